@@ -1,0 +1,1 @@
+"""Files on disk: atomic writes, format versions, the cache and what ships with FairLens."""

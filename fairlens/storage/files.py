@@ -1,0 +1,55 @@
+"""Reading and writing users' files, with errors that name the file."""
+
+import uuid
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+
+import charset_normalizer
+
+from fairlens.errors import FairLensError
+
+PathName = str | PathLike[str]
+
+MEGABYTE = 1_000_000
+
+
+def read_bytes(path: PathName, *, limit: int) -> bytes:
+    """A file's content, refused if it is longer than `limit` bytes."""
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise FairLensError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if len(data) > limit:
+        raise FairLensError(
+            f"{Path(path).name} is larger than the limit of {limit // MEGABYTE} MB. Split it up."
+        )
+    return data
+
+
+def decode_text(data: bytes, *, name: str) -> str:
+    """Text from bytes in UTF-8, UTF-16 or Windows-1252."""
+    match = charset_normalizer.from_bytes(
+        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise FairLensError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
+    return str(match)
+
+
+def write_atomically(path: PathName, data: bytes) -> None:
+    """Write `data` so that `path` holds either all of it or what it held before."""
+    target = Path(path)
+    partial = target.parent / f".{uuid.uuid4().hex}.partial"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(data)
+        partial.replace(target)
+    except OSError as error:
+        raise FairLensError(
+            f"Cannot write {path}: {error.strerror}. Choose another place."
+        ) from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()

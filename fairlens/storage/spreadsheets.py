@@ -1,0 +1,44 @@
+"""Writing tables that a spreadsheet opens without running any cell as a formula."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+Cell = str | int | float | None
+
+# Text that already starts with apostrophes gets one more, so that `unguard` is an exact inverse.
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+
+
+def unguard(text: str) -> str:
+    """A cell as it was before `delimited_bytes` guarded it."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def delimited_bytes(rows: Iterable[Sequence[Cell]], delimiter: str = ",") -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([_guard(cell) for cell in row] for row in rows)
+    # Without the byte-order mark Excel reads UTF-8 as the local code page.
+    return text.getvalue().encode("utf-8-sig")
+
+
+def workbook_bytes(rows: Iterable[Sequence[Cell]]) -> bytes:
+    import openpyxl
+
+    workbook = openpyxl.Workbook()
+    sheet = workbook.worksheets[0]
+    for row in rows:
+        sheet.append(list(row))
+    for cells in sheet.iter_rows():
+        for cell in cells:
+            if isinstance(cell.value, str):
+                cell.data_type = "s"
+    data = io.BytesIO()
+    workbook.save(data)
+    return data.getvalue()
+
+
+def _guard(cell: Cell) -> Cell:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
