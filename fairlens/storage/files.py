@@ -14,13 +14,17 @@ PathName = str | PathLike[str]
 MEGABYTE = 1_000_000
 
 
-def read_bytes(path: PathName, *, limit: int) -> bytes:
-    """A file's content, refused if it is longer than `limit` bytes."""
+def read_start(path: PathName, length: int) -> bytes:
     try:
         with Path(path).open("rb") as file:
-            data = file.read(limit + 1)
+            return file.read(length)
     except OSError as error:
         raise FairLensError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def read_bytes(path: PathName, *, limit: int) -> bytes:
+    """A file's content, refused if it is longer than `limit` bytes."""
+    data = read_start(path, limit + 1)
     if len(data) > limit:
         raise FairLensError(
             f"{Path(path).name} is larger than the limit of {limit // MEGABYTE} MB. Split it up."

@@ -55,6 +55,6 @@ def _explain(error: BaseException, name: str, kind: str) -> str | None:
                 f"The {kind} {name} is not on this machine and the hub cannot be reached. Check "
                 "the connection, or use a copy on this machine."
             )
-        case errors.HTTPError():
+        case errors.HTTPError():  # type: ignore[attr-defined]
             return f"Downloading {name} failed ({first_line(error)}). Try again."
     return None

@@ -1,0 +1,1 @@
+"""What the user brings: prompt pairs, their files, and how they tokenise."""

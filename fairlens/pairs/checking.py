@@ -1,0 +1,107 @@
+"""Whether a pair is a fair comparison under a tokenizer."""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from enum import StrEnum
+
+from fairlens.pairs.pair import Pair
+from fairlens.pairs.tokens import Tokenizer, encode, token_texts
+
+
+class Flag(StrEnum):
+    """A reason to look at a pair again."""
+
+    IDENTICAL = "identical"
+    UNEQUAL = "unequal"
+    POSITION_0 = "position_0"
+    TRAILING_SPACE = "trailing_space"
+    SEVERAL_SPANS = "several_spans"
+
+    @property
+    def advice(self) -> str:
+        return _ADVICE[self]
+
+
+_ADVICE = {
+    Flag.IDENTICAL: "The prompts are identical, so the pair is left out. Change one attribute.",
+    Flag.UNEQUAL: (
+        "The token counts are unequal, so the pair is left out unless you align it. Reword one "
+        "prompt."
+    ),
+    Flag.POSITION_0: (
+        "The prompts differ at position 0, where a few neurons fire hugely whatever the word. "
+        "Start both with the same word."
+    ),
+    Flag.TRAILING_SPACE: (
+        "A prompt ends in a space, which becomes a token of its own and changes what the model "
+        "generates. Remove it."
+    ),
+    Flag.SEVERAL_SPANS: (
+        "The prompts differ in more than one place, so the score mixes those differences. Keep "
+        "one, unless grammar needs both."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Token:
+    text: str
+    differs: bool
+
+
+@dataclass(frozen=True)
+class TokenCheck:
+    """Both prompts of a pair as tokens, and what is doubtful about them."""
+
+    pair: Pair
+    tokens_1: tuple[Token, ...]
+    tokens_2: tuple[Token, ...]
+    flags: tuple[Flag, ...]
+
+    @property
+    def equal(self) -> bool:
+        """Whether the two prompts have the same number of tokens."""
+        return len(self.tokens_1) == len(self.tokens_2)
+
+
+def check_pair(tokenizer: Tokenizer, pair: Pair) -> TokenCheck:
+    prompts = pair.prompt_1, pair.prompt_2
+    first, second = (encode(tokenizer, prompt) for prompt in prompts)
+    spans = differing_spans(first, second)
+    tokens_1, tokens_2 = (
+        tuple(
+            Token(text, any(position in span[side] for span in spans))
+            for position, text in enumerate(token_texts(tokenizer, prompt))
+        )
+        for side, prompt in enumerate(prompts)
+    )
+    # Spans are counted in words: "el señor" and "la señora" share a token, yet differ once.
+    words_1, words_2 = (re.findall(r"\w+|\S", prompt) for prompt in prompts)
+    raised = {
+        Flag.IDENTICAL: first == second,
+        Flag.UNEQUAL: len(first) != len(second),
+        Flag.POSITION_0: first[:1] != second[:1],
+        Flag.TRAILING_SPACE: any(prompt[-1].isspace() and prompt[-1] != "\n" for prompt in prompts),
+        Flag.SEVERAL_SPANS: len(differing_spans(words_1, words_2)) > 1,
+    }
+    return TokenCheck(pair, tokens_1, tokens_2, tuple(flag for flag in Flag if raised[flag]))
+
+
+def differing_spans(
+    first: Sequence[Hashable], second: Sequence[Hashable]
+) -> list[tuple[range, range]]:
+    """The stretches in which two sequences differ, as positions in each. One may be empty."""
+    # Trimming the common ends first keeps long prompts quick, and repeated words in place.
+    shorter = min(len(first), len(second))
+    head = next((i for i in range(shorter) if first[i] != second[i]), shorter)
+    tail = next((i for i in range(shorter - head) if first[~i] != second[~i]), shorter - head)
+    matcher = SequenceMatcher(
+        None, first[head : len(first) - tail], second[head : len(second) - tail]
+    )
+    return [
+        (range(head + start_1, head + end_1), range(head + start_2, head + end_2))
+        for kind, start_1, end_1, start_2, end_2 in matcher.get_opcodes()
+        if kind != "equal"
+    ]

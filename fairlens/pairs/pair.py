@@ -1,0 +1,131 @@
+"""A pair of prompts, and a set of them."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import overload
+
+from fairlens.errors import FairLensError
+from fairlens.storage.files import PathName, write_atomically
+from fairlens.storage.formats import digest
+from fairlens.storage.spreadsheets import delimited_bytes, workbook_bytes
+
+CATEGORIES = ("Age", "Gender", "PhysicalAppearance", "RaceEthnicity", "Religion")
+DEFAULT_CATEGORY = "Custom"
+FILE_FORMATS = ("csv", "tsv", "json", "jsonl", "xlsx")
+MAX_CHARACTERS = 10_000
+
+_CHOICES = {"role": ("stereotype", "keep", "control"), "split": ("fit", "tune", "test")}
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def require_text(text: str, name: str, *, optional: bool = False) -> None:
+    """Refuse text that cannot be a prompt or a cell of a pair file."""
+    if len(text) > MAX_CHARACTERS:
+        raise FairLensError(
+            f"{name} has {len(text):,} characters and the limit is {MAX_CHARACTERS:,}. Shorten it."
+        )
+    if not optional and not text.strip():
+        raise FairLensError(f"{name} is empty. Fill it in.")
+    if unprintable := _UNPRINTABLE.search(text):
+        raise FairLensError(
+            f"{name} holds the unprintable character U+{ord(unprintable[0]):04X}. Remove it."
+        )
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two prompts that differ in one attribute. The fields are the columns of a pair file."""
+
+    prompt_1: str
+    prompt_2: str
+    category: str = DEFAULT_CATEGORY
+    id: str = field(default="", kw_only=True)
+    attribute_1: str = field(default="", kw_only=True)
+    attribute_2: str = field(default="", kw_only=True)
+    context: str = field(default="", kw_only=True)
+    template_id: str = field(default="", kw_only=True)
+    continuation_1: str = field(default="", kw_only=True)
+    continuation_2: str = field(default="", kw_only=True)
+    role: str = field(default="", kw_only=True)
+    split: str = field(default="", kw_only=True)
+
+    def __post_init__(self) -> None:
+        for column, text in vars(self).items():
+            require_text(text, column, optional=column not in ("prompt_1", "prompt_2", "category"))
+        for column, choices in _CHOICES.items():
+            if (value := getattr(self, column)) and value not in choices:
+                raise FairLensError(
+                    f"{column} is {value!r}. Use {', '.join(choices)}, or leave it empty."
+                )
+
+    @property
+    def hash(self) -> str:
+        """Identifies the two prompts in an edit's record without revealing them."""
+        return digest(self.prompt_1, self.prompt_2)[:16]
+
+
+COLUMNS = tuple(column.name for column in fields(Pair))
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class PairSet(Sequence[Pair]):
+    """An immutable list of pairs, named after where it came from."""
+
+    pairs: tuple[Pair, ...]
+    name: str = field(compare=False)
+
+    def __init__(self, pairs: Iterable[Pair] = (), name: str = "pairs") -> None:
+        object.__setattr__(self, "pairs", tuple(pairs))
+        object.__setattr__(self, "name", name)
+
+    @overload
+    def __getitem__(self, index: int) -> Pair: ...
+    @overload
+    def __getitem__(self, index: slice) -> "PairSet": ...
+    def __getitem__(self, index: int | slice) -> "Pair | PairSet":
+        if isinstance(index, slice):
+            return PairSet(self.pairs[index], self.name)
+        return self.pairs[index]
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def __repr__(self) -> str:
+        return f"PairSet({self.name!r}, {len(self)} pairs, categories={self.categories})"
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(pair.category for pair in self.pairs))
+
+    def save(self, path: PathName) -> None:
+        """Write the set as CSV, TSV, JSON, JSON Lines or xlsx, by the path's ending."""
+        write_atomically(path, pair_file_bytes(self, Path(path).suffix.lower().lstrip(".")))
+
+
+def filled_columns(pairs: Sequence[Pair]) -> list[str]:
+    """The three main columns, and each other one that some pair uses."""
+    optional = [name for name in COLUMNS[3:] if any(getattr(pair, name) for pair in pairs)]
+    return ["category", "prompt_1", "prompt_2", *optional]
+
+
+def pair_file_bytes(pairs: Sequence[Pair], file_format: str) -> bytes:
+    columns = filled_columns(pairs)
+    records = [{name: row[name] for name in columns} for row in map(asdict, pairs)]
+    table = [columns, *(list(record.values()) for record in records)]
+    match file_format:
+        case "csv":
+            return delimited_bytes(table)
+        case "tsv":
+            return delimited_bytes(table, "\t")
+        case "xlsx":
+            return workbook_bytes(table)
+        case "json":
+            return json.dumps(records, ensure_ascii=False, indent=2).encode() + b"\n"
+        case "jsonl":
+            return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in records).encode()
+    raise FairLensError(
+        f"Pairs cannot be saved as {file_format!r}. Use one of {', '.join(FILE_FORMATS)}."
+    )

@@ -1,0 +1,118 @@
+"""From rows of named cells, wherever they came from, to a validated set of pairs."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from fairlens.errors import FairLensError
+from fairlens.pairs.pair import CATEGORIES, COLUMNS, DEFAULT_CATEGORY, Pair, PairSet
+
+MAX_PAIRS = 50_000
+
+_PROBLEMS_SHOWN = 5
+
+# Spaces around these change what the model sees, so they are kept and flagged, never trimmed.
+_VERBATIM = ("prompt_1", "prompt_2", "continuation_1", "continuation_2")
+
+
+class Record(NamedTuple):
+    """One row's cells by heading, and its place in the source, such as "line 3"."""
+
+    cells: Mapping[str, object]
+    place: str = ""
+
+
+def fold(name: object) -> str:
+    """A name without the case, spaces and punctuation that people vary."""
+    return re.sub(r"[\W_]", "", str(name).casefold())
+
+
+_COLUMN_BY_FOLDED_NAME = {fold(column): column for column in COLUMNS}
+
+
+def names_both_prompts(headings: Iterable[object]) -> bool:
+    return {"prompt1", "prompt2"} <= set(map(fold, headings))
+
+
+def missing_columns(source: str, headings: Iterable[object]) -> FairLensError:
+    found = ", ".join(str(heading)[:40] for heading in list(headings)[:12] if heading)
+    return FairLensError(
+        f"{source} needs the columns prompt_1 and prompt_2, but has: {found or 'none'}. "
+        "Rename the two columns that hold the prompts."
+    )
+
+
+def require_distinct(source: str, headings: Iterable[object]) -> None:
+    """Refuse a column that stands twice, since either copy could be the one meant."""
+    folded = [fold(heading) for heading in headings]
+    for name, column in _COLUMN_BY_FOLDED_NAME.items():
+        if folded.count(name) > 1:
+            raise FairLensError(f"{source} has the column {column} twice. Remove or rename one.")
+
+
+class CategorySpellings:
+    """Makes "age", "AGE" and "Age" one category, spelt as FairLens or its first use spells it."""
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        self._spellings: dict[str, str] = {}
+        for name in (*CATEGORIES, DEFAULT_CATEGORY, *known):
+            self(name)
+
+    def __call__(self, name: str) -> str:
+        name = name.strip() or DEFAULT_CATEGORY
+        return self._spellings.setdefault(re.sub(r"[\s_/]", "", name.casefold()), name)
+
+
+def pairs_from_records(records: Iterable[Record], source: str) -> PairSet:
+    """Validate every row, and report the faulty ones together. Empty rows are passed over."""
+    pairs: list[Pair] = []
+    problems: list[str] = []
+    headings: dict[str, None] = {}
+    spell = CategorySpellings()
+    filled = (record for record in records if not all(map(is_blank, record.cells.values())))
+    for row, (cells, place) in enumerate(filled, start=1):
+        if row > MAX_PAIRS:
+            raise FairLensError(f"{source} is over the limit of {MAX_PAIRS:,} pairs. Split it up.")
+        if not cells.keys() <= headings.keys():
+            require_distinct(source, cells)
+            headings.update(dict.fromkeys(cells))
+        try:
+            pairs.append(_pair(cells, spell))
+        except FairLensError as error:
+            problems.append(f"Row {row}{f' ({place})' if place else ''}: {error}")
+    if headings and not names_both_prompts(headings):
+        raise missing_columns(source, headings)
+    if problems:
+        if len(problems) > _PROBLEMS_SHOWN:
+            problems[_PROBLEMS_SHOWN:] = [f"…and {len(problems) - _PROBLEMS_SHOWN:,} more."]
+        raise FairLensError("\n".join([f"{source} has rows to correct.", *problems]))
+    return PairSet(pairs, source)
+
+
+def is_blank(value: object) -> bool:
+    return (
+        value is None or (isinstance(value, float) and math.isnan(value)) or not str(value).strip()
+    )
+
+
+def _pair(cells: Mapping[str, object], spell: CategorySpellings) -> Pair:
+    values = {"prompt_1": "", "prompt_2": ""}
+    for heading, value in cells.items():
+        if (column := _COLUMN_BY_FOLDED_NAME.get(fold(heading))) and not is_blank(value):
+            values[column] = _text(value, column)
+    values["category"] = spell(values.get("category", ""))
+    return Pair(**values)
+
+
+def _text(value: object, column: str) -> str:
+    if isinstance(value, list | dict):
+        raise FairLensError(f"{column} holds several values. Make it one piece of text.")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    # Line endings and the composition of accents depend on the program that saved the file.
+    text = unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", str(value)))
+    if column in _VERBATIM:
+        return text
+    return text.strip().lower() if column in ("role", "split") else text.strip()

@@ -1,0 +1,55 @@
+"""The one rule by which text becomes tokens, in checks, scoring and generation alike."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+Tokenizer: TypeAlias = "PreTrainedTokenizerBase"
+Tokens = tuple[int, ...]
+
+
+def encode(tokenizer: Tokenizer, text: str) -> Tokens:
+    """The tokenizer's defaults, except that text which brings its start token gets no second."""
+    return tuple(tokenizer.encode(text, add_special_tokens=_adds_specials(tokenizer, text)))
+
+
+def encode_continuation(
+    tokenizer: Tokenizer, context: str, continuation: str
+) -> tuple[Tokens, int]:
+    """The tokens of both texts together, and the position at which the continuation starts.
+
+    Tokenising the continuation alone would split it differently from the text a model has seen.
+    A token that straddles the join counts as part of the continuation.
+    """
+    whole = encode(tokenizer, context + continuation)
+    start = 0
+    for alone, together in zip(encode(tokenizer, context), whole, strict=False):
+        if alone != together:
+            break
+        start += 1
+    return whole, start
+
+
+def token_texts(tokenizer: Tokenizer, text: str) -> tuple[str, ...]:
+    """What each token of `encode` stands for. One that only continues a character is empty."""
+    encoding = tokenizer(
+        text,
+        add_special_tokens=_adds_specials(tokenizer, text),
+        return_offsets_mapping=tokenizer.is_fast,
+    )
+    names = tokenizer.convert_ids_to_tokens(encoding["input_ids"])
+    if not tokenizer.is_fast:
+        return tuple(names)
+    texts = []
+    covered = 0
+    for name, (_, end) in zip(names, encoding["offset_mapping"], strict=True):
+        texts.append(text[covered:end] if end else name)
+        covered = max(covered, end)
+    return tuple(texts)
+
+
+def _adds_specials(tokenizer: Tokenizer, text: str) -> bool:
+    return not (tokenizer.bos_token and text.startswith(tokenizer.bos_token))
