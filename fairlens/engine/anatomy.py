@@ -1,0 +1,93 @@
+"""Finding a model's gated MLPs by their structure."""
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from fairlens.errors import FairLensError
+
+# The names of the gate, up and down projections. One name twice is a fused projection.
+_LAYOUTS = (
+    ("gate_proj", "up_proj", "down_proj"),
+    ("gate_up_proj", "gate_up_proj", "down_proj"),
+    ("w1", "w3", "w2"),
+)
+
+SUPPORTED = (
+    "FairLens needs a causal language model with one dense gated MLP (GLU) in each layer, such as "
+    "Llama, SmolLM2, Qwen, Mistral, Gemma or Phi-3."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """A linear module, and the part of its outputs that plays one role."""
+
+    module: nn.Linear
+    outputs: slice
+
+    @property
+    def weight(self) -> Tensor:
+        return self.module.weight[self.outputs]
+
+
+@dataclass(frozen=True, eq=False)
+class Glu:
+    """One layer's `down(act(gate(x)) * up(x))`."""
+
+    gate: Projection
+    up: Projection
+    down: nn.Linear
+
+    @property
+    def width(self) -> int:
+        return self.down.in_features
+
+
+def find_glus(network: PreTrainedModel, name: str) -> tuple[Glu, ...]:
+    """Each layer's GLU, or an error that says what stands in its place."""
+
+    def refuse(found: str) -> NoReturn:
+        raise FairLensError(f"{name} ({network.config.model_type}) has {found}. {SUPPORTED}")
+
+    # Starting from the decoder passes over vision towers, which have MLPs too.
+    depth = getattr(network.config.get_text_config(), "num_hidden_layers", None)
+    stacks = (part for part in network.get_decoder().modules() if isinstance(part, nn.ModuleList))
+    layers = next((stack for stack in stacks if len(stack) == depth), None)
+    if not layers:
+        refuse("no stack of decoder layers")
+    glus = []
+    for layer in layers:
+        parts = dict(layer.named_modules())
+        if any("expert" in part for part in parts):
+            refuse("mixture-of-experts layers")
+        found = [(part, glu) for part in parts.values() if (glu := _as_glu(part))]
+        if len(found) != 1:
+            mlp = next((parts[key] for key in ("mlp", "feed_forward") if key in parts), layer)
+            refuse(f"layers without one gated MLP (found: {', '.join(_weighted_parts(mlp))})")
+        [(mlp, glu)] = found
+        # A norm between the product and `down` would make a gain of 0 differ from zeroed weights.
+        if len(_weighted_parts(mlp)) > len({glu.gate.module, glu.up.module, glu.down}):
+            refuse(f"gated MLPs with extra parts (found: {', '.join(_weighted_parts(mlp))})")
+        glus.append(glu)
+    if len(widths := {glu.width for glu in glus}) > 1:
+        refuse(f"MLPs of different widths ({', '.join(map(str, sorted(widths)))})")
+    return tuple(glus)
+
+
+def _as_glu(mlp: nn.Module) -> Glu | None:
+    for layout in _LAYOUTS:
+        gate, up, down = (getattr(mlp, name, None) for name in layout)
+        if gate is None or up is None or down is None:
+            continue
+        if gate is up:
+            width = down.in_features
+            return Glu(Projection(gate, slice(width)), Projection(up, slice(width, None)), down)
+        return Glu(Projection(gate, slice(None)), Projection(up, slice(None)), down)
+    return None
+
+
+def _weighted_parts(module: nn.Module) -> list[str]:
+    return [name for name, part in module.named_children() if any(True for _ in part.parameters())]

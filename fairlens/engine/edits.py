@@ -1,0 +1,183 @@
+"""Neurons, selections of them, and edits: small values that never touch a model's weights."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from pydantic import BaseModel, Field, ValidationError
+
+from fairlens.engine.identity import ModelInfo, require_same_model
+from fairlens.errors import FairLensError
+from fairlens.storage.files import MEGABYTE, PathName, decode_text, read_bytes, write_atomically
+from fairlens.storage.formats import damaged, require_format
+
+EDIT_FORMAT = 1
+MAX_GAIN = 1e4
+
+_MAX_FILE_BYTES = 100 * MEGABYTE
+_TYPED_NEURON = re.compile(
+    r"(?:layer|l)?\s*([0-9]{1,9})\s*(?:[:./]\s*n?|neuron|n)\s*([0-9]{1,9})", re.IGNORECASE
+)
+
+
+class Neuron(NamedTuple):
+    """One input of a layer's `down_proj`. Both indices start at 0."""
+
+    layer: int
+    neuron: int
+
+    def __str__(self) -> str:
+        return f"{self.layer}:{self.neuron}"
+
+
+def parse_neurons(text: str) -> list[Neuron]:
+    """Neurons typed as "29:347, 28:12" or "L29 N347", in order and without repeats."""
+    if stray := re.search(r"[^\s,;]+", _TYPED_NEURON.sub(" ", text)):
+        raise FairLensError(
+            f"{stray[0][:40]!r} is not a neuron. Write each as layer:neuron, such as 29:347, 28:12"
+        )
+    found = _TYPED_NEURON.findall(text)
+    return list(dict.fromkeys(Neuron(int(layer), int(neuron)) for layer, neuron in found))
+
+
+def require_within(neurons: Iterable[Neuron], model: ModelInfo) -> None:
+    for neuron in neurons:
+        if neuron.layer >= model.layers or neuron.neuron >= model.neurons:
+            raise FairLensError(
+                f"{model.name} has no neuron {neuron}. Its layers run from 0 to "
+                f"{model.layers - 1} and its neurons from 0 to {model.neurons - 1}."
+            )
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The model that neurons were chosen in, how, and from which pairs."""
+
+    model: str | None = None
+    revision: str | None = None
+    method: str = "chosen by hand"
+    pair_hashes: tuple[str, ...] = field(default=(), repr=False)
+
+
+class Selection(list[Neuron]):
+    """A list of neurons that remembers how it was chosen, so that an edit can record it."""
+
+    def __init__(self, neurons: Iterable[Neuron], origin: Origin) -> None:
+        super().__init__(neurons)
+        self.origin = origin
+
+
+@dataclass(frozen=True, init=False)
+class Edit:
+    """A gain for each of some neurons: 0 zeroes one and 1 leaves it as it is."""
+
+    _gains: tuple[tuple[Neuron, float], ...]
+    _origin: Origin
+
+    def __init__(self, gains: Mapping[tuple[int, int], float], *, model: str | None = None) -> None:
+        entries = tuple(
+            (Neuron(int(layer), int(neuron)), float(gain))
+            for (layer, neuron), gain in gains.items()
+        )
+        for neuron, gain in entries:
+            if min(neuron) < 0:
+                raise FairLensError(f"There is no neuron {neuron}. Indices start at 0.")
+            if math.isnan(gain) or abs(gain) > MAX_GAIN:
+                raise FairLensError(
+                    f"Neuron {neuron} has the gain {gain}. Use one within ±{MAX_GAIN:,.0f}."
+                )
+        object.__setattr__(self, "_gains", entries)
+        object.__setattr__(self, "_origin", Origin(model))
+
+    @classmethod
+    def zero(cls, neurons: Iterable[tuple[int, int]], *, model: str | None = None) -> "Edit":
+        """The edit that zeroes `neurons`. Those from `Scores.top` bring their model with them."""
+        origin = neurons.origin if isinstance(neurons, Selection) else Origin()
+        edit = cls(dict.fromkeys(neurons, 0.0))
+        return edit._from(replace(origin, model=model or origin.model))
+
+    @classmethod
+    def load(cls, path: PathName) -> "Edit":
+        name = Path(path).name
+        text = decode_text(read_bytes(path, limit=_MAX_FILE_BYTES), name=name)
+        try:
+            content = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise damaged(name, "edit file", f"not JSON: {error}") from error
+        found = content.get("format") if isinstance(content, dict) else None
+        require_format(found, EDIT_FORMAT, name=name, kind="edit file")
+        try:
+            file = _EditFile.model_validate(content)
+        except ValidationError as error:
+            raise damaged(name, "edit file", error) from error
+        gains: dict[tuple[int, int], float] = {}
+        for entry in file.neurons:
+            neuron = Neuron(entry.layer, entry.neuron)
+            if gains.setdefault(neuron, entry.gain) != entry.gain:
+                raise damaged(name, "edit file", f"neuron {neuron} has two different gains")
+        return cls(gains)._from(Origin(file.model, file.revision, file.method, file.pair_hashes))
+
+    def save(self, path: PathName) -> None:
+        write_atomically(path, edit_file_bytes(self))
+
+    @property
+    def gains(self) -> dict[Neuron, float]:
+        return dict(self._gains)
+
+    @property
+    def model(self) -> str | None:
+        """The model that the edit was made for, where that is known."""
+        return self._origin.model
+
+    def __len__(self) -> int:
+        return len(self._gains)
+
+    def __repr__(self) -> str:
+        gains = {tuple(neuron): gain for neuron, gain in self._gains}
+        return f"Edit({gains}, model={self.model!r})"
+
+    def _from(self, origin: Origin) -> "Edit":
+        object.__setattr__(self, "_origin", origin)
+        return self
+
+
+NO_EDIT = Edit({})
+
+
+def require_applicable(edit: Edit, model: ModelInfo) -> None:
+    if edit.model is not None:
+        require_same_model(edit.model, edit._origin.revision, model, kind="edit")
+    require_within(edit.gains, model)
+
+
+def edit_file_bytes(edit: Edit) -> bytes:
+    if edit.model is None:
+        raise FairLensError("An edit file names its model. Make the edit with model=... first.")
+    file = _EditFile(
+        format=EDIT_FORMAT,
+        model=edit.model,
+        revision=edit._origin.revision,
+        method=edit._origin.method,
+        neurons=[_Entry(**neuron._asdict(), gain=gain) for neuron, gain in edit.gains.items()],
+        pair_hashes=edit._origin.pair_hashes,
+    )
+    return file.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
+
+
+class _Entry(BaseModel, strict=True):
+    layer: Annotated[int, Field(ge=0)]
+    neuron: Annotated[int, Field(ge=0)]
+    gain: Annotated[float, Field(allow_inf_nan=False)]
+
+
+class _EditFile(BaseModel):
+    format: int
+    model: Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+    revision: str | None = None
+    method: str = Origin.method
+    neurons: list[_Entry]
+    pair_hashes: tuple[str, ...] = ()

@@ -1,0 +1,80 @@
+"""A loaded model, and the one way to run it."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from fairlens.engine.anatomy import Glu, find_glus
+from fairlens.engine.edits import NO_EDIT, Edit
+from fairlens.engine.identity import ModelInfo
+from fairlens.engine.packing import Packer, packs_correctly
+from fairlens.pairs.tokens import Tokenizer
+
+
+class Model:
+    """A language model from `load_model`. Its weights never change, and threads may share it.
+
+    `info` and `tokenizer` are public; the rest serves the engine.
+    """
+
+    def __init__(
+        self, network: PreTrainedModel, tokenizer: Tokenizer, name: str, revision: str
+    ) -> None:
+        self.network = network.eval().requires_grad_(False)
+        self.tokenizer = tokenizer
+        self.glus = find_glus(network, name)
+        self.info = ModelInfo(
+            name=name,
+            revision=revision,
+            dtype=str(network.dtype).removeprefix("torch."),
+            device=network.device.type,
+            layers=len(self.glus),
+            neurons=self.glus[0].width,
+        )
+        config = network.config.get_text_config()
+        self.max_tokens: int = getattr(config, "max_position_embeddings", None) or 2**20
+        self.packer = Packer(network, trees=packs_correctly(network))
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"Model({self.info.name!r}, {self.info.dtype} on {self.info.device})"
+
+    def move_to(self, device: str) -> None:
+        self.network.to(device)
+        self.info = replace(self.info, device=device)
+
+    @contextmanager
+    def forward_pass(self, edits: Sequence[Edit] = (NO_EDIT,)) -> Iterator[ExitStack]:
+        """Hold the model for one pass, with an edit for each batch row or one for all rows.
+
+        Hooks entered into the stack go when the pass ends, however it ends. Never yield inside.
+        """
+        with self._lock, torch.inference_mode(), ExitStack() as hooks:
+            for glu, gains in self._gains_by_layer(edits).items():
+                scale = partial(_scale, gains.to(self.network.device))
+                hooks.enter_context(glu.down.register_forward_pre_hook(scale))
+            yield hooks
+
+    def _gains_by_layer(self, edits: Sequence[Edit]) -> dict[Glu, Tensor]:
+        """For each edited layer, gains of shape [row, 1, neuron]."""
+        by_layer: dict[int, list[tuple[int, int, float]]] = {}
+        for row, edit in enumerate(edits):
+            for (layer, neuron), gain in edit.gains.items():
+                by_layer.setdefault(layer, []).append((row, neuron, gain))
+        gains = {}
+        for layer, entries in by_layer.items():
+            rows, neurons, values = zip(*entries, strict=True)
+            gains[self.glus[layer]] = tensor = torch.ones(len(edits), 1, self.info.neurons)
+            tensor[rows, 0, neurons] = torch.tensor(values)
+        return gains
+
+
+def _scale(gains: Tensor, module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    # The product is in float32, so that a gain is not rounded to bfloat16 first.
+    return (inputs[0] * gains).to(inputs[0].dtype)

@@ -1,0 +1,168 @@
+"""Laying out many token sequences for one forward pass.
+
+Sequences that share a prefix are packed as a tree in a single row: each distinct prefix is one
+token, which attends only to its ancestors and carries its own position. Architectures that mix
+tokens outside attention cannot be packed, and get padded rows instead.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from fairlens.pairs.tokens import Tokens
+
+Group = Sequence[Tokens]
+
+# Attention over a tree costs the square of its size, which on a CPU soon outweighs the saving.
+_CPU_BUDGET = 512
+_ACCELERATOR_BUDGET = 2048
+_MAX_GROUPS = 64
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The inputs of one pass. `slots[g][s]` places sequence s of group g in the flat outputs."""
+
+    inputs: dict[str, Tensor]
+    slots: list[list[list[int]]]
+
+    @property
+    def size(self) -> int:
+        return self.inputs["input_ids"].numel()
+
+
+class Packer:
+    """Cuts groups of sequences into batches under a token budget. A group is never split."""
+
+    def __init__(self, network: PreTrainedModel, *, trees: bool) -> None:
+        self.trees = trees
+        self._network = network
+        # A custom mask bypasses local attention, so longer sequences must not be packed.
+        config = network.config.get_text_config()
+        windows = (getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size"))
+        self._window: int = min(filter(None, windows), default=2**20)
+
+    def batches(self, groups: Sequence[Group]) -> Iterator[tuple[list[int], Batch]]:
+        """Each batch, with the indices of the groups in it."""
+        # In sorted order, neighbours share the longest prefixes.
+        order = sorted(range(len(groups)), key=lambda index: tuple(groups[index]))
+        packed = [index for index in order if self._fits_a_tree(groups[index])]
+        padded = [index for index in order if not self._fits_a_tree(groups[index])]
+        padded.sort(key=lambda index: max(map(len, groups[index])))
+        for indices in self._tree_chunks(groups, packed):
+            yield indices, self.tree([groups[index] for index in indices])
+        for indices in self._padded_chunks(groups, padded):
+            yield indices, self.padded([groups[index] for index in indices])
+
+    def tree(self, groups: Sequence[Group]) -> Batch:
+        nodes: dict[tuple[int, int], int] = {}
+        slots = [[_insert(nodes, tokens) for tokens in group] for group in groups]
+        visible = torch.eye(len(nodes), dtype=torch.bool)
+        for (parent, _), node in nodes.items():
+            if parent >= 0:
+                visible[node] |= visible[parent]
+        # Eager attention adds the mask to its scores, so a boolean one would be silently wrong.
+        dtype = self._network.dtype
+        mask = torch.full(visible.shape, torch.finfo(dtype).min, dtype=dtype).masked_fill(
+            visible, 0
+        )
+        return self._batch(
+            slots,
+            input_ids=torch.tensor([[token for _, token in nodes]]),
+            position_ids=visible.sum(dim=1)[None] - 1,
+            attention_mask=mask[None, None],
+        )
+
+    def padded(self, groups: Sequence[Group]) -> Batch:
+        # Padding on the right needs no mask: in a causal model nothing before it can see it.
+        width = max(len(tokens) for group in groups for tokens in group)
+        rows = [
+            tokens + tokens[-1:] * (width - len(tokens)) for group in groups for tokens in group
+        ]
+        starts = iter(range(0, len(rows) * width, width))
+        slots = [
+            [
+                list(range(start, start + len(tokens)))
+                for tokens, start in zip(group, starts, strict=False)
+            ]
+            for group in groups
+        ]
+        return self._batch(slots, input_ids=torch.tensor(rows))
+
+    @property
+    def _budget(self) -> int:
+        return _CPU_BUDGET if self._network.device.type == "cpu" else _ACCELERATOR_BUDGET
+
+    def _fits_a_tree(self, group: Group) -> bool:
+        return self.trees and max(map(len, group)) <= min(self._window, self._budget)
+
+    def _tree_chunks(self, groups: Sequence[Group], order: list[int]) -> Iterator[list[int]]:
+        chunk: list[int] = []
+        nodes: dict[tuple[int, int], int] = {}
+        for index in order:
+            for tokens in groups[index]:
+                _insert(nodes, tokens)
+            if chunk and (len(nodes) > self._budget or len(chunk) == _MAX_GROUPS):
+                yield chunk
+                chunk, nodes = [], {}
+                for tokens in groups[index]:
+                    _insert(nodes, tokens)
+            chunk.append(index)
+        if chunk:
+            yield chunk
+
+    def _padded_chunks(self, groups: Sequence[Group], order: list[int]) -> Iterator[list[int]]:
+        chunk: list[int] = []
+        rows = 0
+        for index in order:
+            rows += len(groups[index])
+            size = rows * max(map(len, groups[index]))
+            if chunk and (size > self._budget or len(chunk) == _MAX_GROUPS):
+                yield chunk
+                chunk, rows = [], len(groups[index])
+            chunk.append(index)
+        if chunk:
+            yield chunk
+
+    def _batch(self, slots: list[list[list[int]]], **inputs: Tensor) -> Batch:
+        return Batch(
+            {name: value.to(self._network.device) for name, value in inputs.items()}, slots
+        )
+
+
+def _insert(nodes: dict[tuple[int, int], int], tokens: Tokens) -> list[int]:
+    """Add a sequence to a tree of (parent, token) keys, and return its path."""
+    path = [-1]
+    for token in tokens:
+        path.append(nodes.setdefault((path[-1], token), len(nodes)))
+    return path[1:]
+
+
+@torch.inference_mode()
+def packs_correctly(network: PreTrainedModel) -> bool:
+    """Whether a packed branch ignores its sibling, and equals a plain pass."""
+    packer = Packer(network, trees=True)
+    branch = (11, 12, 21, 22, 23, 24)
+
+    def states(batch: Batch) -> Tensor:
+        output = network.get_decoder()(**batch.inputs, use_cache=False)
+        flat: Tensor = output.last_hidden_state.flatten(0, 1)
+        return flat[batch.slots[0][-1]].float()
+
+    plain = states(packer.padded([[branch]]))
+    try:
+        packed, beside_another = (
+            states(packer.tree([[(11, 12, *sibling), branch]]))
+            for sibling in ((13, 14, 15, 16, 17), (31, 32, 33, 34, 35))
+        )
+    except Exception:  # Each architecture rejects a 4D mask in its own way.
+        return False
+    # Rounding differs between the two layouts but not between siblings, so only the first
+    # comparison can be exact. It catches a leak that 16-bit rounding would hide from the second.
+    tolerance = 1e-4 if network.dtype == torch.float32 else 0.1
+    return torch.equal(packed, beside_another) and bool(
+        (packed - plain).norm() <= tolerance * plain.norm()
+    )
