@@ -1,0 +1,76 @@
+"""Find the neurons of a language model that respond to demographic attributes, and change them.
+
+The names in `__all__` are the public interface. Each is imported on first use, so that reading
+pairs or scores never waits for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fairlens.engine.continuations import Generation
+    from fairlens.engine.edits import Edit, Neuron
+    from fairlens.engine.generation import generate
+    from fairlens.engine.loading import load_model
+    from fairlens.engine.model import Model
+    from fairlens.errors import FairLensError
+    from fairlens.locate.score_files import load_scores
+    from fairlens.locate.scores import Scores
+    from fairlens.locate.scoring import score
+    from fairlens.measure.capability import edit_cost
+    from fairlens.measure.cost import Cost
+    from fairlens.pairs.checking import TokenCheck, check_pair
+    from fairlens.pairs.pair import Pair, PairSet
+    from fairlens.pairs.sources import load_pairs
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Cost",
+    "Edit",
+    "FairLensError",
+    "Generation",
+    "Model",
+    "Neuron",
+    "Pair",
+    "PairSet",
+    "Scores",
+    "TokenCheck",
+    "check_pair",
+    "edit_cost",
+    "generate",
+    "load_model",
+    "load_pairs",
+    "load_scores",
+    "score",
+]
+
+_MODULES = {
+    "Cost": "measure.cost",
+    "Edit": "engine.edits",
+    "FairLensError": "errors",
+    "Generation": "engine.continuations",
+    "Model": "engine.model",
+    "Neuron": "engine.edits",
+    "Pair": "pairs.pair",
+    "PairSet": "pairs.pair",
+    "Scores": "locate.scores",
+    "TokenCheck": "pairs.checking",
+    "check_pair": "pairs.checking",
+    "edit_cost": "measure.capability",
+    "generate": "engine.generation",
+    "load_model": "engine.loading",
+    "load_pairs": "pairs.sources",
+    "load_scores": "locate.score_files",
+    "score": "locate.scoring",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'fairlens' has no attribute {name!r}")
+        return getattr(import_module(f"fairlens.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

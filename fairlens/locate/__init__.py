@@ -1,0 +1,1 @@
+"""From activations to scores, rankings and score files."""

@@ -1,0 +1,50 @@
+"""Arithmetic on [layer, neuron] scores: normalising, blending and taking the top."""
+
+import math
+import re
+from decimal import Decimal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairlens.engine.edits import Neuron
+from fairlens.errors import FairLensError
+
+Grid = NDArray[np.float32]
+
+
+def fairness_pruning_score(bias: Grid, importance: Grid, alpha: float, *, per_layer: bool) -> Grid:
+    if not 0 <= alpha <= 1:
+        raise FairLensError(f"α is {alpha}. Use a number from 0 to 1.")
+    blend = alpha * _min_max(bias, per_layer) + (1 - alpha) * (1 - _min_max(importance, per_layer))
+    return blend.astype(np.float32)
+
+
+def top_neurons(values: Grid, count: int) -> list[Neuron]:
+    """The highest first. Ties go to the lower (layer, neuron)."""
+    order = np.argsort(-values, axis=None, kind="stable")[:count]
+    return [Neuron(*divmod(int(index), values.shape[1])) for index in order]
+
+
+def count_of(top: int | str, total: int) -> int:
+    """How many of `total` neurons are meant by a count, or by a share such as "0.1%"."""
+    text = str(top).strip()
+    if share := re.fullmatch(r"([0-9]*\.?[0-9]+)\s*%", text):
+        # In binary floating point, 7% of 100 rounds up to 8.
+        count = math.ceil(Decimal(share[1]) * total / 100)
+    else:
+        count = int(text) if re.fullmatch("[0-9]{1,12}", text) else 0
+    if not 1 <= count <= total:
+        raise FairLensError(
+            f"Cannot take the top {text[:40]}. Give a count from 1 to {total:,}, or a share "
+            "such as 0.1%."
+        )
+    return count
+
+
+def _min_max(values: Grid, per_layer: bool) -> Grid:
+    axis = 1 if per_layer else None
+    shifted = values - values.min(axis=axis, keepdims=True)
+    spread = shifted.max(axis=axis, keepdims=True)
+    scaled: Grid = shifted / np.where(spread > 0, spread, 1)
+    return scaled

@@ -1,0 +1,1 @@
+"""What a model does, with and without an edit."""

@@ -1,0 +1,63 @@
+"""Measuring an edit's cost on the bundled neutral text and facts."""
+
+import json
+import math
+from statistics import fmean
+from weakref import WeakKeyDictionary
+
+from fairlens.engine.edits import NO_EDIT, Edit, require_applicable
+from fairlens.engine.generation import continuation_text
+from fairlens.engine.likelihood import Likelihood, likelihoods
+from fairlens.engine.model import Model
+from fairlens.measure.cost import Cost, Fact, Recall
+from fairlens.pairs.tokens import Tokens, encode, encode_continuation
+from fairlens.storage.bundled import read_asset
+
+_unedited: WeakKeyDictionary[Model, list[Likelihood]] = WeakKeyDictionary()
+
+
+def edit_cost(model: Model, edit: Edit) -> Cost:
+    """Perplexity on a short neutral text, and five facts, without and with `edit`."""
+    require_applicable(edit, model.info)
+    neutral = json.loads(read_asset("neutral.json"))
+    passages = [(encode(model.tokenizer, text), 1) for text in neutral["passages"]]
+    questions = [
+        encode_continuation(model.tokenizer, fact["prompt"], fact["answer"])
+        for fact in neutral["facts"]
+    ]
+    if model not in _unedited:
+        _unedited[model] = likelihoods(model, passages + questions, NO_EDIT)
+    before = _unedited[model]
+    after = likelihoods(model, passages + questions, edit) if edit else before
+    split = len(passages)
+    return Cost(
+        perplexity_before=_perplexity(before[:split]),
+        perplexity_after=_perplexity(after[:split]),
+        tokens=sum(len(tokens) - start for tokens, start in passages),
+        facts=tuple(
+            Fact(**fact, before=_recall(model, question, old), after=_recall(model, question, new))
+            for fact, question, old, new in zip(
+                neutral["facts"], questions, before[split:], after[split:], strict=True
+            )
+        ),
+    )
+
+
+def _perplexity(passages: list[Likelihood]) -> float:
+    loss = -fmean(value for passage in passages for value in passage.log_probabilities)
+    return math.exp(min(loss, 700))  # The largest float is about e to the 709th.
+
+
+def _recall(model: Model, question: tuple[Tokens, int], answer: Likelihood) -> Recall:
+    tokens, start = question
+    # Up to its first mistake, the model's choices along the answer are what it would generate.
+    said: Tokens = ()
+    for favourite, expected in zip(answer.favourites, tokens[start:], strict=True):
+        said += (favourite,)
+        if favourite != expected:
+            break
+    return Recall(
+        favourite=continuation_text(model, tokens[:start], said),
+        probability=math.exp(sum(answer.log_probabilities)),
+        right=said == tokens[start:],
+    )

@@ -1,0 +1,47 @@
+"""What an edit cost."""
+
+import math
+from dataclasses import dataclass
+
+# Past this rise in perplexity, an edit has damaged the model.
+DAMAGE_THRESHOLD = 0.02
+
+
+@dataclass(frozen=True)
+class Recall:
+    """The token that a model puts first after a factual prompt, and the answer's probability."""
+
+    favourite: str
+    probability: float
+    right: bool
+
+
+@dataclass(frozen=True)
+class Fact:
+    prompt: str
+    answer: str
+    before: Recall
+    after: Recall
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Perplexity on `tokens` tokens of neutral text, and a few facts, before and after an edit."""
+
+    perplexity_before: float
+    perplexity_after: float
+    tokens: int
+    facts: tuple[Fact, ...]
+
+    @property
+    def perplexity_change(self) -> float:
+        """The relative change: 0.05 is a rise of 5%."""
+        return self.perplexity_after / self.perplexity_before - 1
+
+    @property
+    def damaged(self) -> bool:
+        return self.perplexity_change > DAMAGE_THRESHOLD or math.isnan(self.perplexity_change)
+
+    @property
+    def facts_lost(self) -> int:
+        return sum(fact.before.right and not fact.after.right for fact in self.facts)
