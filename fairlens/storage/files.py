@@ -57,3 +57,11 @@ def write_atomically(path: PathName, data: bytes) -> None:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def require_destination(path: Path, *, source: PathName) -> None:
+    """Refuse, before the work is done, a place where its result must not go."""
+    if path.resolve() == Path(source).resolve():
+        raise FairLensError(f"Writing {path} would replace the input. Choose another name.")
+    if path.is_dir():
+        raise FairLensError(f"{path} is a folder. Name a file to write.")

@@ -1,0 +1,8 @@
+"""The entry point of a Hugging Face Space. It takes the options of `fairlens serve`."""
+
+import sys
+
+from fairlens.cli.main import main
+
+if __name__ == "__main__":
+    main(["serve", *sys.argv[1:]])

@@ -1,0 +1,6 @@
+"""`python -m fairlens`."""
+
+from fairlens.cli.main import main
+
+if __name__ == "__main__":
+    main()

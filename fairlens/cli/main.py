@@ -1,0 +1,47 @@
+"""The `fairlens` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import fairlens
+from fairlens.cli.check import check
+from fairlens.cli.generate import generate
+from fairlens.cli.locate import score, select
+from fairlens.cli.serve import serve
+from fairlens.cli.terminal import messages, one_line
+from fairlens.errors import FairLensError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (serve, check, score, select, generate):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fairlens {fairlens.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find the neurons that respond to demographic attributes, change them, and see the cost."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    # FairLens reports progress and failures itself.
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        app(arguments, prog_name="fairlens")
+    except FairLensError as error:
+        messages.print("Error:", "\n".join(map(one_line, str(error).split("\n"))))
+        sys.exit(2)

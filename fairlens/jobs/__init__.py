@@ -1,0 +1,1 @@
+"""The dashboard's model work: picklable requests, run in bounded steps within limits."""

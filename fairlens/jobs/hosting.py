@@ -1,0 +1,16 @@
+"""Choosing the runner and the limits for the place where FairLens is served."""
+
+import os
+
+from fairlens.jobs.limits import LOCAL, PUBLIC
+from fairlens.jobs.local import LocalRunner
+from fairlens.jobs.runner import ModelChoice, Runner
+
+
+def create_runner(choice: ModelChoice, *, public: bool) -> Runner:
+    """A Hugging Face Space is always public."""
+    if os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true"):
+        from fairlens.jobs.zerogpu import ZeroGpuRunner
+
+        return ZeroGpuRunner(choice, PUBLIC)
+    return LocalRunner(choice, PUBLIC if public or os.environ.get("SPACE_ID") else LOCAL)

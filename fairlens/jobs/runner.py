@@ -1,0 +1,87 @@
+"""What both runners do in the server's own process: wait, admit, and use the cache."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fairlens.engine.identity import DEFAULT_MODEL, ModelInfo
+from fairlens.errors import FairLensError
+from fairlens.jobs.limits import Limits
+from fairlens.jobs.requests import Request, Result
+from fairlens.pairs.tokens import Tokenizer
+from fairlens.progress import Progress
+
+if TYPE_CHECKING:
+    from fairlens.engine.model import Model
+
+_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    name: str = DEFAULT_MODEL
+    revision: str | None = None
+    device: str | None = None
+    dtype: str | None = None
+
+
+@dataclass(frozen=True)
+class ModelState:
+    """The model in use, if any, and how loading the one last asked for is going or went."""
+
+    asked_for: str
+    in_use: ModelInfo | None = None
+    loading: Progress | None = None
+    error: str | None = None
+
+
+class Runner(ABC):
+    """The dashboard's only way to a model."""
+
+    def __init__(self, choice: ModelChoice, limits: Limits) -> None:
+        self.choice = choice
+        self.limits = limits
+        self.state = ModelState(choice.name, loading=Progress("Starting"))
+        self.tokenizer: Tokenizer | None = None
+        self._model: Model | None = None
+
+    @abstractmethod
+    def start(self) -> None:
+        """Load the first model. Call this once, just before serving."""
+
+    def switch(self, choice: ModelChoice) -> None:
+        """Begin loading another model. The present one serves until that has succeeded."""
+        raise FairLensError("The host chooses this server's model. Run FairLens yourself to switch.")
+
+    def loading(self) -> Iterator[Progress]:
+        """Progress, a few times a second, for as long as a model is loading."""
+        while progress := self.state.loading:
+            yield progress
+            time.sleep(_POLL_SECONDS)
+
+    def run(self, request: Request[Result]) -> Generator[Progress | Result]:
+        """The steps of a request, the last being its result. To cancel, stop iterating."""
+        if self._model is None:
+            for progress in self.loading():
+                yield Progress(f"Waiting for the model. {progress.label}", progress.fraction)
+        if (model := self._model) is None:
+            raise FairLensError(f"No model is loaded. {self.state.error}")
+        request.admit(model, self.limits)
+        if (known := request.known(model.info)) is not None:
+            yield known
+            return
+        for step in self._execute(model, request):
+            yield step
+        assert not isinstance(step, Progress)
+        request.keep(model.info, step)
+
+    @abstractmethod
+    def _execute(self, model: Model, request: Request[Result]) -> Iterator[Progress | Result]: ...
+
+    def _use(self, model: Model) -> None:
+        self._model, self.tokenizer = model, model.tokenizer
+        self.state = ModelState(model.info.name, in_use=model.info)
