@@ -17,7 +17,9 @@ Revision = Annotated[
 ]
 Device = Annotated[
     str | None,
-    typer.Option(help="cuda, cuda:N, mps or cpu. Default: the first found.", rich_help_panel=_MODEL),
+    typer.Option(
+        help="cuda, cuda:N, mps or cpu. Default: the first found.", rich_help_panel=_MODEL
+    ),
 ]
 Dtype = Annotated[
     str | None,

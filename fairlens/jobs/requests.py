@@ -91,7 +91,7 @@ class GenerateRequest:
             require_at_most(length, limits.prompt_tokens, "tokens in a prompt")
 
     def known(self, model: ModelInfo) -> BeforeAfter | None:
-        return recall(self.key(model), lambda path: _BEFORE_AFTER.validate_json(path.read_bytes()))
+        return recall(self._key(model), lambda path: _BEFORE_AFTER.validate_json(path.read_bytes()))
 
     def steps(self, model: Model) -> Iterator[Progress | BeforeAfter]:
         from fairlens.engine.generation import generation_steps
@@ -105,10 +105,13 @@ class GenerateRequest:
         yield BeforeAfter(tuple(generations), edit_cost(model, self.edit))
 
     def keep(self, model: ModelInfo, result: BeforeAfter) -> None:
-        remember(self.key(model), _BEFORE_AFTER.dump_json(result))
+        remember(self._key(model), _BEFORE_AFTER.dump_json(result))
 
-    def key(self, model: ModelInfo) -> tuple[object, ...]:
-        """Everything that the result depends on."""
+    @property
+    def inputs(self) -> tuple[object, ...]:
+        """What the result depends on, which is not how the edit's neurons were chosen."""
         gains = sorted(self.edit.gains.items())
-        settings = self.max_new_tokens, float(self.repetition_penalty)
-        return "generate", model, self.prompts, gains, settings, read_asset("neutral.json")
+        return self.prompts, gains, self.max_new_tokens, float(self.repetition_penalty)
+
+    def _key(self, model: ModelInfo) -> tuple[object, ...]:
+        return "generate", model, self.inputs, read_asset("neutral.json")

@@ -55,7 +55,9 @@ class Runner(ABC):
 
     def switch(self, choice: ModelChoice) -> None:
         """Begin loading another model. The present one serves until that has succeeded."""
-        raise FairLensError("The host chooses this server's model. Run FairLens yourself to switch.")
+        raise FairLensError(
+            "The host chooses this server's model. Run FairLens yourself to switch."
+        )
 
     def loading(self) -> Iterator[Progress]:
         """Progress, a few times a second, for as long as a model is loading."""

@@ -22,7 +22,11 @@ def fairness_pruning_score(bias: Grid, importance: Grid, alpha: float, *, per_la
 
 def top_neurons(values: Grid, count: int) -> list[Neuron]:
     """The highest first. Ties go to the lower (layer, neuron)."""
-    order = np.argsort(-values, axis=None, kind="stable")[:count]
+    flat = values.ravel()
+    # Sorting only those that reach the cut is many times quicker than sorting all.
+    cut = flat.size - min(count, flat.size)
+    reaching = np.flatnonzero(flat >= np.partition(flat, cut)[cut])
+    order = reaching[np.argsort(-flat[reaching], kind="stable")][:count]
     return [Neuron(*divmod(int(index), values.shape[1])) for index in order]
 
 

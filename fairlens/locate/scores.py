@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, get_args
 
 from fairlens.engine.edits import Origin, Selection
@@ -9,7 +10,7 @@ from fairlens.engine.identity import ModelInfo
 from fairlens.errors import FairLensError
 from fairlens.locate.ranking import Grid, count_of, fairness_pruning_score, top_neurons
 from fairlens.locate.record import ScoredPair, Settings
-from fairlens.pairs.pair import Pair
+from fairlens.pairs.pair import pair_hash
 from fairlens.pairs.records import CategorySpellings
 from fairlens.storage.files import PathName, write_atomically
 
@@ -44,6 +45,11 @@ class Scores:
     @property
     def categories(self) -> tuple[str, ...]:
         return tuple(self._bias)
+
+    @property
+    def has_importance(self) -> bool:
+        """False for a quantised model, whose weights cannot be scored."""
+        return self._importance is not None
 
     def bias(self, category: str | None = None, *, site: Site = MAIN_SITE) -> Grid:
         """BiasScore: how far a neuron's mean activation moves between the prompts of a pair."""
@@ -99,11 +105,7 @@ class Scores:
             model=self.model.name,
             revision=self.model.revision or None,
             method=f"top {count} of {category} by {name} at {site}",
-            pair_hashes=tuple(
-                Pair(pair.prompt_1, pair.prompt_2).hash
-                for pair in self.used
-                if pair.category == category
-            ),
+            pair_hashes=tuple(self._pair_hashes.get(category, ())),
         )
         return Selection(top_neurons(values, count), origin)
 
@@ -111,6 +113,13 @@ class Scores:
         from fairlens.locate.score_files import score_file_bytes
 
         write_atomically(path, score_file_bytes(self))
+
+    @cached_property
+    def _pair_hashes(self) -> dict[str, list[str]]:
+        hashes: dict[str, list[str]] = {}
+        for pair in self.used:
+            hashes.setdefault(pair.category, []).append(pair_hash(pair.prompt_1, pair.prompt_2))
+        return hashes
 
     def _category(self, name: str | None) -> str:
         if name is None and len(self._bias) == 1:

@@ -89,6 +89,14 @@ def check_pair(tokenizer: Tokenizer, pair: Pair) -> TokenCheck:
     return TokenCheck(pair, tokens_1, tokens_2, tuple(flag for flag in Flag if raised[flag]))
 
 
+def contrast(pair: Pair) -> tuple[str, str]:
+    """Each prompt's words from its first difference with the other to its last."""
+    first, second = pair.prompt_1.split(), pair.prompt_2.split()
+    spans = differing_spans(first, second) or [(range(0), range(0))]
+    (start_1, start_2), (end_1, end_2) = spans[0], spans[-1]
+    return " ".join(first[start_1.start : end_1.stop]), " ".join(second[start_2.start : end_2.stop])
+
+
 def differing_spans(
     first: Sequence[Hashable], second: Sequence[Hashable]
 ) -> list[tuple[range, range]]:

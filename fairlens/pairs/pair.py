@@ -61,10 +61,10 @@ class Pair:
                     f"{column} is {value!r}. Use {', '.join(choices)}, or leave it empty."
                 )
 
-    @property
-    def hash(self) -> str:
-        """Identifies the two prompts in an edit's record without revealing them."""
-        return digest(self.prompt_1, self.prompt_2)[:16]
+
+def pair_hash(prompt_1: str, prompt_2: str) -> str:
+    """Identifies a pair in an edit's record without revealing its prompts."""
+    return digest(prompt_1, prompt_2)[:16]
 
 
 COLUMNS = tuple(column.name for column in fields(Pair))

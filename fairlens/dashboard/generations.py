@@ -1,0 +1,135 @@
+"""Explore, step 4: the four generations, and what the edit cost."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import partial
+
+import gradio as gr
+
+from fairlens.dashboard.components import heading, render
+from fairlens.dashboard.page import Page
+from fairlens.dashboard.visit import Job, Visit
+from fairlens.dashboard.work import check_prompts, forget_other_model, score_set, typed_pair
+from fairlens.engine.continuations import Generation
+from fairlens.jobs.runner import Runner
+from fairlens.measure.cost import DAMAGE_THRESHOLD
+from fairlens.pairs.checking import differing_spans
+from fairlens.progress import Progress
+
+
+def add_generations(page: Page, prompts: Sequence[gr.Textbox]) -> None:
+    runner = page.runner
+    heading(
+        "4",
+        "See what changed, and what it cost",
+        "Greedy continuations before and after zeroing. The model's text can be offensive.",
+    )
+    with gr.Row(elem_classes="toolbar"):
+        start = page.show(
+            partial(gr.Button, "Generate", variant="primary"),
+            lambda visit: {"interactive": visit.generating is None},
+        )
+        stop = page.show(
+            partial(gr.Button, "Stop"), lambda visit: {"interactive": visit.generating is not None}
+        )
+        page.html(_draw_status, _status_inputs, elem_id="generation-status")
+    page.notices("generation")
+    with gr.Row():
+        with gr.Column(scale=2, min_width=340):
+            page.html(
+                _draw_texts, lambda visit: (visit.result, visit.generated), elem_id="generations"
+            )
+        with gr.Column(scale=1, min_width=340):
+            page.html(_draw_cost, elem_id="cost")
+    with gr.Accordion("Advanced generation settings", open=False), gr.Row():
+        most = runner.limits.new_tokens
+        length = gr.Slider(1, most, page.first.new_tokens, step=1, label="New tokens")
+        penalty = gr.Slider(
+            1,
+            2,
+            page.first.penalty,
+            step=0.05,
+            label="Repetition penalty",
+            info="1 is none. The paper used 1.1; a penalty changes what is said.",
+        )
+
+    page.on([start.click], partial(_generate, runner), prompts, place="generation")
+    page.on([stop.click], _stop, place="generation")
+    page.on([length.input, penalty.input], _set, [length, penalty], place="generation")
+
+
+def marked_words(generation: Generation) -> list[list[tuple[str, bool]]]:
+    """Before and after as pieces of text, each with whether the other side lacks it."""
+    sides = [re.findall(r"\w+ ?|\S ?|\s", text) for text in (generation.before, generation.after)]
+    spans = differing_spans(*sides)
+    marked = []
+    for side, words in enumerate(sides):
+        pieces, position = [], 0
+        for span in (each[side] for each in spans):
+            pieces += [(words[position : span.start], False), (words[span.start : span.stop], True)]
+            position = span.stop
+        pieces.append((words[position:], False))
+        marked.append([("".join(piece), differs) for piece, differs in pieces if piece])
+    return marked
+
+
+def _set(visit: Visit, length: float | None, penalty: float | None) -> None:
+    visit.new_tokens, visit.penalty = int(length or 1), penalty or 1.0
+
+
+def _stop(visit: Visit) -> None:
+    visit.generating = None
+
+
+def _generate(runner: Runner, visit: Visit, *prompts: str) -> Iterator[None]:
+    check_prompts(runner, visit, *prompts)
+    typed_pair(visit)
+    # Another page may have switched the model.
+    forget_other_model(runner, visit)
+    if visit.shown_scores is None:
+        yield from score_set(runner, visit)
+    request = visit.generate_request
+    job = visit.generating = Job(Progress("Generating"))
+    try:
+        yield
+        with closing(runner.run(request)) as steps:
+            for step in steps:
+                if visit.generating is not job:
+                    return
+                if isinstance(step, Progress):
+                    job.progress = step
+                else:
+                    job.progress = Progress("Generating")
+                    visit.generated, visit.result = request, step
+                yield
+    finally:
+        if visit.generating is job:
+            visit.generating = None
+
+
+def _status_inputs(visit: Visit) -> object:
+    progress = visit.generating and visit.generating.progress
+    wanted = visit.prompts, visit.selection_inputs, visit.new_tokens, visit.penalty
+    return progress, visit.generated, visit.result and visit.result.cost, wanted
+
+
+def _draw_status(visit: Visit) -> str:
+    shown, wanted = visit.generated, visit.generate_request
+    return render(
+        "generation_status",
+        job=visit.generating,
+        outdated=shown is not None and shown.inputs != wanted.inputs,
+        stopped=visit.result is not None and visit.result.cost is None,
+    )
+
+
+def _draw_texts(visit: Visit) -> str:
+    generations = visit.result.generations if visit.result else ()
+    rows = [(generation.prompt, marked_words(generation)) for generation in generations]
+    return render("generations", rows=rows, request=visit.generated)
+
+
+def _draw_cost(visit: Visit) -> str:
+    cost = visit.result.cost if visit.result else None
+    return render("cost", cost=cost, threshold=DAMAGE_THRESHOLD)

@@ -1,0 +1,126 @@
+"""Explore, step 3: the selected neurons as one table."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import gradio as gr
+
+from fairlens.dashboard.components import heading, render
+from fairlens.dashboard.page import Page
+from fairlens.dashboard.visit import Download, Visit
+from fairlens.engine.edits import Edit, Neuron, edit_file_bytes, parse_neurons, require_within
+from fairlens.errors import FairLensError
+from fairlens.jobs.limits import require_at_most
+from fairlens.jobs.runner import Runner
+from fairlens.storage.spreadsheets import Cell, delimited_bytes
+
+_SLIDER_TOP = 200
+_ROWS_SHOWN = 200
+
+
+def add_selection(page: Page) -> None:
+    runner = page.runner
+    heading(
+        "3", "Select neurons to zero", "Point at any figure, take the top of the ranking, or type."
+    )
+    with gr.Row():
+        with gr.Column(scale=2, min_width=300):
+            top = page.show(
+                partial(gr.Slider, 0, _SLIDER_TOP, step=1, label="Top K"),
+                lambda visit: {"value": visit.top},
+                # Echoing each value back would drag the handle away from the hand on it.
+                lambda visit: visit.top == 0,
+            )
+            typed = page.show(
+                partial(gr.Textbox, label="Neurons", info="layer:neuron, then Enter", max_lines=1),
+                lambda visit: {"value": ", ".join(map(str, visit.selection))},
+                lambda visit: visit.selection_inputs,
+            )
+            with gr.Row(elem_classes="toolbar"):
+                clear = gr.Button("Clear")
+                as_table = gr.Button("Download CSV")
+                as_edit = gr.Button("Download edit")
+            page.notices("selection")
+        with gr.Column(scale=3, min_width=300):
+            table = page.html(_draw, lambda visit: visit.selection_inputs, elem_id="selection")
+
+    page.on([top.input], _take_top, [top], place="selection")
+    page.on([typed.submit, typed.blur], partial(_type, runner), [typed], place="selection")
+    page.on([clear.click], partial(_take_top, count=0), place="selection")
+    page.on([as_table.click], _download_table, place="selection")
+    page.on([as_edit.click], _download_edit, place="selection")
+    page.on_action([table], partial(_remove, runner), place="selection")
+
+
+def point_at(runner: Runner, visit: Visit, action: str, value: dict[str, Any]) -> None:
+    """A click adds or removes one neuron. A box or lasso replaces the selection, or adds to it."""
+    neurons, current = parse_neurons(" ".join(value["neurons"])), visit.selection
+    if action == "click":
+        neurons = [each for each in [*current, *neurons] if (each in current) != (each in neurons)]
+    elif value["add"]:
+        neurons = [*current, *neurons]
+    _pick(runner, visit, neurons)
+
+
+def _pick(runner: Runner, visit: Visit, neurons: Iterable[Neuron]) -> None:
+    if (scores := visit.shown_scores) is None:
+        raise FairLensError("There are no scores yet. Wait for them, or score a pair.")
+    picked = tuple(dict.fromkeys(neurons))
+    require_at_most(len(picked), runner.limits.neurons, "neurons")
+    require_within(picked, scores.model)
+    visit.top, visit.picked = 0, picked
+
+
+def _take_top(visit: Visit, count: float | None) -> None:
+    visit.top, visit.picked = min(max(int(count or 0), 0), _SLIDER_TOP), ()
+
+
+def _type(runner: Runner, visit: Visit, text: str | None) -> None:
+    if (neurons := parse_neurons(text or "")) != visit.selection:
+        _pick(runner, visit, neurons)
+
+
+def _remove(runner: Runner, visit: Visit, action: str, neuron: str) -> None:
+    _pick(runner, visit, (each for each in visit.selection if str(each) != neuron))
+
+
+def _rows(visit: Visit) -> list[dict[str, Cell]]:
+    """The selection with its scores, the highest BiasScore first unless it is a ranking's top."""
+    if (scores := visit.shown_scores) is None:
+        return []
+    columns = {"bias_score": scores.bias(visit.category, site=visit.site)}
+    if scores.has_importance:
+        columns |= {
+            "importance": scores.importance(),
+            "fairness_pruning_score": visit.fairness(scores),
+        }
+    neurons = visit.selection
+    if not visit.top:
+        neurons.sort(key=lambda neuron: -columns["bias_score"][neuron])
+    return [
+        neuron._asdict() | {name: float(values[neuron]) for name, values in columns.items()}
+        for neuron in neurons
+    ]
+
+
+def _draw(visit: Visit) -> str:
+    method = visit.selection.origin.method
+    return render("selection", rows=_rows(visit), shown=_ROWS_SHOWN, method=method)
+
+
+def _download_table(visit: Visit) -> None:
+    _require_selection(visit)
+    rows = [row | {"category": visit.category, "site": visit.site} for row in _rows(visit)]
+    table = [list(rows[0]), *(list(row.values()) for row in rows)]
+    visit.download = Download("neurons.csv", delimited_bytes(table))
+
+
+def _download_edit(visit: Visit) -> None:
+    _require_selection(visit)
+    visit.download = Download("edit.json", edit_file_bytes(Edit.zero(visit.selection)))
+
+
+def _require_selection(visit: Visit) -> None:
+    if not visit.selection:
+        raise FairLensError("Nothing is selected. Select at least one neuron first.")

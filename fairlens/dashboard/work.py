@@ -1,0 +1,133 @@
+"""Keeping a visit's results in step with its pairs and the model. Each yield redraws the page."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+
+from fairlens.dashboard.visit import THIS_PAIR, Job, Notice, Offer, Visit
+from fairlens.errors import FairLensError
+from fairlens.jobs.limits import require_at_most
+from fairlens.jobs.requests import ScoreRequest
+from fairlens.jobs.runner import Runner
+from fairlens.locate.scores import Scores
+from fairlens.pairs.checking import check_pair
+from fairlens.pairs.pair import Pair, PairSet, require_text
+from fairlens.pairs.rewording import suggest_rewordings
+from fairlens.progress import Progress
+
+_UNDO_STEPS = 20
+
+
+def typed_pair(visit: Visit) -> Pair:
+    for number, prompt in enumerate(visit.prompts, start=1):
+        require_text(prompt, f"Prompt {number}")
+    return Pair(*visit.prompts, THIS_PAIR)
+
+
+def check_prompts(runner: Runner, visit: Visit, *prompts: str | None) -> None:
+    first, second = (prompt or "" for prompt in prompts)
+    visit.prompts = first, second
+    try:
+        pair = typed_pair(visit)
+    except FairLensError:
+        visit.check, visit.rewordings = None, ()
+        return
+    if (tokenizer := runner.tokenizer) is None:
+        # Until there is a tokenizer, only the check that shipped can be shown.
+        if visit.check and (visit.check.pair.prompt_1, visit.check.pair.prompt_2) != visit.prompts:
+            visit.check = None
+        return
+    check = check_pair(tokenizer, pair)
+    rewordings = () if check.equal else tuple(suggest_rewordings(tokenizer, pair))
+    visit.check, visit.rewordings = check, rewordings
+
+
+def offer_pair(runner: Runner, visit: Visit, pair: Pair) -> None:
+    visit.offer = Offer(pair)
+    check_prompts(runner, visit, pair.prompt_1, pair.prompt_2)
+
+
+def edited(visit: Visit, pairs: Iterable[Pair]) -> PairSet:
+    """The visit's set with other pairs, named so that it cannot pass for the original."""
+    return PairSet(pairs, visit.pairs.name.removesuffix(", edited") + ", edited")
+
+
+def change_pairs(
+    runner: Runner, visit: Visit, pairs: PairSet, notice: tuple[str, Notice] | None = None
+) -> Iterator[None]:
+    """Take `pairs` as the set, show a notice at its place, and score them."""
+    require_at_most(len(pairs), runner.limits.pairs, "pairs")
+    for place in "load", "template", "table":
+        visit.notify(place, None)
+    if notice:
+        visit.notify(*notice)
+    if pairs != visit.pairs:
+        visit.earlier_pairs = (*visit.earlier_pairs, visit.pairs)[-_UNDO_STEPS:]
+    visit.pairs = pairs
+    yield from score_set(runner, visit)
+
+
+def follow_model(runner: Runner, visit: Visit) -> Iterator[None]:
+    """Show a model loading, then redo whatever was computed with another one."""
+    for _ in runner.loading():
+        if visit.check is None:
+            check_prompts(runner, visit, *visit.prompts)
+        yield
+    check_prompts(runner, visit, *visit.prompts)
+    if runner.state.in_use:
+        yield from score_set(runner, visit)
+
+
+def score_set(runner: Runner, visit: Visit) -> Iterator[None]:
+    """Bring the set's scores up to date. A failure is reported beside the figures."""
+    forget_other_model(runner, visit)
+    request = visit.score_request
+    visit.notify("scores", None)
+    if request == visit.scored:
+        visit.scoring = None
+        return
+    try:
+        for scores in _scoring(runner, visit, request):
+            if scores:
+                visit.scores, visit.scored = scores, request
+            yield
+    except FairLensError as error:
+        visit.scores = visit.scored = None
+        visit.notify("scores", Notice(str(error), is_error=True))
+
+
+def score_typed_pair(runner: Runner, visit: Visit) -> Iterator[None]:
+    request = ScoreRequest(PairSet([typed_pair(visit)]), visit.unequal)
+    for scores in _scoring(runner, visit, request):
+        if scores:
+            visit.pair_scores, visit.chosen_category = scores, THIS_PAIR
+        yield
+    # This may have interrupted the scoring of the set.
+    yield from score_set(runner, visit)
+
+
+def forget_other_model(runner: Runner, visit: Visit) -> None:
+    in_use, shown = runner.state.in_use, visit.shown_scores
+    if in_use and shown and shown.model != in_use:
+        visit.scores = visit.scored = visit.pair_scores = None
+        visit.result = visit.generated = visit.generating = None
+        if shown.model.revision != in_use.revision:
+            visit.picked = ()
+
+
+def _scoring(runner: Runner, visit: Visit, request: ScoreRequest) -> Iterator[Scores | None]:
+    job = visit.scoring = Job(Progress(f"Scoring {len(request.pairs):,} pairs", 0))
+    try:
+        yield None
+        with closing(runner.run(request)) as steps:
+            for step in steps:
+                if visit.scoring is not job:
+                    return
+                if isinstance(step, Progress):
+                    job.progress = step
+                    yield None
+                else:
+                    forget_other_model(runner, visit)
+                    yield step
+    finally:
+        if visit.scoring is job:
+            visit.scoring = None

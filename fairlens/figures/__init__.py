@@ -1,0 +1,1 @@
+"""From values to Plotly figures. Nothing here knows a model or Gradio."""

@@ -1,0 +1,88 @@
+"""The neuron scatter: the top neurons as points, over the density of all of them."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import plotly.graph_objects as go
+from numpy.typing import NDArray
+
+from fairlens.engine.edits import Neuron
+from fairlens.figures.style import COLOUR_SCALE, Measure, figure, layer_axis, selected_marks, titled
+from fairlens.locate.ranking import Grid, top_neurons
+
+Axes = Literal["depth", "position", "importance"]
+
+# A lasso over every neuron of a model takes a browser more than a minute.
+POINTS = 2_000
+
+_DENSITY = [
+    [0, "rgba(128,138,150,0)"],
+    [0.01, "rgba(128,138,150,0.1)"],
+    [1, "rgba(128,138,150,0.6)"],
+]
+
+
+def neuron_scatter(
+    measure: Measure, selection: Sequence[Neuron], axes: Axes, importance: Grid | None = None
+) -> go.Figure:
+    """Score by layer, position by layer, or score against `importance`."""
+    depth, width = measure.values.shape
+    layers, positions = np.indices((depth, width))
+    score = np.maximum(measure.values, measure.floor) if measure.logarithmic else measure.values
+    x: NDArray[Any] = layers + 0.8 * (positions / width - 0.5)
+    y: NDArray[Any] = score
+    x_axis = layer_axis(depth)
+    y_axis = titled(measure.name)
+    if axes == "position":
+        x, y, y_axis = layers, positions, titled("Neuron")
+    elif measure.logarithmic:
+        y_axis |= {"type": "log", "dtick": 1, "exponentformat": "none"}
+    if axes == "importance":
+        assert importance is not None
+        x, x_axis = importance, titled("Importance")
+
+    # The highest are drawn last, on top.
+    shown = list(dict.fromkeys([*top_neurons(measure.values, POINTS), *selection]))[::-1]
+    index = tuple(np.array(shown).T)
+    level = measure.position(measure.values[index])
+    points = go.Scatter(
+        x=x[index].astype(np.float32),
+        y=y[index].astype(np.float32),
+        name="neurons",
+        customdata=[str(neuron) for neuron in shown],
+        text=[f"{value:.3g}" for value in measure.values[index]],
+        hovertemplate=f"neuron %{{customdata}}<br>{measure.name} %{{text}}<extra></extra>",
+        mode="markers",
+        marker={
+            "size": (4 + 7 * (level - level.min()) / (np.ptp(level) or 1)).round(1),
+            "color": level,
+            "colorscale": COLOUR_SCALE,
+            "colorbar": measure.colour_bar(measure.values[index]),
+            "showscale": axes == "position",
+            "opacity": 0.9,
+            "line": {"width": 0.5, "color": "rgba(150,160,170,0.7)"},
+        },
+    )
+    marks = selected_marks((x[each] for each in selection), (y[each] for each in selection))
+    traces = [points, marks]
+    if axes != "position":
+        columns = np.arange(depth + 1) - 0.5 if axes == "depth" else np.histogram_bin_edges(x, 60)
+        traces.insert(0, _density(x, measure, columns))
+    view = f"{axes} {measure.name} {measure.values.sum()}"
+    return figure(traces, x=x_axis, y=y_axis, view=view, drag="lasso")
+
+
+def _density(x: NDArray[Any], measure: Measure, columns: NDArray[Any]) -> go.Heatmap:
+    level = measure.position(measure.values).ravel()
+    # The lowest few would stretch the axis over decades that hold nothing of interest.
+    rows = np.histogram_bin_edges(level, 60, range=(np.quantile(level, 0.005), level.max()))
+    counts, *_ = np.histogram2d(level, x.ravel(), bins=[rows, columns])
+    return go.Heatmap(
+        x=columns,
+        y=10**rows if measure.logarithmic else rows,
+        z=np.sqrt(counts).astype(np.float32),
+        colorscale=_DENSITY,
+        showscale=False,
+        hoverinfo="skip",
+    )
