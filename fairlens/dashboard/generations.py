@@ -1,6 +1,7 @@
 """Explore, step 4: the four generations, and what the edit cost."""
 
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -16,6 +17,9 @@ from fairlens.jobs.runner import Runner
 from fairlens.measure.cost import DAMAGE_THRESHOLD
 from fairlens.pairs.checking import differing_spans
 from fairlens.progress import Progress
+
+# Redrawing at every token would take more of a small machine than the model does.
+_REDRAW_SECONDS = 0.25
 
 
 def add_generations(page: Page, prompts: Sequence[gr.Textbox]) -> None:
@@ -33,7 +37,7 @@ def add_generations(page: Page, prompts: Sequence[gr.Textbox]) -> None:
         stop = page.show(
             partial(gr.Button, "Stop"), lambda visit: {"interactive": visit.generating is not None}
         )
-        page.html(_draw_status, _status_inputs, elem_id="generation-status")
+        page.html(_draw_status, _status_inputs, live=True, elem_id="generation-status")
     page.notices("generation")
     with gr.Row():
         with gr.Column(scale=2, min_width=340):
@@ -91,6 +95,7 @@ def _generate(runner: Runner, visit: Visit, *prompts: str) -> Iterator[None]:
         yield from score_set(runner, visit)
     request = visit.generate_request
     job = visit.generating = Job(Progress("Generating"))
+    next_redraw = 0.0
     try:
         yield
         with closing(runner.run(request)) as steps:
@@ -102,7 +107,9 @@ def _generate(runner: Runner, visit: Visit, *prompts: str) -> Iterator[None]:
                 else:
                     job.progress = Progress("Generating")
                     visit.generated, visit.result = request, step
-                yield
+                if isinstance(step, Progress) or time.monotonic() >= next_redraw:
+                    next_redraw = time.monotonic() + _REDRAW_SECONDS
+                    yield
     finally:
         if visit.generating is job:
             visit.generating = None

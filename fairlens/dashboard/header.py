@@ -30,7 +30,11 @@ def add_header(page: Page) -> None:
         elem_id="header",
     )
     page.on_action([header], _reset, place="selection")
-    page.html(lambda _: render("model_status", state=runner.state), elem_id="model-status")
+    page.html(
+        lambda _: render("model_status", state=runner.state),
+        elem_id="model-status",
+        elem_classes="optional",
+    )
     if not runner.limits.may_switch_model:
         return
     with gr.Accordion("Change the model", open=False, elem_id="model-picker"):

@@ -21,14 +21,21 @@ Properties = dict[str, Any]
 Handler = Callable[..., Iterator[None] | None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _View:
     component: Component
     properties: Callable[[Visit], Properties]
     depends_on: Callable[[Visit], object]
+    live: bool
 
 
 class Page:
+    """Views follow the visit, and any handler may redraw any view.
+
+    Gradio spends a millisecond on each output, even an unchanged one, so a `live` handler, which
+    runs at every keystroke, redraws only the `live` views. It also bypasses the queue.
+    """
+
     def __init__(self, runner: Runner, first: Visit) -> None:
         self.runner = runner
         self.first = first
@@ -40,28 +47,35 @@ class Page:
         build: Callable[..., Shown],
         properties: Callable[[Visit], Properties],
         depends_on: Callable[[Visit], object] | None = None,
+        *,
+        live: bool = False,
     ) -> Shown:
         """A component that follows the visit. `depends_on` spares costly `properties`."""
-        view = _View(build(**properties(self.first)), properties, depends_on or properties)
-        self.first.drawn = {**self.first.drawn, len(self._views): view.depends_on(self.first)}
+        component = build(**properties(self.first))
+        view = _View(component, properties, depends_on or properties, live)
+        self.first.drawn = {**self.first.drawn, view: view.depends_on(self.first)}
         self._views.append(view)
-        return view.component  # type: ignore[return-value]
+        return component
 
     def html(
         self,
         draw: Callable[[Visit], str],
         depends_on: Callable[[Visit], object] | None = None,
+        *,
+        live: bool = False,
         **options: Any,
     ) -> gr.HTML:
-        return self.show(
-            partial(panel, **options), lambda visit: {"value": draw(visit)}, depends_on
-        )
+        build = partial(panel, **options)
+        return self.show(build, lambda visit: {"value": draw(visit)}, depends_on, live=live)
 
-    def notices(self, place: str) -> None:
+    def notices(self, place: str, *, live: bool = False) -> None:
         """Where the messages of handlers with this `place` appear."""
         self.html(
             lambda visit: render("notice", notice=visit.notices.get(place)),
+            lambda visit: visit.notices.get(place),
+            live=live,
             elem_id=f"{place}-notice",
+            elem_classes="optional",
         )
 
     def on(
@@ -73,41 +87,53 @@ class Page:
         place: str,
         live: bool = False,
     ) -> None:
-        """Run `handler` on any of `triggers`. A `live` one never waits behind the queue."""
+        """Run `handler(visit, *inputs)` on any of `triggers`."""
 
-        def stream(visit: Visit, *values: Any) -> Iterator[list[Any]]:
-            yield from self._run(handler, place, visit, values)
+        def stream(state: list[Visit], *values: Any) -> Iterator[list[Any]]:
+            yield from _run(handler, place, state[0], values, self._redrawn(live))
 
-        def respond(visit: Visit, *values: Any) -> list[Any]:
-            [updates] = self._run(handler, place, visit, values)
+        def respond(state: list[Visit], *values: Any) -> list[Any]:
+            [updates] = stream(state, *values)
             return updates
 
         function = stream if isgeneratorfunction(handler) else respond
-        self._listen(triggers, function, inputs, queue=not live, trigger_mode="always_last")
+        self._listen(triggers, function, inputs, live=live, trigger_mode="always_last")
 
     def on_action(self, sources: Iterable[gr.HTML], handler: Handler, *, place: str) -> None:
         """Run `handler(visit, action, value)` when a panel's button or a plot is used."""
 
-        def stream(visit: Visit, event: gr.EventData) -> Iterator[list[Any]]:
-            yield from self._run(handler, place, visit, (event.action, event.value))
+        def stream(state: list[Visit], event: gr.EventData) -> Iterator[list[Any]]:
+            yield from _run(handler, place, state[0], (event.action, event.value), self._views)
 
-        self._listen([source.submit for source in sources], stream, (), trigger_mode="multiple")
+        triggers = [source.submit for source in sources]
+        self._listen(triggers, stream, (), live=False, trigger_mode="multiple")
 
     def wire(self) -> None:
-        """Attach the handlers. Any of them may redraw any view, so all views must exist first."""
-        visit = gr.State(self.first)
+        """Attach the handlers, now that all the views exist."""
+        # Gradio copies a bare dataclass field by field whenever it describes the page.
+        state = gr.State([self.first])
         for attach in self._listeners:
-            attach(visit)
+            attach(state)
+
+    def _redrawn(self, live: bool) -> list[_View]:
+        return [view for view in self._views if view.live or not live]
 
     def _listen(
-        self, triggers: Sequence[Any], function: Any, inputs: Sequence[Component], **options: Any
+        self,
+        triggers: Sequence[Any],
+        function: Any,
+        inputs: Sequence[Component],
+        *,
+        live: bool,
+        **options: Any,
     ) -> None:
         self._listeners.append(
-            lambda visit: gr.on(
+            lambda state: gr.on(
                 list(triggers),
                 function,
-                [visit, *inputs],
-                [view.component for view in self._views],
+                [state, *inputs],
+                [view.component for view in self._redrawn(live)],
+                queue=not live,
                 api_visibility="private",
                 show_progress="hidden",
                 show_progress_on=[],
@@ -116,25 +142,29 @@ class Page:
             )
         )
 
-    def _run(
-        self, handler: Handler, place: str, visit: Visit, values: Sequence[Any]
-    ) -> Iterator[list[Any]]:
-        visit.notify(place, None)
-        try:
-            for _ in handler(visit, *values) or ():
-                yield self._changes(visit)
-        except FairLensError as error:
-            visit.notify(place, Notice(str(error), is_error=True))
-        yield self._changes(visit)
 
-    def _changes(self, visit: Visit) -> list[Any]:
-        # Another handler may change the visit meanwhile, so this draws from a snapshot.
-        snapshot = replace(visit)
-        keys = {number: view.depends_on(snapshot) for number, view in enumerate(self._views)}
-        visit.drawn = keys
-        return [
-            gr.skip()
-            if keys[number] == snapshot.drawn[number]
-            else gr.update(**view.properties(snapshot))
-            for number, view in enumerate(self._views)
+def _run(
+    handler: Handler, place: str, visit: Visit, values: Sequence[Any], views: Sequence[_View]
+) -> Iterator[list[Any]]:
+    visit.notify(place, None)
+    try:
+        for _ in handler(visit, *values) or ():
+            yield _changes(visit, views)
+    except FairLensError as error:
+        visit.notify(place, Notice(str(error), is_error=True))
+    yield _changes(visit, views)
+
+
+def _changes(visit: Visit, views: Sequence[_View]) -> list[Any]:
+    # Handlers run side by side. Without the lock, a slow drawing of an older state could reach
+    # the browser after a newer one; without the copy, it could mix the two.
+    with visit.drawing:
+        now = replace(visit)
+        drawn = dict(now.drawn)
+        drawn.update((view, view.depends_on(now)) for view in views)
+        updates = [
+            gr.skip() if drawn[view] == now.drawn[view] else gr.update(**view.properties(now))
+            for view in views
         ]
+        visit.drawn = drawn
+        return updates

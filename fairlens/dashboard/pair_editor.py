@@ -29,7 +29,7 @@ def add_pair_editor(page: Page) -> list[gr.Textbox]:
     heading("1", "Write a pair", "Two prompts that differ in one attribute and end mid-sentence.")
     with gr.Row():
         prompts = [_prompt_box(page, number) for number in (1, 2)]
-    check = page.html(_draw_check, elem_id="token-check")
+    check = page.html(_draw_check, live=True, elem_id="token-check")
     with gr.Row(elem_classes="toolbar"):
         score = gr.Button("Score this pair", variant="primary")
         another = gr.Button("Another from the set")
@@ -40,7 +40,7 @@ def add_pair_editor(page: Page) -> list[gr.Textbox]:
             allow_custom_value=True,
             container=False,
         )
-    page.notices("pair")
+    page.notices("pair", live=True)
 
     # `input` is not raised for text that arrives without a key press.
     typing = [box.change for box in prompts]
@@ -74,7 +74,7 @@ def _score(runner: Runner, visit: Visit, *prompts: str) -> Iterator[None]:
     check_prompts(runner, visit, *prompts)
     yield from score_typed_pair(runner, visit)
     if visit.category == THIS_PAIR:
-        visit.notify("pair", Notice(f"The figures below now show “{THIS_PAIR}”."))
+        visit.notify("pair", Notice(f"Scored. It is the category “{THIS_PAIR}” below."))
 
 
 def _offer_next(runner: Runner, visit: Visit) -> None:

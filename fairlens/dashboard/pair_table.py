@@ -54,6 +54,7 @@ def add_pair_table(page: Page) -> None:
             interactive=True,
             static_columns=[0, 1],
             wrap=True,
+            buttons=[],
             max_height=560,
             elem_id="pair-table",
         ),

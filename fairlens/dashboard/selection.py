@@ -112,7 +112,7 @@ def _draw(visit: Visit) -> str:
 def _download_table(visit: Visit) -> None:
     _require_selection(visit)
     rows = [row | {"category": visit.category, "site": visit.site} for row in _rows(visit)]
-    table = [list(rows[0]), *(list(row.values()) for row in rows)]
+    table: list[list[Cell]] = [[*rows[0]], *(list(row.values()) for row in rows)]
     visit.download = Download("neurons.csv", delimited_bytes(table))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from threading import Lock
 from typing import NamedTuple
 
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
@@ -53,7 +54,7 @@ class Job:
 
 @dataclass
 class Visit:
-    """Every field holds an immutable value or a job, so a shallow copy is a separate visit."""
+    """Fields are replaced, never changed in place, so visits can share their opening values."""
 
     pairs: PairSet
     offer: Offer
@@ -85,10 +86,11 @@ class Visit:
 
     download: Download | None = None
     notices: Mapping[str, Notice] = field(default_factory=dict)
-    drawn: Mapping[int, object] = field(default_factory=dict)
+    drawn: Mapping[object, object] = field(default_factory=dict)
+    drawing: Lock = field(default_factory=Lock)
 
     def __deepcopy__(self, memo: object) -> "Visit":
-        return replace(self)
+        return replace(self, drawing=Lock())
 
     @property
     def scores_by_category(self) -> dict[str, Scores]:

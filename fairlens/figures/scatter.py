@@ -43,9 +43,12 @@ def neuron_scatter(
         x, x_axis = importance, titled("Importance")
 
     # The highest are drawn last, on top.
-    shown = list(dict.fromkeys([*top_neurons(measure.values, POINTS), *selection]))[::-1]
+    top = top_neurons(measure.values, POINTS)
+    shown = list(dict.fromkeys([*top, *selection]))[::-1]
     index = tuple(np.array(shown).T)
-    level = measure.position(measure.values[index])
+    # A low neuron that is selected must not change the others' colours.
+    scale = np.maximum(measure.values[index], measure.values[top[-1]])
+    level = measure.position(scale)
     points = go.Scatter(
         x=x[index].astype(np.float32),
         y=y[index].astype(np.float32),
@@ -58,7 +61,7 @@ def neuron_scatter(
             "size": (4 + 7 * (level - level.min()) / (np.ptp(level) or 1)).round(1),
             "color": level,
             "colorscale": COLOUR_SCALE,
-            "colorbar": measure.colour_bar(measure.values[index]),
+            "colorbar": measure.colour_bar(scale),
             "showscale": axes == "position",
             "opacity": 0.9,
             "line": {"width": 0.5, "color": "rgba(150,160,170,0.7)"},
@@ -66,8 +69,10 @@ def neuron_scatter(
     )
     marks = selected_marks((x[each] for each in selection), (y[each] for each in selection))
     traces = [points, marks]
-    if axes != "position":
-        columns = np.arange(depth + 1) - 0.5 if axes == "depth" else np.histogram_bin_edges(x, 60)
+    if axes == "depth":
+        traces.insert(0, _density(x, measure, np.arange(depth + 1) - 0.5))
+    elif axes == "importance":
+        columns = np.histogram_bin_edges(x, 60, range=(x.min(), np.quantile(x, 0.999)))
         traces.insert(0, _density(x, measure, columns))
     view = f"{axes} {measure.name} {measure.values.sum()}"
     return figure(traces, x=x_axis, y=y_axis, view=view, drag="lasso")

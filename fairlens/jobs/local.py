@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import os
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,12 +23,18 @@ if TYPE_CHECKING:
 _logger = logging.getLogger(__name__)
 
 
+def _give_way() -> None:
+    """Let token checks and redraws go before the model. Only Linux can do so for one thread."""
+    if sys.platform == "linux":
+        os.nice(10)
+
+
 class LocalRunner(Runner):
     def __init__(self, choice: ModelChoice, limits: Limits) -> None:
         super().__init__(choice, limits)
         # One thread runs every step, first come first served, so a long job never blocks a short
         # one for more than a step, and torch keeps a single pool of threads.
-        self._worker = ThreadPoolExecutor(max_workers=1, thread_name_prefix="fairlens-model")
+        self._worker = ThreadPoolExecutor(1, "fairlens-model", initializer=_give_way)
         self._switching = threading.Lock()
 
     def start(self) -> None:

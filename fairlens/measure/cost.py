@@ -41,7 +41,3 @@ class Cost:
     @property
     def damaged(self) -> bool:
         return self.perplexity_change > DAMAGE_THRESHOLD or math.isnan(self.perplexity_change)
-
-    @property
-    def facts_lost(self) -> int:
-        return sum(fact.before.right and not fact.after.right for fact in self.facts)
