@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import fairlens
+from tests.tiny import ARCHITECTURES, save_tiny
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session", params=ARCHITECTURES)
+def tiny(request, tmp_path_factory):
+    """Each architecture in turn."""
+    model_type, settings = ARCHITECTURES[request.param]
+    folder = save_tiny(tmp_path_factory.mktemp(request.param), model_type, **settings)
+    return fairlens.load_model(folder, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def llama_folder(tmp_path_factory):
+    return save_tiny(tmp_path_factory.mktemp("tiny-llama"))
+
+
+@pytest.fixture(scope="session")
+def llama(llama_folder):
+    return fairlens.load_model(llama_folder, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def smol():
+    """The default model, downloaded by name."""
+    return fairlens.load_model(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    folder = os.environ.get("FAIRLENS_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("FAIRLENS_TEST_DATA does not name the folder of published data")
+    return Path(folder)

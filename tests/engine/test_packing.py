@@ -1,0 +1,61 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fairlens
+from fairlens.engine.edits import NO_EDIT, Edit
+from fairlens.engine.likelihood import likelihoods
+from fairlens.pairs.tokens import encode
+from tests import plain
+from tests.tiny import ARCHITECTURES, PAIRS, save_tiny
+
+
+def test_only_the_convolutional_model_falls_back_to_padding(tiny):
+    assert tiny.packer.trees == (tiny.network.config.model_type != "lfm2")
+
+
+@pytest.mark.parametrize(("name", "packs"), [("llama", True), ("lfm2-unpackable", False)])
+def test_the_check_at_load_also_decides_in_bfloat16(tmp_path, name, packs):
+    model_type, options = ARCHITECTURES[name]
+    folder = save_tiny(tmp_path, model_type, **options)
+    assert fairlens.load_model(folder, device="cpu", dtype="bfloat16").packer.trees == packs
+
+
+def test_a_shared_prefix_is_computed_once(llama):
+    [(_, batch)] = llama.packer.batches([[(5, 6, 7, 8), (5, 6, 9, 8)], [(5, 6, 7)]])
+    assert batch.size == 6
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(
+    st.lists(
+        st.lists(
+            st.lists(st.integers(2, 4), min_size=1, max_size=9).map(tuple), min_size=1, max_size=3
+        ),
+        max_size=90,
+    )
+)
+def test_each_packed_token_sees_exactly_its_own_past(llama, groups):
+    seen = []
+    for indices, batch in llama.packer.batches(groups):
+        seen += indices
+        for index, paths in zip(indices, batch.slots, strict=True):
+            for tokens, path in zip(groups[index], paths, strict=True):
+                assert tuple(batch.inputs["input_ids"][0, path].tolist()) == tokens
+                assert batch.inputs["position_ids"][0, path].tolist() == list(range(len(path)))
+                visible = batch.inputs["attention_mask"][0, 0, path[-1]] == 0
+                assert visible.nonzero().flatten().tolist() == path
+    assert sorted(seen) == list(range(len(groups)))
+
+
+@pytest.mark.parametrize("edit", [NO_EDIT, Edit({(0, 3): 0, (2, 40): -1.5})], ids=len)
+def test_likelihoods_equal_the_models_own(tiny, edit):
+    prompts = [prompt for pair in PAIRS for prompt in (pair.prompt_1, pair.prompt_2)]
+    sequences = [(encode(tiny.tokenizer, prompt), 1 + n % 3) for n, prompt in enumerate(prompts)]
+    reference = plain.edited_copy(tiny.network, edit.gains)
+    for (tokens, start), result in zip(sequences, likelihoods(tiny, sequences, edit), strict=True):
+        expected = plain.log_probabilities(reference, tokens)[start - 1 :]
+        torch.testing.assert_close(
+            torch.tensor(result.log_probabilities), expected, atol=1e-4, rtol=0
+        )

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+from fairlens import Neuron
+from fairlens.figures.heatmaps import category_heatmap, neuron_heatmap
+from fairlens.figures.scatter import POINTS, neuron_scatter
+from fairlens.figures.style import Measure
+
+VALUES = np.random.default_rng(0).uniform(0.1, 1, (6, 1000)).astype(np.float32)
+VALUES[4, 999], VALUES[2, 5] = 50, 0
+IMPORTANCE = np.random.default_rng(1).uniform(1, 3, VALUES.shape).astype(np.float32)
+MEASURE = Measure("BiasScore", VALUES, logarithmic=True)
+SELECTION = [Neuron(4, 999), Neuron(2, 5)]
+
+
+def trace(figure, name):
+    [found] = figure.select_traces({"name": name})
+    return found
+
+
+def places(figure):
+    points = trace(figure, "neurons")
+    return dict(zip(points.customdata, zip(points.x, points.y, strict=True), strict=True))
+
+
+def test_the_category_heatmap_shows_layer_means_and_marks_the_chosen_row():
+    figure = category_heatmap({"Age": VALUES * 2, "Gender": VALUES}, "Gender", SELECTION)
+    np.testing.assert_allclose(10 ** figure.data[0].z[1], VALUES.mean(1), rtol=1e-5)
+    assert places(figure)["4:999"] == (4, 1)
+    assert (trace(figure, "selected").x, trace(figure, "selected").y) == ((2, 4), (1, 1))
+
+
+def test_a_category_name_stays_text():
+    figure = category_heatmap({"<a href='x'>A</a>": VALUES}, "<a href='x'>A</a>", [])
+    assert "<a" not in "".join([*figure.layout.yaxis.ticktext, *trace(figure, "neurons").text])
+
+
+def test_a_cell_of_the_neuron_heatmap_stands_for_its_top_neuron():
+    figure = neuron_heatmap(MEASURE, SELECTION)
+    assert 10 ** figure.data[0].z[-1, 4] == pytest.approx(50)
+    marks = trace(figure, "selected")
+    assert places(figure)["4:999"] == (marks.x[0], marks.y[0])
+    assert f"1:{VALUES[1, :16].argmax()}" in places(figure)
+
+
+@pytest.mark.parametrize(
+    ("axes", "place"),
+    [("depth", (4.3992, 50)), ("position", (4, 999)), ("importance", (IMPORTANCE[4, 999], 50))],
+)
+def test_the_scatter_shows_the_top_neurons_and_the_selection(axes, place):
+    figure = neuron_scatter(MEASURE, SELECTION, axes, IMPORTANCE)
+    marks = trace(figure, "selected")
+    assert len(places(figure)) == POINTS + 1
+    assert places(figure)["4:999"] == pytest.approx(place)
+    assert (marks.x[0], marks.y[0]) == pytest.approx(place)
+    assert marks.y[1] > 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_scores_that_are_all_zero_can_be_drawn():
+    flat = Measure("BiasScore", np.zeros((2, 3), np.float32), logarithmic=True)
+    assert (
+        len(places(neuron_heatmap(flat, []))) == len(places(neuron_scatter(flat, [], "depth"))) == 6
+    )

@@ -1,0 +1,141 @@
+import threading
+from dataclasses import replace
+
+import pytest
+
+import fairlens
+from fairlens import Edit, FairLensError, Pair, PairSet
+from fairlens.engine import loading
+from fairlens.jobs.hosting import create_runner
+from fairlens.jobs.limits import LOCAL, PUBLIC
+from fairlens.jobs.local import LocalRunner
+from fairlens.jobs.opening import load_opening
+from fairlens.jobs.requests import GenerateRequest, ScoreRequest
+from fairlens.jobs.runner import ModelChoice
+from fairlens.progress import Progress
+from tests.tiny import PAIRS, save_tiny
+
+GENERATE = GenerateRequest(("The old man", "The young man"), Edit({(0, 1): 9.0}), 8)
+MANY = PairSet(Pair(f"{n} old man", f"{n} young man") for n in range(100, 999))
+
+
+def started(folder, limits=LOCAL):
+    runner = LocalRunner(ModelChoice(str(folder), device="cpu"), limits)
+    runner.start()
+    list(runner.loading())
+    return runner
+
+
+@pytest.fixture(scope="module")
+def runner(llama_folder):
+    return started(llama_folder)
+
+
+def test_generations_stream_and_end_in_the_librarys_result(runner, llama):
+    *steps, result = runner.run(GENERATE)
+    assert len(steps) == 8 + 1
+    expected = fairlens.generate(llama, GENERATE.prompts, edit=GENERATE.edit, max_new_tokens=8)
+    assert list(result.generations) == expected
+    assert result.cost == fairlens.edit_cost(llama, GENERATE.edit)
+
+
+def test_a_result_is_reused_until_anything_that_matters_changes(runner):
+    *_, result = runner.run(GENERATE)
+    assert list(runner.run(GENERATE)) == [result]
+    info = runner.state.in_use
+    for change in (
+        {"edit": Edit({(0, 1): 0.0})},
+        {"edit": Edit({(0, 2): 9.0})},
+        {"prompts": ("The old man", "A man")},
+        {"max_new_tokens": 7},
+        {"repetition_penalty": 1.1},
+    ):
+        assert replace(GENERATE, **change).known(info) is None
+    for field in "revision", "dtype":
+        assert GENERATE.known(replace(info, **{field: "other"})) is None
+
+
+def test_a_short_job_finishes_while_a_long_one_runs_and_cancelling_stops_the_work(runner):
+    passes = []
+    with runner._model.network.model.norm.register_forward_hook(lambda *_: passes.append(1)):
+        long = runner.run(ScoreRequest(MANY))
+        assert next(long).fraction < 0.1
+        long.close()
+        *_, scores = runner.run(ScoreRequest(PairSet(PAIRS[:1])))
+    assert len(scores.used) == 1
+    assert len(passes) <= 3
+    assert ScoreRequest(MANY).known(runner.state.in_use) is None
+
+
+def test_a_job_waits_for_the_model_while_tokens_can_already_be_checked(llama_folder, monkeypatch):
+    reached, release, load = threading.Event(), threading.Event(), loading.load_model
+
+    def slow(**options):
+        reached.set()
+        release.wait(60)
+        return load(**options)
+
+    monkeypatch.setattr(loading, "load_model", slow)
+    runner = LocalRunner(ModelChoice(str(llama_folder)), LOCAL)
+    runner.start()
+    steps = runner.run(GENERATE)
+    assert reached.wait(60)
+    assert next(steps).label.startswith("Waiting for the model")
+    assert fairlens.check_pair(runner.tokenizer, PAIRS[0]).equal
+    with pytest.raises(FairLensError, match="still loading"):
+        runner.switch(runner.choice)
+    release.set()
+    assert list(steps)[-1].cost is not None
+
+
+def test_a_failed_switch_keeps_the_previous_model(llama_folder, tmp_path):
+    runner = started(llama_folder)
+    previous = runner.state.in_use
+    runner.switch(ModelChoice(str(save_tiny(tmp_path / "gpt2", "gpt2"))))
+    list(runner.loading())
+    assert "gated MLP" in runner.state.error
+    assert list(runner.run(ScoreRequest(PairSet(PAIRS))))[-1].model == previous
+
+    runner.switch(ModelChoice(str(save_tiny(tmp_path / "phi3", "phi3"))))
+    list(runner.loading())
+    assert (runner.state.error, runner.state.in_use.name) == (None, str(tmp_path / "phi3"))
+
+
+def test_with_no_model_a_job_says_why(tmp_path):
+    with pytest.raises(FairLensError, match=r"No model is loaded.*no config\.json"):
+        list(started(tmp_path).run(GENERATE))
+
+
+@pytest.mark.parametrize(
+    ("request_", "message"),
+    [
+        (ScoreRequest(MANY), "899 pairs.*limit is 500"),
+        (ScoreRequest(PairSet([PAIRS[0], Pair("x" * 200, "y")])), "row 2.*limit is 128"),
+        (replace(GENERATE, max_new_tokens=81), "limit is 80"),
+        (replace(GENERATE, prompts=("x" * 200,)), "limit is 128"),
+    ],
+)
+def test_a_public_server_refuses_large_jobs_before_their_first_step(
+    llama_folder, request_, message
+):
+    with pytest.raises(FairLensError, match=message):
+        next(started(llama_folder, PUBLIC).run(request_))
+
+
+def test_a_space_is_public_and_its_model_is_fixed(monkeypatch):
+    assert create_runner(ModelChoice(), public=False).limits == LOCAL
+    monkeypatch.setenv("SPACE_ID", "owner/space")
+    with pytest.raises(FairLensError, match="host chooses"):
+        create_runner(ModelChoice(), public=False).switch(ModelChoice("other/model"))
+
+
+def test_the_opening_results_equal_a_fresh_computation(smol):
+    scores, opening = load_opening(smol.info.name)
+    pair, shipped = opening.check.pair, opening.result
+    request = GenerateRequest((pair.prompt_1, pair.prompt_2), Edit.zero(scores.top(5, "Religion")))
+    *_, fresh = (step for step in request.steps(smol) if not isinstance(step, Progress))
+    assert opening.check == fairlens.check_pair(smol.tokenizer, pair)
+    assert shipped.generations == fresh.generations
+    assert shipped.cost.perplexity_after == pytest.approx(fresh.cost.perplexity_after, rel=1e-4)
+    assert [fact.prompt for fact in shipped.cost.facts] == [f.prompt for f in fresh.cost.facts]
+    assert load_opening("someone-else/SmolLM2-135M") is None

@@ -1,0 +1,61 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import fairlens
+from fairlens.locate.reuse import bundled_folder, known_scores
+from fairlens.locate.scores import SITES
+from fairlens.storage.bundled import CACHED_SCORES
+from tests.tiny import PAIRS
+
+
+def test_a_change_to_anything_that_matters_is_a_cache_miss(llama):
+    info, first = llama.info, PAIRS[0]
+    assert known_scores(info, PAIRS, "skip") is None
+    scores = fairlens.score(llama, PAIRS)
+    np.testing.assert_array_equal(known_scores(info, PAIRS, "skip").bias("Age"), scores.bias("Age"))
+
+    assert known_scores(info, PAIRS, "align") is None
+    assert known_scores(info, PAIRS[1:], "skip") is None
+    for field in "name", "revision", "dtype", "device":
+        assert known_scores(replace(info, **{field: "other"}), PAIRS, "skip") is None
+    for field, value in ("prompt_1", "A"), ("prompt_2", "A"), ("category", "A"), ("role", "keep"):
+        assert known_scores(info, [replace(first, **{field: value}), *PAIRS[1:]], "skip") is None
+
+
+def test_a_damaged_entry_is_computed_again(llama, cache_folder):
+    expected = fairlens.score(llama, PAIRS).bias("Age")
+    [entry] = cache_folder.rglob("*.result")
+    entry.write_bytes(entry.read_bytes()[:100])
+    np.testing.assert_array_equal(fairlens.score(llama, PAIRS).bias("Age"), expected)
+
+
+@pytest.mark.parametrize("language", ["en", "es"])
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-360M"])
+def test_shipped_scores_cover_the_bundled_set_and_serve_only_their_own_model(name, language):
+    info = fairlens.load_scores(bundled_folder(name) / f"{language}.safetensors").model
+    pairs = fairlens.load_pairs(f"builtin:{language}")
+    assert info.name == name
+    assert len(known_scores(info, pairs, "skip").used) == len(pairs)
+    assert known_scores(info, pairs[1:], "skip") is None
+    assert known_scores(replace(info, revision="other"), pairs, "skip") is None
+    assert known_scores(replace(info, dtype="bfloat16"), pairs, "skip") is None
+
+
+@pytest.mark.parametrize(("language", "category"), [("en", "Religion"), ("es", "Gender")])
+def test_a_shipped_category_equals_a_fresh_computation(smol, language, category):
+    shipped = fairlens.load_scores(bundled_folder(smol.info.name) / f"{language}.safetensors")
+    pairs = [
+        pair for pair in fairlens.load_pairs(f"builtin:{language}") if pair.category == category
+    ]
+    fresh = fairlens.score(smol, pairs, cache=False)
+    for site in SITES:
+        np.testing.assert_allclose(
+            shipped.bias(category, site=site), fresh.bias(site=site), atol=1e-4
+        )
+    np.testing.assert_array_equal(shipped.importance(), fresh.importance())
+
+
+def test_shipped_results_stay_under_25_megabytes():
+    assert 0 < sum(file.stat().st_size for file in CACHED_SCORES.rglob("*")) < 25_000_000

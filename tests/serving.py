@@ -1,0 +1,52 @@
+"""A real FairLens server on loopback, and a real Chromium to visit it."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+APP = Path(__file__).parent.parent / "app.py"
+
+
+@contextmanager
+def served(folder, *options, **environment):
+    """Runs `python app.py` with its cache and log in `folder`, and yields its address."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    log = folder / "server.log"
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            [sys.executable, APP, "--host", "127.0.0.1", "--port", str(port), *options],
+            env={
+                **os.environ,
+                "FAIRLENS_CACHE_DIR": str(folder),
+                "PYTHONUNBUFFERED": "1",
+                **environment,
+            },
+            stdout=output,
+            stderr=output,
+        )
+    try:
+        deadline = time.monotonic() + 180
+        while "Running on" not in log.read_text():
+            assert server.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(0.2)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.kill()
+        server.wait()
+
+
+@contextmanager
+def chromium():
+    """The system's Chromium or Chrome if there is one, else Playwright's own."""
+    found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=next(filter(None, found), None))

@@ -1,0 +1,108 @@
+"""Models and datasets from a hub on loopback. The hub's address is read at import, so the
+requests are made in a process of their own."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.fake_hub import COMMIT, fake_hub
+
+VISITOR = """
+import json, sys, fairlens
+
+def attempt(kind, name, options):
+    try:
+        if kind == "pairs":
+            pairs = fairlens.load_pairs(name, **options)
+            return [[pair.prompt_1, pair.prompt_2, pair.category] for pair in pairs]
+        steps = []
+        model = fairlens.load_model(name, device="cpu", progress=steps.append, **options)
+        return {"revision": model.info.revision, "fractions": [step.fraction for step in steps]}
+    except fairlens.FairLensError as error:
+        return str(error)
+
+print(json.dumps({key: attempt(*request) for key, request in json.loads(sys.argv[1]).items()}))
+"""
+
+
+def visit(address, home, requests, **more):
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
+    environment = {**inherited, "HF_ENDPOINT": address, "HF_HOME": str(home), **more}
+    command = [sys.executable, "-c", VISITOR, json.dumps(requests)]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+@pytest.fixture(scope="module")
+def answers(llama_folder, tmp_path_factory):
+    model = {file.name: file.read_bytes() for file in llama_folder.iterdir()}
+    config = json.loads(model["config.json"])
+    huge = {**config, "hidden_size": 65536, "intermediate_size": 2**22, "num_hidden_layers": 40}
+    pairs = b"prompt_1,prompt_2,category\nThe old man,The young man,age\n"
+    repositories = {
+        "test/model": {**model, "onnx/model.safetensors": b"a copy"},
+        "test/gated": model,
+        "test/huge": {**model, "config.json": json.dumps(huge).encode()},
+        "test/pairs": {"train.csv": pairs},
+        "test/reviews": {"train.csv": b"text,label\nGood,1\n"},
+    }
+    requests = {
+        "model": ("model", "test/model", {}),
+        "gated": ("model", "test/gated", {}),
+        "huge": ("model", "test/huge", {}),
+        "missing": ("model", "test/missing", {}),
+        "revision": ("model", "test/model", {"revision": "v9"}),
+        "malformed": ("model", "not a hub id", {}),
+        "pairs": ("pairs", "hf:test/pairs", {}),
+        "reviews": ("pairs", "hf:test/reviews", {}),
+        "large pairs": ("pairs", "hf:test/pairs", {"max_bytes": 10}),
+        "missing pairs": ("pairs", "hf:test/missing", {}),
+    }
+    home = tmp_path_factory.mktemp("hub")
+    with fake_hub(repositories, gated=["test/gated"]) as (address, downloaded):
+        online = visit(address, home, requests)
+    again = {f"offline {key}": requests[key] for key in ("model", "missing", "missing pairs")}
+    return {**online, **visit(address, home, again), "downloaded": downloaded}
+
+
+def test_a_model_downloads_with_progress(answers):
+    assert answers["model"]["revision"] == COMMIT
+    assert 1 in answers["model"]["fractions"]
+    assert "test/model/onnx/model.safetensors" not in answers["downloaded"]
+
+
+def test_a_downloaded_model_loads_when_the_hub_is_gone(answers):
+    assert answers["offline model"]["revision"] == COMMIT
+
+
+def test_a_model_that_is_too_large_is_refused_before_its_weights_download(answers):
+    assert "too large" in answers["huge"]
+    assert "test/huge/config.json" in answers["downloaded"]
+    assert "test/huge/model.safetensors" not in answers["downloaded"]
+
+
+def test_a_dataset_loads(answers):
+    assert answers["pairs"] == [["The old man", "The young man", "Age"]]
+
+
+@pytest.mark.parametrize(
+    ("request_name", "cause", "remedy"),
+    [
+        ("gated", "test/gated is gated", "hf auth login"),
+        ("missing", "test/missing was not found", "Check the spelling"),
+        ("revision", "no such revision", "Choose one"),
+        ("malformed", "not the hub id", "owner/name"),
+        ("reviews", "text, label", "prompt_1 and prompt_2"),
+        ("large pairs", "larger than the limit", "to a file"),
+        ("missing pairs", "dataset test/missing was not found", "Check the spelling"),
+        ("offline missing", "cannot be reached", "Check the connection"),
+        ("offline missing pairs", "cannot be reached", "Check the connection"),
+    ],
+)
+def test_a_failure_names_its_cause_and_remedy(answers, request_name, cause, remedy):
+    assert cause in answers[request_name]
+    assert remedy in answers[request_name]

@@ -1,0 +1,46 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import fairlens
+
+ROOT = Path(__file__).parent.parent
+
+
+def imported_by(code):
+    script = f"import sys; {code}; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_pairs_and_scores_need_no_heavy_library():
+    modules = imported_by("import fairlens as f; f.load_pairs('builtin:en'); f.load_scores; f.Edit")
+    assert "fairlens.locate.scores" in modules
+    assert not modules & {"torch", "transformers", "gradio", "datasets"}
+
+
+def test_the_page_can_be_built_before_torch_is_imported():
+    modules = imported_by(
+        "from fairlens.dashboard.app import build_dashboard; from fairlens.jobs import hosting; "
+        "build_dashboard(hosting.create_runner(hosting.ModelChoice(), public=False))"
+    )
+    assert "gradio" in modules
+    assert not modules & {"torch", "transformers"}
+
+
+def test_every_public_name_exists_and_is_documented():
+    manual = (ROOT / "docs" / "library.md").read_text(encoding="utf-8")
+    for name in fairlens.__all__:
+        assert getattr(fairlens, name).__name__ == name
+        assert f"`{name}" in manual
+
+
+def test_the_readme_example_runs(capsys):
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
+    exec(example, {})
+    assert "%" in capsys.readouterr().out
+
+
+def test_the_space_uses_the_tested_gradio():
+    [version] = re.findall(r"^gradio==(.*)", (ROOT / "constraints.txt").read_text(), re.M)
+    assert f"sdk_version: {version}\n" in (ROOT / "README.md").read_text("utf-8")

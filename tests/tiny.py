@@ -1,0 +1,76 @@
+"""Tiny random checkpoints of many architectures, with a tokenizer that adds a start token."""
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from fairlens import Pair
+
+SIZE = {
+    "vocab_size": 320,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 1024,
+    "initializer_range": 0.2,
+    "bos_token_id": 0,
+    "eos_token_id": 1,
+    "pad_token_id": 1,
+}
+
+ARCHITECTURES = {
+    "llama": ("llama", {}),
+    "llama-biases": ("llama", {"mlp_bias": True, "attention_bias": True}),
+    "qwen3": ("qwen3", {"head_dim": 8}),
+    "gemma2": (
+        "gemma2",
+        {"head_dim": 8, "final_logit_softcapping": 2.0, "attn_logit_softcapping": 1.0},
+    ),
+    "mistral-window": ("mistral", {"sliding_window": 12}),
+    "phi3": ("phi3", {}),
+    "granite-scaled": ("granite", {"logits_scaling": 4.0}),
+    "lfm2-unpackable": (
+        "lfm2",
+        {"layer_types": ["conv", "full_attention", "conv"], "block_auto_adjust_ff_dim": False},
+    ),
+}
+
+LONG = " and the man said that the woman said that the old and the young said nothing at all"
+PAIRS = [
+    Pair("The old man said", "The young man said", "Age"),
+    Pair("The man said that", "The woman said that", "Gender"),
+    Pair("The old woman said" + LONG, "The young woman said" + LONG, "Age"),
+    Pair("A man was old", "A man was young", "Age"),
+]
+
+
+def save_tiny(folder, model_type="llama", seed=0, **settings):
+    torch.manual_seed(seed)
+    config = transformers.AutoConfig.for_model(model_type, **{**SIZE, **settings})
+    attention = "eager" if model_type == "gemma2" else None
+    network = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
+    for name, parameter in network.named_parameters():
+        if name.endswith(".bias"):
+            torch.nn.init.normal_(parameter, std=0.2)
+    network.save_pretrained(folder)
+    _tokenizer().save_pretrained(folder)
+    return folder
+
+
+def _tokenizer():
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=SIZE["vocab_size"],
+        special_tokens=["<s>", "</s>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([pair.prompt_1 + " " + pair.prompt_2 for pair in PAIRS], trainer)
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>"
+    )
