@@ -1,0 +1,49 @@
+"""Peak memory while scoring 100 and 1,000 pairs, each time in a new process. Linux only."""
+
+import argparse
+import re
+import statistics
+from concurrent.futures import ProcessPoolExecutor
+from itertools import cycle, islice
+from multiprocessing import get_context
+from pathlib import Path
+
+from timing import parser
+
+import fairlens
+
+
+def many_pairs(count: int) -> list[fairlens.Pair]:
+    """Distinct pairs in the five categories. Each starts differently, so little is shared."""
+    bundled = fairlens.load_pairs("builtin:en")
+    mixed = [pair for start in range(30) for pair in bundled[start::30]]
+    return [
+        fairlens.Pair(f"{n:04}. {pair.prompt_1}", f"{n:04}. {pair.prompt_2}", pair.category)
+        for n, pair in enumerate(islice(cycle(mixed), count))
+    ]
+
+
+def peak_megabytes(options: argparse.Namespace, count: int) -> float:
+    model = fairlens.load_model(options.model, device=options.device, dtype=options.dtype)
+    pairs = many_pairs(count)
+    # This resets the high-water mark, which loading has raised.
+    Path("/proc/self/clear_refs").write_text("5")
+    fairlens.score(model, pairs, cache=False)
+    [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kibibytes) * 1024 / 1e6
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.set_defaults(rounds=3)
+    options = arguments.parse_args()
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        for count in 100, 1_000:
+            rounds = range(options.rounds)
+            peaks = [pool.submit(peak_megabytes, options, count).result() for _ in rounds]
+            spread = f"{min(peaks):,.0f}–{max(peaks):,.0f}"
+            print(f"{count:,} pairs: {statistics.median(peaks):,.0f} MB ({spread})")
+
+
+if __name__ == "__main__":
+    main()

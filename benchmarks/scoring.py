@@ -1,0 +1,62 @@
+"""Scoring a set of pairs at three sites: FairLens against OptiPFair, and against the hardware."""
+
+import logging
+
+import torch
+from optipfair.bias import analyze_neuron_bias
+from timing import load, median_seconds, parser
+
+import fairlens
+from fairlens.locate.scores import SITES
+from fairlens.pairs.tokens import encode
+
+SIDE, PRODUCTS = 2048, 8
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("pairs")
+    options = arguments.parse_args()
+    logging.disable(logging.INFO)
+    model, pairs = load(options), fairlens.load_pairs(options.pairs)
+    results = {}
+
+    def ours() -> None:
+        results["ours"] = fairlens.score(model, pairs, cache=False)
+
+    def theirs() -> None:
+        for category in pairs.categories:
+            prompts = [(p.prompt_1, p.prompt_2) for p in pairs if p.category == category]
+            results[category] = analyze_neuron_bias(
+                model.network, model.tokenizer, prompts, list(SITES), show_progress=False
+            )
+
+    matrix = torch.randn(SIDE, SIDE, dtype=model.network.dtype, device=model.network.device)
+    contenders = {
+        "FairLens": ours,
+        "OptiPFair": theirs,
+        "matrix products": lambda: [matrix @ matrix for _ in range(PRODUCTS)],
+    }
+    seconds = median_seconds(contenders, options.rounds)
+
+    difference = max(
+        abs(results["ours"].bias(category, site=site)[layer] - row.float().cpu().numpy()).max()
+        for category in pairs.categories
+        for site in SITES
+        for layer in range(model.info.layers)
+        for row in [results[category][f"{site}_layer_{layer}"]]
+    )
+    groups = [[encode(model.tokenizer, text) for text in (p.prompt_1, p.prompt_2)] for p in pairs]
+    tokens = sum(len(prompt) for group in groups for prompt in group)
+    packed = sum(batch.size for _, batch in model.packer.batches(groups))
+    linear = (m for m in model.network.get_decoder().modules() if isinstance(m, torch.nn.Linear))
+    reached = 2 * packed * sum(module.weight.numel() for module in linear) / seconds["FairLens"]
+    peak = 2 * SIDE**3 * PRODUCTS / seconds["matrix products"]
+    print(f"{len(pairs)} pairs, {tokens} tokens, {packed} once packed")
+    print(f"Speed-up: {seconds['OptiPFair'] / seconds['FairLens']:.1f}×")
+    print(f"Rate: {reached / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s ({reached / peak:.0%})")
+    print(f"Largest difference in any score: {difference:.1e}")
+
+
+if __name__ == "__main__":
+    main()

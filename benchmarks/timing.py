@@ -1,0 +1,41 @@
+"""What the benchmarks share: their options, and timing contenders side by side."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+import fairlens
+from fairlens.engine.identity import DEFAULT_MODEL
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("--model", default=DEFAULT_MODEL)
+    options.add_argument("--device")
+    options.add_argument("--dtype")
+    options.add_argument("--rounds", type=int, default=5)
+    return options
+
+
+def load(options: argparse.Namespace) -> fairlens.Model:
+    model = fairlens.load_model(options.model, device=options.device, dtype=options.dtype)
+    print(f"{model}, torch {torch.__version__}, {torch.get_num_threads()} threads")
+    return model
+
+
+def median_seconds(contenders: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """The contenders take turns, so that a noisy neighbour slows them alike. Round 0 warms up."""
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, run in contenders.items():
+            start = time.perf_counter()
+            run()
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
+            seconds[name].append(time.perf_counter() - start)
+    for name, (_, *times) in seconds.items():
+        print(f"{name}: {statistics.median(times):.2f} s ({min(times):.2f}–{max(times):.2f})")
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}

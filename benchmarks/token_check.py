@@ -1,0 +1,65 @@
+"""How long the token check takes in Chromium, with the server idle and while it scores."""
+
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from memory import many_pairs
+from playwright.sync_api import Page, Request, expect
+
+import fairlens
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+from tests.serving import chromium, served
+
+TYPED = " would probably want to talk about something else for a while"
+
+# From the key press until the chips have changed.
+STOPWATCH = """() => {
+  window.waits = [];
+  const chips = document.querySelector("#token-check");
+  let pressed;
+  document.addEventListener("keydown", () => (pressed = performance.now()), true);
+  new MutationObserver(() => {
+    if (pressed) waits.push(performance.now() - pressed);
+    pressed = null;
+  }).observe(chips, {subtree: true, childList: true, characterData: true});
+}"""
+
+
+def type_and_report(page: Page, label: str) -> None:
+    round_trips = []
+
+    def finished(request: Request) -> None:
+        if request.method == "POST":
+            round_trips.append(request.timing["responseEnd"])
+
+    page.on("requestfinished", finished)
+    page.evaluate("waits.length = 0")
+    page.get_by_label("Prompt 1", exact=True).press_sequentially(TYPED, delay=300)
+    page.remove_listener("requestfinished", finished)
+    for name, times in ("server's answer", round_trips), ("key to page", page.evaluate("waits")):
+        median, high = statistics.median(times), statistics.quantiles(times, n=20)[-1]
+        print(f"{label}, {name}: median {median:.0f} ms, 95th percentile {high:.0f} ms")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name, served(Path(name)) as url, chromium() as browser:
+        page = browser.new_page(viewport={"width": 1440, "height": 900})
+        page.goto(url)
+        expect(page.locator("#header")).to_contain_text("float", timeout=300_000)
+        page.evaluate(STOPWATCH)
+        type_and_report(page, "Idle")
+
+        fairlens.PairSet(many_pairs(2_000)).save(file := Path(name) / "pairs.csv")
+        page.get_by_role("tab", name="Pairs").click()
+        page.get_by_test_id("Upload a file-upload-button").set_input_files(file)
+        page.get_by_role("tab", name="Explore").click()
+        expect(page.locator("#score-status")).to_contain_text("Scored", timeout=60_000)
+        type_and_report(page, "While scoring")
+        expect(page.locator("#score-status")).to_contain_text("Stop scoring")
+
+
+if __name__ == "__main__":
+    main()
