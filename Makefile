@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --disable-pip-version-check -c constraints.txt
+
+.PHONY: run test lint benchmark cached-scores
+
+run: .venv/.run
+	$(BIN)/fairlens serve $(ARGS)
+
+test: .venv/.dev .venv/.browser
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+PAIRS ?= builtin:en
+benchmark: .venv/.dev .venv/.browser
+	$(BIN)/python benchmarks/scoring.py $(PAIRS)
+	$(BIN)/python benchmarks/generation.py
+	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/token_check.py
+
+cached-scores: .venv/.run
+	$(BIN)/python -m fairlens.jobs.precompute
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.run: pyproject.toml requirements.txt constraints.txt | $(BIN)/pip
+	$(PIP) -e .
+	touch $@
+
+.venv/.dev: pyproject.toml requirements.txt constraints.txt | $(BIN)/pip
+	$(PIP) -e '.[dev]'
+	touch $@ .venv/.run
+
+# The browser tests use the system's Chromium or Chrome, or else Playwright's own.
+.venv/.browser: | .venv/.dev
+	command -v chromium || command -v chromium-browser || command -v google-chrome \
+		|| $(BIN)/playwright install chromium
+	touch $@
