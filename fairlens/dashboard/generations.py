@@ -60,7 +60,7 @@ def add_generations(page: Page, prompts: Sequence[gr.Textbox]) -> None:
 
     page.on([start.click], partial(_generate, runner), prompts, place="generation")
     page.on([stop.click], _stop, place="generation")
-    page.on([length.input, penalty.input], _set, [length, penalty], place="generation")
+    page.on([length.change, penalty.change], _set, [length, penalty], place="generation")
 
 
 def marked_words(generation: Generation) -> list[list[tuple[str, bool]]]:

@@ -41,8 +41,7 @@ def add_header(page: Page) -> None:
         with gr.Row(elem_classes="bottom"):
             name = gr.Dropdown(
                 list(dict.fromkeys([runner.choice.name, *_MODELS])),
-                label="Model",
-                info="Choose one, or type any hub id or folder",
+                label="Model: choose one, or type any hub id or folder",
                 allow_custom_value=True,
                 scale=3,
             )

@@ -37,8 +37,12 @@ def add_neuron_figures(page: Page) -> None:
         "to any changed word, so a score alone does not show bias.",
     )
     with gr.Row():
-        category = page.show(partial(gr.Radio, label="Category", scale=5), _category_choices)
-        ranking = _setting(page, "ranking", gr.Radio, choices=_RANKINGS, label="Rank by", scale=2)
+        category = page.show(
+            partial(gr.Radio, label="Category", scale=5, min_width=320), _category_choices
+        )
+        ranking = _setting(
+            page, "ranking", gr.Radio, choices=_RANKINGS, label="Rank by", scale=2, min_width=320
+        )
     with gr.Accordion("Advanced scoring settings", open=False), gr.Row():
         site = _setting(
             page,
@@ -80,12 +84,11 @@ def add_neuron_figures(page: Page) -> None:
             scatter = _figure(page, "scatter", "Neurons", _scatter)
             axes = _setting(page, "axes", gr.Radio, choices=_AXES, label="Axes", container=False)
             caption(
-                f"Dots are the top {POINTS:,} neurons, and grey shading is all of them. Click a "
-                "dot or draw a lasso; hold Shift to add to the selection."
+                f"Dots are the top {POINTS:,} neurons, and any grey shading is all of them. "
+                "Click or lasso dots; Shift adds."
             )
 
     settings = {
-        "chosen_category": category,
         "ranking": ranking,
         "site": site,
         "alpha": alpha,
@@ -93,8 +96,9 @@ def add_neuron_figures(page: Page) -> None:
         "axes": axes,
     }
     for name, control in settings.items():
-        page.on([control.input], partial(_set, name), [control], place="scores")
-    page.on([unequal.input], partial(_set_unequal, runner), [unequal], place="scores")
+        page.on([control.change], partial(_set, name), [control], place="settings")
+    page.on([category.input], partial(_set, "chosen_category"), [category], place="settings")
+    page.on([unequal.change], partial(_set_unequal, runner), [unequal], place="scores")
     page.on_action([status], partial(_stop_or_score, runner), place="scores")
     page.on_action([by_category], partial(_point_at_category, runner), place="selection")
     page.on_action([by_neuron, scatter], partial(point_at, runner), place="selection")

@@ -54,7 +54,13 @@ def add_pair_editor(page: Page) -> list[gr.Textbox]:
 
 def _prompt_box(page: Page, number: int) -> gr.Textbox:
     return page.show(
-        partial(gr.Textbox, label=f"Prompt {number}", max_lines=6, elem_classes=f"prompt-{number}"),
+        partial(
+            gr.Textbox,
+            label=f"Prompt {number}",
+            max_lines=6,
+            min_width=320,
+            elem_classes=f"prompt-{number}",
+        ),
         lambda visit: {"value": visit.prompts[number - 1]},
         lambda visit: visit.offer,
     )

@@ -27,7 +27,7 @@ def add_selection(page: Page) -> None:
     with gr.Row():
         with gr.Column(scale=2, min_width=300):
             top = page.show(
-                partial(gr.Slider, 0, _SLIDER_TOP, step=1, label="Top K"),
+                partial(gr.Slider, 0, _SLIDER_TOP, step=1, label="Top K", buttons=[]),
                 lambda visit: {"value": visit.top},
                 # Echoing each value back would drag the handle away from the hand on it.
                 lambda visit: visit.top == 0,
