@@ -168,7 +168,7 @@ def edit_file_bytes(edit: Edit) -> bytes:
     return file.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
 
 
-class _Entry(BaseModel, strict=True):
+class _Entry(BaseModel):
     layer: Annotated[int, Field(ge=0)]
     neuron: Annotated[int, Field(ge=0)]
     gain: Annotated[float, Field(allow_inf_nan=False)]

@@ -12,6 +12,7 @@ from fairlens.pairs.pair import CATEGORIES, COLUMNS, DEFAULT_CATEGORY, Pair, Pai
 MAX_PAIRS = 50_000
 
 _PROBLEMS_SHOWN = 5
+_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
 
 # Spaces around these change what the model sees, so they are kept and flagged, never trimmed.
 _VERBATIM = ("prompt_1", "prompt_2", "continuation_1", "continuation_2")
@@ -111,8 +112,10 @@ def _text(value: object, column: str) -> str:
         raise FairLensError(f"{column} holds several values. Make it one piece of text.")
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    # Line endings and the composition of accents depend on the program that saved the file.
-    text = unicodedata.normalize("NFC", re.sub(r"\r\n?", "\n", str(value)))
+    # Line endings, no-break spaces and the composition of accents depend on the program that
+    # saved the file. Nobody can see them, and each changes the tokens.
+    text = re.sub(r"\r\n?", "\n", str(value)).translate(_INVISIBLE)
+    text = unicodedata.normalize("NFC", text)
     if column in _VERBATIM:
         return text
     return text.strip().lower() if column in ("role", "split") else text.strip()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
@@ -11,12 +12,13 @@ from fairlens.errors import FairLensError
 
 def require_format(found: object, newest: int, *, name: str, kind: str) -> None:
     """Refuse a file that is not of this kind, or that a later FairLens wrote."""
-    if not str(found).isdecimal() or int(str(found)) < 1:
+    number = re.fullmatch(r"([1-9][0-9]{0,8})(\.0*)?", str(found))
+    if number is None:
         raise FairLensError(
             f"{name} is not a FairLens {kind}: it has no format number. Check that you named "
             "the right file."
         )
-    if int(str(found)) > newest:
+    if int(number[1]) > newest:
         raise FairLensError(
             f"{name} has {kind} format {found}, and this FairLens reads up to format {newest}. "
             "Upgrade FairLens."

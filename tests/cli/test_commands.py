@@ -85,6 +85,13 @@ def test_a_mistake_exits_2_with_one_message_and_writes_nothing(run, tmp_path, ar
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_a_terminal_that_lacks_a_letter_gets_an_escape(llama, tmp_path, monkeypatch):
+    fairlens.score(llama, [fairlens.Pair("A man", "A woman", "Género")]).save(tmp_path / "scores")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    command = [sys.executable, "-m", "fairlens", "select", "scores", "--top", "1", "--out", "edit"]
+    assert rb"G\xe9nero" in subprocess.check_output(command, cwd=tmp_path)
+
+
 def test_a_port_in_use_is_explained(llama_folder):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         options = ["--port", str(taken.getsockname()[1]), "--model", llama_folder]

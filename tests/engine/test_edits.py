@@ -16,6 +16,14 @@ def test_a_minimal_file_loads(tmp_path, encoding):
     assert Edit.load(path) == Edit.zero([(29, 347)], model="owner/name")
 
 
+def test_numbers_may_be_written_as_other_programs_write_them(tmp_path):
+    entry = {"layer": 29.0, "neuron": "347", "gain": 0}
+    (path := tmp_path / "edit.json").write_text(
+        json.dumps({**FILE, "format": 1.0, "neurons": [entry]})
+    )
+    assert Edit.load(path).gains == {(29, 347): 0}
+
+
 def test_an_edit_survives_saving_and_pickling(tmp_path):
     edit = Edit({(29, 347): 0, (3, 1): -0.25}, model="owner/name")
     edit.save(path := tmp_path / "edit.json")

@@ -37,6 +37,7 @@ SAVED = {
     "hint.csv": "sep=;\n" + table(";"),
     "case.csv": table().replace("Gender", "gender ").replace("Age", "AGE"),
     "decomposed.csv": table().replace("ñ", "n\u0303"),
+    "pasted.csv": table().replace(" ", "\u00a0").replace("cook", "cook\u200b"),
     "list.json": json.dumps(OBJECTS),
     "wrapped.json": json.dumps({"name": "mine", "pairs": OBJECTS}),
     "lines.jsonl": "\n\n".join(map(json.dumps, OBJECTS)),
