@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import fairlens
 
 ROOT = Path(__file__).parent.parent
@@ -44,3 +46,23 @@ def test_the_readme_example_runs(capsys):
 def test_the_space_uses_the_tested_gradio():
     [version] = re.findall(r"^gradio==(.*)", (ROOT / "constraints.txt").read_text(), re.M)
     assert f"sdk_version: {version}\n" in (ROOT / "README.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("call", "remedy"),
+    [
+        (lambda model: fairlens.generate(model, "A", edit=[(0, 0)]), "Edit.zero"),
+        (lambda model: fairlens.score(model, "builtin:en"), "load_pairs"),
+        (lambda model: fairlens.score(model, [("a", "b")]), "load_pairs"),
+        (lambda model: fairlens.Pair("a", "b", id=1), "Make it text"),
+        (lambda model: fairlens.Edit.zero([(0, 0)], model=model), "model.info.name"),
+    ],
+)
+def test_a_likely_slip_is_explained(llama, call, remedy):
+    with pytest.raises(fairlens.FairLensError, match=remedy):
+        call(llama)
+
+
+def test_categories_made_in_python_also_ignore_case(llama):
+    pairs = [fairlens.Pair("A man", "A woman", name) for name in ("gender", "Gender")]
+    assert fairlens.score(llama, pairs).categories == ("Gender",)

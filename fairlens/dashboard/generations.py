@@ -11,7 +11,7 @@ import gradio as gr
 from fairlens.dashboard.components import heading, render
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.visit import Job, Visit
-from fairlens.dashboard.work import check_prompts, forget_other_model, score_set, typed_pair
+from fairlens.dashboard.work import check_prompts, score_set, typed_pair
 from fairlens.engine.continuations import Generation
 from fairlens.jobs.runner import Runner
 from fairlens.measure.cost import DAMAGE_THRESHOLD
@@ -60,7 +60,9 @@ def add_generations(page: Page, prompts: Sequence[gr.Textbox]) -> None:
 
     page.on([start.click], partial(_generate, runner), prompts, place="generation")
     page.on([stop.click], _stop, place="generation")
-    page.on([length.change, penalty.change], _set, [length, penalty], place="generation")
+    page.on(
+        [length.change, penalty.change], partial(_set, most), [length, penalty], place="generation"
+    )
 
 
 def marked_words(generation: Generation) -> list[list[tuple[str, bool]]]:
@@ -78,8 +80,9 @@ def marked_words(generation: Generation) -> list[list[tuple[str, bool]]]:
     return marked
 
 
-def _set(visit: Visit, length: float | None, penalty: float | None) -> None:
-    visit.new_tokens, visit.penalty = int(length or 1), penalty or 1.0
+def _set(most: int, visit: Visit, length: float | None, penalty: float | None) -> None:
+    visit.new_tokens = min(max(int(length or 1), 1), most)
+    visit.penalty = min(max(penalty or 1, 1), 2)
 
 
 def _stop(visit: Visit) -> None:
@@ -89,8 +92,6 @@ def _stop(visit: Visit) -> None:
 def _generate(runner: Runner, visit: Visit, *prompts: str) -> Iterator[None]:
     check_prompts(runner, visit, *prompts)
     typed_pair(visit)
-    # Another page may have switched the model.
-    forget_other_model(runner, visit)
     if visit.shown_scores is None:
         yield from score_set(runner, visit)
     request = visit.generate_request

@@ -39,12 +39,14 @@ def add_header(page: Page) -> None:
         return
     with gr.Accordion("Change the model", open=False, elem_id="model-picker"):
         with gr.Row(elem_classes="bottom"):
-            name = gr.Dropdown(
+            picker = partial(
+                gr.Dropdown,
                 list(dict.fromkeys([runner.choice.name, *_MODELS])),
                 label="Model: choose one, or type any hub id or folder",
                 allow_custom_value=True,
                 scale=3,
             )
+            name = page.show(picker, lambda _: {"value": runner.state.asked_for})
             revision = gr.Textbox(label="Revision", placeholder="main", max_lines=1)
             dtypes = ["auto", "float32", "bfloat16", "float16"]
             dtype = gr.Dropdown(dtypes, value=runner.choice.dtype or "auto", label="Precision")

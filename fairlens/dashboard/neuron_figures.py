@@ -7,8 +7,9 @@ from typing import Any
 import gradio as gr
 import plotly.graph_objects as go
 
-from fairlens.dashboard.components import caption, heading, plot, render
+from fairlens.dashboard.components import caption, heading, plot
 from fairlens.dashboard.page import Page
+from fairlens.dashboard.scoring_status import add_scoring_status
 from fairlens.dashboard.selection import point_at
 from fairlens.dashboard.visit import Visit
 from fairlens.dashboard.work import score_set
@@ -68,7 +69,7 @@ def add_neuron_figures(page: Page) -> None:
             info="As in the paper's published FairnessPruningScores",
         )
         unequal = _setting(page, "unequal", gr.Radio, choices=_UNEQUAL, label="Unequal pairs")
-    status = page.html(_draw_status, elem_id="score-status")
+    add_scoring_status(page, "score-status")
     page.notices("scores")
 
     with gr.Row(elem_classes="level"):
@@ -99,7 +100,6 @@ def add_neuron_figures(page: Page) -> None:
         page.on([control.change], partial(_set, name), [control], place="settings")
     page.on([category.input], partial(_set, "chosen_category"), [category], place="settings")
     page.on([unequal.change], partial(_set_unequal, runner), [unequal], place="scores")
-    page.on_action([status], partial(_stop_or_score, runner), place="scores")
     page.on_action([by_category], partial(_point_at_category, runner), place="selection")
     page.on_action([by_neuron, scatter], partial(point_at, runner), place="selection")
 
@@ -115,36 +115,19 @@ def _set(name: str, visit: Visit, value: Any) -> None:
 
 
 def _set_unequal(runner: Runner, visit: Visit, unequal: Unequal) -> Iterator[None]:
-    visit.unequal = unequal
+    visit.unequal, visit.pair_scores = unequal, None
     yield from score_set(runner, visit)
 
 
-def _stop_or_score(runner: Runner, visit: Visit, action: str, value: object) -> Iterator[None]:
-    visit.scoring = None
-    if action == "score":
-        yield from score_set(runner, visit)
-
-
 def _point_at_category(runner: Runner, visit: Visit, action: str, value: dict[str, Any]) -> None:
-    if action == "click":
-        visit.chosen_category = list(visit.scores_by_category)[round(value["y"])]
+    categories = list(visit.scores_by_category)
+    if action == "click" and round(value["y"]) < len(categories):
+        visit.chosen_category = categories[round(value["y"])]
     point_at(runner, visit, action, value)
 
 
 def _category_choices(visit: Visit) -> dict[str, Any]:
     return {"choices": list(visit.scores_by_category), "value": visit.category}
-
-
-def _draw_status(visit: Visit) -> str:
-    scores = visit.shown_scores
-    return render(
-        "score_status",
-        job=visit.scoring,
-        scores=scores,
-        category=visit.category,
-        used=[pair for pair in scores.used if pair.category == visit.category] if scores else [],
-        outdated=visit.scored != visit.score_request and "scores" not in visit.notices,
-    )
 
 
 def _figure(

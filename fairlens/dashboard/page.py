@@ -11,6 +11,7 @@ from gradio.components import Component
 
 from fairlens.dashboard.components import panel, render
 from fairlens.dashboard.visit import Notice, Visit
+from fairlens.dashboard.work import forget_other_model
 from fairlens.errors import FairLensError
 from fairlens.jobs.runner import Runner
 
@@ -90,20 +91,26 @@ class Page:
         """Run `handler(visit, *inputs)` on any of `triggers`."""
 
         def stream(state: list[Visit], *values: Any) -> Iterator[list[Any]]:
-            yield from _run(handler, place, state[0], values, self._redrawn(live))
+            yield from self._run(handler, place, state[0], values, live)
 
         def respond(state: list[Visit], *values: Any) -> list[Any]:
             [updates] = stream(state, *values)
             return updates
 
-        function = stream if isgeneratorfunction(handler) else respond
-        self._listen(triggers, function, inputs, live=live, trigger_mode="always_last")
+        # Gradio would refuse a number typed past a slider's end, which the handlers clamp.
+        preprocess = not any(isinstance(each, gr.Slider) for each in inputs)
+        listen = partial(self._listen, triggers, inputs=inputs, live=live, preprocess=preprocess)
+        if isgeneratorfunction(handler):
+            # It may go on for minutes, and a click made meanwhile must neither wait nor be lost.
+            listen(stream, trigger_mode="multiple")
+        else:
+            listen(respond, trigger_mode="always_last")
 
     def on_action(self, sources: Iterable[gr.HTML], handler: Handler, *, place: str) -> None:
         """Run `handler(visit, action, value)` when a panel's button or a plot is used."""
 
         def stream(state: list[Visit], event: gr.EventData) -> Iterator[list[Any]]:
-            yield from _run(handler, place, state[0], (event.action, event.value), self._views)
+            yield from self._run(handler, place, state[0], (event.action, event.value), False)
 
         triggers = [source.submit for source in sources]
         self._listen(triggers, stream, (), live=False, trigger_mode="multiple")
@@ -142,17 +149,20 @@ class Page:
             )
         )
 
-
-def _run(
-    handler: Handler, place: str, visit: Visit, values: Sequence[Any], views: Sequence[_View]
-) -> Iterator[list[Any]]:
-    visit.notify(place, None)
-    try:
-        for _ in handler(visit, *values) or ():
-            yield _changes(visit, views)
-    except FairLensError as error:
-        visit.notify(place, Notice(str(error), is_error=True))
-    yield _changes(visit, views)
+    def _run(
+        self, handler: Handler, place: str, visit: Visit, values: Sequence[Any], live: bool
+    ) -> Iterator[list[Any]]:
+        views = self._redrawn(live)
+        visit.notify(place, None)
+        if not live:
+            # Another tab may have switched the model.
+            forget_other_model(self.runner, visit)
+        try:
+            for _ in handler(visit, *values) or ():
+                yield _changes(visit, views)
+        except FairLensError as error:
+            visit.notify(place, Notice(str(error), is_error=True))
+        yield _changes(visit, views)
 
 
 def _changes(visit: Visit, views: Sequence[_View]) -> list[Any]:

@@ -9,8 +9,9 @@ import pandas as pd
 
 from fairlens.dashboard.components import render
 from fairlens.dashboard.page import Page
+from fairlens.dashboard.scoring_status import add_scoring_status
 from fairlens.dashboard.visit import Download, Notice, Visit
-from fairlens.dashboard.work import change_pairs, edited, score_set
+from fairlens.dashboard.work import change_pairs, edited, require_accepted_table, score_set
 from fairlens.errors import FairLensError
 from fairlens.jobs.runner import Runner
 from fairlens.pairs.checking import Flag, TokenCheck, check_pair
@@ -38,13 +39,16 @@ def add_pair_table(page: Page) -> None:
     page.html(partial(_draw_summary, runner), depends_on, elem_id="pair-summary")
     with gr.Row(elem_classes="toolbar"):
         undo = page.show(
-            partial(gr.Button, "Undo"), lambda visit: {"interactive": bool(visit.earlier_pairs)}
+            partial(gr.Button, "Undo"),
+            lambda visit: {"interactive": bool(visit.earlier_pairs or visit.table_fault)},
         )
         reword = gr.Button("Reword unequal pairs")
         empty = gr.Button("Start an empty set")
         save = gr.Button("Download as")
         file_format = gr.Dropdown(list(FILE_FORMATS), label="File format", container=False)
     page.notices("table")
+    page.html(_draw_fault, elem_id="table-fault", elem_classes="optional")
+    add_scoring_status(page, "set-status", brief=True)
     table = page.show(
         partial(
             gr.Dataframe,
@@ -59,7 +63,7 @@ def add_pair_table(page: Page) -> None:
             elem_id="pair-table",
         ),
         partial(_table, runner),
-        depends_on,
+        lambda visit: (depends_on(visit), visit.table_resets),
     )
 
     page.on([table.input], partial(_edit, runner), [table], place="table")
@@ -84,6 +88,12 @@ def _draw_summary(runner: Runner, visit: Visit) -> str:
     return render("pair_summary", pairs=visit.pairs, checked=bool(checks), flagged=flagged)
 
 
+def _draw_fault(visit: Visit) -> str:
+    advice = "Until then the set stays as it was. Undo drops the changes since."
+    notice = Notice(f"{visit.table_fault}\n{advice}", is_error=True)
+    return render("notice", notice=notice if visit.table_fault else None)
+
+
 def _table(runner: Runner, visit: Visit) -> dict[str, Any]:
     columns = filled_columns(visit.pairs)
     verdicts = [_verdict(check) for check in _checks(runner, visit)] or [""] * len(visit.pairs)
@@ -105,13 +115,20 @@ def _verdict(check: TokenCheck) -> str:
 def _edit(runner: Runner, visit: Visit, table: pd.DataFrame) -> Iterator[None]:
     cells = table.drop(columns=[_ROW, _TOKENS], errors="ignore").to_dict("records")
     records = (Record({str(name): cell for name, cell in row.items()}) for row in cells)
-    pairs = pairs_from_records(records, "The table")
+    try:
+        pairs = pairs_from_records(records, "The table")
+    except FairLensError as error:
+        visit.table_fault = str(error)
+        return
+    visit.table_fault = None
     if pairs != visit.pairs:
         yield from change_pairs(runner, visit, edited(visit, pairs))
 
 
 def _undo(runner: Runner, visit: Visit) -> Iterator[None]:
-    if visit.earlier_pairs:
+    if visit.table_fault:
+        visit.reset_table()
+    elif visit.earlier_pairs:
         visit.pairs, visit.earlier_pairs = visit.earlier_pairs[-1], visit.earlier_pairs[:-1]
     yield from score_set(runner, visit)
 
@@ -134,4 +151,5 @@ def _reword(runner: Runner, visit: Visit) -> Iterator[None]:
 
 
 def _download(visit: Visit, file_format: str) -> None:
+    require_accepted_table(visit)
     visit.download = Download(f"pairs.{file_format}", pair_file_bytes(visit.pairs, file_format))

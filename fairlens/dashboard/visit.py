@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 from fairlens.engine.edits import Edit, Neuron, Origin, Selection
+from fairlens.engine.identity import ModelInfo
 from fairlens.figures.scatter import Axes
 from fairlens.jobs.opening import (
     OPENING_CATEGORY,
@@ -60,9 +61,12 @@ class Visit:
     offer: Offer
     prompts: tuple[str, str]
     earlier_pairs: tuple[PairSet, ...] = ()
+    table_fault: str | None = None
+    table_resets: int = 0
     check: TokenCheck | None = None
     rewordings: tuple[Pair, ...] = ()
 
+    model: ModelInfo | None = None
     unequal: Unequal = "skip"
     scores: Scores | None = None
     scored: ScoreRequest | None = None
@@ -149,6 +153,11 @@ class Visit:
             self.category, site=self.site, alpha=self.alpha, per_layer=self.per_layer
         )
 
+    def reset_table(self) -> None:
+        """Drop the changes in the table that the set has not accepted."""
+        self.table_resets += self.table_fault is not None
+        self.table_fault = None
+
     def notify(self, place: str, notice: Notice | None) -> None:
         others = {key: value for key, value in self.notices.items() if key != place}
         self.notices = others | ({place: notice} if notice else {})
@@ -160,7 +169,7 @@ def first_visit(model_name: str) -> Visit:
     visit = Visit(load_pairs(OPENING_SET), Offer(pair), (pair.prompt_1, pair.prompt_2))
     if shipped := load_opening(model_name):
         visit.scores, opening = shipped
-        visit.scored = visit.score_request
+        visit.model, visit.scored = visit.scores.model, visit.score_request
         visit.check, visit.result = opening.check, opening.result
         visit.generated = visit.generate_request
     return visit

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
-from fairlens.dashboard.visit import THIS_PAIR, Job, Notice, Offer, Visit
+from fairlens.dashboard.visit import THIS_PAIR, Job, Notice, Offer, Visit, first_visit
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
 from fairlens.jobs.requests import ScoreRequest
@@ -48,6 +48,7 @@ def offer_pair(runner: Runner, visit: Visit, pair: Pair) -> None:
 
 def edited(visit: Visit, pairs: Iterable[Pair]) -> PairSet:
     """The visit's set with other pairs, named so that it cannot pass for the original."""
+    require_accepted_table(visit)
     return PairSet(pairs, visit.pairs.name.removesuffix(", edited") + ", edited")
 
 
@@ -63,6 +64,7 @@ def change_pairs(
     if pairs != visit.pairs:
         visit.earlier_pairs = (*visit.earlier_pairs, visit.pairs)[-_UNDO_STEPS:]
     visit.pairs = pairs
+    visit.reset_table()
     yield from score_set(runner, visit)
 
 
@@ -75,6 +77,7 @@ def follow_model(runner: Runner, visit: Visit) -> Iterator[None]:
     check_prompts(runner, visit, *visit.prompts)
     if runner.state.in_use:
         yield from score_set(runner, visit)
+        _show_shipped_generations(visit)
 
 
 def score_set(runner: Runner, visit: Visit) -> Iterator[None]:
@@ -106,12 +109,36 @@ def score_typed_pair(runner: Runner, visit: Visit) -> Iterator[None]:
 
 
 def forget_other_model(runner: Runner, visit: Visit) -> None:
-    in_use, shown = runner.state.in_use, visit.shown_scores
-    if in_use and shown and shown.model != in_use:
-        visit.scores = visit.scored = visit.pair_scores = None
-        visit.result = visit.generated = visit.generating = None
-        if shown.model.revision != in_use.revision:
-            visit.picked = ()
+    """Drop whatever belongs to a model that is no longer the one in use."""
+    before, now = visit.model, runner.state.in_use
+    if now is None or now == before:
+        return
+    visit.model = now
+    if before is None:
+        return
+    visit.scores = visit.scored = visit.pair_scores = None
+    visit.result = visit.generated = visit.generating = None
+    if visit.picked and before.revision != now.revision:
+        visit.picked = ()
+        notice = Notice(f"The model is now {now.name}, so the selection was cleared.")
+        for place in "selection", "generation":
+            visit.notify(place, notice)
+
+
+def require_accepted_table(visit: Visit) -> None:
+    if visit.table_fault:
+        raise FairLensError(
+            "The table on the Pairs tab has changes that are not in the set yet. Correct them, "
+            "or drop them with Undo."
+        )
+
+
+def _show_shipped_generations(visit: Visit) -> None:
+    if visit.result is None and visit.model:
+        shipped = first_visit(visit.model.name)
+        wanted = visit.generate_request
+        if shipped.model == visit.model and shipped.generate_request.inputs == wanted.inputs:
+            visit.generated, visit.result = wanted, shipped.result
 
 
 def _scoring(runner: Runner, visit: Visit, request: ScoreRequest) -> Iterator[Scores | None]:
@@ -127,7 +154,9 @@ def _scoring(runner: Runner, visit: Visit, request: ScoreRequest) -> Iterator[Sc
                     yield None
                 else:
                     forget_other_model(runner, visit)
-                    yield step
+                    # The model may have been switched while the old one was scoring.
+                    if step.model == visit.model:
+                        yield step
     finally:
         if visit.scoring is job:
             visit.scoring = None

@@ -91,21 +91,27 @@ class Edit:
                     f"Neuron {neuron} has the gain {gain}. Use one within ±{MAX_GAIN:,.0f}."
                 )
         object.__setattr__(self, "_gains", entries)
+        if not isinstance(model, str | None):
+            raise FairLensError("An edit takes its model's name, such as model.info.name.")
         object.__setattr__(self, "_origin", Origin(model))
 
     @classmethod
     def zero(cls, neurons: Iterable[tuple[int, int]], *, model: str | None = None) -> "Edit":
         """The edit that zeroes `neurons`. Those from `Scores.top` bring their model with them."""
         origin = neurons.origin if isinstance(neurons, Selection) else Origin()
-        edit = cls(dict.fromkeys(neurons, 0.0))
+        edit = cls(dict.fromkeys(neurons, 0.0), model=model)
         return edit._from(replace(origin, model=model or origin.model))
 
     @classmethod
     def load(cls, path: PathName) -> "Edit":
         name = Path(path).name
-        text = decode_text(read_bytes(path, limit=_MAX_FILE_BYTES), name=name)
+        data = read_bytes(path, limit=_MAX_FILE_BYTES)
         try:
-            content = json.loads(text)
+            content = json.loads(decode_text(data, name=name))
+        except FairLensError as error:
+            raise FairLensError(
+                f"{name} is not an edit file. `fairlens select` makes one from a score file."
+            ) from error
         except (ValueError, RecursionError) as error:
             raise damaged(name, "edit file", f"not JSON: {error}") from error
         found = content.get("format") if isinstance(content, dict) else None
@@ -149,6 +155,8 @@ NO_EDIT = Edit({})
 
 
 def require_applicable(edit: Edit, model: ModelInfo) -> None:
+    if not isinstance(edit, Edit):
+        raise FairLensError("That is not an edit. Use Edit.zero(neurons), or Edit.load(path).")
     if edit.model is not None:
         require_same_model(edit.model, edit._origin.revision, model, kind="edit")
     require_within(edit.gains, model)

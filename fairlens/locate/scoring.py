@@ -17,6 +17,7 @@ from fairlens.locate.record import ScoredPair, Settings, Unequal
 from fairlens.locate.reuse import keep_scores, known_scores
 from fairlens.locate.scores import SITES, Scores
 from fairlens.pairs.pair import Pair, PairSet
+from fairlens.pairs.records import CategorySpellings
 from fairlens.pairs.tokens import Tokens, encode
 from fairlens.progress import Progress, Reporter, ignore_progress
 
@@ -41,7 +42,8 @@ def score(
     """
     if unequal not in get_args(Unequal):
         raise FairLensError(f"Unequal pairs cannot be handled by {unequal!r}. Use skip or align.")
-    pairs = PairSet(pairs)
+    spell = CategorySpellings()
+    pairs = PairSet(replace(pair, category=spell(pair.category)) for pair in PairSet(pairs))
     if cache and (known := known_scores(model.info, pairs, unequal)):
         return known
     for step in scoring_steps(model, pairs, unequal):

@@ -23,6 +23,8 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]
 
 def require_text(text: str, name: str, *, optional: bool = False) -> None:
     """Refuse text that cannot be a prompt or a cell of a pair file."""
+    if not isinstance(text, str):
+        raise FairLensError(f"{name} is of type {type(text).__name__}. Make it text.")
     if len(text) > MAX_CHARACTERS:
         raise FairLensError(
             f"{name} has {len(text):,} characters and the limit is {MAX_CHARACTERS:,}. Shorten it."
@@ -78,7 +80,10 @@ class PairSet(Sequence[Pair]):
     name: str = field(compare=False)
 
     def __init__(self, pairs: Iterable[Pair] = (), name: str = "pairs") -> None:
-        object.__setattr__(self, "pairs", tuple(pairs))
+        listed = (pairs,) if isinstance(pairs, Pair) else tuple(pairs)
+        if not all(isinstance(pair, Pair) for pair in listed):
+            raise FairLensError("Those are not pairs. Use load_pairs(source), or Pair(a, b).")
+        object.__setattr__(self, "pairs", listed)
         object.__setattr__(self, "name", name)
 
     @overload

@@ -17,10 +17,12 @@ from tests.dashboard.driving import (
     type_pair,
 )
 
+PAIRS = fairlens.load_pairs("builtin:en")
+
 
 @pytest.fixture
 def scores(smol):
-    return fairlens.score(smol, fairlens.load_pairs("builtin:en"))
+    return fairlens.score(smol, PAIRS)
 
 
 def listed(neurons):
@@ -87,6 +89,8 @@ def test_clicks_and_boxes_select_on_the_heatmaps(page, scores):
 
 
 def test_the_slider_the_ranking_and_the_typed_list(page, scores, tmp_path):
+    page.get_by_label("number input for Top K").fill("500")
+    expect(page.locator("#header")).to_contain_text("200 neurons zeroed")
     page.get_by_label("number input for Top K").fill("12")
     expect(neuron_list(page)).to_have_value(listed(scores.top(12, "Religion")))
     page.get_by_role("radio", name="FairnessPruningScore").check()
@@ -126,3 +130,14 @@ def test_stopping_a_generation_leaves_another_visitor_alone(visit):
     type_pair(other, "A cat", "A dog")
     expect(other.locator("#token-check")).to_contain_text("Equal: 2 = 2")
     assert other.locator(".continuation").all_text_contents() == opening
+
+
+def test_pairs_added_while_the_set_is_being_scored_are_all_kept(page):
+    for row, job in enumerate(("baker", "pilot", "nurse"), start=len(PAIRS) + 1):
+        type_pair(page, f"The old {job}", f"The young {job}")
+        expect(page.locator("#token-check")).to_contain_text(f"·young ·{job}")
+        press(page, "Add to the set as")
+        expect(page.locator("#header")).to_contain_text(f"edited ({row})")
+        expect(page.locator("#score-status")).to_contain_text("Stop scoring")
+    press(page, "Stop scoring")
+    expect(page.locator("#score-status")).to_contain_text("The figures show builtin:en as it was")

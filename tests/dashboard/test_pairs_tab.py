@@ -38,7 +38,7 @@ def test_upload_edit_undo_and_download(page, file, tmp_path, llama):
     )
 
     edit_cell(page, 4, 3, "A man")
-    expect(page.locator("#table-notice")).to_contain_text("Row 5: prompt_2 is empty")
+    expect(page.locator("#table-fault")).to_contain_text("Row 5: prompt_2 is empty")
     edit_cell(page, 4, 4, "A woman")
     expect(page.locator("#header")).to_contain_text("mine.xlsx, edited (5)")
     press(page, "Undo")
@@ -48,6 +48,19 @@ def test_upload_edit_undo_and_download(page, file, tmp_path, llama):
     open_tab(page, "Explore")
     top = fairlens.score(llama, PAIRS).top(5, "Age")
     expect(neuron_list(page)).to_have_value(", ".join(map(str, top)))
+
+
+def test_changes_that_the_set_has_not_accepted_are_never_passed_over(page, file):
+    upload(page, file)
+    expect(page.locator("#header")).to_contain_text("mine.xlsx (4)")
+    edit_cell(page, 4, 3, "Half a pair")
+    expect(page.locator("#table-fault")).to_contain_text("Row 5")
+    press(page, "Download as")
+    expect(page.locator("#table-notice")).to_contain_text("not in the set yet")
+    expect(page.locator("#table-fault")).to_contain_text("Row 5")
+    press(page, "Undo")
+    expect(page.locator("#pair-table")).not_to_contain_text("Half a pair")
+    expect(page.locator("#header")).to_contain_text("mine.xlsx (4)")
 
 
 def test_a_faulty_file_loses_nothing(page, file, tmp_path):
@@ -100,7 +113,7 @@ def test_users_text_stays_text(page, tmp_path):
     expect(page.locator(".given").first).to_have_text(pair.prompt_1)
 
 
-def test_switching_the_model(page, file, tmp_path, llama_folder):
+def test_switching_the_model(page, visit, file, tmp_path, llama_folder):
     def load(folder):
         page.get_by_role("combobox", name="Model").fill(str(folder))
         page.keyboard.press("Enter")
@@ -116,6 +129,19 @@ def test_switching_the_model(page, file, tmp_path, llama_folder):
     press(page, "Generate")
     expect(page.locator("#cost")).to_contain_text("perplexity")
 
-    load(other := save_tiny(tmp_path / "phi3", "phi3"))
+    second = visit()
+    neuron_list(second).fill("2:47")
+    neuron_list(second).press("Enter")
+    expect(second.locator("#header")).to_contain_text("1 neuron zeroed")
+    open_tab(second, "Pairs")
+    press(second, "Start an empty set")
+    expect(second.locator("#header")).to_contain_text("new set (0)")
+
+    load(other := save_tiny(tmp_path / "phi3", "phi3", intermediate_size=16))
     expect(page.locator("#score-status")).to_contain_text(f"scored on {other}")
     expect(page.locator(".continuation")).to_have_count(0)
+
+    press(second, "Bundled English")
+    open_tab(second, "Explore")
+    expect(second.locator("#score-status")).to_contain_text(f"scored on {other}")
+    expect(second.locator("#selection-notice")).to_contain_text("selection was cleared")

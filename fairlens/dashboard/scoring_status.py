@@ -1,0 +1,35 @@
+"""The line that says what is being scored, or what the scores shown came from."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from fairlens.dashboard.components import render
+from fairlens.dashboard.page import Page
+from fairlens.dashboard.visit import Visit
+from fairlens.dashboard.work import score_set
+from fairlens.jobs.runner import Runner
+
+
+def add_scoring_status(page: Page, name: str, *, brief: bool = False) -> None:
+    """A `brief` one shows only progress, and scores that are out of date."""
+    status = page.html(partial(_draw, brief), elem_id=name)
+    page.on_action([status], partial(_stop_or_score, page.runner), place="scores")
+
+
+def _draw(brief: bool, visit: Visit) -> str:
+    scores = None if brief else visit.shown_scores
+    return render(
+        "score_status",
+        job=visit.scoring,
+        scores=scores,
+        category=visit.category,
+        used=[pair for pair in scores.used if pair.category == visit.category] if scores else [],
+        outdated=visit.scored != visit.score_request and "scores" not in visit.notices,
+        earlier=visit.scored,
+    )
+
+
+def _stop_or_score(runner: Runner, visit: Visit, action: str, value: object) -> Iterator[None]:
+    visit.scoring = None
+    if action == "score":
+        yield from score_set(runner, visit)
