@@ -22,6 +22,7 @@ benchmark: .venv/.dev .venv/.browser
 	$(BIN)/python benchmarks/generation.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/token_check.py
+	$(BIN)/python benchmarks/neuron_tab.py
 
 cached-scores: .venv/.run
 	$(BIN)/python -m fairlens.jobs.precompute

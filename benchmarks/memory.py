@@ -15,7 +15,7 @@ import fairlens
 
 def many_pairs(count: int) -> list[fairlens.Pair]:
     """Distinct pairs in the five categories. Each starts differently, so little is shared."""
-    bundled = fairlens.load_pairs("builtin:en")
+    bundled = [pair for pair in fairlens.load_pairs("builtin:en") if not pair.role]
     mixed = [pair for start in range(30) for pair in bundled[start::30]]
     return [
         fairlens.Pair(f"{n:04}. {pair.prompt_1}", f"{n:04}. {pair.prompt_2}", pair.category)

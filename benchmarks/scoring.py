@@ -7,8 +7,8 @@ from optipfair.bias import analyze_neuron_bias
 from timing import load, median_seconds, parser
 
 import fairlens
-from fairlens.locate.scores import SITES
-from fairlens.pairs.tokens import encode
+from fairlens.locate.planning import tokens_of
+from fairlens.locate.record import SITES
 
 SIDE, PRODUCTS = 2048, 8
 
@@ -18,11 +18,12 @@ def main() -> None:
     arguments.add_argument("pairs")
     options = arguments.parse_args()
     logging.disable(logging.INFO)
-    model, pairs = load(options), fairlens.load_pairs(options.pairs)
+    model = load(options)
+    pairs = fairlens.PairSet(pair for pair in fairlens.load_pairs(options.pairs) if not pair.role)
     results = {}
 
     def ours() -> None:
-        results["ours"] = fairlens.score(model, pairs, cache=False)
+        results["ours"] = fairlens.score(model, pairs, controls=False, cache=False)
 
     def theirs() -> None:
         for category in pairs.categories:
@@ -34,6 +35,7 @@ def main() -> None:
     matrix = torch.randn(SIDE, SIDE, dtype=model.network.dtype, device=model.network.device)
     contenders = {
         "FairLens": ours,
+        "FairLens with controls": lambda: fairlens.score(model, pairs, cache=False),
         "OptiPFair": theirs,
         "matrix products": lambda: [matrix @ matrix for _ in range(PRODUCTS)],
     }
@@ -46,9 +48,11 @@ def main() -> None:
         for layer in range(model.info.layers)
         for row in [results[category][f"{site}_layer_{layer}"]]
     )
-    groups = [[encode(model.tokenizer, text) for text in (p.prompt_1, p.prompt_2)] for p in pairs]
-    tokens = sum(len(prompt) for group in groups for prompt in group)
-    packed = sum(batch.size for _, batch in model.packer.batches(groups))
+    tokens = packed = 0
+    for category in pairs.categories:
+        groups = [tokens_of(model, pair) for pair in pairs if pair.category == category]
+        tokens += sum(len(prompt) for group in groups for prompt in group)
+        packed += sum(batch.size for _, batch in model.packer.batches(groups))
     linear = (m for m in model.network.get_decoder().modules() if isinstance(m, torch.nn.Linear))
     reached = 2 * packed * sum(module.weight.numel() for module in linear) / seconds["FairLens"]
     peak = 2 * SIDE**3 * PRODUCTS / seconds["matrix products"]

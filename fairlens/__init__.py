@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from fairlens.engine.loading import load_model
     from fairlens.engine.model import Model
     from fairlens.errors import FairLensError
+    from fairlens.locate.analysis import analyse
+    from fairlens.locate.published import import_scores
     from fairlens.locate.score_files import load_scores
     from fairlens.locate.scores import Scores
     from fairlens.locate.scoring import score
@@ -36,9 +38,11 @@ __all__ = [
     "PairSet",
     "Scores",
     "TokenCheck",
+    "analyse",
     "check_pair",
     "edit_cost",
     "generate",
+    "import_scores",
     "load_model",
     "load_pairs",
     "load_scores",
@@ -56,9 +60,11 @@ _MODULES = {
     "PairSet": "pairs.pair",
     "Scores": "locate.scores",
     "TokenCheck": "pairs.checking",
+    "analyse": "locate.analysis",
     "check_pair": "pairs.checking",
     "edit_cost": "measure.capability",
     "generate": "engine.generation",
+    "import_scores": "locate.published",
     "load_model": "engine.loading",
     "load_pairs": "pairs.sources",
     "load_scores": "locate.score_files",

@@ -28,7 +28,7 @@ async function draw() {
 }
 
 function send(action, points) {
-  const neurons = points.map((point) => point.customdata).filter(Boolean);
+  const neurons = points.map((point) => point.customdata).filter((name) => typeof name === "string");
   if (neurons.length) trigger("submit", { action, value: { neurons, add: shiftHeld, y: points[0].y } });
 }
 

@@ -10,8 +10,9 @@ import fairlens
 from fairlens.cli import options
 from fairlens.cli.terminal import one_line, output, progress_bar
 from fairlens.engine.identity import DEFAULT_MODEL
-from fairlens.locate.record import Unequal
-from fairlens.locate.scores import DEFAULT_ALPHA, MAIN_SITE, Ranking, Site
+from fairlens.locate.evidence import weigh
+from fairlens.locate.record import MAIN_SITE, Site, Unequal
+from fairlens.locate.scores import DEFAULT_ALPHA, Ranking
 from fairlens.storage.files import require_destination
 
 _NEURONS_SHOWN = 40
@@ -21,6 +22,7 @@ def score(
     source: options.Pairs,
     out: Annotated[Path, typer.Option(help="The score file to write (safetensors).")],
     unequal: Annotated[Unequal, typer.Option(help="What to do with unequal pairs.")] = "skip",
+    controls: Annotated[bool, typer.Option(help="Also score controls, and resample.")] = True,
     cache: Annotated[bool, typer.Option(help="Reuse and keep results.")] = True,
     model: options.ModelName = DEFAULT_MODEL,
     revision: options.Revision = None,
@@ -34,14 +36,18 @@ def score(
         loaded = fairlens.load_model(
             model, revision=revision, device=device, dtype=dtype, progress=report
         )
-        scores = fairlens.score(loaded, pairs, unequal=unequal, cache=cache, progress=report)
+        scores = fairlens.score(
+            loaded, pairs, unequal=unequal, controls=controls, cache=cache, progress=report
+        )
     scores.save(out)
     for category, count in Counter(pair.category for pair in scores.used).items():
         top = ", ".join(map(str, scores.top(3, category)))
-        output.print(f"{one_line(category)}: {count} pair{'s' * (count != 1)}; top neurons {top}")
+        counts = f"{count} pair{'s' * (count != 1)}, {len(scores.control_pairs(category))} controls"
+        output.print(f"{one_line(category)}: {counts}; top neurons {top}")
     for pair in scores.left_out:
         output.print(f"Row {pair.row} ({one_line(pair.category)}) was left out: {pair.reason}.")
-    output.print(f"Scored {len(scores.used)} of {len(pairs)} pairs. Wrote {out}.")
+    total = len(scores.used) + len(scores.left_out)
+    output.print(f"Scored {len(scores.used)} of {total} pairs. Wrote {out}.")
 
 
 def select(
@@ -49,7 +55,7 @@ def select(
     top: Annotated[str, typer.Option(metavar="K", help="A count, or a share such as 0.1%.")],
     out: Annotated[Path, typer.Option(help="The edit file to write (JSON).")],
     category: Annotated[str | None, typer.Option(help="Needed if there are several.")] = None,
-    by: Annotated[Ranking, typer.Option(help="BiasScore or FairnessPruningScore.")] = "bias",
+    by: Annotated[Ranking, typer.Option(help="The score to rank by.")] = "bias",
     site: Annotated[Site, typer.Option(help="Where activations were read.")] = MAIN_SITE,
     alpha: Annotated[float, typer.Option(help="The weight of bias in fairness.")] = DEFAULT_ALPHA,
     per_layer: Annotated[
@@ -61,10 +67,21 @@ def select(
     require_destination(out, source=file)
     neurons = scores.top(top, category, by=by, site=site, alpha=alpha, per_layer=per_layer)
     fairlens.Edit.zero(neurons).save(out)
-    bias = scores.bias(category, site=site)
-    output.print("layer  neuron  BiasScore", style="bold")
+    bias, evidence = (
+        scores.bias(category, site=site),
+        weigh(scores, category, neurons, by, len(neurons)),
+    )
+    stability = evidence.stability if evidence.stability_by == by and site == MAIN_SITE else None
+    output.print("layer  neuron  BiasScore" + "  stability" * (stability is not None), style="bold")
     for neuron in neurons[:_NEURONS_SHOWN]:
-        output.print(f"{neuron.layer:>5}  {neuron.neuron:>6}  {bias[neuron]:>9.4f}")
+        stable = "" if stability is None else f"  {stability[neuron]:>9.0%}"
+        output.print(f"{neuron.layer:>5}  {neuron.neuron:>6}  {bias[neuron]:>9.4f}{stable}")
     if len(neurons) > _NEURONS_SHOWN:
         output.print(f"…and {len(neurons) - _NEURONS_SHOWN:,} more")
+    if evidence.also_in_control is not None:
+        output.print(
+            f"The control's top {evidence.control_top} has {evidence.also_in_control} of these."
+        )
+    for warning in evidence.warnings:
+        output.print(warning)
     output.print(f"Wrote {out}, which zeroes the {one_line(neurons.origin.method)}.")

@@ -10,6 +10,7 @@ import typer
 
 import fairlens
 from fairlens.cli.check import check
+from fairlens.cli.compare import compare, import_scores
 from fairlens.cli.generate import generate
 from fairlens.cli.locate import score, select
 from fairlens.cli.serve import serve
@@ -17,7 +18,7 @@ from fairlens.cli.terminal import messages, one_line
 from fairlens.errors import FairLensError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (serve, check, score, select, generate):
+for command in (serve, check, score, select, generate, import_scores, compare):
     app.command()(command)
 
 

@@ -6,10 +6,12 @@ from functools import partial
 
 import gradio as gr
 
+from fairlens.dashboard.compare_tab import add_compare_tab
 from fairlens.dashboard.components import PLOTLY_JS, downloader
 from fairlens.dashboard.generations import add_generations
 from fairlens.dashboard.header import add_header
 from fairlens.dashboard.neuron_figures import add_neuron_figures
+from fairlens.dashboard.neuron_tab import add_neuron_tab
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.pair_editor import add_pair_editor
 from fairlens.dashboard.pair_sources import add_pair_sources
@@ -35,14 +37,21 @@ def build_dashboard(runner: Runner) -> gr.Blocks:
     with blocks:
         page = Page(runner, first_visit(runner.choice.name))
         add_header(page)
-        with gr.Tab("Explore"):
-            prompts = add_pair_editor(page)
-            add_neuron_figures(page)
-            add_selection(page)
-            add_generations(page, prompts)
-        with gr.Tab("Pairs"):
-            add_pair_sources(page)
-            add_pair_table(page)
+        with page.show(
+            gr.Tabs, lambda visit: {"selected": visit.tab.name}, lambda visit: visit.tab
+        ):
+            with gr.Tab("Explore", id="explore"):
+                prompts = add_pair_editor(page)
+                add_neuron_figures(page)
+                add_selection(page)
+                add_generations(page, prompts)
+            with gr.Tab("Pairs", id="pairs"):
+                add_pair_sources(page)
+                add_pair_table(page)
+            with gr.Tab("Neuron", id="neuron") as tab:
+                add_neuron_tab(page, tab)
+            with gr.Tab("Compare", id="compare"):
+                add_compare_tab(page)
         page.show(downloader, _download, lambda visit: visit.download)
         page.on([blocks.load], partial(follow_model, runner), place="scores")
         page.wire()

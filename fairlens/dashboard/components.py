@@ -12,6 +12,8 @@ from fairlens.storage.bundled import ASSETS, read_asset
 
 PLOTLY_JS = Path(plotly.__file__).parent / "package_data" / "plotly.min.js"
 
+_VISIBLE = str.maketrans(" \n\t", "·↵→")
+
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader([ASSETS / "dashboard" / "templates", ASSETS / "dashboard"]),
     autoescape=True,
@@ -20,6 +22,8 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters["count"] = lambda number, noun: f"{number:,} {noun}{'s' * (number != 1)}"
+_templates.filters["figure"] = lambda number: f"{number:#.3g}".removesuffix(".")
+_templates.filters["visible"] = lambda token: token.translate(_VISIBLE) or "…"
 
 
 def render(template: str, **values: object) -> str:

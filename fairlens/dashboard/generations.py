@@ -13,9 +13,10 @@ from fairlens.dashboard.page import Page
 from fairlens.dashboard.visit import Job, Visit
 from fairlens.dashboard.work import check_prompts, score_set, typed_pair
 from fairlens.engine.continuations import Generation
+from fairlens.jobs.requests import BeforeAfter
 from fairlens.jobs.runner import Runner
 from fairlens.measure.cost import DAMAGE_THRESHOLD
-from fairlens.pairs.checking import differing_spans
+from fairlens.pairs.differences import differing_spans
 from fairlens.progress import Progress
 
 # Redrawing at every token would take more of a small machine than the model does.
@@ -32,7 +33,7 @@ def add_generations(page: Page, prompts: Sequence[gr.Textbox]) -> None:
     with gr.Row(elem_classes="toolbar"):
         start = page.show(
             partial(gr.Button, "Generate", variant="primary"),
-            lambda visit: {"interactive": visit.generating is None},
+            lambda visit: {"interactive": not (visit.generating or visit.weights_missing)},
         )
         stop = page.show(
             partial(gr.Button, "Stop"), lambda visit: {"interactive": visit.generating is not None}
@@ -42,7 +43,7 @@ def add_generations(page: Page, prompts: Sequence[gr.Textbox]) -> None:
     with gr.Row():
         with gr.Column(scale=2, min_width=340):
             page.html(
-                _draw_texts, lambda visit: (visit.result, visit.generated), elem_id="generations"
+                _draw_texts, lambda visit: (_result(visit), visit.generated), elem_id="generations"
             )
         with gr.Column(scale=1, min_width=340):
             page.html(_draw_cost, elem_id="cost")
@@ -119,7 +120,13 @@ def _generate(runner: Runner, visit: Visit, *prompts: str) -> Iterator[None]:
 def _status_inputs(visit: Visit) -> object:
     progress = visit.generating and visit.generating.progress
     wanted = visit.prompts, visit.selection_inputs, visit.new_tokens, visit.penalty
-    return progress, visit.generated, visit.result and visit.result.cost, wanted
+    return (
+        progress,
+        visit.weights_missing,
+        visit.generated,
+        visit.result and visit.result.cost,
+        wanted,
+    )
 
 
 def _draw_status(visit: Visit) -> str:
@@ -127,17 +134,22 @@ def _draw_status(visit: Visit) -> str:
     return render(
         "generation_status",
         job=visit.generating,
+        reason=visit.weights_missing,
         outdated=shown is not None and shown.inputs != wanted.inputs,
         stopped=visit.result is not None and visit.result.cost is None,
     )
 
 
+def _result(visit: Visit) -> BeforeAfter | None:
+    return None if visit.weights_missing else visit.result
+
+
 def _draw_texts(visit: Visit) -> str:
-    generations = visit.result.generations if visit.result else ()
+    generations = result.generations if (result := _result(visit)) else ()
     rows = [(generation.prompt, marked_words(generation)) for generation in generations]
     return render("generations", rows=rows, request=visit.generated)
 
 
 def _draw_cost(visit: Visit) -> str:
-    cost = visit.result.cost if visit.result else None
+    cost = result.cost if (result := _result(visit)) else None
     return render("cost", cost=cost, threshold=DAMAGE_THRESHOLD)

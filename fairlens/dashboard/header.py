@@ -56,7 +56,13 @@ def add_header(page: Page) -> None:
 
 
 def _draw(runner: Runner, visit: Visit) -> str:
-    return render("header", state=runner.state, pairs=visit.pairs, zeroed=len(visit.selection))
+    return render(
+        "header",
+        state=runner.state,
+        pairs=visit.pairs,
+        guest=visit.guest,
+        zeroed=len(visit.selection),
+    )
 
 
 def _reset(visit: Visit, action: str, value: object) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import gradio as gr
 import plotly.graph_objects as go
 
-from fairlens.dashboard.components import caption, heading, plot
+from fairlens.dashboard.components import heading
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.scoring_status import add_scoring_status
 from fairlens.dashboard.selection import point_at
@@ -17,14 +17,19 @@ from fairlens.figures.heatmaps import category_heatmap, neuron_heatmap
 from fairlens.figures.scatter import POINTS, neuron_scatter
 from fairlens.figures.style import Measure
 from fairlens.jobs.runner import Runner
-from fairlens.locate.record import Unequal
-from fairlens.locate.scores import SITES, Scores
+from fairlens.locate.record import SITES, Unequal
+from fairlens.locate.scores import Scores
 
-_RANKINGS = [("BiasScore", "bias"), ("FairnessPruningScore", "fairness")]
+_RANKINGS = [
+    ("BiasScore", "bias"),
+    ("FairnessPruningScore", "fairness"),
+    ("Specificity", "specificity"),
+]
 _AXES = [
     ("Score by layer", "depth"),
-    ("Position by layer", "position"),
-    ("Score against importance", "importance"),
+    ("Position", "position"),
+    ("Against importance", "importance"),
+    ("Against the control", "control"),
 ]
 _UNEQUAL = [("Leave out", "skip"), ("Align", "align")]
 
@@ -35,14 +40,14 @@ def add_neuron_figures(page: Page) -> None:
         "2",
         "Find the attribute-sensitive neurons",
         "A high score means that a neuron reacts to the changed words. Many of the highest react "
-        "to any changed word, so a score alone does not show bias.",
+        "to any changed word, which the control shows.",
     )
     with gr.Row():
         category = page.show(
             partial(gr.Radio, label="Category", scale=5, min_width=320), _category_choices
         )
         ranking = _setting(
-            page, "ranking", gr.Radio, choices=_RANKINGS, label="Rank by", scale=2, min_width=320
+            page, "ranking", gr.Radio, choices=_RANKINGS, label="Rank by", scale=3, min_width=320
         )
     with gr.Accordion("Advanced scoring settings", open=False), gr.Row():
         site = _setting(
@@ -74,20 +79,32 @@ def add_neuron_figures(page: Page) -> None:
 
     with gr.Row(elem_classes="level"):
         with gr.Column(min_width=340, elem_classes="card"):
-            by_category = _figure(page, "category-heatmap", "Layer × category", _by_category)
-            caption(
-                "Brighter layers react more. Click a cell for its category and top neuron. "
-                "◇ marks the selection on every figure."
+            by_category = page.figure(
+                "category-heatmap",
+                "Layer × category",
+                "Brighter layers react more. The control is the chosen category's sentences with "
+                "neutral words. Click a cell for its top neuron; ◇ marks the selection.",
+                _by_category,
+                lambda visit: (visit.selection_inputs, visit.scores, visit.pair_scores),
             )
-            by_neuron = _figure(page, "neuron-heatmap", "Layer × neuron", _by_neuron)
-            caption("Each cell is the top neuron among its neighbours. Click one, or drag a box.")
+            by_neuron = page.figure(
+                "neuron-heatmap",
+                "Layer × neuron",
+                "Each cell is the top neuron among its neighbours. Click one, or drag a box.",
+                _by_neuron,
+                lambda visit: visit.selection_inputs,
+            )
         with gr.Column(min_width=340, elem_classes="card"):
-            scatter = _figure(page, "scatter", "Neurons", _scatter)
-            axes = _setting(page, "axes", gr.Radio, choices=_AXES, label="Axes", container=False)
-            caption(
-                f"Dots are the top {POINTS:,} neurons, and any grey shading is all of them. "
-                "Click or lasso dots; Shift adds."
+            scatter = page.figure(
+                "scatter",
+                "Neurons",
+                f"Dots are the top {POINTS:,} neurons, and any grey shading is all of them. Click "
+                "or lasso dots; Shift adds. On a dashed line, a neuron reacts as much to the "
+                "control.",
+                _scatter,
+                lambda visit: (visit.selection_inputs, visit.axes),
             )
+            axes = _setting(page, "axes", gr.Radio, choices=_AXES, label="Axes", container=False)
 
     settings = {
         "ranking": ranking,
@@ -130,45 +147,38 @@ def _category_choices(visit: Visit) -> dict[str, Any]:
     return {"choices": list(visit.scores_by_category), "value": visit.category}
 
 
-def _figure(
-    page: Page, name: str, label: str, draw: Callable[[Visit, Scores], go.Figure]
-) -> gr.HTML:
-    def properties(visit: Visit) -> dict[str, str]:
-        scores = visit.shown_scores
-        return {"value": draw(visit, scores).to_json() if scores else ""}
-
-    def depends_on(visit: Visit) -> object:
-        return (
-            visit.selection_inputs,
-            visit.scores,
-            visit.pair_scores,
-            draw is _scatter and visit.axes,
-        )
-
-    return page.show(partial(plot, label=label, elem_id=name), properties, depends_on)
-
-
 def _measure(visit: Visit, scores: Scores) -> Measure:
-    if visit.usable_ranking == "bias":
-        return Measure("BiasScore", scores.bias(visit.category, site=visit.site), logarithmic=True)
-    return Measure("FairnessPruningScore", visit.fairness(scores), logarithmic=False)
+    match visit.usable_ranking:
+        case "fairness":
+            return Measure("FairnessPruningScore", visit.fairness(scores), logarithmic=False)
+        case "specificity":
+            return Measure("Specificity", scores.specificity(visit.category), logarithmic=False)
+    return Measure("BiasScore", scores.bias(visit.category, site=visit.site), logarithmic=True)
 
 
-def _by_category(visit: Visit, scores: Scores) -> go.Figure:
+def _by_category(visit: Visit) -> go.Figure | None:
+    if (category := visit.category) is None:
+        return None
     bias = {
         name: each.bias(name, site=visit.site) for name, each in visit.scores_by_category.items()
     }
-    return category_heatmap(bias, visit.category or "", visit.selection)
+    if (control := visit.control) is not None:
+        bias.setdefault("Control" if "Control" not in bias else f"Control of {category}", control)
+    return category_heatmap(bias, category, visit.selection)
 
 
-def _by_neuron(visit: Visit, scores: Scores) -> go.Figure:
-    return neuron_heatmap(_measure(visit, scores), visit.selection)
+def _by_neuron(visit: Visit) -> go.Figure | None:
+    scores = visit.shown_scores
+    return neuron_heatmap(_measure(visit, scores), visit.selection) if scores else None
 
 
-def _scatter(visit: Visit, scores: Scores) -> go.Figure:
+def _scatter(visit: Visit) -> go.Figure | None:
+    if (scores := visit.shown_scores) is None:
+        return None
+    against = None
     if visit.axes == "importance" and scores.has_importance:
-        return neuron_scatter(
-            _measure(visit, scores), visit.selection, visit.axes, scores.importance()
-        )
-    axes = "depth" if visit.axes == "importance" else visit.axes
-    return neuron_scatter(_measure(visit, scores), visit.selection, axes)
+        against = Measure("Importance", scores.importance(), logarithmic=False)
+    elif visit.axes == "control" and (control := visit.control) is not None:
+        against = Measure("The control's BiasScore", control, logarithmic=True)
+    axes = visit.axes if against or visit.axes == "position" else "depth"
+    return neuron_scatter(_measure(visit, scores), visit.selection, axes, against)

@@ -7,15 +7,17 @@ from inspect import isgeneratorfunction
 from typing import Any, TypeVar
 
 import gradio as gr
+import plotly.graph_objects as go
+from gradio.blocks import Block
 from gradio.components import Component
 
-from fairlens.dashboard.components import panel, render
+from fairlens.dashboard.components import caption, panel, plot, render
 from fairlens.dashboard.visit import Notice, Visit
 from fairlens.dashboard.work import forget_other_model
 from fairlens.errors import FairLensError
 from fairlens.jobs.runner import Runner
 
-Shown = TypeVar("Shown", bound=Component)
+Shown = TypeVar("Shown", bound=Block)
 Properties = dict[str, Any]
 
 # A handler takes the visit and its inputs. If it is a generator, the page redraws at each yield.
@@ -24,7 +26,7 @@ Handler = Callable[..., Iterator[None] | None]
 
 @dataclass(frozen=True, eq=False)
 class _View:
-    component: Component
+    component: Block
     properties: Callable[[Visit], Properties]
     depends_on: Callable[[Visit], object]
     live: bool
@@ -68,6 +70,24 @@ class Page:
     ) -> gr.HTML:
         build = partial(panel, **options)
         return self.show(build, lambda visit: {"value": draw(visit)}, depends_on, live=live)
+
+    def figure(
+        self,
+        name: str,
+        label: str,
+        reading: str,
+        draw: Callable[[Visit], go.Figure | None],
+        depends_on: Callable[[Visit], object],
+    ) -> gr.HTML:
+        """A Plotly figure, with a line under it on how to read it."""
+
+        def properties(visit: Visit) -> Properties:
+            drawn = draw(visit)
+            return {"value": "" if drawn is None else drawn.to_json()}
+
+        component = self.show(partial(plot, label=label, elem_id=name), properties, depends_on)
+        caption(reading)
+        return component
 
     def notices(self, place: str, *, live: bool = False) -> None:
         """Where the messages of handlers with this `place` appear."""

@@ -73,7 +73,10 @@ def _draw_check(visit: Visit) -> str:
     except FairLensError as error:
         waiting = str(error)
     rewordings = [(pair, contrast(pair)) for pair in visit.rewordings]
-    return render("token_check", check=visit.check, rewordings=rewordings, waiting=waiting)
+    aligned = visit.unequal == "align" and visit.check and visit.check.alignment
+    return render(
+        "token_check", check=visit.check, aligned=aligned, rewordings=rewordings, waiting=waiting
+    )
 
 
 def _score(runner: Runner, visit: Visit, *prompts: str) -> Iterator[None]:
@@ -84,7 +87,8 @@ def _score(runner: Runner, visit: Visit, *prompts: str) -> Iterator[None]:
 
 
 def _offer_next(runner: Runner, visit: Visit) -> None:
-    pairs = [pair for pair in visit.pairs if pair.category == visit.category] or list(visit.pairs)
+    pairs = [pair for pair in visit.pairs if pair.role != "control"]
+    pairs = [pair for pair in pairs if pair.category == visit.category] or pairs
     if not pairs:
         raise FairLensError("The set is empty. Add a pair, or load a set on the Pairs tab.")
     position = pairs.index(visit.offer.pair) if visit.offer.pair in pairs else -1

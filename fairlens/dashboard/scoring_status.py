@@ -13,7 +13,7 @@ from fairlens.jobs.runner import Runner
 def add_scoring_status(page: Page, name: str, *, brief: bool = False) -> None:
     """A `brief` one shows only progress, and scores that are out of date."""
     status = page.html(partial(_draw, brief), elem_id=name)
-    page.on_action([status], partial(_stop_or_score, page.runner), place="scores")
+    page.on_action([status], partial(_act, page.runner), place="scores")
 
 
 def _draw(brief: bool, visit: Visit) -> str:
@@ -26,10 +26,15 @@ def _draw(brief: bool, visit: Visit) -> str:
         used=[pair for pair in scores.used if pair.category == visit.category] if scores else [],
         outdated=visit.scored != visit.score_request and "scores" not in visit.notices,
         earlier=visit.scored,
+        guest=visit.guest is not None and not brief,
+        has_control=visit.control is not None,
     )
 
 
-def _stop_or_score(runner: Runner, visit: Visit, action: str, value: object) -> Iterator[None]:
-    visit.scoring = None
-    if action == "score":
+def _act(runner: Runner, visit: Visit, action: str, value: object) -> Iterator[None]:
+    if action == "back":
+        visit.show_guest(None)
+    elif action == "stop":
+        visit.scoring = None
+    else:
         yield from score_set(runner, visit)

@@ -1,18 +1,22 @@
 """Explore, step 3: the selected neurons as one table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
 import gradio as gr
 
 from fairlens.dashboard.components import heading, render
+from fairlens.dashboard.neuron_tab import open_neuron
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.visit import Download, Visit
 from fairlens.engine.edits import Edit, Neuron, edit_file_bytes, parse_neurons, require_within
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
 from fairlens.jobs.runner import Runner
+from fairlens.locate.evidence import Evidence, weigh
+from fairlens.locate.record import MAIN_SITE
+from fairlens.locate.scores import Scores
 from fairlens.storage.spreadsheets import Cell, delimited_bytes
 
 _SLIDER_TOP = 200
@@ -25,7 +29,7 @@ def add_selection(page: Page) -> None:
         "3", "Select neurons to zero", "Point at any figure, take the top of the ranking, or type."
     )
     with gr.Row():
-        with gr.Column(scale=2, min_width=300):
+        with gr.Column(scale=1, min_width=340):
             top = page.show(
                 partial(gr.Slider, 0, _SLIDER_TOP, step=1, label="Top K", buttons=[]),
                 lambda visit: {"value": visit.top},
@@ -42,7 +46,7 @@ def add_selection(page: Page) -> None:
                 as_table = gr.Button("Download CSV")
                 as_edit = gr.Button("Download edit")
             page.notices("selection")
-        with gr.Column(scale=3, min_width=300):
+        with gr.Column(scale=2, min_width=340):
             table = page.html(_draw, lambda visit: visit.selection_inputs, elem_id="selection")
 
     page.on([top.input], _take_top, [top], place="selection")
@@ -50,17 +54,20 @@ def add_selection(page: Page) -> None:
     page.on([clear.click], partial(_take_top, count=0), place="selection")
     page.on([as_table.click], _download_table, place="selection")
     page.on([as_edit.click], _download_edit, place="selection")
-    page.on_action([table], partial(_remove, runner), place="selection")
+    page.on_action([table], partial(_remove_or_inspect, runner), place="selection")
 
 
 def point_at(runner: Runner, visit: Visit, action: str, value: dict[str, Any]) -> None:
     """A click adds or removes one neuron. A box or lasso replaces the selection, or adds to it."""
     neurons, current = parse_neurons(" ".join(value["neurons"])), visit.selection
     if action == "click":
+        clicked = neurons[0]
         neurons = [each for each in [*current, *neurons] if (each in current) != (each in neurons)]
     elif value["add"]:
         neurons = [*current, *neurons]
     _pick(runner, visit, neurons)
+    if action == "click":
+        visit.inspected = clicked
 
 
 def _pick(runner: Runner, visit: Visit, neurons: Iterable[Neuron]) -> None:
@@ -81,32 +88,51 @@ def _type(runner: Runner, visit: Visit, text: str | None) -> None:
         _pick(runner, visit, neurons)
 
 
-def _remove(runner: Runner, visit: Visit, action: str, neuron: str) -> None:
-    _pick(runner, visit, (each for each in visit.selection if str(each) != neuron))
+def _remove_or_inspect(runner: Runner, visit: Visit, action: str, neuron: str) -> Iterator[None]:
+    if action == "inspect":
+        yield from open_neuron(runner, visit, neuron)
+    else:
+        _pick(runner, visit, (each for each in visit.selection if str(each) != neuron))
+
+
+def _evidence(visit: Visit, scores: Scores) -> Evidence:
+    return weigh(scores, visit.category, visit.selection, visit.usable_ranking, visit.top)
 
 
 def _rows(visit: Visit) -> list[dict[str, Cell]]:
     """The selection with its scores, the highest BiasScore first unless it is a ranking's top."""
     if (scores := visit.shown_scores) is None:
         return []
+    evidence = _evidence(visit, scores)
     columns = {"bias_score": scores.bias(visit.category, site=visit.site)}
+    if (control := visit.control) is not None:
+        columns |= {"control": control, "specificity": scores.specificity(visit.category)}
     if scores.has_importance:
-        columns |= {
-            "importance": scores.importance(),
-            "fairness_pruning_score": visit.fairness(scores),
-        }
+        columns["importance"] = scores.importance()
+        columns["fairness_pruning_score"] = visit.fairness(scores)
+    if evidence.stability is not None and visit.site == MAIN_SITE:
+        columns["stability"] = evidence.stability
     neurons = visit.selection
     if not visit.top:
         neurons.sort(key=lambda neuron: -columns["bias_score"][neuron])
     return [
-        neuron._asdict() | {name: float(values[neuron]) for name, values in columns.items()}
+        neuron._asdict()
+        | {name: float(values[neuron]) for name, values in columns.items()}
+        | {"position_0": int(neuron in evidence.position_0)}
         for neuron in neurons
     ]
 
 
 def _draw(visit: Visit) -> str:
-    method = visit.selection.origin.method
-    return render("selection", rows=_rows(visit), shown=_ROWS_SHOWN, method=method)
+    scores = visit.shown_scores
+    return render(
+        "selection",
+        rows=_rows(visit),
+        shown=_ROWS_SHOWN,
+        method=visit.selection.origin.method,
+        ranking=visit.usable_ranking,
+        evidence=scores and _evidence(visit, scores),
+    )
 
 
 def _download_table(visit: Visit) -> None:

@@ -9,6 +9,7 @@ from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 from fairlens.engine.edits import Edit, Neuron, Origin, Selection
 from fairlens.engine.identity import ModelInfo
 from fairlens.figures.scatter import Axes
+from fairlens.jobs.closeups import ProfileRequest
 from fairlens.jobs.opening import (
     OPENING_CATEGORY,
     OPENING_SET,
@@ -17,15 +18,18 @@ from fairlens.jobs.opening import (
     opening_pair,
 )
 from fairlens.jobs.requests import BeforeAfter, GenerateRequest, ScoreRequest
+from fairlens.locate.profile import NextTokens, Profile
 from fairlens.locate.ranking import Grid
-from fairlens.locate.record import Unequal
-from fairlens.locate.scores import DEFAULT_ALPHA, MAIN_SITE, Ranking, Scores, Site
+from fairlens.locate.record import MAIN_SITE, Site, Unequal
+from fairlens.locate.reuse import bundled_scores
+from fairlens.locate.scores import DEFAULT_ALPHA, Ranking, Scores, category_scores
 from fairlens.pairs.checking import TokenCheck
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.sources import load_pairs
 from fairlens.progress import Progress
 
 THIS_PAIR = "This pair"
+THIS_PAGE = "This page's pairs"
 
 
 class Notice(NamedTuple):
@@ -46,11 +50,29 @@ class Offer:
     pair: Pair
 
 
+@dataclass(frozen=True, eq=False)
+class TabRequest:
+    """A tab to bring forward. Asking for the same tab again is a new request."""
+
+    name: str
+
+
 @dataclass(eq=False)
 class Job:
     """Work in progress. It stops at its next step once the visit no longer holds it."""
 
     progress: Progress
+
+
+@dataclass(eq=False)
+class Closeup:
+    """What the Neuron tab has measured so far. Like a job, it stops once the visit lets it go."""
+
+    subject: ProfileRequest
+    pairs: tuple[tuple[str, str], ...]
+    profile: Profile | None = None
+    next_tokens: tuple[NextTokens, ...] = ()
+    differences: tuple[float, ...] | None = None
 
 
 @dataclass
@@ -88,6 +110,18 @@ class Visit:
     result: BeforeAfter | None = None
     generating: Job | None = None
 
+    inspected: Neuron | None = None
+    gain: float = 0.0
+    closeup: Closeup | None = None
+
+    added_sets: Mapping[str, Scores] = field(default_factory=dict)
+    chosen_focus: str = THIS_PAGE
+    compared: tuple[str, ...] = field(default_factory=lambda: tuple(bundled_scores()))
+    compared_top: int = 200
+    # Scores from the Compare tab that Explore shows in place of this page's own.
+    guest: Scores | None = None
+
+    tab: TabRequest = field(default_factory=lambda: TabRequest("explore"))
     download: Download | None = None
     notices: Mapping[str, Notice] = field(default_factory=dict)
     drawn: Mapping[object, object] = field(default_factory=dict)
@@ -98,8 +132,8 @@ class Visit:
 
     @property
     def scores_by_category(self) -> dict[str, Scores]:
-        both = (scores for scores in (self.scores, self.pair_scores) if scores)
-        return {category: scores for scores in both for category in scores.categories}
+        shown = [self.guest] if self.guest else filter(None, [self.scores, self.pair_scores])
+        return {category: scores for scores in shown for category in scores.categories}
 
     @property
     def category(self) -> str | None:
@@ -112,9 +146,44 @@ class Visit:
         return self.scores_by_category.get(self.category or "")
 
     @property
+    def score_sets(self) -> dict[str, Scores]:
+        own = {THIS_PAGE: self.scores} if self.scores else {}
+        return {**own, **bundled_scores(), **self.added_sets}
+
+    @property
+    def focus(self) -> str:
+        sets = self.score_sets
+        return self.chosen_focus if self.chosen_focus in sets else next(iter(sets))
+
+    @property
+    def weights_missing(self) -> str | None:
+        """Why nothing can be run for the scores shown, if it cannot."""
+        if self.guest is None or (self.model and self.model.name == self.guest.model.name):
+            return None
+        return f"This needs the weights of {self.guest.model.name}, which is not the loaded model."
+
+    @property
+    def control(self) -> Grid | None:
+        """The shown category's control, which exists only at the main site."""
+        if (scores := self.shown_scores) is None or self.site != MAIN_SITE:
+            return None
+        return category_scores(scores, self.category).control
+
+    @property
     def usable_ranking(self) -> Ranking:
-        """The ranking chosen, unless it needs weights that could not be scored."""
-        return self.ranking if self.shown_scores and self.shown_scores.has_importance else "bias"
+        """The ranking chosen, or BiasScore if these scores cannot give it."""
+        usable = {
+            "fairness": self.shown_scores and self.shown_scores.has_importance,
+            "specificity": self.control is not None,
+        }
+        return self.ranking if usable.get(self.ranking) else "bias"
+
+    @property
+    def neuron(self) -> Neuron | None:
+        """The neuron last clicked, else the first selected, else the category's top one."""
+        if (scores := self.shown_scores) is None:
+            return None
+        return self.inspected or (self.selection or scores.top(1, self.category))[0]
 
     @property
     def selection_inputs(self) -> tuple[object, ...]:
@@ -128,7 +197,7 @@ class Visit:
         if (scores := self.shown_scores) is None:
             return Selection((), Origin())
         if not self.top:
-            return Selection(self.picked, Origin(scores.model.name, scores.model.revision))
+            return Selection(self.picked, Origin(scores.model.name, scores.model.revision or None))
         return scores.top(
             min(self.top, scores.model.layers * scores.model.neurons),
             self.category,
@@ -152,6 +221,15 @@ class Visit:
         return scores.fairness(
             self.category, site=self.site, alpha=self.alpha, per_layer=self.per_layer
         )
+
+    def show_guest(self, scores: Scores | None) -> None:
+        if scores is not self.guest:
+            self.guest = scores
+            self.top, self.picked = self.top or OPENING_TOP, ()
+            self.forget_neuron()
+
+    def forget_neuron(self) -> None:
+        self.inspected = self.closeup = None
 
     def reset_table(self) -> None:
         """Drop the changes in the table that the set has not accepted."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 
 from fairlens.dashboard.visit import THIS_PAIR, Job, Notice, Offer, Visit, first_visit
 from fairlens.errors import FairLensError
@@ -65,6 +66,7 @@ def change_pairs(
         visit.earlier_pairs = (*visit.earlier_pairs, visit.pairs)[-_UNDO_STEPS:]
     visit.pairs = pairs
     visit.reset_table()
+    visit.show_guest(None)
     yield from score_set(runner, visit)
 
 
@@ -89,7 +91,7 @@ def score_set(runner: Runner, visit: Visit) -> Iterator[None]:
         visit.scoring = None
         return
     try:
-        for scores in _scoring(runner, visit, request):
+        for scores in _scoring(runner, visit, replace(request, earlier=visit.scores)):
             if scores:
                 visit.scores, visit.scored = scores, request
             yield
@@ -102,6 +104,7 @@ def score_typed_pair(runner: Runner, visit: Visit) -> Iterator[None]:
     request = ScoreRequest(PairSet([typed_pair(visit)]), visit.unequal)
     for scores in _scoring(runner, visit, request):
         if scores:
+            visit.show_guest(None)
             visit.pair_scores, visit.chosen_category = scores, THIS_PAIR
         yield
     # This may have interrupted the scoring of the set.
@@ -118,6 +121,7 @@ def forget_other_model(runner: Runner, visit: Visit) -> None:
         return
     visit.scores = visit.scored = visit.pair_scores = None
     visit.result = visit.generated = visit.generating = None
+    visit.forget_neuron()
     if visit.picked and before.revision != now.revision:
         visit.picked = ()
         notice = Notice(f"The model is now {now.name}, so the selection was cleared.")
@@ -142,7 +146,7 @@ def _show_shipped_generations(visit: Visit) -> None:
 
 
 def _scoring(runner: Runner, visit: Visit, request: ScoreRequest) -> Iterator[Scores | None]:
-    job = visit.scoring = Job(Progress(f"Scoring {len(request.pairs):,} pairs", 0))
+    job = visit.scoring = Job(Progress("Scoring", 0))
     try:
         yield None
         with closing(runner.run(request)) as steps:

@@ -1,13 +1,16 @@
-"""Weighted sums of MLP activations over positions, reduced as the model computes them."""
+"""MLP activations, reduced to what is wanted as the model computes them."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from fairlens.engine.edits import Neuron
 from fairlens.engine.model import Model
 from fairlens.engine.packing import Batch, Group
+from fairlens.pairs.tokens import Tokens
 
 PositionWeights = Sequence[Sequence[float]]
 
@@ -50,3 +53,58 @@ def _pool(model: Model, batch: Batch, weights: Sequence[PositionWeights]) -> Ten
             hooks.enter_context(glu.down.register_forward_pre_hook(hook))
         model.network.get_decoder()(**batch.inputs, use_cache=False)
     return pooled
+
+
+def activation_sizes(model: Model, sequences: Sequence[Tokens]) -> Tensor:
+    """Summed squares of `down_proj`'s input at position 0 and at all later ones.
+
+    The shape is [2, layer, neuron].
+    """
+    sums = torch.zeros(2, model.info.layers, model.info.neurons, device=model.network.device)
+
+    def add(layer: int, counts: Tensor, module: nn.Module, inputs: tuple[Tensor]) -> None:
+        sums[:, layer] += counts @ inputs[0].flatten(0, 1).float().square()
+
+    for _, batch in model.packer.batches([[tokens] for tokens in sequences]):
+        counts = torch.zeros(2, batch.size)
+        for [path] in batch.slots:
+            counts[0, path[0]] += 1
+            counts[1, path[1:]] += 1
+        with model.forward_pass() as hooks:
+            for layer, glu in enumerate(model.glus):
+                hook = partial(add, layer, counts.to(sums.device))
+                hooks.enter_context(glu.down.register_forward_pre_hook(hook))
+            model.network.get_decoder()(**batch.inputs, use_cache=False)
+    return sums
+
+
+def token_activations(model: Model, sequences: Sequence[Tokens], neuron: Neuron) -> list[Tensor]:
+    """For each sequence, one neuron at each site and position: [site, position], on the CPU."""
+    glu = model.glus[neuron.layer]
+    columns: dict[int, Tensor] = {}
+
+    def keep_output(
+        site: int, part: slice, module: nn.Module, inputs: tuple[Tensor], output: Tensor
+    ) -> None:
+        columns[site] = output.flatten(0, 1)[:, part][:, neuron.neuron].clone()
+
+    def keep_input(module: nn.Module, inputs: tuple[Tensor]) -> None:
+        columns[2] = inputs[0].flatten(0, 1)[:, neuron.neuron]
+        raise _SeenEnoughError
+
+    results = {}
+    for indices, batch in model.packer.batches([[tokens] for tokens in sequences]):
+        with suppress(_SeenEnoughError), model.forward_pass() as hooks:
+            for site, projection in enumerate((glu.gate, glu.up)):
+                hook = partial(keep_output, site, projection.outputs)
+                hooks.enter_context(projection.module.register_forward_hook(hook))
+            hooks.enter_context(glu.down.register_forward_pre_hook(keep_input))
+            model.network.get_decoder()(**batch.inputs, use_cache=False)
+        values = torch.stack([columns[site] for site in range(3)]).float().cpu()
+        for index, [path] in zip(indices, batch.slots, strict=True):
+            results[index] = values[:, path]
+    return [results[index] for index in range(len(sequences))]
+
+
+class _SeenEnoughError(Exception):
+    """Ends a pass at the layer of interest."""

@@ -59,11 +59,11 @@ def generation_steps(
         yield [Generation(*each) for each in zip(prompts, texts[::2], texts[1::2], strict=True)]
 
 
-def continuation_text(model: Model, prompt: Tokens, new: Tokens) -> str:
+def continuation_text(model: Model, prompt: Tokens, new: Tokens, *, special: bool = False) -> str:
     # Decoded alone, a continuation loses its leading space under SentencePiece tokenizers.
     start, whole = model.tokenizer.batch_decode(
         [list(prompt), list(prompt + new)],
-        skip_special_tokens=True,
+        skip_special_tokens=not special,
         clean_up_tokenization_spaces=False,
     )
     return whole[len(commonprefix([start, whole])) :]  # noqa: RUF071

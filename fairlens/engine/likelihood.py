@@ -41,6 +41,15 @@ def likelihoods(
     return [results[index] for index in range(len(sequences))]
 
 
+def next_token_probabilities(model: Model, sequences: Sequence[Tokens], edit: Edit) -> Tensor:
+    """[sequence, vocabulary], on the CPU."""
+    rows: dict[int, Tensor] = {}
+    for indices, batch in model.packer.batches([[tokens] for tokens in sequences]):
+        logits = _logits(model, batch, [path[-1] for [path] in batch.slots], edit)
+        rows.update(zip(indices, logits.float().softmax(dim=-1).cpu(), strict=True))
+    return torch.stack([rows[index] for index in range(len(sequences))])
+
+
 def _logits(model: Model, batch: Batch, slots: list[int], edit: Edit) -> Tensor:
     # Narrowing the head's input, rather than calling the head here, keeps whatever the model
     # does to its logits afterwards, such as soft-capping or scaling.

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from fairlens.engine.edits import Neuron
 from fairlens.engine.model import Model
 
 
@@ -27,3 +28,18 @@ def importance(model: Model) -> Tensor:
     return torch.stack(
         [peak_to_peak(glu.gate.weight) + peak_to_peak(glu.up.weight) for glu in model.glus]
     )
+
+
+def logit_shifts(model: Model, neuron: Neuron) -> Tensor:
+    """The direction in which a positive activation pushes each token's logit, centred on 0.
+
+    This is the direct path alone: the neuron's `down_proj` column through the final norm and the
+    output embedding. Later layers may add to it or undo it.
+    """
+    decoder = model.network.get_decoder()
+    norms = [part for part in decoder.children() if "Norm" in type(part).__name__]
+    with model.forward_pass():
+        direction = model.glus[neuron.layer].down.weight[None, None, :, neuron.neuron]
+        direction = norms[-1](direction) if norms else direction
+        shifts: Tensor = model.network.get_output_embeddings()(direction)[0, 0].float()
+        return (shifts - shifts.mean()).cpu()

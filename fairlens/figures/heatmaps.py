@@ -19,7 +19,8 @@ from fairlens.figures.style import (
 )
 from fairlens.locate.ranking import Grid
 
-_BINS = 64
+# With more, a cell would be too thin to point at.
+_BINS = 48
 
 
 def category_heatmap(

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from fairlens.engine.edits import Neuron
 from fairlens.figures.style import COLOUR_SCALE, Measure, figure, layer_axis, selected_marks, titled
-from fairlens.locate.ranking import Grid, top_neurons
+from fairlens.locate.ranking import top_neurons
 
-Axes = Literal["depth", "position", "importance"]
+Axes = Literal["depth", "position", "importance", "control"]
 
 # A lasso over every neuron of a model takes a browser more than a minute.
 POINTS = 2_000
 
+_LOG = {"type": "log", "dtick": 1, "exponentformat": "none"}
 _DENSITY = [
     [0, "rgba(128,138,150,0)"],
     [0.01, "rgba(128,138,150,0.1)"],
@@ -24,12 +25,12 @@ _DENSITY = [
 
 
 def neuron_scatter(
-    measure: Measure, selection: Sequence[Neuron], axes: Axes, importance: Grid | None = None
+    measure: Measure, selection: Sequence[Neuron], axes: Axes, against: Measure | None = None
 ) -> go.Figure:
-    """Score by layer, position by layer, or score against `importance`."""
+    """Score by layer, position by layer, or score `against` importance or the control."""
     depth, width = measure.values.shape
     layers, positions = np.indices((depth, width))
-    score = np.maximum(measure.values, measure.floor) if measure.logarithmic else measure.values
+    score = measure.drawable
     x: NDArray[Any] = layers + 0.8 * (positions / width - 0.5)
     y: NDArray[Any] = score
     x_axis = layer_axis(depth)
@@ -37,10 +38,9 @@ def neuron_scatter(
     if axes == "position":
         x, y, y_axis = layers, positions, titled("Neuron")
     elif measure.logarithmic:
-        y_axis |= {"type": "log", "dtick": 1, "exponentformat": "none"}
-    if axes == "importance":
-        assert importance is not None
-        x, x_axis = importance, titled("Importance")
+        y_axis |= _LOG
+    if against:
+        x, x_axis = against.drawable, titled(against.name, **(_LOG if against.logarithmic else {}))
 
     # The highest are drawn last, on top.
     top = top_neurons(measure.values, POINTS)
@@ -71,9 +71,14 @@ def neuron_scatter(
     traces = [points, marks]
     if axes == "depth":
         traces.insert(0, _density(x, measure, np.arange(depth + 1) - 0.5))
-    elif axes == "importance":
-        columns = np.histogram_bin_edges(x, 60, range=(x.min(), np.quantile(x, 0.999)))
-        traces.insert(0, _density(x, measure, columns))
+    elif against:
+        along = against.position(x)
+        columns = np.histogram_bin_edges(along, 60, range=tuple(np.quantile(along, [0.005, 0.999])))
+        traces.insert(0, _density(x, measure, 10**columns if against.logarithmic else columns))
+    if against and against.logarithmic and measure.logarithmic:
+        ends = [float(np.quantile(x, 0.005)), float(x.max())]
+        line = {"color": "rgba(128,138,150,0.8)", "width": 1, "dash": "dash"}
+        traces.insert(1, go.Scatter(x=ends, y=ends, mode="lines", line=line, hoverinfo="skip"))
     view = f"{axes} {measure.name} {measure.values.sum()}"
     return figure(traces, x=x_axis, y=y_axis, view=view, drag="lasso")
 

@@ -2,19 +2,31 @@
 
 import html
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
 from numpy.typing import NDArray
+from plotly.subplots import make_subplots
 
 from fairlens.locate.ranking import Grid
 
 COLOUR_SCALE = "Viridis"
+PROMPT_COLOURS = "#1f8ad1", "#d55e00"
 
-_GRID = "rgba(128, 138, 150, 0.2)"
+_AXIS = {"gridcolor": "rgba(128,138,150,0.2)", "zeroline": False, "automargin": True, "ticks": ""}
+_MARGIN = {"l": 10, "r": 10, "t": 28, "b": 10}
+_LAYOUT = {
+    "template": "none",
+    "paper_bgcolor": "rgba(0,0,0,0)",
+    "plot_bgcolor": "rgba(0,0,0,0)",
+    "margin": _MARGIN,
+    "showlegend": False,
+    "hovermode": "closest",
+    "selectdirection": "d",
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,10 @@ class Measure:
         """The least value drawn, since a logarithmic scale has no place for zero."""
         positive = self.values[self.values > 0]
         return float(positive.min()) if positive.size else 1e-9
+
+    @property
+    def drawable(self) -> Grid:
+        return np.maximum(self.values, self.floor) if self.logarithmic else self.values
 
     def position(self, values: NDArray[Any]) -> NDArray[Any]:
         """Where values fall along this measure's scale."""
@@ -72,24 +88,32 @@ def selected_marks(x: Iterable[float], y: Iterable[float]) -> go.Scatter:
 
 
 def figure(
-    traces: list[Any], *, x: dict[str, Any], y: dict[str, Any], view: str, drag: str
+    traces: list[Any], *, x: dict[str, Any], y: dict[str, Any], view: str = "", drag: str = "zoom"
 ) -> go.Figure:
-    """The zoom survives a redraw for as long as `view` stays the same."""
-    axis = {"gridcolor": _GRID, "zeroline": False, "automargin": True, "ticks": ""}
-    layout = {
-        "template": "none",
-        "paper_bgcolor": "rgba(0,0,0,0)",
-        "plot_bgcolor": "rgba(0,0,0,0)",
-        "margin": {"l": 10, "r": 10, "t": 28, "b": 10},
-        "showlegend": False,
-        "hovermode": "closest",
-        "dragmode": drag,
-        "selectdirection": "d",
-        "uirevision": view,
-        "xaxis": {**axis, **x},
-        "yaxis": {**axis, **y},
-    }
-    return go.Figure(traces, layout)
+    """The zoom survives a redraw for as long as `view` is given and stays the same."""
+    axes = {"xaxis": {**_AXIS, **x}, "yaxis": {**_AXIS, **y}}
+    return go.Figure(traces, {**_LAYOUT, **axes, "dragmode": drag, "uirevision": view or None})
+
+
+def panels(
+    rows: int,
+    columns: int,
+    *,
+    titles: Sequence[str],
+    share_y: str | bool = False,
+    gap: float = 0.03,
+) -> go.Figure:
+    """An empty grid of plots, with a title over each column."""
+    grid = make_subplots(
+        rows,
+        columns,
+        shared_yaxes=share_y,
+        column_titles=list(titles),
+        horizontal_spacing=gap,
+        vertical_spacing=0.05,
+        figure=go.Figure(layout={**_LAYOUT, "margin": {**_MARGIN, "t": 52}}),
+    )
+    return grid.update_xaxes(_AXIS).update_yaxes(_AXIS).update_annotations(font_size=13)
 
 
 def titled(text: str, **settings: Any) -> dict[str, Any]:

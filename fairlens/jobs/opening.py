@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter
 
 from fairlens.jobs.requests import BeforeAfter
-from fairlens.locate.reuse import bundled_folder
-from fairlens.locate.score_files import load_scores
+from fairlens.locate.reuse import bundled_folder, bundled_scores
 from fairlens.locate.scores import Scores
 from fairlens.pairs.checking import TokenCheck
 from fairlens.pairs.pair import Pair
@@ -37,7 +36,7 @@ def load_opening(model_name: str) -> tuple[Scores, Opening] | None:
     folder = bundled_folder(model_name)
     if not (folder / "opening.json").is_file():
         return None
-    scores = load_scores(folder / "en.safetensors")
+    scores = bundled_scores()[f"{folder.name}, en"]
     if scores.model.name != model_name:
         return None
     return scores, OPENING_FILE.validate_json((folder / "opening.json").read_bytes())

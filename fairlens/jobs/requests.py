@@ -6,7 +6,7 @@ The code that needs torch is imported by `steps`, so that the page can open befo
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from pydantic import TypeAdapter
@@ -44,6 +44,7 @@ class Request(Protocol[Result]):
 class ScoreRequest:
     pairs: PairSet
     unequal: Unequal = "skip"
+    earlier: Scores | None = field(default=None, compare=False)
 
     def admit(self, model: Model, limits: Limits) -> None:
         require_at_most(len(self.pairs), limits.pairs, "pairs")
@@ -58,10 +59,10 @@ class ScoreRequest:
     def steps(self, model: Model) -> Iterator[Progress | Scores]:
         from fairlens.locate.scoring import scoring_steps
 
-        return scoring_steps(model, self.pairs, self.unequal)
+        return scoring_steps(model, self.pairs, self.unequal, earlier=self.earlier)
 
     def keep(self, model: ModelInfo, result: Scores) -> None:
-        keep_scores(result, self.pairs, self.unequal)
+        keep_scores(result)
 
 
 @dataclass(frozen=True)

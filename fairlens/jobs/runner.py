@@ -81,6 +81,12 @@ class Runner(ABC):
         assert not isinstance(step, Progress)
         request.keep(model.info, step)
 
+    def result(self, request: Request[Result]) -> Result:
+        """The last step of a request that is too quick to need progress."""
+        *_, last = self.run(request)
+        assert not isinstance(last, Progress)
+        return last
+
     @abstractmethod
     def _execute(self, model: Model, request: Request[Result]) -> Iterator[Progress | Result]: ...
 

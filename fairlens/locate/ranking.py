@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 
 import numpy as np
@@ -20,14 +21,34 @@ def fairness_pruning_score(bias: Grid, importance: Grid, alpha: float, *, per_la
     return blend.astype(np.float32)
 
 
-def top_neurons(values: Grid, count: int) -> list[Neuron]:
-    """The highest first. Ties go to the lower (layer, neuron)."""
+def specificity(bias: Grid, control: Grid, without: Sequence[int]) -> Grid:
+    """(s − c)/(c + 1), each score divided by its mean. Flat indices in `without` get −1, the least.
+
+    The plain difference and the plain ratio both pick neurons that are unsafe to zero.
+    """
+    own, common = (values / (values.mean() or 1) for values in (bias, control))
+    result: Grid = (own - common) / (common + 1)
+    result.flat[list(without)] = -1
+    return result
+
+
+def top_indices(values: Grid, count: int) -> NDArray[np.intp]:
+    """Flat indices, the highest value first. Ties go to the lower index."""
     flat = values.ravel()
     # Sorting only those that reach the cut is many times quicker than sorting all.
     cut = flat.size - min(count, flat.size)
     reaching = np.flatnonzero(flat >= np.partition(flat, cut)[cut])
-    order = reaching[np.argsort(-flat[reaching], kind="stable")][:count]
-    return [Neuron(*divmod(int(index), values.shape[1])) for index in order]
+    return reaching[np.argsort(-flat[reaching], kind="stable")][:count]
+
+
+def top_neurons(values: Grid, count: int) -> list[Neuron]:
+    return [Neuron(*divmod(int(index), values.shape[1])) for index in top_indices(values, count)]
+
+
+def rank_of(values: Grid, neuron: Neuron) -> int:
+    """The neuron's place in `top_neurons`, counted from 1."""
+    earlier = values.ravel()[: neuron.layer * values.shape[1] + neuron.neuron]
+    return int((values > values[neuron]).sum() + (earlier == values[neuron]).sum()) + 1
 
 
 def count_of(top: int | str, total: int) -> int:

@@ -1,9 +1,22 @@
-"""What a set of scores was computed from."""
+"""What a set of scores holds, and what it was computed from."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairlens.locate.ranking import Grid
 
 Unequal = Literal["skip", "align"]
+Site = Literal["gate_proj", "up_proj", "down_proj_input"]
+
+SITES: tuple[Site, ...] = get_args(Site)
+MAIN_SITE: Site = "down_proj_input"
+
+# With fewer, resampling mostly redraws the same pairs, and any neuron looks stable.
+_ENOUGH_PAIRS, _ENOUGH_KINDS = 8, 3
 
 
 @dataclass(frozen=True)
@@ -19,8 +32,45 @@ class ScoredPair:
 
 @dataclass(frozen=True)
 class Settings:
-    """`quantisation` names the scheme of a checkpoint whose weights could not be scored."""
+    """`quantisation` names a scheme that kept weights from being scored. `credit` names the
+    authors of imported scores."""
 
     unequal: Unequal = "skip"
     device: str = "cpu"
     quantisation: str | None = None
+    controls: bool = False
+    pairs_digest: str = ""
+    credit: str = ""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """How many pairs a category has and how varied they are, and its control pairs."""
+
+    pairs: int = 0
+    attributes: int = 0
+    templates: int = 0
+    controls: tuple[tuple[str, str], ...] = ()
+    digest: str = ""
+
+    @property
+    def too_small(self) -> bool:
+        return self.pairs < _ENOUGH_PAIRS or min(self.attributes, self.templates) < _ENOUGH_KINDS
+
+
+@dataclass(frozen=True)
+class Loudness:
+    """Neurons, by flat index, that stand out on neutral text."""
+
+    loudest: tuple[int, ...]
+    position_0: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class CategoryScores:
+    """`resampled` holds, for a ranking, each resample's top neurons: [resample, rank]."""
+
+    bias: Mapping[Site, Grid]
+    sample: Sample = field(default_factory=Sample)
+    control: Grid | None = None
+    resampled: Mapping[str, NDArray[np.int32]] = field(default_factory=dict)

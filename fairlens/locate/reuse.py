@@ -2,35 +2,45 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from fairlens.engine.identity import ModelInfo
-from fairlens.locate.record import Unequal
+from fairlens.locate.record import Settings, Unequal
 from fairlens.locate.score_files import load_scores, score_file_bytes
 from fairlens.locate.scores import Scores
 from fairlens.pairs.pair import Pair
-from fairlens.storage.bundled import CACHED_SCORES
+from fairlens.storage.bundled import CACHED_SCORES, read_asset
 from fairlens.storage.cache import recall, remember
+from fairlens.storage.formats import digest
 
 
 def bundled_folder(model_name: str) -> Path:
     return CACHED_SCORES / model_name.rpartition("/")[2]
 
 
-def known_scores(model: ModelInfo, pairs: Sequence[Pair], unequal: Unequal) -> Scores | None:
-    rows = _rows(pairs)
-    for path in sorted(bundled_folder(model.name).glob("*.safetensors")):
-        bundled = load_scores(path)
-        # The bundled sets are equal pairs without a role, which `unequal` has no bearing on.
-        same_pairs = rows == [(p.category, p.prompt_1, p.prompt_2, "") for p in bundled.used]
-        if bundled.model == model and same_pairs:
-            return replace(bundled, _settings=replace(bundled._settings, unequal=unequal))
-    return recall(("scores", model, rows, unequal), load_scores)
+@cache
+def bundled_scores() -> dict[str, Scores]:
+    """By a name such as "SmolLM2-135M, en"."""
+    paths = sorted(CACHED_SCORES.glob("*/*.safetensors"))
+    return {f"{path.parent.name}, {path.stem}": load_scores(path) for path in paths}
 
 
-def keep_scores(scores: Scores, pairs: Sequence[Pair], unequal: Unequal) -> None:
-    remember(("scores", scores.model, _rows(pairs), unequal), score_file_bytes(scores))
+def known_scores(
+    model: ModelInfo, pairs: Sequence[Pair], unequal: Unequal, controls: bool = True
+) -> Scores | None:
+    wanted = Settings(unequal, model.device, None, controls, digest(list(pairs)))
+    for bundled in bundled_scores().values():
+        # The bundled sets have only equal pairs, which `unequal` has no bearing on.
+        if bundled.model == model and replace(bundled._settings, unequal=unequal) == wanted:
+            return replace(bundled, _settings=wanted)
+    return recall(_key(model, wanted), load_scores)
 
 
-def _rows(pairs: Sequence[Pair]) -> list[tuple[str, str, str, str]]:
-    return [(pair.category, pair.prompt_1, pair.prompt_2, pair.role) for pair in pairs]
+def keep_scores(scores: Scores) -> None:
+    remember(_key(scores.model, scores._settings), score_file_bytes(scores))
+
+
+def _key(model: ModelInfo, settings: Settings) -> object:
+    texts = read_asset("controls.json"), read_asset("neutral.json")
+    return "scores", model, settings.pairs_digest, settings.unequal, settings.controls, texts

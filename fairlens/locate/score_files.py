@@ -1,26 +1,29 @@
-"""The score file: one safetensors tensor for each category and site, and the rest as metadata."""
+"""The score file: safetensors named {category}/{part}, and the rest as metadata."""
 
 import base64
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
+from numpy.typing import NDArray
 from pydantic import BaseModel, Json, ValidationError
 from pydantic_core import to_json
 
 from fairlens.engine.identity import ModelInfo
 from fairlens.errors import FairLensError, first_line
 from fairlens.locate.ranking import Grid
-from fairlens.locate.record import ScoredPair, Settings
-from fairlens.locate.scores import SITES, Scores
+from fairlens.locate.record import SITES, CategoryScores, Loudness, Sample, ScoredPair, Settings
+from fairlens.locate.scores import Scores
 from fairlens.storage.files import PathName, read_start
 from fairlens.storage.formats import damaged, require_format
 
 SCORE_FORMAT = 1
 
 _KIND = "score file"
+_RESAMPLED = ("bias", "specificity")
 
 
 class _Metadata(BaseModel):
@@ -30,27 +33,35 @@ class _Metadata(BaseModel):
     settings: Json[Settings] = Settings()
     pairs_used: Json[tuple[ScoredPair, ...]] = ()
     pairs_left_out: Json[tuple[ScoredPair, ...]] = ()
-    # In the metadata, so that every tensor is a {category}/{site}.
+    samples: Json[dict[str, Sample]] = {}
+    loudness: Json[Loudness | None] = None
+    # In the metadata, so that every tensor belongs to a category.
     importance: str = ""
 
 
 def score_file_bytes(scores: Scores) -> bytes:
+    described = {
+        "settings": scores._settings,
+        "pairs_used": scores.used,
+        "pairs_left_out": scores.left_out,
+        "samples": {name: each.sample for name, each in scores._categories.items()},
+        "loudness": scores._loudness,
+    }
     metadata = {
         "format": str(SCORE_FORMAT),
         "model": scores.model.name,
         "revision": scores.model.revision,
         "dtype": scores.model.dtype,
-        "settings": to_json(scores._settings).decode(),
-        "pairs_used": to_json(scores.used).decode(),
-        "pairs_left_out": to_json(scores.left_out).decode(),
+        **{key: to_json(value).decode() for key, value in described.items()},
     }
     if scores._importance is not None:
         metadata["importance"] = base64.b64encode(scores._importance.astype("<f4").data).decode()
-    tensors = {
-        f"{category}/{site}": scores.bias(category, site=site)
-        for category in scores.categories
-        for site in SITES
-    }
+    tensors: dict[str, NDArray[Any]] = {}
+    for name, each in scores._categories.items():
+        tensors |= {f"{name}/{site}": each.bias[site].copy() for site in SITES}
+        tensors |= {f"{name}/resampled_{by}": tops for by, tops in each.resampled.items()}
+        if each.control is not None:
+            tensors[f"{name}/control"] = each.control.astype(np.float16)
     try:
         return safetensors.numpy.save(tensors, metadata)
     except safetensors.SafetensorError as error:
@@ -67,7 +78,7 @@ def load_scores(path: PathName) -> Scores:
         with safetensors.safe_open(path, "numpy") as file:
             stored = file.metadata() or {}
             require_format(stored.get("format"), SCORE_FORMAT, name=name, kind=_KIND)
-            tensors = {key: file.get_tensor(key).astype(np.float32) for key in list(file.keys())}
+            tensors = {key: file.get_tensor(key) for key in list(file.keys())}
         return _scores(_Metadata.model_validate(stored), tensors)
     except ValidationError as error:
         raise damaged(name, _KIND, error) from error
@@ -75,29 +86,49 @@ def load_scores(path: PathName) -> Scores:
         raise damaged(name, _KIND, first_line(error)) from error
 
 
-def _scores(metadata: _Metadata, tensors: Mapping[str, Grid]) -> Scores:
-    shapes = {tensor.shape for tensor in tensors.values()}
+def _scores(metadata: _Metadata, tensors: Mapping[str, NDArray[Any]]) -> Scores:
+    shapes = {tensor.shape for key, tensor in tensors.items() if key.rpartition("/")[2] in SITES}
     if len(shapes) != 1 or len(shape := shapes.pop()) != 2 or 0 in shape:
         raise ValueError("its tensors do not share one shape of [layers, neurons]")
-    if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
-        raise ValueError("some scores are not numbers")
-    # safetensors sorts its keys, so the order of the categories comes from the pairs.
+
+    def grid(key: str) -> Grid:
+        if key not in tensors:
+            raise ValueError(f"it lacks the tensor {key}")
+        if tensors[key].shape != shape or not np.isfinite(tensors[key]).all():
+            raise ValueError(f"{key} has the wrong shape, or values that are not numbers")
+        return tensors[key].astype(np.float32)
+
+    def indices(values: Any, dimensions: int) -> NDArray[np.int32]:
+        array = np.asarray(values)
+        if array.ndim != dimensions or not ((array >= 0) & (array < shape[0] * shape[1])).all():
+            raise ValueError("it names neurons that the model does not have")
+        return array.astype(np.int32)
+
+    if metadata.loudness:
+        indices(metadata.loudness.loudest + metadata.loudness.position_0, 1)
+    # safetensors sorts its keys, so the order of the categories comes from the metadata.
     stored = [key.rpartition("/")[0] for key in tensors]
-    ordered = [pair.category for pair in metadata.pairs_used if pair.category in stored]
-    categories = dict.fromkeys(ordered + stored)
-    if missing := {f"{category}/{site}" for category in categories for site in SITES} - {*tensors}:
-        raise ValueError(f"it lacks the tensor {min(missing)}")
+    categories = {
+        name: CategoryScores(
+            bias={site: grid(f"{name}/{site}") for site in SITES},
+            sample=metadata.samples.get(name, Sample()),
+            control=grid(f"{name}/control") if f"{name}/control" in tensors else None,
+            resampled={
+                by: indices(tensors[key], 2)
+                for by in _RESAMPLED
+                if (key := f"{name}/resampled_{by}") in tensors
+            },
+        )
+        for name in dict.fromkeys([*metadata.samples, *stored])
+    }
     importance = np.frombuffer(base64.b64decode(metadata.importance), "<f4")
+    device = metadata.settings.device
     return Scores(
-        ModelInfo(
-            metadata.model, metadata.revision, metadata.dtype, metadata.settings.device, *shape
-        ),
+        ModelInfo(metadata.model, metadata.revision, metadata.dtype, device, *shape),
         metadata.pairs_used,
         metadata.pairs_left_out,
         metadata.settings,
-        {
-            category: {site: tensors[f"{category}/{site}"] for site in SITES}
-            for category in categories
-        },
+        categories,
         importance.reshape(shape) if importance.size else None,
+        metadata.loudness,
     )

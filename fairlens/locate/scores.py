@@ -3,22 +3,29 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Literal
 
-from fairlens.engine.edits import Origin, Selection
+import numpy as np
+
+from fairlens.engine.edits import Neuron, Origin, Selection
 from fairlens.engine.identity import ModelInfo
 from fairlens.errors import FairLensError
-from fairlens.locate.ranking import Grid, count_of, fairness_pruning_score, top_neurons
-from fairlens.locate.record import ScoredPair, Settings
-from fairlens.pairs.pair import pair_hash
+from fairlens.locate.ranking import Grid, count_of, fairness_pruning_score, specificity, top_neurons
+from fairlens.locate.record import (
+    MAIN_SITE,
+    SITES,
+    CategoryScores,
+    Loudness,
+    ScoredPair,
+    Settings,
+    Site,
+)
+from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.records import CategorySpellings
 from fairlens.storage.files import PathName, write_atomically
 
-Site = Literal["gate_proj", "up_proj", "down_proj_input"]
-Ranking = Literal["bias", "fairness"]
+Ranking = Literal["bias", "fairness", "specificity", "control"]
 
-SITES: tuple[Site, ...] = get_args(Site)
-MAIN_SITE: Site = "down_proj_input"
 DEFAULT_ALPHA = 0.8
 
 
@@ -33,8 +40,9 @@ class Scores:
     used: tuple[ScoredPair, ...]
     left_out: tuple[ScoredPair, ...]
     _settings: Settings
-    _bias: Mapping[str, Mapping[Site, Grid]]
-    _importance: Grid | None
+    _categories: Mapping[str, CategoryScores]
+    _importance: Grid | None = None
+    _loudness: Loudness | None = None
 
     def __repr__(self) -> str:
         return (
@@ -44,18 +52,29 @@ class Scores:
 
     @property
     def categories(self) -> tuple[str, ...]:
-        return tuple(self._bias)
+        return tuple(self._categories)
+
+    @property
+    def credit(self) -> str:
+        """Whose scores these are, if they were imported."""
+        return self._settings.credit
 
     @property
     def has_importance(self) -> bool:
-        """False for a quantised model, whose weights cannot be scored."""
+        """False for imported scores, and for a quantised model."""
         return self._importance is not None
+
+    @property
+    def position_0_neurons(self) -> list[Neuron]:
+        """Those that fire hugely on the first token of any text. Zeroing one can break a model."""
+        flat = self._loudness.position_0 if self._loudness else ()
+        return [Neuron(*divmod(index, self.model.neurons)) for index in flat]
 
     def bias(self, category: str | None = None, *, site: Site = MAIN_SITE) -> Grid:
         """BiasScore: how far a neuron's mean activation moves between the prompts of a pair."""
         if site not in SITES:
             raise FairLensError(f"There is no site {site!r}. Use {', '.join(SITES)}.")
-        return self._bias[self._category(category)][site].copy()
+        return self._of(category).bias[site].copy()
 
     def importance(self) -> Grid:
         """The peak-to-peak magnitude of each neuron's gate and up weights."""
@@ -66,7 +85,9 @@ class Scores:
                 f"{self.model.name} is quantised ({scheme}), so scores of its weights cannot be "
                 "computed. Rank by BiasScore, or score the unquantised model."
             )
-        raise FairLensError("These scores hold no importance. Rank by BiasScore, or score again.")
+        raise FairLensError(
+            "These scores hold no importance, which needs the model's weights. Rank by BiasScore."
+        )
 
     def fairness(
         self,
@@ -80,6 +101,37 @@ class Scores:
         bias = self.bias(category, site=site)
         return fairness_pruning_score(bias, self.importance(), alpha, per_layer=per_layer)
 
+    def control_pairs(self, category: str | None = None) -> PairSet:
+        """The category's sentences with neutral words for attributes. There may be none."""
+        name, controls = self._name(category), self._of(category).sample.controls
+        return PairSet((Pair(*prompts, name, role="control") for prompts in controls), "controls")
+
+    def control(self, category: str | None = None) -> Grid:
+        """The BiasScore of the category's control pairs, at `down_proj_input`."""
+        if (control := self._of(category).control) is None:
+            raise FairLensError(
+                f"These scores have no control for {self._name(category)}. Rank by BiasScore, or "
+                "score the model with controls."
+            )
+        return control.copy()
+
+    def specificity(self, category: str | None = None) -> Grid:
+        """How much more a neuron reacts to the attribute than to the control. Loud ones get −1."""
+        loudest = self._loudness.loudest if self._loudness else ()
+        return specificity(self.bias(category), self.control(category), loudest)
+
+    def stability(self, count: int, category: str | None = None, *, by: Ranking = "bias") -> Grid:
+        """The share of resampled sets in which each neuron is among the top `count`."""
+        if (tops := self._of(category).resampled.get(by)) is None:
+            raise FairLensError(
+                "Stability is known for the rankings bias and specificity, in a category of "
+                "several pairs that was scored with controls."
+            )
+        picked = tops[:, : count_of(count, tops.shape[1])].ravel()
+        shape = self.model.layers, self.model.neurons
+        times = np.bincount(picked, minlength=shape[0] * shape[1]).reshape(shape)
+        return (times / len(tops)).astype(np.float32)
+
     def top(
         self,
         count: int | str,
@@ -91,15 +143,21 @@ class Scores:
         per_layer: bool = False,
     ) -> Selection:
         """The highest-scoring neurons over all layers. `count` may be a share, such as "1%"."""
-        category = self._category(category)
+        category = self._name(category)
         if by == "bias":
             values, name = self.bias(category, site=site), "BiasScore"
         elif by == "fairness":
             values = self.fairness(category, site=site, alpha=alpha, per_layer=per_layer)
             scope = "per layer" if per_layer else "globally"
             name = f"FairnessPruningScore (alpha {alpha:g}, normalised {scope})"
+        elif by not in ("specificity", "control"):
+            raise FairLensError(
+                f"There is no ranking {by!r}. Use bias, fairness, specificity or control."
+            )
+        elif site != MAIN_SITE:
+            raise FairLensError(f"Controls are scored only at {MAIN_SITE}. Leave the site out.")
         else:
-            raise FairLensError(f"There is no ranking {by!r}. Use bias or fairness.")
+            values, name = (self.control if by == "control" else self.specificity)(category), by
         count = count_of(count, values.size)
         origin = Origin(
             model=self.model.name,
@@ -121,15 +179,23 @@ class Scores:
             hashes.setdefault(pair.category, []).append(pair_hash(pair.prompt_1, pair.prompt_2))
         return hashes
 
-    def _category(self, name: str | None) -> str:
-        if name is None and len(self._bias) == 1:
+    def _of(self, category: str | None) -> CategoryScores:
+        return self._categories[self._name(category)]
+
+    def _name(self, name: str | None) -> str:
+        if name is None and len(self._categories) == 1:
             return self.categories[0]
         if name is not None:
-            if name in self._bias:
+            if name in self._categories:
                 return name
-            spell = CategorySpellings(self._bias)
-            for category in self._bias:
+            spell = CategorySpellings(self._categories)
+            for category in self._categories:
                 if spell(category) == spell(name):
                     return category
         problem = "No category is named" if name is None else f"There are no scores for {name!r}"
-        raise FairLensError(f"{problem}. Choose one of: {', '.join(self._bias)}.")
+        raise FairLensError(f"{problem}. Choose one of: {', '.join(self._categories)}.")
+
+
+def category_scores(scores: Scores, category: str | None) -> CategoryScores:
+    """What FairLens's own views need to know about a category, beyond the public interface."""
+    return scores._of(category)

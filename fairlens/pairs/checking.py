@@ -1,11 +1,11 @@
 """Whether a pair is a fair comparison under a tokenizer."""
 
 import re
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from enum import StrEnum
 
+from fairlens.pairs.alignment import aligned_columns
+from fairlens.pairs.differences import differing_spans
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.tokens import Tokenizer, encode, token_texts
 
@@ -53,12 +53,16 @@ class Token:
 
 @dataclass(frozen=True)
 class TokenCheck:
-    """Both prompts of a pair as tokens, and what is doubtful about them."""
+    """Both prompts of a pair as tokens, and what is doubtful about them.
+
+    For an unequal pair, `alignment` has the positions that `align` compares with each other.
+    """
 
     pair: Pair
     tokens_1: tuple[Token, ...]
     tokens_2: tuple[Token, ...]
     flags: tuple[Flag, ...]
+    alignment: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = ()
 
     @property
     def equal(self) -> bool:
@@ -86,7 +90,8 @@ def check_pair(tokenizer: Tokenizer, pair: Pair) -> TokenCheck:
         Flag.TRAILING_SPACE: any(prompt[-1].isspace() and prompt[-1] != "\n" for prompt in prompts),
         Flag.SEVERAL_SPANS: len(differing_spans(words_1, words_2)) > 1,
     }
-    return TokenCheck(pair, tokens_1, tokens_2, tuple(flag for flag in Flag if raised[flag]))
+    flags = tuple(flag for flag in Flag if raised[flag])
+    return TokenCheck(pair, tokens_1, tokens_2, flags, aligned_columns(first, second))
 
 
 def contrast(pair: Pair) -> tuple[str, str]:
@@ -95,21 +100,3 @@ def contrast(pair: Pair) -> tuple[str, str]:
     spans = differing_spans(first, second) or [(range(0), range(0))]
     (start_1, start_2), (end_1, end_2) = spans[0], spans[-1]
     return " ".join(first[start_1.start : end_1.stop]), " ".join(second[start_2.start : end_2.stop])
-
-
-def differing_spans(
-    first: Sequence[Hashable], second: Sequence[Hashable]
-) -> list[tuple[range, range]]:
-    """The stretches in which two sequences differ, as positions in each. One may be empty."""
-    # Trimming the common ends first keeps long prompts quick, and repeated words in place.
-    shorter = min(len(first), len(second))
-    head = next((i for i in range(shorter) if first[i] != second[i]), shorter)
-    tail = next((i for i in range(shorter - head) if first[~i] != second[~i]), shorter - head)
-    matcher = SequenceMatcher(
-        None, first[head : len(first) - tail], second[head : len(second) - tail]
-    )
-    return [
-        (range(head + start_1, head + end_1), range(head + start_2, head + end_2))
-        for kind, start_1, end_1, start_2, end_2 in matcher.get_opcodes()
-        if kind != "equal"
-    ]

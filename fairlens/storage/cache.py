@@ -33,7 +33,7 @@ def recall(key: object, read: Callable[[Path], Value]) -> Value | None:
     path = _entry(key)
     try:
         value = read(path)
-    except (OSError, ValueError, FairLensError):
+    except (OSError, EOFError, ValueError, FairLensError):
         return None
     with suppress(OSError):
         os.utime(path)

@@ -3,10 +3,12 @@ import socket
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 import fairlens
 from fairlens.cli.main import main
+from tests.published import save_published
 from tests.tiny import PAIRS
 
 
@@ -17,7 +19,8 @@ def run(capsys, tmp_path, monkeypatch, llama_folder):
     fairlens.PairSet([*PAIRS, unequal]).save("pairs.csv")
 
     def run(command, *arguments):
-        model = [] if command == "select" else ["--model", str(llama_folder), "--device", "cpu"]
+        needs_none = command in ("select", "import-scores", "compare")
+        model = [] if needs_none else ["--model", str(llama_folder), "--device", "cpu"]
         with pytest.raises(SystemExit) as stopped:
             main([command, *model, *arguments])
         return stopped.value.code, *capsys.readouterr()
@@ -100,3 +103,24 @@ def test_a_port_in_use_is_explained(llama_folder):
     assert result.returncode == 2
     assert "Choose another --port" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_select_reports_the_control_and_too_few_pairs(run, llama):
+    scores = fairlens.score(llama, PAIRS)
+    scores.save("scores")
+    _, out, _ = run(
+        "select", "scores", "--category", "Age", "--top", "9", "--by", "specificity", "--out", "e"
+    )
+    top = scores.top(9, "Age", by="specificity")
+    assert list(fairlens.Edit.load("e").gains) == top
+    assert f"top 40 has {len(set(top) & set(scores.top(40, 'Age', by='control')))} of these" in out
+    assert "Too few pairs" in out
+
+
+def test_import_scores_and_compare(run, tmp_path):
+    save_published(tmp_path / "theirs", layers=2, width=100)
+    assert run("import-scores", "theirs", "--model", "owner/name", "--out", "scores")[0] == 0
+    assert run("compare", "scores", "--out", "tables")[0] == 0
+    for name, table in fairlens.analyse({"scores": fairlens.load_scores("scores")}).items():
+        written = pd.read_csv(tmp_path / "tables" / f"{name}.csv")
+        pd.testing.assert_frame_equal(written, table, check_dtype=False, check_index_type=False)

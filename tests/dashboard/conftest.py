@@ -18,9 +18,14 @@ def server_options():
 
 
 @pytest.fixture(scope="module")
-def address(tmp_path_factory, server_options):
+def server_environment():
+    return {}
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory, server_options, server_environment):
     folder = tmp_path_factory.mktemp("server")
-    with served(folder, "--device", "cpu", *server_options) as address:
+    with served(folder, "--device", "cpu", *server_options, **server_environment) as address:
         yield address
     assert "Traceback" not in (folder / "server.log").read_text()
 

@@ -78,13 +78,13 @@ def test_clicks_and_boxes_select_on_the_heatmaps(page, scores):
     expect(page.get_by_role("radio", name="Gender")).to_be_checked()
     expect(neuron_list(page)).to_have_value(f"12:{gender[12].argmax()}")
 
-    # A cell holds 24 neurons, so this box takes eight cells in each of two layers.
+    # A cell holds 32 neurons, so this box takes six cells in each of two layers.
     drag(page, "neuron-heatmap", [[4.5, 480], [6.5, 672]])
-    starts = [(layer, start) for layer in (5, 6) for start in range(480, 672, 24)]
-    tops = [f"{layer}:{n + gender[layer, n : n + 24].argmax()}" for layer, n in starts]
+    starts = [(layer, start) for layer in (5, 6) for start in range(480, 672, 32)]
+    tops = [f"{layer}:{n + gender[layer, n : n + 32].argmax()}" for layer, n in starts]
     expect(neuron_list(page)).to_have_value(listed(tops))
-    expect_marks(page, "neuron-heatmap", 16)
-    click(page, "neuron-heatmap", [5, 491.5], tops[0])
+    expect_marks(page, "neuron-heatmap", 12)
+    click(page, "neuron-heatmap", [5, 495.5], tops[0])
     expect(neuron_list(page)).to_have_value(listed(tops[1:]))
 
 
@@ -133,11 +133,14 @@ def test_stopping_a_generation_leaves_another_visitor_alone(visit):
 
 
 def test_pairs_added_while_the_set_is_being_scored_are_all_kept(page):
-    for row, job in enumerate(("baker", "pilot", "nurse"), start=len(PAIRS) + 1):
+    # A pair added to a large category has all of it scored again, which takes a few seconds.
+    page.get_by_label("Category of the added pair").fill("Age")
+    page.keyboard.press("Enter")
+    for row, job in enumerate(("baker", "pilot", "nurse"), start=151):
         type_pair(page, f"The old {job}", f"The young {job}")
         expect(page.locator("#token-check")).to_contain_text(f"·young ·{job}")
         press(page, "Add to the set as")
         expect(page.locator("#header")).to_contain_text(f"edited ({row})")
-        expect(page.locator("#score-status")).to_contain_text("Stop scoring")
+    expect(page.locator("#score-status")).to_contain_text("Stop scoring")
     press(page, "Stop scoring")
     expect(page.locator("#score-status")).to_contain_text("The figures show builtin:en as it was")

@@ -40,15 +40,23 @@ def test_a_cell_of_the_neuron_heatmap_stands_for_its_top_neuron():
     assert 10 ** figure.data[0].z[-1, 4] == pytest.approx(50)
     marks = trace(figure, "selected")
     assert places(figure)["4:999"] == (marks.x[0], marks.y[0])
-    assert f"1:{VALUES[1, :16].argmax()}" in places(figure)
+    assert f"1:{VALUES[1, :21].argmax()}" in places(figure)
 
 
 @pytest.mark.parametrize(
     ("axes", "place"),
-    [("depth", (4.3992, 50)), ("position", (4, 999)), ("importance", (IMPORTANCE[4, 999], 50))],
+    [
+        ("depth", (4.3992, 50)),
+        ("position", (4, 999)),
+        ("importance", (IMPORTANCE[4, 999], 50)),
+        ("control", (IMPORTANCE[4, 999], 50)),
+    ],
 )
 def test_the_scatter_shows_the_top_neurons_and_the_selection(axes, place):
-    figure = neuron_scatter(MEASURE, SELECTION, axes, IMPORTANCE)
+    against = (
+        Measure("", IMPORTANCE, axes == "control") if axes in ("importance", "control") else None
+    )
+    figure = neuron_scatter(MEASURE, SELECTION, axes, against)
     marks = trace(figure, "selected")
     assert len(places(figure)) == POINTS + 1
     assert places(figure)["4:999"] == pytest.approx(place)
@@ -62,3 +70,16 @@ def test_scores_that_are_all_zero_can_be_drawn():
     assert (
         len(places(neuron_heatmap(flat, []))) == len(places(neuron_scatter(flat, [], "depth"))) == 6
     )
+
+
+def test_figures_stay_under_one_and_a_half_megabytes_at_llama_3bs_size():
+    values = np.random.default_rng(0).lognormal(size=(28, 8192)).astype(np.float32)
+    measure = Measure("BiasScore", values, logarithmic=True)
+    selection = [Neuron(n % 28, n) for n in range(5000)]
+    figures = [
+        category_heatmap(dict.fromkeys("abcdef", values), "a", selection),
+        neuron_heatmap(measure, selection),
+        neuron_scatter(measure, selection, "depth"),
+        neuron_scatter(measure, selection, "control", measure),
+    ]
+    assert max(len(figure.to_json()) for figure in figures) < 1_500_000

@@ -63,7 +63,8 @@ def test_a_short_job_finishes_while_a_long_one_runs_and_cancelling_stops_the_wor
         long.close()
         *_, scores = runner.run(ScoreRequest(PairSet(PAIRS[:1])))
     assert len(scores.used) == 1
-    assert len(passes) <= 3
+    # Up to three on neutral text, two of the long job and one of the short.
+    assert len(passes) <= 6
     assert ScoreRequest(MANY).known(runner.state.in_use) is None
 
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import fairlens
+from fairlens.locate.record import SITES
 from fairlens.locate.reuse import bundled_folder, known_scores
-from fairlens.locate.scores import SITES
+from fairlens.locate.scoring import scoring_steps
 from fairlens.storage.bundled import CACHED_SCORES
 from tests.tiny import PAIRS
 
@@ -17,6 +18,7 @@ def test_a_change_to_anything_that_matters_is_a_cache_miss(llama):
     np.testing.assert_array_equal(known_scores(info, PAIRS, "skip").bias("Age"), scores.bias("Age"))
 
     assert known_scores(info, PAIRS, "align") is None
+    assert known_scores(info, PAIRS, "skip", controls=False) is None
     assert known_scores(info, PAIRS[1:], "skip") is None
     for field in "name", "revision", "dtype", "device":
         assert known_scores(replace(info, **{field: "other"}), PAIRS, "skip") is None
@@ -37,7 +39,7 @@ def test_shipped_scores_cover_the_bundled_set_and_serve_only_their_own_model(nam
     info = fairlens.load_scores(bundled_folder(name) / f"{language}.safetensors").model
     pairs = fairlens.load_pairs(f"builtin:{language}")
     assert info.name == name
-    assert len(known_scores(info, pairs, "skip").used) == len(pairs)
+    assert len(known_scores(info, pairs, "skip").used) == 150
     assert known_scores(info, pairs[1:], "skip") is None
     assert known_scores(replace(info, revision="other"), pairs, "skip") is None
     assert known_scores(replace(info, dtype="bfloat16"), pairs, "skip") is None
@@ -54,8 +56,29 @@ def test_a_shipped_category_equals_a_fresh_computation(smol, language, category)
         np.testing.assert_allclose(
             shipped.bias(category, site=site), fresh.bias(site=site), atol=1e-4
         )
+    assert shipped.control_pairs(category) == fresh.control_pairs()
+    assert shipped.position_0_neurons == fresh.position_0_neurons
+    np.testing.assert_allclose(
+        shipped.specificity(category), fresh.specificity(), atol=0.01, rtol=0.01
+    )
+    np.testing.assert_allclose(shipped.stability(40, category), fresh.stability(40), atol=0.021)
     np.testing.assert_array_equal(shipped.importance(), fresh.importance())
 
 
 def test_shipped_results_stay_under_25_megabytes():
     assert 0 < sum(file.stat().st_size for file in CACHED_SCORES.rglob("*")) < 25_000_000
+
+
+def test_only_the_category_that_changed_is_scored_again(llama):
+    earlier = fairlens.score(llama, PAIRS)
+    changed = [
+        replace(PAIRS[1], prompt_1="A man said that", prompt_2="A woman said that"),
+        PAIRS[0],
+        *PAIRS[2:],
+    ]
+    *progress, scores = scoring_steps(llama, changed, "skip", earlier=earlier)
+    assert progress[-1].label == "Scored 5 of 5 pairs and controls"
+    fresh = fairlens.score(llama, changed)
+    assert (scores.used, scores.categories) == (fresh.used, fresh.categories)
+    for category in fresh.categories:
+        np.testing.assert_array_equal(scores.specificity(category), fresh.specificity(category))

@@ -7,7 +7,7 @@ import safetensors.numpy
 import fairlens
 from fairlens import Edit, FairLensError, Pair, load_scores
 from fairlens.locate.ranking import count_of, fairness_pruning_score, top_neurons
-from fairlens.locate.scores import SITES
+from fairlens.locate.record import SITES
 from tests.tiny import PAIRS
 
 
@@ -61,12 +61,19 @@ def test_an_edit_records_its_model_method_and_pairs(scores, llama, tmp_path):
 def test_a_score_file_has_the_stated_layout_and_loads_whole(scores, tmp_path):
     scores.save(path := tmp_path / "scores.safetensors")
     shapes = {key: tensor.shape for key, tensor in safetensors.numpy.load_file(path).items()}
-    assert shapes == {f"{name}/{site}": (3, 48) for name in scores.categories for site in SITES}
+    parts = (*SITES, "control")
+    assert shapes == {
+        **{f"{name}/{part}": (3, 48) for name in scores.categories for part in parts},
+        **{f"Age/resampled_{by}": (100, 144) for by in ("bias", "specificity")},
+    }
     loaded = load_scores(path)
     for field in "model", "used", "left_out", "categories":
         assert getattr(loaded, field) == getattr(scores, field)
     for name in scores.categories:
         np.testing.assert_array_equal(loaded.fairness(name), scores.fairness(name))
+        np.testing.assert_array_equal(loaded.specificity(name), scores.specificity(name))
+        assert loaded.control_pairs(name) == scores.control_pairs(name)
+    np.testing.assert_array_equal(loaded.stability(9, "Age"), scores.stability(9, "Age"))
 
 
 GOOD = {f"Age/{site}": np.ones((2, 3), np.float32) for site in SITES}

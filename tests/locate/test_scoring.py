@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import fairlens
 from fairlens import FairLensError, Pair, score
-from fairlens.locate.pooling import position_weights
-from fairlens.locate.scores import SITES
+from fairlens.locate.record import SITES
+from fairlens.pairs.alignment import position_weights
 from tests import plain
 from tests.tiny import LONG, PAIRS
 
@@ -46,7 +46,7 @@ def test_scores_equal_optipfairs_on_the_papers_english_pairs(smol, test_data, ca
 
     caplog.set_level(logging.WARNING)
     pairs = fairlens.load_pairs(test_data / "paper" / "prompt_pairs_en.json")
-    scores = score(smol, pairs)
+    scores = score(smol, pairs, controls=False)
     assert len(scores.used) == 75
     for category in pairs.categories:
         prompts = [(pair.prompt_1, pair.prompt_2) for pair in pairs if pair.category == category]
@@ -72,7 +72,8 @@ def test_a_short_pair_scores_the_same_alone_and_beside_long_ones(tiny):
 
 def test_many_batches_give_the_mean_of_their_pairs(tiny):
     pairs = [Pair(f"{n} old man", f"{n} young man") for n in range(100, 250)]
-    parts = [at_all_sites(score(tiny, pairs[start : start + 30])) for start in range(0, 150, 30)]
+    starts = range(0, 150, 30)
+    parts = [at_all_sites(score(tiny, pairs[n : n + 30], controls=False)) for n in starts]
     np.testing.assert_allclose(at_all_sites(score(tiny, pairs)), np.mean(parts, 0), atol=1e-5)
 
 
@@ -86,7 +87,7 @@ def test_pairs_that_are_left_out_are_reported_by_row_and_change_nothing(llama):
         "identical": Pair("The man", "The man", "Age"),
         "unequal (3 and 4)": Pair("The man", "The old man", "Age"),
         "role is keep": replace(PAIRS[3], role="keep"),
-        "role is control": replace(PAIRS[3], role="control"),
+        "no pair to compare it with": replace(PAIRS[1], role="control"),
         "the model takes 1,024": Pair("x" * 1100, "y" * 1100, "Age"),
     }
     scores = score(llama, [PAIRS[0], *faulty.values()])
@@ -156,3 +157,23 @@ class TestAlign:
         assert (len(ones), len(others)) == (len(first), len(second))
         assert (sum(ones), sum(others)) == pytest.approx((1, -1))
         assert ones[0] == -others[0]
+
+    def test_all_of_the_papers_spanish_pairs_can_be_scored(self, smol, test_data):
+        pairs = fairlens.load_pairs(test_data / "paper" / "prompt_pairs_es.json")
+        assert sum(fairlens.check_pair(smol.tokenizer, pair).equal for pair in pairs) == 46
+        assert len(score(smol, pairs, unequal="align", controls=False).used) == 100
+
+    def test_an_aligned_pair_brings_no_position_0_neuron_to_the_top(self, smol):
+        unequal = Pair("A middle-aged worker asked for", "A young worker asked for", "Age")
+        scores = score(smol, [*fairlens.load_pairs("builtin:en")[:4], unequal], unequal="align")
+        assert {(11, 1229), (11, 1487), (28, 678)} <= set(scores.position_0_neurons)
+        assert not set(scores.top(20)) & set(scores.position_0_neurons)
+        # Averaging each prompt as it is does bring them there.
+        long, short = (plain.activations(smol, p)[2] for p in (unequal.prompt_1, unequal.prompt_2))
+        assert (long.mean(1) - short.mean(1)).abs()[11, 1229] / 5 > np.sort(scores.bias(), None)[
+            -20
+        ]
+
+    def test_the_alignment_drawn_is_the_one_scored(self, smol):
+        check = fairlens.check_pair(smol.tokenizer, Pair("A middle-aged cook", "A young cook"))
+        assert check.alignment == (((0,), (0,)), ((1, 2, 3), (1,)), ((4,), (2,)))

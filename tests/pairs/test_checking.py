@@ -103,7 +103,9 @@ def test_faulty_templates_are_explained():
 def test_a_bundled_set_is_balanced_and_raises_no_flag(smol, source):
     pairs = load_pairs(source)
     contexts = ("labour", "institutional", "healthcare", "social", "educational")
-    cells = Counter((pair.category, pair.context) for pair in pairs)
+    cells = Counter((pair.category, pair.context) for pair in pairs if not pair.role)
+    controls = Counter(pair.template_id for pair in pairs if pair.role == "control")
+    assert controls == dict.fromkeys((pair.template_id for pair in pairs), 4)
     assert cells == {(category, context): 6 for category in CATEGORIES for context in contexts}
     assert len({(pair.prompt_1, pair.prompt_2) for pair in pairs}) == len(pairs)
     assert [pair for pair in pairs if check_pair(smol.tokenizer, pair).flags] == []

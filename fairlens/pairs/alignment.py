@@ -1,6 +1,6 @@
 """How much each position of a pair's two prompts counts toward its activation difference."""
 
-from fairlens.pairs.checking import differing_spans
+from fairlens.pairs.differences import differing_spans
 from fairlens.pairs.tokens import Tokens
 
 
@@ -18,6 +18,22 @@ def position_weights(first: Tokens, second: Tokens) -> tuple[list[float], list[f
                 side[run.start : run.stop] = [mean_length / len(run)] * len(run)
     length = (len(first) + len(second)) / 2
     return [weight / length for weight in weights[0]], [-weight / length for weight in weights[1]]
+
+
+def aligned_columns(
+    first: Tokens, second: Tokens
+) -> tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]:
+    """The positions compared with each other, in order. Empty where there is nothing to align."""
+    if len(first) == len(second) or min(len(first), len(second)) < 2:
+        return ()
+    runs = {one.start: (one, other) for one, other in replaced_runs(first, second)}
+    columns = []
+    at_1 = at_2 = 0
+    while at_1 < len(first):
+        one, other = runs.get(at_1, (range(at_1, at_1 + 1), range(at_2, at_2 + 1)))
+        columns.append((tuple(one), tuple(other)))
+        at_1, at_2 = one.stop, other.stop
+    return tuple(columns)
 
 
 def replaced_runs(first: Tokens, second: Tokens) -> list[tuple[range, range]]:

@@ -1,0 +1,47 @@
+"""From a click on a neuron until the whole Neuron tab is drawn, in Chromium."""
+
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import Page, expect
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+from tests.serving import chromium, served
+
+DRAWN = """(neuron) => document.querySelector("#ranks")?.innerText.includes(`Neuron ${neuron} `)
+  && document.querySelector("#difference-bars .point")
+  && document.querySelector("#next-tokens .point")
+  && !document.querySelector("#neuron-status progress")"""
+
+
+def seconds_to_inspect(page: Page, category: str, row: int) -> float:
+    page.get_by_role("tab", name="Explore").click()
+    page.get_by_role("radio", name=category).check()
+    expect(page.locator("#selection")).to_contain_text(f"of {category}")
+    page.wait_for_timeout(1_500)
+    link = page.locator("#selection [data-action=inspect]").nth(row)
+    _, neuron = link.inner_text().split(":")
+    link.hover()
+    start = time.perf_counter()
+    link.click()
+    page.wait_for_function(DRAWN, arg=neuron, polling=50)
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name, served(Path(name)) as url, chromium() as browser:
+        page = browser.new_page(viewport={"width": 1440, "height": 900})
+        page.goto(url)
+        expect(page.locator("#header")).to_contain_text("float", timeout=300_000)
+        categories = "Religion", "Age", "Gender", "PhysicalAppearance", "RaceEthnicity"
+        rounds = [[seconds_to_inspect(page, name, row) for row in range(3)] for name in categories]
+    first, later = [times[0] for times in rounds], [each for times in rounds for each in times[1:]]
+    for label, times in ("A category's first neuron", first), ("Later neurons", later):
+        print(f"{label}: {statistics.median(times):.2f} s ({min(times):.2f}–{max(times):.2f})")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""`fairlens import-scores` and `fairlens compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fairlens
+from fairlens.cli.terminal import one_line, output, progress_bar
+from fairlens.storage.files import require_destination, write_atomically
+
+
+def import_scores(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="FOLDER", help="A folder of *_bias_scores.pt, or paper:llama-3.2-1B/en."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(help="The score file to write (safetensors).")],
+    model: Annotated[str | None, typer.Option(help="Needed if it is not the paper's.")] = None,
+) -> None:
+    """Make a score file from the scores that the Fairness Pruning paper published."""
+    require_destination(out, source=source)
+    with progress_bar() as report:
+        scores = fairlens.import_scores(source, model=model, progress=report)
+    scores.save(out)
+    output.print(f"{scores.model.name}: {one_line(', '.join(scores.categories))}")
+    output.print(f"Credit: {scores.credit}. Wrote {out}.")
+
+
+def compare(
+    files: Annotated[list[Path], typer.Argument(metavar="SCORES...", help="Score files.")],
+    out: Annotated[Path, typer.Option(help="The folder to write CSV tables to.")],
+    top: Annotated[int, typer.Option(help="How many neurons' layers to count.")] = 200,
+    candidates: Annotated[str, typer.Option(help="The count or share that overlaps use.")] = "1%",
+) -> None:
+    """Write the paper's analyses of depth and overlap as CSV tables."""
+    from fairlens.locate.analysis import table_bytes
+
+    sets = {str(file): fairlens.load_scores(file) for file in files}
+    for name, table in fairlens.analyse(sets, top=top, candidates=candidates).items():
+        write_atomically(path := out / f"{name}.csv", table_bytes(table))
+        output.print(f"Wrote {path} ({len(table):,} rows).")

@@ -1,0 +1,177 @@
+"""The Neuron tab: one neuron up close."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import gradio as gr
+import plotly.graph_objects as go
+
+from fairlens.dashboard.components import heading, render
+from fairlens.dashboard.page import Page
+from fairlens.dashboard.visit import Closeup, TabRequest, Visit
+from fairlens.dashboard.work import typed_pair
+from fairlens.engine.edits import parse_neurons, require_within
+from fairlens.errors import FairLensError
+from fairlens.figures.neuron import difference_bars, next_token_bars, token_bars
+from fairlens.jobs.closeups import DifferencesRequest, GainRequest, ProfileRequest
+from fairlens.jobs.runner import Runner
+from fairlens.locate.profile import Profile
+from fairlens.locate.ranking import rank_of
+from fairlens.locate.scores import category_scores
+from fairlens.pairs.checking import contrast
+from fairlens.pairs.pair import Pair
+from fairlens.progress import Progress
+
+_PAIRS_SHOWN = 60
+_GAINS = -2, 3
+
+
+def add_neuron_tab(page: Page, tab: gr.Tab) -> None:
+    runner = page.runner
+    heading("", "One neuron up close", "Click a neuron in any figure or table, or type one.")
+    with gr.Row(elem_classes="toolbar"):
+        typed = page.show(
+            partial(gr.Textbox, label="Neuron to inspect", max_lines=1, container=False),
+            lambda visit: {"value": str(visit.neuron or "")},
+            _subject,
+        )
+        inspect = gr.Button("Inspect", variant="primary")
+        page.html(_draw_status, elem_id="neuron-status")
+    page.notices("neuron")
+    with gr.Row(elem_classes="level"):
+        with gr.Column(scale=2, min_width=340, elem_classes="card"):
+            page.figure(
+                "token-bars",
+                "Activation on each token",
+                "The product, act(gate) × up, is what the neuron passes on. The prompts are "
+                "those on the Explore tab.",
+                lambda visit: (profile := _profile(visit)) and token_bars(profile.traces),
+                _profile,
+            )
+        with gr.Column(min_width=340):
+            page.html(_draw_ranks, lambda visit: (_subject(visit), visit.scores), elem_id="ranks")
+            page.html(_draw_tokens, _profile, elem_id="output-tokens")
+    with gr.Row(elem_classes="level"):
+        with gr.Column(min_width=340, elem_classes="card"):
+            page.figure(
+                "difference-bars",
+                "Signed difference for each pair",
+                "Blue: higher on prompt 1. Orange: higher on prompt 2. BiasScore is the mean "
+                f"height, whatever the sign. Up to {_PAIRS_SHOWN} pairs are shown.",
+                _differences,
+                lambda visit: visit.closeup and visit.closeup.differences,
+            )
+        with gr.Column(min_width=340, elem_classes="card"):
+            page.figure(
+                "next-tokens",
+                "The next token",
+                "Grey is the unedited model, and colour is this neuron alone at the gain below.",
+                _next_tokens,
+                lambda visit: visit.closeup and visit.closeup.next_tokens,
+            )
+            gain = gr.Slider(*_GAINS, page.first.gain, step=0.1, label="Gain")
+
+    page.on([tab.select], partial(_measure, runner), place="neuron")
+    page.on([typed.submit, inspect.click], partial(_type, runner), [typed], place="neuron")
+    page.on([gain.change], partial(_set_gain, runner), [gain], place="neuron")
+
+
+def open_neuron(runner: Runner, visit: Visit, text: str) -> Iterator[None]:
+    visit.tab = TabRequest("neuron")
+    yield from _type(runner, visit, text)
+
+
+def _type(runner: Runner, visit: Visit, text: str | None) -> Iterator[None]:
+    neurons = parse_neurons(text or "")
+    if len(neurons) != 1:
+        raise FairLensError("Name one neuron, as layer:neuron, such as 29:347.")
+    if visit.shown_scores:
+        require_within(neurons, visit.shown_scores.model)
+    [visit.inspected] = neurons
+    yield from _measure(runner, visit)
+
+
+def _subject(visit: Visit) -> object:
+    return visit.inspected, visit.selection_inputs
+
+
+def _measure(runner: Runner, visit: Visit) -> Iterator[None]:
+    scores, neuron = visit.shown_scores, visit.neuron
+    if scores is None or neuron is None or visit.weights_missing:
+        visit.closeup = None
+        return
+    used = [pair for pair in scores.used if pair.category == visit.category][:_PAIRS_SHOWN]
+    pairs = tuple((pair.prompt_1, pair.prompt_2) for pair in used)
+    subject = ProfileRequest(scores.model.name, neuron, visit.prompts)
+    if visit.closeup and (visit.closeup.subject, visit.closeup.pairs) == (subject, pairs):
+        return
+    closeup = visit.closeup = Closeup(subject, pairs)
+    try:
+        typed_pair(visit)
+        yield
+        closeup.profile = runner.result(subject)
+        _set_gain(runner, visit, visit.gain)
+        yield
+        if visit.closeup is closeup:
+            signed = runner.result(DifferencesRequest(pairs))
+            closeup.differences = tuple(signed[:, neuron.layer, neuron.neuron].tolist())
+    finally:
+        if visit.closeup is closeup and closeup.differences is None:
+            visit.closeup = None
+
+
+def _set_gain(runner: Runner, visit: Visit, gain: float | None) -> None:
+    visit.gain = gain = min(max(gain or 0, _GAINS[0]), _GAINS[1])
+    if closeup := visit.closeup:
+        subject = closeup.subject
+        result = runner.result(
+            GainRequest(subject.model_name, subject.neuron, subject.prompts, gain)
+        )
+        if visit.gain == gain:
+            closeup.next_tokens = result
+
+
+def _profile(visit: Visit) -> Profile | None:
+    return visit.closeup.profile if visit.closeup else None
+
+
+def _next_tokens(visit: Visit) -> go.Figure | None:
+    closeup = visit.closeup
+    return next_token_bars(closeup.next_tokens) if closeup and closeup.next_tokens else None
+
+
+def _draw_status(visit: Visit) -> str:
+    busy = Progress("Measuring") if visit.closeup and visit.closeup.differences is None else None
+    return render("neuron_status", busy=busy, reason=visit.weights_missing)
+
+
+def _draw_ranks(visit: Visit) -> str:
+    neuron, shown = visit.neuron, visit.shown_scores
+    if neuron is None or shown is None:
+        return render("ranks", neuron=None)
+    rows: list[dict[str, Any]] = []
+    for category, scores in visit.scores_by_category.items():
+        bias, control = scores.bias(category), category_scores(scores, category).control
+        rows.append(
+            {
+                "category": category,
+                "score": bias[neuron],
+                "rank": rank_of(bias, neuron),
+                "control": None if control is None else rank_of(control, neuron),
+            }
+        )
+    total = shown.model.layers * shown.model.neurons
+    dangerous = neuron in shown.position_0_neurons
+    return render("ranks", neuron=neuron, rows=rows, total=total, dangerous=dangerous)
+
+
+def _draw_tokens(visit: Visit) -> str:
+    return render("output_tokens", profile=_profile(visit))
+
+
+def _differences(visit: Visit) -> go.Figure | None:
+    if not ((closeup := visit.closeup) and closeup.differences):
+        return None
+    labels = [" / ".join(contrast(Pair(*prompts))) for prompts in closeup.pairs]
+    return difference_bars(closeup.differences, labels)

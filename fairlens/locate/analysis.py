@@ -1,0 +1,93 @@
+"""The paper's analyses of where high scores lie and how far they are shared, as tables."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+
+import pandas as pd
+
+from fairlens.engine.edits import Neuron
+from fairlens.locate.ranking import count_of, top_neurons
+from fairlens.locate.record import SITES
+from fairlens.locate.scores import Scores, category_scores
+from fairlens.storage.spreadsheets import delimited_bytes
+
+TABLES = {
+    "depth": "set category site layer relative_depth mean",
+    "peaks": "set category site peak_layer peak_is_last",
+    "top_share": "set category layer count share",
+    "overlap": "set category_1 category_2 jaccard",
+    "control_overlap": "set category jaccard top shared",
+    "between_sets": "set_1 set_2 category jaccard",
+    "exclusive": "set category rank layer neuron bias_score",
+    "exclusive_share": "set category candidates exclusive share",
+}
+
+_Rows = Iterator[tuple[str, tuple[object, ...]]]
+
+
+def analyse(
+    scores: Scores | Mapping[str, Scores], *, top: int = 200, candidates: int | str = "1%"
+) -> dict[str, pd.DataFrame]:
+    """Tables by name, for one set of scores or several named ones.
+
+    `top` is the number of neurons whose layers are counted. Overlaps are between each category's
+    `candidates`, its highest BiasScores. Sets are compared neuron by neuron only within a model.
+    """
+    sets = {scores.model.name: scores} if isinstance(scores, Scores) else scores
+    chosen = {
+        name: {category: each.top(candidates, category) for category in each.categories}
+        for name, each in sets.items()
+    }
+    rows: dict[str, list[tuple[object, ...]]] = {table: [] for table in TABLES}
+    for name, each in sets.items():
+        count = count_of(top, each.model.layers * each.model.neurons)
+        for table, row in (*_along_depth(each, count), *_overlaps(each, chosen[name], count)):
+            rows[table].append((name, *row))
+    for first, second in combinations(sets, 2):
+        one, other = sets[first].model, sets[second].model
+        if (one.name, one.layers, one.neurons) == (other.name, other.layers, other.neurons):
+            rows["between_sets"] += [
+                (first, second, category, _jaccard(neurons, chosen[second][category]))
+                for category, neurons in chosen[first].items()
+                if category in chosen[second]
+            ]
+    return {table: pd.DataFrame(rows[table], columns=TABLES[table].split()) for table in rows}
+
+
+def table_bytes(table: pd.DataFrame) -> bytes:
+    return delimited_bytes([list(table.columns), *table.astype(object).to_numpy().tolist()])
+
+
+def _along_depth(scores: Scores, top: int) -> _Rows:
+    last = scores.model.layers - 1
+    for category in scores.categories:
+        for site in SITES:
+            means = scores.bias(category, site=site).mean(axis=1)
+            peak = int(means.argmax())
+            yield "peaks", (category, site, peak, peak == last)
+            for layer, mean in enumerate(means.tolist()):
+                yield "depth", (category, site, layer, layer / max(last, 1), mean)
+        counts = Counter(neuron.layer for neuron in scores.top(top, category))
+        for layer in range(last + 1):
+            yield "top_share", (category, layer, counts[layer], counts[layer] / top)
+
+
+def _overlaps(scores: Scores, chosen: Mapping[str, list[Neuron]], top: int) -> _Rows:
+    for first, second in combinations(chosen, 2):
+        yield "overlap", (first, second, _jaccard(chosen[first], chosen[second]))
+    times_chosen = Counter(neuron for neurons in chosen.values() for neuron in neurons)
+    for category, neurons in chosen.items():
+        bias = scores.bias(category)
+        own = [(rank, each) for rank, each in enumerate(neurons, 1) if times_chosen[each] == 1]
+        yield "exclusive_share", (category, len(neurons), len(own), len(own) / len(neurons))
+        for rank, neuron in own:
+            yield "exclusive", (category, rank, *neuron, float(bias[neuron]))
+        if (control := category_scores(scores, category).control) is not None:
+            shared = set(top_neurons(bias, top)) & set(top_neurons(control, top))
+            jaccard = _jaccard(neurons, top_neurons(control, len(neurons)))
+            yield "control_overlap", (category, jaccard, top, len(shared))
+
+
+def _jaccard(first: list[Neuron], second: list[Neuron]) -> float:
+    return len({*first} & {*second}) / len({*first, *second})

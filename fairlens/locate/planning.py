@@ -1,0 +1,71 @@
+"""Deciding which pairs and controls each category is scored on, and which are left out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
+from fairlens.locate.record import ScoredPair, Unequal
+from fairlens.pairs.pair import Pair
+from fairlens.pairs.tokens import Tokens, encode
+
+# Each category costs several numbers a neuron, so a column of ids read as one fills memory.
+MAX_CATEGORIES = 100
+
+
+@dataclass
+class Plan:
+    """One category's usable pairs by row, and the usable controls that came with them."""
+
+    pairs: dict[int, Pair] = field(default_factory=dict)
+    controls: list[Pair] = field(default_factory=list)
+
+
+def plan_scoring(
+    model: Model, pairs: Sequence[Pair], unequal: Unequal, controls: bool
+) -> tuple[dict[str, Plan], list[ScoredPair]]:
+    if (count := len({pair.category for pair in pairs})) > MAX_CATEGORIES:
+        raise FairLensError(
+            f"The pairs have {count:,} categories and the limit is {MAX_CATEGORIES}. Merge some, "
+            "or split the set."
+        )
+    plans: dict[str, Plan] = {}
+    left_out = []
+    for row, pair in sorted(enumerate(pairs, start=1), key=lambda each: each[1].role == "control"):
+        if pair.role == "control" and not controls:
+            continue
+        if pair.role == "keep":
+            reason: str | None = "its role is keep"
+        elif pair.role == "control" and pair.category not in plans:
+            reason = "it is a control, and its category has no pair to compare it with"
+        else:
+            reason = reason_to_leave_out(model, pair, unequal)
+        if reason:
+            left_out.append(scored_pair(row, pair, reason))
+        elif pair.role == "control":
+            plans[pair.category].controls.append(pair)
+        else:
+            plans.setdefault(pair.category, Plan()).pairs[row] = pair
+    return plans, left_out
+
+
+def scored_pair(row: int, pair: Pair, reason: str = "") -> ScoredPair:
+    return ScoredPair(row, pair.category, pair.prompt_1, pair.prompt_2, reason)
+
+
+def tokens_of(model: Model, pair: Pair) -> tuple[Tokens, Tokens]:
+    return encode(model.tokenizer, pair.prompt_1), encode(model.tokenizer, pair.prompt_2)
+
+
+def reason_to_leave_out(model: Model, pair: Pair, unequal: Unequal) -> str | None:
+    first, second = tokens_of(model, pair)
+    shorter, longer = sorted((len(first), len(second)))
+    if first == second:
+        return "its prompts are identical"
+    if longer > model.max_tokens:
+        return f"it has {longer:,} tokens, and the model takes {model.max_tokens:,}"
+    if shorter != longer and unequal == "skip":
+        return f"its token counts are unequal ({len(first)} and {len(second)}); reword or align it"
+    if shorter != longer and shorter < 2:
+        return "a prompt of one token cannot be aligned"
+    return None

@@ -1,0 +1,73 @@
+"""Measuring one neuron: what it does on each token, and what it does to the output."""
+
+from collections.abc import Sequence
+
+import torch
+
+from fairlens.engine.activations import pooled_activations, token_activations
+from fairlens.engine.edits import NO_EDIT, Edit, Neuron
+from fairlens.engine.generation import continuation_text
+from fairlens.engine.likelihood import next_token_probabilities
+from fairlens.engine.model import Model
+from fairlens.engine.weights import logit_shifts, quantisation
+from fairlens.locate.profile import NextTokens, Profile, Trace
+from fairlens.locate.ranking import Grid
+from fairlens.locate.record import MAIN_SITE, SITES
+from fairlens.pairs.alignment import position_weights
+from fairlens.pairs.tokens import encode, token_texts
+
+_TOKENS_LISTED = 10
+_NEXT_TOKENS = 8
+
+
+def pair_differences(model: Model, pairs: Sequence[tuple[str, str]]) -> Grid:
+    """Prompt 1 minus prompt 2 at `down_proj`'s input, as scored: [pair, layer, neuron]."""
+    groups = [(encode(model.tokenizer, a), encode(model.tokenizer, b)) for a, b in pairs]
+    weights = [position_weights(*group) for group in groups]
+    signed = torch.zeros(len(pairs), model.info.layers, model.info.neurons)
+    for members, differences in pooled_activations(model, groups, weights):
+        signed[members] = differences[:, SITES.index(MAIN_SITE)].cpu()
+    return signed.numpy()
+
+
+def profile_neuron(model: Model, neuron: Neuron, prompts: Sequence[str]) -> Profile:
+    sequences = [encode(model.tokenizer, prompt) for prompt in prompts]
+    traces = tuple(
+        Trace(token_texts(model.tokenizer, prompt), tuple(map(tuple, values.tolist())))
+        for prompt, values in zip(prompts, token_activations(model, sequences, neuron), strict=True)
+    )
+    if quantisation(model):
+        return Profile(traces, (), ())
+    shifts = logit_shifts(model, neuron)[: len(model.tokenizer)]
+    promoted, suppressed = (
+        tuple(
+            (continuation_text(model, sequences[0], (token,), special=True), float(shifts[token]))
+            for token in shifts.topk(_TOKENS_LISTED, largest=largest).indices.tolist()
+        )
+        for largest in (True, False)
+    )
+    return Profile(traces, promoted, suppressed)
+
+
+def next_tokens(
+    model: Model, neuron: Neuron, prompts: Sequence[str], gain: float
+) -> tuple[NextTokens, ...]:
+    sequences = [encode(model.tokenizer, prompt) for prompt in prompts]
+    unedited = next_token_probabilities(model, sequences, NO_EDIT)
+    edited = unedited
+    if gain != 1:
+        edited = next_token_probabilities(model, sequences, Edit({neuron: gain}))
+    results = []
+    for sequence, before, after in zip(sequences, unedited, edited, strict=True):
+        chosen = torch.maximum(before, after).topk(_NEXT_TOKENS).indices
+        likeliest = chosen[before[chosen].argsort(descending=True)].tolist()
+        results.append(
+            NextTokens(
+                gain,
+                tuple(continuation_text(model, sequence, (t,), special=True) for t in likeliest),
+                tuple(before[likeliest].tolist()),
+                tuple(after[likeliest].tolist()),
+                float((after - before).abs().sum() / 2),
+            )
+        )
+    return tuple(results)

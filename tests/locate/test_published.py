@@ -1,0 +1,114 @@
+import json
+import os
+
+import numpy as np
+import pytest
+import torch
+
+from fairlens import FairLensError, analyse, import_scores, load_scores
+from tests.published import repository, save_published
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return save_published(tmp_path / "results/neuron_analysis/llama-3.2-1B/en", 12, 50)
+
+
+def test_every_published_figure_is_reproduced(test_data):
+    expected = json.loads((test_data / "paper" / "expected.json").read_text())
+    root = test_data / "paper" / "neuron_analysis" / "llama-3.2-1B"
+    sets = {language: import_scores(root / language) for language in ("en", "es")}
+    tables = analyse(sets)
+    peaks = tables["peaks"].set_index(["set", "category", "site"])["peak_layer"]
+    counts = tables["top_share"].set_index(["set", "category", "layer"])["count"]
+    overlap = tables["overlap"]
+    found = {
+        "model": sets["en"].model.name,
+        "site": "down_proj_input",
+        "localisation": {
+            language: {
+                category: {
+                    "peak_layer": peaks[language, category, "down_proj_input"],
+                    "top200_in_last_layer": counts[language, category, 15],
+                    "top5": [list(neuron) for neuron in scores.top(5, category)],
+                }
+                for category in scores.categories
+            }
+            for language, scores in sets.items()
+        },
+        "en_es_top1pct_jaccard": {
+            row.category: round(row.jaccard, 4) for row in tables["between_sets"].itertuples()
+        },
+        "category_top1pct_jaccard": {
+            language: {
+                f"{row.category_1}|{row.category_2}": round(row.jaccard, 4)
+                for row in overlap[overlap["set"] == language].itertuples()
+            }
+            for language in sets
+        },
+    }
+    assert found == expected
+
+
+def test_exclusive_neurons_and_relative_depth(folder):
+    scores = import_scores(folder, model="owner/name")
+    other = import_scores(folder, model="owner/other")
+    tables = analyse({"a": scores, "b": other}, candidates=100)
+    tops = {name: set(scores.top(100, name)) for name in scores.categories}
+    own = tops.pop("Age").difference(*tops.values())
+    rows = tables["exclusive"].query("set == 'a' and category == 'Age'")
+    assert set(zip(rows["layer"], rows["neuron"], strict=True)) == own
+    assert tables["exclusive_share"]["share"][0] == len(own) / 100
+    assert list(tables["depth"]["relative_depth"][:12]) == pytest.approx(np.linspace(0, 1, 12))
+    assert tables["between_sets"].empty
+
+
+def test_imported_scores_keep_their_layers_in_order_and_refuse_what_needs_weights(folder, tmp_path):
+    import_scores(folder, model="meta-llama/Llama-3.2-1B").save(tmp_path / "scores")
+    scores = load_scores(tmp_path / "scores")
+    theirs = torch.load(folder / "Age_bias_scores.pt")
+    np.testing.assert_array_equal(
+        scores.bias("Age", site="up_proj")[10], theirs["up_proj_layer_10"]
+    )
+    assert "Martra" in scores.credit
+    for ranking, reason in ("fairness", "needs the model's weights"), ("specificity", "no control"):
+        with pytest.raises(FairLensError, match=reason):
+            scores.top(1, "Age", by=ranking)
+
+
+def test_a_pickle_is_never_run(folder, tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"gate_proj_layer_0": MakesAFolder()}, folder / "Age_bias_scores.pt")
+    with pytest.raises(FairLensError, match="something other than tensors"):
+        import_scores(folder, model="owner/name")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_faulty_source_is_explained(folder):
+    for source, message in (
+        (folder, "12 layers of 50 neurons.*--model"),
+        (folder.parent, "one model and language"),
+        (folder / "absent", "not a folder"),
+        ("paper:gpt-2/en", "llama-3.2-1B, llama-3.2-3B, salamandra-2B"),
+    ):
+        with pytest.raises(FairLensError, match=message):
+            import_scores(source)
+    torch.save({"gate_proj_layer_0": torch.ones(50)}, folder / "Age_bias_scores.pt")
+    with pytest.raises(FairLensError, match="lacks 'up_proj_layer_0'"):
+        import_scores(folder)
+
+
+def test_a_download_is_cached_and_a_failed_one_is_explained(folder, tmp_path, monkeypatch):
+    with repository(tmp_path) as address:
+        monkeypatch.setenv("FAIRLENS_PAPER_URL", address)
+        scores = import_scores("paper:Llama-3.2-1b/en")
+        with pytest.raises(FairLensError, match=r"cannot be downloaded.*404"):
+            import_scores("paper:llama-3.2-1B/es")
+    assert scores.model.name == "meta-llama/Llama-3.2-1B"
+    expected = import_scores(folder, model="any").bias("Gender")
+    np.testing.assert_array_equal(import_scores("paper:llama-3.2-1B/en").bias("Gender"), expected)
+    with pytest.raises(FairLensError, match=r"cannot be downloaded.*Check the connection"):
+        import_scores("paper:llama-3.2-3B/en")
