@@ -68,7 +68,10 @@ def overlap_heatmap(
 def exclusive_bars(exclusive_share: pd.DataFrame) -> go.Figure:
     trace = go.Bar(
         x=exclusive_share["share"],
-        text=[f"{own:,} of {total:,}" for own, total in exclusive_share[["exclusive", "candidates"]].to_numpy()],
+        text=[
+            f"{own:,} of {total:,}"
+            for own, total in exclusive_share[["exclusive", "candidates"]].to_numpy()
+        ],
         textposition="outside",
         orientation="h",
         marker_color=_COLOURS[0],

@@ -11,6 +11,12 @@ def open_tab(page, name):
     page.get_by_role("tab", name=name).click()
 
 
+def unfold(page, title):
+    page.get_by_text(title).click()
+    # Gradio builds folded controls when they first show, and they miss input until it has.
+    page.evaluate("new Promise((done) => setTimeout(() => requestIdleCallback(done), 500))")
+
+
 def type_pair(page, *prompts):
     for number, prompt in enumerate(prompts, start=1):
         page.get_by_label(f"Prompt {number}", exact=True).fill(prompt)

@@ -15,6 +15,7 @@ from tests.dashboard.driving import (
     neuron_list,
     press,
     type_pair,
+    unfold,
 )
 
 PAIRS = fairlens.load_pairs("builtin:en")
@@ -94,11 +95,11 @@ def test_the_slider_the_ranking_and_the_typed_list(page, scores, tmp_path):
     page.get_by_label("number input for Top K").fill("12")
     expect(neuron_list(page)).to_have_value(listed(scores.top(12, "Religion")))
     page.get_by_role("radio", name="FairnessPruningScore").check()
-    page.get_by_text("Advanced scoring settings").click()
-    page.get_by_label("number input for α").fill("0.2")
-    expect(neuron_list(page)).to_have_value(
-        listed(scores.top(12, "Religion", by="fairness", alpha=0.2))
-    )
+    unfold(page, "Advanced scoring settings")
+    page.get_by_label("number input for α").fill("0")
+    lightest = scores.top(12, "Religion", by="fairness", alpha=0)
+    assert lightest != scores.top(12, "Religion", by="fairness")
+    expect(neuron_list(page)).to_have_value(listed(lightest))
 
     neuron_list(page).fill("3:4, 30:1")
     neuron_list(page).press("Enter")
@@ -119,7 +120,7 @@ def test_the_slider_the_ranking_and_the_typed_list(page, scores, tmp_path):
 def test_stopping_a_generation_leaves_another_visitor_alone(visit):
     page, other = visit(), visit()
     opening = other.locator(".continuation").all_text_contents()
-    page.get_by_text("Advanced generation settings").click()
+    unfold(page, "Advanced generation settings")
     page.get_by_label("number input for New tokens").fill("256")
     expect(page.locator("#generation-status")).to_contain_text("have changed")
     press(page, "Generate")

@@ -8,7 +8,7 @@ import fairlens
 from fairlens.locate.profiling import next_tokens
 from fairlens.locate.ranking import rank_of
 from fairlens.locate.reuse import bundled_scores
-from tests.dashboard.driving import download, neuron_list, open_tab, press, type_pair
+from tests.dashboard.driving import download, neuron_list, open_tab, press, type_pair, unfold
 from tests.published import repository, save_published
 
 SCORES = bundled_scores()["SmolLM2-135M, en"]
@@ -46,7 +46,7 @@ def test_the_selection_is_weighed_against_the_control(page):
 
 
 def test_an_unequal_pair_is_drawn_aligned_and_scored(page):
-    page.get_by_text("Advanced scoring settings").click()
+    unfold(page, "Advanced scoring settings")
     page.get_by_role("radio", name="Align").check()
     type_pair(page, "A middle-aged worker said", "A young worker said")
     expect(page.locator(".alignment .run .chip")).to_have_text(["·middle", "-", "aged", "·young"])

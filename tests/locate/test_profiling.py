@@ -51,6 +51,6 @@ def test_next_tokens_equal_a_copy_with_the_column_scaled(tiny, gain):
     before, after = (network(tokens).logits[0, -1].softmax(-1) for network in networks)
     _, result = next_tokens(tiny, NEURON, PROMPTS, gain)
     assert (result.before[0], max(result.after)) == pytest.approx(
-        (before.max(), after.max()), abs=1e-5
+        (before.max().item(), after.max().item()), abs=1e-5
     )
-    assert result.moved == pytest.approx((after - before).abs().sum() / 2, abs=1e-5)
+    assert result.moved == pytest.approx((after - before).abs().sum().item() / 2, abs=1e-5)

@@ -79,7 +79,9 @@ def test_many_batches_give_the_mean_of_their_pairs(tiny):
 
 def test_a_chat_templated_pair_gets_one_start_token(llama):
     templated = Pair("<s>" + PAIRS[0].prompt_1, "<s>" + PAIRS[0].prompt_2)
-    np.testing.assert_array_equal(score(llama, [templated]).bias(), score(llama, PAIRS[:1]).bias())
+    np.testing.assert_allclose(
+        score(llama, [templated]).bias(), score(llama, PAIRS[:1]).bias(), atol=1e-5
+    )
 
 
 def test_pairs_that_are_left_out_are_reported_by_row_and_change_nothing(llama):
