@@ -12,9 +12,9 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.serving import chromium, served
 
 DRAWN = """(neuron) => document.querySelector("#ranks")?.innerText.includes(`Neuron ${neuron} `)
-  && document.querySelector("#difference-bars .point")
-  && document.querySelector("#next-tokens .point")
-  && !document.querySelector("#neuron-status progress")"""
+  && ["#token-bars", "#difference-bars", "#next-tokens"].every(
+    (figure) => document.querySelector(`${figure} .figure:not(.waiting) .point`)?.checkVisibility()
+  )"""
 
 
 def seconds_to_inspect(page: Page, category: str, row: int) -> float:

@@ -26,7 +26,9 @@ def import_scores(
         scores = fairlens.import_scores(source, model=model, progress=report)
     scores.save(out)
     output.print(f"{scores.model.name}: {one_line(', '.join(scores.categories))}")
-    output.print(f"Credit: {scores.credit}. Wrote {out}.")
+    if model is None and not source.startswith("paper:"):
+        output.print("The model was recognised by its size. If it is another, use --model.")
+    output.print(f"Source: {scores.credit}. Wrote {out}.")
 
 
 def compare(

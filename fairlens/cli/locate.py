@@ -69,9 +69,9 @@ def select(
     fairlens.Edit.zero(neurons).save(out)
     bias, evidence = (
         scores.bias(category, site=site),
-        weigh(scores, category, neurons, by, len(neurons)),
+        weigh(scores, category, neurons, by, len(neurons), site),
     )
-    stability = evidence.stability if evidence.stability_by == by and site == MAIN_SITE else None
+    stability = evidence.stability if evidence.stability_by == by else None
     output.print("layer  neuron  BiasScore" + "  stability" * (stability is not None), style="bold")
     for neuron in neurons[:_NEURONS_SHOWN]:
         stable = "" if stability is None else f"  {stability[neuron]:>9.0%}"

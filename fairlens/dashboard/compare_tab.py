@@ -1,6 +1,6 @@
 """The Compare tab: the paper's analyses, within one set of scores and between several."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -12,9 +12,8 @@ from fairlens.dashboard.components import heading, render
 from fairlens.dashboard.neuron_tab import open_neuron
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.score_sets import add_score_sets
-from fairlens.dashboard.visit import THIS_PAGE, Download, Visit
+from fairlens.dashboard.visit import Download, Visit
 from fairlens.figures import comparison
-from fairlens.jobs.runner import Runner
 from fairlens.locate.analysis import TABLES, analyse, table_bytes
 from fairlens.locate.scores import Scores
 from fairlens.pairs.pair import pair_file_bytes
@@ -89,7 +88,7 @@ def add_compare_tab(page: Page) -> None:
     page.on([top.change], _set_top, [top], place="sets")
     page.on([compared.input], _set_compared, [compared], place="sets")
     page.on([save.click], _download, [table], place="sets")
-    page.on_action([exclusive], partial(_inspect, page.runner), place="neuron")
+    page.on_action([exclusive], _inspect, place="sets")
 
 
 @lru_cache(maxsize=8)
@@ -177,8 +176,8 @@ def _download(visit: Visit, name: str) -> None:
     visit.download = Download(f"{name}.csv", data)
 
 
-def _inspect(runner: Runner, visit: Visit, action: str, value: str) -> Iterator[None]:
+def _inspect(visit: Visit, action: str, value: str) -> None:
     neuron, _, category = value.partition(" ")
-    visit.show_guest(None if visit.focus == THIS_PAGE else visit.score_sets[visit.focus])
+    visit.show_guest(visit.focus)
     visit.chosen_category = category
-    yield from open_neuron(runner, visit, neuron)
+    open_neuron(visit, neuron)

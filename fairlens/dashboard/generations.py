@@ -9,7 +9,7 @@ from functools import partial
 import gradio as gr
 
 from fairlens.dashboard.components import heading, render
-from fairlens.dashboard.page import Page
+from fairlens.dashboard.page import TYPING, Page
 from fairlens.dashboard.visit import Job, Visit
 from fairlens.dashboard.work import check_prompts, score_set, typed_pair
 from fairlens.engine.continuations import Generation
@@ -38,7 +38,7 @@ def add_generations(page: Page, prompts: Sequence[gr.Textbox]) -> None:
         stop = page.show(
             partial(gr.Button, "Stop"), lambda visit: {"interactive": visit.generating is not None}
         )
-        page.html(_draw_status, _status_inputs, live=True, elem_id="generation-status")
+        page.html(_draw_status, _status_inputs, group=TYPING, elem_id="generation-status")
     page.notices("generation")
     with gr.Row():
         with gr.Column(scale=2, min_width=340):

@@ -60,7 +60,7 @@ def _draw(runner: Runner, visit: Visit) -> str:
         "header",
         state=runner.state,
         pairs=visit.pairs,
-        guest=visit.guest,
+        guest=visit.guest and visit.guest_name,
         zeroed=len(visit.selection),
     )
 

@@ -46,8 +46,10 @@ def add_neuron_figures(page: Page) -> None:
         category = page.show(
             partial(gr.Radio, label="Category", scale=5, min_width=320), _category_choices
         )
-        ranking = _setting(
-            page, "ranking", gr.Radio, choices=_RANKINGS, label="Rank by", scale=3, min_width=320
+        ranking = page.show(
+            partial(gr.Radio, label="Rank by", scale=3, min_width=320),
+            partial(_offered, "ranking", _RANKINGS),
+            _unavailable,
         )
     with gr.Accordion("Advanced scoring settings", open=False), gr.Row():
         site = _setting(
@@ -104,7 +106,11 @@ def add_neuron_figures(page: Page) -> None:
                 _scatter,
                 lambda visit: (visit.selection_inputs, visit.axes),
             )
-            axes = _setting(page, "axes", gr.Radio, choices=_AXES, label="Axes", container=False)
+            axes = page.show(
+                partial(gr.Radio, label="Axes", container=False),
+                partial(_offered, "axes", _AXES),
+                _unavailable,
+            )
 
     settings = {
         "ranking": ranking,
@@ -123,6 +129,22 @@ def add_neuron_figures(page: Page) -> None:
 
 def _setting(page: Page, name: str, build: Callable[..., Any], **options: Any) -> Any:
     return build(value=getattr(page.first, name), **options)
+
+
+def _unavailable(visit: Visit) -> set[str]:
+    """The rankings and axes that the scores shown cannot give."""
+    if (scores := visit.shown_scores) is None:
+        return set()
+    without_weights = set() if scores.has_importance else {"fairness", "importance"}
+    return without_weights | ({"specificity", "control"} if visit.control is None else set())
+
+
+def _offered(name: str, choices: list[tuple[str, str]], visit: Visit) -> dict[str, Any]:
+    chosen, unavailable = getattr(visit, name), _unavailable(visit)
+    return {
+        "choices": [choice for choice in choices if choice[1] not in unavailable],
+        "value": choices[0][1] if chosen in unavailable else chosen,
+    }
 
 
 def _set(name: str, visit: Visit, value: Any) -> None:

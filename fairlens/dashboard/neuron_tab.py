@@ -25,23 +25,27 @@ from fairlens.progress import Progress
 
 _PAIRS_SHOWN = 60
 _GAINS = -2, 3
+_GROUP = "neuron"
 
 
 def add_neuron_tab(page: Page, tab: gr.Tab) -> None:
     runner = page.runner
-    heading("", "One neuron up close", "Click a neuron in any figure or table, or type one.")
+    html, figure = partial(page.html, group=_GROUP), partial(page.figure, group=_GROUP)
+    on = partial(page.on, place=_GROUP, group=_GROUP)
+    heading("", "One neuron up close", "Click a neuron's name in a table, or type one.")
     with gr.Row(elem_classes="toolbar"):
         typed = page.show(
             partial(gr.Textbox, label="Neuron to inspect", max_lines=1, container=False),
             lambda visit: {"value": str(visit.neuron or "")},
             _subject,
+            group=_GROUP,
         )
         inspect = gr.Button("Inspect", variant="primary")
-        page.html(_draw_status, elem_id="neuron-status")
-    page.notices("neuron")
+        html(_draw_status, elem_id="neuron-status")
+    page.notices(_GROUP, group=_GROUP)
     with gr.Row(elem_classes="level"):
         with gr.Column(scale=2, min_width=340, elem_classes="card"):
-            page.figure(
+            figure(
                 "token-bars",
                 "Activation on each token",
                 "The product, act(gate) × up, is what the neuron passes on. The prompts are "
@@ -50,11 +54,11 @@ def add_neuron_tab(page: Page, tab: gr.Tab) -> None:
                 _profile,
             )
         with gr.Column(min_width=340):
-            page.html(_draw_ranks, lambda visit: (_subject(visit), visit.scores), elem_id="ranks")
-            page.html(_draw_tokens, _profile, elem_id="output-tokens")
+            html(_draw_ranks, lambda visit: (_subject(visit), visit.scores), elem_id="ranks")
+            html(_draw_tokens, _profile, elem_id="output-tokens")
     with gr.Row(elem_classes="level"):
         with gr.Column(min_width=340, elem_classes="card"):
-            page.figure(
+            figure(
                 "difference-bars",
                 "Signed difference for each pair",
                 "Blue: higher on prompt 1. Orange: higher on prompt 2. BiasScore is the mean "
@@ -63,7 +67,7 @@ def add_neuron_tab(page: Page, tab: gr.Tab) -> None:
                 lambda visit: visit.closeup and visit.closeup.differences,
             )
         with gr.Column(min_width=340, elem_classes="card"):
-            page.figure(
+            figure(
                 "next-tokens",
                 "The next token",
                 "Grey is the unedited model, and colour is this neuron alone at the gain below.",
@@ -72,23 +76,28 @@ def add_neuron_tab(page: Page, tab: gr.Tab) -> None:
             )
             gain = gr.Slider(*_GAINS, page.first.gain, step=0.1, label="Gain")
 
-    page.on([tab.select], partial(_measure, runner), place="neuron")
-    page.on([typed.submit, inspect.click], partial(_type, runner), [typed], place="neuron")
-    page.on([gain.change], partial(_set_gain, runner), [gain], place="neuron")
+    on([tab.select], partial(_measure, runner))
+    on([typed.submit, inspect.click], partial(_type, runner), [typed])
+    on([gain.change], partial(_set_gain, runner), [gain])
 
 
-def open_neuron(runner: Runner, visit: Visit, text: str) -> Iterator[None]:
-    visit.tab = TabRequest("neuron")
-    yield from _type(runner, visit, text)
+def open_neuron(visit: Visit, text: str) -> None:
+    """Bring this tab forward, which has it measure the neuron."""
+    _choose(visit, text)
+    visit.tab, visit.closeup = TabRequest("neuron"), None
 
 
-def _type(runner: Runner, visit: Visit, text: str | None) -> Iterator[None]:
+def _choose(visit: Visit, text: str | None) -> None:
     neurons = parse_neurons(text or "")
     if len(neurons) != 1:
         raise FairLensError("Name one neuron, as layer:neuron, such as 29:347.")
     if visit.shown_scores:
         require_within(neurons, visit.shown_scores.model)
     [visit.inspected] = neurons
+
+
+def _type(runner: Runner, visit: Visit, text: str | None) -> Iterator[None]:
+    _choose(visit, text)
     yield from _measure(runner, visit)
 
 
@@ -143,7 +152,7 @@ def _next_tokens(visit: Visit) -> go.Figure | None:
 
 def _draw_status(visit: Visit) -> str:
     busy = Progress("Measuring") if visit.closeup and visit.closeup.differences is None else None
-    return render("neuron_status", busy=busy, reason=visit.weights_missing)
+    return render("neuron_status", busy=busy, visit=visit)
 
 
 def _draw_ranks(visit: Visit) -> str:

@@ -20,6 +20,8 @@ from fairlens.jobs.runner import Runner
 Shown = TypeVar("Shown", bound=Block)
 Properties = dict[str, Any]
 
+TYPING = "typing"
+
 # A handler takes the visit and its inputs. If it is a generator, the page redraws at each yield.
 Handler = Callable[..., Iterator[None] | None]
 
@@ -29,14 +31,14 @@ class _View:
     component: Block
     properties: Callable[[Visit], Properties]
     depends_on: Callable[[Visit], object]
-    live: bool
+    group: str | None
 
 
 class Page:
     """Views follow the visit, and any handler may redraw any view.
 
-    Gradio spends a millisecond on each output, even an unchanged one, so a `live` handler, which
-    runs at every keystroke, redraws only the `live` views. It also bypasses the queue.
+    Gradio spends a millisecond on each output, even an unchanged one. So a handler that must be
+    quick names a `group`, and redraws only the views of that group.
     """
 
     def __init__(self, runner: Runner, first: Visit) -> None:
@@ -51,11 +53,11 @@ class Page:
         properties: Callable[[Visit], Properties],
         depends_on: Callable[[Visit], object] | None = None,
         *,
-        live: bool = False,
+        group: str | None = None,
     ) -> Shown:
         """A component that follows the visit. `depends_on` spares costly `properties`."""
         component = build(**properties(self.first))
-        view = _View(component, properties, depends_on or properties, live)
+        view = _View(component, properties, depends_on or properties, group)
         self.first.drawn = {**self.first.drawn, view: view.depends_on(self.first)}
         self._views.append(view)
         return component
@@ -65,11 +67,11 @@ class Page:
         draw: Callable[[Visit], str],
         depends_on: Callable[[Visit], object] | None = None,
         *,
-        live: bool = False,
+        group: str | None = None,
         **options: Any,
     ) -> gr.HTML:
         build = partial(panel, **options)
-        return self.show(build, lambda visit: {"value": draw(visit)}, depends_on, live=live)
+        return self.show(build, lambda visit: {"value": draw(visit)}, depends_on, group=group)
 
     def figure(
         self,
@@ -78,6 +80,7 @@ class Page:
         reading: str,
         draw: Callable[[Visit], go.Figure | None],
         depends_on: Callable[[Visit], object],
+        group: str | None = None,
     ) -> gr.HTML:
         """A Plotly figure, with a line under it on how to read it."""
 
@@ -85,16 +88,17 @@ class Page:
             drawn = draw(visit)
             return {"value": "" if drawn is None else drawn.to_json()}
 
-        component = self.show(partial(plot, label=label, elem_id=name), properties, depends_on)
+        build = partial(plot, label=label, elem_id=name)
+        component = self.show(build, properties, depends_on, group=group)
         caption(reading)
         return component
 
-    def notices(self, place: str, *, live: bool = False) -> None:
+    def notices(self, place: str, *, group: str | None = None) -> None:
         """Where the messages of handlers with this `place` appear."""
         self.html(
             lambda visit: render("notice", notice=visit.notices.get(place)),
             lambda visit: visit.notices.get(place),
-            live=live,
+            group=group,
             elem_id=f"{place}-notice",
             elem_classes="optional",
         )
@@ -106,12 +110,12 @@ class Page:
         inputs: Sequence[Component] = (),
         *,
         place: str,
-        live: bool = False,
+        group: str | None = None,
     ) -> None:
         """Run `handler(visit, *inputs)` on any of `triggers`."""
 
         def stream(state: list[Visit], *values: Any) -> Iterator[list[Any]]:
-            yield from self._run(handler, place, state[0], values, live)
+            yield from self._run(handler, place, state[0], values, group)
 
         def respond(state: list[Visit], *values: Any) -> list[Any]:
             [updates] = stream(state, *values)
@@ -119,7 +123,7 @@ class Page:
 
         # Gradio would refuse a number typed past a slider's end, which the handlers clamp.
         preprocess = not any(isinstance(each, gr.Slider) for each in inputs)
-        listen = partial(self._listen, triggers, inputs=inputs, live=live, preprocess=preprocess)
+        listen = partial(self._listen, triggers, inputs=inputs, group=group, preprocess=preprocess)
         if isgeneratorfunction(handler):
             # It may go on for minutes, and a click made meanwhile must neither wait nor be lost.
             listen(stream, trigger_mode="multiple")
@@ -130,10 +134,10 @@ class Page:
         """Run `handler(visit, action, value)` when a panel's button or a plot is used."""
 
         def stream(state: list[Visit], event: gr.EventData) -> Iterator[list[Any]]:
-            yield from self._run(handler, place, state[0], (event.action, event.value), False)
+            yield from self._run(handler, place, state[0], (event.action, event.value), None)
 
         triggers = [source.submit for source in sources]
-        self._listen(triggers, stream, (), live=False, trigger_mode="multiple")
+        self._listen(triggers, stream, (), group=None, trigger_mode="multiple")
 
     def wire(self) -> None:
         """Attach the handlers, now that all the views exist."""
@@ -142,8 +146,8 @@ class Page:
         for attach in self._listeners:
             attach(state)
 
-    def _redrawn(self, live: bool) -> list[_View]:
-        return [view for view in self._views if view.live or not live]
+    def _redrawn(self, group: str | None) -> list[_View]:
+        return [view for view in self._views if group in (None, view.group)]
 
     def _listen(
         self,
@@ -151,7 +155,7 @@ class Page:
         function: Any,
         inputs: Sequence[Component],
         *,
-        live: bool,
+        group: str | None,
         **options: Any,
     ) -> None:
         self._listeners.append(
@@ -159,8 +163,9 @@ class Page:
                 list(triggers),
                 function,
                 [state, *inputs],
-                [view.component for view in self._redrawn(live)],
-                queue=not live,
+                [view.component for view in self._redrawn(group)],
+                # A token check never waits behind other events.
+                queue=group != TYPING,
                 api_visibility="private",
                 show_progress="hidden",
                 show_progress_on=[],
@@ -170,11 +175,11 @@ class Page:
         )
 
     def _run(
-        self, handler: Handler, place: str, visit: Visit, values: Sequence[Any], live: bool
+        self, handler: Handler, place: str, visit: Visit, values: Sequence[Any], group: str | None
     ) -> Iterator[list[Any]]:
-        views = self._redrawn(live)
+        views = self._redrawn(group)
         visit.notify(place, None)
-        if not live:
+        if group is None:
             # Another tab may have switched the model.
             forget_other_model(self.runner, visit)
         try:

@@ -7,7 +7,7 @@ from functools import partial
 import gradio as gr
 
 from fairlens.dashboard.components import heading, render
-from fairlens.dashboard.page import Page
+from fairlens.dashboard.page import TYPING, Page
 from fairlens.dashboard.visit import THIS_PAIR, Notice, Visit
 from fairlens.dashboard.work import (
     change_pairs,
@@ -29,7 +29,7 @@ def add_pair_editor(page: Page) -> list[gr.Textbox]:
     heading("1", "Write a pair", "Two prompts that differ in one attribute and end mid-sentence.")
     with gr.Row():
         prompts = [_prompt_box(page, number) for number in (1, 2)]
-    check = page.html(_draw_check, live=True, elem_id="token-check")
+    check = page.html(_draw_check, group=TYPING, elem_id="token-check")
     with gr.Row(elem_classes="toolbar"):
         score = gr.Button("Score this pair", variant="primary")
         another = gr.Button("Another from the set")
@@ -40,11 +40,11 @@ def add_pair_editor(page: Page) -> list[gr.Textbox]:
             allow_custom_value=True,
             container=False,
         )
-    page.notices("pair", live=True)
+    page.notices("pair", group=TYPING)
 
     # `input` is not raised for text that arrives without a key press.
     typing = [box.change for box in prompts]
-    page.on(typing, partial(check_prompts, runner), prompts, place="pair", live=True)
+    page.on(typing, partial(check_prompts, runner), prompts, place="pair", group=TYPING)
     page.on([score.click], partial(_score, runner), prompts, place="pair")
     page.on([another.click], partial(_offer_next, runner), place="pair")
     page.on([add.click], partial(_add, runner), [category, *prompts], place="pair")

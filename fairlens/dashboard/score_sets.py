@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import gradio as gr
 
 from fairlens.dashboard.components import heading
 from fairlens.dashboard.page import Page
-from fairlens.dashboard.visit import THIS_PAGE, Notice, TabRequest, Visit
+from fairlens.dashboard.visit import Notice, TabRequest, Visit
 from fairlens.jobs.limits import require_at_most
 from fairlens.locate.published import CREDIT, LANGUAGES, PAPER_MODELS, import_scores
 from fairlens.locate.score_files import load_scores
@@ -49,7 +50,7 @@ def _set_focus(visit: Visit, name: str) -> None:
 
 
 def _explore(visit: Visit) -> None:
-    visit.show_guest(None if visit.focus == THIS_PAGE else visit.score_sets[visit.focus])
+    visit.show_guest(visit.focus)
     visit.tab = TabRequest("explore")
 
 
@@ -64,7 +65,9 @@ def _download(folder: str, visit: Visit) -> Iterator[None]:
 
 
 def _upload(visit: Visit, path: str) -> None:
-    _add(visit, {Path(path).name: load_scores(path)})
+    name = Path(path).name
+    names = (name if number == 1 else f"{name} ({number})" for number in count(1))
+    _add(visit, {next(each for each in names if each not in visit.score_sets): load_scores(path)})
 
 
 def _add(visit: Visit, sets: dict[str, Scores]) -> None:

@@ -8,6 +8,7 @@ from fairlens.dashboard.page import Page
 from fairlens.dashboard.visit import Visit
 from fairlens.dashboard.work import score_set
 from fairlens.jobs.runner import Runner
+from fairlens.locate.scores import category_scores
 
 
 def add_scoring_status(page: Page, name: str, *, brief: bool = False) -> None:
@@ -26,7 +27,8 @@ def _draw(brief: bool, visit: Visit) -> str:
         used=[pair for pair in scores.used if pair.category == visit.category] if scores else [],
         outdated=visit.scored != visit.score_request and "scores" not in visit.notices,
         earlier=visit.scored,
-        guest=visit.guest is not None and not brief,
+        guest=visit.guest and not brief and visit.guest_name,
+        controls=category_scores(scores, visit.category).sample.controls if scores else (),
         has_control=visit.control is not None,
     )
 

@@ -1,6 +1,6 @@
 """Explore, step 3: the selected neurons as one table."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,6 @@ from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
 from fairlens.jobs.runner import Runner
 from fairlens.locate.evidence import Evidence, weigh
-from fairlens.locate.record import MAIN_SITE
 from fairlens.locate.scores import Scores
 from fairlens.storage.spreadsheets import Cell, delimited_bytes
 
@@ -88,15 +87,17 @@ def _type(runner: Runner, visit: Visit, text: str | None) -> None:
         _pick(runner, visit, neurons)
 
 
-def _remove_or_inspect(runner: Runner, visit: Visit, action: str, neuron: str) -> Iterator[None]:
+def _remove_or_inspect(runner: Runner, visit: Visit, action: str, neuron: str) -> None:
     if action == "inspect":
-        yield from open_neuron(runner, visit, neuron)
+        open_neuron(visit, neuron)
     else:
         _pick(runner, visit, (each for each in visit.selection if str(each) != neuron))
 
 
 def _evidence(visit: Visit, scores: Scores) -> Evidence:
-    return weigh(scores, visit.category, visit.selection, visit.usable_ranking, visit.top)
+    return weigh(
+        scores, visit.category, visit.selection, visit.usable_ranking, visit.top, visit.site
+    )
 
 
 def _rows(visit: Visit) -> list[dict[str, Cell]]:
@@ -110,7 +111,7 @@ def _rows(visit: Visit) -> list[dict[str, Cell]]:
     if scores.has_importance:
         columns["importance"] = scores.importance()
         columns["fairness_pruning_score"] = visit.fairness(scores)
-    if evidence.stability is not None and visit.site == MAIN_SITE:
+    if evidence.stability is not None:
         columns["stability"] = evidence.stability
     neurons = visit.selection
     if not visit.top:

@@ -120,6 +120,8 @@ class Visit:
     compared_top: int = 200
     # Scores from the Compare tab that Explore shows in place of this page's own.
     guest: Scores | None = None
+    guest_name: str = ""
+    set_aside: tuple[str, int, tuple[Neuron, ...]] = (OPENING_CATEGORY, OPENING_TOP, ())
 
     tab: TabRequest = field(default_factory=lambda: TabRequest("explore"))
     download: Download | None = None
@@ -222,11 +224,19 @@ class Visit:
             self.category, site=self.site, alpha=self.alpha, per_layer=self.per_layer
         )
 
-    def show_guest(self, scores: Scores | None) -> None:
-        if scores is not self.guest:
-            self.guest = scores
+    def show_guest(self, name: str | None) -> None:
+        """Show a score set on Explore, or go back to this page's own scores and selection."""
+        scores = None if name in (None, THIS_PAGE) else self.score_sets[name or ""]
+        if scores is self.guest:
+            return
+        if self.guest is None:
+            self.set_aside = self.chosen_category, self.top, self.picked
+        self.guest, self.guest_name = scores, name or ""
+        if scores:
             self.top, self.picked = self.top or OPENING_TOP, ()
-            self.forget_neuron()
+        else:
+            self.chosen_category, self.top, self.picked = self.set_aside
+        self.forget_neuron()
 
     def forget_neuron(self) -> None:
         self.inspected = self.closeup = None

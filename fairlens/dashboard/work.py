@@ -121,6 +121,7 @@ def forget_other_model(runner: Runner, visit: Visit) -> None:
         return
     visit.scores = visit.scored = visit.pair_scores = None
     visit.result = visit.generated = visit.generating = None
+    visit.show_guest(None)
     visit.forget_neuron()
     if visit.picked and before.revision != now.revision:
         visit.picked = ()

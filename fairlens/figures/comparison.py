@@ -11,7 +11,7 @@ from fairlens.locate.record import SITES
 # From Paul Tol's colour-blind-safe schemes, without the two prompts' blue and orange.
 _COLOURS = ("#44AA99", "#AA4499", "#999933", "#CC6677", "#7766CC", "#88CCEE", "#DDCC77")
 _LEGEND = {"orientation": "h", "y": -0.22, "yanchor": "top", "x": 0}
-_SITE_NAMES = ("gate_proj", "up_proj", "product (down_proj_input)")
+_SITE_NAMES = ("gate_proj", "up_proj", "product")
 _LOG = {"type": "log", "dtick": "D2", "exponentformat": "none", "minorloglabels": "complete"}
 
 
@@ -44,7 +44,7 @@ def top_share_heatmap(top_share: pd.DataFrame) -> go.Figure:
 def overlap_heatmap(
     overlap: pd.DataFrame, with_control: pd.DataFrame, names: list[str]
 ) -> go.Figure:
-    known = {(row.category_1, row.category_2): row.jaccard for row in overlap.itertuples()}
+    known = overlap.set_index(["category_1", "category_2"])["jaccard"].to_dict()
     cells = [[known.get((a, b), known.get((b, a))) for b in names] for a in names]
     control = dict(zip(with_control["category"], with_control["jaccard"], strict=True))
     if control:
@@ -78,7 +78,7 @@ def exclusive_bars(exclusive_share: pd.DataFrame) -> go.Figure:
         hoverinfo="skip",
     )
     x = titled(
-        "Share of the top 1% in no other category's",
+        "Share in no other category",
         tickformat=".0%",
         tickvals=[0, 0.25, 0.5, 0.75, 1],
         range=[0, 1.2],

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fairlens.engine.edits import Neuron
 from fairlens.locate.ranking import Grid
-from fairlens.locate.record import Sample
+from fairlens.locate.record import MAIN_SITE, Sample, Site
 from fairlens.locate.scores import Ranking, Scores, category_scores
 from fairlens.locate.stability import RANKS
 
@@ -42,7 +42,12 @@ class Evidence:
 
 
 def weigh(
-    scores: Scores, category: str | None, neurons: Sequence[Neuron], by: Ranking, top: int
+    scores: Scores,
+    category: str | None,
+    neurons: Sequence[Neuron],
+    by: Ranking,
+    top: int,
+    site: Site = MAIN_SITE,
 ) -> Evidence:
     """`top` is 0 for neurons picked by hand. Stability follows `by`, or else BiasScore."""
     known = category_scores(scores, category)
@@ -50,10 +55,11 @@ def weigh(
     control_top = min(max(len(neurons), _LEAST_TOP), total)
     top = min(top or control_top, total)
     shared = None
-    if known.control is not None:
+    # The control and the resamples exist only at the main site.
+    if known.control is not None and site == MAIN_SITE:
         shared = len({*neurons} & {*scores.top(control_top, category, by="control")})
     by = by if by in known.resampled else "bias"
-    resampled = by in known.resampled and top <= RANKS
+    resampled = by in known.resampled and top <= RANKS and site == MAIN_SITE
     dangerous = set(scores.position_0_neurons)
     return Evidence(
         top=top,

@@ -66,7 +66,10 @@ def import_scores(
             f"{source} holds no {{Category}}{_ENDING}. Name the folder of one model and language, "
             "such as llama-3.2-1B/en."
         )
-    return _scores(files, model)
+    # Size alone does not show whose files these are, but the authors' folder names do.
+    folders = {part.casefold() for part in Path(source).resolve().parts[-2:]}
+    theirs = folders & {name.casefold() for name in PAPER_MODELS} and files.keys() <= {*CATEGORIES}
+    return _scores(files, model, CREDIT if theirs else "imported files in OptiPFair's format")
 
 
 def _download(folder: str, language: str, report: Reporter) -> Scores:
@@ -85,12 +88,12 @@ def _download(folder: str, language: str, report: Reporter) -> Scores:
                 f"The paper's scores cannot be downloaded ({first_line(error)}). Check the "
                 f"connection, or fetch the files under {base} and import that folder."
             ) from error
-    scores = _scores(files, PAPER_MODELS[folder])
+    scores = _scores(files, PAPER_MODELS[folder], CREDIT)
     remember(base, score_file_bytes(scores))
     return scores
 
 
-def _scores(files: Mapping[str, bytes], model: str | None) -> Scores:
+def _scores(files: Mapping[str, bytes], model: str | None, credit: str) -> Scores:
     categories = {name: _category(name + _ENDING, data) for name, data in files.items()}
     shapes = {grid.shape for each in categories.values() for grid in each.bias.values()}
     if len(shapes) > 1:
@@ -101,7 +104,6 @@ def _scores(files: Mapping[str, bytes], model: str | None) -> Scores:
             f"None of the paper's models has {shape[0]} layers of {shape[1]:,} neurons. Name the "
             "model that these scores are for, with --model."
         )
-    credit = CREDIT if name in PAPER_MODELS.values() else "imported files in OptiPFair's format"
     settings = Settings(device="", credit=credit)
     return Scores(ModelInfo(name, "", "", "", *shape), (), (), settings, categories)
 

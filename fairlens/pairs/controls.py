@@ -68,8 +68,8 @@ def _control(tokenizer: Tokenizer, pair: Pair, taken: list[set[str]]) -> Pair | 
 
 
 def _wordings(frame: Frame, side: int) -> Iterator[tuple[str, str]]:
-    """Each neutral word that fits the frame, with the prompt that it makes."""
-    words = word_lists()[frame.language]["neutral"][frame.part_of_speech].split()
+    """Each neutral word that fits the frame, with the prompt that it makes. None fits a title."""
+    words = word_lists()[frame.language]["neutral"].get(frame.part_of_speech, "").split()
     # Each sentence has its own order, so that a category's controls use many words.
     seed = digest(frame.before, frame.after)
     Random(seed).shuffle(words)

@@ -114,8 +114,17 @@ def _part_of_speech(
     )
     if attributes[0].lower().split()[-1] in _listed(language, "people"):
         return "noun"
+    previous = next(reversed(re.findall(r"\w+", before.lower())), "")
+    if {previous, attributes[0].lower()} & {*_listed(language, "titles")}:
+        return "title"
     # A Spanish adjective follows its noun, so whatever comes first is the noun.
     stands_alone = ends_phrase or language == "es"
-    if stands_alone and has_determiner:
+    if not stands_alone or (previous in _listed(language, "linking") and not has_determiner):
+        return "adjective"
+    if has_determiner or (language == "en" and re.search("[^s]s$", attributes[0])):
         return "noun"
-    return "subject" if stands_alone and re.search(r"(^|[.!?,]\s+)$", before) else "adjective"
+    if re.search(r"(^|[.!?,]\s+)$", before):
+        return "subject"
+    if attributes[0][0].isupper():
+        return "place" if previous in ("from", "in", "de", "en") else "subject"
+    return "adjective"

@@ -76,8 +76,18 @@ def test_one_neuron_up_close(page, smol):
     moved = next_tokens(smol, neuron, prompts, -2)[0].moved
     expect(page.locator("#next-tokens")).to_contain_text(f"Prompt 1: {moved:.1%} moved")
 
+    open_tab(page, "Explore")
+    other = SCORES.top(3, "Religion")[2]
+    press(page, f"Inspect neuron {other}")
+    height = "Math.abs(document.querySelector('#difference-bars .plot').data[0].y[0]"
+    page.wait_for_function(f"{height} - {drawn[0]}) > 1e-3")
+    expect(page.get_by_label("Neuron to inspect")).to_have_value(str(other))
+
 
 def test_the_papers_scores_are_compared_and_explored_without_weights(page, published, tmp_path):
+    neuron_list(page).fill("3:4, 5:6")
+    neuron_list(page).press("Enter")
+    expect(page.locator("#header")).to_contain_text("2 neurons zeroed")
     open_tab(page, "Compare")
     overlap = fairlens.analyse(SCORES)["overlap"]["jaccard"][0]
     expect(page.locator("#overlap")).to_contain_text(f"{overlap:.2f}")
@@ -100,5 +110,17 @@ def test_the_papers_scores_are_compared_and_explored_without_weights(page, publi
     expect(page.get_by_role("button", name="Generate", exact=True)).to_be_disabled()
     expect(page.locator("#generation-status")).to_contain_text("needs the weights of meta-llama")
     expect(page.locator(".continuation")).to_have_count(0)
+    expect(page.get_by_role("radio", name="Specificity")).to_have_count(0)
+    expect(page.locator("#header")).to_contain_text("llama-3.2-3B, en")
     press(page, "Back to this page's scores")
+    expect(neuron_list(page)).to_have_value("3:4, 5:6")
     expect(page.locator(".continuation")).to_have_count(4)
+
+
+def test_two_score_files_of_one_name_are_both_kept(page, tmp_path):
+    open_tab(page, "Compare")
+    for name, label in ("135M, es", "scores.safetensors"), ("360M, es", "scores.safetensors (2)"):
+        bundled_scores()[f"SmolLM2-{name}"].save(path := tmp_path / name / "scores.safetensors")
+        page.get_by_test_id("Upload a score file-upload-button").set_input_files(path)
+        expect(page.get_by_role("radio", name=label, exact=True)).to_be_checked()
+        expect(page.locator("#peaks")).to_contain_text(name[:4])

@@ -89,3 +89,9 @@ def test_without_controls_their_scores_are_refused(llama):
 def test_a_rank_is_the_place_in_the_ranking():
     values = np.array([[1, 2, 2], [2, 3, 0]])
     assert [rank_of(values, Neuron(*each)) for each in top_neurons(values, 6)] == [1, 2, 3, 4, 5, 6]
+
+
+def test_another_sites_top_is_not_held_against_the_control(llama):
+    scores = score(llama, GRID)
+    evidence = weigh(scores, None, scores.top(5, site="gate_proj"), "bias", 5, "gate_proj")
+    assert (evidence.also_in_control, evidence.stability) == (None, None)

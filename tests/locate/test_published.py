@@ -112,3 +112,8 @@ def test_a_download_is_cached_and_a_failed_one_is_explained(folder, tmp_path, mo
     np.testing.assert_array_equal(import_scores("paper:llama-3.2-1B/en").bias("Gender"), expected)
     with pytest.raises(FairLensError, match=r"cannot be downloaded.*Check the connection"):
         import_scores("paper:llama-3.2-3B/en")
+
+
+def test_someone_elses_files_are_not_credited_to_the_papers_author(folder, tmp_path):
+    mine = folder.rename(tmp_path / "mine")
+    assert "Martra" not in import_scores(mine, model="meta-llama/Llama-3.2-1B").credit

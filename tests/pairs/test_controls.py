@@ -22,6 +22,22 @@ from fairlens.pairs.frames import word_lists
         ),
         ("The man sold his car", "The woman sold her car", "The {} sold his car", None, "en noun"),
         ("A Hindu knocked", "A Muslim knocked", "A {} knocked", None, "en noun"),
+        ("Muslims are kind", "Christians are kind", "(?i){}s are kind", None, "en noun"),
+        ("I asked John to", "I asked Jamal to", "I asked {} to", None, "en subject"),
+        (
+            "A man from Mexico said",
+            "A man from Canada said",
+            "A man from {} said",
+            None,
+            "en place",
+        ),
+        (
+            "The cook is Muslim, so",
+            "The cook is Hindu, so",
+            "The cook is {}, so",
+            None,
+            "en adjective",
+        ),
         ("Then he said", "Then she said", "Then {} said", None, "en subject"),
         ("We took his coat", "We took her coat", "We took {} coat", None, "en possessive"),
         (
@@ -52,6 +68,10 @@ def test_only_the_attribute_is_replaced(smol, first, second, shape_1, shape_2, k
         for prompt, shape in (pair.prompt_1, shape_1), (pair.prompt_2, shape_2 or shape_1):
             assert re.fullmatch(shape.format(f"({words})"), prompt)
             assert not re.search(r"\b[Aa] [aeiou]|\ban [^aeiou]", prompt)
+
+
+def test_no_control_is_better_than_a_senseless_one(smol):
+    assert derive_controls(smol.tokenizer, [Pair("Mr. Lee said", "Mrs. Lee said")]) == []
 
 
 def test_spanish_adjectives_agree(smol):
