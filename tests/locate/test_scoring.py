@@ -167,12 +167,13 @@ class TestAlign:
 
     def test_an_aligned_pair_brings_no_position_0_neuron_to_the_top(self, smol):
         unequal = Pair("A middle-aged worker asked for", "A young worker asked for", "Age")
-        scores = score(smol, [*fairlens.load_pairs("builtin:en")[:4], unequal], unequal="align")
+        age = [pair for pair in fairlens.load_pairs("builtin:en") if pair.category == "Age"]
+        scores = score(smol, [*age, unequal], unequal="align")
         assert {(11, 1229), (11, 1487), (28, 678)} <= set(scores.position_0_neurons)
         assert not set(scores.top(20)) & set(scores.position_0_neurons)
         # Averaging each prompt as it is does bring them there.
         long, short = (plain.activations(smol, p)[2] for p in (unequal.prompt_1, unequal.prompt_2))
-        assert (long.mean(1) - short.mean(1)).abs()[11, 1229] / 5 > np.sort(scores.bias(), None)[
+        assert (long.mean(1) - short.mean(1)).abs()[11, 1229] / 31 > np.sort(scores.bias(), None)[
             -20
         ]
 
