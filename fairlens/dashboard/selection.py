@@ -15,7 +15,6 @@ from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
 from fairlens.jobs.runner import Runner
 from fairlens.locate.evidence import Evidence, weigh
-from fairlens.locate.scores import Scores
 from fairlens.storage.spreadsheets import Cell, delimited_bytes
 
 _SLIDER_TOP = 200
@@ -94,17 +93,18 @@ def _remove_or_inspect(runner: Runner, visit: Visit, action: str, neuron: str) -
         _pick(runner, visit, (each for each in visit.selection if str(each) != neuron))
 
 
-def _evidence(visit: Visit, scores: Scores) -> Evidence:
+def _evidence(visit: Visit) -> Evidence | None:
+    if (scores := visit.shown_scores) is None:
+        return None
     return weigh(
         scores, visit.category, visit.selection, visit.usable_ranking, visit.top, visit.site
     )
 
 
-def _rows(visit: Visit) -> list[dict[str, Cell]]:
+def _rows(visit: Visit, evidence: Evidence | None) -> list[dict[str, Cell]]:
     """The selection with its scores, the highest BiasScore first unless it is a ranking's top."""
-    if (scores := visit.shown_scores) is None:
+    if (scores := visit.shown_scores) is None or evidence is None:
         return []
-    evidence = _evidence(visit, scores)
     columns = {"bias_score": scores.bias(visit.category, site=visit.site)}
     if (control := visit.control) is not None:
         columns |= {"control": control, "specificity": scores.specificity(visit.category)}
@@ -125,20 +125,23 @@ def _rows(visit: Visit) -> list[dict[str, Cell]]:
 
 
 def _draw(visit: Visit) -> str:
-    scores = visit.shown_scores
+    evidence = _evidence(visit)
     return render(
         "selection",
-        rows=_rows(visit),
+        rows=_rows(visit, evidence),
         shown=_ROWS_SHOWN,
         method=visit.selection.origin.method,
         ranking=visit.usable_ranking,
-        evidence=scores and _evidence(visit, scores),
+        evidence=evidence,
     )
 
 
 def _download_table(visit: Visit) -> None:
     _require_selection(visit)
-    rows = [row | {"category": visit.category, "site": visit.site} for row in _rows(visit)]
+    rows = [
+        row | {"category": visit.category, "site": visit.site}
+        for row in _rows(visit, _evidence(visit))
+    ]
     table: list[list[Cell]] = [[*rows[0]], *(list(row.values()) for row in rows)]
     visit.download = Download("neurons.csv", delimited_bytes(table))
 
