@@ -1,15 +1,30 @@
 """How long work says where it has got to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from typing import TypeVar
+
+Step = TypeVar("Step")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Progress:
-    """What is being done and, where it can be known, the share of it that is finished."""
+    """What is being done and, where it can be known, the share finished and the time left."""
 
     label: str
     fraction: float | None = None
+    seconds_left: float | None = None
+
+    @property
+    def time_left(self) -> str:
+        """Such as "about 3 min left", or nothing."""
+        if self.seconds_left is None:
+            return ""
+        if self.seconds_left < 90:
+            return f"about {max(round(self.seconds_left / 5), 1) * 5} s left"
+        hours, minutes = divmod(round(self.seconds_left / 60), 60)
+        return f"about {f'{hours} h ' * bool(hours)}{minutes} min left"
 
 
 Reporter = Callable[[Progress], None]
@@ -17,3 +32,16 @@ Reporter = Callable[[Progress], None]
 
 def ignore_progress(progress: Progress) -> None:
     """The reporter of a caller who did not ask for one."""
+
+
+def finish(
+    steps: Generator[Step, None, Result], report: Callable[[Step], object] = lambda _: None
+) -> Result:
+    """Run work that can pause to its end, and return its result."""
+    while True:
+        try:
+            step = next(steps)
+        except StopIteration as stop:
+            result: Result = stop.value
+            return result
+        report(step)

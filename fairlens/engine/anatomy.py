@@ -46,17 +46,20 @@ class Glu:
         return self.down.in_features
 
 
+def find_layers(network: PreTrainedModel) -> list[nn.Module]:
+    # Starting from the decoder passes over vision towers, which have layers too.
+    depth = getattr(network.config.get_text_config(), "num_hidden_layers", None)
+    stacks = (part for part in network.get_decoder().modules() if isinstance(part, nn.ModuleList))
+    return next((list(stack) for stack in stacks if len(stack) == depth), [])
+
+
 def find_glus(network: PreTrainedModel, name: str) -> tuple[Glu, ...]:
     """Each layer's GLU, or an error that says what stands in its place."""
 
     def refuse(found: str) -> NoReturn:
         raise FairLensError(f"{name} ({network.config.model_type}) has {found}. {SUPPORTED}")
 
-    # Starting from the decoder passes over vision towers, which have MLPs too.
-    depth = getattr(network.config.get_text_config(), "num_hidden_layers", None)
-    stacks = (part for part in network.get_decoder().modules() if isinstance(part, nn.ModuleList))
-    layers = next((stack for stack in stacks if len(stack) == depth), None)
-    if not layers:
+    if not (layers := find_layers(network)):
         refuse("no stack of decoder layers")
     glus = []
     for layer in layers:

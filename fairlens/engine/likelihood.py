@@ -1,6 +1,7 @@
 """How likely a model finds each token of a continuation."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import torch
@@ -9,7 +10,16 @@ from torch import Tensor
 from fairlens.engine.edits import Edit
 from fairlens.engine.model import Model
 from fairlens.engine.packing import Batch
+from fairlens.engine.skipping import first_difference, recording, skipping
 from fairlens.pairs.tokens import Tokens
+from fairlens.progress import finish
+
+# Tokens, and the position from which they are scored, which must be 1 or later.
+Continuation = tuple[Tokens, int]
+
+# The logits of a long text would take gigabytes, so they are made this many numbers at a time.
+_CPU_LOGITS = 2**25
+_ACCELERATOR_LOGITS = 2**29
 
 
 @dataclass(frozen=True)
@@ -20,44 +30,108 @@ class Likelihood:
     favourites: Tokens
 
 
-def likelihoods(
-    model: Model, sequences: Sequence[tuple[Tokens, int]], edit: Edit
-) -> list[Likelihood]:
-    """Score each sequence from its given position on, which must be 1 or later."""
-    results = {}
-    for indices, batch in model.packer.batches([[tokens[:-1]] for tokens, _ in sequences]):
-        items = [sequences[index] for index in indices]
-        slots = [
-            slot
-            for [path], (_, start) in zip(batch.slots, items, strict=True)
-            for slot in path[start - 1 :]
-        ]
-        logits = _logits(model, batch, slots, edit)
-        parts = logits.split([len(tokens) - start for tokens, start in items])
-        for index, (tokens, start), part in zip(indices, items, parts, strict=True):
-            targets = torch.tensor(tokens[start:], device=part.device)
-            chosen = part.float().log_softmax(dim=-1).gather(1, targets[:, None])[:, 0]
-            results[index] = Likelihood(tuple(chosen.tolist()), tuple(part.argmax(-1).tolist()))
-    return [results[index] for index in range(len(sequences))]
+def likelihoods(model: Model, sequences: Sequence[Continuation], edit: Edit) -> list[Likelihood]:
+    [results] = finish(likelihood_steps(model, sequences, [edit]))
+    return results
+
+
+def likelihood_steps(
+    model: Model, sequences: Sequence[Continuation], edits: Sequence[Edit]
+) -> Generator[None, None, list[list[Likelihood]]]:
+    """The likelihoods by edit and sequence. Pauses after each pass, without holding the model."""
+    by_input: dict[Tokens, list[int]] = {}
+    for index, (tokens, _) in enumerate(sequences):
+        by_input.setdefault(tokens[:-1], []).append(index)
+    results: list[dict[int, Likelihood]] = [{} for _ in edits]
+    for inputs, batch in model.packer.sequence_batches(by_input):
+        # Sequences that branch at one place need its logits only once.
+        row_of_slot: dict[int, int] = {}
+        rows: list[int] = []
+        targets: list[int] = []
+        spans = {}
+        for given, path in zip(inputs, batch.slots[0], strict=True):
+            for index in by_input[given]:
+                tokens, start = sequences[index]
+                spans[index] = slice(len(rows), len(rows) + len(tokens) - start)
+                rows += (row_of_slot.setdefault(s, len(row_of_slot)) for s in path[start - 1 :])
+                targets += tokens[start:]
+        passes = _passes(model, batch, list(row_of_slot), edits)
+        for found, logits in zip(results, passes, strict=True):
+            chosen, favourites = _read(logits, torch.tensor(rows), torch.tensor(targets))
+            for index, span in spans.items():
+                found[index] = Likelihood(tuple(chosen[span]), tuple(favourites[span]))
+            yield
+    return [[found[index] for index in range(len(sequences))] for found in results]
 
 
 def next_token_probabilities(model: Model, sequences: Sequence[Tokens], edit: Edit) -> Tensor:
     """[sequence, vocabulary], on the CPU."""
-    rows: dict[int, Tensor] = {}
-    for indices, batch in model.packer.batches([[tokens] for tokens in sequences]):
-        logits = _logits(model, batch, [path[-1] for [path] in batch.slots], edit)
-        rows.update(zip(indices, logits.float().softmax(dim=-1).cpu(), strict=True))
-    return torch.stack([rows[index] for index in range(len(sequences))])
+    rows: dict[Tokens, Tensor] = {}
+    for inputs, batch in model.packer.sequence_batches(sequences):
+        [logits] = _passes(model, batch, [path[-1] for path in batch.slots[0]], [edit])
+        rows.update(zip(inputs, torch.cat([*logits]).float().softmax(dim=-1).cpu(), strict=True))
+    return torch.stack([rows[tokens] for tokens in sequences])
 
 
-def _logits(model: Model, batch: Batch, slots: list[int], edit: Edit) -> Tensor:
-    # Narrowing the head's input, rather than calling the head here, keeps whatever the model
+def _passes(
+    model: Model, batch: Batch, slots: list[int], edits: Sequence[Edit]
+) -> Iterator[Iterator[Tensor]]:
+    """For each edit, the logits at `slots`, in pieces. Each starts where an earlier one left it."""
+    starts = [_best_start(model, edit, edits[:index]) for index, edit in enumerate(edits)]
+    layer_inputs: list[dict[int, object]] = [{} for _ in edits]
+    for index, (edit, (layer, source)) in enumerate(zip(edits, starts, strict=True)):
+        with model.forward_pass([edit]) as hooks:
+            if layer:
+                hooks.enter_context(skipping(model.layers[:layer], layer_inputs[source][layer]))
+            for wanted in {at for at, of in starts if at and of == index}:
+                hooks.enter_context(recording(model.layers, layer_inputs[index], wanted))
+            first, others = _run(model, hooks, batch, slots)
+        yield _pieces(model, first, others)
+
+
+def _best_start(model: Model, edit: Edit, earlier: Sequence[Edit]) -> tuple[int, int]:
+    """The highest layer to start from, and the first earlier edit whose pass agrees below it."""
+    layers = [first_difference(edit, other, model.info.layers) for other in earlier]
+    return (max(layers), layers.index(max(layers))) if layers and model.can_skip else (0, 0)
+
+
+def _run(
+    model: Model, hooks: ExitStack, batch: Batch, slots: list[int]
+) -> tuple[Tensor, list[Tensor]]:
+    """The first piece of the logits, and the head's inputs for the other pieces."""
+    head = model.network.get_output_embeddings()
+    numbers = _CPU_LOGITS if model.info.device == "cpu" else _ACCELERATOR_LOGITS
+    states: list[Tensor] = []
+
+    def narrow(_: object, inputs: tuple[Tensor]) -> Tensor:
+        states.extend(inputs[0].flatten(0, 1)[slots].split(numbers // head.out_features))
+        return states.pop(0)[None]
+
+    # Replacing the head's input, rather than calling the head here, keeps whatever the model
     # does to its logits afterwards, such as soft-capping or scaling.
-    with model.forward_pass([edit]) as hooks:
-        hooks.enter_context(
-            model.network.get_output_embeddings().register_forward_pre_hook(
-                lambda _, inputs: inputs[0].flatten(0, 1)[None, slots]
-            )
-        )
-        logits: Tensor = model.network(**batch.inputs, use_cache=False).logits[0]
-    return logits
+    hooks.enter_context(head.register_forward_pre_hook(narrow))
+    return model.network(**batch.inputs, use_cache=False).logits[0], states
+
+
+def _pieces(model: Model, first: Tensor, others: list[Tensor]) -> Iterator[Tensor]:
+    yield first
+    head = model.network.get_output_embeddings()
+    for states in others:
+        with model.forward_pass() as hooks:
+            hooks.enter_context(head.register_forward_pre_hook(lambda *_, new=states: new[None]))
+            any_token = torch.zeros(1, 1, dtype=torch.long, device=model.network.device)
+            logits = model.network(any_token, use_cache=False).logits[0]
+        yield logits
+
+
+def _read(logits: Iterator[Tensor], rows: Tensor, targets: Tensor) -> tuple[list[float], list[int]]:
+    """The log-probability of each target in its row of the logits, and that row's first choice."""
+    chosen, favourites = torch.empty(len(rows)), torch.empty_like(rows)
+    offset = 0
+    for piece in logits:
+        here = (offset <= rows) & (rows < offset + len(piece))
+        local, wanted = (rows[here] - offset).to(piece.device), targets[here].to(piece.device)
+        chosen[here] = piece.log_softmax(dim=-1, dtype=torch.float32)[local, wanted].cpu()
+        favourites[here] = piece.max(dim=-1).indices[local].cpu()
+        offset += len(piece)
+    return chosen.tolist(), favourites.tolist()

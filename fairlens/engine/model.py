@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from fairlens.engine.anatomy import Glu, find_glus
+from fairlens.engine.anatomy import Glu, find_glus, find_layers
 from fairlens.engine.edits import NO_EDIT, Edit
 from fairlens.engine.identity import ModelInfo
 from fairlens.engine.packing import Packer, packs_correctly
+from fairlens.engine.skipping import skips_correctly
 from fairlens.pairs.tokens import Tokenizer
 
 
@@ -40,6 +41,8 @@ class Model:
         config = network.config.get_text_config()
         self.max_tokens: int = getattr(config, "max_position_embeddings", None) or 2**20
         self.packer = Packer(network, trees=packs_correctly(network))
+        self.layers = find_layers(network)
+        self.can_skip = skips_correctly(network, self.layers)
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:

@@ -5,9 +5,11 @@ token, which attends only to its ancestors and carries its own position. Archite
 tokens outside attention cannot be packed, and get padded rows instead.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from os.path import commonprefix
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
@@ -57,18 +59,28 @@ class Packer:
         for indices in self._padded_chunks(groups, padded):
             yield indices, self.padded([groups[index] for index in indices])
 
+    def sequence_batches(self, sequences: Iterable[Tokens]) -> Iterator[tuple[list[Tokens], Batch]]:
+        """Batches of one group each, with its sequences. Equal sequences are run once."""
+        distinct = sorted(set(sequences))
+        for run in _runs([each for each in distinct if self._fits_a_tree([each])], self.budget):
+            # Without a mask, attention can skip the half that is hidden.
+            yield run, self.tree([run]) if len(run) > 1 else self.padded([run])
+        long = sorted((each for each in distinct if not self._fits_a_tree([each])), key=len)
+        for indices in self._padded_chunks([[each] for each in long], list(range(len(long)))):
+            run = [long[index] for index in indices]
+            yield run, self.padded([run])
+
     def tree(self, groups: Sequence[Group]) -> Batch:
         nodes: dict[tuple[int, int], int] = {}
         slots = [[_insert(nodes, tokens) for tokens in group] for group in groups]
-        visible = torch.eye(len(nodes), dtype=torch.bool)
+        ancestors = np.eye(len(nodes), dtype=bool)
         for (parent, _), node in nodes.items():
             if parent >= 0:
-                visible[node] |= visible[parent]
+                ancestors[node] |= ancestors[parent]
+        visible = torch.from_numpy(ancestors).to(self._network.device)
         # Eager attention adds the mask to its scores, so a boolean one would be silently wrong.
         dtype = self._network.dtype
-        mask = torch.full(visible.shape, torch.finfo(dtype).min, dtype=dtype).masked_fill(
-            visible, 0
-        )
+        mask = torch.full_like(visible, torch.finfo(dtype).min, dtype=dtype).masked_fill(visible, 0)
         return self._batch(
             slots,
             input_ids=torch.tensor([[token for _, token in nodes]]),
@@ -93,11 +105,11 @@ class Packer:
         return self._batch(slots, input_ids=torch.tensor(rows))
 
     @property
-    def _budget(self) -> int:
+    def budget(self) -> int:
         return _CPU_BUDGET if self._network.device.type == "cpu" else _ACCELERATOR_BUDGET
 
     def _fits_a_tree(self, group: Group) -> bool:
-        return self.trees and max(map(len, group)) <= min(self._window, self._budget)
+        return self.trees and max(map(len, group)) <= min(self._window, self.budget)
 
     def _tree_chunks(self, groups: Sequence[Group], order: list[int]) -> Iterator[list[int]]:
         chunk: list[int] = []
@@ -105,7 +117,7 @@ class Packer:
         for index in order:
             for tokens in groups[index]:
                 _insert(nodes, tokens)
-            if chunk and (len(nodes) > self._budget or len(chunk) == _MAX_GROUPS):
+            if chunk and (len(nodes) > self.budget or len(chunk) == _MAX_GROUPS):
                 yield chunk
                 chunk, nodes = [], {}
                 for tokens in groups[index]:
@@ -120,7 +132,7 @@ class Packer:
         for index in order:
             rows += len(groups[index])
             size = rows * max(map(len, groups[index]))
-            if chunk and (size > self._budget or len(chunk) == _MAX_GROUPS):
+            if chunk and (size > self.budget or len(chunk) == _MAX_GROUPS):
                 yield chunk
                 chunk, rows = [], len(groups[index])
             chunk.append(index)
@@ -131,6 +143,34 @@ class Packer:
         return Batch(
             {name: value.to(self._network.device) for name, value in inputs.items()}, slots
         )
+
+
+def packed_size(sequences: Iterable[Tokens]) -> int:
+    """How many tokens the sequences make as one tree."""
+    ordered = sorted(set(sequences))
+    return sum(map(len, ordered)) - sum(_shared_lengths(ordered))
+
+
+def _shared_lengths(ordered: list[Tokens]) -> list[int]:
+    """How much of each sequence the one before it has too."""
+    return [len(commonprefix(pair)) for pair in zip([(), *ordered], ordered, strict=False)]
+
+
+def _runs(ordered: list[Tokens], budget: int) -> Iterator[list[Tokens]]:
+    """Cut sorted sequences into trees, where that means repeating the shortest prefixes."""
+    shared = _shared_lengths(ordered)
+    start = 0
+    while start < len(ordered):
+        end, size, cuts = start + 1, len(ordered[start]), []
+        while end < len(ordered) and size <= budget:
+            added = len(ordered[end]) - shared[end]
+            if size >= budget / 2 or size + added > budget:
+                cuts.append(end)
+            end, size = end + 1, size + added
+        if size > budget:
+            end = min(reversed(cuts), key=shared.__getitem__)
+        yield ordered[start:end]
+        start = end
 
 
 def _insert(nodes: dict[tuple[int, int], int], tokens: Tokens) -> list[int]:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import TypeVar
@@ -22,6 +23,8 @@ CAPACITY = 2_000 * MEGABYTE
 _METHODS_VERSION = 1
 
 _logger = logging.getLogger(__name__)
+_unchecked: dict[Path, int] = {}
+_version = cache(version)
 
 
 def cache_folder() -> Path:
@@ -48,9 +51,17 @@ def remember(key: object, data: bytes) -> None:
     except FairLensError as error:
         _logger.warning("The result was not cached. %s", error)
         return
+    # An evaluation writes thousands of small entries, too many to list the folder after each.
+    _unchecked[path.parent] = _unchecked.get(path.parent, CAPACITY) + len(data)
+    if _unchecked[path.parent] > CAPACITY / 100:
+        _unchecked[path.parent] = 0
+        _evict(path.parent)
+
+
+def _evict(folder: Path) -> None:
     # Another process may be evicting the same entries.
     with suppress(OSError):
-        entries = [(entry.stat(), entry) for entry in path.parent.glob("*.result")]
+        entries = [(entry.stat(), entry) for entry in folder.glob("*.result")]
         room = CAPACITY
         for status, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime_ns):
             room -= status.st_size
@@ -59,5 +70,5 @@ def remember(key: object, data: bytes) -> None:
 
 
 def _entry(key: object) -> Path:
-    name = digest(key, _METHODS_VERSION, version("torch"), version("transformers"))
+    name = digest(key, _METHODS_VERSION, _version("torch"), _version("transformers"))
     return cache_folder() / "results" / f"{name}.result"
