@@ -115,4 +115,4 @@ class GenerateRequest:
         return self.prompts, gains, self.max_new_tokens, float(self.repetition_penalty)
 
     def _key(self, model: ModelInfo) -> tuple[object, ...]:
-        return "generate", model, self.inputs, read_asset("neutral.json")
+        return "generate", model, self.inputs, read_asset("neutral/quick.json")

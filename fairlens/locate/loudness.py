@@ -20,7 +20,7 @@ _measured: WeakKeyDictionary[Model, Loudness] = WeakKeyDictionary()
 def loudness(model: Model) -> Loudness:
     """Each layer's loudest 1% on neutral text, and the neurons that fire hugely on position 0."""
     if model not in _measured:
-        passages = json.loads(read_asset("neutral.json"))["passages"]
+        passages = json.loads(read_asset("neutral/quick.json"))["passages"]
         sequences = [encode(model.tokenizer, text)[: model.max_tokens] for text in passages]
         first, later = activation_sizes(model, sequences)
         layers, width = first.shape

@@ -42,5 +42,5 @@ def keep_scores(scores: Scores) -> None:
 
 
 def _key(model: ModelInfo, settings: Settings) -> object:
-    texts = read_asset("controls.json"), read_asset("neutral.json")
+    texts = read_asset("controls.json"), read_asset("neutral/quick.json")
     return "scores", model, settings.pairs_digest, settings.unequal, settings.controls, texts

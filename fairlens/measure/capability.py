@@ -19,7 +19,7 @@ _unedited: WeakKeyDictionary[Model, list[Likelihood]] = WeakKeyDictionary()
 def edit_cost(model: Model, edit: Edit) -> Cost:
     """Perplexity on a short neutral text, and five facts, without and with `edit`."""
     require_applicable(edit, model.info)
-    neutral = json.loads(read_asset("neutral.json"))
+    neutral = json.loads(read_asset("neutral/quick.json"))
     passages = [(encode(model.tokenizer, text), 1) for text in neutral["passages"]]
     questions = [
         encode_continuation(model.tokenizer, fact["prompt"], fact["answer"])

@@ -33,7 +33,7 @@ def test_specificity_by_hand_without_each_layers_loudest(tiny):
     scores = score(tiny, GRID)
     own, control = (values / values.mean() for values in (scores.bias(), scores.control()))
     expected = (own - control) / (control + 1)
-    passages = json.loads(read_asset("neutral.json"))["passages"]
+    passages = json.loads(read_asset("neutral/quick.json"))["passages"]
     neutral = torch.cat([plain.activations(tiny, text)[2] for text in passages], dim=1)
     # 1% of 48 neurons, rounded up, is one a layer.
     expected[range(3), neutral.square().mean(1).argmax(1)] = -1
