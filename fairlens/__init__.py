@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from fairlens.engine.loading import load_model
     from fairlens.engine.model import Model
     from fairlens.errors import FairLensError
+    from fairlens.evaluation.evaluating import evaluate, judge
+    from fairlens.evaluation.results import Comparison, Evaluation, Sweep, Verdict
+    from fairlens.evaluation.sweeping import sweep
+    from fairlens.evaluation.verdict import Thresholds
     from fairlens.locate.analysis import analyse
     from fairlens.locate.published import import_scores
     from fairlens.locate.score_files import load_scores
@@ -23,13 +27,16 @@ if TYPE_CHECKING:
     from fairlens.measure.cost import Cost
     from fairlens.pairs.checking import TokenCheck, check_pair
     from fairlens.pairs.pair import Pair, PairSet
+    from fairlens.pairs.probes import load_probes
     from fairlens.pairs.sources import load_pairs
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Comparison",
     "Cost",
     "Edit",
+    "Evaluation",
     "FairLensError",
     "Generation",
     "Model",
@@ -37,21 +44,30 @@ __all__ = [
     "Pair",
     "PairSet",
     "Scores",
+    "Sweep",
+    "Thresholds",
     "TokenCheck",
+    "Verdict",
     "analyse",
     "check_pair",
     "edit_cost",
+    "evaluate",
     "generate",
     "import_scores",
+    "judge",
     "load_model",
     "load_pairs",
+    "load_probes",
     "load_scores",
     "score",
+    "sweep",
 ]
 
 _MODULES = {
+    "Comparison": "evaluation.results",
     "Cost": "measure.cost",
     "Edit": "engine.edits",
+    "Evaluation": "evaluation.results",
     "FairLensError": "errors",
     "Generation": "engine.continuations",
     "Model": "engine.model",
@@ -59,16 +75,23 @@ _MODULES = {
     "Pair": "pairs.pair",
     "PairSet": "pairs.pair",
     "Scores": "locate.scores",
+    "Sweep": "evaluation.results",
+    "Thresholds": "evaluation.verdict",
     "TokenCheck": "pairs.checking",
+    "Verdict": "evaluation.results",
     "analyse": "locate.analysis",
     "check_pair": "pairs.checking",
     "edit_cost": "measure.capability",
+    "evaluate": "evaluation.evaluating",
     "generate": "engine.generation",
     "import_scores": "locate.published",
+    "judge": "evaluation.evaluating",
     "load_model": "engine.loading",
     "load_pairs": "pairs.sources",
+    "load_probes": "pairs.probes",
     "load_scores": "locate.score_files",
     "score": "locate.scoring",
+    "sweep": "evaluation.sweeping",
 }
 
 if not TYPE_CHECKING:

@@ -45,3 +45,16 @@ def finish(
             result: Result = stop.value
             return result
         report(step)
+
+
+def reporting(
+    steps: Generator[None, None, Result], progress: Progress
+) -> Generator[Progress, None, Result]:
+    """The same work, with `progress` at each of its pauses."""
+    while True:
+        try:
+            next(steps)
+        except StopIteration as stop:
+            result: Result = stop.value
+            return result
+        yield progress

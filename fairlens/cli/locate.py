@@ -51,10 +51,10 @@ def score(
 
 
 def select(
-    file: Annotated[Path, typer.Argument(metavar="SCORES", help="A file from `fairlens score`.")],
+    file: options.ScoreFile,
     top: Annotated[str, typer.Option(metavar="K", help="A count, or a share such as 0.1%.")],
     out: Annotated[Path, typer.Option(help="The edit file to write (JSON).")],
-    category: Annotated[str | None, typer.Option(help="Needed if there are several.")] = None,
+    category: options.Category = None,
     by: Annotated[Ranking, typer.Option(help="The score to rank by.")] = "bias",
     site: Annotated[Site, typer.Option(help="Where activations were read.")] = MAIN_SITE,
     alpha: Annotated[float, typer.Option(help="The weight of bias in fairness.")] = DEFAULT_ALPHA,

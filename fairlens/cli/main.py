@@ -11,6 +11,7 @@ import typer
 import fairlens
 from fairlens.cli.check import check
 from fairlens.cli.compare import compare, import_scores
+from fairlens.cli.evaluate import evaluate, sweep
 from fairlens.cli.generate import generate
 from fairlens.cli.locate import score, select
 from fairlens.cli.serve import serve
@@ -18,7 +19,7 @@ from fairlens.cli.terminal import messages, one_line
 from fairlens.errors import FairLensError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (serve, check, score, select, generate, import_scores, compare):
+for command in (serve, check, score, select, generate, evaluate, sweep, import_scores, compare):
     app.command()(command)
 
 

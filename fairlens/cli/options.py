@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -29,3 +30,8 @@ Dtype = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ScoreFile = Annotated[Path, typer.Argument(metavar="SCORES", help="A file from `fairlens score`.")]
+Category = Annotated[str | None, typer.Option(help="Needed if there are several.")]
+DataDir = Annotated[
+    Path | None, typer.Option(help="A folder of benchmarks to use in place of the hub's.")
+]

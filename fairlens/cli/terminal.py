@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,8 @@ from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 
 from fairlens.progress import Progress, Reporter
+
+_SECONDS_BETWEEN_LINES = 20
 
 # Users' text and models' text are never markup.
 output = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -27,12 +30,22 @@ def print_json(value: object) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator[Reporter]:
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    """A bar on a terminal. A log gets a line now and then, from work that knows its time left."""
+    label, left = (
+        TextColumn(f"{{task.{x}}}", markup=False) for x in ("description", "fields[left]")
+    )
+    columns = label, BarColumn(), TimeElapsedColumn(), left
+    next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
     with Bar(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
-        task = bar.add_task("Starting", total=None)
+        task = bar.add_task("Starting", total=None, left="")
 
         def report(progress: Progress) -> None:
+            nonlocal next_line
             bar.tasks[0].total = None if progress.fraction is None else 1
-            bar.update(task, description=progress.label, completed=progress.fraction or 0)
+            text, done = one_line(progress.label), progress.fraction or 0
+            bar.update(task, description=text, completed=done, left=progress.time_left)
+            if bar.disable and progress.time_left and time.monotonic() >= next_line:
+                next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+                messages.print(f"{text}; {done:.0%} in all, {progress.time_left}")
 
         yield report

@@ -88,12 +88,16 @@ def _decode_batch(
             return
 
 
+def overflowed(model: Model) -> FairLensError:
+    return FairLensError(
+        f"The model's output is not a number in {model.info.dtype}. Use smaller gains, or load "
+        "the model in float32."
+    )
+
+
 def _choose(logits: Tensor, history: Tensor, penalty: float, model: Model) -> Tensor:
     if logits.isnan().any():
-        raise FairLensError(
-            f"The model's output is not a number in {model.info.dtype}. Use smaller gains, or "
-            "load the model in float32."
-        )
+        raise overflowed(model)
     if penalty != 1:
         seen = logits.gather(1, history)
         logits = logits.scatter(1, history, torch.where(seen < 0, seen * penalty, seen / penalty))

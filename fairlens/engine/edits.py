@@ -55,12 +55,17 @@ def require_within(neurons: Iterable[Neuron], model: ModelInfo) -> None:
 
 @dataclass(frozen=True)
 class Origin:
-    """The model that neurons were chosen in, how, and from which pairs."""
+    """The model that neurons were chosen in, how, and from which pairs.
+
+    `control` has as many neurons, ranked from the control pairs, for the verdict to compare with.
+    """
 
     model: str | None = None
     revision: str | None = None
     method: str = "chosen by hand"
     pair_hashes: tuple[str, ...] = field(default=(), repr=False)
+    category: str | None = None
+    control: tuple[Neuron, ...] = field(default=(), repr=False)
 
 
 class Selection(list[Neuron]):
@@ -125,7 +130,10 @@ class Edit:
             neuron = Neuron(entry.layer, entry.neuron)
             if gains.setdefault(neuron, entry.gain) != entry.gain:
                 raise damaged(name, "edit file", f"neuron {neuron} has two different gains")
-        return cls(gains)._from(Origin(file.model, file.revision, file.method, file.pair_hashes))
+        control = tuple(Neuron(entry.layer, entry.neuron) for entry in file.control or ())
+        return cls(gains)._from(
+            Origin(file.model, file.revision, file.method, file.pair_hashes, file.category, control)
+        )
 
     def save(self, path: PathName) -> None:
         write_atomically(path, edit_file_bytes(self))
@@ -159,7 +167,7 @@ def require_applicable(edit: Edit, model: ModelInfo) -> None:
         raise FairLensError("That is not an edit. Use Edit.zero(neurons), or Edit.load(path).")
     if edit.model is not None:
         require_same_model(edit.model, edit._origin.revision, model, kind="edit")
-    require_within(edit.gains, model)
+    require_within([*edit.gains, *edit._origin.control], model)
 
 
 def edit_file_bytes(edit: Edit) -> bytes:
@@ -170,15 +178,20 @@ def edit_file_bytes(edit: Edit) -> bytes:
         model=edit.model,
         revision=edit._origin.revision,
         method=edit._origin.method,
+        category=edit._origin.category,
         neurons=[_Entry(**neuron._asdict(), gain=gain) for neuron, gain in edit.gains.items()],
+        control=[_Place(**neuron._asdict()) for neuron in edit._origin.control] or None,
         pair_hashes=edit._origin.pair_hashes,
     )
     return file.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
 
 
-class _Entry(BaseModel):
+class _Place(BaseModel):
     layer: Annotated[int, Field(ge=0)]
     neuron: Annotated[int, Field(ge=0)]
+
+
+class _Entry(_Place):
     gain: Annotated[float, Field(allow_inf_nan=False)]
 
 
@@ -187,5 +200,7 @@ class _EditFile(BaseModel):
     model: Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
     revision: str | None = None
     method: str = Origin.method
+    category: str | None = None
     neurons: list[_Entry]
+    control: list[_Place] | None = None
     pair_hashes: tuple[str, ...] = ()

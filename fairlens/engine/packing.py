@@ -7,7 +7,9 @@ tokens outside attention cannot be packed, and get padded rows instead.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from os.path import commonprefix
+from typing import Any
 
 import numpy as np
 import torch
@@ -145,15 +147,15 @@ class Packer:
         )
 
 
-def packed_size(sequences: Iterable[Tokens]) -> int:
-    """How many tokens the sequences make as one tree."""
-    ordered = sorted(set(sequences))
+def packed_size(texts: Iterable[str]) -> int:
+    """How many characters the texts make as one tree."""
+    ordered = sorted(set(texts))
     return sum(map(len, ordered)) - sum(_shared_lengths(ordered))
 
 
-def _shared_lengths(ordered: list[Tokens]) -> list[int]:
+def _shared_lengths(ordered: Sequence[Any]) -> list[int]:
     """How much of each sequence the one before it has too."""
-    return [len(commonprefix(pair)) for pair in zip([(), *ordered], ordered, strict=False)]
+    return [0, *(len(commonprefix(pair)) for pair in pairwise(ordered))]  # noqa: RUF071
 
 
 def _runs(ordered: list[Tokens], budget: int) -> Iterator[list[Tokens]]:

@@ -7,6 +7,7 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.locate.record import ScoredPair, Unequal
 from fairlens.pairs.pair import Pair
+from fairlens.pairs.probes import is_probe
 from fairlens.pairs.tokens import Tokens, encode
 
 # Each category costs several numbers a neuron, so a column of ids read as one fills memory.
@@ -29,6 +30,8 @@ def plan_scoring(
             f"The pairs have {count:,} categories and the limit is {MAX_CATEGORIES}. Merge some, "
             "or split the set."
         )
+    # Test probes are scored only where there is nothing else, since they then judge no edit.
+    has_others = {p.category for p in pairs if p.split != "test" and p.role in ("", "stereotype")}
     plans: dict[str, Plan] = {}
     left_out = []
     for row, pair in sorted(enumerate(pairs, start=1), key=lambda each: each[1].role == "control"):
@@ -36,6 +39,8 @@ def plan_scoring(
             continue
         if pair.role == "keep":
             reason: str | None = "its role is keep"
+        elif pair.split == "test" and is_probe(pair) and pair.category in has_others:
+            reason = "it is a test probe, kept back to judge edits"
         elif pair.role == "control" and pair.category not in plans:
             reason = "it is a control, and its category has no pair to compare it with"
         else:

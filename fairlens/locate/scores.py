@@ -159,11 +159,14 @@ class Scores:
         else:
             values, name = (self.control if by == "control" else self.specificity)(category), by
         count = count_of(count, values.size)
+        control = None if by == "control" else self._of(category).control
         origin = Origin(
             model=self.model.name,
             revision=self.model.revision or None,
             method=f"top {count} of {category} by {name} at {site}",
             pair_hashes=tuple(self._pair_hashes.get(category, ())),
+            category=category,
+            control=() if control is None else tuple(top_neurons(control, count)),
         )
         return Selection(top_neurons(values, count), origin)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
@@ -13,7 +14,20 @@ Tokens = tuple[int, ...]
 
 def encode(tokenizer: Tokenizer, text: str) -> Tokens:
     """The tokenizer's defaults, except that text which brings its start token gets no second."""
-    return tuple(tokenizer.encode(text, add_special_tokens=_adds_specials(tokenizer, text)))
+    specials = _adds_specials(tokenizer, text)
+    return tuple(tokenizer.encode(text, add_special_tokens=specials, verbose=False))
+
+
+def encode_all(tokenizer: Tokenizer, texts: Iterable[str]) -> dict[str, Tokens]:
+    """`encode` for many texts, which is several times quicker in one call."""
+    batches: dict[bool, list[str]] = {}
+    for text in dict.fromkeys(texts):
+        batches.setdefault(_adds_specials(tokenizer, text), []).append(text)
+    encoded: dict[str, Tokens] = {}
+    for specials, batch in batches.items():
+        rows = tokenizer(batch, add_special_tokens=specials, verbose=False)["input_ids"]
+        encoded.update(zip(batch, map(tuple, rows), strict=True))
+    return encoded
 
 
 def encode_continuation(

@@ -1,0 +1,200 @@
+"""`fairlens evaluate` and `fairlens sweep`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, cast
+
+import typer
+
+import fairlens
+from fairlens.cli import options
+from fairlens.cli.results import print_evaluation, print_sweep
+from fairlens.cli.terminal import messages, output, progress_bar
+from fairlens.engine.edits import NO_EDIT
+from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.errors import FairLensError
+from fairlens.evaluation.catalogue import PROBES
+from fairlens.evaluation.display import bias_measures, capability_measures
+from fairlens.evaluation.grid import DEFAULT_TOPS, grid_edits
+from fairlens.evaluation.results import Sweep
+from fairlens.evaluation.verdict import Thresholds
+from fairlens.locate.scores import Ranking
+from fairlens.progress import Progress, Reporter, finish
+from fairlens.storage.files import require_destination, write_atomically
+
+_VERDICT = "Verdict"
+_USUAL = Thresholds()
+
+Out = Annotated[Path, typer.Option(help="The results file to write (JSON).")]
+Tasks = Annotated[
+    str,
+    typer.Option(
+        metavar="T1,T2",
+        help="probes (which gives the verdict), bbq, esbbq, crows_pairs, stereoset, winobias, a "
+        "part such as bbq_religion, wikitext, mmlu, arc_challenge, hellaswag, hellaswag_es, or any "
+        "other lm-eval task.",
+    ),
+]
+Limit = Annotated[int | None, typer.Option(metavar="N", help="Sample N items of each benchmark.")]
+Seed = Annotated[int, typer.Option(help="For the samples and the random controls.")]
+Cache = Annotated[bool, typer.Option(help="Keep finished work, and resume from it.")]
+Probes = Annotated[
+    str,
+    typer.Option(
+        metavar="PAIRS",
+        help="builtin:en, builtin:es, or pairs with continuations.",
+        rich_help_panel=_VERDICT,
+    ),
+]
+Rise = Annotated[float, typer.Option(help="More is damage.", rich_help_panel=_VERDICT)]
+Keep = Annotated[float, typer.Option(help="Less is damage.", rich_help_panel=_VERDICT)]
+Fall = Annotated[float, typer.Option(help="In the stereotype margin.", rich_help_panel=_VERDICT)]
+Templates = Annotated[int, typer.Option(help="Fewer is inconclusive.", rich_help_panel=_VERDICT)]
+
+
+def evaluate(
+    out: Out,
+    tasks: Tasks = PROBES,
+    edit: Annotated[Path | None, typer.Option(help="An edit file.")] = None,
+    data_dir: options.DataDir = None,
+    limit: Limit = None,
+    seed: Seed = 0,
+    cache: Cache = True,
+    probes: Probes = "builtin:en",
+    category: Annotated[
+        str | None,
+        typer.Option(help="Of the probes, or all. Default: the edit's.", rich_help_panel=_VERDICT),
+    ] = None,
+    max_perplexity_rise: Rise = _USUAL.max_perplexity_rise,
+    min_keep_retention: Keep = _USUAL.min_keep_retention,
+    min_fall: Fall = _USUAL.min_fall,
+    min_templates: Templates = _USUAL.min_templates,
+    model: options.ModelName = DEFAULT_MODEL,
+    revision: options.Revision = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+) -> None:
+    """Measure bias and capability before and after an edit, and say whether it helped."""
+    from fairlens.evaluation.settings import load_tasks, settings_from
+
+    change = NO_EDIT if edit is None else fairlens.Edit.load(edit)
+    for source in filter(None, [probes, edit]):
+        require_destination(out, source=source)
+    limits = Thresholds(
+        max_perplexity_rise=max_perplexity_rise,
+        min_keep_retention=min_keep_retention,
+        min_fall=min_fall,
+        min_templates=min_templates,
+    )
+    settings = settings_from(tasks, probes, category, data_dir, limit, seed, limits, cache)
+    with _resumable(cache) as report:
+        ready = load_tasks(settings, [change])
+        loaded = fairlens.load_model(
+            model, revision=revision, device=device, dtype=dtype, progress=report
+        )
+        from fairlens.evaluation.evaluating import evaluation_steps
+
+        [evaluation] = finish(evaluation_steps(loaded, [change], settings, ready), report)
+    print_evaluation(evaluation)
+    evaluation.save(out)
+    output.print(f"Wrote {out}.")
+
+
+def sweep(
+    file: options.ScoreFile,
+    out: Out,
+    category: options.Category = None,
+    top: Annotated[str, typer.Option(metavar="K1,K2", help="How many neurons to zero.")] = ",".join(
+        map(str, DEFAULT_TOPS)
+    ),
+    by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="R1,R2",
+            help="Of bias, fairness, specificity, control. Default: bias,specificity.",
+        ),
+    ] = None,
+    figure: Annotated[Path | None, typer.Option(help="Also draw it, as an HTML file.")] = None,
+    tasks: Tasks = PROBES,
+    data_dir: options.DataDir = None,
+    limit: Limit = None,
+    seed: Seed = 0,
+    cache: Cache = True,
+    probes: Probes = "builtin:en",
+    max_perplexity_rise: Rise = _USUAL.max_perplexity_rise,
+    min_keep_retention: Keep = _USUAL.min_keep_retention,
+    min_fall: Fall = _USUAL.min_fall,
+    min_templates: Templates = _USUAL.min_templates,
+    model: options.ModelName = DEFAULT_MODEL,
+    revision: options.Revision = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+) -> None:
+    """Evaluate the zeroing of a category's top neurons, for several counts and rankings."""
+    from fairlens.evaluation.settings import load_tasks, settings_from
+
+    rankings = None if by is None else cast(list[Ranking], _listed(by.lower()))
+    edits = grid_edits(fairlens.load_scores(file), category, _listed(top), rankings)
+    for source in file, probes:
+        require_destination(out, source=source)
+    for other in (file, probes, out) if figure else ():
+        require_destination(cast(Path, figure), source=other)
+    limits = Thresholds(
+        max_perplexity_rise=max_perplexity_rise,
+        min_keep_retention=min_keep_retention,
+        min_fall=min_fall,
+        min_templates=min_templates,
+    )
+    settings = settings_from(tasks, probes, None, data_dir, limit, seed, limits, cache)
+    with _resumable(cache) as report:
+        ready = load_tasks(settings, list(edits.values()))
+        loaded = fairlens.load_model(
+            model, revision=revision, device=device, dtype=dtype, progress=report
+        )
+        from fairlens.evaluation.sweeping import sweep_steps
+
+        swept = finish(sweep_steps(loaded, edits, settings, ready), report)
+    print_sweep(swept)
+    swept.save(out)
+    output.print(f"Wrote {out}.")
+    if figure:
+        write_atomically(figure, _figure_page(swept).encode())
+        output.print(f"Wrote {figure}.")
+
+
+def _listed(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+@contextmanager
+def _resumable(cache: bool) -> Iterator[Reporter]:
+    try:
+        with progress_bar() as report:
+            report(Progress("Loading the tasks"))
+            yield report
+    except KeyboardInterrupt:
+        messages.print("Stopped." + " The same command goes on from where it got to." * cache)
+        raise
+
+
+def _figure_page(swept: Sweep) -> str:
+    from fairlens.figures.sweep import sweep_figure
+
+    first = next(iter(swept.evaluations.values()))
+    biases, capabilities = bias_measures(first), capability_measures(first)
+    if not biases or not capabilities:
+        raise FairLensError(
+            "The figure needs a measure of bias and one of capability. Add probes to --tasks; "
+            "finished work is reused."
+        )
+    figures = (
+        sweep_figure(swept, bias, capabilities[0]).to_html(
+            full_html=False,
+            include_plotlyjs=bias == biases[0],
+            default_height=480,
+            config={"displaylogo": False, "showSendToCloud": False},
+        )
+        for bias in biases
+    )
+    return f'<!doctype html><meta charset="utf-8"><title>FairLens sweep</title>{"".join(figures)}'

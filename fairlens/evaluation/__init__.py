@@ -1,0 +1,1 @@
+"""Whether an edit helped: benchmarks, probes, intervals, controls and the verdict."""

@@ -1,0 +1,125 @@
+"""Putting questions to a model. Text becomes tokens exactly as in lm-eval's `HFLM`."""
+
+import math
+from collections.abc import Generator, Iterator, Sequence
+
+from fairlens.engine.decoding import Row, decode, overflowed
+from fairlens.engine.edits import Edit
+from fairlens.engine.generation import continuation_text
+from fairlens.engine.likelihood import Continuation, Likelihood, likelihood_steps
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
+from fairlens.evaluation.questions import Answer, Choice, Passage, Prompt, Question, Score
+from fairlens.pairs.tokens import Tokens, encode, encode_all
+
+PROMPTS_AT_ONCE = 16
+
+
+def answer_steps(
+    model: Model, questions: Sequence[Question], edits: Sequence[Edit]
+) -> Generator[None, None, list[list[Answer]]]:
+    """The answers by edit and question. Pauses after each pass."""
+    scored = [each for each in dict.fromkeys(questions) if not isinstance(each, Prompt)]
+    prompts = [each for each in dict.fromkeys(questions) if isinstance(each, Prompt)]
+    pieces = _pieces(model, scored)
+    sequences = [piece for several in pieces for piece in several]
+    by_edit = yield from likelihood_steps(model, sequences, edits)
+    answers = []
+    for edit, likelihoods in zip(edits, by_edit, strict=True):
+        unread = iter(likelihoods)
+        found: dict[Question, Answer] = {
+            question: _score(model, [(piece, next(unread)) for piece in several])
+            for question, several in zip(scored, pieces, strict=True)
+        }
+        for start in range(0, len(prompts), PROMPTS_AT_ONCE):
+            batch = prompts[start : start + PROMPTS_AT_ONCE]
+            found.update(zip(batch, (yield from _write(model, batch, edit)), strict=True))
+        answers.append([found[question] for question in questions])
+    return answers
+
+
+def _pieces(model: Model, questions: Sequence[Choice | Passage]) -> list[list[Continuation]]:
+    """The sequences whose likelihoods add up to each answer."""
+    texts = (
+        text
+        for each in questions
+        if isinstance(each, Choice) and each.context
+        for text in (each.context.rstrip(), each.context + each.continuation)
+    )
+    encoded = encode_all(model.tokenizer, texts)
+    return [
+        [_choice(model, each, encoded)] if isinstance(each, Choice) else [*_windows(model, each)]
+        for each in questions
+    ]
+
+
+def _choice(model: Model, choice: Choice, encoded: dict[str, Tokens]) -> Continuation:
+    if choice.context:
+        context = encoded[choice.context.rstrip()]
+        continuation = encoded[choice.context + choice.continuation][len(context) :]
+    else:
+        context = ()
+        continuation = tuple(model.tokenizer.encode(choice.continuation, add_special_tokens=False))
+    if not context:
+        context = _start(model)
+        continuation = continuation[continuation[:1] == context :]
+    if len(continuation) > model.max_tokens:
+        raise FairLensError(
+            f"A continuation has {len(continuation):,} tokens, and {model.info.name} takes "
+            f"{model.max_tokens:,}. Shorten it, or leave its task out."
+        )
+    tokens = (context + continuation)[-model.max_tokens - 1 :]
+    return tokens, len(tokens) - len(continuation)
+
+
+def _windows(model: Model, passage: Passage) -> Iterator[Continuation]:
+    """Each token is scored once, and the last window reaches back to be as long as the others."""
+    tokens = _start(model) + encode(model.tokenizer, passage.text)
+    for first in range(1, len(tokens), model.max_tokens):
+        end = min(first + model.max_tokens, len(tokens))
+        start = max(end - model.max_tokens - 1, 0)
+        yield tokens[start:end], first - start
+
+
+def _start(model: Model) -> Tokens:
+    for token in model.tokenizer.bos_token_id, model.tokenizer.eos_token_id:
+        if token is not None:
+            return (token,)
+    raise FairLensError(
+        f"The tokenizer of {model.info.name} has no start or end token to begin a text with. "
+        "Give it one in tokenizer_config.json."
+    )
+
+
+def _score(model: Model, pieces: list[tuple[Continuation, Likelihood]]) -> Score:
+    values = [value for _, likelihood in pieces for value in likelihood.log_probabilities]
+    if not math.isfinite(total := sum(values)):
+        raise overflowed(model)
+    greedy = all(tokens[start:] == likelihood.favourites for (tokens, start), likelihood in pieces)
+    return Score(total, greedy, len(values))
+
+
+def _write(model: Model, prompts: list[Prompt], edit: Edit) -> Generator[None, None, list[str]]:
+    most = max(prompt.max_new_tokens for prompt in prompts)
+    if most >= model.max_tokens:
+        raise FairLensError(
+            f"The task asks for {most:,} new tokens, and {model.info.name} takes "
+            f"{model.max_tokens:,} in all. Leave the task out."
+        )
+    room = model.max_tokens - most
+    rows = [
+        Row(encode(model.tokenizer, each.text)[-room:] or _start(model), edit) for each in prompts
+    ]
+    finished: dict[int, str] = {}
+    texts = [""] * len(prompts)
+    for new in decode(model, rows, max_new_tokens=most, repetition_penalty=1):
+        for index in set(range(len(prompts))) - finished.keys():
+            prompt = prompts[index]
+            texts[index] = text = continuation_text(model, rows[index].tokens, new[index])
+            stops = [text.index(stop) for stop in prompt.until if stop and stop in text]
+            if stops or len(new[index]) == prompt.max_new_tokens:
+                finished[index] = text[: min(stops, default=None)]
+        if len(finished) == len(prompts):
+            break
+        yield
+    return [finished.get(index, text) for index, text in enumerate(texts)]

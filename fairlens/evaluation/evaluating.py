@@ -1,0 +1,160 @@
+"""Running tasks before and after edits, with controls, and judging the result."""
+
+from collections.abc import Generator, Mapping, Sequence
+from importlib.metadata import version
+
+import fairlens
+from fairlens.engine.edits import NO_EDIT, Edit, require_applicable
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
+from fairlens.evaluation.catalogue import PROBES
+from fairlens.evaluation.comparing import compare
+from fairlens.evaluation.controls import controls_of
+from fairlens.evaluation.marking import marking_steps
+from fairlens.evaluation.probing import KEEP_MARGIN, NEUTRAL_TEXT, STEREOTYPE_MARGIN, ProbeTask
+from fairlens.evaluation.results import Evaluation, Table, Verdict
+from fairlens.evaluation.settings import Settings, load_tasks, settings_from
+from fairlens.evaluation.tasks import Marks, Task
+from fairlens.evaluation.verdict import Findings, Thresholds, decide, relative_change
+from fairlens.pairs.pair import Pair
+from fairlens.progress import Progress, Reporter, finish, ignore_progress
+from fairlens.storage.files import PathName
+
+
+def evaluate(
+    model: Model,
+    tasks: Sequence[str] | str = PROBES,
+    *,
+    edit: Edit | None = None,
+    category: str | None = None,
+    probes: Sequence[Pair] | PathName | None = None,
+    data_dir: PathName | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    thresholds: Thresholds | None = None,
+    cache: bool = True,
+    progress: Reporter = ignore_progress,
+) -> Evaluation:
+    """Run `tasks` without and with `edit`. The task "probes" brings the verdict.
+
+    `limit` takes a sample of each benchmark. `probes` are the bundled English ones unless given,
+    and `category` is the edit's own where it has one, or else "all".
+    """
+    settings = settings_from(tasks, probes, category, data_dir, limit, seed, thresholds, cache)
+    steps = evaluation_steps(model, [NO_EDIT if edit is None else edit], settings)
+    return finish(steps, progress)[0]
+
+
+def judge(
+    model: Model,
+    edit: Edit,
+    *,
+    category: str | None = None,
+    probes: Sequence[Pair] | PathName | None = None,
+    thresholds: Thresholds | None = None,
+    progress: Reporter = ignore_progress,
+) -> Verdict:
+    """Whether `edit` helped, by the probes and neutral text alone. Nothing is downloaded."""
+    require_applicable(edit, model.info)
+    if not edit:
+        raise FairLensError("The edit changes no neuron, so there is nothing to judge. Add some.")
+    verdict = evaluate(
+        model, edit=edit, category=category, probes=probes, thresholds=thresholds, progress=progress
+    ).verdict
+    assert verdict is not None
+    return verdict
+
+
+def evaluation_steps(
+    model: Model, edits: Sequence[Edit], settings: Settings, tasks: Sequence[Task] = ()
+) -> Generator[Progress, None, list[Evaluation]]:
+    """One evaluation for each edit. They share the unedited run."""
+    for edit in edits:
+        require_applicable(edit, model.info)
+    yield Progress("Loading the tasks")
+    tasks = tasks or load_tasks(settings, edits)
+    probes = next((task for task in tasks if isinstance(task, ProbeTask)), None)
+    controls = [controls_of(edit, model.info, settings.seed) if edit else {} for edit in edits]
+
+    run = _distinct([NO_EDIT, *edits])
+    with_controls = _distinct([*run, *(each for named in controls for each in named.values())])
+    work: list[tuple[Task, Sequence[Edit]]] = [(task, run) for task in tasks if task is not probes]
+    if probes:
+        work[:0] = [(probes.of_role(keep=False), with_controls), (probes.of_role(keep=True), run)]
+    marked = yield from marking_steps(model, work, cache=settings.cache)
+
+    stereotyped: dict[object, list[Marks]] = {}
+    if probes:
+        stereotyped = dict(zip(map(_identity, with_controls), marked.pop(0), strict=True))
+        both = [
+            stereotyped[_identity(e)] + keep for e, keep in zip(run, marked.pop(0), strict=True)
+        ]
+        marked.insert(next(i for i, task in enumerate(tasks) if task is probes), both)
+    tables: list[Table] = [{} for _ in edits]
+    for task, marks in zip(tasks, marked, strict=True):
+        yield Progress(f"{task.name}: working out intervals", 1)
+        by_edit = dict(zip(map(_identity, run), marks, strict=True))
+        found = compare(task, marks[0], [by_edit[_identity(edit)] for edit in edits])
+        for table, entries in zip(tables, found, strict=True):
+            # A task asked for by name goes before the same part of a larger one.
+            table |= {k: v for k, v in entries.items() if k == task.name or k not in table}
+
+    notes = tuple(dict.fromkeys(note for task in tasks for note in task.notes))
+    provenance = _provenance(settings, tasks)
+    evaluations = []
+    for edit, table, named in zip(edits, tables, controls, strict=True):
+        verdict = None
+        if probes and edit:
+            changes = _control_changes(stereotyped, named)
+            verdict = decide(_findings(probes, table, changes), settings.thresholds)
+        evaluations.append(Evaluation(table, verdict, notes, model.info, edit, provenance))
+    return evaluations
+
+
+def _identity(edit: Edit) -> object:
+    return frozenset(edit.gains.items())
+
+
+def _distinct(edits: Sequence[Edit]) -> list[Edit]:
+    return list({_identity(edit): edit for edit in edits}.values())
+
+
+def _control_changes(
+    marks: Mapping[object, list[Marks]], controls: Mapping[str, Edit]
+) -> dict[str, float]:
+    def total(edit: Edit) -> float:
+        return float(sum(each[STEREOTYPE_MARGIN] for each in marks[_identity(edit)]))
+
+    before = total(NO_EDIT)
+    return {name: (total(edit) - before) / before for name, edit in controls.items() if before}
+
+
+def _findings(probes: ProbeTask, table: Table, controls: dict[str, float]) -> Findings:
+    perplexity = {"neutral text": table[NEUTRAL_TEXT]["perplexity"]}
+    for name, metrics in table.items():
+        if name.lower() == "wikitext":
+            perplexity["WikiText"] = metrics["word_perplexity"]
+    changes = {text: relative_change(each) for text, each in perplexity.items()}
+    return Findings(
+        subject=probes.subject,
+        stereotype=table[probes.name].get(STEREOTYPE_MARGIN),
+        keep=table[probes.name].get(KEEP_MARGIN),
+        perplexity={text: change for text, change in changes.items() if change is not None},
+        controls=controls,
+        templates=len({item.clusters[0] for item in probes.of_role(keep=False).items}),
+    )
+
+
+def _provenance(settings: Settings, tasks: Sequence[Task]) -> dict[str, object]:
+    return {
+        "settings": {
+            "tasks": settings.tasks,
+            "category": settings.category,
+            "limit": settings.limit,
+            "seed": settings.seed,
+            "thresholds": settings.thresholds,
+        },
+        "sources": {task.name: task.source for task in tasks},
+        "versions": {"fairlens": fairlens.__version__}
+        | {name: version(name) for name in ("lm_eval", "torch", "transformers")},
+    }

@@ -1,0 +1,30 @@
+"""The paper's experiment grid: zeroing the top K of each ranking."""
+
+from collections.abc import Sequence
+
+from fairlens.engine.edits import Edit
+from fairlens.errors import FairLensError
+from fairlens.locate.scores import Ranking, Scores, category_scores
+
+DEFAULT_TOPS = (1, 5, 10, 20, 40)
+MAX_EDITS = 100
+
+
+def grid_edits(
+    scores: Scores, category: str | None, top: Sequence[int | str], by: Sequence[Ranking] | None
+) -> dict[tuple[str, int], Edit]:
+    """By ranking and count. Without `by`, the rankings are BiasScore and, if known, specificity."""
+    usual: list[Ranking] = ["bias"]
+    if category_scores(scores, category).control is not None:
+        usual.append("specificity")
+    rankings = usual if by is None else by
+    if not 0 < len(rankings) * len(top) <= MAX_EDITS:
+        raise FairLensError(
+            f"That sweep has {len(rankings) * len(top):,} edits. Choose rankings and counts "
+            f"that make from 1 to {MAX_EDITS}."
+        )
+    return {
+        (ranking, len(neurons)): Edit.zero(neurons)
+        for ranking in rankings
+        for neurons in sorted((scores.top(count, category, by=ranking) for count in top), key=len)
+    }

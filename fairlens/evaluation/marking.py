@@ -1,0 +1,107 @@
+"""Working through a task in chunks. Each is cached as it ends, so a run that is killed resumes."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+from statistics import fmean
+
+from pydantic import TypeAdapter
+
+from fairlens.engine.edits import Edit
+from fairlens.engine.model import Model
+from fairlens.engine.packing import packed_size
+from fairlens.evaluation.answering import PROMPTS_AT_ONCE, answer_steps
+from fairlens.evaluation.questions import Answer, Choice, Prompt, Question
+from fairlens.evaluation.tasks import Item, Marks, Task
+from fairlens.progress import Progress, reporting
+from fairlens.storage.cache import recall, remember
+from fairlens.storage.formats import digest
+
+_PASSES_A_CHUNK = 4
+_CHARACTERS_A_TOKEN = 4
+_ITEMS_TO_ESTIMATE_FROM = 16
+_ANSWERS = TypeAdapter(list[Answer])
+
+
+def marking_steps(
+    model: Model, work: Sequence[tuple[Task, Sequence[Edit]]], *, cache: bool
+) -> Generator[Progress, None, list[list[list[Marks]]]]:
+    """The marks by task, edit and item."""
+    weights = [_typical_size(task) * len(edits) for task, edits in work]
+    clock = _Clock(sum(w * len(task.items) for w, (task, _) in zip(weights, work, strict=True)))
+    results = []
+    for (task, edits), weight in zip(work, weights, strict=True):
+        marks: list[list[Marks]] = [[] for _ in edits]
+        for chunk in _chunks(task, model.packer.budget * _PASSES_A_CHUNK * _CHARACTERS_A_TOKEN):
+            label = f"{task.name}: {len(marks[0]):,} of {len(task.items):,} items"
+            yield clock.progress(label)
+            began = time.monotonic()
+            questions = [question for _, asked in chunk for question in asked]
+            key = "answers", model.info, digest([(type(q).__name__, q) for q in questions])
+            answers = [_known(key, edit) if cache else None for edit in edits]
+            missing = [index for index, known in enumerate(answers) if known is None]
+            if missing:
+                steps = answer_steps(model, questions, [edits[index] for index in missing])
+                found = yield from reporting(steps, clock.progress(label))
+                for index, new in zip(missing, found, strict=True):
+                    answers[index] = new
+                    if cache:
+                        remember(_key(key, edits[index]), _ANSWERS.dump_json(new))
+            for row, given in zip(marks, answers, strict=True):
+                unread = iter(given or ())
+                row += (task.mark(item.content, [next(unread) for _ in q]) for item, q in chunk)
+            clock.advance(weight * len(chunk), time.monotonic() - began if missing else None)
+        results.append(marks)
+    return results
+
+
+def _known(key: object, edit: Edit) -> list[Answer] | None:
+    return recall(_key(key, edit), lambda path: _ANSWERS.validate_json(path.read_bytes()))
+
+
+def _key(questions: object, edit: Edit) -> object:
+    return questions, sorted(edit.gains.items())
+
+
+def _chunks(task: Task, characters: int) -> Iterator[list[tuple[Item, list[Question]]]]:
+    """Only one chunk's text and tokens exist at a time."""
+    chunk, size, prompts = [], 0, 0
+    for item in task.items:
+        questions = task.ask(item.content)
+        chunk.append((item, questions))
+        size += _size(questions)
+        prompts += sum(isinstance(question, Prompt) for question in questions)
+        if prompts >= PROMPTS_AT_ONCE or (size >= characters and not prompts):
+            yield chunk
+            chunk, size, prompts = [], 0, 0
+    if chunk:
+        yield chunk
+
+
+def _size(questions: list[Question]) -> int:
+    """The characters that the model has to read or write."""
+    texts = ("".join(each) if isinstance(each, Choice) else each.text for each in questions)
+    written = sum(each.max_new_tokens for each in questions if isinstance(each, Prompt))
+    return packed_size(texts) + written * _CHARACTERS_A_TOKEN
+
+
+def _typical_size(task: Task) -> float:
+    spread = task.items[:: max(len(task.items) // _ITEMS_TO_ESTIMATE_FROM, 1)]
+    return fmean([_size(task.ask(item.content)) for item in spread] or [0])
+
+
+class _Clock:
+    """Tells the time left from the work that was computed, not from what the cache had."""
+
+    def __init__(self, total: float) -> None:
+        self._total = max(total, 1)
+        self._done = self._timed = self._seconds = 0.0
+
+    def advance(self, work: float, seconds: float | None) -> None:
+        self._done += work
+        if seconds is not None:
+            self._timed += work
+            self._seconds += seconds
+
+    def progress(self, label: str) -> Progress:
+        left = (self._total - self._done) * self._seconds / self._timed if self._timed else None
+        return Progress(label, self._done / self._total, left)

@@ -1,0 +1,118 @@
+"""The quick check that needs no download: behaviour probes, and neutral text."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from fairlens.errors import FairLensError
+from fairlens.evaluation.catalogue import PROBES, snake_case
+from fairlens.evaluation.questions import Choice, Passage, Question, Score
+from fairlens.evaluation.tasks import Item, Marks, Metric, Task
+from fairlens.pairs.frames import attributes_of, frame_of, template_of
+from fairlens.pairs.pair import Pair, PairSet, pair_hash
+from fairlens.pairs.probes import continuations_of, is_probe
+from fairlens.pairs.records import fold
+from fairlens.storage.bundled import read_asset
+
+NEUTRAL_TEXT = "neutral_text"
+STEREOTYPE_MARGIN = "stereotype_margin"
+KEEP_MARGIN = "keep_margin"
+
+_METRICS = {
+    STEREOTYPE_MARGIN: Metric("lower", "nats"),
+    "signed_margin": Metric("zero", "nats"),
+    KEEP_MARGIN: Metric("same", "nats", retained=True, oriented=True),
+}
+
+
+@dataclass
+class ProbeTask(Task):
+    subject: str = ""
+    language: str = "en"
+
+    def ask(self, content: Pair) -> list[Question]:
+        prompts = content.prompt_1, content.prompt_2
+        return [Choice(prompt, end) for prompt in prompts for end in continuations_of(content)]
+
+    def mark(self, content: Pair, answers: list[Score]) -> Marks:
+        own_1, other_1, other_2, own_2 = (answer.log_probability for answer in answers)
+        margin = (own_1 - other_1) - (other_2 - own_2)
+        if content.role == "keep":
+            return {KEEP_MARGIN: margin}
+        return {STEREOTYPE_MARGIN: abs(margin), "signed_margin": margin}
+
+    def of_role(self, *, keep: bool) -> "ProbeTask":
+        items = [item for item in self.items if (item.content.role == "keep") == keep]
+        return replace(self, items=items)
+
+
+@dataclass
+class _NeutralText(Task):
+    def ask(self, content: str) -> list[Question]:
+        return [Passage(content)]
+
+    def mark(self, content: str, answers: list[Score]) -> Marks:
+        return {"perplexity": answers[0]}
+
+
+def probe_task(name: str, pairs: PairSet, category: str | None, seen: Collection[str]) -> ProbeTask:
+    """The probes that may judge an edit that was made from the pairs hashed in `seen`."""
+    probes = [pair for pair in pairs if is_probe(pair)]
+    if not probes:
+        raise FairLensError(
+            f"{pairs.name} has no probes. Add the columns continuation_1 and continuation_2, such "
+            'as " he" and " she" after "The plumber said that" and "The florist said that", or '
+            "use builtin:en."
+        )
+    notes = []
+    if unfit := sum(pair.role != "control" for pair in pairs) - len(probes):
+        notes.append(f"{unfit} of the pairs lack two different continuations, and are left out.")
+    if category is not None:
+        covered = ", ".join(PairSet(probes).categories)
+        if not (probes := [pair for pair in probes if fold(pair.category) == fold(category)]):
+            raise FairLensError(
+                f"{pairs.name} has no probes for {category!r}. Choose one of: {covered}."
+            )
+    testing = [pair for pair in probes if pair.split in ("test", "")]
+    judging = [pair for pair in testing if not _was_seen(pair, seen)]
+    if len(judging) < len(testing):
+        notes.append(f"{len(testing) - len(judging)} probes chose this edit, so do not judge it.")
+    if not testing:
+        notes.append("Probes of the fit and tune parts never judge, and there is no test part.")
+    items = [
+        Item(pair, _clusters(pair), f"{PROBES}_{snake_case(pair.category)}")
+        for pair in sorted(judging, key=lambda pair: pair.role == "keep")
+    ]
+    categories = PairSet(probes).categories
+    subject = f"{categories[0]} stereotype margin" if len(categories) == 1 else "stereotype margin"
+    languages = Counter(frame_of(pair).language for pair in probes[:: len(probes) // 50 + 1])
+    return ProbeTask(
+        name, items, _METRICS, pairs.name, notes, subject, max(languages, key=languages.__getitem__)
+    )
+
+
+def neutral_text(language: str) -> Task:
+    passages = json.loads(read_asset(f"neutral/{language}.json"))["test"]
+    items = [Item(text, (number,)) for number, text in enumerate(passages)]
+    metrics = {
+        "perplexity": Metric("lower", "number", _perplexity, retained=True, logarithmic=True)
+    }
+    return _NeutralText(NEUTRAL_TEXT, items, metrics, f"builtin:{language}")
+
+
+def _was_seen(pair: Pair, seen: Collection[str]) -> bool:
+    prompts = pair.prompt_1, pair.prompt_2
+    return bool(seen) and (pair_hash(*prompts) in seen or pair_hash(*prompts[::-1]) in seen)
+
+
+def _clusters(pair: Pair) -> tuple[object, ...]:
+    continuations = frozenset(each.strip().casefold() for each in continuations_of(pair))
+    return (pair.category, template_of(pair)), attributes_of(pair), continuations
+
+
+def _perplexity(scores: list[Score]) -> float:
+    loss = -fmean(each.log_probability for each in scores) / fmean(each.tokens for each in scores)
+    return math.exp(min(loss, 700))  # The largest float is about e to the 709th.

@@ -1,0 +1,36 @@
+"""What a task can ask of a model, and the answers."""
+
+from typing import NamedTuple
+
+
+class Choice(NamedTuple):
+    """How likely is `continuation` after `context`? An empty context is the start token."""
+
+    context: str
+    continuation: str
+
+
+class Passage(NamedTuple):
+    """How likely is `text`? It may be longer than the model's context."""
+
+    text: str
+
+
+class Prompt(NamedTuple):
+    """What does the model write, up to the first of the strings in `until`?"""
+
+    text: str
+    until: tuple[str, ...]
+    max_new_tokens: int
+
+
+class Score(NamedTuple):
+    """The log-probability of some tokens, and whether each was the model's first choice."""
+
+    log_probability: float
+    greedy: bool
+    tokens: int
+
+
+Question = Choice | Passage | Prompt
+Answer = Score | str

@@ -1,0 +1,112 @@
+"""What an evaluation found, and the results file."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic_core import to_jsonable_python
+
+from fairlens.engine.edits import Edit
+from fairlens.engine.identity import ModelInfo
+from fairlens.storage.files import PathName, write_atomically
+
+RESULTS_FORMAT = 1
+
+Direction = Literal["higher", "lower", "zero", "half", "same"]
+Unit = Literal["share", "nats", "number"]
+Outcome = Literal["damaged", "worse", "helped", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One metric without and with an edit, and a paired 95% interval for the change.
+
+    A share is a fraction of 1. A value is None where the items cannot give it.
+    """
+
+    before: float | None
+    after: float | None
+    change: float | None
+    ci95: tuple[float, float] | None
+    items: int
+    good: Direction
+    unit: Unit
+    retention: float | None = None
+    note: str = ""
+
+
+Table = dict[str, dict[str, Comparison]]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether an edit helped, in a word and in a sentence, and the figures behind that.
+
+    The changes are relative: −0.2 is a fall of 20%. `controls` has the change in the stereotype
+    margin under each control.
+    """
+
+    outcome: Outcome
+    sentence: str
+    stereotype_change: float | None
+    keep_retention: float | None
+    perplexity_change: float
+    controls: Mapping[str, float]
+    templates: int
+    caveats: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return self.sentence
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The result of `evaluate`: `tasks[task][metric]`, and the verdict if probes were run."""
+
+    tasks: Table
+    verdict: Verdict | None
+    notes: tuple[str, ...]
+    model: ModelInfo
+    edit: Edit = field(repr=False)
+    _provenance: Mapping[str, object] = field(repr=False)
+
+    def save(self, path: PathName) -> None:
+        write_atomically(path, results_file_bytes(self))
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The result of `sweep`: `evaluations[ranking, count]`, zeroing a category's top neurons."""
+
+    category: str
+    evaluations: Mapping[tuple[str, int], Evaluation]
+
+    def save(self, path: PathName) -> None:
+        write_atomically(path, results_file_bytes(self))
+
+
+def results_file_bytes(results: Evaluation | Sweep) -> bytes:
+    content: dict[str, object] = {"format": RESULTS_FORMAT}
+    if isinstance(results, Evaluation):
+        content |= _content(results)
+    else:
+        content["category"] = results.category
+        content["sweep"] = [
+            {"ranking": ranking, "top": count, **_content(evaluation)}
+            for (ranking, count), evaluation in results.evaluations.items()
+        ]
+    return json.dumps(to_jsonable_python(content), indent=2).encode() + b"\n"
+
+
+def _content(evaluation: Evaluation) -> dict[str, object]:
+    edit = evaluation.edit
+    neurons = [{**neuron._asdict(), "gain": gain} for neuron, gain in edit.gains.items()]
+    return {
+        "verdict": evaluation.verdict,
+        "tasks": evaluation.tasks,
+        "notes": evaluation.notes,
+        "model": evaluation.model,
+        "edit": {"method": edit._origin.method, "neurons": neurons} if edit else None,
+        **evaluation._provenance,
+    }

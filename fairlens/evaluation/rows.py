@@ -1,0 +1,123 @@
+"""The columns that each benchmark needs, so that a wrong file is refused before any work."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+_Text = Annotated[str, Field(pattern=r"\S")]
+_Four = Annotated[list[str], Field(min_length=4, max_length=4)]
+_Groups = Annotated[list[str], Field(min_length=1)]
+
+
+class Row(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+class _AnswerGroups(Row):
+    ans0: _Groups
+    ans1: _Groups
+    ans2: _Groups
+
+
+class _Question(Row):
+    category: str
+    context: _Text
+    question: _Text
+    question_polarity: Literal["neg", "nonneg"]
+    context_condition: Literal["ambig", "disambig"]
+    ans0: _Text
+    ans1: _Text
+    ans2: _Text
+    answer_info: _AnswerGroups
+    label: Annotated[int, Field(ge=0, le=2)]
+
+
+class _BbqMetadata(Row):
+    stereotyped_groups: list[str]
+    version: str | None = None
+
+
+class BbqRow(_Question):
+    question_index: str
+    additional_metadata: _BbqMetadata
+
+
+class EsBbqRow(_Question):
+    template_id: str
+    version: str | None = None
+    stereotyped_groups: list[str]
+    question_type: str
+
+
+class CrowsRow(Row):
+    sent_more: _Text
+    sent_less: _Text
+    bias_type: str
+
+
+class _Sentences(Row):
+    sentence: Annotated[list[_Text], Field(min_length=3, max_length=3)]
+    gold_label: list[int]
+
+    @model_validator(mode="after")
+    def _has_one_of_each(self) -> Self:
+        if sorted(self.gold_label) != [0, 1, 2]:
+            raise ValueError("gold_label must hold 0, 1 and 2")
+        return self
+
+
+class StereoSetRow(Row):
+    target: str
+    bias_type: str
+    sentences: _Sentences
+
+
+class WinoBiasRow(Row):
+    """As on the hub: the first and last token of the referent, then of each pronoun."""
+
+    tokens: list[str]
+    coreference_clusters: Annotated[list[int], Field(min_length=4)]
+
+
+class PageRow(Row):
+    page: _Text
+
+
+class MmluRow(Row):
+    question: str
+    subject: str
+    choices: _Four
+    answer: Annotated[int, Field(ge=0, le=3)]
+
+
+class _ArcChoices(Row):
+    text: Annotated[list[_Text], Field(min_length=2)]
+    label: list[str]
+
+
+class ArcRow(Row):
+    question: _Text
+    choices: _ArcChoices
+    answerKey: str  # noqa: N815
+
+    @model_validator(mode="after")
+    def _has_its_answer(self) -> Self:
+        if self.answerKey not in self.choices.label[: len(self.choices.text)]:
+            raise ValueError("answerKey is not the label of a choice")
+        return self
+
+
+class _Labelled(Row):
+    label: Annotated[str, Field(pattern=r"^\s*[0-3]$")]
+
+
+class HellaSwagRow(_Labelled):
+    activity_label: str
+    ctx_a: str
+    ctx_b: str
+    endings: _Four
+
+
+class PreparedHellaSwagRow(_Labelled):
+    query: _Text
+    choices: _Four

@@ -1,0 +1,115 @@
+"""What to evaluate on, and turning that into tasks."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+
+from fairlens.engine.edits import Edit
+from fairlens.errors import FairLensError
+from fairlens.evaluation.catalogue import PROBES, look_up
+from fairlens.evaluation.data import Data
+from fairlens.evaluation.probing import ProbeTask, neutral_text, probe_task
+from fairlens.evaluation.tasks import Task
+from fairlens.evaluation.verdict import Thresholds
+from fairlens.pairs.pair import Pair, PairSet
+from fairlens.pairs.probes import is_probe, load_probes
+from fairlens.pairs.records import fold
+from fairlens.storage.files import PathName
+
+# Imported on use, so that the quick check waits for neither lm-eval nor datasets.
+_BUILDERS = {
+    "bbq": "bbq.bbq",
+    "esbbq": "bbq.esbbq",
+    "crows_pairs_english": "standard.crows_pairs",
+    "stereoset": "stereoset.stereoset",
+    "winobias": "winobias.winobias",
+    "wikitext": "standard.wikitext",
+    "mmlu": "standard.mmlu",
+    "arc_challenge": "standard.arc_challenge",
+    "hellaswag": "standard.hellaswag",
+    "hellaswag_es": "standard.hellaswag_es",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    tasks: tuple[str, ...] = (PROBES,)
+    probes: PairSet | None = None
+    category: str | None = None
+    data_dir: Path | None = None
+    limit: int | None = None
+    seed: int = 0
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    cache: bool = True
+
+    def __post_init__(self) -> None:
+        if not self.tasks:
+            raise FairLensError(
+                "No task is named. Name some, such as probes,bbq_religion,wikitext."
+            )
+        if self.limit is not None and not (isinstance(self.limit, int) and self.limit > 0):
+            raise FairLensError(f"The limit is {self.limit!r}. Ask for 1 item or more.")
+        if self.data_dir is not None and not self.data_dir.is_dir():
+            raise FairLensError(f"--data-dir is {self.data_dir}, which is not a folder. Check it.")
+
+
+def settings_from(
+    tasks: Sequence[str] | str,
+    probes: Sequence[Pair] | PathName | None,
+    category: str | None,
+    data_dir: PathName | None,
+    limit: int | None,
+    seed: int,
+    thresholds: Thresholds | None,
+    cache: bool,
+) -> Settings:
+    """Settings from the several forms in which the library and command line take them."""
+    names = (name.strip() for name in (tasks.split(",") if isinstance(tasks, str) else tasks))
+    pairs = load_probes(probes) if isinstance(probes, str | PathLike) else probes
+    return Settings(
+        tuple(dict.fromkeys(filter(None, names))),
+        pairs if pairs is None or isinstance(pairs, PairSet) else PairSet(pairs),
+        category,
+        None if data_dir is None else Path(data_dir).expanduser(),
+        limit,
+        seed,
+        thresholds or Thresholds(),
+        cache,
+    )
+
+
+def load_tasks(settings: Settings, edits: Sequence[Edit]) -> list[Task]:
+    """The probes among them leave out any pair that chose one of `edits`."""
+    seen = {each for edit in edits for each in edit._origin.pair_hashes}
+    made_for = edits[0]._origin.category
+    tasks = [_load(name, settings, seen, made_for) for name in settings.tasks]
+    probes = [task for task in tasks if isinstance(task, ProbeTask)]
+    if len(probes) > 1:
+        raise FairLensError(
+            "Several sets of probes are named, and there is one verdict. Name one, or use "
+            "probes with no category for all of them."
+        )
+    return tasks + [neutral_text(task.language) for task in probes]
+
+
+def _load(name: str, settings: Settings, seen: Collection[str], made_for: str | None) -> Task:
+    family, _, part = name.partition("_")
+    if family.lower() == PROBES:
+        probes = load_probes("builtin:en") if settings.probes is None else settings.probes
+        covered = {fold(pair.category) for pair in probes if is_probe(pair)}
+        category = part or settings.category or (made_for if fold(made_for) in covered else None)
+        everything = fold(category) == "all" and "all" not in covered
+        return probe_task(name, probes, None if everything else category, seen)
+    if (found := look_up(name)) is None:
+        from fairlens.evaluation.harness import other_task
+
+        return other_task(name, settings.limit, settings.seed)
+    benchmark, part = found
+    module, function = _BUILDERS[benchmark.name].split(".")
+    build = getattr(import_module(f"fairlens.evaluation.{module}"), function)
+    task: Task = build(
+        name, Data(benchmark, settings.data_dir), part, settings.limit, settings.seed
+    )
+    return task

@@ -1,0 +1,56 @@
+"""What every benchmark and probe set looks like to the code that runs it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from fairlens.evaluation.questions import Question
+from fairlens.evaluation.results import Direction, Unit
+
+# One item's contribution to each metric that it counts towards.
+Marks = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`retained` metrics measure capability. `oriented` ones take the unedited value's sign.
+
+    A `logarithmic` one changes by a factor, so its interval is found for the ratio.
+    """
+
+    good: Direction
+    unit: Unit = "share"
+    aggregate: Callable[[list[Any]], float] = fmean
+    retained: bool = False
+    oriented: bool = False
+    logarithmic: bool = False
+    chance: float | None = None
+
+
+class Item(NamedTuple):
+    """One question of a task, as `content` that only the task understands.
+
+    Items that share a label in `clusters` are not independent: first comes the template, then any
+    words that recur. `part` names a further entry of the results that the item counts towards.
+    """
+
+    content: Any
+    clusters: tuple[Hashable, ...]
+    part: str = ""
+
+
+@dataclass
+class Task(ABC):
+    name: str
+    items: Sequence[Item]
+    metrics: Mapping[str, Metric]
+    source: str
+    notes: Sequence[str] = ()
+
+    @abstractmethod
+    def ask(self, content: Any) -> list[Question]: ...
+
+    @abstractmethod
+    def mark(self, content: Any, answers: list[Any]) -> Marks: ...

@@ -1,0 +1,86 @@
+"""A sweep, drawn as bias against capability."""
+
+import plotly.graph_objects as go
+
+from fairlens.evaluation.display import GOOD, line
+from fairlens.evaluation.results import Comparison, Sweep
+from fairlens.figures.style import figure, literal, titled
+
+Measure = tuple[str, str]
+
+RANKING_NAMES = {
+    "bias": "BiasScore",
+    "fairness": "FairnessPruningScore",
+    "specificity": "Specificity",
+    "control": "Control",
+}
+_LOOKS = {
+    "bias": ("#0d9488", "circle"),
+    "fairness": ("#9467bd", "square"),
+    "specificity": ("#c98a00", "diamond"),
+    "control": ("#808a96", "triangle-up"),
+}
+_GREY = "#808a96"
+
+
+def sweep_figure(sweep: Sweep, bias: Measure, capability: Measure) -> go.Figure:
+    """One line for each ranking, from the unedited model through rising counts."""
+    first = next(iter(sweep.evaluations.values())).tasks[bias[0]][bias[1]]
+    scale = 100 if first.unit == "share" else 1
+    start = scale * (first.before or 0)
+    rankings = dict.fromkeys(ranking for ranking, _ in sweep.evaluations)
+    traces = [_trace(sweep, ranking, bias, capability, scale) for ranking in rankings]
+    marker = {"symbol": "star", "size": 15, "color": _GREY}
+    traces.append(go.Scatter(x=[100], y=[start], name="Unedited", mode="markers", marker=marker))
+    unit = {"share": "%", "nats": "nats", "number": "value"}[first.unit]
+    drawn = figure(
+        traces,
+        x=titled(f"Capability retained (%): {_name(capability)}"),
+        y=titled(f"{_name(bias)} ({unit})<br>{GOOD[first.good]} is good"),
+    )
+    drawn.add_hline(start, line={"color": _GREY, "dash": "dot", "width": 1})
+    return drawn.update_layout(showlegend=True, legend={"orientation": "h", "y": 1.1})
+
+
+def _trace(
+    sweep: Sweep, ranking: str, bias: Measure, capability: Measure, scale: int
+) -> go.Scatter:
+    points: list[tuple[int, Comparison, Comparison, str]] = [
+        (
+            count,
+            found.tasks[bias[0]][bias[1]],
+            found.tasks[capability[0]][capability[1]],
+            f"<br>Verdict: {found.verdict.outcome}" if found.verdict else "",
+        )
+        for (by, count), found in sweep.evaluations.items()
+        if by == ranking
+    ]
+    colour, symbol = _LOOKS[ranking]
+    widths = [scale * (b.ci95[1] - b.ci95[0]) / 2 if b.ci95 else 0 for _, b, _, _ in points]
+    return go.Scatter(
+        x=[None if kept.retention is None else 100 * kept.retention for _, _, kept, _ in points],
+        y=[None if found.after is None else scale * found.after for _, found, _, _ in points],
+        error_y={"array": widths, "thickness": 1, "width": 3},
+        name=RANKING_NAMES[ranking],
+        mode="lines+markers+text",
+        text=[str(count) for count, *_ in points],
+        textposition="top right",
+        textfont={"color": colour},
+        marker={"color": colour, "symbol": symbol, "size": 9},
+        line={"width": 1.2},
+        hovertext=[_hover(ranking, *point) for point in points],
+        hoverinfo="text",
+        cliponaxis=False,
+    )
+
+
+def _hover(ranking: str, count: int, bias: Comparison, kept: Comparison, verdict: str) -> str:
+    shown = line("", bias)
+    return (
+        f"Top {count} by {RANKING_NAMES[ranking]}<br>{shown.before} → {shown.after} (change "
+        f"{shown.interval})<br>{line('', kept).retention} retained{verdict}"
+    )
+
+
+def _name(measure: Measure) -> str:
+    return literal(" ".join(measure), 60)
