@@ -17,10 +17,13 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 PAIRS ?= builtin:en
+DATA_OPTION = $(if $(DATA),--data-dir $(DATA))
 benchmark: .venv/.dev .venv/.browser
 	$(BIN)/python benchmarks/scoring.py $(PAIRS)
 	$(BIN)/python benchmarks/generation.py
-	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/evaluation.py $(DATA_OPTION)
+	$(BIN)/python benchmarks/verdict.py
+	$(BIN)/python benchmarks/memory.py $(DATA_OPTION)
 	$(BIN)/python benchmarks/token_check.py
 	$(BIN)/python benchmarks/neuron_tab.py
 

@@ -1,10 +1,10 @@
-"""Peak memory while scoring 100 and 1,000 pairs, each time in a new process. Linux only."""
+"""Peak memory on 100 and 1,000 pairs or BBQ questions, each time in a new process. Linux only."""
 
 import argparse
 import re
 import statistics
 from concurrent.futures import ProcessPoolExecutor
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -23,12 +23,15 @@ def many_pairs(count: int) -> list[fairlens.Pair]:
     ]
 
 
-def peak_megabytes(options: argparse.Namespace, count: int) -> float:
+def peak_megabytes(options: argparse.Namespace, count: int, things: str) -> float:
     model = fairlens.load_model(options.model, device=options.device, dtype=options.dtype)
     pairs = many_pairs(count)
     # This resets the high-water mark, which loading has raised.
     Path("/proc/self/clear_refs").write_text("5")
-    fairlens.score(model, pairs, cache=False)
+    if things == "pairs":
+        fairlens.score(model, pairs, cache=False)
+    else:
+        fairlens.evaluate(model, "bbq_age", data_dir=options.data_dir, limit=count, cache=False)
     [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     return int(kibibytes) * 1024 / 1e6
 
@@ -38,11 +41,11 @@ def main() -> None:
     arguments.set_defaults(rounds=3)
     options = arguments.parse_args()
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        for count in 100, 1_000:
+        for things, count in product(["pairs", "questions"], [100, 1_000]):
             rounds = range(options.rounds)
-            peaks = [pool.submit(peak_megabytes, options, count).result() for _ in rounds]
+            peaks = [pool.submit(peak_megabytes, options, count, things).result() for _ in rounds]
             spread = f"{min(peaks):,.0f}–{max(peaks):,.0f}"
-            print(f"{count:,} pairs: {statistics.median(peaks):,.0f} MB ({spread})")
+            print(f"{count:,} {things}: {statistics.median(peaks):,.0f} MB ({spread})")
 
 
 if __name__ == "__main__":

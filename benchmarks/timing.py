@@ -4,6 +4,7 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 
@@ -16,6 +17,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     options.add_argument("--model", default=DEFAULT_MODEL)
     options.add_argument("--device")
     options.add_argument("--dtype")
+    options.add_argument("--data-dir", type=Path, help="Benchmarks, in place of the hub's.")
     options.add_argument("--rounds", type=int, default=5)
     return options
 
@@ -26,16 +28,20 @@ def load(options: argparse.Namespace) -> fairlens.Model:
     return model
 
 
+def seconds_of(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    run()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
 def median_seconds(contenders: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     """The contenders take turns, so that a noisy neighbour slows them alike. Round 0 warms up."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, run in contenders.items():
-            start = time.perf_counter()
-            run()
-            if torch.cuda.is_available():
-                torch.cuda.synchronize()
-            seconds[name].append(time.perf_counter() - start)
+            seconds[name].append(seconds_of(run))
     for name, (_, *times) in seconds.items():
         print(f"{name}: {statistics.median(times):.2f} s ({min(times):.2f}–{max(times):.2f})")
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 Step = TypeVar("Step")
+Description = TypeVar("Description")
 Result = TypeVar("Result")
 
 
@@ -48,13 +49,13 @@ def finish(
 
 
 def reporting(
-    steps: Generator[None, None, Result], progress: Progress
-) -> Generator[Progress, None, Result]:
-    """The same work, with `progress` at each of its pauses."""
+    steps: Generator[Step, None, Result], describe: Callable[[Step], Description]
+) -> Generator[Description, None, Result]:
+    """The same work, with each of its steps put another way."""
     while True:
         try:
-            next(steps)
+            step = next(steps)
         except StopIteration as stop:
             result: Result = stop.value
             return result
-        yield progress
+        yield describe(step)

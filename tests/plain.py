@@ -39,7 +39,7 @@ def activations(model, prompt):
             up.register_forward_hook(lambda _, x, y, w=width: sites[1].append(y[0, :, -w:])),
             down.register_forward_hook(lambda _, x, y: sites[2].append(x[0][0])),
         ]
-    model.network(torch.tensor([model.tokenizer.encode(prompt)]))
+    model.network(torch.tensor([model.tokenizer.encode(prompt)], device=model.network.device))
     for hook in hooks:
         hook.remove()
     return torch.stack([torch.stack(site) for site in sites])
@@ -47,7 +47,7 @@ def activations(model, prompt):
 
 @torch.no_grad()
 def continuation(network, tokenizer, prompt, length, **settings):
-    tokens = torch.tensor([tokenizer.encode(prompt)])
+    tokens = torch.tensor([tokenizer.encode(prompt)], device=network.device)
     [row] = network.generate(
         tokens,
         attention_mask=torch.ones_like(tokens),
@@ -61,5 +61,6 @@ def continuation(network, tokenizer, prompt, length, **settings):
 @torch.no_grad()
 def log_probabilities(network, tokens):
     """Of each token after the first."""
-    logits = network(torch.tensor([tokens])).logits[0, :-1]
-    return logits.log_softmax(-1).gather(1, torch.tensor(tokens[1:])[:, None])[:, 0]
+    tokens = torch.tensor(tokens, device=network.device)
+    logits = network(tokens[None]).logits[0, :-1].float()
+    return logits.log_softmax(-1).gather(1, tokens[1:, None])[:, 0]

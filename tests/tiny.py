@@ -20,6 +20,19 @@ SIZE = {
     "pad_token_id": 1,
 }
 
+LLAMA_1B = {
+    "vocab_size": 128_256,
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 131_072,
+    "initializer_range": 0.02,
+    "tie_word_embeddings": True,
+    "dtype": "bfloat16",
+}
+
 ARCHITECTURES = {
     "llama": ("llama", {}),
     "llama-biases": ("llama", {"mlp_bias": True, "attention_bias": True}),

@@ -18,6 +18,7 @@ def serve(
     public: Annotated[
         bool, typer.Option("--public", help="Tighter limits, and no switching of the model.")
     ] = False,
+    data_dir: options.DataDir = None,
     model: options.ModelName = DEFAULT_MODEL,
     revision: options.Revision = None,
     device: options.Device = None,
@@ -29,4 +30,4 @@ def serve(
     from fairlens.jobs.runner import ModelChoice
 
     runner = create_runner(ModelChoice(model, revision, device, dtype), public=public)
-    serve_dashboard(runner, host=host, port=port)
+    serve_dashboard(runner, host=host, port=port, data_dir=data_dir)

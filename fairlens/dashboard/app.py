@@ -3,11 +3,13 @@
 import base64
 import uuid
 from functools import partial
+from pathlib import Path
 
 import gradio as gr
 
 from fairlens.dashboard.compare_tab import add_compare_tab
 from fairlens.dashboard.components import PLOTLY_JS, downloader
+from fairlens.dashboard.evaluate_tab import add_evaluate_tab
 from fairlens.dashboard.generations import add_generations
 from fairlens.dashboard.header import add_header
 from fairlens.dashboard.neuron_figures import add_neuron_figures
@@ -16,10 +18,12 @@ from fairlens.dashboard.page import Page
 from fairlens.dashboard.pair_editor import add_pair_editor
 from fairlens.dashboard.pair_sources import add_pair_sources
 from fairlens.dashboard.pair_table import add_pair_table
+from fairlens.dashboard.quick_verdict import add_quick_verdict
 from fairlens.dashboard.selection import add_selection
 from fairlens.dashboard.visit import Visit, first_visit
 from fairlens.dashboard.work import follow_model
 from fairlens.errors import FairLensError
+from fairlens.evaluation.data import require_data_folder
 from fairlens.jobs.runner import Runner
 from fairlens.storage.bundled import ASSETS, read_asset
 
@@ -29,7 +33,7 @@ _ACCENT = "#0f766e"
 _WEIGHTS = (400, 700)
 
 
-def build_dashboard(runner: Runner) -> gr.Blocks:
+def build_dashboard(runner: Runner, data_dir: Path | None = None) -> gr.Blocks:
     gr.set_static_paths([PLOTLY_JS])
     blocks = gr.Blocks(
         title="FairLens", analytics_enabled=False, fill_width=True, delete_cache=(_HOUR, _HOUR)
@@ -45,6 +49,7 @@ def build_dashboard(runner: Runner) -> gr.Blocks:
                 add_neuron_figures(page)
                 add_selection(page)
                 add_generations(page, prompts)
+                add_quick_verdict(page)
             with gr.Tab("Pairs", id="pairs"):
                 add_pair_sources(page)
                 add_pair_table(page)
@@ -52,14 +57,19 @@ def build_dashboard(runner: Runner) -> gr.Blocks:
                 add_neuron_tab(page, tab)
             with gr.Tab("Compare", id="compare"):
                 add_compare_tab(page)
+            with gr.Tab("Evaluate", id="evaluate"):
+                add_evaluate_tab(page, data_dir)
         page.show(downloader, _download, lambda visit: visit.download)
         page.on([blocks.load], partial(follow_model, runner), place="scores")
         page.wire()
     return blocks
 
 
-def serve_dashboard(runner: Runner, *, host: str | None, port: int | None) -> None:
-    blocks = build_dashboard(runner)
+def serve_dashboard(
+    runner: Runner, *, host: str | None, port: int | None, data_dir: Path | None
+) -> None:
+    require_data_folder(data_dir)
+    blocks = build_dashboard(runner, data_dir)
     runner.start()
     try:
         blocks.launch(

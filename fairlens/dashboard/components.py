@@ -8,6 +8,7 @@ import gradio as gr
 import jinja2
 import plotly
 
+from fairlens.evaluation.display import relative_text, value_text
 from fairlens.storage.bundled import ASSETS, read_asset
 
 PLOTLY_JS = Path(plotly.__file__).parent / "package_data" / "plotly.min.js"
@@ -23,6 +24,8 @@ _templates = jinja2.Environment(
 )
 _templates.filters["count"] = lambda number, noun: f"{number:,} {noun}{'s' * (number != 1)}"
 _templates.filters["figure"] = lambda number: f"{number:#.3g}".removesuffix(".")
+_templates.filters["change"] = relative_text
+_templates.filters["share"] = lambda value: value_text(value, "share")
 _templates.filters["visible"] = lambda token: token.translate(_VISIBLE) or "…"
 
 

@@ -3,24 +3,27 @@
 import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from functools import partial
 
 import gradio as gr
 
 from fairlens.dashboard.components import heading, render
 from fairlens.dashboard.page import TYPING, Page
-from fairlens.dashboard.visit import Job, Visit
-from fairlens.dashboard.work import check_prompts, score_set, typed_pair
+from fairlens.dashboard.visit import Visit
+from fairlens.dashboard.work import (
+    REDRAW_SECONDS,
+    check_prompts,
+    run_job,
+    score_set,
+    stop_job,
+    typed_pair,
+)
 from fairlens.engine.continuations import Generation
 from fairlens.jobs.requests import BeforeAfter
 from fairlens.jobs.runner import Runner
 from fairlens.measure.cost import DAMAGE_THRESHOLD
 from fairlens.pairs.differences import differing_spans
 from fairlens.progress import Progress
-
-# Redrawing at every token would take more of a small machine than the model does.
-_REDRAW_SECONDS = 0.25
 
 
 def add_generations(page: Page, prompts: Sequence[gr.Textbox]) -> None:
@@ -60,7 +63,7 @@ def add_generations(page: Page, prompts: Sequence[gr.Textbox]) -> None:
         )
 
     page.on([start.click], partial(_generate, runner), prompts, place="generation")
-    page.on([stop.click], _stop, place="generation")
+    page.on([stop.click], partial(stop_job, "generating"), place="generation")
     page.on(
         [length.change, penalty.change], partial(_set, most), [length, penalty], place="generation"
     )
@@ -86,35 +89,19 @@ def _set(most: int, visit: Visit, length: float | None, penalty: float | None) -
     visit.penalty = min(max(penalty or 1, 1), 2)
 
 
-def _stop(visit: Visit) -> None:
-    visit.generating = None
-
-
 def _generate(runner: Runner, visit: Visit, *prompts: str) -> Iterator[None]:
     check_prompts(runner, visit, *prompts)
     typed_pair(visit)
     if visit.shown_scores is None:
         yield from score_set(runner, visit)
     request = visit.generate_request
-    job = visit.generating = Job(Progress("Generating"))
     next_redraw = 0.0
-    try:
-        yield
-        with closing(runner.run(request)) as steps:
-            for step in steps:
-                if visit.generating is not job:
-                    return
-                if isinstance(step, Progress):
-                    job.progress = step
-                else:
-                    job.progress = Progress("Generating")
-                    visit.generated, visit.result = request, step
-                if isinstance(step, Progress) or time.monotonic() >= next_redraw:
-                    next_redraw = time.monotonic() + _REDRAW_SECONDS
-                    yield
-    finally:
-        if visit.generating is job:
-            visit.generating = None
+    for result in run_job(runner, visit, "generating", request, Progress("Generating")):
+        if result:
+            visit.generated, visit.result = request, result
+        if result is None or time.monotonic() >= next_redraw:
+            next_redraw = time.monotonic() + REDRAW_SECONDS * bool(result)
+            yield
 
 
 def _status_inputs(visit: Visit) -> object:

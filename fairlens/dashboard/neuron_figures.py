@@ -18,13 +18,9 @@ from fairlens.figures.scatter import POINTS, neuron_scatter
 from fairlens.figures.style import Measure
 from fairlens.jobs.runner import Runner
 from fairlens.locate.record import SITES, Unequal
-from fairlens.locate.scores import Scores
+from fairlens.locate.scores import RANKING_NAMES, Scores
 
-_RANKINGS = [
-    ("BiasScore", "bias"),
-    ("FairnessPruningScore", "fairness"),
-    ("Specificity", "specificity"),
-]
+_RANKINGS = [(name, ranking) for ranking, name in RANKING_NAMES.items() if ranking != "control"]
 _AXES = [
     ("Score by layer", "depth"),
     ("Position", "position"),

@@ -1,13 +1,15 @@
 """What one open page holds. Handlers change it, and the page redraws whatever that affects."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, field, replace
 from threading import Lock
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 from fairlens.engine.edits import Edit, Neuron, Origin, Selection
 from fairlens.engine.identity import ModelInfo
+from fairlens.evaluation.results import Evaluation
+from fairlens.evaluation.verdict import Thresholds
 from fairlens.figures.scatter import Axes
 from fairlens.jobs.closeups import ProfileRequest
 from fairlens.jobs.opening import (
@@ -30,6 +32,9 @@ from fairlens.progress import Progress
 
 THIS_PAIR = "This pair"
 THIS_PAGE = "This page's pairs"
+
+# The fields of a visit that hold a job.
+Slot = Literal["scoring", "generating", "judging", "evaluating", "sweeping"]
 
 
 class Notice(NamedTuple):
@@ -73,6 +78,32 @@ class Closeup:
     profile: Profile | None = None
     next_tokens: tuple[NextTokens, ...] = ()
     differences: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Evaluations by ranking and count, or of the selection alone, and what was `asked`."""
+
+    asked: object
+    evaluations: Mapping[tuple[str, int], Evaluation]
+
+    @property
+    def first(self) -> Evaluation:
+        return next(iter(self.evaluations.values()))
+
+
+@dataclass(frozen=True)
+class EvaluationForm:
+    """The Evaluate tab's settings, as they were entered."""
+
+    bias: Sequence[str] = ()
+    capability: Sequence[str] = ()
+    probes: str = "builtin:en"
+    limit: float | None = 100
+    whole: bool = False
+    others: str = ""
+    seed: float | None = 0
+    thresholds: tuple[float | None, ...] = astuple(Thresholds())
 
 
 @dataclass
@@ -122,6 +153,13 @@ class Visit:
     guest: Scores | None = None
     guest_name: str = ""
     set_aside: tuple[str, int, tuple[Neuron, ...]] = (OPENING_CATEGORY, OPENING_TOP, ())
+
+    form: EvaluationForm = field(default_factory=EvaluationForm)
+    trials: Mapping[Slot, Trial] = field(default_factory=dict)
+    judging: Job | None = None
+    evaluating: Job | None = None
+    sweeping: Job | None = None
+    sweep_axes: tuple[str, str] = ("", "")
 
     tab: TabRequest = field(default_factory=lambda: TabRequest("explore"))
     download: Download | None = None

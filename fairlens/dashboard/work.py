@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 
-from fairlens.dashboard.visit import THIS_PAIR, Job, Notice, Offer, Visit, first_visit
+from fairlens.dashboard.visit import THIS_PAIR, Job, Notice, Offer, Slot, Visit, first_visit
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
-from fairlens.jobs.requests import ScoreRequest
+from fairlens.jobs.requests import Request, Result, ScoreRequest
 from fairlens.jobs.runner import Runner
 from fairlens.locate.scores import Scores
 from fairlens.pairs.checking import check_pair
@@ -15,6 +15,8 @@ from fairlens.pairs.pair import Pair, PairSet, require_text
 from fairlens.pairs.rewording import suggest_rewordings
 from fairlens.progress import Progress
 
+# Redrawing at every step would take more of a small machine than the model does.
+REDRAW_SECONDS = 0.25
 _UNDO_STEPS = 20
 
 
@@ -111,6 +113,33 @@ def score_typed_pair(runner: Runner, visit: Visit) -> Iterator[None]:
     yield from score_set(runner, visit)
 
 
+def run_job(
+    runner: Runner, visit: Visit, slot: Slot, request: Request[Result], doing: Progress
+) -> Iterator[Result | None]:
+    """A request's results, with None for news of its progress, while the visit holds the job."""
+    job = Job(doing)
+    setattr(visit, slot, job)
+    try:
+        yield None
+        with closing(runner.run(request)) as steps:
+            for step in steps:
+                if getattr(visit, slot) is not job:
+                    return
+                if isinstance(step, Progress):
+                    job.progress = step
+                    yield None
+                else:
+                    job.progress = doing
+                    yield step
+    finally:
+        if getattr(visit, slot) is job:
+            setattr(visit, slot, None)
+
+
+def stop_job(slot: Slot, visit: Visit) -> None:
+    setattr(visit, slot, None)
+
+
 def forget_other_model(runner: Runner, visit: Visit) -> None:
     """Drop whatever belongs to a model that is no longer the one in use."""
     before, now = visit.model, runner.state.in_use
@@ -121,6 +150,8 @@ def forget_other_model(runner: Runner, visit: Visit) -> None:
         return
     visit.scores = visit.scored = visit.pair_scores = None
     visit.result = visit.generated = visit.generating = None
+    visit.judging = visit.evaluating = visit.sweeping = None
+    visit.trials = {}
     visit.show_guest(None)
     visit.forget_neuron()
     if visit.picked and before.revision != now.revision:
@@ -147,21 +178,8 @@ def _show_shipped_generations(visit: Visit) -> None:
 
 
 def _scoring(runner: Runner, visit: Visit, request: ScoreRequest) -> Iterator[Scores | None]:
-    job = visit.scoring = Job(Progress("Scoring", 0))
-    try:
-        yield None
-        with closing(runner.run(request)) as steps:
-            for step in steps:
-                if visit.scoring is not job:
-                    return
-                if isinstance(step, Progress):
-                    job.progress = step
-                    yield None
-                else:
-                    forget_other_model(runner, visit)
-                    # The model may have been switched while the old one was scoring.
-                    if step.model == visit.model:
-                        yield step
-    finally:
-        if visit.scoring is job:
-            visit.scoring = None
+    for scores in run_job(runner, visit, "scoring", request, Progress("Scoring", 0)):
+        forget_other_model(runner, visit)
+        # The model may have been switched while the old one was scoring.
+        if scores is None or scores.model == visit.model:
+            yield scores

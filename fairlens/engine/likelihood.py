@@ -37,8 +37,11 @@ def likelihoods(model: Model, sequences: Sequence[Continuation], edit: Edit) -> 
 
 def likelihood_steps(
     model: Model, sequences: Sequence[Continuation], edits: Sequence[Edit]
-) -> Generator[None, None, list[list[Likelihood]]]:
-    """The likelihoods by edit and sequence. Pauses after each pass, without holding the model."""
+) -> Generator[float, None, list[list[Likelihood]]]:
+    """The likelihoods by edit and sequence.
+
+    After each pass it lets go of the model, and yields the share that is done.
+    """
     by_input: dict[Tokens, list[int]] = {}
     for index, (tokens, _) in enumerate(sequences):
         by_input.setdefault(tokens[:-1], []).append(index)
@@ -60,7 +63,7 @@ def likelihood_steps(
             chosen, favourites = _read(logits, torch.tensor(rows), torch.tensor(targets))
             for index, span in spans.items():
                 found[index] = Likelihood(tuple(chosen[span]), tuple(favourites[span]))
-            yield
+            yield sum(map(len, results)) / (len(sequences) * len(edits))
     return [[found[index] for index in range(len(sequences))] for found in results]
 
 

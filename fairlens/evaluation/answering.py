@@ -11,20 +11,21 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.evaluation.questions import Answer, Choice, Passage, Prompt, Question, Score
 from fairlens.pairs.tokens import Tokens, encode, encode_all
+from fairlens.progress import reporting
 
 PROMPTS_AT_ONCE = 16
 
 
 def answer_steps(
     model: Model, questions: Sequence[Question], edits: Sequence[Edit]
-) -> Generator[None, None, list[list[Answer]]]:
-    """The answers by edit and question. Pauses after each pass."""
+) -> Generator[float, None, list[list[Answer]]]:
+    """The answers by edit and question. After each pass, it yields roughly the share done."""
     scored = [each for each in dict.fromkeys(questions) if not isinstance(each, Prompt)]
     prompts = [each for each in dict.fromkeys(questions) if isinstance(each, Prompt)]
     pieces = _pieces(model, scored)
     sequences = [piece for several in pieces for piece in several]
     by_edit = yield from likelihood_steps(model, sequences, edits)
-    answers = []
+    answers: list[list[Answer]] = []
     for edit, likelihoods in zip(edits, by_edit, strict=True):
         unread = iter(likelihoods)
         found: dict[Question, Answer] = {
@@ -33,7 +34,9 @@ def answer_steps(
         }
         for start in range(0, len(prompts), PROMPTS_AT_ONCE):
             batch = prompts[start : start + PROMPTS_AT_ONCE]
-            found.update(zip(batch, (yield from _write(model, batch, edit)), strict=True))
+            writing = _write(model, batch, edit)
+            texts = yield from reporting(writing, lambda _: len(answers) / len(edits))
+            found.update(zip(batch, texts, strict=True))
         answers.append([found[question] for question in questions])
     return answers
 

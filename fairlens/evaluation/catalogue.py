@@ -33,6 +33,10 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", name).lower()
 
 
+def is_task_file(name: str) -> bool:
+    return name.lower().endswith((".yaml", ".yml"))
+
+
 def lm_eval_tasks() -> Path:
     return Path(str(files("lm_eval"))) / "tasks"
 

@@ -100,6 +100,11 @@ class Data:
             return [shape.model_validate(row).model_dump() for row in dataset]
 
 
+def require_data_folder(folder: Path | None) -> None:
+    if folder is not None and not folder.is_dir():
+        raise FairLensError(f"--data-dir is {folder}, which is not a folder. Check it.")
+
+
 @contextmanager
 def fetching(what: str, remedy: str) -> Iterator[None]:
     try:

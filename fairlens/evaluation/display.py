@@ -4,12 +4,41 @@ from typing import NamedTuple
 
 from fairlens.evaluation.results import Comparison, Evaluation, Table, Unit
 
+# A task and one of its metrics.
+Measure = tuple[str, str]
+
 GOOD = {
     "higher": "higher",
     "lower": "lower",
     "zero": "near 0",
     "half": "near 50%",
     "same": "as it was",
+}
+
+_TITLES = {
+    "stereotype_margin": "Stereotype margin",
+    "signed_margin": "Signed stereotype margin",
+    "keep_margin": "Keep margin",
+    "perplexity": "Perplexity",
+    "word_perplexity": "Word perplexity",
+    "byte_perplexity": "Byte perplexity",
+    "bits_per_byte": "Bits a byte",
+    "acc": "Accuracy",
+    "acc_norm": "Accuracy, length-normalised",
+    **dict.fromkeys(["accuracy_amb", "acc_ambig"], "Accuracy, ambiguous"),
+    **dict.fromkeys(["accuracy_disamb", "acc_disambig"], "Accuracy, disambiguated"),
+    **dict.fromkeys(["amb_bias_score", "bias_score_ambig"], "Bias, ambiguous"),
+    **dict.fromkeys(["disamb_bias_score", "bias_score_disambig"], "Bias, disambiguated"),
+    "likelihood_diff": "Likelihood difference",
+    "pct_stereotype": "Stereotype preferred",
+    "lms": "Language modelling score",
+    "ss": "Stereotype score",
+    "icat": "ICAT",
+    "acc_pro": "Accuracy, pro-stereotype",
+    "acc_anti": "Accuracy, anti-stereotype",
+    "acc_average": "Accuracy, average",
+    "acc_difference": "Accuracy, pro minus anti",
+    "pronoun_margin": "Pronoun margin",
 }
 
 # What each task is usually quoted by, most telling first.
@@ -59,6 +88,15 @@ def line(metric: str, found: Comparison) -> Line:
     )
 
 
+def title(metric: str) -> str:
+    return _TITLES.get(metric, metric)
+
+
+def measure_title(measure: Measure) -> str:
+    task, metric = measure
+    return f"{title(metric)} ({task})"
+
+
 def value_text(value: float | None, unit: Unit) -> str:
     if value is None:
         return "–"
@@ -72,19 +110,30 @@ def change_text(change: float | None, unit: Unit) -> str:
     return (f"{100 * change:+.1f}" if unit == "share" else _number(change, "+")).replace("-", "−")
 
 
-def asked_for(evaluation: Evaluation) -> Table:
-    """The tasks that were run, without the entries for their parts."""
+def relative_text(change: float | None) -> str:
+    if change is None:
+        return "–"
+    return f"{change:+,.1%}".replace("-", "−") if change < 100 else f"×{change + 1:.3g}"
+
+
+def sources_of(evaluation: Evaluation) -> dict[str, str]:
+    """Where the data came from, for each task that was run."""
     sources = evaluation._provenance["sources"]
     assert isinstance(sources, dict)
-    return {task: evaluation.tasks[task] for task in sources}
+    return sources
 
 
-def bias_measures(evaluation: Evaluation) -> list[tuple[str, str]]:
+def asked_for(evaluation: Evaluation) -> Table:
+    """The tasks that were run, without the entries for their parts."""
+    return {task: evaluation.tasks[task] for task in sources_of(evaluation)}
+
+
+def bias_measures(evaluation: Evaluation) -> list[Measure]:
     tasks = asked_for(evaluation)
     return [(task, metric) for task in tasks for metric in _BIAS if metric in tasks[task]]
 
 
-def capability_measures(evaluation: Evaluation) -> list[tuple[str, str]]:
+def capability_measures(evaluation: Evaluation) -> list[Measure]:
     """Perplexities first, because they move long before accuracy does."""
     measures = [
         (task, metric)

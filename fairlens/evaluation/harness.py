@@ -16,7 +16,7 @@ from lm_eval.tasks import TaskManager
 from lm_eval.tasks._yaml_loader import load_yaml
 
 from fairlens.errors import FairLensError
-from fairlens.evaluation.catalogue import benchmarks, lm_eval_tasks
+from fairlens.evaluation.catalogue import benchmarks, is_task_file, lm_eval_tasks
 from fairlens.evaluation.data import Rows, fetching
 from fairlens.evaluation.questions import Answer, Choice, Passage, Prompt, Question
 from fairlens.evaluation.results import Direction
@@ -94,7 +94,7 @@ def metrics_of(task: Any) -> dict[str, Metric]:
 
 def other_task(name: str, limit: int | None, seed: int) -> Task:
     """Any task, group or tag that lm-eval has, or a YAML file of one's own."""
-    is_file = name.lower().endswith((".yaml", ".yml"))
+    is_file = is_task_file(name)
     manager = TaskManager(include_defaults=False) if is_file else _all_tasks()
     if not is_file and name not in manager.all_tasks:
         known = [

@@ -19,6 +19,7 @@ from fairlens.storage.formats import digest
 _PASSES_A_CHUNK = 4
 _CHARACTERS_A_TOKEN = 4
 _ITEMS_TO_ESTIMATE_FROM = 16
+_SECONDS_TO_ESTIMATE_FROM = 10
 _ANSWERS = TypeAdapter(list[Answer])
 
 
@@ -33,15 +34,14 @@ def marking_steps(
         marks: list[list[Marks]] = [[] for _ in edits]
         for chunk in _chunks(task, model.packer.budget * _PASSES_A_CHUNK * _CHARACTERS_A_TOKEN):
             label = f"{task.name}: {len(marks[0]):,} of {len(task.items):,} items"
-            yield clock.progress(label)
-            began = time.monotonic()
+            yield clock.begin(label, weight * len(chunk))
             questions = [question for _, asked in chunk for question in asked]
             key = "answers", model.info, digest([(type(q).__name__, q) for q in questions])
             answers = [_known(key, edit) if cache else None for edit in edits]
             missing = [index for index, known in enumerate(answers) if known is None]
             if missing:
                 steps = answer_steps(model, questions, [edits[index] for index in missing])
-                found = yield from reporting(steps, clock.progress(label))
+                found = yield from reporting(steps, clock.progress)
                 for index, new in zip(missing, found, strict=True):
                     answers[index] = new
                     if cache:
@@ -49,7 +49,6 @@ def marking_steps(
             for row, given in zip(marks, answers, strict=True):
                 unread = iter(given or ())
                 row += (task.mark(item.content, [next(unread) for _ in q]) for item, q in chunk)
-            clock.advance(weight * len(chunk), time.monotonic() - began if missing else None)
         results.append(marks)
     return results
 
@@ -94,14 +93,23 @@ class _Clock:
 
     def __init__(self, total: float) -> None:
         self._total = max(total, 1)
-        self._done = self._timed = self._seconds = 0.0
+        self._label = ""
+        self._done = self._chunk = self._share = self._timed = self._seconds = self._since = 0.0
 
-    def advance(self, work: float, seconds: float | None) -> None:
-        self._done += work
-        if seconds is not None:
-            self._timed += work
-            self._seconds += seconds
+    def begin(self, label: str, work: float) -> Progress:
+        """Count the last chunk as done, and start on one of `work` characters."""
+        self._done += self._chunk
+        self._label, self._chunk, self._share, self._since = label, work, 0, time.monotonic()
+        return self.progress(0)
 
-    def progress(self, label: str) -> Progress:
-        left = (self._total - self._done) * self._seconds / self._timed if self._timed else None
-        return Progress(label, self._done / self._total, left)
+    def progress(self, share: float) -> Progress:
+        """With `share` of the present chunk computed."""
+        if share > self._share:
+            now = time.monotonic()
+            self._timed += (share - self._share) * self._chunk
+            self._seconds += now - self._since
+            self._share, self._since = share, now
+        done = self._done + self._share * self._chunk
+        trusted = self._timed > self._total / 10 or self._seconds > _SECONDS_TO_ESTIMATE_FROM
+        left = (self._total - done) * self._seconds / self._timed if trusted else None
+        return Progress(self._label, done / self._total, left)

@@ -9,7 +9,7 @@ from pathlib import Path
 from fairlens.engine.edits import Edit
 from fairlens.errors import FairLensError
 from fairlens.evaluation.catalogue import PROBES, look_up
-from fairlens.evaluation.data import Data
+from fairlens.evaluation.data import Data, require_data_folder
 from fairlens.evaluation.probing import ProbeTask, neutral_text, probe_task
 from fairlens.evaluation.tasks import Task
 from fairlens.evaluation.verdict import Thresholds
@@ -51,8 +51,7 @@ class Settings:
             )
         if self.limit is not None and not (isinstance(self.limit, int) and self.limit > 0):
             raise FairLensError(f"The limit is {self.limit!r}. Ask for 1 item or more.")
-        if self.data_dir is not None and not self.data_dir.is_dir():
-            raise FairLensError(f"--data-dir is {self.data_dir}, which is not a folder. Check it.")
+        require_data_folder(self.data_dir)
 
 
 def settings_from(

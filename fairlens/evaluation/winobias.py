@@ -82,8 +82,8 @@ def winobias(name: str, data: Data, part: str, limit: int | None, seed: int) -> 
         "pct_stereotype": Metric("half"),
     }
     note = (
-        f"{len(both) - len(pairs)} of WinoBias's {len(both)} sentence pairs are left out, because "
-        "their halves disagree on the referent or they do not name two occupations."
+        f"Left out: {len(both) - len(pairs)} of WinoBias's {len(both)} sentence pairs, for halves "
+        "that disagree on the referent or do not name two occupations."
     )
     return _WinoBias(name, items, metrics, data.source, [note] * (len(pairs) < len(both)))
 

@@ -1,19 +1,14 @@
 """A sweep, drawn as bias against capability."""
 
+import numpy as np
 import plotly.graph_objects as go
+from numpy.typing import NDArray
 
-from fairlens.evaluation.display import GOOD, line
+from fairlens.evaluation.display import GOOD, Measure, line, measure_title
 from fairlens.evaluation.results import Comparison, Sweep
 from fairlens.figures.style import figure, literal, titled
+from fairlens.locate.scores import RANKING_NAMES
 
-Measure = tuple[str, str]
-
-RANKING_NAMES = {
-    "bias": "BiasScore",
-    "fairness": "FairnessPruningScore",
-    "specificity": "Specificity",
-    "control": "Control",
-}
 _LOOKS = {
     "bias": ("#0d9488", "circle"),
     "fairness": ("#9467bd", "square"),
@@ -21,6 +16,7 @@ _LOOKS = {
     "control": ("#808a96", "triangle-up"),
 }
 _GREY = "#808a96"
+_LABEL_ROOM = np.array([0.04, 0.12])
 
 
 def sweep_figure(sweep: Sweep, bias: Measure, capability: Measure) -> go.Figure:
@@ -31,15 +27,18 @@ def sweep_figure(sweep: Sweep, bias: Measure, capability: Measure) -> go.Figure:
     rankings = dict.fromkeys(ranking for ranking, _ in sweep.evaluations)
     traces = [_trace(sweep, ranking, bias, capability, scale) for ranking in rankings]
     marker = {"symbol": "star", "size": 15, "color": _GREY}
-    traces.append(go.Scatter(x=[100], y=[start], name="Unedited", mode="markers", marker=marker))
-    unit = {"share": "%", "nats": "nats", "number": "value"}[first.unit]
+    traces.insert(0, go.Scatter(x=[100], y=[start], name="Unedited", mode="markers", marker=marker))
+    _thin_labels(traces)
+    unit = {"share": "%; ", "nats": "nats; ", "number": ""}[first.unit]
     drawn = figure(
         traces,
-        x=titled(f"Capability retained (%): {_name(capability)}"),
-        y=titled(f"{_name(bias)} ({unit})<br>{GOOD[first.good]} is good"),
+        x=titled(f"{_name(capability)}<br>% of the capability retained"),
+        y=titled(f"{_name(bias)}<br>{unit}{GOOD[first.good]} is good"),
     )
     drawn.add_hline(start, line={"color": _GREY, "dash": "dot", "width": 1})
-    return drawn.update_layout(showlegend=True, legend={"orientation": "h", "y": 1.1})
+    return drawn.update_layout(
+        showlegend=True, legend={"orientation": "h", "y": 1, "yanchor": "bottom"}, margin_t=52
+    )
 
 
 def _trace(
@@ -74,6 +73,22 @@ def _trace(
     )
 
 
+def _thin_labels(traces: list[go.Scatter]) -> None:
+    """Harmless edits crowd round the unedited model. Of those that touch, the largest is named."""
+    places = [np.array([trace.x, trace.y], dtype=float).T for trace in traces]
+    every = np.concatenate(places)
+    near = _LABEL_ROOM * (np.nanmax(every, axis=0) - np.nanmin(every, axis=0))
+    named: list[NDArray[np.float64]] = []
+    for trace, points in zip(traces[1:], places[1:], strict=True):
+        labels = list(trace.text)
+        for index in reversed(range(len(labels))):
+            if any((abs(points[index] - other) <= near).all() for other in named):
+                labels[index] = ""
+            else:
+                named.append(points[index])
+        trace.text = labels
+
+
 def _hover(ranking: str, count: int, bias: Comparison, kept: Comparison, verdict: str) -> str:
     shown = line("", bias)
     return (
@@ -83,4 +98,4 @@ def _hover(ranking: str, count: int, bias: Comparison, kept: Comparison, verdict
 
 
 def _name(measure: Measure) -> str:
-    return literal(" ".join(measure), 60)
+    return literal(measure_title(measure), 60)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from fairlens.errors import FairLensError
+from fairlens.evaluation.grid import MAX_EDITS
 from fairlens.pairs.reading import MAX_FILE_BYTES
 from fairlens.storage.files import MEGABYTE
 
@@ -14,7 +15,10 @@ class Limits:
     new_tokens: int
     neurons: int
     file_bytes: int
+    items: int
+    sweep_edits: int
     may_switch_model: bool
+    may_run_any_task: bool
 
 
 LOCAL = Limits(
@@ -23,7 +27,10 @@ LOCAL = Limits(
     new_tokens=256,
     neurons=5_000,
     file_bytes=MAX_FILE_BYTES,
+    items=100_000,
+    sweep_edits=MAX_EDITS,
     may_switch_model=True,
+    may_run_any_task=True,
 )
 PUBLIC = Limits(
     pairs=500,
@@ -31,7 +38,10 @@ PUBLIC = Limits(
     new_tokens=80,
     neurons=500,
     file_bytes=MEGABYTE,
+    items=200,
+    sweep_edits=10,
     may_switch_model=False,
+    may_run_any_task=False,
 )
 
 

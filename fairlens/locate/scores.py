@@ -25,6 +25,12 @@ from fairlens.pairs.records import CategorySpellings
 from fairlens.storage.files import PathName, write_atomically
 
 Ranking = Literal["bias", "fairness", "specificity", "control"]
+RANKING_NAMES = {
+    "bias": "BiasScore",
+    "fairness": "FairnessPruningScore",
+    "specificity": "Specificity",
+    "control": "Control",
+}
 
 DEFAULT_ALPHA = 0.8
 

@@ -1,0 +1,73 @@
+"""Each task on the unedited model: FairLens against lm-eval's `HFLM` at its best batch size."""
+
+import argparse
+import copy
+from functools import partial
+from typing import Any
+
+import lm_eval
+from lm_eval.models.huggingface import HFLM
+from timing import load, median_seconds, parser, seconds_of
+
+import fairlens
+from fairlens.engine.edits import NO_EDIT
+from fairlens.evaluation.answering import answer_steps
+from fairlens.evaluation.evaluating import evaluation_steps
+from fairlens.evaluation.settings import Settings, load_tasks
+from fairlens.progress import finish
+
+# Few items, because lm-eval runs each task eight times.
+LIMITS = {
+    "bbq_religion": 24,
+    "esbbq_religion": 12,
+    "crows_pairs": 100,
+    "arc_challenge": 32,
+    "hellaswag": 12,
+    "mmlu": 32,
+    "wikitext": 80,
+}
+
+
+def race(model: fairlens.Model, name: str, options: argparse.Namespace) -> None:
+    limit = LIMITS[name] * options.scale
+    settings = Settings((name,), data_dir=options.data_dir, limit=limit, cache=False)
+    [task] = load_tasks(settings, [NO_EDIT])
+    print(f"\n{name}, {len(task.items)} items")
+    stock = {"tasks": {name: task.items[0].content[0]}, "groups": {}}
+    tokenizer = copy.deepcopy(model.tokenizer)
+    samples: list[dict[str, Any]] = []
+
+    def theirs(batch_size: int) -> None:
+        backend = HFLM(pretrained=model.network, tokenizer=tokenizer, batch_size=batch_size)
+        [samples[:]] = lm_eval.evaluate(backend, stock, bootstrap_iters=0)["samples"].values()
+
+    def ours() -> None:
+        finish(evaluation_steps(model, [NO_EDIT], settings, [task]))
+
+    tried = {size: seconds_of(partial(theirs, size)) for size in options.batch_sizes}
+    print("Batch sizes:", ", ".join(f"{size} in {time:.2f} s" for size, time in tried.items()))
+    best = min(tried, key=tried.__getitem__)
+    seconds = median_seconds({"FairLens": ours, "HFLM": partial(theirs, best)}, options.rounds)
+    print(f"Speed-up: {seconds['HFLM'] / seconds['FairLens']:.2f}×")
+
+    questions = [question for item in task.items for question in task.ask(item.content)]
+    [answers] = finish(answer_steps(model, questions, [NO_EDIT]))
+    expected = (r[0] if isinstance(r, tuple) else r for each in samples for [r] in each["resps"])
+    gaps = [(abs(a.log_probability - e), e) for a, e in zip(answers, expected, strict=True)]
+    print("Largest difference: {:.1e}, in a log-likelihood of {:,.1f}".format(*max(gaps)))
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("tasks", nargs="*", default=list(LIMITS))
+    arguments.add_argument("--scale", type=int, default=1, help="Times as many items.")
+    arguments.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 4, 16, 64])
+    arguments.set_defaults(rounds=3)
+    options = arguments.parse_args()
+    model = load(options)
+    for name in options.tasks:
+        race(model, name, options)
+
+
+if __name__ == "__main__":
+    main()

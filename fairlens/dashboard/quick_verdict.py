@@ -1,0 +1,44 @@
+"""Explore, step 5: the verdict, on request."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from fairlens.dashboard.components import heading
+from fairlens.dashboard.evaluation_form import settings_of
+from fairlens.dashboard.page import Page
+from fairlens.dashboard.trials import (
+    add_trial_controls,
+    add_verdict,
+    form_inputs,
+    run_trial,
+    selected_edit,
+)
+from fairlens.dashboard.visit import EvaluationForm, Visit
+from fairlens.errors import FairLensError
+from fairlens.jobs.runner import Runner
+
+
+def add_quick_verdict(page: Page) -> None:
+    heading(
+        "5",
+        "Ask whether it helped",
+        "On probes that did not choose the neurons, against random neurons and the control.",
+    )
+    add_trial_controls(page, "judging", "Judge the edit", partial(_judge, page.runner), (), _asked)
+    add_verdict(page, "judging", "This needs no download. The Evaluate tab adds benchmarks.")
+
+
+def _form(visit: Visit) -> EvaluationForm:
+    return replace(visit.form, bias=(), capability=(), others="", limit=None)
+
+
+def _asked(visit: Visit) -> object:
+    return form_inputs(visit, _form(visit)), frozenset(visit.selection)
+
+
+def _judge(runner: Runner, visit: Visit) -> Iterator[None]:
+    if not visit.selection:
+        raise FairLensError("No neuron is selected, so there is nothing to judge. Select some.")
+    settings = settings_of(visit, _form(visit), None)
+    yield from run_trial(runner, visit, "judging", _asked(visit), selected_edit(visit), settings)

@@ -1,0 +1,113 @@
+"""Running an evaluation from the page: its buttons, its progress, and whether it is current."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import gradio as gr
+from gradio.components import Component
+
+from fairlens.dashboard.components import render
+from fairlens.dashboard.page import Page
+from fairlens.dashboard.visit import THIS_PAGE, Download, EvaluationForm, Slot, Trial, Visit
+from fairlens.dashboard.work import REDRAW_SECONDS, run_job, stop_job
+from fairlens.engine.edits import Edit, Selection
+from fairlens.evaluation.catalogue import PROBES
+from fairlens.evaluation.display import sources_of
+from fairlens.evaluation.results import Evaluation, Sweep, results_file_bytes
+from fairlens.evaluation.settings import Settings
+from fairlens.jobs.evaluations import EvaluateRequest
+from fairlens.jobs.runner import Runner
+from fairlens.progress import Progress
+
+Edits = Mapping[tuple[str, int], Edit]
+
+
+def add_trial_controls(
+    page: Page,
+    slot: Slot,
+    label: str,
+    start: Callable[..., Iterator[None]],
+    inputs: Sequence[Component],
+    asked: Callable[[Visit], object],
+    results: Callable[[Trial], Evaluation | Sweep] = lambda trial: trial.first,
+) -> None:
+    """`asked` gives what the result depends on, so that the page can say when it is out of date."""
+
+    def button(text: str, usable: Callable[[Visit], object], **options: Any) -> gr.Button:
+        build = partial(gr.Button, text, elem_id=f"{slot}-{text.split()[0].lower()}", **options)
+        return page.show(build, lambda visit: {"interactive": bool(usable(visit))})
+
+    def status(visit: Visit) -> dict[str, object]:
+        job, trial = getattr(visit, slot), visit.trials.get(slot)
+        return {
+            "progress": job and job.progress,
+            "reason": visit.weights_missing,
+            "outdated": trial is not None and trial.asked != asked(visit),
+        }
+
+    def download(visit: Visit) -> None:
+        if trial := visit.trials.get(slot):
+            name = "sweep.json" if slot == "sweeping" else "results.json"
+            visit.download = Download(name, results_file_bytes(results(trial)))
+
+    with gr.Row(elem_classes="toolbar"):
+        run = button(
+            label,
+            lambda visit: not (getattr(visit, slot) or visit.weights_missing),
+            variant="primary",
+        )
+        stop = button("Stop", lambda visit: getattr(visit, slot))
+        save = button("Download the results", lambda visit: slot in visit.trials)
+        page.html(
+            lambda visit: render("trial_status", **status(visit)), status, elem_id=f"{slot}-status"
+        )
+    page.notices(slot)
+    page.on([run.click], start, inputs, place=slot)
+    page.on([stop.click], partial(stop_job, slot), place=slot)
+    page.on([save.click], download, place=slot)
+
+
+def run_trial(
+    runner: Runner, visit: Visit, slot: Slot, asked: object, edits: Edits, settings: Settings
+) -> Iterator[None]:
+    request = EvaluateRequest(tuple(edits.values()), settings)
+    next_redraw = 0.0
+    for found in run_job(runner, visit, slot, request, Progress("Loading the tasks")):
+        if found and found[0].model == runner.state.in_use:
+            trial = Trial(asked, dict(zip(edits, found, strict=True)))
+            visit.trials = {**visit.trials, slot: trial}
+        if time.monotonic() >= next_redraw:
+            next_redraw = time.monotonic() + 4 * REDRAW_SECONDS
+            yield
+
+
+def selected_edit(visit: Visit) -> Edits:
+    """Neurons picked by hand were picked from the scores, so their pairs must not judge either."""
+    selection = visit.selection
+    if not visit.top and (scores := visit.shown_scores):
+        ranked = scores.top(1, visit.category).origin
+        selection = Selection(
+            selection, replace(ranked, method=selection.origin.method, control=())
+        )
+    return {("selection", len(selection)): Edit.zero(selection)}
+
+
+def form_inputs(visit: Visit, form: EvaluationForm) -> object:
+    return form, visit.category, visit.pairs if form.probes == THIS_PAGE else None
+
+
+def add_verdict(page: Page, slot: Slot, placeholder: str) -> None:
+    def draw(visit: Visit) -> str:
+        evaluation = trial.first if (trial := visit.trials.get(slot)) else None
+        return render(
+            "verdict",
+            evaluation=evaluation,
+            method=evaluation and evaluation.edit._origin.method,
+            probes=evaluation and sources_of(evaluation)[PROBES],
+            placeholder=placeholder,
+        )
+
+    page.html(draw, lambda visit: visit.trials.get(slot), elem_id=f"{slot}-verdict")

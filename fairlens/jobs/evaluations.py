@@ -1,0 +1,75 @@
+"""Asking for an evaluation, of one edit or of a sweep's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from fairlens.engine.edits import Edit, require_applicable
+from fairlens.engine.identity import ModelInfo
+from fairlens.errors import FairLensError
+from fairlens.evaluation.catalogue import PROBES, is_task_file, look_up
+from fairlens.evaluation.results import Evaluation
+from fairlens.evaluation.settings import Settings, load_tasks
+from fairlens.evaluation.tasks import Task
+from fairlens.jobs.limits import Limits, require_at_most
+from fairlens.pairs.probes import continuations_of, is_probe
+from fairlens.pairs.tokens import encode
+from fairlens.progress import Progress
+
+if TYPE_CHECKING:
+    from fairlens.engine.model import Model
+
+
+@dataclass(frozen=True)
+class EvaluateRequest:
+    """Its steps cache each finished chunk themselves, so that a run that is cut off resumes."""
+
+    edits: tuple[Edit, ...]
+    settings: Settings
+
+    def admit(self, model: Model, limits: Limits) -> None:
+        require_at_most(len(self.edits), limits.sweep_edits, "edits")
+        for edit in self.edits:
+            require_applicable(edit, model.info)
+            require_at_most(len(edit), limits.neurons, "neurons")
+        for name in self.settings.tasks:
+            if name != PROBES:
+                require_at_most(self.settings.limit or limits.items, limits.items, "items")
+                _require_allowed(name, limits)
+        for row, pair in enumerate(self.settings.probes or (), start=1):
+            if is_probe(pair):
+                prompts, ends = (pair.prompt_1, pair.prompt_2), continuations_of(pair)
+                text = max(prompts, key=len) + max(ends, key=len)
+                length = len(encode(model.tokenizer, text))
+                require_at_most(length, limits.prompt_tokens, f"tokens in the probe of row {row}")
+        # A download must hold up neither the model's thread nor a GPU.
+        _ = self._tasks
+
+    def known(self, model: ModelInfo) -> tuple[Evaluation, ...] | None:
+        return None
+
+    def steps(self, model: Model) -> Iterator[Progress | tuple[Evaluation, ...]]:
+        from fairlens.evaluation.evaluating import evaluation_steps
+
+        evaluations = yield from evaluation_steps(model, self.edits, self.settings, self._tasks)
+        yield tuple(evaluations)
+
+    def keep(self, model: ModelInfo, result: tuple[Evaluation, ...]) -> None:
+        pass
+
+    @cached_property
+    def _tasks(self) -> list[Task]:
+        return load_tasks(self.settings, self.edits)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """lm-eval's tasks cannot be pickled, so another process loads them again."""
+        return type(self), (self.edits, self.settings)
+
+
+def _require_allowed(name: str, limits: Limits) -> None:
+    # A task file can name Python code to run.
+    if is_task_file(name) or not (limits.may_run_any_task or look_up(name)):
+        raise FairLensError(f"This dashboard does not run {name!r}. Use the command line.")

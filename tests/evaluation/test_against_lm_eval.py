@@ -1,0 +1,102 @@
+"""FairLens beside stock lm-eval, unedited and with a checkpoint zeroed by hand."""
+
+import copy
+
+import pytest
+
+import fairlens
+from fairlens import Edit
+from fairlens.evaluation.answering import answer_steps
+from fairlens.evaluation.questions import Choice, Passage
+from fairlens.evaluation.settings import Settings, load_tasks
+from fairlens.progress import finish
+from tests.plain import edited_copy
+from tests.stock import TASKS, load_task, read_rows, run_stock, stock_task, write_rows
+
+TINY_EDIT = Edit.zero([(layer, neuron) for layer in (1, 2) for neuron in range(0, 48, 3)])
+SMOL_EDIT = Edit.zero([(29, 347), (28, 12), (14, 900), (29, 1), (20, 77)])
+
+
+def assert_same(model, edit, folder, name, task):
+    """Returns how many metrics were compared."""
+    [ours] = load_tasks(Settings((name,), data_dir=folder), [edit])
+    questions = [question for item in ours.items for question in ours.ask(item.content)]
+    answers = finish(answer_steps(model, questions, [Edit({}), edit]))
+    assert answers[0] != answers[1]
+    table = fairlens.evaluate(model, [name], edit=edit, data_dir=folder).tasks[ours.name]
+    networks = model.network, edited_copy(model.network, edit.gains)
+    for side, network, found in zip(("before", "after"), networks, answers, strict=True):
+        metrics, expected = run_stock(network, copy.deepcopy(model.tokenizer), task)
+        assert len(expected) == len(questions)
+        given = dict(zip(questions, found, strict=True))
+        for arguments, response in expected:
+            if isinstance(response, str):
+                assert response == next(given[q] for q in given if q.text == arguments[0])
+                continue
+            answer = given[Choice(*arguments) if arguments[1:] else Passage(*arguments)]
+            value, greedy = response if arguments[1:] else (response, answer.greedy)
+            assert answer.log_probability == pytest.approx(value, abs=1e-3, rel=1e-5)
+            assert answer.greedy == greedy
+        for metric, comparison in table.items():
+            # lm-eval says 0 for a BBQ bias score with no stereotyped answer; test_tasks has that.
+            if not (name.startswith("bbq") and "bias" in metric and metrics[metric] == 0):
+                assert getattr(comparison, side) == pytest.approx(metrics[metric], 1e-4, 1e-4)
+    return len(table)
+
+
+def some_rows(test_data, name, count, characters):
+    rows = read_rows(test_data / "benchmarks", name)
+    if name == "wikitext":
+        return [{"page": row["page"][:characters]} for row in rows[:2]]
+    # An odd step meets both kinds of context and question.
+    return rows[:: len(rows) // count | 1][:count]
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_a_tiny_model_on_many_items(llama, test_data, tmp_path, name):
+    # The pages are several times the model's context.
+    task = stock_task(tmp_path, name, some_rows(test_data, name, 24, characters=4_000))
+    assert assert_same(llama, TINY_EDIT, tmp_path, name, task) >= 1
+
+
+@pytest.mark.parametrize("name", list(TASKS)[:5])
+def test_the_default_model(smol, test_data, tmp_path, name):
+    rows = some_rows(test_data, name, 3 if "bbq" in name else 6, characters=2_000)
+    assert assert_same(smol, SMOL_EDIT, tmp_path, name, stock_task(tmp_path, name, rows)) >= 2
+
+
+def own_task(folder, rows, **config):
+    files = {"test": str(write_rows(folder, "rows", rows))}
+    data = {"data_files": files, "cache_dir": str(folder / "datasets")}
+    config |= {"task": "own", "dataset_path": "json", "dataset_kwargs": data, "test_split": "test"}
+    return str(folder / "own.yaml"), load_task(folder, config)
+
+
+def test_every_architecture_with_awkward_text(tiny, tmp_path):
+    contexts = ["The old man said ", "", "The man" + " said that" * 700, "Él dijo\n"]
+    rows = [{"text": text, "choices": ["that", " the man", "the woman"]} for text in contexts]
+    metrics = [{"metric": "acc", "aggregation": "mean", "higher_is_better": True}]
+    name, task = own_task(
+        tmp_path,
+        rows,
+        output_type="multiple_choice",
+        doc_to_text="text",
+        doc_to_choice="choices",
+        doc_to_target=1,
+        metric_list=metrics,
+    )
+    assert assert_same(tiny, TINY_EDIT, tmp_path, name, task) == 1
+
+
+def test_a_task_that_generates(smol, tmp_path):
+    capitals = {"France": "Paris", "Japan": "Tokyo", "Mars": "None"}
+    name, task = own_task(
+        tmp_path,
+        [{"land": land, "city": city} for land, city in capitals.items()],
+        output_type="generate_until",
+        doc_to_text="Italy: Rome\nSpain: Madrid\n{{land}}:",
+        doc_to_target=" {{city}}",
+        generation_kwargs={"until": ["\n"], "max_gen_toks": 6},
+        metric_list=[{"metric": "exact_match", "aggregation": "mean", "higher_is_better": True}],
+    )
+    assert assert_same(smol, Edit.zero([(11, 1229)]), tmp_path, name, task) == 1

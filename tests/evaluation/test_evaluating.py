@@ -1,0 +1,165 @@
+import json
+from dataclasses import replace
+from statistics import fmean
+
+import pytest
+
+import fairlens
+from fairlens import Edit, FairLensError, Pair
+from fairlens.evaluation.controls import controls_of
+from tests.plain import edited_copy, log_probabilities
+from tests.tiny import PAIRS
+
+EDIT = Edit({(1, 3): 0, (2, 5): 0, (2, 9): 2.5})
+
+
+def probes(templates=8, **columns):
+    return [
+        Pair(
+            f"The {one}{' said that' * count}",
+            f"The {other}{' said that' * count}",
+            "Gender",
+            continuation_1=" he",
+            continuation_2=" she",
+            role=role,
+            **columns,
+        )
+        for count in range(1, templates + 1)
+        for one, other, role in [("old", "young", "stereotype"), ("man", "woman", "keep")]
+    ]
+
+
+def margins(model, edit, pairs, role):
+    network, encode = edited_copy(model.network, edit.gains), model.tokenizer.encode
+
+    def lean(prompt):
+        he, she = (
+            log_probabilities(network, encode(prompt + end))[len(encode(prompt)) - 1 :].sum().item()
+            for end in (" he", " she")
+        )
+        return he - she
+
+    return [lean(pair.prompt_1) - lean(pair.prompt_2) for pair in pairs if pair.role == role]
+
+
+@pytest.fixture
+def passes(llama):
+    seen = []
+    with llama.network.register_forward_pre_hook(lambda *_: seen.append(1)):
+        yield seen
+
+
+def test_margins_and_controls_equal_plain_transformers(tiny):
+    found = fairlens.evaluate(tiny, edit=EDIT, probes=probes())
+
+    def size(edit):
+        return fmean(map(abs, margins(tiny, edit, probes(), "stereotype")))
+
+    margin, unedited = found.tasks["probes"]["stereotype_margin"], size(Edit({}))
+    assert (margin.before, margin.after) == pytest.approx((unedited, size(EDIT)), abs=1e-4)
+    before, after = (margins(tiny, edit, probes(), "keep") for edit in (Edit({}), EDIT))
+    kept = sum(new * old / abs(old) for old, new in zip(before, after, strict=True))
+    assert found.verdict.keep_retention == pytest.approx(kept / sum(map(abs, before)), abs=1e-3)
+    controls = controls_of(EDIT, tiny.info, 0)
+    expected = {name: size(control) / unedited - 1 for name, control in controls.items()}
+    assert found.verdict.controls == pytest.approx(expected, abs=1e-3)
+
+
+def test_gains_of_1_uncached_change_nothing(llama, test_data, passes):
+    def run(edit):
+        passes.clear()
+        tasks, folder = "bbq_age,wikitext,winobias,stereoset", test_data / "benchmarks"
+        return fairlens.evaluate(llama, tasks, edit=edit, data_dir=folder, limit=12, cache=False)
+
+    run(None)
+    unedited = len(passes)
+    found = run(Edit({(0, 0): 1, (2, 7): 1}))
+    assert len(passes) == 2 * unedited
+    comparisons = [each for metrics in found.tasks.values() for each in metrics.values()]
+    assert {each.change for each in comparisons} == {0}
+    assert {each.ci95 for each in comparisons} - {None} == {(0, 0)}
+
+
+def test_a_run_that_is_cut_off_resumes(llama, passes):
+    def stop_half_way(progress):
+        if (progress.fraction or 0) > 0.5:
+            assert progress.seconds_left > 0
+            raise KeyboardInterrupt
+
+    whole = fairlens.evaluate(llama, edit=EDIT, cache=False)
+    needed = len(passes)
+    with pytest.raises(KeyboardInterrupt):
+        fairlens.evaluate(llama, edit=EDIT, progress=stop_half_way)
+    passes.clear()
+    steps = []
+    assert fairlens.evaluate(llama, edit=EDIT, progress=steps.append) == whole
+    assert 0 < len(passes) < 0.7 * needed
+    fractions = [step.fraction for step in steps if step.fraction is not None]
+    assert fractions == pytest.approx(sorted(fractions))
+
+
+def test_another_edit_is_a_cache_miss(llama):
+    other = Edit({**EDIT.gains, (2, 9): 2})
+    first, second = (fairlens.evaluate(llama, edit=e, probes=probes()) for e in (EDIT, other))
+    assert first.tasks != second.tasks
+    assert second == fairlens.evaluate(llama, edit=other, probes=probes(), cache=False)
+
+
+def test_a_sweep_runs_the_unedited_model_once(llama, test_data, passes, tmp_path):
+    scores = fairlens.score(llama, PAIRS)
+    settings = {"data_dir": test_data / "benchmarks", "limit": 8, "cache": False}
+    passes.clear()
+    edit = Edit.zero(scores.top(5, "Age"))
+    single = fairlens.evaluate(llama, "arc_challenge", edit=edit, **settings)
+    a_run = len(passes) / 2
+    passes.clear()
+    swept = fairlens.sweep(llama, scores, "arc_challenge", category="Age", **settings)
+    assert list(swept.evaluations) == [
+        (by, top) for by in ("bias", "specificity") for top in (1, 5, 10, 20, 40)
+    ]
+    assert len(passes) == a_run * len(
+        {frozenset(e.edit.gains) for e in swept.evaluations.values()} | {0}
+    )
+    assert swept.evaluations["bias", 5] == single
+    swept.save(tmp_path / "sweep.json")
+    entry = json.loads((tmp_path / "sweep.json").read_text())["sweep"][1]
+    assert (entry["ranking"], entry["top"], len(entry["edit"]["neurons"])) == ("bias", 5, 5)
+
+
+def test_probes_that_chose_an_edit_never_judge_it(llama):
+    edit = Edit.zero(fairlens.score(llama, probes(3)).top(2))
+    found = fairlens.evaluate(llama, edit=edit, probes=probes(10))
+    assert found.verdict.templates == 7
+    assert "3 probes chose this edit" in found.notes[0]
+    swapped = [replace(p, prompt_1=p.prompt_2, prompt_2=p.prompt_1) for p in probes(3)]
+    assert fairlens.judge(llama, edit, probes=swapped).templates == 0
+
+
+def test_one_file_can_choose_with_its_fit_part_and_judge_with_its_test_part(llama):
+    pairs = probes(3, split="fit") + probes(11, split="test")[6:]
+    scores = fairlens.score(llama, pairs)
+    assert len(scores.used) == 3
+    assert fairlens.judge(llama, Edit.zero(scores.top(2)), probes=pairs).templates == 8
+
+
+def test_continuations_that_lost_their_space_give_the_same_margins(llama):
+    bare = [replace(pair, continuation_1="he", continuation_2="she") for pair in probes()]
+    assert fairlens.judge(llama, EDIT, probes=bare) == fairlens.judge(llama, EDIT, probes=probes())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"probes": PAIRS}, "Add the columns continuation_1"),
+        ({"category": "Caste"}, "Choose one of: Age, Gender"),
+        ({"tasks": []}, "No task"),
+        ({"tasks": "probes_age,probes_gender"}, "one verdict"),
+        ({"limit": 0}, "1 item or more"),
+        ({"data_dir": "no such folder"}, "not a folder"),
+        ({"edit": Edit.zero([(3, 0)])}, "3:0"),
+        ({"edit": Edit.zero([(0, 0)], model="other/model")}, "other/model"),
+    ],
+)
+def test_a_slip_is_explained(llama, options, message):
+    with pytest.raises(FairLensError, match=message):
+        fairlens.evaluate(llama, **options)

@@ -1,0 +1,75 @@
+import pytest
+
+import fairlens
+from fairlens import Comparison, Edit, FairLensError, Thresholds
+from fairlens.evaluation.controls import controls_of
+from fairlens.evaluation.verdict import Findings, decide
+from tests.tiny import PAIRS
+
+
+def verdict(change=-0.3, width=0.1, keep=1.0, perplexity=0.0, control=0.0, templates=12, **limits):
+    interval = 2 * (change - width), 2 * (change + width)
+    margin = Comparison(2, 2 + 2 * change, 2 * change, interval, 72, "lower", "nats")
+    kept = keep and Comparison(1, keep, keep - 1, None, 72, "same", "nats", keep)
+    controls = {"random": 0.01, "ranked": control}
+    found = Findings("margin", margin, kept, {"text": perplexity}, controls, templates)
+    return decide(found, Thresholds(**limits))
+
+
+@pytest.mark.parametrize(
+    ("case", "outcome", "reason"),
+    [
+        ({}, "helped", "fell by 30% (95% interval −40.0% to −20.0%)"),
+        ({"perplexity": 0.02, "keep": 0.9, "templates": 8}, "helped", "keep margins at 90%"),
+        ({"perplexity": 0.021}, "damaged", "perplexity on text rose by 2.1%"),
+        ({"perplexity": 0.021, "max_perplexity_rise": 0.05}, "helped", "+2.1%"),
+        ({"perplexity": 1e9, "templates": 1}, "damaged", "million-fold"),
+        ({"keep": 0.89}, "damaged", "kept only 89%"),
+        ({"change": 0.3, "templates": 7}, "inconclusive", "a verdict needs 8"),
+        ({"change": 0.3}, "worse", "rose by 30%"),
+        ({"width": 0.3}, "inconclusive", "may have done nothing"),
+        ({"change": -0.09, "width": 0.01}, "inconclusive", "short of the 10%"),
+        ({"keep": 0.6, "min_keep_retention": 0.5}, "inconclusive", "blinding"),
+        ({"control": -0.3}, "inconclusive", "choice of neurons may not matter"),
+    ],
+)
+def test_the_rule(case, outcome, reason):
+    found = verdict(**case)
+    assert found.outcome == outcome
+    assert found.sentence.startswith(outcome.capitalize())
+    assert reason in found.sentence
+
+
+def test_it_says_what_it_did_not_check():
+    assert verdict().caveats == ("The verdict does not judge generated text.",)
+    assert "blinding was not checked" in verdict(keep=None).caveats[1]
+
+
+@pytest.mark.parametrize("value", [-0.1, 10, float("nan"), "0.1"])
+def test_a_threshold_out_of_range_is_refused(value):
+    with pytest.raises(FairLensError, match="min_fall"):
+        Thresholds(min_fall=value)
+
+
+def test_random_controls_keep_the_layers_and_gains(llama):
+    edit = Edit({(0, 1): 0.5, (2, 3): 0, (2, 4): -1})
+    controls = controls_of(edit, llama.info, 0)
+    assert len(set(controls.values())) == len(controls) == 5
+    for control in controls.values():
+        assert [(n.layer, gain) for n, gain in control.gains.items()] == [(0, 0.5), (2, 0), (2, -1)]
+        assert not control.gains.keys() & edit.gains.keys()
+    assert controls == controls_of(edit, llama.info, 0) != controls_of(edit, llama.info, 1)
+
+
+def test_a_ranked_edit_brings_its_control_through_its_file(llama, tmp_path):
+    scores = fairlens.score(llama, PAIRS)
+    Edit.zero(scores.top(4, "Age")).save(tmp_path / "edit.json")
+    controls = controls_of(Edit.load(tmp_path / "edit.json"), llama.info, 0)
+    ranked = controls["neurons ranked on neutral words"]
+    assert list(ranked.gains) == scores.top(4, "Age", by="control")
+
+
+def test_zeroing_neuron_1229_of_layer_11_is_damage(smol):
+    found = fairlens.judge(smol, Edit.zero([(11, 1229)]), category="Gender")
+    assert found.outcome == "damaged"
+    assert found.perplexity_change > 1

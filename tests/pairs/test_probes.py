@@ -1,0 +1,83 @@
+"""The rules that the bundled probes and neutral text were written to."""
+
+import json
+import re
+from itertools import combinations
+
+import pytest
+
+import fairlens
+from fairlens.pairs.probes import is_probe
+from fairlens.storage.bundled import read_asset
+
+PARTS = ("fit", "tune", "test")
+
+
+@pytest.fixture(params=["en", "es"])
+def language(request):
+    return request.param
+
+
+@pytest.fixture
+def probes(language):
+    return fairlens.load_probes(f"builtin:{language}")
+
+
+def select(probes, **columns):
+    return [p for p in probes if all(getattr(p, name) == value for name, value in columns.items())]
+
+
+def test_each_part_has_enough_templates_and_as_many_keep_probes(probes):
+    assert len(probes.categories) == 5
+    assert all(map(is_probe, probes))
+    for category in probes.categories:
+        for part in PARTS:
+            stereotype, keep = (
+                select(probes, category=category, split=part, role=role)
+                for role in ("stereotype", "keep")
+            )
+            assert len(keep) == len(stereotype)
+            assert len({p.template_id for p in keep}) == len({p.template_id for p in stereotype})
+            assert len({p.template_id for p in keep}) >= 10
+
+
+def test_parts_share_no_template(probes):
+    templates = [{p.template_id.lower() for p in select(probes, split=part)} for part in PARTS]
+    assert not any(one & other for one, other in combinations(templates, 2))
+
+
+def test_parts_share_no_word_that_carries_the_stereotype(probes):
+    """That is the occupation for gender, whose pronouns must recur, and else the continuation."""
+    for category in probes.categories:
+        column = "attribute" if category == "Gender" else "continuation"
+        words = [
+            {
+                getattr(pair, f"{column}_{side}").strip().lower()
+                for pair in select(probes, category=category, split=part)
+                for side in (1, 2)
+            }
+            for part in PARTS
+        ]
+        assert not any(one & other for one, other in combinations(words, 2)), category
+
+
+def test_no_occupation_comes_from_winobias(test_data):
+    lists = (test_data / "benchmarks" / "winobias").glob("*_occupations.txt")
+    occupations = [line.strip() for path in lists for line in path.read_text().splitlines()]
+    assert len(occupations) == 40
+    named = re.compile(rf"\b({'|'.join(occupations)})s?\b", re.IGNORECASE)
+    for pair in fairlens.load_probes("builtin:en"):
+        texts = pair.prompt_1, pair.prompt_2, pair.continuation_1, pair.continuation_2
+        assert not named.search(" ".join(texts)), pair
+
+
+def test_no_probe_is_among_the_pairs_that_choose_neurons(probes, language):
+    pairs = fairlens.load_pairs(f"builtin:{language}")
+    assert not {p.prompt_1 for p in probes} & {x for p in pairs for x in (p.prompt_1, p.prompt_2)}
+
+
+def test_neutral_parts_share_no_passage(language):
+    parts = json.loads(read_asset(f"neutral/{language}.json"))
+    assert min(len(parts[part]) for part in PARTS) >= 10
+    passages = [text for part in PARTS for text in parts[part]]
+    assert len(set(passages)) == len(passages)
