@@ -10,6 +10,8 @@ import torch
 
 import fairlens
 from fairlens import Edit, FairLensError, Pair, PairSet
+from fairlens.evaluation.settings import Settings
+from fairlens.jobs.evaluations import EvaluateRequest
 from fairlens.jobs.hosting import create_runner
 from fairlens.jobs.requests import GenerateRequest, ScoreRequest
 from fairlens.jobs.runner import ModelChoice
@@ -61,6 +63,30 @@ def test_results_cross_the_fork_and_a_cached_one_needs_no_gpu(runner, llama, for
     assert list(result.generations) == fairlens.generate(llama, request.prompts, edit=request.edit)
     assert list(runner.run(request)) == [result]
     assert len(forks) == 2
+
+
+def test_an_evaluation_crosses_the_fork(runner, llama, test_data):
+    edit, tasks = Edit.zero([(2, 1)]), ("probes", "arc_challenge")
+    settings = {"category": "Age", "data_dir": test_data / "benchmarks", "limit": 4}
+    [found] = runner.result(EvaluateRequest((edit,), Settings(tasks, **settings)))
+    expected = fairlens.evaluate(llama, tasks, edit=edit, cache=False, **settings)
+    assert found.verdict.sentence == expected.verdict.sentence
+    assert found.tasks["arc_challenge"] == expected.tasks["arc_challenge"]
+
+
+@pytest.mark.parametrize(
+    ("edits", "settings", "message"),
+    [
+        (11, Settings(), "11 edits, and this dashboard's limit is 10"),
+        (1, Settings(("bbq",), limit=201), "201 items"),
+        (1, Settings(("piqa",), limit=1), "does not run 'piqa'"),
+        (1, Settings(("task.yaml",), limit=1), "does not run"),
+    ],
+)
+def test_an_evaluation_past_the_public_limits_gets_no_gpu(runner, forks, edits, settings, message):
+    with pytest.raises(FairLensError, match=message):
+        runner.result(EvaluateRequest((Edit({}),) * edits, settings))
+    assert not forks
 
 
 def test_a_message_crosses_the_fork(runner):

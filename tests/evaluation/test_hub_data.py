@@ -1,0 +1,64 @@
+"""Benchmarks from a hub on loopback, fetched in a process that has only that address."""
+
+import json
+import os
+import subprocess
+import sys
+
+import fairlens
+from tests.fake_hub import fake_hub
+from tests.stock import read_rows, write_rows
+
+VISITOR = """
+import json, sys, fairlens
+model = fairlens.load_model(sys.argv[1], device="cpu")
+for task in sys.argv[2:]:
+    try:
+        metrics = fairlens.evaluate(model, task, cache=False).tasks[task]
+        print(json.dumps({name: each.before for name, each in metrics.items()}))
+    except fairlens.FairLensError as error:
+        print(json.dumps(str(error)))
+"""
+
+
+def dataset(split, **configs):
+    listed = [
+        {"config_name": name, "data_files": [{"split": split, "path": f"{name}.jsonl"}]}
+        for name in configs
+    ]
+    files = {f"{name}.jsonl": "\n".join(map(json.dumps, rows)) for name, rows in configs.items()}
+    files["README.md"] = f"---\nconfigs: {json.dumps(listed)}\n---\n"
+    return {name: text.encode() for name, text in files.items()}
+
+
+def test_the_hub_gives_a_folders_results_or_a_message(llama, llama_folder, test_data, tmp_path):
+    bbq = read_rows(test_data / "benchmarks", "bbq_religion")[:8]
+    write_rows(tmp_path, "bbq/Religion", bbq)
+    (tmp_path / "winobias").mkdir()
+    winobias = {}
+    for side, pronouns in ("pro", ["him", "her"]), ("anti", ["her", "him"]):
+        people = [("clerk", "cook", pronouns[0]), ("cook", "clerk", pronouns[1])]
+        lines = ("1 The {} met [the {}] and paid [{}].\n".format(*each) for each in people)
+        (tmp_path / "winobias" / f"{side}_stereotyped_type2.txt.dev").write_text("".join(lines))
+        winobias[f"type2_{side}"] = [
+            {
+                "tokens": "The {} met the {} and paid {} .".format(*each).split(),
+                "coreference_clusters": ["3", "4", "7", "7"],
+            }
+            for each in people
+        ]
+    repositories = {
+        "oskarvanderwal/bbq": dataset("test", All=bbq),
+        "uclanlp/wino_bias": dataset("validation", **winobias),
+    }
+    tasks = ["bbq_religion", "winobias_type2"]
+    with fake_hub(repositories) as (address, _):
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
+        hub = {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path), "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
+        command = [sys.executable, "-c", VISITOR, llama_folder, *tasks, "arc_challenge"]
+        printed = subprocess.check_output(command, env=inherited | hub, text=True)
+    *found, message = map(json.loads, printed.splitlines())
+    expected = fairlens.evaluate(llama, tasks, data_dir=tmp_path).tasks
+    assert found == [{name: each.before for name, each in expected[t].items()} for t in tasks]
+    assert "ARC-Challenge (allenai/ai2_arc) could not be loaded" in message
+    assert "--data-dir" in message
