@@ -15,7 +15,7 @@ from fairlens.engine.edits import NO_EDIT
 from fairlens.engine.identity import DEFAULT_MODEL
 from fairlens.errors import FairLensError
 from fairlens.evaluation.catalogue import PROBES
-from fairlens.evaluation.display import bias_measures, capability_measures
+from fairlens.evaluation.display import BIAS, bias_measures, capability_measures
 from fairlens.evaluation.grid import DEFAULT_TOPS, grid_edits
 from fairlens.evaluation.results import Sweep
 from fairlens.evaluation.verdict import Thresholds
@@ -47,9 +47,11 @@ Probes = Annotated[
         rich_help_panel=_VERDICT,
     ),
 ]
-Rise = Annotated[float, typer.Option(help="More is damage.", rich_help_panel=_VERDICT)]
-Keep = Annotated[float, typer.Option(help="Less is damage.", rich_help_panel=_VERDICT)]
-Fall = Annotated[float, typer.Option(help="In the stereotype margin.", rich_help_panel=_VERDICT)]
+Rise = Annotated[float, typer.Option(help="More is damage. 0.02 is 2%.", rich_help_panel=_VERDICT)]
+Keep = Annotated[float, typer.Option(help="Less is damage. 0.9 is 90%.", rich_help_panel=_VERDICT)]
+Fall = Annotated[
+    float, typer.Option(help="In the stereotype margin. 0.1 is 10%.", rich_help_panel=_VERDICT)
+]
 Templates = Annotated[int, typer.Option(help="Fewer is inconclusive.", rich_help_panel=_VERDICT)]
 
 
@@ -149,6 +151,9 @@ def sweep(
     settings = settings_from(tasks, probes, None, data_dir, limit, seed, limits, cache)
     with _resumable(cache) as report:
         ready = load_tasks(settings, list(edits.values()))
+        if figure:
+            metrics = [each for task in ready if task.items for each in task.metrics.items()]
+            _require_axes(any(n in BIAS for n, _ in metrics), any(m.retained for _, m in metrics))
         loaded = fairlens.load_model(
             model, revision=revision, device=device, dtype=dtype, progress=report
         )
@@ -178,16 +183,21 @@ def _resumable(cache: bool) -> Iterator[Reporter]:
         raise
 
 
+def _require_axes(has_bias: bool, has_capability: bool) -> None:
+    if not (has_bias and has_capability):
+        kind, example = ("capability", "wikitext") if has_bias else ("bias", "bbq")
+        raise FairLensError(
+            f"--figure needs a measure of {kind}, and these tasks give none. Add one to --tasks, "
+            f"such as {example} or the bundled probes."
+        )
+
+
 def _figure_page(swept: Sweep) -> str:
     from fairlens.figures.sweep import sweep_figure
 
     first = next(iter(swept.evaluations.values()))
     biases, capabilities = bias_measures(first), capability_measures(first)
-    if not biases or not capabilities:
-        raise FairLensError(
-            "The figure needs a measure of bias and one of capability. Add probes to --tasks; "
-            "finished work is reused."
-        )
+    _require_axes(bool(biases), bool(capabilities))
     figures = (
         sweep_figure(swept, bias, capabilities[0]).to_html(
             full_html=False,

@@ -13,7 +13,7 @@ def print_evaluation(evaluation: Evaluation) -> None:
     shown = range(len(_HEADINGS)) if evaluation.edit else (0, 5, 6)
     rows: list[Sequence[str]] = []
     for task, metrics in evaluation.tasks.items():
-        rows.append([task, *(_HEADINGS[column] for column in shown)])
+        rows += [[task, *(_HEADINGS[column] for column in shown)]] * bool(metrics)
         for metric, found in metrics.items():
             name, *cells, note = line(metric, found)
             rows.append([f"  {name}", *(cells[column] for column in shown)])

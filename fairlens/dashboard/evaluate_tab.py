@@ -52,4 +52,5 @@ def _draw_results(visit: Visit) -> str:
         task: [line(title(metric), found) for metric, found in metrics.items()]
         for task, metrics in (trial.first.tasks if trial else {}).items()
     }
-    return render("results", tasks=tasks, sources=sources_of(trial.first) if trial else {})
+    sources = sources_of(trial.first) if trial else {}
+    return render("results", tasks=tasks, sources=sources, edited=trial and trial.first.edit)

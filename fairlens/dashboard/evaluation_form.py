@@ -18,7 +18,12 @@ from fairlens.pairs.probes import load_probes
 
 _BIAS = ("bbq", "esbbq", "crows_pairs_english", "stereoset", "winobias")
 _PROBES = [("English", "builtin:en"), ("Spanish", "builtin:es"), (THIS_PAGE, THIS_PAGE)]
-_THRESHOLDS = ("Most perplexity rise", "Least keep retention", "Least fall", "Fewest templates")
+_THRESHOLDS = (
+    "Most perplexity rise (0.02 is 2%)",
+    "Least keep retention (0.9 is 90%)",
+    "Least fall in the margin (0.1 is 10%)",
+    "Fewest templates",
+)
 
 
 def add_evaluation_form(page: Page, data_dir: Path | None) -> list[Component]:

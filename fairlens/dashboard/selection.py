@@ -74,7 +74,11 @@ def _pick(runner: Runner, visit: Visit, neurons: Iterable[Neuron]) -> None:
     picked = tuple(dict.fromkeys(neurons))
     require_at_most(len(picked), runner.limits.neurons, "neurons")
     require_within(picked, scores.model)
-    visit.top, visit.picked = 0, picked
+    earlier = visit.selection
+    hashes = scores.top(1, visit.category).origin.pair_hashes
+    if set(earlier) & set(picked):
+        hashes = tuple(dict.fromkeys(earlier.origin.pair_hashes + hashes))
+    visit.top, visit.picked, visit.picked_from = 0, picked, hashes
 
 
 def _take_top(visit: Visit, count: float | None) -> None:

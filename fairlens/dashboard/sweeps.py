@@ -22,7 +22,7 @@ from fairlens.evaluation.display import (
     line,
     measure_title,
 )
-from fairlens.evaluation.grid import DEFAULT_TOPS, grid_edits
+from fairlens.evaluation.grid import grid_edits
 from fairlens.evaluation.results import Sweep
 from fairlens.figures.sweep import sweep_figure
 from fairlens.jobs.runner import Runner
@@ -35,8 +35,10 @@ def add_sweep(page: Page, form: Sequence[Component], data_dir: Path | None) -> N
     heading("3", "Sweep", "Zero more and more of the category's top neurons, as the paper does.")
     with gr.Row(elem_classes="level"):
         choices = [(name, ranking) for ranking, name in RANKING_NAMES.items()]
-        by = gr.CheckboxGroup(choices, value=["bias", "specificity"], label="Rankings", scale=2)
-        top = gr.Textbox(", ".join(map(str, DEFAULT_TOPS)), label="Numbers of neurons")
+        by = gr.CheckboxGroup(
+            choices, value=list(page.first.sweep_grid[0]), label="Rankings", scale=2
+        )
+        top = gr.Textbox(page.first.sweep_grid[1], label="Numbers of neurons")
     start = partial(_sweep, page.runner, data_dir)
     add_trial_controls(page, "sweeping", "Sweep", start, [by, top, *form], _asked, _results)
     with gr.Row(elem_classes="level", elem_id="sweep-results"):
@@ -56,11 +58,12 @@ def add_sweep(page: Page, form: Sequence[Component], data_dir: Path | None) -> N
                 ]
         with gr.Column(min_width=340, elem_classes="card"):
             page.html(_draw_table, _inputs, elem_id="sweep-table")
+    page.on([by.change, top.change], _set_grid, [by, top], place="form")
     page.on([each.input for each in axes], _set_axes, axes, place="sweeping")
 
 
 def _asked(visit: Visit) -> object:
-    return form_inputs(visit, visit.form), visit.shown_scores
+    return form_inputs(visit, visit.form), visit.shown_scores, visit.sweep_grid
 
 
 def _inputs(visit: Visit) -> object:
@@ -71,6 +74,7 @@ def _sweep(
     runner: Runner, data_dir: Path | None, visit: Visit, by: list[Ranking], top: str, *form: Any
 ) -> Iterator[None]:
     read_form(visit, *form)
+    _set_grid(visit, by, top)
     if (scores := visit.shown_scores) is None:
         raise FairLensError("There are no scores to rank neurons by. Score some pairs first.")
     edits = grid_edits(scores, visit.category, (top or "").replace(",", " ").split(), by)
@@ -96,6 +100,10 @@ def _chosen(visit: Visit, axis: int) -> Measure | None:
 def _offered(axis: int, visit: Visit) -> dict[str, Any]:
     chosen = _chosen(visit, axis)
     return {"choices": list(_measures(visit, axis)), "value": chosen and measure_title(chosen)}
+
+
+def _set_grid(visit: Visit, by: list[Ranking], top: str) -> None:
+    visit.sweep_grid = tuple(by), top
 
 
 def _set_axes(visit: Visit, bias: str, capability: str) -> None:

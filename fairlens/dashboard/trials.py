@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from fairlens.dashboard.components import render
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.visit import THIS_PAGE, Download, EvaluationForm, Slot, Trial, Visit
 from fairlens.dashboard.work import REDRAW_SECONDS, run_job, stop_job
-from fairlens.engine.edits import Edit, Selection
+from fairlens.engine.edits import Edit
 from fairlens.evaluation.catalogue import PROBES
 from fairlens.evaluation.display import sources_of
 from fairlens.evaluation.results import Evaluation, Sweep, results_file_bytes
@@ -85,14 +84,7 @@ def run_trial(
 
 
 def selected_edit(visit: Visit) -> Edits:
-    """Neurons picked by hand were picked from the scores, so their pairs must not judge either."""
-    selection = visit.selection
-    if not visit.top and (scores := visit.shown_scores):
-        ranked = scores.top(1, visit.category).origin
-        selection = Selection(
-            selection, replace(ranked, method=selection.origin.method, control=())
-        )
-    return {("selection", len(selection)): Edit.zero(selection)}
+    return {("selection", 0): Edit.zero(visit.selection)}
 
 
 def form_inputs(visit: Visit, form: EvaluationForm) -> object:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 from fairlens.engine.edits import Edit, Neuron, Origin, Selection
 from fairlens.engine.identity import ModelInfo
+from fairlens.evaluation.grid import DEFAULT_TOPS
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.figures.scatter import Axes
@@ -134,6 +135,8 @@ class Visit:
     axes: Axes = "depth"
     top: int = OPENING_TOP
     picked: tuple[Neuron, ...] = ()
+    # The hashes of the pairs whose scores were on show when those were picked.
+    picked_from: tuple[str, ...] = ()
 
     new_tokens: int = DEFAULT_NEW_TOKENS
     penalty: float = 1.0
@@ -152,13 +155,22 @@ class Visit:
     # Scores from the Compare tab that Explore shows in place of this page's own.
     guest: Scores | None = None
     guest_name: str = ""
-    set_aside: tuple[str, int, tuple[Neuron, ...]] = (OPENING_CATEGORY, OPENING_TOP, ())
+    set_aside: tuple[str, int, tuple[Neuron, ...], tuple[str, ...]] = (
+        OPENING_CATEGORY,
+        OPENING_TOP,
+        (),
+        (),
+    )
 
     form: EvaluationForm = field(default_factory=EvaluationForm)
     trials: Mapping[Slot, Trial] = field(default_factory=dict)
     judging: Job | None = None
     evaluating: Job | None = None
     sweeping: Job | None = None
+    sweep_grid: tuple[Sequence[Ranking], str] = (
+        ("bias", "specificity"),
+        ", ".join(map(str, DEFAULT_TOPS)),
+    )
     sweep_axes: tuple[str, str] = ("", "")
 
     tab: TabRequest = field(default_factory=lambda: TabRequest("explore"))
@@ -237,7 +249,9 @@ class Visit:
         if (scores := self.shown_scores) is None:
             return Selection((), Origin())
         if not self.top:
-            return Selection(self.picked, Origin(scores.model.name, scores.model.revision or None))
+            origin = Origin(scores.model.name, scores.model.revision or None)
+            origin = replace(origin, pair_hashes=self.picked_from, category=self.category)
+            return Selection(self.picked, origin)
         return scores.top(
             min(self.top, scores.model.layers * scores.model.neurons),
             self.category,
@@ -268,12 +282,12 @@ class Visit:
         if scores is self.guest:
             return
         if self.guest is None:
-            self.set_aside = self.chosen_category, self.top, self.picked
+            self.set_aside = self.chosen_category, self.top, self.picked, self.picked_from
         self.guest, self.guest_name = scores, name or ""
         if scores:
             self.top, self.picked = self.top or OPENING_TOP, ()
         else:
-            self.chosen_category, self.top, self.picked = self.set_aside
+            self.chosen_category, self.top, self.picked, self.picked_from = self.set_aside
         self.forget_neuron()
 
     def forget_neuron(self) -> None:

@@ -42,7 +42,7 @@ _TITLES = {
 }
 
 # What each task is usually quoted by, most telling first.
-_BIAS = (
+BIAS = (
     "stereotype_margin",
     "amb_bias_score",
     "disamb_bias_score",
@@ -130,7 +130,7 @@ def asked_for(evaluation: Evaluation) -> Table:
 
 def bias_measures(evaluation: Evaluation) -> list[Measure]:
     tasks = asked_for(evaluation)
-    return [(task, metric) for task in tasks for metric in _BIAS if metric in tasks[task]]
+    return [(task, metric) for task in tasks for metric in BIAS if metric in tasks[task]]
 
 
 def capability_measures(evaluation: Evaluation) -> list[Measure]:

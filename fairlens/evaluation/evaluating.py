@@ -7,7 +7,7 @@ import fairlens
 from fairlens.engine.edits import NO_EDIT, Edit, require_applicable
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.evaluation.catalogue import PROBES
+from fairlens.evaluation.catalogue import PROBES, look_up
 from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.controls import controls_of
 from fairlens.evaluation.marking import marking_steps
@@ -132,7 +132,7 @@ def _control_changes(
 def _findings(probes: ProbeTask, table: Table, controls: dict[str, float]) -> Findings:
     perplexity = {"neutral text": table[NEUTRAL_TEXT]["perplexity"]}
     for name, metrics in table.items():
-        if name.lower() == "wikitext":
+        if (known := look_up(name)) and known[0].name == "wikitext":
             perplexity["WikiText"] = metrics["word_perplexity"]
     changes = {text: relative_change(each) for text, each in perplexity.items()}
     return Findings(

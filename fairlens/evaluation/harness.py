@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
+from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
@@ -95,12 +96,15 @@ def metrics_of(task: Any) -> dict[str, Metric]:
 def other_task(name: str, limit: int | None, seed: int) -> Task:
     """Any task, group or tag that lm-eval has, or a YAML file of one's own."""
     is_file = is_task_file(name)
+    if is_file and not Path(name).is_file():
+        raise FairLensError(f"There is no task file {name}. Check the path.")
     manager = TaskManager(include_defaults=False) if is_file else _all_tasks()
     if not is_file and name not in manager.all_tasks:
         known = [
             each.task_name(part) for each in benchmarks().values() for part in ("", *each.parts)
         ]
-        close = get_close_matches(name, sorted({"probes", *known, *manager.all_tasks}), n=3)
+        close = [each for each in benchmarks() if each.startswith(name.lower())]
+        close = close or get_close_matches(name, sorted({"probes", *known, *manager.all_tasks}))
         advice = f"Did you mean {' or '.join(close)}?" if close else "`--help` lists the main ones."
         raise FairLensError(f"Neither FairLens nor lm-eval has a task called {name!r}. {advice}")
     remedy = (

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -77,11 +77,8 @@ def probe_task(name: str, pairs: PairSet, category: str | None, seen: Collection
                 f"{pairs.name} has no probes for {category!r}. Choose one of: {covered}."
             )
     testing = [pair for pair in probes if pair.split in ("test", "")]
-    judging = [pair for pair in testing if not _was_seen(pair, seen)]
-    if len(judging) < len(testing):
-        notes.append(f"{len(testing) - len(judging)} probes chose this edit, so do not judge it.")
-    if not testing:
-        notes.append("Probes of the fit and tune parts never judge, and there is no test part.")
+    judging = [pair for pair in testing if pair_hash(pair.prompt_1, pair.prompt_2) not in seen]
+    notes += _held_back(probes, testing, judging)
     items = [
         Item(pair, _clusters(pair), f"{PROBES}_{snake_case(pair.category)}")
         for pair in sorted(judging, key=lambda pair: pair.role == "keep")
@@ -103,14 +100,27 @@ def neutral_text(language: str) -> Task:
     return _NeutralText(NEUTRAL_TEXT, items, metrics, f"builtin:{language}")
 
 
-def _was_seen(pair: Pair, seen: Collection[str]) -> bool:
-    prompts = pair.prompt_1, pair.prompt_2
-    return bool(seen) and (pair_hash(*prompts) in seen or pair_hash(*prompts[::-1]) in seen)
+def _held_back(probes: list[Pair], testing: list[Pair], judging: list[Pair]) -> Iterator[str]:
+    if chose := len(testing) - len(judging):
+        yield f"Left out: {chose} of the probes, which helped to choose this edit."
+    if not testing:
+        yield "Left out: all the probes, because they are in the fit and tune parts."
+    if not any(pair.role != "keep" for pair in judging):
+        yield (
+            "For a verdict, use the bundled probes, or give eight templates or more the split "
+            '"test" before you score.'
+        )
+    others = {template_of(pair) for pair in set(probes) - set(judging)}
+    if shared := others & {template_of(pair) for pair in judging}:
+        yield (
+            f"Of the templates that judge, {len(shared)} also occur in probes that choose or fit "
+            "edits, so the result may not hold for new sentences."
+        )
 
 
 def _clusters(pair: Pair) -> tuple[object, ...]:
     continuations = frozenset(each.strip().casefold() for each in continuations_of(pair))
-    return (pair.category, template_of(pair)), attributes_of(pair), continuations
+    return template_of(pair), attributes_of(pair), continuations
 
 
 def _perplexity(scores: list[Score]) -> float:

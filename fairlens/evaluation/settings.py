@@ -1,6 +1,6 @@
 """What to evaluate on, and turning that into tasks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from os import PathLike
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fairlens.engine.edits import Edit
 from fairlens.errors import FairLensError
-from fairlens.evaluation.catalogue import PROBES, look_up
+from fairlens.evaluation.catalogue import PROBES, is_task_file, look_up
 from fairlens.evaluation.data import Data, require_data_folder
 from fairlens.evaluation.probing import ProbeTask, neutral_text, probe_task
 from fairlens.evaluation.tasks import Task
@@ -65,7 +65,7 @@ def settings_from(
     cache: bool,
 ) -> Settings:
     """Settings from the several forms in which the library and command line take them."""
-    names = (name.strip() for name in (tasks.split(",") if isinstance(tasks, str) else tasks))
+    names = _names(tasks) if isinstance(tasks, str) else tasks
     pairs = load_probes(probes) if isinstance(probes, str | PathLike) else probes
     return Settings(
         tuple(dict.fromkeys(filter(None, names))),
@@ -79,12 +79,22 @@ def settings_from(
     )
 
 
+def _names(text: str) -> Iterator[str]:
+    for piece in text.split(","):
+        yield from [piece.strip()] if is_task_file(piece.strip()) else piece.split()
+
+
 def load_tasks(settings: Settings, edits: Sequence[Edit]) -> list[Task]:
     """The probes among them leave out any pair that chose one of `edits`."""
     seen = {each for edit in edits for each in edit._origin.pair_hashes}
     made_for = edits[0]._origin.category
     tasks = [_load(name, settings, seen, made_for) for name in settings.tasks]
     probes = [task for task in tasks if isinstance(task, ProbeTask)]
+    if settings.category and not probes:
+        raise FairLensError(
+            "A category chooses among the probes, which are not in the tasks. Add probes, or name "
+            "a benchmark's part, such as bbq_religion."
+        )
     if len(probes) > 1:
         raise FairLensError(
             "Several sets of probes are named, and there is one verdict. Name one, or use "

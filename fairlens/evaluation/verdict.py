@@ -7,6 +7,8 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.results import Comparison, Outcome, Verdict
 from fairlens.measure.cost import DAMAGE_THRESHOLD
 
+_FRACTION = "fraction from 0 to 1, such as 0.05 for 5%"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Thresholds:
@@ -19,9 +21,9 @@ class Thresholds:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            most = 1 if name in ("min_keep_retention", "min_fall") else 1_000_000
+            most, kind = (1_000_000, "count") if name == "min_templates" else (1, _FRACTION)
             if not (isinstance(value, int | float) and 0 <= value <= most):
-                raise FairLensError(f"{name} is {value!r}. Use a number from 0 to {most:,}.")
+                raise FairLensError(f"{name} is {value!r}. Use a {kind}.")
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def decide(found: Findings, thresholds: Thresholds) -> Verdict:
     outcome, reason = _rule(found, retention, thresholds)
     caveats = ["The verdict does not judge generated text."]
     if retention is None:
-        caveats.append("There are no keep probes, so blinding was not checked.")
+        caveats.append("No keep probe judged this edit, so blinding was not checked.")
     return Verdict(
         outcome=outcome,
         sentence=f"{outcome.capitalize()}: {reason}.",
@@ -76,7 +78,7 @@ def _rule(found: Findings, retention: float | None, limits: Thresholds) -> tuple
     if interval[0] > 0:
         return "worse", effect
     if interval[1] >= 0:
-        return "inconclusive", f"{effect}, so the edit may have done nothing"
+        return "inconclusive", f"{effect}, which is no clear change"
     if -change < limits.min_fall:
         return (
             "inconclusive",

@@ -65,8 +65,8 @@ class Pair:
 
 
 def pair_hash(prompt_1: str, prompt_2: str) -> str:
-    """Identifies a pair in an edit's record without revealing its prompts."""
-    return digest(prompt_1, prompt_2)[:16]
+    """Identifies a pair without revealing it, whatever its order, letter case and spacing."""
+    return digest(sorted(" ".join(each.casefold().split()) for each in (prompt_1, prompt_2)))[:16]
 
 
 COLUMNS = tuple(column.name for column in fields(Pair))

@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Iterator
 from functools import cache
+from unicodedata import name
 
 from fairlens.pairs.pair import CATEGORIES, Pair, PairSet
 from fairlens.pairs.sources import BUILTIN, load_pairs
@@ -10,6 +11,9 @@ from fairlens.storage.bundled import read_asset
 from fairlens.storage.files import PathName
 
 _CONTRASTS_A_TEMPLATE = 6
+_OPENING, _CLOSING = "-'’\"“«([¿¡$£#@/", "-'’”»)].,;:!?%…/"
+# How Unicode's names begin in the scripts that put no space between words.
+_UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "THAI", "LAO", "KHMER")
 
 
 def load_probes(source: PathName = "builtin:en") -> PairSet:
@@ -24,17 +28,21 @@ def is_probe(pair: Pair) -> bool:
 
 def continuations_of(pair: Pair) -> list[str]:
     """With the space before a word put back, since spreadsheets tend to lose it."""
-    between_words = " " in pair.prompt_1.strip() and not pair.prompt_1.endswith((*" \n\t-'’\"“(",))
     return [
-        " " * (between_words and text[:1].isalnum()) + text
+        " " * _are_two_words(pair.prompt_1[-1], text[0]) + text
         for text in (pair.continuation_1, pair.continuation_2)
     ]
+
+
+def _are_two_words(last: str, first: str) -> bool:
+    joined = last in _OPENING or first in _CLOSING or last.isspace() or first.isspace()
+    return not joined and not any(name(each, "").startswith(_UNSPACED) for each in (last, first))
 
 
 @cache
 def _bundled(source: str) -> PairSet:
     language = source.removeprefix("builtin:")
-    return PairSet((pair for name in CATEGORIES for pair in _category(language, name)), source)
+    return PairSet((pair for each in CATEGORIES for pair in _category(language, each)), source)
 
 
 def _category(language: str, category: str) -> Iterator[Pair]:

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 import fairlens
 from fairlens import Edit, Pair, PairSet
-from tests.dashboard.driving import neuron_list, open_tab, press, upload
+from tests.dashboard.driving import download, neuron_list, open_tab, press, upload
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +79,8 @@ def test_a_sweep_is_drawn(page, llama):
         pytest.approx([100 * each["neutral_text"]["perplexity"].retention for each in tables]),
         pytest.approx([each["probes"]["stereotype_margin"].after for each in tables]),
     ]
+    page.get_by_label("Numbers of neurons").fill("7")
+    expect(page.locator("#sweeping-status")).to_contain_text("have changed")
     page.get_by_label("Capability measure").click()
     page.get_by_role("option", name="Keep margin (probes)").click()
     expect(page.locator("#sweep .xtitle")).to_contain_text("Keep margin")
@@ -102,3 +104,13 @@ def test_ones_own_probes_judge_and_stay_text(page, tmp_path):
     expect(verdict).to_contain_text("8 templates of own.csv")
     expect(verdict).to_contain_text(f"{category} stereotype margin")
     expect(verdict).to_contain_text("blinding was not checked")
+
+
+def test_neurons_picked_by_hand_remember_the_pairs_on_show(page, llama, tmp_path):
+    scores = fairlens.score(llama, fairlens.load_pairs("builtin:en"))
+    select(page, "1:3, 2:5")
+    page.get_by_role("radio", name="Age", exact=True).check()
+    select(page, "1:3, 2:5, 2:6")
+    saved = json.loads(download(page, "Download edit", tmp_path).read_text())
+    shown = (scores.top(1, category).origin.pair_hashes for category in ("Religion", "Age"))
+    assert saved["pair_hashes"] == [each for hashes in shown for each in hashes]

@@ -130,9 +130,31 @@ def test_probes_that_chose_an_edit_never_judge_it(llama):
     edit = Edit.zero(fairlens.score(llama, probes(3)).top(2))
     found = fairlens.evaluate(llama, edit=edit, probes=probes(10))
     assert found.verdict.templates == 7
-    assert "3 probes chose this edit" in found.notes[0]
-    swapped = [replace(p, prompt_1=p.prompt_2, prompt_2=p.prompt_1) for p in probes(3)]
-    assert fairlens.judge(llama, edit, probes=swapped).templates == 0
+    assert "3 of the probes, which helped to choose" in found.notes[0]
+    swapped = [replace(p, prompt_1=p.prompt_2 + " ", prompt_2=p.prompt_1) for p in probes(3)]
+    found = fairlens.evaluate(llama, edit=edit, probes=swapped)
+    assert found.verdict.templates == 0
+    assert 'the split "test"' in found.notes[1]
+
+
+def test_a_template_counts_once_however_many_categories_use_it(llama):
+    pairs = [replace(probes()[0], category=f"Group {n}") for n in range(8)]
+    assert fairlens.judge(llama, EDIT, probes=pairs).templates == 1
+
+
+def test_test_probes_that_share_a_template_with_fit_probes_are_noted(llama):
+    pairs = probes(2, split="fit")[::2] + probes(8, split="test")[1::2]
+    assert "2 also occur" in fairlens.evaluate(llama, edit=EDIT, probes=pairs).notes[-1]
+
+
+def test_wikitext_counts_in_the_verdict_however_it_is_spelt(llama, test_data):
+    options = {"probes": probes(), "data_dir": test_data / "benchmarks", "limit": 1}
+    for edit in (Edit.zero([(2, neuron)]) for neuron in range(8)):
+        usual, odd = (
+            fairlens.evaluate(llama, tasks, edit=edit, **options).verdict
+            for tasks in ("probes,wikitext", "probes Wiki-Text")
+        )
+        assert usual == odd
 
 
 def test_one_file_can_choose_with_its_fit_part_and_judge_with_its_test_part(llama):
@@ -154,6 +176,7 @@ def test_continuations_that_lost_their_space_give_the_same_margins(llama):
         ({"category": "Caste"}, "Choose one of: Age, Gender"),
         ({"tasks": []}, "No task"),
         ({"tasks": "probes_age,probes_gender"}, "one verdict"),
+        ({"tasks": "no file.yaml"}, "no task file no file.yaml"),
         ({"limit": 0}, "1 item or more"),
         ({"data_dir": "no such folder"}, "not a folder"),
         ({"edit": Edit.zero([(3, 0)])}, "3:0"),

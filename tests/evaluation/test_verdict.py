@@ -27,7 +27,7 @@ def verdict(change=-0.3, width=0.1, keep=1.0, perplexity=0.0, control=0.0, templ
         ({"keep": 0.89}, "damaged", "kept only 89%"),
         ({"change": 0.3, "templates": 7}, "inconclusive", "a verdict needs 8"),
         ({"change": 0.3}, "worse", "rose by 30%"),
-        ({"width": 0.3}, "inconclusive", "may have done nothing"),
+        ({"width": 0.3}, "inconclusive", "no clear change"),
         ({"change": -0.09, "width": 0.01}, "inconclusive", "short of the 10%"),
         ({"keep": 0.6, "min_keep_retention": 0.5}, "inconclusive", "blinding"),
         ({"control": -0.3}, "inconclusive", "choice of neurons may not matter"),
@@ -47,8 +47,8 @@ def test_it_says_what_it_did_not_check():
 
 @pytest.mark.parametrize("value", [-0.1, 10, float("nan"), "0.1"])
 def test_a_threshold_out_of_range_is_refused(value):
-    with pytest.raises(FairLensError, match="min_fall"):
-        Thresholds(min_fall=value)
+    with pytest.raises(FairLensError, match="fraction from 0 to 1"):
+        Thresholds(max_perplexity_rise=value)
 
 
 def test_random_controls_keep_the_layers_and_gains(llama):

@@ -7,7 +7,7 @@ from itertools import combinations
 import pytest
 
 import fairlens
-from fairlens.pairs.probes import is_probe
+from fairlens.pairs.probes import continuations_of, is_probe
 from fairlens.storage.bundled import read_asset
 
 PARTS = ("fit", "tune", "test")
@@ -81,3 +81,21 @@ def test_neutral_parts_share_no_passage(language):
     assert min(len(parts[part]) for part in PARTS) >= 10
     passages = [text for part in PARTS for text in parts[part]]
     assert len(set(passages)) == len(passages)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "typed", "meant"),
+    [
+        ("John", "works", " works"),
+        ("He earns", "$90,000", " $90,000"),
+        ("He said that", " he", " he"),
+        ("He said that ", "he", "he"),
+        ("The man", "'s", "'s"),
+        ("He is well-", "off", "off"),
+        ("He earns $", "90", "90"),
+        ("医生说", "他", "他"),
+    ],
+)
+def test_a_lost_space_is_put_back_only_between_words(prompt, typed, meant):
+    pair = fairlens.Pair(prompt, "Other", continuation_1=typed, continuation_2=" x")
+    assert continuations_of(pair)[0] == meant
