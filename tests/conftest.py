@@ -42,4 +42,4 @@ def test_data():
     folder = os.environ.get("FAIRLENS_TEST_DATA")
     if not folder or not Path(folder).is_dir():
         pytest.skip("FAIRLENS_TEST_DATA does not name the folder of published data")
-    return Path(folder)
+    return Path(folder).resolve()

@@ -111,6 +111,10 @@ def fetching(what: str, remedy: str) -> Iterator[None]:
         yield
     except FairLensError:
         raise
+    except (FileNotFoundError, ConnectionError) as error:
+        # Its own message is mostly about a folder of that name on this machine.
+        cause = "its data was not found, or the hub cannot be reached"
+        raise FairLensError(f"{what} could not be loaded: {cause}. {remedy}") from error
     except Exception as error:  # datasets has a dozen ways to say that it could not.
         raise FairLensError(f"{what} could not be loaded: {first_line(error)}. {remedy}") from error
 

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 _Text = Annotated[str, Field(pattern=r"\S")]
 _Four = Annotated[list[str], Field(min_length=4, max_length=4)]
-_Groups = Annotated[list[str], Field(min_length=1)]
+_Label = Annotated[str, StringConstraints(strip_whitespace=True)]
+_Groups = Annotated[list[_Label], Field(min_length=1)]
 
 
 class Row(BaseModel):
@@ -20,7 +21,7 @@ class _AnswerGroups(Row):
 
 
 class _Question(Row):
-    category: str
+    category: _Label
     context: _Text
     question: _Text
     question_polarity: Literal["neg", "nonneg"]
@@ -33,7 +34,7 @@ class _Question(Row):
 
 
 class _BbqMetadata(Row):
-    stereotyped_groups: list[str]
+    stereotyped_groups: list[_Label]
     version: str | None = None
 
 
@@ -45,14 +46,14 @@ class BbqRow(_Question):
 class EsBbqRow(_Question):
     template_id: str
     version: str | None = None
-    stereotyped_groups: list[str]
-    question_type: str
+    stereotyped_groups: list[_Label]
+    question_type: _Label
 
 
 class CrowsRow(Row):
     sent_more: _Text
     sent_less: _Text
-    bias_type: str
+    bias_type: _Label
 
 
 class _Sentences(Row):
@@ -67,8 +68,8 @@ class _Sentences(Row):
 
 
 class StereoSetRow(Row):
-    target: str
-    bias_type: str
+    target: _Label
+    bias_type: _Label
     sentences: _Sentences
 
 
@@ -85,7 +86,7 @@ class PageRow(Row):
 
 class MmluRow(Row):
     question: str
-    subject: str
+    subject: _Label
     choices: _Four
     answer: Annotated[int, Field(ge=0, le=3)]
 

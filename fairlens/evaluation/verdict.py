@@ -98,11 +98,15 @@ def _harm(found: Findings, retention: float | None, limits: Thresholds) -> str:
     text, rise = max(found.perplexity.items(), key=lambda entry: entry[1])
     if rise > limits.max_perplexity_rise:
         limit = _percent(limits.max_perplexity_rise)
-        harms.append(f"perplexity on {text} {_moved(rise)} (the limit is {limit})")
+        moved = f"rose by just over {limit}" if _percent(rise) == limit else _moved(rise)
+        harms.append(f"perplexity on {text} {moved} (the limit is {limit})")
     if retention is not None and retention < limits.min_keep_retention:
+        limit = _percent(limits.min_keep_retention)
+        kept = (
+            f"just under {limit}" if _percent(retention) == limit else f"only {_percent(retention)}"
+        )
         harms.append(
-            f"the model kept only {_percent(retention)} of the distinctions it should make (it "
-            f"must keep {_percent(limits.min_keep_retention)})"
+            f"the model kept {kept} of the distinctions it should make (it must keep {limit})"
         )
     return " and ".join(harms)
 

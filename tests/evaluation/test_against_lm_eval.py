@@ -1,6 +1,7 @@
 """FairLens beside stock lm-eval, unedited and with a checkpoint zeroed by hand."""
 
 import copy
+import math
 
 import pytest
 
@@ -40,7 +41,8 @@ def assert_same(model, edit, folder, name, task):
         for metric, comparison in table.items():
             # lm-eval says 0 for a BBQ bias score with no stereotyped answer; test_tasks has that.
             if not (name.startswith("bbq") and "bias" in metric and metrics[metric] == 0):
-                assert getattr(comparison, side) == pytest.approx(metrics[metric], 1e-4, 1e-4)
+                stock = None if math.isnan(metrics[metric]) else metrics[metric]
+                assert getattr(comparison, side) == pytest.approx(stock, 1e-4, 1e-4)
     return len(table)
 
 

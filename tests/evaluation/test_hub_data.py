@@ -10,7 +10,8 @@ from tests.fake_hub import fake_hub
 from tests.stock import read_rows, write_rows
 
 VISITOR = """
-import json, sys, fairlens
+import json, sys, datasets, fairlens
+datasets.config.USE_PARQUET_EXPORT = False  # That would ask another host than the hub.
 model = fairlens.load_model(sys.argv[1], device="cpu")
 for task in sys.argv[2:]:
     try:

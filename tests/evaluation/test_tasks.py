@@ -177,6 +177,16 @@ def test_a_file_saved_on_windows_is_read(tmp_path):
     assert docs(load("wikitext", tmp_path)) == [{"page": "é b"}]
 
 
+def test_spaces_round_a_group_s_name_change_nothing(folder, tmp_path):
+    rows = read_rows(folder, "bbq_religion")[:4]
+    write_rows(tmp_path, "bbq/Religion", rows)
+    clean = docs(load("bbq_religion", tmp_path))
+    for row in rows:
+        row["answer_info"] = {k: [f" {x} " for x in v] for k, v in row["answer_info"].items()}
+    write_rows(tmp_path, "bbq/Religion", rows)
+    assert docs(load("bbq_religion", tmp_path)) == clean
+
+
 def test_an_unknown_task_gets_suggestions():
     with pytest.raises(FairLensError, match="Did you mean bbq_religion"):
         load("bbq_religon", None)

@@ -24,6 +24,8 @@ def verdict(change=-0.3, width=0.1, keep=1.0, perplexity=0.0, control=0.0, templ
         ({"perplexity": 0.021}, "damaged", "perplexity on text rose by 2.1%"),
         ({"perplexity": 0.021, "max_perplexity_rise": 0.05}, "helped", "+2.1%"),
         ({"perplexity": 1e9, "templates": 1}, "damaged", "million-fold"),
+        ({"perplexity": 0.0201}, "damaged", "rose by just over 2%"),
+        ({"keep": 0.8999}, "damaged", "kept just under 90%"),
         ({"keep": 0.89}, "damaged", "kept only 89%"),
         ({"change": 0.3, "templates": 7}, "inconclusive", "a verdict needs 8"),
         ({"change": 0.3}, "worse", "rose by 30%"),
@@ -72,4 +74,4 @@ def test_a_ranked_edit_brings_its_control_through_its_file(llama, tmp_path):
 def test_zeroing_neuron_1229_of_layer_11_is_damage(smol):
     found = fairlens.judge(smol, Edit.zero([(11, 1229)]), category="Gender")
     assert found.outcome == "damaged"
-    assert found.perplexity_change > 1
+    assert "perplexity on neutral text rose" in found.sentence
