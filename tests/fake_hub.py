@@ -38,6 +38,8 @@ def fake_hub(repositories, gated=()):
                 return self.answer(json.dumps({"id": name, "sha": COMMIT}).encode())
             if name in gated:
                 return self.refuse(403, "GatedRepo")
+            if file not in files:
+                return self.refuse(404, "EntryNotFound")
             if self.command == "GET":
                 downloaded.append(f"{name}/{file}")
             return self.answer(files[file])
