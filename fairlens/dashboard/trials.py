@@ -58,7 +58,7 @@ def add_trial_controls(
             lambda visit: not (getattr(visit, slot) or visit.weights_missing),
             variant="primary",
         )
-        stop = button("Stop", lambda visit: getattr(visit, slot))
+        stop = button(f"Stop {slot}", lambda visit: getattr(visit, slot))
         save = button("Download the results", lambda visit: slot in visit.trials)
         page.html(
             lambda visit: render("trial_status", **status(visit)), status, elem_id=f"{slot}-status"
