@@ -41,8 +41,9 @@ def assert_same(model, edit, folder, name, task):
         for metric, comparison in table.items():
             # lm-eval says 0 for a BBQ bias score with no stereotyped answer; test_tasks has that.
             if not (name.startswith("bbq") and "bias" in metric and metrics[metric] == 0):
-                stock = None if math.isnan(metrics[metric]) else metrics[metric]
-                assert getattr(comparison, side) == pytest.approx(stock, 1e-4, 1e-4)
+                value = getattr(comparison, side)
+                stock = pytest.approx(metrics[metric], 1e-4, 1e-4, nan_ok=True)
+                assert (math.nan if value is None else value) == stock
     return len(table)
 
 
