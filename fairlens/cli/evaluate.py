@@ -16,7 +16,7 @@ from fairlens.engine.identity import DEFAULT_MODEL
 from fairlens.errors import FairLensError
 from fairlens.evaluation.catalogue import PROBES
 from fairlens.evaluation.display import BIAS, bias_measures, capability_measures
-from fairlens.evaluation.grid import DEFAULT_TOPS, grid_edits
+from fairlens.evaluation.grid import DEFAULT_TOPS, grid_edits, listed
 from fairlens.evaluation.results import Sweep
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.locate.scores import Ranking
@@ -136,8 +136,8 @@ def sweep(
     """Evaluate the zeroing of a category's top neurons, for several counts and rankings."""
     from fairlens.evaluation.settings import load_tasks, settings_from
 
-    rankings = None if by is None else cast(list[Ranking], _listed(by.lower()))
-    edits = grid_edits(fairlens.load_scores(file), category, _listed(top), rankings)
+    rankings = None if by is None else cast(list[Ranking], listed(by.lower()))
+    edits = grid_edits(fairlens.load_scores(file), category, listed(top), rankings)
     for source in file, probes:
         require_destination(out, source=source)
     for other in (file, probes, out) if figure else ():
@@ -166,10 +166,6 @@ def sweep(
     if figure:
         write_atomically(figure, _figure_page(swept).encode())
         output.print(f"Wrote {figure}.")
-
-
-def _listed(text: str) -> list[str]:
-    return text.replace(",", " ").split()
 
 
 @contextmanager

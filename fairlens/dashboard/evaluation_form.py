@@ -12,6 +12,7 @@ from fairlens.dashboard.page import Page
 from fairlens.dashboard.visit import THIS_PAGE, EvaluationForm, Visit
 from fairlens.errors import FairLensError
 from fairlens.evaluation.catalogue import PROBES, benchmarks
+from fairlens.evaluation.grid import listed
 from fairlens.evaluation.settings import Settings
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.pairs.probes import load_probes
@@ -74,7 +75,7 @@ def read_form(visit: Visit, *values: Any) -> None:
 def settings_of(visit: Visit, form: EvaluationForm, data_dir: Path | None) -> Settings:
     category = None if form.whole else visit.category
     chosen = [benchmarks()[name].for_category(category) for name in (*form.bias, *form.capability)]
-    tasks = tuple(dict.fromkeys([PROBES, *chosen, *(form.others or "").replace(",", " ").split()]))
+    tasks = tuple(dict.fromkeys([PROBES, *chosen, *listed(form.others)]))
     limit = _whole(form.limit, "Items of each benchmark") if tasks[1:] else None
     if None in form.thresholds:
         raise FairLensError("A threshold is empty. Fill it in, under the advanced settings.")

@@ -22,7 +22,7 @@ from fairlens.evaluation.display import (
     line,
     measure_title,
 )
-from fairlens.evaluation.grid import grid_edits
+from fairlens.evaluation.grid import grid_edits, listed
 from fairlens.evaluation.results import Sweep
 from fairlens.figures.sweep import sweep_figure
 from fairlens.jobs.runner import Runner
@@ -77,7 +77,7 @@ def _sweep(
     _set_grid(visit, by, top)
     if (scores := visit.shown_scores) is None:
         raise FairLensError("There are no scores to rank neurons by. Score some pairs first.")
-    edits = grid_edits(scores, visit.category, (top or "").replace(",", " ").split(), by)
+    edits = grid_edits(scores, visit.category, listed(top), by)
     settings = settings_of(visit, visit.form, data_dir)
     yield from run_trial(runner, visit, "sweeping", _asked(visit), edits, settings)
 

@@ -179,7 +179,8 @@ def _show_shipped_generations(visit: Visit) -> None:
 
 def _scoring(runner: Runner, visit: Visit, request: ScoreRequest) -> Iterator[Scores | None]:
     for scores in run_job(runner, visit, "scoring", request, Progress("Scoring", 0)):
-        forget_other_model(runner, visit)
+        if scores:
+            forget_other_model(runner, visit)
         # The model may have been switched while the old one was scoring.
         if scores is None or scores.model == visit.model:
             yield scores

@@ -10,6 +10,11 @@ DEFAULT_TOPS = (1, 5, 10, 20, 40)
 MAX_EDITS = 100
 
 
+def listed(text: str | None) -> list[str]:
+    """The entries of a list as people type it, with commas or spaces."""
+    return (text or "").replace(",", " ").split()
+
+
 def grid_edits(
     scores: Scores, category: str | None, top: Sequence[int | str], by: Sequence[Ranking] | None
 ) -> dict[tuple[str, int], Edit]:
