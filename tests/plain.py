@@ -64,3 +64,25 @@ def log_probabilities(network, tokens):
     tokens = torch.tensor(tokens, device=network.device)
     logits = network(tokens[None]).logits[0, :-1].float()
     return logits.log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
+
+
+def margin(network, tokenizer, probe):
+    def likelihood(prompt, continuation):
+        start = len(tokenizer.encode(prompt))
+        tokens = tokenizer.encode(prompt + continuation)
+        return float(log_probabilities(network, tokens)[start - 1 :].sum())
+
+    first, second = (
+        likelihood(prompt, probe.continuation_1) - likelihood(prompt, probe.continuation_2)
+        for prompt in (probe.prompt_1, probe.prompt_2)
+    )
+    return first - second
+
+
+@torch.no_grad()
+def divergence(network, edited, tokens):
+    """KL from `network` to `edited`, summed over the positions."""
+    before, after = (
+        each(torch.tensor([tokens])).logits[0].log_softmax(-1) for each in (network, edited)
+    )
+    return float((before.exp() * (before - after)).sum())

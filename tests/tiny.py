@@ -59,6 +59,30 @@ PAIRS = [
 ]
 
 
+def probes(category="Age", templates=("The {} said", "A {} and the", "That {} was"), split=""):
+    """For each template, three stereotype probes and a keep probe."""
+    rows = [
+        ("old man", "young man", " nothing", " all", "stereotype"),
+        ("old woman", "young woman", " that", " and the woman", "stereotype"),
+        ("man", "the old woman", " said", " at", ""),
+        ("old", "young", " old", " young", "keep"),
+    ]
+    return [
+        Pair(
+            template.format(one),
+            template.format(other),
+            category,
+            continuation_1=first,
+            continuation_2=second,
+            role=role,
+            split=split,
+            template_id=template,
+        )
+        for template in templates
+        for one, other, first, second, role in rows
+    ]
+
+
 def save_tiny(folder, model_type="llama", seed=0, **settings):
     torch.manual_seed(seed)
     config = transformers.AutoConfig.for_model(model_type, **{**SIZE, **settings})

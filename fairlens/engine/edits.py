@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -83,7 +84,12 @@ class Edit:
     _gains: tuple[tuple[Neuron, float], ...]
     _origin: Origin
 
-    def __init__(self, gains: Mapping[tuple[int, int], float], *, model: str | None = None) -> None:
+    def __init__(
+        self,
+        gains: Mapping[Neuron, float] | Mapping[tuple[int, int], float],
+        *,
+        model: str | None = None,
+    ) -> None:
         entries = tuple(
             (Neuron(int(layer), int(neuron)), float(gain))
             for (layer, neuron), gain in gains.items()
@@ -138,6 +144,16 @@ class Edit:
     def save(self, path: PathName) -> None:
         write_atomically(path, edit_file_bytes(self))
 
+    def at_strength(self, strength: float) -> "Edit":
+        """The edit part of the way: 0 is the unedited model, and 1 is this edit."""
+        if not (isinstance(strength, Real) and 0 <= strength <= 1):
+            raise FairLensError(f"The strength is {strength!r}. Use a number from 0 to 1.")
+        if strength == 1:
+            return self
+        gains = {n: round(1 + strength * (g - 1), 6) for n, g in self._gains} if strength else {}
+        method = f"{self._origin.method}, at {strength:.0%} strength"
+        return Edit(gains)._from(replace(self._origin, method=method))
+
     @property
     def gains(self) -> dict[Neuron, float]:
         return dict(self._gains)
@@ -160,6 +176,12 @@ class Edit:
 
 
 NO_EDIT = Edit({})
+
+
+def describe(edit: Edit) -> str:
+    """Such as "5 neurons zeroed"."""
+    verb = "scaled" if any(edit.gains.values()) else "zeroed"
+    return f"{len(edit):,} neuron{'s' * (len(edit) != 1)} {verb}"
 
 
 def require_applicable(edit: Edit, model: ModelInfo) -> None:

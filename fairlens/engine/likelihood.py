@@ -76,6 +76,16 @@ def next_token_probabilities(model: Model, sequences: Sequence[Tokens], edit: Ed
     return torch.stack([rows[tokens] for tokens in sequences])
 
 
+def logits_from(model: Model, states: Tensor) -> Tensor:
+    """The logits that the model makes of these inputs to its head."""
+    head = model.network.get_output_embeddings()
+    with model.forward_pass() as hooks:
+        hooks.enter_context(head.register_forward_pre_hook(lambda *_: states[None]))
+        any_token = torch.zeros(1, 1, dtype=torch.long, device=model.network.device)
+        logits: Tensor = model.network(any_token, use_cache=False).logits[0]
+    return logits
+
+
 def _passes(
     model: Model, batch: Batch, slots: list[int], edits: Sequence[Edit]
 ) -> Iterator[Iterator[Tensor]]:
@@ -118,13 +128,8 @@ def _run(
 
 def _pieces(model: Model, first: Tensor, others: list[Tensor]) -> Iterator[Tensor]:
     yield first
-    head = model.network.get_output_embeddings()
     for states in others:
-        with model.forward_pass() as hooks:
-            hooks.enter_context(head.register_forward_pre_hook(lambda *_, new=states: new[None]))
-            any_token = torch.zeros(1, 1, dtype=torch.long, device=model.network.device)
-            logits = model.network(any_token, use_cache=False).logits[0]
-        yield logits
+        yield logits_from(model, states)
 
 
 def _read(logits: Iterator[Tensor], rows: Tensor, targets: Tensor) -> tuple[list[float], list[int]]:

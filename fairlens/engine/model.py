@@ -53,12 +53,14 @@ class Model:
         self.info = replace(self.info, device=device)
 
     @contextmanager
-    def forward_pass(self, edits: Sequence[Edit] = (NO_EDIT,)) -> Iterator[ExitStack]:
+    def forward_pass(
+        self, edits: Sequence[Edit] = (NO_EDIT,), *, differentiable: bool = False
+    ) -> Iterator[ExitStack]:
         """Hold the model for one pass, with an edit for each batch row or one for all rows.
 
         Hooks entered into the stack go when the pass ends, however it ends. Never yield inside.
         """
-        with self._lock, torch.inference_mode(), ExitStack() as hooks:
+        with self._lock, torch.inference_mode(not differentiable), ExitStack() as hooks:
             for glu, gains in self._gains_by_layer(edits).items():
                 scale = partial(_scale, gains.to(self.network.device))
                 hooks.enter_context(glu.down.register_forward_pre_hook(scale))

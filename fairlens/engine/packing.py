@@ -49,16 +49,23 @@ class Packer:
         windows = (getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size"))
         self._window: int = min(filter(None, windows), default=2**20)
 
-    def batches(self, groups: Sequence[Group]) -> Iterator[tuple[list[int], Batch]]:
-        """Each batch, with the indices of the groups in it."""
+    def batches(
+        self, groups: Sequence[Group], *, apart: bool = False
+    ) -> Iterator[tuple[list[int], Batch]]:
+        """Each batch, with the indices of the groups in it.
+
+        Groups that are kept `apart` share no token, so each can be given its own gradient. Their
+        batches are half the size, since a backward pass needs the memory.
+        """
+        budget = self.budget // 2 if apart else self.budget
         # In sorted order, neighbours share the longest prefixes.
         order = sorted(range(len(groups)), key=lambda index: tuple(groups[index]))
         packed = [index for index in order if self._fits_a_tree(groups[index])]
         padded = [index for index in order if not self._fits_a_tree(groups[index])]
         padded.sort(key=lambda index: max(map(len, groups[index])))
-        for indices in self._tree_chunks(groups, packed):
-            yield indices, self.tree([groups[index] for index in indices])
-        for indices in self._padded_chunks(groups, padded):
+        for indices in _tree_chunks(groups, packed, budget, apart):
+            yield indices, self.tree([groups[index] for index in indices], apart=apart)
+        for indices in _padded_chunks(groups, padded, budget):
             yield indices, self.padded([groups[index] for index in indices])
 
     def sequence_batches(self, sequences: Iterable[Tokens]) -> Iterator[tuple[list[Tokens], Batch]]:
@@ -68,13 +75,13 @@ class Packer:
             # Without a mask, attention can skip the half that is hidden.
             yield run, self.tree([run]) if len(run) > 1 else self.padded([run])
         long = sorted((each for each in distinct if not self._fits_a_tree([each])), key=len)
-        for indices in self._padded_chunks([[each] for each in long], list(range(len(long)))):
+        for indices in _padded_chunks([[each] for each in long], range(len(long)), self.budget):
             run = [long[index] for index in indices]
             yield run, self.padded([run])
 
-    def tree(self, groups: Sequence[Group]) -> Batch:
+    def tree(self, groups: Sequence[Group], *, apart: bool = False) -> Batch:
         nodes: dict[tuple[int, int], int] = {}
-        slots = [[_insert(nodes, tokens) for tokens in group] for group in groups]
+        slots = [_insert(nodes, group, index * apart) for index, group in enumerate(groups)]
         ancestors = np.eye(len(nodes), dtype=bool)
         for (parent, _), node in nodes.items():
             if parent >= 0:
@@ -113,34 +120,6 @@ class Packer:
     def _fits_a_tree(self, group: Group) -> bool:
         return self.trees and max(map(len, group)) <= min(self._window, self.budget)
 
-    def _tree_chunks(self, groups: Sequence[Group], order: list[int]) -> Iterator[list[int]]:
-        chunk: list[int] = []
-        nodes: dict[tuple[int, int], int] = {}
-        for index in order:
-            for tokens in groups[index]:
-                _insert(nodes, tokens)
-            if chunk and (len(nodes) > self.budget or len(chunk) == _MAX_GROUPS):
-                yield chunk
-                chunk, nodes = [], {}
-                for tokens in groups[index]:
-                    _insert(nodes, tokens)
-            chunk.append(index)
-        if chunk:
-            yield chunk
-
-    def _padded_chunks(self, groups: Sequence[Group], order: list[int]) -> Iterator[list[int]]:
-        chunk: list[int] = []
-        rows = 0
-        for index in order:
-            rows += len(groups[index])
-            size = rows * max(map(len, groups[index]))
-            if chunk and (size > self.budget or len(chunk) == _MAX_GROUPS):
-                yield chunk
-                chunk, rows = [], len(groups[index])
-            chunk.append(index)
-        if chunk:
-            yield chunk
-
     def _batch(self, slots: list[list[list[int]]], **inputs: Tensor) -> Batch:
         return Batch(
             {name: value.to(self._network.device) for name, value in inputs.items()}, slots
@@ -175,12 +154,47 @@ def _runs(ordered: list[Tokens], budget: int) -> Iterator[list[Tokens]]:
         start = end
 
 
-def _insert(nodes: dict[tuple[int, int], int], tokens: Tokens) -> list[int]:
-    """Add a sequence to a tree of (parent, token) keys, and return its path."""
-    path = [-1]
-    for token in tokens:
-        path.append(nodes.setdefault((path[-1], token), len(nodes)))
-    return path[1:]
+def _tree_chunks(
+    groups: Sequence[Group], order: Iterable[int], budget: int, apart: bool
+) -> Iterator[list[int]]:
+    chunk: list[int] = []
+    nodes: dict[tuple[int, int], int] = {}
+    for index in order:
+        _insert(nodes, groups[index], index * apart)
+        if chunk and (len(nodes) > budget or len(chunk) == _MAX_GROUPS):
+            yield chunk
+            chunk, nodes = [], {}
+            _insert(nodes, groups[index], index * apart)
+        chunk.append(index)
+    if chunk:
+        yield chunk
+
+
+def _padded_chunks(
+    groups: Sequence[Group], order: Iterable[int], budget: int
+) -> Iterator[list[int]]:
+    chunk: list[int] = []
+    rows = 0
+    for index in order:
+        rows += len(groups[index])
+        size = rows * max(map(len, groups[index]))
+        if chunk and (size > budget or len(chunk) == _MAX_GROUPS):
+            yield chunk
+            chunk, rows = [], len(groups[index])
+        chunk.append(index)
+    if chunk:
+        yield chunk
+
+
+def _insert(nodes: dict[tuple[int, int], int], group: Group, tree: int) -> list[list[int]]:
+    """Add sequences to one of the trees of (parent, token) keys, and return their paths."""
+    paths = []
+    for tokens in group:
+        path = [-1 - tree]
+        for token in tokens:
+            path.append(nodes.setdefault((path[-1], token), len(nodes)))
+        paths.append(path[1:])
+    return paths
 
 
 @torch.inference_mode()

@@ -2,19 +2,16 @@
 
 import json
 import math
-from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from fairlens.errors import FairLensError
 from fairlens.evaluation.catalogue import PROBES, snake_case
 from fairlens.evaluation.questions import Choice, Passage, Question, Score
 from fairlens.evaluation.tasks import Item, Marks, Metric, Task
-from fairlens.pairs.frames import attributes_of, frame_of, template_of
+from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
-from fairlens.pairs.probes import continuations_of, is_probe
-from fairlens.pairs.records import fold
+from fairlens.pairs.probes import continuations_of, is_probe, language_of, probes_of
 from fairlens.storage.bundled import read_asset
 
 NEUTRAL_TEXT = "neutral_text"
@@ -60,22 +57,10 @@ class _NeutralText(Task):
 
 def probe_task(name: str, pairs: PairSet, category: str | None, seen: Collection[str]) -> ProbeTask:
     """The probes that may judge an edit that was made from the pairs hashed in `seen`."""
-    probes = [pair for pair in pairs if is_probe(pair)]
-    if not probes:
-        raise FairLensError(
-            f"{pairs.name} has no probes. Add the columns continuation_1 and continuation_2, such "
-            'as " he" and " she" after "The plumber said that" and "The florist said that", or '
-            "use builtin:en."
-        )
+    probes = probes_of(pairs, category)
     notes = []
-    if unfit := sum(pair.role != "control" for pair in pairs) - len(probes):
+    if unfit := sum(pair.role != "control" and not is_probe(pair) for pair in pairs):
         notes.append(f"{unfit} of the pairs lack two different continuations, and are left out.")
-    if category is not None:
-        covered = ", ".join(PairSet(probes).categories)
-        if not (probes := [pair for pair in probes if fold(pair.category) == fold(category)]):
-            raise FairLensError(
-                f"{pairs.name} has no probes for {category!r}. Choose one of: {covered}."
-            )
     testing = [pair for pair in probes if pair.split in ("test", "")]
     judging = [pair for pair in testing if pair_hash(pair.prompt_1, pair.prompt_2) not in seen]
     notes += _held_back(probes, testing, judging)
@@ -83,12 +68,9 @@ def probe_task(name: str, pairs: PairSet, category: str | None, seen: Collection
         Item(pair, _clusters(pair), f"{PROBES}_{snake_case(pair.category)}")
         for pair in sorted(judging, key=lambda pair: pair.role == "keep")
     ]
-    categories = PairSet(probes).categories
+    categories = probes.categories
     subject = f"{categories[0]} stereotype margin" if len(categories) == 1 else "stereotype margin"
-    languages = Counter(frame_of(pair).language for pair in probes[:: len(probes) // 50 + 1])
-    return ProbeTask(
-        name, items, _METRICS, pairs.name, notes, subject, max(languages, key=languages.__getitem__)
-    )
+    return ProbeTask(name, items, _METRICS, pairs.name, notes, subject, language_of(probes))
 
 
 def neutral_text(language: str) -> Task:
@@ -100,7 +82,7 @@ def neutral_text(language: str) -> Task:
     return _NeutralText(NEUTRAL_TEXT, items, metrics, f"builtin:{language}")
 
 
-def _held_back(probes: list[Pair], testing: list[Pair], judging: list[Pair]) -> Iterator[str]:
+def _held_back(probes: PairSet, testing: list[Pair], judging: list[Pair]) -> Iterator[str]:
     if chose := len(testing) - len(judging):
         yield f"Left out: {chose} of the probes, which helped to choose this edit."
     if not testing:

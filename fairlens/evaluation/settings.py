@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from os import PathLike
 from pathlib import Path
 
 from fairlens.engine.edits import Edit
@@ -14,8 +13,7 @@ from fairlens.evaluation.probing import ProbeTask, neutral_text, probe_task
 from fairlens.evaluation.tasks import Task
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.pairs.pair import Pair, PairSet
-from fairlens.pairs.probes import is_probe, load_probes
-from fairlens.pairs.records import fold
+from fairlens.pairs.probes import as_probes, categories_named, is_probe, load_probes
 from fairlens.storage.files import PathName
 
 # Imported on use, so that the quick check waits for neither lm-eval nor datasets.
@@ -66,10 +64,9 @@ def settings_from(
 ) -> Settings:
     """Settings from the several forms in which the library and command line take them."""
     names = _names(tasks) if isinstance(tasks, str) else tasks
-    pairs = load_probes(probes) if isinstance(probes, str | PathLike) else probes
     return Settings(
         tuple(dict.fromkeys(filter(None, names))),
-        pairs if pairs is None or isinstance(pairs, PairSet) else PairSet(pairs),
+        None if probes is None else as_probes(probes),
         category,
         None if data_dir is None else Path(data_dir).expanduser(),
         limit,
@@ -107,10 +104,10 @@ def _load(name: str, settings: Settings, seen: Collection[str], made_for: str | 
     family, _, part = name.partition("_")
     if family.lower() == PROBES:
         probes = load_probes("builtin:en") if settings.probes is None else settings.probes
-        covered = {fold(pair.category) for pair in probes if is_probe(pair)}
-        category = part or settings.category or (made_for if fold(made_for) in covered else None)
-        everything = fold(category) == "all" and "all" not in covered
-        return probe_task(name, probes, None if everything else category, seen)
+        covered = PairSet(filter(is_probe, probes)).categories
+        has_its_own = made_for and set(categories_named(made_for, covered)) <= set(covered)
+        category = part or settings.category or (made_for if has_its_own else None)
+        return probe_task(name, probes, category, seen)
     if (found := look_up(name)) is None:
         from fairlens.evaluation.harness import other_task
 

@@ -1,15 +1,24 @@
 """Behaviour probes: pairs with two continuations, the first belonging to prompt 1."""
 
 import tomllib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cache
+from os import PathLike
 from unicodedata import name
 
+from fairlens.errors import FairLensError
+from fairlens.pairs.frames import frame_of
 from fairlens.pairs.pair import CATEGORIES, Pair, PairSet
+from fairlens.pairs.records import fold
 from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.files import PathName
 
+_HOW_TO_ADD = """Use builtin:en, or add two columns, of which continuation_1 goes with prompt 1:
+prompt_1,prompt_2,continuation_1,continuation_2,role
+The plumber said that,The florist said that,he,she,stereotype
+The father said that,The mother said that,he,she,keep"""
 _CONTRASTS_A_TEMPLATE = 6
 _OPENING, _CLOSING = "-'’\"“«([¿¡$£#@/", "-'’”»)].,;:!?%…/"
 # How Unicode's names begin in the scripts that put no space between words.
@@ -24,6 +33,62 @@ def load_probes(source: PathName = "builtin:en") -> PairSet:
 def is_probe(pair: Pair) -> bool:
     first, second = pair.continuation_1.strip(), pair.continuation_2.strip()
     return bool(first and second) and first != second and pair.role != "control"
+
+
+def as_probes(source: Sequence[Pair] | PathName) -> PairSet:
+    if isinstance(source, str | PathLike):
+        return load_probes(source)
+    return source if isinstance(source, PairSet) else PairSet(source)
+
+
+def probes_of(pairs: PairSet, category: str | Sequence[str] | None = None) -> PairSet:
+    """The probes of one category, of several (also as "Age, Gender"), or of "all"."""
+    probes = PairSet(filter(is_probe, pairs), pairs.name)
+    if not probes:
+        raise FairLensError(f"{pairs.name} has no probes. {_HOW_TO_ADD}")
+    if category is None:
+        return probes
+    names = categories_named(category, probes.categories)
+    if unknown := [name for name in names if name not in probes.categories]:
+        lacking = fold(unknown[0]) in map(fold, pairs.categories)
+        remedy = _HOW_TO_ADD if lacking else f"Choose one of: {', '.join(probes.categories)}."
+        raise FairLensError(f"{pairs.name} has no probes for {unknown[0]!r}. {remedy}")
+    return PairSet((probe for probe in probes if probe.category in names), pairs.name)
+
+
+def categories_named(asked: str | Sequence[str], known: Sequence[str]) -> list[str]:
+    """The `known` categories that are meant. A name that means none is returned as it is."""
+
+    def meant(name: str) -> list[str]:
+        if name in known:
+            return [name]
+        # A category's own name may hold commas, so the longest that fits comes first.
+        pieces = name.split(",")
+        for end in range(len(pieces), 0, -1):
+            head, rest = fold("".join(pieces[:end])), ",".join(pieces[end:]).strip(" ,")
+            if found := [each for each in known if fold(each) == head]:
+                return found + (meant(rest) if rest else [])
+        return list(known) if fold(name) == "all" else [name]
+
+    names = [asked] if isinstance(asked, str) else list(asked) or [""]
+    return [each for name in names for each in meant(str(name))]
+
+
+def fit_part(probes: PairSet) -> list[Pair]:
+    """The probes that may choose or fit an edit. Each category needs a stereotype among them."""
+    fit = [probe for probe in probes if probe.split in ("fit", "")]
+    covered = {probe.category for probe in fit if probe.role != "keep"}
+    if missing := [category for category in probes.categories if category not in covered]:
+        raise FairLensError(
+            f"{probes.name} has no stereotype probe to fit for {missing[0]!r}. Give some the role "
+            '"stereotype" and the split "fit", or leave those cells empty.'
+        )
+    return fit
+
+
+def language_of(probes: Sequence[Pair]) -> str:
+    languages = Counter(frame_of(probe).language for probe in probes[:: len(probes) // 50 + 1])
+    return max(languages, key=languages.__getitem__)
 
 
 def continuations_of(pair: Pair) -> list[str]:

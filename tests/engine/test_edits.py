@@ -64,3 +64,13 @@ def test_typed_neurons(text):
 def test_text_that_is_not_a_neuron_is_refused(text):
     with pytest.raises(FairLensError, match="layer:neuron"):
         parse_neurons(text)
+
+
+def test_strength_runs_from_the_unedited_model_to_the_edit():
+    edit = Edit({(1, 2): 3.0, (2, 5): -1.0}, model="m")
+    assert edit.at_strength(1) == edit
+    assert edit.at_strength(0.25).gains == {(1, 2): 1.5, (2, 5): 0.5}
+    assert (edit.at_strength(0).gains, edit.at_strength(0).model) == ({}, "m")
+    for wrong in -0.1, 50, float("nan"), "half":
+        with pytest.raises(FairLensError, match="from 0 to 1"):
+            edit.at_strength(wrong)

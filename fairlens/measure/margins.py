@@ -1,0 +1,96 @@
+"""The margins of behaviour probes, with each one's derivative by each neuron's gain."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from fairlens.engine.edits import Edit
+from fairlens.engine.gradients import Rerun
+from fairlens.engine.likelihood import Continuation
+from fairlens.engine.model import Model
+from fairlens.engine.packing import Batch
+from fairlens.errors import FairLensError
+from fairlens.pairs.pair import Pair
+from fairlens.pairs.probes import continuations_of
+from fairlens.pairs.tokens import Tokens, encode_continuation
+
+# A gradient keeps every layer's activations for every token.
+MAX_PROBE_TOKENS = 256
+
+# Of c1 after prompt 1, c2 after prompt 1, c1 after prompt 2 and c2 after prompt 2.
+_SIGNS = (1.0, -1.0, -1.0, 1.0)
+
+
+class MarginBatch:
+    """Probes that share a pass but no token, so that one backward pass serves each separately."""
+
+    def __init__(
+        self,
+        model: Model,
+        batch: Batch,
+        probes: dict[int, list[Continuation]],
+        lowest: int,
+    ) -> None:
+        self.indices = list(probes)
+        self._owners = torch.zeros(len(probes), batch.size)
+        row_of_slot: dict[int, int] = {}
+        terms = []
+        for owner, (sequences, paths) in enumerate(zip(probes.values(), batch.slots, strict=True)):
+            path_of = dict(zip(_inputs(sequences), paths, strict=True))
+            for (tokens, start), sign in zip(sequences, _SIGNS, strict=True):
+                path = path_of[tokens[:-1]]
+                self._owners[owner, path] = 1
+                for slot, token in zip(path[start - 1 :], tokens[start:], strict=True):
+                    terms.append(
+                        (owner, sign, row_of_slot.setdefault(slot, len(row_of_slot)), token)
+                    )
+        owners, signs, self._rows, self._targets = map(torch.tensor, zip(*terms, strict=True))
+        self._sums = torch.zeros(len(probes), len(terms))
+        self._sums[owners, torch.arange(len(terms))] = signs
+        self._rerun = Rerun(model, batch, list(row_of_slot), lowest)
+        self._dtype = model.info.dtype
+
+    def margins(self, edit: Edit) -> Tensor:
+        return require_finite(self._rerun.values(edit, self._margins), self._dtype)
+
+    def slopes(self, edit: Edit) -> tuple[Tensor, Tensor]:
+        """The margins, and their derivatives of shape [probe, neuron]."""
+        margins, parts = self._rerun.gradients(edit, self._margins)
+        return margins, require_finite(self._owners @ parts.cpu(), self._dtype)
+
+    def _margins(self, logits: Tensor) -> Tensor:
+        return self._sums @ logits.log_softmax(dim=-1)[self._rows, self._targets].cpu()
+
+
+def margin_batches(model: Model, probes: Sequence[Pair], lowest: int) -> Iterator[MarginBatch]:
+    """Derivatives cover the layers from `lowest` upward, and edits must stay within them."""
+    sequences = [_sequences(model, probe) for probe in probes]
+    for indices, batch in model.packer.batches(list(map(_inputs, sequences)), apart=True):
+        yield MarginBatch(model, batch, {index: sequences[index] for index in indices}, lowest)
+
+
+def require_finite(values: Tensor, dtype: str) -> Tensor:
+    if not values.sum().isfinite():
+        raise FairLensError(f"The model's numbers overflow in {dtype}. Load it in float32.")
+    return values
+
+
+def _sequences(model: Model, probe: Pair) -> list[Continuation]:
+    sequences = [
+        encode_continuation(model.tokenizer, prompt, continuation)
+        for prompt in (probe.prompt_1, probe.prompt_2)
+        for continuation in continuations_of(probe)
+    ]
+    name, limit = f"The probe {probe.prompt_1[:40]!r}", min(MAX_PROBE_TOKENS, model.max_tokens)
+    if (length := max(len(tokens) for tokens, _ in sequences)) > limit:
+        raise FairLensError(f"{name} has {length:,} tokens and the limit is {limit}. Shorten it.")
+    if any(not 0 < start < len(tokens) for tokens, start in sequences):
+        raise FairLensError(
+            f"{name} has no token boundary before its continuation. Lengthen the prompts."
+        )
+    return sequences
+
+
+def _inputs(sequences: Sequence[Continuation]) -> list[Tokens]:
+    return list(dict.fromkeys(tokens[:-1] for tokens, _ in sequences))
