@@ -18,11 +18,15 @@ if TYPE_CHECKING:
     from fairlens.evaluation.results import Comparison, Evaluation, Sweep, Verdict
     from fairlens.evaluation.sweeping import sweep
     from fairlens.evaluation.verdict import Thresholds
+    from fairlens.intervene.fitting import steer
+    from fairlens.intervene.steering import Steering
     from fairlens.locate.analysis import analyse
+    from fairlens.locate.attribution import signed_scores
     from fairlens.locate.published import import_scores
     from fairlens.locate.score_files import load_scores
     from fairlens.locate.scores import Scores
     from fairlens.locate.scoring import score
+    from fairlens.locate.signed import SignedScores
     from fairlens.measure.capability import edit_cost
     from fairlens.measure.cost import Cost
     from fairlens.pairs.checking import TokenCheck, check_pair
@@ -44,6 +48,8 @@ __all__ = [
     "Pair",
     "PairSet",
     "Scores",
+    "SignedScores",
+    "Steering",
     "Sweep",
     "Thresholds",
     "TokenCheck",
@@ -60,6 +66,8 @@ __all__ = [
     "load_probes",
     "load_scores",
     "score",
+    "signed_scores",
+    "steer",
     "sweep",
 ]
 
@@ -75,6 +83,8 @@ _MODULES = {
     "Pair": "pairs.pair",
     "PairSet": "pairs.pair",
     "Scores": "locate.scores",
+    "SignedScores": "locate.signed",
+    "Steering": "intervene.steering",
     "Sweep": "evaluation.results",
     "Thresholds": "evaluation.verdict",
     "TokenCheck": "pairs.checking",
@@ -91,6 +101,8 @@ _MODULES = {
     "load_probes": "pairs.probes",
     "load_scores": "locate.score_files",
     "score": "locate.scoring",
+    "signed_scores": "locate.attribution",
+    "steer": "intervene.fitting",
     "sweep": "evaluation.sweeping",
 }
 

@@ -15,11 +15,13 @@ from fairlens.cli.evaluate import evaluate, sweep
 from fairlens.cli.generate import generate
 from fairlens.cli.locate import score, select
 from fairlens.cli.serve import serve
+from fairlens.cli.steer import steer
 from fairlens.cli.terminal import messages, one_line
 from fairlens.errors import FairLensError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (serve, check, score, select, generate, evaluate, sweep, import_scores, compare):
+_COMMANDS = serve, check, score, select, steer, generate, evaluate, sweep, import_scores, compare
+for command in _COMMANDS:
     app.command()(command)
 
 

@@ -1,0 +1,77 @@
+"""`fairlens steer`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fairlens
+from fairlens.cli import options
+from fairlens.cli.terminal import messages, one_line, output, progress_bar
+from fairlens.engine.edits import NO_EDIT, describe
+from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.evaluation.display import relative_text, value_text
+from fairlens.intervene.recipe import DEFAULT_NEURONS
+from fairlens.intervene.steering import Reading
+from fairlens.intervene.task import steering_task
+from fairlens.storage.files import require_destination
+
+
+def steer(
+    source: options.Pairs,
+    out: Annotated[Path, typer.Option(help="The edit file to write (JSON).")],
+    category: Annotated[
+        list[str] | None,
+        typer.Option(help="One, several (Age,Gender) or all. Needed if there are several."),
+    ] = None,
+    neurons: Annotated[int, typer.Option(help="The most neurons to scale.")] = DEFAULT_NEURONS,
+    strength: Annotated[
+        float, typer.Option(help="From 0, the unedited model, to 1, the whole edit.")
+    ] = 1.0,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same edit.")] = 0,
+    cache: Annotated[bool, typer.Option(help="Reuse and keep results.")] = True,
+    model: options.ModelName = DEFAULT_MODEL,
+    revision: options.Revision = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+) -> None:
+    """Choose neurons and fit their gains, to lower the stereotype margins of probes."""
+    probes = fairlens.load_probes(source)
+    # Mistakes are reported before the model loads, and not after minutes of fitting.
+    task = steering_task(probes, category, neurons, seed)
+    NO_EDIT.at_strength(strength)
+    require_destination(out, source=source)
+    for note in task.notes:
+        messages.print("Note:", one_line(note))
+    with progress_bar() as report:
+        loaded = fairlens.load_model(
+            model, revision=revision, device=device, dtype=dtype, progress=report
+        )
+        steering = fairlens.steer(
+            loaded,
+            probes,
+            category=category,
+            neurons=neurons,
+            seed=seed,
+            cache=cache,
+            progress=report,
+        )
+    edit = steering.edit.at_strength(strength)
+    edit.save(out)
+    output.print("     step   loss  stereotype margin  keep margins   drift", style="bold")
+    for step, reading in enumerate(steering.curve):
+        output.print(_row(str(step or "unedited"), reading))
+    if steering.held_out:
+        output.print(_row("tune part", steering.held_out), style="bold")
+    output.print(
+        "Steps are measured at full strength, on probes that were fitted. Drift is KL divergence "
+        "on neutral text, in nats a token."
+    )
+    output.print(f"Wrote {out}: {describe(edit)} by {one_line(edit._origin.method)}.")
+    output.print("To see whether it helped, run `fairlens evaluate` with this --edit.")
+
+
+def _row(name: str, reading: Reading) -> str:
+    margin = relative_text(reading.stereotype_change)
+    kept = value_text(reading.keep_retention, "share")
+    return f"{name:>9}  {reading.loss:5.3f}  {margin:>17}  {kept:>12}  {reading.drift:.4f}"

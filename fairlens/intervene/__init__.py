@@ -1,0 +1,1 @@
+"""Interventions that are fitted, rather than chosen from a ranking."""

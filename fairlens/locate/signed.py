@@ -1,0 +1,103 @@
+"""Scores with a direction, and where they are kept."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from pydantic import TypeAdapter
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from fairlens.engine.edits import Neuron
+from fairlens.engine.identity import ModelInfo
+from fairlens.errors import FairLensError
+from fairlens.locate.ranking import Grid
+from fairlens.locate.reuse import bundled_folder
+from fairlens.pairs.pair import Pair, PairSet, pair_hash
+from fairlens.pairs.probes import fit_part, probes_of
+from fairlens.storage.cache import recall, remember
+from fairlens.storage.formats import digest
+
+_ABOUT = TypeAdapter(tuple[ModelInfo, str, float])
+
+
+@dataclass(frozen=True, eq=False)
+class SignedScores:
+    """The result of `signed_scores`. Arrays are float32, of shape [layer, neuron].
+
+    `bias` is the signed BiasScore: above 0 where prompt 1 makes a neuron more active than prompt
+    2. `attribution` is the derivative of the mean stereotype `margin` by each neuron's gain.
+    """
+
+    model: ModelInfo
+    margin: float
+    bias: Grid = field(repr=False)
+    attribution: Grid = field(repr=False)
+    _probes: tuple[Pair, ...] = field(repr=False)
+
+    def split(self, neurons: Iterable[tuple[int, int]]) -> tuple[list[Neuron], list[Neuron]]:
+        """The amplifiers among `neurons`, which raise the margin, and the suppressors."""
+        named = [Neuron(*each) for each in neurons]
+        return (
+            [neuron for neuron in named if self.attribution[neuron] > 0],
+            [neuron for neuron in named if self.attribution[neuron] < 0],
+        )
+
+
+def stereotype_probes(pairs: PairSet, category: str | None) -> tuple[Pair, ...]:
+    """Those of one category that give signed scores. The tune and test parts stay unseen."""
+    probes = probes_of(pairs, category)
+    if len(probes.categories) > 1:
+        raise FairLensError(
+            f"Signed scores are of one category. Choose one of: {', '.join(probes.categories)}."
+        )
+    return tuple(probe for probe in fit_part(probes) if probe.role != "keep")
+
+
+def probe_hashes(scores: SignedScores) -> tuple[str, ...]:
+    return tuple(pair_hash(probe.prompt_1, probe.prompt_2) for probe in scores._probes)
+
+
+def signed_file_bytes(scores: SignedScores) -> bytes:
+    about = _ABOUT.dump_json((scores.model, digest(scores._probes), scores.margin)).decode()
+    return save({"bias": scores.bias, "attribution": scores.attribution}, {"about": about})
+
+
+def shipped_signed_path(model_name: str, category: str) -> Path:
+    return bundled_folder(model_name) / "signed" / f"{category}.safetensors"
+
+
+@cache
+def _shipped(model_name: str, category: str) -> tuple[str, SignedScores] | None:
+    paths = bundled_folder(model_name).glob("signed/*.safetensors")
+    return next((_read(path) for path in paths if path.stem == category), None)
+
+
+def shipped_signed(model_name: str, probes: Sequence[Pair]) -> SignedScores | None:
+    found = _shipped(model_name, probes[0].category)
+    if found is None or found[1].model.name != model_name or found[0] != digest(tuple(probes)):
+        return None
+    return replace(found[1], _probes=tuple(probes))
+
+
+def known_signed(model: ModelInfo, probes: Sequence[Pair]) -> SignedScores | None:
+    if (shipped := shipped_signed(model.name, probes)) and shipped.model == model:
+        return shipped
+    found = recall(("signed", model, probes), _read)
+    return replace(found[1], _probes=tuple(probes)) if found else None
+
+
+def keep_signed(scores: SignedScores) -> None:
+    remember(("signed", scores.model, scores._probes), signed_file_bytes(scores))
+
+
+def _read(path: Path) -> tuple[str, SignedScores]:
+    """The digest of the probes, and the scores without them."""
+    try:
+        with safe_open(path, "numpy") as file:
+            model, probes, margin = _ABOUT.validate_json(file.metadata()["about"])
+            bias, attribution = map(file.get_tensor, ("bias", "attribution"))
+    except SafetensorError as error:
+        raise ValueError(error) from error
+    return probes, SignedScores(model, margin, bias, attribution, ())
