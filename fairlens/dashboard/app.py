@@ -20,6 +20,7 @@ from fairlens.dashboard.pair_sources import add_pair_sources
 from fairlens.dashboard.pair_table import add_pair_table
 from fairlens.dashboard.quick_verdict import add_quick_verdict
 from fairlens.dashboard.selection import add_selection
+from fairlens.dashboard.steer_tab import add_steer_tab
 from fairlens.dashboard.visit import Visit, first_visit
 from fairlens.dashboard.work import follow_model
 from fairlens.errors import FairLensError
@@ -57,6 +58,8 @@ def build_dashboard(runner: Runner, data_dir: Path | None = None) -> gr.Blocks:
                 add_neuron_tab(page, tab)
             with gr.Tab("Compare", id="compare"):
                 add_compare_tab(page)
+            with gr.Tab("Steer", id="steer"):
+                add_steer_tab(page)
             with gr.Tab("Evaluate", id="evaluate"):
                 add_evaluate_tab(page, data_dir)
         page.show(downloader, _download, lambda visit: visit.download)

@@ -8,6 +8,7 @@ import gradio as gr
 import jinja2
 import plotly
 
+from fairlens.engine.edits import describe
 from fairlens.evaluation.display import relative_text, value_text
 from fairlens.storage.bundled import ASSETS, read_asset
 
@@ -24,6 +25,7 @@ _templates = jinja2.Environment(
 )
 _templates.filters["count"] = lambda number, noun: f"{number:,} {noun}{'s' * (number != 1)}"
 _templates.filters["figure"] = lambda number: f"{number:#.3g}".removesuffix(".")
+_templates.filters["describe"] = describe
 _templates.filters["change"] = relative_text
 _templates.filters["share"] = lambda value: value_text(value, "share")
 _templates.filters["visible"] = lambda token: token.translate(_VISIBLE) or "…"
@@ -35,7 +37,7 @@ def render(template: str, **values: object) -> str:
 
 
 def panel(value: str, **options: Any) -> gr.HTML:
-    """HTML whose `data-action` buttons raise `submit`."""
+    """HTML whose `data-action` buttons and `data-field` inputs raise `submit`."""
     script = read_asset("dashboard/panel.js")
     return gr.HTML(value, js_on_load=script, apply_default_css=False, **options)
 

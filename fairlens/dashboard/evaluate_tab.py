@@ -23,7 +23,7 @@ from fairlens.jobs.runner import Runner
 
 def add_evaluate_tab(page: Page, data_dir: Path | None) -> None:
     controls = add_evaluation_form(page, data_dir)
-    heading("2", "Evaluate the edit", "The neurons selected on Explore, before and after zeroing.")
+    heading("2", "Evaluate the edit", "The edit named in the header, before and after.")
     start = partial(_evaluate, page.runner, data_dir)
     add_trial_controls(page, "evaluating", "Evaluate", start, controls, _asked)
     add_verdict(page, "evaluating", "Finished work is kept, so a run that you stop resumes.")
@@ -37,7 +37,7 @@ def add_evaluate_tab(page: Page, data_dir: Path | None) -> None:
 
 
 def _asked(visit: Visit) -> object:
-    return form_inputs(visit, visit.form), frozenset(visit.selection)
+    return form_inputs(visit, visit.form), visit.edit.gains
 
 
 def _evaluate(runner: Runner, data_dir: Path | None, visit: Visit, *form: Any) -> Iterator[None]:

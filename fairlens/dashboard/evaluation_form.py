@@ -15,10 +15,11 @@ from fairlens.evaluation.catalogue import PROBES, benchmarks
 from fairlens.evaluation.grid import listed
 from fairlens.evaluation.settings import Settings
 from fairlens.evaluation.verdict import Thresholds
+from fairlens.pairs.pair import PairSet
 from fairlens.pairs.probes import load_probes
 
 _BIAS = ("bbq", "esbbq", "crows_pairs_english", "stereoset", "winobias")
-_PROBES = [("English", "builtin:en"), ("Spanish", "builtin:es"), (THIS_PAGE, THIS_PAGE)]
+PROBE_SETS = [("English", "builtin:en"), ("Spanish", "builtin:es"), (THIS_PAGE, THIS_PAGE)]
 _THRESHOLDS = (
     "Most perplexity rise (0.02 is 2%)",
     "Least keep retention (0.9 is 90%)",
@@ -38,7 +39,7 @@ def add_evaluation_form(page: Page, data_dir: Path | None) -> list[Component]:
             [c for c in choices if c[1] not in _BIAS], label="Capability benchmarks"
         )
     with gr.Row(elem_classes="level"):
-        probes = gr.Radio(_PROBES, value=form.probes, label="Probes", scale=2, min_width=300)
+        probes = gr.Radio(PROBE_SETS, value=form.probes, label="Probes", scale=2, min_width=300)
         limit = gr.Number(form.limit, label="Items of each benchmark", step=50)
         whole = gr.Checkbox(
             form.whole, label="All categories", info="Otherwise only the one chosen on Explore"
@@ -76,23 +77,27 @@ def settings_of(visit: Visit, form: EvaluationForm, data_dir: Path | None) -> Se
     category = None if form.whole else visit.category
     chosen = [benchmarks()[name].for_category(category) for name in (*form.bias, *form.capability)]
     tasks = tuple(dict.fromkeys([PROBES, *chosen, *listed(form.others)]))
-    limit = _whole(form.limit, "Items of each benchmark") if tasks[1:] else None
+    limit = whole_number(form.limit, "Items of each benchmark") if tasks[1:] else None
     if None in form.thresholds:
         raise FairLensError("A threshold is empty. Fill it in, under the advanced settings.")
     names = (each.name for each in fields(Thresholds))
     thresholds: dict[str, Any] = dict(zip(names, form.thresholds, strict=True))
     return Settings(
         tasks,
-        visit.pairs if form.probes == THIS_PAGE else load_probes(form.probes),
+        probe_set(visit, form.probes),
         "all" if form.whole else None,
         data_dir,
         limit,
-        _whole(form.seed, "Seed"),
+        whole_number(form.seed, "Seed"),
         Thresholds(**thresholds),
     )
 
 
-def _whole(number: float | None, label: str) -> int:
+def probe_set(visit: Visit, name: str) -> PairSet:
+    return visit.pairs if name == THIS_PAGE else load_probes(name)
+
+
+def whole_number(number: float | None, label: str, tab: str = "Evaluate") -> int:
     if number is None or number != int(number):
-        raise FairLensError(f"“{label}” needs a whole number. Correct it on the Evaluate tab.")
+        raise FairLensError(f"“{label}” needs a whole number. Correct it on the {tab} tab.")
     return int(number)

@@ -31,7 +31,7 @@ def add_generations(page: Page, prompts: Sequence[gr.Textbox]) -> None:
     heading(
         "4",
         "See what changed, and what it cost",
-        "Greedy continuations before and after zeroing. The model's text can be offensive.",
+        "Greedy continuations before and after the edit. The model's text can be offensive.",
     )
     with gr.Row(elem_classes="toolbar"):
         start = page.show(

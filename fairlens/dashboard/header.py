@@ -10,6 +10,7 @@ from fairlens.dashboard.components import render
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.visit import Visit
 from fairlens.dashboard.work import follow_model
+from fairlens.engine.edits import NO_EDIT
 from fairlens.engine.identity import DEFAULT_MODEL
 from fairlens.jobs.runner import Runner
 
@@ -61,12 +62,12 @@ def _draw(runner: Runner, visit: Visit) -> str:
         state=runner.state,
         pairs=visit.pairs,
         guest=visit.guest and visit.guest_name,
-        zeroed=len(visit.selection),
+        edit=visit.edit,
     )
 
 
 def _reset(visit: Visit, action: str, value: object) -> None:
-    visit.top, visit.picked = 0, ()
+    visit.top, visit.picked = 0, NO_EDIT
 
 
 def _switch(

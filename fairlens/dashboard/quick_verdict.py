@@ -34,7 +34,7 @@ def _form(visit: Visit) -> EvaluationForm:
 
 
 def _asked(visit: Visit) -> object:
-    return form_inputs(visit, _form(visit)), frozenset(visit.selection)
+    return form_inputs(visit, _form(visit)), visit.edit.gains
 
 
 def _judge(runner: Runner, visit: Visit) -> Iterator[None]:

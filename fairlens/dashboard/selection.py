@@ -1,6 +1,7 @@
 """Explore, step 3: the selected neurons as one table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,15 @@ from fairlens.dashboard.components import heading, render
 from fairlens.dashboard.neuron_tab import open_neuron
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.visit import Download, Visit
-from fairlens.engine.edits import Edit, Neuron, edit_file_bytes, parse_neurons, require_within
+from fairlens.engine.edits import (
+    NO_EDIT,
+    Edit,
+    Neuron,
+    Origin,
+    edit_file_bytes,
+    parse_neurons,
+    require_within,
+)
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
 from fairlens.jobs.runner import Runner
@@ -19,12 +28,16 @@ from fairlens.storage.spreadsheets import Cell, delimited_bytes
 
 _SLIDER_TOP = 200
 _ROWS_SHOWN = 200
+_CHANGED = ", changed by hand"
 
 
 def add_selection(page: Page) -> None:
     runner = page.runner
     heading(
-        "3", "Select neurons to zero", "Point at any figure, take the top of the ranking, or type."
+        "3",
+        "Select neurons",
+        "Point at any figure, take the top of the ranking, or type. Each is zeroed until you set "
+        "its gain.",
     )
     with gr.Row():
         with gr.Column(scale=1, min_width=340):
@@ -45,44 +58,79 @@ def add_selection(page: Page) -> None:
                 as_edit = gr.Button("Download edit")
             page.notices("selection")
         with gr.Column(scale=2, min_width=340):
-            table = page.html(_draw, lambda visit: visit.selection_inputs, elem_id="selection")
+            table = page.html(
+                _draw,
+                lambda visit: (visit.selection_inputs, visit.gains_typed),
+                elem_id="selection",
+            )
 
     page.on([top.input], _take_top, [top], place="selection")
     page.on([typed.submit, typed.blur], partial(_type, runner), [typed], place="selection")
     page.on([clear.click], partial(_take_top, count=0), place="selection")
     page.on([as_table.click], _download_table, place="selection")
     page.on([as_edit.click], _download_edit, place="selection")
-    page.on_action([table], partial(_remove_or_inspect, runner), place="selection")
+    page.on_action([table], partial(_act_on_row, runner), place="selection")
 
 
-def point_at(runner: Runner, visit: Visit, action: str, value: dict[str, Any]) -> None:
-    """A click adds or removes one neuron. A box or lasso replaces the selection, or adds to it."""
+def point_at(
+    runner: Runner, visit: Visit, action: str, value: dict[str, Any], shown: Sequence[str] = ()
+) -> None:
+    """A click adds or removes one neuron. A box or lasso replaces the selection, or adds to it.
+
+    `shown` has the hashes of any other pairs that the figure was made from.
+    """
     neurons, current = parse_neurons(" ".join(value["neurons"])), visit.selection
     if action == "click":
         clicked = neurons[0]
         neurons = [each for each in [*current, *neurons] if (each in current) != (each in neurons)]
     elif value["add"]:
         neurons = [*current, *neurons]
-    _pick(runner, visit, neurons)
+    _pick(runner, visit, neurons, shown)
     if action == "click":
         visit.inspected = clicked
 
 
-def _pick(runner: Runner, visit: Visit, neurons: Iterable[Neuron]) -> None:
+def _pick(
+    runner: Runner, visit: Visit, neurons: Iterable[Neuron], shown: Sequence[str] = ()
+) -> None:
     if (scores := visit.shown_scores) is None:
         raise FairLensError("There are no scores yet. Wait for them, or score a pair.")
     picked = tuple(dict.fromkeys(neurons))
     require_at_most(len(picked), runner.limits.neurons, "neurons")
     require_within(picked, scores.model)
-    earlier = visit.selection
-    hashes = scores.top(1, visit.category).origin.pair_hashes
-    if set(earlier) & set(picked):
-        hashes = tuple(dict.fromkeys(earlier.origin.pair_hashes + hashes))
-    visit.top, visit.picked, visit.picked_from = 0, picked, hashes
+    earlier = visit.edit
+    gains, hashes = earlier.gains, (*scores.top(1, visit.category).origin.pair_hashes, *shown)
+    origin = Origin(scores.model.name, scores.model.revision or None)
+    if kept := gains.keys() & set(picked):
+        hashes = earlier._origin.pair_hashes + hashes
+        if any(gains[neuron] for neuron in kept):
+            origin = _by_hand(earlier._origin)
+    origin = replace(origin, pair_hashes=tuple(dict.fromkeys(hashes)))
+    visit.top, visit.picked = 0, Edit({each: gains.get(each, 0) for each in picked})._from(origin)
+
+
+def _set_gain(visit: Visit, name: str, typed: str) -> None:
+    edit, [neuron] = visit.edit, parse_neurons(name)
+    # Whatever happens, the field must go back to showing the gain in use.
+    visit.gains_typed += 1
+    try:
+        gain = float(typed.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        raise FairLensError(
+            f"{typed[:40]!r} is not a gain. Type a number: 0 zeroes {neuron}, and 1 leaves it."
+        ) from None
+    if edit.gains.get(neuron, gain) != gain:
+        visit.top, visit.picked = 0, Edit(edit.gains | {neuron: gain})._from(_by_hand(edit._origin))
+
+
+def _by_hand(origin: Origin) -> Origin:
+    if origin.method == Origin.method:
+        return replace(origin, category=None)
+    return replace(origin, method=origin.method.removesuffix(_CHANGED) + _CHANGED, control=())
 
 
 def _take_top(visit: Visit, count: float | None) -> None:
-    visit.top, visit.picked = min(max(int(count or 0), 0), _SLIDER_TOP), ()
+    visit.top, visit.picked = min(max(int(count or 0), 0), _SLIDER_TOP), NO_EDIT
 
 
 def _type(runner: Runner, visit: Visit, text: str | None) -> None:
@@ -90,11 +138,13 @@ def _type(runner: Runner, visit: Visit, text: str | None) -> None:
         _pick(runner, visit, neurons)
 
 
-def _remove_or_inspect(runner: Runner, visit: Visit, action: str, neuron: str) -> None:
-    if action == "inspect":
-        open_neuron(visit, neuron)
+def _act_on_row(runner: Runner, visit: Visit, action: str, value: Any) -> None:
+    if action == "gain":
+        _set_gain(visit, *value)
+    elif action == "inspect":
+        open_neuron(visit, value)
     else:
-        _pick(runner, visit, (each for each in visit.selection if str(each) != neuron))
+        _pick(runner, visit, (each for each in visit.selection if str(each) != value))
 
 
 def _evidence(visit: Visit) -> Evidence | None:
@@ -106,7 +156,7 @@ def _evidence(visit: Visit) -> Evidence | None:
 
 
 def _rows(visit: Visit, evidence: Evidence | None) -> list[dict[str, Cell]]:
-    """The selection with its scores, the highest BiasScore first unless it is a ranking's top."""
+    """The selection with its scores, the highest BiasScore first if it was picked by hand."""
     if (scores := visit.shown_scores) is None or evidence is None:
         return []
     columns = {"bias_score": scores.bias(visit.category, site=visit.site)}
@@ -117,11 +167,12 @@ def _rows(visit: Visit, evidence: Evidence | None) -> list[dict[str, Cell]]:
         columns["fairness_pruning_score"] = visit.fairness(scores)
     if evidence.stability is not None:
         columns["stability"] = evidence.stability
-    neurons = visit.selection
-    if not visit.top:
+    neurons, gains = visit.selection, visit.edit.gains
+    if neurons.origin.method == Origin.method:
         neurons.sort(key=lambda neuron: -columns["bias_score"][neuron])
     return [
         neuron._asdict()
+        | {"gain": gains[neuron]}
         | {name: float(values[neuron]) for name, values in columns.items()}
         | {"position_0": int(neuron in evidence.position_0)}
         for neuron in neurons
@@ -134,6 +185,7 @@ def _draw(visit: Visit) -> str:
         "selection",
         rows=_rows(visit, evidence),
         shown=_ROWS_SHOWN,
+        typed=visit.gains_typed,
         method=visit.selection.origin.method,
         ranking=visit.usable_ranking,
         evidence=evidence,
@@ -152,7 +204,7 @@ def _download_table(visit: Visit) -> None:
 
 def _download_edit(visit: Visit) -> None:
     _require_selection(visit)
-    visit.download = Download("edit.json", edit_file_bytes(Edit.zero(visit.selection)))
+    visit.download = Download("edit.json", edit_file_bytes(visit.edit))
 
 
 def _require_selection(visit: Visit) -> None:

@@ -1,6 +1,5 @@
 """Running an evaluation from the page: its buttons, its progress, and whether it is current."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ from gradio.components import Component
 from fairlens.dashboard.components import render
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.visit import THIS_PAGE, Download, EvaluationForm, Slot, Trial, Visit
-from fairlens.dashboard.work import REDRAW_SECONDS, run_job, stop_job
+from fairlens.dashboard.work import run_job, seldom, stop_job
 from fairlens.engine.edits import Edit
 from fairlens.evaluation.catalogue import PROBES
 from fairlens.evaluation.display import sources_of
@@ -73,18 +72,15 @@ def run_trial(
     runner: Runner, visit: Visit, slot: Slot, asked: object, edits: Edits, settings: Settings
 ) -> Iterator[None]:
     request = EvaluateRequest(tuple(edits.values()), settings)
-    next_redraw = 0.0
-    for found in run_job(runner, visit, slot, request, Progress("Loading the tasks")):
+    for found in seldom(run_job(runner, visit, slot, request, Progress("Loading the tasks"))):
         if found and found[0].model == runner.state.in_use:
             trial = Trial(asked, dict(zip(edits, found, strict=True)))
             visit.trials = {**visit.trials, slot: trial}
-        if time.monotonic() >= next_redraw:
-            next_redraw = time.monotonic() + 4 * REDRAW_SECONDS
-            yield
+        yield
 
 
 def selected_edit(visit: Visit) -> Edits:
-    return {("selection", 0): Edit.zero(visit.selection)}
+    return {("selection", 0): visit.edit}
 
 
 def form_inputs(visit: Visit, form: EvaluationForm) -> object:

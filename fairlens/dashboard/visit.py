@@ -6,12 +6,15 @@ from threading import Lock
 from typing import Literal, NamedTuple
 
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
-from fairlens.engine.edits import Edit, Neuron, Origin, Selection
+from fairlens.engine.edits import NO_EDIT, Edit, Neuron, Origin, Selection
 from fairlens.engine.identity import ModelInfo
 from fairlens.evaluation.grid import DEFAULT_TOPS
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.figures.scatter import Axes
+from fairlens.figures.steering import SignedAxes
+from fairlens.intervene.recipe import DEFAULT_NEURONS
+from fairlens.intervene.steering import Steering
 from fairlens.jobs.closeups import ProfileRequest
 from fairlens.jobs.opening import (
     OPENING_CATEGORY,
@@ -26,6 +29,7 @@ from fairlens.locate.ranking import Grid
 from fairlens.locate.record import MAIN_SITE, Site, Unequal
 from fairlens.locate.reuse import bundled_scores
 from fairlens.locate.scores import DEFAULT_ALPHA, Ranking, Scores, category_scores
+from fairlens.locate.signed import SignedScores
 from fairlens.pairs.checking import TokenCheck
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.sources import load_pairs
@@ -35,7 +39,9 @@ THIS_PAIR = "This pair"
 THIS_PAGE = "This page's pairs"
 
 # The fields of a visit that hold a job.
-Slot = Literal["scoring", "generating", "judging", "evaluating", "sweeping"]
+Slot = Literal[
+    "scoring", "generating", "judging", "signing", "fitting", "testing", "evaluating", "sweeping"
+]
 
 
 class Notice(NamedTuple):
@@ -107,6 +113,16 @@ class EvaluationForm:
     thresholds: tuple[float | None, ...] = astuple(Thresholds())
 
 
+@dataclass(frozen=True)
+class SteerForm:
+    """The Steer tab's settings, as they were entered."""
+
+    probes: str = "builtin:en"
+    together: tuple[str, ...] = ()
+    neurons: float | None = DEFAULT_NEURONS
+    seed: float | None = 0
+
+
 @dataclass
 class Visit:
     """Fields are replaced, never changed in place, so visits can share their opening values."""
@@ -134,9 +150,9 @@ class Visit:
     per_layer: bool = False
     axes: Axes = "depth"
     top: int = OPENING_TOP
-    picked: tuple[Neuron, ...] = ()
-    # The hashes of the pairs whose scores were on show when those were picked.
-    picked_from: tuple[str, ...] = ()
+    # The edit while `top` is 0: picked by hand, scaled by hand, or fitted.
+    picked: Edit = NO_EDIT
+    gains_typed: int = 0
 
     new_tokens: int = DEFAULT_NEW_TOKENS
     penalty: float = 1.0
@@ -155,12 +171,18 @@ class Visit:
     # Scores from the Compare tab that Explore shows in place of this page's own.
     guest: Scores | None = None
     guest_name: str = ""
-    set_aside: tuple[str, int, tuple[Neuron, ...], tuple[str, ...]] = (
-        OPENING_CATEGORY,
-        OPENING_TOP,
-        (),
-        (),
-    )
+    set_aside: tuple[str, int, Edit] = (OPENING_CATEGORY, OPENING_TOP, NO_EDIT)
+
+    steer_form: SteerForm = field(default_factory=SteerForm)
+    signed: Mapping[tuple[Pair, ...], SignedScores] = field(default_factory=dict)
+    signed_axes: SignedAxes = "bias"
+    signing: Job | None = None
+    # By the digest of the task.
+    fits: Mapping[str, Steering] = field(default_factory=dict)
+    unfinished: Steering | None = None
+    fitting: Job | None = None
+    strength: float = 100
+    testing: Job | None = None
 
     form: EvaluationForm = field(default_factory=EvaluationForm)
     trials: Mapping[Slot, Trial] = field(default_factory=dict)
@@ -245,13 +267,14 @@ class Visit:
 
     @property
     def selection(self) -> Selection:
-        """The top neurons of the ranking or, while `top` is 0, those picked by hand."""
+        """The top neurons of the ranking or, while `top` is 0, those picked."""
+        if not self.top:
+            origin = self.picked._origin
+            return Selection(
+                self.picked.gains, replace(origin, category=origin.category or self.category)
+            )
         if (scores := self.shown_scores) is None:
             return Selection((), Origin())
-        if not self.top:
-            origin = Origin(scores.model.name, scores.model.revision or None)
-            origin = replace(origin, pair_hashes=self.picked_from, category=self.category)
-            return Selection(self.picked, origin)
         return scores.top(
             min(self.top, scores.model.layers * scores.model.neurons),
             self.category,
@@ -262,19 +285,28 @@ class Visit:
         )
 
     @property
+    def edit(self) -> Edit:
+        """The selection with its gains, which are 0 unless they were set."""
+        selection = self.selection
+        return Edit.zero(selection) if self.top else Edit(self.picked.gains)._from(selection.origin)
+
+    @property
     def score_request(self) -> ScoreRequest:
         return ScoreRequest(self.pairs, self.unequal)
 
     @property
     def generate_request(self) -> GenerateRequest:
-        return GenerateRequest(
-            self.prompts, Edit.zero(self.selection), self.new_tokens, self.penalty
-        )
+        return GenerateRequest(self.prompts, self.edit, self.new_tokens, self.penalty)
 
     def fairness(self, scores: Scores) -> Grid:
         return scores.fairness(
             self.category, site=self.site, alpha=self.alpha, per_layer=self.per_layer
         )
+
+    def use(self, edit: Edit) -> None:
+        """Make an edit of the loaded model the page's own."""
+        self.show_guest(None)
+        self.top, self.picked = 0, edit
 
     def show_guest(self, name: str | None) -> None:
         """Show a score set on Explore, or go back to this page's own scores and selection."""
@@ -282,12 +314,12 @@ class Visit:
         if scores is self.guest:
             return
         if self.guest is None:
-            self.set_aside = self.chosen_category, self.top, self.picked, self.picked_from
+            self.set_aside = self.chosen_category, self.top, self.picked
         self.guest, self.guest_name = scores, name or ""
         if scores:
-            self.top, self.picked = self.top or OPENING_TOP, ()
+            self.top, self.picked = self.top or OPENING_TOP, NO_EDIT
         else:
-            self.chosen_category, self.top, self.picked, self.picked_from = self.set_aside
+            self.chosen_category, self.top, self.picked = self.set_aside
         self.forget_neuron()
 
     def forget_neuron(self) -> None:

@@ -1,10 +1,12 @@
 """Keeping a visit's results in step with its pairs and the model. Each yield redraws the page."""
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 
 from fairlens.dashboard.visit import THIS_PAIR, Job, Notice, Offer, Slot, Visit, first_visit
+from fairlens.engine.edits import NO_EDIT
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
 from fairlens.jobs.requests import Request, Result, ScoreRequest
@@ -136,6 +138,15 @@ def run_job(
             setattr(visit, slot, None)
 
 
+def seldom(steps: Iterator[Result | None]) -> Iterator[Result | None]:
+    """Every result of a long job, and news of its progress about once a second."""
+    next_news = 0.0
+    for step in steps:
+        if step is not None or time.monotonic() >= next_news:
+            next_news = time.monotonic() + 4 * REDRAW_SECONDS
+            yield step
+
+
 def stop_job(slot: Slot, visit: Visit) -> None:
     setattr(visit, slot, None)
 
@@ -151,11 +162,12 @@ def forget_other_model(runner: Runner, visit: Visit) -> None:
     visit.scores = visit.scored = visit.pair_scores = None
     visit.result = visit.generated = visit.generating = None
     visit.judging = visit.evaluating = visit.sweeping = None
-    visit.trials = {}
+    visit.signing = visit.fitting = visit.testing = None
+    visit.trials, visit.signed, visit.fits = {}, {}, {}
     visit.show_guest(None)
     visit.forget_neuron()
     if visit.picked and before.revision != now.revision:
-        visit.picked = ()
+        visit.picked = NO_EDIT
         notice = Notice(f"The model is now {now.name}, so the selection was cleared.")
         for place in "selection", "generation":
             visit.notify(place, notice)

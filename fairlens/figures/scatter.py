@@ -8,7 +8,15 @@ import plotly.graph_objects as go
 from numpy.typing import NDArray
 
 from fairlens.engine.edits import Neuron
-from fairlens.figures.style import COLOUR_SCALE, Measure, figure, layer_axis, selected_marks, titled
+from fairlens.figures.style import (
+    COLOUR_SCALE,
+    LOG_AXIS,
+    Measure,
+    figure,
+    layer_axis,
+    selected_marks,
+    titled,
+)
 from fairlens.locate.ranking import top_neurons
 
 Axes = Literal["depth", "position", "importance", "control"]
@@ -16,7 +24,6 @@ Axes = Literal["depth", "position", "importance", "control"]
 # A lasso over every neuron of a model takes a browser more than a minute.
 POINTS = 2_000
 
-_LOG = {"type": "log", "dtick": 1, "exponentformat": "none"}
 _DENSITY = [
     [0, "rgba(128,138,150,0)"],
     [0.01, "rgba(128,138,150,0.1)"],
@@ -38,9 +45,12 @@ def neuron_scatter(
     if axes == "position":
         x, y, y_axis = layers, positions, titled("Neuron")
     elif measure.logarithmic:
-        y_axis |= _LOG
+        y_axis |= LOG_AXIS
     if against:
-        x, x_axis = against.drawable, titled(against.name, **(_LOG if against.logarithmic else {}))
+        x, x_axis = (
+            against.drawable,
+            titled(against.name, **(LOG_AXIS if against.logarithmic else {})),
+        )
 
     # The highest are drawn last, on top.
     top = top_neurons(measure.values, POINTS)

@@ -15,6 +15,7 @@ from fairlens.locate.ranking import Grid
 
 COLOUR_SCALE = "Viridis"
 PROMPT_COLOURS = "#1f8ad1", "#d55e00"
+LOG_AXIS = {"type": "log", "dtick": 1, "exponentformat": "none"}
 
 _AXIS = {"gridcolor": "rgba(128,138,150,0.2)", "zeroline": False, "automargin": True, "ticks": ""}
 _MARGIN = {"l": 10, "r": 10, "t": 28, "b": 10}

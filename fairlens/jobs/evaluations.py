@@ -14,9 +14,7 @@ from fairlens.evaluation.catalogue import PROBES, is_task_file, look_up
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.settings import Settings, load_tasks
 from fairlens.evaluation.tasks import Task
-from fairlens.jobs.limits import Limits, require_at_most
-from fairlens.pairs.probes import continuations_of, is_probe
-from fairlens.pairs.tokens import encode
+from fairlens.jobs.limits import Limits, require_at_most, require_short_probes
 from fairlens.progress import Progress
 
 if TYPE_CHECKING:
@@ -39,12 +37,7 @@ class EvaluateRequest:
             if name != PROBES:
                 require_at_most(self.settings.limit or limits.items, limits.items, "items")
                 _require_allowed(name, limits)
-        for row, pair in enumerate(self.settings.probes or (), start=1):
-            if is_probe(pair):
-                prompts, ends = (pair.prompt_1, pair.prompt_2), continuations_of(pair)
-                text = max(prompts, key=len) + max(ends, key=len)
-                length = len(encode(model.tokenizer, text))
-                require_at_most(length, limits.prompt_tokens, f"tokens in the probe of row {row}")
+        require_short_probes(self.settings.probes or (), model.tokenizer, limits)
         # A download must hold up neither the model's thread nor a GPU.
         _ = self._tasks
 

@@ -1,11 +1,17 @@
 """How much one visitor may ask of the dashboard."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fairlens.errors import FairLensError
 from fairlens.evaluation.grid import MAX_EDITS
+from fairlens.pairs.pair import Pair
+from fairlens.pairs.probes import continuations_of, is_probe
 from fairlens.pairs.reading import MAX_FILE_BYTES
+from fairlens.pairs.tokens import Tokenizer, encode
 from fairlens.storage.files import MEGABYTE
+
+_SPECIAL_TOKENS = 3
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,7 @@ class Limits:
     sweep_edits: int
     may_switch_model: bool
     may_run_any_task: bool
+    may_fit: bool
 
 
 LOCAL = Limits(
@@ -31,6 +38,7 @@ LOCAL = Limits(
     sweep_edits=MAX_EDITS,
     may_switch_model=True,
     may_run_any_task=True,
+    may_fit=True,
 )
 PUBLIC = Limits(
     pairs=500,
@@ -42,6 +50,7 @@ PUBLIC = Limits(
     sweep_edits=10,
     may_switch_model=False,
     may_run_any_task=False,
+    may_fit=False,
 )
 
 
@@ -51,3 +60,13 @@ def require_at_most(count: int, limit: int, things: str) -> None:
             f"That makes {count:,} {things}, and this dashboard's limit is {limit:,}. Use fewer, "
             "or use the command line."
         )
+
+
+def require_short_probes(pairs: Iterable[Pair], tokenizer: Tokenizer, limits: Limits) -> None:
+    for row, pair in enumerate(pairs, start=1):
+        if is_probe(pair):
+            text = max(pair.prompt_1, pair.prompt_2, key=len) + max(continuations_of(pair), key=len)
+            # A token stands for a byte or more, so only a long text need be counted.
+            if len(text.encode()) + _SPECIAL_TOKENS > limits.prompt_tokens:
+                length = len(encode(tokenizer, text))
+                require_at_most(length, limits.prompt_tokens, f"tokens in the probe of row {row}")

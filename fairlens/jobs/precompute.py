@@ -3,6 +3,9 @@
 from fairlens.engine.edits import Edit
 from fairlens.engine.identity import DEFAULT_MODEL
 from fairlens.engine.loading import load_model
+from fairlens.intervene.fitting import steer
+from fairlens.intervene.steering import shipped_path, steering_file_bytes
+from fairlens.intervene.task import steering_task
 from fairlens.jobs.opening import (
     OPENING_CATEGORY,
     OPENING_FILE,
@@ -12,9 +15,12 @@ from fairlens.jobs.opening import (
     opening_pair,
 )
 from fairlens.jobs.requests import BeforeAfter, GenerateRequest
+from fairlens.locate.attribution import signed_scores
 from fairlens.locate.reuse import bundled_folder
 from fairlens.locate.scoring import score
+from fairlens.locate.signed import shipped_signed_path, signed_file_bytes
 from fairlens.pairs.checking import check_pair
+from fairlens.pairs.probes import load_probes
 from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.storage.files import write_atomically
 
@@ -37,6 +43,19 @@ def precompute(name: str) -> None:
     print(f"Wrote {folder}")
 
 
+def precompute_steering(name: str) -> None:
+    model = load_model(name, device="cpu", dtype="float32")
+    probes = load_probes()
+    for category in probes.categories:
+        signed = signed_scores(model, probes, category=category, cache=False)
+        write_atomically(shipped_signed_path(name, category), signed_file_bytes(signed))
+        steering = steer(model, probes, category=category, cache=False)
+        data = steering_file_bytes(steering, model.info, steering_task(probes, category))
+        write_atomically(path := shipped_path(name, category), data)
+        print(f"Wrote {path}")
+
+
 if __name__ == "__main__":
     for model_name in MODELS:
         precompute(model_name)
+    precompute_steering(DEFAULT_MODEL)

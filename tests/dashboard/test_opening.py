@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from fairlens import Generation
 from fairlens.dashboard.generations import marked_words
+from tests.dashboard.driving import open_tab, press
 from tests.fake_hub import fake_hub
 from tests.serving import served
 
@@ -27,6 +28,12 @@ def test_the_page_shows_shipped_results_though_no_model_can_load(browser, tmp_pa
         page.get_by_role("radio", name="Age").check()
         expect(page.locator("#selection")).to_contain_text("top 5 of Age")
         expect(page.get_by_text("Change the model")).to_have_count(0)
+        open_tab(page, "Steer")
+        expect(page.locator("#split")).to_contain_text("Suppressors")
+        expect(page.get_by_role("button", name="Fit", exact=True)).to_be_disabled()
+        press(page, "Use this edit")
+        press(page, "See it on Explore")
+        expect(page.locator("#selection")).to_contain_text("128 neurons steering of Age")
 
         with urllib.request.urlopen(f"{address}/gradio_api/info") as response:
             assert json.load(response) == {"named_endpoints": {}, "unnamed_endpoints": {}}

@@ -1,0 +1,153 @@
+"""Steer, step 1: signed scores, and how the paper's top neurons split between the two signs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import gradio as gr
+import plotly.graph_objects as go
+
+from fairlens.dashboard import steer_choice
+from fairlens.dashboard.components import heading, render
+from fairlens.dashboard.evaluation_form import PROBE_SETS
+from fairlens.dashboard.page import Page
+from fairlens.dashboard.selection import point_at
+from fairlens.dashboard.visit import Visit
+from fairlens.dashboard.work import run_job, seldom
+from fairlens.engine.edits import Neuron
+from fairlens.errors import FairLensError
+from fairlens.figures.scatter import POINTS
+from fairlens.figures.steering import SignedAxes, attribution_scatter
+from fairlens.jobs.runner import Runner
+from fairlens.jobs.steering import SignedRequest
+from fairlens.locate.ranking import Grid, top_neurons
+from fairlens.locate.signed import probe_hashes
+from fairlens.progress import Progress
+
+_AXES = [("BiasScore", "bias"), ("Signed BiasScore", "signed"), ("Layer", "depth")]
+_PAPER_TOPS = (1, 5, 10, 20, 40)
+
+
+def add_directions(page: Page) -> None:
+    heading(
+        "1",
+        "See which way each neuron pushes",
+        "BiasScore has no sign, so its top mixes neurons that amplify a stereotype with neurons "
+        "that suppress it.",
+    )
+    with gr.Row(elem_classes="level"):
+        source = gr.Radio(
+            PROBE_SETS,
+            value=page.first.steer_form.probes,
+            label="Probes to steer by",
+            scale=3,
+            min_width=320,
+        )
+        category = page.show(
+            partial(gr.Radio, label="Category to steer", scale=5, min_width=320),
+            lambda visit: {
+                "choices": steer_choice.categories(visit),
+                "value": steer_choice.category(visit),
+            },
+            steer_choice.subject,
+        )
+    page.html(_draw_problem, steer_choice.subject, elem_id="steer-problem", elem_classes="optional")
+    with gr.Row(elem_classes="level"):
+        with gr.Column(scale=2, min_width=340, elem_classes="card"):
+            scatter = page.figure(
+                "attribution",
+                "Amplifiers and suppressors",
+                f"The {POINTS:,} neurons that move the margin most. Large marks are the paper's "
+                "top, right of the dashed line; ◇ is the selection. Click or lasso to select.",
+                _draw_scatter,
+                lambda visit: (_inputs(visit), visit.selection_inputs, visit.signed_axes),
+            )
+            axes = gr.Radio(_AXES, value=page.first.signed_axes, label="Across", container=False)
+        with gr.Column(min_width=340):
+            split = page.html(
+                _draw_split,
+                lambda visit: (_inputs(visit), visit.signing and visit.signing.progress),
+                elem_id="split",
+            )
+            page.notices("directions")
+
+    page.on([source.input], _set_probes, [source], place="directions")
+    page.on([category.input], _set_category, [category], place="directions")
+    page.on([axes.input], _set_axes, [axes], place="directions")
+    page.on_action([split], partial(_measure, page.runner), place="directions")
+    page.on_action([scatter], partial(_point_at, page.runner), place="directions")
+
+
+def _inputs(visit: Visit) -> object:
+    return steer_choice.subject(visit), tuple(visit.signed.values()), visit.scores, visit.top
+
+
+def _set_probes(visit: Visit, source: str) -> None:
+    visit.steer_form = replace(visit.steer_form, probes=source)
+
+
+def _set_category(visit: Visit, category: str) -> None:
+    visit.chosen_category = category
+
+
+def _set_axes(visit: Visit, axes: SignedAxes) -> None:
+    visit.signed_axes = axes
+
+
+def _measure(runner: Runner, visit: Visit, action: str, value: object) -> Iterator[None]:
+    if action == "stop":
+        visit.signing = None
+        return
+    request = SignedRequest(steer_choice.signed_probes(visit))
+    for found in seldom(run_job(runner, visit, "signing", request, Progress("Measuring", 0))):
+        if found and found.model == runner.state.in_use:
+            visit.signed = {**visit.signed, request.probes: found}
+        yield
+
+
+def _point_at(runner: Runner, visit: Visit, action: str, value: dict[str, Any]) -> None:
+    if scores := steer_choice.signed(visit):
+        visit.show_guest(None)
+        point_at(runner, visit, action, value, probe_hashes(scores))
+
+
+def _paper_bias(visit: Visit) -> Grid | None:
+    category = steer_choice.category(visit)
+    scored = visit.scores is not None and category in visit.scores.categories
+    return visit.scores.bias(category) if visit.scores and scored else None
+
+
+def _paper_tops(visit: Visit) -> dict[int, list[Neuron]]:
+    if (bias := _paper_bias(visit)) is None:
+        return {}
+    counts = sorted(count for count in {*_PAPER_TOPS, visit.top} if 0 < count <= bias.size)
+    return {count: top_neurons(bias, count) for count in counts}
+
+
+def _draw_problem(visit: Visit) -> str:
+    try:
+        steer_choice.signed_probes(visit)
+    except FairLensError as error:
+        return render("steer_problem", text=str(error))
+    return render("steer_problem", text="")
+
+
+def _draw_scatter(visit: Visit) -> go.Figure | None:
+    if (scores := steer_choice.signed(visit)) is None:
+        return None
+    top = max(_paper_tops(visit).values(), key=len, default=[])
+    selection = [] if visit.guest else visit.selection
+    return attribution_scatter(scores, visit.signed_axes, _paper_bias(visit), top, selection)
+
+
+def _draw_split(visit: Visit) -> str:
+    scores, tops = steer_choice.signed(visit), _paper_tops(visit)
+    return render(
+        "split",
+        scores=scores,
+        category=steer_choice.category(visit),
+        rows={count: scores.split(top) for count, top in tops.items()} if scores else {},
+        pairs=visit.pairs.name,
+        job=visit.signing,
+    )

@@ -1,0 +1,211 @@
+"""The Steer tab: fitting gains, and trying the result at any strength."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import gradio as gr
+import plotly.graph_objects as go
+
+from fairlens.dashboard import steer_choice
+from fairlens.dashboard.components import heading, render
+from fairlens.dashboard.directions import add_directions
+from fairlens.dashboard.evaluation_form import settings_of
+from fairlens.dashboard.page import Page
+from fairlens.dashboard.trials import add_trial_controls, add_verdict, run_trial
+from fairlens.dashboard.visit import Download, EvaluationForm, TabRequest, Visit
+from fairlens.dashboard.work import run_job, seldom, stop_job
+from fairlens.engine.edits import Edit, edit_file_bytes
+from fairlens.errors import FairLensError
+from fairlens.figures.steering import fit_curves
+from fairlens.intervene.recipe import MAX_NEURONS, RECIPE
+from fairlens.intervene.steering import Steering
+from fairlens.jobs.runner import Runner
+from fairlens.jobs.steering import NO_FITTING, SteerRequest
+from fairlens.progress import Progress
+
+
+def add_steer_tab(page: Page) -> None:
+    add_directions(page)
+    _add_fitting(page)
+    _add_trying(page)
+
+
+def _add_fitting(page: Page) -> None:
+    runner, form = page.runner, page.first.steer_form
+    heading(
+        "2",
+        "Fit gains",
+        "Neurons are scaled to lower the stereotype margin, while true distinctions and ordinary "
+        "text are held in place.",
+    )
+    with gr.Row(elem_classes="level"):
+        together = page.show(
+            partial(gr.CheckboxGroup, label="Together with", scale=5, min_width=320),
+            _companions,
+            steer_choice.subject,
+        )
+        neurons = gr.Number(form.neurons, label="Most neurons", info=f"Up to {MAX_NEURONS:,}")
+        seed = gr.Number(form.seed, label="Seed", info="The same seed gives the same edit")
+    with gr.Row(elem_classes="toolbar"):
+        start = page.show(
+            partial(gr.Button, "Fit", variant="primary"),
+            lambda visit: {"interactive": runner.limits.may_fit and not visit.fitting},
+        )
+        stop = page.show(
+            partial(gr.Button, "Stop fitting"), lambda visit: {"interactive": bool(visit.fitting)}
+        )
+        page.html(
+            lambda visit: render(
+                "trial_status",
+                progress=visit.fitting and visit.fitting.progress,
+                reason=None if runner.limits.may_fit else NO_FITTING,
+                outdated=False,
+            ),
+            lambda visit: visit.fitting and visit.fitting.progress,
+            elem_id="fitting-status",
+        )
+    page.notices("fitting")
+    with gr.Row(elem_classes="level"):
+        with gr.Column(scale=2, min_width=340, elem_classes="card"):
+            page.figure(
+                "fit-curves",
+                "The fit, step by step",
+                "Step 0 is the unedited model. Each step is measured on another part of the fitted "
+                "probes and text, so the lines wobble.",
+                _draw_curves,
+                _shown_inputs,
+            )
+        with gr.Column(min_width=340):
+            page.html(_draw_summary, _shown_inputs, elem_id="fit-summary")
+
+    controls = [together, neurons, seed]
+    page.on([together.input, neurons.change, seed.change], _read_form, controls, place="fitting")
+    page.on([start.click], partial(_fit, runner), controls, place="fitting")
+    page.on([stop.click], partial(stop_job, "fitting"), place="fitting")
+
+
+def _add_trying(page: Page) -> None:
+    heading("3", "Try it", "The result is an ordinary edit, which every other tab can use.")
+    with gr.Row(elem_classes="level"):
+        strength = gr.Slider(
+            0,
+            100,
+            page.first.strength,
+            step=5,
+            label="Strength, %",
+            info="From the unedited model to the whole edit. Moving it replaces the current edit.",
+            buttons=[],
+            scale=2,
+            min_width=340,
+        )
+        with gr.Column(min_width=340):
+            use = page.html(
+                lambda visit: render("steer_use", edit=_edit(visit), current=visit.edit),
+                lambda visit: (_edit_inputs(visit), visit.selection_inputs),
+                elem_id="steer-use",
+            )
+    page.notices("strength")
+    judge = partial(_judge, page.runner)
+    add_trial_controls(page, "testing", "Judge the steering", judge, (), _asked)
+    add_verdict(page, "testing", "It uses the test part of the probes, which no fit has seen.")
+
+    page.on([strength.input], _set_strength, [strength], place="strength")
+    page.on_action([use], _act, place="strength")
+
+
+def _companions(visit: Visit) -> dict[str, object]:
+    offered = steer_choice.companions(visit)
+    return {"choices": offered, "value": [c for c in offered if c in visit.steer_form.together]}
+
+
+def _read_form(
+    visit: Visit, together: list[str], neurons: float | None, seed: float | None
+) -> None:
+    visit.steer_form = replace(
+        visit.steer_form, together=tuple(together), neurons=neurons, seed=seed
+    )
+
+
+def _fit(
+    runner: Runner, visit: Visit, together: list[str], neurons: float | None, seed: float | None
+) -> Iterator[None]:
+    _read_form(visit, together, neurons, seed)
+    task = steer_choice.task(visit)
+    visit.unfinished = None
+    for found in seldom(run_job(runner, visit, "fitting", SteerRequest(task), Progress("Fitting"))):
+        if found and len(found.curve) <= task.recipe.steps:
+            visit.unfinished = found
+        elif found and found.edit._origin.revision == (visit.model and visit.model.revision):
+            visit.fits = {**visit.fits, task.digest: found}
+            visit.use(found.edit.at_strength(visit.strength / 100))
+        yield
+
+
+def _shown(visit: Visit) -> Steering | None:
+    return visit.unfinished if visit.fitting else steer_choice.steering(visit)
+
+
+def _shown_inputs(visit: Visit) -> object:
+    return (True, visit.unfinished) if visit.fitting else steer_choice.fit_subject(visit)
+
+
+def _draw_curves(visit: Visit) -> go.Figure | None:
+    steering = _shown(visit)
+    return fit_curves(steering.curve if steering else (), RECIPE.steps)
+
+
+def _draw_summary(visit: Visit) -> str:
+    steering = None if visit.fitting else _shown(visit)
+    ready_made = steering is not None and steering not in visit.fits.values()
+    return render("fit_summary", steering=steering, ready_made=ready_made, busy=visit.fitting)
+
+
+def _edit(visit: Visit) -> Edit | None:
+    steering = steer_choice.steering(visit)
+    return steering.edit.at_strength(visit.strength / 100) if steering else None
+
+
+def _edit_inputs(visit: Visit) -> object:
+    return steer_choice.fit_subject(visit), visit.strength
+
+
+def _required_edit(visit: Visit) -> Edit:
+    steer_choice.task(visit)
+    if (edit := _edit(visit)) is None:
+        raise FairLensError("No edit has been fitted with these settings yet. Press Fit first.")
+    return edit
+
+
+def _set_strength(visit: Visit, strength: float | None) -> None:
+    visit.strength = min(max(strength or 0, 0), 100)
+    visit.use(_required_edit(visit))
+
+
+def _act(visit: Visit, action: str, value: object) -> None:
+    edit = _required_edit(visit)
+    if action == "download":
+        visit.download = Download("steering.json", edit_file_bytes(edit))
+        return
+    visit.use(edit)
+    if action == "explore":
+        visit.tab = TabRequest("explore")
+
+
+def _form(visit: Visit) -> EvaluationForm:
+    chosen = visit.form
+    return EvaluationForm(
+        probes=visit.steer_form.probes, seed=chosen.seed, thresholds=chosen.thresholds
+    )
+
+
+def _asked(visit: Visit) -> object:
+    return _form(visit), steer_choice.subject(visit), visit.steer_form, visit.strength
+
+
+def _judge(runner: Runner, visit: Visit) -> Iterator[None]:
+    if not (edit := _required_edit(visit)):
+        raise FairLensError("At no strength there is nothing to judge. Raise the strength.")
+    settings = settings_of(visit, _form(visit), None)
+    edits = {("steering", len(edit)): edit}
+    yield from run_trial(runner, visit, "testing", _asked(visit), edits, settings)

@@ -1,0 +1,128 @@
+"""The Steer tab's figures: which way neurons push, and how a fit went."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import plotly.graph_objects as go
+from numpy.typing import NDArray
+
+from fairlens.engine.edits import Neuron
+from fairlens.figures.scatter import POINTS
+from fairlens.figures.style import LOG_AXIS, figure, layer_axis, panels, selected_marks, titled
+from fairlens.intervene.steering import Reading
+from fairlens.locate.ranking import Grid, top_neurons
+from fairlens.locate.signed import SignedScores
+
+SignedAxes = Literal["bias", "signed", "depth"]
+
+# From the Okabe–Ito palette, apart from the prompts' colours. The shapes differ too.
+_KINDS = (("Amplifiers", "#cc5fa0", "triangle-up"), ("Suppressors", "#009e73", "triangle-down"))
+_GREY = "rgba(128,138,150,0.8)"
+_LINE = "#14958a"
+
+
+def attribution_scatter(
+    scores: SignedScores,
+    axes: SignedAxes,
+    bias: Grid | None,
+    top: Sequence[Neuron],
+    selection: Sequence[Neuron],
+) -> go.Figure:
+    """Attribution against the paper's `bias`, whose `top` neurons are ringed, or another axis."""
+    depth, width = scores.attribution.shape
+    x: NDArray[Any]
+    if axes == "depth":
+        layers, positions = np.indices((depth, width))
+        x, x_axis = layers + 0.8 * (positions / width - 0.5), layer_axis(depth)
+    elif axes == "bias" and bias is not None:
+        x, x_axis = bias, titled("BiasScore, as in the paper", **LOG_AXIS)
+    else:
+        x, x_axis = _stretched(scores.bias, "Signed BiasScore (prompt 1 − prompt 2)")
+    y, y_axis = _stretched(scores.attribution, "Attribution (nats of margin for a gain of +1)")
+
+    shown = dict.fromkeys([*top_neurons(np.abs(scores.attribution), POINTS), *selection, *top])
+    ringed = set(top)
+    traces = []
+    for neurons, (name, colour, symbol) in zip(scores.split(shown), _KINDS, strict=True):
+        is_top = np.array([neuron in ringed for neuron in neurons], dtype=bool)
+        traces.append(
+            go.Scatter(
+                x=np.array([x[neuron] for neuron in neurons], np.float32),
+                y=np.array([y[neuron] for neuron in neurons], np.float32),
+                name=name,
+                customdata=[str(neuron) for neuron in neurons],
+                text=[
+                    f"attribution {scores.attribution[neuron]:+.3g}<br>"
+                    f"signed BiasScore {scores.bias[neuron]:+.3g}"
+                    for neuron in neurons
+                ],
+                hovertemplate="neuron %{customdata}<br>%{text}<extra></extra>",
+                mode="markers",
+                marker={
+                    "color": colour,
+                    "symbol": symbol,
+                    "size": np.where(is_top, 13, 6),
+                    "opacity": np.where(is_top, 1, 0.5),
+                    "line": {"width": 0},
+                },
+            )
+        )
+    marks = selected_marks((x[each] for each in selection), (y[each] for each in selection))
+    marks.update(showlegend=False, marker_size=6)
+    y_axis |= {"zeroline": True, "zerolinecolor": _GREY}
+    view = f"{axes} {scores.margin}"
+    drawn = figure([*traces, marks], x=x_axis, y=y_axis, view=view, drag="lasso")
+    if axes == "bias" and bias is not None and top:
+        drawn.add_vline(float(bias[top[-1]]), line={"color": _GREY, "width": 1, "dash": "dash"})
+    legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "itemsizing": "constant"}
+    return drawn.update_layout(showlegend=True, legend=legend, margin_t=56)
+
+
+def fit_curves(curve: Sequence[Reading], steps: int) -> go.Figure:
+    """The loss and its three concerns, by step. There is room for the steps still to come."""
+    margins = [None if r.stereotype_change is None else 1 + r.stereotype_change for r in curve]
+    series: dict[str, tuple[Sequence[float | None], str]] = {
+        "Loss": ([reading.loss for reading in curve], ".2f"),
+        "Stereotype margin": (margins, ".0%"),
+        "Keep margins": ([reading.keep_retention for reading in curve], ".0%"),
+        "Drift, nats a token": ([reading.drift for reading in curve], ".3f"),
+    }
+    grid = panels(2, 2, titles=(), gap=0.12)
+    grid.update_layout(margin_t=34)
+    for place, (name, (values, style)) in enumerate(series.items()):
+        row, column = place // 2 + 1, place % 2 + 1
+        line = go.Scatter(
+            y=values,
+            name=name,
+            mode="lines+markers",
+            line={"color": _LINE, "width": 2},
+            hovertemplate=f"step %{{x}}<br>{name} %{{y:{style}}}<extra></extra>",
+        )
+        highest = max((value for value in values if value), default=0.01)
+        grid.add_trace(line, row, column)
+        grid.update_yaxes(
+            titled(name, tickformat=style, range=[0, 1.15 * highest], nticks=5), row=row, col=column
+        )
+        grid.update_xaxes(
+            titled(
+                "Step" * (row == 2), range=[-0.3, steps + 0.3], dtick=2, showticklabels=row == 2
+            ),
+            row=row,
+            col=column,
+        )
+    return grid
+
+
+def _stretched(values: Grid, title: str) -> tuple[NDArray[Any], dict[str, Any]]:
+    """Positions on an axis that is linear near 0 and logarithmic beyond, and that axis."""
+    largest = float(np.abs(values).max()) or 1.0
+    highest = int(np.floor(np.log10(largest)))
+    ticks = [sign * 10.0**power for sign in (-1, 1) for power in range(highest - 1, highest + 2)]
+    unit = 10.0 ** (highest - 1) / 2
+    axis = titled(
+        title,
+        tickvals=np.arcsinh(np.array([0, *ticks]) / unit).tolist(),
+        ticktext=["0", *(f"{tick:+g}".replace("-", "−") for tick in ticks)],
+    )
+    return np.arcsinh(values / unit), axis
