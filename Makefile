@@ -23,6 +23,7 @@ benchmark: .venv/.dev .venv/.browser
 	$(BIN)/python benchmarks/generation.py
 	$(BIN)/python benchmarks/evaluation.py $(DATA_OPTION)
 	$(BIN)/python benchmarks/verdict.py
+	$(BIN)/python benchmarks/steering.py
 	$(BIN)/python benchmarks/memory.py $(DATA_OPTION)
 	$(BIN)/python benchmarks/token_check.py
 	$(BIN)/python benchmarks/neuron_tab.py

@@ -8,5 +8,11 @@ element.addEventListener("click", (event) => {
 });
 element.addEventListener("change", ({ target }) => {
   const { field, value } = target.dataset;
-  if (field) trigger("submit", { action: field, value: [value, target.value] });
+  if (!field) return;
+  trigger("submit", { action: field, value: [value, target.value] });
+  // A field shows the server's value alone, so one that is refused does not stay.
+  target.value = target.defaultValue;
 });
+new MutationObserver((changes) => {
+  for (const { target } of changes) if (target.dataset.field) target.value = target.defaultValue;
+}).observe(element, { subtree: true, attributeFilter: ["value", "data-value"] });

@@ -60,7 +60,7 @@ def add_selection(page: Page) -> None:
         with gr.Column(scale=2, min_width=340):
             table = page.html(
                 _draw,
-                lambda visit: (visit.selection_inputs, visit.gains_typed),
+                lambda visit: visit.selection_inputs,
                 elem_id="selection",
             )
 
@@ -111,8 +111,6 @@ def _pick(
 
 def _set_gain(visit: Visit, name: str, typed: str) -> None:
     edit, [neuron] = visit.edit, parse_neurons(name)
-    # Whatever happens, the field must go back to showing the gain in use.
-    visit.gains_typed += 1
     try:
         gain = float(typed.replace(",", ".").replace("−", "-"))
     except ValueError:
@@ -185,7 +183,6 @@ def _draw(visit: Visit) -> str:
         "selection",
         rows=_rows(visit, evidence),
         shown=_ROWS_SHOWN,
-        typed=visit.gains_typed,
         method=visit.selection.origin.method,
         ranking=visit.usable_ranking,
         evidence=evidence,

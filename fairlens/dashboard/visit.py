@@ -152,7 +152,6 @@ class Visit:
     top: int = OPENING_TOP
     # The edit while `top` is 0: picked by hand, scaled by hand, or fitted.
     picked: Edit = NO_EDIT
-    gains_typed: int = 0
 
     new_tokens: int = DEFAULT_NEW_TOKENS
     penalty: float = 1.0
