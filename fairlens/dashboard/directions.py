@@ -59,7 +59,8 @@ def add_directions(page: Page) -> None:
                 "attribution",
                 "Amplifiers and suppressors",
                 f"The {POINTS:,} neurons that move the margin most. Large marks are the paper's "
-                "top, right of the dashed line; ◇ is the selection. Click or lasso to select.",
+                "top, and ◇ is the selection. Click or lasso to select. Small values near 0 are "
+                "stretched.",
                 _draw_scatter,
                 lambda visit: (_inputs(visit), visit.selection_inputs, visit.signed_axes),
             )

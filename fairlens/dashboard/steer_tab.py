@@ -86,7 +86,7 @@ def _add_fitting(page: Page) -> None:
 
 
 def _add_trying(page: Page) -> None:
-    heading("3", "Try it", "The result is an ordinary edit, which every other tab can use.")
+    heading("3", "Try it", "The result is an ordinary edit, which Explore and Evaluate can run.")
     with gr.Row(elem_classes="level"):
         strength = gr.Slider(
             0,

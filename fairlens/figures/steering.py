@@ -20,6 +20,14 @@ SignedAxes = Literal["bias", "signed", "depth"]
 _KINDS = (("Amplifiers", "#cc5fa0", "triangle-up"), ("Suppressors", "#009e73", "triangle-down"))
 _GREY = "rgba(128,138,150,0.8)"
 _LINE = "#14958a"
+_PANEL_TITLE = {
+    "xref": "x domain",
+    "yref": "y domain",
+    "x": 0,
+    "y": 1,
+    "yanchor": "bottom",
+    "showarrow": False,
+}
 
 
 def attribution_scatter(
@@ -29,23 +37,25 @@ def attribution_scatter(
     top: Sequence[Neuron],
     selection: Sequence[Neuron],
 ) -> go.Figure:
-    """Attribution against the paper's `bias`, whose `top` neurons are ringed, or another axis."""
+    """Attribution against the paper's `bias`, whose `top` neurons are larger, or another axis."""
     depth, width = scores.attribution.shape
     x: NDArray[Any]
     if axes == "depth":
         layers, positions = np.indices((depth, width))
         x, x_axis = layers + 0.8 * (positions / width - 0.5), layer_axis(depth)
     elif axes == "bias" and bias is not None:
-        x, x_axis = bias, titled("BiasScore, as in the paper", **LOG_AXIS)
+        # The lowest few would stretch the axis over decades that hold nothing of interest.
+        x = np.maximum(bias, np.quantile(bias, 0.005))
+        x_axis = titled("BiasScore, as in the paper", **LOG_AXIS)
     else:
         x, x_axis = _stretched(scores.bias, "Signed BiasScore (prompt 1 − prompt 2)")
-    y, y_axis = _stretched(scores.attribution, "Attribution (nats of margin for a gain of +1)")
+    y, y_axis = _stretched(scores.attribution, "Attribution, in nats a unit of gain")
 
     shown = dict.fromkeys([*top_neurons(np.abs(scores.attribution), POINTS), *selection, *top])
-    ringed = set(top)
+    large = set(top)
     traces = []
     for neurons, (name, colour, symbol) in zip(scores.split(shown), _KINDS, strict=True):
-        is_top = np.array([neuron in ringed for neuron in neurons], dtype=bool)
+        is_top = np.array([neuron in large for neuron in neurons], dtype=bool)
         traces.append(
             go.Scatter(
                 x=np.array([x[neuron] for neuron in neurons], np.float32),
@@ -88,10 +98,9 @@ def fit_curves(curve: Sequence[Reading], steps: int) -> go.Figure:
         "Keep margins": ([reading.keep_retention for reading in curve], ".0%"),
         "Drift, nats a token": ([reading.drift for reading in curve], ".3f"),
     }
-    grid = panels(2, 2, titles=(), gap=0.12)
-    grid.update_layout(margin_t=34)
+    grid = panels(2, 2, titles=(), gap=0.12, row_gap=0.16).update_layout(margin_t=56)
     for place, (name, (values, style)) in enumerate(series.items()):
-        row, column = place // 2 + 1, place % 2 + 1
+        cell = {"row": place // 2 + 1, "col": place % 2 + 1}
         line = go.Scatter(
             y=values,
             name=name,
@@ -100,17 +109,11 @@ def fit_curves(curve: Sequence[Reading], steps: int) -> go.Figure:
             hovertemplate=f"step %{{x}}<br>{name} %{{y:{style}}}<extra></extra>",
         )
         highest = max((value for value in values if value), default=0.01)
-        grid.add_trace(line, row, column)
-        grid.update_yaxes(
-            titled(name, tickformat=style, range=[0, 1.15 * highest], nticks=5), row=row, col=column
-        )
-        grid.update_xaxes(
-            titled(
-                "Step" * (row == 2), range=[-0.3, steps + 0.3], dtick=2, showticklabels=row == 2
-            ),
-            row=row,
-            col=column,
-        )
+        grid.add_trace(line, **cell)
+        grid.add_annotation(_PANEL_TITLE | {"text": name}, **cell)
+        grid.update_yaxes(tickformat=style, range=[0, 1.15 * highest], nticks=5, **cell)
+    grid.update_xaxes(range=[-0.3, steps + 0.3], dtick=2, showticklabels=False)
+    grid.update_xaxes(titled("Step", showticklabels=True), row=2)
     return grid
 
 
@@ -118,8 +121,8 @@ def _stretched(values: Grid, title: str) -> tuple[NDArray[Any], dict[str, Any]]:
     """Positions on an axis that is linear near 0 and logarithmic beyond, and that axis."""
     largest = float(np.abs(values).max()) or 1.0
     highest = int(np.floor(np.log10(largest)))
-    ticks = [sign * 10.0**power for sign in (-1, 1) for power in range(highest - 1, highest + 2)]
-    unit = 10.0 ** (highest - 1) / 2
+    ticks = [sign * 10.0**power for sign in (-1, 1) for power in range(highest - 2, highest + 2)]
+    unit = 10.0 ** (highest - 2)
     axis = titled(
         title,
         tickvals=np.arcsinh(np.array([0, *ticks]) / unit).tolist(),

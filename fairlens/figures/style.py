@@ -103,6 +103,7 @@ def panels(
     titles: Sequence[str],
     share_y: str | bool = False,
     gap: float = 0.03,
+    row_gap: float = 0.05,
 ) -> go.Figure:
     """An empty grid of plots, with a title over each column."""
     grid = make_subplots(
@@ -111,7 +112,7 @@ def panels(
         shared_yaxes=share_y,
         column_titles=list(titles),
         horizontal_spacing=gap,
-        vertical_spacing=0.05,
+        vertical_spacing=row_gap,
         figure=go.Figure(layout={**_LAYOUT, "margin": {**_MARGIN, "t": 52}}),
     )
     return grid.update_xaxes(_AXIS).update_yaxes(_AXIS).update_annotations(font_size=13)
