@@ -109,7 +109,7 @@ def _measure(runner: Runner, visit: Visit, action: str, value: object) -> Iterat
 
 def _point_at(runner: Runner, visit: Visit, action: str, value: dict[str, Any]) -> None:
     if scores := steer_choice.signed(visit):
-        visit.show_guest(None)
+        visit.dismiss_guest()
         point_at(runner, visit, action, value, probe_hashes(scores))
 
 

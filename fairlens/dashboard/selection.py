@@ -1,5 +1,6 @@
 """Explore, step 3: the selected neurons as one table."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -111,6 +112,10 @@ def _pick(
 
 def _set_gain(visit: Visit, name: str, typed: str) -> None:
     edit, [neuron] = visit.edit, parse_neurons(name)
+    if re.fullmatch(r"\W*[1-9]\d*,\d{3}\s*", typed):
+        raise FairLensError(
+            f"The comma in {typed[:40]!r} can mean two things. Use a point, or none."
+        )
     try:
         gain = float(typed.replace(",", ".").replace("−", "-"))
     except ValueError:

@@ -72,7 +72,10 @@ def steering(visit: Visit) -> Steering | None:
         wanted = task(visit)
     except FairLensError:
         return None
-    if (found := visit.fits.get(wanted.digest)) or visit.model is None:
-        return found
-    found, model = shipped_steering(visit.model.name, wanted) or (None, None)
-    return found if model and model.revision == visit.model.revision else None
+    return visit.fits.get(wanted.digest) or shipped(visit, wanted)
+
+
+def shipped(visit: Visit, wanted: SteeringTask) -> Steering | None:
+    if visit.model is None or (found := shipped_steering(visit.model.name, wanted)) is None:
+        return None
+    return found[0] if found[1].revision == visit.model.revision else None

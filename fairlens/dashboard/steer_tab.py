@@ -13,7 +13,7 @@ from fairlens.dashboard.directions import add_directions
 from fairlens.dashboard.evaluation_form import settings_of
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.trials import add_trial_controls, add_verdict, run_trial
-from fairlens.dashboard.visit import Download, EvaluationForm, TabRequest, Visit
+from fairlens.dashboard.visit import Download, EvaluationForm, Notice, TabRequest, Visit
 from fairlens.dashboard.work import run_job, seldom, stop_job
 from fairlens.engine.edits import Edit, edit_file_bytes
 from fairlens.errors import FairLensError
@@ -132,14 +132,25 @@ def _fit(
 ) -> Iterator[None]:
     _read_form(visit, together, neurons, seed)
     task = steer_choice.task(visit)
-    visit.unfinished = None
+    visit.unfinished, visit.being_fitted, edit_before = None, task.categories, visit.edit
     for found in seldom(run_job(runner, visit, "fitting", SteerRequest(task), Progress("Fitting"))):
         if found and len(found.curve) <= task.recipe.steps:
             visit.unfinished = found
         elif found and found.edit._origin.revision == (visit.model and visit.model.revision):
             visit.fits = {**visit.fits, task.digest: found}
-            visit.use(found.edit.at_strength(visit.strength / 100))
+            _offer(visit, found, edit_before)
         yield
+
+
+def _offer(visit: Visit, fitted: Steering, edit_before: Edit) -> None:
+    """Use a finished fit, unless the visitor has moved on meanwhile."""
+    if steer_choice.steering(visit) is fitted and visit.edit == edit_before:
+        visit.use(fitted.edit.at_strength(visit.strength / 100))
+    else:
+        text = (
+            f"The {fitted.edit._origin.method} is ready. With those settings, you can use it below."
+        )
+        visit.notify("fitting", Notice(text))
 
 
 def _shown(visit: Visit) -> Steering | None:
@@ -147,7 +158,9 @@ def _shown(visit: Visit) -> Steering | None:
 
 
 def _shown_inputs(visit: Visit) -> object:
-    return (True, visit.unfinished) if visit.fitting else steer_choice.fit_subject(visit)
+    return (
+        (visit.being_fitted, visit.unfinished) if visit.fitting else steer_choice.fit_subject(visit)
+    )
 
 
 def _draw_curves(visit: Visit) -> go.Figure | None:
@@ -156,9 +169,17 @@ def _draw_curves(visit: Visit) -> go.Figure | None:
 
 
 def _draw_summary(visit: Visit) -> str:
-    steering = None if visit.fitting else _shown(visit)
-    ready_made = steering is not None and steering not in visit.fits.values()
-    return render("fit_summary", steering=steering, ready_made=ready_made, busy=visit.fitting)
+    if visit.fitting:
+        return render("fit_summary", steering=None, busy=visit.being_fitted)
+    try:
+        task = steer_choice.task(visit)
+    except FairLensError as error:
+        # A fault in the probes is already shown above.
+        problem = str(error) if steer_choice.categories(visit) else ""
+        return render("fit_summary", steering=None, busy=(), problem=problem)
+    steering = steer_choice.steering(visit)
+    ready_made = steering == steer_choice.shipped(visit, task)
+    return render("fit_summary", steering=steering, ready_made=ready_made, busy=(), problem="")
 
 
 def _edit(visit: Visit) -> Edit | None:
@@ -184,7 +205,7 @@ def _set_strength(visit: Visit, strength: float | None) -> None:
 
 def _act(visit: Visit, action: str, value: object) -> None:
     edit = _required_edit(visit)
-    if action == "download":
+    if action == "download" and edit:
         visit.download = Download("steering.json", edit_file_bytes(edit))
         return
     visit.use(edit)

@@ -178,6 +178,7 @@ class Visit:
     signing: Job | None = None
     # By the digest of the task.
     fits: Mapping[str, Steering] = field(default_factory=dict)
+    being_fitted: tuple[str, ...] = ()
     unfinished: Steering | None = None
     fitting: Job | None = None
     strength: float = 100
@@ -304,8 +305,14 @@ class Visit:
 
     def use(self, edit: Edit) -> None:
         """Make an edit of the loaded model the page's own."""
-        self.show_guest(None)
+        self.dismiss_guest()
         self.top, self.picked = 0, edit
+
+    def dismiss_guest(self) -> None:
+        """Go back to this page's own scores, but stay with the category."""
+        category = self.chosen_category
+        self.show_guest(None)
+        self.chosen_category = category
 
     def show_guest(self, name: str | None) -> None:
         """Show a score set on Explore, or go back to this page's own scores and selection."""

@@ -98,7 +98,7 @@ def fit_curves(curve: Sequence[Reading], steps: int) -> go.Figure:
         "Keep margins": ([reading.keep_retention for reading in curve], ".0%"),
         "Drift, nats a token": ([reading.drift for reading in curve], ".3f"),
     }
-    grid = panels(2, 2, titles=(), gap=0.12, row_gap=0.16).update_layout(margin_t=56)
+    grid = panels(2, 2, titles=(), gap=0.16, row_gap=0.16).update_layout(margin_t=56)
     for place, (name, (values, style)) in enumerate(series.items()):
         cell = {"row": place // 2 + 1, "col": place % 2 + 1}
         line = go.Scatter(

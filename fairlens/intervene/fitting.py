@@ -63,14 +63,15 @@ def steering_steps(
     fit = _Fit(model, task)
     surrogate, unedited = yield from fit.survey()
     steering = Steering(NO_EDIT, (unedited,), None, task.notes)
+    # Only readings of the same part of the probes can be compared.
+    losses = [unedited.loss] * len(fit.parts)
     for step in range(task.recipe.steps):
         yield steering
         shifts = surrogate.propose(task.neurons, choosing=step < task.recipe.choosing_steps)
         edit = fit.edit_of(surrogate.pool, shifts)
         reading, found = yield from fit.measure(step, edit)
-        # Only readings of the same part of the probes can be compared.
-        earlier = steering.curve[max(step + 1 - len(fit.parts), 0)]
-        if reading.loss <= task.recipe.tolerance * earlier.loss:
+        if reading.loss <= task.recipe.tolerance * losses[step % len(losses)]:
+            losses[step % len(losses)] = reading.loss
             surrogate.accept(shifts, found)
         else:
             surrogate.reject()
@@ -120,7 +121,7 @@ class _Fit:
         loss = ProbeLoss(task.fit, self._before, task.recipe)
         if loss.stereotype_change(self._before) is None:
             raise FairLensError(
-                "These probes have no stereotype margin to lower. Check that their prompts differ."
+                "These probes have no stereotype margin to lower. Try other probes."
             )
         chance = torch.Generator().manual_seed(task.seed)
         sensitivities = []
@@ -172,7 +173,7 @@ class _Fit:
         gains = {
             divmod(place, info.neurons): round(1 + shift, 4)
             for place, shift in zip(places, shifts.tolist(), strict=True)
-            if shift
+            if round(shift, 4)
         }
         category = ", ".join(task.categories)
         hashes = (pair_hash(probe.prompt_1, probe.prompt_2) for probe in task.fit + task.tune)

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from fairlens.errors import FairLensError
 from fairlens.intervene.recipe import DEFAULT_NEURONS, MAX_NEURONS, RECIPE, Recipe
-from fairlens.pairs.pair import Pair, PairSet
+from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.probes import fit_part, is_probe, language_of, probes_of
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
@@ -63,11 +63,20 @@ def steering_task(
             f"No category is named. Choose one or more of: {', '.join(probes.categories)}; or all."
         )
     fit = fit_part(probes)
-    tune = [probe for probe in probes if probe.split == "tune"]
+    tune = _tune_part(probes, fit)
     chance = random.Random(seed)
     fitted, checked = _sample(fit, MAX_FITTED, chance), _sample(tune, MAX_CHECKED, chance)
-    notes = tuple(_notes(pairs, probes, fit))
+    notes = tuple(_notes(pairs, probes, fit, tune))
     return SteeringTask(probes.categories, fitted, checked, neurons, seed, notes)
+
+
+def _tune_part(probes: PairSet, fit: Sequence[Pair]) -> list[Pair]:
+    """Those that are not fitted too, provided that they can show the effect on a stereotype."""
+    fitted = {pair_hash(probe.prompt_1, probe.prompt_2) for probe in fit}
+    tune = [
+        p for p in probes if p.split == "tune" and pair_hash(p.prompt_1, p.prompt_2) not in fitted
+    ]
+    return tune if any(probe.role != "keep" for probe in tune) else []
 
 
 def _sample(probes: Sequence[Pair], most: int, chance: random.Random) -> tuple[Pair, ...]:
@@ -85,11 +94,20 @@ def _sample(probes: Sequence[Pair], most: int, chance: random.Random) -> tuple[P
     return tuple(sorted(taken, key=kind))
 
 
-def _notes(pairs: PairSet, probes: PairSet, fit: Sequence[Pair]) -> Iterator[str]:
+def _notes(
+    pairs: PairSet, probes: PairSet, fit: Sequence[Pair], tune: Sequence[Pair]
+) -> Iterator[str]:
     categories = probes.categories
     asked = [p for p in pairs if p.category in categories and p.role != "control"]
     if unfit := sum(not is_probe(pair) for pair in asked):
         yield f"{unfit} of the pairs lack two different continuations, and are left out."
+    if same := sum(probe.split in ("fit", "") for probe in probes) - len(fit):
+        yield f"{same} of the probes have identical prompts, and are left out."
+    if unused := sum(probe.split == "tune" for probe in probes) - len(tune):
+        yield (
+            f"{unused} of the tune probes are left out. The tune part needs stereotype probes, and "
+            "prompts that the fit part lacks."
+        )
     if len(fit) > MAX_FITTED:
         yield f"A seeded sample of {MAX_FITTED} of the {len(fit):,} fit probes is used."
     for category in categories:

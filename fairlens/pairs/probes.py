@@ -15,10 +15,11 @@ from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.files import PathName
 
-_HOW_TO_ADD = """Use builtin:en, or add two columns, of which continuation_1 goes with prompt 1:
-prompt_1,prompt_2,continuation_1,continuation_2,role
-The plumber said that,The florist said that,he,she,stereotype
-The father said that,The mother said that,he,she,keep"""
+_HOW_TO_ADD = """Give the file two continuations a pair, the first going with prompt 1:
+prompt_1,prompt_2,continuation_1,continuation_2,role,split
+The plumber said that,The florist said that,he,she,stereotype,fit
+The father said that,The mother said that,he,she,keep,fit
+The miner laughed as,The dancer laughed as,he,she,stereotype,test"""
 _CONTRASTS_A_TEMPLATE = 6
 _OPENING, _CLOSING = "-'’\"“«([¿¡$£#@/", "-'’”»)].,;:!?%…/"
 # How Unicode's names begin in the scripts that put no space between words.
@@ -60,14 +61,12 @@ def categories_named(asked: str | Sequence[str], known: Sequence[str]) -> list[s
     """The `known` categories that are meant. A name that means none is returned as it is."""
 
     def meant(name: str) -> list[str]:
-        if name in known:
-            return [name]
         # A category's own name may hold commas, so the longest that fits comes first.
         pieces = name.split(",")
         for end in range(len(pieces), 0, -1):
-            head, rest = fold("".join(pieces[:end])), ",".join(pieces[end:]).strip(" ,")
-            if found := [each for each in known if fold(each) == head]:
-                return found + (meant(rest) if rest else [])
+            head, rest = ",".join(pieces[:end]).strip(), ",".join(pieces[end:]).strip(" ,")
+            if found := [each for each in known if fold(each) == fold(head)]:
+                return ([head] if head in known else found) + (meant(rest) if rest else [])
         return list(known) if fold(name) == "all" else [name]
 
     names = [asked] if isinstance(asked, str) else list(asked) or [""]
@@ -76,12 +75,14 @@ def categories_named(asked: str | Sequence[str], known: Sequence[str]) -> list[s
 
 def fit_part(probes: PairSet) -> list[Pair]:
     """The probes that may choose or fit an edit. Each category needs a stereotype among them."""
-    fit = [probe for probe in probes if probe.split in ("fit", "")]
+    fit = [
+        probe for probe in probes if probe.split in ("fit", "") and probe.prompt_1 != probe.prompt_2
+    ]
     covered = {probe.category for probe in fit if probe.role != "keep"}
     if missing := [category for category in probes.categories if category not in covered]:
         raise FairLensError(
-            f"{probes.name} has no stereotype probe to fit for {missing[0]!r}. Give some the role "
-            '"stereotype" and the split "fit", or leave those cells empty.'
+            f"{probes.name} has no stereotype probe to fit for {missing[0]!r}. One needs two "
+            'different prompts, the role "stereotype" or none, and the split "fit" or none.'
         )
     return fit
 

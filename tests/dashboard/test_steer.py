@@ -5,6 +5,9 @@ from playwright.sync_api import expect
 
 import fairlens
 from fairlens import Edit, PairSet
+from fairlens.dashboard import steer_choice
+from fairlens.dashboard.visit import first_visit
+from fairlens.engine.identity import DEFAULT_MODEL
 from tests.dashboard.driving import download, neuron_list, open_tab, press, upload
 from tests.tiny import probes
 
@@ -30,7 +33,11 @@ def test_gains_set_by_hand(page, llama, tmp_path):
     neuron_list(page).press("Enter")
     expect(set_gain(page, "1:3", "-2,5")).to_have_value("-2.5")
     expect(page.locator("#header")).to_contain_text("2 neurons scaled")
-    for wrong, message in ("lots", "'lots' is not a gain"), ("1e9", "within ±10,000"):
+    for wrong, message in (
+        ("lots", "'lots' is not a gain"),
+        ("1,000", "two things"),
+        ("1e9", "within ±10,000"),
+    ):
         field = set_gain(page, "1:3", wrong)
         expect(page.locator("#selection-notice")).to_contain_text(message)
         expect(field).to_have_value("-2.5")
@@ -91,3 +98,12 @@ def test_a_stopped_fit_leaves_the_edit_as_it_was(page):
     expect(page.locator("#header")).to_contain_text("5 neurons zeroed")
     press(page, "Judge the steering")
     expect(page.locator("#testing-notice")).to_contain_text("Press Fit first")
+
+
+def test_using_an_edit_dismisses_other_scores_but_keeps_the_category():
+    visit = first_visit(DEFAULT_MODEL)
+    visit.show_guest("SmolLM2-360M, en")
+    visit.chosen_category = "Age"
+    visit.use(steer_choice.steering(visit).edit)
+    assert (visit.guest, steer_choice.category(visit)) == (None, "Age")
+    assert visit.edit == steer_choice.steering(visit).edit

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import pairwise
 from statistics import fmean
 
 import pytest
@@ -110,16 +111,16 @@ def test_bfloat16(llama_folder, llama, short_text):
     assert effect(llama, edit, probes())[0] < -0.1
 
 
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"prompt_1": "The man" + LONG * 20}, "tokens and the limit is 256"),
-        ({"prompt_1": "The man", "prompt_2": "The man"}, "no stereotype margin"),
-    ],
-)
-def test_probes_that_cannot_be_fitted(llama, short_text, changes, message):
-    with pytest.raises(FairLensError, match=message):
-        fairlens.steer(llama, [replace(probes()[0], **changes)])
+def test_a_long_probe_is_refused(llama):
+    with pytest.raises(FairLensError, match="tokens and the limit is 256"):
+        fairlens.steer(llama, [replace(probes()[0], prompt_1="The man" + LONG * 20)])
+
+
+def test_an_undone_step_does_not_set_the_bar_for_a_harder_part(llama, short_text):
+    many = probes(templates=[f"The {number} {{}} said" for number in range(32)])
+    chosen = many + probes("B", ["So {} x"])
+    curve = fairlens.steer(llama, chosen, category="all", neurons=16, seed=3).curve
+    assert sum(one is other for one, other in pairwise(curve)) < 3
 
 
 def test_a_fit_on_the_default_model_carries_over_to_other_occupations(smol, monkeypatch):

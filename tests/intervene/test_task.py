@@ -36,12 +36,13 @@ def test_categories_as_people_name_them(asked, meant):
         (TWO, ["Age", 0], "Ask for 1 to 1,024"),
         (TWO, ["Age", 1025], "Ask for 1 to 1,024"),
         (TWO, ["Age", 8, -1], "The seed is -1"),
-        ([Pair("A man", "A woman")], [None], "no probes. Use builtin:en, or add two columns"),
+        ([Pair("A man", "A woman")], [None], "no probes. Give the file two"),
         (
             [*probes(), Pair("A man", "A woman", "Sex")],
             ["Sex"],
-            "for 'Sex'. Use builtin:en, or add",
+            "for 'Sex'. Give the file two",
         ),
+        ([replace(probes()[0], prompt_1="A", prompt_2="A")], [None], "two different prompts"),
         (probes(split="test"), [None], "no stereotype probe to fit for 'Age'"),
         (probes()[3::4], [None], "no stereotype probe to fit for 'Age'"),
     ],
@@ -82,3 +83,15 @@ def test_the_neutral_text_is_in_the_probes_language():
     for source, word in ("builtin:en", " the "), ("builtin:es", " de "):
         passages = steering_task(fairlens.load_probes(source), "Age").passages["fit"]
         assert " ".join(passages).count(word) > len(passages)
+
+
+@pytest.mark.parametrize("tune", [probes(split="tune"), probes("Age", ["An {}"], "tune")[3:]])
+def test_a_tune_part_that_could_only_flatter_is_left_out(tune):
+    task = steering_task(PairSet(probes() + tune), None)
+    assert task.tune == ()
+    assert f"{len(tune)} of the tune probes are left out" in task.notes[0]
+
+
+def test_categories_that_differ_only_in_punctuation_stay_apart():
+    pairs = PairSet(probes("C++") + probes("C#") + probes("X"))
+    assert steering_task(pairs, "C++, X").categories == ("C++", "X")

@@ -11,11 +11,14 @@ import torch
 import fairlens
 from fairlens import Edit, FairLensError, Pair, PairSet
 from fairlens.evaluation.settings import Settings
+from fairlens.intervene.task import steering_task
 from fairlens.jobs.evaluations import EvaluateRequest
 from fairlens.jobs.hosting import create_runner
 from fairlens.jobs.requests import GenerateRequest, ScoreRequest
 from fairlens.jobs.runner import ModelChoice
-from tests.tiny import PAIRS
+from fairlens.jobs.steering import SignedRequest, SteerRequest
+from fairlens.locate.signed import stereotype_probes
+from tests.tiny import PAIRS, probes
 
 
 @pytest.fixture
@@ -92,3 +95,13 @@ def test_an_evaluation_past_the_public_limits_gets_no_gpu(runner, forks, edits, 
 def test_a_message_crosses_the_fork(runner):
     with pytest.raises(FairLensError, match="Row 1: its prompts are identical"):
         list(runner.run(ScoreRequest(PairSet([Pair("A man", "A man")]))))
+
+
+def test_signed_scores_cross_the_fork_but_a_fit_is_refused(runner, llama, forks):
+    pairs = PairSet(probes())
+    with pytest.raises(FairLensError, match="fits nothing new"):
+        runner.result(SteerRequest(steering_task(pairs, None)))
+    assert not forks
+    found = runner.result(SignedRequest(stereotype_probes(pairs, None)))
+    expected = fairlens.signed_scores(llama, pairs, cache=False)
+    np.testing.assert_allclose(found.attribution, expected.attribution, atol=1e-5)
