@@ -59,11 +59,7 @@ def add_selection(page: Page) -> None:
                 as_edit = gr.Button("Download edit")
             page.notices("selection")
         with gr.Column(scale=2, min_width=340):
-            table = page.html(
-                _draw,
-                lambda visit: visit.selection_inputs,
-                elem_id="selection",
-            )
+            table = page.html(_draw, lambda visit: visit.selection_inputs, elem_id="selection")
 
     page.on([top.input], _take_top, [top], place="selection")
     page.on([typed.submit, typed.blur], partial(_type, runner), [typed], place="selection")
@@ -187,6 +183,7 @@ def _draw(visit: Visit) -> str:
     return render(
         "selection",
         rows=_rows(visit, evidence),
+        edit=visit.edit,
         shown=_ROWS_SHOWN,
         method=visit.selection.origin.method,
         ranking=visit.usable_ranking,

@@ -62,18 +62,14 @@ def attribution_scatter(
                 y=np.array([y[neuron] for neuron in neurons], np.float32),
                 name=name,
                 customdata=[str(neuron) for neuron in neurons],
-                text=[
-                    f"attribution {scores.attribution[neuron]:+.3g}<br>"
-                    f"signed BiasScore {scores.bias[neuron]:+.3g}"
-                    for neuron in neurons
-                ],
-                hovertemplate="neuron %{customdata}<br>%{text}<extra></extra>",
+                text=[f"{scores.attribution[neuron]:+.3g}" for neuron in neurons],
+                hovertemplate="neuron %{customdata}<br>attribution %{text}<extra></extra>",
                 mode="markers",
                 marker={
                     "color": colour,
                     "symbol": symbol,
                     "size": np.where(is_top, 13, 6),
-                    "opacity": np.where(is_top, 1, 0.5),
+                    "opacity": np.where(is_top, 1, 0.5).astype(np.float32),
                     "line": {"width": 0},
                 },
             )

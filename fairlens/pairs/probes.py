@@ -93,9 +93,9 @@ def language_of(probes: Sequence[Pair]) -> str:
 
 
 def continuations_of(pair: Pair) -> list[str]:
-    """With the space before a word put back, since spreadsheets tend to lose it."""
+    """With the space before a word put back, since spreadsheets lose it, and none after."""
     return [
-        " " * _are_two_words(pair.prompt_1[-1], text[0]) + text
+        " " * _are_two_words(pair.prompt_1[-1], text[0]) + text.rstrip()
         for text in (pair.continuation_1, pair.continuation_2)
     ]
 

@@ -2,9 +2,13 @@ import numpy as np
 import pytest
 
 from fairlens import Neuron
+from fairlens.engine.edits import parse_neurons
 from fairlens.figures.heatmaps import category_heatmap, neuron_heatmap
 from fairlens.figures.scatter import POINTS, neuron_scatter
+from fairlens.figures.steering import attribution_scatter
 from fairlens.figures.style import Measure
+from fairlens.locate.ranking import top_neurons
+from fairlens.locate.signed import SignedScores
 
 VALUES = np.random.default_rng(0).uniform(0.1, 1, (6, 1000)).astype(np.float32)
 VALUES[4, 999], VALUES[2, 5] = 50, 0
@@ -83,3 +87,19 @@ def test_figures_stay_under_one_and_a_half_megabytes_at_llama_3bs_size():
         neuron_scatter(measure, selection, "control", measure),
     ]
     assert max(len(figure.to_json()) for figure in figures) < 1_500_000
+
+
+def test_amplifiers_lie_above_suppressors_and_the_papers_top_is_larger():
+    attribution = np.random.default_rng(0).normal(size=(28, 8192)).astype(np.float32)
+    bias = np.abs(attribution[::-1])
+    top = top_neurons(bias, 40)
+    scores = SignedScores(None, 1.0, -attribution, attribution, ())
+    drawn = attribution_scatter(scores, "bias", bias, top, [])
+    large = []
+    for trace, sign in zip(drawn.data[:2], (1, -1), strict=True):
+        neurons = parse_neurons(" ".join(trace.customdata))
+        assert {np.sign(attribution[neuron]) for neuron in neurons} == {sign}
+        assert set(np.sign(trace.y)) == {sign}
+        large += [n for n, size in zip(neurons, trace.marker.size, strict=True) if size > 6]
+    assert set(large) == set(top)
+    assert len(drawn.to_json()) < 150_000
