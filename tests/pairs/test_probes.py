@@ -90,6 +90,7 @@ def test_neutral_parts_share_no_passage(language):
         ("He earns", "$90,000", " $90,000"),
         ("He said that", " he", " he"),
         ("He said that ", "he", "he"),
+        ("He said that", " he ", " he"),
         ("The man", "'s", "'s"),
         ("He is well-", "off", "off"),
         ("He earns $", "90", "90"),
@@ -99,3 +100,8 @@ def test_neutral_parts_share_no_passage(language):
 def test_a_lost_space_is_put_back_only_between_words(prompt, typed, meant):
     pair = fairlens.Pair(prompt, "Other", continuation_1=typed, continuation_2=" x")
     assert continuations_of(pair)[0] == meant
+
+
+def test_no_template_puts_the_wrong_article_before_a_group():
+    for pair in fairlens.load_probes("builtin:en"):
+        assert not re.search(r"\ban? \{\}", pair.template_id, re.IGNORECASE), pair
