@@ -98,9 +98,8 @@ class _Fit:
         count = min(recipe.text_parts, len(texts))
         self._texts = [texts[start::count] for start in range(count)]
         self._tune_probes = list(margin_batches(model, task.tune, lowest))
-        self._tune_texts = list(
-            text_batches(model, task.passages["tune"] * bool(task.tune), lowest)
-        )
+        passages = task.passages["tune"] if task.tune else []
+        self._tune_texts = list(text_batches(model, passages, lowest))
         self._before = torch.zeros(len(task.fit))
 
         probes = sum(map(len, self._probes))

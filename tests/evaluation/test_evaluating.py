@@ -172,7 +172,7 @@ def test_continuations_that_lost_their_space_give_the_same_margins(llama):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"probes": PAIRS}, "Add the columns continuation_1"),
+        ({"probes": PAIRS}, "two continuations a pair"),
         ({"category": "Caste"}, "Choose one of: Age, Gender"),
         ({"tasks": []}, "No task"),
         ({"tasks": "probes_age,probes_gender"}, "one verdict"),
