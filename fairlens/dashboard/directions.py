@@ -14,9 +14,10 @@ from fairlens.dashboard.evaluation_form import PROBE_SETS
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.selection import point_at
 from fairlens.dashboard.visit import Visit
-from fairlens.dashboard.work import run_job, seldom
+from fairlens.dashboard.work import run_job, seldom, stop_job
 from fairlens.engine.edits import Neuron
 from fairlens.errors import FairLensError
+from fairlens.evaluation.grid import DEFAULT_TOPS
 from fairlens.figures.scatter import POINTS
 from fairlens.figures.steering import SignedAxes, attribution_scatter
 from fairlens.jobs.runner import Runner
@@ -26,7 +27,6 @@ from fairlens.locate.signed import probe_hashes
 from fairlens.progress import Progress
 
 _AXES = [("BiasScore", "bias"), ("Signed BiasScore", "signed"), ("Layer", "depth")]
-_PAPER_TOPS = (1, 5, 10, 20, 40)
 
 
 def add_directions(page: Page) -> None:
@@ -98,7 +98,7 @@ def _set_axes(visit: Visit, axes: SignedAxes) -> None:
 
 def _measure(runner: Runner, visit: Visit, action: str, value: object) -> Iterator[None]:
     if action == "stop":
-        visit.signing = None
+        stop_job("signing", visit)
         return
     request = SignedRequest(steer_choice.signed_probes(visit))
     for found in seldom(run_job(runner, visit, "signing", request, Progress("Measuring", 0))):
@@ -122,7 +122,7 @@ def _paper_bias(visit: Visit) -> Grid | None:
 def _paper_tops(visit: Visit) -> dict[int, list[Neuron]]:
     if (bias := _paper_bias(visit)) is None:
         return {}
-    counts = sorted(count for count in {*_PAPER_TOPS, visit.top} if 0 < count <= bias.size)
+    counts = sorted(count for count in {*DEFAULT_TOPS, visit.top} if 0 < count <= bias.size)
     return {count: top_neurons(bias, count) for count in counts}
 
 

@@ -8,8 +8,9 @@ import gradio as gr
 from gradio.components import Component
 
 from fairlens.dashboard.components import caption, heading
+from fairlens.dashboard.forms import EvaluationForm
 from fairlens.dashboard.page import Page
-from fairlens.dashboard.visit import THIS_PAGE, EvaluationForm, Visit
+from fairlens.dashboard.visit import THIS_PAGE, Visit
 from fairlens.errors import FairLensError
 from fairlens.evaluation.catalogue import PROBES, benchmarks
 from fairlens.evaluation.grid import listed

@@ -6,6 +6,7 @@ from functools import partial
 
 from fairlens.dashboard.components import heading
 from fairlens.dashboard.evaluation_form import settings_of
+from fairlens.dashboard.forms import EvaluationForm
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.trials import (
     add_trial_controls,
@@ -14,7 +15,7 @@ from fairlens.dashboard.trials import (
     run_trial,
     selected_edit,
 )
-from fairlens.dashboard.visit import EvaluationForm, Visit
+from fairlens.dashboard.visit import Visit
 from fairlens.errors import FairLensError
 from fairlens.jobs.runner import Runner
 

@@ -9,7 +9,7 @@ from fairlens.intervene.steering import Steering, shipped_steering
 from fairlens.intervene.task import SteeringTask, steering_task
 from fairlens.locate.signed import SignedScores, shipped_signed, stereotype_probes
 from fairlens.pairs.pair import Pair, PairSet
-from fairlens.pairs.probes import is_probe
+from fairlens.pairs.probes import probe_categories
 
 _task = lru_cache(16)(steering_task)
 
@@ -19,7 +19,7 @@ def probes(visit: Visit) -> PairSet:
 
 
 def categories(visit: Visit) -> tuple[str, ...]:
-    return PairSet(filter(is_probe, probes(visit))).categories
+    return probe_categories(probes(visit))
 
 
 def category(visit: Visit) -> str | None:

@@ -11,9 +11,10 @@ from fairlens.dashboard import steer_choice
 from fairlens.dashboard.components import heading, render
 from fairlens.dashboard.directions import add_directions
 from fairlens.dashboard.evaluation_form import settings_of
+from fairlens.dashboard.forms import EvaluationForm
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.trials import add_trial_controls, add_verdict, run_trial
-from fairlens.dashboard.visit import Download, EvaluationForm, Notice, TabRequest, Visit
+from fairlens.dashboard.visit import Download, Notice, TabRequest, Visit
 from fairlens.dashboard.work import run_job, seldom, stop_job
 from fairlens.engine.edits import Edit, edit_file_bytes
 from fairlens.errors import FairLensError

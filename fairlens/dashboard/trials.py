@@ -8,8 +8,9 @@ import gradio as gr
 from gradio.components import Component
 
 from fairlens.dashboard.components import render
+from fairlens.dashboard.forms import EvaluationForm
 from fairlens.dashboard.page import Page
-from fairlens.dashboard.visit import THIS_PAGE, Download, EvaluationForm, Slot, Trial, Visit
+from fairlens.dashboard.visit import THIS_PAGE, Download, Slot, Trial, Visit
 from fairlens.dashboard.work import run_job, seldom, stop_job
 from fairlens.engine.edits import Edit
 from fairlens.evaluation.catalogue import PROBES

@@ -1,19 +1,18 @@
 """What one open page holds. Handlers change it, and the page redraws whatever that affects."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from threading import Lock
 from typing import Literal, NamedTuple
 
+from fairlens.dashboard.forms import EvaluationForm, SteerForm
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 from fairlens.engine.edits import NO_EDIT, Edit, Neuron, Origin, Selection
 from fairlens.engine.identity import ModelInfo
 from fairlens.evaluation.grid import DEFAULT_TOPS
 from fairlens.evaluation.results import Evaluation
-from fairlens.evaluation.verdict import Thresholds
 from fairlens.figures.scatter import Axes
 from fairlens.figures.steering import SignedAxes
-from fairlens.intervene.recipe import DEFAULT_NEURONS
 from fairlens.intervene.steering import Steering
 from fairlens.jobs.closeups import ProfileRequest
 from fairlens.jobs.opening import (
@@ -97,30 +96,6 @@ class Trial:
     @property
     def first(self) -> Evaluation:
         return next(iter(self.evaluations.values()))
-
-
-@dataclass(frozen=True)
-class EvaluationForm:
-    """The Evaluate tab's settings, as they were entered."""
-
-    bias: Sequence[str] = ()
-    capability: Sequence[str] = ()
-    probes: str = "builtin:en"
-    limit: float | None = 100
-    whole: bool = False
-    others: str = ""
-    seed: float | None = 0
-    thresholds: tuple[float | None, ...] = astuple(Thresholds())
-
-
-@dataclass(frozen=True)
-class SteerForm:
-    """The Steer tab's settings, as they were entered."""
-
-    probes: str = "builtin:en"
-    together: tuple[str, ...] = ()
-    neurons: float | None = DEFAULT_NEURONS
-    seed: float | None = 0
 
 
 @dataclass

@@ -13,7 +13,7 @@ from fairlens.evaluation.probing import ProbeTask, neutral_text, probe_task
 from fairlens.evaluation.tasks import Task
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.pairs.pair import Pair, PairSet
-from fairlens.pairs.probes import as_probes, categories_named, is_probe, load_probes
+from fairlens.pairs.probes import as_probes, categories_named, load_probes, probe_categories
 from fairlens.storage.files import PathName
 
 # Imported on use, so that the quick check waits for neither lm-eval nor datasets.
@@ -104,7 +104,7 @@ def _load(name: str, settings: Settings, seen: Collection[str], made_for: str | 
     family, _, part = name.partition("_")
     if family.lower() == PROBES:
         probes = load_probes("builtin:en") if settings.probes is None else settings.probes
-        covered = PairSet(filter(is_probe, probes)).categories
+        covered = probe_categories(probes)
         has_its_own = made_for and set(categories_named(made_for, covered)) <= set(covered)
         category = part or settings.category or (made_for if has_its_own else None)
         return probe_task(name, probes, category, seen)

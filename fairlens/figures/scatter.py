@@ -38,7 +38,7 @@ def neuron_scatter(
     depth, width = measure.values.shape
     layers, positions = np.indices((depth, width))
     score = measure.drawable
-    x: NDArray[Any] = layers + 0.8 * (positions / width - 0.5)
+    x: NDArray[Any] = spread_by_layer(depth, width)
     y: NDArray[Any] = score
     x_axis = layer_axis(depth)
     y_axis = titled(measure.name)
@@ -91,6 +91,13 @@ def neuron_scatter(
         traces.insert(1, go.Scatter(x=ends, y=ends, mode="lines", line=line, hoverinfo="skip"))
     view = f"{axes} {measure.name} {measure.values.sum()}"
     return figure(traces, x=x_axis, y=y_axis, view=view, drag="lasso")
+
+
+def spread_by_layer(depth: int, width: int) -> NDArray[Any]:
+    """Each neuron's place on a layer axis, a layer's neurons side by side."""
+    layers, positions = np.indices((depth, width))
+    places: NDArray[Any] = layers + 0.8 * (positions / width - 0.5)
+    return places
 
 
 def _density(x: NDArray[Any], measure: Measure, columns: NDArray[Any]) -> go.Heatmap:

@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 from numpy.typing import NDArray
 
 from fairlens.engine.edits import Neuron
-from fairlens.figures.scatter import POINTS
+from fairlens.figures.scatter import POINTS, spread_by_layer
 from fairlens.figures.style import LOG_AXIS, figure, layer_axis, panels, selected_marks, titled
 from fairlens.intervene.steering import Reading
 from fairlens.locate.ranking import Grid, top_neurons
@@ -41,8 +41,7 @@ def attribution_scatter(
     depth, width = scores.attribution.shape
     x: NDArray[Any]
     if axes == "depth":
-        layers, positions = np.indices((depth, width))
-        x, x_axis = layers + 0.8 * (positions / width - 0.5), layer_axis(depth)
+        x, x_axis = spread_by_layer(depth, width), layer_axis(depth)
     elif axes == "bias" and bias is not None:
         # The lowest few would stretch the axis over decades that hold nothing of interest.
         x = np.maximum(bias, np.quantile(bias, 0.005))

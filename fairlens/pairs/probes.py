@@ -42,6 +42,10 @@ def as_probes(source: Sequence[Pair] | PathName) -> PairSet:
     return source if isinstance(source, PairSet) else PairSet(source)
 
 
+def probe_categories(pairs: Sequence[Pair]) -> tuple[str, ...]:
+    return PairSet(filter(is_probe, pairs)).categories
+
+
 def probes_of(pairs: PairSet, category: str | Sequence[str] | None = None) -> PairSet:
     """The probes of one category, of several (also as "Age, Gender"), or of "all"."""
     probes = PairSet(filter(is_probe, pairs), pairs.name)
