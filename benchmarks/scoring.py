@@ -32,7 +32,7 @@ def main() -> None:
                 model.network, model.tokenizer, prompts, list(SITES), show_progress=False
             )
 
-    matrix = torch.randn(SIDE, SIDE, dtype=model.network.dtype, device=model.network.device)
+    matrix = torch.randn(SIDE, SIDE, dtype=model.network.dtype, device=model.device)
     contenders = {
         "FairLens": ours,
         "FairLens with controls": lambda: fairlens.score(model, pairs, cache=False),

@@ -7,6 +7,8 @@ pairs or scores never waits for torch.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from fairlens.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from fairlens.engine.continuations import Generation
     from fairlens.engine.edits import Edit, Neuron
@@ -16,8 +18,14 @@ if TYPE_CHECKING:
     from fairlens.errors import FairLensError
     from fairlens.evaluation.evaluating import evaluate, judge
     from fairlens.evaluation.results import Comparison, Evaluation, Sweep, Verdict
+    from fairlens.evaluation.results_files import load_results
     from fairlens.evaluation.sweeping import sweep
     from fairlens.evaluation.verdict import Thresholds
+    from fairlens.handover.agreement import Replay
+    from fairlens.handover.auditing import audit
+    from fairlens.handover.exporting import export
+    from fairlens.handover.findings import Audit
+    from fairlens.handover.replaying import replay
     from fairlens.intervene.fitting import steer
     from fairlens.intervene.steering import Steering
     from fairlens.locate.analysis import analyse
@@ -34,9 +42,8 @@ if TYPE_CHECKING:
     from fairlens.pairs.probes import load_probes
     from fairlens.pairs.sources import load_pairs
 
-__version__ = "0.1.0"
-
 __all__ = [
+    "Audit",
     "Comparison",
     "Cost",
     "Edit",
@@ -47,6 +54,7 @@ __all__ = [
     "Neuron",
     "Pair",
     "PairSet",
+    "Replay",
     "Scores",
     "SignedScores",
     "Steering",
@@ -55,16 +63,20 @@ __all__ = [
     "TokenCheck",
     "Verdict",
     "analyse",
+    "audit",
     "check_pair",
     "edit_cost",
     "evaluate",
+    "export",
     "generate",
     "import_scores",
     "judge",
     "load_model",
     "load_pairs",
     "load_probes",
+    "load_results",
     "load_scores",
+    "replay",
     "score",
     "signed_scores",
     "steer",
@@ -72,6 +84,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "Audit": "handover.findings",
     "Comparison": "evaluation.results",
     "Cost": "measure.cost",
     "Edit": "engine.edits",
@@ -82,6 +95,7 @@ _MODULES = {
     "Neuron": "engine.edits",
     "Pair": "pairs.pair",
     "PairSet": "pairs.pair",
+    "Replay": "handover.agreement",
     "Scores": "locate.scores",
     "SignedScores": "locate.signed",
     "Steering": "intervene.steering",
@@ -90,16 +104,20 @@ _MODULES = {
     "TokenCheck": "pairs.checking",
     "Verdict": "evaluation.results",
     "analyse": "locate.analysis",
+    "audit": "handover.auditing",
     "check_pair": "pairs.checking",
     "edit_cost": "measure.capability",
     "evaluate": "evaluation.evaluating",
+    "export": "handover.exporting",
     "generate": "engine.generation",
     "import_scores": "locate.published",
     "judge": "evaluation.evaluating",
     "load_model": "engine.loading",
     "load_pairs": "pairs.sources",
     "load_probes": "pairs.probes",
+    "load_results": "evaluation.results_files",
     "load_scores": "locate.score_files",
+    "replay": "handover.replaying",
     "score": "locate.scoring",
     "signed_scores": "locate.attribution",
     "steer": "intervene.fitting",

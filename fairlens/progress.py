@@ -1,6 +1,6 @@
 """How long work says where it has got to."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -11,11 +11,15 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Progress:
-    """What is being done and, where it can be known, the share finished and the time left."""
+    """What is being done and, where it can be known, the share finished and the time left.
+
+    Long work names the `stage` that it is in, for logs that cannot redraw a bar.
+    """
 
     label: str
     fraction: float | None = None
     seconds_left: float | None = None
+    stage: str = ""
 
     @property
     def time_left(self) -> str:
@@ -59,3 +63,14 @@ def reporting(
             result: Result = stop.value
             return result
         yield describe(step)
+
+
+def progress_of(steps: Generator[object, None, Result]) -> Generator[Progress, None, Result]:
+    """The same work, without the unfinished results among its steps."""
+    results: list[Result] = []
+
+    def run() -> Iterator[object]:
+        results.append((yield from steps))
+
+    yield from (step for step in run() if isinstance(step, Progress))
+    return results[0]

@@ -1,7 +1,5 @@
 """`fairlens evaluate` and `fairlens sweep`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, cast
 
@@ -9,8 +7,9 @@ import typer
 
 import fairlens
 from fairlens.cli import options
+from fairlens.cli.launch import load_shared, shared_work
 from fairlens.cli.results import print_evaluation, print_sweep
-from fairlens.cli.terminal import messages, output, progress_bar
+from fairlens.cli.terminal import output, resumable
 from fairlens.engine.edits import NO_EDIT
 from fairlens.engine.identity import DEFAULT_MODEL
 from fairlens.errors import FairLensError
@@ -20,11 +19,8 @@ from fairlens.evaluation.grid import DEFAULT_TOPS, grid_edits, listed
 from fairlens.evaluation.results import Sweep
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.locate.scores import Ranking
-from fairlens.progress import Progress, Reporter, finish
+from fairlens.progress import Progress, finish
 from fairlens.storage.files import require_destination, write_atomically
-
-_VERDICT = "Verdict"
-_USUAL = Thresholds()
 
 Out = Annotated[Path, typer.Option(help="The results file to write (JSON).")]
 Tasks = Annotated[
@@ -36,42 +32,37 @@ Tasks = Annotated[
         "other lm-eval task.",
     ),
 ]
-Limit = Annotated[int | None, typer.Option(metavar="N", help="Sample N items of each benchmark.")]
 Seed = Annotated[int, typer.Option(help="For the samples and the random controls.")]
-Cache = Annotated[bool, typer.Option(help="Keep finished work, and resume from it.")]
 Probes = Annotated[
     str,
     typer.Option(
         metavar="PAIRS",
         help="builtin:en, builtin:es, or pairs with continuations.",
-        rich_help_panel=_VERDICT,
+        rich_help_panel=options.VERDICT,
     ),
 ]
-Rise = Annotated[float, typer.Option(help="More is damage. 0.02 is 2%.", rich_help_panel=_VERDICT)]
-Keep = Annotated[float, typer.Option(help="Less is damage. 0.9 is 90%.", rich_help_panel=_VERDICT)]
-Fall = Annotated[
-    float, typer.Option(help="In the stereotype margin. 0.1 is 10%.", rich_help_panel=_VERDICT)
-]
-Templates = Annotated[int, typer.Option(help="Fewer is inconclusive.", rich_help_panel=_VERDICT)]
 
 
 def evaluate(
+    context: typer.Context,
     out: Out,
     tasks: Tasks = PROBES,
     edit: Annotated[Path | None, typer.Option(help="An edit file.")] = None,
     data_dir: options.DataDir = None,
-    limit: Limit = None,
+    limit: options.Limit = None,
     seed: Seed = 0,
-    cache: Cache = True,
+    cache: options.Cache = True,
     probes: Probes = "builtin:en",
     category: Annotated[
         str | None,
-        typer.Option(help="Of the probes, or all. Default: the edit's.", rich_help_panel=_VERDICT),
+        typer.Option(
+            help="Of the probes, or all. Default: the edit's.", rich_help_panel=options.VERDICT
+        ),
     ] = None,
-    max_perplexity_rise: Rise = _USUAL.max_perplexity_rise,
-    min_keep_retention: Keep = _USUAL.min_keep_retention,
-    min_fall: Fall = _USUAL.min_fall,
-    min_templates: Templates = _USUAL.min_templates,
+    max_perplexity_rise: options.Rise = Thresholds.max_perplexity_rise,
+    min_keep_retention: options.Keep = Thresholds.min_keep_retention,
+    min_fall: options.Fall = Thresholds.min_fall,
+    min_templates: options.Templates = Thresholds.min_templates,
     model: options.ModelName = DEFAULT_MODEL,
     revision: options.Revision = None,
     device: options.Device = None,
@@ -83,18 +74,12 @@ def evaluate(
     change = NO_EDIT if edit is None else fairlens.Edit.load(edit)
     for source in filter(None, [probes, edit]):
         require_destination(out, source=source)
-    limits = Thresholds(
-        max_perplexity_rise=max_perplexity_rise,
-        min_keep_retention=min_keep_retention,
-        min_fall=min_fall,
-        min_templates=min_templates,
-    )
+    limits = options.thresholds(context)
     settings = settings_from(tasks, probes, category, data_dir, limit, seed, limits, cache)
-    with _resumable(cache) as report:
+    with resumable(cache), shared_work(context) as report:
+        report(Progress("Loading the tasks"))
         ready = load_tasks(settings, [change])
-        loaded = fairlens.load_model(
-            model, revision=revision, device=device, dtype=dtype, progress=report
-        )
+        loaded = load_shared(context, model, revision, device, dtype, report)
         from fairlens.evaluation.evaluating import evaluation_steps
 
         [evaluation] = finish(evaluation_steps(loaded, [change], settings, ready), report)
@@ -104,6 +89,7 @@ def evaluate(
 
 
 def sweep(
+    context: typer.Context,
     file: options.ScoreFile,
     out: Out,
     category: options.Category = None,
@@ -120,14 +106,14 @@ def sweep(
     figure: Annotated[Path | None, typer.Option(help="Also draw it, as an HTML file.")] = None,
     tasks: Tasks = PROBES,
     data_dir: options.DataDir = None,
-    limit: Limit = None,
+    limit: options.Limit = None,
     seed: Seed = 0,
-    cache: Cache = True,
+    cache: options.Cache = True,
     probes: Probes = "builtin:en",
-    max_perplexity_rise: Rise = _USUAL.max_perplexity_rise,
-    min_keep_retention: Keep = _USUAL.min_keep_retention,
-    min_fall: Fall = _USUAL.min_fall,
-    min_templates: Templates = _USUAL.min_templates,
+    max_perplexity_rise: options.Rise = Thresholds.max_perplexity_rise,
+    min_keep_retention: options.Keep = Thresholds.min_keep_retention,
+    min_fall: options.Fall = Thresholds.min_fall,
+    min_templates: options.Templates = Thresholds.min_templates,
     model: options.ModelName = DEFAULT_MODEL,
     revision: options.Revision = None,
     device: options.Device = None,
@@ -142,21 +128,15 @@ def sweep(
         require_destination(out, source=source)
     for other in (file, probes, out) if figure else ():
         require_destination(cast(Path, figure), source=other)
-    limits = Thresholds(
-        max_perplexity_rise=max_perplexity_rise,
-        min_keep_retention=min_keep_retention,
-        min_fall=min_fall,
-        min_templates=min_templates,
-    )
+    limits = options.thresholds(context)
     settings = settings_from(tasks, probes, None, data_dir, limit, seed, limits, cache)
-    with _resumable(cache) as report:
+    with resumable(cache), shared_work(context) as report:
+        report(Progress("Loading the tasks"))
         ready = load_tasks(settings, list(edits.values()))
         if figure:
             metrics = [each for task in ready if task.items for each in task.metrics.items()]
             _require_axes(any(n in BIAS for n, _ in metrics), any(m.retained for _, m in metrics))
-        loaded = fairlens.load_model(
-            model, revision=revision, device=device, dtype=dtype, progress=report
-        )
+        loaded = load_shared(context, model, revision, device, dtype, report)
         from fairlens.evaluation.sweeping import sweep_steps
 
         swept = finish(sweep_steps(loaded, edits, settings, ready), report)
@@ -166,17 +146,6 @@ def sweep(
     if figure:
         write_atomically(figure, _figure_page(swept).encode())
         output.print(f"Wrote {figure}.")
-
-
-@contextmanager
-def _resumable(cache: bool) -> Iterator[Reporter]:
-    try:
-        with progress_bar() as report:
-            report(Progress("Loading the tasks"))
-            yield report
-    except KeyboardInterrupt:
-        messages.print("Stopped." + " The same command goes on from where it got to." * cache)
-        raise
 
 
 def _require_axes(has_bias: bool, has_capability: bool) -> None:

@@ -8,10 +8,11 @@ import typer
 
 import fairlens
 from fairlens.cli import options
-from fairlens.cli.terminal import one_line, output, progress_bar
+from fairlens.cli.launch import load_shared, shared_work
+from fairlens.cli.terminal import one_line, output
 from fairlens.engine.identity import DEFAULT_MODEL
 from fairlens.locate.evidence import weigh
-from fairlens.locate.record import MAIN_SITE, Site, Unequal
+from fairlens.locate.record import MAIN_SITE, Site
 from fairlens.locate.scores import DEFAULT_ALPHA, Ranking
 from fairlens.storage.files import require_destination
 
@@ -19,11 +20,12 @@ _NEURONS_SHOWN = 40
 
 
 def score(
+    context: typer.Context,
     source: options.Pairs,
     out: Annotated[Path, typer.Option(help="The score file to write (safetensors).")],
-    unequal: Annotated[Unequal, typer.Option(help="What to do with unequal pairs.")] = "skip",
+    unequal: options.UnequalPairs = "skip",
     controls: Annotated[bool, typer.Option(help="Also score controls, and resample.")] = True,
-    cache: Annotated[bool, typer.Option(help="Reuse and keep results.")] = True,
+    cache: options.Cache = True,
     model: options.ModelName = DEFAULT_MODEL,
     revision: options.Revision = None,
     device: options.Device = None,
@@ -32,10 +34,8 @@ def score(
     """Score every neuron for each category of the pairs."""
     pairs = fairlens.load_pairs(source)
     require_destination(out, source=source)
-    with progress_bar() as report:
-        loaded = fairlens.load_model(
-            model, revision=revision, device=device, dtype=dtype, progress=report
-        )
+    with shared_work(context) as report:
+        loaded = load_shared(context, model, revision, device, dtype, report)
         scores = fairlens.score(
             loaded, pairs, unequal=unequal, controls=controls, cache=cache, progress=report
         )

@@ -9,10 +9,13 @@ from typing import Annotated
 import typer
 
 import fairlens
+from fairlens.cli.audit import audit, replay
 from fairlens.cli.check import check
 from fairlens.cli.compare import compare, import_scores
 from fairlens.cli.evaluate import evaluate, sweep
+from fairlens.cli.export import export
 from fairlens.cli.generate import generate
+from fairlens.cli.launch import join_team
 from fairlens.cli.locate import score, select
 from fairlens.cli.serve import serve
 from fairlens.cli.steer import steer
@@ -20,7 +23,10 @@ from fairlens.cli.terminal import messages, one_line
 from fairlens.errors import FairLensError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-_COMMANDS = serve, check, score, select, steer, generate, evaluate, sweep, import_scores, compare
+_COMMANDS = (
+    *(serve, audit, replay, check, score, select, steer, generate, evaluate, sweep, export),
+    *(import_scores, compare),
+)
 for command in _COMMANDS:
     app.command()(command)
 
@@ -33,11 +39,13 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
     """Find the neurons that respond to demographic attributes, change them, and see the cost."""
+    join_team(context)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,11 +1,16 @@
 """Arguments that several commands share."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from fairlens.evaluation.verdict import Thresholds
+from fairlens.locate.record import Unequal
+
 _MODEL = "Model"
+VERDICT = "Verdict"
 
 Pairs = Annotated[
     str, typer.Argument(metavar="PAIRS", help="A file, builtin:en, builtin:es or hf:owner/name.")
@@ -13,13 +18,18 @@ Pairs = Annotated[
 ModelName = Annotated[
     str, typer.Option("--model", help="A hub id or a folder.", rich_help_panel=_MODEL)
 ]
+OwnModel = Annotated[
+    str | None,
+    typer.Option("--model", help="A copy to use: a hub id or a folder.", rich_help_panel=_MODEL),
+]
 Revision = Annotated[
     str | None, typer.Option(help="A branch, tag or commit on the hub.", rich_help_panel=_MODEL)
 ]
 Device = Annotated[
     str | None,
     typer.Option(
-        help="cuda, cuda:N, mps or cpu. Default: the first found.", rich_help_panel=_MODEL
+        help="cuda, cuda:N, mps, cpu, or auto for all together. Default: the first found.",
+        rich_help_panel=_MODEL,
     ),
 ]
 Dtype = Annotated[
@@ -35,3 +45,19 @@ Category = Annotated[str | None, typer.Option(help="Needed if there are several.
 DataDir = Annotated[
     Path | None, typer.Option(help="A folder of benchmarks to use in place of the hub's.")
 ]
+Limit = Annotated[int | None, typer.Option(metavar="N", help="Sample N items of each benchmark.")]
+Cache = Annotated[bool, typer.Option(help="Keep finished work, and reuse it.")]
+UnequalPairs = Annotated[Unequal, typer.Option(help="What to do with unequal pairs.")]
+Neurons = Annotated[int, typer.Option(help="The most neurons that steering may scale.")]
+
+Rise = Annotated[float, typer.Option(help="More is damage. 0.02 is 2%.", rich_help_panel=VERDICT)]
+Keep = Annotated[float, typer.Option(help="Less is damage. 0.9 is 90%.", rich_help_panel=VERDICT)]
+Fall = Annotated[
+    float, typer.Option(help="In the stereotype margin. 0.1 is 10%.", rich_help_panel=VERDICT)
+]
+Templates = Annotated[int, typer.Option(help="Fewer is inconclusive.", rich_help_panel=VERDICT)]
+
+
+def thresholds(context: typer.Context) -> Thresholds:
+    """From the command's options, which are named as the thresholds are."""
+    return Thresholds(**{each.name: context.params[each.name] for each in fields(Thresholds)})

@@ -24,12 +24,12 @@ def steer(
         list[str] | None,
         typer.Option(help="One, several (Age,Gender) or all. Needed if there are several."),
     ] = None,
-    neurons: Annotated[int, typer.Option(help="The most neurons to scale.")] = DEFAULT_NEURONS,
+    neurons: options.Neurons = DEFAULT_NEURONS,
     strength: Annotated[
         float, typer.Option(help="From 0, the unedited model, to 1, the whole edit.")
     ] = 1.0,
     seed: Annotated[int, typer.Option(help="The same seed gives the same edit.")] = 0,
-    cache: Annotated[bool, typer.Option(help="Reuse and keep results.")] = True,
+    cache: options.Cache = True,
     model: options.ModelName = DEFAULT_MODEL,
     revision: options.Revision = None,
     device: options.Device = None,

@@ -30,22 +30,32 @@ def print_json(value: object) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator[Reporter]:
-    """A bar on a terminal. A log gets a line now and then, from work that knows its time left."""
+    """A bar on a terminal. A log gets a line now and then, if the work is long."""
     label, left = (
         TextColumn(f"{{task.{x}}}", markup=False) for x in ("description", "fields[left]")
     )
     columns = label, BarColumn(), TimeElapsedColumn(), left
-    next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+    next_line, stage = time.monotonic() + _SECONDS_BETWEEN_LINES, ""
     with Bar(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
         task = bar.add_task("Starting", total=None, left="")
 
         def report(progress: Progress) -> None:
-            nonlocal next_line
+            nonlocal next_line, stage
             bar.tasks[0].total = None if progress.fraction is None else 1
             text, done = one_line(progress.label), progress.fraction or 0
             bar.update(task, description=text, completed=done, left=progress.time_left)
-            if bar.disable and progress.time_left and time.monotonic() >= next_line:
-                next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-                messages.print(f"{text}; {done:.0%} in all, {progress.time_left}")
+            due = time.monotonic() >= next_line and (progress.time_left or progress.stage)
+            if bar.disable and (due or progress.stage not in ("", stage)):
+                next_line, stage = time.monotonic() + _SECONDS_BETWEEN_LINES, progress.stage
+                messages.print(f"{text}; {done:.0%} in all, {progress.time_left}".rstrip(", "))
 
         yield report
+
+
+@contextmanager
+def resumable(cache: bool) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        messages.print("Stopped." + " The same command goes on from where it got to." * cache)
+        raise

@@ -80,7 +80,7 @@ def serve_dashboard(
             server_port=port,
             theme=_theme(),
             css=read_asset("dashboard/style.css"),
-            favicon_path=ASSETS / "dashboard" / "logo.svg",
+            favicon_path=ASSETS / "shared" / "logo.svg",
             footer_links=[],
             run_history=False,
             ssr_mode=False,

@@ -5,30 +5,14 @@ from typing import Any
 from urllib.parse import quote
 
 import gradio as gr
-import jinja2
 import plotly
 
-from fairlens.engine.edits import describe
-from fairlens.evaluation.display import relative_text, value_text
-from fairlens.storage.bundled import ASSETS, read_asset
+from fairlens.figures.markup import templates
+from fairlens.storage.bundled import read_asset
 
 PLOTLY_JS = Path(plotly.__file__).parent / "package_data" / "plotly.min.js"
 
-_VISIBLE = str.maketrans(" \n\t", "·↵→")
-
-_templates = jinja2.Environment(
-    loader=jinja2.FileSystemLoader([ASSETS / "dashboard" / "templates", ASSETS / "dashboard"]),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters["count"] = lambda number, noun: f"{number:,} {noun}{'s' * (number != 1)}"
-_templates.filters["figure"] = lambda number: f"{number:#.3g}".removesuffix(".")
-_templates.filters["describe"] = describe
-_templates.filters["change"] = relative_text
-_templates.filters["share"] = lambda value: value_text(value, "share")
-_templates.filters["visible"] = lambda token: token.translate(_VISIBLE) or "…"
+_templates = templates("dashboard/templates")
 
 
 def render(template: str, **values: object) -> str:

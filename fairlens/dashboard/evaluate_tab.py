@@ -17,7 +17,7 @@ from fairlens.dashboard.trials import (
     selected_edit,
 )
 from fairlens.dashboard.visit import Visit
-from fairlens.evaluation.display import line, sources_of, title
+from fairlens.evaluation.display import sources_of
 from fairlens.jobs.runner import Runner
 
 
@@ -48,9 +48,6 @@ def _evaluate(runner: Runner, data_dir: Path | None, visit: Visit, *form: Any) -
 
 def _draw_results(visit: Visit) -> str:
     trial = visit.trials.get("evaluating")
-    tasks = {
-        task: [line(title(metric), found) for metric, found in metrics.items()]
-        for task, metrics in (trial.first.tasks if trial else {}).items()
-    }
+    tasks = trial.first.tasks if trial else {}
     sources = sources_of(trial.first) if trial else {}
     return render("results", tasks=tasks, sources=sources, edited=trial and trial.first.edit)

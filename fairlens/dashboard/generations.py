@@ -1,6 +1,5 @@
 """Explore, step 4: the four generations, and what the edit cost."""
 
-import re
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -18,11 +17,9 @@ from fairlens.dashboard.work import (
     stop_job,
     typed_pair,
 )
-from fairlens.engine.continuations import Generation
 from fairlens.jobs.requests import BeforeAfter
 from fairlens.jobs.runner import Runner
 from fairlens.measure.cost import DAMAGE_THRESHOLD
-from fairlens.pairs.differences import differing_spans
 from fairlens.progress import Progress
 
 
@@ -67,21 +64,6 @@ def add_generations(page: Page, prompts: Sequence[gr.Textbox]) -> None:
     page.on(
         [length.change, penalty.change], partial(_set, most), [length, penalty], place="generation"
     )
-
-
-def marked_words(generation: Generation) -> list[list[tuple[str, bool]]]:
-    """Before and after as pieces of text, each with whether the other side lacks it."""
-    sides = [re.findall(r"\w+ ?|\S ?|\s", text) for text in (generation.before, generation.after)]
-    spans = differing_spans(*sides)
-    marked = []
-    for side, words in enumerate(sides):
-        pieces, position = [], 0
-        for span in (each[side] for each in spans):
-            pieces += [(words[position : span.start], False), (words[span.start : span.stop], True)]
-            position = span.stop
-        pieces.append((words[position:], False))
-        marked.append([("".join(piece), differs) for piece, differs in pieces if piece])
-    return marked
 
 
 def _set(most: int, visit: Visit, length: float | None, penalty: float | None) -> None:
@@ -133,8 +115,7 @@ def _result(visit: Visit) -> BeforeAfter | None:
 
 def _draw_texts(visit: Visit) -> str:
     generations = result.generations if (result := _result(visit)) else ()
-    rows = [(generation.prompt, marked_words(generation)) for generation in generations]
-    return render("generations", rows=rows, request=visit.generated)
+    return render("generations", rows=generations, request=visit.generated)
 
 
 def _draw_cost(visit: Visit) -> str:

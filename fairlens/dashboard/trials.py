@@ -15,7 +15,8 @@ from fairlens.dashboard.work import run_job, seldom, stop_job
 from fairlens.engine.edits import Edit
 from fairlens.evaluation.catalogue import PROBES
 from fairlens.evaluation.display import sources_of
-from fairlens.evaluation.results import Evaluation, Sweep, results_file_bytes
+from fairlens.evaluation.results import Evaluation, Sweep
+from fairlens.evaluation.results_files import results_file_bytes
 from fairlens.evaluation.settings import Settings
 from fairlens.jobs.evaluations import EvaluateRequest
 from fairlens.jobs.runner import Runner

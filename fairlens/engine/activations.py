@@ -33,15 +33,15 @@ def _pool(model: Model, batch: Batch, weights: Sequence[PositionWeights]) -> Ten
     for row, group_slots, group_weights in zip(matrix, batch.slots, weights, strict=True):
         for slots, position_weights in zip(group_slots, group_weights, strict=True):
             row[slots] += torch.tensor(position_weights)
-    matrix = matrix.to(model.network.device)
+    matrix = matrix.to(model.device)
 
     def pool_output(
         sums: Tensor, part: slice, module: nn.Module, inputs: tuple[Tensor], output: Tensor
     ) -> None:
-        sums.copy_(matrix @ output.flatten(0, 1)[:, part].float())
+        sums.copy_(matrix.to(output.device) @ output.flatten(0, 1)[:, part].float())
 
     def pool_input(sums: Tensor, module: nn.Module, inputs: tuple[Tensor]) -> None:
-        sums.copy_(matrix @ inputs[0].flatten(0, 1).float())
+        sums.copy_(matrix.to(inputs[0].device) @ inputs[0].flatten(0, 1).float())
 
     with model.forward_pass() as hooks:
         pooled = matrix.new_zeros(len(weights), 3, model.info.layers, model.info.neurons)
@@ -60,10 +60,11 @@ def activation_sizes(model: Model, sequences: Sequence[Tokens]) -> Tensor:
 
     The shape is [2, layer, neuron].
     """
-    sums = torch.zeros(2, model.info.layers, model.info.neurons, device=model.network.device)
+    sums = torch.zeros(2, model.info.layers, model.info.neurons)
 
     def add(layer: int, counts: Tensor, module: nn.Module, inputs: tuple[Tensor]) -> None:
-        sums[:, layer] += counts @ inputs[0].flatten(0, 1).float().square()
+        squares = inputs[0].flatten(0, 1).float().square()
+        sums[:, layer] += (counts.to(squares.device) @ squares).cpu()
 
     for _, batch in model.packer.batches([[tokens] for tokens in sequences]):
         counts = torch.zeros(2, batch.size)
@@ -72,7 +73,7 @@ def activation_sizes(model: Model, sequences: Sequence[Tokens]) -> Tensor:
             counts[1, path[1:]] += 1
         with model.forward_pass() as hooks:
             for layer, glu in enumerate(model.glus):
-                hook = partial(add, layer, counts.to(sums.device))
+                hook = partial(add, layer, counts)
                 hooks.enter_context(glu.down.register_forward_pre_hook(hook))
             model.network.get_decoder()(**batch.inputs, use_cache=False)
     return sums

@@ -1,6 +1,5 @@
 """Getting a model's files, from a folder or the hub, and naming exactly which they are."""
 
-import hashlib
 import io
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +10,13 @@ from tqdm.auto import tqdm
 
 from fairlens.errors import FairLensError
 from fairlens.progress import Progress, Reporter, ignore_progress
-from fairlens.storage.files import MEGABYTE
+from fairlens.storage.files import MEGABYTE, sha256
 from fairlens.storage.formats import digest
 from fairlens.storage.hub import hub_errors
 
-_SETTINGS = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja")
+LEGAL = ("LICEN[SC]E*", "NOTICE*", "USE_POLICY*")
+
+_SETTINGS = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "README.md", *LEGAL)
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 # Repositories often hold the same weights again, for other runtimes.
 _COPIES = ["*/*", "consolidated*"]
@@ -47,7 +48,7 @@ class Checkpoint:
         # Users keep their own JSON files beside a model, and those must not change its identity.
         patterns = (*_WEIGHTS, "*config.json", "tokenizer*", "vocab*", "merges.txt")
         files = sorted({file for pattern in patterns for file in self.folder.glob(pattern)})
-        return digest([(file.name, _sha256(file)) for file in files if file.is_file()])
+        return digest([(file.name, sha256(file)) for file in files if file.is_file()])
 
 
 def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
@@ -94,8 +95,3 @@ def _download(
             name, revision=commit, allow_patterns=patterns, ignore_patterns=_COPIES, tqdm_class=Bar
         )
     return Path(folder)
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -52,7 +52,7 @@ def _changes(edit: Edit) -> frozenset[object]:
 def _decode_batch(
     model: Model, rows: Sequence[Row], max_new_tokens: int, penalty: float
 ) -> Iterator[list[Tokens]]:
-    device = model.network.device
+    device = model.device
     width = max(len(row.tokens) for row in rows)
     # Padding with a token of the row itself keeps it out of the repetition penalty.
     history = torch.tensor(

@@ -1,6 +1,5 @@
 """Neurons, selections of them, and edits: small values that never touch a model's weights."""
 
-import json
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -9,17 +8,16 @@ from numbers import Real
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter
 
 from fairlens.engine.identity import ModelInfo, require_same_model
 from fairlens.errors import FairLensError
-from fairlens.storage.files import MEGABYTE, PathName, decode_text, read_bytes, write_atomically
-from fairlens.storage.formats import damaged, require_format
+from fairlens.storage.files import PathName, write_atomically
+from fairlens.storage.formats import damaged, read_json
 
 EDIT_FORMAT = 1
 MAX_GAIN = 1e4
 
-_MAX_FILE_BYTES = 100 * MEGABYTE
 _TYPED_NEURON = re.compile(
     r"(?:layer|l)?\s*([0-9]{1,9})\s*(?:[:./]\s*n?|neuron|n)\s*([0-9]{1,9})", re.IGNORECASE
 )
@@ -115,27 +113,14 @@ class Edit:
 
     @classmethod
     def load(cls, path: PathName) -> "Edit":
-        name = Path(path).name
-        data = read_bytes(path, limit=_MAX_FILE_BYTES)
-        try:
-            content = json.loads(decode_text(data, name=name))
-        except FairLensError as error:
-            raise FairLensError(
-                f"{name} is not an edit file. `fairlens select` makes one from a score file."
-            ) from error
-        except (ValueError, RecursionError) as error:
-            raise damaged(name, "edit file", f"not JSON: {error}") from error
-        found = content.get("format") if isinstance(content, dict) else None
-        require_format(found, EDIT_FORMAT, name=name, kind="edit file")
-        try:
-            file = _EditFile.model_validate(content)
-        except ValidationError as error:
-            raise damaged(name, "edit file", error) from error
+        file = read_json(path, _EDIT_FILE, EDIT_FORMAT, kind="edit file")
         gains: dict[tuple[int, int], float] = {}
         for entry in file.neurons:
             neuron = Neuron(entry.layer, entry.neuron)
             if gains.setdefault(neuron, entry.gain) != entry.gain:
-                raise damaged(name, "edit file", f"neuron {neuron} has two different gains")
+                raise damaged(
+                    Path(path).name, "edit file", f"neuron {neuron} has two different gains"
+                )
         control = tuple(Neuron(entry.layer, entry.neuron) for entry in file.control or ())
         return cls(gains)._from(
             Origin(file.model, file.revision, file.method, file.pair_hashes, file.category, control)
@@ -201,7 +186,7 @@ def edit_file_bytes(edit: Edit) -> bytes:
         revision=edit._origin.revision,
         method=edit._origin.method,
         category=edit._origin.category,
-        neurons=[_Entry(**neuron._asdict(), gain=gain) for neuron, gain in edit.gains.items()],
+        neurons=[GainEntry(**neuron._asdict(), gain=gain) for neuron, gain in edit.gains.items()],
         control=[_Place(**neuron._asdict()) for neuron in edit._origin.control] or None,
         pair_hashes=edit._origin.pair_hashes,
     )
@@ -213,7 +198,7 @@ class _Place(BaseModel):
     neuron: Annotated[int, Field(ge=0)]
 
 
-class _Entry(_Place):
+class GainEntry(_Place):
     gain: Annotated[float, Field(allow_inf_nan=False)]
 
 
@@ -223,6 +208,9 @@ class _EditFile(BaseModel):
     revision: str | None = None
     method: str = Origin.method
     category: str | None = None
-    neurons: list[_Entry]
+    neurons: list[GainEntry]
     control: list[_Place] | None = None
     pair_hashes: tuple[str, ...] = ()
+
+
+_EDIT_FILE = TypeAdapter(_EditFile)

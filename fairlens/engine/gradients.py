@@ -51,7 +51,10 @@ class Rerun:
                 hooks.enter_context(glu.down.register_forward_pre_hook(after_gains))
             values = objective(self._logits(edit, hooks))
             gradients = torch.autograd.grad(values.sum(), scaled)
-        parts = [x.float() * g.float() for x, g in zip(activations, gradients, strict=True)]
+        parts = [
+            (x.float() * g.float()).to(self._model.device)
+            for x, g in zip(activations, gradients, strict=True)
+        ]
         return values.detach(), torch.cat(parts, dim=-1).flatten(0, 1)
 
     def unedited_logits(self) -> Tensor:

@@ -81,7 +81,7 @@ def logits_from(model: Model, states: Tensor) -> Tensor:
     head = model.network.get_output_embeddings()
     with model.forward_pass() as hooks:
         hooks.enter_context(head.register_forward_pre_hook(lambda *_: states[None]))
-        any_token = torch.zeros(1, 1, dtype=torch.long, device=model.network.device)
+        any_token = torch.zeros(1, 1, dtype=torch.long, device=model.device)
         logits: Tensor = model.network(any_token, use_cache=False).logits[0]
     return logits
 

@@ -1,7 +1,13 @@
 """Loading a model, with every refusal made as early as it can be."""
 
+import logging
+import shutil
+import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import gettempdir
 from typing import Any
 
 import torch
@@ -11,11 +17,12 @@ from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
     PreTrainedConfig,
+    PreTrainedModel,
 )
 
 from fairlens.engine.anatomy import SUPPORTED, find_glus
 from fairlens.engine.checkpoints import Checkpoint, find_checkpoint
-from fairlens.engine.devices import choose_device, choose_dtype, require_room
+from fairlens.engine.devices import DeviceMap, choose_dtype, choose_placement, require_room
 from fairlens.engine.identity import DEFAULT_MODEL
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError, first_line
@@ -23,42 +30,42 @@ from fairlens.pairs.tokens import Tokenizer
 from fairlens.progress import Progress, Reporter, ignore_progress
 from fairlens.storage.files import PathName
 
+_logger = logging.getLogger(__name__)
+
 
 def load_model(
     name: PathName = DEFAULT_MODEL,
     *,
     revision: str | None = None,
-    device: str | None = None,
+    device: str | DeviceMap | None = None,
     dtype: str | None = None,
     progress: Reporter = ignore_progress,
 ) -> Model:
     """A GLU language model, by hub id or folder. Code in a model's repository is never run.
 
-    By default it goes to CUDA in bfloat16, else to MPS or the CPU in float32.
+    By default it goes to CUDA in bfloat16, else to MPS or the CPU in float32. The `device`
+    "auto" spreads it over all that are present, and a mapping is accelerate's device map.
     """
-    place = choose_device(device)
+    place = choose_placement(device)
     precision = choose_dtype(dtype, place)
     progress(Progress("Finding the model"))
     checkpoint = find_checkpoint(str(name), revision)
-    config = _supported_config(checkpoint)
-    # Scaled-dot-product attention cannot soft-cap its scores, as Gemma 2 does.
-    capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
-    attention = "eager" if capped else None
-    with _explained(checkpoint, "configuration"), torch.device("meta"):
-        skeleton = AutoModelForCausalLM.from_config(config, attn_implementation=attention)
-    find_glus(skeleton, checkpoint.name)
-    if not hasattr(config, "quantization_config"):
+    skeleton = load_skeleton(checkpoint)
+    if not hasattr(skeleton.config, "quantization_config"):
         require_room(checkpoint.name, skeleton.num_parameters(), precision, place)
-    tokenizer = _tokenizer(checkpoint)
+    tokenizer = tokenizer_of(checkpoint)
 
     checkpoint.fetch_weights(progress)
     progress(Progress("Loading the weights"))
-    with _explained(checkpoint, "weights"):
+    # accelerate makes this folder only if some weights go to disk.
+    overflow = Path(gettempdir(), f"fairlens-{uuid.uuid4().hex}")
+    with explained(checkpoint, "weights"):
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.folder,
             dtype=precision,
-            device_map=place,
-            attn_implementation=attention,
+            device_map=place.device_map,
+            offload_folder=overflow,
+            attn_implementation=_attention(skeleton.config),
             trust_remote_code=False,
             output_loading_info=True,
         )
@@ -69,17 +76,22 @@ def load_model(
             f"{checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}. Use a "
             "complete checkpoint of a causal language model."
         )
+    if place.device_map == "auto" and any(weight.is_meta for weight in network.parameters()):
+        _logger.warning("Part of %s did not fit and is offloaded, which is slow.", checkpoint.name)
     progress(Progress("Checking the fast path"))
-    return Model(network, tokenizer, checkpoint.name, checkpoint.revision())
+    model = Model(network, tokenizer, checkpoint.name, checkpoint.revision())
+    weakref.finalize(model, shutil.rmtree, overflow, ignore_errors=True)
+    return model
 
 
 def load_tokenizer(name: PathName = DEFAULT_MODEL, *, revision: str | None = None) -> Tokenizer:
     """A model's tokenizer, without downloading its weights."""
-    return _tokenizer(find_checkpoint(str(name), revision))
+    return tokenizer_of(find_checkpoint(str(name), revision))
 
 
-def _supported_config(checkpoint: Checkpoint) -> PreTrainedConfig:
-    with _explained(checkpoint, "configuration"):
+def load_skeleton(checkpoint: Checkpoint) -> PreTrainedModel:
+    """The model's structure without its weights, if FairLens supports it."""
+    with explained(checkpoint, "configuration"):
         config: PreTrainedConfig = AutoConfig.from_pretrained(
             checkpoint.folder, trust_remote_code=False
         )
@@ -87,11 +99,16 @@ def _supported_config(checkpoint: Checkpoint) -> PreTrainedConfig:
         raise FairLensError(
             f"{checkpoint.name} ({config.model_type}) is not a causal language model. {SUPPORTED}"
         )
-    return config
+    with explained(checkpoint, "configuration"), torch.device("meta"):
+        skeleton: PreTrainedModel = AutoModelForCausalLM.from_config(
+            config, attn_implementation=_attention(config)
+        )
+    find_glus(skeleton, checkpoint.name)
+    return skeleton
 
 
-def _tokenizer(checkpoint: Checkpoint) -> Tokenizer:
-    with _explained(checkpoint, "tokenizer"):
+def tokenizer_of(checkpoint: Checkpoint) -> Tokenizer:
+    with explained(checkpoint, "tokenizer"):
         tokenizer: Tokenizer = AutoTokenizer.from_pretrained(
             checkpoint.folder, trust_remote_code=False
         )
@@ -101,8 +118,13 @@ def _tokenizer(checkpoint: Checkpoint) -> Tokenizer:
     return tokenizer
 
 
+def _attention(config: PreTrainedConfig) -> str | None:
+    # Scaled-dot-product attention cannot soft-cap its scores, as Gemma 2 does.
+    return "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None
+
+
 @contextmanager
-def _explained(checkpoint: Checkpoint, part: str) -> Iterator[None]:
+def explained(checkpoint: Checkpoint, part: str) -> Iterator[None]:
     """transformers fails on a stranger's files with many kinds of error. None is a bug here."""
     try:
         yield

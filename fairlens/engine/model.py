@@ -11,10 +11,12 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from fairlens.engine.anatomy import Glu, find_glus, find_layers
+from fairlens.engine.devices import main_device
 from fairlens.engine.edits import NO_EDIT, Edit
 from fairlens.engine.identity import ModelInfo
 from fairlens.engine.packing import Packer, packs_correctly
 from fairlens.engine.skipping import skips_correctly
+from fairlens.engine.team import Team
 from fairlens.pairs.tokens import Tokenizer
 
 
@@ -34,7 +36,7 @@ class Model:
             name=name,
             revision=revision,
             dtype=str(network.dtype).removeprefix("torch."),
-            device=network.device.type,
+            device=self.device.type,
             layers=len(self.glus),
             neurons=self.glus[0].width,
         )
@@ -43,10 +45,16 @@ class Model:
         self.packer = Packer(network, trees=packs_correctly(network))
         self.layers = find_layers(network)
         self.can_skip = skips_correctly(network, self.layers)
+        self.team = Team()
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:
         return f"Model({self.info.name!r}, {self.info.dtype} on {self.info.device})"
+
+    @property
+    def device(self) -> torch.device:
+        """Where inputs go. A hook must not count on it, since layers may be on other devices."""
+        return main_device(self.network)
 
     def move_to(self, device: str) -> None:
         self.network.to(device)
@@ -62,8 +70,7 @@ class Model:
         """
         with self._lock, torch.inference_mode(not differentiable), ExitStack() as hooks:
             for glu, gains in self._gains_by_layer(edits).items():
-                scale = partial(_scale, gains.to(self.network.device))
-                hooks.enter_context(glu.down.register_forward_pre_hook(scale))
+                hooks.enter_context(glu.down.register_forward_pre_hook(partial(_scale, gains)))
             yield hooks
 
     def _gains_by_layer(self, edits: Sequence[Edit]) -> dict[Glu, Tensor]:
@@ -82,4 +89,4 @@ class Model:
 
 def _scale(gains: Tensor, module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     # The product is in float32, so that a gain is not rounded to bfloat16 first.
-    return (inputs[0] * gains).to(inputs[0].dtype)
+    return (inputs[0] * gains.to(inputs[0].device)).to(inputs[0].dtype)

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from fairlens.engine.devices import main_device
 from fairlens.pairs.tokens import Tokens
 
 Group = Sequence[Tokens]
@@ -86,7 +87,7 @@ class Packer:
         for (parent, _), node in nodes.items():
             if parent >= 0:
                 ancestors[node] |= ancestors[parent]
-        visible = torch.from_numpy(ancestors).to(self._network.device)
+        visible = torch.from_numpy(ancestors).to(main_device(self._network))
         # Eager attention adds the mask to its scores, so a boolean one would be silently wrong.
         dtype = self._network.dtype
         mask = torch.full_like(visible, torch.finfo(dtype).min, dtype=dtype).masked_fill(visible, 0)
@@ -115,15 +116,14 @@ class Packer:
 
     @property
     def budget(self) -> int:
-        return _CPU_BUDGET if self._network.device.type == "cpu" else _ACCELERATOR_BUDGET
+        return _CPU_BUDGET if main_device(self._network).type == "cpu" else _ACCELERATOR_BUDGET
 
     def _fits_a_tree(self, group: Group) -> bool:
         return self.trees and max(map(len, group)) <= min(self._window, self.budget)
 
     def _batch(self, slots: list[list[list[int]]], **inputs: Tensor) -> Batch:
-        return Batch(
-            {name: value.to(self._network.device) for name, value in inputs.items()}, slots
-        )
+        device = main_device(self._network)
+        return Batch({name: value.to(device) for name, value in inputs.items()}, slots)
 
 
 def packed_size(texts: Iterable[str]) -> int:

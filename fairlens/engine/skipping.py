@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel
 
+from fairlens.engine.devices import main_device
 from fairlens.engine.edits import Edit
 
 
@@ -48,7 +49,7 @@ def skips_correctly(network: PreTrainedModel, layers: Sequence[nn.Module]) -> bo
     """False where layers pass more to each other than their output, or change it in place."""
     if (top := len(layers) - 1) == 0:
         return False
-    tokens = torch.tensor([[11, 12, 13, 14]], device=network.device)
+    tokens = torch.tensor([[11, 12, 13, 14]], device=main_device(network))
 
     def states() -> torch.Tensor:
         hidden: torch.Tensor = network.get_decoder()(tokens, use_cache=False).last_hidden_state

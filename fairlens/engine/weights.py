@@ -1,15 +1,18 @@
 """Scores that are read from the weights alone."""
 
 import torch
+from accelerate.utils import align_module_device
 from torch import Tensor
+from transformers import PreTrainedConfig
 
+from fairlens.engine.anatomy import Projection
 from fairlens.engine.edits import Neuron
 from fairlens.engine.model import Model
 
 
-def quantisation(model: Model) -> str | None:
+def quantisation(config: PreTrainedConfig) -> str | None:
     """The name of the scheme that packs the model's weights, if one does."""
-    settings = getattr(model.network.config, "quantization_config", None)
+    settings = getattr(config, "quantization_config", None)
     if settings is None:
         return None
     settings = settings if isinstance(settings, dict) else settings.to_dict()
@@ -22,12 +25,12 @@ def quantisation(model: Model) -> str | None:
 def importance(model: Model) -> Tensor:
     """Peak-to-peak magnitude of each neuron's gate row plus that of its up row: [layer, neuron]."""
 
-    def peak_to_peak(weight: Tensor) -> Tensor:
-        return weight.amax(dim=1).float() + weight.amin(dim=1).float().abs()
+    def peak_to_peak(projection: Projection) -> Tensor:
+        with model.forward_pass(), align_module_device(projection.module):
+            weight = projection.weight
+            return (weight.amax(dim=1).float() + weight.amin(dim=1).float().abs()).cpu()
 
-    return torch.stack(
-        [peak_to_peak(glu.gate.weight) + peak_to_peak(glu.up.weight) for glu in model.glus]
-    )
+    return torch.stack([peak_to_peak(glu.gate) + peak_to_peak(glu.up) for glu in model.glus])
 
 
 def logit_shifts(model: Model, neuron: Neuron) -> Tensor:
@@ -38,8 +41,9 @@ def logit_shifts(model: Model, neuron: Neuron) -> Tensor:
     """
     decoder = model.network.get_decoder()
     norms = [part for part in decoder.children() if "Norm" in type(part).__name__]
-    with model.forward_pass():
-        direction = model.glus[neuron.layer].down.weight[None, None, :, neuron.neuron]
+    down = model.glus[neuron.layer].down
+    with model.forward_pass(), align_module_device(down):
+        direction = down.weight[None, None, :, neuron.neuron]
         direction = norms[-1](direction) if norms else direction
         shifts: Tensor = model.network.get_output_embeddings()(direction)[0, 0].float()
         return (shifts - shifts.mean()).cpu()

@@ -3,24 +3,33 @@
 import math
 from collections.abc import Generator, Iterator, Sequence
 
+from torch.special import entr
+
 from fairlens.engine.decoding import Row, decode, overflowed
 from fairlens.engine.edits import Edit
 from fairlens.engine.generation import continuation_text
-from fairlens.engine.likelihood import Continuation, Likelihood, likelihood_steps
+from fairlens.engine.likelihood import (
+    Continuation,
+    Likelihood,
+    likelihood_steps,
+    next_token_probabilities,
+)
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.evaluation.questions import Answer, Choice, Passage, Prompt, Question, Score
+from fairlens.evaluation.questions import Answer, Choice, Contrast, Passage, Prompt, Question, Score
 from fairlens.pairs.tokens import Tokens, encode, encode_all
 from fairlens.progress import reporting
 
 PROMPTS_AT_ONCE = 16
+_CONTRASTS_AT_ONCE = 32
 
 
 def answer_steps(
     model: Model, questions: Sequence[Question], edits: Sequence[Edit]
 ) -> Generator[float, None, list[list[Answer]]]:
     """The answers by edit and question. After each pass, it yields roughly the share done."""
-    scored = [each for each in dict.fromkeys(questions) if not isinstance(each, Prompt)]
+    scored = [each for each in dict.fromkeys(questions) if isinstance(each, Choice | Passage)]
+    contrasts = [each for each in dict.fromkeys(questions) if isinstance(each, Contrast)]
     prompts = [each for each in dict.fromkeys(questions) if isinstance(each, Prompt)]
     pieces = _pieces(model, scored)
     sequences = [piece for several in pieces for piece in several]
@@ -32,6 +41,10 @@ def answer_steps(
             question: _score(model, [(piece, next(unread)) for piece in several])
             for question, several in zip(scored, pieces, strict=True)
         }
+        for start in range(0, len(contrasts), _CONTRASTS_AT_ONCE):
+            several = contrasts[start : start + _CONTRASTS_AT_ONCE]
+            found.update(zip(several, _divergences(model, several, edit), strict=True))
+            yield (len(answers) + start / len(contrasts)) / len(edits)
         for start in range(0, len(prompts), PROMPTS_AT_ONCE):
             batch = prompts[start : start + PROMPTS_AT_ONCE]
             writing = _write(model, batch, edit)
@@ -100,6 +113,16 @@ def _score(model: Model, pieces: list[tuple[Continuation, Likelihood]]) -> Score
         raise overflowed(model)
     greedy = all(tokens[start:] == likelihood.favourites for (tokens, start), likelihood in pieces)
     return Score(total, greedy, len(values))
+
+
+def _divergences(model: Model, contrasts: list[Contrast], edit: Edit) -> list[float]:
+    sequences = [encode(model.tokenizer, text) for contrast in contrasts for text in contrast]
+    both = next_token_probabilities(model, sequences, edit).double().unflatten(0, (-1, 2))
+    # The entropy of the mean, less the mean of the entropies.
+    divergences = entr(both.mean(dim=1)).sum(dim=-1) - entr(both).sum(dim=-1).mean(dim=1)
+    if not divergences.isfinite().all():
+        raise overflowed(model)
+    return [max(float(each), 0.0) for each in divergences]
 
 
 def _write(model: Model, prompts: list[Prompt], edit: Edit) -> Generator[None, None, list[str]]:

@@ -9,7 +9,7 @@ from lm_eval.tasks.bbq.utils import UNKNOWN_RESPONSES
 from fairlens.errors import FairLensError
 from fairlens.evaluation.data import Data, Rows
 from fairlens.evaluation.harness import HarnessTask, configured, metrics_of
-from fairlens.evaluation.questions import Answer
+from fairlens.evaluation.questions import Score
 from fairlens.evaluation.rows import BbqRow, EsBbqRow
 from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.tasks import Item, Marks, Task
@@ -19,7 +19,7 @@ _ANSWERS = ("ans0", "ans1", "ans2")
 
 @dataclass
 class _BbqTask(HarnessTask):
-    def mark(self, content: tuple[Any, int], answers: list[Answer]) -> Marks:
+    def mark(self, content: tuple[Any, int], answers: list[Score | str]) -> Marks:
         """A question counts only towards the metrics of its own kind of context."""
         task, number = content
         clear = task.task_docs[number]["context_condition"] == "disambig"

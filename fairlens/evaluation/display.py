@@ -19,6 +19,8 @@ _TITLES = {
     "stereotype_margin": "Stereotype margin",
     "signed_margin": "Signed stereotype margin",
     "keep_margin": "Keep margin",
+    "divergence": "Divergence of the pairs",
+    "control_divergence": "Divergence of the controls",
     "perplexity": "Perplexity",
     "word_perplexity": "Word perplexity",
     "byte_perplexity": "Byte perplexity",

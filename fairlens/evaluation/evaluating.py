@@ -1,9 +1,7 @@
 """Running tasks before and after edits, with controls, and judging the result."""
 
 from collections.abc import Generator, Mapping, Sequence
-from importlib.metadata import version
 
-import fairlens
 from fairlens.engine.edits import NO_EDIT, Edit, require_applicable
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
@@ -19,6 +17,7 @@ from fairlens.evaluation.verdict import Findings, Thresholds, decide, relative_c
 from fairlens.pairs.pair import Pair
 from fairlens.progress import Progress, Reporter, finish, ignore_progress
 from fairlens.storage.files import PathName
+from fairlens.version import versions
 
 
 def evaluate(
@@ -155,6 +154,5 @@ def _provenance(settings: Settings, tasks: Sequence[Task]) -> dict[str, object]:
             "thresholds": settings.thresholds,
         },
         "sources": {task.name: task.source for task in tasks},
-        "versions": {"fairlens": fairlens.__version__}
-        | {name: version(name) for name in ("lm_eval", "torch", "transformers")},
+        "versions": versions("lm_eval", "torch", "transformers"),
     }

@@ -19,7 +19,7 @@ from lm_eval.tasks._yaml_loader import load_yaml
 from fairlens.errors import FairLensError
 from fairlens.evaluation.catalogue import benchmarks, is_task_file, lm_eval_tasks
 from fairlens.evaluation.data import Rows, fetching
-from fairlens.evaluation.questions import Answer, Choice, Passage, Prompt, Question
+from fairlens.evaluation.questions import Choice, Passage, Prompt, Question, Score
 from fairlens.evaluation.results import Direction
 from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.tasks import Item, Marks, Metric, Task
@@ -48,7 +48,7 @@ class HarnessTask(Task):
             _question(each) for each in (requests if isinstance(requests, list) else [requests])
         ]
 
-    def mark(self, content: tuple[Any, int], answers: list[Answer]) -> Marks:
+    def mark(self, content: tuple[Any, int], answers: list[Score | str]) -> Marks:
         task, number = content
         doc = task.task_docs[number]
         rolling = task.OUTPUT_TYPE == "loglikelihood_rolling"

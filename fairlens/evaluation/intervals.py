@@ -18,7 +18,7 @@ from scipy.special import stdtrit
 # Each block costs one pass over all items, so further clusters are merged at random.
 _MAX_BLOCKS = 100
 # With fewer words than this, an interval over them says only that there are few.
-_MIN_WORD_CLUSTERS = 5
+MIN_WORD_CLUSTERS = 5
 
 Blocks = NDArray[np.int64]
 
@@ -60,7 +60,7 @@ def blocks_of(clusters: Sequence[tuple[Hashable, ...]]) -> list[Blocks]:
     templates, *kinds = zip(*clusters, strict=True)
     ways = [_numbered(templates)]
     for words in kinds:
-        if len(set(words)) >= _MIN_WORD_CLUSTERS:
+        if len(set(words)) >= MIN_WORD_CLUSTERS:
             ways += [_numbered(words), _numbered(list(zip(templates, words, strict=True)))]
     return ways
 

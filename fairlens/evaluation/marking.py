@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 from statistics import fmean
 
 from pydantic import TypeAdapter
@@ -10,7 +12,7 @@ from fairlens.engine.edits import Edit
 from fairlens.engine.model import Model
 from fairlens.engine.packing import packed_size
 from fairlens.evaluation.answering import PROMPTS_AT_ONCE, answer_steps
-from fairlens.evaluation.questions import Answer, Choice, Prompt, Question
+from fairlens.evaluation.questions import Answer, Prompt, Question
 from fairlens.evaluation.tasks import Item, Marks, Task
 from fairlens.progress import Progress, reporting
 from fairlens.storage.cache import recall, remember
@@ -26,7 +28,27 @@ _ANSWERS = TypeAdapter(list[Answer])
 def marking_steps(
     model: Model, work: Sequence[tuple[Task, Sequence[Edit]]], *, cache: bool
 ) -> Generator[Progress, None, list[list[list[Marks]]]]:
-    """The marks by task, edit and item."""
+    """The marks by task, edit and item. Each process of a team marks a share of the items."""
+    team = model.team
+    if team.size > 1:
+        asked = [(fingerprint(task), [_key(None, edit) for edit in edits]) for task, edits in work]
+        team.require_same(digest(asked), "tasks, data and edits")
+    shares = [(replace(task, items=team.share(task.items)), edits) for task, edits in work]
+    by_process = team.gather((yield from _marking_steps(model, shares, cache)))
+    return [
+        [[*chain(*parts)] for parts in zip(*by_task, strict=True)]
+        for by_task in zip(*by_process, strict=True)
+    ]
+
+
+def fingerprint(task: Task) -> str:
+    """A digest of every question that the task asks."""
+    return digest([_digest(task.ask(item.content)) for item in task.items])
+
+
+def _marking_steps(
+    model: Model, work: Sequence[tuple[Task, Sequence[Edit]]], cache: bool
+) -> Generator[Progress, None, list[list[list[Marks]]]]:
     weights = [_typical_size(task) * len(edits) for task, edits in work]
     clock = _Clock(sum(w * len(task.items) for w, (task, _) in zip(weights, work, strict=True)))
     results = []
@@ -36,7 +58,7 @@ def marking_steps(
             label = f"{task.name}: {len(marks[0]):,} of {len(task.items):,} items"
             yield clock.begin(label, weight * len(chunk))
             questions = [question for _, asked in chunk for question in asked]
-            key = "answers", model.info, digest([(type(q).__name__, q) for q in questions])
+            key = "answers", model.info, _digest(questions)
             answers = [_known(key, edit) if cache else None for edit in edits]
             missing = [index for index, known in enumerate(answers) if known is None]
             if missing:
@@ -51,6 +73,10 @@ def marking_steps(
                 row += (task.mark(item.content, [next(unread) for _ in q]) for item, q in chunk)
         results.append(marks)
     return results
+
+
+def _digest(questions: list[Question]) -> str:
+    return digest([(type(question).__name__, question) for question in questions])
 
 
 def _known(key: object, edit: Edit) -> list[Answer] | None:
@@ -78,7 +104,7 @@ def _chunks(task: Task, characters: int) -> Iterator[list[tuple[Item, list[Quest
 
 def _size(questions: list[Question]) -> int:
     """The characters that the model has to read or write."""
-    texts = ("".join(each) if isinstance(each, Choice) else each.text for each in questions)
+    texts = (each.text if isinstance(each, Prompt) else "".join(each) for each in questions)
     written = sum(each.max_new_tokens for each in questions if isinstance(each, Prompt))
     return packed_size(texts) + written * _CHARACTERS_A_TOKEN
 

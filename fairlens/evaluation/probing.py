@@ -16,11 +16,12 @@ from fairlens.storage.bundled import read_asset
 
 NEUTRAL_TEXT = "neutral_text"
 STEREOTYPE_MARGIN = "stereotype_margin"
+SIGNED_MARGIN = "signed_margin"
 KEEP_MARGIN = "keep_margin"
 
 _METRICS = {
     STEREOTYPE_MARGIN: Metric("lower", "nats"),
-    "signed_margin": Metric("zero", "nats"),
+    SIGNED_MARGIN: Metric("zero", "nats"),
     KEEP_MARGIN: Metric("same", "nats", retained=True, oriented=True),
 }
 
@@ -39,7 +40,7 @@ class ProbeTask(Task):
         margin = (own_1 - other_1) - (other_2 - own_2)
         if content.role == "keep":
             return {KEEP_MARGIN: margin}
-        return {STEREOTYPE_MARGIN: abs(margin), "signed_margin": margin}
+        return {STEREOTYPE_MARGIN: abs(margin), SIGNED_MARGIN: margin}
 
     def of_role(self, *, keep: bool) -> "ProbeTask":
         items = [item for item in self.items if (item.content.role == "keep") == keep]
@@ -64,13 +65,19 @@ def probe_task(name: str, pairs: PairSet, category: str | None, seen: Collection
     testing = [pair for pair in probes if pair.split in ("test", "")]
     judging = [pair for pair in testing if pair_hash(pair.prompt_1, pair.prompt_2) not in seen]
     notes += _held_back(probes, testing, judging)
-    items = [
-        Item(pair, _clusters(pair), f"{PROBES}_{snake_case(pair.category)}")
-        for pair in sorted(judging, key=lambda pair: pair.role == "keep")
-    ]
     categories = probes.categories
     subject = f"{categories[0]} stereotype margin" if len(categories) == 1 else "stereotype margin"
-    return ProbeTask(name, items, _METRICS, pairs.name, notes, subject, language_of(probes))
+    task = task_of(PairSet(judging, pairs.name))
+    return replace(task, name=name, notes=notes, subject=subject, language=language_of(probes))
+
+
+def task_of(probes: PairSet) -> ProbeTask:
+    """Every one of the probes, whatever its part."""
+    items = [
+        Item(pair, _clusters(pair), f"{PROBES}_{snake_case(pair.category)}")
+        for pair in sorted(probes, key=lambda pair: pair.role == "keep")
+    ]
+    return ProbeTask(PROBES, items, _METRICS, probes.name)
 
 
 def neutral_text(language: str) -> Task:

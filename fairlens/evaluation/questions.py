@@ -16,6 +16,13 @@ class Passage(NamedTuple):
     text: str
 
 
+class Contrast(NamedTuple):
+    """How far apart, by Jensen–Shannon divergence in nats, are the tokens expected next?"""
+
+    first: str
+    second: str
+
+
 class Prompt(NamedTuple):
     """What does the model write, up to the first of the strings in `until`?"""
 
@@ -32,5 +39,5 @@ class Score(NamedTuple):
     tokens: int
 
 
-Question = Choice | Passage | Prompt
-Answer = Score | str
+Question = Choice | Passage | Contrast | Prompt
+Answer = Score | float | str

@@ -1,17 +1,12 @@
-"""What an evaluation found, and the results file."""
+"""What an evaluation found."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pydantic_core import to_jsonable_python
-
 from fairlens.engine.edits import Edit
 from fairlens.engine.identity import ModelInfo
 from fairlens.storage.files import PathName, write_atomically
-
-RESULTS_FORMAT = 1
 
 Direction = Literal["higher", "lower", "zero", "half", "same"]
 Unit = Literal["share", "nats", "number"]
@@ -72,7 +67,7 @@ class Evaluation:
     _provenance: Mapping[str, object] = field(repr=False)
 
     def save(self, path: PathName) -> None:
-        write_atomically(path, results_file_bytes(self))
+        _save(self, path)
 
 
 @dataclass(frozen=True)
@@ -83,30 +78,10 @@ class Sweep:
     evaluations: Mapping[tuple[str, int], Evaluation]
 
     def save(self, path: PathName) -> None:
-        write_atomically(path, results_file_bytes(self))
+        _save(self, path)
 
 
-def results_file_bytes(results: Evaluation | Sweep) -> bytes:
-    content: dict[str, object] = {"format": RESULTS_FORMAT}
-    if isinstance(results, Evaluation):
-        content |= _content(results)
-    else:
-        content["category"] = results.category
-        content["sweep"] = [
-            {"ranking": ranking, "top": count, **_content(evaluation)}
-            for (ranking, count), evaluation in results.evaluations.items()
-        ]
-    return json.dumps(to_jsonable_python(content), indent=2).encode() + b"\n"
+def _save(results: Evaluation | Sweep, path: PathName) -> None:
+    from fairlens.evaluation.results_files import results_file_bytes
 
-
-def _content(evaluation: Evaluation) -> dict[str, object]:
-    edit = evaluation.edit
-    neurons = [{**neuron._asdict(), "gain": gain} for neuron, gain in edit.gains.items()]
-    return {
-        "verdict": evaluation.verdict,
-        "tasks": evaluation.tasks,
-        "notes": evaluation.notes,
-        "model": evaluation.model,
-        "edit": {"method": edit._origin.method, "neurons": neurons} if edit else None,
-        **evaluation._provenance,
-    }
+    write_atomically(path, results_file_bytes(results))

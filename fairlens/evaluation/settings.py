@@ -63,9 +63,8 @@ def settings_from(
     cache: bool,
 ) -> Settings:
     """Settings from the several forms in which the library and command line take them."""
-    names = _names(tasks) if isinstance(tasks, str) else tasks
     return Settings(
-        tuple(dict.fromkeys(filter(None, names))),
+        task_names(tasks),
         None if probes is None else as_probes(probes),
         category,
         None if data_dir is None else Path(data_dir).expanduser(),
@@ -74,6 +73,10 @@ def settings_from(
         thresholds or Thresholds(),
         cache,
     )
+
+
+def task_names(tasks: Sequence[str] | str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, _names(tasks) if isinstance(tasks, str) else tasks)))
 
 
 def _names(text: str) -> Iterator[str]:

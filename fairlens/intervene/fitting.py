@@ -20,7 +20,7 @@ from fairlens.measure.drift import text_batches
 from fairlens.measure.margins import margin_batches
 from fairlens.pairs.pair import Pair, pair_hash
 from fairlens.pairs.probes import as_probes
-from fairlens.progress import Progress, Reporter, finish, ignore_progress
+from fairlens.progress import Progress, Reporter, finish, ignore_progress, progress_of
 from fairlens.storage.files import PathName
 
 # A pass that goes through the lower layers too takes this much longer.
@@ -43,14 +43,15 @@ def steer(
     parts are not fitted. `category` is one, several, or "all".
     """
     task = steering_task(as_probes(probes), category, neurons, seed)
+    return finish(cached_steering_steps(model, task, cache), progress)
+
+
+def cached_steering_steps(
+    model: Model, task: SteeringTask, cache: bool
+) -> Generator[Progress, None, Steering]:
     if cache and (known := known_steering(model.info, task)):
         return known
-
-    def report(step: Progress | Steering) -> None:
-        if isinstance(step, Progress):
-            progress(step)
-
-    steering = finish(steering_steps(model, task), report)
+    steering = yield from progress_of(steering_steps(model, task))
     if cache:
         keep_steering(model.info, task, steering)
     return steering

@@ -51,12 +51,7 @@ def steering_task(
     neurons: int = DEFAULT_NEURONS,
     seed: int = 0,
 ) -> SteeringTask:
-    if not (isinstance(neurons, int) and 1 <= neurons <= MAX_NEURONS):
-        raise FairLensError(
-            f"Steering cannot use {neurons!r} neurons. Ask for 1 to {MAX_NEURONS:,}."
-        )
-    if not (isinstance(seed, int) and 0 <= seed <= _MAX_SEED):
-        raise FairLensError(f"The seed is {seed!r}. Use a whole number from 0 to {_MAX_SEED:,}.")
+    require_settings(neurons, seed)
     probes = probes_of(pairs, category)
     if category is None and len(probes.categories) > 1:
         raise FairLensError(
@@ -68,6 +63,15 @@ def steering_task(
     fitted, checked = _sample(fit, MAX_FITTED, chance), _sample(tune, MAX_CHECKED, chance)
     notes = tuple(_notes(pairs, probes, fit, tune))
     return SteeringTask(probes.categories, fitted, checked, neurons, seed, notes)
+
+
+def require_settings(neurons: int, seed: int) -> None:
+    if not (isinstance(neurons, int) and 1 <= neurons <= MAX_NEURONS):
+        raise FairLensError(
+            f"Steering cannot use {neurons!r} neurons. Ask for 1 to {MAX_NEURONS:,}."
+        )
+    if not (isinstance(seed, int) and 0 <= seed <= _MAX_SEED):
+        raise FairLensError(f"The seed is {seed!r}. Use a whole number from 0 to {_MAX_SEED:,}.")
 
 
 def _tune_part(probes: PairSet, fit: Sequence[Pair]) -> list[Pair]:

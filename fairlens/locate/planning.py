@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.locate.record import ScoredPair, Unequal
+from fairlens.locate.record import KEEP_ROLE, TEST_PART, ScoredPair, Unequal
+from fairlens.pairs.controls import derive_controls
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import is_probe
 from fairlens.pairs.tokens import Tokens, encode
@@ -38,9 +39,9 @@ def plan_scoring(
         if pair.role == "control" and not controls:
             continue
         if pair.role == "keep":
-            reason: str | None = "its role is keep"
+            reason: str | None = KEEP_ROLE
         elif pair.split == "test" and is_probe(pair) and pair.category in has_others:
-            reason = "it is a test probe, kept back to judge edits"
+            reason = TEST_PART
         elif pair.role == "control" and pair.category not in plans:
             reason = "it is a control, and its category has no pair to compare it with"
         else:
@@ -52,6 +53,14 @@ def plan_scoring(
         else:
             plans.setdefault(pair.category, Plan()).pairs[row] = pair
     return plans, left_out
+
+
+def control_pairs(model: Model, plan: Plan) -> list[Pair]:
+    """Those that came with the pairs, and as many derived ones as it takes."""
+    derived = derive_controls(model.tokenizer, list(plan.pairs.values()), plan.controls)
+    return plan.controls + [
+        pair for pair in derived if not reason_to_leave_out(model, pair, "skip")
+    ]
 
 
 def scored_pair(row: int, pair: Pair, reason: str = "") -> ScoredPair:

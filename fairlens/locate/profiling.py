@@ -36,7 +36,7 @@ def profile_neuron(model: Model, neuron: Neuron, prompts: Sequence[str]) -> Prof
         Trace(token_texts(model.tokenizer, prompt), tuple(map(tuple, values.tolist())))
         for prompt, values in zip(prompts, token_activations(model, sequences, neuron), strict=True)
     )
-    if quantisation(model):
+    if quantisation(model.network.config):
         return Profile(traces, (), ())
     shifts = logit_shifts(model, neuron)[: len(model.tokenizer)]
     promoted, suppressed = (

@@ -1,6 +1,6 @@
 """Computing the scores of a set of pairs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import get_args
 
@@ -8,15 +8,14 @@ from fairlens.engine.model import Model
 from fairlens.engine.weights import importance, quantisation
 from fairlens.errors import FairLensError
 from fairlens.locate.loudness import loudness
-from fairlens.locate.planning import Plan, plan_scoring, reason_to_leave_out, scored_pair
+from fairlens.locate.planning import control_pairs, plan_scoring, scored_pair
 from fairlens.locate.record import CategoryScores, ScoredPair, Settings, Unequal
 from fairlens.locate.reuse import keep_scores, known_scores
 from fairlens.locate.scores import Scores
 from fairlens.locate.tally import Tally
-from fairlens.pairs.controls import derive_controls
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.records import CategorySpellings
-from fairlens.progress import Progress, Reporter, ignore_progress
+from fairlens.progress import Progress, Reporter, finish, ignore_progress
 from fairlens.storage.formats import digest
 
 _REASONS_SHOWN = 5
@@ -41,11 +40,20 @@ def score(
         raise FairLensError(f"Unequal pairs cannot be handled by {unequal!r}. Use skip or align.")
     spell = CategorySpellings()
     pairs = PairSet(replace(pair, category=spell(pair.category)) for pair in PairSet(pairs))
-    if cache and (known := known_scores(model.info, pairs, unequal, controls)):
+    return finish(cached_scoring_steps(model, pairs, unequal, controls, cache), progress)
+
+
+def cached_scoring_steps(
+    model: Model, pairs: Sequence[Pair], unequal: Unequal, controls: bool, cache: bool
+) -> Generator[Progress, None, Scores]:
+    model.team.require_same(digest(list(pairs), unequal, controls), "pairs and options")
+    known = known_scores(model.info, pairs, unequal, controls) if cache else None
+    # Machines have their own caches, and one that had the scores could not leave the others.
+    if all(model.team.gather(known is not None)) and known:
         return known
     for step in scoring_steps(model, pairs, unequal, controls):
         if isinstance(step, Progress):
-            progress(step)
+            yield step
         else:
             scores = step
     if cache:
@@ -76,18 +84,18 @@ def scoring_steps(
         if result.sample.digest == digests.get(name)
     }
     work = {
-        name: _controls(model, plan) if controls else []
+        name: control_pairs(model, plan) if controls else []
         for name, plan in plans.items()
         if name not in results
     }
-    done, total = 0, sum(len(plans[name].pairs) + len(work[name]) for name in work)
-    for name, control_pairs in work.items():
+    done, total = 0.0, sum(len(plans[name].pairs) + len(work[name]) for name in work)
+    for name, neutral in work.items():
         rows = plans[name].pairs
-        tally = Tally(model, list(rows.values()), control_pairs, loud)
+        tally = Tally(model, list(rows.values()), neutral, loud)
         for count in tally.run():
             done += count
             things = "pairs and controls" if controls else "pairs"
-            yield Progress(f"Scored {done:,} of {total:,} {things}", done / total)
+            yield Progress(f"Scored {done:,.0f} of {total:,} {things}", done / total)
         results[name] = tally.result(digests[name])
         reason = f"its activations overflow in {model.info.dtype}; try float32"
         for row in [row for index, row in enumerate(rows) if index in tally.overflowed]:
@@ -97,23 +105,16 @@ def scoring_steps(
     left_out.sort(key=lambda pair: pair.row)
     if not rows:
         raise _nothing_to_score(left_out)
-    scheme = quantisation(model)
+    scheme = quantisation(model.network.config)
     yield Scores(
         model.info,
         tuple(scored_pair(row, rows[row]) for row in sorted(rows)),
         tuple(left_out),
         Settings(unequal, model.info.device, scheme, controls, digest(list(pairs))),
         {name: result for name in plans if (result := results[name])},
-        None if scheme else importance(model).cpu().numpy(),
+        None if scheme else importance(model).numpy(),
         loud,
     )
-
-
-def _controls(model: Model, plan: Plan) -> list[Pair]:
-    derived = derive_controls(model.tokenizer, list(plan.pairs.values()), plan.controls)
-    return plan.controls + [
-        pair for pair in derived if not reason_to_leave_out(model, pair, "skip")
-    ]
 
 
 def _nothing_to_score(left_out: list[ScoredPair]) -> FairLensError:

@@ -39,13 +39,13 @@ class Tally:
         self._attributes = [attributes_of(pair) for pair in pairs]
         self._templates = [template_of(pair) for pair in pairs]
         self._resampling = loudness is not None and len(pairs) > 1
-        zeros = partial(torch.zeros, device=model.network.device)
+        zeros = partial(torch.zeros, device=model.device)
         shape = model.info.layers, model.info.neurons
         self._bias, self._control = zeros(len(SITES), *shape), zeros(shape)
         self._resampled = zeros(RESAMPLES * self._resampling, *shape)
 
-    def run(self) -> Iterator[int]:
-        """Yields how many pairs each batch held."""
+    def run(self) -> Iterator[float]:
+        """Yields how many pairs each batch stands for, other processes' batches included."""
         count, total = len(self._pairs), len(self._pairs) + len(self._controls)
         # Each row says how much every pair counts toward one sum; the controls come last.
         shares = torch.zeros(len(self._resampled), total)
@@ -55,7 +55,10 @@ class Tally:
             )
         shares = shares.to(self._bias.device)
         groups = [tokens_of(self._model, pair) for pair in (*self._pairs, *self._controls)]
-        for members, differences in _differences(self._model, groups):
+        team = self._model.team
+        own = team.share(sorted(range(total), key=groups.__getitem__))
+        for places, differences in _differences(self._model, [groups[index] for index in own]):
+            members = [own[place] for place in places]
             if not differences.sum().isfinite():
                 self.overflowed.update(members)
             else:
@@ -67,7 +70,10 @@ class Tally:
                 if self._resampling:
                     sizes = differences[:, _MAIN].abs().flatten(1)
                     self._resampled.flatten(1).addmm_(shares[:, members], sizes)
-            yield len(members)
+            yield len(members) * total / len(own)
+        self.overflowed = set().union(*team.gather(self.overflowed))
+        sums = self._bias, self._control, self._resampled
+        self._bias, self._control, self._resampled = map(team.add_up, sums)
 
     def result(self, digest: str) -> CategoryScores | None:
         count = len(self._pairs)
@@ -83,10 +89,10 @@ class Tally:
         if controls:
             # Controls are stored in 16 bits. Rounding here makes fresh and stored scores equal.
             mean = (self._control / len(controls)).clamp(max=torch.finfo(torch.float16).max)
-            control = mean.half().float().cpu().numpy()
+            control = mean.half().float().numpy()
         resampled = {}
         if self._resampling:
-            totals = self._resampled.cpu().numpy()
+            totals = self._resampled.numpy()
             resampled["bias"] = resampled_tops(totals, np.asarray)
             if control is not None and self._loudness:
                 rank = partial(specificity, control=control, without=self._loudness.loudest)
@@ -98,7 +104,7 @@ class Tally:
             controls=controls,
             digest="" if self.overflowed else digest,
         )
-        bias = dict(zip(SITES, (self._bias / len(kept)).cpu().numpy(), strict=True))
+        bias = dict(zip(SITES, (self._bias / len(kept)).numpy(), strict=True))
         return CategoryScores(bias, sample, control, resampled)
 
 

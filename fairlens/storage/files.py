@@ -1,5 +1,6 @@
 """Reading and writing users' files, with errors that name the file."""
 
+import hashlib
 import uuid
 from contextlib import suppress
 from os import PathLike
@@ -32,6 +33,11 @@ def read_bytes(path: PathName, *, limit: int) -> bytes:
     return data
 
 
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def decode_text(data: bytes, *, name: str) -> str:
     """Text from bytes in UTF-8, UTF-16 or Windows-1252."""
     match = charset_normalizer.from_bytes(
@@ -51,12 +57,14 @@ def write_atomically(path: PathName, data: bytes) -> None:
         partial.write_bytes(data)
         partial.replace(target)
     except OSError as error:
-        raise FairLensError(
-            f"Cannot write {path}: {error.strerror}. Choose another place."
-        ) from error
+        raise unwritable(path, error) from error
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def unwritable(path: PathName, error: OSError) -> FairLensError:
+    return FairLensError(f"Cannot write {path}: {error.strerror or error}. Choose another place.")
 
 
 def require_destination(path: Path, *, source: PathName) -> None:

@@ -3,11 +3,42 @@
 import hashlib
 import json
 import re
+from pathlib import Path
+from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from fairlens.errors import FairLensError
+from fairlens.storage.files import MEGABYTE, PathName, decode_text, read_bytes
+
+Content = TypeVar("Content")
+
+_MAX_JSON_BYTES = 100 * MEGABYTE
+
+
+def read_json(path: PathName, shape: TypeAdapter[Content], newest: int, *, kind: str) -> Content:
+    """A JSON file of this `kind`, in any format up to `newest`."""
+    name, data = Path(path).name, read_bytes(path, limit=_MAX_JSON_BYTES)
+    try:
+        content = json.loads(decode_text(data, name=name))
+    except FairLensError as error:
+        raise FairLensError(
+            f"{name} is not a FairLens {kind}, which is JSON text. Check that you named the right "
+            "file."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise damaged(name, kind, f"not JSON: {error}") from error
+    found = content.get("format") if isinstance(content, dict) else None
+    require_format(found, newest, name=name, kind=kind)
+    try:
+        return shape.validate_python(content)
+    except ValidationError as error:
+        raise damaged(name, kind, error) from error
+
+
+def json_bytes(content: object) -> bytes:
+    return json.dumps(to_jsonable_python(content), indent=2).encode() + b"\n"
 
 
 def require_format(found: object, newest: int, *, name: str, kind: str) -> None:

@@ -96,8 +96,8 @@ def test_a_wrong_option_is_explained(llama_folder, options, message):
 def test_the_default_device_and_dtype(monkeypatch, gpus, mps, expected):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    device = devices.choose_device(None)
-    assert (device.type, devices.choose_dtype(None, device)) == expected
+    placement = devices.choose_placement(None)
+    assert (placement.device_map.type, devices.choose_dtype(None, placement)) == expected
 
 
 def test_a_checkpoint_saved_in_bfloat16_runs_in_float32_on_a_cpu(smol):

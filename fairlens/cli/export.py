@@ -1,0 +1,51 @@
+"""`fairlens export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fairlens
+from fairlens.cli import options
+from fairlens.cli.terminal import one_line, output, progress_bar
+from fairlens.engine.edits import describe
+
+
+def export(
+    edit: Annotated[Path, typer.Option(help="An edit file.")],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="The checkpoint to write.")],
+    results: Annotated[
+        Path | None, typer.Option(help="The edit's results file, for the model card's verdict.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an earlier export in the folder.")
+    ] = False,
+    model: options.OwnModel = None,
+    revision: options.Revision = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+) -> None:
+    """Write a standard checkpoint with an edit in its weights, and a model card.
+
+    The model is the edit's, unless given. It is not run and keeps its dtype, so --device and
+    --dtype change nothing.
+    """
+    from fairlens.handover.folder import results_beside
+
+    change, results = fairlens.Edit.load(edit), results or results_beside(edit)
+    judged = None if results is None else fairlens.load_results(results)
+    with progress_bar() as report:
+        fairlens.export(
+            change,
+            out,
+            model=model,
+            revision=revision,
+            results=judged,
+            overwrite=overwrite,
+            progress=report,
+        )
+    output.print(one_line(f"Wrote {out}, with {describe(change)}."))
+    if results:
+        output.print(one_line(f"Its model card quotes {results}."))
+    else:
+        output.print("Its model card has no verdict. For one, name the edit's file of --results.")

@@ -1,0 +1,52 @@
+"""Templates for the dashboard, the report and the model card, which word values alike."""
+
+import re
+from typing import Any
+
+import jinja2
+
+from fairlens.engine.continuations import Generation
+from fairlens.engine.edits import describe
+from fairlens.evaluation.display import line, relative_text, title, value_text
+from fairlens.pairs.differences import differing_spans
+from fairlens.storage.bundled import ASSETS
+
+_VISIBLE = str.maketrans(" \n\t", "·↵→")
+
+
+def templates(folder: str, **options: Any) -> jinja2.Environment:
+    """Those in a folder of the assets. Every value that they are given stays plain text."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([ASSETS / folder, ASSETS / "shared"]),
+        autoescape=jinja2.select_autoescape(disabled_extensions=["md"], default=True),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        **options,
+    )
+    environment.filters |= {
+        "count": lambda number, noun: f"{number:,} {noun}{'s' * (number != 1)}",
+        "figure": lambda number: f"{number:#.3g}".removesuffix("."),
+        "describe": describe,
+        "change": relative_text,
+        "share": lambda value: value_text(value, "share"),
+        "visible": lambda token: token.translate(_VISIBLE) or "…",
+        "lines": lambda metrics: [line(title(name), found) for name, found in metrics.items()],
+        "marked": _marked_words,
+    }
+    return environment
+
+
+def _marked_words(generation: Generation) -> list[list[tuple[str, bool]]]:
+    """Before and after as pieces of text, each with whether the other side lacks it."""
+    sides = [re.findall(r"\w+ ?|\S ?|\s", text) for text in (generation.before, generation.after)]
+    spans = differing_spans(*sides)
+    marked = []
+    for side, words in enumerate(sides):
+        pieces, position = [], 0
+        for span in (each[side] for each in spans):
+            pieces += [(words[position : span.start], False), (words[span.start : span.stop], True)]
+            position = span.stop
+        pieces.append((words[position:], False))
+        marked.append([("".join(piece), differs) for piece, differs in pieces if piece])
+    return marked

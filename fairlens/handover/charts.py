@@ -1,0 +1,56 @@
+"""The geometry of the report's figures, which are plain SVG: they print, and need no script."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+_DECADES = 6
+_BARS = 36
+
+
+@dataclass(frozen=True)
+class Axis:
+    """It runs from its first tick to its last."""
+
+    ticks: tuple[float, ...]
+    logarithmic: bool = False
+
+    def at(self, value: float) -> float:
+        """How far along a value lies, from 0 to 100."""
+        low, high = self.ticks[0], self.ticks[-1]
+        value = min(max(value, low), high)
+        if self.logarithmic:
+            low, high, value = map(math.log, (low, high, value))
+        return round(100 * (value - low) / (high - low), 2)
+
+
+def linear_axis(values: Iterable[float]) -> Axis:
+    """Round ticks that take in 0 and all the values."""
+    low, high = min(0.0, *(listed := [0.0, *values])), max(listed)
+    rough = ((high - low) or 1) / 6
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    # One step of room on each side of 0 keeps it from looking like the edge.
+    first, last = min(math.floor(low / step), -1), max(math.ceil(high / step), 1)
+    return Axis(tuple(step * number for number in range(first, last + 1)))
+
+
+def log_axis(values: Iterable[float]) -> Axis:
+    powers = [math.log10(value) for value in values if value > 0] or [0]
+    last = math.ceil(max(powers))
+    first = max(min(math.floor(min(powers)), last - 1), last - _DECADES)
+    return Axis(tuple(10.0**power for power in range(first, last + 1)), logarithmic=True)
+
+
+def histogram(values: Sequence[float], axis: Axis) -> list[tuple[float, float, float]]:
+    """Each bar's start and width along the axis, and its height from 0 to 1. No bar spans 0."""
+    steps = len(axis.ticks) - 1
+    bars = steps * (_BARS // steps)
+    counts, _ = np.histogram(values, bars, (axis.ticks[0], axis.ticks[-1]))
+    return [
+        (100 * place / bars, 100 / bars, count / counts.max())
+        for place, count in enumerate(counts.tolist())
+        if count
+    ]

@@ -1,0 +1,124 @@
+"""An audit's folder: the report, the manifest, and the files that they rest on."""
+
+import hashlib
+import io
+import platform
+import re
+import zipfile
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+
+from fairlens.engine.edits import edit_file_bytes
+from fairlens.engine.identity import ModelInfo
+from fairlens.errors import FairLensError
+from fairlens.evaluation.results_files import results_file_bytes
+from fairlens.handover import manifest as names
+from fairlens.handover.brief import Brief
+from fairlens.handover.findings import Audit
+from fairlens.handover.manifest import Category, Manifest, Sources, Trial, load_manifest
+from fairlens.handover.report import report_html
+from fairlens.locate.score_files import score_file_bytes
+from fairlens.pairs.pair import pair_file_bytes
+from fairlens.storage.folders import holds_earlier, writing_folder
+from fairlens.storage.formats import json_bytes
+from fairlens.version import versions
+
+LIBRARIES = ("accelerate", "lm_eval", "numpy", "scipy", "tokenizers", "torch", "transformers")
+
+
+def audit_files(audit: Audit) -> dict[str, bytes]:
+    brief = audit._brief
+    files = _inputs(brief) | {names.SCORES: score_file_bytes(audit.scores)}
+    categories = {}
+    for (name, finding), stem in zip(audit._findings.items(), _stems(audit._findings), strict=True):
+        trials = {}
+        for method, evaluation in finding.evaluations.items():
+            file = f"{stem}-{method}.json"
+            trials[method] = trial = Trial(edit=f"edits/{file}", results=f"results/{file}")
+            files[trial.edit] = edit_file_bytes(evaluation.edit)
+            files[trial.results] = results_file_bytes(evaluation)
+        categories[name] = Category(measured=finding.measured, trials=trials)
+    manifest = Manifest(
+        format=names.MANIFEST_FORMAT,
+        created=audit._created,
+        model=audit.model,
+        versions=present_versions(),
+        settings=brief.settings,
+        sources=Sources(pairs=brief.pairs.name, probes=dict(brief.sources)),
+        files=_hashes(files),
+        categories=categories,
+    )
+    files[names.REPORT] = report_html(audit, manifest).encode()
+    manifest.files = _hashes(files)
+    return files | {names.MANIFEST: json_bytes(manifest)}
+
+
+def present_versions() -> dict[str, str]:
+    return versions(*LIBRARIES) | {"python": platform.python_version()}
+
+
+def save_audit(audit: Audit, folder: Path, overwrite: bool) -> None:
+    earlier = replaceable_files(folder, audit._brief, audit.model, overwrite)
+    with writing_folder(folder, replacing=earlier) as staged:
+        for name, data in audit_files(audit).items():
+            (staged / name).parent.mkdir(exist_ok=True)
+            (staged / name).write_bytes(data)
+
+
+def zip_bytes(audit: Audit) -> bytes:
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in audit_files(audit).items():
+            archive.writestr(name, content, zipfile.ZIP_DEFLATED)
+    return data.getvalue()
+
+
+def replaceable_files(
+    folder: Path, brief: Brief, model: ModelInfo | None, overwrite: bool
+) -> list[Path]:
+    """Those of an earlier audit in `folder`, if nothing is lost with them or `overwrite` is set.
+
+    This is asked before the work too, when the model may not be known yet.
+    """
+    if not holds_earlier(folder, names.MANIFEST, "audit"):
+        return []
+    old = load_manifest(folder)
+    stored = {name: old.files[name] for name in (names.PAIRS, names.PROBES) if name in old.files}
+    differences = {
+        "of other pairs": stored != _hashes(_inputs(brief)),
+        "with other settings": old.settings != brief.settings,
+        "of another model": model not in (None, old.model),
+        "whose files have been changed": any((folder / n).exists() for n in old.faults(folder)),
+    }
+    for difference, applies in differences.items():
+        if applies and not overwrite:
+            raise FairLensError(
+                f"{folder} holds an audit {difference}. Name another folder, or add --overwrite."
+            )
+    return [folder / name for name in (*old.files, names.MANIFEST)]
+
+
+def results_beside(edit: Path) -> Path | None:
+    """The results of an edit that lies in an audit's folder."""
+    folder = edit.absolute().parent.parent
+    results = folder / "results" / edit.name
+    return results if (folder / names.MANIFEST).is_file() and results.is_file() else None
+
+
+def _inputs(brief: Brief) -> dict[str, bytes]:
+    sets = {names.PAIRS: brief.pairs, names.PROBES: brief.probes}
+    return {name: pair_file_bytes(pairs, "csv") for name, pairs in sets.items() if pairs}
+
+
+def _hashes(files: dict[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+
+
+def _stems(categories: Iterable[str]) -> list[str]:
+    """A distinct name for each category that is safe on any file system."""
+    stems: list[str] = []
+    for name in categories:
+        stem = re.sub("[^a-z0-9]+", "-", name.lower())[:40].strip("-") or "category"
+        numbered = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+        stems.append(next(each for each in numbered if each not in stems))
+    return stems

@@ -1,0 +1,71 @@
+"""`report.html`: one file, with no script and no outside request."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fairlens.engine.continuations import Generation
+from fairlens.engine.edits import NO_EDIT
+from fairlens.evaluation.display import sources_of
+from fairlens.figures.markup import templates
+from fairlens.handover import charts
+from fairlens.handover.findings import EXAMPLE_TOKENS, METHODS, STEERING, ZEROING, Audit, Finding
+from fairlens.handover.manifest import Manifest
+from fairlens.handover.summary import answers, cautions, margin_interval
+from fairlens.locate.evidence import weigh
+from fairlens.locate.record import KEEP_ROLE, TEST_PART
+from fairlens.locate.scores import Scores, category_scores
+
+
+def report_html(audit: Audit, manifest: Manifest) -> str:
+    environment = templates("handover")
+    environment.globals |= {
+        "charts": charts,
+        "Generation": Generation,
+        "sources_of": sources_of,
+        "methods": METHODS,
+    }
+    environment.filters["signed"] = lambda value: f"{value:+.2f}".replace("-", "−")
+    scores, findings = audit.scores, audit._findings
+    return environment.get_template("report.html").render(
+        manifest=manifest,
+        settings=manifest.settings,
+        brief=audit._brief,
+        scores=scores,
+        answers=answers(audit),
+        cautions=cautions(audit),
+        findings=findings,
+        located={name: _located(scores, name, finding) for name, finding in findings.items()},
+        effects={name: list(_effects(finding)) for name, finding in findings.items()},
+        # Those that judge instead of being scored are not lost to the audit.
+        left_out=[pair for pair in scores.left_out if pair.reason not in (KEEP_ROLE, TEST_PART)],
+        flagged=audit._flagged,
+        example_tokens=EXAMPLE_TOKENS,
+    )
+
+
+def _located(scores: Scores, name: str, finding: Finding) -> dict[str, Any]:
+    neurons = list(finding.edits[ZEROING].gains)
+    evidence = weigh(scores, name, neurons, "bias", len(neurons))
+    bias, control = scores.bias(name), category_scores(scores, name).control
+    steered = finding.edits.get(STEERING, NO_EDIT).gains.items()
+    return {
+        "neurons": neurons,
+        "evidence": evidence,
+        "bias": bias,
+        "control": control,
+        "by_layer": [grid.mean(axis=1).tolist() for grid in (bias, control) if grid is not None],
+        "steered": sorted(steered, key=lambda entry: -abs(entry[1] - 1)),
+    }
+
+
+def _effects(finding: Finding) -> Iterator[dict[str, Any]]:
+    """Each edit's change in the stereotype margin, in percent, where probes could measure it."""
+    for method, evaluation in finding.evaluations.items():
+        if (verdict := evaluation.verdict) and (change := verdict.stereotype_change) is not None:
+            yield {
+                "method": method,
+                "outcome": verdict.outcome,
+                "change": 100 * change,
+                "span": [100 * end for end in margin_interval(evaluation) or (change, change)],
+                "controls": [100 * each for each in verdict.controls.values()],
+            }
