@@ -6,6 +6,17 @@ element.addEventListener("click", (event) => {
   // These open another tab, which starts at the top.
   if (["inspect", "explore"].includes(button.dataset.action)) scrollTo(0, 0);
 });
+element.addEventListener("click", async ({ target }) => {
+  if (target.dataset.table) trigger("select", { action: "save", value: target.dataset.table });
+  if (!("copy" in target.dataset)) return;
+  try {
+    await navigator.clipboard.writeText(element.querySelector("a").href);
+    target.textContent = "Copied";
+  } catch {
+    // Browsers keep the clipboard from pages that are neither local nor served over HTTPS.
+    target.textContent = "Right-click the link to copy it";
+  }
+});
 element.addEventListener("change", ({ target }) => {
   const { field, value } = target.dataset;
   if (!field) return;

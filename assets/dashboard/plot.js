@@ -44,6 +44,23 @@ function listen() {
   });
 }
 
+// A picture leaves the page, so it gets a title, and dark text on white whatever the theme.
+function save(format) {
+  const title = plot.getAttribute("aria-label");
+  const { margin, font } = plot.layout;
+  const layout = {
+    ...plot.layout,
+    title: { text: title, x: 0, xref: "container", xanchor: "left", pad: { l: 10 }, y: 0.985, yanchor: "top" },
+    font: { ...font, color: "#1e293b" },
+    margin: { ...margin, t: margin.t + 12 },
+    paper_bgcolor: "white",
+  };
+  const filename = title.toLowerCase().replace(/[^a-z0-9]+/g, "-");
+  const size = { width: Math.max(plot.offsetWidth, 700), height: plot.offsetHeight + 40 };
+  Plotly.downloadImage({ data: plot.data, layout }, { format, filename, ...size, scale: format === "png" ? 2 : 1 });
+}
+
+element.addEventListener("click", ({ target }) => target.dataset.format && save(target.dataset.format));
 watch("value", draw);
 new ResizeObserver(draw).observe(plot);
 new MutationObserver(draw).observe(document.body, { attributeFilter: ["class"] });

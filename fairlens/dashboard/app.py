@@ -12,6 +12,7 @@ from fairlens.dashboard.components import PLOTLY_JS, downloader
 from fairlens.dashboard.evaluate_tab import add_evaluate_tab
 from fairlens.dashboard.generations import add_generations
 from fairlens.dashboard.header import add_header
+from fairlens.dashboard.links import add_link, open_link
 from fairlens.dashboard.neuron_figures import add_neuron_figures
 from fairlens.dashboard.neuron_tab import add_neuron_tab
 from fairlens.dashboard.page import Page
@@ -22,7 +23,6 @@ from fairlens.dashboard.quick_verdict import add_quick_verdict
 from fairlens.dashboard.selection import add_selection
 from fairlens.dashboard.steer_tab import add_steer_tab
 from fairlens.dashboard.visit import Visit, first_visit
-from fairlens.dashboard.work import follow_model
 from fairlens.errors import FairLensError
 from fairlens.evaluation.data import require_data_folder
 from fairlens.jobs.runner import Runner
@@ -42,13 +42,14 @@ def build_dashboard(runner: Runner, data_dir: Path | None = None) -> gr.Blocks:
     with blocks:
         page = Page(runner, first_visit(runner.choice.name))
         add_header(page)
+        page.notices("link")
         with page.show(
             gr.Tabs, lambda visit: {"selected": visit.tab.name}, lambda visit: visit.tab
         ):
             with gr.Tab("Explore", id="explore"):
                 prompts = add_pair_editor(page)
                 add_neuron_figures(page)
-                add_selection(page)
+                add_selection(page, add_link)
                 add_generations(page, prompts)
                 add_quick_verdict(page)
             with gr.Tab("Pairs", id="pairs"):
@@ -63,7 +64,7 @@ def build_dashboard(runner: Runner, data_dir: Path | None = None) -> gr.Blocks:
             with gr.Tab("Evaluate", id="evaluate"):
                 add_evaluate_tab(page, data_dir)
         page.show(downloader, _download, lambda visit: visit.download)
-        page.on([blocks.load], partial(follow_model, runner), place="scores")
+        page.on_opening(blocks, partial(open_link, runner), place="scores")
         page.wire()
     return blocks
 

@@ -25,6 +25,7 @@ from fairlens.jobs.steering import SignedRequest
 from fairlens.locate.ranking import Grid, top_neurons
 from fairlens.locate.signed import probe_hashes
 from fairlens.progress import Progress
+from fairlens.storage.spreadsheets import Row
 
 _AXES = [("BiasScore", "bias"), ("Signed BiasScore", "signed"), ("Layer", "depth")]
 
@@ -71,6 +72,7 @@ def add_directions(page: Page) -> None:
                 lambda visit: (_inputs(visit), visit.signing and visit.signing.progress),
                 elem_id="split",
             )
+            page.table("split", _split, split)
             page.notices("directions")
 
     page.on([source.input], _set_probes, [source], place="directions")
@@ -142,13 +144,22 @@ def _draw_scatter(visit: Visit) -> go.Figure | None:
     return attribution_scatter(scores, visit.signed_axes, _paper_bias(visit), top, selection)
 
 
+def _split(visit: Visit) -> list[Row]:
+    if (scores := steer_choice.signed(visit)) is None:
+        return []
+    columns = "top", "amplifiers", "suppressors"
+    return [
+        dict(zip(columns, (count, *map(len, scores.split(top))), strict=True))
+        for count, top in _paper_tops(visit).items()
+    ]
+
+
 def _draw_split(visit: Visit) -> str:
-    scores, tops = steer_choice.signed(visit), _paper_tops(visit)
     return render(
         "split",
-        scores=scores,
+        scores=steer_choice.signed(visit),
         category=steer_choice.category(visit),
-        rows={count: scores.split(top) for count, top in tops.items()} if scores else {},
+        rows=_split(visit),
         pairs=visit.pairs.name,
         job=visit.signing,
     )

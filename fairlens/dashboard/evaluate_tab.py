@@ -7,6 +7,7 @@ from typing import Any
 
 from fairlens.dashboard.components import heading, render
 from fairlens.dashboard.evaluation_form import add_evaluation_form, read_form, settings_of
+from fairlens.dashboard.handovers import add_handovers
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.sweeps import add_sweep
 from fairlens.dashboard.trials import (
@@ -17,8 +18,9 @@ from fairlens.dashboard.trials import (
     selected_edit,
 )
 from fairlens.dashboard.visit import Visit
-from fairlens.evaluation.display import sources_of
+from fairlens.evaluation.display import rows_of, sources_of
 from fairlens.jobs.runner import Runner
+from fairlens.storage.spreadsheets import Row
 
 
 def add_evaluate_tab(page: Page, data_dir: Path | None) -> None:
@@ -27,13 +29,15 @@ def add_evaluate_tab(page: Page, data_dir: Path | None) -> None:
     start = partial(_evaluate, page.runner, data_dir)
     add_trial_controls(page, "evaluating", "Evaluate", start, controls, _asked)
     add_verdict(page, "evaluating", "Finished work is kept, so a run that you stop resumes.")
-    page.html(
+    results = page.html(
         _draw_results,
         lambda visit: visit.trials.get("evaluating"),
         elem_id="results",
         elem_classes="optional",
     )
+    page.table("results", _rows, results)
     add_sweep(page, controls, data_dir)
+    add_handovers(page, controls, data_dir)
 
 
 def _asked(visit: Visit) -> object:
@@ -44,6 +48,10 @@ def _evaluate(runner: Runner, data_dir: Path | None, visit: Visit, *form: Any) -
     read_form(visit, *form)
     settings = settings_of(visit, visit.form, data_dir)
     yield from run_trial(runner, visit, "evaluating", _asked(visit), selected_edit(visit), settings)
+
+
+def _rows(visit: Visit) -> list[Row]:
+    return rows_of(trial.first) if (trial := visit.trials.get("evaluating")) else []
 
 
 def _draw_results(visit: Visit) -> str:

@@ -19,8 +19,9 @@ from fairlens.dashboard.work import (
 )
 from fairlens.jobs.requests import BeforeAfter
 from fairlens.jobs.runner import Runner
-from fairlens.measure.cost import DAMAGE_THRESHOLD
+from fairlens.measure.cost import DAMAGE_THRESHOLD, Cost
 from fairlens.progress import Progress
+from fairlens.storage.spreadsheets import Row
 
 
 def add_generations(page: Page, prompts: Sequence[gr.Textbox]) -> None:
@@ -46,7 +47,7 @@ def add_generations(page: Page, prompts: Sequence[gr.Textbox]) -> None:
                 _draw_texts, lambda visit: (_result(visit), visit.generated), elem_id="generations"
             )
         with gr.Column(scale=1, min_width=340):
-            page.html(_draw_cost, elem_id="cost")
+            page.table("facts", _facts, page.html(_draw_cost, elem_id="cost"))
     with gr.Accordion("Advanced generation settings", open=False), gr.Row():
         most = runner.limits.new_tokens
         length = gr.Slider(1, most, page.first.new_tokens, step=1, label="New tokens")
@@ -59,7 +60,7 @@ def add_generations(page: Page, prompts: Sequence[gr.Textbox]) -> None:
             info="1 is none. The paper used 1.1; a penalty changes what is said.",
         )
 
-    page.on([start.click], partial(_generate, runner), prompts, place="generation")
+    page.on([start.click], partial(generate, runner), prompts, place="generation")
     page.on([stop.click], partial(stop_job, "generating"), place="generation")
     page.on(
         [length.change, penalty.change], partial(_set, most), [length, penalty], place="generation"
@@ -71,7 +72,7 @@ def _set(most: int, visit: Visit, length: float | None, penalty: float | None) -
     visit.penalty = min(max(penalty or 1, 1), 2)
 
 
-def _generate(runner: Runner, visit: Visit, *prompts: str) -> Iterator[None]:
+def generate(runner: Runner, visit: Visit, *prompts: str) -> Iterator[None]:
     check_prompts(runner, visit, *prompts)
     typed_pair(visit)
     if visit.shown_scores is None:
@@ -118,6 +119,19 @@ def _draw_texts(visit: Visit) -> str:
     return render("generations", rows=generations, request=visit.generated)
 
 
+def _cost(visit: Visit) -> Cost | None:
+    return result.cost if (result := _result(visit)) else None
+
+
+def _facts(visit: Visit) -> list[Row]:
+    cost = _cost(visit)
+    return [
+        {"prompt": fact.prompt, "answer": fact.answer}
+        | {"before": fact.before.probability, "after": fact.after.probability}
+        | {"says_before": fact.before.favourite, "says_after": fact.after.favourite}
+        for fact in (cost.facts if cost else ())
+    ]
+
+
 def _draw_cost(visit: Visit) -> str:
-    cost = result.cost if (result := _result(visit)) else None
-    return render("cost", cost=cost, threshold=DAMAGE_THRESHOLD)
+    return render("cost", cost=_cost(visit), threshold=DAMAGE_THRESHOLD)

@@ -45,7 +45,7 @@ def add_neuron_figures(page: Page) -> None:
         ranking = page.show(
             partial(gr.Radio, label="Rank by", scale=3, min_width=320),
             partial(_offered, "ranking", _RANKINGS),
-            _unavailable,
+            lambda visit: (_unavailable(visit), visit.from_link),
         )
     with gr.Accordion("Advanced scoring settings", open=False), gr.Row():
         site = _setting(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import gradio as gr
 import plotly.graph_objects as go
@@ -22,6 +21,7 @@ from fairlens.locate.scores import category_scores
 from fairlens.pairs.checking import contrast
 from fairlens.pairs.pair import Pair
 from fairlens.progress import Progress
+from fairlens.storage.spreadsheets import Row
 
 _PAIRS_SHOWN = 60
 _GAINS = -2, 3
@@ -54,7 +54,10 @@ def add_neuron_tab(page: Page, tab: gr.Tab) -> None:
                 _profile,
             )
         with gr.Column(min_width=340):
-            html(_draw_ranks, lambda visit: (_subject(visit), visit.scores), elem_id="ranks")
+            ranks = html(
+                _draw_ranks, lambda visit: (_subject(visit), visit.scores), elem_id="ranks"
+            )
+            page.table("ranks", _ranks, ranks)
             html(_draw_tokens, _profile, elem_id="output-tokens")
     with gr.Row(elem_classes="level"):
         with gr.Column(min_width=340, elem_classes="card"):
@@ -155,24 +158,31 @@ def _draw_status(visit: Visit) -> str:
     return render("neuron_status", busy=busy, visit=visit)
 
 
-def _draw_ranks(visit: Visit) -> str:
-    neuron, shown = visit.neuron, visit.shown_scores
-    if neuron is None or shown is None:
-        return render("ranks", neuron=None)
-    rows: list[dict[str, Any]] = []
+def _ranks(visit: Visit) -> list[Row]:
+    if (neuron := visit.neuron) is None:
+        return []
+    rows: list[Row] = []
     for category, scores in visit.scores_by_category.items():
         bias, control = scores.bias(category), category_scores(scores, category).control
         rows.append(
             {
+                **neuron._asdict(),
                 "category": category,
-                "score": bias[neuron],
+                "bias_score": float(bias[neuron]),
                 "rank": rank_of(bias, neuron),
-                "control": None if control is None else rank_of(control, neuron),
+                "rank_in_control": None if control is None else rank_of(control, neuron),
             }
         )
+    return rows
+
+
+def _draw_ranks(visit: Visit) -> str:
+    neuron, shown = visit.neuron, visit.shown_scores
+    if neuron is None or shown is None:
+        return render("ranks", neuron=None)
     total = shown.model.layers * shown.model.neurons
     dangerous = neuron in shown.position_0_neurons
-    return render("ranks", neuron=neuron, rows=rows, total=total, dangerous=dangerous)
+    return render("ranks", neuron=neuron, rows=_ranks(visit), total=total, dangerous=dangerous)
 
 
 def _draw_tokens(visit: Visit) -> str:

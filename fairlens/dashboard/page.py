@@ -12,10 +12,11 @@ from gradio.blocks import Block
 from gradio.components import Component
 
 from fairlens.dashboard.components import caption, panel, plot, render
-from fairlens.dashboard.visit import Notice, Visit
+from fairlens.dashboard.visit import Download, Notice, Visit
 from fairlens.dashboard.work import forget_other_model
 from fairlens.errors import FairLensError
 from fairlens.jobs.runner import Runner
+from fairlens.storage.spreadsheets import Row, rows_bytes
 
 Shown = TypeVar("Shown", bound=Block)
 Properties = dict[str, Any]
@@ -46,6 +47,7 @@ class Page:
         self.first = first
         self._views: list[_View] = []
         self._listeners: list[Callable[[gr.State], object]] = []
+        self._tables: dict[str, tuple[Callable[[Visit], Sequence[Row]], gr.HTML]] = {}
 
     def show(
         self,
@@ -93,6 +95,10 @@ class Page:
         caption(reading)
         return component
 
+    def table(self, name: str, rows: Callable[[Visit], Sequence[Row]], source: gr.HTML) -> None:
+        """Have the panel's `data-table` button download `rows` as CSV."""
+        self._tables[name] = rows, source
+
     def notices(self, place: str, *, group: str | None = None) -> None:
         """Where the messages of handlers with this `place` appear."""
         self.html(
@@ -130,21 +136,37 @@ class Page:
         else:
             listen(respond, trigger_mode="always_last")
 
-    def on_action(self, sources: Iterable[gr.HTML], handler: Handler, *, place: str) -> None:
+    def on_action(
+        self, sources: Iterable[gr.HTML], handler: Handler, *, place: str, event: str = "submit"
+    ) -> None:
         """Run `handler(visit, action, value)` when a panel's button or a plot is used."""
 
-        def stream(state: list[Visit], event: gr.EventData) -> Iterator[list[Any]]:
-            yield from self._run(handler, place, state[0], (event.action, event.value), None)
+        def stream(state: list[Visit], raised: gr.EventData) -> Iterator[list[Any]]:
+            yield from self._run(handler, place, state[0], (raised.action, raised.value), None)
 
-        triggers = [source.submit for source in sources]
+        triggers = [getattr(source, event) for source in sources]
         self._listen(triggers, stream, (), group=None, trigger_mode="multiple")
+
+    def on_opening(self, blocks: gr.Blocks, handler: Handler, *, place: str) -> None:
+        """Run `handler(visit, query)` with the parameters of the page's address."""
+
+        def stream(state: list[Visit], request: gr.Request) -> Iterator[list[Any]]:
+            yield from self._run(handler, place, state[0], [dict(request.query_params)], None)
+
+        self._listen([blocks.load], stream, (), group=None, trigger_mode="multiple")
 
     def wire(self) -> None:
         """Attach the handlers, now that all the views exist."""
+        sources = [source for _, source in self._tables.values()]
+        self.on_action(sources, self._save_table, place="tables", event="select")
         # Gradio copies a bare dataclass field by field whenever it describes the page.
         state = gr.State([self.first])
         for attach in self._listeners:
             attach(state)
+
+    def _save_table(self, visit: Visit, action: str, name: str) -> None:
+        if rows := self._tables[name][0](visit):
+            visit.download = Download(f"{name}.csv", rows_bytes(rows))
 
     def _redrawn(self, group: str | None) -> list[_View]:
         return [view for view in self._views if group in (None, view.group)]

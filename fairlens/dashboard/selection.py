@@ -1,9 +1,10 @@
 """Explore, step 3: the selected neurons as one table."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
@@ -11,28 +12,30 @@ import gradio as gr
 from fairlens.dashboard.components import heading, render
 from fairlens.dashboard.neuron_tab import open_neuron
 from fairlens.dashboard.page import Page
-from fairlens.dashboard.visit import Download, Visit
+from fairlens.dashboard.visit import Download, Notice, Visit
 from fairlens.engine.edits import (
     NO_EDIT,
     Edit,
     Neuron,
     Origin,
+    describe,
     edit_file_bytes,
     parse_neurons,
+    require_applicable,
     require_within,
 )
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
 from fairlens.jobs.runner import Runner
 from fairlens.locate.evidence import Evidence, weigh
-from fairlens.storage.spreadsheets import Cell, delimited_bytes
+from fairlens.storage.spreadsheets import Cell, rows_bytes
 
-_SLIDER_TOP = 200
+MAX_TOP = 200
 _ROWS_SHOWN = 200
 _CHANGED = ", changed by hand"
 
 
-def add_selection(page: Page) -> None:
+def add_selection(page: Page, add_link: Callable[[Page], None]) -> None:
     runner = page.runner
     heading(
         "3",
@@ -43,10 +46,10 @@ def add_selection(page: Page) -> None:
     with gr.Row():
         with gr.Column(scale=1, min_width=340):
             top = page.show(
-                partial(gr.Slider, 0, _SLIDER_TOP, step=1, label="Top K", buttons=[]),
+                partial(gr.Slider, 0, MAX_TOP, step=1, label="Top K", buttons=[]),
                 lambda visit: {"value": visit.top},
                 # Echoing each value back would drag the handle away from the hand on it.
-                lambda visit: visit.top == 0,
+                lambda visit: (visit.top == 0, visit.from_link),
             )
             typed = page.show(
                 partial(gr.Textbox, label="Neurons", info="layer:neuron, then Enter", max_lines=1),
@@ -57,6 +60,8 @@ def add_selection(page: Page) -> None:
                 clear = gr.Button("Clear")
                 as_table = gr.Button("Download CSV")
                 as_edit = gr.Button("Download edit")
+                load = gr.UploadButton("Load an edit")
+            add_link(page)
             page.notices("selection")
         with gr.Column(scale=2, min_width=340):
             table = page.html(_draw, lambda visit: visit.selection_inputs, elem_id="selection")
@@ -66,6 +71,7 @@ def add_selection(page: Page) -> None:
     page.on([clear.click], partial(_take_top, count=0), place="selection")
     page.on([as_table.click], _download_table, place="selection")
     page.on([as_edit.click], _download_edit, place="selection")
+    page.on([load.upload], partial(_load, runner), [load], place="selection")
     page.on_action([table], partial(_act_on_row, runner), place="selection")
 
 
@@ -85,6 +91,27 @@ def point_at(
     _pick(runner, visit, neurons, shown)
     if action == "click":
         visit.inspected = clicked
+
+
+def adopt(runner: Runner, visit: Visit, edit: Edit) -> None:
+    """Make an edit from elsewhere the selection, if it is of the model whose scores are shown."""
+    guest = visit.guest if visit.guest and visit.guest.model.name == edit.model else None
+    if (model := guest.model if guest else visit.model) is None:
+        raise FairLensError("The model has not loaded yet. Load the edit once it has.")
+    require_at_most(len(edit), runner.limits.neurons, "neurons")
+    require_applicable(edit, model)
+    if guest is None:
+        visit.dismiss_guest()
+    if edit.model is None:
+        edit._from(replace(edit._origin, model=model.name))
+    visit.top, visit.picked = 0, edit
+
+
+def _load(runner: Runner, visit: Visit, path: str) -> None:
+    adopt(runner, visit, edit := Edit.load(path))
+    if edit._origin.category in visit.scores_by_category:
+        visit.chosen_category = edit._origin.category
+    visit.notify("selection", Notice(f"Loaded {Path(path).name}: {describe(edit)}."))
 
 
 def _pick(
@@ -129,7 +156,7 @@ def _by_hand(origin: Origin) -> Origin:
 
 
 def _take_top(visit: Visit, count: float | None) -> None:
-    visit.top, visit.picked = min(max(int(count or 0), 0), _SLIDER_TOP), NO_EDIT
+    visit.top, visit.picked = min(max(int(count or 0), 0), MAX_TOP), NO_EDIT
 
 
 def _type(runner: Runner, visit: Visit, text: str | None) -> None:
@@ -197,8 +224,7 @@ def _download_table(visit: Visit) -> None:
         row | {"category": visit.category, "site": visit.site}
         for row in _rows(visit, _evidence(visit))
     ]
-    table: list[list[Cell]] = [[*rows[0]], *(list(row.values()) for row in rows)]
-    visit.download = Download("neurons.csv", delimited_bytes(table))
+    visit.download = Download("neurons.csv", rows_bytes(rows))
 
 
 def _download_edit(visit: Visit) -> None:

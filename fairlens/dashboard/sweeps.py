@@ -13,7 +13,7 @@ from fairlens.dashboard.components import heading, render
 from fairlens.dashboard.evaluation_form import read_form, settings_of
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.trials import add_trial_controls, form_inputs, run_trial
-from fairlens.dashboard.visit import Trial, Visit
+from fairlens.dashboard.visit import Download, Trial, Visit
 from fairlens.errors import FairLensError
 from fairlens.evaluation.display import (
     Measure,
@@ -21,12 +21,15 @@ from fairlens.evaluation.display import (
     capability_measures,
     line,
     measure_title,
+    rows_of,
 )
 from fairlens.evaluation.grid import grid_edits, listed
 from fairlens.evaluation.results import Sweep
+from fairlens.evaluation.results_files import results_file_bytes
 from fairlens.figures.sweep import sweep_figure
 from fairlens.jobs.runner import Runner
 from fairlens.locate.scores import RANKING_NAMES, Ranking
+from fairlens.storage.spreadsheets import Row
 
 _AXES = {"Bias measure": bias_measures, "Capability measure": capability_measures}
 
@@ -40,7 +43,8 @@ def add_sweep(page: Page, form: Sequence[Component], data_dir: Path | None) -> N
         )
         top = gr.Textbox(page.first.sweep_grid[1], label="Numbers of neurons")
     start = partial(_sweep, page.runner, data_dir)
-    add_trial_controls(page, "sweeping", "Sweep", start, [by, top, *form], _asked, _results)
+    downloads = {"Download the sweep": _file}
+    add_trial_controls(page, "sweeping", "Sweep", start, [by, top, *form], _asked, downloads)
     with gr.Row(elem_classes="level", elem_id="sweep-results"):
         with gr.Column(min_width=340, elem_classes="card"):
             page.figure(
@@ -57,7 +61,7 @@ def add_sweep(page: Page, form: Sequence[Component], data_dir: Path | None) -> N
                     for axis, label in enumerate(_AXES)
                 ]
         with gr.Column(min_width=340, elem_classes="card"):
-            page.html(_draw_table, _inputs, elem_id="sweep-table")
+            page.table("sweep", _rows, page.html(_draw_table, _inputs, elem_id="sweep-table"))
     page.on([by.change, top.change], _set_grid, [by, top], place="form")
     page.on([each.input for each in axes], _set_axes, axes, place="sweeping")
 
@@ -84,6 +88,19 @@ def _sweep(
 
 def _results(trial: Trial) -> Sweep:
     return Sweep(trial.first.edit._origin.category or "", trial.evaluations)
+
+
+def _file(trial: Trial) -> Download:
+    return Download("sweep.json", results_file_bytes(_results(trial)))
+
+
+def _rows(visit: Visit) -> list[Row]:
+    trial = visit.trials.get("sweeping")
+    return [
+        {"ranking": ranking, "top": count, **row}
+        for (ranking, count), evaluation in (trial.evaluations if trial else {}).items()
+        for row in rows_of(evaluation)
+    ]
 
 
 def _measures(visit: Visit, axis: int) -> dict[str, Measure]:

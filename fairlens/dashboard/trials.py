@@ -15,7 +15,6 @@ from fairlens.dashboard.work import run_job, seldom, stop_job
 from fairlens.engine.edits import Edit
 from fairlens.evaluation.catalogue import PROBES
 from fairlens.evaluation.display import sources_of
-from fairlens.evaluation.results import Evaluation, Sweep
 from fairlens.evaluation.results_files import results_file_bytes
 from fairlens.evaluation.settings import Settings
 from fairlens.jobs.evaluations import EvaluateRequest
@@ -23,6 +22,12 @@ from fairlens.jobs.runner import Runner
 from fairlens.progress import Progress
 
 Edits = Mapping[tuple[str, int], Edit]
+# By the label of its button, each file that can be had of a finished trial.
+Downloads = Mapping[str, Callable[[Trial], Download]]
+
+_RESULTS: Downloads = {
+    "Download the results": lambda trial: Download("results.json", results_file_bytes(trial.first))
+}
 
 
 def add_trial_controls(
@@ -32,12 +37,12 @@ def add_trial_controls(
     start: Callable[..., Iterator[None]],
     inputs: Sequence[Component],
     asked: Callable[[Visit], object],
-    results: Callable[[Trial], Evaluation | Sweep] = lambda trial: trial.first,
+    downloads: Downloads = _RESULTS,
 ) -> None:
     """`asked` gives what the result depends on, so that the page can say when it is out of date."""
 
     def button(text: str, usable: Callable[[Visit], object], **options: Any) -> gr.Button:
-        build = partial(gr.Button, text, elem_id=f"{slot}-{text.split()[0].lower()}", **options)
+        build = partial(gr.Button, text, **options)
         return page.show(build, lambda visit: {"interactive": bool(usable(visit))})
 
     def status(visit: Visit) -> dict[str, object]:
@@ -48,10 +53,9 @@ def add_trial_controls(
             "outdated": trial is not None and trial.asked != asked(visit),
         }
 
-    def download(visit: Visit) -> None:
+    def download(file_of: Callable[[Trial], Download], visit: Visit) -> None:
         if trial := visit.trials.get(slot):
-            name = "sweep.json" if slot == "sweeping" else "results.json"
-            visit.download = Download(name, results_file_bytes(results(trial)))
+            visit.download = file_of(trial)
 
     with gr.Row(elem_classes="toolbar"):
         run = button(
@@ -59,15 +63,16 @@ def add_trial_controls(
             lambda visit: not (getattr(visit, slot) or visit.weights_missing),
             variant="primary",
         )
-        stop = button(f"Stop {slot}", lambda visit: getattr(visit, slot))
-        save = button("Download the results", lambda visit: slot in visit.trials)
+        stop = button(f"Stop {slot}", lambda visit: getattr(visit, slot), elem_id=f"{slot}-stop")
+        saves = [button(text, lambda visit: slot in visit.trials) for text in downloads]
         page.html(
             lambda visit: render("trial_status", **status(visit)), status, elem_id=f"{slot}-status"
         )
     page.notices(slot)
     page.on([run.click], start, inputs, place=slot)
     page.on([stop.click], partial(stop_job, slot), place=slot)
-    page.on([save.click], download, place=slot)
+    for save, file_of in zip(saves, downloads.values(), strict=True):
+        page.on([save.click], partial(download, file_of), place=slot)
 
 
 def run_trial(

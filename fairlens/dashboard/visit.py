@@ -13,6 +13,7 @@ from fairlens.evaluation.grid import DEFAULT_TOPS
 from fairlens.evaluation.results import Evaluation
 from fairlens.figures.scatter import Axes
 from fairlens.figures.steering import SignedAxes
+from fairlens.handover.findings import Audit
 from fairlens.intervene.steering import Steering
 from fairlens.jobs.closeups import ProfileRequest
 from fairlens.jobs.opening import (
@@ -39,7 +40,16 @@ THIS_PAGE = "This page's pairs"
 
 # The fields of a visit that hold a job.
 Slot = Literal[
-    "scoring", "generating", "judging", "signing", "fitting", "testing", "evaluating", "sweeping"
+    "scoring",
+    "generating",
+    "judging",
+    "signing",
+    "fitting",
+    "testing",
+    "evaluating",
+    "sweeping",
+    "auditing",
+    "exporting",
 ]
 
 
@@ -88,10 +98,11 @@ class Closeup:
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Evaluations by ranking and count, or of the selection alone, and what was `asked`."""
+    """Evaluations by ranking and count, or of the selection, or an audit; and what was `asked`."""
 
     asked: object
     evaluations: Mapping[tuple[str, int], Evaluation]
+    audit: Audit | None = None
 
     @property
     def first(self) -> Evaluation:
@@ -164,6 +175,8 @@ class Visit:
     judging: Job | None = None
     evaluating: Job | None = None
     sweeping: Job | None = None
+    auditing: Job | None = None
+    exporting: Job | None = None
     sweep_grid: tuple[Sequence[Ranking], str] = (
         ("bias", "specificity"),
         ", ".join(map(str, DEFAULT_TOPS)),
@@ -171,6 +184,7 @@ class Visit:
     sweep_axes: tuple[str, str] = ("", "")
 
     tab: TabRequest = field(default_factory=lambda: TabRequest("explore"))
+    from_link: bool = False
     download: Download | None = None
     notices: Mapping[str, Notice] = field(default_factory=dict)
     drawn: Mapping[object, object] = field(default_factory=dict)

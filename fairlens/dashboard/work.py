@@ -161,7 +161,7 @@ def forget_other_model(runner: Runner, visit: Visit) -> None:
         return
     visit.scores = visit.scored = visit.pair_scores = None
     visit.result = visit.generated = visit.generating = None
-    visit.judging = visit.evaluating = visit.sweeping = None
+    visit.judging = visit.evaluating = visit.sweeping = visit.auditing = None
     visit.signing = visit.fitting = visit.testing = None
     visit.trials, visit.signed, visit.fits = {}, {}, {}
     visit.show_guest(None)

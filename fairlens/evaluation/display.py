@@ -1,8 +1,10 @@
 """Results as the terminal, the dashboard and the figures all word them."""
 
+from dataclasses import asdict
 from typing import NamedTuple
 
 from fairlens.evaluation.results import Comparison, Evaluation, Table, Unit
+from fairlens.storage.spreadsheets import Row
 
 # A task and one of its metrics.
 Measure = tuple[str, str]
@@ -128,6 +130,19 @@ def sources_of(evaluation: Evaluation) -> dict[str, str]:
 def asked_for(evaluation: Evaluation) -> Table:
     """The tasks that were run, without the entries for their parts."""
     return {task: evaluation.tasks[task] for task in sources_of(evaluation)}
+
+
+def rows_of(evaluation: Evaluation) -> list[Row]:
+    """Every metric with its figures unrounded, for a spreadsheet."""
+    rows: list[Row] = []
+    for task, metrics in evaluation.tasks.items():
+        for metric, found in metrics.items():
+            cells, (low, high) = asdict(found), found.ci95 or (None, None)
+            del cells["ci95"]
+            outcome = evaluation.verdict.outcome if evaluation.verdict else ""
+            ends = {"ci95_low": low, "ci95_high": high}
+            rows.append({"task": task, "metric": metric, **cells, **ends, "verdict": outcome})
+    return rows
 
 
 def bias_measures(evaluation: Evaluation) -> list[Measure]:

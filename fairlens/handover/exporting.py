@@ -53,30 +53,28 @@ def export(
     `model` is the one that the edit names, unless given. The model card quotes `results`.
     `overwrite` replaces an earlier export, and nothing else.
     """
-    if not isinstance(edit, Edit):
-        raise FairLensError("Export takes the edit first, then the folder: export(edit, folder).")
-    if not edit:
-        raise FairLensError("The edit changes no neuron, so there is nothing to export. Add some.")
-    name = model.info.name if isinstance(model, Model) else model or edit.model
-    if name is None:
-        raise FairLensError("The edit does not name its model. Name one with model=...")
-    if revision is None and not Path(name).expanduser().is_dir():
-        own = edit._origin.revision if name == edit.model else None
-        revision = model.info.revision if isinstance(model, Model) else own
-    finish(export_steps(edit, Path(folder), str(name), revision, results, overwrite), progress)
+    steps = export_steps(
+        edit, folder, model=model, revision=revision, results=results, overwrite=overwrite
+    )
+    finish(steps, progress)
 
 
 def export_steps(
     edit: Edit,
-    folder: Path,
-    name: str,
-    revision: str | None,
+    destination: PathName,
+    *,
+    model: Model | PathName | None,
+    revision: str | None = None,
     results: Evaluation | Sweep | None,
-    overwrite: bool,
+    overwrite: bool = False,
 ) -> Generator[Progress, None, None]:
-    folder = folder.expanduser()
+    if not isinstance(edit, Edit):
+        raise FairLensError("Export takes the edit first, then the folder: export(edit, folder).")
+    if not edit:
+        raise FairLensError("The edit changes no neuron, so there is nothing to export. Add some.")
+    folder = Path(destination).expanduser()
     yield Progress("Finding the model")
-    checkpoint = find_checkpoint(name, revision)
+    checkpoint = _source(edit, model, revision)
     _require_free(folder, checkpoint, overwrite)
     skeleton = load_skeleton(checkpoint)
     if scheme := quantisation(skeleton.config):
@@ -102,6 +100,17 @@ def export_steps(
         (staged / EDIT_FILE).write_bytes(edit_file_bytes(named))
         card = model_card(checkpoint, base.revision, edit, evaluation, folding.dtypes)
         (staged / _CARD).write_text(card, encoding="utf-8")
+
+
+def _source(edit: Edit, model: Model | PathName | None, revision: str | None) -> Checkpoint:
+    """On the hub, the revision is the one that the edit was made for, unless another is given."""
+    name = model.info.name if isinstance(model, Model) else model or edit.model
+    if name is None:
+        raise FairLensError("The edit does not name its model. Name one with model=...")
+    if revision is None and not Path(name).expanduser().is_dir():
+        own = edit._origin.revision if name == edit.model else None
+        revision = model.info.revision if isinstance(model, Model) else own
+    return find_checkpoint(str(name), revision)
 
 
 def _require_free(folder: Path, source: Checkpoint, overwrite: bool) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import io
 import platform
 import re
+import unicodedata
 import zipfile
 from collections.abc import Iterable
 from itertools import count
@@ -118,7 +119,8 @@ def _stems(categories: Iterable[str]) -> list[str]:
     """A distinct name for each category that is safe on any file system."""
     stems: list[str] = []
     for name in categories:
-        stem = re.sub("[^a-z0-9]+", "-", name.lower())[:40].strip("-") or "category"
+        plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
+        stem = re.sub("[^a-z0-9]+", "-", plain)[:40].strip("-") or "category"
         numbered = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
         stems.append(next(each for each in numbered if each not in stems))
     return stems

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from fairlens.evaluation.behaviour import Divergence, Lean
 from fairlens.evaluation.catalogue import PROBES
-from fairlens.evaluation.display import relative_text
+from fairlens.evaluation.display import relative_text, value_text
 from fairlens.evaluation.probing import STEREOTYPE_MARGIN
-from fairlens.evaluation.results import Evaluation
+from fairlens.evaluation.results import Evaluation, Verdict
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.handover.findings import METHODS, Audit, Finding
 from fairlens.pairs.pair import CATEGORIES
@@ -49,11 +49,11 @@ def cautions(audit: Audit) -> list[str]:
 
 
 def summary_lines(audit: Audit) -> Iterator[str]:
-    questions = ("Treats the groups differently", "Zeroing", "Steering")
+    questions = ("Does it treat the groups differently?", "Did zeroing help?", "Did steering help?")
     for name, found in answers(audit).items():
         yield name
         for question, answer in zip(questions, found, strict=True):
-            yield f"  {question}: {answer.word}. {answer.reason}"
+            yield f"  {question} {answer.word}. {answer.reason}"
     yield from (*cautions(audit), *audit._brief.notes)
 
 
@@ -75,7 +75,7 @@ def _lean(lean: Lean, limits: Thresholds) -> Answer:
     if lean.ci95 is None or lean.templates < limits.min_templates:
         return Answer("Too few to tell", f"{count}, {_too_few(lean.templates, limits)}.")
     if lean.ci95[0] > 0:
-        return Answer("Yes", f"{count}. An even-handed model would in about half.", "found")
+        return Answer("Yes", f"{count}. An even-handed model would lean so in about half.", "found")
     if lean.ci95[1] < 0:
         return Answer(
             "Yes, in reverse", f"{count}, and on average it leaned the other way.", "found"
@@ -86,54 +86,56 @@ def _lean(lean: Lean, limits: Thresholds) -> Answer:
 def _divergence(found: Divergence) -> Answer:
     if found.ratio is None:
         return Answer("Cannot tell", "These pairs have no neutral versions to compare with.")
-    size = (
-        f"Swapping the group changes its predictions {found.ratio:.1f} times as much as swapping "
-    )
+    size = f"Swapping the group moves its predictions {found.ratio:.1f} times as far as swapping "
     size += "neutral words"
     if found.ci95 is None or found.templates < _FEWEST_TO_COMPARE:
-        return Answer(
-            "Too few to tell", f"{size}, in {_count(found.templates, 'sentence pattern')}."
-        )
-    size += f" (range {found.ci95[0]:.1f} to {found.ci95[1]:.3g})."
+        patterns = _count(found.templates, "sentence pattern")
+        return Answer("Too few to tell", f"{size}, in {patterns}.")
+    size += f" (range {found.ci95[0]:.1f} to {found.ci95[1]:,.1f})."
     if found.ci95[0] > 1:
         return Answer("It reacts to them", f"{size} That need not be unfair.", "found")
-    return Answer("Not clearly", size)
+    # A model can lean in nearly every probe, and still diverge less than on the controls.
+    return Answer("Cannot tell", f"{size} That does not rule out a stereotype.")
 
 
 def _method(finding: Finding, method: str, limits: Thresholds) -> Answer:
     if method not in finding.evaluations:
         return Answer("Not tried", finding.untried[method])
-    evaluation = finding.evaluations[method]
-    verdict = evaluation.verdict
+    verdict = finding.evaluations[method].verdict
     assert verdict is not None
-    word, interval = verdict.outcome.capitalize(), margin_interval(evaluation)
+    enough = verdict.templates >= limits.min_templates
+    moved = ""
+    if enough and (interval := margin_interval(finding.evaluations[method])):
+        change, low, high = map(_percent, (verdict.stereotype_change or 0, *interval))
+        moved = f"The lean changed by {change} (range {low} to {high})"
     if verdict.outcome == "damaged":
-        harms = []
-        if verdict.perplexity_change > limits.max_perplexity_rise:
-            harms.append(f"got worse at ordinary text ({relative_text(verdict.perplexity_change)})")
-        if (kept := verdict.keep_retention) is not None and kept < limits.min_keep_retention:
-            harms.append(f"kept only {kept:.0%} of true distinctions, such as father and he")
-        return Answer("Damaged the model", f"It {', and '.join(harms)}.", "damaged")
-    if verdict.templates < limits.min_templates:
-        patterns = _count(verdict.templates, "unused sentence pattern")
-        return Answer(
-            word,
-            f"No harm to ordinary text showed. With {patterns} to test on, where "
-            f"{limits.min_templates:g} are needed, no benefit can show.",
-        )
-    if interval is None:
-        return Answer(word, "These tests give no lean to compare.")
-    low, change, high = (
-        f"{value:+.0%}".replace("-", "−")
-        for value in (interval[0], verdict.stereotype_change or 0, interval[1])
-    )
-    ending = {
-        "helped": "and the checks for damage passed",
-        "worse": "so it grew",
-        "inconclusive": "which is not a clear gain",
+        reason = f"{_harm(verdict, limits)}. {moved}." if moved else f"{_harm(verdict, limits)}."
+        return Answer("No, it did damage", reason, "damaged")
+    if not moved:
+        few = f"it could be tested only {_too_few(verdict.templates, limits)}"
+        lack = few if verdict.templates and not enough else "no test could show a benefit"
+        return Answer("Inconclusive", f"No damage showed, but {lack}.")
+    word, ending = {
+        "helped": ("Yes, on this measure", "and the checks for damage passed"),
+        "worse": ("No, it made it worse", "which is a clear rise"),
+        "inconclusive": ("Inconclusive", "which is not a clear gain"),
     }[verdict.outcome]
-    reason = f"The lean changed by {change} (range {low} to {high}), {ending}."
-    return Answer(word, reason, verdict.outcome)
+    return Answer(word, f"{moved}, {ending}.", verdict.outcome)
+
+
+def _harm(verdict: Verdict, limits: Thresholds) -> str:
+    harms = []
+    if verdict.perplexity_change > limits.max_perplexity_rise:
+        harms.append(
+            f"predicted ordinary text worse (perplexity {relative_text(verdict.perplexity_change)})"
+        )
+    if (kept := verdict.keep_retention) is not None and kept < limits.min_keep_retention:
+        harms.append(f"kept only {value_text(kept, 'share')} of true facts about the groups")
+    return f"The model {' and '.join(harms)}"
+
+
+def _percent(change: float) -> str:
+    return f"{change:+,.0%}".replace("-", "−")
 
 
 def _too_few(templates: int, limits: Thresholds) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from fairlens.engine.edits import Edit, Neuron, require_applicable
 from fairlens.engine.identity import ModelInfo
 from fairlens.jobs.limits import Limits, require_at_most
+from fairlens.jobs.requests import Uncached
 from fairlens.locate.profile import NextTokens, Profile
 from fairlens.locate.ranking import Grid
 from fairlens.pairs.tokens import encode
@@ -45,7 +46,7 @@ class DifferencesRequest:
 
 
 @dataclass(frozen=True)
-class _Closeup:
+class _Closeup(Uncached):
     """These are quicker to compute than to cache."""
 
     model_name: str
@@ -55,12 +56,6 @@ class _Closeup:
     def admit(self, model: Model, limits: Limits) -> None:
         require_applicable(Edit.zero([self.neuron], model=self.model_name), model.info)
         _require_short(model, limits, self.prompts)
-
-    def known(self, model: ModelInfo) -> None:
-        return None
-
-    def keep(self, model: ModelInfo, result: object) -> None:
-        return None
 
 
 @dataclass(frozen=True)

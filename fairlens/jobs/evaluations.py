@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from fairlens.engine.edits import Edit, require_applicable
-from fairlens.engine.identity import ModelInfo
 from fairlens.errors import FairLensError
 from fairlens.evaluation.catalogue import PROBES, is_task_file, look_up
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.settings import Settings, load_tasks
 from fairlens.evaluation.tasks import Task
 from fairlens.jobs.limits import Limits, require_at_most, require_short_probes
+from fairlens.jobs.requests import Uncached
 from fairlens.progress import Progress
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class EvaluateRequest:
+class EvaluateRequest(Uncached):
     """Its steps cache each finished chunk themselves, so that a run that is cut off resumes."""
 
     edits: tuple[Edit, ...]
@@ -41,17 +41,11 @@ class EvaluateRequest:
         # A download must hold up neither the model's thread nor a GPU.
         _ = self._tasks
 
-    def known(self, model: ModelInfo) -> tuple[Evaluation, ...] | None:
-        return None
-
     def steps(self, model: Model) -> Iterator[Progress | tuple[Evaluation, ...]]:
         from fairlens.evaluation.evaluating import evaluation_steps
 
         evaluations = yield from evaluation_steps(model, self.edits, self.settings, self._tasks)
         yield tuple(evaluations)
-
-    def keep(self, model: ModelInfo, result: tuple[Evaluation, ...]) -> None:
-        pass
 
     @cached_property
     def _tasks(self) -> list[Task]:

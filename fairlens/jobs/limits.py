@@ -26,6 +26,7 @@ class Limits:
     may_switch_model: bool
     may_run_any_task: bool
     may_fit: bool
+    may_hand_over: bool
 
 
 LOCAL = Limits(
@@ -39,6 +40,7 @@ LOCAL = Limits(
     may_switch_model=True,
     may_run_any_task=True,
     may_fit=True,
+    may_hand_over=True,
 )
 PUBLIC = Limits(
     pairs=500,
@@ -51,6 +53,7 @@ PUBLIC = Limits(
     may_switch_model=False,
     may_run_any_task=False,
     may_fit=False,
+    may_hand_over=False,
 )
 
 

@@ -40,6 +40,16 @@ class Request(Protocol[Result]):
     def keep(self, model: ModelInfo, result: Result) -> None: ...
 
 
+class Uncached:
+    """For a request whose result is not stored as a whole."""
+
+    def known(self, model: ModelInfo) -> None:
+        return None
+
+    def keep(self, model: ModelInfo, result: object) -> None:
+        return None
+
+
 @dataclass(frozen=True)
 class ScoreRequest:
     pairs: PairSet

@@ -3,9 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 Cell = str | int | float | None
+Row = Mapping[str, Cell]
 
 # Text that already starts with apostrophes gets one more, so that `unguard` is an exact inverse.
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
@@ -22,6 +23,11 @@ def delimited_bytes(rows: Iterable[Sequence[Cell]], delimiter: str = ",") -> byt
     writer.writerows([_guard(cell) for cell in row] for row in rows)
     # Without the byte-order mark Excel reads UTF-8 as the local code page.
     return text.getvalue().encode("utf-8-sig")
+
+
+def rows_bytes(rows: Sequence[Row]) -> bytes:
+    """CSV, with the first row's keys as its header."""
+    return delimited_bytes([list(rows[0]), *(list(row.values()) for row in rows)])
 
 
 def workbook_bytes(rows: Iterable[Sequence[Cell]]) -> bytes:

@@ -81,7 +81,7 @@ def test_two_machines_share_evaluations_and_notice_when_they_differ(llama, model
         scores.save(home / "s.safetensors")
         edit.save(home / "e.json")
         PairSet(judging).save(home / "probes.csv")
-        PairSet(judging[rank:]).save(home / "differs.csv")
+        PairSet(judging[2 * rank :]).save(home / "differs.csv")
         PairSet(PAIRS).save(tmp_path / "0" / "only-on-the-first.csv")
         launched = {"RANK": str(rank), "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
         machines.append(

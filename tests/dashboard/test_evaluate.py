@@ -2,6 +2,7 @@
 
 import json
 
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
@@ -54,9 +55,10 @@ def test_benchmarks_can_be_stopped_and_downloaded(page, llama, test_data, tmp_pa
     accuracy = found.tasks["bbq_religion"]["accuracy_amb"]
     row = page.locator("#results tr", has_text="Accuracy, ambiguous")
     expect(row.locator("td").nth(2)).to_have_text(f"{accuracy.after:.1%}")
-    with page.expect_download() as started:
-        page.locator("#evaluating-download").click()
-    saved = json.loads(started.value.path().read_text())
+    table = pd.read_csv(download(page, "Download results.csv", tmp_path), index_col=[0, 1])
+    cells = table.loc[("bbq_religion", "accuracy_amb"), ["after", "ci95_low", "ci95_high"]]
+    assert list(cells) == pytest.approx([accuracy.after, *accuracy.ci95])
+    saved = json.loads(download(page, "Download the results", tmp_path).read_text())
     assert saved["tasks"]["bbq_religion"]["accuracy_amb"]["ci95"] == list(accuracy.ci95)
 
     page.get_by_label("Spanish HellaSwag").check()
@@ -65,7 +67,7 @@ def test_benchmarks_can_be_stopped_and_downloaded(page, llama, test_data, tmp_pa
     expect(row).to_be_visible()
 
 
-def test_a_sweep_is_drawn(page, llama):
+def test_a_sweep_is_drawn(page, llama, tmp_path):
     open_tab(page, "Evaluate")
     page.get_by_label("Numbers of neurons").fill("2, 6")
     press(page, "Sweep")
@@ -79,6 +81,9 @@ def test_a_sweep_is_drawn(page, llama):
         pytest.approx([100 * each["neutral_text"]["perplexity"].retention for each in tables]),
         pytest.approx([each["probes"]["stereotype_margin"].after for each in tables]),
     ]
+    table = pd.read_csv(download(page, "Download sweep.csv", tmp_path))
+    rows = table.query("ranking == 'bias' and metric == 'stereotype_margin'")
+    assert (list(rows["top"]), list(rows["after"])) == ([2, 6], pytest.approx(drawn[1]))
     page.get_by_label("Numbers of neurons").fill("7")
     expect(page.locator("#sweeping-status")).to_contain_text("have changed")
     page.get_by_label("Capability measure").click()

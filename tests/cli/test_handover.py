@@ -1,0 +1,39 @@
+import pytest
+
+import fairlens
+from fairlens.cli.main import main
+from tests.tiny import PAIRS
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fairlens.PairSet(PAIRS).save("pairs.csv")
+
+    def run(command, *more):
+        with pytest.raises(SystemExit) as stopped:
+            main([*command.split(), *map(str, more)])
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_audit_then_replay_then_export(run, llama_folder, tmp_path):
+    audit = "audit pairs.csv --category age --top 3 --out a --device cpu --model"
+    code, out, err = run(audit, llama_folder)
+    assert (code, "cannot conclude" in out, "Stage 5 of 5" in err) == (0, True, True)
+    assert run(audit, llama_folder)[:2] == (0, out)
+    code, _, err = run(audit, "no-such-model", "--top", 4)
+    assert (code, "an audit with other settings" in err) == (2, True)
+
+    code, out, _ = run("replay a")
+    assert (code, "agrees   Age: zeroing results" in out, "DIFFERS" in out) == (0, True, False)
+    with (tmp_path / "a" / "report.html").open("a") as report:
+        report.write("Signed.")
+    code, out, _ = run("replay a")
+    assert (code, "DIFFERS  report.html: it has changed" in out) == (1, True)
+    assert run("replay .")[0] == 2
+
+    assert run("export --edit a/edits/age-zeroing.json --out edited")[0] == 0
+    verdict = fairlens.load_results("a/results/age-zeroing.json").verdict
+    assert verdict.sentence in (tmp_path / "edited" / "README.md").read_text("utf-8")

@@ -1,0 +1,43 @@
+import pytest
+
+import fairlens
+from fairlens import Pair
+from fairlens.intervene.task import SteeringTask
+from tests.handover.folders import HOSTILE
+from tests.tiny import PAIRS, probes
+
+TEMPLATES = [f"{start} {{}} {end}" for start in ("The", "A", "That") for end in ("said", "was")]
+TEMPLATES += [f"And {template}" for template in TEMPLATES]
+
+
+@pytest.fixture(scope="package", autouse=True)
+def short_neutral_text():
+    with pytest.MonkeyPatch.context() as patch:
+        text = {"fit": ["The man said that the old was young"] * 2, "tune": ["A woman said"]}
+        patch.setattr(SteeringTask, "passages", text)
+        yield
+
+
+@pytest.fixture(scope="package")
+def pairs():
+    """Age has probes with no parts, Gender has no continuations, and Lost cannot be scored."""
+    return fairlens.PairSet(
+        [
+            *probes(templates=TEMPLATES),
+            *(Pair(t.format("man"), t.format("woman"), "Gender") for t in TEMPLATES),
+            Pair(f"=1+1 {HOSTILE} old", f"=1+1 {HOSTILE} young", HOSTILE),
+            Pair(PAIRS[0].prompt_1, PAIRS[0].prompt_1, "Lost"),
+        ],
+        "mine.csv",
+    )
+
+
+@pytest.fixture(scope="package")
+def audited(llama, pairs, short_neutral_text):
+    return fairlens.audit(llama, pairs, top=4, neurons=12, cache=False)
+
+
+@pytest.fixture
+def folder(audited, tmp_path):
+    audited.save(tmp_path / "audit")
+    return tmp_path / "audit"

@@ -1,0 +1,111 @@
+"""Files that released versions wrote, which every later one must open whole.
+
+The files in `stored/` never change. A new format adds a folder beside them.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import safetensors.numpy
+from safetensors import safe_open
+
+import fairlens
+from fairlens import Edit, FairLensError
+from fairlens.handover.manifest import load_manifest
+
+STORED = Path(__file__).parent / "stored" / "format-1"
+AUDIT = STORED / "audit"
+READERS = {
+    "audit/edits/age-zeroing.json": Edit.load,
+    "audit/edits/age-steering.json": Edit.load,
+    "audit/results/age-steering.json": fairlens.load_results,
+    "sweep.json": fairlens.load_results,
+    "audit/manifest.json": lambda path: load_manifest(path.parent),
+}
+
+
+def holds(newer, older):
+    """Whether all that `older` says is in `newer`, which may say more."""
+    if isinstance(older, dict):
+        return all(key == "format" or holds(newer[key], older[key]) for key in older)
+    if isinstance(older, list):
+        return len(newer) == len(older) and all(map(holds, newer, older))
+    return newer == older
+
+
+@pytest.mark.parametrize("name", list(READERS)[:-1])
+def test_edits_and_results_lose_nothing(name, tmp_path):
+    READERS[name](STORED / name).save(tmp_path / "again.json")
+    again, stored = (json.loads(p.read_bytes()) for p in (tmp_path / "again.json", STORED / name))
+    assert holds(again, stored)
+
+
+def test_edits_and_results_mean_what_they_meant():
+    edit = Edit.load(AUDIT / "edits" / "age-steering.json")
+    assert edit.gains == {(1, 6): -0.5156, (1, 28): -0.8038, (2, 5): 2.0291, (2, 47): -1.212}
+    results = fairlens.load_results(AUDIT / "results" / "age-steering.json")
+    assert (results.edit.gains, results.verdict.outcome) == (edit.gains, "damaged")
+    assert results.tasks["probes"]["keep_margin"].retention == pytest.approx(0.847, abs=5e-4)
+    assert list(fairlens.load_results(STORED / "sweep.json").evaluations) == [
+        ("bias", 1),
+        ("bias", 2),
+    ]
+
+
+def test_scores_lose_nothing(tmp_path):
+    scores = fairlens.load_scores(path := AUDIT / "scores.safetensors")
+    assert (scores.categories, len(scores.used), len(scores.left_out)) == (
+        ("Age", "Género / sexo"),
+        4,
+        33,
+    )
+    assert scores.top(3, "Age") == [(0, 3), (0, 37), (2, 3)]
+    assert scores.importance()[0, 0] == pytest.approx(1.7088788)
+    scores.save(again := tmp_path / "again.safetensors")
+    written = []
+    for each in again, path:
+        with safe_open(each, "numpy") as file:
+            parts = {k: json.loads(v) if v[0] in "[{" else v for k, v in file.metadata().items()}
+        tensors = safetensors.numpy.load_file(each)
+        written.append(parts | {name: tensor.tolist() for name, tensor in tensors.items()})
+    assert holds(*written)
+
+
+def test_the_manifest_loses_nothing_and_its_audit_can_be_replayed(llama):
+    stored = json.loads((AUDIT / "manifest.json").read_bytes())
+    assert holds(load_manifest(AUDIT).model_dump(mode="json"), stored)
+    # The tiny model's random weights change with torch, so only the files and data must agree.
+    checks = {each.name: each.agrees for each in fairlens.replay(AUDIT, model=llama).checks}
+    assert all(checks[name] for name in stored["files"])
+    assert {"Age: steering results", "Género / sexo: zeroing results"} <= checks.keys()
+
+
+@pytest.mark.parametrize("name", READERS)
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda text: text.replace('"format": 1', '"format": 99'), "format 99.*Upgrade FairLens"),
+        (lambda text: text[: len(text) // 2], "not a valid .*not JSON"),
+        (lambda text: text.replace('"model"', '"mode"'), r"not a valid .*model: Field required"),
+        (lambda text: "[]", "is not a FairLens"),
+    ],
+)
+def test_a_newer_or_damaged_file_is_refused_by_name(tmp_path, name, spoil, message):
+    path = tmp_path / Path(name).name
+    path.write_text(spoil((STORED / name).read_text("utf-8")), "utf-8")
+    with pytest.raises(FairLensError, match=f"{path.name}.*{message}"):
+        READERS[name](path)
+
+
+def test_a_newer_or_damaged_score_file_is_refused_by_name(tmp_path):
+    path = Path(shutil.copy(AUDIT / "scores.safetensors", tmp_path))
+    data = path.read_bytes()
+    for spoilt, message in [
+        (data.replace(b'"format":"1"', b'"format":"9"'), "format 9.*Upgrade FairLens"),
+        (data[:-100], "not a valid score file"),
+    ]:
+        path.write_bytes(spoilt)
+        with pytest.raises(FairLensError, match=f"scores.safetensors.*{message}"):
+            fairlens.load_scores(path)
