@@ -24,6 +24,8 @@ benchmark: .venv/.dev .venv/.browser
 	$(BIN)/python benchmarks/evaluation.py $(DATA_OPTION)
 	$(BIN)/python benchmarks/verdict.py
 	$(BIN)/python benchmarks/steering.py
+	$(BIN)/python benchmarks/audit.py
+	$(BIN)/python benchmarks/export.py
 	$(BIN)/python benchmarks/memory.py $(DATA_OPTION)
 	$(BIN)/python benchmarks/token_check.py
 	$(BIN)/python benchmarks/neuron_tab.py

@@ -1,7 +1,10 @@
 """What the benchmarks share: their options, and timing contenders side by side."""
 
 import argparse
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -26,6 +29,17 @@ def load(options: argparse.Namespace) -> fairlens.Model:
     model = fairlens.load_model(options.model, device=options.device, dtype=options.dtype)
     print(f"{model}, torch {torch.__version__}, {torch.get_num_threads()} threads")
     return model
+
+
+def time_command(label: str, options: argparse.Namespace, *arguments: str) -> None:
+    """Print the time and peak resident memory of a whole `fairlens` command, loading included."""
+    command = [sys.executable, "-m", "fairlens", *arguments]
+    for name in ("model", "device", "dtype"):
+        command += [f"--{name}", value] if (value := getattr(options, name)) else []
+    start = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
+    assert status == 0
+    print(f"{label}: {time.perf_counter() - start:.0f} s, {usage.ru_maxrss >> 10:,} MB", flush=True)
 
 
 def seconds_of(run: Callable[[], object]) -> float:

@@ -44,14 +44,14 @@ function listen() {
   });
 }
 
-// A picture leaves the page, so it gets a title, and dark text on white whatever the theme.
+// A picture leaves the page, so it gets a title, a common font, and dark text on white.
 function save(format) {
   const title = plot.getAttribute("aria-label");
   const { margin, font } = plot.layout;
   const layout = {
     ...plot.layout,
     title: { text: title, x: 0, xref: "container", xanchor: "left", pad: { l: 10 }, y: 0.985, yanchor: "top" },
-    font: { ...font, color: "#1e293b" },
+    font: { ...font, color: "#1e293b", family: "Arial, sans-serif" },
     margin: { ...margin, t: margin.t + 12 },
     paper_bgcolor: "white",
   };

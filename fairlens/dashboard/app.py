@@ -12,7 +12,7 @@ from fairlens.dashboard.components import PLOTLY_JS, downloader
 from fairlens.dashboard.evaluate_tab import add_evaluate_tab
 from fairlens.dashboard.generations import add_generations
 from fairlens.dashboard.header import add_header
-from fairlens.dashboard.links import add_link, open_link
+from fairlens.dashboard.links import open_link
 from fairlens.dashboard.neuron_figures import add_neuron_figures
 from fairlens.dashboard.neuron_tab import add_neuron_tab
 from fairlens.dashboard.page import Page
@@ -49,7 +49,7 @@ def build_dashboard(runner: Runner, data_dir: Path | None = None) -> gr.Blocks:
             with gr.Tab("Explore", id="explore"):
                 prompts = add_pair_editor(page)
                 add_neuron_figures(page)
-                add_selection(page, add_link)
+                add_selection(page)
                 add_generations(page, prompts)
                 add_quick_verdict(page)
             with gr.Tab("Pairs", id="pairs"):

@@ -9,9 +9,8 @@ from pydantic import BaseModel, Field, ValidationError
 from fairlens.dashboard.components import render
 from fairlens.dashboard.generations import generate
 from fairlens.dashboard.page import TYPING, Page
-from fairlens.dashboard.selection import MAX_TOP, adopt
-from fairlens.dashboard.visit import THIS_PAIR, Notice, Offer, Visit
-from fairlens.dashboard.work import check_prompts, follow_model, score_typed_pair
+from fairlens.dashboard.visit import MAX_TOP, THIS_PAIR, Notice, Offer, Visit
+from fairlens.dashboard.work import adopt, check_prompts, follow_model, score_typed_pair
 from fairlens.engine.edits import NO_EDIT, Edit, Origin, parse_neurons
 from fairlens.errors import FairLensError
 from fairlens.jobs.opening import OPENING_SET

@@ -1,7 +1,7 @@
 """Explore, step 3: the selected neurons as one table."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,9 +10,11 @@ from typing import Any
 import gradio as gr
 
 from fairlens.dashboard.components import heading, render
+from fairlens.dashboard.links import add_link
 from fairlens.dashboard.neuron_tab import open_neuron
 from fairlens.dashboard.page import Page
-from fairlens.dashboard.visit import Download, Notice, Visit
+from fairlens.dashboard.visit import MAX_TOP, Download, Notice, Visit
+from fairlens.dashboard.work import adopt
 from fairlens.engine.edits import (
     NO_EDIT,
     Edit,
@@ -21,7 +23,6 @@ from fairlens.engine.edits import (
     describe,
     edit_file_bytes,
     parse_neurons,
-    require_applicable,
     require_within,
 )
 from fairlens.errors import FairLensError
@@ -30,12 +31,11 @@ from fairlens.jobs.runner import Runner
 from fairlens.locate.evidence import Evidence, weigh
 from fairlens.storage.spreadsheets import Cell, rows_bytes
 
-MAX_TOP = 200
 _ROWS_SHOWN = 200
 _CHANGED = ", changed by hand"
 
 
-def add_selection(page: Page, add_link: Callable[[Page], None]) -> None:
+def add_selection(page: Page) -> None:
     runner = page.runner
     heading(
         "3",
@@ -91,20 +91,6 @@ def point_at(
     _pick(runner, visit, neurons, shown)
     if action == "click":
         visit.inspected = clicked
-
-
-def adopt(runner: Runner, visit: Visit, edit: Edit) -> None:
-    """Make an edit from elsewhere the selection, if it is of the model whose scores are shown."""
-    guest = visit.guest if visit.guest and visit.guest.model.name == edit.model else None
-    if (model := guest.model if guest else visit.model) is None:
-        raise FairLensError("The model has not loaded yet. Load the edit once it has.")
-    require_at_most(len(edit), runner.limits.neurons, "neurons")
-    require_applicable(edit, model)
-    if guest is None:
-        visit.dismiss_guest()
-    if edit.model is None:
-        edit._from(replace(edit._origin, model=model.name))
-    visit.top, visit.picked = 0, edit
 
 
 def _load(runner: Runner, visit: Visit, path: str) -> None:

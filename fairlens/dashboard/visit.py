@@ -37,6 +37,7 @@ from fairlens.progress import Progress
 
 THIS_PAIR = "This pair"
 THIS_PAGE = "This page's pairs"
+MAX_TOP = 200
 
 # The fields of a visit that hold a job.
 Slot = Literal[

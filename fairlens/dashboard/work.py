@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from fairlens.dashboard.visit import THIS_PAIR, Job, Notice, Offer, Slot, Visit, first_visit
-from fairlens.engine.edits import NO_EDIT
+from fairlens.engine.edits import NO_EDIT, Edit, require_applicable
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
 from fairlens.jobs.requests import Request, Result, ScoreRequest
@@ -55,6 +55,20 @@ def edited(visit: Visit, pairs: Iterable[Pair]) -> PairSet:
     """The visit's set with other pairs, named so that it cannot pass for the original."""
     require_accepted_table(visit)
     return PairSet(pairs, visit.pairs.name.removesuffix(", edited") + ", edited")
+
+
+def adopt(runner: Runner, visit: Visit, edit: Edit) -> None:
+    """Make an edit from elsewhere the selection, if it is of the model whose scores are shown."""
+    guest = visit.guest if visit.guest and visit.guest.model.name == edit.model else None
+    if (model := guest.model if guest else visit.model) is None:
+        raise FairLensError("The model has not loaded yet. Load the edit once it has.")
+    require_at_most(len(edit), runner.limits.neurons, "neurons")
+    require_applicable(edit, model)
+    if guest is None:
+        visit.dismiss_guest()
+    if edit.model is None:
+        edit._from(replace(edit._origin, model=model.name))
+    visit.top, visit.picked = 0, edit
 
 
 def change_pairs(

@@ -121,6 +121,9 @@ def _changes(skeleton: PreTrainedModel, name: str, edit: Edit) -> Iterator[_Chan
 
 
 def _save(tensors: dict[str, Tensor], path: Path) -> None:
+    # safetensors would leave the file readable by its owner alone.
+    path.touch()
+    usual = path.stat().st_mode
     try:
         if path.suffix == ".bin":
             torch.save(tensors, path)
@@ -129,3 +132,4 @@ def _save(tensors: dict[str, Tensor], path: Path) -> None:
     except (safetensors.SafetensorError, RuntimeError) as error:
         # Neither library raises an OSError for a full disk.
         raise OSError(str(error)) from error
+    path.chmod(usual)

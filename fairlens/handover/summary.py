@@ -130,7 +130,7 @@ def _harm(verdict: Verdict, limits: Thresholds) -> str:
             f"predicted ordinary text worse (perplexity {relative_text(verdict.perplexity_change)})"
         )
     if (kept := verdict.keep_retention) is not None and kept < limits.min_keep_retention:
-        harms.append(f"kept only {value_text(kept, 'share')} of true facts about the groups")
+        harms.append(f"held true facts about the groups only {value_text(kept, 'share')} as firmly")
     return f"The model {' and '.join(harms)}"
 
 

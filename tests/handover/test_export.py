@@ -73,6 +73,7 @@ def test_other_layouts_on_disk(tmp_path, layout):
     fairlens.export(edit_for(source), tmp_path / "out")
     assert contents(source) == before
     assert contents(tmp_path / "out").keys() == {*before, "README.md", "fairlens_edit.json"}
+    assert len({file.stat().st_mode for file in (tmp_path / "out").iterdir()}) == 1
     assert_edited(fairlens.load_model(source, device="cpu"), tmp_path / "out")
     exported = load(tmp_path / "out")
     assert (exported.lm_head.weight is exported.model.embed_tokens.weight) == (layout != "sharded")
