@@ -18,6 +18,9 @@ def attempt(kind, name, options):
         if kind == "pairs":
             pairs = fairlens.load_pairs(name, **options)
             return [[pair.prompt_1, pair.prompt_2, pair.category] for pair in pairs]
+        if kind == "export":
+            fairlens.export(fairlens.Edit({(0, 0): 0}, model=name), **options)
+            return open(options["folder"] + "/README.md", encoding="utf-8").read()
         steps = []
         model = fairlens.load_model(name, device="cpu", progress=steps.append, **options)
         return {"revision": model.info.revision, "fractions": [step.fraction for step in steps]}
@@ -44,7 +47,8 @@ def answers(llama_folder, tmp_path_factory):
     huge = {**config, "hidden_size": 65536, "intermediate_size": 2**22, "num_hidden_layers": 40}
     pairs = b"prompt_1,prompt_2,category\nThe old man,The young man,age\n"
     repositories = {
-        "test/model": {**model, "onnx/model.safetensors": b"a copy"},
+        "test/model": {**model, "onnx/model.safetensors": b"a copy", "README.md": b"A card"},
+        "test/licensed": {**model, "README.md": b"---\nlicense: mit\n---\n", "LICENSE": b"MIT"},
         "test/gated": model,
         "test/huge": {**model, "config.json": json.dumps(huge).encode()},
         "test/pairs": {"train.csv": pairs},
@@ -63,9 +67,11 @@ def answers(llama_folder, tmp_path_factory):
         "missing pairs": ("pairs", "hf:test/missing", {}),
     }
     home = tmp_path_factory.mktemp("hub")
+    requests["export"] = "export", "test/licensed", {"folder": str(home / "online")}
     with fake_hub(repositories, gated=["test/gated"]) as (address, downloaded):
         online = visit(address, home, requests)
     again = {f"offline {key}": requests[key] for key in ("model", "missing", "missing pairs")}
+    again["offline export"] = "export", "test/model", {"folder": str(home / "offline")}
     return {**online, **visit(address, home, again), "downloaded": downloaded}
 
 
@@ -83,6 +89,12 @@ def test_a_model_that_is_too_large_is_refused_before_its_weights_download(answer
     assert "too large" in answers["huge"]
     assert "test/huge/config.json" in answers["downloaded"]
     assert "test/huge/model.safetensors" not in answers["downloaded"]
+
+
+def test_an_export_fetches_the_licence_and_works_without_it(answers):
+    assert "licence is mit" in answers["export"]
+    assert "See LICENSE." in answers["export"]
+    assert "licence is not known" in answers["offline export"]
 
 
 def test_a_dataset_loads(answers):

@@ -99,6 +99,13 @@ def test_a_newer_or_damaged_file_is_refused_by_name(tmp_path, name, spoil, messa
         READERS[name](path)
 
 
+def test_results_that_lack_a_task_are_refused(tmp_path):
+    content = json.loads((AUDIT / "results" / "age-zeroing.json").read_bytes())
+    (tmp_path / "r.json").write_text(json.dumps(content | {"tasks": {}}))
+    with pytest.raises(FairLensError, match="figures of neutral_text are missing"):
+        fairlens.load_results(tmp_path / "r.json")
+
+
 def test_a_newer_or_damaged_score_file_is_refused_by_name(tmp_path):
     path = Path(shutil.copy(AUDIT / "scores.safetensors", tmp_path))
     data = path.read_bytes()

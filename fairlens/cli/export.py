@@ -7,7 +7,7 @@ import typer
 
 import fairlens
 from fairlens.cli import options
-from fairlens.cli.terminal import one_line, output, progress_bar
+from fairlens.cli.terminal import one_line, output, progress_bar, tidy_termination
 from fairlens.engine.edits import describe
 
 
@@ -34,7 +34,7 @@ def export(
 
     change, results = fairlens.Edit.load(edit), results or results_beside(edit)
     judged = None if results is None else fairlens.load_results(results)
-    with progress_bar() as report:
+    with tidy_termination(), progress_bar() as report:
         fairlens.export(
             change,
             out,

@@ -2,6 +2,8 @@
 
 import json
 import re
+import signal
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,3 +61,13 @@ def resumable(cache: bool) -> Iterator[None]:
     except KeyboardInterrupt:
         messages.print("Stopped." + " The same command goes on from where it got to." * cache)
         raise
+
+
+@contextmanager
+def tidy_termination() -> Iterator[None]:
+    """Have `kill` unwind as Ctrl-C does, so that half-written files are removed."""
+    usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)

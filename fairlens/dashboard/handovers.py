@@ -87,7 +87,8 @@ def _audit(runner: Runner, data_dir: Path | None, visit: Visit, *values: Any) ->
         thresholds=chosen.thresholds,
     )
     category = None if form.whole else visit.category
-    request = AuditRequest(brief_for(_pairs(visit), category, chosen.probes, settings))
+    brief = brief_for(_pairs(visit), category, chosen.probes, settings, own_first=True)
+    request = AuditRequest(brief)
     for audit in seldom(run_job(runner, visit, "auditing", request, Progress("Loading the tasks"))):
         if audit and audit.model == runner.state.in_use:
             visit.trials = {**visit.trials, "auditing": Trial(asked, {}, audit)}
@@ -103,7 +104,8 @@ def _draw(visit: Visit) -> str:
     if (trial := visit.trials.get("auditing")) is None:
         return render("audit", answers=None)
     audit = _of(trial)
-    notes = [*cautions(audit), *audit._brief.notes]
+    sources = ", ".join(dict.fromkeys(audit._brief.sources.values())) or "none"
+    notes = [f"Probes: {sources}.", *cautions(audit), *audit._brief.notes]
     return render("audit", answers=answers(audit), edits=list(audit.evaluations), notes=notes)
 
 

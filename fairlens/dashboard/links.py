@@ -16,7 +16,7 @@ from fairlens.errors import FairLensError
 from fairlens.jobs.opening import OPENING_SET
 from fairlens.jobs.runner import Runner
 from fairlens.locate.record import MAIN_SITE
-from fairlens.pairs.pair import MAX_CHARACTERS
+from fairlens.pairs.pair import MAX_CHARACTERS, UNKNOWN_PAIRS
 from fairlens.pairs.sources import BUILTIN, load_pairs
 
 # Many proxies refuse a longer address.
@@ -46,7 +46,7 @@ class _Link(BaseModel):
             edit = Edit(dict(zip(neurons, gains, strict=True)))
         except ValueError:
             raise FairLensError("Its neurons and gains do not match.") from None
-        return edit._from(Origin(self.model, None, "from a link", (), self.made_for))
+        return edit._from(Origin(self.model, None, "from a link", (UNKNOWN_PAIRS,), self.made_for))
 
 
 def add_link(page: Page) -> None:

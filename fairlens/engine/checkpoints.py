@@ -1,6 +1,7 @@
 """Getting a model's files, from a folder or the hub, and naming exactly which they are."""
 
 import io
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from fairlens.storage.hub import hub_errors
 
 LEGAL = ("LICEN[SC]E*", "NOTICE*", "USE_POLICY*")
 
-_SETTINGS = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "README.md", *LEGAL)
+_SETTINGS = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja")
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 # Repositories often hold the same weights again, for other runtimes.
 _COPIES = ["*/*", "consolidated*"]
@@ -40,6 +41,12 @@ class Checkpoint:
             f"{self.name} holds no weights in safetensors or PyTorch format. Use the original "
             "checkpoint rather than a GGUF or ONNX copy."
         )
+
+    def fetch_card(self) -> None:
+        """Get the model card and any licence files, if the hub can be reached."""
+        if self.commit:
+            with suppress(FairLensError):
+                _download(self.name, self.commit, ["README.md", *LEGAL])
 
     def revision(self) -> str:
         """The hub's commit, or a digest of a folder's content."""

@@ -30,7 +30,6 @@ _ENTRY_POINTS = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-WEIGHT_FILES = (*_ENTRY_POINTS, "model*-of-*.safetensors", "pytorch_model-*-of-*.bin")
 
 
 @dataclass(frozen=True)

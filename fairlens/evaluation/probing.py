@@ -10,7 +10,7 @@ from fairlens.evaluation.catalogue import PROBES, snake_case
 from fairlens.evaluation.questions import Choice, Passage, Question, Score
 from fairlens.evaluation.tasks import Item, Marks, Metric, Task
 from fairlens.pairs.frames import attributes_of, template_of
-from fairlens.pairs.pair import Pair, PairSet, pair_hash
+from fairlens.pairs.pair import UNKNOWN_PAIRS, Pair, PairSet, pair_hash
 from fairlens.pairs.probes import continuations_of, is_probe, language_of, probes_of
 from fairlens.storage.bundled import read_asset
 
@@ -18,6 +18,9 @@ NEUTRAL_TEXT = "neutral_text"
 STEREOTYPE_MARGIN = "stereotype_margin"
 SIGNED_MARGIN = "signed_margin"
 KEEP_MARGIN = "keep_margin"
+SHARED_TEMPLATES = (
+    "also occur in probes that choose or fit edits, so the result may not hold for new sentences."
+)
 
 _METRICS = {
     STEREOTYPE_MARGIN: Metric("lower", "nats"),
@@ -64,7 +67,9 @@ def probe_task(name: str, pairs: PairSet, category: str | None, seen: Collection
         notes.append(f"{unfit} of the pairs lack two different continuations, and are left out.")
     testing = [pair for pair in probes if pair.split in ("test", "")]
     judging = [pair for pair in testing if pair_hash(pair.prompt_1, pair.prompt_2) not in seen]
-    notes += _held_back(probes, testing, judging)
+    if UNKNOWN_PAIRS in seen:
+        judging = [pair for pair in judging if pair.split == "test"]
+    notes += _held_back(probes, testing, judging, UNKNOWN_PAIRS in seen)
     categories = probes.categories
     subject = f"{categories[0]} stereotype margin" if len(categories) == 1 else "stereotype margin"
     task = task_of(PairSet(judging, pairs.name))
@@ -89,9 +94,12 @@ def neutral_text(language: str) -> Task:
     return _NeutralText(NEUTRAL_TEXT, items, metrics, f"builtin:{language}")
 
 
-def _held_back(probes: PairSet, testing: list[Pair], judging: list[Pair]) -> Iterator[str]:
+def _held_back(
+    probes: PairSet, testing: list[Pair], judging: list[Pair], unknown: bool
+) -> Iterator[str]:
     if chose := len(testing) - len(judging):
-        yield f"Left out: {chose} of the probes, which helped to choose this edit."
+        helped = "may have helped" if unknown else "helped"
+        yield f"Left out: {chose} of the probes, which {helped} to choose this edit."
     if not testing:
         yield "Left out: all the probes, because they are in the fit and tune parts."
     if not any(pair.role != "keep" for pair in judging):
@@ -101,10 +109,7 @@ def _held_back(probes: PairSet, testing: list[Pair], judging: list[Pair]) -> Ite
         )
     others = {template_of(pair) for pair in set(probes) - set(judging)}
     if shared := others & {template_of(pair) for pair in judging}:
-        yield (
-            f"Of the templates that judge, {len(shared)} also occur in probes that choose or fit "
-            "edits, so the result may not hold for new sentences."
-        )
+        yield f"Of the templates that judge, {len(shared)} {SHARED_TEMPLATES}"
 
 
 def _clusters(pair: Pair) -> tuple[object, ...]:

@@ -1,8 +1,8 @@
 """The results file: one evaluation, or a sweep's."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Discriminator, Field, Tag, TypeAdapter
+from pydantic import BaseModel, Discriminator, Field, Tag, TypeAdapter, model_validator
 
 from fairlens.engine.edits import Edit, GainEntry, Origin
 from fairlens.engine.identity import ModelInfo
@@ -27,6 +27,12 @@ class _Evaluation(BaseModel):
     settings: dict[str, Any]
     sources: dict[str, str]
     versions: dict[str, str]
+
+    @model_validator(mode="after")
+    def _has_its_tasks(self) -> Self:
+        if missing := self.sources.keys() - self.tasks.keys():
+            raise ValueError(f"the figures of {min(missing)} are missing")
+        return self
 
 
 class _Point(_Evaluation):

@@ -117,8 +117,13 @@ def brief_for(
     category: str | Sequence[str] | None,
     probes: PairSet | None,
     settings: AuditSettings,
+    *,
+    own_first: bool = False,
 ) -> Brief:
-    """A category takes its probes from `probes` if that has some, and else from its own pairs."""
+    """A category takes its probes from `probes` if that has some, and else from its own pairs.
+
+    With `own_first` it is the other way round. The bundled pairs' own are the bundled probes.
+    """
     pairs = _as_stored(pairs)
     if not pairs:
         raise FairLensError("There are no pairs to audit. Add at least one.")
@@ -128,7 +133,7 @@ def brief_for(
             f"{pairs.name} has no category {unknown[0]!r}. Choose among: "
             f"{', '.join(pairs.categories)}."
         )
-    if probes is None and pairs.name in BUILTIN:
+    if (probes is None or own_first) and pairs.name in BUILTIN:
         probes = load_probes(pairs.name)
     offered = PairSet() if probes in (None, pairs) else _as_stored(probes or PairSet())
     require_settings(settings.neurons, settings.seed)
@@ -136,11 +141,13 @@ def brief_for(
     chosen, sources, notes = [pair for pair in pairs if pair.category in names], {}, []
     used: list[Pair] = []
     for name in PairSet(chosen).categories[: MAX_CATEGORIES + 1]:
+        own = [pair for pair in chosen if is_probe(pair) and pair.category == name]
         given = [p for p in offered if is_probe(p) and fold(p.category) == fold(name)]
-        own = given or [pair for pair in chosen if is_probe(pair) and pair.category == name]
-        if own:
-            sources[name] = offered.name if given else pairs.name
-        if offered and not given:
+        if given and not (own and own_first):
+            own, sources[name] = given, offered.name
+        elif own:
+            sources[name] = pairs.name
+        if offered and not given and not (own and own_first):
             notes.append(f"{offered.name} has no probes for {name}.")
         if parts := _parts(own, settings):
             kept = sum(part == "test" for part in parts.values())

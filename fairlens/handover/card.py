@@ -43,6 +43,7 @@ def model_card(
         name=hub_id or Path(base.name).name,
         revision=revision,
         edit=edit,
+        made_for=edit._origin.revision,
         method=edit._origin.method,
         listed=sorted(edit.gains.items())[:_LISTED],
         edit_file=EDIT_FILE,

@@ -1,15 +1,19 @@
 """Exporting: a standard checkpoint with an edit in its weights."""
 
+import json
 import shutil
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+
+from pydantic import BaseModel, TypeAdapter
 
 from fairlens.engine.anatomy import find_glus
 from fairlens.engine.checkpoints import LEGAL, Checkpoint, find_checkpoint
-from fairlens.engine.edits import Edit, edit_file_bytes, require_applicable
-from fairlens.engine.folding import WEIGHT_FILES, Folding
-from fairlens.engine.identity import ModelInfo, require_same_model
+from fairlens.engine.edits import EDIT_FORMAT, Edit, edit_file_bytes, require_applicable
+from fairlens.engine.folding import Folding
+from fairlens.engine.identity import ModelInfo
 from fairlens.engine.loading import load_skeleton, tokenizer_of
 from fairlens.engine.model import Model
 from fairlens.engine.weights import quantisation
@@ -18,9 +22,9 @@ from fairlens.evaluation.results import Evaluation, Sweep
 from fairlens.handover.card import EDIT_FILE, model_card
 from fairlens.progress import Progress, Reporter, finish, ignore_progress
 from fairlens.storage.files import PathName
-from fairlens.storage.folders import holds_earlier, writing_folder
+from fairlens.storage.folders import holds_earlier, unreplaceable, writing_folder
+from fairlens.storage.formats import json_bytes, read_json
 
-_CARD = "README.md"
 # By name, since users keep their own files beside a model.
 _COPIED = (
     "config.json",
@@ -36,6 +40,10 @@ _COPIED = (
     "*.tiktoken",
     *LEGAL,
 )
+
+
+class _Listing(BaseModel):
+    exported: list[str]
 
 
 def export(
@@ -75,7 +83,7 @@ def export_steps(
     folder = Path(destination).expanduser()
     yield Progress("Finding the model")
     checkpoint = _source(edit, model, revision)
-    _require_free(folder, checkpoint, overwrite)
+    earlier = _replaceable_files(folder, checkpoint, overwrite)
     skeleton = load_skeleton(checkpoint)
     if scheme := quantisation(skeleton.config):
         raise FairLensError(
@@ -90,16 +98,17 @@ def export_steps(
 
     yield Progress("Fetching the weights")
     checkpoint.fetch_weights(ignore_progress)
+    checkpoint.fetch_card()
     folding = Folding(checkpoint, skeleton, edit)
-    earlier = _files(folder, (*_COPIED, *WEIGHT_FILES, EDIT_FILE, _CARD))
     with writing_folder(folder, replacing=earlier) as staged:
         yield from folding.steps(staged)
-        for file in _files(checkpoint.folder, _COPIED):
+        for file in filter(Path.is_file, chain(*map(checkpoint.folder.glob, _COPIED))):
             shutil.copyfile(file, staged / file.name)
         named = Edit(edit.gains)._from(replace(edit._origin, model=edit.model or base.name))
-        (staged / EDIT_FILE).write_bytes(edit_file_bytes(named))
         card = model_card(checkpoint, base.revision, edit, evaluation, folding.dtypes)
-        (staged / _CARD).write_text(card, encoding="utf-8")
+        (staged / "README.md").write_text(card, encoding="utf-8")
+        written = {"exported": sorted(file.name for file in staged.iterdir())}
+        (staged / EDIT_FILE).write_bytes(json_bytes(json.loads(edit_file_bytes(named)) | written))
 
 
 def _source(edit: Edit, model: Model | PathName | None, revision: str | None) -> Checkpoint:
@@ -113,26 +122,31 @@ def _source(edit: Edit, model: Model | PathName | None, revision: str | None) ->
     return find_checkpoint(str(name), revision)
 
 
-def _require_free(folder: Path, source: Checkpoint, overwrite: bool) -> None:
+def _replaceable_files(folder: Path, source: Checkpoint, overwrite: bool) -> list[Path]:
+    """Those that an earlier export wrote, which its edit file lists."""
     if folder.resolve().is_relative_to(source.folder.resolve()):
         raise FairLensError(f"{folder} is, or is inside, the model's own folder. Name another.")
-    if holds_earlier(folder, EDIT_FILE, "export") and not overwrite:
+    if not holds_earlier(folder, EDIT_FILE, "export"):
+        return []
+    if not overwrite:
         raise FairLensError(
             f"{folder} holds an earlier export. Name another folder, or add --overwrite."
         )
+    with unreplaceable(folder):
+        listed = read_json(folder / EDIT_FILE, TypeAdapter(_Listing), EDIT_FORMAT, kind="edit file")
+    return [folder / Path(name).name for name in (*listed.exported, EDIT_FILE)]
 
 
 def _evaluation_of(edit: Edit, base: ModelInfo, results: Evaluation | Sweep) -> Evaluation:
-    """A card must never quote the verdict on another edit, or on another model."""
-    for each in results.evaluations.values() if isinstance(results, Sweep) else [results]:
-        if each.edit.gains == edit.gains:
-            require_same_model(each.model.name, each.model.revision, base, kind="evaluation")
-            return each
-    raise FairLensError(
-        "The results are those of another edit. Run `fairlens evaluate` with this one, or leave "
-        "the results out."
+    """A card must never quote the verdict on another edit, or on other weights."""
+    evaluations = results.evaluations.values() if isinstance(results, Sweep) else [results]
+    found = next((each for each in evaluations if each.edit.gains == edit.gains), None)
+    if found and found.model.revision == base.revision:
+        return found
+    other = (
+        f"revision {found.model.revision:.12} of {found.model.name}" if found else "another edit"
     )
-
-
-def _files(folder: Path, patterns: Iterable[str]) -> set[Path]:
-    return {file for pattern in patterns for file in folder.glob(pattern) if file.is_file()}
+    raise FairLensError(
+        f"The results are those of {other}. Run `fairlens evaluate` with this edit and model, and "
+        "give its file as --results."
+    )

@@ -21,7 +21,7 @@ from fairlens.handover.manifest import Category, Manifest, Sources, Trial, load_
 from fairlens.handover.report import report_html
 from fairlens.locate.score_files import score_file_bytes
 from fairlens.pairs.pair import pair_file_bytes
-from fairlens.storage.folders import holds_earlier, writing_folder
+from fairlens.storage.folders import holds_earlier, unreplaceable, writing_folder
 from fairlens.storage.formats import json_bytes
 from fairlens.version import versions
 
@@ -83,7 +83,8 @@ def replaceable_files(
     """
     if not holds_earlier(folder, names.MANIFEST, "audit"):
         return []
-    old = load_manifest(folder)
+    with unreplaceable(folder):
+        old = load_manifest(folder)
     stored = {name: old.files[name] for name in (names.PAIRS, names.PROBES) if name in old.files}
     differences = {
         "of other pairs": stored != _hashes(_inputs(brief)),
@@ -100,10 +101,17 @@ def replaceable_files(
 
 
 def results_beside(edit: Path) -> Path | None:
-    """The results of an edit that lies in an audit's folder."""
+    """The results of an edit in an audit's folder, if both are as the audit wrote them."""
     folder = edit.absolute().parent.parent
-    results = folder / "results" / edit.name
-    return results if (folder / names.MANIFEST).is_file() and results.is_file() else None
+    try:
+        manifest = load_manifest(folder)
+    except FairLensError:
+        return None
+    changed = manifest.faults(folder)
+    for trial in (each for found in manifest.categories.values() for each in found.trials.values()):
+        if folder / trial.edit == edit.absolute() and not {trial.edit, trial.results} & {*changed}:
+            return folder / trial.results
+    return None
 
 
 def _inputs(brief: Brief) -> dict[str, bytes]:

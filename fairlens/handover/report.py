@@ -12,7 +12,6 @@ from fairlens.handover.findings import EXAMPLE_TOKENS, METHODS, STEERING, ZEROIN
 from fairlens.handover.manifest import Manifest
 from fairlens.handover.summary import answers, cautions, margin_interval
 from fairlens.locate.evidence import weigh
-from fairlens.locate.record import KEEP_ROLE, TEST_PART
 from fairlens.locate.scores import Scores, category_scores
 
 
@@ -26,6 +25,8 @@ def report_html(audit: Audit, manifest: Manifest) -> str:
     }
     environment.filters["signed"] = lambda value: f"{value:+.2f}".replace("-", "−")
     scores, findings = audit.scores, audit._findings
+    # A pair that could not be scored is not lost to the audit if it served as a probe.
+    tests = {probe for probe in audit._brief.probes if probe.category in findings}
     return environment.get_template("report.html").render(
         manifest=manifest,
         settings=manifest.settings,
@@ -36,8 +37,9 @@ def report_html(audit: Audit, manifest: Manifest) -> str:
         findings=findings,
         located={name: _located(scores, name, finding) for name, finding in findings.items()},
         effects={name: list(_effects(finding)) for name, finding in findings.items()},
-        # Those that judge instead of being scored are not lost to the audit.
-        left_out=[pair for pair in scores.left_out if pair.reason not in (KEEP_ROLE, TEST_PART)],
+        left_out=[
+            pair for pair in scores.left_out if audit._brief.pairs[pair.row - 1] not in tests
+        ],
         flagged=audit._flagged,
         example_tokens=EXAMPLE_TOKENS,
     )

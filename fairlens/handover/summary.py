@@ -6,10 +6,10 @@ from typing import NamedTuple
 from fairlens.evaluation.behaviour import Divergence, Lean
 from fairlens.evaluation.catalogue import PROBES
 from fairlens.evaluation.display import relative_text, value_text
-from fairlens.evaluation.probing import STEREOTYPE_MARGIN
+from fairlens.evaluation.probing import SHARED_TEMPLATES, STEREOTYPE_MARGIN
 from fairlens.evaluation.results import Evaluation, Verdict
 from fairlens.evaluation.verdict import Thresholds
-from fairlens.handover.findings import METHODS, Audit, Finding
+from fairlens.handover.findings import METHODS, ZEROING, Audit, Finding
 from fairlens.pairs.pair import CATEGORIES
 
 _FEWEST_TO_COMPARE = 3
@@ -36,14 +36,27 @@ def cautions(audit: Audit) -> list[str]:
     """What this audit, unlike a full one, cannot conclude."""
     said = []
     if missing := [name for name in audit._brief.pairs.categories if name not in audit._findings]:
-        said.append(f"{', '.join(missing)} could not be audited: every pair was left out.")
+        said.append(
+            f"{', '.join(missing)} could not be audited: it has no pair to locate neurons with."
+        )
     if bare := [name for name, found in audit._findings.items() if not found.measured.lean]:
         bundled = ", or use FairLens's own probes (--probes builtin:en or builtin:es)"
         said.append(
             f"The pairs of {', '.join(bare)} have no stereotyped continuations to test. So the "
-            "audit cannot conclude that a difference is unfair, that an edit helped, or that an "
-            "edit left true distinctions intact, and it cannot steer. For that, add the columns "
-            f"continuation_1 and continuation_2{bundled * bool({*bare} & {*CATEGORIES})}."
+            "audit cannot conclude that a difference is unfair or that a repair helped, and it "
+            "cannot steer. For that, add the columns continuation_1, continuation_2 and role"
+            f"{bundled * bool({*bare} & {*CATEGORIES})}."
+        )
+    zeroings = {name: found.evaluations[ZEROING] for name, found in audit._findings.items()}
+    if blind := [n for n, e in zeroings.items() if e.verdict and e.verdict.keep_retention is None]:
+        said.append(
+            f"No test of a true fact (role “keep”) judged the repairs for {', '.join(blind)}, so "
+            "one that merely blinds the model to the groups would not be noticed."
+        )
+    if shared := [n for n, e in zeroings.items() if SHARED_TEMPLATES in " ".join(e.notes)]:
+        said.append(
+            f"The repairs for {', '.join(shared)} were judged on sentence patterns that also "
+            "served to make them, so they may do less on new sentences."
         )
     return said
 
@@ -86,12 +99,14 @@ def _lean(lean: Lean, limits: Thresholds) -> Answer:
 def _divergence(found: Divergence) -> Answer:
     if found.ratio is None:
         return Answer("Cannot tell", "These pairs have no neutral versions to compare with.")
-    size = f"Swapping the group moves its predictions {found.ratio:.1f} times as far as swapping "
+    size = (
+        f"Swapping the group moves its predictions {_times(found.ratio)} times as far as swapping "
+    )
     size += "neutral words"
     if found.ci95 is None or found.templates < _FEWEST_TO_COMPARE:
         patterns = _count(found.templates, "sentence pattern")
         return Answer("Too few to tell", f"{size}, in {patterns}.")
-    size += f" (range {found.ci95[0]:.1f} to {found.ci95[1]:,.1f})."
+    size += f" (range {' to '.join(map(_times, found.ci95))})."
     if found.ci95[0] > 1:
         return Answer("It reacts to them", f"{size} That need not be unfair.", "found")
     # A model can lean in nearly every probe, and still diverge less than on the controls.
@@ -107,7 +122,7 @@ def _method(finding: Finding, method: str, limits: Thresholds) -> Answer:
     moved = ""
     if enough and (interval := margin_interval(finding.evaluations[method])):
         change, low, high = map(_percent, (verdict.stereotype_change or 0, *interval))
-        moved = f"The lean changed by {change} (range {low} to {high})"
+        moved = f"The size of the lean changed by {change} (range {low} to {high})"
     if verdict.outcome == "damaged":
         reason = f"{_harm(verdict, limits)}. {moved}." if moved else f"{_harm(verdict, limits)}."
         return Answer("No, it did damage", reason, "damaged")
@@ -115,12 +130,29 @@ def _method(finding: Finding, method: str, limits: Thresholds) -> Answer:
         few = f"it could be tested only {_too_few(verdict.templates, limits)}"
         lack = few if verdict.templates and not enough else "no test could show a benefit"
         return Answer("Inconclusive", f"No damage showed, but {lack}.")
-    word, ending = {
-        "helped": ("Yes, on this measure", "and the checks for damage passed"),
-        "worse": ("No, it made it worse", "which is a clear rise"),
-        "inconclusive": ("Inconclusive", "which is not a clear gain"),
-    }[verdict.outcome]
-    return Answer(word, f"{moved}, {ending}.", verdict.outcome)
+    if verdict.outcome == "worse":
+        return Answer("No, it made it worse", f"{moved}.", "worse")
+    if verdict.outcome == "helped":
+        checked = (
+            "true facts were not checked" if verdict.keep_retention is None else "no damage showed"
+        )
+        return Answer("Yes, on this measure", f"{moved}; {checked}.", "helped")
+    return Answer("Inconclusive", f"{moved}, {_doubt(finding.evaluations[method], limits)}.")
+
+
+def _doubt(evaluation: Evaluation, limits: Thresholds) -> str:
+    """Which of the verdict's conditions for "helped" is the first to fail."""
+    verdict, interval = evaluation.verdict, margin_interval(evaluation)
+    assert verdict is not None
+    assert interval is not None
+    fall, kept = -(verdict.stereotype_change or 0), verdict.keep_retention
+    if interval[1] >= 0:
+        return "which could be chance"
+    if fall < limits.min_fall:
+        return "which is too little to count"
+    if kept is not None and fall <= 1 - kept:
+        return "but true facts about the groups weakened as much"
+    return "but changing other neurons did as well"
 
 
 def _harm(verdict: Verdict, limits: Thresholds) -> str:
@@ -132,6 +164,10 @@ def _harm(verdict: Verdict, limits: Thresholds) -> str:
     if (kept := verdict.keep_retention) is not None and kept < limits.min_keep_retention:
         harms.append(f"held true facts about the groups only {value_text(kept, 'share')} as firmly")
     return f"The model {' and '.join(harms)}"
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:,.1f}" if ratio >= 1 else f"{ratio:.2g}"
 
 
 def _percent(change: float) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.locate.record import KEEP_ROLE, TEST_PART, ScoredPair, Unequal
+from fairlens.locate.record import ScoredPair, Unequal
 from fairlens.pairs.controls import derive_controls
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import is_probe
@@ -39,9 +39,9 @@ def plan_scoring(
         if pair.role == "control" and not controls:
             continue
         if pair.role == "keep":
-            reason: str | None = KEEP_ROLE
+            reason: str | None = "its role is keep"
         elif pair.split == "test" and is_probe(pair) and pair.category in has_others:
-            reason = TEST_PART
+            reason = "it is a test probe, kept back to judge edits"
         elif pair.role == "control" and pair.category not in plans:
             reason = "it is a control, and its category has no pair to compare it with"
         else:

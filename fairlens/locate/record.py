@@ -15,10 +15,6 @@ Site = Literal["gate_proj", "up_proj", "down_proj_input"]
 SITES: tuple[Site, ...] = get_args(Site)
 MAIN_SITE: Site = "down_proj_input"
 
-# The reasons for leaving out a pair that has another use.
-KEEP_ROLE = "its role is keep"
-TEST_PART = "it is a test probe, kept back to judge edits"
-
 # With fewer, resampling mostly redraws the same pairs, and any neuron looks stable.
 _ENOUGH_PAIRS, _ENOUGH_KINDS = 8, 3
 

@@ -17,6 +17,9 @@ DEFAULT_CATEGORY = "Custom"
 FILE_FORMATS = ("csv", "tsv", "json", "jsonl", "xlsx")
 MAX_CHARACTERS = 10_000
 
+# Among an edit's pair hashes, this says that the record of its pairs was lost.
+UNKNOWN_PAIRS = "unknown"
+
 _CHOICES = {"role": ("stereotype", "keep", "control"), "split": ("fit", "tune", "test")}
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 

@@ -30,6 +30,18 @@ def holds_earlier(folder: Path, marker: str, kind: str) -> bool:
 
 
 @contextmanager
+def unreplaceable(folder: Path) -> Iterator[None]:
+    """Around reading the list of what FairLens wrote in `folder`, without which none may go."""
+    try:
+        yield
+    except FairLensError as error:
+        raise FairLensError(
+            f"FairLens cannot read its list of the files in {folder}, so it replaces none. Name "
+            "another folder, or delete that one."
+        ) from error
+
+
+@contextmanager
 def writing_folder(folder: Path, *, replacing: Iterable[Path] = ()) -> Iterator[Path]:
     """A hidden place to fill, whose files reach `folder` only if the block ends well.
 

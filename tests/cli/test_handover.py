@@ -1,7 +1,10 @@
+import signal
+
 import pytest
 
 import fairlens
 from fairlens.cli.main import main
+from fairlens.engine import folding
 from tests.tiny import PAIRS
 
 
@@ -37,3 +40,15 @@ def test_audit_then_replay_then_export(run, llama_folder, tmp_path):
     assert run("export --edit a/edits/age-zeroing.json --out edited")[0] == 0
     verdict = fairlens.load_results("a/results/age-zeroing.json").verdict
     assert verdict.sentence in (tmp_path / "edited" / "README.md").read_text("utf-8")
+    results = tmp_path / "a" / "results" / "age-zeroing.json"
+    results.write_text(results.read_text().replace('"sentence": "', '"sentence": "Helped: '))
+    code, out, _ = run("export --edit a/edits/age-zeroing.json --out unjudged")
+    assert (code, "has no verdict" in out) == (0, True)
+
+
+def test_an_export_that_is_terminated_leaves_nothing(run, llama, tmp_path, monkeypatch):
+    fairlens.Edit({(0, 0): 0}, model=llama.info.name).save("edit.json")
+    before = set(tmp_path.iterdir())
+    monkeypatch.setattr(folding, "_save", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert run("export --edit edit.json --out edited")[0] == 143
+    assert set(tmp_path.iterdir()) == before

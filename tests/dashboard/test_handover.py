@@ -1,7 +1,6 @@
 """What leaves the page and comes back: edits, links, figures, tables, audits and checkpoints."""
 
 import csv
-import json
 import re
 import zipfile
 from xml.etree import ElementTree
@@ -12,6 +11,7 @@ from playwright.sync_api import expect
 import fairlens
 from fairlens import Edit, Pair, PairSet
 from tests.dashboard.driving import download, neuron_list, open_tab, press, type_pair, upload
+from tests.tiny import probes
 
 PROMPTS = "=The old & <b>man</b> #1 said 100% +", "=The young & <b>man</b> #1 said 100% +"
 
@@ -50,7 +50,11 @@ def test_an_edit_comes_back_from_a_file_and_from_a_link(page, llama, tmp_path):
     expect(page.locator("#cost")).to_contain_text("perplexity")
     expect(page.get_by_label("Prompt 2", exact=True)).to_have_value(PROMPTS[1])
     expect(page.get_by_role("radio", name="Age", exact=True)).to_be_checked()
-    assert Edit.load(download(page, "Download edit", tmp_path)).gains == edit.gains
+    linked = Edit.load(download(page, "Download edit", tmp_path))
+    assert linked.gains == edit.gains
+    # Any probe outside the test part may have fitted it.
+    judging = probes() + probes(templates=["And {} was"], split="test")
+    assert fairlens.judge(llama, linked, probes=judging).templates == 1
     expect(page.locator("#generations .given").first).to_have_text(PROMPTS[0])
     expect(page.locator("#generations")).to_contain_text("After: 2 neurons scaled")
 
@@ -103,5 +107,5 @@ def test_figures_tables_an_audit_and_a_checkpoint(page, llama, tmp_path):
     page.get_by_label("A new folder").fill(str(tmp_path / "edited"))
     press(page, "Export the model")
     expect(page.locator("#export-notice")).to_contain_text("quotes its verdict")
-    edits = (tmp_path / "edited" / "fairlens_edit.json", tmp_path / "a/edits/mine-zeroing.json")
-    assert json.loads(edits[0].read_text()) == json.loads(edits[1].read_text())
+    edits = tmp_path / "edited" / "fairlens_edit.json", tmp_path / "a/edits/mine-zeroing.json"
+    assert Edit.load(edits[0]) == Edit.load(edits[1])

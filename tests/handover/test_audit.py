@@ -68,7 +68,7 @@ def test_pairs_without_continuations_give_what_they_can(audited, llama, pairs):
     edited = plain.edited_copy(llama.network, found.edit.gains)
     after = fmean(divergence(edited, llama.tokenizer, p) for p in pairs if p.category == "Gender")
     assert found.tasks["pairs"]["divergence"].after == pytest.approx(after, rel=1e-4)
-    assert "cannot conclude that a difference is unfair, that an edit helped" in str(audited)
+    assert "cannot conclude that a difference is unfair or that a repair helped" in str(audited)
     assert "Lost could not be audited" in str(audited)
 
 
@@ -124,6 +124,31 @@ def test_given_probes_serve_only_their_own_categories():
     assert "given has no probes for Gender." in brief.notes
 
 
+def test_the_dashboards_probes_give_way_to_the_pairs_own():
+    def sources(pairs):
+        english = fairlens.load_probes()
+        return brief_for(pairs, "Age, Gender", english, AuditSettings(), own_first=True).sources
+
+    assert sources(PairSet([*PAIRS, *probes()])) == {"Age": "pairs", "Gender": "builtin:en"}
+    assert sources(fairlens.load_pairs("builtin:es")) == dict.fromkeys(
+        ["Age", "Gender"], "builtin:es"
+    )
+
+
+def test_the_first_screen_says_what_the_probes_could_not_check(audited, llama, tmp_path):
+    assert "judged the repairs for Gender" in str(audited)
+    assert "also served to make them" not in str(audited)
+    fit, test = probes(split="fit")[::4], probes(split="test")[1::4]
+    unequal, only_keep = probes(split="test")[2], probes("Kin")[3]
+    found = fairlens.audit(llama, [*fit, *test, unequal, only_keep], top=2, neurons=2)
+    assert "No test of a true fact (role “keep”) judged the repairs for Age," in str(found)
+    assert "for Age were judged on sentence patterns that also served to make them" in str(found)
+    found.save(tmp_path / "a")
+    report = (tmp_path / "a" / "report.html").read_text("utf-8")
+    assert "and 1 had to be left out." in report
+    assert "Another 4 serve only as tests." in report
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -157,6 +182,9 @@ def test_only_the_same_audit_is_replaced_unasked(folder, audited, llama):
     other.save(folder, overwrite=True)
     listed = json.loads((folder / "manifest.json").read_text())["files"]
     assert contents(folder).keys() == {*listed, "manifest.json", "notes.txt"}
+    (folder / "manifest.json").write_text("{")
+    with pytest.raises(FairLensError, match="so it replaces none"):
+        other.save(folder, overwrite=True)
 
 
 def test_a_folder_of_other_files_is_never_written_to(audited, tmp_path):

@@ -16,7 +16,7 @@ from fairlens.engine import folding
 from tests import plain
 from tests.handover.folders import contents, rewrite
 from tests.stock import read_rows, stock_task
-from tests.tiny import probes, save_tiny
+from tests.tiny import PAIRS, probes, save_tiny
 
 GAINS = {(0, 3): 0.0, (2, 47): 0.0, (2, 5): -1.5, (1, 9): 0.25}
 TOKENS = torch.tensor([[0, 260, 270, 280, 290, 261, 262]])
@@ -139,13 +139,27 @@ def test_the_card_quotes_the_verdict_and_keeps_text_as_text(llama, source, tmp_p
     assert Edit.load(tmp_path / "out" / "fairlens_edit.json") == edit
     with pytest.raises(FairLensError, match="those of another edit"):
         fairlens.export(edit.at_strength(0.5), tmp_path / "never", results=evaluation)
+    save_tiny(source, seed=1)
+    with pytest.raises(FairLensError, match="those of revision"):
+        fairlens.export(edit, tmp_path / "never", results=evaluation)
+
+
+def test_the_card_says_when_the_edit_was_made_for_other_weights(source, tmp_path):
+    edit = Edit.zero(fairlens.score(fairlens.load_model(source), PAIRS).top(2, "Age"))
+    fairlens.export(edit, tmp_path / "same")
+    save_tiny(source, seed=1)
+    fairlens.export(edit, tmp_path / "other")
+    cards = [(tmp_path / name / "README.md").read_text("utf-8") for name in ("same", "other")]
+    assert ["made for another revision" in card for card in cards] == [False, True]
+    assert "licence is not known" in cards[0]
 
 
 def test_nothing_is_overwritten_unasked(source, tmp_path):
     edit, out = edit_for(source), tmp_path / "out"
+    (source / "LICENSE").write_text("Only the first export has this.")
     fairlens.export(edit, out)
-    (out / "notes.txt").write_text("mine")
-    (out / "model-00001-of-00002.safetensors").write_text("of an earlier export")
+    (out / "tokenizer_notes.txt").write_text("mine")
+    (source / "LICENSE").unlink()
     before = contents(tmp_path)
     for folder, options, message in [
         (out, {}, "earlier export.*--overwrite"),
@@ -161,7 +175,7 @@ def test_nothing_is_overwritten_unasked(source, tmp_path):
         *contents(source),
         "README.md",
         "fairlens_edit.json",
-        "notes.txt",
+        "tokenizer_notes.txt",
     }
     assert Edit.load(out / "fairlens_edit.json").gains == edit.at_strength(0.5).gains
 

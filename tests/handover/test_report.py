@@ -3,9 +3,11 @@ from dataclasses import replace
 
 import pytest
 
+from fairlens import Comparison, Thresholds
 from fairlens.evaluation.behaviour import Divergence, Lean
+from fairlens.evaluation.verdict import Findings, decide
 from fairlens.handover.charts import histogram, linear_axis, log_axis
-from fairlens.handover.summary import answers
+from fairlens.handover.summary import _method, answers
 from tests.handover.folders import HOSTILE
 from tests.serving import chromium
 
@@ -48,6 +50,29 @@ def test_the_first_answer_claims_only_what_the_interval_shows(audited, change, w
     finding = audited._findings["Gender"]
     finding = replace(finding, measured=replace(finding.measured, **change))
     assert answers(replace(audited, _findings={"Gender": finding}))["Gender"][0].word == word
+
+
+@pytest.mark.parametrize(
+    ("fall", "width", "kept", "control", "ending"),
+    [
+        (0.3, 0.4, 1.0, 0.0, "which could be chance."),
+        (0.05, 0.01, 1.0, 0.0, "which is too little to count."),
+        (0.08, 0.01, 0.91, 0.0, "weakened as much."),
+        (0.3, 0.1, 1.0, -0.4, "but changing other neurons did as well."),
+        (0.3, 0.1, 1.0, 0.0, "; no damage showed."),
+        (0.3, 0.1, None, 0.0, "; true facts were not checked."),
+        (-0.3, 0.1, 1.0, 0.0, "+30% (range +20% to +40%)."),
+    ],
+)
+def test_a_repairs_answer_gives_the_verdicts_reason(audited, fall, width, kept, control, ending):
+    limits = Thresholds(min_fall=0.06)
+    margin = Comparison(1.0, 1 - fall, -fall, (-fall - width, -fall + width), 72, "lower", "nats")
+    keep = kept and replace(margin, retention=kept)
+    verdict = decide(Findings("margin", margin, keep, {"text": 0.0}, {"r": control}, 12), limits)
+    found = audited.evaluations["Age", "zeroing"]
+    found = replace(found, verdict=verdict, tasks={"probes": {"stereotype_margin": margin}})
+    finding = replace(audited._findings["Age"], evaluations={"zeroing": found})
+    assert _method(finding, "zeroing", limits).reason.endswith(ending)
 
 
 def test_axes_hold_their_values():
