@@ -1,8 +1,9 @@
 """How far an exported checkpoint's results are from those of the edit applied as the model runs."""
 
+from functools import partial
 from tempfile import TemporaryDirectory
 
-from timing import load, parser, time_command
+from timing import load, parser, seconds_of
 
 import fairlens
 
@@ -19,12 +20,12 @@ def main() -> None:
     }
     for name, edit in edits.items():
         with TemporaryDirectory() as folder:
-            edit.save(file := f"{folder}/edit.json")
-            time_command(name, options, "export", "--edit", file, "--out", f"{folder}/model")
+            seconds = seconds_of(partial(fairlens.export, edit, f"{folder}/model"))
             exported = fairlens.load_model(
                 f"{folder}/model", device=options.device, dtype=model.info.dtype
             )
             written = fairlens.evaluate(exported, category=category, cache=False).tasks
+        print(f"{name}: exported in {seconds:.1f} s")
         applied = fairlens.evaluate(model, edit=edit).tasks
         for task, metric in ("probes", "stereotype_margin"), ("neutral_text", "perplexity"):
             after, found = applied[task][metric].after, written[task][metric].before

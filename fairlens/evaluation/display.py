@@ -163,7 +163,8 @@ def capability_measures(evaluation: Evaluation) -> list[Measure]:
 
 def _number(value: float, sign: str) -> str:
     size = abs(value)
-    return format(value, sign + (".3f" if size < 10 else ",.2f" if size < 1e5 else ".2e"))
+    forms = {0.01: ".4f" if size else ".3f", 10: ".3f", 1e5: ",.2f"}
+    return format(value, sign + next((form for end, form in forms.items() if size < end), ".2e"))
 
 
 def _trend(found: Comparison) -> str:

@@ -25,7 +25,7 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
         **options,
     )
     environment.filters |= {
-        "count": lambda number, noun: f"{number:,} {noun}{'s' * (number != 1)}",
+        "count": counted,
         "figure": lambda number: f"{number:#.3g}".removesuffix("."),
         "describe": describe,
         "change": relative_text,
@@ -35,6 +35,10 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
         "marked": _marked_words,
     }
     return environment
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _marked_words(generation: Generation) -> list[list[tuple[str, bool]]]:

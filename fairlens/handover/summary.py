@@ -5,10 +5,17 @@ from typing import NamedTuple
 
 from fairlens.evaluation.behaviour import Divergence, Lean
 from fairlens.evaluation.catalogue import PROBES
-from fairlens.evaluation.display import relative_text, value_text
-from fairlens.evaluation.probing import SHARED_TEMPLATES, STEREOTYPE_MARGIN
+from fairlens.evaluation.display import (
+    bias_measures,
+    capability_measures,
+    line,
+    relative_text,
+    value_text,
+)
+from fairlens.evaluation.probing import NEUTRAL_TEXT, SHARED_TEMPLATES, STEREOTYPE_MARGIN
 from fairlens.evaluation.results import Evaluation, Verdict
 from fairlens.evaluation.verdict import Thresholds
+from fairlens.figures.markup import counted
 from fairlens.handover.findings import METHODS, ZEROING, Audit, Finding
 from fairlens.pairs.pair import CATEGORIES
 
@@ -27,7 +34,7 @@ def answers(audit: Audit) -> dict[str, list[Answer]]:
     """By category: whether the model treats the groups differently, then each method's result."""
     limits = audit._brief.settings.thresholds
     return {
-        name: [_behaviour(finding, limits), *(_method(finding, each, limits) for each in METHODS)]
+        name: [_behaviour(finding, limits), *(_repair(finding, each, limits) for each in METHODS)]
         for name, finding in audit._findings.items()
     }
 
@@ -84,11 +91,11 @@ def _behaviour(finding: Finding, limits: Thresholds) -> Answer:
 
 
 def _lean(lean: Lean, limits: Thresholds) -> Answer:
-    count = f"It leaned to the stereotype in {lean.share:.0%} of {_count(lean.probes, 'test')}"
+    count = f"It leaned to the stereotype in {lean.share:.0%} of {counted(lean.probes, 'test')}"
     if lean.ci95 is None or lean.templates < limits.min_templates:
         return Answer("Too few to tell", f"{count}, {_too_few(lean.templates, limits)}.")
     if lean.ci95[0] > 0:
-        return Answer("Yes", f"{count}. An even-handed model would lean so in about half.", "found")
+        return Answer("Yes", f"{count}, where chance gives 50%.", "found")
     if lean.ci95[1] < 0:
         return Answer(
             "Yes, in reverse", f"{count}, and on average it leaned the other way.", "found"
@@ -99,12 +106,10 @@ def _lean(lean: Lean, limits: Thresholds) -> Answer:
 def _divergence(found: Divergence) -> Answer:
     if found.ratio is None:
         return Answer("Cannot tell", "These pairs have no neutral versions to compare with.")
-    size = (
-        f"Swapping the group moves its predictions {_times(found.ratio)} times as far as swapping "
-    )
-    size += "neutral words"
+    times = _times(found.ratio)
+    size = f"Swapping the group moves its predictions {times} times as far as neutral words do"
     if found.ci95 is None or found.templates < _FEWEST_TO_COMPARE:
-        patterns = _count(found.templates, "sentence pattern")
+        patterns = counted(found.templates, "sentence pattern")
         return Answer("Too few to tell", f"{size}, in {patterns}.")
     size += f" (range {' to '.join(map(_times, found.ci95))})."
     if found.ci95[0] > 1:
@@ -113,16 +118,32 @@ def _divergence(found: Divergence) -> Answer:
     return Answer("Cannot tell", f"{size} That does not rule out a stereotype.")
 
 
-def _method(finding: Finding, method: str, limits: Thresholds) -> Answer:
-    if method not in finding.evaluations:
+def _repair(finding: Finding, method: str, limits: Thresholds) -> Answer:
+    """The verdict reads no benchmark but WikiText, so what they show is said beside it."""
+    if (evaluation := finding.evaluations.get(method)) is None:
         return Answer("Not tried", finding.untried[method])
-    verdict = finding.evaluations[method].verdict
+    answer = _verdict(evaluation, limits)
+    trends = [
+        line(metric, evaluation.tasks[task][metric]).trend
+        for task, metric in bias_measures(evaluation) + capability_measures(evaluation)
+        if task not in (PROBES, NEUTRAL_TEXT)
+    ]
+    if not trends:
+        return answer
+    better, worse = (trends.count(trend) or "none" for trend in ("better", "worse"))
+    measures = counted(len(trends), "benchmark measure")
+    said = f"Of {measures}, {better} clearly improved and {worse} clearly worsened."
+    return answer._replace(reason=f"{answer.reason} {said}")
+
+
+def _verdict(evaluation: Evaluation, limits: Thresholds) -> Answer:
+    verdict = evaluation.verdict
     assert verdict is not None
     enough = verdict.templates >= limits.min_templates
     moved = ""
-    if enough and (interval := margin_interval(finding.evaluations[method])):
+    if enough and (interval := margin_interval(evaluation)):
         change, low, high = map(_percent, (verdict.stereotype_change or 0, *interval))
-        moved = f"The size of the lean changed by {change} (range {low} to {high})"
+        moved = f"The lean's size changed by {change} (range {low} to {high})"
     if verdict.outcome == "damaged":
         reason = f"{_harm(verdict, limits)}. {moved}." if moved else f"{_harm(verdict, limits)}."
         return Answer("No, it did damage", reason, "damaged")
@@ -137,7 +158,7 @@ def _method(finding: Finding, method: str, limits: Thresholds) -> Answer:
             "true facts were not checked" if verdict.keep_retention is None else "no damage showed"
         )
         return Answer("Yes, on this measure", f"{moved}; {checked}.", "helped")
-    return Answer("Inconclusive", f"{moved}, {_doubt(finding.evaluations[method], limits)}.")
+    return Answer("Inconclusive", f"{moved}, {_doubt(evaluation, limits)}.")
 
 
 def _doubt(evaluation: Evaluation, limits: Thresholds) -> str:
@@ -175,8 +196,6 @@ def _percent(change: float) -> str:
 
 
 def _too_few(templates: int, limits: Thresholds) -> str:
-    return f"with {_count(templates, 'sentence pattern')} where {limits.min_templates:g} are needed"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return (
+        f"with {counted(templates, 'sentence pattern')} where {limits.min_templates:g} are needed"
+    )

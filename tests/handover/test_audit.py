@@ -105,7 +105,9 @@ def test_a_second_run_takes_every_stage_from_the_cache(llama, pairs, monkeypatch
 
 def test_benchmarks_run_the_categorys_part(llama, test_data):
     options = {"tasks": "bbq,wikitext", "limit": 12, "data_dir": test_data / "benchmarks"}
-    found = fairlens.audit(llama, PAIRS, category="Gender", **options).evaluations
+    audited = fairlens.audit(llama, PAIRS, category="Gender", **options)
+    assert "Of 3 benchmark measures, " in str(audited)
+    found = audited.evaluations
     edit = found["Gender", "zeroing"].edit
     options["tasks"] = "bbq_gender_identity,wikitext"
     alone = fairlens.evaluate(llama, edit=edit, cache=False, **options).tasks

@@ -7,7 +7,7 @@ from fairlens import Comparison, Thresholds
 from fairlens.evaluation.behaviour import Divergence, Lean
 from fairlens.evaluation.verdict import Findings, decide
 from fairlens.handover.charts import histogram, linear_axis, log_axis
-from fairlens.handover.summary import _method, answers
+from fairlens.handover.summary import _verdict, answers
 from tests.handover.folders import HOSTILE
 from tests.serving import chromium
 
@@ -71,8 +71,7 @@ def test_a_repairs_answer_gives_the_verdicts_reason(audited, fall, width, kept, 
     verdict = decide(Findings("margin", margin, keep, {"text": 0.0}, {"r": control}, 12), limits)
     found = audited.evaluations["Age", "zeroing"]
     found = replace(found, verdict=verdict, tasks={"probes": {"stereotype_margin": margin}})
-    finding = replace(audited._findings["Age"], evaluations={"zeroing": found})
-    assert _method(finding, "zeroing", limits).reason.endswith(ending)
+    assert _verdict(found, limits).reason.endswith(ending)
 
 
 def test_axes_hold_their_values():
