@@ -59,7 +59,7 @@ def load_shared(
     report: Reporter,
 ) -> Model:
     team = context.obj
-    if team and device in (None, "cuda"):
+    if team and device in (None, team.device.partition(":")[0]):
         device = team.device
     model = fairlens.load_model(
         name, revision=revision, device=device, dtype=dtype, progress=report

@@ -62,7 +62,7 @@ def joined(*, cpu: bool) -> Iterator[Team]:
     with _connected():
         state = PartialState(cpu, backend="gloo", timeout=_PATIENCE)
     try:
-        yield Team(state.process_index, state.num_processes, str(state.device))
+        yield Team(state.process_index, state.num_processes, "cpu" if cpu else str(state.device))
     finally:
         state.destroy_process_group()
 

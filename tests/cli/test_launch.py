@@ -37,7 +37,7 @@ def free_port():
 def model(llama_folder, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    return ["--model", str(llama_folder), "--device", "cpu"]
+    return ["--model", str(llama_folder), "--dtype", "float32"]
 
 
 def test_accelerate_launch_shares_scoring(llama, model, tmp_path):
