@@ -32,7 +32,7 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
         "share": lambda value: value_text(value, "share"),
         "visible": lambda token: token.translate(_VISIBLE) or "…",
         "lines": lambda metrics: [line(title(name), found) for name, found in metrics.items()],
-        "marked": _marked_words,
+        "marked": marked_words,
     }
     return environment
 
@@ -41,7 +41,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _marked_words(generation: Generation) -> list[list[tuple[str, bool]]]:
+def marked_words(generation: Generation) -> list[list[tuple[str, bool]]]:
     """Before and after as pieces of text, each with whether the other side lacks it."""
     sides = [re.findall(r"\w+ ?|\S ?|\s", text) for text in (generation.before, generation.after)]
     spans = differing_spans(*sides)

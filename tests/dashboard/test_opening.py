@@ -6,7 +6,7 @@ import urllib.request
 from playwright.sync_api import expect
 
 from fairlens import Generation
-from fairlens.dashboard.generations import marked_words
+from fairlens.figures.markup import marked_words
 from tests.dashboard.driving import open_tab, press
 from tests.fake_hub import fake_hub
 from tests.serving import served
