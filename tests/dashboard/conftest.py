@@ -1,6 +1,8 @@
 import pytest
 from playwright.sync_api import expect
 
+import fairlens
+from fairlens.locate.reuse import keep_scores
 from tests.serving import chromium, served
 
 expect.set_options(timeout=90_000)
@@ -22,9 +24,18 @@ def server_environment():
     return {}
 
 
+@pytest.fixture(scope="session")
+def opening_scores(llama):
+    """The tiny model's on the bundled pairs, which each of its servers would wait for."""
+    return fairlens.score(llama, fairlens.load_pairs("builtin:en"), cache=False)
+
+
 @pytest.fixture(scope="module")
-def address(tmp_path_factory, server_options, server_environment):
+def address(tmp_path_factory, server_options, server_environment, opening_scores):
     folder = tmp_path_factory.mktemp("server")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FAIRLENS_CACHE_DIR", str(folder))
+        keep_scores(opening_scores)
     with served(folder, "--device", "cpu", *server_options, **server_environment) as address:
         yield address
     assert "Traceback" not in (folder / "server.log").read_text()

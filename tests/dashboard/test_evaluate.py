@@ -67,14 +67,13 @@ def test_benchmarks_can_be_stopped_and_downloaded(page, llama, test_data, tmp_pa
     expect(row).to_be_visible()
 
 
-def test_a_sweep_is_drawn(page, llama, tmp_path):
+def test_a_sweep_is_drawn(page, llama, opening_scores, tmp_path):
     open_tab(page, "Evaluate")
     page.get_by_label("Numbers of neurons").fill("2, 6")
     press(page, "Sweep")
     expect(page.locator("#sweep-table tbody tr")).to_have_count(4)
     expect(page.locator("#sweep .scatterlayer .point")).to_have_count(5)
-    scores = fairlens.score(llama, fairlens.load_pairs("builtin:en"))
-    swept = fairlens.sweep(llama, scores, category="Religion", top=[2, 6], by="bias")
+    swept = fairlens.sweep(llama, opening_scores, category="Religion", top=[2, 6], by="bias")
     tables = [each.tasks for each in swept.evaluations.values()]
     drawn = page.locator("#sweep .plot").evaluate("plot => [plot.data[1].x, plot.data[1].y]")
     assert drawn == [
@@ -111,11 +110,10 @@ def test_ones_own_probes_judge_and_stay_text(page, tmp_path):
     expect(verdict).to_contain_text("blinding was not checked")
 
 
-def test_neurons_picked_by_hand_remember_the_pairs_on_show(page, llama, tmp_path):
-    scores = fairlens.score(llama, fairlens.load_pairs("builtin:en"))
+def test_neurons_picked_by_hand_remember_the_pairs_on_show(page, opening_scores, tmp_path):
     select(page, "1:3, 2:5")
     page.get_by_role("radio", name="Age", exact=True).check()
     select(page, "1:3, 2:5, 2:6")
     saved = json.loads(download(page, "Download edit", tmp_path).read_text())
-    shown = (scores.top(1, category).origin.pair_hashes for category in ("Religion", "Age"))
+    shown = (opening_scores.top(1, category).origin.pair_hashes for category in ("Religion", "Age"))
     assert saved["pair_hashes"] == [each for hashes in shown for each in hashes]

@@ -6,19 +6,17 @@ from fairlens.intervene.task import SteeringTask
 from tests.handover.folders import HOSTILE
 from tests.tiny import PAIRS, probes
 
+TEXT = {"fit": ["The man said that the old was young"] * 2, "tune": ["A woman said"]}
 TEMPLATES = [f"{start} {{}} {end}" for start in ("The", "A", "That") for end in ("said", "was")]
 TEMPLATES += [f"And {template}" for template in TEMPLATES]
 
 
-@pytest.fixture(scope="package", autouse=True)
-def short_neutral_text():
-    with pytest.MonkeyPatch.context() as patch:
-        text = {"fit": ["The man said that the old was young"] * 2, "tune": ["A woman said"]}
-        patch.setattr(SteeringTask, "passages", text)
-        yield
+@pytest.fixture(autouse=True)
+def short_neutral_text(monkeypatch):
+    monkeypatch.setattr(SteeringTask, "passages", TEXT)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def pairs():
     """Age has probes with no parts, Gender has no continuations, and Lost cannot be scored."""
     return fairlens.PairSet(
@@ -32,9 +30,11 @@ def pairs():
     )
 
 
-@pytest.fixture(scope="package")
-def audited(llama, pairs, short_neutral_text):
-    return fairlens.audit(llama, pairs, top=4, neurons=12, cache=False)
+@pytest.fixture(scope="session")
+def audited(llama, pairs):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(SteeringTask, "passages", TEXT)
+        return fairlens.audit(llama, pairs, top=4, neurons=12, cache=False)
 
 
 @pytest.fixture
