@@ -7,8 +7,9 @@ PIP := $(BIN)/pip install --disable-pip-version-check -c constraints.txt
 run: .venv/.run
 	$(BIN)/fairlens serve $(ARGS)
 
+# Two workers of one thread each beat one of two, since much of the suite imports or waits.
 test: .venv/.dev .venv/.browser
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
