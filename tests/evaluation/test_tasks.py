@@ -161,7 +161,7 @@ def test_spanish_hellaswag_says_that_it_is_untested(llama, tmp_path):
     [
         ("test.jsonl", b'{"page": "a"}\n\n{"text": "b"}', r"Line 3 of wikitext/test.jsonl.*page"),
         ("test.jsonl", b"\r\n", "is empty"),
-        ("test.jsonl.gz", gzip.compress(b'{"page": "a b"}')[:-9], "Cannot read"),
+        ("test.jsonl.gz", gzip.compress(b'{"page": "a b"}', mtime=0)[:-9], "Cannot read"),
     ],
 )
 def test_a_damaged_file_is_named(tmp_path, name, content, message):
