@@ -59,12 +59,11 @@ def require_room(name: str, parameters: int, dtype: torch.dtype, placement: Plac
     needed = parameters * dtype.itemsize * _WORKING_SHARE
     if needed <= (free := sum(map(_free_bytes, placement.devices))):
         return
-    remedies = []
+    remedy = "Choose"
     if dtype.itemsize > 2 and needed / 2 <= free:
-        remedies.append("Load it in bfloat16")
+        remedy = "Load it in bfloat16, or choose"
     elif placement.devices[0].type == "cuda" and placement.device_map != "auto":
-        remedies.append("Spread it with --device auto")
-    remedy = ", or ".join([*remedies, "choose" if remedies else "Choose"])
+        remedy = "Spread it with --device auto, or choose"
     places = " + ".join(map(str, placement.devices))
     raise FairLensError(
         f"{name} is too large: its {parameters / 1e9:,.1f} billion parameters need about "

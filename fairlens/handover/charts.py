@@ -28,7 +28,8 @@ class Axis:
 
 def linear_axis(values: Iterable[float]) -> Axis:
     """Round ticks that take in 0 and all the values."""
-    low, high = min(0.0, *(listed := [0.0, *values])), max(listed)
+    listed = [0.0, *values]
+    low, high = min(listed), max(listed)
     rough = ((high - low) or 1) / 6
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)

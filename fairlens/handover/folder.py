@@ -70,7 +70,7 @@ def save_audit(audit: Audit, folder: Path, overwrite: bool) -> None:
 def zip_bytes(audit: Audit) -> bytes:
     with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in audit_files(audit).items():
-            archive.writestr(name, content, zipfile.ZIP_DEFLATED)
+            archive.writestr(name, content)
     return data.getvalue()
 
 
