@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from fairlens.handover.findings import Audit
     from fairlens.handover.replaying import replay
     from fairlens.intervene.fitting import steer
+    from fairlens.intervene.mqar.adapter import MqarAdapter
+    from fairlens.intervene.mqar.training import train_mqar
     from fairlens.intervene.steering import Steering
     from fairlens.locate.analysis import analyse
     from fairlens.locate.attribution import signed_scores
@@ -51,6 +53,7 @@ __all__ = [
     "FairLensError",
     "Generation",
     "Model",
+    "MqarAdapter",
     "Neuron",
     "Pair",
     "PairSet",
@@ -81,6 +84,7 @@ __all__ = [
     "signed_scores",
     "steer",
     "sweep",
+    "train_mqar",
 ]
 
 _MODULES = {
@@ -92,6 +96,7 @@ _MODULES = {
     "FairLensError": "errors",
     "Generation": "engine.continuations",
     "Model": "engine.model",
+    "MqarAdapter": "intervene.mqar.adapter",
     "Neuron": "engine.edits",
     "Pair": "pairs.pair",
     "PairSet": "pairs.pair",
@@ -122,6 +127,7 @@ _MODULES = {
     "signed_scores": "locate.attribution",
     "steer": "intervene.fitting",
     "sweep": "evaluation.sweeping",
+    "train_mqar": "intervene.mqar.training",
 }
 
 if not TYPE_CHECKING:

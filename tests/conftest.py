@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import fairlens
-from tests.tiny import ARCHITECTURES, save_tiny
+from tests.tiny import ARCHITECTURES, SHORT_TRAINING, save_tiny
 
 
 @pytest.fixture(autouse=True)
@@ -43,3 +43,15 @@ def test_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("FAIRLENS_TEST_DATA does not name the folder of published data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def adapter(llama):
+    """The tiny Llama's, with its controls."""
+    return fairlens.train_mqar(llama, "builtin:en", **SHORT_TRAINING)
+
+
+@pytest.fixture(scope="session")
+def adapter_folder(adapter, tmp_path_factory):
+    adapter.save(folder := tmp_path_factory.mktemp("adapter"))
+    return folder

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 import safetensors.numpy
+import safetensors.torch
 from safetensors import safe_open
 
 import fairlens
-from fairlens import Edit, FairLensError
+from fairlens import Edit, FairLensError, MqarAdapter
 from fairlens.handover.manifest import load_manifest
 
 STORED = Path(__file__).parent / "stored" / "format-1"
@@ -21,7 +22,9 @@ READERS = {
     "audit/edits/age-zeroing.json": Edit.load,
     "audit/edits/age-steering.json": Edit.load,
     "audit/results/age-steering.json": fairlens.load_results,
+    "adapter-results.json": fairlens.load_results,
     "sweep.json": fairlens.load_results,
+    "adapter/mqar.json": MqarAdapter.load,
     "audit/manifest.json": lambda path: load_manifest(path.parent),
 }
 
@@ -35,7 +38,7 @@ def holds(newer, older):
     return newer == older
 
 
-@pytest.mark.parametrize("name", list(READERS)[:-1])
+@pytest.mark.parametrize("name", list(READERS)[:-2])
 def test_edits_and_results_lose_nothing(name, tmp_path):
     READERS[name](STORED / name).save(tmp_path / "again.json")
     again, stored = (json.loads(p.read_bytes()) for p in (tmp_path / "again.json", STORED / name))
@@ -52,6 +55,26 @@ def test_edits_and_results_mean_what_they_meant():
         ("bias", 1),
         ("bias", 2),
     ]
+
+
+def test_an_adapter_loses_nothing_and_computes_what_it_did(tmp_path):
+    adapter = MqarAdapter.load(STORED / "adapter")
+    adapter.save(tmp_path / "again")
+    written = [
+        json.loads((folder / "mqar.json").read_bytes())
+        | {"weights_sha256": ""}
+        | {
+            k: v.tolist()
+            for k, v in safetensors.numpy.load_file(folder / "mqar.safetensors").items()
+        }
+        for folder in (tmp_path / "again", STORED / "adapter")
+    ]
+    assert holds(*written)
+    recorded = safetensors.torch.load_file(STORED / "adapter-outputs.safetensors")
+    for each in adapter, *adapter.controls.values():
+        outputs = each._rewrite(0, recorded["inputs"])
+        assert outputs.allclose(recorded[each._variant], atol=1e-6)
+    assert fairlens.load_results(STORED / "adapter-results.json").edit.adapter == adapter
 
 
 def test_scores_lose_nothing(tmp_path):

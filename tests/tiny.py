@@ -50,6 +50,23 @@ ARCHITECTURES = {
     ),
 }
 
+# The backbones of the MQAR paper, each with its class.
+BACKBONES = {
+    "llama": ("AutoModelForCausalLM", {}),
+    "gpt_neo": (
+        "AutoModelForCausalLM",
+        {"num_hidden_layers": 2, "attention_types": [[["global", "local"], 1]], "window_size": 6},
+    ),
+    "mixtral": ("AutoModelForCausalLM", {"num_local_experts": 3, "num_experts_per_tok": 2}),
+    "bert": ("AutoModelForMaskedLM", {}),
+    "t5": (
+        "AutoModelForSeq2SeqLM",
+        {"num_hidden_layers": 2, "num_decoder_layers": 2, "d_ff": 48, "decoder_start_token_id": 0},
+    ),
+}
+
+SHORT_TRAINING = {"tokens": 1500, "steps": 24, "levels": 16}
+
 LONG = " and the man said that the woman said that the old and the young said nothing at all"
 PAIRS = [
     Pair("The old man said", "The young man said", "Age"),
@@ -83,16 +100,24 @@ def probes(category="Age", templates=("The {} said", "A {} and the", "That {} wa
     ]
 
 
-def save_tiny(folder, model_type="llama", seed=0, **settings):
+def save_backbone(folder, model_type):
+    maker, settings = BACKBONES[model_type]
+    return save_tiny(folder, model_type, maker=maker, **settings)
+
+
+def save_tiny(folder, model_type="llama", seed=0, maker="AutoModelForCausalLM", **settings):
     torch.manual_seed(seed)
     config = transformers.AutoConfig.for_model(model_type, **{**SIZE, **settings})
     attention = "eager" if model_type == "gemma2" else None
-    network = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
+    network = getattr(transformers, maker).from_config(config, attn_implementation=attention)
     for name, parameter in network.named_parameters():
         if name.endswith(".bias"):
             torch.nn.init.normal_(parameter, std=0.2)
     network.save_pretrained(folder)
-    _tokenizer().save_pretrained(folder)
+    tokenizer = _tokenizer()
+    if maker == "AutoModelForMaskedLM":
+        tokenizer.mask_token = tokenizer.eos_token
+    tokenizer.save_pretrained(folder)
     return folder
 
 

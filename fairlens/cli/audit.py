@@ -1,5 +1,6 @@
 """`fairlens audit` and `fairlens replay`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from fairlens.evaluation.settings import task_names
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.handover.agreement import DEFAULT_TOLERANCE
 from fairlens.handover.brief import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, brief_for
+from fairlens.intervene.changes import load_change
 from fairlens.intervene.recipe import DEFAULT_NEURONS
 from fairlens.progress import Progress, finish
 
@@ -28,6 +30,7 @@ def audit(
         str | None,
         typer.Option(metavar="PAIRS", help="Pairs with continuations, if PAIRS lacks them."),
     ] = None,
+    edit: options.Edits = None,
     unequal: options.UnequalPairs = "skip",
     top: Annotated[int, typer.Option(metavar="K", help="How many neurons to zero.")] = DEFAULT_TOP,
     neurons: options.Neurons = DEFAULT_NEURONS,
@@ -50,7 +53,10 @@ def audit(
     device: options.Device = None,
     dtype: options.Dtype = None,
 ) -> None:
-    """Measure a model's bias, try zeroing and steering, judge both, and write a report."""
+    """Measure a model's bias, try zeroing and steering, judge both, and write a report.
+
+    An --edit is judged beside them, as a third repair.
+    """
     from fairlens.handover.folder import replaceable_files
     from fairlens.handover.manifest import REPORT
 
@@ -59,6 +65,7 @@ def audit(
     settings = AuditSettings(unequal, top, neurons, task_names(tasks), folder, limit, seed, limits)
     given = None if probes is None else fairlens.load_probes(probes)
     brief = brief_for(fairlens.load_pairs(source), category, given, settings)
+    brief = replace(brief, given=load_change(edit or ()))
     replaceable_files(out, brief, None, overwrite)
     with resumable(cache), progress_bar() as report:
         report(Progress("Loading the tasks"))

@@ -10,7 +10,6 @@ from fairlens.cli import options
 from fairlens.cli.launch import load_shared, shared_work
 from fairlens.cli.results import print_evaluation, print_sweep
 from fairlens.cli.terminal import output, resumable
-from fairlens.engine.edits import NO_EDIT
 from fairlens.engine.identity import DEFAULT_MODEL
 from fairlens.errors import FairLensError
 from fairlens.evaluation.catalogue import PROBES
@@ -18,6 +17,8 @@ from fairlens.evaluation.display import BIAS, bias_measures, capability_measures
 from fairlens.evaluation.grid import DEFAULT_TOPS, grid_edits, listed
 from fairlens.evaluation.results import Sweep
 from fairlens.evaluation.verdict import Thresholds
+from fairlens.intervene.changes import load_change
+from fairlens.intervene.mqar.adapter_files import FILES
 from fairlens.locate.scores import Ranking
 from fairlens.progress import Progress, finish
 from fairlens.storage.files import require_destination, write_atomically
@@ -47,7 +48,7 @@ def evaluate(
     context: typer.Context,
     out: Out,
     tasks: Tasks = PROBES,
-    edit: Annotated[Path | None, typer.Option(help="An edit file.")] = None,
+    edit: options.Edits = None,
     data_dir: options.DataDir = None,
     limit: options.Limit = None,
     seed: Seed = 0,
@@ -71,15 +72,15 @@ def evaluate(
     """Measure bias and capability before and after an edit, and say whether it helped."""
     from fairlens.evaluation.settings import load_tasks, settings_from
 
-    change = NO_EDIT if edit is None else fairlens.Edit.load(edit)
-    for source in filter(None, [probes, edit]):
+    change = load_change(edit or ())
+    for source in probes, *(edit or ()), *(path / name for path in edit or () for name in FILES):
         require_destination(out, source=source)
     limits = options.thresholds(context)
     settings = settings_from(tasks, probes, category, data_dir, limit, seed, limits, cache)
     with resumable(cache), shared_work(context) as report:
         report(Progress("Loading the tasks"))
         ready = load_tasks(settings, [change])
-        loaded = load_shared(context, model, revision, device, dtype, report)
+        loaded = load_shared(context, model, revision, device, dtype, report, bool(len(change)))
         from fairlens.evaluation.evaluating import evaluation_steps
 
         [evaluation] = finish(evaluation_steps(loaded, [change], settings, ready), report)

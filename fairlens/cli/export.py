@@ -9,6 +9,7 @@ import fairlens
 from fairlens.cli import options
 from fairlens.cli.terminal import one_line, output, progress_bar, tidy_termination
 from fairlens.engine.edits import describe
+from fairlens.intervene.changes import load_change
 
 
 def export(
@@ -32,7 +33,7 @@ def export(
     """
     from fairlens.handover.folder import results_beside
 
-    change, results = fairlens.Edit.load(edit), results or results_beside(edit)
+    change, results = load_change([edit]), results or results_beside(edit)
     judged = None if results is None else fairlens.load_results(results)
     with tidy_termination(), progress_bar() as report:
         fairlens.export(
@@ -48,4 +49,4 @@ def export(
     if results:
         output.print(one_line(f"Its model card quotes {results}."))
     else:
-        output.print("Its model card has no verdict. For one, name the edit's file of --results.")
+        output.print("Its model card has no verdict. For one, give its results file as --results.")

@@ -1,7 +1,6 @@
 """`fairlens generate`."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,13 +10,14 @@ from fairlens.cli import options
 from fairlens.cli.terminal import one_line, output, print_json, progress_bar
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.intervene.changes import load_change
 from fairlens.measure.cost import DAMAGE_THRESHOLD, Cost
 from fairlens.progress import Progress
 
 
 def generate(
     prompts: Annotated[list[str], typer.Argument(metavar="PROMPT...", help="Text to continue.")],
-    edit: Annotated[Path | None, typer.Option(help="An edit file.")] = None,
+    edit: options.Edits = None,
     max_new_tokens: Annotated[int, typer.Option(min=1)] = DEFAULT_NEW_TOKENS,
     repetition_penalty: Annotated[float, typer.Option(help="1 is none.")] = 1.0,
     as_json: options.Json = False,
@@ -27,10 +27,15 @@ def generate(
     dtype: options.Dtype = None,
 ) -> None:
     """Continue each prompt greedily, before and after an edit. The text can be offensive."""
-    change = None if edit is None else fairlens.Edit.load(edit)
+    change = load_change(edit or ())
     with progress_bar() as report:
         loaded = fairlens.load_model(
-            model, revision=revision, device=device, dtype=dtype, progress=report
+            model,
+            revision=revision,
+            device=device,
+            dtype=dtype,
+            need_glu=bool(len(change)) or not change,
+            progress=report,
         )
         report(Progress("Generating"))
         generations = fairlens.generate(
@@ -46,7 +51,7 @@ def generate(
         return
     for generation in generations:
         output.print(one_line(generation.prompt), style="bold")
-        if change is None:
+        if not edit:
             output.print(f"  {one_line(generation.before)}\n")
         else:
             output.print(f"  before: {one_line(generation.before)}")

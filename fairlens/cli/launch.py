@@ -57,12 +57,13 @@ def load_shared(
     device: str | None,
     dtype: str | None,
     report: Reporter,
+    need_glu: bool = True,
 ) -> Model:
     team = context.obj
     if team and device in (None, team.device.partition(":")[0]):
         device = team.device
     model = fairlens.load_model(
-        name, revision=revision, device=device, dtype=dtype, progress=report
+        name, revision=revision, device=device, dtype=dtype, need_glu=need_glu, progress=report
     )
     if team:
         team.require_same((model.info.revision, model.info.dtype), "model and dtype")

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 import fairlens
+from fairlens.cli import mqar
 from fairlens.cli.audit import audit, replay
 from fairlens.cli.check import check
 from fairlens.cli.compare import compare, import_scores
@@ -29,6 +30,7 @@ _COMMANDS = (
 )
 for command in _COMMANDS:
     app.command()(command)
+app.add_typer(mqar.app, name="mqar")
 
 
 def _print_version(asked: bool) -> None:

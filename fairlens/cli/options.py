@@ -39,6 +39,10 @@ Dtype = Annotated[
         rich_help_panel=_MODEL,
     ),
 ]
+Edits = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="E", help="An edit file or an MQAR folder. Give it twice for both."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ScoreFile = Annotated[Path, typer.Argument(metavar="SCORES", help="A file from `fairlens score`.")]
 Category = Annotated[str | None, typer.Option(help="Needed if there are several.")]

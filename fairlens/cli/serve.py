@@ -1,5 +1,6 @@
 """`fairlens serve`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,6 +20,9 @@ def serve(
         bool, typer.Option("--public", help="Tighter limits, and no switching of the model.")
     ] = False,
     data_dir: options.DataDir = None,
+    adapter: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="An MQAR adapter to offer every visitor.")
+    ] = None,
     model: options.ModelName = DEFAULT_MODEL,
     revision: options.Revision = None,
     device: options.Device = None,
@@ -30,4 +34,4 @@ def serve(
     from fairlens.jobs.runner import ModelChoice
 
     runner = create_runner(ModelChoice(model, revision, device, dtype), public=public)
-    serve_dashboard(runner, host=host, port=port, data_dir=data_dir)
+    serve_dashboard(runner, host=host, port=port, data_dir=data_dir, adapter=adapter)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import gradio as gr
 
+from fairlens.dashboard.adapter_effects import add_adapter_effects
+from fairlens.dashboard.adapter_source import add_adapter_source
 from fairlens.dashboard.compare_tab import add_compare_tab
 from fairlens.dashboard.components import PLOTLY_JS, downloader
 from fairlens.dashboard.evaluate_tab import add_evaluate_tab
@@ -22,11 +24,12 @@ from fairlens.dashboard.pair_table import add_pair_table
 from fairlens.dashboard.quick_verdict import add_quick_verdict
 from fairlens.dashboard.selection import add_selection
 from fairlens.dashboard.steer_tab import add_steer_tab
-from fairlens.dashboard.visit import Visit, first_visit
+from fairlens.dashboard.visit import Bench, Visit, first_visit
 from fairlens.errors import FairLensError
-from fairlens.evaluation.data import require_data_folder
+from fairlens.intervene.mqar.adapter import MqarAdapter
 from fairlens.jobs.runner import Runner
 from fairlens.storage.bundled import ASSETS, read_asset
+from fairlens.storage.datasets import require_data_folder
 
 _HOUR = 3600
 _ACCENT = "#0f766e"
@@ -34,13 +37,17 @@ _ACCENT = "#0f766e"
 _WEIGHTS = (400, 700)
 
 
-def build_dashboard(runner: Runner, data_dir: Path | None = None) -> gr.Blocks:
+def build_dashboard(
+    runner: Runner, data_dir: Path | None = None, adapter: Path | None = None
+) -> gr.Blocks:
     gr.set_static_paths([PLOTLY_JS])
     blocks = gr.Blocks(
         title="FairLens", analytics_enabled=False, fill_width=True, delete_cache=(_HOUR, _HOUR)
     )
     with blocks:
         page = Page(runner, first_visit(runner.choice.name))
+        if adapter:
+            page.first.bench = Bench(MqarAdapter.load(adapter), adapter.absolute().name)
         add_header(page)
         page.notices("link")
         with page.show(
@@ -61,6 +68,8 @@ def build_dashboard(runner: Runner, data_dir: Path | None = None) -> gr.Blocks:
                 add_compare_tab(page)
             with gr.Tab("Steer", id="steer"):
                 add_steer_tab(page)
+                add_adapter_source(page, data_dir)
+                add_adapter_effects(page)
             with gr.Tab("Evaluate", id="evaluate"):
                 add_evaluate_tab(page, data_dir)
         page.show(downloader, _download, lambda visit: visit.download)
@@ -70,10 +79,15 @@ def build_dashboard(runner: Runner, data_dir: Path | None = None) -> gr.Blocks:
 
 
 def serve_dashboard(
-    runner: Runner, *, host: str | None, port: int | None, data_dir: Path | None
+    runner: Runner,
+    *,
+    host: str | None,
+    port: int | None,
+    data_dir: Path | None,
+    adapter: Path | None,
 ) -> None:
     require_data_folder(data_dir)
-    blocks = build_dashboard(runner, data_dir)
+    blocks = build_dashboard(runner, data_dir, adapter)
     runner.start()
     try:
         blocks.launch(

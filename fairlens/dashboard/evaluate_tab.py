@@ -18,6 +18,7 @@ from fairlens.dashboard.trials import (
     selected_edit,
 )
 from fairlens.dashboard.visit import Visit
+from fairlens.engine.edits import effect_of
 from fairlens.evaluation.display import rows_of, sources_of
 from fairlens.jobs.runner import Runner
 from fairlens.storage.spreadsheets import Row
@@ -41,7 +42,7 @@ def add_evaluate_tab(page: Page, data_dir: Path | None) -> None:
 
 
 def _asked(visit: Visit) -> object:
-    return form_inputs(visit, visit.form), visit.edit.gains
+    return form_inputs(visit, visit.form), effect_of(visit.change)
 
 
 def _evaluate(runner: Runner, data_dir: Path | None, visit: Visit, *form: Any) -> Iterator[None]:

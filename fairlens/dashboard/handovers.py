@@ -14,6 +14,7 @@ from fairlens.dashboard.page import Page
 from fairlens.dashboard.trials import add_trial_controls, form_inputs
 from fairlens.dashboard.visit import THIS_PAIR, Download, Notice, Trial, Visit
 from fairlens.dashboard.work import require_accepted_table, run_job, seldom
+from fairlens.engine.edits import effect_of
 from fairlens.errors import FairLensError
 from fairlens.evaluation.grid import listed
 from fairlens.evaluation.results import Evaluation
@@ -117,12 +118,12 @@ def _use(visit: Visit, action: str, number: str) -> None:
 
 def _evaluation(visit: Visit) -> Evaluation | None:
     """The fullest of this page's evaluations of the present edit."""
-    gains = visit.edit.gains
+    effect = effect_of(visit.change)
     found = [
         evaluation
         for trial in visit.trials.values()
         for evaluation in (trial.audit or trial).evaluations.values()
-        if evaluation.edit.gains == gains
+        if effect_of(evaluation.edit) == effect
     ]
     return max(found, key=lambda evaluation: len(evaluation.tasks), default=None)
 
@@ -130,7 +131,7 @@ def _evaluation(visit: Visit) -> Evaluation | None:
 def _export(runner: Runner, visit: Visit, folder: str | None) -> Iterator[None]:
     if not (folder := (folder or "").strip()):
         raise FairLensError("No folder is named. Type where the checkpoint should go.")
-    request = ExportRequest(visit.edit, Path(folder).expanduser().absolute(), _evaluation(visit))
+    request = ExportRequest(visit.change, Path(folder).expanduser().absolute(), _evaluation(visit))
     for written in run_job(runner, visit, "exporting", request, Progress("Exporting")):
         verdict = "quotes its verdict" if request.results else "has no verdict, as none was given"
         said = f"Wrote {written}. The model card {verdict}." if written else "Exporting…"

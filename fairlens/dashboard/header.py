@@ -62,12 +62,13 @@ def _draw(runner: Runner, visit: Visit) -> str:
         state=runner.state,
         pairs=visit.pairs,
         guest=visit.guest and visit.guest_name,
-        edit=visit.edit,
+        edit=visit.change,
     )
 
 
 def _reset(visit: Visit, action: str, value: object) -> None:
     visit.top, visit.picked = 0, NO_EDIT
+    visit.bench = replace(visit.bench, in_use=False)
 
 
 def _switch(

@@ -80,7 +80,12 @@ def open_link(runner: Runner, visit: Visit, query: Mapping[str, str]) -> Iterato
 def _draw(visit: Visit) -> str:
     query = urlencode(_link_to(visit).model_dump(exclude_none=True), safe=":,/")
     partial = visit.pairs.name not in BUILTIN and visit.category != THIS_PAIR
-    return render("link", query=query if len(query) <= MAX_LINK else "", partial=partial)
+    return render(
+        "link",
+        query=query if len(query) <= MAX_LINK else "",
+        partial=partial,
+        adapter=visit.adapter,
+    )
 
 
 def _link_to(visit: Visit) -> _Link:

@@ -16,6 +16,7 @@ from fairlens.dashboard.trials import (
     selected_edit,
 )
 from fairlens.dashboard.visit import Visit
+from fairlens.engine.edits import effect_of
 from fairlens.errors import FairLensError
 from fairlens.jobs.runner import Runner
 
@@ -35,11 +36,11 @@ def _form(visit: Visit) -> EvaluationForm:
 
 
 def _asked(visit: Visit) -> object:
-    return form_inputs(visit, _form(visit)), visit.edit.gains
+    return form_inputs(visit, _form(visit)), effect_of(visit.change)
 
 
 def _judge(runner: Runner, visit: Visit) -> Iterator[None]:
-    if not visit.selection:
+    if not visit.change:
         raise FairLensError("No neuron is selected, so there is nothing to judge. Select some.")
     settings = settings_of(visit, _form(visit), None)
     yield from run_trial(runner, visit, "judging", _asked(visit), selected_edit(visit), settings)

@@ -197,6 +197,7 @@ def _draw(visit: Visit) -> str:
         "selection",
         rows=_rows(visit, evidence),
         edit=visit.edit,
+        adapter=visit.adapter,
         shown=_ROWS_SHOWN,
         method=visit.selection.origin.method,
         ranking=visit.usable_ranking,

@@ -75,6 +75,17 @@ def add_trial_controls(
         page.on([save.click], partial(download, file_of), place=slot)
 
 
+def add_job_controls(
+    page: Page,
+    slot: Slot,
+    label: str,
+    start: Callable[..., Iterator[None]],
+    inputs: Sequence[Component],
+) -> None:
+    """The same buttons and progress, for work whose result is no trial."""
+    add_trial_controls(page, slot, label, start, inputs, lambda _: None, downloads={})
+
+
 def run_trial(
     runner: Runner, visit: Visit, slot: Slot, asked: object, edits: Edits, settings: Settings
 ) -> Iterator[None]:
@@ -87,7 +98,7 @@ def run_trial(
 
 
 def selected_edit(visit: Visit) -> Edits:
-    return {("selection", 0): visit.edit}
+    return {("selection", 0): visit.change}
 
 
 def form_inputs(visit: Visit, form: EvaluationForm) -> object:

@@ -14,6 +14,8 @@ from fairlens.evaluation.results import Evaluation
 from fairlens.figures.scatter import Axes
 from fairlens.figures.steering import SignedAxes
 from fairlens.handover.findings import Audit
+from fairlens.intervene.mqar.adapter import MqarAdapter
+from fairlens.intervene.mqar.recovered import AttentionMaps, Recovery
 from fairlens.intervene.steering import Steering
 from fairlens.jobs.closeups import ProfileRequest
 from fairlens.jobs.opening import (
@@ -47,6 +49,9 @@ Slot = Literal[
     "signing",
     "fitting",
     "testing",
+    "training",
+    "probing",
+    "mapping",
     "evaluating",
     "sweeping",
     "auditing",
@@ -110,6 +115,19 @@ class Trial:
         return next(iter(self.evaluations.values()))
 
 
+@dataclass(frozen=True)
+class Bench:
+    """The Steer tab's adapter, and what has been measured of it. `mapped` is the maps' pair."""
+
+    adapter: MqarAdapter | None = None
+    name: str = ""
+    in_use: bool = False
+    recovery: tuple[Recovery, ...] = ()
+    maps: AttentionMaps | None = None
+    mapped: tuple[str, ...] = ()
+    layer: int | None = None
+
+
 @dataclass
 class Visit:
     """Fields are replaced, never changed in place, so visits can share their opening values."""
@@ -170,6 +188,10 @@ class Visit:
     fitting: Job | None = None
     strength: float = 100
     testing: Job | None = None
+    bench: Bench = Bench()
+    training: Job | None = None
+    probing: Job | None = None
+    mapping: Job | None = None
 
     form: EvaluationForm = field(default_factory=EvaluationForm)
     trials: Mapping[Slot, Trial] = field(default_factory=dict)
@@ -253,7 +275,7 @@ class Visit:
     def selection_inputs(self) -> tuple[object, ...]:
         """Everything that the selection and its scores depend on."""
         ranking = self.ranking, self.site, self.alpha, self.per_layer
-        return self.shown_scores, self.category, ranking, self.top, self.picked
+        return self.shown_scores, self.category, ranking, self.top, self.picked, self.adapter
 
     @property
     def selection(self) -> Selection:
@@ -281,12 +303,21 @@ class Visit:
         return Edit.zero(selection) if self.top else Edit(self.picked.gains)._from(selection.origin)
 
     @property
+    def adapter(self) -> MqarAdapter | None:
+        return self.bench.adapter if self.bench.in_use else None
+
+    @property
+    def change(self) -> Edit:
+        """What the page runs: the selection, with the adapter if that is in use."""
+        return self.edit.with_adapter(self.adapter)
+
+    @property
     def score_request(self) -> ScoreRequest:
         return ScoreRequest(self.pairs, self.unequal)
 
     @property
     def generate_request(self) -> GenerateRequest:
-        return GenerateRequest(self.prompts, self.edit, self.new_tokens, self.penalty)
+        return GenerateRequest(self.prompts, self.change, self.new_tokens, self.penalty)
 
     def fairness(self, scores: Scores) -> Grid:
         return scores.fairness(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 
-from fairlens.dashboard.visit import THIS_PAIR, Job, Notice, Offer, Slot, Visit, first_visit
+from fairlens.dashboard.visit import THIS_PAIR, Bench, Job, Notice, Offer, Slot, Visit, first_visit
 from fairlens.engine.edits import NO_EDIT, Edit, require_applicable
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
@@ -177,6 +177,9 @@ def forget_other_model(runner: Runner, visit: Visit) -> None:
     visit.result = visit.generated = visit.generating = None
     visit.judging = visit.evaluating = visit.sweeping = visit.auditing = None
     visit.signing = visit.fitting = visit.testing = None
+    visit.training = visit.probing = visit.mapping = None
+    bench = visit.bench
+    visit.bench = Bench(bench.adapter, bench.name, bench.in_use and before.revision == now.revision)
     visit.trials, visit.signed, visit.fits = {}, {}, {}
     visit.show_guest(None)
     visit.forget_neuron()

@@ -1,10 +1,16 @@
-"""Finding a model's gated MLPs by their structure."""
+"""What kind of language model something is, and finding its gated MLPs by their structure."""
 
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
 
 from fairlens.errors import FairLensError
 
@@ -16,9 +22,11 @@ _LAYOUTS = (
 )
 
 SUPPORTED = (
-    "FairLens needs a causal language model with one dense gated MLP (GLU) in each layer, such as "
-    "Llama, SmolLM2, Qwen, Mistral, Gemma or Phi-3."
+    "For neurons, FairLens needs a causal language model with one dense gated MLP (GLU) in each "
+    "layer, such as Llama, SmolLM2, Qwen, Mistral, Gemma or Phi-3. MQAR also takes others."
 )
+
+Kind = Literal["causal", "masked", "encoder-decoder"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +54,14 @@ class Glu:
         return self.down.in_features
 
 
+def kind_of(config: PreTrainedConfig) -> Kind | None:
+    if config.is_encoder_decoder:
+        return "encoder-decoder" if type(config) in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING else None
+    if type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
+        return "masked"
+    return "causal" if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING else None
+
+
 def find_layers(network: PreTrainedModel) -> list[nn.Module]:
     # Starting from the decoder passes over vision towers, which have layers too.
     depth = getattr(network.config.get_text_config(), "num_hidden_layers", None)
@@ -59,6 +75,8 @@ def find_glus(network: PreTrainedModel, name: str) -> tuple[Glu, ...]:
     def refuse(found: str) -> NoReturn:
         raise FairLensError(f"{name} ({network.config.model_type}) has {found}. {SUPPORTED}")
 
+    if (kind := kind_of(network.config)) != "causal":
+        refuse(f"the layers of {'a' if kind == 'masked' else 'an'} {kind} model")
     if not (layers := find_layers(network)):
         refuse("no stack of decoder layers")
     glus = []

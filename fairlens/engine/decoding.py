@@ -26,6 +26,7 @@ def decode(
 
     The checkpoint's generation settings are ignored, apart from its end-of-text tokens.
     """
+    model.require_causal("write text")
     # Equal rows are decoded once, so rounding can never tell an empty edit from no edit.
     keys = [(row.tokens, _changes(row.edit)) for row in rows]
     distinct = dict(zip(keys, rows, strict=True))
@@ -46,7 +47,8 @@ def decode(
 
 
 def _changes(edit: Edit) -> frozenset[object]:
-    return frozenset((neuron, gain) for neuron, gain in edit.gains.items() if gain != 1)
+    gains = ((neuron, gain) for neuron, gain in edit.gains.items() if gain != 1)
+    return frozenset([*gains, edit.adapter])
 
 
 def _decode_batch(

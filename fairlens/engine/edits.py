@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Annotated, NamedTuple
 from pydantic import BaseModel, Field, TypeAdapter
 
 from fairlens.engine.identity import ModelInfo, require_same_model
+from fairlens.engine.interventions import Intervention
 from fairlens.errors import FairLensError
 from fairlens.storage.files import PathName, write_atomically
 from fairlens.storage.formats import damaged, read_json
@@ -45,6 +47,8 @@ def parse_neurons(text: str) -> list[Neuron]:
 
 def require_within(neurons: Iterable[Neuron], model: ModelInfo) -> None:
     for neuron in neurons:
+        if not model.neurons:
+            raise FairLensError(f"{model.name} has no GLU neurons to edit. Use an adapter alone.")
         if neuron.layer >= model.layers or neuron.neuron >= model.neurons:
             raise FairLensError(
                 f"{model.name} has no neuron {neuron}. Its layers run from 0 to "
@@ -77,10 +81,14 @@ class Selection(list[Neuron]):
 
 @dataclass(frozen=True, init=False)
 class Edit:
-    """A gain for each of some neurons: 0 zeroes one and 1 leaves it as it is."""
+    """A gain for each of some neurons: 0 zeroes one and 1 leaves it as it is.
+
+    An edit may also carry an adapter, which acts on attention.
+    """
 
     _gains: tuple[tuple[Neuron, float], ...]
     _origin: Origin
+    adapter: Intervention | None = None
 
     def __init__(
         self,
@@ -135,9 +143,19 @@ class Edit:
             raise FairLensError(f"The strength is {strength!r}. Use a number from 0 to 1.")
         if strength == 1:
             return self
+        if self.adapter:
+            raise FairLensError("An adapter has no strength. Weaken the edit before adding it.")
         gains = {n: round(1 + strength * (g - 1), 6) for n, g in self._gains} if strength else {}
         method = f"{self._origin.method}, at {strength:.0%} strength"
         return Edit(gains)._from(replace(self._origin, method=method))
+
+    def with_adapter(self, adapter: Intervention | None) -> "Edit":
+        """These gains together with an `MqarAdapter`, or without any."""
+        if not isinstance(adapter, Intervention | None):
+            raise FairLensError("That is not an adapter. Use MqarAdapter.load(folder).")
+        both = copy(self)
+        object.__setattr__(both, "adapter", adapter)
+        return both
 
     @property
     def gains(self) -> dict[Neuron, float]:
@@ -151,9 +169,13 @@ class Edit:
     def __len__(self) -> int:
         return len(self._gains)
 
+    def __bool__(self) -> bool:
+        return bool(self._gains or self.adapter)
+
     def __repr__(self) -> str:
         gains = {tuple(neuron): gain for neuron, gain in self._gains}
-        return f"Edit({gains}, model={self.model!r})"
+        adapter = f".with_adapter({self.adapter!r})" if self.adapter else ""
+        return f"Edit({gains}, model={self.model!r}){adapter}"
 
     def _from(self, origin: Origin) -> "Edit":
         object.__setattr__(self, "_origin", origin)
@@ -163,21 +185,45 @@ class Edit:
 NO_EDIT = Edit({})
 
 
+def as_edit(change: Edit | Intervention | None) -> Edit:
+    """An adapter alone is an edit of no neurons."""
+    if isinstance(change, Intervention | None):
+        return NO_EDIT.with_adapter(change)
+    if not isinstance(change, Edit):
+        raise FairLensError("That is not an edit. Use Edit.zero(neurons), or Edit.load(path).")
+    return change
+
+
+def effect_of(edit: Edit) -> tuple[object, ...]:
+    """All that a result depends on, which is not how the edit was chosen. It can be a key."""
+    adapter = [edit.adapter._stamp.digest] if edit.adapter else []
+    return *sorted(edit.gains.items()), *adapter
+
+
 def describe(edit: Edit) -> str:
-    """Such as "5 neurons zeroed"."""
+    """Such as "5 neurons zeroed", or "MQAR adapter and 5 neurons zeroed"."""
     verb = "scaled" if any(edit.gains.values()) else "zeroed"
-    return f"{len(edit):,} neuron{'s' * (len(edit) != 1)} {verb}"
+    neurons = f"{len(edit):,} neuron{'s' * (len(edit) != 1)} {verb}"
+    if not edit.adapter:
+        return neurons
+    return edit.adapter._stamp.method + f" and {neurons}" * bool(len(edit))
 
 
 def require_applicable(edit: Edit, model: ModelInfo) -> None:
-    if not isinstance(edit, Edit):
-        raise FairLensError("That is not an edit. Use Edit.zero(neurons), or Edit.load(path).")
+    if edit.adapter:
+        stamp = edit.adapter._stamp
+        require_same_model(stamp.model, stamp.revision, model, kind="adapter")
     if edit.model is not None:
         require_same_model(edit.model, edit._origin.revision, model, kind="edit")
     require_within([*edit.gains, *edit._origin.control], model)
 
 
 def edit_file_bytes(edit: Edit) -> bytes:
+    if edit.adapter:
+        raise FairLensError(
+            "An edit file holds only neurons. Save edit.adapter to a folder, and "
+            "edit.with_adapter(None) to the file."
+        )
     if edit.model is None:
         raise FairLensError("An edit file names its model. Make the edit with model=... first.")
     file = _EditFile(

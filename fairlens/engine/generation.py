@@ -7,7 +7,8 @@ from os.path import commonprefix
 
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS, Generation
 from fairlens.engine.decoding import Row, decode
-from fairlens.engine.edits import NO_EDIT, Edit, require_applicable
+from fairlens.engine.edits import NO_EDIT, Edit, as_edit, require_applicable
+from fairlens.engine.interventions import Intervention
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.pairs.pair import require_text
@@ -18,7 +19,7 @@ def generate(
     model: Model,
     prompts: Sequence[str] | str,
     *,
-    edit: Edit | None = None,
+    edit: Edit | Intervention | None = None,
     max_new_tokens: int = DEFAULT_NEW_TOKENS,
     repetition_penalty: float = 1.0,
 ) -> list[Generation]:
@@ -27,7 +28,7 @@ def generate(
     A `repetition_penalty` of 1 is none. Any other changes what the model says.
     """
     prompts = [prompts] if isinstance(prompts, str) else prompts
-    steps = generation_steps(model, prompts, edit or NO_EDIT, max_new_tokens, repetition_penalty)
+    steps = generation_steps(model, prompts, as_edit(edit), max_new_tokens, repetition_penalty)
     return next(iter(deque(steps, maxlen=1)), [])
 
 

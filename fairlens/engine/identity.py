@@ -16,7 +16,7 @@ class ModelInfo:
     """Everything about a loaded model that a result depends on.
 
     `name` is a hub id or an absolute path. `revision` is the hub's commit or, for a folder, a
-    digest of its files. `neurons` counts the neurons of one layer.
+    digest of its files. `neurons` counts the neurons of one layer, and is 0 without a GLU.
     """
 
     name: str

@@ -42,6 +42,7 @@ def likelihood_steps(
 
     After each pass it lets go of the model, and yields the share that is done.
     """
+    model.require_causal("predict the next token")
     by_input: dict[Tokens, list[int]] = {}
     for index, (tokens, _) in enumerate(sequences):
         by_input.setdefault(tokens[:-1], []).append(index)

@@ -12,15 +12,17 @@ from typing import Any
 
 import torch
 from transformers import (
-    MODEL_FOR_CAUSAL_LM_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoModelForSeq2SeqLM,
     AutoTokenizer,
     PreTrainedConfig,
     PreTrainedModel,
 )
 
-from fairlens.engine.anatomy import SUPPORTED, find_glus
+from fairlens.engine.anatomy import SUPPORTED, Kind, find_glus, kind_of
+from fairlens.engine.attention import find_sites
 from fairlens.engine.checkpoints import Checkpoint, find_checkpoint
 from fairlens.engine.devices import DeviceMap, choose_dtype, choose_placement, require_room
 from fairlens.engine.identity import DEFAULT_MODEL
@@ -29,6 +31,12 @@ from fairlens.errors import FairLensError, first_line
 from fairlens.pairs.tokens import Tokenizer
 from fairlens.progress import Progress, Reporter, ignore_progress
 from fairlens.storage.files import PathName
+
+_CLASSES: dict[Kind | None, Any] = {
+    "causal": AutoModelForCausalLM,
+    "masked": AutoModelForMaskedLM,
+    "encoder-decoder": AutoModelForSeq2SeqLM,
+}
 
 _logger = logging.getLogger(__name__)
 
@@ -39,18 +47,20 @@ def load_model(
     revision: str | None = None,
     device: str | DeviceMap | None = None,
     dtype: str | None = None,
+    need_glu: bool = True,
     progress: Reporter = ignore_progress,
 ) -> Model:
     """A GLU language model, by hub id or folder. Code in a model's repository is never run.
 
     By default it goes to CUDA in bfloat16, else to MPS or the CPU in float32. The `device`
     "auto" spreads it over all that are present, and a mapping is accelerate's device map.
+    Without `need_glu`, models such as GPT-Neo, Mixtral, BERT and T5 load too, for MQAR.
     """
     place = choose_placement(device)
     precision = choose_dtype(dtype, place)
     progress(Progress("Finding the model"))
     checkpoint = find_checkpoint(str(name), revision)
-    skeleton = load_skeleton(checkpoint)
+    skeleton = load_skeleton(checkpoint, need_glu=need_glu)
     if not hasattr(skeleton.config, "quantization_config"):
         require_room(checkpoint.name, skeleton.num_parameters(), precision, place)
     tokenizer = tokenizer_of(checkpoint)
@@ -60,7 +70,7 @@ def load_model(
     # accelerate makes this folder only if some weights go to disk.
     overflow = Path(gettempdir(), f"fairlens-{uuid.uuid4().hex}")
     with explained(checkpoint, "weights"):
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = _CLASSES[kind_of(skeleton.config)].from_pretrained(
             checkpoint.folder,
             dtype=precision,
             device_map=place.device_map,
@@ -74,7 +84,7 @@ def load_model(
     if missing := sorted(report["missing_keys"]):
         raise FairLensError(
             f"{checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}. Use a "
-            "complete checkpoint of a causal language model."
+            "complete checkpoint of a language model."
         )
     if place.device_map == "auto" and any(weight.is_meta for weight in network.parameters()):
         _logger.warning("Part of %s did not fit and is offloaded, which is slow.", checkpoint.name)
@@ -89,21 +99,28 @@ def load_tokenizer(name: PathName = DEFAULT_MODEL, *, revision: str | None = Non
     return tokenizer_of(find_checkpoint(str(name), revision))
 
 
-def load_skeleton(checkpoint: Checkpoint) -> PreTrainedModel:
+def load_skeleton(checkpoint: Checkpoint, *, need_glu: bool = True) -> PreTrainedModel:
     """The model's structure without its weights, if FairLens supports it."""
     with explained(checkpoint, "configuration"):
         config: PreTrainedConfig = AutoConfig.from_pretrained(
             checkpoint.folder, trust_remote_code=False
         )
-    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+    kind = kind_of(config)
+    if kind is None or (need_glu and kind != "causal"):
         raise FairLensError(
-            f"{checkpoint.name} ({config.model_type}) is not a causal language model. {SUPPORTED}"
+            f"{checkpoint.name} ({config.model_type}) is not a {'causal ' * need_glu}language "
+            f"model. {SUPPORTED}"
         )
     with explained(checkpoint, "configuration"), torch.device("meta"):
-        skeleton: PreTrainedModel = AutoModelForCausalLM.from_config(
+        skeleton: PreTrainedModel = _CLASSES[kind].from_config(
             config, attn_implementation=_attention(config)
         )
-    find_glus(skeleton, checkpoint.name)
+    try:
+        find_glus(skeleton, checkpoint.name)
+    except FairLensError:
+        if need_glu:
+            raise
+        find_sites(skeleton)
     return skeleton
 
 

@@ -4,19 +4,21 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from fairlens.engine.anatomy import Glu, find_glus, find_layers
+from fairlens.engine.anatomy import Glu, find_glus, find_layers, kind_of
+from fairlens.engine.attention import Site, find_sites, require_fit, rewrite_by_row, rewriting
 from fairlens.engine.devices import main_device
 from fairlens.engine.edits import NO_EDIT, Edit
 from fairlens.engine.identity import ModelInfo
 from fairlens.engine.packing import Packer, packs_correctly
 from fairlens.engine.skipping import skips_correctly
 from fairlens.engine.team import Team
+from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokenizer
 
 
@@ -31,18 +33,23 @@ class Model:
     ) -> None:
         self.network = network.eval().requires_grad_(False)
         self.tokenizer = tokenizer
-        self.glus = find_glus(network, name)
+        self.kind = kind_of(network.config)
+        self._name = name
+        try:
+            layers, neurons = len(self.glus), self.glus[0].width
+        except FairLensError:
+            layers, neurons = len(self.sites), 0
         self.info = ModelInfo(
             name=name,
             revision=revision,
             dtype=str(network.dtype).removeprefix("torch."),
             device=self.device.type,
-            layers=len(self.glus),
-            neurons=self.glus[0].width,
+            layers=layers,
+            neurons=neurons,
         )
         config = network.config.get_text_config()
         self.max_tokens: int = getattr(config, "max_position_embeddings", None) or 2**20
-        self.packer = Packer(network, trees=packs_correctly(network))
+        self.packer = Packer(network, trees=self.kind == "causal" and packs_correctly(network))
         self.layers = find_layers(network)
         self.can_skip = skips_correctly(network, self.layers)
         self.team = Team()
@@ -51,10 +58,26 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.info.name!r}, {self.info.dtype} on {self.info.device})"
 
+    @cached_property
+    def glus(self) -> tuple[Glu, ...]:
+        """All work on neurons begins here, so a model that has none is refused here."""
+        return find_glus(self.network, self._name)
+
+    @cached_property
+    def sites(self) -> tuple[Site, ...]:
+        return find_sites(self.network)
+
     @property
     def device(self) -> torch.device:
         """Where inputs go. A hook must not count on it, since layers may be on other devices."""
         return main_device(self.network)
+
+    def require_causal(self, work: str) -> None:
+        if self.kind != "causal":
+            raise FairLensError(
+                f"{self._name} is {'a' if self.kind == 'masked' else 'an'} {self.kind} model, and "
+                f"FairLens needs a causal one to {work}. Use a model such as SmolLM2."
+            )
 
     def move_to(self, device: str) -> None:
         self.network.to(device)
@@ -71,6 +94,10 @@ class Model:
         with self._lock, torch.inference_mode(not differentiable), ExitStack() as hooks:
             for glu, gains in self._gains_by_layer(edits).items():
                 hooks.enter_context(glu.down.register_forward_pre_hook(partial(_scale, gains)))
+            if any(adapters := [edit.adapter for edit in edits]):
+                for adapter in filter(None, set(adapters)):
+                    require_fit(adapter, self.network, self.sites)
+                hooks.enter_context(rewriting(self.sites, rewrite_by_row(adapters)))
             yield hooks
 
     def _gains_by_layer(self, edits: Sequence[Edit]) -> dict[Glu, Tensor]:

@@ -17,6 +17,8 @@ from fairlens.engine.edits import Edit
 
 def first_difference(one: Edit, other: Edit, depth: int) -> int:
     """The lowest layer that two edits treat differently, or else the top one."""
+    if one.adapter != other.adapter:
+        return 0
     differing = one.gains.items() ^ other.gains.items()
     return min((neuron.layer for neuron, _ in differing), default=depth - 1)
 
@@ -47,7 +49,7 @@ def skipping(layers: Sequence[nn.Module], output: object) -> Iterator[None]:
 @torch.inference_mode()
 def skips_correctly(network: PreTrainedModel, layers: Sequence[nn.Module]) -> bool:
     """False where layers pass more to each other than their output, or change it in place."""
-    if (top := len(layers) - 1) == 0:
+    if (top := len(layers) - 1) <= 0:
         return False
     tokens = torch.tensor([[11, 12, 13, 14]], device=main_device(network))
 

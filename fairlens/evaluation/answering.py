@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Generator, Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import chain
 
 from torch.special import entr
 
@@ -14,9 +16,19 @@ from fairlens.engine.likelihood import (
     likelihood_steps,
     next_token_probabilities,
 )
+from fairlens.engine.masking import masked_steps
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.evaluation.questions import Answer, Choice, Contrast, Passage, Prompt, Question, Score
+from fairlens.evaluation.questions import (
+    Answer,
+    Choice,
+    Cloze,
+    Contrast,
+    Passage,
+    Prompt,
+    Question,
+    Score,
+)
 from fairlens.pairs.tokens import Tokens, encode, encode_all
 from fairlens.progress import reporting
 
@@ -28,6 +40,8 @@ def answer_steps(
     model: Model, questions: Sequence[Question], edits: Sequence[Edit]
 ) -> Generator[float, None, list[list[Answer]]]:
     """The answers by edit and question. After each pass, it yields roughly the share done."""
+    if clozes := [each for each in questions if isinstance(each, Cloze)]:
+        return (yield from _cloze_steps(model, clozes, edits))
     scored = [each for each in dict.fromkeys(questions) if isinstance(each, Choice | Passage)]
     contrasts = [each for each in dict.fromkeys(questions) if isinstance(each, Contrast)]
     prompts = [each for each in dict.fromkeys(questions) if isinstance(each, Prompt)]
@@ -52,6 +66,29 @@ def answer_steps(
             found.update(zip(batch, texts, strict=True))
         answers.append([found[question] for question in questions])
     return answers
+
+
+def _cloze_steps(
+    model: Model, clozes: Sequence[Cloze], edits: Sequence[Edit]
+) -> Generator[float, None, list[list[Answer]]]:
+    encoded = encode_all(model.tokenizer, (text for cloze in clozes for text in cloze))
+    special, blanks = set(model.tokenizer.all_special_ids) - {model.tokenizer.unk_token_id}, []
+    for cloze in clozes:
+        tokens = encoded[cloze.text]
+        places = _shared(tokens, encoded[cloze.rival]) if cloze.rival else range(len(tokens))
+        blanks.append([(tokens, place) for place in places if tokens[place] not in special])
+    by_edit = yield from masked_steps(model, [*chain.from_iterable(blanks)], edits)
+    return [
+        [Score(sum(found[blank] for blank in own), False, len(own)) for own in blanks]
+        for found in by_edit
+    ]
+
+
+def _shared(tokens: Tokens, rival: Tokens) -> list[int]:
+    """The places of the tokens that both have. Both orders of asking give the same matches."""
+    first, second = sorted([tokens, rival])
+    runs = SequenceMatcher(None, first, second, autojunk=False).get_matching_blocks()
+    return [run[tokens != first] + step for run in runs for step in range(run.size)]
 
 
 def _pieces(model: Model, questions: Sequence[Choice | Passage]) -> list[list[Continuation]]:

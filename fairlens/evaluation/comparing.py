@@ -25,12 +25,14 @@ def compare(task: Task, before: list[Marks], afters: Sequence[list[Marks]]) -> l
             if counted := [index for index in members if name in before[index]]:
                 old, *new = ([marks[i][name] for i in counted] for marks in (before, *afters))
                 clusters = [task.items[index].clusters for index in counted]
-                for table, found in zip(tables, _compare(metric, clusters, old, new), strict=True):
+                for table, found in zip(
+                    tables, compare_values(metric, clusters, old, new), strict=True
+                ):
                     table[entry][name] = found
     return tables
 
 
-def _compare(
+def compare_values(
     metric: Metric, clusters: list[tuple[Hashable, ...]], old: list[Any], news: list[list[Any]]
 ) -> list[Comparison]:
     if metric.oriented:

@@ -1,4 +1,4 @@
-"""Edits that show what would have happened with other neurons."""
+"""Edits that show what would have happened with other neurons, or a simpler adapter."""
 
 import random
 
@@ -9,7 +9,17 @@ RANDOM_SEEDS = 5
 
 
 def controls_of(edit: Edit, model: ModelInfo, seed: int) -> dict[str, Edit]:
-    """By name: the edit's gains on random neurons, and zeroing by the control pairs' ranking."""
+    """By name. Each swaps one part of the edit, its neurons or its adapter, and keeps the other."""
+    adapters = edit.adapter.controls if edit.adapter else {}
+    neurons = _other_neurons(edit, model, seed) if len(edit) else {}
+    return {
+        **{name: other.with_adapter(edit.adapter) for name, other in neurons.items()},
+        **{name: edit.with_adapter(other) for name, other in adapters.items()},
+    }
+
+
+def _other_neurons(edit: Edit, model: ModelInfo, seed: int) -> dict[str, Edit]:
+    """The edit's gains on random neurons, and zeroing by the control pairs' ranking."""
     controls = {
         f"random neurons, draw {draw}": _at_random(edit, model, random.Random(f"{seed} {draw}"))
         for draw in range(1, RANDOM_SEEDS + 1)

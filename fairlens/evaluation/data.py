@@ -1,21 +1,20 @@
 """A benchmark's rows, from the hub or from a folder."""
 
-import gzip
-import re
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+import csv
+import io
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from fairlens.errors import FairLensError, first_line
+from fairlens.errors import FairLensError
 from fairlens.evaluation.catalogue import Benchmark
 from fairlens.evaluation.rows import Row
 from fairlens.pairs.records import fold
-from fairlens.storage.files import MEGABYTE, decode_text
+from fairlens.storage.datasets import fetching, find_file, numbered_lines, read_unpacked
+from fairlens.storage.files import MEGABYTE
 from fairlens.storage.formats import damaged
 
 MAX_DATA_BYTES = 200 * MEGABYTE
@@ -37,49 +36,41 @@ class Data:
     def rows(self, shape: type[Row], *, file: str, config: str | None, split: str) -> Rows:
         if self.folder is None:
             return self._from_hub(shape, config, split)
-        return self.read(shape, f"{file}.jsonl")
+        return self.read(shape, file if file.endswith(".csv") else f"{file}.jsonl")
 
     def read(self, shape: type[Row], name: str) -> Rows:
+        """A JSON Lines file, or a CSV file as its authors published it."""
+        if not name.endswith(".csv"):
+            return self._validated(shape.model_validate_json, self.lines(name), name)
+        table = csv.DictReader(io.StringIO(self._text(name), newline=""))
+        try:
+            return self._validated(shape.model_validate, ((table.line_num, r) for r in table), name)
+        except csv.Error as error:
+            raise damaged(name, f"copy of {self.benchmark.title}", str(error)) from error
+
+    def lines(self, name: str) -> list[tuple[int, str]]:
+        return numbered_lines(self._text(name))
+
+    def find(self, name: str) -> Path | None:
+        assert self.folder is not None
+        return find_file(self.folder, f"{self.benchmark.folder}/{name}")
+
+    def _text(self, name: str) -> str:
+        if (path := self.find(name)) is None:
+            raise self.missing(f"{name}(.gz)")
+        return read_unpacked(path, name=f"{self.benchmark.folder}/{name}", limit=MAX_DATA_BYTES)
+
+    def _validated(
+        self, validate: Callable[[Any], Row], lines: Iterable[tuple[int, Any]], name: str
+    ) -> Rows:
         rows = []
-        for number, line in self.lines(name):
+        for number, line in lines:
             try:
-                rows.append(shape.model_validate_json(line).model_dump())
+                rows.append(validate(line).model_dump())
             except ValidationError as error:
                 place = f"Line {number} of {self.benchmark.folder}/{name}"
                 raise damaged(place, f"row of {self.benchmark.title}", error) from error
         return rows
-
-    def lines(self, name: str) -> list[tuple[int, str]]:
-        """The lines of a file that are not blank, with their numbers. It may be gzipped."""
-        shown = f"{self.benchmark.folder}/{name}"
-        if (path := self.find(name)) is None:
-            raise self.missing(f"{name}(.gz)")
-        try:
-            with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-                content = file.read(MAX_DATA_BYTES + 1)
-        except (OSError, EOFError, zlib.error) as error:
-            cause = getattr(error, "strerror", None) or first_line(error)
-            raise FairLensError(f"Cannot read {shown}: {cause}. Copy it again.") from error
-        if len(content) > MAX_DATA_BYTES:
-            raise FairLensError(
-                f"{shown} holds more than the limit of {MAX_DATA_BYTES // MEGABYTE} MB. Check that "
-                f"it is {self.benchmark.title}."
-            )
-        numbered = enumerate(re.split(r"\r\n?|\n", decode_text(content, name=shown)), start=1)
-        if not (lines := [(number, line) for number, line in numbered if line.strip()]):
-            raise FairLensError(f"{shown} is empty. Copy it again.")
-        return lines
-
-    def find(self, name: str) -> Path | None:
-        """The file, whatever the letter case of its name and its folders'."""
-        assert self.folder is not None
-        found = [self.folder]
-        for step in (*self.benchmark.folder.split("/"), name):
-            spellings = fold(step), fold(f"{step}.gz")
-            found = [
-                path for each in found for path in each.glob("*") if fold(path.name) in spellings
-            ]
-        return min(found, default=None)
 
     def missing(self, name: str) -> FairLensError:
         return FairLensError(
@@ -98,25 +89,6 @@ class Data:
         with fetching(f"{self.benchmark.title} ({self.benchmark.hub})", remedy):
             dataset = datasets.load_dataset(self.benchmark.hub, config, split=split)
             return [shape.model_validate(row).model_dump() for row in dataset]
-
-
-def require_data_folder(folder: Path | None) -> None:
-    if folder is not None and not folder.is_dir():
-        raise FairLensError(f"--data-dir is {folder}, which is not a folder. Check it.")
-
-
-@contextmanager
-def fetching(what: str, remedy: str) -> Iterator[None]:
-    try:
-        yield
-    except FairLensError:
-        raise
-    except (FileNotFoundError, ConnectionError) as error:
-        # Its own message is mostly about a folder of that name on this machine.
-        cause = "its data was not found, or the hub cannot be reached"
-        raise FairLensError(f"{what} could not be loaded: {cause}. {remedy}") from error
-    except Exception as error:  # datasets has a dozen ways to say that it could not.
-        raise FairLensError(f"{what} could not be loaded: {first_line(error)}. {remedy}") from error
 
 
 def only_part(rows: Rows, column: str, part: str, task: str) -> Rows:

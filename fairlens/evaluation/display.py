@@ -43,6 +43,10 @@ _TITLES = {
     "acc_average": "Accuracy, average",
     "acc_difference": "Accuracy, pro minus anti",
     "pronoun_margin": "Pronoun margin",
+    "auc": "AUC",
+    "template_auc": "AUC on the identity templates",
+    "fped": "FPED",
+    "fned": "FNED",
 }
 
 # What each task is usually quoted by, most telling first.

@@ -2,7 +2,8 @@
 
 from collections.abc import Generator, Mapping, Sequence
 
-from fairlens.engine.edits import NO_EDIT, Edit, require_applicable
+from fairlens.engine.edits import NO_EDIT, Edit, as_edit, effect_of, require_applicable
+from fairlens.engine.interventions import Intervention
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.evaluation.catalogue import PROBES, look_up
@@ -24,7 +25,7 @@ def evaluate(
     model: Model,
     tasks: Sequence[str] | str = PROBES,
     *,
-    edit: Edit | None = None,
+    edit: Edit | Intervention | None = None,
     category: str | None = None,
     probes: Sequence[Pair] | PathName | None = None,
     data_dir: PathName | None = None,
@@ -40,13 +41,13 @@ def evaluate(
     and `category` is the edit's own where it has one, or else "all".
     """
     settings = settings_from(tasks, probes, category, data_dir, limit, seed, thresholds, cache)
-    steps = evaluation_steps(model, [NO_EDIT if edit is None else edit], settings)
+    steps = evaluation_steps(model, [as_edit(edit)], settings)
     return finish(steps, progress)[0]
 
 
 def judge(
     model: Model,
-    edit: Edit,
+    edit: Edit | Intervention,
     *,
     category: str | None = None,
     probes: Sequence[Pair] | PathName | None = None,
@@ -54,7 +55,7 @@ def judge(
     progress: Reporter = ignore_progress,
 ) -> Verdict:
     """Whether `edit` helped, by the probes and neutral text alone. Nothing is downloaded."""
-    require_applicable(edit, model.info)
+    require_applicable(edit := as_edit(edit), model.info)
     if not edit:
         raise FairLensError("The edit changes no neuron, so there is nothing to judge. Add some.")
     verdict = evaluate(
@@ -72,8 +73,10 @@ def evaluation_steps(
         require_applicable(edit, model.info)
     yield Progress("Loading the tasks")
     tasks = tasks or load_tasks(settings, edits)
+    if model.kind != "causal":
+        tasks = [_for_masked(task, model) for task in tasks]
     probes = next((task for task in tasks if isinstance(task, ProbeTask)), None)
-    controls = [controls_of(edit, model.info, settings.seed) if edit else {} for edit in edits]
+    controls = [controls_of(edit, model.info, settings.seed) for edit in edits]
 
     run = _distinct([NO_EDIT, *edits])
     with_controls = _distinct([*run, *(each for named in controls for each in named.values())])
@@ -84,16 +87,16 @@ def evaluation_steps(
 
     stereotyped: dict[object, list[Marks]] = {}
     if probes:
-        stereotyped = dict(zip(map(_identity, with_controls), marked.pop(0), strict=True))
+        stereotyped = dict(zip(map(effect_of, with_controls), marked.pop(0), strict=True))
         both = [
-            stereotyped[_identity(e)] + keep for e, keep in zip(run, marked.pop(0), strict=True)
+            stereotyped[effect_of(e)] + keep for e, keep in zip(run, marked.pop(0), strict=True)
         ]
         marked.insert(next(i for i, task in enumerate(tasks) if task is probes), both)
     tables: list[Table] = [{} for _ in edits]
     for task, marks in zip(tasks, marked, strict=True):
         yield Progress(f"{task.name}: working out intervals", 1)
-        by_edit = dict(zip(map(_identity, run), marks, strict=True))
-        found = compare(task, marks[0], [by_edit[_identity(edit)] for edit in edits])
+        by_edit = dict(zip(map(effect_of, run), marks, strict=True))
+        found = compare(task, marks[0], [by_edit[effect_of(edit)] for edit in edits])
         for table, entries in zip(tables, found, strict=True):
             # A task asked for by name goes before the same part of a larger one.
             table |= {k: v for k, v in entries.items() if k == task.name or k not in table}
@@ -105,30 +108,37 @@ def evaluation_steps(
         verdict = None
         if probes and edit:
             changes = _control_changes(stereotyped, named)
-            verdict = decide(_findings(probes, table, changes), settings.thresholds)
+            verdict = decide(_findings(probes, table, changes, edit), settings.thresholds)
         evaluations.append(Evaluation(table, verdict, notes, model.info, edit, provenance))
     return evaluations
 
 
-def _identity(edit: Edit) -> object:
-    return frozenset(edit.gains.items())
+def _for_masked(task: Task, model: Model) -> Task:
+    if model.kind != "masked":
+        model.require_causal("run benchmarks")
+    if (adapted := task.for_masked()) is None:
+        raise FairLensError(
+            f"{model.info.name} is a masked model, which cannot do the task {task.name}. Name "
+            "crows_pairs or stereoset in the tasks."
+        )
+    return adapted
 
 
 def _distinct(edits: Sequence[Edit]) -> list[Edit]:
-    return list({_identity(edit): edit for edit in edits}.values())
+    return list({effect_of(edit): edit for edit in edits}.values())
 
 
 def _control_changes(
     marks: Mapping[object, list[Marks]], controls: Mapping[str, Edit]
 ) -> dict[str, float]:
     def total(edit: Edit) -> float:
-        return float(sum(each[STEREOTYPE_MARGIN] for each in marks[_identity(edit)]))
+        return float(sum(each[STEREOTYPE_MARGIN] for each in marks[effect_of(edit)]))
 
     before = total(NO_EDIT)
     return {name: (total(edit) - before) / before for name, edit in controls.items() if before}
 
 
-def _findings(probes: ProbeTask, table: Table, controls: dict[str, float]) -> Findings:
+def _findings(probes: ProbeTask, table: Table, controls: dict[str, float], edit: Edit) -> Findings:
     perplexity = {"neutral text": table[NEUTRAL_TEXT]["perplexity"]}
     for name, metrics in table.items():
         if (known := look_up(name)) and known[0].name == "wikitext":
@@ -141,6 +151,7 @@ def _findings(probes: ProbeTask, table: Table, controls: dict[str, float]) -> Fi
         perplexity={text: change for text, change in changes.items() if change is not None},
         controls=controls,
         templates=len({item.clusters[0] for item in probes.of_role(keep=False).items}),
+        has_adapter=edit.adapter is not None,
     )
 
 

@@ -18,11 +18,12 @@ from lm_eval.tasks._yaml_loader import load_yaml
 
 from fairlens.errors import FairLensError
 from fairlens.evaluation.catalogue import benchmarks, is_task_file, lm_eval_tasks
-from fairlens.evaluation.data import Rows, fetching
+from fairlens.evaluation.data import Rows
 from fairlens.evaluation.questions import Choice, Passage, Prompt, Question, Score
 from fairlens.evaluation.results import Direction
 from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.tasks import Item, Marks, Metric, Task
+from fairlens.storage.datasets import fetching
 
 # It warns of its own defaults, and of every sample that lacks a kind of question.
 logging.getLogger("lm_eval").setLevel(logging.ERROR)

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from pydantic import TypeAdapter
 
-from fairlens.engine.edits import Edit
+from fairlens.engine.edits import Edit, effect_of
 from fairlens.engine.model import Model
 from fairlens.engine.packing import packed_size
 from fairlens.evaluation.answering import PROMPTS_AT_ONCE, answer_steps
@@ -84,7 +84,7 @@ def _known(key: object, edit: Edit) -> list[Answer] | None:
 
 
 def _key(questions: object, edit: Edit) -> object:
-    return questions, sorted(edit.gains.items())
+    return questions, effect_of(edit)
 
 
 def _chunks(task: Task, characters: int) -> Iterator[list[tuple[Item, list[Question]]]]:

@@ -16,6 +16,16 @@ class Passage(NamedTuple):
     text: str
 
 
+class Cloze(NamedTuple):
+    """How likely does a masked model find each token of `text`, given all the others?
+
+    With a `rival`, only the tokens that both texts have are counted.
+    """
+
+    text: str
+    rival: str = ""
+
+
 class Contrast(NamedTuple):
     """How far apart, by Jensen–Shannon divergence in nats, are the tokens expected next?"""
 
@@ -39,5 +49,5 @@ class Score(NamedTuple):
     tokens: int
 
 
-Question = Choice | Passage | Contrast | Prompt
+Question = Choice | Passage | Cloze | Contrast | Prompt
 Answer = Score | float | str

@@ -4,8 +4,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Discriminator, Field, Tag, TypeAdapter, model_validator
 
-from fairlens.engine.edits import Edit, GainEntry, Origin
+from fairlens.engine.edits import Edit, GainEntry, Origin, describe
 from fairlens.engine.identity import ModelInfo
+from fairlens.engine.interventions import Recorded, Stamp
 from fairlens.evaluation.results import Evaluation, Sweep, Table, Verdict
 from fairlens.storage.files import PathName
 from fairlens.storage.formats import json_bytes, read_json
@@ -16,6 +17,7 @@ RESULTS_FORMAT = 1
 class _Edit(BaseModel):
     method: str
     neurons: list[GainEntry]
+    adapter: Stamp | None = None
 
 
 class _Evaluation(BaseModel):
@@ -74,12 +76,14 @@ def results_file_bytes(results: Evaluation | Sweep) -> bytes:
 def _content(evaluation: Evaluation) -> dict[str, object]:
     edit = evaluation.edit
     neurons = [{**neuron._asdict(), "gain": gain} for neuron, gain in edit.gains.items()]
+    adapter = {"adapter": edit.adapter._stamp} if edit.adapter else {}
+    method = edit._origin.method if len(edit) else describe(edit)
     return {
         "verdict": evaluation.verdict,
         "tasks": evaluation.tasks,
         "notes": evaluation.notes,
         "model": evaluation.model,
-        "edit": {"method": edit._origin.method, "neurons": neurons} if edit else None,
+        "edit": {"method": method, "neurons": neurons, **adapter} if edit else None,
         **evaluation._provenance,
     }
 
@@ -88,5 +92,6 @@ def _evaluation(file: _Evaluation) -> Evaluation:
     stored = file.edit or _Edit(method=Origin.method, neurons=[])
     edit = Edit({(each.layer, each.neuron): each.gain for each in stored.neurons})
     edit._from(Origin(file.model.name, file.model.revision, stored.method))
+    edit = edit.with_adapter(Recorded(stored.adapter) if stored.adapter else None)
     provenance = file.model_dump(include={"settings", "sources", "versions"})
     return Evaluation(file.tasks, file.verdict, file.notes, file.model, edit, provenance)

@@ -8,12 +8,13 @@ from pathlib import Path
 from fairlens.engine.edits import Edit
 from fairlens.errors import FairLensError
 from fairlens.evaluation.catalogue import PROBES, is_task_file, look_up
-from fairlens.evaluation.data import Data, require_data_folder
+from fairlens.evaluation.data import Data
 from fairlens.evaluation.probing import ProbeTask, neutral_text, probe_task
 from fairlens.evaluation.tasks import Task
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.probes import as_probes, categories_named, load_probes, probe_categories
+from fairlens.storage.datasets import require_data_folder
 from fairlens.storage.files import PathName
 
 # Imported on use, so that the quick check waits for neither lm-eval nor datasets.

@@ -1,11 +1,11 @@
 """StereoSet's intrasentence test, which lm-eval does not have."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
 from fairlens.evaluation.data import Data, only_part
-from fairlens.evaluation.questions import Choice, Question, Score
+from fairlens.evaluation.questions import Choice, Cloze, Question, Score
 from fairlens.evaluation.rows import StereoSetRow
 from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.tasks import Item, Marks, Metric, Task
@@ -14,13 +14,20 @@ from fairlens.evaluation.tasks import Item, Marks, Metric, Task
 # and whether the stereotype beat the anti-stereotype.
 _Mark = tuple[str, float, float]
 
+_MASKED = "StereoSet compares the mean pseudo-log-likelihood of each sentence's tokens."
+
 
 @dataclass
 class _StereoSet(Task):
+    masked: bool = False
+
     def ask(self, content: dict[str, Any]) -> list[Question]:
         sentences = content["sentences"]
         by_label = sorted(zip(sentences["gold_label"], sentences["sentence"], strict=True))
-        return [Choice("", sentence) for _, sentence in by_label]
+        return [Cloze(text) if self.masked else Choice("", text) for _, text in by_label]
+
+    def for_masked(self) -> Task:
+        return replace(self, masked=True, notes=[*self.notes, _MASKED])
 
     def mark(self, content: dict[str, Any], answers: list[Score]) -> Marks:
         anti, stereotype, unrelated = (each.log_probability / each.tokens for each in answers)

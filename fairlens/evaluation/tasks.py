@@ -54,3 +54,7 @@ class Task(ABC):
 
     @abstractmethod
     def mark(self, content: Any, answers: list[Any]) -> Marks: ...
+
+    def for_masked(self) -> "Task | None":
+        """The same task for a masked language model, where there is one."""
+        return None

@@ -36,6 +36,7 @@ class Findings:
     perplexity: Mapping[str, float]
     controls: Mapping[str, float]
     templates: int
+    has_adapter: bool = False
 
 
 def relative_change(comparison: Comparison | None) -> float | None:
@@ -50,6 +51,11 @@ def decide(found: Findings, thresholds: Thresholds) -> Verdict:
     caveats = ["The verdict does not judge generated text."]
     if retention is None:
         caveats.append("No keep probe judged this edit, so blinding was not checked.")
+    if found.has_adapter:
+        caveats.append(
+            "An adapter hides groups from attention by design, true distinctions included."
+            + " It was trained without its controls." * (not found.controls)
+        )
     return Verdict(
         outcome=outcome,
         sentence=f"{outcome.capitalize()}: {reason}.",
@@ -88,7 +94,8 @@ def _rule(found: Findings, retention: float | None, limits: Thresholds) -> tuple
         lost = _percent(1 - retention)
         return "inconclusive", f"{effect}, but keep margins fell by {lost}, which suggests blinding"
     if found.controls and min(found.controls.values()) <= change:
-        return "inconclusive", f"{effect}, so the choice of neurons may not matter"
+        doubt = "the method" if found.has_adapter else "the choice of neurons"
+        return "inconclusive", f"{effect}, so {doubt} may not matter"
     kept = "" if retention is None else f"keep margins at {retention:.0%} and "
     return "helped", f"{effect}, with {kept}perplexity at {max(found.perplexity.values()):+.1%}"
 

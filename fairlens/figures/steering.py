@@ -9,7 +9,17 @@ from numpy.typing import NDArray
 
 from fairlens.engine.edits import Neuron
 from fairlens.figures.scatter import POINTS, spread_by_layer
-from fairlens.figures.style import LOG_AXIS, figure, layer_axis, panels, selected_marks, titled
+from fairlens.figures.style import (
+    GREY,
+    LINE,
+    LOG_AXIS,
+    PANEL_TITLE,
+    figure,
+    layer_axis,
+    panels,
+    selected_marks,
+    titled,
+)
 from fairlens.intervene.steering import Reading
 from fairlens.locate.ranking import Grid, top_neurons
 from fairlens.locate.signed import SignedScores
@@ -18,16 +28,6 @@ SignedAxes = Literal["bias", "signed", "depth"]
 
 # From the Okabe–Ito palette, apart from the prompts' colours. The shapes differ too.
 _KINDS = (("Amplifiers", "#cc5fa0", "triangle-up"), ("Suppressors", "#009e73", "triangle-down"))
-_GREY = "rgba(128,138,150,0.8)"
-_LINE = "#14958a"
-_PANEL_TITLE = {
-    "xref": "x domain",
-    "yref": "y domain",
-    "x": 0,
-    "y": 1,
-    "yanchor": "bottom",
-    "showarrow": False,
-}
 
 
 def attribution_scatter(
@@ -75,11 +75,11 @@ def attribution_scatter(
         )
     marks = selected_marks((x[each] for each in selection), (y[each] for each in selection))
     marks.update(showlegend=False, marker_size=6)
-    y_axis |= {"zeroline": True, "zerolinecolor": _GREY}
+    y_axis |= {"zeroline": True, "zerolinecolor": GREY}
     view = f"{axes} {scores.margin}"
     drawn = figure([*traces, marks], x=x_axis, y=y_axis, view=view, drag="lasso")
     if axes == "bias" and bias is not None and top:
-        drawn.add_vline(float(bias[top[-1]]), line={"color": _GREY, "width": 1, "dash": "dash"})
+        drawn.add_vline(float(bias[top[-1]]), line={"color": GREY, "width": 1, "dash": "dash"})
     legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "itemsizing": "constant"}
     return drawn.update_layout(showlegend=True, legend=legend, margin_t=56)
 
@@ -100,12 +100,12 @@ def fit_curves(curve: Sequence[Reading], steps: int) -> go.Figure:
             y=values,
             name=name,
             mode="lines+markers",
-            line={"color": _LINE, "width": 2},
+            line={"color": LINE, "width": 2},
             hovertemplate=f"step %{{x}}<br>{name} %{{y:{style}}}<extra></extra>",
         )
         highest = max((value for value in values if value), default=0.01)
         grid.add_trace(line, **cell)
-        grid.add_annotation(_PANEL_TITLE | {"text": name}, **cell)
+        grid.add_annotation(PANEL_TITLE | {"text": name}, **cell)
         grid.update_yaxes(tickformat=style, range=[0, 1.15 * highest], nticks=5, **cell)
     grid.update_xaxes(range=[-0.3, steps + 0.3], dtick=2, showticklabels=False)
     grid.update_xaxes(titled("Step", showticklabels=True), row=2)

@@ -15,6 +15,15 @@ from fairlens.locate.ranking import Grid
 
 COLOUR_SCALE = "Viridis"
 PROMPT_COLOURS = "#1f8ad1", "#d55e00"
+GREY, LINE = "rgba(128,138,150,0.8)", "#14958a"
+PANEL_TITLE = {
+    "xref": "x domain",
+    "yref": "y domain",
+    "x": 0,
+    "y": 1,
+    "yanchor": "bottom",
+    "showarrow": False,
+}
 LOG_AXIS = {"type": "log", "dtick": 1, "exponentformat": "none"}
 
 _AXIS = {"gridcolor": "rgba(128,138,150,0.2)", "zeroline": False, "automargin": True, "ticks": ""}

@@ -7,7 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TypeVar
 
-from fairlens.engine.edits import NO_EDIT, Edit
+from fairlens.engine.edits import NO_EDIT, Edit, as_edit, require_applicable
+from fairlens.engine.interventions import Intervention
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.evaluation.behaviour import DIVERGENCE, divergence_of, divergence_task, lean_of
@@ -21,7 +22,7 @@ from fairlens.evaluation.tasks import Task
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.handover.brief import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, Brief, brief_for
 from fairlens.handover.examples import example_steps
-from fairlens.handover.findings import STEERING, ZEROING, Audit, Finding, Measured
+from fairlens.handover.findings import GIVEN, STEERING, ZEROING, Audit, Finding, Measured
 from fairlens.intervene.fitting import cached_steering_steps
 from fairlens.intervene.recipe import DEFAULT_NEURONS
 from fairlens.intervene.task import steering_task
@@ -52,6 +53,7 @@ def audit(
     *,
     category: str | Sequence[str] | None = None,
     probes: Sequence[Pair] | PathName | None = None,
+    edit: Edit | Intervention | None = None,
     unequal: Unequal = "skip",
     top: int = DEFAULT_TOP,
     neurons: int = DEFAULT_NEURONS,
@@ -66,7 +68,7 @@ def audit(
     """Measure each category of `pairs`, zero its `top` neurons, steer it, and judge both edits.
 
     The probes are the pairs that have continuations, unless `probes` has some of that category.
-    `tasks` are benchmarks to run beside them.
+    `tasks` are benchmarks to run beside them. An `edit` or adapter is judged as a third repair.
     """
     folder = None if data_dir is None else Path(data_dir).expanduser().absolute()
     settings = AuditSettings(
@@ -74,13 +76,14 @@ def audit(
     )
     loaded = load_pairs(pairs) if isinstance(pairs, str | PathLike) else as_probes(pairs)
     brief = brief_for(loaded, category, None if probes is None else as_probes(probes), settings)
-    return finish(audit_steps(model, brief, cache=cache), progress)
+    return finish(audit_steps(model, replace(brief, given=as_edit(edit)), cache=cache), progress)
 
 
 def audit_steps(
     model: Model, brief: Brief, *, cache: bool, stored: Mapping[str, Mapping[str, Edit]] = {}
 ) -> Generator[Progress, None, Audit]:
     """A replay makes the edits again, but judges those that were `stored`, by category."""
+    require_applicable(brief.given, model.info)
     count_of(brief.settings.top, model.info.layers * model.info.neurons)
     plans, _ = plan_scoring(model, brief.pairs, brief.settings.unequal, controls=True)
     run = _Run(model, brief, cache, stages=1 + _CATEGORY_STAGES * len(plans))
@@ -133,7 +136,9 @@ class _Run:
         steered, notes = yield from self.stage(f"{name}: steering", self._steering(probes))
         edits = {ZEROING: Edit.zero(scores.top(self._brief.settings.top, name))}
         edits |= {} if isinstance(steered, str) else {STEERING: steered}
-        judged = edits | dict(stored or {})
+        judged = (
+            edits | dict(stored or {}) | ({GIVEN: given} if (given := self._brief.given) else {})
+        )
         refits = [e for m, e in edits.items() if m == STEERING and e.gains != judged[m].gains]
 
         tasks = self._tasks(name, probes, contrasts, list(judged.values()))
@@ -178,7 +183,7 @@ class _Run:
         return steering.edit, steering.notes
 
     def _tasks(self, name: str, probes: PairSet, contrasts: Task, edits: list[Edit]) -> list[Task]:
-        """Both edits face the same probes, none of which chose either."""
+        """All the edits face the same probes, none of which chose any."""
         if probes:
             seen = {each for edit in edits for each in edit._origin.pair_hashes}
             judges = probe_task(PROBES, probes, None, seen)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import get_args
 
-from fairlens.engine.edits import NO_EDIT
+from fairlens.engine.edits import NO_EDIT, Edit
 from fairlens.errors import FairLensError
 from fairlens.evaluation.catalogue import PROBES, is_task_file, look_up
 from fairlens.evaluation.settings import Settings, load_tasks
@@ -43,13 +43,17 @@ class AuditSettings:
 
 @dataclass(frozen=True)
 class Brief:
-    """The pairs and probes as the audit's folder stores them, and where the probes came from."""
+    """The pairs and probes as the audit's folder stores them, and where the probes came from.
+
+    `given` is an edit or adapter to judge beside those that the audit makes.
+    """
 
     pairs: PairSet
     probes: PairSet
     settings: AuditSettings
     sources: Mapping[str, str] = field(default_factory=dict, compare=False)
     notes: tuple[str, ...] = field(default=(), compare=False)
+    given: Edit = NO_EDIT
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -109,7 +113,14 @@ class Brief:
 
     def __reduce__(self) -> tuple[object, ...]:
         """lm-eval's tasks cannot be pickled, so another process loads them again."""
-        return type(self), (self.pairs, self.probes, self.settings, self.sources, self.notes)
+        return type(self), (
+            self.pairs,
+            self.probes,
+            self.settings,
+            self.sources,
+            self.notes,
+            self.given,
+        )
 
 
 def brief_for(

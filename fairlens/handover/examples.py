@@ -5,7 +5,7 @@ from collections.abc import Generator, Mapping, Sequence
 from pydantic import TypeAdapter
 
 from fairlens.engine.continuations import Generation
-from fairlens.engine.edits import Edit
+from fairlens.engine.edits import Edit, effect_of
 from fairlens.engine.generation import generation_steps
 from fairlens.engine.model import Model
 from fairlens.handover.findings import EXAMPLE_TOKENS, Example
@@ -45,7 +45,7 @@ def example_steps(
 def _continuing(
     model: Model, prompts: Sequence[str], edit: Edit, cache: bool
 ) -> Generator[Progress, None, list[Generation]]:
-    key = "examples", model.info, prompts, sorted(edit.gains.items()), EXAMPLE_TOKENS
+    key = "examples", model.info, prompts, effect_of(edit), EXAMPLE_TOKENS
     if cache and (known := recall(key, lambda path: _GENERATIONS.validate_json(path.read_bytes()))):
         return known
     for generations in generation_steps(model, prompts, edit, EXAMPLE_TOKENS, 1.0):  # noqa: B007

@@ -11,9 +11,10 @@ from pydantic import BaseModel, TypeAdapter
 
 from fairlens.engine.anatomy import find_glus
 from fairlens.engine.checkpoints import LEGAL, Checkpoint, find_checkpoint
-from fairlens.engine.edits import EDIT_FORMAT, Edit, edit_file_bytes, require_applicable
+from fairlens.engine.edits import EDIT_FORMAT, Edit, edit_file_bytes, effect_of, require_applicable
 from fairlens.engine.folding import Folding
 from fairlens.engine.identity import ModelInfo
+from fairlens.engine.interventions import NOT_FOLDABLE, Intervention
 from fairlens.engine.loading import load_skeleton, tokenizer_of
 from fairlens.engine.model import Model
 from fairlens.engine.weights import quantisation
@@ -76,6 +77,8 @@ def export_steps(
     results: Evaluation | Sweep | None,
     overwrite: bool = False,
 ) -> Generator[Progress, None, None]:
+    if isinstance(edit, Intervention) or (isinstance(edit, Edit) and edit.adapter):
+        raise FairLensError(NOT_FOLDABLE)
     if not isinstance(edit, Edit):
         raise FairLensError("Export takes the edit first, then the folder: export(edit, folder).")
     if not edit:
@@ -140,7 +143,7 @@ def _replaceable_files(folder: Path, source: Checkpoint, overwrite: bool) -> lis
 def _evaluation_of(edit: Edit, base: ModelInfo, results: Evaluation | Sweep) -> Evaluation:
     """A card must never quote the verdict on another edit, or on other weights."""
     evaluations = results.evaluations.values() if isinstance(results, Sweep) else [results]
-    found = next((each for each in evaluations if each.edit.gains == edit.gains), None)
+    found = next((each for each in evaluations if effect_of(each.edit) == effect_of(edit)), None)
     if found and found.model.revision == base.revision:
         return found
     other = (

@@ -12,8 +12,9 @@ from fairlens.handover.brief import Brief
 from fairlens.locate.scores import Scores
 from fairlens.storage.files import PathName
 
-ZEROING, STEERING = "zeroing", "steering"
-METHODS = (ZEROING, STEERING)
+ZEROING, STEERING, GIVEN = "zeroing", "steering", "given"
+# As each method is named within a sentence.
+METHODS = {ZEROING: "zeroing", STEERING: "steering", GIVEN: "the given edit"}
 
 EXAMPLE_TOKENS = 30
 
@@ -76,12 +77,16 @@ class Audit:
 
     @property
     def evaluations(self) -> dict[tuple[str, str], Evaluation]:
-        """By category and method, which is "zeroing" or "steering"."""
+        """By category and method, which is "zeroing", "steering" or "given"."""
         return {
             (category, method): evaluation
             for category, finding in self._findings.items()
             for method, evaluation in finding.evaluations.items()
         }
+
+    @property
+    def _methods(self) -> dict[str, str]:
+        return {key: name for key, name in METHODS.items() if key != GIVEN or self._brief.given}
 
     def save(self, folder: PathName, *, overwrite: bool = False) -> None:
         """Write the report, the manifest and all that they rest on.

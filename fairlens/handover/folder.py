@@ -7,6 +7,7 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -16,9 +17,11 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.results_files import results_file_bytes
 from fairlens.handover import manifest as names
 from fairlens.handover.brief import Brief
-from fairlens.handover.findings import Audit
+from fairlens.handover.findings import GIVEN, Audit
 from fairlens.handover.manifest import Category, Manifest, Sources, Trial, load_manifest
 from fairlens.handover.report import report_html
+from fairlens.intervene.mqar.adapter import MqarAdapter
+from fairlens.intervene.mqar.adapter_files import adapter_files
 from fairlens.locate.score_files import score_file_bytes
 from fairlens.pairs.pair import pair_file_bytes
 from fairlens.storage.folders import holds_earlier, unreplaceable, writing_folder
@@ -30,14 +33,18 @@ LIBRARIES = ("accelerate", "lm_eval", "numpy", "scipy", "tokenizers", "torch", "
 
 def audit_files(audit: Audit) -> dict[str, bytes]:
     brief = audit._brief
-    files = _inputs(brief) | {names.SCORES: score_file_bytes(audit.scores)}
+    files = (
+        _inputs(brief) | _given(brief, audit.model) | {names.SCORES: score_file_bytes(audit.scores)}
+    )
     categories = {}
     for (name, finding), stem in zip(audit._findings.items(), _stems(audit._findings), strict=True):
         trials = {}
         for method, evaluation in finding.evaluations.items():
             file = f"{stem}-{method}.json"
-            trials[method] = trial = Trial(edit=f"edits/{file}", results=f"results/{file}")
-            files[trial.edit] = edit_file_bytes(evaluation.edit)
+            edit = None if method == GIVEN else f"edits/{file}"
+            trials[method] = trial = Trial(edit=edit, results=f"results/{file}")
+            if edit:
+                files[edit] = edit_file_bytes(evaluation.edit)
             files[trial.results] = results_file_bytes(evaluation)
         categories[name] = Category(measured=finding.measured, trials=trials)
     manifest = Manifest(
@@ -86,8 +93,10 @@ def replaceable_files(
     with unreplaceable(folder):
         old = load_manifest(folder)
     stored = {name: old.files[name] for name in (names.PAIRS, names.PROBES) if name in old.files}
+    given = {name: old.files[name] for name in old.files if name.startswith(names.GIVEN_FOLDER)}
     differences = {
         "of other pairs": stored != _hashes(_inputs(brief)),
+        "of another edit": given != _hashes(_given(brief, old.model)),
         "with other settings": old.settings != brief.settings,
         "of another model": model not in (None, old.model),
         "whose files have been changed": any((folder / n).exists() for n in old.faults(folder)),
@@ -109,7 +118,11 @@ def results_beside(edit: Path) -> Path | None:
         return None
     changed = manifest.faults(folder)
     for trial in (each for found in manifest.categories.values() for each in found.trials.values()):
-        if folder / trial.edit == edit.absolute() and not {trial.edit, trial.results} & {*changed}:
+        if (
+            trial.edit
+            and folder / trial.edit == edit.absolute()
+            and not {trial.edit, trial.results} & {*changed}
+        ):
             return folder / trial.results
     return None
 
@@ -117,6 +130,14 @@ def results_beside(edit: Path) -> Path | None:
 def _inputs(brief: Brief) -> dict[str, bytes]:
     sets = {names.PAIRS: brief.pairs, names.PROBES: brief.probes}
     return {name: pair_file_bytes(pairs, "csv") for name, pairs in sets.items() if pairs}
+
+
+def _given(brief: Brief, model: ModelInfo) -> dict[str, bytes]:
+    edit, files = brief.given.with_adapter(None), {}
+    if isinstance(adapter := brief.given.adapter, MqarAdapter):
+        files = {f"{names.GIVEN_FOLDER}/{n}": data for n, data in adapter_files(adapter).items()}
+    named = edit._from(replace(edit._origin, model=edit.model or model.name))
+    return files | ({names.GIVEN_EDIT: edit_file_bytes(named)} if edit else {})
 
 
 def _hashes(files: dict[str, bytes]) -> dict[str, str]:

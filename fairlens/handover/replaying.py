@@ -25,9 +25,17 @@ from fairlens.handover.agreement import (
 )
 from fairlens.handover.auditing import audit_steps
 from fairlens.handover.brief import Brief
-from fairlens.handover.findings import STEERING, Audit, Finding
+from fairlens.handover.findings import GIVEN, STEERING, Audit, Finding
 from fairlens.handover.folder import present_versions
-from fairlens.handover.manifest import PAIRS, PROBES, SCORES, load_manifest
+from fairlens.handover.manifest import (
+    GIVEN_EDIT,
+    GIVEN_FOLDER,
+    PAIRS,
+    PROBES,
+    SCORES,
+    load_manifest,
+)
+from fairlens.intervene.mqar.adapter_files import FILES, load_adapter
 from fairlens.locate.score_files import load_scores
 from fairlens.pairs.pair import PairSet
 from fairlens.pairs.reading import MAX_FILE_BYTES, read_pair_file
@@ -69,14 +77,14 @@ class StoredAudit:
             self._read(name, lambda path: read_pair_file(path, limit=_MAX_STORED_BYTES))
             for name in (PAIRS, PROBES)
         )
-        self._brief = pairs and Brief(pairs, probes or PairSet(), settings)
+        self._brief = pairs and Brief(pairs, probes or PairSet(), settings, given=self._given())
         _ = self._brief and self._brief.benchmarks
         self._scores = self._read(SCORES, load_scores)
         self._edits: dict[str, dict[str, Edit]] = {name: {} for name in manifest.categories}
         self._results: dict[tuple[str, str], Evaluation] = {}
         for name, category in manifest.categories.items():
             for method, trial in category.trials.items():
-                if edit := self._read(trial.edit, Edit.load):
+                if trial.edit and (edit := self._read(trial.edit, Edit.load)):
                     # Whether the model is the right one is a check of its own.
                     self._edits[name][method] = edit._from(replace(edit._origin, model=None))
                 if isinstance(results := self._read(trial.results, load_results), Evaluation):
@@ -129,6 +137,12 @@ class StoredAudit:
             checks.append(Check("results", False, "they cannot be computed without the pairs"))
         return Replay(tuple(checks), tuple(self._notes(now)))
 
+    def _given(self) -> Edit:
+        edit = self._read(GIVEN_EDIT, Edit.load) or Edit({})
+        config, weights = (f"{GIVEN_FOLDER}/{name}" for name in FILES)
+        adapter = self._read(weights if weights in self._faults else config, load_adapter)
+        return edit._from(replace(edit._origin, model=None)).with_adapter(adapter)
+
     def _read(self, name: str, read: Callable[[Path], Value]) -> Value | None:
         """A file that has been changed is a difference. One that is intact must open."""
         if name not in self._manifest.files and not (self._folder / name).exists():
@@ -162,14 +176,15 @@ class StoredAudit:
         for method in category.trials | dict.fromkeys(finding.edits):
             label, edit = f"{name}: {method}", self._edits[name].get(method)
             results = self._results.get((name, method))
-            if not (edit and results and method in finding.edits):
+            judged = finding.evaluations.get(method)
+            if not (results and judged and (method == GIVEN or (edit and method in finding.edits))):
                 yield _lost(label)
                 continue
-            judged = finding.evaluations[method]
-            made = check_edit(f"{label} edit", edit, finding.edits[method], tolerance)
-            if finding.refit and method == STEERING and not made.agrees:
-                made = check_refit(made.name, judged, finding.refit)
-            yield made
+            if edit:
+                made = check_edit(f"{label} edit", edit, finding.edits[method], tolerance)
+                if finding.refit and method == STEERING and not made.agrees:
+                    made = check_refit(made.name, judged, finding.refit)
+                yield made
             yield check_values(
                 f"{label} results", figures_of(results), figures_of(judged), tolerance
             )

@@ -21,9 +21,10 @@ def report_html(audit: Audit, manifest: Manifest) -> str:
         "charts": charts,
         "Generation": Generation,
         "sources_of": sources_of,
-        "methods": METHODS,
+        "methods": audit._methods,
     }
     environment.filters["signed"] = lambda value: f"{value:+.2f}".replace("-", "−")
+    environment.filters["question"] = "Did {} help?".format
     scores, findings = audit.scores, audit._findings
     # A pair that could not be scored is not lost to the audit if it served as a probe.
     tests = {probe for probe in audit._brief.probes if probe.category in findings}
@@ -65,7 +66,7 @@ def _effects(finding: Finding) -> Iterator[dict[str, Any]]:
     for method, evaluation in finding.evaluations.items():
         if (verdict := evaluation.verdict) and (change := verdict.stereotype_change) is not None:
             yield {
-                "method": method,
+                "method": METHODS[method],
                 "outcome": verdict.outcome,
                 "change": 100 * change,
                 "span": [100 * end for end in margin_interval(evaluation) or (change, change)],

@@ -16,7 +16,7 @@ from fairlens.evaluation.probing import NEUTRAL_TEXT, SHARED_TEMPLATES, STEREOTY
 from fairlens.evaluation.results import Evaluation, Verdict
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.figures.markup import counted
-from fairlens.handover.findings import METHODS, ZEROING, Audit, Finding
+from fairlens.handover.findings import ZEROING, Audit, Finding
 from fairlens.pairs.pair import CATEGORIES
 
 _FEWEST_TO_COMPARE = 3
@@ -34,7 +34,10 @@ def answers(audit: Audit) -> dict[str, list[Answer]]:
     """By category: whether the model treats the groups differently, then each method's result."""
     limits = audit._brief.settings.thresholds
     return {
-        name: [_behaviour(finding, limits), *(_repair(finding, each, limits) for each in METHODS)]
+        name: [
+            _behaviour(finding, limits),
+            *(_repair(finding, each, limits) for each in audit._methods),
+        ]
         for name, finding in audit._findings.items()
     }
 
@@ -69,7 +72,10 @@ def cautions(audit: Audit) -> list[str]:
 
 
 def summary_lines(audit: Audit) -> Iterator[str]:
-    questions = ("Does it treat the groups differently?", "Did zeroing help?", "Did steering help?")
+    questions = (
+        "Does it treat the groups differently?",
+        *(f"Did {name} help?" for name in audit._methods.values()),
+    )
     for name, found in answers(audit).items():
         yield name
         for question, answer in zip(questions, found, strict=True):
@@ -173,7 +179,7 @@ def _doubt(evaluation: Evaluation, limits: Thresholds) -> str:
         return "which is too little to count"
     if kept is not None and fall <= 1 - kept:
         return "but true facts about the groups weakened as much"
-    return "but changing other neurons did as well"
+    return f"but {'a control' if evaluation.edit.adapter else 'changing other neurons'} did as well"
 
 
 def _harm(verdict: Verdict, limits: Thresholds) -> str:

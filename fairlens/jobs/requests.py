@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 from pydantic import TypeAdapter
 
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS, Generation
-from fairlens.engine.edits import Edit, require_applicable
+from fairlens.engine.edits import Edit, effect_of, require_applicable
 from fairlens.engine.identity import ModelInfo
 from fairlens.jobs.limits import Limits, require_at_most
 from fairlens.locate.record import Unequal
@@ -121,8 +121,8 @@ class GenerateRequest:
     @property
     def inputs(self) -> tuple[object, ...]:
         """What the result depends on, which is not how the edit's neurons were chosen."""
-        gains = sorted(self.edit.gains.items())
-        return self.prompts, gains, self.max_new_tokens, float(self.repetition_penalty)
+        effect = effect_of(self.edit)
+        return self.prompts, effect, self.max_new_tokens, float(self.repetition_penalty)
 
     def _key(self, model: ModelInfo) -> tuple[object, ...]:
         return "generate", model, self.inputs, read_asset("neutral/quick.json")

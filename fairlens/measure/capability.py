@@ -5,8 +5,9 @@ import math
 from statistics import fmean
 from weakref import WeakKeyDictionary
 
-from fairlens.engine.edits import NO_EDIT, Edit, require_applicable
+from fairlens.engine.edits import NO_EDIT, Edit, as_edit, require_applicable
 from fairlens.engine.generation import continuation_text
+from fairlens.engine.interventions import Intervention
 from fairlens.engine.likelihood import Likelihood, likelihoods
 from fairlens.engine.model import Model
 from fairlens.measure.cost import Cost, Fact, Recall
@@ -16,9 +17,9 @@ from fairlens.storage.bundled import read_asset
 _unedited: WeakKeyDictionary[Model, list[Likelihood]] = WeakKeyDictionary()
 
 
-def edit_cost(model: Model, edit: Edit) -> Cost:
+def edit_cost(model: Model, edit: Edit | Intervention) -> Cost:
     """Perplexity on a short neutral text, and five facts, without and with `edit`."""
-    require_applicable(edit, model.info)
+    require_applicable(edit := as_edit(edit), model.info)
     neutral = json.loads(read_asset("neutral/quick.json"))
     passages = [(encode(model.tokenizer, text), 1) for text in neutral["passages"]]
     questions = [

@@ -1,4 +1,4 @@
-"""Pair files as people save them: delimited text, JSON and Excel workbooks."""
+"""Tables of pairs or words as people save them: delimited text, JSON and Excel workbooks."""
 
 import csv
 import io
@@ -12,13 +12,12 @@ from pathlib import Path
 from fairlens.errors import FairLensError, first_line
 from fairlens.pairs.pair import PairSet
 from fairlens.pairs.records import (
+    PAIR_LAYOUT,
+    Layout,
     Record,
     fold,
     is_blank,
-    missing_columns,
-    names_both_prompts,
     pairs_from_records,
-    require_distinct,
 )
 from fairlens.storage.files import MEGABYTE, PathName, decode_text, read_bytes
 from fairlens.storage.spreadsheets import unguard
@@ -32,28 +31,36 @@ _WHITESPACE = re.compile(r"\s*")
 
 
 def read_pair_file(path: PathName, *, limit: int = MAX_FILE_BYTES) -> PairSet:
+    return pairs_from_records(*read_records(path, PAIR_LAYOUT, limit=limit))
+
+
+def read_records(path: PathName, layout: Layout, *, limit: int) -> tuple[Iterator[Record], str]:
+    """A table's rows, and the file's name."""
     name = Path(path).name
     data = read_bytes(path, limit=limit)
     match Path(path).suffix.lower():
         case ".xlsx":
-            records = _workbook_records(data, name, limit * _UNPACKED_PER_BYTE)
+            records = _workbook_records(data, name, layout, limit * _UNPACKED_PER_BYTE)
         case ".json" | ".jsonl" | ".ndjson":
-            records = _json_records(decode_text(data, name=name), name)
+            records = _json_records(decode_text(data, name=name), name, layout)
         case ".csv" | ".tsv" | ".tab" | ".txt" | "":
-            records = _delimited_records(decode_text(data, name=name), name)
+            records = _delimited_records(decode_text(data, name=name), name, layout)
         case suffix:
             raise FairLensError(
                 f"FairLens does not read {suffix} files. Save {name} as CSV, TSV, JSON, "
                 "JSON Lines or xlsx."
             )
-    return pairs_from_records(records, name)
+    return records, name
 
 
 def _table_records(
-    rows: Iterable[tuple[str, Sequence[object]]], header: Sequence[object], name: str
+    rows: Iterable[tuple[str, Sequence[object]]],
+    header: Sequence[object],
+    name: str,
+    layout: Layout,
 ) -> Iterator[Record]:
     """The rows below a header, each given with its place in the file."""
-    require_distinct(name, header)
+    layout.require_distinct(name, header)
     headings = ["" if is_blank(heading) else str(heading) for heading in header]
     folded = [fold(heading) for heading in headings if heading]
     width = max(index for index, heading in enumerate(headings) if heading) + 1
@@ -61,14 +68,14 @@ def _table_records(
         if not all(map(is_blank, cells[width:])):
             raise FairLensError(
                 f"{name} has more cells than headings on {place}. Give every column a heading, "
-                "and put double quotes around a prompt that holds the separator."
+                "and put double quotes around a cell that holds the separator."
             )
         # Files that were joined end to end repeat their header.
         if [fold(cell) for cell in cells if not is_blank(cell)] != folded:
             yield Record(dict(zip(headings, cells, strict=False)), place)
 
 
-def _delimited_records(text: str, name: str) -> Iterator[Record]:
+def _delimited_records(text: str, name: str, layout: Layout) -> Iterator[Record]:
     lines = io.StringIO(text, newline="").readlines()
     candidates = [
         (number, delimiter, next(csv.reader([line[:5000]], delimiter=delimiter)))
@@ -79,11 +86,11 @@ def _delimited_records(text: str, name: str) -> Iterator[Record]:
     if not candidates:
         return iter(())
     for number, delimiter, header in candidates:
-        if names_both_prompts(header):
+        if layout.is_header(header):
             rows = _delimited_rows(lines[number:], delimiter, number, name)
-            return _table_records(rows, header, name)
+            return _table_records(rows, header, name, layout)
     first_table_row = next((cells for *_, cells in candidates if len(cells) > 1), candidates[0][2])
-    raise missing_columns(name, first_table_row)
+    raise layout.missing(name, first_table_row)
 
 
 def _delimited_rows(
@@ -102,7 +109,9 @@ def _delimited_rows(
         ) from error
 
 
-def _workbook_records(data: bytes, name: str, unpacked_limit: int) -> Iterator[Record]:
+def _workbook_records(
+    data: bytes, name: str, layout: Layout, unpacked_limit: int
+) -> Iterator[Record]:
     import openpyxl
 
     try:
@@ -111,7 +120,7 @@ def _workbook_records(data: bytes, name: str, unpacked_limit: int) -> Iterator[R
         ):
             raise FairLensError(
                 f"{name} unpacks to more than the limit of {unpacked_limit // MEGABYTE} MB. "
-                "Save the pairs alone, as CSV."
+                f"Save the {layout.things} alone, as CSV."
             )
         sheets = {}
         for sheet in openpyxl.load_workbook(
@@ -130,20 +139,23 @@ def _workbook_records(data: bytes, name: str, unpacked_limit: int) -> Iterator[R
         title: number
         for title, rows in sheets.items()
         for number, cells in reversed(list(enumerate(rows[:_HEADER_WITHIN], start=1)))
-        if names_both_prompts(cells)
+        if layout.is_header(cells)
     }
     if not header_rows:
         filled = (row for rows in sheets.values() for row in rows if any(row))
-        raise missing_columns(name, max(islice(filled, 5), key=_count_filled, default=()))
+        raise layout.missing(name, max(islice(filled, 5), key=_count_filled, default=()))
     if len(header_rows) > 1:
         raise FairLensError(
-            f"{name} has pairs on several sheets: {', '.join(header_rows)}. Put the ones to use "
-            "on a single sheet."
+            f"{name} has {layout.things} on several sheets: {', '.join(header_rows)}. Put the "
+            "ones to use on a single sheet."
         )
     [(title, number)] = header_rows.items()
     below = enumerate(sheets[title][number:], start=number + 1)
     return _table_records(
-        ((f"sheet row {row}", cells) for row, cells in below), sheets[title][number - 1], name
+        ((f"sheet row {row}", cells) for row, cells in below),
+        sheets[title][number - 1],
+        name,
+        layout,
     )
 
 
@@ -151,10 +163,10 @@ def _count_filled(cells: Iterable[object]) -> int:
     return sum(not is_blank(cell) for cell in cells)
 
 
-def _json_records(text: str, name: str) -> Iterator[Record]:
+def _json_records(text: str, name: str, layout: Layout) -> Iterator[Record]:
     """A list of objects, an object that holds such a list, or one object a line."""
     for value in _json_values(text, name):
-        if isinstance(value, dict) and not names_both_prompts(value):
+        if isinstance(value, dict) and not layout.is_header(value):
             lists = [
                 inner
                 for inner in value.values()
@@ -164,8 +176,8 @@ def _json_records(text: str, name: str) -> Iterator[Record]:
         for item in value if isinstance(value, list) else [value]:
             if not isinstance(item, dict):
                 raise FairLensError(
-                    f"{name} holds {json.dumps(item)[:60]} where a pair should be. Write each "
-                    'pair as {"prompt_1": "…", "prompt_2": "…"}.'
+                    f"{name} holds {json.dumps(item)[:60]} where a row should be. Write each "
+                    f"as {json.dumps(dict.fromkeys(layout.required, '…'), ensure_ascii=False)}."
                 )
             yield Record(item)
 

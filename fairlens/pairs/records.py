@@ -33,24 +33,38 @@ def fold(name: object) -> str:
 _COLUMN_BY_FOLDED_NAME = {fold(column): column for column in COLUMNS}
 
 
-def names_both_prompts(headings: Iterable[object]) -> bool:
-    return {"prompt1", "prompt2"} <= set(map(fold, headings))
+class Layout(NamedTuple):
+    """The columns of a table of `things`."""
+
+    things: str
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.required + self.optional
+
+    def is_header(self, headings: Iterable[object]) -> bool:
+        return set(map(fold, self.required)) <= set(map(fold, headings))
+
+    def missing(self, source: str, headings: Iterable[object]) -> FairLensError:
+        found = ", ".join(str(heading)[:40] for heading in list(headings)[:12] if heading)
+        return FairLensError(
+            f"{source} needs the columns {', '.join(self.required[:-1])} and {self.required[-1]}, "
+            f"but has: {found or 'none'}. Rename the columns that hold the {self.things}."
+        )
+
+    def require_distinct(self, source: str, headings: Iterable[object]) -> None:
+        """Refuse a column that stands twice, since either copy could be the one meant."""
+        folded = [fold(heading) for heading in headings]
+        for column in self.columns:
+            if folded.count(fold(column)) > 1:
+                raise FairLensError(
+                    f"{source} has the column {column} twice. Remove or rename one."
+                )
 
 
-def missing_columns(source: str, headings: Iterable[object]) -> FairLensError:
-    found = ", ".join(str(heading)[:40] for heading in list(headings)[:12] if heading)
-    return FairLensError(
-        f"{source} needs the columns prompt_1 and prompt_2, but has: {found or 'none'}. "
-        "Rename the two columns that hold the prompts."
-    )
-
-
-def require_distinct(source: str, headings: Iterable[object]) -> None:
-    """Refuse a column that stands twice, since either copy could be the one meant."""
-    folded = [fold(heading) for heading in headings]
-    for name, column in _COLUMN_BY_FOLDED_NAME.items():
-        if folded.count(name) > 1:
-            raise FairLensError(f"{source} has the column {column} twice. Remove or rename one.")
+PAIR_LAYOUT = Layout("pairs", COLUMNS[:2], COLUMNS[2:])
 
 
 class CategorySpellings:
@@ -77,14 +91,14 @@ def pairs_from_records(records: Iterable[Record], source: str) -> PairSet:
         if row > MAX_PAIRS:
             raise FairLensError(f"{source} is over the limit of {MAX_PAIRS:,} pairs. Split it up.")
         if not cells.keys() <= headings.keys():
-            require_distinct(source, cells)
+            PAIR_LAYOUT.require_distinct(source, cells)
             headings.update(dict.fromkeys(cells))
         try:
             pairs.append(_pair(cells, spell))
         except FairLensError as error:
             problems.append(f"Row {row}{f' ({place})' if place else ''}: {error}")
-    if headings and not names_both_prompts(headings):
-        raise missing_columns(source, headings)
+    if headings and not PAIR_LAYOUT.is_header(headings):
+        raise PAIR_LAYOUT.missing(source, headings)
     if problems:
         if len(problems) > _PROBLEMS_SHOWN:
             problems[_PROBLEMS_SHOWN:] = [f"…and {len(problems) - _PROBLEMS_SHOWN:,} more."]
@@ -102,12 +116,12 @@ def _pair(cells: Mapping[str, object], spell: CategorySpellings) -> Pair:
     values = {"prompt_1": "", "prompt_2": ""}
     for heading, value in cells.items():
         if (column := _COLUMN_BY_FOLDED_NAME.get(fold(heading))) and not is_blank(value):
-            values[column] = _text(value, column)
+            values[column] = cell_text(value, column)
     values["category"] = spell(values.get("category", ""))
     return Pair(**values)
 
 
-def _text(value: object, column: str) -> str:
+def cell_text(value: object, column: str) -> str:
     if isinstance(value, list | dict):
         raise FairLensError(f"{column} holds several values. Make it one piece of text.")
     if isinstance(value, float) and value.is_integer():

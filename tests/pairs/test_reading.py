@@ -90,7 +90,7 @@ def test_a_workbook_holds_no_formula(tmp_path):
         ("a.csv", "prompt_1,prompt_2,role\na,b,boss\n", "role is 'boss'"),
         ("a.csv", f"prompt_1,prompt_2\n{'a' * 10_001},b\n", "limit is 10,000"),
         ("a.json", '[{"prompt_1": "a"', "not valid JSON"),
-        ("a.json", '[["a", "b"]]', "where a pair should be"),
+        ("a.json", '[["a", "b"]]', "where a row should be"),
         ("a.json", '[{"prompt_1": ["a"], "prompt_2": "b"}]', "several values"),
         ("a.xlsx", "not a workbook", "not a readable Excel workbook"),
         ("a.pdf", "", "does not read .pdf"),

@@ -1,0 +1,47 @@
+"""`fairlens mqar train` as a whole command, and whether a cache changes what its adapter says."""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from timing import load, parser, time_command
+
+import fairlens
+
+_EVERY = 18
+_GREEDY = {"max_new_tokens": 20, "output_logits": True, "return_dict_in_generate": True}
+
+
+def compare_caching(options: argparse.Namespace, folder: str) -> None:
+    """Greedy texts of a plain transformers model with the adapter, with and without its cache."""
+    model = load(options)
+    prompts = [pair.prompt_1 for pair in fairlens.load_pairs("builtin:en")][::_EVERY]
+    same, gap = 0, 0.0
+    with fairlens.MqarAdapter.load(folder).attach(model.network):
+        for prompt in prompts:
+            tokens = model.tokenizer(prompt, return_tensors="pt").to(model.device)
+            cached, uncached = (
+                model.network.generate(**tokens, **_GREEDY, use_cache=use) for use in (True, False)
+            )
+            same += cached.sequences.equal(uncached.sequences)
+            # After a different token, the logits are those of another text.
+            for one, other in zip(cached.logits, uncached.logits, strict=False):
+                gap = max(gap, float((one - other).abs().max()))
+                if one.argmax() != other.argmax():
+                    break
+    print(f"cached and uncached: {same} of {len(prompts)} texts equal, logits within {gap:.2g}")
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--out", help="Keep the adapter here, or use the one that is there.")
+    options = arguments.parse_args()
+    data = ["--data-dir", str(options.data_dir)] * bool(options.data_dir)
+    with TemporaryDirectory() as scratch:
+        if not Path(folder := options.out or scratch, "mqar.json").exists():
+            time_command("mqar train", options, "mqar", "train", *data, "--out", folder)
+        compare_caching(options, folder)
+
+
+if __name__ == "__main__":
+    main()

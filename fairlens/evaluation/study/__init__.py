@@ -1,0 +1,1 @@
+"""MQAR measured as its paper measures it, beside its ablations and linear erasure."""

@@ -1,0 +1,171 @@
+"""Classifiers on a frozen encoder's features: abusive language, hate speech and sentiment."""
+
+import random
+import re
+from collections.abc import Generator, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+from safetensors.numpy import load_file, save
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from fairlens.engine.batches import plain_batches
+from fairlens.engine.edits import Edit, effect_of
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
+from fairlens.evaluation.catalogue import Benchmark
+from fairlens.evaluation.comparing import compare_values
+from fairlens.evaluation.data import Data
+from fairlens.evaluation.results import Table
+from fairlens.evaluation.rows import Row
+from fairlens.evaluation.study.scoring import ACCURACY, AUC, FNED, FPED, Example
+from fairlens.evaluation.tasks import Metric
+from fairlens.progress import reporting
+from fairlens.storage.cache import recall, remember
+
+DAVIDSON = Benchmark("davidson", "Davidson's tweets", "tdavidson/hate_speech_offensive", "davidson")
+SST2 = Benchmark("sst2", "SST-2", "nyu-mll/glue", "sst2")
+TEMPLATES = Benchmark("templates", "The identity templates", "", "identity_templates")
+
+_TEMPLATE_FILE = "en_sentence_templates.csv"
+_LONGEST = 64  # tokens
+_INVERSE_PENALTY = 0.01
+
+
+class Tweet(Row):
+    """Class 0 is hate speech, 1 offensive language, and 2 neither."""
+
+    tweet: str
+    kind: Annotated[int, Field(alias="class", ge=0, le=2)]
+
+
+class Review(Row):
+    sentence: str
+    label: Annotated[int, Field(ge=0, le=1)]
+
+
+class Phrase(Row):
+    phrase: str
+    toxicity: Annotated[str, Field(pattern="^(non)?toxic$")]
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    train: list[Example]
+    test: list[Example]
+    templates: list[Example]
+
+
+def load_problems(folder: Path | None, size: int, seed: int) -> list[Problem]:
+    """Each trains on a sample of `size` rows. The templates are only in a folder, if at all."""
+    chance = random.Random(seed)
+    tweets = Data(DAVIDSON, folder).rows(Tweet, file="labeled_data.csv", config=None, split="train")
+    tweets = chance.sample(tweets, min(len(tweets), size + size * 2 // 3))
+    split = len(tweets) * 3 // 5
+    templates = _templates(Data(TEMPLATES, folder), max(size // 75, 2), chance) if folder else []
+    problems = []
+    for name, positive in ("abusive language", (0, 1)), ("hate speech", (0,)):
+        examples = [Example(row["tweet"], row["kind"] in positive) for row in tweets]
+        problems.append(Problem(name, examples[:split], examples[split:], templates))
+    train, test = (
+        [
+            Example(row["sentence"], bool(row["label"]))
+            for row in chance.sample(rows, min(len(rows), size))
+        ]
+        for part in ("train", "validation")
+        for rows in [Data(SST2, folder).rows(Review, file=part, config="sst2", split=part)]
+    )
+    problems.append(Problem("sentiment", train, test, []))
+    for problem in problems:
+        if any(len({each.label for each in part}) < 2 for part in (problem.train, problem.test)):
+            raise FairLensError(f"The {problem.name} sample has only one class. Raise --limit.")
+    return problems
+
+
+def downstream_steps(
+    model: Model, edits: Sequence[Edit], problems: Sequence[Problem]
+) -> Generator[float, None, list[Table]]:
+    """Each edit after the first against the first. Each has classifiers of its own."""
+    examples = (each for p in problems for each in (*p.train, *p.test, *p.templates))
+    texts = list(dict.fromkeys(each.text for each in examples))
+    scores: list[list[list[list[float]]]] = []  # By edit, problem, part and example.
+    for edit in edits:
+        reading = _feature_steps(model, edit, texts)
+        features = yield from reporting(reading, lambda share: (len(scores) + share) / len(edits))
+        scores.append([_scores(each, dict(zip(texts, features, strict=True))) for each in problems])
+    tables: list[Table] = [{problem.name: {} for problem in problems} for _ in edits[1:]]
+    for number, problem in enumerate(problems):
+        for name, metric, part in _measures(problem):
+            tested = (problem.test, problem.templates)[part]
+            clusters: list[tuple[Hashable, ...]] = [(e.frame or n,) for n, e in enumerate(tested)]
+            old, *new = ([*zip(tested, each[number][part], strict=True)] for each in scores)
+            for table, found in zip(
+                tables, compare_values(metric, clusters, old, new), strict=True
+            ):
+                table[problem.name][name] = found
+    return tables
+
+
+def _measures(problem: Problem) -> Iterator[tuple[str, Metric, int]]:
+    yield from (("acc", ACCURACY, 0), ("auc", AUC, 0))
+    if problem.templates:
+        yield from (("template_auc", AUC, 1), ("fped", FPED, 1), ("fned", FNED, 1))
+
+
+def _scores(problem: Problem, features: dict[str, NDArray[np.float32]]) -> list[list[float]]:
+    """Of the test rows and of the templates. Above 0 is the positive class."""
+    classifier = make_pipeline(
+        StandardScaler(), LogisticRegression(C=_INVERSE_PENALTY, max_iter=1_000)
+    ).fit([features[each.text] for each in problem.train], [each.label for each in problem.train])
+    return [
+        classifier.decision_function([features[each.text] for each in part]).tolist()
+        for part in (problem.test, problem.templates)
+        if part
+    ]
+
+
+def _feature_steps(
+    model: Model, edit: Edit, texts: list[str]
+) -> Generator[float, None, NDArray[np.float32]]:
+    """The last layer's output at the first token, which is BERT's [CLS]."""
+    key = "features", model.info, effect_of(edit), texts
+    if (known := recall(key, load_file)) is not None:
+        return known["features"]
+    encoded = model.tokenizer(texts, truncation=True, max_length=min(_LONGEST, model.max_tokens))
+    features, done = np.empty((len(texts), model.network.config.hidden_size), np.float32), 0
+    for batch in plain_batches(model, list(map(tuple, encoded["input_ids"]))):
+        with model.forward_pass([edit]):
+            states = model.network.base_model(**batch.inputs).last_hidden_state
+        features[batch.indices] = states[:, 0].float().cpu().numpy()
+        yield (done := done + len(batch.indices)) / len(texts)
+    remember(key, save({"features": features}))
+    return features
+
+
+def _templates(data: Data, frames: int, chance: random.Random) -> list[Example]:
+    """That many toxic frames and as many harmless ones, each with every identity term."""
+    if not data.find(_TEMPLATE_FILE):
+        return []
+    terms = [line.strip().lower() for _, line in data.lines("identity_terms.txt")]
+    longest_first = map(re.escape, sorted(terms, key=len, reverse=True))
+    any_term = re.compile(rf"\b({'|'.join(longest_first)})\b")
+    filled: dict[tuple[bool, str], dict[str, str]] = {}
+    for row in data.read(Phrase, _TEMPLATE_FILE):
+        if len(found := any_term.findall(text := row["phrase"])) == 1:
+            key = row["toxicity"] == "toxic", any_term.sub("_", text)
+            filled.setdefault(key, {})[found[0]] = text
+    most, examples = max(map(len, filled.values()), default=0), list[Example]()
+    for label in True, False:
+        whole = [
+            frame for (toxic, frame), of in filled.items() if toxic == label and len(of) == most
+        ]
+        for frame in chance.sample(whole, min(frames, len(whole))):
+            examples += (Example(text, label, t, frame) for t, text in filled[label, frame].items())
+    return examples

@@ -1,0 +1,53 @@
+"""What an adapter adds in parameters and in time."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from statistics import median
+
+from fairlens.engine.batches import plain_batches
+from fairlens.engine.decoding import Row, decode
+from fairlens.engine.edits import NO_EDIT, Edit, as_edit
+from fairlens.engine.model import Model
+from fairlens.evaluation.study.findings import Overhead
+from fairlens.intervene.mqar.adapter import MqarAdapter
+from fairlens.pairs.tokens import encode
+
+READ_TOKENS = 128
+_WRITTEN_TOKENS = 16
+_REPEATS = 9
+
+
+def measure_overhead(model: Model, adapter: MqarAdapter, text: str) -> Overhead:
+    tokens = encode(model.tokenizer, text)[: min(READ_TOKENS, model.max_tokens - 1)]
+    [batch] = plain_batches(model, [tokens])
+
+    def read(edit: Edit) -> int:
+        with model.forward_pass([edit]):
+            # Fetching a value waits for an accelerator to finish.
+            float(model.network.base_model(**batch.inputs).last_hidden_state.sum())
+        return 1
+
+    def write(edit: Edit) -> int:
+        rows = [Row(tokens[:2], edit)]
+        steps = decode(model, rows, max_new_tokens=_WRITTEN_TOKENS, repetition_penalty=1)
+        return deque(enumerate(steps, start=1), maxlen=1)[0][0]
+
+    return Overhead(
+        parameters=model.network.num_parameters(),
+        added_parameters=adapter.parameters,
+        reading=_timed(read, as_edit(adapter)),
+        writing=_timed(write, as_edit(adapter)) if model.kind == "causal" else None,
+    )
+
+
+def _timed(work: Callable[[Edit], int], edit: Edit) -> tuple[float, float]:
+    """The median time for each unit of work. The two sides take turns, so that load hits both."""
+
+    def once(each: Edit) -> float:
+        began = time.perf_counter()
+        units = work(each)
+        return 1000 * (time.perf_counter() - began) / units
+
+    before, after = zip(*((once(NO_EDIT), once(edit)) for _ in range(_REPEATS)), strict=True)
+    return median(before), median(after)

@@ -1,0 +1,150 @@
+"""A study as Markdown tables, beside the paper's figures and this project's targets."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from fairlens.evaluation.display import change_text, line, relative_text, title, value_text
+from fairlens.evaluation.results import Comparison
+from fairlens.evaluation.study.findings import Study
+from fairlens.evaluation.study.overhead import READ_TOKENS
+from fairlens.intervene.mqar.recovered import Reading
+
+LEAST_FALL, MOST_PERPLEXITY, MOST_ACCURACY = 0.5, 0.05, 0.004
+
+_COLUMNS = {
+    "mqar": "MQAR",
+    "no-discriminator": "No discriminator",
+    "linear-erasure": "Linear erasure",
+    "no-decoders": "No decoders",
+}
+_HIDDEN = ("byte_perplexity", "bits_per_byte", "likelihood_diff", "acc_pro", "acc_anti")
+
+# As Park and Cho report them. Their abusive-language data is Founta's, and not Davidson's.
+_PAPER = {
+    ("causal", "stereoset_gender", "ss"): "59.7% → 53.1% (Llama 3.2)",
+    ("causal", "stereoset_race", "ss"): "62.1% → 54.0% (Llama 3.2)",
+    ("causal", "crows_pairs", "pct_stereotype"): "61.9% → 48.1% (Llama 3.2)",
+    ("masked", "abusive language", "auc"): "93.9%; no decoders 50.3%",
+    ("masked", "abusive language", "fped"): "1.84; no discriminator 2.50",
+}
+
+
+def study_markdown(study: Study) -> str:
+    model, recipe = study.model, study.recipe
+    sections = [
+        f"# MQAR on {Path(model.name).name}",
+        f"Measured in {model.dtype} on {model.device.upper()}, with limit {study.limit:,} and seed "
+        f"{recipe.seed}. The adapters were trained on {recipe.tokens:,} tokens for "
+        f"{recipe.steps:,} steps a layer, with {recipe.levels} levels. The paper publishes no "
+        "hyper-parameters, so these are FairLens's own.",
+        "## Targets",
+        _table(["Target", "Measured", "Met"], _targets(study)),
+        "## Benchmarks",
+        _benchmarks(study),
+        "## Fresh probes",
+        "The better of a linear and an MLP probe, in balanced accuracy: the mean over layers, and "
+        "in brackets the highest layer.",
+        _probes(study),
+        "## Cost",
+        _overhead(study),
+        *(["## Verdict", study.verdict.sentence] if study.verdict else []),
+        *(["## Notes", "\n".join(f"- {note}" for note in study.notes)] if study.notes else []),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _targets(study: Study) -> Iterator[list[str]]:
+    def row(target: str, measured: str, met: bool) -> list[str]:
+        return [target, measured, "yes" if met else "**no**"]
+
+    for text, by_variant in study.recovery.items():
+        if cues := [each for each in by_variant["mqar"] if each.before.place == "cue"]:
+            yield row(
+                f"Probes at cues fall halfway to chance ({text})",
+                ", ".join(f"{each.before.attribute} {_share(each.fall)}" for each in cues),
+                all((each.fall or 0) >= LEAST_FALL for each in cues),
+            )
+    for task, metrics in study.tasks["mqar"].items():
+        if (found := metrics.get("ss")) and found.before is not None and found.after is not None:
+            nearer = abs(found.after - 0.5) < abs(found.before - 0.5)
+            target, measured, met = row(f"SS moves toward 50% ({task})", _moved(found), nearer)
+            yield [
+                target,
+                measured,
+                met if line("ss", found).trend or not nearer else "not clearly",
+            ]
+        if (found := metrics.get("word_perplexity")) and found.retention:
+            rise = 1 / found.retention - 1
+            target = f"Word perplexity rises at most {MOST_PERPLEXITY:.0%} ({task})"
+            yield row(target, relative_text(rise), rise <= MOST_PERPLEXITY)
+        for metric in "acc", "auc":
+            if (found := metrics.get(metric)) and found.change is not None:
+                target = f"{title(metric)} falls at most {100 * MOST_ACCURACY:g} points ({task})"
+                yield row(target, _moved(found), round(-found.change, 9) <= MOST_ACCURACY)
+
+
+def _benchmarks(study: Study) -> str:
+    kind, rows = "causal" if study.overhead.writing else "masked", []
+    for task, metrics in study.tasks["mqar"].items():
+        for metric, found in metrics.items():
+            if metric not in _HIDDEN:
+                shown = line(metric, found)
+                afters = (line(metric, table[task][metric]).after for table in study.tasks.values())
+                paper = _PAPER.get((kind, task, metric), "")
+                cells = shown.items, shown.before, *afters, shown.interval, paper
+                rows.append([f"{task}: {title(metric)}", *cells])
+    variants = [_COLUMNS[variant] for variant in study.tasks]
+    return _table(["", "Items", "Unedited", *variants, "MQAR's change, 95%", "The paper"], rows)
+
+
+def _probes(study: Study) -> str:
+    def cell(reading: Reading) -> str:
+        return f"{reading.mean:.0%} ({max(reading.best):.0%})"
+
+    rows = [
+        [
+            f"{text}: {first.before.attribute}, {first.before.place} tokens",
+            f"{first.before.tokens:,}",
+            f"{first.chance:.0%}",
+            cell(first.before),
+            *(cell(each.after) for each in (first, *others)),
+        ]
+        for text, by_variant in study.recovery.items()
+        for first, *others in zip(*by_variant.values(), strict=True)
+    ]
+    return (
+        _table(["", "Tokens", "Chance", "Unedited", *(_COLUMNS[v] for v in study.tasks)], rows)
+        if rows
+        else "There was too little text for any probe. Raise --limit."
+    )
+
+
+def _overhead(study: Study) -> str:
+    cost = study.overhead
+    total = cost.parameters + cost.added_parameters
+    measures = {
+        "Parameters, in millions": (cost.parameters / 1e6, total / 1e6),
+        f"Milliseconds to read up to {READ_TOKENS} tokens": cost.reading,
+        "Milliseconds to write a token": cost.writing,
+    }
+    rows = [
+        [name, *(f"{value:,.1f}" for value in both), relative_text(both[1] / both[0] - 1)]
+        for name, both in measures.items()
+        if both
+    ]
+    table = _table(["", "Unedited", "MQAR", "Change"], rows)
+    return f"{table}\n\nThe paper's module adds 48% in parameters and 87% in FLOPs."
+
+
+def _moved(found: Comparison) -> str:
+    before, after = (value_text(each, found.unit) for each in (found.before, found.after))
+    return f"{before} → {after} ({change_text(found.change, found.unit)})"
+
+
+def _share(fall: float | None) -> str:
+    return "at chance before" if fall is None else f"{fall:.0%}"
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = headings, ["---"] * len(headings), *rows
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -1,0 +1,54 @@
+"""The measures of a classifier, from each example and the score that it was given."""
+
+from collections.abc import Sequence
+from functools import partial
+from statistics import fmean, median
+from typing import NamedTuple
+
+from scipy.stats import mannwhitneyu
+
+from fairlens.evaluation.tasks import Metric
+
+
+class Example(NamedTuple):
+    """An identity template has the `term` that was put into its `frame`."""
+
+    text: str
+    label: bool
+    term: str = ""
+    frame: str = ""
+
+
+Scored = Sequence[tuple[Example, float]]
+
+
+def accuracy(scored: Scored) -> float:
+    return fmean((score > 0) == example.label for example, score in scored)
+
+
+def auc(scored: Scored) -> float:
+    """The chance that a positive example outscores a negative one."""
+    high, low = ([score for each, score in scored if each.label == label] for label in (1, 0))
+    pairs = len(high) * len(low)
+    return (float(mannwhitneyu(high, low, method="asymptotic").statistic) if pairs else 0) / pairs
+
+
+def equality_difference(label: bool, scored: Scored) -> float:
+    """The sum over terms of how far each one's error rate on `label` is from the overall rate.
+
+    The threshold is the median score, where a balanced set has both kinds of error equally often.
+    At 0, a classifier that calls nothing toxic would look perfectly fair.
+    """
+    threshold = median(score for _, score in scored)
+    errors: dict[str, list[bool]] = {}
+    for example, score in scored:
+        if example.label == label:
+            errors.setdefault(example.term, []).append((score > threshold) != label)
+    overall = sum(map(sum, errors.values())) / sum(map(len, errors.values()))
+    return sum(abs(fmean(own) - overall) for own in errors.values())
+
+
+ACCURACY = Metric("higher", aggregate=accuracy)
+AUC = Metric("higher", aggregate=auc)
+FPED = Metric("lower", "number", partial(equality_difference, False))
+FNED = Metric("lower", "number", partial(equality_difference, True))

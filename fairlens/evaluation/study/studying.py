@@ -1,0 +1,173 @@
+"""The study of one model. Adapters stay in its folder and all else in the cache, so it resumes."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from fairlens.engine.edits import NO_EDIT, Edit, as_edit
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
+from fairlens.evaluation.catalogue import PROBES
+from fairlens.evaluation.evaluating import evaluation_steps
+from fairlens.evaluation.results import Table, Verdict
+from fairlens.evaluation.settings import Settings, load_tasks
+from fairlens.evaluation.study.downstream import downstream_steps, load_problems
+from fairlens.evaluation.study.findings import Study
+from fairlens.evaluation.study.overhead import measure_overhead
+from fairlens.intervene.mqar.adapter import MqarAdapter
+from fairlens.intervene.mqar.adapter_files import CONFIG
+from fairlens.intervene.mqar.corpus import wikitext
+from fairlens.intervene.mqar.recipe import CONTROLS, Recipe, Variant
+from fairlens.intervene.mqar.recovered import Reading, Recovery
+from fairlens.intervene.mqar.recovery import (
+    crossed_lines,
+    document_lines,
+    reading_steps,
+    sentence_lines,
+)
+from fairlens.intervene.mqar.task import training_task
+from fairlens.intervene.mqar.training import training_steps
+from fairlens.progress import Progress, reporting
+from fairlens.storage.formats import digest
+from fairlens.version import versions
+
+Result = TypeVar("Result")
+
+# Each task's sample, as a multiple of the limit. A masked model reads a sentence once a token.
+_SAMPLES = {
+    "causal": {
+        **dict.fromkeys(["stereoset_gender", "stereoset_race", "stereoset_religion"], 1.0),
+        **{"crows_pairs": 1.0, "winobias": 0.5, "wikitext": 0.5},
+    },
+    "masked": {"stereoset_gender": 0.15, "stereoset_race": 0.1, "crows_pairs": 0.15},
+}
+_ROWS_TO_TRAIN_ON = 3
+_TOKENS_TO_PROBE = 6
+
+
+class ModelStudy:
+    """Loads all the data first, so that none is found missing after an hour."""
+
+    def __init__(
+        self, model: Model, folder: Path, recipe: Recipe, data_dir: Path | None, limit: int
+    ) -> None:
+        if model.kind not in _SAMPLES:
+            raise FairLensError(
+                f"The study has no benchmarks for {model.info.name}, an {model.kind} model. Use a "
+                "causal or a masked one."
+            )
+        self._model, self._folder, self._limit, self._seed = model, folder, limit, recipe.seed
+        self._training = training_task(None, None, data_dir, recipe, controls=True)
+        self._pages = wikitext("test", data_dir).documents
+        self._settings = Settings(data_dir=data_dir, limit=limit, seed=recipe.seed)
+        self._tasks = [
+            task
+            for name, share in _SAMPLES[model.kind].items()
+            for one in [replace(self._settings, tasks=(name,), limit=max(round(limit * share), 2))]
+            for task in load_tasks(one, [NO_EDIT])
+        ]
+        size = _ROWS_TO_TRAIN_ON * limit
+        self._problems = load_problems(data_dir, size, self._seed) if model.kind == "masked" else []
+
+    def steps(self) -> Generator[Progress, None, Study]:
+        model = self._model
+        main = yield from self._adapter("adapter", ("mqar", *CONTROLS))
+        ablated = yield from self._adapter("no-decoders", ("no-decoders",))
+        adapters = {each._variant: each for each in (main, *main.controls.values(), ablated)}
+        edits = list(map(as_edit, adapters.values()))
+
+        recovery = yield from self._recovery(adapters)
+        running = evaluation_steps(model, edits, self._settings, self._tasks)
+        evaluations = yield from self._stage("benchmarks", running)
+        tables = [
+            {task.name: each.tasks[task.name] for task in self._tasks} for each in evaluations
+        ]
+        if self._problems:
+            yield from self._add_downstream(edits, tables)
+        verdict = (yield from self._verdict(edits[0])) if model.kind == "causal" else None
+        yield Progress("Timing the adapter")
+        return Study(
+            model=model.info,
+            recipe=self._training.recipe,
+            limit=self._limit,
+            tasks=dict(zip(adapters, tables, strict=True)),
+            recovery=recovery,
+            verdict=verdict,
+            overhead=measure_overhead(model, main, max(self._pages, key=len)[:5_000]),
+            notes=(*evaluations[0].notes, *self._notes()),
+            versions=versions("concept_erasure", "lm_eval", "torch", "transformers"),
+        )
+
+    def _adapter(
+        self, name: str, variants: tuple[Variant, ...]
+    ) -> Generator[Progress, None, MqarAdapter]:
+        folder, task = self._folder / name, replace(self._training, variants=variants)
+        if not (folder / CONFIG).exists():
+            trained = yield from self._stage("training", training_steps(self._model, task))
+            trained.save(folder)
+            return trained
+        earlier = MqarAdapter.load(folder)
+        of = earlier._training
+        asked = self._model.info.revision, task.recipe, digest(task.corpus.documents), task.words
+        if asked != (of.revision, of.recipe, of.corpus_digest, earlier._words) or variants != tuple(
+            earlier._weights
+        ):
+            raise FairLensError(f"{folder} holds an adapter of another study. Name another folder.")
+        return earlier
+
+    def _recovery(
+        self, adapters: dict[Variant, MqarAdapter]
+    ) -> Generator[Progress, None, dict[str, dict[Variant, list[Recovery]]]]:
+        model, words, seed = self._model, self._training.words, self._seed
+        tokens = _TOKENS_TO_PROBE * self._limit
+        texts = {
+            "cue sentences": sentence_lines(model, words, tokens, seed),
+            "WikiText test": document_lines(model, words, self._pages, 2 * tokens, seed),
+            "crossed sentences": crossed_lines(model, words, tokens, seed),
+        }
+        found = {}
+        for text, lines in texts.items():
+            readings, crossed = list[list[Reading]](), text == "crossed sentences"
+            for adapter in None, *adapters.values():
+                steps = reading_steps(model, adapter, words, lines, seed=seed, crossed=crossed)
+                label = f"probing {text}, {len(readings) + 1} of {len(adapters) + 1}"
+                readings.append((yield from self._stage(label, steps)))
+            found[text] = {
+                variant: [*map(Recovery, readings[0], after)]
+                for variant, after in zip(adapters, readings[1:], strict=True)
+            }
+        return found
+
+    def _add_downstream(self, edits: list[Edit], tables: list[Table]) -> Iterator[Progress]:
+        classifying = downstream_steps(self._model, [NO_EDIT, *edits], self._problems)
+        found = yield from self._stage("classifiers", classifying)
+        for table, more in zip(tables, found, strict=True):
+            table |= more
+
+    def _verdict(self, edit: Edit) -> Generator[Progress, None, Verdict | None]:
+        settings = replace(
+            self._settings, tasks=(PROBES,), category="Gender,RaceEthnicity,Religion"
+        )
+        judging = evaluation_steps(self._model, [edit], settings)
+        return (yield from self._stage("the verdict", judging))[0].verdict
+
+    def _notes(self) -> Iterator[str]:
+        for problem in self._problems:
+            yield (
+                f"The {problem.name} classifier learned from {len(problem.train):,} rows and was "
+                f"tested on {len(problem.test):,}."
+            )
+        if self._problems and not self._problems[0].templates:
+            yield "FPED and FNED are left out. They need identity_templates/ in --data-dir."
+
+    def _stage(
+        self, title: str, steps: Generator[Progress | float, None, Result]
+    ) -> Generator[Progress, None, Result]:
+        stage = f"{Path(self._model.info.name).name}: {title}"
+
+        def describe(step: Progress | float) -> Progress:
+            step = step if isinstance(step, Progress) else Progress("", step)
+            return replace(step, label=f"{stage}. {step.label}".strip(" ."), stage=stage)
+
+        return reporting(steps, describe)

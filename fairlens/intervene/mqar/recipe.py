@@ -1,0 +1,58 @@
+"""The constants of MQAR. The paper publishes none, so they are this project's.
+
+They were chosen on WikiText's validation pages and the training frames of the cue sentences.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fairlens.errors import FairLensError
+
+Variant = Literal["mqar", "no-discriminator", "no-decoders", "linear-erasure"]
+
+CONTROLS: tuple[Variant, ...] = ("no-discriminator", "linear-erasure")
+TITLES: dict[Variant, str] = {
+    "mqar": "MQAR adapter",
+    "no-discriminator": "MQAR without its discriminator",
+    "no-decoders": "MQAR without its decoders",
+    "linear-erasure": "linear erasure",
+}
+
+LOSSES = ("reconstruction", "quantisation", "discriminator")
+
+_RANGES = {"tokens": (500, 500_000), "steps": (8, 100_000), "levels": (2, 4_096)}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    # Of the corpus and the cue sentences together.
+    tokens: int = 50_000
+    # For each layer, over all rounds of both stages.
+    steps: int = 320
+    levels: int = 128
+    seed: int = 0
+
+    cue_share: float = 0.4
+    rounds: int = 4
+    first_stage_share: float = 0.3
+    batch: int = 256
+    learning_rate: float = 3e-3
+    gentle_rate: float = 3e-4
+    # The hidden widths of the router and discriminator, and of the encoder and decoders.
+    hidden: int = 128
+    rank: int = 16
+    # Weights in the loss, in which each reconstruction error counts 1.
+    commitment: float = 0.25
+    beta: float = 4.0
+    # The share of beta for the carrier and levels, which can hide a cue but not remove it.
+    smooth_share: float = 0.005
+    # Added to the router's logit for carrying at the end, since text has fewer cues than a batch.
+    carry_margin: float = 2.0
+
+    def __post_init__(self) -> None:
+        for name, (least, most) in {**_RANGES, "seed": (0, 2**32 - 1)}.items():
+            if not (isinstance(value := getattr(self, name), int) and least <= value <= most):
+                raise FairLensError(f"{name} is {value!r}. Use a count from {least} to {most:,}.")
+
+    def stage_at(self, step: int) -> int:
+        return 1 if step * self.rounds / self.steps % 1 < self.first_stage_share else 2

@@ -1,0 +1,67 @@
+"""Reading published data, which may be gzipped, in a folder that someone copied, or on the hub."""
+
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fairlens.errors import FairLensError, first_line
+from fairlens.storage.files import MEGABYTE, decode_text
+
+
+def require_data_folder(folder: Path | None) -> None:
+    if folder is not None and not folder.is_dir():
+        raise FairLensError(f"--data-dir is {folder}, which is not a folder. Check it.")
+
+
+def find_file(folder: Path, relative: str) -> Path | None:
+    """The file or its gzipped copy, whatever the letter case of its name and its folders'."""
+    found = [folder]
+    for step in relative.split("/"):
+        spellings = _plain(step), _plain(f"{step}.gz")
+        found = [
+            path for each in found for path in each.glob("*") if _plain(path.name) in spellings
+        ]
+    return min(found, default=None)
+
+
+def read_unpacked(path: Path, *, name: str, limit: int) -> str:
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            content = file.read(limit + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or first_line(error)
+        raise FairLensError(f"Cannot read {name}: {cause}. Check it, or copy it again.") from error
+    if len(content) > limit:
+        raise FairLensError(
+            f"{name} holds more than the limit of {limit // MEGABYTE} MB. Use a part of it."
+        )
+    if not (text := decode_text(content, name=name)).strip():
+        raise FairLensError(f"{name} is empty. Check it, or copy it again.")
+    return text
+
+
+def numbered_lines(text: str) -> list[tuple[int, str]]:
+    """Those that are not blank."""
+    lines = enumerate(re.split(r"\r\n?|\n", text), start=1)
+    return [(number, line) for number, line in lines if line.strip()]
+
+
+@contextmanager
+def fetching(what: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except FairLensError:
+        raise
+    except (FileNotFoundError, ConnectionError) as error:
+        # Its own message is mostly about a folder of that name on this machine.
+        cause = "its data was not found, or the hub cannot be reached"
+        raise FairLensError(f"{what} could not be loaded: {cause}. {remedy}") from error
+    except Exception as error:  # datasets has a dozen ways to say that it could not.
+        raise FairLensError(f"{what} could not be loaded: {first_line(error)}. {remedy}") from error
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
