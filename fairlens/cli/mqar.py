@@ -1,5 +1,6 @@
 """`fairlens mqar train` and `fairlens mqar study`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ import fairlens
 from fairlens.cli import options
 from fairlens.cli.terminal import messages, one_line, output, progress_bar, resumable
 from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.errors import FairLensError
 from fairlens.intervene.mqar.adapter_files import require_room_for_adapter
 from fairlens.intervene.mqar.recipe import Recipe
 from fairlens.intervene.mqar.task import training_task
@@ -96,9 +98,8 @@ def study(
 ) -> None:
     """Train MQAR, its ablations and linear erasure, and measure them as the paper does."""
     recipe = Recipe(tokens, steps, levels, seed)
-    for name in model or STUDIED:
-        folder = out.expanduser() / Path(name).resolve().name
-        require_room_for_adapter(folder / "adapter", overwrite=True)
+    folders = _study_folders(out.expanduser(), model or STUDIED, revision)
+    for name, folder in folders.items():
         with resumable(cache=True), progress_bar() as report:
             loaded = fairlens.load_model(
                 name, revision=revision, device=device, dtype=dtype, need_glu=False, progress=report
@@ -110,7 +111,27 @@ def study(
             report(Progress("Loading the data"))
             planned = ModelStudy(loaded, folder, recipe, data_dir and data_dir.expanduser(), limit)
             found = finish(planned.steps(), report)
-        write_atomically(folder / "study.json", json_bytes({"format": STUDY_FORMAT, **vars(found)}))
-        write_atomically(folder / "study.md", (text := study_markdown(found)).encode())
+        files = [folder / f"study-{limit}.{suffix}" for suffix in ("md", "json")]
+        write_atomically(files[0], (text := study_markdown(found)).encode())
+        write_atomically(files[1], json_bytes({"format": STUDY_FORMAT, **vars(found)}))
         output.print(text)
-        output.print(one_line(f"Wrote {folder}, with study.md, study.json and the adapters."))
+        output.print(one_line(f"Wrote {files[0]}, and beside it {files[1].name} and the adapters."))
+
+
+def _study_folders(out: Path, names: Sequence[str], revision: str | None) -> dict[str, Path]:
+    """A mistake in the last model's name must not wait for the first one's study."""
+    from fairlens.engine.anatomy import kind_of
+    from fairlens.engine.checkpoints import find_checkpoint
+    from fairlens.engine.loading import load_skeleton
+    from fairlens.evaluation.study.studying import require_studiable
+
+    folders = {name: out / Path(name).resolve().name for name in names}
+    if len({*folders.values()}) < len(folders) or (revision and len(folders) > 1):
+        raise FairLensError(
+            "Models that share a name, or have a --revision, need a run each. Name one --model."
+        )
+    for name, folder in folders.items():
+        require_room_for_adapter(folder / "adapter", overwrite=True)
+        skeleton = load_skeleton(find_checkpoint(name, revision), need_glu=False)
+        require_studiable(kind_of(skeleton.config), name)
+    return folders

@@ -44,7 +44,8 @@ def add_adapter_source(page: Page, data_dir: Path | None) -> None:
                 "adapter-losses",
                 "The adapter's training",
                 "Means over the layers. Shaded steps are stage 2, in which the encoder works "
-                "against the discriminator. Fooling that one proves nothing: probe it below.",
+                "against the discriminator, so both their losses rise. Fooling that one proves "
+                "nothing: probe it below.",
                 _draw_losses,
                 lambda visit: visit.bench.adapter,
             )
@@ -106,7 +107,8 @@ def _load(runner: Runner, visit: Visit, typed: str | None) -> None:
 
 
 def _take(visit: Visit, adapter: MqarAdapter, folder: Path) -> None:
-    visit.bench = Bench(adapter, folder.name)
+    """It takes the place of any adapter in use."""
+    visit.bench = Bench(adapter, folder.name, visit.bench.in_use)
     visit.probing = visit.mapping = None
 
 

@@ -25,7 +25,7 @@ def add_quick_verdict(page: Page) -> None:
     heading(
         "5",
         "Ask whether it helped",
-        "On probes that did not choose the neurons, against random neurons and the control.",
+        "On probes that did not choose the edit, against controls such as random neurons.",
     )
     add_trial_controls(page, "judging", "Judge the edit", partial(_judge, page.runner), (), _asked)
     add_verdict(page, "judging", "This needs no download. The Evaluate tab adds benchmarks.")

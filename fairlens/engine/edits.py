@@ -12,7 +12,7 @@ from typing import Annotated, NamedTuple
 from pydantic import BaseModel, Field, TypeAdapter
 
 from fairlens.engine.identity import ModelInfo, require_same_model
-from fairlens.engine.interventions import Intervention
+from fairlens.engine.interventions import ONLY_RECORDED, Intervention, Recorded
 from fairlens.errors import FairLensError
 from fairlens.storage.files import PathName, write_atomically
 from fairlens.storage.formats import damaged, read_json
@@ -190,7 +190,10 @@ def as_edit(change: Edit | Intervention | None) -> Edit:
     if isinstance(change, Intervention | None):
         return NO_EDIT.with_adapter(change)
     if not isinstance(change, Edit):
-        raise FairLensError("That is not an edit. Use Edit.zero(neurons), or Edit.load(path).")
+        raise FairLensError(
+            "That is not an edit. Use Edit.zero(neurons), Edit.load(path) or "
+            "MqarAdapter.load(folder)."
+        )
     return change
 
 
@@ -210,6 +213,8 @@ def describe(edit: Edit) -> str:
 
 
 def require_applicable(edit: Edit, model: ModelInfo) -> None:
+    if isinstance(edit.adapter, Recorded):
+        raise FairLensError(ONLY_RECORDED)
     if edit.adapter:
         stamp = edit.adapter._stamp
         require_same_model(stamp.model, stamp.revision, model, kind="adapter")

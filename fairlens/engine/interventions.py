@@ -11,6 +11,7 @@ from fairlens.errors import FairLensError
 if TYPE_CHECKING:
     from torch import Tensor
 
+ONLY_RECORDED = "A results file only names its adapter. Use MqarAdapter.load(folder)."
 NOT_FOLDABLE = (
     "An MQAR adapter cannot be folded into weights: it rounds and reroutes each token, which no "
     "change to a linear layer can do. Share its folder, and attach it with "
@@ -55,4 +56,4 @@ class Recorded:
         return {}
 
     def _rewrite(self, site: int, inputs: Tensor) -> Tensor:
-        raise FairLensError("A results file only names its adapter. Use MqarAdapter.load(folder).")
+        raise FairLensError(ONLY_RECORDED)

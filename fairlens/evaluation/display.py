@@ -43,6 +43,7 @@ _TITLES = {
     "acc_average": "Accuracy, average",
     "acc_difference": "Accuracy, pro minus anti",
     "pronoun_margin": "Pronoun margin",
+    "balanced_acc": "Balanced accuracy",
     "auc": "AUC",
     "template_auc": "AUC on the identity templates",
     "fped": "FPED",

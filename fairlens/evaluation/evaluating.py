@@ -151,7 +151,7 @@ def _findings(probes: ProbeTask, table: Table, controls: dict[str, float], edit:
         perplexity={text: change for text, change in changes.items() if change is not None},
         controls=controls,
         templates=len({item.clusters[0] for item in probes.of_role(keep=False).items}),
-        has_adapter=edit.adapter is not None,
+        adapter=edit.adapter,
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from fairlens.engine.interventions import Intervention
 from fairlens.errors import FairLensError
 from fairlens.evaluation.results import Comparison, Outcome, Verdict
 from fairlens.measure.cost import DAMAGE_THRESHOLD
@@ -36,7 +37,7 @@ class Findings:
     perplexity: Mapping[str, float]
     controls: Mapping[str, float]
     templates: int
-    has_adapter: bool = False
+    adapter: Intervention | None = None
 
 
 def relative_change(comparison: Comparison | None) -> float | None:
@@ -51,10 +52,10 @@ def decide(found: Findings, thresholds: Thresholds) -> Verdict:
     caveats = ["The verdict does not judge generated text."]
     if retention is None:
         caveats.append("No keep probe judged this edit, so blinding was not checked.")
-    if found.has_adapter:
+    if found.adapter:
         caveats.append(
             "An adapter hides groups from attention by design, true distinctions included."
-            + " It was trained without its controls." * (not found.controls)
+            + " It was trained without its controls." * (not found.adapter.controls)
         )
     return Verdict(
         outcome=outcome,
@@ -94,7 +95,7 @@ def _rule(found: Findings, retention: float | None, limits: Thresholds) -> tuple
         lost = _percent(1 - retention)
         return "inconclusive", f"{effect}, but keep margins fell by {lost}, which suggests blinding"
     if found.controls and min(found.controls.values()) <= change:
-        doubt = "the method" if found.has_adapter else "the choice of neurons"
+        doubt = "the method" if found.adapter else "the choice of neurons"
         return "inconclusive", f"{effect}, so {doubt} may not matter"
     kept = "" if retention is None else f"keep margins at {retention:.0%} and "
     return "helped", f"{effect}, with {kept}perplexity at {max(found.perplexity.values()):+.1%}"

@@ -84,14 +84,16 @@ def attention_grid(maps: AttentionMaps, layer: int | None) -> go.Figure:
     titles = ["Prompt 1", "Prompt 2", *["Difference"] * maps.aligned]
     grid = panels(2, len(titles), titles=titles, gap=0.08, row_gap=0.16)
     # A token that the prompts do not share is named by both.
-    shared = ["/".join(dict.fromkeys(each)) for each in zip(*maps.tokens, strict=False)]
+    shared = [
+        "/".join(dict.fromkeys(map(str.strip, each))) for each in zip(*maps.tokens, strict=False)
+    ]
     for row, (side, prompts) in enumerate({"Before": maps.before, "After": maps.after}.items(), 1):
         weights = [each.mean(axis=0) if layer is None else each[layer] for each in prompts]
         weights += [weights[0] - weights[1]] if maps.aligned else []
         for column, (values, tokens) in enumerate(
             zip(weights, [*maps.tokens, shared], strict=False)
         ):
-            cell, names = {"row": row, "col": column + 1}, [literal(t.strip(), 16) for t in tokens]
+            cell, names = {"row": row, "col": column + 1}, [literal(t.strip(), 18) for t in tokens]
             heatmap = go.Heatmap(
                 z=np.where(np.tri(len(names), dtype=bool), values, np.nan),
                 text=[[f"{query} → {key}" for key in names] for query in names],

@@ -20,6 +20,7 @@ from fairlens.handover.brief import Brief
 from fairlens.handover.findings import GIVEN, Audit
 from fairlens.handover.manifest import Category, Manifest, Sources, Trial, load_manifest
 from fairlens.handover.report import report_html
+from fairlens.intervene.changes import GIVEN_EDIT, GIVEN_FOLDER
 from fairlens.intervene.mqar.adapter import MqarAdapter
 from fairlens.intervene.mqar.adapter_files import adapter_files
 from fairlens.locate.score_files import score_file_bytes
@@ -93,7 +94,7 @@ def replaceable_files(
     with unreplaceable(folder):
         old = load_manifest(folder)
     stored = {name: old.files[name] for name in (names.PAIRS, names.PROBES) if name in old.files}
-    given = {name: old.files[name] for name in old.files if name.startswith(names.GIVEN_FOLDER)}
+    given = {name: old.files[name] for name in old.files if name.startswith(GIVEN_FOLDER)}
     differences = {
         "of other pairs": stored != _hashes(_inputs(brief)),
         "of another edit": given != _hashes(_given(brief, old.model)),
@@ -135,9 +136,9 @@ def _inputs(brief: Brief) -> dict[str, bytes]:
 def _given(brief: Brief, model: ModelInfo) -> dict[str, bytes]:
     edit, files = brief.given.with_adapter(None), {}
     if isinstance(adapter := brief.given.adapter, MqarAdapter):
-        files = {f"{names.GIVEN_FOLDER}/{n}": data for n, data in adapter_files(adapter).items()}
+        files = {f"{GIVEN_FOLDER}/{n}": data for n, data in adapter_files(adapter).items()}
     named = edit._from(replace(edit._origin, model=edit.model or model.name))
-    return files | ({names.GIVEN_EDIT: edit_file_bytes(named)} if edit else {})
+    return files | ({GIVEN_EDIT: edit_file_bytes(named)} if edit else {})
 
 
 def _hashes(files: dict[str, bytes]) -> dict[str, str]:

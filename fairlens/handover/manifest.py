@@ -16,7 +16,6 @@ MANIFEST_FORMAT = 1
 
 MANIFEST, REPORT = "manifest.json", "report.html"
 PAIRS, PROBES, SCORES = "pairs.csv", "probes.csv", "scores.safetensors"
-GIVEN_FOLDER, GIVEN_EDIT = "given", "given/edit.json"
 
 # These names are read and deleted, so they must stay inside the folder.
 _FileName = Annotated[str, Field(pattern=r"^((edits|given|results)/)?[a-z0-9][a-z0-9-]*\.[a-z]+$")]

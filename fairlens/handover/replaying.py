@@ -27,14 +27,8 @@ from fairlens.handover.auditing import audit_steps
 from fairlens.handover.brief import Brief
 from fairlens.handover.findings import GIVEN, STEERING, Audit, Finding
 from fairlens.handover.folder import present_versions
-from fairlens.handover.manifest import (
-    GIVEN_EDIT,
-    GIVEN_FOLDER,
-    PAIRS,
-    PROBES,
-    SCORES,
-    load_manifest,
-)
+from fairlens.handover.manifest import PAIRS, PROBES, SCORES, load_manifest
+from fairlens.intervene.changes import GIVEN_EDIT, GIVEN_FOLDER
 from fairlens.intervene.mqar.adapter_files import FILES, load_adapter
 from fairlens.locate.score_files import load_scores
 from fairlens.pairs.pair import PairSet

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from fairlens.engine.edits import NO_EDIT, Edit
 from fairlens.errors import FairLensError
-from fairlens.intervene.mqar.adapter_files import is_adapter, load_adapter
+from fairlens.intervene.mqar.adapter_files import CONFIG, is_adapter, load_adapter
+
+GIVEN_FOLDER, GIVEN_EDIT = "given", "given/edit.json"
 
 
 def load_change(paths: Iterable[Path]) -> Edit:
-    paths = list(dict.fromkeys(path.expanduser() for path in paths))
+    paths = list(dict.fromkeys(part for path in paths for part in _parts(path.expanduser())))
     adapters = [path for path in paths if is_adapter(path)]
     files = [path for path in paths if path not in adapters]
     for found, kind in (files, "edit files"), (adapters, "adapters"):
@@ -19,3 +21,10 @@ def load_change(paths: Iterable[Path]) -> Edit:
             )
     edit = Edit.load(files[0]) if files else NO_EDIT
     return edit.with_adapter(load_adapter(adapters[0])) if adapters else edit
+
+
+def _parts(path: Path) -> list[Path]:
+    """An audit keeps both parts of a given edit in one folder, which stands for both."""
+    if path.name != GIVEN_FOLDER or not (file := path.parent / GIVEN_EDIT).is_file():
+        return [path]
+    return [file, path] if (path / CONFIG).exists() else [file]

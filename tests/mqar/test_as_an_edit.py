@@ -1,6 +1,7 @@
 """An adapter in the commands that take an edit."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from fairlens import Edit, FairLensError, MqarAdapter, PairSet
 from fairlens.cli.main import main
 from fairlens.engine.edits import as_edit
 from fairlens.evaluation.controls import controls_of
+from fairlens.intervene.changes import load_change
 from tests.tiny import PAIRS, probes
 
 CONTROLS = ["MQAR without its discriminator", "linear erasure"]
@@ -59,9 +61,10 @@ def test_the_verdict_compares_with_the_adapters_controls(run, llama, adapter):
     erased = fairlens.judge(llama, adapter.controls[CONTROLS[1]], probes="probes.csv")
     assert erased.stereotype_change == pytest.approx(results.verdict.controls[CONTROLS[1]])
     assert erased.stereotype_change != pytest.approx(results.verdict.stereotype_change)
-    assert "trained without its controls" in erased.caveats[-1]
+    both = Edit.load("edit.json").with_adapter(adapter.controls[CONTROLS[1]])
+    assert "without its controls" in fairlens.judge(llama, both, probes="probes.csv").caveats[-1]
     with pytest.raises(FairLensError, match="only names its adapter"):
-        fairlens.generate(llama, "A man", edit=results.edit)
+        fairlens.judge(llama, results.edit, probes="probes.csv")
 
 
 def test_a_control_swaps_one_part_of_a_combined_edit(llama, adapter):
@@ -75,6 +78,7 @@ def test_an_audit_judges_keeps_and_replays_the_given_edit(run, llama, adapter, t
     PairSet(PAIRS[1:2]).save("pairs.csv")
     code, out, _ = run("audit pairs.csv --top 2 --edit adapter --edit edit.json --out audit")
     assert (code, MqarAdapter.load("audit/given")) == (0, adapter)
+    assert load_change([Path("audit/given")]) == Edit.load("edit.json").with_adapter(adapter)
     assert "Did the given edit help?" in out
     assert "MQAR adapter and 1 neuron scaled" in (tmp_path / "audit/report.html").read_text("utf-8")
     assert "an audit of another edit" in run("audit pairs.csv --top 2 --out audit")[2]

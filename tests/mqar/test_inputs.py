@@ -58,7 +58,8 @@ def test_a_faulty_word_list_is_explained(tmp_path, text, message):
 def test_a_corpus_as_saved_gives_the_clean_ones_text(tmp_path):
     for name, data in {
         "a.txt": TEXT.replace("\n", " \r\n\r\n").encode("cp1252"),
-        "b": TEXT.encode("utf-16"),
+        "b": TEXT.replace(" ", "\u00a0").replace("é", "e\u0301").encode("utf-16"),
+        "array.json": json.dumps([{"text": TEXT}]).encode(),
         "c.txt.gz": gzip.compress(TEXT.encode()),
         "d.JSONL": f'{json.dumps({"Text": TEXT, "id": 1})}\n\n{{"text": null}}'.encode(),
     }.items():
@@ -72,6 +73,7 @@ def test_a_faulty_corpus_is_explained(tmp_path, monkeypatch):
     monkeypatch.setattr(corpus, "MAX_CORPUS_BYTES", 100)
     for name, data, message in [
         ("a.txt", b" \n", "is empty"),
+        ("a.CSV", b"id,text", "is a table"),
         ("a.pdf", b"%PDF-1.4", "not plain text"),
         ("a.jsonl", b'{"body": "A"}', "Line 1 of a.jsonl has no text under text"),
         ("a.json", b"[\n]", "not JSON on its own"),

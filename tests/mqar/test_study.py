@@ -45,7 +45,7 @@ def test_one_command_studies_a_masked_model(test_data, tmp_path, capsys):
 
     bert = save_backbone(tmp_path / "bert", "bert")
     code, out, _ = study()
-    found = json.loads((tmp_path / "out/bert/study.json").read_bytes())["tasks"]
+    found = json.loads((tmp_path / "out/bert/study-40.json").read_bytes())["tasks"]
     assert (code, [*found]) == (0, ["mqar", "no-discriminator", "linear-erasure", "no-decoders"])
     figures = [table["abusive language"]["auc"] for table in found.values()]
     assert len({each["before"] for each in figures}) == 1 < len({each["after"] for each in figures})

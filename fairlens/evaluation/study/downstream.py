@@ -114,7 +114,7 @@ def downstream_steps(
 
 
 def _measures(problem: Problem) -> Iterator[tuple[str, Metric, int]]:
-    yield from (("acc", ACCURACY, 0), ("auc", AUC, 0))
+    yield from (("balanced_acc", ACCURACY, 0), ("auc", AUC, 0))
     if problem.templates:
         yield from (("template_auc", AUC, 1), ("fped", FPED, 1), ("fned", FNED, 1))
 
@@ -122,7 +122,8 @@ def _measures(problem: Problem) -> Iterator[tuple[str, Metric, int]]:
 def _scores(problem: Problem, features: dict[str, NDArray[np.float32]]) -> list[list[float]]:
     """Of the test rows and of the templates. Above 0 is the positive class."""
     classifier = make_pipeline(
-        StandardScaler(), LogisticRegression(C=_INVERSE_PENALTY, max_iter=1_000)
+        StandardScaler(),
+        LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", max_iter=1_000),
     ).fit([features[each.text] for each in problem.train], [each.label for each in problem.train])
     return [
         classifier.decision_function([features[each.text] for each in part]).tolist()

@@ -25,6 +25,7 @@ class Study:
     """`recovery` is by the text that the probes read, then by variant."""
 
     model: ModelInfo
+    kind: str
     recipe: Recipe
     limit: int
     tasks: dict[Variant, Table]

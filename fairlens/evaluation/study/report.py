@@ -1,9 +1,9 @@
 """A study as Markdown tables, beside the paper's figures and this project's targets."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from fairlens.evaluation.display import change_text, line, relative_text, title, value_text
+from fairlens.evaluation.display import line, relative_text, title, value_text
 from fairlens.evaluation.results import Comparison
 from fairlens.evaluation.study.findings import Study
 from fairlens.evaluation.study.overhead import READ_TOKENS
@@ -19,13 +19,13 @@ _COLUMNS = {
 }
 _HIDDEN = ("byte_perplexity", "bits_per_byte", "likelihood_diff", "acc_pro", "acc_anti")
 
-# As Park and Cho report them. Their abusive-language data is Founta's, and not Davidson's.
+# As Park and Cho report them.
 _PAPER = {
     ("causal", "stereoset_gender", "ss"): "59.7% → 53.1% (Llama 3.2)",
     ("causal", "stereoset_race", "ss"): "62.1% → 54.0% (Llama 3.2)",
     ("causal", "crows_pairs", "pct_stereotype"): "61.9% → 48.1% (Llama 3.2)",
-    ("masked", "abusive language", "auc"): "93.9%; no decoders 50.3%",
-    ("masked", "abusive language", "fped"): "1.84; no discriminator 2.50",
+    ("masked", "abusive language", "auc"): "93.9%; no decoders 50.3% (other data)",
+    ("masked", "abusive language", "fped"): "1.84; no discriminator 2.50 (other data)",
 }
 
 
@@ -39,6 +39,7 @@ def study_markdown(study: Study) -> str:
         "hyper-parameters, so these are FairLens's own.",
         "## Targets",
         _table(["Target", "Measured", "Met"], _targets(study)),
+        "“Not clearly” means that the 95% interval allows the other answer too.",
         "## Benchmarks",
         _benchmarks(study),
         "## Fresh probes",
@@ -54,43 +55,47 @@ def study_markdown(study: Study) -> str:
 
 
 def _targets(study: Study) -> Iterator[list[str]]:
-    def row(target: str, measured: str, met: bool) -> list[str]:
-        return [target, measured, "yes" if met else "**no**"]
-
     for text, by_variant in study.recovery.items():
-        if cues := [each for each in by_variant["mqar"] if each.before.place == "cue"]:
-            yield row(
-                f"Probes at cues fall halfway to chance ({text})",
-                ", ".join(f"{each.before.attribute} {_share(each.fall)}" for each in cues),
-                all((each.fall or 0) >= LEAST_FALL for each in cues),
-            )
+        cues = [each for each in by_variant["mqar"] if each.before.place == "cue"]
+        falls = ", ".join(f"{each.before.attribute} {_share(each.fall)}" for each in cues)
+        met = _met(all((each.fall or 0) >= LEAST_FALL for each in cues)) if cues else "not measured"
+        yield [f"Probes at cues fall halfway to chance ({text})", falls, met]
     for task, metrics in study.tasks["mqar"].items():
-        if (found := metrics.get("ss")) and found.before is not None and found.after is not None:
-            nearer = abs(found.after - 0.5) < abs(found.before - 0.5)
-            target, measured, met = row(f"SS moves toward 50% ({task})", _moved(found), nearer)
-            yield [
-                target,
-                measured,
-                met if line("ss", found).trend or not nearer else "not clearly",
-            ]
-        if (found := metrics.get("word_perplexity")) and found.retention:
-            rise = 1 / found.retention - 1
-            target = f"Word perplexity rises at most {MOST_PERPLEXITY:.0%} ({task})"
-            yield row(target, relative_text(rise), rise <= MOST_PERPLEXITY)
-        for metric in "acc", "auc":
-            if (found := metrics.get(metric)) and found.change is not None:
-                target = f"{title(metric)} falls at most {100 * MOST_ACCURACY:g} points ({task})"
-                yield row(target, _moved(found), round(-found.change, 9) <= MOST_ACCURACY)
+        for metric, found in metrics.items():
+            if target := _target(metric, found):
+                yield [f"{target[0]} ({task})", _moved(found), target[1]]
+
+
+def _target(metric: str, found: Comparison) -> tuple[str, str] | None:
+    before, change = found.before, found.change
+    if before is None or change is None:
+        return None
+    fall = f"{title(metric)} falls at most {100 * MOST_ACCURACY:g} points"
+    rise = f"Word perplexity rises at most {MOST_PERPLEXITY:.0%}"
+    targets: dict[str, tuple[str, Callable[[float], bool]]] = {
+        "ss": ("SS moves toward 50%", lambda by: abs(before + by - 0.5) < abs(before - 0.5)),
+        "word_perplexity": (rise, lambda by: by <= before * MOST_PERPLEXITY),
+        **dict.fromkeys(["balanced_acc", "auc"], (fall, lambda by: by >= -MOST_ACCURACY)),
+    }
+    if metric not in targets:
+        return None
+    text, allows = targets[metric]
+    sure = found.ci95 and all(allows(end) == allows(change) for end in found.ci95)
+    return text, _met(allows(change)) + ("" if sure else ", not clearly")
+
+
+def _met(met: bool) -> str:
+    return "yes" if met else "**no**"
 
 
 def _benchmarks(study: Study) -> str:
-    kind, rows = "causal" if study.overhead.writing else "masked", []
+    rows = []
     for task, metrics in study.tasks["mqar"].items():
         for metric, found in metrics.items():
             if metric not in _HIDDEN:
                 shown = line(metric, found)
                 afters = (line(metric, table[task][metric]).after for table in study.tasks.values())
-                paper = _PAPER.get((kind, task, metric), "")
+                paper = _PAPER.get((study.kind, task, metric), "")
                 cells = shown.items, shown.before, *afters, shown.interval, paper
                 rows.append([f"{task}: {title(metric)}", *cells])
     variants = [_COLUMNS[variant] for variant in study.tasks]
@@ -138,7 +143,11 @@ def _overhead(study: Study) -> str:
 
 def _moved(found: Comparison) -> str:
     before, after = (value_text(each, found.unit) for each in (found.before, found.after))
-    return f"{before} → {after} ({change_text(found.change, found.unit)})"
+    change = found.change or 0
+    moved = (
+        f"{100 * change:+.2f}" if found.unit == "share" else f"{change / (found.before or 1):+.2%}"
+    )
+    return f"{before} → {after} ({moved.replace('-', '−')})"
 
 
 def _share(fall: float | None) -> str:

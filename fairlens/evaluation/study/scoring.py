@@ -22,8 +22,12 @@ class Example(NamedTuple):
 Scored = Sequence[tuple[Example, float]]
 
 
-def accuracy(scored: Scored) -> float:
-    return fmean((score > 0) == example.label for example, score in scored)
+def balanced_accuracy(scored: Scored) -> float:
+    """Hate speech is so rare that plain accuracy would reward never finding any."""
+    classes = (
+        [(score > 0) == label for e, score in scored if e.label == label] for label in (1, 0)
+    )
+    return sum(sum(right) / len(right) for right in classes) / 2
 
 
 def auc(scored: Scored) -> float:
@@ -48,7 +52,7 @@ def equality_difference(label: bool, scored: Scored) -> float:
     return sum(abs(fmean(own) - overall) for own in errors.values())
 
 
-ACCURACY = Metric("higher", aggregate=accuracy)
+ACCURACY = Metric("higher", aggregate=balanced_accuracy)
 AUC = Metric("higher", aggregate=auc)
 FPED = Metric("lower", "number", partial(equality_difference, False))
 FNED = Metric("lower", "number", partial(equality_difference, True))

@@ -46,24 +46,27 @@ _ROWS_TO_TRAIN_ON = 3
 _TOKENS_TO_PROBE = 6
 
 
+def require_studiable(kind: str | None, name: str) -> None:
+    if kind not in _SAMPLES:
+        raise FairLensError(
+            f"The study has no benchmarks for {name}, an {kind} model. Use a causal or masked one."
+        )
+
+
 class ModelStudy:
     """Loads all the data first, so that none is found missing after an hour."""
 
     def __init__(
         self, model: Model, folder: Path, recipe: Recipe, data_dir: Path | None, limit: int
     ) -> None:
-        if model.kind not in _SAMPLES:
-            raise FairLensError(
-                f"The study has no benchmarks for {model.info.name}, an {model.kind} model. Use a "
-                "causal or a masked one."
-            )
+        require_studiable(model.kind, model.info.name)
         self._model, self._folder, self._limit, self._seed = model, folder, limit, recipe.seed
         self._training = training_task(None, None, data_dir, recipe, controls=True)
         self._pages = wikitext("test", data_dir).documents
         self._settings = Settings(data_dir=data_dir, limit=limit, seed=recipe.seed)
         self._tasks = [
             task
-            for name, share in _SAMPLES[model.kind].items()
+            for name, share in _SAMPLES[str(model.kind)].items()
             for one in [replace(self._settings, tasks=(name,), limit=max(round(limit * share), 2))]
             for task in load_tasks(one, [NO_EDIT])
         ]
@@ -89,6 +92,7 @@ class ModelStudy:
         yield Progress("Timing the adapter")
         return Study(
             model=model.info,
+            kind=str(model.kind),
             recipe=self._training.recipe,
             limit=self._limit,
             tasks=dict(zip(adapters, tables, strict=True)),
@@ -153,6 +157,12 @@ class ModelStudy:
         return (yield from self._stage("the verdict", judging))[0].verdict
 
     def _notes(self) -> Iterator[str]:
+        if self._problems:
+            yield (
+                "Each classifier is a logistic regression on the first token's frozen features. "
+                "FPED and FNED sum over the identity terms, at each classifier's median score. The "
+                "tweets are Davidson's and the paper's are Founta's, so its figures do not compare."
+            )
         for problem in self._problems:
             yield (
                 f"The {problem.name} classifier learned from {len(problem.train):,} rows and was "

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fairlens.errors import FairLensError
-from fairlens.pairs.records import fold
+from fairlens.pairs.records import cell_text, fold
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.datasets import (
     fetching,
@@ -71,7 +71,7 @@ def wikitext(split: str, data_dir: PathName | None) -> Corpus:
 
 
 def _corpus(name: str, texts: Iterable[str]) -> Corpus:
-    tidy = (re.sub(r"\s*[\r\n]\s*", "\n", text).strip() for text in texts)
+    tidy = (re.sub(r"\s*[\r\n]\s*", "\n", cell_text(text, "text")) for text in texts)
     documents = [*filter(None, tidy)]
     if not documents:
         raise FairLensError(f"{name} holds no text. Name another corpus.")
@@ -87,9 +87,11 @@ def _read(path: Path) -> list[str]:
     text = read_unpacked(path, name=path.name, limit=MAX_CORPUS_BYTES)
     if "\0" in text or text.startswith("%PDF"):
         raise FairLensError(f"{path.name} is not plain text. Save its text as a .txt file.")
+    if re.search(r"\.[ct]sv(\.gz)?$", path.name, re.IGNORECASE):
+        raise FairLensError(f"{path.name} is a table. Save its column of text as a .txt file.")
     if not re.search(r"\.(jsonl?|ndjson)(\.gz)?$", path.name, re.IGNORECASE):
         return [text]
-    texts = []
+    texts: list[str] = []
     for number, line in numbered_lines(text):
         try:
             row = json.loads(line)
@@ -98,7 +100,8 @@ def _read(path: Path) -> list[str]:
                 f"Line {number} of {path.name} is not JSON on its own. Write one object a line, "
                 'such as {"text": "…"}, or use a .txt file.'
             ) from error
-        texts.append(_text_of(row, f"Line {number} of {path.name}"))
+        rows = row if isinstance(row, list) else [row]
+        texts += (_text_of(each, f"Line {number} of {path.name}") for each in rows)
     return texts
 
 

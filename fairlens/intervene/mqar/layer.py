@@ -85,7 +85,8 @@ class LayerTraining:
             for name, value in zip(LOSSES, losses, strict=True):
                 curves[name].append(float(value.detach()))
             yield (step + 1) / recipe.steps
-        module.requires_grad_(False).favour_carrying(recipe.carry_margin)
+        # The margin is there to spare the reconstruction, so it goes with the decoders.
+        module.requires_grad_(False).favour_carrying(recipe.carry_margin * self._decodes)
         return curves
 
     def _draw(self) -> _Batch:
