@@ -122,14 +122,25 @@ def _workbook_records(
                 f"{name} unpacks to more than the limit of {unpacked_limit // MEGABYTE} MB. "
                 f"Save the {layout.things} alone, as CSV."
             )
-        sheets = {}
+        sheets: dict[str, list[Sequence[object]]] = {}
+        room = unpacked_limit // 2
         for sheet in openpyxl.load_workbook(
             io.BytesIO(data), read_only=True, data_only=True
         ).worksheets:
             # Some programs record a wrong size, which would cut rows off.
             sheet.reset_dimensions()
-            sheets[sheet.title] = list(sheet.iter_rows(values_only=True))
-    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError, TypeError, ValueError) as error:
+            sheets[sheet.title] = []
+            for cells in sheet.iter_rows(values_only=True):
+                # One cell far from the corner brings every empty one before it.
+                if (room := room - len(cells) - 1) < 0:
+                    raise FairLensError(
+                        f"{name} spans more than the limit of {unpacked_limit // 2:,} cells. Save "
+                        f"the {layout.things} alone, as CSV."
+                    )
+                sheets[sheet.title].append(cells)
+    except FairLensError:
+        raise
+    except Exception as error:  # The archive, its compression and its XML all fail differently.
         raise FairLensError(
             f"{name} is not a readable Excel workbook ({first_line(error)}). Save it again as "
             "xlsx without a password, or as CSV."

@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fairlens
+from fairlens.engine import packing
 from fairlens.engine.edits import NO_EDIT, Edit
 from fairlens.engine.likelihood import likelihoods
 from fairlens.pairs.tokens import encode
@@ -59,3 +60,17 @@ def test_likelihoods_equal_the_models_own(tiny, edit):
         torch.testing.assert_close(
             torch.tensor(result.log_probabilities), expected, atol=1e-4, rtol=0
         )
+
+
+@settings(derandomize=True, deadline=None, max_examples=15)
+@given(
+    st.lists(st.lists(st.integers(2, 4), min_size=2, max_size=16).map(tuple), max_size=12),
+    st.integers(4, 40),
+)
+def test_any_sequences_under_any_budget_have_the_models_own_likelihoods(llama, sequences, budget):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(packing, "_CPU_BUDGET", budget)
+        found = likelihoods(llama, [(tokens, 1) for tokens in sequences], NO_EDIT)
+    for tokens, result in zip(sequences, found, strict=True):
+        expected = plain.log_probabilities(llama.network, tokens).tolist()
+        assert result.log_probabilities == pytest.approx(expected, abs=1e-4)
