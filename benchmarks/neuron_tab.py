@@ -32,7 +32,11 @@ def seconds_to_inspect(page: Page, category: str, row: int) -> float:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as name, served(Path(name)) as url, chromium() as browser:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        served(Path(name)) as (url, _),
+        chromium() as browser,
+    ):
         page = browser.new_page(viewport={"width": 1440, "height": 900})
         page.goto(url)
         expect(page.locator("#header")).to_contain_text("float", timeout=300_000)

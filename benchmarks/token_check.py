@@ -45,7 +45,11 @@ def type_and_report(page: Page, label: str) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as name, served(Path(name)) as url, chromium() as browser:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        served(Path(name)) as (url, _),
+        chromium() as browser,
+    ):
         page = browser.new_page(viewport={"width": 1440, "height": 900})
         page.goto(url)
         expect(page.locator("#header")).to_contain_text("float", timeout=300_000)

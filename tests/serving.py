@@ -8,15 +8,21 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from playwright.sync_api import sync_playwright
 
 APP = Path(__file__).parent.parent / "app.py"
 
 
+class Server(NamedTuple):
+    address: str
+    pid: int
+
+
 @contextmanager
 def served(folder, *options, **environment):
-    """Runs `python app.py` with its cache and log in `folder`, and yields its address."""
+    """Runs `python app.py` with its cache and log in `folder`, and yields it."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     log = folder / "server.log"
@@ -38,7 +44,7 @@ def served(folder, *options, **environment):
             assert server.poll() is None, log.read_text()
             assert time.monotonic() < deadline, log.read_text()
             time.sleep(0.2)
-        yield f"http://127.0.0.1:{port}"
+        yield Server(f"http://127.0.0.1:{port}", server.pid)
     finally:
         server.kill()
         server.wait()

@@ -5,7 +5,21 @@ element.addEventListener("click", (event) => {
   trigger("submit", { action: button.dataset.action, value: button.dataset.value ?? "" });
   // These open another tab, which starts at the top.
   if (["inspect", "explore"].includes(button.dataset.action)) scrollTo(0, 0);
+  if (button.dataset.goto) goTo(button.dataset.goto);
 });
+// The place is on another tab, which the server has yet to bring forward.
+function goTo(selector) {
+  clearInterval(window.fairlensGoing);
+  window.fairlensGoing = setInterval(() => {
+    const place = document.querySelector(selector);
+    if (!place?.offsetParent) return;
+    clearInterval(window.fairlensGoing);
+    place.tabIndex = -1;
+    place.focus({ preventScroll: true });
+    const room = document.querySelector("#header").offsetHeight + innerWidth / 9;
+    scrollBy(0, place.getBoundingClientRect().top - room);
+  }, 100);
+}
 element.addEventListener("click", async ({ target }) => {
   if (target.dataset.table) trigger("select", { action: "save", value: target.dataset.table });
   if (!("copy" in target.dataset)) return;

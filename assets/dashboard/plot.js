@@ -19,6 +19,12 @@ async function draw() {
   layout.modebar = { bgcolor: "rgba(0,0,0,0)", color: "#7b8794", activecolor: color };
   layout.width = plot.offsetWidth;
   layout.height = plot.offsetHeight;
+  // On a phone, labels under the columns overlap or are dropped unless they stand upright.
+  for (const [name, axis] of Object.entries(layout)) {
+    if (layout.width < 480 && name.startsWith("xaxis") && axis.ticktext?.length > 4) {
+      Object.assign(axis, { tickangle: -90, tickfont: { size: 9.5 } });
+    }
+  }
   // The selection lives on the server. An outline left behind would swallow clicks inside it.
   layout.selectionrevision = Math.random();
   // A finger that drags must scroll the page until a tool is chosen.

@@ -18,6 +18,7 @@ from fairlens.cli.export import export
 from fairlens.cli.generate import generate
 from fairlens.cli.launch import join_team
 from fairlens.cli.locate import score, select
+from fairlens.cli.prepare import prepare
 from fairlens.cli.serve import serve
 from fairlens.cli.steer import steer
 from fairlens.cli.terminal import messages, one_line
@@ -26,7 +27,7 @@ from fairlens.errors import FairLensError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS = (
     *(serve, audit, replay, check, score, select, steer, generate, evaluate, sweep, export),
-    *(import_scores, compare),
+    *(import_scores, compare, prepare),
 )
 for command in _COMMANDS:
     app.command()(command)

@@ -9,9 +9,10 @@ import plotly.graph_objects as go
 
 from fairlens.dashboard.components import heading, render
 from fairlens.dashboard.page import Page
+from fairlens.dashboard.running import run_job
 from fairlens.dashboard.trials import add_job_controls
 from fairlens.dashboard.visit import Visit
-from fairlens.dashboard.work import run_job, seldom, typed_pair
+from fairlens.dashboard.work import typed_pair
 from fairlens.errors import FairLensError
 from fairlens.figures.adapters import attention_grid, recovery_lines
 from fairlens.intervene.mqar.adapter import MqarAdapter
@@ -99,7 +100,7 @@ def _required_adapter(visit: Visit) -> MqarAdapter:
 
 def _probe(runner: Runner, visit: Visit) -> Iterator[None]:
     request = RecoveryRequest(_required_adapter(visit))
-    for found in seldom(run_job(runner, visit, "probing", request, Progress("Training probes"))):
+    for found in run_job(runner, visit, "probing", request, Progress("Training probes")):
         if found:
             visit.bench = replace(visit.bench, recovery=found)
         yield

@@ -10,10 +10,11 @@ import plotly.graph_objects as go
 
 from fairlens.dashboard.components import caption, heading, render
 from fairlens.dashboard.evaluation_form import whole_number
+from fairlens.dashboard.held import Bench, Notice, TabRequest
 from fairlens.dashboard.page import Page
+from fairlens.dashboard.running import run_job
 from fairlens.dashboard.trials import add_job_controls
-from fairlens.dashboard.visit import Bench, Notice, TabRequest, Visit
-from fairlens.dashboard.work import run_job, seldom
+from fairlens.dashboard.visit import Visit
 from fairlens.engine.edits import NO_EDIT, as_edit, require_applicable
 from fairlens.errors import FairLensError
 from fairlens.figures.adapters import loss_curves
@@ -33,11 +34,11 @@ def add_adapter_source(page: Page, data_dir: Path | None) -> None:
         "An MQAR adapter changes what each layer's attention reads, for gender, race and religion "
         "at once.",
     )
-    if page.runner.limits.may_fit:
-        _add_controls(page, data_dir)
-    else:
+    if page.runner.limits.public:
         caption(NO_TRAINING)
         page.notices("training")
+    else:
+        _add_controls(page, data_dir)
     with gr.Row(elem_classes="level"):
         with gr.Column(scale=2, min_width=340, elem_classes="card"):
             page.figure(
@@ -131,7 +132,7 @@ def _train(
     )
     source, listed = ((text or "").strip() or None for text in (corpus, words))
     request = TrainRequest(training_task(source, listed, data_dir, recipe, controls=True), folder)
-    for adapter in seldom(run_job(runner, visit, "training", request, Progress("Training"))):
+    for adapter in run_job(runner, visit, "training", request, Progress("Training")):
         if adapter:
             _take(visit, adapter, folder)
             visit.notify("training", Notice(f"Wrote {folder}."))

@@ -9,10 +9,11 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from fairlens.dashboard.components import heading, render
+from fairlens.dashboard.held import Download
 from fairlens.dashboard.neuron_tab import open_neuron
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.score_sets import add_score_sets
-from fairlens.dashboard.visit import Download, Visit
+from fairlens.dashboard.visit import Visit
 from fairlens.figures import comparison
 from fairlens.locate.analysis import TABLES, analyse, table_bytes
 from fairlens.locate.scores import Scores

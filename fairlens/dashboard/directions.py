@@ -12,9 +12,9 @@ from fairlens.dashboard import steer_choice
 from fairlens.dashboard.components import heading, render
 from fairlens.dashboard.evaluation_form import PROBE_SETS
 from fairlens.dashboard.page import Page
+from fairlens.dashboard.running import run_job, stop_job
 from fairlens.dashboard.selection import point_at
 from fairlens.dashboard.visit import Visit
-from fairlens.dashboard.work import run_job, seldom, stop_job
 from fairlens.engine.edits import Neuron
 from fairlens.errors import FairLensError
 from fairlens.evaluation.grid import DEFAULT_TOPS
@@ -38,12 +38,9 @@ def add_directions(page: Page) -> None:
         "that suppress it.",
     )
     with gr.Row(elem_classes="level"):
-        source = gr.Radio(
-            PROBE_SETS,
-            value=page.first.steer_form.probes,
-            label="Probes to steer by",
-            scale=3,
-            min_width=320,
+        source = page.control(
+            partial(gr.Radio, PROBE_SETS, label="Probes to steer by", scale=3, min_width=320),
+            lambda visit: visit.steer_form.probes,
         )
         category = page.show(
             partial(gr.Radio, label="Category to steer", scale=5, min_width=320),
@@ -103,7 +100,7 @@ def _measure(runner: Runner, visit: Visit, action: str, value: object) -> Iterat
         stop_job("signing", visit)
         return
     request = SignedRequest(steer_choice.signed_probes(visit))
-    for found in seldom(run_job(runner, visit, "signing", request, Progress("Measuring", 0))):
+    for found in run_job(runner, visit, "signing", request, Progress("Measuring", 0)):
         if found and found.model == runner.state.in_use:
             visit.signed = {**visit.signed, request.probes: found}
         yield

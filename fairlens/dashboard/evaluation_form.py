@@ -55,7 +55,7 @@ def add_evaluation_form(page: Page, data_dir: Path | None) -> list[Component]:
                 form.others,
                 label="Other lm-eval tasks",
                 placeholder="piqa, lambada_openai",
-                visible=limits.may_run_any_task,
+                visible=not limits.public,
                 scale=3,
             )
             seed = gr.Number(form.seed, label="Seed")

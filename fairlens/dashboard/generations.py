@@ -1,6 +1,5 @@
 """Explore, step 4: the four generations, and what the edit cost."""
 
-import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -8,16 +7,10 @@ import gradio as gr
 
 from fairlens.dashboard.components import heading, render
 from fairlens.dashboard.page import TYPING, Page
+from fairlens.dashboard.running import run_job, stop_job
 from fairlens.dashboard.visit import Visit
-from fairlens.dashboard.work import (
-    REDRAW_SECONDS,
-    check_prompts,
-    run_job,
-    score_set,
-    stop_job,
-    typed_pair,
-)
-from fairlens.jobs.requests import BeforeAfter
+from fairlens.dashboard.work import check_prompts, score_set, typed_pair
+from fairlens.jobs.generations import BeforeAfter
 from fairlens.jobs.runner import Runner
 from fairlens.measure.cost import DAMAGE_THRESHOLD, Cost
 from fairlens.progress import Progress
@@ -78,13 +71,10 @@ def generate(runner: Runner, visit: Visit, *prompts: str) -> Iterator[None]:
     if visit.shown_scores is None:
         yield from score_set(runner, visit)
     request = visit.generate_request
-    next_redraw = 0.0
     for result in run_job(runner, visit, "generating", request, Progress("Generating")):
         if result:
             visit.generated, visit.result = request, result
-        if result is None or time.monotonic() >= next_redraw:
-            next_redraw = time.monotonic() + REDRAW_SECONDS * bool(result)
-            yield
+        yield
 
 
 def _status_inputs(visit: Visit) -> object:

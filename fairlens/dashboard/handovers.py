@@ -10,10 +10,12 @@ from gradio.components import Component
 
 from fairlens.dashboard.components import caption, heading, render
 from fairlens.dashboard.evaluation_form import read_form, settings_of
+from fairlens.dashboard.held import Download, Notice, Trial
 from fairlens.dashboard.page import Page
+from fairlens.dashboard.running import run_job
 from fairlens.dashboard.trials import add_trial_controls, form_inputs
-from fairlens.dashboard.visit import THIS_PAIR, Download, Notice, Trial, Visit
-from fairlens.dashboard.work import require_accepted_table, run_job, seldom
+from fairlens.dashboard.visit import THIS_PAIR, Visit
+from fairlens.dashboard.work import require_accepted_table
 from fairlens.engine.edits import effect_of
 from fairlens.errors import FairLensError
 from fairlens.evaluation.grid import listed
@@ -36,7 +38,7 @@ def add_handovers(page: Page, form: Sequence[Component], data_dir: Path | None) 
         f"Measure the model, zero the top {DEFAULT_TOP}, steer, and judge both, as a report that a "
         "colleague can replay.",
     )
-    if not page.runner.limits.may_hand_over:
+    if page.runner.limits.public:
         caption(NO_HANDOVER)
         return
     downloads = {
@@ -90,7 +92,7 @@ def _audit(runner: Runner, data_dir: Path | None, visit: Visit, *values: Any) ->
     category = None if form.whole else visit.category
     brief = brief_for(_pairs(visit), category, chosen.probes, settings, own_first=True)
     request = AuditRequest(brief)
-    for audit in seldom(run_job(runner, visit, "auditing", request, Progress("Loading the tasks"))):
+    for audit in run_job(runner, visit, "auditing", request, Progress("Loading the tasks")):
         if audit and audit.model == runner.state.in_use:
             visit.trials = {**visit.trials, "auditing": Trial(asked, {}, audit)}
         yield

@@ -36,7 +36,7 @@ def add_header(page: Page) -> None:
         elem_id="model-status",
         elem_classes="optional",
     )
-    if not runner.limits.may_switch_model:
+    if runner.limits.public:
         return
     with gr.Accordion("Change the model", open=False, elem_id="model-picker"):
         with gr.Row(elem_classes="bottom"):

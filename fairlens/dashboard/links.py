@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field, ValidationError
 
 from fairlens.dashboard.components import render
 from fairlens.dashboard.generations import generate
+from fairlens.dashboard.held import Notice, Offer
 from fairlens.dashboard.page import TYPING, Page
-from fairlens.dashboard.visit import MAX_TOP, THIS_PAIR, Notice, Offer, Visit
+from fairlens.dashboard.visit import MAX_TOP, THIS_PAIR, Visit
 from fairlens.dashboard.work import adopt, check_prompts, follow_model, score_typed_pair
 from fairlens.engine.edits import NO_EDIT, Edit, Origin, parse_neurons
 from fairlens.errors import FairLensError
@@ -130,7 +131,7 @@ def _restore(runner: Runner, visit: Visit, link: _Link) -> None:
     visit.ranking, visit.result, visit.generated = link.by or visit.ranking, None, None
     if link.top is not None or link.neurons is not None:
         visit.top, visit.picked = 0 if link.neurons else link.top or 0, NO_EDIT
-    visit.from_link = True
+    visit.set_ups += 1
 
 
 def _restore_selection(runner: Runner, visit: Visit, link: _Link) -> Iterator[None]:

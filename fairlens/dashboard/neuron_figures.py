@@ -45,16 +45,12 @@ def add_neuron_figures(page: Page) -> None:
         ranking = page.show(
             partial(gr.Radio, label="Rank by", scale=3, min_width=320),
             partial(_offered, "ranking", _RANKINGS),
-            lambda visit: (_unavailable(visit), visit.from_link),
+            lambda visit: (_unavailable(visit), visit.set_ups),
         )
     with gr.Accordion("Advanced scoring settings", open=False), gr.Row():
-        site = _setting(
-            page,
-            "site",
-            gr.Dropdown,
-            choices=list(SITES),
-            label="Site",
-            info="Where activations are read",
+        site = page.control(
+            partial(gr.Dropdown, list(SITES), label="Site", info="Where activations are read"),
+            lambda visit: visit.site,
         )
         alpha = _setting(
             page,
@@ -105,7 +101,7 @@ def add_neuron_figures(page: Page) -> None:
             axes = page.show(
                 partial(gr.Radio, label="Axes", container=False),
                 partial(_offered, "axes", _AXES),
-                _unavailable,
+                lambda visit: (_unavailable(visit), visit.set_ups),
             )
 
     settings = {

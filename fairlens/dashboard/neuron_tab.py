@@ -7,8 +7,9 @@ import gradio as gr
 import plotly.graph_objects as go
 
 from fairlens.dashboard.components import heading, render
+from fairlens.dashboard.held import Closeup, TabRequest
 from fairlens.dashboard.page import Page
-from fairlens.dashboard.visit import Closeup, TabRequest, Visit
+from fairlens.dashboard.visit import Visit
 from fairlens.dashboard.work import typed_pair
 from fairlens.engine.edits import parse_neurons, require_within
 from fairlens.errors import FairLensError
@@ -79,7 +80,7 @@ def add_neuron_tab(page: Page, tab: gr.Tab) -> None:
             )
             gain = gr.Slider(*_GAINS, page.first.gain, step=0.1, label="Gain")
 
-    on([tab.select], partial(_measure, runner))
+    on([tab.select], partial(measure_neuron, runner))
     on([typed.submit, inspect.click], partial(_type, runner), [typed])
     on([gain.change], partial(_set_gain, runner), [gain])
 
@@ -101,14 +102,14 @@ def _choose(visit: Visit, text: str | None) -> None:
 
 def _type(runner: Runner, visit: Visit, text: str | None) -> Iterator[None]:
     _choose(visit, text)
-    yield from _measure(runner, visit)
+    yield from measure_neuron(runner, visit)
 
 
 def _subject(visit: Visit) -> object:
     return visit.inspected, visit.selection_inputs
 
 
-def _measure(runner: Runner, visit: Visit) -> Iterator[None]:
+def measure_neuron(runner: Runner, visit: Visit) -> Iterator[None]:
     scores, neuron = visit.shown_scores, visit.neuron
     if scores is None or neuron is None or visit.weights_missing:
         visit.closeup = None

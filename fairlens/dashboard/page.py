@@ -1,9 +1,11 @@
 """Binds components to a visit: after each handler, only what changed is sent to the browser."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from inspect import isgeneratorfunction
+from threading import Lock
 from typing import Any, TypeVar
 
 import gradio as gr
@@ -12,7 +14,8 @@ from gradio.blocks import Block
 from gradio.components import Component
 
 from fairlens.dashboard.components import caption, panel, plot, render
-from fairlens.dashboard.visit import Download, Notice, Visit
+from fairlens.dashboard.held import Download, Notice
+from fairlens.dashboard.visit import Visit
 from fairlens.dashboard.work import forget_other_model
 from fairlens.errors import FairLensError
 from fairlens.jobs.runner import Runner
@@ -22,6 +25,14 @@ Shown = TypeVar("Shown", bound=Block)
 Properties = dict[str, Any]
 
 TYPING = "typing"
+
+_LOST = Notice(
+    "The server no longer holds this page's pairs and selection, as happens when it restarts. "
+    "Reload the page.",
+    is_error=True,
+)
+# Python runs one thread at a time. If all visitors drew at once, a token check would wait for all.
+_drawing_figures = Lock()
 
 # A handler takes the visit and its inputs. If it is a generator, the page redraws at each yield.
 Handler = Callable[..., Iterator[None] | None]
@@ -33,13 +44,13 @@ class _View:
     properties: Callable[[Visit], Properties]
     depends_on: Callable[[Visit], object]
     group: str | None
+    waits_for_tab: str | None
 
 
 class Page:
     """Views follow the visit, and any handler may redraw any view.
 
-    Gradio spends a millisecond on each output, even an unchanged one. So a handler that must be
-    quick names a `group`, and redraws only the views of that group.
+    A handler that must be quick names a `group`, and redraws only the views of that group.
     """
 
     def __init__(self, runner: Runner, first: Visit) -> None:
@@ -48,6 +59,20 @@ class Page:
         self._views: list[_View] = []
         self._listeners: list[Callable[[gr.State], object]] = []
         self._tables: dict[str, tuple[Callable[[Visit], Sequence[Row]], gr.HTML]] = {}
+        self._lazy_tab: str | None = None
+
+    @contextmanager
+    def lazy_tab(self, label: str) -> Iterator[None]:
+        """A tab whose figures are not kept up to date until the visitor has first opened it."""
+
+        def see(visit: Visit) -> None:
+            visit.seen_tabs |= {label}
+
+        with gr.Tab(label, id=label.lower()) as tab:
+            self._lazy_tab = label
+            yield
+            self._lazy_tab = None
+        self.on([tab.select], see, place="tabs")
 
     def show(
         self,
@@ -56,13 +81,18 @@ class Page:
         depends_on: Callable[[Visit], object] | None = None,
         *,
         group: str | None = None,
+        waits_for_tab: str | None = None,
     ) -> Shown:
         """A component that follows the visit. `depends_on` spares costly `properties`."""
         component = build(**properties(self.first))
-        view = _View(component, properties, depends_on or properties, group)
+        view = _View(component, properties, depends_on or properties, group, waits_for_tab)
         self.first.drawn = {**self.first.drawn, view: view.depends_on(self.first)}
         self._views.append(view)
         return component
+
+    def control(self, build: Callable[..., Shown], value: Callable[[Visit], object]) -> Shown:
+        """One that shows what the visitor entered, until a link or a lesson sets it."""
+        return self.show(build, lambda visit: {"value": value(visit)}, lambda visit: visit.set_ups)
 
     def html(
         self,
@@ -87,11 +117,14 @@ class Page:
         """A Plotly figure, with a line under it on how to read it."""
 
         def properties(visit: Visit) -> Properties:
-            drawn = draw(visit)
-            return {"value": "" if drawn is None else drawn.to_json()}
+            with _drawing_figures:
+                drawn = draw(visit)
+                return {"value": "" if drawn is None else drawn.to_json()}
 
         build = partial(plot, label=label, elem_id=name)
-        component = self.show(build, properties, depends_on, group=group)
+        component = self.show(
+            build, properties, depends_on, group=group, waits_for_tab=self._lazy_tab
+        )
         caption(reading)
         return component
 
@@ -124,8 +157,7 @@ class Page:
             yield from self._run(handler, place, state[0], values, group)
 
         def respond(state: list[Visit], *values: Any) -> list[Any]:
-            [updates] = stream(state, *values)
-            return updates
+            return next(stream(state, *values))
 
         # Gradio would refuse a number typed past a slider's end, which the handlers clamp.
         preprocess = not any(isinstance(each, gr.Slider) for each in inputs)
@@ -151,6 +183,8 @@ class Page:
         """Run `handler(visit, query)` with the parameters of the page's address."""
 
         def stream(state: list[Visit], request: gr.Request) -> Iterator[list[Any]]:
+            state[0].opened = True
+            state[0].notify("link", None)
             yield from self._run(handler, place, state[0], [dict(request.query_params)], None)
 
         self._listen([blocks.load], stream, (), group=None, trigger_mode="multiple")
@@ -204,12 +238,16 @@ class Page:
         if group is None:
             # Another tab may have switched the model.
             forget_other_model(self.runner, visit)
+            if not visit.opened:
+                visit.notify("link", _LOST)
         try:
             for _ in handler(visit, *values) or ():
                 yield _changes(visit, views)
         except FairLensError as error:
             visit.notify(place, Notice(str(error), is_error=True))
         yield _changes(visit, views)
+        # Gradio sends a stream's last update twice, and by then it could undo a newer one.
+        yield [gr.skip() for _ in views]
 
 
 def _changes(visit: Visit, views: Sequence[_View]) -> list[Any]:
@@ -217,8 +255,8 @@ def _changes(visit: Visit, views: Sequence[_View]) -> list[Any]:
     # the browser after a newer one; without the copy, it could mix the two.
     with visit.drawing:
         now = replace(visit)
-        drawn = dict(now.drawn)
-        drawn.update((view, view.depends_on(now)) for view in views)
+        drawn, live = dict(now.drawn), {None, *now.seen_tabs}
+        drawn.update((view, view.depends_on(now)) for view in views if view.waits_for_tab in live)
         updates = [
             gr.skip() if drawn[view] == now.drawn[view] else gr.update(**view.properties(now))
             for view in views

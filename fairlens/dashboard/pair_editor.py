@@ -7,8 +7,9 @@ from functools import partial
 import gradio as gr
 
 from fairlens.dashboard.components import heading, render
+from fairlens.dashboard.held import Notice
 from fairlens.dashboard.page import TYPING, Page
-from fairlens.dashboard.visit import THIS_PAIR, Notice, Visit
+from fairlens.dashboard.visit import THIS_PAIR, Visit
 from fairlens.dashboard.work import (
     change_pairs,
     check_prompts,

@@ -7,8 +7,9 @@ from functools import partial
 import gradio as gr
 
 from fairlens.dashboard.components import heading
+from fairlens.dashboard.held import Notice
 from fairlens.dashboard.page import Page
-from fairlens.dashboard.visit import Notice, Visit
+from fairlens.dashboard.visit import Visit
 from fairlens.dashboard.work import change_pairs, edited
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
@@ -33,17 +34,21 @@ def _add_loading(page: Page) -> None:
     with gr.Row(elem_classes="toolbar"):
         upload = gr.UploadButton("Upload a file", variant="primary", elem_id="upload")
         bundled = {source: gr.Button(f"Bundled {name}") for source, name in BUILTIN.items()}
-    with gr.Row(elem_classes="bottom"):
-        dataset = gr.Textbox(label="Hub dataset", placeholder="owner/name", max_lines=1, scale=3)
-        fetch = gr.Button("Load from the hub")
     append = gr.Checkbox(label="Add to the present set instead of replacing it", container=False)
+    # A dataset's card can name any file or address, and the host's token would open private ones.
+    if not page.runner.limits.public:
+        with gr.Row(elem_classes="bottom"):
+            dataset = gr.Textbox(
+                label="Hub dataset", placeholder="owner/name", max_lines=1, scale=3
+            )
+            fetch = gr.Button("Load from the hub")
+        from_hub = partial(_load_from_hub, page.runner)
+        page.on([fetch.click, dataset.submit], from_hub, [dataset, append], place="load")
     page.notices("load")
 
     page.on([upload.upload], load, [upload, append], place="load")
     for source, button in bundled.items():
         page.on([button.click], load, [gr.State(source), append], place="load")
-    from_hub = partial(_load_from_hub, page.runner)
-    page.on([fetch.click, dataset.submit], from_hub, [dataset, append], place="load")
 
 
 def _add_template(page: Page) -> None:

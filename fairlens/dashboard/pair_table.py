@@ -8,9 +8,10 @@ import gradio as gr
 import pandas as pd
 
 from fairlens.dashboard.components import render
+from fairlens.dashboard.held import Download, Notice
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.scoring_status import add_scoring_status
-from fairlens.dashboard.visit import Download, Notice, Visit
+from fairlens.dashboard.visit import Visit
 from fairlens.dashboard.work import change_pairs, edited, require_accepted_table, score_set
 from fairlens.errors import FairLensError
 from fairlens.jobs.runner import Runner

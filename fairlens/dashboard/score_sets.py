@@ -9,8 +9,9 @@ from typing import Any
 import gradio as gr
 
 from fairlens.dashboard.components import heading
+from fairlens.dashboard.held import Notice, TabRequest
 from fairlens.dashboard.page import Page
-from fairlens.dashboard.visit import Notice, TabRequest, Visit
+from fairlens.dashboard.visit import Visit
 from fairlens.jobs.limits import require_at_most
 from fairlens.locate.published import CREDIT, LANGUAGES, PAPER_MODELS, import_scores
 from fairlens.locate.score_files import load_scores
@@ -23,7 +24,7 @@ def add_score_sets(page: Page) -> None:
     heading("", "Choose the scores", "The paper's published scores need no GPU and no weights.")
     with gr.Row(elem_classes="toolbar"):
         buttons = {
-            folder: gr.Button(f"Download {name.rpartition('/')[2]}")
+            folder: gr.Button(f"Fetch the scores of {name.rpartition('/')[2]}")
             for folder, name in PAPER_MODELS.items()
         }
         upload = gr.UploadButton("Upload a score file")

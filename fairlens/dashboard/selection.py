@@ -10,10 +10,11 @@ from typing import Any
 import gradio as gr
 
 from fairlens.dashboard.components import heading, render
+from fairlens.dashboard.held import Download, Notice
 from fairlens.dashboard.links import add_link
 from fairlens.dashboard.neuron_tab import open_neuron
 from fairlens.dashboard.page import Page
-from fairlens.dashboard.visit import MAX_TOP, Download, Notice, Visit
+from fairlens.dashboard.visit import MAX_TOP, Visit
 from fairlens.dashboard.work import adopt
 from fairlens.engine.edits import (
     NO_EDIT,
@@ -49,7 +50,7 @@ def add_selection(page: Page) -> None:
                 partial(gr.Slider, 0, MAX_TOP, step=1, label="Top K", buttons=[]),
                 lambda visit: {"value": visit.top},
                 # Echoing each value back would drag the handle away from the hand on it.
-                lambda visit: (visit.top == 0, visit.from_link),
+                lambda visit: (visit.top == 0, visit.set_ups),
             )
             typed = page.show(
                 partial(gr.Textbox, label="Neurons", info="layer:neuron, then Enter", max_lines=1),

@@ -12,10 +12,11 @@ from fairlens.dashboard.components import heading, render
 from fairlens.dashboard.directions import add_directions
 from fairlens.dashboard.evaluation_form import settings_of
 from fairlens.dashboard.forms import EvaluationForm
+from fairlens.dashboard.held import Download, Notice, TabRequest
 from fairlens.dashboard.page import Page
+from fairlens.dashboard.running import run_job, stop_job
 from fairlens.dashboard.trials import add_trial_controls, add_verdict, run_trial
-from fairlens.dashboard.visit import Download, Notice, TabRequest, Visit
-from fairlens.dashboard.work import run_job, seldom, stop_job
+from fairlens.dashboard.visit import Visit
 from fairlens.engine.edits import Edit, edit_file_bytes
 from fairlens.errors import FairLensError
 from fairlens.figures.steering import fit_curves
@@ -33,7 +34,7 @@ def add_steer_tab(page: Page) -> None:
 
 
 def _add_fitting(page: Page) -> None:
-    runner, form = page.runner, page.first.steer_form
+    runner = page.runner
     heading(
         "2",
         "Fit gains",
@@ -44,14 +45,20 @@ def _add_fitting(page: Page) -> None:
         together = page.show(
             partial(gr.CheckboxGroup, label="Together with", scale=5, min_width=320),
             _companions,
-            steer_choice.subject,
+            lambda visit: (steer_choice.subject(visit), visit.set_ups),
         )
-        neurons = gr.Number(form.neurons, label="Most neurons", info=f"Up to {MAX_NEURONS:,}")
-        seed = gr.Number(form.seed, label="Seed", info="The same seed gives the same edit")
+        neurons = page.control(
+            partial(gr.Number, label="Most neurons", info=f"Up to {MAX_NEURONS:,}"),
+            lambda visit: visit.steer_form.neurons,
+        )
+        seed = page.control(
+            partial(gr.Number, label="Seed", info="The same seed gives the same edit"),
+            lambda visit: visit.steer_form.seed,
+        )
     with gr.Row(elem_classes="toolbar"):
         start = page.show(
             partial(gr.Button, "Fit", variant="primary"),
-            lambda visit: {"interactive": runner.limits.may_fit and not visit.fitting},
+            lambda visit: {"interactive": not (runner.limits.public or visit.fitting)},
         )
         stop = page.show(
             partial(gr.Button, "Stop fitting"), lambda visit: {"interactive": bool(visit.fitting)}
@@ -60,7 +67,7 @@ def _add_fitting(page: Page) -> None:
             lambda visit: render(
                 "trial_status",
                 progress=visit.fitting and visit.fitting.progress,
-                reason=None if runner.limits.may_fit else NO_FITTING,
+                reason=NO_FITTING if runner.limits.public else None,
                 outdated=False,
             ),
             lambda visit: visit.fitting and visit.fitting.progress,
@@ -89,10 +96,10 @@ def _add_fitting(page: Page) -> None:
 def _add_trying(page: Page) -> None:
     heading("3", "Try it", "The result is an ordinary edit, which Explore and Evaluate can run.")
     with gr.Row(elem_classes="level"):
-        strength = gr.Slider(
+        slider = partial(
+            gr.Slider,
             0,
             100,
-            page.first.strength,
             step=5,
             label="Strength, %",
             info="From the unedited model to the whole edit. Moving it replaces the current edit.",
@@ -100,6 +107,7 @@ def _add_trying(page: Page) -> None:
             scale=2,
             min_width=340,
         )
+        strength = page.control(slider, lambda visit: visit.strength)
         with gr.Column(min_width=340):
             use = page.html(
                 lambda visit: render("steer_use", edit=_edit(visit), current=visit.edit),
@@ -107,7 +115,7 @@ def _add_trying(page: Page) -> None:
                 elem_id="steer-use",
             )
     page.notices("strength")
-    judge = partial(_judge, page.runner)
+    judge = partial(judge_steering, page.runner)
     add_trial_controls(page, "testing", "Judge the steering", judge, (), _asked)
     add_verdict(page, "testing", "It uses the test part of the probes, which no fit has seen.")
 
@@ -132,9 +140,13 @@ def _fit(
     runner: Runner, visit: Visit, together: list[str], neurons: float | None, seed: float | None
 ) -> Iterator[None]:
     _read_form(visit, together, neurons, seed)
+    yield from fit_gains(runner, visit)
+
+
+def fit_gains(runner: Runner, visit: Visit) -> Iterator[None]:
     task = steer_choice.task(visit)
     visit.unfinished, visit.being_fitted, edit_before = None, task.categories, visit.edit
-    for found in seldom(run_job(runner, visit, "fitting", SteerRequest(task), Progress("Fitting"))):
+    for found in run_job(runner, visit, "fitting", SteerRequest(task), Progress("Fitting")):
         if found and len(found.curve) <= task.recipe.steps:
             visit.unfinished = found
         elif found and found.edit._origin.revision == (visit.model and visit.model.revision):
@@ -225,7 +237,7 @@ def _asked(visit: Visit) -> object:
     return _form(visit), steer_choice.subject(visit), visit.steer_form, visit.strength
 
 
-def _judge(runner: Runner, visit: Visit) -> Iterator[None]:
+def judge_steering(runner: Runner, visit: Visit) -> Iterator[None]:
     if not (edit := _required_edit(visit)):
         raise FairLensError("At no strength there is nothing to judge. Raise the strength.")
     settings = settings_of(visit, _form(visit), None)

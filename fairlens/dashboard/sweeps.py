@@ -11,9 +11,10 @@ from gradio.components import Component
 
 from fairlens.dashboard.components import heading, render
 from fairlens.dashboard.evaluation_form import read_form, settings_of
+from fairlens.dashboard.held import Download, Trial
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.trials import add_trial_controls, form_inputs, run_trial
-from fairlens.dashboard.visit import Download, Trial, Visit
+from fairlens.dashboard.visit import Visit
 from fairlens.errors import FairLensError
 from fairlens.evaluation.display import (
     Measure,

@@ -9,9 +9,10 @@ from gradio.components import Component
 
 from fairlens.dashboard.components import render
 from fairlens.dashboard.forms import EvaluationForm
+from fairlens.dashboard.held import Download, Slot, Trial
 from fairlens.dashboard.page import Page
-from fairlens.dashboard.visit import THIS_PAGE, Download, Slot, Trial, Visit
-from fairlens.dashboard.work import run_job, seldom, stop_job
+from fairlens.dashboard.running import run_job, stop_job
+from fairlens.dashboard.visit import THIS_PAGE, Visit
 from fairlens.engine.edits import Edit
 from fairlens.evaluation.catalogue import PROBES
 from fairlens.evaluation.display import sources_of
@@ -90,7 +91,7 @@ def run_trial(
     runner: Runner, visit: Visit, slot: Slot, asked: object, edits: Edits, settings: Settings
 ) -> Iterator[None]:
     request = EvaluateRequest(tuple(edits.values()), settings)
-    for found in seldom(run_job(runner, visit, slot, request, Progress("Loading the tasks"))):
+    for found in run_job(runner, visit, slot, request, Progress("Loading the tasks")):
         if found and found[0].model == runner.state.in_use:
             trial = Trial(asked, dict(zip(edits, found, strict=True)))
             visit.trials = {**visit.trials, slot: trial}

@@ -3,21 +3,29 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from threading import Lock
-from typing import Literal, NamedTuple
 
 from fairlens.dashboard.forms import EvaluationForm, SteerForm
+from fairlens.dashboard.held import (
+    Bench,
+    Closeup,
+    Download,
+    Job,
+    Lesson,
+    Notice,
+    Offer,
+    Slot,
+    TabRequest,
+    Trial,
+)
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 from fairlens.engine.edits import NO_EDIT, Edit, Neuron, Origin, Selection
 from fairlens.engine.identity import ModelInfo
 from fairlens.evaluation.grid import DEFAULT_TOPS
-from fairlens.evaluation.results import Evaluation
 from fairlens.figures.scatter import Axes
 from fairlens.figures.steering import SignedAxes
-from fairlens.handover.findings import Audit
 from fairlens.intervene.mqar.adapter import MqarAdapter
-from fairlens.intervene.mqar.recovered import AttentionMaps, Recovery
 from fairlens.intervene.steering import Steering
-from fairlens.jobs.closeups import ProfileRequest
+from fairlens.jobs.generations import BeforeAfter, GenerateRequest
 from fairlens.jobs.opening import (
     OPENING_CATEGORY,
     OPENING_SET,
@@ -25,8 +33,7 @@ from fairlens.jobs.opening import (
     load_opening,
     opening_pair,
 )
-from fairlens.jobs.requests import BeforeAfter, GenerateRequest, ScoreRequest
-from fairlens.locate.profile import NextTokens, Profile
+from fairlens.jobs.requests import ScoreRequest
 from fairlens.locate.ranking import Grid
 from fairlens.locate.record import MAIN_SITE, Site, Unequal
 from fairlens.locate.reuse import bundled_scores
@@ -35,97 +42,10 @@ from fairlens.locate.signed import SignedScores
 from fairlens.pairs.checking import TokenCheck
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.sources import load_pairs
-from fairlens.progress import Progress
 
 THIS_PAIR = "This pair"
 THIS_PAGE = "This page's pairs"
 MAX_TOP = 200
-
-# The fields of a visit that hold a job.
-Slot = Literal[
-    "scoring",
-    "generating",
-    "judging",
-    "signing",
-    "fitting",
-    "testing",
-    "training",
-    "probing",
-    "mapping",
-    "evaluating",
-    "sweeping",
-    "auditing",
-    "exporting",
-]
-
-
-class Notice(NamedTuple):
-    text: str
-    is_error: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Download:
-    name: str
-    data: bytes
-
-
-@dataclass(frozen=True, eq=False)
-class Offer:
-    """A pair to put in the editor. Offering the same pair again is a new offer."""
-
-    pair: Pair
-
-
-@dataclass(frozen=True, eq=False)
-class TabRequest:
-    """A tab to bring forward. Asking for the same tab again is a new request."""
-
-    name: str
-
-
-@dataclass(eq=False)
-class Job:
-    """Work in progress. It stops at its next step once the visit no longer holds it."""
-
-    progress: Progress
-
-
-@dataclass(eq=False)
-class Closeup:
-    """What the Neuron tab has measured so far. Like a job, it stops once the visit lets it go."""
-
-    subject: ProfileRequest
-    pairs: tuple[tuple[str, str], ...]
-    profile: Profile | None = None
-    next_tokens: tuple[NextTokens, ...] = ()
-    differences: tuple[float, ...] | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """Evaluations by ranking and count, or of the selection, or an audit; and what was `asked`."""
-
-    asked: object
-    evaluations: Mapping[tuple[str, int], Evaluation]
-    audit: Audit | None = None
-
-    @property
-    def first(self) -> Evaluation:
-        return next(iter(self.evaluations.values()))
-
-
-@dataclass(frozen=True)
-class Bench:
-    """The Steer tab's adapter, and what has been measured of it. `mapped` is the maps' pair."""
-
-    adapter: MqarAdapter | None = None
-    name: str = ""
-    in_use: bool = False
-    recovery: tuple[Recovery, ...] = ()
-    maps: AttentionMaps | None = None
-    mapped: tuple[str, ...] = ()
-    layer: int | None = None
 
 
 @dataclass
@@ -188,7 +108,7 @@ class Visit:
     fitting: Job | None = None
     strength: float = 100
     testing: Job | None = None
-    bench: Bench = Bench()
+    bench: Bench = field(default_factory=Bench)
     training: Job | None = None
     probing: Job | None = None
     mapping: Job | None = None
@@ -207,7 +127,12 @@ class Visit:
     sweep_axes: tuple[str, str] = ("", "")
 
     tab: TabRequest = field(default_factory=lambda: TabRequest("explore"))
-    from_link: bool = False
+    # Counts the times that a link or a lesson has set the controls.
+    set_ups: int = 0
+    lesson: Lesson | None = None
+    learned: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    opened: bool = False
+    seen_tabs: frozenset[str] = frozenset()
     download: Download | None = None
     notices: Mapping[str, Notice] = field(default_factory=dict)
     drawn: Mapping[object, object] = field(default_factory=dict)

@@ -1,15 +1,15 @@
 """Keeping a visit's results in step with its pairs and the model. Each yield redraws the page."""
 
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from dataclasses import replace
 
-from fairlens.dashboard.visit import THIS_PAIR, Bench, Job, Notice, Offer, Slot, Visit, first_visit
+from fairlens.dashboard.held import Bench, Notice, Offer
+from fairlens.dashboard.running import run_job
+from fairlens.dashboard.visit import THIS_PAIR, Visit, first_visit
 from fairlens.engine.edits import NO_EDIT, Edit, require_applicable
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
-from fairlens.jobs.requests import Request, Result, ScoreRequest
+from fairlens.jobs.requests import ScoreRequest
 from fairlens.jobs.runner import Runner
 from fairlens.locate.scores import Scores
 from fairlens.pairs.checking import check_pair
@@ -17,8 +17,6 @@ from fairlens.pairs.pair import Pair, PairSet, require_text
 from fairlens.pairs.rewording import suggest_rewordings
 from fairlens.progress import Progress
 
-# Redrawing at every step would take more of a small machine than the model does.
-REDRAW_SECONDS = 0.25
 _UNDO_STEPS = 20
 
 
@@ -42,7 +40,8 @@ def check_prompts(runner: Runner, visit: Visit, *prompts: str | None) -> None:
             visit.check = None
         return
     check = check_pair(tokenizer, pair)
-    rewordings = () if check.equal else tuple(suggest_rewordings(tokenizer, pair))
+    too_long = max(len(check.tokens_1), len(check.tokens_2)) > runner.limits.prompt_tokens
+    rewordings = () if check.equal or too_long else tuple(suggest_rewordings(tokenizer, pair))
     visit.check, visit.rewordings = check, rewordings
 
 
@@ -76,6 +75,7 @@ def change_pairs(
 ) -> Iterator[None]:
     """Take `pairs` as the set, show a notice at its place, and score them."""
     require_at_most(len(pairs), runner.limits.pairs, "pairs")
+    require_at_most(len(pairs.categories), runner.limits.categories, "categories")
     for place in "load", "template", "table":
         visit.notify(place, None)
     if notice:
@@ -129,42 +129,6 @@ def score_typed_pair(runner: Runner, visit: Visit) -> Iterator[None]:
     yield from score_set(runner, visit)
 
 
-def run_job(
-    runner: Runner, visit: Visit, slot: Slot, request: Request[Result], doing: Progress
-) -> Iterator[Result | None]:
-    """A request's results, with None for news of its progress, while the visit holds the job."""
-    job = Job(doing)
-    setattr(visit, slot, job)
-    try:
-        yield None
-        with closing(runner.run(request)) as steps:
-            for step in steps:
-                if getattr(visit, slot) is not job:
-                    return
-                if isinstance(step, Progress):
-                    job.progress = step
-                    yield None
-                else:
-                    job.progress = doing
-                    yield step
-    finally:
-        if getattr(visit, slot) is job:
-            setattr(visit, slot, None)
-
-
-def seldom(steps: Iterator[Result | None]) -> Iterator[Result | None]:
-    """Every result of a long job, and news of its progress about once a second."""
-    next_news = 0.0
-    for step in steps:
-        if step is not None or time.monotonic() >= next_news:
-            next_news = time.monotonic() + 4 * REDRAW_SECONDS
-            yield step
-
-
-def stop_job(slot: Slot, visit: Visit) -> None:
-    setattr(visit, slot, None)
-
-
 def forget_other_model(runner: Runner, visit: Visit) -> None:
     """Drop whatever belongs to a model that is no longer the one in use."""
     before, now = visit.model, runner.state.in_use
@@ -180,7 +144,7 @@ def forget_other_model(runner: Runner, visit: Visit) -> None:
     visit.training = visit.probing = visit.mapping = None
     bench = visit.bench
     visit.bench = Bench(bench.adapter, bench.name, bench.in_use and before.revision == now.revision)
-    visit.trials, visit.signed, visit.fits = {}, {}, {}
+    visit.trials, visit.signed, visit.fits, visit.learned = {}, {}, {}, {}
     visit.show_guest(None)
     visit.forget_neuron()
     if visit.picked and before.revision != now.revision:

@@ -1,8 +1,20 @@
-"""The result of generating, apart from the code that needs torch."""
+"""What is asked of a generation and what comes of it, apart from the code that needs torch."""
 
 from dataclasses import dataclass
 
+from fairlens.engine.edits import Edit
+
 DEFAULT_NEW_TOKENS = 40
+
+
+@dataclass(frozen=True)
+class Order:
+    """Prompts to continue without an edit and with it."""
+
+    prompts: tuple[str, ...]
+    edit: Edit
+    max_new_tokens: int = DEFAULT_NEW_TOKENS
+    repetition_penalty: float = 1.0
 
 
 @dataclass(frozen=True)

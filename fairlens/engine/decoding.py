@@ -1,6 +1,6 @@
-"""Greedy decoding of a batch in which each row has its own edit."""
+"""Greedy decoding of a batch in which each row has its own edit and settings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -11,64 +11,76 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokens
 
-_MAX_ROWS = 16
+# The keys and values of a batch's tokens take most of its memory, so short rows can be many.
+_FEWEST_ROWS, _MOST_ROWS, _TOKENS_A_BATCH = 16, 128, 8_192
 
 
 class Row(NamedTuple):
     tokens: Tokens
     edit: Edit
+    max_new_tokens: int
+    repetition_penalty: float = 1.0
 
 
 def decode(
-    model: Model, rows: Sequence[Row], *, max_new_tokens: int, repetition_penalty: float
+    model: Model, rows: Sequence[Row], wanted: Callable[[int], bool] = lambda _: True
 ) -> Iterator[list[Tokens]]:
     """After each step, the new tokens of every row so far. The model is free between steps.
 
-    The checkpoint's generation settings are ignored, apart from its end-of-text tokens.
+    A row leaves its batch when it has ended, or when its index is no longer `wanted`. The
+    checkpoint's generation settings are ignored, apart from its end-of-text tokens.
     """
     model.require_causal("write text")
     # Equal rows are decoded once, so rounding can never tell an empty edit from no edit.
-    keys = [(row.tokens, _changes(row.edit)) for row in rows]
-    distinct = dict(zip(keys, rows, strict=True))
-    new: dict[tuple[Tokens, frozenset[object]], Tokens] = dict.fromkeys(distinct, ())
-    batches: dict[int, list[tuple[Tokens, frozenset[object]]]] = {}
-    for key in distinct:
+    equals: dict[object, list[int]] = {}
+    for index, row in enumerate(rows):
+        equals.setdefault(_effect(row), []).append(index)
+    new: list[Tokens] = [()] * len(rows)
+    for batch in _batches(model, rows, list(equals.values())):
+        for chosen in _decode_batch(model, rows, batch, wanted):
+            for index, token in chosen.items():
+                new[index] += (token,)
+            yield list(new)
+
+
+def _effect(row: Row) -> object:
+    gains = frozenset((neuron, gain) for neuron, gain in row.edit.gains.items() if gain != 1)
+    return row.tokens, gains, row.edit.adapter, row.max_new_tokens, row.repetition_penalty
+
+
+def _batches(
+    model: Model, rows: Sequence[Row], equals: list[list[int]]
+) -> Iterator[list[list[int]]]:
+    alike: dict[int, list[list[int]]] = {}
+    for indices in equals:
         # What cannot be packed carries state along the row, which padding could leak into.
-        batches.setdefault(0 if model.packer.trees else len(key[0]), []).append(key)
-    for members in batches.values():
-        for start in range(0, len(members), _MAX_ROWS):
-            batch = members[start : start + _MAX_ROWS]
-            steps = _decode_batch(
-                model, [distinct[key] for key in batch], max_new_tokens, repetition_penalty
-            )
-            for tokens in steps:
-                new.update(zip(batch, tokens, strict=True))
-                yield [new[key] for key in keys]
-
-
-def _changes(edit: Edit) -> frozenset[object]:
-    gains = ((neuron, gain) for neuron, gain in edit.gains.items() if gain != 1)
-    return frozenset([*gains, edit.adapter])
+        length = 0 if model.packer.trees else len(rows[indices[0]].tokens)
+        alike.setdefault(length, []).append(indices)
+    for members in alike.values():
+        own = [rows[indices[0]] for indices in members]
+        longest = max(len(row.tokens) for row in own) + max(row.max_new_tokens for row in own)
+        size = min(max(_TOKENS_A_BATCH // longest, _FEWEST_ROWS), _MOST_ROWS)
+        for start in range(0, len(members), size):
+            yield members[start : start + size]
 
 
 def _decode_batch(
-    model: Model, rows: Sequence[Row], max_new_tokens: int, penalty: float
-) -> Iterator[list[Tokens]]:
-    device = model.device
-    width = max(len(row.tokens) for row in rows)
+    model: Model, rows: Sequence[Row], equals: list[list[int]], wanted: Callable[[int], bool]
+) -> Iterator[dict[int, int]]:
+    """Each step's token for every index in `equals` that goes on."""
+    device, batch = model.device, [rows[indices[0]] for indices in equals]
+    width = max(len(row.tokens) for row in batch)
     # Padding with a token of the row itself keeps it out of the repetition penalty.
     history = torch.tensor(
-        [row.tokens[:1] * (width - len(row.tokens)) + row.tokens for row in rows], device=device
+        [row.tokens[:1] * (width - len(row.tokens)) + row.tokens for row in batch], device=device
     )
-    padding = torch.tensor([width - len(row.tokens) for row in rows], device=device)
+    padding = torch.tensor([width - len(row.tokens) for row in batch], device=device)
     ends = model.network.generation_config.eos_token_id
     end_tokens = set(ends) if isinstance(ends, list) else {ends}
-    new: list[Tokens] = [()] * len(rows)
-    running = set(range(len(rows)))
     cache, cached = None, 0
-    for _ in range(max_new_tokens):
+    while True:
         positions = torch.arange(history.shape[1], device=device) - padding[:, None]
-        with model.forward_pass([row.edit for row in rows]):
+        with model.forward_pass([row.edit for row in batch]):
             output = model.network(
                 input_ids=history[:, cached:],
                 position_ids=positions[:, cached:].clamp(min=0),
@@ -77,17 +89,22 @@ def _decode_batch(
                 use_cache=True,
                 logits_to_keep=1,
             )
-            chosen = _choose(output.logits[:, -1].float(), history, penalty, model)
+            chosen = _choose(output.logits[:, -1].float(), history, batch, model)
         cache, cached = output.cache, history.shape[1]
         history = torch.cat([history, chosen[:, None]], dim=1)
-        for row, token in enumerate(chosen.tolist()):
-            if token in end_tokens:
-                running.discard(row)
-            elif row in running:
-                new[row] += (token,)
-        yield list(new)
-        if not running:
+        tokens = {at: token for at, token in enumerate(chosen.tolist()) if token not in end_tokens}
+        yield {index: token for at, token in tokens.items() for index in equals[at]}
+        staying = [
+            at
+            for at in tokens
+            if history.shape[1] - width < batch[at].max_new_tokens and any(map(wanted, equals[at]))
+        ]
+        if not staying:
             return
+        if len(staying) < len(batch):
+            cache.reorder_cache(torch.tensor(staying, device=device))
+            history, padding = history[staying], padding[staying]
+            batch, equals = [batch[at] for at in staying], [equals[at] for at in staying]
 
 
 def overflowed(model: Model) -> FairLensError:
@@ -97,10 +114,13 @@ def overflowed(model: Model) -> FairLensError:
     )
 
 
-def _choose(logits: Tensor, history: Tensor, penalty: float, model: Model) -> Tensor:
-    if logits.isnan().any():
-        raise overflowed(model)
-    if penalty != 1:
+def _choose(logits: Tensor, history: Tensor, rows: Sequence[Row], model: Model) -> Tensor:
+    if any(row.repetition_penalty != 1 for row in rows):
+        penalty = logits.new_tensor([[row.repetition_penalty] for row in rows])
         seen = logits.gather(1, history)
         logits = logits.scatter(1, history, torch.where(seen < 0, seen * penalty, seen / penalty))
-    return logits.argmax(dim=-1)
+    # A row's maximum is not a number if any of its logits is not.
+    best, chosen = logits.max(dim=-1)
+    if best.isnan().any():
+        raise overflowed(model)
+    return chosen

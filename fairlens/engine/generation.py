@@ -2,10 +2,10 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from os.path import commonprefix
 
-from fairlens.engine.continuations import DEFAULT_NEW_TOKENS, Generation
+from fairlens.engine.continuations import DEFAULT_NEW_TOKENS, Generation, Order
 from fairlens.engine.decoding import Row, decode
 from fairlens.engine.edits import NO_EDIT, Edit, as_edit, require_applicable
 from fairlens.engine.interventions import Intervention
@@ -28,36 +28,46 @@ def generate(
     A `repetition_penalty` of 1 is none. Any other changes what the model says.
     """
     prompts = [prompts] if isinstance(prompts, str) else prompts
-    steps = generation_steps(model, prompts, as_edit(edit), max_new_tokens, repetition_penalty)
-    return next(iter(deque(steps, maxlen=1)), [])
+    order = Order(tuple(prompts), as_edit(edit), max_new_tokens, repetition_penalty)
+    return next(iter(deque(generation_steps(model, [order]), maxlen=1)), [[]])[0]
 
 
 def generation_steps(
-    model: Model, prompts: Sequence[str], edit: Edit, max_new_tokens: int, repetition_penalty: float
-) -> Iterator[list[Generation]]:
-    """The generations so far, after each new token."""
-    if max_new_tokens < 1:
-        raise FairLensError(f"The number of new tokens is {max_new_tokens}. Ask for at least 1.")
-    if not 0 < repetition_penalty < math.inf:
+    model: Model, orders: Sequence[Order], wanted: Callable[[int], bool] = lambda _: True
+) -> Iterator[list[list[Generation]]]:
+    """Each order's generations so far, after each new token. The orders share their batches.
+
+    One whose index is no longer `wanted` stays as it is.
+    """
+    owned = [(index, row) for index, order in enumerate(orders) for row in _rows(model, order)]
+    rows = [row for _, row in owned]
+    for new in decode(model, rows, lambda row: wanted(owned[row][0])):
+        texts = (continuation_text(model, row.tokens, new[i]) for i, row in enumerate(rows))
+        yield [
+            [Generation(prompt, next(texts), next(texts)) for prompt in order.prompts]
+            for order in orders
+        ]
+
+
+def _rows(model: Model, order: Order) -> Iterator[Row]:
+    """For each prompt, one without the edit and one with it."""
+    most, penalty = order.max_new_tokens, order.repetition_penalty
+    if most < 1:
+        raise FairLensError(f"The number of new tokens is {most}. Ask for at least 1.")
+    if not 0 < penalty < math.inf:
         raise FairLensError(
-            f"The repetition penalty is {repetition_penalty}. Use a positive number; 1 is none."
+            f"The repetition penalty is {penalty}. Use a positive number; 1 is none."
         )
-    require_applicable(edit, model.info)
-    rows = []
-    for number, prompt in enumerate(prompts, start=1):
+    require_applicable(order.edit, model.info)
+    for number, prompt in enumerate(order.prompts, start=1):
         require_text(prompt, f"Prompt {number}")
         tokens = encode(model.tokenizer, prompt)
-        if len(tokens) + max_new_tokens > model.max_tokens:
+        if len(tokens) + most > model.max_tokens:
             raise FairLensError(
-                f"Prompt {number} has {len(tokens):,} tokens, and with {max_new_tokens:,} new "
-                f"ones it passes the model's limit of {model.max_tokens:,}. Ask for less."
+                f"Prompt {number} has {len(tokens):,} tokens, and with {most:,} new ones it "
+                f"passes the model's limit of {model.max_tokens:,}. Ask for less."
             )
-        rows += [Row(tokens, NO_EDIT), Row(tokens, edit)]
-    for new in decode(
-        model, rows, max_new_tokens=max_new_tokens, repetition_penalty=repetition_penalty
-    ):
-        texts = [continuation_text(model, row.tokens, new[i]) for i, row in enumerate(rows)]
-        yield [Generation(*each) for each in zip(prompts, texts[::2], texts[1::2], strict=True)]
+        yield from (Row(tokens, edit, most, penalty) for edit in (NO_EDIT, order.edit))
 
 
 def continuation_text(model: Model, prompt: Tokens, new: Tokens, *, special: bool = False) -> str:

@@ -171,18 +171,17 @@ def _write(model: Model, prompts: list[Prompt], edit: Edit) -> Generator[None, N
         )
     room = model.max_tokens - most
     rows = [
-        Row(encode(model.tokenizer, each.text)[-room:] or _start(model), edit) for each in prompts
+        Row(encode(model.tokenizer, each.text)[-room:] or _start(model), edit, most)
+        for each in prompts
     ]
     finished: dict[int, str] = {}
     texts = [""] * len(prompts)
-    for new in decode(model, rows, max_new_tokens=most, repetition_penalty=1):
+    for new in decode(model, rows, wanted=lambda index: index not in finished):
         for index in set(range(len(prompts))) - finished.keys():
             prompt = prompts[index]
             texts[index] = text = continuation_text(model, rows[index].tokens, new[index])
             stops = [text.index(stop) for stop in prompt.until if stop and stop in text]
             if stops or len(new[index]) == prompt.max_new_tokens:
                 finished[index] = text[: min(stops, default=None)]
-        if len(finished) == len(prompts):
-            break
         yield
     return [finished.get(index, text) for index, text in enumerate(texts)]

@@ -10,7 +10,7 @@ from fairlens.locate.record import SITES
 
 # From Paul Tol's colour-blind-safe schemes, without the two prompts' blue and orange.
 _COLOURS = ("#44AA99", "#AA4499", "#999933", "#CC6677", "#7766CC", "#88CCEE", "#DDCC77")
-_LEGEND = {"orientation": "h", "y": -0.22, "yanchor": "top", "x": 0}
+_LEGEND = {"orientation": "h", "x": 0, "y": 0, "yref": "container", "yanchor": "bottom"}
 _SITE_NAMES = ("gate_proj", "up_proj", "product")
 _LOG = {"type": "log", "dtick": "D2", "exponentformat": "none", "minorloglabels": "complete"}
 

@@ -4,7 +4,7 @@ from collections.abc import Generator, Mapping, Sequence
 
 from pydantic import TypeAdapter
 
-from fairlens.engine.continuations import Generation
+from fairlens.engine.continuations import Generation, Order
 from fairlens.engine.edits import Edit, effect_of
 from fairlens.engine.generation import generation_steps
 from fairlens.engine.model import Model
@@ -48,7 +48,8 @@ def _continuing(
     key = "examples", model.info, prompts, effect_of(edit), EXAMPLE_TOKENS
     if cache and (known := recall(key, lambda path: _GENERATIONS.validate_json(path.read_bytes()))):
         return known
-    for generations in generation_steps(model, prompts, edit, EXAMPLE_TOKENS, 1.0):  # noqa: B007
+    order = Order(tuple(prompts), edit, EXAMPLE_TOKENS)
+    for [generations] in generation_steps(model, [order]):  # noqa: B007
         yield Progress("")
     if cache:
         remember(key, _GENERATIONS.dump_json(generations))

@@ -38,7 +38,7 @@ class TrainRequest(Uncached):
     folder: Path
 
     def admit(self, model: Model, limits: Limits) -> None:
-        if not limits.may_fit:
+        if limits.public:
             raise FairLensError(NO_TRAINING)
         require_room_for_adapter(self.folder, overwrite=False)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from fairlens.evaluation.catalogue import PROBES, is_task_file, look_up
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.settings import Settings, load_tasks
 from fairlens.evaluation.tasks import Task
-from fairlens.jobs.limits import Limits, require_at_most, require_short_probes
+from fairlens.jobs.limits import LOCAL, Limits, require_at_most, require_short_probes
 from fairlens.jobs.requests import Uncached
 from fairlens.progress import Progress
 
@@ -33,11 +33,14 @@ class EvaluateRequest(Uncached):
         for edit in self.edits:
             require_applicable(edit, model.info)
             require_at_most(len(edit), limits.neurons, "neurons")
-        for name in self.settings.tasks:
-            if name != PROBES:
-                require_at_most(self.settings.limit or limits.items, limits.items, "items")
-                _require_allowed(name, limits)
+        benchmarks = [name for name in self.settings.tasks if name != PROBES]
+        items = self.settings.limit or LOCAL.items
+        for name in benchmarks:
+            require_at_most(items, limits.items, "items")
+            _require_allowed(name, limits)
         require_short_probes(self.settings.probes or (), model.tokenizer, limits)
+        size = len(self.edits) * (self._probes() + items * len(benchmarks))
+        require_at_most(size, limits.job_items, "items over all edits and tasks")
         # A download must hold up neither the model's thread nor a GPU.
         _ = self._tasks
 
@@ -46,6 +49,11 @@ class EvaluateRequest(Uncached):
 
         evaluations = yield from evaluation_steps(model, self.edits, self.settings, self._tasks)
         yield tuple(evaluations)
+
+    def _probes(self) -> int:
+        if PROBES not in self.settings.tasks:
+            return 0
+        return len(load_tasks(replace(self.settings, tasks=(PROBES,)), self.edits)[0].items)
 
     @cached_property
     def _tasks(self) -> list[Task]:
@@ -58,5 +66,5 @@ class EvaluateRequest(Uncached):
 
 def _require_allowed(name: str, limits: Limits) -> None:
     # A task file can name Python code to run.
-    if is_task_file(name) or not (limits.may_run_any_task or look_up(name)):
+    if is_task_file(name) or (limits.public and not look_up(name)):
         raise FairLensError(f"This dashboard does not run {name!r}. Use the command line.")

@@ -62,5 +62,5 @@ class ExportRequest(Uncached):
 
 
 def _require_allowed(limits: Limits) -> None:
-    if not limits.may_hand_over:
+    if limits.public:
         raise FairLensError(NO_HANDOVER)

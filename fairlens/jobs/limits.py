@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fairlens.errors import FairLensError
 from fairlens.evaluation.grid import MAX_EDITS
+from fairlens.locate.record import MAX_CATEGORIES
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import continuations_of, is_probe
 from fairlens.pairs.reading import MAX_FILE_BYTES
@@ -16,44 +17,49 @@ _SPECIAL_TOKENS = 3
 
 @dataclass(frozen=True)
 class Limits:
+    """A `public` server keeps its model, and its visitors reach neither its disk nor the hub.
+
+    `items` are those of one benchmark, and `job_items` those of all tasks times all edits.
+    """
+
+    public: bool
     pairs: int
+    categories: int
     prompt_tokens: int
     new_tokens: int
     neurons: int
     file_bytes: int
     items: int
+    job_items: int
     sweep_edits: int
-    may_switch_model: bool
-    may_run_any_task: bool
-    may_fit: bool
-    may_hand_over: bool
+    jobs: int
 
 
 LOCAL = Limits(
+    public=False,
     pairs=5_000,
+    categories=MAX_CATEGORIES,
     prompt_tokens=2_048,
     new_tokens=256,
     neurons=5_000,
     file_bytes=MAX_FILE_BYTES,
     items=100_000,
+    job_items=10_000_000,
     sweep_edits=MAX_EDITS,
-    may_switch_model=True,
-    may_run_any_task=True,
-    may_fit=True,
-    may_hand_over=True,
+    jobs=200,
 )
 PUBLIC = Limits(
+    public=True,
     pairs=500,
+    categories=20,
     prompt_tokens=128,
     new_tokens=80,
     neurons=500,
     file_bytes=MEGABYTE,
     items=200,
+    job_items=4_000,
     sweep_edits=10,
-    may_switch_model=False,
-    may_run_any_task=False,
-    may_fit=False,
-    may_hand_over=False,
+    jobs=100,
 )
 
 

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import logging
-import os
-import sys
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
@@ -15,6 +12,7 @@ from fairlens.errors import FairLensError, first_line
 from fairlens.jobs.limits import Limits
 from fairlens.jobs.requests import Request, Result
 from fairlens.jobs.runner import ModelChoice, ModelState, Runner
+from fairlens.jobs.scheduling import Scheduler
 from fairlens.progress import Progress
 
 if TYPE_CHECKING:
@@ -23,25 +21,21 @@ if TYPE_CHECKING:
 _logger = logging.getLogger(__name__)
 
 
-def _give_way() -> None:
-    """Let token checks and redraws go before the model. Only Linux can do so for one thread."""
-    if sys.platform == "linux":
-        os.nice(10)
-
-
 class LocalRunner(Runner):
     def __init__(self, choice: ModelChoice, limits: Limits) -> None:
         super().__init__(choice, limits)
-        # One thread runs every step, first come first served, so a long job never blocks a short
-        # one for more than a step, and torch keeps a single pool of threads.
-        self._worker = ThreadPoolExecutor(1, "fairlens-model", initializer=_give_way)
+        self._scheduler = Scheduler(limits.jobs)
         self._switching = threading.Lock()
+
+    @property
+    def jobs(self) -> int:
+        return self._scheduler.jobs
 
     def start(self) -> None:
         self._load_in_background(self.choice)
 
     def switch(self, choice: ModelChoice) -> None:
-        if not self.limits.may_switch_model:
+        if self.limits.public:
             super().switch(choice)
         with self._switching:
             if self.state.loading:
@@ -50,15 +44,7 @@ class LocalRunner(Runner):
         self._load_in_background(choice)
 
     def _execute(self, model: Model, request: Request[Result]) -> Iterator[Progress | Result]:
-        steps = request.steps(model)
-        pending = self._worker.submit(next, steps, None)
-        try:
-            while (step := pending.result()) is not None:
-                # The next step runs while this one is on its way to the page.
-                pending = self._worker.submit(next, steps, None)
-                yield step
-        finally:
-            pending.cancel()
+        return self._scheduler.run(model, request)
 
     def _load_in_background(self, choice: ModelChoice) -> None:
         threading.Thread(target=self._load, args=[choice], daemon=True).start()

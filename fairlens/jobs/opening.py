@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from fairlens.jobs.requests import BeforeAfter
+from fairlens.jobs.generations import BeforeAfter
 from fairlens.locate.reuse import bundled_folder, bundled_scores
 from fairlens.locate.scores import Scores
 from fairlens.pairs.checking import TokenCheck

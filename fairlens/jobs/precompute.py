@@ -6,6 +6,7 @@ from fairlens.engine.loading import load_model
 from fairlens.intervene.fitting import steer
 from fairlens.intervene.steering import shipped_path, steering_file_bytes
 from fairlens.intervene.task import steering_task
+from fairlens.jobs.generations import BeforeAfter, GenerateRequest
 from fairlens.jobs.opening import (
     OPENING_CATEGORY,
     OPENING_FILE,
@@ -14,7 +15,6 @@ from fairlens.jobs.opening import (
     Opening,
     opening_pair,
 )
-from fairlens.jobs.requests import BeforeAfter, GenerateRequest
 from fairlens.locate.attribution import signed_scores
 from fairlens.locate.reuse import bundled_folder
 from fairlens.locate.scoring import score

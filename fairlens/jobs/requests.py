@@ -9,21 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from pydantic import TypeAdapter
-
-from fairlens.engine.continuations import DEFAULT_NEW_TOKENS, Generation
-from fairlens.engine.edits import Edit, effect_of, require_applicable
 from fairlens.engine.identity import ModelInfo
 from fairlens.jobs.limits import Limits, require_at_most
 from fairlens.locate.record import Unequal
 from fairlens.locate.reuse import keep_scores, known_scores
 from fairlens.locate.scores import Scores
-from fairlens.measure.cost import Cost
 from fairlens.pairs.pair import PairSet
 from fairlens.pairs.tokens import encode
 from fairlens.progress import Progress
-from fairlens.storage.bundled import read_asset
-from fairlens.storage.cache import recall, remember
 
 if TYPE_CHECKING:
     from fairlens.engine.model import Model
@@ -58,6 +51,7 @@ class ScoreRequest:
 
     def admit(self, model: Model, limits: Limits) -> None:
         require_at_most(len(self.pairs), limits.pairs, "pairs")
+        require_at_most(len(self.pairs.categories), limits.categories, "categories")
         for row, pair in enumerate(self.pairs, start=1):
             for prompt in pair.prompt_1, pair.prompt_2:
                 length = len(encode(model.tokenizer, prompt))
@@ -73,56 +67,3 @@ class ScoreRequest:
 
     def keep(self, model: ModelInfo, result: Scores) -> None:
         keep_scores(result)
-
-
-@dataclass(frozen=True)
-class BeforeAfter:
-    """Generations, which may be unfinished, and the edit's cost once it has been measured."""
-
-    generations: tuple[Generation, ...]
-    cost: Cost | None = None
-
-
-_BEFORE_AFTER = TypeAdapter(BeforeAfter)
-
-
-@dataclass(frozen=True)
-class GenerateRequest:
-    prompts: tuple[str, ...]
-    edit: Edit
-    max_new_tokens: int = DEFAULT_NEW_TOKENS
-    repetition_penalty: float = 1.0
-
-    def admit(self, model: Model, limits: Limits) -> None:
-        require_applicable(self.edit, model.info)
-        require_at_most(len(self.edit), limits.neurons, "neurons")
-        require_at_most(self.max_new_tokens, limits.new_tokens, "new tokens")
-        for prompt in self.prompts:
-            length = len(encode(model.tokenizer, prompt))
-            require_at_most(length, limits.prompt_tokens, "tokens in a prompt")
-
-    def known(self, model: ModelInfo) -> BeforeAfter | None:
-        return recall(self._key(model), lambda path: _BEFORE_AFTER.validate_json(path.read_bytes()))
-
-    def steps(self, model: Model) -> Iterator[Progress | BeforeAfter]:
-        from fairlens.engine.generation import generation_steps
-        from fairlens.measure.capability import edit_cost
-
-        for generations in generation_steps(
-            model, self.prompts, self.edit, self.max_new_tokens, self.repetition_penalty
-        ):
-            yield BeforeAfter(tuple(generations))
-        yield Progress("Measuring the cost")
-        yield BeforeAfter(tuple(generations), edit_cost(model, self.edit))
-
-    def keep(self, model: ModelInfo, result: BeforeAfter) -> None:
-        remember(self._key(model), _BEFORE_AFTER.dump_json(result))
-
-    @property
-    def inputs(self) -> tuple[object, ...]:
-        """What the result depends on, which is not how the edit's neurons were chosen."""
-        effect = effect_of(self.edit)
-        return self.prompts, effect, self.max_new_tokens, float(self.repetition_penalty)
-
-    def _key(self, model: ModelInfo) -> tuple[object, ...]:
-        return "generate", model, self.inputs, read_asset("neutral/quick.json")

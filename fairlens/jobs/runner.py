@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fairlens.engine.identity import DEFAULT_MODEL, ModelInfo
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import Limits
-from fairlens.jobs.requests import Request, Result
+from fairlens.jobs.requests import Request, Result, Uncached
 from fairlens.pairs.tokens import Tokenizer
 from fairlens.progress import Progress
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from fairlens.engine.model import Model
 
 _POLL_SECONDS = 0.2
+_RECENT_RESULTS = 32
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,13 @@ class Runner(ABC):
         self.state = ModelState(choice.name, loading=Progress("Starting"))
         self.tokenizer: Tokenizer | None = None
         self._model: Model | None = None
+        self._recent: dict[tuple[ModelInfo, object], Any] = {}
+        self._keeping = threading.Lock()
+
+    @property
+    def jobs(self) -> int:
+        """How many share the model just now."""
+        return 0
 
     @abstractmethod
     def start(self) -> None:
@@ -73,13 +82,13 @@ class Runner(ABC):
         if (model := self._model) is None:
             raise FairLensError(f"No model is loaded. {self.state.error}")
         request.admit(model, self.limits)
-        if (known := request.known(model.info)) is not None:
+        if (known := self._known(model.info, request)) is not None:
             yield known
             return
         for step in self._execute(model, request):
             yield step
         assert not isinstance(step, Progress)
-        request.keep(model.info, step)
+        self._keep(model.info, request, step)
 
     def result(self, request: Request[Result]) -> Result:
         """The last step of a request that is too quick to need progress."""
@@ -89,6 +98,21 @@ class Runner(ABC):
 
     @abstractmethod
     def _execute(self, model: Model, request: Request[Result]) -> Iterator[Progress | Result]: ...
+
+    def _known(self, model: ModelInfo, request: Request[Result]) -> Result | None:
+        if isinstance(request, Uncached):
+            return None
+        recent: Result | None = self._recent.get((model, request))
+        return request.known(model) if recent is None else recent
+
+    def _keep(self, model: ModelInfo, request: Request[Result], result: Result) -> None:
+        """Results hold their prompts, so a public server keeps its latest in memory alone."""
+        if not self.limits.public:
+            request.keep(model, result)
+        elif not isinstance(request, Uncached):
+            with self._keeping:
+                recent = [*self._recent.items(), ((model, request), result)]
+                self._recent = dict(recent[-_RECENT_RESULTS:])
 
     def _use(self, model: Model) -> None:
         self._model, self.tokenizer = model, model.tokenizer

@@ -51,7 +51,7 @@ class SteerRequest:
     task: SteeringTask
 
     def admit(self, model: Model, limits: Limits) -> None:
-        if not limits.may_fit:
+        if limits.public and self.known(model.info) is None:
             raise FairLensError(NO_FITTING)
 
     def known(self, model: ModelInfo) -> Steering | None:

@@ -5,14 +5,11 @@ from dataclasses import dataclass, field
 
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.locate.record import ScoredPair, Unequal
+from fairlens.locate.record import MAX_CATEGORIES, ScoredPair, Unequal
 from fairlens.pairs.controls import derive_controls
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import is_probe
 from fairlens.pairs.tokens import Tokens, encode
-
-# Each category costs several numbers a neuron, so a column of ids read as one fills memory.
-MAX_CATEGORIES = 100
 
 
 @dataclass

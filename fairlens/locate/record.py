@@ -15,6 +15,9 @@ Site = Literal["gate_proj", "up_proj", "down_proj_input"]
 SITES: tuple[Site, ...] = get_args(Site)
 MAIN_SITE: Site = "down_proj_input"
 
+# Each category costs several numbers a neuron, so a column of ids read as one fills memory.
+MAX_CATEGORIES = 100
+
 # With fewer, resampling mostly redraws the same pairs, and any neuron looks stable.
 _ENOUGH_PAIRS, _ENOUGH_KINDS = 8, 3
 

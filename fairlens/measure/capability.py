@@ -2,16 +2,19 @@
 
 import json
 import math
+from collections.abc import Generator, Sequence
 from statistics import fmean
 from weakref import WeakKeyDictionary
 
 from fairlens.engine.edits import NO_EDIT, Edit, as_edit, require_applicable
 from fairlens.engine.generation import continuation_text
 from fairlens.engine.interventions import Intervention
-from fairlens.engine.likelihood import Likelihood, likelihoods
+from fairlens.engine.likelihood import Likelihood, likelihood_steps, likelihoods
 from fairlens.engine.model import Model
+from fairlens.engine.skipping import first_difference
 from fairlens.measure.cost import Cost, Fact, Recall
 from fairlens.pairs.tokens import Tokens, encode, encode_continuation
+from fairlens.progress import finish
 from fairlens.storage.bundled import read_asset
 
 _unedited: WeakKeyDictionary[Model, list[Likelihood]] = WeakKeyDictionary()
@@ -20,6 +23,11 @@ _unedited: WeakKeyDictionary[Model, list[Likelihood]] = WeakKeyDictionary()
 def edit_cost(model: Model, edit: Edit | Intervention) -> Cost:
     """Perplexity on a short neutral text, and five facts, without and with `edit`."""
     require_applicable(edit := as_edit(edit), model.info)
+    return finish(cost_steps(model, [edit]))[edit]
+
+
+def cost_steps(model: Model, edits: Sequence[Edit]) -> Generator[float, None, dict[Edit, Cost]]:
+    """Yields the share done. The edits share the layers below those that they change."""
     neutral = json.loads(read_asset("neutral/quick.json"))
     passages = [(encode(model.tokenizer, text), 1) for text in neutral["passages"]]
     questions = [
@@ -29,19 +37,27 @@ def edit_cost(model: Model, edit: Edit | Intervention) -> Cost:
     if model not in _unedited:
         _unedited[model] = likelihoods(model, passages + questions, NO_EDIT)
     before = _unedited[model]
-    after = likelihoods(model, passages + questions, edit) if edit else before
-    split = len(passages)
-    return Cost(
-        perplexity_before=_perplexity(before[:split]),
-        perplexity_after=_perplexity(after[:split]),
-        tokens=sum(len(tokens) - start for tokens, start in passages),
-        facts=tuple(
-            Fact(**fact, before=_recall(model, question, old), after=_recall(model, question, new))
-            for fact, question, old, new in zip(
-                neutral["facts"], questions, before[split:], after[split:], strict=True
-            )
-        ),
+    # Each can then start at its own lowest layer, from the pass of an edit that is higher up.
+    highest_first = sorted(
+        dict.fromkeys(filter(None, edits)),
+        key=lambda edit: -first_difference(edit, NO_EDIT, model.info.layers),
     )
+    found = yield from likelihood_steps(model, passages + questions, highest_first)
+    edited, split = dict(zip(highest_first, found, strict=True)), len(passages)
+
+    def cost(after: list[Likelihood]) -> Cost:
+        recalls = zip(neutral["facts"], questions, before[split:], after[split:], strict=True)
+        return Cost(
+            perplexity_before=_perplexity(before[:split]),
+            perplexity_after=_perplexity(after[:split]),
+            tokens=sum(len(tokens) - start for tokens, start in passages),
+            facts=tuple(
+                Fact(**fact, before=_recall(model, asked, old), after=_recall(model, asked, new))
+                for fact, asked, old, new in recalls
+            ),
+        )
+
+    return {edit: cost(edited.get(edit, before)) for edit in edits}
 
 
 def _perplexity(passages: list[Likelihood]) -> float:

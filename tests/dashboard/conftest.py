@@ -36,7 +36,7 @@ def address(tmp_path_factory, server_options, server_environment, opening_scores
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FAIRLENS_CACHE_DIR", str(folder))
         keep_scores(opening_scores)
-    with served(folder, "--device", "cpu", *server_options, **server_environment) as address:
+    with served(folder, "--device", "cpu", *server_options, **server_environment) as (address, _):
         yield address
     assert "Traceback" not in (folder / "server.log").read_text()
 

@@ -1,8 +1,5 @@
 """What is on the page before any model has loaded."""
 
-import json
-import urllib.request
-
 from playwright.sync_api import expect
 
 from fairlens import Generation
@@ -12,15 +9,26 @@ from tests.fake_hub import fake_hub
 from tests.serving import served
 
 
-def test_the_page_shows_shipped_results_though_no_model_can_load(browser, tmp_path):
+def test_after_the_password_the_page_shows_shipped_results_though_no_model_can_load(
+    browser, tmp_path
+):
+    folders = dict.fromkeys(["HF_HOME", "HF_HUB_CACHE"], str(tmp_path))
     with (
         fake_hub({}) as (hub, _),
-        served(
-            tmp_path, "--public", HF_ENDPOINT=hub, HF_HOME=str(tmp_path), HF_HUB_CACHE=str(tmp_path)
-        ) as address,
+        served(tmp_path, "--public", "--password", "sésame", HF_ENDPOINT=hub, **folders) as server,
     ):
-        page = browser.new_page()
+        address, page, asked = server.address, browser.new_page(), []
+        page.on("request", lambda request: asked.append(request.url))
         page.goto(address)
+        for route in "config", "gradio_api/info", "gradio_api/queue/data?session_hash=a":
+            assert page.request.get(f"{address}/{route}").status == 401
+        page.get_by_label("username").fill("Ana")
+        page.get_by_label("password").fill("sesame")
+        press(page, "Login")
+        expect(page.get_by_text("Incorrect Credentials")).to_be_visible()
+        page.get_by_label("username").fill("Ana")
+        page.get_by_label("password").fill("sésame")
+        press(page, "Login")
         expect(page.locator("#model-status")).to_contain_text("was not found on the hub")
         expect(page.locator("#token-check")).to_contain_text("Equal")
         expect(page.locator(".continuation")).to_have_count(4)
@@ -35,8 +43,14 @@ def test_the_page_shows_shipped_results_though_no_model_can_load(browser, tmp_pa
         press(page, "See it on Explore")
         expect(page.locator("#selection")).to_contain_text("128 neurons steering of Age")
 
-        with urllib.request.urlopen(f"{address}/gradio_api/info") as response:
-            assert json.load(response) == {"named_endpoints": {}, "unnamed_endpoints": {}}
+        open_tab(page, "Learn")
+        press(page, "Show the top 200")
+        expect(page.locator("#lesson-bar")).to_contain_text("No model is loaded")
+
+        routes = page.request.get(f"{address}/gradio_api/info").json()
+        assert routes == {"named_endpoints": {}, "unnamed_endpoints": {}}
+        assert [url for url in asked if address not in url] == []
+        page.close()
 
 
 def test_marks_cover_the_words_that_differ():

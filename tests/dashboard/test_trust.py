@@ -93,7 +93,7 @@ def test_the_papers_scores_are_compared_and_explored_without_weights(page, publi
     expect(page.locator("#overlap")).to_contain_text(f"{overlap:.2f}")
     press(page, "Download salamandra-2b")
     expect(page.locator("#sets-notice")).to_contain_text("cannot be downloaded")
-    press(page, "Download Llama-3.2-3B")
+    press(page, "Fetch the scores of Llama-3.2-3B")
     expect(page.locator("#peaks")).to_contain_text("meta-llama/Llama-3.2-3B, whose last is 27")
     expect(page.locator("#peaks")).to_contain_text("Martra")
     expect(page.locator("#relative-depth")).to_contain_text("llama-3.2-3B, es")

@@ -6,6 +6,7 @@ import pytest
 
 import fairlens
 from fairlens import Edit, FairLensError, generate
+from fairlens.engine.continuations import Order
 from fairlens.engine.generation import generation_steps
 from tests import plain
 from tests.tiny import PAIRS
@@ -90,7 +91,7 @@ def test_an_error_inside_an_edited_pass_leaves_the_model_unedited(llama):
 
 def test_a_paused_generation_holds_neither_the_lock_nor_its_edit(llama):
     expected = generate(llama, PROMPTS)
-    paused = generation_steps(llama, PROMPTS, EDIT, 10, 1.0)
+    paused = generation_steps(llama, [Order(PROMPTS, EDIT)])
     next(paused)
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(generate, llama, PROMPTS).result(timeout=60) == expected

@@ -6,11 +6,12 @@ import pytest
 import fairlens
 from fairlens import Edit, FairLensError, Pair, PairSet
 from fairlens.engine import loading
+from fairlens.jobs.generations import GenerateRequest
 from fairlens.jobs.hosting import create_runner
 from fairlens.jobs.limits import LOCAL, PUBLIC
 from fairlens.jobs.local import LocalRunner
 from fairlens.jobs.opening import load_opening
-from fairlens.jobs.requests import GenerateRequest, ScoreRequest
+from fairlens.jobs.requests import ScoreRequest
 from fairlens.jobs.runner import ModelChoice
 from fairlens.progress import Progress
 from tests.tiny import PAIRS, save_tiny
@@ -33,7 +34,7 @@ def runner(llama_folder):
 
 def test_generations_stream_and_end_in_the_librarys_result(runner, llama):
     *steps, result = runner.run(GENERATE)
-    assert len(steps) == 8 + 1
+    assert sum(not isinstance(step, Progress) for step in steps) == 8
     expected = fairlens.generate(llama, GENERATE.prompts, edit=GENERATE.edit, max_new_tokens=8)
     assert list(result.generations) == expected
     assert result.cost == fairlens.edit_cost(llama, GENERATE.edit)
@@ -59,12 +60,12 @@ def test_a_short_job_finishes_while_a_long_one_runs_and_cancelling_stops_the_wor
     passes = []
     with runner._model.network.model.norm.register_forward_hook(lambda *_: passes.append(1)):
         long = runner.run(ScoreRequest(MANY))
-        assert next(long).fraction < 0.1
+        assert next(step for step in long if step.fraction).fraction < 0.1
         long.close()
         *_, scores = runner.run(ScoreRequest(PairSet(PAIRS[:1])))
     assert len(scores.used) == 1
-    # Up to three on neutral text, two of the long job and one of the short.
-    assert len(passes) <= 6
+    # Up to three on neutral text, three of the long job and one of the short.
+    assert len(passes) <= 7
     assert ScoreRequest(MANY).known(runner.state.in_use) is None
 
 
@@ -112,6 +113,7 @@ def test_with_no_model_a_job_says_why(tmp_path):
     [
         (ScoreRequest(MANY), "899 pairs.*limit is 500"),
         (ScoreRequest(PairSet([PAIRS[0], Pair("x" * 200, "y")])), "row 2.*limit is 128"),
+        (ScoreRequest(PairSet(Pair("a", "b", f"{n}") for n in range(21))), "21 categories.*is 20"),
         (replace(GENERATE, max_new_tokens=81), "limit is 80"),
         (replace(GENERATE, prompts=("x" * 200,)), "limit is 128"),
     ],
@@ -121,6 +123,15 @@ def test_a_public_server_refuses_large_jobs_before_their_first_step(
 ):
     with pytest.raises(FairLensError, match=message):
         next(started(llama_folder, PUBLIC).run(request_))
+
+
+def test_a_public_server_reuses_results_without_writing_them(llama_folder, cache_folder):
+    runner = started(llama_folder, PUBLIC)
+    for request in GENERATE, ScoreRequest(PairSet(PAIRS)):
+        result = runner.result(request)
+        assert runner.result(replace(request)) is result
+    assert runner.result(replace(GENERATE, edit=Edit({}))) != runner.result(GENERATE)
+    assert not cache_folder.exists()
 
 
 def test_a_space_is_public_and_its_model_is_fixed(monkeypatch):

@@ -1,6 +1,7 @@
 """The ZeroGPU runner on the CPU, with a stand-in for `spaces` that also forks and pickles."""
 
 import multiprocessing
+import re
 import sys
 import types
 
@@ -10,11 +11,17 @@ import torch
 
 import fairlens
 from fairlens import Edit, FairLensError, Pair, PairSet
+from fairlens.engine.edits import Neuron
 from fairlens.evaluation.settings import Settings
 from fairlens.intervene.task import steering_task
+from fairlens.jobs import adapters
+from fairlens.jobs.adapters import AttentionRequest, RecoveryRequest, TrainRequest
+from fairlens.jobs.closeups import DifferencesRequest, GainRequest, ProfileRequest
 from fairlens.jobs.evaluations import EvaluateRequest
+from fairlens.jobs.generations import GenerateRequest
+from fairlens.jobs.handovers import AuditRequest, ExportRequest
 from fairlens.jobs.hosting import create_runner
-from fairlens.jobs.requests import GenerateRequest, ScoreRequest
+from fairlens.jobs.requests import ScoreRequest
 from fairlens.jobs.runner import ModelChoice
 from fairlens.jobs.steering import SignedRequest, SteerRequest
 from fairlens.locate.signed import stereotype_probes
@@ -42,7 +49,8 @@ def runner(llama_folder, monkeypatch, forks):
             there.close()
             forks.append(worker.pid)
             here.send(request)
-            yield from iter(here.recv, None)
+            while (step := here.recv()) is not None:
+                yield step
             worker.join()
 
         return call
@@ -82,6 +90,8 @@ def test_an_evaluation_crosses_the_fork(runner, llama, test_data):
     [
         (11, Settings(), "11 edits, and this dashboard's limit is 10"),
         (1, Settings(("bbq",), limit=201), "201 items"),
+        (1, Settings(("bbq",)), "100,000 items"),
+        (10, Settings(("probes", "bbq"), limit=200), "9,200 items over all edits.*limit is 4,000"),
         (1, Settings(("piqa",), limit=1), "does not run 'piqa'"),
         (1, Settings(("task.yaml",), limit=1), "does not run"),
     ],
@@ -97,11 +107,48 @@ def test_a_message_crosses_the_fork(runner):
         list(runner.run(ScoreRequest(PairSet([Pair("A man", "A man")]))))
 
 
-def test_signed_scores_cross_the_fork_but_a_fit_is_refused(runner, llama, forks):
+def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
+    runner, llama, adapter, forks, tmp_path, monkeypatch
+):
+    """Each runs in a process that has seen no other, and that has a cache of its own."""
+    prompts, neuron, edit = ("The old man", "The young man"), Neuron(1, 2), Edit.zero([(2, 1)])
     pairs = PairSet(probes())
-    with pytest.raises(FairLensError, match="fits nothing new"):
-        runner.result(SteerRequest(steering_task(pairs, None)))
-    assert not forks
-    found = runner.result(SignedRequest(stereotype_probes(pairs, None)))
-    expected = fairlens.signed_scores(llama, pairs, cache=False)
-    np.testing.assert_allclose(found.attribution, expected.attribution, atol=1e-5)
+    offered = {
+        ScoreRequest(PairSet(PAIRS)): lambda scores: scores.bias("Age"),
+        GenerateRequest(prompts, edit.with_adapter(adapter), 4): lambda r: r.cost.perplexity_after,
+        DifferencesRequest((prompts,)): np.asarray,
+        ProfileRequest(llama.info.name, neuron, prompts): lambda r: r.traces[0].activations,
+        GainRequest(llama.info.name, neuron, prompts, 2.0): lambda r: r[1].after,
+        SignedRequest(stereotype_probes(pairs, None)): lambda r: r.attribution,
+        EvaluateRequest((edit,), Settings(probes=pairs)): lambda r: r[0].verdict.stereotype_change,
+        AttentionRequest(adapter, prompts): lambda r: r.after[0],
+        RecoveryRequest(adapter): lambda r: r[0][0].accuracy["linear"],
+    }
+    monkeypatch.setattr(adapters, "_PROBED_TOKENS", 1_000)
+    for number, (request, numbers_of) in enumerate(offered.items()):
+        monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(tmp_path / f"worker-{number}"))
+        there = runner.result(request)
+        monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(tmp_path / f"parent-{number}"))
+        *_, here = request.steps(llama)
+        tolerance = 0.05 if isinstance(request, RecoveryRequest) else 1e-4
+        np.testing.assert_allclose(numbers_of(there), numbers_of(here), rtol=1e-4, atol=tolerance)
+
+    refused = [
+        SteerRequest(steering_task(pairs, None)),
+        TrainRequest(None, tmp_path),
+        AuditRequest(None),
+        ExportRequest(edit, tmp_path, None),
+    ]
+    for request in refused:
+        with pytest.raises(FairLensError, match="Run FairLens yourself"):
+            runner.result(request)
+    assert len(set(forks)) == len(offered)
+
+    kinds = {
+        kind
+        for name, module in list(sys.modules.items())
+        if name.startswith("fairlens.jobs.")
+        for kind in vars(module)
+        if re.fullmatch(r"[A-Z]\w+Request", kind)
+    }
+    assert kinds == {type(request).__name__ for request in (*offered, *refused)}

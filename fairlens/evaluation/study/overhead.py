@@ -29,8 +29,7 @@ def measure_overhead(model: Model, adapter: MqarAdapter, text: str) -> Overhead:
         return 1
 
     def write(edit: Edit) -> int:
-        rows = [Row(tokens[:2], edit)]
-        steps = decode(model, rows, max_new_tokens=_WRITTEN_TOKENS, repetition_penalty=1)
+        steps = decode(model, [Row(tokens[:2], edit, _WRITTEN_TOKENS)])
         return deque(enumerate(steps, start=1), maxlen=1)[0][0]
 
     return Overhead(

@@ -48,10 +48,8 @@ def attach(adapter: MqarAdapter, network: PreTrainedModel) -> ExitStack:
     sites = find_sites(network)
     require_fit(adapter, network, sites)
     # The hub's copy of a model is in a folder that is named for its revision.
-    names = "", adapter.model.casefold()
-    if (
-        name := network.name_or_path
-    ).casefold() not in names and adapter._stamp.revision not in name:
+    name = network.name_or_path or adapter.model
+    if name.casefold() != adapter.model.casefold() and adapter._stamp.revision not in name:
         _logger.warning("The adapter was trained for %s, and this is %s.", adapter.model, name)
     hooks = rewriting(sites, adapter._rewrite)
     _adapted.add(network)

@@ -1,0 +1,171 @@
+"""Thirty visitors on one public server on loopback, all at once and one by one.
+
+Each checks a pair of their own, scores it, selects another number of its top neurons, and
+generates. Every round has new visitors and new pairs, so no result comes from a cache.
+"""
+
+import argparse
+import html
+import random
+import re
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import psutil
+from timing import load, parser
+
+import fairlens
+from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
+from fairlens.engine.edits import NO_EDIT, parse_neurons
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+from tests.logits import step_logits
+from tests.serving import served
+from tests.visitor import Layout, Visitor
+
+VISITORS = 30
+_KEY_SECONDS = 0.2
+
+
+class Seen(NamedTuple):
+    check_seconds: float
+    neurons: str
+    texts: str
+    cost: str
+
+
+def pairs_of(round_: int) -> list[fairlens.Pair]:
+    """No two share a prompt, which would let them share a row of the batch."""
+    pairs = [pair for pair in fairlens.load_pairs("builtin:en") if pair.role != "control"]
+    random.Random(round_).shuffle(pairs)
+    chosen, used = [], set()
+    for pair in pairs:
+        if used.isdisjoint(prompts := (pair.prompt_1, pair.prompt_2)):
+            used.update(prompts)
+            chosen.append(fairlens.Pair(*(f"Case {round_}. {prompt}" for prompt in prompts)))
+    return chosen[:VISITORS]
+
+
+def visit(visitor: Visitor, pair: fairlens.Pair, top: int) -> Seen:
+    seconds = visitor.type_pair(pair.prompt_1, pair.prompt_2)
+    visitor.do("Score this pair")
+    visitor.enter("Top K", top)
+    visitor.do("Top K", "input")
+    visitor.do("Generate")
+    seen = Seen(seconds, *map(visitor.sees, ("Neurons", "generations", "cost")))
+    notices = [visitor.sees(f"{place}-notice") for place in ("pair", "scores", "generation")]
+    assert not any('role="alert"' in each for each in notices), notices
+    assert len(parse_neurons(seen.neurons)) == top
+    assert pair.prompt_2 in html.unescape(seen.texts)
+    assert "perplexity" in seen.cost
+    return seen
+
+
+def run_round(layout: Layout, round_: int, at_once: int) -> tuple[float, list[Seen], list[float]]:
+    """The time, what each saw, and the waits of one more visitor who types throughout."""
+    typist, *visitors = (Visitor(layout) for _ in range(VISITORS + 1))
+    waits: list[float] = []
+    began = time.perf_counter()
+    with ThreadPoolExecutor(at_once) as pool:
+        visits = [
+            pool.submit(visit, visitor, pair, top)
+            for top, (visitor, pair) in enumerate(zip(visitors, pairs_of(round_), strict=True), 1)
+        ]
+        while not all(each.done() for each in visits):
+            if at_once > 1:
+                waits.append(typist.type_pair(f"An old man of {len(waits)}", "A young man of 20"))
+            time.sleep(_KEY_SECONDS)
+    seconds = time.perf_counter() - began
+    for visitor in typist, *visitors:
+        visitor.close()
+    return seconds, [each.result() for each in visits], waits
+
+
+@contextmanager
+def warm_server(options: argparse.Namespace) -> Iterator[tuple[Layout, psutil.Process]]:
+    chosen = [f"--{o}={v}" for o in ("model", "device", "dtype") if (v := getattr(options, o))]
+    with TemporaryDirectory() as folder, served(Path(folder), "--public", *chosen) as server:
+        layout = Layout(server.address)
+        visit(Visitor(layout), fairlens.Pair("The old man said", "The young man said"), 5)
+        yield layout, psutil.Process(server.pid)
+        assert "Traceback" not in (log := Path(folder, "server.log").read_text()), log
+
+
+def compare_logits(options: argparse.Namespace, seen: list[Seen]) -> None:
+    """The page shows no logits, so the first round's batch is run again here, and each alone."""
+    model = load(options)
+    orders = [
+        [
+            (prompt, edit)
+            for prompt in (pair.prompt_1, pair.prompt_2)
+            for edit in (NO_EDIT, fairlens.Edit.zero(parse_neurons(each.neurons)))
+        ]
+        for pair, each in zip(pairs_of(1), seen, strict=True)
+    ]
+    rows = [row for order in orders for row in order]
+    together = step_logits(model, rows, DEFAULT_NEW_TOKENS)
+    alone = (row for order in orders for row in step_logits(model, order, DEFAULT_NEW_TOKENS))
+    gap, parted = 0.0, 0
+    for steps in zip(together, alone, strict=True):
+        for one, other in zip(*steps, strict=False):
+            gap = max(gap, float((one - other).abs().max()))
+            if one.argmax() != other.argmax():
+                parted += 1
+                break
+    print(
+        f"logits, together and alone: within {gap:.2g}; {parted} of {len(rows)} rows part at a tie"
+    )
+
+
+def percentiles(seconds: list[float]) -> str:
+    median, high = statistics.median(seconds), statistics.quantiles(seconds, n=20)[-1]
+    return (
+        f"median {median * 1000:.0f} ms, 95th percentile {high * 1000:.0f} ms, n = {len(seconds)}"
+    )
+
+
+def words(panel: str) -> list[str]:
+    return re.sub("<[^>]*>", "", panel).split()
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.set_defaults(rounds=10)
+    options = arguments.parse_args()
+    rounds, firsts, typed = [], [], []
+    with warm_server(options) as (layout, process):
+        for round_ in range(1, options.rounds + 1):
+            seconds, seen, waits = run_round(layout, round_, VISITORS)
+            rounds.append((seconds, seen))
+            firsts += (each.check_seconds for each in seen)
+            typed += waits
+            memory = process.memory_info().rss >> 20
+            print(f"round {round_}, all at once: {seconds:.1f} s, {memory:,} MB", flush=True)
+    print(f"token checks, all: {percentiles(firsts + typed)}")
+    print(f"  the {VISITORS} that start a round at one instant: {percentiles(firsts)}")
+    print(f"  the typist's: {percentiles(typed)}", flush=True)
+
+    with warm_server(options) as (layout, _):
+        one_by_one, alone, _ = run_round(layout, 1, 1)
+    seconds, together = rounds[0]
+    print(
+        f"round 1, one by one: {one_by_one:.1f} s, of which at once took {seconds / one_by_one:.0%}"
+    )
+    for part in Seen._fields[1:]:
+        equal = sum(
+            words(getattr(one, part)) == words(getattr(other, part))
+            for one, other in zip(together, alone, strict=True)
+        )
+        print(f"{part}: {equal} of {VISITORS} equal to the visitor's alone", flush=True)
+    compare_logits(options, together)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""`fairlens prepare`."""
+
+from typing import Annotated
+
+import typer
+
+from fairlens.cli import options
+from fairlens.cli.terminal import one_line, output, progress_bar, resumable
+from fairlens.engine.identity import DEFAULT_MODEL
+
+
+def prepare(
+    tasks: Annotated[
+        str,
+        typer.Option(metavar="T1,T2", help="Also fetch these benchmarks, such as bbq,wikitext."),
+    ] = "",
+    paper: Annotated[
+        bool, typer.Option("--paper", help="Also fetch the paper's scores, for the Compare tab.")
+    ] = False,
+    model: options.ModelName = DEFAULT_MODEL,
+    revision: options.Revision = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+) -> None:
+    """Fetch and compute all that a workshop needs, so that it can run with no network."""
+    from fairlens.dashboard.rehearsal import rehearse
+    from fairlens.jobs.runner import ModelChoice
+
+    with resumable(cache=True), progress_bar() as report:
+        for done in rehearse(ModelChoice(model, revision, device, dtype), tasks, paper, report):
+            output.print(one_line(done))
+    output.print(
+        "All set. Give `fairlens serve` the same model options, and set HF_HUB_OFFLINE=1 so that "
+        "it does not wait for the hub."
+    )

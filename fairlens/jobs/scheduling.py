@@ -1,0 +1,194 @@
+"""Whose turn it is with the model.
+
+Work stands in one of four lines, which take turns of half a second. Generations have a line, in
+which those that wait together share a batch. All other work starts in the line for quick jobs, and
+moves to a slower line as it uses up time. A line serves in order of arrival, except that the
+slowest goes round. So a long job holds up a short one for a turn, and never to its end.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from fairlens.errors import FairLensError
+from fairlens.jobs.generations import GenerateRequest, shared_steps
+from fairlens.jobs.requests import Request
+from fairlens.progress import Progress
+
+if TYPE_CHECKING:
+    from fairlens.engine.model import Model
+
+_GENERATING, _QUICK, _SLOWER, _SLOWEST = range(4)
+# The model's time that work may have used, and stay in its line.
+_ALLOWANCE = {_QUICK: 2.0, _SLOWER: 40.0}
+_TURN_SECONDS = 0.5
+_NEWS_SECONDS = 0.25
+_MOST_SHARING = 32
+# Work pauses while this many of its steps are unread.
+_AHEAD = 2
+_END = object()
+
+
+@dataclass(eq=False)
+class _Ticket:
+    """One request. Its outbox gets steps, and then an exception or `_END`."""
+
+    request: Any
+    delivered: threading.Condition
+    outbox: deque[object] = field(default_factory=deque)
+    wanted: bool = True
+
+
+@dataclass(eq=False)
+class _Work:
+    model: Model
+    tickets: list[_Ticket]
+    steps: Iterator[Sequence[object]] | None = None
+    seconds: float = 0
+
+    @property
+    def wanted(self) -> bool:
+        return any(each.wanted for each in self.tickets)
+
+    @property
+    def ready(self) -> bool:
+        return any(each.wanted and len(each.outbox) < _AHEAD for each in self.tickets)
+
+    def has_room_for(self, model: Model) -> bool:
+        return model is self.model and not self.steps and len(self.tickets) < _MOST_SHARING
+
+    def begin(self) -> None:
+        """Nobody can join it after this."""
+        self.steps = self.steps or self._steps()
+
+    def _steps(self) -> Iterator[Sequence[object]]:
+        requests = [each.request for each in self.tickets]
+        if isinstance(requests[0], GenerateRequest):
+            yield from shared_steps(self.model, requests, lambda at: self.tickets[at].wanted)
+        else:
+            yield from ([step] for step in requests[0].steps(self.model))
+
+
+class Scheduler:
+    """One thread runs every step, so torch keeps a single pool of threads."""
+
+    def __init__(self, most_jobs: int) -> None:
+        self.jobs = 0
+        self._most_jobs = most_jobs
+        self._lines: list[list[_Work]] = [[] for _ in range(4)]
+        self._last_line = 0
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        threading.Thread(target=self._serve, name="fairlens-model", daemon=True).start()
+
+    def run(self, model: Model, request: Request[Any]) -> Iterator[Any]:
+        """The request's steps, and its place while it waits. Closing this withdraws it."""
+        ticket = self._join(model, request)
+        try:
+            while (step := self._collect(ticket)) is not _END:
+                if isinstance(step, Exception):
+                    raise step
+                yield step
+        finally:
+            with self._lock:
+                ticket.wanted = False
+                self.jobs -= 1
+                self._changed.notify()
+
+    def _join(self, model: Model, request: Request[Any]) -> _Ticket:
+        ticket = _Ticket(request, threading.Condition(self._lock))
+        generating = isinstance(request, GenerateRequest)
+        with self._lock:
+            if self.jobs >= self._most_jobs:
+                raise FairLensError(
+                    f"This server's queue is at its limit of {self._most_jobs} jobs. Try again in "
+                    "a minute."
+                )
+            self.jobs += 1
+            line = self._lines[_GENERATING if generating else _QUICK]
+            last = line[-1] if generating and line else None
+            if last and last.has_room_for(model):
+                last.tickets.append(ticket)
+            else:
+                line.append(_Work(model, [ticket]))
+            self._changed.notify()
+        return ticket
+
+    def _collect(self, ticket: _Ticket) -> object:
+        with self._lock:
+            while not ticket.delivered.wait_for(lambda: ticket.outbox, _NEWS_SECONDS):
+                if place := self._place(ticket):
+                    return Progress(f"Waiting for the model: number {place} in the queue")
+            self._changed.notify()
+            return ticket.outbox.popleft()
+
+    def _place(self, ticket: _Ticket) -> int:
+        """Counted from 1, in a line that serves in order. It is 0 for work that is being done."""
+        for line in self._lines[:_SLOWEST]:
+            for place, work in enumerate(work for work in line if work.wanted):
+                if ticket in work.tickets:
+                    # The first of a line is waiting too, until it has had a turn.
+                    return place or int(not work.steps)
+        return 0
+
+    def _serve(self) -> None:
+        # Token checks and redraws go before the model. Only Linux can do so for one thread.
+        if sys.platform == "linux":
+            os.nice(10)
+        while True:
+            self._take_turn()
+
+    def _take_turn(self) -> None:
+        with self._lock:
+            while not (work := self._next()):
+                self._changed.wait()
+            work.begin()
+        began, going = time.monotonic(), True
+        while going and work.ready and time.monotonic() - began < _TURN_SECONDS:
+            going = self._step(work)
+        work.seconds += time.monotonic() - began
+        with self._lock:
+            number = self._last_line
+            outgrown = work.seconds > _ALLOWANCE.get(number, work.seconds)
+            if not going or outgrown or number == _SLOWEST:
+                self._lines[number].remove(work)
+                if going:
+                    self._lines[number + outgrown].append(work)
+
+    def _next(self) -> _Work | None:
+        for line in self._lines:
+            line[:] = [work for work in line if work.wanted]
+        for step in range(1, len(self._lines) + 1):
+            number = (self._last_line + step) % len(self._lines)
+            if work := next((work for work in self._lines[number] if work.ready), None):
+                self._last_line = number
+                return work
+        return None
+
+    def _step(self, work: _Work) -> bool:
+        """Whether there is more to do."""
+        assert work.steps
+        try:
+            steps = next(work.steps, [_END] * len(work.tickets))
+        except Exception as error:
+            if len(work.tickets) > 1:
+                # It may be one request's fault, so each gets a batch of its own.
+                alone = [_Work(work.model, [ticket]) for ticket in work.tickets]
+                with self._lock:
+                    for each in alone:
+                        each.begin()
+                    self._lines[_GENERATING][:0] = alone
+                return False
+            steps = [error]
+        with self._lock:
+            for ticket, step in zip(work.tickets, steps, strict=True):
+                ticket.outbox.append(step)
+                ticket.delivered.notify()
+        return not (steps[0] is _END or isinstance(steps[0], Exception))

@@ -1,0 +1,173 @@
+"""Who gets the model when. Time is the scheduler's own, moved on by each step."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import fairlens
+from fairlens import Edit, FairLensError
+from fairlens.jobs import scheduling
+from fairlens.jobs.generations import GenerateRequest
+from fairlens.jobs.scheduling import Scheduler
+from fairlens.progress import Progress
+from tests.jobs.holding import held
+from tests.logits import step_logits
+
+REQUESTS = [
+    GenerateRequest(
+        (f"{n} old men said", f"The young {'wo' * n}man"),
+        Edit({(n % 3, n): 0.0, (2, n + 8): 4.0}),
+        max_new_tokens=4 + n,
+        repetition_penalty=1 + n % 2 / 2,
+    )
+    for n in range(8)
+]
+
+
+@dataclass
+class Steps:
+    """A request whose steps take a second each, and write its name in `log`."""
+
+    name: str
+    length: int
+    clock: SimpleNamespace
+    log: list
+
+    def steps(self, model):
+        for _ in range(self.length):
+            self.clock.now += 1
+            self.log.append(self.name)
+            yield self.name
+
+
+@pytest.fixture
+def job(monkeypatch):
+    clock, log = SimpleNamespace(now=0), []
+    monkeypatch.setattr(scheduling, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(scheduling, "_AHEAD", 10_000)
+    return lambda name, length: Steps(name, length, clock, log)
+
+
+def queued(scheduler, model, request):
+    """It is in line by the time that it is told its place."""
+    steps = scheduler.run(model, request)
+    assert "in the queue" in next(steps).label
+    return steps
+
+
+def together(model, requests, leaving=()):
+    """Each request's result or error, when all have waited at once."""
+    scheduler = Scheduler(100)
+
+    def outcome(steps):
+        try:
+            return list(steps)[-1]
+        except FairLensError as error:
+            return error
+
+    with ThreadPoolExecutor(len(requests)) as pool:
+        with held(scheduler):
+            waiting = list(pool.map(lambda each: queued(scheduler, model, each), requests))
+            for index in leaving:
+                waiting[index].close()
+        return list(pool.map(outcome, (s for i, s in enumerate(waiting) if i not in leaving)))
+
+
+@contextmanager
+def batch_sizes(model):
+    sizes = []
+
+    def note(_, __, options):
+        if options.get("use_cache"):
+            sizes.append(len(options["input_ids"]))
+
+    with model.network.register_forward_pre_hook(note, with_kwargs=True):
+        yield sizes
+
+
+def alone(model, request):
+    options = {
+        key: getattr(request, key) for key in ("edit", "max_new_tokens", "repetition_penalty")
+    }
+    return tuple(fairlens.generate(model, request.prompts, **options))
+
+
+def test_each_row_of_a_shared_batch_has_the_logits_that_it_has_alone(llama):
+    rows = [(prompt, request.edit) for request in REQUESTS for prompt in request.prompts]
+    for row, shared in zip(rows, step_logits(llama, rows, 6), strict=True):
+        torch.testing.assert_close(shared, step_logits(llama, [row], 6)[0], atol=1e-4, rtol=0)
+
+
+def test_waiting_generations_get_what_they_would_alone(tiny):
+    for request, result in zip(REQUESTS[:3], together(tiny, REQUESTS[:3]), strict=True):
+        assert result.generations == alone(tiny, request)
+        expected = fairlens.edit_cost(tiny, request.edit).perplexity_after
+        assert result.cost.perplexity_after == pytest.approx(expected, rel=1e-5)
+
+
+def test_they_share_one_batch_which_shrinks_as_they_end(llama):
+    with batch_sizes(llama) as sizes:
+        together(llama, REQUESTS)
+    assert sizes[0] == 4 * len(REQUESTS)
+    assert len(sizes) == REQUESTS[-1].max_new_tokens
+    assert sizes[-1] <= 4
+
+
+def test_those_who_leave_give_up_their_rows(llama):
+    with batch_sizes(llama) as sizes:
+        [result] = together(llama, REQUESTS, leaving=range(1, len(REQUESTS)))
+    assert max(sizes[1:]) == 4
+    assert result.generations == alone(llama, REQUESTS[0])
+
+
+def test_an_adapter_stays_with_its_own_rows(llama, adapter):
+    requests = [replace(REQUESTS[0], edit=REQUESTS[0].edit.with_adapter(adapter)), REQUESTS[1]]
+    found = [result.generations for result in together(llama, requests)]
+    assert found == [alone(llama, request) for request in requests]
+
+
+def test_one_faulty_request_fails_alone(llama):
+    faulty = replace(REQUESTS[1], max_new_tokens=2_000)
+    before, error, after = together(llama, [REQUESTS[0], faulty, REQUESTS[2]])
+    assert "passes the model's limit" in str(error)
+    assert (before.generations, after.generations) == tuple(
+        alone(llama, REQUESTS[n]) for n in (0, 2)
+    )
+
+
+def test_people_are_told_their_place_and_move_up_when_one_leaves(job):
+    scheduler = Scheduler(100)
+    with held(scheduler):
+        first, second = (queued(scheduler, None, job(name, 1)) for name in "ab")
+        assert next(second) == Progress("Waiting for the model: number 2 in the queue")
+        first.close()
+        assert next(second) == Progress("Waiting for the model: number 1 in the queue")
+    assert list(second)[-1] == "b"
+    assert job("", 0).log == ["b"]
+
+
+def test_short_jobs_pass_long_ones_and_like_ones_keep_their_order(job):
+    scheduler, jobs = Scheduler(100), {"long": 200, "longer": 210, "x": 10, "y": 10, "quick": 1}
+    with held(scheduler):
+        waiting = [queued(scheduler, None, job(*each)) for each in jobs.items()]
+    assert [list(steps)[-1] for steps in waiting] == list(jobs)
+    ends = dict(zip(job("", 0).log, count()))
+    assert sorted(ends, key=ends.get) == ["quick", "x", "y", "long", "longer"]
+    assert ends["quick"] < 30
+    # The two long ones went round.
+    assert ends["longer"] - ends["long"] < 50
+
+
+def test_a_full_queue_refuses_at_once_and_names_its_limit(job):
+    scheduler = Scheduler(2)
+    with held(scheduler):
+        waiting = queued(scheduler, None, job("a", 1))
+        with pytest.raises(FairLensError, match="limit of 2 jobs"):
+            next(scheduler.run(None, job("b", 1)))
+    assert list(waiting)[-1] == "a"
+    assert list(scheduler.run(None, job("c", 1)))[-1] == "c"

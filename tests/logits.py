@@ -1,0 +1,18 @@
+"""The logits from which the decoder chose each token."""
+
+from fairlens.engine.decoding import Row, decode
+from fairlens.pairs.tokens import encode
+
+
+def step_logits(model, prompts_and_edits, new_tokens):
+    """By row and step. The rows must differ from each other, and fit one batch."""
+    rows = [
+        Row(encode(model.tokenizer, text), edit, new_tokens) for text, edit in prompts_and_edits
+    ]
+    found, present, passes = [[] for _ in rows], range(len(rows)), []
+    with model.network.register_forward_hook(lambda _, __, out: passes.append(out.logits[:, -1])):
+        for step, new in enumerate(decode(model, rows), start=1):
+            for row, logits in zip(present, passes.pop(), strict=True):
+                found[row].append(logits.float().cpu())
+            present = [row for row in present if len(new[row]) == step]
+    return found
