@@ -42,7 +42,7 @@ def test_an_adapter_is_trained_examined_and_used(page, llama, tmp_path):
     press(page, "See it on Explore")
     press(page, "Generate")
     expect(page.locator("#generations")).to_contain_text("After: MQAR adapter")
-    expect(page.locator("#cost")).to_contain_text("Perplexity")
+    expect(page.locator("#cost")).to_contain_text("perplexity")
     prompts = ["The old man said", "The young man said"]
     expected = fairlens.generate(llama, prompts, edit=fairlens.MqarAdapter.load(path))[0]
     shown = page.locator("#generations .continuation").nth(1).text_content()
