@@ -73,15 +73,18 @@ class Visitor:
             self._show(listener, self._post("run/predict", body)["data"])
             return
         self._post("queue/join", body)
-        updates = None
+        follows = False
         with closing(urlopen(f"{self._api}/queue/data?session_hash={self._session}")) as stream:
             for message in (json.loads(line[5:]) for line in stream if line.startswith(b"data:")):
                 if message["msg"] not in ("process_generating", "process_completed"):
                     continue
                 assert message["success"], message
                 data, last = message["output"]["data"], message["msg"] == "process_completed"
-                updates = data if last or updates is None else [*map(_patched, updates, data)]
-                self._show(listener, updates)
+                # After its first message, a stream wraps each update as a replacement.
+                self._show(
+                    listener, [new for [(*_, new)] in data] if follows and not last else data
+                )
+                follows = True
                 yield
                 if last:
                     return
@@ -95,20 +98,3 @@ class Visitor:
     def _show(self, listener, updates):
         for number, update in zip(listener["outputs"], updates, strict=True):
             self._values[number] = update.get("value", self._values[number])
-
-
-def _patched(update, changes):
-    """After its first message, a stream sends only what differs from the one before."""
-    for action, (*parents, last), value in changes:
-        place = update
-        for key in parents:
-            place = place[key]
-        if action == "delete":
-            del place[last]
-        elif action == "append":
-            place[last] += value
-        elif action == "add" and isinstance(place, list):
-            place.insert(last, value)
-        else:
-            place[last] = value
-    return update

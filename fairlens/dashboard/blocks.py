@@ -1,4 +1,4 @@
-"""Gradio's page, with what a crowd would make costly in it taken out."""
+"""Gradio's page, without what would make it slow for a crowd or lose updates on a slow link."""
 
 import os
 from copy import copy
@@ -36,6 +36,26 @@ class CrowdBlocks(gr.Blocks):
         )
         processed = dict(zip(changed, done, strict=True))
         return [processed.get(index, update) for index, update in enumerate(predictions)]
+
+    def handle_streaming_diffs(
+        self,
+        block_fn: BlockFunction,
+        data: list[Any],
+        session_hash: str | None,
+        run: str | None,
+        final: bool,
+        simple_format: bool = False,
+    ) -> list[Any]:
+        """Whole updates, where Gradio would send what differs from the stream's last one.
+
+        The browser patches that last one in place, even if it has yet to be drawn, and so loses it.
+        """
+        follows = run in self.pending_diff_streams.get(session_hash or "", ())
+        super().handle_streaming_diffs(block_fn, data, session_hash, run, final, simple_format=True)
+        if final:
+            # Gradio repeats the last update here, and by now that could undo a newer one.
+            return [gr.skip() for _ in data]
+        return [[("replace", [], update)] for update in data] if follows else data
 
     def forget_closed_pages(self) -> None:
         """Gradio would keep what each one held until ten thousand more had opened."""

@@ -246,8 +246,6 @@ class Page:
         except FairLensError as error:
             visit.notify(place, Notice(str(error), is_error=True))
         yield _changes(visit, views)
-        # Gradio sends a stream's last update twice, and by then it could undo a newer one.
-        yield [gr.skip() for _ in views]
 
 
 def _changes(visit: Visit, views: Sequence[_View]) -> list[Any]:

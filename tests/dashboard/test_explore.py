@@ -145,3 +145,17 @@ def test_pairs_added_while_the_set_is_being_scored_are_all_kept(page):
     expect(page.locator("#score-status")).to_contain_text("Stop scoring")
     press(page, "Stop scoring")
     expect(page.locator("#score-status")).to_contain_text("The figures show builtin:en as it was")
+
+
+def test_a_click_is_drawn_when_its_updates_outrun_the_answer_to_its_request(page):
+    def answer_late(route):
+        response = route.fetch()
+        page.wait_for_timeout(1000)
+        route.fulfill(response=response)
+
+    press(page, "Judge the edit")
+    expect(page.locator("#judging-status progress")).to_be_visible()
+    first, *others = neuron_list(page).input_value().split(", ")
+    page.route("**/queue/join*", answer_late)
+    press(page, f"Remove neuron {first}")
+    expect(neuron_list(page)).to_have_value(", ".join(others))
