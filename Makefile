@@ -31,6 +31,7 @@ benchmark: .venv/.dev .venv/.browser
 	$(BIN)/python benchmarks/memory.py $(DATA_OPTION)
 	$(BIN)/python benchmarks/token_check.py
 	$(BIN)/python benchmarks/neuron_tab.py
+	$(BIN)/python benchmarks/crowd.py
 
 cached-scores: .venv/.run
 	$(BIN)/python -m fairlens.jobs.precompute

@@ -69,7 +69,10 @@ def visit(visitor: Visitor, pair: fairlens.Pair, top: int) -> Seen:
 
 
 def run_round(layout: Layout, round_: int, at_once: int) -> tuple[float, list[Seen], list[float]]:
-    """The time, what each saw, and the waits of one more visitor who types throughout."""
+    """The time, what each saw, and the waits of one more visitor who types throughout.
+
+    The first round has no typist, since it is the one that is also served one by one.
+    """
     typist, *visitors = (Visitor(layout) for _ in range(VISITORS + 1))
     waits: list[float] = []
     began = time.perf_counter()
@@ -79,7 +82,7 @@ def run_round(layout: Layout, round_: int, at_once: int) -> tuple[float, list[Se
             for top, (visitor, pair) in enumerate(zip(visitors, pairs_of(round_), strict=True), 1)
         ]
         while not all(each.done() for each in visits):
-            if at_once > 1:
+            if round_ > 1:
                 waits.append(typist.type_pair(f"An old man of {len(waits)}", "A young man of 20"))
             time.sleep(_KEY_SECONDS)
     seconds = time.perf_counter() - began
@@ -150,7 +153,8 @@ def main() -> None:
             print(f"round {round_}, all at once: {seconds:.1f} s, {memory:,} MB", flush=True)
     print(f"token checks, all: {percentiles(firsts + typed)}")
     print(f"  the {VISITORS} that start a round at one instant: {percentiles(firsts)}")
-    print(f"  the typist's: {percentiles(typed)}", flush=True)
+    if typed:
+        print(f"  the typist's: {percentiles(typed)}", flush=True)
 
     with warm_server(options) as (layout, _):
         one_by_one, alone, _ = run_round(layout, 1, 1)

@@ -24,10 +24,11 @@ class CrowdBlocks(gr.Blocks):
     async def postprocess_data(
         self, block_fn: BlockFunction, predictions: Any, state: SessionState | None
     ) -> list[Any]:
-        """Gradio rebuilds every output, even an unchanged one, so it is shown only the others."""
+        """Gradio rebuilds every output, so it is shown only those that need it."""
         if not isinstance(predictions, list):
             return await super().postprocess_data(block_fn, predictions, state)
-        changed = [index for index, update in enumerate(predictions) if update != gr.skip()]
+        pairs = enumerate(zip(block_fn.outputs, predictions, strict=True))
+        changed = [index for index, pair in pairs if not _can_go_as_it_is(*pair)]
         narrowed = copy(block_fn)
         narrowed.outputs = [block_fn.outputs[index] for index in changed]
         updates: Any = [predictions[index] for index in changed]
@@ -65,3 +66,8 @@ class CrowdBlocks(gr.Blocks):
             for key in closed[:-_CLOSED_PAGES_KEPT]:
                 del holder.session_data[key]
                 holder.time_last_used.pop(key, None)
+
+
+def _can_go_as_it_is(output: object, update: Any) -> bool:
+    plain = {"__type__", "value"} if isinstance(output, gr.HTML) else {"__type__"}
+    return isinstance(update, dict) and update.keys() <= plain

@@ -63,7 +63,7 @@ class Page:
 
     @contextmanager
     def lazy_tab(self, label: str) -> Iterator[None]:
-        """A tab whose figures are not kept up to date until the visitor has first opened it."""
+        """A tab whose figures and panels are not kept up to date until it is first opened."""
 
         def see(visit: Visit) -> None:
             visit.seen_tabs |= {label}
@@ -103,7 +103,13 @@ class Page:
         **options: Any,
     ) -> gr.HTML:
         build = partial(panel, **options)
-        return self.show(build, lambda visit: {"value": draw(visit)}, depends_on, group=group)
+        return self.show(
+            build,
+            lambda visit: {"value": draw(visit)},
+            depends_on,
+            group=group,
+            waits_for_tab=self._lazy_tab,
+        )
 
     def figure(
         self,

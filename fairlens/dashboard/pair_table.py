@@ -1,7 +1,7 @@
 """The Pairs tab's table: editing the set, checking it, repairing it and saving it."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import gradio as gr
@@ -19,6 +19,7 @@ from fairlens.pairs.checking import Flag, TokenCheck, check_pair
 from fairlens.pairs.pair import FILE_FORMATS, PairSet, filled_columns, pair_file_bytes
 from fairlens.pairs.records import Record, pairs_from_records
 from fairlens.pairs.rewording import suggest_rewordings
+from fairlens.pairs.tokens import Tokenizer
 
 _ROW, _TOKENS = "row", "tokens"
 _WIDTHS = {_ROW: "70px", _TOKENS: "170px", "prompt_1": "400px", "prompt_2": "400px"}
@@ -75,8 +76,12 @@ def add_pair_table(page: Page) -> None:
 
 
 def _checks(runner: Runner, visit: Visit) -> list[TokenCheck]:
-    tokenizer = runner.tokenizer
-    return [] if tokenizer is None else [check_pair(tokenizer, pair) for pair in visit.pairs]
+    return [] if runner.tokenizer is None else _checked(runner.tokenizer, visit.pairs)
+
+
+@lru_cache(4)
+def _checked(tokenizer: Tokenizer, pairs: PairSet) -> list[TokenCheck]:
+    return [check_pair(tokenizer, pair) for pair in pairs]
 
 
 def _draw_summary(runner: Runner, visit: Visit) -> str:

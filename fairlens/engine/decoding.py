@@ -1,10 +1,12 @@
 """Greedy decoding of a batch in which each row has its own edit and settings."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from transformers import StaticCache
 
 from fairlens.engine.edits import Edit
 from fairlens.engine.model import Model
@@ -44,8 +46,12 @@ def decode(
 
 
 def _effect(row: Row) -> object:
-    gains = frozenset((neuron, gain) for neuron, gain in row.edit.gains.items() if gain != 1)
-    return row.tokens, gains, row.edit.adapter, row.max_new_tokens, row.repetition_penalty
+    return row.tokens, _changes(row.edit), row.max_new_tokens, row.repetition_penalty
+
+
+def _changes(edit: Edit, below: float = math.inf) -> object:
+    gains = ((neuron, gain) for neuron, gain in edit.gains.items() if neuron.layer < below)
+    return frozenset(each for each in gains if each[1] != 1), edit.adapter
 
 
 def _batches(
@@ -77,19 +83,12 @@ def _decode_batch(
     padding = torch.tensor([width - len(row.tokens) for row in batch], device=device)
     ends = model.network.generation_config.eos_token_id
     end_tokens = set(ends) if isinstance(ends, list) else {ends}
-    cache, cached = None, 0
+    # A model that carries other state along the row has to make its own cache.
+    cache = _read_prompts(model, batch, history, padding) if model.packer.trees else None
+    cached = 0 if cache is None else width - 1
     while True:
-        positions = torch.arange(history.shape[1], device=device) - padding[:, None]
-        with model.forward_pass([row.edit for row in batch]):
-            output = model.network(
-                input_ids=history[:, cached:],
-                position_ids=positions[:, cached:].clamp(min=0),
-                attention_mask=(positions >= 0).long(),
-                cache=cache,
-                use_cache=True,
-                logits_to_keep=1,
-            )
-            chosen = _choose(output.logits[:, -1].float(), history, batch, model)
+        output = _forward(model, batch, history, padding, cache, cached)
+        chosen = _choose(output.logits[:, -1].float(), history, batch, model)
         cache, cached = output.cache, history.shape[1]
         history = torch.cat([history, chosen[:, None]], dim=1)
         tokens = {at: token for at, token in enumerate(chosen.tolist()) if token not in end_tokens}
@@ -105,6 +104,39 @@ def _decode_batch(
             cache.reorder_cache(torch.tensor(staying, device=device))
             history, padding = history[staying], padding[staying]
             batch, equals = [batch[at] for at in staying], [equals[at] for at in staying]
+
+
+def _read_prompts(model: Model, batch: Sequence[Row], prompts: Tensor, padding: Tensor) -> Any:
+    """A cache of all but each prompt's last token, with room for all that will follow.
+
+    Growing it token by token would take a quarter of a large batch's time.
+    """
+    width, top = prompts.shape[1], model.info.layers - 1
+    room = width + max(row.max_new_tokens for row in batch)
+    cache: Any = StaticCache(model.network.config, room)
+    if width > 1:
+        # The top layer's neurons reach no key or value, and most edits have no others.
+        readings = [(row.tokens, _changes(row.edit, below=top)) for row in batch]
+        distinct = list(dict.fromkeys(readings))
+        read = [readings.index(each) for each in distinct]
+        _forward(model, [batch[at] for at in read], prompts[read, :-1], padding[read], cache, 0)
+        cache.reorder_cache(prompts.new_tensor([distinct.index(each) for each in readings]))
+    return cache
+
+
+def _forward(
+    model: Model, batch: Sequence[Row], history: Tensor, padding: Tensor, cache: Any, cached: int
+) -> Any:
+    positions = torch.arange(history.shape[1], device=history.device) - padding[:, None]
+    with model.forward_pass([row.edit for row in batch]):
+        return model.network(
+            input_ids=history[:, cached:],
+            position_ids=positions[:, cached:].clamp(min=0),
+            attention_mask=(positions >= 0).long(),
+            cache=cache,
+            use_cache=True,
+            logits_to_keep=1,
+        )
 
 
 def overflowed(model: Model) -> FairLensError:

@@ -63,8 +63,9 @@ def neuron_scatter(
         x=x[index].astype(np.float32),
         y=y[index].astype(np.float32),
         name="neurons",
-        customdata=[str(neuron) for neuron in shown],
-        text=[f"{value:.3g}" for value in measure.values[index]],
+        # Plotly checks a list item by item, and takes an array whole.
+        customdata=np.array([str(neuron) for neuron in shown]),
+        text=np.char.mod("%.3g", measure.values[index]),
         hovertemplate=f"neuron %{{customdata}}<br>{measure.name} %{{text}}<extra></extra>",
         mode="markers",
         marker={

@@ -4,6 +4,9 @@ Work stands in one of four lines, which take turns of half a second. Generations
 which those that wait together share a batch. All other work starts in the line for quick jobs, and
 moves to a slower line as it uses up time. A line serves in order of arrival, except that the
 slowest goes round. So a long job holds up a short one for a turn, and never to its end.
+
+Nobody can join a batch once it has begun, and a second one costs far more than more rows would. So
+a batch lets quick jobs go first, and waits while people are still joining it, up to a limit.
 """
 
 from __future__ import annotations
@@ -31,6 +34,7 @@ _ALLOWANCE = {_QUICK: 2.0, _SLOWER: 40.0}
 _TURN_SECONDS = 0.5
 _NEWS_SECONDS = 0.25
 _MOST_SHARING = 32
+_LULL_SECONDS, _GATHERING_SECONDS = 1.0, 20.0
 # Work pauses while this many of its steps are unread.
 _AHEAD = 2
 _END = object()
@@ -44,6 +48,7 @@ class _Ticket:
     delivered: threading.Condition
     outbox: deque[object] = field(default_factory=deque)
     wanted: bool = True
+    came: float = field(default_factory=lambda: time.monotonic())
 
 
 @dataclass(eq=False)
@@ -63,6 +68,13 @@ class _Work:
 
     def has_room_for(self, model: Model) -> bool:
         return model is self.model and not self.steps and len(self.tickets) < _MOST_SHARING
+
+    def gathers(self, others_are_busy: bool) -> bool:
+        """Whether this batch should wait for more to join it."""
+        now, first, last = time.monotonic(), self.tickets[0], self.tickets[-1]
+        if not self.has_room_for(self.model) or now - first.came >= _GATHERING_SECONDS:
+            return False
+        return others_are_busy or (last is not first and now - last.came < _LULL_SECONDS)
 
     def begin(self) -> None:
         """Nobody can join it after this."""
@@ -148,7 +160,7 @@ class Scheduler:
     def _take_turn(self) -> None:
         with self._lock:
             while not (work := self._next()):
-                self._changed.wait()
+                self._changed.wait(_NEWS_SECONDS if self._lines[_GENERATING] else None)
             work.begin()
         began, going = time.monotonic(), True
         while going and work.ready and time.monotonic() - began < _TURN_SECONDS:
@@ -167,7 +179,8 @@ class Scheduler:
             line[:] = [work for work in line if work.wanted]
         for step in range(1, len(self._lines) + 1):
             number = (self._last_line + step) % len(self._lines)
-            if work := next((work for work in self._lines[number] if work.ready), None):
+            work = next((work for work in self._lines[number] if work.ready), None)
+            if work and not (number == _GENERATING and work.gathers(bool(self._lines[_QUICK]))):
                 self._last_line = number
                 return work
         return None

@@ -36,6 +36,17 @@ def test_the_default_model_equals_plain_transformers_with_the_weights_zeroed(smo
         assert generation.before != generation.after
 
 
+@pytest.mark.parametrize("layer", [1, 2], ids=["below the top", "top"])
+def test_only_an_edit_of_the_top_layer_shares_the_reading_of_its_prompt(llama, layer):
+    edit, rows = Edit.zero((layer, neuron) for neuron in range(40)), []
+    zeroed = plain.edited_copy(llama.network, edit.gains)
+    expected = [plain.continuation(zeroed, llama.tokenizer, prompt, 8) for prompt in PROMPTS]
+    with llama.layers[0].register_forward_hook(lambda _, __, out: rows.append(len(out))):
+        generations = generate(llama, PROMPTS, edit=edit, max_new_tokens=8)
+    assert [each.after for each in generations] == expected
+    assert rows[:2] == [3 if layer == 2 else 6, 6]
+
+
 def test_a_repetition_penalty_equals_that_of_transformers(llama):
     penalised = generate(llama, PROMPTS, repetition_penalty=1.5)
     assert [each.before for each in penalised] == [

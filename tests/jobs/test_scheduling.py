@@ -80,10 +80,11 @@ def together(model, requests, leaving=()):
 
 @contextmanager
 def batch_sizes(model):
+    """The rows of each pass that chooses a token."""
     sizes = []
 
     def note(_, __, options):
-        if options.get("use_cache"):
+        if options.get("use_cache") and options["input_ids"].shape[1] == 1:
             sizes.append(len(options["input_ids"]))
 
     with model.network.register_forward_pre_hook(note, with_kwargs=True):
@@ -116,6 +117,27 @@ def test_they_share_one_batch_which_shrinks_as_they_end(llama):
     assert sizes[0] == 4 * len(REQUESTS)
     assert len(sizes) == REQUESTS[-1].max_new_tokens
     assert sizes[-1] <= 4
+
+
+@pytest.mark.parametrize(("patience", "rows"), [(60, 8), (0, 4)])
+def test_a_batch_waits_for_those_whose_quick_jobs_are_ahead_of_it_but_not_for_ever(
+    llama, monkeypatch, patience, rows
+):
+    monkeypatch.setattr(scheduling, "_GATHERING_SECONDS", patience)
+    scheduler, later = Scheduler(100), []
+
+    def then_generate(model):
+        later.append(queued(scheduler, llama, REQUESTS[1]))
+        yield "done"
+
+    with batch_sizes(llama) as sizes:
+        with held(scheduler):
+            first = queued(scheduler, llama, REQUESTS[0])
+            quick = queued(scheduler, None, SimpleNamespace(steps=then_generate))
+        list(quick)
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(list, [first, *later]))
+    assert sizes[0] == rows
 
 
 def test_those_who_leave_give_up_their_rows(llama):
