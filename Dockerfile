@@ -3,6 +3,8 @@ FROM python:3.12-slim
 # Hugging Face runs a Docker Space as user 1000, on port 7860.
 RUN useradd --create-home --uid 1000 fairlens
 USER 1000
+# A volume mounted here takes this folder's owner.
+RUN mkdir /home/fairlens/.cache
 ENV HOME=/home/fairlens \
     PATH=/home/fairlens/venv/bin:$PATH \
     PYTHONUNBUFFERED=1

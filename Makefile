@@ -2,9 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test lint benchmark cached-scores
+.PHONY: install run test lint benchmark cached-scores
 
-run: .venv/.run
+install: .venv/.run
+
+run: install
 	$(BIN)/fairlens serve $(ARGS)
 
 # Two workers of one thread each beat one of two, since much of the suite imports or waits.
