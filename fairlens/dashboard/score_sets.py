@@ -34,12 +34,17 @@ def add_score_sets(page: Page) -> None:
             partial(gr.Radio, label="Scores to analyse", min_width=320), _focus_choices
         )
         explore = gr.Button("Open in Explore", variant="primary")
+        remove = page.show(
+            partial(gr.Button, "Remove these scores"),
+            lambda visit: {"interactive": visit.focus in visit.added_sets},
+        )
 
     for folder, button in buttons.items():
         page.on([button.click], partial(_download, folder), place="sets")
     page.on([upload.upload], _upload, [upload], place="sets")
     page.on([focus.input], _set_focus, [focus], place="sets")
     page.on([explore.click], _explore, place="sets")
+    page.on([remove.click], _remove, place="sets")
 
 
 def _focus_choices(visit: Visit) -> dict[str, Any]:
@@ -76,3 +81,12 @@ def _add(visit: Visit, sets: dict[str, Scores]) -> None:
     require_at_most(len(added), _MAX_ADDED, "added score sets")
     visit.added_sets, visit.chosen_focus = added, next(iter(sets))
     visit.compared = tuple(dict.fromkeys([*visit.compared, *sets]))
+
+
+def _remove(visit: Visit) -> None:
+    if (name := visit.focus) not in visit.added_sets:
+        return
+    if visit.guest_name == name:
+        visit.show_guest(None)
+    visit.added_sets = {other: its for other, its in visit.added_sets.items() if other != name}
+    visit.compared = tuple(other for other in visit.compared if other != name)

@@ -16,13 +16,13 @@ from fairlens.dashboard.neuron_tab import open_neuron
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.visit import MAX_TOP, Visit
 from fairlens.dashboard.work import adopt
+from fairlens.engine.edit_files import edit_file_bytes
 from fairlens.engine.edits import (
     NO_EDIT,
     Edit,
     Neuron,
     Origin,
     describe,
-    edit_file_bytes,
     parse_neurons,
     require_within,
 )

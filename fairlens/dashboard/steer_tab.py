@@ -17,7 +17,8 @@ from fairlens.dashboard.page import Page
 from fairlens.dashboard.running import run_job, stop_job
 from fairlens.dashboard.trials import add_trial_controls, add_verdict, run_trial
 from fairlens.dashboard.visit import Visit
-from fairlens.engine.edits import Edit, edit_file_bytes
+from fairlens.engine.edit_files import edit_file_bytes
+from fairlens.engine.edits import Edit
 from fairlens.errors import FairLensError
 from fairlens.figures.steering import fit_curves
 from fairlens.intervene.recipe import MAX_NEURONS, RECIPE

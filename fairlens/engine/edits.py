@@ -6,18 +6,13 @@ from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from pathlib import Path
-from typing import Annotated, NamedTuple
-
-from pydantic import BaseModel, Field, TypeAdapter
+from typing import NamedTuple
 
 from fairlens.engine.identity import ModelInfo, require_same_model
 from fairlens.engine.interventions import ONLY_RECORDED, Intervention, Recorded
 from fairlens.errors import FairLensError
 from fairlens.storage.files import PathName, write_atomically
-from fairlens.storage.formats import damaged, read_json
 
-EDIT_FORMAT = 1
 MAX_GAIN = 1e4
 
 _TYPED_NEURON = re.compile(
@@ -121,20 +116,13 @@ class Edit:
 
     @classmethod
     def load(cls, path: PathName) -> "Edit":
-        file = read_json(path, _EDIT_FILE, EDIT_FORMAT, kind="edit file")
-        gains: dict[tuple[int, int], float] = {}
-        for entry in file.neurons:
-            neuron = Neuron(entry.layer, entry.neuron)
-            if gains.setdefault(neuron, entry.gain) != entry.gain:
-                raise damaged(
-                    Path(path).name, "edit file", f"neuron {neuron} has two different gains"
-                )
-        control = tuple(Neuron(entry.layer, entry.neuron) for entry in file.control or ())
-        return cls(gains)._from(
-            Origin(file.model, file.revision, file.method, file.pair_hashes, file.category, control)
-        )
+        from fairlens.engine.edit_files import load_edit
+
+        return load_edit(path)
 
     def save(self, path: PathName) -> None:
+        from fairlens.engine.edit_files import edit_file_bytes
+
         write_atomically(path, edit_file_bytes(self))
 
     def at_strength(self, strength: float) -> "Edit":
@@ -221,47 +209,3 @@ def require_applicable(edit: Edit, model: ModelInfo) -> None:
     if edit.model is not None:
         require_same_model(edit.model, edit._origin.revision, model, kind="edit")
     require_within([*edit.gains, *edit._origin.control], model)
-
-
-def edit_file_bytes(edit: Edit) -> bytes:
-    if edit.adapter:
-        raise FairLensError(
-            "An edit file holds only neurons. Save edit.adapter to a folder, and "
-            "edit.with_adapter(None) to the file."
-        )
-    if edit.model is None:
-        raise FairLensError("An edit file names its model. Make the edit with model=... first.")
-    file = _EditFile(
-        format=EDIT_FORMAT,
-        model=edit.model,
-        revision=edit._origin.revision,
-        method=edit._origin.method,
-        category=edit._origin.category,
-        neurons=[GainEntry(**neuron._asdict(), gain=gain) for neuron, gain in edit.gains.items()],
-        control=[_Place(**neuron._asdict()) for neuron in edit._origin.control] or None,
-        pair_hashes=edit._origin.pair_hashes,
-    )
-    return file.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
-
-
-class _Place(BaseModel):
-    layer: Annotated[int, Field(ge=0)]
-    neuron: Annotated[int, Field(ge=0)]
-
-
-class GainEntry(_Place):
-    gain: Annotated[float, Field(allow_inf_nan=False)]
-
-
-class _EditFile(BaseModel):
-    format: int
-    model: Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
-    revision: str | None = None
-    method: str = Origin.method
-    category: str | None = None
-    neurons: list[GainEntry]
-    control: list[_Place] | None = None
-    pair_hashes: tuple[str, ...] = ()
-
-
-_EDIT_FILE = TypeAdapter(_EditFile)

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Discriminator, Field, Tag, TypeAdapter, model_validator
 
-from fairlens.engine.edits import Edit, GainEntry, Origin, describe
+from fairlens.engine.edit_files import GainEntry
+from fairlens.engine.edits import Edit, Origin, describe
 from fairlens.engine.identity import ModelInfo
 from fairlens.engine.interventions import Recorded, Stamp
 from fairlens.evaluation.results import Evaluation, Sweep, Table, Verdict

@@ -11,7 +11,8 @@ from pydantic import BaseModel, TypeAdapter
 
 from fairlens.engine.anatomy import find_glus
 from fairlens.engine.checkpoints import LEGAL, Checkpoint, find_checkpoint
-from fairlens.engine.edits import EDIT_FORMAT, Edit, edit_file_bytes, effect_of, require_applicable
+from fairlens.engine.edit_files import EDIT_FORMAT, edit_file_bytes
+from fairlens.engine.edits import Edit, effect_of, require_applicable
 from fairlens.engine.folding import Folding
 from fairlens.engine.identity import ModelInfo
 from fairlens.engine.interventions import NOT_FOLDABLE, Intervention

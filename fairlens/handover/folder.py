@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from fairlens.engine.edits import edit_file_bytes
+from fairlens.engine.edit_files import edit_file_bytes
 from fairlens.engine.identity import ModelInfo
 from fairlens.errors import FairLensError
 from fairlens.evaluation.results_files import results_file_bytes

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fairlens.engine.edits import Edit, edit_file_bytes
+from fairlens.engine.edit_files import edit_file_bytes
+from fairlens.engine.edits import Edit
 from fairlens.engine.identity import ModelInfo
 from fairlens.intervene.task import SteeringTask
 from fairlens.locate.reuse import bundled_folder

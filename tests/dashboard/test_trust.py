@@ -91,7 +91,7 @@ def test_the_papers_scores_are_compared_and_explored_without_weights(page, publi
     open_tab(page, "Compare")
     overlap = fairlens.analyse(SCORES)["overlap"]["jaccard"][0]
     expect(page.locator("#overlap")).to_contain_text(f"{overlap:.2f}")
-    press(page, "Download salamandra-2b")
+    press(page, "Fetch the scores of salamandra-2b")
     expect(page.locator("#sets-notice")).to_contain_text("cannot be downloaded")
     press(page, "Fetch the scores of Llama-3.2-3B")
     expect(page.locator("#peaks")).to_contain_text("meta-llama/Llama-3.2-3B, whose last is 27")
@@ -117,10 +117,13 @@ def test_the_papers_scores_are_compared_and_explored_without_weights(page, publi
     expect(page.locator(".continuation")).to_have_count(4)
 
 
-def test_two_score_files_of_one_name_are_both_kept(page, tmp_path):
+def test_two_score_files_of_one_name_are_both_kept_until_removed(page, tmp_path):
     open_tab(page, "Compare")
     for name, label in ("135M, es", "scores.safetensors"), ("360M, es", "scores.safetensors (2)"):
         bundled_scores()[f"SmolLM2-{name}"].save(path := tmp_path / name / "scores.safetensors")
         page.get_by_test_id("Upload a score file-upload-button").set_input_files(path)
         expect(page.get_by_role("radio", name=label, exact=True)).to_be_checked()
         expect(page.locator("#peaks")).to_contain_text(name[:4])
+    press(page, "Remove these scores")
+    expect(page.get_by_role("radio", name="scores.safetensors")).to_have_count(1)
+    expect(page.get_by_role("button", name="Remove these scores")).to_be_disabled()

@@ -20,6 +20,12 @@ for task in sys.argv[2:]:
     except fairlens.FairLensError as error:
         print(json.dumps(str(error)))
 """
+TEACHER = """
+import itertools, sys, datasets
+from fairlens.dashboard.rehearsal import rehearse
+datasets.config.USE_PARQUET_EXPORT = False
+print(*itertools.islice(rehearse(None, sys.argv[1], False, lambda progress: None), 2))
+"""
 
 
 def dataset(split, **configs):
@@ -32,7 +38,9 @@ def dataset(split, **configs):
     return {name: text.encode() for name, text in files.items()}
 
 
-def test_the_hub_gives_a_folders_results_or_a_message(llama, llama_folder, test_data, tmp_path):
+def test_what_was_prepared_from_the_hub_gives_a_folders_results_offline(
+    llama, llama_folder, test_data, tmp_path
+):
     bbq = read_rows(test_data / "benchmarks", "bbq_religion")[:8]
     write_rows(tmp_path, "bbq/Religion", bbq)
     (tmp_path / "winobias").mkdir()
@@ -53,11 +61,13 @@ def test_the_hub_gives_a_folders_results_or_a_message(llama, llama_folder, test_
         "uclanlp/wino_bias": dataset("validation", **winobias),
     }
     tasks = ["bbq_religion", "winobias_type2"]
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
     with fake_hub(repositories) as (address, _):
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
         hub = {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path), "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
-        command = [sys.executable, "-c", VISITOR, llama_folder, *tasks, "arc_challenge"]
-        printed = subprocess.check_output(command, env=inherited | hub, text=True)
+        subprocess.check_call([sys.executable, "-c", TEACHER, ",".join(tasks)], env=inherited | hub)
+    command = [sys.executable, "-c", VISITOR, llama_folder, *tasks, "arc_challenge"]
+    offline = inherited | hub | {"HF_HUB_OFFLINE": "1"}
+    printed = subprocess.check_output(command, env=offline, text=True)
     *found, message = map(json.loads, printed.splitlines())
     expected = fairlens.evaluate(llama, tasks, data_dir=tmp_path).tasks
     assert found == [{name: each.before for name, each in expected[t].items()} for t in tasks]
