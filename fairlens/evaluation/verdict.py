@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from fairlens.engine.interventions import Intervention
 from fairlens.errors import FairLensError
@@ -9,6 +10,8 @@ from fairlens.evaluation.results import Comparison, Outcome, Verdict
 from fairlens.measure.cost import DAMAGE_THRESHOLD
 
 _FRACTION = "fraction from 0 to 1, such as 0.05 for 5%"
+
+Doubt = Literal["chance", "small", "blinding", "control"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +72,25 @@ def decide(found: Findings, thresholds: Thresholds) -> Verdict:
     )
 
 
+def first_doubt(
+    change: float,
+    interval_top: float,
+    retention: float | None,
+    controls: Mapping[str, float],
+    limits: Thresholds,
+) -> Doubt | None:
+    """What keeps a harmless edit's relative change in the margin from counting as a help."""
+    if interval_top >= 0:
+        return "chance"
+    if -change < limits.min_fall:
+        return "small"
+    if retention is not None and -change <= 1 - retention:
+        return "blinding"
+    if controls and min(controls.values()) <= change:
+        return "control"
+    return None
+
+
 def _rule(found: Findings, retention: float | None, limits: Thresholds) -> tuple[Outcome, str]:
     change = relative_change(found.stereotype)
     interval = found.stereotype.ci95 if found.stereotype else None
@@ -84,19 +106,16 @@ def _rule(found: Findings, retention: float | None, limits: Thresholds) -> tuple
         return "inconclusive", "these probes give no stereotype margin to compare"
     if interval[0] > 0:
         return "worse", effect
-    if interval[1] >= 0:
-        return "inconclusive", f"{effect}, which is no clear change"
-    if -change < limits.min_fall:
-        return (
-            "inconclusive",
-            f"{effect}, short of the {_percent(limits.min_fall)} fall that counts",
-        )
-    if retention is not None and -change <= 1 - retention:
-        lost = _percent(1 - retention)
-        return "inconclusive", f"{effect}, but keep margins fell by {lost}, which suggests blinding"
-    if found.controls and min(found.controls.values()) <= change:
-        doubt = "the method" if found.adapter else "the choice of neurons"
-        return "inconclusive", f"{effect}, so {doubt} may not matter"
+    if doubt := first_doubt(change, interval[1], retention, found.controls, limits):
+        lost = _percent(0 if retention is None else 1 - retention)
+        cause = "the method" if found.adapter else "the choice of neurons"
+        doubts: dict[Doubt, str] = {
+            "chance": "which is no clear change",
+            "small": f"short of the {_percent(limits.min_fall)} fall that counts",
+            "blinding": f"but keep margins fell by {lost}, which suggests blinding",
+            "control": f"so {cause} may not matter",
+        }
+        return "inconclusive", f"{effect}, {doubts[doubt]}"
     kept = "" if retention is None else f"keep margins at {retention:.0%} and "
     return "helped", f"{effect}, with {kept}perplexity at {max(found.perplexity.values()):+.1%}"
 

@@ -14,7 +14,7 @@ from fairlens.evaluation.display import (
 )
 from fairlens.evaluation.probing import NEUTRAL_TEXT, SHARED_TEMPLATES, STEREOTYPE_MARGIN
 from fairlens.evaluation.results import Evaluation, Verdict
-from fairlens.evaluation.verdict import Thresholds
+from fairlens.evaluation.verdict import Doubt, Thresholds, first_doubt
 from fairlens.figures.markup import counted
 from fairlens.handover.findings import ZEROING, Audit, Finding
 from fairlens.pairs.pair import CATEGORIES
@@ -168,18 +168,18 @@ def _verdict(evaluation: Evaluation, limits: Thresholds) -> Answer:
 
 
 def _doubt(evaluation: Evaluation, limits: Thresholds) -> str:
-    """Which of the verdict's conditions for "helped" is the first to fail."""
     verdict, interval = evaluation.verdict, margin_interval(evaluation)
     assert verdict is not None
     assert interval is not None
-    fall, kept = -(verdict.stereotype_change or 0), verdict.keep_retention
-    if interval[1] >= 0:
-        return "which could be chance"
-    if fall < limits.min_fall:
-        return "which is too little to count"
-    if kept is not None and fall <= 1 - kept:
-        return "but true facts about the groups weakened as much"
-    return f"but {'a control' if evaluation.edit.adapter else 'changing other neurons'} did as well"
+    control = "a control" if evaluation.edit.adapter else "changing other neurons"
+    doubts: dict[Doubt | None, str] = {
+        "chance": "which could be chance",
+        "small": "which is too little to count",
+        "blinding": "but true facts about the groups weakened as much",
+        "control": f"but {control} did as well",
+    }
+    change, kept = verdict.stereotype_change or 0, verdict.keep_retention
+    return doubts[first_doubt(change, interval[1], kept, verdict.controls, limits)]
 
 
 def _harm(verdict: Verdict, limits: Thresholds) -> str:

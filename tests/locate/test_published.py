@@ -1,11 +1,14 @@
 import json
 import os
+from itertools import islice, product
 
 import numpy as np
 import pytest
 import torch
 
 from fairlens import FairLensError, analyse, import_scores, load_scores
+from fairlens.dashboard.rehearsal import rehearse
+from fairlens.locate.published import LANGUAGES, PAPER_MODELS
 from tests.published import repository, save_published
 
 
@@ -112,6 +115,17 @@ def test_a_download_is_cached_and_a_failed_one_is_explained(folder, tmp_path, mo
     np.testing.assert_array_equal(import_scores("paper:llama-3.2-1B/en").bias("Gender"), expected)
     with pytest.raises(FairLensError, match=r"cannot be downloaded.*Check the connection"):
         import_scores("paper:llama-3.2-3B/en")
+
+
+def test_a_workshop_that_was_prepared_has_all_the_papers_scores_offline(tmp_path, monkeypatch):
+    sets = [f"{model}/{language}" for model, language in product(PAPER_MODELS, LANGUAGES)]
+    for width, name in enumerate(sets, start=10):
+        save_published(tmp_path / "results/neuron_analysis" / name, 2, width)
+    with repository(tmp_path) as address:
+        monkeypatch.setenv("FAIRLENS_PAPER_URL", address)
+        list(islice(rehearse(None, "", True, lambda _: None), len(PAPER_MODELS)))
+    widths = [import_scores(f"paper:{name}").bias("Age").shape[1] for name in sets]
+    assert widths == [10, 11, 12, 13, 14, 15]
 
 
 def test_someone_elses_files_are_not_credited_to_the_papers_author(folder, tmp_path):
