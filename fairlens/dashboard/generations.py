@@ -90,12 +90,16 @@ def _status_inputs(visit: Visit) -> object:
 
 
 def _draw_status(visit: Visit) -> str:
-    shown, wanted = visit.generated, visit.generate_request
+    shown = visit.generated
+    # The prompts come first, so that typing does not rank the neurons again at every key.
+    outdated = shown and (
+        shown.prompts != visit.prompts or shown.inputs != visit.generate_request.inputs
+    )
     return render(
         "generation_status",
         job=visit.generating,
         reason=visit.weights_missing,
-        outdated=shown is not None and shown.inputs != wanted.inputs,
+        outdated=outdated,
         stopped=visit.result is not None and visit.result.cost is None,
     )
 

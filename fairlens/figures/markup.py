@@ -20,6 +20,7 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
         loader=jinja2.FileSystemLoader([ASSETS / folder, ASSETS / "shared"]),
         autoescape=jinja2.select_autoescape(disabled_extensions=["md"], default=True),
         undefined=jinja2.StrictUndefined,
+        auto_reload=False,
         trim_blocks=True,
         lstrip_blocks=True,
         **options,

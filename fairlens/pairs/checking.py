@@ -7,7 +7,7 @@ from enum import StrEnum
 from fairlens.pairs.alignment import aligned_columns
 from fairlens.pairs.differences import differing_spans
 from fairlens.pairs.pair import Pair
-from fairlens.pairs.tokens import Tokenizer, encode, token_texts
+from fairlens.pairs.tokens import Tokenizer, encode_with_texts
 
 
 class Flag(StrEnum):
@@ -72,14 +72,14 @@ class TokenCheck:
 
 def check_pair(tokenizer: Tokenizer, pair: Pair) -> TokenCheck:
     prompts = pair.prompt_1, pair.prompt_2
-    first, second = (encode(tokenizer, prompt) for prompt in prompts)
+    (first, second), texts = zip(*(encode_with_texts(tokenizer, p) for p in prompts), strict=True)
     spans = differing_spans(first, second)
     tokens_1, tokens_2 = (
         tuple(
             Token(text, any(position in span[side] for span in spans))
-            for position, text in enumerate(token_texts(tokenizer, prompt))
+            for position, text in enumerate(texts[side])
         )
-        for side, prompt in enumerate(prompts)
+        for side in (0, 1)
     )
     # Spans are counted in words: "el señor" and "la señora" share a token, yet differ once.
     words_1, words_2 = (re.findall(r"\w+|\S", prompt) for prompt in prompts)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fairlens.pairs.pair import MAX_CHARACTERS, Pair
 from fairlens.pairs.templates import indefinite_article
-from fairlens.pairs.tokens import Tokenizer, encode
+from fairlens.pairs.tokens import Tokenizer, encode_all
 from fairlens.storage.bundled import read_asset
 
 
@@ -31,7 +31,8 @@ def suggest_rewordings(tokenizer: Tokenizer, pair: Pair, limit: int = 3) -> list
     """Equal-length versions of an unequal pair, those that change only one prompt first."""
     firsts = list(_wordings(pair.prompt_1, pair.attribute_1, other=pair.prompt_2))
     seconds = list(_wordings(pair.prompt_2, pair.attribute_2, other=pair.prompt_1))
-    length = {each.prompt: len(encode(tokenizer, each.prompt)) for each in firsts + seconds}
+    encoded = encode_all(tokenizer, (each.prompt for each in firsts + seconds))
+    length = {prompt: len(tokens) for prompt, tokens in encoded.items()}
     if length[pair.prompt_1] == length[pair.prompt_2]:
         return []
     equal = [

@@ -49,20 +49,27 @@ def encode_continuation(
 
 def token_texts(tokenizer: Tokenizer, text: str) -> tuple[str, ...]:
     """What each token of `encode` stands for. One that only continues a character is empty."""
+    return encode_with_texts(tokenizer, text)[1]
+
+
+def encode_with_texts(tokenizer: Tokenizer, text: str) -> tuple[Tokens, tuple[str, ...]]:
+    """`encode` and `token_texts` in one call of the tokenizer."""
     encoding = tokenizer(
         text,
         add_special_tokens=_adds_specials(tokenizer, text),
         return_offsets_mapping=tokenizer.is_fast,
+        verbose=False,
     )
-    names = tokenizer.convert_ids_to_tokens(encoding["input_ids"])
+    tokens = tuple(encoding["input_ids"])
+    names = tokenizer.convert_ids_to_tokens(list(tokens))
     if not tokenizer.is_fast:
-        return tuple(names)
+        return tokens, tuple(names)
     texts = []
     covered = 0
     for name, (_, end) in zip(names, encoding["offset_mapping"], strict=True):
         texts.append(text[covered:end] if end else name)
         covered = max(covered, end)
-    return tuple(texts)
+    return tokens, tuple(texts)
 
 
 def _adds_specials(tokenizer: Tokenizer, text: str) -> bool:
