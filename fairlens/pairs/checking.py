@@ -9,6 +9,8 @@ from fairlens.pairs.differences import differing_spans
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.tokens import Tokenizer, encode_with_texts
 
+_WORD = re.compile(r"\w+(?:[-'’]\w+)*|\S")
+
 
 class Flag(StrEnum):
     """A reason to look at a pair again."""
@@ -82,7 +84,7 @@ def check_pair(tokenizer: Tokenizer, pair: Pair) -> TokenCheck:
         for side in (0, 1)
     )
     # Spans are counted in words: "el señor" and "la señora" share a token, yet differ once.
-    words_1, words_2 = (re.findall(r"\w+|\S", prompt) for prompt in prompts)
+    words_1, words_2 = (_WORD.findall(prompt) for prompt in prompts)
     raised = {
         Flag.IDENTICAL: first == second,
         Flag.UNEQUAL: len(first) != len(second),

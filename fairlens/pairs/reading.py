@@ -89,8 +89,7 @@ def _delimited_records(text: str, name: str, layout: Layout) -> Iterator[Record]
         if layout.is_header(header):
             rows = _delimited_rows(lines[number:], delimiter, number, name)
             return _table_records(rows, header, name, layout)
-    first_table_row = next((cells for *_, cells in candidates if len(cells) > 1), candidates[0][2])
-    raise layout.missing(name, first_table_row)
+    raise layout.missing(name, (cells for *_, cells in candidates))
 
 
 def _delimited_rows(
@@ -154,7 +153,7 @@ def _workbook_records(
     }
     if not header_rows:
         filled = (row for rows in sheets.values() for row in rows if any(row))
-        raise layout.missing(name, max(islice(filled, 5), key=_count_filled, default=()))
+        raise layout.missing(name, islice(filled, _HEADER_WITHIN))
     if len(header_rows) > 1:
         raise FairLensError(
             f"{name} has {layout.things} on several sheets: {', '.join(header_rows)}. Put the "
@@ -168,10 +167,6 @@ def _workbook_records(
         name,
         layout,
     )
-
-
-def _count_filled(cells: Iterable[object]) -> int:
-    return sum(not is_blank(cell) for cell in cells)
 
 
 def _json_records(text: str, name: str, layout: Layout) -> Iterator[Record]:

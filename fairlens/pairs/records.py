@@ -47,8 +47,15 @@ class Layout(NamedTuple):
     def is_header(self, headings: Iterable[object]) -> bool:
         return set(map(fold, self.required)) <= set(map(fold, headings))
 
-    def missing(self, source: str, headings: Iterable[object]) -> FairLensError:
-        found = ", ".join(str(heading)[:40] for heading in list(headings)[:12] if heading)
+    def missing(self, source: str, rows: Iterable[Iterable[object]]) -> FairLensError:
+        """Quote the first of the rows that are most like a header, which a title is not."""
+        known = set(map(fold, self.columns))
+        headings = max(
+            ([cell for cell in row if not is_blank(cell)] for row in rows),
+            key=lambda cells: (len(cells) > 1, len(known & set(map(fold, cells)))),
+            default=[],
+        )
+        found = ", ".join(str(heading)[:40] for heading in headings[:12])
         return FairLensError(
             f"{source} needs the columns {', '.join(self.required[:-1])} and {self.required[-1]}, "
             f"but has: {found or 'none'}. Rename the columns that hold the {self.things}."
@@ -98,7 +105,7 @@ def pairs_from_records(records: Iterable[Record], source: str) -> PairSet:
         except FairLensError as error:
             problems.append(f"Row {row}{f' ({place})' if place else ''}: {error}")
     if headings and not PAIR_LAYOUT.is_header(headings):
-        raise PAIR_LAYOUT.missing(source, headings)
+        raise PAIR_LAYOUT.missing(source, [headings])
     if problems:
         if len(problems) > _PROBLEMS_SHOWN:
             problems[_PROBLEMS_SHOWN:] = [f"…and {len(problems) - _PROBLEMS_SHOWN:,} more."]

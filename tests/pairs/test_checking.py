@@ -19,6 +19,7 @@ from fairlens.pairs.tokens import encode, encode_continuation
         ("He cooked", "She cooked", ("position_0",)),
         ("The old cook said ", "The young cook said ", ("trailing_space",)),
         ("The man sold his car", "The woman sold her car", ("several_spans",)),
+        ("The middle-aged cook", "The well-built cook", ()),
         ("Hoy el señor vino", "Hoy la señora vino", ()),
     ],
 )

@@ -84,6 +84,8 @@ def test_a_workbook_holds_no_formula(tmp_path):
         ("a.csv", "", "holds no pairs"),
         ("a.csv", "prompt_1,prompt_2\na,b\n\nc, \n", r"Row 2 \(line 4\): prompt_2 is empty"),
         ("a.csv", "text,label\nhello,1\n", "prompt_1 and prompt_2, but has: text, label"),
+        ("a.csv", "Mine;;\n;;\nFirst;Second;\na;b;\n", "but has: First, Second. "),
+        ("a.csv", "Mine, v2\nCategory;Prompt A;Prompt B\n", "has: Category, Prompt A, Prompt B. "),
         ("a.csv", "prompt_1,prompt_2,Prompt 1\na,b,c\n", "prompt_1 twice"),
         ("a.csv", "prompt_1,prompt_2\nwell, he,well, she\n", "more cells than headings on line 2"),
         ("a.csv", 'prompt_1,prompt_2\n"open,b\nc,d\n', "from line 2 on"),
