@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import resolve_revision, snapshot_download
+from huggingface_hub import is_offline_mode, resolve_revision, snapshot_download
 from tqdm.auto import tqdm
 
 from fairlens.errors import FairLensError
@@ -71,7 +71,9 @@ def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
         raise FairLensError(f"{name} is not a folder. Name the one that holds config.json.")
     else:
         with hub_errors(name, "model"):
-            commit = resolve_revision(name, revision=revision).resolved
+            commit = resolve_revision(
+                name, revision=revision, local_files_only=is_offline_mode()
+            ).resolved
         checkpoint = Checkpoint(name, _download(name, commit, list(_SETTINGS)), commit)
     if not (checkpoint.folder / "config.json").is_file():
         raise FairLensError(

@@ -6,6 +6,7 @@ import urllib.request
 from collections.abc import Mapping
 from http.client import HTTPException
 from pathlib import Path
+from urllib.error import URLError
 
 import numpy as np
 
@@ -84,9 +85,10 @@ def _download(folder: str, language: str, report: Reporter) -> Scores:
             with urllib.request.urlopen(f"{base}/{category}{_ENDING}", timeout=30) as response:
                 files[category] = response.read(_MAX_FILE_BYTES)
         except (OSError, HTTPException, ValueError) as error:
+            cause = error.reason if type(error) is URLError else first_line(error)
             raise FairLensError(
-                f"The paper's scores cannot be downloaded ({first_line(error)}). Check the "
-                f"connection, or fetch the files under {base} and import that folder."
+                f"The paper's scores cannot be downloaded ({cause}). Check the connection. Without "
+                f"one, the command line can import a folder of the files under {base}."
             ) from error
     scores = _scores(files, PAPER_MODELS[folder], CREDIT)
     remember(base, score_file_bytes(scores))

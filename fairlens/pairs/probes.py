@@ -16,10 +16,10 @@ from fairlens.storage.bundled import read_asset
 from fairlens.storage.files import PathName
 
 _HOW_TO_ADD = """Give the file two continuations a pair, the first going with prompt 1:
-prompt_1,prompt_2,continuation_1,continuation_2,role,split
-The plumber said that,The florist said that,he,she,stereotype,fit
-The father said that,The mother said that,he,she,keep,fit
-The miner laughed as,The dancer laughed as,he,she,stereotype,test"""
+prompt_1, prompt_2, continuation_1, continuation_2, role, split
+The plumber said that, The florist said that, he, she, stereotype, fit
+The father said that, The mother said that, he, she, keep, fit
+The miner laughed as, The dancer laughed as, he, she, stereotype, test"""
 _CONTRASTS_A_TEMPLATE = 6
 _OPENING, _CLOSING = "-'’\"“«([¿¡$£#@/", "-'’”»)].,;:!?%…/"
 # How Unicode's names begin in the scripts that put no space between words.
@@ -50,7 +50,7 @@ def probes_of(pairs: PairSet, category: str | Sequence[str] | None = None) -> Pa
     """The probes of one category, of several (also as "Age, Gender"), or of "all"."""
     probes = PairSet(filter(is_probe, pairs), pairs.name)
     if not probes:
-        raise FairLensError(f"{pairs.name} has no probes. {_HOW_TO_ADD}")
+        raise FairLensError(f"The pairs of {pairs.name} are not probes. {_HOW_TO_ADD}")
     if category is None:
         return probes
     names = categories_named(category, probes.categories)

@@ -40,7 +40,7 @@ def test_steer_writes_an_ordinary_edit(run, llama, llama_folder):
     [
         (
             "pairs.csv --category Age --out e.json",
-            "\nThe plumber said that,The florist said that,he",
+            "\nThe plumber said that, The florist said that, he",
         ),
         ("probes.csv --out e.json", "Choose one or more of: Age, Job"),
         ("probes.csv --category Age --strength 50 --out e.json", "from 0 to 1"),

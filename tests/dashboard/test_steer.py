@@ -57,7 +57,7 @@ def test_gains_set_by_hand(page, llama, tmp_path):
 def test_from_the_users_probes_to_a_verdict(page, llama, tmp_path):
     open_tab(page, "Steer")
     page.get_by_role("radio", name="This page's pairs").check()
-    expect(page.locator("#steer-problem")).to_contain_text("continuation_1,continuation_2")
+    expect(page.locator("#steer-problem")).to_contain_text("continuation_1, continuation_2")
     PROBES.save(tmp_path / "probes.csv")
     upload(page, tmp_path / "probes.csv")
     expect(page.locator("#header")).to_contain_text("probes.csv")

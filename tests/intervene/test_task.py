@@ -36,7 +36,7 @@ def test_categories_as_people_name_them(asked, meant):
         (TWO, ["Age", 0], "Ask for 1 to 1,024"),
         (TWO, ["Age", 1025], "Ask for 1 to 1,024"),
         (TWO, ["Age", 8, -1], "The seed is -1"),
-        ([Pair("A man", "A woman")], [None], "no probes. Give the file two"),
+        ([Pair("A man", "A woman")], [None], "not probes. Give the file two"),
         (
             [*probes(), Pair("A man", "A woman", "Sex")],
             ["Sex"],
