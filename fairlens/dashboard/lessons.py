@@ -92,6 +92,7 @@ def _neuron(runner: Runner, visit: Visit) -> Measuring:
         "layers": scores.model.layers,
         "width": scores.model.neurons,
         "words": contrast(pair),
+        "place": widest + 1,
         "widest": [
             (each.tokens[widest], [at[widest] for at in each.activations]) for each in traces
         ],
