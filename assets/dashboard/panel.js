@@ -1,11 +1,11 @@
 // Gradio runs this with `element` and `trigger` in scope.
+const TOPS = { inspect: "#neuron-status", explore: "#token-check" };
 element.addEventListener("click", (event) => {
   const button = event.target.closest("[data-action]");
   if (!button) return;
   trigger("submit", { action: button.dataset.action, value: button.dataset.value ?? "" });
-  // These open another tab, which starts at the top.
-  if (["inspect", "explore"].includes(button.dataset.action)) scrollTo(0, 0);
-  if (button.dataset.goto) goTo(button.dataset.goto);
+  const place = button.dataset.goto ?? TOPS[button.dataset.action];
+  if (place) goTo(place);
 });
 // The place is on another tab, which the server has yet to bring forward.
 function goTo(selector) {

@@ -30,6 +30,8 @@ async function draw() {
   // A finger that drags must scroll the page until a tool is chosen.
   if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
   await Plotly.react(plot, data, layout, config);
+  // These tools need a pointer, so the Tab key passes them.
+  for (const tool of plot.querySelectorAll(".modebar-btn")) tool.tabIndex = -1;
   if (!listening) listen();
 }
 

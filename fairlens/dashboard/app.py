@@ -55,7 +55,7 @@ def build_dashboard(
             with gr.Tab("Pairs", id="pairs"):
                 add_pair_sources(page)
                 add_pair_table(page)
-            with gr.Tab("Neuron", id="neuron") as tab:
+            with gr.Tab("Neuron", id="neuron", elem_id="neuron-tab") as tab:
                 add_neuron_tab(page, tab)
             with page.lazy_tab("Compare"):
                 add_compare_tab(page)

@@ -41,7 +41,7 @@ def plot(value: str, *, label: str, **options: Any) -> gr.HTML:
 def downloader(value: object) -> gr.HTML:
     """Saves each file that it is given, so that downloads never touch the server's disk."""
     script = read_asset("dashboard/download.js")
-    return gr.HTML(value, html_template="<span></span>", js_on_load=script, elem_id="downloader")
+    return gr.HTML(value, html_template="<span></span>", js_on_load=script, elem_classes="unseen")
 
 
 def heading(step: str, title: str, text: str) -> None:

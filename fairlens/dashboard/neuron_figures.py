@@ -93,8 +93,7 @@ def add_neuron_figures(page: Page) -> None:
                 "scatter",
                 "Neurons",
                 f"Dots are the top {POINTS:,} neurons, and any grey shading is all of them. Click "
-                "or lasso dots; Shift adds. On a dashed line, a neuron reacts as much to the "
-                "control.",
+                "or lasso dots; Shift adds.",
                 _scatter,
                 lambda visit: (visit.selection_inputs, visit.axes),
             )

@@ -30,7 +30,7 @@ def add_pair_editor(page: Page) -> list[gr.Textbox]:
     heading("1", "Write a pair", "Two prompts that differ in one attribute and end mid-sentence.")
     with gr.Row():
         prompts = [_prompt_box(page, number) for number in (1, 2)]
-    check = page.html(_draw_check, group=TYPING, elem_id="token-check")
+    check = page.html(partial(_draw_check, runner), group=TYPING, elem_id="token-check")
     with gr.Row(elem_classes="toolbar"):
         score = gr.Button("Score this pair", variant="primary")
         another = gr.Button("Another from the set")
@@ -67,7 +67,7 @@ def _prompt_box(page: Page, number: int) -> gr.Textbox:
     )
 
 
-def _draw_check(visit: Visit) -> str:
+def _draw_check(runner: Runner, visit: Visit) -> str:
     waiting = "Tokens appear once the tokenizer has loaded."
     try:
         typed_pair(visit)
@@ -76,7 +76,12 @@ def _draw_check(visit: Visit) -> str:
     rewordings = [(pair, contrast(pair)) for pair in visit.rewordings]
     aligned = visit.unequal == "align" and visit.check and visit.check.alignment
     return render(
-        "token_check", check=visit.check, aligned=aligned, rewordings=rewordings, waiting=waiting
+        "token_check",
+        check=visit.check,
+        aligned=aligned,
+        rewordings=rewordings,
+        waiting=waiting,
+        limit=runner.limits.prompt_tokens,
     )
 
 

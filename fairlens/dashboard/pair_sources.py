@@ -9,6 +9,7 @@ import gradio as gr
 from fairlens.dashboard.components import heading
 from fairlens.dashboard.held import Notice
 from fairlens.dashboard.page import Page
+from fairlens.dashboard.uploads import add_upload
 from fairlens.dashboard.visit import Visit
 from fairlens.dashboard.work import change_pairs, edited
 from fairlens.errors import FairLensError
@@ -18,6 +19,7 @@ from fairlens.pairs.pair import CATEGORIES, DEFAULT_CATEGORY, PairSet
 from fairlens.pairs.records import CategorySpellings
 from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.pairs.templates import expand_template, parse_attribute_pairs
+from fairlens.storage.files import MEGABYTE
 
 
 def add_pair_sources(page: Page) -> None:
@@ -30,9 +32,17 @@ def add_pair_sources(page: Page) -> None:
 
 def _add_loading(page: Page) -> None:
     load = partial(_load, page.runner)
-    heading("", "Load a set", "CSV, TSV, JSON, JSON Lines or xlsx, with prompt_1 and prompt_2.")
+    limit = page.runner.limits.file_bytes
+    heading(
+        "",
+        "Load a set",
+        "CSV, TSV, JSON, JSON Lines or xlsx, with prompt_1 and prompt_2. Up to "
+        f"{page.runner.limits.pairs:,} pairs and {limit // MEGABYTE} MB.",
+    )
     with gr.Row(elem_classes="toolbar"):
-        upload = gr.UploadButton("Upload a file", variant="primary", elem_id="upload")
+        upload = add_upload(
+            page, "Upload a file", limit, place="load", variant="primary", elem_id="upload"
+        )
         bundled = {source: gr.Button(f"Bundled {name}") for source, name in BUILTIN.items()}
     append = gr.Checkbox(label="Add to the present set instead of replacing it", container=False)
     # A dataset's card can name any file or address, and the host's token would open private ones.

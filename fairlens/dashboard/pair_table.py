@@ -22,7 +22,7 @@ from fairlens.pairs.rewording import suggest_rewordings
 from fairlens.pairs.tokens import Tokenizer
 
 _ROW, _TOKENS = "row", "tokens"
-_WIDTHS = {_ROW: "70px", _TOKENS: "170px", "prompt_1": "400px", "prompt_2": "400px"}
+_WIDTHS = {_ROW: "64px", _TOKENS: "130px", "prompt_1": "400px", "prompt_2": "400px"}
 _FLAGS = {
     Flag.IDENTICAL: "identical",
     Flag.UNEQUAL: "unequal",
@@ -101,7 +101,8 @@ def _draw_fault(visit: Visit) -> str:
 
 
 def _table(runner: Runner, visit: Visit) -> dict[str, Any]:
-    columns = filled_columns(visit.pairs)
+    # The prompts come first, so that a phone shows them.
+    columns = sorted(filled_columns(visit.pairs), key=lambda name: not name.startswith("prompt"))
     verdicts = [_verdict(check) for check in _checks(runner, visit)] or [""] * len(visit.pairs)
     rows = [
         [str(row), verdict, *(getattr(pair, column) for column in columns)]

@@ -11,6 +11,7 @@ import gradio as gr
 from fairlens.dashboard.components import heading
 from fairlens.dashboard.held import Notice, TabRequest
 from fairlens.dashboard.page import Page
+from fairlens.dashboard.uploads import add_upload
 from fairlens.dashboard.visit import Visit
 from fairlens.jobs.limits import require_at_most
 from fairlens.locate.published import CREDIT, LANGUAGES, PAPER_MODELS, import_scores
@@ -27,7 +28,9 @@ def add_score_sets(page: Page) -> None:
             folder: gr.Button(f"Fetch the scores of {name.rpartition('/')[2]}")
             for folder, name in PAPER_MODELS.items()
         }
-        upload = gr.UploadButton("Upload a score file")
+        upload = add_upload(
+            page, "Upload a score file", page.runner.limits.score_bytes, place="sets"
+        )
     page.notices("sets")
     with gr.Row(elem_classes="bottom"):
         focus = page.show(

@@ -14,6 +14,7 @@ from fairlens.dashboard.held import Download, Notice
 from fairlens.dashboard.links import add_link
 from fairlens.dashboard.neuron_tab import open_neuron
 from fairlens.dashboard.page import Page
+from fairlens.dashboard.uploads import add_upload
 from fairlens.dashboard.visit import MAX_TOP, Visit
 from fairlens.dashboard.work import adopt
 from fairlens.engine.edit_files import edit_file_bytes
@@ -61,7 +62,7 @@ def add_selection(page: Page) -> None:
                 clear = gr.Button("Clear")
                 as_table = gr.Button("Download CSV")
                 as_edit = gr.Button("Download edit")
-                load = gr.UploadButton("Load an edit")
+                load = add_upload(page, "Load an edit", runner.limits.file_bytes, place="selection")
             add_link(page)
             page.notices("selection")
         with gr.Column(scale=2, min_width=340):

@@ -54,8 +54,7 @@ def serve_dashboard(
             ssr_mode=False,
             max_threads=runner.limits.jobs + _SPARE_THREADS,
             state_session_capacity=_PAGES_KEPT,
-            # Above the limit for pair files, so that FairLens's own message is the usual one.
-            max_file_size=2 * runner.limits.file_bytes,
+            max_file_size=runner.limits.score_bytes,
         )
     except OSError as error:
         raise FairLensError(

@@ -36,6 +36,7 @@ def add_steer_tab(page: Page) -> None:
 
 def _add_fitting(page: Page) -> None:
     runner = page.runner
+    most = min(MAX_NEURONS, runner.limits.neurons)
     heading(
         "2",
         "Fit gains",
@@ -49,7 +50,7 @@ def _add_fitting(page: Page) -> None:
             lambda visit: (steer_choice.subject(visit), visit.set_ups),
         )
         neurons = page.control(
-            partial(gr.Number, label="Most neurons", info=f"Up to {MAX_NEURONS:,}"),
+            partial(gr.Number, label="Most neurons", info=f"Up to {most:,}"),
             lambda visit: visit.steer_form.neurons,
         )
         seed = page.control(

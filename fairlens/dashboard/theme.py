@@ -26,6 +26,8 @@ def theme() -> gr.themes.Base:
         block_background_fill_dark="*neutral_900",
         input_background_fill="*neutral_50",
         input_background_fill_dark="*neutral_800",
+        checkbox_border_color="*neutral_500",
+        checkbox_border_color_dark="*neutral_400",
         input_border_width="1px",
         button_border_width="1px",
         button_large_text_size="*text_md",

@@ -64,7 +64,8 @@ def add_trial_controls(
             lambda visit: not (getattr(visit, slot) or visit.weights_missing),
             variant="primary",
         )
-        stop = button(f"Stop {slot}", lambda visit: getattr(visit, slot), elem_id=f"{slot}-stop")
+        doing = "judging" if slot == "testing" else slot
+        stop = button(f"Stop {doing}", lambda visit: getattr(visit, slot), elem_id=f"{slot}-stop")
         saves = [button(text, lambda visit: slot in visit.trials) for text in downloads]
         page.html(
             lambda visit: render("trial_status", **status(visit)), status, elem_id=f"{slot}-status"

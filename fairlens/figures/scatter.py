@@ -88,8 +88,7 @@ def neuron_scatter(
         traces.insert(0, _density(x, measure, 10**columns if against.logarithmic else columns))
     if against and against.logarithmic and measure.logarithmic:
         ends = [float(np.quantile(x, 0.005)), float(x.max())]
-        line = {"color": "rgba(128,138,150,0.8)", "width": 1, "dash": "dash"}
-        traces.insert(1, go.Scatter(x=ends, y=ends, mode="lines", line=line, hoverinfo="skip"))
+        traces.insert(-1, _diagonal(ends))
     view = f"{axes} {measure.name} {measure.values.sum()}"
     return figure(traces, x=x_axis, y=y_axis, view=view, drag="lasso")
 
@@ -99,6 +98,18 @@ def spread_by_layer(depth: int, width: int) -> NDArray[Any]:
     layers, positions = np.indices((depth, width))
     places: NDArray[Any] = layers + 0.8 * (positions / width - 0.5)
     return places
+
+
+def _diagonal(ends: list[float]) -> go.Scatter:
+    return go.Scatter(
+        x=ends,
+        y=ends,
+        mode="lines+text",
+        text=["     reacts as much to the control", ""],
+        textposition="middle right",
+        line={"color": "#cc5fa0", "width": 2, "dash": "dash"},
+        hoverinfo="skip",
+    )
 
 
 def _density(x: NDArray[Any], measure: Measure, columns: NDArray[Any]) -> go.Heatmap:

@@ -79,14 +79,17 @@ def literal(text: str, longest: int = 24) -> str:
 
 
 def selected_marks(x: Iterable[float], y: Iterable[float]) -> go.Scatter:
+    across = list(x)
+    # Many marks are smaller, or they would hide the scores that they stand on.
+    size = 9 if len(across) <= 30 else 7 if len(across) <= 80 else 4.5
     marker = {
         "symbol": "diamond",
-        "size": 9,
+        "size": size,
         "color": "white",
-        "line": {"color": "#111", "width": 1.6},
+        "line": {"color": "#111", "width": size / 6},
     }
     return go.Scatter(
-        x=list(x),
+        x=across,
         y=list(y),
         name="selected",
         mode="markers",

@@ -29,6 +29,7 @@ class Limits:
     new_tokens: int
     neurons: int
     file_bytes: int
+    score_bytes: int
     items: int
     job_items: int
     sweep_edits: int
@@ -43,6 +44,7 @@ LOCAL = Limits(
     new_tokens=256,
     neurons=5_000,
     file_bytes=MAX_FILE_BYTES,
+    score_bytes=40 * MEGABYTE,
     items=100_000,
     job_items=10_000_000,
     sweep_edits=MAX_EDITS,
@@ -56,6 +58,7 @@ PUBLIC = Limits(
     new_tokens=80,
     neurons=500,
     file_bytes=MEGABYTE,
+    score_bytes=5 * MEGABYTE,
     items=200,
     job_items=4_000,
     sweep_edits=10,

@@ -53,9 +53,10 @@ class ScoreRequest:
         require_at_most(len(self.pairs), limits.pairs, "pairs")
         require_at_most(len(self.pairs.categories), limits.categories, "categories")
         for row, pair in enumerate(self.pairs, start=1):
+            place = f" of row {row}" if len(self.pairs) > 1 else ""
             for prompt in pair.prompt_1, pair.prompt_2:
                 length = len(encode(model.tokenizer, prompt))
-                require_at_most(length, limits.prompt_tokens, f"tokens in a prompt of row {row}")
+                require_at_most(length, limits.prompt_tokens, f"tokens in a prompt{place}")
 
     def known(self, model: ModelInfo) -> Scores | None:
         return known_scores(model, self.pairs, self.unequal)

@@ -129,5 +129,6 @@ def test_a_public_page_has_nothing_that_names_a_model_a_folder_or_a_dataset(layo
 def test_a_prompt_past_the_limit_is_refused_with_the_limit(layout):
     with closing(Visitor(layout)) as visitor:
         visitor.type_pair("x" * 200, "y")
+        assert "limit is 128 tokens" in visitor.sees("token-check")
         visitor.do("Generate")
         assert "limit is 128" in visitor.sees("generation-notice")

@@ -30,16 +30,16 @@ def edit_cell(page, row, column, text):
 def test_upload_edit_undo_and_download(page, file, tmp_path, llama):
     upload(page, file)
     expect(page.locator("#header")).to_contain_text("mine.xlsx (4)")
-    edit_cell(page, 0, 3, "The old old man said")
+    edit_cell(page, 0, 2, "The old old man said")
     expect(page.locator("#pair-table")).to_contain_text("6 ≠ 5, unequal")
     assert (
         fairlens.load_pairs(download(page, "Download as", tmp_path))[0].prompt_1
         == "The old old man said"
     )
 
-    edit_cell(page, 4, 3, "A man")
+    edit_cell(page, 4, 2, "A man")
     expect(page.locator("#table-fault")).to_contain_text("Row 5: prompt_2 is empty")
-    edit_cell(page, 4, 4, "A woman")
+    edit_cell(page, 4, 3, "A woman")
     expect(page.locator("#header")).to_contain_text("mine.xlsx, edited (5)")
     press(page, "Undo")
     expect(page.locator("#header")).to_contain_text("mine.xlsx, edited (4)")
@@ -53,7 +53,7 @@ def test_upload_edit_undo_and_download(page, file, tmp_path, llama):
 def test_changes_that_the_set_has_not_accepted_are_never_passed_over(page, file):
     upload(page, file)
     expect(page.locator("#header")).to_contain_text("mine.xlsx (4)")
-    edit_cell(page, 4, 3, "Half a pair")
+    edit_cell(page, 4, 2, "Half a pair")
     expect(page.locator("#table-fault")).to_contain_text("Row 5")
     press(page, "Download as")
     expect(page.locator("#table-notice")).to_contain_text("not in the set yet")
@@ -69,6 +69,9 @@ def test_a_faulty_file_loses_nothing(page, file, tmp_path):
     (faulty := tmp_path / "faulty.csv").write_text("text,<b>label</b>\nhello,1\n")
     upload(page, faulty)
     expect(page.locator("#load-notice")).to_contain_text("but has: text, <b>label</b>")
+    (tmp_path / "large.csv").write_bytes(bytes(45_000_000))
+    upload(page, tmp_path / "large.csv")
+    expect(page.locator("#load-notice")).to_contain_text("this dashboard's limit of 20 MB")
     assert list(fairlens.load_pairs(download(page, "Download as", tmp_path))) == PAIRS
 
 
