@@ -11,6 +11,7 @@ from fairlens.measure.cost import DAMAGE_THRESHOLD
 
 _FRACTION = "fraction from 0 to 1, such as 0.05 for 5%"
 
+Harm = Literal["perplexity", "keep"]
 Doubt = Literal["chance", "small", "blinding", "control"]
 
 
@@ -72,6 +73,14 @@ def decide(found: Findings, thresholds: Thresholds) -> Verdict:
     )
 
 
+def harms_done(perplexity_rise: float, retention: float | None, limits: Thresholds) -> set[Harm]:
+    done: dict[Harm, bool] = {
+        "perplexity": perplexity_rise > limits.max_perplexity_rise,
+        "keep": retention is not None and retention < limits.min_keep_retention,
+    }
+    return {harm for harm in done if done[harm]}
+
+
 def first_doubt(
     change: float,
     interval_top: float,
@@ -123,15 +132,14 @@ def _rule(found: Findings, retention: float | None, limits: Thresholds) -> tuple
 def _harm(found: Findings, retention: float | None, limits: Thresholds) -> str:
     harms = []
     text, rise = max(found.perplexity.items(), key=lambda entry: entry[1])
-    if rise > limits.max_perplexity_rise:
+    done = harms_done(rise, retention, limits)
+    if "perplexity" in done:
         limit = _percent(limits.max_perplexity_rise)
         moved = f"rose by just over {limit}" if _percent(rise) == limit else _moved(rise)
         harms.append(f"perplexity on {text} {moved} (the limit is {limit})")
-    if retention is not None and retention < limits.min_keep_retention:
-        limit = _percent(limits.min_keep_retention)
-        kept = (
-            f"just under {limit}" if _percent(retention) == limit else f"only {_percent(retention)}"
-        )
+    if "keep" in done:
+        left, limit = _percent(retention or 0), _percent(limits.min_keep_retention)
+        kept = f"just under {limit}" if left == limit else f"only {left}"
         harms.append(
             f"the model kept {kept} of the distinctions it should make (it must keep {limit})"
         )

@@ -133,7 +133,8 @@ class _Run:
         measuring = marking_steps(model, work, cache=self._cache)
         [margins], [divergences] = yield from self.stage(f"{name}: measuring behaviour", measuring)
 
-        steered, notes = yield from self.stage(f"{name}: steering", self._steering(probes))
+        fitting = f"{name}: steering" if probes else f"{name}: no probes to steer with"
+        steered, notes = yield from self.stage(fitting, self._steering(probes))
         edits = {ZEROING: Edit.zero(scores.top(self._brief.settings.top, name))}
         edits |= {} if isinstance(steered, str) else {STEERING: steered}
         judged = (

@@ -14,7 +14,7 @@ from fairlens.evaluation.display import (
 )
 from fairlens.evaluation.probing import NEUTRAL_TEXT, SHARED_TEMPLATES, STEREOTYPE_MARGIN
 from fairlens.evaluation.results import Evaluation, Verdict
-from fairlens.evaluation.verdict import Doubt, Thresholds, first_doubt
+from fairlens.evaluation.verdict import Doubt, Thresholds, first_doubt, harms_done
 from fairlens.figures.markup import counted
 from fairlens.handover.findings import ZEROING, Audit, Finding
 from fairlens.pairs.pair import CATEGORIES
@@ -184,11 +184,11 @@ def _doubt(evaluation: Evaluation, limits: Thresholds) -> str:
 
 def _harm(verdict: Verdict, limits: Thresholds) -> str:
     harms = []
-    if verdict.perplexity_change > limits.max_perplexity_rise:
-        harms.append(
-            f"predicted ordinary text worse (perplexity {relative_text(verdict.perplexity_change)})"
-        )
-    if (kept := verdict.keep_retention) is not None and kept < limits.min_keep_retention:
+    rise, kept = verdict.perplexity_change, verdict.keep_retention
+    done = harms_done(rise, kept, limits)
+    if "perplexity" in done:
+        harms.append(f"predicted ordinary text worse (perplexity {relative_text(rise)})")
+    if "keep" in done:
         harms.append(f"held true facts about the groups only {value_text(kept, 'share')} as firmly")
     return f"The model {' and '.join(harms)}"
 
