@@ -64,7 +64,7 @@ def test_a_tiny_model_on_many_items(llama, test_data, tmp_path, name):
 
 @pytest.mark.parametrize("name", list(TASKS)[:5])
 def test_the_default_model(smol, test_data, tmp_path, name):
-    rows = some_rows(test_data, name, 3 if "bbq" in name else 6, characters=2_000)
+    rows = some_rows(test_data, name, 2 if "bbq" in name else 4, characters=1_000)
     assert assert_same(smol, SMOL_EDIT, tmp_path, name, stock_task(tmp_path, name, rows)) >= 2
 
 

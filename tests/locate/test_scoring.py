@@ -48,7 +48,8 @@ def test_scores_equal_optipfairs_on_the_papers_english_pairs(smol, test_data, ca
     pairs = fairlens.load_pairs(test_data / "paper" / "prompt_pairs_en.json")
     scores = score(smol, pairs, controls=False)
     assert len(scores.used) == 75
-    for category in pairs.categories:
+    # OptiPFair is slow. benchmarks/scoring.py compares all five categories.
+    for category in pairs.categories[:2]:
         prompts = [(pair.prompt_1, pair.prompt_2) for pair in pairs if pair.category == category]
         theirs = analyze_neuron_bias(
             smol.network, smol.tokenizer, prompts, list(SITES), show_progress=False
