@@ -20,6 +20,9 @@ class CrowdBlocks(gr.Blocks):
         super().__init__(
             title="FairLens", analytics_enabled=False, fill_width=True, delete_cache=(_HOUR, _HOUR)
         )
+        # Gradio would look for events every millisecond, which interrupts the model's threads.
+        self._queue.sleep_when_free = 0.025
+        self._queue.progress_update_sleep_when_free = 1
 
     async def postprocess_data(
         self, block_fn: BlockFunction, predictions: Any, state: SessionState | None
