@@ -2,8 +2,10 @@
 
 import argparse
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
+import torch
 from timing import load, parser, time_command
 
 import fairlens
@@ -12,12 +14,12 @@ _EVERY = 18
 _GREEDY = {"max_new_tokens": 20, "output_logits": True, "return_dict_in_generate": True}
 
 
-def compare_caching(options: argparse.Namespace, folder: str) -> None:
+def compare_caching(options: argparse.Namespace, folder: str, dtype: torch.dtype) -> None:
     """Greedy texts of a plain transformers model with the adapter, with and without its cache."""
     model = load(options)
     prompts = [pair.prompt_1 for pair in fairlens.load_pairs("builtin:en")][::_EVERY]
-    same, gap = 0, 0.0
-    with fairlens.MqarAdapter.load(folder).attach(model.network):
+    same, gaps = 0, []
+    with fairlens.MqarAdapter.load(folder).attach(model.network.to(dtype)):
         for prompt in prompts:
             tokens = model.tokenizer(prompt, return_tensors="pt").to(model.device)
             cached, uncached = (
@@ -26,10 +28,13 @@ def compare_caching(options: argparse.Namespace, folder: str) -> None:
             same += cached.sequences.equal(uncached.sequences)
             # After a different token, the logits are those of another text.
             for one, other in zip(cached.logits, uncached.logits, strict=False):
-                gap = max(gap, float((one - other).abs().max()))
+                gaps.append(float((one - other).abs().max()))
                 if one.argmax() != other.argmax():
                     break
-    print(f"cached and uncached: {same} of {len(prompts)} texts equal, logits within {gap:.2g}")
+    print(
+        f"cached and uncached in {dtype}: {same} of {len(prompts)} texts equal; a step's logits "
+        f"within {median(gaps):.2g} at the median, and {max(gaps):.2g} at most"
+    )
 
 
 def main() -> None:
@@ -40,7 +45,8 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         if not Path(folder := options.out or scratch, "mqar.json").exists():
             time_command("mqar train", options, "mqar", "train", *data, "--out", folder)
-        compare_caching(options, folder)
+        for dtype in torch.float64, torch.float32:
+            compare_caching(options, folder, dtype)
 
 
 if __name__ == "__main__":
