@@ -47,6 +47,7 @@ def serve_dashboard(
             auth_message="Give any name, and the password that you were told.",
             theme=theme(),
             css=read_asset("dashboard/style.css"),
+            js=read_asset("dashboard/focus.js"),
             favicon_path=ASSETS / "shared" / "logo.svg",
             footer_links=[],
             run_history=False,

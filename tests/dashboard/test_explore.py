@@ -117,17 +117,19 @@ def test_the_slider_the_ranking_and_the_typed_list(page, scores, tmp_path):
     expect(neuron_list(page)).to_have_value("")
 
 
-def test_stopping_a_generation_leaves_another_visitor_alone(visit):
+def test_stopping_a_generation_by_keyboard_leaves_another_visitor_alone(visit):
     page, other = visit(), visit()
     opening = other.locator(".continuation").all_text_contents()
     unfold(page, "Advanced generation settings")
     page.get_by_label("number input for New tokens").fill("256")
     expect(page.locator("#generation-status")).to_contain_text("have changed")
-    press(page, "Generate")
+    start, stop = (page.get_by_role("button", name=n, exact=True) for n in ("Generate", "Stop"))
+    start.press("Enter")
     expect(page.locator("#generations")).to_contain_text("up to 256 tokens")
-    press(page, "Stop")
+    expect(stop).to_be_focused()
+    page.keyboard.press("Enter")
     expect(page.locator("#generation-status")).to_contain_text("Stopped before the end")
-    expect(page.get_by_role("button", name="Generate", exact=True)).to_be_enabled()
+    expect(start).to_be_focused()
     type_pair(other, "A cat", "A dog")
     expect(other.locator("#token-check")).to_contain_text("Equal: 2 = 2")
     assert other.locator(".continuation").all_text_contents() == opening
