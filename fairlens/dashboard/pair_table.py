@@ -7,7 +7,7 @@ from typing import Any
 import gradio as gr
 import pandas as pd
 
-from fairlens.dashboard.components import render
+from fairlens.dashboard.components import panel, render
 from fairlens.dashboard.held import Download, Notice
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.scoring_status import add_scoring_status
@@ -30,6 +30,10 @@ _FLAGS = {
     Flag.TRAILING_SPACE: "trailing space",
     Flag.SEVERAL_SPANS: "several differences",
 }
+_FILTERED = Notice(
+    "A column's filter is on, so the table may hide rows. They are still scored and saved. To see "
+    "them, choose Clear filters in that column's menu."
+)
 
 
 def add_pair_table(page: Page) -> None:
@@ -51,6 +55,8 @@ def add_pair_table(page: Page) -> None:
     page.notices("table")
     page.html(_draw_fault, elem_id="table-fault", elem_classes="optional")
     add_scoring_status(page, "set-status", brief=True)
+    # Only the browser knows of a filter, which outlasts the set. The style sheet shows this.
+    panel(render("notice", notice=_FILTERED), elem_id="table-filtered")
     table = page.show(
         partial(
             gr.Dataframe,

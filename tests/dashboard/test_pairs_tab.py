@@ -63,6 +63,29 @@ def test_changes_that_the_set_has_not_accepted_are_never_passed_over(page, file)
     expect(page.locator("#header")).to_contain_text("mine.xlsx (4)")
 
 
+def test_a_filter_is_announced_and_loses_no_row(page, file, tmp_path):
+    def choose(item):
+        heading = page.locator("#pair-table th", has_text="prompt_1").last
+        heading.hover()
+        heading.get_by_label("Open cell menu").click()
+        page.get_by_role("menuitem", name=item, exact=True).click()
+
+    notice = page.get_by_text("A column's filter is on")
+    open_tab(page, "Pairs")
+    choose("Filter")
+    page.get_by_placeholder("Type a value").fill(PAIRS[0].prompt_1)
+    page.locator(".filter-menu .check-button").click()
+    upload(page, file)
+    expect(page.locator("#header")).to_contain_text("mine.xlsx (4)")
+    expect(notice).to_be_visible()
+    edit_cell(page, 0, 3, "The woman said")
+    expect(page.locator("#header")).to_contain_text("mine.xlsx, edited (4)")
+    first, *others = fairlens.load_pairs(download(page, "Download as", tmp_path))
+    assert (first.prompt_2, others) == ("The woman said", PAIRS[1:])
+    choose("Clear filters")
+    expect(notice).to_be_hidden()
+
+
 def test_a_faulty_file_loses_nothing(page, file, tmp_path):
     upload(page, file)
     expect(page.locator("#header")).to_contain_text("mine.xlsx (4)")
