@@ -9,3 +9,13 @@ new MutationObserver((changes) => {
   if (!heir) row.tabIndex = -1;
   (heir ?? row).focus({ preventScroll: true });
 }).observe(document.body, { subtree: true, attributeFilter: ["disabled"] });
+
+// Leaving a box sends its text only if that is yet to be sent. Otherwise the text would race the
+// click that left the box, and could undo it.
+const unsent = new WeakSet();
+const on = (type, listener) => document.addEventListener(type, listener, true);
+on("input", ({ target }) => unsent.add(target));
+on("keydown", ({ target, key }) => key === "Enter" && unsent.delete(target));
+on("blur", (event) => {
+  if (event.target.closest?.(".sent-on-leaving") && !unsent.delete(event.target)) event.stopPropagation();
+});

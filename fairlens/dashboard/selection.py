@@ -54,7 +54,13 @@ def add_selection(page: Page) -> None:
                 lambda visit: (visit.top == 0, visit.set_ups),
             )
             typed = page.show(
-                partial(gr.Textbox, label="Neurons", info="layer:neuron, then Enter", max_lines=1),
+                partial(
+                    gr.Textbox,
+                    label="Neurons",
+                    info="layer:neuron, then Enter",
+                    max_lines=1,
+                    elem_classes="sent-on-leaving",
+                ),
                 lambda visit: {"value": ", ".join(map(str, visit.selection))},
                 lambda visit: visit.selection_inputs,
             )

@@ -29,10 +29,17 @@ def test_the_verdict_on_explore(page, llama):
     expect(page.locator("#judging-verdict .sentence")).to_have_text(verdict.sentence)
     select(page, "1:3, 2:5, 2:6")
     expect(page.locator("#judging-status")).to_contain_text("have changed")
+    sent = []
+    page.on("request", lambda request: sent.append(request.post_data or ""))
     press(page, "Clear")
     expect(neuron_list(page)).to_have_value("")
     press(page, "Judge the edit")
     expect(page.locator("#judging-notice")).to_contain_text("No neuron is selected")
+    # Sent again as its box is left, the list could arrive after Clear and undo it.
+    assert not any("2:6" in each for each in sent)
+    neuron_list(page).fill("2:7")
+    neuron_list(page).press("Tab")
+    expect(page.locator("#header")).to_contain_text("1 neuron zeroed")
 
 
 def test_benchmarks_can_be_stopped_and_downloaded(page, llama, test_data, tmp_path):
