@@ -62,7 +62,8 @@ def add_selection(page: Page) -> None:
                     elem_classes="sent-on-leaving",
                 ),
                 lambda visit: {"value": ", ".join(map(str, visit.selection))},
-                lambda visit: visit.selection_inputs,
+                # A needless redraw would overwrite what is being typed.
+                lambda visit: visit.selection_inputs if visit.top else visit.picked,
             )
             with gr.Row(elem_classes="toolbar"):
                 clear = gr.Button("Clear")
