@@ -1,0 +1,100 @@
+"""A program written against release 0.1.0 keeps working, and gets the same results."""
+
+import json
+import math
+import re
+from contextlib import chdir
+
+import pytest
+
+from tests.released import outputs, surface
+
+_NUMBER = re.compile(r"(\d[\d,]*(?:\.\d+)?)")
+
+
+def recorded(name):
+    return json.loads((outputs.RELEASE / f"{name}.json").read_bytes())
+
+
+def differences(now, then, place=""):
+    """Where `now` fails to say what `then` did, to rounding. It may say more."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        for key, each in then.items():
+            yield from differences(now.get(key, "<absent>"), each, f"{place}/{key}")
+    elif isinstance(then, list) and isinstance(now, list):
+        # Caveats are added as FairLens learns what a verdict cannot say.
+        if len(now) < len(then) or (len(now) > len(then) and not place.endswith("/caveats")):
+            yield f"{place}: {now} was {then}"
+        for index, (new, old) in enumerate(zip(now, then, strict=False)):
+            yield from differences(new, old, f"{place}/{index}")
+    elif not agree(now, then):
+        yield f"{place}: {now!r} was {then!r}"
+
+
+def agree(now, then):
+    if isinstance(then, float) and isinstance(now, float):
+        return math.isclose(now, then, rel_tol=2e-3, abs_tol=2e-4)
+    if isinstance(then, str) and isinstance(now, str):
+        new, old = _NUMBER.split(now), _NUMBER.split(then)
+        return new[::2] == old[::2] and all(map(_same_figure, new[1::2], old[1::2]))
+    return now == then
+
+
+def _same_figure(now, then):
+    """A printed figure may round the other way. A count may not change."""
+    last_digit = 10 ** -len(then.partition(".")[2]) * ("." in then)
+    new, old = (float(each.replace(",", "")) for each in (now, then))
+    return math.isclose(new, old, rel_tol=2e-3 * ("." in then), abs_tol=1.01 * last_digit)
+
+
+@pytest.mark.parametrize(
+    ("now", "same"),
+    [
+        ({"a": [0.50001, "fell 12.4% on 30"], "more": 1}, True),
+        ({"a": [0.51, "fell 12.3% on 30"]}, False),
+        ({"a": [0.5, "fell 12.5% on 30"]}, False),
+        ({"a": [0.5, "fell 12.3% on 31"]}, False),
+        ({"a": [0.5, "rose 12.3% on 30"]}, False),
+        ({"a": [0.5]}, False),
+        ({}, False),
+    ],
+)
+def test_only_rounding_and_additions_are_forgiven(now, same):
+    assert (not list(differences(now, {"a": [0.5, "fell 12.3% on 30"]}))) == same
+
+
+@pytest.mark.parametrize(("name", "then"), recorded("library").items())
+def test_a_released_call_still_fits(name, then):
+    now = surface.library()[name]
+    if then is None:
+        assert now is None
+        return
+    by_name = {each["name"]: each for each in now}
+    assert [by_name.get(each["name"]) for each in then] == then
+    positional = [each for each in then if each["kind"] != "KEYWORD_ONLY"]
+    assert now[: len(positional)] == positional
+    assert all("default" in each for each in now if each not in then)
+
+
+@pytest.mark.parametrize(("name", "then"), recorded("commands").items())
+def test_a_released_command_still_takes_its_options(name, then):
+    now = surface.commands()[name]
+    for option, was in then.items():
+        has = dict(now[option])
+        for listed in "spellings", "choices":
+            has[listed] = [each for each in has[listed] if each in was[listed]]
+        assert has == was, option
+    assert not [option for option in now if option not in then and now[option]["required"]]
+
+
+@pytest.fixture(scope="module", params=["library", "command"])
+def results(request, tmp_path_factory):
+    folder = outputs.lay_out(tmp_path_factory.mktemp(request.param))
+    with chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FAIRLENS_CACHE_DIR", str(folder / "cache"))
+        now = getattr(outputs, f"{request.param}_outputs")()
+    return now, recorded(f"{request.param}-outputs")
+
+
+def test_results_agree_to_rounding(results):
+    assert list(differences(*results)) == []
