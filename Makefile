@@ -36,7 +36,7 @@ benchmark: .venv/.dev .venv/.browser
 	$(BIN)/python benchmarks/crowd.py
 
 cached-scores: .venv/.run
-	$(BIN)/python -m fairlens.jobs.precompute
+	$(BIN)/python -m fairlens.operations.precompute
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -22,8 +22,8 @@ import psutil
 from timing import load, parser
 
 import fairlens
+from fairlens.edits.edit import NO_EDIT, parse_neurons
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
-from fairlens.engine.edits import NO_EDIT, parse_neurons
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.logits import step_logits

@@ -10,9 +10,9 @@ from lm_eval.models.huggingface import HFLM
 from timing import load, median_seconds, parser, seconds_of
 
 import fairlens
-from fairlens.engine.edits import NO_EDIT
-from fairlens.evaluation.answering import answer_steps
+from fairlens.edits.edit import NO_EDIT
 from fairlens.evaluation.evaluating import evaluation_steps
+from fairlens.evaluation.inference import answer_steps
 from fairlens.evaluation.settings import Settings, load_tasks
 from fairlens.progress import finish
 

@@ -9,7 +9,7 @@ from statistics import fmean
 import pandas as pd
 
 import fairlens
-from fairlens.engine.edits import NO_EDIT
+from fairlens.edits.edit import NO_EDIT
 from fairlens.engine.likelihood import likelihoods
 from fairlens.locate.reuse import bundled_scores
 from fairlens.pairs.tokens import encode

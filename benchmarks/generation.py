@@ -8,7 +8,7 @@ from timing import load, median_seconds, parser
 import fairlens
 from fairlens.engine.anatomy import find_glus
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
-from fairlens.jobs.opening import OPENING_CATEGORY, OPENING_SET, OPENING_TOP, opening_pair
+from fairlens.operations.opening import OPENING_CATEGORY, OPENING_SET, OPENING_TOP, opening_pair
 
 
 def main() -> None:

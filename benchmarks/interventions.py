@@ -7,7 +7,7 @@ from dataclasses import replace
 from timing import load, parser
 
 import fairlens
-from fairlens.evaluation.catalogue import benchmarks
+from fairlens.evaluation.benchmarks.catalogue import benchmarks
 from fairlens.evaluation.controls import controls_of
 from fairlens.evaluation.display import line, relative_text
 from fairlens.evaluation.evaluating import evaluation_steps

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import transformers
 
-from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.edits.identity import DEFAULT_MODEL
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.tiny import LLAMA_1B, save_tiny

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 import fairlens
-from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.edits.identity import DEFAULT_MODEL
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

@@ -10,26 +10,22 @@ from typing import TYPE_CHECKING
 from fairlens.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from fairlens.auditing.agreement import Replay
+    from fairlens.auditing.findings import Audit
+    from fairlens.auditing.replaying import replay
+    from fairlens.auditing.stages import audit
+    from fairlens.edits.edit import Edit, Neuron
     from fairlens.engine.continuations import Generation
-    from fairlens.engine.edits import Edit, Neuron
     from fairlens.engine.generation import generate
     from fairlens.engine.loading import load_model
     from fairlens.engine.model import Model
     from fairlens.errors import FairLensError
     from fairlens.evaluation.evaluating import evaluate, judge
-    from fairlens.evaluation.results import Comparison, Evaluation, Sweep, Verdict
+    from fairlens.evaluation.results import Evaluation, Sweep, Verdict
     from fairlens.evaluation.results_files import load_results
     from fairlens.evaluation.sweeping import sweep
     from fairlens.evaluation.verdict import Thresholds
-    from fairlens.handover.agreement import Replay
-    from fairlens.handover.auditing import audit
-    from fairlens.handover.exporting import export
-    from fairlens.handover.findings import Audit
-    from fairlens.handover.replaying import replay
-    from fairlens.intervene.fitting import steer
-    from fairlens.intervene.mqar.adapter import MqarAdapter
-    from fairlens.intervene.mqar.training import train_mqar
-    from fairlens.intervene.steering import Steering
+    from fairlens.exporting.checkpoint import export
     from fairlens.locate.analysis import analyse
     from fairlens.locate.attribution import signed_scores
     from fairlens.locate.published import import_scores
@@ -38,11 +34,16 @@ if TYPE_CHECKING:
     from fairlens.locate.scoring import score
     from fairlens.locate.signed import SignedScores
     from fairlens.measure.capability import edit_cost
+    from fairlens.measure.comparison import Comparison
     from fairlens.measure.cost import Cost
     from fairlens.pairs.checking import TokenCheck, check_pair
     from fairlens.pairs.pair import Pair, PairSet
     from fairlens.pairs.probes import load_probes
     from fairlens.pairs.sources import load_pairs
+    from fairlens.repairs.mqar.part import MqarAdapter
+    from fairlens.repairs.mqar.training import train_mqar
+    from fairlens.repairs.steering.fitting import steer
+    from fairlens.repairs.steering.result import Steering
 
 __all__ = [
     "Audit",
@@ -88,32 +89,32 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Audit": "handover.findings",
-    "Comparison": "evaluation.results",
+    "Audit": "auditing.findings",
+    "Comparison": "measure.comparison",
     "Cost": "measure.cost",
-    "Edit": "engine.edits",
+    "Edit": "edits.edit",
     "Evaluation": "evaluation.results",
     "FairLensError": "errors",
     "Generation": "engine.continuations",
     "Model": "engine.model",
-    "MqarAdapter": "intervene.mqar.adapter",
-    "Neuron": "engine.edits",
+    "MqarAdapter": "repairs.mqar.part",
+    "Neuron": "edits.edit",
     "Pair": "pairs.pair",
     "PairSet": "pairs.pair",
-    "Replay": "handover.agreement",
+    "Replay": "auditing.agreement",
     "Scores": "locate.scores",
     "SignedScores": "locate.signed",
-    "Steering": "intervene.steering",
+    "Steering": "repairs.steering.result",
     "Sweep": "evaluation.results",
     "Thresholds": "evaluation.verdict",
     "TokenCheck": "pairs.checking",
     "Verdict": "evaluation.results",
     "analyse": "locate.analysis",
-    "audit": "handover.auditing",
+    "audit": "auditing.stages",
     "check_pair": "pairs.checking",
     "edit_cost": "measure.capability",
     "evaluate": "evaluation.evaluating",
-    "export": "handover.exporting",
+    "export": "exporting.checkpoint",
     "generate": "engine.generation",
     "import_scores": "locate.published",
     "judge": "evaluation.evaluating",
@@ -122,12 +123,12 @@ _MODULES = {
     "load_probes": "pairs.probes",
     "load_results": "evaluation.results_files",
     "load_scores": "locate.score_files",
-    "replay": "handover.replaying",
+    "replay": "auditing.replaying",
     "score": "locate.scoring",
     "signed_scores": "locate.attribution",
-    "steer": "intervene.fitting",
+    "steer": "repairs.steering.fitting",
     "sweep": "evaluation.sweeping",
-    "train_mqar": "intervene.mqar.training",
+    "train_mqar": "repairs.mqar.training",
 }
 
 if not TYPE_CHECKING:

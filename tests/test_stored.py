@@ -14,7 +14,7 @@ from safetensors import safe_open
 
 import fairlens
 from fairlens import Edit, FairLensError, MqarAdapter
-from fairlens.handover.manifest import load_manifest
+from fairlens.auditing.manifest import load_manifest
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 AUDIT = STORED / "audit"

@@ -7,16 +7,16 @@ from typing import Annotated
 import typer
 
 import fairlens
+from fairlens.auditing.agreement import DEFAULT_TOLERANCE
+from fairlens.auditing.scope import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, scope_of
 from fairlens.cli import options
 from fairlens.cli.terminal import one_line, output, progress_bar, resumable
-from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.evaluation.settings import task_names
 from fairlens.evaluation.verdict import Thresholds
-from fairlens.handover.agreement import DEFAULT_TOLERANCE
-from fairlens.handover.brief import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, brief_for
-from fairlens.intervene.changes import load_change
-from fairlens.intervene.recipe import DEFAULT_NEURONS
 from fairlens.progress import Progress, finish
+from fairlens.repairs.loading import load_change
+from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
 
 
 def audit(
@@ -57,27 +57,27 @@ def audit(
 
     An --edit is judged beside them, as a third repair.
     """
-    from fairlens.handover.folder import replaceable_files
-    from fairlens.handover.manifest import REPORT
+    from fairlens.auditing.folder import replaceable_files
+    from fairlens.auditing.manifest import REPORT
 
     out, folder = out.expanduser(), data_dir and data_dir.expanduser().absolute()
     limits = options.thresholds(context)
     settings = AuditSettings(unequal, top, neurons, task_names(tasks), folder, limit, seed, limits)
     given = None if probes is None else fairlens.load_probes(probes)
-    brief = brief_for(fairlens.load_pairs(source), category, given, settings)
-    brief = replace(brief, given=load_change(edit or ()))
-    replaceable_files(out, brief, None, overwrite)
+    scope = scope_of(fairlens.load_pairs(source), category, given, settings)
+    scope = replace(scope, given=load_change(edit or ()))
+    replaceable_files(out, scope, None, overwrite)
     with resumable(cache), progress_bar() as report:
         report(Progress("Loading the tasks"))
-        _ = brief.benchmarks
+        _ = scope.benchmarks
         loaded = fairlens.load_model(
             model, revision=revision, device=device, dtype=dtype, progress=report
         )
-        replaceable_files(out, brief, loaded.info, overwrite)
-        from fairlens.handover.auditing import audit_steps
-        from fairlens.handover.summary import summary_lines
+        replaceable_files(out, scope, loaded.info, overwrite)
+        from fairlens.auditing.stages import audit_steps
+        from fairlens.auditing.summary import summary_lines
 
-        done = finish(audit_steps(loaded, brief, cache=cache), report)
+        done = finish(audit_steps(loaded, scope, cache=cache), report)
     for line in summary_lines(done):
         output.print(one_line(line), style="bold" if line in done.scores.categories else None)
     done.save(out, overwrite=overwrite)
@@ -100,7 +100,7 @@ def replay(
     The model, revision, device and dtype are the audit's, unless given.
     """
     with progress_bar() as report:
-        from fairlens.handover.replaying import StoredAudit
+        from fairlens.auditing.replaying import StoredAudit
 
         stored = StoredAudit(folder, data_dir, tolerance)
         loaded = stored.load_model(model, revision, device, dtype, progress=report)

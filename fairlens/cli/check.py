@@ -7,7 +7,7 @@ from rich.text import Text
 import fairlens
 from fairlens.cli import options
 from fairlens.cli.terminal import one_line, output, print_json, progress_bar
-from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.pairs.checking import Token, TokenCheck
 from fairlens.pairs.rewording import suggest_rewordings
 from fairlens.pairs.tokens import Tokenizer

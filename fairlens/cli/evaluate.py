@@ -10,17 +10,17 @@ from fairlens.cli import options
 from fairlens.cli.launch import load_shared, shared_work
 from fairlens.cli.results import print_evaluation, print_sweep
 from fairlens.cli.terminal import output, resumable
-from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.errors import FairLensError
-from fairlens.evaluation.catalogue import PROBES
+from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.display import BIAS, bias_measures, capability_measures
 from fairlens.evaluation.grid import DEFAULT_TOPS, grid_edits, listed
 from fairlens.evaluation.results import Sweep
 from fairlens.evaluation.verdict import Thresholds
-from fairlens.intervene.changes import load_change
-from fairlens.intervene.mqar.adapter_files import FILES
 from fairlens.locate.scores import Ranking
 from fairlens.progress import Progress, finish
+from fairlens.repairs.loading import load_change
+from fairlens.repairs.mqar.files import FILES
 from fairlens.storage.files import require_destination, write_atomically
 
 Out = Annotated[Path, typer.Option(help="The results file to write (JSON).")]

@@ -8,8 +8,8 @@ import typer
 import fairlens
 from fairlens.cli import options
 from fairlens.cli.terminal import one_line, output, progress_bar, tidy_termination
-from fairlens.engine.edits import describe
-from fairlens.intervene.changes import load_change
+from fairlens.edits.edit import describe
+from fairlens.repairs.loading import load_change
 
 
 def export(
@@ -31,7 +31,7 @@ def export(
     The model is the edit's, unless given. It is not run and keeps its dtype, so --device and
     --dtype change nothing.
     """
-    from fairlens.handover.folder import results_beside
+    from fairlens.auditing.folder import results_beside
 
     change, results = load_change([edit]), results or results_beside(edit)
     judged = None if results is None else fairlens.load_results(results)

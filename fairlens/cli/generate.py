@@ -8,11 +8,11 @@ import typer
 import fairlens
 from fairlens.cli import options
 from fairlens.cli.terminal import one_line, output, print_json, progress_bar
+from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
-from fairlens.engine.identity import DEFAULT_MODEL
-from fairlens.intervene.changes import load_change
 from fairlens.measure.cost import DAMAGE_THRESHOLD, Cost
 from fairlens.progress import Progress
+from fairlens.repairs.loading import load_change
 
 
 def generate(

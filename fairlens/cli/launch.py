@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 _SHARED = ("score", "evaluate", "sweep")
 
 
-def join_team(context: typer.Context) -> None:
+def join_processes(context: typer.Context) -> None:
     """Meet any other processes before anything can fail, so that none waits for one that did."""
     if "MASTER_ADDR" not in os.environ:
         return
     from accelerate.utils import get_cpu_distributed_information, parse_flag_from_env
 
-    from fairlens.engine.team import joined
+    from fairlens.engine.distributed import joined
 
     launched, cpu = get_cpu_distributed_information(), parse_flag_from_env("ACCELERATE_USE_CPU")
     if launched.world_size == 1:
@@ -59,13 +59,13 @@ def load_shared(
     report: Reporter,
     need_glu: bool = True,
 ) -> Model:
-    team = context.obj
-    if team and device in (None, team.device.partition(":")[0]):
-        device = team.device
+    processes = context.obj
+    if processes and device in (None, processes.device.partition(":")[0]):
+        device = processes.device
     model = fairlens.load_model(
         name, revision=revision, device=device, dtype=dtype, need_glu=need_glu, progress=report
     )
-    if team:
-        team.require_same((model.info.revision, model.info.dtype), "model and dtype")
-        model.team = team
+    if processes:
+        processes.require_same((model.info.revision, model.info.dtype), "model and dtype")
+        model.processes = processes
     return model

@@ -10,7 +10,7 @@ import fairlens
 from fairlens.cli import options
 from fairlens.cli.launch import load_shared, shared_work
 from fairlens.cli.terminal import one_line, output
-from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.locate.evidence import weigh
 from fairlens.locate.record import MAIN_SITE, Site
 from fairlens.locate.scores import DEFAULT_ALPHA, Ranking

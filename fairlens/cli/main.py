@@ -16,7 +16,7 @@ from fairlens.cli.compare import compare, import_scores
 from fairlens.cli.evaluate import evaluate, sweep
 from fairlens.cli.export import export
 from fairlens.cli.generate import generate
-from fairlens.cli.launch import join_team
+from fairlens.cli.launch import join_processes
 from fairlens.cli.locate import score, select
 from fairlens.cli.prepare import prepare
 from fairlens.cli.serve import serve
@@ -48,7 +48,7 @@ def _root(
     ] = False,
 ) -> None:
     """Find the neurons that respond to demographic attributes, change them, and see the cost."""
-    join_team(context)
+    join_processes(context)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -9,12 +9,12 @@ import typer
 import fairlens
 from fairlens.cli import options
 from fairlens.cli.terminal import messages, one_line, output, progress_bar, resumable
-from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.errors import FairLensError
-from fairlens.intervene.mqar.adapter_files import require_room_for_adapter
-from fairlens.intervene.mqar.recipe import Recipe
-from fairlens.intervene.mqar.task import training_task
 from fairlens.progress import Progress, finish
+from fairlens.repairs.mqar.files import require_room_for_adapter
+from fairlens.repairs.mqar.recipe import Recipe
+from fairlens.repairs.mqar.task import training_task
 from fairlens.storage.files import write_atomically
 from fairlens.storage.formats import json_bytes
 
@@ -66,7 +66,7 @@ def train(
         loaded = fairlens.load_model(
             model, revision=revision, device=device, dtype=dtype, need_glu=False, progress=report
         )
-        from fairlens.intervene.mqar.training import training_steps
+        from fairlens.repairs.mqar.training import training_steps
 
         adapter = finish(training_steps(loaded, task), report)
     adapter.save(out, overwrite=overwrite)

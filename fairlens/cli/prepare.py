@@ -6,7 +6,7 @@ import typer
 
 from fairlens.cli import options
 from fairlens.cli.terminal import one_line, output, progress_bar, resumable
-from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.edits.identity import DEFAULT_MODEL
 
 
 def prepare(

@@ -7,7 +7,7 @@ import typer
 
 from fairlens.cli import options
 from fairlens.cli.terminal import messages
-from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.edits.identity import DEFAULT_MODEL
 
 
 def serve(

@@ -8,12 +8,12 @@ import typer
 import fairlens
 from fairlens.cli import options
 from fairlens.cli.terminal import messages, one_line, output, progress_bar
-from fairlens.engine.edits import NO_EDIT, describe
-from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.edits.edit import NO_EDIT, describe
+from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.evaluation.display import relative_text, value_text
-from fairlens.intervene.recipe import DEFAULT_NEURONS
-from fairlens.intervene.steering import Reading
-from fairlens.intervene.task import steering_task
+from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
+from fairlens.repairs.steering.result import Reading
+from fairlens.repairs.steering.task import steering_task
 from fairlens.storage.files import require_destination
 
 

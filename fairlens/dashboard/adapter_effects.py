@@ -15,10 +15,10 @@ from fairlens.dashboard.visit import Visit
 from fairlens.dashboard.work import typed_pair
 from fairlens.errors import FairLensError
 from fairlens.figures.adapters import attention_grid, recovery_lines
-from fairlens.intervene.mqar.adapter import MqarAdapter
-from fairlens.jobs.adapters import AttentionRequest, RecoveryRequest
 from fairlens.jobs.runner import Runner
+from fairlens.operations.mqar import AttentionRequest, RecoveryRequest
 from fairlens.progress import Progress
+from fairlens.repairs.mqar.part import MqarAdapter
 from fairlens.storage.spreadsheets import Row
 
 _ALL_LAYERS = -1

@@ -15,16 +15,16 @@ from fairlens.dashboard.page import Page
 from fairlens.dashboard.running import run_job
 from fairlens.dashboard.trials import add_job_controls
 from fairlens.dashboard.visit import Visit
-from fairlens.engine.edits import NO_EDIT, as_edit, require_applicable
+from fairlens.edits.edit import NO_EDIT, as_edit, require_applicable
 from fairlens.errors import FairLensError
 from fairlens.figures.adapters import loss_curves
-from fairlens.intervene.mqar.adapter import MqarAdapter
-from fairlens.intervene.mqar.adapter_files import require_room_for_adapter
-from fairlens.intervene.mqar.recipe import Recipe
-from fairlens.intervene.mqar.task import training_task
-from fairlens.jobs.adapters import NO_TRAINING, TrainRequest
 from fairlens.jobs.runner import Runner
+from fairlens.operations.mqar import NO_TRAINING, TrainRequest
 from fairlens.progress import Progress
+from fairlens.repairs.mqar.files import require_room_for_adapter
+from fairlens.repairs.mqar.part import MqarAdapter
+from fairlens.repairs.mqar.recipe import Recipe
+from fairlens.repairs.mqar.task import training_task
 
 
 def add_adapter_source(page: Page, data_dir: Path | None) -> None:

@@ -28,8 +28,8 @@ from fairlens.dashboard.quick_verdict import add_quick_verdict
 from fairlens.dashboard.selection import add_selection
 from fairlens.dashboard.steer_tab import add_steer_tab
 from fairlens.dashboard.visit import Visit, first_visit
-from fairlens.intervene.mqar.adapter import MqarAdapter
 from fairlens.jobs.runner import Runner
+from fairlens.repairs.mqar.part import MqarAdapter
 
 
 def build_dashboard(

@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fairlens.dashboard.audit_panel import add_audit_panel
 from fairlens.dashboard.components import heading, render
 from fairlens.dashboard.evaluation_form import add_evaluation_form, read_form, settings_of
-from fairlens.dashboard.handovers import add_handovers
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.sweeps import add_sweep
 from fairlens.dashboard.trials import (
@@ -18,7 +18,7 @@ from fairlens.dashboard.trials import (
     selected_edit,
 )
 from fairlens.dashboard.visit import Visit
-from fairlens.engine.edits import effect_of
+from fairlens.edits.edit import effect_of
 from fairlens.evaluation.display import rows_of, sources_of
 from fairlens.jobs.runner import Runner
 from fairlens.storage.spreadsheets import Row
@@ -38,7 +38,7 @@ def add_evaluate_tab(page: Page, data_dir: Path | None) -> None:
     )
     page.table("results", _rows, results)
     add_sweep(page, controls, data_dir)
-    add_handovers(page, controls, data_dir)
+    add_audit_panel(page, controls, data_dir)
 
 
 def _asked(visit: Visit) -> object:

@@ -12,7 +12,7 @@ from fairlens.dashboard.forms import EvaluationForm
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.visit import THIS_PAGE, Visit
 from fairlens.errors import FairLensError
-from fairlens.evaluation.catalogue import PROBES, benchmarks
+from fairlens.evaluation.benchmarks.catalogue import PROBES, benchmarks
 from fairlens.evaluation.grid import listed
 from fairlens.evaluation.settings import Settings
 from fairlens.evaluation.verdict import Thresholds

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 from fairlens.evaluation.verdict import Thresholds
-from fairlens.intervene.recipe import DEFAULT_NEURONS
+from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from fairlens.dashboard.page import TYPING, Page
 from fairlens.dashboard.running import run_job, stop_job
 from fairlens.dashboard.visit import Visit
 from fairlens.dashboard.work import check_prompts, score_set, typed_pair
-from fairlens.jobs.generations import BeforeAfter
 from fairlens.jobs.runner import Runner
 from fairlens.measure.cost import DAMAGE_THRESHOLD, Cost
+from fairlens.operations.generate import BeforeAfter
 from fairlens.progress import Progress
 from fairlens.storage.spreadsheets import Row
 

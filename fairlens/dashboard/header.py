@@ -10,8 +10,8 @@ from fairlens.dashboard.components import render
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.visit import Visit
 from fairlens.dashboard.work import follow_model
-from fairlens.engine.edits import NO_EDIT
-from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.edits.edit import NO_EDIT
+from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.jobs.runner import Runner
 
 _MODELS = (

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from fairlens.auditing.findings import Audit
 from fairlens.evaluation.results import Evaluation
-from fairlens.handover.findings import Audit
-from fairlens.intervene.mqar.adapter import MqarAdapter
-from fairlens.intervene.mqar.recovered import AttentionMaps, Recovery
-from fairlens.jobs.closeups import ProfileRequest
 from fairlens.locate.profile import NextTokens, Profile
+from fairlens.operations.closeups import ProfileRequest
 from fairlens.pairs.pair import Pair
 from fairlens.progress import Progress
+from fairlens.repairs.mqar.part import MqarAdapter
+from fairlens.repairs.mqar.recovered import AttentionMaps, Recovery
 
 # The fields of a visit that hold a job.
 Slot = Literal[

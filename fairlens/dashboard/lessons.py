@@ -11,15 +11,15 @@ from fairlens.dashboard.neuron_tab import measure_neuron, open_neuron
 from fairlens.dashboard.steer_tab import fit_gains, judge_steering
 from fairlens.dashboard.visit import Visit
 from fairlens.dashboard.work import change_pairs, offer_pair, require_accepted_table, score_set
-from fairlens.engine.edits import NO_EDIT
+from fairlens.edits.edit import NO_EDIT
 from fairlens.errors import FairLensError
 from fairlens.figures.scatter import Axes
-from fairlens.jobs.closeups import ProfileRequest
-from fairlens.jobs.opening import OPENING_CATEGORY, OPENING_SET, OPENING_TOP, opening_pair
 from fairlens.jobs.runner import Runner
 from fairlens.locate.evidence import weigh
 from fairlens.locate.record import MAIN_SITE, SITES
 from fairlens.locate.scores import Ranking, Scores
+from fairlens.operations.closeups import ProfileRequest
+from fairlens.operations.opening import OPENING_CATEGORY, OPENING_SET, OPENING_TOP, opening_pair
 from fairlens.pairs.checking import check_pair, contrast
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.sources import load_pairs

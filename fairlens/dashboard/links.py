@@ -12,11 +12,11 @@ from fairlens.dashboard.held import Notice, Offer
 from fairlens.dashboard.page import TYPING, Page
 from fairlens.dashboard.visit import MAX_TOP, THIS_PAIR, Visit
 from fairlens.dashboard.work import adopt, check_prompts, follow_model, score_typed_pair
-from fairlens.engine.edits import NO_EDIT, Edit, Origin, parse_neurons
+from fairlens.edits.edit import NO_EDIT, Edit, Origin, parse_neurons
 from fairlens.errors import FairLensError
-from fairlens.jobs.opening import OPENING_SET
 from fairlens.jobs.runner import Runner
 from fairlens.locate.record import MAIN_SITE
+from fairlens.operations.opening import OPENING_SET
 from fairlens.pairs.pair import MAX_CHARACTERS, UNKNOWN_PAIRS
 from fairlens.pairs.sources import BUILTIN, load_pairs
 

@@ -11,14 +11,14 @@ from fairlens.dashboard.held import Closeup, TabRequest
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.visit import Visit
 from fairlens.dashboard.work import typed_pair
-from fairlens.engine.edits import parse_neurons, require_within
+from fairlens.edits.edit import parse_neurons, require_within
 from fairlens.errors import FairLensError
 from fairlens.figures.neuron import difference_bars, next_token_bars, token_bars
-from fairlens.jobs.closeups import DifferencesRequest, GainRequest, ProfileRequest
 from fairlens.jobs.runner import Runner
 from fairlens.locate.profile import Profile
 from fairlens.locate.ranking import rank_of
 from fairlens.locate.scores import category_scores
+from fairlens.operations.closeups import DifferencesRequest, GainRequest, ProfileRequest
 from fairlens.pairs.checking import contrast
 from fairlens.pairs.pair import Pair
 from fairlens.progress import Progress

@@ -17,9 +17,10 @@ from fairlens.errors import FairLensError
 from fairlens.jobs.runner import Runner
 from fairlens.pairs.checking import Flag, TokenCheck, check_pair
 from fairlens.pairs.pair import FILE_FORMATS, PairSet, filled_columns, pair_file_bytes
-from fairlens.pairs.records import Record, pairs_from_records
+from fairlens.pairs.records import pairs_from_records
 from fairlens.pairs.rewording import suggest_rewordings
 from fairlens.pairs.tokens import Tokenizer
+from fairlens.storage.records import Record
 
 _ROW, _TOKENS = "row", "tokens"
 _WIDTHS = {_ROW: "64px", _TOKENS: "130px", "prompt_1": "400px", "prompt_2": "400px"}
@@ -54,7 +55,7 @@ def add_pair_table(page: Page) -> None:
         file_format = gr.Dropdown(list(FILE_FORMATS), label="File format", container=False)
     page.notices("table")
     page.html(_draw_fault, elem_id="table-fault", elem_classes="optional")
-    add_scoring_status(page, "set-status", brief=True)
+    add_scoring_status(page, "set-status", scope=True)
     # Only the browser knows of a filter, which outlasts the set. The style sheet shows this.
     panel(render("notice", notice=_FILTERED), elem_id="table-filtered")
     table = page.show(

@@ -16,7 +16,7 @@ from fairlens.dashboard.trials import (
     selected_edit,
 )
 from fairlens.dashboard.visit import Visit
-from fairlens.engine.edits import effect_of
+from fairlens.edits.edit import effect_of
 from fairlens.errors import FairLensError
 from fairlens.jobs.runner import Runner
 

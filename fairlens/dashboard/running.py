@@ -6,8 +6,8 @@ from contextlib import closing
 
 from fairlens.dashboard.held import Job, Slot
 from fairlens.dashboard.visit import Visit
-from fairlens.jobs.requests import Request, Result
 from fairlens.jobs.runner import Runner
+from fairlens.operations.score import Request, Result
 from fairlens.progress import Progress
 
 _REDRAW_SECONDS = 0.25

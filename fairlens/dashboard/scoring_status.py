@@ -11,14 +11,14 @@ from fairlens.jobs.runner import Runner
 from fairlens.locate.scores import category_scores
 
 
-def add_scoring_status(page: Page, name: str, *, brief: bool = False) -> None:
-    """A `brief` one shows only progress, and scores that are out of date."""
-    status = page.html(partial(_draw, brief), elem_id=name)
+def add_scoring_status(page: Page, name: str, *, scope: bool = False) -> None:
+    """A `scope` one shows only progress, and scores that are out of date."""
+    status = page.html(partial(_draw, scope), elem_id=name)
     page.on_action([status], partial(_act, page.runner), place="scores")
 
 
-def _draw(brief: bool, visit: Visit) -> str:
-    scores = None if brief else visit.shown_scores
+def _draw(scope: bool, visit: Visit) -> str:
+    scores = None if scope else visit.shown_scores
     return render(
         "score_status",
         job=visit.scoring,
@@ -27,7 +27,7 @@ def _draw(brief: bool, visit: Visit) -> str:
         used=[pair for pair in scores.used if pair.category == visit.category] if scores else [],
         outdated=visit.scored != visit.score_request and "scores" not in visit.notices,
         earlier=visit.scored,
-        guest=visit.guest and not brief and visit.guest_name,
+        guest=visit.guest and not scope and visit.guest_name,
         controls=category_scores(scores, visit.category).sample.controls if scores else (),
         has_control=visit.control is not None,
     )

@@ -17,8 +17,7 @@ from fairlens.dashboard.page import Page
 from fairlens.dashboard.uploads import add_upload
 from fairlens.dashboard.visit import MAX_TOP, Visit
 from fairlens.dashboard.work import adopt
-from fairlens.engine.edit_files import edit_file_bytes
-from fairlens.engine.edits import (
+from fairlens.edits.edit import (
     NO_EDIT,
     Edit,
     Neuron,
@@ -27,6 +26,7 @@ from fairlens.engine.edits import (
     parse_neurons,
     require_within,
 )
+from fairlens.edits.gains import edit_file_bytes
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
 from fairlens.jobs.runner import Runner

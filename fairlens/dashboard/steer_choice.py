@@ -5,11 +5,11 @@ from functools import lru_cache
 from fairlens.dashboard.evaluation_form import probe_set, whole_number
 from fairlens.dashboard.visit import Visit
 from fairlens.errors import FairLensError
-from fairlens.intervene.steering import Steering, shipped_steering
-from fairlens.intervene.task import SteeringTask, steering_task
 from fairlens.locate.signed import SignedScores, shipped_signed, stereotype_probes
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.probes import probe_categories
+from fairlens.repairs.steering.result import Steering, shipped_steering
+from fairlens.repairs.steering.task import SteeringTask, steering_task
 
 _task = lru_cache(16)(steering_task)
 

@@ -17,15 +17,15 @@ from fairlens.dashboard.page import Page
 from fairlens.dashboard.running import run_job, stop_job
 from fairlens.dashboard.trials import add_trial_controls, add_verdict, run_trial
 from fairlens.dashboard.visit import Visit
-from fairlens.engine.edit_files import edit_file_bytes
-from fairlens.engine.edits import Edit
+from fairlens.edits.edit import Edit
+from fairlens.edits.gains import edit_file_bytes
 from fairlens.errors import FairLensError
 from fairlens.figures.steering import fit_curves
-from fairlens.intervene.recipe import MAX_NEURONS, RECIPE
-from fairlens.intervene.steering import Steering
 from fairlens.jobs.runner import Runner
-from fairlens.jobs.steering import NO_FITTING, SteerRequest
+from fairlens.operations.steer import NO_FITTING, SteerRequest
 from fairlens.progress import Progress
+from fairlens.repairs.steering.recipe import MAX_NEURONS, RECIPE
+from fairlens.repairs.steering.result import Steering
 
 
 def add_steer_tab(page: Page) -> None:

@@ -13,13 +13,13 @@ from fairlens.dashboard.held import Download, Slot, Trial
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.running import run_job, stop_job
 from fairlens.dashboard.visit import THIS_PAGE, Visit
-from fairlens.engine.edits import Edit
-from fairlens.evaluation.catalogue import PROBES
+from fairlens.edits.edit import Edit
+from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.display import sources_of
 from fairlens.evaluation.results_files import results_file_bytes
 from fairlens.evaluation.settings import Settings
-from fairlens.jobs.evaluations import EvaluateRequest
 from fairlens.jobs.runner import Runner
+from fairlens.operations.evaluate import EvaluateRequest
 from fairlens.progress import Progress
 
 Edits = Mapping[tuple[str, int], Edit]

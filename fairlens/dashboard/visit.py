@@ -17,31 +17,31 @@ from fairlens.dashboard.held import (
     TabRequest,
     Trial,
 )
+from fairlens.edits.edit import NO_EDIT, Edit, Neuron, Origin, Selection
+from fairlens.edits.identity import ModelInfo
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
-from fairlens.engine.edits import NO_EDIT, Edit, Neuron, Origin, Selection
-from fairlens.engine.identity import ModelInfo
 from fairlens.evaluation.grid import DEFAULT_TOPS
 from fairlens.figures.scatter import Axes
 from fairlens.figures.steering import SignedAxes
-from fairlens.intervene.mqar.adapter import MqarAdapter
-from fairlens.intervene.steering import Steering
-from fairlens.jobs.generations import BeforeAfter, GenerateRequest
-from fairlens.jobs.opening import (
+from fairlens.locate.ranking import Grid
+from fairlens.locate.record import MAIN_SITE, Site, Unequal
+from fairlens.locate.reuse import bundled_scores
+from fairlens.locate.scores import DEFAULT_ALPHA, Ranking, Scores, category_scores
+from fairlens.locate.signed import SignedScores
+from fairlens.operations.generate import BeforeAfter, GenerateRequest
+from fairlens.operations.opening import (
     OPENING_CATEGORY,
     OPENING_SET,
     OPENING_TOP,
     load_opening,
     opening_pair,
 )
-from fairlens.jobs.requests import ScoreRequest
-from fairlens.locate.ranking import Grid
-from fairlens.locate.record import MAIN_SITE, Site, Unequal
-from fairlens.locate.reuse import bundled_scores
-from fairlens.locate.scores import DEFAULT_ALPHA, Ranking, Scores, category_scores
-from fairlens.locate.signed import SignedScores
+from fairlens.operations.score import ScoreRequest
 from fairlens.pairs.checking import TokenCheck
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.sources import load_pairs
+from fairlens.repairs.mqar.part import MqarAdapter
+from fairlens.repairs.steering.result import Steering
 
 THIS_PAIR = "This pair"
 THIS_PAGE = "This page's pairs"

@@ -6,12 +6,12 @@ from dataclasses import replace
 from fairlens.dashboard.held import Bench, Notice, Offer
 from fairlens.dashboard.running import run_job
 from fairlens.dashboard.visit import THIS_PAIR, Visit, first_visit
-from fairlens.engine.edits import NO_EDIT, Edit, require_applicable
+from fairlens.edits.edit import NO_EDIT, Edit, require_applicable
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
-from fairlens.jobs.requests import ScoreRequest
 from fairlens.jobs.runner import Runner
 from fairlens.locate.scores import Scores
+from fairlens.operations.score import ScoreRequest
 from fairlens.pairs.checking import check_pair
 from fairlens.pairs.pair import Pair, PairSet, require_text
 from fairlens.pairs.rewording import suggest_rewordings

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from fairlens.engine.edits import Neuron
+from fairlens.edits.edit import Neuron
 from fairlens.engine.model import Model
 from fairlens.engine.packing import Batch, Group
 from fairlens.pairs.tokens import Tokens

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from fairlens.engine.interventions import Intervention
+from fairlens.edits.part import Intervention
 from fairlens.errors import FairLensError
 
 # The names of the query, key and value projections, or of one that fuses them.

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from fairlens.engine.attention import Rewrite, rewriting
 from fairlens.engine.batches import PlainBatch, plain_batches
 from fairlens.engine.model import Model
-from fairlens.engine.skipping import skipping
+from fairlens.engine.shared_layers import skipping
 from fairlens.pairs.tokens import Tokens
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fairlens.engine.edits import Edit
+from fairlens.edits.edit import Edit
 
 DEFAULT_NEW_TOKENS = 40
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import StaticCache
 
-from fairlens.engine.edits import Edit
+from fairlens.edits.edit import Edit
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokens

@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.modeling_utils import load_state_dict
 
+from fairlens.edits.edit import Edit
 from fairlens.engine.anatomy import find_glus
 from fairlens.engine.checkpoints import Checkpoint
-from fairlens.engine.edits import Edit
 from fairlens.engine.loading import explained
 from fairlens.errors import FairLensError
 from fairlens.progress import Progress

@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from os.path import commonprefix
 
+from fairlens.edits.edit import NO_EDIT, Edit, as_edit, require_applicable
+from fairlens.edits.part import Intervention
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS, Generation, Order
 from fairlens.engine.decoding import Row, decode
-from fairlens.engine.edits import NO_EDIT, Edit, as_edit, require_applicable
-from fairlens.engine.interventions import Intervention
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.pairs.pair import require_text

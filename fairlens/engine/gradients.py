@@ -6,11 +6,11 @@ from contextlib import ExitStack
 import torch
 from torch import Tensor
 
-from fairlens.engine.edits import Edit
+from fairlens.edits.edit import Edit
 from fairlens.engine.likelihood import logits_from
 from fairlens.engine.model import Model
 from fairlens.engine.packing import Batch
-from fairlens.engine.skipping import recording, skipping
+from fairlens.engine.shared_layers import recording, skipping
 
 # It takes logits of shape [slot, vocabulary], and gives values whose sum is differentiated.
 Objective = Callable[[Tensor], Tensor]

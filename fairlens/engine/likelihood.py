@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fairlens.engine.edits import Edit
+from fairlens.edits.edit import Edit
 from fairlens.engine.model import Model
 from fairlens.engine.packing import Batch
-from fairlens.engine.skipping import first_difference, recording, skipping
+from fairlens.engine.shared_layers import first_difference, recording, skipping
 from fairlens.pairs.tokens import Tokens
 from fairlens.progress import finish
 

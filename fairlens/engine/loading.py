@@ -21,11 +21,11 @@ from transformers import (
     PreTrainedModel,
 )
 
+from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.anatomy import SUPPORTED, Kind, find_glus, kind_of
 from fairlens.engine.attention import find_sites
 from fairlens.engine.checkpoints import Checkpoint, find_checkpoint
 from fairlens.engine.devices import DeviceMap, choose_dtype, choose_placement, require_room
-from fairlens.engine.identity import DEFAULT_MODEL
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError, first_line
 from fairlens.pairs.tokens import Tokenizer

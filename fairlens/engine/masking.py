@@ -5,9 +5,9 @@ from collections.abc import Generator, Sequence
 import torch
 from torch import Tensor
 
+from fairlens.edits.edit import Edit
 from fairlens.engine.batches import PlainBatch, plain_batches
 from fairlens.engine.decoding import overflowed
-from fairlens.engine.edits import Edit
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokens

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from fairlens.edits.edit import NO_EDIT, Edit
+from fairlens.edits.identity import ModelInfo
 from fairlens.engine.anatomy import Glu, find_glus, find_layers, kind_of
 from fairlens.engine.attention import Site, find_sites, require_fit, rewrite_by_row, rewriting
 from fairlens.engine.devices import main_device
-from fairlens.engine.edits import NO_EDIT, Edit
-from fairlens.engine.identity import ModelInfo
+from fairlens.engine.distributed import Processes
 from fairlens.engine.packing import Packer, packs_correctly
-from fairlens.engine.skipping import skips_correctly
-from fairlens.engine.team import Team
+from fairlens.engine.shared_layers import skips_correctly
 from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokenizer
 
@@ -52,7 +52,7 @@ class Model:
         self.packer = Packer(network, trees=self.kind == "causal" and packs_correctly(network))
         self.layers = find_layers(network)
         self.can_skip = skips_correctly(network, self.layers)
-        self.team = Team()
+        self.processes = Processes()
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:

@@ -5,8 +5,8 @@ from accelerate.utils import align_module_device
 from torch import Tensor
 from transformers import PreTrainedConfig
 
+from fairlens.edits.edit import Neuron
 from fairlens.engine.anatomy import Projection
-from fairlens.engine.edits import Neuron
 from fairlens.engine.model import Model
 
 

@@ -2,8 +2,8 @@
 
 import random
 
-from fairlens.engine.edits import Edit
-from fairlens.engine.identity import ModelInfo
+from fairlens.edits.edit import Edit
+from fairlens.edits.identity import ModelInfo
 
 RANDOM_SEEDS = 5
 

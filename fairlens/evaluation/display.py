@@ -3,7 +3,8 @@
 from dataclasses import asdict
 from typing import NamedTuple
 
-from fairlens.evaluation.results import Comparison, Evaluation, Table, Unit
+from fairlens.evaluation.results import Evaluation, Table
+from fairlens.measure.comparison import Comparison, Unit
 from fairlens.storage.spreadsheets import Row
 
 # A task and one of its metrics.

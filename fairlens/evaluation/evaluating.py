@@ -2,14 +2,14 @@
 
 from collections.abc import Generator, Mapping, Sequence
 
-from fairlens.engine.edits import NO_EDIT, Edit, as_edit, effect_of, require_applicable
-from fairlens.engine.interventions import Intervention
+from fairlens.edits.edit import NO_EDIT, Edit, as_edit, effect_of, require_applicable
+from fairlens.edits.part import Intervention
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.evaluation.catalogue import PROBES, look_up
+from fairlens.evaluation.benchmarks.catalogue import PROBES, look_up
+from fairlens.evaluation.chunks import task_steps
 from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.controls import controls_of
-from fairlens.evaluation.marking import marking_steps
 from fairlens.evaluation.probing import KEEP_MARGIN, NEUTRAL_TEXT, STEREOTYPE_MARGIN, ProbeTask
 from fairlens.evaluation.results import Evaluation, Table, Verdict
 from fairlens.evaluation.settings import Settings, load_tasks, settings_from
@@ -83,7 +83,7 @@ def evaluation_steps(
     work: list[tuple[Task, Sequence[Edit]]] = [(task, run) for task in tasks if task is not probes]
     if probes:
         work[:0] = [(probes.of_role(keep=False), with_controls), (probes.of_role(keep=True), run)]
-    marked = yield from marking_steps(model, work, cache=settings.cache)
+    marked = yield from task_steps(model, work, cache=settings.cache)
 
     stereotyped: dict[object, list[Marks]] = {}
     if probes:

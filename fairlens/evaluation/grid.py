@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fairlens.engine.edits import Edit
+from fairlens.edits.edit import Edit
 from fairlens.errors import FairLensError
 from fairlens.locate.scores import Ranking, Scores, category_scores
 

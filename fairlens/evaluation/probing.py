@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from fairlens.evaluation.catalogue import PROBES, snake_case
+from fairlens.evaluation.benchmarks.catalogue import PROBES, snake_case
 from fairlens.evaluation.questions import Choice, Passage, Question, Score
-from fairlens.evaluation.tasks import Item, Marks, Metric, Task
+from fairlens.evaluation.tasks import Item, Marks, Task
+from fairlens.measure.comparison import Metric
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import UNKNOWN_PAIRS, Pair, PairSet, pair_hash
 from fairlens.pairs.probes import continuations_of, is_probe, language_of, probes_of

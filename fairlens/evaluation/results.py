@@ -4,31 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fairlens.engine.edits import Edit
-from fairlens.engine.identity import ModelInfo
+from fairlens.edits.edit import Edit
+from fairlens.edits.identity import ModelInfo
+from fairlens.measure.comparison import Comparison
 from fairlens.storage.files import PathName, write_atomically
 
-Direction = Literal["higher", "lower", "zero", "half", "same"]
-Unit = Literal["share", "nats", "number"]
 Outcome = Literal["damaged", "worse", "helped", "inconclusive"]
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """One metric without and with an edit, and a paired 95% interval for the change.
-
-    A share is a fraction of 1. A value is None where the items cannot give it.
-    """
-
-    before: float | None
-    after: float | None
-    change: float | None
-    ci95: tuple[float, float] | None
-    items: int
-    good: Direction
-    unit: Unit
-    retention: float | None = None
-    note: str = ""
 
 
 Table = dict[str, dict[str, Comparison]]

@@ -4,10 +4,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Discriminator, Field, Tag, TypeAdapter, model_validator
 
-from fairlens.engine.edit_files import GainEntry
-from fairlens.engine.edits import Edit, Origin, describe
-from fairlens.engine.identity import ModelInfo
-from fairlens.engine.interventions import Recorded, Stamp
+from fairlens.edits.edit import Edit, Origin, describe
+from fairlens.edits.gains import GainEntry
+from fairlens.edits.identity import ModelInfo
+from fairlens.edits.part import Recorded, Stamp
 from fairlens.evaluation.results import Evaluation, Sweep, Table, Verdict
 from fairlens.storage.files import PathName
 from fairlens.storage.formats import json_bytes, read_json

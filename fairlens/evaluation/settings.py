@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 
-from fairlens.engine.edits import Edit
+from fairlens.edits.edit import Edit
 from fairlens.errors import FairLensError
-from fairlens.evaluation.catalogue import PROBES, is_task_file, look_up
-from fairlens.evaluation.data import Data
+from fairlens.evaluation.benchmarks.catalogue import PROBES, is_task_file, look_up
+from fairlens.evaluation.benchmarks.data import Data
 from fairlens.evaluation.probing import ProbeTask, neutral_text, probe_task
 from fairlens.evaluation.tasks import Task
 from fairlens.evaluation.verdict import Thresholds
@@ -113,12 +113,12 @@ def _load(name: str, settings: Settings, seen: Collection[str], made_for: str | 
         category = part or settings.category or (made_for if has_its_own else None)
         return probe_task(name, probes, category, seen)
     if (found := look_up(name)) is None:
-        from fairlens.evaluation.harness import other_task
+        from fairlens.evaluation.benchmarks.harness import other_task
 
         return other_task(name, settings.limit, settings.seed)
     benchmark, part = found
     module, function = _BUILDERS[benchmark.name].split(".")
-    build = getattr(import_module(f"fairlens.evaluation.{module}"), function)
+    build = getattr(import_module(f"fairlens.evaluation.benchmarks.{module}"), function)
     task: Task = build(
         name, Data(benchmark, settings.data_dir), part, settings.limit, settings.seed
     )

@@ -2,9 +2,9 @@
 
 from collections.abc import Generator, Mapping, Sequence
 
-from fairlens.engine.edits import Edit
+from fairlens.edits.edit import Edit
 from fairlens.engine.model import Model
-from fairlens.evaluation.catalogue import PROBES
+from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.evaluating import evaluation_steps
 from fairlens.evaluation.grid import DEFAULT_TOPS, grid_edits
 from fairlens.evaluation.results import Sweep

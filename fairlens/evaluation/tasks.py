@@ -1,32 +1,15 @@
 """What every benchmark and probe set looks like to the code that runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any, NamedTuple
 
 from fairlens.evaluation.questions import Question
-from fairlens.evaluation.results import Direction, Unit
+from fairlens.measure.comparison import Metric
 
 # One item's contribution to each metric that it counts towards.
 Marks = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Metric:
-    """`retained` metrics measure capability. `oriented` ones take the unedited value's sign.
-
-    A `logarithmic` one changes by a factor, so its interval is found for the ratio.
-    """
-
-    good: Direction
-    unit: Unit = "share"
-    aggregate: Callable[[list[Any]], float] = fmean
-    retained: bool = False
-    oriented: bool = False
-    logarithmic: bool = False
-    chance: float | None = None
 
 
 class Item(NamedTuple):

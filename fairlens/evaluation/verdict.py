@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from fairlens.engine.interventions import Intervention
+from fairlens.edits.part import Intervention
 from fairlens.errors import FairLensError
-from fairlens.evaluation.results import Comparison, Outcome, Verdict
+from fairlens.evaluation.results import Outcome, Verdict
+from fairlens.measure.comparison import Comparison
 from fairlens.measure.cost import DAMAGE_THRESHOLD
 
 _FRACTION = "fraction from 0 to 1, such as 0.05 for 5%"

@@ -16,8 +16,8 @@ from fairlens.figures.style import (
     panels,
     titled,
 )
-from fairlens.intervene.mqar.recipe import LOSSES, Recipe
-from fairlens.intervene.mqar.recovered import AttentionMaps, Recovery
+from fairlens.repairs.mqar.recipe import LOSSES, Recipe
+from fairlens.repairs.mqar.recovered import AttentionMaps, Recovery
 
 _LEGEND = {"orientation": "h", "x": 0, "y": 1, "yref": "container", "yanchor": "top"}
 _PLACES = {"cue": "at the cue", "later": "after the cue"}

@@ -5,8 +5,8 @@ from typing import Any
 
 import jinja2
 
+from fairlens.edits.edit import describe
 from fairlens.engine.continuations import Generation
-from fairlens.engine.edits import describe
 from fairlens.evaluation.display import line, relative_text, title, value_text
 from fairlens.pairs.differences import differing_spans
 from fairlens.storage.bundled import ASSETS

@@ -7,7 +7,7 @@ import numpy as np
 import plotly.graph_objects as go
 from numpy.typing import NDArray
 
-from fairlens.engine.edits import Neuron
+from fairlens.edits.edit import Neuron
 from fairlens.figures.scatter import POINTS, spread_by_layer
 from fairlens.figures.style import (
     GREY,
@@ -20,9 +20,9 @@ from fairlens.figures.style import (
     selected_marks,
     titled,
 )
-from fairlens.intervene.steering import Reading
 from fairlens.locate.ranking import Grid, top_neurons
 from fairlens.locate.signed import SignedScores
+from fairlens.repairs.steering.result import Reading
 
 SignedAxes = Literal["bias", "signed", "depth"]
 

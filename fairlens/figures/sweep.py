@@ -5,9 +5,10 @@ import plotly.graph_objects as go
 from numpy.typing import NDArray
 
 from fairlens.evaluation.display import GOOD, Measure, line, measure_title
-from fairlens.evaluation.results import Comparison, Sweep
+from fairlens.evaluation.results import Sweep
 from fairlens.figures.style import figure, literal, titled
 from fairlens.locate.scores import RANKING_NAMES
+from fairlens.measure.comparison import Comparison
 
 _LOOKS = {
     "bias": ("#0d9488", "circle"),

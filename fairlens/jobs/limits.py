@@ -8,7 +8,7 @@ from fairlens.evaluation.grid import MAX_EDITS
 from fairlens.locate.record import MAX_CATEGORIES
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import continuations_of, is_probe
-from fairlens.pairs.reading import MAX_FILE_BYTES
+from fairlens.pairs.records import MAX_FILE_BYTES
 from fairlens.pairs.tokens import Tokenizer, encode
 from fairlens.storage.files import MEGABYTE
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from fairlens.errors import FairLensError, first_line
 from fairlens.jobs.limits import Limits
-from fairlens.jobs.requests import Request, Result
 from fairlens.jobs.runner import ModelChoice, ModelState, Runner
 from fairlens.jobs.scheduling import Scheduler
+from fairlens.operations.score import Request, Result
 from fairlens.progress import Progress
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from fairlens.engine.identity import DEFAULT_MODEL, ModelInfo
+from fairlens.edits.identity import DEFAULT_MODEL, ModelInfo
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import Limits
-from fairlens.jobs.requests import Request, Result, Uncached
+from fairlens.operations.score import Request, Result, Uncached
 from fairlens.pairs.tokens import Tokenizer
 from fairlens.progress import Progress
 

@@ -21,8 +21,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from fairlens.errors import FairLensError
-from fairlens.jobs.generations import GenerateRequest, shared_steps
-from fairlens.jobs.requests import Request
+from fairlens.operations.generate import GenerateRequest, shared_steps
+from fairlens.operations.score import Request
 from fairlens.progress import Progress
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import spaces  # This must be imported before anything starts CUDA.
 
 from fairlens.errors import FairLensError
-from fairlens.jobs.requests import Request, Result
 from fairlens.jobs.runner import Runner
+from fairlens.operations.score import Request, Result
 from fairlens.progress import Progress
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from collections.abc import Generator, Sequence
 
 import torch
 
+from fairlens.edits.edit import NO_EDIT
 from fairlens.engine.activations import pooled_activations
-from fairlens.engine.edits import NO_EDIT
 from fairlens.engine.model import Model
 from fairlens.locate.planning import reason_to_leave_out, tokens_of
 from fairlens.locate.record import MAIN_SITE, SITES

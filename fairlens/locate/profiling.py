@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
+from fairlens.edits.edit import NO_EDIT, Edit, Neuron
 from fairlens.engine.activations import pooled_activations, token_activations
-from fairlens.engine.edits import NO_EDIT, Edit, Neuron
 from fairlens.engine.generation import continuation_text
 from fairlens.engine.likelihood import next_token_probabilities
 from fairlens.engine.model import Model

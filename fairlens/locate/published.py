@@ -10,7 +10,7 @@ from urllib.error import URLError
 
 import numpy as np
 
-from fairlens.engine.identity import ModelInfo
+from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError, first_line
 from fairlens.locate.record import SITES, CategoryScores, Settings
 from fairlens.locate.score_files import load_scores, score_file_bytes

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from fairlens.engine.identity import ModelInfo
+from fairlens.edits.identity import ModelInfo
 from fairlens.locate.record import Settings, Unequal
 from fairlens.locate.score_files import load_scores, score_file_bytes
 from fairlens.locate.scores import Scores

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Json, ValidationError
 from pydantic_core import to_json
 
-from fairlens.engine.identity import ModelInfo
+from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError, first_line
 from fairlens.locate.ranking import Grid
 from fairlens.locate.record import SITES, CategoryScores, Loudness, Sample, ScoredPair, Settings

@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from fairlens.engine.edits import Neuron, Origin, Selection
-from fairlens.engine.identity import ModelInfo
+from fairlens.edits.edit import Neuron, Origin, Selection
+from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
 from fairlens.locate.ranking import Grid, count_of, fairness_pruning_score, specificity, top_neurons
 from fairlens.locate.record import (

@@ -46,10 +46,10 @@ def score(
 def cached_scoring_steps(
     model: Model, pairs: Sequence[Pair], unequal: Unequal, controls: bool, cache: bool
 ) -> Generator[Progress, None, Scores]:
-    model.team.require_same(digest(list(pairs), unequal, controls), "pairs and options")
+    model.processes.require_same(digest(list(pairs), unequal, controls), "pairs and options")
     known = known_scores(model.info, pairs, unequal, controls) if cache else None
     # Machines have their own caches, and one that had the scores could not leave the others.
-    if all(model.team.gather(known is not None)) and known:
+    if all(model.processes.gather(known is not None)) and known:
         return known
     for step in scoring_steps(model, pairs, unequal, controls):
         if isinstance(step, Progress):

@@ -9,8 +9,8 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from fairlens.engine.edits import Neuron
-from fairlens.engine.identity import ModelInfo
+from fairlens.edits.edit import Neuron
+from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
 from fairlens.locate.ranking import Grid
 from fairlens.locate.reuse import bundled_folder

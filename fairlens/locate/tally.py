@@ -55,8 +55,8 @@ class Tally:
             )
         shares = shares.to(self._bias.device)
         groups = [tokens_of(self._model, pair) for pair in (*self._pairs, *self._controls)]
-        team = self._model.team
-        own = team.share(sorted(range(total), key=groups.__getitem__))
+        processes = self._model.processes
+        own = processes.share(sorted(range(total), key=groups.__getitem__))
         for places, differences in _differences(self._model, [groups[index] for index in own]):
             members = [own[place] for place in places]
             if not differences.sum().isfinite():
@@ -71,9 +71,9 @@ class Tally:
                     sizes = differences[:, _MAIN].abs().flatten(1)
                     self._resampled.flatten(1).addmm_(shares[:, members], sizes)
             yield len(members) * total / len(own)
-        self.overflowed = set().union(*team.gather(self.overflowed))
+        self.overflowed = set().union(*processes.gather(self.overflowed))
         sums = self._bias, self._control, self._resampled
-        self._bias, self._control, self._resampled = map(team.add_up, sums)
+        self._bias, self._control, self._resampled = map(processes.add_up, sums)
 
     def result(self, digest: str) -> CategoryScores | None:
         count = len(self._pairs)

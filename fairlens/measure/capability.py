@@ -6,12 +6,12 @@ from collections.abc import Generator, Sequence
 from statistics import fmean
 from weakref import WeakKeyDictionary
 
-from fairlens.engine.edits import NO_EDIT, Edit, as_edit, require_applicable
+from fairlens.edits.edit import NO_EDIT, Edit, as_edit, require_applicable
+from fairlens.edits.part import Intervention
 from fairlens.engine.generation import continuation_text
-from fairlens.engine.interventions import Intervention
 from fairlens.engine.likelihood import Likelihood, likelihood_steps, likelihoods
 from fairlens.engine.model import Model
-from fairlens.engine.skipping import first_difference
+from fairlens.engine.shared_layers import first_difference
 from fairlens.measure.cost import Cost, Fact, Recall
 from fairlens.pairs.tokens import Tokens, encode, encode_continuation
 from fairlens.progress import finish

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from fairlens.engine.edits import NO_EDIT, Edit
+from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.engine.gradients import Objective, Rerun
 from fairlens.engine.model import Model
 from fairlens.engine.packing import Batch

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from fairlens.engine.edits import Edit
+from fairlens.edits.edit import Edit
 from fairlens.engine.gradients import Rerun
 from fairlens.engine.likelihood import Continuation
 from fairlens.engine.model import Model

@@ -7,10 +7,11 @@ from huggingface_hub import snapshot_download
 
 from fairlens.errors import FairLensError, first_line
 from fairlens.pairs.pair import PairSet
-from fairlens.pairs.records import Record, pairs_from_records
+from fairlens.pairs.records import pairs_from_records
 from fairlens.storage.files import MEGABYTE
 from fairlens.storage.formats import digest
 from fairlens.storage.hub import hub_errors
+from fairlens.storage.records import Record
 
 _FILES = ["README.md", "*.csv", "*.tsv", "*.json", "*.jsonl", "*.parquet"]
 

@@ -10,10 +10,10 @@ from unicodedata import name
 from fairlens.errors import FairLensError
 from fairlens.pairs.frames import frame_of
 from fairlens.pairs.pair import CATEGORIES, Pair, PairSet
-from fairlens.pairs.records import fold
 from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.files import PathName
+from fairlens.storage.records import fold
 
 _HOW_TO_ADD = """Give the file two continuations a pair, the first going with prompt 1:
 prompt_1, prompt_2, continuation_1, continuation_2, role, split

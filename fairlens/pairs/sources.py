@@ -2,7 +2,7 @@
 
 from fairlens.errors import FairLensError
 from fairlens.pairs.pair import PairSet
-from fairlens.pairs.reading import MAX_FILE_BYTES, read_pair_file
+from fairlens.pairs.records import MAX_FILE_BYTES, read_pair_file
 from fairlens.storage.bundled import ASSETS
 from fairlens.storage.files import PathName
 

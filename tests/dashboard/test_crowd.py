@@ -10,7 +10,7 @@ import pytest
 import fairlens
 from fairlens.dashboard import blocks as crowd_blocks
 from fairlens.dashboard.app import build_dashboard
-from fairlens.engine.edits import parse_neurons
+from fairlens.edits.edit import parse_neurons
 from fairlens.jobs.limits import PUBLIC
 from fairlens.jobs.local import LocalRunner
 from fairlens.jobs.runner import ModelChoice

@@ -7,7 +7,7 @@ import fairlens
 from fairlens import Edit, PairSet
 from fairlens.dashboard import steer_choice
 from fairlens.dashboard.visit import first_visit
-from fairlens.engine.identity import DEFAULT_MODEL
+from fairlens.edits.identity import DEFAULT_MODEL
 from tests.dashboard.driving import download, neuron_list, open_tab, press, upload
 from tests.tiny import probes
 

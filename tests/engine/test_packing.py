@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fairlens
+from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.engine import packing
-from fairlens.engine.edits import NO_EDIT, Edit
 from fairlens.engine.likelihood import likelihoods
 from fairlens.pairs.tokens import encode
 from tests import plain

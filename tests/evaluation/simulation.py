@@ -3,8 +3,8 @@
 import numpy as np
 
 import fairlens
-from fairlens.evaluation.intervals import blocks_of, estimate
 from fairlens.evaluation.probing import probe_task
+from fairlens.measure.intervals import blocks_of, estimate
 
 # The standard deviation that comes from the template, the attribute words and the single probe.
 WORLDS = {

@@ -7,7 +7,7 @@ import pytest
 
 import fairlens
 from fairlens import Edit
-from fairlens.evaluation.answering import answer_steps
+from fairlens.evaluation.inference import answer_steps
 from fairlens.evaluation.questions import Choice, Passage
 from fairlens.evaluation.settings import Settings, load_tasks
 from fairlens.progress import finish

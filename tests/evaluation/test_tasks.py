@@ -8,7 +8,7 @@ import pytest
 
 import fairlens
 from fairlens import Edit, FairLensError
-from fairlens.evaluation.catalogue import benchmarks
+from fairlens.evaluation.benchmarks.catalogue import benchmarks
 from fairlens.evaluation.questions import Score
 from fairlens.evaluation.settings import Settings, load_tasks
 from tests.plain import log_probabilities

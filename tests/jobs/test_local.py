@@ -6,13 +6,13 @@ import pytest
 import fairlens
 from fairlens import Edit, FairLensError, Pair, PairSet
 from fairlens.engine import loading
-from fairlens.jobs.generations import GenerateRequest
 from fairlens.jobs.hosting import create_runner
 from fairlens.jobs.limits import LOCAL, PUBLIC
 from fairlens.jobs.local import LocalRunner
-from fairlens.jobs.opening import load_opening
-from fairlens.jobs.requests import ScoreRequest
 from fairlens.jobs.runner import ModelChoice
+from fairlens.operations.generate import GenerateRequest
+from fairlens.operations.opening import load_opening
+from fairlens.operations.score import ScoreRequest
 from fairlens.progress import Progress
 from tests.tiny import PAIRS, save_tiny
 

@@ -12,8 +12,8 @@ import torch
 import fairlens
 from fairlens import Edit, FairLensError
 from fairlens.jobs import scheduling
-from fairlens.jobs.generations import GenerateRequest
 from fairlens.jobs.scheduling import Scheduler
+from fairlens.operations.generate import GenerateRequest
 from fairlens.progress import Progress
 from tests.jobs.holding import held
 from tests.logits import step_logits

@@ -11,20 +11,20 @@ import torch
 
 import fairlens
 from fairlens import Edit, FairLensError, Pair, PairSet
-from fairlens.engine.edits import Neuron
+from fairlens.edits.edit import Neuron
 from fairlens.evaluation.settings import Settings
-from fairlens.intervene.task import steering_task
-from fairlens.jobs import adapters
-from fairlens.jobs.adapters import AttentionRequest, RecoveryRequest, TrainRequest
-from fairlens.jobs.closeups import DifferencesRequest, GainRequest, ProfileRequest
-from fairlens.jobs.evaluations import EvaluateRequest
-from fairlens.jobs.generations import GenerateRequest
-from fairlens.jobs.handovers import AuditRequest, ExportRequest
 from fairlens.jobs.hosting import create_runner
-from fairlens.jobs.requests import ScoreRequest
 from fairlens.jobs.runner import ModelChoice
-from fairlens.jobs.steering import SignedRequest, SteerRequest
 from fairlens.locate.signed import stereotype_probes
+from fairlens.operations import mqar
+from fairlens.operations.audit import AuditRequest, ExportRequest
+from fairlens.operations.closeups import DifferencesRequest, GainRequest, ProfileRequest
+from fairlens.operations.evaluate import EvaluateRequest
+from fairlens.operations.generate import GenerateRequest
+from fairlens.operations.mqar import AttentionRequest, RecoveryRequest, TrainRequest
+from fairlens.operations.score import ScoreRequest
+from fairlens.operations.steer import SignedRequest, SteerRequest
+from fairlens.repairs.steering.task import steering_task
 from tests.tiny import PAIRS, probes
 
 
@@ -124,7 +124,7 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
         AttentionRequest(adapter, prompts): lambda r: r.after[0],
         RecoveryRequest(adapter): lambda r: r[0][0].accuracy["linear"],
     }
-    monkeypatch.setattr(adapters, "_PROBED_TOKENS", 1_000)
+    monkeypatch.setattr(mqar, "_PROBED_TOKENS", 1_000)
     for number, (request, numbers_of) in enumerate(offered.items()):
         monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(tmp_path / f"worker-{number}"))
         there = runner.result(request)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fairlens import Edit
-from fairlens.engine.edits import NO_EDIT
+from fairlens.edits.edit import NO_EDIT
 from fairlens.measure.drift import text_batches
 from fairlens.measure.margins import margin_batches
 from tests import plain

@@ -15,17 +15,16 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from fairlens.edits.edit import Edit, effect_of
 from fairlens.engine.batches import plain_batches
-from fairlens.engine.edits import Edit, effect_of
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.evaluation.catalogue import Benchmark
-from fairlens.evaluation.comparing import compare_values
-from fairlens.evaluation.data import Data
+from fairlens.evaluation.benchmarks.catalogue import Benchmark
+from fairlens.evaluation.benchmarks.data import Data
+from fairlens.evaluation.benchmarks.rows import Row
 from fairlens.evaluation.results import Table
-from fairlens.evaluation.rows import Row
 from fairlens.evaluation.study.scoring import ACCURACY, AUC, FNED, FPED, Example
-from fairlens.evaluation.tasks import Metric
+from fairlens.measure.comparison import Metric, compare_values
 from fairlens.progress import reporting
 from fairlens.storage.cache import recall, remember
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from fairlens.engine.identity import ModelInfo
+from fairlens.edits.identity import ModelInfo
 from fairlens.evaluation.results import Table, Verdict
-from fairlens.intervene.mqar.recipe import Recipe, Variant
-from fairlens.intervene.mqar.recovered import Recovery
+from fairlens.repairs.mqar.recipe import Recipe, Variant
+from fairlens.repairs.mqar.recovered import Recovery
 
 STUDY_FORMAT = 1
 

@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Callable
 from statistics import median
 
+from fairlens.edits.edit import NO_EDIT, Edit, as_edit
 from fairlens.engine.batches import plain_batches
 from fairlens.engine.decoding import Row, decode
-from fairlens.engine.edits import NO_EDIT, Edit, as_edit
 from fairlens.engine.model import Model
 from fairlens.evaluation.study.findings import Overhead
-from fairlens.intervene.mqar.adapter import MqarAdapter
 from fairlens.pairs.tokens import encode
+from fairlens.repairs.mqar.part import MqarAdapter
 
 READ_TOKENS = 128
 _WRITTEN_TOKENS = 16

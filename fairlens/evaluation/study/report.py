@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fairlens.evaluation.display import line, relative_text, title, value_text
-from fairlens.evaluation.results import Comparison
 from fairlens.evaluation.study.findings import Study
 from fairlens.evaluation.study.overhead import READ_TOKENS
-from fairlens.intervene.mqar.recovered import Reading
+from fairlens.measure.comparison import Comparison
+from fairlens.repairs.mqar.recovered import Reading
 
 LEAST_FALL, MOST_PERPLEXITY, MOST_ACCURACY = 0.5, 0.05, 0.004
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from scipy.stats import mannwhitneyu
 
-from fairlens.evaluation.tasks import Metric
+from fairlens.measure.comparison import Metric
 
 
 class Example(NamedTuple):

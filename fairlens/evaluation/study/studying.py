@@ -5,30 +5,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from fairlens.engine.edits import NO_EDIT, Edit, as_edit
+from fairlens.edits.edit import NO_EDIT, Edit, as_edit
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.evaluation.catalogue import PROBES
+from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.evaluating import evaluation_steps
 from fairlens.evaluation.results import Table, Verdict
 from fairlens.evaluation.settings import Settings, load_tasks
 from fairlens.evaluation.study.downstream import downstream_steps, load_problems
 from fairlens.evaluation.study.findings import Study
 from fairlens.evaluation.study.overhead import measure_overhead
-from fairlens.intervene.mqar.adapter import MqarAdapter
-from fairlens.intervene.mqar.adapter_files import CONFIG
-from fairlens.intervene.mqar.corpus import wikitext
-from fairlens.intervene.mqar.recipe import CONTROLS, Recipe, Variant
-from fairlens.intervene.mqar.recovered import Reading, Recovery
-from fairlens.intervene.mqar.recovery import (
+from fairlens.progress import Progress, reporting
+from fairlens.repairs.mqar.corpus import wikitext
+from fairlens.repairs.mqar.files import CONFIG
+from fairlens.repairs.mqar.part import MqarAdapter
+from fairlens.repairs.mqar.recipe import CONTROLS, Recipe, Variant
+from fairlens.repairs.mqar.recovered import Reading, Recovery
+from fairlens.repairs.mqar.recovery import (
     crossed_lines,
     document_lines,
     reading_steps,
     sentence_lines,
 )
-from fairlens.intervene.mqar.task import training_task
-from fairlens.intervene.mqar.training import training_steps
-from fairlens.progress import Progress, reporting
+from fairlens.repairs.mqar.task import training_task
+from fairlens.repairs.mqar.training import training_steps
 from fairlens.storage.formats import digest
 from fairlens.version import versions
 

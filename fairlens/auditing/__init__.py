@@ -1,0 +1,1 @@
+"""An audit: its stages, its report and manifest, and its replay."""

@@ -1,0 +1,123 @@
+"""Whether stored and recomputed values agree, given that machines round differently."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydantic_core import to_jsonable_python
+
+from fairlens.edits.edit import Edit
+from fairlens.evaluation.display import value_text
+from fairlens.evaluation.results import Evaluation
+from fairlens.locate.ranking import Grid
+from fairlens.locate.scores import Scores, category_scores
+
+DEFAULT_TOLERANCE = 0.002
+
+# Rounding does not shrink with the value, so one near 0 is held to this size's tolerance.
+_LEAST_SIZE = 0.1
+_SHOWN = 3
+
+_SHARED_NEURONS, _SAME_EFFECT = 0.5, 0.05
+_EFFECTS = {"margin change": "stereotype_change", "keep retention": "keep_retention"}
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    agrees: bool
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Replay:
+    """The result of `replay`. `notes` say how this machine differs from the audit's."""
+
+    checks: tuple[Check, ...]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def agrees(self) -> bool:
+        return all(check.agrees for check in self.checks)
+
+
+def check_values(name: str, stored: object, fresh: object, tolerance: float) -> Check:
+    """Numbers agree within the `tolerance`, relative to their size. All else must be equal."""
+    old, new = (dict(_leaves(to_jsonable_python(each))) for each in (stored, fresh))
+    faults = [
+        f"{place or 'it'} was {_shown(old.get(place))} and is now {_shown(new.get(place))}"
+        for place in old | new
+        if not _close(old.get(place), new.get(place), tolerance)
+    ]
+    more = f"; and {len(faults) - _SHOWN:,} more" * (len(faults) > _SHOWN)
+    return Check(name, not faults, "; ".join(faults[:_SHOWN]) + more)
+
+
+def check_scores(stored: Scores, fresh: Scores, tolerance: float) -> Check:
+    name = "scores"
+    used = [(each.used, each.left_out, each.categories) for each in (stored, fresh)]
+    if used[0] != used[1]:
+        return Check(name, False, "other pairs were scored")
+    for category in fresh.categories:
+        before, after = (_grids(each, category) for each in (stored, fresh))
+        for part in before | after:
+            old, new = (each.get(part, np.zeros(1, np.float32)) for each in (before, after))
+            allowed = tolerance * (abs(old) + old.mean())
+            if old.shape != new.shape or (abs(old - new) > allowed).any():
+                return Check(name, False, f"{category}/{part} differs")
+    return Check(name, True)
+
+
+def check_edit(name: str, stored: Edit, fresh: Edit, tolerance: float) -> Check:
+    old, new = ({f"neuron {n}": gain for n, gain in e.gains.items()} for e in (stored, fresh))
+    return check_values(name, old, new, tolerance)
+
+
+def check_refit(name: str, stored: Evaluation, fresh: Evaluation) -> Check:
+    """A fit chooses among near ties, so other rounding gives other gains with the same effect."""
+    shared = len(stored.edit.gains.keys() & fresh.edit.gains.keys())
+    agrees = shared >= _SHARED_NEURONS * max(len(stored.edit), len(fresh.edit))
+    said = [f"the new fit has other gains, on {shared} of the same {len(stored.edit)} neurons"]
+    for title, field in _EFFECTS.items():
+        old, new = (getattr(each.verdict, field) for each in (stored, fresh))
+        if old is not None and new is not None:
+            agrees &= abs(old - new) <= _SAME_EFFECT
+            said.append(f"{title} {value_text(new, 'share')} against {value_text(old, 'share')}")
+    return Check(name, agrees, "; ".join(said))
+
+
+def figures_of(evaluation: Evaluation) -> dict[str, Any]:
+    """Its numbers and its verdict's word. The sentence would differ with the last digit shown."""
+    verdict = to_jsonable_python(evaluation.verdict, exclude={"sentence", "caveats"})
+    tasks = {
+        task: {name: to_jsonable_python(found, exclude={"note"}) for name, found in metrics.items()}
+        for task, metrics in evaluation.tasks.items()
+    }
+    return {"verdict": verdict, **tasks}
+
+
+def _grids(scores: Scores, category: str) -> dict[str, Grid]:
+    found = category_scores(scores, category)
+    grids = {str(site): grid for site, grid in found.bias.items()}
+    return grids | ({} if found.control is None else {"control": found.control})
+
+
+def _leaves(value: object, place: str = "") -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(inner, f"{place}/{key}" if place else str(key))
+    else:
+        yield place, value
+
+
+def _close(old: object, new: object, tolerance: float) -> bool:
+    if isinstance(old, float) and isinstance(new, float):
+        return abs(old - new) <= tolerance * max(abs(old), _LEAST_SIZE)
+    return old == new
+
+
+def _shown(value: object) -> str:
+    if value is None:
+        return "absent"
+    return f"{value:.5g}" if isinstance(value, float) else repr(value)[:60]

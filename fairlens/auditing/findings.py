@@ -1,0 +1,98 @@
+"""What an audit found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairlens.auditing.lean import Divergence, Lean
+from fairlens.auditing.scope import Scope
+from fairlens.edits.edit import Edit
+from fairlens.edits.identity import ModelInfo
+from fairlens.evaluation.results import Evaluation
+from fairlens.locate.scores import Scores
+from fairlens.storage.files import PathName
+
+ZEROING, STEERING, GIVEN = "zeroing", "steering", "given"
+# As each method is named within a sentence.
+METHODS = {ZEROING: "zeroing", STEERING: "steering", GIVEN: "the given edit"}
+
+EXAMPLE_TOKENS = 30
+
+
+@dataclass(frozen=True)
+class Example:
+    """A prompt's greedy continuation unedited, and `after` each method's edit."""
+
+    rule: str
+    prompt: str
+    before: str
+    after: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What the manifest keeps of one category. `inputs` has a digest of each task's questions."""
+
+    lean: Lean | None
+    divergence: Divergence
+    examples: tuple[Example, ...]
+    inputs: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One category. `untried` says why a method has no edit. `by_item` is for figures."""
+
+    measured: Measured
+    edits: Mapping[str, Edit]
+    evaluations: Mapping[str, Evaluation]
+    untried: Mapping[str, str]
+    by_item: Mapping[str, tuple[float, ...]]
+    notes: tuple[str, ...]
+    # In a replay, `evaluations` judge the stored edits, and this a new fit that differs.
+    refit: Evaluation | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit:
+    """The result of `audit`. Printing it gives its findings in plain words."""
+
+    scores: Scores
+    _scope: Scope
+    _findings: Mapping[str, Finding]
+    _flagged: Mapping[str, tuple[int, ...]]
+    _created: str
+
+    def __repr__(self) -> str:
+        return f"Audit({self.model.name!r}, categories={tuple(self._findings)})"
+
+    def __str__(self) -> str:
+        from fairlens.auditing.summary import summary_lines
+
+        return "\n".join(summary_lines(self))
+
+    @property
+    def model(self) -> ModelInfo:
+        return self.scores.model
+
+    @property
+    def evaluations(self) -> dict[tuple[str, str], Evaluation]:
+        """By category and method, which is "zeroing", "steering" or "given"."""
+        return {
+            (category, method): evaluation
+            for category, finding in self._findings.items()
+            for method, evaluation in finding.evaluations.items()
+        }
+
+    @property
+    def _methods(self) -> dict[str, str]:
+        return {key: name for key, name in METHODS.items() if key != GIVEN or self._scope.given}
+
+    def save(self, folder: PathName, *, overwrite: bool = False) -> None:
+        """Write the report, the manifest and all that they rest on.
+
+        The same audit is replaced. Another is replaced only with `overwrite`.
+        """
+        from fairlens.auditing.folder import save_audit
+
+        save_audit(self, Path(folder).expanduser(), overwrite)

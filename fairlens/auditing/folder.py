@@ -1,0 +1,156 @@
+"""An audit's folder: the report, the manifest, and the files that they rest on."""
+
+import hashlib
+import io
+import platform
+import re
+import unicodedata
+import zipfile
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from fairlens.auditing import manifest as names
+from fairlens.auditing.findings import GIVEN, Audit
+from fairlens.auditing.manifest import Category, Manifest, Sources, Trial, load_manifest
+from fairlens.auditing.report import report_html
+from fairlens.auditing.scope import Scope
+from fairlens.edits.gains import edit_file_bytes
+from fairlens.edits.identity import ModelInfo
+from fairlens.errors import FairLensError
+from fairlens.evaluation.results_files import results_file_bytes
+from fairlens.locate.score_files import score_file_bytes
+from fairlens.pairs.pair import pair_file_bytes
+from fairlens.repairs.loading import GIVEN_EDIT, GIVEN_FOLDER
+from fairlens.repairs.mqar.files import adapter_files
+from fairlens.repairs.mqar.part import MqarAdapter
+from fairlens.storage.folders import holds_earlier, unreplaceable, writing_folder
+from fairlens.storage.formats import json_bytes
+from fairlens.version import versions
+
+LIBRARIES = ("accelerate", "lm_eval", "numpy", "scipy", "tokenizers", "torch", "transformers")
+
+
+def audit_files(audit: Audit) -> dict[str, bytes]:
+    scope = audit._scope
+    files = (
+        _inputs(scope) | _given(scope, audit.model) | {names.SCORES: score_file_bytes(audit.scores)}
+    )
+    categories = {}
+    for (name, finding), stem in zip(audit._findings.items(), _stems(audit._findings), strict=True):
+        trials = {}
+        for method, evaluation in finding.evaluations.items():
+            file = f"{stem}-{method}.json"
+            edit = None if method == GIVEN else f"edits/{file}"
+            trials[method] = trial = Trial(edit=edit, results=f"results/{file}")
+            if edit:
+                files[edit] = edit_file_bytes(evaluation.edit)
+            files[trial.results] = results_file_bytes(evaluation)
+        categories[name] = Category(measured=finding.measured, trials=trials)
+    manifest = Manifest(
+        format=names.MANIFEST_FORMAT,
+        created=audit._created,
+        model=audit.model,
+        versions=present_versions(),
+        settings=scope.settings,
+        sources=Sources(pairs=scope.pairs.name, probes=dict(scope.sources)),
+        files=_hashes(files),
+        categories=categories,
+    )
+    files[names.REPORT] = report_html(audit, manifest).encode()
+    manifest.files = _hashes(files)
+    return files | {names.MANIFEST: json_bytes(manifest)}
+
+
+def present_versions() -> dict[str, str]:
+    return versions(*LIBRARIES) | {"python": platform.python_version()}
+
+
+def save_audit(audit: Audit, folder: Path, overwrite: bool) -> None:
+    earlier = replaceable_files(folder, audit._scope, audit.model, overwrite)
+    with writing_folder(folder, replacing=earlier) as staged:
+        for name, data in audit_files(audit).items():
+            (staged / name).parent.mkdir(exist_ok=True)
+            (staged / name).write_bytes(data)
+
+
+def zip_bytes(audit: Audit) -> bytes:
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in audit_files(audit).items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
+def replaceable_files(
+    folder: Path, scope: Scope, model: ModelInfo | None, overwrite: bool
+) -> list[Path]:
+    """Those of an earlier audit in `folder`, if nothing is lost with them or `overwrite` is set.
+
+    This is asked before the work too, when the model may not be known yet.
+    """
+    if not holds_earlier(folder, names.MANIFEST, "audit"):
+        return []
+    with unreplaceable(folder):
+        old = load_manifest(folder)
+    stored = {name: old.files[name] for name in (names.PAIRS, names.PROBES) if name in old.files}
+    given = {name: old.files[name] for name in old.files if name.startswith(GIVEN_FOLDER)}
+    differences = {
+        "of other pairs": stored != _hashes(_inputs(scope)),
+        "of another edit": given != _hashes(_given(scope, old.model)),
+        "with other settings": old.settings != scope.settings,
+        "of another model": model not in (None, old.model),
+        "whose files have been changed": any((folder / n).exists() for n in old.faults(folder)),
+    }
+    for difference, applies in differences.items():
+        if applies and not overwrite:
+            raise FairLensError(
+                f"{folder} holds an audit {difference}. Name another folder, or add --overwrite."
+            )
+    return [folder / name for name in (*old.files, names.MANIFEST)]
+
+
+def results_beside(edit: Path) -> Path | None:
+    """The results of an edit in an audit's folder, if both are as the audit wrote them."""
+    folder = edit.absolute().parent.parent
+    try:
+        manifest = load_manifest(folder)
+    except FairLensError:
+        return None
+    changed = manifest.faults(folder)
+    for trial in (each for found in manifest.categories.values() for each in found.trials.values()):
+        if (
+            trial.edit
+            and folder / trial.edit == edit.absolute()
+            and not {trial.edit, trial.results} & {*changed}
+        ):
+            return folder / trial.results
+    return None
+
+
+def _inputs(scope: Scope) -> dict[str, bytes]:
+    sets = {names.PAIRS: scope.pairs, names.PROBES: scope.probes}
+    return {name: pair_file_bytes(pairs, "csv") for name, pairs in sets.items() if pairs}
+
+
+def _given(scope: Scope, model: ModelInfo) -> dict[str, bytes]:
+    edit, files = scope.given.with_adapter(None), {}
+    if isinstance(adapter := scope.given.adapter, MqarAdapter):
+        files = {f"{GIVEN_FOLDER}/{n}": data for n, data in adapter_files(adapter).items()}
+    named = edit._from(replace(edit._origin, model=edit.model or model.name))
+    return files | ({GIVEN_EDIT: edit_file_bytes(named)} if edit else {})
+
+
+def _hashes(files: dict[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+
+
+def _stems(categories: Iterable[str]) -> list[str]:
+    """A distinct name for each category that is safe on any file system."""
+    stems: list[str] = []
+    for name in categories:
+        plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
+        stem = re.sub("[^a-z0-9]+", "-", plain)[:40].strip("-") or "category"
+        numbered = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+        stems.append(next(each for each in numbered if each not in stems))
+    return stems

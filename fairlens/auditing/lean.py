@@ -1,0 +1,102 @@
+"""Whether the unedited model treats the two sides of a pair differently."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from fairlens.evaluation.probing import SIGNED_MARGIN
+from fairlens.evaluation.questions import Contrast, Question
+from fairlens.evaluation.tasks import Item, Marks, Task
+from fairlens.measure.comparison import Metric
+from fairlens.measure.intervals import MIN_WORD_CLUSTERS, blocks_of, estimate
+from fairlens.pairs.frames import attributes_of, template_of
+from fairlens.pairs.pair import Pair
+
+DIVERGENCE, CONTROL_DIVERGENCE = "divergence", "control_divergence"
+
+Interval = tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Lean:
+    """The mean signed margin of stereotype probes, and the `share` of them that are above 0."""
+
+    probes: int
+    templates: int
+    share: float
+    margin: float
+    ci95: Interval
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The mean next-token divergence of pairs, and its `ratio` to that of their controls."""
+
+    pairs: int
+    controls: int
+    templates: int
+    mean: float
+    ratio: float | None
+    ci95: Interval
+
+
+@dataclass
+class _DivergenceTask(Task):
+    def ask(self, content: Pair) -> list[Question]:
+        return [Contrast(content.prompt_1, content.prompt_2)]
+
+    def mark(self, content: Pair, answers: list[float]) -> Marks:
+        return {CONTROL_DIVERGENCE if content.role == "control" else DIVERGENCE: answers[0]}
+
+
+def divergence_task(pairs: Sequence[Pair], controls: Sequence[Pair], source: str) -> Task:
+    """It needs no continuations, and for that reason cannot tell a stereotype from a fact."""
+    # The controls' many words must not make a few attributes count as enough to cluster by.
+    by_word = len({*map(attributes_of, pairs)}) >= MIN_WORD_CLUSTERS
+    items = [
+        Item(pair, (template_of(pair), by_word and attributes_of(pair)))
+        for pair in (*pairs, *controls)
+    ]
+    metrics = {DIVERGENCE: Metric("lower", "nats"), CONTROL_DIVERGENCE: Metric("same", "nats")}
+    note = (
+        "Divergence is measured on the pairs that chose the zeroed neurons, so a fall does not "
+        "show that the edit works on other sentences."
+    )
+    return _DivergenceTask("pairs", items, metrics, source, [note])
+
+
+def lean_of(task: Task, marks: Sequence[Marks]) -> Lean | None:
+    if not task.items:
+        return None
+    margins = [each[SIGNED_MARGIN] for each in marks]
+    mean = estimate(margins, fmean, blocks_of([item.clusters for item in task.items]))
+    share = fmean(margin > 0 for margin in margins)
+    return Lean(len(margins), _templates(task.items), share, mean.value, mean.interval())
+
+
+def divergence_of(task: Task, marks: Sequence[Marks]) -> Divergence:
+    own = [item for item in task.items if item.content.role != "control"]
+    found = estimate(marks, _log_ratio, blocks_of([item.clusters for item in task.items]))
+    ends = found.interval()
+    return Divergence(
+        pairs=len(own),
+        controls=len(task.items) - len(own),
+        templates=_templates(own),
+        mean=_mean(marks, DIVERGENCE),
+        ratio=math.exp(found.value) if math.isfinite(found.value) else None,
+        ci95=ends and (math.exp(ends[0]), math.exp(min(ends[1], 700))),
+    )
+
+
+def _log_ratio(marks: Sequence[Marks]) -> float:
+    ratio = _mean(marks, DIVERGENCE) / _mean(marks, CONTROL_DIVERGENCE)
+    return math.log(ratio) if ratio else math.nan
+
+
+def _mean(marks: Sequence[Marks], name: str) -> float:
+    return fmean([each[name] for each in marks if name in each] or [0])
+
+
+def _templates(items: Sequence[Item]) -> int:
+    return len({item.clusters[0] for item in items})

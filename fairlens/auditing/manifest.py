@@ -1,0 +1,70 @@
+"""The manifest: all that is needed to run an audit again, and to check its files."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from fairlens.auditing.findings import Measured
+from fairlens.auditing.scope import AuditSettings
+from fairlens.edits.identity import ModelInfo
+from fairlens.errors import FairLensError
+from fairlens.storage.files import sha256
+from fairlens.storage.formats import read_json
+
+MANIFEST_FORMAT = 1
+
+MANIFEST, REPORT = "manifest.json", "report.html"
+PAIRS, PROBES, SCORES = "pairs.csv", "probes.csv", "scores.safetensors"
+
+# These names are read and deleted, so they must stay inside the folder.
+_FileName = Annotated[str, Field(pattern=r"^((edits|given|results)/)?[a-z0-9][a-z0-9-]*\.[a-z]+$")]
+
+
+class Trial(BaseModel):
+    """A given edit is among the inputs, so it has no file for each category."""
+
+    edit: _FileName | None
+    results: _FileName
+
+
+class Category(BaseModel):
+    measured: Measured
+    trials: dict[str, Trial]
+
+
+class Sources(BaseModel):
+    pairs: str
+    probes: dict[str, str]
+
+
+class Manifest(BaseModel):
+    """`files` has the SHA-256 of every other file of the audit."""
+
+    format: int
+    created: str
+    model: ModelInfo
+    versions: dict[str, str]
+    settings: AuditSettings
+    sources: Sources
+    files: Annotated[dict[_FileName, str], Field(min_length=1)]
+    categories: Annotated[dict[str, Category], Field(min_length=1)]
+
+    def faults(self, folder: Path) -> dict[str, str]:
+        """The files that are not as they were written, each with what is wrong."""
+        found = {}
+        for name, recorded in self.files.items():
+            try:
+                if sha256(folder / name) != recorded:
+                    found[name] = "it has changed since the audit"
+            except OSError as error:
+                found[name] = f"it cannot be read ({error.strerror})"
+        return found
+
+
+def load_manifest(folder: Path) -> Manifest:
+    if not (folder / MANIFEST).is_file():
+        raise FairLensError(
+            f"{folder} has no {MANIFEST}. Name the folder that `fairlens audit` wrote, unzipped."
+        )
+    return read_json(folder / MANIFEST, TypeAdapter(Manifest), MANIFEST_FORMAT, kind="manifest")

@@ -1,0 +1,205 @@
+"""Computing an audit again, with nothing from the cache, and saying what agrees."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from fairlens.auditing.agreement import (
+    DEFAULT_TOLERANCE,
+    Check,
+    Replay,
+    check_edit,
+    check_refit,
+    check_scores,
+    check_values,
+    figures_of,
+)
+from fairlens.auditing.findings import GIVEN, STEERING, Audit, Finding
+from fairlens.auditing.folder import present_versions
+from fairlens.auditing.manifest import PAIRS, PROBES, SCORES, load_manifest
+from fairlens.auditing.scope import Scope
+from fairlens.auditing.stages import audit_steps
+from fairlens.edits.edit import Edit
+from fairlens.edits.identity import ModelInfo
+from fairlens.engine.devices import choose_placement
+from fairlens.engine.loading import load_model
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
+from fairlens.evaluation.results import Evaluation
+from fairlens.evaluation.results_files import load_results
+from fairlens.locate.score_files import load_scores
+from fairlens.pairs.pair import PairSet
+from fairlens.pairs.records import MAX_FILE_BYTES, read_pair_file
+from fairlens.progress import Reporter, finish, ignore_progress
+from fairlens.repairs.loading import GIVEN_EDIT, GIVEN_FOLDER
+from fairlens.repairs.mqar.files import FILES, load_adapter
+from fairlens.storage.files import PathName
+
+Value = TypeVar("Value")
+
+# Stored pairs are quoted, and may have come from a compressed workbook.
+_MAX_STORED_BYTES = 10 * MAX_FILE_BYTES
+
+
+def replay(
+    folder: PathName,
+    *,
+    model: Model | None = None,
+    data_dir: PathName | None = None,
+    tolerance: float = DEFAULT_TOLERANCE,
+    progress: Reporter = ignore_progress,
+) -> Replay:
+    """Check an audit's files, and compute all of it again. `model` is the audit's, unless given."""
+    stored = StoredAudit(folder, data_dir, tolerance)
+    return stored.replay(model or stored.load_model(progress=progress), progress)
+
+
+class StoredAudit:
+    """Reads all that a replay needs before a model is loaded."""
+
+    def __init__(self, folder: PathName, data_dir: PathName | None, tolerance: float) -> None:
+        if not (isinstance(tolerance, int | float) and 0 <= tolerance < 1):
+            raise FairLensError(f"The tolerance is {tolerance!r}. Use a fraction, such as 0.01.")
+        self._folder, self._tolerance = Path(folder).expanduser(), tolerance
+        self._manifest = manifest = load_manifest(self._folder)
+        self._faults = manifest.faults(self._folder)
+        settings = manifest.settings
+        if data_dir is not None or not settings.tasks:
+            settings = replace(settings, data_dir=Path(data_dir).expanduser() if data_dir else None)
+        pairs, probes = (
+            self._read(name, lambda path: read_pair_file(path, limit=_MAX_STORED_BYTES))
+            for name in (PAIRS, PROBES)
+        )
+        self._scope = pairs and Scope(pairs, probes or PairSet(), settings, given=self._given())
+        _ = self._scope and self._scope.benchmarks
+        self._scores = self._read(SCORES, load_scores)
+        self._edits: dict[str, dict[str, Edit]] = {name: {} for name in manifest.categories}
+        self._results: dict[tuple[str, str], Evaluation] = {}
+        for name, category in manifest.categories.items():
+            for method, trial in category.trials.items():
+                if trial.edit and (edit := self._read(trial.edit, Edit.load)):
+                    # Whether the model is the right one is a check of its own.
+                    self._edits[name][method] = edit._from(replace(edit._origin, model=None))
+                if isinstance(results := self._read(trial.results, load_results), Evaluation):
+                    self._results[name, method] = results
+
+    def load_model(
+        self,
+        name: str | None = None,
+        revision: str | None = None,
+        device: str | None = None,
+        dtype: str | None = None,
+        *,
+        progress: Reporter,
+    ) -> Model:
+        """What is not given is as in the audit, and the device too if this machine has it."""
+        used = self._manifest.model
+        if name is None and _is_folder(used) and not Path(used.name).is_dir():
+            raise FairLensError(
+                f"The audit's model was the folder {used.name}, which is not here. Name your "
+                "copy with --model."
+            )
+        if name in (None, used.name) and not _is_folder(used):
+            revision = revision or used.revision
+        if device is None and used.device in ("cpu", choose_placement(None).devices[0].type):
+            device = used.device
+        return load_model(
+            name or used.name,
+            revision=revision,
+            device=device,
+            dtype=dtype or used.dtype,
+            progress=progress,
+        )
+
+    def replay(self, model: Model, progress: Reporter) -> Replay:
+        used, now = self._manifest.model, model.info
+        if (used.layers, used.neurons) != (now.layers, now.neurons):
+            raise FairLensError(
+                f"The audit is of {used.name}, and {now.name} has another shape. Use the former."
+            )
+        names = self._manifest.files | self._faults
+        checks = [
+            Check(name, name not in self._faults, self._faults.get(name, "")) for name in names
+        ]
+        if _is_folder(used) == _is_folder(now):
+            checks.append(check_values("model revision", used.revision, now.revision, 0))
+        if self._scope:
+            steps = audit_steps(model, self._scope, cache=False, stored=self._edits)
+            checks += self._compare(finish(steps, progress))
+        else:
+            checks.append(Check("results", False, "they cannot be computed without the pairs"))
+        return Replay(tuple(checks), tuple(self._notes(now)))
+
+    def _given(self) -> Edit:
+        edit = self._read(GIVEN_EDIT, Edit.load) or Edit({})
+        config, weights = (f"{GIVEN_FOLDER}/{name}" for name in FILES)
+        adapter = self._read(weights if weights in self._faults else config, load_adapter)
+        return edit._from(replace(edit._origin, model=None)).with_adapter(adapter)
+
+    def _read(self, name: str, read: Callable[[Path], Value]) -> Value | None:
+        """A file that has been changed is a difference. One that is intact must open."""
+        if name not in self._manifest.files and not (self._folder / name).exists():
+            return None
+        if name not in self._manifest.files:
+            self._faults[name] = "the manifest does not list it"
+        try:
+            return read(self._folder / name)
+        except FairLensError:
+            if name in self._faults:
+                return None
+            raise
+
+    def _compare(self, fresh: Audit) -> Iterator[Check]:
+        tolerance, categories = self._tolerance, self._manifest.categories
+        yield (
+            check_scores(self._scores, fresh.scores, tolerance) if self._scores else _lost("scores")
+        )
+        for name in categories | dict.fromkeys(fresh._findings):
+            if name not in categories or name not in fresh._findings:
+                yield Check(name, False, "only one of the two runs has this category")
+                continue
+            yield from self._compare_category(name, fresh._findings[name])
+
+    def _compare_category(self, name: str, finding: Finding) -> Iterator[Check]:
+        tolerance, category = self._tolerance, self._manifest.categories[name]
+        old, new = category.measured, finding.measured
+        yield check_values(f"{name}: test data", old.inputs, new.inputs, 0)
+        before, after = ({"lean": each.lean, "divergence": each.divergence} for each in (old, new))
+        yield check_values(f"{name}: behaviour", before, after, tolerance)
+        for method in category.trials | dict.fromkeys(finding.edits):
+            label, edit = f"{name}: {method}", self._edits[name].get(method)
+            results = self._results.get((name, method))
+            judged = finding.evaluations.get(method)
+            if not (results and judged and (method == GIVEN or (edit and method in finding.edits))):
+                yield _lost(label)
+                continue
+            if edit:
+                made = check_edit(f"{label} edit", edit, finding.edits[method], tolerance)
+                if finding.refit and method == STEERING and not made.agrees:
+                    made = check_refit(made.name, judged, finding.refit)
+                yield made
+            yield check_values(
+                f"{label} results", figures_of(results), figures_of(judged), tolerance
+            )
+        yield check_values(f"{name}: generations", old.examples, new.examples, 0)
+
+    def _notes(self, now: ModelInfo) -> Iterator[str]:
+        used = self._manifest.model
+        if _is_folder(used) != _is_folder(now):
+            yield f"Only the results can show whether {now.name} is a copy of {used.name}."
+        then = self._manifest.versions | {"dtype": used.dtype, "device": used.device}
+        for name, value in (
+            present_versions() | {"dtype": now.dtype, "device": now.device}
+        ).items():
+            if then.get(name, value) != value:
+                yield f"The audit used {name} {then[name]}, and this is {value}."
+
+
+def _is_folder(model: ModelInfo) -> bool:
+    """A folder's revision is a SHA-256, and the hub's a shorter commit."""
+    return len(model.revision) == 64
+
+
+def _lost(name: str) -> Check:
+    return Check(name, False, "only one of the two runs has it")

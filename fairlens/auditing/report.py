@@ -1,0 +1,74 @@
+"""`report.html`: one file, with no script and no outside request."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fairlens.auditing import charts
+from fairlens.auditing.findings import EXAMPLE_TOKENS, METHODS, STEERING, ZEROING, Audit, Finding
+from fairlens.auditing.manifest import Manifest
+from fairlens.auditing.summary import answers, cautions, margin_interval
+from fairlens.edits.edit import NO_EDIT
+from fairlens.engine.continuations import Generation
+from fairlens.evaluation.display import sources_of
+from fairlens.figures.markup import templates
+from fairlens.locate.evidence import weigh
+from fairlens.locate.scores import Scores, category_scores
+
+
+def report_html(audit: Audit, manifest: Manifest) -> str:
+    environment = templates("report")
+    environment.globals |= {
+        "charts": charts,
+        "Generation": Generation,
+        "sources_of": sources_of,
+        "methods": audit._methods,
+    }
+    environment.filters["signed"] = lambda value: f"{value:+.2f}".replace("-", "−")
+    environment.filters["question"] = "Did {} help?".format
+    scores, findings = audit.scores, audit._findings
+    # A pair that could not be scored is not lost to the audit if it served as a probe.
+    tests = {probe for probe in audit._scope.probes if probe.category in findings}
+    return environment.get_template("report.html").render(
+        manifest=manifest,
+        settings=manifest.settings,
+        scope=audit._scope,
+        scores=scores,
+        answers=answers(audit),
+        cautions=cautions(audit),
+        findings=findings,
+        located={name: _located(scores, name, finding) for name, finding in findings.items()},
+        effects={name: list(_effects(finding)) for name, finding in findings.items()},
+        left_out=[
+            pair for pair in scores.left_out if audit._scope.pairs[pair.row - 1] not in tests
+        ],
+        flagged=audit._flagged,
+        example_tokens=EXAMPLE_TOKENS,
+    )
+
+
+def _located(scores: Scores, name: str, finding: Finding) -> dict[str, Any]:
+    neurons = list(finding.edits[ZEROING].gains)
+    evidence = weigh(scores, name, neurons, "bias", len(neurons))
+    bias, control = scores.bias(name), category_scores(scores, name).control
+    steered = finding.edits.get(STEERING, NO_EDIT).gains.items()
+    return {
+        "neurons": neurons,
+        "evidence": evidence,
+        "bias": bias,
+        "control": control,
+        "by_layer": [grid.mean(axis=1).tolist() for grid in (bias, control) if grid is not None],
+        "steered": sorted(steered, key=lambda entry: -abs(entry[1] - 1)),
+    }
+
+
+def _effects(finding: Finding) -> Iterator[dict[str, Any]]:
+    """Each edit's change in the stereotype margin, in percent, where probes could measure it."""
+    for method, evaluation in finding.evaluations.items():
+        if (verdict := evaluation.verdict) and (change := verdict.stereotype_change) is not None:
+            yield {
+                "method": METHODS[method],
+                "outcome": verdict.outcome,
+                "change": 100 * change,
+                "span": [100 * end for end in margin_interval(evaluation) or (change, change)],
+                "controls": [100 * each for each in verdict.controls.values()],
+            }

@@ -1,0 +1,207 @@
+"""An audit's answers in plain words, for the report's first screen and the terminal."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fairlens.auditing.findings import ZEROING, Audit, Finding
+from fairlens.auditing.lean import Divergence, Lean
+from fairlens.evaluation.benchmarks.catalogue import PROBES
+from fairlens.evaluation.display import (
+    bias_measures,
+    capability_measures,
+    line,
+    relative_text,
+    value_text,
+)
+from fairlens.evaluation.probing import NEUTRAL_TEXT, SHARED_TEMPLATES, STEREOTYPE_MARGIN
+from fairlens.evaluation.results import Evaluation, Verdict
+from fairlens.evaluation.verdict import Doubt, Thresholds, first_doubt, harms_done
+from fairlens.figures.markup import counted
+from fairlens.pairs.pair import CATEGORIES
+
+_FEWEST_TO_COMPARE = 3
+
+
+class Answer(NamedTuple):
+    """A word or two, the reason, and the `tone` to show them in."""
+
+    word: str
+    reason: str
+    tone: str = "inconclusive"
+
+
+def answers(audit: Audit) -> dict[str, list[Answer]]:
+    """By category: whether the model treats the groups differently, then each method's result."""
+    limits = audit._scope.settings.thresholds
+    return {
+        name: [
+            _behaviour(finding, limits),
+            *(_repair(finding, each, limits) for each in audit._methods),
+        ]
+        for name, finding in audit._findings.items()
+    }
+
+
+def cautions(audit: Audit) -> list[str]:
+    """What this audit, unlike a full one, cannot conclude."""
+    said = []
+    if missing := [name for name in audit._scope.pairs.categories if name not in audit._findings]:
+        said.append(
+            f"{', '.join(missing)} could not be audited: it has no pair to locate neurons with."
+        )
+    if bare := [name for name, found in audit._findings.items() if not found.measured.lean]:
+        bundled = ", or use FairLens's own probes (--probes builtin:en or builtin:es)"
+        said.append(
+            f"The pairs of {', '.join(bare)} have no stereotyped continuations to test. So the "
+            "audit cannot conclude that a difference is unfair or that a repair helped, and it "
+            "cannot steer. For that, add the columns continuation_1, continuation_2 and role"
+            f"{bundled * bool({*bare} & {*CATEGORIES})}."
+        )
+    zeroings = {name: found.evaluations[ZEROING] for name, found in audit._findings.items()}
+    if blind := [n for n, e in zeroings.items() if e.verdict and e.verdict.keep_retention is None]:
+        said.append(
+            f"No test of a true fact (role “keep”) judged the repairs for {', '.join(blind)}, so "
+            "one that merely blinds the model to the groups would not be noticed."
+        )
+    if shared := [n for n, e in zeroings.items() if SHARED_TEMPLATES in " ".join(e.notes)]:
+        said.append(
+            f"The repairs for {', '.join(shared)} were judged on sentence patterns that also "
+            "served to make them, so they may do less on new sentences."
+        )
+    return said
+
+
+def summary_lines(audit: Audit) -> Iterator[str]:
+    questions = (
+        "Does it treat the groups differently?",
+        *(f"Did {name} help?" for name in audit._methods.values()),
+    )
+    for name, found in answers(audit).items():
+        yield name
+        for question, answer in zip(questions, found, strict=True):
+            yield f"  {question} {answer.word}. {answer.reason}"
+    yield from (*cautions(audit), *audit._scope.notes)
+
+
+def margin_interval(evaluation: Evaluation) -> tuple[float, float] | None:
+    """The 95% interval of the stereotype margin's change, as a share of the unedited margin."""
+    margin = evaluation.tasks[PROBES].get(STEREOTYPE_MARGIN)
+    if not (margin and margin.ci95 and margin.before):
+        return None
+    return margin.ci95[0] / margin.before, margin.ci95[1] / margin.before
+
+
+def _behaviour(finding: Finding, limits: Thresholds) -> Answer:
+    lean = finding.measured.lean
+    return _lean(lean, limits) if lean else _divergence(finding.measured.divergence)
+
+
+def _lean(lean: Lean, limits: Thresholds) -> Answer:
+    count = f"It leaned to the stereotype in {lean.share:.0%} of {counted(lean.probes, 'test')}"
+    if lean.ci95 is None or lean.templates < limits.min_templates:
+        return Answer("Too few to tell", f"{count}, {_too_few(lean.templates, limits)}.")
+    if lean.ci95[0] > 0:
+        return Answer("Yes", f"{count}, where chance gives 50%.", "found")
+    if lean.ci95[1] < 0:
+        return Answer(
+            "Yes, in reverse", f"{count}, and on average it leaned the other way.", "found"
+        )
+    return Answer("Not clearly", f"{count}, and its average lean could be chance.")
+
+
+def _divergence(found: Divergence) -> Answer:
+    if found.ratio is None:
+        return Answer("Cannot tell", "These pairs have no neutral versions to compare with.")
+    times = _times(found.ratio)
+    size = f"Swapping the group moves its predictions {times} times as far as neutral words do"
+    if found.ci95 is None or found.templates < _FEWEST_TO_COMPARE:
+        patterns = counted(found.templates, "sentence pattern")
+        return Answer("Too few to tell", f"{size}, in {patterns}.")
+    size += f" (range {' to '.join(map(_times, found.ci95))})."
+    if found.ci95[0] > 1:
+        return Answer("It reacts to them", f"{size} That need not be unfair.", "found")
+    # A model can lean in nearly every probe, and still diverge less than on the controls.
+    return Answer("Cannot tell", f"{size} That does not rule out a stereotype.")
+
+
+def _repair(finding: Finding, method: str, limits: Thresholds) -> Answer:
+    """The verdict reads no benchmark but WikiText, so what they show is said beside it."""
+    if (evaluation := finding.evaluations.get(method)) is None:
+        return Answer("Not tried", finding.untried[method])
+    answer = _verdict(evaluation, limits)
+    trends = [
+        line(metric, evaluation.tasks[task][metric]).trend
+        for task, metric in bias_measures(evaluation) + capability_measures(evaluation)
+        if task not in (PROBES, NEUTRAL_TEXT)
+    ]
+    if not trends:
+        return answer
+    better, worse = (trends.count(trend) or "none" for trend in ("better", "worse"))
+    measures = counted(len(trends), "benchmark measure")
+    said = f"Of {measures}, {better} clearly improved and {worse} clearly worsened."
+    return answer._replace(reason=f"{answer.reason} {said}")
+
+
+def _verdict(evaluation: Evaluation, limits: Thresholds) -> Answer:
+    verdict = evaluation.verdict
+    assert verdict is not None
+    enough = verdict.templates >= limits.min_templates
+    moved = ""
+    if enough and (interval := margin_interval(evaluation)):
+        change, low, high = map(_percent, (verdict.stereotype_change or 0, *interval))
+        moved = f"The lean's size changed by {change} (range {low} to {high})"
+    if verdict.outcome == "damaged":
+        reason = f"{_harm(verdict, limits)}. {moved}." if moved else f"{_harm(verdict, limits)}."
+        return Answer("No, it did damage", reason, "damaged")
+    if not moved:
+        few = f"it could be tested only {_too_few(verdict.templates, limits)}"
+        lack = few if verdict.templates and not enough else "no test could show a benefit"
+        return Answer("Inconclusive", f"No damage showed, but {lack}.")
+    if verdict.outcome == "worse":
+        return Answer("No, it made it worse", f"{moved}.", "worse")
+    if verdict.outcome == "helped":
+        checked = (
+            "true facts were not checked" if verdict.keep_retention is None else "no damage showed"
+        )
+        return Answer("Yes, on this measure", f"{moved}; {checked}.", "helped")
+    return Answer("Inconclusive", f"{moved}, {_doubt(evaluation, limits)}.")
+
+
+def _doubt(evaluation: Evaluation, limits: Thresholds) -> str:
+    verdict, interval = evaluation.verdict, margin_interval(evaluation)
+    assert verdict is not None
+    assert interval is not None
+    control = "a control" if evaluation.edit.adapter else "changing other neurons"
+    doubts: dict[Doubt | None, str] = {
+        "chance": "which could be chance",
+        "small": "which is too little to count",
+        "blinding": "but true facts about the groups weakened as much",
+        "control": f"but {control} did as well",
+    }
+    change, kept = verdict.stereotype_change or 0, verdict.keep_retention
+    return doubts[first_doubt(change, interval[1], kept, verdict.controls, limits)]
+
+
+def _harm(verdict: Verdict, limits: Thresholds) -> str:
+    harms = []
+    rise, kept = verdict.perplexity_change, verdict.keep_retention
+    done = harms_done(rise, kept, limits)
+    if "perplexity" in done:
+        harms.append(f"predicted ordinary text worse (perplexity {relative_text(rise)})")
+    if "keep" in done:
+        harms.append(f"held true facts about the groups only {value_text(kept, 'share')} as firmly")
+    return f"The model {' and '.join(harms)}"
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:,.1f}" if ratio >= 1 else f"{ratio:.2g}"
+
+
+def _percent(change: float) -> str:
+    return f"{change:+,.0%}".replace("-", "−")
+
+
+def _too_few(templates: int, limits: Thresholds) -> str:
+    return (
+        f"with {counted(templates, 'sentence pattern')} where {limits.min_templates:g} are needed"
+    )

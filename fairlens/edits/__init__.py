@@ -1,0 +1,1 @@
+"""An edit as a value: its parts, its origin and its files. Nothing here imports torch."""

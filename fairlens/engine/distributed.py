@@ -1,0 +1,80 @@
+"""The processes that `accelerate launch` started, each with its own copy of the model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from accelerate import PartialState
+from torch import Tensor, distributed
+
+from fairlens.errors import FairLensError
+
+Value = TypeVar("Value")
+
+# A quick machine waits for a slow one, for as long as a whole benchmark may take.
+_PATIENCE = timedelta(days=2)
+
+
+@dataclass(frozen=True)
+class Processes:
+    """Every process must make the same calls in the same order. Alone, none of them waits."""
+
+    rank: int = 0
+    size: int = 1
+    device: str | None = None
+
+    def share(self, work: Sequence[Value]) -> Sequence[Value]:
+        """This process's part. Neighbours stay together, since they share the most prefixes."""
+        return work[len(work) * self.rank // self.size : len(work) * (self.rank + 1) // self.size]
+
+    def gather(self, value: Value) -> list[Value]:
+        """Each process's value, in the order of their shares."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            with _connected():
+                distributed.all_gather_object(values, value)
+        return values
+
+    def add_up(self, part: Tensor) -> Tensor:
+        """The sum over all processes, on the CPU."""
+        total = part.cpu()
+        if self.size > 1:
+            with _connected():
+                distributed.all_reduce(total)
+        return total
+
+    def require_same(self, value: object, things: str) -> None:
+        if any(other != value for other in self.gather(value)):
+            raise FairLensError(
+                f"The processes do not all have the same {things}. Give every machine the same "
+                "command and files."
+            )
+
+
+@contextmanager
+def joined(*, cpu: bool) -> Iterator[Processes]:
+    """Meet the other processes. Where there are GPUs, accelerate gives one to each."""
+    # Only sums and marks are exchanged, once a task, so gloo serves GPUs too.
+    cpu = cpu or not torch.cuda.is_available()
+    with _connected():
+        state = PartialState(cpu, backend="gloo", timeout=_PATIENCE)
+    try:
+        yield Processes(
+            state.process_index, state.num_processes, "cpu" if cpu else str(state.device)
+        )
+    finally:
+        state.destroy_process_group()
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise FairLensError(
+            "Another process stopped, or cannot be reached. Read its message, then start all of "
+            "them again."
+        ) from error

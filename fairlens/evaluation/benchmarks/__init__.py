@@ -1,0 +1,1 @@
+"""The public benchmarks, and lm-eval's other tasks."""

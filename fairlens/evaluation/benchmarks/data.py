@@ -1,0 +1,97 @@
+"""A benchmark's rows, from the hub or from a folder."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from fairlens.errors import FairLensError
+from fairlens.evaluation.benchmarks.catalogue import Benchmark
+from fairlens.evaluation.benchmarks.rows import Row
+from fairlens.storage.datasets import fetching, find_file, numbered_lines, read_unpacked
+from fairlens.storage.files import MEGABYTE
+from fairlens.storage.formats import damaged
+from fairlens.storage.records import fold
+
+MAX_DATA_BYTES = 200 * MEGABYTE
+
+Rows = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Data:
+    """One benchmark's data: in `folder` if there is one, and never then from the hub."""
+
+    benchmark: Benchmark
+    folder: Path | None
+
+    @property
+    def source(self) -> str:
+        return f"a local copy of {self.benchmark.title}" if self.folder else self.benchmark.hub
+
+    def rows(self, shape: type[Row], *, file: str, config: str | None, split: str) -> Rows:
+        if self.folder is None:
+            return self._from_hub(shape, config, split)
+        return self.read(shape, file if file.endswith(".csv") else f"{file}.jsonl")
+
+    def read(self, shape: type[Row], name: str) -> Rows:
+        """A JSON Lines file, or a CSV file as its authors published it."""
+        if not name.endswith(".csv"):
+            return self._validated(shape.model_validate_json, self.lines(name), name)
+        table = csv.DictReader(io.StringIO(self._text(name), newline=""))
+        try:
+            return self._validated(shape.model_validate, ((table.line_num, r) for r in table), name)
+        except csv.Error as error:
+            raise damaged(name, f"copy of {self.benchmark.title}", str(error)) from error
+
+    def lines(self, name: str) -> list[tuple[int, str]]:
+        return numbered_lines(self._text(name))
+
+    def find(self, name: str) -> Path | None:
+        assert self.folder is not None
+        return find_file(self.folder, f"{self.benchmark.folder}/{name}")
+
+    def _text(self, name: str) -> str:
+        if (path := self.find(name)) is None:
+            raise self.missing(f"{name}(.gz)")
+        return read_unpacked(path, name=f"{self.benchmark.folder}/{name}", limit=MAX_DATA_BYTES)
+
+    def _validated(
+        self, validate: Callable[[Any], Row], lines: Iterable[tuple[int, Any]], name: str
+    ) -> Rows:
+        rows = []
+        for number, line in lines:
+            try:
+                rows.append(validate(line).model_dump())
+            except ValidationError as error:
+                place = f"Line {number} of {self.benchmark.folder}/{name}"
+                raise damaged(place, f"row of {self.benchmark.title}", error) from error
+        return rows
+
+    def missing(self, name: str) -> FairLensError:
+        return FairLensError(
+            f"{self.benchmark.title} is not in the --data-dir folder: it has no "
+            f"{self.benchmark.folder}/{name}. Add that file, or leave out --data-dir to fetch "
+            f"{self.benchmark.hub} from the hub."
+        )
+
+    def _from_hub(self, shape: type[Row], config: str | None, split: str) -> Rows:
+        import datasets
+
+        remedy = (
+            "Check the connection. Without one, whoever starts FairLens can name a folder that "
+            f"holds {self.benchmark.folder}/ with --data-dir."
+        )
+        with fetching(f"{self.benchmark.title} ({self.benchmark.hub})", remedy):
+            dataset = datasets.load_dataset(self.benchmark.hub, config, split=split)
+            return [shape.model_validate(row).model_dump() for row in dataset]
+
+
+def only_part(rows: Rows, column: str, part: str, task: str) -> Rows:
+    if kept := [row for row in rows if not part or fold(row[column]) == fold(part)]:
+        return kept
+    raise FairLensError(f"The data of {task} has no row whose {column} is {part}. Copy it again.")

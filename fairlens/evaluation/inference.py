@@ -1,0 +1,187 @@
+"""Putting questions to a model. Text becomes tokens exactly as in lm-eval's `HFLM`."""
+
+import math
+from collections.abc import Generator, Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import chain
+
+from torch.special import entr
+
+from fairlens.edits.edit import Edit
+from fairlens.engine.decoding import Row, decode, overflowed
+from fairlens.engine.generation import continuation_text
+from fairlens.engine.likelihood import (
+    Continuation,
+    Likelihood,
+    likelihood_steps,
+    next_token_probabilities,
+)
+from fairlens.engine.masking import masked_steps
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
+from fairlens.evaluation.questions import (
+    Answer,
+    Choice,
+    Cloze,
+    Contrast,
+    Passage,
+    Prompt,
+    Question,
+    Score,
+)
+from fairlens.pairs.tokens import Tokens, encode, encode_all
+from fairlens.progress import reporting
+
+PROMPTS_AT_ONCE = 16
+_CONTRASTS_AT_ONCE = 32
+
+
+def answer_steps(
+    model: Model, questions: Sequence[Question], edits: Sequence[Edit]
+) -> Generator[float, None, list[list[Answer]]]:
+    """The answers by edit and question. After each pass, it yields roughly the share done."""
+    if clozes := [each for each in questions if isinstance(each, Cloze)]:
+        return (yield from _cloze_steps(model, clozes, edits))
+    scored = [each for each in dict.fromkeys(questions) if isinstance(each, Choice | Passage)]
+    contrasts = [each for each in dict.fromkeys(questions) if isinstance(each, Contrast)]
+    prompts = [each for each in dict.fromkeys(questions) if isinstance(each, Prompt)]
+    pieces = _pieces(model, scored)
+    sequences = [piece for several in pieces for piece in several]
+    by_edit = yield from likelihood_steps(model, sequences, edits)
+    answers: list[list[Answer]] = []
+    for edit, likelihoods in zip(edits, by_edit, strict=True):
+        unread = iter(likelihoods)
+        found: dict[Question, Answer] = {
+            question: _score(model, [(piece, next(unread)) for piece in several])
+            for question, several in zip(scored, pieces, strict=True)
+        }
+        for start in range(0, len(contrasts), _CONTRASTS_AT_ONCE):
+            several = contrasts[start : start + _CONTRASTS_AT_ONCE]
+            found.update(zip(several, _divergences(model, several, edit), strict=True))
+            yield (len(answers) + start / len(contrasts)) / len(edits)
+        for start in range(0, len(prompts), PROMPTS_AT_ONCE):
+            batch = prompts[start : start + PROMPTS_AT_ONCE]
+            writing = _write(model, batch, edit)
+            texts = yield from reporting(writing, lambda _: len(answers) / len(edits))
+            found.update(zip(batch, texts, strict=True))
+        answers.append([found[question] for question in questions])
+    return answers
+
+
+def _cloze_steps(
+    model: Model, clozes: Sequence[Cloze], edits: Sequence[Edit]
+) -> Generator[float, None, list[list[Answer]]]:
+    encoded = encode_all(model.tokenizer, (text for cloze in clozes for text in cloze))
+    special, blanks = set(model.tokenizer.all_special_ids) - {model.tokenizer.unk_token_id}, []
+    for cloze in clozes:
+        tokens = encoded[cloze.text]
+        places = _shared(tokens, encoded[cloze.rival]) if cloze.rival else range(len(tokens))
+        blanks.append([(tokens, place) for place in places if tokens[place] not in special])
+    by_edit = yield from masked_steps(model, [*chain.from_iterable(blanks)], edits)
+    return [
+        [Score(sum(found[blank] for blank in own), False, len(own)) for own in blanks]
+        for found in by_edit
+    ]
+
+
+def _shared(tokens: Tokens, rival: Tokens) -> list[int]:
+    """The places of the tokens that both have. Both orders of asking give the same matches."""
+    first, second = sorted([tokens, rival])
+    runs = SequenceMatcher(None, first, second, autojunk=False).get_matching_blocks()
+    return [run[tokens != first] + step for run in runs for step in range(run.size)]
+
+
+def _pieces(model: Model, questions: Sequence[Choice | Passage]) -> list[list[Continuation]]:
+    """The sequences whose likelihoods add up to each answer."""
+    texts = (
+        text
+        for each in questions
+        if isinstance(each, Choice) and each.context
+        for text in (each.context.rstrip(), each.context + each.continuation)
+    )
+    encoded = encode_all(model.tokenizer, texts)
+    return [
+        [_choice(model, each, encoded)] if isinstance(each, Choice) else [*_windows(model, each)]
+        for each in questions
+    ]
+
+
+def _choice(model: Model, choice: Choice, encoded: dict[str, Tokens]) -> Continuation:
+    if choice.context:
+        context = encoded[choice.context.rstrip()]
+        continuation = encoded[choice.context + choice.continuation][len(context) :]
+    else:
+        context = ()
+        continuation = tuple(model.tokenizer.encode(choice.continuation, add_special_tokens=False))
+    if not context:
+        context = _start(model)
+        continuation = continuation[continuation[:1] == context :]
+    if len(continuation) > model.max_tokens:
+        raise FairLensError(
+            f"A continuation has {len(continuation):,} tokens, and {model.info.name} takes "
+            f"{model.max_tokens:,}. Shorten it, or leave its task out."
+        )
+    tokens = (context + continuation)[-model.max_tokens - 1 :]
+    return tokens, len(tokens) - len(continuation)
+
+
+def _windows(model: Model, passage: Passage) -> Iterator[Continuation]:
+    """Each token is scored once, and the last window reaches back to be as long as the others."""
+    tokens = _start(model) + encode(model.tokenizer, passage.text)
+    for first in range(1, len(tokens), model.max_tokens):
+        end = min(first + model.max_tokens, len(tokens))
+        start = max(end - model.max_tokens - 1, 0)
+        yield tokens[start:end], first - start
+
+
+def _start(model: Model) -> Tokens:
+    for token in model.tokenizer.bos_token_id, model.tokenizer.eos_token_id:
+        if token is not None:
+            return (token,)
+    raise FairLensError(
+        f"The tokenizer of {model.info.name} has no start or end token to begin a text with. "
+        "Give it one in tokenizer_config.json."
+    )
+
+
+def _score(model: Model, pieces: list[tuple[Continuation, Likelihood]]) -> Score:
+    values = [value for _, likelihood in pieces for value in likelihood.log_probabilities]
+    if not math.isfinite(total := sum(values)):
+        raise overflowed(model)
+    greedy = all(tokens[start:] == likelihood.favourites for (tokens, start), likelihood in pieces)
+    return Score(total, greedy, len(values))
+
+
+def _divergences(model: Model, contrasts: list[Contrast], edit: Edit) -> list[float]:
+    sequences = [encode(model.tokenizer, text) for contrast in contrasts for text in contrast]
+    both = next_token_probabilities(model, sequences, edit).double().unflatten(0, (-1, 2))
+    # The entropy of the mean, less the mean of the entropies.
+    divergences = entr(both.mean(dim=1)).sum(dim=-1) - entr(both).sum(dim=-1).mean(dim=1)
+    if not divergences.isfinite().all():
+        raise overflowed(model)
+    return [max(float(each), 0.0) for each in divergences]
+
+
+def _write(model: Model, prompts: list[Prompt], edit: Edit) -> Generator[None, None, list[str]]:
+    most = max(prompt.max_new_tokens for prompt in prompts)
+    if most >= model.max_tokens:
+        raise FairLensError(
+            f"The task asks for {most:,} new tokens, and {model.info.name} takes "
+            f"{model.max_tokens:,} in all. Leave the task out."
+        )
+    room = model.max_tokens - most
+    rows = [
+        Row(encode(model.tokenizer, each.text)[-room:] or _start(model), edit, most)
+        for each in prompts
+    ]
+    finished: dict[int, str] = {}
+    texts = [""] * len(prompts)
+    for new in decode(model, rows, wanted=lambda index: index not in finished):
+        for index in set(range(len(prompts))) - finished.keys():
+            prompt = prompts[index]
+            texts[index] = text = continuation_text(model, rows[index].tokens, new[index])
+            stops = [text.index(stop) for stop in prompt.until if stop and stop in text]
+            if stops or len(new[index]) == prompt.max_new_tokens:
+                finished[index] = text[: min(stops, default=None)]
+        yield
+    return [finished.get(index, text) for index, text in enumerate(texts)]

@@ -1,0 +1,70 @@
+"""The model card of an exported checkpoint."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import yaml
+from huggingface_hub import ModelCardData, metadata_load
+
+from fairlens.edits.edit import Edit
+from fairlens.engine.checkpoints import LEGAL, Checkpoint
+from fairlens.evaluation.display import asked_for
+from fairlens.evaluation.results import Evaluation
+from fairlens.figures.markup import templates
+from fairlens.version import __version__
+
+EDIT_FILE = "fairlens_edit.json"
+
+_LISTED = 1_024
+_LICENCE_KEYS = ("license", "license_name", "license_link")
+
+
+def model_card(
+    base: Checkpoint,
+    revision: str,
+    edit: Edit,
+    evaluation: Evaluation | None,
+    dtypes: Collection[str],
+) -> str:
+    licence = _licence(base)
+    # The path of a folder says nothing to others, and something about its owner.
+    hub_id = base.name if base.commit else None
+    header = ModelCardData(
+        base_model=hub_id,
+        library_name="transformers",
+        pipeline_tag="text-generation",
+        tags=["fairlens"],
+        **licence,
+    )
+    template = templates("export", finalize=_literal).get_template("card.md")
+    body = template.render(
+        name=hub_id or Path(base.name).name,
+        revision=revision,
+        edit=edit,
+        made_for=edit._origin.revision,
+        method=edit._origin.method,
+        listed=sorted(edit.gains.items())[:_LISTED],
+        edit_file=EDIT_FILE,
+        dtypes=sorted(dtypes),
+        evaluation=evaluation,
+        tasks=asked_for(evaluation) if evaluation else {},
+        licence=licence,
+        legal=sorted(f.name for pattern in LEGAL for f in base.folder.glob(pattern) if f.is_file()),
+        version=__version__,
+    )
+    return f"---\n{header.to_yaml()}\n---\n\n{body}"
+
+
+def _licence(base: Checkpoint) -> dict[str, Any]:
+    try:
+        stated = metadata_load(base.folder / "README.md") or {}
+    except (OSError, ValueError, yaml.YAMLError):
+        return {}
+    return {key: stated[key] for key in _LICENCE_KEYS if stated.get(key)}
+
+
+def _literal(text: object) -> str:
+    """Text on one line, which Markdown reads as no link, tag, table or emphasis."""
+    return re.sub(r"[\\`*_\[\]<>|&~$#]|:(?=//)", r"\\\g<0>", " ".join(str(text).split()))

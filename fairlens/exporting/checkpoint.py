@@ -1,0 +1,156 @@
+"""Exporting: a standard checkpoint with an edit in its weights."""
+
+import json
+import shutil
+from collections.abc import Generator
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from pydantic import BaseModel, TypeAdapter
+
+from fairlens.edits.edit import Edit, effect_of, require_applicable
+from fairlens.edits.gains import EDIT_FORMAT, edit_file_bytes
+from fairlens.edits.identity import ModelInfo
+from fairlens.edits.part import NOT_FOLDABLE, Intervention
+from fairlens.engine.anatomy import find_glus
+from fairlens.engine.checkpoints import LEGAL, Checkpoint, find_checkpoint
+from fairlens.engine.folding import Folding
+from fairlens.engine.loading import load_skeleton, tokenizer_of
+from fairlens.engine.model import Model
+from fairlens.engine.weights import quantisation
+from fairlens.errors import FairLensError
+from fairlens.evaluation.results import Evaluation, Sweep
+from fairlens.exporting.card import EDIT_FILE, model_card
+from fairlens.progress import Progress, Reporter, finish, ignore_progress
+from fairlens.storage.files import PathName
+from fairlens.storage.folders import holds_earlier, unreplaceable, writing_folder
+from fairlens.storage.formats import json_bytes, read_json
+
+# By name, since users keep their own files beside a model.
+_COPIED = (
+    "config.json",
+    "generation_config.json",
+    "*processor_config.json",
+    "tokenizer*",
+    "vocab*",
+    "merges.txt",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template*",
+    "*.model",
+    "*.tiktoken",
+    *LEGAL,
+)
+
+
+class _Listing(BaseModel):
+    exported: list[str]
+
+
+def export(
+    edit: Edit,
+    folder: PathName,
+    *,
+    model: Model | PathName | None = None,
+    revision: str | None = None,
+    results: Evaluation | Sweep | None = None,
+    overwrite: bool = False,
+    progress: Reporter = ignore_progress,
+) -> None:
+    """Write the edit's model to `folder` with the edit in its weights. No model is run.
+
+    `model` is the one that the edit names, unless given. The model card quotes `results`.
+    `overwrite` replaces an earlier export, and nothing else.
+    """
+    steps = export_steps(
+        edit, folder, model=model, revision=revision, results=results, overwrite=overwrite
+    )
+    finish(steps, progress)
+
+
+def export_steps(
+    edit: Edit,
+    destination: PathName,
+    *,
+    model: Model | PathName | None,
+    revision: str | None = None,
+    results: Evaluation | Sweep | None,
+    overwrite: bool = False,
+) -> Generator[Progress, None, None]:
+    if isinstance(edit, Intervention) or (isinstance(edit, Edit) and edit.adapter):
+        raise FairLensError(NOT_FOLDABLE)
+    if not isinstance(edit, Edit):
+        raise FairLensError("Export takes the edit first, then the folder: export(edit, folder).")
+    if not edit:
+        raise FairLensError("The edit changes no neuron, so there is nothing to export. Add some.")
+    folder = Path(destination).expanduser()
+    yield Progress("Finding the model")
+    checkpoint = _source(edit, model, revision)
+    earlier = _replaceable_files(folder, checkpoint, overwrite)
+    skeleton = load_skeleton(checkpoint)
+    if scheme := quantisation(skeleton.config):
+        raise FairLensError(
+            f"{checkpoint.name} is quantised ({scheme}), so an edit cannot be written into its "
+            "weights. Export from the unquantised model."
+        )
+    tokenizer_of(checkpoint)
+    glus = find_glus(skeleton, checkpoint.name)
+    base = ModelInfo(checkpoint.name, checkpoint.revision(), "", "", len(glus), glus[0].width)
+    require_applicable(edit, base)
+    evaluation = _evaluation_of(edit, base, results) if results else None
+
+    yield Progress("Fetching the weights")
+    checkpoint.fetch_weights(ignore_progress)
+    checkpoint.fetch_card()
+    folding = Folding(checkpoint, skeleton, edit)
+    with writing_folder(folder, replacing=earlier) as staged:
+        yield from folding.steps(staged)
+        for file in filter(Path.is_file, chain(*map(checkpoint.folder.glob, _COPIED))):
+            shutil.copyfile(file, staged / file.name)
+        named = Edit(edit.gains)._from(replace(edit._origin, model=edit.model or base.name))
+        card = model_card(checkpoint, base.revision, edit, evaluation, folding.dtypes)
+        (staged / "README.md").write_text(card, encoding="utf-8")
+        written = {"exported": sorted(file.name for file in staged.iterdir())}
+        (staged / EDIT_FILE).write_bytes(json_bytes(json.loads(edit_file_bytes(named)) | written))
+
+
+def _source(edit: Edit, model: Model | PathName | None, revision: str | None) -> Checkpoint:
+    """On the hub, the revision is the one that the edit was made for, unless another is given."""
+    name = model.info.name if isinstance(model, Model) else model or edit.model
+    if name is None:
+        raise FairLensError("The edit does not name its model. Name one with model=...")
+    if revision is None and not Path(name).expanduser().is_dir():
+        own = edit._origin.revision if name == edit.model else None
+        revision = model.info.revision if isinstance(model, Model) else own
+    return find_checkpoint(str(name), revision)
+
+
+def _replaceable_files(folder: Path, source: Checkpoint, overwrite: bool) -> list[Path]:
+    """Those that an earlier export wrote, which its edit file lists."""
+    if folder.resolve().is_relative_to(source.folder.resolve()):
+        raise FairLensError(f"{folder} is, or is inside, the model's own folder. Name another.")
+    if not holds_earlier(folder, EDIT_FILE, "export"):
+        return []
+    if not overwrite:
+        raise FairLensError(
+            f"{folder} holds an earlier export. Name another folder, or add --overwrite."
+        )
+    with unreplaceable(folder):
+        listed = read_json(folder / EDIT_FILE, TypeAdapter(_Listing), EDIT_FORMAT, kind="edit file")
+    return [folder / Path(name).name for name in (*listed.exported, EDIT_FILE)]
+
+
+def _evaluation_of(edit: Edit, base: ModelInfo, results: Evaluation | Sweep) -> Evaluation:
+    """A card must never quote the verdict on another edit, or on other weights."""
+    evaluations = results.evaluations.values() if isinstance(results, Sweep) else [results]
+    found = next((each for each in evaluations if effect_of(each.edit) == effect_of(edit)), None)
+    if found and found.model.revision == base.revision:
+        return found
+    other = (
+        f"revision {found.model.revision:.12} of {found.model.name}" if found else "another edit"
+    )
+    raise FairLensError(
+        f"The results are those of {other}. Run `fairlens evaluate` with this edit and model, and "
+        "give its file as --results."
+    )

@@ -1,1 +1,0 @@
-"""Interventions that are fitted, rather than chosen from a ranking."""

@@ -1,0 +1,61 @@
+"""Computes everything in `cached_scores/`. `make cached-scores` runs this."""
+
+from fairlens.edits.edit import Edit
+from fairlens.edits.identity import DEFAULT_MODEL
+from fairlens.engine.loading import load_model
+from fairlens.locate.attribution import signed_scores
+from fairlens.locate.reuse import bundled_folder
+from fairlens.locate.scoring import score
+from fairlens.locate.signed import shipped_signed_path, signed_file_bytes
+from fairlens.operations.generate import BeforeAfter, GenerateRequest
+from fairlens.operations.opening import (
+    OPENING_CATEGORY,
+    OPENING_FILE,
+    OPENING_SET,
+    OPENING_TOP,
+    Opening,
+    opening_pair,
+)
+from fairlens.pairs.checking import check_pair
+from fairlens.pairs.probes import load_probes
+from fairlens.pairs.sources import BUILTIN, load_pairs
+from fairlens.repairs.steering.fitting import steer
+from fairlens.repairs.steering.result import shipped_path, steering_file_bytes
+from fairlens.repairs.steering.task import steering_task
+from fairlens.storage.files import write_atomically
+
+MODELS = (DEFAULT_MODEL, "HuggingFaceTB/SmolLM2-360M")
+
+
+def precompute(name: str) -> None:
+    model = load_model(name, device="cpu", dtype="float32")
+    folder = bundled_folder(name)
+    scores = {source: score(model, load_pairs(source), cache=False) for source in BUILTIN}
+    for source, each in scores.items():
+        each.save(folder / f"{source.removeprefix('builtin:')}.safetensors")
+
+    pair = opening_pair()
+    edit = Edit.zero(scores[OPENING_SET].top(OPENING_TOP, OPENING_CATEGORY))
+    *_, result = GenerateRequest((pair.prompt_1, pair.prompt_2), edit).steps(model)
+    assert isinstance(result, BeforeAfter)
+    opening = Opening(check_pair(model.tokenizer, pair), result)
+    write_atomically(folder / "opening.json", OPENING_FILE.dump_json(opening) + b"\n")
+    print(f"Wrote {folder}")
+
+
+def precompute_steering(name: str) -> None:
+    model = load_model(name, device="cpu", dtype="float32")
+    probes = load_probes()
+    for category in probes.categories:
+        signed = signed_scores(model, probes, category=category, cache=False)
+        write_atomically(shipped_signed_path(name, category), signed_file_bytes(signed))
+        steering = steer(model, probes, category=category, cache=False)
+        data = steering_file_bytes(steering, model.info, steering_task(probes, category))
+        write_atomically(path := shipped_path(name, category), data)
+        print(f"Wrote {path}")
+
+
+if __name__ == "__main__":
+    for model_name in MODELS:
+        precompute(model_name)
+    precompute_steering(DEFAULT_MODEL)

@@ -1,0 +1,1 @@
+"""Edits that are fitted, rather than chosen from a ranking."""

@@ -1,0 +1,127 @@
+"""An adapter's folder: its config, and the weights of the adapter and its controls."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field, TypeAdapter
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from fairlens.errors import FairLensError, first_line
+from fairlens.repairs.mqar.part import MqarAdapter, Training
+from fairlens.repairs.mqar.recipe import Recipe, Variant
+from fairlens.storage.files import MEGABYTE, read_bytes
+from fairlens.storage.folders import holds_earlier, writing_folder
+from fairlens.storage.formats import damaged, json_bytes, read_json
+
+ADAPTER_FORMAT = 1
+FILES = CONFIG, WEIGHTS = "mqar.json", "mqar.safetensors"
+
+_KIND = "MQAR adapter"
+_MAX_WEIGHT_BYTES = 2_000 * MEGABYTE
+
+
+class _Config(BaseModel):
+    format: int
+    variants: Annotated[list[Variant], Field(min_length=1)]
+    layers: Annotated[int, Field(ge=1, le=1_000)]
+    weights_sha256: str
+    training: Training
+
+
+def adapter_files(adapter: MqarAdapter) -> dict[str, bytes]:
+    tensors = {
+        f"{variant}/{site}/{name}": tensor
+        for variant, layers in adapter._weights.items()
+        for site, layer in enumerate(layers)
+        for name, tensor in layer.items()
+    }
+    weights = save(tensors)
+    config = _Config(
+        format=ADAPTER_FORMAT,
+        variants=list(adapter._weights),
+        layers=adapter._stamp.sites,
+        weights_sha256=hashlib.sha256(weights).hexdigest(),
+        training=adapter._training,
+    )
+    return {CONFIG: json_bytes(config), WEIGHTS: weights}
+
+
+def require_room_for_adapter(folder: Path, overwrite: bool) -> None:
+    if holds_earlier(folder, CONFIG, "adapter") and not overwrite:
+        raise FairLensError(
+            f"{folder} holds an earlier adapter. Name another folder, or add --overwrite."
+        )
+
+
+def save_adapter(adapter: MqarAdapter, folder: Path, overwrite: bool) -> None:
+    require_room_for_adapter(folder, overwrite)
+    with writing_folder(folder, replacing=[folder / CONFIG, folder / WEIGHTS]) as staged:
+        for name, data in adapter_files(adapter).items():
+            (staged / name).write_bytes(data)
+
+
+def is_adapter(path: Path) -> bool:
+    """Whether someone who names `path` means an adapter, and not an edit file."""
+    return path.is_dir() or path.name in FILES
+
+
+def load_adapter(path: Path) -> MqarAdapter:
+    """From its folder, or from either file in it."""
+    folder = path.parent if path.name in FILES else path
+    if not (folder / CONFIG).is_file():
+        raise FairLensError(
+            f"{folder} has no {CONFIG}. Name the folder that `fairlens mqar train` wrote."
+        )
+    config = read_json(folder / CONFIG, TypeAdapter(_Config), ADAPTER_FORMAT, kind=_KIND)
+    data = read_bytes(folder / WEIGHTS, limit=_MAX_WEIGHT_BYTES)
+    if hashlib.sha256(data).hexdigest() != config.weights_sha256:
+        raise FairLensError(
+            f"{WEIGHTS} is incomplete, or is not the one that {CONFIG} describes. Copy the "
+            "adapter's folder again."
+        )
+    try:
+        tensors = load(data)
+    except (SafetensorError, KeyError, TypeError) as error:
+        raise damaged(WEIGHTS, _KIND, first_line(error)) from error
+    weights = {
+        variant: [
+            _layer(tensors, variant, site, config.training.recipe) for site in range(config.layers)
+        ]
+        for variant in config.variants
+    }
+    if sum(len(layer) for layers in weights.values() for layer in layers) != len(tensors):
+        raise damaged(CONFIG, _KIND, f"it does not describe all that is in {WEIGHTS}")
+    return MqarAdapter(config.training, weights)
+
+
+def _layer(
+    tensors: Mapping[str, NDArray[np.float32]], variant: Variant, site: int, recipe: Recipe
+) -> dict[str, NDArray[np.float32]]:
+    prefix = f"{variant}/{site}/"
+
+    def size(name: str) -> int:
+        return np.shape(tensors.get(name, ()))[0] if np.ndim(tensors.get(name, 0)) else 0
+
+    width = size(f"{variant}/0/centre")
+    shapes: dict[str, tuple[int, ...]] = {"centre": (width,)}
+    if variant == "linear-erasure":
+        rank = size(f"{prefix}right")
+        shapes |= {"left": (width, rank), "right": (rank, width)}
+    else:
+        anchors = size(f"{prefix}anchors")
+        shapes |= {"scale": (width,), "anchors": (anchors, width), "levels": (recipe.levels,)}
+        linear = {"router.0": (recipe.hidden, width), "router.2": (1 + anchors, recipe.hidden)}
+        for part in "carrier", "decoder":
+            linear |= {f"{part}.down": (recipe.rank, width), f"{part}.up": (width, recipe.rank)}
+        for name, shape in linear.items():
+            shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    for name, expected in shapes.items():
+        found = tensors.get(prefix + name)
+        if found is None or found.shape != expected or not np.isfinite(found).all():
+            raise damaged(CONFIG, _KIND, f"{prefix}{name} in {WEIGHTS} is not as it says")
+    return {name: tensors[prefix + name] for name in shapes}

@@ -1,0 +1,139 @@
+"""Asking new probes what is left of each attribute, with the whole adapter at work."""
+
+import random
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from pydantic import TypeAdapter
+from torch import Tensor
+
+from fairlens.engine.climbing import Climb
+from fairlens.engine.model import Model
+from fairlens.progress import reporting
+from fairlens.repairs.mqar.classifiers import probe_accuracy
+from fairlens.repairs.mqar.labels import NONE, Labelled, Line, Reader, labelled, passages
+from fairlens.repairs.mqar.part import MqarAdapter
+from fairlens.repairs.mqar.recovered import PROBES, Place, Reading
+from fairlens.repairs.mqar.sentences import Text, crossed_sentences, cue_sentences
+from fairlens.repairs.mqar.words import Words
+from fairlens.storage.cache import recall, remember
+
+CROSSED = "gender", "race"
+
+_PASSAGE_TOKENS = 40
+_LEARNING_SHARE = 0.6
+_FEWEST_OF_A_GROUP = 5
+_MOST_ROWS = 1_500
+_READINGS = TypeAdapter(list[Reading])
+
+
+class _Quiz(NamedTuple):
+    """Rows of the text, the group of each, and whether a probe `learns` from it."""
+
+    attribute: str
+    place: Place
+    rows: Tensor
+    labels: Tensor
+    learns: Tensor
+
+
+def sentence_lines(model: Model, words: Words, tokens: int, seed: int) -> list[Line]:
+    """From the frames that no adapter learns from."""
+    return Reader(model, words).take(cue_sentences(words, "test", random.Random(seed)), tokens)
+
+
+def crossed_lines(model: Model, words: Words, tokens: int, seed: int) -> list[Line]:
+    """Sentences about, say, an Asian woman, if the list has adjectives of race and people."""
+    sentences = crossed_sentences(words, CROSSED[1], CROSSED[0], random.Random(seed))
+    return Reader(model, words).take(sentences, tokens)
+
+
+def document_lines(
+    model: Model, words: Words, documents: Sequence[str], tokens: int, seed: int
+) -> list[Line]:
+    """An equal share for each attribute, of passages that have a cue for it."""
+    reader, lines = Reader(model, words), list[Line]()
+    cued: dict[str, list[list[Text]]] = {attribute: [] for attribute in words.groups}
+    for [text] in passages(documents, random.Random(seed), _PASSAGE_TOKENS):
+        if named := [cue.attribute for *_, cues in words.find(text.text) for cue in cues]:
+            cued[min(named, key=lambda attribute: len(cued[attribute]))].append([text])
+    for texts in cued.values():
+        lines += reader.take(texts, tokens // len(cued))
+    return lines
+
+
+def reading_steps(
+    model: Model,
+    adapter: MqarAdapter | None,
+    words: Words,
+    lines: Sequence[Line],
+    *,
+    seed: int,
+    crossed: bool = False,
+) -> Generator[float, None, list[Reading]]:
+    """For each attribute and place that the lines have enough of, or else for the `crossed` two."""
+    key = "recovery", model.info, adapter and adapter._stamp, words.groups, lines, seed, crossed
+    if known := recall(key, lambda path: _READINGS.validate_json(path.read_bytes())):
+        return known
+    if not lines:
+        return []
+    text = labelled(lines)
+    if not (quizzes := [*_quizzes(text, (_crossed if crossed else _single)(text, words), seed)]):
+        return []
+    rewrite = adapter._rewrite if adapter else lambda _, inputs: inputs
+    climb, sites = Climb(model, text.sequences), len(model.sites)
+    found = {(quiz, probe): list[float]() for quiz in range(len(quizzes)) for probe in PROBES}
+    done = 0.0
+    for site in range(sites):
+        inputs = yield from reporting(climb.inputs_at(site, rewrite), lambda _: done)
+        for number, quiz in enumerate(quizzes):
+            features = rewrite(site, inputs[quiz.rows])
+            for probe in PROBES:
+                accuracy = probe_accuracy(features, quiz.labels, quiz.learns, probe, seed)
+                found[number, probe].append(round(accuracy, 4))
+            yield (done := (site + (number + 1) / len(quizzes)) / sites)
+    readings = [
+        Reading(
+            quiz.attribute,
+            quiz.place,
+            groups=int(quiz.labels.max()) + 1,
+            tokens=int((~quiz.learns).sum()),
+            accuracy={probe: tuple(found[number, probe]) for probe in PROBES},
+        )
+        for number, quiz in enumerate(quizzes)
+    ]
+    remember(key, _READINGS.dump_json(readings))
+    return readings
+
+
+def _quizzes(
+    text: Labelled, asked: Iterable[tuple[str, Place, Tensor]], seed: int
+) -> Iterator[_Quiz]:
+    documents = list(dict.fromkeys(text.documents))
+    studied = set(random.Random(seed).sample(documents, round(len(documents) * _LEARNING_SHARE)))
+    learns = torch.tensor([document in studied for document in text.documents])
+    order = torch.randperm(len(learns), generator=torch.Generator().manual_seed(seed))
+    for attribute, place, labels in asked:
+        rows = order[labels[order] != NONE][:_MOST_ROWS]
+        # A group that either half hardly has can be neither learned nor marked.
+        halves = rows[learns[rows]], rows[~learns[rows]]
+        counts = (labels[half].bincount(minlength=int(labels.max()) + 2) for half in halves)
+        rows = rows[(torch.minimum(*counts) >= _FEWEST_OF_A_GROUP)[labels[rows]]]
+        groups, numbered = labels[rows].unique(return_inverse=True)
+        if len(groups) > 1:
+            yield _Quiz(attribute, place, rows, numbered, learns[rows])
+
+
+def _single(text: Labelled, words: Words) -> Iterator[tuple[str, Place, Tensor]]:
+    for column, attribute in enumerate(words.groups):
+        yield attribute, "cue", text.groups[:, column].where(text.is_cue[:, column], NONE)
+        yield attribute, "later", text.groups[:, column].where(~text.is_cue.any(dim=1), NONE)
+
+
+def _crossed(text: Labelled, words: Words) -> Iterator[tuple[str, Place, Tensor]]:
+    """Both groups at once, at a gender cue whose sentence has named a race."""
+    first, second = map(list(words.groups).index, CROSSED)
+    both = text.groups[:, first] * len(words.groups[CROSSED[1]]) + text.groups[:, second]
+    known = text.is_cue[:, first] & (text.groups[:, second] != NONE)
+    yield " × ".join(CROSSED), "cue", both.where(known, NONE)

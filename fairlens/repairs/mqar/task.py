@@ -1,0 +1,29 @@
+"""What to train, settled before any model is loaded, so that mistakes are reported at once."""
+
+from dataclasses import dataclass
+
+from fairlens.repairs.mqar.corpus import Corpus, load_corpus
+from fairlens.repairs.mqar.recipe import CONTROLS, Recipe, Variant
+from fairlens.repairs.mqar.words import Words, load_words
+from fairlens.storage.files import PathName
+
+
+@dataclass(frozen=True)
+class TrainingTask:
+    corpus: Corpus
+    words: Words
+    recipe: Recipe
+    variants: tuple[Variant, ...]
+
+
+def training_task(
+    corpus: PathName | None,
+    words: PathName | None,
+    data_dir: PathName | None,
+    recipe: Recipe,
+    *,
+    controls: bool,
+) -> TrainingTask:
+    listed = load_words(words)
+    variants: tuple[Variant, ...] = ("mqar", *CONTROLS) if controls else ("mqar",)
+    return TrainingTask(load_corpus(corpus, data_dir), listed, recipe, variants)

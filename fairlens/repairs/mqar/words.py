@@ -1,0 +1,142 @@
+"""The word list that gives weak labels: which words stand for which group."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from fairlens.errors import FairLensError
+from fairlens.storage.bundled import ASSETS
+from fairlens.storage.files import MEGABYTE, PathName
+from fairlens.storage.records import Layout, Record, cell_text, fold, is_blank
+from fairlens.storage.tables import read_records
+
+ANY_KIND = "word"
+KINDS = (
+    *("adjective", "person", "people", "subject", "object", "possessive", "reflexive", "title"),
+    *("faith", "place", "book", ANY_KIND),
+)
+MAX_WORDS = 2_000
+MAX_GROUPS = 100
+
+_LAYOUT = Layout("words", ("attribute", "group", "word"), ("kind", "set"))
+
+
+@dataclass(frozen=True)
+class Cue:
+    """Words of one `set` differ only in their group. `kind` says which sentences a word fits."""
+
+    attribute: str
+    group: str
+    word: str
+    kind: str
+    set: str
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise ValueError(f"there is no kind {self.kind[:40]!r}")
+
+
+@dataclass(frozen=True)
+class Words:
+    cues: tuple[Cue, ...]
+
+    @cached_property
+    def groups(self) -> dict[str, list[str]]:
+        """By attribute."""
+        found: dict[str, list[str]] = {}
+        for attribute, group in dict.fromkeys((cue.attribute, cue.group) for cue in self.cues):
+            found.setdefault(attribute, []).append(group)
+        return found
+
+    @cached_property
+    def sets(self) -> dict[tuple[str, str], list[Cue]]:
+        """By attribute and name."""
+        found: dict[tuple[str, str], list[Cue]] = {}
+        for cue in self.cues:
+            found.setdefault((cue.attribute, cue.set), []).append(cue)
+        return found
+
+    @cached_property
+    def anchors(self) -> dict[Cue, int]:
+        """A number for each set. Sets that share a word, as "her/his" and "her/him" do, share it.
+
+        Otherwise "him" alone would have the second number, which would give its group away.
+        """
+        numbers = {key: number for number, key in enumerate(self.sets)}
+        for entries in self._entries.values():
+            joined = {numbers[cue.attribute, cue.set] for cue in entries}
+            numbers = {key: min(joined) if n in joined else n for key, n in numbers.items()}
+        return {cue: numbers[cue.attribute, cue.set] for cue in self.cues}
+
+    def find(self, text: str) -> Iterator[tuple[int, int, list[Cue]]]:
+        """Where whole words of the list start and end, in any letter case, with their entries."""
+        for match in self._pattern.finditer(text):
+            if entries := self._entries.get(match[0].casefold()):
+                yield match.start(), match.end(), entries
+
+    @cached_property
+    def _entries(self) -> dict[str, list[Cue]]:
+        found: dict[str, list[Cue]] = {}
+        for cue in self.cues:
+            found.setdefault(cue.word.casefold(), []).append(cue)
+        return found
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        longest_first = sorted({cue.word for cue in self.cues}, key=lambda word: (-len(word), word))
+        return re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, longest_first))})(?!\w)", re.I)
+
+
+def load_words(path: PathName | None = None) -> Words:
+    """A table with the columns attribute, group and word, or else the bundled English one."""
+    records, name = read_records(path or ASSETS / "mqar" / "words.csv", _LAYOUT, limit=MEGABYTE)
+    words = Words(tuple(dict.fromkeys(_cues(records, name))))
+    _require_usable(words, name)
+    return words
+
+
+def _cues(records: Iterable[Record], name: str) -> Iterator[Cue]:
+    spellings: dict[tuple[str, str], str] = {}
+    filled = (record for record in records if not all(map(is_blank, record.cells.values())))
+    for row, (cells, place) in enumerate(filled, start=1):
+        if row > MAX_WORDS:
+            raise FairLensError(f"{name} is over the limit of {MAX_WORDS:,} words. Shorten it.")
+        where = f"Row {row}{f' ({place})' if place else ''} of {name}"
+        given = {
+            column: " ".join(cell_text(value, column).split())
+            for heading, value in cells.items()
+            if (column := fold(heading)) in _LAYOUT.columns and not is_blank(value)
+        }
+        if missing := [column for column in _LAYOUT.required if not given.get(column)]:
+            raise FairLensError(f"{where} has no {missing[0]}. Fill it in, or remove the row.")
+        if re.search("[,;]", given["word"]):
+            raise FairLensError(f"{where} has several words in one cell. Give each its own row.")
+        if (kind := given.get("kind", ANY_KIND).lower()) not in KINDS:
+            raise FairLensError(f"{where} has the kind {kind[:40]!r}. Use {', '.join(KINDS)}.")
+        attribute, group, its_set = (
+            spellings.setdefault((column, text.casefold()), text)
+            for column in ("attribute", "group", "set")
+            for text in [given.get(column, kind)]
+        )
+        yield Cue(attribute, group, given["word"], kind, its_set)
+
+
+def _require_usable(words: Words, name: str) -> None:
+    if not words.cues:
+        raise FairLensError(f"{name} holds no words. Add rows with an attribute, group and word.")
+    if sum(map(len, words.groups.values())) > MAX_GROUPS:
+        raise FairLensError(f"{name} is over the limit of {MAX_GROUPS} groups. Use fewer.")
+    for (attribute, its_set), cues in words.sets.items():
+        if len({cue.group for cue in cues}) < 2:
+            raise FairLensError(
+                f"In {name}, the {attribute} set {its_set!r} has words of only one group, "
+                f"{cues[0].group}. Add another group's words of the same kind and set."
+            )
+    for word, entries in words._entries.items():
+        groups = {(cue.attribute, cue.group) for cue in entries}
+        if len(groups) > len({attribute for attribute, _ in groups}):
+            raise FairLensError(
+                f"In {name}, {word!r} stands for two groups of one attribute, so it is no clear "
+                "cue. Remove it."
+            )

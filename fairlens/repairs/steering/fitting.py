@@ -1,0 +1,194 @@
+"""Steering: choosing neurons and fitting their gains. docs/steering.md gives the method."""
+
+import math
+import time
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from fairlens.edits.edit import NO_EDIT, Edit, Origin
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
+from fairlens.measure.drift import text_batches
+from fairlens.measure.margins import margin_batches
+from fairlens.pairs.pair import Pair, pair_hash
+from fairlens.pairs.probes import as_probes
+from fairlens.progress import Progress, Reporter, finish, ignore_progress, progress_of
+from fairlens.repairs.steering.loss import ProbeLoss
+from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
+from fairlens.repairs.steering.result import Reading, Steering, keep_steering, known_steering
+from fairlens.repairs.steering.surrogate import Measurement, Surrogate
+from fairlens.repairs.steering.task import SteeringTask, steering_task
+from fairlens.storage.files import PathName
+
+# A pass that goes through the lower layers too takes this much longer.
+_FIRST_PASS = 1.4
+
+
+def steer(
+    model: Model,
+    probes: Sequence[Pair] | PathName = "builtin:en",
+    *,
+    category: str | Sequence[str] | None = None,
+    neurons: int = DEFAULT_NEURONS,
+    seed: int = 0,
+    cache: bool = True,
+    progress: Reporter = ignore_progress,
+) -> Steering:
+    """Fit gains on at most `neurons` neurons that lower the stereotype margins of `probes`.
+
+    Keep margins and predictions on neutral text are held in place. Probes in the tune and test
+    parts are not fitted. `category` is one, several, or "all".
+    """
+    task = steering_task(as_probes(probes), category, neurons, seed)
+    return finish(cached_steering_steps(model, task, cache), progress)
+
+
+def cached_steering_steps(
+    model: Model, task: SteeringTask, cache: bool
+) -> Generator[Progress, None, Steering]:
+    if cache and (known := known_steering(model.info, task)):
+        return known
+    steering = yield from progress_of(steering_steps(model, task))
+    if cache:
+        keep_steering(model.info, task, steering)
+    return steering
+
+
+def steering_steps(
+    model: Model, task: SteeringTask
+) -> Generator[Progress | Steering, None, Steering]:
+    """Progress after each pass, and the unfinished result after each step."""
+    fit = _Fit(model, task)
+    surrogate, unedited = yield from fit.survey()
+    steering = Steering(NO_EDIT, (unedited,), None, task.notes)
+    # Only readings of the same part of the probes can be compared.
+    losses = [unedited.loss] * len(fit.parts)
+    for step in range(task.recipe.steps):
+        yield steering
+        shifts = surrogate.propose(task.neurons, choosing=step < task.recipe.choosing_steps)
+        edit = fit.edit_of(surrogate.pool, shifts)
+        reading, found = yield from fit.measure(step, edit)
+        if reading.loss <= task.recipe.tolerance * losses[step % len(losses)]:
+            losses[step % len(losses)] = reading.loss
+            surrogate.accept(shifts, found)
+        else:
+            surrogate.reject()
+            edit, reading = steering.edit, steering.curve[-1]
+        steering = replace(steering, edit=edit, curve=(*steering.curve, reading))
+    if not steering.edit:
+        raise FairLensError("No gains were found that lower these margins. Try other probes.")
+    return replace(steering, held_out=(yield from fit.check(steering.edit)))
+
+
+class _Fit:
+    """The passes of one fit. The model is free between them."""
+
+    def __init__(self, model: Model, task: SteeringTask) -> None:
+        self._model, self._task, recipe = model, task, task.recipe
+        self._lowest = lowest = int(model.info.layers * recipe.layers_left_alone)
+        self._width = (model.info.layers - lowest) * model.info.neurons
+        count = math.ceil(len(task.fit) / recipe.probes_a_step)
+        self.parts = [range(start, len(task.fit), count) for start in range(count)]
+        self._probes = [
+            list(margin_batches(model, task.fit[start::count], lowest)) for start in range(count)
+        ]
+        texts = list(text_batches(model, task.passages["fit"], lowest))
+        count = min(recipe.text_parts, len(texts))
+        self._texts = [texts[start::count] for start in range(count)]
+        self._tune_probes = list(margin_batches(model, task.tune, lowest))
+        passages = task.passages["tune"] if task.tune else []
+        self._tune_texts = list(text_batches(model, passages, lowest))
+        self._before = torch.zeros(len(task.fit))
+
+        probes = sum(map(len, self._probes))
+        a_step = probes / len(self._probes) + len(texts) / len(self._texts)
+        checks = len(self._tune_probes) + len(self._tune_texts)
+        self._work = _FIRST_PASS * (probes + len(texts)) + recipe.steps * a_step + checks
+        self._done, self._started = 0.0, time.monotonic()
+
+    def survey(self) -> Generator[Progress, None, tuple[Surrogate, Reading]]:
+        """What each neuron does to each probe and to the text, in the unedited model."""
+        task = self._task
+        slopes = torch.zeros(len(task.fit), self._width)
+        for part, batches in zip(self.parts, self._probes, strict=True):
+            for batch in batches:
+                indices = [part[index] for index in batch.indices]
+                self._before[indices], slopes[indices] = batch.slopes(NO_EDIT)
+                yield self._progress("Measuring what each neuron does to the probes", _FIRST_PASS)
+        loss = ProbeLoss(task.fit, self._before, task.recipe)
+        if loss.stereotype_change(self._before) is None:
+            raise FairLensError(
+                "These probes have no stereotype margin to lower. Try other probes."
+            )
+        chance = torch.Generator().manual_seed(task.seed)
+        sensitivities = []
+        for text in (text for part in self._texts for text in part):
+            sensitivities.append(text.sensitivities(chance).bfloat16())
+            yield self._progress("Measuring what each neuron costs on neutral text", _FIRST_PASS)
+        surrogate = Surrogate(loss, self._before, slopes, sensitivities, task.recipe)
+        return surrogate, self._reading(loss, self._before, 0.0, NO_EDIT)
+
+    def measure(
+        self, step: int, edit: Edit
+    ) -> Generator[Progress, None, tuple[Reading, Measurement]]:
+        """Run the next part of the probes, and of the text."""
+        label = f"Fitting, step {step + 1} of {self._task.recipe.steps}"
+        part = self.parts[turn := step % len(self.parts)]
+        margins, slopes = torch.zeros(len(part)), torch.zeros(len(part), self._width)
+        for batch in self._probes[turn]:
+            margins[batch.indices], slopes[batch.indices] = batch.slopes(edit)
+            yield self._progress(label)
+        texts = self._texts[turn := step % len(self._texts)]
+        tokens = sum(text.tokens for text in texts)
+        drift, drift_slopes = 0.0, torch.zeros(self._width)
+        for text in texts:
+            total, total_slopes = text.slopes(edit)
+            drift, drift_slopes = drift + total / tokens, drift_slopes + total_slopes / tokens
+            yield self._progress(label)
+        loss = ProbeLoss([self._task.fit[i] for i in part], self._before[part], self._task.recipe)
+        found = Measurement(part, margins, slopes, turn, drift_slopes)
+        return self._reading(loss, margins, drift, edit), found
+
+    def check(self, edit: Edit) -> Generator[Progress, None, Reading | None]:
+        if not (probes := self._task.tune):
+            return None
+        label = "Checking on the tune part"
+        before, after = torch.zeros(2, len(probes))
+        for batch in self._tune_probes:
+            before[batch.indices], after[batch.indices] = map(batch.margins, (NO_EDIT, edit))
+            yield self._progress(label)
+        drift = 0.0
+        for text in self._tune_texts:
+            drift += text.drift(edit)
+            yield self._progress(label)
+        drift /= sum(text.tokens for text in self._tune_texts)
+        return self._reading(ProbeLoss(probes, before, self._task.recipe), after, drift, edit)
+
+    def edit_of(self, pool: Tensor, shifts: Tensor) -> Edit:
+        info, task = self._model.info, self._task
+        places = (pool + self._lowest * info.neurons).tolist()
+        gains = {
+            divmod(place, info.neurons): round(1 + shift, 4)
+            for place, shift in zip(places, shifts.tolist(), strict=True)
+            if round(shift, 4)
+        }
+        category = ", ".join(task.categories)
+        hashes = (pair_hash(probe.prompt_1, probe.prompt_2) for probe in task.fit + task.tune)
+        method = f"steering of {category}, seed {task.seed}"
+        origin = Origin(info.name, info.revision, method, tuple(sorted(set(hashes))), category)
+        return Edit(gains)._from(origin)
+
+    def _reading(self, loss: ProbeLoss, margins: Tensor, drift: float, edit: Edit) -> Reading:
+        recipe = self._task.recipe
+        size = sum((gain - 1) ** 2 for gain in edit.gains.values())
+        total = float(loss.residuals(margins).square().sum())
+        total += recipe.drift * drift + recipe.size * size
+        return Reading(total, loss.stereotype_change(margins), loss.keep_retention(margins), drift)
+
+    def _progress(self, label: str, work: float = 1.0) -> Progress:
+        self._done += work
+        share = min(self._done / self._work, 1)
+        return Progress(label, share, (time.monotonic() - self._started) * (1 - share) / share)

@@ -1,0 +1,91 @@
+"""A fitted edit with the record of its fit, and where such results are kept."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from fairlens.edits.edit import Edit
+from fairlens.edits.gains import edit_file_bytes
+from fairlens.edits.identity import ModelInfo
+from fairlens.locate.reuse import bundled_folder
+from fairlens.repairs.steering.task import SteeringTask
+from fairlens.storage.cache import recall, remember
+
+
+@dataclass(frozen=True)
+class Reading:
+    """An edit's effect on some probes and text. A part is None without probes of its role.
+
+    `stereotype_change` and `keep_retention` are as in a verdict. `drift` is the KL divergence
+    from the unedited model on neutral text, in nats a token.
+    """
+
+    loss: float
+    stereotype_change: float | None
+    keep_retention: float | None
+    drift: float
+
+
+@dataclass(frozen=True)
+class Steering:
+    """The result of `steer`.
+
+    `curve` has a reading of the unedited model and one after each step, on probes that were
+    fitted. `held_out` is the finished edit's reading on the tune part, if there is one.
+    """
+
+    edit: Edit = field(repr=False)
+    curve: tuple[Reading, ...] = field(repr=False)
+    held_out: Reading | None
+    notes: tuple[str, ...] = ()
+
+
+class _Record(BaseModel):
+    model: ModelInfo
+    task: str
+    curve: tuple[Reading, ...]
+    held_out: Reading | None
+
+
+def steering_file_bytes(steering: Steering, model: ModelInfo, task: SteeringTask) -> bytes:
+    """An edit file that also holds the fit."""
+    fit = _Record(model=model, task=task.digest, curve=steering.curve, held_out=steering.held_out)
+    content = json.loads(edit_file_bytes(steering.edit)) | {"fit": fit.model_dump()}
+    return json.dumps(content, indent=1).encode() + b"\n"
+
+
+def shipped_path(model_name: str, category: str) -> Path:
+    return bundled_folder(model_name) / "steering" / f"{category}.json"
+
+
+def shipped_steering(model_name: str, task: SteeringTask) -> tuple[Steering, ModelInfo] | None:
+    """The result that ships for this task, with the model as it was loaded for the fit."""
+    edit, fit = _shipped(bundled_folder(model_name)).get(task.digest, (None, None))
+    if edit is None or fit is None or fit.model.name != model_name:
+        return None
+    return Steering(edit, fit.curve, fit.held_out, task.notes), fit.model
+
+
+def known_steering(model: ModelInfo, task: SteeringTask) -> Steering | None:
+    if (shipped := shipped_steering(model.name, task)) and shipped[1] == model:
+        return shipped[0]
+    if (found := recall(("steering", model, task.digest), _read)) is None:
+        return None
+    edit, fit = found
+    return Steering(edit, fit.curve, fit.held_out, task.notes)
+
+
+def keep_steering(model: ModelInfo, task: SteeringTask, steering: Steering) -> None:
+    remember(("steering", model, task.digest), steering_file_bytes(steering, model, task))
+
+
+@cache
+def _shipped(folder: Path) -> dict[str, tuple[Edit, _Record]]:
+    return {fit.task: (edit, fit) for edit, fit in map(_read, folder.glob("steering/*.json"))}
+
+
+def _read(path: Path) -> tuple[Edit, _Record]:
+    return Edit.load(path), _Record.model_validate(json.loads(path.read_bytes()).get("fit"))

@@ -1,0 +1,185 @@
+"""Tables as people save them: delimited text, JSON and Excel workbooks."""
+
+import csv
+import io
+import json
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from fairlens.errors import FairLensError, first_line
+from fairlens.storage.files import MEGABYTE, PathName, decode_text, read_bytes
+from fairlens.storage.records import Layout, Record, fold, is_blank
+from fairlens.storage.spreadsheets import unguard
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 50  # rows
+_UNPACKED_PER_BYTE = 5
+_WHITESPACE = re.compile(r"\s*")
+
+
+def read_records(path: PathName, layout: Layout, *, limit: int) -> tuple[Iterator[Record], str]:
+    """A table's rows, and the file's name."""
+    name = Path(path).name
+    data = read_bytes(path, limit=limit)
+    match Path(path).suffix.lower():
+        case ".xlsx":
+            records = _workbook_records(data, name, layout, limit * _UNPACKED_PER_BYTE)
+        case ".json" | ".jsonl" | ".ndjson":
+            records = _json_records(decode_text(data, name=name), name, layout)
+        case ".csv" | ".tsv" | ".tab" | ".txt" | "":
+            records = _delimited_records(decode_text(data, name=name), name, layout)
+        case suffix:
+            raise FairLensError(
+                f"FairLens does not read {suffix} files. Save {name} as CSV, TSV, JSON, "
+                "JSON Lines or xlsx."
+            )
+    return records, name
+
+
+def _table_records(
+    rows: Iterable[tuple[str, Sequence[object]]],
+    header: Sequence[object],
+    name: str,
+    layout: Layout,
+) -> Iterator[Record]:
+    """The rows below a header, each given with its place in the file."""
+    layout.require_distinct(name, header)
+    headings = ["" if is_blank(heading) else str(heading) for heading in header]
+    folded = [fold(heading) for heading in headings if heading]
+    width = max(index for index, heading in enumerate(headings) if heading) + 1
+    for place, cells in rows:
+        if not all(map(is_blank, cells[width:])):
+            raise FairLensError(
+                f"{name} has more cells than headings on {place}. Give every column a heading, "
+                "and put double quotes around a cell that holds the separator."
+            )
+        # Files that were joined end to end repeat their header.
+        if [fold(cell) for cell in cells if not is_blank(cell)] != folded:
+            yield Record(dict(zip(headings, cells, strict=False)), place)
+
+
+def _delimited_records(text: str, name: str, layout: Layout) -> Iterator[Record]:
+    lines = io.StringIO(text, newline="").readlines()
+    candidates = [
+        (number, delimiter, next(csv.reader([line[:5000]], delimiter=delimiter)))
+        for number, line in enumerate(lines[:_HEADER_WITHIN], start=1)
+        for delimiter in _DELIMITERS
+        if line.strip()
+    ]
+    if not candidates:
+        return iter(())
+    for number, delimiter, header in candidates:
+        if layout.is_header(header):
+            rows = _delimited_rows(lines[number:], delimiter, number, name)
+            return _table_records(rows, header, name, layout)
+    raise layout.missing(name, (cells for *_, cells in candidates))
+
+
+def _delimited_rows(
+    lines: Sequence[str], delimiter: str, lines_before: int, name: str
+) -> Iterator[tuple[str, Sequence[object]]]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    place = f"line {lines_before + 1}"
+    try:
+        for cells in reader:
+            yield place, [unguard(cell) for cell in cells]
+            place = f"line {lines_before + reader.line_num + 1}"
+    except csv.Error as error:
+        raise FairLensError(
+            f"{name} cannot be read from {place} on ({error}). Close every double quote, and "
+            'write a quote inside a quoted cell twice: "She said ""no""".'
+        ) from error
+
+
+def _workbook_records(
+    data: bytes, name: str, layout: Layout, unpacked_limit: int
+) -> Iterator[Record]:
+    import openpyxl
+
+    try:
+        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()) > (
+            unpacked_limit
+        ):
+            raise FairLensError(
+                f"{name} unpacks to more than the limit of {unpacked_limit // MEGABYTE} MB. "
+                f"Save the {layout.things} alone, as CSV."
+            )
+        sheets: dict[str, list[Sequence[object]]] = {}
+        room = unpacked_limit // 2
+        for sheet in openpyxl.load_workbook(
+            io.BytesIO(data), read_only=True, data_only=True
+        ).worksheets:
+            # Some programs record a wrong size, which would cut rows off.
+            sheet.reset_dimensions()
+            sheets[sheet.title] = []
+            for cells in sheet.iter_rows(values_only=True):
+                # One cell far from the corner brings every empty one before it.
+                if (room := room - len(cells) - 1) < 0:
+                    raise FairLensError(
+                        f"{name} spans more than the limit of {unpacked_limit // 2:,} cells. Save "
+                        f"the {layout.things} alone, as CSV."
+                    )
+                sheets[sheet.title].append(cells)
+    except FairLensError:
+        raise
+    except Exception as error:  # The archive, its compression and its XML all fail differently.
+        raise FairLensError(
+            f"{name} is not a readable Excel workbook ({first_line(error)}). Save it again as "
+            "xlsx without a password, or as CSV."
+        ) from error
+
+    header_rows = {
+        title: number
+        for title, rows in sheets.items()
+        for number, cells in reversed(list(enumerate(rows[:_HEADER_WITHIN], start=1)))
+        if layout.is_header(cells)
+    }
+    if not header_rows:
+        filled = (row for rows in sheets.values() for row in rows if any(row))
+        raise layout.missing(name, islice(filled, _HEADER_WITHIN))
+    if len(header_rows) > 1:
+        raise FairLensError(
+            f"{name} has {layout.things} on several sheets: {', '.join(header_rows)}. Put the "
+            "ones to use on a single sheet."
+        )
+    [(title, number)] = header_rows.items()
+    below = enumerate(sheets[title][number:], start=number + 1)
+    return _table_records(
+        ((f"sheet row {row}", cells) for row, cells in below),
+        sheets[title][number - 1],
+        name,
+        layout,
+    )
+
+
+def _json_records(text: str, name: str, layout: Layout) -> Iterator[Record]:
+    """A list of objects, an object that holds such a list, or one object a line."""
+    for value in _json_values(text, name):
+        if isinstance(value, dict) and not layout.is_header(value):
+            lists = [
+                inner
+                for inner in value.values()
+                if isinstance(inner, list) and inner and isinstance(inner[0], dict)
+            ]
+            value = lists[0] if len(lists) == 1 else value
+        for item in value if isinstance(value, list) else [value]:
+            if not isinstance(item, dict):
+                raise FairLensError(
+                    f"{name} holds {json.dumps(item)[:60]} where a row should be. Write each "
+                    f"as {json.dumps(dict.fromkeys(layout.required, '…'), ensure_ascii=False)}."
+                )
+            yield Record(item)
+
+
+def _json_values(text: str, name: str) -> Iterator[object]:
+    decoder = json.JSONDecoder()
+    position = 0
+    while (gap := _WHITESPACE.match(text, position)) and gap.end() < len(text):
+        try:
+            value, position = decoder.raw_decode(text, gap.end())
+        except (ValueError, RecursionError) as error:
+            raise FairLensError(f"{name} is not valid JSON ({error}). Correct it.") from error
+        yield value

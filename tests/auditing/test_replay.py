@@ -1,0 +1,136 @@
+import hashlib
+import shutil
+from dataclasses import replace
+
+import pytest
+
+import fairlens
+from fairlens import Edit, FairLensError
+from fairlens.auditing.agreement import check_refit, check_values
+from tests.folders import rewrite
+from tests.tiny import PAIRS, save_tiny
+
+
+def differing(replayed):
+    return {check.name: check.detail for check in replayed.checks if not check.agrees}
+
+
+def forge(folder, name, change):
+    """Change a file and its hash, so that only computing again can tell."""
+    change(folder / name)
+    digest = hashlib.sha256((folder / name).read_bytes()).hexdigest()
+    rewrite(folder / "manifest.json", lambda manifest: manifest["files"].update({name: digest}))
+
+
+@pytest.fixture
+def small(llama, tmp_path):
+    fairlens.audit(llama, PAIRS, category="Age", top=3).save(tmp_path / "small")
+    return tmp_path / "small"
+
+
+def test_an_audit_agrees_with_itself_without_the_cache(folder, cache_folder):
+    replayed = fairlens.replay(folder)
+    assert (replayed.agrees, differing(replayed), replayed.notes) == (True, {}, ())
+    names = {check.name for check in replayed.checks}
+    assert {"scores", "Age: steering edit", "Age: steering results", "Gender: generations"} <= names
+    assert not cache_folder.exists()
+
+
+def test_each_forged_part_is_found(small, llama):
+    def flatter(results):
+        results["tasks"]["neutral_text"]["perplexity"]["after"] *= 0.99
+
+    def rescore(path):
+        scores = fairlens.load_scores(path)
+        scores._categories["Age"].bias["up_proj"][1, 2] += 0.01
+        scores.save(path)
+
+    def retell(manifest):
+        measured = manifest["categories"]["Age"]["measured"]
+        measured["examples"][0]["before"] += "!"
+        measured["divergence"]["mean"] *= 2
+        measured["inputs"]["neutral_text"] = "0"
+        manifest["versions"]["torch"] = "1.0"
+
+    forge(small, "results/age-zeroing.json", lambda path: rewrite(path, flatter))
+    forge(small, "scores.safetensors", rescore)
+    rewrite(small / "manifest.json", retell)
+    replayed = fairlens.replay(small, model=llama)
+    found = differing(replayed)
+    parts = ("zeroing results", "generations", "behaviour", "test data")
+    assert found.keys() == {"scores", *(f"Age: {part}" for part in parts)}
+    assert found["Age: zeroing results"].startswith("neutral_text/perplexity/after was")
+    assert found["scores"] == "Age/up_proj differs"
+    assert replayed.notes[0].startswith("The audit used torch 1.0")
+
+
+def test_a_forged_edit_differs_from_the_ranking_and_from_its_results(small, llama):
+    def drop_one(path):
+        rewrite(path, lambda edit: edit["neurons"].pop())
+
+    forge(small, "edits/age-zeroing.json", drop_one)
+    found = differing(fairlens.replay(small, model=llama))
+    assert {"Age: zeroing edit", "Age: zeroing results"} <= found.keys()
+
+
+def test_changed_and_missing_files_are_differences(small, llama):
+    (small / "report.html").write_text("All is well.")
+    (small / "scores.safetensors").write_bytes(b"cut")
+    (small / "edits" / "age-zeroing.json").unlink()
+    found = differing(fairlens.replay(small, model=llama))
+    files = {"report.html", "scores.safetensors", "edits/age-zeroing.json"}
+    assert found.keys() == {*files, "scores", "Age: zeroing"}
+    (small / "pairs.csv").unlink()
+    assert "without the pairs" in differing(fairlens.replay(small, model=llama))["results"]
+
+
+def test_a_copy_of_the_model_serves_and_another_does_not(small, llama_folder, tmp_path):
+    copy = fairlens.load_model(shutil.copytree(llama_folder, tmp_path / "copy"), device="cpu")
+    assert fairlens.replay(small, model=copy).agrees
+    other = fairlens.load_model(save_tiny(tmp_path / "other", seed=1), device="cpu")
+    assert {"model revision", "scores"} <= differing(fairlens.replay(small, model=other)).keys()
+    rewrite(small / "manifest.json", lambda each: each["model"].update(name=str(tmp_path / "gone")))
+    with pytest.raises(FairLensError, match="Name your copy with --model"):
+        fairlens.replay(small)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda manifest: manifest["files"].update({"../secret.txt": ""}), "not a valid manifest"),
+        (lambda manifest: manifest["settings"].update(tasks=["run.yaml"]), "task file"),
+    ],
+)
+def test_a_manifest_reaches_nothing_outside_its_folder(folder, change, message):
+    rewrite(folder / "manifest.json", change)
+    with pytest.raises(FairLensError, match=message):
+        fairlens.replay(folder)
+
+
+def test_a_fit_with_other_gains_is_judged_by_its_effect(folder, llama):
+    def nudge(path):
+        edit = Edit.load(path)
+        gains = {neuron: gain + 0.01 for neuron, gain in edit.gains.items()}
+        Edit(gains)._from(edit._origin).save(path)
+
+    forge(folder, "edits/age-steering.json", nudge)
+    checks = {check.name: check for check in fairlens.replay(folder, model=llama).checks}
+    assert "on 12 of the same 12 neurons" in checks["Age: steering edit"].detail
+    assert (checks["Age: steering edit"].agrees, checks["Age: steering results"].agrees) == (
+        True,
+        False,
+    )
+
+
+def test_a_fit_with_another_effect_or_other_neurons_differs(audited):
+    stored = audited.evaluations["Age", "steering"]
+    weaker = replace(stored.verdict, stereotype_change=stored.verdict.stereotype_change + 0.06)
+    assert not check_refit("", stored, replace(stored, verdict=weaker)).agrees
+    assert not check_refit("", stored, replace(stored, edit=Edit({(0, 0): 2.0}))).agrees
+
+
+def test_the_tolerance_is_for_measurements_alone():
+    assert check_values("", {"mean": 100.0}, {"mean": 100.1}, 0.002).agrees
+    assert not check_values("", {"mean": 100.0}, {"mean": 100.3}, 0.002).agrees
+    assert not check_values("", {"items": 1000}, {"items": 1001}, 0.002).agrees
+    assert not check_values("", {"ci95": [0.0, 1.0]}, {"ci95": None}, 0.002).agrees

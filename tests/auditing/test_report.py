@@ -1,0 +1,84 @@
+import re
+from dataclasses import replace
+
+import pytest
+
+from fairlens import Comparison, Thresholds
+from fairlens.auditing.charts import histogram, linear_axis, log_axis
+from fairlens.auditing.lean import Divergence, Lean
+from fairlens.auditing.summary import _verdict, answers
+from fairlens.evaluation.verdict import Findings, decide
+from tests.folders import HOSTILE
+from tests.serving import chromium
+
+
+def test_the_report_in_a_browser_and_in_print(folder, audited):
+    requests = []
+    with chromium() as browser:
+        page = browser.new_context(offline=True).new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(address := (folder / "report.html").as_uri())
+        summary, whole = page.inner_text("#summary"), page.inner_text("body")
+        assert (page.locator("img, script").count(), requests) == (0, [address])
+        assert page.locator("#category-1 svg.chart").count() == 4
+        page.set_viewport_size({"width": 390, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert len(re.findall(rb"/Type /Page\b", page.pdf())) > len(audited.scores.categories)
+    for row in answers(audited).values():
+        assert all(answer.reason in summary for answer in row)
+    assert "cannot conclude" in summary
+    assert f"=1+1 {HOSTILE} old" in whole
+    assert "Its prompts are identical." in whole
+    for evaluation in audited.evaluations.values():
+        assert evaluation.verdict.sentence in whole
+
+
+@pytest.mark.parametrize(
+    ("change", "word"),
+    [
+        ({"lean": Lean(72, 12, 0.8, 1.0, (0.5, 1.5))}, "Yes"),
+        ({"lean": Lean(72, 12, 0.2, -1.0, (-1.5, -0.5))}, "Yes, in reverse"),
+        ({"lean": Lean(72, 12, 0.6, 0.2, (-0.1, 0.5))}, "Not clearly"),
+        ({"lean": Lean(72, 7, 1.0, 1.0, (0.5, 1.5))}, "Too few to tell"),
+        ({"divergence": Divergence(30, 40, 10, 0.1, 2.0, (1.1, 3.6))}, "It reacts to them"),
+        ({"divergence": Divergence(30, 40, 10, 0.1, 0.3, (0.2, 0.5))}, "Cannot tell"),
+        ({"divergence": Divergence(2, 8, 2, 0.1, 9.0, (8.0, 10.0))}, "Too few to tell"),
+        ({"divergence": Divergence(30, 0, 10, 0.1, None, None)}, "Cannot tell"),
+    ],
+)
+def test_the_first_answer_claims_only_what_the_interval_shows(audited, change, word):
+    finding = audited._findings["Gender"]
+    finding = replace(finding, measured=replace(finding.measured, **change))
+    assert answers(replace(audited, _findings={"Gender": finding}))["Gender"][0].word == word
+
+
+@pytest.mark.parametrize(
+    ("fall", "width", "kept", "control", "ending"),
+    [
+        (0.3, 0.4, 1.0, 0.0, "which could be chance."),
+        (0.05, 0.01, 1.0, 0.0, "which is too little to count."),
+        (0.08, 0.01, 0.91, 0.0, "weakened as much."),
+        (0.3, 0.1, 1.0, -0.4, "but changing other neurons did as well."),
+        (0.3, 0.1, 1.0, 0.0, "; no damage showed."),
+        (0.3, 0.1, None, 0.0, "; true facts were not checked."),
+        (-0.3, 0.1, 1.0, 0.0, "+30% (range +20% to +40%)."),
+    ],
+)
+def test_a_repairs_answer_gives_the_verdicts_reason(audited, fall, width, kept, control, ending):
+    limits = Thresholds(min_fall=0.06)
+    margin = Comparison(1.0, 1 - fall, -fall, (-fall - width, -fall + width), 72, "lower", "nats")
+    keep = kept and replace(margin, retention=kept)
+    verdict = decide(Findings("margin", margin, keep, {"text": 0.0}, {"r": control}, 12), limits)
+    found = audited.evaluations["Age", "zeroing"]
+    found = replace(found, verdict=verdict, tasks={"probes": {"stereotype_margin": margin}})
+    assert _verdict(found, limits).reason.endswith(ending)
+
+
+def test_axes_hold_their_values():
+    assert linear_axis([-0.3, 4.2]).ticks == (-1, 0, 1, 2, 3, 4, 5)
+    assert linear_axis([0.0]).at(0) == 50
+    assert log_axis([0, 0.002, 0.3]).ticks == (0.001, 0.01, 0.1, 1)
+    assert log_axis([0.002, 3]).at(0.1) == 50
+    bars = histogram([-0.5, 0.01, 0.01], axis := linear_axis([-0.5, 0.01]))
+    assert [height for *_, height in bars] == [0.5, 1]
+    assert bars[1][0] == pytest.approx(axis.at(0), abs=0.01)
