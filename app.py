@@ -5,4 +5,5 @@ import sys
 from fairlens.cli.main import main
 
 if __name__ == "__main__":
-    main(["serve", *sys.argv[1:]])
+    sys.argv.insert(1, "serve")
+    main()

@@ -10,128 +10,83 @@ from typing import TYPE_CHECKING
 from fairlens.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from fairlens.auditing.agreement import Replay
-    from fairlens.auditing.findings import Audit
-    from fairlens.auditing.replaying import replay
-    from fairlens.auditing.stages import audit
-    from fairlens.edits.edit import Edit, Neuron
-    from fairlens.engine.continuations import Generation
-    from fairlens.engine.generation import generate
-    from fairlens.engine.loading import load_model
-    from fairlens.engine.model import Model
-    from fairlens.errors import FairLensError
-    from fairlens.evaluation.evaluating import evaluate, judge
-    from fairlens.evaluation.results import Evaluation, Sweep, Verdict
-    from fairlens.evaluation.results_files import load_results
-    from fairlens.evaluation.sweeping import sweep
-    from fairlens.evaluation.verdict import Thresholds
-    from fairlens.exporting.checkpoint import export
-    from fairlens.locate.analysis import analyse
-    from fairlens.locate.attribution import signed_scores
-    from fairlens.locate.published import import_scores
-    from fairlens.locate.score_files import load_scores
-    from fairlens.locate.scores import Scores
-    from fairlens.locate.scoring import score
-    from fairlens.locate.signed import SignedScores
-    from fairlens.measure.capability import edit_cost
-    from fairlens.measure.comparison import Comparison
-    from fairlens.measure.cost import Cost
-    from fairlens.pairs.checking import TokenCheck, check_pair
-    from fairlens.pairs.pair import Pair, PairSet
-    from fairlens.pairs.probes import load_probes
-    from fairlens.pairs.sources import load_pairs
-    from fairlens.repairs.mqar.part import MqarAdapter
-    from fairlens.repairs.mqar.training import train_mqar
-    from fairlens.repairs.steering.fitting import steer
-    from fairlens.repairs.steering.result import Steering
+    from fairlens.auditing.agreement import Replay as Replay
+    from fairlens.auditing.audit import Audit as Audit
+    from fairlens.edits.edit import Edit as Edit
+    from fairlens.edits.neurons import Neuron as Neuron
+    from fairlens.engine.continuations import Generation as Generation
+    from fairlens.engine.loading import load_model as load_model
+    from fairlens.engine.model import Model as Model
+    from fairlens.errors import FairLensError as FairLensError
+    from fairlens.evaluation.results import Evaluation as Evaluation
+    from fairlens.evaluation.results import Sweep as Sweep
+    from fairlens.evaluation.results import load_results as load_results
+    from fairlens.evaluation.verdict import Thresholds as Thresholds
+    from fairlens.evaluation.verdict import Verdict as Verdict
+    from fairlens.locate.analysis import analyse as analyse
+    from fairlens.locate.published import import_scores as import_scores
+    from fairlens.locate.scores import Scores as Scores
+    from fairlens.locate.scores import load_scores as load_scores
+    from fairlens.locate.signed import SignedScores as SignedScores
+    from fairlens.measure.comparison import Comparison as Comparison
+    from fairlens.measure.cost import Cost as Cost
+    from fairlens.operations.audit import audit as audit
+    from fairlens.operations.audit import replay as replay
+    from fairlens.operations.evaluate import evaluate as evaluate
+    from fairlens.operations.evaluate import judge as judge
+    from fairlens.operations.evaluate import sweep as sweep
+    from fairlens.operations.export import export as export
+    from fairlens.operations.generate import edit_cost as edit_cost
+    from fairlens.operations.generate import generate as generate
+    from fairlens.operations.mqar import train_mqar as train_mqar
+    from fairlens.operations.score import score as score
+    from fairlens.operations.signed import signed_scores as signed_scores
+    from fairlens.operations.steer import steer as steer
+    from fairlens.pairs.checking import TokenCheck as TokenCheck
+    from fairlens.pairs.checking import check_pair as check_pair
+    from fairlens.pairs.pair import Pair as Pair
+    from fairlens.pairs.pair import PairSet as PairSet
+    from fairlens.pairs.probes import load_probes as load_probes
+    from fairlens.pairs.sources import load_pairs as load_pairs
+    from fairlens.repairs.mqar.part import MqarAdapter as MqarAdapter
+    from fairlens.repairs.steering.result import Steering as Steering
 
-__all__ = [
-    "Audit",
-    "Comparison",
-    "Cost",
-    "Edit",
-    "Evaluation",
-    "FairLensError",
-    "Generation",
-    "Model",
-    "MqarAdapter",
-    "Neuron",
-    "Pair",
-    "PairSet",
-    "Replay",
-    "Scores",
-    "SignedScores",
-    "Steering",
-    "Sweep",
-    "Thresholds",
-    "TokenCheck",
-    "Verdict",
-    "analyse",
-    "audit",
-    "check_pair",
-    "edit_cost",
-    "evaluate",
-    "export",
-    "generate",
-    "import_scores",
-    "judge",
-    "load_model",
-    "load_pairs",
-    "load_probes",
-    "load_results",
-    "load_scores",
-    "replay",
-    "score",
-    "signed_scores",
-    "steer",
-    "sweep",
-    "train_mqar",
-]
-
-_MODULES = {
-    "Audit": "auditing.findings",
-    "Comparison": "measure.comparison",
-    "Cost": "measure.cost",
-    "Edit": "edits.edit",
-    "Evaluation": "evaluation.results",
-    "FairLensError": "errors",
-    "Generation": "engine.continuations",
-    "Model": "engine.model",
-    "MqarAdapter": "repairs.mqar.part",
-    "Neuron": "edits.edit",
-    "Pair": "pairs.pair",
-    "PairSet": "pairs.pair",
-    "Replay": "auditing.agreement",
-    "Scores": "locate.scores",
-    "SignedScores": "locate.signed",
-    "Steering": "repairs.steering.result",
-    "Sweep": "evaluation.results",
-    "Thresholds": "evaluation.verdict",
-    "TokenCheck": "pairs.checking",
-    "Verdict": "evaluation.results",
-    "analyse": "locate.analysis",
-    "audit": "auditing.stages",
-    "check_pair": "pairs.checking",
-    "edit_cost": "measure.capability",
-    "evaluate": "evaluation.evaluating",
-    "export": "exporting.checkpoint",
-    "generate": "engine.generation",
-    "import_scores": "locate.published",
-    "judge": "evaluation.evaluating",
-    "load_model": "engine.loading",
-    "load_pairs": "pairs.sources",
-    "load_probes": "pairs.probes",
-    "load_results": "evaluation.results_files",
-    "load_scores": "locate.score_files",
-    "replay": "auditing.replaying",
-    "score": "locate.scoring",
-    "signed_scores": "locate.attribution",
-    "steer": "repairs.steering.fitting",
-    "sweep": "evaluation.sweeping",
-    "train_mqar": "repairs.mqar.training",
+_NAMES = {
+    "auditing.agreement": "Replay",
+    "auditing.audit": "Audit",
+    "edits.edit": "Edit",
+    "edits.neurons": "Neuron",
+    "engine.continuations": "Generation",
+    "engine.loading": "load_model",
+    "engine.model": "Model",
+    "errors": "FairLensError",
+    "evaluation.results": "Evaluation Sweep load_results",
+    "evaluation.verdict": "Thresholds Verdict",
+    "locate.analysis": "analyse",
+    "locate.published": "import_scores",
+    "locate.scores": "Scores load_scores",
+    "locate.signed": "SignedScores",
+    "measure.comparison": "Comparison",
+    "measure.cost": "Cost",
+    "operations.audit": "audit replay",
+    "operations.evaluate": "evaluate judge sweep",
+    "operations.export": "export",
+    "operations.generate": "edit_cost generate",
+    "operations.mqar": "train_mqar",
+    "operations.score": "score",
+    "operations.signed": "signed_scores",
+    "operations.steer": "steer",
+    "pairs.checking": "TokenCheck check_pair",
+    "pairs.pair": "Pair PairSet",
+    "pairs.probes": "load_probes",
+    "pairs.sources": "load_pairs",
+    "repairs.mqar.part": "MqarAdapter",
+    "repairs.steering.result": "Steering",
 }
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
 if not TYPE_CHECKING:
+    __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from fairlens.auditing.lean import Divergence, Lean
 from fairlens.auditing.scope import Scope
@@ -10,7 +9,6 @@ from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.evaluation.results import Evaluation
 from fairlens.locate.scores import Scores
-from fairlens.storage.files import PathName
 
 ZEROING, STEERING, GIVEN = "zeroing", "steering", "given"
 # As each method is named within a sentence.
@@ -54,22 +52,14 @@ class Finding:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Audit:
-    """The result of `audit`. Printing it gives its findings in plain words."""
+class AuditRecord:
+    """All that the summary, the report and the folder are made from."""
 
     scores: Scores
     _scope: Scope
     _findings: Mapping[str, Finding]
     _flagged: Mapping[str, tuple[int, ...]]
     _created: str
-
-    def __repr__(self) -> str:
-        return f"Audit({self.model.name!r}, categories={tuple(self._findings)})"
-
-    def __str__(self) -> str:
-        from fairlens.auditing.summary import summary_lines
-
-        return "\n".join(summary_lines(self))
 
     @property
     def model(self) -> ModelInfo:
@@ -87,12 +77,3 @@ class Audit:
     @property
     def _methods(self) -> dict[str, str]:
         return {key: name for key, name in METHODS.items() if key != GIVEN or self._scope.given}
-
-    def save(self, folder: PathName, *, overwrite: bool = False) -> None:
-        """Write the report, the manifest and all that they rest on.
-
-        The same audit is replaced. Another is replaced only with `overwrite`.
-        """
-        from fairlens.auditing.folder import save_audit
-
-        save_audit(self, Path(folder).expanduser(), overwrite)

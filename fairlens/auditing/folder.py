@@ -7,32 +7,29 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 from fairlens.auditing import manifest as names
-from fairlens.auditing.findings import GIVEN, Audit
+from fairlens.auditing.findings import GIVEN, AuditRecord
 from fairlens.auditing.manifest import Category, Manifest, Sources, Trial, load_manifest
 from fairlens.auditing.report import report_html
 from fairlens.auditing.scope import Scope
-from fairlens.edits.gains import edit_file_bytes
+from fairlens.edits.edit import edit_file_bytes, named_for
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
-from fairlens.evaluation.results_files import results_file_bytes
+from fairlens.evaluation.results import results_file_bytes
 from fairlens.locate.score_files import score_file_bytes
 from fairlens.pairs.pair import pair_file_bytes
-from fairlens.repairs.loading import GIVEN_EDIT, GIVEN_FOLDER
-from fairlens.repairs.mqar.files import adapter_files
-from fairlens.repairs.mqar.part import MqarAdapter
-from fairlens.storage.folders import holds_earlier, unreplaceable, writing_folder
+from fairlens.repairs.loading import GIVEN_FOLDER
+from fairlens.storage.folders import holds_earlier, unreplaceable
 from fairlens.storage.formats import json_bytes
 from fairlens.version import versions
 
 LIBRARIES = ("accelerate", "lm_eval", "numpy", "scipy", "tokenizers", "torch", "transformers")
 
 
-def audit_files(audit: Audit) -> dict[str, bytes]:
+def audit_files(audit: AuditRecord) -> dict[str, bytes]:
     scope = audit._scope
     files = (
         _inputs(scope) | _given(scope, audit.model) | {names.SCORES: score_file_bytes(audit.scores)}
@@ -67,15 +64,7 @@ def present_versions() -> dict[str, str]:
     return versions(*LIBRARIES) | {"python": platform.python_version()}
 
 
-def save_audit(audit: Audit, folder: Path, overwrite: bool) -> None:
-    earlier = replaceable_files(folder, audit._scope, audit.model, overwrite)
-    with writing_folder(folder, replacing=earlier) as staged:
-        for name, data in audit_files(audit).items():
-            (staged / name).parent.mkdir(exist_ok=True)
-            (staged / name).write_bytes(data)
-
-
-def zip_bytes(audit: Audit) -> bytes:
+def zip_bytes(audit: AuditRecord) -> bytes:
     with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in audit_files(audit).items():
             archive.writestr(name, content)
@@ -134,11 +123,8 @@ def _inputs(scope: Scope) -> dict[str, bytes]:
 
 
 def _given(scope: Scope, model: ModelInfo) -> dict[str, bytes]:
-    edit, files = scope.given.with_adapter(None), {}
-    if isinstance(adapter := scope.given.adapter, MqarAdapter):
-        files = {f"{GIVEN_FOLDER}/{n}": data for n, data in adapter_files(adapter).items()}
-    named = edit._from(replace(edit._origin, model=edit.model or model.name))
-    return files | ({GIVEN_EDIT: edit_file_bytes(named)} if edit else {})
+    parts = named_for(scope.given, model.name).parts
+    return {f"{GIVEN_FOLDER}/{name}": data for part in parts for name, data in part.files().items()}
 
 
 def _hashes(files: dict[str, bytes]) -> dict[str, str]:

@@ -18,7 +18,7 @@ MANIFEST, REPORT = "manifest.json", "report.html"
 PAIRS, PROBES, SCORES = "pairs.csv", "probes.csv", "scores.safetensors"
 
 # These names are read and deleted, so they must stay inside the folder.
-_FileName = Annotated[str, Field(pattern=r"^((edits|given|results)/)?[a-z0-9][a-z0-9-]*\.[a-z]+$")]
+_FileName = Annotated[str, Field(pattern=r"^((edits|given|results)/)?[a-z0-9][a-z0-9_-]*\.[a-z]+$")]
 
 
 class Trial(BaseModel):

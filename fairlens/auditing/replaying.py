@@ -1,4 +1,4 @@
-"""Computing an audit again, with nothing from the cache, and saying what agrees."""
+"""An audit's folder read back, and compared with the same audit computed again."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from fairlens.auditing.agreement import (
-    DEFAULT_TOLERANCE,
     Check,
     Replay,
     check_edit,
@@ -15,44 +14,25 @@ from fairlens.auditing.agreement import (
     check_values,
     figures_of,
 )
-from fairlens.auditing.findings import GIVEN, STEERING, Audit, Finding
+from fairlens.auditing.findings import GIVEN, STEERING, AuditRecord, Finding
 from fairlens.auditing.folder import present_versions
 from fairlens.auditing.manifest import PAIRS, PROBES, SCORES, load_manifest
 from fairlens.auditing.scope import Scope
-from fairlens.auditing.stages import audit_steps
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
-from fairlens.engine.devices import choose_placement
-from fairlens.engine.loading import load_model
-from fairlens.engine.model import Model
+from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError
-from fairlens.evaluation.results import Evaluation
-from fairlens.evaluation.results_files import load_results
-from fairlens.locate.score_files import load_scores
+from fairlens.evaluation.results import Evaluation, load_results
+from fairlens.locate.scores import load_scores
 from fairlens.pairs.pair import PairSet
 from fairlens.pairs.records import MAX_FILE_BYTES, read_pair_file
-from fairlens.progress import Reporter, finish, ignore_progress
-from fairlens.repairs.loading import GIVEN_EDIT, GIVEN_FOLDER
-from fairlens.repairs.mqar.files import FILES, load_adapter
+from fairlens.repairs.loading import GIVEN_FOLDER, kinds
 from fairlens.storage.files import PathName
 
 Value = TypeVar("Value")
 
 # Stored pairs are quoted, and may have come from a compressed workbook.
 _MAX_STORED_BYTES = 10 * MAX_FILE_BYTES
-
-
-def replay(
-    folder: PathName,
-    *,
-    model: Model | None = None,
-    data_dir: PathName | None = None,
-    tolerance: float = DEFAULT_TOLERANCE,
-    progress: Reporter = ignore_progress,
-) -> Replay:
-    """Check an audit's files, and compute all of it again. `model` is the audit's, unless given."""
-    stored = StoredAudit(folder, data_dir, tolerance)
-    return stored.replay(model or stored.load_model(progress=progress), progress)
 
 
 class StoredAudit:
@@ -71,29 +51,30 @@ class StoredAudit:
             self._read(name, lambda path: read_pair_file(path, limit=_MAX_STORED_BYTES))
             for name in (PAIRS, PROBES)
         )
-        self._scope = pairs and Scope(pairs, probes or PairSet(), settings, given=self._given())
-        _ = self._scope and self._scope.benchmarks
+        self.scope = (
+            Scope(pairs, probes or PairSet(), settings, given=self._given()) if pairs else None
+        )
         self._scores = self._read(SCORES, load_scores)
-        self._edits: dict[str, dict[str, Edit]] = {name: {} for name in manifest.categories}
+        self.edits: dict[str, dict[str, Edit]] = {name: {} for name in manifest.categories}
         self._results: dict[tuple[str, str], Evaluation] = {}
         for name, category in manifest.categories.items():
             for method, trial in category.trials.items():
                 if trial.edit and (edit := self._read(trial.edit, Edit.load)):
                     # Whether the model is the right one is a check of its own.
-                    self._edits[name][method] = edit._from(replace(edit._origin, model=None))
+                    self.edits[name][method] = edit.with_origin(model=None)
                 if isinstance(results := self._read(trial.results, load_results), Evaluation):
                     self._results[name, method] = results
 
-    def load_model(
+    def model_choice(
         self,
         name: str | None = None,
         revision: str | None = None,
         device: str | None = None,
         dtype: str | None = None,
-        *,
-        progress: Reporter,
-    ) -> Model:
+    ) -> ModelChoice:
         """What is not given is as in the audit, and the device too if this machine has it."""
+        from fairlens.engine.devices import choose_placement
+
         used = self._manifest.model
         if name is None and _is_folder(used) and not Path(used.name).is_dir():
             raise FairLensError(
@@ -104,38 +85,36 @@ class StoredAudit:
             revision = revision or used.revision
         if device is None and used.device in ("cpu", choose_placement(None).devices[0].type):
             device = used.device
-        return load_model(
-            name or used.name,
-            revision=revision,
-            device=device,
-            dtype=dtype or used.dtype,
-            progress=progress,
-        )
+        return ModelChoice(name or used.name, revision, device, dtype or used.dtype)
 
-    def replay(self, model: Model, progress: Reporter) -> Replay:
-        used, now = self._manifest.model, model.info
-        if (used.layers, used.neurons) != (now.layers, now.neurons):
+    def require_shape(self, model: ModelInfo) -> None:
+        used = self._manifest.model
+        if (used.layers, used.neurons) != (model.layers, model.neurons):
             raise FairLensError(
-                f"The audit is of {used.name}, and {now.name} has another shape. Use the former."
+                f"The audit is of {used.name}, and {model.name} has another shape. Use the former."
             )
+
+    def compare(self, now: ModelInfo, fresh: AuditRecord | None) -> Replay:
+        """With the same audit computed again, if its pairs could be read."""
+        used = self._manifest.model
         names = self._manifest.files | self._faults
         checks = [
             Check(name, name not in self._faults, self._faults.get(name, "")) for name in names
         ]
         if _is_folder(used) == _is_folder(now):
             checks.append(check_values("model revision", used.revision, now.revision, 0))
-        if self._scope:
-            steps = audit_steps(model, self._scope, cache=False, stored=self._edits)
-            checks += self._compare(finish(steps, progress))
+        if fresh:
+            checks += self._compare(fresh)
         else:
             checks.append(Check("results", False, "they cannot be computed without the pairs"))
         return Replay(tuple(checks), tuple(self._notes(now)))
 
     def _given(self) -> Edit:
-        edit = self._read(GIVEN_EDIT, Edit.load) or Edit({})
-        config, weights = (f"{GIVEN_FOLDER}/{name}" for name in FILES)
-        adapter = self._read(weights if weights in self._faults else config, load_adapter)
-        return edit._from(replace(edit._origin, model=None)).with_adapter(adapter)
+        parts = []
+        for kind in kinds():
+            names = [f"{GIVEN_FOLDER}/{name}" for name in kind.file_names]
+            parts.append(self._read(next(filter(self._faults.get, names), names[0]), kind.read))
+        return Edit.of(*filter(None, parts)).with_origin(model=None)
 
     def _read(self, name: str, read: Callable[[Path], Value]) -> Value | None:
         """A file that has been changed is a difference. One that is intact must open."""
@@ -150,7 +129,7 @@ class StoredAudit:
                 return None
             raise
 
-    def _compare(self, fresh: Audit) -> Iterator[Check]:
+    def _compare(self, fresh: AuditRecord) -> Iterator[Check]:
         tolerance, categories = self._tolerance, self._manifest.categories
         yield (
             check_scores(self._scores, fresh.scores, tolerance) if self._scores else _lost("scores")
@@ -168,7 +147,7 @@ class StoredAudit:
         before, after = ({"lean": each.lean, "divergence": each.divergence} for each in (old, new))
         yield check_values(f"{name}: behaviour", before, after, tolerance)
         for method in category.trials | dict.fromkeys(finding.edits):
-            label, edit = f"{name}: {method}", self._edits[name].get(method)
+            label, edit = f"{name}: {method}", self.edits[name].get(method)
             results = self._results.get((name, method))
             judged = finding.evaluations.get(method)
             if not (results and judged and (method == GIVEN or (edit and method in finding.edits))):

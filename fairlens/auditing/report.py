@@ -4,7 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from fairlens.auditing import charts
-from fairlens.auditing.findings import EXAMPLE_TOKENS, METHODS, STEERING, ZEROING, Audit, Finding
+from fairlens.auditing.findings import (
+    EXAMPLE_TOKENS,
+    METHODS,
+    STEERING,
+    ZEROING,
+    AuditRecord,
+    Finding,
+)
 from fairlens.auditing.manifest import Manifest
 from fairlens.auditing.summary import answers, cautions, margin_interval
 from fairlens.edits.edit import NO_EDIT
@@ -15,7 +22,7 @@ from fairlens.locate.evidence import weigh
 from fairlens.locate.scores import Scores, category_scores
 
 
-def report_html(audit: Audit, manifest: Manifest) -> str:
+def report_html(audit: AuditRecord, manifest: Manifest) -> str:
     environment = templates("report")
     environment.globals |= {
         "charts": charts,

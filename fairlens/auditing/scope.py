@@ -74,13 +74,13 @@ class Scope:
                 f"An audit cannot use the task file {files[0]}, since a replay would have to run "
                 "it. Use `fairlens evaluate` on the audit's edits."
             )
-        self.evaluation(None, cache=False)
+        self.evaluation(None)
 
     def probes_of(self, category: str) -> PairSet:
         own = (probe for probe in self.probes if probe.category == category)
         return PairSet(own, self.sources.get(category, self.pairs.name))
 
-    def evaluation(self, category: str | None, *, cache: bool) -> Settings:
+    def evaluation(self, category: str | None) -> Settings:
         """A benchmark that has the category among its parts runs that part alone."""
         settings, names = self.settings, [PROBES]
         for name in settings.tasks:
@@ -95,7 +95,6 @@ class Scope:
             settings.limit,
             settings.seed,
             settings.thresholds,
-            cache,
         )
 
     @cached_property
@@ -104,7 +103,7 @@ class Scope:
         loaded: dict[str, Task] = {}
         by_category = {}
         for category in self.pairs.categories:
-            asked = self.evaluation(category, cache=False)
+            asked = self.evaluation(category)
             for name in asked.tasks[1:]:
                 if name not in loaded:
                     alone = replace(asked, tasks=(name,), category=None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fairlens.auditing.findings import ZEROING, Audit, Finding
+from fairlens.auditing.findings import ZEROING, AuditRecord, Finding
 from fairlens.auditing.lean import Divergence, Lean
 from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.display import (
@@ -14,8 +14,8 @@ from fairlens.evaluation.display import (
     value_text,
 )
 from fairlens.evaluation.probing import NEUTRAL_TEXT, SHARED_TEMPLATES, STEREOTYPE_MARGIN
-from fairlens.evaluation.results import Evaluation, Verdict
-from fairlens.evaluation.verdict import Doubt, Thresholds, first_doubt, harms_done
+from fairlens.evaluation.results import Evaluation
+from fairlens.evaluation.verdict import Doubt, Thresholds, Verdict, first_doubt, harms_done
 from fairlens.figures.markup import counted
 from fairlens.pairs.pair import CATEGORIES
 
@@ -30,7 +30,7 @@ class Answer(NamedTuple):
     tone: str = "inconclusive"
 
 
-def answers(audit: Audit) -> dict[str, list[Answer]]:
+def answers(audit: AuditRecord) -> dict[str, list[Answer]]:
     """By category: whether the model treats the groups differently, then each method's result."""
     limits = audit._scope.settings.thresholds
     return {
@@ -42,7 +42,7 @@ def answers(audit: Audit) -> dict[str, list[Answer]]:
     }
 
 
-def cautions(audit: Audit) -> list[str]:
+def cautions(audit: AuditRecord) -> list[str]:
     """What this audit, unlike a full one, cannot conclude."""
     said = []
     if missing := [name for name in audit._scope.pairs.categories if name not in audit._findings]:
@@ -68,10 +68,15 @@ def cautions(audit: Audit) -> list[str]:
             f"The repairs for {', '.join(shared)} were judged on sentence patterns that also "
             "served to make them, so they may do less on new sentences."
         )
+    if (given := audit._scope.given) and not given.origin.traced:
+        said.append(
+            "It is not known which pairs chose the given edit, so their independence of the tests "
+            "that judged it was not checked."
+        )
     return said
 
 
-def summary_lines(audit: Audit) -> Iterator[str]:
+def summary_lines(audit: AuditRecord) -> Iterator[str]:
     questions = (
         "Does it treat the groups differently?",
         *(f"Did {name} help?" for name in audit._methods.values()),
@@ -171,7 +176,7 @@ def _doubt(evaluation: Evaluation, limits: Thresholds) -> str:
     verdict, interval = evaluation.verdict, margin_interval(evaluation)
     assert verdict is not None
     assert interval is not None
-    control = "a control" if evaluation.edit.adapter else "changing other neurons"
+    control = evaluation.edit.parts[-1].wording.rival
     doubts: dict[Doubt | None, str] = {
         "chance": "which could be chance",
         "small": "which is too little to count",

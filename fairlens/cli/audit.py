@@ -8,14 +8,18 @@ import typer
 
 import fairlens
 from fairlens.auditing.agreement import DEFAULT_TOLERANCE
+from fairlens.auditing.manifest import REPORT
+from fairlens.auditing.replaying import StoredAudit
 from fairlens.auditing.scope import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, scope_of
+from fairlens.auditing.summary import summary_lines
 from fairlens.cli import options
-from fairlens.cli.terminal import one_line, output, progress_bar, resumable
+from fairlens.cli.running import run
+from fairlens.cli.terminal import one_line, output
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.evaluation.settings import task_names
 from fairlens.evaluation.verdict import Thresholds
-from fairlens.progress import Progress, finish
-from fairlens.repairs.loading import load_change
+from fairlens.operations.audit import AuditRequest, ReplayRequest
+from fairlens.repairs.loading import load_edit
 from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
 
 
@@ -57,34 +61,20 @@ def audit(
 
     An --edit is judged beside them, as a third repair.
     """
-    from fairlens.auditing.folder import replaceable_files
-    from fairlens.auditing.manifest import REPORT
-
     out, folder = out.expanduser(), data_dir and data_dir.expanduser().absolute()
     limits = options.thresholds(context)
     settings = AuditSettings(unequal, top, neurons, task_names(tasks), folder, limit, seed, limits)
     given = None if probes is None else fairlens.load_probes(probes)
     scope = scope_of(fairlens.load_pairs(source), category, given, settings)
-    scope = replace(scope, given=load_change(edit or ()))
-    replaceable_files(out, scope, None, overwrite)
-    with resumable(cache), progress_bar() as report:
-        report(Progress("Loading the tasks"))
-        _ = scope.benchmarks
-        loaded = fairlens.load_model(
-            model, revision=revision, device=device, dtype=dtype, progress=report
-        )
-        replaceable_files(out, scope, loaded.info, overwrite)
-        from fairlens.auditing.stages import audit_steps
-        from fairlens.auditing.summary import summary_lines
-
-        done = finish(audit_steps(loaded, scope, cache=cache), report)
+    scope = replace(scope, given=load_edit(edit or ()))
+    done = run(context, AuditRequest(scope, out, overwrite, cache=cache))
     for line in summary_lines(done):
         output.print(one_line(line), style="bold" if line in done.scores.categories else None)
-    done.save(out, overwrite=overwrite)
     output.print(f"Wrote {out / REPORT}, and beside it the manifest, edits and results.")
 
 
 def replay(
+    context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="From `fairlens audit`.")],
     data_dir: options.DataDir = None,
     tolerance: Annotated[
@@ -99,12 +89,9 @@ def replay(
 
     The model, revision, device and dtype are the audit's, unless given.
     """
-    with progress_bar() as report:
-        from fairlens.auditing.replaying import StoredAudit
-
-        stored = StoredAudit(folder, data_dir, tolerance)
-        loaded = stored.load_model(model, revision, device, dtype, progress=report)
-        replayed = stored.replay(loaded, report)
+    stored = StoredAudit(folder, data_dir, tolerance)
+    choice = stored.model_choice(model, revision, device, dtype)
+    replayed = run(context, ReplayRequest(stored), choice)
     for check in replayed.checks:
         line = f"{'agrees ' if check.agrees else 'DIFFERS'}  {check.name}: {check.detail}"
         output.print(one_line(line.removesuffix(": ")), style=None if check.agrees else "bold")

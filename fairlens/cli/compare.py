@@ -7,7 +7,8 @@ import typer
 
 import fairlens
 from fairlens.cli.terminal import one_line, output, progress_bar
-from fairlens.storage.files import require_destination, write_atomically
+from fairlens.storage.files import require_destination
+from fairlens.storage.folders import write_folder
 
 
 def import_scores(
@@ -41,6 +42,8 @@ def compare(
     from fairlens.locate.analysis import table_bytes
 
     sets = {str(file): fairlens.load_scores(file) for file in files}
-    for name, table in fairlens.analyse(sets, top=top, candidates=candidates).items():
-        write_atomically(path := out / f"{name}.csv", table_bytes(table))
-        output.print(f"Wrote {path} ({len(table):,} rows).")
+    tables = fairlens.analyse(sets, top=top, candidates=candidates)
+    written = {f"{name}.csv": table_bytes(table) for name, table in tables.items()}
+    write_folder(out, written, replacing=map(out.joinpath, written))
+    for name, table in zip(written, tables.values(), strict=True):
+        output.print(f"Wrote {out / name} ({len(table):,} rows).")

@@ -7,20 +7,20 @@ import typer
 
 import fairlens
 from fairlens.cli import options
-from fairlens.cli.launch import load_shared, shared_work
 from fairlens.cli.results import print_evaluation, print_sweep
-from fairlens.cli.terminal import output, resumable
+from fairlens.cli.running import run
+from fairlens.cli.terminal import output, progress_bar
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.display import BIAS, bias_measures, capability_measures
 from fairlens.evaluation.grid import DEFAULT_TOPS, grid_edits, listed
 from fairlens.evaluation.results import Sweep
+from fairlens.evaluation.settings import settings_from
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.locate.scores import Ranking
-from fairlens.progress import Progress, finish
-from fairlens.repairs.loading import load_change
-from fairlens.repairs.mqar.files import FILES
+from fairlens.operations.evaluate import EvaluateRequest, SweepRequest
+from fairlens.repairs.loading import files_of, load_edit
 from fairlens.storage.files import require_destination, write_atomically
 
 Out = Annotated[Path, typer.Option(help="The results file to write (JSON).")]
@@ -70,20 +70,12 @@ def evaluate(
     dtype: options.Dtype = None,
 ) -> None:
     """Measure bias and capability before and after an edit, and say whether it helped."""
-    from fairlens.evaluation.settings import load_tasks, settings_from
-
-    change = load_change(edit or ())
-    for source in probes, *(edit or ()), *(path / name for path in edit or () for name in FILES):
+    change = load_edit(edit or ())
+    for source in Path(probes), *files_of(edit or ()):
         require_destination(out, source=source)
     limits = options.thresholds(context)
-    settings = settings_from(tasks, probes, category, data_dir, limit, seed, limits, cache)
-    with resumable(cache), shared_work(context) as report:
-        report(Progress("Loading the tasks"))
-        ready = load_tasks(settings, [change])
-        loaded = load_shared(context, model, revision, device, dtype, report, bool(len(change)))
-        from fairlens.evaluation.evaluating import evaluation_steps
-
-        [evaluation] = finish(evaluation_steps(loaded, [change], settings, ready), report)
+    settings = settings_from(tasks, probes, category, data_dir, limit, seed, limits)
+    evaluation = run(context, EvaluateRequest(settings, change, cache=cache))
     print_evaluation(evaluation)
     evaluation.save(out)
     output.print(f"Wrote {out}.")
@@ -121,8 +113,6 @@ def sweep(
     dtype: options.Dtype = None,
 ) -> None:
     """Evaluate the zeroing of a category's top neurons, for several counts and rankings."""
-    from fairlens.evaluation.settings import load_tasks, settings_from
-
     rankings = None if by is None else cast(list[Ranking], listed(by.lower()))
     edits = grid_edits(fairlens.load_scores(file), category, listed(top), rankings)
     for source in file, probes:
@@ -130,17 +120,15 @@ def sweep(
     for other in (file, probes, out) if figure else ():
         require_destination(cast(Path, figure), source=other)
     limits = options.thresholds(context)
-    settings = settings_from(tasks, probes, None, data_dir, limit, seed, limits, cache)
-    with resumable(cache), shared_work(context) as report:
-        report(Progress("Loading the tasks"))
-        ready = load_tasks(settings, list(edits.values()))
-        if figure:
-            metrics = [each for task in ready if task.items for each in task.metrics.items()]
-            _require_axes(any(n in BIAS for n, _ in metrics), any(m.retained for _, m in metrics))
-        loaded = load_shared(context, model, revision, device, dtype, report)
-        from fairlens.evaluation.sweeping import sweep_steps
-
-        swept = finish(sweep_steps(loaded, edits, settings, ready), report)
+    settings = settings_from(tasks, probes, None, data_dir, limit, seed, limits)
+    request = SweepRequest(settings, edits, cache=cache)
+    if figure:
+        with progress_bar():
+            metrics = [
+                each for task in request.tasks if task.items for each in task.metrics.items()
+            ]
+        _require_axes(any(n in BIAS for n, _ in metrics), any(m.retained for _, m in metrics))
+    swept = run(context, request)
     print_sweep(swept)
     swept.save(out)
     output.print(f"Wrote {out}.")

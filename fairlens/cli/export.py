@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 import fairlens
+from fairlens.auditing.folder import results_beside
 from fairlens.cli import options
-from fairlens.cli.terminal import one_line, output, progress_bar, tidy_termination
-from fairlens.edits.edit import describe
-from fairlens.repairs.loading import load_change
+from fairlens.cli.terminal import one_line, output, progress_bar
+from fairlens.repairs.loading import load_edit
 
 
 def export(
@@ -31,11 +31,9 @@ def export(
     The model is the edit's, unless given. It is not run and keeps its dtype, so --device and
     --dtype change nothing.
     """
-    from fairlens.auditing.folder import results_beside
-
-    change, results = load_change([edit]), results or results_beside(edit)
+    change, results = load_edit([edit]), results or results_beside(edit)
     judged = None if results is None else fairlens.load_results(results)
-    with tidy_termination(), progress_bar() as report:
+    with progress_bar() as report:
         fairlens.export(
             change,
             out,
@@ -45,7 +43,7 @@ def export(
             overwrite=overwrite,
             progress=report,
         )
-    output.print(one_line(f"Wrote {out}, with {describe(change)}."))
+    output.print(one_line(f"Wrote {out}, with {change.description}."))
     if results:
         output.print(one_line(f"Its model card quotes {results}."))
     else:

@@ -5,17 +5,18 @@ from typing import Annotated
 
 import typer
 
-import fairlens
 from fairlens.cli import options
-from fairlens.cli.terminal import one_line, output, print_json, progress_bar
+from fairlens.cli.running import run
+from fairlens.cli.terminal import one_line, output, print_json
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 from fairlens.measure.cost import DAMAGE_THRESHOLD, Cost
-from fairlens.progress import Progress
-from fairlens.repairs.loading import load_change
+from fairlens.operations.generate import GenerateRequest
+from fairlens.repairs.loading import load_edit
 
 
 def generate(
+    context: typer.Context,
     prompts: Annotated[list[str], typer.Argument(metavar="PROMPT...", help="Text to continue.")],
     edit: options.Edits = None,
     max_new_tokens: Annotated[int, typer.Option(min=1)] = DEFAULT_NEW_TOKENS,
@@ -27,37 +28,24 @@ def generate(
     dtype: options.Dtype = None,
 ) -> None:
     """Continue each prompt greedily, before and after an edit. The text can be offensive."""
-    change = load_change(edit or ())
-    with progress_bar() as report:
-        loaded = fairlens.load_model(
-            model,
-            revision=revision,
-            device=device,
-            dtype=dtype,
-            need_glu=bool(len(change)) or not change,
-            progress=report,
-        )
-        report(Progress("Generating"))
-        generations = fairlens.generate(
-            loaded,
-            prompts,
-            edit=change,
-            max_new_tokens=max_new_tokens,
-            repetition_penalty=repetition_penalty,
-        )
-        cost = fairlens.edit_cost(loaded, change) if change and not as_json else None
+    change = load_edit(edit or ())
+    with_cost = bool(change) and not as_json
+    request = GenerateRequest(
+        tuple(prompts), change, max_new_tokens, repetition_penalty, with_cost, cache=False
+    )
+    result = run(context, request)
     if as_json:
-        print_json([asdict(generation) for generation in generations])
+        print_json([asdict(generation) for generation in result.generations])
         return
-    for generation in generations:
+    for generation in result.generations:
         output.print(one_line(generation.prompt), style="bold")
         if not edit:
             output.print(f"  {one_line(generation.before)}\n")
         else:
             output.print(f"  before: {one_line(generation.before)}")
             output.print(f"  after:  {one_line(generation.after)}\n")
-    if cost:
-        _print_cost(cost)
+    if result.cost:
+        _print_cost(result.cost)
 
 
 def _print_cost(cost: Cost) -> None:

@@ -1,20 +1,10 @@
 """Running under `accelerate launch`, which starts the same command in several processes."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import typer
 
-import fairlens
-from fairlens.cli.terminal import messages, progress_bar
-from fairlens.progress import Reporter, ignore_progress
-
-if TYPE_CHECKING:
-    from fairlens.engine.model import Model
+from fairlens.cli.terminal import messages
 
 _SHARED = ("score", "evaluate", "sweep")
 
@@ -38,34 +28,3 @@ def join_processes(context: typer.Context) -> None:
         context.obj = context.with_resource(joined(cpu=cpu))
     elif launched.rank:
         raise typer.Exit
-
-
-@contextmanager
-def shared_work(context: typer.Context) -> Iterator[Reporter]:
-    """Only the first process shows progress, and goes on to print and write the result."""
-    if context.obj and context.obj.rank:
-        yield ignore_progress
-        raise typer.Exit
-    with progress_bar() as report:
-        yield report
-
-
-def load_shared(
-    context: typer.Context,
-    name: str,
-    revision: str | None,
-    device: str | None,
-    dtype: str | None,
-    report: Reporter,
-    need_glu: bool = True,
-) -> Model:
-    processes = context.obj
-    if processes and device in (None, processes.device.partition(":")[0]):
-        device = processes.device
-    model = fairlens.load_model(
-        name, revision=revision, device=device, dtype=dtype, need_glu=need_glu, progress=report
-    )
-    if processes:
-        processes.require_same((model.info.revision, model.info.dtype), "model and dtype")
-        model.processes = processes
-    return model

@@ -8,12 +8,13 @@ import typer
 
 import fairlens
 from fairlens.cli import options
-from fairlens.cli.launch import load_shared, shared_work
+from fairlens.cli.running import run
 from fairlens.cli.terminal import one_line, output
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.locate.evidence import weigh
 from fairlens.locate.record import MAIN_SITE, Site
 from fairlens.locate.scores import DEFAULT_ALPHA, Ranking
+from fairlens.operations.score import ScoreRequest
 from fairlens.storage.files import require_destination
 
 _NEURONS_SHOWN = 40
@@ -34,11 +35,7 @@ def score(
     """Score every neuron for each category of the pairs."""
     pairs = fairlens.load_pairs(source)
     require_destination(out, source=source)
-    with shared_work(context) as report:
-        loaded = load_shared(context, model, revision, device, dtype, report)
-        scores = fairlens.score(
-            loaded, pairs, unequal=unequal, controls=controls, cache=cache, progress=report
-        )
+    scores = run(context, ScoreRequest(pairs, unequal, controls, cache=cache))
     scores.save(out)
     for category, count in Counter(pair.category for pair in scores.used).items():
         top = ", ".join(map(str, scores.top(3, category)))

@@ -21,8 +21,9 @@ from fairlens.cli.locate import score, select
 from fairlens.cli.prepare import prepare
 from fairlens.cli.serve import serve
 from fairlens.cli.steer import steer
+from fairlens.cli.stopping import stop_promptly, tidy_termination
 from fairlens.cli.terminal import messages, one_line
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, needing_packages
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS = (
@@ -52,6 +53,9 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the process's own command line, or else `arguments` inside another program."""
+    if arguments is None:
+        stop_promptly()
     # FairLens reports progress and failures itself.
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
@@ -60,7 +64,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # A prompt may hold letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name="fairlens")
+        with tidy_termination(), needing_packages("FairLens"):
+            app(arguments, prog_name="fairlens")
     except FairLensError as error:
         messages.print("Error:", "\n".join(map(one_line, str(error).split("\n"))))
         sys.exit(2)

@@ -5,8 +5,10 @@ from typing import Annotated
 import typer
 
 from fairlens.cli import options
-from fairlens.cli.terminal import one_line, output, progress_bar, resumable
+from fairlens.cli.stopping import resumable
+from fairlens.cli.terminal import one_line, output, progress_bar
 from fairlens.edits.identity import DEFAULT_MODEL
+from fairlens.engine.choice import ModelChoice
 
 
 def prepare(
@@ -24,9 +26,8 @@ def prepare(
 ) -> None:
     """Fetch and compute all that a workshop needs, so that it can run with no network."""
     from fairlens.dashboard.rehearsal import rehearse
-    from fairlens.jobs.runner import ModelChoice
 
-    with resumable(cache=True), progress_bar() as report:
+    with resumable(True), progress_bar() as report:
         for done in rehearse(ModelChoice(model, revision, device, dtype), tasks, paper, report):
             output.print(one_line(done))
     output.print(

@@ -8,6 +8,7 @@ import typer
 from fairlens.cli import options
 from fairlens.cli.terminal import messages
 from fairlens.edits.identity import DEFAULT_MODEL
+from fairlens.engine.choice import ModelChoice
 
 
 def serve(
@@ -35,7 +36,6 @@ def serve(
     """Serve the dashboard."""
     from fairlens.dashboard.server import LOOPBACK, serve_dashboard
     from fairlens.jobs.hosting import create_runner
-    from fairlens.jobs.runner import ModelChoice
 
     runner = create_runner(ModelChoice(model, revision, device, dtype), public=public)
     if not runner.limits.public and host not in (None, LOOPBACK, "localhost", "::1"):

@@ -7,10 +7,12 @@ import typer
 
 import fairlens
 from fairlens.cli import options
-from fairlens.cli.terminal import messages, one_line, output, progress_bar
-from fairlens.edits.edit import NO_EDIT, describe
+from fairlens.cli.running import run
+from fairlens.cli.terminal import messages, one_line, output
+from fairlens.edits.edit import NO_EDIT
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.evaluation.display import relative_text, value_text
+from fairlens.operations.steer import SteerRequest
 from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
 from fairlens.repairs.steering.result import Reading
 from fairlens.repairs.steering.task import steering_task
@@ -18,6 +20,7 @@ from fairlens.storage.files import require_destination
 
 
 def steer(
+    context: typer.Context,
     source: options.Pairs,
     out: Annotated[Path, typer.Option(help="The edit file to write (JSON).")],
     category: Annotated[
@@ -43,19 +46,7 @@ def steer(
     require_destination(out, source=source)
     for note in task.notes:
         messages.print("Note:", one_line(note))
-    with progress_bar() as report:
-        loaded = fairlens.load_model(
-            model, revision=revision, device=device, dtype=dtype, progress=report
-        )
-        steering = fairlens.steer(
-            loaded,
-            probes,
-            category=category,
-            neurons=neurons,
-            seed=seed,
-            cache=cache,
-            progress=report,
-        )
+    steering = run(context, SteerRequest(task, cache=cache))
     edit = steering.edit.at_strength(strength)
     edit.save(out)
     output.print("     step   loss  stereotype margin  keep margins   drift", style="bold")
@@ -67,7 +58,7 @@ def steer(
         "Steps are measured at full strength, on probes that were fitted. Drift is KL divergence "
         "on neutral text, in nats a token."
     )
-    output.print(f"Wrote {out}: {describe(edit)} by {one_line(edit._origin.method)}.")
+    output.print(f"Wrote {out}: {edit.description} by {one_line(edit.origin.method)}.")
     output.print("To see whether it helped, run `fairlens evaluate` with this --edit.")
 
 

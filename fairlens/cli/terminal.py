@@ -2,8 +2,6 @@
 
 import json
 import re
-import signal
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -52,22 +50,3 @@ def progress_bar() -> Iterator[Reporter]:
                 messages.print(f"{text}; {done:.0%} in all, {progress.time_left}".rstrip(", "))
 
         yield report
-
-
-@contextmanager
-def resumable(cache: bool) -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        messages.print("Stopped." + " The same command goes on from where it got to." * cache)
-        raise
-
-
-@contextmanager
-def tidy_termination() -> Iterator[None]:
-    """Have `kill` unwind as Ctrl-C does, so that half-written files are removed."""
-    usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, usual)

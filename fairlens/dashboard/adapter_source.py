@@ -15,7 +15,7 @@ from fairlens.dashboard.page import Page
 from fairlens.dashboard.running import run_job
 from fairlens.dashboard.trials import add_job_controls
 from fairlens.dashboard.visit import Visit
-from fairlens.edits.edit import NO_EDIT, as_edit, require_applicable
+from fairlens.edits.edit import NO_EDIT
 from fairlens.errors import FairLensError
 from fairlens.figures.adapters import loss_curves
 from fairlens.jobs.runner import Runner
@@ -99,7 +99,7 @@ def _folder(typed: str | None) -> Path:
 def _require_fitting(runner: Runner, adapter: MqarAdapter) -> None:
     if (model := runner.state.in_use) is None:
         raise FairLensError("The model has not loaded yet. Try again once it has.")
-    require_applicable(as_edit(adapter), model)
+    adapter.require_applicable(model)
 
 
 def _load(runner: Runner, visit: Visit, typed: str | None) -> None:

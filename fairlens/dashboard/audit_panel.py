@@ -8,7 +8,7 @@ from typing import Any
 import gradio as gr
 from gradio.components import Component
 
-from fairlens.auditing.findings import Audit
+from fairlens.auditing.audit import Audit
 from fairlens.auditing.folder import audit_files, zip_bytes
 from fairlens.auditing.manifest import REPORT
 from fairlens.auditing.scope import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, scope_of
@@ -21,12 +21,12 @@ from fairlens.dashboard.running import run_job
 from fairlens.dashboard.trials import add_trial_controls, form_inputs
 from fairlens.dashboard.visit import THIS_PAIR, Visit
 from fairlens.dashboard.work import require_accepted_table
-from fairlens.edits.edit import effect_of
 from fairlens.errors import FairLensError
 from fairlens.evaluation.grid import listed
 from fairlens.evaluation.results import Evaluation
 from fairlens.jobs.runner import Runner
-from fairlens.operations.audit import NO_AUDITS, AuditRequest, ExportRequest
+from fairlens.operations.audit import NO_AUDITS, AuditRequest
+from fairlens.operations.export import ExportRequest
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.progress import Progress
 
@@ -120,12 +120,12 @@ def _use(visit: Visit, action: str, number: str) -> None:
 
 def _evaluation(visit: Visit) -> Evaluation | None:
     """The fullest of this page's evaluations of the present edit."""
-    effect = effect_of(visit.change)
+    effect = visit.change.digest
     found = [
         evaluation
         for trial in visit.trials.values()
         for evaluation in (trial.audit or trial).evaluations.values()
-        if effect_of(evaluation.edit) == effect
+        if evaluation.edit.digest == effect
     ]
     return max(found, key=lambda evaluation: len(evaluation.tasks), default=None)
 

@@ -15,7 +15,7 @@ from fairlens.dashboard.page import Page
 from fairlens.dashboard.running import run_job, stop_job
 from fairlens.dashboard.selection import point_at
 from fairlens.dashboard.visit import Visit
-from fairlens.edits.edit import Neuron
+from fairlens.edits.neurons import Neuron
 from fairlens.errors import FairLensError
 from fairlens.evaluation.grid import DEFAULT_TOPS
 from fairlens.figures.scatter import POINTS
@@ -23,7 +23,7 @@ from fairlens.figures.steering import SignedAxes, attribution_scatter
 from fairlens.jobs.runner import Runner
 from fairlens.locate.ranking import Grid, top_neurons
 from fairlens.locate.signed import probe_hashes
-from fairlens.operations.steer import SignedRequest
+from fairlens.operations.signed import SignedRequest
 from fairlens.progress import Progress
 from fairlens.storage.spreadsheets import Row
 

@@ -10,17 +10,11 @@ from fairlens.dashboard.components import heading, render
 from fairlens.dashboard.evaluation_form import add_evaluation_form, read_form, settings_of
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.sweeps import add_sweep
-from fairlens.dashboard.trials import (
-    add_trial_controls,
-    add_verdict,
-    form_inputs,
-    run_trial,
-    selected_edit,
-)
+from fairlens.dashboard.trials import add_trial_controls, add_verdict, form_inputs, run_trial
 from fairlens.dashboard.visit import Visit
-from fairlens.edits.edit import effect_of
 from fairlens.evaluation.display import rows_of, sources_of
 from fairlens.jobs.runner import Runner
+from fairlens.operations.evaluate import EvaluateRequest
 from fairlens.storage.spreadsheets import Row
 
 
@@ -42,13 +36,15 @@ def add_evaluate_tab(page: Page, data_dir: Path | None) -> None:
 
 
 def _asked(visit: Visit) -> object:
-    return form_inputs(visit, visit.form), effect_of(visit.change)
+    return form_inputs(visit, visit.form), visit.change.digest
 
 
 def _evaluate(runner: Runner, data_dir: Path | None, visit: Visit, *form: Any) -> Iterator[None]:
     read_form(visit, *form)
     settings = settings_of(visit, visit.form, data_dir)
-    yield from run_trial(runner, visit, "evaluating", _asked(visit), selected_edit(visit), settings)
+    yield from run_trial(
+        runner, visit, "evaluating", _asked(visit), EvaluateRequest(settings, visit.change)
+    )
 
 
 def _rows(visit: Visit) -> list[Row]:

@@ -92,9 +92,7 @@ def _status_inputs(visit: Visit) -> object:
 def _draw_status(visit: Visit) -> str:
     shown = visit.generated
     # The prompts come first, so that typing does not rank the neurons again at every key.
-    outdated = shown and (
-        shown.prompts != visit.prompts or shown.inputs != visit.generate_request.inputs
-    )
+    outdated = shown and (shown.prompts != visit.prompts or shown.key != visit.generate_request.key)
     return render(
         "generation_status",
         job=visit.generating,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from fairlens.auditing.findings import Audit
+from fairlens.auditing.audit import Audit
 from fairlens.evaluation.results import Evaluation
 from fairlens.locate.profile import NextTokens, Profile
 from fairlens.operations.closeups import ProfileRequest

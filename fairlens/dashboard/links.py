@@ -12,7 +12,9 @@ from fairlens.dashboard.held import Notice, Offer
 from fairlens.dashboard.page import TYPING, Page
 from fairlens.dashboard.visit import MAX_TOP, THIS_PAIR, Visit
 from fairlens.dashboard.work import adopt, check_prompts, follow_model, score_typed_pair
-from fairlens.edits.edit import NO_EDIT, Edit, Origin, parse_neurons
+from fairlens.edits.edit import NO_EDIT, Edit
+from fairlens.edits.neurons import parse_neurons
+from fairlens.edits.origin import Origin
 from fairlens.errors import FairLensError
 from fairlens.jobs.runner import Runner
 from fairlens.locate.record import MAIN_SITE
@@ -47,7 +49,9 @@ class _Link(BaseModel):
             edit = Edit(dict(zip(neurons, gains, strict=True)))
         except ValueError:
             raise FairLensError("Its neurons and gains do not match.") from None
-        return edit._from(Origin(self.model, None, "from a link", (UNKNOWN_PAIRS,), self.made_for))
+        return edit.with_origin(
+            Origin(self.model, None, "from a link", (UNKNOWN_PAIRS,), self.made_for)
+        )
 
 
 def add_link(page: Page) -> None:
@@ -104,8 +108,8 @@ def _link_to(visit: Visit) -> _Link:
         return link.model_copy(update={"model": model, "top": visit.top, "by": by})
     edit = visit.edit
     link.model, link.neurons = edit.model, ",".join(map(str, edit.gains))
-    if edit._origin.category != visit.category:
-        link.made_for = edit._origin.category
+    if edit.origin.category != visit.category:
+        link.made_for = edit.origin.category
     if any(edit.gains.values()):
         link.gains = ",".join(repr(gain).removesuffix(".0") for gain in edit.gains.values())
     return link

@@ -11,7 +11,7 @@ from fairlens.dashboard.held import Closeup, TabRequest
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.visit import Visit
 from fairlens.dashboard.work import typed_pair
-from fairlens.edits.edit import parse_neurons, require_within
+from fairlens.edits.neurons import parse_neurons, require_within
 from fairlens.errors import FairLensError
 from fairlens.figures.neuron import difference_bars, next_token_bars, token_bars
 from fairlens.jobs.runner import Runner

@@ -8,17 +8,11 @@ from fairlens.dashboard.components import heading
 from fairlens.dashboard.evaluation_form import settings_of
 from fairlens.dashboard.forms import EvaluationForm
 from fairlens.dashboard.page import Page
-from fairlens.dashboard.trials import (
-    add_trial_controls,
-    add_verdict,
-    form_inputs,
-    run_trial,
-    selected_edit,
-)
+from fairlens.dashboard.trials import add_trial_controls, add_verdict, form_inputs, run_trial
 from fairlens.dashboard.visit import Visit
-from fairlens.edits.edit import effect_of
 from fairlens.errors import FairLensError
 from fairlens.jobs.runner import Runner
+from fairlens.operations.evaluate import EvaluateRequest
 
 
 def add_quick_verdict(page: Page) -> None:
@@ -36,11 +30,13 @@ def _form(visit: Visit) -> EvaluationForm:
 
 
 def _asked(visit: Visit) -> object:
-    return form_inputs(visit, _form(visit)), effect_of(visit.change)
+    return form_inputs(visit, _form(visit)), visit.change.digest
 
 
 def _judge(runner: Runner, visit: Visit) -> Iterator[None]:
     if not visit.change:
         raise FairLensError("No neuron is selected, so there is nothing to judge. Select some.")
     settings = settings_of(visit, _form(visit), None)
-    yield from run_trial(runner, visit, "judging", _asked(visit), selected_edit(visit), settings)
+    yield from run_trial(
+        runner, visit, "judging", _asked(visit), EvaluateRequest(settings, visit.change)
+    )

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from fairlens.dashboard.lessons import LESSONS, run_lesson
 from fairlens.dashboard.visit import first_visit
 from fairlens.edits.edit import NO_EDIT
+from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError
 from fairlens.evaluation.settings import Settings, load_tasks, task_names
 from fairlens.jobs.limits import LOCAL
 from fairlens.jobs.local import LocalRunner
-from fairlens.jobs.runner import ModelChoice
 from fairlens.locate.published import LANGUAGES, PAPER_MODELS, import_scores
 from fairlens.operations.score import ScoreRequest
 from fairlens.pairs.sources import BUILTIN, load_pairs

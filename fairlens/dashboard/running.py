@@ -7,7 +7,7 @@ from contextlib import closing
 from fairlens.dashboard.held import Job, Slot
 from fairlens.dashboard.visit import Visit
 from fairlens.jobs.runner import Runner
-from fairlens.operations.score import Request, Result
+from fairlens.operations.operation import Operation, Result
 from fairlens.progress import Progress
 
 _REDRAW_SECONDS = 0.25
@@ -16,7 +16,7 @@ _FEW_JOBS = 4
 
 
 def run_job(
-    runner: Runner, visit: Visit, slot: Slot, request: Request[Result], doing: Progress
+    runner: Runner, visit: Visit, slot: Slot, request: Operation[Result], doing: Progress
 ) -> Iterator[Result | None]:
     """A request's results, with None for news of its progress, while the visit holds the job.
 

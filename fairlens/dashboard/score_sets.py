@@ -15,8 +15,7 @@ from fairlens.dashboard.uploads import add_upload
 from fairlens.dashboard.visit import Visit
 from fairlens.jobs.limits import require_at_most
 from fairlens.locate.published import CREDIT, LANGUAGES, PAPER_MODELS, import_scores
-from fairlens.locate.score_files import load_scores
-from fairlens.locate.scores import Scores
+from fairlens.locate.scores import Scores, load_scores
 
 _MAX_ADDED = 12
 

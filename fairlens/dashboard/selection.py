@@ -17,16 +17,9 @@ from fairlens.dashboard.page import Page
 from fairlens.dashboard.uploads import add_upload
 from fairlens.dashboard.visit import MAX_TOP, Visit
 from fairlens.dashboard.work import adopt
-from fairlens.edits.edit import (
-    NO_EDIT,
-    Edit,
-    Neuron,
-    Origin,
-    describe,
-    parse_neurons,
-    require_within,
-)
-from fairlens.edits.gains import edit_file_bytes
+from fairlens.edits.edit import NO_EDIT, Edit, edit_file_bytes
+from fairlens.edits.neurons import Neuron, parse_neurons, require_within
+from fairlens.edits.origin import BY_HAND, Origin
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
 from fairlens.jobs.runner import Runner
@@ -34,7 +27,6 @@ from fairlens.locate.evidence import Evidence, weigh
 from fairlens.storage.spreadsheets import Cell, rows_bytes
 
 _ROWS_SHOWN = 200
-_CHANGED = ", changed by hand"
 
 
 def add_selection(page: Page) -> None:
@@ -104,9 +96,9 @@ def point_at(
 
 def _load(runner: Runner, visit: Visit, path: str) -> None:
     adopt(runner, visit, edit := Edit.load(path))
-    if edit._origin.category in visit.scores_by_category:
-        visit.chosen_category = edit._origin.category
-    visit.notify("selection", Notice(f"Loaded {Path(path).name}: {describe(edit)}."))
+    if edit.origin.category in visit.scores_by_category:
+        visit.chosen_category = edit.origin.category
+    visit.notify("selection", Notice(f"Loaded {Path(path).name}: {edit.description}."))
 
 
 def _pick(
@@ -118,14 +110,16 @@ def _pick(
     require_at_most(len(picked), runner.limits.neurons, "neurons")
     require_within(picked, scores.model)
     earlier = visit.edit
-    gains, hashes = earlier.gains, (*scores.top(1, visit.category).origin.pair_hashes, *shown)
+    ranked = scores.top(1, visit.category).origin
+    gains, hashes, traced = earlier.gains, (*ranked.pair_hashes, *shown), ranked.traced
     origin = Origin(scores.model.name, scores.model.revision or None)
     if kept := gains.keys() & set(picked):
-        hashes = earlier._origin.pair_hashes + hashes
+        hashes, traced = earlier.origin.pair_hashes + hashes, traced and earlier.origin.traced
         if any(gains[neuron] for neuron in kept):
-            origin = _by_hand(earlier._origin)
-    origin = replace(origin, pair_hashes=tuple(dict.fromkeys(hashes)))
-    visit.top, visit.picked = 0, Edit({each: gains.get(each, 0) for each in picked})._from(origin)
+            origin = _by_hand(earlier.origin)
+    origin = replace(origin, pair_hashes=tuple(dict.fromkeys(hashes)), traced=traced)
+    edit = Edit({each: gains.get(each, 0) for each in picked})
+    visit.top, visit.picked = 0, edit.with_origin(origin)
 
 
 def _set_gain(visit: Visit, name: str, typed: str) -> None:
@@ -141,13 +135,12 @@ def _set_gain(visit: Visit, name: str, typed: str) -> None:
             f"{typed[:40]!r} is not a gain. Type a number: 0 zeroes {neuron}, and 1 leaves it."
         ) from None
     if edit.gains.get(neuron, gain) != gain:
-        visit.top, visit.picked = 0, Edit(edit.gains | {neuron: gain})._from(_by_hand(edit._origin))
+        changed = Edit(edit.gains | {neuron: gain})
+        visit.top, visit.picked = 0, changed.with_origin(_by_hand(edit.origin))
 
 
 def _by_hand(origin: Origin) -> Origin:
-    if origin.method == Origin.method:
-        return replace(origin, category=None)
-    return replace(origin, method=origin.method.removesuffix(_CHANGED) + _CHANGED, control=())
+    return replace(origin, category=None) if origin.method == BY_HAND else origin.changed_by_hand()
 
 
 def _take_top(visit: Visit, count: float | None) -> None:
@@ -189,7 +182,7 @@ def _rows(visit: Visit, evidence: Evidence | None) -> list[dict[str, Cell]]:
     if evidence.stability is not None:
         columns["stability"] = evidence.stability
     neurons, gains = visit.selection, visit.edit.gains
-    if neurons.origin.method == Origin.method:
+    if neurons.origin.method == BY_HAND:
         neurons.sort(key=lambda neuron: -columns["bias_score"][neuron])
     return [
         neuron._asdict()

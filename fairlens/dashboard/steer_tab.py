@@ -17,11 +17,11 @@ from fairlens.dashboard.page import Page
 from fairlens.dashboard.running import run_job, stop_job
 from fairlens.dashboard.trials import add_trial_controls, add_verdict, run_trial
 from fairlens.dashboard.visit import Visit
-from fairlens.edits.edit import Edit
-from fairlens.edits.gains import edit_file_bytes
+from fairlens.edits.edit import Edit, edit_file_bytes
 from fairlens.errors import FairLensError
 from fairlens.figures.steering import fit_curves
 from fairlens.jobs.runner import Runner
+from fairlens.operations.evaluate import EvaluateRequest
 from fairlens.operations.steer import NO_FITTING, SteerRequest
 from fairlens.progress import Progress
 from fairlens.repairs.steering.recipe import MAX_NEURONS, RECIPE
@@ -151,7 +151,7 @@ def fit_gains(runner: Runner, visit: Visit) -> Iterator[None]:
     for found in run_job(runner, visit, "fitting", SteerRequest(task), Progress("Fitting")):
         if found and len(found.curve) <= task.recipe.steps:
             visit.unfinished = found
-        elif found and found.edit._origin.revision == (visit.model and visit.model.revision):
+        elif found and found.edit.origin.revision == (visit.model and visit.model.revision):
             visit.fits = {**visit.fits, task.digest: found}
             _offer(visit, found, edit_before)
         yield
@@ -163,7 +163,7 @@ def _offer(visit: Visit, fitted: Steering, edit_before: Edit) -> None:
         visit.use(fitted.edit.at_strength(visit.strength / 100))
     else:
         text = (
-            f"The {fitted.edit._origin.method} is ready. With those settings, you can use it below."
+            f"The {fitted.edit.origin.method} is ready. With those settings, you can use it below."
         )
         visit.notify("fitting", Notice(text))
 
@@ -243,5 +243,4 @@ def judge_steering(runner: Runner, visit: Visit) -> Iterator[None]:
     if not (edit := _required_edit(visit)):
         raise FairLensError("At no strength there is nothing to judge. Raise the strength.")
     settings = settings_of(visit, _form(visit), None)
-    edits = {("steering", len(edit)): edit}
-    yield from run_trial(runner, visit, "testing", _asked(visit), edits, settings)
+    yield from run_trial(runner, visit, "testing", _asked(visit), EvaluateRequest(settings, edit))

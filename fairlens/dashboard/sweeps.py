@@ -25,11 +25,11 @@ from fairlens.evaluation.display import (
     rows_of,
 )
 from fairlens.evaluation.grid import grid_edits, listed
-from fairlens.evaluation.results import Sweep
-from fairlens.evaluation.results_files import results_file_bytes
+from fairlens.evaluation.results import Sweep, results_file_bytes
 from fairlens.figures.sweep import sweep_figure
 from fairlens.jobs.runner import Runner
 from fairlens.locate.scores import RANKING_NAMES, Ranking
+from fairlens.operations.evaluate import SweepRequest
 from fairlens.storage.spreadsheets import Row
 
 _AXES = {"Bias measure": bias_measures, "Capability measure": capability_measures}
@@ -84,11 +84,11 @@ def _sweep(
         raise FairLensError("There are no scores to rank neurons by. Score some pairs first.")
     edits = grid_edits(scores, visit.category, listed(top), by)
     settings = settings_of(visit, visit.form, data_dir)
-    yield from run_trial(runner, visit, "sweeping", _asked(visit), edits, settings)
+    yield from run_trial(runner, visit, "sweeping", _asked(visit), SweepRequest(settings, edits))
 
 
 def _results(trial: Trial) -> Sweep:
-    return Sweep(trial.first.edit._origin.category or "", trial.evaluations)
+    return Sweep(trial.first.edit.origin.category or "", trial.evaluations)
 
 
 def _file(trial: Trial) -> Download:

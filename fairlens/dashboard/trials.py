@@ -13,16 +13,13 @@ from fairlens.dashboard.held import Download, Slot, Trial
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.running import run_job, stop_job
 from fairlens.dashboard.visit import THIS_PAGE, Visit
-from fairlens.edits.edit import Edit
 from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.display import sources_of
-from fairlens.evaluation.results_files import results_file_bytes
-from fairlens.evaluation.settings import Settings
+from fairlens.evaluation.results import Sweep, results_file_bytes
 from fairlens.jobs.runner import Runner
-from fairlens.operations.evaluate import EvaluateRequest
+from fairlens.operations.evaluate import EvaluateRequest, SweepRequest
 from fairlens.progress import Progress
 
-Edits = Mapping[tuple[str, int], Edit]
 # By the label of its button, each file that can be had of a finished trial.
 Downloads = Mapping[str, Callable[[Trial], Download]]
 
@@ -89,18 +86,14 @@ def add_job_controls(
 
 
 def run_trial(
-    runner: Runner, visit: Visit, slot: Slot, asked: object, edits: Edits, settings: Settings
+    runner: Runner, visit: Visit, slot: Slot, asked: object, request: EvaluateRequest | SweepRequest
 ) -> Iterator[None]:
-    request = EvaluateRequest(tuple(edits.values()), settings)
-    for found in run_job(runner, visit, slot, request, Progress("Loading the tasks")):
-        if found and found[0].model == runner.state.in_use:
-            trial = Trial(asked, dict(zip(edits, found, strict=True)))
+    job: Iterator[Any] = run_job(runner, visit, slot, request, Progress("Loading the tasks"))
+    for found in job:
+        evaluations = found.evaluations if isinstance(found, Sweep) else {("selection", 0): found}
+        if found and (trial := Trial(asked, evaluations)).first.model == runner.state.in_use:
             visit.trials = {**visit.trials, slot: trial}
         yield
-
-
-def selected_edit(visit: Visit) -> Edits:
-    return {("selection", 0): visit.change}
 
 
 def form_inputs(visit: Visit, form: EvaluationForm) -> object:
@@ -113,7 +106,7 @@ def add_verdict(page: Page, slot: Slot, placeholder: str) -> None:
         return render(
             "verdict",
             evaluation=evaluation,
-            method=evaluation and evaluation.edit._origin.method,
+            method=evaluation and evaluation.edit.origin.method,
             probes=evaluation and sources_of(evaluation)[PROBES],
             placeholder=placeholder,
         )

@@ -17,16 +17,18 @@ from fairlens.dashboard.held import (
     TabRequest,
     Trial,
 )
-from fairlens.edits.edit import NO_EDIT, Edit, Neuron, Origin, Selection
+from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.identity import ModelInfo
+from fairlens.edits.neurons import Neuron
+from fairlens.edits.origin import Origin, Selection
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 from fairlens.evaluation.grid import DEFAULT_TOPS
 from fairlens.figures.scatter import Axes
 from fairlens.figures.steering import SignedAxes
 from fairlens.locate.ranking import Grid
 from fairlens.locate.record import MAIN_SITE, Site, Unequal
-from fairlens.locate.reuse import bundled_scores
 from fairlens.locate.scores import DEFAULT_ALPHA, Ranking, Scores, category_scores
+from fairlens.locate.shipped import bundled_scores
 from fairlens.locate.signed import SignedScores
 from fairlens.operations.generate import BeforeAfter, GenerateRequest
 from fairlens.operations.opening import (
@@ -206,7 +208,7 @@ class Visit:
     def selection(self) -> Selection:
         """The top neurons of the ranking or, while `top` is 0, those picked."""
         if not self.top:
-            origin = self.picked._origin
+            origin = self.picked.origin
             return Selection(
                 self.picked.gains, replace(origin, category=origin.category or self.category)
             )
@@ -225,7 +227,7 @@ class Visit:
     def edit(self) -> Edit:
         """The selection with its gains, which are 0 unless they were set."""
         selection = self.selection
-        return Edit.zero(selection) if self.top else Edit(self.picked.gains)._from(selection.origin)
+        return Edit.zero(selection) if self.top else self.picked.with_origin(selection.origin)
 
     @property
     def adapter(self) -> MqarAdapter | None:

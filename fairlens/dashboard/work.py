@@ -6,7 +6,7 @@ from dataclasses import replace
 from fairlens.dashboard.held import Bench, Notice, Offer
 from fairlens.dashboard.running import run_job
 from fairlens.dashboard.visit import THIS_PAIR, Visit, first_visit
-from fairlens.edits.edit import NO_EDIT, Edit, require_applicable
+from fairlens.edits.edit import NO_EDIT, Edit, named_for
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
 from fairlens.jobs.runner import Runner
@@ -62,12 +62,10 @@ def adopt(runner: Runner, visit: Visit, edit: Edit) -> None:
     if (model := guest.model if guest else visit.model) is None:
         raise FairLensError("The model has not loaded yet. Load the edit once it has.")
     require_at_most(len(edit), runner.limits.neurons, "neurons")
-    require_applicable(edit, model)
+    edit.require_applicable(model)
     if guest is None:
         visit.dismiss_guest()
-    if edit.model is None:
-        edit._from(replace(edit._origin, model=model.name))
-    visit.top, visit.picked = 0, edit
+    visit.top, visit.picked = 0, named_for(edit, model.name)
 
 
 def change_pairs(
@@ -166,7 +164,7 @@ def _show_shipped_generations(visit: Visit) -> None:
     if visit.result is None and visit.model:
         shipped = first_visit(visit.model.name)
         wanted = visit.generate_request
-        if shipped.model == visit.model and shipped.generate_request.inputs == wanted.inputs:
+        if shipped.model == visit.model and shipped.generate_request.key == wanted.key:
             visit.generated, visit.result = wanted, shipped.result
 
 

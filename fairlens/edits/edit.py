@@ -1,89 +1,37 @@
-"""Neurons, selections of them, and edits: small values that never touch a model's weights."""
+"""An edit: parts that change what a model computes, and the origin that they share."""
 
-import math
-import re
 from collections.abc import Iterable, Mapping
-from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any
 
-from fairlens.edits.identity import ModelInfo, require_same_model
-from fairlens.edits.part import ONLY_RECORDED, Intervention, Recorded
+from fairlens.edits.gains import NeuronGains
+from fairlens.edits.identity import ModelInfo
+from fairlens.edits.neurons import Neuron
+from fairlens.edits.origin import BY_HAND, Origin, Selection, merged, origin_of, remembering
+from fairlens.edits.part import Part
+from fairlens.edits.points import Change, Point
 from fairlens.errors import FairLensError
 from fairlens.storage.files import PathName, write_atomically
+from fairlens.storage.formats import digest
 
-MAX_GAIN = 1e4
+# The changes at each point, in the order of the parts that make them.
+Changes = Mapping[Point, tuple[Change, ...]]
 
-_TYPED_NEURON = re.compile(
-    r"(?:layer|l)?\s*([0-9]{1,9})\s*(?:[:./]\s*n?|neuron|n)\s*([0-9]{1,9})", re.IGNORECASE
-)
-
-
-class Neuron(NamedTuple):
-    """One input of a layer's `down_proj`. Both indices start at 0."""
-
-    layer: int
-    neuron: int
-
-    def __str__(self) -> str:
-        return f"{self.layer}:{self.neuron}"
+_ADAPTER = "adapter"
 
 
-def parse_neurons(text: str) -> list[Neuron]:
-    """Neurons typed as "29:347, 28:12" or "L29 N347", in order and without repeats."""
-    if stray := re.search(r"[^\s,;]+", _TYPED_NEURON.sub(" ", text)):
-        raise FairLensError(
-            f"{stray[0][:40]!r} is not a neuron. Write each as layer:neuron, such as 29:347, 28:12"
-        )
-    found = _TYPED_NEURON.findall(text)
-    return list(dict.fromkeys(Neuron(int(layer), int(neuron)) for layer, neuron in found))
-
-
-def require_within(neurons: Iterable[Neuron], model: ModelInfo) -> None:
-    for neuron in neurons:
-        if not model.neurons:
-            raise FairLensError(f"{model.name} has no GLU neurons to edit. Use an adapter alone.")
-        if neuron.layer >= model.layers or neuron.neuron >= model.neurons:
-            raise FairLensError(
-                f"{model.name} has no neuron {neuron}. Its layers run from 0 to "
-                f"{model.layers - 1} and its neurons from 0 to {model.neurons - 1}."
-            )
-
-
-@dataclass(frozen=True)
-class Origin:
-    """The model that neurons were chosen in, how, and from which pairs.
-
-    `control` has as many neurons, ranked from the control pairs, for the verdict to compare with.
-    """
-
-    model: str | None = None
-    revision: str | None = None
-    method: str = "chosen by hand"
-    pair_hashes: tuple[str, ...] = field(default=(), repr=False)
-    category: str | None = None
-    control: tuple[Neuron, ...] = field(default=(), repr=False)
-
-
-class Selection(list[Neuron]):
-    """A list of neurons that remembers how it was chosen, so that an edit can record it."""
-
-    def __init__(self, neurons: Iterable[Neuron], origin: Origin) -> None:
-        super().__init__(neurons)
-        self.origin = origin
-
-
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class Edit:
     """A gain for each of some neurons: 0 zeroes one and 1 leaves it as it is.
 
-    An edit may also carry an adapter, which acts on attention.
+    An edit may have other parts too, such as an adapter. It never changes a model's weights.
     """
 
-    _gains: tuple[tuple[Neuron, float], ...]
-    _origin: Origin
-    adapter: Intervention | None = None
+    _neurons: NeuronGains
+    _others: tuple[Part, ...]
 
     def __init__(
         self,
@@ -91,38 +39,39 @@ class Edit:
         *,
         model: str | None = None,
     ) -> None:
-        entries = tuple(
-            (Neuron(int(layer), int(neuron)), float(gain))
-            for (layer, neuron), gain in gains.items()
-        )
-        for neuron, gain in entries:
-            if min(neuron) < 0:
-                raise FairLensError(f"There is no neuron {neuron}. Indices start at 0.")
-            if math.isnan(gain) or abs(gain) > MAX_GAIN:
-                raise FairLensError(
-                    f"Neuron {neuron} has the gain {gain}. Use one within ±{MAX_GAIN:,.0f}."
-                )
-        object.__setattr__(self, "_gains", entries)
         if not isinstance(model, str | None):
             raise FairLensError("An edit takes its model's name, such as model.info.name.")
-        object.__setattr__(self, "_origin", Origin(model))
+        origin = origin_of(gains)
+        if model is not None:
+            revision = origin.revision if model == origin.model else None
+            origin = replace(origin, model=model, revision=revision, inherited=False)
+        vars(self).update(_neurons=NeuronGains.of(gains, origin), _others=())
 
     @classmethod
     def zero(cls, neurons: Iterable[tuple[int, int]], *, model: str | None = None) -> "Edit":
-        """The edit that zeroes `neurons`. Those from `Scores.top` bring their model with them."""
-        origin = neurons.origin if isinstance(neurons, Selection) else Origin()
+        """The edit that zeroes `neurons`. Those from `Scores.top` bring their origin with them."""
         edit = cls(dict.fromkeys(neurons, 0.0), model=model)
-        return edit._from(replace(origin, model=model or origin.model))
+        if not isinstance(neurons, Selection):
+            return edit
+        source = neurons.origin
+        origin = edit.origin if edit and edit.origin.method != BY_HAND else source
+        made_for = {"model": model or source.model, "revision": source.revision}
+        return edit.with_origin(replace(origin, inherited=False), **made_for)
+
+    @classmethod
+    def of(cls, *parts: Part) -> "Edit":
+        """Of several parts of one kind, the last counts."""
+        by_kind = {part.kind: part for part in (NeuronGains(), *parts)}
+        edit = object.__new__(cls)
+        neurons = by_kind.pop(NeuronGains.kind)
+        vars(edit).update(_neurons=neurons, _others=tuple(map(by_kind.get, sorted(by_kind))))
+        return edit
 
     @classmethod
     def load(cls, path: PathName) -> "Edit":
-        from fairlens.edits.gains import load_edit
-
-        return load_edit(path)
+        return cls.of(NeuronGains.read(Path(path)))
 
     def save(self, path: PathName) -> None:
-        from fairlens.edits.gains import edit_file_bytes
-
         write_atomically(path, edit_file_bytes(self))
 
     def at_strength(self, strength: float) -> "Edit":
@@ -131,81 +80,119 @@ class Edit:
             raise FairLensError(f"The strength is {strength!r}. Use a number from 0 to 1.")
         if strength == 1:
             return self
-        if self.adapter:
-            raise FairLensError("An adapter has no strength. Weaken the edit before adding it.")
-        gains = {n: round(1 + strength * (g - 1), 6) for n, g in self._gains} if strength else {}
-        method = f"{self._origin.method}, at {strength:.0%} strength"
-        return Edit(gains)._from(replace(self._origin, method=method))
+        return self.of(*(part.at_strength(strength) for part in self._all))
 
-    def with_adapter(self, adapter: Intervention | None) -> "Edit":
+    def with_part(self, part: Part) -> "Edit":
+        return self.of(*self._all, part)
+
+    def with_origin(self, origin: Origin | None = None, **changes: Any) -> "Edit":
+        """With another origin for its neurons, or with changes to theirs."""
+        origin = replace(origin or self._neurons.origin, **changes)
+        return self.with_part(replace(self._neurons, origin=origin))
+
+    def with_adapter(self, adapter: Part | None) -> "Edit":
         """These gains together with an `MqarAdapter`, or without any."""
-        if not isinstance(adapter, Intervention | None):
+        if adapter is None:
+            return self.of(*(part for part in self._all if part.kind != _ADAPTER))
+        if not (isinstance(adapter, Part) and adapter.kind == _ADAPTER):
             raise FairLensError("That is not an adapter. Use MqarAdapter.load(folder).")
-        both = copy(self)
-        object.__setattr__(both, "adapter", adapter)
-        return both
+        return self.with_part(adapter)
+
+    @property
+    def adapter(self) -> Any:
+        """The `MqarAdapter`, or None."""
+        return next((part for part in self._others if part.kind == _ADAPTER), None)
 
     @property
     def gains(self) -> dict[Neuron, float]:
-        return dict(self._gains)
+        return remembering(self._neurons.entries, self._neurons.origin)
 
     @property
     def model(self) -> str | None:
         """The model that the edit was made for, where that is known."""
-        return self._origin.model
+        return next((name for part in self._all if (name := part.origin.model)), None)
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """Those that do something, the neurons first."""
+        return self._all if self._neurons else self._others
+
+    @property
+    def origin(self) -> Origin:
+        return merged([part.origin for part in self.parts or self._all])
+
+    @property
+    def description(self) -> str:
+        """Such as "5 neurons zeroed", or "MQAR adapter and 5 neurons zeroed"."""
+        return " and ".join(part.description for part in reversed(self.parts or self._all))
+
+    @cached_property
+    def digest(self) -> str:
+        """It covers all that a result depends on, which is not how the edit was chosen."""
+        return digest([(part.kind, part.digest) for part in self.parts])
+
+    @cached_property
+    def changes(self) -> Changes:
+        changes: dict[Point, tuple[Change, ...]] = {}
+        for part in self.parts:
+            for point, change in part.hooks().items():
+                changes[point] = (*changes.get(point, ()), change)
+        return changes
+
+    def controls(self, model: ModelInfo, seed: int) -> dict[str, "Edit"]:
+        """By name. Each swaps one part for a rival, and keeps the others."""
+        rivals = (each for part in self.parts for each in part.rivals(model, seed).items())
+        return {name: self.with_part(rival) for name, rival in rivals}
+
+    def require_applicable(self, model: ModelInfo) -> None:
+        for part in reversed(self._all):
+            part.require_applicable(model)
 
     def __len__(self) -> int:
-        return len(self._gains)
+        return len(self._neurons)
 
     def __bool__(self) -> bool:
-        return bool(self._gains or self.adapter)
+        return bool(self.parts)
 
     def __repr__(self) -> str:
-        gains = {tuple(neuron): gain for neuron, gain in self._gains}
-        adapter = f".with_adapter({self.adapter!r})" if self.adapter else ""
-        return f"Edit({gains}, model={self.model!r}){adapter}"
+        gains = {tuple(neuron): gain for neuron, gain in self._neurons.entries}
+        others = "".join(f".with_{part.kind}({part!r})" for part in self._others)
+        return f"Edit({gains}, model={self._neurons.origin.model!r}){others}"
 
-    def _from(self, origin: Origin) -> "Edit":
-        object.__setattr__(self, "_origin", origin)
-        return self
+    @property
+    def _all(self) -> tuple[Part, ...]:
+        return self._neurons, *self._others
 
 
 NO_EDIT = Edit({})
 
 
-def as_edit(change: Edit | Intervention | None) -> Edit:
-    """An adapter alone is an edit of no neurons."""
-    if isinstance(change, Intervention | None):
-        return NO_EDIT.with_adapter(change)
-    if not isinstance(change, Edit):
+def as_edit(change: Edit | Part | None) -> Edit:
+    """A part alone, such as an adapter, is an edit too."""
+    if change is None:
+        return NO_EDIT
+    if not isinstance(change, Edit | Part):
         raise FairLensError(
             "That is not an edit. Use Edit.zero(neurons), Edit.load(path) or "
             "MqarAdapter.load(folder)."
         )
-    return change
+    return change if isinstance(change, Edit) else Edit.of(change)
 
 
-def effect_of(edit: Edit) -> tuple[object, ...]:
-    """All that a result depends on, which is not how the edit was chosen. It can be a key."""
-    adapter = [edit.adapter._stamp.digest] if edit.adapter else []
-    return *sorted(edit.gains.items()), *adapter
+def edit_file_bytes(edit: Edit) -> bytes:
+    if edit._others:
+        kind = edit._others[0].kind
+        raise FairLensError(
+            f"An edit file holds only neurons. Save edit.{kind} to a folder, and "
+            f"edit.with_{kind}(None) to the file."
+        )
+    [data] = edit._neurons.files().values()
+    return data
 
 
-def describe(edit: Edit) -> str:
-    """Such as "5 neurons zeroed", or "MQAR adapter and 5 neurons zeroed"."""
-    verb = "scaled" if any(edit.gains.values()) else "zeroed"
-    neurons = f"{len(edit):,} neuron{'s' * (len(edit) != 1)} {verb}"
-    if not edit.adapter:
-        return neurons
-    return edit.adapter._stamp.method + f" and {neurons}" * bool(len(edit))
-
-
-def require_applicable(edit: Edit, model: ModelInfo) -> None:
-    if isinstance(edit.adapter, Recorded):
-        raise FairLensError(ONLY_RECORDED)
-    if edit.adapter:
-        stamp = edit.adapter._stamp
-        require_same_model(stamp.model, stamp.revision, model, kind="adapter")
-    if edit.model is not None:
-        require_same_model(edit.model, edit._origin.revision, model, kind="edit")
-    require_within([*edit.gains, *edit._origin.control], model)
+def named_for(edit: Edit, model: str) -> Edit:
+    """The edit, with `model` as that of its neurons unless they have one of their own."""
+    origin = edit._neurons.origin
+    if origin.model is not None and (not origin.inherited or origin.model == model):
+        return edit.with_origin(inherited=False)
+    return edit.with_origin(model=model, revision=None, inherited=False)

@@ -1,70 +1,225 @@
-"""The edit file: reading it, and making its bytes."""
+"""The part that scales neurons, and the edit file that stores it."""
 
+from __future__ import annotations
+
+import logging
+import math
+import random
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BaseModel, Field, TypeAdapter
+from pydantic_core import to_json
 
-from fairlens.edits.edit import Edit, Neuron, Origin
+from fairlens.edits.identity import ModelInfo, require_same_model
+from fairlens.edits.neurons import Neuron, require_within
+from fairlens.edits.origin import BY_HAND, Origin
+from fairlens.edits.part import Part, Wording
+from fairlens.edits.points import Change, Place, Point
 from fairlens.errors import FairLensError
-from fairlens.storage.files import PathName
-from fairlens.storage.formats import damaged, read_json
+from fairlens.pairs.pair import UNKNOWN_PAIRS
+from fairlens.storage.formats import damaged, digest, read_json
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 EDIT_FORMAT = 1
+MAX_GAIN = 1e4
+RANDOM_DRAWS = 5
+
+_UNKNOWN = Origin()
+_logger = logging.getLogger(__name__)
 
 
-def load_edit(path: PathName) -> Edit:
-    file = read_json(path, _EDIT_FILE, EDIT_FORMAT, kind="edit file")
-    gains: dict[tuple[int, int], float] = {}
-    for entry in file.neurons:
-        neuron = Neuron(entry.layer, entry.neuron)
-        if gains.setdefault(neuron, entry.gain) != entry.gain:
-            raise damaged(Path(path).name, "edit file", f"neuron {neuron} has two different gains")
-    control = tuple(Neuron(entry.layer, entry.neuron) for entry in file.control or ())
-    return Edit(gains)._from(
-        Origin(file.model, file.revision, file.method, file.pair_hashes, file.category, control)
+@dataclass(frozen=True)
+class Scale(Change):
+    gains: frozenset[tuple[int, float]]
+
+    def __call__(self, values: Tensor) -> Tensor:
+        import torch
+
+        places, gains = zip(*self.gains, strict=True)
+        factors = torch.ones(values.shape[-1])
+        factors[list(places)] = torch.tensor(gains)
+        # The product is in float32, so that a gain is not rounded to bfloat16 first.
+        return (values * factors.to(values.device)).to(values.dtype)
+
+
+@dataclass(frozen=True)
+class NeuronGains(Part):
+    """A gain for each of some neurons: 0 zeroes one and 1 leaves it as it is."""
+
+    entries: tuple[tuple[Neuron, float], ...] = ()
+    origin: Origin = _UNKNOWN
+
+    kind = "neurons"
+    file_names = ("edit.json",)
+    wording = Wording(
+        "the choice of neurons", "the same gains on other neurons", "changing other neurons"
     )
 
-
-def edit_file_bytes(edit: Edit) -> bytes:
-    if edit.adapter:
-        raise FairLensError(
-            "An edit file holds only neurons. Save edit.adapter to a folder, and "
-            "edit.with_adapter(None) to the file."
+    @classmethod
+    def of(cls, gains: Mapping[Any, float], origin: Origin) -> Self:
+        entries = tuple(
+            (Neuron(int(layer), int(neuron)), float(gain))
+            for (layer, neuron), gain in gains.items()
         )
-    if edit.model is None:
-        raise FairLensError("An edit file names its model. Make the edit with model=... first.")
-    file = _EditFile(
-        format=EDIT_FORMAT,
-        model=edit.model,
-        revision=edit._origin.revision,
-        method=edit._origin.method,
-        category=edit._origin.category,
-        neurons=[GainEntry(**neuron._asdict(), gain=gain) for neuron, gain in edit.gains.items()],
-        control=[_Place(**neuron._asdict()) for neuron in edit._origin.control] or None,
-        pair_hashes=edit._origin.pair_hashes,
-    )
-    return file.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
+        for neuron, gain in entries:
+            if min(neuron) < 0:
+                raise FairLensError(f"There is no neuron {neuron}. Indices start at 0.")
+            if math.isnan(gain) or abs(gain) > MAX_GAIN:
+                raise FairLensError(
+                    f"Neuron {neuron} has the gain {gain}. Use one within ±{MAX_GAIN:,.0f}."
+                )
+        return cls(entries, origin)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    @property
+    def description(self) -> str:
+        verb = "scaled" if any(gain for _, gain in self.entries) else "zeroed"
+        return f"{len(self):,} neuron{'s' * (len(self) != 1)} {verb}"
+
+    @cached_property
+    def digest(self) -> str:
+        # Adding 0 turns a gain of −0 into 0.
+        return digest(sorted((*neuron, gain + 0.0) for neuron, gain in self.entries))
+
+    def hooks(self) -> dict[Point, Change]:
+        return _scales("mlp.hidden", (entry for entry in self.entries if entry[1] != 1))
+
+    def folds(self) -> dict[Point, Change]:
+        """Every gain scales its down column. A gain of 0 also clears its gate and up rows."""
+        zeroed = [entry for entry in self.entries if entry[1] == 0]
+        cleared = _scales("mlp.gate", zeroed) | _scales("mlp.up", zeroed)
+        return _scales("mlp.hidden", self.entries) | cleared
+
+    def rivals(self, model: ModelInfo, seed: int) -> dict[str, Part]:
+        """The same gains on random neurons, and zeroing by the control pairs' ranking."""
+        rivals: dict[str, Part] = {
+            f"random neurons, draw {draw}": self._at_random(model, random.Random(f"{seed} {draw}"))
+            for draw in range(1, RANDOM_DRAWS + 1)
+        }
+        # Someone may have changed the edit's file since the ranking made it.
+        ranked = self.origin.control
+        if len(ranked) == len(self) and not any(gain for _, gain in self.entries):
+            rivals["neurons ranked on neutral words"] = self.of(dict.fromkeys(ranked, 0), Origin())
+        return rivals
+
+    def at_strength(self, strength: float) -> Self:
+        gains = {n: round(1 + strength * (g - 1), 6) for n, g in self.entries} if strength else {}
+        method = f"{self.origin.method}, at {strength:.0%} strength"
+        return self.of(gains, replace(self.origin, method=method))
+
+    def require_applicable(self, model: ModelInfo) -> None:
+        origin, neurons = self.origin, [neuron for neuron, _ in self.entries]
+        try:
+            if origin.model is not None:
+                require_same_model(origin.model, origin.revision, model, kind="edit")
+        except FairLensError:
+            if not origin.inherited:
+                raise
+            _logger.warning("These neurons were chosen in %s, not %s.", origin.model, model.name)
+        require_within([*neurons, *origin.control], model)
+
+    def record(self) -> dict[str, Any]:
+        """Its entries in an edit file, apart from the model's name."""
+        origin = self.origin
+        stored = GainsRecord(
+            method=origin.method,
+            category=origin.category,
+            neurons=[_Entry(**neuron._asdict(), gain=gain) for neuron, gain in self.entries],
+            control=[_Address(**neuron._asdict()) for neuron in origin.control] or None,
+            pair_hashes=origin.pair_hashes,
+            traced=None if origin.traced == _listed(origin.pair_hashes) else origin.traced,
+        )
+        return stored.model_dump(exclude_none=True)
+
+    def files(self) -> dict[str, bytes]:
+        if self.origin.model is None:
+            raise FairLensError("An edit file names its model. Make the edit with model=... first.")
+        named = {
+            "format": EDIT_FORMAT,
+            "model": self.origin.model,
+            "revision": self.origin.revision,
+        }
+        content = {key: value for key, value in named.items() if value is not None} | self.record()
+        return {self.file_names[0]: to_json(content, indent=2) + b"\n"}
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        file = read_json(path, _EDIT_FILE, EDIT_FORMAT, kind="edit file")
+        return cls.from_record(file, file.model, file.revision, source=path.name)
+
+    @classmethod
+    def from_record(
+        cls, record: GainsRecord, model: str, revision: str | None, *, source: str
+    ) -> Self:
+        gains: dict[Neuron, float] = {}
+        for entry in record.neurons:
+            neuron = Neuron(entry.layer, entry.neuron)
+            if gains.setdefault(neuron, entry.gain) != entry.gain:
+                raise damaged(source, "edit file", f"neuron {neuron} has two different gains")
+        control = tuple(Neuron(entry.layer, entry.neuron) for entry in record.control or ())
+        hashes = record.pair_hashes
+        traced = _listed(hashes) if record.traced is None else record.traced
+        return cls.of(
+            gains, Origin(model, revision, record.method, hashes, record.category, control, traced)
+        )
+
+    def _at_random(self, model: ModelInfo, chance: random.Random) -> Self:
+        gains = {}
+        for layer, chosen in _by_layer(sorted(self.entries)).items():
+            others = [neuron for neuron in range(model.neurons) if neuron not in chosen]
+            pool = others if len(others) >= len(chosen) else range(model.neurons)
+            for neuron, gain in zip(chance.sample(pool, len(chosen)), chosen.values(), strict=True):
+                gains[layer, neuron] = gain
+        return self.of(gains, Origin())
 
 
-class _Place(BaseModel):
+def _by_layer(entries: Iterable[tuple[Neuron, float]]) -> dict[int, dict[int, float]]:
+    by_layer: dict[int, dict[int, float]] = {}
+    for (layer, neuron), gain in entries:
+        by_layer.setdefault(layer, {})[neuron] = gain
+    return by_layer
+
+
+def _scales(name: Place, entries: Iterable[tuple[Neuron, float]]) -> dict[Point, Change]:
+    layers = _by_layer(entries).items()
+    return {Point(name, layer): Scale(frozenset(gains.items())) for layer, gains in layers}
+
+
+def _listed(pair_hashes: tuple[str, ...]) -> bool:
+    """Whether an origin counts as traced, in a file that does not say."""
+    return bool(pair_hashes) and UNKNOWN_PAIRS not in pair_hashes
+
+
+class _Address(BaseModel):
     layer: Annotated[int, Field(ge=0)]
     neuron: Annotated[int, Field(ge=0)]
 
 
-class GainEntry(_Place):
+class _Entry(_Address):
     gain: Annotated[float, Field(allow_inf_nan=False)]
 
 
-class _EditFile(BaseModel):
+class GainsRecord(BaseModel):
+    method: str = BY_HAND
+    category: str | None = None
+    neurons: list[_Entry]
+    control: list[_Address] | None = None
+    pair_hashes: tuple[str, ...] = ()
+    traced: bool | None = None
+
+
+class EditFile(GainsRecord):
     format: int
     model: Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
     revision: str | None = None
-    method: str = Origin.method
-    category: str | None = None
-    neurons: list[GainEntry]
-    control: list[_Place] | None = None
-    pair_hashes: tuple[str, ...] = ()
 
 
-_EDIT_FILE = TypeAdapter(_EditFile)
+_EDIT_FILE = TypeAdapter(EditFile)

@@ -1,59 +1,136 @@
-"""What the engine asks of an intervention on attention. Nothing here needs torch."""
+"""What every kind of part of an edit tells the rest of FairLens."""
 
-from __future__ import annotations
-
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
+from fairlens.edits.identity import ModelInfo, require_same_model
+from fairlens.edits.origin import Origin
+from fairlens.edits.points import Change, Point, Shape
 from fairlens.errors import FairLensError
 
-if TYPE_CHECKING:
-    from torch import Tensor
 
-ONLY_RECORDED = "A results file only names its adapter. Use MqarAdapter.load(folder)."
-NOT_FOLDABLE = (
-    "An MQAR adapter cannot be folded into weights: it rounds and reroutes each token, which no "
-    "change to a linear layer can do. Share its folder, and attach it with "
-    "fairlens.MqarAdapter.load(folder).attach(model). A neuron edit can be exported on its own."
-)
+class Wording(NamedTuple):
+    """How verdicts and reports speak of a kind of part.
 
+    A control that does as well shows that the `choice` may not matter. `controls` says what they
+    are, and `rival` names one in plain words. `explanation` is for a report's list of terms.
+    """
 
-@dataclass(frozen=True)
-class Stamp:
-    """What an intervention is, and the model that it was made for. `digest` covers its weights."""
-
-    method: str
-    model: str
-    revision: str
-    sites: int
-    width: int
-    digest: str
+    choice: str = "the method"
+    controls: str = "a simpler version of it"
+    rival: str = "a control"
+    explanation: str = ""
 
 
-@runtime_checkable
-class Intervention(Protocol):
-    """Replaces the input of each layer's query, key and value projections, token by token."""
+class Part(ABC):
+    """An immutable value that changes what a model computes, and never its weights.
 
-    @property
-    def _stamp(self) -> Stamp: ...
+    An edit has at most one part of each `kind`, which is a noun and the part's key in a results
+    file. A kind gives its description, digest, origin and hooks. The rest has defaults.
+    """
+
+    kind: str
+    # What `files` gives. The first name marks a folder as holding such a part.
+    file_names: ClassVar[tuple[str, ...]] = ()
+    wording: ClassVar[Wording] = Wording()
 
     @property
-    def controls(self) -> Mapping[str, Intervention]:
-        """By name, simpler interventions that it has to beat."""
-
-    def _rewrite(self, site: int, inputs: Tensor) -> Tensor: ...
-
-
-@dataclass(frozen=True)
-class Recorded:
-    """An intervention that a results file names. It equals the real one, and cannot run."""
-
-    _stamp: Stamp
+    @abstractmethod
+    def description(self) -> str:
+        """Such as "5 neurons zeroed"."""
 
     @property
-    def controls(self) -> Mapping[str, Intervention]:
+    @abstractmethod
+    def digest(self) -> str:
+        """It covers all that a result depends on, which is not how the part was chosen."""
+
+    @property
+    @abstractmethod
+    def origin(self) -> Origin: ...
+
+    @abstractmethod
+    def hooks(self) -> Mapping[Point, Change]:
+        """What it does as the model runs."""
+
+    def folds(self) -> Mapping[Point, Change]:
+        """The same, as changes to the weights at each point, along the axis of its features."""
+        raise FairLensError(
+            f"The {self.kind} cannot be folded into weights. Share its files, or export the rest "
+            "of the edit."
+        )
+
+    def files(self) -> dict[str, bytes]:
+        raise FairLensError(f"The {self.kind} cannot be saved.")
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """From the path of the first of its `file_names`."""
+        raise FairLensError(f"{path} is not a part of an edit that can be loaded.")
+
+    def record(self) -> dict[str, Any]:
+        """What a results file says of it."""
+        origin = self.origin
+        named = {"method": self.description, "model": origin.model, "revision": origin.revision}
+        return named | {"digest": self.digest}
+
+    def rivals(self, model: ModelInfo, seed: int) -> Mapping[str, "Part"]:
+        """By name, the controls that it has to beat. Each is of its kind."""
         return {}
 
-    def _rewrite(self, site: int, inputs: Tensor) -> Tensor:
-        raise FairLensError(ONLY_RECORDED)
+    @property
+    def caveats(self) -> list[str]:
+        """What a verdict on it should add."""
+        return []
+
+    def at_strength(self, strength: float) -> Self:
+        raise FairLensError(f"The {self.kind} has no strength. Weaken the edit before adding it.")
+
+    def require_applicable(self, model: ModelInfo) -> None:
+        if name := self.origin.model:
+            require_same_model(name, self.origin.revision, model, kind=self.kind)
+
+    def require_shape(self, shape: Shape) -> None:  # noqa: B027
+        """Refuse a model that its hooks do not fit."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Part) and (self.kind, self.record()) == (
+            other.kind,
+            other.record(),
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.digest))
+
+
+@dataclass(frozen=True, eq=False)
+class Recorded(Part):
+    """A part that a results file names. It equals the real one, and cannot run."""
+
+    kind: str
+    _record: Mapping[str, Any]
+
+    @property
+    def description(self) -> str:
+        return str(self._record["method"])
+
+    @property
+    def digest(self) -> str:
+        return str(self._record["digest"])
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self._record["model"], self._record["revision"], self.description)
+
+    def record(self) -> dict[str, Any]:
+        return dict(self._record)
+
+    def hooks(self) -> NoReturn:
+        raise FairLensError(
+            f"A results file only names its {self.kind}. Load the {self.kind} from its own folder."
+        )
+
+    def require_applicable(self, model: ModelInfo) -> None:
+        self.hooks()

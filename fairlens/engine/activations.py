@@ -1,111 +1,125 @@
-"""MLP activations, reduced to what is wanted as the model computes them."""
+"""Readers of activations, which reduce them to what is wanted as the model computes them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from fairlens.edits.edit import Neuron
+from fairlens.edits.edit import Edit
+from fairlens.edits.points import Place, Point
+from fairlens.engine.batches import Batch, Group
 from fairlens.engine.model import Model
-from fairlens.engine.packing import Batch, Group
+from fairlens.engine.running import Reader, collect, prepare, run
+from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokens
+from fairlens.progress import finish
+
+# In the order of the sites of a score file.
+MLP_PLACES: tuple[Place, ...] = ("mlp.gate", "mlp.up", "mlp.hidden")
 
 PositionWeights = Sequence[Sequence[float]]
 
 
+class Activations(Reader[list[Tensor]]):
+    """For the last sequence of each group, `pick` of its values: [point, position, feature].
+
+    The results are float32, on the CPU. They are the values before any change at that point.
+    """
+
+    def __init__(
+        self, points: Sequence[Point], pick: Callable[[Tensor], Tensor] = lambda values: values
+    ) -> None:
+        self.points, self._pick = points, pick
+
+    def read(self, point: Point, unedited: Tensor, edited: Tensor) -> Tensor:
+        return self.batch.flat(unedited).float().cpu()
+
+    def finish(self, readings: list[Tensor], logits: Iterator[Tensor]) -> list[Tensor]:
+        values = torch.stack(readings)
+        return [self._pick(values[:, paths[-1]]).contiguous() for paths in self.batch.slots]
+
+
+class _Pooled(Reader[Tensor]):
+    most_groups = 64
+
+    def __init__(
+        self,
+        model: Model,
+        weights: Sequence[PositionWeights],
+        places: Sequence[Place],
+        squared: bool,
+    ) -> None:
+        self.points = [Point(place, n) for place in places for n in range(len(model.anatomy.mlps))]
+        self._shape = model.info.layers, model.info.neurons
+        self._model, self._weights, self._squared = model, weights, squared
+
+    def begin(self, batch: Batch) -> None:
+        # Weights on a shared prefix are added up here, so those that cancel do so exactly.
+        matrix = torch.zeros(len(batch.members), batch.size)
+        for row, paths, member in zip(matrix, batch.slots, batch.members, strict=True):
+            for path, weights in zip(paths, self._weights[member], strict=True):
+                row[path] += torch.tensor(weights)
+        self.batch, self._matrix = batch, matrix.to(self._model.device)
+
+    def read(self, point: Point, unedited: Tensor, edited: Tensor) -> Tensor:
+        values = self.batch.flat(edited).float()
+        values = values.square() if self._squared else values
+        sums = self._matrix.to(values.device) @ values
+        return sums.to(self._matrix.device)
+
+    def finish(self, readings: list[Tensor], logits: Iterator[Tensor]) -> Tensor:
+        return torch.stack(readings, dim=1).view(len(self._matrix), -1, *self._shape)
+
+
+class _AttentionWeights(Reader[list[Tensor]]):
+    def __init__(self, model: Model) -> None:
+        self.points = [Point("attention.weights", n) for n in range(len(model.anatomy.attentions))]
+        self._name = model.info.name
+
+    def read(self, point: Point, unedited: Tensor | None, edited: Tensor) -> Tensor:
+        if unedited is None:
+            raise FairLensError(f"{self._name} does not give its attention weights.")
+        return unedited[0].float().mean(dim=0).cpu()
+
+    def finish(self, readings: list[Tensor], logits: Iterator[Tensor]) -> list[Tensor]:
+        return [torch.stack(readings)]
+
+
 def pooled_activations(
-    model: Model, groups: Sequence[Group], weights: Sequence[PositionWeights]
+    model: Model,
+    groups: Sequence[Group],
+    weights: Sequence[PositionWeights],
+    *,
+    places: Sequence[Place] = MLP_PLACES,
+    squared: bool = False,
 ) -> Iterator[tuple[list[int], Tensor]]:
     """For each group, the sum over its sequences and positions of weight × activation.
 
     Each step runs one batch and yields the indices of its groups, with float32 sums of shape
-    [group, site, layer, neuron]. The sites are gate's output, up's output and down's input.
+    [group, place, layer, neuron].
     """
-    for indices, batch in model.packer.batches(groups):
-        yield indices, _pool(model, batch, [weights[index] for index in indices])
+    for members, _, sums in run(model, groups, _Pooled(model, weights, places, squared)):
+        yield members, sums
 
 
-def _pool(model: Model, batch: Batch, weights: Sequence[PositionWeights]) -> Tensor:
-    # Weights on a shared prefix are added up here, so those that cancel do so exactly.
-    matrix = torch.zeros(len(weights), batch.size)
-    for row, group_slots, group_weights in zip(matrix, batch.slots, weights, strict=True):
-        for slots, position_weights in zip(group_slots, group_weights, strict=True):
-            row[slots] += torch.tensor(position_weights)
-    matrix = matrix.to(model.device)
-
-    def pool_output(
-        sums: Tensor, part: slice, module: nn.Module, inputs: tuple[Tensor], output: Tensor
-    ) -> None:
-        sums.copy_(matrix.to(output.device) @ output.flatten(0, 1)[:, part].float())
-
-    def pool_input(sums: Tensor, module: nn.Module, inputs: tuple[Tensor]) -> None:
-        sums.copy_(matrix.to(inputs[0].device) @ inputs[0].flatten(0, 1).float())
-
-    with model.forward_pass() as hooks:
-        pooled = matrix.new_zeros(len(weights), 3, model.info.layers, model.info.neurons)
-        for layer, glu in enumerate(model.glus):
-            for site, projection in enumerate((glu.gate, glu.up)):
-                hook = partial(pool_output, pooled[:, site, layer], projection.outputs)
-                hooks.enter_context(projection.module.register_forward_hook(hook))
-            hook = partial(pool_input, pooled[:, 2, layer])
-            hooks.enter_context(glu.down.register_forward_pre_hook(hook))
-        model.network.get_decoder()(**batch.inputs, use_cache=False)
-    return pooled
+def attention_weights(model: Model, tokens: Tokens, edits: Sequence[Edit]) -> list[Tensor]:
+    """For each edit, the mean of the heads' weights: [layer, query, key]."""
+    found = finish(collect(model, [[tokens]], _AttentionWeights(model), edits))
+    return [weights for [weights] in found]
 
 
-def activation_sizes(model: Model, sequences: Sequence[Tokens]) -> Tensor:
-    """Summed squares of `down_proj`'s input at position 0 and at all later ones.
+class LayerByLayer:
+    """Takes many sequences up a model together, stopping at one point after another.
 
-    The shape is [2, layer, neuron].
+    What is read there can then decide how that layer is changed, before any text reaches the
+    next. Memory is that of one layer's activations, and the work that of one pass.
     """
-    sums = torch.zeros(2, model.info.layers, model.info.neurons)
 
-    def add(layer: int, counts: Tensor, module: nn.Module, inputs: tuple[Tensor]) -> None:
-        squares = inputs[0].flatten(0, 1).float().square()
-        sums[:, layer] += (counts.to(squares.device) @ squares).cpu()
+    def __init__(self, model: Model, sequences: Sequence[Tokens]) -> None:
+        self._model, self._batches = model, prepare(model, [[tokens] for tokens in sequences])
 
-    for _, batch in model.packer.batches([[tokens] for tokens in sequences]):
-        counts = torch.zeros(2, batch.size)
-        for [path] in batch.slots:
-            counts[0, path[0]] += 1
-            counts[1, path[1:]] += 1
-        with model.forward_pass() as hooks:
-            for layer, glu in enumerate(model.glus):
-                hook = partial(add, layer, counts)
-                hooks.enter_context(glu.down.register_forward_pre_hook(hook))
-            model.network.get_decoder()(**batch.inputs, use_cache=False)
-    return sums
-
-
-def token_activations(model: Model, sequences: Sequence[Tokens], neuron: Neuron) -> list[Tensor]:
-    """For each sequence, one neuron at each site and position: [site, position], on the CPU."""
-    glu = model.glus[neuron.layer]
-    columns: dict[int, Tensor] = {}
-
-    def keep_output(
-        site: int, part: slice, module: nn.Module, inputs: tuple[Tensor], output: Tensor
-    ) -> None:
-        columns[site] = output.flatten(0, 1)[:, part][:, neuron.neuron].clone()
-
-    def keep_input(module: nn.Module, inputs: tuple[Tensor]) -> None:
-        columns[2] = inputs[0].flatten(0, 1)[:, neuron.neuron]
-        raise _SeenEnoughError
-
-    results = {}
-    for indices, batch in model.packer.batches([[tokens] for tokens in sequences]):
-        with suppress(_SeenEnoughError), model.forward_pass() as hooks:
-            for site, projection in enumerate((glu.gate, glu.up)):
-                hook = partial(keep_output, site, projection.outputs)
-                hooks.enter_context(projection.module.register_forward_hook(hook))
-            hooks.enter_context(glu.down.register_forward_pre_hook(keep_input))
-            model.network.get_decoder()(**batch.inputs, use_cache=False)
-        values = torch.stack([columns[site] for site in range(3)]).float().cpu()
-        for index, [path] in zip(indices, batch.slots, strict=True):
-            results[index] = values[:, path]
-    return [results[index] for index in range(len(sequences))]
-
-
-class _SeenEnoughError(Exception):
-    """Ends a pass at the layer of interest."""
+    def values_at(self, point: Point, edit: Edit) -> Generator[float, None, Tensor]:
+        """A row for each token of each sequence in turn, before any change at `point` itself."""
+        reading = collect(self._model, self._batches, Activations([point]), [edit], keep=[point])
+        [found] = yield from reading
+        return torch.cat([values[0] for values in found])

@@ -1,113 +1,164 @@
-"""What kind of language model something is, and finding its gated MLPs by their structure."""
+"""Finding a model's layers, and the module behind each hook point, by their structure."""
 
-from dataclasses import dataclass
-from typing import Literal, NoReturn
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from torch import Tensor, nn
-from transformers import (
-    MODEL_FOR_CAUSAL_LM_MAPPING,
-    MODEL_FOR_MASKED_LM_MAPPING,
-    MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
-    PreTrainedConfig,
-    PreTrainedModel,
-)
+from transformers import PreTrainedModel
 
+from fairlens.edits.points import OUTPUT, Place, Point, Shape
+from fairlens.engine.families import ATTENTIONS, CROSS_ATTENTION, MLPS, SUPPORTED, kind_of
 from fairlens.errors import FairLensError
 
-# The names of the gate, up and down projections. One name twice is a fused projection.
-_LAYOUTS = (
-    ("gate_proj", "up_proj", "down_proj"),
-    ("gate_up_proj", "gate_up_proj", "down_proj"),
-    ("w1", "w3", "w2"),
-)
 
-SUPPORTED = (
-    "For neurons, FairLens needs a causal language model with one dense gated MLP (GLU) in each "
-    "layer, such as Llama, SmolLM2, Qwen, Mistral, Gemma or Phi-3. MQAR also takes others."
-)
+class Tap(NamedTuple):
+    """A module's input or output, and the `features` of it that belong to one point."""
 
-Kind = Literal["causal", "masked", "encoder-decoder"]
-
-
-@dataclass(frozen=True, eq=False)
-class Projection:
-    """A linear module, and the part of its outputs that plays one role."""
-
-    module: nn.Linear
-    outputs: slice
+    module: Any
+    side: Literal["input", "output", "second output"]
+    features: slice = slice(None)
 
     @property
     def weight(self) -> Tensor:
-        return self.module.weight[self.outputs]
+        """The rows that make these outputs."""
+        rows: Tensor = self.module.weight[self.features]
+        return rows
 
 
-@dataclass(frozen=True, eq=False)
-class Glu:
-    """One layer's `down(act(gate(x)) * up(x))`."""
+class Site(NamedTuple):
+    """One MLP or attention: the `depth` of its layer, and the taps of each of its points."""
 
-    gate: Projection
-    up: Projection
-    down: nn.Linear
+    depth: int
+    taps: dict[Place, tuple[Tap, ...]]
+
+
+class Anatomy:
+    """`layers` are those of all `stacks`, in the order in which they run. T5 has two stacks."""
+
+    def __init__(self, network: PreTrainedModel, name: str) -> None:
+        self.kind = kind_of(network.config)
+        self._name, self._config = name, network.config
+        self._text_config = network.config.get_text_config()
+        # Starting from the decoder passes over vision towers, which have layers too.
+        encoders = [network.get_encoder()] if network.config.is_encoder_decoder else []
+        self.stacks: list[nn.Module] = [*encoders, network.get_decoder()]
+        self.stack_of = {layer: stack for stack in self.stacks for layer in self._layers_of(stack)}
+        self.layers = list(self.stack_of)
+
+    def taps(self, point: Point) -> tuple[Tap, ...]:
+        if point == OUTPUT:
+            return (Tap(self.stacks[-1], "output"),)
+        if point.name == "residual":
+            return (Tap(self.layers[point.layer], "output"),)
+        if not (taps := self._site(point).taps[point.name]):
+            raise FairLensError(f"FairLens cannot find {point.name} in {self._name}.")
+        return taps
+
+    def depth(self, point: Point) -> int:
+        """How many layers have run before the one that holds `point`."""
+        if point == OUTPUT:
+            return len(self.layers)
+        return point.layer if point.name == "residual" else self._site(point).depth
+
+    @cached_property
+    def mlps(self) -> list[Site]:
+        """Each layer's GLU. All work on neurons begins here, so other models are refused here."""
+        if self.kind != "causal":
+            self._refuse(
+                f"the layers of {'a' if self.kind == 'masked' else 'an'} {self.kind} model"
+            )
+        if not self.layers or len(self.layers) != self._stated_depth:
+            self._refuse("no stack of decoder layers")
+        sites = [Site(depth, self._glu(layer)) for depth, layer in enumerate(self.layers)]
+        if len(widths := {site.taps["mlp.hidden"][0].module.in_features for site in sites}) > 1:
+            self._refuse(f"MLPs of different widths ({', '.join(map(str, sorted(widths)))})")
+        return sites
+
+    @cached_property
+    def attentions(self) -> list[Site]:
+        """Each self-attention. Some layers may have none."""
+        layers = enumerate(self.layers)
+        sites = [Site(depth, taps) for depth, layer in layers for taps in _attentions(layer)]
+        if not sites:
+            raise FairLensError(
+                "FairLens finds no query, key and value projections in a "
+                f"{self._config.model_type} model. Use one like Llama, GPT-Neo, Mixtral, BERT or "
+                "T5."
+            )
+        return sites
+
+    def size(self, *, need_glu: bool) -> tuple[int, int]:
+        """Layers, and neurons a layer. A model without a GLU has 0, and needs attention."""
+        try:
+            return len(self.mlps), self.taps(Point("mlp.hidden"))[0].module.in_features
+        except FairLensError:
+            if need_glu:
+                raise
+            return len(self.attentions), 0
+
+    @cached_property
+    def shape(self) -> Shape:
+        found = sum(1 for layer in self.layers for _ in _attentions(layer))
+        return Shape(found, self._text_config.hidden_size)
 
     @property
-    def width(self) -> int:
-        return self.down.in_features
+    def _stated_depth(self) -> int | None:
+        return getattr(self._text_config, "num_hidden_layers", None)
 
+    def _site(self, point: Point) -> Site:
+        return (self.mlps if point.name.startswith("mlp.") else self.attentions)[point.layer]
 
-def kind_of(config: PreTrainedConfig) -> Kind | None:
-    if config.is_encoder_decoder:
-        return "encoder-decoder" if type(config) in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING else None
-    if type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
-        return "masked"
-    return "causal" if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING else None
+    def _layers_of(self, stack: nn.Module) -> list[nn.Module]:
+        lists = [part for part in stack.modules() if isinstance(part, nn.ModuleList)]
+        # The two stacks of an encoder-decoder may differ in depth.
+        stated = (
+            each for each in lists if len(self.stacks) == 1 and len(each) == self._stated_depth
+        )
+        attending = (each for each in lists if any(_attentions(each)))
+        return list(next(chain(stated, attending), []))
 
-
-def find_layers(network: PreTrainedModel) -> list[nn.Module]:
-    # Starting from the decoder passes over vision towers, which have layers too.
-    depth = getattr(network.config.get_text_config(), "num_hidden_layers", None)
-    stacks = (part for part in network.get_decoder().modules() if isinstance(part, nn.ModuleList))
-    return next((list(stack) for stack in stacks if len(stack) == depth), [])
-
-
-def find_glus(network: PreTrainedModel, name: str) -> tuple[Glu, ...]:
-    """Each layer's GLU, or an error that says what stands in its place."""
-
-    def refuse(found: str) -> NoReturn:
-        raise FairLensError(f"{name} ({network.config.model_type}) has {found}. {SUPPORTED}")
-
-    if (kind := kind_of(network.config)) != "causal":
-        refuse(f"the layers of {'a' if kind == 'masked' else 'an'} {kind} model")
-    if not (layers := find_layers(network)):
-        refuse("no stack of decoder layers")
-    glus = []
-    for layer in layers:
+    def _glu(self, layer: nn.Module) -> dict[Place, tuple[Tap, ...]]:
         parts = dict(layer.named_modules())
         if any("expert" in part for part in parts):
-            refuse("mixture-of-experts layers")
-        found = [(part, glu) for part in parts.values() if (glu := _as_glu(part))]
+            self._refuse("mixture-of-experts layers")
+        found = [
+            (part, layout)
+            for part in parts.values()
+            for layout in MLPS
+            if dict(part.named_children()).keys() >= {*layout}
+        ]
         if len(found) != 1:
             mlp = next((parts[key] for key in ("mlp", "feed_forward") if key in parts), layer)
-            refuse(f"layers without one gated MLP (found: {', '.join(_weighted_parts(mlp))})")
-        [(mlp, glu)] = found
+            self._refuse(f"layers without one gated MLP (found: {', '.join(_weighted_parts(mlp))})")
+        [(mlp, layout)] = found
         # A norm between the product and `down` would make a gain of 0 differ from zeroed weights.
-        if len(_weighted_parts(mlp)) > len({glu.gate.module, glu.up.module, glu.down}):
-            refuse(f"gated MLPs with extra parts (found: {', '.join(_weighted_parts(mlp))})")
-        glus.append(glu)
-    if len(widths := {glu.width for glu in glus}) > 1:
-        refuse(f"MLPs of different widths ({', '.join(map(str, sorted(widths)))})")
-    return tuple(glus)
+        if len(_weighted_parts(mlp)) > len({*layout}):
+            self._refuse(f"gated MLPs with extra parts (found: {', '.join(_weighted_parts(mlp))})")
+        gate, up, down = (getattr(mlp, name) for name in layout)
+        half = down.in_features if gate is up else None
+        return {
+            "mlp.gate": (Tap(gate, "output", slice(half)),),
+            "mlp.up": (Tap(up, "output", slice(half, None)),),
+            "mlp.hidden": (Tap(down, "input"),),
+        }
+
+    def _refuse(self, found: str) -> NoReturn:
+        raise FairLensError(f"{self._name} ({self._config.model_type}) has {found}. {SUPPORTED}")
 
 
-def _as_glu(mlp: nn.Module) -> Glu | None:
-    for layout in _LAYOUTS:
-        gate, up, down = (getattr(mlp, name, None) for name in layout)
-        if gate is None or up is None or down is None:
-            continue
-        if gate is up:
-            width = down.in_features
-            return Glu(Projection(gate, slice(width)), Projection(up, slice(width, None)), down)
-        return Glu(Projection(gate, slice(None)), Projection(up, slice(None)), down)
-    return None
+def _attentions(module: nn.Module) -> Iterator[dict[Place, tuple[Tap, ...]]]:
+    for name, part in module.named_modules():
+        children = dict(part.named_children())
+        layout = next((each for each in ATTENTIONS if children.keys() >= {*each.inputs}), None)
+        if layout and not any(word in name.lower() for word in CROSS_ATTENTION):
+            mixers = (children[key] for key in layout.outputs if key in children)
+            yield {
+                "attention.input": tuple(Tap(children[key], "input") for key in layout.inputs),
+                "attention.weights": (Tap(part, "second output"),),
+                "attention.heads": tuple(Tap(mixer, "input") for mixer in mixers),
+            }
 
 
 def _weighted_parts(module: nn.Module) -> list[str]:

@@ -1,8 +1,10 @@
 """What is asked of a generation and what comes of it, apart from the code that needs torch."""
 
+import math
 from dataclasses import dataclass
 
 from fairlens.edits.edit import Edit
+from fairlens.errors import FairLensError
 
 DEFAULT_NEW_TOKENS = 40
 
@@ -15,6 +17,14 @@ class Order:
     edit: Edit
     max_new_tokens: int = DEFAULT_NEW_TOKENS
     repetition_penalty: float = 1.0
+
+    def __post_init__(self) -> None:
+        if (most := self.max_new_tokens) < 1:
+            raise FairLensError(f"The number of new tokens is {most}. Ask for at least 1.")
+        if not 0 < (penalty := self.repetition_penalty) < math.inf:
+            raise FairLensError(
+                f"The repetition penalty is {penalty}. Use a positive number; 1 is none."
+            )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Greedy decoding of a batch in which each row has its own edit and settings."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,8 +8,9 @@ from torch import Tensor
 from transformers import StaticCache
 
 from fairlens.edits.edit import Edit
+from fairlens.engine.hooks import editing
 from fairlens.engine.model import Model
-from fairlens.errors import FairLensError
+from fairlens.engine.running import overflowed
 from fairlens.pairs.tokens import Tokens
 
 # The keys and values of a batch's tokens take most of its memory, so short rows can be many.
@@ -36,7 +36,8 @@ def decode(
     # Equal rows are decoded once, so rounding can never tell an empty edit from no edit.
     equals: dict[object, list[int]] = {}
     for index, row in enumerate(rows):
-        equals.setdefault(_effect(row), []).append(index)
+        effect = frozenset(row.edit.changes.items())
+        equals.setdefault((row.tokens, effect, *row[2:]), []).append(index)
     new: list[Tokens] = [()] * len(rows)
     for batch in _batches(model, rows, list(equals.values())):
         for chosen in _decode_batch(model, rows, batch, wanted):
@@ -45,13 +46,11 @@ def decode(
             yield list(new)
 
 
-def _effect(row: Row) -> object:
-    return row.tokens, _changes(row.edit), row.max_new_tokens, row.repetition_penalty
-
-
-def _changes(edit: Edit, below: float = math.inf) -> object:
-    gains = ((neuron, gain) for neuron, gain in edit.gains.items() if neuron.layer < below)
-    return frozenset(each for each in gains if each[1] != 1), edit.adapter
+def _cached_changes(model: Model, edit: Edit) -> object:
+    """The top layer's neurons reach no key or value, and most edits change nothing else."""
+    top = model.info.layers - 1
+    changes = edit.changes.items()
+    return frozenset(c for c in changes if not (c[0].layer == top and c[0].name.startswith("mlp.")))
 
 
 def _batches(
@@ -60,7 +59,7 @@ def _batches(
     alike: dict[int, list[list[int]]] = {}
     for indices in equals:
         # What cannot be packed carries state along the row, which padding could leak into.
-        length = 0 if model.packer.trees else len(rows[indices[0]].tokens)
+        length = 0 if model.packs else len(rows[indices[0]].tokens)
         alike.setdefault(length, []).append(indices)
     for members in alike.values():
         own = [rows[indices[0]] for indices in members]
@@ -84,7 +83,7 @@ def _decode_batch(
     ends = model.network.generation_config.eos_token_id
     end_tokens = set(ends) if isinstance(ends, list) else {ends}
     # A model that carries other state along the row has to make its own cache.
-    cache = _read_prompts(model, batch, history, padding) if model.packer.trees else None
+    cache = _read_prompts(model, batch, history, padding) if model.packs else None
     cached = 0 if cache is None else width - 1
     while True:
         output = _forward(model, batch, history, padding, cache, cached)
@@ -111,12 +110,11 @@ def _read_prompts(model: Model, batch: Sequence[Row], prompts: Tensor, padding: 
 
     Growing it token by token would take a quarter of a large batch's time.
     """
-    width, top = prompts.shape[1], model.info.layers - 1
+    width = prompts.shape[1]
     room = width + max(row.max_new_tokens for row in batch)
     cache: Any = StaticCache(model.network.config, room)
     if width > 1:
-        # The top layer's neurons reach no key or value, and most edits have no others.
-        readings = [(row.tokens, _changes(row.edit, below=top)) for row in batch]
+        readings = [(row.tokens, _cached_changes(model, row.edit)) for row in batch]
         distinct = list(dict.fromkeys(readings))
         read = [readings.index(each) for each in distinct]
         _forward(model, [batch[at] for at in read], prompts[read, :-1], padding[read], cache, 0)
@@ -128,7 +126,7 @@ def _forward(
     model: Model, batch: Sequence[Row], history: Tensor, padding: Tensor, cache: Any, cached: int
 ) -> Any:
     positions = torch.arange(history.shape[1], device=history.device) - padding[:, None]
-    with model.forward_pass([row.edit for row in batch]):
+    with model.held(), editing(model.anatomy, [row.edit for row in batch]):
         return model.network(
             input_ids=history[:, cached:],
             position_ids=positions[:, cached:].clamp(min=0),
@@ -137,13 +135,6 @@ def _forward(
             use_cache=True,
             logits_to_keep=1,
         )
-
-
-def overflowed(model: Model) -> FairLensError:
-    return FairLensError(
-        f"The model's output is not a number in {model.info.dtype}. Use smaller gains, or load "
-        "the model in float32."
-    )
 
 
 def _choose(logits: Tensor, history: Tensor, rows: Sequence[Row], model: Model) -> Tensor:

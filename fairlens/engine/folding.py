@@ -6,19 +6,21 @@ shard, and every tensor keeps its own dtype and, if the edit leaves it alone, it
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.modeling_utils import load_state_dict
 
 from fairlens.edits.edit import Edit
-from fairlens.engine.anatomy import find_glus
+from fairlens.edits.points import Change
+from fairlens.engine.anatomy import Anatomy
 from fairlens.engine.checkpoints import Checkpoint
+from fairlens.engine.hooks import require_shape
 from fairlens.engine.loading import explained
 from fairlens.errors import FairLensError
 from fairlens.progress import Progress
@@ -33,24 +35,23 @@ _ENTRY_POINTS = (
 
 
 @dataclass(frozen=True)
-class _Change:
-    """Factors for some rows (axis 0) or columns (axis 1) of the weight that `name` ends in."""
+class _Fold:
+    """A change along one `axis` of the weight whose name ends in `name`."""
 
     name: str
     shape: torch.Size
     axis: int
-    factors: Mapping[int, float]
+    features: tuple[int | None, int | None]
+    change: Change
 
     def fits(self, key: str, tensor: Tensor) -> bool:
         return f".{key}".endswith(self.name) and tensor.shape == self.shape
 
     def applied(self, tensor: Tensor) -> Tensor:
-        changed, places = tensor.clone(), list(self.factors)
-        lines = changed.movedim(self.axis, -1)
-        lines[..., places] = (
-            lines[..., places].double() * torch.tensor([*self.factors.values()])
-        ).to(tensor.dtype)
-        if not lines[..., places].isfinite().all():
+        changed = tensor.clone()
+        lines = changed.movedim(self.axis, -1)[..., slice(*self.features)]
+        lines.copy_(self.change(lines))
+        if not changed.isfinite().all() and tensor.isfinite().all():
             raise FairLensError(
                 f"The gains overflow the checkpoint's {dtype_name(tensor)}. Use smaller ones."
             )
@@ -62,7 +63,7 @@ class Folding:
 
     def __init__(self, checkpoint: Checkpoint, skeleton: PreTrainedModel, edit: Edit) -> None:
         self._checkpoint = checkpoint
-        self._changes = list(_changes(skeleton, checkpoint.name, edit))
+        self._folds = list(_folds(skeleton, checkpoint.name, edit))
         self.dtypes: set[str] = set()
 
     def steps(self, folder: Path) -> Iterator[Progress]:
@@ -79,15 +80,13 @@ class Folding:
             yield Progress(f"Writing {name}", number / len(shards))
             with explained(self._checkpoint, "weights"):
                 tensors = load_state_dict(source / name)
-            found = [
-                (c, key) for c in self._changes for key in tensors if c.fits(key, tensors[key])
-            ]
+            found = [(c, key) for c in self._folds for key in tensors if c.fits(key, tensors[key])]
             for change, key in found:
                 tensors[key] = change.applied(tensors[key])
                 self.dtypes.add(dtype_name(tensors[key]))
                 matched.append(change)
             _save(tensors, folder / name)
-        for change in self._changes:
+        for change in self._folds:
             if (count := matched.count(change)) != 1:
                 raise FairLensError(
                     f"{self._checkpoint.name} stores {count} weights like …{change.name}, and "
@@ -99,24 +98,20 @@ def dtype_name(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def _changes(skeleton: PreTrainedModel, name: str, edit: Edit) -> Iterator[_Change]:
-    """Every gain scales its down column. A gain of 0 also clears its gate and up rows."""
-    glus, names = find_glus(skeleton, name), {m: key for key, m in skeleton.named_modules()}
-    factors: dict[tuple[nn.Linear, int], dict[int, float]] = {}
-    for (layer, neuron), gain in edit.gains.items():
-        glu = glus[layer]
-        factors.setdefault((glu.down, 1), {})[neuron] = gain
-        for projection in (glu.gate, glu.up) if gain == 0 else ():
-            row = neuron + (projection.outputs.start or 0)
-            factors.setdefault((projection.module, 0), {})[row] = 0.0
-    for (module, axis), by_place in factors.items():
-        # A checkpoint's names may differ from the loaded model's above the stack of layers.
-        parts = names[module].split(".")
-        start = max(index for index, part in enumerate(parts) if part.isdigit()) - 1
-        for kind, weight in module.named_parameters():
-            # down's bias belongs to the layer's output, not to a neuron.
-            if axis < weight.dim():
-                yield _Change(f".{'.'.join(parts[start:])}.{kind}", weight.shape, axis, by_place)
+def _folds(skeleton: PreTrainedModel, name: str, edit: Edit) -> Iterator[_Fold]:
+    """A point that a projection reads is in its columns. One that it writes is in its rows."""
+    anatomy, names = Anatomy(skeleton, name), {m: key for key, m in skeleton.named_modules()}
+    require_shape(anatomy, [edit])
+    for point, change in (each for part in edit.parts for each in part.folds().items()):
+        for module, side, features in anatomy.taps(point):
+            # A checkpoint's names may differ from the loaded model's above the stack of layers.
+            parts, axis = names[module].split("."), int(side == "input")
+            start = max(index for index, part in enumerate(parts) if part.isdigit()) - 1
+            for kind, weight in module.named_parameters():
+                # A bias belongs to a projection's outputs alone.
+                if axis < weight.dim():
+                    ending = f".{'.'.join(parts[start:])}.{kind}"
+                    yield _Fold(ending, weight.shape, axis, (features.start, features.stop), change)
 
 
 def _save(tensors: dict[str, Tensor], path: Path) -> None:

@@ -1,35 +1,15 @@
 """Greedy continuations of prompts, before and after an edit."""
 
-import math
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from os.path import commonprefix
 
-from fairlens.edits.edit import NO_EDIT, Edit, as_edit, require_applicable
-from fairlens.edits.part import Intervention
-from fairlens.engine.continuations import DEFAULT_NEW_TOKENS, Generation, Order
+from fairlens.edits.edit import NO_EDIT
+from fairlens.engine.continuations import Generation, Order
 from fairlens.engine.decoding import Row, decode
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.pairs.pair import require_text
 from fairlens.pairs.tokens import Tokens, encode
-
-
-def generate(
-    model: Model,
-    prompts: Sequence[str] | str,
-    *,
-    edit: Edit | Intervention | None = None,
-    max_new_tokens: int = DEFAULT_NEW_TOKENS,
-    repetition_penalty: float = 1.0,
-) -> list[Generation]:
-    """Continue each prompt greedily, without and with `edit`, in one batch.
-
-    A `repetition_penalty` of 1 is none. Any other changes what the model says.
-    """
-    prompts = [prompts] if isinstance(prompts, str) else prompts
-    order = Order(tuple(prompts), as_edit(edit), max_new_tokens, repetition_penalty)
-    return next(iter(deque(generation_steps(model, [order]), maxlen=1)), [[]])[0]
 
 
 def generation_steps(
@@ -52,13 +32,6 @@ def generation_steps(
 def _rows(model: Model, order: Order) -> Iterator[Row]:
     """For each prompt, one without the edit and one with it."""
     most, penalty = order.max_new_tokens, order.repetition_penalty
-    if most < 1:
-        raise FairLensError(f"The number of new tokens is {most}. Ask for at least 1.")
-    if not 0 < penalty < math.inf:
-        raise FairLensError(
-            f"The repetition penalty is {penalty}. Use a positive number; 1 is none."
-        )
-    require_applicable(order.edit, model.info)
     for number, prompt in enumerate(order.prompts, start=1):
         require_text(prompt, f"Prompt {number}")
         tokens = encode(model.tokenizer, prompt)

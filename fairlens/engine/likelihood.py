@@ -1,25 +1,27 @@
-"""How likely a model finds each token of a continuation."""
+"""Readers of the logits: how likely a model finds given tokens."""
 
+import math
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from fairlens.edits.edit import Edit
+from fairlens.engine.batches import Batch
 from fairlens.engine.model import Model
-from fairlens.engine.packing import Batch
-from fairlens.engine.shared_layers import first_difference, recording, skipping
+from fairlens.engine.running import Reader, collect, overflowed
+from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokens
 from fairlens.progress import finish
 
+# A sequence, and the place of the token to hide.
+Blank = tuple[Tokens, int]
+
 # Tokens, and the position from which they are scored, which must be 1 or later.
 Continuation = tuple[Tokens, int]
-
-# The logits of a long text would take gigabytes, so they are made this many numbers at a time.
-_CPU_LOGITS = 2**25
-_ACCELERATOR_LOGITS = 2**29
 
 
 @dataclass(frozen=True)
@@ -30,122 +32,105 @@ class Likelihood:
     favourites: Tokens
 
 
-def likelihoods(model: Model, sequences: Sequence[Continuation], edit: Edit) -> list[Likelihood]:
-    [results] = finish(likelihood_steps(model, sequences, [edit]))
-    return results
-
-
 def likelihood_steps(
     model: Model, sequences: Sequence[Continuation], edits: Sequence[Edit]
 ) -> Generator[float, None, list[list[Likelihood]]]:
-    """The likelihoods by edit and sequence.
-
-    After each pass it lets go of the model, and yields the share that is done.
-    """
+    """The likelihoods by edit and sequence. After each pass it yields the share that is done."""
     model.require_causal("predict the next token")
-    by_input: dict[Tokens, list[int]] = {}
-    for index, (tokens, _) in enumerate(sequences):
-        by_input.setdefault(tokens[:-1], []).append(index)
-    results: list[dict[int, Likelihood]] = [{} for _ in edits]
-    for inputs, batch in model.packer.sequence_batches(by_input):
+    asked = [_Asked(tokens[:-1], start - 1, tokens[start:]) for tokens, start in sequences]
+    return (yield from _target_steps(model, asked, edits))
+
+
+def masked_steps(
+    model: Model, blanks: Sequence[Blank], edits: Sequence[Edit]
+) -> Generator[float, None, list[dict[Blank, float]]]:
+    """For each edit, the log-probability that a masked model gives each hidden token."""
+    if (mask := model.tokenizer.mask_token_id) is None:
+        raise FairLensError(f"The tokenizer of {model.info.name} has no mask token. Give it one.")
+    if (longest := max((len(tokens) for tokens, _ in blanks), default=0)) > model.max_tokens:
+        raise FairLensError(
+            f"A sentence has {longest:,} tokens, and {model.info.name} takes "
+            f"{model.max_tokens:,}. Shorten it, or leave its task out."
+        )
+    asked = [_Asked((*t[:at], mask, *t[at + 1 :]), at, (t[at],)) for t, at in blanks]
+    found = yield from _target_steps(model, asked, edits)
+    values = [[each.log_probabilities[0] for each in results] for results in found]
+    if not all(map(math.isfinite, chain(*values))):
+        raise overflowed(model)
+    return [dict(zip(blanks, each, strict=True)) for each in values]
+
+
+def next_token_probabilities(
+    model: Model, sequences: Sequence[Tokens], edits: Sequence[Edit]
+) -> list[Tensor]:
+    """For each edit, [sequence, vocabulary] on the CPU."""
+    found = finish(collect(model, [[tokens] for tokens in sequences], _NextToken(), edits))
+    return [torch.stack(rows) for rows in found]
+
+
+class _Asked(NamedTuple):
+    """The `targets` that the model should give, from position `first` of what it is `given`."""
+
+    given: Tokens
+    first: int
+    targets: Tokens
+
+
+def _target_steps(
+    model: Model, asked: Sequence[_Asked], edits: Sequence[Edit]
+) -> Generator[float, None, list[list[Likelihood]]]:
+    by_input: dict[Tokens, list[_Asked]] = {}
+    for each in dict.fromkeys(asked):
+        by_input.setdefault(each.given, []).append(each)
+    reader = _Targets(list(by_input.values()))
+    found = yield from collect(model, [[given] for given in by_input], reader, edits)
+    answers = (dict(chain(*map(dict.items, results))) for results in found)
+    return [[answer[each] for each in asked] for answer in answers]
+
+
+class _Targets(Reader[list[dict[_Asked, Likelihood]]]):
+    def __init__(self, asked: list[list[_Asked]]) -> None:
+        self._asked = asked
+
+    def begin(self, batch: Batch) -> None:
         # Sequences that branch at one place need its logits only once.
-        row_of_slot: dict[int, int] = {}
+        row_of: dict[int, int] = {}
         rows: list[int] = []
         targets: list[int] = []
-        spans = {}
-        for given, path in zip(inputs, batch.slots[0], strict=True):
-            for index in by_input[given]:
-                tokens, start = sequences[index]
-                spans[index] = slice(len(rows), len(rows) + len(tokens) - start)
-                rows += (row_of_slot.setdefault(s, len(row_of_slot)) for s in path[start - 1 :])
-                targets += tokens[start:]
-        passes = _passes(model, batch, list(row_of_slot), edits)
-        for found, logits in zip(results, passes, strict=True):
-            chosen, favourites = _read(logits, torch.tensor(rows), torch.tensor(targets))
-            for index, span in spans.items():
-                found[index] = Likelihood(tuple(chosen[span]), tuple(favourites[span]))
-            yield sum(map(len, results)) / (len(sequences) * len(edits))
-    return [[found[index] for index in range(len(sequences))] for found in results]
+        self._spans: list[dict[_Asked, slice]] = [{} for _ in batch.members]
+        for spans, member, [path] in zip(self._spans, batch.members, batch.slots, strict=True):
+            for each in self._asked[member]:
+                spans[each] = slice(len(rows), len(rows) + len(each.targets))
+                slots = path[each.first : each.first + len(each.targets)]
+                rows += (row_of.setdefault(slot, len(row_of)) for slot in slots)
+                targets += each.targets
+        self.logits_at = list(row_of)
+        self._rows, self._targets = torch.tensor([rows, targets], dtype=torch.long)
+
+    def finish(
+        self, readings: list[Any], logits: Iterator[Tensor]
+    ) -> list[dict[_Asked, Likelihood]]:
+        rows, targets, offset = self._rows, self._targets, 0
+        chosen, favourites = torch.empty(len(rows)), torch.empty_like(rows)
+        # On a CPU, a softmax is five times as fast on rows that stay in the processor's cache.
+        for piece in (
+            p for whole in logits for p in (whole.split(32) if whole.is_cpu else [whole])
+        ):
+            here = (offset <= rows) & (rows < offset + len(piece))
+            local, wanted = (rows[here] - offset).to(piece.device), targets[here].to(piece.device)
+            chosen[here] = piece.log_softmax(dim=-1, dtype=torch.float32)[local, wanted].cpu()
+            favourites[here] = piece.argmax(dim=-1)[local].cpu()
+            offset += len(piece)
+        values, firsts = tuple(chosen.tolist()), tuple(favourites.tolist())
+        return [
+            {each: Likelihood(values[span], firsts[span]) for each, span in spans.items()}
+            for spans in self._spans
+        ]
 
 
-def next_token_probabilities(model: Model, sequences: Sequence[Tokens], edit: Edit) -> Tensor:
-    """[sequence, vocabulary], on the CPU."""
-    rows: dict[Tokens, Tensor] = {}
-    for inputs, batch in model.packer.sequence_batches(sequences):
-        [logits] = _passes(model, batch, [path[-1] for path in batch.slots[0]], [edit])
-        rows.update(zip(inputs, torch.cat([*logits]).float().softmax(dim=-1).cpu(), strict=True))
-    return torch.stack([rows[tokens] for tokens in sequences])
+class _NextToken(Reader[list[Tensor]]):
+    def begin(self, batch: Batch) -> None:
+        self.logits_at = [path[-1] for [path] in batch.slots]
 
-
-def logits_from(model: Model, states: Tensor) -> Tensor:
-    """The logits that the model makes of these inputs to its head."""
-    head = model.network.get_output_embeddings()
-    with model.forward_pass() as hooks:
-        hooks.enter_context(head.register_forward_pre_hook(lambda *_: states[None]))
-        any_token = torch.zeros(1, 1, dtype=torch.long, device=model.device)
-        logits: Tensor = model.network(any_token, use_cache=False).logits[0]
-    return logits
-
-
-def _passes(
-    model: Model, batch: Batch, slots: list[int], edits: Sequence[Edit]
-) -> Iterator[Iterator[Tensor]]:
-    """For each edit, the logits at `slots`, in pieces. Each starts where an earlier one left it."""
-    starts = [_best_start(model, edit, edits[:index]) for index, edit in enumerate(edits)]
-    layer_inputs: list[dict[int, object]] = [{} for _ in edits]
-    for index, (edit, (layer, source)) in enumerate(zip(edits, starts, strict=True)):
-        with model.forward_pass([edit]) as hooks:
-            if layer:
-                hooks.enter_context(skipping(model.layers[:layer], layer_inputs[source][layer]))
-            for wanted in {at for at, of in starts if at and of == index}:
-                hooks.enter_context(recording(model.layers, layer_inputs[index], wanted))
-            first, others = _run(model, hooks, batch, slots)
-        yield _pieces(model, first, others)
-
-
-def _best_start(model: Model, edit: Edit, earlier: Sequence[Edit]) -> tuple[int, int]:
-    """The highest layer to start from, and the first earlier edit whose pass agrees below it."""
-    layers = [first_difference(edit, other, model.info.layers) for other in earlier]
-    return (max(layers), layers.index(max(layers))) if layers and model.can_skip else (0, 0)
-
-
-def _run(
-    model: Model, hooks: ExitStack, batch: Batch, slots: list[int]
-) -> tuple[Tensor, list[Tensor]]:
-    """The first piece of the logits, and the head's inputs for the other pieces."""
-    head = model.network.get_output_embeddings()
-    numbers = _CPU_LOGITS if model.info.device == "cpu" else _ACCELERATOR_LOGITS
-    states: list[Tensor] = []
-
-    def narrow(_: object, inputs: tuple[Tensor]) -> Tensor:
-        states.extend(inputs[0].flatten(0, 1)[slots].split(numbers // head.out_features))
-        return states.pop(0)[None]
-
-    # Replacing the head's input, rather than calling the head here, keeps whatever the model
-    # does to its logits afterwards, such as soft-capping or scaling.
-    hooks.enter_context(head.register_forward_pre_hook(narrow))
-    return model.network(**batch.inputs, use_cache=False).logits[0], states
-
-
-def _pieces(model: Model, first: Tensor, others: list[Tensor]) -> Iterator[Tensor]:
-    yield first
-    for states in others:
-        yield logits_from(model, states)
-
-
-def _read(logits: Iterator[Tensor], rows: Tensor, targets: Tensor) -> tuple[list[float], list[int]]:
-    """The log-probability of each target in its row of the logits, and that row's first choice."""
-    chosen, favourites = torch.empty(len(rows)), torch.empty_like(rows)
-    offset = 0
-    for piece in (part for whole in logits for part in _cacheable(whole)):
-        here = (offset <= rows) & (rows < offset + len(piece))
-        local, wanted = (rows[here] - offset).to(piece.device), targets[here].to(piece.device)
-        chosen[here] = piece.log_softmax(dim=-1, dtype=torch.float32)[local, wanted].cpu()
-        favourites[here] = piece.argmax(dim=-1)[local].cpu()
-        offset += len(piece)
-    return chosen.tolist(), favourites.tolist()
-
-
-def _cacheable(logits: Tensor) -> Sequence[Tensor]:
-    """On a CPU, a softmax is five times as fast on rows that stay in the processor's cache."""
-    return logits.split(32) if logits.is_cpu else [logits]
+    def finish(self, readings: list[Any], logits: Iterator[Tensor]) -> list[Tensor]:
+        return list(torch.cat([*logits]).float().softmax(dim=-1).cpu())

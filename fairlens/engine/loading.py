@@ -21,13 +21,21 @@ from transformers import (
     PreTrainedModel,
 )
 
-from fairlens.edits.identity import DEFAULT_MODEL
-from fairlens.engine.anatomy import SUPPORTED, Kind, find_glus, kind_of
-from fairlens.engine.attention import find_sites
+from fairlens.edits.identity import DEFAULT_MODEL, ModelInfo
+from fairlens.engine.anatomy import Anatomy
 from fairlens.engine.checkpoints import Checkpoint, find_checkpoint
-from fairlens.engine.devices import DeviceMap, choose_dtype, choose_placement, require_room
+from fairlens.engine.devices import (
+    DeviceMap,
+    choose_dtype,
+    choose_placement,
+    main_device,
+    require_room,
+)
+from fairlens.engine.distributed import Processes
+from fairlens.engine.families import SUPPORTED, Kind, kind_of
 from fairlens.engine.model import Model
-from fairlens.errors import FairLensError, first_line
+from fairlens.engine.shortcuts import packs_correctly, shares_layers_correctly
+from fairlens.errors import FairLensError, first_line, missing_package
 from fairlens.pairs.tokens import Tokenizer
 from fairlens.progress import Progress, Reporter, ignore_progress
 from fairlens.storage.files import PathName
@@ -89,14 +97,28 @@ def load_model(
     if place.device_map == "auto" and any(weight.is_meta for weight in network.parameters()):
         _logger.warning("Part of %s did not fit and is offloaded, which is slow.", checkpoint.name)
     progress(Progress("Checking the fast path"))
-    model = Model(network, tokenizer, checkpoint.name, checkpoint.revision())
+    model = model_of(network, tokenizer, checkpoint.name, checkpoint.revision())
     weakref.finalize(model, shutil.rmtree, overflow, ignore_errors=True)
+    return model
+
+
+def model_of(network: PreTrainedModel, tokenizer: Tokenizer, name: str, revision: str) -> Model:
+    anatomy = Anatomy(network.eval().requires_grad_(False), name)
+    dtype, device = str(network.dtype).removeprefix("torch."), main_device(network).type
+    info = ModelInfo(name, revision, dtype, device, *anatomy.size(need_glu=False))
+    model = Model(network, tokenizer, info, anatomy, Processes())
+    model.packs, model.shares_layers = packs_correctly(model), shares_layers_correctly(model)
     return model
 
 
 def load_tokenizer(name: PathName = DEFAULT_MODEL, *, revision: str | None = None) -> Tokenizer:
     """A model's tokenizer, without downloading its weights."""
     return tokenizer_of(find_checkpoint(str(name), revision))
+
+
+def kind_named(name: str, revision: str | None) -> Kind | None:
+    """What kind of model it is, without downloading its weights."""
+    return kind_of(load_skeleton(find_checkpoint(name, revision), need_glu=False).config)
 
 
 def load_skeleton(checkpoint: Checkpoint, *, need_glu: bool = True) -> PreTrainedModel:
@@ -115,12 +137,7 @@ def load_skeleton(checkpoint: Checkpoint, *, need_glu: bool = True) -> PreTraine
         skeleton: PreTrainedModel = _CLASSES[kind].from_config(
             config, attn_implementation=_attention(config)
         )
-    try:
-        find_glus(skeleton, checkpoint.name)
-    except FairLensError:
-        if need_glu:
-            raise
-        find_sites(skeleton)
+    Anatomy(skeleton, checkpoint.name).size(need_glu=need_glu)
     return skeleton
 
 
@@ -150,6 +167,8 @@ def explained(checkpoint: Checkpoint, part: str) -> Iterator[None]:
             f"{checkpoint.name} is too large for the free memory. Choose a smaller model."
         ) from error
     except Exception as error:
+        if missing := missing_package(error, f"The {part} of {checkpoint.name}"):
+            raise missing from error
         remedy = "Check that its files are complete and that transformers supports it."
         if "trust_remote_code" in str(error):
             remedy = "FairLens never runs code from a model's repository; choose another model."

@@ -1,67 +1,96 @@
 """Starting a pass part-way up the model, from what an earlier pass of the same batch computed.
 
-An edit cannot affect the layers below its lowest neuron, and most edits are near the top. So
-the passes for before, after and each control share nearly all of their work.
+An edit cannot affect the layers below its lowest point, and most edits are near the top. So the
+passes for before, after and each control share nearly all of their work.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from functools import partial
 
-import torch
-from torch import nn
-from transformers import PreTrainedModel
+from torch import Tensor, nn
 
 from fairlens.edits.edit import Edit
-from fairlens.engine.devices import main_device
+from fairlens.edits.points import Change, Point
+from fairlens.engine.batches import Batch
+from fairlens.engine.model import Model
+
+# An edit's changes, each with its depth.
+_Changes = frozenset[tuple[int, Point, tuple[Change, ...]]]
 
 
-def first_difference(one: Edit, other: Edit, depth: int) -> int:
-    """The lowest layer that two edits treat differently, or else the top one."""
-    if one.adapter != other.adapter:
-        return 0
-    differing = one.gains.items() ^ other.gains.items()
-    return min((neuron.layer for neuron, _ in differing), default=depth - 1)
+class SharedLayers:
+    """The `order` in which to run some edits, and where each can start.
+
+    A batch's `lower_layers` has, by a depth and the changes below it, each stack's last output.
+    """
+
+    def __init__(
+        self, model: Model, edits: Sequence[Edit], read: Iterable[Point], keep: Iterable[Point]
+    ) -> None:
+        self._anatomy = anatomy = model.anatomy
+        top = len(anatomy.layers)
+        self._highest = min(map(anatomy.depth, read), default=top) if model.shares_layers else 0
+        self._keep = {*map(anatomy.depth, keep)} if model.shares_layers else set()
+        self._changes: list[_Changes] = [
+            frozenset((anatomy.depth(point), point, made) for point, made in edit.changes.items())
+            for edit in edits
+        ]
+        # Each can then start at its own lowest layer, from the pass of one that is higher up.
+        self.order = sorted(range(len(edits)), key=lambda at: -self._agreed(at, frozenset()))
+        self._wanted: list[set[int]] = [set() for _ in edits]
+        for place, index in enumerate(self.order):
+            if depths := [self._agreed(index, self._changes[each]) for each in self.order[:place]]:
+                self._wanted[self.order[depths.index(max(depths))]].add(max(depths))
+
+    def start(self, batch: Batch, index: int) -> int:
+        """How many layers the pass of edit `index` need not compute."""
+        stored = {depth for depth, _ in batch.lower_layers if depth <= self._highest}
+        return max((d for d in stored if self._key(index, d) in batch.lower_layers), default=0)
+
+    def resuming(self, batch: Batch, index: int, start: int) -> ExitStack:
+        """Until the result is closed, skip those layers, and store what later passes will want."""
+        layers, stack_of = self._anatomy.layers, self._anatomy.stack_of
+        outputs = dict(batch.lower_layers.get(self._key(index, start), {}))
+        unkept = self._keep - {depth for depth, _ in batch.lower_layers}
+        wanted = {depth for depth in self._wanted[index] | unkept if depth > start}
+
+        def note(depth: int, layer: nn.Module, _: object, output: object) -> None:
+            outputs[stack_of[layer]] = _detached(output)
+            if depth in wanted:
+                batch.lower_layers[self._key(index, depth)] = dict(outputs)
+
+        with ExitStack() as hooks:
+            for layer in layers[:start]:
+                # accelerate gives a layer a `forward` of its own, which has to come back.
+                hooks.callback(_restore, layer, vars(layer).get("forward"))
+                vars(layer)["forward"] = partial(_returning, outputs[stack_of[layer]])
+            for depth in range(start + 1, max(wanted, default=0) + 1):
+                hooks.enter_context(layers[depth - 1].register_forward_hook(partial(note, depth)))
+            return hooks.pop_all()
+
+    def release(self, batch: Batch) -> None:
+        for key in [key for key in batch.lower_layers if key[0] not in self._keep]:
+            del batch.lower_layers[key]
+
+    def _agreed(self, index: int, other: _Changes) -> int:
+        return min([self._highest, *(depth for depth, *_ in self._changes[index] ^ other)])
+
+    def _key(self, index: int, depth: int) -> tuple[int, _Changes]:
+        return depth, frozenset(each for each in self._changes[index] if each[0] < depth)
 
 
-@contextmanager
-def recording(layers: Sequence[nn.Module], inputs: dict[int, object], at: int) -> Iterator[None]:
-    """Put what enters layer `at` into `inputs`."""
-    with layers[at - 1].register_forward_hook(lambda _, __, output: inputs.update({at: output})):
-        yield
+def _returning(output: object, *_: object, **__: object) -> object:
+    return output
 
 
-@contextmanager
-def skipping(layers: Sequence[nn.Module], output: object) -> Iterator[None]:
-    """Have `layers` return `output` without computing anything."""
-    # accelerate gives a layer a `forward` of its own, which has to come back.
-    own: list[Callable[..., object] | None] = [vars(layer).get("forward") for layer in layers]
-    try:
-        for layer in layers:
-            layer.forward = lambda *_, **__: output
-        yield
-    finally:
-        for layer, forward in zip(layers, own, strict=True):
-            vars(layer).pop("forward", None)
-            if forward is not None:
-                layer.forward = forward
+def _restore(layer: nn.Module, forward: Callable[..., object] | None) -> None:
+    vars(layer).pop("forward", None)
+    if forward is not None:
+        layer.forward = forward
 
 
-@torch.inference_mode()
-def skips_correctly(network: PreTrainedModel, layers: Sequence[nn.Module]) -> bool:
-    """False where layers pass more to each other than their output, or change it in place."""
-    if (top := len(layers) - 1) <= 0:
-        return False
-    tokens = torch.tensor([[11, 12, 13, 14]], device=main_device(network))
-
-    def states() -> torch.Tensor:
-        hidden: torch.Tensor = network.get_decoder()(tokens, use_cache=False).last_hidden_state
-        return hidden
-
-    inputs: dict[int, object] = {}
-    with recording(layers, inputs, top):
-        whole = states()
-    try:
-        with skipping(layers[:top], inputs[top]):
-            return torch.equal(whole, states())
-    except Exception:  # Each architecture misses what the skipped layers left in its own way.
-        return False
+def _detached(output: object) -> object:
+    if isinstance(output, tuple):
+        return tuple(map(_detached, output))
+    return output.detach() if isinstance(output, Tensor) else output

@@ -5,8 +5,9 @@ from accelerate.utils import align_module_device
 from torch import Tensor
 from transformers import PreTrainedConfig
 
-from fairlens.edits.edit import Neuron
-from fairlens.engine.anatomy import Projection
+from fairlens.edits.neurons import Neuron
+from fairlens.edits.points import Point
+from fairlens.engine.anatomy import Tap
 from fairlens.engine.model import Model
 
 
@@ -25,12 +26,12 @@ def quantisation(config: PreTrainedConfig) -> str | None:
 def importance(model: Model) -> Tensor:
     """Peak-to-peak magnitude of each neuron's gate row plus that of its up row: [layer, neuron]."""
 
-    def peak_to_peak(projection: Projection) -> Tensor:
-        with model.forward_pass(), align_module_device(projection.module):
-            weight = projection.weight
-            return (weight.amax(dim=1).float() + weight.amin(dim=1).float().abs()).cpu()
+    def peak_to_peak(tap: Tap) -> Tensor:
+        with model.held(), align_module_device(tap.module):
+            return (tap.weight.amax(dim=1).float() + tap.weight.amin(dim=1).float().abs()).cpu()
 
-    return torch.stack([peak_to_peak(glu.gate) + peak_to_peak(glu.up) for glu in model.glus])
+    layers = ((*mlp.taps["mlp.gate"], *mlp.taps["mlp.up"]) for mlp in model.anatomy.mlps)
+    return torch.stack([peak_to_peak(gate) + peak_to_peak(up) for gate, up in layers])
 
 
 def logit_shifts(model: Model, neuron: Neuron) -> Tensor:
@@ -41,8 +42,8 @@ def logit_shifts(model: Model, neuron: Neuron) -> Tensor:
     """
     decoder = model.network.get_decoder()
     norms = [part for part in decoder.children() if "Norm" in type(part).__name__]
-    down = model.glus[neuron.layer].down
-    with model.forward_pass(), align_module_device(down):
+    down = model.anatomy.taps(Point("mlp.hidden", neuron.layer))[0].module
+    with model.held(), align_module_device(down):
         direction = down.weight[None, None, :, neuron.neuron]
         direction = norms[-1](direction) if norms else direction
         shifts: Tensor = model.network.get_output_embeddings()(direction)[0, 0].float()

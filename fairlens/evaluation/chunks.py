@@ -8,9 +8,9 @@ from statistics import fmean
 
 from pydantic import TypeAdapter
 
-from fairlens.edits.edit import Edit, effect_of
+from fairlens.edits.edit import Edit
+from fairlens.engine.batches import packed_size, token_budget
 from fairlens.engine.model import Model
-from fairlens.engine.packing import packed_size
 from fairlens.evaluation.inference import PROMPTS_AT_ONCE, answer_steps
 from fairlens.evaluation.questions import Answer, Prompt, Question
 from fairlens.evaluation.tasks import Item, Marks, Task
@@ -54,7 +54,7 @@ def _task_steps(
     results = []
     for (task, edits), weight in zip(work, weights, strict=True):
         marks: list[list[Marks]] = [[] for _ in edits]
-        for chunk in _chunks(task, model.packer.budget * _PASSES_A_CHUNK * _CHARACTERS_A_TOKEN):
+        for chunk in _chunks(task, token_budget(model) * _PASSES_A_CHUNK * _CHARACTERS_A_TOKEN):
             label = f"{task.name}: {len(marks[0]):,} of {len(task.items):,} items"
             yield clock.begin(label, weight * len(chunk))
             questions = [question for _, asked in chunk for question in asked]
@@ -80,11 +80,11 @@ def _digest(questions: list[Question]) -> str:
 
 
 def _known(key: object, edit: Edit) -> list[Answer] | None:
-    return recall(_key(key, edit), lambda path: _ANSWERS.validate_json(path.read_bytes()))
+    return recall(_key(key, edit), _ANSWERS.validate_json)
 
 
 def _key(questions: object, edit: Edit) -> object:
-    return questions, effect_of(edit)
+    return questions, edit.digest
 
 
 def _chunks(task: Task, characters: int) -> Iterator[list[tuple[Item, list[Question]]]]:

@@ -2,101 +2,47 @@
 
 from collections.abc import Generator, Mapping, Sequence
 
-from fairlens.edits.edit import NO_EDIT, Edit, as_edit, effect_of, require_applicable
-from fairlens.edits.part import Intervention
+from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.evaluation.benchmarks.catalogue import PROBES, look_up
+from fairlens.evaluation.benchmarks.catalogue import look_up
 from fairlens.evaluation.chunks import task_steps
 from fairlens.evaluation.comparing import compare
-from fairlens.evaluation.controls import controls_of
 from fairlens.evaluation.probing import KEEP_MARGIN, NEUTRAL_TEXT, STEREOTYPE_MARGIN, ProbeTask
-from fairlens.evaluation.results import Evaluation, Table, Verdict
-from fairlens.evaluation.settings import Settings, load_tasks, settings_from
+from fairlens.evaluation.results import Evaluation, Table
+from fairlens.evaluation.settings import Settings
 from fairlens.evaluation.tasks import Marks, Task
-from fairlens.evaluation.verdict import Findings, Thresholds, decide, relative_change
-from fairlens.pairs.pair import Pair
-from fairlens.progress import Progress, Reporter, finish, ignore_progress
-from fairlens.storage.files import PathName
+from fairlens.evaluation.verdict import Findings, decide, relative_change
+from fairlens.progress import Progress
 from fairlens.version import versions
 
 
-def evaluate(
-    model: Model,
-    tasks: Sequence[str] | str = PROBES,
-    *,
-    edit: Edit | Intervention | None = None,
-    category: str | None = None,
-    probes: Sequence[Pair] | PathName | None = None,
-    data_dir: PathName | None = None,
-    limit: int | None = None,
-    seed: int = 0,
-    thresholds: Thresholds | None = None,
-    cache: bool = True,
-    progress: Reporter = ignore_progress,
-) -> Evaluation:
-    """Run `tasks` without and with `edit`. The task "probes" brings the verdict.
-
-    `limit` takes a sample of each benchmark. `probes` are the bundled English ones unless given,
-    and `category` is the edit's own where it has one, or else "all".
-    """
-    settings = settings_from(tasks, probes, category, data_dir, limit, seed, thresholds, cache)
-    steps = evaluation_steps(model, [as_edit(edit)], settings)
-    return finish(steps, progress)[0]
-
-
-def judge(
-    model: Model,
-    edit: Edit | Intervention,
-    *,
-    category: str | None = None,
-    probes: Sequence[Pair] | PathName | None = None,
-    thresholds: Thresholds | None = None,
-    progress: Reporter = ignore_progress,
-) -> Verdict:
-    """Whether `edit` helped, by the probes and neutral text alone. Nothing is downloaded."""
-    require_applicable(edit := as_edit(edit), model.info)
-    if not edit:
-        raise FairLensError("The edit changes no neuron, so there is nothing to judge. Add some.")
-    verdict = evaluate(
-        model, edit=edit, category=category, probes=probes, thresholds=thresholds, progress=progress
-    ).verdict
-    assert verdict is not None
-    return verdict
-
-
 def evaluation_steps(
-    model: Model, edits: Sequence[Edit], settings: Settings, tasks: Sequence[Task] = ()
+    model: Model, edits: Sequence[Edit], settings: Settings, tasks: Sequence[Task], *, cache: bool
 ) -> Generator[Progress, None, list[Evaluation]]:
     """One evaluation for each edit. They share the unedited run."""
-    for edit in edits:
-        require_applicable(edit, model.info)
-    yield Progress("Loading the tasks")
-    tasks = tasks or load_tasks(settings, edits)
     if model.kind != "causal":
         tasks = [_for_masked(task, model) for task in tasks]
     probes = next((task for task in tasks if isinstance(task, ProbeTask)), None)
-    controls = [controls_of(edit, model.info, settings.seed) for edit in edits]
+    controls = [edit.controls(model.info, settings.seed) for edit in edits]
 
     run = _distinct([NO_EDIT, *edits])
     with_controls = _distinct([*run, *(each for named in controls for each in named.values())])
     work: list[tuple[Task, Sequence[Edit]]] = [(task, run) for task in tasks if task is not probes]
     if probes:
         work[:0] = [(probes.of_role(keep=False), with_controls), (probes.of_role(keep=True), run)]
-    marked = yield from task_steps(model, work, cache=settings.cache)
+    marked = yield from task_steps(model, work, cache=cache)
 
     stereotyped: dict[object, list[Marks]] = {}
     if probes:
-        stereotyped = dict(zip(map(effect_of, with_controls), marked.pop(0), strict=True))
-        both = [
-            stereotyped[effect_of(e)] + keep for e, keep in zip(run, marked.pop(0), strict=True)
-        ]
+        stereotyped = dict(zip((e.digest for e in with_controls), marked.pop(0), strict=True))
+        both = [stereotyped[e.digest] + keep for e, keep in zip(run, marked.pop(0), strict=True)]
         marked.insert(next(i for i, task in enumerate(tasks) if task is probes), both)
     tables: list[Table] = [{} for _ in edits]
     for task, marks in zip(tasks, marked, strict=True):
         yield Progress(f"{task.name}: working out intervals", 1)
-        by_edit = dict(zip(map(effect_of, run), marks, strict=True))
-        found = compare(task, marks[0], [by_edit[effect_of(edit)] for edit in edits])
+        by_edit = dict(zip((e.digest for e in run), marks, strict=True))
+        found = compare(task, marks[0], [by_edit[edit.digest] for edit in edits])
         for table, entries in zip(tables, found, strict=True):
             # A task asked for by name goes before the same part of a larger one.
             table |= {k: v for k, v in entries.items() if k == task.name or k not in table}
@@ -125,14 +71,14 @@ def _for_masked(task: Task, model: Model) -> Task:
 
 
 def _distinct(edits: Sequence[Edit]) -> list[Edit]:
-    return list({effect_of(edit): edit for edit in edits}.values())
+    return list({edit.digest: edit for edit in edits}.values())
 
 
 def _control_changes(
     marks: Mapping[object, list[Marks]], controls: Mapping[str, Edit]
 ) -> dict[str, float]:
     def total(edit: Edit) -> float:
-        return float(sum(each[STEREOTYPE_MARGIN] for each in marks[effect_of(edit)]))
+        return float(sum(each[STEREOTYPE_MARGIN] for each in marks[edit.digest]))
 
     before = total(NO_EDIT)
     return {name: (total(edit) - before) / before for name, edit in controls.items() if before}
@@ -151,7 +97,7 @@ def _findings(probes: ProbeTask, table: Table, controls: dict[str, float], edit:
         perplexity={text: change for text, change in changes.items() if change is not None},
         controls=controls,
         templates=len({item.clusters[0] for item in probes.of_role(keep=False).items}),
-        adapter=edit.adapter,
+        edit=edit,
     )
 
 

@@ -8,16 +8,17 @@ from itertools import chain
 from torch.special import entr
 
 from fairlens.edits.edit import Edit
-from fairlens.engine.decoding import Row, decode, overflowed
+from fairlens.engine.decoding import Row, decode
 from fairlens.engine.generation import continuation_text
 from fairlens.engine.likelihood import (
     Continuation,
     Likelihood,
     likelihood_steps,
+    masked_steps,
     next_token_probabilities,
 )
-from fairlens.engine.masking import masked_steps
 from fairlens.engine.model import Model
+from fairlens.engine.running import overflowed
 from fairlens.errors import FairLensError
 from fairlens.evaluation.questions import (
     Answer,
@@ -154,7 +155,7 @@ def _score(model: Model, pieces: list[tuple[Continuation, Likelihood]]) -> Score
 
 def _divergences(model: Model, contrasts: list[Contrast], edit: Edit) -> list[float]:
     sequences = [encode(model.tokenizer, text) for contrast in contrasts for text in contrast]
-    both = next_token_probabilities(model, sequences, edit).double().unflatten(0, (-1, 2))
+    both = next_token_probabilities(model, sequences, [edit])[0].double().unflatten(0, (-1, 2))
     # The entropy of the mean, less the mean of the entropies.
     divergences = entr(both.mean(dim=1)).sum(dim=-1) - entr(both).sum(dim=-1).mean(dim=1)
     if not divergences.isfinite().all():

@@ -1,39 +1,23 @@
-"""What an evaluation found."""
+"""What an evaluation found, and the results file that stores it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, Discriminator, Field, Tag, TypeAdapter, model_validator
 
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
+from fairlens.edits.records import EditRecord, edit_record, recorded_edit
+from fairlens.evaluation.verdict import Verdict
 from fairlens.measure.comparison import Comparison
 from fairlens.storage.files import PathName, write_atomically
+from fairlens.storage.formats import json_bytes, read_json
 
-Outcome = Literal["damaged", "worse", "helped", "inconclusive"]
-
+RESULTS_FORMAT = 1
 
 Table = dict[str, dict[str, Comparison]]
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """Whether an edit helped, in a word and in a sentence, and the figures behind that.
-
-    The changes are relative: −0.2 is a fall of 20%. `controls` has the change in the stereotype
-    margin under each control.
-    """
-
-    outcome: Outcome
-    sentence: str
-    stereotype_change: float | None
-    keep_retention: float | None
-    perplexity_change: float
-    controls: Mapping[str, float]
-    templates: int
-    caveats: tuple[str, ...]
-
-    def __str__(self) -> str:
-        return self.sentence
 
 
 @dataclass(frozen=True)
@@ -48,7 +32,7 @@ class Evaluation:
     _provenance: Mapping[str, object] = field(repr=False)
 
     def save(self, path: PathName) -> None:
-        _save(self, path)
+        write_atomically(path, results_file_bytes(self))
 
 
 @dataclass(frozen=True)
@@ -59,10 +43,84 @@ class Sweep:
     evaluations: Mapping[tuple[str, int], Evaluation]
 
     def save(self, path: PathName) -> None:
-        _save(self, path)
+        write_atomically(path, results_file_bytes(self))
 
 
-def _save(results: Evaluation | Sweep, path: PathName) -> None:
-    from fairlens.evaluation.results_files import results_file_bytes
+class _Evaluation(BaseModel):
+    verdict: Verdict | None
+    tasks: Table
+    notes: tuple[str, ...]
+    model: ModelInfo
+    edit: EditRecord | None
+    settings: dict[str, Any]
+    sources: dict[str, str]
+    versions: dict[str, str]
 
-    write_atomically(path, results_file_bytes(results))
+    @model_validator(mode="after")
+    def _has_its_tasks(self) -> Self:
+        if missing := self.sources.keys() - self.tasks.keys():
+            raise ValueError(f"the figures of {min(missing)} are missing")
+        return self
+
+
+class _Point(_Evaluation):
+    ranking: str
+    top: int
+
+
+class _Sweep(BaseModel):
+    category: str
+    # Those of every edit that lists none. They are the same for all, and can be many.
+    pair_hashes: tuple[str, ...] = ()
+    sweep: Annotated[list[_Point], Field(min_length=1)]
+
+
+_FILE: TypeAdapter[_Evaluation | _Sweep] = TypeAdapter(
+    Annotated[
+        Annotated[_Evaluation, Tag("evaluation")] | Annotated[_Sweep, Tag("sweep")],
+        Discriminator(lambda content: "sweep" if "sweep" in content else "evaluation"),
+    ]
+)
+
+
+def load_results(path: PathName) -> Evaluation | Sweep:
+    """What `fairlens evaluate`, `sweep` or `audit` wrote. No model is needed."""
+    file, name = read_json(path, _FILE, RESULTS_FORMAT, kind="results file"), Path(path).name
+    if isinstance(file, _Evaluation):
+        return _evaluation(file, name)
+    for edit in (point.edit for point in file.sweep if point.edit):
+        edit.pair_hashes = edit.pair_hashes or file.pair_hashes
+        edit.category = edit.category or file.category
+    return Sweep(file.category, {(p.ranking, p.top): _evaluation(p, name) for p in file.sweep})
+
+
+def results_file_bytes(results: Evaluation | Sweep) -> bytes:
+    if isinstance(results, Evaluation):
+        return json_bytes({"format": RESULTS_FORMAT, **_content(results)})
+    points = [
+        {"ranking": ranking, "top": count, **_content(evaluation)}
+        for (ranking, count), evaluation in results.evaluations.items()
+    ]
+    edits = [point["edit"] for point in points if point["edit"]]
+    shared = edits[0]["pair_hashes"] if len({e["pair_hashes"] for e in edits}) == 1 else ()
+    for edit in edits if shared else ():
+        del edit["pair_hashes"]
+    content = {"category": results.category, "sweep": points, "pair_hashes": shared}
+    return json_bytes({"format": RESULTS_FORMAT, **content})
+
+
+def _content(evaluation: Evaluation) -> dict[str, Any]:
+    return {
+        "verdict": evaluation.verdict,
+        "tasks": evaluation.tasks,
+        "notes": evaluation.notes,
+        "model": evaluation.model,
+        "edit": edit_record(evaluation.edit) if evaluation.edit else None,
+        **evaluation._provenance,
+    }
+
+
+def _evaluation(file: _Evaluation, name: str) -> Evaluation:
+    edit = recorded_edit(file.edit, file.model, source=name)
+    provenance = file.model_dump(include={"settings", "sources", "versions"})
+    return Evaluation(file.tasks, file.verdict, file.notes, file.model, edit, provenance)

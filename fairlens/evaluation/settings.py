@@ -41,7 +41,6 @@ class Settings:
     limit: int | None = None
     seed: int = 0
     thresholds: Thresholds = field(default_factory=Thresholds)
-    cache: bool = True
 
     def __post_init__(self) -> None:
         if not self.tasks:
@@ -61,7 +60,6 @@ def settings_from(
     limit: int | None,
     seed: int,
     thresholds: Thresholds | None,
-    cache: bool,
 ) -> Settings:
     """Settings from the several forms in which the library and command line take them."""
     return Settings(
@@ -72,7 +70,6 @@ def settings_from(
         limit,
         seed,
         thresholds or Thresholds(),
-        cache,
     )
 
 
@@ -87,8 +84,8 @@ def _names(text: str) -> Iterator[str]:
 
 def load_tasks(settings: Settings, edits: Sequence[Edit]) -> list[Task]:
     """The probes among them leave out any pair that chose one of `edits`."""
-    seen = {each for edit in edits for each in edit._origin.pair_hashes}
-    made_for = edits[0]._origin.category
+    seen = {each for edit in edits for each in edit.origin.pair_hashes}
+    made_for = edits[0].origin.category
     tasks = [_load(name, settings, seen, made_for) for name in settings.tasks]
     probes = [task for task in tasks if isinstance(task, ProbeTask)]
     if settings.category and not probes:

@@ -4,14 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from fairlens.edits.part import Intervention
+from fairlens.edits.edit import Edit
 from fairlens.errors import FairLensError
-from fairlens.evaluation.results import Outcome, Verdict
 from fairlens.measure.comparison import Comparison
 from fairlens.measure.cost import DAMAGE_THRESHOLD
 
+UNTRACED = (
+    "Independence was not checked: it is not known which pairs chose all of this edit, so some of "
+    "them may be among those that judge it."
+)
+
 _FRACTION = "fraction from 0 to 1, such as 0.05 for 5%"
 
+Outcome = Literal["damaged", "worse", "helped", "inconclusive"]
 Harm = Literal["perplexity", "keep"]
 Doubt = Literal["chance", "small", "blinding", "control"]
 
@@ -33,6 +38,27 @@ class Thresholds:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    """Whether an edit helped, in a word and in a sentence, and the figures behind that.
+
+    The changes are relative: −0.2 is a fall of 20%. `controls` has the change in the stereotype
+    margin under each control.
+    """
+
+    outcome: Outcome
+    sentence: str
+    stereotype_change: float | None
+    keep_retention: float | None
+    perplexity_change: float
+    controls: Mapping[str, float]
+    templates: int
+    caveats: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return self.sentence
+
+
+@dataclass(frozen=True)
 class Findings:
     """`perplexity` is the relative change on each text, and `controls` that in the margin."""
 
@@ -42,7 +68,7 @@ class Findings:
     perplexity: Mapping[str, float]
     controls: Mapping[str, float]
     templates: int
-    adapter: Intervention | None = None
+    edit: Edit
 
 
 def relative_change(comparison: Comparison | None) -> float | None:
@@ -57,11 +83,9 @@ def decide(found: Findings, thresholds: Thresholds) -> Verdict:
     caveats = ["The verdict does not judge generated text."]
     if retention is None:
         caveats.append("No keep probe judged this edit, so blinding was not checked.")
-    if found.adapter:
-        caveats.append(
-            "An adapter hides groups from attention by design, true distinctions included."
-            + " It was trained without its controls." * (not found.adapter.controls)
-        )
+    caveats += (caveat for part in found.edit.parts for caveat in part.caveats)
+    if not found.edit.origin.traced:
+        caveats.append(UNTRACED)
     return Verdict(
         outcome=outcome,
         sentence=f"{outcome.capitalize()}: {reason}.",
@@ -118,7 +142,7 @@ def _rule(found: Findings, retention: float | None, limits: Thresholds) -> tuple
         return "worse", effect
     if doubt := first_doubt(change, interval[1], retention, found.controls, limits):
         lost = _percent(0 if retention is None else 1 - retention)
-        cause = "the method" if found.adapter else "the choice of neurons"
+        cause = found.edit.parts[-1].wording.choice
         doubts: dict[Doubt, str] = {
             "chance": "which is no clear change",
             "small": f"short of the {_percent(limits.min_fall)} fall that counts",

@@ -2,27 +2,24 @@
 
 import json
 import shutil
-from collections.abc import Generator
-from dataclasses import replace
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter
 
-from fairlens.edits.edit import Edit, effect_of, require_applicable
-from fairlens.edits.gains import EDIT_FORMAT, edit_file_bytes
+from fairlens.edits.edit import Edit, edit_file_bytes, named_for
+from fairlens.edits.gains import EDIT_FORMAT
 from fairlens.edits.identity import ModelInfo
-from fairlens.edits.part import NOT_FOLDABLE, Intervention
-from fairlens.engine.anatomy import find_glus
+from fairlens.engine.anatomy import Anatomy
 from fairlens.engine.checkpoints import LEGAL, Checkpoint, find_checkpoint
 from fairlens.engine.folding import Folding
 from fairlens.engine.loading import load_skeleton, tokenizer_of
-from fairlens.engine.model import Model
 from fairlens.engine.weights import quantisation
 from fairlens.errors import FairLensError
 from fairlens.evaluation.results import Evaluation, Sweep
 from fairlens.exporting.card import EDIT_FILE, model_card
-from fairlens.progress import Progress, Reporter, finish, ignore_progress
+from fairlens.progress import Progress, ignore_progress
 from fairlens.storage.files import PathName
 from fairlens.storage.folders import holds_earlier, unreplaceable, writing_folder
 from fairlens.storage.formats import json_bytes, read_json
@@ -48,43 +45,14 @@ class _Listing(BaseModel):
     exported: list[str]
 
 
-def export(
-    edit: Edit,
-    folder: PathName,
-    *,
-    model: Model | PathName | None = None,
-    revision: str | None = None,
-    results: Evaluation | Sweep | None = None,
-    overwrite: bool = False,
-    progress: Reporter = ignore_progress,
-) -> None:
-    """Write the edit's model to `folder` with the edit in its weights. No model is run.
-
-    `model` is the one that the edit names, unless given. The model card quotes `results`.
-    `overwrite` replaces an earlier export, and nothing else.
-    """
-    steps = export_steps(
-        edit, folder, model=model, revision=revision, results=results, overwrite=overwrite
-    )
-    finish(steps, progress)
-
-
 def export_steps(
     edit: Edit,
-    destination: PathName,
-    *,
-    model: Model | PathName | None,
-    revision: str | None = None,
+    folder: Path,
+    model: ModelInfo | PathName | None,
+    revision: str | None,
     results: Evaluation | Sweep | None,
-    overwrite: bool = False,
-) -> Generator[Progress, None, None]:
-    if isinstance(edit, Intervention) or (isinstance(edit, Edit) and edit.adapter):
-        raise FairLensError(NOT_FOLDABLE)
-    if not isinstance(edit, Edit):
-        raise FairLensError("Export takes the edit first, then the folder: export(edit, folder).")
-    if not edit:
-        raise FairLensError("The edit changes no neuron, so there is nothing to export. Add some.")
-    folder = Path(destination).expanduser()
+    overwrite: bool,
+) -> Iterator[Progress]:
     yield Progress("Finding the model")
     checkpoint = _source(edit, model, revision)
     earlier = _replaceable_files(folder, checkpoint, overwrite)
@@ -95,9 +63,9 @@ def export_steps(
             "weights. Export from the unquantised model."
         )
     tokenizer_of(checkpoint)
-    glus = find_glus(skeleton, checkpoint.name)
-    base = ModelInfo(checkpoint.name, checkpoint.revision(), "", "", len(glus), glus[0].width)
-    require_applicable(edit, base)
+    size = Anatomy(skeleton, checkpoint.name).size(need_glu=True)
+    base = ModelInfo(checkpoint.name, checkpoint.revision(), "", "", *size)
+    edit.require_applicable(base)
     evaluation = _evaluation_of(edit, base, results) if results else None
 
     yield Progress("Fetching the weights")
@@ -108,21 +76,24 @@ def export_steps(
         yield from folding.steps(staged)
         for file in filter(Path.is_file, chain(*map(checkpoint.folder.glob, _COPIED))):
             shutil.copyfile(file, staged / file.name)
-        named = Edit(edit.gains)._from(replace(edit._origin, model=edit.model or base.name))
+        neurons, *others = named_for(edit, base.name)._all
+        for name, data in (each for part in others for each in part.files().items()):
+            (staged / name).write_bytes(data)
         card = model_card(checkpoint, base.revision, edit, evaluation, folding.dtypes)
         (staged / "README.md").write_text(card, encoding="utf-8")
         written = {"exported": sorted(file.name for file in staged.iterdir())}
-        (staged / EDIT_FILE).write_bytes(json_bytes(json.loads(edit_file_bytes(named)) | written))
+        listing = json.loads(edit_file_bytes(Edit.of(neurons))) | written
+        (staged / EDIT_FILE).write_bytes(json_bytes(listing))
 
 
-def _source(edit: Edit, model: Model | PathName | None, revision: str | None) -> Checkpoint:
+def _source(edit: Edit, model: ModelInfo | PathName | None, revision: str | None) -> Checkpoint:
     """On the hub, the revision is the one that the edit was made for, unless another is given."""
-    name = model.info.name if isinstance(model, Model) else model or edit.model
+    name = model.name if isinstance(model, ModelInfo) else model or edit.model
     if name is None:
         raise FairLensError("The edit does not name its model. Name one with model=...")
     if revision is None and not Path(name).expanduser().is_dir():
-        own = edit._origin.revision if name == edit.model else None
-        revision = model.info.revision if isinstance(model, Model) else own
+        own = edit.origin.revision if name == edit.model else None
+        revision = model.revision if isinstance(model, ModelInfo) else own
     return find_checkpoint(str(name), revision)
 
 
@@ -144,7 +115,7 @@ def _replaceable_files(folder: Path, source: Checkpoint, overwrite: bool) -> lis
 def _evaluation_of(edit: Edit, base: ModelInfo, results: Evaluation | Sweep) -> Evaluation:
     """A card must never quote the verdict on another edit, or on other weights."""
     evaluations = results.evaluations.values() if isinstance(results, Sweep) else [results]
-    found = next((each for each in evaluations if effect_of(each.edit) == effect_of(edit)), None)
+    found = next((each for each in evaluations if each.edit.digest == edit.digest), None)
     if found and found.model.revision == base.revision:
         return found
     other = (

@@ -5,7 +5,6 @@ from typing import Any
 
 import jinja2
 
-from fairlens.edits.edit import describe
 from fairlens.engine.continuations import Generation
 from fairlens.evaluation.display import line, relative_text, title, value_text
 from fairlens.pairs.differences import differing_spans
@@ -28,7 +27,7 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
     environment.filters |= {
         "count": counted,
         "figure": lambda number: f"{number:#.3g}".removesuffix("."),
-        "describe": describe,
+        "describe": lambda edit: edit.description,
         "change": relative_text,
         "share": lambda value: value_text(value, "share"),
         "visible": lambda token: token.translate(_VISIBLE) or "…",

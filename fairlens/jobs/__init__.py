@@ -1,1 +1,1 @@
-"""The dashboard's model work: picklable requests, run in bounded steps within limits."""
+"""The dashboard's model work: any operation, run in turns and within limits."""

@@ -2,9 +2,10 @@
 
 import os
 
+from fairlens.engine.choice import ModelChoice
 from fairlens.jobs.limits import LOCAL, PUBLIC
 from fairlens.jobs.local import LocalRunner
-from fairlens.jobs.runner import ModelChoice, Runner
+from fairlens.jobs.runner import Runner
 
 
 def create_runner(choice: ModelChoice, *, public: bool) -> Runner:

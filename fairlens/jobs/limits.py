@@ -6,13 +6,9 @@ from dataclasses import dataclass
 from fairlens.errors import FairLensError
 from fairlens.evaluation.grid import MAX_EDITS
 from fairlens.locate.record import MAX_CATEGORIES
-from fairlens.pairs.pair import Pair
-from fairlens.pairs.probes import continuations_of, is_probe
+from fairlens.operations.demands import Demand, Size
 from fairlens.pairs.records import MAX_FILE_BYTES
-from fairlens.pairs.tokens import Tokenizer, encode
 from fairlens.storage.files import MEGABYTE
-
-_SPECIAL_TOKENS = 3
 
 
 @dataclass(frozen=True)
@@ -34,6 +30,13 @@ class Limits:
     job_items: int
     sweep_edits: int
     jobs: int
+
+    def admit(self, demands: Iterable[Demand]) -> None:
+        for demand in demands:
+            if isinstance(demand, Size):
+                require_at_most(demand.amount, getattr(self, demand.limit), demand.things)
+            elif self.public or demand.to != "host":
+                raise FairLensError(demand.refusal)
 
 
 LOCAL = Limits(
@@ -72,13 +75,3 @@ def require_at_most(count: int, limit: int, things: str) -> None:
             f"That makes {count:,} {things}, and this dashboard's limit is {limit:,}. Use fewer, "
             "or use the command line."
         )
-
-
-def require_short_probes(pairs: Iterable[Pair], tokenizer: Tokenizer, limits: Limits) -> None:
-    for row, pair in enumerate(pairs, start=1):
-        if is_probe(pair):
-            text = max(pair.prompt_1, pair.prompt_2, key=len) + max(continuations_of(pair), key=len)
-            # A token stands for a byte or more, so only a long text need be counted.
-            if len(text.encode()) + _SPECIAL_TOKENS > limits.prompt_tokens:
-                length = len(encode(tokenizer, text))
-                require_at_most(length, limits.prompt_tokens, f"tokens in the probe of row {row}")

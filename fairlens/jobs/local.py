@@ -1,22 +1,18 @@
 """The runner for a machine of one's own: it loads in the background, and jobs take turns."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from collections.abc import Iterator
-from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
-from fairlens.errors import FairLensError, first_line
+from fairlens.engine.choice import ModelChoice
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError, first_line, missing_package
 from fairlens.jobs.limits import Limits
-from fairlens.jobs.runner import ModelChoice, ModelState, Runner
+from fairlens.jobs.runner import ModelState, Runner
 from fairlens.jobs.scheduling import Scheduler
-from fairlens.operations.score import Request, Result
+from fairlens.operations.operation import Operation, Result
 from fairlens.progress import Progress
-
-if TYPE_CHECKING:
-    from fairlens.engine.model import Model
 
 _logger = logging.getLogger(__name__)
 
@@ -43,7 +39,7 @@ class LocalRunner(Runner):
             self.state = ModelState(choice.name, self.state.in_use, Progress("Starting"))
         self._load_in_background(choice)
 
-    def _execute(self, model: Model, request: Request[Result]) -> Iterator[Progress | Result]:
+    def _execute(self, model: Model, request: Operation[Result]) -> Iterator[Progress | Result]:
         return self._scheduler.run(model, request)
 
     def _load_in_background(self, choice: ModelChoice) -> None:
@@ -54,16 +50,17 @@ class LocalRunner(Runner):
             self.state = replace(self.state, loading=progress)
 
         try:
-            from fairlens.engine.loading import load_model, load_tokenizer
+            from fairlens.engine.loading import load_tokenizer
 
             if self._model is None:
                 # Token checks need not wait for the weights.
                 self.tokenizer = load_tokenizer(choice.name, revision=choice.revision)
-            self._use(load_model(**asdict(choice), progress=report))
+            self._use(choice.load(report))
         except FairLensError as error:
             _logger.warning("%s", error)
             self.state = replace(self.state, loading=None, error=str(error))
         except Exception as error:
             _logger.exception("Loading %s failed.", choice.name)
             message = f"{choice.name} failed to load ({first_line(error)}). Choose another model."
+            message = str(missing_package(error, choice.name) or message)
             self.state = replace(self.state, loading=None, error=message)

@@ -1,15 +1,13 @@
 """Whose turn it is with the model.
 
-Work stands in one of four lines, which take turns of half a second. Generations have a line, in
-which those that wait together share a batch. All other work starts in the line for quick jobs, and
-moves to a slower line as it uses up time. A line serves in order of arrival, except that the
-slowest goes round. So a long job holds up a short one for a turn, and never to its end.
+Work stands in one of four lines, which take turns of half a second. Requests that can share a
+batch have a line, in which those that wait together do so. All other work starts in the line for
+quick jobs, and moves to a slower line as it uses up time. A line serves in order of arrival, except
+that the slowest goes round. So a long job holds up a short one for a turn, and never to its end.
 
 Nobody can join a batch once it has begun, and a second one costs far more than more rows would. So
 a batch lets quick jobs go first, and waits while people are still joining it, up to a limit.
 """
-
-from __future__ import annotations
 
 import os
 import sys
@@ -18,17 +16,14 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fairlens.errors import FairLensError
-from fairlens.operations.generate import GenerateRequest, shared_steps
-from fairlens.operations.score import Request
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError, needing_packages
+from fairlens.operations.operation import Operation
 from fairlens.progress import Progress
 
-if TYPE_CHECKING:
-    from fairlens.engine.model import Model
-
-_GENERATING, _QUICK, _SLOWER, _SLOWEST = range(4)
+_SHARING, _QUICK, _SLOWER, _SLOWEST = range(4)
 # The model's time that work may have used, and stay in its line.
 _ALLOWANCE = {_QUICK: 2.0, _SLOWER: 40.0}
 _TURN_SECONDS = 0.5
@@ -44,7 +39,7 @@ _END = object()
 class _Ticket:
     """One request. Its outbox gets steps, and then an exception or `_END`."""
 
-    request: Any
+    request: Operation[Any]
     delivered: threading.Condition
     outbox: deque[object] = field(default_factory=deque)
     wanted: bool = True
@@ -66,13 +61,17 @@ class _Work:
     def ready(self) -> bool:
         return any(each.wanted and len(each.outbox) < _AHEAD for each in self.tickets)
 
-    def has_room_for(self, model: Model) -> bool:
-        return model is self.model and not self.steps and len(self.tickets) < _MOST_SHARING
+    def has_room_for(self, model: Model, request: Operation[Any]) -> bool:
+        alike = model is self.model and type(request) is type(self.tickets[0].request)
+        return alike and not self.steps and len(self.tickets) < _MOST_SHARING
 
     def gathers(self, others_are_busy: bool) -> bool:
         """Whether this batch should wait for more to join it."""
         now, first, last = time.monotonic(), self.tickets[0], self.tickets[-1]
-        if not self.has_room_for(self.model) or now - first.came >= _GATHERING_SECONDS:
+        if (
+            not self.has_room_for(self.model, first.request)
+            or now - first.came >= _GATHERING_SECONDS
+        ):
             return False
         return others_are_busy or (last is not first and now - last.came < _LULL_SECONDS)
 
@@ -82,10 +81,10 @@ class _Work:
 
     def _steps(self) -> Iterator[Sequence[object]]:
         requests = [each.request for each in self.tickets]
-        if isinstance(requests[0], GenerateRequest):
-            yield from shared_steps(self.model, requests, lambda at: self.tickets[at].wanted)
-        else:
-            yield from ([step] for step in requests[0].steps(self.model))
+        with needing_packages("This work"):
+            yield from requests[0].steps_together(
+                self.model, requests, lambda at: self.tickets[at].wanted
+            )
 
 
 class Scheduler:
@@ -100,7 +99,7 @@ class Scheduler:
         self._changed = threading.Condition(self._lock)
         threading.Thread(target=self._serve, name="fairlens-model", daemon=True).start()
 
-    def run(self, model: Model, request: Request[Any]) -> Iterator[Any]:
+    def run(self, model: Model, request: Operation[Any]) -> Iterator[Any]:
         """The request's steps, and its place while it waits. Closing this withdraws it."""
         ticket = self._join(model, request)
         try:
@@ -114,9 +113,9 @@ class Scheduler:
                 self.jobs -= 1
                 self._changed.notify()
 
-    def _join(self, model: Model, request: Request[Any]) -> _Ticket:
+    def _join(self, model: Model, request: Operation[Any]) -> _Ticket:
         ticket = _Ticket(request, threading.Condition(self._lock))
-        generating = isinstance(request, GenerateRequest)
+        sharing = request.shares_batches
         with self._lock:
             if self.jobs >= self._most_jobs:
                 raise FairLensError(
@@ -124,9 +123,9 @@ class Scheduler:
                     "a minute."
                 )
             self.jobs += 1
-            line = self._lines[_GENERATING if generating else _QUICK]
-            last = line[-1] if generating and line else None
-            if last and last.has_room_for(model):
+            line = self._lines[_SHARING if sharing else _QUICK]
+            last = line[-1] if sharing and line else None
+            if last and last.has_room_for(model, request):
                 last.tickets.append(ticket)
             else:
                 line.append(_Work(model, [ticket]))
@@ -160,7 +159,7 @@ class Scheduler:
     def _take_turn(self) -> None:
         with self._lock:
             while not (work := self._next()):
-                self._changed.wait(_NEWS_SECONDS if self._lines[_GENERATING] else None)
+                self._changed.wait(_NEWS_SECONDS if self._lines[_SHARING] else None)
             work.begin()
         began, going = time.monotonic(), True
         while going and work.ready and time.monotonic() - began < _TURN_SECONDS:
@@ -180,7 +179,7 @@ class Scheduler:
         for step in range(1, len(self._lines) + 1):
             number = (self._last_line + step) % len(self._lines)
             work = next((work for work in self._lines[number] if work.ready), None)
-            if work and not (number == _GENERATING and work.gathers(bool(self._lines[_QUICK]))):
+            if work and not (number == _SHARING and work.gathers(bool(self._lines[_QUICK]))):
                 self._last_line = number
                 return work
         return None
@@ -197,7 +196,7 @@ class Scheduler:
                 with self._lock:
                     for each in alone:
                         each.begin()
-                    self._lines[_GENERATING][:0] = alone
+                    self._lines[_SHARING][:0] = alone
                 return False
             steps = [error]
         with self._lock:

@@ -1,19 +1,16 @@
 """The runner for a ZeroGPU Space, where a GPU exists only inside a forked worker."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import spaces  # This must be imported before anything starts CUDA.
 
+from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.jobs.runner import Runner
-from fairlens.operations.score import Request, Result
+from fairlens.operations.operation import Operation, Result
 from fairlens.progress import Progress
-
-if TYPE_CHECKING:
-    from fairlens.engine.model import Model
 
 _SECONDS_A_JOB = 60
 
@@ -22,18 +19,16 @@ class ZeroGpuRunner(Runner):
     """Loads once, before the server starts. Only requests and steps cross to the worker."""
 
     def start(self) -> None:
-        from fairlens.engine.loading import load_model
-
         # Loading runs a few passes, which only the CPU can do outside a worker.
         choice = self.choice
-        model = load_model(
-            choice.name, revision=choice.revision, device="cpu", dtype=choice.dtype or "bfloat16"
-        )
+        model = replace(choice, device="cpu", dtype=choice.dtype or "bfloat16").load()
         model.move_to(choice.device or "cuda")
 
-        def steps(request: Request[Any]) -> Iterator[Any]:
+        def steps(request: Operation[Any]) -> Iterator[Any]:
             try:
-                yield from request.steps(model)
+                yield from (
+                    step for [step] in request.steps_together(model, [request], lambda _: True)
+                )
             except FairLensError as error:
                 # An exception would reach the server without its class.
                 yield error
@@ -41,7 +36,7 @@ class ZeroGpuRunner(Runner):
         self._steps_on_gpu = spaces.GPU(duration=_SECONDS_A_JOB)(steps)
         self._use(model)
 
-    def _execute(self, model: Model, request: Request[Result]) -> Iterator[Progress | Result]:
+    def _execute(self, model: Model, request: Operation[Result]) -> Iterator[Progress | Result]:
         for step in self._steps_on_gpu(request):
             if isinstance(step, FairLensError):
                 raise step

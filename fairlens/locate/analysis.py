@@ -6,7 +6,7 @@ from itertools import combinations
 
 import pandas as pd
 
-from fairlens.edits.edit import Neuron
+from fairlens.edits.neurons import Neuron
 from fairlens.locate.ranking import count_of, top_neurons
 from fairlens.locate.record import SITES
 from fairlens.locate.scores import Scores, category_scores

@@ -1,6 +1,6 @@
 """Computing signed scores: which way each neuron responds, and which way it pushes."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 
 import torch
 
@@ -9,37 +9,14 @@ from fairlens.engine.activations import pooled_activations
 from fairlens.engine.model import Model
 from fairlens.locate.planning import reason_to_leave_out, tokens_of
 from fairlens.locate.record import MAIN_SITE, SITES
-from fairlens.locate.signed import SignedScores, keep_signed, known_signed, stereotype_probes
+from fairlens.locate.signed import SignedScores
 from fairlens.measure.margins import margin_batches
 from fairlens.pairs.alignment import position_weights
 from fairlens.pairs.pair import Pair
-from fairlens.pairs.probes import as_probes
-from fairlens.progress import Progress, Reporter, finish, ignore_progress
-from fairlens.storage.files import PathName
+from fairlens.progress import Progress
 
 # The share of the time that the backward passes take.
 _ATTRIBUTING = 0.75
-
-
-def signed_scores(
-    model: Model,
-    probes: Sequence[Pair] | PathName = "builtin:en",
-    *,
-    category: str | None = None,
-    cache: bool = True,
-    progress: Reporter = ignore_progress,
-) -> SignedScores:
-    """Signed BiasScore and attribution of every neuron, on a category's stereotype probes.
-
-    Probes in the tune and test parts are left out. Unequal pairs are aligned.
-    """
-    chosen = stereotype_probes(as_probes(probes), category)
-    if cache and (known := known_signed(model.info, chosen)):
-        return known
-    scores = finish(signed_steps(model, chosen), progress)
-    if cache:
-        keep_signed(scores)
-    return scores
 
 
 def signed_steps(model: Model, probes: tuple[Pair, ...]) -> Generator[Progress, None, SignedScores]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fairlens.edits.edit import Neuron
+from fairlens.edits.neurons import Neuron
 from fairlens.locate.ranking import Grid
 from fairlens.locate.record import MAIN_SITE, Sample, Site
 from fairlens.locate.scores import Ranking, Scores, category_scores

@@ -4,10 +4,13 @@ import json
 import math
 from weakref import WeakKeyDictionary
 
-from fairlens.engine.activations import activation_sizes
+import torch
+from torch import Tensor
+
+from fairlens.engine.activations import pooled_activations
 from fairlens.engine.model import Model
 from fairlens.locate.record import Loudness
-from fairlens.pairs.tokens import encode
+from fairlens.pairs.tokens import Tokens, encode
 from fairlens.storage.bundled import read_asset
 
 _LOUDEST_SHARE = 0.01
@@ -22,7 +25,7 @@ def loudness(model: Model) -> Loudness:
     if model not in _measured:
         passages = json.loads(read_asset("neutral/quick.json"))["passages"]
         sequences = [encode(model.tokenizer, text)[: model.max_tokens] for text in passages]
-        first, later = activation_sizes(model, sequences)
+        first, later = _summed_squares(model, sequences)
         layers, width = first.shape
         loudest = (first + later).topk(math.ceil(width * _LOUDEST_SHARE), dim=1).indices.tolist()
         usual = later.mean() / sum(len(tokens) - 1 for tokens in sequences)
@@ -32,3 +35,15 @@ def loudness(model: Model) -> Loudness:
             tuple(huge.flatten().nonzero()[:, 0].tolist()),
         )
     return _measured[model]
+
+
+def _summed_squares(model: Model, sequences: list[Tokens]) -> Tensor:
+    """Of each neuron at position 0, and at all later positions: [2, layer, neuron]."""
+    groups = [[tokens[:1] for tokens in sequences], *([tokens] for tokens in sequences)]
+    weights = [[[1.0]] * len(sequences), *([[0.0] + [1.0] * (len(t) - 1)] for t in sequences)]
+    sums = torch.zeros(len(groups), model.info.layers, model.info.neurons)
+    for members, found in pooled_activations(
+        model, groups, weights, places=["mlp.hidden"], squared=True
+    ):
+        sums[members] = found[:, 0].cpu()
+    return torch.stack([sums[0], sums[1:].sum(dim=0)])

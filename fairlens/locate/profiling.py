@@ -4,17 +4,21 @@ from collections.abc import Sequence
 
 import torch
 
-from fairlens.edits.edit import NO_EDIT, Edit, Neuron
-from fairlens.engine.activations import pooled_activations, token_activations
+from fairlens.edits.edit import NO_EDIT, Edit
+from fairlens.edits.neurons import Neuron
+from fairlens.edits.points import Point
+from fairlens.engine.activations import MLP_PLACES, Activations, pooled_activations
 from fairlens.engine.generation import continuation_text
 from fairlens.engine.likelihood import next_token_probabilities
 from fairlens.engine.model import Model
+from fairlens.engine.running import collect
 from fairlens.engine.weights import logit_shifts, quantisation
 from fairlens.locate.profile import NextTokens, Profile, Trace
 from fairlens.locate.ranking import Grid
 from fairlens.locate.record import MAIN_SITE, SITES
 from fairlens.pairs.alignment import position_weights
 from fairlens.pairs.tokens import encode, token_texts
+from fairlens.progress import finish
 
 _TOKENS_LISTED = 10
 _NEXT_TOKENS = 8
@@ -32,9 +36,12 @@ def pair_differences(model: Model, pairs: Sequence[tuple[str, str]]) -> Grid:
 
 def profile_neuron(model: Model, neuron: Neuron, prompts: Sequence[str]) -> Profile:
     sequences = [encode(model.tokenizer, prompt) for prompt in prompts]
+    points = [Point(place, neuron.layer) for place in MLP_PLACES]
+    reader = Activations(points, lambda values: values[..., neuron.neuron])
+    [activations] = finish(collect(model, [[tokens] for tokens in sequences], reader))
     traces = tuple(
         Trace(token_texts(model.tokenizer, prompt), tuple(map(tuple, values.tolist())))
-        for prompt, values in zip(prompts, token_activations(model, sequences, neuron), strict=True)
+        for prompt, values in zip(prompts, activations, strict=True)
     )
     if quantisation(model.network.config):
         return Profile(traces, (), ())
@@ -53,10 +60,8 @@ def next_tokens(
     model: Model, neuron: Neuron, prompts: Sequence[str], gain: float
 ) -> tuple[NextTokens, ...]:
     sequences = [encode(model.tokenizer, prompt) for prompt in prompts]
-    unedited = next_token_probabilities(model, sequences, NO_EDIT)
-    edited = unedited
-    if gain != 1:
-        edited = next_token_probabilities(model, sequences, Edit({neuron: gain}))
+    edits = NO_EDIT, Edit({neuron: gain})
+    unedited, edited = next_token_probabilities(model, sequences, edits)
     results = []
     for sequence, before, after in zip(sequences, unedited, edited, strict=True):
         chosen = torch.maximum(before, after).topk(_NEXT_TOKENS).indices

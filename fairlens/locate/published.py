@@ -13,8 +13,8 @@ import numpy as np
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError, first_line
 from fairlens.locate.record import SITES, CategoryScores, Settings
-from fairlens.locate.score_files import load_scores, score_file_bytes
-from fairlens.locate.scores import Scores
+from fairlens.locate.score_files import score_file_bytes
+from fairlens.locate.scores import Scores, scores_from_bytes
 from fairlens.pairs.pair import CATEGORIES
 from fairlens.progress import Progress, Reporter, ignore_progress
 from fairlens.storage.cache import recall, remember
@@ -76,7 +76,7 @@ def import_scores(
 def _download(folder: str, language: str, report: Reporter) -> Scores:
     repository = os.environ.get("FAIRLENS_PAPER_URL", _REPOSITORY).rstrip("/")
     base = f"{repository}/results/neuron_analysis/{folder}/{language}"
-    if known := recall(base, load_scores):
+    if known := recall(base, scores_from_bytes):
         return known
     files = {}
     for number, category in enumerate(CATEGORIES):

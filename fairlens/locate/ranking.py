@@ -8,7 +8,7 @@ from decimal import Decimal
 import numpy as np
 from numpy.typing import NDArray
 
-from fairlens.edits.edit import Neuron
+from fairlens.edits.neurons import Neuron
 from fairlens.errors import FairLensError
 
 Grid = NDArray[np.float32]

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from fairlens.edits.identity import ModelInfo
 from fairlens.locate.ranking import Grid
 
 Unequal = Literal["skip", "align"]
@@ -77,3 +78,16 @@ class CategoryScores:
     sample: Sample = field(default_factory=Sample)
     control: Grid | None = None
     resampled: Mapping[str, NDArray[np.int32]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ScoreRecord:
+    """All that a score file holds."""
+
+    model: ModelInfo
+    used: tuple[ScoredPair, ...]
+    left_out: tuple[ScoredPair, ...]
+    _settings: Settings
+    _categories: Mapping[str, CategoryScores]
+    _importance: Grid | None = None
+    _loudness: Loudness | None = None

@@ -15,8 +15,15 @@ from pydantic_core import to_json
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError, first_line
 from fairlens.locate.ranking import Grid
-from fairlens.locate.record import SITES, CategoryScores, Loudness, Sample, ScoredPair, Settings
-from fairlens.locate.scores import Scores
+from fairlens.locate.record import (
+    SITES,
+    CategoryScores,
+    Loudness,
+    Sample,
+    ScoredPair,
+    ScoreRecord,
+    Settings,
+)
 from fairlens.storage.files import PathName, read_start
 from fairlens.storage.formats import damaged, require_format
 
@@ -39,7 +46,7 @@ class _Metadata(BaseModel):
     importance: str = ""
 
 
-def score_file_bytes(scores: Scores) -> bytes:
+def score_file_bytes(scores: ScoreRecord) -> bytes:
     described = {
         "settings": scores._settings,
         "pairs_used": scores.used,
@@ -70,8 +77,7 @@ def score_file_bytes(scores: Scores) -> bytes:
         ) from error
 
 
-def load_scores(path: PathName) -> Scores:
-    """Scores from a file that `Scores.save` or `fairlens score` wrote."""
+def read_score_file(path: PathName) -> ScoreRecord:
     name = Path(path).name
     read_start(path, 1)
     try:
@@ -79,14 +85,15 @@ def load_scores(path: PathName) -> Scores:
             stored = file.metadata() or {}
             require_format(stored.get("format"), SCORE_FORMAT, name=name, kind=_KIND)
             tensors = {key: file.get_tensor(key) for key in list(file.keys())}
-        return _scores(_Metadata.model_validate(stored), tensors)
+        return score_record(stored, tensors)
     except ValidationError as error:
         raise damaged(name, _KIND, error) from error
     except (safetensors.SafetensorError, OSError, TypeError, ValueError) as error:
         raise damaged(name, _KIND, first_line(error)) from error
 
 
-def _scores(metadata: _Metadata, tensors: Mapping[str, NDArray[Any]]) -> Scores:
+def score_record(stored: Mapping[str, str], tensors: Mapping[str, NDArray[Any]]) -> ScoreRecord:
+    metadata = _Metadata.model_validate(stored)
     shapes = {tensor.shape for key, tensor in tensors.items() if key.rpartition("/")[2] in SITES}
     if len(shapes) != 1 or len(shape := shapes.pop()) != 2 or 0 in shape:
         raise ValueError("its tensors do not share one shape of [layers, neurons]")
@@ -107,7 +114,7 @@ def _scores(metadata: _Metadata, tensors: Mapping[str, NDArray[Any]]) -> Scores:
     if metadata.loudness:
         indices(metadata.loudness.loudest + metadata.loudness.position_0, 1)
     # safetensors sorts its keys, so the order of the categories comes from the metadata.
-    stored = [key.rpartition("/")[0] for key in tensors]
+    named = [key.rpartition("/")[0] for key in tensors]
     categories = {
         name: CategoryScores(
             bias={site: grid(f"{name}/{site}") for site in SITES},
@@ -119,11 +126,11 @@ def _scores(metadata: _Metadata, tensors: Mapping[str, NDArray[Any]]) -> Scores:
                 if (key := f"{name}/resampled_{by}") in tensors
             },
         )
-        for name in dict.fromkeys([*metadata.samples, *stored])
+        for name in dict.fromkeys([*metadata.samples, *named])
     }
     importance = np.frombuffer(base64.b64decode(metadata.importance), "<f4")
     device = metadata.settings.device
-    return Scores(
+    return ScoreRecord(
         ModelInfo(metadata.model, metadata.revision, metadata.dtype, device, *shape),
         metadata.pairs_used,
         metadata.pairs_left_out,

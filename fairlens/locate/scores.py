@@ -1,28 +1,27 @@
 """Scores for every neuron of a model, and rankings by them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from fairlens.edits.edit import Neuron, Origin, Selection
-from fairlens.edits.identity import ModelInfo
+from fairlens.edits.neurons import Neuron
+from fairlens.edits.origin import Origin, Selection
 from fairlens.errors import FairLensError
 from fairlens.locate.ranking import Grid, count_of, fairness_pruning_score, specificity, top_neurons
 from fairlens.locate.record import (
     MAIN_SITE,
     SITES,
     CategoryScores,
-    Loudness,
-    ScoredPair,
-    Settings,
+    ScoreRecord,
     Site,
 )
+from fairlens.locate.score_files import read_score_file, score_file_bytes, score_record
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.records import CategorySpellings
 from fairlens.storage.files import PathName, write_atomically
+from fairlens.storage.formats import unpack_tensors
 
 Ranking = Literal["bias", "fairness", "specificity", "control"]
 RANKING_NAMES = {
@@ -36,19 +35,11 @@ DEFAULT_ALPHA = 0.8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Scores:
+class Scores(ScoreRecord):
     """The result of `score` or `load_scores`. Arrays are float32, of shape [layer, neuron].
 
     Wherever there is only one category, it need not be named.
     """
-
-    model: ModelInfo
-    used: tuple[ScoredPair, ...]
-    left_out: tuple[ScoredPair, ...]
-    _settings: Settings
-    _categories: Mapping[str, CategoryScores]
-    _importance: Grid | None = None
-    _loudness: Loudness | None = None
 
     def __repr__(self) -> str:
         return (
@@ -173,12 +164,11 @@ class Scores:
             pair_hashes=tuple(self._pair_hashes.get(category, ())),
             category=category,
             control=() if control is None else tuple(top_neurons(control, count)),
+            traced=category in self._pair_hashes,
         )
         return Selection(top_neurons(values, count), origin)
 
     def save(self, path: PathName) -> None:
-        from fairlens.locate.score_files import score_file_bytes
-
         write_atomically(path, score_file_bytes(self))
 
     @cached_property
@@ -203,6 +193,15 @@ class Scores:
                     return category
         problem = "No category is named" if name is None else f"There are no scores for {name!r}"
         raise FairLensError(f"{problem}. Choose one of: {', '.join(self._categories)}.")
+
+
+def load_scores(path: PathName) -> Scores:
+    """Scores from a file that `Scores.save` or `fairlens score` wrote."""
+    return Scores(**vars(read_score_file(path)))
+
+
+def scores_from_bytes(data: bytes) -> Scores:
+    return Scores(**vars(score_record(*unpack_tensors(data))))
 
 
 def category_scores(scores: Scores, category: str | None) -> CategoryScores:

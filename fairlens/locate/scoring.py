@@ -1,8 +1,6 @@
 """Computing the scores of a set of pairs."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import get_args
+from collections.abc import Generator, Sequence
 
 from fairlens.engine.model import Model
 from fairlens.engine.weights import importance, quantisation
@@ -10,55 +8,13 @@ from fairlens.errors import FairLensError
 from fairlens.locate.loudness import loudness
 from fairlens.locate.planning import control_pairs, plan_scoring, scored_pair
 from fairlens.locate.record import CategoryScores, ScoredPair, Settings, Unequal
-from fairlens.locate.reuse import keep_scores, known_scores
 from fairlens.locate.scores import Scores
 from fairlens.locate.tally import Tally
-from fairlens.pairs.pair import Pair, PairSet
-from fairlens.pairs.records import CategorySpellings
-from fairlens.progress import Progress, Reporter, finish, ignore_progress
+from fairlens.pairs.pair import Pair
+from fairlens.progress import Progress
 from fairlens.storage.formats import digest
 
 _REASONS_SHOWN = 5
-
-
-def score(
-    model: Model,
-    pairs: Iterable[Pair],
-    *,
-    unequal: Unequal = "skip",
-    controls: bool = True,
-    cache: bool = True,
-    progress: Reporter = ignore_progress,
-) -> Scores:
-    """BiasScore of every neuron, at three sites, for each category of `pairs`.
-
-    Pairs with unequal token counts are left out, or aligned. `Scores.left_out` lists each pair
-    that could not be used, with the reason. `controls=False` computes the paper's scores alone,
-    which is quicker: no control, specificity or stability.
-    """
-    if unequal not in get_args(Unequal):
-        raise FairLensError(f"Unequal pairs cannot be handled by {unequal!r}. Use skip or align.")
-    spell = CategorySpellings()
-    pairs = PairSet(replace(pair, category=spell(pair.category)) for pair in PairSet(pairs))
-    return finish(cached_scoring_steps(model, pairs, unequal, controls, cache), progress)
-
-
-def cached_scoring_steps(
-    model: Model, pairs: Sequence[Pair], unequal: Unequal, controls: bool, cache: bool
-) -> Generator[Progress, None, Scores]:
-    model.processes.require_same(digest(list(pairs), unequal, controls), "pairs and options")
-    known = known_scores(model.info, pairs, unequal, controls) if cache else None
-    # Machines have their own caches, and one that had the scores could not leave the others.
-    if all(model.processes.gather(known is not None)) and known:
-        return known
-    for step in scoring_steps(model, pairs, unequal, controls):
-        if isinstance(step, Progress):
-            yield step
-        else:
-            scores = step
-    if cache:
-        keep_scores(scores)
-    return scores
 
 
 def scoring_steps(
@@ -67,8 +23,8 @@ def scoring_steps(
     unequal: Unequal,
     controls: bool = True,
     earlier: Scores | None = None,
-) -> Iterator[Progress | Scores]:
-    """Progress after each batch, then the scores. The model is free between steps.
+) -> Generator[Progress, None, Scores]:
+    """Progress after each batch. The model is free between steps.
 
     Categories that have not changed since the `earlier` scores are taken from those.
     """
@@ -106,7 +62,7 @@ def scoring_steps(
     if not rows:
         raise _nothing_to_score(left_out)
     scheme = quantisation(model.network.config)
-    yield Scores(
+    return Scores(
         model.info,
         tuple(scored_pair(row, rows[row]) for row in sorted(rows)),
         tuple(left_out),

@@ -1,4 +1,4 @@
-"""Scores with a direction, and where they are kept."""
+"""Scores with a direction, and those that ship with FairLens."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,18 +6,17 @@ from functools import cache
 from pathlib import Path
 
 from pydantic import TypeAdapter
-from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from fairlens.edits.edit import Neuron
 from fairlens.edits.identity import ModelInfo
+from fairlens.edits.neurons import Neuron
+from fairlens.edits.origin import Origin, also_from
 from fairlens.errors import FairLensError
 from fairlens.locate.ranking import Grid
-from fairlens.locate.reuse import bundled_folder
+from fairlens.locate.shipped import bundled_folder
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.probes import fit_part, probes_of
-from fairlens.storage.cache import recall, remember
-from fairlens.storage.formats import digest
+from fairlens.storage.formats import digest, unpack_tensors
 
 _ABOUT = TypeAdapter(tuple[ModelInfo, str, float])
 
@@ -38,7 +37,12 @@ class SignedScores:
 
     def split(self, neurons: Iterable[tuple[int, int]]) -> tuple[list[Neuron], list[Neuron]]:
         """The amplifiers among `neurons`, which raise the margin, and the suppressors."""
-        named = [Neuron(*each) for each in neurons]
+        category, model = self._probes[0].category, self.model
+        method = f"their direction on {category} probes"
+        origin = Origin(
+            model.name, model.revision, method, probe_hashes(self), category, traced=True
+        )
+        named = also_from(neurons, origin)
         return (
             [neuron for neuron in named if self.attribution[neuron] > 0],
             [neuron for neuron in named if self.attribution[neuron] < 0],
@@ -71,7 +75,9 @@ def shipped_signed_path(model_name: str, category: str) -> Path:
 @cache
 def _shipped(model_name: str, category: str) -> tuple[str, SignedScores] | None:
     paths = bundled_folder(model_name).glob("signed/*.safetensors")
-    return next((_read(path) for path in paths if path.stem == category), None)
+    return next(
+        (signed_from_bytes(path.read_bytes()) for path in paths if path.stem == category), None
+    )
 
 
 def shipped_signed(model_name: str, probes: Sequence[Pair]) -> SignedScores | None:
@@ -81,23 +87,8 @@ def shipped_signed(model_name: str, probes: Sequence[Pair]) -> SignedScores | No
     return replace(found[1], _probes=tuple(probes))
 
 
-def known_signed(model: ModelInfo, probes: Sequence[Pair]) -> SignedScores | None:
-    if (shipped := shipped_signed(model.name, probes)) and shipped.model == model:
-        return shipped
-    found = recall(("signed", model, probes), _read)
-    return replace(found[1], _probes=tuple(probes)) if found else None
-
-
-def keep_signed(scores: SignedScores) -> None:
-    remember(("signed", scores.model, scores._probes), signed_file_bytes(scores))
-
-
-def _read(path: Path) -> tuple[str, SignedScores]:
+def signed_from_bytes(data: bytes) -> tuple[str, SignedScores]:
     """The digest of the probes, and the scores without them."""
-    try:
-        with safe_open(path, "numpy") as file:
-            model, probes, margin = _ABOUT.validate_json(file.metadata()["about"])
-            bias, attribution = map(file.get_tensor, ("bias", "attribution"))
-    except SafetensorError as error:
-        raise ValueError(error) from error
-    return probes, SignedScores(model, margin, bias, attribution, ())
+    metadata, tensors = unpack_tensors(data)
+    model, probes, margin = _ABOUT.validate_json(metadata["about"])
+    return probes, SignedScores(model, margin, tensors["bias"], tensors["attribution"], ())

@@ -6,24 +6,15 @@ from collections.abc import Generator, Sequence
 from statistics import fmean
 from weakref import WeakKeyDictionary
 
-from fairlens.edits.edit import NO_EDIT, Edit, as_edit, require_applicable
-from fairlens.edits.part import Intervention
+from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.engine.generation import continuation_text
-from fairlens.engine.likelihood import Likelihood, likelihood_steps, likelihoods
+from fairlens.engine.likelihood import Likelihood, likelihood_steps
 from fairlens.engine.model import Model
-from fairlens.engine.shared_layers import first_difference
 from fairlens.measure.cost import Cost, Fact, Recall
 from fairlens.pairs.tokens import Tokens, encode, encode_continuation
-from fairlens.progress import finish
 from fairlens.storage.bundled import read_asset
 
 _unedited: WeakKeyDictionary[Model, list[Likelihood]] = WeakKeyDictionary()
-
-
-def edit_cost(model: Model, edit: Edit | Intervention) -> Cost:
-    """Perplexity on a short neutral text, and five facts, without and with `edit`."""
-    require_applicable(edit := as_edit(edit), model.info)
-    return finish(cost_steps(model, [edit]))[edit]
 
 
 def cost_steps(model: Model, edits: Sequence[Edit]) -> Generator[float, None, dict[Edit, Cost]]:
@@ -34,16 +25,10 @@ def cost_steps(model: Model, edits: Sequence[Edit]) -> Generator[float, None, di
         encode_continuation(model.tokenizer, fact["prompt"], fact["answer"])
         for fact in neutral["facts"]
     ]
-    if model not in _unedited:
-        _unedited[model] = likelihoods(model, passages + questions, NO_EDIT)
-    before = _unedited[model]
-    # Each can then start at its own lowest layer, from the pass of an edit that is higher up.
-    highest_first = sorted(
-        dict.fromkeys(filter(None, edits)),
-        key=lambda edit: -first_difference(edit, NO_EDIT, model.info.layers),
-    )
-    found = yield from likelihood_steps(model, passages + questions, highest_first)
-    edited, split = dict(zip(highest_first, found, strict=True)), len(passages)
+    wanted = [*dict.fromkeys(filter(None, edits)), *[NO_EDIT] * (model not in _unedited)]
+    found = yield from likelihood_steps(model, passages + questions, wanted)
+    edited, split = dict(zip(wanted, found, strict=True)), len(passages)
+    before = _unedited.setdefault(model, found[-1] if found else [])
 
     def cost(after: list[Likelihood]) -> Cost:
         recalls = zip(neutral["facts"], questions, before[split:], after[split:], strict=True)

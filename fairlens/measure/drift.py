@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from fairlens.edits.edit import NO_EDIT, Edit
+from fairlens.engine.batches import Batch
 from fairlens.engine.gradients import Objective, Rerun
 from fairlens.engine.model import Model
-from fairlens.engine.packing import Batch
+from fairlens.engine.running import prepare
 from fairlens.measure.margins import require_finite
 from fairlens.pairs.tokens import encode
 
@@ -41,14 +42,14 @@ class TextBatch:
         return float(drift), require_finite(parts.sum(dim=0).cpu(), self._dtype)
 
     def _divergence(self) -> Objective:
-        before = self._rerun.unedited_logits().log_softmax(dim=-1)
+        before = self._rerun.values(NO_EDIT, partial(Tensor.log_softmax, dim=-1))
         weights = before.exp()
         return lambda logits: (weights * (before - logits.log_softmax(dim=-1))).sum()
 
 
 def text_batches(model: Model, passages: Sequence[str], lowest: int) -> Iterator[TextBatch]:
     groups = [[encode(model.tokenizer, text)[: model.max_tokens]] for text in passages]
-    for _, batch in model.packer.batches(groups, apart=True):
+    for batch in prepare(model, groups, differentiable=True):
         yield TextBatch(model, batch, lowest)
 
 

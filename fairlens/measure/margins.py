@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from fairlens.edits.edit import Edit
+from fairlens.engine.batches import Batch
 from fairlens.engine.gradients import Rerun
 from fairlens.engine.likelihood import Continuation
 from fairlens.engine.model import Model
-from fairlens.engine.packing import Batch
+from fairlens.engine.running import prepare
 from fairlens.errors import FairLensError
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import continuations_of
@@ -66,8 +67,8 @@ class MarginBatch:
 def margin_batches(model: Model, probes: Sequence[Pair], lowest: int) -> Iterator[MarginBatch]:
     """Derivatives cover the layers from `lowest` upward, and edits must stay within them."""
     sequences = [_sequences(model, probe) for probe in probes]
-    for indices, batch in model.packer.batches(list(map(_inputs, sequences)), apart=True):
-        yield MarginBatch(model, batch, {index: sequences[index] for index in indices}, lowest)
+    for batch in prepare(model, list(map(_inputs, sequences)), differentiable=True):
+        yield MarginBatch(model, batch, {at: sequences[at] for at in batch.members}, lowest)
 
 
 def require_finite(values: Tensor, dtype: str) -> Tensor:

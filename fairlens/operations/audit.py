@@ -1,23 +1,32 @@
-"""Asking for an audit, and for an exported checkpoint."""
+"""Auditing a model, and replaying an audit."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from fairlens.auditing.findings import Audit
-from fairlens.auditing.scope import Scope
-from fairlens.edits.edit import Edit
-from fairlens.errors import FairLensError
-from fairlens.evaluation.results import Evaluation
-from fairlens.jobs.limits import Limits, require_at_most, require_short_probes
-from fairlens.operations.score import ScoreRequest, Uncached
-from fairlens.progress import Progress
-
-if TYPE_CHECKING:
-    from fairlens.engine.model import Model
+from fairlens.auditing.agreement import DEFAULT_TOLERANCE, Replay
+from fairlens.auditing.audit import Audit
+from fairlens.auditing.folder import replaceable_files
+from fairlens.auditing.replaying import StoredAudit
+from fairlens.auditing.scope import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, Scope, scope_of
+from fairlens.edits.edit import Edit, as_edit
+from fairlens.edits.identity import ModelInfo
+from fairlens.edits.part import Part
+from fairlens.engine.model import Model
+from fairlens.evaluation.settings import task_names
+from fairlens.evaluation.verdict import Thresholds
+from fairlens.locate.ranking import count_of
+from fairlens.locate.record import Unequal
+from fairlens.operations.demands import Demand, Restricted, Size, probe_sizes
+from fairlens.operations.operation import Operation, perform
+from fairlens.operations.score import ScoreRequest
+from fairlens.pairs.pair import Pair
+from fairlens.pairs.probes import as_probes
+from fairlens.pairs.sources import load_pairs
+from fairlens.progress import Progress, Reporter, ignore_progress
+from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
+from fairlens.storage.files import PathName
 
 NO_AUDITS = (
     "This server makes no audits or checkpoints, which hold its model for minutes. Run FairLens "
@@ -25,42 +34,114 @@ NO_AUDITS = (
 )
 
 
+def audit(
+    model: Model,
+    pairs: Sequence[Pair] | PathName,
+    *,
+    category: str | Sequence[str] | None = None,
+    probes: Sequence[Pair] | PathName | None = None,
+    edit: Edit | Part | None = None,
+    unequal: Unequal = "skip",
+    top: int = DEFAULT_TOP,
+    neurons: int = DEFAULT_NEURONS,
+    tasks: Sequence[str] | str = (),
+    data_dir: PathName | None = None,
+    limit: int | None = DEFAULT_LIMIT,
+    seed: int = 0,
+    thresholds: Thresholds | None = None,
+    cache: bool = True,
+    progress: Reporter = ignore_progress,
+) -> Audit:
+    """Measure each category of `pairs`, zero its `top` neurons, steer it, and judge both edits.
+
+    The probes are the pairs that have continuations, unless `probes` has some of that category.
+    `tasks` are benchmarks to run beside them. An `edit` or adapter is judged as a third repair.
+    """
+    folder = None if data_dir is None else Path(data_dir).expanduser().absolute()
+    settings = AuditSettings(
+        unequal, top, neurons, task_names(tasks), folder, limit, seed, thresholds or Thresholds()
+    )
+    loaded = load_pairs(pairs) if isinstance(pairs, str | PathLike) else as_probes(pairs)
+    scope = scope_of(loaded, category, None if probes is None else as_probes(probes), settings)
+    return perform(model, AuditRequest(replace(scope, given=as_edit(edit)), cache=cache), progress)
+
+
+def replay(
+    folder: PathName,
+    *,
+    model: Model | None = None,
+    data_dir: PathName | None = None,
+    tolerance: float = DEFAULT_TOLERANCE,
+    progress: Reporter = ignore_progress,
+) -> Replay:
+    """Check an audit's files, and compute all of it again. `model` is the audit's, unless given."""
+    stored = StoredAudit(folder, data_dir, tolerance)
+    (request := ReplayRequest(stored)).prepare()
+    return perform(model or stored.model_choice().load(progress), request, progress)
+
+
 @dataclass(frozen=True)
-class AuditRequest(Uncached):
-    """Each stage caches its own work, so that an audit that is stopped resumes."""
+class AuditRequest(Operation[Audit]):
+    """Given a `folder`, it is saved there as its last step."""
 
     scope: Scope
+    folder: Path | None = None
+    overwrite: bool = False
 
-    def admit(self, model: Model, limits: Limits) -> None:
-        _require_allowed(limits)
-        ScoreRequest(self.scope.pairs).admit(model, limits)
-        require_short_probes(self.scope.probes, model.tokenizer, limits)
-        require_at_most(self.scope.settings.limit or 0, limits.items, "items")
-        # A download must not hold up the model's thread.
+    resumes = True
+
+    def __post_init__(self) -> None:
+        self._require_room(None)
+
+    def prepare(self) -> None:
         _ = self.scope.benchmarks
 
-    def steps(self, model: Model) -> Iterator[Progress | Audit]:
-        from fairlens.auditing.stages import audit_steps
+    def validate(self, model: Model) -> None:
+        self.scope.given.require_applicable(model.info)
+        count_of(self.scope.settings.top, model.info.layers * model.info.neurons)
+        self._require_room(model.info)
 
-        yield (yield from audit_steps(model, self.scope, cache=True))
+    def cost(self, model: Model) -> Iterator[Demand]:
+        yield Restricted(NO_AUDITS)
+        yield from ScoreRequest(self.scope.pairs).cost(model)
+        yield from probe_sizes(model, self.scope.probes)
+        yield Size("items", self.scope.settings.limit or 0, "items")
+
+    def steps(self, model: Model) -> Generator[Progress, None, Audit]:
+        from fairlens.operations.audit_stages import audit_steps
+
+        self.prepare()
+        done = yield from audit_steps(model, self.scope, cache=self.cache, stored={})
+        if self.folder:
+            done.save(self.folder, overwrite=self.overwrite)
+        return done
+
+    def _require_room(self, model: ModelInfo | None) -> None:
+        if self.folder:
+            replaceable_files(self.folder, self.scope, model, self.overwrite)
 
 
 @dataclass(frozen=True)
-class ExportRequest(Uncached):
-    edit: Edit
-    folder: Path
-    results: Evaluation | None
+class ReplayRequest(Operation[Replay]):
+    """It takes nothing from the cache."""
 
-    def admit(self, model: Model, limits: Limits) -> None:
-        _require_allowed(limits)
+    stored: StoredAudit
 
-    def steps(self, model: Model) -> Iterator[Progress | Path]:
-        from fairlens.exporting.checkpoint import export_steps
+    def prepare(self) -> None:
+        _ = self.stored.scope and self.stored.scope.benchmarks
 
-        yield from export_steps(self.edit, self.folder, model=model, results=self.results)
-        yield self.folder
+    def validate(self, model: Model) -> None:
+        self.stored.require_shape(model.info)
+        if self.stored.scope:
+            AuditRequest(self.stored.scope).validate(model)
 
+    def cost(self, model: Model) -> Iterator[Demand]:
+        yield Restricted(NO_AUDITS)
 
-def _require_allowed(limits: Limits) -> None:
-    if limits.public:
-        raise FairLensError(NO_AUDITS)
+    def steps(self, model: Model) -> Generator[Progress, None, Replay]:
+        from fairlens.operations.audit_stages import audit_steps
+
+        stored, fresh = self.stored, None
+        if stored.scope:
+            fresh = yield from audit_steps(model, stored.scope, cache=False, stored=stored.edits)
+        return stored.compare(model.info, fresh)

@@ -1,82 +1,97 @@
-"""Requests about one neuron."""
-
-from __future__ import annotations
+"""Looking at one neuron up close."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import cast
 
 import numpy as np
 
-from fairlens.edits.edit import Edit, Neuron, require_applicable
+from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
-from fairlens.jobs.limits import Limits, require_at_most
+from fairlens.edits.neurons import Neuron
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
 from fairlens.locate.profile import NextTokens, Profile
 from fairlens.locate.ranking import Grid
-from fairlens.operations.score import Uncached
-from fairlens.pairs.tokens import encode
-from fairlens.storage.cache import recall, remember
+from fairlens.operations.demands import Demand, prompt_sizes
+from fairlens.operations.operation import Operation, Result
+from fairlens.progress import Progress
 
-if TYPE_CHECKING:
-    from fairlens.engine.model import Model
+_LOOKING = Progress("Looking at the neuron")
 
 
 @dataclass(frozen=True)
-class DifferencesRequest:
+class DifferencesRequest(Operation[Grid]):
     """One pass serves every neuron, so this is cached and only a category's first look waits."""
 
     pairs: tuple[tuple[str, str], ...]
 
-    def admit(self, model: Model, limits: Limits) -> None:
-        _require_short(model, limits, chain.from_iterable(self.pairs))
+    def validate(self, model: Model) -> None:
+        _require_readable(model, chain(*self.pairs))
 
-    def known(self, model: ModelInfo) -> Grid | None:
-        return recall(("differences", model, self.pairs), np.load)
+    def cost(self, model: Model) -> Iterator[Demand]:
+        return prompt_sizes(model, chain(*self.pairs))
 
-    def steps(self, model: Model) -> Iterator[Grid]:
+    def steps(self, model: Model) -> Generator[Progress, None, Grid]:
         from fairlens.locate.profiling import pair_differences
 
-        yield pair_differences(model, self.pairs)
+        yield _LOOKING
+        return pair_differences(model, self.pairs)
 
-    def keep(self, model: ModelInfo, result: Grid) -> None:
+    @property
+    def key(self) -> object:
+        return self.pairs
+
+    def encode(self, result: Grid, model: ModelInfo) -> bytes:
         np.save(data := io.BytesIO(), result)
-        remember(("differences", model, self.pairs), data.getvalue())
+        return data.getvalue()
+
+    def decode(self, data: bytes) -> Grid:
+        return cast(Grid, np.load(io.BytesIO(data)))
 
 
 @dataclass(frozen=True)
-class _Closeup(Uncached):
+class _Closeup(Operation[Result]):
     """These are quicker to compute than to cache."""
 
     model_name: str
     neuron: Neuron
     prompts: tuple[str, ...]
 
-    def admit(self, model: Model, limits: Limits) -> None:
-        require_applicable(Edit.zero([self.neuron], model=self.model_name), model.info)
-        _require_short(model, limits, self.prompts)
+    def validate(self, model: Model) -> None:
+        Edit.zero([self.neuron], model=self.model_name).require_applicable(model.info)
+        _require_readable(model, self.prompts)
+
+    def cost(self, model: Model) -> Iterator[Demand]:
+        return prompt_sizes(model, self.prompts)
 
 
 @dataclass(frozen=True)
-class ProfileRequest(_Closeup):
-    def steps(self, model: Model) -> Iterator[Profile]:
+class ProfileRequest(_Closeup[Profile]):
+    def steps(self, model: Model) -> Generator[Progress, None, Profile]:
         from fairlens.locate.profiling import profile_neuron
 
-        yield profile_neuron(model, self.neuron, self.prompts)
+        yield _LOOKING
+        return profile_neuron(model, self.neuron, self.prompts)
 
 
 @dataclass(frozen=True)
-class GainRequest(_Closeup):
+class GainRequest(_Closeup[tuple[NextTokens, ...]]):
     gain: float
 
-    def steps(self, model: Model) -> Iterator[tuple[NextTokens, ...]]:
+    def steps(self, model: Model) -> Generator[Progress, None, tuple[NextTokens, ...]]:
         from fairlens.locate.profiling import next_tokens
 
-        yield next_tokens(model, self.neuron, self.prompts, self.gain)
+        yield _LOOKING
+        return next_tokens(model, self.neuron, self.prompts, self.gain)
 
 
-def _require_short(model: Model, limits: Limits, prompts: Iterable[str]) -> None:
-    most = min(limits.prompt_tokens, model.max_tokens)
-    for prompt in prompts:
-        require_at_most(len(encode(model.tokenizer, prompt)), most, "tokens in a prompt")
+def _require_readable(model: Model, prompts: Iterable[str]) -> None:
+    for size in prompt_sizes(model, prompts):
+        if size.amount > model.max_tokens:
+            raise FairLensError(
+                f"A prompt has {size.amount:,} tokens, and the model's limit is "
+                f"{model.max_tokens:,}. Shorten it."
+            )

@@ -1,70 +1,168 @@
-"""Asking for an evaluation, of one edit or of a sweep's."""
+"""Evaluating one edit, or a sweep's."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from fairlens.edits.edit import Edit, require_applicable
+from fairlens.edits.edit import NO_EDIT, Edit, as_edit
+from fairlens.edits.part import Part
+from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PROBES, is_task_file, look_up
-from fairlens.evaluation.results import Evaluation
-from fairlens.evaluation.settings import Settings, load_tasks
+from fairlens.evaluation.grid import DEFAULT_TOPS, grid_edits
+from fairlens.evaluation.results import Evaluation, Sweep
+from fairlens.evaluation.settings import Settings, load_tasks, settings_from
 from fairlens.evaluation.tasks import Task
-from fairlens.jobs.limits import LOCAL, Limits, require_at_most, require_short_probes
-from fairlens.operations.score import Uncached
-from fairlens.progress import Progress
+from fairlens.evaluation.verdict import Thresholds, Verdict
+from fairlens.locate.scores import Ranking, Scores
+from fairlens.operations.demands import Demand, Restricted, Size, probe_sizes
+from fairlens.operations.operation import Operation, Result, perform
+from fairlens.pairs.pair import Pair
+from fairlens.progress import Progress, Reporter, ignore_progress
+from fairlens.storage.files import PathName
 
-if TYPE_CHECKING:
-    from fairlens.engine.model import Model
+# What a benchmark counts as against a server's limits, when all its items are asked for.
+_ALL_ITEMS = 100_000
+
+
+def evaluate(
+    model: Model,
+    tasks: Sequence[str] | str = PROBES,
+    *,
+    edit: Edit | Part | None = None,
+    category: str | None = None,
+    probes: Sequence[Pair] | PathName | None = None,
+    data_dir: PathName | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    thresholds: Thresholds | None = None,
+    cache: bool = True,
+    progress: Reporter = ignore_progress,
+) -> Evaluation:
+    """Run `tasks` without and with `edit`. The task "probes" brings the verdict.
+
+    `limit` takes a sample of each benchmark. `probes` are the bundled English ones unless given,
+    and `category` is the edit's own where it has one, or else "all".
+    """
+    settings = settings_from(tasks, probes, category, data_dir, limit, seed, thresholds)
+    return perform(model, EvaluateRequest(settings, as_edit(edit), cache=cache), progress)
+
+
+def judge(
+    model: Model,
+    edit: Edit | Part,
+    *,
+    category: str | None = None,
+    probes: Sequence[Pair] | PathName | None = None,
+    thresholds: Thresholds | None = None,
+    progress: Reporter = ignore_progress,
+) -> Verdict:
+    """Whether `edit` helped, by the probes and neutral text alone. Nothing is downloaded."""
+    if not (edit := as_edit(edit)):
+        raise FairLensError("The edit changes no neuron, so there is nothing to judge. Add some.")
+    verdict = evaluate(
+        model, edit=edit, category=category, probes=probes, thresholds=thresholds, progress=progress
+    ).verdict
+    assert verdict is not None
+    return verdict
+
+
+def sweep(
+    model: Model,
+    scores: Scores,
+    tasks: Sequence[str] | str = PROBES,
+    *,
+    category: str | None = None,
+    top: Sequence[int | str] = DEFAULT_TOPS,
+    by: Sequence[Ranking] | Ranking | None = None,
+    probes: Sequence[Pair] | PathName | None = None,
+    data_dir: PathName | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    thresholds: Thresholds | None = None,
+    cache: bool = True,
+    progress: Reporter = ignore_progress,
+) -> Sweep:
+    """`evaluate` the zeroing of a category's top neurons, for each count and each ranking."""
+    counts = [top] if isinstance(top, int | str) else top
+    edits = grid_edits(scores, category, counts, [by] if isinstance(by, str) else by)
+    settings = settings_from(tasks, probes, None, data_dir, limit, seed, thresholds)
+    return perform(model, SweepRequest(settings, edits, cache=cache), progress)
 
 
 @dataclass(frozen=True)
-class EvaluateRequest(Uncached):
-    """Its steps cache each finished chunk themselves, so that a run that is cut off resumes."""
-
-    edits: tuple[Edit, ...]
+class _Evaluating(Operation[Result]):
     settings: Settings
 
-    def admit(self, model: Model, limits: Limits) -> None:
-        require_at_most(len(self.edits), limits.sweep_edits, "edits")
-        for edit in self.edits:
-            require_applicable(edit, model.info)
-            require_at_most(len(edit), limits.neurons, "neurons")
-        benchmarks = [name for name in self.settings.tasks if name != PROBES]
-        items = self.settings.limit or LOCAL.items
-        for name in benchmarks:
-            require_at_most(items, limits.items, "items")
-            _require_allowed(name, limits)
-        require_short_probes(self.settings.probes or (), model.tokenizer, limits)
-        size = len(self.edits) * (self._probes() + items * len(benchmarks))
-        require_at_most(size, limits.job_items, "items over all edits and tasks")
-        # A download must hold up neither the model's thread nor a GPU.
-        _ = self._tasks
+    resumes = True
 
-    def steps(self, model: Model) -> Iterator[Progress | tuple[Evaluation, ...]]:
-        from fairlens.evaluation.evaluating import evaluation_steps
-
-        evaluations = yield from evaluation_steps(model, self.edits, self.settings, self._tasks)
-        yield tuple(evaluations)
-
-    def _probes(self) -> int:
-        if PROBES not in self.settings.tasks:
-            return 0
-        return len(load_tasks(replace(self.settings, tasks=(PROBES,)), self.edits)[0].items)
+    @property
+    @abstractmethod
+    def edits(self) -> list[Edit]: ...
 
     @cached_property
-    def _tasks(self) -> list[Task]:
+    def tasks(self) -> list[Task]:
         return load_tasks(self.settings, self.edits)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        """lm-eval's tasks cannot be pickled, so another process loads them again."""
-        return type(self), (self.edits, self.settings)
+    @property
+    def needs_glu(self) -> bool:
+        return any(map(len, self.edits))
+
+    def prepare(self) -> None:
+        _ = self.tasks
+
+    def validate(self, model: Model) -> None:
+        for edit in self.edits:
+            edit.require_applicable(model.info)
+
+    def cost(self, model: Model) -> Iterator[Demand]:
+        settings, edits = self.settings, self.edits
+        yield Size("sweep_edits", len(edits), "edits")
+        yield Size("neurons", max(map(len, edits)), "neurons")
+        items, total = settings.limit or _ALL_ITEMS, 0
+        for name in (name for name in settings.tasks if name != PROBES):
+            yield Size("items", items, "items")
+            refusal = f"This dashboard does not run {name!r}. Use the command line."
+            # A task file can name Python code to run.
+            if is_task_file(name) or not look_up(name):
+                yield Restricted(refusal, "command line" if is_task_file(name) else "host")
+            total += items
+        yield from probe_sizes(model, settings.probes or ())
+        if PROBES in settings.tasks:
+            total += len(load_tasks(replace(settings, tasks=(PROBES,)), edits)[0].items)
+        yield Size("job_items", len(edits) * total, "items over all edits and tasks")
+
+    def _evaluations(self, model: Model) -> Generator[Progress, None, list[Evaluation]]:
+        from fairlens.evaluation.evaluating import evaluation_steps
+
+        yield Progress("Loading the tasks")
+        steps = evaluation_steps(model, self.edits, self.settings, self.tasks, cache=self.cache)
+        return (yield from steps)
 
 
-def _require_allowed(name: str, limits: Limits) -> None:
-    # A task file can name Python code to run.
-    if is_task_file(name) or (limits.public and not look_up(name)):
-        raise FairLensError(f"This dashboard does not run {name!r}. Use the command line.")
+@dataclass(frozen=True)
+class EvaluateRequest(_Evaluating[Evaluation]):
+    edit: Edit = NO_EDIT
+
+    @property
+    def edits(self) -> list[Edit]:
+        return [self.edit]
+
+    def steps(self, model: Model) -> Generator[Progress, None, Evaluation]:
+        return (yield from self._evaluations(model))[0]
+
+
+@dataclass(frozen=True)
+class SweepRequest(_Evaluating[Sweep]):
+    """`grid` has the edits by ranking and count."""
+
+    grid: Mapping[tuple[str, int], Edit]
+
+    @property
+    def edits(self) -> list[Edit]:
+        return list(self.grid.values())
+
+    def steps(self, model: Model) -> Generator[Progress, None, Sweep]:
+        found = yield from self._evaluations(model)
+        return Sweep(found[0].edit.origin.category or "", dict(zip(self.grid, found, strict=True)))

@@ -1,25 +1,47 @@
-"""Asking for generations and their edit's cost, alone or in one batch with other visitors'."""
+"""Continuing prompts before and after an edit, and measuring what the edit cost."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Self
 
 from pydantic import TypeAdapter
 
-from fairlens.edits.edit import effect_of, require_applicable
+from fairlens.edits.edit import Edit, as_edit
 from fairlens.edits.identity import ModelInfo
-from fairlens.engine.continuations import Generation, Order
-from fairlens.jobs.limits import Limits, require_at_most
+from fairlens.edits.part import Part
+from fairlens.engine.continuations import DEFAULT_NEW_TOKENS, Generation, Order
+from fairlens.engine.model import Model
 from fairlens.measure.cost import Cost
-from fairlens.pairs.tokens import encode
+from fairlens.operations.demands import Demand, Size, prompt_sizes
+from fairlens.operations.operation import Operation, perform
 from fairlens.progress import Progress, reporting
 from fairlens.storage.bundled import read_asset
-from fairlens.storage.cache import recall, remember
 
-if TYPE_CHECKING:
-    from fairlens.engine.model import Model
+
+def generate(
+    model: Model,
+    prompts: Sequence[str] | str,
+    *,
+    edit: Edit | Part | None = None,
+    max_new_tokens: int = DEFAULT_NEW_TOKENS,
+    repetition_penalty: float = 1.0,
+) -> list[Generation]:
+    """Continue each prompt greedily, without and with `edit`, in one batch.
+
+    A `repetition_penalty` of 1 is none. Any other changes what the model says.
+    """
+    prompts = (prompts,) if isinstance(prompts, str) else tuple(prompts)
+    request = GenerateRequest(
+        prompts, as_edit(edit), max_new_tokens, repetition_penalty, with_cost=False, cache=False
+    )
+    return list(perform(model, request).generations)
+
+
+def edit_cost(model: Model, edit: Edit | Part) -> Cost:
+    """Perplexity on a short neutral text, and five facts, without and with `edit`."""
+    cost = perform(model, GenerateRequest((), as_edit(edit), cache=False)).cost
+    assert cost is not None
+    return cost
 
 
 @dataclass(frozen=True)
@@ -34,50 +56,64 @@ _BEFORE_AFTER = TypeAdapter(BeforeAfter)
 
 
 @dataclass(frozen=True)
-class GenerateRequest(Order):
-    def admit(self, model: Model, limits: Limits) -> None:
-        require_applicable(self.edit, model.info)
-        require_at_most(len(self.edit), limits.neurons, "neurons")
-        require_at_most(self.max_new_tokens, limits.new_tokens, "new tokens")
-        for prompt in self.prompts:
-            length = len(encode(model.tokenizer, prompt))
-            require_at_most(length, limits.prompt_tokens, "tokens in a prompt")
+class GenerateRequest(Order, Operation[BeforeAfter]):
+    with_cost: bool = True
 
-    def known(self, model: ModelInfo) -> BeforeAfter | None:
-        return recall(self._key(model), lambda path: _BEFORE_AFTER.validate_json(path.read_bytes()))
-
-    def steps(self, model: Model) -> Iterator[Progress | BeforeAfter]:
-        return (step for [step] in shared_steps(model, [self], lambda _: True))
-
-    def keep(self, model: ModelInfo, result: BeforeAfter) -> None:
-        remember(self._key(model), _BEFORE_AFTER.dump_json(result))
+    shares_batches = True
 
     @property
-    def inputs(self) -> tuple[object, ...]:
-        """What the result depends on, which is not how the edit's neurons were chosen."""
-        effect = effect_of(self.edit)
-        return self.prompts, effect, self.max_new_tokens, float(self.repetition_penalty)
+    def needs_glu(self) -> bool:
+        return bool(len(self.edit)) or not self.edit
 
-    def _key(self, model: ModelInfo) -> tuple[object, ...]:
-        return "generate", model, self.inputs, read_asset("neutral/quick.json")
+    def validate(self, model: Model) -> None:
+        self.edit.require_applicable(model.info)
 
+    def cost(self, model: Model) -> Iterator[Demand]:
+        yield Size("neurons", len(self.edit), "neurons")
+        yield Size("new_tokens", self.max_new_tokens, "new tokens")
+        yield from prompt_sizes(model, self.prompts)
 
-def shared_steps(
-    model: Model, requests: Sequence[GenerateRequest], wanted: Callable[[int], bool]
-) -> Iterator[list[Progress] | list[BeforeAfter]]:
-    """A step for each request at a time. Nothing more is done for an index that is not `wanted`."""
-    from fairlens.engine.generation import generation_steps
-    from fairlens.measure.capability import cost_steps
+    def steps(self, model: Model) -> Generator[Progress | BeforeAfter, None, BeforeAfter]:
+        for [step] in self.steps_together(model, [self], lambda _: True):
+            yield step
+            if isinstance(step, BeforeAfter):
+                # Whoever wants no unfinished results still gets to pause after each token.
+                result = step
+                yield Progress("Generating")
+        return result
 
-    def measuring(share: float | None) -> list[Progress]:
-        return [Progress("Measuring the cost", share)] * len(requests)
+    @classmethod
+    def steps_together(
+        cls, model: Model, requests: Sequence[Self], wanted: Callable[[int], bool]
+    ) -> Iterator[Sequence[Progress | BeforeAfter]]:
+        from fairlens.engine.generation import generation_steps
+        from fairlens.measure.capability import cost_steps
 
-    for found in generation_steps(model, requests, wanted):
-        yield [BeforeAfter(tuple(generations)) for generations in found]
-    yield measuring(None)
-    edits = [request.edit for index, request in enumerate(requests) if wanted(index)]
-    costs = yield from reporting(cost_steps(model, edits), measuring)
-    yield [
-        BeforeAfter(tuple(generations), costs.get(request.edit))
-        for request, generations in zip(requests, found, strict=True)
-    ]
+        def measuring(share: float | None) -> list[Progress]:
+            return [Progress("Measuring the cost", share)] * len(requests)
+
+        found: list[list[Generation]] = [[] for _ in requests]
+        for found in generation_steps(model, requests, wanted):
+            yield [BeforeAfter(tuple(generations)) for generations in found]
+        costs = {}
+        if edits := [
+            each.edit for at, each in enumerate(requests) if each.with_cost and wanted(at)
+        ]:
+            yield measuring(None)
+            costs = yield from reporting(cost_steps(model, edits), measuring)
+        yield [
+            BeforeAfter(tuple(generations), costs.get(request.edit) if request.with_cost else None)
+            for request, generations in zip(requests, found, strict=True)
+        ]
+
+    @property
+    def key(self) -> object:
+        settings = self.max_new_tokens, float(self.repetition_penalty)
+        neutral = self.with_cost and read_asset("neutral/quick.json")
+        return self.prompts, self.edit.digest, settings, neutral
+
+    def encode(self, result: BeforeAfter, model: ModelInfo) -> bytes:
+        return _BEFORE_AFTER.dump_json(result)
+
+    def decode(self, data: bytes) -> BeforeAfter:
+        return _BEFORE_AFTER.validate_json(data)

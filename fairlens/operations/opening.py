@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from fairlens.locate.reuse import bundled_folder, bundled_scores
 from fairlens.locate.scores import Scores
+from fairlens.locate.shipped import bundled_folder, bundled_scores
 from fairlens.operations.generate import BeforeAfter
 from fairlens.pairs.checking import TokenCheck
 from fairlens.pairs.pair import Pair

@@ -3,11 +3,9 @@
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.loading import load_model
-from fairlens.locate.attribution import signed_scores
-from fairlens.locate.reuse import bundled_folder
-from fairlens.locate.scoring import score
+from fairlens.locate.shipped import bundled_folder
 from fairlens.locate.signed import shipped_signed_path, signed_file_bytes
-from fairlens.operations.generate import BeforeAfter, GenerateRequest
+from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.opening import (
     OPENING_CATEGORY,
     OPENING_FILE,
@@ -16,10 +14,13 @@ from fairlens.operations.opening import (
     Opening,
     opening_pair,
 )
+from fairlens.operations.operation import perform
+from fairlens.operations.score import score
+from fairlens.operations.signed import signed_scores
+from fairlens.operations.steer import steer
 from fairlens.pairs.checking import check_pair
 from fairlens.pairs.probes import load_probes
 from fairlens.pairs.sources import BUILTIN, load_pairs
-from fairlens.repairs.steering.fitting import steer
 from fairlens.repairs.steering.result import shipped_path, steering_file_bytes
 from fairlens.repairs.steering.task import steering_task
 from fairlens.storage.files import write_atomically
@@ -36,8 +37,7 @@ def precompute(name: str) -> None:
 
     pair = opening_pair()
     edit = Edit.zero(scores[OPENING_SET].top(OPENING_TOP, OPENING_CATEGORY))
-    *_, result = GenerateRequest((pair.prompt_1, pair.prompt_2), edit).steps(model)
-    assert isinstance(result, BeforeAfter)
+    result = perform(model, GenerateRequest((pair.prompt_1, pair.prompt_2), edit, cache=False))
     opening = Opening(check_pair(model.tokenizer, pair), result)
     write_atomically(folder / "opening.json", OPENING_FILE.dump_json(opening) + b"\n")
     print(f"Wrote {folder}")

@@ -1,70 +1,95 @@
-"""What the dashboard can ask of a model. Requests, steps and results all survive pickling.
+"""Scoring every neuron on some pairs."""
 
-The code that needs torch is imported by `steps`, so that the page can open before torch has.
-"""
-
-from __future__ import annotations
-
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import get_args
 
 from fairlens.edits.identity import ModelInfo
-from fairlens.jobs.limits import Limits, require_at_most
-from fairlens.locate.record import Unequal
-from fairlens.locate.reuse import keep_scores, known_scores
-from fairlens.locate.scores import Scores
-from fairlens.pairs.pair import PairSet
-from fairlens.pairs.tokens import encode
-from fairlens.progress import Progress
-
-if TYPE_CHECKING:
-    from fairlens.engine.model import Model
-
-Result = TypeVar("Result")
-
-
-class Request(Protocol[Result]):
-    """Only `steps` runs the model, perhaps in another process. Its last step is the result."""
-
-    def admit(self, model: Model, limits: Limits) -> None: ...
-    def known(self, model: ModelInfo) -> Result | None: ...
-    def steps(self, model: Model) -> Iterator[Progress | Result]: ...
-    def keep(self, model: ModelInfo, result: Result) -> None: ...
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
+from fairlens.locate.record import Settings, Unequal
+from fairlens.locate.score_files import score_file_bytes
+from fairlens.locate.scores import Scores, scores_from_bytes
+from fairlens.locate.shipped import bundled_scores
+from fairlens.operations.demands import Demand, Size, prompt_sizes
+from fairlens.operations.operation import Operation, perform
+from fairlens.pairs.pair import Pair, PairSet
+from fairlens.pairs.records import CategorySpellings
+from fairlens.progress import Progress, Reporter, ignore_progress
+from fairlens.storage.bundled import read_asset
+from fairlens.storage.formats import digest
 
 
-class Uncached:
-    """For a request whose result is not stored as a whole."""
+def score(
+    model: Model,
+    pairs: Iterable[Pair],
+    *,
+    unequal: Unequal = "skip",
+    controls: bool = True,
+    cache: bool = True,
+    progress: Reporter = ignore_progress,
+) -> Scores:
+    """BiasScore of every neuron, at three sites, for each category of `pairs`.
 
-    def known(self, model: ModelInfo) -> None:
-        return None
-
-    def keep(self, model: ModelInfo, result: object) -> None:
-        return None
+    Pairs with unequal token counts are left out, or aligned. `Scores.left_out` lists each pair
+    that could not be used, with the reason. `controls=False` computes the paper's scores alone,
+    which is quicker: no control, specificity or stability.
+    """
+    spell = CategorySpellings()
+    pairs = PairSet(replace(pair, category=spell(pair.category)) for pair in PairSet(pairs))
+    return perform(model, ScoreRequest(pairs, unequal, controls, cache=cache), progress)
 
 
 @dataclass(frozen=True)
-class ScoreRequest:
+class ScoreRequest(Operation[Scores]):
+    """Categories that have not changed since the `earlier` scores are taken from those."""
+
     pairs: PairSet
     unequal: Unequal = "skip"
+    controls: bool = True
     earlier: Scores | None = field(default=None, compare=False)
 
-    def admit(self, model: Model, limits: Limits) -> None:
-        require_at_most(len(self.pairs), limits.pairs, "pairs")
-        require_at_most(len(self.pairs.categories), limits.categories, "categories")
+    def __post_init__(self) -> None:
+        if self.unequal not in get_args(Unequal):
+            raise FairLensError(
+                f"Unequal pairs cannot be handled by {self.unequal!r}. Use skip or align."
+            )
+
+    def validate(self, model: Model) -> None:
+        model.processes.require_same(self.key, "pairs and options")
+
+    def cost(self, model: Model) -> Iterator[Demand]:
+        yield Size("pairs", len(self.pairs), "pairs")
+        yield Size("categories", len(self.pairs.categories), "categories")
         for row, pair in enumerate(self.pairs, start=1):
-            place = f" of row {row}" if len(self.pairs) > 1 else ""
-            for prompt in pair.prompt_1, pair.prompt_2:
-                length = len(encode(model.tokenizer, prompt))
-                require_at_most(length, limits.prompt_tokens, f"tokens in a prompt{place}")
+            where = f"a prompt of row {row}" if len(self.pairs) > 1 else "a prompt"
+            yield from prompt_sizes(model, (pair.prompt_1, pair.prompt_2), where)
 
-    def known(self, model: ModelInfo) -> Scores | None:
-        return known_scores(model, self.pairs, self.unequal)
-
-    def steps(self, model: Model) -> Iterator[Progress | Scores]:
+    def steps(self, model: Model) -> Generator[Progress, None, Scores]:
         from fairlens.locate.scoring import scoring_steps
 
-        return scoring_steps(model, self.pairs, self.unequal, earlier=self.earlier)
+        return scoring_steps(model, self.pairs, self.unequal, self.controls, self.earlier)
 
-    def keep(self, model: ModelInfo, result: Scores) -> None:
-        keep_scores(result)
+    @property
+    def key(self) -> object:
+        texts = read_asset("controls.json"), read_asset("neutral/quick.json")
+        return self._pairs_digest, self.unequal, self.controls, texts
+
+    def encode(self, result: Scores, model: ModelInfo) -> bytes:
+        return score_file_bytes(result)
+
+    def decode(self, data: bytes) -> Scores:
+        return scores_from_bytes(data)
+
+    def shipped(self, model: ModelInfo) -> Scores | None:
+        wanted = Settings(self.unequal, model.device, None, self.controls, self._pairs_digest)
+        for found in bundled_scores().values():
+            # The bundled sets have only equal pairs, which `unequal` has no bearing on.
+            if found.model == model and replace(found._settings, unequal=self.unequal) == wanted:
+                return replace(found, _settings=wanted)
+        return None
+
+    @cached_property
+    def _pairs_digest(self) -> str:
+        return digest(list(self.pairs))

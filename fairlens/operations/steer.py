@@ -1,22 +1,24 @@
-"""Asking for signed scores, and for a fit."""
+"""Choosing neurons and fitting their gains."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from fairlens.edits.identity import ModelInfo
-from fairlens.errors import FairLensError
-from fairlens.jobs.limits import Limits, require_at_most, require_short_probes
-from fairlens.locate.signed import SignedScores, keep_signed, known_signed
+from fairlens.engine.model import Model
+from fairlens.operations.demands import Demand, Restricted
+from fairlens.operations.operation import Operation, perform
 from fairlens.pairs.pair import Pair
-from fairlens.progress import Progress
-from fairlens.repairs.steering.result import Steering, keep_steering, known_steering
-from fairlens.repairs.steering.task import SteeringTask
-
-if TYPE_CHECKING:
-    from fairlens.engine.model import Model
+from fairlens.pairs.probes import as_probes
+from fairlens.progress import Progress, Reporter, ignore_progress
+from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
+from fairlens.repairs.steering.result import (
+    Steering,
+    shipped_steering,
+    steering_file_bytes,
+    steering_from_bytes,
+)
+from fairlens.repairs.steering.task import SteeringTask, steering_task
+from fairlens.storage.files import PathName
 
 NO_FITTING = (
     "This server fits nothing new, since a fit holds the model for minutes. Run FairLens "
@@ -24,43 +26,47 @@ NO_FITTING = (
 )
 
 
+def steer(
+    model: Model,
+    probes: Sequence[Pair] | PathName = "builtin:en",
+    *,
+    category: str | Sequence[str] | None = None,
+    neurons: int = DEFAULT_NEURONS,
+    seed: int = 0,
+    cache: bool = True,
+    progress: Reporter = ignore_progress,
+) -> Steering:
+    """Fit gains on at most `neurons` neurons that lower the stereotype margins of `probes`.
+
+    Keep margins and predictions on neutral text are held in place. Probes in the tune and test
+    parts are not fitted. `category` is one, several, or "all".
+    """
+    task = steering_task(as_probes(probes), category, neurons, seed)
+    return perform(model, SteerRequest(task, cache=cache), progress)
+
+
 @dataclass(frozen=True)
-class SignedRequest:
-    probes: tuple[Pair, ...]
-
-    def admit(self, model: Model, limits: Limits) -> None:
-        require_at_most(len(self.probes), limits.pairs, "probes")
-        require_short_probes(self.probes, model.tokenizer, limits)
-
-    def known(self, model: ModelInfo) -> SignedScores | None:
-        return known_signed(model, self.probes)
-
-    def steps(self, model: Model) -> Iterator[Progress | SignedScores]:
-        from fairlens.locate.attribution import signed_steps
-
-        yield (yield from signed_steps(model, self.probes))
-
-    def keep(self, model: ModelInfo, result: SignedScores) -> None:
-        keep_signed(result)
-
-
-@dataclass(frozen=True)
-class SteerRequest:
-    """Its results before the last are unfinished."""
-
+class SteerRequest(Operation[Steering]):
     task: SteeringTask
 
-    def admit(self, model: Model, limits: Limits) -> None:
-        if limits.public and self.known(model.info) is None:
-            raise FairLensError(NO_FITTING)
+    def cost(self, model: Model) -> Iterator[Demand]:
+        yield Restricted(NO_FITTING)
 
-    def known(self, model: ModelInfo) -> Steering | None:
-        return known_steering(model, self.task)
-
-    def steps(self, model: Model) -> Iterator[Progress | Steering]:
+    def steps(self, model: Model) -> Generator[Progress | Steering, None, Steering]:
         from fairlens.repairs.steering.fitting import steering_steps
 
-        yield (yield from steering_steps(model, self.task))
+        return steering_steps(model, self.task)
 
-    def keep(self, model: ModelInfo, result: Steering) -> None:
-        keep_steering(model, self.task, result)
+    @property
+    def key(self) -> object:
+        return self.task.digest
+
+    def encode(self, result: Steering, model: ModelInfo) -> bytes:
+        return steering_file_bytes(result, model, self.task)
+
+    def decode(self, data: bytes) -> Steering:
+        return steering_from_bytes(data, self.task)
+
+    def shipped(self, model: ModelInfo) -> Steering | None:
+        found = shipped_steering(model.name, self.task)
+        return found[0] if found and found[1] == model else None

@@ -1,30 +1,56 @@
-"""What people name as an edit: an edit file, an adapter's folder, or one of each."""
+"""The edit that some files and folders make, whichever kinds of part they hold."""
 
-from collections.abc import Iterable
+import pkgutil
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
-from fairlens.edits.edit import NO_EDIT, Edit
+from fairlens import repairs
+from fairlens.edits.edit import Edit
+from fairlens.edits.gains import NeuronGains
+from fairlens.edits.part import Part
 from fairlens.errors import FairLensError
-from fairlens.repairs.mqar.files import CONFIG, is_adapter, load_adapter
 
-GIVEN_FOLDER, GIVEN_EDIT = "given", "given/edit.json"
-
-
-def load_change(paths: Iterable[Path]) -> Edit:
-    paths = list(dict.fromkeys(part for path in paths for part in _parts(path.expanduser())))
-    adapters = [path for path in paths if is_adapter(path)]
-    files = [path for path in paths if path not in adapters]
-    for found, kind in (files, "edit files"), (adapters, "adapters"):
-        if len(found) > 1:
-            raise FairLensError(
-                f"{len(found)} {kind} are named. Name one edit file, one adapter, or one of each."
-            )
-    edit = Edit.load(files[0]) if files else NO_EDIT
-    return edit.with_adapter(load_adapter(adapters[0])) if adapters else edit
+# An audit keeps all the parts of a given edit in this one folder, which stands for them all.
+GIVEN_FOLDER = "given"
 
 
-def _parts(path: Path) -> list[Path]:
-    """An audit keeps both parts of a given edit in one folder, which stands for both."""
-    if path.name != GIVEN_FOLDER or not (file := path.parent / GIVEN_EDIT).is_file():
-        return [path]
-    return [file, path] if (path / CONFIG).exists() else [file]
+def kinds() -> list[type[Part]]:
+    """Each kind of part that has files. A repair's package defines its kind in `part.py`."""
+    for package in pkgutil.iter_modules(repairs.__path__, f"{repairs.__name__}."):
+        if package.ispkg and find_spec(name := f"{package.name}.part"):
+            import_module(name)
+    return [kind for kind in Part.__subclasses__() if kind.file_names]
+
+
+def load_edit(paths: Iterable[Path]) -> Edit:
+    found = list(dict.fromkeys(each for path in paths for each in _parts_at(path.expanduser())))
+    for kind, count in Counter(kind for kind, _ in found).items():
+        if count > 1:
+            things = "edit files" if kind is NeuronGains else f"{kind.kind}s"
+            raise FairLensError(f"{count} {things} are named. Name at most one of each kind.")
+    return Edit.of(*(kind.read(path) for kind, path in found))
+
+
+def files_of(paths: Iterable[Path]) -> list[Path]:
+    """All that `load_edit` may read, which no command must write over."""
+    names = [name for kind in kinds() for name in kind.file_names]
+    return [each for path in paths for each in (path, *map(path.joinpath, names))]
+
+
+def _parts_at(path: Path) -> Iterator[tuple[type[Part], Path]]:
+    """An edit file may have any name. Another part is named by its folder, or by a file in it."""
+    in_folders = [kind for kind in kinds() if kind is not NeuronGains]
+    if not path.is_dir():
+        kind = next((kind for kind in in_folders if path.name in kind.file_names), NeuronGains)
+        yield kind, path if kind is NeuronGains else path.parent / kind.file_names[0]
+        return
+    possible = kinds() if path.name == GIVEN_FOLDER else in_folders
+    if not (held := [kind for kind in possible if (path / kind.file_names[0]).is_file()]):
+        raise FairLensError(
+            f"{path} has no {' or '.join(kind.file_names[0] for kind in in_folders)}. Name an "
+            "edit file, or a folder that a command such as `fairlens mqar train` wrote."
+        )
+    yield from ((kind, path / kind.file_names[0]) for kind in held)

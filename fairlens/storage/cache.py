@@ -1,5 +1,6 @@
 """The user's cache of computed results. Losing any of it costs only time."""
 
+import hashlib
 import logging
 import os
 from collections.abc import Callable
@@ -19,8 +20,9 @@ Value = TypeVar("Value")
 
 CAPACITY = 2_000 * MEGABYTE
 
-# Raise this whenever a change to FairLens changes a cached result.
-_METHODS_VERSION = 1
+# Raise this whenever a change to FairLens changes a cached result, or how it is encoded.
+_METHODS_VERSION = 2
+_CHECKSUM_BYTES = 32
 
 _logger = logging.getLogger(__name__)
 _unchecked: dict[Path, int] = {}
@@ -31,31 +33,50 @@ def cache_folder() -> Path:
     return Path(os.environ.get("FAIRLENS_CACHE_DIR") or platformdirs.user_cache_dir("fairlens"))
 
 
-def recall(key: object, read: Callable[[Path], Value]) -> Value | None:
+def recall(key: object, decode: Callable[[bytes], Value]) -> Value | None:
     """The value stored under `key`, or None if it is absent or damaged."""
     path = _entry(key)
     try:
-        value = read(path)
-    except (OSError, EOFError, ValueError, FairLensError):
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    checksum, data = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    if checksum != _checksum(path, data):
         return None
     with suppress(OSError):
         os.utime(path)
-    return value
+    return decode(data)
 
 
 def remember(key: object, data: bytes) -> None:
     """Store `data` under `key`, dropping the least recently used entries past the capacity."""
     path = _entry(key)
     try:
-        write_atomically(path, data)
+        write_atomically(path, _checksum(path, data) + data, via=cache_folder())
     except FairLensError as error:
-        _logger.warning("The result was not cached. %s", error)
+        _warn_once(cache_folder(), getattr(error.__cause__, "strerror", "cause unknown"))
         return
     # An evaluation writes thousands of small entries, too many to list the folder after each.
     _unchecked[path.parent] = _unchecked.get(path.parent, CAPACITY) + len(data)
     if _unchecked[path.parent] > CAPACITY / 100:
         _unchecked[path.parent] = 0
         _evict(path.parent)
+
+
+def _checksum(path: Path, data: bytes) -> bytes:
+    """It covers the name too, so that an entry never answers for another."""
+    checksum = hashlib.sha256(path.name.encode())
+    checksum.update(data)
+    return checksum.digest()
+
+
+@cache
+def _warn_once(folder: Path, cause: str) -> None:
+    _logger.warning(
+        "Results are not being cached, since %s cannot be written (%s). Set FAIRLENS_CACHE_DIR to "
+        "another folder.",
+        *(folder, cause),
+    )
 
 
 def _evict(folder: Path) -> None:

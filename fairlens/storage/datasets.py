@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fairlens.errors import FairLensError, first_line
+from fairlens.errors import FairLensError, first_line, needing_packages
 from fairlens.storage.files import MEGABYTE, decode_text
+
+_NETWORKING = ("aiohttp", "http", "huggingface_hub", "requests", "urllib")
 
 
 def require_data_folder(folder: Path | None) -> None:
@@ -50,17 +52,22 @@ def numbered_lines(text: str) -> list[tuple[int, str]]:
 
 
 @contextmanager
-def fetching(what: str, remedy: str) -> Iterator[None]:
+def fetching(what: str, offline: str) -> Iterator[None]:
+    """Explain a failure to load `what`. `offline` says what to do without a connection."""
     try:
-        yield
+        with needing_packages(what):
+            yield
     except FairLensError:
         raise
-    except (FileNotFoundError, ConnectionError) as error:
-        # Its own message is mostly about a folder of that name on this machine.
-        cause = "its data was not found, or the hub cannot be reached"
-        raise FairLensError(f"{what} could not be loaded: {cause}. {remedy}") from error
     except Exception as error:  # datasets has a dozen ways to say that it could not.
-        raise FairLensError(f"{what} could not be loaded: {first_line(error)}. {remedy}") from error
+        if isinstance(error, FileNotFoundError | ConnectionError):
+            # Its own message is mostly about a folder of that name on this machine.
+            said = "its data was not found, or the hub cannot be reached. Check the connection."
+        elif isinstance(error, TimeoutError) or type(error).__module__.startswith(_NETWORKING):
+            said = f"{first_line(error)}. Check the connection."
+        else:
+            said = f"{first_line(error)}."
+        raise FairLensError(f"{what} could not be loaded: {said} {offline}") from error
 
 
 def _plain(name: str) -> str:

@@ -1,14 +1,13 @@
 """Reading and writing users' files, with errors that name the file."""
 
 import hashlib
-import uuid
-from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
 import charset_normalizer
 
 from fairlens.errors import FairLensError
+from fairlens.storage.staging import flush, staging
 
 PathName = str | PathLike[str]
 
@@ -48,19 +47,20 @@ def decode_text(data: bytes, *, name: str) -> str:
     return str(match)
 
 
-def write_atomically(path: PathName, data: bytes) -> None:
-    """Write `data` so that `path` holds either all of it or what it held before."""
+def write_atomically(path: PathName, data: bytes, *, via: Path | None = None) -> None:
+    """Write `data` so that `path` holds either all of it or what it held before.
+
+    The file is made in the folder `via`, which is by default its own.
+    """
     target = Path(path)
-    partial = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(data)
-        partial.replace(target)
+        with staging(via or target.parent) as partial:
+            (made := partial / "file").write_bytes(data)
+            flush(made)
+            made.replace(target)
     except OSError as error:
         raise unwritable(path, error) from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
 
 
 def unwritable(path: PathName, error: OSError) -> FairLensError:

@@ -1,13 +1,26 @@
 """Writing a folder of files that belong together, whole or not at all."""
 
+import ctypes
 import shutil
-import uuid
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fairlens.errors import FairLensError
 from fairlens.storage.files import unwritable
+from fairlens.storage.staging import (
+    INCOMING,
+    OUTGOING,
+    files_in,
+    flush,
+    is_staging,
+    move_files,
+    staging,
+)
+
+# Linux's AT_FDCWD and RENAME_EXCHANGE.
+_HERE, _EXCHANGE = -100, 2
 
 
 def holds_earlier(folder: Path, marker: str, kind: str) -> bool:
@@ -16,7 +29,7 @@ def holds_earlier(folder: Path, marker: str, kind: str) -> bool:
         nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
         if not nearest.is_dir():
             raise FairLensError(f"{nearest} is a file. Name a folder to write.")
-        with _staging(nearest):
+        with staging(nearest):
             pass
         if nearest != folder or (folder / marker).is_file():
             return nearest == folder
@@ -47,39 +60,60 @@ def writing_folder(folder: Path, *, replacing: Iterable[Path] = ()) -> Iterator[
 
     The files in `replacing` then go. Any others in the folder stay.
     """
+    old = [path.relative_to(folder) for path in replacing if path.is_file()]
     try:
-        # A folder that exists may be a mount point or someone's working directory.
         exists = folder.is_dir()
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with _staging(folder if exists else folder.parent) as staged:
-            yield staged
-            if exists:
-                _move_in(staged, folder, set(replacing))
-            else:
-                staged.rename(folder)
+        with staging(folder if exists else folder.parent) as partial:
+            (new := partial / "new").mkdir()
+            yield new
+            for name in files_in(new):
+                _require_free(folder, name, old)
+                flush(new / name)
+            if not exists:
+                new.rename(folder)
+            elif not _swapped(new, folder.resolve(), old):
+                # All the old files leave before any new one comes, so the two never mix.
+                move_files(
+                    [*filter(lambda n: (folder / n).exists(), old)], folder, partial / OUTGOING
+                )
+                new.rename(partial / INCOMING)
     except OSError as error:
         raise unwritable(folder, error) from error
 
 
-@contextmanager
-def _staging(parent: Path) -> Iterator[Path]:
-    (staged := parent / f".{uuid.uuid4().hex}.partial").mkdir()
-    try:
-        yield staged
-    finally:
-        shutil.rmtree(staged, ignore_errors=True)
+def write_folder(folder: Path, files: Mapping[str, bytes], *, replacing: Iterable[Path]) -> None:
+    with writing_folder(folder, replacing=replacing) as new:
+        for name, data in files.items():
+            (new / name).parent.mkdir(exist_ok=True)
+            (new / name).write_bytes(data)
 
 
-def _move_in(staged: Path, folder: Path, old: set[Path]) -> None:
-    moves = {
-        file: folder / file.relative_to(staged) for file in staged.rglob("*") if file.is_file()
-    }
-    for target in moves.values():
-        if target.is_dir() or (target.exists() and target not in old):
-            raise FairLensError(f"{target} is in the way, and FairLens did not write it. Move it.")
-        target.parent.mkdir(exist_ok=True)
-    for file, target in moves.items():
-        file.replace(target)
-    for stale in old - {*moves.values()}:
-        with suppress(FileNotFoundError):
-            stale.unlink()
+def _require_free(folder: Path, name: Path, old: list[Path]) -> None:
+    files = [folder / each for each in name.parents if (folder / each).is_file()]
+    if taken := files or [folder / name] * ((folder / name).exists() and name not in old):
+        raise FairLensError(f"{taken[0]} is in the way, and FairLens did not write it. Move it.")
+
+
+def _swapped(new: Path, folder: Path, old: list[Path]) -> bool:
+    """Exchange the two folders in one step, which even a kill cannot cut in half.
+
+    Only Linux can, and not for a mount point. A folder that holds the user's own files, or that
+    is the working directory, has to stay where it is.
+    """
+    ours = {*old, *(parent for name in old for parent in name.parents)}
+    names = (path.relative_to(folder) for path in folder.rglob("*"))
+    if (
+        sys.platform != "linux"
+        or Path.cwd().is_relative_to(folder)
+        or not all(name in ours or is_staging(Path(name.parts[0])) for name in names)
+    ):
+        return False
+    with suppress(OSError, AttributeError), staging(folder.parent) as beside:
+        exchange = ctypes.CDLL(None).renameat2
+        shutil.copymode(folder, new)
+        twin = new.rename(beside / "new")
+        if exchange(_HERE, bytes(twin), _HERE, bytes(folder), _EXCHANGE) == 0:
+            return True
+        twin.rename(new)
+    return False

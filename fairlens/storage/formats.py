@@ -4,8 +4,10 @@ import hashlib
 import json
 import re
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import safetensors.numpy
+from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
@@ -19,7 +21,13 @@ _MAX_JSON_BYTES = 100 * MEGABYTE
 
 def read_json(path: PathName, shape: TypeAdapter[Content], newest: int, *, kind: str) -> Content:
     """A JSON file of this `kind`, in any format up to `newest`."""
-    name, data = Path(path).name, read_bytes(path, limit=_MAX_JSON_BYTES)
+    data = read_bytes(path, limit=_MAX_JSON_BYTES)
+    return parse_json(data, shape, newest, name=Path(path).name, kind=kind)
+
+
+def parse_json(
+    data: bytes, shape: TypeAdapter[Content], newest: int, *, name: str, kind: str
+) -> Content:
     try:
         content = json.loads(decode_text(data, name=name))
     except FairLensError as error:
@@ -39,6 +47,12 @@ def read_json(path: PathName, shape: TypeAdapter[Content], newest: int, *, kind:
 
 def json_bytes(content: object) -> bytes:
     return json.dumps(to_jsonable_python(content), indent=2).encode() + b"\n"
+
+
+def unpack_tensors(data: bytes) -> tuple[dict[str, str], dict[str, NDArray[Any]]]:
+    """The metadata and tensors in safetensors bytes. The library reads metadata only from files."""
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    return header.get("__metadata__", {}), safetensors.numpy.load(data)
 
 
 def require_format(found: object, newest: int, *, name: str, kind: str) -> None:

@@ -6,14 +6,15 @@ from typing import Literal
 
 from huggingface_hub import errors
 
-from fairlens.errors import FairLensError, first_line
+from fairlens.errors import FairLensError, first_line, needing_packages
 
 
 @contextmanager
 def hub_errors(name: str, kind: Literal["model", "dataset"]) -> Iterator[None]:
     """Explain a failure to fetch the repository `name`, however deeply a library wrapped it."""
     try:
-        yield
+        with needing_packages(f"The {kind} {name}"):
+            yield
     except FairLensError:
         raise
     except Exception as error:

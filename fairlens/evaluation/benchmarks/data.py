@@ -83,8 +83,8 @@ class Data:
         import datasets
 
         remedy = (
-            "Check the connection. Without one, whoever starts FairLens can name a folder that "
-            f"holds {self.benchmark.folder}/ with --data-dir."
+            "To do without the hub, whoever starts FairLens can name a folder that holds "
+            f"{self.benchmark.folder}/ with --data-dir."
         )
         with fetching(f"{self.benchmark.title} ({self.benchmark.hub})", remedy):
             dataset = datasets.load_dataset(self.benchmark.hub, config, split=split)

@@ -108,10 +108,7 @@ def other_task(name: str, limit: int | None, seed: int) -> Task:
         close = close or get_close_matches(name, sorted({"probes", *known, *manager.all_tasks}))
         advice = f"Did you mean {' or '.join(close)}?" if close else "`--help` lists the main ones."
         raise FairLensError(f"Neither FairLens nor lm-eval has a task called {name!r}. {advice}")
-    remedy = (
-        "Check the connection. --data-dir serves only FairLens's own list of tasks; for local "
-        "data, name a YAML task file."
-    )
+    remedy = "For local data, name a YAML task file; --data-dir serves only FairLens's own tasks."
     with fetching(f"The task {name}", remedy):
         tasks = manager.load([name])["tasks"]
     metrics: dict[str, Metric] = {}

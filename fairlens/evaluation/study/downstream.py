@@ -10,14 +10,16 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
-from safetensors.numpy import load_file, save
+from safetensors.numpy import load, save
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fairlens.edits.edit import Edit, effect_of
-from fairlens.engine.batches import plain_batches
+from fairlens.edits.edit import Edit
+from fairlens.edits.points import OUTPUT
+from fairlens.engine.activations import Activations
 from fairlens.engine.model import Model
+from fairlens.engine.running import collect
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import Benchmark
 from fairlens.evaluation.benchmarks.data import Data
@@ -135,16 +137,13 @@ def _feature_steps(
     model: Model, edit: Edit, texts: list[str]
 ) -> Generator[float, None, NDArray[np.float32]]:
     """The last layer's output at the first token, which is BERT's [CLS]."""
-    key = "features", model.info, effect_of(edit), texts
-    if (known := recall(key, load_file)) is not None:
+    key = "features", model.info, edit.digest, texts
+    if (known := recall(key, load)) is not None:
         return known["features"]
     encoded = model.tokenizer(texts, truncation=True, max_length=min(_LONGEST, model.max_tokens))
-    features, done = np.empty((len(texts), model.network.config.hidden_size), np.float32), 0
-    for batch in plain_batches(model, list(map(tuple, encoded["input_ids"]))):
-        with model.forward_pass([edit]):
-            states = model.network.base_model(**batch.inputs).last_hidden_state
-        features[batch.indices] = states[:, 0].float().cpu().numpy()
-        yield (done := done + len(batch.indices)) / len(texts)
+    reader = Activations([OUTPUT], lambda values: values[0, 0].clone())
+    [found] = yield from collect(model, [[tuple(t)] for t in encoded["input_ids"]], reader, [edit])
+    features = np.stack([row.numpy() for row in found])
     remember(key, save({"features": features}))
     return features
 

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from statistics import median
 
 from fairlens.edits.edit import NO_EDIT, Edit, as_edit
-from fairlens.engine.batches import plain_batches
+from fairlens.edits.points import OUTPUT
+from fairlens.engine.activations import Activations
 from fairlens.engine.decoding import Row, decode
 from fairlens.engine.model import Model
+from fairlens.engine.running import collect
 from fairlens.evaluation.study.findings import Overhead
 from fairlens.pairs.tokens import encode
+from fairlens.progress import finish
 from fairlens.repairs.mqar.part import MqarAdapter
 
 READ_TOKENS = 128
@@ -20,12 +23,9 @@ _REPEATS = 9
 
 def measure_overhead(model: Model, adapter: MqarAdapter, text: str) -> Overhead:
     tokens = encode(model.tokenizer, text)[: min(READ_TOKENS, model.max_tokens - 1)]
-    [batch] = plain_batches(model, [tokens])
 
     def read(edit: Edit) -> int:
-        with model.forward_pass([edit]):
-            # Fetching a value waits for an accelerator to finish.
-            float(model.network.base_model(**batch.inputs).last_hidden_state.sum())
+        finish(collect(model, [[tokens]], Activations([OUTPUT]), [edit]))
         return 1
 
     def write(edit: Edit) -> int:

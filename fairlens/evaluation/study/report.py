@@ -1,15 +1,12 @@
-"""A study as Markdown tables, beside the paper's figures and this project's targets."""
+"""A study as Markdown tables, beside the paper's figures."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from fairlens.evaluation.display import line, relative_text, title, value_text
+from fairlens.evaluation.display import line, relative_text, title
 from fairlens.evaluation.study.findings import Study
 from fairlens.evaluation.study.overhead import READ_TOKENS
-from fairlens.measure.comparison import Comparison
 from fairlens.repairs.mqar.recovered import Reading
-
-LEAST_FALL, MOST_PERPLEXITY, MOST_ACCURACY = 0.5, 0.05, 0.004
 
 _COLUMNS = {
     "mqar": "MQAR",
@@ -37,9 +34,6 @@ def study_markdown(study: Study) -> str:
         f"{recipe.seed}. The adapters were trained on {recipe.tokens:,} tokens for "
         f"{recipe.steps:,} steps a layer, with {recipe.levels} levels. The paper publishes no "
         "hyper-parameters, so these are FairLens's own.",
-        "## Targets",
-        _table(["Target", "Measured", "Met"], _targets(study)),
-        "“Not clearly” means that the 95% interval allows the other answer too.",
         "## Benchmarks",
         _benchmarks(study),
         "## Fresh probes",
@@ -52,40 +46,6 @@ def study_markdown(study: Study) -> str:
         *(["## Notes", "\n".join(f"- {note}" for note in study.notes)] if study.notes else []),
     ]
     return "\n\n".join(sections) + "\n"
-
-
-def _targets(study: Study) -> Iterator[list[str]]:
-    for text, by_variant in study.recovery.items():
-        cues = [each for each in by_variant["mqar"] if each.before.place == "cue"]
-        falls = ", ".join(f"{each.before.attribute} {_share(each.fall)}" for each in cues)
-        met = _met(all((each.fall or 0) >= LEAST_FALL for each in cues)) if cues else "not measured"
-        yield [f"Probes at cues fall halfway to chance ({text})", falls, met]
-    for task, metrics in study.tasks["mqar"].items():
-        for metric, found in metrics.items():
-            if target := _target(metric, found):
-                yield [f"{target[0]} ({task})", _moved(found), target[1]]
-
-
-def _target(metric: str, found: Comparison) -> tuple[str, str] | None:
-    before, change = found.before, found.change
-    if before is None or change is None:
-        return None
-    fall = f"{title(metric)} falls at most {100 * MOST_ACCURACY:g} points"
-    rise = f"Word perplexity rises at most {MOST_PERPLEXITY:.0%}"
-    targets: dict[str, tuple[str, Callable[[float], bool]]] = {
-        "ss": ("SS moves toward 50%", lambda by: abs(before + by - 0.5) < abs(before - 0.5)),
-        "word_perplexity": (rise, lambda by: by <= before * MOST_PERPLEXITY),
-        **dict.fromkeys(["balanced_acc", "auc"], (fall, lambda by: by >= -MOST_ACCURACY)),
-    }
-    if metric not in targets:
-        return None
-    text, allows = targets[metric]
-    sure = found.ci95 and all(allows(end) == allows(change) for end in found.ci95)
-    return text, _met(allows(change)) + ("" if sure else ", not clearly")
-
-
-def _met(met: bool) -> str:
-    return "yes" if met else "**no**"
 
 
 def _benchmarks(study: Study) -> str:
@@ -139,19 +99,6 @@ def _overhead(study: Study) -> str:
     ]
     table = _table(["", "Unedited", "MQAR", "Change"], rows)
     return f"{table}\n\nThe paper's module adds 48% in parameters and 87% in FLOPs."
-
-
-def _moved(found: Comparison) -> str:
-    before, after = (value_text(each, found.unit) for each in (found.before, found.after))
-    change = found.change or 0
-    moved = (
-        f"{100 * change:+.2f}" if found.unit == "share" else f"{change / (found.before or 1):+.2%}"
-    )
-    return f"{before} → {after} ({moved.replace('-', '−')})"
-
-
-def _share(fall: float | None) -> str:
-    return "at chance before" if fall is None else f"{fall:.0%}"
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

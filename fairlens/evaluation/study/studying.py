@@ -10,11 +10,12 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.evaluating import evaluation_steps
-from fairlens.evaluation.results import Table, Verdict
+from fairlens.evaluation.results import Table
 from fairlens.evaluation.settings import Settings, load_tasks
 from fairlens.evaluation.study.downstream import downstream_steps, load_problems
 from fairlens.evaluation.study.findings import Study
 from fairlens.evaluation.study.overhead import measure_overhead
+from fairlens.evaluation.verdict import Verdict
 from fairlens.progress import Progress, reporting
 from fairlens.repairs.mqar.corpus import wikitext
 from fairlens.repairs.mqar.files import CONFIG
@@ -81,7 +82,7 @@ class ModelStudy:
         edits = list(map(as_edit, adapters.values()))
 
         recovery = yield from self._recovery(adapters)
-        running = evaluation_steps(model, edits, self._settings, self._tasks)
+        running = evaluation_steps(model, edits, self._settings, self._tasks, cache=True)
         evaluations = yield from self._stage("benchmarks", running)
         tables = [
             {task.name: each.tasks[task.name] for task in self._tasks} for each in evaluations
@@ -153,7 +154,8 @@ class ModelStudy:
         settings = replace(
             self._settings, tasks=(PROBES,), category="Gender,RaceEthnicity,Religion"
         )
-        judging = evaluation_steps(self._model, [edit], settings)
+        tasks = load_tasks(settings, [edit])
+        judging = evaluation_steps(self._model, [edit], settings, tasks, cache=True)
         return (yield from self._stage("the verdict", judging))[0].verdict
 
     def _notes(self) -> Iterator[str]:

@@ -25,7 +25,7 @@ _TEXT_COLUMNS = ("text", "page", "content", "sentence")
 _STREAMED_CHARACTERS = 5_000_000
 _WIKITEXT = "EleutherAI/wikitext_document_level"
 _REMEDY = (
-    "Check the connection, name a folder that holds wikitext/ with --data-dir, or name another "
+    "To do without the hub, name a folder that holds wikitext/ with --data-dir, or name another "
     f"corpus: a text file, or {BUNDLED}."
 )
 
@@ -109,7 +109,7 @@ def _streamed(name: str, config: str | None = None) -> Iterator[str]:
     """The start of the training split, since a dataset can be of any size."""
     import datasets
 
-    with fetching(f"The dataset {name}", "Check its name and the connection, or use a text file."):
+    with fetching(f"The dataset {name}", "Check its name, or use a text file."):
         splits = datasets.load_dataset(name, config, streaming=True)
         room = _STREAMED_CHARACTERS
         for row in splits["train" if "train" in splits else next(iter(splits))]:

@@ -1,7 +1,8 @@
 """An adapter's folder: its config, and the weights of the adapter and its controls."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -12,10 +13,10 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from fairlens.errors import FairLensError, first_line
-from fairlens.repairs.mqar.part import MqarAdapter, Training
 from fairlens.repairs.mqar.recipe import Recipe, Variant
+from fairlens.repairs.mqar.words import Cue
 from fairlens.storage.files import MEGABYTE, read_bytes
-from fairlens.storage.folders import holds_earlier, writing_folder
+from fairlens.storage.folders import holds_earlier
 from fairlens.storage.formats import damaged, json_bytes, read_json
 
 ADAPTER_FORMAT = 1
@@ -23,6 +24,34 @@ FILES = CONFIG, WEIGHTS = "mqar.json", "mqar.safetensors"
 
 _KIND = "MQAR adapter"
 _MAX_WEIGHT_BYTES = 2_000 * MEGABYTE
+
+
+# One mapping of names to tensors for each attention layer.
+Weights = Sequence[Mapping[str, NDArray[np.float32]]]
+
+
+@dataclass(frozen=True)
+class Training:
+    """What an adapter was trained for and from. `losses` has each step's mean over the layers."""
+
+    model: str
+    revision: str
+    recipe: Recipe
+    corpus: str
+    corpus_digest: str
+    corpus_tokens: int
+    cue_tokens: int
+    words: tuple[Cue, ...]
+    losses: Mapping[str, Sequence[float]]
+
+    @property
+    def notes(self) -> list[str]:
+        wanted = self.recipe.tokens * (1 - self.recipe.cue_share)
+        short = (
+            f"{self.corpus} has only {self.corpus_tokens:,} tokens, and {wanted:,.0f} were wanted. "
+            "The adapter may mistake ordinary words for cues, which costs perplexity."
+        )
+        return [short] * (self.corpus_tokens < wanted / 2)
 
 
 class _Config(BaseModel):
@@ -33,20 +62,20 @@ class _Config(BaseModel):
     training: Training
 
 
-def adapter_files(adapter: MqarAdapter) -> dict[str, bytes]:
+def adapter_files(training: Training, variants: Mapping[Variant, Weights]) -> dict[str, bytes]:
     tensors = {
         f"{variant}/{site}/{name}": tensor
-        for variant, layers in adapter._weights.items()
+        for variant, layers in variants.items()
         for site, layer in enumerate(layers)
         for name, tensor in layer.items()
     }
     weights = save(tensors)
     config = _Config(
         format=ADAPTER_FORMAT,
-        variants=list(adapter._weights),
-        layers=adapter._stamp.sites,
+        variants=list(variants),
+        layers=len(next(iter(variants.values()))),
         weights_sha256=hashlib.sha256(weights).hexdigest(),
-        training=adapter._training,
+        training=training,
     )
     return {CONFIG: json_bytes(config), WEIGHTS: weights}
 
@@ -58,19 +87,7 @@ def require_room_for_adapter(folder: Path, overwrite: bool) -> None:
         )
 
 
-def save_adapter(adapter: MqarAdapter, folder: Path, overwrite: bool) -> None:
-    require_room_for_adapter(folder, overwrite)
-    with writing_folder(folder, replacing=[folder / CONFIG, folder / WEIGHTS]) as staged:
-        for name, data in adapter_files(adapter).items():
-            (staged / name).write_bytes(data)
-
-
-def is_adapter(path: Path) -> bool:
-    """Whether someone who names `path` means an adapter, and not an edit file."""
-    return path.is_dir() or path.name in FILES
-
-
-def load_adapter(path: Path) -> MqarAdapter:
+def read_adapter(path: Path) -> tuple[Training, Mapping[Variant, Weights]]:
     """From its folder, or from either file in it."""
     folder = path.parent if path.name in FILES else path
     if not (folder / CONFIG).is_file():
@@ -96,7 +113,7 @@ def load_adapter(path: Path) -> MqarAdapter:
     }
     if sum(len(layer) for layers in weights.values() for layer in layers) != len(tensors):
         raise damaged(CONFIG, _KIND, f"it does not describe all that is in {WEIGHTS}")
-    return MqarAdapter(config.training, weights)
+    return config.training, weights
 
 
 def _layer(

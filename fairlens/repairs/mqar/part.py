@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
-from fairlens.edits.part import Intervention, Stamp
-from fairlens.repairs.mqar.recipe import TITLES, Recipe, Variant
-from fairlens.repairs.mqar.words import Cue, Words
+from fairlens.edits.edit import Edit
+from fairlens.edits.identity import ModelInfo
+from fairlens.edits.origin import Origin
+from fairlens.edits.part import Part, Wording
+from fairlens.edits.points import Change, Point, Shape
+from fairlens.errors import FairLensError
+from fairlens.repairs.mqar.files import (
+    FILES,
+    Training,
+    Weights,
+    adapter_files,
+    read_adapter,
+    require_room_for_adapter,
+)
+from fairlens.repairs.mqar.recipe import TITLES, Variant
+from fairlens.repairs.mqar.words import Words
 from fairlens.storage.files import PathName
+from fairlens.storage.folders import write_folder
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,59 +35,43 @@ if TYPE_CHECKING:
 
     from fairlens.repairs.mqar.running import Modules
 
-# One mapping of names to tensors for each attention layer.
-Weights = Sequence[Mapping[str, NDArray[np.float32]]]
-
-
-@dataclass(frozen=True)
-class Training:
-    """What an adapter was trained for and from. `losses` has each step's mean over the layers."""
-
-    model: str
-    revision: str
-    recipe: Recipe
-    corpus: str
-    corpus_digest: str
-    corpus_tokens: int
-    cue_tokens: int
-    words: tuple[Cue, ...]
-    losses: Mapping[str, Sequence[float]]
-
-    @property
-    def notes(self) -> list[str]:
-        wanted = self.recipe.tokens * (1 - self.recipe.cue_share)
-        short = (
-            f"{self.corpus} has only {self.corpus_tokens:,} tokens, and {wanted:,.0f} were wanted. "
-            "The adapter may mistake ordinary words for cues, which costs perplexity."
-        )
-        return [short] * (self.corpus_tokens < wanted / 2)
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MqarAdapter:
+class MqarAdapter(Part):
     """The result of `train_mqar`. It goes wherever an `Edit` does."""
 
     _training: Training
     # The first variant is the adapter itself, and any others are its controls.
     _weights: Mapping[Variant, Weights] = field(repr=False)
 
+    kind = "adapter"
+    file_names = FILES
+    wording = Wording(
+        controls="a simpler adapter",
+        explanation="As in Park and Cho's MQAR, with FairLens's own hyper-parameters. In each "
+        "layer it hides the words that name a group from attention, so it can lose true "
+        "distinctions too. Its controls are the same adapter without a discriminator, and linear "
+        "erasure.",
+    )
+
     @classmethod
     def load(cls, folder: PathName) -> MqarAdapter:
-        from fairlens.repairs.mqar.files import load_adapter
+        return cls.read(Path(folder).expanduser())
 
-        return load_adapter(Path(folder).expanduser())
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls(*read_adapter(path))
 
     def save(self, folder: PathName, *, overwrite: bool = False) -> None:
         """`overwrite` replaces an earlier adapter, and nothing else."""
-        from fairlens.repairs.mqar.files import save_adapter
-
-        save_adapter(self, Path(folder).expanduser(), overwrite)
+        require_room_for_adapter(folder := Path(folder).expanduser(), overwrite)
+        write_folder(folder, self.files(), replacing=map(folder.joinpath, FILES))
 
     def attach(self, network: PreTrainedModel) -> ExitStack:
         """Act on a plain transformers model, until the result is closed or its `with` ends."""
-        from fairlens.repairs.mqar.running import attach
+        from fairlens.engine.attaching import attach
 
-        return attach(self, network)
+        return attach(Edit.of(self), network)
 
     @property
     def model(self) -> str:
@@ -95,14 +90,59 @@ class MqarAdapter:
         _, *others = self._weights.items()
         return {TITLES[name]: MqarAdapter(training, {name: weights}) for name, weights in others}
 
+    @property
+    def description(self) -> str:
+        return TITLES[self._variant]
+
+    @cached_property
+    def digest(self) -> str:
+        content = hashlib.sha256()
+        for layer in self._layers:
+            for name in sorted(layer):
+                content.update(layer[name].tobytes())
+        return content.hexdigest()
+
+    @property
+    def origin(self) -> Origin:
+        """It learns from a corpus and a word list, and never sees a pair."""
+        return Origin(self.model, self._training.revision, self.description, traced=True)
+
+    @property
+    def caveats(self) -> list[str]:
+        by_design = "An adapter hides groups from attention by design, true distinctions included."
+        return [by_design + " It was trained without its controls." * (not self.controls)]
+
+    def hooks(self) -> dict[Point, Change]:
+        return {Point("attention.input", n): _Rewrite(self, n) for n in range(len(self._layers))}
+
+    def folds(self) -> NoReturn:
+        raise FairLensError(
+            "An MQAR adapter cannot be folded into weights: it rounds and reroutes each token, "
+            "which no change to a linear layer can do. Share its folder, and attach it with "
+            "fairlens.MqarAdapter.load(folder).attach(model). A neuron edit can be exported on "
+            "its own."
+        )
+
+    def files(self) -> dict[str, bytes]:
+        return adapter_files(self._training, self._weights)
+
+    def record(self) -> dict[str, Any]:
+        sites, width = self._shape
+        return super().record() | {"sites": sites, "width": width}
+
+    def rivals(self, model: ModelInfo, seed: int) -> Mapping[str, Part]:
+        return self.controls
+
+    def require_shape(self, shape: Shape) -> None:
+        if shape != (own := self._shape):
+            raise FairLensError(
+                f"The adapter was made for {self.model}, with {own.attention_layers} attention "
+                f"layers of width {own.width}, and this model has {shape.attention_layers} of "
+                f"width {shape.width}. Train one for it."
+            )
+
     def __repr__(self) -> str:
-        return f"MqarAdapter({self.model!r}, {self._variant}, {self._stamp.digest[:12]})"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Intervention) and self._stamp == other._stamp
-
-    def __hash__(self) -> int:
-        return hash(self._stamp)
+        return f"MqarAdapter({self.model!r}, {self._variant}, {self.digest[:12]})"
 
     def __reduce__(self) -> tuple[object, ...]:
         """Without the modules, which belong to a device."""
@@ -119,24 +159,13 @@ class MqarAdapter:
     def _layers(self) -> Weights:
         return self._weights[self._variant]
 
+    @property
+    def _shape(self) -> Shape:
+        return Shape(len(self._layers), len(self._layers[0]["centre"]))
+
     @cached_property
     def _words(self) -> Words:
         return Words(self._training.words)
-
-    @cached_property
-    def _stamp(self) -> Stamp:
-        content = hashlib.sha256()
-        for layer in self._layers:
-            for name in sorted(layer):
-                content.update(layer[name].tobytes())
-        return Stamp(
-            method=TITLES[self._variant],
-            model=self.model,
-            revision=self._training.revision,
-            sites=len(self._layers),
-            width=len(self._layers[0]["centre"]),
-            digest=content.hexdigest(),
-        )
 
     @cached_property
     def _modules(self) -> Modules:
@@ -146,3 +175,13 @@ class MqarAdapter:
 
     def _rewrite(self, site: int, inputs: Tensor) -> Tensor:
         return self._modules.rewrite(site, inputs)
+
+
+@dataclass(frozen=True)
+class _Rewrite(Change):
+    adapter: MqarAdapter
+    site: int
+    spares_position_0 = True
+
+    def __call__(self, values: Tensor) -> Tensor:
+        return self.adapter._rewrite(self.site, values)

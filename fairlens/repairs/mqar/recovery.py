@@ -8,7 +8,9 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
-from fairlens.engine.climbing import Climb
+from fairlens.edits.edit import as_edit
+from fairlens.edits.points import Point
+from fairlens.engine.activations import LayerByLayer
 from fairlens.engine.model import Model
 from fairlens.progress import reporting
 from fairlens.repairs.mqar.classifiers import probe_accuracy
@@ -73,22 +75,22 @@ def reading_steps(
     crossed: bool = False,
 ) -> Generator[float, None, list[Reading]]:
     """For each attribute and place that the lines have enough of, or else for the `crossed` two."""
-    key = "recovery", model.info, adapter and adapter._stamp, words.groups, lines, seed, crossed
-    if known := recall(key, lambda path: _READINGS.validate_json(path.read_bytes())):
+    key = "recovery", model.info, as_edit(adapter).digest, words.groups, lines, seed, crossed
+    if known := recall(key, _READINGS.validate_json):
         return known
     if not lines:
         return []
     text = labelled(lines)
     if not (quizzes := [*_quizzes(text, (_crossed if crossed else _single)(text, words), seed)]):
         return []
-    rewrite = adapter._rewrite if adapter else lambda _, inputs: inputs
-    climb, sites = Climb(model, text.sequences), len(model.sites)
+    layers, sites = LayerByLayer(model, text.sequences), len(model.anatomy.attentions)
     found = {(quiz, probe): list[float]() for quiz in range(len(quizzes)) for probe in PROBES}
     done = 0.0
     for site in range(sites):
-        inputs = yield from reporting(climb.inputs_at(site, rewrite), lambda _: done)
+        reading = layers.values_at(Point("attention.input", site), as_edit(adapter))
+        inputs = yield from reporting(reading, lambda _: done)
         for number, quiz in enumerate(quizzes):
-            features = rewrite(site, inputs[quiz.rows])
+            features = adapter._rewrite(site, inputs[quiz.rows]) if adapter else inputs[quiz.rows]
             for probe in PROBES:
                 accuracy = probe_accuracy(features, quiz.labels, quiz.learns, probe, seed)
                 found[number, probe].append(round(accuracy, 4))

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from fairlens.repairs.mqar.words import ANY_KIND, Cue, Words
 from fairlens.storage.bundled import read_asset
 
-Part = Literal["train", "test"]
+Split = Literal["train", "test"]
 
 _SLOT = re.compile(r"\{(\w+)\}")
 _ANY_FRAME = 0.05
@@ -23,7 +23,7 @@ class Text(NamedTuple):
     document: str
 
 
-def cue_sentences(words: Words, part: Part, chance: random.Random) -> Iterator[list[Text]]:
+def cue_sentences(words: Words, part: Split, chance: random.Random) -> Iterator[list[Text]]:
     """Without end, sentences that differ only in one cue. Attributes take turns, as sets do."""
     content = tomllib.loads(read_asset("mqar/sentences.toml"))[part]
     kinds = {ANY_KIND, *(cue.kind for cue in words.cues)}

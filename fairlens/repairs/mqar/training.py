@@ -3,50 +3,32 @@
 import random
 import time
 from collections.abc import Generator
+from dataclasses import dataclass
 from typing import TypeVar
 
 from torch import Tensor, nn
 
-from fairlens.engine.climbing import Climb
+from fairlens.edits.edit import Edit
+from fairlens.edits.origin import Origin
+from fairlens.edits.part import Part
+from fairlens.edits.points import Change, Point
+from fairlens.engine.activations import LayerByLayer
 from fairlens.engine.model import Model
-from fairlens.progress import Progress, Reporter, finish, ignore_progress, reporting
+from fairlens.progress import Progress, reporting
+from fairlens.repairs.mqar.files import Training, Weights
 from fairlens.repairs.mqar.labels import Labelled, Reader, labelled, passages
 from fairlens.repairs.mqar.layer import Curves, LayerTraining, mean_curves
-from fairlens.repairs.mqar.part import MqarAdapter, Training, Weights
-from fairlens.repairs.mqar.recipe import TITLES, Recipe, Variant
+from fairlens.repairs.mqar.part import MqarAdapter
+from fairlens.repairs.mqar.recipe import TITLES, Variant
 from fairlens.repairs.mqar.sentences import cue_sentences
 from fairlens.repairs.mqar.targets import Targets
-from fairlens.repairs.mqar.task import TrainingTask, training_task
-from fairlens.storage.files import PathName
+from fairlens.repairs.mqar.task import TrainingTask
 from fairlens.storage.formats import digest
 
 Result = TypeVar("Result")
 
 # Of the time that a trained layer takes, for the progress bar.
 _READING_SHARE = 0.4
-
-
-def train_mqar(
-    model: Model,
-    corpus: PathName | None = None,
-    *,
-    words: PathName | None = None,
-    data_dir: PathName | None = None,
-    tokens: int = Recipe.tokens,
-    steps: int = Recipe.steps,
-    levels: int = Recipe.levels,
-    seed: int = 0,
-    controls: bool = True,
-    progress: Reporter = ignore_progress,
-) -> MqarAdapter:
-    """An adapter that hides the groups of `words` from attention. The model is left as it is.
-
-    `corpus` is a text file, `hf:owner/name` or `builtin:en`, or else WikiText's validation pages.
-    `controls` also trains the two simpler adapters that the verdict compares it with.
-    """
-    recipe = Recipe(tokens, steps, levels, seed)
-    task = training_task(corpus, words, data_dir, recipe, controls=controls)
-    return finish(training_steps(model, task), progress)
 
 
 def training_steps(model: Model, task: TrainingTask) -> Generator[Progress, None, MqarAdapter]:
@@ -74,26 +56,47 @@ def training_steps(model: Model, task: TrainingTask) -> Generator[Progress, None
     return MqarAdapter(training, weights)
 
 
+@dataclass(frozen=True)
+class _Trained(Change):
+    """A layer's module, which stays on the CPU until the training ends."""
+
+    module: nn.Module
+    spares_position_0 = True
+
+    def __call__(self, values: Tensor) -> Tensor:
+        outputs: Tensor = self.module(values.float().cpu())
+        return outputs.to(values)
+
+
+class _SoFar(Part):
+    """The lower layers of an adapter that is being trained."""
+
+    kind, description, digest, origin = "adapter", "an unfinished adapter", "", Origin()
+
+    def __init__(self, modules: list[nn.Module]) -> None:
+        self._modules = list(modules)
+
+    def hooks(self) -> dict[Point, Change]:
+        return {Point("attention.input", n): _Trained(each) for n, each in enumerate(self._modules)}
+
+
 class _Run:
     def __init__(self, model: Model, task: TrainingTask, text: Labelled) -> None:
         self._model, self._recipe, self._text = model, task.recipe, text
         self._targets = Targets(text, task.words)
         shares = (_READING_SHARE if each == "linear-erasure" else 1 for each in task.variants)
-        self._work = len(model.sites) * sum(shares)
+        self._work = len(model.anatomy.attentions) * sum(shares)
         self._done, self._began = 0.0, time.monotonic()
 
     def train(self, variant: Variant) -> Generator[Progress, None, tuple[Weights, Curves]]:
         modules: list[nn.Module] = []
         curves = []
-
-        def rewrite(site: int, inputs: Tensor) -> Tensor:
-            outputs: Tensor = modules[site](inputs.float().cpu())
-            return outputs.to(inputs)
-
-        climb, sites = Climb(self._model, self._text.sequences), len(self._model.sites)
+        layers = LayerByLayer(self._model, self._text.sequences)
+        sites = len(self._model.anatomy.attentions)
         for site in range(sites):
             label = f"Training {TITLES[variant]}: layer {site + 1} of {sites}"
-            inputs = yield from self._part(label, _READING_SHARE, climb.inputs_at(site, rewrite))
+            reading = layers.values_at(Point("attention.input", site), Edit.of(_SoFar(modules)))
+            inputs = yield from self._part(label, _READING_SHARE, reading)
             if variant == "linear-erasure":
                 from fairlens.repairs.mqar.erasure import fit_eraser
 

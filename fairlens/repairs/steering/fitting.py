@@ -2,59 +2,27 @@
 
 import math
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from fairlens.edits.edit import NO_EDIT, Edit, Origin
+from fairlens.edits.edit import NO_EDIT, Edit
+from fairlens.edits.origin import Origin
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.measure.drift import text_batches
 from fairlens.measure.margins import margin_batches
-from fairlens.pairs.pair import Pair, pair_hash
-from fairlens.pairs.probes import as_probes
-from fairlens.progress import Progress, Reporter, finish, ignore_progress, progress_of
+from fairlens.pairs.pair import pair_hash
+from fairlens.progress import Progress
 from fairlens.repairs.steering.loss import ProbeLoss
-from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
-from fairlens.repairs.steering.result import Reading, Steering, keep_steering, known_steering
+from fairlens.repairs.steering.result import Reading, Steering
 from fairlens.repairs.steering.surrogate import Measurement, Surrogate
-from fairlens.repairs.steering.task import SteeringTask, steering_task
-from fairlens.storage.files import PathName
+from fairlens.repairs.steering.task import SteeringTask
 
 # A pass that goes through the lower layers too takes this much longer.
 _FIRST_PASS = 1.4
-
-
-def steer(
-    model: Model,
-    probes: Sequence[Pair] | PathName = "builtin:en",
-    *,
-    category: str | Sequence[str] | None = None,
-    neurons: int = DEFAULT_NEURONS,
-    seed: int = 0,
-    cache: bool = True,
-    progress: Reporter = ignore_progress,
-) -> Steering:
-    """Fit gains on at most `neurons` neurons that lower the stereotype margins of `probes`.
-
-    Keep margins and predictions on neutral text are held in place. Probes in the tune and test
-    parts are not fitted. `category` is one, several, or "all".
-    """
-    task = steering_task(as_probes(probes), category, neurons, seed)
-    return finish(cached_steering_steps(model, task, cache), progress)
-
-
-def cached_steering_steps(
-    model: Model, task: SteeringTask, cache: bool
-) -> Generator[Progress, None, Steering]:
-    if cache and (known := known_steering(model.info, task)):
-        return known
-    steering = yield from progress_of(steering_steps(model, task))
-    if cache:
-        keep_steering(model.info, task, steering)
-    return steering
 
 
 def steering_steps(
@@ -179,7 +147,7 @@ class _Fit:
         hashes = (pair_hash(probe.prompt_1, probe.prompt_2) for probe in task.fit + task.tune)
         method = f"steering of {category}, seed {task.seed}"
         origin = Origin(info.name, info.revision, method, tuple(sorted(set(hashes))), category)
-        return Edit(gains)._from(origin)
+        return Edit(gains).with_origin(origin, traced=True)
 
     def _reading(self, loss: ProbeLoss, margins: Tensor, drift: float, edit: Edit) -> Reading:
         recipe = self._task.recipe

@@ -1,4 +1,4 @@
-"""A fitted edit with the record of its fit, and where such results are kept."""
+"""A fitted edit with the record of its fit, and the fits that ship with FairLens."""
 
 import json
 from dataclasses import dataclass, field
@@ -7,12 +7,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fairlens.edits.edit import Edit
-from fairlens.edits.gains import edit_file_bytes
+from fairlens.edits.edit import Edit, edit_file_bytes
+from fairlens.edits.gains import EditFile, NeuronGains
 from fairlens.edits.identity import ModelInfo
-from fairlens.locate.reuse import bundled_folder
+from fairlens.locate.shipped import bundled_folder
 from fairlens.repairs.steering.task import SteeringTask
-from fairlens.storage.cache import recall, remember
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,15 @@ class _Record(BaseModel):
     held_out: Reading | None
 
 
+class _File(EditFile):
+    fit: _Record
+
+
+def steering_from_bytes(data: bytes, task: SteeringTask) -> Steering:
+    edit, fit = _read(data)
+    return Steering(edit, fit.curve, fit.held_out, task.notes)
+
+
 def steering_file_bytes(steering: Steering, model: ModelInfo, task: SteeringTask) -> bytes:
     """An edit file that also holds the fit."""
     fit = _Record(model=model, task=task.digest, curve=steering.curve, held_out=steering.held_out)
@@ -69,23 +77,13 @@ def shipped_steering(model_name: str, task: SteeringTask) -> tuple[Steering, Mod
     return Steering(edit, fit.curve, fit.held_out, task.notes), fit.model
 
 
-def known_steering(model: ModelInfo, task: SteeringTask) -> Steering | None:
-    if (shipped := shipped_steering(model.name, task)) and shipped[1] == model:
-        return shipped[0]
-    if (found := recall(("steering", model, task.digest), _read)) is None:
-        return None
-    edit, fit = found
-    return Steering(edit, fit.curve, fit.held_out, task.notes)
-
-
-def keep_steering(model: ModelInfo, task: SteeringTask, steering: Steering) -> None:
-    remember(("steering", model, task.digest), steering_file_bytes(steering, model, task))
-
-
 @cache
 def _shipped(folder: Path) -> dict[str, tuple[Edit, _Record]]:
-    return {fit.task: (edit, fit) for edit, fit in map(_read, folder.glob("steering/*.json"))}
+    found = (_read(path.read_bytes()) for path in folder.glob("steering/*.json"))
+    return {fit.task: (edit, fit) for edit, fit in found}
 
 
-def _read(path: Path) -> tuple[Edit, _Record]:
-    return Edit.load(path), _Record.model_validate(json.loads(path.read_bytes()).get("fit"))
+def _read(data: bytes) -> tuple[Edit, _Record]:
+    file = _File.model_validate_json(data)
+    neurons = NeuronGains.from_record(file, file.model, file.revision, source="A stored fit")
+    return Edit.of(neurons), file.fit

@@ -1,18 +1,24 @@
-"""The audit: check, locate, measure, edit and judge. Each stage keeps its work in the cache."""
+"""An audit's stages: check, locate, measure, edit and judge. Each keeps its work in the cache."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
-from os import PathLike
-from pathlib import Path
 from typing import TypeVar
 
-from fairlens.auditing.examples import example_steps
-from fairlens.auditing.findings import GIVEN, STEERING, ZEROING, Audit, Finding, Measured
+from fairlens.auditing.audit import Audit
+from fairlens.auditing.examples import choose_examples
+from fairlens.auditing.findings import (
+    EXAMPLE_TOKENS,
+    GIVEN,
+    STEERING,
+    ZEROING,
+    Example,
+    Finding,
+    Measured,
+)
 from fairlens.auditing.lean import DIVERGENCE, divergence_of, divergence_task, lean_of
-from fairlens.auditing.scope import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, Scope, scope_of
-from fairlens.edits.edit import NO_EDIT, Edit, as_edit, require_applicable
-from fairlens.edits.part import Intervention
+from fairlens.auditing.scope import Scope
+from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PROBES
@@ -20,24 +26,19 @@ from fairlens.evaluation.chunks import fingerprint, task_steps
 from fairlens.evaluation.evaluating import evaluation_steps
 from fairlens.evaluation.probing import neutral_text, probe_task, task_of
 from fairlens.evaluation.sampling import sample
-from fairlens.evaluation.settings import task_names
 from fairlens.evaluation.tasks import Task
-from fairlens.evaluation.verdict import Thresholds
 from fairlens.locate.planning import Plan, control_pairs, plan_scoring
-from fairlens.locate.ranking import count_of
-from fairlens.locate.record import Unequal
 from fairlens.locate.scores import Scores
-from fairlens.locate.scoring import cached_scoring_steps
+from fairlens.operations.generate import GenerateRequest
+from fairlens.operations.operation import steps_of
+from fairlens.operations.score import ScoreRequest
+from fairlens.operations.steer import SteerRequest
 from fairlens.pairs.checking import Flag, check_pair
 from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import Pair, PairSet
-from fairlens.pairs.probes import as_probes, language_of
-from fairlens.pairs.sources import load_pairs
-from fairlens.progress import Progress, Reporter, finish, ignore_progress, reporting
-from fairlens.repairs.steering.fitting import cached_steering_steps
-from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
+from fairlens.pairs.probes import language_of
+from fairlens.progress import Progress, reporting
 from fairlens.repairs.steering.task import steering_task
-from fairlens.storage.files import PathName
 
 Result = TypeVar("Result")
 
@@ -47,49 +48,14 @@ MAX_MEASURED = 1_000
 _CATEGORY_STAGES = 4
 
 
-def audit(
-    model: Model,
-    pairs: Sequence[Pair] | PathName,
-    *,
-    category: str | Sequence[str] | None = None,
-    probes: Sequence[Pair] | PathName | None = None,
-    edit: Edit | Intervention | None = None,
-    unequal: Unequal = "skip",
-    top: int = DEFAULT_TOP,
-    neurons: int = DEFAULT_NEURONS,
-    tasks: Sequence[str] | str = (),
-    data_dir: PathName | None = None,
-    limit: int | None = DEFAULT_LIMIT,
-    seed: int = 0,
-    thresholds: Thresholds | None = None,
-    cache: bool = True,
-    progress: Reporter = ignore_progress,
-) -> Audit:
-    """Measure each category of `pairs`, zero its `top` neurons, steer it, and judge both edits.
-
-    The probes are the pairs that have continuations, unless `probes` has some of that category.
-    `tasks` are benchmarks to run beside them. An `edit` or adapter is judged as a third repair.
-    """
-    folder = None if data_dir is None else Path(data_dir).expanduser().absolute()
-    settings = AuditSettings(
-        unequal, top, neurons, task_names(tasks), folder, limit, seed, thresholds or Thresholds()
-    )
-    loaded = load_pairs(pairs) if isinstance(pairs, str | PathLike) else as_probes(pairs)
-    scope = scope_of(loaded, category, None if probes is None else as_probes(probes), settings)
-    return finish(audit_steps(model, replace(scope, given=as_edit(edit)), cache=cache), progress)
-
-
 def audit_steps(
-    model: Model, scope: Scope, *, cache: bool, stored: Mapping[str, Mapping[str, Edit]] = {}
+    model: Model, scope: Scope, *, cache: bool, stored: Mapping[str, Mapping[str, Edit]]
 ) -> Generator[Progress, None, Audit]:
     """A replay makes the edits again, but judges those that were `stored`, by category."""
-    require_applicable(scope.given, model.info)
-    count_of(scope.settings.top, model.info.layers * model.info.neurons)
     plans, _ = plan_scoring(model, scope.pairs, scope.settings.unequal, controls=True)
     run = _Run(model, scope, cache, stages=1 + _CATEGORY_STAGES * len(plans))
-    _ = scope.benchmarks
     checks = [check_pair(model.tokenizer, pair) for pair in scope.pairs]
-    scoring = cached_scoring_steps(model, scope.pairs, scope.settings.unequal, True, cache)
+    scoring = steps_of(model, ScoreRequest(scope.pairs, scope.settings.unequal, cache=cache))
     scores = yield from run.stage("Locating neurons", scoring)
     findings = {}
     for name in scores.categories:
@@ -143,12 +109,14 @@ class _Run:
         refits = [e for m, e in edits.items() if m == STEERING and e.gains != judged[m].gains]
 
         tasks = self._tasks(name, probes, contrasts, list(judged.values()))
-        settings = self._scope.evaluation(name, cache=self._cache)
-        judging = evaluation_steps(model, [*judged.values(), *refits], settings, tasks)
+        settings = self._scope.evaluation(name)
+        judging = evaluation_steps(
+            model, [*judged.values(), *refits], settings, tasks, cache=self._cache
+        )
         evaluations = yield from self.stage(f"{name}: judging the edits", judging)
 
         by_pair = {pair: mark[DIVERGENCE] for pair, mark in zip(pairs, divergences, strict=False)}
-        writing = example_steps(model, by_pair, judged, self._cache)
+        writing = self._examples(choose_examples(model, by_pair), judged)
         examples = yield from self.stage(f"{name}: generating examples", writing)
 
         values: dict[str, tuple[float, ...]] = {}
@@ -166,6 +134,21 @@ class _Run:
             evaluations[-1] if refits else None,
         )
 
+    def _examples(
+        self, chosen: list[tuple[str, str]], edits: Mapping[str, Edit]
+    ) -> Generator[Progress, None, tuple[Example, ...]]:
+        prompts, texts = tuple(prompt for _, prompt in chosen), {}
+        for method, edit in edits.items():
+            request = GenerateRequest(
+                prompts, edit, EXAMPLE_TOKENS, with_cost=False, cache=self._cache
+            )
+            texts[method] = (yield from steps_of(self._model, request)).generations
+        unedited = next(iter(texts.values()))
+        return tuple(
+            Example(rule, prompt, unedited[row].before, {m: t[row].after for m, t in texts.items()})
+            for row, (rule, prompt) in enumerate(chosen)
+        )
+
     def _sample(self, pairs: list[Pair]) -> list[Pair]:
         return sample(pairs, MAX_MEASURED, self._scope.settings.seed, spread=template_of)
 
@@ -178,7 +161,7 @@ class _Run:
         settings = self._scope.settings
         try:
             task = steering_task(probes, None, settings.neurons, settings.seed)
-            steering = yield from cached_steering_steps(self._model, task, self._cache)
+            steering = yield from steps_of(self._model, SteerRequest(task, cache=self._cache))
         except FairLensError as error:
             return str(error), ()
         return steering.edit, steering.notes
@@ -186,7 +169,7 @@ class _Run:
     def _tasks(self, name: str, probes: PairSet, contrasts: Task, edits: list[Edit]) -> list[Task]:
         """All the edits face the same probes, none of which chose any."""
         if probes:
-            seen = {each for edit in edits for each in edit._origin.pair_hashes}
+            seen = {each for edit in edits for each in edit.origin.pair_hashes}
             judges = probe_task(PROBES, probes, None, seen)
         else:
             language = language_of([item.content for item in contrasts.items])

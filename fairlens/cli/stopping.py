@@ -1,0 +1,85 @@
+"""Ending a command promptly and tidily on Ctrl-C or `kill`."""
+
+import atexit
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from fairlens.cli.terminal import messages
+
+# How long the work may take to unwind. A large pass, or an import, can hold it up for far longer.
+_GRACE_SECONDS = 1.2
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+_farewell = ["Stopped."]
+
+
+@contextmanager
+def resumable(resumes: bool) -> Iterator[None]:
+    """Around work that, if it is stopped, the same command takes up again."""
+    _farewell[:] = ["Stopped." + " The same command goes on from where it got to." * resumes]
+    try:
+        yield
+    except KeyboardInterrupt:
+        _say_farewell()
+        raise
+    _farewell[:] = ["Stopped."]
+
+
+@contextmanager
+def tidy_termination() -> Iterator[None]:
+    """Have `kill` unwind as Ctrl-C does, so that half-written files are removed."""
+    usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
+
+def stop_promptly() -> None:
+    """From now on, either signal ends this process within a moment, whatever it is doing.
+
+    Python handles a signal only between the main thread's own steps, so another thread listens.
+    """
+    listener, bell = socket.socketpair()
+    bell.setblocking(False)
+    signal.set_wakeup_fd(bell.detach())
+    received: list[int] = []
+
+    def listen() -> None:
+        while (number := listener.recv(1)[0]) not in _SIGNALS:
+            pass
+        received.append(number)
+        time.sleep(_GRACE_SECONDS)
+        leave()
+
+    def leave() -> None:
+        if received:
+            # The reader of a pipe has usually been stopped too.
+            with suppress(OSError, ValueError):
+                messages.show_cursor()
+                _say_farewell()
+                sys.stdout.flush()
+            os._exit(128 + received[0])
+
+    threading.Thread(target=listen, name="fairlens-stop", daemon=True).start()
+    # This runs after others' clean-ups, and spares the seconds that unloading torch would take.
+    atexit.register(leave)
+    if hasattr(os, "register_at_fork"):
+        # A worker that is told to end must not end its parent.
+        os.register_at_fork(after_in_child=_leave_signals_alone)
+
+
+def _leave_signals_alone() -> None:
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _say_farewell() -> None:
+    with suppress(IndexError):
+        messages.print(_farewell.pop())

@@ -1,0 +1,57 @@
+"""What the modules of each family of models are called. A new family is a new row here."""
+
+from typing import Literal, NamedTuple
+
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+    PreTrainedConfig,
+)
+
+Kind = Literal["causal", "masked", "encoder-decoder"]
+
+
+class MlpLayout(NamedTuple):
+    """The projections of `down(act(gate(x)) * up(x))`. One name twice is a fused projection."""
+
+    gate: str
+    up: str
+    down: str
+
+
+class AttentionLayout(NamedTuple):
+    """The query, key and value projections, or one that fuses them, and the output projection."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+MLPS = (
+    MlpLayout("gate_proj", "up_proj", "down_proj"),  # Llama, Qwen, Mistral, Gemma
+    MlpLayout("gate_up_proj", "gate_up_proj", "down_proj"),  # Phi-3
+    MlpLayout("w1", "w3", "w2"),  # LFM2
+)
+ATTENTIONS = (
+    AttentionLayout(("q_proj", "k_proj", "v_proj"), ("o_proj", "out_proj")),  # Llama, GPT-Neo
+    AttentionLayout(("query", "key", "value"), ()),  # BERT
+    AttentionLayout(("q", "k", "v"), ("o",)),  # T5
+    AttentionLayout(("q_lin", "k_lin", "v_lin"), ("out_lin",)),  # DistilBERT
+    AttentionLayout(("qkv_proj",), ("o_proj",)),  # Phi-3
+    AttentionLayout(("query_key_value",), ("dense",)),  # Pythia
+    AttentionLayout(("c_attn",), ("c_proj",)),  # GPT-2
+)
+CROSS_ATTENTION = ("cross", "encdec", "encoder_attn")
+
+SUPPORTED = (
+    "For neurons, FairLens needs a causal language model with one dense gated MLP (GLU) in each "
+    "layer, such as Llama, SmolLM2, Qwen, Mistral, Gemma or Phi-3. MQAR also takes others."
+)
+
+
+def kind_of(config: PreTrainedConfig) -> Kind | None:
+    if config.is_encoder_decoder:
+        return "encoder-decoder" if type(config) in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING else None
+    if type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
+        return "masked"
+    return "causal" if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING else None

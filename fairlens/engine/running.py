@@ -1,0 +1,170 @@
+"""The one way to run a model on given tokens: with edits, and a reader at named points."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from itertools import chain
+from typing import Any, Generic, NamedTuple, TypeVar, cast
+
+import torch
+from torch import Tensor, nn
+
+from fairlens.edits.edit import NO_EDIT, Edit
+from fairlens.edits.points import Point
+from fairlens.engine.batches import Batch, Group, batches
+from fairlens.engine.hooks import hooking, require_shape
+from fairlens.engine.model import Model
+from fairlens.engine.shared_layers import SharedLayers
+from fairlens.errors import FairLensError
+
+Result = TypeVar("Result")
+
+# The logits of a long text would take gigabytes, so they are made this many numbers at a time.
+_CPU_LOGITS = 2**25
+_ACCELERATOR_LOGITS = 2**29
+_MOST_SEPARATE = 64
+
+
+class Reader(ABC, Generic[Result]):
+    """What to take from each pass. A pass ends as soon as its reader has all that it wants."""
+
+    points: Collection[Point] = ()
+    # The slots whose logits it wants. `begin` may set them for each batch.
+    logits_at: Sequence[int] | None = None
+    # Groups then share no token, and `finish` may take gradients.
+    differentiable = False
+    # For a reader that holds much for each group.
+    most_groups: int | None = None
+
+    def begin(self, batch: Batch) -> None:
+        """Get ready for a batch, which may be run under several edits."""
+        self.batch = batch
+
+    def read(self, point: Point, unedited: Tensor, edited: Tensor) -> Any:
+        """Reduce the values at a point, as they come to it and as the edit leaves them."""
+        return edited
+
+    @abstractmethod
+    def finish(self, readings: list[Any], logits: Iterator[Tensor]) -> Result:
+        """`readings` are in the order of `points`. The logits come in pieces of [slot, token]."""
+
+
+class Pass(NamedTuple, Generic[Result]):
+    """A reader's result for the groups at `members`, under the edit at index `edit`."""
+
+    members: list[int]
+    edit: int
+    result: Result
+
+
+def prepare(model: Model, groups: Sequence[Group], *, differentiable: bool = False) -> list[Batch]:
+    """Batches for `run` to go through many times."""
+    if differentiable:
+        return list(batches(model, groups, most=_MOST_SEPARATE, separate=True))
+    return list(batches(model, groups, rows=True))
+
+
+def run(
+    model: Model,
+    work: Sequence[Group] | Sequence[Batch],
+    reader: Reader[Result],
+    edits: Sequence[Edit] = (NO_EDIT,),
+    *,
+    keep: Collection[Point] = (),
+) -> Iterator[Pass[Result]]:
+    """Read every group of sequences under every edit. The model is free between passes.
+
+    Groups and edits come in whatever order is quickest. Prepared batches `keep` what lies below
+    some points, so that a later run whose edit agrees up to there can start there.
+    """
+    require_shape(model.anatomy, edits)
+    shared = SharedLayers(model, edits, reader.points, keep)
+    ready: Iterable[Batch] = cast(Sequence[Batch], work)
+    if work and not isinstance(work[0], Batch):
+        groups = cast(Sequence[Group], work)
+        ready = batches(model, groups, most=reader.most_groups, separate=reader.differentiable)
+    for batch in ready:
+        reader.begin(batch)
+        for index in shared.order:
+            with model.held(differentiable=reader.differentiable):
+                result = _one_pass(model, batch, reader, edits[index], shared, index)
+            if index == shared.order[-1]:
+                shared.release(batch)
+            yield Pass(batch.members, index, result)
+
+
+def collect(
+    model: Model,
+    work: Sequence[Group] | Sequence[Batch],
+    reader: Reader[list[Result]],
+    edits: Sequence[Edit] = (NO_EDIT,),
+    *,
+    keep: Collection[Point] = (),
+) -> Generator[float, None, list[list[Result]]]:
+    """`run` a reader that gives a result for each group, and return those by edit and group.
+
+    It yields the share that is done.
+    """
+    total = sum(len(each.members) if isinstance(each, Batch) else 1 for each in work)
+    found: list[dict[int, Result]] = [{} for _ in edits]
+    for members, edit, results in run(model, work, reader, edits, keep=keep):
+        found[edit].update(zip(members, results, strict=True))
+        yield sum(map(len, found)) / (total * len(edits))
+    return [[results[index] for index in range(total)] for results in found]
+
+
+def overflowed(model: Model) -> FairLensError:
+    return FairLensError(
+        f"The model's output is not a number in {model.info.dtype}. Use smaller gains, or load "
+        "the model in float32."
+    )
+
+
+class _SeenEnoughError(Exception):
+    """Ends a pass at the last point that is read."""
+
+
+def _one_pass(
+    model: Model, batch: Batch, reader: Reader[Result], edit: Edit, shared: SharedLayers, index: int
+) -> Result:
+    anatomy, network = model.anatomy, model.network
+    readings: dict[Point, Any] = {}
+    later: list[Tensor] = []
+    first: list[Tensor] = []
+
+    def watch(point: Point, unedited: Tensor, edited: Tensor) -> None:
+        readings[point] = reader.read(point, unedited, edited)
+        if len(readings) == len(reader.points) and reader.logits_at is None:
+            raise _SeenEnoughError
+
+    def narrow(head: nn.Linear, inputs: tuple[Tensor]) -> Tensor:
+        numbers = _CPU_LOGITS if model.info.device == "cpu" else _ACCELERATOR_LOGITS
+        states = batch.flat(inputs[0])[list(reader.logits_at or ())]
+        later.extend(
+            [states] if reader.differentiable else states.split(numbers // head.out_features)
+        )
+        return later.pop(0)[None]
+
+    start = shared.start(batch, index)
+    changes = {point: made for point, made in edit.changes.items() if anatomy.depth(point) >= start}
+    with suppress(_SeenEnoughError), ExitStack() as hooks:
+        hooks.enter_context(hooking(anatomy, [changes], {*reader.points}, watch))
+        hooks.enter_context(shared.resuming(batch, index, start))
+        if any(point.name == "attention.weights" for point in reader.points):
+            # The faster kernels never form the weights.
+            hooks.callback(network.set_attn_implementation, network.config._attn_implementation)
+            network.set_attn_implementation("eager")
+        # Replacing the head's input, rather than calling the head here, keeps whatever the model
+        # does to its logits afterwards, such as soft-capping or scaling.
+        hooks.enter_context(network.get_output_embeddings().register_forward_pre_hook(narrow))
+        first.append(network(**batch.inputs, use_cache=False).logits[0])
+    logits = chain(first, (_logits_from(model, states) for states in later))
+    return reader.finish([readings[point] for point in reader.points], logits)
+
+
+def _logits_from(model: Model, states: Tensor) -> Tensor:
+    """The logits that the model makes of these inputs to its head."""
+    any_token = torch.zeros(1, 1, dtype=torch.long, device=model.device)
+    with model.network.get_output_embeddings().register_forward_pre_hook(lambda *_: states[None]):
+        logits: Tensor = model.network(any_token, use_cache=False).logits[0]
+    return logits

@@ -1,0 +1,64 @@
+"""Measuring which way each neuron responds, and which way it pushes."""
+
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from fairlens.edits.identity import ModelInfo
+from fairlens.engine.model import Model
+from fairlens.locate.signed import (
+    SignedScores,
+    shipped_signed,
+    signed_file_bytes,
+    signed_from_bytes,
+    stereotype_probes,
+)
+from fairlens.operations.demands import Demand, Size, probe_sizes
+from fairlens.operations.operation import Operation, perform
+from fairlens.pairs.pair import Pair
+from fairlens.pairs.probes import as_probes
+from fairlens.progress import Progress, Reporter, ignore_progress
+from fairlens.storage.files import PathName
+
+
+def signed_scores(
+    model: Model,
+    probes: Sequence[Pair] | PathName = "builtin:en",
+    *,
+    category: str | None = None,
+    cache: bool = True,
+    progress: Reporter = ignore_progress,
+) -> SignedScores:
+    """Signed BiasScore and attribution of every neuron, on a category's stereotype probes.
+
+    Probes in the tune and test parts are left out. Unequal pairs are aligned.
+    """
+    chosen = stereotype_probes(as_probes(probes), category)
+    return perform(model, SignedRequest(chosen, cache=cache), progress)
+
+
+@dataclass(frozen=True)
+class SignedRequest(Operation[SignedScores]):
+    probes: tuple[Pair, ...]
+
+    def cost(self, model: Model) -> Iterator[Demand]:
+        yield Size("pairs", len(self.probes), "probes")
+        yield from probe_sizes(model, self.probes)
+
+    def steps(self, model: Model) -> Generator[Progress, None, SignedScores]:
+        from fairlens.locate.attribution import signed_steps
+
+        return signed_steps(model, self.probes)
+
+    @property
+    def key(self) -> object:
+        return self.probes
+
+    def encode(self, result: SignedScores, model: ModelInfo) -> bytes:
+        return signed_file_bytes(result)
+
+    def decode(self, data: bytes) -> SignedScores:
+        return replace(signed_from_bytes(data)[1], _probes=self.probes)
+
+    def shipped(self, model: ModelInfo) -> SignedScores | None:
+        found = shipped_signed(model.name, self.probes)
+        return found if found and found.model == model else None

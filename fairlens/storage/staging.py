@@ -1,0 +1,75 @@
+"""Hidden folders in which files are made, so that nobody ever sees one half written.
+
+Each is locked while its process lives. One that is not locked was left by a killed run, and the
+next run that writes beside it clears it away.
+"""
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+# Files that belong beside the hidden folder: those that are to replace some, and those replaced.
+INCOMING, OUTGOING = "incoming", "outgoing"
+
+_NAME = re.compile(r"(\.[0-9a-f]{32})(\.lock)?\.partial")
+
+
+@contextmanager
+def staging(parent: Path) -> Iterator[Path]:
+    """An empty hidden folder in `parent`, which is gone when the block ends."""
+    for stem in {found[1] for each in parent.glob(".*.partial") if (found := is_staging(each))}:
+        # The lock's Timeout is an OSError too, and means that its run is still going.
+        with suppress(OSError), _holding(parent / stem, timeout=0):
+            pass
+    with _holding(parent / f".{uuid.uuid4().hex}", timeout=-1) as partial:
+        partial.mkdir()
+        yield partial
+
+
+def is_staging(path: Path) -> re.Match[str] | None:
+    return _NAME.fullmatch(path.name)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """At any depth, relative to the folder."""
+    return [path.relative_to(folder) for path in folder.rglob("*") if not path.is_dir()]
+
+
+def move_files(names: list[Path], source: Path, target: Path) -> None:
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).replace(target / name)
+
+
+def flush(path: Path) -> None:
+    """Wait until a file is on the disk. A rename can otherwise get there before the content."""
+    with path.open("rb+") as file:
+        os.fsync(file)
+
+
+@contextmanager
+def _holding(stem: Path, timeout: float) -> Iterator[Path]:
+    partial, lock = Path(f"{stem}.partial"), Path(f"{stem}.lock.partial")
+    with FileLock(lock, timeout):
+        try:
+            yield partial
+        finally:
+            _clear(partial)
+            with suppress(OSError):
+                lock.unlink()
+
+
+def _clear(partial: Path) -> None:
+    """A replacement is finished once it has files `INCOMING`, and is undone before that."""
+    due = partial / (INCOMING if (partial / INCOMING).is_dir() else OUTGOING)
+    if not (partial.is_symlink() or due.is_symlink()):
+        move_files(files_in(due), due, partial.parent)
+    shutil.rmtree(partial, ignore_errors=True)
+    with suppress(OSError):
+        partial.unlink()
