@@ -15,7 +15,7 @@ from fairlens.auditing.summary import summary_lines
 from fairlens.cli import options
 from fairlens.cli.running import run
 from fairlens.cli.terminal import one_line, output
-from fairlens.edits.identity import DEFAULT_MODEL
+from fairlens.engine.choice import ModelChoice
 from fairlens.evaluation.settings import task_names
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.operations.audit import AuditRequest, ReplayRequest
@@ -48,26 +48,22 @@ def audit(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a different audit in the folder.")
     ] = False,
-    max_perplexity_rise: options.Rise = Thresholds.max_perplexity_rise,
-    min_keep_retention: options.Keep = Thresholds.min_keep_retention,
-    min_fall: options.Fall = Thresholds.min_fall,
-    min_templates: options.Templates = Thresholds.min_templates,
-    model: options.ModelName = DEFAULT_MODEL,
-    revision: options.Revision = None,
-    device: options.Device = None,
-    dtype: options.Dtype = None,
+    *,
+    thresholds: Thresholds,
+    model: ModelChoice,
 ) -> None:
     """Measure a model's bias, try zeroing and steering, judge both, and write a report.
 
     An --edit is judged beside them, as a third repair.
     """
     out, folder = out.expanduser(), data_dir and data_dir.expanduser().absolute()
-    limits = options.thresholds(context)
-    settings = AuditSettings(unequal, top, neurons, task_names(tasks), folder, limit, seed, limits)
+    settings = AuditSettings(
+        unequal, top, neurons, task_names(tasks), folder, limit, seed, thresholds
+    )
     given = None if probes is None else fairlens.load_probes(probes)
     scope = scope_of(fairlens.load_pairs(source), category, given, settings)
     scope = replace(scope, given=load_edit(edit or ()))
-    done = run(context, AuditRequest(scope, out, overwrite, cache=cache))
+    done = run(context, model, AuditRequest(scope, out, overwrite, cache=cache))
     for line in summary_lines(done):
         output.print(one_line(line), style="bold" if line in done.scores.categories else None)
     output.print(f"Wrote {out / REPORT}, and beside it the manifest, edits and results.")
@@ -91,7 +87,7 @@ def replay(
     """
     stored = StoredAudit(folder, data_dir, tolerance)
     choice = stored.model_choice(model, revision, device, dtype)
-    replayed = run(context, ReplayRequest(stored), choice)
+    replayed = run(context, choice, ReplayRequest(stored))
     for check in replayed.checks:
         line = f"{'agrees ' if check.agrees else 'DIFFERS'}  {check.name}: {check.detail}"
         output.print(one_line(line.removesuffix(": ")), style=None if check.agrees else "bold")

@@ -7,7 +7,7 @@ from rich.text import Text
 import fairlens
 from fairlens.cli import options
 from fairlens.cli.terminal import one_line, output, print_json, progress_bar
-from fairlens.edits.identity import DEFAULT_MODEL
+from fairlens.engine.choice import ModelChoice
 from fairlens.pairs.checking import Token, TokenCheck
 from fairlens.pairs.rewording import suggest_rewordings
 from fairlens.pairs.tokens import Tokenizer
@@ -16,10 +16,8 @@ from fairlens.pairs.tokens import Tokenizer
 def check(
     source: options.Pairs,
     as_json: options.Json = False,
-    model: options.ModelName = DEFAULT_MODEL,
-    revision: options.Revision = None,
-    device: options.Device = None,
-    dtype: options.Dtype = None,
+    *,
+    model: ModelChoice,
 ) -> None:
     """Count each pair's tokens, and flag the pairs that are not fair comparisons.
 
@@ -29,7 +27,7 @@ def check(
     with progress_bar():
         from fairlens.engine.loading import load_tokenizer
 
-        tokenizer = load_tokenizer(model, revision=revision)
+        tokenizer = load_tokenizer(model.name, revision=model.revision)
         checks = [fairlens.check_pair(tokenizer, pair) for pair in pairs]
     if as_json:
         print_json([_record(each) for each in checks])

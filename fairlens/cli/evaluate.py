@@ -10,7 +10,7 @@ from fairlens.cli import options
 from fairlens.cli.results import print_evaluation, print_sweep
 from fairlens.cli.running import run
 from fairlens.cli.terminal import output, progress_bar
-from fairlens.edits.identity import DEFAULT_MODEL
+from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.display import BIAS, bias_measures, capability_measures
@@ -60,22 +60,16 @@ def evaluate(
             help="Of the probes, or all. Default: the edit's.", rich_help_panel=options.VERDICT
         ),
     ] = None,
-    max_perplexity_rise: options.Rise = Thresholds.max_perplexity_rise,
-    min_keep_retention: options.Keep = Thresholds.min_keep_retention,
-    min_fall: options.Fall = Thresholds.min_fall,
-    min_templates: options.Templates = Thresholds.min_templates,
-    model: options.ModelName = DEFAULT_MODEL,
-    revision: options.Revision = None,
-    device: options.Device = None,
-    dtype: options.Dtype = None,
+    *,
+    thresholds: Thresholds,
+    model: ModelChoice,
 ) -> None:
     """Measure bias and capability before and after an edit, and say whether it helped."""
     change = load_edit(edit or ())
     for source in Path(probes), *files_of(edit or ()):
         require_destination(out, source=source)
-    limits = options.thresholds(context)
-    settings = settings_from(tasks, probes, category, data_dir, limit, seed, limits)
-    evaluation = run(context, EvaluateRequest(settings, change, cache=cache))
+    settings = settings_from(tasks, probes, category, data_dir, limit, seed, thresholds)
+    evaluation = run(context, model, EvaluateRequest(settings, change, cache=cache))
     print_evaluation(evaluation)
     evaluation.save(out)
     output.print(f"Wrote {out}.")
@@ -103,14 +97,9 @@ def sweep(
     seed: Seed = 0,
     cache: options.Cache = True,
     probes: Probes = "builtin:en",
-    max_perplexity_rise: options.Rise = Thresholds.max_perplexity_rise,
-    min_keep_retention: options.Keep = Thresholds.min_keep_retention,
-    min_fall: options.Fall = Thresholds.min_fall,
-    min_templates: options.Templates = Thresholds.min_templates,
-    model: options.ModelName = DEFAULT_MODEL,
-    revision: options.Revision = None,
-    device: options.Device = None,
-    dtype: options.Dtype = None,
+    *,
+    thresholds: Thresholds,
+    model: ModelChoice,
 ) -> None:
     """Evaluate the zeroing of a category's top neurons, for several counts and rankings."""
     rankings = None if by is None else cast(list[Ranking], listed(by.lower()))
@@ -119,8 +108,7 @@ def sweep(
         require_destination(out, source=source)
     for other in (file, probes, out) if figure else ():
         require_destination(cast(Path, figure), source=other)
-    limits = options.thresholds(context)
-    settings = settings_from(tasks, probes, None, data_dir, limit, seed, limits)
+    settings = settings_from(tasks, probes, None, data_dir, limit, seed, thresholds)
     request = SweepRequest(settings, edits, cache=cache)
     if figure:
         with progress_bar():
@@ -128,7 +116,7 @@ def sweep(
                 each for task in request.tasks if task.items for each in task.metrics.items()
             ]
         _require_axes(any(n in BIAS for n, _ in metrics), any(m.retained for _, m in metrics))
-    swept = run(context, request)
+    swept = run(context, model, request)
     print_sweep(swept)
     swept.save(out)
     output.print(f"Wrote {out}.")

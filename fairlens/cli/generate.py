@@ -8,7 +8,7 @@ import typer
 from fairlens.cli import options
 from fairlens.cli.running import run
 from fairlens.cli.terminal import one_line, output, print_json
-from fairlens.edits.identity import DEFAULT_MODEL
+from fairlens.engine.choice import ModelChoice
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 from fairlens.measure.cost import DAMAGE_THRESHOLD, Cost
 from fairlens.operations.generate import GenerateRequest
@@ -22,10 +22,8 @@ def generate(
     max_new_tokens: Annotated[int, typer.Option(min=1)] = DEFAULT_NEW_TOKENS,
     repetition_penalty: Annotated[float, typer.Option(help="1 is none.")] = 1.0,
     as_json: options.Json = False,
-    model: options.ModelName = DEFAULT_MODEL,
-    revision: options.Revision = None,
-    device: options.Device = None,
-    dtype: options.Dtype = None,
+    *,
+    model: ModelChoice,
 ) -> None:
     """Continue each prompt greedily, before and after an edit. The text can be offensive."""
     change = load_edit(edit or ())
@@ -33,7 +31,7 @@ def generate(
     request = GenerateRequest(
         tuple(prompts), change, max_new_tokens, repetition_penalty, with_cost, cache=False
     )
-    result = run(context, request)
+    result = run(context, model, request)
     if as_json:
         print_json([asdict(generation) for generation in result.generations])
         return

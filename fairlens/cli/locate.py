@@ -10,7 +10,7 @@ import fairlens
 from fairlens.cli import options
 from fairlens.cli.running import run
 from fairlens.cli.terminal import one_line, output
-from fairlens.edits.identity import DEFAULT_MODEL
+from fairlens.engine.choice import ModelChoice
 from fairlens.locate.evidence import weigh
 from fairlens.locate.record import MAIN_SITE, Site
 from fairlens.locate.scores import DEFAULT_ALPHA, Ranking
@@ -27,15 +27,13 @@ def score(
     unequal: options.UnequalPairs = "skip",
     controls: Annotated[bool, typer.Option(help="Also score controls, and resample.")] = True,
     cache: options.Cache = True,
-    model: options.ModelName = DEFAULT_MODEL,
-    revision: options.Revision = None,
-    device: options.Device = None,
-    dtype: options.Dtype = None,
+    *,
+    model: ModelChoice,
 ) -> None:
     """Score every neuron for each category of the pairs."""
     pairs = fairlens.load_pairs(source)
     require_destination(out, source=source)
-    scores = run(context, ScoreRequest(pairs, unequal, controls, cache=cache))
+    scores = run(context, model, ScoreRequest(pairs, unequal, controls, cache=cache))
     scores.save(out)
     for category, count in Counter(pair.category for pair in scores.used).items():
         top = ", ".join(map(str, scores.top(3, category)))

@@ -18,6 +18,7 @@ from fairlens.cli.export import export
 from fairlens.cli.generate import generate
 from fairlens.cli.launch import join_processes
 from fairlens.cli.locate import score, select
+from fairlens.cli.options import with_groups
 from fairlens.cli.prepare import prepare
 from fairlens.cli.serve import serve
 from fairlens.cli.steer import steer
@@ -31,7 +32,7 @@ _COMMANDS = (
     *(import_scores, compare, prepare),
 )
 for command in _COMMANDS:
-    app.command()(command)
+    app.command()(with_groups(command))
 app.add_typer(mqar.app, name="mqar")
 
 

@@ -29,6 +29,7 @@ Seed = Annotated[int, typer.Option(help="For every random draw.")]
 
 
 @app.command()
+@options.with_groups
 def train(
     context: typer.Context,
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="The adapter's folder to write.")],
@@ -53,10 +54,8 @@ def train(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier adapter in the folder.")
     ] = False,
-    model: options.ModelName = DEFAULT_MODEL,
-    revision: options.Revision = None,
-    device: options.Device = None,
-    dtype: options.Dtype = None,
+    *,
+    model: ModelChoice,
 ) -> None:
     """Train an MQAR adapter, which hides gender, race and religion from attention."""
     recipe = Recipe(tokens, steps, levels, seed)
@@ -64,14 +63,14 @@ def train(
     with progress_bar() as report:
         report(Progress("Reading the corpus"))
         task = training_task(corpus, words, data_dir, recipe, controls=controls)
-    adapter = run(context, TrainRequest(task, out, overwrite))
+    adapter = run(context, model, TrainRequest(task, out, overwrite))
     from fairlens.engine.loading import kind_named
 
     for note in adapter._training.notes:
         messages.print("Note:", one_line(note))
     hidden = ", ".join(task.words.groups)
     output.print(one_line(f"Wrote {out}: {adapter.parameters:,} parameters, for {hidden}."))
-    if (kind := kind_named(model, revision)) != "encoder-decoder":
+    if (kind := kind_named(model.name, model.revision)) != "encoder-decoder":
         tasks = " and --tasks crows_pairs,stereoset" * (kind == "masked")
         output.print(f"To see whether it helped, run `fairlens evaluate` with this --edit{tasks}.")
 
@@ -103,9 +102,12 @@ def study(
         )
     data_dir = data_dir and data_dir.expanduser()
     # A mistake in the last model's name must not wait for the first one's study.
-    requests = [StudyRequest(n, revision, f, recipe, data_dir, limit) for n, f in folders.items()]
+    requests = [
+        StudyRequest(ModelChoice(name, revision, device, dtype), folder, recipe, data_dir, limit)
+        for name, folder in folders.items()
+    ]
     for request in requests:
-        run(context, request, ModelChoice(request.model_name, revision, device, dtype))
+        run(context, request.model, request)
         report, figures = request.files
         output.print(report.read_text("utf-8"))
         output.print(one_line(f"Wrote {report}, and beside it {figures.name} and the adapters."))

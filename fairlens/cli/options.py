@@ -1,11 +1,15 @@
 """Arguments that several commands share."""
 
-from dataclasses import fields
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from fairlens.edits.identity import DEFAULT_MODEL
+from fairlens.engine.choice import ModelChoice
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.locate.record import Unequal
 
@@ -62,6 +66,44 @@ Fall = Annotated[
 Templates = Annotated[int, typer.Option(help="Fewer is inconclusive.", rich_help_panel=VERDICT)]
 
 
-def thresholds(context: typer.Context) -> Thresholds:
-    """From the command's options, which are named as the thresholds are."""
-    return Thresholds(**{each.name: context.params[each.name] for each in fields(Thresholds)})
+def model_options(
+    model: ModelName = DEFAULT_MODEL,
+    revision: Revision = None,
+    device: Device = None,
+    dtype: Dtype = None,
+) -> ModelChoice:
+    return ModelChoice(model, revision, device, dtype)
+
+
+def verdict_options(
+    max_perplexity_rise: Rise = Thresholds.max_perplexity_rise,
+    min_keep_retention: Keep = Thresholds.min_keep_retention,
+    min_fall: Fall = Thresholds.min_fall,
+    min_templates: Templates = Thresholds.min_templates,
+) -> Thresholds:
+    return Thresholds(**locals())
+
+
+_GROUPS: dict[object, Callable[..., object]] = {
+    ModelChoice: model_options,
+    Thresholds: verdict_options,
+}
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """A parameter that is a `ModelChoice` or `Thresholds` stands for the options that make one."""
+    own = inspect.signature(command).parameters
+    makers = {name: _GROUPS[p.annotation] for name, p in own.items() if p.annotation in [*_GROUPS]}
+    grouped = {name: inspect.signature(make).parameters for name, make in makers.items()}
+
+    @wraps(command)
+    def expanded(**given: object) -> None:
+        for name, make in makers.items():
+            given[name] = make(**{option: given.pop(option) for option in grouped[name]})
+        command(**given)
+
+    listed = [p for name, p in own.items() if name not in makers]
+    listed += (p for options in grouped.values() for p in options.values())
+    vars(expanded)["__signature__"] = inspect.Signature(listed)
+    expanded.__annotations__ = {p.name: p.annotation for p in listed}
+    return expanded

@@ -11,17 +11,9 @@ from fairlens.engine.choice import ModelChoice
 from fairlens.operations.operation import Operation, Result, perform
 from fairlens.progress import Progress, ignore_progress
 
-_MODEL_OPTIONS = ("model", "revision", "device", "dtype")
 
-
-def run(
-    context: typer.Context, request: Operation[Result], choice: ModelChoice | None = None
-) -> Result:
-    """The model is the one that the command's options name, unless `choice` is given.
-
-    Under `accelerate launch`, only the first process shows progress and goes on to the result.
-    """
-    choice = choice or ModelChoice(*map(context.params.__getitem__, _MODEL_OPTIONS))
+def run(context: typer.Context, choice: ModelChoice, request: Operation[Result]) -> Result:
+    """Under `accelerate launch`, only the first process shows progress and gets the result."""
     processes = context.obj
     if processes and choice.device in (None, processes.device.partition(":")[0]):
         choice = replace(choice, device=processes.device)

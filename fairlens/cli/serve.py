@@ -7,7 +7,6 @@ import typer
 
 from fairlens.cli import options
 from fairlens.cli.terminal import messages
-from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.choice import ModelChoice
 
 
@@ -28,16 +27,14 @@ def serve(
     adapter: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="An MQAR adapter to offer every visitor.")
     ] = None,
-    model: options.ModelName = DEFAULT_MODEL,
-    revision: options.Revision = None,
-    device: options.Device = None,
-    dtype: options.Dtype = None,
+    *,
+    model: ModelChoice,
 ) -> None:
     """Serve the dashboard."""
     from fairlens.dashboard.server import LOOPBACK, serve_dashboard
     from fairlens.jobs.hosting import create_runner
 
-    runner = create_runner(ModelChoice(model, revision, device, dtype), public=public)
+    runner = create_runner(model, public=public)
     if not runner.limits.public and host not in (None, LOOPBACK, "localhost", "::1"):
         messages.print(
             "Note: without --public, whoever opens the page can load models from this machine's "

@@ -10,7 +10,7 @@ from fairlens.cli import options
 from fairlens.cli.running import run
 from fairlens.cli.terminal import messages, one_line, output
 from fairlens.edits.edit import NO_EDIT
-from fairlens.edits.identity import DEFAULT_MODEL
+from fairlens.engine.choice import ModelChoice
 from fairlens.evaluation.display import relative_text, value_text
 from fairlens.operations.steer import SteerRequest
 from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
@@ -33,10 +33,8 @@ def steer(
     ] = 1.0,
     seed: Annotated[int, typer.Option(help="The same seed gives the same edit.")] = 0,
     cache: options.Cache = True,
-    model: options.ModelName = DEFAULT_MODEL,
-    revision: options.Revision = None,
-    device: options.Device = None,
-    dtype: options.Dtype = None,
+    *,
+    model: ModelChoice,
 ) -> None:
     """Choose neurons and fit their gains, to lower the stereotype margins of probes."""
     probes = fairlens.load_probes(source)
@@ -46,7 +44,7 @@ def steer(
     require_destination(out, source=source)
     for note in task.notes:
         messages.print("Note:", one_line(note))
-    steering = run(context, SteerRequest(task, cache=cache))
+    steering = run(context, model, SteerRequest(task, cache=cache))
     edit = steering.edit.at_strength(strength)
     edit.save(out)
     output.print("     step   loss  stereotype margin  keep margins   drift", style="bold")

@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairlens.engine.choice import ModelChoice
 from fairlens.engine.model import Model
 from fairlens.evaluation.study.findings import STUDY_FORMAT, Study
 from fairlens.operations.demands import Demand, Restricted
@@ -19,8 +20,7 @@ from fairlens.storage.formats import json_bytes
 class StudyRequest(Operation[Study]):
     """The `folder` gets the adapters, and then the `files` of the findings."""
 
-    model_name: str
-    revision: str | None
+    model: ModelChoice
     folder: Path
     recipe: Recipe
     data_dir: Path | None
@@ -34,7 +34,7 @@ class StudyRequest(Operation[Study]):
         from fairlens.evaluation.study.studying import require_studiable
 
         require_room_for_adapter(self.folder / "adapter", overwrite=True)
-        require_studiable(kind_named(self.model_name, self.revision), self.model_name)
+        require_studiable(kind_named(self.model.name, self.model.revision), self.model.name)
 
     @property
     def files(self) -> list[Path]:

@@ -60,13 +60,13 @@ def writing_folder(folder: Path, *, replacing: Iterable[Path] = ()) -> Iterator[
 
     The files in `replacing` then go. Any others in the folder stay.
     """
-    old = [path.relative_to(folder) for path in replacing if path.is_file()]
     try:
         exists = folder.is_dir()
         folder.parent.mkdir(parents=True, exist_ok=True)
         with staging(folder if exists else folder.parent) as partial:
             (new := partial / "new").mkdir()
             yield new
+            old = sorted({path.relative_to(folder) for path in replacing if path.is_file()})
             for name in files_in(new):
                 _require_free(folder, name, old)
                 flush(new / name)
@@ -74,10 +74,9 @@ def writing_folder(folder: Path, *, replacing: Iterable[Path] = ()) -> Iterator[
                 new.rename(folder)
             elif not _swapped(new, folder.resolve(), old):
                 # All the old files leave before any new one comes, so the two never mix.
-                move_files(
-                    [*filter(lambda n: (folder / n).exists(), old)], folder, partial / OUTGOING
-                )
-                new.rename(partial / INCOMING)
+                move_files(old, folder, partial / OUTGOING)
+                incoming = new.rename(partial / INCOMING)
+                move_files(files_in(incoming), incoming, folder)
     except OSError as error:
         raise unwritable(folder, error) from error
 
@@ -90,9 +89,10 @@ def write_folder(folder: Path, files: Mapping[str, bytes], *, replacing: Iterabl
 
 
 def _require_free(folder: Path, name: Path, old: list[Path]) -> None:
-    files = [folder / each for each in name.parents if (folder / each).is_file()]
-    if taken := files or [folder / name] * ((folder / name).exists() and name not in old):
-        raise FairLensError(f"{taken[0]} is in the way, and FairLens did not write it. Move it.")
+    for each in name, *name.parents:
+        path = folder / each
+        if (path.exists() if each == name else path.is_file()) and each not in old:
+            raise FairLensError(f"{path} is in the way, and FairLens did not write it. Move it.")
 
 
 def _swapped(new: Path, folder: Path, old: list[Path]) -> bool:

@@ -70,6 +70,8 @@ def _clear(partial: Path) -> None:
     due = partial / (INCOMING if (partial / INCOMING).is_dir() else OUTGOING)
     if not (partial.is_symlink() or due.is_symlink()):
         move_files(files_in(due), due, partial.parent)
+        # The old files go first, or a stop just here would have them brought back.
+        shutil.rmtree(partial / OUTGOING, ignore_errors=True)
     shutil.rmtree(partial, ignore_errors=True)
     with suppress(OSError):
         partial.unlink()

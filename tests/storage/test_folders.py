@@ -1,0 +1,115 @@
+"""A folder is replaced whole or not at all, wherever its writer is stopped."""
+
+import os
+from contextlib import chdir
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from fairlens import FairLensError
+from fairlens.storage.files import write_atomically
+from fairlens.storage.folders import holds_earlier, write_folder, writing_folder
+
+OLD = {"list.json": b"old", "weights": b"old", "parts/one": b"old", "only-old": b"old"}
+NEW = {"list.json": b"new", "weights": b"new", "parts/one": b"new", "only-new": b"new"}
+OWN = {"notes.txt": b"mine"}
+
+
+def content(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and ".partial" not in str(path))
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def replace(folder):
+    write_folder(folder, NEW, replacing=map(folder.joinpath, OLD))
+
+
+def stopped_at(step, stop, work):
+    """Run `work` in another process, which is stopped before that call to the file system."""
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) != 0
+    calls = count()
+
+    def stopping(real):
+        return lambda *args, **options: stop() if next(calls) == step else real(*args, **options)
+
+    for name in "rename", "replace", "unlink", "rmdir", "mkdir", "fsync":
+        setattr(os, name, stopping(getattr(os, name)))
+    try:
+        work()
+    except BaseException:
+        os._exit(1)
+    os._exit(0)
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("own", [{}, OWN], ids=["only FairLens's files", "with the user's"])
+@pytest.mark.parametrize("stop", [interrupt, lambda: os._exit(9)], ids=["Ctrl-C", "kill"])
+def test_stopped_at_every_step(tmp_path, stop, own):
+    outcomes = []
+    for step in count():
+        write_folder(folder := tmp_path / str(step) / "out", OLD | own, replacing=())
+        if not stopped_at(step, stop, lambda folder=folder: replace(folder)):
+            break
+        assert not {b"old", b"new"} <= {*content(folder).values()}
+        if stop is interrupt or not own:
+            assert content(folder) in (OLD | own, NEW | own)
+        assert holds_earlier(folder, "list.json", "thing")
+        assert content(folder) in (OLD | own, NEW | own)
+        outcomes.append(content(folder)["weights"])
+        write_atomically(folder.parent / "beside", b"")
+        assert not list(folder.parent.rglob("*.partial"))
+    assert {*outcomes} == {b"old", b"new"}
+    assert content(folder) == NEW | own
+
+
+def test_the_working_directory_and_a_link_stay_what_they_are(tmp_path):
+    for name in "here", "linked":
+        write_folder(tmp_path / name, OLD, replacing=())
+    with chdir(tmp_path / "here"):
+        replace(Path())
+        assert content(Path()) == NEW
+    (tmp_path / "linked").chmod(0o750)
+    (tmp_path / "link").symlink_to("linked")
+    replace(tmp_path / "link")
+    assert (tmp_path / "link").is_symlink()
+    assert content(tmp_path / "linked") == NEW
+    assert (tmp_path / "linked").stat().st_mode & 0o777 == 0o750
+
+
+@pytest.mark.parametrize("name", ["only-new", "only-new/inside", "parts"])
+def test_a_file_of_the_user_in_the_way_stops_it_and_loses_nothing(tmp_path, name):
+    before = {"list.json": b"old", name: b"mine"}
+    write_folder(folder := tmp_path / "out", before, replacing=())
+    with pytest.raises(FairLensError, match=f"{name.partition('/')[0]} is in the way"):
+        replace(folder)
+    assert content(folder) == before
+
+
+def test_only_the_leftovers_of_dead_runs_are_cleared(tmp_path):
+    (file := tmp_path / f".{'a' * 32}.partial").write_text("half")
+    (folder := tmp_path / f".{'b' * 32}.partial" / "new").mkdir(parents=True)
+    (own := tmp_path / ".thesis.partial").write_text("mine")
+    with writing_folder(tmp_path / "out") as new:
+        (new / "file").write_text("going")
+        write_atomically(tmp_path / "other", b"")
+    assert (file.exists(), folder.exists()) == (False, False)
+    assert {*tmp_path.iterdir()} == {own, tmp_path / "out", tmp_path / "other"}
+    assert content(tmp_path / "out") == {"file": b"going"}
+
+
+@pytest.mark.parametrize("write", [lambda path: write_atomically(path, b"new"), replace])
+def test_every_file_reaches_the_disk_before_it_has_its_name(tmp_path, monkeypatch, write):
+    target, flushed = tmp_path / "out", {}
+    monkeypatch.setattr(
+        os, "fsync", lambda file: flushed.update({os.fstat(file.fileno()).st_ino: target.exists()})
+    )
+    write(target)
+    files = [path for path in (target, *target.rglob("*")) if path.is_file()]
+    assert flushed == dict.fromkeys((path.stat().st_ino for path in files), False) != {}
