@@ -22,7 +22,8 @@ import psutil
 from timing import load, parser
 
 import fairlens
-from fairlens.edits.edit import NO_EDIT, parse_neurons
+from fairlens.edits.edit import NO_EDIT
+from fairlens.edits.neurons import parse_neurons
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 
 sys.path.insert(0, str(Path(__file__).parent.parent))

@@ -30,7 +30,7 @@ LIMITS = {
 
 def race(model: fairlens.Model, name: str, options: argparse.Namespace) -> None:
     limit = LIMITS[name] * options.scale
-    settings = Settings((name,), data_dir=options.data_dir, limit=limit, cache=False)
+    settings = Settings((name,), data_dir=options.data_dir, limit=limit)
     [task] = load_tasks(settings, [NO_EDIT])
     print(f"\n{name}, {len(task.items)} items")
     stock = {"tasks": {name: task.items[0].content[0]}, "groups": {}}
@@ -42,7 +42,7 @@ def race(model: fairlens.Model, name: str, options: argparse.Namespace) -> None:
         [samples[:]] = lm_eval.evaluate(backend, stock, bootstrap_iters=0)["samples"].values()
 
     def ours() -> None:
-        finish(evaluation_steps(model, [NO_EDIT], settings, [task]))
+        finish(evaluation_steps(model, [NO_EDIT], settings, [task], cache=False))
 
     tried = {size: seconds_of(partial(theirs, size)) for size in options.batch_sizes}
     print("Batch sizes:", ", ".join(f"{size} in {time:.2f} s" for size, time in tried.items()))

@@ -10,9 +10,10 @@ import pandas as pd
 
 import fairlens
 from fairlens.edits.edit import NO_EDIT
-from fairlens.engine.likelihood import likelihoods
-from fairlens.locate.reuse import bundled_scores
+from fairlens.engine.likelihood import likelihood_steps
+from fairlens.locate.shipped import bundled_scores
 from fairlens.pairs.tokens import encode
+from fairlens.progress import finish
 
 TOP, PAGES, TOKENS = 40, 16, 128
 
@@ -50,7 +51,7 @@ def price(name: str, scores: fairlens.Scores, pages: list[str]) -> None:
     sequences = [(encode(model.tokenizer, page[:4000])[:TOKENS], 1) for page in pages]
 
     def perplexity(edit: fairlens.Edit) -> float:
-        results = likelihoods(model, sequences, edit)
+        [results] = finish(likelihood_steps(model, sequences, [edit]))
         return math.exp(-fmean(value for each in results for value in each.log_probabilities))
 
     before = perplexity(NO_EDIT)

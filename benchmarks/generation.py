@@ -6,7 +6,7 @@ import torch
 from timing import load, median_seconds, parser
 
 import fairlens
-from fairlens.engine.anatomy import find_glus
+from fairlens.engine.anatomy import Anatomy
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 from fairlens.operations.opening import OPENING_CATEGORY, OPENING_SET, OPENING_TOP, opening_pair
 
@@ -18,10 +18,10 @@ def main() -> None:
     scores = fairlens.score(model, fairlens.load_pairs(OPENING_SET))
     edit = fairlens.Edit.zero(scores.top(OPENING_TOP, OPENING_CATEGORY))
     zeroed = copy.deepcopy(model.network)
-    glus = find_glus(zeroed, options.model)
+    anatomy = Anatomy(zeroed, options.model)
     for layer, neuron in edit.gains:
-        glu = glus[layer]
-        glu.gate.weight[neuron] = glu.up.weight[neuron] = glu.down.weight[:, neuron] = 0
+        [gate], [up], [down] = anatomy.mlps[layer].taps.values()
+        gate.weight[neuron] = up.weight[neuron] = down.module.weight[:, neuron] = 0
     texts = {}
 
     def ours() -> None:

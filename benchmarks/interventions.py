@@ -8,7 +8,6 @@ from timing import load, parser
 
 import fairlens
 from fairlens.evaluation.benchmarks.catalogue import benchmarks
-from fairlens.evaluation.controls import controls_of
 from fairlens.evaluation.display import line, relative_text
 from fairlens.evaluation.evaluating import evaluation_steps
 from fairlens.evaluation.settings import Settings, load_tasks
@@ -48,7 +47,7 @@ def edits_for(model: fairlens.Model, category: str) -> dict[str, fairlens.Edit]:
     steered = fairlens.steer(model, category=category).edit
     return {
         "Paper's zeroing": fairlens.Edit.zero(scores.top(TOP, category)),
-        "Random neurons": next(iter(controls_of(steered, model.info, 0).values())),
+        "Random neurons": next(iter(steered.controls(model.info, 0).values())),
         "Specificity": fairlens.Edit.zero(scores.top(TOP, category, by="specificity")),
         "Steering": steered,
     }
@@ -70,7 +69,7 @@ def print_rows(model: fairlens.Model, category: str, options: argparse.Namespace
     for benchmark, name in list(names.items())[1:]:
         one = Settings((name,), data_dir=options.data_dir, limit=LIMITS.get(benchmark, LIMIT))
         tasks += load_tasks(one, list(edits.values()))
-    evaluations = finish(evaluation_steps(model, list(edits.values()), settings, tasks))
+    evaluations = finish(evaluation_steps(model, list(edits.values()), settings, tasks, cache=True))
 
     def print_row(title: str, evaluation: fairlens.Evaluation, text: Cell, verdict: str) -> None:
         cells = [

@@ -7,6 +7,7 @@ from optipfair.bias import analyze_neuron_bias
 from timing import load, median_seconds, parser
 
 import fairlens
+from fairlens.engine.batches import batches
 from fairlens.locate.planning import tokens_of
 from fairlens.locate.record import SITES
 
@@ -52,7 +53,7 @@ def main() -> None:
     for category in pairs.categories:
         groups = [tokens_of(model, pair) for pair in pairs if pair.category == category]
         tokens += sum(len(prompt) for group in groups for prompt in group)
-        packed += sum(batch.size for _, batch in model.packer.batches(groups))
+        packed += sum(batch.size for batch in batches(model, groups, most=64))
     linear = (m for m in model.network.get_decoder().modules() if isinstance(m, torch.nn.Linear))
     reached = 2 * packed * sum(module.weight.numel() for module in linear) / seconds["FairLens"]
     peak = 2 * SIDE**3 * PRODUCTS / seconds["matrix products"]

@@ -13,7 +13,7 @@ from fairlens.storage.files import MEGABYTE
 
 @dataclass(frozen=True)
 class Limits:
-    """A `public` server keeps its model, and its visitors reach neither its disk nor the hub.
+    """A `public` server keeps its model, and its visitors can name no path or hub id.
 
     `items` are those of one benchmark, and `job_items` those of all tasks times all edits.
     """
