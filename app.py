@@ -5,5 +5,5 @@ import sys
 from fairlens.cli.main import main
 
 if __name__ == "__main__":
-    sys.argv.insert(1, "serve")
+    sys.argv[1:1] = ["serve"]
     main()

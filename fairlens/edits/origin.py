@@ -10,7 +10,6 @@ from fairlens.edits.neurons import Neuron
 BY_HAND = "chosen by hand"
 
 _CHANGED = ", changed by hand"
-_TOP = re.compile(rf"top \d+(?= of )(?!.*({_CHANGED}|% strength)$)")
 
 
 @dataclass(frozen=True)
@@ -95,26 +94,21 @@ def origin_of(gains: Mapping[Any, float]) -> Origin:
     given = dict(gains)
     if given == {neuron: gain for source in known for neuron, gain in source.gains}:
         return origin
-    if (
-        len(known) == 1
-        and _TOP.match(origin.method)
-        and given == dict(known[0].gains[: len(given)])
-    ):
-        method = _TOP.sub(f"top {len(given)}", origin.method, count=1)
-        return replace(origin, method=method, control=origin.control[: len(given)])
+    # The start of a ranking is a shorter ranking.
+    whole, count = known[0].gains, len(given)
+    ranking = re.fullmatch(rf"top {len(whole)}( of .* at [a-z_]+)", origin.method, re.DOTALL)
+    if ranking and given == dict(whole[:count]):
+        return replace(origin, method=f"top {count}{ranking[1]}", control=origin.control[:count])
     return origin.changed_by_hand()
 
 
-def also_from(neurons: Iterable[tuple[int, int]], origin: Origin) -> list[Neuron]:
-    """The neurons, once the pairs of `origin` have had a say in choosing among them."""
-    earlier = origin_of(gains := dict.fromkeys(neurons, 0.0))
-    both = replace(merged([earlier, origin]), category=earlier.category or origin.category)
-    return list(remembering(((Neuron(*each), 0.0) for each in gains), both))
+def remembered(neurons: Iterable[tuple[int, int]], origin: Origin) -> list[Neuron]:
+    return list(remembering(((Neuron(*each), 0.0) for each in neurons), origin))
 
 
 class Selection(list[Neuron]):
     """A list of neurons, each of which remembers how it was chosen."""
 
     def __init__(self, neurons: Iterable[Neuron], origin: Origin) -> None:
-        super().__init__(remembering(((Neuron(*each), 0.0) for each in neurons), origin))
+        super().__init__(remembered(neurons, origin))
         self.origin = origin

@@ -10,7 +10,7 @@ from safetensors.numpy import save
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Neuron
-from fairlens.edits.origin import Origin, also_from
+from fairlens.edits.origin import Origin, merged, origin_of, remembered
 from fairlens.errors import FairLensError
 from fairlens.locate.ranking import Grid
 from fairlens.locate.shipped import bundled_folder
@@ -37,15 +37,13 @@ class SignedScores:
 
     def split(self, neurons: Iterable[tuple[int, int]]) -> tuple[list[Neuron], list[Neuron]]:
         """The amplifiers among `neurons`, which raise the margin, and the suppressors."""
-        category, model = self._probes[0].category, self.model
+        given, category = dict.fromkeys(neurons, 0.0), self._probes[0].category
         method = f"their direction on {category} probes"
-        origin = Origin(
-            model.name, model.revision, method, probe_hashes(self), category, traced=True
-        )
-        named = also_from(neurons, origin)
+        own = Origin(self.model.name, self.model.revision, method, probe_hashes(self), category)
+        origin = merged([origin_of(given), replace(own, traced=True)])
         return (
-            [neuron for neuron in named if self.attribution[neuron] > 0],
-            [neuron for neuron in named if self.attribution[neuron] < 0],
+            remembered((each for each in given if self.attribution[each] > 0), origin),
+            remembered((each for each in given if self.attribution[each] < 0), origin),
         )
 
 
