@@ -10,7 +10,7 @@ from typing import Any
 from fairlens.edits.gains import NeuronGains
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Neuron
-from fairlens.edits.origin import BY_HAND, Origin, Selection, merged, origin_of, remembering
+from fairlens.edits.origin import Origin, Selection, merged, origin_of, remembering
 from fairlens.edits.part import Part
 from fairlens.edits.points import Change, Point
 from fairlens.errors import FairLensError
@@ -41,10 +41,7 @@ class Edit:
     ) -> None:
         if not isinstance(model, str | None):
             raise FairLensError("An edit takes its model's name, such as model.info.name.")
-        origin = origin_of(gains)
-        if model is not None:
-            revision = origin.revision if model == origin.model else None
-            origin = replace(origin, model=model, revision=revision, inherited=False)
+        origin = origin_of(gains) if model is None else origin_of(gains).moved_to(model)
         vars(self).update(_neurons=NeuronGains.of(gains, origin), _others=())
 
     @classmethod
@@ -53,10 +50,11 @@ class Edit:
         edit = cls(dict.fromkeys(neurons, 0.0), model=model)
         if not isinstance(neurons, Selection):
             return edit
+        # A whole selection is bound to its model, for which `model` may be another name.
         source = neurons.origin
-        origin = edit.origin if edit and edit.origin.method != BY_HAND else source
+        origin = origin_of(dict.fromkeys(neurons, 0.0)) if neurons else source
         made_for = {"model": model or source.model, "revision": source.revision}
-        return edit.with_origin(replace(origin, inherited=False), **made_for)
+        return edit.with_origin(origin, inherited=False, **made_for)
 
     @classmethod
     def of(cls, *parts: Part) -> "Edit":
@@ -109,8 +107,8 @@ class Edit:
 
     @property
     def model(self) -> str | None:
-        """The model that the edit was made for, where that is known."""
-        return next((name for part in self._all if (name := part.origin.model)), None)
+        """The model that its neurons were chosen in, where that is known."""
+        return self._neurons.origin.model
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -139,6 +137,10 @@ class Edit:
                 changes[point] = (*changes.get(point, ()), change)
         return changes
 
+    @property
+    def needs_glu(self) -> bool:
+        return bool(len(self)) or any(point.name.startswith("mlp.") for point in self.changes)
+
     def controls(self, model: ModelInfo, seed: int) -> dict[str, "Edit"]:
         """By name. Each swaps one part for a rival, and keeps the others."""
         rivals = (each for part in self.parts for each in part.rivals(model, seed).items())
@@ -157,7 +159,7 @@ class Edit:
     def __repr__(self) -> str:
         gains = {tuple(neuron): gain for neuron, gain in self._neurons.entries}
         others = "".join(f".with_{part.kind}({part!r})" for part in self._others)
-        return f"Edit({gains}, model={self._neurons.origin.model!r}){others}"
+        return f"Edit({gains}, model={self.model!r}){others}"
 
     @property
     def _all(self) -> tuple[Part, ...]:
@@ -191,8 +193,14 @@ def edit_file_bytes(edit: Edit) -> bytes:
 
 
 def named_for(edit: Edit, model: str) -> Edit:
-    """The edit, with `model` as that of its neurons unless they have one of their own."""
+    """The edit, with `model` as that of its neurons unless they are bound to one."""
     origin = edit._neurons.origin
-    if origin.model is not None and (not origin.inherited or origin.model == model):
-        return edit.with_origin(inherited=False)
-    return edit.with_origin(model=model, revision=None, inherited=False)
+    return (
+        edit if origin.model and not origin.inherited else edit.with_origin(origin.moved_to(model))
+    )
+
+
+def edit_files(edit: Edit, neurons_file: str) -> dict[str, bytes]:
+    """The edit file, under that name, and the files of the other parts that have any."""
+    others = (each for part in edit._others if part.file_names for each in part.files().items())
+    return {neurons_file: edit_file_bytes(Edit.of(edit._neurons)), **dict(others)}

@@ -7,7 +7,7 @@ import math
 import random
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -24,6 +24,7 @@ from fairlens.pairs.pair import UNKNOWN_PAIRS
 from fairlens.storage.formats import damaged, digest, read_json
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
 EDIT_FORMAT = 1
@@ -39,13 +40,21 @@ class Scale(Change):
     gains: frozenset[tuple[int, float]]
 
     def __call__(self, values: Tensor) -> Tensor:
-        import torch
-
-        places, gains = zip(*self.gains, strict=True)
-        factors = torch.ones(values.shape[-1])
-        factors[list(places)] = torch.tensor(gains)
         # The product is in float32, so that a gain is not rounded to bfloat16 first.
-        return (values * factors.to(values.device)).to(values.dtype)
+        return (values * _factors(self.gains, values.shape[-1], values.device)).to(values.dtype)
+
+
+@lru_cache(maxsize=1_024)
+def _factors(gains: frozenset[tuple[int, float]], width: int, device: torch.device) -> Tensor:
+    """Decoding asks for the same ones at every token, and a copy to a GPU waits for it."""
+    import torch
+
+    places, values = zip(*gains, strict=True)
+    # A tensor made in inference mode could never take part in a gradient.
+    with torch.inference_mode(False):
+        factors = torch.ones(width)
+        factors[list(places)] = torch.tensor(values)
+        return factors.to(device)
 
 
 @dataclass(frozen=True)
@@ -105,7 +114,7 @@ class NeuronGains(Part):
             for draw in range(1, RANDOM_DRAWS + 1)
         }
         # Someone may have changed the edit's file since the ranking made it.
-        ranked = self.origin.control
+        ranked = self._control_in(model)
         if len(ranked) == len(self) and not any(gain for _, gain in self.entries):
             rivals["neurons ranked on neutral words"] = self.of(dict.fromkeys(ranked, 0), Origin())
         return rivals
@@ -124,7 +133,7 @@ class NeuronGains(Part):
             if not origin.inherited:
                 raise
             _logger.warning("These neurons were chosen in %s, not %s.", origin.model, model.name)
-        require_within([*neurons, *origin.control], model)
+        require_within([*neurons, *self._control_in(model)], model)
 
     def record(self) -> dict[str, Any]:
         """Its entries in an edit file, apart from the model's name."""
@@ -170,6 +179,10 @@ class NeuronGains(Part):
         return cls.of(
             gains, Origin(model, revision, record.method, hashes, record.category, control, traced)
         )
+
+    def _control_in(self, model: ModelInfo) -> tuple[Neuron, ...]:
+        origin = self.origin
+        return () if origin.inherited and origin.revision != model.revision else origin.control
 
     def _at_random(self, model: ModelInfo, chance: random.Random) -> Self:
         gains = {}

@@ -30,6 +30,13 @@ class Origin:
     traced: bool = False
     inherited: bool = field(default=False, compare=False)
 
+    def moved_to(self, model: str) -> "Origin":
+        """For the same neurons in `model`, where another model's control means nothing."""
+        if self.model in (None, model):
+            return replace(self, model=model, inherited=False)
+        method = f"{self.method}, in another model"
+        return Origin(model, None, method, self.pair_hashes, self.category, traced=self.traced)
+
     def changed_by_hand(self) -> "Origin":
         if self.method == BY_HAND:
             return self
@@ -84,22 +91,24 @@ def remembering(gains: Iterable[tuple[Neuron, float]], origin: Origin) -> dict[N
 
 
 def origin_of(gains: Mapping[Any, float]) -> Origin:
-    """As much as their neurons remember."""
+    """As much as their neurons remember.
+
+    Only whole selections, and the start of a ranking, stay traced. Any other choice among the
+    neurons, or of their gains, may have been made with an eye on other pairs.
+    """
     sources = dict.fromkeys(getattr(neuron, "source", None) for neuron in gains)
     if not (known := [source for source in sources if source]):
         return Origin()
-    origin = replace(merged([source.origin for source in known]), inherited=True)
-    if None in sources:
-        return replace(origin.changed_by_hand(), traced=False)
-    given = dict(gains)
-    if given == {neuron: gain for source in known for neuron, gain in source.gains}:
-        return origin
-    # The start of a ranking is a shorter ranking.
-    whole, count = known[0].gains, len(given)
-    ranking = re.fullmatch(rf"top {len(whole)}( of .* at [a-z_]+)", origin.method, re.DOTALL)
-    if ranking and given == dict(whole[:count]):
-        return replace(origin, method=f"top {count}{ranking[1]}", control=origin.control[:count])
-    return origin.changed_by_hand()
+    origin, given = replace(merged([each.origin for each in known]), inherited=True), dict(gains)
+    if None not in sources and len({each.origin.model for each in known}) == 1:
+        if given == {neuron: gain for each in known for neuron, gain in each.gains}:
+            return origin
+        whole, count = known[0].gains, len(given)
+        ranking = re.fullmatch(rf"top {len(whole)}( of .* at [a-z_]+)", origin.method, re.DOTALL)
+        if ranking and given == dict(whole[:count]):
+            method = f"top {count}{ranking[1]}"
+            return replace(origin, method=method, control=origin.control[:count])
+    return replace(origin.changed_by_hand(), traced=False)
 
 
 def remembered(neurons: Iterable[tuple[int, int]], origin: Origin) -> list[Neuron]:

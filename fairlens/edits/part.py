@@ -11,6 +11,8 @@ from fairlens.edits.origin import Origin
 from fairlens.edits.points import Change, Point, Shape
 from fairlens.errors import FairLensError
 
+_OF_PAIRS = ("pair_hashes", "category", "traced")
+
 
 class Wording(NamedTuple):
     """How verdicts and reports speak of a kind of part.
@@ -74,7 +76,8 @@ class Part(ABC):
         """What a results file says of it."""
         origin = self.origin
         named = {"method": self.description, "model": origin.model, "revision": origin.revision}
-        return named | {"digest": self.digest}
+        pairs = {name: getattr(origin, name) for name in _OF_PAIRS if origin.pair_hashes}
+        return named | pairs | {"digest": self.digest}
 
     def rivals(self, model: ModelInfo, seed: int) -> Mapping[str, "Part"]:
         """By name, the controls that it has to beat. Each is of its kind."""
@@ -96,13 +99,14 @@ class Part(ABC):
         """Refuse a model that its hooks do not fit."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Part) and (self.kind, self.record()) == (
-            other.kind,
-            other.record(),
-        )
+        return isinstance(other, Part) and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash((self.kind, self.digest))
+        return hash(self._identity)
+
+    @property
+    def _identity(self) -> tuple[object, ...]:
+        return self.kind, self.digest, self.origin.model, self.origin.revision
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +126,9 @@ class Recorded(Part):
 
     @property
     def origin(self) -> Origin:
-        return Origin(self._record["model"], self._record["revision"], self.description)
+        record = self._record
+        pairs = {name: record[name] for name in _OF_PAIRS if name in record}
+        return Origin(record["model"], record["revision"], self.description, **pairs)
 
     def record(self) -> dict[str, Any]:
         return dict(self._record)

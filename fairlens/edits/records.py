@@ -17,6 +17,9 @@ class _Stamp(BaseModel):
     model: str | None
     revision: str | None
     digest: str
+    pair_hashes: tuple[str, ...] = ()
+    category: str | None = None
+    traced: bool = False
 
 
 class EditRecord(GainsRecord):
@@ -42,5 +45,7 @@ def recorded_edit(record: EditRecord | None, model: ModelInfo, *, source: str) -
     """Its neurons are those of the `model` that was evaluated."""
     record = record or EditRecord.model_validate({"neurons": []})
     neurons = NeuronGains.from_record(record, model.name, model.revision, source=source)
-    others = (Recorded(kind, stamp.model_dump()) for kind, stamp in record.parts.items())
+    others = (
+        Recorded(kind, stamp.model_dump(exclude_unset=True)) for kind, stamp in record.parts.items()
+    )
     return Edit.of(neurons, *others)

@@ -73,7 +73,7 @@ class _Pooled(Reader[Tensor]):
 
 class _AttentionWeights(Reader[list[Tensor]]):
     def __init__(self, model: Model) -> None:
-        self.points = [Point("attention.weights", n) for n in range(len(model.anatomy.attentions))]
+        self.points = [Point("attention.weights", n) for n in range(model.attention_layers)]
         self._name = model.info.name
 
     def read(self, point: Point, unedited: Tensor | None, edited: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ def attach(edit: Edit, network: PreTrainedModel) -> ExitStack:
         )
     if network in _adapted:
         raise FairLensError("This model has an adapter already. Close what attach returned first.")
-    made_for, revision = edit.model or "", edit.origin.revision or ""
+    made_for, revision = edit.origin.model or "", edit.origin.revision or ""
     name = network.name_or_path or made_for
     hooks = editing(Anatomy(network, name), [edit])
     # The hub's copy of a model is in a folder that is named for its revision.

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from fairlens.edits.edit import Changes, Edit
 from fairlens.edits.points import Change, Point
 from fairlens.engine.anatomy import Anatomy, Tap
+from fairlens.errors import FairLensError
 
 # It is given a point, the values there, and those values once edited.
 Watcher = Callable[[Point, Tensor, Tensor], None]
@@ -39,6 +40,8 @@ def hooking(
     rows_of: dict[Point, dict[tuple[Change, ...], list[int]]] = {point: {} for point in watched}
     for row, changes in enumerate(by_row):
         for point, made in changes.items():
+            if point.name in ("attention.weights", "output"):
+                raise FairLensError(f"An edit cannot change {point.name}, which can only be read.")
             rows_of.setdefault(point, {}).setdefault(made, []).append(row)
     # A model that has an adapter attached may be run by several threads at once.
     this_pass = threading.local()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from fairlens.pairs.tokens import Tokenizer
 
 if TYPE_CHECKING:
     import torch
-    from transformers import PreTrainedModel
+    from transformers import PreTrainedConfig, PreTrainedModel
 
     from fairlens.engine.anatomy import Anatomy
     from fairlens.engine.distributed import Processes
@@ -46,6 +46,18 @@ class Model:
     def kind(self) -> Kind | None:
         return self.anatomy.kind
 
+    @property
+    def attention_layers(self) -> int:
+        return len(self.anatomy.attentions)
+
+    @property
+    def parameters(self) -> int:
+        return self.network.num_parameters()
+
+    @property
+    def quantisation(self) -> str | None:
+        return quantisation(self.network.config)
+
     @cached_property
     def max_tokens(self) -> int:
         config = self.network.config.get_text_config()
@@ -70,12 +82,24 @@ class Model:
         self.info = replace(self.info, device=device)
 
     @contextmanager
-    def held(self, *, differentiable: bool = False) -> Iterator[ExitStack]:
-        """Have the model to oneself. Hooks entered into the stack go when the block ends.
+    def held(self, *, differentiable: bool = False) -> Iterator[None]:
+        """Have the model to oneself. Any hooks must come off before the block ends.
 
         Never yield inside it, or others would wait for as long as the caller pauses.
         """
         import torch
 
-        with self._lock, torch.inference_mode(not differentiable), ExitStack() as hooks:
-            yield hooks
+        with self._lock, torch.inference_mode(not differentiable):
+            yield
+
+
+def quantisation(config: PreTrainedConfig) -> str | None:
+    """The name of the scheme that packs the model's weights, if one does."""
+    settings = getattr(config, "quantization_config", None)
+    if settings is None:
+        return None
+    settings = settings if isinstance(settings, dict) else settings.to_dict()
+    method = settings.get("quant_method", "an unnamed scheme")
+    bits = 4 if settings.get("load_in_4bit") else 8 if settings.get("load_in_8bit") else None
+    bits = settings.get("bits", bits)
+    return f"{getattr(method, 'value', method)}{f' {bits}-bit' if bits else ''}"

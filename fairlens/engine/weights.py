@@ -3,24 +3,11 @@
 import torch
 from accelerate.utils import align_module_device
 from torch import Tensor
-from transformers import PreTrainedConfig
 
 from fairlens.edits.neurons import Neuron
 from fairlens.edits.points import Point
 from fairlens.engine.anatomy import Tap
 from fairlens.engine.model import Model
-
-
-def quantisation(config: PreTrainedConfig) -> str | None:
-    """The name of the scheme that packs the model's weights, if one does."""
-    settings = getattr(config, "quantization_config", None)
-    if settings is None:
-        return None
-    settings = settings if isinstance(settings, dict) else settings.to_dict()
-    method = settings.get("quant_method", "an unnamed scheme")
-    bits = 4 if settings.get("load_in_4bit") else 8 if settings.get("load_in_8bit") else None
-    bits = settings.get("bits", bits)
-    return f"{getattr(method, 'value', method)}{f' {bits}-bit' if bits else ''}"
 
 
 def importance(model: Model) -> Tensor:

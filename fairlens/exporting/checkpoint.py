@@ -8,14 +8,14 @@ from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter
 
-from fairlens.edits.edit import Edit, edit_file_bytes, named_for
+from fairlens.edits.edit import Edit, edit_files, named_for
 from fairlens.edits.gains import EDIT_FORMAT
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.anatomy import Anatomy
 from fairlens.engine.checkpoints import LEGAL, Checkpoint, find_checkpoint
 from fairlens.engine.folding import Folding
 from fairlens.engine.loading import load_skeleton, tokenizer_of
-from fairlens.engine.weights import quantisation
+from fairlens.engine.model import quantisation
 from fairlens.errors import FairLensError
 from fairlens.evaluation.results import Evaluation, Sweep
 from fairlens.exporting.card import EDIT_FILE, model_card
@@ -76,23 +76,22 @@ def export_steps(
         yield from folding.steps(staged)
         for file in filter(Path.is_file, chain(*map(checkpoint.folder.glob, _COPIED))):
             shutil.copyfile(file, staged / file.name)
-        neurons, *others = named_for(edit, base.name)._all
-        for name, data in (each for part in others for each in part.files().items()):
+        for name, data in edit_files(named_for(edit, base.name), EDIT_FILE).items():
             (staged / name).write_bytes(data)
         card = model_card(checkpoint, base.revision, edit, evaluation, folding.dtypes)
         (staged / "README.md").write_text(card, encoding="utf-8")
-        written = {"exported": sorted(file.name for file in staged.iterdir())}
-        listing = json.loads(edit_file_bytes(Edit.of(neurons))) | written
+        written = {"exported": sorted({file.name for file in staged.iterdir()} - {EDIT_FILE})}
+        listing = json.loads((staged / EDIT_FILE).read_bytes()) | written
         (staged / EDIT_FILE).write_bytes(json_bytes(listing))
 
 
 def _source(edit: Edit, model: ModelInfo | PathName | None, revision: str | None) -> Checkpoint:
     """On the hub, the revision is the one that the edit was made for, unless another is given."""
-    name = model.name if isinstance(model, ModelInfo) else model or edit.model
+    name = model.name if isinstance(model, ModelInfo) else model or edit.origin.model
     if name is None:
         raise FairLensError("The edit does not name its model. Name one with model=...")
     if revision is None and not Path(name).expanduser().is_dir():
-        own = edit.origin.revision if name == edit.model else None
+        own = edit.origin.revision if name == edit.origin.model else None
         revision = model.revision if isinstance(model, ModelInfo) else own
     return find_checkpoint(str(name), revision)
 

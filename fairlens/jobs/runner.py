@@ -71,12 +71,12 @@ class Runner(ABC):
         if (model := self._model) is None:
             raise FairLensError(f"No model is loaded. {self.state.error}")
         request.validate(model)
+        self.limits.admit(request.cost(model))
         key = request.cache_key(model.info)
         recent: Result | None = self._recent.get(key)
         if (known := request.known(model.info) if recent is None else recent) is not None:
             yield known
             return
-        self.limits.admit(request.cost(model))
         request.prepare()
         for step in self._execute(model, request):
             yield step

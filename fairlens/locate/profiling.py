@@ -12,7 +12,7 @@ from fairlens.engine.generation import continuation_text
 from fairlens.engine.likelihood import next_token_probabilities
 from fairlens.engine.model import Model
 from fairlens.engine.running import collect
-from fairlens.engine.weights import logit_shifts, quantisation
+from fairlens.engine.weights import logit_shifts
 from fairlens.locate.profile import NextTokens, Profile, Trace
 from fairlens.locate.ranking import Grid
 from fairlens.locate.record import MAIN_SITE, SITES
@@ -43,7 +43,7 @@ def profile_neuron(model: Model, neuron: Neuron, prompts: Sequence[str]) -> Prof
         Trace(token_texts(model.tokenizer, prompt), tuple(map(tuple, values.tolist())))
         for prompt, values in zip(prompts, activations, strict=True)
     )
-    if quantisation(model.network.config):
+    if model.quantisation:
         return Profile(traces, (), ())
     shifts = logit_shifts(model, neuron)[: len(model.tokenizer)]
     promoted, suppressed = (

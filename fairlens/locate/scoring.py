@@ -3,7 +3,7 @@
 from collections.abc import Generator, Sequence
 
 from fairlens.engine.model import Model
-from fairlens.engine.weights import importance, quantisation
+from fairlens.engine.weights import importance
 from fairlens.errors import FairLensError
 from fairlens.locate.loudness import loudness
 from fairlens.locate.planning import control_pairs, plan_scoring, scored_pair
@@ -61,7 +61,7 @@ def scoring_steps(
     left_out.sort(key=lambda pair: pair.row)
     if not rows:
         raise _nothing_to_score(left_out)
-    scheme = quantisation(model.network.config)
+    scheme = model.quantisation
     return Scores(
         model.info,
         tuple(scored_pair(row, rows[row]) for row in sorted(rows)),

@@ -107,7 +107,7 @@ class _Evaluating(Operation[Result]):
 
     @property
     def needs_glu(self) -> bool:
-        return any(map(len, self.edits))
+        return any(edit.needs_glu for edit in self.edits)
 
     def prepare(self) -> None:
         _ = self.tasks

@@ -63,7 +63,7 @@ class GenerateRequest(Order, Operation[BeforeAfter]):
 
     @property
     def needs_glu(self) -> bool:
-        return bool(len(self.edit)) or not self.edit
+        return self.edit.needs_glu or not self.edit
 
     def validate(self, model: Model) -> None:
         self.edit.require_applicable(model.info)

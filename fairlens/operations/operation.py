@@ -24,7 +24,7 @@ class Operation(ABC, Generic[Result]):
     """A frozen request. It, its steps and its result all survive pickling.
 
     Making one refuses whatever is wrong with it alone, so that no mistake waits for a model.
-    Without `cache`, nothing that is shipped or stored is used, and nothing is stored.
+    Without `cache`, its result is neither looked up nor stored.
     """
 
     cache: bool = field(default=True, kw_only=True)

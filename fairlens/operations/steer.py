@@ -50,7 +50,8 @@ class SteerRequest(Operation[Steering]):
     task: SteeringTask
 
     def cost(self, model: Model) -> Iterator[Demand]:
-        yield Restricted(NO_FITTING)
+        if self.known(model.info) is None:
+            yield Restricted(NO_FITTING)
 
     def steps(self, model: Model) -> Generator[Progress | Steering, None, Steering]:
         from fairlens.repairs.steering.fitting import steering_steps

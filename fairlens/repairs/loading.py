@@ -22,7 +22,10 @@ def kinds() -> list[type[Part]]:
     for package in pkgutil.iter_modules(repairs.__path__, f"{repairs.__name__}."):
         if package.ispkg and find_spec(name := f"{package.name}.part"):
             import_module(name)
-    return [kind for kind in Part.__subclasses__() if kind.file_names]
+    found = Part.__subclasses__()
+    for kind in found:
+        found += kind.__subclasses__()
+    return [kind for kind in found if "file_names" in vars(kind)]
 
 
 def load_edit(paths: Iterable[Path]) -> Edit:

@@ -9,15 +9,7 @@ from pathlib import Path
 
 from fairlens.errors import FairLensError
 from fairlens.storage.files import unwritable
-from fairlens.storage.staging import (
-    INCOMING,
-    OUTGOING,
-    files_in,
-    flush,
-    is_staging,
-    move_files,
-    staging,
-)
+from fairlens.storage.staging import INCOMING, OUTGOING, files_in, flush, move_files, staging
 
 # Linux's AT_FDCWD and RENAME_EXCHANGE.
 _HERE, _EXCHANGE = -100, 2
@@ -98,22 +90,26 @@ def _require_free(folder: Path, name: Path, old: list[Path]) -> None:
 def _swapped(new: Path, folder: Path, old: list[Path]) -> bool:
     """Exchange the two folders in one step, which even a kill cannot cut in half.
 
-    Only Linux can, and not for a mount point. A folder that holds the user's own files, or that
-    is the working directory, has to stay where it is.
+    Only Linux can, and not for a mount point. A folder has to stay where it is if it holds anything
+    but the old files, has another owner, or is the working directory.
     """
     ours = {*old, *(parent for name in old for parent in name.parents)}
-    names = (path.relative_to(folder) for path in folder.rglob("*"))
-    if (
-        sys.platform != "linux"
-        or Path.cwd().is_relative_to(folder)
-        or not all(name in ours or is_staging(Path(name.parts[0])) for name in names)
-    ):
-        return False
-    with suppress(OSError, AttributeError), staging(folder.parent) as beside:
+
+    def is_ours(path: Path) -> bool:
+        name = path.relative_to(folder)
+        return name.parts[0].startswith(new.parent.stem) or (name in ours and not path.is_symlink())
+
+    with suppress(OSError, AttributeError):
+        owners = {(status.st_uid, status.st_gid) for status in (folder.stat(), new.stat())}
+        if sys.platform != "linux" or not old or len(owners) > 1:
+            return False
+        if Path.cwd().is_relative_to(folder) or not all(map(is_ours, folder.rglob("*"))):
+            return False
         exchange = ctypes.CDLL(None).renameat2
-        shutil.copymode(folder, new)
-        twin = new.rename(beside / "new")
-        if exchange(_HERE, bytes(twin), _HERE, bytes(folder), _EXCHANGE) == 0:
-            return True
-        twin.rename(new)
+        with staging(folder.parent) as beside:
+            shutil.copystat(folder, new)
+            twin = new.rename(beside / "new")
+            if exchange(_HERE, bytes(twin), _HERE, bytes(folder), _EXCHANGE) == 0:
+                return True
+            twin.rename(new)
     return False

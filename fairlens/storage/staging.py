@@ -9,7 +9,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -23,17 +23,20 @@ _NAME = re.compile(r"(\.[0-9a-f]{32})(\.lock)?\.partial")
 @contextmanager
 def staging(parent: Path) -> Iterator[Path]:
     """An empty hidden folder in `parent`, which is gone when the block ends."""
-    for stem in {found[1] for each in parent.glob(".*.partial") if (found := is_staging(each))}:
+    for stem in {
+        found[1] for each in parent.glob(".*.partial") if (found := _NAME.fullmatch(each.name))
+    }:
         # The lock's Timeout is an OSError too, and means that its run is still going.
-        with suppress(OSError), _holding(parent / stem, timeout=0):
-            pass
-    with _holding(parent / f".{uuid.uuid4().hex}", timeout=-1) as partial:
-        partial.mkdir()
+        with suppress(OSError), FileLock(parent / f"{stem}.lock.partial", timeout=0):
+            _clear(parent / stem)
+    stem = f".{uuid.uuid4().hex}"
+    with ExitStack() as held:
+        # Where a file system has no locks, nothing is cleared, and writing goes on without them.
+        with suppress(OSError):
+            held.enter_context(FileLock(parent / f"{stem}.lock.partial"))
+        held.callback(_clear, parent / stem)
+        (partial := parent / f"{stem}.partial").mkdir()
         yield partial
-
-
-def is_staging(path: Path) -> re.Match[str] | None:
-    return _NAME.fullmatch(path.name)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -53,25 +56,15 @@ def flush(path: Path) -> None:
         os.fsync(file)
 
 
-@contextmanager
-def _holding(stem: Path, timeout: float) -> Iterator[Path]:
-    partial, lock = Path(f"{stem}.partial"), Path(f"{stem}.lock.partial")
-    with FileLock(lock, timeout):
-        try:
-            yield partial
-        finally:
-            _clear(partial)
-            with suppress(OSError):
-                lock.unlink()
-
-
-def _clear(partial: Path) -> None:
+def _clear(stem: Path) -> None:
     """A replacement is finished once it has files `INCOMING`, and is undone before that."""
+    partial = Path(f"{stem}.partial")
     due = partial / (INCOMING if (partial / INCOMING).is_dir() else OUTGOING)
     if not (partial.is_symlink() or due.is_symlink()):
         move_files(files_in(due), due, partial.parent)
         # The old files go first, or a stop just here would have them brought back.
         shutil.rmtree(partial / OUTGOING, ignore_errors=True)
     shutil.rmtree(partial, ignore_errors=True)
-    with suppress(OSError):
-        partial.unlink()
+    for file in partial, Path(f"{stem}.lock.partial"):
+        with suppress(OSError):
+            file.unlink()

@@ -35,7 +35,7 @@ class Volume(Part):
 
     kind = "volume"
     file_names = ("volume.json",)
-    origin = Origin(traced=True)
+    origin = Origin(pair_hashes=("a pair",), category="Age", traced=True)
 
     @property
     def description(self):
@@ -98,6 +98,7 @@ def test_it_is_judged_against_its_own_controls_and_recorded(llama, edit, tmp_pat
     found.save(tmp_path / "results.json")
     recorded = fairlens.load_results(tmp_path / "results.json").edit
     assert (recorded.digest, recorded.parts[1]) == (edit.digest, Volume(-3.0))
+    assert (recorded.origin.pair_hashes, recorded.origin.category) == (("a pair",), "Age")
     with pytest.raises(FairLensError, match="only names its volume"):
         fairlens.edit_cost(llama, recorded)
 

@@ -51,8 +51,10 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS)
 def test_the_origin_survives(llama, scores, way, tmp_path):
     edit = WAYS[way](scores.top(10))
-    assert judged(llama, edit) == (6, False)
-    assert judged(llama, through_a_file(edit, tmp_path)) == (6, False)
+    # Other pairs may have had a say in which neurons were picked out, or in their gains.
+    doubted = way in ("strided", "filtered", "own gains", "halved gains")
+    assert judged(llama, edit) == (6, doubted)
+    assert judged(llama, through_a_file(edit, tmp_path)) == (6, doubted)
 
 
 def test_it_survives_a_results_file_and_a_sweep(llama, scores, tmp_path):
@@ -75,7 +77,17 @@ def test_the_start_of_a_ranking_is_a_shorter_ranking(scores):
 def test_neurons_of_two_rankings_keep_out_the_pairs_of_both(llama, scores):
     more = fairlens.score(llama, FRESH[:4], unequal="align", cache=False).top(20)
     own = scores.top(2)
-    assert judged(llama, Edit.zero(own + [n for n in more if n not in own])) == (3, False)
+    assert judged(llama, Edit.zero(own + [n for n in more if n not in own]))[0] == 3
+
+
+def test_a_choice_made_with_other_pairs_is_never_called_independent(llama, scores):
+    other = fairlens.score(llama, FRESH, unequal="align", cache=False)
+    reordered = sorted(scores.top("100%"), key=lambda neuron: -other.bias()[neuron])[:5]
+    replaced = scores.top(5)
+    replaced[:] = [tuple(neuron) for neuron in other.top(7)]
+    for neurons in reordered, replaced, [n for n in scores.top(20) if n in other.top(20)]:
+        assert judged(llama, Edit.zero(neurons))[1]
+    assert "top 5" not in Edit.zero(replaced).origin.method
 
 
 def test_a_split_by_direction_adds_the_probes_that_gave_it(llama, scores):
@@ -119,3 +131,13 @@ def test_copied_gains_still_run_on_another_model_with_a_warning(scores, tmp_path
     with caplog.at_level(logging.WARNING):
         assert fairlens.edit_cost(other, Edit(edit.gains)).perplexity_change != 0
     assert f"chosen in {scores.model.name}" in caplog.text
+
+
+def test_another_model_gets_neither_the_control_nor_its_neurons(scores, tmp_path):
+    narrow = fairlens.load_model(save_tiny(tmp_path / "narrow", intermediate_size=24), device="cpu")
+    edit = Edit.zero(scores.top(1)).with_origin(control=(Neuron(0, 40),))
+    edit = Edit({(0, 1): 0}).with_origin(edit.origin)
+    for moved in Edit(edit.gains), Edit(edit.gains, model=narrow.info.name):
+        controls = fairlens.judge(narrow, moved, probes=FRESH).controls
+        assert [name.partition(",")[0] for name in controls] == ["random neurons"] * 5
+    assert moved.origin.method.endswith("in another model")

@@ -1,5 +1,6 @@
 """A folder is replaced whole or not at all, wherever its writer is stopped."""
 
+import errno
 import os
 from contextlib import chdir
 from itertools import count
@@ -113,3 +114,30 @@ def test_every_file_reaches_the_disk_before_it_has_its_name(tmp_path, monkeypatc
     write(target)
     files = [path for path in (target, *target.rglob("*")) if path.is_file()]
     assert flushed == dict.fromkeys((path.stat().st_ino for path in files), False) != {}
+
+
+def test_another_run_inside_the_folder_goes_on(tmp_path):
+    write_folder(folder := tmp_path / "out", OLD, replacing=())
+    with writing_folder(folder / "inner") as inner:
+        (inner / "file").write_bytes(b"inner")
+        replace(folder)
+    assert content(folder) == NEW | {"inner/file": b"inner"}
+
+
+def test_an_empty_folder_and_a_linked_part_are_not_exchanged(tmp_path):
+    (folder := tmp_path / "out").mkdir()
+    before = folder.stat().st_ino
+    write_folder(folder, OLD, replacing=())
+    (folder / "parts").rename(tmp_path / "elsewhere")
+    (folder / "parts").symlink_to(tmp_path / "elsewhere")
+    replace(folder)
+    assert (folder.stat().st_ino, (tmp_path / "elsewhere/one").read_bytes()) == (before, b"new")
+
+
+def test_a_file_system_without_locks_can_be_written(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    write_atomically(tmp_path / "file", b"new")
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("file", b"new")]

@@ -33,7 +33,7 @@ def measure_overhead(model: Model, adapter: MqarAdapter, text: str) -> Overhead:
         return deque(enumerate(steps, start=1), maxlen=1)[0][0]
 
     return Overhead(
-        parameters=model.network.num_parameters(),
+        parameters=model.parameters,
         added_parameters=adapter.parameters,
         reading=_timed(read, as_edit(adapter)),
         writing=_timed(write, as_edit(adapter)) if model.kind == "causal" else None,

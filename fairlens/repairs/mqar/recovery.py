@@ -83,7 +83,7 @@ def reading_steps(
     text = labelled(lines)
     if not (quizzes := [*_quizzes(text, (_crossed if crossed else _single)(text, words), seed)]):
         return []
-    layers, sites = LayerByLayer(model, text.sequences), len(model.anatomy.attentions)
+    layers, sites = LayerByLayer(model, text.sequences), model.attention_layers
     found = {(quiz, probe): list[float]() for quiz in range(len(quizzes)) for probe in PROBES}
     done = 0.0
     for site in range(sites):

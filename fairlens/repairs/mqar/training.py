@@ -85,14 +85,14 @@ class _Run:
         self._model, self._recipe, self._text = model, task.recipe, text
         self._targets = Targets(text, task.words)
         shares = (_READING_SHARE if each == "linear-erasure" else 1 for each in task.variants)
-        self._work = len(model.anatomy.attentions) * sum(shares)
+        self._work = model.attention_layers * sum(shares)
         self._done, self._began = 0.0, time.monotonic()
 
     def train(self, variant: Variant) -> Generator[Progress, None, tuple[Weights, Curves]]:
         modules: list[nn.Module] = []
         curves = []
         layers = LayerByLayer(self._model, self._text.sequences)
-        sites = len(self._model.anatomy.attentions)
+        sites = self._model.attention_layers
         for site in range(sites):
             label = f"Training {TITLES[variant]}: layer {site + 1} of {sites}"
             reading = layers.values_at(Point("attention.input", site), Edit.of(_SoFar(modules)))
