@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import fairlens
+from tests.samples.writing import write_samples
 from tests.tiny import ARCHITECTURES, SHORT_TRAINING, save_tiny
 
 
@@ -38,7 +39,14 @@ def smol():
 
 
 @pytest.fixture(scope="session")
+def sample_data(tmp_path_factory):
+    """Model-written stand-ins, laid out as `test_data` is."""
+    return write_samples(tmp_path_factory.mktemp("samples"))
+
+
+@pytest.fixture(scope="session")
 def test_data():
+    """The real files, only for tests whose subject is that data or a published figure."""
     folder = os.environ.get("FAIRLENS_TEST_DATA")
     if not folder or not Path(folder).is_dir():
         pytest.skip("FAIRLENS_TEST_DATA does not name the folder of published data")
