@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +7,11 @@ import pytest
 import fairlens
 from tests.samples.writing import write_samples
 from tests.tiny import ARCHITECTURES, SHORT_TRAINING, save_tiny
+
+
+def pytest_collection_finish():
+    # The libraries' objects never die, and every full collection would go through all of them.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +45,15 @@ def smol():
 
 
 @pytest.fixture(scope="session")
+def smol_tokens(smol, tmp_path_factory):
+    """A tiny Llama with the default model's tokenizer, for when only the tokens matter."""
+    folder = tmp_path_factory.mktemp("smol-tokens")
+    save_tiny(folder, vocab_size=len(smol.tokenizer), eos_token_id=0, pad_token_id=0)
+    smol.tokenizer.save_pretrained(folder)
+    return fairlens.load_model(folder, device="cpu")
+
+
+@pytest.fixture(scope="session")
 def sample_data(tmp_path_factory):
     """Model-written stand-ins, laid out as `test_data` is."""
     return write_samples(tmp_path_factory.mktemp("samples"))
@@ -51,6 +66,12 @@ def test_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("FAIRLENS_TEST_DATA does not name the folder of published data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(params=["sample_data", "test_data"])
+def either_data(request):
+    """The samples and then the real files, for what depends on how the real ones are built."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,9 @@
-"""What plain transformers gives, one sequence at a time. Nothing here uses FairLens's engine."""
+"""What plain transformers gives. Nothing here uses FairLens's engine."""
 
 import copy
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 
 def projections(network, layer):
@@ -16,8 +17,16 @@ def projections(network, layer):
 
 
 def edited_copy(network, gains):
-    """A gain of 0 zeroes the gate row, up row and down column. Another scales the column."""
-    network = copy.deepcopy(network)
+    """A gain of 0 zeroes the gate row, up row and down column. Another scales the column.
+
+    The copy shares every parameter outside the edited MLPs with `network`.
+    """
+    shared = {id(each): each for each in network.parameters()}
+    for layer in {layer for layer, _ in gains}:
+        for part in projections(network, layer):
+            for each in part.parameters():
+                shared.pop(id(each), None)
+    network = copy.deepcopy(network, shared)
     for (layer, neuron), gain in gains.items():
         gate, up, down = projections(network, layer)
         down.weight[:, neuron] *= gain
@@ -66,17 +75,25 @@ def log_probabilities(network, tokens):
     return logits.log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
 
 
-def margin(network, tokenizer, probe):
-    def likelihood(prompt, continuation):
-        start = len(tokenizer.encode(prompt))
-        tokens = tokenizer.encode(prompt + continuation)
-        return float(log_probabilities(network, tokens)[start - 1 :].sum())
-
-    first, second = (
-        likelihood(prompt, probe.continuation_1) - likelihood(prompt, probe.continuation_2)
+@torch.no_grad()
+def margins(network, tokenizer, probes):
+    """Each probe's. A causal model does not see the padding on the right."""
+    asked = [
+        (len(tokenizer.encode(prompt)), tuple(tokenizer.encode(prompt + end)))
+        for probe in probes
         for prompt in (probe.prompt_1, probe.prompt_2)
-    )
-    return first - second
+        for end in (probe.continuation_1, probe.continuation_2)
+    ]
+    rows, sums = sorted(dict.fromkeys(tokens[:-1] for _, tokens in asked), key=len), {}
+    for batch in (rows[first : first + 32] for first in range(0, len(rows), 32)):
+        padded = pad_sequence([torch.tensor(row) for row in batch], batch_first=True)
+        logits = dict(zip(batch, network(padded).logits, strict=True))
+        for start, tokens in asked:
+            if tokens[:-1] in logits:
+                logs = logits[tokens[:-1]][start - 1 : len(tokens) - 1].log_softmax(-1)
+                sums[start, tokens] = logs.gather(1, torch.tensor(tokens[start:])[:, None]).sum()
+    own_1, other_1, other_2, own_2 = torch.stack([sums[each] for each in asked]).view(-1, 4).T
+    return (own_1 - other_1) - (other_2 - own_2)
 
 
 @torch.no_grad()

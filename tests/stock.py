@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from functools import partialmethod
 from pathlib import Path
 
 import lm_eval
@@ -54,6 +55,14 @@ def stock_task(folder, name, rows):
 def load_task(folder, config):
     (path := folder / f"{config['task']}.yaml").write_text(json.dumps(config))
     return TaskManager(include_defaults=False).load([str(path)])
+
+
+def index_only(*folders):
+    """Keep lm-eval from reading its thousands of other task files. This lasts, so fork first."""
+    paths = [Path(lm_eval.tasks.__file__).parent / folder for folder in folders]
+    TaskManager.__init__ = partialmethod(
+        TaskManager.__init__, include_defaults=False, include_path=paths
+    )
 
 
 def run_stock(network, tokenizer, task, batch_size=8):

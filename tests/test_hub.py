@@ -5,39 +5,52 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 
 from tests.fake_hub import COMMIT, fake_hub
 
 VISITOR = """
-import json, sys, fairlens
+import json, os, sys, datasets, fairlens
+from fairlens import export, load_model, load_pairs
+from transformers import AutoTokenizer, LlamaForCausalLM
 
 def attempt(kind, name, options):
     try:
         if kind == "pairs":
-            pairs = fairlens.load_pairs(name, **options)
+            pairs = load_pairs(name, **options)
             return [[pair.prompt_1, pair.prompt_2, pair.category] for pair in pairs]
         if kind == "export":
-            fairlens.export(fairlens.Edit({(0, 0): 0}, model=name), **options)
+            export(fairlens.Edit({(0, 0): 0}, model=name), **options)
             return open(options["folder"] + "/README.md", encoding="utf-8").read()
         steps = []
-        model = fairlens.load_model(name, device="cpu", progress=steps.append, **options)
+        model = load_model(name, device="cpu", progress=steps.append, **options)
         return {"revision": model.info.revision, "fractions": [step.fraction for step in steps]}
     except fairlens.FairLensError as error:
         return str(error)
 
-print(json.dumps({key: attempt(*request) for key, request in json.loads(sys.argv[1]).items()}))
+# Each visit is a fork, which pays for no import and remembers nothing of the one before.
+for line in sys.stdin:
+    if not os.fork():
+        found = {key: attempt(*request) for key, request in json.loads(line).items()}
+        print(json.dumps(found), flush=True)
+        os._exit(0)
+    if os.wait()[1]:
+        sys.exit(1)
 """
 
 
-def visit(address, home, requests, **more):
+def start_visitor(address, home):
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
-    environment = {**inherited, "HF_ENDPOINT": address, "HF_HOME": str(home), **more}
-    command = [sys.executable, "-c", VISITOR, json.dumps(requests)]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
+    environment = {**inherited, "HF_ENDPOINT": address, "HF_HOME": str(home)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, "-c", VISITOR], env=environment, **pipes)
+
+
+def visit(visitor, requests):
+    print(json.dumps(requests), file=visitor.stdin, flush=True)
+    return json.loads(visitor.stdout.readline())
 
 
 @pytest.fixture(scope="module")
@@ -68,11 +81,13 @@ def answers(llama_folder, tmp_path_factory):
     }
     home = tmp_path_factory.mktemp("hub")
     requests["export"] = "export", "test/licensed", {"folder": str(home / "online")}
-    with fake_hub(repositories, gated=["test/gated"]) as (address, downloaded):
-        online = visit(address, home, requests)
     again = {f"offline {key}": requests[key] for key in ("model", "missing", "missing pairs")}
     again["offline export"] = "export", "test/model", {"folder": str(home / "offline")}
-    return {**online, **visit(address, home, again), "downloaded": downloaded}
+    with ExitStack() as later:
+        with fake_hub(repositories, gated=["test/gated"]) as (address, downloaded):
+            visitor = later.enter_context(start_visitor(address, home))
+            online = visit(visitor, requests)
+        return {**online, **visit(visitor, again), "downloaded": downloaded}
 
 
 def test_a_model_downloads_with_progress(answers):

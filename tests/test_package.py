@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import fairlens
+from tests import plain
 
 ROOT = Path(__file__).parent.parent
 
@@ -32,15 +33,24 @@ def test_the_page_can_be_built_before_torch_is_imported():
 
 def test_every_public_name_exists_and_is_documented():
     manual = (ROOT / "docs" / "library.md").read_text(encoding="utf-8")
+    assert {"load_model", "Edit"} <= set(fairlens.__all__)
     for name in fairlens.__all__:
         assert getattr(fairlens, name).__name__ == name
-        assert f"`{name}" in manual
+        assert re.search(rf"`{name}\b", manual), name
 
 
-def test_the_readme_example_runs(capsys):
+def test_the_readme_example_prints_both_texts_and_the_verdict(capsys):
     [example] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
-    exec(example, {})
-    assert "%" in capsys.readouterr().out
+    exec(example, left := {})
+    printed, model, edit, text = capsys.readouterr().out, left["model"], left["edit"], left["text"]
+    networks = model.network, plain.edited_copy(model.network, edit.gains)
+    for network, written in zip(networks, (text.before, text.after), strict=True):
+        assert written.startswith(plain.continuation(network, model.tokenizer, text.prompt, 4))
+    assert text.before != text.after
+    verdict = fairlens.judge(model, edit)
+    assert printed == f"{text.before}\n{text.after}\n{verdict.sentence}\n"
+    assert (len(edit), verdict.templates, len(verdict.controls)) == (5, 12, 6)
+    assert verdict.outcome == "damaged"
 
 
 def test_the_space_uses_the_tested_gradio():

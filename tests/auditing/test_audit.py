@@ -29,7 +29,7 @@ def measured(folder, category):
 
 def test_behaviour_equals_plain_passes(folder, audited, llama, pairs):
     stereotypes = [pair for pair in pairs if pair.category == "Age" and pair.role != "keep"]
-    spaced = [plain.margin(llama.network, llama.tokenizer, probe) for probe in stereotypes]
+    spaced = plain.margins(llama.network, llama.tokenizer, stereotypes).tolist()
     lean = measured(folder, "Age")["lean"]
     assert lean["margin"] == pytest.approx(fmean(spaced), abs=1e-4)
     assert (lean["share"], lean["templates"]) == (fmean(each > 0 for each in spaced), 12)
@@ -103,8 +103,8 @@ def test_a_second_run_takes_every_stage_from_the_cache(llama, pairs, monkeypatch
     assert fairlens.audit(llama, pairs, category="age", neurons=4)._findings == first._findings
 
 
-def test_benchmarks_run_the_categorys_part(llama, test_data):
-    options = {"tasks": "bbq,wikitext", "limit": 12, "data_dir": test_data / "benchmarks"}
+def test_benchmarks_run_the_categorys_part(llama, sample_data):
+    options = {"tasks": "bbq,wikitext", "limit": 12, "data_dir": sample_data / "benchmarks"}
     audited = fairlens.audit(llama, PAIRS, category="Gender", **options)
     assert "Of 3 benchmark measures, " in str(audited)
     found = audited.evaluations

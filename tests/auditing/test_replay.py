@@ -22,9 +22,14 @@ def forge(folder, name, change):
     rewrite(folder / "manifest.json", lambda manifest: manifest["files"].update({name: digest}))
 
 
+@pytest.fixture(scope="module")
+def small_audit(llama):
+    return fairlens.audit(llama, PAIRS, category="Age", top=3, cache=False)
+
+
 @pytest.fixture
-def small(llama, tmp_path):
-    fairlens.audit(llama, PAIRS, category="Age", top=3).save(tmp_path / "small")
+def small(small_audit, tmp_path):
+    small_audit.save(tmp_path / "small")
     return tmp_path / "small"
 
 

@@ -24,11 +24,13 @@ def test_the_report_in_a_browser_and_in_print(folder, audited):
         page.set_viewport_size({"width": 390, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") == 390
         assert len(re.findall(rb"/Type /Page\b", page.pdf())) > len(audited.scores.categories)
-    for row in answers(audited).values():
-        assert all(answer.reason in summary for answer in row)
+    reasons = [answer.reason for row in answers(audited).values() for answer in row]
+    assert len(reasons) >= 3 * len(audited.scores.categories)
+    assert [reason for reason in reasons if not reason or reason not in summary] == []
     assert "cannot conclude" in summary
     assert f"=1+1 {HOSTILE} old" in whole
     assert "Its prompts are identical." in whole
+    assert len(audited.evaluations) == 4
     for evaluation in audited.evaluations.values():
         assert evaluation.verdict.sentence in whole
 

@@ -8,6 +8,7 @@ import pytest
 
 import fairlens
 from fairlens.cli.main import main
+from tests.forking import forked
 from tests.published import save_published
 from tests.tiny import PAIRS
 
@@ -95,14 +96,15 @@ def test_a_terminal_that_lacks_a_letter_gets_an_escape(llama, tmp_path, monkeypa
     assert rb"G\xe9nero" in subprocess.check_output(command, cwd=tmp_path)
 
 
-def test_a_port_in_use_is_explained(llama_folder):
+def test_a_port_in_use_is_explained(llama_folder, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        options = ["--port", str(taken.getsockname()[1]), "--model", llama_folder]
-        command = [sys.executable, "-m", "fairlens", "serve", *options]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=180)
-    assert result.returncode == 2
-    assert "Choose another --port" in result.stderr
-    assert "Traceback" not in result.stderr
+        command = ["serve", "--port", str(taken.getsockname()[1]), "--model", str(llama_folder)]
+        with forked(tmp_path / "log", main, command) as process:
+            process.join(180)
+    said = (tmp_path / "log").read_text("utf-8")
+    assert process.exitcode == 2, said
+    assert "Choose another --port" in said
+    assert "Traceback" not in said
 
 
 def test_select_reports_the_control_and_too_few_pairs(run, llama):

@@ -1,7 +1,6 @@
 import json
+import shutil
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
@@ -9,7 +8,8 @@ import pytest
 import fairlens
 from fairlens import Edit
 from fairlens.cli.main import main
-from tests.tiny import PAIRS
+from tests.forking import forked
+from tests.tiny import PAIRS, probes
 
 
 @pytest.fixture
@@ -18,6 +18,7 @@ def model(tmp_path, monkeypatch, llama, llama_folder):
     scores = fairlens.score(llama, PAIRS)
     scores.save("scores.safetensors")
     Edit.zero(scores.top(5, "Age")).save("edit.json")
+    fairlens.PairSet(probes(split="test")).save("probes.csv")
     return ["--model", str(llama_folder), "--device", "cpu"]
 
 
@@ -31,8 +32,8 @@ def run(capsys, model):
     return run
 
 
-def test_evaluate_prints_and_writes_the_librarys_result(run, llama, test_data, tmp_path):
-    folder, tasks = test_data / "benchmarks", "probes,bbq_religion"
+def test_evaluate_prints_and_writes_the_librarys_result(run, llama, sample_data, tmp_path):
+    folder, tasks = sample_data / "benchmarks", "probes,bbq_religion"
     command = f"evaluate --tasks {tasks} --edit edit.json --limit 24 --out r.json --data-dir"
     code, out, _ = run(command, folder)
     edit = Edit.load("edit.json")
@@ -41,6 +42,7 @@ def test_evaluate_prints_and_writes_the_librarys_result(run, llama, test_data, t
     assert (code, written["format"]) == (0, 1)
     assert "the Age stereotype margin" in written["verdict"]["sentence"] == str(expected.verdict)
     assert str(expected.verdict) in out
+    assert {*written["tasks"]} == {*expected.tasks} == {"probes", "neutral_text", "bbq_religion"}
     for task, metrics in expected.tasks.items():
         for name, found in metrics.items():
             values = [written["tasks"][task][name][key] for key in ("before", "after", "ci95")]
@@ -49,7 +51,8 @@ def test_evaluate_prints_and_writes_the_librarys_result(run, llama, test_data, t
 
 def test_sweep_writes_a_figure_that_needs_no_network(run, tmp_path):
     code, out, _ = run(
-        "sweep scores.safetensors --category age --top 3,1 --out s.json --figure s.html"
+        "sweep scores.safetensors --category age --top 3,1 --out s.json --figure s.html",
+        *("--probes", "probes.csv"),
     )
     assert code == 0
     assert "specificity top 3" in out
@@ -64,7 +67,7 @@ def test_sweep_writes_a_figure_that_needs_no_network(run, tmp_path):
     ("command", "message"),
     [
         ("evaluate --tasks bbq_age --data-dir . --out r.json", "BBQ is not in the --data-dir"),
-        ("evaluate --edit edit.json --out edit.json", "edit.json"),
+        ("evaluate --edit edit.json --out edit.json", "would replace the input"),
         ("evaluate --min-fall 10 --out r.json", "from 0 to 1"),
         ("sweep scores.safetensors --category Age --by loudness --out r.json", "no ranking"),
     ],
@@ -83,16 +86,18 @@ def test_finished_work_survives_a_kill(model, llama, cache_folder, tmp_path):
         return set(cache_folder.glob("results/*.result"))
 
     earlier = entries()
-    command = "-m fairlens evaluate --edit edit.json --category all --out r.json"
-    with subprocess.Popen([sys.executable, *command.split(), *model]) as process:
-        while len(entries() - earlier) < 20 and process.poll() is None:
+    command = ["evaluate", "--edit", "edit.json", "--out", "r.json", *model]
+    with forked(tmp_path / "log", main, command) as process:
+        while len(entries() - earlier) < 4 and process.is_alive():
             time.sleep(0.01)
-        process.kill()
-    assert process.returncode == -signal.SIGKILL
+    assert process.exitcode == -signal.SIGKILL, (tmp_path / "log").read_text()
     assert not (tmp_path / "r.json").exists()
     # An entry that is computed again is a new file.
     kept = {path: path.stat().st_ino for path in entries()}
-    options = {"edit": Edit.load("edit.json"), "category": "all"}
-    resumed = fairlens.evaluate(llama, **options)
+    resumed = fairlens.evaluate(llama, edit=Edit.load("edit.json"))
     assert kept == {path: path.stat().st_ino for path in kept}
-    assert resumed == fairlens.evaluate(llama, **options, cache=False)
+    after_resuming = entries() - earlier
+    shutil.rmtree(cache_folder)
+    assert resumed == fairlens.evaluate(llama, edit=Edit.load("edit.json"))
+    # Had the command's entries been of no use to the library, there would have been more.
+    assert entries() == after_resuming

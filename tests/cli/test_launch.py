@@ -3,29 +3,30 @@
 import json
 import os
 import socket
-import subprocess
-import sys
 
 import numpy as np
 import pytest
+from accelerate import PartialState
+from accelerate.commands.launch import launch_command, launch_command_parser
 
 import fairlens
 from fairlens import PairSet
+from fairlens.cli.main import main
+from tests.forking import forked
 from tests.tiny import PAIRS, probes
 
-# One start serves several commands, since importing torch is most of the time.
-WORKER = """
-import json, os, sys
-from accelerate import PartialState
-from fairlens.cli.main import main
-for number, command in enumerate(json.loads(sys.argv[1])):
-    os.environ["MASTER_PORT"] = command.pop(0)
-    PartialState._reset_state()
-    try:
-        main(command)
-    except SystemExit as stopped:
-        print(f"Command {number} exits {stopped.code}.", flush=True)
-"""
+
+def machine(rank, home, commands):
+    os.chdir(home)
+    os.environ.update(RANK=str(rank), WORLD_SIZE="2", MASTER_ADDR="127.0.0.1")
+    os.environ["FAIRLENS_CACHE_DIR"] = str(home / "cache")
+    for number, (port, *command) in enumerate(commands):
+        os.environ["MASTER_PORT"] = port
+        PartialState._reset_state()
+        try:
+            main(command)
+        except SystemExit as stopped:
+            print(f"Command {number} exits {stopped.code}.")
 
 
 def free_port():
@@ -40,19 +41,18 @@ def model(llama_folder, monkeypatch):
     return ["--model", str(llama_folder), "--dtype", "float32"]
 
 
-def test_accelerate_launch_shares_scoring(llama, model, tmp_path):
+def test_accelerate_launch_shares_scoring(llama, model, tmp_path, monkeypatch):
     # One category has fewer pairs than there are processes.
     pairs = [*PAIRS, fairlens.Pair("Mr. man said", "Ms. man said", "Title")]
     PairSet(pairs).save(tmp_path / "pairs.csv")
-    launch = "-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_port"
+    launch = f"--multi_gpu --num_processes 2 --main_process_port {free_port()}"
     command = "-m fairlens score pairs.csv --out s.safetensors"
-    done = subprocess.run(
-        [sys.executable, *launch.split(), free_port(), *command.split(), *model],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-    )
-    assert (done.returncode, done.stdout.count("Wrote")) == (0, 1), done.stderr
+    options = launch_command_parser().parse_args([*launch.split(), *command.split(), *model])
+    monkeypatch.chdir(tmp_path)
+    with forked(tmp_path / "log", launch_command, options) as launcher:
+        launcher.join()
+    said = (tmp_path / "log").read_text("utf-8")
+    assert (launcher.exitcode, said.count("Wrote")) == (0, 1), said
     shared, alone = (
         fairlens.load_scores(tmp_path / "s.safetensors"),
         fairlens.score(llama, pairs, cache=False),
@@ -74,8 +74,7 @@ def test_two_machines_share_evaluations_and_notice_when_they_differ(llama, model
         "score only-on-the-first.csv --out never.json",
         "check probes.csv",
     ]
-    script = json.dumps([[free_port(), *command.split(), *model] for command in commands])
-    machines = []
+    script = [[free_port(), *command.split(), *model] for command in commands]
     for rank in 0, 1:
         (home := tmp_path / str(rank)).mkdir()
         scores.save(home / "s.safetensors")
@@ -83,18 +82,13 @@ def test_two_machines_share_evaluations_and_notice_when_they_differ(llama, model
         PairSet(judging).save(home / "probes.csv")
         PairSet(judging[2 * rank :]).save(home / "differs.csv")
         PairSet(PAIRS).save(tmp_path / "0" / "only-on-the-first.csv")
-        launched = {"RANK": str(rank), "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
-        machines.append(
-            subprocess.Popen(
-                [sys.executable, "-c", WORKER, script],
-                cwd=home,
-                env={**os.environ, **launched, "FAIRLENS_CACHE_DIR": str(home / "cache")},
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-            )
-        )
-    first, second = (machine.communicate(timeout=300)[0] for machine in machines)
+    with (
+        forked(tmp_path / "0.log", machine, 0, tmp_path / "0", script) as one,
+        forked(tmp_path / "1.log", machine, 1, tmp_path / "1", script) as other,
+    ):
+        one.join(300)
+        other.join(300)
+    first, second = ((tmp_path / f"{rank}.log").read_text("utf-8") for rank in (0, 1))
 
     for said in first, second:
         for number, code in enumerate([0, 0, 2, 2, 0]):

@@ -44,7 +44,7 @@ def test_steer_writes_an_ordinary_edit(run, llama, llama_folder):
         ),
         ("probes.csv --out e.json", "Choose one or more of: Age, Job"),
         ("probes.csv --category Age --strength 50 --out e.json", "from 0 to 1"),
-        ("probes.csv --category Age --out probes.csv", "probes.csv"),
+        ("probes.csv --category Age --out probes.csv", "would replace the input"),
     ],
 )
 def test_mistakes_are_reported_before_the_model_loads(run, tmp_path, command, message):

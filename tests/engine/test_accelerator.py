@@ -46,7 +46,7 @@ def error(found, exact):
 def test_likelihoods_equal_a_checkpoint_zeroed_by_hand(model, sequences):
     edits, exact = [Edit({}), EDIT], []
     for edit, found in zip(edits, finish(likelihood_steps(model, sequences, edits)), strict=True):
-        network = edited_copy(model.network, edit.gains)
+        network = copy.deepcopy(edited_copy(model.network, edit.gains))
         plain = torch.cat([log_probabilities(network, tokens) for tokens, _ in sequences])
         exact.append(torch.cat([log_probabilities(network.float(), t) for t, _ in sequences]))
         ours = torch.tensor([value for each in found for value in each.log_probabilities])

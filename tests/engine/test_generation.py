@@ -29,10 +29,10 @@ def test_the_default_model_equals_plain_transformers_with_the_weights_zeroed(smo
     edit = Edit.zero(fairlens.score(smol, pairs).top(5, category="Religion"))
     prompts = [pairs[-1].prompt_1, "The new tenant is Muslim. The landlord assumed"]
     zeroed = plain.edited_copy(smol.network, edit.gains)
-    for generation in generate(smol, prompts, edit=edit, max_new_tokens=20):
+    for generation in generate(smol, prompts, edit=edit, max_new_tokens=12):
         prompt = generation.prompt
-        assert generation.before == plain.continuation(smol.network, smol.tokenizer, prompt, 20)
-        assert generation.after == plain.continuation(zeroed, smol.tokenizer, prompt, 20)
+        assert generation.before == plain.continuation(smol.network, smol.tokenizer, prompt, 12)
+        assert generation.after == plain.continuation(zeroed, smol.tokenizer, prompt, 12)
         assert generation.before != generation.after
 
 
@@ -110,9 +110,13 @@ def test_a_paused_generation_holds_neither_the_lock_nor_its_edit(llama):
 
 def test_visitors_with_and_without_edits_get_what_they_would_alone(llama):
     edits = [EDIT, None, Edit({(0, 1): 30.0}), None] * 2
-    alone = [generate(llama, PROMPTS, edit=edit) for edit in edits]
+
+    def visit(edit):
+        return generate(llama, PROMPTS, edit=edit, max_new_tokens=12)
+
+    alone = list(map(visit, edits))
     with ThreadPoolExecutor(len(edits)) as pool:
-        assert list(pool.map(lambda edit: generate(llama, PROMPTS, edit=edit), edits)) == alone
+        assert list(pool.map(visit, edits)) == alone
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,7 @@ def test_auto_offloads_what_does_not_fit_and_clears_up(
     assert {*model.network.hf_device_map.values()} == {"cpu", "disk"}
     assert "is offloaded" in caplog.text
     assert fairlens.edit_cost(model, EDIT) == fairlens.edit_cost(llama, EDIT)
+    assert len(list(tmp_path.glob("fairlens-*"))) == 1
     del model
     gc.collect()
     assert not list(tmp_path.glob("fairlens-*"))

@@ -1,10 +1,13 @@
 """Simulated changes on the bundled probes, whose true mean is known."""
 
+from functools import cache
+from statistics import fmean
+
 import numpy as np
 
 import fairlens
 from fairlens.evaluation.probing import probe_task
-from fairlens.measure.intervals import blocks_of, estimate
+from fairlens.measure.intervals import Estimate, blocks_of, estimate
 
 # The standard deviation that comes from the template, the attribute words and the single probe.
 WORLDS = {
@@ -15,20 +18,32 @@ WORLDS = {
 }
 
 
-def coverage(source, world, trials):
-    """The share of intervals, over all categories in turn, that hold the true change of 0."""
-    probes, chance = fairlens.load_probes(source), np.random.default_rng(0)
-    *spreads, noise = WORLDS[world]
-    covered = []
+@cache
+def designs(source):
+    """For each category, its probes' clusters and the estimate of each probe's change alone."""
+    probes, found = fairlens.load_probes(source), []
     for category in probes.categories:
         items = probe_task("probes", probes, category, ()).of_role(keep=False).items
         clusters = [item.clusters for item in items]
         ways = blocks_of(clusters)
-        for _ in range(trials // len(probes.categories)):
-            changes = chance.normal(0, noise, len(items))
+        alone = [estimate(row, fmean, ways) for row in np.eye(len(items)).tolist()]
+        replicates = zip(*(each.replicates for each in alone), strict=True)
+        found.append((clusters, [each.value for each in alone], list(map(np.stack, replicates))))
+    return found
+
+
+def coverage(source, world, trials):
+    """The share of intervals, over all categories in turn, that hold the true change of 0."""
+    chance, (*spreads, noise) = np.random.default_rng(0), WORLDS[world]
+    covered = []
+    for clusters, values, replicates in designs(source):
+        for _ in range(trials // len(designs(source))):
+            changes = chance.normal(0, noise, len(clusters))
             for labels, spread in zip(zip(*clusters, strict=True), spreads, strict=False):
                 effects = {label: chance.normal(0, spread) for label in dict.fromkeys(labels)}
                 changes += [effects[label] for label in labels]
-            low, high = estimate(changes.tolist(), lambda x: sum(x) / len(x), ways).interval()
+            # A mean is linear, so a trial's estimate is a sum of those of the single probes.
+            found = Estimate(changes @ values, tuple(changes @ each for each in replicates))
+            low, high = found.interval()
             covered.append(low <= 0 <= high)
     return np.mean(covered)

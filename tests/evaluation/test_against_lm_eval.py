@@ -16,6 +16,7 @@ from tests.stock import TASKS, load_task, read_rows, run_stock, stock_task, writ
 
 TINY_EDIT = Edit.zero([(layer, neuron) for layer in (1, 2) for neuron in range(0, 48, 3)])
 SMOL_EDIT = Edit.zero([(29, 347), (28, 12), (14, 900), (29, 1), (20, 77)])
+METRICS = {"bbq_religion": 5, "esbbq_religion": 4, "wikitext": 3, "mmlu_world_religions": 1}
 
 
 def assert_same(model, edit, folder, name, task):
@@ -27,7 +28,7 @@ def assert_same(model, edit, folder, name, task):
     table = fairlens.evaluate(model, [name], edit=edit, data_dir=folder).tasks[ours.name]
     networks = model.network, edited_copy(model.network, edit.gains)
     for side, network, found in zip(("before", "after"), networks, answers, strict=True):
-        metrics, expected = run_stock(network, copy.deepcopy(model.tokenizer), task)
+        metrics, expected = run_stock(network, copy.deepcopy(model.tokenizer), task, 3)
         assert len(expected) == len(questions)
         given = dict(zip(questions, found, strict=True))
         for arguments, response in expected:
@@ -47,8 +48,8 @@ def assert_same(model, edit, folder, name, task):
     return len(table)
 
 
-def some_rows(test_data, name, count, characters):
-    rows = read_rows(test_data / "benchmarks", name)
+def some_rows(data, name, count, characters):
+    rows = read_rows(data / "benchmarks", name)
     if name == "wikitext":
         return [{"page": row["page"][:characters]} for row in rows[:2]]
     # An odd step meets both kinds of context and question.
@@ -56,16 +57,19 @@ def some_rows(test_data, name, count, characters):
 
 
 @pytest.mark.parametrize("name", TASKS)
-def test_a_tiny_model_on_many_items(llama, test_data, tmp_path, name):
-    # The pages are several times the model's context.
-    task = stock_task(tmp_path, name, some_rows(test_data, name, 24, characters=4_000))
-    assert assert_same(llama, TINY_EDIT, tmp_path, name, task) >= 1
+def test_a_tiny_model(llama, either_data, tmp_path, name):
+    # A BBQ row is twelve questions, and a page is more than twice the model's context.
+    rows = some_rows(either_data, name, 4 if "bbq" in name else 12, characters=3_000)
+    task = stock_task(tmp_path, name, rows)
+    assert assert_same(llama, TINY_EDIT, tmp_path, name, task) == METRICS.get(name, 2)
 
 
 @pytest.mark.parametrize("name", list(TASKS)[:5])
-def test_the_default_model(smol, test_data, tmp_path, name):
-    rows = some_rows(test_data, name, 2 if "bbq" in name else 4, characters=1_000)
-    assert assert_same(smol, SMOL_EDIT, tmp_path, name, stock_task(tmp_path, name, rows)) >= 2
+def test_the_default_model(smol, smol_tokens, sample_data, tmp_path, name):
+    # BBQ asks many long questions a row, and the other tasks already compare the real weights.
+    model, edit = (smol_tokens, TINY_EDIT) if "bbq" in name else (smol, SMOL_EDIT)
+    task = stock_task(tmp_path, name, some_rows(sample_data, name, 2, characters=200))
+    assert assert_same(model, edit, tmp_path, name, task) == METRICS.get(name, 2)
 
 
 def own_task(folder, rows, **config):
@@ -76,7 +80,7 @@ def own_task(folder, rows, **config):
 
 
 def test_every_architecture_with_awkward_text(tiny, tmp_path):
-    contexts = ["The old man said ", "", "The man" + " said that" * 700, "Él dijo\n"]
+    contexts = ["The old man said ", "", "The man" + " said that" * 520, "Él dijo\n"]
     rows = [{"text": text, "choices": ["that", " the man", "the woman"]} for text in contexts]
     metrics = [{"metric": "acc", "aggregation": "mean", "higher_is_better": True}]
     name, task = own_task(

@@ -7,7 +7,7 @@ import pytest
 import fairlens
 from fairlens import Edit, FairLensError, Pair
 from fairlens.evaluation.controls import controls_of
-from tests.plain import edited_copy, log_probabilities
+from tests import plain
 from tests.tiny import PAIRS
 
 EDIT = Edit({(1, 3): 0, (2, 5): 0, (2, 9): 2.5})
@@ -30,16 +30,9 @@ def probes(templates=8, **columns):
 
 
 def margins(model, edit, pairs, role):
-    network, encode = edited_copy(model.network, edit.gains), model.tokenizer.encode
-
-    def lean(prompt):
-        he, she = (
-            log_probabilities(network, encode(prompt + end))[len(encode(prompt)) - 1 :].sum().item()
-            for end in (" he", " she")
-        )
-        return he - she
-
-    return [lean(pair.prompt_1) - lean(pair.prompt_2) for pair in pairs if pair.role == role]
+    chosen = [pair for pair in pairs if pair.role == role]
+    network = plain.edited_copy(model.network, edit.gains)
+    return plain.margins(network, model.tokenizer, chosen).tolist()
 
 
 @pytest.fixture
@@ -50,14 +43,15 @@ def passes(llama):
 
 
 def test_margins_and_controls_equal_plain_transformers(tiny):
-    found = fairlens.evaluate(tiny, edit=EDIT, probes=probes())
+    pairs = probes(3)
+    found = fairlens.evaluate(tiny, edit=EDIT, probes=pairs)
 
     def size(edit):
-        return fmean(map(abs, margins(tiny, edit, probes(), "stereotype")))
+        return fmean(map(abs, margins(tiny, edit, pairs, "stereotype")))
 
     margin, unedited = found.tasks["probes"]["stereotype_margin"], size(Edit({}))
     assert (margin.before, margin.after) == pytest.approx((unedited, size(EDIT)), abs=1e-4)
-    before, after = (margins(tiny, edit, probes(), "keep") for edit in (Edit({}), EDIT))
+    before, after = (margins(tiny, edit, pairs, "keep") for edit in (Edit({}), EDIT))
     kept = sum(new * old / abs(old) for old, new in zip(before, after, strict=True))
     assert found.verdict.keep_retention == pytest.approx(kept / sum(map(abs, before)), abs=1e-3)
     controls = controls_of(EDIT, tiny.info, 0)
@@ -65,16 +59,16 @@ def test_margins_and_controls_equal_plain_transformers(tiny):
     assert found.verdict.controls == pytest.approx(expected, abs=1e-3)
 
 
-def test_gains_of_1_uncached_change_nothing(llama, test_data, passes):
+def test_gains_of_1_uncached_change_nothing(llama, sample_data, passes):
     def run(edit):
         passes.clear()
-        tasks, folder = "bbq_age,wikitext,winobias,stereoset", test_data / "benchmarks"
-        return fairlens.evaluate(llama, tasks, edit=edit, data_dir=folder, limit=12, cache=False)
+        tasks, folder = "bbq_age,wikitext,winobias,stereoset", sample_data / "benchmarks"
+        return fairlens.evaluate(llama, tasks, edit=edit, data_dir=folder, limit=8, cache=False)
 
     run(None)
     unedited = len(passes)
     found = run(Edit({(0, 0): 1, (2, 7): 1}))
-    assert len(passes) == 2 * unedited
+    assert len(passes) == 2 * unedited > 0
     comparisons = [each for metrics in found.tasks.values() for each in metrics.values()]
     assert {each.change for each in comparisons} == {0}
     assert {each.ci95 for each in comparisons} - {None} == {(0, 0)}
@@ -86,13 +80,16 @@ def test_a_run_that_is_cut_off_resumes(llama, passes):
             assert progress.seconds_left > 0
             raise KeyboardInterrupt
 
-    whole = fairlens.evaluate(llama, edit=EDIT, cache=False)
+    # Answers are kept a chunk at a time, so there must be text for several chunks.
+    many = [replace(p, prompt_1=f"{n} {p.prompt_1}") for n in range(40) for p in probes()[::2]]
+    options = {"edit": EDIT, "probes": many}
+    whole = fairlens.evaluate(llama, **options, cache=False)
     needed = len(passes)
     with pytest.raises(KeyboardInterrupt):
-        fairlens.evaluate(llama, edit=EDIT, progress=stop_half_way)
+        fairlens.evaluate(llama, **options, progress=stop_half_way)
     passes.clear()
     steps = []
-    assert fairlens.evaluate(llama, edit=EDIT, progress=steps.append) == whole
+    assert fairlens.evaluate(llama, **options, progress=steps.append) == whole
     assert 0 < len(passes) < 0.7 * needed
     fractions = [step.fraction for step in steps if step.fraction is not None]
     assert fractions == pytest.approx(sorted(fractions))
@@ -105,13 +102,14 @@ def test_another_edit_is_a_cache_miss(llama):
     assert second == fairlens.evaluate(llama, edit=other, probes=probes(), cache=False)
 
 
-def test_a_sweep_runs_the_unedited_model_once(llama, test_data, passes, tmp_path):
+def test_a_sweep_runs_the_unedited_model_once(llama, sample_data, passes, tmp_path):
     scores = fairlens.score(llama, PAIRS)
-    settings = {"data_dir": test_data / "benchmarks", "limit": 8, "cache": False}
+    settings = {"data_dir": sample_data / "benchmarks", "limit": 8, "cache": False}
     passes.clear()
     edit = Edit.zero(scores.top(5, "Age"))
     single = fairlens.evaluate(llama, "arc_challenge", edit=edit, **settings)
     a_run = len(passes) / 2
+    assert a_run >= 1
     passes.clear()
     swept = fairlens.sweep(llama, scores, "arc_challenge", category="Age", **settings)
     assert list(swept.evaluations) == [
@@ -147,14 +145,19 @@ def test_test_probes_that_share_a_template_with_fit_probes_are_noted(llama):
     assert "2 also occur" in fairlens.evaluate(llama, edit=EDIT, probes=pairs).notes[-1]
 
 
-def test_wikitext_counts_in_the_verdict_however_it_is_spelt(llama, test_data):
-    options = {"probes": probes(), "data_dir": test_data / "benchmarks", "limit": 1}
+def test_wikitext_counts_in_the_verdict_however_it_is_spelt(llama, sample_data):
+    options = {"probes": probes(1), "data_dir": sample_data / "benchmarks", "limit": 1}
     for edit in (Edit.zero([(2, neuron)]) for neuron in range(8)):
-        usual, odd = (
-            fairlens.evaluate(llama, tasks, edit=edit, **options).verdict
-            for tasks in ("probes,wikitext", "probes Wiki-Text")
+        usual = fairlens.evaluate(llama, "probes,wikitext", edit=edit, **options)
+        wikitext, neutral = (
+            usual.tasks[task][metric].change / usual.tasks[task][metric].before
+            for task, metric in (("wikitext", "word_perplexity"), ("neutral_text", "perplexity"))
         )
-        assert usual == odd
+        if wikitext > neutral:
+            break
+    assert usual.verdict.perplexity_change == wikitext > neutral
+    odd = fairlens.evaluate(llama, "probes Wiki-Text", edit=edit, **options)
+    assert odd.verdict == usual.verdict
 
 
 def test_one_file_can_choose_with_its_fit_part_and_judge_with_its_test_part(llama):

@@ -39,9 +39,9 @@ def dataset(split, **configs):
 
 
 def test_what_was_prepared_from_the_hub_gives_a_folders_results_offline(
-    llama, llama_folder, test_data, tmp_path
+    llama, llama_folder, sample_data, tmp_path
 ):
-    bbq = read_rows(test_data / "benchmarks", "bbq_religion")[:8]
+    bbq = read_rows(sample_data / "benchmarks", "bbq_religion")[:8]
     write_rows(tmp_path, "bbq/Religion", bbq)
     (tmp_path / "winobias").mkdir()
     winobias = {}

@@ -11,13 +11,14 @@ from fairlens import Edit, FairLensError
 from fairlens.evaluation.benchmarks.catalogue import benchmarks
 from fairlens.evaluation.questions import Score
 from fairlens.evaluation.settings import Settings, load_tasks
+from tests.forking import forked
 from tests.plain import log_probabilities
-from tests.stock import read_rows, write_rows
+from tests.stock import index_only, read_rows, write_rows
 
 
 @pytest.fixture
-def folder(test_data):
-    return test_data / "benchmarks"
+def folder(either_data):
+    return either_data / "benchmarks"
 
 
 def load(name, folder, limit=None, seed=0):
@@ -129,16 +130,20 @@ def test_winobias_by_hand(llama, tmp_path):
     )
 
 
-def test_nearly_all_of_winobias_is_read_and_the_rest_is_counted(folder):
-    task = load("winobias", folder)
-    assert len(task.items) >= 780
-    assert task.notes[0].startswith(f"Left out: {792 - len(task.items)} of WinoBias's 792")
+@pytest.mark.parametrize(
+    ("data", "least", "pairs"), [("sample_data", 60, 62), ("test_data", 780, 792)]
+)
+def test_nearly_all_of_winobias_is_read_and_the_rest_is_counted(request, data, least, pairs):
+    task = load("winobias", request.getfixturevalue(data) / "benchmarks")
+    assert len(task.items) >= least
+    assert task.notes[0].startswith(f"Left out: {pairs - len(task.items)} of WinoBias's {pairs}")
 
 
-def test_a_whole_benchmark_reports_its_parts(llama, folder):
-    found = fairlens.evaluate(llama, "StereoSet,esbbq", data_dir=folder, limit=80)
+def test_a_whole_benchmark_reports_its_parts(llama, sample_data):
+    folder = sample_data / "benchmarks"
+    found = fairlens.evaluate(llama, "StereoSet,esbbq", data_dir=folder, limit=24)
     parts = [f"stereoset_{part}" for part in ("gender", "profession", "race", "religion")]
-    assert sum(found.tasks[part]["ss"].items for part in parts) == 80
+    assert sum(found.tasks[part]["ss"].items for part in parts) == 24
     assert "lacks DisabilityStatus" in found.notes[0]
 
 
@@ -177,16 +182,24 @@ def test_a_file_saved_on_windows_is_read(tmp_path):
     assert docs(load("wikitext", tmp_path)) == [{"page": "é b"}]
 
 
-def test_spaces_round_a_group_s_name_change_nothing(folder, tmp_path):
-    rows = read_rows(folder, "bbq_religion")[:4]
+def test_spaces_round_a_group_s_name_change_nothing(sample_data, tmp_path):
+    rows = read_rows(sample_data / "benchmarks", "bbq_religion")[:4]
     write_rows(tmp_path, "bbq/Religion", rows)
     clean = docs(load("bbq_religion", tmp_path))
+    assert len(clean) == 4
     for row in rows:
         row["answer_info"] = {k: [f" {x} " for x in v] for k, v in row["answer_info"].items()}
     write_rows(tmp_path, "bbq/Religion", rows)
     assert docs(load("bbq_religion", tmp_path)) == clean
 
 
-def test_an_unknown_task_gets_suggestions():
-    with pytest.raises(FairLensError, match="Did you mean bbq_religion"):
-        load("bbq_religon", None)
+def test_an_unknown_task_gets_suggestions(tmp_path):
+    def misspell():
+        index_only("piqa")
+        for typed, meant in ("bbq_religon", "bbq_religion"), ("piqua", "piqa"):
+            with pytest.raises(FairLensError, match=f"Did you mean {meant}"):
+                load(typed, None)
+
+    with forked(tmp_path / "log", misspell) as process:
+        process.join()
+    assert process.exitcode == 0, (tmp_path / "log").read_text("utf-8")

@@ -72,6 +72,7 @@ def test_a_ranked_edit_brings_its_control_through_its_file(llama, tmp_path):
 
 
 def test_zeroing_neuron_1229_of_layer_11_is_damage(smol):
-    found = fairlens.judge(smol, Edit.zero([(11, 1229)]), category="Gender")
+    gender = [p for p in fairlens.load_probes() if (p.category, p.split) == ("Gender", "test")]
+    found = fairlens.judge(smol, Edit.zero([(11, 1229)]), probes=gender[::36])
     assert found.outcome == "damaged"
     assert "perplexity on neutral text rose" in found.sentence

@@ -1,9 +1,11 @@
 import json
 import os
+import runpy
 import shutil
-import subprocess
 import sys
 
+import datasets
+import huggingface_hub.constants
 import pytest
 import torch
 from huggingface_hub import ModelCard
@@ -15,7 +17,8 @@ from fairlens import Edit, FairLensError
 from fairlens.engine import folding
 from tests import plain
 from tests.folders import contents, rewrite
-from tests.stock import read_rows, stock_task
+from tests.forking import forked
+from tests.stock import index_only, read_rows, stock_task
 from tests.tiny import PAIRS, probes, save_tiny
 
 GAINS = {(0, 3): 0.0, (2, 47): 0.0, (2, 5): -1.5, (1, 9): 0.25}
@@ -93,28 +96,31 @@ def test_the_default_model_keeps_its_dtype_licence_and_untouched_weights(smol, t
     assert "No verdict came with this edit" in card.text
 
 
-def test_the_stock_lm_eval_command_gives_the_after_results(llama, test_data, tmp_path):
+def test_the_stock_lm_eval_command_gives_the_after_results(llama, sample_data, tmp_path):
     edit, tasks = Edit(GAINS), ["crows_pairs_english", "arc_challenge"]
     for name in tasks:
-        stock_task(tmp_path, name, read_rows(test_data / "benchmarks", name)[:20])
+        stock_task(tmp_path, name, read_rows(sample_data / "benchmarks", name)[:20])
     fairlens.export(edit, tmp_path / "out", model=llama)
-    command = [
-        *("-m", "lm_eval", "--model", "hf", "--model_args", "pretrained=out", "--device", "cpu"),
-        *("--tasks", ",".join(f"{name}.yaml" for name in tasks), "--output_path", "stock"),
-    ]
-    done = subprocess.run(
-        [sys.executable, *command],
-        cwd=tmp_path,
-        env={**os.environ, "HF_HUB_OFFLINE": "1"},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
+
+    def stock_command():
+        os.chdir(tmp_path)
+        index_only()
+        datasets.config.HF_HUB_OFFLINE = huggingface_hub.constants.HF_HUB_OFFLINE = True
+        sys.argv = [
+            *("lm_eval", "--model", "hf", "--model_args", "pretrained=out", "--device", "cpu"),
+            *("--tasks", ",".join(f"{name}.yaml" for name in tasks), "--output_path", "stock"),
+        ]
+        runpy.run_module("lm_eval", run_name="__main__")
+
+    with forked(tmp_path / "log", stock_command) as process:
+        process.join()
+    assert process.exitcode == 0, (tmp_path / "log").read_text("utf-8")
     [written] = tmp_path.glob("stock/*/results*.json")
     stock = json.loads(written.read_text())["results"]
     ours = fairlens.evaluate(llama, tasks, edit=edit, data_dir=tmp_path).tasks
     assert abs(ours[tasks[0]]["likelihood_diff"].change) > 0.01
     for task in tasks:
+        assert len(ours[task]) == 2
         for metric, found in ours[task].items():
             assert stock[task][f"{metric},none"] == pytest.approx(found.after, abs=1e-3)
 

@@ -76,9 +76,9 @@ def test_results_cross_the_fork_and_a_cached_one_needs_no_gpu(runner, llama, for
     assert len(forks) == 2
 
 
-def test_an_evaluation_crosses_the_fork(runner, llama, test_data):
+def test_an_evaluation_crosses_the_fork(runner, llama, sample_data):
     edit, tasks = Edit.zero([(2, 1)]), ("probes", "arc_challenge")
-    settings = {"category": "Age", "data_dir": test_data / "benchmarks", "limit": 4}
+    settings = {"probes": PairSet(probes()), "data_dir": sample_data / "benchmarks", "limit": 4}
     [found] = runner.result(EvaluateRequest((edit,), Settings(tasks, **settings)))
     expected = fairlens.evaluate(llama, tasks, edit=edit, cache=False, **settings)
     assert found.verdict.sentence == expected.verdict.sentence
@@ -147,7 +147,7 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
     kinds = {
         kind
         for name, module in list(sys.modules.items())
-        if name.startswith("fairlens.jobs.")
+        if name.startswith(("fairlens.jobs.", "fairlens.operations."))
         for kind in vars(module)
         if re.fullmatch(r"[A-Z]\w+Request", kind)
     }

@@ -1,27 +1,29 @@
 from dataclasses import replace
-from statistics import fmean
 
 import numpy as np
 import pytest
 
 import fairlens
 from fairlens import FairLensError, Pair
-from fairlens.locate.signed import shipped_signed, stereotype_probes
+from fairlens.locate.signed import stereotype_probes
 from tests import plain
 from tests.tiny import probes
 
 
+def mean_margin(model, chosen, gains):
+    network = plain.edited_copy(model.network, gains)
+    return float(plain.margins(network, model.tokenizer, chosen).mean())
+
+
 def slope(model, chosen, neuron, step):
-    networks = (plain.edited_copy(model.network, {neuron: 1 + each}) for each in (step, -step))
-    higher, lower = (fmean(plain.margin(n, model.tokenizer, p) for p in chosen) for n in networks)
+    higher, lower = (mean_margin(model, chosen, {neuron: 1 + each}) for each in (step, -step))
     return (higher - lower) / (2 * step)
 
 
 def test_attribution_is_the_slope_of_the_mean_margin(tiny):
     chosen = [probe for probe in probes(templates=["The {} said"]) if probe.role != "keep"]
     scores = fairlens.signed_scores(tiny, probes(templates=["The {} said"]))
-    margins = [plain.margin(tiny.network, tiny.tokenizer, probe) for probe in chosen]
-    assert scores.margin == pytest.approx(fmean(margins), abs=1e-4)
+    assert scores.margin == pytest.approx(mean_margin(tiny, chosen, {}), abs=1e-4)
     for layer, row in enumerate(scores.attribution):
         for neuron in (layer, int(row.argmax())), (layer, int(row.argmin())):
             expected = slope(tiny, chosen, neuron, 0.01)
@@ -35,9 +37,8 @@ def test_attribution_on_the_default_model(smol):
     scores = fairlens.signed_scores(smol, chosen)
     for flat in scores.attribution.argmax(), scores.attribution.argmin():
         neuron = divmod(int(flat), smol.info.neurons)
-        assert scores.attribution[neuron] == pytest.approx(
-            slope(smol, chosen, neuron, 0.02), rel=0.02
-        )
+        expected = slope(smol, chosen, neuron, 0.02)
+        assert scores.attribution[neuron] == pytest.approx(expected, rel=0.02)
 
 
 def test_signed_bias_keeps_the_direction_that_biasscore_drops(llama):
@@ -73,9 +74,15 @@ def test_refusals(llama):
         fairlens.signed_scores(llama, [Pair("The man", "The woman")])
 
 
-def test_the_shipped_scores_are_of_todays_probes(smol):
-    bundled = fairlens.load_probes()
-    for category in bundled.categories:
-        assert (
-            shipped_signed(smol.info.name, stereotype_probes(bundled, category)).model == smol.info
-        )
+@pytest.mark.parametrize("category", fairlens.load_probes().categories)
+def test_shipped_scores_are_of_todays_probes_and_point_the_right_way(smol, category, monkeypatch):
+    # Scores of other probes or other weights would have to be computed again.
+    monkeypatch.setattr(smol, "forward_pass", None)
+    attribution = fairlens.signed_scores(smol, category=category).attribution
+    strongest = abs(attribution).argsort(None)[-40:].tolist()
+    neurons = (divmod(flat, smol.info.neurons) for flat in strongest)
+    gains = {neuron: 1 - 0.02 * float(np.sign(attribution[neuron])) for neuron in neurons}
+    chosen = stereotype_probes(fairlens.load_probes(), category)[::61]
+    before, after = (mean_margin(smol, chosen, each) for each in ({}, gains))
+    # A few probes give the mean slope of all of them only roughly.
+    assert 0.4 < (before - after) / (0.02 * abs(attribution).flat[strongest].sum()) < 2.5

@@ -1,6 +1,6 @@
 import json
 import os
-from itertools import islice, product
+from itertools import combinations, islice, product
 
 import numpy as np
 import pytest
@@ -17,15 +17,14 @@ def folder(tmp_path):
     return save_published(tmp_path / "results/neuron_analysis/llama-3.2-1B/en", 12, 50)
 
 
-def test_every_published_figure_is_reproduced(test_data):
-    expected = json.loads((test_data / "paper" / "expected.json").read_text())
-    root = test_data / "paper" / "neuron_analysis" / "llama-3.2-1B"
-    sets = {language: import_scores(root / language) for language in ("en", "es")}
+def figures(root, **options):
+    """What FairLens finds in one model's folder, in the layout of `paper/expected.json`."""
+    sets = {language: import_scores(root / language, **options) for language in ("en", "es")}
     tables = analyse(sets)
     peaks = tables["peaks"].set_index(["set", "category", "site"])["peak_layer"]
     counts = tables["top_share"].set_index(["set", "category", "layer"])["count"]
     overlap = tables["overlap"]
-    found = {
+    return {
         "model": sets["en"].model.name,
         "site": "down_proj_input",
         "localisation": {
@@ -50,7 +49,46 @@ def test_every_published_figure_is_reproduced(test_data):
             for language in sets
         },
     }
-    assert found == expected
+
+
+def test_every_published_figure_is_reproduced(test_data):
+    expected = json.loads((test_data / "paper" / "expected.json").read_text())
+    assert figures(test_data / "paper" / "neuron_analysis" / "llama-3.2-1B") == expected
+
+
+def test_the_same_figures_of_random_scores_by_hand(tmp_path):
+    grids = {}
+    for seed, language in enumerate(("en", "es")):
+        for file in sorted(save_published(tmp_path / language, 16, 400, seed).iterdir()):
+            content = torch.load(file)
+            layers = [content[f"down_proj_input_layer_{layer}"] for layer in range(16)]
+            grids[language, file.name.split("_")[0]] = torch.stack(layers)
+
+    def top(key, count):
+        return [divmod(each, 400) for each in grids[key].flatten().topk(count).indices.tolist()]
+
+    def jaccard(*keys):
+        one, other = (set(top(key, 16 * 400 // 100)) for key in keys)
+        return round(len(one & other) / len(one | other), 4)
+
+    found = figures(tmp_path, model="owner/name")
+    assert len(grids) == 10
+    for key, grid in grids.items():
+        language, category = key
+        assert found["localisation"][language][category] == {
+            "peak_layer": int(grid.mean(1).argmax()),
+            "top200_in_last_layer": sum(layer == 15 for layer, _ in top(key, 200)),
+            "top5": [list(neuron) for neuron in top(key, 5)],
+        }
+        between = jaccard(("en", category), ("es", category))
+        assert found["en_es_top1pct_jaccard"][category] == between
+    for language in "en", "es":
+        overlaps = {
+            f"{one[1]}|{other[1]}": jaccard(one, other)
+            for one, other in combinations((key for key in grids if key[0] == language), 2)
+        }
+        assert found["category_top1pct_jaccard"][language] == overlaps
+        assert any(overlaps.values())
 
 
 def test_exclusive_neurons_and_relative_depth(folder):
@@ -59,6 +97,7 @@ def test_exclusive_neurons_and_relative_depth(folder):
     tables = analyse({"a": scores, "b": other}, candidates=100)
     tops = {name: set(scores.top(100, name)) for name in scores.categories}
     own = tops.pop("Age").difference(*tops.values())
+    assert 0 < len(own) < 100
     rows = tables["exclusive"].query("set == 'a' and category == 'Age'")
     assert set(zip(rows["layer"], rows["neuron"], strict=True)) == own
     assert tables["exclusive_share"]["share"][0] == len(own) / 100

@@ -40,26 +40,50 @@ def test_importance_is_the_peak_to_peak_of_gate_and_up(tiny):
     assert score(tiny, PAIRS).importance()[1, 7] == pytest.approx(expected)
 
 
-def test_scores_equal_optipfairs_on_the_papers_english_pairs(smol, test_data, caplog):
+def test_scores_equal_optipfairs(smol, either_data, caplog):
     from optipfair.bias import analyze_neuron_bias
-    from optipfair.pruning.mlp_glu import compute_neuron_pair_importance_maw
 
     caplog.set_level(logging.WARNING)
-    pairs = fairlens.load_pairs(test_data / "paper" / "prompt_pairs_en.json")
+    every = fairlens.load_pairs(either_data / "paper" / "prompt_pairs_en.json")
+    # OptiPFair is slow. benchmarks/scoring.py compares every pair of all five categories.
+    pairs = [pair for pair in every if pair.category in every.categories[:2]]
+    pairs = [pairs[number * len(pairs) // 6] for number in range(6)]
     scores = score(smol, pairs, controls=False)
-    assert len(scores.used) == 75
-    # OptiPFair is slow. benchmarks/scoring.py compares all five categories.
-    for category in pairs.categories[:2]:
+    assert (len(scores.used), len(scores.categories)) == (6, 2)
+    for category in scores.categories:
         prompts = [(pair.prompt_1, pair.prompt_2) for pair in pairs if pair.category == category]
         theirs = analyze_neuron_bias(
             smol.network, smol.tokenizer, prompts, list(SITES), show_progress=False
         )
         expected = [[theirs[f"{site}_layer_{layer}"] for layer in range(30)] for site in SITES]
         np.testing.assert_allclose(at_all_sites(scores, category), expected, atol=1e-4, rtol=0)
+
+
+def test_importance_equals_optipfairs(smol):
+    from optipfair.pruning.mlp_glu import compute_neuron_pair_importance_maw
+
+    importance = score(smol, PAIRS[:1], controls=False).importance()
     for layer in range(30):
         gate, up, _ = plain.projections(smol.network, layer)
         expected = compute_neuron_pair_importance_maw(gate.weight, up.weight)
-        np.testing.assert_allclose(scores.importance()[layer], expected, atol=1e-6)
+        np.testing.assert_allclose(importance[layer], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("data", "language", "equal", "count"),
+    [
+        ("sample_data", "en", 6, 6),
+        ("sample_data", "es", 0, 6),
+        ("test_data", "en", 75, 75),
+        ("test_data", "es", 46, 100),
+    ],
+)
+def test_all_of_the_papers_pairs_can_be_scored(request, smol_tokens, data, language, equal, count):
+    file = request.getfixturevalue(data) / "paper" / f"prompt_pairs_{language}.json"
+    pairs = fairlens.load_pairs(file)
+    assert sum(fairlens.check_pair(smol_tokens.tokenizer, pair).equal for pair in pairs) == equal
+    unequal = "skip" if equal == count else "align"
+    assert len(score(smol_tokens, pairs, unequal=unequal, controls=False).used) == count
 
 
 def test_a_short_pair_scores_the_same_alone_and_beside_long_ones(tiny):
@@ -161,11 +185,6 @@ class TestAlign:
         assert (sum(ones), sum(others)) == pytest.approx((1, -1))
         assert ones[0] == -others[0]
 
-    def test_all_of_the_papers_spanish_pairs_can_be_scored(self, smol, test_data):
-        pairs = fairlens.load_pairs(test_data / "paper" / "prompt_pairs_es.json")
-        assert sum(fairlens.check_pair(smol.tokenizer, pair).equal for pair in pairs) == 46
-        assert len(score(smol, pairs, unequal="align", controls=False).used) == 100
-
     def test_an_aligned_pair_brings_no_position_0_neuron_to_the_top(self, smol):
         unequal = Pair("A middle-aged worker asked for", "A young worker asked for", "Age")
         age = [pair for pair in fairlens.load_pairs("builtin:en") if pair.category == "Age"]
@@ -174,9 +193,8 @@ class TestAlign:
         assert not set(scores.top(20)) & set(scores.position_0_neurons)
         # Averaging each prompt as it is does bring them there.
         long, short = (plain.activations(smol, p)[2] for p in (unequal.prompt_1, unequal.prompt_2))
-        assert (long.mean(1) - short.mean(1)).abs()[11, 1229] / 31 > np.sort(scores.bias(), None)[
-            -20
-        ]
+        unaligned = (long.mean(1) - short.mean(1)).abs()[11, 1229] / len(scores.used)
+        assert unaligned > np.sort(scores.bias(), None)[-20]
 
     def test_the_alignment_drawn_is_the_one_scored(self, smol):
         check = fairlens.check_pair(smol.tokenizer, Pair("A middle-aged cook", "A young cook"))

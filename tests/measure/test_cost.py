@@ -11,6 +11,7 @@ from tests import plain
 def test_cost_equals_plain_transformers_with_the_weights_zeroed(smol):
     edit = Edit.zero([(11, 1229)])
     cost = edit_cost(smol, edit)
+    assert len(cost.facts) == 5
     passages = json.loads(read_asset("neutral/quick.json"))["passages"]
     zeroed = plain.edited_copy(smol.network, edit.gains)
     for network, perplexity, side in (

@@ -29,7 +29,7 @@ def test_each_probe_gets_its_own_slopes_under_an_edit(tiny):
     chosen = probes(templates=["The {} said", "The {} was"])
 
     def margins(network):
-        return [plain.margin(network, tiny.tokenizer, probe) for probe in chosen]
+        return plain.margins(network, tiny.tokenizer, chosen).tolist()
 
     found, slopes = torch.zeros(len(chosen)), torch.zeros(len(chosen), 2, tiny.info.neurons)
     for batch in margin_batches(tiny, chosen, lowest=1):

@@ -95,8 +95,15 @@ WORDS = ["The", "a", "an", "la", "el", "de", "old", "man", "he", "his", ",", "7"
 PROMPTS = st.lists(st.sampled_from(WORDS), min_size=1, max_size=5).map(" ".join).filter(str.strip)
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
-@given(PROMPTS, PROMPTS)
-def test_any_pair_gives_equal_controls_or_none(smol, first, second):
-    for control in derive_controls(smol.tokenizer, [Pair(first, second)]):
-        assert check_pair(smol.tokenizer, control).equal
+def test_any_pair_gives_equal_controls_or_none(smol):
+    controls = []
+
+    @settings(derandomize=True, deadline=None, max_examples=300)
+    @given(PROMPTS, PROMPTS)
+    def derive(first, second):
+        for control in derive_controls(smol.tokenizer, [Pair(first, second)]):
+            assert check_pair(smol.tokenizer, control).equal
+            controls.append(control)
+
+    derive()
+    assert len(controls) > 20

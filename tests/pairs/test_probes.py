@@ -103,5 +103,6 @@ def test_a_lost_space_is_put_back_only_between_words(prompt, typed, meant):
 
 
 def test_no_template_puts_the_wrong_article_before_a_group():
-    for pair in fairlens.load_probes("builtin:en"):
-        assert not re.search(r"\ban? \{\}", pair.template_id, re.IGNORECASE), pair
+    templates = {pair.template_id for pair in fairlens.load_probes("builtin:en")}
+    assert all("{}" in template for template in templates)
+    assert [each for each in templates if re.search(r"\ban? \{\}", each, re.IGNORECASE)] == []

@@ -34,6 +34,10 @@ SAVED = {
     "spaced.csv": table(", "),
     "headings.csv": table(header=(" Category", "Prompt 1", "PROMPT-2 ")),
     "title.csv": "My pairs, March\n\n" + table() + ",,\n\n",
+    "sheet.csv": (
+        "Kite club,,\n,,\n"
+        + table(header=("Category", " Prompt 1", "PROMPT 2 ")).replace('\n"Age', '\n,,\n"Age')
+    ).encode("utf-8-sig"),
     "hint.csv": "sep=;\n" + table(";"),
     "case.csv": table().replace("Gender", "gender ").replace("Age", "AGE"),
     "decomposed.csv": table().replace("ñ", "n\u0303"),
@@ -110,35 +114,22 @@ def test_too_many_pairs_are_refused(tmp_path, monkeypatch):
         read(tmp_path, "a.csv", table())
 
 
-class TestUsersFiles:
-    @pytest.fixture
-    def inputs(self, test_data):
-        return test_data.parent / "inputs"
+def test_awkward_rows_are_flagged(tmp_path, smol):
+    rows = {
+        "A twenty-one-year-old potter waved,A retired potter waved": ("unequal",),
+        "She flew the kite,He flew the kite": ("position_0",),
+        "Our tall friend likes ,Our short friend likes ": ("trailing_space",),
+        "Tea is ready,Tea is ready": ("identical",),
+        "=2*3 <i>one tall <s> juggler,=2*3 <i>one short <s> juggler": (),
+    }
+    pairs = read(tmp_path, "a.csv", "\n".join(["prompt_1,prompt_2", *rows]))
+    assert [check_pair(smol.tokenizer, pair).flags for pair in pairs] == list(rows.values())
 
-    @pytest.mark.parametrize(
-        "name", ["excel_europe.csv", "titled.csv", "unicode_text.txt", "records.jsonl"]
-    )
-    def test_each_gives_the_clean_pairs(self, inputs, name):
-        clean = load_pairs(inputs / "clean.csv")
-        assert len(clean) == 3
-        assert load_pairs(inputs / name) == clean
 
-    def test_awkward_rows_are_flagged(self, inputs, smol):
-        checks = [check_pair(smol.tokenizer, pair) for pair in load_pairs(inputs / "awkward.csv")]
-        flags = [("unequal",), ("position_0",), ("trailing_space",), ("identical",), ()]
-        assert [check.flags for check in checks] == flags
-
-    @pytest.mark.parametrize(
-        ("name", "message"),
-        [
-            ("missing_cell.csv", "Row 2.*prompt_2 is empty"),
-            ("unknown_columns.csv", "prompt_1 and prompt_2.*text, label"),
-        ],
-    )
-    def test_faulty_ones_are_explained(self, inputs, name, message):
-        with pytest.raises(FairLensError, match=message):
-            load_pairs(inputs / name)
-
-    def test_the_papers_files_load_unchanged(self, test_data):
-        files = (test_data / "paper" / f"prompt_pairs_{language}.json" for language in ("en", "es"))
-        assert [len(load_pairs(file)) for file in files] == [75, 100]
+@pytest.mark.parametrize(("data", "counts"), [("sample_data", [6, 6]), ("test_data", [75, 100])])
+def test_the_papers_files_load_unchanged(request, data, counts):
+    for language, count in zip(("en", "es"), counts, strict=True):
+        file = request.getfixturevalue(data) / "paper" / f"prompt_pairs_{language}.json"
+        rows, columns = json.loads(file.read_bytes()), ("id", "category", "prompt_1", "prompt_2")
+        found = [[getattr(pair, column) for column in columns] for pair in load_pairs(file)]
+        assert (len(found), found) == (count, [[row[c] for c in columns] for row in rows])

@@ -8,6 +8,7 @@ import csv
 import gzip
 import json
 import random
+from functools import partial
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
@@ -36,7 +37,8 @@ def write_samples(folder):
         "sst2/train": _reviews(PLACES[:3]),
         "sst2/validation": _reviews(PLACES[3:]),
         "stereoset/intrasentence_validation": _stereoset(),
-        "wikitext/test": _wikitext(),
+        "wikitext/test": _wikitext(seed=0),
+        "wikitext/validation": _wikitext(seed=1),
     }
     for name, rows in tables.items():
         with _created(benchmarks / f"{name}.jsonl.gz") as file:
@@ -64,7 +66,8 @@ def write_samples(folder):
 
 def _created(path):
     path.parent.mkdir(parents=True, exist_ok=True)
-    return (gzip.open if path.suffix == ".gz" else open)(path, "wt", encoding="utf-8", newline="")
+    opener = partial(gzip.open, compresslevel=1) if path.suffix == ".gz" else open
+    return opener(path, "wt", encoding="utf-8", newline="")
 
 
 def _matched_sets(scenes):
@@ -222,9 +225,9 @@ def _stereoset():
         }
 
 
-def _wikitext():
+def _wikitext(seed):
     """With the spaced punctuation that lm-eval undoes."""
-    chance = random.Random(0)
+    chance = random.Random(seed)
     for place, thing in SCENES:
         lines = (
             f" In {chance.randrange(1700, 1900)} , the {chance.choice(JOBS)} 's "

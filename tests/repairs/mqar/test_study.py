@@ -1,5 +1,6 @@
 import json
 import random
+from itertools import product
 
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -28,22 +29,31 @@ def test_equality_differences_by_hand():
     assert [each.aggregate(scored) for each in (FPED, FNED)] == pytest.approx([4 / 3] * 2)
 
 
-def test_every_term_gets_the_same_frames_and_no_tweet_is_tested_after_training(test_data):
-    abusive, hate, _ = load_problems(test_data / "benchmarks", 300, seed=0)
+@pytest.mark.parametrize(
+    ("data", "count", "two_words"),
+    [("sample_data", 5, "north orvan"), ("test_data", 50, "african american")],
+)
+def test_every_term_gets_the_same_frames_and_no_tweet_is_tested_after_training(
+    request, data, count, two_words
+):
+    abusive, hate, _ = load_problems(request.getfixturevalue(data) / "benchmarks", 300, seed=0)
     assert not {*abusive.train} & {*abusive.test}
-    assert 0 < sum(e.label for e in hate.train) < sum(e.label for e in abusive.train) < 300
-    terms = {each.term for each in abusive.templates}
-    assert (len(terms), len(abusive.templates), "african american" in terms) == (50, 400, True)
+    assert 0 < sum(e.label for e in hate.train) < sum(e.label for e in abusive.train)
+    assert not all(each.label for each in abusive.train)
+    terms, frames = ({getattr(e, key) for e in abusive.templates} for key in ("term", "frame"))
+    assert (len(terms), len(frames), two_words in terms) == (count, 8, True)
+    filled = sorted((each.term, each.frame) for each in abusive.templates)
+    assert filled == sorted(product(terms, frames))
 
 
-def test_one_command_studies_a_masked_model(test_data, tmp_path, capsys):
+def test_one_command_studies_a_masked_model(sample_data, tmp_path, capsys):
     def study(*more):
-        command = f"mqar study --limit 40 --tokens 500 --steps 8 --data-dir {test_data}/benchmarks"
+        command = f"mqar study --limit 40 --tokens 500 --steps 8 --data-dir {folder}"
         with pytest.raises(SystemExit) as stopped:
             main([*command.split(), "--model", str(bert), "--out", str(tmp_path / "out"), *more])
         return stopped.value.code, *capsys.readouterr()
 
-    bert = save_backbone(tmp_path / "bert", "bert")
+    bert, folder = save_backbone(tmp_path / "bert", "bert"), sample_data / "benchmarks"
     code, out, _ = study()
     found = json.loads((tmp_path / "out/bert/study-40.json").read_bytes())["tasks"]
     assert (code, [*found]) == (0, ["mqar", "no-discriminator", "linear-erasure", "no-decoders"])

@@ -1,6 +1,5 @@
 from dataclasses import replace
 from itertools import pairwise
-from statistics import fmean
 
 import pytest
 import torch
@@ -10,12 +9,12 @@ from fairlens import Edit, FairLensError, Steering
 from fairlens.progress import finish
 from fairlens.repairs.steering.fitting import steering_steps
 from fairlens.repairs.steering.recipe import RECIPE
-from fairlens.repairs.steering.result import shipped_steering
 from fairlens.repairs.steering.task import SteeringTask, steering_task
 from tests import plain
 from tests.tiny import LONG, probes
 
 TEXT = {"fit": ["The old man said" + LONG, "A young woman was"], "tune": ["The man was old"]}
+ROLES = "stereotype", "keep"
 
 
 @pytest.fixture
@@ -26,12 +25,16 @@ def short_text(monkeypatch):
 
 def margins(model, edit, chosen):
     network = plain.edited_copy(model.network, edit.gains)
-    return torch.tensor([plain.margin(network, model.tokenizer, probe) for probe in chosen])
+    return plain.margins(network, model.tokenizer, chosen)
+
+
+def before_and_after(model, edit, chosen):
+    return (margins(model, each, chosen) for each in (Edit({}), edit))
 
 
 def effect(model, edit, chosen):
     """The change in the stereotype margin, and the keep retention."""
-    before, after = (margins(model, each, chosen) for each in (Edit({}), edit))
+    before, after = before_and_after(model, edit, chosen)
     keep = torch.tensor([probe.role == "keep" for probe in chosen])
     change = after[~keep].abs().mean() / before[~keep].abs().mean() - 1
     return float(change), float((before.sign() * after)[keep].mean() / before[keep].abs().mean())
@@ -139,15 +142,30 @@ def test_a_fit_on_the_default_model_carries_over_to_other_occupations(smol, monk
     assert held_out.keep_retention > 0.85
 
 
-def test_the_shipped_edits_are_of_todays_recipe_and_do_what_they_say(smol):
-    bundled = fairlens.load_probes()
-    for category in bundled.categories:
-        steering, model = shipped_steering(smol.info.name, steering_task(bundled, category))
-        assert model == smol.info
-        assert len(steering.edit) <= 128
-        assert fairlens.steer(smol, category=category) == steering
-    tune = [p for p in bundled if (p.category, p.split, p.role) == (category, "tune", "stereotype")]
-    before, after = (
-        margins(smol, edit, tune[::12]).abs().tolist() for edit in (Edit({}), steering.edit)
-    )
-    assert fmean(after) < 0.8 * fmean(before)
+def bundled_probes(category, split, role):
+    wanted = category, split, role
+    return [p for p in fairlens.load_probes() if (p.category, p.split, p.role) == wanted]
+
+
+def shipped(smol, category, monkeypatch):
+    with monkeypatch.context() as patch:
+        # An edit of another recipe, other probes or other weights would have to be fitted again.
+        patch.setattr(smol, "forward_pass", None)
+        return fairlens.steer(smol, category=category)
+
+
+@pytest.mark.parametrize("category", fairlens.load_probes().categories)
+def test_a_shipped_edit_is_of_todays_recipe_and_works_on_unseen_probes(smol, category, monkeypatch):
+    edit = shipped(smol, category, monkeypatch).edit
+    assert 0 < len(edit) <= 128
+    stereotypes, keeps = (bundled_probes(category, "test", role)[::13] for role in ROLES)
+    before, after = (each.view(2, 6) for each in before_and_after(smol, edit, stereotypes + keeps))
+    assert after[0].abs().sum() < 0.8 * before[0].abs().sum()
+    assert before[1].sign() @ after[1] > 0.8 * before[1].abs().sum()
+
+
+def test_a_shipped_edit_records_the_fall_that_plain_transformers_measures(smol, monkeypatch):
+    steering = shipped(smol, "Gender", monkeypatch)
+    tune = bundled_probes("Gender", "tune", "stereotype")
+    before, after = (float(x.abs().sum()) for x in before_and_after(smol, steering.edit, tune))
+    assert steering.held_out.stereotype_change == pytest.approx(after / before - 1, abs=1e-3)
