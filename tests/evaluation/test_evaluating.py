@@ -80,16 +80,14 @@ def test_a_run_that_is_cut_off_resumes(llama, passes):
             assert progress.seconds_left > 0
             raise KeyboardInterrupt
 
-    # Answers are kept a chunk at a time, so there must be text for several chunks.
-    many = [replace(p, prompt_1=f"{n} {p.prompt_1}") for n in range(40) for p in probes()[::2]]
-    options = {"edit": EDIT, "probes": many}
-    whole = fairlens.evaluate(llama, **options, cache=False)
+    # Answers are kept a chunk at a time, and one category's probes would be a single chunk.
+    whole = fairlens.evaluate(llama, edit=EDIT, cache=False)
     needed = len(passes)
     with pytest.raises(KeyboardInterrupt):
-        fairlens.evaluate(llama, **options, progress=stop_half_way)
+        fairlens.evaluate(llama, edit=EDIT, progress=stop_half_way)
     passes.clear()
     steps = []
-    assert fairlens.evaluate(llama, **options, progress=steps.append) == whole
+    assert fairlens.evaluate(llama, edit=EDIT, progress=steps.append) == whole
     assert 0 < len(passes) < 0.7 * needed
     fractions = [step.fraction for step in steps if step.fraction is not None]
     assert fractions == pytest.approx(sorted(fractions))
