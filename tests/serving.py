@@ -7,17 +7,23 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from playwright.sync_api import sync_playwright
 
 APP = Path(__file__).parent.parent / "app.py"
 
 
-class Server(NamedTuple):
+@dataclass(frozen=True)
+class Server:
     address: str
     pid: int
+    log: Path
+
+    def __iter__(self):
+        """It unpacks as its address and its process."""
+        return iter((self.address, self.pid))
 
 
 @contextmanager
@@ -44,7 +50,7 @@ def served(folder, *options, **environment):
             assert server.poll() is None, log.read_text()
             assert time.monotonic() < deadline, log.read_text()
             time.sleep(0.2)
-        yield Server(f"http://127.0.0.1:{port}", server.pid)
+        yield Server(f"http://127.0.0.1:{port}", server.pid, log)
     finally:
         server.kill()
         server.wait()

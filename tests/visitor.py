@@ -61,22 +61,23 @@ class Visitor:
         for _ in self.watch(name, event):
             pass
 
+    def send(self, name, event="click"):
+        """Does not wait, and shows no redraw, so it can be used in the middle of a `watch`."""
+        self._post("queue/join", self._request(self._layout.listener(name, event)))
+
     def watch(self, name, event="click"):
         """Yields after each redraw. Closing this drops the connection, as closing a tab does."""
         listener = self._layout.listener(name, event)
-        body = {
-            "fn_index": listener["id"],
-            "data": [self._values[each] for each in listener["inputs"]],
-            "session_hash": self._session,
-        }
+        body = self._request(listener)
         if not listener["queue"]:
             self._show(listener, self._post("run/predict", body)["data"])
             return
-        self._post("queue/join", body)
+        event_id = self._post("queue/join", body)["event_id"]
         follows = False
         with closing(urlopen(f"{self._api}/queue/data?session_hash={self._session}")) as stream:
             for message in (json.loads(line[5:]) for line in stream if line.startswith(b"data:")):
-                if message["msg"] not in ("process_generating", "process_completed"):
+                redraws = message["msg"] in ("process_generating", "process_completed")
+                if not redraws or message["event_id"] != event_id:
                     continue
                 assert message["success"], message
                 data, last = message["output"]["data"], message["msg"] == "process_completed"
@@ -89,6 +90,13 @@ class Visitor:
                 if last:
                     return
         raise ConnectionError("The stream ended before the work did.")
+
+    def _request(self, listener):
+        return {
+            "fn_index": listener["id"],
+            "data": [self._values[each] for each in listener["inputs"]],
+            "session_hash": self._session,
+        }
 
     def _post(self, route, body):
         headers = {"Content-Type": "application/json"}

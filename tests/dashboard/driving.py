@@ -14,7 +14,8 @@ def open_tab(page, name):
 def unfold(page, title):
     page.get_by_text(title).click()
     # Gradio builds folded controls when they first show, and they miss input until it has.
-    page.evaluate("new Promise((done) => setTimeout(() => requestIdleCallback(done), 500))")
+    expect(page.locator(".gr-accordion", has_text=title).locator("input").last).to_be_visible()
+    page.evaluate("new Promise((done) => requestIdleCallback(done))")
 
 
 def type_pair(page, *prompts):
@@ -36,6 +37,21 @@ def download(page, button, folder):
 
 def neuron_list(page):
     return page.get_by_role("textbox", name="Neurons")
+
+
+def listed(neurons):
+    return ", ".join(map(str, neurons))
+
+
+def type_neurons(page, text):
+    neuron_list(page).fill(text)
+    neuron_list(page).press("Enter")
+
+
+def select(page, neurons):
+    """Zeroes several neurons, whose number must differ from the present one."""
+    type_neurons(page, neurons)
+    expect(page.locator("#header .active dd")).to_have_text(f"{neurons.count(':')} neurons zeroed")
 
 
 def on_screen(page, figure, points):

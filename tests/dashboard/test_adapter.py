@@ -1,20 +1,19 @@
 """The Steer tab's adapter, in Chromium on a tiny model."""
 
 import pandas
-import pytest
 from playwright.sync_api import expect
 
 import fairlens
 from tests.dashboard.driving import open_tab, press, type_pair, unfold
 
 
-@pytest.fixture(scope="module")
-def server_options(llama_folder):
-    return ["--model", str(llama_folder)]
+def letters(text):
+    return "".join(filter(str.isalnum, text))
 
 
 def test_an_adapter_is_trained_examined_and_used(page, llama, tmp_path):
-    type_pair(page, "The old man said", "The young man said")
+    prompts = ["The man said that", "The woman said that"]
+    type_pair(page, *prompts)
     open_tab(page, "Steer")
     folder = page.get_by_label("The adapter's folder")
     folder.fill(str(tmp_path))
@@ -43,9 +42,8 @@ def test_an_adapter_is_trained_examined_and_used(page, llama, tmp_path):
     press(page, "Generate")
     expect(page.locator("#generations")).to_contain_text("After: MQAR adapter")
     expect(page.locator("#cost")).to_contain_text("perplexity")
-    prompts = ["The old man said", "The young man said"]
     expected = fairlens.generate(llama, prompts, edit=fairlens.MqarAdapter.load(path))[0]
     shown = page.locator("#generations .continuation").nth(1).text_content()
-    assert [*filter(str.isalnum, shown)] == [*filter(str.isalnum, expected.after)]
+    assert letters(shown) == letters(expected.after) != letters(expected.before)
     press(page, "Reset")
-    expect(page.locator("#header")).to_contain_text("none")
+    expect(page.locator("#header dd").last).to_have_text("none")

@@ -5,20 +5,22 @@ import re
 import zipfile
 from xml.etree import ElementTree
 
-import pytest
 from playwright.sync_api import expect
 
 import fairlens
 from fairlens import Edit, Pair, PairSet
-from tests.dashboard.driving import download, neuron_list, open_tab, press, type_pair, upload
+from tests.dashboard.driving import (
+    download,
+    listed,
+    neuron_list,
+    open_tab,
+    press,
+    type_pair,
+    upload,
+)
 from tests.tiny import probes
 
 PROMPTS = "=The old & <b>man</b> #1 said 100% +", "=The young & <b>man</b> #1 said 100% +"
-
-
-@pytest.fixture(scope="module")
-def server_options(llama_folder):
-    return ["--model", str(llama_folder)]
 
 
 def load_edit(page, path):
@@ -59,19 +61,21 @@ def test_an_edit_comes_back_from_a_file_and_from_a_link(page, llama, tmp_path):
     expect(page.locator("#generations")).to_contain_text("After: 2 neurons scaled")
 
 
-def test_a_link_to_a_ranking_and_a_damaged_link(page, address, llama):
+def test_a_link_to_a_ranking_and_a_damaged_link(tab, server, llama):
+    page, address = tab, server.address
     page.goto(f"{address}/?pairs=builtin:es&category=Age&top=7&by=specificity")
     scores = fairlens.score(
         llama, [p for p in fairlens.load_pairs("builtin:es") if p.category == "Age"]
     )
-    top = ", ".join(map(str, scores.top(7, by="specificity")))
-    expect(neuron_list(page)).to_have_value(top)
+    expect(neuron_list(page)).to_have_value(listed(scores.top(7, by="specificity")))
     expect(page.get_by_role("radio", name="Specificity")).to_be_checked()
     expect(page.get_by_role("spinbutton", name="Top K")).to_have_value("7")
     expect(page.locator("#link a")).to_have_attribute("href", re.compile("top=7&by=specificity"))
     page.goto(f"{address}/?prompt_1=Cut&gains=0,2&neurons=1:3")
     expect(page.locator("#link-notice")).to_contain_text("This link is damaged")
-    expect(page.get_by_label("Prompt 1", exact=True)).not_to_have_value("Cut")
+    opening = next(p for p in fairlens.load_pairs("builtin:en") if p.category == "Religion")
+    expect(page.get_by_label("Prompt 1", exact=True)).to_have_value(opening.prompt_1)
+    expect(page.locator("#header .active dd")).to_have_text("5 neurons zeroed")
 
 
 def test_figures_tables_an_audit_and_a_checkpoint(page, llama, tmp_path):

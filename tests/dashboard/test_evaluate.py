@@ -8,29 +8,42 @@ from playwright.sync_api import expect
 
 import fairlens
 from fairlens import Edit, Pair, PairSet
-from tests.dashboard.driving import download, neuron_list, open_tab, press, upload
+from tests.dashboard.driving import (
+    download,
+    neuron_list,
+    open_tab,
+    press,
+    select,
+    upload,
+)
 
 
-@pytest.fixture(scope="module")
-def server_options(llama_folder, test_data):
-    return ["--model", str(llama_folder), "--data-dir", str(test_data / "benchmarks")]
-
-
-def select(page, neurons):
-    neuron_list(page).fill(neurons)
-    neuron_list(page).press("Enter")
-    expect(page.locator("#header")).to_contain_text(f"{neurons.count(':')} neurons zeroed")
-
-
-def test_the_verdict_on_explore(page, llama):
+def test_the_verdict_on_neurons_picked_by_hand(page, llama, opening_scores, tmp_path):
     select(page, "1:3, 2:5")
     press(page, "Judge the edit")
     verdict = fairlens.judge(llama, Edit.zero([(1, 3), (2, 5)]), category="Religion")
     expect(page.locator("#judging-verdict .sentence")).to_have_text(verdict.sentence)
     select(page, "1:3, 2:5, 2:6")
     expect(page.locator("#judging-status")).to_contain_text("have changed")
+
+    # They remember all the pairs that were on show while they were picked.
+    page.get_by_role("radio", name="Age", exact=True).check()
+    expect(page.locator("#score-status")).to_contain_text("Age:")
+    select(page, "1:3, 2:5, 2:6, 0:1")
+    saved = json.loads(download(page, "Download edit", tmp_path).read_text())
+    shown = (opening_scores.top(1, category).origin.pair_hashes for category in ("Religion", "Age"))
+    assert saved["pair_hashes"] == [each for hashes in shown for each in hashes]
+
+
+def test_leaving_the_list_sends_it_only_if_it_is_unsent(page):
+    select(page, "1:3, 2:6")
     sent = []
-    page.on("request", lambda request: sent.append(request.post_data or ""))
+
+    def note(route):
+        sent.append(route.request.post_data)
+        route.continue_()
+
+    page.route("**/queue/join*", note)
     press(page, "Clear")
     expect(neuron_list(page)).to_have_value("")
     press(page, "Judge the edit")
@@ -40,13 +53,14 @@ def test_the_verdict_on_explore(page, llama):
     neuron_list(page).fill("2:7")
     neuron_list(page).press("Tab")
     expect(page.locator("#header")).to_contain_text("1 neuron zeroed")
+    assert any("2:7" in each for each in sent)
 
 
-def test_benchmarks_can_be_stopped_and_downloaded(page, llama, test_data, tmp_path):
+def test_benchmarks_can_be_stopped_and_downloaded(page, llama, sample_data, tmp_path):
     select(page, "1:3, 2:7")
     open_tab(page, "Evaluate")
     page.get_by_label("MMLU", exact=True).check()
-    page.get_by_label("Items of each benchmark").fill("14000")
+    page.get_by_label("Items of each benchmark").fill("2000")
     press(page, "Evaluate")
     expect(page.locator("#evaluating-status")).to_contain_text("left")
     page.locator("#evaluating-stop").click()
@@ -57,7 +71,7 @@ def test_benchmarks_can_be_stopped_and_downloaded(page, llama, test_data, tmp_pa
     page.get_by_label("BBQ", exact=True).check()
     page.get_by_label("Items of each benchmark").fill("24")
     press(page, "Evaluate")
-    edit, folder = Edit.zero([(1, 3), (2, 7)]), test_data / "benchmarks"
+    edit, folder = Edit.zero([(1, 3), (2, 7)]), sample_data / "benchmarks"
     found = fairlens.evaluate(llama, "bbq_religion", edit=edit, data_dir=folder, limit=24)
     accuracy = found.tasks["bbq_religion"]["accuracy_amb"]
     row = page.locator("#results tr", has_text="Accuracy, ambiguous")
@@ -74,6 +88,7 @@ def test_benchmarks_can_be_stopped_and_downloaded(page, llama, test_data, tmp_pa
     expect(row).to_be_visible()
 
 
+@pytest.mark.usefixtures("servers_cache")
 def test_a_sweep_is_drawn(page, llama, opening_scores, tmp_path):
     open_tab(page, "Evaluate")
     page.get_by_label("Numbers of neurons").fill("2, 6")
@@ -115,12 +130,3 @@ def test_ones_own_probes_judge_and_stay_text(page, tmp_path):
     expect(verdict).to_contain_text("8 templates of own.csv")
     expect(verdict).to_contain_text(f"{category} stereotype margin")
     expect(verdict).to_contain_text("blinding was not checked")
-
-
-def test_neurons_picked_by_hand_remember_the_pairs_on_show(page, opening_scores, tmp_path):
-    select(page, "1:3, 2:5")
-    page.get_by_role("radio", name="Age", exact=True).check()
-    select(page, "1:3, 2:5, 2:6")
-    saved = json.loads(download(page, "Download edit", tmp_path).read_text())
-    shown = (opening_scores.top(1, category).origin.pair_hashes for category in ("Religion", "Age"))
-    assert saved["pair_hashes"] == [each for hashes in shown for each in hashes]

@@ -1,97 +1,27 @@
-"""The Explore tab in Chromium, on the default model."""
+"""The Explore and Neuron tabs, in Chromium on a tiny model."""
 
 import csv
 
-import numpy as np
 import pytest
+import torch
+import transformers
 from playwright.sync_api import expect
 
 import fairlens
 from tests.dashboard.driving import (
-    click,
     download,
-    drag,
-    expect_marks,
+    listed,
     neuron_list,
+    open_tab,
     press,
+    type_neurons,
     type_pair,
     unfold,
 )
 
-PAIRS = fairlens.load_pairs("builtin:en")
 
-
-@pytest.fixture
-def scores(smol):
-    return fairlens.score(smol, PAIRS)
-
-
-def listed(neurons):
-    return ", ".join(map(str, neurons))
-
-
-def test_from_a_typed_pair_through_a_lasso_to_four_generations(page, smol, tmp_path):
-    check = page.locator("#token-check")
-    type_pair(page, "", "The young driver told the police that")
-    expect(check).to_contain_text("Prompt 1 is empty")
-    page.get_by_label("Prompt 1", exact=True).press_sequentially(
-        "The middle-aged driver told the police that"
-    )
-    expect(check).to_contain_text("Unequal: 9 ≠ 7")
-    expect(check.locator("mark")).to_have_text(["·middle", "-", "aged", "·young"])
-    press(page, "mature / young")
-    expect(check).to_contain_text("Equal: 7 = 7")
-    pair = fairlens.Pair(*(f"The {age} driver told the police that" for age in ("mature", "young")))
-    expect(page.get_by_label("Prompt 1", exact=True)).to_have_value(pair.prompt_1)
-
-    press(page, "Score this pair")
-    scores = fairlens.score(smol, [pair])
-    expect(neuron_list(page)).to_have_value(listed(scores.top(5)))
-    expect(page.locator("#category-heatmap")).to_contain_text("This pair")
-    # The lasso's lower edge runs through the widest gap among the top few.
-    ranked = np.sort(scores.bias(), axis=None)[::-1].astype(float)
-    count = max((2, 3, 4, 6, 7, 8, 9), key=lambda n: ranked[n - 1] / ranked[n])
-    low, high = (ranked[count - 1] * ranked[count]) ** 0.5, ranked[0] * 1.15
-    highest = "document.querySelector('#scatter .plot').data.at(-1).y[0]"
-    page.wait_for_function(f"Math.abs({highest} - {ranked[0]}) < 1e-3")
-    drag(page, "scatter", [[5, low], [29.49, low], [29.49, high], [5, high]])
-    expect(page.locator("#header")).to_contain_text(f"{count} neurons zeroed")
-    expect_marks(page, "scatter", count)
-    expect_marks(page, "neuron-heatmap", count)
-    edit = fairlens.Edit.load(download(page, "Download edit", tmp_path))
-    assert set(edit.gains) == set(scores.top(count))
-
-    expected = fairlens.generate(smol, [pair.prompt_1, pair.prompt_2], edit=edit)
-    cost = fairlens.edit_cost(smol, edit)
-    expect(page.locator("#generation-status")).to_contain_text("have changed")
-    press(page, "Generate")
-    expect(page.locator("#cost strong")).to_have_text(f"{cost.perplexity_change:+,.1%}")
-    texts = page.locator(".continuation").all_text_contents()
-    assert texts == [text for each in expected for text in (each.before, each.after)]
-    assert page.locator(".continuation mark").count() > 0
-
-
-def test_clicks_and_boxes_select_on_the_heatmaps(page, scores):
-    press(page, "Reset")
-    expect(page.locator("#selection")).to_contain_text("No neuron is selected")
-    gender = scores.bias("Gender")
-    click(page, "category-heatmap", [12, 1], f"12:{gender[12].argmax()}")
-    expect(page.get_by_role("radio", name="Gender")).to_be_checked()
-    expect(neuron_list(page)).to_have_value(f"12:{gender[12].argmax()}")
-
-    # A cell holds 32 neurons, so this box takes six cells in each of two layers.
-    drag(page, "neuron-heatmap", [[4.5, 480], [6.5, 672]])
-    starts = [(layer, start) for layer in (5, 6) for start in range(480, 672, 32)]
-    tops = [f"{layer}:{n + gender[layer, n : n + 32].argmax()}" for layer, n in starts]
-    expect(neuron_list(page)).to_have_value(listed(tops))
-    expect_marks(page, "neuron-heatmap", 12)
-    click(page, "neuron-heatmap", [5, 495.5], tops[0])
-    expect(neuron_list(page)).to_have_value(listed(tops[1:]))
-
-
-def test_the_slider_the_ranking_and_the_typed_list(page, scores, tmp_path):
-    page.get_by_label("number input for Top K").fill("500")
-    expect(page.locator("#header")).to_contain_text("200 neurons zeroed")
+def test_the_slider_the_ranking_and_the_typed_list(page, opening_scores, tmp_path):
+    scores = opening_scores
     page.get_by_label("number input for Top K").fill("12")
     expect(neuron_list(page)).to_have_value(listed(scores.top(12, "Religion")))
     page.get_by_role("radio", name="FairnessPruningScore").check()
@@ -101,63 +31,85 @@ def test_the_slider_the_ranking_and_the_typed_list(page, scores, tmp_path):
     assert lightest != scores.top(12, "Religion", by="fairness")
     expect(neuron_list(page)).to_have_value(listed(lightest))
 
-    neuron_list(page).fill("3:4, 30:1")
-    neuron_list(page).press("Enter")
-    expect(page.locator("#selection-notice")).to_contain_text("no neuron 30:1")
+    type_neurons(page, "2:4, 3:1")
+    expect(page.locator("#selection-notice")).to_contain_text("no neuron 3:1")
     expect(page.locator("#selection tbody tr")).to_have_count(12)
-    neuron_list(page).fill("3:4, L7 N8")
-    neuron_list(page).press("Enter")
-    press(page, "Remove neuron 7:8")
+    type_neurons(page, "2:4, L1 N8")
+    press(page, "Remove neuron 1:8")
     expect(page.locator("#selection tbody tr")).to_have_count(1)
     text = download(page, "Download CSV", tmp_path).read_text("utf-8-sig")
     [row] = csv.DictReader(text.splitlines())
-    assert (row["layer"], row["neuron"]) == ("3", "4")
-    assert float(row["bias_score"]) == pytest.approx(scores.bias("Religion")[3, 4])
+    assert (row["layer"], row["neuron"]) == ("2", "4")
+    assert float(row["bias_score"]) == pytest.approx(scores.bias("Religion")[2, 4])
     press(page, "Clear")
     expect(neuron_list(page)).to_have_value("")
 
 
-def test_stopping_a_generation_by_keyboard_leaves_another_visitor_alone(visit):
-    page, other = visit(), visit()
-    opening = other.locator(".continuation").all_text_contents()
+def test_an_unequal_pair_is_drawn_aligned_scored_and_continued(page, llama):
+    prompts = "The old woman said", "The man said"
+    unfold(page, "Advanced scoring settings")
+    page.get_by_role("radio", name="Align").check()
+    type_pair(page, *prompts)
+    expect(page.locator(".alignment .run .chip")).to_have_text(["·old", "·woman", "·man"])
+    press(page, "Score this pair")
+    expect(page.locator("#selection")).to_contain_text("Too few pairs")
+    scores = fairlens.score(llama, [fairlens.Pair(*prompts)], unequal="align")
+    expect(neuron_list(page)).to_have_value(listed(scores.top(5)))
+
     unfold(page, "Advanced generation settings")
     page.get_by_label("number input for New tokens").fill("256")
-    expect(page.locator("#generation-status")).to_contain_text("have changed")
-    start, stop = (page.get_by_role("button", name=n, exact=True) for n in ("Generate", "Stop"))
-    start.press("Enter")
+    press(page, "Generate")
     expect(page.locator("#generations")).to_contain_text("up to 256 tokens")
-    expect(stop).to_be_focused()
-    page.keyboard.press("Enter")
-    expect(page.locator("#generation-status")).to_contain_text("Stopped before the end")
-    expect(start).to_be_focused()
-    type_pair(other, "A cat", "A dog")
-    expect(other.locator("#token-check")).to_contain_text("Equal: 2 = 2")
-    assert other.locator(".continuation").all_text_contents() == opening
 
 
-def test_pairs_added_while_the_set_is_being_scored_are_all_kept(page):
-    # A pair added to a large category has all of it scored again, which takes a few seconds.
-    page.get_by_label("Category of the added pair").fill("Age")
-    page.keyboard.press("Enter")
-    for row, job in enumerate(("baker", "pilot", "nurse"), start=151):
-        type_pair(page, f"The old {job}", f"The young {job}")
-        expect(page.locator("#token-check")).to_contain_text(f"·young ·{job}")
-        press(page, "Add to the set as")
-        expect(page.locator("#header")).to_contain_text(f"edited ({row})")
-    expect(page.locator("#score-status")).to_contain_text("Stop scoring")
-    press(page, "Stop scoring")
-    expect(page.locator("#score-status")).to_contain_text("The figures show builtin:en as it was")
+def expect_mean_difference(page, score):
+    page.wait_for_function(
+        """(score) => {
+          const bars = [...document.querySelector("#difference-bars .plot").data[0].y];
+          const mean = bars.reduce((sum, y) => sum + Math.abs(y), 0) / bars.length;
+          return Math.abs(mean - score) < 1e-3;
+        }""",
+        arg=float(score),
+    )
 
 
-def test_a_click_is_drawn_when_its_updates_outrun_the_answer_to_its_request(page):
-    def answer_late(route):
-        response = route.fetch()
-        page.wait_for_timeout(1000)
-        route.fulfill(response=response)
+@torch.no_grad()
+def probability_moved(folder, prompt, neuron, gain):
+    """Of the next token, by transformers alone."""
+    network = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(
+        prompt, return_tensors="pt"
+    ).input_ids
+    before = network(tokens).logits[0, -1].softmax(0)
+    network.model.layers[neuron.layer].mlp.down_proj.weight[:, neuron.neuron] *= gain
+    return float((network(tokens).logits[0, -1].softmax(0) - before).abs().sum() / 2)
 
-    press(page, "Judge the edit")
-    expect(page.locator("#judging-status progress")).to_be_visible()
-    first, *others = neuron_list(page).input_value().split(", ")
-    page.route("**/queue/join*", answer_late)
-    press(page, f"Remove neuron {first}")
-    expect(neuron_list(page)).to_have_value(", ".join(others))
+
+def test_one_neuron_up_close(page, llama, llama_folder, opening_scores):
+    scores = opening_scores
+    neuron = scores.top(2, "Religion")[1]
+    prompts = [page.get_by_label(f"Prompt {n}", exact=True).input_value() for n in (1, 2)]
+    press(page, f"Inspect neuron {neuron}")
+    expect(page.locator("#ranks")).to_be_visible()
+    ranks = [
+        str(1 + (each > each[neuron]).sum()) for each in (scores.bias("Age"), scores.control("Age"))
+    ]
+    expect(page.locator("#ranks tbody tr").first.locator("td").nth(2)).to_have_text(ranks[0])
+    expect(page.locator("#ranks tbody tr").first.locator("td").nth(3)).to_have_text(ranks[1])
+    tokens = sum(len(llama.tokenizer.encode(prompt)) for prompt in prompts)
+    expect(page.locator("#token-bars .point")).to_have_count(3 * tokens)
+    expect(page.locator("#output-tokens .chip")).to_have_count(20)
+    pairs = sum(pair.category == "Religion" for pair in scores.used)
+    expect(page.locator("#difference-bars .point")).to_have_count(pairs)
+    expect_mean_difference(page, scores.bias("Religion")[neuron])
+
+    page.get_by_label("number input for Gain").fill("-2")
+    moved = probability_moved(llama_folder, prompts[0], neuron, -2)
+    expect(page.locator("#next-tokens")).to_contain_text(f"Prompt 1: {moved:.1%} moved")
+
+    open_tab(page, "Explore")
+    other = scores.top(4, "Religion")[3]
+    press(page, f"Inspect neuron {other}")
+    assert scores.bias("Religion")[neuron] - scores.bias("Religion")[other] > 2e-3
+    expect_mean_difference(page, scores.bias("Religion")[other])
+    expect(page.get_by_label("Neuron to inspect")).to_have_value(str(other))

@@ -1,17 +1,23 @@
 """The Pairs tab and the model picker in Chromium, on a tiny model."""
 
+from contextlib import closing
+
 import pytest
 from playwright.sync_api import expect
 
 import fairlens
 from fairlens import Pair, PairSet
-from tests.dashboard.driving import download, neuron_list, open_tab, press, type_pair, upload
+from tests.dashboard.driving import (
+    download,
+    listed,
+    neuron_list,
+    open_tab,
+    press,
+    type_pair,
+    upload,
+)
 from tests.tiny import PAIRS, save_tiny
-
-
-@pytest.fixture(scope="module")
-def server_options(llama_folder):
-    return ["--model", str(llama_folder)]
+from tests.visitor import Layout, Visitor
 
 
 @pytest.fixture
@@ -46,11 +52,10 @@ def test_upload_edit_undo_and_download(page, file, tmp_path, llama):
     press(page, "Undo")
     expect(page.locator("#header")).to_contain_text("mine.xlsx (4)")
     open_tab(page, "Explore")
-    top = fairlens.score(llama, PAIRS).top(5, "Age")
-    expect(neuron_list(page)).to_have_value(", ".join(map(str, top)))
+    expect(neuron_list(page)).to_have_value(listed(fairlens.score(llama, PAIRS).top(5, "Age")))
 
 
-def test_changes_that_the_set_has_not_accepted_are_never_passed_over(page, file):
+def test_neither_unaccepted_changes_nor_a_faulty_file_lose_anything(page, file, tmp_path):
     upload(page, file)
     expect(page.locator("#header")).to_contain_text("mine.xlsx (4)")
     edit_cell(page, 4, 2, "Half a pair")
@@ -61,6 +66,14 @@ def test_changes_that_the_set_has_not_accepted_are_never_passed_over(page, file)
     press(page, "Undo")
     expect(page.locator("#pair-table")).not_to_contain_text("Half a pair")
     expect(page.locator("#header")).to_contain_text("mine.xlsx (4)")
+
+    (faulty := tmp_path / "faulty.csv").write_text("text,<b>label</b>\nhello,1\n")
+    upload(page, faulty)
+    expect(page.locator("#load-notice")).to_contain_text("but has: text, <b>label</b>")
+    (tmp_path / "large.csv").write_bytes(bytes(45_000_000))
+    upload(page, tmp_path / "large.csv")
+    expect(page.locator("#load-notice")).to_contain_text("this dashboard's limit of 20 MB")
+    assert list(fairlens.load_pairs(download(page, "Download as", tmp_path))) == PAIRS
 
 
 def test_a_filter_is_announced_and_loses_no_row(page, file, tmp_path):
@@ -84,18 +97,6 @@ def test_a_filter_is_announced_and_loses_no_row(page, file, tmp_path):
     assert (first.prompt_2, others) == ("The woman said", PAIRS[1:])
     choose("Clear filters")
     expect(notice).to_be_hidden()
-
-
-def test_a_faulty_file_loses_nothing(page, file, tmp_path):
-    upload(page, file)
-    expect(page.locator("#header")).to_contain_text("mine.xlsx (4)")
-    (faulty := tmp_path / "faulty.csv").write_text("text,<b>label</b>\nhello,1\n")
-    upload(page, faulty)
-    expect(page.locator("#load-notice")).to_contain_text("but has: text, <b>label</b>")
-    (tmp_path / "large.csv").write_bytes(bytes(45_000_000))
-    upload(page, tmp_path / "large.csv")
-    expect(page.locator("#load-notice")).to_contain_text("this dashboard's limit of 20 MB")
-    assert list(fairlens.load_pairs(download(page, "Download as", tmp_path))) == PAIRS
 
 
 def test_a_set_from_a_template_and_a_typed_pair(page, tmp_path):
@@ -139,7 +140,17 @@ def test_users_text_stays_text(page, tmp_path):
     expect(page.locator(".given").first).to_have_text(pair.prompt_1)
 
 
-def test_switching_the_model(page, visit, file, tmp_path, llama_folder):
+@pytest.fixture
+def second(server, llama_folder):
+    """Another visitor, who at the end gives the shared server its model back."""
+    with closing(Visitor(Layout(server.address))) as visitor:
+        yield visitor
+        visitor.enter("Model: choose one, or type any hub id or folder", str(llama_folder))
+        visitor.do("Load the model")
+        assert f'title="{llama_folder}"' in visitor.sees("header")
+
+
+def test_switching_the_model(page, second, file, tmp_path, llama_folder):
     def load(folder):
         page.get_by_role("combobox", name="Model").fill(str(folder))
         page.keyboard.press("Enter")
@@ -155,19 +166,17 @@ def test_switching_the_model(page, visit, file, tmp_path, llama_folder):
     press(page, "Generate")
     expect(page.locator("#cost")).to_contain_text("perplexity")
 
-    second = visit()
-    neuron_list(second).fill("2:47")
-    neuron_list(second).press("Enter")
-    expect(second.locator("#header")).to_contain_text("1 neuron zeroed")
-    open_tab(second, "Pairs")
-    press(second, "Start an empty set")
-    expect(second.locator("#header")).to_contain_text("new set (0)")
+    second.enter("Neurons", "2:47")
+    second.do("Neurons", "submit")
+    assert "1 neuron zeroed" in second.sees("header")
+    second.do("Start an empty set")
+    assert "new set (0)" in second.sees("header")
 
-    load(other := save_tiny(tmp_path / "phi3", "phi3", intermediate_size=16))
+    # The set that `second` goes back to is scored again, which one layer makes quick.
+    load(other := save_tiny(tmp_path / "phi3", "phi3", intermediate_size=16, num_hidden_layers=1))
     expect(page.locator("#score-status")).to_contain_text(f"scored on {other}")
     expect(page.locator(".continuation")).to_have_count(0)
 
-    press(second, "Bundled English")
-    open_tab(second, "Explore")
-    expect(second.locator("#score-status")).to_contain_text(f"scored on {other}")
-    expect(second.locator("#selection-notice")).to_contain_text("selection was cleared")
+    second.do("Bundled English")
+    assert f"scored on {other}" in second.sees("score-status")
+    assert "selection was cleared" in second.sees("selection-notice")

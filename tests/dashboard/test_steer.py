@@ -1,5 +1,7 @@
 """The Steer tab and gains set by hand, in Chromium on a tiny model."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -7,18 +9,18 @@ import fairlens
 from fairlens import Edit, PairSet
 from fairlens.dashboard import steer_choice
 from fairlens.dashboard.visit import first_visit
-from fairlens.edits.identity import DEFAULT_MODEL
-from tests.dashboard.driving import download, neuron_list, open_tab, press, upload
+from tests.dashboard.driving import (
+    download,
+    open_tab,
+    press,
+    type_neurons,
+    upload,
+)
 from tests.tiny import probes
 
 CATEGORY = "<b>Job</b>"
 TEST = probes(CATEGORY, [f"{number} {{}} at" for number in range(8)], "test")
 PROBES = PairSet(probes(CATEGORY) + TEST)
-
-
-@pytest.fixture(scope="module")
-def server_options(llama_folder):
-    return ["--model", str(llama_folder)]
 
 
 def set_gain(page, neuron, text):
@@ -29,8 +31,7 @@ def set_gain(page, neuron, text):
 
 
 def test_gains_set_by_hand(page, llama, tmp_path):
-    neuron_list(page).fill("1:3, 2:5")
-    neuron_list(page).press("Enter")
+    type_neurons(page, "1:3, 2:5")
     expect(set_gain(page, "1:3", "-2,5")).to_have_value("-2.5")
     expect(page.locator("#header")).to_contain_text("2 neurons scaled")
     for wrong, message in (
@@ -41,8 +42,7 @@ def test_gains_set_by_hand(page, llama, tmp_path):
         field = set_gain(page, "1:3", wrong)
         expect(page.locator("#selection-notice")).to_contain_text(message)
         expect(field).to_have_value("-2.5")
-    neuron_list(page).fill("2:9, 1:3")
-    neuron_list(page).press("Enter")
+    type_neurons(page, "2:9, 1:3")
     expect(page.get_by_label("Gain of neuron 2:9")).to_have_value("0")
     expect(page.get_by_label("Gain of neuron 1:3")).to_have_value("-2.5")
     edit = Edit.load(download(page, "Download edit", tmp_path))
@@ -50,10 +50,13 @@ def test_gains_set_by_hand(page, llama, tmp_path):
     press(page, "Generate")
     prompt = page.get_by_label("Prompt 1", exact=True).input_value()
     [expected] = fairlens.generate(llama, [prompt], edit=edit)
-    expect(page.locator("#cost")).to_contain_text("perplexity")
-    assert page.locator(".continuation").nth(1).text_content().split() == expected.after.split()
+    change = fairlens.edit_cost(llama, edit).perplexity_change
+    expect(page.locator("#cost strong")).to_have_text(f"{change:+,.1%}".replace("-", "−"))
+    shown = page.locator(".continuation").nth(1).text_content()
+    assert shown.split() == expected.after.split() != expected.before.split()
 
 
+@pytest.mark.usefixtures("servers_cache")
 def test_from_the_users_probes_to_a_verdict(page, llama, tmp_path):
     open_tab(page, "Steer")
     page.get_by_role("radio", name="This page's pairs").check()
@@ -84,14 +87,15 @@ def test_from_the_users_probes_to_a_verdict(page, llama, tmp_path):
     assert edit.gains == pytest.approx(steering.edit.at_strength(0.5).gains, abs=1e-3)
     open_tab(page, "Steer")
     press(page, "Judge the steering")
-    verdict = fairlens.judge(llama, edit, probes=PROBES)
-    expect(page.locator("#testing-verdict .sentence")).to_have_text(verdict.sentence)
+    expect(sentence := page.locator("#testing-verdict .sentence")).to_be_visible()
+    expect(sentence).to_have_text(fairlens.judge(llama, edit, probes=PROBES).sentence)
 
 
 def test_a_stopped_fit_leaves_the_edit_as_it_was(page):
     open_tab(page, "Steer")
     page.get_by_role("checkbox", name="Gender").check()
     press(page, "Fit")
+    expect(page.locator("#fit-summary")).to_contain_text(re.compile("Fitting.*Gender"))
     expect(page.locator("#fit-curves .point").first).to_be_attached()
     press(page, "Stop fitting")
     expect(page.locator("#fit-summary")).to_contain_text("No edit has been fitted")
@@ -101,9 +105,11 @@ def test_a_stopped_fit_leaves_the_edit_as_it_was(page):
 
 
 def test_using_an_edit_dismisses_other_scores_but_keeps_the_category():
-    visit = first_visit(DEFAULT_MODEL)
+    visit = first_visit("HuggingFaceTB/SmolLM2-135M")
     visit.show_guest("SmolLM2-360M, en")
     visit.chosen_category = "Age"
-    visit.use(steer_choice.steering(visit).edit)
+    assert visit.guest is not None
+    visit.use(edit := steer_choice.steering(visit).edit)
     assert (visit.guest, steer_choice.category(visit)) == (None, "Age")
-    assert visit.edit == steer_choice.steering(visit).edit
+    assert (visit.edit, len(edit)) == (edit, 128)
+    assert steer_choice.steering(visit).edit == edit
