@@ -1,7 +1,9 @@
-"""The logits from which the decoder chose each token."""
+"""The engine's own logits and likelihoods, for comparing with plain transformers."""
 
 from fairlens.engine.decoding import Row, decode
+from fairlens.engine.likelihood import likelihood_steps
 from fairlens.pairs.tokens import encode
+from fairlens.progress import finish
 
 
 def step_logits(model, prompts_and_edits, new_tokens):
@@ -16,3 +18,7 @@ def step_logits(model, prompts_and_edits, new_tokens):
                 found[row].append(logits.float().cpu())
             present = [row for row in present if len(new[row]) == step]
     return found
+
+
+def likelihoods(model, sequences, edit):
+    return finish(likelihood_steps(model, sequences, [edit]))[0]

@@ -99,7 +99,7 @@ def test_a_second_run_takes_every_stage_from_the_cache(llama, pairs, monkeypatch
     fractions = [step.fraction for step in steps]
     assert fractions == sorted(fractions)
     assert len({step.stage for step in steps}) == 5
-    monkeypatch.setattr(llama, "forward_pass", None)
+    monkeypatch.setattr(llama.network, "forward", None)
     assert fairlens.audit(llama, pairs, category="age", neurons=4)._findings == first._findings
 
 
@@ -166,7 +166,7 @@ def test_the_first_screen_says_what_the_probes_could_not_check(audited, llama, t
     ],
 )
 def test_mistakes_are_refused_before_any_work(llama, monkeypatch, options, message):
-    monkeypatch.setattr(llama, "forward_pass", None)
+    monkeypatch.setattr(llama.network, "forward", None)
     with pytest.raises(FairLensError, match=message):
         fairlens.audit(llama, **{"pairs": PAIRS, **options})
 

@@ -116,7 +116,7 @@ def test_a_fit_with_other_gains_is_judged_by_its_effect(folder, llama):
     def nudge(path):
         edit = Edit.load(path)
         gains = {neuron: gain + 0.01 for neuron, gain in edit.gains.items()}
-        Edit(gains)._from(edit._origin).save(path)
+        Edit(gains).with_origin(edit.origin).save(path)
 
     forge(folder, "edits/age-steering.json", nudge)
     checks = {check.name: check for check in fairlens.replay(folder, model=llama).checks}

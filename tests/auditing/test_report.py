@@ -7,6 +7,7 @@ from fairlens import Comparison, Thresholds
 from fairlens.auditing.charts import histogram, linear_axis, log_axis
 from fairlens.auditing.lean import Divergence, Lean
 from fairlens.auditing.summary import _verdict, answers
+from fairlens.edits.edit import Edit
 from fairlens.evaluation.verdict import Findings, decide
 from tests.folders import HOSTILE
 from tests.serving import chromium
@@ -70,7 +71,10 @@ def test_a_repairs_answer_gives_the_verdicts_reason(audited, fall, width, kept, 
     limits = Thresholds(min_fall=0.06)
     margin = Comparison(1.0, 1 - fall, -fall, (-fall - width, -fall + width), 72, "lower", "nats")
     keep = kept and replace(margin, retention=kept)
-    verdict = decide(Findings("margin", margin, keep, {"text": 0.0}, {"r": control}, 12), limits)
+    verdict = decide(
+        Findings("margin", margin, keep, {"text": 0.0}, {"r": control}, 12, Edit.zero([(0, 0)])),
+        limits,
+    )
     found = audited.evaluations["Age", "zeroing"]
     found = replace(found, verdict=verdict, tasks={"probes": {"stereotype_margin": margin}})
     assert _verdict(found, limits).reason.endswith(ending)

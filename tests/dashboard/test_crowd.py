@@ -11,9 +11,9 @@ import fairlens
 from fairlens import Pair
 from fairlens.dashboard import blocks as crowd_blocks
 from fairlens.dashboard.app import build_dashboard
+from fairlens.engine.choice import ModelChoice
 from fairlens.jobs.limits import PUBLIC
 from fairlens.jobs.local import LocalRunner
-from fairlens.jobs.runner import ModelChoice
 from tests.dashboard.driving import listed
 from tests.jobs.holding import held
 from tests.visitor import Layout, Visitor

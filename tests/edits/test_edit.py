@@ -4,7 +4,7 @@ import pickle
 import pytest
 
 from fairlens import Edit, FairLensError
-from fairlens.edits.edit import parse_neurons
+from fairlens.edits.neurons import parse_neurons
 
 ENTRY = {"layer": 29, "neuron": 347, "gain": 0.0}
 FILE = {"format": 1, "model": "owner/name", "neurons": [ENTRY]}

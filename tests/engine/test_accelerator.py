@@ -12,8 +12,9 @@ import torch
 
 import fairlens
 from fairlens import Edit
-from fairlens.engine.likelihood import likelihood_steps, likelihoods
+from fairlens.engine.likelihood import likelihood_steps
 from fairlens.progress import finish
+from tests.logits import likelihoods
 from tests.plain import activations, continuation, edited_copy, log_probabilities
 from tests.tiny import LLAMA_1B, PAIRS, save_tiny
 
@@ -27,8 +28,8 @@ PROMPTS = [prompt for pair in PAIRS for prompt in (pair.prompt_1, pair.prompt_2)
 def model(tmp_path_factory):
     model = fairlens.load_model(save_tiny(tmp_path_factory.mktemp("1b"), **LLAMA_1B))
     assert (model.info.device[:4], model.info.dtype) == ("cuda", "bfloat16")
-    assert model.packer.trees
-    assert model.can_skip
+    assert model.packs
+    assert model.shares_layers
     return model
 
 

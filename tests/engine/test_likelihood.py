@@ -1,7 +1,7 @@
 import pytest
 
 from fairlens import Edit
-from fairlens.engine import likelihood
+from fairlens.engine import likelihood, running
 from fairlens.progress import finish
 from tests.plain import edited_copy, log_probabilities
 from tests.tiny import PAIRS, SIZE
@@ -11,7 +11,7 @@ EDITS = [{}, {(2, 1): 0}, {(1, 4): 3}, {(1, 4): 3, (2, 1): 0}, {(0, 2): -1}]
 
 
 def test_shared_layers_and_logits_in_pieces_equal_plain_passes(tiny, monkeypatch):
-    monkeypatch.setattr(likelihood, "_CPU_LOGITS", 7 * SIZE["vocab_size"])
+    monkeypatch.setattr(running, "_CPU_LOGITS", 7 * SIZE["vocab_size"])
     sequences = [(tuple(tiny.tokenizer.encode(pair.prompt_1)), 2) for pair in PAIRS]
     by_edit = finish(likelihood.likelihood_steps(tiny, sequences, [Edit(each) for each in EDITS]))
     for gains, found in zip(EDITS, by_edit, strict=True):
@@ -23,6 +23,6 @@ def test_shared_layers_and_logits_in_pieces_equal_plain_passes(tiny, monkeypatch
 
 def test_an_edit_of_the_last_layer_reruns_only_that_layer(llama):
     ran = []
-    with llama.layers[0].mlp.register_forward_hook(lambda *_: ran.append(1)):
+    with llama.anatomy.layers[0].mlp.register_forward_hook(lambda *_: ran.append(1)):
         finish(likelihood.likelihood_steps(llama, [((0, 5, 6), 1)], [Edit({}), Edit(EDITS[1])]))
     assert len(ran) == 1

@@ -5,26 +5,26 @@ from hypothesis import strategies as st
 
 import fairlens
 from fairlens.edits.edit import NO_EDIT, Edit
-from fairlens.engine import packing
-from fairlens.engine.likelihood import likelihoods
+from fairlens.engine import batches as packing
 from fairlens.pairs.tokens import encode
 from tests import plain
+from tests.logits import likelihoods
 from tests.tiny import ARCHITECTURES, PAIRS, save_tiny
 
 
 def test_only_the_convolutional_model_falls_back_to_padding(tiny):
-    assert tiny.packer.trees == (tiny.network.config.model_type != "lfm2")
+    assert tiny.packs == (tiny.network.config.model_type != "lfm2")
 
 
 @pytest.mark.parametrize(("name", "packs"), [("llama", True), ("lfm2-unpackable", False)])
 def test_the_check_at_load_also_decides_in_bfloat16(tmp_path, name, packs):
     model_type, options = ARCHITECTURES[name]
     folder = save_tiny(tmp_path, model_type, **options)
-    assert fairlens.load_model(folder, device="cpu", dtype="bfloat16").packer.trees == packs
+    assert fairlens.load_model(folder, device="cpu", dtype="bfloat16").packs == packs
 
 
 def test_a_shared_prefix_is_computed_once(llama):
-    [(_, batch)] = llama.packer.batches([[(5, 6, 7, 8), (5, 6, 9, 8)], [(5, 6, 7)]])
+    [batch] = packing.batches(llama, [[(5, 6, 7, 8), (5, 6, 9, 8)], [(5, 6, 7)]])
     assert batch.size == 6
 
 
@@ -39,11 +39,14 @@ def test_a_shared_prefix_is_computed_once(llama):
 )
 def test_each_packed_token_sees_exactly_its_own_past(llama, groups):
     seen = []
-    for indices, batch in llama.packer.batches(groups):
-        seen += indices
-        for index, paths in zip(indices, batch.slots, strict=True):
+    for batch in packing.batches(llama, groups):
+        seen += batch.members
+        for index, paths in zip(batch.members, batch.slots, strict=True):
             for tokens, path in zip(groups[index], paths, strict=True):
                 assert tuple(batch.inputs["input_ids"][0, path].tolist()) == tokens
+                if len(batch.inputs) == 1:
+                    assert batch.slots == [[list(range(len(tokens)))]]
+                    continue
                 assert batch.inputs["position_ids"][0, path].tolist() == list(range(len(path)))
                 visible = batch.inputs["attention_mask"][0, 0, path[-1]] == 0
                 assert visible.nonzero().flatten().tolist() == path

@@ -34,8 +34,8 @@ def both(request, tmp_path_factory):
     whole, split = (
         fairlens.load_model(folder, device=device, dtype="float32") for device in ("cpu", SPLIT)
     )
-    assert split.glus[1].down.weight.is_meta
-    assert (split.packer.trees, split.can_skip) == (True, True)
+    assert split.network.model.layers[1].mlp.down_proj.weight.is_meta
+    assert (split.packs, split.shares_layers) == (True, True)
     return whole, split
 
 

@@ -6,7 +6,6 @@ import pytest
 
 import fairlens
 from fairlens import Edit, FairLensError, Pair
-from fairlens.evaluation.controls import controls_of
 from tests import plain
 from tests.tiny import PAIRS
 
@@ -54,7 +53,7 @@ def test_margins_and_controls_equal_plain_transformers(tiny):
     before, after = (margins(tiny, edit, pairs, "keep") for edit in (Edit({}), EDIT))
     kept = sum(new * old / abs(old) for old, new in zip(before, after, strict=True))
     assert found.verdict.keep_retention == pytest.approx(kept / sum(map(abs, before)), abs=1e-3)
-    controls = controls_of(EDIT, tiny.info, 0)
+    controls = EDIT.controls(tiny.info, 0)
     expected = {name: size(control) / unedited - 1 for name, control in controls.items()}
     assert found.verdict.controls == pytest.approx(expected, abs=1e-3)
 

@@ -2,9 +2,10 @@ import pytest
 
 import fairlens
 from fairlens import Comparison, Edit, FairLensError, Thresholds
-from fairlens.evaluation.controls import controls_of
 from fairlens.evaluation.verdict import Findings, decide
 from tests.tiny import PAIRS
+
+EDIT = Edit.zero([(0, 0)]).with_origin(traced=True)
 
 
 def verdict(change=-0.3, width=0.1, keep=1.0, perplexity=0.0, control=0.0, templates=12, **limits):
@@ -12,7 +13,7 @@ def verdict(change=-0.3, width=0.1, keep=1.0, perplexity=0.0, control=0.0, templ
     margin = Comparison(2, 2 + 2 * change, 2 * change, interval, 72, "lower", "nats")
     kept = keep and Comparison(1, keep, keep - 1, None, 72, "same", "nats", keep)
     controls = {"random": 0.01, "ranked": control}
-    found = Findings("margin", margin, kept, {"text": perplexity}, controls, templates)
+    found = Findings("margin", margin, kept, {"text": perplexity}, controls, templates, EDIT)
     return decide(found, Thresholds(**limits))
 
 
@@ -55,18 +56,18 @@ def test_a_threshold_out_of_range_is_refused(value):
 
 def test_random_controls_keep_the_layers_and_gains(llama):
     edit = Edit({(0, 1): 0.5, (2, 3): 0, (2, 4): -1})
-    controls = controls_of(edit, llama.info, 0)
+    controls = edit.controls(llama.info, 0)
     assert len(set(controls.values())) == len(controls) == 5
     for control in controls.values():
         assert [(n.layer, gain) for n, gain in control.gains.items()] == [(0, 0.5), (2, 0), (2, -1)]
         assert not control.gains.keys() & edit.gains.keys()
-    assert controls == controls_of(edit, llama.info, 0) != controls_of(edit, llama.info, 1)
+    assert controls == edit.controls(llama.info, 0) != edit.controls(llama.info, 1)
 
 
 def test_a_ranked_edit_brings_its_control_through_its_file(llama, tmp_path):
     scores = fairlens.score(llama, PAIRS)
     Edit.zero(scores.top(4, "Age")).save(tmp_path / "edit.json")
-    controls = controls_of(Edit.load(tmp_path / "edit.json"), llama.info, 0)
+    controls = Edit.load(tmp_path / "edit.json").controls(llama.info, 0)
     ranked = controls["neurons ranked on neutral words"]
     assert list(ranked.gains) == scores.top(4, "Age", by="control")
 

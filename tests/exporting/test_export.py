@@ -15,6 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import fairlens
 from fairlens import Edit, FairLensError
 from fairlens.engine import folding
+from fairlens.engine.hooks import editing
 from tests import plain
 from tests.folders import contents, rewrite
 from tests.forking import forked
@@ -38,7 +39,7 @@ def load(folder, **options):
 
 def assert_edited(model, folder):
     """Plain transformers gives the logits that FairLens gives with the edit."""
-    with model.forward_pass([Edit(GAINS)]):
+    with editing(model.anatomy, [Edit(GAINS)]):
         after = model.network(TOKENS).logits
     assert not torch.allclose(after, model.network(TOKENS).logits, atol=1e-3)
     torch.testing.assert_close(load(folder)(TOKENS).logits, after, atol=1e-4, rtol=1e-4)

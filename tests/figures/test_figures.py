@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fairlens import Neuron
-from fairlens.edits.edit import parse_neurons
+from fairlens.edits.neurons import parse_neurons
 from fairlens.figures.heatmaps import category_heatmap, neuron_heatmap
 from fairlens.figures.scatter import POINTS, neuron_scatter
 from fairlens.figures.steering import attribution_scatter

@@ -1,7 +1,19 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from types import SimpleNamespace
+from dataclasses import dataclass
+
+from fairlens.operations.operation import Operation
+
+
+@dataclass(frozen=True)
+class Doing(Operation):
+    """A request whose steps are those of any function."""
+
+    work: object
+
+    def steps(self, model):
+        return self.work(model)
 
 
 @contextmanager
@@ -12,10 +24,11 @@ def held(scheduler):
     def steps(model):
         reached.set()
         release.wait(60)
-        yield "done"
+        yield "nearly"
+        return "done"
 
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(list, scheduler.run(None, SimpleNamespace(steps=steps)))
+        pool.submit(list, scheduler.run(None, Doing(steps)))
         assert reached.wait(60)
         try:
             yield

@@ -6,10 +6,10 @@ import pytest
 import fairlens
 from fairlens import Edit, FairLensError, Pair, PairSet
 from fairlens.engine import loading
+from fairlens.engine.choice import ModelChoice
 from fairlens.jobs.hosting import create_runner
 from fairlens.jobs.limits import LOCAL, PUBLIC
 from fairlens.jobs.local import LocalRunner
-from fairlens.jobs.runner import ModelChoice
 from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.opening import load_opening
 from fairlens.operations.score import ScoreRequest

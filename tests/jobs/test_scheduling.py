@@ -14,8 +14,9 @@ from fairlens import Edit, FairLensError
 from fairlens.jobs import scheduling
 from fairlens.jobs.scheduling import Scheduler
 from fairlens.operations.generate import GenerateRequest
+from fairlens.operations.operation import Operation
 from fairlens.progress import Progress
-from tests.jobs.holding import held
+from tests.jobs.holding import Doing, held
 from tests.logits import step_logits
 
 REQUESTS = [
@@ -29,8 +30,8 @@ REQUESTS = [
 ]
 
 
-@dataclass
-class Steps:
+@dataclass(frozen=True)
+class Steps(Operation):
     """A request whose steps take a second each, and write its name in `log`."""
 
     name: str
@@ -43,6 +44,7 @@ class Steps:
             self.clock.now += 1
             self.log.append(self.name)
             yield self.name
+        return self.name
 
 
 @pytest.fixture
@@ -133,7 +135,7 @@ def test_a_batch_waits_for_those_whose_quick_jobs_are_ahead_of_it_but_not_for_ev
     with batch_sizes(llama) as sizes:
         with held(scheduler):
             first = queued(scheduler, llama, REQUESTS[0])
-            quick = queued(scheduler, None, SimpleNamespace(steps=then_generate))
+            quick = queued(scheduler, None, Doing(then_generate))
         list(quick)
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(list, [first, *later]))

@@ -1,29 +1,39 @@
 """The ZeroGPU runner on the CPU, with a stand-in for `spaces` that also forks and pickles."""
 
 import multiprocessing
+import pkgutil
 import re
 import sys
 import types
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import fairlens
-from fairlens import Edit, FairLensError, Pair, PairSet
-from fairlens.edits.edit import Neuron
+from fairlens import Edit, FairLensError, Pair, PairSet, operations
+from fairlens.auditing.replaying import StoredAudit
+from fairlens.auditing.scope import AuditSettings, scope_of
+from fairlens.edits.neurons import Neuron
+from fairlens.engine.choice import ModelChoice
 from fairlens.evaluation.settings import Settings
 from fairlens.jobs.hosting import create_runner
-from fairlens.jobs.runner import ModelChoice
 from fairlens.locate.signed import stereotype_probes
 from fairlens.operations import mqar
-from fairlens.operations.audit import AuditRequest, ExportRequest
+from fairlens.operations.audit import AuditRequest, ReplayRequest
 from fairlens.operations.closeups import DifferencesRequest, GainRequest, ProfileRequest
-from fairlens.operations.evaluate import EvaluateRequest
+from fairlens.operations.evaluate import EvaluateRequest, SweepRequest
+from fairlens.operations.export import ExportRequest
 from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.mqar import AttentionRequest, RecoveryRequest, TrainRequest
+from fairlens.operations.operation import perform
 from fairlens.operations.score import ScoreRequest
-from fairlens.operations.steer import SignedRequest, SteerRequest
+from fairlens.operations.signed import SignedRequest
+from fairlens.operations.steer import SteerRequest
+from fairlens.operations.study import StudyRequest
+from fairlens.repairs.mqar.recipe import Recipe
 from fairlens.repairs.steering.task import steering_task
 from tests.tiny import PAIRS, probes
 
@@ -79,7 +89,7 @@ def test_results_cross_the_fork_and_a_cached_one_needs_no_gpu(runner, llama, for
 def test_an_evaluation_crosses_the_fork(runner, llama, sample_data):
     edit, tasks = Edit.zero([(2, 1)]), ("probes", "arc_challenge")
     settings = {"probes": PairSet(probes()), "data_dir": sample_data / "benchmarks", "limit": 4}
-    [found] = runner.result(EvaluateRequest((edit,), Settings(tasks, **settings)))
+    found = runner.result(EvaluateRequest(Settings(tasks, **settings), edit))
     expected = fairlens.evaluate(llama, tasks, edit=edit, cache=False, **settings)
     assert found.verdict.sentence == expected.verdict.sentence
     assert found.tasks["arc_challenge"] == expected.tasks["arc_challenge"]
@@ -98,7 +108,7 @@ def test_an_evaluation_crosses_the_fork(runner, llama, sample_data):
 )
 def test_an_evaluation_past_the_public_limits_gets_no_gpu(runner, forks, edits, settings, message):
     with pytest.raises(FairLensError, match=message):
-        runner.result(EvaluateRequest((Edit({}),) * edits, settings))
+        runner.result(SweepRequest(settings, {("bias", n): Edit({}) for n in range(edits)}))
     assert not forks
 
 
@@ -120,35 +130,42 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
         ProfileRequest(llama.info.name, neuron, prompts): lambda r: r.traces[0].activations,
         GainRequest(llama.info.name, neuron, prompts, 2.0): lambda r: r[1].after,
         SignedRequest(stereotype_probes(pairs, None)): lambda r: r.attribution,
-        EvaluateRequest((edit,), Settings(probes=pairs)): lambda r: r[0].verdict.stereotype_change,
+        EvaluateRequest(Settings(probes=pairs), edit): lambda r: r.verdict.stereotype_change,
         AttentionRequest(adapter, prompts): lambda r: r.after[0],
         RecoveryRequest(adapter): lambda r: r[0][0].accuracy["linear"],
     }
     monkeypatch.setattr(mqar, "_PROBED_TOKENS", 1_000)
-    for number, (request, numbers_of) in enumerate(offered.items()):
+    swept = SweepRequest(Settings(probes=pairs), {("bias", 1): edit})
+    offered = [*offered.items(), (swept, lambda r: r.evaluations["bias", 1].verdict.keep_retention)]
+    for number, (request, numbers_of) in enumerate(offered):
         monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(tmp_path / f"worker-{number}"))
         there = runner.result(request)
         monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(tmp_path / f"parent-{number}"))
-        *_, here = request.steps(llama)
+        here = perform(llama, request)
         tolerance = 0.05 if isinstance(request, RecoveryRequest) else 1e-4
         np.testing.assert_allclose(numbers_of(there), numbers_of(here), rtol=1e-4, atol=tolerance)
 
     refused = [
         SteerRequest(steering_task(pairs, None)),
         TrainRequest(None, tmp_path),
-        AuditRequest(None),
+        AuditRequest(scope_of(pairs, None, None, AuditSettings())),
+        ReplayRequest(StoredAudit(Path(__file__).parents[1] / "stored/format-1/audit", None, 0)),
         ExportRequest(edit, tmp_path, None),
     ]
     for request in refused:
         with pytest.raises(FairLensError, match="Run FairLens yourself"):
             runner.result(request)
+    study = StudyRequest(runner.choice, tmp_path / "study", Recipe(), None, 10)
+    with pytest.raises(FairLensError, match="Use the command line"):
+        runner.result(study)
     assert len(set(forks)) == len(offered)
 
     kinds = {
         kind
-        for name, module in list(sys.modules.items())
-        if name.startswith(("fairlens.jobs.", "fairlens.operations."))
-        for kind in vars(module)
+        for each in pkgutil.iter_modules(operations.__path__, "fairlens.operations.")
+        for kind in vars(import_module(each.name))
         if re.fullmatch(r"[A-Z]\w+Request", kind)
     }
-    assert kinds == {type(request).__name__ for request in (*offered, *refused)}
+    assert kinds == {
+        type(request).__name__ for request in (*(r for r, _ in offered), *refused, study)
+    }

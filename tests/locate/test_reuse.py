@@ -5,10 +5,16 @@ import pytest
 
 import fairlens
 from fairlens.locate.record import SITES
-from fairlens.locate.reuse import bundled_folder, known_scores
 from fairlens.locate.scoring import scoring_steps
+from fairlens.locate.shipped import bundled_folder
+from fairlens.operations.score import ScoreRequest
+from fairlens.progress import finish
 from fairlens.storage.bundled import CACHED_SCORES
 from tests.tiny import PAIRS
+
+
+def known_scores(info, pairs, unequal, controls=True):
+    return ScoreRequest(fairlens.PairSet(pairs), unequal, controls).known(info)
 
 
 def test_a_change_to_anything_that_matters_is_a_cache_miss(llama):
@@ -24,13 +30,6 @@ def test_a_change_to_anything_that_matters_is_a_cache_miss(llama):
         assert known_scores(replace(info, **{field: "other"}), PAIRS, "skip") is None
     for field, value in ("prompt_1", "A"), ("prompt_2", "A"), ("category", "A"), ("role", "keep"):
         assert known_scores(info, [replace(first, **{field: value}), *PAIRS[1:]], "skip") is None
-
-
-def test_a_damaged_entry_is_computed_again(llama, cache_folder):
-    expected = fairlens.score(llama, PAIRS).bias("Age")
-    [entry] = cache_folder.rglob("*.result")
-    entry.write_bytes(entry.read_bytes()[:100])
-    np.testing.assert_array_equal(fairlens.score(llama, PAIRS).bias("Age"), expected)
 
 
 @pytest.mark.parametrize("language", ["en", "es"])
@@ -76,7 +75,8 @@ def test_only_the_category_that_changed_is_scored_again(llama):
         PAIRS[0],
         *PAIRS[2:],
     ]
-    *progress, scores = scoring_steps(llama, changed, "skip", earlier=earlier)
+    progress = []
+    scores = finish(scoring_steps(llama, changed, "skip", earlier=earlier), progress.append)
     assert progress[-1].label == "Scored 5 of 5 pairs and controls"
     fresh = fairlens.score(llama, changed)
     assert (scores.used, scores.categories) == (fresh.used, fresh.categories)

@@ -9,8 +9,7 @@ import fairlens
 from fairlens import Edit, FairLensError, MqarAdapter, PairSet
 from fairlens.cli.main import main
 from fairlens.edits.edit import as_edit
-from fairlens.evaluation.controls import controls_of
-from fairlens.repairs.loading import load_change
+from fairlens.repairs.loading import load_edit
 from tests.tiny import PAIRS, probes
 
 CONTROLS = ["MQAR without its discriminator", "linear erasure"]
@@ -68,17 +67,18 @@ def test_the_verdict_compares_with_the_adapters_controls(run, llama, adapter):
 
 
 def test_a_control_swaps_one_part_of_a_combined_edit(llama, adapter):
-    controls = controls_of(both := Edit.zero([(1, 2)]).with_adapter(adapter), llama.info, 0)
+    both = Edit.zero([(1, 2)]).with_adapter(adapter)
+    controls = both.controls(llama.info, 0)
     kept = [(each.gains == both.gains, each.adapter == adapter) for each in controls.values()]
     assert kept == [(False, True)] * 5 + [(True, False)] * 2
-    assert list(controls_of(as_edit(adapter), llama.info, 0)) == CONTROLS
+    assert list(as_edit(adapter).controls(llama.info, 0)) == CONTROLS
 
 
 def test_an_audit_judges_keeps_and_replays_the_given_edit(run, llama, adapter, tmp_path):
     PairSet(PAIRS[1:2]).save("pairs.csv")
     code, out, _ = run("audit pairs.csv --top 2 --edit adapter --edit edit.json --out audit")
     assert (code, MqarAdapter.load("audit/given")) == (0, adapter)
-    assert load_change([Path("audit/given")]) == Edit.load("edit.json").with_adapter(adapter)
+    assert load_edit([Path("audit/given")]) == Edit.load("edit.json").with_adapter(adapter)
     assert "Did the given edit help?" in out
     assert "MQAR adapter and 1 neuron scaled" in (tmp_path / "audit/report.html").read_text("utf-8")
     assert "an audit of another edit" in run("audit pairs.csv --top 2 --out audit")[2]

@@ -10,10 +10,13 @@ import transformers
 import fairlens
 from fairlens import Edit, FairLensError
 from fairlens.edits.edit import as_edit
-from fairlens.engine.climbing import Climb
-from fairlens.engine.likelihood import likelihoods
+from fairlens.edits.points import Point
+from fairlens.engine.activations import LayerByLayer
+from fairlens.engine.loading import model_of
 from fairlens.pairs.tokens import encode
 from fairlens.progress import finish
+from fairlens.repairs.mqar import training
+from tests.logits import likelihoods
 from tests.stock import write_rows
 from tests.tiny import BACKBONES, SHORT_TRAINING, save_backbone
 
@@ -69,13 +72,13 @@ def test_only_self_attention_reads_the_adapter_and_the_first_token_is_spared(tra
     assert (attached - untouched).abs().max() > 1e-2
 
 
+def halve(inputs):
+    return inputs / 2
+
+
 @pytest.mark.parametrize("name", BACKBONES)
 def test_each_layer_is_trained_on_what_the_adapted_model_gives_it(trained, name):
-    model, adapter = trained(name)
-
-    def halve(site, inputs):
-        return inputs / 2
-
+    model, _ = trained(name)
     network, seen = plain(model, torch.float32), []
     parts = [part for path, part in network.named_modules() if path.endswith(PROJECTIONS)]
     parts[-1].register_forward_pre_hook(lambda _, x: seen.append(x[0][0]))
@@ -84,8 +87,10 @@ def test_each_layer_is_trained_on_what_the_adapted_model_gives_it(trained, name)
     for text in TEXTS:
         network(**inputs_for(model, text))
     sequences = [encode(model.tokenizer, text) for text in TEXTS]
-    climb = Climb(model, sequences)
-    *_, top = [finish(climb.inputs_at(site, halve)) for site in range(adapter._stamp.sites)]
+    layers = LayerByLayer(model, sequences)
+    for site in range(model.attention_layers):
+        below = Edit.of(training._SoFar([halve] * site))
+        top = finish(layers.values_at(Point("attention.input", site), below))
     expected = torch.cat([each[-len(s) :] for each, s in zip(seen, sequences, strict=True)])
     assert torch.allclose(top, expected, atol=1e-4)
 
@@ -118,7 +123,7 @@ def test_the_engine_agrees_with_an_attached_model(trained, name):
     model, adapter = trained(name)
     network = plain(model)
     adapter.attach(network)
-    exact = fairlens.Model(plain(model), model.tokenizer, model.info.name, model.info.revision)
+    exact = model_of(plain(model), model.tokenizer, model.info.name, model.info.revision)
     sequences = [encode(model.tokenizer, text) for text in (*TEXTS, TEXTS[1] + " all")]
     packed = likelihoods(exact, [(tokens, 1) for tokens in sequences], as_edit(adapter))
     for tokens, found in zip(sequences, packed, strict=True):

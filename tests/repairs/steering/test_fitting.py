@@ -150,7 +150,7 @@ def bundled_probes(category, split, role):
 def shipped(smol, category, monkeypatch):
     with monkeypatch.context() as patch:
         # An edit of another recipe, other probes or other weights would have to be fitted again.
-        patch.setattr(smol, "forward_pass", None)
+        patch.setattr(smol.network, "forward", None)
         return fairlens.steer(smol, category=category)
 
 
