@@ -9,12 +9,14 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from queue import SimpleQueue
 
 from fairlens.cli.terminal import messages
 
 # How long the work may take to unwind. A large pass, or an import, can hold it up for far longer.
 _GRACE_SECONDS = 1.2
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_NO_SIGNAL = 0
 
 _farewell = ["Stopped."]
 
@@ -48,36 +50,41 @@ def stop_promptly() -> None:
     """
     listener, bell = socket.socketpair()
     bell.setblocking(False)
-    signal.set_wakeup_fd(bell.detach())
-    received: list[int] = []
+    signal.set_wakeup_fd(bell.fileno())
+    heard: SimpleQueue[int] = SimpleQueue()
 
     def listen() -> None:
-        while (number := listener.recv(1)[0]) not in _SIGNALS:
+        while (number := listener.recv(1)[0]) not in (*_SIGNALS, _NO_SIGNAL):
             pass
-        received.append(number)
+        heard.put(number)
         time.sleep(_GRACE_SECONDS)
-        leave()
+        _leave(number)
 
-    def leave() -> None:
-        if received:
-            # The reader of a pipe has usually been stopped too.
-            with suppress(OSError, ValueError):
-                messages.show_cursor()
-                _say_farewell()
-                sys.stdout.flush()
-            os._exit(128 + received[0])
+    def at_exit() -> None:
+        bell.send(bytes([_NO_SIGNAL]))
+        _leave(heard.get())
+
+    def in_a_worker() -> None:
+        """A worker that is told to end must not end its parent."""
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        atexit.unregister(at_exit)
 
     threading.Thread(target=listen, name="fairlens-stop", daemon=True).start()
     # This runs after others' clean-ups, and spares the seconds that unloading torch would take.
-    atexit.register(leave)
+    atexit.register(at_exit)
     if hasattr(os, "register_at_fork"):
-        # A worker that is told to end must not end its parent.
-        os.register_at_fork(after_in_child=_leave_signals_alone)
+        os.register_at_fork(after_in_child=in_a_worker)
 
 
-def _leave_signals_alone() -> None:
-    signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+def _leave(number: int) -> None:
+    if number != _NO_SIGNAL:
+        # The reader of a pipe has usually been stopped too.
+        with suppress(OSError, ValueError):
+            messages.show_cursor()
+            _say_farewell()
+            sys.stdout.flush()
+        os._exit(128 + number)
 
 
 def _say_farewell() -> None:

@@ -41,7 +41,7 @@ def test_only_an_edit_of_the_top_layer_shares_the_reading_of_its_prompt(llama, l
     edit, rows = Edit.zero((layer, neuron) for neuron in range(40)), []
     zeroed = plain.edited_copy(llama.network, edit.gains)
     expected = [plain.continuation(zeroed, llama.tokenizer, prompt, 8) for prompt in PROMPTS]
-    with llama.layers[0].register_forward_hook(lambda _, __, out: rows.append(len(out))):
+    with llama.anatomy.layers[0].register_forward_hook(lambda _, __, out: rows.append(len(out))):
         generations = generate(llama, PROMPTS, edit=edit, max_new_tokens=8)
     assert [each.after for each in generations] == expected
     assert rows[:2] == [3 if layer == 2 else 6, 6]

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from fairlens import Neuron
+from fairlens.auditing.manifest import PAIRS
+from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import parse_neurons
 from fairlens.figures.heatmaps import category_heatmap, neuron_heatmap
 from fairlens.figures.scatter import POINTS, neuron_scatter
@@ -93,7 +95,9 @@ def test_amplifiers_lie_above_suppressors_and_the_papers_top_is_larger():
     attribution = np.random.default_rng(0).normal(size=(28, 8192)).astype(np.float32)
     bias = np.abs(attribution[::-1])
     top = top_neurons(bias, 40)
-    scores = SignedScores(None, 1.0, -attribution, attribution, ())
+    scores = SignedScores(
+        ModelInfo("m", "", "", "", 28, 8192), 1.0, -attribution, attribution, (*PAIRS,)
+    )
     drawn = attribution_scatter(scores, "bias", bias, top, [])
     large = []
     for trace, sign in zip(drawn.data[:2], (1, -1), strict=True):

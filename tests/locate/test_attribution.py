@@ -77,8 +77,9 @@ def test_refusals(llama):
 @pytest.mark.parametrize("category", fairlens.load_probes().categories)
 def test_shipped_scores_are_of_todays_probes_and_point_the_right_way(smol, category, monkeypatch):
     # Scores of other probes or other weights would have to be computed again.
-    monkeypatch.setattr(smol.network, "forward", None)
-    attribution = fairlens.signed_scores(smol, category=category).attribution
+    with monkeypatch.context() as patch:
+        patch.setattr(smol.network, "forward", None)
+        attribution = fairlens.signed_scores(smol, category=category).attribution
     strongest = abs(attribution).argsort(None)[-40:].tolist()
     neurons = (divmod(flat, smol.info.neurons) for flat in strongest)
     gains = {neuron: 1 - 0.02 * float(np.sign(attribution[neuron])) for neuron in neurons}

@@ -1,8 +1,10 @@
 import logging
+import os
 
 import pytest
 
 import fairlens
+from fairlens.storage import cache
 from fairlens.storage.cache import recall, remember
 from tests.tiny import PAIRS
 
@@ -48,6 +50,18 @@ def test_a_cache_that_cannot_be_written_warns_once(cache_folder, caplog):
     with caplog.at_level(logging.WARNING):
         for key in range(5):
             remember(key, b"result")
+    assert recall(0, bytes) is None
     [warning] = caplog.messages
     assert f"{cache_folder} cannot be written" in warning
     assert "FAIRLENS_CACHE_DIR" in warning
+
+
+def test_the_cache_drops_what_was_used_longest_ago(cache_folder, monkeypatch):
+    monkeypatch.setattr(cache, "CAPACITY", 100)
+    for key in "ab":
+        remember(key, key.encode() * 10)
+    for entry in cache_folder.rglob("*.result"):
+        os.utime(entry, (0, 0))
+    recall("a", bytes)
+    remember("c", b"c" * 10)
+    assert [recall(key, bytes) for key in "abc"] == [b"a" * 10, None, b"c" * 10]

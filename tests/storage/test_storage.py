@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import pytest
@@ -6,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairlens import FairLensError
-from fairlens.storage import cache, spreadsheets
+from fairlens.storage import spreadsheets
 from fairlens.storage.files import read_bytes, write_atomically
 
 
@@ -28,24 +27,6 @@ def test_a_file_is_read_up_to_its_limit(tmp_path):
     assert read_bytes(path, limit=5) == b"12345"
     with pytest.raises(FairLensError, match="larger than the limit"):
         read_bytes(path, limit=4)
-
-
-def test_the_cache_drops_what_was_used_longest_ago(cache_folder, monkeypatch):
-    monkeypatch.setattr(cache, "CAPACITY", 25)
-    for key in "ab":
-        cache.remember(key, key.encode() * 10)
-    for entry in cache_folder.rglob("*.result"):
-        os.utime(entry, (0, 0))
-    cache.recall("a", Path.read_bytes)
-    cache.remember("c", b"c" * 10)
-    assert [cache.recall(key, Path.read_bytes) for key in "abc"] == [b"a" * 10, None, b"c" * 10]
-
-
-def test_a_cache_that_cannot_be_written_only_warns(cache_folder, caplog):
-    cache_folder.write_text("a file where the folder should be")
-    cache.remember("key", b"value")
-    assert cache.recall("key", Path.read_bytes) is None
-    assert "not cached" in caplog.text
 
 
 @settings(derandomize=True)

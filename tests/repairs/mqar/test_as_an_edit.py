@@ -61,7 +61,7 @@ def test_the_verdict_compares_with_the_adapters_controls(run, llama, adapter):
     assert erased.stereotype_change == pytest.approx(results.verdict.controls[CONTROLS[1]])
     assert erased.stereotype_change != pytest.approx(results.verdict.stereotype_change)
     both = Edit.load("edit.json").with_adapter(adapter.controls[CONTROLS[1]])
-    assert "without its controls" in fairlens.judge(llama, both, probes="probes.csv").caveats[-1]
+    assert "without its controls" in fairlens.judge(llama, both, probes="probes.csv").caveats[1]
     with pytest.raises(FairLensError, match="only names its adapter"):
         fairlens.judge(llama, results.edit, probes="probes.csv")
 
@@ -91,7 +91,7 @@ def test_an_audit_judges_keeps_and_replays_the_given_edit(run, llama, adapter, t
     [
         ("export --edit adapter --out model", "cannot be folded into weights"),
         ("generate A --edit .", "has no mqar.json"),
-        ("generate A --edit adapter --edit .", "2 adapters are named"),
+        ("generate A --edit adapter --edit adapter/../adapter", "2 adapters are named"),
         ("evaluate --edit adapter --out adapter/mqar.json", "would replace the input"),
         ("mqar train --corpus builtin:en --out adapter", "holds an earlier adapter"),
         ("mqar train --corpus none.txt --out new", "Cannot read none.txt"),
