@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from fairlens import Neuron
-from fairlens.auditing.manifest import PAIRS
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import parse_neurons
 from fairlens.figures.heatmaps import category_heatmap, neuron_heatmap
@@ -11,6 +10,7 @@ from fairlens.figures.steering import attribution_scatter
 from fairlens.figures.style import Measure
 from fairlens.locate.ranking import top_neurons
 from fairlens.locate.signed import SignedScores
+from tests.tiny import PAIRS
 
 VALUES = np.random.default_rng(0).uniform(0.1, 1, (6, 1000)).astype(np.float32)
 VALUES[4, 999], VALUES[2, 5] = 50, 0
