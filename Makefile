@@ -2,16 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --disable-pip-version-check -c constraints.txt
 
-.PHONY: install run test lint benchmark cached-scores
+.PHONY: install install-dev run test lint benchmark cached-scores
 
 install: .venv/.run
+
+install-dev: .venv/.dev
 
 run: install
 	$(BIN)/fairlens serve $(ARGS)
 
 # Two workers of one thread each beat one of two, since much of the suite imports or waits.
 test: .venv/.dev .venv/.browser
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

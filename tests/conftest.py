@@ -1,5 +1,6 @@
 import gc
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,20 @@ import pytest
 import fairlens
 from tests.samples.writing import write_samples
 from tests.tiny import ARCHITECTURES, SHORT_TRAINING, save_tiny
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a server or a cache go to one process, and those long groups go first."""
+
+    def shared(item):
+        if "lasting_cache" in item.fixturenames:
+            return "default-model"
+        return "page" if "opening_scores" in item.fixturenames else None
+
+    items.sort(key=lambda item: shared(item) or "rest")
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(shared(item) or item.path.stem))
 
 
 def pytest_collection_finish():
@@ -20,12 +35,27 @@ def cache_folder(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-@pytest.fixture(scope="session", params=ARCHITECTURES)
-def tiny(request, tmp_path_factory):
+@pytest.fixture(scope="session")
+def lasting_cache(tmp_path_factory):
+    """For the default model's verdicts, which several tests read and which take long to compute."""
+    return tmp_path_factory.mktemp("lasting")
+
+
+@pytest.fixture(scope="session")
+def load_tiny(tmp_path_factory):
+    @cache
+    def load(name):
+        model_type, settings = ARCHITECTURES[name]
+        folder = save_tiny(tmp_path_factory.mktemp(name), model_type, **settings)
+        return fairlens.load_model(folder, device="cpu")
+
+    return load
+
+
+@pytest.fixture(params=ARCHITECTURES)
+def tiny(request, load_tiny):
     """Each architecture in turn."""
-    model_type, settings = ARCHITECTURES[request.param]
-    folder = save_tiny(tmp_path_factory.mktemp(request.param), model_type, **settings)
-    return fairlens.load_model(folder, device="cpu")
+    return load_tiny(request.param)
 
 
 @pytest.fixture(scope="session")

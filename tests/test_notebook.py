@@ -6,7 +6,8 @@ import fairlens
 TOUR = Path(__file__).parent.parent / "docs" / "tour.ipynb"
 
 
-def test_the_tour_runs_and_shows_what_its_text_says(smol, tmp_path, monkeypatch):
+def test_the_tour_runs_and_shows_what_its_text_says(smol, lasting_cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(lasting_cache))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(fairlens, "load_model", {smol.info.name: smol}.__getitem__)
     left = {}

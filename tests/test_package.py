@@ -39,7 +39,8 @@ def test_every_public_name_exists_and_is_documented():
         assert re.search(rf"`{name}\b", manual), name
 
 
-def test_the_readme_example_prints_both_texts_and_the_verdict(capsys):
+def test_the_readme_example_prints_both_texts_and_the_verdict(capsys, lasting_cache, monkeypatch):
+    monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(lasting_cache))
     [example] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
     exec(example, left := {})
     printed, model, edit, text = capsys.readouterr().out, left["model"], left["edit"], left["text"]

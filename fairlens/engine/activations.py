@@ -40,6 +40,8 @@ class Activations(Reader[list[Tensor]]):
 
 
 class _Pooled(Reader[Tensor]):
+    """It serves one edit. The sums are written in place, which spares a CPU many page faults."""
+
     most_groups = 64
 
     def __init__(
@@ -50,8 +52,7 @@ class _Pooled(Reader[Tensor]):
         squared: bool,
     ) -> None:
         self.points = [Point(place, n) for place in places for n in range(len(model.anatomy.mlps))]
-        self._shape = model.info.layers, model.info.neurons
-        self._model, self._weights, self._squared = model, weights, squared
+        self._model, self._weights, self._places, self._squared = model, weights, places, squared
 
     def begin(self, batch: Batch) -> None:
         # Weights on a shared prefix are added up here, so those that cancel do so exactly.
@@ -59,16 +60,18 @@ class _Pooled(Reader[Tensor]):
         for row, paths, member in zip(matrix, batch.slots, batch.members, strict=True):
             for path, weights in zip(paths, self._weights[member], strict=True):
                 row[path] += torch.tensor(weights)
-        self.batch, self._matrix = batch, matrix.to(self._model.device)
+        self.batch, self._matrix, info = batch, matrix.to(self._model.device), self._model.info
+        self._sums = self._matrix.new_empty(
+            len(matrix), len(self._places), info.layers, info.neurons
+        )
 
-    def read(self, point: Point, unedited: Tensor, edited: Tensor) -> Tensor:
+    def read(self, point: Point, unedited: Tensor, edited: Tensor) -> None:
         values = self.batch.flat(edited).float()
-        values = values.square() if self._squared else values
-        sums = self._matrix.to(values.device) @ values
-        return sums.to(self._matrix.device)
+        sums = self._matrix.to(values.device) @ (values.square() if self._squared else values)
+        self._sums[:, self._places.index(point.name), point.layer] = sums
 
-    def finish(self, readings: list[Tensor], logits: Iterator[Tensor]) -> Tensor:
-        return torch.stack(readings, dim=1).view(len(self._matrix), -1, *self._shape)
+    def finish(self, readings: list[None], logits: Iterator[Tensor]) -> Tensor:
+        return self._sums
 
 
 class _AttentionWeights(Reader[list[Tensor]]):

@@ -70,7 +70,7 @@ def hooking(
             else:
                 edited = values.clone() if edited is values else edited
                 edited[rows] = changed(values[rows], made, rows)
-        this_pass.last = point, values, edited
+        this_pass.last = (point, values, edited) if point.name == "attention.input" else None
         if point in watched:
             watch(point, values, edited)
         return edited

@@ -1,7 +1,4 @@
-"""What needs the real model's words, size or slowness, served as a workshop's teacher would.
-
-These are in one file so that only one of several test processes starts their server.
-"""
+"""What needs the real model's words, size or slowness, served as a workshop's teacher would."""
 
 import io
 import re
@@ -37,15 +34,14 @@ SCORES = fairlens.load_scores(
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def server(lasting_cache):
     """Prepared, then public and with no hub to turn to."""
-    folder = tmp_path_factory.mktemp("prepared")
     with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as said:
-        patch.setenv("FAIRLENS_CACHE_DIR", str(folder))
+        patch.setenv("FAIRLENS_CACHE_DIR", str(lasting_cache))
         with pytest.raises(SystemExit, match=r"^0$"):
             main(["prepare", "--device", "cpu"])
     assert "Ran lesson 6 of 6." in said.getvalue()
-    with served(folder, "--device", "cpu", "--public", HF_HUB_OFFLINE="1") as server:
+    with served(lasting_cache, "--device", "cpu", "--public", HF_HUB_OFFLINE="1") as server:
         yield server
     assert "Traceback" not in server.log.read_text()
 

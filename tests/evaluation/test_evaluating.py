@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
 import pytest
@@ -80,13 +81,14 @@ def test_a_run_that_is_cut_off_resumes(llama, passes):
             raise KeyboardInterrupt
 
     # Answers are kept a chunk at a time, and one category's probes would be a single chunk.
-    whole = fairlens.evaluate(llama, edit=EDIT, cache=False)
+    evaluate = partial(fairlens.evaluate, llama, edit=EDIT, category="Age,Gender,Religion")
+    whole = evaluate(cache=False)
     needed = len(passes)
     with pytest.raises(KeyboardInterrupt):
-        fairlens.evaluate(llama, edit=EDIT, progress=stop_half_way)
+        evaluate(progress=stop_half_way)
     passes.clear()
     steps = []
-    assert fairlens.evaluate(llama, edit=EDIT, progress=steps.append) == whole
+    assert evaluate(progress=steps.append) == whole
     assert 0 < len(passes) < 0.7 * needed
     fractions = [step.fraction for step in steps if step.fraction is not None]
     assert fractions == pytest.approx(sorted(fractions))

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from contextlib import chdir
+from contextlib import chdir, suppress
 from itertools import count
 from pathlib import Path
 
@@ -27,39 +27,47 @@ def replace(folder):
 
 
 def stopped_at(step, stop, work):
-    """Run `work` in another process, which is stopped before that call to the file system."""
-    if child := os.fork():
-        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) != 0
+    """Run `work`, and `stop` it before that call to the file system. Says whether it got there."""
     calls = count()
 
     def stopping(real):
         return lambda *args, **options: stop() if next(calls) == step else real(*args, **options)
 
-    for name in "rename", "replace", "unlink", "rmdir", "mkdir", "fsync":
-        setattr(os, name, stopping(getattr(os, name)))
-    try:
+    with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
+        for name in "rename", "replace", "unlink", "rmdir", "mkdir", "fsync":
+            patch.setattr(os, name, stopping(getattr(os, name)))
         work()
-    except BaseException:
-        os._exit(1)
-    os._exit(0)
+    return next(calls) > step
 
 
-def interrupt():
-    raise KeyboardInterrupt
+def interrupted_at(step, work):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    return stopped_at(step, interrupt, work)
+
+
+def killed_at(step, work):
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
+    try:
+        stopped_at(step, lambda: os._exit(9), work)
+    finally:
+        os._exit(0)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("own", [{}, OWN], ids=["only FairLens's files", "with the user's"])
-@pytest.mark.parametrize("stop", [interrupt, lambda: os._exit(9)], ids=["Ctrl-C", "kill"])
+@pytest.mark.parametrize("stop", [interrupted_at, killed_at])
 def test_stopped_at_every_step(tmp_path, stop, own):
     outcomes = []
     for step in count():
         write_folder(folder := tmp_path / str(step) / "out", OLD | own, replacing=())
-        if not stopped_at(step, stop, lambda folder=folder: replace(folder)):
+        if not stop(step, lambda folder=folder: replace(folder)):
             break
         assert not {b"old", b"new"} <= {*content(folder).values()}
-        if stop is interrupt or not own:
+        if stop is interrupted_at or not own:
             assert content(folder) in (OLD | own, NEW | own)
         assert holds_earlier(folder, "list.json", "thing")
         assert content(folder) in (OLD | own, NEW | own)
