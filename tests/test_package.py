@@ -18,8 +18,9 @@ def imported_by(code):
 
 def test_pairs_and_scores_need_no_heavy_library():
     modules = imported_by("import fairlens as f; f.load_pairs('builtin:en'); f.load_scores; f.Edit")
+    modules |= imported_by("import fairlens.cli.main")
     assert "fairlens.locate.scores" in modules
-    assert not modules & {"torch", "transformers", "gradio", "datasets"}
+    assert not modules & {"torch", "transformers", "gradio", "datasets", "scipy", "pandas"}
 
 
 def test_the_page_can_be_built_before_torch_is_imported():

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 # Each block costs one pass over all items, so further clusters are merged at random.
 _MAX_BLOCKS = 100
@@ -40,6 +39,8 @@ class Estimate:
 
     def interval(self) -> tuple[float, float] | None:
         """The widest of the intervals by template, by each kind of word, and by both together."""
+        from scipy.special import stdtrit  # Every command would wait for it at the start.
+
         if min(map(len, self.replicates)) < 2:
             return None
         with np.errstate(over="ignore", invalid="ignore"):
