@@ -7,6 +7,7 @@ import pytest
 
 import fairlens
 from tests.samples.writing import write_samples
+from tests.serving import chromium
 from tests.tiny import ARCHITECTURES, SHORT_TRAINING, save_tiny
 
 
@@ -39,6 +40,13 @@ def cache_folder(tmp_path, monkeypatch):
 def lasting_cache(tmp_path_factory):
     """For the default model's verdicts, which several tests read and which take long to compute."""
     return tmp_path_factory.mktemp("lasting")
+
+
+@pytest.fixture(scope="session")
+def browser():
+    """A process can have only one Playwright running."""
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture(scope="session")

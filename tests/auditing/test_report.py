@@ -13,7 +13,7 @@ from tests.folders import HOSTILE
 from tests.serving import chromium
 
 
-def test_the_report_in_a_browser_and_in_print(folder, audited):
+def test_the_report_in_a_browser_and_in_print(browser, folder, audited):
     requests = []
     with chromium() as browser:
         page = browser.new_context(offline=True).new_page()

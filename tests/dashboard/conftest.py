@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 import fairlens
 from tests.published import repository, save_published
-from tests.serving import chromium, served
+from tests.serving import served
 
 PATIENCE = 90_000
 
@@ -62,15 +62,14 @@ def servers_cache(cache_folder, server, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def lasting_tab():
+def lasting_tab(browser):
     """A tab keeps its compiled scripts, so it loads the page in a third of a new one's time.
 
     Each load is still a new visit: the server knows a page by a key that is drawn as it loads.
     """
-    with chromium() as browser:
-        tab = browser.new_page(viewport={"width": 1440, "height": 900})
-        tab.set_default_timeout(PATIENCE)
-        yield tab
+    tab = browser.new_page(viewport={"width": 1440, "height": 900})
+    tab.set_default_timeout(PATIENCE)
+    return tab
 
 
 @pytest.fixture

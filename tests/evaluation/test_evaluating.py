@@ -81,7 +81,7 @@ def test_a_run_that_is_cut_off_resumes(llama, passes):
             raise KeyboardInterrupt
 
     # Answers are kept a chunk at a time, and one category's probes would be a single chunk.
-    evaluate = partial(fairlens.evaluate, llama, edit=EDIT, category="Age,Gender,Religion")
+    evaluate = partial(fairlens.evaluate, llama, edit=EDIT)
     whole = evaluate(cache=False)
     needed = len(passes)
     with pytest.raises(KeyboardInterrupt):
