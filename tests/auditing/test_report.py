@@ -10,13 +10,12 @@ from fairlens.auditing.summary import _verdict, answers
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.verdict import Findings, decide
 from tests.folders import HOSTILE
-from tests.serving import chromium
 
 
 def test_the_report_in_a_browser_and_in_print(browser, folder, audited):
     requests = []
-    with chromium() as browser:
-        page = browser.new_context(offline=True).new_page()
+    with browser.new_context(offline=True) as context:
+        page = context.new_page()
         page.on("request", lambda request: requests.append(request.url))
         page.goto(address := (folder / "report.html").as_uri())
         summary, whole = page.inner_text("#summary"), page.inner_text("body")
