@@ -76,13 +76,14 @@ def export_steps(
         yield from folding.steps(staged)
         for file in filter(Path.is_file, chain(*map(checkpoint.folder.glob, _COPIED))):
             shutil.copyfile(file, staged / file.name)
-        for name, data in edit_files(named_for(edit, base.name), EDIT_FILE).items():
+        files = edit_files(named_for(edit, base.name), EDIT_FILE)
+        neurons = json.loads(files.pop(EDIT_FILE))
+        for name, data in files.items():
             (staged / name).write_bytes(data)
         card = model_card(checkpoint, base.revision, edit, evaluation, folding.dtypes)
         (staged / "README.md").write_text(card, encoding="utf-8")
-        written = {"exported": sorted({file.name for file in staged.iterdir()} - {EDIT_FILE})}
-        listing = json.loads((staged / EDIT_FILE).read_bytes()) | written
-        (staged / EDIT_FILE).write_bytes(json_bytes(listing))
+        written = {"exported": sorted(file.name for file in staged.iterdir())}
+        (staged / EDIT_FILE).write_bytes(json_bytes(neurons | written))
 
 
 def _source(edit: Edit, model: ModelInfo | PathName | None, revision: str | None) -> Checkpoint:
