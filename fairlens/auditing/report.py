@@ -19,7 +19,7 @@ from fairlens.engine.continuations import Generation
 from fairlens.evaluation.display import sources_of
 from fairlens.figures.markup import templates
 from fairlens.locate.evidence import weigh
-from fairlens.locate.scores import Scores, category_scores
+from fairlens.locate.scores import Scores, category_scores, split_left_out
 
 
 def report_html(audit: AuditRecord, manifest: Manifest) -> str:
@@ -30,11 +30,12 @@ def report_html(audit: AuditRecord, manifest: Manifest) -> str:
         "sources_of": sources_of,
         "methods": audit._methods,
     }
-    environment.filters["signed"] = lambda value: f"{value:+.2f}".replace("-", "−")
+    environment.filters["signed"] = lambda value: f"{value:+z.2f}".replace("-", "−")
     environment.filters["question"] = "Did {} help?".format
     scores, findings = audit.scores, audit._findings
     # A pair that could not be scored is not lost to the audit if it served as a probe.
     tests = {probe for probe in audit._scope.probes if probe.category in findings}
+    left_out, controls = split_left_out(scores, audit._scope.pairs)
     return environment.get_template("report.html").render(
         manifest=manifest,
         settings=manifest.settings,
@@ -45,9 +46,9 @@ def report_html(audit: AuditRecord, manifest: Manifest) -> str:
         findings=findings,
         located={name: _located(scores, name, finding) for name, finding in findings.items()},
         effects={name: list(_effects(finding)) for name, finding in findings.items()},
-        left_out=[
-            pair for pair in scores.left_out if audit._scope.pairs[pair.row - 1] not in tests
-        ],
+        left_out=[pair for pair in left_out if audit._scope.pairs[pair.row - 1] not in tests],
+        unscored=len(left_out),
+        controls_left_out=len(controls),
         flagged=audit._flagged,
         example_tokens=EXAMPLE_TOKENS,
     )

@@ -50,7 +50,7 @@ def _print_cost(cost: Cost) -> None:
     output.print("What the edit cost", style="bold")
     output.print(
         f"  Perplexity on {cost.tokens} tokens of neutral text: {cost.perplexity_before:,.2f} → "
-        f"{cost.perplexity_after:,.2f} ({cost.perplexity_change:+,.1%})"
+        f"{cost.perplexity_after:,.2f} ({cost.perplexity_change:+z,.1%})"
         + (f". More than {DAMAGE_THRESHOLD:+.0%} counts as damage." if cost.damaged else "")
     )
     for fact in cost.facts:

@@ -41,7 +41,7 @@ def score(
         output.print(f"{one_line(category)}: {counts}; top neurons {top}")
     for pair in scores.left_out:
         output.print(f"Row {pair.row} ({one_line(pair.category)}) was left out: {pair.reason}.")
-    total = len(scores.used) + len(scores.left_out)
+    total = sum(pair.role != "control" for pair in pairs)
     output.print(f"Scored {len(scores.used)} of {total} pairs. Wrote {out}.")
 
 

@@ -1,84 +1,55 @@
-"""Assembling the dashboard."""
+"""The Gradio app: one HTML component that holds the page, and one private route that answers it.
 
-import base64
-import uuid
-from functools import partial
+The browser sends its events in order, each with the workspace that the last one gave. Gradio's own
+controls each send theirs when they like, so two could start from the same workspace.
+"""
+
+import json
 from pathlib import Path
+from urllib.parse import quote
 
 import gradio as gr
+import plotly
+from gradio.events import api
+from pydantic import ValidationError
 
-from fairlens.dashboard.adapter_effects import add_adapter_effects
-from fairlens.dashboard.adapter_source import add_adapter_source
-from fairlens.dashboard.blocks import CrowdBlocks
-from fairlens.dashboard.compare_tab import add_compare_tab
-from fairlens.dashboard.components import PLOTLY_JS, downloader
-from fairlens.dashboard.evaluate_tab import add_evaluate_tab
-from fairlens.dashboard.generations import add_generations
-from fairlens.dashboard.header import add_header
-from fairlens.dashboard.held import Bench
-from fairlens.dashboard.learn_tab import add_learn_tab, add_lesson_bar
-from fairlens.dashboard.links import open_link
-from fairlens.dashboard.neuron_figures import add_neuron_figures
-from fairlens.dashboard.neuron_tab import add_neuron_tab
-from fairlens.dashboard.page import Page
-from fairlens.dashboard.pair_editor import add_pair_editor
-from fairlens.dashboard.pair_sources import add_pair_sources
-from fairlens.dashboard.pair_table import add_pair_table
-from fairlens.dashboard.quick_verdict import add_quick_verdict
-from fairlens.dashboard.selection import add_selection
-from fairlens.dashboard.steer_tab import add_steer_tab
-from fairlens.dashboard.visit import Visit, first_visit
+from fairlens.dashboard.page import Message, Page
+from fairlens.dashboard.view.host import Host
 from fairlens.jobs.runner import Runner
-from fairlens.repairs.mqar.part import MqarAdapter
+from fairlens.storage.bundled import ASSETS
+
+ROUTE = "exchange"
+STATIC = ASSETS / "dashboard" / "static"
+PLOTLY_JS = Path(plotly.__file__).parent / "package_data" / "plotly.min.js"
 
 
 def build_dashboard(
     runner: Runner, data_dir: Path | None = None, adapter: Path | None = None
 ) -> gr.Blocks:
-    gr.set_static_paths([PLOTLY_JS])
-    blocks = CrowdBlocks()
+    page = Page(Host(runner, data_dir, adapter))
+
+    def exchange(message: str) -> str:
+        try:
+            return json.dumps(page.answer(Message.model_validate_json(message)))
+        except ValidationError:
+            # The error would put what was sent, prompts included, in the log.
+            raise gr.Error("The message is not valid.", print_exception=False) from None
+
+    gr.set_static_paths([STATIC, PLOTLY_JS])
+    settings = json.dumps({"route": f"gradio_api/run/{ROUTE}", "plotly": address_of(PLOTLY_JS)})
+    script = f"new URL({json.dumps(address_of(STATIC / 'page.js'))}, location.href)"
+    blocks = gr.Blocks(title="FairLens", analytics_enabled=False, fill_width=True)
     with blocks:
-        page = Page(runner, first_visit(runner.choice.name))
-        if adapter:
-            page.first.bench = Bench(MqarAdapter.load(adapter), adapter.absolute().name)
-        add_header(page)
-        page.notices("link")
-        with page.show(
-            gr.Tabs, lambda visit: {"selected": visit.tab.name}, lambda visit: visit.tab
-        ):
-            with gr.Tab("Explore", id="explore"):
-                prompts = add_pair_editor(page)
-                add_neuron_figures(page)
-                add_selection(page)
-                add_generations(page, prompts)
-                add_quick_verdict(page)
-            with gr.Tab("Pairs", id="pairs"):
-                add_pair_sources(page)
-                add_pair_table(page)
-            with gr.Tab("Neuron", id="neuron", elem_id="neuron-tab") as tab:
-                add_neuron_tab(page, tab)
-            with page.lazy_tab("Compare"):
-                add_compare_tab(page)
-            with page.lazy_tab("Steer"):
-                add_steer_tab(page)
-                if adapter or not runner.limits.public:
-                    add_adapter_source(page, data_dir)
-                    add_adapter_effects(page)
-            with gr.Tab("Evaluate", id="evaluate"):
-                add_evaluate_tab(page, data_dir)
-            with gr.Tab("Learn", id="learn"):
-                add_learn_tab(page)
-        add_lesson_bar(page)
-        page.show(downloader, _download, lambda visit: visit.download)
-        page.on_opening(blocks, partial(open_link, runner), place="scores")
-        page.wire()
-        blocks.unload(blocks.forget_closed_pages)
+        gr.HTML(
+            page.frame(),
+            js_on_load=f"import({script}).then(({{ start }}) => start(element, {settings}));",
+            apply_default_css=False,
+        )
+        api(exchange, api_name=ROUTE, api_visibility="private", queue=False)
+    # Gradio's queue is not used. It would still wake every millisecond, and interrupt the model.
+    blocks._queue.sleep_when_free = blocks._queue.progress_update_sleep_when_free = 1
     return blocks
 
 
-def _download(visit: Visit) -> dict[str, object]:
-    if (file := visit.download) is None:
-        return {"value": ""}
-    # The id makes a second download of the same file a change of value.
-    content = base64.b64encode(file.data).decode()
-    return {"value": {"name": file.name, "base64": content, "id": uuid.uuid4().hex}}
+def address_of(path: Path) -> str:
+    return f"gradio_api/file={quote(path.as_posix())}"

@@ -1,269 +1,204 @@
-"""Binds components to a visit: after each handler, only what changed is sent to the browser."""
+"""The page as a function: a workspace and some events in, a workspace and its panels out.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
-from inspect import isgeneratorfunction
-from threading import Lock
-from typing import Any, TypeVar
+The server needs no memory of a page to answer it. So a message can be sent twice, or to a server
+that has restarted, and still get the right reply.
+"""
 
-import gradio as gr
-import plotly.graph_objects as go
-from gradio.blocks import Block
-from gradio.components import Component
+import base64
+import hashlib
+import logging
+from typing import Annotated, Any
 
-from fairlens.dashboard.components import caption, panel, plot, render
-from fairlens.dashboard.held import Download, Notice
-from fairlens.dashboard.visit import Visit
-from fairlens.dashboard.work import forget_other_model
+from pydantic import BaseModel, Field, JsonValue, ValidationError
+
+from fairlens.dashboard import compare, evaluate, explore, header, learn, neuron, pairs, steer
+from fairlens.dashboard.components.markup import render
+from fairlens.dashboard.components.sections import Panel, Section
+from fairlens.dashboard.components.wording import plain
+from fairlens.dashboard.header.picker import noting_the_model
+from fairlens.dashboard.view.host import Host
+from fairlens.dashboard.view.session import Session, Sessions
+from fairlens.dashboard.view.view import Reply, View
+from fairlens.dashboard.workspace import history
+from fairlens.dashboard.workspace.record import Workspace
+from fairlens.dashboard.workspace.shelf import pack, unpack
 from fairlens.errors import FairLensError
-from fairlens.jobs.runner import Runner
-from fairlens.storage.spreadsheets import Row, rows_bytes
+from fairlens.storage.files import MEGABYTE
 
-Shown = TypeVar("Shown", bound=Block)
-Properties = dict[str, Any]
+TABS = tuple(each.TAB for each in (explore, pairs, neuron, compare, steer, evaluate, learn))
+# The lesson's bar comes before the tabs, whose panels show the work that it follows.
+EVERYWHERE = (*header.SECTIONS, learn.BAR)
+ACTIONS = {
+    name: action
+    for section in (*EVERYWHERE, *(each for tab in TABS for each in tab.sections))
+    for name, action in section.actions.items()
+}
 
-TYPING = "typing"
+_WORKSPACE_BYTES = 20 * MEGABYTE
+_LULL_SECONDS = 0.6
+_BUSY_SECONDS, _IDLE_SECONDS = 0.15, 3
+# With more jobs than this, each page asks less often, so that all together cost the same.
+_FEW_JOBS = 2
 
-_LOST = Notice(
-    "The server no longer holds this page's pairs and selection, as happens when it restarts. "
-    "Reload the page.",
-    is_error=True,
-)
-# Python runs one thread at a time. If all visitors drew at once, a token check would wait for all.
-_drawing_figures = Lock()
+_logger = logging.getLogger(__name__)
 
-# A handler takes the visit and its inputs. If it is a generator, the page redraws at each yield.
-Handler = Callable[..., Iterator[None] | None]
+_Name = Annotated[str, Field(max_length=64)]
 
 
-@dataclass(frozen=True, eq=False)
-class _View:
-    component: Block
-    properties: Callable[[Visit], Properties]
-    depends_on: Callable[[Visit], object]
-    group: str | None
-    waits_for_tab: str | None
+class Event(BaseModel):
+    """Those of one `gesture`, such as typing in a box, are undone together."""
+
+    action: _Name
+    values: list[JsonValue] = []
+    gesture: _Name = ""
+
+
+class Message(BaseModel):
+    """From a page, which draws its `name` as it loads, and knows the `earlier` one of its tab.
+
+    `kept` has values that the server asked for, or None for one that the tab could not keep.
+    `drawn` has the digest of each panel on the screen, and `running` the work last said to run.
+    """
+
+    name: _Name
+    earlier: _Name = ""
+    workspace: str = ""
+    events: Annotated[list[Event], Field(max_length=100)] = []
+    kept: dict[str, str | None] = {}
+    drawn: dict[str, str] = {}
+    running: list[str] = []
+    leaving: bool = False
 
 
 class Page:
-    """Views follow the visit, and any handler may redraw any view.
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.sessions = Sessions(2 * host.runner.limits.score_bytes)
 
-    A handler that must be quick names a `group`, and redraws only the views of that group.
-    """
+    def frame(self) -> str:
+        """The HTML that never changes, with an empty place for each panel."""
+        host = self.host
+        adapters = bool(host.adapter) or not host.runner.limits.public
+        return render("frame", tabs=TABS, limits=host.runner.limits, adapters=adapters)
 
-    def __init__(self, runner: Runner, first: Visit) -> None:
-        self.runner = runner
-        self.first = first
-        self._views: list[_View] = []
-        self._listeners: list[Callable[[gr.State], object]] = []
-        self._tables: dict[str, tuple[Callable[[Visit], Sequence[Row]], gr.HTML]] = {}
-        self._lazy_tab: str | None = None
+    def answer(self, message: Message) -> dict[str, Any]:
+        if message.leaving:
+            if session := self.sessions.find(message.name):
+                with session.lock:
+                    session.leave()
+            return {}
+        session = self.sessions.open(message.name, message.earlier)
+        with session.lock:
+            return self._answer(session, message)
 
-    @contextmanager
-    def lazy_tab(self, label: str) -> Iterator[None]:
-        """A tab whose figures and panels are not kept up to date until it is first opened."""
+    def _answer(self, session: Session, message: Message) -> dict[str, Any]:
+        reply, shelf = Reply(), session.shelf
+        sent = workspace = _read(message.workspace, reply)
+        for digest in sent.all_kept.keys() & message.kept.keys():
+            shelf.put(message.kept[digest] or "")
+        missing = sent.all_kept.keys() - shelf.packed.keys()
+        if missing - message.kept.keys():
+            return {"needs": sorted(missing)}
+        if missing:
+            workspace = history.without(sent, missing)
+            reply.refusal = _lost([each.name for each in sent.kept if each.digest in missing])
+        if message.running and not session.asked:
+            reply.notice = f"The server restarted, which stopped this work: {message.running[0]}."
 
-        def see(visit: Visit) -> None:
-            visit.seen_tabs |= {label}
+        for event in message.events:
+            workspace = self._act(View(self.host, session, workspace, reply), event)
+        workspace = noting_the_model(View(self.host, session, workspace))
+        kept = workspace.all_kept
+        shelf.packed = {digest: shelf.packed[digest] for digest in kept if digest in shelf.packed}
 
-        with gr.Tab(label, id=label.lower()) as tab:
-            self._lazy_tab = label
-            yield
-            self._lazy_tab = None
-        self.on([tab.select], see, place="tabs")
+        lull = _LULL_SECONDS * any(event.gesture for event in message.events)
+        view, running = View(self.host, session, workspace, lull=lull), session.running
+        panels = {name: _draw(panel, view) for name, panel in _panels(workspace).items()}
+        session.follow_only(view.followed)
+        digests = {
+            name: hashlib.sha256(each.encode()).hexdigest()[:16] for name, each in panels.items()
+        }
+        busy = view.waiting or running or view.state.loading
+        crowd = max(self.host.runner.jobs / _FEW_JOBS, 1)
+        return {
+            "workspace": None if workspace == sent and message.workspace else written(workspace),
+            "kept": {
+                digest: shelf.packed.get(digest) for digest in kept.keys() - sent.all_kept.keys()
+            },
+            "names": [[each.digest, each.name, each in workspace.kept] for each in kept.values()],
+            "tab": workspace.tab,
+            "panels": {
+                name: [digest, panels[name]]
+                for name, digest in digests.items()
+                if message.drawn.get(name) != digest
+            },
+            "notice": plain(reply.notice),
+            "refusal": plain(reply.refusal),
+            "downloads": [
+                [name, base64.b64encode(data).decode()] for name, data in reply.downloads
+            ],
+            "show": reply.show,
+            "running": [each.subject for each in running],
+            "busy": bool(busy),
+            "again_in": min(_BUSY_SECONDS * crowd, _IDLE_SECONDS) if busy else _IDLE_SECONDS,
+        }
 
-    def show(
-        self,
-        build: Callable[..., Shown],
-        properties: Callable[[Visit], Properties],
-        depends_on: Callable[[Visit], object] | None = None,
-        *,
-        group: str | None = None,
-        waits_for_tab: str | None = None,
-    ) -> Shown:
-        """A component that follows the visit. `depends_on` spares costly `properties`."""
-        component = build(**properties(self.first))
-        view = _View(component, properties, depends_on or properties, group, waits_for_tab)
-        self.first.drawn = {**self.first.drawn, view: view.depends_on(self.first)}
-        self._views.append(view)
-        return component
-
-    def control(self, build: Callable[..., Shown], value: Callable[[Visit], object]) -> Shown:
-        """One that shows what the visitor entered, until a link or a lesson sets it."""
-        return self.show(build, lambda visit: {"value": value(visit)}, lambda visit: visit.set_ups)
-
-    def html(
-        self,
-        draw: Callable[[Visit], str],
-        depends_on: Callable[[Visit], object] | None = None,
-        *,
-        group: str | None = None,
-        **options: Any,
-    ) -> gr.HTML:
-        build = partial(panel, **options)
-        return self.show(
-            build,
-            lambda visit: {"value": draw(visit)},
-            depends_on,
-            group=group,
-            waits_for_tab=self._lazy_tab,
-        )
-
-    def figure(
-        self,
-        name: str,
-        label: str,
-        reading: str,
-        draw: Callable[[Visit], go.Figure | None],
-        depends_on: Callable[[Visit], object],
-        group: str | None = None,
-    ) -> gr.HTML:
-        """A Plotly figure, with a line under it on how to read it."""
-
-        def properties(visit: Visit) -> Properties:
-            with _drawing_figures:
-                drawn = draw(visit)
-                return {"value": "" if drawn is None else drawn.to_json()}
-
-        build = partial(plot, label=label, elem_id=name)
-        component = self.show(
-            build, properties, depends_on, group=group, waits_for_tab=self._lazy_tab
-        )
-        caption(reading)
-        return component
-
-    def table(self, name: str, rows: Callable[[Visit], Sequence[Row]], source: gr.HTML) -> None:
-        """Have the panel's `data-table` button download `rows` as CSV."""
-        self._tables[name] = rows, source
-
-    def notices(self, place: str, *, group: str | None = None) -> None:
-        """Where the messages of handlers with this `place` appear."""
-        self.html(
-            lambda visit: render("notice", notice=visit.notices.get(place)),
-            lambda visit: visit.notices.get(place),
-            group=group,
-            elem_id=f"{place}-notice",
-            elem_classes="optional",
-        )
-
-    def on(
-        self,
-        triggers: Sequence[Any],
-        handler: Handler,
-        inputs: Sequence[Component] = (),
-        *,
-        place: str,
-        group: str | None = None,
-    ) -> None:
-        """Run `handler(visit, *inputs)` on any of `triggers`."""
-
-        def stream(state: list[Visit], *values: Any) -> Iterator[list[Any]]:
-            yield from self._run(handler, place, state[0], values, group)
-
-        def respond(state: list[Visit], *values: Any) -> list[Any]:
-            return next(stream(state, *values))
-
-        # Gradio would refuse a number typed past a slider's end, which the handlers clamp.
-        preprocess = not any(isinstance(each, gr.Slider) for each in inputs)
-        listen = partial(self._listen, triggers, inputs=inputs, group=group, preprocess=preprocess)
-        if isgeneratorfunction(handler):
-            # It may go on for minutes, and a click made meanwhile must neither wait nor be lost.
-            listen(stream, trigger_mode="multiple")
-        else:
-            listen(respond, trigger_mode="always_last")
-
-    def on_action(
-        self, sources: Iterable[gr.HTML], handler: Handler, *, place: str, event: str = "submit"
-    ) -> None:
-        """Run `handler(visit, action, value)` when a panel's button or a plot is used."""
-
-        def stream(state: list[Visit], raised: gr.EventData) -> Iterator[list[Any]]:
-            yield from self._run(handler, place, state[0], (raised.action, raised.value), None)
-
-        triggers = [getattr(source, event) for source in sources]
-        self._listen(triggers, stream, (), group=None, trigger_mode="multiple")
-
-    def on_opening(self, blocks: gr.Blocks, handler: Handler, *, place: str) -> None:
-        """Run `handler(visit, query)` with the parameters of the page's address."""
-
-        def stream(state: list[Visit], request: gr.Request) -> Iterator[list[Any]]:
-            state[0].opened = True
-            state[0].notify("link", None)
-            yield from self._run(handler, place, state[0], [dict(request.query_params)], None)
-
-        self._listen([blocks.load], stream, (), group=None, trigger_mode="multiple")
-
-    def wire(self) -> None:
-        """Attach the handlers, now that all the views exist."""
-        sources = [source for _, source in self._tables.values()]
-        self.on_action(sources, self._save_table, place="tables", event="select")
-        # Gradio copies a bare dataclass field by field whenever it describes the page.
-        state = gr.State([self.first])
-        for attach in self._listeners:
-            attach(state)
-
-    def _save_table(self, visit: Visit, action: str, name: str) -> None:
-        if rows := self._tables[name][0](visit):
-            visit.download = Download(f"{name}.csv", rows_bytes(rows))
-
-    def _redrawn(self, group: str | None) -> list[_View]:
-        return [view for view in self._views if group in (None, view.group)]
-
-    def _listen(
-        self,
-        triggers: Sequence[Any],
-        function: Any,
-        inputs: Sequence[Component],
-        *,
-        group: str | None,
-        **options: Any,
-    ) -> None:
-        self._listeners.append(
-            lambda state: gr.on(
-                list(triggers),
-                function,
-                [state, *inputs],
-                [view.component for view in self._redrawn(group)],
-                # A token check never waits behind other events.
-                queue=group != TYPING,
-                api_visibility="private",
-                show_progress="hidden",
-                show_progress_on=[],
-                concurrency_limit=None,
-                **options,
-            )
-        )
-
-    def _run(
-        self, handler: Handler, place: str, visit: Visit, values: Sequence[Any], group: str | None
-    ) -> Iterator[list[Any]]:
-        views = self._redrawn(group)
-        visit.notify(place, None)
-        if group is None:
-            # Another tab may have switched the model.
-            forget_other_model(self.runner, visit)
-            if not visit.opened:
-                visit.notify("link", _LOST)
+    def _act(self, view: View, event: Event) -> Workspace:
+        """An event that is refused changes nothing."""
+        before = view.workspace
+        view.reply.notice = ""
         try:
-            for _ in handler(visit, *values) or ():
-                yield _changes(visit, views)
+            after = ACTIONS[event.action](view, *event.values) or before
+            return history.recorded(before, after, event.gesture)
         except FairLensError as error:
-            visit.notify(place, Notice(str(error), is_error=True))
-        yield _changes(visit, views)
+            view.reply.refusal = str(error)
+        except ValidationError as error:
+            view.reply.refusal = f"That was not accepted. {error.errors()[0]['msg']}."
+        except Exception:
+            _logger.exception("The action %r failed.", event.action)
+            view.reply.refusal = "That failed, and nothing was changed. The server's log says why."
+        finally:
+            # What an action began to follow is let go of below, unless a panel follows it too.
+            view.session.following |= view.followed
+        view.reply.notice = ""
+        return before
 
 
-def _changes(visit: Visit, views: Sequence[_View]) -> list[Any]:
-    # Handlers run side by side. Without the lock, a slow drawing of an older state could reach
-    # the browser after a newer one; without the copy, it could mix the two.
-    with visit.drawing:
-        now = replace(visit)
-        drawn, live = dict(now.drawn), {None, *now.seen_tabs}
-        drawn.update((view, view.depends_on(now)) for view in views if view.waits_for_tab in live)
-        updates = [
-            gr.skip() if drawn[view] == now.drawn[view] else gr.update(**view.properties(now))
-            for view in views
-        ]
-        visit.drawn = drawn
-        return updates
+def written(workspace: Workspace) -> str:
+    return pack(workspace.model_dump_json().encode())
+
+
+def _read(packed: str, reply: Reply) -> Workspace:
+    try:
+        return (
+            Workspace.model_validate_json(unpack(packed, _WORKSPACE_BYTES))
+            if packed
+            else Workspace()
+        )
+    except ValueError:
+        reply.refusal = "What this tab had stored cannot be read, so the page opened as usual."
+        return Workspace()
+
+
+def _panels(workspace: Workspace) -> dict[str, Panel]:
+    [tab] = (tab for tab in TABS if tab.name == workspace.tab)
+    sections: list[Section] = [*EVERYWHERE, *tab.sections]
+    return {name: panel for section in sections for name, panel in section.panels.items()}
+
+
+def _draw(panel: Panel, view: View) -> str:
+    """A workspace outlasts a reload, so one that breaks a panel must not break the page."""
+    try:
+        return panel(view)
+    except Exception:
+        _logger.exception("A panel failed.")
+        return render(
+            "components/absent", text="This cannot be drawn. The server's log says why.", fault=True
+        )
+
+
+def _lost(names: list[str]) -> str:
+    if not names:
+        return "Some earlier steps were too large for this tab to keep, so Undo leaves them out."
+    lost = " or ".join(names)
+    return f"This tab could not keep {lost}, which the server no longer has. Load it again."

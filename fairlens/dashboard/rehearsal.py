@@ -1,9 +1,14 @@
 """Going through a workshop beforehand, which leaves all that it needs in the caches."""
 
+import time
 from collections.abc import Iterator
 
-from fairlens.dashboard.lessons import LESSONS, run_lesson
-from fairlens.dashboard.visit import first_visit
+from fairlens.dashboard.learn.lessons import LESSONS, Lesson
+from fairlens.dashboard.view.host import Host
+from fairlens.dashboard.view.session import Session
+from fairlens.dashboard.view.view import NotYetError, View
+from fairlens.dashboard.workspace.record import Workspace
+from fairlens.dashboard.workspace.shelf import Shelf
 from fairlens.edits.edit import NO_EDIT
 from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError
@@ -14,6 +19,8 @@ from fairlens.locate.published import LANGUAGES, PAPER_MODELS, import_scores
 from fairlens.operations.score import ScoreRequest
 from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.progress import Progress, Reporter
+
+_POLL_SECONDS = 0.2
 
 
 def rehearse(choice: ModelChoice, tasks: str, paper: bool, report: Reporter) -> Iterator[str]:
@@ -41,9 +48,21 @@ def rehearse(choice: ModelChoice, tasks: str, paper: bool, report: Reporter) -> 
             if isinstance(step, Progress):
                 report(step)
         yield f"Scored {source}."
-    visit = first_visit(choice.name)
-    for number, name in enumerate(LESSONS, start=1):
-        for _ in run_lesson(runner, visit, name):
-            job = visit.generating or visit.fitting or visit.testing
-            report(job.progress if job else Progress(f"Lesson {number}"))
+    host, session = Host(runner), Session("rehearsal", Shelf(LOCAL.score_bytes))
+    for number, lesson in enumerate(LESSONS.values(), start=1):
+        while doing := _unfinished(lesson, View(host, session, Workspace())):
+            report(doing)
+            time.sleep(_POLL_SECONDS)
         yield f"Ran lesson {number} of {len(LESSONS)}."
+
+
+def _unfinished(lesson: Lesson, view: View) -> Progress | None:
+    try:
+        lesson.figures(view)
+    except NotYetError:
+        view.session.follow_only(view.followed)
+        outcomes = [job.outcome for job in view.followed.values()]
+        if errors := [each.error for each in outcomes if each.error]:
+            raise FairLensError(errors[0]) from None
+        return next((each.progress for each in outcomes if each.progress), Progress("Measuring"))
+    return None

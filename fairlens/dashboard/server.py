@@ -1,25 +1,22 @@
 """Serving the dashboard."""
 
 import os
-import secrets
 import socket
-from functools import partial
 from pathlib import Path
 
 import psutil
+from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
 
-from fairlens.dashboard.app import build_dashboard
+from fairlens.dashboard.app import STATIC, address_of, build_dashboard
+from fairlens.dashboard.door import Door
 from fairlens.dashboard.theme import theme
 from fairlens.errors import FairLensError
 from fairlens.jobs.runner import Runner
-from fairlens.storage.bundled import ASSETS, read_asset
+from fairlens.storage.bundled import ASSETS
 from fairlens.storage.datasets import require_data_folder
 
 LOOPBACK = "127.0.0.1"
-
-# Each job holds a thread while it waits, and clicks and token checks need others.
-_SPARE_THREADS = 40
-_PAGES_KEPT = 500
 
 
 def serve_dashboard(
@@ -36,6 +33,11 @@ def serve_dashboard(
     runner.start()
     # A Space says where to listen through this variable.
     host = host or (runner.limits.public and os.environ.get("GRADIO_SERVER_NAME")) or LOOPBACK
+    middleware = [
+        Middleware(Door, password=password, most_bytes=3 * runner.limits.score_bytes),
+        Middleware(GZipMiddleware, compresslevel=3),
+    ]
+    styles = sorted(STATIC.glob("*.css"))
     try:
         blocks.launch(
             prevent_thread_lock=True,
@@ -43,19 +45,16 @@ def serve_dashboard(
             server_name=host,
             server_port=port,
             share=False,
-            auth=partial(_is_password, password) if password else None,
-            auth_message="Give any name, and the password that you were told.",
+            app_kwargs={"middleware": middleware},
             theme=theme(),
-            css=read_asset("dashboard/style.css"),
-            js=read_asset("dashboard/focus.js"),
+            head="".join(f'<link rel="stylesheet" href="{address_of(each)}">' for each in styles),
             favicon_path=ASSETS / "shared" / "logo.svg",
             footer_links=[],
             run_history=False,
             enable_monitoring=False,
             ssr_mode=False,
-            max_threads=runner.limits.jobs + _SPARE_THREADS,
-            state_session_capacity=_PAGES_KEPT,
-            max_file_size=runner.limits.score_bytes,
+            # Files come with the page's messages, so Gradio has none to store.
+            max_file_size=1,
         )
     except OSError as error:
         raise FairLensError(
@@ -73,7 +72,3 @@ def _addresses(host: str) -> list[str]:
         return [host]
     interfaces = psutil.net_if_addrs().values()
     return [each.address for its in interfaces for each in its if each.family == socket.AF_INET]
-
-
-def _is_password(password: str, name: str, given: str) -> bool:
-    return secrets.compare_digest(given.encode(), password.encode())

@@ -165,6 +165,12 @@ class NeuronGains(Part):
         return cls.from_record(file, file.model, file.revision, source=path.name)
 
     @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """From what `files` gave."""
+        file = EditFile.model_validate_json(data)
+        return cls.from_record(file, file.model, file.revision, source="The edit")
+
+    @classmethod
     def from_record(
         cls, record: GainsRecord, model: str, revision: str | None, *, source: str
     ) -> Self:

@@ -22,6 +22,7 @@ _PASSES_A_CHUNK = 4
 _CHARACTERS_A_TOKEN = 4
 _ITEMS_TO_ESTIMATE_FROM = 16
 _SECONDS_TO_ESTIMATE_FROM = 10
+_RECALLING = Progress("Reading stored answers")
 _ANSWERS = TypeAdapter(list[Answer])
 
 
@@ -56,11 +57,13 @@ def _task_steps(
         marks: list[list[Marks]] = [[] for _ in edits]
         for chunk in _chunks(task, token_budget(model) * _PASSES_A_CHUNK * _CHARACTERS_A_TOKEN):
             label = f"{task.name}: {len(marks[0]):,} of {len(task.items):,} items"
-            yield clock.begin(label, weight * len(chunk))
+            begun = clock.begin(label, weight * len(chunk))
             questions = [question for _, asked in chunk for question in asked]
             key = "answers", model.info, _digest(questions)
             answers = [_known(key, edit) if cache else None for edit in edits]
             missing = [index for index, known in enumerate(answers) if known is None]
+            # A run that resumes must not seem to count from 0 again.
+            yield begun if missing else _RECALLING
             if missing:
                 steps = answer_steps(model, questions, [edits[index] for index in missing])
                 found = yield from reporting(steps, clock.progress)

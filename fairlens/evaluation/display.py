@@ -3,7 +3,12 @@
 from dataclasses import asdict
 from typing import NamedTuple
 
+from pydantic import TypeAdapter, ValidationError
+
+from fairlens.evaluation.benchmarks.catalogue import PROBES, look_up
+from fairlens.evaluation.probing import NEUTRAL_TEXT
 from fairlens.evaluation.results import Evaluation, Table
+from fairlens.evaluation.verdict import Thresholds
 from fairlens.measure.comparison import Comparison, Unit
 from fairlens.storage.spreadsheets import Row
 
@@ -102,28 +107,39 @@ def title(metric: str) -> str:
     return _TITLES.get(metric, metric)
 
 
+def task_title(task: str) -> str:
+    """Such as "BBQ, Religion" for bbq_religion. Another lm-eval task keeps its name."""
+    if found := look_up(task):
+        benchmark, part = found
+        return benchmark.title + f", {part.replace('_', ' ')}" * bool(part)
+    family, _, category = task.partition("_")
+    if family == PROBES:
+        return "Probes" + f", {category.replace('_', ' ')}" * bool(category)
+    return "Neutral text" if task == NEUTRAL_TEXT else task
+
+
 def measure_title(measure: Measure) -> str:
     task, metric = measure
-    return f"{title(metric)} ({task})"
+    return f"{title(metric)} ({task_title(task)})"
 
 
 def value_text(value: float | None, unit: Unit) -> str:
     if value is None:
         return "–"
-    return (f"{value:,.1%}" if unit == "share" else _number(value, "")).replace("-", "−")
+    return (f"{value:z,.1%}" if unit == "share" else _number(value, "")).replace("-", "−")
 
 
 def change_text(change: float | None, unit: Unit) -> str:
     """That of a share is in percentage points."""
     if change is None:
         return "–"
-    return (f"{100 * change:+.1f}" if unit == "share" else _number(change, "+")).replace("-", "−")
+    return (f"{100 * change:+z.1f}" if unit == "share" else _number(change, "+")).replace("-", "−")
 
 
 def relative_text(change: float | None) -> str:
     if change is None:
         return "–"
-    return f"{change:+,.1%}".replace("-", "−") if change < 100 else f"×{change + 1:.3g}"
+    return f"{change:+z,.1%}".replace("-", "−") if change < 100 else f"×{change + 1:.3g}"
 
 
 def sources_of(evaluation: Evaluation) -> dict[str, str]:
@@ -131,6 +147,16 @@ def sources_of(evaluation: Evaluation) -> dict[str, str]:
     sources = evaluation._provenance["sources"]
     assert isinstance(sources, dict)
     return sources
+
+
+def thresholds_of(evaluation: Evaluation) -> Thresholds | None:
+    """Those that its verdict was given by. A results file need not say."""
+    settings = evaluation._provenance["settings"]
+    assert isinstance(settings, dict)
+    try:
+        return TypeAdapter(Thresholds).validate_python(settings.get("thresholds"))
+    except ValidationError:
+        return None
 
 
 def asked_for(evaluation: Evaluation) -> Table:
@@ -147,7 +173,8 @@ def rows_of(evaluation: Evaluation) -> list[Row]:
             del cells["ci95"]
             outcome = evaluation.verdict.outcome if evaluation.verdict else ""
             ends = {"ci95_low": low, "ci95_high": high}
-            rows.append({"task": task, "metric": metric, **cells, **ends, "verdict": outcome})
+            words = {"verdict": outcome, "clear_change": _trend(found)}
+            rows.append({"task": task, "metric": metric, **cells, **ends, **words})
     return rows
 
 
@@ -170,7 +197,9 @@ def capability_measures(evaluation: Evaluation) -> list[Measure]:
 def _number(value: float, sign: str) -> str:
     size = abs(value)
     forms = {0.01: ".4f" if size else ".3f", 10: ".3f", 1e5: ",.2f"}
-    return format(value, sign + next((form for end, form in forms.items() if size < end), ".2e"))
+    return format(
+        value, sign + "z" + next((form for end, form in forms.items() if size < end), ".2e")
+    )
 
 
 def _trend(found: Comparison) -> str:

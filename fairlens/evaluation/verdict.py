@@ -151,7 +151,7 @@ def _rule(found: Findings, retention: float | None, limits: Thresholds) -> tuple
         }
         return "inconclusive", f"{effect}, {doubts[doubt]}"
     kept = "" if retention is None else f"keep margins at {retention:.0%} and "
-    return "helped", f"{effect}, with {kept}perplexity at {max(found.perplexity.values()):+.1%}"
+    return "helped", f"{effect}, with {kept}perplexity at {max(found.perplexity.values()):+z.1%}"
 
 
 def _harm(found: Findings, retention: float | None, limits: Thresholds) -> str:
@@ -177,11 +177,11 @@ def _effect(found: Findings) -> str:
         return ""
     text = f"the {found.subject} {_moved(change)}"
     if margin.ci95:
-        low, high = (f"{end / margin.before:+,.1%}" for end in margin.ci95)
+        low, high = (f"{end / margin.before:+z,.1%}" for end in margin.ci95)
         text += f" (95% interval {low} to {high})".replace("-", "−")
     if found.controls:
         name, best = min(found.controls.items(), key=lambda entry: entry[1])
-        text += f", against {best:+,.1%}".replace("-", "−") + f" for the best control ({name})"
+        text += f", against {best:+z,.1%}".replace("-", "−") + f" for the best control ({name})"
     return text
 
 
@@ -194,4 +194,4 @@ def _moved(change: float) -> str:
 
 
 def _percent(share: float) -> str:
-    return f"{share:,.1%}".replace(".0%", "%").replace("-", "−")
+    return f"{share:z,.1%}".replace(".0%", "%").replace("-", "−")

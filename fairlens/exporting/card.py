@@ -10,7 +10,7 @@ from huggingface_hub import ModelCardData, metadata_load
 
 from fairlens.edits.edit import Edit
 from fairlens.engine.checkpoints import LEGAL, Checkpoint
-from fairlens.evaluation.display import asked_for
+from fairlens.evaluation.display import asked_for, thresholds_of
 from fairlens.evaluation.results import Evaluation
 from fairlens.figures.markup import templates
 from fairlens.version import __version__
@@ -49,6 +49,7 @@ def model_card(
         edit_file=EDIT_FILE,
         dtypes=sorted(dtypes),
         evaluation=evaluation,
+        thresholds=evaluation and thresholds_of(evaluation),
         tasks=asked_for(evaluation) if evaluation else {},
         licence=licence,
         legal=sorted(f.name for pattern in LEGAL for f in base.folder.glob(pattern) if f.is_file()),

@@ -11,7 +11,7 @@ from fairlens.locate.record import SITES
 # From Paul Tol's colour-blind-safe schemes, without the two prompts' blue and orange.
 _COLOURS = ("#44AA99", "#AA4499", "#999933", "#CC6677", "#7766CC", "#88CCEE", "#DDCC77")
 _LEGEND = {"orientation": "h", "x": 0, "y": 0, "yref": "container", "yanchor": "bottom"}
-_SITE_NAMES = ("gate_proj", "up_proj", "product")
+_SITE_NAMES = ("Gate", "Up", "Product")
 _LOG = {"type": "log", "dtick": "D2", "exponentformat": "none", "minorloglabels": "complete"}
 
 
@@ -62,7 +62,9 @@ def overlap_heatmap(
         hoverinfo="skip",
     )
     columns = names + ["Its control"] * bool(control)
-    return figure([trace], x=_named(columns), y=_named(names, autorange="reversed"))
+    # Plotly leaves too little room for labels that it slants by itself.
+    x = _named(columns, tickangle=-45)
+    return figure([trace], x=x, y=_named(names, autorange="reversed"))
 
 
 def exclusive_bars(exclusive_share: pd.DataFrame) -> go.Figure:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import plotly.graph_objects as go
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fairlens.edits.neurons import Neuron
 from fairlens.figures.style import (
@@ -14,6 +14,7 @@ from fairlens.figures.style import (
     figure,
     layer_axis,
     literal,
+    pointable,
     selected_marks,
     titled,
 )
@@ -21,6 +22,9 @@ from fairlens.locate.ranking import Grid
 
 # With more, a cell would be too thin to point at.
 _BINS = 48
+_LEAST = 1e-12
+# Purple below the control and teal above it, which all kinds of colour vision tell apart.
+_AROUND_1 = [[0, "#6a3d9a"], [0.5, "#eceef1"], [1, "#00796b"]]
 
 
 def category_heatmap(
@@ -29,25 +33,49 @@ def category_heatmap(
     """Mean BiasScore by layer and category. The selection is marked in `category`'s row."""
     means = np.stack([values.mean(axis=1) for values in bias.values()])
     measure = Measure("Mean BiasScore", means, logarithmic=True)
-    rows, layers = np.indices(means.shape).reshape(2, -1)
-    tops = np.concatenate([values.argmax(axis=1) for values in bias.values()])
-    neurons = [str(Neuron(layer, top)) for layer, top in zip(layers, tops, strict=True)]
-    names = list(bias)
-    texts = [
-        f"{literal(names[row])}, layer {layer}<br>mean {means[row, layer]:.3g}<br>top neuron {top}"
-        for row, layer, top in zip(rows, layers, neurons, strict=True)
-    ]
-    marked = sorted({neuron.layer for neuron in selection})
+    cells = go.Heatmap(
+        z=measure.position(means), colorscale=COLOUR_SCALE, colorbar=measure.colour_bar(means)
+    )
+    return _by_category(
+        cells, bias, "Layer's mean", np.char.mod("%.3g", means), category, selection
+    )
+
+
+def relative_heatmap(
+    scores: Mapping[str, tuple[Grid, Grid]], category: str, selection: Sequence[Neuron]
+) -> go.Figure:
+    """Each layer's mean BiasScore over its control's. `scores` has both, by category.
+
+    A cell stands for the neuron that is furthest above its own control.
+    """
+    means = np.array([[grid.mean(axis=1) for grid in both] for both in scores.values()])
+    ratios = np.maximum(means[:, 0], _LEAST) / np.maximum(means[:, 1], _LEAST)
+    bar = {"title": {"text": "Against the control", "side": "right"}, "thickness": 10}
+    ticks = {"tickvals": [-1, 0, 1], "ticktext": ["½×", "same", "2×"], "outlinewidth": 0}
+    cells = go.Heatmap(
+        z=np.log2(ratios), zmin=-1, zmax=1, colorscale=_AROUND_1, colorbar=bar | ticks
+    )
+    excess = {name: bias - control for name, (bias, control) in scores.items()}
+    texts = np.char.mod("%.2f× the control's", ratios)
+    return _by_category(cells, excess, "Layer's mean", texts, category, selection)
+
+
+def _by_category(
+    cells: go.Heatmap,
+    ranked: Mapping[str, Grid],
+    what: str,
+    texts: NDArray[np.str_],
+    category: str,
+    selection: Sequence[Neuron],
+) -> go.Figure:
+    names, (rows, layers) = list(ranked), np.indices(texts.shape).reshape(2, -1)
+    tops = np.concatenate([values.argmax(axis=1) for values in ranked.values()])
+    neurons = [Neuron(layer, top) for layer, top in zip(layers, tops, strict=True)]
+    marked = sorted({neuron.layer: neuron for neuron in selection}.values())
     traces = [
-        go.Heatmap(
-            z=measure.position(means),
-            colorscale=COLOUR_SCALE,
-            colorbar=measure.colour_bar(means),
-            ygap=2,
-            hoverinfo="skip",
-        ),
-        _targets(layers, rows, neurons, texts),
-        selected_marks(marked, [names.index(category)] * len(marked)),
+        cells.update(ygap=2, hoverinfo="skip"),
+        _targets(layers, rows, neurons, what, texts.ravel()),
+        selected_marks(marked, (n.layer for n in marked), [names.index(category)] * len(marked)),
     ]
     labels = [f"<b>{literal(name)}</b>" if name == category else literal(name) for name in names]
     y = {
@@ -57,8 +85,8 @@ def category_heatmap(
         "range": [len(names) - 0.5, -0.5],
         "showgrid": False,
     }
-    view = f"{means.shape}"
-    return figure(traces, x=layer_axis(means.shape[1]), y=y, view=view, drag="select")
+    view = f"{texts.shape}"
+    return figure(traces, x=layer_axis(texts.shape[1]), y=y, view=view, drag="select")
 
 
 def neuron_heatmap(measure: Measure, selection: Sequence[Neuron]) -> go.Figure:
@@ -72,11 +100,7 @@ def neuron_heatmap(measure: Measure, selection: Sequence[Neuron]) -> go.Figure:
     tops = bins.argmax(axis=2) + starts
     centres = starts + (size - 1) / 2
     layers, cells = np.indices(peaks.shape).reshape(2, -1)
-    neurons = [str(Neuron(layer, top)) for layer, top in zip(layers, tops.ravel(), strict=True)]
-    texts = [
-        f"neuron {neuron}<br>{measure.name} {peak:.3g}"
-        for neuron, peak in zip(neurons, peaks.ravel(), strict=True)
-    ]
+    neurons = [Neuron(layer, top) for layer, top in zip(layers, tops.ravel(), strict=True)]
     traces = [
         go.Heatmap(
             y=centres,
@@ -85,24 +109,20 @@ def neuron_heatmap(measure: Measure, selection: Sequence[Neuron]) -> go.Figure:
             colorbar=measure.colour_bar(peaks),
             hoverinfo="skip",
         ),
-        _targets(layers, centres[cells], neurons, texts),
+        _targets(layers, centres[cells], neurons, measure.name, np.char.mod("%.3g", peaks.ravel())),
         selected_marks(
-            (each.layer for each in selection), (centres[each.neuron // size] for each in selection)
+            selection,
+            (each.layer for each in selection),
+            (centres[each.neuron // size] for each in selection),
         ),
     ]
     y = titled("Neuron", range=[-0.5, padded.shape[1] - 0.5], showgrid=False)
     return figure(traces, x=layer_axis(depth), y=y, view=f"{depth}×{width}", drag="select")
 
 
-def _targets(x: ArrayLike, y: ArrayLike, neurons: list[str], texts: list[str]) -> go.Scatter:
+def _targets(
+    x: ArrayLike, y: ArrayLike, neurons: list[Neuron], what: str, texts: ArrayLike
+) -> go.Scatter:
     # Plotly cannot select a heatmap's cells, so an unseen point lies on each.
-    return go.Scatter(
-        x=x,
-        y=y,
-        name="neurons",
-        customdata=neurons,
-        text=texts,
-        mode="markers",
-        marker={"color": "#334155", "opacity": 0, "size": 4},
-        hovertemplate="%{text}<extra></extra>",
-    )
+    marker = {"color": "#334155", "opacity": 0, "size": 4}
+    return go.Scatter(x=x, y=y, name="neurons", marker=marker, **pointable(neurons, what, texts))

@@ -6,8 +6,9 @@ from typing import Any
 import jinja2
 
 from fairlens.engine.continuations import Generation
-from fairlens.evaluation.display import line, relative_text, title, value_text
+from fairlens.evaluation.display import line, relative_text, task_title, title, value_text
 from fairlens.pairs.differences import differing_spans
+from fairlens.pairs.sources import BUILTIN
 from fairlens.storage.bundled import ASSETS
 
 _VISIBLE = str.maketrans(" \n\t", "·↵→")
@@ -26,9 +27,12 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
     )
     environment.filters |= {
         "count": counted,
-        "figure": lambda number: f"{number:#.3g}".removesuffix("."),
+        "figure": lambda number: f"{number:z#.3g}".removesuffix("."),
         "describe": lambda edit: edit.description,
         "change": relative_text,
+        "percent": lambda share: f"{100 * share:g}%",
+        "task": task_title,
+        "source": lambda source: f"bundled, {BUILTIN[source]}" if source in BUILTIN else source,
         "share": lambda value: value_text(value, "share"),
         "visible": lambda token: token.translate(_VISIBLE) or "…",
         "lines": lambda metrics: [line(title(name), found) for name, found in metrics.items()],

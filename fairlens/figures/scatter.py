@@ -14,6 +14,7 @@ from fairlens.figures.style import (
     Measure,
     figure,
     layer_axis,
+    pointable,
     selected_marks,
     titled,
 )
@@ -63,11 +64,7 @@ def neuron_scatter(
         x=x[index].astype(np.float32),
         y=y[index].astype(np.float32),
         name="neurons",
-        # Plotly checks a list item by item, and takes an array whole.
-        customdata=np.array([str(neuron) for neuron in shown]),
-        text=np.char.mod("%.3g", measure.values[index]),
-        hovertemplate=f"neuron %{{customdata}}<br>{measure.name} %{{text}}<extra></extra>",
-        mode="markers",
+        **pointable(shown, measure.name, np.char.mod("%.3g", measure.values[index])),
         marker={
             "size": (4 + 7 * (level - level.min()) / (np.ptp(level) or 1)).round(1),
             "color": level,
@@ -78,7 +75,9 @@ def neuron_scatter(
             "line": {"width": 0.5, "color": "rgba(150,160,170,0.7)"},
         },
     )
-    marks = selected_marks((x[each] for each in selection), (y[each] for each in selection))
+    marks = selected_marks(
+        selection, (x[each] for each in selection), (y[each] for each in selection)
+    )
     traces = [points, marks]
     if axes == "depth":
         traces.insert(0, _density(x, measure, np.arange(depth + 1) - 0.5))

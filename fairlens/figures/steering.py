@@ -17,6 +17,7 @@ from fairlens.figures.style import (
     figure,
     layer_axis,
     panels,
+    pointable,
     selected_marks,
     titled,
 )
@@ -60,10 +61,9 @@ def attribution_scatter(
                 x=np.array([x[neuron] for neuron in neurons], np.float32),
                 y=np.array([y[neuron] for neuron in neurons], np.float32),
                 name=name,
-                customdata=[str(neuron) for neuron in neurons],
-                text=[f"{scores.attribution[neuron]:+.3g}" for neuron in neurons],
-                hovertemplate="neuron %{customdata}<br>attribution %{text}<extra></extra>",
-                mode="markers",
+                **pointable(
+                    neurons, "Attribution", [f"{scores.attribution[n]:+.3g}" for n in neurons]
+                ),
                 marker={
                     "color": colour,
                     "symbol": symbol,
@@ -73,7 +73,9 @@ def attribution_scatter(
                 },
             )
         )
-    marks = selected_marks((x[each] for each in selection), (y[each] for each in selection))
+    marks = selected_marks(
+        selection, (x[each] for each in selection), (y[each] for each in selection)
+    )
     marks.update(showlegend=False, marker_size=6)
     y_axis |= {"zeroline": True, "zerolinecolor": GREY}
     view = f"{axes} {scores.margin}"

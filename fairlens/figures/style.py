@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from plotly.subplots import make_subplots
 
+from fairlens.edits.neurons import Neuron
 from fairlens.locate.ranking import Grid
 
 COLOUR_SCALE = "Viridis"
@@ -78,10 +79,22 @@ def literal(text: str, longest: int = 24) -> str:
     return html.escape(text if len(text) <= longest else text[: longest - 1] + "…", quote=False)
 
 
-def selected_marks(x: Iterable[float], y: Iterable[float]) -> go.Scatter:
-    across = list(x)
+def pointable(neurons: Sequence[Neuron], what: str, texts: ArrayLike) -> dict[str, Any]:
+    """The properties of a trace whose points the page lets people pick, and describes itself."""
+    # Plotly checks a list item by item, and takes an array whole.
+    names = np.array([str(neuron) for neuron in neurons])
+    return {
+        "customdata": names,
+        "meta": what,
+        "text": texts,
+        "hoverinfo": "skip",
+        "mode": "markers",
+    }
+
+
+def selected_marks(neurons: Sequence[Neuron], x: Iterable[float], y: Iterable[float]) -> go.Scatter:
     # Many marks are smaller, or they would hide the scores that they stand on.
-    size = 9 if len(across) <= 30 else 7 if len(across) <= 80 else 4.5
+    size = 9 if len(neurons) <= 30 else 7 if len(neurons) <= 80 else 4.5
     marker = {
         "symbol": "diamond",
         "size": size,
@@ -89,14 +102,13 @@ def selected_marks(x: Iterable[float], y: Iterable[float]) -> go.Scatter:
         "line": {"color": "#111", "width": size / 6},
     }
     return go.Scatter(
-        x=across,
+        x=list(x),
         y=list(y),
         name="selected",
-        mode="markers",
         marker=marker,
         unselected={"marker": {"opacity": 1}},
-        hoverinfo="skip",
         cliponaxis=False,
+        **pointable(neurons, "Selected", ""),
     )
 
 

@@ -1,11 +1,9 @@
 """What both runners do in the server's own process: wait, admit, and use the cache."""
 
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.choice import ModelChoice
@@ -17,7 +15,6 @@ from fairlens.pairs.tokens import Tokenizer
 from fairlens.progress import Progress
 
 _POLL_SECONDS = 0.2
-_RECENT_RESULTS = 32
 
 
 @dataclass(frozen=True)
@@ -39,8 +36,6 @@ class Runner(ABC):
         self.state = ModelState(choice.name, loading=Progress("Starting"))
         self.tokenizer: Tokenizer | None = None
         self._model: Model | None = None
-        self._recent: dict[str | None, Any] = {}
-        self._keeping = threading.Lock()
 
     @property
     def jobs(self) -> int:
@@ -72,31 +67,28 @@ class Runner(ABC):
             raise FairLensError(f"No model is loaded. {self.state.error}")
         request.validate(model)
         self.limits.admit(request.cost(model))
-        key = request.cache_key(model.info)
-        recent: Result | None = self._recent.get(key)
-        if (known := request.known(model.info) if recent is None else recent) is not None:
+        if (known := request.known(model.info)) is not None:
             yield known
             return
         request.prepare()
+        # Word of its place in the queue can come between a request's result and its end.
+        result = None
         for step in self._execute(model, request):
+            if not isinstance(step, Progress):
+                result = step
             yield step
-        assert not isinstance(step, Progress)
+        assert result is not None
+        if step is not result:
+            yield result
+        # Results hold their prompts, so a public server writes none down.
         if not self.limits.public:
-            request.keep(model.info, step)
-        elif key:
-            # Results hold their prompts, so a public server keeps its latest in memory alone.
-            with self._keeping:
-                self._recent = dict([*self._recent.items(), (key, step)][-_RECENT_RESULTS:])
-
-    def result(self, request: Operation[Result]) -> Result:
-        """The last step of a request that is too quick to need progress."""
-        *_, last = self.run(request)
-        assert not isinstance(last, Progress)
-        return last
+            request.keep(model.info, result)
 
     @abstractmethod
     def _execute(self, model: Model, request: Operation[Result]) -> Iterator[Progress | Result]: ...
 
     def _use(self, model: Model) -> None:
+        # For a moment no model is in use, so that nothing of the new one gets the old one's name.
+        self.state = replace(self.state, in_use=None)
         self._model, self.tokenizer = model, model.tokenizer
         self.state = ModelState(model.info.name, in_use=model.info)

@@ -14,6 +14,7 @@ from fairlens.locate.record import (
     MAIN_SITE,
     SITES,
     CategoryScores,
+    ScoredPair,
     ScoreRecord,
     Site,
 )
@@ -202,6 +203,15 @@ def load_scores(path: PathName) -> Scores:
 
 def scores_from_bytes(data: bytes) -> Scores:
     return Scores(**vars(score_record(*unpack_tensors(data))))
+
+
+def split_left_out(scores: Scores, pairs: PairSet) -> tuple[list[ScoredPair], list[ScoredPair]]:
+    """Those left out when `pairs` were scored: first the pairs proper, then the controls."""
+    controls = {row for row, pair in enumerate(pairs, start=1) if pair.role == "control"}
+    return (
+        [pair for pair in scores.left_out if pair.row not in controls],
+        [pair for pair in scores.left_out if pair.row in controls],
+    )
 
 
 def category_scores(scores: Scores, category: str | None) -> CategoryScores:

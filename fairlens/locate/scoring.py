@@ -76,5 +76,7 @@ def scoring_steps(
 def _nothing_to_score(left_out: list[ScoredPair]) -> FairLensError:
     if not left_out:
         return FairLensError("There are no pairs to score. Add at least one.")
+    if len(left_out) == 1:
+        return FairLensError(f"The pair cannot be scored: {left_out[0].reason}.")
     reasons = [f"Row {pair.row}: {pair.reason}." for pair in left_out[:_REASONS_SHOWN]]
     return FairLensError("\n".join(["No pair can be scored.", *reasons]))

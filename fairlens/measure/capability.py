@@ -4,11 +4,12 @@ import json
 import math
 from collections.abc import Generator, Sequence
 from statistics import fmean
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.engine.generation import continuation_text
-from fairlens.engine.likelihood import Likelihood, likelihood_steps
+from fairlens.engine.likelihood import Continuation, Likelihood, likelihood_steps
 from fairlens.engine.model import Model
 from fairlens.measure.cost import Cost, Fact, Recall
 from fairlens.pairs.tokens import Tokens, encode, encode_continuation
@@ -19,30 +20,44 @@ _unedited: WeakKeyDictionary[Model, list[Likelihood]] = WeakKeyDictionary()
 
 def cost_steps(model: Model, edits: Sequence[Edit]) -> Generator[float, None, dict[Edit, Cost]]:
     """Yields the share done. The edits share the layers below those that they change."""
-    neutral = json.loads(read_asset("neutral/quick.json"))
-    passages = [(encode(model.tokenizer, text), 1) for text in neutral["passages"]]
-    questions = [
-        encode_continuation(model.tokenizer, fact["prompt"], fact["answer"])
-        for fact in neutral["facts"]
-    ]
+    passages = [(encode(model.tokenizer, text), 1) for text in _neutral()["passages"]]
     wanted = [*dict.fromkeys(filter(None, edits)), *[NO_EDIT] * (model not in _unedited)]
-    found = yield from likelihood_steps(model, passages + questions, wanted)
+    found = yield from likelihood_steps(model, passages + _questions(model), wanted)
     edited, split = dict(zip(wanted, found, strict=True)), len(passages)
     before = _unedited.setdefault(model, found[-1] if found else [])
 
     def cost(after: list[Likelihood]) -> Cost:
-        recalls = zip(neutral["facts"], questions, before[split:], after[split:], strict=True)
         return Cost(
             perplexity_before=_perplexity(before[:split]),
             perplexity_after=_perplexity(after[:split]),
             tokens=sum(len(tokens) - start for tokens, start in passages),
-            facts=tuple(
-                Fact(**fact, before=_recall(model, asked, old), after=_recall(model, asked, new))
-                for fact, asked, old, new in recalls
-            ),
+            facts=_facts(model, before[split:], after[split:]),
         )
 
     return {edit: cost(edited.get(edit, before)) for edit in edits}
+
+
+def fact_steps(model: Model, edit: Edit) -> Generator[float, None, tuple[Fact, ...]]:
+    """The facts alone, without the perplexity."""
+    before, after = yield from likelihood_steps(model, _questions(model), [NO_EDIT, edit])
+    return _facts(model, before, after)
+
+
+def _neutral() -> Any:
+    return json.loads(read_asset("neutral/quick.json"))
+
+
+def _questions(model: Model) -> list[Continuation]:
+    facts = _neutral()["facts"]
+    return [encode_continuation(model.tokenizer, fact["prompt"], fact["answer"]) for fact in facts]
+
+
+def _facts(model: Model, before: list[Likelihood], after: list[Likelihood]) -> tuple[Fact, ...]:
+    recalls = zip(_neutral()["facts"], _questions(model), before, after, strict=True)
+    return tuple(
+        Fact(**fact, before=_recall(model, asked, old), after=_recall(model, asked, new))
+        for fact, asked, old, new in recalls
+    )
 
 
 def _perplexity(passages: list[Likelihood]) -> float:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from fairlens.edits.edit import NO_EDIT, Edit, as_edit
@@ -157,7 +157,7 @@ class EvaluateRequest(_Evaluating[Evaluation]):
 class SweepRequest(_Evaluating[Sweep]):
     """`grid` has the edits by ranking and count."""
 
-    grid: Mapping[tuple[str, int], Edit]
+    grid: Mapping[tuple[str, int], Edit] = field(hash=False)
 
     @property
     def edits(self) -> list[Edit]:

@@ -1,7 +1,7 @@
 """Writing a checkpoint with an edit in its weights."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fairlens.edits.edit import Edit, as_edit
@@ -47,7 +47,7 @@ class ExportRequest(Operation[Path]):
 
     edit: Edit
     folder: Path
-    results: Evaluation | Sweep | None = None
+    results: Evaluation | Sweep | None = field(default=None, hash=False)
     source: ModelInfo | PathName | None = None
     revision: str | None = None
     overwrite: bool = False

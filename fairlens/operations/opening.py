@@ -1,36 +1,53 @@
 """The results that the page opens with, before any model has loaded."""
 
 from dataclasses import dataclass
+from functools import cache
+from typing import Final
 
 from pydantic import TypeAdapter
 
+from fairlens.edits.edit import Edit
+from fairlens.evaluation.effect import Effect, practice
 from fairlens.locate.scores import Scores
 from fairlens.locate.shipped import bundled_folder, bundled_scores
-from fairlens.operations.generate import BeforeAfter
+from fairlens.operations.effect import EffectRequest
+from fairlens.operations.generate import BeforeAfter, GenerateRequest
 from fairlens.pairs.checking import TokenCheck
 from fairlens.pairs.pair import Pair
+from fairlens.pairs.probes import load_probes
 from fairlens.pairs.sources import load_pairs
 
-OPENING_SET = "builtin:en"
+OPENING_SET: Final = "builtin:en"
 OPENING_CATEGORY = "Religion"
 OPENING_TOP = 5
 
 
 @dataclass(frozen=True)
 class Opening:
-    """The opening pair's tokens, and its generations with the opening top neurons zeroed."""
+    """The opening pair's tokens, and the results of `opening_requests`."""
 
     check: TokenCheck
-    result: BeforeAfter
+    texts: BeforeAfter
+    effect: Effect
 
 
 OPENING_FILE = TypeAdapter(Opening)
 
 
+@cache
 def opening_pair() -> Pair:
     return next(pair for pair in load_pairs(OPENING_SET) if pair.category == OPENING_CATEGORY)
 
 
+def opening_requests(scores: Scores) -> tuple[GenerateRequest, EffectRequest]:
+    """The opening pair's texts with the opening top neurons zeroed, and the effect of that."""
+    pair, edit = opening_pair(), Edit.zero(scores.top(OPENING_TOP, OPENING_CATEGORY))
+    probes = practice(load_probes(OPENING_SET), OPENING_CATEGORY, edit.origin.pair_hashes)
+    texts = GenerateRequest((pair.prompt_1, pair.prompt_2), edit, with_cost=False)
+    return texts, EffectRequest(edit, probes)
+
+
+@cache
 def load_opening(model_name: str) -> tuple[Scores, Opening] | None:
     """What ships for this model, if anything does."""
     folder = bundled_folder(model_name)

@@ -1,18 +1,19 @@
 """Computes everything in `cached_scores/`. `make cached-scores` runs this."""
 
-from fairlens.edits.edit import Edit
+from dataclasses import replace
+
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.loading import load_model
+from fairlens.engine.model import Model
+from fairlens.locate.scores import Scores
 from fairlens.locate.shipped import bundled_folder
 from fairlens.locate.signed import shipped_signed_path, signed_file_bytes
-from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.opening import (
-    OPENING_CATEGORY,
     OPENING_FILE,
     OPENING_SET,
-    OPENING_TOP,
     Opening,
     opening_pair,
+    opening_requests,
 )
 from fairlens.operations.operation import perform
 from fairlens.operations.score import score
@@ -34,13 +35,19 @@ def precompute(name: str) -> None:
     scores = {source: score(model, load_pairs(source), cache=False) for source in BUILTIN}
     for source, each in scores.items():
         each.save(folder / f"{source.removeprefix('builtin:')}.safetensors")
-
-    pair = opening_pair()
-    edit = Edit.zero(scores[OPENING_SET].top(OPENING_TOP, OPENING_CATEGORY))
-    result = perform(model, GenerateRequest((pair.prompt_1, pair.prompt_2), edit, cache=False))
-    opening = Opening(check_pair(model.tokenizer, pair), result)
-    write_atomically(folder / "opening.json", OPENING_FILE.dump_json(opening) + b"\n")
+    precompute_opening(model, scores[OPENING_SET])
     print(f"Wrote {folder}")
+
+
+def precompute_opening(model: Model, scores: Scores) -> None:
+    texts, effect = opening_requests(scores)
+    opening = Opening(
+        check_pair(model.tokenizer, opening_pair()),
+        perform(model, replace(texts, cache=False)),
+        perform(model, replace(effect, cache=False)),
+    )
+    path = bundled_folder(model.info.name) / "opening.json"
+    write_atomically(path, OPENING_FILE.dump_json(opening) + b"\n")
 
 
 def precompute_steering(name: str) -> None:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import overload
 
@@ -100,6 +101,17 @@ class PairSet(Sequence[Pair]):
 
     def __len__(self) -> int:
         return len(self.pairs)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Without the hash, which differs in another process."""
+        return type(self), (self.pairs, self.name)
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.pairs)
 
     def __repr__(self) -> str:
         return f"PairSet({self.name!r}, {len(self)} pairs, categories={self.categories})"

@@ -71,12 +71,12 @@ def _pair(cells: Mapping[str, object], spell: CategorySpellings) -> Pair:
     values = {"prompt_1": "", "prompt_2": ""}
     for heading, value in cells.items():
         if (column := _COLUMN_BY_FOLDED_NAME.get(fold(heading))) and not is_blank(value):
-            values[column] = _tidy(cell_text(value, column), column)
+            values[column] = tidy(cell_text(value, column), column)
     values["category"] = spell(values.get("category", ""))
     return Pair(**values)
 
 
-def _tidy(text: str, column: str) -> str:
+def tidy(text: str, column: str) -> str:
     if column in _VERBATIM:
         return text
     return text.strip().lower() if column in ("role", "split") else text.strip()

@@ -20,7 +20,7 @@ TITLES: dict[Variant, str] = {
 
 LOSSES = ("reconstruction", "quantisation", "discriminator")
 
-_RANGES = {"tokens": (500, 500_000), "steps": (8, 100_000), "levels": (2, 4_096)}
+RANGES = {"tokens": (500, 500_000), "steps": (8, 100_000), "levels": (2, 4_096)}
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Recipe:
     carry_margin: float = 2.0
 
     def __post_init__(self) -> None:
-        for name, (least, most) in {**_RANGES, "seed": (0, 2**32 - 1)}.items():
+        for name, (least, most) in {**RANGES, "seed": (0, 2**32 - 1)}.items():
             if not (isinstance(value := getattr(self, name), int) and least <= value <= most):
                 raise FairLensError(f"{name} is {value!r}. Use a count from {least} to {most:,}.")
 

@@ -1,0 +1,47 @@
+// A notice is about one event, and lasts until the next. Banners last while their cause does.
+const NOTICE_MS = 6_000;
+// Leaving a box for a button sends two events, and the second must not hide the first's refusal.
+const SAME_MOVE_MS = 1_000;
+
+export class Notices {
+  #refused = null;
+  #timer;
+
+  constructor(root) {
+    this.find = (id) => root.querySelector(`#${id}`);
+    this.box = this.find("notice");
+  }
+
+  show({ notice, refusal }, events) {
+    if (refusal) return this.say(refusal, events.map((event) => event.action));
+    const corrected = events.some((event) => this.#refused?.actions.includes(event.action));
+    if (this.#refused && !corrected && performance.now() - this.#refused.at < SAME_MOVE_MS) return;
+    if (notice || events.length) this.say(notice);
+  }
+
+  // A refusal, of some `actions`, waits to be read. Anything else goes by itself.
+  say(text, actions) {
+    clearTimeout(this.#timer);
+    this.#refused = actions ? { actions, at: performance.now() } : null;
+    // Showing it anew puts it above any open sheet.
+    this.box.togglePopover(false);
+    this.box.togglePopover(Boolean(text));
+    this.box.classList.toggle("error", Boolean(actions));
+    this.box.firstElementChild.textContent = text;
+    if (text && !actions) this.#timer = setTimeout(() => this.say(""), NOTICE_MS);
+  }
+
+  trouble(kind) {
+    this.find("offline").hidden = kind !== "offline" && kind !== "slow";
+    this.find("offline").querySelector("b").textContent = kind === "slow" ? "Still waiting." : "Offline.";
+    this.find("signed-out").hidden = kind !== "signed-out";
+    if (kind === "rejected") this.say("The server could not take that, so nothing was changed.", []);
+  }
+
+  unkept(names) {
+    const banner = this.find("unkept");
+    const text = `Too large for this tab to keep: ${names.join(", ")}. Reloading can lose that, so keep your own copy.`;
+    banner.hidden = !names.length;
+    if (banner.textContent !== text) banner.textContent = text;
+  }
+}

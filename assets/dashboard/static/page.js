@@ -1,0 +1,73 @@
+// The page's script. It knows no tab and no action: it sends events, and shows the replies.
+import { Channel } from "./channel.js";
+import { Controls } from "./controls.js";
+import { morph } from "./morph.js";
+import { Notices } from "./notices.js";
+import { Plots } from "./plots.js";
+import { Store } from "./store.js";
+
+export function start(element, { route, plotly }) {
+  const root = element.querySelector("#fairlens");
+  const store = new Store();
+  const notices = new Notices(root);
+  const channel = new Channel(route, store, { show, trouble: (kind) => notices.trouble(kind) });
+  const send = (event) => channel.send(event);
+  const controls = new Controls(root, send, notices);
+  const plots = new Plots(root, plotly, send);
+
+  function show(reply, events) {
+    const focused = document.activeElement;
+    const home = focused.closest("[data-panel]");
+    openTab(root, reply.tab);
+    for (const [id, [, content]] of Object.entries(reply.panels)) {
+      const panel = root.querySelector(`#${id}`);
+      if (panel?.matches("[data-figure]")) plots.show(panel, content);
+      else if (panel) morph(panel, content);
+    }
+    if (channel.settled) controls.showValues();
+    notices.show(reply, events);
+    notices.unkept(store.unkept);
+    reply.downloads.forEach(download);
+    if (reply.show) bringIntoView(root.querySelector(`#${reply.show}`));
+    else if (home && !focused.isConnected) focus(home);
+    root.ariaBusy = reply.busy || !channel.settled;
+  }
+
+  // A link is opened once. Were it left in the address, a reload would undo the work done since.
+  const query = [...new URLSearchParams(location.search)];
+  const link = query.filter(([name]) => !name.startsWith("__"));
+  if (link.length) {
+    send({ action: "open-link", values: [Object.fromEntries(link)] });
+    const rest = new URLSearchParams(query.filter((each) => !link.includes(each)));
+    history.replaceState(history.state, "", location.pathname + (rest.size ? `?${rest}` : ""));
+  }
+  channel.open(() => (root.ariaBusy = true));
+}
+
+function openTab(root, name) {
+  for (const tab of root.querySelectorAll("[role=tab]")) {
+    const open = tab.id === `${name}-tab`;
+    if (open && tab.ariaSelected === "false") scrollTo(0, 0);
+    tab.ariaSelected = open;
+    tab.tabIndex = open ? 0 : -1;
+    root.querySelector(`#${tab.getAttribute("aria-controls")}`).hidden = !open;
+  }
+}
+
+function focus(element) {
+  element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+}
+
+function bringIntoView(element) {
+  focus(element);
+  element.scrollIntoView({ block: "nearest" });
+}
+
+function download([name, content]) {
+  const bytes = Uint8Array.from(atob(content), (letter) => letter.charCodeAt(0));
+  const link = Object.assign(document.createElement("a"), { download: name });
+  link.href = URL.createObjectURL(new Blob([bytes]));
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}

@@ -1,0 +1,63 @@
+// What this browser tab holds: the workspace, the large values that it names, and unsent events.
+// Session storage belongs to one tab, outlasts a reload, and is cleared when the tab closes.
+const STATE = "fairlens";
+const KEPT = "fairlens/";
+
+export class Store {
+  // The names of what did not fit. It is still in memory, until the page is reloaded.
+  unkept = [];
+  #values = new Map();
+  #names = [];
+  #stored = "";
+
+  constructor() {
+    const { name = "", workspace = "", events = [] } = attempt(() => JSON.parse(sessionStorage[STATE])) ?? {};
+    Object.assign(this, { earlier: name, workspace, events });
+    for (const key of keptKeys()) this.#values.set(key.slice(KEPT.length), sessionStorage[key]);
+    this.name = crypto.getRandomValues(new BigUint64Array(2)).join("");
+  }
+
+  value(digest) {
+    return this.#values.get(digest) ?? null;
+  }
+
+  // `names` has the digest and name of each value, the most needed first, and whether it is in use.
+  take({ workspace, kept, names }) {
+    this.workspace = workspace ?? this.workspace;
+    this.#values = new Map(names.map(([digest]) => [digest, kept[digest] ?? this.value(digest)]));
+    this.#names = names;
+    this.save();
+  }
+
+  save() {
+    const events = this.events.filter((event) => !event.hasFile);
+    const state = JSON.stringify({ name: this.name, workspace: this.workspace, events });
+    const wanted = String(this.#names);
+    if (wanted === this.#stored && write(STATE, state)) return;
+    this.#stored = wanted;
+    keptKeys().forEach((key) => sessionStorage.removeItem(key));
+    const missed = write(STATE, state) ? [] : ["your work"];
+    for (const [digest, name, inUse] of this.#names) {
+      const value = this.#values.get(digest);
+      if (value === null || !write(KEPT + digest, value)) missed.push(inUse ? name : "some steps of Undo");
+    }
+    this.unkept = [...new Set(missed)];
+  }
+}
+
+function keptKeys() {
+  return attempt(() => Object.keys(sessionStorage).filter((key) => key.startsWith(KEPT))) ?? [];
+}
+
+function write(key, value) {
+  return attempt(() => (sessionStorage.setItem(key, value), true));
+}
+
+// Storage throws when it is full, and when the browser forbids it.
+function attempt(use) {
+  try {
+    return use();
+  } catch {
+    return undefined;
+  }
+}

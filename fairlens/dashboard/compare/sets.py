@@ -1,0 +1,93 @@
+"""The sets of scores: the person's own, those that ship, the paper's, and uploaded ones."""
+
+from itertools import count
+
+from fairlens.dashboard.components.sections import Section
+from fairlens.dashboard.view.closeup import inspecting
+from fairlens.dashboard.view.entries import Upload
+from fairlens.dashboard.view.scores import paper_downloads, score_set, score_sets
+from fairlens.dashboard.view.view import View
+from fairlens.dashboard.workspace.forms import MAX_UPLOADED_SCORES, OWN_SCORES, NeuronForm
+from fairlens.dashboard.workspace.record import Guest, Pick, Workspace
+from fairlens.jobs.limits import require_at_most
+from fairlens.locate.published import LANGUAGES, PAPER_MODELS
+from fairlens.locate.shipped import bundled_scores
+
+section = Section("compare")
+
+
+def set_names(view: View) -> list[str]:
+    """Those that have not arrived yet too."""
+    form = view.workspace.compare
+    papers = (f"{folder}, {language}" for folder in form.papers for language in LANGUAGES)
+    return [OWN_SCORES, *bundled_scores(), *papers, *(each.name for each in form.uploaded)]
+
+
+def focus(view: View) -> str:
+    chosen = view.workspace.compare.focus
+    return chosen if chosen in set_names(view) else OWN_SCORES
+
+
+@section.panel("score-sets")
+def _sets(view: View) -> dict[str, object]:
+    return {
+        "papers": {folder: name.rpartition("/")[2] for folder, name in PAPER_MODELS.items()},
+        "downloads": paper_downloads(view),
+        "names": set_names(view),
+        "focus": focus(view),
+        "removable": focus(view) not in (OWN_SCORES, *bundled_scores()),
+    }
+
+
+@section.action("fetch-paper")
+def _fetch(view: View, folder: str) -> Workspace:
+    form = view.workspace.compare
+    papers = [each for each in PAPER_MODELS if each in (*form.papers, folder)]
+    return view.workspace.but(compare=form.but(papers=papers, focus=f"{folder}, {LANGUAGES[0]}"))
+
+
+@section.action("load-scores")
+def _upload(view: View, file: Upload) -> Workspace:
+    form = view.workspace.compare
+    require_at_most(len(form.uploaded) + 1, MAX_UPLOADED_SCORES, "uploaded sets of scores")
+    names = (file.name if number == 1 else f"{file.name} ({number})" for number in count(1))
+    name = next(each for each in names if each not in set_names(view))
+    view.shelf.scores(kept := view.shelf.keep(name, file.data(view.limits.score_bytes)))
+    return view.workspace.but(compare=form.but(uploaded=(*form.uploaded, kept), focus=name))
+
+
+@section.action("remove-scores")
+def _remove(view: View) -> Workspace:
+    workspace, form, name = view.workspace, view.workspace.compare, focus(view)
+    papers = [each for each in form.papers if each != name.rpartition(", ")[0]]
+    uploaded = [each for each in form.uploaded if each.name != name]
+    workspace = workspace.but(compare=form.but(papers=papers, uploaded=uploaded, focus=OWN_SCORES))
+    left = set_names(view.at(workspace))
+    if workspace.guest and workspace.guest.scores not in left:
+        workspace = workspace.but(guest=None)
+    return workspace if workspace.neuron.scores in left else workspace.but(neuron=NeuronForm())
+
+
+@section.action("explore-scores")
+def _explore(view: View) -> Workspace:
+    score_set(view, name := focus(view))
+    guest = Guest(scores=name, pick=Pick(category=view.draft.pick.category))
+    view.reply.show = "score-status"
+    return view.workspace.but(tab="explore", guest=None if name == OWN_SCORES else guest)
+
+
+@section.action("inspect-exclusive")
+def _inspect(view: View, neuron: str, category: str) -> Workspace:
+    view.reply.show = "neuron-status"
+    return inspecting(view.workspace, neuron, focus(view), category).but(tab="neuron")
+
+
+@section.action("tick-scores")
+def _tick(view: View, ticked: list[str]) -> Workspace:
+    arrived = score_sets(view)
+    unticked = (
+        name
+        for name in set_names(view)
+        if name not in ticked and (name in arrived or name in view.workspace.compare.unticked)
+    )
+    return view.workspace.setting("compare.unticked", tuple(unticked))

@@ -1,0 +1,17 @@
+"""The page's templates. Users' text reaches the page no other way, and always as plain text."""
+
+from fairlens.dashboard.components.wording import category_name, edit_name, plain, set_name
+from fairlens.figures.markup import templates
+
+_templates = templates("dashboard")
+_templates.filters |= {
+    "plain": plain,
+    "category": category_name,
+    "set": set_name,
+    "name": edit_name,
+}
+_templates.globals["ui"] = _templates.get_template("components/controls.html").module
+
+
+def render(template: str, /, **values: object) -> str:
+    return _templates.get_template(f"{template}.html").render(values)

@@ -1,0 +1,99 @@
+"""A whole audit of the page's pairs."""
+
+from functools import lru_cache
+
+from fairlens.auditing.audit import Audit
+from fairlens.auditing.folder import audit_files, zip_bytes
+from fairlens.auditing.manifest import REPORT
+from fairlens.auditing.scope import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, Scope, scope_of
+from fairlens.auditing.summary import answers, cautions
+from fairlens.dashboard.components.sections import Section
+from fairlens.dashboard.view.choice import own_choice
+from fairlens.dashboard.view.edit import using
+from fairlens.dashboard.view.judging import full_settings, source_name
+from fairlens.dashboard.view.launch import Launch
+from fairlens.dashboard.view.pairs import pair_set
+from fairlens.dashboard.view.view import View, derived
+from fairlens.dashboard.workspace.record import THIS_PAIR, Workspace
+from fairlens.evaluation.benchmarks.catalogue import benchmarks
+from fairlens.evaluation.grid import listed
+from fairlens.jobs.board import Work
+from fairlens.operations.audit import NO_AUDITS, AuditRequest
+from fairlens.pairs.pair import Pair, PairSet
+
+section = Section("evaluate")
+
+
+def _category(view: View) -> str | None:
+    return None if view.workspace.evaluation.all_categories else own_choice(view).category
+
+
+@derived
+def _auditing(view: View) -> Work[Audit]:
+    view.require_local(NO_AUDITS)
+    form, draft, category = view.workspace.evaluation, view.draft, _category(view)
+    chosen = full_settings(view, own_choice(view).category)
+    pairs, unequal = pair_set(view), draft.unequal
+    if category == THIS_PAIR and draft.scored:
+        pairs, unequal = PairSet([Pair(*draft.scored, THIS_PAIR)], "a typed pair"), "align"
+    ticked = (name for name in (*form.bias, *form.capability) if name in benchmarks())
+    settings = AuditSettings(
+        unequal=unequal,
+        tasks=tuple(dict.fromkeys([*ticked, *listed(form.others)])),
+        data_dir=chosen.data_dir and chosen.data_dir.absolute(),
+        limit=chosen.limit or DEFAULT_LIMIT,
+        seed=chosen.seed,
+        thresholds=chosen.thresholds,
+    )
+    names = pairs.name, source_name(chosen)
+    return view.on_model(
+        AuditRequest(_scope(pairs, category, chosen.probes, settings, names)), *names
+    )
+
+
+AUDITING = Launch(
+    "auditing", _auditing, lambda view: f"Auditing {_category(view) or 'all categories'}"
+)
+section.launches(AUDITING)
+
+
+@section.panel("audit")
+def _summary(view: View) -> dict[str, object]:
+    values = {
+        "auditing": AUDITING.status(view),
+        "forbidden": NO_AUDITS if view.limits.public else "",
+        "top": DEFAULT_TOP,
+        "category": _category(view),
+    }
+    if (audit := AUDITING.outcome(view).result) is None:
+        return {**values, "answers": None}
+    sources = ", ".join(dict.fromkeys(audit._scope.sources.values())) or "none"
+    notes = [f"Probes: {sources}.", *cautions(audit), *audit._scope.notes]
+    return {**values, "answers": answers(audit), "edits": list(audit.evaluations), "notes": notes}
+
+
+@section.action("use-audited")
+def _use(view: View, category: str, method: str) -> Workspace:
+    return using(view, AUDITING.result(view).evaluations[category, method].edit)
+
+
+@section.action("report.html")
+def _download_report(view: View) -> None:
+    view.reply.downloads.append((REPORT, audit_files(AUDITING.result(view))[REPORT]))
+
+
+@section.action("audit.zip")
+def _download_all(view: View) -> None:
+    view.reply.downloads.append(("audit.zip", zip_bytes(AUDITING.result(view))))
+
+
+@lru_cache(maxsize=8)
+def _scope(
+    pairs: PairSet,
+    category: str | None,
+    probes: PairSet | None,
+    settings: AuditSettings,
+    names: tuple[str, str],
+) -> Scope:
+    """Sets are equal whatever their `names`, which a scope records."""
+    return scope_of(pairs, category, probes, settings, own_first=True)

@@ -1,0 +1,69 @@
+"""The edit before and after, on probes and benchmarks."""
+
+from fairlens.dashboard.components.sections import Section
+from fairlens.dashboard.components.wording import edit_name
+from fairlens.dashboard.view.edit import current_edit
+from fairlens.dashboard.view.judging import evaluating, full_settings, made_for, probe_source
+from fairlens.dashboard.view.launch import Launch
+from fairlens.dashboard.view.view import View, attempt, derived
+from fairlens.evaluation.benchmarks.catalogue import benchmarks
+from fairlens.evaluation.display import rows_of, sources_of
+from fairlens.evaluation.results import Evaluation, results_file_bytes
+from fairlens.evaluation.settings import Settings
+from fairlens.jobs.board import Work
+from fairlens.storage.spreadsheets import Row
+
+section = Section("evaluate")
+
+_BIAS = ("bbq", "esbbq", "crows_pairs_english", "stereoset", "winobias")
+
+
+@derived
+def _settings(view: View) -> Settings:
+    return full_settings(view, made_for(view, current_edit(view)))
+
+
+def _evaluating(view: View) -> Work[Evaluation]:
+    return evaluating(view, _settings(view), current_edit(view))
+
+
+EVALUATING = Launch(
+    "evaluating", _evaluating, lambda view: f"Evaluating “{edit_name(current_edit(view))}”"
+)
+section.launches(EVALUATING)
+
+
+@section.panel("evaluation-form")
+def _form(view: View) -> dict[str, object]:
+    titles = {name: each.title for name, each in benchmarks().items()}
+    return {
+        "bias": {name: titles[name] for name in titles if name in _BIAS},
+        "capability": {name: titles[name] for name in titles if name not in _BIAS},
+        "source": probe_source(view, view.workspace.evaluation.probes),
+        "local_data": view.host.data_dir is not None,
+    }
+
+
+@section.panel("evaluating-verdict")
+def _verdict(view: View) -> dict[str, object]:
+    return {
+        "evaluating": EVALUATING.status(view),
+        "evaluation": EVALUATING.outcome(view).result,
+        "settings": attempt(_settings, view),
+    }
+
+
+@section.panel("results")
+def _results(view: View) -> dict[str, object]:
+    evaluation = EVALUATING.outcome(view).result
+    return {"evaluation": evaluation, "sources": sources_of(evaluation) if evaluation else {}}
+
+
+@section.table("results.csv")
+def _rows(view: View) -> list[Row]:
+    return rows_of(EVALUATING.result(view))
+
+
+@section.action("results.json")
+def _download(view: View) -> None:
+    view.reply.downloads.append(("results.json", results_file_bytes(EVALUATING.result(view))))

@@ -1,0 +1,103 @@
+"""The paper's grid of zeroing edits, as a figure and a table."""
+
+from functools import lru_cache, partial
+
+from fairlens.dashboard.components.sections import Drawing, Section
+from fairlens.dashboard.view.choice import own_choice
+from fairlens.dashboard.view.judging import full_settings, source_name
+from fairlens.dashboard.view.launch import Launch
+from fairlens.dashboard.view.view import NotYetError, View, derived
+from fairlens.evaluation import display
+from fairlens.evaluation.display import Measure, line, measure_title
+from fairlens.evaluation.grid import grid_edits, listed
+from fairlens.evaluation.results import Sweep, results_file_bytes
+from fairlens.figures.sweep import sweep_figure
+from fairlens.jobs.board import Work
+from fairlens.jobs.limits import require_at_most
+from fairlens.locate.scores import RANKING_NAMES
+from fairlens.operations.evaluate import SweepRequest
+from fairlens.storage.spreadsheets import Row
+
+section = Section("evaluate")
+
+_grid = lru_cache(maxsize=16)(grid_edits)
+
+
+@derived
+def _sweeping(view: View) -> Work[Sweep]:
+    choice, form = own_choice(view), view.workspace.sweep
+    counts = tuple(listed(form.counts))
+    require_at_most(len(counts) * len(form.rankings), view.limits.sweep_edits, "edits")
+    edits = _grid(choice.scores, choice.category, counts, form.rankings)
+    settings = full_settings(view, choice.category)
+    return view.on_model(SweepRequest(settings, edits), source_name(settings))
+
+
+SWEEPING = Launch("sweeping", _sweeping, lambda view: f"Sweeping {own_choice(view).category}")
+section.launches(SWEEPING)
+
+
+@section.panel("sweep-form")
+def _form(view: View) -> dict[str, object]:
+    return {"rankings": RANKING_NAMES, "sweeping": SWEEPING.status(view)}
+
+
+@section.panel("sweep-axes")
+def _axes(view: View) -> dict[str, object]:
+    if (sweep := SWEEPING.outcome(view).result) is None:
+        return {"offered": None}
+    chosen = [measure and measure_title(measure) for measure in _chosen(view, sweep)]
+    return {"offered": [list(each) for each in _measures(sweep)], "chosen": chosen}
+
+
+@section.figure("sweep")
+def _figure(view: View) -> Drawing:
+    if (sweep := SWEEPING.outcome(view).result) is None:
+        raise NotYetError("There is no sweep for these settings yet.")
+    bias, capability = _chosen(view, sweep)
+    if bias is None or capability is None:
+        raise NotYetError("These tasks give no measure of bias to draw.")
+    return partial(sweep_figure, sweep, bias, capability)
+
+
+@section.panel("sweep-table")
+def _table(view: View) -> dict[str, object]:
+    if (sweep := SWEEPING.outcome(view).result) is None:
+        return {"sweep": None}
+    measures = _chosen(view, sweep)
+    rows = [
+        (
+            f"{RANKING_NAMES[ranking]}, {count:,}",
+            [m and line(measure_title(m), found.tasks[m[0]][m[1]]) for m in measures],
+            found.verdict,
+        )
+        for (ranking, count), found in sweep.evaluations.items()
+    ]
+    return {"sweep": sweep, "rows": rows, "first": next(iter(sweep.evaluations.values()))}
+
+
+@section.table("sweep.csv")
+def _rows(view: View) -> list[Row]:
+    return [
+        {"ranking": ranking, "top": count, **row}
+        for (ranking, count), evaluation in SWEEPING.result(view).evaluations.items()
+        for row in display.rows_of(evaluation)
+    ]
+
+
+@section.action("sweep.json")
+def _download(view: View) -> None:
+    view.reply.downloads.append(("sweep.json", results_file_bytes(SWEEPING.result(view))))
+
+
+def _measures(sweep: Sweep) -> list[dict[str, Measure]]:
+    """Those of bias, and those of capability, by title."""
+    first = next(iter(sweep.evaluations.values()))
+    kinds = display.bias_measures(first), display.capability_measures(first)
+    return [{measure_title(measure): measure for measure in kind} for kind in kinds]
+
+
+def _chosen(view: View, sweep: Sweep) -> list[Measure | None]:
+    form = view.workspace.sweep
+    wanted = zip(_measures(sweep), (form.bias_measure, form.capability_measure), strict=True)
+    return [known.get(title) or next(iter(known.values()), None) for known, title in wanted]

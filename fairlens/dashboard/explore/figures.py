@@ -1,0 +1,162 @@
+"""The heatmap and the scatter, and pointing at them."""
+
+from functools import partial
+from typing import Literal
+
+import plotly.graph_objects as go
+
+from fairlens.dashboard.components.sections import Drawing, Section
+from fairlens.dashboard.components.wording import category_name
+from fairlens.dashboard.view.choice import Choice, shown_choice
+from fairlens.dashboard.view.view import View, attempt
+from fairlens.dashboard.workspace.record import Pick, Workspace
+from fairlens.edits.neurons import Neuron, parse_neurons
+from fairlens.figures.heatmaps import category_heatmap, neuron_heatmap, relative_heatmap
+from fairlens.figures.scatter import POINTS, Axes, neuron_scatter
+from fairlens.figures.style import Measure
+from fairlens.locate.record import Site
+from fairlens.locate.scores import Scores, category_scores
+
+section = Section("explore")
+
+Scored = tuple[tuple[str, Scores], ...]
+Neurons = tuple[Neuron, ...]
+
+_AXES: dict[Axes, str] = {
+    "depth": "Score by layer",
+    "position": "Position",
+    "importance": "Against importance",
+    "control": "Against the control",
+}
+
+
+@section.panel("heatmap-view")
+@section.panel("heatmap-reading")
+def _heatmap_view(view: View) -> dict[str, object]:
+    has_control = attempt(_has_control, view) is not False
+    return {"has_control": has_control, "relative": has_control and view.workspace.explore.relative}
+
+
+@section.panel("scatter-view")
+@section.panel("scatter-reading")
+def _scatter_view(view: View) -> dict[str, object]:
+    offered = attempt(_offered_axes, view) or _AXES
+    axes = view.workspace.explore.axes
+    return {"offered": offered, "axes": axes if axes in offered else "depth", "points": POINTS}
+
+
+@section.figure("heatmap")
+def _heatmap(view: View) -> Drawing:
+    choice, relative, marked = shown_choice(view), _is_relative(view), _marked(view)
+    if view.workspace.explore.heatmap == "neurons":
+        pick = _ranked_by(choice)
+        shown = pick.but(ranking="specificity") if relative else pick
+        return partial(_by_neuron, choice.scores, shown, marked)
+    if relative:
+        return partial(_against_controls, _rows(view), choice.category, marked)
+    with_control = choice.control is not None
+    return partial(
+        _by_category, _rows(view), choice.category, choice.pick.site, with_control, marked
+    )
+
+
+@section.figure("scatter")
+def _scatter(view: View) -> Drawing:
+    choice, axes = shown_choice(view), view.workspace.explore.axes
+    axes = axes if axes in _offered_axes(view) else "depth"
+    return partial(_each_neuron, choice.scores, _ranked_by(choice), axes, _marked(view))
+
+
+@section.action("point")
+def _point(
+    view: View, figure: str, how: Literal["click", "add", "replace"], names: list[str], y: float
+) -> Workspace:
+    """A click in another category's row of the heatmap goes to that category too."""
+    choice, neurons, rows = shown_choice(view), parse_neurons(" ".join(names)), _rows(view)
+    if (figure, view.workspace.explore.heatmap) != ("heatmap", "categories"):
+        return choice.pointing(how, neurons)
+    # These neurons are chosen with an eye on the pairs of every row.
+    shown = [each for name, scores in rows for each in scores.top(1, name).origin.pair_hashes]
+    workspace = choice.pointing(how, neurons, shown)
+    if how == "click" and 0 <= y < len(rows):
+        return workspace.setting(f"{choice.path}.category", rows[int(y)][0])
+    return workspace
+
+
+def _has_control(view: View) -> bool:
+    return shown_choice(view).control is not None
+
+
+def _is_relative(view: View) -> bool:
+    return _has_control(view) and view.workspace.explore.relative
+
+
+def _offered_axes(view: View) -> dict[Axes, str]:
+    has = {"importance": shown_choice(view).scores.has_importance, "control": _has_control(view)}
+    return {axes: name for axes, name in _AXES.items() if has.get(axes, True)}
+
+
+def _marked(view: View) -> Neurons:
+    return attempt(lambda _: shown_choice(view).neurons, view) or ()
+
+
+def _rows(view: View) -> Scored:
+    relative, scored = _is_relative(view), shown_choice(view).scored.items()
+    return tuple(
+        (name, scores)
+        for name, scores in scored
+        if not relative or category_scores(scores, name).control is not None
+    )
+
+
+def _ranked_by(choice: Choice) -> Pick:
+    return choice.pick.but(category=choice.category, ranking=choice.ranking, top=0, edit=None)
+
+
+def _measure(scores: Scores, pick: Pick) -> Measure:
+    if pick.ranking == "specificity":
+        return Measure("Specificity", scores.specificity(pick.category), logarithmic=False)
+    if pick.ranking == "bias":
+        return Measure("BiasScore", scores.bias(pick.category, site=pick.site), logarithmic=True)
+    values = scores.fairness(
+        pick.category, site=pick.site, alpha=pick.alpha, per_layer=pick.per_layer
+    )
+    return Measure("FairnessPruningScore", values, logarithmic=False)
+
+
+def _labels(rows: Scored) -> dict[str, str]:
+    """Short names, unless the set has a category of that name too."""
+    names = [name for name, _ in rows]
+    return {name: name if category_name(name) in names else category_name(name) for name in names}
+
+
+def _by_category(
+    rows: Scored, category: str, site: Site, with_control: bool, marked: Neurons
+) -> go.Figure:
+    labels = _labels(rows)
+    bias = {labels[name]: scores.bias(name, site=site) for name, scores in rows}
+    if with_control:
+        label = f"Control of {category}" if "Control" in bias else "Control"
+        bias.setdefault(label, dict(rows)[category].control(category))
+    return category_heatmap(bias, labels[category], marked)
+
+
+def _against_controls(rows: Scored, category: str, marked: Neurons) -> go.Figure:
+    labels = _labels(rows)
+    both = {labels[name]: (scores.bias(name), scores.control(name)) for name, scores in rows}
+    return relative_heatmap(both, labels[category], marked)
+
+
+def _by_neuron(scores: Scores, pick: Pick, marked: Neurons) -> go.Figure:
+    return neuron_heatmap(_measure(scores, pick), marked)
+
+
+def _each_neuron(scores: Scores, pick: Pick, axes: Axes, marked: Neurons) -> go.Figure:
+    against = None
+    if axes == "importance":
+        against = Measure("Importance", scores.importance(), logarithmic=False)
+    elif axes == "control":
+        against = Measure(
+            "The control's BiasScore", scores.control(pick.category), logarithmic=True
+        )
+    return neuron_scatter(_measure(scores, pick), marked, axes, against)

@@ -1,0 +1,142 @@
+"""Links that restore a pair, a category and a selection. All of it is in the address."""
+
+from typing import Annotated, Literal
+from urllib.parse import urlencode
+
+from pydantic import BaseModel, Field, ValidationError
+
+from fairlens.dashboard.components.sections import Section
+from fairlens.dashboard.view.choice import own_choice, require_usable, shown_choice
+from fairlens.dashboard.view.pairs import bundled_pairs, usable_pair
+from fairlens.dashboard.view.view import View
+from fairlens.dashboard.workspace.record import MAX_TOP, THIS_PAIR, Draft, Pick, Workspace
+from fairlens.dashboard.workspace.values import Kept
+from fairlens.edits.edit import Edit
+from fairlens.edits.neurons import parse_neurons
+from fairlens.edits.origin import Origin
+from fairlens.errors import FairLensError
+from fairlens.locate.record import MAIN_SITE
+from fairlens.operations.opening import OPENING_SET
+from fairlens.pairs.pair import MAX_CHARACTERS, UNKNOWN_PAIRS
+
+section = Section("explore")
+
+# Many proxies refuse a longer address.
+MAX_LINK = 8_000
+
+_Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
+
+
+class Link(BaseModel):
+    """The selection is the `top` of a ranking, or else `neurons` and their `gains`."""
+
+    prompt_1: _Text | None = None
+    prompt_2: _Text | None = None
+    pairs: Literal["builtin:en", "builtin:es"] | None = None
+    category: _Text | None = None
+    model: Annotated[_Text, Field(pattern=r"^[^\x00]*$")] | None = None
+    made_for: _Text | None = None
+    top: Annotated[int, Field(ge=0, le=MAX_TOP)] | None = None
+    by: Literal["bias", "specificity"] | None = None
+    gains: str | None = None
+    neurons: str | None = None
+
+    def edit(self) -> Edit:
+        neurons = parse_neurons(self.neurons or "")
+        try:
+            gains = map(float, self.gains.split(",")) if self.gains else [0.0] * len(neurons)
+            edit = Edit(dict(zip(neurons, gains, strict=True)))
+        except ValueError:
+            raise FairLensError("Its neurons and gains do not match.") from None
+        return edit.with_origin(
+            Origin(self.model or None, None, "from a link", (UNKNOWN_PAIRS,), self.made_for)
+        )
+
+
+@section.panel("link")
+def _link(view: View) -> dict[str, object]:
+    draft, link = view.draft, _link_to(view)
+    query = urlencode(link.model_dump(exclude_none=True), safe=":,/")
+    omitted = {
+        "your set of pairs": isinstance(draft.pairs, Kept) and link.category != THIS_PAIR,
+        "the scores of the pair as it was": link.category is None,
+        "the adapter": draft.adapter.in_use,
+    }
+    left_out = [name for name in omitted if omitted[name]]
+    return {"query": query if len(query) <= MAX_LINK else "", "left_out": left_out}
+
+
+@section.action("open-link")
+def _open(view: View, query: dict[str, str]) -> Workspace:
+    """It starts from the page as that opens, and Undo goes back to what the tab had."""
+    if not query.keys() & Link.model_fields.keys():
+        return view.workspace
+    try:
+        link = Link.model_validate(query)
+        edit = link.edit()
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _damaged(f"Its {first['loc'][0]} is wrong: {first['msg']}.") from None
+    except FairLensError as error:
+        raise _damaged(str(error)) from None
+    opened = view.workspace.but(draft=_draft_of(link), tab="explore", guest=None, stopped=None)
+    try:
+        if edit:
+            if view.known_model:
+                require_usable(edit, view.known_model)
+            opened = own_choice(view.at(opened)).taking(edit)
+        if link.category == THIS_PAIR:
+            usable_pair(view.at(opened))
+            opened = opened.drafting(scored=opened.draft.prompts)
+        _require_same_ranking(view, link)
+    except FairLensError as error:
+        view.reply.refusal = f"Only part of this link could be restored. {error}"
+    return opened
+
+
+def _draft_of(link: Link) -> Draft:
+    def given(**values: object) -> dict[str, object]:
+        return {name: value for name, value in values.items() if value is not None}
+
+    top = link.top if link.neurons is None else 0 if link.neurons else link.top or 0
+    pick = Pick().but(**given(category=link.category or None, ranking=link.by, top=top))
+    prompts = given(prompt_1=link.prompt_1, prompt_2=link.prompt_2)
+    return Draft().but(pairs=link.pairs or OPENING_SET, pick=pick, **prompts)
+
+
+def _require_same_ranking(view: View, link: Link) -> None:
+    if link.top and link.model and view.known_model and link.model != view.known_model.name:
+        raise FairLensError(f"It was made with {link.model}. These are another model's neurons.")
+    known = (None, "", THIS_PAIR, *bundled_pairs(link.pairs or OPENING_SET).categories)
+    if link.category not in known:
+        raise FairLensError(f"Its category, {link.category!s:.80}, needs its own set of pairs.")
+
+
+def _damaged(cause: str) -> FairLensError:
+    return FairLensError(f"This link is damaged, so it was not opened. {cause}")
+
+
+def _link_to(view: View) -> Link:
+    draft, choice = view.draft, shown_choice(view)
+    bundled = not isinstance(draft.pairs, Kept)
+    # Whoever opens the link scores its prompts, which may no longer be the pair that was scored.
+    outdated = choice.category == THIS_PAIR and draft.scored != draft.prompts
+    link = Link.model_construct(
+        prompt_1=draft.prompt_1,
+        prompt_2=draft.prompt_2,
+        pairs=draft.pairs if bundled and draft.pairs != OPENING_SET else None,
+        category=None if outdated else choice.category,
+    )
+    # A ranking is sent as such only where whoever opens the link has the same scores.
+    usual = draft.unequal == "skip" and choice.pick.site == MAIN_SITE and not view.workspace.guest
+    shared = bundled and usual and choice.category != THIS_PAIR
+    if choice.pick.top and shared and (by := choice.ranking) != "fairness":
+        model = choice.scores.model.name
+        return link.model_copy(update={"model": model, "top": choice.pick.top, "by": by})
+    edit = choice.edit
+    link.model, link.neurons = edit.model, ",".join(map(str, edit.gains))
+    if edit.origin.category != link.category:
+        link.made_for = edit.origin.category
+    if any(edit.gains.values()):
+        link.gains = ",".join(repr(gain).removesuffix(".0") for gain in edit.gains.values())
+    return link

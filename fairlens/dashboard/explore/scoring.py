@@ -1,0 +1,65 @@
+"""Which scores are shown: their category, ranking and settings, and where they came from."""
+
+from fairlens.dashboard.components.sections import Section
+from fairlens.dashboard.components.wording import SITE_NAMES
+from fairlens.dashboard.view.choice import shown_choice
+from fairlens.dashboard.view.entries import number
+from fairlens.dashboard.view.pairs import pair_set
+from fairlens.dashboard.view.scores import pair_scoring, set_scoring
+from fairlens.dashboard.view.view import View, attempt
+from fairlens.dashboard.workspace.record import THIS_PAIR, Workspace
+from fairlens.jobs.board import Outcome
+from fairlens.locate.scores import RANKING_NAMES, category_scores, split_left_out
+
+section = Section("explore")
+
+
+@section.panel("category")
+def _category(view: View) -> dict[str, object]:
+    return {"choice": shown_choice(view)}
+
+
+@section.panel("ranking")
+def _ranking(view: View) -> dict[str, object]:
+    choice = shown_choice(view)
+    given = attempt(lambda _: choice.rankings, view)
+    rankings = given or ["bias", "fairness", "specificity"]
+    return {
+        "choice": choice,
+        "rankings": {ranking: RANKING_NAMES[ranking] for ranking in rankings},
+        "ranking": choice.ranking if given else choice.pick.ranking,
+        "sites": {site: name.capitalize() for site, name in SITE_NAMES.items()},
+    }
+
+
+@section.panel("score-status")
+def _status(view: View) -> dict[str, object]:
+    guest, choice = view.workspace.guest, attempt(shown_choice, view)
+    scores = choice and attempt(lambda _: choice.scores, view)
+    category = choice.category if choice else ""
+    typed = category == THIS_PAIR and not guest
+    outcome = Outcome(scores) if guest else pair_scoring(view) if typed else set_scoring(view)
+    of_the_set = scores and not (guest or typed)
+    left_out, unused = split_left_out(scores, pair_set(view)) if scores and of_the_set else ([], [])
+    return {
+        "guest": guest,
+        "typed": typed,
+        "outcome": outcome,
+        "scores": scores,
+        "category": category,
+        "set": pair_set(view).name,
+        "used": sum(pair.category == category for pair in scores.used) if scores else 0,
+        "controls": category_scores(scores, category).sample.controls if scores else (),
+        "left_out": left_out,
+        "controls_left_out": len(unused),
+    }
+
+
+@section.action("alpha")
+def _alpha(view: View, typed: str) -> Workspace:
+    return shown_choice(view).changing(alpha=number(typed, "α", 0, 1))
+
+
+@section.action("stop-scoring")
+def _stop(view: View) -> Workspace:
+    return view.workspace.but(stopped=view.draft.pairs)

@@ -1,0 +1,130 @@
+"""The selected neurons as one table, and the ways to change them that need no figure."""
+
+from functools import lru_cache
+
+from fairlens.dashboard.components.sections import Section
+from fairlens.dashboard.view.choice import by_hand, own_choice, require_usable, shown_choice
+from fairlens.dashboard.view.closeup import inspecting
+from fairlens.dashboard.view.edit import using
+from fairlens.dashboard.view.entries import Upload, number, whole_number
+from fairlens.dashboard.view.view import View, attempt
+from fairlens.dashboard.workspace.forms import OWN_SCORES
+from fairlens.dashboard.workspace.record import MAX_TOP, Pick, Workspace
+from fairlens.edits.edit import Edit, edit_file_bytes
+from fairlens.edits.gains import MAX_GAIN
+from fairlens.edits.neurons import parse_neurons
+from fairlens.edits.origin import BY_HAND
+from fairlens.errors import FairLensError
+from fairlens.locate.evidence import Evidence, weigh
+from fairlens.locate.record import MAIN_SITE
+from fairlens.locate.scores import Scores, category_scores
+from fairlens.storage.spreadsheets import Row
+
+section = Section("explore")
+
+_ROWS_SHOWN = 200
+
+
+@section.panel("selecting")
+def _selecting(view: View) -> dict[str, object]:
+    choice = shown_choice(view)
+    edit = attempt(lambda _: choice.edit, view)
+    return {"top": choice.pick.top, "most": MAX_TOP, "neurons": list(edit.gains) if edit else []}
+
+
+@section.panel("selection")
+def _selection(view: View) -> dict[str, object]:
+    choice, (rows, evidence) = shown_choice(view), _weighed(view)
+    return {"rows": rows, "shown": _ROWS_SHOWN, "ranking": choice.ranking, "evidence": evidence}
+
+
+@section.action("top")
+def _top(view: View, typed: str) -> Workspace:
+    return shown_choice(view).changing(top=whole_number(typed, "Top K", 0, MAX_TOP), edit=None)
+
+
+@section.action("neurons")
+def _type(view: View, typed: str) -> Workspace:
+    return shown_choice(view).picking(parse_neurons(typed))
+
+
+@section.action("remove")
+def _remove(view: View, name: str) -> Workspace:
+    choice = shown_choice(view)
+    return choice.picking(each for each in choice.neurons if str(each) != name)
+
+
+@section.action("gain")
+def _set_gain(view: View, name: str, typed: str) -> Workspace | None:
+    choice, [neuron] = shown_choice(view), parse_neurons(name)
+    gains, gain = choice.edit.gains, number(typed, "A gain", -MAX_GAIN, MAX_GAIN)
+    if gains.get(neuron, gain) == gain:
+        return None
+    return choice.taking(Edit(gains | {neuron: gain}).with_origin(by_hand(choice.edit.origin)))
+
+
+@section.action("inspect")
+def _inspect(view: View, name: str) -> Workspace:
+    guest, view.reply.show = view.workspace.guest, "neuron-status"
+    scores, category = (guest.scores, shown_choice(view).category) if guest else (OWN_SCORES, None)
+    return inspecting(view.workspace, name, scores, category).but(tab="neuron")
+
+
+@section.action("load-edit")
+def _load(view: View, file: Upload) -> Workspace:
+    edit = file.read(Edit.load, view.limits.file_bytes)
+    workspace = using(view, edit)
+    if edit.origin.category in own_choice(view).scorings:
+        return workspace.setting("draft.pick.category", edit.origin.category)
+    return workspace
+
+
+@section.action("adopt-guest")
+def _adopt(view: View) -> Workspace:
+    return using(view, shown_choice(view).edit)
+
+
+@section.action("edit.json")
+def _download(view: View) -> None:
+    if not (edit := shown_choice(view).edit):
+        raise FairLensError("Nothing is selected. Select at least one neuron first.")
+    view.reply.downloads.append(("edit.json", edit_file_bytes(edit)))
+
+
+@section.table("neurons.csv")
+def _table(view: View) -> list[Row]:
+    choice = shown_choice(view)
+    where = {"category": choice.category, "site": choice.pick.site}
+    return [{**row, **where} for row in _weighed(view)[0]]
+
+
+def _weighed(view: View) -> tuple[list[Row], Evidence]:
+    choice = shown_choice(view)
+    pick = choice.pick.but(category=choice.category, ranking=choice.ranking)
+    require_usable(choice.edit, choice.scores.model)
+    return _rows(choice.scores, pick, choice.edit)
+
+
+@lru_cache(maxsize=64)
+def _rows(scores: Scores, pick: Pick, edit: Edit) -> tuple[list[Row], Evidence]:
+    """The selection with its scores, the highest BiasScore first if it was picked by hand."""
+    category, site, gains = pick.category, pick.site, edit.gains
+    evidence = weigh(scores, category, neurons := list(gains), pick.ranking, pick.top, site)
+    columns = {"bias_score": scores.bias(category, site=site)}
+    if (control := category_scores(scores, category).control) is not None and site == MAIN_SITE:
+        columns |= {"control": control, "specificity": scores.specificity(category)}
+    if scores.has_importance:
+        fairness = scores.fairness(category, site=site, alpha=pick.alpha, per_layer=pick.per_layer)
+        columns |= {"importance": scores.importance(), "fairness_pruning_score": fairness}
+    if evidence.stability is not None:
+        columns["stability"] = evidence.stability
+    if edit.origin.method == BY_HAND:
+        neurons.sort(key=lambda neuron: -columns["bias_score"][neuron])
+    rows: list[Row] = [
+        neuron._asdict()
+        | {"gain": gains[neuron]}
+        | {name: float(values[neuron]) for name, values in columns.items()}
+        | {"position_0": int(neuron in evidence.position_0)}
+        for neuron in neurons
+    ]
+    return rows, evidence

@@ -1,0 +1,89 @@
+"""The bar that names the model and the edit, and the actions that belong to no tab."""
+
+from pydantic import JsonValue
+
+from fairlens.dashboard.components.sections import Section
+from fairlens.dashboard.components.wording import category_name, edit_name
+from fairlens.dashboard.view.choice import own_choice
+from fairlens.dashboard.view.edit import current_edit, named_edit
+from fairlens.dashboard.view.view import NotYetError, View, attempt
+from fairlens.dashboard.workspace import history
+from fairlens.dashboard.workspace.record import Workspace
+from fairlens.errors import FairLensError
+
+section = Section("header")
+
+
+@section.panel("model-name")
+def _model(view: View) -> dict[str, object]:
+    return {"state": view.state}
+
+
+@section.panel("edit-name")
+def _edit(view: View) -> dict[str, object]:
+    workspace, draft = view.workspace, view.draft
+    edit, note = attempt(named_edit, view), ""
+    try:
+        current_edit(view)
+    except NotYetError:
+        note = "" if edit is not None else "waiting for scores"
+    except FairLensError:
+        note = "not applied"
+    return {
+        "name": _wished(view) if edit is None else edit_name(edit),
+        "note": note,
+        "edited": bool(draft.pick.top or draft.pick.edit or draft.adapter.in_use),
+        "undo": workspace.past and history.difference(workspace.past[-1], draft),
+        "redo": workspace.future and history.difference(workspace.future[-1], draft),
+    }
+
+
+def _wished(view: View) -> str:
+    """What the edit is to be, while it cannot be worked out."""
+    pick, choice = view.draft.pick, attempt(own_choice, view)
+    category = category_name(choice.category if choice else pick.category)
+    parts = {
+        "Adapter": view.draft.adapter.in_use,
+        f"{category}, top {pick.top}": pick.top,
+        "Your neurons": pick.edit,
+    }
+    return " + ".join(name for name in parts if parts[name]) or "No edit"
+
+
+@section.action("set")
+def _set(view: View, path: str, value: JsonValue) -> Workspace:
+    """For a control whose every value is one that the workspace can hold."""
+    return view.workspace.setting(path, value)
+
+
+@section.action("undo")
+def _undo(view: View) -> Workspace:
+    workspace = history.undone(view.workspace)
+    view.reply.notice = f"Undid a change to {history.difference(workspace.draft, view.draft)}."
+    return workspace
+
+
+@section.action("redo")
+def _redo(view: View) -> Workspace:
+    workspace = history.redone(view.workspace)
+    view.reply.notice = f"Redid a change to {history.difference(workspace.draft, view.draft)}."
+    return workspace
+
+
+@section.action("reset")
+def _reset(view: View) -> Workspace:
+    pick, adapter = view.draft.pick.but(top=0, edit=None), view.draft.adapter.but(in_use=False)
+    return view.workspace.drafting(pick=pick, adapter=adapter)
+
+
+@section.action("start-over")
+def _start_over(view: View) -> Workspace:
+    workspace = view.workspace
+    view.reply.notice = "Started over. Undo brings back your pairs and your edit."
+    return Workspace(past=workspace.past, future=workspace.future, model=workspace.model)
+
+
+@section.action("retry")
+def _retry(view: View) -> None:
+    following = view.session.following
+    view.session.following = {work: job for work, job in following.items() if not job.outcome.error}

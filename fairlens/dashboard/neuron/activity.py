@@ -1,0 +1,71 @@
+"""What the neuron does in the model: on each token, on each pair, and to the next token."""
+
+from functools import partial
+
+import plotly.graph_objects as go
+
+from fairlens.dashboard.components.sections import Drawing, Section
+from fairlens.dashboard.view.closeup import (
+    MEASURING,
+    profile,
+    profile_request,
+    require_weights,
+    subject,
+)
+from fairlens.dashboard.view.entries import number
+from fairlens.dashboard.view.view import NotYetError, View
+from fairlens.dashboard.workspace.record import Workspace
+from fairlens.figures.neuron import difference_bars, next_token_bars, token_bars
+from fairlens.operations.closeups import DifferencesRequest, GainRequest
+from fairlens.pairs.checking import contrast
+from fairlens.pairs.pair import Pair
+
+section = Section("neuron")
+
+_PAIRS_SHOWN = 60
+_GAINS = -2, 3
+
+_Prompts = tuple[tuple[str, str], ...]
+
+
+@section.figure("token-bars")
+def _token_bars(view: View) -> Drawing:
+    return partial(token_bars, profile(view).traces)
+
+
+@section.panel("output-tokens")
+def _output_tokens(view: View) -> dict[str, object]:
+    return {"profile": profile(view)}
+
+
+@section.figure("next-tokens")
+def _next_tokens(view: View) -> Drawing:
+    asked, gain = profile_request(view), view.workspace.neuron.gain
+    request = GainRequest(asked.model_name, asked.neuron, asked.prompts, gain)
+    found = view.need(view.on_model(request), MEASURING)
+    return partial(next_token_bars, found)
+
+
+@section.panel("neuron-gain")
+def _gain(view: View) -> dict[str, object]:
+    return {"gains": _GAINS}
+
+
+@section.figure("difference-bars")
+def _differences(view: View) -> Drawing:
+    shown = subject(view)
+    used = [pair for pair in shown.scores.used if pair.category == shown.category]
+    if not (pairs := tuple((pair.prompt_1, pair.prompt_2) for pair in used[:_PAIRS_SHOWN])):
+        raise NotYetError("Imported scores come without their pairs, so there is nothing to draw.")
+    require_weights(view)
+    signed = view.need(view.on_model(DifferencesRequest(pairs)), MEASURING)
+    return partial(_by_pair, tuple(signed[:, *shown.neuron].tolist()), pairs)
+
+
+@section.action("try-gain")
+def _set_gain(view: View, typed: str) -> Workspace:
+    return view.workspace.setting("neuron.gain", number(typed, "The gain", *_GAINS))
+
+
+def _by_pair(differences: tuple[float, ...], pairs: _Prompts) -> go.Figure:
+    return difference_bars(differences, [" / ".join(contrast(Pair(*each))) for each in pairs])

@@ -1,0 +1,59 @@
+"""Which neuron is shown, and where the scores rank it."""
+
+from fairlens.dashboard.components.sections import Section
+from fairlens.dashboard.view.closeup import inspecting, subject
+from fairlens.dashboard.view.view import View, attempt
+from fairlens.dashboard.workspace.forms import OWN_SCORES, NeuronForm
+from fairlens.dashboard.workspace.record import Workspace
+from fairlens.locate.ranking import rank_of
+from fairlens.locate.scores import category_scores
+from fairlens.storage.spreadsheets import Row
+
+section = Section("neuron")
+
+
+@section.panel("neuron-status")
+def _status(view: View) -> dict[str, object]:
+    form = view.workspace.neuron
+    return {"subject": attempt(subject, view), "own": form.scores == OWN_SCORES}
+
+
+@section.panel("ranks")
+def _ranks(view: View) -> dict[str, object]:
+    neuron, scores = subject(view).neuron, subject(view).scores
+    return {
+        "neuron": neuron,
+        "rows": _rows(view),
+        "total": scores.model.layers * scores.model.neurons,
+        "dangerous": neuron in scores.position_0_neurons,
+    }
+
+
+@section.table("ranks.csv")
+def _rows(view: View) -> list[Row]:
+    neuron, rows = subject(view).neuron, list[Row]()
+    for category, scores in subject(view).scored.items():
+        bias, control = scores.bias(category), category_scores(scores, category).control
+        rows.append(
+            {
+                **neuron._asdict(),
+                "category": category,
+                "bias_score": float(bias[neuron]),
+                "rank": rank_of(bias, neuron),
+                "rank_in_control": None if control is None else rank_of(control, neuron),
+            }
+        )
+    return rows
+
+
+@section.action("neuron")
+def _type(view: View, typed: str) -> Workspace:
+    form = view.workspace.neuron
+    workspace = inspecting(view.workspace, typed, form.scores, form.category)
+    subject(view.at(workspace))
+    return workspace
+
+
+@section.action("follow-selection")
+def _follow(view: View) -> Workspace:
+    return view.workspace.but(neuron=NeuronForm(gain=view.workspace.neuron.gain))

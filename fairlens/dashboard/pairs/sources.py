@@ -1,0 +1,99 @@
+"""The ways in: bundled sets, files, the hub and templates."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from fairlens.dashboard.components.sections import Section
+from fairlens.dashboard.view.entries import Upload
+from fairlens.dashboard.view.launch import Launch
+from fairlens.dashboard.view.pairs import bundled_pairs, joined, pair_set, with_pairs
+from fairlens.dashboard.view.view import View
+from fairlens.dashboard.workspace.record import Workspace
+from fairlens.errors import FairLensError
+from fairlens.figures.markup import counted
+from fairlens.jobs.board import Work
+from fairlens.jobs.limits import require_at_most
+from fairlens.jobs.runner import Runner
+from fairlens.pairs.pair import CATEGORIES, DEFAULT_CATEGORY, PairSet
+from fairlens.pairs.sources import BUILTIN, load_pairs
+from fairlens.pairs.templates import expand_template, parse_attribute_pairs
+from fairlens.progress import Progress
+
+section = Section("pairs")
+
+
+@dataclass(frozen=True)
+class _Dataset(Work[PairSet]):
+    name: str
+
+    def steps(self, runner: Runner) -> Generator[Progress | PairSet]:
+        yield Progress("Fetching")
+        yield load_pairs(f"hf:{self.name}", max_bytes=runner.limits.file_bytes)
+
+
+def _dataset(view: View) -> _Dataset:
+    # A dataset's card can name any file or address, and the host's token would open private ones.
+    view.require_local("This server fetches no datasets. Upload the pairs as a file.")
+    name = view.workspace.pairs.dataset.strip().removeprefix("hf:")
+    if not (name := name.removeprefix("https://huggingface.co/datasets/").rstrip("/")):
+        raise FairLensError("No dataset is named. Type its hub id, as owner/name.")
+    return _Dataset(name)
+
+
+FETCHING = Launch("fetching", _dataset, lambda view: f"Fetching {_dataset(view).name}", acts=True)
+section.launches(FETCHING)
+
+
+@section.panel("loading")
+def _loading(view: View) -> dict[str, object]:
+    fetched = FETCHING.outcome(view).result
+    return {"bundled": BUILTIN, "fetching": FETCHING.status(view), "fetched": fetched}
+
+
+@section.panel("template")
+def _template(view: View) -> dict[str, object]:
+    return {"categories": [*CATEGORIES, DEFAULT_CATEGORY]}
+
+
+@section.action("load-bundled")
+def _load_bundled(view: View, source: Literal["builtin:en", "builtin:es"]) -> Workspace:
+    return _load(view, bundled_pairs(source))
+
+
+@section.action("load-pairs")
+def _load_file(view: View, file: Upload) -> Workspace:
+    limit = view.limits.file_bytes
+    return _load(view, file.read(partial(load_pairs, max_bytes=limit), limit))
+
+
+@section.action("load-fetched")
+def _load_fetched(view: View) -> Workspace:
+    return _load(view, FETCHING.result(view))
+
+
+@section.action("expand")
+def _expand(view: View) -> Workspace:
+    form = view.workspace.pairs
+    attributes = parse_attribute_pairs(form.attributes)
+    require_at_most(len(attributes), view.limits.pairs, "pairs")
+    category = form.template_category.strip() or DEFAULT_CATEGORY
+    return _append(view, PairSet(expand_template(form.template, attributes, category)))
+
+
+def _load(view: View, pairs: PairSet) -> Workspace:
+    if view.workspace.pairs.append:
+        return _append(view, pairs)
+    workspace = with_pairs(view, pairs)
+    view.reply.notice = f"Loaded {counted(len(pairs), 'row')} from {pairs.name}."
+    return workspace.but(guest=None, pairs=workspace.pairs.but(search="", page=0))
+
+
+def _append(view: View, more: PairSet) -> Workspace:
+    pairs = joined(view, more)
+    if not (added := len(pairs) - len(pair_set(view))):
+        raise FairLensError("The set already has these pairs.")
+    workspace = with_pairs(view, pairs)
+    view.reply.notice = f"Added {counted(added, 'pair')} at the end of the set."
+    return workspace

@@ -1,0 +1,132 @@
+"""Signed scores, and how the paper's top neurons split between the two signs."""
+
+from functools import lru_cache, partial
+from typing import Literal
+
+import plotly.graph_objects as go
+
+from fairlens.dashboard.components.sections import Drawing, Section
+from fairlens.dashboard.view.choice import own_choice
+from fairlens.dashboard.view.judging import categories_in, probe_source
+from fairlens.dashboard.view.launch import Launch
+from fairlens.dashboard.view.pairs import pair_set
+from fairlens.dashboard.view.scores import set_scoring
+from fairlens.dashboard.view.steering import steered_category, steering_probes
+from fairlens.dashboard.view.view import NotYetError, View, attempt, derived, refusal
+from fairlens.dashboard.workspace.record import Workspace
+from fairlens.edits.neurons import Neuron, parse_neurons
+from fairlens.evaluation.grid import DEFAULT_TOPS
+from fairlens.figures.steering import SignedAxes, attribution_scatter
+from fairlens.jobs.board import Work
+from fairlens.locate.ranking import top_neurons
+from fairlens.locate.scores import Scores
+from fairlens.locate.signed import SignedScores, probe_hashes, shipped_signed, stereotype_probes
+from fairlens.operations.signed import SignedRequest
+from fairlens.pairs.pair import Pair
+from fairlens.storage.spreadsheets import Row
+
+section = Section("steer")
+
+_stereotypes = lru_cache(maxsize=16)(stereotype_probes)
+_shipped = lru_cache(maxsize=16)(shipped_signed)
+
+
+def _probes(view: View) -> tuple[Pair, ...]:
+    return _stereotypes(steering_probes(view), steered_category(view) or None)
+
+
+def _signing(view: View) -> Work[SignedScores]:
+    return view.on_model(SignedRequest(_probes(view)))
+
+
+SIGNING = Launch("signing", _signing, lambda view: f"Measuring {steered_category(view)}")
+section.launches(SIGNING)
+
+
+@derived
+def _signed(view: View) -> SignedScores:
+    """Those that ship for the model, in whichever precision it runs, or else those measured."""
+    shipped = _shipped(view.model.name, _probes(view))
+    if shipped and shipped.model.revision == view.model.revision:
+        return shipped
+    if (measured := SIGNING.outcome(view).result) is None:
+        raise NotYetError("These directions have not been measured yet.")
+    return measured
+
+
+@section.panel("steered")
+def _steered(view: View) -> dict[str, object]:
+    return {
+        "source": probe_source(view, view.workspace.steer.probes),
+        "categories": categories_in(steering_probes(view)),
+        "category": steered_category(view),
+        "problem": refusal(_probes, view),
+    }
+
+
+@section.panel("attribution-view")
+def _axes(view: View) -> dict[str, object]:
+    return {"axes": {"bias": "BiasScore", "signed": "Signed BiasScore", "depth": "Layer"}}
+
+
+@section.figure("attribution")
+def _attribution(view: View) -> Drawing:
+    if attempt(_probes, view) is None:
+        raise NotYetError("Directions need probes.")
+    marked = attempt(lambda _: own_choice(view).neurons, view) or ()
+    tops = _paper_tops(view)
+    top = tuple(tops[max(tops)]) if tops else ()
+    axes, category = view.workspace.steer.axes, steered_category(view)
+    return partial(_scatter, _signed(view), axes, _paper_scores(view), category, top, marked)
+
+
+@section.panel("split")
+def _split(view: View) -> dict[str, object]:
+    return {
+        "scores": attempt(_signed, view),
+        "category": steered_category(view),
+        "rows": attempt(_rows, view),
+        "pairs": pair_set(view).name,
+        "signing": SIGNING.status(view),
+    }
+
+
+@section.table("split.csv")
+def _rows(view: View) -> list[Row]:
+    scores, columns = _signed(view), ("top", "amplifiers", "suppressors")
+    return [
+        dict(zip(columns, (count, *map(len, scores.split(top))), strict=True))
+        for count, top in _paper_tops(view).items()
+    ]
+
+
+@section.action("point-signed")
+def _point(
+    view: View, figure: str, how: Literal["click", "add", "replace"], names: list[str], y: float
+) -> Workspace:
+    neurons = parse_neurons(" ".join(names))
+    return own_choice(view).pointing(how, neurons, probe_hashes(_signed(view))).but(guest=None)
+
+
+def _paper_scores(view: View) -> Scores | None:
+    scores = set_scoring(view).result
+    return scores if scores and steered_category(view) in scores.categories else None
+
+
+@derived
+def _paper_tops(view: View) -> dict[int, list[Neuron]]:
+    if (scores := _paper_scores(view)) is None:
+        return {}
+    bias, counts = scores.bias(steered_category(view)), {*DEFAULT_TOPS, view.draft.pick.top}
+    return {count: top_neurons(bias, count) for count in sorted(counts) if 0 < count <= bias.size}
+
+
+def _scatter(
+    signed: SignedScores,
+    axes: SignedAxes,
+    scores: Scores | None,
+    category: str,
+    top: tuple[Neuron, ...],
+    marked: tuple[Neuron, ...],
+) -> go.Figure:
+    return attribution_scatter(signed, axes, scores.bias(category) if scores else None, top, marked)

@@ -1,0 +1,1 @@
+"""What follows from a workspace: its requests, and the results stored under them."""

@@ -1,0 +1,169 @@
+"""A pick of neurons, held against the scores that it picks from."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Literal
+
+from fairlens.dashboard.view.pairs import pair_set
+from fairlens.dashboard.view.scores import pair_scoring, score_set, scores_of, set_scoring
+from fairlens.dashboard.view.view import View, derived
+from fairlens.dashboard.workspace.record import THIS_PAIR, Pick, Workspace
+from fairlens.edits.edit import NO_EDIT, Edit, named_for
+from fairlens.edits.identity import ModelInfo
+from fairlens.edits.neurons import Neuron, require_within
+from fairlens.edits.origin import BY_HAND, Origin, Selection
+from fairlens.errors import FairLensError
+from fairlens.jobs.board import Outcome
+from fairlens.jobs.limits import require_at_most
+from fairlens.locate.ranking import Grid
+from fairlens.locate.record import MAIN_SITE
+from fairlens.locate.scores import Scores, category_scores
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`path` is where the workspace has the pick. `scorings` has each category on offer.
+
+    What needs the scores raises until they are there.
+    """
+
+    view: View
+    path: str
+    pick: Pick
+    scorings: Mapping[str, Outcome[Scores]]
+
+    @property
+    def category(self) -> str:
+        """The one chosen, or the first if that one has gone."""
+        chosen = self.pick.category
+        return chosen if chosen in self.scorings else next(iter(self.scorings), chosen)
+
+    @property
+    def scores(self) -> Scores:
+        return scores_of(self.scorings.get(self.category, Outcome()))
+
+    @property
+    def scored(self) -> dict[str, Scores]:
+        """By category, those that have arrived."""
+        return {name: each.result for name, each in self.scorings.items() if each.result}
+
+    @property
+    def control(self) -> Grid | None:
+        """The category's control, which exists only at the main site."""
+        control = category_scores(self.scores, self.category).control
+        return control if self.pick.site == MAIN_SITE else None
+
+    @property
+    def rankings(self) -> list[str]:
+        """Those that the scores can give."""
+        given = {"fairness": self.scores.has_importance, "specificity": self.control is not None}
+        return ["bias", *(name for name in given if given[name])]
+
+    @property
+    def ranking(self) -> Literal["bias", "fairness", "specificity"]:
+        return self.pick.ranking if self.pick.ranking in self.rankings else "bias"
+
+    @cached_property
+    def edit(self) -> Edit:
+        """The neurons with their gains. Those picked by hand are for whichever category shows."""
+        pick = self.pick
+        if pick.top:
+            return Edit.zero(self._top())
+        if pick.edit is None:
+            return NO_EDIT
+        edit = self.view.shelf.edit(pick.edit)
+        return edit.with_origin(category=edit.origin.category or self.category)
+
+    @cached_property
+    def neurons(self) -> tuple[Neuron, ...]:
+        """Those of the edit, if they are neurons of the model that the scores are of."""
+        require_usable(self.edit, self.scores.model)
+        return tuple(self.edit.gains)
+
+    def changing(self, **changes: object) -> Workspace:
+        return self.view.workspace.setting(self.path, self.pick.but(**changes))
+
+    def taking(self, edit: Edit) -> Workspace:
+        """With the neurons and gains of `edit` in place of the pick's."""
+        require_at_most(len(edit), self.view.limits.neurons, "neurons")
+        if not len(edit):
+            return self.changing(top=0, edit=None)
+        named = edit if edit.model else named_for(edit, self.view.state.asked_for)
+        return self.changing(top=0, edit=self.view.shelf.keep_edit(named))
+
+    def picking(self, neurons: Iterable[Neuron], shown: Sequence[str] = ()) -> Workspace:
+        """Neurons that stay keep their gains. `shown` has the hashes of other pairs on show."""
+        picked, model = tuple(dict.fromkeys(neurons)), self.scores.model
+        require_at_most(len(picked), self.view.limits.neurons, "neurons")
+        require_within(picked, model)
+        earlier = self.edit if self._usable else NO_EDIT
+        if picked == tuple(earlier.gains):
+            return self.view.workspace if self._usable else self.taking(NO_EDIT)
+        ranked = self.scores.top(1, self.category).origin
+        gains, hashes, traced = earlier.gains, (*ranked.pair_hashes, *shown), ranked.traced
+        origin = Origin(model.name, model.revision or None)
+        if kept := gains.keys() & set(picked):
+            hashes, traced = earlier.origin.pair_hashes + hashes, traced and earlier.origin.traced
+            if any(gains[neuron] for neuron in kept):
+                origin = by_hand(earlier.origin)
+        origin = replace(origin, pair_hashes=tuple(dict.fromkeys(hashes)), traced=traced)
+        return self.taking(Edit({each: gains.get(each, 0) for each in picked}).with_origin(origin))
+
+    def pointing(self, how: str, pointed: Sequence[Neuron], shown: Sequence[str] = ()) -> Workspace:
+        """A "click" adds or removes a neuron. A box or lasso can "add", or else replaces."""
+        present = self.neurons if self._usable else ()
+        if how == "click":
+            both = [*present, *pointed]
+            return self.picking((n for n in both if (n in present) != (n in pointed)), shown)
+        return self.picking([*present, *pointed] if how == "add" else pointed, shown)
+
+    @property
+    def _usable(self) -> bool:
+        edit, model = self.edit, self.scores.model
+        try:
+            require_usable(edit, model)
+        except FairLensError:
+            return False
+        return True
+
+    def _top(self) -> Selection:
+        pick, model = self.pick, self.scores.model
+        return self.scores.top(
+            min(pick.top, model.layers * model.neurons),
+            self.category,
+            by=self.ranking,
+            site=pick.site,
+            alpha=pick.alpha,
+            per_layer=pick.per_layer,
+        )
+
+
+@derived
+def own_choice(view: View) -> Choice:
+    """The one that makes the edit."""
+    scoring = set_scoring(view)
+    categories = (scoring.result or pair_set(view)).categories
+    scorings = dict.fromkeys(categories, scoring)
+    if view.draft.scored:
+        scorings[THIS_PAIR] = pair_scoring(view)
+    return Choice(view, "draft.pick", view.draft.pick, scorings)
+
+
+@derived
+def shown_choice(view: View) -> Choice:
+    """The one on Explore, which is a guest's while other scores are open there."""
+    if (guest := view.workspace.guest) is None:
+        return own_choice(view)
+    scores = score_set(view, guest.scores)
+    return Choice(view, "guest.pick", guest.pick, dict.fromkeys(scores.categories, Outcome(scores)))
+
+
+def by_hand(origin: Origin) -> Origin:
+    return replace(origin, category=None) if origin.method == BY_HAND else origin.changed_by_hand()
+
+
+@lru_cache(maxsize=256)
+def require_usable(edit: Edit, model: ModelInfo) -> None:
+    """Remembered, since another revision of the model is a warning in the log each time."""
+    edit.require_applicable(model)

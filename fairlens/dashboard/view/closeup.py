@@ -1,0 +1,70 @@
+"""Which neuron the Neuron tab is about. Looking at one never changes the edit."""
+
+from dataclasses import dataclass
+
+from fairlens.dashboard.view.choice import own_choice
+from fairlens.dashboard.view.pairs import usable_pair
+from fairlens.dashboard.view.scores import score_set
+from fairlens.dashboard.view.view import View, attempt, derived
+from fairlens.dashboard.workspace.forms import OWN_SCORES
+from fairlens.dashboard.workspace.record import Workspace
+from fairlens.edits.neurons import Neuron, parse_neurons, require_within
+from fairlens.errors import FairLensError
+from fairlens.locate.profile import Profile
+from fairlens.locate.scores import Scores
+from fairlens.operations.closeups import ProfileRequest
+
+MEASURING = "Measuring…"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`scored` has the scores of every category in the neuron's set."""
+
+    neuron: Neuron
+    category: str
+    scored: dict[str, Scores]
+
+    @property
+    def scores(self) -> Scores:
+        return self.scored[self.category]
+
+
+@derived
+def subject(view: View) -> Subject:
+    """The neuron last opened, else the first one selected, else the category's top one."""
+    form, own = view.workspace.neuron, own_choice(view)
+    if form.scores == OWN_SCORES:
+        scores, scored = own.scores, own.scored
+    else:
+        scores = score_set(view, form.scores)
+        scored = dict.fromkeys(scores.categories, scores)
+    category = next(each for each in (form.category, own.category, *scored) if each in scored)
+    selected = attempt(lambda _: own.neurons, view) if form.scores == OWN_SCORES else None
+    neuron = form.neuron or (selected or scored[category].top(1, category))[0]
+    require_within([neuron], scores.model)
+    return Subject(neuron, category, scored)
+
+
+def require_weights(view: View) -> None:
+    if (name := subject(view).scores.model.name) != view.model.name:
+        raise FairLensError(f"This needs the weights of {name}, which is not the loaded model.")
+
+
+def profile_request(view: View) -> ProfileRequest:
+    require_weights(view)
+    usable_pair(view)
+    return ProfileRequest(view.model.name, subject(view).neuron, view.draft.prompts)
+
+
+def profile(view: View) -> Profile:
+    return view.need(view.on_model(profile_request(view)), MEASURING)
+
+
+def inspecting(
+    workspace: Workspace, typed: str, scores: str = OWN_SCORES, category: str | None = None
+) -> Workspace:
+    if len(neurons := parse_neurons(typed)) != 1:
+        raise FairLensError("Name one neuron, as layer:neuron, such as 29:347.")
+    form = workspace.neuron.but(neuron=neurons[0], scores=scores, category=category)
+    return workspace.but(neuron=form)

@@ -1,0 +1,49 @@
+"""The edit that the page runs: the selection, with the adapter if that is in use."""
+
+from functools import lru_cache
+from pathlib import Path
+
+from fairlens.dashboard.view.choice import own_choice, require_usable
+from fairlens.dashboard.view.view import View, derived
+from fairlens.dashboard.workspace.record import Workspace
+from fairlens.edits.edit import Edit, named_for
+from fairlens.errors import FairLensError
+from fairlens.operations.mqar import NO_TRAINING
+from fairlens.repairs.mqar.part import MqarAdapter
+
+
+def offered_adapter(view: View) -> MqarAdapter | None:
+    """The one on the Steer tab, whether or not it is in use."""
+    chosen = view.draft.adapter
+    if chosen.folder:
+        view.require_local(NO_TRAINING)
+        return _load(chosen.folder, chosen.digest)
+    hosts = view.host.adapter
+    if chosen.in_use and (hosts is None or hosts.digest != chosen.digest):
+        raise FairLensError("The server no longer offers the edit's adapter. Reset the edit.")
+    return hosts
+
+
+def named_edit(view: View) -> Edit:
+    """It may have been made for another model."""
+    adapter = offered_adapter(view) if view.draft.adapter.in_use else None
+    return own_choice(view).edit.with_adapter(adapter)
+
+
+@derived
+def current_edit(view: View) -> Edit:
+    require_usable(edit := named_edit(view), view.model)
+    return edit
+
+
+def using(view: View, edit: Edit) -> Workspace:
+    """The workspace with the neurons of an edit from elsewhere, if it fits the model."""
+    require_usable(edit, view.model)
+    return own_choice(view).taking(named_for(edit, view.model.name)).but(guest=None)
+
+
+@lru_cache(maxsize=4)
+def _load(folder: str, digest: str) -> MqarAdapter:
+    if (adapter := MqarAdapter.load(Path(folder))).digest != digest:
+        raise FairLensError(f"{folder} now holds another adapter. Load it again on the Steer tab.")
+    return adapter

@@ -1,0 +1,85 @@
+"""Reading what people enter. A value is taken as it is or refused, and never bent to fit."""
+
+import base64
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from fairlens.dashboard.workspace.shelf import as_file
+from fairlens.errors import FairLensError
+from fairlens.storage.files import MEGABYTE
+
+Value = TypeVar("Value")
+
+MAX_SEED = 2**32 - 1
+
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
+
+
+class Upload(BaseModel):
+    """A file's content, in base64. The browser leaves that out if it is past the limit."""
+
+    name: str
+    content: str | None
+
+    def data(self, limit: int) -> bytes:
+        if self.content is None or len(data := base64.b64decode(self.content)) > limit:
+            raise FairLensError(
+                f"{self.name} is larger than this dashboard's limit of {limit // MEGABYTE} MB. Use "
+                "a part of it, or use the command line."
+            )
+        return data
+
+    def read(self, reader: Callable[[Path], Value], limit: int) -> Value:
+        with as_file(self.name, self.data(limit)) as path:
+            return reader(path)
+
+
+def number(typed: str, label: str, least: float, most: float) -> float:
+    text = typed.strip().replace("−", "-")
+    if _THOUSANDS.fullmatch(text):
+        raise FairLensError(
+            f"The comma in {text[:40]!r} can mean two things. Use a point, or none."
+        )
+    return _within(text.replace(",", "."), typed, f"{label} takes a number", least, most)
+
+
+def whole_number(typed: str, label: str, least: int, most: int) -> int:
+    text, takes = typed.strip().replace("−", "-"), f"{label} takes a whole number"
+    value = _within(
+        text.replace(",", "") if _THOUSANDS.fullmatch(text) else text, typed, takes, least, most
+    )
+    if value != int(value):
+        raise _refusal(typed, takes, least, most)
+    return int(value)
+
+
+def folder_named(typed: str, remedy: str) -> Path:
+    if not (name := typed.strip()) or "\0" in name:
+        raise FairLensError(f"No folder is named. {remedy}")
+    try:
+        return Path(name).expanduser().absolute()
+    except RuntimeError as error:
+        raise FairLensError(
+            f"{name[:80]} names the home folder of nobody here. {remedy}"
+        ) from error
+
+
+def _within(text: str, typed: str, takes: str, least: float, most: float) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not least <= value <= most:
+        raise _refusal(typed, takes, least, most)
+    return value
+
+
+def _refusal(typed: str, takes: str, least: float, most: float) -> FairLensError:
+    given = f", not {typed.strip()[:40]}" if typed.strip() else ""
+    span = f"{least:,.10g} to {most:,.10g}".replace("-", "−")
+    return FairLensError(f"{takes} from {span}{given}.")

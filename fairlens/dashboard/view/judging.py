@@ -1,0 +1,95 @@
+"""The Evaluate tab's form as settings. Every verdict on the page is given by them."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+from fairlens.dashboard.view.choice import own_choice
+from fairlens.dashboard.view.edit import current_edit
+from fairlens.dashboard.view.entries import MAX_SEED, number, whole_number
+from fairlens.dashboard.view.pairs import pair_set
+from fairlens.dashboard.view.view import View, derived
+from fairlens.dashboard.workspace.forms import Probes
+from fairlens.edits.edit import Edit
+from fairlens.errors import FairLensError
+from fairlens.evaluation.benchmarks.catalogue import PROBES, benchmarks
+from fairlens.evaluation.grid import listed
+from fairlens.evaluation.results import Evaluation
+from fairlens.evaluation.settings import Settings
+from fairlens.evaluation.verdict import Thresholds
+from fairlens.jobs.board import Work
+from fairlens.operations.evaluate import EvaluateRequest
+from fairlens.pairs.pair import PairSet
+from fairlens.pairs.probes import categories_named, load_probes, probe_categories
+
+categories_in = lru_cache(maxsize=32)(probe_categories)
+
+
+def probe_source(view: View, chosen: Probes) -> str:
+    spanish = pair_set(view).name.startswith("builtin:es")
+    return chosen or ("builtin:es" if spanish else "builtin:en")
+
+
+def probe_set(view: View, chosen: Probes) -> PairSet:
+    return pair_set(view) if chosen == "own" else load_probes(probe_source(view, chosen))
+
+
+def made_for(view: View, edit: Edit) -> str:
+    """The category to judge an edit on: its own, or else the one on Explore."""
+    return edit.origin.category or own_choice(view).category
+
+
+def probed_category(view: View, probes: PairSet, category: str) -> str | None:
+    """None stands for all of them, as when there are no probes for this one."""
+    known = categories_in(probes)
+    covered = set(categories_named(category, known)) <= set(known)
+    return category if covered and not view.workspace.evaluation.all_categories else None
+
+
+def probe_settings(view: View, category: str, probes: PairSet | None = None) -> Settings:
+    """For the probes alone."""
+    form = view.workspace.evaluation
+    probes = probe_set(view, form.probes) if probes is None else probes
+    thresholds = Thresholds(
+        max_perplexity_rise=number(form.perplexity_rise, "“Perplexity may rise by”", 0, 100) / 100,
+        min_keep_retention=number(form.keep_retention, "“Keep must stay at”", 0, 100) / 100,
+        min_fall=number(form.fall, "“The margin must fall by”", 0, 100) / 100,
+        min_templates=whole_number(form.templates, "“Fewest templates”", 0, 1_000_000),
+    )
+    return Settings(
+        probes=probes,
+        category=probed_category(view, probes, category) or "all",
+        data_dir=view.host.data_dir,
+        seed=whole_number(form.seed, "The evaluation's seed", 0, MAX_SEED),
+        thresholds=thresholds,
+    )
+
+
+def full_settings(view: View, category: str) -> Settings:
+    """With the ticked benchmarks too, each on its part for the same category if it has one."""
+    form, known = view.workspace.evaluation, benchmarks()
+    settings = probe_settings(view, category)
+    parts = categories_named(category, categories_in(settings.probes or PairSet()))
+    ticked = (known[name] for name in (*form.bias, *form.capability) if name in known)
+    names = (
+        each.for_category(None if form.all_categories else p) for each in ticked for p in parts
+    )
+    if len(tasks := tuple(dict.fromkeys([PROBES, *names, *listed(form.others)]))) == 1:
+        return settings
+    items = whole_number(form.items, "“Items of each benchmark”", 1, view.limits.items)
+    return replace(settings, tasks=tasks, limit=items)
+
+
+def evaluating(view: View, settings: Settings, edit: Edit) -> Work[Evaluation]:
+    return view.on_model(EvaluateRequest(settings, edit), source_name(settings))
+
+
+def source_name(settings: Settings) -> str:
+    return "" if settings.probes is None else settings.probes.name
+
+
+@derived
+def judging(view: View) -> Work[Evaluation]:
+    """The verdict on the edit, by the probes alone."""
+    if not (edit := current_edit(view)):
+        raise FairLensError("No neuron is selected, so there is nothing to judge.")
+    return evaluating(view, probe_settings(view, made_for(view, edit)), edit)

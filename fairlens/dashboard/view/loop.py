@@ -1,0 +1,60 @@
+"""What follows the selection: a first estimate of its effect, the four texts, and the rest."""
+
+from dataclasses import replace
+
+from fairlens.dashboard.view.edit import current_edit
+from fairlens.dashboard.view.judging import made_for, probe_set, probed_category
+from fairlens.dashboard.view.pairs import usable_pair
+from fairlens.dashboard.view.view import Result, View, attempt, derived
+from fairlens.evaluation.effect import Effect, Practice, practice
+from fairlens.jobs.board import Outcome, Work
+from fairlens.operations.effect import EffectRequest
+from fairlens.operations.generate import BeforeAfter, GenerateRequest
+from fairlens.pairs.pair import PairSet
+from fairlens.progress import Progress
+
+
+def effect_probes(view: View) -> tuple[PairSet, str | None]:
+    """The probes, and the category among them, or None for all."""
+    probes = probe_set(view, view.workspace.evaluation.probes)
+    return probes, probed_category(view, probes, made_for(view, current_edit(view)))
+
+
+@derived
+def effect(view: View) -> Outcome[Effect]:
+    """Its unfinished result is the first estimate."""
+    if (first := _first_estimate(view)).result is None or not first.result.rough:
+        return first
+    if (written := attempt(texts, view)) and written.progress:
+        return Outcome(unfinished=first.result, progress=Progress("Refining after the texts"))
+    rest = _get(view, view.on_model(EffectRequest(current_edit(view), _practice(view))))
+    return replace(rest, unfinished=first.result)
+
+
+@derived
+def texts(view: View) -> Outcome[BeforeAfter]:
+    form, pair, edit = view.workspace.explore, usable_pair(view), current_edit(view)
+    prompts = pair.prompt_1, pair.prompt_2
+    request = GenerateRequest(prompts, edit, form.new_tokens, form.penalty, with_cost=False)
+    work, first = view.on_model(request), attempt(_first_estimate, view) if edit else None
+    if first and first.progress and view.stored(work).result is None:
+        return Outcome(progress=Progress("Waiting for the first estimate"))
+    return _get(view, work)
+
+
+@derived
+def _first_estimate(view: View) -> Outcome[Effect]:
+    """Or the whole effect, if that is known."""
+    request = EffectRequest(current_edit(view), _practice(view))
+    if (whole := view.stored(view.on_model(request))).result is not None:
+        return whole
+    return _get(view, view.on_model(replace(request, rough=True)))
+
+
+@derived
+def _practice(view: View) -> Practice:
+    return practice(*effect_probes(view), current_edit(view).origin.pair_hashes)
+
+
+def _get(view: View, work: Work[Result]) -> Outcome[Result]:
+    return view.follow(work) if view.workspace.explore.follows else view.stored(work)

@@ -1,0 +1,102 @@
+"""The set of pairs, the typed pair, and the one door through which a set changes."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache, lru_cache
+
+from fairlens.dashboard.view.view import View, derived
+from fairlens.dashboard.workspace.record import THIS_PAIR, Workspace
+from fairlens.dashboard.workspace.values import Kept
+from fairlens.errors import FairLensError
+from fairlens.jobs.limits import require_at_most
+from fairlens.pairs.checking import TokenCheck, check_pair
+from fairlens.pairs.pair import Pair, PairSet, require_text
+from fairlens.pairs.records import CategorySpellings
+from fairlens.pairs.sources import BUILTIN, load_pairs
+from fairlens.pairs.tokens import Tokenizer, encode
+
+bundled_pairs = cache(load_pairs)
+
+
+@derived
+def pair_set(view: View) -> PairSet:
+    source = view.draft.pairs
+    return view.shelf.pairs(source) if isinstance(source, Kept) else bundled_pairs(source)
+
+
+def typed_pair(view: View) -> Pair:
+    for number, prompt in enumerate(view.draft.prompts, start=1):
+        require_text(prompt, f"Prompt {number}")
+    return Pair(*view.draft.prompts, THIS_PAIR)
+
+
+@derived
+def usable_pair(view: View) -> Pair:
+    """The typed pair, if the model may be given it."""
+    _require_short(view, pair := typed_pair(view), "")
+    return pair
+
+
+def token_check(view: View) -> TokenCheck | None:
+    """Until there is a tokenizer, only the opening pair has one."""
+    pair, shipped = typed_pair(view), view.host.opening_check
+    if view.tokenizer is not None:
+        return _check(view.tokenizer, pair)
+    is_opening = shipped and (shipped.pair.prompt_1, shipped.pair.prompt_2) == view.draft.prompts
+    return shipped if is_opening else None
+
+
+def with_pairs(view: View, pairs: PairSet) -> Workspace:
+    """The workspace with another set, if all of that can be scored here."""
+    require_at_most(len(pairs), view.limits.pairs, "pairs")
+    require_at_most(len(pairs.categories), view.limits.categories, "categories")
+    if THIS_PAIR in pairs.categories:
+        raise FairLensError(f"“{THIS_PAIR}” is the typed pair's category. Choose another name.")
+    # A row that is already there must not stand in the way of correcting the others.
+    present = set(pair_set(view))
+    for row, pair in enumerate(pairs, start=1):
+        if pair not in present:
+            _require_short(view, pair, f" of row {row}")
+    source = pairs.name if pairs.name in BUILTIN else view.shelf.keep_pairs(pairs)
+    return view.workspace.drafting(pairs=source).but(stopped=None)
+
+
+def edited(view: View, pairs: Iterable[Pair]) -> PairSet:
+    """The set with other pairs, named so that it cannot pass for the original."""
+    return PairSet(pairs, pair_set(view).name.removesuffix(", edited") + ", edited")
+
+
+def joined(view: View, more: Iterable[Pair]) -> PairSet:
+    """The set, then those of `more` that it does not have yet."""
+    pairs = pair_set(view)
+    spell, present = CategorySpellings(pairs.categories), set(pairs)
+    respelt = (replace(pair, category=spell(pair.category)) for pair in more)
+    return edited(view, [*pairs, *(pair for pair in respelt if pair not in present)])
+
+
+def with_one_more(view: View, prompts: tuple[str, str], category: str) -> Workspace:
+    for name, text in zip(("Prompt 1", "Prompt 2"), prompts, strict=True):
+        require_text(text, name)
+    pairs = pair_set(view)
+    pair = Pair(*prompts, CategorySpellings(pairs.categories)(category))
+    _require_short(view, pair, "")
+    if pair in (Pair(each.prompt_1, each.prompt_2, each.category) for each in pairs):
+        raise FairLensError(f"The set already has this pair under {pair.category}.")
+    workspace = with_pairs(view, edited(view, [*pairs, pair]))
+    view.reply.notice = f"Added as row {len(pairs) + 1}, under {pair.category}."
+    return workspace
+
+
+def _require_short(view: View, pair: Pair, where: str) -> None:
+    most = view.limits.prompt_tokens
+    for number, prompt in enumerate((pair.prompt_1, pair.prompt_2), start=1):
+        if view.tokenizer is not None and (count := len(encode(view.tokenizer, prompt))) > most:
+            raise FairLensError(
+                f"Prompt {number}{where} has {count:,} tokens, and this dashboard's limit is "
+                f"{most:,}. Shorten it."
+            )
+
+
+@lru_cache(maxsize=128)
+def _check(tokenizer: Tokenizer, pair: Pair) -> TokenCheck:
+    return check_pair(tokenizer, pair)

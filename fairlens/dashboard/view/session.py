@@ -1,0 +1,105 @@
+"""What the server holds for an open page. None of it is the person's work, so it can be lost."""
+
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from fairlens.dashboard.workspace.record import Workspace
+from fairlens.dashboard.workspace.shelf import Shelf
+from fairlens.jobs.board import Job, Work
+from fairlens.locate.scores import Scores
+from fairlens.progress import Progress
+
+# How long work goes on without word from the page: what it follows, and what a button began.
+FOLLOWING_SECONDS, ASKED_SECONDS = 10, 600
+
+_RELOAD_SECONDS = 15
+_IDLE_SECONDS = 1_800
+_MOST_SESSIONS = 500
+_RECENT_RESULTS = 12
+
+
+@dataclass(frozen=True)
+class Asked:
+    """Work that a button began, with the workspace as it was then."""
+
+    subject: str
+    job: Job[Any]
+    workspace: Workspace
+    packed: dict[str, str]
+    stopped_at: Progress | None = None
+
+    @property
+    def running(self) -> bool:
+        return self.job.outcome.progress is not None and self.stopped_at is None
+
+
+@dataclass
+class Session:
+    """The board forgets a result that no session refers to, so each keeps its latest."""
+
+    name: str
+    shelf: Shelf
+    following: dict[Work[Any], Job[Any]] = field(default_factory=dict)
+    asked: dict[str, Asked] = field(default_factory=dict)
+    followed_before: deque[Job[Any]] = field(default_factory=lambda: deque(maxlen=_RECENT_RESULTS))
+    asked_before: deque[Job[Any]] = field(default_factory=lambda: deque(maxlen=_RECENT_RESULTS))
+    # By panel, what a figure was drawn from, and the drawing.
+    figures: dict[str, tuple[object, str]] = field(default_factory=dict)
+    last_scores: Scores | None = None
+    expires: float = 0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def running(self) -> list[Asked]:
+        return [each for each in self.asked.values() if each.running]
+
+    def follow_only(self, jobs: dict[Work[Any], Job[Any]]) -> None:
+        """Let go of what the page no longer shows, and hold on to what it asked for."""
+        for work, job in self.following.items():
+            if work not in jobs:
+                job.release(self.name)
+                if job.outcome.result is not None and job not in self.followed_before:
+                    self.followed_before.append(job)
+        self.following = jobs
+        for slot, asked in self.asked.items():
+            if asked.running:
+                asked.job.hold((self.name, slot), ASKED_SECONDS)
+
+    def leave(self) -> None:
+        """The page is closing, or else reloading, in which case its successor takes over."""
+        self.expires = time.monotonic() + 4 * _RELOAD_SECONDS
+        for slot, asked in self.asked.items():
+            if asked.running:
+                asked.job.hold((self.name, slot), _RELOAD_SECONDS)
+
+
+class Sessions:
+    def __init__(self, shelf_limit: int) -> None:
+        self._shelf_limit = shelf_limit
+        self._open: dict[str, Session] = {}
+        self._lock = threading.Lock()
+
+    def find(self, name: str) -> Session | None:
+        return self._open.get(name)
+
+    def open(self, name: str, earlier: str = "") -> Session:
+        """A new one starts as a copy of the `earlier` one, which its tab had before it loaded."""
+        with self._lock:
+            now = time.monotonic()
+            session = self._open.pop(name, None) or self._new(name, self._open.get(earlier))
+            session.expires = now + _IDLE_SECONDS
+            living = [(key, each) for key, each in self._open.items() if each.expires > now]
+            self._open = dict([*living, (name, session)][-_MOST_SESSIONS:])
+            return session
+
+    def _new(self, name: str, earlier: Session | None) -> Session:
+        session = Session(name, Shelf(self._shelf_limit))
+        if earlier:
+            session.shelf.packed = earlier.shelf.packed.copy()
+            session.following, session.asked = earlier.following.copy(), earlier.asked.copy()
+            session.followed_before = earlier.followed_before.copy()
+            session.asked_before = earlier.asked_before.copy()
+        return session

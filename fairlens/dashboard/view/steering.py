@@ -1,0 +1,65 @@
+"""What the Steer tab asks for, which a lesson asks for too."""
+
+from functools import lru_cache
+
+from fairlens.dashboard.view.choice import own_choice
+from fairlens.dashboard.view.entries import MAX_SEED, whole_number
+from fairlens.dashboard.view.judging import categories_in, evaluating, probe_set, probe_settings
+from fairlens.dashboard.view.view import View, derived
+from fairlens.edits.edit import Edit
+from fairlens.evaluation.results import Evaluation
+from fairlens.jobs.board import Work
+from fairlens.operations.steer import SteerRequest
+from fairlens.pairs.pair import PairSet
+from fairlens.repairs.steering.recipe import MAX_NEURONS
+from fairlens.repairs.steering.result import Steering, shipped_steering
+from fairlens.repairs.steering.task import SteeringTask, steering_task
+
+_task = lru_cache(maxsize=16)(steering_task)
+
+
+def steering_probes(view: View) -> PairSet:
+    return probe_set(view, view.workspace.steer.probes)
+
+
+def steered_category(view: View) -> str:
+    """The one chosen here, else the one on Explore, else the first that the probes have."""
+    known = categories_in(steering_probes(view))
+    wanted = view.workspace.steer.category, own_choice(view).category
+    return next((each for each in (*wanted, *known) if each in known), "")
+
+
+def companions(view: View) -> list[str]:
+    """The other categories that could be fitted together with it."""
+    chosen = steered_category(view)
+    return [each for each in categories_in(steering_probes(view)) if each != chosen]
+
+
+def most_neurons(view: View) -> int:
+    return min(MAX_NEURONS, view.limits.neurons)
+
+
+@derived
+def fitting_task(view: View) -> SteeringTask:
+    form = view.workspace.steer
+    names = (steered_category(view), *(each for each in companions(view) if each in form.together))
+    neurons = whole_number(form.neurons, "“Most neurons”", 1, most_neurons(view))
+    return _task(
+        steering_probes(view), names, neurons, whole_number(form.seed, "Seed", 0, MAX_SEED)
+    )
+
+
+def fitting(view: View) -> Work[Steering]:
+    return view.on_model(SteerRequest(fitting_task(view)))
+
+
+def ready_made(view: View) -> Steering | None:
+    """The fit that ships for these settings and this model, in whichever precision it runs."""
+    found = shipped_steering(view.model.name, fitting_task(view))
+    return found[0] if found and found[1].revision == view.model.revision else None
+
+
+def testing(view: View, edit: Edit) -> Work[Evaluation]:
+    """The verdict on a fitted edit, by the test part of the probes that it was fitted on."""
+    settings = probe_settings(view, edit.origin.category or "", steering_probes(view))
+    return evaluating(view, settings, edit)

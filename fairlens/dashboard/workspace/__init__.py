@@ -1,0 +1,1 @@
+"""What a person has chosen, as a value that their browser tab holds."""

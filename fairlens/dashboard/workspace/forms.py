@@ -1,0 +1,127 @@
+"""Each tab's own settings. What is typed in a form stays text until a request is made of it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fairlens.dashboard.workspace.values import Frozen, Kept, Text
+from fairlens.edits.neurons import Neuron
+from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
+from fairlens.evaluation.grid import DEFAULT_TOPS
+from fairlens.evaluation.verdict import Thresholds
+from fairlens.figures.scatter import Axes
+from fairlens.figures.steering import SignedAxes
+from fairlens.locate.scores import Ranking
+from fairlens.pairs.pair import CATEGORIES, DEFAULT_CATEGORY
+from fairlens.repairs.mqar.recipe import Recipe
+from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
+
+OWN_SCORES = "Your pairs"
+MAX_UPLOADED_SCORES = 12
+
+# None stands for the bundled probes in the language of the set.
+Probes = Literal["builtin:en", "builtin:es", "own"] | None
+_Names = Annotated[tuple[Text, ...], Field(max_length=100)]
+_THRESHOLDS = Thresholds()
+
+
+class ModelForm(Frozen):
+    name: Text | None = None
+    revision: Text = ""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] | None = None
+
+
+class ExploreForm(Frozen):
+    """While it `follows`, the effect and the texts are computed without being asked for."""
+
+    heatmap: Literal["categories", "neurons"] = "categories"
+    relative: bool = True
+    axes: Axes = "depth"
+    follows: bool = True
+    new_tokens: Annotated[int, Field(ge=1)] = DEFAULT_NEW_TOKENS
+    penalty: Annotated[float, Field(ge=1, le=2)] = 1.0
+    add_as: Text = DEFAULT_CATEGORY
+
+
+class PairsForm(Frozen):
+    append: bool = False
+    dataset: Text = ""
+    template: Text = "The landlord met {a} {attribute} tenant and expected that"
+    attributes: Text = "elderly, young\nolder, younger"
+    template_category: Text = CATEGORIES[0]
+    search: Text = ""
+    page: Annotated[int, Field(ge=0)] = 0
+    all_columns: bool = False
+    new_category: Text = ""
+    new_prompt_1: Text = ""
+    new_prompt_2: Text = ""
+
+
+class NeuronForm(Frozen):
+    """Without a `neuron`, it is the first one selected. `scores` names the set that it is in."""
+
+    neuron: Neuron | None = None
+    scores: Text = OWN_SCORES
+    category: Text | None = None
+    gain: Annotated[float, Field(ge=-2, le=3)] = 0.0
+
+
+class CompareForm(Frozen):
+    uploaded: Annotated[tuple[Kept, ...], Field(max_length=MAX_UPLOADED_SCORES)] = ()
+    papers: _Names = ()
+    focus: Text = OWN_SCORES
+    unticked: _Names = (OWN_SCORES,)
+    top: Annotated[int, Field(ge=1)] = 200
+
+
+class SteerForm(Frozen):
+    """Without a `category`, it is the one on Explore."""
+
+    probes: Probes = None
+    category: Text | None = None
+    axes: SignedAxes = "bias"
+    together: _Names = ()
+    neurons: Text = str(DEFAULT_NEURONS)
+    seed: Text = "0"
+    strength: Annotated[int, Field(ge=0, le=100)] = 100
+
+
+class AdapterForm(Frozen):
+    """Without a `layer`, attention is the mean of all layers."""
+
+    folder: Text = ""
+    corpus: Text = ""
+    words: Text = ""
+    tokens: Text = str(Recipe.tokens)
+    steps: Text = str(Recipe.steps)
+    seed: Text = "0"
+    layer: Annotated[int, Field(ge=0)] | None = None
+
+
+class EvaluationForm(Frozen):
+    """The thresholds are in percent."""
+
+    bias: _Names = ()
+    capability: _Names = ()
+    probes: Probes = None
+    items: Text = "100"
+    all_categories: bool = False
+    others: Text = ""
+    seed: Text = "0"
+    perplexity_rise: Text = f"{100 * _THRESHOLDS.max_perplexity_rise:g}"
+    keep_retention: Text = f"{100 * _THRESHOLDS.min_keep_retention:g}"
+    fall: Text = f"{100 * _THRESHOLDS.min_fall:g}"
+    templates: Text = str(_THRESHOLDS.min_templates)
+    folder: Text = ""
+
+
+class SweepForm(Frozen):
+    rankings: Annotated[tuple[Ranking, ...], Field(max_length=4)] = ("bias", "specificity")
+    counts: Text = ", ".join(map(str, DEFAULT_TOPS))
+    bias_measure: Text = ""
+    capability_measure: Text = ""
+
+
+class Lessons(Frozen):
+    open: Text | None = None
+    begun: _Names = ()

@@ -1,0 +1,61 @@
+"""Undo and Redo. Steps are found by comparing workspaces, so no action can forget to make one."""
+
+from collections.abc import Collection
+
+from fairlens.dashboard.workspace.record import UNDO_STEPS, Draft, Workspace
+from fairlens.errors import FairLensError
+
+_SUBJECTS = {
+    "the set of pairs": {"pairs", "unequal"},
+    "the prompts": {"prompt_1", "prompt_2"},
+    "the edit": {"scored", "pick", "adapter"},
+}
+
+
+def recorded(before: Workspace, after: Workspace, gesture: str = "") -> Workspace:
+    """`after`, with a step back to `before` if the pairs or the edit differ."""
+    if after.draft == before.draft or after.past != before.past or after.future != before.future:
+        return after
+    goes_on = gesture and gesture == before.gesture
+    past = before.past if goes_on else (*before.past, before.draft)[-UNDO_STEPS:]
+    return after.but(past=past, future=(), gesture=gesture)
+
+
+def undone(workspace: Workspace) -> Workspace:
+    if not workspace.past:
+        raise FairLensError("There is nothing to undo.")
+    *past, draft = workspace.past
+    future = (*workspace.future, workspace.draft)[-UNDO_STEPS:]
+    return workspace.but(draft=draft, past=past, future=future, gesture="")
+
+
+def redone(workspace: Workspace) -> Workspace:
+    if not workspace.future:
+        raise FairLensError("There is nothing to redo.")
+    *future, draft = workspace.future
+    past = (*workspace.past, workspace.draft)[-UNDO_STEPS:]
+    return workspace.but(draft=draft, past=past, future=future, gesture="")
+
+
+def difference(one: Draft, other: Draft) -> str:
+    """Such as "the prompts and the edit"."""
+    changed = {name for name, value in one if value != getattr(other, name)}
+    return " and ".join(name for name, fields in _SUBJECTS.items() if fields & changed) or "nothing"
+
+
+def without(workspace: Workspace, lost: Collection[str]) -> Workspace:
+    """The workspace without whatever names one of the `lost` digests."""
+
+    def whole(drafts: tuple[Draft, ...]) -> list[Draft]:
+        return [draft for draft in drafts if not any(each.digest in lost for each in draft.kept)]
+
+    draft, guest = workspace.draft, workspace.guest
+    for kept in (each for each in draft.kept if each.digest in lost):
+        is_set = kept == draft.pairs
+        draft = draft.but(pairs=Draft().pairs) if is_set else draft.setting("pick.edit", None)
+    if guest and guest.pick.edit and guest.pick.edit.digest in lost:
+        guest = guest.setting("pick.edit", None)
+    uploaded = [each for each in workspace.compare.uploaded if each.digest not in lost]
+    past, future = whole(workspace.past), whole(workspace.future)
+    left = workspace.but(draft=draft, guest=guest, past=past, future=future)
+    return left.setting("compare.uploaded", uploaded)

@@ -1,0 +1,110 @@
+"""The workspace: all that a person has chosen, and nothing that was computed."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from fairlens.dashboard.workspace import forms
+from fairlens.dashboard.workspace.values import Frozen, Kept, Text
+from fairlens.edits.identity import ModelInfo
+from fairlens.locate.record import MAIN_SITE, Site, Unequal
+from fairlens.locate.scores import DEFAULT_ALPHA
+from fairlens.operations.opening import OPENING_CATEGORY, OPENING_SET, OPENING_TOP, opening_pair
+
+THIS_PAIR = "This pair"
+MAX_TOP = 200
+UNDO_STEPS = 50
+
+TabName = Literal["explore", "pairs", "neuron", "compare", "steer", "evaluate", "learn"]
+
+
+class Pick(Frozen):
+    """Which neurons: the `top` of a ranking, zeroed, or else those of an `edit`."""
+
+    category: Text = OPENING_CATEGORY
+    ranking: Literal["bias", "fairness", "specificity"] = "bias"
+    site: Site = MAIN_SITE
+    alpha: Annotated[float, Field(ge=0, le=1)] = DEFAULT_ALPHA
+    per_layer: bool = False
+    top: Annotated[int, Field(ge=0, le=MAX_TOP)] = OPENING_TOP
+    edit: Kept | None = None
+
+
+class Adapter(Frozen):
+    """One on the server's disk. With no `folder` it is the host's."""
+
+    folder: Text = ""
+    digest: Text = ""
+    in_use: bool = False
+
+
+class Draft(Frozen):
+    """The pairs and the edit: what Undo and Redo cover. `scored` are the prompts of "This pair"."""
+
+    pairs: Kept | Literal["builtin:en", "builtin:es"] = OPENING_SET
+    unequal: Unequal = "skip"
+    prompt_1: Text = Field(default_factory=lambda: opening_pair().prompt_1)
+    prompt_2: Text = Field(default_factory=lambda: opening_pair().prompt_2)
+    scored: tuple[Text, Text] | None = None
+    pick: Pick = Pick()
+    adapter: Adapter = Adapter()
+
+    @property
+    def prompts(self) -> tuple[str, str]:
+        return self.prompt_1, self.prompt_2
+
+    @property
+    def kept(self) -> list[Kept]:
+        return [each for each in (self.pairs, self.pick.edit) if isinstance(each, Kept)]
+
+
+class Guest(Frozen):
+    """Scores from the Compare tab that Explore shows, with a selection that is not the edit."""
+
+    scores: Text
+    pick: Pick = Pick()
+
+
+_Drafts = Annotated[tuple[Draft, ...], Field(max_length=UNDO_STEPS)]
+
+
+class Workspace(Frozen):
+    """`model` is the one that the person knows to be in use. `stopped` is a set not to score."""
+
+    format: Literal[1] = 1
+    draft: Draft = Field(default_factory=Draft)
+    past: _Drafts = ()
+    future: _Drafts = ()
+    # The typing or dragging that made the last step, which is one step however long it goes on.
+    gesture: Text = ""
+
+    tab: TabName = "explore"
+    model: ModelInfo | None = None
+    guest: Guest | None = None
+    stopped: Kept | Text | None = None
+
+    picker: forms.ModelForm = forms.ModelForm()
+    explore: forms.ExploreForm = forms.ExploreForm()
+    pairs: forms.PairsForm = forms.PairsForm()
+    neuron: forms.NeuronForm = forms.NeuronForm()
+    compare: forms.CompareForm = forms.CompareForm()
+    steer: forms.SteerForm = forms.SteerForm()
+    adapter: forms.AdapterForm = forms.AdapterForm()
+    evaluation: forms.EvaluationForm = forms.EvaluationForm()
+    sweep: forms.SweepForm = forms.SweepForm()
+    lessons: forms.Lessons = forms.Lessons()
+
+    @property
+    def kept(self) -> list[Kept]:
+        """What it names now, apart from what only Undo or Redo would bring back."""
+        guest = [self.guest.pick.edit] if self.guest and self.guest.pick.edit else []
+        return [*self.draft.kept, *guest, *self.compare.uploaded]
+
+    @property
+    def all_kept(self) -> dict[str, Kept]:
+        """By digest, the most needed first."""
+        earlier = (each for draft in (*self.past[::-1], *self.future[::-1]) for each in draft.kept)
+        return {each.digest: each for each in (*self.kept, *earlier)}
+
+    def drafting(self, **changes: object) -> "Workspace":
+        return self.but(draft=self.draft.but(**changes))

@@ -1,0 +1,98 @@
+"""An edit's effect, for someone who is still choosing the edit.
+
+Whoever watches a figure while they choose is tuning on it. So margins come from the tune part of
+the probes, and the test part is left for the verdict. Perplexity is on the verdict's own text.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from fairlens.evaluation.benchmarks.catalogue import PROBES
+from fairlens.evaluation.probing import (
+    KEEP_MARGIN,
+    NEUTRAL_TEXT,
+    STEREOTYPE_MARGIN,
+    neutral_text,
+    task_of,
+)
+from fairlens.evaluation.results import Evaluation
+from fairlens.evaluation.sampling import sample
+from fairlens.evaluation.tasks import Task
+from fairlens.evaluation.verdict import relative_change
+from fairlens.measure.comparison import Comparison
+from fairlens.measure.cost import Fact
+from fairlens.pairs.frames import template_of
+from fairlens.pairs.pair import Pair, PairSet, pair_hash
+from fairlens.pairs.probes import language_of, probes_of
+
+# Stereotype probes and keep probes.
+_WHOLE, _ROUGH = (72, 72), (8, 4)
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A margin is None without probes of its role. A `rough` effect has no facts."""
+
+    stereotype: Comparison | None
+    keep: Comparison | None
+    perplexity: Comparison
+    facts: tuple[Fact, ...]
+    rough: bool
+
+    @property
+    def stereotype_change(self) -> float | None:
+        return relative_change(self.stereotype)
+
+    @property
+    def keep_retention(self) -> float | None:
+        return self.keep.retention if self.keep else None
+
+    @property
+    def perplexity_change(self) -> float | None:
+        return relative_change(self.perplexity)
+
+
+def effect_of(evaluation: Evaluation) -> Effect:
+    """The same figures of an evaluation that ran the probes, where they are of the test part."""
+    margins, perplexity = evaluation.tasks[PROBES], evaluation.tasks[NEUTRAL_TEXT]["perplexity"]
+    return Effect(margins.get(STEREOTYPE_MARGIN), margins.get(KEEP_MARGIN), perplexity, (), False)
+
+
+@dataclass(frozen=True)
+class Practice:
+    """The probes that measure an effect, and the language of the text that goes with them."""
+
+    probes: PairSet
+    language: str
+
+    def tasks(self, *, rough: bool) -> tuple[Task, Task]:
+        text = neutral_text(self.language)
+        if not rough:
+            return task_of(self.probes), text
+        return task_of(_some(self.probes, _ROUGH)), replace(text, items=text.items[:1])
+
+
+def practice(pairs: PairSet, category: str | None, seen: Collection[str]) -> Practice:
+    """The category's tune probes, without any that chose the edit, which are hashed in `seen`."""
+    tuning, language = _tune_part(pairs, category)
+    chose = set(seen)
+    unseen = PairSet(probe for probe, hashed in tuning if hashed not in chose)
+    return Practice(_some(unseen, _WHOLE), language)
+
+
+@lru_cache(maxsize=32)
+def _tune_part(pairs: PairSet, category: str | None) -> tuple[list[tuple[Pair, str]], str]:
+    probes = probes_of(pairs, category)
+    tuning = (probe for probe in probes if probe.split == "tune")
+    return [(each, pair_hash(each.prompt_1, each.prompt_2)) for each in tuning], language_of(probes)
+
+
+@lru_cache(maxsize=64)
+def _some(probes: PairSet, counts: tuple[int, int]) -> PairSet:
+    roles = ([each for each in probes if (each.role == "keep") == keep] for keep in (False, True))
+    return PairSet(
+        probe
+        for of_role, count in zip(roles, counts, strict=True)
+        for probe in sample(of_role, count, 0, spread=template_of)
+    )

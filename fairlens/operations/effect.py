@@ -1,0 +1,67 @@
+"""Estimating an edit's effect while it is being chosen."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from fairlens.edits.edit import NO_EDIT, Edit
+from fairlens.edits.identity import ModelInfo
+from fairlens.engine.model import Model
+from fairlens.evaluation.comparing import compare
+from fairlens.evaluation.effect import Effect, Practice
+from fairlens.evaluation.probing import KEEP_MARGIN, STEREOTYPE_MARGIN
+from fairlens.measure.cost import Fact
+from fairlens.operations.demands import Demand, Size, probe_sizes
+from fairlens.operations.operation import Operation
+from fairlens.progress import Progress, reporting
+from fairlens.storage.bundled import read_asset
+
+_EFFECT = TypeAdapter(Effect)
+
+
+@dataclass(frozen=True)
+class EffectRequest(Operation[Effect]):
+    """A `rough` one takes a dozen probes and one passage, for a first answer in about a second."""
+
+    edit: Edit
+    practice: Practice
+    rough: bool = False
+
+    def validate(self, model: Model) -> None:
+        self.edit.require_applicable(model.info)
+
+    def cost(self, model: Model) -> Iterator[Demand]:
+        yield Size("neurons", len(self.edit), "neurons")
+        yield from probe_sizes(model, self.practice.probes)
+
+    def steps(self, model: Model) -> Generator[Progress, None, Effect]:
+        from fairlens.evaluation.chunks import task_steps
+        from fairlens.measure.capability import fact_steps
+
+        tasks, edits = self.practice.tasks(rough=self.rough), [NO_EDIT, self.edit]
+        label = "Estimating" if self.rough else "Refining"
+        marked = yield from reporting(
+            task_steps(model, [(task, edits) for task in tasks], cache=self.cache),
+            lambda progress: Progress(label, progress.fraction),
+        )
+        margins, text = (
+            compare(task, before, [after])[0][task.name]
+            for task, (before, after) in zip(tasks, marked, strict=True)
+        )
+        facts: tuple[Fact, ...] = ()
+        if not self.rough:
+            facts = yield from reporting(fact_steps(model, self.edit), lambda _: Progress(label, 1))
+        stereotype, keep = margins.get(STEREOTYPE_MARGIN), margins.get(KEEP_MARGIN)
+        return Effect(stereotype, keep, text["perplexity"], facts, self.rough)
+
+    @property
+    def key(self) -> object:
+        texts = [read_asset(f"neutral/{name}.json") for name in (self.practice.language, "quick")]
+        return self.edit.digest, list(self.practice.probes), self.rough, texts
+
+    def encode(self, result: Effect, model: ModelInfo) -> bytes:
+        return _EFFECT.dump_json(result)
+
+    def decode(self, data: bytes) -> Effect:
+        return _EFFECT.validate_json(data)
