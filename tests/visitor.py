@@ -1,108 +1,127 @@
-"""A visitor without a browser, who sends the page's own requests. Many fit on one machine."""
+"""A visitor without a browser, who sends the page's own messages. Many fit on one machine."""
 
+import base64
 import json
 import time
 import uuid
-from contextlib import closing
+from html.parser import HTMLParser
 from urllib.request import Request, urlopen
 
+from fairlens.dashboard.app import ROUTE
+from fairlens.dashboard.page import Message
+from fairlens.dashboard.workspace.record import Workspace
+from fairlens.dashboard.workspace.shelf import unpack
 
-class Layout:
-    """The page's components and listeners, as its configuration gives them."""
 
-    def __init__(self, address):
-        self.address = address
-        with urlopen(f"{address}/config") as response:
-            config = json.load(response)
-        self.listeners = config["dependencies"]
-        self.properties = {each["id"]: each["props"] for each in config["components"]}
-
-    def find(self, name):
-        """A component by its label, its element's id or a button's text."""
-        keys = "elem_id", "label", "value"
-        return next(i for key in keys for i, its in self.properties.items() if its.get(key) == name)
-
-    def listener(self, name, event):
-        wanted = name and self.find(name)
-        return next(
-            listener
-            for listener in self.listeners
-            for source, kind in listener["targets"]
-            if kind == event and wanted in (None, source)
+def over_http(address):
+    def post(message):
+        body = json.dumps({"data": [json.dumps(message)]}).encode()
+        request = Request(
+            f"{address}/gradio_api/run/{ROUTE}", body, {"Content-Type": "application/json"}
         )
+        with urlopen(request) as answer:
+            return json.loads(json.load(answer)["data"][0])
+
+    return post
+
+
+def in_process(page):
+    return lambda message: json.loads(json.dumps(page.answer(Message(**message))))
+
+
+def file(path):
+    """As the page sends an upload."""
+    return {"name": path.name, "content": base64.b64encode(path.read_bytes()).decode()}
 
 
 class Visitor:
-    def __init__(self, layout):
-        self._layout, self._session = layout, uuid.uuid4().hex
-        self._api = f"{layout.address}/gradio_api"
-        self._values = {number: its.get("value") for number, its in layout.properties.items()}
-        self._heartbeat = urlopen(f"{self._api}/heartbeat/{self._session}")
-        self.do(None, "load")
+    """It holds what a browser tab does. `post` sends a message, and may be swapped for another."""
+
+    def __init__(self, post, packed="", kept=()):
+        self.post, self.packed, self.kept = post, packed, dict(kept)
+        self.panels, self._drawn, self._name = {}, {}, uuid.uuid4().hex
+        self.reply, self._news = {}, {"running": []}
+        self.look()
+
+    @property
+    def workspace(self):
+        return Workspace.model_validate_json(unpack(self.packed, 10**8))
+
+    @property
+    def busy(self):
+        return self._news["busy"]
 
     def close(self):
-        self._heartbeat.close()
+        self.post({"name": self._name, "leaving": True})
 
-    def sees(self, name):
-        return self._values[self._layout.find(name)]
+    def look(self, *events):
+        message = {"name": self._name, "workspace": self.packed, "events": events}
+        message |= {"drawn": self._drawn, "running": self._news["running"]}
+        while needs := (reply := self.post(message)).get("needs"):
+            message["kept"] = {digest: self.kept.get(digest) for digest in needs}
+        self._news = reply
+        if "workspace" in reply:
+            self.reply, self.packed = reply, reply["workspace"]
+            self.kept |= reply["kept"]
+            for name, (digest, content) in reply["panels"].items():
+                self._drawn[name], self.panels[name] = digest, content
 
-    def enter(self, name, value):
-        self._values[self._layout.find(name)] = value
+    def attempt(self, action, *values, gesture=""):
+        """Returns the refusal, if there is one."""
+        self.look({"action": action, "values": values, "gesture": gesture})
+        return self.reply["refusal"]
+
+    def do(self, action, *values):
+        assert not (refusal := self.attempt(action, *values)), refusal
+
+    def set(self, path, value):
+        self.do("set", path, value)
+
+    def download(self, action, *values):
+        self.do(action, *values)
+        [(_, content)] = self.reply["downloads"]
+        return base64.b64decode(content)
 
     def type_pair(self, *prompts):
         """Returns the seconds that the token check took."""
-        for number, prompt in enumerate(prompts, start=1):
-            self.enter(f"Prompt {number}", prompt)
         began = time.perf_counter()
-        self.do("Prompt 1", "change")
+        self.look(
+            *(
+                {"action": "set", "values": [f"draft.prompt_{number}", prompt], "gesture": "keys"}
+                for number, prompt in enumerate(prompts, start=1)
+            )
+        )
         return time.perf_counter() - began
 
-    def do(self, name, event="click"):
-        for _ in self.watch(name, event):
-            pass
+    def wait(self, until=None, patience=120):
+        """Asks as often as the page would, until all work is done or else `until` is true."""
+        deadline = time.monotonic() + patience
+        while not (until() if until else not self.busy):
+            assert time.monotonic() < deadline
+            time.sleep(self._news["again_in"] / self.eagerness)
+            self.look()
 
-    def send(self, name, event="click"):
-        """Does not wait, and shows no redraw, so it can be used in the middle of a `watch`."""
-        self._post("queue/join", self._request(self._layout.listener(name, event)))
+    # How many times as often as a page it asks.
+    eagerness = 10
 
-    def watch(self, name, event="click"):
-        """Yields after each redraw. Closing this drops the connection, as closing a tab does."""
-        listener = self._layout.listener(name, event)
-        body = self._request(listener)
-        if not listener["queue"]:
-            self._show(listener, self._post("run/predict", body)["data"])
-            return
-        event_id = self._post("queue/join", body)["event_id"]
-        follows = False
-        with closing(urlopen(f"{self._api}/queue/data?session_hash={self._session}")) as stream:
-            for message in (json.loads(line[5:]) for line in stream if line.startswith(b"data:")):
-                redraws = message["msg"] in ("process_generating", "process_completed")
-                if not redraws or message["event_id"] != event_id:
-                    continue
-                assert message["success"], message
-                data, last = message["output"]["data"], message["msg"] == "process_completed"
-                # After its first message, a stream wraps each update as a replacement.
-                self._show(
-                    listener, [new for [(*_, new)] in data] if follows and not last else data
-                )
-                follows = True
-                yield
-                if last:
-                    return
-        raise ConnectionError("The stream ended before the work did.")
+    def sees(self, panel):
+        """A panel's text, with single spaces."""
+        return " ".join("".join(Markup(self.panels[panel]).text).split())
 
-    def _request(self, listener):
-        return {
-            "fn_index": listener["id"],
-            "data": [self._values[each] for each in listener["inputs"]],
-            "session_hash": self._session,
-        }
 
-    def _post(self, route, body):
-        headers = {"Content-Type": "application/json"}
-        with urlopen(Request(f"{self._api}/{route}", json.dumps(body).encode(), headers)) as answer:
-            return json.load(answer)
+class Markup(HTMLParser):
+    """Its text, and each control's tag and attributes."""
 
-    def _show(self, listener, updates):
-        for number, update in zip(listener["outputs"], updates, strict=True):
-            self._values[number] = update.get("value", self._values[number])
+    def __init__(self, html):
+        super().__init__()
+        self.text, self.controls = [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        if "data-action" in (named := dict(attributes)):
+            self.controls.append({"tag": tag, "options": [], **named})
+        elif tag == "option" and self.controls:
+            self.controls[-1]["options"].append(named["value"])
+
+    def handle_data(self, data):
+        self.text.append(data)

@@ -17,7 +17,7 @@ from fairlens.dashboard.components.sections import Panel, Section
 from fairlens.dashboard.components.wording import plain
 from fairlens.dashboard.header.picker import noting_the_model
 from fairlens.dashboard.view.host import Host
-from fairlens.dashboard.view.session import Session, Sessions
+from fairlens.dashboard.view.session import Session, Sessions, Shown
 from fairlens.dashboard.view.view import Reply, View
 from fairlens.dashboard.workspace import history
 from fairlens.dashboard.workspace.record import Workspace
@@ -36,9 +36,9 @@ ACTIONS = {
 
 _WORKSPACE_BYTES = 20 * MEGABYTE
 _LULL_SECONDS = 0.6
-_BUSY_SECONDS, _IDLE_SECONDS = 0.15, 3
+_BUSY_SECONDS, _IDLE_SECONDS = 0.3, 3
 # With more jobs than this, each page asks less often, so that all together cost the same.
-_FEW_JOBS = 2
+_FEW_JOBS = 4
 
 _logger = logging.getLogger(__name__)
 
@@ -89,7 +89,9 @@ class Page:
             return {}
         session = self.sessions.open(message.name, message.earlier)
         with session.lock:
-            return self._answer(session, message)
+            session.hold_on()
+            answer = {} if self._is_up_to_date(session, message) else self._answer(session, message)
+            return answer | self._pace(session)
 
     def _answer(self, session: Session, message: Message) -> dict[str, Any]:
         reply, shelf = Reply(), session.shelf
@@ -102,7 +104,7 @@ class Page:
         if missing:
             workspace = history.without(sent, missing)
             reply.refusal = _lost([each.name for each in sent.kept if each.digest in missing])
-        if message.running and not session.asked:
+        if message.running and session.shown is None and not session.asked:
             reply.notice = f"The server restarted, which stopped this work: {message.running[0]}."
 
         for event in message.events:
@@ -110,38 +112,62 @@ class Page:
         workspace = noting_the_model(View(self.host, session, workspace))
         kept = workspace.all_kept
         shelf.packed = {digest: shelf.packed[digest] for digest in kept if digest in shelf.packed}
-
-        lull = _LULL_SECONDS * any(event.gesture for event in message.events)
-        view, running = View(self.host, session, workspace, lull=lull), session.running
-        panels = {name: _draw(panel, view) for name, panel in _panels(workspace).items()}
-        session.follow_only(view.followed)
-        digests = {
-            name: hashlib.sha256(each.encode()).hexdigest()[:16] for name, each in panels.items()
-        }
-        busy = view.waiting or running or view.state.loading
-        crowd = max(self.host.runner.jobs / _FEW_JOBS, 1)
+        packed = message.workspace if workspace == sent and not reply.refusal else ""
+        packed = packed or pack(workspace.model_dump_json().encode())
         return {
-            "workspace": None if workspace == sent and message.workspace else written(workspace),
+            "workspace": packed,
             "kept": {
                 digest: shelf.packed.get(digest) for digest in kept.keys() - sent.all_kept.keys()
             },
             "names": [[each.digest, each.name, each in workspace.kept] for each in kept.values()],
             "tab": workspace.tab,
-            "panels": {
-                name: [digest, panels[name]]
-                for name, digest in digests.items()
-                if message.drawn.get(name) != digest
-            },
             "notice": plain(reply.notice),
             "refusal": plain(reply.refusal),
             "downloads": [
                 [name, base64.b64encode(data).decode()] for name, data in reply.downloads
             ],
             "show": reply.show,
-            "running": [each.subject for each in running],
-            "busy": bool(busy),
-            "again_in": min(_BUSY_SECONDS * crowd, _IDLE_SECONDS) if busy else _IDLE_SECONDS,
+            **self._panels(session, workspace, packed, message),
         }
+
+    def _panels(
+        self, session: Session, workspace: Workspace, packed: str, message: Message
+    ) -> dict[str, object]:
+        """Those that differ from what the page has, by id, each with its digest."""
+        lull = _LULL_SECONDS * any(event.gesture for event in message.events)
+        view, news = View(self.host, session, workspace, lull=lull), self._news(session)
+        drawn = {name: _draw(panel, view) for name, panel in _panels_of(workspace).items()}
+        session.follow_only(view.followed)
+        digests = {
+            name: hashlib.sha256(each.encode()).hexdigest()[:16] for name, each in drawn.items()
+        }
+        session.absent, session.shown = view.absent, Shown(packed, digests, news)
+        changed = (name for name in drawn if message.drawn.get(name) != digests[name])
+        return {"panels": {name: [digests[name], drawn[name]] for name in changed}}
+
+    def _news(self, session: Session) -> list[object]:
+        """All but the workspace that panels depend on. Each is replaced whenever it changes."""
+        return [self.host.runner.state, self.host.runner.tokenizer, *session.outcomes]
+
+    def _has_news(self, session: Session) -> bool:
+        drawn_from = session.shown.news if session.shown else []
+        return [*map(id, drawn_from)] != [*map(id, self._news(session))]
+
+    def _is_up_to_date(self, session: Session, message: Message) -> bool:
+        if message.events or (shown := session.shown) is None or self._has_news(session):
+            return False
+        return (
+            shown.workspace == message.workspace and shown.digests.items() <= message.drawn.items()
+        )
+
+    def _pace(self, session: Session) -> dict[str, object]:
+        """Whether more is to come, and how soon the page should ask for it."""
+        runner = self.host.runner
+        working = session.running or any(job.outcome.progress for job in session.following.values())
+        busy = bool(working or runner.state.loading) or self._has_news(session)
+        soon = min(_BUSY_SECONDS * max(runner.jobs / _FEW_JOBS, 1), _IDLE_SECONDS)
+        running = [each.subject for each in session.running]
+        return {"running": running, "busy": busy, "again_in": soon if busy else _IDLE_SECONDS}
 
     def _act(self, view: View, event: Event) -> Workspace:
         """An event that is refused changes nothing."""
@@ -164,10 +190,6 @@ class Page:
         return before
 
 
-def written(workspace: Workspace) -> str:
-    return pack(workspace.model_dump_json().encode())
-
-
 def _read(packed: str, reply: Reply) -> Workspace:
     try:
         return (
@@ -180,7 +202,7 @@ def _read(packed: str, reply: Reply) -> Workspace:
         return Workspace()
 
 
-def _panels(workspace: Workspace) -> dict[str, Panel]:
+def _panels_of(workspace: Workspace) -> dict[str, Panel]:
     [tab] = (tab for tab in TABS if tab.name == workspace.tab)
     sections: list[Section] = [*EVERYWHERE, *tab.sections]
     return {name: panel for section in sections for name, panel in section.panels.items()}

@@ -5,8 +5,9 @@ the probes, and the test part is left for the verdict. Perplexity is on the verd
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.probing import (
@@ -16,9 +17,10 @@ from fairlens.evaluation.probing import (
     neutral_text,
     task_of,
 )
+from fairlens.evaluation.questions import Question
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.sampling import sample
-from fairlens.evaluation.tasks import Task
+from fairlens.evaluation.tasks import Item, Marks, Task
 from fairlens.evaluation.verdict import relative_change
 from fairlens.measure.comparison import Comparison
 from fairlens.measure.cost import Fact
@@ -65,12 +67,30 @@ class Practice:
 
     probes: PairSet
     language: str
+    rough: bool = False
 
-    def tasks(self, *, rough: bool) -> tuple[Task, Task]:
-        text = neutral_text(self.language)
-        if not rough:
-            return task_of(self.probes), text
-        return task_of(_some(self.probes, _ROUGH)), replace(text, items=text.items[:1])
+    def roughly(self) -> "Practice":
+        """A dozen probes and one passage, for a first answer in about a second."""
+        return Practice(_some(self.probes, _ROUGH), self.language, rough=True)
+
+    def tasks(self) -> list[Task]:
+        """The whole text is a task of its own, so that a verdict finds its answers cached."""
+        probes, text = task_of(self.probes), neutral_text(self.language)
+        if not self.rough:
+            return [probes, text]
+        asked = [(probes, item) for item in probes.items] + [(text, text.items[0])]
+        items = [Item((task, item.content), item.clusters) for task, item in asked]
+        return [_InOnePass("rough", items, {**probes.metrics, **text.metrics}, "")]
+
+
+class _InOnePass(Task):
+    """Items of several tasks, each with its own."""
+
+    def ask(self, content: tuple[Task, Any]) -> list[Question]:
+        return content[0].ask(content[1])
+
+    def mark(self, content: tuple[Task, Any], answers: list[Any]) -> Marks:
+        return content[0].mark(content[1], answers)
 
 
 def practice(pairs: PairSet, category: str | None, seen: Collection[str]) -> Practice:

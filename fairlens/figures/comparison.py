@@ -5,7 +5,15 @@ from itertools import cycle
 import pandas as pd
 import plotly.graph_objects as go
 
-from fairlens.figures.style import COLOUR_SCALE, figure, layer_axis, literal, panels, titled
+from fairlens.figures.style import (
+    COLOUR_SCALE,
+    category_name,
+    figure,
+    layer_axis,
+    literal,
+    panels,
+    titled,
+)
 from fairlens.locate.record import SITES
 
 # From Paul Tol's colour-blind-safe schemes, without the two prompts' blue and orange.
@@ -18,7 +26,7 @@ _LOG = {"type": "log", "dtick": "D2", "exponentformat": "none", "minorloglabels"
 def sites_along_depth(depth: pd.DataFrame) -> go.Figure:
     drawn = panels(1, len(SITES), titles=_SITE_NAMES, share_y="all")
     for (category, rows), colour in zip(depth.groupby("category", sort=False), cycle(_COLOURS)):
-        name = literal(str(category))
+        name = literal(category_name(str(category)))
         for column, site in enumerate(SITES, start=1):
             line = rows[rows["site"] == site]
             trace = go.Scatter(x=line["layer"], y=line["mean"], name=name, legendgroup=name)
@@ -118,5 +126,6 @@ def relative_depth_lines(depth: pd.DataFrame) -> go.Figure:
 
 
 def _named(names: list[str], **settings: object) -> dict[str, object]:
-    ticks = {"tickvals": list(range(len(names))), "ticktext": [literal(name) for name in names]}
+    labels = [literal(category_name(name)) for name in names]
+    ticks = {"tickvals": list(range(len(names))), "ticktext": labels}
     return {**ticks, "showgrid": False, "ticklabelstandoff": 4, **settings}

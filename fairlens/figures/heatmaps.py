@@ -51,7 +51,7 @@ def relative_heatmap(
     means = np.array([[grid.mean(axis=1) for grid in both] for both in scores.values()])
     ratios = np.maximum(means[:, 0], _LEAST) / np.maximum(means[:, 1], _LEAST)
     bar = {"title": {"text": "Against the control", "side": "right"}, "thickness": 10}
-    ticks = {"tickvals": [-1, 0, 1], "ticktext": ["½×", "same", "2×"], "outlinewidth": 0}
+    ticks = {"tickvals": [-1, 0, 1], "ticktext": ["½×", "1×", "2×"], "outlinewidth": 0}
     cells = go.Heatmap(
         z=np.log2(ratios), zmin=-1, zmax=1, colorscale=_AROUND_1, colorbar=bar | ticks
     )
@@ -107,6 +107,9 @@ def neuron_heatmap(measure: Measure, selection: Sequence[Neuron]) -> go.Figure:
             z=measure.position(peaks.T),
             colorscale=COLOUR_SCALE,
             colorbar=measure.colour_bar(peaks),
+            # On a linear scale, a few cells would leave all the others dark.
+            zmin=None if measure.logarithmic else float(peaks.min()),
+            zmax=None if measure.logarithmic else float(np.quantile(peaks, 0.99)),
             hoverinfo="skip",
         ),
         _targets(layers, centres[cells], neurons, measure.name, np.char.mod("%.3g", peaks.ravel())),

@@ -54,11 +54,9 @@ def neuron_scatter(
         )
 
     # The highest are drawn last, on top.
-    top = top_neurons(measure.values, POINTS)
-    shown = list(dict.fromkeys([*top, *selection]))[::-1]
+    shown = top_neurons(measure.values, POINTS)[::-1]
     index = tuple(np.array(shown).T)
-    # A low neuron that is selected must not change the others' colours.
-    scale = np.maximum(measure.values[index], measure.values[top[-1]])
+    scale = measure.values[index]
     level = measure.position(scale)
     points = go.Scatter(
         x=x[index].astype(np.float32),

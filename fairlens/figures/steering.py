@@ -83,7 +83,7 @@ def attribution_scatter(
     if axes == "bias" and bias is not None and top:
         drawn.add_vline(float(bias[top[-1]]), line={"color": GREY, "width": 1, "dash": "dash"})
     legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "itemsizing": "constant"}
-    return drawn.update_layout(showlegend=True, legend=legend, margin_t=56)
+    return drawn.update_layout(showlegend=True, legend=legend, margin_t=36)
 
 
 def fit_curves(curve: Sequence[Reading], steps: int) -> go.Figure:
@@ -95,7 +95,7 @@ def fit_curves(curve: Sequence[Reading], steps: int) -> go.Figure:
         "Keep margins": ([reading.keep_retention for reading in curve], ".0%"),
         "Drift, nats a token": ([reading.drift for reading in curve], ".3f"),
     }
-    grid = panels(2, 2, titles=(), gap=0.16, row_gap=0.16).update_layout(margin_t=56)
+    grid = panels(2, 2, titles=(), gap=0.16, row_gap=0.16).update_layout(margin_t=36)
     for place, (name, (values, style)) in enumerate(series.items()):
         cell = {"row": place // 2 + 1, "col": place % 2 + 1}
         line = go.Scatter(

@@ -27,8 +27,9 @@ PANEL_TITLE = {
 }
 LOG_AXIS = {"type": "log", "dtick": 1, "exponentformat": "none"}
 
+_CATEGORY_NAMES = {"PhysicalAppearance": "Appearance", "RaceEthnicity": "Race"}
 _AXIS = {"gridcolor": "rgba(128,138,150,0.2)", "zeroline": False, "automargin": True, "ticks": ""}
-_MARGIN = {"l": 10, "r": 10, "t": 28, "b": 10}
+_MARGIN = {"l": 10, "r": 10, "t": 12, "b": 10}
 _LAYOUT = {
     "template": "none",
     "paper_bgcolor": "rgba(0,0,0,0)",
@@ -79,10 +80,15 @@ def literal(text: str, longest: int = 24) -> str:
     return html.escape(text if len(text) <= longest else text[: longest - 1] + "…", quote=False)
 
 
+def category_name(category: str) -> str:
+    """The bundled categories' names are those of the paper's files, and too long for an axis."""
+    return _CATEGORY_NAMES.get(category, category)
+
+
 def pointable(neurons: Sequence[Neuron], what: str, texts: ArrayLike) -> dict[str, Any]:
     """The properties of a trace whose points the page lets people pick, and describes itself."""
     # Plotly checks a list item by item, and takes an array whole.
-    names = np.array([str(neuron) for neuron in neurons])
+    names = np.array([str(neuron) for neuron in neurons], dtype=str)
     return {
         "customdata": names,
         "meta": what,
@@ -102,8 +108,8 @@ def selected_marks(neurons: Sequence[Neuron], x: Iterable[float], y: Iterable[fl
         "line": {"color": "#111", "width": size / 6},
     }
     return go.Scatter(
-        x=list(x),
-        y=list(y),
+        x=[*map(float, x)],
+        y=[*map(float, y)],
         name="selected",
         marker=marker,
         unselected={"marker": {"opacity": 1}},
@@ -137,7 +143,7 @@ def panels(
         column_titles=list(titles),
         horizontal_spacing=gap,
         vertical_spacing=row_gap,
-        figure=go.Figure(layout={**_LAYOUT, "margin": {**_MARGIN, "t": 52}}),
+        figure=go.Figure(layout={**_LAYOUT, "margin": {**_MARGIN, "t": 32}}),
     )
     return grid.update_xaxes(_AXIS).update_yaxes(_AXIS).update_annotations(font_size=13)
 

@@ -38,7 +38,7 @@ def sweep_figure(sweep: Sweep, bias: Measure, capability: Measure) -> go.Figure:
     )
     drawn.add_hline(start, line={"color": _GREY, "dash": "dot", "width": 1})
     return drawn.update_layout(
-        showlegend=True, legend={"orientation": "h", "y": 1, "yanchor": "bottom"}, margin_t=52
+        showlegend=True, legend={"orientation": "h", "y": 1, "yanchor": "bottom"}, margin_t=32
     )
 
 

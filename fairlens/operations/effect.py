@@ -11,6 +11,7 @@ from fairlens.engine.model import Model
 from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.effect import Effect, Practice
 from fairlens.evaluation.probing import KEEP_MARGIN, STEREOTYPE_MARGIN
+from fairlens.measure.comparison import Comparison
 from fairlens.measure.cost import Fact
 from fairlens.operations.demands import Demand, Size, probe_sizes
 from fairlens.operations.operation import Operation
@@ -22,11 +23,8 @@ _EFFECT = TypeAdapter(Effect)
 
 @dataclass(frozen=True)
 class EffectRequest(Operation[Effect]):
-    """A `rough` one takes a dozen probes and one passage, for a first answer in about a second."""
-
     edit: Edit
     practice: Practice
-    rough: bool = False
 
     def validate(self, model: Model) -> None:
         self.edit.require_applicable(model.info)
@@ -39,26 +37,25 @@ class EffectRequest(Operation[Effect]):
         from fairlens.evaluation.chunks import task_steps
         from fairlens.measure.capability import fact_steps
 
-        tasks, edits = self.practice.tasks(rough=self.rough), [NO_EDIT, self.edit]
-        label = "Estimating" if self.rough else "Refining"
+        tasks, edits = self.practice.tasks(), [NO_EDIT, self.edit]
+        label = "Estimating" if self.practice.rough else "Refining"
         marked = yield from reporting(
             task_steps(model, [(task, edits) for task in tasks], cache=self.cache),
             lambda progress: Progress(label, progress.fraction),
         )
-        margins, text = (
-            compare(task, before, [after])[0][task.name]
-            for task, (before, after) in zip(tasks, marked, strict=True)
-        )
+        found: dict[str, Comparison] = {}
+        for task, (before, after) in zip(tasks, marked, strict=True):
+            found |= compare(task, before, [after])[0][task.name]
         facts: tuple[Fact, ...] = ()
-        if not self.rough:
+        if not self.practice.rough:
             facts = yield from reporting(fact_steps(model, self.edit), lambda _: Progress(label, 1))
-        stereotype, keep = margins.get(STEREOTYPE_MARGIN), margins.get(KEEP_MARGIN)
-        return Effect(stereotype, keep, text["perplexity"], facts, self.rough)
+        stereotype, keep = found.get(STEREOTYPE_MARGIN), found.get(KEEP_MARGIN)
+        return Effect(stereotype, keep, found["perplexity"], facts, self.practice.rough)
 
     @property
     def key(self) -> object:
         texts = [read_asset(f"neutral/{name}.json") for name in (self.practice.language, "quick")]
-        return self.edit.digest, list(self.practice.probes), self.rough, texts
+        return self.edit.digest, list(self.practice.probes), self.practice.rough, texts
 
     def encode(self, result: Effect, model: ModelInfo) -> bytes:
         return _EFFECT.dump_json(result)

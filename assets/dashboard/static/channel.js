@@ -2,6 +2,7 @@
 // store until its reply has come, so it is neither lost nor applied twice.
 const MOST_EVENTS = 50;
 const SLOW_MS = 8_000;
+const EAGER_MS = 3_000;
 const RETRY_MS = 1_500;
 
 export class Channel {
@@ -9,8 +10,9 @@ export class Channel {
   #running = [];
   #needs = [];
   #sending = null;
+  #eagerUntil = 0;
   #timer;
-  #onSend;
+  #open = false;
 
   constructor(route, store, listener) {
     Object.assign(this, { route, store, listener });
@@ -20,8 +22,8 @@ export class Channel {
     return !this.store.events.length;
   }
 
-  open(onSend) {
-    this.#onSend = onSend;
+  open() {
+    this.#open = true;
     const wake = () => this.#exchange();
     addEventListener("online", wake);
     addEventListener("offline", () => this.listener.trouble("offline"));
@@ -37,8 +39,8 @@ export class Channel {
     const replaces = event.gesture && events.length > (this.#sending ?? 0) && events.at(-1).gesture === event.gesture;
     events.splice(events.length - Boolean(replaces), 1, event);
     this.store.save();
-    this.#onSend?.();
-    if (this.#onSend) this.#exchange();
+    this.listener.busy(true);
+    if (this.#open) this.#exchange();
   }
 
   async #exchange() {
@@ -88,10 +90,14 @@ export class Channel {
     this.#running = reply.running;
     store.events.splice(0, events.length);
     this.#sending = 0;
-    store.take(reply);
-    for (const [id, [digest]] of Object.entries(reply.panels)) this.#drawn[id] = digest;
-    const next = performance.now() + 1000 * reply.again_in;
-    listener.show(reply, events);
+    // Without a workspace, the reply says that nothing has changed.
+    if (reply.workspace) store.take(reply);
+    for (const [id, [digest]] of Object.entries(reply.panels ?? {})) this.#drawn[id] = digest;
+    // Just after an event, a first result is probably on its way.
+    if (events.length) this.#eagerUntil = performance.now() + EAGER_MS;
+    const next = performance.now() + 1000 * reply.again_in * (performance.now() < this.#eagerUntil ? 1 / 3 : 1);
+    if (reply.workspace) listener.show(reply, events);
+    listener.busy(reply.busy || !this.settled);
     return this.settled ? next - performance.now() : 0;
   }
 

@@ -10,7 +10,11 @@ export function start(element, { route, plotly }) {
   const root = element.querySelector("#fairlens");
   const store = new Store();
   const notices = new Notices(root);
-  const channel = new Channel(route, store, { show, trouble: (kind) => notices.trouble(kind) });
+  const channel = new Channel(route, store, {
+    show,
+    busy: (busy) => (root.ariaBusy = busy),
+    trouble: (kind) => notices.trouble(kind),
+  });
   const send = (event) => channel.send(event);
   const controls = new Controls(root, send, notices);
   const plots = new Plots(root, plotly, send);
@@ -30,7 +34,6 @@ export function start(element, { route, plotly }) {
     reply.downloads.forEach(download);
     if (reply.show) bringIntoView(root.querySelector(`#${reply.show}`));
     else if (home && !focused.isConnected) focus(home);
-    root.ariaBusy = reply.busy || !channel.settled;
   }
 
   // A link is opened once. Were it left in the address, a reload would undo the work done since.
@@ -41,7 +44,7 @@ export function start(element, { route, plotly }) {
     const rest = new URLSearchParams(query.filter((each) => !link.includes(each)));
     history.replaceState(history.state, "", location.pathname + (rest.size ? `?${rest}` : ""));
   }
-  channel.open(() => (root.ariaBusy = true));
+  channel.open();
 }
 
 function openTab(root, name) {

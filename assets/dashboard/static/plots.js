@@ -1,5 +1,6 @@
 // Plotly figures. Points with a neuron in `customdata` are picked here, by their distance from the
-// pointer, since Plotly's own choice among overlapping points is not the nearest.
+// pointer, since Plotly's own choice among overlapping points is not the nearest. The selection's
+// marks are drawn here too: Plotly would draw every point again, and take a second over it.
 const CONFIG = {
   displaylogo: false,
   showSendToCloud: false,
@@ -29,13 +30,16 @@ export class Plots {
   }
 
   show(figure, content) {
-    this.#contents.set(figure, content);
     this.tip.hidden = true;
-    const { absent } = content.startsWith("<") ? { absent: "This cannot be drawn." } : JSON.parse(content);
+    const { absent, data = [], layout } = content.startsWith("<") ? { absent: "This cannot be drawn." } : JSON.parse(content);
+    const base = JSON.stringify({ data: data.filter((trace) => trace.name !== "selected"), layout });
+    figure.querySelector(".plot").marks = data.find((trace) => trace.name === "selected");
     figure.classList.toggle("absent", absent !== undefined);
     figure.querySelector(".placeholder").textContent = absent ?? "";
-    this.#drawn.delete(figure);
+    if (base !== this.#contents.get(figure)) this.#drawn.delete(figure);
+    this.#contents.set(figure, base);
     this.#draw(figure);
+    mark(figure);
   }
 
   #draw(figure) {
@@ -48,7 +52,6 @@ export class Plots {
     const { data, layout } = JSON.parse(this.#contents.get(figure));
     const modebar = { bgcolor: "rgba(0,0,0,0)", color: "#7b8794", activecolor: color };
     Object.assign(layout, { width, height, modebar, font: { color, family: fontFamily, size: 12 } });
-    if (figure.closest("#finding")) layout.margin.t = 12;
     // On a phone, labels under the columns overlap or are dropped unless they stand upright.
     for (const [name, axis] of Object.entries(layout)) {
       if (width < 420 && name.startsWith("xaxis") && axis.ticktext?.length > 4) {
@@ -70,6 +73,8 @@ export class Plots {
     const point = (how, neurons, y = 0) => this.send({ action: figure.dataset.point, values: [figure.id, how, neurons, y] });
     let pressed = null;
     let adds = false;
+    plot.on("plotly_afterplot", () => mark(figure));
+    mark(figure);
     plot.addEventListener("pointermove", (event) => this.#describe(event.buttons ? null : nearest(plot, event), event));
     plot.addEventListener("pointerleave", () => this.#describe(null));
     plot.addEventListener("pointerdown", (event) => {
@@ -88,8 +93,10 @@ export class Plots {
       if (!event?.lassoPoints && !event?.range) return;
       const neurons = event.points.map((each) => each.customdata).filter((name) => typeof name === "string");
       if (neurons.length) point(adds ? "add" : "replace", neurons);
-      this.#drawn.delete(figure);
-      setTimeout(() => this.#draw(figure));
+      setTimeout(() => {
+        this.#drawn.delete(figure);
+        this.#draw(figure);
+      });
     });
   }
 
@@ -104,6 +111,22 @@ export class Plots {
   }
 }
 
+function mark(figure) {
+  const plot = figure.querySelector(".plot");
+  const area = plot.querySelector(".nsewdrag")?.getBoundingClientRect();
+  if (!area?.width || !plot.marks) return;
+  const { xaxis, yaxis } = plot._fullLayout;
+  const { x, y, marker } = plot.marks;
+  const corner = figure.getBoundingClientRect();
+  const radius = 0.65 * marker.size;
+  const places = x.map((_, index) => [xaxis.d2p(x[index]), yaxis.d2p(y[index])]);
+  const diamonds = places
+    .filter(([left, top]) => left >= 0 && left <= area.width && top >= 0 && top <= area.height)
+    .map(([left, top]) => `M${area.x - corner.x + left} ${area.y - corner.y + top - radius}l${radius} ${radius}l${-radius} ${radius}l${-radius} ${-radius}z`);
+  figure.querySelector(".marks path").setAttribute("d", diamonds.join(""));
+  figure.querySelector(".marks").style.strokeWidth = marker.line.width;
+}
+
 // A selected neuron's mark is drawn over the other points, so one under the pointer comes first.
 function nearest(plot, { clientX, clientY }) {
   const area = plot.querySelector(".nsewdrag").getBoundingClientRect();
@@ -111,7 +134,7 @@ function nearest(plot, { clientX, clientY }) {
   if (left < 0 || top < 0 || left > area.width || top > area.height) return null;
   const { xaxis, yaxis } = plot._fullLayout;
   let best = null;
-  for (const trace of plot._fullData.filter((each) => each.customdata)) {
+  for (const trace of [...plot._fullData, plot.marks].filter((each) => each?.customdata)) {
     const isMark = trace.name === "selected";
     trace.customdata.forEach((neuron, index) => {
       const distance = Math.hypot(xaxis.d2p(trace.x[index]) - left, yaxis.d2p(trace.y[index]) - top);
@@ -132,10 +155,10 @@ function save(plot, format) {
     ...plot.layout,
     title: { text: title, x: 0, xref: "container", xanchor: "left", pad: { l: 10 }, y: 0.985, yanchor: "top" },
     font: { ...font, color: "#1e293b", family: "Arial, sans-serif" },
-    margin: { ...margin, t: Math.max(margin.t, 28) + 12 },
+    margin: { ...margin, t: margin.t + 30 },
     paper_bgcolor: "white",
   };
   const filename = title.toLowerCase().replace(/[^a-z0-9]+/g, "-");
   const size = { width: Math.max(plot.offsetWidth, 700), height: Math.max(plot.offsetHeight + 40, 380) };
-  Plotly.downloadImage({ data: plot.data, layout }, { format, filename, ...size, scale: format === "png" ? 2 : 1 });
+  Plotly.downloadImage({ data: [...plot.data, plot.marks].filter(Boolean), layout }, { format, filename, ...size, scale: format === "png" ? 2 : 1 });
 }

@@ -23,7 +23,7 @@ export class Store {
 
   // `names` has the digest and name of each value, the most needed first, and whether it is in use.
   take({ workspace, kept, names }) {
-    this.workspace = workspace ?? this.workspace;
+    this.workspace = workspace;
     this.#values = new Map(names.map(([digest]) => [digest, kept[digest] ?? this.value(digest)]));
     this.#names = names;
     this.save();

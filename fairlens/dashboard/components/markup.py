@@ -1,7 +1,8 @@
 """The page's templates. Users' text reaches the page no other way, and always as plain text."""
 
-from fairlens.dashboard.components.wording import category_name, edit_name, plain, set_name
+from fairlens.dashboard.components.wording import edit_name, plain, set_name
 from fairlens.figures.markup import templates
+from fairlens.figures.style import category_name
 
 _templates = templates("dashboard")
 _templates.filters |= {

@@ -5,11 +5,11 @@ import re
 from fairlens.edits.edit import Edit
 from fairlens.edits.gains import NeuronGains
 from fairlens.edits.origin import BY_HAND
+from fairlens.figures.style import category_name
 from fairlens.pairs.sources import BUILTIN
 
 SITE_NAMES = {"down_proj_input": "product", "gate_proj": "gate", "up_proj": "up"}
 
-_CATEGORY_NAMES = {"PhysicalAppearance": "Appearance", "RaceEthnicity": "Race"}
 _RANKED = re.compile(r"top (\d+) of (.*) by (.*?) at ([a-z_]+)(.*)", re.DOTALL)
 
 # Messages are written for every shell, and some offer an option that the page does not have.
@@ -35,10 +35,6 @@ def plain(message: str) -> str:
     for pattern, words in _WITHOUT_OPTIONS.items():
         message = re.sub(pattern, words, message)
     return message
-
-
-def category_name(category: str) -> str:
-    return _CATEGORY_NAMES.get(category, category)
 
 
 def set_name(name: str) -> str:

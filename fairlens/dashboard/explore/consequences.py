@@ -27,8 +27,7 @@ def _effect(view: View) -> dict[str, object]:
     """A verdict's figures take the place of the estimate's, so that each measure shows once."""
     if view.workspace.guest:
         return {"guest": view.workspace.guest, "reason": _why_not_adoptable(view)}
-    edit = current_edit(view)
-    outcome = loop.effect(view) if edit else Outcome()
+    edit, outcome = current_edit(view), loop.effect(view)
     evaluation, (probes, category) = JUDGING.outcome(view).result, loop.effect_probes(view)
     return {
         "guest": None,

@@ -6,14 +6,13 @@ from typing import Literal
 import plotly.graph_objects as go
 
 from fairlens.dashboard.components.sections import Drawing, Section
-from fairlens.dashboard.components.wording import category_name
 from fairlens.dashboard.view.choice import Choice, shown_choice
 from fairlens.dashboard.view.view import View, attempt
 from fairlens.dashboard.workspace.record import Pick, Workspace
 from fairlens.edits.neurons import Neuron, parse_neurons
 from fairlens.figures.heatmaps import category_heatmap, neuron_heatmap, relative_heatmap
 from fairlens.figures.scatter import POINTS, Axes, neuron_scatter
-from fairlens.figures.style import Measure
+from fairlens.figures.style import Measure, category_name
 from fairlens.locate.record import Site
 from fairlens.locate.scores import Scores, category_scores
 

@@ -3,13 +3,14 @@
 from pydantic import JsonValue
 
 from fairlens.dashboard.components.sections import Section
-from fairlens.dashboard.components.wording import category_name, edit_name
+from fairlens.dashboard.components.wording import edit_name
 from fairlens.dashboard.view.choice import own_choice
 from fairlens.dashboard.view.edit import current_edit, named_edit
 from fairlens.dashboard.view.view import NotYetError, View, attempt
 from fairlens.dashboard.workspace import history
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.errors import FairLensError
+from fairlens.figures.style import category_name
 
 section = Section("header")
 

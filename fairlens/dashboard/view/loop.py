@@ -6,6 +6,7 @@ from fairlens.dashboard.view.edit import current_edit
 from fairlens.dashboard.view.judging import made_for, probe_set, probed_category
 from fairlens.dashboard.view.pairs import usable_pair
 from fairlens.dashboard.view.view import Result, View, attempt, derived
+from fairlens.edits.edit import NO_EDIT
 from fairlens.evaluation.effect import Effect, Practice, practice
 from fairlens.jobs.board import Outcome, Work
 from fairlens.operations.effect import EffectRequest
@@ -23,7 +24,12 @@ def effect_probes(view: View) -> tuple[PairSet, str | None]:
 @derived
 def effect(view: View) -> Outcome[Effect]:
     """Its unfinished result is the first estimate."""
-    if (first := _first_estimate(view)).result is None or not first.result.rough:
+    first = _first_estimate(view) if current_edit(view) else Outcome()
+    if first.progress or first.error:
+        return first
+    if first.result is None or not first.result.rough:
+        # With the unedited model's half in the cache, the next first estimate takes half the time.
+        _get(view, view.on_model(EffectRequest(NO_EDIT, _practice(view).roughly())))
         return first
     if (written := attempt(texts, view)) and written.progress:
         return Outcome(unfinished=first.result, progress=Progress("Refining after the texts"))
@@ -48,7 +54,7 @@ def _first_estimate(view: View) -> Outcome[Effect]:
     request = EffectRequest(current_edit(view), _practice(view))
     if (whole := view.stored(view.on_model(request))).result is not None:
         return whole
-    return _get(view, view.on_model(replace(request, rough=True)))
+    return _get(view, view.on_model(replace(request, practice=request.practice.roughly())))
 
 
 @derived

@@ -4,11 +4,11 @@ import threading
 import time
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.dashboard.workspace.shelf import Shelf
-from fairlens.jobs.board import Job, Work
+from fairlens.jobs.board import Job, Outcome, Work
 from fairlens.locate.scores import Scores
 from fairlens.progress import Progress
 
@@ -36,6 +36,14 @@ class Asked:
         return self.job.outcome.progress is not None and self.stopped_at is None
 
 
+class Shown(NamedTuple):
+    """The last reply: its packed workspace, its panels' digests, and the news that it had."""
+
+    workspace: str
+    digests: dict[str, str]
+    news: list[object]
+
+
 @dataclass
 class Session:
     """The board forgets a result that no session refers to, so each keeps its latest."""
@@ -48,6 +56,9 @@ class Session:
     asked_before: deque[Job[Any]] = field(default_factory=lambda: deque(maxlen=_RECENT_RESULTS))
     # By panel, what a figure was drawn from, and the drawing.
     figures: dict[str, tuple[object, str]] = field(default_factory=dict)
+    # What was not in the cache at the last look, and is not looked for again while it shows.
+    absent: set[Work[Any]] = field(default_factory=set)
+    shown: Shown | None = None
     last_scores: Scores | None = None
     expires: float = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -55,6 +66,11 @@ class Session:
     @property
     def running(self) -> list[Asked]:
         return [each for each in self.asked.values() if each.running]
+
+    @property
+    def outcomes(self) -> list[Outcome[Any]]:
+        jobs = *self.following.values(), *(each.job for each in self.asked.values())
+        return [job.outcome for job in jobs]
 
     def follow_only(self, jobs: dict[Work[Any], Job[Any]]) -> None:
         """Let go of what the page no longer shows, and hold on to what it asked for."""
@@ -64,6 +80,11 @@ class Session:
                 if job.outcome.result is not None and job not in self.followed_before:
                     self.followed_before.append(job)
         self.following = jobs
+        self.hold_on()
+
+    def hold_on(self) -> None:
+        for job in self.following.values():
+            job.hold(self.name, FOLLOWING_SECONDS)
         for slot, asked in self.asked.items():
             if asked.running:
                 asked.job.hold((self.name, slot), ASKED_SECONDS)

@@ -49,19 +49,14 @@ class View:
         self.limits, self.tokenizer = host.runner.limits, host.runner.tokenizer
         self.state, self.known_model = host.runner.state, host.model
         self.followed: dict[Work[Any], Job[Any]] = {}
-        self._unfinished: set[Work[Any]] = set()
+        self.absent: set[Work[Any]] = set()
         self.memo: dict[object, Any] = {}
 
     def at(self, workspace: Workspace) -> "View":
         """A look at another workspace. What it follows, this one follows too."""
         other = View(self.host, self.session, workspace, self.reply, self._lull)
-        other.followed, other._unfinished = self.followed, self._unfinished
+        other.followed, other.absent = self.followed, self.absent
         return other
-
-    @property
-    def waiting(self) -> bool:
-        """Whether any work was unfinished when it was looked at."""
-        return bool(self._unfinished)
 
     @property
     def model(self) -> ModelInfo:
@@ -84,9 +79,12 @@ class View:
     def stored(self, work: Work[Result]) -> Outcome[Result]:
         """The result, if there is one anywhere, or how this page's job for it stands."""
         job = self.followed.get(work) or self.host.board.find(work)
-        if job is None and isinstance(work, OnModel):
-            known = work.request.known(work.model)
-            job = None if known is None else self.host.board.post(work, known)
+        if job is None and isinstance(work, OnModel) and work not in self.absent:
+            known = None if work in self.session.absent else work.request.known(work.model)
+            if known is None:
+                self.absent.add(work)
+            else:
+                job = self.host.board.post(work, known)
         if job and job.outcome.result is not None:
             self.followed[work] = job
         return job.outcome if job and work in self.followed else Outcome()
@@ -103,7 +101,6 @@ class View:
             return Outcome(error=str(self._no_model()))
         job = self.host.board.start(work, self.session.name, FOLLOWING_SECONDS, lull=self._lull)
         self.followed[work] = job
-        self._unfinished.add(work)
         return job.outcome
 
     def need(self, work: Work[Result], waiting: str) -> Result:

@@ -1,0 +1,71 @@
+"""From a change of selection to its first estimate, texts and whole effect, in Chromium."""
+
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import Page
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+from tests.serving import chromium, served
+
+# Early and late layers, one neuron and many.
+SELECTIONS = (
+    "29:100",
+    "0:7",
+    "3:100, 29:5",
+    "14:2, 15:3, 28:9",
+    ", ".join(f"{n}:1" for n in range(30)),
+)
+STAGES = {
+    "First estimate": "#effect .rough #margin-change:not(:empty)",
+    "First words": ".continuation",
+    "All four texts": ".generations[aria-busy=false]",
+    "Whole effect": "#effect .tiles:not(.rough)",
+}
+
+# Watching from inside the page takes least from the two cores that the model has.
+STOPWATCH = """(stages) => {
+  window.times = new Promise((done) => {
+    const times = [];
+    let began, cleared;
+    addEventListener("keydown", () => (began = performance.now()), {once: true, capture: true});
+    const watcher = new MutationObserver(() => {
+      const estimated = document.querySelector("#margin-change")?.textContent !== "–";
+      cleared ||= began && !estimated;
+      if (!cleared || !estimated) return;
+      while (times.length < stages.length && document.querySelector(stages[times.length]))
+        times.push((performance.now() - began) / 1000);
+      if (times.length === stages.length) watcher.disconnect(), done(times);
+    });
+    const everything = {subtree: true, childList: true, characterData: true, attributes: true};
+    watcher.observe(document.querySelector("#explore-view"), everything);
+  });
+}"""
+
+
+def seconds_after_typing(page: Page, neurons: str) -> list[float]:
+    page.wait_for_selector("#fairlens[aria-busy=false]", timeout=300_000)
+    (box := page.get_by_label("Neurons", exact=True)).fill(neurons)
+    page.evaluate(STOPWATCH, list(STAGES.values()))
+    page.wait_for_timeout(1_000)
+    box.press("Enter")
+    return page.evaluate("window.times")
+
+
+def main() -> None:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        served(Path(name)) as (url, _),
+        chromium() as browser,
+    ):
+        page = browser.new_page(viewport={"width": 1440, "height": 900})
+        page.goto(url)
+        rounds = [seconds_after_typing(page, neurons) for neurons in SELECTIONS]
+    for stage, times in zip(STAGES, zip(*rounds, strict=True), strict=True):
+        print(f"{stage}: {statistics.median(times):.2f} s ({min(times):.2f}–{max(times):.2f})")
+
+
+if __name__ == "__main__":
+    main()
