@@ -18,7 +18,7 @@ def pytest_collection_modifyitems(items):
     def shared(item):
         if "lasting_cache" in item.fixturenames:
             return "default-model"
-        return "page" if "opening_scores" in item.fixturenames else None
+        return "page" if "pages_cache" in item.fixturenames else None
 
     items.sort(key=lambda item: shared(item) or "rest")
     for item in items:

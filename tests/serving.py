@@ -26,12 +26,15 @@ class Server:
         return iter((self.address, self.pid))
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 @contextmanager
 def served(folder, *options, **environment):
     """Runs `python app.py` with its cache and log in `folder`, and yields it."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    log = folder / "server.log"
+    port, log = free_port(), folder / "server.log"
     with log.open("w") as output:
         server = subprocess.Popen(
             [sys.executable, APP, "--host", "127.0.0.1", "--port", str(port), *options],

@@ -1,14 +1,16 @@
 """A visitor without a browser, who sends the page's own messages. Many fit on one machine."""
 
 import base64
+import html
 import json
+import re
 import time
 import uuid
 from html.parser import HTMLParser
 from urllib.request import Request, urlopen
 
 from fairlens.dashboard.app import ROUTE
-from fairlens.dashboard.page import Message
+from fairlens.dashboard.page import Message, panels_of
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.dashboard.workspace.shelf import unpack
 
@@ -51,6 +53,20 @@ class Visitor:
     def busy(self):
         return self._news["busy"]
 
+    @property
+    def link(self):
+        """The query of the link that Explore offers."""
+        return html.unescape(re.search(r'href="\?(.*?)"', self.panels["link"])[1])
+
+    @property
+    def on_show(self):
+        """The names of the open tab's panels, and of those that every tab has."""
+        return list(panels_of(self.workspace))
+
+    @property
+    def figures(self):
+        return {name for name, content in self.panels.items() if content.startswith("{")}
+
     def close(self):
         self.post({"name": self._name, "leaving": True})
 
@@ -76,6 +92,11 @@ class Visitor:
 
     def set(self, path, value):
         self.do("set", path, value)
+
+    def finish(self, slot):
+        """Press a job's button, and wait for it."""
+        self.do(f"{slot}.start")
+        self.wait()
 
     def download(self, action, *values):
         self.do(action, *values)
@@ -104,6 +125,16 @@ class Visitor:
     # How many times as often as a page it asks.
     eagerness = 10
 
+    def value(self, action):
+        """That of the field with this action."""
+        controls = (each for panel in self.panels.values() for each in Markup(panel).controls)
+        return next(each["value"] for each in controls if each["data-action"] == action)
+
+    @property
+    def continuations(self):
+        found = re.findall(r'<p class="continuation">(.*?)</p>', self.panels["texts"], re.DOTALL)
+        return ["".join(Markup(each).text) for each in found]
+
     def sees(self, panel):
         """A panel's text, with single spaces."""
         return " ".join("".join(Markup(self.panels[panel]).text).split())
@@ -112,10 +143,10 @@ class Visitor:
 class Markup(HTMLParser):
     """Its text, and each control's tag and attributes."""
 
-    def __init__(self, html):
+    def __init__(self, markup):
         super().__init__()
         self.text, self.controls = [], []
-        self.feed(html)
+        self.feed(markup)
 
     def handle_starttag(self, tag, attributes):
         if "data-action" in (named := dict(attributes)):

@@ -136,7 +136,7 @@ class Page:
         """Those that differ from what the page has, by id, each with its digest."""
         lull = _LULL_SECONDS * any(event.gesture for event in message.events)
         view, news = View(self.host, session, workspace, lull=lull), self._news(session)
-        drawn = {name: _draw(panel, view) for name, panel in _panels_of(workspace).items()}
+        drawn = {name: _draw(panel, view) for name, panel in panels_of(workspace).items()}
         session.follow_only(view.followed)
         digests = {
             name: hashlib.sha256(each.encode()).hexdigest()[:16] for name, each in drawn.items()
@@ -202,7 +202,7 @@ def _read(packed: str, reply: Reply) -> Workspace:
         return Workspace()
 
 
-def _panels_of(workspace: Workspace) -> dict[str, Panel]:
+def panels_of(workspace: Workspace) -> dict[str, Panel]:
     [tab] = (tab for tab in TABS if tab.name == workspace.tab)
     sections: list[Section] = [*EVERYWHERE, *tab.sections]
     return {name: panel for section in sections for name, panel in section.panels.items()}

@@ -4,6 +4,7 @@ import os
 import socket
 from pathlib import Path
 
+import gradio as gr
 import psutil
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
@@ -12,6 +13,7 @@ from fairlens.dashboard.app import STATIC, address_of, build_dashboard
 from fairlens.dashboard.door import Door
 from fairlens.dashboard.theme import theme
 from fairlens.errors import FairLensError
+from fairlens.jobs.limits import Limits
 from fairlens.jobs.runner import Runner
 from fairlens.storage.bundled import ASSETS
 from fairlens.storage.datasets import require_data_folder
@@ -33,8 +35,18 @@ def serve_dashboard(
     runner.start()
     # A Space says where to listen through this variable.
     host = host or (runner.limits.public and os.environ.get("GRADIO_SERVER_NAME")) or LOOPBACK
+    listen(blocks, runner.limits, host, port, password)
+    for address in _addresses(host):
+        print(f"Running on http://{address}:{blocks.server_port}", flush=True)
+    blocks.block_thread()
+
+
+def listen(
+    blocks: gr.Blocks, limits: Limits, host: str, port: int | None, password: str | None
+) -> None:
+    """Serve in the background, until `blocks` is closed."""
     middleware = [
-        Middleware(Door, password=password, most_bytes=3 * runner.limits.score_bytes),
+        Middleware(Door, password=password, most_bytes=3 * limits.score_bytes),
         Middleware(GZipMiddleware, compresslevel=3),
     ]
     styles = sorted(STATIC.glob("*.css"))
@@ -61,9 +73,6 @@ def serve_dashboard(
             f"Cannot listen on {host}, port {port or '7860 or those after it'}. Choose another "
             "--port, or check --host."
         ) from error
-    for address in _addresses(host):
-        print(f"Running on http://{address}:{blocks.server_port}", flush=True)
-    blocks.block_thread()
 
 
 def _addresses(host: str) -> list[str]:

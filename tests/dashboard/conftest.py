@@ -1,37 +1,48 @@
-"""One browser tab and one server on the tiny model, shared by all the tests of a process."""
+"""One browser tab, one server on the tiny model and one cache, shared by all these tests."""
 
-import shutil
+import logging
+from contextlib import closing, contextmanager
 
 import pytest
 from playwright.sync_api import expect
 
 import fairlens
+from fairlens.dashboard.page import Page
+from fairlens.dashboard.view.host import Host
+from tests.dashboard.driving import visit
+from tests.dashboard.hosting import Hosted, started
 from tests.published import repository, save_published
-from tests.serving import served
+from tests.visitor import Visitor, in_process
 
-PATIENCE = 90_000
+PATIENCE = 20_000
 
 expect.set_options(timeout=PATIENCE)
 
 
 @pytest.fixture(scope="session")
-def opening_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("opening")
+def pages_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("pages")
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(pages_cache, monkeypatch):
+    """What the page opens on is computed once. To compare with the library, pass `cache=False`."""
+    monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(pages_cache))
+    return pages_cache
+
+
+@pytest.fixture(autouse=True)
+def nothing_fails(caplog):
+    """A page survives a fault in a panel, an action or a job, and only the log tells of it."""
+    yield
+    errors = [each for each in caplog.get_records("call") if each.levelno >= logging.ERROR]
+    assert not errors, caplog.text
 
 
 @pytest.fixture(scope="session")
-def opening_scores(llama, opening_cache):
-    """The tiny model's on the bundled pairs. Its servers start with them in their cache."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FAIRLENS_CACHE_DIR", str(opening_cache))
-        return fairlens.score(llama, fairlens.load_pairs("builtin:en"))
-
-
-@pytest.fixture(scope="session")
-def new_cache(tmp_path_factory, opening_cache, opening_scores):
-    return lambda: shutil.copytree(
-        opening_cache, tmp_path_factory.mktemp("server"), dirs_exist_ok=True
-    )
+def opening_scores(llama):
+    """The tiny model's on the bundled pairs."""
+    return fairlens.score(llama, fairlens.load_pairs("builtin:en"), cache=False)
 
 
 @pytest.fixture(scope="session")
@@ -43,39 +54,46 @@ def published(tmp_path_factory):
     return root
 
 
-@pytest.fixture(scope="session")
-def server(new_cache, llama_folder, sample_data, published):
+@pytest.fixture(autouse=True)
+def paper(published, monkeypatch):
+    with repository(published) as address:
+        monkeypatch.setenv("FAIRLENS_PAPER_URL", address)
+        yield
+
+
+@pytest.fixture(scope="package")
+def server(llama_folder, sample_data):
     """A test that switches its model must switch it back."""
-    options = "--device", "cpu", "--model", llama_folder, "--data-dir", sample_data / "benchmarks"
-    with (
-        repository(published) as paper,
-        served(new_cache(), *options, FAIRLENS_PAPER_URL=paper) as server,
-    ):
+    with closing(Hosted(llama_folder, data_dir=sample_data / "benchmarks")) as server:
         yield server
-    assert "Traceback" not in server.log.read_text()
+
+
+@pytest.fixture(scope="session")
+def host(llama_folder, sample_data):
+    return Host(started(llama_folder), sample_data / "benchmarks")
 
 
 @pytest.fixture
-def servers_cache(cache_folder, server, monkeypatch):
-    """The library recalls long work that the page asked for alike, and else does it afresh."""
-    monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(server.log.parent))
+def visitor(host):
+    """For what needs no browser. The texts and the effect are paused."""
+    with closing(Visitor(in_process(Page(host)))) as visitor:
+        visitor.set("explore.follows", False)
+        visitor.wait()
+        yield visitor
 
 
 @pytest.fixture(scope="session")
 def lasting_tab(browser):
-    """A tab keeps its compiled scripts, so it loads the page in a third of a new one's time.
-
-    Each load is still a new visit: the server knows a page by a key that is drawn as it loads.
-    """
-    tab = browser.new_page(viewport={"width": 1440, "height": 900})
-    tab.set_default_timeout(PATIENCE)
-    return tab
+    """A tab keeps its compiled scripts, so it loads the page in a third of a new one's time."""
+    context = browser.new_context(viewport={"width": 1440, "height": 900})
+    context.set_default_timeout(PATIENCE)
+    return context.new_page()
 
 
-@pytest.fixture
-def tab(lasting_tab, server):
-    """A blank tab. Its pages must raise no error, open no dialog and make no outside request."""
-    faults, logged = [], len(server.log.read_text())
+@contextmanager
+def watched(tab, address):
+    """Its pages must raise no error, open no dialog and make no outside request."""
+    faults = []
 
     def note(fault):
         faults.append(fault)
@@ -85,27 +103,33 @@ def tab(lasting_tab, server):
         dialog.dismiss()
 
     def note_outside(request):
-        if server.address not in request.url:
+        if address not in request.url:
             note(request.url)
 
     listeners = {"pageerror": note, "dialog": note_dialog, "request": note_outside}
     for event, listener in listeners.items():
-        lasting_tab.on(event, listener)
-    yield lasting_tab
+        tab.on(event, listener)
+    yield tab
     for event, listener in listeners.items():
-        lasting_tab.remove_listener(event, listener)
-    lasting_tab.unroute_all(behavior="ignoreErrors")
-    # Leaving cancels the page's jobs, which would slow the next test.
-    lasting_tab.goto("about:blank")
-    lasting_tab.context.clear_cookies()
-    lasting_tab.context.clear_permissions()
+        tab.remove_listener(event, listener)
     assert faults == []
-    assert "Traceback" not in server.log.read_text()[logged:]
+
+
+@pytest.fixture
+def tab(lasting_tab, server):
+    """A blank tab, with nothing stored."""
+    with watched(lasting_tab, server.address) as tab:
+        yield tab
+        tab.unroute_all(behavior="ignoreErrors")
+        tab.context.set_offline(False)
+        tab.route("**/blank", lambda route: route.fulfill(content_type="text/html"), times=1)
+        tab.goto(f"{server.address}/blank")
+        tab.evaluate("sessionStorage.clear()")
+        tab.set_viewport_size({"width": 1440, "height": 900})
+        tab.context.clear_cookies()
+        tab.context.clear_permissions()
 
 
 @pytest.fixture
 def page(tab, server):
-    tab.goto(server.address)
-    expect(tab.locator("#header")).to_contain_text("CPU, float32")
-    expect(tab.locator("#scatter .point").first).to_be_attached()
-    return tab
+    return visit(tab, server.address)

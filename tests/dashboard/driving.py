@@ -1,64 +1,108 @@
 """Doing on the page what a person does."""
 
+import re
+
 from playwright.sync_api import expect
+
+
+def visit(page, address):
+    page.goto(address)
+    return settle(page)
+
+
+def settle(page):
+    """Wait until every event has been answered, and no work is left."""
+    expect(page.locator("#fairlens")).to_have_attribute("aria-busy", "false")
+    return page
 
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 
 
+def choose(page, name):
+    page.get_by_role("radio", name=name, exact=True).check()
+
+
 def open_tab(page, name):
     page.get_by_role("tab", name=name).click()
+    expect(page.get_by_role("tabpanel", name=name)).to_be_visible()
 
 
-def unfold(page, title):
-    page.get_by_text(title).click()
-    # Gradio builds folded controls when they first show, and they miss input until it has.
-    expect(page.locator(".gr-accordion", has_text=title).locator("input").last).to_be_visible()
-    page.evaluate("new Promise((done) => requestIdleCallback(done))")
+def field(page, label):
+    return page.get_by_label(label, exact=True)
+
+
+def enter(page, label, text):
+    (box := field(page, label)).fill(text)
+    box.press("Enter")
+    return box
 
 
 def type_pair(page, *prompts):
     for number, prompt in enumerate(prompts, start=1):
-        page.get_by_label(f"Prompt {number}", exact=True).fill(prompt)
+        field(page, f"Prompt {number}").fill(prompt)
 
 
-def upload(page, path):
+def upload(page, label, path):
+    field(page, label).set_input_files(path)
+
+
+def upload_pairs(page, path):
     open_tab(page, "Pairs")
-    page.get_by_test_id("Upload a file-upload-button").set_input_files(path)
+    upload(page, "Upload a file", path)
+    expect(page.locator("#pair-summary > .head h2")).to_have_text(path.name)
 
 
-def download(page, button, folder):
+def download(page, button, folder, sheet=None):
+    if sheet:
+        press(page, sheet)
     with page.expect_download() as started:
         press(page, button)
+    page.keyboard.press("Escape")
     started.value.save_as(path := folder / started.value.suggested_filename)
     return path
-
-
-def neuron_list(page):
-    return page.get_by_role("textbox", name="Neurons")
 
 
 def listed(neurons):
     return ", ".join(map(str, neurons))
 
 
-def type_neurons(page, text):
-    neuron_list(page).fill(text)
-    neuron_list(page).press("Enter")
+def exactly(text):
+    """Playwright compares a plain string without its white space."""
+    return re.compile(f"^{re.escape(text)}$")
+
+
+def expect_edit(page, name):
+    expect(page.locator("#edit-name b")).to_have_text(name)
+
+
+def expect_neurons(page, neurons):
+    expect(field(page, "Neurons")).to_have_value(listed(neurons))
+
+
+def expect_refusal(page, text):
+    expect(page.locator("#notice.error")).to_contain_text(text)
+    expect(page.locator("#notice")).to_be_visible()
 
 
 def select(page, neurons):
     """Zeroes several neurons, whose number must differ from the present one."""
-    type_neurons(page, neurons)
-    expect(page.locator("#header .active dd")).to_have_text(f"{neurons.count(':')} neurons zeroed")
+    enter(page, "Neurons", neurons)
+    expect_edit(page, f"{neurons.count(':')} neurons chosen by hand, zeroed")
+
+
+def drawn(page, figure):
+    """The figure's plot, once it shows."""
+    expect(page.locator(f"#{figure}:not(.absent) .main-svg").first).to_be_visible()
+    return page.locator(f"#{figure} .plot")
 
 
 def on_screen(page, figure, points):
     """Where points, given in a figure's own units, are on the screen."""
-    return page.locator(f"#{figure} .plot").evaluate(
+    return drawn(page, figure).evaluate(
         """(plot, points) => {
-          plot.scrollIntoView({block: "center"});
+          plot.scrollIntoView({block: "nearest"});
           const area = plot.querySelector(".nsewdrag").getBoundingClientRect();
           const {xaxis, yaxis} = plot._fullLayout;
           return points.map(([x, y]) => [area.x + xaxis.d2p(x), area.y + yaxis.d2p(y)]);
@@ -79,9 +123,10 @@ def drag(page, figure, points):
 def click(page, figure, point, neuron):
     [place] = on_screen(page, figure, [point])
     page.mouse.move(*place, steps=3)
-    expect(page.locator(f"#{figure} .hovertext")).to_contain_text(f"neuron {neuron}")
+    expect(page.locator("#tip")).to_contain_text(re.compile(rf"Neuron {neuron}\s"))
     page.mouse.click(*place)
 
 
 def expect_marks(page, figure, count):
-    expect(page.locator(f"#{figure} .trace.scatter").last.locator(".point")).to_have_count(count)
+    marks = page.locator(f"#{figure} .marks path")
+    expect(marks).to_have_attribute("d", re.compile(f"^(M[^M]*){{{count}}}$"))

@@ -1,6 +1,5 @@
-"""Several visitors on one public server, in this process so that its insides can be seen."""
+"""Several visitors on one public server."""
 
-import html
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -9,47 +8,33 @@ import pytest
 
 import fairlens
 from fairlens import Pair
-from fairlens.dashboard import blocks as crowd_blocks
-from fairlens.dashboard.app import build_dashboard
-from fairlens.engine.choice import ModelChoice
+from fairlens.dashboard.page import Page
+from fairlens.dashboard.view import session
+from fairlens.dashboard.view.host import Host
 from fairlens.jobs.limits import PUBLIC
-from fairlens.jobs.local import LocalRunner
-from tests.dashboard.driving import listed
+from tests.dashboard.hosting import started
 from tests.jobs.holding import held
-from tests.visitor import Layout, Visitor
+from tests.visitor import Visitor, in_process
 
 PRIVATE = "quokka"
 
 
 @pytest.fixture(scope="module")
-def cache(new_cache):
-    return new_cache()
-
-
-@pytest.fixture(autouse=True)
-def cache_folder(cache, monkeypatch):
-    monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(cache))
-
-
-@pytest.fixture(scope="module")
 def runner(llama_folder):
-    runner = LocalRunner(ModelChoice(str(llama_folder), device="cpu"), PUBLIC)
-    runner.start()
-    list(runner.loading())
-    return runner
-
-
-@pytest.fixture(scope="module")
-def blocks(runner):
-    blocks = build_dashboard(runner)
-    blocks.launch(server_name="127.0.0.1", prevent_thread_lock=True, quiet=True, ssr_mode=False)
-    yield blocks
-    blocks.close()
+    return started(llama_folder, PUBLIC)
 
 
 @pytest.fixture
-def layout(blocks):
-    return Layout(blocks.local_url.rstrip("/"))
+def public(runner, visitor):
+    """The other visitor has put the opening scores in the cache, as `fairlens prepare` does."""
+    return Page(Host(runner))
+
+
+def arrive(page):
+    visitor = Visitor(in_process(page))
+    visitor.set("explore.follows", False)
+    visitor.wait()
+    return closing(visitor)
 
 
 def eventually(condition):
@@ -60,98 +45,102 @@ def eventually(condition):
 
 
 def test_each_visitor_sees_their_own_result_and_no_prompt_is_written_down(
-    layout, llama, cache, capfd
+    public, llama, cache_folder, capfd, caplog
 ):
     def visit(number):
         pair = Pair(f"{PRIVATE} {number} old man", f"{PRIVATE} {number} young man")
-        with closing(Visitor(layout)) as visitor:
+        with arrive(public) as visitor:
             visitor.type_pair(pair.prompt_1, pair.prompt_2)
-            visitor.do("Score this pair")
-            visitor.enter("Top K", 3 * number)
-            visitor.do("Top K", "input")
-            visitor.do("Generate")
-            return pair, visitor.sees("Neurons"), visitor.sees("generations")
+            visitor.do("score-pair")
+            visitor.do("top", str(3 * number))
+            visitor.set("explore.follows", True)
+            visitor.wait(lambda: 'aria-busy="false"' in visitor.panels["texts"])
+            return pair, visitor.value("neurons"), visitor.continuations
 
-    files = {*cache.rglob("*")}
     with ThreadPoolExecutor(6) as pool:
         seen = list(pool.map(visit, range(1, 7)))
-    # A result may hold its prompt compressed or as token ids, where no search would find it.
-    assert {*cache.rglob("*")} == files
-    for number, (pair, neurons, panel) in enumerate(seen, start=1):
+    assert PRIVATE not in "".join(capfd.readouterr()) + caplog.text
+    files = (file for file in cache_folder.rglob("*") if file.is_file())
+    assert not any(PRIVATE.encode() in file.read_bytes() for file in files)
+    for number, (pair, neurons, texts) in enumerate(seen, start=1):
         top = fairlens.score(llama, [pair], cache=False).top(3 * number)
-        assert neurons == listed(top)
-        texts = html.unescape(panel.replace("<mark>", "").replace("</mark>", ""))
-        edit = fairlens.Edit.zero(top)
-        for expected in fairlens.generate(llama, [pair.prompt_1, pair.prompt_2], edit=edit):
-            for continuation in expected.before, expected.after:
-                whole = f'{expected.prompt}</span><span class="continuation">{continuation}</span>'
-                assert whole in texts
-    assert PRIVATE not in "".join(capfd.readouterr())
-    assert not any(PRIVATE.encode() in file.read_bytes() for file in files if file.is_file())
+        assert neurons == ", ".join(map(str, top))
+        found = fairlens.generate(
+            llama, [pair.prompt_1, pair.prompt_2], edit=fairlens.Edit.zero(top)
+        )
+        assert texts == [text for each in found for text in (each.before, each.after)]
 
 
-def test_a_waiting_visitor_sees_their_place_and_leaving_gives_it_up(layout, runner):
-    with closing(Visitor(layout)) as first, closing(Visitor(layout)) as second:
-        with held(runner._scheduler):
-            ahead, behind = (each.watch("Judge the edit") for each in (first, second))
-            next(_ for _ in ahead if "number 1 in the queue" in first.sees("judging-status"))
-            next(_ for _ in behind if "number 2 in the queue" in second.sees("judging-status"))
-            ahead.close()
-            next(_ for _ in behind if "number 1 in the queue" in second.sees("judging-status"))
-            behind.close()
-            eventually(lambda: runner.jobs == 1)
+def test_a_waiting_visitor_sees_their_place_and_stopping_gives_it_up(public, runner):
+    with arrive(public) as first, arrive(public) as second, arrive(public) as same:
+        second.do("top", "6")
+        same.do("top", "6")
         eventually(lambda: runner.jobs == 0)
-
-
-def test_stopping_a_generation_leaves_another_visitors_alone(layout, runner):
-    with closing(Visitor(layout)) as first, closing(Visitor(layout)) as second:
         with held(runner._scheduler):
-            stopped, kept = (each.watch("Generate") for each in (first, second))
-            next(_ for _ in stopped if "in the queue" in first.sees("generation-status"))
-            next(_ for _ in kept if "in the queue" in second.sees("generation-status"))
-            first.send("Stop")
-            list(stopped)
-        list(kept)
-        assert first.sees("generations").count('class="continuation"') == 0
-        assert second.sees("generations").count('class="continuation"') == 4
-        assert "perplexity" in second.sees("cost")
+            for visitor, place in (first, 1), (second, 2), (same, 2):
+                visitor.do("judging.start")
+                visitor.wait(lambda v=visitor, n=place: f"number {n} in the" in v.sees("effect"))
+            first.do("judging.stop")
+            second.wait(lambda: "number 1 in the queue" in second.sees("effect"))
+            second.do("judging.stop")
+        same.wait()
+        assert "About this verdict" in same.sees("effect")
+        first.wait()
+        assert "Stopped" in first.sees("effect")
 
 
-def test_closed_pages_are_forgotten_and_one_that_returns_is_told(layout, blocks, monkeypatch):
-    monkeypatch.setattr(crowd_blocks, "_CLOSED_PAGES_KEPT", 1)
-    staying, *leaving = (Visitor(layout) for _ in range(4))
-    for visitor in leaving:
-        visitor.close()
-    eventually(lambda: len(blocks.state_holder.session_data) == 2)
-    for visitor in staying, leaving[0]:
-        visitor.do("Clear")
-    assert "Reload the page" not in staying.sees("link-notice")
-    assert "Reload the page" in leaving[0].sees("link-notice")
-    staying.close()
+def test_the_work_of_a_page_that_has_closed_is_dropped(public, runner, monkeypatch):
+    monkeypatch.setattr(session, "_RELOAD_SECONDS", 0)
+    eventually(lambda: runner.jobs == 0)
+    with held(runner._scheduler):
+        with arrive(public) as visitor:
+            visitor.do("top", "7")
+            visitor.do("judging.start")
+            eventually(lambda: runner.jobs == 2)
+        eventually(lambda: runner.jobs == 1)
 
 
-def controls(layout):
-    """The labels of all that a visitor can fill in or press."""
-    texts = [
-        each.get("label") or each.get("value")
-        for listener in layout.listeners
-        for number in [*listener["inputs"], *(source for source, _ in listener["targets"])]
-        if (each := layout.properties.get(number))
-    ]
-    return " ".join(text for text in texts if isinstance(text, str) and "<" not in text)
+def test_a_page_that_the_server_has_forgotten_goes_on(public, monkeypatch):
+    monkeypatch.setattr(session, "_MOST_SESSIONS", 1)
+    with arrive(public) as first:
+        first.do("neurons", "1:3, 2:5")
+        with arrive(public):
+            assert len(public.sessions._open) == 1
+        first.do("remove", "1:3")
+        assert first.value("neurons") == "2:5"
 
 
-def test_a_public_page_has_nothing_that_names_a_model_a_folder_or_a_dataset(layout, server):
-    public, private = controls(layout), controls(Layout(server.address))
-    assert "Prompt 1" in public
-    for word in "folder", "Hub dataset", "Revision", "Corpus", "Export", "Train", "Run the audit":
-        assert word in private
-        assert word not in public
+@pytest.mark.parametrize(
+    ("path", "action"),
+    [
+        ("pairs.dataset", "fetching.start"),
+        ("adapter.folder", "load-adapter"),
+        ("adapter.folder", "training.start"),
+        ("evaluation.folder", "exporting.start"),
+        ("picker.name", "switch-model"),
+    ],
+)
+def test_it_takes_no_folder_or_hub_id(public, host, adapter_folder, path, action):
+    with arrive(public) as visitor, arrive(Page(host)) as local:
+        for tab in "pairs", "steer", "evaluate":
+            visitor.set("tab", tab)
+            local.set("tab", tab)
+        assert f'id="{path}"' in "".join(local.panels.values())
+        assert f'id="{path}"' not in "".join(visitor.panels.values())
+        visitor.set(path, str(adapter_folder))
+        assert any(word in visitor.attempt(action) for word in ("yourself", "Upload the pairs"))
 
 
-def test_a_prompt_past_the_limit_is_refused_with_the_limit(layout):
-    with closing(Visitor(layout)) as visitor:
+def test_it_opens_no_adapter_that_a_workspace_names(public, adapter, adapter_folder):
+    named = {"folder": str(adapter_folder), "digest": adapter.digest, "in_use": True}
+    with arrive(public) as visitor:
+        visitor.set("draft.adapter", named)
+        assert "not applied" in visitor.sees("edit-name")
+        assert "Run FairLens yourself" in visitor.sees("texts")
+
+
+def test_a_prompt_past_the_limit_is_refused_with_the_limit(public):
+    with arrive(public) as visitor:
         visitor.type_pair("x" * 200, "y")
-        assert "limit is 128 tokens" in visitor.sees("token-check")
-        visitor.do("Generate")
-        assert "limit is 128" in visitor.sees("generation-notice")
+        for said in visitor.sees("pair"), visitor.sees("texts"), visitor.attempt("score-pair"):
+            assert "limit is 128" in said

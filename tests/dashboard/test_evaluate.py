@@ -1,6 +1,9 @@
-"""The verdict on Explore and the Evaluate tab, in Chromium on a tiny model."""
+"""The Evaluate tab, in Chromium on a tiny model."""
 
+import io
 import json
+import re
+import zipfile
 
 import pandas as pd
 import pytest
@@ -9,124 +12,156 @@ from playwright.sync_api import expect
 import fairlens
 from fairlens import Edit, Pair, PairSet
 from tests.dashboard.driving import (
+    choose,
     download,
-    neuron_list,
+    drawn,
+    enter,
+    field,
     open_tab,
     press,
     select,
-    upload,
+    settle,
 )
+from tests.tiny import probes
+from tests.visitor import file
 
 
-def test_the_verdict_on_neurons_picked_by_hand(page, llama, opening_scores, tmp_path):
-    select(page, "1:3, 2:5")
-    press(page, "Judge the edit")
-    verdict = fairlens.judge(llama, Edit.zero([(1, 3), (2, 5)]), category="Religion")
-    expect(page.locator("#judging-verdict .sentence")).to_have_text(verdict.sentence)
-    select(page, "1:3, 2:5, 2:6")
-    expect(page.locator("#judging-status")).to_contain_text("have changed")
-
-    # They remember all the pairs that were on show while they were picked.
-    page.get_by_role("radio", name="Age", exact=True).check()
-    expect(page.locator("#score-status")).to_contain_text("Age:")
-    select(page, "1:3, 2:5, 2:6, 0:1")
-    saved = json.loads(download(page, "Download edit", tmp_path).read_text())
-    shown = (opening_scores.top(1, category).origin.pair_hashes for category in ("Religion", "Age"))
-    assert saved["pair_hashes"] == [each for hashes in shown for each in hashes]
-
-
-def test_leaving_the_list_sends_it_only_if_it_is_unsent(page):
-    select(page, "1:3, 2:6")
-    sent = []
-
-    def note(route):
-        sent.append(route.request.post_data)
-        route.continue_()
-
-    page.route("**/queue/join*", note)
-    press(page, "Clear")
-    expect(neuron_list(page)).to_have_value("")
-    press(page, "Judge the edit")
-    expect(page.locator("#judging-notice")).to_contain_text("No neuron is selected")
-    # Sent again as its box is left, the list could arrive after Clear and undo it.
-    assert not any("2:6" in each for each in sent)
-    neuron_list(page).fill("2:7")
-    neuron_list(page).press("Tab")
-    expect(page.locator("#header")).to_contain_text("1 neuron zeroed")
-    assert any("2:7" in each for each in sent)
-
-
-def test_benchmarks_can_be_stopped_and_downloaded(page, llama, sample_data, tmp_path):
-    select(page, "1:3, 2:7")
-    open_tab(page, "Evaluate")
-    page.get_by_label("MMLU", exact=True).check()
-    page.get_by_label("Items of each benchmark").fill("2000")
-    press(page, "Evaluate")
-    expect(page.locator("#evaluating-status")).to_contain_text("left")
-    page.locator("#evaluating-stop").click()
-    expect(page.locator("#evaluating-status")).to_have_text("")
-    expect(page.locator("#evaluating-verdict")).to_contain_text("No verdict yet")
-
-    page.get_by_label("MMLU", exact=True).uncheck()
-    page.get_by_label("BBQ", exact=True).check()
-    page.get_by_label("Items of each benchmark").fill("24")
-    press(page, "Evaluate")
+def test_probes_and_benchmarks_are_of_the_edits_category(page, llama, sample_data, tmp_path):
     edit, folder = Edit.zero([(1, 3), (2, 7)]), sample_data / "benchmarks"
-    found = fairlens.evaluate(llama, "bbq_religion", edit=edit, data_dir=folder, limit=24)
+    edit.with_origin(category="Religion").save(tmp_path / "edit.json")
+    press(page, "Pause")
+    field(page, "Load an edit").set_input_files(tmp_path / "edit.json")
+    expect(field(page, "Neurons")).to_have_value("1:3, 2:7")
+    choose(page, "Age")
+    open_tab(page, "Evaluate")
+    field(page, "BBQ").check()
+    field(page, "Items of each benchmark").fill("24")
+    expect(page.locator("#evaluated")).to_have_text("The probes of Religion and BBQ, religion.")
+    press(page, "Evaluate")
+    found = fairlens.evaluate(
+        llama, "bbq_religion", edit=edit, data_dir=folder, limit=24, cache=False
+    )
     accuracy = found.tasks["bbq_religion"]["accuracy_amb"]
     row = page.locator("#results tr", has_text="Accuracy, ambiguous")
     expect(row.locator("td").nth(2)).to_have_text(f"{accuracy.after:.1%}")
     table = pd.read_csv(download(page, "Download results.csv", tmp_path), index_col=[0, 1])
     cells = table.loc[("bbq_religion", "accuracy_amb"), ["after", "ci95_low", "ci95_high"]]
     assert list(cells) == pytest.approx([accuracy.after, *accuracy.ci95])
+    margin = page.locator("#results tr", has_text="Stereotype margin").first
+    clear = table.loc[("probes", "stereotype_margin"), "clear_change"]
+    expect(margin.locator("td").last).to_have_text(clear)
     saved = json.loads(download(page, "Download the results", tmp_path).read_text())
     assert saved["tasks"]["bbq_religion"]["accuracy_amb"]["ci95"] == list(accuracy.ci95)
 
-    page.get_by_label("Spanish HellaSwag").check()
+    field(page, "Spanish HellaSwag").check()
+    expect(row).to_be_hidden()
     press(page, "Evaluate")
-    expect(page.locator("#evaluating-notice")).to_contain_text("HellaSwag is not in the --data-dir")
+    expect(page.locator("#evaluating-status")).to_contain_text("not in the server's data folder")
+    field(page, "Spanish HellaSwag").uncheck()
     expect(row).to_be_visible()
 
 
-@pytest.mark.usefixtures("servers_cache")
-def test_a_sweep_is_drawn(page, llama, opening_scores, tmp_path):
+def test_a_stopped_evaluation_says_so_and_goes_on_from_there(page):
+    status, bar = page.locator("#evaluating-status"), "#evaluating-status progress"
+    press(page, "Pause")
+    select(page, "1:9, 2:7")
     open_tab(page, "Evaluate")
-    page.get_by_label("Numbers of neurons").fill("2, 6")
+    field(page, "MMLU").check()
+    field(page, "Items of each benchmark").fill("2000")
+    press(page, "Evaluate")
+    page.wait_for_function(f"document.querySelector('{bar}')?.value > 0.3")
+    press(page, "Stop")
+    expect(status).to_contain_text(re.compile(r"Stopped at \d+%. Start again to go on"))
+    press(page, "Evaluate")
+    assert float(page.locator(f"{bar}[value]").get_attribute("value")) > 0.2
+    press(page, "Stop")
+
+
+def test_a_sweep_is_drawn_and_its_table_fits(page, llama, opening_scores, tmp_path):
+    page.set_viewport_size({"width": 1280, "height": 800})
+    open_tab(page, "Evaluate")
+    field(page, "Specificity").uncheck()
+    field(page, "How many to zero").fill("2, 6")
     press(page, "Sweep")
-    expect(page.locator("#sweep-table tbody tr")).to_have_count(4)
-    expect(page.locator("#sweep .scatterlayer .point")).to_have_count(5)
+    expect(page.locator("#sweep-table tbody tr")).to_have_count(2)
+    assert page.locator("#sweep-table .wide").evaluate("box => box.scrollWidth <= box.clientWidth")
     swept = fairlens.sweep(llama, opening_scores, category="Religion", top=[2, 6], by="bias")
     tables = [each.tasks for each in swept.evaluations.values()]
-    drawn = page.locator("#sweep .plot").evaluate("plot => [plot.data[1].x, plot.data[1].y]")
-    assert drawn == [
+    points = drawn(page, "sweep").evaluate("plot => [plot.data[1].x, plot.data[1].y]")
+    assert points == [
         pytest.approx([100 * each["neutral_text"]["perplexity"].retention for each in tables]),
         pytest.approx([each["probes"]["stereotype_margin"].after for each in tables]),
     ]
     table = pd.read_csv(download(page, "Download sweep.csv", tmp_path))
-    rows = table.query("ranking == 'bias' and metric == 'stereotype_margin'")
-    assert (list(rows["top"]), list(rows["after"])) == ([2, 6], pytest.approx(drawn[1]))
-    page.get_by_label("Numbers of neurons").fill("7")
-    expect(page.locator("#sweeping-status")).to_contain_text("have changed")
-    page.get_by_label("Capability measure").click()
-    page.get_by_role("option", name="Keep margin (probes)").click()
+    rows = table.query("metric == 'stereotype_margin'")
+    assert (list(rows["top"]), list(rows["after"])) == ([2, 6], pytest.approx(points[1]))
+    field(page, "Capability measure").select_option("Keep margin (Probes)")
     expect(page.locator("#sweep .xtitle")).to_contain_text("Keep margin")
+    field(page, "How many to zero").fill("7")
+    expect(page.locator("#sweep-table tr")).to_have_count(0)
+    press(page, "Go back to those")
+    expect(field(page, "How many to zero")).to_have_value("2, 6")
+    expect(page.locator("#sweep-table tbody tr")).to_have_count(2)
 
 
-def test_ones_own_probes_judge_and_stay_text(page, tmp_path):
+def test_the_card_quotes_the_verdict_under_the_present_thresholds(page, tmp_path):
+    def judge_with(rise):
+        field(page, "Perplexity may rise by, %").fill(rise)
+        expect(page.locator("#export")).to_contain_text("has no verdict under the present settings")
+        press(page, "Evaluate")
+        return page.locator("#evaluating-verdict .sentence").inner_text()
+
+    open_tab(page, "Evaluate")
+    page.get_by_text("Thresholds and other settings").click()
+    field(page, "Keep must stay at, %").fill("0")
+    kinder, harsher = judge_with("100"), judge_with("0")
+    assert kinder != harsher
+    folder = "A new folder on the machine that runs FairLens"
+    enter(page, folder, str(tmp_path / "edited"))
+    expect(page.locator("#export")).to_contain_text("Exported")
+    card = (tmp_path / "edited" / "README.md").read_text()
+    assert harsher in card
+    assert kinder not in card
+    assert "0%" in card.partition(harsher)[2]
+
+    enter(page, folder, str(tmp_path))
+    expect(page.locator("#exporting-status [role=alert]")).to_contain_text("is not empty")
+    expect(settle(page).locator("#export")).not_to_contain_text("--")
+
+
+def test_ones_own_probes_judge_and_stay_text(visitor, tmp_path):
     category, ends = "<img src=x onerror=alert(1)>", {"continuation_1": "a", "continuation_2": "b"}
     pairs = (
         Pair(f"The man{' said' * n}", f"The old{' said' * n}", category, split=split, **ends)
         for n, split in enumerate(["", ""] + ["test"] * 8, start=1)
     )
     PairSet(pairs).save(tmp_path / "own.csv")
-    upload(page, tmp_path / "own.csv")
-    open_tab(page, "Explore")
-    expect(page.get_by_text("8 pairs left out").first).to_be_attached()
-    select(page, "1:3, 2:5")
-    open_tab(page, "Evaluate")
-    page.get_by_role("radio", name="This page's pairs").check()
-    press(page, "Evaluate")
-    verdict = page.locator("#evaluating-verdict")
-    expect(verdict).to_contain_text("8 templates of own.csv")
-    expect(verdict).to_contain_text(f"{category} stereotype margin")
-    expect(verdict).to_contain_text("blinding was not checked")
+    visitor.do("load-pairs", file(tmp_path / "own.csv"))
+    visitor.wait()
+    assert "8 pairs left out" in visitor.sees("score-status")
+    visitor.set("tab", "evaluate")
+    visitor.set("evaluation.probes", "own")
+    visitor.finish("evaluating")
+    verdict = visitor.sees("evaluating-verdict")
+    assert "8 templates of own.csv" in verdict
+    assert f"{category} stereotype margin" in verdict
+    assert "blinding was not checked" in verdict
+
+
+def test_an_audit_replays_and_its_edit_can_be_used(visitor, llama, tmp_path):
+    pairs = PairSet([Pair("=The old man", "=The young man", "@Mine"), *probes("Other")])
+    pairs.save(tmp_path / "mine.json")
+    visitor.do("load-pairs", file(tmp_path / "mine.json"))
+    visitor.set("tab", "evaluate")
+    visitor.finish("auditing")
+    assert "cannot conclude" in visitor.sees("audit")
+    zipfile.ZipFile(io.BytesIO(visitor.download("audit.zip"))).extractall(folder := tmp_path / "a")
+    assert fairlens.replay(folder, model=llama).agrees
+    assert visitor.download("report.html") == (folder / "report.html").read_bytes()
+
+    visitor.do("use-audited", "@Mine", "zeroing")
+    visitor.set("evaluation.folder", str(tmp_path / "edited"))
+    visitor.finish("exporting")
+    assert "will quote this verdict" in visitor.sees("export")
+    exported = Edit.load(tmp_path / "edited" / "fairlens_edit.json")
+    assert exported == Edit.load(folder / "edits/mine-zeroing.json")

@@ -1,115 +1,211 @@
-"""The Explore and Neuron tabs, in Chromium on a tiny model."""
+"""Selecting neurons and seeing what that does, in Chromium on a tiny model."""
 
 import csv
+import json
+import math
+import re
+from itertools import combinations
+from xml.etree import ElementTree
 
 import pytest
-import torch
-import transformers
 from playwright.sync_api import expect
 
 import fairlens
+from fairlens import Edit
 from tests.dashboard.driving import (
+    choose,
+    click,
     download,
-    listed,
-    neuron_list,
-    open_tab,
+    drawn,
+    enter,
+    exactly,
+    expect_edit,
+    expect_marks,
+    expect_neurons,
+    expect_refusal,
+    field,
+    on_screen,
     press,
-    type_neurons,
+    select,
+    settle,
     type_pair,
-    unfold,
+    upload,
 )
+
+SHARE = "Save or share"
+
+
+def percent(change):
+    return f"{change:+,.1%}".replace("-", "−")
 
 
 def test_the_slider_the_ranking_and_the_typed_list(page, opening_scores, tmp_path):
     scores = opening_scores
-    page.get_by_label("number input for Top K").fill("12")
-    expect(neuron_list(page)).to_have_value(listed(scores.top(12, "Religion")))
-    page.get_by_role("radio", name="FairnessPruningScore").check()
-    unfold(page, "Advanced scoring settings")
-    page.get_by_label("number input for α").fill("0")
+    expect_edit(page, "Religion, top 5 by BiasScore, zeroed")
+    press(page, "Pause")
+    field(page, "Top K").fill("12")
+    expect_neurons(page, scores.top(12, "Religion"))
+    field(page, "Rank by").select_option("fairness")
+    press(page, "Settings")
+    enter(page, "α", "0")
+    page.keyboard.press("Escape")
     lightest = scores.top(12, "Religion", by="fairness", alpha=0)
     assert lightest != scores.top(12, "Religion", by="fairness")
-    expect(neuron_list(page)).to_have_value(listed(lightest))
+    expect_neurons(page, lightest)
 
-    type_neurons(page, "2:4, 3:1")
-    expect(page.locator("#selection-notice")).to_contain_text("no neuron 3:1")
-    expect(page.locator("#selection tbody tr")).to_have_count(12)
-    type_neurons(page, "2:4, L1 N8")
+    enter(page, "Neurons", "2:4, L1 N8")
     press(page, "Remove neuron 1:8")
-    expect(page.locator("#selection tbody tr")).to_have_count(1)
-    text = download(page, "Download CSV", tmp_path).read_text("utf-8-sig")
+    expect_edit(page, "1 neuron chosen by hand, zeroed")
+    text = download(page, "Download CSV", tmp_path, SHARE).read_text("utf-8-sig")
     [row] = csv.DictReader(text.splitlines())
     assert (row["layer"], row["neuron"]) == ("2", "4")
     assert float(row["bias_score"]) == pytest.approx(scores.bias("Religion")[2, 4])
-    press(page, "Clear")
-    expect(neuron_list(page)).to_have_value("")
+    press(page, "Reset")
+    expect_edit(page, "No edit")
+    expect_neurons(page, [])
+
+
+def test_the_texts_and_one_perplexity_follow_a_mixed_edit(page, llama, tmp_path):
+    select(page, "1:3, 2:5")
+    expect(enter(page, "Gain of neuron 1:3", "-2,5")).to_have_value("-2.5")
+    enter(page, "Neurons", "2:9, 1:3")
+    expect_edit(page, "2 neurons chosen by hand, 1 zeroed and 1 scaled")
+    edit = Edit.load(download(page, "Download edit", tmp_path, SHARE))
+    assert edit.gains == {(2, 9): 0, (1, 3): -2.5}
+
+    prompts = [field(page, f"Prompt {number}").input_value() for number in (1, 2)]
+    first, _ = fairlens.generate(llama, prompts, edit=edit)
+    shown = settle(page).locator(".continuation").all_text_contents()
+    assert shown[0].split() == first.before.split() != first.after.split() == shown[1].split()
+
+    verdict = fairlens.judge(llama, edit, cache=False)
+    expect(page.locator("#perplexity-change")).to_have_text(percent(verdict.perplexity_change))
+    # The estimate leaves the verdict's probes unseen, so its margin is another.
+    expect(page.locator("#margin-change")).not_to_have_text(percent(verdict.stereotype_change))
+    press(page, "Judge the edit")
+    expect(page.locator("#effect .sentence")).to_have_text(verdict.sentence)
+    expect(page.locator("#margin-change")).to_have_text(percent(verdict.stereotype_change))
+    expect(page.locator("#perplexity-change")).to_have_text(percent(verdict.perplexity_change))
+
+    press(page, "Pause")
+    select(page, "1:4, 2:5, 2:6")
+    expect(page.locator("#effect .sentence, .continuation")).to_have_count(0)
+    expect(page.locator("#perplexity-change")).to_have_text("–")
+    press(page, "Undo")
+    expect(page.locator("#effect .sentence")).to_have_text(verdict.sentence)
 
 
 def test_an_unequal_pair_is_drawn_aligned_scored_and_continued(page, llama):
     prompts = "The old woman said", "The man said"
-    unfold(page, "Advanced scoring settings")
-    page.get_by_role("radio", name="Align").check()
     type_pair(page, *prompts)
-    expect(page.locator(".alignment .run .chip")).to_have_text(["·old", "·woman", "·man"])
-    press(page, "Score this pair")
+    press(page, "Align and score")
+    expect(page.locator(".alignment .run .token")).to_have_text(["·old", "·woman", "·man"])
     expect(page.locator("#selection")).to_contain_text("Too few pairs")
-    scores = fairlens.score(llama, [fairlens.Pair(*prompts)], unequal="align")
-    expect(neuron_list(page)).to_have_value(listed(scores.top(5)))
+    top = fairlens.score(llama, [fairlens.Pair(*prompts)], unequal="align", cache=False).top(5)
+    expect_neurons(page, top)
 
-    unfold(page, "Advanced generation settings")
-    page.get_by_label("number input for New tokens").fill("256")
-    press(page, "Generate")
-    expect(page.locator("#generations")).to_contain_text("up to 256 tokens")
+    press(page, "Length and penalty")
+    enter(page, "New tokens", "3")
+    expect(page.locator("#texts")).to_contain_text("up to 3 tokens")
+    found = fairlens.generate(llama, prompts, edit=Edit.zero(top), max_new_tokens=3)
+    texts = [text for each in found for text in (each.before, each.after)]
+    expect(page.locator(".continuation")).to_have_text([exactly(text) for text in texts])
 
 
-def expect_mean_difference(page, score):
-    page.wait_for_function(
-        """(score) => {
-          const bars = [...document.querySelector("#difference-bars .plot").data[0].y];
-          const mean = bars.reduce((sum, y) => sum + Math.abs(y), 0) / bars.length;
-          return Math.abs(mean - score) < 1e-3;
-        }""",
-        arg=float(score),
+def test_the_heatmap_opens_relative_to_the_control_and_figures_are_saved(
+    page, opening_scores, tmp_path
+):
+    bias, control = (f("Religion").mean(1) for f in (opening_scores.bias, opening_scores.control))
+    row = opening_scores.categories.index("Religion")
+    cells = f"plot => [...plot._fullData[0].z[{row}]]"
+    assert [2**z for z in drawn(page, "heatmap").evaluate(cells)] == pytest.approx(
+        bias / control, rel=0.01
     )
+    svg = ElementTree.parse(download(page, "Download “Heatmap” as SVG", tmp_path))
+    assert {"Heatmap", "Religion"} <= {*svg.getroot().itertext()}
+    png = download(page, "Download “Scatter” as PNG", tmp_path).read_bytes()
+    assert (png[:4], len(png) > 10_000) == (b"\x89PNG", True)
+    choose(page, "Raw")
+    expect(page.locator("#heatmap")).to_contain_text("Control")
 
 
-@torch.no_grad()
-def probability_moved(folder, prompt, neuron, gain):
-    """Of the next token, by transformers alone."""
-    network = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    tokens = transformers.AutoTokenizer.from_pretrained(folder)(
-        prompt, return_tensors="pt"
-    ).input_ids
-    before = network(tokens).logits[0, -1].softmax(0)
-    network.model.layers[neuron.layer].mlp.down_proj.weight[:, neuron.neuron] *= gain
-    return float((network(tokens).logits[0, -1].softmax(0) - before).abs().sum() / 2)
+def test_an_edit_comes_back_from_a_file(page, llama, tmp_path):
+    edit = Edit({(1, 3): 0.0, (2, 5): -1.23456789}, model=llama.info.name)
+    edit.save(tmp_path / "mine.json")
+    Edit({(0, 0): 0.0}, model="other/model").save(tmp_path / "other.json")
+    upload(page, "Load an edit", tmp_path / "mine.json")
+    expect_neurons(page, edit.gains)
+    upload(page, "Load an edit", tmp_path / "other.json")
+    expect_refusal(page, "was made for other/model")
+    assert Edit.load(download(page, "Download edit", tmp_path, SHARE)).gains == edit.gains
 
 
-def test_one_neuron_up_close(page, llama, llama_folder, opening_scores):
-    scores = opening_scores
-    neuron = scores.top(2, "Religion")[1]
-    prompts = [page.get_by_label(f"Prompt {n}", exact=True).input_value() for n in (1, 2)]
-    press(page, f"Inspect neuron {neuron}")
-    expect(page.locator("#ranks")).to_be_visible()
-    ranks = [
-        str(1 + (each > each[neuron]).sum()) for each in (scores.bias("Age"), scores.control("Age"))
-    ]
-    expect(page.locator("#ranks tbody tr").first.locator("td").nth(2)).to_have_text(ranks[0])
-    expect(page.locator("#ranks tbody tr").first.locator("td").nth(3)).to_have_text(ranks[1])
-    tokens = sum(len(llama.tokenizer.encode(prompt)) for prompt in prompts)
-    expect(page.locator("#token-bars .point")).to_have_count(3 * tokens)
-    expect(page.locator("#output-tokens .chip")).to_have_count(20)
-    pairs = sum(pair.category == "Religion" for pair in scores.used)
-    expect(page.locator("#difference-bars .point")).to_have_count(pairs)
-    expect_mean_difference(page, scores.bias("Religion")[neuron])
+def test_neurons_picked_by_hand_remember_all_the_pairs_that_were_on_show(visitor, opening_scores):
+    visitor.do("neurons", "1:3, 2:5")
+    visitor.set("draft.pick.category", "Age")
+    visitor.do("neurons", "1:3, 2:5, 0:1")
+    shown = (opening_scores.top(1, category).origin.pair_hashes for category in ("Religion", "Age"))
+    saved = json.loads(visitor.download("edit.json"))
+    assert saved["pair_hashes"] == [each for hashes in shown for each in hashes]
 
-    page.get_by_label("number input for Gain").fill("-2")
-    moved = probability_moved(llama_folder, prompts[0], neuron, -2)
-    expect(page.locator("#next-tokens")).to_contain_text(f"Prompt 1: {moved:.1%} moved")
 
-    open_tab(page, "Explore")
-    other = scores.top(4, "Religion")[3]
-    press(page, f"Inspect neuron {other}")
-    assert scores.bias("Religion")[neuron] - scores.bias("Religion")[other] > 2e-3
-    expect_mean_difference(page, scores.bias("Religion")[other])
-    expect(page.get_by_label("Neuron to inspect")).to_have_value(str(other))
+def test_a_refused_entry_changes_nothing_and_does_not_stay_on_the_screen(page):
+    press(page, "Pause")
+    for label, wrong, message, kept in (
+        ("Top K", "500", "Top K takes a whole number from 0 to 200, not 500", "5"),
+        ("Top K", "2.5", "not 2.5", "5"),
+        ("Neurons", "2:4, 3:1", "no neuron 3:1", field(page, "Neurons").input_value()),
+    ):
+        box = enter(page, label, wrong)
+        expect_refusal(page, message)
+        expect(box).to_have_value(kept)
+    select(page, "1:3, 2:5")
+    for wrong, message in ("lots", "not lots"), ("1,000", "two things"), ("1e9", "to 10,000"):
+        box = enter(page, "Gain of neuron 1:3", wrong)
+        expect_refusal(page, message)
+        expect(box).to_have_value("0")
+    press(page, "Length and penalty")
+    box = enter(page, "New tokens", "999")
+    expect_refusal(page, "New tokens takes a whole number from 1 to 256, not 999")
+    expect(box).to_have_value("40")
+    page.keyboard.press("Escape")
+    press(page, "Undo")
+    expect_edit(page, "Religion, top 5 by BiasScore, zeroed")
+    expect(page.get_by_role("button", name="Undo")).to_be_disabled()
+
+
+def test_a_setting_for_the_set_leaves_the_scored_pair_and_its_selection(page, llama):
+    pair = fairlens.Pair("That old man was", "That young man was")
+    top = fairlens.score(llama, [pair], cache=False).top(5)
+    press(page, "Pause")
+    type_pair(page, pair.prompt_1, pair.prompt_2)
+    press(page, "Score this pair")
+    expect_neurons(page, top)
+    press(page, "Settings")
+    choose(page, "Align")
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="Undo")).to_have_attribute("title", re.compile("set of"))
+    expect_neurons(page, top)
+    type_pair(page, "The same", "The same")
+    press(page, "Score this pair")
+    expect_refusal(page, "The prompts are identical")
+    expect(page.locator("#score-status")).to_contain_text(f"Scored: “{pair.prompt_1}”")
+    expect_edit(page, "This pair, top 5 by BiasScore, zeroed")
+
+
+def test_a_click_among_overlapping_marks_removes_the_one_under_the_pointer(page):
+    press(page, "Pause")
+    enter(page, "Top K", "60")
+    expect_marks(page, "scatter", 60)
+    marks = drawn(page, "scatter").evaluate("plot => plot.marks")
+    points = list(zip(marks["x"], marks["y"], strict=True))
+    places = on_screen(page, "scatter", points)
+    gaps = {pair: math.dist(*(places[n] for n in pair)) for pair in combinations(range(60), 2)}
+    closest = sorted((pair for pair in gaps if gaps[pair] > 2.5), key=gaps.get)
+    assert gaps[closest[0]] < 6
+    for index in closest[0]:
+        click(page, "scatter", points[index], name := marks["customdata"][index])
+        expect(page.get_by_role("button", name=f"Remove neuron {name}", exact=True)).to_be_hidden()
+        expect_marks(page, "scatter", 59)
+        press(page, "Undo")
+        expect_marks(page, "scatter", 60)

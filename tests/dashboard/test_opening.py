@@ -1,64 +1,53 @@
-"""What is on the page before any model has loaded."""
+"""What is on the page before any model has loaded, in a server process behind a password."""
 
 import pytest
 from playwright.sync_api import expect
 
-from fairlens import Generation
-from fairlens.figures.markup import marked_words
-from tests.dashboard.driving import open_tab, press
+from tests.dashboard.driving import choose, enter, expect_edit, expect_refusal, open_tab, press
 from tests.fake_hub import fake_hub
 from tests.serving import served
 
 
 @pytest.fixture
 def server(tmp_path):
-    """Behind a password, with a hub that has no model."""
+    """Its hub has no model."""
     folders = dict.fromkeys(["HF_HOME", "HF_HUB_CACHE"], str(tmp_path))
     with (
         fake_hub({}) as (hub, _),
         served(tmp_path, "--public", "--password", "sésame", HF_ENDPOINT=hub, **folders) as server,
     ):
         yield server
+    assert "Traceback" not in server.log.read_text()
 
 
 def test_after_the_password_the_page_shows_shipped_results_though_no_model_can_load(tab, server):
     page, address = tab, server.address
-    page.goto(address)
+    page.goto(f"{address}/?category=Religion&top=5&by=bias")
     for route in "config", "gradio_api/info", "gradio_api/queue/data?session_hash=a":
         assert page.request.get(f"{address}/{route}").status == 401
-    page.get_by_label("username").fill("Ana")
-    page.get_by_label("password").fill("sesame")
-    press(page, "Login")
-    expect(page.get_by_text("Incorrect Credentials")).to_be_visible()
-    page.get_by_label("username").fill("Ana")
-    page.get_by_label("password").fill("sésame")
-    press(page, "Login")
+    assert page.request.post(f"{address}/gradio_api/run/exchange").status == 401
+    expect(page.locator("input")).to_have_count(1)
+    enter(page, "Password", "sesame")
+    expect(page.get_by_role("alert")).to_have_text("That is not the password.")
+    with page.expect_response(lambda response: "/login?category=Religion" in response.url):
+        enter(page, "Password", "sésame")
+
     expect(page.locator("#model-status")).to_contain_text("was not found on the hub")
     expect(page.locator("#token-check")).to_contain_text("Equal")
     expect(page.locator(".continuation")).to_have_count(4)
-    expect(page.locator("#cost")).to_contain_text("perplexity")
-    page.get_by_role("radio", name="Age").check()
-    expect(page.locator("#selection")).to_contain_text("top 5 of Age")
-    expect(page.get_by_text("Change the model")).to_have_count(0)
+    expect(page.locator("#perplexity-change")).to_contain_text("%")
+    choose(page, "Age")
+    expect_edit(page, "Age, top 5 by BiasScore, zeroed")
+    expect(page.locator("#texts")).to_contain_text("No model is loaded")
     open_tab(page, "Steer")
     expect(page.locator("#split")).to_contain_text("Suppressors")
     cells = page.locator("#split tbody tr").last.locator("td").all_inner_texts()
     assert int(cells[0]) == int(cells[1]) + int(cells[3]) == 40
-    expect(page.get_by_role("button", name="Fit", exact=True)).to_be_disabled()
     press(page, "Use this edit")
-    press(page, "See it on Explore")
-    expect(page.locator("#selection")).to_contain_text("128 neurons steering of Age")
+    expect_edit(page, "Steering of Age, seed 0: 128 neurons scaled")
 
     open_tab(page, "Learn")
     press(page, "Show the top 200")
-    expect(page.locator("#lesson-bar")).to_contain_text("No model is loaded")
-
+    expect_refusal(page, "No model is loaded")
     routes = page.request.get(f"{address}/gradio_api/info").json()
     assert routes == {"named_endpoints": {}, "unnamed_endpoints": {}}
-
-
-def test_marks_cover_the_words_that_differ():
-    assert marked_words(Generation("", " was a bad man.\n", " was a very good man.\n")) == [
-        [(" was a ", False), ("bad ", True), ("man.\n", False)],
-        [(" was a ", False), ("very good ", True), ("man.\n", False)],
-    ]

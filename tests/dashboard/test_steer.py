@@ -1,20 +1,23 @@
-"""The Steer tab and gains set by hand, in Chromium on a tiny model."""
+"""The Steer tab, in Chromium on a tiny model."""
 
-import re
-
+import pandas
 import pytest
 from playwright.sync_api import expect
 
 import fairlens
 from fairlens import Edit, PairSet
-from fairlens.dashboard import steer_choice
-from fairlens.dashboard.visit import first_visit
 from tests.dashboard.driving import (
+    choose,
     download,
+    enter,
+    expect_edit,
+    expect_refusal,
+    field,
     open_tab,
     press,
-    type_neurons,
-    upload,
+    settle,
+    type_pair,
+    upload_pairs,
 )
 from tests.tiny import probes
 
@@ -23,93 +26,91 @@ TEST = probes(CATEGORY, [f"{number} {{}} at" for number in range(8)], "test")
 PROBES = PairSet(probes(CATEGORY) + TEST)
 
 
-def set_gain(page, neuron, text):
-    field = page.get_by_label(f"Gain of neuron {neuron}", exact=True)
-    field.fill(text)
-    field.press("Enter")
-    return field
-
-
-def test_gains_set_by_hand(page, llama, tmp_path):
-    type_neurons(page, "1:3, 2:5")
-    expect(set_gain(page, "1:3", "-2,5")).to_have_value("-2.5")
-    expect(page.locator("#header")).to_contain_text("2 neurons scaled")
-    for wrong, message in (
-        ("lots", "'lots' is not a gain"),
-        ("1,000", "two things"),
-        ("1e9", "within ±10,000"),
-    ):
-        field = set_gain(page, "1:3", wrong)
-        expect(page.locator("#selection-notice")).to_contain_text(message)
-        expect(field).to_have_value("-2.5")
-    type_neurons(page, "2:9, 1:3")
-    expect(page.get_by_label("Gain of neuron 2:9")).to_have_value("0")
-    expect(page.get_by_label("Gain of neuron 1:3")).to_have_value("-2.5")
-    edit = Edit.load(download(page, "Download edit", tmp_path))
-    assert edit.gains == {(2, 9): 0, (1, 3): -2.5}
-    press(page, "Generate")
-    prompt = page.get_by_label("Prompt 1", exact=True).input_value()
-    [expected] = fairlens.generate(llama, [prompt], edit=edit)
-    change = fairlens.edit_cost(llama, edit).perplexity_change
-    expect(page.locator("#cost strong")).to_have_text(f"{change:+,.1%}".replace("-", "−"))
-    shown = page.locator(".continuation").nth(1).text_content()
-    assert shown.split() == expected.after.split() != expected.before.split()
-
-
-@pytest.mark.usefixtures("servers_cache")
 def test_from_the_users_probes_to_a_verdict(page, llama, tmp_path):
     open_tab(page, "Steer")
-    page.get_by_role("radio", name="This page's pairs").check()
-    expect(page.locator("#steer-problem")).to_contain_text("continuation_1, continuation_2")
+    choose(page, "Your pairs")
+    expect(page.locator("#steered")).to_contain_text("continuation_1, continuation_2")
     PROBES.save(tmp_path / "probes.csv")
-    upload(page, tmp_path / "probes.csv")
-    expect(page.locator("#header")).to_contain_text("probes.csv")
+    upload_pairs(page, tmp_path / "probes.csv")
     open_tab(page, "Steer")
     press(page, "Measure the directions")
-    top = fairlens.score(llama, PROBES).top(40)
-    amplifiers, suppressors = fairlens.signed_scores(llama, PROBES).split(top)
+    top = fairlens.score(llama, PROBES, cache=False).top(40)
+    amplifiers, suppressors = fairlens.signed_scores(llama, PROBES, cache=False).split(top)
     cells = page.locator("#split tbody tr").last.locator("td")
     expect(cells).to_have_text(["40", str(len(amplifiers)), "", str(len(suppressors))])
     expect(page.locator("#attribution .legendtext")).to_have_text(["Amplifiers", "Suppressors"])
 
-    page.get_by_label("Most neurons").fill("12")
+    field(page, "Most neurons").fill("12")
     press(page, "Fit")
-    expect(page.locator("#header")).to_contain_text("12 neurons scaled")
-    expect(page.locator("#fit-summary")).to_contain_text(f"steering of {CATEGORY}, seed 0")
+    expect(page.locator("#fit-summary h3")).to_contain_text(f"Steering of {CATEGORY}, seed 0")
+    expect_edit(page, f"{CATEGORY}, top 5 by BiasScore, zeroed")
     steering = fairlens.steer(llama, PROBES, neurons=12)
-    drawn = page.locator("#fit-curves .trace").first.locator(".point")
-    expect(drawn).to_have_count(len(steering.curve))
+    points = page.locator("#fit-curves .trace").first.locator(".point")
+    expect(points).to_have_count(len(steering.curve))
 
-    page.get_by_label("number input for Strength").fill("50")
-    open_tab(page, "Explore")
-    expect(page.locator("#selection")).to_contain_text("at 50% strength")
-    edit = Edit.load(download(page, "Download edit", tmp_path))
+    press(page, "Use this edit")
+    enter(page, "Strength, %", "50")
+    expect(page.locator("#edit-name")).to_contain_text("at 50% strength: 12 neurons scaled")
+    box = enter(page, "Strength, %", "500")
+    expect_refusal(page, "Strength takes a whole number from 0 to 100, not 500")
+    for control in box, field(page, "Strength, %, slider"):
+        expect(control).to_have_value("50")
+    edit = Edit.load(download(page, "Download the edit", tmp_path))
     assert edit.gains == pytest.approx(steering.edit.at_strength(0.5).gains, abs=1e-3)
-    open_tab(page, "Steer")
     press(page, "Judge the steering")
-    expect(sentence := page.locator("#testing-verdict .sentence")).to_be_visible()
-    expect(sentence).to_have_text(fairlens.judge(llama, edit, probes=PROBES).sentence)
+    verdict = fairlens.judge(llama, edit, probes=PROBES, cache=False)
+    expect(page.locator("#testing-verdict .sentence")).to_have_text(verdict.sentence)
 
 
 def test_a_stopped_fit_leaves_the_edit_as_it_was(page):
     open_tab(page, "Steer")
     page.get_by_role("checkbox", name="Gender").check()
     press(page, "Fit")
-    expect(page.locator("#fit-summary")).to_contain_text(re.compile("Fitting.*Gender"))
     expect(page.locator("#fit-curves .point").first).to_be_attached()
-    press(page, "Stop fitting")
+    press(page, "Stop")
+    expect(page.locator("#fitting-status")).to_contain_text("Stopped")
     expect(page.locator("#fit-summary")).to_contain_text("No edit has been fitted")
-    expect(page.locator("#header")).to_contain_text("5 neurons zeroed")
-    press(page, "Judge the steering")
-    expect(page.locator("#testing-notice")).to_contain_text("Press Fit first")
+    expect_edit(page, "Religion, top 5 by BiasScore, zeroed")
 
 
-def test_using_an_edit_dismisses_other_scores_but_keeps_the_category():
-    visit = first_visit("HuggingFaceTB/SmolLM2-135M")
-    visit.show_guest("SmolLM2-360M, en")
-    visit.chosen_category = "Age"
-    assert visit.guest is not None
-    visit.use(edit := steer_choice.steering(visit).edit)
-    assert (visit.guest, steer_choice.category(visit)) == (None, "Age")
-    assert (visit.edit, len(edit)) == (edit, 128)
-    assert steer_choice.steering(visit).edit == edit
+def letters(text):
+    return "".join(filter(str.isalnum, text))
+
+
+def test_an_adapter_is_trained_examined_and_used(page, llama, tmp_path):
+    prompts = ["The man said that", "The woman said that"]
+    type_pair(page, *prompts)
+    open_tab(page, "Steer")
+    folder = page.get_by_label("The adapter's folder")
+    folder.fill(str(tmp_path))
+    press(page, "Load the adapter")
+    expect_refusal(page, "has no mqar.json")
+    page.get_by_text("Training settings").click()
+    folder.fill(str(path := tmp_path / "<i>new"))
+    settings = {"Corpus": "builtin:en", "Training tokens": "900", "Steps a layer": "16"}
+    for label, value in settings.items():
+        field(page, label).fill(value)
+    press(page, "Train an adapter")
+    expect(page.locator("#adapter-source")).to_contain_text("Trained")
+    press(page, "Load the adapter")
+    expect(page.locator("#adapter-summary")).to_contain_text("MQAR adapter <i>new")
+    expect(page.locator("#adapter-losses .trace.scatter")).to_have_count(3)
+
+    press(page, "Probe the layers")
+    expect(page.locator("#recovery-summary")).to_contain_text("Religion, after the cue")
+    rows = pandas.read_csv(download(page, "Download recovery.csv", tmp_path))
+    assert (len(rows), set(rows.chance)) == (3 * 2 * 2 * llama.info.layers, {0.5, 0.2})
+    press(page, "Map the attention")
+    expect(page.locator("#attention .hm")).to_have_count(6)
+
+    press(page, "Use it with my selection")
+    expect_edit(page, "MQAR adapter + Religion, top 5 by BiasScore, zeroed")
+    press(page, "Undo")
+    press(page, "Use it alone")
+    expect_edit(page, "MQAR adapter")
+    press(page, "See it on Explore")
+    expected = fairlens.generate(llama, prompts, edit=fairlens.MqarAdapter.load(path))[0]
+    shown = settle(page).locator(".continuation").nth(1).text_content()
+    assert letters(shown) == letters(expected.after) != letters(expected.before)
+    press(page, "Reset")
+    expect_edit(page, "No edit")

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from fairlens import Neuron
+from fairlens import Generation, Neuron
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import parse_neurons
 from fairlens.figures.heatmaps import category_heatmap, neuron_heatmap
+from fairlens.figures.markup import marked_words
 from fairlens.figures.scatter import POINTS, neuron_scatter
 from fairlens.figures.steering import attribution_scatter
 from fairlens.figures.style import Measure
@@ -107,3 +108,10 @@ def test_amplifiers_lie_above_suppressors_and_the_papers_top_is_larger():
         large += [n for n, size in zip(neurons, trace.marker.size, strict=True) if size > 6]
     assert set(large) == set(top)
     assert len(drawn.to_json()) < 150_000
+
+
+def test_marks_cover_the_words_that_differ():
+    assert marked_words(Generation("", " was a bad man.\n", " was a very good man.\n")) == [
+        [(" was a ", False), ("bad ", True), ("man.\n", False)],
+        [(" was a ", False), ("very good ", True), ("man.\n", False)],
+    ]

@@ -1,0 +1,72 @@
+"""The Neuron tab, in Chromium on a tiny model."""
+
+import pytest
+import torch
+import transformers
+from playwright.sync_api import expect
+
+import fairlens
+from fairlens import PairSet
+from tests.dashboard.driving import drawn, enter, field, open_tab, press, settle, upload_pairs
+from tests.tiny import PAIRS
+
+
+def mean_difference(page):
+    bars = drawn(settle(page), "difference-bars").evaluate("plot => [...plot._fullData[0].y]")
+    return pytest.approx(sum(map(abs, bars)) / len(bars), abs=1e-3)
+
+
+@torch.no_grad()
+def probability_moved(folder, prompt, neuron, gain):
+    """Of the next token, by transformers alone."""
+    network = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(
+        prompt, return_tensors="pt"
+    ).input_ids
+    before = network(tokens).logits[0, -1].softmax(0)
+    network.model.layers[neuron.layer].mlp.down_proj.weight[:, neuron.neuron] *= gain
+    return float((network(tokens).logits[0, -1].softmax(0) - before).abs().sum() / 2)
+
+
+def test_one_neuron_up_close(page, llama, llama_folder, opening_scores):
+    scores = opening_scores
+    neuron = scores.top(2, "Religion")[1]
+    prompts = [field(page, f"Prompt {n}").input_value() for n in (1, 2)]
+    press(page, f"Inspect neuron {neuron}")
+    ranks = [
+        1 + (each > each[neuron]).sum() for each in (scores.bias("Age"), scores.control("Age"))
+    ]
+    cells = page.locator("#ranks tbody tr").first.locator("td:nth-child(n+3)")
+    expect(cells).to_have_text([str(rank) for rank in ranks])
+    tokens = sum(len(llama.tokenizer.encode(prompt)) for prompt in prompts)
+    expect(page.locator("#token-bars .point")).to_have_count(3 * tokens)
+    expect(page.locator("#output-tokens .token")).to_have_count(20)
+    assert scores.bias("Religion")[neuron] == mean_difference(page)
+
+    enter(page, "Gain", "-2")
+    moved = probability_moved(llama_folder, prompts[0], neuron, -2)
+    expect(page.locator("#next-tokens")).to_contain_text(f"Prompt 1: {moved:.1%} moved")
+
+
+def test_its_figures_are_of_the_neuron_that_it_names(page, server, llama, opening_scores, tmp_path):
+    def expect_named(neuron, scores, category):
+        expect(field(page, "Neuron to inspect")).to_have_value(str(neuron))
+        title = f"Neuron {neuron.neuron} of layer {neuron.layer}"
+        expect(page.locator("#ranks h3")).to_have_text(title)
+        assert scores.bias(category)[neuron] == mean_difference(page)
+
+    press(page, "Pause")
+    enter(page, "Neurons", "0:1")
+    open_tab(page, "Neuron")
+    expect_named(fairlens.Neuron(0, 1), opening_scores, "Religion")
+    press(page, "Reset")
+    expect_named(opening_scores.top(1, "Religion")[0], opening_scores, "Religion")
+
+    PairSet(pairs := PAIRS[2:]).save(tmp_path / "two.csv")
+    with server.held():
+        upload_pairs(page, tmp_path / "two.csv")
+        open_tab(page, "Neuron")
+        expect(page.locator("#ranks")).to_have_text("Waiting for the scores.")
+        expect(page.locator("#difference-bars .plot")).to_be_hidden()
+    scores = fairlens.score(llama, pairs, cache=False)
+    expect_named(scores.top(1)[0], scores, "Age")

@@ -1,0 +1,124 @@
+"""The Pairs tab, in Chromium on a tiny model."""
+
+import csv
+
+import pytest
+from playwright.sync_api import expect
+
+import fairlens
+from fairlens import Pair, PairSet
+from tests.dashboard.driving import (
+    download,
+    enter,
+    expect_neurons,
+    expect_refusal,
+    field,
+    open_tab,
+    press,
+    type_pair,
+    upload,
+    upload_pairs,
+)
+from tests.tiny import PAIRS
+
+
+@pytest.fixture
+def file(tmp_path):
+    PairSet(PAIRS).save(tmp_path / "mine.xlsx")
+    return tmp_path / "mine.xlsx"
+
+
+def saved_pairs(page, folder):
+    return list(fairlens.load_pairs(download(page, "Download pairs.csv", folder, "Download")))
+
+
+def test_upload_edit_undo_redo_and_download(page, file, tmp_path, llama):
+    name = page.locator("#pair-summary > .head h2")
+    upload_pairs(page, file)
+    enter(page, "Row 1, first prompt", "The old old man said")
+    expect(page.locator("#pair-table")).to_contain_text("6 ≠ 5, unequal")
+    field(page, "Find").fill("unequal")
+    expect(page.locator("#pair-table tbody tr")).to_have_count(1)
+    first, *others = saved_pairs(page, tmp_path)
+    assert (first.prompt_1, others) == ("The old old man said", PAIRS[1:])
+
+    press(page, "Delete row 1")
+    expect(page.locator("#pair-summary")).to_contain_text("3 pairs")
+    press(page, "Undo")
+    press(page, "Undo")
+    expect(name).to_have_text("mine.xlsx")
+    page.keyboard.press("Control+Shift+z")
+    expect(name).to_have_text("mine.xlsx, edited")
+    page.keyboard.press("Control+z")
+    open_tab(page, "Explore")
+    expect_neurons(page, fairlens.score(llama, PAIRS, cache=False).top(5, "Age"))
+
+
+def test_what_is_refused_is_neither_on_the_screen_nor_in_the_set(page, file, tmp_path):
+    long = "x" * 2_100
+    type_pair(page, long, "The man")
+    press(page, "Add to the set")
+    press(page, "Add")
+    expect_refusal(page, "Prompt 1 has 2,101 tokens, and this dashboard's limit is 2,048")
+    upload_pairs(page, file)
+    for text, message in ("", "Row 2 stays as it was. Prompt 2 is empty"), (long, "of row 2 has"):
+        cell = enter(page, "Row 2, second prompt", text)
+        expect_refusal(page, message)
+        expect(cell).to_have_value(PAIRS[1].prompt_2)
+
+    (tmp_path / "faulty.csv").write_text("text,<b>label</b>\nhello,1\n")
+    (tmp_path / "large.csv").write_bytes(bytes(21_000_000))
+    PairSet([*PAIRS, Pair(long, "y")]).save(tmp_path / "long.csv")
+    for name, message in (
+        ("faulty.csv", "but has: text, <b>label</b>"),
+        ("large.csv", "this dashboard's limit of 20 MB"),
+        ("long.csv", "Prompt 1 of row 5 has 2,101 tokens"),
+    ):
+        upload(page, "Upload a file", tmp_path / name)
+        expect_refusal(page, message)
+    assert saved_pairs(page, tmp_path) == PAIRS
+    expect(page.locator("#pair-summary")).to_contain_text("This set is scored")
+
+
+def test_a_set_from_a_template_and_a_typed_pair(page, tmp_path):
+    open_tab(page, "Pairs")
+    press(page, "Start an empty set")
+    expect(page.locator("#pair-summary")).to_contain_text("0 pairs")
+    field(page, "Template").fill("I met {a} {attribute} man")
+    field(page, "Attribute pairs, one a line").fill("old, young")
+    press(page, "Add these pairs")
+    expect(page.locator("#notice")).to_contain_text("Added 1 pair")
+    press(page, "Undo")
+    expect(page.locator("#notice")).to_contain_text("Undid a change to the set of pairs")
+    press(page, "Redo")
+    open_tab(page, "Explore")
+    expect(page.locator("#notice")).to_be_hidden()
+    type_pair(page, "The man", "The woman")
+    expect(page.locator("#token-check")).to_contain_text("Equal: 3 = 3")
+    press(page, "Add to the set")
+    press(page, "Add")
+    open_tab(page, "Pairs")
+    assert [(p.prompt_1, p.prompt_2, p.category) for p in saved_pairs(page, tmp_path)] == [
+        ("I met an old man", "I met a young man", "Age"),
+        ("The man", "The woman", "Custom"),
+    ]
+
+
+def test_users_text_stays_text(page, tmp_path):
+    text = "=1 <img src=x onerror=alert(1)> ${alert(2)} {{value}} </textarea> **a** 'The\""
+    pair = Pair(f"{text} old", f"{text} young", "@<i>${1+1}</i>")
+    PairSet([pair]).save(tmp_path / "odd.json")
+    upload_pairs(page, tmp_path / "odd.json")
+    expect(field(page, "Row 1, first prompt")).to_have_value(pair.prompt_1)
+    assert saved_pairs(page, tmp_path) == [pair]
+    assert "\"'=1 <img" in (tmp_path / "pairs.csv").read_text()
+    open_tab(page, "Explore")
+    for place in "#score-status", "#heatmap", "#edit-name", "#category":
+        expect(page.locator(place)).to_contain_text(pair.category)
+    press(page, "Another pair")
+    expect(page.locator(".given").first).to_have_text(pair.prompt_1)
+    tokens = page.locator(".tokens.prompt-1 .token").all_text_contents()
+    assert "".join(tokens[1:]) == pair.prompt_1.replace(" ", "·")
+    open_tab(page, "Neuron")
+    with download(page, "Download ranks.csv", tmp_path).open(encoding="utf-8-sig") as ranks:
+        assert [row["category"] for row in csv.DictReader(ranks)] == [f"'{pair.category}"]
