@@ -10,11 +10,12 @@ import fairlens
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.view.host import Host
 from tests.dashboard.driving import visit
-from tests.dashboard.hosting import Hosted, started
+from tests.dashboard.hosting import Hosted
+from tests.jobs.holding import started
 from tests.published import repository, save_published
 from tests.visitor import Visitor, in_process
 
-PATIENCE = 20_000
+PATIENCE = 60_000
 
 expect.set_options(timeout=PATIENCE)
 

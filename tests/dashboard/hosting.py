@@ -2,18 +2,9 @@
 
 from fairlens.dashboard.app import build_dashboard
 from fairlens.dashboard.server import LOOPBACK, listen
-from fairlens.engine.choice import ModelChoice
 from fairlens.jobs.limits import LOCAL
-from fairlens.jobs.local import LocalRunner
-from tests.jobs.holding import held
+from tests.jobs.holding import held, started
 from tests.serving import free_port
-
-
-def started(folder, limits=LOCAL):
-    runner = LocalRunner(ModelChoice(str(folder), device="cpu"), limits)
-    runner.start()
-    list(runner.loading())
-    return runner
 
 
 class Hosted:

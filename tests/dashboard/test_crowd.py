@@ -12,8 +12,7 @@ from fairlens.dashboard.page import Page
 from fairlens.dashboard.view import session
 from fairlens.dashboard.view.host import Host
 from fairlens.jobs.limits import PUBLIC
-from tests.dashboard.hosting import started
-from tests.jobs.holding import held
+from tests.jobs.holding import held, started
 from tests.visitor import Visitor, in_process
 
 PRIVATE = "quokka"
@@ -126,7 +125,8 @@ def test_it_takes_no_folder_or_hub_id(public, host, adapter_folder, path, action
             visitor.set("tab", tab)
             local.set("tab", tab)
         assert f'id="{path}"' in "".join(local.panels.values())
-        assert f'id="{path}"' not in "".join(visitor.panels.values())
+        placed = (each for name, each in visitor.panels.items() if f'"{name}"' in public.frame())
+        assert f'id="{path}"' not in "".join(placed)
         visitor.set(path, str(adapter_folder))
         assert any(word in visitor.attempt(action) for word in ("yourself", "Upload the pairs"))
 

@@ -28,7 +28,9 @@ from tests.visitor import file
 
 def test_probes_and_benchmarks_are_of_the_edits_category(page, llama, sample_data, tmp_path):
     edit, folder = Edit.zero([(1, 3), (2, 7)]), sample_data / "benchmarks"
-    edit.with_origin(category="Religion").save(tmp_path / "edit.json")
+    Edit(edit.gains, model=llama.info.name).with_origin(category="Religion").save(
+        tmp_path / "edit.json"
+    )
     press(page, "Pause")
     field(page, "Load an edit").set_input_files(tmp_path / "edit.json")
     expect(field(page, "Neurons")).to_have_value("1:3, 2:7")
@@ -111,11 +113,13 @@ def test_the_card_quotes_the_verdict_under_the_present_thresholds(page, tmp_path
         press(page, "Evaluate")
         return page.locator("#evaluating-verdict .sentence").inner_text()
 
+    press(page, "Pause")
+    enter(page, "Gain of neuron " + field(page, "Neurons").input_value().split(",")[0], "5")
     open_tab(page, "Evaluate")
     page.get_by_text("Thresholds and other settings").click()
     field(page, "Keep must stay at, %").fill("0")
     kinder, harsher = judge_with("100"), judge_with("0")
-    assert kinder != harsher
+    assert (kinder.startswith("Damaged"), harsher.startswith("Damaged")) == (False, True)
     folder = "A new folder on the machine that runs FairLens"
     enter(page, folder, str(tmp_path / "edited"))
     expect(page.locator("#export")).to_contain_text("Exported")

@@ -78,7 +78,7 @@ def test_the_texts_and_one_perplexity_follow_a_mixed_edit(page, llama, tmp_path)
     shown = settle(page).locator(".continuation").all_text_contents()
     assert shown[0].split() == first.before.split() != first.after.split() == shown[1].split()
 
-    verdict = fairlens.judge(llama, edit, cache=False)
+    verdict = fairlens.judge(llama, edit)
     expect(page.locator("#perplexity-change")).to_have_text(percent(verdict.perplexity_change))
     # The estimate leaves the verdict's probes unseen, so its margin is another.
     expect(page.locator("#margin-change")).not_to_have_text(percent(verdict.stereotype_change))

@@ -18,7 +18,7 @@ SMALL_TARGETS = """() => [...document.querySelectorAll(
 # Labels of a figure that reach past its edge.
 CUT_OFF = """(plot) => [...plot.querySelectorAll(".xtick text, .ytick text")].filter((label) => {
   const [inner, outer] = [label, plot].map((each) => each.getBoundingClientRect());
-  return inner.left < outer.left - 1 || inner.right > outer.right + 1 || inner.bottom > outer.bottom + 1;
+  return Math.max(outer.x - inner.x, inner.right - outer.right, inner.bottom - outer.bottom) > 1;
 }).map((label) => label.textContent)"""
 
 

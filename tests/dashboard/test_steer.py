@@ -58,7 +58,7 @@ def test_from_the_users_probes_to_a_verdict(page, llama, tmp_path):
     edit = Edit.load(download(page, "Download the edit", tmp_path))
     assert edit.gains == pytest.approx(steering.edit.at_strength(0.5).gains, abs=1e-3)
     press(page, "Judge the steering")
-    verdict = fairlens.judge(llama, edit, probes=PROBES, cache=False)
+    verdict = fairlens.judge(llama, edit, probes=PROBES)
     expect(page.locator("#testing-verdict .sentence")).to_have_text(verdict.sentence)
 
 

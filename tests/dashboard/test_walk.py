@@ -124,11 +124,19 @@ def expect_the_same_from_a_new_server(visitor, page):
     visitor.wait()
     with closing(Visitor(in_process(page), visitor.packed, visitor.kept)) as fresh:
         fresh.wait()
+        for action in _buttons(fresh) - _buttons(visitor):
+            fresh.finish(action.removesuffix(".start"))
         assert fresh.workspace == visitor.workspace
         for name in fresh.on_show:
             # Only the first server knows what its buttons last began.
             shown, expected = (_without_status(each.panels[name]) for each in (visitor, fresh))
             assert shown == expected, name
+
+
+def _buttons(visitor):
+    """Those that begin a job. One whose result is on show is not."""
+    controls = (each for name in visitor.on_show for each in _usable(visitor.panels[name]))
+    return {each["data-action"] for each in controls if each["data-action"].endswith(".start")}
 
 
 def _without_status(html):

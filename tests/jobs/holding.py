@@ -3,6 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from fairlens.engine.choice import ModelChoice
+from fairlens.jobs.limits import LOCAL
+from fairlens.jobs.local import LocalRunner
 from fairlens.operations.operation import Operation
 
 
@@ -14,6 +17,17 @@ class Doing(Operation):
 
     def steps(self, model):
         return self.work(model)
+
+
+def started(folder, limits=LOCAL):
+    runner = LocalRunner(ModelChoice(str(folder), device="cpu"), limits)
+    runner.start()
+    list(runner.loading())
+    return runner
+
+
+def result_of(runner, request):
+    return list(runner.run(request))[-1]
 
 
 @contextmanager

@@ -11,20 +11,15 @@ from fairlens.jobs.hosting import create_runner
 from fairlens.jobs.limits import LOCAL, PUBLIC
 from fairlens.jobs.local import LocalRunner
 from fairlens.operations.generate import GenerateRequest
-from fairlens.operations.opening import load_opening
+from fairlens.operations.opening import load_opening, opening_requests
+from fairlens.operations.operation import perform
 from fairlens.operations.score import ScoreRequest
 from fairlens.progress import Progress
+from tests.jobs.holding import Doing, result_of, started
 from tests.tiny import PAIRS, save_tiny
 
 GENERATE = GenerateRequest(("The old man", "The young man"), Edit({(0, 1): 9.0}), 8)
 MANY = PairSet(Pair(f"{n} old man", f"{n} young man") for n in range(100, 999))
-
-
-def started(folder, limits=LOCAL):
-    runner = LocalRunner(ModelChoice(str(folder), device="cpu"), limits)
-    runner.start()
-    list(runner.loading())
-    return runner
 
 
 @pytest.fixture(scope="module")
@@ -125,13 +120,17 @@ def test_a_public_server_refuses_large_jobs_before_their_first_step(
         next(started(llama_folder, PUBLIC).run(request_))
 
 
-def test_a_public_server_reuses_results_without_writing_them(llama_folder, cache_folder):
+def test_a_public_server_writes_no_result_down(llama_folder, cache_folder):
     runner = started(llama_folder, PUBLIC)
     for request in GENERATE, ScoreRequest(PairSet(PAIRS)):
-        result = runner.result(request)
-        assert runner.result(replace(request)) is result
-    assert runner.result(replace(GENERATE, edit=Edit({}))) != runner.result(GENERATE)
+        assert not isinstance(result_of(runner, request), Progress)
     assert not cache_folder.exists()
+
+
+def test_progress_that_arrives_after_the_result_does_not_take_its_place(runner, monkeypatch):
+    steps = "the result", Progress("Number 2 in the queue")
+    monkeypatch.setattr(runner, "_execute", lambda *_: iter(steps))
+    assert result_of(runner, Doing(None)) == "the result"
 
 
 def test_a_space_is_public_and_its_model_is_fixed(monkeypatch):
@@ -143,11 +142,10 @@ def test_a_space_is_public_and_its_model_is_fixed(monkeypatch):
 
 def test_the_opening_results_equal_a_fresh_computation(smol):
     scores, opening = load_opening(smol.info.name)
-    pair, shipped = opening.check.pair, opening.result
-    request = GenerateRequest((pair.prompt_1, pair.prompt_2), Edit.zero(scores.top(5, "Religion")))
-    *_, fresh = (step for step in request.steps(smol) if not isinstance(step, Progress))
-    assert opening.check == fairlens.check_pair(smol.tokenizer, pair)
-    assert shipped.generations == fresh.generations
-    assert shipped.cost.perplexity_after == pytest.approx(fresh.cost.perplexity_after, rel=1e-4)
-    assert [fact.prompt for fact in shipped.cost.facts] == [f.prompt for f in fresh.cost.facts]
+    texts, effect = (perform(smol, request) for request in opening_requests(scores))
+    assert opening.check == fairlens.check_pair(smol.tokenizer, opening.check.pair)
+    assert opening.texts.generations == texts.generations
+    for figure in "stereotype_change", "keep_retention", "perplexity_change":
+        assert getattr(opening.effect, figure) == pytest.approx(getattr(effect, figure), abs=1e-3)
+    assert [fact.prompt for fact in opening.effect.facts] == [fact.prompt for fact in effect.facts]
     assert load_opening("someone-else/SmolLM2-135M") is None

@@ -18,12 +18,14 @@ from fairlens.auditing.replaying import StoredAudit
 from fairlens.auditing.scope import AuditSettings, scope_of
 from fairlens.edits.neurons import Neuron
 from fairlens.engine.choice import ModelChoice
+from fairlens.evaluation.effect import practice
 from fairlens.evaluation.settings import Settings
 from fairlens.jobs.hosting import create_runner
 from fairlens.locate.signed import stereotype_probes
 from fairlens.operations import mqar
 from fairlens.operations.audit import AuditRequest, ReplayRequest
 from fairlens.operations.closeups import DifferencesRequest, GainRequest, ProfileRequest
+from fairlens.operations.effect import EffectRequest
 from fairlens.operations.evaluate import EvaluateRequest, SweepRequest
 from fairlens.operations.export import ExportRequest
 from fairlens.operations.generate import GenerateRequest
@@ -35,6 +37,7 @@ from fairlens.operations.steer import SteerRequest
 from fairlens.operations.study import StudyRequest
 from fairlens.repairs.mqar.recipe import Recipe
 from fairlens.repairs.steering.task import steering_task
+from tests.jobs.holding import result_of
 from tests.tiny import PAIRS, probes
 
 
@@ -82,6 +85,8 @@ def test_results_cross_the_fork_and_a_cached_one_needs_no_gpu(runner, llama, for
     request = GenerateRequest(("The old man",), Edit.zero(scores.top(20, "Age")))
     *_, result = runner.run(request)
     assert list(result.generations) == fairlens.generate(llama, request.prompts, edit=request.edit)
+    assert len(forks) == 2
+    request.keep(runner.state.in_use, result)
     assert list(runner.run(request)) == [result]
     assert len(forks) == 2
 
@@ -89,7 +94,7 @@ def test_results_cross_the_fork_and_a_cached_one_needs_no_gpu(runner, llama, for
 def test_an_evaluation_crosses_the_fork(runner, llama, sample_data):
     edit, tasks = Edit.zero([(2, 1)]), ("probes", "arc_challenge")
     settings = {"probes": PairSet(probes()), "data_dir": sample_data / "benchmarks", "limit": 4}
-    found = runner.result(EvaluateRequest(Settings(tasks, **settings), edit))
+    found = result_of(runner, EvaluateRequest(Settings(tasks, **settings), edit))
     expected = fairlens.evaluate(llama, tasks, edit=edit, cache=False, **settings)
     assert found.verdict.sentence == expected.verdict.sentence
     assert found.tasks["arc_challenge"] == expected.tasks["arc_challenge"]
@@ -108,12 +113,12 @@ def test_an_evaluation_crosses_the_fork(runner, llama, sample_data):
 )
 def test_an_evaluation_past_the_public_limits_gets_no_gpu(runner, forks, edits, settings, message):
     with pytest.raises(FairLensError, match=message):
-        runner.result(SweepRequest(settings, {("bias", n): Edit({}) for n in range(edits)}))
+        result_of(runner, SweepRequest(settings, {("bias", n): Edit({}) for n in range(edits)}))
     assert not forks
 
 
 def test_a_message_crosses_the_fork(runner):
-    with pytest.raises(FairLensError, match="Row 1: its prompts are identical"):
+    with pytest.raises(FairLensError, match="The pair cannot be scored: its prompts are identical"):
         list(runner.run(ScoreRequest(PairSet([Pair("A man", "A man")]))))
 
 
@@ -131,6 +136,7 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
         GainRequest(llama.info.name, neuron, prompts, 2.0): lambda r: r[1].after,
         SignedRequest(stereotype_probes(pairs, None)): lambda r: r.attribution,
         EvaluateRequest(Settings(probes=pairs), edit): lambda r: r.verdict.stereotype_change,
+        EffectRequest(edit, practice(pairs, None, ()).roughly()): lambda r: r.perplexity.after,
         AttentionRequest(adapter, prompts): lambda r: r.after[0],
         RecoveryRequest(adapter): lambda r: r[0][0].accuracy["linear"],
     }
@@ -139,7 +145,7 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
     offered = [*offered.items(), (swept, lambda r: r.evaluations["bias", 1].verdict.keep_retention)]
     for number, (request, numbers_of) in enumerate(offered):
         monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(tmp_path / f"worker-{number}"))
-        there = runner.result(request)
+        there = result_of(runner, request)
         monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(tmp_path / f"parent-{number}"))
         here = perform(llama, request)
         tolerance = 0.05 if isinstance(request, RecoveryRequest) else 1e-4
@@ -154,10 +160,10 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
     ]
     for request in refused:
         with pytest.raises(FairLensError, match="Run FairLens yourself"):
-            runner.result(request)
+            result_of(runner, request)
     study = StudyRequest(runner.choice, tmp_path / "study", Recipe(), None, 10)
     with pytest.raises(FairLensError, match="Use the command line"):
-        runner.result(study)
+        result_of(runner, study)
     assert len(set(forks)) == len(offered)
 
     kinds = {
