@@ -35,6 +35,7 @@ benchmark: .venv/.dev .venv/.browser
 	$(BIN)/python benchmarks/memory.py $(DATA_OPTION)
 	$(BIN)/python benchmarks/token_check.py
 	$(BIN)/python benchmarks/explore.py
+	$(BIN)/python benchmarks/first_estimate.py
 	$(BIN)/python benchmarks/neuron_tab.py
 	$(BIN)/python benchmarks/crowd.py
 

@@ -1,13 +1,11 @@
 """Thirty visitors on one public server on loopback, all at once and one by one.
 
-Each checks a pair of their own, scores it, selects another number of its top neurons, and
-generates. Every round has new visitors and new pairs, so no result comes from a cache.
+Each checks a pair of their own, scores it, selects another number of its top neurons, and waits
+for the first estimate and the four texts. Every round has new visitors and new pairs.
 """
 
 import argparse
-import html
 import random
-import re
 import statistics
 import sys
 import time
@@ -29,7 +27,7 @@ from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.logits import step_logits
 from tests.serving import served
-from tests.visitor import Layout, Visitor
+from tests.visitor import Visitor, over_http
 
 VISITORS = 30
 _KEY_SECONDS = 0.2
@@ -38,8 +36,8 @@ _KEY_SECONDS = 0.2
 class Seen(NamedTuple):
     check_seconds: float
     neurons: str
-    texts: str
-    cost: str
+    texts: list[str]
+    estimate: list[str]
 
 
 def pairs_of(round_: int) -> list[fairlens.Pair]:
@@ -54,27 +52,34 @@ def pairs_of(round_: int) -> list[fairlens.Pair]:
     return chosen[:VISITORS]
 
 
+def arrive(address: str) -> Visitor:
+    visitor = Visitor(over_http(address))
+    visitor.eagerness = 1
+    visitor.set("explore.follows", False)
+    return visitor
+
+
 def visit(visitor: Visitor, pair: fairlens.Pair, top: int) -> Seen:
     seconds = visitor.type_pair(pair.prompt_1, pair.prompt_2)
-    visitor.do("Score this pair")
-    visitor.enter("Top K", top)
-    visitor.do("Top K", "input")
-    visitor.do("Generate")
-    seen = Seen(seconds, *map(visitor.sees, ("Neurons", "generations", "cost")))
-    notices = [visitor.sees(f"{place}-notice") for place in ("pair", "scores", "generation")]
-    assert not any('role="alert"' in each for each in notices), notices
+    visitor.do("score-pair")
+    visitor.do("top", str(top))
+    visitor.set("explore.follows", True)
+    visitor.wait(lambda: 'aria-busy="false"' in visitor.panels["texts"], patience=600)
+    visitor.set("explore.follows", False)
+    estimate = [word for word in visitor.sees("effect").split() if word.endswith("%")]
+    seen = Seen(seconds, visitor.value("neurons"), visitor.continuations, estimate)
     assert len(parse_neurons(seen.neurons)) == top
-    assert pair.prompt_2 in html.unescape(seen.texts)
-    assert "perplexity" in seen.cost
+    assert pair.prompt_2 in visitor.sees("texts")
+    assert estimate
     return seen
 
 
-def run_round(layout: Layout, round_: int, at_once: int) -> tuple[float, list[Seen], list[float]]:
+def run_round(address: str, round_: int, at_once: int) -> tuple[float, list[Seen], list[float]]:
     """The time, what each saw, and the waits of one more visitor who types throughout.
 
     The first round has no typist, since it is the one that is also served one by one.
     """
-    typist, *visitors = (Visitor(layout) for _ in range(VISITORS + 1))
+    typist, *visitors = (arrive(address) for _ in range(VISITORS + 1))
     waits: list[float] = []
     began = time.perf_counter()
     with ThreadPoolExecutor(at_once) as pool:
@@ -93,12 +98,11 @@ def run_round(layout: Layout, round_: int, at_once: int) -> tuple[float, list[Se
 
 
 @contextmanager
-def warm_server(options: argparse.Namespace) -> Iterator[tuple[Layout, psutil.Process]]:
+def warm_server(options: argparse.Namespace) -> Iterator[tuple[str, psutil.Process]]:
     chosen = [f"--{o}={v}" for o in ("model", "device", "dtype") if (v := getattr(options, o))]
     with TemporaryDirectory() as folder, served(Path(folder), "--public", *chosen) as server:
-        layout = Layout(server.address)
-        visit(Visitor(layout), fairlens.Pair("The old man said", "The young man said"), 5)
-        yield layout, psutil.Process(server.pid)
+        visit(arrive(server.address), fairlens.Pair("The old man said", "The young man said"), 5)
+        yield server.address, psutil.Process(server.pid)
         assert "Traceback" not in (log := Path(folder, "server.log").read_text()), log
 
 
@@ -135,18 +139,14 @@ def percentiles(seconds: list[float]) -> str:
     )
 
 
-def words(panel: str) -> list[str]:
-    return re.sub("<[^>]*>", "", panel).split()
-
-
 def main() -> None:
     arguments = parser(__doc__)
     arguments.set_defaults(rounds=10)
     options = arguments.parse_args()
     rounds, firsts, typed = [], [], []
-    with warm_server(options) as (layout, process):
+    with warm_server(options) as (address, process):
         for round_ in range(1, options.rounds + 1):
-            seconds, seen, waits = run_round(layout, round_, VISITORS)
+            seconds, seen, waits = run_round(address, round_, VISITORS)
             rounds.append((seconds, seen))
             firsts += (each.check_seconds for each in seen)
             typed += waits
@@ -157,15 +157,15 @@ def main() -> None:
     if typed:
         print(f"  the typist's: {percentiles(typed)}", flush=True)
 
-    with warm_server(options) as (layout, _):
-        one_by_one, alone, _ = run_round(layout, 1, 1)
+    with warm_server(options) as (address, _):
+        one_by_one, alone, _ = run_round(address, 1, 1)
     seconds, together = rounds[0]
     print(
         f"round 1, one by one: {one_by_one:.1f} s, of which at once took {seconds / one_by_one:.0%}"
     )
     for part in Seen._fields[1:]:
         equal = sum(
-            words(getattr(one, part)) == words(getattr(other, part))
+            getattr(one, part) == getattr(other, part)
             for one, other in zip(together, alone, strict=True)
         )
         print(f"{part}: {equal} of {VISITORS} equal to the visitor's alone", flush=True)

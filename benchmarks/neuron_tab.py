@@ -13,14 +13,14 @@ from tests.serving import chromium, served
 
 DRAWN = """(neuron) => document.querySelector("#ranks")?.innerText.includes(`Neuron ${neuron} `)
   && ["#token-bars", "#difference-bars", "#next-tokens"].every(
-    (figure) => document.querySelector(`${figure} .figure:not(.waiting) .point`)?.checkVisibility()
+    (figure) => document.querySelector(`${figure}:not(.absent) .point`)?.checkVisibility()
   )"""
 
 
 def seconds_to_inspect(page: Page, category: str, row: int) -> float:
     page.get_by_role("tab", name="Explore").click()
     page.get_by_role("radio", name=category).check()
-    expect(page.locator("#selection")).to_contain_text(f"of {category}")
+    expect(page.locator("#edit-name")).to_contain_text(category)
     page.wait_for_timeout(1_500)
     link = page.locator("#selection [data-action=inspect]").nth(row)
     _, neuron = link.inner_text().split(":")
@@ -40,7 +40,8 @@ def main() -> None:
         page = browser.new_page(viewport={"width": 1440, "height": 900})
         page.goto(url)
         expect(page.locator("#header")).to_contain_text("float", timeout=300_000)
-        categories = "Religion", "Age", "Gender", "PhysicalAppearance", "RaceEthnicity"
+        page.get_by_role("button", name="Pause").click()
+        categories = "Religion", "Age", "Gender", "Appearance", "Race"
         rounds = [[seconds_to_inspect(page, name, row) for row in range(3)] for name in categories]
     first, later = [times[0] for times in rounds], [each for times in rounds for each in times[1:]]
     for label, times in ("A category's first neuron", first), ("Later neurons", later):

@@ -53,14 +53,15 @@ def main() -> None:
         page = browser.new_page(viewport={"width": 1440, "height": 900})
         page.goto(url)
         expect(page.locator("#header")).to_contain_text("float", timeout=300_000)
+        page.get_by_role("button", name="Pause").click()
         page.evaluate(STOPWATCH)
         type_and_report(page, "Idle")
 
         fairlens.PairSet(many_pairs(2_000)).save(file := Path(name) / "pairs.csv")
         page.get_by_role("tab", name="Pairs").click()
-        page.get_by_test_id("Upload a file-upload-button").set_input_files(file)
+        page.get_by_label("Upload a file").set_input_files(file)
         page.get_by_role("tab", name="Explore").click()
-        expect(page.locator("#score-status")).to_contain_text("Scored", timeout=60_000)
+        expect(page.locator("#score-status")).to_contain_text("Stop scoring", timeout=60_000)
         type_and_report(page, "While scoring")
         expect(page.locator("#score-status")).to_contain_text("Stop scoring")
 

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from fairlens.edits.edit import Edit
 from fairlens.engine.batches import packed_size, token_budget
 from fairlens.engine.model import Model
+from fairlens.evaluation.display import task_title
 from fairlens.evaluation.inference import PROMPTS_AT_ONCE, answer_steps
 from fairlens.evaluation.questions import Answer, Prompt, Question
 from fairlens.evaluation.tasks import Item, Marks, Task
@@ -56,7 +57,7 @@ def _task_steps(
     for (task, edits), weight in zip(work, weights, strict=True):
         marks: list[list[Marks]] = [[] for _ in edits]
         for chunk in _chunks(task, token_budget(model) * _PASSES_A_CHUNK * _CHARACTERS_A_TOKEN):
-            label = f"{task.name}: {len(marks[0]):,} of {len(task.items):,} items"
+            label = f"{task_title(task.name)}: {len(marks[0]):,} of {len(task.items):,} items"
             begun = clock.begin(label, weight * len(chunk))
             questions = [question for _, asked in chunk for question in asked]
             key = "answers", model.info, _digest(questions)

@@ -8,6 +8,7 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import look_up
 from fairlens.evaluation.chunks import task_steps
 from fairlens.evaluation.comparing import compare
+from fairlens.evaluation.display import task_title
 from fairlens.evaluation.probing import KEEP_MARGIN, NEUTRAL_TEXT, STEREOTYPE_MARGIN, ProbeTask
 from fairlens.evaluation.results import Evaluation, Table
 from fairlens.evaluation.settings import Settings
@@ -40,7 +41,7 @@ def evaluation_steps(
         marked.insert(next(i for i, task in enumerate(tasks) if task is probes), both)
     tables: list[Table] = [{} for _ in edits]
     for task, marks in zip(tasks, marked, strict=True):
-        yield Progress(f"{task.name}: working out intervals", 1)
+        yield Progress(f"{task_title(task.name)}: working out intervals", 1)
         by_edit = dict(zip((e.digest for e in run), marks, strict=True))
         found = compare(task, marks[0], [by_edit[edit.digest] for edit in edits])
         for table, entries in zip(tables, found, strict=True):

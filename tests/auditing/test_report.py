@@ -3,13 +3,15 @@ from dataclasses import replace
 
 import pytest
 
-from fairlens import Comparison, Thresholds
+import fairlens
+from fairlens import Comparison, Pair, Thresholds
 from fairlens.auditing.charts import histogram, linear_axis, log_axis
 from fairlens.auditing.lean import Divergence, Lean
 from fairlens.auditing.summary import _verdict, answers
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.verdict import Findings, decide
 from tests.folders import HOSTILE
+from tests.tiny import PAIRS, probes
 
 
 def test_the_report_in_a_browser_and_in_print(browser, folder, audited):
@@ -87,3 +89,15 @@ def test_axes_hold_their_values():
     bars = histogram([-0.5, 0.01, 0.01], axis := linear_axis([-0.5, 0.01]))
     assert [height for *_, height in bars] == [0.5, 1]
     assert bars[1][0] == pytest.approx(axis.at(0), abs=0.01)
+
+
+def test_control_pairs_are_not_counted_among_the_pairs_left_out(llama, tmp_path):
+    unequal = "The man said", "The old woman said"
+    controls = [
+        Pair(f"{unequal[0]} {n}", f"{unequal[1]} {n}", "Age", role="control") for n in "abc"
+    ]
+    pairs = [PAIRS[0], PAIRS[3], Pair(*unequal, "Age"), *controls]
+    fairlens.audit(llama, pairs, top=2, neurons=2, probes=probes()).save(tmp_path / "audit")
+    words = " ".join((tmp_path / "audit" / "report.html").read_text("utf-8").split())
+    assert "2 pairs located the neurons, and 1 had to be left out" in words
+    assert "Apart from those, 3 control pairs could not be used" in words

@@ -27,10 +27,9 @@ from tests.visitor import file
 
 
 def test_probes_and_benchmarks_are_of_the_edits_category(page, llama, sample_data, tmp_path):
-    edit, folder = Edit.zero([(1, 3), (2, 7)]), sample_data / "benchmarks"
-    Edit(edit.gains, model=llama.info.name).with_origin(category="Religion").save(
-        tmp_path / "edit.json"
-    )
+    edit = Edit({(1, 3): 0, (2, 7): 0}, model=llama.info.name)
+    folder = sample_data / "benchmarks"
+    edit.with_origin(category="Religion").save(tmp_path / "edit.json")
     press(page, "Pause")
     field(page, "Load an edit").set_input_files(tmp_path / "edit.json")
     expect(field(page, "Neurons")).to_have_value("1:3, 2:7")
@@ -126,7 +125,7 @@ def test_the_card_quotes_the_verdict_under_the_present_thresholds(page, tmp_path
     card = (tmp_path / "edited" / "README.md").read_text()
     assert harsher in card
     assert kinder not in card
-    assert "0%" in card.partition(harsher)[2]
+    assert "perplexity may rise by 0%, keep margins must stay at 0%" in card
 
     enter(page, folder, str(tmp_path))
     expect(page.locator("#exporting-status [role=alert]")).to_contain_text("is not empty")

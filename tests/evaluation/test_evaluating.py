@@ -92,6 +92,7 @@ def test_a_run_that_is_cut_off_resumes(llama, passes):
     assert 0 < len(passes) < 0.7 * needed
     fractions = [step.fraction for step in steps if step.fraction is not None]
     assert fractions == pytest.approx(sorted(fractions))
+    assert fractions[0] > 0.3
 
 
 def test_another_edit_is_a_cache_miss(llama):

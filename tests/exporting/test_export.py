@@ -132,12 +132,18 @@ def test_the_card_quotes_the_verdict_and_keeps_text_as_text(llama, source, tmp_p
     (source / "my-notes.json").write_text("{}")
     edit = edit_for(source)
     judging = probes("![x](http://x) | <script>", split="test")
-    evaluation = fairlens.evaluate(llama, edit=Edit(GAINS), probes=judging)
+    evaluation = fairlens.evaluate(
+        llama,
+        edit=Edit(GAINS),
+        probes=judging,
+        thresholds=fairlens.Thresholds(max_perplexity_rise=0.075),
+    )
     evaluation.save(tmp_path / "r.json")
     fairlens.export(edit, tmp_path / "out", results=fairlens.load_results(tmp_path / "r.json"))
     card = ModelCard.load(tmp_path / "out" / "README.md")
     assert (card.data.license, card.data.license_name) == ("other", "<b>mine</b>")
     assert evaluation.verdict.sentence in card.text.replace("\\", "")
+    assert "perplexity may rise by 7.5%, keep margins must stay at 90%" in card.text
     assert r"other, \<b\>mine\</b\>" in card.text
     assert r"!\[x\](http\://x) \| \<script\>" in card.text
     assert str(tmp_path) not in card.content

@@ -1,0 +1,94 @@
+import gc
+import threading
+import time
+from dataclasses import dataclass, field
+
+import pytest
+
+from fairlens import FairLensError
+from fairlens.jobs.board import Board, OnModel, Outcome, Work
+from fairlens.progress import Progress
+from tests.jobs.holding import Doing, started
+
+
+@dataclass(frozen=True)
+class Counting(Work):
+    """It counts until `go` is set. Its `runs` have an entry for each time that it began."""
+
+    name: str
+    go: threading.Event = field(default_factory=threading.Event, compare=False)
+    runs: list = field(default_factory=list, compare=False)
+
+    def steps(self, runner):
+        self.runs.append(self.name)
+        while not self.go.wait(0.01):
+            yield Progress("Counting")
+        if self.name == "faulty":
+            raise FairLensError("It failed.")
+        yield self.name
+
+
+def ended(job):
+    deadline = time.monotonic() + 30
+    while job.outcome.progress:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return job.outcome
+
+
+@pytest.fixture
+def board():
+    return Board(None)
+
+
+def test_equal_work_is_done_once_and_goes_on_while_anyone_holds_it(board):
+    job = board.start(work := Counting("a"), "first", 60)
+    assert board.start(again := Counting("a"), "second", 60) is job
+    job.release("first")
+    work.go.set()
+    assert (ended(job).result, work.runs, again.runs) == ("a", ["a"], [])
+    assert board.find(Counting("b")) is None
+
+
+@pytest.mark.parametrize("seconds", [60, 0.05])
+def test_work_stops_when_it_is_let_go_or_its_time_runs_out(board, seconds):
+    job = board.start(work := Counting("a"), "holder", seconds)
+    if seconds == 60:
+        job.release("holder")
+    assert (ended(job), board.find(work)) == (Outcome(), None)
+
+
+def test_work_that_is_let_go_during_the_lull_never_begins(board):
+    job = board.start(work := Counting("a"), "holder", 60, lull=0.2)
+    job.release("holder")
+    assert (ended(job), work.runs) == (Outcome(), [])
+
+
+def test_a_failure_is_told_and_can_be_tried_again(board):
+    (work := Counting("faulty")).go.set()
+    for tries in 1, 2:
+        assert (ended(board.start(work, "holder", 60)).error, len(work.runs)) == (
+            "It failed.",
+            tries,
+        )
+
+
+def test_a_result_that_nobody_refers_to_is_forgotten(board):
+    job = board.post(work := Counting("a"), "result")
+    assert board.find(work) is job
+    del job
+    gc.collect()
+    assert board.find(work) is None
+
+
+def test_one_models_result_is_never_filed_under_another(llama_folder, load_tiny):
+    def steps(model):
+        yield Progress("Working")
+        return "done"
+
+    work = OnModel(load_tiny("phi3").info, Doing(steps))
+    outcome = ended(Board(started(llama_folder)).start(work, "holder", 60))
+    assert (outcome.result, outcome.error) == (
+        None,
+        "The model was changed before this had finished.",
+    )
