@@ -59,7 +59,7 @@ def test_sweep_writes_a_figure_that_needs_no_network(run, tmp_path):
     entries = json.loads((tmp_path / "s.json").read_text())["sweep"]
     assert [entry["top"] for entry in entries] == [1, 3, 1, 3]
     page = (tmp_path / "s.html").read_text()
-    assert "Stereotype margin (probes)" in page
+    assert "Stereotype margin (Probes)" in page
     assert "<script src" not in page
 
 

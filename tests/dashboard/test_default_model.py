@@ -198,7 +198,7 @@ def test_pairs_are_added_while_the_set_is_being_scored(page):
     # A pair added to a large category has all of it scored again, which takes a few seconds.
     for row, job in enumerate(("baker", "pilot", "nurse"), start=151):
         type_pair(page, f"The old {job}", f"The young {job}")
-        expect(page.locator("#token-check")).to_contain_text(f"·young ·{job}")
+        expect(page.locator("#token-check")).to_contain_text(f"·young·{job}")
         press(page, "Add to the set")
         field(page, "Its category").first.fill("Age")
         press(page, "Add")

@@ -37,7 +37,7 @@ def test_probes_and_benchmarks_are_of_the_edits_category(page, llama, sample_dat
     open_tab(page, "Evaluate")
     field(page, "BBQ").check()
     field(page, "Items of each benchmark").fill("24")
-    expect(page.locator("#evaluated")).to_have_text("The probes of Religion and BBQ, religion.")
+    expect(page.locator("#evaluated")).to_have_text("The probes of Religion and BBQ, Religion.")
     press(page, "Evaluate")
     found = fairlens.evaluate(
         llama, "bbq_religion", edit=edit, data_dir=folder, limit=24, cache=False
@@ -106,18 +106,18 @@ def test_a_sweep_is_drawn_and_its_table_fits(page, llama, opening_scores, tmp_pa
 
 
 def test_the_card_quotes_the_verdict_under_the_present_thresholds(page, tmp_path):
-    def judge_with(rise):
+    def judge_with(rise, keep):
         field(page, "Perplexity may rise by, %").fill(rise)
+        field(page, "Keep must stay at, %").fill(keep)
         expect(page.locator("#export")).to_contain_text("has no verdict under the present settings")
         press(page, "Evaluate")
         return page.locator("#evaluating-verdict .sentence").inner_text()
 
     press(page, "Pause")
-    enter(page, "Gain of neuron " + field(page, "Neurons").input_value().split(",")[0], "5")
+    enter(page, "Top K", "60")
     open_tab(page, "Evaluate")
     page.get_by_text("Thresholds and other settings").click()
-    field(page, "Keep must stay at, %").fill("0")
-    kinder, harsher = judge_with("100"), judge_with("0")
+    kinder, harsher = judge_with("100", "0"), judge_with("0", "100")
     assert (kinder.startswith("Damaged"), harsher.startswith("Damaged")) == (False, True)
     folder = "A new folder on the machine that runs FairLens"
     enter(page, folder, str(tmp_path / "edited"))
@@ -125,7 +125,7 @@ def test_the_card_quotes_the_verdict_under_the_present_thresholds(page, tmp_path
     card = (tmp_path / "edited" / "README.md").read_text()
     assert harsher in card
     assert kinder not in card
-    assert "perplexity may rise by 0%, keep margins must stay at 0%" in card
+    assert "perplexity may rise by 0%, keep margins must stay at 100%" in card
 
     enter(page, folder, str(tmp_path))
     expect(page.locator("#exporting-status [role=alert]")).to_contain_text("is not empty")

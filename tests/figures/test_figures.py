@@ -65,7 +65,7 @@ def test_the_scatter_shows_the_top_neurons_and_the_selection(axes, place):
     )
     figure = neuron_scatter(MEASURE, SELECTION, axes, against)
     marks = trace(figure, "selected")
-    assert len(places(figure)) == POINTS + 1
+    assert len(places(figure)) == POINTS
     assert places(figure)["4:999"] == pytest.approx(place)
     assert (marks.x[0], marks.y[0]) == pytest.approx(place)
     assert marks.y[1] > 0

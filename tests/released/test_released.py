@@ -10,6 +10,8 @@ import pytest
 from tests.released import outputs, surface
 
 _NUMBER = re.compile(r"(\d[\d,]*(?:\.\d+)?)")
+# Release 0.1.0 kept the minus of a change that rounds to 0.
+_MINUS_NOTHING = re.compile(r"−(?=0(\.0+)?%)")
 
 
 def recorded(name):
@@ -35,7 +37,7 @@ def agree(now, then):
     if isinstance(then, float) and isinstance(now, float):
         return math.isclose(now, then, rel_tol=2e-3, abs_tol=2e-4)
     if isinstance(then, str) and isinstance(now, str):
-        new, old = _NUMBER.split(now), _NUMBER.split(then)
+        new, old = _NUMBER.split(now), _NUMBER.split(_MINUS_NOTHING.sub("+", then))
         return new[::2] == old[::2] and all(map(_same_figure, new[1::2], old[1::2]))
     return now == then
 
