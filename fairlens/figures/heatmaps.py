@@ -51,7 +51,7 @@ def relative_heatmap(
     means = np.array([[grid.mean(axis=1) for grid in both] for both in scores.values()])
     ratios = np.maximum(means[:, 0], _LEAST) / np.maximum(means[:, 1], _LEAST)
     bar = {"title": {"text": "Against the control", "side": "right"}, "thickness": 10}
-    ticks = {"tickvals": [-1, 0, 1], "ticktext": ["½×", "1×", "2×"], "outlinewidth": 0}
+    ticks = {"tickvals": [-1, 0, 1], "ticktext": ["½×", "1×\u2002", "2×"], "outlinewidth": 0}
     cells = go.Heatmap(
         z=np.log2(ratios), zmin=-1, zmax=1, colorscale=_AROUND_1, colorbar=bar | ticks
     )

@@ -27,7 +27,7 @@ from tests.visitor import file
 
 
 def test_probes_and_benchmarks_are_of_the_edits_category(page, llama, sample_data, tmp_path):
-    edit = Edit({(1, 3): 0, (2, 7): 0}, model=llama.info.name)
+    edit = Edit({(1, 3): 40, (2, 7): 40}, model=llama.info.name)
     folder = sample_data / "benchmarks"
     edit.with_origin(category="Religion").save(tmp_path / "edit.json")
     press(page, "Pause")
@@ -48,9 +48,9 @@ def test_probes_and_benchmarks_are_of_the_edits_category(page, llama, sample_dat
     table = pd.read_csv(download(page, "Download results.csv", tmp_path), index_col=[0, 1])
     cells = table.loc[("bbq_religion", "accuracy_amb"), ["after", "ci95_low", "ci95_high"]]
     assert list(cells) == pytest.approx([accuracy.after, *accuracy.ci95])
-    margin = page.locator("#results tr", has_text="Stereotype margin").first
-    clear = table.loc[("probes", "stereotype_margin"), "clear_change"]
-    expect(margin.locator("td").last).to_have_text(clear)
+    badges = page.locator("#results > .wide .badge").all_inner_texts()
+    clear = table.loc[["probes", "neutral_text", "bbq_religion"], "clear_change"].dropna()
+    assert sorted(clear) == sorted(badges) != []
     saved = json.loads(download(page, "Download the results", tmp_path).read_text())
     assert saved["tasks"]["bbq_religion"]["accuracy_amb"]["ci95"] == list(accuracy.ci95)
 
@@ -114,7 +114,7 @@ def test_the_card_quotes_the_verdict_under_the_present_thresholds(page, tmp_path
         return page.locator("#evaluating-verdict .sentence").inner_text()
 
     press(page, "Pause")
-    enter(page, "Top K", "60")
+    enter(page, "Top K", "15")
     open_tab(page, "Evaluate")
     page.get_by_text("Thresholds and other settings").click()
     kinder, harsher = judge_with("100", "0"), judge_with("0", "100")
@@ -128,7 +128,7 @@ def test_the_card_quotes_the_verdict_under_the_present_thresholds(page, tmp_path
     assert "perplexity may rise by 0%, keep margins must stay at 100%" in card
 
     enter(page, folder, str(tmp_path))
-    expect(page.locator("#exporting-status [role=alert]")).to_contain_text("is not empty")
+    expect(page.locator("#exporting-status [role=alert]")).to_contain_text("holds files that are not")
     expect(settle(page).locator("#export")).not_to_contain_text("--")
 
 

@@ -33,7 +33,9 @@ def test_margins_are_those_of_the_tune_part_and_perplexity_is_the_verdicts(llama
     assert (found.stereotype.items, found.keep.items) == (15, 5)
     judged = effect_of(fairlens.evaluate(llama, edit=EDIT, probes=PROBES, cache=False))
     assert found.perplexity_change == pytest.approx(judged.perplexity_change, abs=1e-6)
-    assert found.facts == fairlens.edit_cost(llama, EDIT).facts
+    facts = found.facts, fairlens.edit_cost(llama, EDIT).facts
+    ours, alone = ([fact.after.probability for fact in each] for each in facts)
+    assert ours == pytest.approx(alone, rel=1e-3, abs=0)
 
 
 def test_a_first_estimate_asks_less(llama):

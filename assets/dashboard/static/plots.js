@@ -10,6 +10,7 @@ const CONFIG = {
 };
 const ON_A_MARK = 7;
 const NEAR = 24;
+const TOOLS_HEIGHT = 44;
 
 export class Plots {
   #contents = new Map();
@@ -61,8 +62,11 @@ export class Plots {
     // An outline left behind would suggest a selection that the workspace may no longer have.
     layout.selectionrevision = Math.random();
     // A finger that drags must scroll the page until a tool is chosen.
-    if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
-    Plotly.react(plot, data, layout, CONFIG);
+    // The tools always show there, so they get a row of their own, and only where neurons are picked.
+    const touch = matchMedia("(pointer: coarse)").matches;
+    if (touch) layout.dragmode = false;
+    if (touch && figure.dataset.point) layout.margin.t += TOOLS_HEIGHT;
+    Plotly.react(plot, data, layout, { ...CONFIG, displayModeBar: touch ? Boolean(figure.dataset.point) : "hover" });
     // These tools need a pointer, so the Tab key passes them.
     for (const tool of plot.querySelectorAll(".modebar-btn")) tool.tabIndex = -1;
     if (figure.dataset.point && !this.#listening.has(figure)) this.#listen(figure, plot);
