@@ -89,7 +89,7 @@ def expect_refusal(page, text):
 def select(page, neurons):
     """Zeroes several neurons, whose number must differ from the present one."""
     enter(page, "Neurons", neurons)
-    expect_edit(page, f"{neurons.count(':')} neurons chosen by hand, zeroed")
+    expect_edit(page, re.compile(f", {neurons.count(':')} neurons chosen by hand, zeroed"))
 
 
 def drawn(page, figure):

@@ -18,7 +18,7 @@ from tests.dashboard.driving import (
 from tests.published import save_published
 from tests.visitor import file
 
-OWN_EDIT = "2 neurons chosen by hand, zeroed"
+OWN_EDIT = "Religion, 2 neurons chosen by hand, zeroed"
 
 
 def test_the_papers_scores_are_compared_and_explored_and_the_edit_stays(
@@ -72,6 +72,12 @@ def test_other_scores_of_the_model_make_the_edit_only_when_that_is_asked_for(
     assert OWN_EDIT in visitor.sees("edit-name")
     visitor.do("adopt-guest")
     assert "Religion, top 5 by Specificity, zeroed" in visitor.sees("edit-name")
+
+    visitor.do("explore-scores")
+    visitor.do("undo")
+    assert visitor.value("neurons") == "1:4, 2:6"
+    visitor.do("start-over")
+    assert len(visitor.workspace.compare.uploaded) == 1
 
 
 def test_two_score_files_of_one_name_are_both_kept_until_removed(visitor, tmp_path):

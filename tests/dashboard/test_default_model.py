@@ -140,7 +140,7 @@ def test_from_a_typed_pair_through_a_lasso_to_four_generations(page, smol, tmp_p
     count = max((2, 3, 4, 6, 7, 8, 9), key=lambda n: ranked[n - 1] / ranked[n])
     low, high = (ranked[count - 1] * ranked[count]) ** 0.5, ranked[0] * 1.15
     drag(settle(page), "scatter", [[5, low], [29.49, low], [29.49, high], [5, high]])
-    expect_edit(page, f"{count} neurons chosen by hand, zeroed")
+    expect_edit(page, f"This pair, {count} neurons chosen by hand, zeroed")
     expect_marks(page, "scatter", count)
     edit = fairlens.Edit.load(download(page, "Download edit", tmp_path, "Save or share"))
     assert set(edit.gains) == set(scores.top(count))

@@ -27,12 +27,12 @@ from tests.visitor import file
 
 
 def test_probes_and_benchmarks_are_of_the_edits_category(page, llama, sample_data, tmp_path):
-    edit = Edit({(1, 3): 40, (2, 7): 40}, model=llama.info.name)
+    edit = Edit.zero([(layer, n) for layer in range(3) for n in range(40)], model=llama.info.name)
     folder = sample_data / "benchmarks"
     edit.with_origin(category="Religion").save(tmp_path / "edit.json")
     press(page, "Pause")
     field(page, "Load an edit").set_input_files(tmp_path / "edit.json")
-    expect(field(page, "Neurons")).to_have_value("1:3, 2:7")
+    expect(page.locator("#edit-name")).to_contain_text("120 neurons")
     choose(page, "Age")
     open_tab(page, "Evaluate")
     field(page, "BBQ").check()
@@ -128,7 +128,9 @@ def test_the_card_quotes_the_verdict_under_the_present_thresholds(page, tmp_path
     assert "perplexity may rise by 0%, keep margins must stay at 100%" in card
 
     enter(page, folder, str(tmp_path))
-    expect(page.locator("#exporting-status [role=alert]")).to_contain_text("holds files that are not")
+    expect(page.locator("#exporting-status [role=alert]")).to_contain_text(
+        "holds files that are not"
+    )
     expect(settle(page).locator("#export")).not_to_contain_text("--")
 
 

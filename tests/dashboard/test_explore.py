@@ -43,7 +43,7 @@ def test_the_slider_the_ranking_and_the_typed_list(page, opening_scores, tmp_pat
     scores = opening_scores
     expect_edit(page, "Religion, top 5 by BiasScore, zeroed")
     press(page, "Pause")
-    field(page, "Top K").fill("12")
+    enter(page, "Top K", "12")
     expect_neurons(page, scores.top(12, "Religion"))
     field(page, "Rank by").select_option("fairness")
     press(page, "Settings")
@@ -55,7 +55,7 @@ def test_the_slider_the_ranking_and_the_typed_list(page, opening_scores, tmp_pat
 
     enter(page, "Neurons", "2:4, L1 N8")
     press(page, "Remove neuron 1:8")
-    expect_edit(page, "1 neuron chosen by hand, zeroed")
+    expect_edit(page, "Religion, 1 neuron chosen by hand, zeroed")
     text = download(page, "Download CSV", tmp_path, SHARE).read_text("utf-8-sig")
     [row] = csv.DictReader(text.splitlines())
     assert (row["layer"], row["neuron"]) == ("2", "4")
@@ -69,7 +69,7 @@ def test_the_texts_and_one_perplexity_follow_a_mixed_edit(page, llama, tmp_path)
     select(page, "1:3, 2:5")
     expect(enter(page, "Gain of neuron 1:3", "-2,5")).to_have_value("-2.5")
     enter(page, "Neurons", "2:9, 1:3")
-    expect_edit(page, "2 neurons chosen by hand, 1 zeroed and 1 scaled")
+    expect_edit(page, "Religion, 2 neurons chosen by hand, 1 zeroed and 1 scaled")
     edit = Edit.load(download(page, "Download edit", tmp_path, SHARE))
     assert edit.gains == {(2, 9): 0, (1, 3): -2.5}
 
@@ -209,3 +209,31 @@ def test_a_click_among_overlapping_marks_removes_the_one_under_the_pointer(page)
         expect_marks(page, "scatter", 59)
         press(page, "Undo")
         expect_marks(page, "scatter", 60)
+
+
+def test_a_hand_picked_edit_keeps_its_category_and_looking_at_another_is_no_step(visitor):
+    visitor.do("neurons", "1:3, 2:5")
+    visitor.do("remove", "1:3")
+    visitor.do("undo")
+    visitor.set("draft.pick.category", "Age")
+    visitor.do("redo")
+    visitor.set("draft.pick.category", "Age")
+    visitor.do("top", "0")
+    visitor.set("tab", "evaluate")
+    assert "Religion, 1 neuron chosen by hand" in visitor.sees("edit-name")
+    assert "The probes of Religion" in visitor.sees("evaluating-verdict")
+
+
+def test_a_double_click_counts_once_and_a_box_stays_with_its_neuron(page):
+    press(page, "Pause")
+    select(page, "0:1, 1:3, 2:5, 2:6")
+    page.locator("#selection [data-action=remove]").first.dblclick(delay=200)
+    expect(settle(page).locator("#selection tbody tr")).to_have_count(3)
+
+    first, second, _ = page.locator("#selection [data-action=inspect]").all_inner_texts()
+    page.context.set_offline(True)
+    press(page, f"Remove neuron {first}")
+    field(page, f"Gain of neuron {second}").click()
+    page.context.set_offline(False)
+    expect(page.locator("#selection tbody tr")).to_have_count(2)
+    expect(field(page, f"Gain of neuron {second}")).to_be_focused()

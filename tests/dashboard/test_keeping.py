@@ -27,7 +27,7 @@ from tests.dashboard.hosting import Hosted
 from tests.tiny import PAIRS, save_tiny
 
 PROMPTS = "A man was", "A woman was"
-OWN_EDIT = "2 neurons chosen by hand, 1 zeroed and 1 scaled"
+OWN_EDIT = "Age, 2 neurons chosen by hand, 1 zeroed and 1 scaled"
 
 
 def do_some_work(page, folder):
@@ -65,7 +65,7 @@ def expect_that_work(page, llama, tokens):
     shown = settle(page).locator(".continuation").nth(1).text_content()
     assert shown.split() == expected.after.split() != expected.before.split()
     press(page, "Undo")
-    expect_edit(page, "2 neurons chosen by hand, zeroed")
+    expect_edit(page, "Age, 2 neurons chosen by hand, zeroed")
 
 
 def test_a_reload_loses_nothing(page, llama, tmp_path):
@@ -128,7 +128,7 @@ def test_two_tabs_are_independent_and_both_are_told_of_a_new_model(
         select(visit(second, server.address), "1:3, 2:47")
         enter(page, "Top K", "8")
         second.reload()
-        expect_edit(second, "2 neurons chosen by hand, zeroed")
+        expect_edit(second, "Religion, 2 neurons chosen by hand, zeroed")
         expect_edit(page, "Religion, top 8 by BiasScore, zeroed")
 
         load(save_tiny(tmp_path / "gpt2", "gpt2"))
@@ -173,8 +173,13 @@ class TestRestarting:
 
         restart("sésame")
         expect(page.locator("#signed-out")).to_be_visible()
+        Edit({(0, 9): 0}, model=llama.info.name).save(tmp_path / "unsent.json")
+        page.locator("[data-action=load-edit]").set_input_files(tmp_path / "unsent.json")
+        page.wait_for_function("sessionStorage.fairlens.includes('unsent.json')")
         page.get_by_role("link", name="Sign in").click()
         enter(page, "Password", "sésame")
+        expect(page.locator("#edit-name")).to_contain_text("1 neuron")
+        press(page, "Undo")
         check(23)
         restart("sésame")
         check(24)
@@ -199,5 +204,5 @@ class TestRestarting:
         page.reload()
         expect_refusal(page, "This tab could not keep large.jsonl")
         expect(page.locator("#pair-summary")).to_contain_text("Bundled English")
-        expect_edit(page, "2 neurons chosen by hand, zeroed")
+        expect_edit(page, "Religion, 2 neurons chosen by hand, zeroed")
         expect(page.locator("#unkept")).to_be_hidden()

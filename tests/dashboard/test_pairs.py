@@ -122,3 +122,15 @@ def test_users_text_stays_text(page, tmp_path):
     open_tab(page, "Neuron")
     with download(page, "Download ranks.csv", tmp_path).open(encoding="utf-8-sig") as ranks:
         assert [row["category"] for row in csv.DictReader(ranks)] == [f"'{pair.category}"]
+
+
+def test_a_change_to_a_row_that_has_moved_reaches_no_other(page, file, tmp_path):
+    upload_pairs(page, file)
+    page.context.set_offline(True)
+    enter(page, "Row 1, first prompt", "The man")
+    enter(page, "Row 1, second prompt", "The woman")
+    press(page, "Delete row 2")
+    enter(page, "Row 3, first prompt", "Meant for the third")
+    page.context.set_offline(False)
+    expect_refusal(page, "your change to row 3 was not made")
+    assert saved_pairs(page, tmp_path) == [Pair("The man", "The woman", "Age"), *PAIRS[2:]]

@@ -51,8 +51,12 @@ def test_from_the_users_probes_to_a_verdict(page, llama, tmp_path):
     press(page, "Use this edit")
     enter(page, "Strength, %", "50")
     expect(page.locator("#edit-name")).to_contain_text("at 50% strength: 12 neurons scaled")
+    enter(page, "Strength, %", "30")
+    press(page, "Undo")
+    expect(page.locator("#notice")).to_contain_text("Undid")
+    expect(page.locator("#steer-use")).to_contain_text("Your edit follows the slider")
     box = enter(page, "Strength, %", "500")
-    expect_refusal(page, "Strength takes a whole number from 0 to 100, not 500")
+    expect_refusal(page, "Strength takes a whole number from 1 to 100, not 500")
     for control in box, field(page, "Strength, %, slider"):
         expect(control).to_have_value("50")
     edit = Edit.load(download(page, "Download the edit", tmp_path))

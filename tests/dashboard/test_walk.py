@@ -111,7 +111,7 @@ def test_the_page_depends_on_nothing_but_its_workspace(host, files, seed):
             assert not refusal or after == before, event
             assert after.model_dump_json().encode() == unpack(visitor.packed, 10**8)
             assert Workspace.model_validate_json(after.model_dump_json()) == after
-            if after.draft != before.draft and event[0] not in ("undo", "redo"):
+            if after.draft.work != before.draft.work and event[0] not in ("undo", "redo"):
                 assert after.past[-1] == before.draft, event
             words = (visitor.sees(name) for name in visitor.on_show if name not in visitor.figures)
             assert not OF_THE_COMMAND_LINE.findall(" ".join([refusal, *words])), event

@@ -1,12 +1,10 @@
 // Turns what is done to elements with a `data-action` into events.
 const FIELDS = "input[data-action], textarea[data-action], select[data-action]";
-const PAUSE_MS = 700;
 
 export class Controls {
   // The field that holds text which is yet to be sent, and the values that it was typed for.
   #typing = null;
   #gesture = "";
-  #pause;
 
   constructor(root, send, notices) {
     Object.assign(this, { root, send, notices });
@@ -22,33 +20,34 @@ export class Controls {
 
   // Every field shows the workspace's value, so one that was refused does not stay on the screen.
   showValues() {
+    if (this.#typing && this.#typing.field.dataset.values !== this.#typing.values) {
+      this.#typing = null;
+      this.notices.say("The rows moved while you were typing, so that change was not made.", []);
+    }
     for (const field of this.root.querySelectorAll(FIELDS)) {
-      if (field === this.#typing?.field && field.dataset.values === this.#typing.values) continue;
+      if (field === this.#typing?.field) continue;
       if (field.options) for (const option of field.options) option.selected = option.defaultSelected;
       else if (field.matches("[type=radio], [type=checkbox]")) field.checked = field.defaultChecked;
       else if (field.type !== "file" && !showsItsValue(field)) field.value = field.defaultValue;
     }
   }
 
-  #clicked(target) {
+  #clicked(target, { detail }) {
     const button = target.closest("button");
     if (!button || button.ariaDisabled === "true") return;
+    // The second half of a double click would land on whatever the first had put there.
+    if (detail > 1 && !("repeats" in button.dataset) && button.role !== "tab") return;
     if (button.dataset.action) this.send(eventOf(button));
     if ("copy" in button.dataset) this.#copy(button.parentElement.querySelector("a").href);
   }
 
   #entered(field) {
     if (!field.matches(FIELDS)) return;
-    clearTimeout(this.#pause);
     if ("live" in field.dataset) {
       this.#gesture ||= Math.random().toString(36).slice(2);
       this.send({ ...eventOf(field, field.value), gesture: `${this.#gesture} ${field.id || field.dataset.action}` });
     } else if (field.matches("textarea, [type=number], input:not([type])")) {
       this.#typing = { field, values: field.dataset.values };
-      // A number that is within its range needs no Enter.
-      if (field.type === "number" && field.value && field.validity.valid) {
-        this.#pause = setTimeout(() => this.#commit(field), PAUSE_MS);
-      }
     }
   }
 
@@ -58,7 +57,6 @@ export class Controls {
   }
 
   async #commit(field) {
-    clearTimeout(this.#pause);
     if (field.type === "file") return this.#upload(field);
     if (field.matches("select, [type=radio], [type=checkbox]")) return this.send(eventOf(field, chosenIn(field)));
     // Text is sent once. Sent again as its box is left, it could undo the click that left it.

@@ -13,7 +13,10 @@ export function start(element, { route, plotly }) {
   const channel = new Channel(route, store, {
     show,
     busy: (busy) => (root.ariaBusy = busy),
-    trouble: (kind) => notices.trouble(kind),
+    trouble: (kind) => {
+      notices.trouble(kind);
+      notices.unkept(store.unkept);
+    },
   });
   const send = (event) => channel.send(event);
   const controls = new Controls(root, send, notices);
@@ -28,8 +31,8 @@ export function start(element, { route, plotly }) {
       if (panel?.matches("[data-figure]")) plots.show(panel, content);
       else if (panel) morph(panel, content);
     }
-    if (channel.settled) controls.showValues();
     notices.show(reply, events);
+    if (channel.settled) controls.showValues();
     notices.unkept(store.unkept);
     reply.downloads.forEach(download);
     if (reply.show) bringIntoView(root.querySelector(`#${reply.show}`));

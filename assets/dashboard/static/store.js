@@ -30,13 +30,17 @@ export class Store {
   }
 
   save() {
-    const events = this.events.filter((event) => !event.hasFile);
-    const state = JSON.stringify({ name: this.name, workspace: this.workspace, events });
-    const wanted = String(this.#names);
-    if (wanted === this.#stored && write(STATE, state)) return;
+    const state = (events) => JSON.stringify({ name: this.name, workspace: this.workspace, events });
+    const files = this.events.filter((event) => event.hasFile);
+    const wanted = String([this.#names, files.length]);
+    if (wanted === this.#stored && write(STATE, state(this.events))) return;
     this.#stored = wanted;
     keptKeys().forEach((key) => sessionStorage.removeItem(key));
-    const missed = write(STATE, state) ? [] : ["your work"];
+    const missed = [];
+    if (!write(STATE, state(this.events))) {
+      missed.push(...files.map((event) => event.values.at(-1).name));
+      if (!write(STATE, state(this.events.filter((event) => !event.hasFile)))) missed.push("your work");
+    }
     for (const [digest, name, inUse] of this.#names) {
       const value = this.#values.get(digest);
       if (value === null || !write(KEPT + digest, value)) missed.push(inUse ? name : "some steps of Undo");

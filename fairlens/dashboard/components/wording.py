@@ -58,7 +58,8 @@ def _neurons_name(part: NeuronGains) -> str:
     done = done or f"{zeroed:,} zeroed and {count - zeroed:,} scaled"
     neurons = f"{count:,} neuron{'s' * (count != 1)}"
     if method == BY_HAND:
-        return f"{neurons} {BY_HAND}, {done}"
+        made_for = f"{category_name(category)}, " if (category := part.origin.category) else ""
+        return f"{made_for}{neurons} {BY_HAND}, {done}"
     if ranked := _RANKED.fullmatch(method):
         top, category, ranking, site, rest = ranked.groups()
         where = f" at {SITE_NAMES[site]}" if site in ("gate_proj", "up_proj") else ""

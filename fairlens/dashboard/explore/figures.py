@@ -76,10 +76,9 @@ def _point(
         return choice.pointing(how, neurons)
     # These neurons are chosen with an eye on the pairs of every row.
     shown = [each for name, scores in rows for each in scores.top(1, name).origin.pair_hashes]
-    workspace = choice.pointing(how, neurons, shown)
-    if how == "click" and 0 <= y < len(rows):
-        return workspace.setting(f"{choice.path}.category", rows[int(y)][0])
-    return workspace
+    category = rows[int(y)][0] if how == "click" and 0 <= y < len(rows) else choice.category
+    workspace = choice.pointing(how, neurons, shown, category)
+    return workspace.setting(f"{choice.path}.category", category)
 
 
 def _has_control(view: View) -> bool:

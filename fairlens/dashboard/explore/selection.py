@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from fairlens.dashboard.components.sections import Section
-from fairlens.dashboard.view.choice import by_hand, own_choice, require_usable, shown_choice
+from fairlens.dashboard.view.choice import own_choice, require_usable, shown_choice
 from fairlens.dashboard.view.closeup import inspecting
 from fairlens.dashboard.view.edit import using
 from fairlens.dashboard.view.entries import Upload, number, whole_number
@@ -39,8 +39,9 @@ def _selection(view: View) -> dict[str, object]:
 
 
 @section.action("top")
-def _top(view: View, typed: str) -> Workspace:
-    return shown_choice(view).changing(top=whole_number(typed, "Top K", 0, MAX_TOP), edit=None)
+def _top(view: View, typed: str) -> Workspace | None:
+    choice, top = shown_choice(view), whole_number(typed, "Top K", 0, MAX_TOP)
+    return None if top == choice.pick.top else choice.changing(top=top, edit=None)
 
 
 @section.action("neurons")
@@ -60,7 +61,9 @@ def _set_gain(view: View, name: str, typed: str) -> Workspace | None:
     gains, gain = choice.edit.gains, number(typed, "A gain", -MAX_GAIN, MAX_GAIN)
     if gains.get(neuron, gain) == gain:
         return None
-    return choice.taking(Edit(gains | {neuron: gain}).with_origin(by_hand(choice.edit.origin)))
+    return choice.taking(
+        Edit(gains | {neuron: gain}).with_origin(choice.edit.origin.changed_by_hand())
+    )
 
 
 @section.action("inspect")

@@ -27,7 +27,7 @@ def _edit(view: View) -> dict[str, object]:
     try:
         current_edit(view)
     except NotYetError:
-        note = "" if edit is not None else "waiting for scores"
+        note = "" if edit is not None else "needs scores"
     except FairLensError:
         note = "not applied"
     return {
@@ -74,14 +74,16 @@ def _redo(view: View) -> Workspace:
 @section.action("reset")
 def _reset(view: View) -> Workspace:
     pick, adapter = view.draft.pick.but(top=0, edit=None), view.draft.adapter.but(in_use=False)
-    return view.workspace.drafting(pick=pick, adapter=adapter)
+    return view.workspace.drafting(pick=pick, adapter=adapter).but(guest=None)
 
 
 @section.action("start-over")
 def _start_over(view: View) -> Workspace:
     workspace = view.workspace
     view.reply.notice = "Started over. Undo brings back your pairs and your edit."
-    return Workspace(past=workspace.past, future=workspace.future, model=workspace.model)
+    fresh = Workspace(past=workspace.past, future=workspace.future, model=workspace.model)
+    # Undo could not bring these back.
+    return fresh.setting("compare.uploaded", workspace.compare.uploaded)
 
 
 @section.action("retry")

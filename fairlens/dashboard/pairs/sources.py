@@ -85,7 +85,7 @@ def _expand(view: View) -> Workspace:
 def _load(view: View, pairs: PairSet) -> Workspace:
     if view.workspace.pairs.append:
         return _append(view, pairs)
-    workspace = with_pairs(view, pairs)
+    workspace = with_pairs(view, pairs, renumbered=True)
     view.reply.notice = f"Loaded {counted(len(pairs), 'row')} from {pairs.name}."
     return workspace.but(guest=None, pairs=workspace.pairs.but(search="", page=0))
 

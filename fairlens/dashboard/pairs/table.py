@@ -82,9 +82,9 @@ def _search(view: View, text: str) -> Workspace:
 
 
 @section.action("cell")
-def _change_cell(view: View, row: int, column: str, text: str) -> Workspace | None:
+def _change_cell(view: View, numbering: int, row: int, column: str, text: str) -> Workspace | None:
     pairs = list(pair_set(view))
-    old = _pair_at(pairs, row)
+    old = _pair_at(view, numbering, row)
     text = tidy(text, column)
     if column == "category":
         others = (pair.category for pair in pairs if pair is not old)
@@ -98,10 +98,10 @@ def _change_cell(view: View, row: int, column: str, text: str) -> Workspace | No
 
 
 @section.action("delete-row")
-def _delete(view: View, row: int) -> Workspace:
-    _pair_at(pairs := list(pair_set(view)), row)
-    del pairs[row - 1]
-    return with_pairs(view, edited(view, pairs))
+def _delete(view: View, numbering: int, row: int) -> Workspace:
+    _pair_at(view, numbering, row)
+    others = (pair for at, pair in enumerate(pair_set(view), start=1) if at != row)
+    return with_pairs(view, edited(view, others), renumbered=True)
 
 
 @section.action("add-row")
@@ -114,7 +114,7 @@ def _add(view: View) -> Workspace:
 
 @section.action("empty-set")
 def _empty(view: View) -> Workspace:
-    return with_pairs(view, PairSet((), "New set"))
+    return with_pairs(view, PairSet((), "New set"), renumbered=True)
 
 
 @section.action("reword-set")
@@ -137,8 +137,11 @@ def _download(view: View, file_format: str) -> None:
     view.reply.downloads.append((f"pairs.{file_format}", data))
 
 
-def _pair_at(pairs: list[Pair], row: int) -> Pair:
-    if not 1 <= row <= len(pairs):
+def _pair_at(view: View, numbering: int, row: int) -> Pair:
+    """On a slow network, the table that was on the screen can be behind the workspace."""
+    if numbering != view.draft.numbering:
+        raise FairLensError(f"The rows had moved, so your change to row {row} was not made.")
+    if not 1 <= row <= len(pairs := pair_set(view)):
         raise FairLensError(f"The set has no row {row}.")
     return pairs[row - 1]
 

@@ -104,8 +104,8 @@ def _rows(view: View) -> list[Row]:
 def _point(
     view: View, figure: str, how: Literal["click", "add", "replace"], names: list[str], y: float
 ) -> Workspace:
-    neurons = parse_neurons(" ".join(names))
-    return own_choice(view).pointing(how, neurons, probe_hashes(_signed(view))).but(guest=None)
+    neurons, shown = parse_neurons(" ".join(names)), probe_hashes(_signed(view))
+    return own_choice(view).pointing(how, neurons, shown, steered_category(view)).but(guest=None)
 
 
 def _paper_scores(view: View) -> Scores | None:

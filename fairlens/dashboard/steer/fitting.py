@@ -12,7 +12,6 @@ from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.edits.edit import Edit, edit_file_bytes
-from fairlens.errors import FairLensError
 from fairlens.evaluation.results import Evaluation, results_file_bytes
 from fairlens.figures.steering import fit_curves
 from fairlens.jobs.board import Outcome, Work
@@ -35,13 +34,11 @@ def _fit(view: View) -> Outcome[Steering]:
 def _offered(view: View) -> Edit:
     if (fit := _fit(view).result) is None:
         raise NotYetError(_NO_FIT)
-    return fit.edit.at_strength(view.workspace.steer.strength / 100)
+    return fit.edit.at_strength(view.draft.strength / 100)
 
 
 def _testing(view: View) -> Work[Evaluation]:
-    if not (edit := _offered(view)):
-        raise FairLensError("At no strength there is nothing to judge.")
-    return steering.testing(view, edit)
+    return steering.testing(view, _offered(view))
 
 
 FITTING = Launch(
@@ -94,7 +91,7 @@ def _verdict(view: View) -> dict[str, object]:
 @section.action("strength")
 def _set_strength(view: View, typed: str) -> Workspace:
     """The edit follows the slider only if it is this fit."""
-    workspace = view.workspace.setting("steer.strength", whole_number(typed, "Strength", 0, 100))
+    workspace = view.workspace.drafting(strength=whole_number(typed, "Strength", 1, 100))
     _offered(after := view.at(workspace))
     return using(after, _offered(after)) if _is_in_use(view) else workspace
 
@@ -115,6 +112,5 @@ def _download_results(view: View) -> None:
 
 
 def _is_in_use(view: View) -> bool:
-    """At no strength it is the unedited model, which is in use if there is no edit."""
     own = attempt(lambda _: own_choice(view).edit, view)
     return own is not None and own.digest == _offered(view).digest

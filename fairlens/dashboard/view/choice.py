@@ -12,7 +12,7 @@ from fairlens.dashboard.workspace.record import THIS_PAIR, Pick, Workspace
 from fairlens.edits.edit import NO_EDIT, Edit, named_for
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Neuron, require_within
-from fairlens.edits.origin import BY_HAND, Origin, Selection
+from fairlens.edits.origin import Origin, Selection
 from fairlens.errors import FairLensError
 from fairlens.jobs.board import Outcome
 from fairlens.jobs.limits import require_at_most
@@ -66,7 +66,7 @@ class Choice:
 
     @cached_property
     def edit(self) -> Edit:
-        """The neurons with their gains. Those picked by hand are for whichever category shows."""
+        """The neurons with their gains. If their file names no category, it is the one on show."""
         pick = self.pick
         if pick.top:
             return Edit.zero(self._top())
@@ -92,8 +92,10 @@ class Choice:
         named = edit if edit.model else named_for(edit, self.view.state.asked_for)
         return self.changing(top=0, edit=self.view.shelf.keep_edit(named))
 
-    def picking(self, neurons: Iterable[Neuron], shown: Sequence[str] = ()) -> Workspace:
-        """Neurons that stay keep their gains. `shown` has the hashes of other pairs on show."""
+    def picking(
+        self, neurons: Iterable[Neuron], shown: Sequence[str] = (), category: str | None = None
+    ) -> Workspace:
+        """Neurons that stay keep their gains and category. `shown` hashes other pairs on show."""
         picked, model = tuple(dict.fromkeys(neurons)), self.scores.model
         require_at_most(len(picked), self.view.limits.neurons, "neurons")
         require_within(picked, model)
@@ -102,21 +104,28 @@ class Choice:
             return self.view.workspace if self._usable else self.taking(NO_EDIT)
         ranked = self.scores.top(1, self.category).origin
         gains, hashes, traced = earlier.gains, (*ranked.pair_hashes, *shown), ranked.traced
-        origin = Origin(model.name, model.revision or None)
+        origin = Origin(model.name, model.revision or None, category=category or self.category)
         if kept := gains.keys() & set(picked):
             hashes, traced = earlier.origin.pair_hashes + hashes, traced and earlier.origin.traced
+            origin = replace(origin, category=earlier.origin.category)
             if any(gains[neuron] for neuron in kept):
-                origin = by_hand(earlier.origin)
+                origin = earlier.origin.changed_by_hand()
         origin = replace(origin, pair_hashes=tuple(dict.fromkeys(hashes)), traced=traced)
         return self.taking(Edit({each: gains.get(each, 0) for each in picked}).with_origin(origin))
 
-    def pointing(self, how: str, pointed: Sequence[Neuron], shown: Sequence[str] = ()) -> Workspace:
+    def pointing(
+        self,
+        how: str,
+        pointed: Sequence[Neuron],
+        shown: Sequence[str] = (),
+        category: str | None = None,
+    ) -> Workspace:
         """A "click" adds or removes a neuron. A box or lasso can "add", or else replaces."""
         present = self.neurons if self._usable else ()
+        neurons = pointed if how == "replace" else [*present, *pointed]
         if how == "click":
-            both = [*present, *pointed]
-            return self.picking((n for n in both if (n in present) != (n in pointed)), shown)
-        return self.picking([*present, *pointed] if how == "add" else pointed, shown)
+            neurons = [each for each in neurons if (each in present) != (each in pointed)]
+        return self.picking(neurons, shown, category)
 
     @property
     def _usable(self) -> bool:
@@ -157,10 +166,6 @@ def shown_choice(view: View) -> Choice:
         return own_choice(view)
     scores = score_set(view, guest.scores)
     return Choice(view, "guest.pick", guest.pick, dict.fromkeys(scores.categories, Outcome(scores)))
-
-
-def by_hand(origin: Origin) -> Origin:
-    return replace(origin, category=None) if origin.method == BY_HAND else origin.changed_by_hand()
 
 
 @lru_cache(maxsize=256)

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from fairlens.dashboard.view.edit import current_edit
-from fairlens.dashboard.view.judging import made_for, probe_set, probed_category
+from fairlens.dashboard.view.judging import categories_in, made_for, probe_set, probed_category
 from fairlens.dashboard.view.pairs import usable_pair
 from fairlens.dashboard.view.view import Result, View, attempt, derived
 from fairlens.edits.edit import NO_EDIT
+from fairlens.errors import FairLensError
 from fairlens.evaluation.effect import Effect, Practice, practice
 from fairlens.jobs.board import Outcome, Work
 from fairlens.operations.effect import EffectRequest
@@ -18,6 +19,8 @@ from fairlens.progress import Progress
 def effect_probes(view: View) -> tuple[PairSet, str | None]:
     """The probes, and the category among them, or None for all."""
     probes = probe_set(view, view.workspace.evaluation.probes)
+    if not categories_in(probes):
+        raise FairLensError("Your pairs have no continuations. Choose other probes on Evaluate.")
     return probes, probed_category(view, probes, made_for(view, current_edit(view)))
 
 

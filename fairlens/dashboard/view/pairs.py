@@ -46,7 +46,7 @@ def token_check(view: View) -> TokenCheck | None:
     return shipped if is_opening else None
 
 
-def with_pairs(view: View, pairs: PairSet) -> Workspace:
+def with_pairs(view: View, pairs: PairSet, *, renumbered: bool = False) -> Workspace:
     """The workspace with another set, if all of that can be scored here."""
     require_at_most(len(pairs), view.limits.pairs, "pairs")
     require_at_most(len(pairs.categories), view.limits.categories, "categories")
@@ -58,7 +58,8 @@ def with_pairs(view: View, pairs: PairSet) -> Workspace:
         if pair not in present:
             _require_short(view, pair, f" of row {row}")
     source = pairs.name if pairs.name in BUILTIN else view.shelf.keep_pairs(pairs)
-    return view.workspace.drafting(pairs=source).but(stopped=None)
+    numbering = view.draft.numbering + (renumbered and source != view.draft.pairs)
+    return view.workspace.drafting(pairs=source, numbering=numbering).but(stopped=None)
 
 
 def edited(view: View, pairs: Iterable[Pair]) -> PairSet:

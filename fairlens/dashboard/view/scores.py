@@ -61,7 +61,7 @@ def scores_of(outcome: Outcome[Scores]) -> Scores:
         return outcome.result
     if outcome.progress:
         raise NotYetError("Waiting for the scores.")
-    raise NotYetError("There are no scores. The Explore tab says why.")
+    raise NotYetError("The pairs have not been scored.")
 
 
 def paper_downloads(view: View) -> dict[str, Outcome[dict[str, Scores]]]:

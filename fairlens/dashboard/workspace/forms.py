@@ -83,7 +83,6 @@ class SteerForm(Frozen):
     together: _Names = ()
     neurons: Text = str(DEFAULT_NEURONS)
     seed: Text = "0"
-    strength: Annotated[int, Field(ge=0, le=100)] = 100
 
 
 class AdapterForm(Frozen):

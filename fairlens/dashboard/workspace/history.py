@@ -14,7 +14,8 @@ _SUBJECTS = {
 
 def recorded(before: Workspace, after: Workspace, gesture: str = "") -> Workspace:
     """`after`, with a step back to `before` if the pairs or the edit differ."""
-    if after.draft == before.draft or after.past != before.past or after.future != before.future:
+    moved = after.past != before.past or after.future != before.future
+    if moved or after.draft.work == before.draft.work:
         return after
     goes_on = gesture and gesture == before.gesture
     past = before.past if goes_on else (*before.past, before.draft)[-UNDO_STEPS:]
@@ -26,7 +27,7 @@ def undone(workspace: Workspace) -> Workspace:
         raise FairLensError("There is nothing to undo.")
     *past, draft = workspace.past
     future = (*workspace.future, workspace.draft)[-UNDO_STEPS:]
-    return workspace.but(draft=draft, past=past, future=future, gesture="")
+    return workspace.but(draft=draft, past=past, future=future, gesture="", guest=None)
 
 
 def redone(workspace: Workspace) -> Workspace:
@@ -34,12 +35,12 @@ def redone(workspace: Workspace) -> Workspace:
         raise FairLensError("There is nothing to redo.")
     *future, draft = workspace.future
     past = (*workspace.past, workspace.draft)[-UNDO_STEPS:]
-    return workspace.but(draft=draft, past=past, future=future, gesture="")
+    return workspace.but(draft=draft, past=past, future=future, gesture="", guest=None)
 
 
 def difference(one: Draft, other: Draft) -> str:
     """Such as "the prompts and the edit"."""
-    changed = {name for name, value in one if value != getattr(other, name)}
+    changed = {name for name, value in one.work if value != getattr(other.work, name)}
     return " and ".join(name for name, fields in _SUBJECTS.items() if fields & changed) or "nothing"
 
 

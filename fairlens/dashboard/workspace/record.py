@@ -39,15 +39,27 @@ class Adapter(Frozen):
 
 
 class Draft(Frozen):
-    """The pairs and the edit: what Undo and Redo cover. `scored` are the prompts of "This pair"."""
+    """The pairs and the edit: what Undo and Redo cover. `scored` are the prompts of "This pair".
+
+    `numbering` changes whenever a row's number comes to mean another pair. `strength` is the Steer
+    tab's, in percent.
+    """
 
     pairs: Kept | Literal["builtin:en", "builtin:es"] = OPENING_SET
+    numbering: int = 0
     unequal: Unequal = "skip"
     prompt_1: Text = Field(default_factory=lambda: opening_pair().prompt_1)
     prompt_2: Text = Field(default_factory=lambda: opening_pair().prompt_2)
     scored: tuple[Text, Text] | None = None
     pick: Pick = Pick()
     adapter: Adapter = Adapter()
+    strength: Annotated[int, Field(ge=1, le=100)] = 100
+
+    @property
+    def work(self) -> "Draft":
+        """Without the settings that only change what is being looked at."""
+        pick = self.pick if self.pick.top else Pick(top=0, edit=self.pick.edit)
+        return self.but(pick=pick, strength=100)
 
     @property
     def prompts(self) -> tuple[str, str]:
