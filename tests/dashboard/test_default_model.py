@@ -196,7 +196,7 @@ def test_the_selection_is_weighed_against_the_control_and_made_on_the_heatmaps(p
 def test_pairs_are_added_while_the_set_is_being_scored(page):
     press(page, "Pause")
     # A pair added to a large category has all of it scored again, which takes a few seconds.
-    for row, job in enumerate(("baker", "pilot", "nurse"), start=151):
+    for row, job in enumerate(("baker", "pilot", "nurse"), start=351):
         type_pair(page, f"The old {job}", f"The young {job}")
         expect(page.locator("#token-check")).to_contain_text(f"·young·{job}")
         press(page, "Add to the set")
