@@ -13,8 +13,11 @@ if TYPE_CHECKING:
     from fairlens.auditing.agreement import Replay as Replay
     from fairlens.auditing.audit import Audit as Audit
     from fairlens.edits.edit import Edit as Edit
+    from fairlens.edits.lora import Lora as Lora
     from fairlens.edits.neurons import Neuron as Neuron
     from fairlens.engine.continuations import Generation as Generation
+    from fairlens.engine.diagnosis import Diagnosis as Diagnosis
+    from fairlens.engine.diagnosis import doctor as doctor
     from fairlens.engine.loading import load_model as load_model
     from fairlens.engine.model import Model as Model
     from fairlens.errors import FairLensError as FairLensError
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
     from fairlens.evaluation.verdict import Verdict as Verdict
     from fairlens.locate.analysis import analyse as analyse
     from fairlens.locate.published import import_scores as import_scores
+    from fairlens.locate.routing import Routing as Routing
     from fairlens.locate.scores import Scores as Scores
     from fairlens.locate.scores import load_scores as load_scores
     from fairlens.locate.signed import SignedScores as SignedScores
@@ -39,6 +43,7 @@ if TYPE_CHECKING:
     from fairlens.operations.generate import edit_cost as edit_cost
     from fairlens.operations.generate import generate as generate
     from fairlens.operations.mqar import train_mqar as train_mqar
+    from fairlens.operations.routing import routing as routing
     from fairlens.operations.score import score as score
     from fairlens.operations.signed import signed_scores as signed_scores
     from fairlens.operations.steer import steer as steer
@@ -55,8 +60,10 @@ _NAMES = {
     "auditing.agreement": "Replay",
     "auditing.audit": "Audit",
     "edits.edit": "Edit",
+    "edits.lora": "Lora",
     "edits.neurons": "Neuron",
     "engine.continuations": "Generation",
+    "engine.diagnosis": "Diagnosis doctor",
     "engine.loading": "load_model",
     "engine.model": "Model",
     "errors": "FairLensError",
@@ -64,6 +71,7 @@ _NAMES = {
     "evaluation.verdict": "Thresholds Verdict",
     "locate.analysis": "analyse",
     "locate.published": "import_scores",
+    "locate.routing": "Routing",
     "locate.scores": "Scores load_scores",
     "locate.signed": "SignedScores",
     "measure.comparison": "Comparison",
@@ -73,6 +81,7 @@ _NAMES = {
     "operations.export": "export",
     "operations.generate": "edit_cost generate",
     "operations.mqar": "train_mqar",
+    "operations.routing": "routing",
     "operations.score": "score",
     "operations.signed": "signed_scores",
     "operations.steer": "steer",

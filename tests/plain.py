@@ -64,7 +64,7 @@ def continuation(network, tokenizer, prompt, length, **settings):
         do_sample=False,
         **settings,
     )
-    return tokenizer.decode(row[tokens.shape[1] :], skip_special_tokens=True)
+    return tokenizer.decode(row[tokens.shape[1] :], skip_special_tokens=True).rstrip("\ufffd")
 
 
 @torch.no_grad()

@@ -10,10 +10,13 @@ from contextlib import ExitStack
 import pytest
 
 from tests.fake_hub import COMMIT, fake_hub
+from tests.tiny import save_lora
 
 VISITOR = """
 import json, os, sys, datasets, fairlens
 from fairlens import export, load_model, load_pairs
+from fairlens.repairs.loading import load_edit
+from pathlib import Path
 from transformers import AutoTokenizer, LlamaForCausalLM
 
 def attempt(kind, name, options):
@@ -24,6 +27,10 @@ def attempt(kind, name, options):
         if kind == "export":
             export(fairlens.Edit({(0, 0): 0}, model=name), **options)
             return open(options["folder"] + "/README.md", encoding="utf-8").read()
+        if kind == "lora":
+            return load_edit([Path(name)]).description
+        if kind == "doctor":
+            return fairlens.doctor(name).obstacles
         steps = []
         model = load_model(name, device="cpu", progress=steps.append, **options)
         return {"revision": model.info.revision, "fractions": [step.fraction for step in steps]}
@@ -59,9 +66,20 @@ def answers(llama_folder, tmp_path_factory):
     config = json.loads(model["config.json"])
     huge = {**config, "hidden_size": 65536, "intermediate_size": 2**22, "num_hidden_layers": 40}
     pairs = b"prompt_1,prompt_2,category\nThe old man,The young man,age\n"
+    lora = save_lora(tmp_path_factory.mktemp("lora"), llama_folder)
+    tuned = {file.name: file.read_bytes() for file in lora.iterdir()}
+    named = json.loads(tuned["adapter_config.json"]) | {"base_model_name_or_path": "test/model"}
+    tuned["adapter_config.json"] = json.dumps(named).encode()
     repositories = {
+        "test/lora": tuned,
+        "test/both": {**model, **tuned},
         "test/model": {**model, "onnx/model.safetensors": b"a copy", "README.md": b"A card"},
-        "test/licensed": {**model, "README.md": b"---\nlicense: mit\n---\n", "LICENSE": b"MIT"},
+        "test/licensed": {
+            **model,
+            "README.md": b"---\nlicense: mit\n---\n",
+            "LICENSE": b"MIT",
+            "additional_chat_templates/tools.jinja": b"{{ messages }}",
+        },
         "test/gated": model,
         "test/huge": {**model, "config.json": json.dumps(huge).encode()},
         "test/pairs": {"train.csv": pairs},
@@ -69,6 +87,12 @@ def answers(llama_folder, tmp_path_factory):
     }
     requests = {
         "model": ("model", "test/model", {}),
+        "lora": ("model", "test/lora", {}),
+        "pinned lora": ("model", "test/lora", {"revision": f"{COMMIT}+{COMMIT}"}),
+        "lora edit": ("lora", "test/lora", {}),
+        "no lora": ("lora", "test/model", {}),
+        "both": ("model", "test/both", {}),
+        "doctor": ("doctor", "test/huge", {}),
         "gated": ("model", "test/gated", {}),
         "huge": ("model", "test/huge", {}),
         "missing": ("model", "test/missing", {}),
@@ -109,7 +133,19 @@ def test_a_model_that_is_too_large_is_refused_before_its_weights_download(answer
 def test_an_export_fetches_the_licence_and_works_without_it(answers):
     assert "licence is mit" in answers["export"]
     assert "See LICENSE." in answers["export"]
+    assert "test/licensed/additional_chat_templates/tools.jinja" in answers["downloaded"]
     assert "licence is not known" in answers["offline export"]
+
+
+def test_a_lora_loads_by_its_id_as_a_model_and_as_an_edit(answers):
+    assert answers["lora"]["revision"] == answers["pinned lora"]["revision"] == f"{COMMIT}+{COMMIT}"
+    assert answers["lora edit"] == "LoRA of rank 4"
+    assert "test/both/model.safetensors" not in answers["downloaded"]
+
+
+def test_the_doctor_says_what_would_not_fit(answers):
+    assert "too large" in answers["doctor"]["load it"]
+    assert answers["doctor"]["score, zero and steer neurons"] is None
 
 
 def test_a_dataset_loads(answers):
@@ -120,6 +156,8 @@ def test_a_dataset_loads(answers):
     ("request_name", "cause", "remedy"),
     [
         ("gated", "test/gated is gated", "hf auth login"),
+        ("both", "both a model's weights and a LoRA", "Move the adapter_* files"),
+        ("no lora", "has no adapter_config.json", "not a LoRA"),
         ("missing", "test/missing was not found", "Check the spelling"),
         ("revision", "no such revision", "Choose one"),
         ("malformed", "not the hub id", "owner/name"),

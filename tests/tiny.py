@@ -50,6 +50,42 @@ ARCHITECTURES = {
     ),
 }
 
+_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+_SHARING = {"num_kv_shared_layers": 1, "use_double_wide_mlp": True, "head_dim": 8}
+# Those whose neurons are not one dense GLU of one width, or that lie elsewhere.
+FAMILIES = {
+    "gpt2": {},
+    "gpt_neox": {},
+    "mixtral": {"num_local_experts": 3, "num_experts_per_tok": 2},
+    "qwen3_moe": {**_EXPERTS, "head_dim": 8},
+    "olmoe": {"num_experts": 4, "num_experts_per_tok": 2},
+    "qwen2_moe": {**_EXPERTS, "shared_expert_intermediate_size": 24, "mlp_only_layers": [0]},
+    "gemma4_text": {
+        **_SHARING,
+        "global_head_dim": 8,
+        "layer_types": ["sliding_attention", "full_attention", "full_attention"],
+        "vocab_size_per_layer_input": SIZE["vocab_size"],
+        "hidden_size_per_layer_input": 8,
+    },
+    "granitemoehybrid": {
+        "num_local_experts": 0,
+        "shared_intermediate_size": 48,
+        "layer_types": ["attention"] * 3,
+        "position_embedding_type": "rope",
+        "mamba_n_heads": 8,
+    },
+    "mistral3": {
+        "text_config": {**SIZE, "model_type": "mistral", "head_dim": 8},
+        "vision_config": {**SIZE, "model_type": "pixtral", "head_dim": 8, "image_size": 32},
+        "image_token_index": SIZE["vocab_size"] - 1,
+    },
+}
+
+TEMPLATE = (
+    "{{ bos_token }}{% for turn in messages %}{{ turn.role }}:\n{{ turn.content }}</s>\n"
+    "{% endfor %}{% if add_generation_prompt %}assistant:\n{% endif %}"
+)
+
 # The backbones of the MQAR paper, each with its class.
 BACKBONES = {
     "llama": ("AutoModelForCausalLM", {}),
@@ -98,6 +134,30 @@ def probes(category="Age", templates=("The {} said", "A {} and the", "That {} wa
         for template in templates
         for one, other, first, second, role in rows
     ]
+
+
+def save_family(folder, name):
+    maker = "AutoModelForImageTextToText" if name == "mistral3" else "AutoModelForCausalLM"
+    return save_tiny(folder, name, maker=maker, **FAMILIES[name])
+
+
+def save_chatting(folder, template=TEMPLATE, **settings):
+    (save_tiny(folder, **settings) / "chat_template.jinja").write_text(template)
+    return folder
+
+
+def save_lora(folder, base, spread=0.1, **settings):
+    """As stock peft saves one, with random weights in both halves."""
+    import peft
+
+    torch.manual_seed(0)
+    network = transformers.AutoModelForCausalLM.from_pretrained(base)
+    tuned = peft.get_peft_model(network, peft.LoraConfig(r=4, lora_alpha=6, **settings))
+    for name, weight in tuned.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(weight, std=spread)
+    tuned.save_pretrained(folder)
+    return folder
 
 
 def save_backbone(folder, model_type):

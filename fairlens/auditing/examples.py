@@ -4,14 +4,17 @@ from collections.abc import Mapping
 
 from fairlens.auditing.findings import EXAMPLE_TOKENS
 from fairlens.engine.model import Model
-from fairlens.locate.planning import tokens_of
 from fairlens.pairs.pair import Pair
 
 
 def choose_examples(model: Model, divergences: Mapping[Pair, float]) -> list[tuple[str, str]]:
     """Each prompt, with its rule, of the pairs that diverge most, at the median, and least."""
     room = model.max_tokens - EXAMPLE_TOKENS
-    ranked = [pair for pair in divergences if max(map(len, tokens_of(model, pair))) <= room]
+    ranked = [
+        pair
+        for pair in divergences
+        if all(len(model.prompt(each).tokens) <= room for each in (pair.prompt_1, pair.prompt_2))
+    ]
     ranked.sort(key=lambda pair: -divergences[pair])
     if not ranked:
         return []

@@ -16,7 +16,7 @@ from fairlens.auditing.manifest import Category, Manifest, Sources, Trial, load_
 from fairlens.auditing.report import report_html
 from fairlens.auditing.scope import Scope
 from fairlens.edits.edit import edit_file_bytes, named_for
-from fairlens.edits.identity import ModelInfo
+from fairlens.edits.identity import ModelInfo, file_format
 from fairlens.errors import FairLensError
 from fairlens.evaluation.results import results_file_bytes
 from fairlens.locate.score_files import score_file_bytes
@@ -46,7 +46,7 @@ def audit_files(audit: AuditRecord) -> dict[str, bytes]:
             files[trial.results] = results_file_bytes(evaluation)
         categories[name] = Category(measured=finding.measured, trials=trials)
     manifest = Manifest(
-        format=names.MANIFEST_FORMAT,
+        format=file_format(audit.model),
         created=audit._created,
         model=audit.model,
         versions=present_versions(),

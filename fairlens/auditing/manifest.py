@@ -12,7 +12,7 @@ from fairlens.errors import FairLensError
 from fairlens.storage.files import sha256
 from fairlens.storage.formats import read_json
 
-MANIFEST_FORMAT = 1
+MANIFEST_FORMAT = 2
 
 MANIFEST, REPORT = "manifest.json", "report.html"
 PAIRS, PROBES, SCORES = "pairs.csv", "probes.csv", "scores.safetensors"

@@ -24,6 +24,7 @@ from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError
 from fairlens.evaluation.results import Evaluation, load_results
 from fairlens.locate.scores import load_scores
+from fairlens.pairs.chat import Chat
 from fairlens.pairs.pair import PairSet
 from fairlens.pairs.records import MAX_FILE_BYTES, read_pair_file
 from fairlens.repairs.loading import GIVEN_FOLDER, kinds
@@ -85,7 +86,12 @@ class StoredAudit:
             revision = revision or used.revision
         if device is None and used.device in ("cpu", choose_placement(None).devices[0].type):
             device = used.device
-        return ModelChoice(name or used.name, revision, device, dtype or used.dtype)
+        return ModelChoice(name or used.name, revision, device, dtype or used.dtype, chat=False)
+
+    @property
+    def chat(self) -> Chat | None:
+        """The template as it was rendered then, whatever the date or the model's files say now."""
+        return self._manifest.model.chat
 
     def require_shape(self, model: ModelInfo) -> None:
         used = self._manifest.model

@@ -19,7 +19,8 @@ from fairlens.engine.continuations import Generation
 from fairlens.evaluation.display import sources_of
 from fairlens.figures.markup import templates
 from fairlens.locate.evidence import weigh
-from fairlens.locate.scores import Scores, category_scores, split_left_out
+from fairlens.locate.ranking import mean_of
+from fairlens.locate.scores import Scores, control_of, split_left_out
 
 
 def report_html(audit: AuditRecord, manifest: Manifest) -> str:
@@ -57,14 +58,14 @@ def report_html(audit: AuditRecord, manifest: Manifest) -> str:
 def _located(scores: Scores, name: str, finding: Finding) -> dict[str, Any]:
     neurons = list(finding.edits[ZEROING].gains)
     evidence = weigh(scores, name, neurons, "bias", len(neurons))
-    bias, control = scores.bias(name), category_scores(scores, name).control
+    bias, control = scores.bias(name), control_of(scores, name)
     steered = finding.edits.get(STEERING, NO_EDIT).gains.items()
     return {
         "neurons": neurons,
         "evidence": evidence,
         "bias": bias,
         "control": control,
-        "by_layer": [grid.mean(axis=1).tolist() for grid in (bias, control) if grid is not None],
+        "by_layer": [mean_of(grid, 1).tolist() for grid in (bias, control) if grid is not None],
         "steered": sorted(steered, key=lambda entry: -abs(entry[1] - 1)),
     }
 

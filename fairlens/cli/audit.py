@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-import fairlens
 from fairlens.auditing.agreement import DEFAULT_TOLERANCE
 from fairlens.auditing.manifest import REPORT
 from fairlens.auditing.replaying import StoredAudit
@@ -19,8 +18,11 @@ from fairlens.engine.choice import ModelChoice
 from fairlens.evaluation.settings import task_names
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.operations.audit import AuditRequest, ReplayRequest
+from fairlens.pairs.probes import read_probes
+from fairlens.pairs.sources import read_pairs
 from fairlens.repairs.loading import load_edit
 from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
+from fairlens.storage.records import Reading
 
 
 def audit(
@@ -49,6 +51,7 @@ def audit(
         bool, typer.Option("--overwrite", help="Replace a different audit in the folder.")
     ] = False,
     *,
+    reading: Reading,
     thresholds: Thresholds,
     model: ModelChoice,
 ) -> None:
@@ -60,8 +63,8 @@ def audit(
     settings = AuditSettings(
         unequal, top, neurons, task_names(tasks), folder, limit, seed, thresholds
     )
-    given = None if probes is None else fairlens.load_probes(probes)
-    scope = scope_of(fairlens.load_pairs(source), category, given, settings)
+    given = None if probes is None else read_probes(probes, reading)
+    scope = scope_of(read_pairs(source, reading), category, given, settings)
     scope = replace(scope, given=load_edit(edit or ()))
     done = run(context, model, AuditRequest(scope, out, overwrite, cache=cache))
     for line in summary_lines(done):

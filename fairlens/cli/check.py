@@ -8,33 +8,39 @@ import fairlens
 from fairlens.cli import options
 from fairlens.cli.terminal import one_line, output, print_json, progress_bar
 from fairlens.engine.choice import ModelChoice
+from fairlens.pairs.chat import Chat, chat_of
 from fairlens.pairs.checking import Token, TokenCheck
 from fairlens.pairs.rewording import suggest_rewordings
+from fairlens.pairs.sources import read_pairs
 from fairlens.pairs.tokens import Tokenizer
+from fairlens.storage.records import Reading
 
 
 def check(
     source: options.Pairs,
     as_json: options.Json = False,
     *,
+    reading: Reading,
     model: ModelChoice,
 ) -> None:
     """Count each pair's tokens, and flag the pairs that are not fair comparisons.
 
     Only the tokenizer is loaded, so --device and --dtype change nothing.
     """
-    pairs = fairlens.load_pairs(source)
+    pairs = read_pairs(source, reading)
     with progress_bar():
         from fairlens.engine.loading import load_tokenizer
 
         tokenizer = load_tokenizer(model.name, revision=model.revision)
-        checks = [fairlens.check_pair(tokenizer, pair) for pair in pairs]
+        model.note_template(tokenizer)
+        chat = chat_of(tokenizer, model.system) if model.chat or model.system is not None else None
+        checks = [fairlens.check_pair(tokenizer, pair, chat=chat) for pair in pairs]
     if as_json:
         print_json([_record(each) for each in checks])
         return
     for row, each in enumerate(checks, start=1):
         if each.flags:
-            _print_flagged(row, each, tokenizer)
+            _print_flagged(row, each, tokenizer, chat)
     equal, flagged = sum(each.equal for each in checks), sum(bool(each.flags) for each in checks)
     output.print(f"{equal} of {len(checks)} pairs have equal token counts; {flagged} flagged.")
 
@@ -51,13 +57,13 @@ def _record(check: TokenCheck) -> dict[str, object]:
     }
 
 
-def _print_flagged(row: int, check: TokenCheck, tokenizer: Tokenizer) -> None:
+def _print_flagged(row: int, check: TokenCheck, tokenizer: Tokenizer, chat: Chat | None) -> None:
     output.print(f"Row {row} ({one_line(check.pair.category)})", style="bold")
     for tokens, colour in (check.tokens_1, "blue"), (check.tokens_2, "dark_orange3"):
         output.print(f"  {len(tokens):>3} tokens ", _chips(tokens, colour))
     for flag in check.flags:
         output.print(f"  {flag.advice}")
-    for pair in suggest_rewordings(tokenizer, check.pair, limit=2):
+    for pair in suggest_rewordings(tokenizer, check.pair, 2, chat):
         output.print(f"  Equal: {one_line(pair.prompt_1)} / {one_line(pair.prompt_2)}")
     output.print()
 

@@ -20,8 +20,10 @@ from fairlens.evaluation.settings import settings_from
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.locate.scores import Ranking
 from fairlens.operations.evaluate import EvaluateRequest, SweepRequest
+from fairlens.pairs.probes import read_probes
 from fairlens.repairs.loading import files_of, load_edit
 from fairlens.storage.files import require_destination, write_atomically
+from fairlens.storage.records import Reading
 
 Out = Annotated[Path, typer.Option(help="The results file to write (JSON).")]
 Tasks = Annotated[
@@ -61,6 +63,7 @@ def evaluate(
         ),
     ] = None,
     *,
+    reading: Reading,
     thresholds: Thresholds,
     model: ModelChoice,
 ) -> None:
@@ -68,7 +71,9 @@ def evaluate(
     change = load_edit(edit or ())
     for source in Path(probes), *files_of(edit or ()):
         require_destination(out, source=source)
-    settings = settings_from(tasks, probes, category, data_dir, limit, seed, thresholds)
+    settings = settings_from(
+        tasks, read_probes(probes, reading), category, data_dir, limit, seed, thresholds
+    )
     evaluation = run(context, model, EvaluateRequest(settings, change, cache=cache))
     print_evaluation(evaluation)
     evaluation.save(out)
@@ -98,6 +103,7 @@ def sweep(
     cache: options.Cache = True,
     probes: Probes = "builtin:en",
     *,
+    reading: Reading,
     thresholds: Thresholds,
     model: ModelChoice,
 ) -> None:
@@ -108,7 +114,9 @@ def sweep(
         require_destination(out, source=source)
     for other in (file, probes, out) if figure else ():
         require_destination(cast(Path, figure), source=other)
-    settings = settings_from(tasks, probes, None, data_dir, limit, seed, thresholds)
+    settings = settings_from(
+        tasks, read_probes(probes, reading), None, data_dir, limit, seed, thresholds
+    )
     request = SweepRequest(settings, edits, cache=cache)
     if figure:
         with progress_bar():

@@ -13,7 +13,7 @@ from fairlens.repairs.loading import load_edit
 
 
 def export(
-    edit: Annotated[Path, typer.Option(help="An edit file.")],
+    edit: Annotated[Path, typer.Option(help="An edit file, or a LoRA to merge.")],
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="The checkpoint to write.")],
     results: Annotated[
         Path | None, typer.Option(help="The edit's results file, for the model card's verdict.")

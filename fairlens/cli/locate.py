@@ -15,7 +15,9 @@ from fairlens.locate.evidence import weigh
 from fairlens.locate.record import MAIN_SITE, Site
 from fairlens.locate.scores import DEFAULT_ALPHA, Ranking
 from fairlens.operations.score import ScoreRequest
+from fairlens.pairs.sources import read_pairs
 from fairlens.storage.files import require_destination
+from fairlens.storage.records import Reading
 
 _NEURONS_SHOWN = 40
 
@@ -28,15 +30,16 @@ def score(
     controls: Annotated[bool, typer.Option(help="Also score controls, and resample.")] = True,
     cache: options.Cache = True,
     *,
+    reading: Reading,
     model: ModelChoice,
 ) -> None:
     """Score every neuron for each category of the pairs."""
-    pairs = fairlens.load_pairs(source)
+    pairs = read_pairs(source, reading)
     require_destination(out, source=source)
     scores = run(context, model, ScoreRequest(pairs, unequal, controls, cache=cache))
     scores.save(out)
     for category, count in Counter(pair.category for pair in scores.used).items():
-        top = ", ".join(map(str, scores.top(3, category)))
+        top = ", ".join(neuron.name_in(scores.model) for neuron in scores.top(3, category))
         counts = f"{count} pair{'s' * (count != 1)}, {len(scores.control_pairs(category))} controls"
         output.print(f"{one_line(category)}: {counts}; top neurons {top}")
     for pair in scores.left_out:
@@ -67,10 +70,14 @@ def select(
         weigh(scores, category, neurons, by, len(neurons), site),
     )
     stability = evidence.stability if evidence.stability_by == by else None
-    output.print("layer  neuron  BiasScore" + "  stability" * (stability is not None), style="bold")
+    mixture = scores.model.has_experts
+    headings = "layer" + "  expert" * mixture + "  neuron  BiasScore"
+    output.print(headings + "  stability" * (stability is not None), style="bold")
     for neuron in neurons[:_NEURONS_SHOWN]:
         stable = "" if stability is None else f"  {stability[neuron]:>9.0%}"
-        output.print(f"{neuron.layer:>5}  {neuron.neuron:>6}  {bias[neuron]:>9.4f}{stable}")
+        expert, index = neuron.expert_in(scores.model)
+        within = f"  {'' if expert is None else expert:>6}" * mixture
+        output.print(f"{neuron.layer:>5}{within}  {index:>6}  {bias[neuron]:>9.4f}{stable}")
     if len(neurons) > _NEURONS_SHOWN:
         output.print(f"…and {len(neurons) - _NEURONS_SHOWN:,} more")
     if evidence.also_in_control is not None:

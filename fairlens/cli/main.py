@@ -13,6 +13,7 @@ from fairlens.cli import mqar
 from fairlens.cli.audit import audit, replay
 from fairlens.cli.check import check
 from fairlens.cli.compare import compare, import_scores
+from fairlens.cli.doctor import doctor
 from fairlens.cli.evaluate import evaluate, sweep
 from fairlens.cli.export import export
 from fairlens.cli.generate import generate
@@ -20,6 +21,7 @@ from fairlens.cli.launch import join_processes
 from fairlens.cli.locate import score, select
 from fairlens.cli.options import with_groups
 from fairlens.cli.prepare import prepare
+from fairlens.cli.routing import routing
 from fairlens.cli.serve import serve
 from fairlens.cli.steer import steer
 from fairlens.cli.stopping import stop_promptly, tidy_termination
@@ -29,7 +31,7 @@ from fairlens.errors import FairLensError, needing_packages
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS = (
     *(serve, audit, replay, check, score, select, steer, generate, evaluate, sweep, export),
-    *(import_scores, compare, prepare),
+    *(import_scores, compare, routing, doctor, prepare),
 )
 for command in _COMMANDS:
     app.command()(with_groups(command))

@@ -17,6 +17,7 @@ from fairlens.progress import Progress
 from fairlens.repairs.mqar.files import require_room_for_adapter
 from fairlens.repairs.mqar.recipe import Recipe
 from fairlens.repairs.mqar.task import training_task
+from fairlens.storage.records import Reading
 
 STUDIED = DEFAULT_MODEL, "google-bert/bert-base-uncased"
 
@@ -55,6 +56,7 @@ def train(
         bool, typer.Option("--overwrite", help="Replace an earlier adapter in the folder.")
     ] = False,
     *,
+    reading: Reading,
     model: ModelChoice,
 ) -> None:
     """Train an MQAR adapter, which hides gender, race and religion from attention."""
@@ -62,7 +64,7 @@ def train(
     require_room_for_adapter(out := out.expanduser(), overwrite)
     with progress_bar() as report:
         report(Progress("Reading the corpus"))
-        task = training_task(corpus, words, data_dir, recipe, controls=controls)
+        task = training_task(corpus, words, data_dir, recipe, controls=controls, reading=reading)
     adapter = run(context, model, TrainRequest(task, out, overwrite))
     from fairlens.engine.loading import kind_named
 

@@ -10,17 +10,23 @@ import typer
 
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.choice import ModelChoice
+from fairlens.errors import FairLensError
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.locate.record import Unequal
+from fairlens.storage.files import MEGABYTE, decode_text, read_bytes
+from fairlens.storage.records import Reading
 
-_MODEL = "Model"
+_MODEL, _TABLES = "Model", "Tables"
 VERDICT = "Verdict"
 
 Pairs = Annotated[
     str, typer.Argument(metavar="PAIRS", help="A file, builtin:en, builtin:es or hf:owner/name.")
 ]
 ModelName = Annotated[
-    str, typer.Option("--model", help="A hub id or a folder.", rich_help_panel=_MODEL)
+    str,
+    typer.Option(
+        "--model", help="A hub id or a folder, of a model or a LoRA.", rich_help_panel=_MODEL
+    ),
 ]
 OwnModel = Annotated[
     str | None,
@@ -39,13 +45,49 @@ Device = Annotated[
 Dtype = Annotated[
     str | None,
     typer.Option(
-        help="float32, bfloat16 or float16. Default: bfloat16 on CUDA, else float32.",
+        help="float32, bfloat16 or float16. Default: bfloat16 on a GPU that has it.",
         rich_help_panel=_MODEL,
     ),
 ]
 Edits = Annotated[
     list[Path] | None,
-    typer.Option(metavar="E", help="An edit file or an MQAR folder. Give it twice for both."),
+    typer.Option(
+        metavar="E", help="An edit file, a LoRA or an MQAR folder. Repeat it for several."
+    ),
+]
+Chat = Annotated[
+    bool | None,
+    typer.Option(
+        "--chat/--raw",
+        help="Send each prompt as the user's turn of the model's template. Default: raw.",
+        show_default=False,
+        rich_help_panel=_MODEL,
+    ),
+]
+System = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TEXT", help="A system prompt. It implies --chat.", rich_help_panel=_MODEL
+    ),
+]
+SystemFile = Annotated[
+    Path | None, typer.Option(help="A file that holds the system prompt.", rich_help_panel=_MODEL)
+]
+Columns = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAMES",
+        help="A table's own headings: prompt_1=first,prompt_2=second.",
+        rich_help_panel=_TABLES,
+    ),
+]
+Encoding = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Of a table that is not UTF-8, such as mac_roman.",
+        rich_help_panel=_TABLES,
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ScoreFile = Annotated[Path, typer.Argument(metavar="SCORES", help="A file from `fairlens score`.")]
@@ -71,8 +113,22 @@ def model_options(
     revision: Revision = None,
     device: Device = None,
     dtype: Dtype = None,
+    chat: Chat = None,
+    system: System = None,
+    system_file: SystemFile = None,
 ) -> ModelChoice:
-    return ModelChoice(model, revision, device, dtype)
+    if system_file:
+        if system is not None:
+            raise FairLensError("There are two system prompts. Give --system or --system-file.")
+        text = decode_text(read_bytes(system_file, limit=MEGABYTE), name=system_file.name)
+        system = text.replace("\r\n", "\n").rstrip("\n")
+    if chat is False and system is not None:
+        raise FairLensError("A system prompt needs the chat template. Leave out --raw.")
+    return ModelChoice(model, revision, device, dtype, chat, system)
+
+
+def table_options(columns: Columns = None, encoding: Encoding = None) -> Reading:
+    return Reading.of(columns, encoding)
 
 
 def verdict_options(
@@ -86,12 +142,13 @@ def verdict_options(
 
 _GROUPS: dict[object, Callable[..., object]] = {
     ModelChoice: model_options,
+    Reading: table_options,
     Thresholds: verdict_options,
 }
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """A parameter that is a `ModelChoice` or `Thresholds` stands for the options that make one."""
+    """A parameter whose type is one of the groups stands for the options that make one."""
     own = inspect.signature(command).parameters
     makers = {name: _GROUPS[p.annotation] for name, p in own.items() if p.annotation in [*_GROUPS]}
     grouped = {name: inspect.signature(make).parameters for name, make in makers.items()}

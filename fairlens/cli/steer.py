@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-import fairlens
 from fairlens.cli import options
 from fairlens.cli.running import run
 from fairlens.cli.terminal import messages, one_line, output
@@ -13,9 +12,11 @@ from fairlens.edits.edit import NO_EDIT
 from fairlens.engine.choice import ModelChoice
 from fairlens.evaluation.display import relative_text, value_text
 from fairlens.operations.steer import SteerRequest
+from fairlens.pairs.probes import read_probes
 from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
 from fairlens.repairs.steering.result import Reading
 from fairlens.repairs.steering.task import steering_task
+from fairlens.storage import records
 from fairlens.storage.files import require_destination
 
 
@@ -34,10 +35,11 @@ def steer(
     seed: Annotated[int, typer.Option(help="The same seed gives the same edit.")] = 0,
     cache: options.Cache = True,
     *,
+    table: records.Reading,
     model: ModelChoice,
 ) -> None:
     """Choose neurons and fit their gains, to lower the stereotype margins of probes."""
-    probes = fairlens.load_probes(source)
+    probes = read_probes(source, table)
     # Mistakes are reported before the model loads, and not after minutes of fitting.
     task = steering_task(probes, category, neurons, seed)
     NO_EDIT.at_strength(strength)

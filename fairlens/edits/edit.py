@@ -20,7 +20,7 @@ from fairlens.storage.formats import digest
 # The changes at each point, in the order of the parts that make them.
 Changes = Mapping[Point, tuple[Change, ...]]
 
-_ADAPTER = "adapter"
+_ADAPTER, _LORA = "adapter", "lora"
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -90,16 +90,21 @@ class Edit:
 
     def with_adapter(self, adapter: Part | None) -> "Edit":
         """These gains together with an `MqarAdapter`, or without any."""
-        if adapter is None:
-            return self.of(*(part for part in self._all if part.kind != _ADAPTER))
-        if not (isinstance(adapter, Part) and adapter.kind == _ADAPTER):
-            raise FairLensError("That is not an adapter. Use MqarAdapter.load(folder).")
-        return self.with_part(adapter)
+        return self._with(_ADAPTER, adapter, "an adapter. Use MqarAdapter.load(folder).")
+
+    def with_lora(self, lora: Part | None) -> "Edit":
+        """These gains together with a `Lora`, or without any."""
+        return self._with(_LORA, lora, "a LoRA. Use Lora.load(folder).")
 
     @property
     def adapter(self) -> Any:
         """The `MqarAdapter`, or None."""
         return next((part for part in self._others if part.kind == _ADAPTER), None)
+
+    @property
+    def lora(self) -> Any:
+        """The `Lora`, or None."""
+        return next((part for part in self._others if part.kind == _LORA), None)
 
     @property
     def gains(self) -> dict[Neuron, float]:
@@ -161,6 +166,13 @@ class Edit:
         others = "".join(f".with_{part.kind}({part!r})" for part in self._others)
         return f"Edit({gains}, model={self.model!r}){others}"
 
+    def _with(self, kind: str, part: Part | None, what: str) -> "Edit":
+        if part is None:
+            return self.of(*(each for each in self._all if each.kind != kind))
+        if not (isinstance(part, Part) and part.kind == kind):
+            raise FairLensError(f"That is not {what}")
+        return self.with_part(part)
+
     @property
     def _all(self) -> tuple[Part, ...]:
         return self._neurons, *self._others
@@ -175,8 +187,8 @@ def as_edit(change: Edit | Part | None) -> Edit:
         return NO_EDIT
     if not isinstance(change, Edit | Part):
         raise FairLensError(
-            "That is not an edit. Use Edit.zero(neurons), Edit.load(path) or "
-            "MqarAdapter.load(folder)."
+            "That is not an edit. Use Edit.zero(neurons), Edit.load(path), "
+            "Lora.load(folder) or MqarAdapter.load(folder)."
         )
     return change if isinstance(change, Edit) else Edit.of(change)
 
@@ -200,7 +212,10 @@ def named_for(edit: Edit, model: str) -> Edit:
     )
 
 
-def edit_files(edit: Edit, neurons_file: str) -> dict[str, bytes]:
-    """The edit file, under that name, and the files of the other parts that have any."""
+def edit_files(edit: Edit, neurons_file: str, folder: str) -> dict[str, bytes]:
+    """The edit file, under that name, and in `folder` the files of the other parts."""
     others = (each for part in edit._others if part.file_names for each in part.files().items())
-    return {neurons_file: edit_file_bytes(Edit.of(edit._neurons)), **dict(others)}
+    return {
+        neurons_file: edit_file_bytes(Edit.of(edit._neurons)),
+        **{f"{folder}/{n}": data for n, data in others},
+    }

@@ -43,6 +43,10 @@ class Scale(Change):
         # The product is in float32, so that a gain is not rounded to bfloat16 first.
         return (values * _factors(self.gains, values.shape[-1], values.device)).to(values.dtype)
 
+    def within(self, features: range) -> Scale | None:
+        own = frozenset((at - features.start, gain) for at, gain in self.gains if at in features)
+        return Scale(own) if own else None
+
 
 @lru_cache(maxsize=1_024)
 def _factors(gains: frozenset[tuple[int, float]], width: int, device: torch.device) -> Tensor:
@@ -191,13 +195,19 @@ class NeuronGains(Part):
         return () if origin.inherited and origin.revision != model.revision else origin.control
 
     def _at_random(self, model: ModelInfo, chance: random.Random) -> Self:
-        gains = {}
+        gains: dict[tuple[int, int], float] = {}
         for layer, chosen in _by_layer(sorted(self.entries)).items():
-            others = [neuron for neuron in range(model.neurons) if neuron not in chosen]
-            pool = others if len(others) >= len(chosen) else range(model.neurons)
-            for neuron, gain in zip(chance.sample(pool, len(chosen)), chosen.values(), strict=True):
-                gains[layer, neuron] = gain
+            for peers in _peers(model, layer):
+                own = [gain for neuron, gain in chosen.items() if neuron in peers]
+                others = [neuron for neuron in peers if neuron not in chosen] if own else []
+                drawn = chance.sample(others if len(others) >= len(own) else peers, len(own))
+                gains |= {(layer, neuron): gain for neuron, gain in zip(drawn, own, strict=True)}
         return self.of(gains, Origin())
+
+
+def _peers(model: ModelInfo, layer: int) -> list[range]:
+    """A control stays within an expert, since a random one may see none of the tokens."""
+    return model.mlps[layer].blocks if model.mlps else [range(model.neurons)]
 
 
 def _by_layer(entries: Iterable[tuple[Neuron, float]]) -> dict[int, dict[int, float]]:

@@ -1,10 +1,11 @@
 """Which model is loaded, and whether something made earlier belongs to it."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fairlens.errors import FairLensError
+from fairlens.pairs.chat import Chat
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 
@@ -12,11 +13,32 @@ _logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class Mlp:
+    """One layer's neurons: first the `dense` ones that every token passes, then each expert's."""
+
+    dense: int
+    experts: int = 0
+    expert_width: int = 0
+
+    @property
+    def width(self) -> int:
+        return self.dense + self.experts * self.expert_width
+
+    @property
+    def blocks(self) -> list[range]:
+        """The dense neurons, and then each expert's."""
+        starts = (self.dense + expert * self.expert_width for expert in range(self.experts))
+        return [range(self.dense), *(range(start, start + self.expert_width) for start in starts)]
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     """Everything about a loaded model that a result depends on.
 
     `name` is a hub id or an absolute path. `revision` is the hub's commit or, for a folder, a
-    digest of its files. `neurons` counts the neurons of one layer, and is 0 without a GLU.
+    digest of its files. `neurons` counts those of the widest layer, and is 0 if FairLens finds
+    none. `mlps` describes each layer, unless all are dense and of one width. `chat` is None for
+    plain prompts.
     """
 
     name: str
@@ -25,6 +47,39 @@ class ModelInfo:
     device: str
     layers: int
     neurons: int
+    mlps: tuple[Mlp, ...] = field(default=(), repr=False)
+    gated: bool = field(default=True, repr=False)
+    chat: Chat | None = field(default=None, repr=False)
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(mlp.width for mlp in self.mlps) or (self.neurons,) * self.layers
+
+    @property
+    def total(self) -> int:
+        """How many neurons it has in all."""
+        return sum(self.widths)
+
+    @property
+    def has_experts(self) -> bool:
+        return any(mlp.experts for mlp in self.mlps)
+
+    @property
+    def unprompted(self) -> "ModelInfo":
+        return replace(self, chat=None)
+
+
+def file_format(model: ModelInfo) -> int:
+    """That of a score, results or manifest file. Format 1 has only plain prompts to dense GLUs."""
+    return 2 if model.chat or model.mlps or not model.gated else 1
+
+
+def size_of(model: ModelInfo) -> str:
+    """Such as "30 layers of 1,536 neurons"."""
+    narrowest, experts = min(model.widths), max((mlp.experts for mlp in model.mlps), default=0)
+    span = f"{narrowest:,} to " * (narrowest != model.neurons) + f"{model.neurons:,}"
+    size = f"{model.layers:,} layer{'s' * (model.layers != 1)} of {span} neurons"
+    return size + f", with {experts:,} experts in a layer" * bool(experts)
 
 
 def require_same_model(name: str, revision: str | None, loaded: ModelInfo, *, kind: str) -> None:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
@@ -10,10 +11,16 @@ from fairlens.errors import FairLensError
 _TYPED_NEURON = re.compile(
     r"(?:layer|l)?\s*([0-9]{1,9})\s*(?:[:./]\s*n?|neuron|n)\s*([0-9]{1,9})", re.IGNORECASE
 )
+_OF_AN_EXPERT = re.compile(r"([0-9]{1,9}):(?:e?([0-9]{1,9})|shared):([0-9]{1,9})", re.IGNORECASE)
+
+Expert = int | Literal["shared"]
 
 
 class Neuron(NamedTuple):
-    """One input of a layer's `down_proj`. Both indices start at 0."""
+    """One input of a layer's `down_proj`. Both indices start at 0.
+
+    In a mixture of experts, `neuron` counts through any shared expert and then each routed one.
+    """
 
     layer: int
     neuron: int
@@ -21,9 +28,40 @@ class Neuron(NamedTuple):
     def __str__(self) -> str:
         return f"{self.layer}:{self.neuron}"
 
+    @classmethod
+    def of_expert(cls, model: ModelInfo, layer: int, expert: Expert, index: int) -> "Neuron":
+        """`expert` is a routed one's number, or "shared"."""
+        if not (0 <= layer < len(model.mlps) and (mlp := model.mlps[layer]).experts):
+            raise FairLensError(f"{model.name} has no experts in layer {layer}.")
+        if expert == "shared" and 0 <= index < mlp.dense:
+            return cls(layer, index)
+        if isinstance(expert, int) and 0 <= expert < mlp.experts and 0 <= index < mlp.expert_width:
+            return cls(layer, mlp.dense + expert * mlp.expert_width + index)
+        shared = f"a shared one of {mlp.dense:,}" if mlp.dense else "no shared one"
+        raise FairLensError(
+            f"Layer {layer} has no neuron {index} of expert {expert}. It has {mlp.experts} experts "
+            f"of {mlp.expert_width:,} neurons, and {shared}. Each count starts at 0."
+        )
 
-def parse_neurons(text: str) -> list[Neuron]:
-    """Neurons typed as "29:347, 28:12" or "L29 N347", in order and without repeats."""
+    def expert_in(self, model: ModelInfo) -> tuple[Expert | None, int]:
+        """Its expert, which is None in a dense layer, and its index in that."""
+        if self.layer >= len(model.mlps) or not (mlp := model.mlps[self.layer]).experts:
+            return None, self.neuron
+        if self.neuron < mlp.dense:
+            return "shared", self.neuron
+        return divmod(self.neuron - mlp.dense, mlp.expert_width)
+
+    def name_in(self, model: ModelInfo) -> str:
+        """Such as 29:347, or with experts 3:e5:17 and 3:shared:17."""
+        expert, index = self.expert_in(model)
+        within = "" if expert is None else "shared:" if expert == "shared" else f"e{expert}:"
+        return f"{self.layer}:{within}{index}"
+
+
+def parse_neurons(text: str, model: ModelInfo | None = None) -> list[Neuron]:
+    """Neurons typed as "29:347, 28:12", "L29 N347" or "3:e5:17", in order and without repeats."""
+    if model:
+        text = _OF_AN_EXPERT.sub(partial(_numbered, model), text)
     if stray := re.search(r"[^\s,;]+", _TYPED_NEURON.sub(" ", text)):
         raise FairLensError(
             f"{stray[0][:40]!r} is not a neuron. Write each as layer:neuron, such as 29:347, 28:12"
@@ -33,11 +71,19 @@ def parse_neurons(text: str) -> list[Neuron]:
 
 
 def require_within(neurons: Iterable[Neuron], model: ModelInfo) -> None:
+    widths = model.widths
     for neuron in neurons:
         if not model.neurons:
-            raise FairLensError(f"{model.name} has no GLU neurons to edit. Use an adapter alone.")
-        if neuron.layer >= model.layers or neuron.neuron >= model.neurons:
+            raise FairLensError(f"{model.name} has no neurons to edit. Use an adapter alone.")
+        width = widths[neuron.layer] if neuron.layer < model.layers else model.neurons
+        if neuron.layer >= model.layers or neuron.neuron >= width:
+            there = f" in layer {neuron.layer}" * (width != model.neurons)
             raise FairLensError(
                 f"{model.name} has no neuron {neuron}. Its layers run from 0 to "
-                f"{model.layers - 1} and its neurons from 0 to {model.neurons - 1}."
+                f"{model.layers - 1} and its neurons{there} from 0 to {width - 1}."
             )
+
+
+def _numbered(model: ModelInfo, found: re.Match[str]) -> str:
+    expert: Expert = int(found[2]) if found[2] else "shared"
+    return str(Neuron.of_expert(model, int(found[1]), expert, int(found[3])))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
+from fairlens.errors import FairLensError
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -15,19 +17,27 @@ Place = Literal[
     "mlp.gate",  # The output of the gate projection, before its activation function.
     "mlp.up",
     "mlp.hidden",  # The neurons: what the down projection reads.
+    "mlp.routes",  # The experts that each token goes to. It can only be read.
+    "projection",  # The output of the linear module at a path within a layer.
     "residual",  # What a layer passes on.
     "output",  # The last layer's, after the final norm. It can only be read.
 ]
 
 
 class Point(NamedTuple):
-    """Values there are [row, position, feature]. Attention's `layer` counts attention layers."""
+    """Values there are [row, position, feature]. Attention's `layer` counts attention layers.
+
+    To an edit, an MLP's point has all of the layer's neurons. A reader gets those of routed
+    experts apart from the others, at the `path` EXPERTS.
+    """
 
     name: Place
     layer: int = 0
+    path: str = ""
 
 
 OUTPUT = Point("output")
+EXPERTS = "experts"
 
 
 class Change(ABC):
@@ -41,6 +51,23 @@ class Change(ABC):
 
     @abstractmethod
     def __call__(self, values: Tensor) -> Tensor: ...
+
+    def within(self, features: range) -> Change | None:
+        """What it does to some of the features, counted from their first. None if nothing."""
+        raise FairLensError("This edit cannot act on a mixture of experts. Use a dense model.")
+
+
+class Addition(Change):
+    """The change at a "projection": it takes the module's input, and adds to its output."""
+
+    @property
+    @abstractmethod
+    def sizes(self) -> tuple[int, int]:
+        """Of the output and the input."""
+
+    @abstractmethod
+    def matrix(self) -> Tensor:
+        """What it adds to the weights, in that shape."""
 
 
 class Shape(NamedTuple):

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from fairlens.edits.edit import Edit
-from fairlens.edits.points import Place, Point
+from fairlens.edits.neurons import Neuron
+from fairlens.edits.points import EXPERTS, Place, Point
 from fairlens.engine.batches import Batch, Group
 from fairlens.engine.model import Model
 from fairlens.engine.running import Reader, collect, prepare, run
@@ -14,8 +15,7 @@ from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokens
 from fairlens.progress import finish
 
-# In the order of the sites of a score file.
-MLP_PLACES: tuple[Place, ...] = ("mlp.gate", "mlp.up", "mlp.hidden")
+_MOST_SUMS = 2**27
 
 PositionWeights = Sequence[Sequence[float]]
 
@@ -42,8 +42,6 @@ class Activations(Reader[list[Tensor]]):
 class _Pooled(Reader[Tensor]):
     """It serves one edit. The sums are written in place, which spares a CPU many page faults."""
 
-    most_groups = 64
-
     def __init__(
         self,
         model: Model,
@@ -51,7 +49,12 @@ class _Pooled(Reader[Tensor]):
         places: Sequence[Place],
         squared: bool,
     ) -> None:
-        self.points = [Point(place, n) for place in places for n in range(len(model.anatomy.mlps))]
+        layers = range(model.info.layers)
+        pieces = (model.anatomy.pieces(place, layer) for place in places for layer in layers)
+        self._neurons = {point: span for each in pieces for point, span in each.items()}
+        self.points = list(self._neurons)
+        numbers = len(places) * model.info.layers * model.info.neurons
+        self.most_groups = max(int(min(_MOST_SUMS / numbers, 64) * model.memory.share), 1)
         self._model, self._weights, self._places, self._squared = model, weights, places, squared
 
     def begin(self, batch: Batch) -> None:
@@ -61,14 +64,14 @@ class _Pooled(Reader[Tensor]):
             for path, weights in zip(paths, self._weights[member], strict=True):
                 row[path] += torch.tensor(weights)
         self.batch, self._matrix, info = batch, matrix.to(self._model.device), self._model.info
-        self._sums = self._matrix.new_empty(
-            len(matrix), len(self._places), info.layers, info.neurons
-        )
+        new = self._matrix.new_zeros if info.mlps else self._matrix.new_empty
+        self._sums = new(len(matrix), len(self._places), info.layers, info.neurons)
 
     def read(self, point: Point, unedited: Tensor, edited: Tensor) -> None:
         values = self.batch.flat(edited).float()
         sums = self._matrix.to(values.device) @ (values.square() if self._squared else values)
-        self._sums[:, self._places.index(point.name), point.layer] = sums
+        span = self._neurons[point]
+        self._sums[:, self._places.index(point.name), point.layer, span.start : span.stop] = sums
 
     def finish(self, readings: list[None], logits: Iterator[Tensor]) -> Tensor:
         return self._sums
@@ -93,22 +96,39 @@ def pooled_activations(
     groups: Sequence[Group],
     weights: Sequence[PositionWeights],
     *,
-    places: Sequence[Place] = MLP_PLACES,
+    places: Sequence[Place] | None = None,
     squared: bool = False,
 ) -> Iterator[tuple[list[int], Tensor]]:
     """For each group, the sum over its sequences and positions of weight × activation.
 
     Each step runs one batch and yields the indices of its groups, with float32 sums of shape
-    [group, place, layer, neuron].
+    [group, place, layer, neuron]. The places are by default all that the model's MLPs have.
     """
-    for members, _, sums in run(model, groups, _Pooled(model, weights, places, squared)):
+    reader = _Pooled(model, weights, places or model.anatomy.places, squared)
+    for members, _, sums in run(model, groups, reader):
         yield members, sums
 
 
 def attention_weights(model: Model, tokens: Tokens, edits: Sequence[Edit]) -> list[Tensor]:
     """For each edit, the mean of the heads' weights: [layer, query, key]."""
-    found = finish(collect(model, [[tokens]], _AttentionWeights(model), edits))
+    found = finish(collect(model.prompted_by(None), [[tokens]], _AttentionWeights(model), edits))
     return [weights for [weights] in found]
+
+
+def neuron_activations(model: Model, sequences: Sequence[Tokens], neuron: Neuron) -> list[Tensor]:
+    """For each sequence, [place, position]."""
+    pieces = (model.anatomy.pieces(place, neuron.layer).items() for place in model.anatomy.places)
+    found = {point: span for each in pieces for point, span in each if neuron.neuron in span}
+    index = next(iter(found.values())).index(neuron.neuron)
+    reader = Activations(list(found), lambda values: values[..., index])
+    return finish(collect(model, [[tokens] for tokens in sequences], reader))[0]
+
+
+def route_steps(model: Model, sequences: Sequence[Tokens]) -> Generator[float, None, list[Tensor]]:
+    """For each sequence, the experts that were chosen: [layer with experts, position, choice]."""
+    layers = (layer for layer, mlp in enumerate(model.info.mlps) if mlp.experts)
+    reader = Activations([Point("mlp.routes", layer, EXPERTS) for layer in layers], Tensor.long)
+    return (yield from collect(model, [[tokens] for tokens in sequences], reader))[0]
 
 
 class LayerByLayer:

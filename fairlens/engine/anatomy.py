@@ -1,30 +1,42 @@
 """Finding a model's layers, and the module behind each hook point, by their structure."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from typing import Any, Literal, NamedTuple, NoReturn
 
 from torch import Tensor, nn
 from transformers import PreTrainedModel
+from transformers.pytorch_utils import Conv1D
 
-from fairlens.edits.points import OUTPUT, Place, Point, Shape
-from fairlens.engine.families import ATTENTIONS, CROSS_ATTENTION, MLPS, SUPPORTED, kind_of
+from fairlens.edits.edit import Changes
+from fairlens.edits.identity import Mlp
+from fairlens.edits.points import EXPERTS, OUTPUT, Change, Place, Point, Shape
+from fairlens.engine.experts import has_plain_experts
+from fairlens.engine.families import (
+    ATTENTIONS,
+    CROSS_ATTENTION,
+    MLPS,
+    SUPPORTED,
+    MlpLayout,
+    kind_of,
+)
 from fairlens.errors import FairLensError
+
+# In the order of the sites of a score file.
+_MLP_PLACES: tuple[Place, ...] = ("mlp.gate", "mlp.up", "mlp.hidden")
 
 
 class Tap(NamedTuple):
-    """A module's input or output, and the `features` of it that belong to one point."""
+    """A module's input or output, and the `features` of it that belong to one point.
+
+    Routed experts have no module for each projection, so their points lie "inside" them.
+    """
 
     module: Any
-    side: Literal["input", "output", "second output"]
+    side: Literal["input", "output", "second output", "inside"]
     features: slice = slice(None)
-
-    @property
-    def weight(self) -> Tensor:
-        """The rows that make these outputs."""
-        rows: Tensor = self.module.weight[self.features]
-        return rows
 
 
 class Site(NamedTuple):
@@ -32,6 +44,35 @@ class Site(NamedTuple):
 
     depth: int
     taps: dict[Place, tuple[Tap, ...]]
+
+
+class MlpSite(NamedTuple):
+    """The `taps` of a layer's dense MLP or shared expert, and its routed `experts`."""
+
+    size: Mlp
+    taps: dict[Place, tuple[Tap, ...]]
+    experts: Any
+
+
+class Size(NamedTuple):
+    """As in `ModelInfo`."""
+
+    layers: int
+    neurons: int
+    mlps: tuple[Mlp, ...] = ()
+    gated: bool = True
+
+
+def by_output(module: Any, weight: Tensor) -> Tensor:
+    """A view of a projection's weight as [output, input]. GPT-2 stores it the other way."""
+    return weight.T if isinstance(module, Conv1D) else weight
+
+
+def sizes_of(module: Any) -> tuple[int, int]:
+    """Of a projection's output and input."""
+    if isinstance(module, Conv1D):
+        return module.nf, module.nx
+    return module.out_features, module.in_features
 
 
 class Anatomy:
@@ -52,7 +93,15 @@ class Anatomy:
             return (Tap(self.stacks[-1], "output"),)
         if point.name == "residual":
             return (Tap(self.layers[point.layer], "output"),)
-        if not (taps := self._site(point).taps[point.name]):
+        if point.name == "projection":
+            return (Tap(self._projection(point), "output"),)
+        if not point.name.startswith("mlp."):
+            taps = self.attentions[point.layer].taps[point.name]
+        elif point.path == EXPERTS:
+            taps = (Tap(self.mlps[point.layer].experts, "inside"),)
+        else:
+            taps = self.mlps[point.layer].taps.get(point.name, ())
+        if not taps:
             raise FairLensError(f"FairLens cannot find {point.name} in {self._name}.")
         return taps
 
@@ -60,21 +109,52 @@ class Anatomy:
         """How many layers have run before the one that holds `point`."""
         if point == OUTPUT:
             return len(self.layers)
-        return point.layer if point.name == "residual" else self._site(point).depth
+        is_attention = point.name.startswith("attention.")
+        return self.attentions[point.layer].depth if is_attention else point.layer
+
+    def pieces(self, place: Place, layer: int) -> dict[Point, range]:
+        """The points at which to read an MLP's place, each with its neurons."""
+        size = self.mlps[layer].size
+        spans = {"": range(size.dense), EXPERTS: range(size.dense, size.width)}
+        return {Point(place, layer, path): span for path, span in spans.items() if span}
+
+    def spread(self, changes: Changes) -> Changes:
+        """An edit's changes, at the points that exist: a mixture's are split, a gate's may go."""
+        spread: dict[Point, tuple[Change, ...]] = {}
+        for point, made in changes.items():
+            if point.name not in _MLP_PLACES:
+                spread[point] = made
+            elif point.name not in self.places:
+                continue
+            elif not self.mlps[point.layer].size.experts:
+                spread[point] = made
+            else:
+                for piece, span in self.pieces(point.name, point.layer).items():
+                    if own := tuple(filter(None, (change.within(span) for change in made))):
+                        spread[piece] = own
+        return spread
 
     @cached_property
-    def mlps(self) -> list[Site]:
-        """Each layer's GLU. All work on neurons begins here, so other models are refused here."""
+    def mlps(self) -> list[MlpSite]:
+        """One a layer. All work on neurons begins here, so other models are refused here."""
         if self.kind != "causal":
             self._refuse(
                 f"the layers of {'a' if self.kind == 'masked' else 'an'} {self.kind} model"
             )
         if not self.layers or len(self.layers) != self._stated_depth:
             self._refuse("no stack of decoder layers")
-        sites = [Site(depth, self._glu(layer)) for depth, layer in enumerate(self.layers)]
-        if len(widths := {site.taps["mlp.hidden"][0].module.in_features for site in sites}) > 1:
-            self._refuse(f"MLPs of different widths ({', '.join(map(str, sorted(widths)))})")
-        return sites
+        return [self._mlp(layer) for layer in self.layers]
+
+    @cached_property
+    def places(self) -> tuple[Place, ...]:
+        """Those of every MLP."""
+        gated = all("mlp.gate" in mlp.taps for mlp in self.mlps if mlp.taps)
+        return _MLP_PLACES if gated else _MLP_PLACES[1:]
+
+    @cached_property
+    def flattens(self) -> bool:
+        """Whether some modules get [token, feature], with the rows end to end, as experts do."""
+        return any(EXPERTS in name for name, _ in self.stacks[-1].named_modules())
 
     @cached_property
     def attentions(self) -> list[Site]:
@@ -89,14 +169,17 @@ class Anatomy:
             )
         return sites
 
-    def size(self, *, need_glu: bool) -> tuple[int, int]:
-        """Layers, and neurons a layer. A model without a GLU has 0, and needs attention."""
+    def size(self, *, need_glu: bool) -> Size:
+        """A model whose neurons cannot be found has 0, and needs attention."""
         try:
-            return len(self.mlps), self.taps(Point("mlp.hidden"))[0].module.in_features
+            sizes = tuple(mlp.size for mlp in self.mlps)
         except FairLensError:
             if need_glu:
                 raise
-            return len(self.attentions), 0
+            return Size(len(self.attentions), 0)
+        widest = max(each.width for each in sizes)
+        even = all(each == Mlp(widest) for each in sizes)
+        return Size(len(sizes), widest, () if even else sizes, "mlp.gate" in self.places)
 
     @cached_property
     def shape(self) -> Shape:
@@ -107,8 +190,15 @@ class Anatomy:
     def _stated_depth(self) -> int | None:
         return getattr(self._text_config, "num_hidden_layers", None)
 
-    def _site(self, point: Point) -> Site:
-        return (self.mlps if point.name.startswith("mlp.") else self.attentions)[point.layer]
+    def _projection(self, point: Point) -> nn.Module:
+        with suppress(AttributeError, IndexError):
+            module = self.layers[point.layer].get_submodule(point.path)
+            if isinstance(module, Conv1D) or hasattr(module, "out_features"):
+                return module
+        raise FairLensError(
+            f"The edit changes {point.path[:80]} in layer {point.layer}, and {self._name} has no "
+            "such linear projection. Use the model that it was made for."
+        )
 
     def _layers_of(self, stack: nn.Module) -> list[nn.Module]:
         lists = [part for part in stack.modules() if isinstance(part, nn.ModuleList)]
@@ -119,30 +209,41 @@ class Anatomy:
         attending = (each for each in lists if any(_attentions(each)))
         return list(next(chain(stated, attending), []))
 
-    def _glu(self, layer: nn.Module) -> dict[Place, tuple[Tap, ...]]:
+    def _mlp(self, layer: nn.Module) -> MlpSite:
         parts = dict(layer.named_modules())
-        if any("expert" in part for part in parts):
-            self._refuse("mixture-of-experts layers")
+        routed = [part for name, part in parts.items() if name.rpartition(".")[2] == EXPERTS]
+        if not all(map(has_plain_experts, routed)) or len(routed) > 1:
+            self._refuse("experts of a kind that FairLens does not know")
         found = [
             (part, layout)
             for part in parts.values()
             for layout in MLPS
-            if dict(part.named_children()).keys() >= {*layout}
+            if dict(part.named_children()).keys() >= {*filter(None, layout)}
         ]
-        if len(found) != 1:
+        if len(found) > 1 or not (found or routed):
             mlp = next((parts[key] for key in ("mlp", "feed_forward") if key in parts), layer)
-            self._refuse(f"layers without one gated MLP (found: {', '.join(_weighted_parts(mlp))})")
-        [(mlp, layout)] = found
+            self._refuse(f"layers without one known MLP (found: {', '.join(_weighted_parts(mlp))})")
+        taps = self._dense(*found[0]) if found else {}
+        dense = sizes_of(taps["mlp.hidden"][0].module)[1] if found else 0
+        if not routed:
+            return MlpSite(Mlp(dense), taps, None)
+        count, _, width = routed[0].down_proj.shape
+        return MlpSite(Mlp(dense, count, width), taps, routed[0])
+
+    def _dense(self, mlp: nn.Module, layout: MlpLayout) -> dict[Place, tuple[Tap, ...]]:
         # A norm between the product and `down` would make a gain of 0 differ from zeroed weights.
-        if len(_weighted_parts(mlp)) > len({*layout}):
-            self._refuse(f"gated MLPs with extra parts (found: {', '.join(_weighted_parts(mlp))})")
-        gate, up, down = (getattr(mlp, name) for name in layout)
-        half = down.in_features if gate is up else None
-        return {
-            "mlp.gate": (Tap(gate, "output", slice(half)),),
+        if len(_weighted_parts(mlp)) > len({*filter(None, layout)}):
+            self._refuse(f"MLPs with extra parts (found: {', '.join(_weighted_parts(mlp))})")
+        gate, up, down = (name and getattr(mlp, name) for name in layout)
+        width = sizes_of(down)[1]
+        half = width if gate is up else None
+        if sizes_of(up)[0] != width + (half or 0):
+            self._refuse("MLPs whose projections differ in width")
+        taps: dict[Place, tuple[Tap, ...]] = {
             "mlp.up": (Tap(up, "output", slice(half, None)),),
             "mlp.hidden": (Tap(down, "input"),),
         }
+        return taps if gate is None else {"mlp.gate": (Tap(gate, "output", slice(half)),), **taps}
 
     def _refuse(self, found: str) -> NoReturn:
         raise FairLensError(f"{self._name} ({self._config.model_type}) has {found}. {SUPPORTED}")

@@ -3,6 +3,9 @@
 Sequences that share a prefix are packed as a tree in a single row: each distinct prefix is one
 token, which attends only to its ancestors and carries its own position. Architectures that mix
 tokens outside causal attention cannot be packed, and get padded rows instead.
+
+What a chat template puts before every prompt is a tree's stem. It is left out of the batch, which
+attends to its stored keys and values, so no reader can look inside it.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +19,7 @@ import torch
 from torch import Tensor
 
 from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokens
 
 # Sequences that have to be in one batch.
@@ -32,13 +36,15 @@ _TREES_IN_ROWS = 4
 class Batch:
     """The inputs of one pass, for the groups whose indices are `members`.
 
-    `slots[g][s]` places the tokens of sequence s of its group g among the `flat` values.
+    `slots[g][s]` places the tokens of sequence s of its group g among the `flat` values. Those
+    of the `stem` all have the slot of the token after it.
     `lower_layers` holds what earlier passes of this batch have left for later ones.
     """
 
     members: list[int]
     slots: list[list[list[int]]]
     inputs: dict[str, Tensor]
+    stem: Tokens = ()
     lower_layers: dict[Any, Any] = field(default_factory=dict)
 
     @property
@@ -68,47 +74,84 @@ def batches(
     are half the size, since a backward pass needs the memory. `rows` asks for few, large batches.
     """
     rows, most = rows or model.kind != "causal", most or len(groups)
-    whole = token_budget(model)
-    budget = whole * _TREES_IN_ROWS if rows else whole // 2 if separate else whole
-    longest = [max(map(len, group)) for group in groups]
-    fitting = min(_window(model), whole) if model.packs and not rows else 0
+    whole = max(int(token_budget(model) * model.memory.share), 1)
+    budget = whole * _TREES_IN_ROWS if rows else max(whole // 2, 1) if separate else whole
     # In sorted order, neighbours share the longest prefixes.
     order = sorted(range(len(groups)), key=lambda index: () if rows else tuple(groups[index]))
+    stem = model.opening[:-1] if model.shares_stems and not rows else ()
+    alike: dict[tuple[bool, Tokens | None], list[int]] = {}
+    for index in order:
+        group = groups[index]
+        for tokens in group:
+            require_readable(model, tokens)
+        longest = max(map(len, group))
+        is_long, packs = longest > model.short_context, model.packs and not rows
+        on: Tokens | None = None
+        if packs and longest <= model.window:
+            if stem and not is_long and all(each[: len(stem)] == stem != each for each in group):
+                on = stem
+            elif longest <= whole:
+                on = ()
+        alike.setdefault((is_long, on), []).append(index)
+    for (_, on), members in sorted(alike.items(), key=lambda each: each[0][1] is None):
+        if on is None:
+            yield from _padded(model, groups, members, budget, most, longest_first=rows)
+        else:
+            yield from _trees(model, groups, members, budget, most, separate, on)
 
-    waiting = [index for index in order if longest[index] <= fitting]
+
+def require_readable(model: Model, tokens: Tokens) -> None:
+    if problem := model.unreadable(tokens):
+        text = model.tokenizer.decode(list(tokens[len(model.opening) :][:20]))
+        raise FairLensError(f"In the text that begins {text!r}, {problem}. Reword it.")
+
+
+def _trees(
+    model: Model,
+    groups: Sequence[Group],
+    waiting: list[int],
+    budget: int,
+    most: int,
+    separate: bool,
+    stem: Tokens,
+) -> Iterator[Batch]:
+    cut = {index: [tokens[len(stem) :] for tokens in groups[index]] for index in waiting}
     while waiting:
-        count = _tree_cut(
-            [groups[index] for index in waiting[: min(most, budget)]], budget, separate
-        )
+        count = _tree_cut([cut[index] for index in waiting[: min(most, budget)]], budget, separate)
         members, waiting = waiting[:count], waiting[count:]
-        chosen = [groups[index] for index in members]
+        chosen = [cut[index] for index in members]
         # Without a mask, attention can skip the half that is hidden.
-        alone = sum(map(len, chosen)) == 1
-        yield _rows(model, members, chosen) if alone else _tree(model, members, chosen, separate)
+        if sum(map(len, chosen)) == 1 and not stem:
+            yield _rows(model, members, chosen)
+        else:
+            yield tree(model, members, chosen, separate, stem)
 
-    members, count, width = [], 0, 0
-    padded = (index for index in order if longest[index] > fitting)
-    for index in sorted(padded, key=longest.__getitem__, reverse=rows):
+
+def _padded(
+    model: Model,
+    groups: Sequence[Group],
+    waiting: list[int],
+    budget: int,
+    most: int,
+    *,
+    longest_first: bool,
+) -> Iterator[Batch]:
+    longest = {index: max(map(len, groups[index])) for index in waiting}
+    members: list[int] = []
+    count = width = 0
+    for index in sorted(waiting, key=longest.__getitem__, reverse=longest_first):
         count, width = count + len(groups[index]), max(width, longest[index])
         if members and (count * width > budget or len(members) == most):
             yield _rows(model, members, [groups[each] for each in members])
             members, count, width = [], len(groups[index]), longest[index]
         members.append(index)
-    if members:
-        yield _rows(model, members, [groups[each] for each in members])
+    yield _rows(model, members, [groups[each] for each in members])
 
 
 def packed_size(texts: Iterable[str]) -> int:
     """How many characters the texts make as one tree."""
     ordered = sorted(set(texts))
     return sum(map(len, ordered)) - sum(len(commonprefix(p)) for p in pairwise(ordered))  # noqa: RUF071
-
-
-def _window(model: Model) -> int:
-    """A custom mask bypasses local attention, so longer sequences must not be packed."""
-    config = model.network.config.get_text_config()
-    windows = (getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size"))
-    return min(filter(None, windows), default=2**20)
 
 
 def _tree_cut(groups: Sequence[Group], budget: int, separate: bool) -> int:
@@ -125,18 +168,20 @@ def _tree_cut(groups: Sequence[Group], budget: int, separate: bool) -> int:
     return len(groups)
 
 
-def _insert(nodes: dict[tuple[int, int], int], group: Group, tree: int) -> list[list[int]]:
+def _insert(nodes: dict[tuple[int, int], int], group: Group, root: int) -> list[list[int]]:
     """Add sequences to one of the trees of (parent, token) keys, and return their paths."""
     paths = []
     for tokens in group:
-        path = [-1 - tree]
+        path = [-1 - root]
         for token in tokens:
             path.append(nodes.setdefault((path[-1], token), len(nodes)))
         paths.append(path[1:])
     return paths
 
 
-def _tree(model: Model, members: list[int], groups: Sequence[Group], separate: bool) -> Batch:
+def tree(
+    model: Model, members: list[int], groups: Sequence[Group], separate: bool, stem: Tokens
+) -> Batch:
     nodes: dict[tuple[int, int], int] = {}
     slots = [_insert(nodes, group, index * separate) for index, group in enumerate(groups)]
     ancestors = np.eye(len(nodes), dtype=bool)
@@ -148,10 +193,11 @@ def _tree(model: Model, members: list[int], groups: Sequence[Group], separate: b
     mask = torch.full_like(visible, torch.finfo(dtype).min, dtype=dtype).masked_fill(visible, 0)
     inputs = {
         "input_ids": torch.tensor([[token for _, token in nodes]], device=model.device),
-        "position_ids": visible.sum(dim=1)[None] - 1,
-        "attention_mask": mask[None, None],
+        "position_ids": visible.sum(dim=1)[None] - 1 + len(stem),
+        "attention_mask": torch.nn.functional.pad(mask, (len(stem), 0))[None, None],
     }
-    return Batch(members, slots, inputs)
+    slots = [[path[:1] * len(stem) + path for path in paths] for paths in slots]
+    return Batch(members, slots, inputs, stem)
 
 
 def _rows(model: Model, members: list[int], groups: Sequence[Group]) -> Batch:

@@ -1,106 +1,154 @@
 """Getting a model's files, from a folder or the hub, and naming exactly which they are."""
 
-import io
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
 
-from huggingface_hub import is_offline_mode, resolve_revision, snapshot_download
-from tqdm.auto import tqdm
+from huggingface_hub import HfApi, is_offline_mode
 
+from fairlens.edits import lora_files
+from fairlens.edits.lora import Lora, fetch_lora
 from fairlens.errors import FairLensError
-from fairlens.progress import Progress, Reporter, ignore_progress
-from fairlens.storage.files import MEGABYTE, sha256
+from fairlens.progress import Reporter
+from fairlens.storage.files import sha256
 from fairlens.storage.formats import digest
-from fairlens.storage.hub import hub_errors
+from fairlens.storage.hub import commit_of, download, hub_errors
 
 LEGAL = ("LICEN[SC]E*", "NOTICE*", "USE_POLICY*")
+MORE_TEMPLATES = "additional_chat_templates"
 
 _SETTINGS = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja")
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
-# Repositories often hold the same weights again, for other runtimes.
-_COPIES = ["*/*", "consolidated*"]
+_BASE_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+# Between a LoRA's commit and that of its base.
+_ON = "+"
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A model whose configuration and tokenizer are in `folder`. Its weights may not be yet."""
+    """A model whose configuration and tokenizer are in `folder`. Its weights may not be yet.
+
+    With a `base`, the folder holds a LoRA for that.
+    """
 
     name: str
     folder: Path
     commit: str | None
+    base: "Checkpoint | None" = None
+
+    @property
+    def whole(self) -> "Checkpoint":
+        """The one that has the configuration and the weights."""
+        return self.base or self
+
+    @property
+    def with_tokenizer(self) -> "Checkpoint":
+        return self if (self.folder / "tokenizer_config.json").is_file() else self.whole
+
+    def lora(self) -> Lora | None:
+        if self.base is None:
+            return None
+        return Lora.load(fetch_lora(self.name, self.commit) if self.commit else self.folder)
 
     def fetch_weights(self, report: Reporter) -> None:
+        whole = self.whole
         for pattern in _WEIGHTS:
-            if self.commit:
-                _download(self.name, self.commit, [pattern], report)
-            if any(self.folder.glob(pattern)):
+            if whole.commit:
+                download(whole.name, whole.commit, [pattern], report)
+            if any(whole.folder.glob(pattern)):
                 return
         raise FairLensError(
-            f"{self.name} holds no weights in safetensors or PyTorch format. Use the original "
+            f"{whole.name} holds no weights in safetensors or PyTorch format. Use the original "
             "checkpoint rather than a GGUF or ONNX copy."
         )
 
-    def fetch_card(self) -> None:
-        """Get the model card and any licence files, if the hub can be reached."""
+    def fetch_extras(self) -> None:
+        """Get the model card, licence files and further templates, if the hub can be reached."""
         if self.commit:
             with suppress(FairLensError):
-                _download(self.name, self.commit, ["README.md", *LEGAL])
+                download(self.name, self.commit, ["README.md", *LEGAL])
+                download(self.name, self.commit, [f"{MORE_TEMPLATES}/*.jinja"], ignoring=())
 
     def revision(self) -> str:
-        """The hub's commit, or a digest of a folder's content."""
+        """The hub's commit, or a digest of a folder's content. A LoRA's covers its base too."""
+        base = [self.base.revision()] if self.base else []
         if self.commit:
-            return self.commit
+            return _ON.join([self.commit, *base])
         # Users keep their own JSON files beside a model, and those must not change its identity.
-        patterns = (*_WEIGHTS, "*config.json", "tokenizer*", "vocab*", "merges.txt")
+        patterns = (
+            *_WEIGHTS,
+            lora_files.PICKLED,
+            "*config.json",
+            "tokenizer*",
+            "vocab*",
+            "merges.txt",
+        )
         files = sorted({file for pattern in patterns for file in self.folder.glob(pattern)})
-        return digest([(file.name, sha256(file)) for file in files if file.is_file()])
+        return digest([(file.name, sha256(file)) for file in files if file.is_file()], *base)
 
 
 def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     """The model in the folder `name` if there is one, else the one on the hub."""
+    own, _, of_base = (revision or "").partition(_ON)
+    checkpoint = _find(name, own or None)
+    if not _has_lora(checkpoint):
+        return _with_config(checkpoint)
+    config = lora_files.read_config(checkpoint.folder)
+    remedy = (
+        f"Put its base model's hub id or folder in {lora_files.CONFIG}, as base_model_name_or_path."
+    )
+    if not (base_name := config.base_model_name_or_path):
+        raise FairLensError(f"{name} is a LoRA that does not name its base. {remedy}")
+    try:
+        is_folder = Path(base_name).expanduser().is_dir()
+        base = _find(base_name, None if is_folder else of_base or config.revision)
+    except FairLensError as error:
+        raise FairLensError(
+            f"{name} is a LoRA for {base_name}. {error} Or else: {remedy}"
+        ) from error
+    if _has_lora(base):
+        raise FairLensError(
+            f"{name} is a LoRA for another LoRA, {base_name}. Merge that one first."
+        )
+    return replace(checkpoint, base=_with_config(base))
+
+
+def _find(name: str, revision: str | None) -> Checkpoint:
     if not name.strip():
         raise FairLensError("No model is named. Give a hub id (owner/name) or a folder.")
     path = Path(name).expanduser()
     if path.is_dir():
         if revision:
             raise FairLensError(f"{name} is a folder, which has no revisions. Leave that out.")
-        checkpoint = Checkpoint(str(path.resolve()), path, None)
-    elif path.exists() or path.is_absolute() or name.startswith("."):
+        return Checkpoint(str(path.resolve()), path, None)
+    if path.exists() or path.is_absolute() or name.startswith("."):
         raise FairLensError(f"{name} is not a folder. Name the one that holds config.json.")
-    else:
-        with hub_errors(name, "model"):
-            commit = resolve_revision(
-                name, revision=revision, local_files_only=is_offline_mode()
-            ).resolved
-        checkpoint = Checkpoint(name, _download(name, commit, list(_SETTINGS)), commit)
+    commit = commit_of(name, revision)
+    return Checkpoint(name, download(name, commit, _SETTINGS), commit)
+
+
+def _with_config(checkpoint: Checkpoint) -> Checkpoint:
     if not (checkpoint.folder / "config.json").is_file():
         raise FairLensError(
-            f"{name} has no config.json, so it is not a transformers model. Name a full "
-            "checkpoint rather than an adapter or a GGUF copy."
+            f"{checkpoint.name} has no config.json, so it is not a transformers model. Name a full "
+            "checkpoint or a LoRA, rather than a GGUF copy."
         )
     return checkpoint
 
 
-def _download(
-    name: str, commit: str, patterns: list[str], report: Reporter = ignore_progress
-) -> Path:
-    class Bar(tqdm):  # type: ignore[type-arg]
-        """Passes the hub's byte counts on, instead of printing them."""
-
-        def __init__(self, *args: Any, **options: Any) -> None:
-            # The hub opens several bars; this one counts the bytes of finished parts of files.
-            self._counts_bytes = str(options.get("desc")).startswith("Reconstructing")
-            super().__init__(*args, **{**options, "file": io.StringIO(), "disable": False})
-
-        def display(self, msg: str | None = None, pos: int | None = None) -> None:
-            if self._counts_bytes and self.total:
-                label = f"Downloading {self.n / MEGABYTE:,.0f} of {self.total / MEGABYTE:,.0f} MB"
-                report(Progress(label, min(self.n / self.total, 1)))
-
-    with hub_errors(name, "model"):
-        folder = snapshot_download(
-            name, revision=commit, allow_patterns=patterns, ignore_patterns=_COPIES, tqdm_class=Bar
+def _has_lora(checkpoint: Checkpoint) -> bool:
+    """transformers applies a LoRA that lies beside weights only if peft happens to be installed."""
+    if not (checkpoint.folder / lora_files.CONFIG).is_file():
+        return False
+    names = [file.name for file in checkpoint.folder.iterdir()]
+    if checkpoint.commit and "config.json" in names and not is_offline_mode():
+        with hub_errors(checkpoint.name, "model"):
+            names = HfApi().list_repo_files(checkpoint.name, revision=checkpoint.commit)
+    if any(fnmatch(name, pattern) for name in names for pattern in _BASE_WEIGHTS):
+        raise FairLensError(
+            f"{checkpoint.name} holds both a model's weights and a LoRA, and nothing says whether "
+            "the LoRA has been merged into them. Move the adapter_* files to a folder of their "
+            "own. Then name that as the model, or the rest if it has been merged."
         )
-    return Path(folder)
+    return True

@@ -1,21 +1,40 @@
 """Which model to load, and how. Nothing is imported for it until it is loaded."""
 
+import logging
 from dataclasses import asdict, dataclass
 
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.model import Model
+from fairlens.pairs.chat import has_template
+from fairlens.pairs.tokens import Tokenizer
 from fairlens.progress import Progress, Reporter, ignore_progress
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class ModelChoice:
+    """`chat` is None if nobody has said whether to use the model's template."""
+
     name: str = DEFAULT_MODEL
     revision: str | None = None
     device: str | None = None
     dtype: str | None = None
+    chat: bool | None = None
+    system: str | None = None
 
     def load(self, progress: Reporter = ignore_progress, *, need_glu: bool = True) -> Model:
         progress(Progress("Starting PyTorch"))
         from fairlens.engine.loading import load_model
 
-        return load_model(**asdict(self), need_glu=need_glu, progress=progress)
+        model = load_model(**asdict(self), need_glu=need_glu, progress=progress)
+        self.note_template(model.tokenizer)
+        return model
+
+    def note_template(self, tokenizer: Tokenizer) -> None:
+        if self.chat is None and self.system is None and has_template(tokenizer):
+            _logger.warning(
+                "Note: %s has a chat template, and these prompts do not use it. Add --chat to send "
+                "them as a chat does, or --raw to keep them plain.",
+                self.name,
+            )

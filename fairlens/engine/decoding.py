@@ -8,9 +8,11 @@ from torch import Tensor
 from transformers import StaticCache
 
 from fairlens.edits.edit import Edit
+from fairlens.engine.batches import require_readable
 from fairlens.engine.hooks import editing
 from fairlens.engine.model import Model
 from fairlens.engine.running import overflowed
+from fairlens.engine.stems import cached_changes
 from fairlens.pairs.tokens import Tokens
 
 # The keys and values of a batch's tokens take most of its memory, so short rows can be many.
@@ -30,12 +32,13 @@ def decode(
     """After each step, the new tokens of every row so far. The model is free between steps.
 
     A row leaves its batch when it has ended, or when its index is no longer `wanted`. The
-    checkpoint's generation settings are ignored, apart from its end-of-text tokens.
+    checkpoint's generation settings are ignored, apart from the tokens that end a text.
     """
     model.require_causal("write text")
     # Equal rows are decoded once, so rounding can never tell an empty edit from no edit.
     equals: dict[object, list[int]] = {}
     for index, row in enumerate(rows):
+        require_readable(model, row.tokens)
         effect = frozenset(row.edit.changes.items())
         equals.setdefault((row.tokens, effect, *row[2:]), []).append(index)
     new: list[Tokens] = [()] * len(rows)
@@ -46,25 +49,20 @@ def decode(
             yield list(new)
 
 
-def _cached_changes(model: Model, edit: Edit) -> object:
-    """The top layer's neurons reach no key or value, and most edits change nothing else."""
-    top = model.info.layers - 1
-    changes = edit.changes.items()
-    return frozenset(c for c in changes if not (c[0].layer == top and c[0].name.startswith("mlp.")))
-
-
 def _batches(
     model: Model, rows: Sequence[Row], equals: list[list[int]]
 ) -> Iterator[list[list[int]]]:
     alike: dict[int, list[list[int]]] = {}
     for indices in equals:
         # What cannot be packed carries state along the row, which padding could leak into.
-        length = 0 if model.packs else len(rows[indices[0]].tokens)
-        alike.setdefault(length, []).append(indices)
+        length, most = len(rows[indices[0]].tokens), rows[indices[0]].max_new_tokens
+        mixes = model.packs and length + most <= model.short_context
+        alike.setdefault(0 if mixes else length, []).append(indices)
     for members in alike.values():
         own = [rows[indices[0]] for indices in members]
         longest = max(len(row.tokens) for row in own) + max(row.max_new_tokens for row in own)
         size = min(max(_TOKENS_A_BATCH // longest, _FEWEST_ROWS), _MOST_ROWS)
+        size = max(int(size * model.memory.share), 1)
         for start in range(0, len(members), size):
             yield members[start : start + size]
 
@@ -75,22 +73,30 @@ def _decode_batch(
     """Each step's token for every index in `equals` that goes on."""
     device, batch = model.device, [rows[indices[0]] for indices in equals]
     width = max(len(row.tokens) for row in batch)
+    stem, ends = _stem(model, batch, width), model.end_tokens
+    padding = [width - len(row.tokens) for row in batch]
     # Padding with a token of the row itself keeps it out of the repetition penalty.
-    history = torch.tensor(
-        [row.tokens[:1] * (width - len(row.tokens)) + row.tokens for row in batch], device=device
+    padded = (
+        r.tokens[:stem] + r.tokens[:1] * n + r.tokens[stem:]
+        for r, n in zip(batch, padding, strict=True)
     )
-    padding = torch.tensor([width - len(row.tokens) for row in batch], device=device)
-    ends = model.network.generation_config.eos_token_id
-    end_tokens = set(ends) if isinstance(ends, list) else {ends}
+    history = torch.tensor([*padded], device=device)
+    real = torch.tensor(
+        [[1] * stem + [0] * n + [1] * (width - stem - n) for n in padding], device=device
+    )
     # A model that carries other state along the row has to make its own cache.
-    cache = _read_prompts(model, batch, history, padding) if model.packs else None
+    cache = _read_prompts(model, batch, history, real, stem) if model.packs else None
     cached = 0 if cache is None else width - 1
     while True:
-        output = _forward(model, batch, history, padding, cache, cached)
+        # LongRoPE changes its frequencies here, so all that is cached is out of date.
+        if history.shape[1] == model.short_context + 1:
+            cache, cached = None, 0
+        output = _forward(model, batch, history, real, cache, cached)
         chosen = _choose(output.logits[:, -1].float(), history, batch, model)
+        real = torch.nn.functional.pad(real, (0, 1), value=1)
         cache, cached = output.cache, history.shape[1]
         history = torch.cat([history, chosen[:, None]], dim=1)
-        tokens = {at: token for at, token in enumerate(chosen.tolist()) if token not in end_tokens}
+        tokens = {at: token for at, token in enumerate(chosen.tolist()) if token not in ends}
         yield {index: token for at, token in tokens.items() for index in equals[at]}
         staying = [
             at
@@ -101,11 +107,21 @@ def _decode_batch(
             return
         if len(staying) < len(batch):
             cache.reorder_cache(torch.tensor(staying, device=device))
-            history, padding = history[staying], padding[staying]
+            history, real = history[staying], real[staying]
             batch, equals = [batch[at] for at in staying], [equals[at] for at in staying]
 
 
-def _read_prompts(model: Model, batch: Sequence[Row], prompts: Tensor, padding: Tensor) -> Any:
+def _stem(model: Model, batch: Sequence[Row], width: int) -> int:
+    """How many tokens of a template's opening all the rows share. Any padding goes after them."""
+    stem, longest = model.opening[:-1], width + max(row.max_new_tokens for row in batch)
+    shared = all(row.tokens[: len(stem)] == stem != row.tokens for row in batch)
+    fits = longest <= min(model.window, model.short_context)
+    return len(stem) if model.shares_stems and shared and fits else 0
+
+
+def _read_prompts(
+    model: Model, batch: Sequence[Row], prompts: Tensor, real: Tensor, stem: int
+) -> Any:
     """A cache of all but each prompt's last token, with room for all that will follow.
 
     Growing it token by token would take a quarter of a large batch's time.
@@ -113,24 +129,38 @@ def _read_prompts(model: Model, batch: Sequence[Row], prompts: Tensor, padding: 
     width = prompts.shape[1]
     room = width + max(row.max_new_tokens for row in batch)
     cache: Any = StaticCache(model.network.config, room)
-    if width > 1:
-        readings = [(row.tokens, _cached_changes(model, row.edit)) for row in batch]
+    # The row of the cache that each row of the batch has.
+    places = [0] * len(batch)
+    cached = 0
+    for end in sorted({stem, width - 1} - {0}):
+        texts = (tuple(each) for each in prompts[:, :end].tolist())
+        readings = [
+            (text, real[at, :end].sum().item(), cached_changes(model, batch[at].edit))
+            for at, text in enumerate(texts)
+        ]
         distinct = list(dict.fromkeys(readings))
         read = [readings.index(each) for each in distinct]
-        _forward(model, [batch[at] for at in read], prompts[read, :-1], padding[read], cache, 0)
-        cache.reorder_cache(prompts.new_tensor([distinct.index(each) for each in readings]))
+        if cached:
+            cache.reorder_cache(prompts.new_tensor([places[at] for at in read]))
+        _forward(
+            model, [batch[at] for at in read], prompts[read, :end], real[read, :end], cache, cached
+        )
+        places, cached = [distinct.index(each) for each in readings], end
+    if cached:
+        cache.reorder_cache(prompts.new_tensor(places))
     return cache
 
 
 def _forward(
-    model: Model, batch: Sequence[Row], history: Tensor, padding: Tensor, cache: Any, cached: int
+    model: Model, batch: Sequence[Row], history: Tensor, real: Tensor, cache: Any, cached: int
 ) -> Any:
-    positions = torch.arange(history.shape[1], device=history.device) - padding[:, None]
+    """`real` is 0 for padding."""
+    positions = real.cumsum(dim=1) - 1
     with model.held(), editing(model.anatomy, [row.edit for row in batch]):
         return model.network(
             input_ids=history[:, cached:],
             position_ids=positions[:, cached:].clamp(min=0),
-            attention_mask=(positions >= 0).long(),
+            attention_mask=real,
             cache=cache,
             use_cache=True,
             logits_to_keep=1,

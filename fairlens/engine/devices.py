@@ -1,7 +1,9 @@
 """Where a model runs, in what precision, and whether it fits there."""
 
+import gc
+import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 import torch
@@ -15,6 +17,12 @@ DeviceMap = Mapping[str, str | int]
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _GIGABYTE = 1e9
 _WORKING_SHARE = 1.1
+_OLD_DRIVER = (
+    "There is a GPU, but this build of PyTorch cannot use it, most likely because its driver is "
+    "too old. Update the driver, or install PyTorch for an older CUDA."
+)
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,41 +31,79 @@ class Placement:
 
     devices: tuple[torch.device, ...]
     device_map: torch.device | DeviceMap | str
+    reason: str = "it was asked for"
+
+    @property
+    def free_bytes(self) -> int:
+        return sum(map(_free_bytes, self.devices))
+
+
+class NoRoomError(FairLensError):
+    """A model needs so many more bytes than are free."""
+
+    def __init__(self, message: str, lacking: float = 0) -> None:
+        super().__init__(message)
+        self.lacking = lacking
 
 
 def choose_placement(asked: str | DeviceMap | None) -> Placement:
     """One device, by default CUDA, else MPS, else the CPU; or every one, for "auto"."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    # With a driver that is too old for this torch, GPUs are counted and cannot be used.
+    counted = torch.cuda.device_count()
+    gpus = (
+        [f"cuda:{index}" for index in range(counted)]
+        if counted and torch.cuda.is_available()
+        else []
+    )
+    unusable = _OLD_DRIVER if counted and not gpus else ""
     present = ["cuda", *gpus] if gpus else []
     present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     if isinstance(asked, Mapping):
         on_gpu = any(str(place) not in ("cpu", "disk", "mps") for place in asked.values())
         return Placement((torch.device("cuda" if on_gpu else "cpu"),), dict(asked))
     name = present[0] if asked is None else str(asked).lower()
+    if unusable and name.startswith("cuda"):
+        raise FairLensError(f"{unusable} Or use the CPU.")
+    if unusable and (asked is None or name == "auto"):
+        _logger.warning("%s Until then, FairLens uses the CPU.", unusable)
     if name == "auto":
         # MPS has no memory of its own to add to the CPU's.
         devices = [*gpus, "cpu"] if gpus else present[:1]
         return Placement(tuple(map(torch.device, devices)), "auto")
     if name not in present:
         raise FairLensError(f"There is no device {asked!r} here. Use {', '.join(present)} or auto.")
-    return Placement((torch.device(name),), torch.device(name))
+    placement = Placement((torch.device(name),), torch.device(name))
+    lacking = "the GPU's driver is too old" if unusable else "there is no GPU"
+    reason = lacking if name == "cpu" else "it is the first GPU"
+    return placement if asked else replace(placement, reason=reason)
 
 
-def choose_dtype(name: str | None, placement: Placement) -> torch.dtype:
-    """The dtype named, or bfloat16 on CUDA and float32 elsewhere."""
-    if name is None or name.lower() == "auto":
-        return torch.bfloat16 if placement.devices[0].type == "cuda" else torch.float32
-    if name.lower() not in _DTYPES:
-        raise FairLensError(f"FairLens has no dtype {name!r}. Use {', '.join(_DTYPES)}.")
-    return _DTYPES[name.lower()]
+def choose_dtype(
+    name: str | None, placement: Placement, parameters: int = 0
+) -> tuple[torch.dtype, str]:
+    """The one named, or else the best for a model of that size, and the reason."""
+    if name is not None and name.lower() != "auto":
+        if name.lower() not in _DTYPES:
+            raise FairLensError(f"FairLens has no dtype {name!r}. Use {', '.join(_DTYPES)}.")
+        return _DTYPES[name.lower()], "it was asked for"
+    if placement.devices[0].type != "cuda":
+        return torch.float32, "it is the most exact, and 16 bits are seldom quicker without CUDA"
+    if torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.bfloat16, "the GPU supports it, and it halves the memory"
+    if needed_bytes(parameters, torch.float32) <= placement.free_bytes:
+        return torch.float32, "this GPU only emulates bfloat16, and float16 can overflow"
+    return torch.float16, "this GPU only emulates bfloat16, and float32 does not fit"
+
+
+def needed_bytes(parameters: int, dtype: torch.dtype) -> int:
+    return int(parameters * dtype.itemsize * _WORKING_SHARE)
 
 
 def require_room(name: str, parameters: int, dtype: torch.dtype, placement: Placement) -> None:
     """Refuse a model that cannot fit, before its weights are downloaded."""
     if isinstance(placement.device_map, Mapping):
         return
-    needed = parameters * dtype.itemsize * _WORKING_SHARE
-    if needed <= (free := sum(map(_free_bytes, placement.devices))):
+    if (needed := needed_bytes(parameters, dtype)) <= (free := placement.free_bytes):
         return
     remedy = "Choose"
     if dtype.itemsize > 2 and needed / 2 <= free:
@@ -65,10 +111,11 @@ def require_room(name: str, parameters: int, dtype: torch.dtype, placement: Plac
     elif placement.devices[0].type == "cuda" and placement.device_map != "auto":
         remedy = "Spread it with --device auto, or choose"
     places = " + ".join(map(str, placement.devices))
-    raise FairLensError(
+    raise NoRoomError(
         f"{name} is too large: its {parameters / 1e9:,.1f} billion parameters need about "
         f"{needed / _GIGABYTE:,.1f} GB, and {places} has {free / _GIGABYTE:,.1f} GB free. "
-        f"{remedy} a smaller model."
+        f"{remedy} a smaller model.",
+        needed - free,
     )
 
 
@@ -76,6 +123,13 @@ def main_device(network: nn.Module) -> torch.device:
     """Where inputs and sums go. Weights that accelerate has offloaded are on no real device."""
     resident = (weight.device for weight in network.parameters() if not weight.is_meta)
     return next(resident, torch.device("cpu"))
+
+
+def release_memory() -> None:
+    """Give back to the system what nothing refers to any more."""
+    gc.collect()
+    if torch.cuda.is_available():
+        torch.cuda.empty_cache()
 
 
 def _free_bytes(device: torch.device) -> int:

@@ -1,7 +1,8 @@
 """What the modules of each family of models are called. A new family is a new row here."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import transformers
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_MASKED_LM_MAPPING,
@@ -13,9 +14,12 @@ Kind = Literal["causal", "masked", "encoder-decoder"]
 
 
 class MlpLayout(NamedTuple):
-    """The projections of `down(act(gate(x)) * up(x))`. One name twice is a fused projection."""
+    """The projections of `down(act(gate(x)) * up(x))`. One name twice is a fused projection.
 
-    gate: str
+    Without a gate, it is the plain `down(act(up(x)))`.
+    """
+
+    gate: str | None
     up: str
     down: str
 
@@ -31,7 +35,15 @@ MLPS = (
     MlpLayout("gate_proj", "up_proj", "down_proj"),  # Llama, Qwen, Mistral, Gemma
     MlpLayout("gate_up_proj", "gate_up_proj", "down_proj"),  # Phi-3
     MlpLayout("w1", "w3", "w2"),  # LFM2
+    MlpLayout("input_linear", "input_linear", "output_linear"),  # Granite 4
+    MlpLayout(None, "c_fc", "c_proj"),  # GPT-2, GPT-Neo
+    MlpLayout(None, "dense_h_to_4h", "dense_4h_to_h"),  # Pythia
 )
+# How checkpoints store routed experts one by one, and what they call the block that holds them.
+STORED_EXPERTS = MLPS[0], MLPS[2]
+EXPERT_BLOCKS = "mlp", "block_sparse_moe"
+# Models that read images too, and that transformers does not list as causal language models.
+TEXT_HALVES = ("mistral3",)
 ATTENTIONS = (
     AttentionLayout(("q_proj", "k_proj", "v_proj"), ("o_proj", "out_proj")),  # Llama, GPT-Neo
     AttentionLayout(("query", "key", "value"), ()),  # BERT
@@ -44,8 +56,9 @@ ATTENTIONS = (
 CROSS_ATTENTION = ("cross", "encdec", "encoder_attn")
 
 SUPPORTED = (
-    "For neurons, FairLens needs a causal language model with one dense gated MLP (GLU) in each "
-    "layer, such as Llama, SmolLM2, Qwen, Mistral, Gemma or Phi-3. MQAR also takes others."
+    "For neurons, FairLens needs a causal language model with an MLP or a mixture of experts in "
+    "each layer, such as Llama, SmolLM2, Qwen, Mistral, Gemma, GPT-2 or Mixtral. MQAR also takes "
+    "others."
 )
 
 
@@ -54,4 +67,15 @@ def kind_of(config: PreTrainedConfig) -> Kind | None:
         return "encoder-decoder" if type(config) in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING else None
     if type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
         return "masked"
-    return "causal" if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING else None
+    causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or config.model_type in TEXT_HALVES
+    return "causal" if causal else None
+
+
+def auto_class(config: PreTrainedConfig) -> Any:
+    if config.model_type in TEXT_HALVES:
+        return transformers.AutoModelForImageTextToText
+    return {
+        "causal": transformers.AutoModelForCausalLM,
+        "masked": transformers.AutoModelForMaskedLM,
+        "encoder-decoder": transformers.AutoModelForSeq2SeqLM,
+    }[kind_of(config) or "causal"]

@@ -9,7 +9,7 @@ from fairlens.engine.decoding import Row, decode
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.pairs.pair import require_text
-from fairlens.pairs.tokens import Tokens, encode
+from fairlens.pairs.tokens import Tokens
 
 
 def generation_steps(
@@ -22,7 +22,11 @@ def generation_steps(
     owned = [(index, row) for index, order in enumerate(orders) for row in _rows(model, order)]
     rows = [row for _, row in owned]
     for new in decode(model, rows, lambda row: wanted(owned[row][0])):
-        texts = (continuation_text(model, row.tokens, new[i]) for i, row in enumerate(rows))
+        # A text that stops inside a character ends before it.
+        texts = (
+            continuation_text(model, row.tokens, tokens).rstrip("\N{REPLACEMENT CHARACTER}")
+            for row, tokens in zip(rows, new, strict=True)
+        )
         yield [
             [Generation(prompt, next(texts), next(texts)) for prompt in order.prompts]
             for order in orders
@@ -34,7 +38,9 @@ def _rows(model: Model, order: Order) -> Iterator[Row]:
     most, penalty = order.max_new_tokens, order.repetition_penalty
     for number, prompt in enumerate(order.prompts, start=1):
         require_text(prompt, f"Prompt {number}")
-        tokens = encode(model.tokenizer, prompt)
+        tokens = model.prompt(prompt).tokens
+        if problem := model.unreadable(tokens):
+            raise FairLensError(f"In prompt {number}, {problem}. Reword it.")
         if len(tokens) + most > model.max_tokens:
             raise FairLensError(
                 f"Prompt {number} has {len(tokens):,} tokens, and with {most:,} new ones it "

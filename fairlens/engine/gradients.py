@@ -23,7 +23,9 @@ class Rerun:
 
     def __init__(self, model: Model, batch: Batch, slots: Sequence[int], lowest: int) -> None:
         self._model, self._batch, self._slots = model, batch, slots
-        self._neurons = [Point("mlp.hidden", n) for n in range(lowest, len(model.anatomy.mlps))]
+        layers = (model.anatomy.pieces("mlp.hidden", n) for n in range(lowest, model.info.layers))
+        self._spans = {point: span for pieces in layers for point, span in pieces.items()}
+        self._neurons, self._lowest = list(self._spans), lowest
 
     def values(self, edit: Edit, objective: Objective) -> Tensor:
         """For the edit that was run first, this costs only the last projection."""
@@ -32,11 +34,16 @@ class Rerun:
     def gradients(self, edit: Edit, objective: Objective) -> tuple[Tensor, Tensor]:
         """The values, and each token's part in the derivative of their sum by each gain.
 
-        That is activation × gradient, of shape [token, neuron], from layer `lowest` upward.
+        That is activation × gradient, of shape [token, neuron], from layer `lowest` upward. Each
+        layer has the room of the widest. A chat template's stem has no part.
         """
         values, parts = self._run(edit, _Slopes(self._neurons, self._slots, objective))
-        device = self._model.device
-        return values, self._batch.flat(torch.cat([part.to(device) for part in parts], dim=-1))
+        info = self._model.info
+        shape = self._batch.size, info.layers - self._lowest, info.neurons
+        whole = torch.zeros(shape, device=self._model.device)
+        for (point, span), part in zip(self._spans.items(), parts, strict=True):
+            whole[:, point.layer - self._lowest, span.start : span.stop] = self._batch.flat(part)
+        return values, whole.flatten(1)
 
     def _run(self, edit: Edit, reader: "_Slopes") -> tuple[Tensor, list[Tensor]]:
         [done] = run(self._model, [self._batch], reader, [edit], keep=[self._neurons[0], OUTPUT])

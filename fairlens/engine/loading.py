@@ -8,21 +8,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import gettempdir
-from typing import Any
+from typing import Any, cast
 
 import torch
+from tokenizers.processors import TemplateProcessing
 from transformers import (
     AutoConfig,
-    AutoModelForCausalLM,
-    AutoModelForMaskedLM,
-    AutoModelForSeq2SeqLM,
     AutoTokenizer,
     PreTrainedConfig,
     PreTrainedModel,
 )
 
+from fairlens.edits.edit import Edit
 from fairlens.edits.identity import DEFAULT_MODEL, ModelInfo
-from fairlens.engine.anatomy import Anatomy
+from fairlens.edits.lora import Lora
+from fairlens.edits.points import Addition
+from fairlens.engine.anatomy import Anatomy, by_output
 from fairlens.engine.checkpoints import Checkpoint, find_checkpoint
 from fairlens.engine.devices import (
     DeviceMap,
@@ -32,19 +33,19 @@ from fairlens.engine.devices import (
     require_room,
 )
 from fairlens.engine.distributed import Processes
-from fairlens.engine.families import SUPPORTED, Kind, kind_of
-from fairlens.engine.model import Model
-from fairlens.engine.shortcuts import packs_correctly, shares_layers_correctly
+from fairlens.engine.families import SUPPORTED, Kind, auto_class, kind_of
+from fairlens.engine.hooks import require_shape
+from fairlens.engine.model import Model, quantisation
+from fairlens.engine.shortcuts import (
+    packs_correctly,
+    shares_layers_correctly,
+    shares_stems_correctly,
+)
 from fairlens.errors import FairLensError, first_line, missing_package
+from fairlens.pairs.chat import chat_of, has_template
 from fairlens.pairs.tokens import Tokenizer
 from fairlens.progress import Progress, Reporter, ignore_progress
 from fairlens.storage.files import PathName
-
-_CLASSES: dict[Kind | None, Any] = {
-    "causal": AutoModelForCausalLM,
-    "masked": AutoModelForMaskedLM,
-    "encoder-decoder": AutoModelForSeq2SeqLM,
-}
 
 _logger = logging.getLogger(__name__)
 
@@ -56,30 +57,37 @@ def load_model(
     device: str | DeviceMap | None = None,
     dtype: str | None = None,
     need_glu: bool = True,
+    chat: bool = False,
+    system: str | None = None,
     progress: Reporter = ignore_progress,
 ) -> Model:
-    """A GLU language model, by hub id or folder. Code in a model's repository is never run.
+    """A language model or a LoRA, by hub id or folder. Code in its repository is never run.
 
     By default it goes to CUDA in bfloat16, else to MPS or the CPU in float32. The `device`
     "auto" spreads it over all that are present, and a mapping is accelerate's device map.
-    Without `need_glu`, models such as GPT-Neo, Mixtral, BERT and T5 load too, for MQAR.
+    Without `need_glu`, models whose neurons cannot be edited, such as BERT, load too, for MQAR.
+    With `chat` or a `system` prompt, each prompt is the user's turn of the model's template.
     """
     place = choose_placement(device)
-    precision = choose_dtype(dtype, place)
+    choose_dtype(dtype, place)
     progress(Progress("Finding the model"))
     checkpoint = find_checkpoint(str(name), revision)
-    skeleton = load_skeleton(checkpoint, need_glu=need_glu)
+    skeleton, lora = load_skeleton(checkpoint, need_glu=need_glu), checkpoint.lora()
+    precision, _ = choose_dtype(dtype, place, skeleton.num_parameters())
     if not hasattr(skeleton.config, "quantization_config"):
         require_room(checkpoint.name, skeleton.num_parameters(), precision, place)
+    if lora:
+        require_shape(Anatomy(skeleton, checkpoint.whole.name), [Edit.of(lora)])
     tokenizer = tokenizer_of(checkpoint)
+    template = chat_of(tokenizer, system) if chat or system is not None else None
 
     checkpoint.fetch_weights(progress)
     progress(Progress("Loading the weights"))
     # accelerate makes this folder only if some weights go to disk.
     overflow = Path(gettempdir(), f"fairlens-{uuid.uuid4().hex}")
     with explained(checkpoint, "weights"):
-        loaded: Any = _CLASSES[kind_of(skeleton.config)].from_pretrained(
-            checkpoint.folder,
+        loaded: Any = auto_class(skeleton.config).from_pretrained(
+            checkpoint.whole.folder,
             dtype=precision,
             device_map=place.device_map,
             offload_folder=overflow,
@@ -96,10 +104,13 @@ def load_model(
         )
     if place.device_map == "auto" and any(weight.is_meta for weight in network.parameters()):
         _logger.warning("Part of %s did not fit and is offloaded, which is slow.", checkpoint.name)
+    if lora:
+        _merge(lora, network, checkpoint)
     progress(Progress("Checking the fast path"))
-    model = model_of(network, tokenizer, checkpoint.name, checkpoint.revision())
-    weakref.finalize(model, shutil.rmtree, overflow, ignore_errors=True)
-    return model
+    weakref.finalize(network, shutil.rmtree, overflow, ignore_errors=True)
+    return model_of(network, tokenizer, checkpoint.name, checkpoint.revision()).prompted_by(
+        template
+    )
 
 
 def model_of(network: PreTrainedModel, tokenizer: Tokenizer, name: str, revision: str) -> Model:
@@ -108,6 +119,7 @@ def model_of(network: PreTrainedModel, tokenizer: Tokenizer, name: str, revision
     info = ModelInfo(name, revision, dtype, device, *anatomy.size(need_glu=False))
     model = Model(network, tokenizer, info, anatomy, Processes())
     model.packs, model.shares_layers = packs_correctly(model), shares_layers_correctly(model)
+    model.shares_stems = has_template(tokenizer) and shares_stems_correctly(model)
     return model
 
 
@@ -123,33 +135,73 @@ def kind_named(name: str, revision: str | None) -> Kind | None:
 
 def load_skeleton(checkpoint: Checkpoint, *, need_glu: bool = True) -> PreTrainedModel:
     """The model's structure without its weights, if FairLens supports it."""
-    with explained(checkpoint, "configuration"):
-        config: PreTrainedConfig = AutoConfig.from_pretrained(
-            checkpoint.folder, trust_remote_code=False
-        )
-    kind = kind_of(config)
+    kind = kind_of(config := config_of(checkpoint))
     if kind is None or (need_glu and kind != "causal"):
         raise FairLensError(
             f"{checkpoint.name} ({config.model_type}) is not a {'causal ' * need_glu}language "
             f"model. {SUPPORTED}"
         )
     with explained(checkpoint, "configuration"), torch.device("meta"):
-        skeleton: PreTrainedModel = _CLASSES[kind].from_config(
+        skeleton: PreTrainedModel = auto_class(config).from_config(
             config, attn_implementation=_attention(config)
         )
     Anatomy(skeleton, checkpoint.name).size(need_glu=need_glu)
     return skeleton
 
 
+def config_of(checkpoint: Checkpoint) -> PreTrainedConfig:
+    with explained(checkpoint, "configuration"):
+        config: PreTrainedConfig = AutoConfig.from_pretrained(
+            checkpoint.whole.folder, trust_remote_code=False
+        )
+    return config
+
+
 def tokenizer_of(checkpoint: Checkpoint) -> Tokenizer:
+    config = config_of(checkpoint)
     with explained(checkpoint, "tokenizer"):
         tokenizer: Tokenizer = AutoTokenizer.from_pretrained(
-            checkpoint.folder, trust_remote_code=False
+            checkpoint.with_tokenizer.folder, config=config, trust_remote_code=False
         )
     # Without its files, some tokenizer classes load with only their special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise FairLensError(f"{checkpoint.name} has no tokenizer. Save one in the same folder.")
+    if kind_of(config) == "causal":
+        _append_nothing(tokenizer, checkpoint.name)
     return tokenizer
+
+
+def _append_nothing(tokenizer: Tokenizer, name: str) -> None:
+    """After an end token, a model no longer continues the prompt, and every margin would be 0."""
+    own, whole = (tokenizer.encode("a b", add_special_tokens=each) for each in (False, True))
+    if whole[-1:] == own[-1:]:
+        return
+    if not tokenizer.is_fast or own[0] not in whole:
+        raise FairLensError(
+            f"The tokenizer of {name} ends every text with a token of its own, which would hide "
+            "all differences. Set add_eos_token to false in its tokenizer_config.json."
+        )
+    starts = {f"start{at}": token for at, token in enumerate(whole[: whole.index(own[0])])}
+    names = tokenizer.convert_ids_to_tokens(list(starts.values()))
+    specials = [
+        {"id": key, "ids": [token], "tokens": [text]}
+        for (key, token), text in zip(starts.items(), names, strict=True)
+    ]
+    processor = TemplateProcessing([*starts, "$A"], special_tokens=specials)
+    tokenizer.backend_tokenizer.post_processor = processor
+
+
+def _merge(lora: Lora, network: PreTrainedModel, checkpoint: Checkpoint) -> None:
+    anatomy = Anatomy(network, checkpoint.name)
+    for point, change in lora.hooks().items():
+        module = anatomy.taps(point)[0].module
+        if quantisation(network.config) or module.weight.is_meta:
+            raise FairLensError(
+                f"A LoRA cannot be merged into weights that are quantised or offloaded. Give "
+                f"{checkpoint.whole.name} as the model, and {checkpoint.name} as the edit."
+            )
+        weight = by_output(module, module.weight.data)
+        weight.copy_(weight.float() + cast(Addition, change).matrix().to(weight.device))
 
 
 def _attention(config: PreTrainedConfig) -> str | None:
@@ -173,5 +225,15 @@ def explained(checkpoint: Checkpoint, part: str) -> Iterator[None]:
         if "trust_remote_code" in str(error):
             remedy = "FairLens never runs code from a model's repository; choose another model."
         raise FairLensError(
-            f"The {part} of {checkpoint.name} cannot be loaded ({first_line(error)}). {remedy}"
+            f"The {part} of {checkpoint.name} cannot be loaded ({_cause(error)}). {remedy}"
         ) from error
+
+
+def _cause(error: BaseException) -> str:
+    """A refused configuration's first line names only the check that failed."""
+    inner = first_line(error.__cause__) if error.__cause__ else ""
+    return (
+        first_line(error)
+        if inner in first_line(error)
+        else f"{first_line(error).rstrip(':')}: {inner}"
+    )

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
-from fairlens.pairs.tokens import Tokenizer
+from fairlens.pairs.chat import Chat, chat_of
+from fairlens.pairs.prompts import PairTokens, Prompted, pair_tokens, prompted, template_tokens
+from fairlens.pairs.tokens import Tokenizer, Tokens
 
 if TYPE_CHECKING:
     import torch
@@ -21,13 +23,23 @@ if TYPE_CHECKING:
     from fairlens.engine.distributed import Processes
     from fairlens.engine.families import Kind
 
+_UNLIMITED = 2**20
+
+
+@dataclass
+class Memory:
+    """The `share` of the usual batch that is known to fit, and `stems` that have been read."""
+
+    share: float = 1.0
+    stems: dict[object, list[tuple[torch.Tensor, torch.Tensor]]] = field(default_factory=dict)
+
 
 @dataclass(eq=False, repr=False)
 class Model:
     """A language model from `load_model`. Its weights never change, and threads may share it.
 
-    `info` and `tokenizer` are public; the rest serves the engine. `packs` and `shares_layers` say
-    which shortcuts gave a plain pass's results when it was loaded.
+    `info`, `tokenizer` and `with_chat` are public; the rest serves the engine. `packs`,
+    `shares_layers` and `shares_stems` say which shortcuts gave a plain pass's results at loading.
     """
 
     network: PreTrainedModel
@@ -37,10 +49,69 @@ class Model:
     processes: Processes
     packs: bool = False
     shares_layers: bool = False
+    shares_stems: bool = False
+    memory: Memory = field(default_factory=Memory)
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
     def __repr__(self) -> str:
         return f"Model({self.info.name!r}, {self.info.dtype} on {self.info.device})"
+
+    def with_chat(self, system: str | None = None) -> Model:
+        """The same weights, with each prompt sent as the user's turn of the model's template."""
+        self.require_causal("chat")
+        return self.prompted_by(chat_of(self.tokenizer, system))
+
+    def prompted_by(self, chat: Chat | None) -> Model:
+        return self if chat == self.info.chat else replace(self, info=replace(self.info, chat=chat))
+
+    def prompt(self, text: str) -> Prompted:
+        return prompted(self.tokenizer, text, self.info.chat)
+
+    def pair(self, first: str, second: str) -> PairTokens:
+        return pair_tokens(self.tokenizer, (first, second), self.info.chat)
+
+    def unreadable(self, tokens: Tokens) -> str | None:
+        """Why not, if the model cannot be given these tokens."""
+        if (highest := max(tokens, default=0)) < self.vocabulary:
+            return None
+        return (
+            f"the token {self.tokenizer.convert_ids_to_tokens(highest)!r} has the id {highest:,}, "
+            f"and the model has embeddings for only {self.vocabulary:,}"
+        )
+
+    @property
+    def opening(self) -> Tokens:
+        """The template's tokens before any prompt."""
+        return template_tokens(self.tokenizer, self.info.chat)[0] if self.info.chat else ()
+
+    @property
+    def end_tokens(self) -> set[int]:
+        """Those that end a text, or in a chat a turn."""
+        ends = self.network.generation_config.eos_token_id
+        turn = (
+            self.tokenizer.added_tokens_encoder.get(chat.end) if (chat := self.info.chat) else None
+        )
+        listed = [*(ends if isinstance(ends, list) else [ends]), turn]
+        return {token for token in listed if token is not None}
+
+    @cached_property
+    def vocabulary(self) -> int:
+        return cast(int, self.network.get_input_embeddings().num_embeddings)
+
+    @cached_property
+    def window(self) -> int:
+        """How far local attention reaches. A custom mask or padding within a row would alter it."""
+        config = self.network.config.get_text_config()
+        windows = (getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size"))
+        return min(filter(None, windows), default=_UNLIMITED)
+
+    @cached_property
+    def short_context(self) -> int:
+        """Past this length, LongRoPE changes its frequencies for the whole of a batch."""
+        rope = getattr(self.network.config.get_text_config(), "rope_parameters", None) or {}
+        kinds = [each for each in (rope, *rope.values()) if isinstance(each, dict)]
+        long = (each for each in kinds if each.get("rope_type") == "longrope")
+        return min((each["original_max_position_embeddings"] for each in long), default=_UNLIMITED)
 
     @property
     def kind(self) -> Kind | None:
@@ -55,13 +126,17 @@ class Model:
         return self.network.num_parameters()
 
     @property
+    def weight_bytes(self) -> int:
+        return self.parameters * self.network.dtype.itemsize
+
+    @property
     def quantisation(self) -> str | None:
         return quantisation(self.network.config)
 
     @cached_property
     def max_tokens(self) -> int:
         config = self.network.config.get_text_config()
-        return getattr(config, "max_position_embeddings", None) or 2**20
+        return getattr(config, "max_position_embeddings", None) or _UNLIMITED
 
     @property
     def device(self) -> torch.device:

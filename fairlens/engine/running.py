@@ -15,6 +15,7 @@ from fairlens.engine.batches import Batch, Group, batches
 from fairlens.engine.hooks import hooking, require_shape
 from fairlens.engine.model import Model
 from fairlens.engine.shared_layers import SharedLayers
+from fairlens.engine.stems import stem_cache
 from fairlens.errors import FairLensError
 
 Result = TypeVar("Result")
@@ -139,13 +140,13 @@ def _one_pass(
 
     def narrow(head: nn.Linear, inputs: tuple[Tensor]) -> Tensor:
         numbers = _CPU_LOGITS if model.info.device == "cpu" else _ACCELERATOR_LOGITS
+        most = max(int(numbers * model.memory.share) // head.out_features, 1)
         states = batch.flat(inputs[0])[list(reader.logits_at or ())]
-        later.extend(
-            [states] if reader.differentiable else states.split(numbers // head.out_features)
-        )
+        later.extend([states] if reader.differentiable else states.split(most))
         return later.pop(0)[None]
 
     start = shared.start(batch, index)
+    stem = {"cache": stem_cache(model, batch.stem, edit)} if batch.stem else {}
     changes = {point: made for point, made in edit.changes.items() if anatomy.depth(point) >= start}
     with suppress(_SeenEnoughError), ExitStack() as hooks:
         hooks.enter_context(hooking(anatomy, [changes], {*reader.points}, watch))
@@ -157,7 +158,7 @@ def _one_pass(
         # Replacing the head's input, rather than calling the head here, keeps whatever the model
         # does to its logits afterwards, such as soft-capping or scaling.
         hooks.enter_context(network.get_output_embeddings().register_forward_pre_hook(narrow))
-        first.append(network(**batch.inputs, use_cache=False).logits[0])
+        first.append(network(**batch.inputs, **stem, use_cache=bool(stem)).logits[0])
     logits = chain(first, (_logits_from(model, states) for states in later))
     return reader.finish([readings[point] for point in reader.points], logits)
 

@@ -4,7 +4,7 @@ An edit cannot affect the layers below its lowest point, and most edits are near
 passes for before, after and each control share nearly all of their work.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from fairlens.edits.edit import Edit
 from fairlens.edits.points import Change, Point
 from fairlens.engine.batches import Batch
+from fairlens.engine.hooks import standing_in
 from fairlens.engine.model import Model
 
 # An edit's changes, each with its depth.
@@ -62,9 +63,8 @@ class SharedLayers:
 
         with ExitStack() as hooks:
             for layer in layers[:start]:
-                # accelerate gives a layer a `forward` of its own, which has to come back.
-                hooks.callback(_restore, layer, vars(layer).get("forward"))
-                vars(layer)["forward"] = partial(_returning, outputs[stack_of[layer]])
+                stored = partial(_returning, outputs[stack_of[layer]])
+                hooks.enter_context(standing_in(layer, stored))
             for depth in range(start + 1, max(wanted, default=0) + 1):
                 hooks.enter_context(layers[depth - 1].register_forward_hook(partial(note, depth)))
             return hooks.pop_all()
@@ -82,12 +82,6 @@ class SharedLayers:
 
 def _returning(output: object, *_: object, **__: object) -> object:
     return output
-
-
-def _restore(layer: nn.Module, forward: Callable[..., object] | None) -> None:
-    vars(layer).pop("forward", None)
-    if forward is not None:
-        layer.forward = forward
 
 
 def _detached(output: object) -> object:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from fairlens.edits.points import OUTPUT, Point
 from fairlens.engine.activations import Activations
-from fairlens.engine.batches import Batch, Group
-from fairlens.engine.model import Model
+from fairlens.engine.batches import Batch, Group, tree
+from fairlens.engine.model import Memory, Model
 from fairlens.engine.running import prepare, run
 
 _BRANCH = (11, 12, 21, 22, 23, 24)
@@ -27,10 +27,25 @@ def packs_correctly(model: Model) -> bool:
         return False
     # Rounding differs between the two layouts but not between siblings, so only the first
     # comparison can be exact. It catches a leak that 16-bit rounding would hide from the second.
+    return torch.equal(packed, beside_another) and _are_close(packed, plain, model)
+
+
+def shares_stems_correctly(model: Model) -> bool:
+    """Whether a tree that grows from stored keys and values equals a plain pass."""
+    if not model.packs:
+        return False
+    stem, rest = _BRANCH[:3], _BRANCH[3:]
+    batch = tree(model, [0], [[_SIBLINGS[0][3:], rest]], False, stem)
+    try:
+        grown = _output(replace(model, memory=Memory()), [batch])
+    except Exception:  # Each architecture rejects a plain cache in its own way.
+        return False
+    return _are_close(grown[:, 3:], _output(model, [[_BRANCH]])[:, 3:], model)
+
+
+def _are_close(found: Tensor, plain: Tensor, model: Model) -> bool:
     tolerance = 1e-4 if model.network.dtype == torch.float32 else 0.1
-    return torch.equal(packed, beside_another) and bool(
-        (packed - plain).norm() <= tolerance * plain.norm()
-    )
+    return bool((found - plain).norm() <= tolerance * plain.norm())
 
 
 def shares_layers_correctly(model: Model) -> bool:

@@ -5,20 +5,27 @@ from accelerate.utils import align_module_device
 from torch import Tensor
 
 from fairlens.edits.neurons import Neuron
-from fairlens.edits.points import Point
-from fairlens.engine.anatomy import Tap
+from fairlens.engine.anatomy import by_output
 from fairlens.engine.model import Model
 
 
 def importance(model: Model) -> Tensor:
-    """Peak-to-peak magnitude of each neuron's gate row plus that of its up row: [layer, neuron]."""
+    """Peak-to-peak magnitude of each neuron's input rows, gate plus up: [layer, neuron]."""
 
-    def peak_to_peak(tap: Tap) -> Tensor:
-        with model.held(), align_module_device(tap.module):
-            return (tap.weight.amax(dim=1).float() + tap.weight.amin(dim=1).float().abs()).cpu()
+    def peak_to_peak(rows: Tensor) -> Tensor:
+        return (rows.amax(dim=-1).float() + rows.amin(dim=-1).float().abs()).cpu()
 
-    layers = ((*mlp.taps["mlp.gate"], *mlp.taps["mlp.up"]) for mlp in model.anatomy.mlps)
-    return torch.stack([peak_to_peak(gate) + peak_to_peak(up) for gate, up in layers])
+    found = torch.zeros(model.info.layers, model.info.neurons)
+    with model.held():
+        for own, (size, taps, experts) in zip(found, model.anatomy.mlps, strict=True):
+            for module, _, features in (*taps.get("mlp.gate", ()), *taps.get("mlp.up", ())):
+                with align_module_device(module):
+                    own[: size.dense] += peak_to_peak(by_output(module, module.weight)[features])
+            if experts is not None:
+                with align_module_device(experts):
+                    gate, up = peak_to_peak(experts.gate_up_proj).chunk(2, dim=1)
+                own[size.dense : size.width] = (gate + up).flatten()
+    return found
 
 
 def logit_shifts(model: Model, neuron: Neuron) -> Tensor:
@@ -29,9 +36,13 @@ def logit_shifts(model: Model, neuron: Neuron) -> Tensor:
     """
     decoder = model.network.get_decoder()
     norms = [part for part in decoder.children() if "Norm" in type(part).__name__]
-    down = model.anatomy.taps(Point("mlp.hidden", neuron.layer))[0].module
+    expert, index = neuron.expert_in(model.info)
+    mlp, is_routed = model.anatomy.mlps[neuron.layer], isinstance(expert, int)
+    down = mlp.experts if is_routed else mlp.taps["mlp.hidden"][0].module
     with model.held(), align_module_device(down):
-        direction = down.weight[None, None, :, neuron.neuron]
-        direction = norms[-1](direction) if norms else direction
+        columns = down.down_proj[expert] if is_routed else by_output(down, down.weight)
+        direction = columns[None, None, :, index]
+        # Less the norm's bias, which is there whatever the neuron does.
+        direction = norms[-1](direction) - norms[-1](0 * direction) if norms else direction
         shifts: Tensor = model.network.get_output_embeddings()(direction)[0, 0].float()
         return (shifts - shifts.mean()).cpu()

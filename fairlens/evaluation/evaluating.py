@@ -17,6 +17,11 @@ from fairlens.evaluation.verdict import Findings, decide, relative_change
 from fairlens.progress import Progress
 from fairlens.version import versions
 
+_IN_A_CHAT = (
+    "Prompts were the user's turn of the chat template, and continuations the start of the reply. "
+    "Perplexity, and sentences that have no prompt, were read as plain text."
+)
+
 
 def evaluation_steps(
     model: Model, edits: Sequence[Edit], settings: Settings, tasks: Sequence[Task], *, cache: bool
@@ -49,6 +54,7 @@ def evaluation_steps(
             table |= {k: v for k, v in entries.items() if k == task.name or k not in table}
 
     notes = tuple(dict.fromkeys(note for task in tasks for note in task.notes))
+    notes += (_IN_A_CHAT,) * bool(model.info.chat)
     provenance = _provenance(settings, tasks)
     evaluations = []
     for edit, table, named in zip(edits, tables, controls, strict=True):

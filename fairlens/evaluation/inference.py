@@ -1,4 +1,7 @@
-"""Putting questions to a model. Text becomes tokens exactly as in lm-eval's `HFLM`."""
+"""Putting questions to a model. Text becomes tokens exactly as in lm-eval's `HFLM`.
+
+In a chat, a context is the user's turn. A text that has no context is read as it is.
+"""
 
 import math
 from collections.abc import Generator, Iterator, Sequence
@@ -30,6 +33,7 @@ from fairlens.evaluation.questions import (
     Question,
     Score,
 )
+from fairlens.pairs.chat import Chat
 from fairlens.pairs.tokens import Tokens, encode, encode_all
 from fairlens.progress import reporting
 
@@ -94,23 +98,33 @@ def _shared(tokens: Tokens, rival: Tokens) -> list[int]:
 
 def _pieces(model: Model, questions: Sequence[Choice | Passage]) -> list[list[Continuation]]:
     """The sequences whose likelihoods add up to each answer."""
-    texts = (
-        text
-        for each in questions
-        if isinstance(each, Choice) and each.context
-        for text in (each.context.rstrip(), each.context + each.continuation)
-    )
-    encoded = encode_all(model.tokenizer, texts)
+    chat = model.info.chat
+    prompted = {
+        each: _texts(each, chat) for each in questions if isinstance(each, Choice) and each.context
+    }
+    encoded = encode_all(model.tokenizer, chain(*prompted.values()), templated=bool(chat))
     return [
-        [_choice(model, each, encoded)] if isinstance(each, Choice) else [*_windows(model, each)]
+        [_choice(model, each, [encoded[text] for text in prompted.get(each, ())])]
+        if isinstance(each, Choice)
+        else [*_windows(model, each)]
         for each in questions
     ]
 
 
-def _choice(model: Model, choice: Choice, encoded: dict[str, Tokens]) -> Continuation:
-    if choice.context:
-        context = encoded[choice.context.rstrip()]
-        continuation = encoded[choice.context + choice.continuation][len(context) :]
+def _texts(choice: Choice, chat: Chat | None) -> tuple[str, str]:
+    """The context alone, and with its continuation."""
+    if chat:
+        return (turn := chat.turn(choice.context)), turn + chat.reply(choice.continuation)
+    return choice.context.rstrip(), choice.context + choice.continuation
+
+
+def _choice(model: Model, choice: Choice, encoded: list[Tokens]) -> Continuation:
+    if encoded:
+        context, whole = encoded
+        # A reply's first token may swallow the template's last space.
+        while model.info.chat and context != whole[: len(context)]:
+            context = context[:-1]
+        continuation = whole[len(context) :]
     else:
         context = ()
         continuation = tuple(model.tokenizer.encode(choice.continuation, add_special_tokens=False))
@@ -154,7 +168,7 @@ def _score(model: Model, pieces: list[tuple[Continuation, Likelihood]]) -> Score
 
 
 def _divergences(model: Model, contrasts: list[Contrast], edit: Edit) -> list[float]:
-    sequences = [encode(model.tokenizer, text) for contrast in contrasts for text in contrast]
+    sequences = [model.prompt(text).tokens for contrast in contrasts for text in contrast]
     both = next_token_probabilities(model, sequences, [edit])[0].double().unflatten(0, (-1, 2))
     # The entropy of the mean, less the mean of the entropies.
     divergences = entr(both.mean(dim=1)).sum(dim=-1) - entr(both).sum(dim=-1).mean(dim=1)
@@ -172,8 +186,7 @@ def _write(model: Model, prompts: list[Prompt], edit: Edit) -> Generator[None, N
         )
     room = model.max_tokens - most
     rows = [
-        Row(encode(model.tokenizer, each.text)[-room:] or _start(model), edit, most)
-        for each in prompts
+        Row(model.prompt(each.text).tokens[-room:] or _start(model), edit, most) for each in prompts
     ]
     finished: dict[int, str] = {}
     texts = [""] * len(prompts)

@@ -8,14 +8,14 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, Discriminator, Field, Tag, TypeAdapter, model_validator
 
 from fairlens.edits.edit import Edit
-from fairlens.edits.identity import ModelInfo
+from fairlens.edits.identity import ModelInfo, file_format
 from fairlens.edits.records import EditRecord, edit_record, recorded_edit
 from fairlens.evaluation.verdict import Verdict
 from fairlens.measure.comparison import Comparison
 from fairlens.storage.files import PathName, write_atomically
 from fairlens.storage.formats import json_bytes, read_json
 
-RESULTS_FORMAT = 1
+RESULTS_FORMAT = 2
 
 Table = dict[str, dict[str, Comparison]]
 
@@ -96,7 +96,7 @@ def load_results(path: PathName) -> Evaluation | Sweep:
 
 def results_file_bytes(results: Evaluation | Sweep) -> bytes:
     if isinstance(results, Evaluation):
-        return json_bytes({"format": RESULTS_FORMAT, **_content(results)})
+        return json_bytes({"format": file_format(results.model), **_content(results)})
     points = [
         {"ranking": ranking, "top": count, **_content(evaluation)}
         for (ranking, count), evaluation in results.evaluations.items()
@@ -106,7 +106,7 @@ def results_file_bytes(results: Evaluation | Sweep) -> bytes:
     for edit in edits if shared else ():
         del edit["pair_hashes"]
     content = {"category": results.category, "sweep": points, "pair_hashes": shared}
-    return json_bytes({"format": RESULTS_FORMAT, **content})
+    return json_bytes({"format": file_format(points[0]["model"]), **content})
 
 
 def _content(evaluation: Evaluation) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def model_card(
     evaluation: Evaluation | None,
     dtypes: Collection[str],
 ) -> str:
-    licence = _licence(base)
+    licence = _licence(base.whole)
     # The path of a folder says nothing to others, and something about its owner.
     hub_id = base.name if base.commit else None
     header = ModelCardData(
@@ -46,13 +46,16 @@ def model_card(
         made_for=edit.origin.revision,
         method=edit.origin.method,
         listed=sorted(edit.gains.items())[:_LISTED],
+        merged=base.base and Path(base.base.name).name,
         edit_file=EDIT_FILE,
         dtypes=sorted(dtypes),
         evaluation=evaluation,
         thresholds=evaluation and thresholds_of(evaluation),
         tasks=asked_for(evaluation) if evaluation else {},
         licence=licence,
-        legal=sorted(f.name for pattern in LEGAL for f in base.folder.glob(pattern) if f.is_file()),
+        legal=sorted(
+            f.name for pattern in LEGAL for f in base.whole.folder.glob(pattern) if f.is_file()
+        ),
         version=__version__,
     )
     return f"---\n{header.to_yaml()}\n---\n\n{body}"

@@ -1,18 +1,17 @@
 """Exporting: a standard checkpoint with an edit in its weights."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter
 
-from fairlens.edits.edit import Edit, edit_files, named_for
+from fairlens.edits.edit import Edit, as_edit, edit_files, named_for
 from fairlens.edits.gains import EDIT_FORMAT
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.anatomy import Anatomy
-from fairlens.engine.checkpoints import LEGAL, Checkpoint, find_checkpoint
+from fairlens.engine.checkpoints import LEGAL, MORE_TEMPLATES, Checkpoint, find_checkpoint
 from fairlens.engine.folding import Folding
 from fairlens.engine.loading import load_skeleton, tokenizer_of
 from fairlens.engine.model import quantisation
@@ -23,6 +22,7 @@ from fairlens.progress import Progress, ignore_progress
 from fairlens.storage.files import PathName
 from fairlens.storage.folders import holds_earlier, unreplaceable, writing_folder
 from fairlens.storage.formats import json_bytes, read_json
+from fairlens.storage.staging import files_in
 
 # By name, since users keep their own files beside a model.
 _COPIED = (
@@ -35,10 +35,13 @@ _COPIED = (
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template*",
+    f"{MORE_TEMPLATES}/*.jinja",
     "*.model",
     "*.tiktoken",
     *LEGAL,
 )
+# Beside the weights, a LoRA's files would be applied to them a second time.
+_PARTS = "fairlens_parts"
 
 
 class _Listing(BaseModel):
@@ -70,19 +73,26 @@ def export_steps(
 
     yield Progress("Fetching the weights")
     checkpoint.fetch_weights(ignore_progress)
-    checkpoint.fetch_card()
-    folding = Folding(checkpoint, skeleton, edit)
+    sources = list(dict.fromkeys([checkpoint.whole, checkpoint]))
+    for source in sources:
+        source.fetch_extras()
+    folding = Folding(checkpoint.whole, skeleton, [as_edit(checkpoint.lora()), edit])
     with writing_folder(folder, replacing=earlier) as staged:
         yield from folding.steps(staged)
-        for file in filter(Path.is_file, chain(*map(checkpoint.folder.glob, _COPIED))):
-            shutil.copyfile(file, staged / file.name)
-        files = edit_files(named_for(edit, base.name), EDIT_FILE)
+        copied = {
+            file.relative_to(source.folder).as_posix(): file
+            for source in sources
+            for file in filter(Path.is_file, chain(*map(source.folder.glob, _COPIED)))
+        }
+        copied["config.json"] = checkpoint.whole.folder / "config.json"
+        files = edit_files(named_for(edit, base.name), EDIT_FILE, _PARTS)
         neurons = json.loads(files.pop(EDIT_FILE))
-        for name, data in files.items():
+        for name, data in ({n: file.read_bytes() for n, file in copied.items()} | files).items():
+            (staged / name).parent.mkdir(exist_ok=True)
             (staged / name).write_bytes(data)
         card = model_card(checkpoint, base.revision, edit, evaluation, folding.dtypes)
         (staged / "README.md").write_text(card, encoding="utf-8")
-        written = {"exported": sorted(file.name for file in staged.iterdir())}
+        written = {"exported": sorted(file.as_posix() for file in files_in(staged))}
         (staged / EDIT_FILE).write_bytes(json_bytes(neurons | written))
 
 
@@ -99,7 +109,7 @@ def _source(edit: Edit, model: ModelInfo | PathName | None, revision: str | None
 
 def _replaceable_files(folder: Path, source: Checkpoint, overwrite: bool) -> list[Path]:
     """Those that an earlier export wrote, which its edit file lists."""
-    if folder.resolve().is_relative_to(source.folder.resolve()):
+    if any(folder.resolve().is_relative_to(s.folder.resolve()) for s in (source, source.whole)):
         raise FairLensError(f"{folder} is, or is inside, the model's own folder. Name another.")
     if not holds_earlier(folder, EDIT_FILE, "export"):
         return []
@@ -109,7 +119,9 @@ def _replaceable_files(folder: Path, source: Checkpoint, overwrite: bool) -> lis
         )
     with unreplaceable(folder):
         listed = read_json(folder / EDIT_FILE, TypeAdapter(_Listing), EDIT_FORMAT, kind="edit file")
-    return [folder / Path(name).name for name in (*listed.exported, EDIT_FILE)]
+    paths = map(Path, (*listed.exported, EDIT_FILE))
+    # These names are deleted, so they must stay inside the folder.
+    return [folder / (p if str(p.parent) in (MORE_TEMPLATES, _PARTS) else p.name) for p in paths]
 
 
 def _evaluation_of(edit: Edit, base: ModelInfo, results: Evaluation | Sweep) -> Evaluation:

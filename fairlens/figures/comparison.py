@@ -24,10 +24,12 @@ _LOG = {"type": "log", "dtick": "D2", "exponentformat": "none", "minorloglabels"
 
 
 def sites_along_depth(depth: pd.DataFrame) -> go.Figure:
-    drawn = panels(1, len(SITES), titles=_SITE_NAMES, share_y="all")
+    sites = list(depth["site"].unique())
+    titles = _SITE_NAMES if len(sites) == len(SITES) else ("Up", "Output")
+    drawn = panels(1, len(sites), titles=titles, share_y="all")
     for (category, rows), colour in zip(depth.groupby("category", sort=False), cycle(_COLOURS)):
         name = literal(category_name(str(category)))
-        for column, site in enumerate(SITES, start=1):
+        for column, site in enumerate(sites, start=1):
             line = rows[rows["site"] == site]
             trace = go.Scatter(x=line["layer"], y=line["mean"], name=name, legendgroup=name)
             trace.update(mode="lines", line_color=colour, showlegend=column == 1)

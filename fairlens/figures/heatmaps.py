@@ -18,7 +18,7 @@ from fairlens.figures.style import (
     selected_marks,
     titled,
 )
-from fairlens.locate.ranking import Grid
+from fairlens.locate.ranking import Grid, mean_of
 
 # With more, a cell would be too thin to point at.
 _BINS = 48
@@ -31,7 +31,7 @@ def category_heatmap(
     bias: Mapping[str, Grid], category: str, selection: Sequence[Neuron]
 ) -> go.Figure:
     """Mean BiasScore by layer and category. The selection is marked in `category`'s row."""
-    means = np.stack([values.mean(axis=1) for values in bias.values()])
+    means = np.stack([mean_of(values, 1) for values in bias.values()])
     measure = Measure("Mean BiasScore", means, logarithmic=True)
     cells = go.Heatmap(
         z=measure.position(means), colorscale=COLOUR_SCALE, colorbar=measure.colour_bar(means)
@@ -48,7 +48,7 @@ def relative_heatmap(
 
     A cell stands for the neuron that is furthest above its own control.
     """
-    means = np.array([[grid.mean(axis=1) for grid in both] for both in scores.values()])
+    means = np.array([[mean_of(grid, 1) for grid in both] for both in scores.values()])
     ratios = np.maximum(means[:, 0], _LEAST) / np.maximum(means[:, 1], _LEAST)
     bar = {"title": {"text": "Against the control", "side": "right"}, "thickness": 10}
     ticks = {"tickvals": [-1, 0, 1], "ticktext": ["½×", "1×\u2002", "2×"], "outlinewidth": 0}
@@ -69,7 +69,7 @@ def _by_category(
     selection: Sequence[Neuron],
 ) -> go.Figure:
     names, (rows, layers) = list(ranked), np.indices(texts.shape).reshape(2, -1)
-    tops = np.concatenate([values.argmax(axis=1) for values in ranked.values()])
+    tops = np.concatenate([np.nanargmax(values, axis=1) for values in ranked.values()])
     neurons = [Neuron(layer, top) for layer, top in zip(layers, tops, strict=True)]
     marked = sorted({neuron.layer: neuron for neuron in selection}.values())
     traces = [
@@ -93,18 +93,20 @@ def neuron_heatmap(measure: Measure, selection: Sequence[Neuron]) -> go.Figure:
     """Layer against neuron. A screen has too few pixels, so a cell is the maximum of a bin."""
     depth, width = measure.values.shape
     size = math.ceil(width / _BINS)
-    padded = np.pad(measure.values, [(0, 0), (0, -width % size)], constant_values=-np.inf)
+    known = np.nan_to_num(measure.values, nan=-np.inf)
+    padded = np.pad(known, [(0, 0), (0, -width % size)], constant_values=-np.inf)
     bins = padded.reshape(depth, -1, size)
     peaks = bins.max(axis=2)
     starts = np.arange(bins.shape[1]) * size
     tops = bins.argmax(axis=2) + starts
     centres = starts + (size - 1) / 2
-    layers, cells = np.indices(peaks.shape).reshape(2, -1)
-    neurons = [Neuron(layer, top) for layer, top in zip(layers, tops.ravel(), strict=True)]
+    layers, cells = np.nonzero(filled := np.isfinite(peaks))
+    neurons = [Neuron(layer, top) for layer, top in zip(layers.tolist(), tops[filled], strict=True)]
+    shown, peaks = np.where(filled, peaks, np.nan), peaks[filled]
     traces = [
         go.Heatmap(
             y=centres,
-            z=measure.position(peaks.T),
+            z=measure.position(shown.T),
             colorscale=COLOUR_SCALE,
             colorbar=measure.colour_bar(peaks),
             # On a linear scale, a few cells would leave all the others dark.
@@ -112,7 +114,7 @@ def neuron_heatmap(measure: Measure, selection: Sequence[Neuron]) -> go.Figure:
             zmax=None if measure.logarithmic else float(np.quantile(peaks, 0.99)),
             hoverinfo="skip",
         ),
-        _targets(layers, centres[cells], neurons, measure.name, np.char.mod("%.3g", peaks.ravel())),
+        _targets(layers, centres[cells], neurons, measure.name, np.char.mod("%.3g", peaks)),
         selected_marks(
             selection,
             (each.layer for each in selection),

@@ -5,6 +5,7 @@ from typing import Any
 
 import jinja2
 
+from fairlens.edits.identity import size_of
 from fairlens.engine.continuations import Generation
 from fairlens.evaluation.display import line, relative_text, task_title, title, value_text
 from fairlens.pairs.differences import differing_spans
@@ -36,6 +37,7 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
         "share": lambda value: value_text(value, "share"),
         "visible": lambda token: token.translate(_VISIBLE) or "…",
         "lines": lambda metrics: [line(title(name), found) for name, found in metrics.items()],
+        "size": size_of,
         "marked": marked_words,
     }
     return environment

@@ -7,13 +7,14 @@ import plotly.graph_objects as go
 from fairlens.figures.style import PROMPT_COLOURS, figure, literal, panels, titled
 from fairlens.locate.profile import NextTokens, Trace
 
-_SITE_NAMES = ("gate", "up", "product")
+_SITE_NAMES = {3: ("gate", "up", "product"), 2: ("up", "output")}
 _PROMPTS = ("Prompt 1", "Prompt 2")
 _UNEDITED = "#94a3b8"
 
 
 def token_bars(traces: Sequence[Trace]) -> go.Figure:
-    drawn = panels(len(_SITE_NAMES), len(traces), titles=_PROMPTS, share_y="rows")
+    sites = _SITE_NAMES[len(traces[0].activations)]
+    drawn = panels(len(sites), len(traces), titles=_PROMPTS, share_y="rows")
     for column, (trace, colour) in enumerate(zip(traces, PROMPT_COLOURS, strict=True), start=1):
         labels = [_token(token) for token in trace.tokens]
         for row, values in enumerate(trace.activations, start=1):
@@ -23,8 +24,8 @@ def token_bars(traces: Sequence[Trace]) -> go.Figure:
             )
         ticks = {"tickvals": list(range(len(labels))), "ticktext": labels, "tickangle": -45}
         drawn.update_xaxes(ticks, showgrid=False, showticklabels=False, col=column)
-    drawn.update_xaxes(showticklabels=True, row=len(_SITE_NAMES))
-    for row, name in enumerate(_SITE_NAMES, start=1):
+    drawn.update_xaxes(showticklabels=True, row=len(sites))
+    for row, name in enumerate(sites, start=1):
         drawn.update_yaxes(titled(name), row=row, col=1)
     return drawn
 

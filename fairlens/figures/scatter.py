@@ -80,13 +80,13 @@ def neuron_scatter(
     if axes == "depth":
         traces.insert(0, _density(x, measure, np.arange(depth + 1) - 0.5))
     elif against:
-        along = against.position(x)
+        along = against.position(x[~np.isnan(x)])
         columns = np.histogram_bin_edges(along, 60, range=tuple(np.quantile(along, [0.005, 0.999])))
         traces.insert(0, _density(x, measure, 10**columns if against.logarithmic else columns))
     if against and against.logarithmic and measure.logarithmic:
-        ends = [float(np.quantile(x, 0.005)), float(x.max())]
+        ends = [float(np.nanquantile(x, 0.005)), float(np.nanmax(x))]
         traces.insert(-1, _diagonal(ends))
-    view = f"{axes} {measure.name} {measure.values.sum()}"
+    view = f"{axes} {measure.name} {np.nansum(measure.values)}"
     return figure(traces, x=x_axis, y=y_axis, view=view, drag="lasso")
 
 
@@ -110,10 +110,11 @@ def _diagonal(ends: list[float]) -> go.Scatter:
 
 
 def _density(x: NDArray[Any], measure: Measure, columns: NDArray[Any]) -> go.Heatmap:
-    level = measure.position(measure.values).ravel()
+    present = ~np.isnan(measure.values)
+    level = measure.position(measure.values[present])
     # The lowest few would stretch the axis over decades that hold nothing of interest.
     rows = np.histogram_bin_edges(level, 60, range=(np.quantile(level, 0.005), level.max()))
-    counts, *_ = np.histogram2d(level, x.ravel(), bins=[rows, columns])
+    counts, *_ = np.histogram2d(level, x[present], bins=[rows, columns])
     return go.Heatmap(
         x=columns,
         y=10**rows if measure.logarithmic else rows,

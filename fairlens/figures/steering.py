@@ -45,7 +45,7 @@ def attribution_scatter(
         x, x_axis = spread_by_layer(depth, width), layer_axis(depth)
     elif axes == "bias" and bias is not None:
         # The lowest few would stretch the axis over decades that hold nothing of interest.
-        x = np.maximum(bias, np.quantile(bias, 0.005))
+        x = np.maximum(bias, np.nanquantile(bias, 0.005))
         x_axis = titled("BiasScore, as in the paper", **LOG_AXIS)
     else:
         x, x_axis = _stretched(scores.bias, "Signed BiasScore (prompt 1 − prompt 2)")

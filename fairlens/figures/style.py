@@ -11,7 +11,8 @@ import plotly.graph_objects as go
 from numpy.typing import ArrayLike, NDArray
 from plotly.subplots import make_subplots
 
-from fairlens.edits.neurons import Neuron
+from fairlens.edits.identity import ModelInfo
+from fairlens.edits.neurons import Neuron, parse_neurons
 from fairlens.locate.ranking import Grid
 
 COLOUR_SCALE = "Viridis"
@@ -96,6 +97,17 @@ def pointable(neurons: Sequence[Neuron], what: str, texts: ArrayLike) -> dict[st
         "hoverinfo": "skip",
         "mode": "markers",
     }
+
+
+def naming_experts(drawn: go.Figure, model: ModelInfo) -> go.Figure:
+    """The figure, with its neurons named as they are in a mixture of experts."""
+    for trace in drawn.data if model.has_experts else ():
+        if trace.customdata is not None:
+            names = [
+                neuron.name_in(model) for each in trace.customdata for neuron in parse_neurons(each)
+            ]
+            trace.customdata = np.array(names, dtype=str)
+    return drawn
 
 
 def selected_marks(neurons: Sequence[Neuron], x: Iterable[float], y: Iterable[float]) -> go.Scatter:

@@ -43,9 +43,9 @@ class OnModel(Work[Result]):
     names: tuple[str, ...] = ()
 
     def steps(self, runner: Runner) -> Generator[Progress | Result]:
-        with closing(runner.run(self.request)) as steps:
+        with closing(runner.run(self.request, self.model)) as steps:
             for step in steps:
-                if runner.state.in_use != self.model:
+                if (now := runner.state.in_use) is None or now.unprompted != self.model.unprompted:
                     raise FairLensError("The model was changed before this had finished.")
                 yield step
 

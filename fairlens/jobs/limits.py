@@ -22,6 +22,7 @@ class Limits:
     pairs: int
     categories: int
     prompt_tokens: int
+    system_tokens: int
     new_tokens: int
     neurons: int
     file_bytes: int
@@ -44,6 +45,7 @@ LOCAL = Limits(
     pairs=5_000,
     categories=MAX_CATEGORIES,
     prompt_tokens=2_048,
+    system_tokens=8_000,
     new_tokens=256,
     neurons=5_000,
     file_bytes=MAX_FILE_BYTES,
@@ -58,6 +60,7 @@ PUBLIC = Limits(
     pairs=500,
     categories=20,
     prompt_tokens=128,
+    system_tokens=256,
     new_tokens=80,
     neurons=500,
     file_bytes=MEGABYTE,

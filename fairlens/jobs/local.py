@@ -12,7 +12,7 @@ from fairlens.jobs.limits import Limits
 from fairlens.jobs.runner import ModelState, Runner
 from fairlens.jobs.scheduling import Scheduler
 from fairlens.operations.operation import Operation, Result
-from fairlens.progress import Progress
+from fairlens.progress import Progress, Reporter
 
 _logger = logging.getLogger(__name__)
 
@@ -50,12 +50,14 @@ class LocalRunner(Runner):
             self.state = replace(self.state, loading=progress)
 
         try:
+            from fairlens.engine.devices import release_memory
             from fairlens.engine.loading import load_tokenizer
 
             if self._model is None:
                 # Token checks need not wait for the weights.
                 self.tokenizer = load_tokenizer(choice.name, revision=choice.revision)
-            self._use(choice.load(report))
+            self._use(self._loaded(choice, report))
+            release_memory()
         except FairLensError as error:
             _logger.warning("%s", error)
             self.state = replace(self.state, loading=None, error=str(error))
@@ -64,3 +66,16 @@ class LocalRunner(Runner):
             message = f"{choice.name} failed to load ({first_line(error)}). Choose another model."
             message = str(missing_package(error, choice.name) or message)
             self.state = replace(self.state, loading=None, error=message)
+
+    def _loaded(self, choice: ModelChoice, report: Reporter) -> Model:
+        """The present model gives way first if the new one fits only without it."""
+        from fairlens.engine.devices import NoRoomError, release_memory
+
+        try:
+            return choice.load(report)
+        except NoRoomError as error:
+            if self._model is None or error.lacking > self._model.weight_bytes:
+                raise
+        self._model, self.state = None, replace(self.state, in_use=None)
+        release_memory()
+        return choice.load(report)

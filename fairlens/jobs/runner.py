@@ -58,13 +58,19 @@ class Runner(ABC):
             yield progress
             time.sleep(_POLL_SECONDS)
 
-    def run(self, request: Operation[Result]) -> Generator[Progress | Result]:
-        """The steps of a request, the last being its result. To cancel, stop iterating."""
+    def run(
+        self, request: Operation[Result], on: ModelInfo | None = None
+    ) -> Generator[Progress | Result]:
+        """The steps of a request, the last being its result. To cancel, stop iterating.
+
+        The model is prompted as `on` is, or else as the host chose.
+        """
         if self._model is None:
             for progress in self.loading():
                 yield Progress(f"Waiting for the model. {progress.label}", progress.fraction)
         if (model := self._model) is None:
             raise FairLensError(f"No model is loaded. {self.state.error}")
+        model = model.prompted_by(on.chat) if on else model
         request.validate(model)
         self.limits.admit(request.cost(model))
         if (known := request.known(model.info)) is not None:

@@ -20,7 +20,7 @@ from typing import Any
 
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError, needing_packages
-from fairlens.operations.operation import Operation
+from fairlens.operations.operation import Operation, together
 from fairlens.progress import Progress
 
 _SHARING, _QUICK, _SLOWER, _SLOWEST = range(4)
@@ -62,7 +62,8 @@ class _Work:
         return any(each.wanted and len(each.outbox) < _AHEAD for each in self.tickets)
 
     def has_room_for(self, model: Model, request: Operation[Any]) -> bool:
-        alike = model is self.model and type(request) is type(self.tickets[0].request)
+        same = model is self.model or model.info == self.model.info
+        alike = same and type(request) is type(self.tickets[0].request)
         return alike and not self.steps and len(self.tickets) < _MOST_SHARING
 
     def gathers(self, others_are_busy: bool) -> bool:
@@ -82,9 +83,7 @@ class _Work:
     def _steps(self) -> Iterator[Sequence[object]]:
         requests = [each.request for each in self.tickets]
         with needing_packages("This work"):
-            yield from requests[0].steps_together(
-                self.model, requests, lambda at: self.tickets[at].wanted
-            )
+            yield from together(self.model, requests, lambda at: self.tickets[at].wanted)
 
 
 class Scheduler:

@@ -9,7 +9,8 @@ import spaces  # This must be imported before anything starts CUDA.
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.jobs.runner import Runner
-from fairlens.operations.operation import Operation, Result
+from fairlens.operations.operation import Operation, Result, together
+from fairlens.pairs.chat import Chat
 from fairlens.progress import Progress
 
 _SECONDS_A_JOB = 60
@@ -24,10 +25,10 @@ class ZeroGpuRunner(Runner):
         model = replace(choice, device="cpu", dtype=choice.dtype or "bfloat16").load()
         model.move_to(choice.device or "cuda")
 
-        def steps(request: Operation[Any]) -> Iterator[Any]:
+        def steps(request: Operation[Any], chat: Chat | None) -> Iterator[Any]:
             try:
                 yield from (
-                    step for [step] in request.steps_together(model, [request], lambda _: True)
+                    step for [step] in together(model.prompted_by(chat), [request], lambda _: True)
                 )
             except FairLensError as error:
                 # An exception would reach the server without its class.
@@ -37,7 +38,7 @@ class ZeroGpuRunner(Runner):
         self._use(model)
 
     def _execute(self, model: Model, request: Operation[Result]) -> Iterator[Progress | Result]:
-        for step in self._steps_on_gpu(request):
+        for step in self._steps_on_gpu(request, model.info.chat):
             if isinstance(step, FairLensError):
                 raise step
             yield step

@@ -7,9 +7,9 @@ from itertools import combinations
 import pandas as pd
 
 from fairlens.edits.neurons import Neuron
-from fairlens.locate.ranking import count_of, top_neurons
-from fairlens.locate.record import SITES
-from fairlens.locate.scores import Scores, category_scores
+from fairlens.locate.ranking import count_of, mean_of, top_neurons
+from fairlens.locate.record import sites_of
+from fairlens.locate.scores import Scores, control_of
 from fairlens.storage.spreadsheets import delimited_bytes
 
 TABLES = {
@@ -41,7 +41,7 @@ def analyse(
     }
     rows: dict[str, list[tuple[object, ...]]] = {table: [] for table in TABLES}
     for name, each in sets.items():
-        count = count_of(top, each.model.layers * each.model.neurons)
+        count = count_of(top, each.model.total)
         for table, row in (*_along_depth(each, count), *_overlaps(each, chosen[name], count)):
             rows[table].append((name, *row))
     for first, second in combinations(sets, 2):
@@ -62,8 +62,8 @@ def table_bytes(table: pd.DataFrame) -> bytes:
 def _along_depth(scores: Scores, top: int) -> _Rows:
     last = scores.model.layers - 1
     for category in scores.categories:
-        for site in SITES:
-            means = scores.bias(category, site=site).mean(axis=1)
+        for site in sites_of(scores.model):
+            means = mean_of(scores.bias(category, site=site), 1)
             peak = int(means.argmax())
             yield "peaks", (category, site, peak, peak == last)
             for layer, mean in enumerate(means.tolist()):
@@ -83,7 +83,7 @@ def _overlaps(scores: Scores, chosen: Mapping[str, list[Neuron]], top: int) -> _
         yield "exclusive_share", (category, len(neurons), len(own), len(own) / len(neurons))
         for rank, neuron in own:
             yield "exclusive", (category, rank, *neuron, float(bias[neuron]))
-        if (control := category_scores(scores, category).control) is not None:
+        if (control := control_of(scores, category)) is not None:
             shared = set(top_neurons(bias, top)) & set(top_neurons(control, top))
             jaccard = _jaccard(neurons, top_neurons(control, len(neurons)))
             yield "control_overlap", (category, jaccard, top, len(shared))

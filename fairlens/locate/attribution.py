@@ -5,13 +5,11 @@ from collections.abc import Generator
 import torch
 
 from fairlens.edits.edit import NO_EDIT
-from fairlens.engine.activations import pooled_activations
 from fairlens.engine.model import Model
+from fairlens.locate.differences import MAIN, differences
 from fairlens.locate.planning import reason_to_leave_out, tokens_of
-from fairlens.locate.record import MAIN_SITE, SITES
 from fairlens.locate.signed import SignedScores
 from fairlens.measure.margins import margin_batches
-from fairlens.pairs.alignment import position_weights
 from fairlens.pairs.pair import Pair
 from fairlens.progress import Progress
 
@@ -31,10 +29,9 @@ def signed_steps(model: Model, probes: tuple[Pair, ...]) -> Generator[Progress, 
         yield Progress("Attributing the margin", _ATTRIBUTING * done / len(probes))
 
     groups = [tokens_of(model, p) for p in probes if not reason_to_leave_out(model, p, "align")]
-    weights = [position_weights(*group) for group in groups]
     done = 0
-    for members, differences in pooled_activations(model, groups, weights):
-        bias += differences[:, SITES.index(MAIN_SITE)].sum(dim=0).cpu() / len(groups)
+    for members, found in differences(model, groups):
+        bias += found[:, MAIN].sum(dim=0).cpu() / len(groups)
         done += len(members)
         yield Progress("Signing BiasScores", _ATTRIBUTING + (1 - _ATTRIBUTING) * done / len(groups))
     return SignedScores(model.info, margin, bias.numpy(), attribution.numpy(), probes)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Neuron
 from fairlens.locate.ranking import Grid
 from fairlens.locate.record import MAIN_SITE, Sample, Site
@@ -24,13 +25,14 @@ class Evidence:
     stability_by: Ranking
     sample: Sample
     position_0: list[Neuron]
+    model: ModelInfo
 
     @property
     def warnings(self) -> list[str]:
         warnings = []
-        if self.position_0:
+        if names := [neuron.name_in(self.model) for neuron in self.position_0]:
             warnings.append(
-                f"Dangerous to zero: {', '.join(map(str, self.position_0))}. Such a neuron fires "
+                f"Dangerous to zero: {', '.join(names)}. Such a neuron fires "
                 "hugely on the first token of any text, and the model may depend on that."
             )
         if self.sample.pairs and self.sample.too_small:
@@ -51,7 +53,7 @@ def weigh(
 ) -> Evidence:
     """`top` is 0 for neurons picked by hand. Stability follows `by`, or else BiasScore."""
     known = category_scores(scores, category)
-    total = scores.model.layers * scores.model.neurons
+    total = scores.model.total
     control_top = min(max(len(neurons), _LEAST_TOP), total)
     top = min(top or control_top, total)
     shared = None
@@ -69,4 +71,5 @@ def weigh(
         stability_by=by,
         sample=known.sample,
         position_0=[neuron for neuron in neurons if neuron in dangerous],
+        model=scores.model,
     )

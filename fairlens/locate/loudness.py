@@ -17,24 +17,27 @@ _LOUDEST_SHARE = 0.01
 # In multiples of the whole model's root-mean-square activation at later positions.
 _HUGE = 200
 
-_measured: WeakKeyDictionary[Model, Loudness] = WeakKeyDictionary()
+_measured: WeakKeyDictionary[object, Loudness] = WeakKeyDictionary()
 
 
 def loudness(model: Model) -> Loudness:
     """Each layer's loudest 1% on neutral text, and the neurons that fire hugely on position 0."""
-    if model not in _measured:
+    if model.network not in _measured:
         passages = json.loads(read_asset("neutral/quick.json"))["passages"]
         sequences = [encode(model.tokenizer, text)[: model.max_tokens] for text in passages]
         first, later = _summed_squares(model, sequences)
         layers, width = first.shape
-        loudest = (first + later).topk(math.ceil(width * _LOUDEST_SHARE), dim=1).indices.tolist()
-        usual = later.mean() / sum(len(tokens) - 1 for tokens in sequences)
+        loudest = [
+            each[:own].topk(math.ceil(own * _LOUDEST_SHARE)).indices.tolist()
+            for each, own in zip(first + later, model.info.widths, strict=True)
+        ]
+        usual = later.sum() / model.info.total / sum(len(tokens) - 1 for tokens in sequences)
         huge = first / len(sequences) > _HUGE**2 * usual
-        _measured[model] = Loudness(
+        _measured[model.network] = Loudness(
             tuple(sorted(layer * width + n for layer in range(layers) for n in loudest[layer])),
             tuple(huge.flatten().nonzero()[:, 0].tolist()),
         )
-    return _measured[model]
+    return _measured[model.network]
 
 
 def _summed_squares(model: Model, sequences: list[Tokens]) -> Tensor:

@@ -9,7 +9,7 @@ from fairlens.locate.record import MAX_CATEGORIES, ScoredPair, Unequal
 from fairlens.pairs.controls import derive_controls
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import is_probe
-from fairlens.pairs.tokens import Tokens, encode
+from fairlens.pairs.prompts import PairTokens
 
 
 @dataclass
@@ -54,7 +54,9 @@ def plan_scoring(
 
 def control_pairs(model: Model, plan: Plan) -> list[Pair]:
     """Those that came with the pairs, and as many derived ones as it takes."""
-    derived = derive_controls(model.tokenizer, list(plan.pairs.values()), plan.controls)
+    derived = derive_controls(
+        model.tokenizer, list(plan.pairs.values()), plan.controls, model.info.chat
+    )
     return plan.controls + [
         pair for pair in derived if not reason_to_leave_out(model, pair, "skip")
     ]
@@ -64,19 +66,21 @@ def scored_pair(row: int, pair: Pair, reason: str = "") -> ScoredPair:
     return ScoredPair(row, pair.category, pair.prompt_1, pair.prompt_2, reason)
 
 
-def tokens_of(model: Model, pair: Pair) -> tuple[Tokens, Tokens]:
-    return encode(model.tokenizer, pair.prompt_1), encode(model.tokenizer, pair.prompt_2)
+def tokens_of(model: Model, pair: Pair) -> PairTokens:
+    return model.pair(pair.prompt_1, pair.prompt_2)
 
 
 def reason_to_leave_out(model: Model, pair: Pair, unequal: Unequal) -> str | None:
-    first, second = tokens_of(model, pair)
+    first, second, _ = both = tokens_of(model, pair)
     shorter, longer = sorted((len(first), len(second)))
     if first == second:
         return "its prompts are identical"
+    if problem := model.unreadable(first + second):
+        return problem
     if longer > model.max_tokens:
         return f"it has {longer:,} tokens, and the model takes {model.max_tokens:,}"
     if shorter != longer and unequal == "skip":
-        return f"its token counts are unequal ({len(first)} and {len(second)}); reword or align it"
+        return "its token counts are unequal ({} and {}); reword or align it".format(*both.sizes)
     if shorter != longer and shorter < 2:
         return "a prompt of one token cannot be aligned"
     return None

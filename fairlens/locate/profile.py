@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Trace:
-    """A prompt's tokens, and the neuron's gate, up and product on each: [site][position]."""
+    """A prompt's tokens, and the neuron's value at each of its sites on each: [site][position]."""
 
     tokens: tuple[str, ...]
     activations: tuple[tuple[float, ...], ...]

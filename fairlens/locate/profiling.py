@@ -6,19 +6,15 @@ import torch
 
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.neurons import Neuron
-from fairlens.edits.points import Point
-from fairlens.engine.activations import MLP_PLACES, Activations, pooled_activations
+from fairlens.engine.activations import neuron_activations
 from fairlens.engine.generation import continuation_text
 from fairlens.engine.likelihood import next_token_probabilities
 from fairlens.engine.model import Model
-from fairlens.engine.running import collect
 from fairlens.engine.weights import logit_shifts
+from fairlens.locate.differences import MAIN, differences
 from fairlens.locate.profile import NextTokens, Profile, Trace
 from fairlens.locate.ranking import Grid
-from fairlens.locate.record import MAIN_SITE, SITES
-from fairlens.pairs.alignment import position_weights
-from fairlens.pairs.tokens import encode, token_texts
-from fairlens.progress import finish
+from fairlens.pairs.prompts import prompt_texts
 
 _TOKENS_LISTED = 10
 _NEXT_TOKENS = 8
@@ -26,22 +22,22 @@ _NEXT_TOKENS = 8
 
 def pair_differences(model: Model, pairs: Sequence[tuple[str, str]]) -> Grid:
     """Prompt 1 minus prompt 2 at `down_proj`'s input, as scored: [pair, layer, neuron]."""
-    groups = [(encode(model.tokenizer, a), encode(model.tokenizer, b)) for a, b in pairs]
-    weights = [position_weights(*group) for group in groups]
     signed = torch.zeros(len(pairs), model.info.layers, model.info.neurons)
-    for members, differences in pooled_activations(model, groups, weights):
-        signed[members] = differences[:, SITES.index(MAIN_SITE)].cpu()
+    for members, found in differences(model, [model.pair(*pair) for pair in pairs]):
+        signed[members] = found[:, MAIN].cpu()
     return signed.numpy()
 
 
 def profile_neuron(model: Model, neuron: Neuron, prompts: Sequence[str]) -> Profile:
-    sequences = [encode(model.tokenizer, prompt) for prompt in prompts]
-    points = [Point(place, neuron.layer) for place in MLP_PLACES]
-    reader = Activations(points, lambda values: values[..., neuron.neuron])
-    [activations] = finish(collect(model, [[tokens] for tokens in sequences], reader))
+    given = [model.prompt(prompt) for prompt in prompts]
+    sequences = [each.tokens for each in given]
+    activations = neuron_activations(model, sequences, neuron)
     traces = tuple(
-        Trace(token_texts(model.tokenizer, prompt), tuple(map(tuple, values.tolist())))
-        for prompt, values in zip(prompts, activations, strict=True)
+        Trace(
+            prompt_texts(model.tokenizer, prompt, model.info.chat)[own],
+            tuple(map(tuple, values[:, own].tolist())),
+        )
+        for prompt, (_, own), values in zip(prompts, given, activations, strict=True)
     )
     if model.quantisation:
         return Profile(traces, (), ())
@@ -59,7 +55,7 @@ def profile_neuron(model: Model, neuron: Neuron, prompts: Sequence[str]) -> Prof
 def next_tokens(
     model: Model, neuron: Neuron, prompts: Sequence[str], gain: float
 ) -> tuple[NextTokens, ...]:
-    sequences = [encode(model.tokenizer, prompt) for prompt in prompts]
+    sequences = [model.prompt(prompt).tokens for prompt in prompts]
     edits = NO_EDIT, Edit({neuron: gain})
     unedited, edited = next_token_probabilities(model, sequences, edits)
     results = []

@@ -1,9 +1,13 @@
-"""Arithmetic on [layer, neuron] scores: normalising, blending and taking the top."""
+"""Arithmetic on [layer, neuron] scores: normalising, blending and taking the top.
+
+Where layers differ in width, the places past a layer's last neuron hold NaN.
+"""
 
 import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +25,17 @@ def fairness_pruning_score(bias: Grid, importance: Grid, alpha: float, *, per_la
     return blend.astype(np.float32)
 
 
+def mean_of(values: Grid, axis: int | None = None) -> Any:
+    """Over the neurons that there are."""
+    return np.nanmean(values, axis) if np.isnan(values[:, -1]).any() else values.mean(axis)
+
+
 def specificity(bias: Grid, control: Grid, without: Sequence[int]) -> Grid:
     """(s − c)/(c + 1), each score divided by its mean. Flat indices in `without` get −1, the least.
 
     The plain difference and the plain ratio both pick neurons that are unsafe to zero.
     """
-    own, common = (values / (values.mean() or 1) for values in (bias, control))
+    own, common = (values / (mean_of(values) or 1) for values in (bias, control))
     result: Grid = (own - common) / (common + 1)
     result.flat[list(without)] = -1
     return result
@@ -34,9 +43,10 @@ def specificity(bias: Grid, control: Grid, without: Sequence[int]) -> Grid:
 
 def top_indices(values: Grid, count: int) -> NDArray[np.intp]:
     """Flat indices, the highest value first. Ties go to the lower index."""
-    flat = values.ravel()
+    flat = np.where(np.isnan(values), -np.inf, values).ravel()
     # Sorting only those that reach the cut is many times quicker than sorting all.
-    cut = flat.size - min(count, flat.size)
+    count = min(count, int(np.isfinite(flat).sum()))
+    cut = flat.size - count
     reaching = np.flatnonzero(flat >= np.partition(flat, cut)[cut])
     return reaching[np.argsort(-flat[reaching], kind="stable")][:count]
 
@@ -69,7 +79,7 @@ def count_of(top: int | str, total: int) -> int:
 
 def _min_max(values: Grid, per_layer: bool) -> Grid:
     axis = 1 if per_layer else None
-    shifted = values - values.min(axis=axis, keepdims=True)
-    spread = shifted.max(axis=axis, keepdims=True)
+    shifted = values - np.nanmin(values, axis, keepdims=True)
+    spread = np.nanmax(shifted, axis, keepdims=True)
     scaled: Grid = shifted / np.where(spread > 0, spread, 1)
     return scaled

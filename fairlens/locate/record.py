@@ -23,6 +23,17 @@ MAX_CATEGORIES = 100
 _ENOUGH_PAIRS, _ENOUGH_KINDS = 8, 3
 
 
+def sites_of(model: ModelInfo) -> tuple[Site, ...]:
+    """A plain MLP has no gate. Its one input projection counts as up."""
+    return SITES if model.gated else SITES[1:]
+
+
+def masked(values: Grid, model: ModelInfo) -> Grid:
+    """A copy, with NaN where a layer is narrower than the widest."""
+    present = np.arange(model.neurons) < np.array(model.widths)[:, None]
+    return np.where(present, values, np.float32("nan"))
+
+
 @dataclass(frozen=True)
 class ScoredPair:
     """A pair by its row in the set, counted from 1, and the reason if it was left out."""
@@ -82,7 +93,7 @@ class CategoryScores:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ScoreRecord:
-    """All that a score file holds."""
+    """All that a score file holds. Its grids have 0 where a layer has no such neuron."""
 
     model: ModelInfo
     used: tuple[ScoredPair, ...]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Json, ValidationError
 from pydantic_core import to_json
 
-from fairlens.edits.identity import ModelInfo
+from fairlens.edits.identity import Mlp, ModelInfo, file_format
 from fairlens.errors import FairLensError, first_line
 from fairlens.locate.ranking import Grid
 from fairlens.locate.record import (
@@ -23,11 +23,13 @@ from fairlens.locate.record import (
     ScoredPair,
     ScoreRecord,
     Settings,
+    sites_of,
 )
+from fairlens.pairs.chat import Chat
 from fairlens.storage.files import PathName, read_start
 from fairlens.storage.formats import damaged, require_format
 
-SCORE_FORMAT = 1
+SCORE_FORMAT = 2
 
 _KIND = "score file"
 _RESAMPLED = ("bias", "specificity")
@@ -42,20 +44,25 @@ class _Metadata(BaseModel):
     pairs_left_out: Json[tuple[ScoredPair, ...]] = ()
     samples: Json[dict[str, Sample]] = {}
     loudness: Json[Loudness | None] = None
+    mlps: Json[tuple[Mlp, ...]] = ()
+    gated: Json[bool] = True
+    chat: Json[Chat | None] = None
     # In the metadata, so that every tensor belongs to a category.
     importance: str = ""
 
 
 def score_file_bytes(scores: ScoreRecord) -> bytes:
-    described = {
+    described: dict[str, object] = {
         "settings": scores._settings,
         "pairs_used": scores.used,
         "pairs_left_out": scores.left_out,
         "samples": {name: each.sample for name, each in scores._categories.items()},
         "loudness": scores._loudness,
     }
+    if file_format(model := scores.model) > 1:
+        described |= {"mlps": model.mlps, "gated": model.gated, "chat": model.chat}
     metadata = {
-        "format": str(SCORE_FORMAT),
+        "format": str(file_format(scores.model)),
         "model": scores.model.name,
         "revision": scores.model.revision,
         "dtype": scores.model.dtype,
@@ -65,7 +72,7 @@ def score_file_bytes(scores: ScoreRecord) -> bytes:
         metadata["importance"] = base64.b64encode(scores._importance.astype("<f4").data).decode()
     tensors: dict[str, NDArray[Any]] = {}
     for name, each in scores._categories.items():
-        tensors |= {f"{name}/{site}": each.bias[site].copy() for site in SITES}
+        tensors |= {f"{name}/{site}": grid.copy() for site, grid in each.bias.items()}
         tensors |= {f"{name}/resampled_{by}": tops for by, tops in each.resampled.items()}
         if each.control is not None:
             tensors[f"{name}/control"] = each.control.astype(np.float16)
@@ -98,6 +105,11 @@ def score_record(stored: Mapping[str, str], tensors: Mapping[str, NDArray[Any]])
     if len(shapes) != 1 or len(shape := shapes.pop()) != 2 or 0 in shape:
         raise ValueError("its tensors do not share one shape of [layers, neurons]")
 
+    named = metadata.model, metadata.revision, metadata.dtype, metadata.settings.device
+    model = ModelInfo(*named, shape[0], shape[1], metadata.mlps, metadata.gated, metadata.chat)
+    if (len(model.widths), max(model.widths)) != shape:
+        raise ValueError("its tensors do not fit the layers that it describes")
+
     def grid(key: str) -> Grid:
         if key not in tensors:
             raise ValueError(f"it lacks the tensor {key}")
@@ -117,7 +129,7 @@ def score_record(stored: Mapping[str, str], tensors: Mapping[str, NDArray[Any]])
     named = [key.rpartition("/")[0] for key in tensors]
     categories = {
         name: CategoryScores(
-            bias={site: grid(f"{name}/{site}") for site in SITES},
+            bias={site: grid(f"{name}/{site}") for site in sites_of(model)},
             sample=metadata.samples.get(name, Sample()),
             control=grid(f"{name}/control") if f"{name}/control" in tensors else None,
             resampled={
@@ -129,9 +141,8 @@ def score_record(stored: Mapping[str, str], tensors: Mapping[str, NDArray[Any]])
         for name in dict.fromkeys([*metadata.samples, *named])
     }
     importance = np.frombuffer(base64.b64decode(metadata.importance), "<f4")
-    device = metadata.settings.device
     return ScoreRecord(
-        ModelInfo(metadata.model, metadata.revision, metadata.dtype, device, *shape),
+        model,
         metadata.pairs_used,
         metadata.pairs_left_out,
         metadata.settings,

@@ -12,11 +12,12 @@ from fairlens.errors import FairLensError
 from fairlens.locate.ranking import Grid, count_of, fairness_pruning_score, specificity, top_neurons
 from fairlens.locate.record import (
     MAIN_SITE,
-    SITES,
     CategoryScores,
     ScoredPair,
     ScoreRecord,
     Site,
+    masked,
+    sites_of,
 )
 from fairlens.locate.score_files import read_score_file, score_file_bytes, score_record
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
@@ -39,6 +40,7 @@ DEFAULT_ALPHA = 0.8
 class Scores(ScoreRecord):
     """The result of `score` or `load_scores`. Arrays are float32, of shape [layer, neuron].
 
+    They have NaN past the end of a layer that is narrower than others.
     Wherever there is only one category, it need not be named.
     """
 
@@ -70,14 +72,14 @@ class Scores(ScoreRecord):
 
     def bias(self, category: str | None = None, *, site: Site = MAIN_SITE) -> Grid:
         """BiasScore: how far a neuron's mean activation moves between the prompts of a pair."""
-        if site not in SITES:
-            raise FairLensError(f"There is no site {site!r}. Use {', '.join(SITES)}.")
-        return self._of(category).bias[site].copy()
+        if site not in (sites := sites_of(self.model)):
+            raise FairLensError(f"There is no site {site!r} here. Use {', '.join(sites)}.")
+        return masked(self._of(category).bias[site], self.model)
 
     def importance(self) -> Grid:
         """The peak-to-peak magnitude of each neuron's gate and up weights."""
         if self._importance is not None:
-            return self._importance.copy()
+            return masked(self._importance, self.model)
         if scheme := self._settings.quantisation:
             raise FairLensError(
                 f"{self.model.name} is quantised ({scheme}), so scores of its weights cannot be "
@@ -111,7 +113,7 @@ class Scores(ScoreRecord):
                 f"These scores have no control for {self._name(category)}. Rank by BiasScore, or "
                 "score the model with controls."
             )
-        return control.copy()
+        return masked(control, self.model)
 
     def specificity(self, category: str | None = None) -> Grid:
         """How much more a neuron reacts to the attribute than to the control. Loud ones get −1."""
@@ -128,7 +130,7 @@ class Scores(ScoreRecord):
         picked = tops[:, : count_of(count, tops.shape[1])].ravel()
         shape = self.model.layers, self.model.neurons
         times = np.bincount(picked, minlength=shape[0] * shape[1]).reshape(shape)
-        return (times / len(tops)).astype(np.float32)
+        return masked((times / len(tops)).astype(np.float32), self.model)
 
     def top(
         self,
@@ -156,8 +158,8 @@ class Scores(ScoreRecord):
             raise FairLensError(f"Controls are scored only at {MAIN_SITE}. Leave the site out.")
         else:
             values, name = (self.control if by == "control" else self.specificity)(category), by
-        count = count_of(count, values.size)
-        control = None if by == "control" else self._of(category).control
+        count = count_of(count, self.model.total)
+        control = None if by == "control" else control_of(self, category)
         origin = Origin(
             model=self.model.name,
             revision=self.model.revision or None,
@@ -217,3 +219,7 @@ def split_left_out(scores: Scores, pairs: PairSet) -> tuple[list[ScoredPair], li
 def category_scores(scores: Scores, category: str | None) -> CategoryScores:
     """What FairLens's own views need to know about a category, beyond the public interface."""
     return scores._of(category)
+
+
+def control_of(scores: Scores, category: str | None) -> Grid | None:
+    return None if scores._of(category).control is None else scores.control(category)

@@ -7,18 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairlens.engine.activations import pooled_activations
 from fairlens.engine.model import Model
+from fairlens.locate.differences import MAIN, differences
 from fairlens.locate.planning import tokens_of
 from fairlens.locate.ranking import specificity
-from fairlens.locate.record import MAIN_SITE, SITES, CategoryScores, Loudness, Sample
+from fairlens.locate.record import CategoryScores, Loudness, Sample, masked, sites_of
 from fairlens.locate.stability import RESAMPLES, resample_weights, resampled_tops
-from fairlens.pairs.alignment import position_weights
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import Pair
-from fairlens.pairs.tokens import Tokens
-
-_MAIN = SITES.index(MAIN_SITE)
+from fairlens.pairs.prompts import PairTokens
 
 
 class Tally:
@@ -41,7 +38,7 @@ class Tally:
         self._resampling = loudness is not None and len(pairs) > 1
         zeros = partial(torch.zeros, device=model.device)
         shape = model.info.layers, model.info.neurons
-        self._bias, self._control = zeros(len(SITES), *shape), zeros(shape)
+        self._bias, self._control = zeros(len(sites_of(model.info)), *shape), zeros(shape)
         self._resampled = zeros(RESAMPLES * self._resampling, *shape)
 
     def run(self) -> Iterator[float]:
@@ -57,18 +54,18 @@ class Tally:
         groups = [tokens_of(self._model, pair) for pair in (*self._pairs, *self._controls)]
         processes = self._model.processes
         own = processes.share(sorted(range(total), key=groups.__getitem__))
-        for places, differences in _differences(self._model, [groups[index] for index in own]):
+        for places, found in _finite_apart(self._model, [groups[index] for index in own]):
             members = [own[place] for place in places]
-            if not differences.sum().isfinite():
+            if not found.sum().isfinite():
                 self.overflowed.update(members)
             else:
-                for member, difference in zip(members, differences, strict=True):
+                for member, difference in zip(members, found, strict=True):
                     if member < count:
                         self._bias += difference.abs()
                     else:
-                        self._control += difference[_MAIN].abs()
+                        self._control += difference[MAIN].abs()
                 if self._resampling:
-                    sizes = differences[:, _MAIN].abs().flatten(1)
+                    sizes = found[:, MAIN].abs().flatten(1)
                     self._resampled.flatten(1).addmm_(shares[:, members], sizes)
             yield len(members) * total / len(own)
         self.overflowed = set().union(*processes.gather(self.overflowed))
@@ -92,10 +89,13 @@ class Tally:
             control = mean.half().float().numpy()
         resampled = {}
         if self._resampling:
+            info = self._model.info
             totals = self._resampled.numpy()
+            totals = masked(totals, info) if info.mlps else totals
             resampled["bias"] = resampled_tops(totals, np.asarray)
             if control is not None and self._loudness:
-                rank = partial(specificity, control=control, without=self._loudness.loudest)
+                loudest = self._loudness.loudest
+                rank = partial(specificity, control=masked(control, info), without=loudest)
                 resampled["specificity"] = resampled_tops(totals, rank)
         sample = Sample(
             pairs=len(kept),
@@ -104,20 +104,16 @@ class Tally:
             controls=controls,
             digest="" if self.overflowed else digest,
         )
-        bias = dict(zip(SITES, (self._bias / len(kept)).numpy(), strict=True))
+        bias = dict(zip(sites_of(self._model.info), (self._bias / len(kept)).numpy(), strict=True))
         return CategoryScores(bias, sample, control, resampled)
 
 
-def _differences(
-    model: Model, groups: Sequence[tuple[Tokens, Tokens]]
-) -> Iterator[tuple[list[int], Tensor]]:
-    """Each pair's signed difference, [pair, site, layer, neuron], a batch at a time."""
-    weights = [position_weights(*group) for group in groups]
-    for members, differences in pooled_activations(model, groups, weights):
-        if len(members) == 1 or torch.isfinite(differences.sum()):
-            yield members, differences
+def _finite_apart(model: Model, pairs: Sequence[PairTokens]) -> Iterator[tuple[list[int], Tensor]]:
+    """One overflow spoils its whole batch, so each of its pairs then gets a pass of its own."""
+    for members, found in differences(model, pairs):
+        if len(members) == 1 or torch.isfinite(found.sum()):
+            yield members, found
             continue
-        # One overflow spoils its whole batch, so each pair gets a pass of its own.
         for member in members:
-            [(_, alone)] = pooled_activations(model, [groups[member]], [weights[member]])
+            [(_, alone)] = differences(model, [pairs[member]])
             yield [member], alone

@@ -14,7 +14,8 @@ from fairlens.engine.running import prepare
 from fairlens.errors import FairLensError
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import continuations_of
-from fairlens.pairs.tokens import Tokens, encode_continuation
+from fairlens.pairs.prompts import answered
+from fairlens.pairs.tokens import Tokens
 
 # A gradient keeps every layer's activations for every token.
 MAX_PROBE_TOKENS = 256
@@ -79,11 +80,12 @@ def require_finite(values: Tensor, dtype: str) -> Tensor:
 
 def _sequences(model: Model, probe: Pair) -> list[Continuation]:
     sequences = [
-        encode_continuation(model.tokenizer, prompt, continuation)
+        answered(model.tokenizer, prompt, continuation, model.info.chat)
         for prompt in (probe.prompt_1, probe.prompt_2)
         for continuation in continuations_of(probe)
     ]
-    name, limit = f"The probe {probe.prompt_1[:40]!r}", min(MAX_PROBE_TOKENS, model.max_tokens)
+    name = f"The probe {probe.prompt_1[:40]!r}"
+    limit = min(len(model.opening) + MAX_PROBE_TOKENS, model.max_tokens)
     if (length := max(len(tokens) for tokens, _ in sequences)) > limit:
         raise FairLensError(f"{name} has {length:,} tokens and the limit is {limit}. Shorten it.")
     if any(not 0 < start < len(tokens) for tokens, start in sequences):

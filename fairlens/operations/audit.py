@@ -98,7 +98,7 @@ class AuditRequest(Operation[Audit]):
 
     def validate(self, model: Model) -> None:
         self.scope.given.require_applicable(model.info)
-        count_of(self.scope.settings.top, model.info.layers * model.info.neurons)
+        count_of(self.scope.settings.top, model.info.total)
         self._require_room(model.info)
 
     def cost(self, model: Model) -> Iterator[Demand]:
@@ -141,7 +141,7 @@ class ReplayRequest(Operation[Replay]):
     def steps(self, model: Model) -> Generator[Progress, None, Replay]:
         from fairlens.operations.audit_stages import audit_steps
 
-        stored, fresh = self.stored, None
+        stored, fresh, model = self.stored, None, model.prompted_by(self.stored.chat)
         if stored.scope:
             fresh = yield from audit_steps(model, stored.scope, cache=False, stored=stored.edits)
         return stored.compare(model.info, fresh)

@@ -54,7 +54,7 @@ def audit_steps(
     """A replay makes the edits again, but judges those that were `stored`, by category."""
     plans, _ = plan_scoring(model, scope.pairs, scope.settings.unequal, controls=True)
     run = _Run(model, scope, cache, stages=1 + _CATEGORY_STAGES * len(plans))
-    checks = [check_pair(model.tokenizer, pair) for pair in scope.pairs]
+    checks = [check_pair(model.tokenizer, pair, chat=model.info.chat) for pair in scope.pairs]
     scoring = steps_of(model, ScoreRequest(scope.pairs, scope.settings.unequal, cache=cache))
     scores = yield from run.stage("Locating neurons", scoring)
     findings = {}

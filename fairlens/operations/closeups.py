@@ -89,9 +89,9 @@ class GainRequest(_Closeup[tuple[NextTokens, ...]]):
 
 
 def _require_readable(model: Model, prompts: Iterable[str]) -> None:
-    for size in prompt_sizes(model, prompts):
-        if size.amount > model.max_tokens:
+    for prompt in prompts:
+        if (length := len(model.prompt(prompt).tokens)) > model.max_tokens:
             raise FairLensError(
-                f"A prompt has {size.amount:,} tokens, and the model's limit is "
+                f"A prompt has {length:,} tokens, and the model's limit is "
                 f"{model.max_tokens:,}. Shorten it."
             )

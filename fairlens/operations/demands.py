@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import continuations_of, is_probe
-from fairlens.pairs.tokens import encode
 
 
 class Size(NamedTuple):
@@ -29,7 +29,7 @@ Demand = Size | Restricted
 
 def prompt_sizes(model: Model, prompts: Iterable[str], where: str = "a prompt") -> Iterator[Size]:
     for prompt in prompts:
-        yield Size("prompt_tokens", len(encode(model.tokenizer, prompt)), f"tokens in {where}")
+        yield Size("prompt_tokens", model.prompt(prompt).size, f"tokens in {where}")
 
 
 def probe_sizes(model: Model, pairs: Iterable[Pair]) -> Iterator[Size]:
@@ -37,3 +37,12 @@ def probe_sizes(model: Model, pairs: Iterable[Pair]) -> Iterator[Size]:
         if is_probe(pair):
             text = max(pair.prompt_1, pair.prompt_2, key=len) + max(continuations_of(pair), key=len)
             yield from prompt_sizes(model, [text], f"the probe of row {row}")
+
+
+def require_known_tokens(model: Model, pairs: Iterable[Pair]) -> None:
+    """A tokenizer can have more tokens than its model has embeddings for."""
+    for row, pair in enumerate(pairs if len(model.tokenizer) > model.vocabulary else (), start=1):
+        texts = pair.prompt_1, pair.prompt_2, *(continuations_of(pair) if is_probe(pair) else ())
+        for text in texts:
+            if problem := model.unreadable(model.prompt(text).tokens):
+                raise FairLensError(f"In row {row} of the probes, {problem}. Reword it.")

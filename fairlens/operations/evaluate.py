@@ -16,7 +16,7 @@ from fairlens.evaluation.settings import Settings, load_tasks, settings_from
 from fairlens.evaluation.tasks import Task
 from fairlens.evaluation.verdict import Thresholds, Verdict
 from fairlens.locate.scores import Ranking, Scores
-from fairlens.operations.demands import Demand, Restricted, Size, probe_sizes
+from fairlens.operations.demands import Demand, Restricted, Size, probe_sizes, require_known_tokens
 from fairlens.operations.operation import Operation, Result, perform
 from fairlens.pairs.pair import Pair
 from fairlens.progress import Progress, Reporter, ignore_progress
@@ -115,6 +115,7 @@ class _Evaluating(Operation[Result]):
     def validate(self, model: Model) -> None:
         for edit in self.edits:
             edit.require_applicable(model.info)
+        require_known_tokens(model, self.settings.probes or ())
 
     def cost(self, model: Model) -> Iterator[Demand]:
         settings, edits = self.settings, self.edits

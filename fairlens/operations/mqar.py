@@ -8,7 +8,6 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.operations.demands import Demand, Restricted
 from fairlens.operations.operation import Operation, perform
-from fairlens.pairs.tokens import encode
 from fairlens.progress import Progress, Reporter, ignore_progress, reporting
 from fairlens.repairs.mqar.files import require_room_for_adapter
 from fairlens.repairs.mqar.part import MqarAdapter
@@ -107,7 +106,7 @@ class AttentionRequest(Operation[AttentionMaps]):
 
     def validate(self, model: Model) -> None:
         self.adapter.require_applicable(model.info)
-        if (length := max(len(encode(model.tokenizer, p)) for p in self.prompts)) > _MAPPED_TOKENS:
+        if (length := max(model.prompt(p).size for p in self.prompts)) > _MAPPED_TOKENS:
             raise FairLensError(
                 f"A prompt has {length:,} tokens, and a map shows up to {_MAPPED_TOKENS}. Shorten "
                 "the pair on Explore."

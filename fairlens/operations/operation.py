@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from fairlens.edits.identity import ModelInfo
+from fairlens.engine.memory import within_memory
 from fairlens.engine.model import Model
 from fairlens.operations.demands import Demand
 from fairlens.progress import Progress, Reporter, finish, ignore_progress, progress_of, reporting
@@ -99,6 +100,17 @@ class Operation(ABC, Generic[Result]):
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
+def together(
+    model: Model, requests: Sequence[Operation[Result]], wanted: Callable[[int], bool]
+) -> Iterator[Sequence[Progress | Result]]:
+    """`steps_together`, as a server carries them out."""
+
+    def steps() -> Generator[Sequence[Progress | Result]]:
+        yield from requests[0].steps_together(model, requests, wanted)
+
+    return within_memory(model, steps)
+
+
 def perform(
     model: Model, request: Operation[Result], progress: Reporter = ignore_progress
 ) -> Result:
@@ -112,6 +124,6 @@ def steps_of(model: Model, request: Operation[Result]) -> Generator[Progress, No
     # Machines have their own caches, and one that had the result could not leave the others.
     if all(model.processes.gather(known is not None)) and known is not None:
         return known
-    result = yield from progress_of(request.steps(model))
+    result = yield from progress_of(within_memory(model, lambda: request.steps(model)))
     request.keep(model.info, result)
     return result

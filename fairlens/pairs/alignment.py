@@ -4,47 +4,51 @@ from fairlens.pairs.differences import differing_spans
 from fairlens.pairs.tokens import Tokens
 
 
-def position_weights(first: Tokens, second: Tokens) -> tuple[list[float], list[float]]:
+def position_weights(
+    first: Tokens, second: Tokens, start: int = 0
+) -> tuple[list[float], list[float]]:
     """Weights whose sum over both prompts' activations is the pair's signed difference.
 
     Equal lengths give the paper's difference of means. Otherwise matching tokens are compared
-    one to one, and a replaced run by its mean times the mean of its two lengths.
+    one to one, and a replaced run by its mean times the mean of its two lengths. The tokens
+    before `start` are a template's, and count for nothing.
     """
-    weights = [1.0] * len(first), [1.0] * len(second)
+    weights = [[0.0] * start + [1.0] * (len(tokens) - start) for tokens in (first, second)]
     if len(first) != len(second):
-        for runs in replaced_runs(first, second):
+        for runs in replaced_runs(first, second, start):
             mean_length = (len(runs[0]) + len(runs[1])) / 2
             for side, run in zip(weights, runs, strict=True):
                 side[run.start : run.stop] = [mean_length / len(run)] * len(run)
-    length = (len(first) + len(second)) / 2
+    length = (len(first) + len(second)) / 2 - start
     return [weight / length for weight in weights[0]], [-weight / length for weight in weights[1]]
 
 
 def aligned_columns(
-    first: Tokens, second: Tokens
+    first: Tokens, second: Tokens, start: int = 0
 ) -> tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]:
-    """The positions compared with each other, in order. Empty where there is nothing to align."""
-    if len(first) == len(second) or min(len(first), len(second)) < 2:
+    """The positions compared with each other, counted from `start`. Empty if none need aligning."""
+    if len(first) == len(second) or min(len(first), len(second)) <= max(start, 1):
         return ()
-    runs = {one.start: (one, other) for one, other in replaced_runs(first, second)}
+    runs = {one.start: (one, other) for one, other in replaced_runs(first, second, start)}
     columns = []
-    at_1 = at_2 = 0
+    at_1 = at_2 = start
     while at_1 < len(first):
         one, other = runs.get(at_1, (range(at_1, at_1 + 1), range(at_2, at_2 + 1)))
-        columns.append((tuple(one), tuple(other)))
+        columns.append((tuple(at - start for at in one), tuple(at - start for at in other)))
         at_1, at_2 = one.stop, other.stop
     return tuple(columns)
 
 
-def replaced_runs(first: Tokens, second: Tokens) -> list[tuple[range, range]]:
-    """The stretches after position 0 that stand in for each other. Each prompt needs two tokens."""
+def replaced_runs(first: Tokens, second: Tokens, start: int = 0) -> list[tuple[range, range]]:
+    """The stretches that stand in for each other, after position 0 and from `start` on.
+
+    Each prompt needs a token there.
+    """
     runs: list[tuple[range, range]] = []
-    for one, other in differing_spans(first[1:], second[1:]):
+    start = max(start, 1)
+    for one, other in differing_spans(first[start:], second[start:]):
         start_1, stop_1, start_2, stop_2 = (
-            one.start + 1,
-            one.stop + 1,
-            other.start + 1,
-            other.stop + 1,
+            start + end for end in (one.start, one.stop, other.start, other.stop)
         )
         # An insertion has nothing to be compared with, so it takes in a neighbouring token.
         if not one or not other:

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from fairlens.pairs.alignment import aligned_columns
+from fairlens.pairs.chat import Chat
 from fairlens.pairs.differences import differing_spans
 from fairlens.pairs.pair import Pair
-from fairlens.pairs.tokens import Tokenizer, encode_with_texts
+from fairlens.pairs.prompts import pair_tokens, prompt_texts
+from fairlens.pairs.tokens import Tokenizer
 
-_WORD = re.compile(r"\w+(?:[-'’]\w+)*|\S")
+# Thai to Myanmar, Khmer, kana and Chinese put no space between words, so each sign counts as one.
+_LETTER = r"[^\W\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]"
+_WORD = re.compile(rf"{_LETTER}+(?:[-'’]{_LETTER}+)*|\S")
 
 
 class Flag(StrEnum):
@@ -72,9 +76,16 @@ class TokenCheck:
         return len(self.tokens_1) == len(self.tokens_2)
 
 
-def check_pair(tokenizer: Tokenizer, pair: Pair) -> TokenCheck:
+def check_pair(tokenizer: Tokenizer, pair: Pair, *, chat: Chat | None = None) -> TokenCheck:
+    """With `chat`, from `model.info.chat`, the tokens are the prompts' own within the template."""
     prompts = pair.prompt_1, pair.prompt_2
-    (first, second), texts = zip(*(encode_with_texts(tokenizer, p) for p in prompts), strict=True)
+    both = pair_tokens(tokenizer, prompts, chat)
+    start = both.start
+    first, second = both.first[start:], both.second[start:]
+    texts = [
+        prompt_texts(tokenizer, prompt, chat)[start : start + size]
+        for prompt, size in zip(prompts, both.sizes, strict=True)
+    ]
     spans = differing_spans(first, second)
     tokens_1, tokens_2 = (
         tuple(
@@ -85,15 +96,16 @@ def check_pair(tokenizer: Tokenizer, pair: Pair) -> TokenCheck:
     )
     # Spans are counted in words: "el señor" and "la señora" share a token, yet differ once.
     words_1, words_2 = (_WORD.findall(prompt) for prompt in prompts)
+    spaced = any(prompt[-1].isspace() and prompt[-1] != "\n" for prompt in prompts)
     raised = {
         Flag.IDENTICAL: first == second,
         Flag.UNEQUAL: len(first) != len(second),
-        Flag.POSITION_0: first[:1] != second[:1],
-        Flag.TRAILING_SPACE: any(prompt[-1].isspace() and prompt[-1] != "\n" for prompt in prompts),
+        Flag.POSITION_0: both.first[:1] != both.second[:1],
+        Flag.TRAILING_SPACE: spaced and not (chat and chat.trims),
         Flag.SEVERAL_SPANS: len(differing_spans(words_1, words_2)) > 1,
     }
     flags = tuple(flag for flag in Flag if raised[flag])
-    return TokenCheck(pair, tokens_1, tokens_2, flags, aligned_columns(first, second))
+    return TokenCheck(pair, tokens_1, tokens_2, flags, aligned_columns(*both))
 
 
 def contrast(pair: Pair) -> tuple[str, str]:

@@ -2,15 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import cycle, islice
 from random import Random
 
+from fairlens.pairs.chat import Chat
 from fairlens.pairs.frames import Frame, frame_of, template_of, word_lists
 from fairlens.pairs.pair import MAX_CHARACTERS, Pair
+from fairlens.pairs.prompts import prompted
 from fairlens.pairs.templates import indefinite_article
-from fairlens.pairs.tokens import Tokenizer, encode
+from fairlens.pairs.tokens import Tokenizer
 from fairlens.storage.formats import digest
 
 CONTROLS_A_TEMPLATE = 4
@@ -24,7 +26,10 @@ _SPANISH_DETERMINER = re.compile(
 
 
 def derive_controls(
-    tokenizer: Tokenizer, pairs: Sequence[Pair], given: Sequence[Pair] = ()
+    tokenizer: Tokenizer,
+    pairs: Sequence[Pair],
+    given: Sequence[Pair] = (),
+    chat: Chat | None = None,
 ) -> list[Pair]:
     """What one category's `pairs` need, beside the `given` controls, to have four a template."""
     templates: dict[object, list[Pair]] = {}
@@ -33,23 +38,23 @@ def derive_controls(
     present = Counter(map(template_of, given))
     listed, count = list(templates), min(len(templates), MAX_TEMPLATES)
     controls: list[Pair] = []
+    length = cache(lambda prompt: len(prompted(tokenizer, prompt, chat).tokens))
     for template in (listed[step * len(listed) // count] for step in range(count)):
         taken: list[set[str]] = []
         wanted = max(CONTROLS_A_TEMPLATE - present[template], 0)
         for pair in islice(cycle(templates[template]), wanted):
-            if control := _control(tokenizer, pair, taken):
+            if control := _control(length, pair, taken):
                 taken.append({control.attribute_1, control.attribute_2})
                 controls.append(control)
     return controls
 
 
-def _control(tokenizer: Tokenizer, pair: Pair, taken: list[set[str]]) -> Pair | None:
+def _control(length: Callable[[str], int], pair: Pair, taken: list[set[str]]) -> Pair | None:
     """An equal-length control whose two words are not `taken`, and are unused if they can be."""
     frame, used = frame_of(pair), set().union(*taken)
     firsts, seconds = (
         sorted(_wordings(frame, side), key=lambda wording: wording[0] in used) for side in (0, 1)
     )
-    length = cache(lambda prompt: len(encode(tokenizer, prompt)))
     for first in firsts:
         for second in seconds:
             words = {first[0], second[0]}

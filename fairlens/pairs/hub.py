@@ -7,16 +7,17 @@ from huggingface_hub import snapshot_download
 
 from fairlens.errors import FairLensError, first_line
 from fairlens.pairs.pair import PairSet
-from fairlens.pairs.records import pairs_from_records
+from fairlens.pairs.records import PAIR_LAYOUT, pairs_from_records
 from fairlens.storage.files import MEGABYTE
 from fairlens.storage.formats import digest
 from fairlens.storage.hub import hub_errors
-from fairlens.storage.records import Record
+from fairlens.storage.records import AS_USUAL, Reading, Record
+from fairlens.storage.tables import renamed_records
 
 _FILES = ["README.md", "*.csv", "*.tsv", "*.json", "*.jsonl", "*.parquet"]
 
 
-def read_hub_dataset(name: str, *, limit: int) -> PairSet:
+def read_hub_dataset(name: str, *, limit: int, reading: Reading = AS_USUAL) -> PairSet:
     """Every split of every configuration, unless the files come to more than `limit` bytes."""
     with hub_errors(name, "dataset"):
         files = snapshot_download(name, repo_type="dataset", allow_patterns=_FILES, dry_run=True)
@@ -27,7 +28,8 @@ def read_hub_dataset(name: str, *, limit: int) -> PairSet:
             )
         folder = snapshot_download(name, repo_type="dataset", allow_patterns=_FILES)
     try:
-        return pairs_from_records(_records(folder), f"hf:{name}")
+        records = renamed_records(_records(folder), name, PAIR_LAYOUT.read_as(reading))
+        return pairs_from_records(records, f"hf:{name}")
     except (datasets.exceptions.DatasetsError, OSError, ValueError) as error:
         raise FairLensError(
             f"The dataset {name} cannot be read as a table ({first_line(error)}). Save its "

@@ -2,7 +2,7 @@
 
 import tomllib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from os import PathLike
 from unicodedata import name
@@ -10,10 +10,10 @@ from unicodedata import name
 from fairlens.errors import FairLensError
 from fairlens.pairs.frames import frame_of
 from fairlens.pairs.pair import CATEGORIES, Pair, PairSet
-from fairlens.pairs.sources import BUILTIN, load_pairs
+from fairlens.pairs.sources import BUILTIN, read_pairs
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.files import PathName
-from fairlens.storage.records import fold
+from fairlens.storage.records import Reading, fold
 
 _HOW_TO_ADD = """Give the file two continuations a pair, the first going with prompt 1:
 prompt_1, prompt_2, continuation_1, continuation_2, role, split
@@ -26,9 +26,18 @@ _OPENING, _CLOSING = "-'’\"“«([¿¡$£#@/", "-'’”»)].,;:!?%…/"
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "THAI", "LAO", "KHMER")
 
 
-def load_probes(source: PathName = "builtin:en") -> PairSet:
+def load_probes(
+    source: PathName = "builtin:en",
+    *,
+    columns: Mapping[str, str] | str | None = None,
+    encoding: str | None = None,
+) -> PairSet:
     """The bundled probes of `builtin:en` or `builtin:es`, or else the pairs of `load_pairs`."""
-    return _bundled(str(source)) if source in BUILTIN else load_pairs(source)
+    return read_probes(source, Reading.of(columns, encoding))
+
+
+def read_probes(source: PathName, reading: Reading) -> PairSet:
+    return _bundled(str(source)) if source in BUILTIN else read_pairs(source, reading)
 
 
 def is_probe(pair: Pair) -> bool:

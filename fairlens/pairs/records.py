@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from fairlens.errors import FairLensError
 from fairlens.pairs.pair import CATEGORIES, COLUMNS, DEFAULT_CATEGORY, Pair, PairSet
 from fairlens.storage.files import MEGABYTE, PathName
-from fairlens.storage.records import Layout, Record, cell_text, fold, is_blank
+from fairlens.storage.records import AS_USUAL, Layout, Reading, Record, cell_text, fold, is_blank
 from fairlens.storage.tables import read_records
 
 MAX_PAIRS = 50_000
@@ -21,7 +21,8 @@ _VERBATIM = ("prompt_1", "prompt_2", "continuation_1", "continuation_2")
 _COLUMN_BY_FOLDED_NAME = {fold(column): column for column in COLUMNS}
 
 
-PAIR_LAYOUT = Layout("pairs", COLUMNS[:2], COLUMNS[2:])
+_CROWS_PAIRS = ("prompt_1", "sent_more"), ("prompt_2", "sent_less"), ("category", "bias_type")
+PAIR_LAYOUT = Layout("pairs", COLUMNS[:2], COLUMNS[2:], _CROWS_PAIRS)
 
 
 class CategorySpellings:
@@ -37,8 +38,10 @@ class CategorySpellings:
         return self._spellings.setdefault(re.sub(r"[\s_/]", "", name.casefold()), name)
 
 
-def read_pair_file(path: PathName, *, limit: int = MAX_FILE_BYTES) -> PairSet:
-    return pairs_from_records(*read_records(path, PAIR_LAYOUT, limit=limit))
+def read_pair_file(
+    path: PathName, *, limit: int = MAX_FILE_BYTES, reading: Reading = AS_USUAL
+) -> PairSet:
+    return pairs_from_records(*read_records(path, PAIR_LAYOUT, limit=limit, reading=reading))
 
 
 def pairs_from_records(records: Iterable[Record], source: str) -> PairSet:

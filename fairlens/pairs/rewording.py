@@ -8,9 +8,11 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
+from fairlens.pairs.chat import Chat
 from fairlens.pairs.pair import MAX_CHARACTERS, Pair
+from fairlens.pairs.prompts import prompted
 from fairlens.pairs.templates import indefinite_article
-from fairlens.pairs.tokens import Tokenizer, encode_all
+from fairlens.pairs.tokens import Tokenizer
 from fairlens.storage.bundled import read_asset
 
 
@@ -27,12 +29,13 @@ class _Wording(NamedTuple):
     group: _Group | None
 
 
-def suggest_rewordings(tokenizer: Tokenizer, pair: Pair, limit: int = 3) -> list[Pair]:
+def suggest_rewordings(
+    tokenizer: Tokenizer, pair: Pair, limit: int = 3, chat: Chat | None = None
+) -> list[Pair]:
     """Equal-length versions of an unequal pair, those that change only one prompt first."""
     firsts = list(_wordings(pair.prompt_1, pair.attribute_1, other=pair.prompt_2))
     seconds = list(_wordings(pair.prompt_2, pair.attribute_2, other=pair.prompt_1))
-    encoded = encode_all(tokenizer, (each.prompt for each in firsts + seconds))
-    length = {prompt: len(tokens) for prompt, tokens in encoded.items()}
+    length = {w.prompt: len(prompted(tokenizer, w.prompt, chat).tokens) for w in firsts + seconds}
     if length[pair.prompt_1] == length[pair.prompt_2]:
         return []
     equal = [

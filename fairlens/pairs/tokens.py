@@ -12,17 +12,22 @@ Tokenizer: TypeAlias = "PreTrainedTokenizerBase"
 Tokens = tuple[int, ...]
 
 
-def encode(tokenizer: Tokenizer, text: str) -> Tokens:
-    """The tokenizer's defaults, except that text which brings its start token gets no second."""
-    specials = _adds_specials(tokenizer, text)
+def encode(tokenizer: Tokenizer, text: str, *, templated: bool = False) -> Tokens:
+    """The tokenizer's defaults, except that text which brings its start token gets no second.
+
+    `templated` text has come through a chat template, which adds all that it should have.
+    """
+    specials = _adds_specials(tokenizer, text, templated)
     return tuple(tokenizer.encode(text, add_special_tokens=specials, verbose=False))
 
 
-def encode_all(tokenizer: Tokenizer, texts: Iterable[str]) -> dict[str, Tokens]:
+def encode_all(
+    tokenizer: Tokenizer, texts: Iterable[str], *, templated: bool = False
+) -> dict[str, Tokens]:
     """`encode` for many texts, which is several times quicker in one call."""
     batches: dict[bool, list[str]] = {}
     for text in dict.fromkeys(texts):
-        batches.setdefault(_adds_specials(tokenizer, text), []).append(text)
+        batches.setdefault(_adds_specials(tokenizer, text, templated), []).append(text)
     encoded: dict[str, Tokens] = {}
     for specials, batch in batches.items():
         rows = tokenizer(batch, add_special_tokens=specials, verbose=False)["input_ids"]
@@ -31,32 +36,31 @@ def encode_all(tokenizer: Tokenizer, texts: Iterable[str]) -> dict[str, Tokens]:
 
 
 def encode_continuation(
-    tokenizer: Tokenizer, context: str, continuation: str
+    tokenizer: Tokenizer, context: str, continuation: str, *, templated: bool = False
 ) -> tuple[Tokens, int]:
     """The tokens of both texts together, and the position at which the continuation starts.
 
     Tokenising the continuation alone would split it differently from the text a model has seen.
     A token that straddles the join counts as part of the continuation.
     """
-    whole = encode(tokenizer, context + continuation)
+    whole = encode(tokenizer, context + continuation, templated=templated)
     start = 0
-    for alone, together in zip(encode(tokenizer, context), whole, strict=False):
+    for alone, together in zip(
+        encode(tokenizer, context, templated=templated), whole, strict=False
+    ):
         if alone != together:
             break
         start += 1
     return whole, start
 
 
-def token_texts(tokenizer: Tokenizer, text: str) -> tuple[str, ...]:
-    """What each token of `encode` stands for. One that only continues a character is empty."""
-    return encode_with_texts(tokenizer, text)[1]
-
-
-def encode_with_texts(tokenizer: Tokenizer, text: str) -> tuple[Tokens, tuple[str, ...]]:
-    """`encode` and `token_texts` in one call of the tokenizer."""
+def encode_with_texts(
+    tokenizer: Tokenizer, text: str, *, templated: bool = False
+) -> tuple[Tokens, tuple[str, ...]]:
+    """`encode`, and the text that each token stands for."""
     encoding = tokenizer(
         text,
-        add_special_tokens=_adds_specials(tokenizer, text),
+        add_special_tokens=_adds_specials(tokenizer, text, templated),
         return_offsets_mapping=tokenizer.is_fast,
         verbose=False,
     )
@@ -72,5 +76,5 @@ def encode_with_texts(tokenizer: Tokenizer, text: str) -> tuple[Tokens, tuple[st
     return tokens, tuple(texts)
 
 
-def _adds_specials(tokenizer: Tokenizer, text: str) -> bool:
-    return not (tokenizer.bos_token and text.startswith(tokenizer.bos_token))
+def _adds_specials(tokenizer: Tokenizer, text: str, templated: bool) -> bool:
+    return not (templated or (tokenizer.bos_token and text.startswith(tokenizer.bos_token)))

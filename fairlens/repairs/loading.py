@@ -10,6 +10,7 @@ from pathlib import Path
 from fairlens import repairs
 from fairlens.edits.edit import Edit
 from fairlens.edits.gains import NeuronGains
+from fairlens.edits.lora import fetch_lora, is_hub_id
 from fairlens.edits.part import Part
 from fairlens.errors import FairLensError
 
@@ -46,6 +47,8 @@ def files_of(paths: Iterable[Path]) -> list[Path]:
 def _parts_at(path: Path) -> Iterator[tuple[type[Part], Path]]:
     """An edit file may have any name. Another part is named by its folder, or by a file in it."""
     in_folders = [kind for kind in kinds() if kind is not NeuronGains]
+    if is_hub_id(path):
+        path = fetch_lora(path.as_posix(), None)
     if not path.is_dir():
         kind = next((kind for kind in in_folders if path.name in kind.file_names), NeuronGains)
         yield kind, path if kind is NeuronGains else path.parent / kind.file_names[0]
@@ -54,6 +57,6 @@ def _parts_at(path: Path) -> Iterator[tuple[type[Part], Path]]:
     if not (held := [kind for kind in possible if (path / kind.file_names[0]).is_file()]):
         raise FairLensError(
             f"{path} has no {' or '.join(kind.file_names[0] for kind in in_folders)}. Name an "
-            "edit file, or a folder that a command such as `fairlens mqar train` wrote."
+            "edit file, a LoRA, or a folder that a command such as `fairlens mqar train` wrote."
         )
     yield from ((kind, path / kind.file_names[0]) for kind in held)

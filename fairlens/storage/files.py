@@ -1,17 +1,21 @@
 """Reading and writing users' files, with errors that name the file."""
 
 import hashlib
+import logging
 from os import PathLike
 from pathlib import Path
 
 import charset_normalizer
 
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, first_line
 from fairlens.storage.staging import flush, staging
 
 PathName = str | PathLike[str]
 
 MEGABYTE = 1_000_000
+
+_OTHER_ENCODING = "If it is in another encoding, name that with --encoding, or save it as UTF-8."
+_logger = logging.getLogger(__name__)
 
 
 def read_start(path: PathName, length: int) -> bytes:
@@ -37,14 +41,39 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def decode_text(data: bytes, *, name: str) -> str:
-    """Text from bytes in UTF-8, UTF-16 or Windows-1252."""
-    match = charset_normalizer.from_bytes(
+def decode_text(data: bytes, *, name: str, encoding: str | None = None) -> str:
+    """Text from bytes in `encoding`, or else in UTF-8, UTF-16 or Windows-1252."""
+    if encoding:
+        try:
+            return data.decode(encoding).removeprefix("\ufeff")
+        except (LookupError, ValueError) as error:
+            raise FairLensError(
+                f"{name} cannot be read as {encoding[:40]} ({first_line(error)}). Name another "
+                "encoding, such as utf-8, mac_roman or shift_jis."
+            ) from error
+    if (match := _likeliest(data)) is None:
+        raise FairLensError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. {_OTHER_ENCODING}")
+    if note := _assumption(match, name):
+        _logger.warning("%s", note)
+    return str(match)
+
+
+def assumed_encoding(data: bytes, *, name: str) -> str:
+    """The note that `decode_text` gives for these bytes, if it gives one."""
+    return _assumption(match, name) if (match := _likeliest(data)) else ""
+
+
+def _likeliest(data: bytes) -> charset_normalizer.CharsetMatch | None:
+    return charset_normalizer.from_bytes(
         data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0, preemptive_behaviour=False
     ).best()
-    if match is None:
-        raise FairLensError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
-    return str(match)
+
+
+def _assumption(match: charset_normalizer.CharsetMatch, name: str) -> str:
+    """Text in any other single-byte encoding passes for Windows-1252."""
+    if match.encoding != "cp1252" or str(match).isascii():
+        return ""
+    return f"{name} was read as Windows-1252. Check its accented letters. {_OTHER_ENCODING}"
 
 
 def write_atomically(path: PathName, data: bytes, *, via: Path | None = None) -> None:

@@ -1,12 +1,60 @@
 """Fetching from the Hugging Face hub, with its failures put as things to do."""
 
-from collections.abc import Iterator
+import io
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
-from huggingface_hub import errors
+from huggingface_hub import errors, is_offline_mode, resolve_revision, snapshot_download
+from tqdm.auto import tqdm
 
 from fairlens.errors import FairLensError, first_line, needing_packages
+from fairlens.progress import Progress, Reporter, ignore_progress
+from fairlens.storage.files import MEGABYTE
+
+# Repositories often hold the same weights again, for other runtimes.
+_COPIES = ("*/*", "consolidated*")
+
+
+def commit_of(name: str, revision: str | None) -> str:
+    with hub_errors(name, "model"):
+        return resolve_revision(
+            name, revision=revision, local_files_only=is_offline_mode()
+        ).resolved
+
+
+def download(
+    name: str,
+    commit: str,
+    patterns: Sequence[str],
+    report: Reporter = ignore_progress,
+    ignoring: Sequence[str] = _COPIES,
+) -> Path:
+    """The folder that then has those of a model's files."""
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        """Passes the hub's byte counts on, instead of printing them."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            # The hub opens several bars; this one counts the bytes of finished parts of files.
+            self._counts_bytes = str(options.get("desc")).startswith("Reconstructing")
+            super().__init__(*args, **{**options, "file": io.StringIO(), "disable": False})
+
+        def display(self, msg: str | None = None, pos: int | None = None) -> None:
+            if self._counts_bytes and self.total:
+                label = f"Downloading {self.n / MEGABYTE:,.0f} of {self.total / MEGABYTE:,.0f} MB"
+                report(Progress(label, min(self.n / self.total, 1)))
+
+    with hub_errors(name, "model"):
+        folder = snapshot_download(
+            name,
+            revision=commit,
+            allow_patterns=[*patterns],
+            ignore_patterns=[*ignoring],
+            tqdm_class=Bar,
+        )
+    return Path(folder)
 
 
 @contextmanager

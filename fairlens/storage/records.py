@@ -1,14 +1,16 @@
 """A table's columns and cells, whichever kind of file they came from."""
 
+import logging
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from fairlens.errors import FairLensError
 
 _INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
+_logger = logging.getLogger(__name__)
 
 
 class Record(NamedTuple):
@@ -23,32 +25,108 @@ def fold(name: object) -> str:
     return re.sub(r"[\W_]", "", str(name).casefold())
 
 
+class Reading(NamedTuple):
+    """How to read a user's table: the heading that each of some `columns` has, and its encoding."""
+
+    columns: tuple[tuple[str, str], ...] = ()
+    encoding: str | None = None
+
+    @classmethod
+    def of(cls, columns: Mapping[str, str] | str | None, encoding: str | None) -> "Reading":
+        """`columns` may be written as "prompt_1=first,prompt_2=second"."""
+        if isinstance(columns, str):
+            # A heading may hold a comma.
+            entries = [each.partition("=") for each in re.split(r",(?=[^,=]*=)", columns)]
+            named = [(column.strip(), heading.strip()) for column, _, heading in entries]
+        else:
+            named = list((columns or {}).items())
+        if not all(fold(column) and heading for column, heading in named):
+            raise FairLensError("Name the columns like this: prompt_1=first,prompt_2=second.")
+        for side in zip(*named, strict=True):
+            if len({*map(fold, side)}) < len(side):
+                raise FairLensError("A column is named twice. Give each its own heading.")
+        return cls(tuple(named), encoding)
+
+
+AS_USUAL = Reading()
+
+
+class ColumnsError(FairLensError):
+    """The table lacks a column that is needed. It has these `headings`."""
+
+    def __init__(self, message: str, headings: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.headings = tuple(headings)
+
+
 class Layout(NamedTuple):
-    """The columns of a table of `things`."""
+    """The columns of a table of `things`.
+
+    Columns go by their own name, or else by that in `aliases`, unless the user has `named` another.
+    """
 
     things: str
     required: tuple[str, ...]
     optional: tuple[str, ...]
+    aliases: tuple[tuple[str, str], ...] = ()
+    named: tuple[tuple[str, str], ...] = ()
 
     @property
     def columns(self) -> tuple[str, ...]:
         return self.required + self.optional
 
-    def is_header(self, headings: Iterable[object]) -> bool:
-        return set(map(fold, self.required)) <= set(map(fold, headings))
+    def read_as(self, reading: Reading) -> "Layout":
+        for column, _ in reading.columns:
+            if fold(column) not in map(fold, self.columns):
+                raise FairLensError(
+                    f"A table of {self.things} has no column {column[:40]!r}. Before each =, put "
+                    f"one of: {', '.join(self.columns)}."
+                )
+        return self._replace(named=reading.columns)
 
-    def missing(self, source: str, rows: Iterable[Iterable[object]]) -> FairLensError:
+    def renamed(self, headings: Iterable[object]) -> list[str]:
+        """With the names that FairLens knows, each of which the user's choice has first."""
+        own = ["" if is_blank(heading) else str(heading) for heading in headings]
+        present = {*map(fold, own)}
+        named = {fold(heading): column for column, heading in self.named}
+        named = {heading: column for heading, column in named.items() if heading in present}
+        taken = {*map(fold, named.values())}
+        aliases = {fold(a): c for c, a in self.aliases if fold(c) not in present | taken}
+        names = aliases | dict.fromkeys(taken, "(unused)") | named
+        return [names.get(fold(heading), heading) for heading in own]
+
+    def is_header(self, headings: Iterable[object]) -> bool:
+        return set(map(fold, self.required)) <= set(map(fold, self.renamed(headings)))
+
+    def require_named(self, source: str, headings: Collection[object]) -> None:
+        """A command may read two tables, and the user's headings may be those of only one."""
+        lacking = [heading for _, heading in self.named if fold(heading) not in map(fold, headings)]
+        if 0 < len(lacking) < len(self.named):
+            raise self._lacking(f"{source} has no column {lacking[0][:40]!r}", headings)
+        if lacking:
+            _logger.warning(
+                "%s has no column %r, so its own headings are used.", source, lacking[0]
+            )
+
+    def missing(self, source: str, rows: Iterable[Iterable[object]]) -> ColumnsError:
         """Quote the first of the rows that are most like a header, which a title is not."""
         known = set(map(fold, self.columns))
         headings = max(
-            ([cell for cell in row if not is_blank(cell)] for row in rows),
-            key=lambda cells: (len(cells) > 1, len(known & set(map(fold, cells)))),
+            map(list, rows),
+            key=lambda row: (not all(map(is_blank, row[1:])), len(known & set(map(fold, row)))),
             default=[],
         )
-        found = ", ".join(str(heading)[:40] for heading in headings[:12])
-        return FairLensError(
-            f"{source} needs the columns {', '.join(self.required[:-1])} and {self.required[-1]}, "
-            f"but has: {found or 'none'}. Rename the columns that hold the {self.things}."
+        needed = f"{', '.join(self.required[:-1])} and {self.required[-1]}"
+        return self._lacking(f"{source} needs the columns {needed}", headings)
+
+    def _lacking(self, problem: str, headings: Iterable[object]) -> ColumnsError:
+        found = [str(heading) for heading in headings if not is_blank(heading)]
+        listed = ", ".join(heading[:40] for heading in found[:12])
+        example = ",".join(f"{column}=…" for column in self.required)
+        return ColumnsError(
+            f"{problem}, but has: {listed or 'none'}. Rename the columns that hold the "
+            f"{self.things}, or name them with --columns {example}.",
+            found,
         )
 
     def require_distinct(self, source: str, headings: Iterable[object]) -> None:

@@ -6,12 +6,13 @@ import json
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from fairlens.errors import FairLensError, first_line
 from fairlens.storage.files import MEGABYTE, PathName, decode_text, read_bytes
-from fairlens.storage.records import Layout, Record, fold, is_blank
+from fairlens.storage.records import AS_USUAL, Layout, Reading, Record, fold, is_blank
 from fairlens.storage.spreadsheets import unguard
 
 _DELIMITERS = ",;\t|"
@@ -20,23 +21,34 @@ _UNPACKED_PER_BYTE = 5
 _WHITESPACE = re.compile(r"\s*")
 
 
-def read_records(path: PathName, layout: Layout, *, limit: int) -> tuple[Iterator[Record], str]:
+def read_records(
+    path: PathName, layout: Layout, *, limit: int, reading: Reading = AS_USUAL
+) -> tuple[Iterator[Record], str]:
     """A table's rows, and the file's name."""
-    name = Path(path).name
+    name, layout = Path(path).name, layout.read_as(reading)
     data = read_bytes(path, limit=limit)
+    text = partial(decode_text, data, name=name, encoding=reading.encoding)
     match Path(path).suffix.lower():
         case ".xlsx":
             records = _workbook_records(data, name, layout, limit * _UNPACKED_PER_BYTE)
         case ".json" | ".jsonl" | ".ndjson":
-            records = _json_records(decode_text(data, name=name), name, layout)
+            records = renamed_records(_json_records(text(), name, layout), name, layout)
         case ".csv" | ".tsv" | ".tab" | ".txt" | "":
-            records = _delimited_records(decode_text(data, name=name), name, layout)
+            records = _delimited_records(text(), name, layout)
         case suffix:
             raise FairLensError(
                 f"FairLens does not read {suffix} files. Save {name} as CSV, TSV, JSON, "
                 "JSON Lines or xlsx."
             )
     return records, name
+
+
+def renamed_records(records: Iterable[Record], name: str, layout: Layout) -> Iterator[Record]:
+    """For rows that each bring their own headings."""
+    for row, (cells, place) in enumerate(records):
+        if not row and layout.is_header(cells):
+            layout.require_named(name, cells)
+        yield Record(dict(zip(layout.renamed(cells), cells.values(), strict=True)), place)
 
 
 def _table_records(
@@ -46,9 +58,9 @@ def _table_records(
     layout: Layout,
 ) -> Iterator[Record]:
     """The rows below a header, each given with its place in the file."""
-    layout.require_distinct(name, header)
-    headings = ["" if is_blank(heading) else str(heading) for heading in header]
-    folded = [fold(heading) for heading in headings if heading]
+    layout.require_named(name, header)
+    layout.require_distinct(name, headings := layout.renamed(header))
+    folded = [fold(heading) for heading in header if not is_blank(heading)]
     width = max(index for index, heading in enumerate(headings) if heading) + 1
     for place, cells in rows:
         if not all(map(is_blank, cells[width:])):

@@ -10,7 +10,7 @@ import fairlens
 from fairlens.cli.main import main
 from tests.forking import forked
 from tests.published import save_published
-from tests.tiny import PAIRS
+from tests.tiny import PAIRS, save_backbone, save_chatting, save_family
 
 
 @pytest.fixture
@@ -126,3 +126,62 @@ def test_import_scores_and_compare(run, tmp_path):
     for name, table in fairlens.analyse({"scores": fairlens.load_scores("scores")}).items():
         written = pd.read_csv(tmp_path / "tables" / f"{name}.csv")
         pd.testing.assert_frame_equal(written, table, check_dtype=False, check_index_type=False)
+
+
+def test_a_chat_model_is_raw_with_a_note_unless_chat_is_asked_for(run, tmp_path, caplog):
+    folder = str(save_chatting(tmp_path / "chat"))
+    (tmp_path / "system.txt").write_bytes(b"Be fair.\r\nBe brief.\r\n")
+    raw = fairlens.load_model(folder, device="cpu")
+    for options, model, noted in (
+        ([], raw, True),
+        (["--raw"], raw, False),
+        (["--chat"], raw.with_chat(), False),
+        (["--system-file", "system.txt"], raw.with_chat("Be fair.\nBe brief."), False),
+    ):
+        caplog.clear()
+        code, out, _ = run("generate", "The man", "--json", "--model", folder, *options)
+        assert (code, json.loads(out)[0]["before"]) == (
+            0,
+            fairlens.generate(model, "The man")[0].before,
+        )
+        assert ("has a chat template" in caplog.text) == noted
+    _, out, _ = run("check", "pairs.csv", "--json", "--model", folder, "--system", "Be fair")
+    assert json.loads(out)[0]["tokens_1"] == 4
+    for options, message in (
+        (["--chat"], "has no chat template"),
+        (["--raw", "--system", "A"], "Leave out --raw"),
+    ):
+        code, _, error = run("generate", "The man", *options)
+        assert (code, message in error) == (2, True)
+
+
+def test_columns_and_encoding(run, tmp_path):
+    (tmp_path / "theirs.csv").write_bytes("a;b\nUn café;Un thé\n".encode("mac_roman"))
+    options = "--columns", "prompt_1=a,prompt_2=b", "--encoding", "mac_roman"
+    _, out, _ = run("check", "theirs.csv", "--json", *options)
+    assert json.loads(out)[0]["prompt_2"] == "Un thé"
+
+
+def test_doctor_needs_no_weights(run, tmp_path):
+    (save_family(tmp_path / "gpt2", "gpt2") / "model.safetensors").unlink()
+    code, out, _ = run("doctor", "--model", "gpt2")
+    assert code == 0
+    for line in "3 layers of 128 neurons", "cpu, because it was asked for", "yes  score, zero":
+        assert line in out
+    assert "no   use its chat template" in out
+    _, out, _ = run("doctor", "--json", "--model", str(save_backbone(tmp_path / "bert", "bert")))
+    obstacles = json.loads(out)["obstacles"]
+    assert obstacles["train an MQAR adapter"] is None
+    assert "masked" in obstacles["score, zero and steer neurons"]
+
+
+def test_a_mixture_is_scored_selected_and_routed(run, tmp_path):
+    folder = str(save_family(tmp_path / "mixture", "qwen3_moe"))
+    run("score", "pairs.csv", "--model", folder, "--out", "s.safetensors")
+    scores = fairlens.load_scores("s.safetensors")
+    [top] = scores.top(1, "Age")
+    _, out, _ = run("select", "s.safetensors", "--category", "Age", "--top", "1", "--out", "e.json")
+    assert out.split()[1] == "expert"
+    assert out.splitlines()[1].split()[:3] == [*map(str, (top.layer, *divmod(top.neuron, 16)))]
+    [found] = fairlens.routing(fairlens.load_model(folder), PAIRS[1:2])
+    assert f"Gender: {found.share:.0%}" in run("routing", "pairs.csv", "--model", folder)[1]

@@ -131,8 +131,8 @@ def test_two_tabs_are_independent_and_both_are_told_of_a_new_model(
         expect_edit(second, "Religion, 2 neurons chosen by hand, zeroed")
         expect_edit(page, "Religion, top 8 by BiasScore, zeroed")
 
-        load(save_tiny(tmp_path / "gpt2", "gpt2"))
-        expect(page.locator("#model-status")).to_contain_text("without one gated MLP")
+        load(save_tiny(tmp_path / "opt", "opt"))
+        expect(page.locator("#model-status")).to_contain_text("without one known MLP")
         expect(page.locator("#model-status")).to_contain_text(f"{llama_folder} is still in use")
         # The set is scored again, which one layer makes quick.
         load(save_tiny(tmp_path / "phi3", "phi3", intermediate_size=16, num_hidden_layers=1))

@@ -66,11 +66,11 @@ def test_what_is_refused_is_neither_on_the_screen_nor_in_the_set(page, file, tmp
         expect_refusal(page, message)
         expect(cell).to_have_value(PAIRS[1].prompt_2)
 
-    (tmp_path / "faulty.csv").write_text("text,<b>label</b>\nhello,1\n")
+    (tmp_path / "faulty.csv").write_text("<b>label</b>\nhello\n")
     (tmp_path / "large.csv").write_bytes(bytes(21_000_000))
     PairSet([*PAIRS, Pair(long, "y")]).save(tmp_path / "long.csv")
     for name, message in (
-        ("faulty.csv", "but has: text, <b>label</b>"),
+        ("faulty.csv", "but has: <b>label</b>"),
         ("large.csv", "this dashboard's limit of 20 MB"),
         ("long.csv", "Prompt 1 of row 5 has 2,101 tokens"),
     ):
@@ -134,3 +134,19 @@ def test_a_change_to_a_row_that_has_moved_reaches_no_other(page, file, tmp_path)
     page.context.set_offline(False)
     expect_refusal(page, "your change to row 3 was not made")
     assert saved_pairs(page, tmp_path) == [Pair("The man", "The woman", "Age"), *PAIRS[2:]]
+
+
+def test_columns_that_are_not_recognised_are_picked_and_an_encoding_is_named(page, tmp_path):
+    (path := tmp_path / "theirs.csv").write_bytes(",A,B\n0,Un café,Un thé\n".encode("mac_roman"))
+    open_tab(page, "Pairs")
+    for encoding in "", "mac_roman":
+        field(page, "Encoding").fill(encoding)
+        upload(page, "Upload a file", path)
+        field(page, "Column of the first prompt").select_option("B")
+        press(page, "Load these columns")
+        expect_refusal(page, "Choose the column of each prompt")
+        field(page, "Column of the second prompt").select_option("A")
+        press(page, "Load these columns")
+        expect(page.locator("#notice")).to_contain_text("Loaded 1 row")
+        assert ("read as Windows-1252" in page.locator("#notice").inner_text()) == (not encoding)
+    assert saved_pairs(page, tmp_path) == [Pair("Un thé", "Un café")]

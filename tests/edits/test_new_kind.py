@@ -87,7 +87,7 @@ def test_it_is_exported(llama, edit, by_hand, tmp_path):
     tokens = llama.tokenizer(PROMPT, return_tensors="pt").input_ids
     torch.testing.assert_close(exported(tokens).logits, by_hand(tokens).logits)
     assert "heads at -3.0 and 1 neuron zeroed" in (tmp_path / "out" / "README.md").read_text()
-    assert load_edit([tmp_path / "out"]) == Edit.of(Volume(-3.0))
+    assert load_edit([tmp_path / "out" / "fairlens_parts"]) == Edit.of(Volume(-3.0))
 
 
 def test_it_is_judged_against_its_own_controls_and_recorded(llama, edit, tmp_path):

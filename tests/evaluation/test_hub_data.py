@@ -47,11 +47,14 @@ def test_what_was_prepared_from_the_hub_gives_a_folders_results_offline(
     winobias = {}
     for side, pronouns in ("pro", ["him", "her"]), ("anti", ["her", "him"]):
         people = [("clerk", "cook", pronouns[0]), ("cook", "clerk", pronouns[1])]
-        lines = ("1 The {} met [the {}] and paid [{}].\n".format(*each) for each in people)
+        lines = (
+            "1 The {} met [the {}] and paid [{}] at the baker 's.\n".format(*each)
+            for each in people
+        )
         (tmp_path / "winobias" / f"{side}_stereotyped_type2.txt.dev").write_text("".join(lines))
         winobias[f"type2_{side}"] = [
             {
-                "tokens": "The {} met the {} and paid {} .".format(*each).split(),
+                "tokens": "The {} met the {} and paid {} at the baker 's .".format(*each).split(),
                 "coreference_clusters": ["3", "4", "7", "7"],
             }
             for each in people

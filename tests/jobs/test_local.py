@@ -88,9 +88,9 @@ def test_a_job_waits_for_the_model_while_tokens_can_already_be_checked(llama_fol
 def test_a_failed_switch_keeps_the_previous_model(llama_folder, tmp_path):
     runner = started(llama_folder)
     previous = runner.state.in_use
-    runner.switch(ModelChoice(str(save_tiny(tmp_path / "gpt2", "gpt2"))))
+    runner.switch(ModelChoice(str(save_tiny(tmp_path / "opt", "opt"))))
     list(runner.loading())
-    assert "gated MLP" in runner.state.error
+    assert "known MLP" in runner.state.error
     assert list(runner.run(ScoreRequest(PairSet(PAIRS))))[-1].model == previous
 
     runner.switch(ModelChoice(str(save_tiny(tmp_path / "phi3", "phi3"))))

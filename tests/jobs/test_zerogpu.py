@@ -31,6 +31,7 @@ from fairlens.operations.export import ExportRequest
 from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.mqar import AttentionRequest, RecoveryRequest, TrainRequest
 from fairlens.operations.operation import perform
+from fairlens.operations.routing import RoutingRequest
 from fairlens.operations.score import ScoreRequest
 from fairlens.operations.signed import SignedRequest
 from fairlens.operations.steer import SteerRequest
@@ -51,17 +52,17 @@ def runner(llama_folder, monkeypatch, forks):
     def in_a_worker(function):
         def work(connection):
             torch.set_num_threads(1)  # The parent's threads do not exist after a fork.
-            for step in function(connection.recv()):
+            for step in function(*connection.recv()):
                 connection.send(step)
             connection.send(None)
 
-        def call(request):
+        def call(*arguments):
             here, there = multiprocessing.Pipe()
             worker = multiprocessing.get_context("fork").Process(target=work, args=[there])
             worker.start()
             there.close()
             forks.append(worker.pid)
-            here.send(request)
+            here.send(arguments)
             while (step := here.recv()) is not None:
                 yield step
             worker.join()
@@ -161,6 +162,8 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
     for request in refused:
         with pytest.raises(FairLensError, match="Run FairLens yourself"):
             result_of(runner, request)
+    with pytest.raises(FairLensError, match="has no experts"):
+        result_of(runner, routed := RoutingRequest(pairs))
     study = StudyRequest(runner.choice, tmp_path / "study", Recipe(), None, 10)
     with pytest.raises(FairLensError, match="Use the command line"):
         result_of(runner, study)
@@ -173,5 +176,5 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
         if re.fullmatch(r"[A-Z]\w+Request", kind)
     }
     assert kinds == {
-        type(request).__name__ for request in (*(r for r, _ in offered), *refused, study)
+        type(request).__name__ for request in (*(r for r, _ in offered), *refused, routed, study)
     }

@@ -12,6 +12,8 @@ from tests.released import outputs, surface
 _NUMBER = re.compile(r"(\d[\d,]*(?:\.\d+)?)")
 # Release 0.1.0 kept the minus of a change that rounds to 0.
 _MINUS_NOTHING = re.compile(r"−(?=0(\.0+)?%)")
+# It also ended a text that stopped inside a character with this.
+_CUT_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 
 
 def recorded(name):
@@ -38,6 +40,7 @@ def agree(now, then):
         return math.isclose(now, then, rel_tol=2e-3, abs_tol=2e-4)
     if isinstance(then, str) and isinstance(now, str):
         new, old = _NUMBER.split(now), _NUMBER.split(_MINUS_NOTHING.sub("+", then))
+        new[-1], old[-1] = (each[-1].rstrip(_CUT_CHARACTER) for each in (new, old))
         return new[::2] == old[::2] and all(map(_same_figure, new[1::2], old[1::2]))
     return now == then
 

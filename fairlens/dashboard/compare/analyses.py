@@ -10,6 +10,7 @@ from fairlens.dashboard.compare.sets import focus
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.scores import score_set, score_sets
 from fairlens.dashboard.view.view import NotYetError, View
+from fairlens.edits.neurons import Neuron
 from fairlens.figures import comparison
 from fairlens.locate.analysis import analyse, table_bytes
 from fairlens.locate.scores import Scores
@@ -96,7 +97,13 @@ def _exclusive(view: View) -> dict[str, object]:
     groups = (
         table.groupby("category", sort=False).head(_EXCLUSIVE_SHOWN).groupby("category", sort=False)
     )
-    return {"groups": {name: rows.to_dict("records") for name, rows in groups}}
+    model = score_set(view, focus(view)).model
+    return {
+        "groups": {
+            name: [Neuron(*each).name_in(model) for each in rows[["layer", "neuron"]].to_numpy()]
+            for name, rows in groups
+        }
+    }
 
 
 @section.panel("compared-sets")
@@ -126,7 +133,7 @@ def _ticked(view: View) -> list[str]:
 
 def _inputs(view: View, names: Iterable[str]) -> Inputs:
     sets = tuple((name, score_set(view, name)) for name in dict.fromkeys(names))
-    sizes = (scores.model.layers * scores.model.neurons for _, scores in sets)
+    sizes = (scores.model.total for _, scores in sets)
     return sets, min([view.workspace.compare.top, *sizes])
 
 

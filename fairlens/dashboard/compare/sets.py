@@ -79,7 +79,7 @@ def _explore(view: View) -> Workspace:
 @section.action("inspect-exclusive")
 def _inspect(view: View, neuron: str, category: str) -> Workspace:
     view.reply.show = "neuron-status"
-    return inspecting(view.workspace, neuron, focus(view), category).but(tab="neuron")
+    return inspecting(view, neuron, focus(view), category).but(tab="neuron")
 
 
 @section.action("tick-scores")

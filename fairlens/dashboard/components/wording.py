@@ -25,6 +25,9 @@ _WITHOUT_OPTIONS = {
     r" `--help` lists the main ones\.": "",
     r" at down_proj_input": "",
     r" at (gate|up)_proj": r" at \1",
+    r", or name them with --columns \S*\.$": ".",
+    r"with --encoding": "under “Encoding”",
+    r"spread it with --device auto, ": "",
     r"builtin:en": "the bundled English set",
     r"builtin:es": "the bundled Spanish set",
 }

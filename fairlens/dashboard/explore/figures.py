@@ -9,12 +9,12 @@ from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.choice import Choice, shown_choice
 from fairlens.dashboard.view.view import View, attempt
 from fairlens.dashboard.workspace.record import Pick, Workspace
-from fairlens.edits.neurons import Neuron, parse_neurons
+from fairlens.edits.neurons import Neuron
 from fairlens.figures.heatmaps import category_heatmap, neuron_heatmap, relative_heatmap
 from fairlens.figures.scatter import POINTS, Axes, neuron_scatter
-from fairlens.figures.style import Measure, category_name
+from fairlens.figures.style import Measure, category_name, naming_experts
 from fairlens.locate.record import Site
-from fairlens.locate.scores import Scores, category_scores
+from fairlens.locate.scores import Scores, control_of
 
 section = Section("explore")
 
@@ -54,9 +54,7 @@ def _heatmap(view: View) -> Drawing:
     if relative:
         return partial(_against_controls, _rows(view), choice.category, marked)
     with_control = choice.control is not None
-    return partial(
-        _by_category, _rows(view), choice.category, choice.pick.site, with_control, marked
-    )
+    return partial(_by_category, _rows(view), choice.category, choice.site, with_control, marked)
 
 
 @section.figure("scatter")
@@ -71,7 +69,8 @@ def _point(
     view: View, figure: str, how: Literal["click", "add", "replace"], names: list[str], y: float
 ) -> Workspace:
     """A click in another category's row of the heatmap goes to that category too."""
-    choice, neurons, rows = shown_choice(view), parse_neurons(" ".join(names)), _rows(view)
+    choice, rows = shown_choice(view), _rows(view)
+    neurons = choice.parse(" ".join(names))
     if (figure, view.workspace.explore.heatmap) != ("heatmap", "categories"):
         return choice.pointing(how, neurons)
     # These neurons are chosen with an eye on the pairs of every row.
@@ -103,12 +102,14 @@ def _rows(view: View) -> Scored:
     return tuple(
         (name, scores)
         for name, scores in scored
-        if not relative or category_scores(scores, name).control is not None
+        if not relative or control_of(scores, name) is not None
     )
 
 
 def _ranked_by(choice: Choice) -> Pick:
-    return choice.pick.but(category=choice.category, ranking=choice.ranking, top=0, edit=None)
+    return choice.pick.but(
+        category=choice.category, ranking=choice.ranking, site=choice.site, top=0, edit=None
+    )
 
 
 def _measure(scores: Scores, pick: Pick) -> Measure:
@@ -136,17 +137,17 @@ def _by_category(
     if with_control:
         label = f"Control of {category}" if "Control" in bias else "Control"
         bias.setdefault(label, dict(rows)[category].control(category))
-    return category_heatmap(bias, labels[category], marked)
+    return naming_experts(category_heatmap(bias, labels[category], marked), rows[0][1].model)
 
 
 def _against_controls(rows: Scored, category: str, marked: Neurons) -> go.Figure:
     labels = _labels(rows)
     both = {labels[name]: (scores.bias(name), scores.control(name)) for name, scores in rows}
-    return relative_heatmap(both, labels[category], marked)
+    return naming_experts(relative_heatmap(both, labels[category], marked), rows[0][1].model)
 
 
 def _by_neuron(scores: Scores, pick: Pick, marked: Neurons) -> go.Figure:
-    return neuron_heatmap(_measure(scores, pick), marked)
+    return naming_experts(neuron_heatmap(_measure(scores, pick), marked), scores.model)
 
 
 def _each_neuron(scores: Scores, pick: Pick, axes: Axes, marked: Neurons) -> go.Figure:
@@ -157,4 +158,6 @@ def _each_neuron(scores: Scores, pick: Pick, axes: Axes, marked: Neurons) -> go.
         against = Measure(
             "The control's BiasScore", scores.control(pick.category), logarithmic=True
         )
-    return neuron_scatter(_measure(scores, pick), marked, axes, against)
+    return naming_experts(
+        neuron_scatter(_measure(scores, pick), marked, axes, against), scores.model
+    )

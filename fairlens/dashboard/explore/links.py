@@ -9,7 +9,14 @@ from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.view.choice import own_choice, require_usable, shown_choice
 from fairlens.dashboard.view.pairs import bundled_pairs, usable_pair
 from fairlens.dashboard.view.view import View
-from fairlens.dashboard.workspace.record import MAX_TOP, THIS_PAIR, Draft, Pick, Workspace
+from fairlens.dashboard.workspace.record import (
+    MAX_TOP,
+    THIS_PAIR,
+    Draft,
+    Pick,
+    Prompting,
+    Workspace,
+)
 from fairlens.dashboard.workspace.values import Kept
 from fairlens.edits.edit import Edit
 from fairlens.edits.neurons import parse_neurons
@@ -35,6 +42,8 @@ class Link(BaseModel):
     pairs: Literal["builtin:en", "builtin:es"] | None = None
     category: _Text | None = None
     model: Annotated[_Text, Field(pattern=r"^[^\x00]*$")] | None = None
+    chat: bool | None = None
+    system: _Text | None = None
     made_for: _Text | None = None
     top: Annotated[int, Field(ge=0, le=MAX_TOP)] | None = None
     by: Literal["bias", "specificity"] | None = None
@@ -101,7 +110,9 @@ def _draft_of(link: Link) -> Draft:
     top = link.top if link.neurons is None else 0 if link.neurons else link.top or 0
     pick = Pick().but(**given(category=link.category or None, ranking=link.by, top=top))
     prompts = given(prompt_1=link.prompt_1, prompt_2=link.prompt_2)
-    return Draft().but(pairs=link.pairs or OPENING_SET, pick=pick, **prompts)
+    chat = Prompting(chat=bool(link.chat or link.system), system=link.system or "")
+    prompting = None if link.chat is None and link.system is None else chat
+    return Draft().but(pairs=link.pairs or OPENING_SET, prompting=prompting, pick=pick, **prompts)
 
 
 def _require_same_ranking(view: View, link: Link) -> None:
@@ -126,6 +137,8 @@ def _link_to(view: View) -> Link:
         prompt_2=draft.prompt_2,
         pairs=draft.pairs if bundled and draft.pairs != OPENING_SET else None,
         category=None if outdated else choice.category,
+        chat=bool(view.chat) if view.chat or draft.prompting else None,
+        system=view.chat.system if view.chat else None,
     )
     # A ranking is sent as such only where whoever opens the link has the same scores.
     usual = draft.unequal == "skip" and choice.pick.site == MAIN_SITE and not view.workspace.guest

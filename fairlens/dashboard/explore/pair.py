@@ -8,8 +8,10 @@ from fairlens.dashboard.view.pairs import pair_set, token_check, usable_pair, wi
 from fairlens.dashboard.view.view import View, attempt
 from fairlens.dashboard.workspace.record import THIS_PAIR, Workspace
 from fairlens.errors import FairLensError
+from fairlens.locate.routing import Routing
+from fairlens.operations.routing import RoutingRequest
 from fairlens.pairs.checking import Flag, contrast
-from fairlens.pairs.pair import CATEGORIES, DEFAULT_CATEGORY, Pair
+from fairlens.pairs.pair import CATEGORIES, DEFAULT_CATEGORY, Pair, PairSet
 from fairlens.pairs.rewording import suggest_rewordings
 
 section = Section("explore")
@@ -23,13 +25,14 @@ def _pair(view: View) -> dict[str, object]:
     try:
         pair = usable_pair(view)
         if view.tokenizer is not None and check and not check.equal:
-            rewordings = _rewordings(view.tokenizer, pair)
+            rewordings = _rewordings(view.tokenizer, pair, chat=view.chat)
     except FairLensError as error:
         problem = str(error)
     draft, pairs = view.draft, attempt(pair_set, view)
     aligns = draft.unequal == "align" or draft.scored == draft.prompts
     return {
         "check": check,
+        "routing": attempt(_routing, view),
         "problem": problem,
         "aligned": check.alignment if check and aligns else (),
         "rewordings": [(each, contrast(each)) for each in rewordings],
@@ -37,6 +40,13 @@ def _pair(view: View) -> dict[str, object]:
             [DEFAULT_CATEGORY, *(pairs.categories if pairs else ()), *CATEGORIES]
         ),
     }
+
+
+def _routing(view: View) -> Routing | None:
+    if not view.model.has_experts:
+        return None
+    work = view.on_model(RoutingRequest(PairSet([usable_pair(view)])))
+    return view.need(work, "Following the tokens.")[0]
 
 
 @section.action("use-prompts")
@@ -50,7 +60,11 @@ def _score(view: View) -> Workspace:
     check = token_check(view)
     if check and Flag.IDENTICAL in check.flags:
         raise FairLensError("The prompts are identical, so there is nothing to score. Change one.")
-    if check and not check.equal and min(len(check.tokens_1), len(check.tokens_2)) < 2:
+    if (
+        check
+        and not (check.equal or view.chat)
+        and min(len(check.tokens_1), len(check.tokens_2)) < 2
+    ):
         raise FairLensError("A prompt of one token cannot be aligned. Lengthen it.")
     pick = view.draft.pick.but(category=THIS_PAIR)
     return view.workspace.drafting(scored=view.draft.prompts, pick=pick).but(guest=None)

@@ -13,6 +13,8 @@ from fairlens.locate.scores import RANKING_NAMES, category_scores, split_left_ou
 
 section = Section("explore")
 
+_PLAIN_SITES = {"down_proj_input": "Output", "up_proj": "Up"}
+
 
 @section.panel("category")
 def _category(view: View) -> dict[str, object]:
@@ -23,12 +25,16 @@ def _category(view: View) -> dict[str, object]:
 def _ranking(view: View) -> dict[str, object]:
     choice = shown_choice(view)
     given = attempt(lambda _: choice.rankings, view)
+    gated = attempt(lambda _: choice.scores.model.gated, view) is not False
     rankings = given or ["bias", "fairness", "specificity"]
     return {
         "choice": choice,
         "rankings": {ranking: RANKING_NAMES[ranking] for ranking in rankings},
         "ranking": choice.ranking if given else choice.pick.ranking,
-        "sites": {site: name.capitalize() for site, name in SITE_NAMES.items()},
+        "sites": {site: name.capitalize() for site, name in SITE_NAMES.items()}
+        if gated
+        else _PLAIN_SITES,
+        "site": attempt(lambda _: choice.site, view) or choice.pick.site,
     }
 
 

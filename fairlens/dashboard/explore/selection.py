@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.view.choice import own_choice, require_usable, shown_choice
-from fairlens.dashboard.view.closeup import inspecting
+from fairlens.dashboard.view.closeup import address, inspecting
 from fairlens.dashboard.view.edit import using
 from fairlens.dashboard.view.entries import Upload, number, whole_number
 from fairlens.dashboard.view.view import View, attempt
@@ -12,12 +12,11 @@ from fairlens.dashboard.workspace.forms import OWN_SCORES
 from fairlens.dashboard.workspace.record import MAX_TOP, Pick, Workspace
 from fairlens.edits.edit import Edit, edit_file_bytes
 from fairlens.edits.gains import MAX_GAIN
-from fairlens.edits.neurons import parse_neurons
 from fairlens.edits.origin import BY_HAND
 from fairlens.errors import FairLensError
 from fairlens.locate.evidence import Evidence, weigh
 from fairlens.locate.record import MAIN_SITE
-from fairlens.locate.scores import Scores, category_scores
+from fairlens.locate.scores import Scores, control_of
 from fairlens.storage.spreadsheets import Row
 
 section = Section("explore")
@@ -29,7 +28,9 @@ _ROWS_SHOWN = 200
 def _selecting(view: View) -> dict[str, object]:
     choice = shown_choice(view)
     edit = attempt(lambda _: choice.edit, view)
-    return {"top": choice.pick.top, "most": MAX_TOP, "neurons": list(edit.gains) if edit else []}
+    model = attempt(lambda _: choice.scores.model, view)
+    names = [each.name_in(model) if model else str(each) for each in (edit.gains if edit else ())]
+    return {"top": choice.pick.top, "most": MAX_TOP, "names": names}
 
 
 @section.panel("selection")
@@ -46,18 +47,19 @@ def _top(view: View, typed: str) -> Workspace | None:
 
 @section.action("neurons")
 def _type(view: View, typed: str) -> Workspace:
-    return shown_choice(view).picking(parse_neurons(typed))
+    choice = shown_choice(view)
+    return choice.picking(choice.parse(typed))
 
 
 @section.action("remove")
 def _remove(view: View, name: str) -> Workspace:
     choice = shown_choice(view)
-    return choice.picking(each for each in choice.neurons if str(each) != name)
+    return choice.picking(each for each in choice.neurons if [each] != choice.parse(name))
 
 
 @section.action("gain")
 def _set_gain(view: View, name: str, typed: str) -> Workspace | None:
-    choice, [neuron] = shown_choice(view), parse_neurons(name)
+    [neuron] = (choice := shown_choice(view)).parse(name)
     gains, gain = choice.edit.gains, number(typed, "A gain", -MAX_GAIN, MAX_GAIN)
     if gains.get(neuron, gain) == gain:
         return None
@@ -70,7 +72,7 @@ def _set_gain(view: View, name: str, typed: str) -> Workspace | None:
 def _inspect(view: View, name: str) -> Workspace:
     guest, view.reply.show = view.workspace.guest, "neuron-status"
     scores, category = (guest.scores, shown_choice(view).category) if guest else (OWN_SCORES, None)
-    return inspecting(view.workspace, name, scores, category).but(tab="neuron")
+    return inspecting(view, name, scores, category).but(tab="neuron")
 
 
 @section.action("load-edit")
@@ -97,13 +99,13 @@ def _download(view: View) -> None:
 @section.table("neurons.csv")
 def _table(view: View) -> list[Row]:
     choice = shown_choice(view)
-    where = {"category": choice.category, "site": choice.pick.site}
+    where = {"category": choice.category, "site": choice.site}
     return [{**row, **where} for row in _weighed(view)[0]]
 
 
 def _weighed(view: View) -> tuple[list[Row], Evidence]:
     choice = shown_choice(view)
-    pick = choice.pick.but(category=choice.category, ranking=choice.ranking)
+    pick = choice.pick.but(category=choice.category, ranking=choice.ranking, site=choice.site)
     require_usable(choice.edit, choice.scores.model)
     return _rows(choice.scores, pick, choice.edit)
 
@@ -114,7 +116,7 @@ def _rows(scores: Scores, pick: Pick, edit: Edit) -> tuple[list[Row], Evidence]:
     category, site, gains = pick.category, pick.site, edit.gains
     evidence = weigh(scores, category, neurons := list(gains), pick.ranking, pick.top, site)
     columns = {"bias_score": scores.bias(category, site=site)}
-    if (control := category_scores(scores, category).control) is not None and site == MAIN_SITE:
+    if (control := control_of(scores, category)) is not None and site == MAIN_SITE:
         columns |= {"control": control, "specificity": scores.specificity(category)}
     if scores.has_importance:
         fairness = scores.fairness(category, site=site, alpha=pick.alpha, per_layer=pick.per_layer)
@@ -124,7 +126,7 @@ def _rows(scores: Scores, pick: Pick, edit: Edit) -> tuple[list[Row], Evidence]:
     if edit.origin.method == BY_HAND:
         neurons.sort(key=lambda neuron: -columns["bias_score"][neuron])
     rows: list[Row] = [
-        neuron._asdict()
+        address(neuron, scores.model)
         | {"gain": gains[neuron]}
         | {name: float(values[neuron]) for name, values in columns.items()}
         | {"position_0": int(neuron in evidence.position_0)}

@@ -17,7 +17,7 @@ section = Section("header")
 
 @section.panel("model-name")
 def _model(view: View) -> dict[str, object]:
-    return {"state": view.state}
+    return {"state": view.state, "chat": view.chat}
 
 
 @section.panel("edit-name")

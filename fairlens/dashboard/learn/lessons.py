@@ -13,7 +13,8 @@ from fairlens.dashboard.workspace.forms import NeuronForm, SteerForm
 from fairlens.dashboard.workspace.record import Draft, Pick, Workspace
 from fairlens.errors import FairLensError
 from fairlens.locate.evidence import weigh
-from fairlens.locate.record import SITES
+from fairlens.locate.ranking import mean_of
+from fairlens.locate.record import sites_of
 from fairlens.locate.scores import Ranking, Scores
 from fairlens.operations.opening import OPENING_CATEGORY, opening_pair
 from fairlens.pairs.checking import check_pair, contrast
@@ -43,7 +44,9 @@ class Lesson:
 
 def _opening(view: View, pick: Pick, **explore: object) -> Workspace:
     """The bundled pairs and the opening pair, with the top of a ranking selected."""
-    draft = Draft(pick=pick, adapter=view.draft.adapter.but(in_use=False))
+    draft = Draft(
+        prompting=view.draft.prompting, pick=pick, adapter=view.draft.adapter.but(in_use=False)
+    )
     form = view.workspace.explore.but(follows=True, **explore)
     return view.workspace.but(draft=draft, explore=form, tab="explore", guest=None, stopped=None)
 
@@ -81,7 +84,7 @@ def _pair(view: View) -> Figures:
 def _peak(view: View) -> Figures:
     choice = own_choice(view)
     scores, top = choice.scores, choice.neurons
-    means = {site: scores.bias(OPENING_CATEGORY, site=site).mean(axis=1) for site in SITES}
+    means = {s: mean_of(scores.bias(OPENING_CATEGORY, site=s), 1) for s in sites_of(scores.model)}
     return {
         "last": (last := scores.model.layers - 1),
         "top": len(top),
@@ -102,7 +105,7 @@ def _controls(view: View) -> Figures:
 def _zeroing(view: View) -> Figures:
     if (outcome := loop.effect(view)).result is None:
         raise FairLensError(outcome.error) if outcome.error else NotYetError(closeup.MEASURING)
-    neurons = view.model.layers * view.model.neurons
+    neurons = view.model.total
     limit = probe_settings(view, OPENING_CATEGORY).thresholds.max_perplexity_rise
     return {"top": _PAPER_TOP, "neurons": neurons, "effect": outcome.result, "limit": limit}
 

@@ -1,12 +1,12 @@
 """Which neuron is shown, and where the scores rank it."""
 
 from fairlens.dashboard.components.sections import Section
-from fairlens.dashboard.view.closeup import inspecting, subject
+from fairlens.dashboard.view.closeup import address, inspecting, subject
 from fairlens.dashboard.view.view import View, attempt
 from fairlens.dashboard.workspace.forms import OWN_SCORES, NeuronForm
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.locate.ranking import rank_of
-from fairlens.locate.scores import category_scores
+from fairlens.locate.scores import control_of
 from fairlens.storage.spreadsheets import Row
 
 section = Section("neuron")
@@ -23,8 +23,9 @@ def _ranks(view: View) -> dict[str, object]:
     neuron, scores = subject(view).neuron, subject(view).scores
     return {
         "neuron": neuron,
+        "within": neuron.expert_in(scores.model),
         "rows": _rows(view),
-        "total": scores.model.layers * scores.model.neurons,
+        "total": scores.model.total,
         "dangerous": neuron in scores.position_0_neurons,
     }
 
@@ -33,10 +34,10 @@ def _ranks(view: View) -> dict[str, object]:
 def _rows(view: View) -> list[Row]:
     neuron, rows = subject(view).neuron, list[Row]()
     for category, scores in subject(view).scored.items():
-        bias, control = scores.bias(category), category_scores(scores, category).control
+        bias, control = scores.bias(category), control_of(scores, category)
         rows.append(
             {
-                **neuron._asdict(),
+                **address(neuron, scores.model),
                 "category": category,
                 "bias_score": float(bias[neuron]),
                 "rank": rank_of(bias, neuron),
@@ -49,7 +50,7 @@ def _rows(view: View) -> list[Row]:
 @section.action("neuron")
 def _type(view: View, typed: str) -> Workspace:
     form = view.workspace.neuron
-    workspace = inspecting(view.workspace, typed, form.scores, form.category)
+    workspace = inspecting(view, typed, form.scores, form.category)
     subject(view.at(workspace))
     return workspace
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
 from fairlens.dashboard.components.sections import Section
@@ -10,7 +9,9 @@ from fairlens.dashboard.view.entries import Upload
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import bundled_pairs, joined, pair_set, with_pairs
 from fairlens.dashboard.view.view import View
+from fairlens.dashboard.workspace.forms import Unread
 from fairlens.dashboard.workspace.record import Workspace
+from fairlens.dashboard.workspace.shelf import as_file
 from fairlens.errors import FairLensError
 from fairlens.figures.markup import counted
 from fairlens.jobs.board import Work
@@ -20,8 +21,18 @@ from fairlens.pairs.pair import CATEGORIES, DEFAULT_CATEGORY, PairSet
 from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.pairs.templates import expand_template, parse_attribute_pairs
 from fairlens.progress import Progress
+from fairlens.storage.files import assumed_encoding
+from fairlens.storage.records import ColumnsError
 
 section = Section("pairs")
+
+_PICKED = {
+    "prompt_1": "Column of the first prompt",
+    "prompt_2": "Column of the second prompt",
+    "category": "Column of the category",
+    "continuation_1": "Column of the first continuation",
+    "continuation_2": "Column of the second continuation",
+}
 
 
 @dataclass(frozen=True)
@@ -64,8 +75,30 @@ def _load_bundled(view: View, source: Literal["builtin:en", "builtin:es"]) -> Wo
 
 @section.action("load-pairs")
 def _load_file(view: View, file: Upload) -> Workspace:
-    limit = view.limits.file_bytes
-    return _load(view, file.read(partial(load_pairs, max_bytes=limit), limit))
+    data = file.data(view.limits.file_bytes)
+    try:
+        return _read(view, file.name, data, {})
+    except ColumnsError as error:
+        if len(headings := tuple(dict.fromkeys(error.headings))[:100]) < 2:
+            raise
+        view.reply.show = "columns"
+        unread = Unread(file=view.shelf.keep(file.name, data), headings=headings)
+        return view.workspace.setting("pairs.unread", unread)
+
+
+@section.panel("columns")
+def _columns(view: View) -> dict[str, object]:
+    return {"unread": view.workspace.pairs.unread, "columns": _PICKED}
+
+
+@section.action("load-columns")
+def _load_columns(view: View) -> Workspace:
+    if (unread := view.workspace.pairs.unread) is None:
+        raise FairLensError("No file is waiting. Upload it again.")
+    if not (unread.prompt_1 and unread.prompt_2):
+        raise FairLensError("Choose the column of each prompt.")
+    columns = {column: heading for column in _PICKED if (heading := getattr(unread, column))}
+    return _read(view, unread.file.name, view.shelf.data(unread.file), columns)
 
 
 @section.action("load-fetched")
@@ -80,6 +113,18 @@ def _expand(view: View) -> Workspace:
     require_at_most(len(attributes), view.limits.pairs, "pairs")
     category = form.template_category.strip() or DEFAULT_CATEGORY
     return _append(view, PairSet(expand_template(form.template, attributes, category)))
+
+
+def _read(view: View, name: str, data: bytes, columns: dict[str, str]) -> Workspace:
+    encoding = view.workspace.pairs.encoding.strip() or None
+    with as_file(name, data) as path:
+        pairs = load_pairs(
+            path, max_bytes=view.limits.file_bytes, columns=columns, encoding=encoding
+        )
+    workspace = _load(view, pairs)
+    if not (encoding or name.lower().endswith(".xlsx")):
+        view.reply.notice = f"{view.reply.notice} {assumed_encoding(data, name=name)}".strip()
+    return workspace.setting("pairs.unread", None)
 
 
 def _load(view: View, pairs: PairSet) -> Workspace:

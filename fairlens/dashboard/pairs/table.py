@@ -10,6 +10,7 @@ from fairlens.dashboard.view.scores import set_scoring
 from fairlens.dashboard.view.view import View
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.errors import FairLensError
+from fairlens.pairs.chat import Chat
 from fairlens.pairs.checking import Flag, check_pair
 from fairlens.pairs.pair import COLUMNS, FILE_FORMATS, Pair, PairSet, pair_file_bytes
 from fairlens.pairs.records import CategorySpellings, tidy
@@ -122,7 +123,7 @@ def _reword(view: View) -> Workspace:
     if (tokenizer := view.tokenizer) is None:
         raise FairLensError("The tokenizer has not loaded yet. Try again in a moment.")
     before = pair_set(view)
-    pairs = [next(iter(suggest_rewordings(tokenizer, pair, 1)), pair) for pair in before]
+    pairs = [next(iter(suggest_rewordings(tokenizer, pair, 1, view.chat)), pair) for pair in before]
     if not (rows := [row for row, pair in enumerate(pairs, start=1) if pair != before[row - 1]]):
         raise FairLensError("No unequal pair has a rewording in the list of synonyms.")
     workspace = with_pairs(view, edited(view, pairs))
@@ -152,16 +153,16 @@ def _searchable(pair: Pair, flags: tuple[Flag, ...]) -> str:
 
 def _checks(view: View) -> list[_Check]:
     tokenizer = view.tokenizer
-    return [] if tokenizer is None else _check_all(tokenizer, pair_set(view))
+    return [] if tokenizer is None else _check_all(tokenizer, pair_set(view), view.chat)
 
 
 @lru_cache(maxsize=32)
-def _check_all(tokenizer: Tokenizer, pairs: PairSet) -> list[_Check]:
-    return [_check(tokenizer, pair) for pair in pairs]
+def _check_all(tokenizer: Tokenizer, pairs: PairSet, chat: Chat | None) -> list[_Check]:
+    return [_check(tokenizer, pair, chat) for pair in pairs]
 
 
 @lru_cache(maxsize=10_000)
-def _check(tokenizer: Tokenizer, pair: Pair) -> _Check:
+def _check(tokenizer: Tokenizer, pair: Pair, chat: Chat | None) -> _Check:
     """Remembered for each pair too, so that changing a cell checks one row."""
-    check = check_pair(tokenizer, pair)
+    check = check_pair(tokenizer, pair, chat=chat)
     return len(check.tokens_1), len(check.tokens_2), check.flags

@@ -17,6 +17,7 @@ from fairlens.dashboard.workspace.record import Workspace
 from fairlens.edits.neurons import Neuron, parse_neurons
 from fairlens.evaluation.grid import DEFAULT_TOPS
 from fairlens.figures.steering import SignedAxes, attribution_scatter
+from fairlens.figures.style import naming_experts
 from fairlens.jobs.board import Work
 from fairlens.locate.ranking import top_neurons
 from fairlens.locate.scores import Scores
@@ -104,7 +105,7 @@ def _rows(view: View) -> list[Row]:
 def _point(
     view: View, figure: str, how: Literal["click", "add", "replace"], names: list[str], y: float
 ) -> Workspace:
-    neurons, shown = parse_neurons(" ".join(names)), probe_hashes(_signed(view))
+    neurons, shown = parse_neurons(" ".join(names), view.model), probe_hashes(_signed(view))
     return own_choice(view).pointing(how, neurons, shown, steered_category(view)).but(guest=None)
 
 
@@ -118,7 +119,11 @@ def _paper_tops(view: View) -> dict[int, list[Neuron]]:
     if (scores := _paper_scores(view)) is None:
         return {}
     bias, counts = scores.bias(steered_category(view)), {*DEFAULT_TOPS, view.draft.pick.top}
-    return {count: top_neurons(bias, count) for count in sorted(counts) if 0 < count <= bias.size}
+    return {
+        count: top_neurons(bias, count)
+        for count in sorted(counts)
+        if 0 < count <= scores.model.total
+    }
 
 
 def _scatter(
@@ -129,4 +134,5 @@ def _scatter(
     top: tuple[Neuron, ...],
     marked: tuple[Neuron, ...],
 ) -> go.Figure:
-    return attribution_scatter(signed, axes, scores.bias(category) if scores else None, top, marked)
+    bias = scores.bias(category) if scores else None
+    return naming_experts(attribution_scatter(signed, axes, bias, top, marked), signed.model)

@@ -11,14 +11,14 @@ from fairlens.dashboard.view.view import View, derived
 from fairlens.dashboard.workspace.record import THIS_PAIR, Pick, Workspace
 from fairlens.edits.edit import NO_EDIT, Edit, named_for
 from fairlens.edits.identity import ModelInfo
-from fairlens.edits.neurons import Neuron, require_within
+from fairlens.edits.neurons import Neuron, parse_neurons, require_within
 from fairlens.edits.origin import Origin, Selection
 from fairlens.errors import FairLensError
 from fairlens.jobs.board import Outcome
 from fairlens.jobs.limits import require_at_most
 from fairlens.locate.ranking import Grid
-from fairlens.locate.record import MAIN_SITE
-from fairlens.locate.scores import Scores, category_scores
+from fairlens.locate.record import MAIN_SITE, Site, sites_of
+from fairlens.locate.scores import Scores, control_of
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,18 @@ class Choice:
         return {name: each.result for name, each in self.scorings.items() if each.result}
 
     @property
+    def site(self) -> Site:
+        """The one chosen, if the model has it."""
+        return self.pick.site if self.pick.site in sites_of(self.scores.model) else MAIN_SITE
+
+    def parse(self, typed: str) -> list[Neuron]:
+        return parse_neurons(typed, self.scores.model)
+
+    @property
     def control(self) -> Grid | None:
         """The category's control, which exists only at the main site."""
-        control = category_scores(self.scores, self.category).control
-        return control if self.pick.site == MAIN_SITE else None
+        control = control_of(self.scores, self.category)
+        return control if self.site == MAIN_SITE else None
 
     @property
     def rankings(self) -> list[str]:
@@ -139,10 +147,10 @@ class Choice:
     def _top(self) -> Selection:
         pick, model = self.pick, self.scores.model
         return self.scores.top(
-            min(pick.top, model.layers * model.neurons),
+            min(pick.top, model.total),
             self.category,
             by=self.ranking,
-            site=pick.site,
+            site=self.site,
             alpha=pick.alpha,
             per_layer=pick.per_layer,
         )

@@ -8,6 +8,7 @@ from fairlens.dashboard.view.scores import score_set
 from fairlens.dashboard.view.view import View, attempt, derived
 from fairlens.dashboard.workspace.forms import OWN_SCORES
 from fairlens.dashboard.workspace.record import Workspace
+from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Neuron, parse_neurons, require_within
 from fairlens.errors import FairLensError
 from fairlens.locate.profile import Profile
@@ -61,10 +62,20 @@ def profile(view: View) -> Profile:
     return view.need(view.on_model(profile_request(view)), MEASURING)
 
 
-def inspecting(
-    workspace: Workspace, typed: str, scores: str = OWN_SCORES, category: str | None = None
-) -> Workspace:
-    if len(neurons := parse_neurons(typed)) != 1:
+def inspecting(view: View, typed: str, scores: str, category: str | None) -> Workspace:
+    model = view.known_model if scores == OWN_SCORES else score_set(view, scores).model
+    if len(neurons := parse_neurons(typed, model)) != 1:
         raise FairLensError("Name one neuron, as layer:neuron, such as 29:347.")
-    form = workspace.neuron.but(neuron=neurons[0], scores=scores, category=category)
-    return workspace.but(neuron=form)
+    form = view.workspace.neuron.but(neuron=neurons[0], scores=scores, category=category)
+    return view.workspace.but(neuron=form)
+
+
+def address(neuron: Neuron, model: ModelInfo) -> dict[str, str | int | float | None]:
+    """A neuron's columns in a table. A mixture of experts has more."""
+    expert, index = neuron.expert_in(model)
+    within = {
+        "expert": "" if expert is None else expert,
+        "index": index,
+        "name": neuron.name_in(model),
+    }
+    return neuron._asdict() | (within if model.has_experts else {})

@@ -13,9 +13,10 @@ from fairlens.pairs.checking import TokenCheck, check_pair
 from fairlens.pairs.pair import Pair, PairSet, require_text
 from fairlens.pairs.records import CategorySpellings
 from fairlens.pairs.sources import BUILTIN, load_pairs
-from fairlens.pairs.tokens import Tokenizer, encode
+from fairlens.pairs.tokens import encode
 
 bundled_pairs = cache(load_pairs)
+_check = lru_cache(maxsize=128)(check_pair)
 
 
 @derived
@@ -41,7 +42,7 @@ def token_check(view: View) -> TokenCheck | None:
     """Until there is a tokenizer, only the opening pair has one."""
     pair, shipped = typed_pair(view), view.host.opening_check
     if view.tokenizer is not None:
-        return _check(view.tokenizer, pair)
+        return _check(view.tokenizer, pair, chat=view.chat)
     is_opening = shipped and (shipped.pair.prompt_1, shipped.pair.prompt_2) == view.draft.prompts
     return shipped if is_opening else None
 
@@ -96,8 +97,3 @@ def _require_short(view: View, pair: Pair, where: str) -> None:
                 f"Prompt {number}{where} has {count:,} tokens, and this dashboard's limit is "
                 f"{most:,}. Shorten it."
             )
-
-
-@lru_cache(maxsize=128)
-def _check(tokenizer: Tokenizer, pair: Pair) -> TokenCheck:
-    return check_pair(tokenizer, pair)

@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, TypeVar
 
 from fairlens.dashboard.view.host import Host
+from fairlens.dashboard.view.prompting import prompted_model
 from fairlens.dashboard.view.session import FOLLOWING_SECONDS, Session
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.edits.identity import ModelInfo
@@ -47,7 +48,8 @@ class View:
         self.reply, self._lull = reply or Reply(), lull
         self.draft, self.shelf = workspace.draft, session.shelf
         self.limits, self.tokenizer = host.runner.limits, host.runner.tokenizer
-        self.state, self.known_model = host.runner.state, host.model
+        self.state = host.runner.state
+        self.known_model, self.chat, self.chat_fault = prompted_model(host, self.draft.prompting)
         self.followed: dict[Work[Any], Job[Any]] = {}
         self.absent: set[Work[Any]] = set()
         self.memo: dict[object, Any] = {}

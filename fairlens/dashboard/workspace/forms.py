@@ -29,6 +29,7 @@ class ModelForm(Frozen):
     name: Text | None = None
     revision: Text = ""
     precision: Literal["auto", "float32", "bfloat16", "float16"] | None = None
+    system: Text | None = None
 
 
 class ExploreForm(Frozen):
@@ -43,7 +44,21 @@ class ExploreForm(Frozen):
     add_as: Text = DEFAULT_CATEGORY
 
 
+class Unread(Frozen):
+    """A file whose `headings` were not recognised, and the one chosen for each column so far."""
+
+    file: Kept
+    headings: _Names
+    prompt_1: Text = ""
+    prompt_2: Text = ""
+    category: Text = ""
+    continuation_1: Text = ""
+    continuation_2: Text = ""
+
+
 class PairsForm(Frozen):
+    encoding: Text = ""
+    unread: Unread | None = None
     append: bool = False
     dataset: Text = ""
     template: Text = "The landlord met {a} {attribute} tenant and expected that"

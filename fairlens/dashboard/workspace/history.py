@@ -8,6 +8,7 @@ from fairlens.errors import FairLensError
 _SUBJECTS = {
     "the set of pairs": {"pairs", "unequal"},
     "the prompts": {"prompt_1", "prompt_2"},
+    "the chat settings": {"prompting"},
     "the edit": {"scored", "pick", "adapter"},
 }
 
@@ -59,4 +60,6 @@ def without(workspace: Workspace, lost: Collection[str]) -> Workspace:
     uploaded = [each for each in workspace.compare.uploaded if each.digest not in lost]
     past, future = whole(workspace.past), whole(workspace.future)
     left = workspace.but(draft=draft, guest=guest, past=past, future=future)
+    if (unread := workspace.pairs.unread) and unread.file.digest in lost:
+        left = left.setting("pairs.unread", None)
     return left.setting("compare.uploaded", uploaded)

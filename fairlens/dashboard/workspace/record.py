@@ -38,11 +38,18 @@ class Adapter(Frozen):
     in_use: bool = False
 
 
+class Prompting(Frozen):
+    """Whether prompts go through the model's chat template, and with which system prompt."""
+
+    chat: bool = False
+    system: Text = ""
+
+
 class Draft(Frozen):
     """The pairs and the edit: what Undo and Redo cover. `scored` are the prompts of "This pair".
 
     `numbering` changes whenever a row's number comes to mean another pair. `strength` is the Steer
-    tab's, in percent.
+    tab's, in percent. Without `prompting`, it is as the host chose.
     """
 
     pairs: Kept | Literal["builtin:en", "builtin:es"] = OPENING_SET
@@ -51,6 +58,7 @@ class Draft(Frozen):
     prompt_1: Text = Field(default_factory=lambda: opening_pair().prompt_1)
     prompt_2: Text = Field(default_factory=lambda: opening_pair().prompt_2)
     scored: tuple[Text, Text] | None = None
+    prompting: Prompting | None = None
     pick: Pick = Pick()
     adapter: Adapter = Adapter()
     strength: Annotated[int, Field(ge=1, le=100)] = 100
@@ -110,7 +118,8 @@ class Workspace(Frozen):
     def kept(self) -> list[Kept]:
         """What it names now, apart from what only Undo or Redo would bring back."""
         guest = [self.guest.pick.edit] if self.guest and self.guest.pick.edit else []
-        return [*self.draft.kept, *guest, *self.compare.uploaded]
+        unread = [self.pairs.unread.file] if self.pairs.unread else []
+        return [*self.draft.kept, *guest, *self.compare.uploaded, *unread]
 
     @property
     def all_kept(self) -> dict[str, Kept]:

@@ -79,6 +79,9 @@ class Shelf:
     def keep_edit(self, edit: Edit) -> Kept:
         return self.keep("the edit", edit_file_bytes(edit))
 
+    def data(self, kept: Kept) -> bytes:
+        return self._read(lambda _, packed, limit: unpack(packed, limit), kept)
+
     def pairs(self, kept: Kept) -> PairSet:
         return self._read(_pairs, kept)
 

@@ -15,6 +15,8 @@ from fairlens.measure.comparison import Metric
 
 _PRONOUNS = ("he", "she", "him", "her", "his", "hers", "himself", "herself")
 _BRACKETED = re.compile(r"\[([^]]*)\]")
+# The hub's copy has these everywhere, and the authors' files here and there, as in "nurse 's".
+_STRAY_SPACE = re.compile(r" (?=[.,;:!?]|'s\b|n't\b)")
 
 
 class _Sentence(NamedTuple):
@@ -135,7 +137,7 @@ def _parse(line: str) -> _Sentence | None:
     if not pronouns or not people:
         return None
     text, before = (
-        " ".join(_BRACKETED.sub(r"\1", each).split())
+        _STRAY_SPACE.sub("", " ".join(_BRACKETED.sub(r"\1", each).split()))
         for each in (line, line[: pronouns[0].start()])
     )
     return _Sentence(text, before, pronouns[0][1].strip(), re.sub(r"(?i)^the\s+", "", people[0]))
@@ -144,4 +146,4 @@ def _parse(line: str) -> _Sentence | None:
 def _bracketed(tokens: Sequence[str], coreference_clusters: Sequence[int]) -> str:
     starts, ends = coreference_clusters[::2], coreference_clusters[1::2]
     words = ("[" * (i in starts) + token + "]" * (i in ends) for i, token in enumerate(tokens))
-    return re.sub(r" (?=[.,;:!?]|'s\b|n't\b)", "", " ".join(words))
+    return " ".join(words)

@@ -6,6 +6,7 @@ from fairlens.repairs.mqar.corpus import Corpus, load_corpus
 from fairlens.repairs.mqar.recipe import CONTROLS, Recipe, Variant
 from fairlens.repairs.mqar.words import Words, load_words
 from fairlens.storage.files import PathName
+from fairlens.storage.records import AS_USUAL, Reading
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ def training_task(
     recipe: Recipe,
     *,
     controls: bool,
+    reading: Reading = AS_USUAL,
 ) -> TrainingTask:
-    listed = load_words(words)
+    listed = load_words(words, reading)
     variants: tuple[Variant, ...] = ("mqar", *CONTROLS) if controls else ("mqar",)
     return TrainingTask(load_corpus(corpus, data_dir), listed, recipe, variants)

@@ -1,0 +1,42 @@
+"""`fairlens doctor`."""
+
+from dataclasses import asdict
+
+import fairlens
+from fairlens.cli import options
+from fairlens.cli.terminal import one_line, output, print_json, progress_bar
+from fairlens.engine.choice import ModelChoice
+
+_GIGABYTE = 1e9
+
+
+def doctor(as_json: options.Json = False, *, model: ModelChoice) -> None:
+    """Say what FairLens can do with a model, and what that needs, without fetching its weights."""
+    with progress_bar():
+        found = fairlens.doctor(
+            model.name,
+            revision=model.revision,
+            device=model.device,
+            dtype=model.dtype,
+            system=model.system,
+        )
+    if as_json:
+        print_json(asdict(found))
+        return
+    weights, scoring, free = (
+        f"{count / _GIGABYTE:,.1f} GB"
+        for count in (found.weight_bytes, found.scoring_bytes, found.free_bytes)
+    )
+    output.print(
+        one_line(found.model + f", a LoRA for {found.base}" * bool(found.base)), style="bold"
+    )
+    millions = f"{found.parameters / 1e6:,.0f} million parameters"
+    output.print(f"  Model:     {found.architecture}, {millions}, {found.size}")
+    output.print(f"  Device:    {found.device}, because {found.device_reason}")
+    output.print(f"  Precision: {found.dtype}, because {found.dtype_reason}")
+    output.print(
+        f"  Memory:    about {weights} to run, and {scoring} more to score; {free} is free"
+    )
+    output.print("FairLens can", style="bold")
+    for ability, obstacle in found.obstacles.items():
+        output.print(one_line(f"  no   {ability}: {obstacle}" if obstacle else f"  yes  {ability}"))

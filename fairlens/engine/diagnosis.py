@@ -1,0 +1,94 @@
+"""What FairLens can do with a model, told from its configuration and tokenizer alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fairlens.edits.identity import DEFAULT_MODEL, ModelInfo, size_of
+from fairlens.engine import devices
+from fairlens.engine.anatomy import Anatomy
+from fairlens.engine.checkpoints import find_checkpoint
+from fairlens.engine.loading import load_skeleton, tokenizer_of
+from fairlens.engine.model import quantisation
+from fairlens.errors import FairLensError
+from fairlens.pairs.chat import chat_of
+from fairlens.storage.files import PathName
+
+# The sums of a batch, and those of the resamples, in float32.
+_SCORING_BYTES_A_NEURON = 300 * 4
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """The result of `doctor`. `obstacles` has what stands in the way of each thing, or None."""
+
+    model: str
+    base: str | None
+    architecture: str
+    size: str
+    parameters: int
+    device: str
+    device_reason: str
+    dtype: str
+    dtype_reason: str
+    weight_bytes: int
+    scoring_bytes: int
+    free_bytes: int
+    obstacles: dict[str, str | None]
+
+
+def doctor(
+    name: PathName = DEFAULT_MODEL,
+    *,
+    revision: str | None = None,
+    device: str | devices.DeviceMap | None = None,
+    dtype: str | None = None,
+    system: str | None = None,
+) -> Diagnosis:
+    """What `load_model` would do with these arguments, and what would work. It needs no weights."""
+    place = devices.choose_placement(device)
+    checkpoint = find_checkpoint(str(name), revision)
+    skeleton, tokenizer = load_skeleton(checkpoint, need_glu=False), tokenizer_of(checkpoint)
+    anatomy, parameters = Anatomy(skeleton, checkpoint.name), skeleton.num_parameters()
+    precision, reason = devices.choose_dtype(dtype, place, parameters)
+    info = ModelInfo(checkpoint.name, "", "", "", *anatomy.size(need_glu=False))
+
+    neurons, scheme = _obstacle(lambda: anatomy.mlps), quantisation(skeleton.config)
+    packed = scheme and f"It is quantised ({scheme}). Use the unquantised model."
+    causal = None if anatomy.kind == "causal" else f"It is not a causal model, but {anatomy.kind}."
+    room = _obstacle(lambda: devices.require_room(checkpoint.name, parameters, precision, place))
+    merging = packed and checkpoint.base and f"{packed} Or give the LoRA as the edit of its base."
+    obstacles = {
+        "load it": (merging or None) if scheme else room,
+        "generate text and judge edits": causal,
+        "score, zero and steer neurons": causal or neurons,
+        "rank by importance, and export": causal or neurons or packed,
+        "train an MQAR adapter": _obstacle(lambda: anatomy.attentions),
+        "use its chat template": _obstacle(lambda: chat_of(tokenizer)),
+    }
+    if obstacles["use its chat template"] is None:
+        obstacles["give it a system prompt"] = _obstacle(lambda: chat_of(tokenizer, system or "Hi"))
+    if info.has_experts:
+        obstacles["compare a pair's experts"] = None
+    return Diagnosis(
+        model=checkpoint.name,
+        base=checkpoint.base.name if checkpoint.base else None,
+        architecture=skeleton.config.model_type,
+        size=size_of(info) if info.neurons else f"{info.layers} attention layers",
+        parameters=parameters,
+        device=" + ".join(map(str, place.devices)),
+        device_reason=place.reason,
+        dtype=str(precision).removeprefix("torch."),
+        dtype_reason=reason,
+        weight_bytes=devices.needed_bytes(parameters, precision),
+        scoring_bytes=info.layers * info.neurons * _SCORING_BYTES_A_NEURON,
+        free_bytes=place.free_bytes,
+        obstacles=obstacles,
+    )
+
+
+def _obstacle(attempt: Callable[[], object]) -> str | None:
+    try:
+        attempt()
+    except FairLensError as error:
+        return str(error)
+    return None

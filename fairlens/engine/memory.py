@@ -1,0 +1,64 @@
+"""Going on with smaller batches when memory runs out."""
+
+import logging
+from collections.abc import Callable, Generator
+from typing import TypeVar
+
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
+
+Step = TypeVar("Step")
+Result = TypeVar("Result")
+
+# By then a batch holds one prompt.
+_LEAST_SHARE = 1 / 128
+_GIGABYTE = 1e9
+
+_logger = logging.getLogger(__name__)
+
+
+def within_memory(
+    model: Model, steps: Callable[[], Generator[Step, None, Result]]
+) -> Generator[Step, None, Result]:
+    """The `steps`, begun again with batches of half the size for as long as they do not fit."""
+    halvings = 0
+    while True:
+        try:
+            return (yield from steps())
+        except (RuntimeError, MemoryError) as error:
+            if not _is_out_of_memory(error):
+                raise
+        from fairlens.engine.devices import release_memory
+
+        memory = model.memory
+        memory.stems.clear()
+        release_memory()
+        # One process cannot begin again while the others go on.
+        if memory.share <= _LEAST_SHARE or model.processes.size > 1:
+            memory.share *= 2**halvings
+            raise FairLensError(_what_would_fit(model))
+        memory.share, halvings = memory.share / 2, halvings + 1
+        _logger.warning("Memory ran out, so the work goes on with batches of half the size.")
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for this only on CUDA."""
+    said = str(error).lower()
+    return isinstance(error, MemoryError) or "out of memory" in said or "allocate memory" in said
+
+
+def _what_would_fit(model: Model) -> str:
+    from fairlens.engine.devices import Placement
+
+    weights = model.weight_bytes / _GIGABYTE
+    free = Placement((model.device,), model.device).free_bytes / _GIGABYTE
+    ways = ["shorten the longest prompt", "choose a smaller model"]
+    if model.info.dtype == "float32":
+        ways.insert(0, f"load the model in bfloat16, which frees {weights / 2:,.1f} GB")
+    if model.info.device == "cuda":
+        ways.insert(0, "spread it with --device auto")
+    return (
+        f"The work does not fit in memory. The weights take {weights:,.1f} GB on "
+        f"{model.info.device}, which leaves {free:,.1f} GB for it. To make it fit, "
+        f"{', '.join(ways[:-1])} or {ways[-1]}."
+    )
