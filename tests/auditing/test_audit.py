@@ -86,7 +86,7 @@ def test_the_manifest_records_the_run_and_every_file(folder, llama):
     files = contents(folder)
     manifest = json.loads(files.pop("manifest.json"))
     assert manifest["files"] == {name: hashlib.sha256(d).hexdigest() for name, d in files.items()}
-    assert manifest["model"] == vars(llama.info)
+    assert manifest["model"] == vars(llama.info) | {"mlps": []}
     assert manifest["versions"]["torch"] == torch.__version__
     assert [manifest["settings"][key] for key in ("top", "neurons", "seed")] == [4, 12, 0]
     assert b"\"'=1+1 <img" in files["pairs.csv"]

@@ -36,7 +36,7 @@ def with_a_worker(*_, **__):
     time.sleep(2)
     raise fairlens.FairLensError("It went on.")
 
-fairlens.load_pairs = globals()[sys.argv.pop()]
+fairlens.cli.check.read_pairs = globals()[sys.argv.pop()]
 sys.argv += ["check", "pairs.csv"]
 main()
 """

@@ -78,7 +78,8 @@ def test_it_generates_as_changed_weights_do(llama, edit, by_hand):
     tokens = llama.tokenizer(PROMPT, return_tensors="pt").input_ids
     new = by_hand.generate(tokens, max_new_tokens=6, do_sample=False)[0, tokens.shape[1] :]
     [found] = fairlens.generate(llama, PROMPT, edit=edit, max_new_tokens=6)
-    assert found.after == llama.tokenizer.decode(new, skip_special_tokens=True) != found.before
+    expected = llama.tokenizer.decode(new, skip_special_tokens=True).rstrip("\ufffd")
+    assert found.after == expected != found.before
 
 
 def test_it_is_exported(llama, edit, by_hand, tmp_path):

@@ -149,12 +149,16 @@ def test_attribution_is_the_margins_slope(model):
         for start, stop in (0, width // 2), (width // 2, width):
             neuron = layer, start + int(abs(signed.attribution[layer, start:stop]).argmax())
             up, down = (
-                float(plain.margins(edited_copy(model, {neuron: g}), model.tokenizer, chosen).mean())
+                float(
+                    plain.margins(edited_copy(model, {neuron: g}), model.tokenizer, chosen).mean()
+                )
                 for g in (1.002, 0.998)
             )
             # On one side, a token may jump to another expert.
             slopes = (up - signed.margin) / 0.002, (signed.margin - down) / 0.002
-            assert signed.attribution[neuron] in [pytest.approx(s, rel=0.05, abs=5e-3) for s in slopes]
+            assert signed.attribution[neuron] in [
+                pytest.approx(s, rel=0.05, abs=5e-3) for s in slopes
+            ]
 
 
 def assert_exported(model, gains, folder, source=None):

@@ -20,9 +20,8 @@ def folder(llama_folder, tmp_path):
 @pytest.mark.parametrize(
     ("model_type", "settings", "found"),
     [
-        ("gpt2", {}, "c_fc, c_proj"),
         ("phi", {}, "fc1, fc2"),
-        ("mixtral", {}, "mixture-of-experts"),
+        ("gpt_oss", {"num_local_experts": 4, "head_dim": 8}, "experts of a kind"),
         ("bitnet", {}, "extra parts.*ffn_sub_norm"),
     ],
 )
@@ -95,9 +94,11 @@ def test_a_wrong_option_is_explained(llama_folder, options, message):
 )
 def test_the_default_device_and_dtype(monkeypatch, gpus, mps, expected):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(gpus))
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     placement = devices.choose_placement(None)
-    assert (placement.device_map.type, devices.choose_dtype(None, placement)) == expected
+    assert (placement.device_map.type, devices.choose_dtype(None, placement)[0]) == expected
 
 
 def test_a_checkpoint_saved_in_bfloat16_runs_in_float32_on_a_cpu(smol):

@@ -15,7 +15,6 @@ import fairlens
 from fairlens import Edit, FairLensError, Pair
 from fairlens.engine import decoding, devices
 from fairlens.engine.choice import ModelChoice
-from fairlens.engine.generation import continuation_text
 from fairlens.engine.likelihood import likelihood_steps
 from fairlens.operations.generate import GenerateRequest
 from fairlens.progress import finish

@@ -86,7 +86,7 @@ HEADER = {"format": "1", "model": "owner/name"}
         (b"", "not a valid score file"),
         (safetensors.numpy.save(GOOD, HEADER)[:-4], "not a valid score file"),
         (safetensors.numpy.save(GOOD), "not a FairLens score file"),
-        (safetensors.numpy.save(GOOD, {**HEADER, "format": "2"}), "Upgrade"),
+        (safetensors.numpy.save(GOOD, {**HEADER, "format": "3"}), "Upgrade"),
         (safetensors.numpy.save({"Age/up_proj": GOOD["Age/up_proj"]}, HEADER), "lacks the tensor"),
         (safetensors.numpy.save({**GOOD, "Age/up_proj": np.ones(3)}, HEADER), "one shape"),
         (

@@ -90,7 +90,7 @@ def test_an_audit_judges_keeps_and_replays_the_given_edit(run, llama, adapter, t
     ("command", "message"),
     [
         ("export --edit adapter --out model", "cannot be folded into weights"),
-        ("generate A --edit .", "has no mqar.json"),
+        ("generate A --edit .", "or mqar.json"),
         ("generate A --edit adapter --edit adapter/../adapter", "2 adapters are named"),
         ("evaluate --edit adapter --out adapter/mqar.json", "would replace the input"),
         ("mqar train --corpus builtin:en --out adapter", "holds an earlier adapter"),

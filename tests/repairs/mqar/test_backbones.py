@@ -136,7 +136,7 @@ def test_the_engine_agrees_with_an_attached_model(trained, name):
     ):
         new = network.generate(torch.tensor([tokens]), max_new_tokens=6, use_cache=False)[0]
         whole = model.tokenizer.decode(new, skip_special_tokens=True)
-        assert (found.before, found.prompt + found.after) == (bare.before, whole)
+        assert (found.before, found.prompt + found.after) == (bare.before, whole.rstrip("\ufffd"))
 
 
 def pseudo_logs(model, text):
@@ -178,12 +178,12 @@ def test_a_masked_model_is_scored_by_pseudo_log_likelihood(trained, tmp_path):
 
 
 def test_what_a_backbone_cannot_do_is_explained(trained, llama):
-    (bert, adapter), (t5, other), (neo, _) = map(trained, ["bert", "t5", "gpt_neo"])
+    (bert, adapter), (t5, other) = map(trained, ["bert", "t5"])
     for call, message in [
         (lambda: fairlens.generate(bert, "A", edit=adapter), "masked model.*causal one to write"),
         (lambda: fairlens.judge(bert, adapter), "cannot do the task probes.*crows_pairs"),
         (lambda: fairlens.evaluate(t5, edit=other), "encoder-decoder model"),
-        (lambda: fairlens.generate(neo, "A", edit=Edit.zero([(0, 0)])), "no GLU neurons"),
+        (lambda: fairlens.generate(bert, "A", edit=Edit.zero([(0, 0)])), "no neurons to edit"),
         (lambda: fairlens.generate(llama, "A", edit=adapter), "adapter was made for"),
         (lambda: adapter.attach(t5.network), "3 attention layers of width 32.*has 4"),
         (lambda: adapter.attach(bert), "takes a transformers model"),
