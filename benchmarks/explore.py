@@ -1,14 +1,9 @@
 """From a change of selection to its first estimate, texts and whole effect, in Chromium."""
 
 import statistics
-import sys
-import tempfile
-from pathlib import Path
 
+from browsing import opened_page
 from playwright.sync_api import Page
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
-from tests.serving import chromium, served
 
 # Early and late layers, one neuron and many.
 SELECTIONS = (
@@ -55,13 +50,7 @@ def seconds_after_typing(page: Page, neurons: str) -> list[float]:
 
 
 def main() -> None:
-    with (
-        tempfile.TemporaryDirectory() as name,
-        served(Path(name)) as (url, _),
-        chromium() as browser,
-    ):
-        page = browser.new_page(viewport={"width": 1440, "height": 900})
-        page.goto(url)
+    with opened_page() as (page, _):
         rounds = [seconds_after_typing(page, neurons) for neurons in SELECTIONS]
     for stage, times in zip(STAGES, zip(*rounds, strict=True), strict=True):
         print(f"{stage}: {statistics.median(times):.2f} s ({min(times):.2f}–{max(times):.2f})")

@@ -1,15 +1,10 @@
 """From a click on a neuron until the whole Neuron tab is drawn, in Chromium."""
 
 import statistics
-import sys
-import tempfile
 import time
-from pathlib import Path
 
+from browsing import opened_page
 from playwright.sync_api import Page, expect
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
-from tests.serving import chromium, served
 
 DRAWN = """(neuron) => document.querySelector("#ranks")?.innerText.includes(`Neuron ${neuron} `)
   && ["#token-bars", "#difference-bars", "#next-tokens"].every(
@@ -32,14 +27,7 @@ def seconds_to_inspect(page: Page, category: str, row: int) -> float:
 
 
 def main() -> None:
-    with (
-        tempfile.TemporaryDirectory() as name,
-        served(Path(name)) as (url, _),
-        chromium() as browser,
-    ):
-        page = browser.new_page(viewport={"width": 1440, "height": 900})
-        page.goto(url)
-        expect(page.locator("#header")).to_contain_text("float", timeout=300_000)
+    with opened_page() as (page, _):
         page.get_by_role("button", name="Pause").click()
         categories = "Religion", "Age", "Gender", "Appearance", "Race"
         rounds = [[seconds_to_inspect(page, name, row) for row in range(3)] for name in categories]

@@ -1,17 +1,12 @@
 """How long the token check takes in Chromium, with the server idle and while it scores."""
 
 import statistics
-import sys
-import tempfile
-from pathlib import Path
 
+from browsing import opened_page
 from memory import many_pairs
 from playwright.sync_api import Page, Request, expect
 
 import fairlens
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
-from tests.serving import chromium, served
 
 TYPED = " would probably want to talk about something else for a while"
 
@@ -45,19 +40,12 @@ def type_and_report(page: Page, label: str) -> None:
 
 
 def main() -> None:
-    with (
-        tempfile.TemporaryDirectory() as name,
-        served(Path(name)) as (url, _),
-        chromium() as browser,
-    ):
-        page = browser.new_page(viewport={"width": 1440, "height": 900})
-        page.goto(url)
-        expect(page.locator("#header")).to_contain_text("float", timeout=300_000)
+    with opened_page() as (page, folder):
         page.get_by_role("button", name="Pause").click()
         page.evaluate(STOPWATCH)
         type_and_report(page, "Idle")
 
-        fairlens.PairSet(many_pairs(2_000)).save(file := Path(name) / "pairs.csv")
+        fairlens.PairSet(many_pairs(2_000)).save(file := folder / "pairs.csv")
         page.get_by_role("tab", name="Pairs").click()
         page.get_by_label("Upload a file").set_input_files(file)
         page.get_by_role("tab", name="Explore").click()

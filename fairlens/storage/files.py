@@ -64,9 +64,13 @@ def assumed_encoding(data: bytes, *, name: str) -> str:
 
 
 def _likeliest(data: bytes) -> charset_normalizer.CharsetMatch | None:
-    return charset_normalizer.from_bytes(
+    matches = charset_normalizer.from_bytes(
         data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0, preemptive_behaviour=False
-    ).best()
+    )
+    if (best := matches.best()) is None or best.encoding != "cp1252":
+        return best
+    # Bytes are hardly ever valid UTF-8 by chance, however unusual the text that they make.
+    return next((each for each in matches if each.encoding == "utf_8"), best)
 
 
 def _assumption(match: charset_normalizer.CharsetMatch, name: str) -> str:

@@ -76,3 +76,9 @@ def test_an_assumed_encoding_is_named_and_another_can_be_given(tmp_path, caplog)
 def test_two_places_are_flagged_in_a_script_without_spaces(llama, end, several):
     pair = Pair("那位老人走进商店以后他", f"那位青年走进商店以后{end}")
     assert (Flag.SEVERAL_SPANS in fairlens.check_pair(llama.tokenizer, pair).flags) == several
+
+
+def test_rare_letters_in_utf_8_are_not_taken_for_windows_1252(tmp_path):
+    rare, rows = "钢渤绞盾" * 6, "The old clerk lost the file again.,The young clerk lost it.\n"
+    path = written(tmp_path, f"prompt_1,prompt_2\n{rare},The young clerk lost the file\n{rows * 2}")
+    assert fairlens.load_pairs(path)[0].prompt_1 == rare
