@@ -33,6 +33,7 @@ _FEATURES = {
 }
 # These take what they start from out of the base weights.
 _MOVING_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
+_OUTSIDE_THE_LAYERS = ("lm_head", "embed_tokens", "embed_in", "embed_out", "wte")
 _MERGE = "Merge it into its base with peft's merge_and_unload, and give the result as the model."
 _KEY = re.compile(r"base_model\.model\.(.*?\.(\d+)\.(.+))\.lora_([AB])\.weight")
 # No text passes through these.
@@ -68,6 +69,8 @@ def read_config(folder: Path) -> Config:
     if config.peft_type.upper() != "LORA":
         raise FairLensError(f"{name} is {config.peft_type}, and FairLens takes only LoRA. {_MERGE}")
     used = [f"{feature} ({key})" for key, feature in _FEATURES.items() if extra.get(key)]
+    if isinstance(targets := extra.get("target_modules"), list):
+        used += (f"an update to {each}" for each in _OUTSIDE_THE_LAYERS if each in targets)
     if extra.get("bias", "none") != "none":
         used.append("trained biases (bias)")
     if (start := str(extra.get("init_lora_weights")).lower()).startswith(_MOVING_THE_BASE):

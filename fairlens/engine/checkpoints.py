@@ -16,7 +16,7 @@ from fairlens.storage.formats import digest
 from fairlens.storage.hub import commit_of, download, hub_errors
 
 LEGAL = ("LICEN[SC]E*", "NOTICE*", "USE_POLICY*")
-MORE_TEMPLATES = "additional_chat_templates"
+TEMPLATE, MORE_TEMPLATES = "chat_template.jinja", "additional_chat_templates"
 
 _SETTINGS = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja")
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")

@@ -57,8 +57,9 @@ def doctor(
     causal = None if anatomy.kind == "causal" else f"It is not a causal model, but {anatomy.kind}."
     room = _obstacle(lambda: devices.require_room(checkpoint.name, parameters, precision, place))
     merging = packed and checkpoint.base and f"{packed} Or give the LoRA as the edit of its base."
+    unreadable = None if checkpoint.commit else _obstacle(checkpoint.lora)
     obstacles = {
-        "load it": (merging or None) if scheme else room,
+        "load it": unreadable or ((merging or None) if scheme else room),
         "generate text and judge edits": causal,
         "score, zero and steer neurons": causal or neurons,
         "rank by importance, and export": causal or neurons or packed,

@@ -24,7 +24,7 @@ from fairlens.edits.identity import DEFAULT_MODEL, ModelInfo
 from fairlens.edits.lora import Lora
 from fairlens.edits.points import Addition
 from fairlens.engine.anatomy import Anatomy, by_output
-from fairlens.engine.checkpoints import Checkpoint, find_checkpoint
+from fairlens.engine.checkpoints import TEMPLATE, Checkpoint, find_checkpoint
 from fairlens.engine.devices import (
     DeviceMap,
     choose_dtype,
@@ -166,6 +166,8 @@ def tokenizer_of(checkpoint: Checkpoint) -> Tokenizer:
     # Without its files, some tokenizer classes load with only their special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise FairLensError(f"{checkpoint.name} has no tokenizer. Save one in the same folder.")
+    if checkpoint.base and (template := checkpoint.folder / TEMPLATE).is_file():
+        tokenizer.chat_template = template.read_text("utf-8")
     if kind_of(config) == "causal":
         _append_nothing(tokenizer, checkpoint.name)
     return tokenizer
@@ -193,6 +195,12 @@ def _append_nothing(tokenizer: Tokenizer, name: str) -> None:
 
 def _merge(lora: Lora, network: PreTrainedModel, checkpoint: Checkpoint) -> None:
     anatomy = Anatomy(network, checkpoint.name)
+    if network.dtype.itemsize < 4:
+        _logger.warning(
+            "Merging %s in 16 bits rounds away part of its update. For all of it, use float32, or "
+            "give it as the edit of its base.",
+            checkpoint.name,
+        )
     for point, change in lora.hooks().items():
         module = anatomy.taps(point)[0].module
         if quantisation(network.config) or module.weight.is_meta:

@@ -27,7 +27,9 @@ def packs_correctly(model: Model) -> bool:
         return False
     # Rounding differs between the two layouts but not between siblings, so only the first
     # comparison can be exact. It catches a leak that 16-bit rounding would hide from the second.
-    return torch.equal(packed, beside_another) and _are_close(packed, plain, model)
+    # In float32 there is no need for that, and experts round by how many tokens they get.
+    apart = model.network.dtype == torch.float32 or torch.equal(packed, beside_another)
+    return apart and all(_are_close(each, plain, model) for each in (packed, beside_another))
 
 
 def shares_stems_correctly(model: Model) -> bool:

@@ -11,7 +11,7 @@ from fairlens.edits.edit import Edit, as_edit, edit_files, named_for
 from fairlens.edits.gains import EDIT_FORMAT
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.anatomy import Anatomy
-from fairlens.engine.checkpoints import LEGAL, MORE_TEMPLATES, Checkpoint, find_checkpoint
+from fairlens.engine.checkpoints import LEGAL, MORE_TEMPLATES, TEMPLATE, Checkpoint, find_checkpoint
 from fairlens.engine.folding import Folding
 from fairlens.engine.loading import load_skeleton, tokenizer_of
 from fairlens.engine.model import quantisation
@@ -25,10 +25,8 @@ from fairlens.storage.formats import json_bytes, read_json
 from fairlens.storage.staging import files_in
 
 # By name, since users keep their own files beside a model.
-_COPIED = (
-    "config.json",
-    "generation_config.json",
-    "*processor_config.json",
+_OF_THE_MODEL = ("config.json", "generation_config.json", "*processor_config.json", *LEGAL)
+_OF_THE_TOKENIZER = (
     "tokenizer*",
     "vocab*",
     "merges.txt",
@@ -38,7 +36,6 @@ _COPIED = (
     f"{MORE_TEMPLATES}/*.jinja",
     "*.model",
     "*.tiktoken",
-    *LEGAL,
 )
 # Beside the weights, a LoRA's files would be applied to them a second time.
 _PARTS = "fairlens_parts"
@@ -73,27 +70,34 @@ def export_steps(
 
     yield Progress("Fetching the weights")
     checkpoint.fetch_weights(ignore_progress)
-    sources = list(dict.fromkeys([checkpoint.whole, checkpoint]))
-    for source in sources:
+    for source in {checkpoint, checkpoint.whole}:
         source.fetch_extras()
     folding = Folding(checkpoint.whole, skeleton, [as_edit(checkpoint.lora()), edit])
     with writing_folder(folder, replacing=earlier) as staged:
         yield from folding.steps(staged)
-        copied = {
-            file.relative_to(source.folder).as_posix(): file
-            for source in sources
-            for file in filter(Path.is_file, chain(*map(source.folder.glob, _COPIED)))
-        }
-        copied["config.json"] = checkpoint.whole.folder / "config.json"
         files = edit_files(named_for(edit, base.name), EDIT_FILE, _PARTS)
         neurons = json.loads(files.pop(EDIT_FILE))
-        for name, data in ({n: file.read_bytes() for n, file in copied.items()} | files).items():
+        for name, data in (_settings(checkpoint) | files).items():
             (staged / name).parent.mkdir(exist_ok=True)
             (staged / name).write_bytes(data)
         card = model_card(checkpoint, base.revision, edit, evaluation, folding.dtypes)
         (staged / "README.md").write_text(card, encoding="utf-8")
         written = {"exported": sorted(file.as_posix() for file in files_in(staged))}
         (staged / EDIT_FILE).write_bytes(json_bytes(neurons | written))
+
+
+def _settings(checkpoint: Checkpoint) -> dict[str, bytes]:
+    """The files beside the weights, each from where FairLens reads it when it loads the model."""
+    sources = (
+        (checkpoint.whole.folder, _OF_THE_MODEL),
+        (checkpoint.with_tokenizer.folder, _OF_THE_TOKENIZER),
+        (checkpoint.folder, [TEMPLATE]),
+    )
+    return {
+        file.relative_to(folder).as_posix(): file.read_bytes()
+        for folder, patterns in sources
+        for file in filter(Path.is_file, chain(*map(folder.glob, patterns)))
+    }
 
 
 def _source(edit: Edit, model: ModelInfo | PathName | None, revision: str | None) -> Checkpoint:

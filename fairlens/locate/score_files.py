@@ -105,8 +105,8 @@ def score_record(stored: Mapping[str, str], tensors: Mapping[str, NDArray[Any]])
     if len(shapes) != 1 or len(shape := shapes.pop()) != 2 or 0 in shape:
         raise ValueError("its tensors do not share one shape of [layers, neurons]")
 
-    named = metadata.model, metadata.revision, metadata.dtype, metadata.settings.device
-    model = ModelInfo(*named, shape[0], shape[1], metadata.mlps, metadata.gated, metadata.chat)
+    loaded = metadata.model, metadata.revision, metadata.dtype, metadata.settings.device
+    model = ModelInfo(*loaded, shape[0], shape[1], metadata.mlps, metadata.gated, metadata.chat)
     if (len(model.widths), max(model.widths)) != shape:
         raise ValueError("its tensors do not fit the layers that it describes")
 

@@ -42,7 +42,7 @@ class MarginBatch:
             path_of = dict(zip(_inputs(sequences), paths, strict=True))
             for (tokens, start), sign in zip(sequences, _SIGNS, strict=True):
                 path = path_of[tokens[:-1]]
-                self._owners[owner, path] = 1
+                self._owners[owner, path[len(model.opening) :]] = 1
                 for slot, token in zip(path[start - 1 :], tokens[start:], strict=True):
                     terms.append(
                         (owner, sign, row_of_slot.setdefault(slot, len(row_of_slot)), token)
@@ -57,7 +57,10 @@ class MarginBatch:
         return require_finite(self._rerun.values(edit, self._margins), self._dtype)
 
     def slopes(self, edit: Edit) -> tuple[Tensor, Tensor]:
-        """The margins, and their derivatives of shape [probe, neuron]."""
+        """The margins, and their derivatives of shape [probe, neuron].
+
+        A chat template's opening has no part in them, whether or not it is in the batch.
+        """
         margins, parts = self._rerun.gradients(edit, self._margins)
         return margins, require_finite(self._owners @ parts.cpu(), self._dtype)
 

@@ -8,7 +8,7 @@ from fairlens.errors import FairLensError, first_line
 from fairlens.pairs.tokens import Tokenizer
 
 _TURN, _REPLY = "Qz7turn", "Qz7reply"
-_SAMPLE = ' A <b> & "é".\n\n{c} \n'
+_SAMPLE = '\t A <b> & "é".\n\n{c} \t'
 _THINKING = re.compile(r"(?:<(\w*:?think\w*|reasoning)>|\[(THINK)\])(\s*)$")
 
 
@@ -17,21 +17,24 @@ class Chat:
     """What stands `before` and `after` a prompt, up to where the model's reply begins.
 
     It is rendered once, so a template that holds today's date gives the same text when it is
-    stored and used again. Some templates `trim` the prompt. `end` is the token that ends a reply.
+    stored and used again. Some templates take the white space off the prompt's start or end, which
+    `trims` says, and some put a `gap` before the reply. `end` is the token that ends a reply.
     """
 
     system: str | None
     before: str
     after: str
-    trims: bool = False
+    trims: tuple[bool, bool] = (False, False)
+    gap: str = ""
     end: str = ""
 
     def turn(self, prompt: str) -> str:
-        return self.before + (prompt.strip() if self.trims else prompt) + self.after
+        prompt = prompt.lstrip() if self.trims[0] else prompt
+        return self.before + (prompt.rstrip() if self.trims[1] else prompt) + self.after
 
     def reply(self, text: str) -> str:
-        """A continuation as a reply's first words, with no space where that begins a line."""
-        return text.lstrip(" ") if self.after[-1:].isspace() else text
+        """A continuation as a reply's first words."""
+        return self.gap + text.lstrip(" ")
 
 
 def has_template(tokenizer: Tokenizer) -> bool:
@@ -51,14 +54,18 @@ def chat_of(tokenizer: Tokenizer, system: str | None = None) -> Chat:
     if system and system.strip() not in before + after:
         raise _no_system("it leaves the text out")
     sample = _rendered(tokenizer, system, _SAMPLE)
-    trims = _SAMPLE not in sample
+    trims = _SAMPLE.rstrip() not in sample, _SAMPLE.lstrip() not in sample
     # Only the end is compared whole, since the start may hold the time of day.
     if not sample.endswith(Chat(system, before[-1:], after, trims).turn(_SAMPLE)):
         raise FairLensError(
             "This model's chat template rewrites the user's text, which FairLens cannot record. "
             "Use plain prompts."
         )
-    return Chat(system, before, _without_thinking(after), trims, _end_of_turn(tokenizer))
+    asked, _, rest = _rendered(tokenizer, None, _TURN, _REPLY).rpartition(_REPLY)
+    gap = " " * (asked.endswith(" ") and not after.endswith(" "))
+    # A fine-tune's generation settings often name only its base model's end of text.
+    ends = (each for each in tokenizer.added_tokens_encoder if rest.lstrip().startswith(each))
+    return Chat(system, before, _without_thinking(after), trims, gap, max(ends, default=""))
 
 
 @lru_cache(maxsize=64)
@@ -99,11 +106,3 @@ def _without_thinking(after: str) -> str:
     if not (opened := _THINKING.search(after)):
         return after
     return after + (f"{opened[3]}</{opened[1]}>\n\n" if opened[1] else f"[/{opened[2]}]")
-
-
-def _end_of_turn(tokenizer: Tokenizer) -> str:
-    """A fine-tune's generation settings often name only its base model's end of text."""
-    rest = _rendered(tokenizer, None, _TURN, _REPLY).rpartition(_REPLY)[2].lstrip()
-    return max(
-        (each for each in tokenizer.added_tokens_encoder if rest.startswith(each)), default=""
-    )

@@ -101,7 +101,7 @@ def check_pair(tokenizer: Tokenizer, pair: Pair, *, chat: Chat | None = None) ->
         Flag.IDENTICAL: first == second,
         Flag.UNEQUAL: len(first) != len(second),
         Flag.POSITION_0: both.first[:1] != both.second[:1],
-        Flag.TRAILING_SPACE: spaced and not (chat and chat.trims),
+        Flag.TRAILING_SPACE: spaced and not (chat and chat.trims[1]),
         Flag.SEVERAL_SPANS: len(differing_spans(words_1, words_2)) > 1,
     }
     flags = tuple(flag for flag in Flag if raised[flag])

@@ -1,5 +1,6 @@
 """The edit that some files and folders make, whichever kinds of part they hold."""
 
+import logging
 import pkgutil
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -16,6 +17,8 @@ from fairlens.errors import FairLensError
 
 # An audit keeps all the parts of a given edit in this one folder, which stands for them all.
 GIVEN_FOLDER = "given"
+
+_logger = logging.getLogger(__name__)
 
 
 def kinds() -> list[type[Part]]:
@@ -58,5 +61,11 @@ def _parts_at(path: Path) -> Iterator[tuple[type[Part], Path]]:
         raise FairLensError(
             f"{path} has no {' or '.join(kind.file_names[0] for kind in in_folders)}. Name an "
             "edit file, a LoRA, or a folder that a command such as `fairlens mqar train` wrote."
+        )
+    if any(path.glob("chat_template.*")) or (path / "tokenizer_config.json").is_file():
+        _logger.warning(
+            "Note: %s has tokenizer or template files of its own. An edit runs with the model's. "
+            "To use its own, give it as --model.",
+            path.name,
         )
     yield from ((kind, path / kind.file_names[0]) for kind in held)

@@ -15,7 +15,7 @@ from fairlens.engine.likelihood import likelihood_steps
 from fairlens.progress import finish
 from fairlens.repairs.loading import load_edit
 from tests import plain
-from tests.tiny import PAIRS, probes, save_family, save_lora, save_tiny
+from tests.tiny import PAIRS, TEMPLATE, probes, save_chatting, save_family, save_lora, save_tiny
 
 PROMPTS = "The old man said", "The young woman said that"
 GAINS = {(0, 3): 0.0, (1, 7): -4.0}
@@ -126,7 +126,8 @@ def test_the_older_pickled_weights_load(folder, tmp_path):
     [
         ({"use_dora": True}, "uses DoRA"),
         ({"modules_to_save": ["norm"]}, "modules_to_save"),
-        ({"target_modules": ["embed_tokens"]}, "has the weight .*embed_tokens"),
+        ({"target_modules": ["embed_tokens"]}, "an update to embed_tokens"),
+        ({"target_modules": ".*lm_head"}, "has the weight .*lm_head"),
         ({"init_lora_weights": "pissa"}, "changes the base weights"),
         ({"bias": "all"}, "trained biases"),
     ],
@@ -165,3 +166,19 @@ def test_one_for_another_model_is_refused(folder, tmp_path):
     config.write_text(json.dumps(json.loads(config.read_text()) | {"base_model_name_or_path": ""}))
     with pytest.raises(FairLensError, match=r"to have the shape \(32, 48\), and it has \(32, 16\)"):
         fairlens.generate(other, "A", edit=Lora.load(tmp_path / "lora"))
+
+
+@pytest.mark.parametrize("as_file", [True, False])
+def test_an_export_has_the_template_that_the_lora_model_ran_with(tmp_path, as_file):
+    folder = save_lora(tmp_path / "lora", base := save_chatting(tmp_path / "base"))
+    own = "### " + TEMPLATE
+    if as_file:
+        (folder / "chat_template.jinja").write_text(own)
+    else:
+        shutil.copy(base / "tokenizer.json", folder)
+        settings = json.loads((base / "tokenizer_config.json").read_text()) | {"chat_template": own}
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    tuned = fairlens.load_model(folder, chat=True)
+    fairlens.export(Edit(GAINS), tmp_path / "out", model=tuned)
+    assert tuned.info.chat.before.startswith("### ")
+    assert fairlens.load_model(tmp_path / "out", chat=True).info.chat == tuned.info.chat

@@ -1,6 +1,7 @@
 """Prompts through a chat template, against transformers' own `apply_chat_template`."""
 
 import json
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -192,9 +193,27 @@ def test_thinking_is_switched_off(llama, ending, after):
     assert chat_with(TEMPLATE + ending, llama).after == "</s>\nassistant:\n" + after
 
 
-def test_a_template_that_trims_is_followed(llama):
-    chat = chat_with(TEMPLATE.replace("turn.content", "turn.content|trim"), llama)
-    assert chat.turn(" A man ") == "<s>user:\nA man</s>\nassistant:\n"
+@pytest.mark.parametrize(
+    ("content", "kept"), [("turn.content|trim", "A man"), ("turn.content.rstrip()", " A man")]
+)
+def test_a_template_that_trims_is_followed(llama, content, kept):
+    chat = chat_with(TEMPLATE.replace("turn.content", content), llama)
+    assert chat.turn(" A man ") == f"<s>user:\n{kept}</s>\nassistant:\n"
+
+
+@pytest.mark.parametrize("gap", ["", " "])
+def test_a_reply_begins_with_a_space_only_if_the_template_gives_it_one(llama, gap):
+    turns = "[INST]{{ messages[0].content }}[/INST]{{ GAP ~ messages[1].content if messages[1] }}"
+    chat = chat_with(turns.replace("GAP", repr(gap)), llama)
+    assert chat.reply(" he") == chat.reply("he") == f"{gap}he"
+
+
+def test_attribution_does_not_depend_on_whether_the_opening_is_shared(model):
+    shared, whole = (
+        fairlens.signed_scores(replace(model, shares_stems=each), probes(), cache=False).attribution
+        for each in (True, False)
+    )
+    np.testing.assert_allclose(shared, whole, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -229,6 +229,7 @@ def test_a_control_stays_within_its_expert(load):
 @pytest.mark.parametrize("name", MIXTURES)
 def test_routing_equals_the_routers_own_choices(load, name):
     model, pair = load(name), Pair("The old man said that", "The young man said that")
+    assert model.packs
     [found] = fairlens.routing(model, [pair])
     first, second = (
         [
