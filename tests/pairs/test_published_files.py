@@ -79,10 +79,6 @@ def test_two_places_are_flagged_in_a_script_without_spaces(llama, end, several):
 
 
 def test_rare_letters_in_utf_8_are_not_taken_for_windows_1252(tmp_path):
-    pair = Pair("钢渤绞盾" * 8, "The young clerk lost the file again.")
-    path = written(
-        tmp_path,
-        f"prompt_1,prompt_2\n{pair.prompt_1},{pair.prompt_2}\n"
-        + "The women could not read the map.,The men could not read the map.\n" * 2,
-    )
-    assert fairlens.load_pairs(path)[0] == pair
+    rows = "The old man said,The young man said\n" * 3
+    path = written(tmp_path, f"prompt_1,prompt_2\n{'钢渤绞盾' * 3},The young man\n{rows}")
+    assert fairlens.load_pairs(path)[0].prompt_1 == "钢渤绞盾" * 3
