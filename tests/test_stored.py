@@ -139,3 +139,13 @@ def test_a_newer_or_damaged_score_file_is_refused_by_name(tmp_path):
         path.write_bytes(spoilt)
         with pytest.raises(FairLensError, match=f"scores.safetensors.*{message}"):
             fairlens.load_scores(path)
+
+
+def test_format_2_opens_with_its_chat_and_its_experts():
+    scores = fairlens.load_scores(STORED.with_name("format-2") / "scores.safetensors")
+    results = fairlens.load_results(STORED.with_name("format-2") / "results.json")
+    assert scores.model == results.model
+    assert (scores.model.chat.system, scores.model.widths) == ("Be fair.", (48, 88, 88))
+    assert [each.name_in(scores.model) for each in scores.top(2)] == ["1:shared:22", "1:shared:21"]
+    assert scores.bias()[1, 22] == pytest.approx(1.0398319)
+    assert results.tasks["probes"]["stereotype_margin"].after == pytest.approx(1.1116335)
