@@ -18,7 +18,9 @@ def pytest_collection_modifyitems(items):
     def shared(item):
         if "lasting_cache" in item.fixturenames:
             return "default-model"
-        return "page" if "pages_cache" in item.fixturenames else None
+        if "pages_cache" in item.fixturenames:
+            return "page" if "server" in item.fixturenames else "page-without-a-browser"
+        return None
 
     items.sort(key=lambda item: shared(item) or "rest")
     for item in items:
