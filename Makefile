@@ -11,9 +11,9 @@ install-dev: .venv/.dev
 run: install
 	$(BIN)/fairlens serve $(ARGS)
 
-# Three workers of one thread each keep two cores busy, since the browser's tests mostly wait.
+# Two workers of one thread each beat one of two. With three, a server's model gets too few turns.
 test: .venv/.dev .venv/.browser
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

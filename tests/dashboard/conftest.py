@@ -55,10 +55,10 @@ def published(tmp_path_factory):
     return root
 
 
-@pytest.fixture(autouse=True)
-def paper(published, monkeypatch):
-    with repository(published) as address:
-        monkeypatch.setenv("FAIRLENS_PAPER_URL", address)
+@pytest.fixture(scope="package", autouse=True)
+def paper(published):
+    with repository(published) as address, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FAIRLENS_PAPER_URL", address)
         yield
 
 

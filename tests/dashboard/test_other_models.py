@@ -37,6 +37,7 @@ class TestChat:
         page, system = tab, "Be <b>fair</b>"
         PairSet(PAIRS).save(tmp_path / "mine.csv")
         page.goto(server.address)
+        expect(page.locator("#model-name")).to_contain_text("plain prompts")
         upload_pairs(page, tmp_path / "mine.csv")
         open_tab(page, "Explore")
         expect(page.locator("#model-status")).to_contain_text("This model has a chat template")

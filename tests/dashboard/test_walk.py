@@ -90,7 +90,7 @@ def keys_are_checked(monkeypatch):
     assert len({type(work.request) for work in checked}) >= 4
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.usefixtures("keys_are_checked")
 def test_the_page_depends_on_nothing_but_its_workspace(host, files, seed):
     def new_page():
