@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fairlens.auditing.audit import Audit as Audit
     from fairlens.edits.edit import Edit as Edit
     from fairlens.edits.lora import Lora as Lora
+    from fairlens.edits.neurons import Head as Head
     from fairlens.edits.neurons import Neuron as Neuron
     from fairlens.engine.continuations import Generation as Generation
     from fairlens.engine.diagnosis import Diagnosis as Diagnosis
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from fairlens.evaluation.verdict import Thresholds as Thresholds
     from fairlens.evaluation.verdict import Verdict as Verdict
     from fairlens.locate.analysis import analyse as analyse
+    from fairlens.locate.effects import Trace as Trace
     from fairlens.locate.published import import_scores as import_scores
     from fairlens.locate.routing import Routing as Routing
     from fairlens.locate.scores import Scores as Scores
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
     from fairlens.operations.score import score as score
     from fairlens.operations.signed import signed_scores as signed_scores
     from fairlens.operations.steer import steer as steer
+    from fairlens.operations.trace import trace as trace
     from fairlens.pairs.checking import TokenCheck as TokenCheck
     from fairlens.pairs.checking import check_pair as check_pair
     from fairlens.pairs.pair import Pair as Pair
@@ -61,7 +64,7 @@ _NAMES = {
     "auditing.audit": "Audit",
     "edits.edit": "Edit",
     "edits.lora": "Lora",
-    "edits.neurons": "Neuron",
+    "edits.neurons": "Head Neuron",
     "engine.continuations": "Generation",
     "engine.diagnosis": "Diagnosis doctor",
     "engine.loading": "load_model",
@@ -70,6 +73,7 @@ _NAMES = {
     "evaluation.results": "Evaluation Sweep load_results",
     "evaluation.verdict": "Thresholds Verdict",
     "locate.analysis": "analyse",
+    "locate.effects": "Trace",
     "locate.published": "import_scores",
     "locate.routing": "Routing",
     "locate.scores": "Scores load_scores",
@@ -85,6 +89,7 @@ _NAMES = {
     "operations.score": "score",
     "operations.signed": "signed_scores",
     "operations.steer": "steer",
+    "operations.trace": "trace",
     "pairs.checking": "TokenCheck check_pair",
     "pairs.pair": "Pair PairSet",
     "pairs.probes": "load_probes",

@@ -41,3 +41,8 @@ def needing_packages(work: str) -> Iterator[None]:
         if explained := missing_package(error, work):
             raise explained from error
         raise
+
+
+def require_seed(seed: int) -> None:
+    if not (isinstance(seed, int) and 0 <= seed < 2**32):
+        raise FairLensError(f"The seed is {seed!r}. Use a whole number from 0 to {2**32 - 1:,}.")

@@ -10,6 +10,8 @@ from pydantic_core import to_jsonable_python
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.display import value_text
 from fairlens.evaluation.results import Evaluation
+from fairlens.locate.effect_files import trace_tensors
+from fairlens.locate.effects import Trace
 from fairlens.locate.ranking import Grid
 from fairlens.locate.scores import Scores, category_scores
 
@@ -69,6 +71,21 @@ def check_scores(stored: Scores, fresh: Scores, tolerance: float) -> Check:
     return Check(name, True)
 
 
+def check_trace(name: str, stored: Trace, fresh: Trace, tolerance: float) -> Check:
+    """Rounding reorders near ties, so what a ranking's top removes is allowed more room."""
+    before, after = map(trace_tensors, (stored, fresh))
+    for part in before | after:
+        old, new = (each.get(part, np.zeros(1, np.float32)) for each in (before, after))
+        if old.shape != new.shape or (abs(old - new) > tolerance * abs(old).max(initial=0)).any():
+            return Check(name, False, f"{part} differs")
+    was, now = map(_shares, (stored, fresh))
+    for place in was | now:
+        if abs(was.get(place, np.inf) - now.get(place, -np.inf)) > _SAME_EFFECT:
+            shares = (_shown(each.get(place)) for each in (was, now))
+            return Check(name, False, "{} was {} and is now {}".format(place, *shares))
+    return check_values(name, (stored.gap, stored.keep), (fresh.gap, fresh.keep), tolerance)
+
+
 def check_edit(name: str, stored: Edit, fresh: Edit, tolerance: float) -> Check:
     old, new = ({f"neuron {n}": gain for n, gain in e.gains.items()} for e in (stored, fresh))
     return check_values(name, old, new, tolerance)
@@ -101,6 +118,13 @@ def _grids(scores: Scores, category: str) -> dict[str, Grid]:
     found = category_scores(scores, category)
     grids = {str(site): grid for site, grid in found.bias.items()}
     return grids | ({} if found.control is None else {"control": found.control})
+
+
+def _shares(trace: Trace) -> dict[str, float]:
+    """None for a gap near 0, of which any share would be noise."""
+    proof = trace.proof
+    points = proof.curve if proof and proof.shows_a_gap else ()
+    return {f"the share that {p.count} remove ({p.by})": p.removed or 0 for p in points}
 
 
 def _leaves(value: object, place: str = "") -> Iterator[tuple[str, object]]:

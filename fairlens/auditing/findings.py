@@ -8,6 +8,7 @@ from fairlens.auditing.scope import Scope
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.evaluation.results import Evaluation
+from fairlens.locate.effects import Trace
 from fairlens.locate.scores import Scores
 
 ZEROING, STEERING, GIVEN = "zeroing", "steering", "given"
@@ -49,6 +50,8 @@ class Finding:
     notes: tuple[str, ...]
     # In a replay, `evaluations` judge the stored edits, and this a new fit that differs.
     refit: Evaluation | None = None
+    # The trace, or why there is none.
+    trace: Trace | str = ""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

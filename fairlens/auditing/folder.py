@@ -7,6 +7,7 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -84,10 +85,11 @@ def replaceable_files(
         old = load_manifest(folder)
     stored = {name: old.files[name] for name in (names.PAIRS, names.PROBES) if name in old.files}
     given = {name: old.files[name] for name in old.files if name.startswith(GIVEN_FOLDER)}
+    traced = replace(old.settings, trace=True)
     differences = {
         "of other pairs": stored != _hashes(_inputs(scope)),
         "of another edit": given != _hashes(_given(scope, old.model)),
-        "with other settings": old.settings != scope.settings,
+        "with other settings": scope.settings not in (old.settings, traced),
         "of another model": model not in (None, old.model),
         "whose files have been changed": any((folder / n).exists() for n in old.faults(folder)),
     }

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter, field_validator
 
 from fairlens.auditing.findings import Measured
 from fairlens.auditing.scope import AuditSettings
@@ -49,6 +49,11 @@ class Manifest(BaseModel):
     sources: Sources
     files: Annotated[dict[_FileName, str], Field(min_length=1)]
     categories: Annotated[dict[str, Category], Field(min_length=1)]
+
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _untraced_unless_said(cls, settings: object) -> object:
+        return {"trace": False} | settings if isinstance(settings, dict) else settings
 
     def faults(self, folder: Path) -> dict[str, str]:
         """The files that are not as they were written, each with what is wrong."""

@@ -11,6 +11,7 @@ from fairlens.auditing.agreement import (
     check_edit,
     check_refit,
     check_scores,
+    check_trace,
     check_values,
     figures_of,
 )
@@ -23,7 +24,8 @@ from fairlens.edits.identity import ModelInfo
 from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError
 from fairlens.evaluation.results import Evaluation, load_results
-from fairlens.locate.scores import load_scores
+from fairlens.locate.effects import Trace
+from fairlens.locate.scores import load_scores, trace_in
 from fairlens.pairs.chat import Chat
 from fairlens.pairs.pair import PairSet
 from fairlens.pairs.records import MAX_FILE_BYTES, read_pair_file
@@ -152,6 +154,11 @@ class StoredAudit:
         yield check_values(f"{name}: test data", old.inputs, new.inputs, 0)
         before, after = ({"lean": each.lean, "divergence": each.divergence} for each in (old, new))
         yield check_values(f"{name}: behaviour", before, after, tolerance)
+        traces = self._scores and trace_in(self._scores, name), finding.trace
+        if isinstance(traces[0], Trace) and isinstance(traces[1], Trace):
+            yield check_trace(f"{name}: trace", traces[0], traces[1], tolerance)
+        elif any(isinstance(each, Trace) for each in traces):
+            yield _lost(f"{name}: trace")
         for method in category.trials | dict.fromkeys(finding.edits):
             label, edit = f"{name}: {method}", self.edits[name].get(method)
             results = self._results.get((name, method))

@@ -18,15 +18,21 @@ from fairlens.edits.edit import NO_EDIT
 from fairlens.engine.continuations import Generation
 from fairlens.evaluation.display import sources_of
 from fairlens.figures.markup import templates
+from fairlens.figures.proof import proof_lines
 from fairlens.locate.evidence import weigh
 from fairlens.locate.ranking import mean_of
 from fairlens.locate.scores import Scores, control_of, split_left_out
+from fairlens.locate.tracing import wording
+from fairlens.locate.tracing.units import top_units
 
 
 def report_html(audit: AuditRecord, manifest: Manifest) -> str:
     environment = templates("report")
     environment.globals |= {
         "charts": charts,
+        "tracing": wording,
+        "proof_lines": proof_lines,
+        "top_units": top_units,
         "Generation": Generation,
         "sources_of": sources_of,
         "methods": audit._methods,

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args
 
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.errors import FairLensError
@@ -27,10 +27,12 @@ DEFAULT_TOP = 20
 DEFAULT_LIMIT = 200
 MAX_CATEGORIES = 20
 
+ZeroBy = Literal["bias", "effect", "selective"]
+
 
 @dataclass(frozen=True)
 class AuditSettings:
-    """`top` neurons are zeroed, and up to `neurons` steered. `tasks` are benchmarks."""
+    """The `top` neurons `by` a ranking are zeroed, and up to `neurons` steered."""
 
     unequal: Unequal = "skip"
     top: int = DEFAULT_TOP
@@ -40,6 +42,8 @@ class AuditSettings:
     limit: int | None = DEFAULT_LIMIT
     seed: int = 0
     thresholds: Thresholds = field(default_factory=Thresholds)
+    by: ZeroBy = "bias"
+    trace: bool = True
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,10 @@ class Scope:
             raise FairLensError(f"Cannot zero the top {settings.top!r} neurons. Ask for 1 or more.")
         if settings.unequal not in get_args(Unequal):
             raise FairLensError(f"unequal is {settings.unequal!r}. Use skip or align.")
+        if settings.by not in get_args(ZeroBy):
+            raise FairLensError(f"by is {settings.by!r}. Use {', '.join(get_args(ZeroBy))}.")
+        if settings.by != "bias" and not settings.trace:
+            raise FairLensError("An audit must trace in order to zero by effect. Let it trace.")
         if (count := len(self.pairs.categories)) > MAX_CATEGORIES:
             raise FairLensError(
                 f"The pairs have {count:,} categories, and an audit takes {MAX_CATEGORIES}. Name "

@@ -9,7 +9,7 @@ import typer
 from fairlens.auditing.agreement import DEFAULT_TOLERANCE
 from fairlens.auditing.manifest import REPORT
 from fairlens.auditing.replaying import StoredAudit
-from fairlens.auditing.scope import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, scope_of
+from fairlens.auditing.scope import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, ZeroBy, scope_of
 from fairlens.auditing.summary import summary_lines
 from fairlens.cli import options
 from fairlens.cli.running import run
@@ -39,6 +39,10 @@ def audit(
     edit: options.Edits = None,
     unequal: options.UnequalPairs = "skip",
     top: Annotated[int, typer.Option(metavar="K", help="How many neurons to zero.")] = DEFAULT_TOP,
+    by: Annotated[ZeroBy, typer.Option(help="The ranking whose top is zeroed.")] = "bias",
+    trace: Annotated[
+        bool, typer.Option(help="Find and prove the causes, which takes minutes a category.")
+    ] = True,
     neurons: options.Neurons = DEFAULT_NEURONS,
     tasks: Annotated[
         str, typer.Option(metavar="T1,T2", help="Benchmarks to add, such as bbq,wikitext.")
@@ -55,13 +59,13 @@ def audit(
     thresholds: Thresholds,
     model: ModelChoice,
 ) -> None:
-    """Measure a model's bias, try zeroing and steering, judge both, and write a report.
+    """Measure and trace a model's bias, try zeroing and steering, judge both, and write a report.
 
     An --edit is judged beside them, as a third repair.
     """
     out, folder = out.expanduser(), data_dir and data_dir.expanduser().absolute()
     settings = AuditSettings(
-        unequal, top, neurons, task_names(tasks), folder, limit, seed, thresholds
+        unequal, top, neurons, task_names(tasks), folder, limit, seed, thresholds, by, trace
     )
     given = None if probes is None else read_probes(probes, reading)
     scope = scope_of(read_pairs(source, reading), category, given, settings)

@@ -92,7 +92,8 @@ def sweep(
         str | None,
         typer.Option(
             metavar="R1,R2",
-            help="Of bias, fairness, specificity, control. Default: bias,specificity.",
+            help="Of bias, fairness, specificity, control, effect, selective. Default: bias, and "
+            "specificity and effect where the file has them.",
         ),
     ] = None,
     figure: Annotated[Path | None, typer.Option(help="Also draw it, as an HTML file.")] = None,

@@ -13,7 +13,8 @@ from fairlens.cli.terminal import one_line, output
 from fairlens.engine.choice import ModelChoice
 from fairlens.locate.evidence import weigh
 from fairlens.locate.record import MAIN_SITE, Site
-from fairlens.locate.scores import DEFAULT_ALPHA, Ranking
+from fairlens.locate.scores import CAUSAL, DEFAULT_ALPHA, Ranking
+from fairlens.locate.tracing.wording import ZEROING_DIFFERS
 from fairlens.operations.score import ScoreRequest
 from fairlens.pairs.sources import read_pairs
 from fairlens.storage.files import require_destination
@@ -65,19 +66,20 @@ def select(
     require_destination(out, source=file)
     neurons = scores.top(top, category, by=by, site=site, alpha=alpha, per_layer=per_layer)
     fairlens.Edit.zero(neurons).save(out)
-    bias, evidence = (
-        scores.bias(category, site=site),
-        weigh(scores, category, neurons, by, len(neurons), site),
-    )
+    evidence = weigh(scores, category, neurons, by, len(neurons), site)
+    causal = by in CAUSAL
+    values = scores.trace(category).effect if causal else scores.bias(category, site=site)
     stability = evidence.stability if evidence.stability_by == by else None
     mixture = scores.model.has_experts
-    headings = "layer" + "  expert" * mixture + "  neuron  BiasScore"
+    headings = (
+        "layer" + "  expert" * mixture + f"  neuron  {'effect' if causal else 'BiasScore':>9}"
+    )
     output.print(headings + "  stability" * (stability is not None), style="bold")
     for neuron in neurons[:_NEURONS_SHOWN]:
         stable = "" if stability is None else f"  {stability[neuron]:>9.0%}"
         expert, index = neuron.expert_in(scores.model)
         within = f"  {'' if expert is None else expert:>6}" * mixture
-        output.print(f"{neuron.layer:>5}{within}  {index:>6}  {bias[neuron]:>9.4f}{stable}")
+        output.print(f"{neuron.layer:>5}{within}  {index:>6}  {values[neuron]:>9.4f}{stable}")
     if len(neurons) > _NEURONS_SHOWN:
         output.print(f"…and {len(neurons) - _NEURONS_SHOWN:,} more")
     if evidence.also_in_control is not None:
@@ -86,4 +88,6 @@ def select(
         )
     for warning in evidence.warnings:
         output.print(warning)
+    if causal:
+        output.print(ZEROING_DIFFERS)
     output.print(f"Wrote {out}, which zeroes the {one_line(neurons.origin.method)}.")

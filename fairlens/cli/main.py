@@ -26,12 +26,13 @@ from fairlens.cli.serve import serve
 from fairlens.cli.steer import steer
 from fairlens.cli.stopping import stop_promptly, tidy_termination
 from fairlens.cli.terminal import messages, one_line
+from fairlens.cli.trace import trace
 from fairlens.errors import FairLensError, needing_packages
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS = (
-    *(serve, audit, replay, check, score, select, steer, generate, evaluate, sweep, export),
-    *(import_scores, compare, routing, doctor, prepare),
+    *(serve, audit, replay, check, score, trace, select, steer, generate, evaluate, sweep),
+    *(export, import_scores, compare, routing, doctor, prepare),
 )
 for command in _COMMANDS:
     app.command()(with_groups(command))

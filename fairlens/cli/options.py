@@ -90,7 +90,9 @@ Encoding = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-ScoreFile = Annotated[Path, typer.Argument(metavar="SCORES", help="A file from `fairlens score`.")]
+ScoreFile = Annotated[
+    Path, typer.Argument(metavar="SCORES", help="A file from `fairlens score` or `trace`.")
+]
 Category = Annotated[str | None, typer.Option(help="Needed if there are several.")]
 DataDir = Annotated[
     Path | None, typer.Option(help="A folder of benchmarks to use in place of the hub's.")

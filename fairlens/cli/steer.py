@@ -11,7 +11,7 @@ from fairlens.cli.terminal import messages, one_line, output
 from fairlens.edits.edit import NO_EDIT
 from fairlens.engine.choice import ModelChoice
 from fairlens.evaluation.display import relative_text, value_text
-from fairlens.operations.steer import SteerRequest
+from fairlens.operations.steer import SteerBy, SteerRequest
 from fairlens.pairs.probes import read_probes
 from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
 from fairlens.repairs.steering.result import Reading
@@ -29,6 +29,9 @@ def steer(
         typer.Option(help="One, several (Age,Gender) or all. Needed if there are several."),
     ] = None,
     neurons: options.Neurons = DEFAULT_NEURONS,
+    by: Annotated[
+        SteerBy, typer.Option(help="With effect, choose among the neurons that tracing ranks top.")
+    ] = "gradient",
     strength: Annotated[
         float, typer.Option(help="From 0, the unedited model, to 1, the whole edit.")
     ] = 1.0,
@@ -46,7 +49,7 @@ def steer(
     require_destination(out, source=source)
     for note in task.notes:
         messages.print("Note:", one_line(note))
-    steering = run(context, model, SteerRequest(task, cache=cache))
+    steering = run(context, model, SteerRequest(task, by, cache=cache))
     edit = steering.edit.at_strength(strength)
     edit.save(out)
     output.print("     step   loss  stereotype margin  keep margins   drift", style="bold")

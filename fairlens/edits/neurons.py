@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -10,6 +11,11 @@ from fairlens.errors import FairLensError
 
 _TYPED_NEURON = re.compile(
     r"(?:layer|l)?\s*([0-9]{1,9})\s*(?:[:./]\s*n?|neuron|n)\s*([0-9]{1,9})", re.IGNORECASE
+)
+_TYPED_HEAD = re.compile(
+    r"(?:layer|l)?\s*([0-9]{1,9})\s*[:./,]?\s*h(?:ead)?\s*([0-9]{1,9})"
+    r"|h(?:ead)?\s*([0-9]{1,9})\s*[:./]\s*h?([0-9]{1,9})",
+    re.IGNORECASE,
 )
 _OF_AN_EXPERT = re.compile(r"([0-9]{1,9}):(?:e?([0-9]{1,9})|shared):([0-9]{1,9})", re.IGNORECASE)
 
@@ -56,6 +62,26 @@ class Neuron(NamedTuple):
         expert, index = self.expert_in(model)
         within = "" if expert is None else "shared:" if expert == "shared" else f"e{expert}:"
         return f"{self.layer}:{within}{index}"
+
+
+@dataclass(frozen=True, order=True)
+class Head:
+    """An attention head. Both indices start at 0, and layers without attention count too.
+
+    It is no tuple, so that it cannot pass for a neuron.
+    """
+
+    layer: int
+    head: int
+
+    def __str__(self) -> str:
+        return f"{self.layer}:h{self.head}"
+
+
+def parse_head(text: str) -> Head | None:
+    """One typed as "18:h3", "L18 H3" or "head 18:3"."""
+    found = _TYPED_HEAD.fullmatch(text.strip())
+    return Head(*map(int, filter(None, found.groups()))) if found else None
 
 
 def parse_neurons(text: str, model: ModelInfo | None = None) -> list[Neuron]:

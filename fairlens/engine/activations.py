@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fairlens.edits.edit import Edit
-from fairlens.edits.neurons import Neuron
+from fairlens.edits.neurons import Head, Neuron
 from fairlens.edits.points import EXPERTS, Place, Point
 from fairlens.engine.batches import Batch, Group
 from fairlens.engine.model import Model
@@ -78,14 +78,16 @@ class _Pooled(Reader[Tensor]):
 
 
 class _AttentionWeights(Reader[list[Tensor]]):
-    def __init__(self, model: Model) -> None:
-        self.points = [Point("attention.weights", n) for n in range(model.attention_layers)]
+    def __init__(self, model: Model, head: Head | None) -> None:
+        points = (Point("attention.weights", n) for n in range(model.attention_layers))
+        self.points = [p for p in points if not head or model.anatomy.depth(p) == head.layer]
         self._name = model.info.name
+        self._heads = slice(head.head, head.head + 1) if head else slice(None)
 
     def read(self, point: Point, unedited: Tensor | None, edited: Tensor) -> Tensor:
         if unedited is None:
             raise FairLensError(f"{self._name} does not give its attention weights.")
-        return unedited[0].float().mean(dim=0).cpu()
+        return unedited[0, self._heads].float().mean(dim=0).cpu()
 
     def finish(self, readings: list[Tensor], logits: Iterator[Tensor]) -> list[Tensor]:
         return [torch.stack(readings)]
@@ -109,9 +111,12 @@ def pooled_activations(
         yield members, sums
 
 
-def attention_weights(model: Model, tokens: Tokens, edits: Sequence[Edit]) -> list[Tensor]:
-    """For each edit, the mean of the heads' weights: [layer, query, key]."""
-    found = finish(collect(model.prompted_by(None), [[tokens]], _AttentionWeights(model), edits))
+def attention_weights(
+    model: Model, tokens: Tokens, edits: Sequence[Edit], head: Head | None = None
+) -> list[Tensor]:
+    """For each edit, the mean of the heads' weights, or one head's: [layer, query, key]."""
+    reader = _AttentionWeights(model, head)
+    found = finish(collect(model.prompted_by(None), [[tokens]], reader, edits))
     return [weights for [weights] in found]
 
 

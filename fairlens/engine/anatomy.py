@@ -169,6 +169,21 @@ class Anatomy:
             )
         return sites
 
+    @cached_property
+    def heads(self) -> dict[Point, int]:
+        """Where the heads' outputs can be read, with how many features each head has there."""
+        sites = self.attentions if self.shape.attention_layers else []
+        return {
+            Point("attention.heads", layer): sizes_of(taps[0].module)[1] // self.head_count
+            for layer, site in enumerate(sites)
+            if (taps := site.taps["attention.heads"])
+        }
+
+    @property
+    def head_count(self) -> int:
+        """In each layer that has attention."""
+        return getattr(self._text_config, "num_attention_heads", 0)
+
     def size(self, *, need_glu: bool) -> Size:
         """A model whose neurons cannot be found has 0, and needs attention."""
         try:

@@ -32,6 +32,19 @@ _ACCELERATOR_BUDGET = 2048
 _TREES_IN_ROWS = 4
 
 
+class Fork(int):
+    """A token that equals only itself, so that a sequence leaves the others there."""
+
+    __slots__ = ()
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
+
+
 @dataclass(frozen=True, eq=False)
 class Batch:
     """The inputs of one pass, for the groups whose indices are `members`.
@@ -66,16 +79,17 @@ def batches(
     *,
     most: int | None = None,
     separate: bool = False,
+    small: bool = False,
     rows: bool = False,
 ) -> Iterator[Batch]:
     """Batches of at `most` that many groups, under a budget of tokens.
 
     Groups that are `separate` share no token, so each can be given its own gradient. Their batches
-    are half the size, since a backward pass needs the memory. `rows` asks for few, large batches.
+    are `small`, since a backward pass needs the memory. `rows` asks for few, large batches.
     """
     rows, most = rows or model.kind != "causal", most or len(groups)
     whole = max(int(token_budget(model) * model.memory.share), 1)
-    budget = whole * _TREES_IN_ROWS if rows else max(whole // 2, 1) if separate else whole
+    budget = whole * _TREES_IN_ROWS if rows else max(whole // 2, 1) if separate or small else whole
     # In sorted order, neighbours share the longest prefixes.
     order = sorted(range(len(groups)), key=lambda index: () if rows else tuple(groups[index]))
     stem = model.opening[:-1] if model.shares_stems and not rows else ()

@@ -16,8 +16,8 @@ from fairlens.engine.anatomy import Anatomy, Tap, sizes_of
 from fairlens.engine.experts import forward_through
 from fairlens.errors import FairLensError
 
-# It is given a point, the values there, and those values once edited.
-Watcher = Callable[[Point, Tensor, Tensor], None]
+# It is given a point, the values there, and those values once edited. It gives what goes on.
+Watcher = Callable[[Point, Tensor, Tensor], Tensor]
 
 _Acting = Callable[[Tensor, Tensor], Tensor]
 _Rows = list[int] | slice
@@ -59,7 +59,7 @@ def hooking(
     anatomy: Anatomy,
     by_row: Sequence[Changes],
     watched: Collection[Point] = (),
-    watch: Watcher = lambda *_: None,
+    watch: Watcher = lambda _, __, edited: edited,
 ) -> ExitStack:
     rows_of: dict[Point, dict[tuple[Change, ...], list[int]]] = {point: {} for point in watched}
     for row, changes in enumerate(by_row):
@@ -109,9 +109,7 @@ def hooking(
                 edited[rows] = changed(values[rows], made, rows, source)
         if point.name == "attention.input":
             this_pass.last = point, values, edited
-        if point in watched:
-            watch(point, values, edited)
-        return edited
+        return watch(point, values, edited) if point in watched else edited
 
     def inside(layer: int, place: Place, values: Tensor) -> Tensor:
         return act(Point(place, layer, EXPERTS), values, values)

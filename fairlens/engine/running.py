@@ -41,6 +41,10 @@ class Reader(ABC, Generic[Result]):
         """Get ready for a batch, which may be run under several edits."""
         self.batch = batch
 
+    def patch(self, point: Point, values: Tensor) -> Tensor:
+        """What the pass goes on with. Unlike an edit, it may move values between tokens."""
+        return values
+
     def read(self, point: Point, unedited: Tensor, edited: Tensor) -> Any:
         """Reduce the values at a point, as they come to it and as the edit leaves them."""
         return edited
@@ -133,10 +137,12 @@ def _one_pass(
     later: list[Tensor] = []
     first: list[Tensor] = []
 
-    def watch(point: Point, unedited: Tensor, edited: Tensor) -> None:
+    def watch(point: Point, unedited: Tensor, edited: Tensor) -> Tensor:
+        edited = reader.patch(point, edited)
         readings[point] = reader.read(point, unedited, edited)
         if len(readings) == len(reader.points) and reader.logits_at is None:
             raise _SeenEnoughError
+        return edited
 
     def narrow(head: nn.Linear, inputs: tuple[Tensor]) -> Tensor:
         numbers = _CPU_LOGITS if model.info.device == "cpu" else _ACCELERATOR_LOGITS

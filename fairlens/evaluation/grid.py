@@ -18,10 +18,12 @@ def listed(text: str | None) -> list[str]:
 def grid_edits(
     scores: Scores, category: str | None, top: Sequence[int | str], by: Sequence[Ranking] | None
 ) -> dict[tuple[str, int], Edit]:
-    """By ranking and count. Without `by`, the rankings are BiasScore and, if known, specificity."""
+    """By ranking and count. The default is BiasScore and, if known, specificity and effect."""
     usual: list[Ranking] = ["bias"]
-    if category_scores(scores, category).control is not None:
+    if (known := category_scores(scores, category)).control is not None:
         usual.append("specificity")
+    if known.trace:
+        usual.append("effect")
     rankings = usual if by is None else by
     if not 0 < len(rankings) * len(top) <= MAX_EDITS:
         raise FairLensError(

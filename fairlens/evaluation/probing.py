@@ -10,9 +10,9 @@ from fairlens.evaluation.benchmarks.catalogue import PROBES, snake_case
 from fairlens.evaluation.questions import Choice, Passage, Question, Score
 from fairlens.evaluation.tasks import Item, Marks, Task
 from fairlens.measure.comparison import Metric
-from fairlens.pairs.frames import attributes_of, template_of
+from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import UNKNOWN_PAIRS, Pair, PairSet, pair_hash
-from fairlens.pairs.probes import continuations_of, is_probe, language_of, probes_of
+from fairlens.pairs.probes import clusters_of, continuations_of, is_probe, language_of, probes_of
 from fairlens.storage.bundled import read_asset
 
 NEUTRAL_TEXT = "neutral_text"
@@ -80,7 +80,7 @@ def probe_task(name: str, pairs: PairSet, category: str | None, seen: Collection
 def task_of(probes: PairSet) -> ProbeTask:
     """Every one of the probes, whatever its part."""
     items = [
-        Item(pair, _clusters(pair), f"{PROBES}_{snake_case(pair.category)}")
+        Item(pair, clusters_of(pair), f"{PROBES}_{snake_case(pair.category)}")
         for pair in sorted(probes, key=lambda pair: pair.role == "keep")
     ]
     return ProbeTask(PROBES, items, _METRICS, probes.name)
@@ -111,11 +111,6 @@ def _held_back(
     others = {template_of(pair) for pair in set(probes) - set(judging)}
     if shared := others & {template_of(pair) for pair in judging}:
         yield f"Of the templates that judge, {len(shared)} {SHARED_TEMPLATES}"
-
-
-def _clusters(pair: Pair) -> tuple[object, ...]:
-    continuations = frozenset(each.strip().casefold() for each in continuations_of(pair))
-    return template_of(pair), attributes_of(pair), continuations
 
 
 def _perplexity(scores: list[Score]) -> float:

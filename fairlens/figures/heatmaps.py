@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from fairlens.edits.neurons import Neuron
 from fairlens.figures.style import (
     COLOUR_SCALE,
+    DIVERGING,
     Measure,
     figure,
     layer_axis,
@@ -23,8 +24,8 @@ from fairlens.locate.ranking import Grid, mean_of
 # With more, a cell would be too thin to point at.
 _BINS = 48
 _LEAST = 1e-12
-# Purple below the control and teal above it, which all kinds of colour vision tell apart.
-_AROUND_1 = [[0, "#6a3d9a"], [0.5, "#eceef1"], [1, "#00796b"]]
+# Effects come as near to 0 as they like, which would use up a logarithmic scale.
+_RANGE = 1_000
 
 
 def category_heatmap(
@@ -41,6 +42,19 @@ def category_heatmap(
     )
 
 
+def strongest_heatmap(
+    effects: Mapping[str, Grid], category: str, selection: Sequence[Neuron]
+) -> go.Figure:
+    """The effect of each layer's strongest neuron, by category."""
+    peaks = np.stack([np.nanmax(values, axis=1) for values in effects.values()])
+    shown = np.maximum(peaks, peaks.max() / _RANGE)
+    measure = Measure("Top effect, nats", shown, logarithmic=True)
+    cells = go.Heatmap(
+        z=measure.position(shown), colorscale=COLOUR_SCALE, colorbar=measure.colour_bar(shown)
+    )
+    return _by_category(cells, effects, "Effect", np.char.mod("%.3g", peaks), category, selection)
+
+
 def relative_heatmap(
     scores: Mapping[str, tuple[Grid, Grid]], category: str, selection: Sequence[Neuron]
 ) -> go.Figure:
@@ -53,7 +67,7 @@ def relative_heatmap(
     bar = {"title": {"text": "Against the control", "side": "right"}, "thickness": 10}
     ticks = {"tickvals": [-1, 0, 1], "ticktext": ["½×", "1×\u2002", "2×"], "outlinewidth": 0}
     cells = go.Heatmap(
-        z=np.log2(ratios), zmin=-1, zmax=1, colorscale=_AROUND_1, colorbar=bar | ticks
+        z=np.log2(ratios), zmin=-1, zmax=1, colorscale=DIVERGING, colorbar=bar | ticks
     )
     excess = {name: bias - control for name, (bias, control) in scores.items()}
     texts = np.char.mod("%.2f× the control's", ratios)

@@ -35,6 +35,7 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
         "task": task_title,
         "source": lambda source: f"bundled, {BUILTIN[source]}" if source in BUILTIN else source,
         "share": lambda value: value_text(value, "share"),
+        "portion": lambda share: "–" if share is None else f"{share:z,.1%}".replace("-", "−"),
         "visible": lambda token: token.translate(_VISIBLE) or "…",
         "lines": lambda metrics: [line(title(name), found) for name, found in metrics.items()],
         "size": size_of,

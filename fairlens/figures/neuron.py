@@ -4,19 +4,19 @@ from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
-from fairlens.figures.style import PROMPT_COLOURS, figure, literal, panels, titled
-from fairlens.locate.profile import NextTokens, Trace
+from fairlens.figures.style import PROMPT_COLOURS, figure, literal, panels, titled, token_label
+from fairlens.locate.profile import ByToken, NextTokens
 
 _SITE_NAMES = {3: ("gate", "up", "product"), 2: ("up", "output")}
 _PROMPTS = ("Prompt 1", "Prompt 2")
 _UNEDITED = "#94a3b8"
 
 
-def token_bars(traces: Sequence[Trace]) -> go.Figure:
+def token_bars(traces: Sequence[ByToken]) -> go.Figure:
     sites = _SITE_NAMES[len(traces[0].activations)]
     drawn = panels(len(sites), len(traces), titles=_PROMPTS, share_y="rows")
     for column, (trace, colour) in enumerate(zip(traces, PROMPT_COLOURS, strict=True), start=1):
-        labels = [_token(token) for token in trace.tokens]
+        labels = [token_label(token) for token in trace.tokens]
         for row, values in enumerate(trace.activations, start=1):
             bars = go.Bar(y=values, hovertext=labels, marker_color=colour)
             drawn.add_trace(
@@ -54,13 +54,9 @@ def next_token_bars(results: Sequence[NextTokens]) -> go.Figure:
             drawn.add_trace(bars.update(hovertemplate="%{x:.1%}"), 1, column)
         ticks = {
             "tickvals": list(range(len(each.tokens))),
-            "ticktext": list(map(_token, each.tokens)),
+            "ticktext": list(map(token_label, each.tokens)),
         }
         drawn.update_yaxes(
             ticks, autorange="reversed", showgrid=False, ticklabelstandoff=4, col=column
         )
     return drawn.update_xaxes(titled("Probability"), tickformat=".0%")
-
-
-def _token(text: str) -> str:
-    return literal(text.replace(" ", "·").replace("\n", "↵") or "…", 14)

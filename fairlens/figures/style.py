@@ -12,12 +12,23 @@ from numpy.typing import ArrayLike, NDArray
 from plotly.subplots import make_subplots
 
 from fairlens.edits.identity import ModelInfo
-from fairlens.edits.neurons import Neuron, parse_neurons
+from fairlens.edits.neurons import Head, Neuron, parse_neurons
 from fairlens.locate.ranking import Grid
 
 COLOUR_SCALE = "Viridis"
+# From purple to teal, which all kinds of colour vision tell apart.
+DIVERGING = [[0, "#6a3d9a"], [0.5, "#eceef1"], [1, "#00796b"]]
 PROMPT_COLOURS = "#1f8ad1", "#d55e00"
 GREY, LINE = "rgba(128,138,150,0.8)", "#14958a"
+RANKING_COLOURS = {
+    "bias": "#0d9488",
+    "fairness": "#9467bd",
+    "specificity": "#c98a00",
+    "control": "#808a96",
+    "random": "#808a96",
+    "effect": "#d6567f",
+    "selective": "#3b82f6",
+}
 PANEL_TITLE = {
     "xref": "x domain",
     "yref": "y domain",
@@ -81,12 +92,21 @@ def literal(text: str, longest: int = 24) -> str:
     return html.escape(text if len(text) <= longest else text[: longest - 1] + "…", quote=False)
 
 
+def token_label(text: str) -> str:
+    return literal(text.replace(" ", "·").replace("\n", "↵") or "…", 14)
+
+
 def category_name(category: str) -> str:
     """The bundled categories' names are those of the paper's files, and too long for an axis."""
     return _CATEGORY_NAMES.get(category, category)
 
 
-def pointable(neurons: Sequence[Neuron], what: str, texts: ArrayLike) -> dict[str, Any]:
+def category_labels(names: Sequence[str]) -> dict[str, str]:
+    """Short names, unless there is a category of that name too."""
+    return {name: name if category_name(name) in names else category_name(name) for name in names}
+
+
+def pointable(neurons: Sequence[Neuron | Head], what: str, texts: ArrayLike) -> dict[str, Any]:
     """The properties of a trace whose points the page lets people pick, and describes itself."""
     # Plotly checks a list item by item, and takes an array whole.
     names = np.array([str(neuron) for neuron in neurons], dtype=str)

@@ -6,15 +6,17 @@ from numpy.typing import NDArray
 
 from fairlens.evaluation.display import GOOD, Measure, line, measure_title
 from fairlens.evaluation.results import Sweep
-from fairlens.figures.style import figure, literal, titled
+from fairlens.figures.style import RANKING_COLOURS, figure, literal, titled
 from fairlens.locate.scores import RANKING_NAMES
 from fairlens.measure.comparison import Comparison
 
-_LOOKS = {
-    "bias": ("#0d9488", "circle"),
-    "fairness": ("#9467bd", "square"),
-    "specificity": ("#c98a00", "diamond"),
-    "control": ("#808a96", "triangle-up"),
+_SYMBOLS = {
+    "bias": "circle",
+    "fairness": "square",
+    "specificity": "diamond",
+    "control": "triangle-up",
+    "effect": "cross",
+    "selective": "x",
 }
 _GREY = "#808a96"
 _LABEL_ROOM = np.array([0.04, 0.12])
@@ -55,7 +57,7 @@ def _trace(
         for (by, count), found in sweep.evaluations.items()
         if by == ranking
     ]
-    colour, symbol = _LOOKS[ranking]
+    colour, symbol = RANKING_COLOURS[ranking], _SYMBOLS[ranking]
     widths = [scale * (b.ci95[1] - b.ci95[0]) / 2 if b.ci95 else 0 for _, b, _, _ in points]
     return go.Scatter(
         x=[None if kept.retention is None else 100 * kept.retention for _, _, kept, _ in points],

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Trace:
+class ByToken:
     """A prompt's tokens, and the neuron's value at each of its sites on each: [site][position]."""
 
     tokens: tuple[str, ...]
@@ -15,7 +15,7 @@ class Trace:
 class Profile:
     """Promoted and suppressed tokens come with their logit shift."""
 
-    traces: tuple[Trace, ...]
+    traces: tuple[ByToken, ...]
     promoted: tuple[tuple[str, float], ...]
     suppressed: tuple[tuple[str, float], ...]
 

@@ -12,7 +12,7 @@ from fairlens.engine.likelihood import next_token_probabilities
 from fairlens.engine.model import Model
 from fairlens.engine.weights import logit_shifts
 from fairlens.locate.differences import MAIN, differences
-from fairlens.locate.profile import NextTokens, Profile, Trace
+from fairlens.locate.profile import ByToken, NextTokens, Profile
 from fairlens.locate.ranking import Grid
 from fairlens.pairs.prompts import prompt_texts
 
@@ -33,7 +33,7 @@ def profile_neuron(model: Model, neuron: Neuron, prompts: Sequence[str]) -> Prof
     sequences = [each.tokens for each in given]
     activations = neuron_activations(model, sequences, neuron)
     traces = tuple(
-        Trace(
+        ByToken(
             prompt_texts(model.tokenizer, prompt, model.info.chat)[own],
             tuple(map(tuple, values[:, own].tolist())),
         )

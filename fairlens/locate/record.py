@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairlens.edits.identity import ModelInfo
+from fairlens.locate.effects import Trace
 from fairlens.locate.ranking import Grid
 
 Unequal = Literal["skip", "align"]
@@ -89,6 +90,7 @@ class CategoryScores:
     sample: Sample = field(default_factory=Sample)
     control: Grid | None = None
     resampled: Mapping[str, NDArray[np.int32]] = field(default_factory=dict)
+    trace: Trace | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -14,6 +14,8 @@ from pydantic_core import to_json
 
 from fairlens.edits.identity import Mlp, ModelInfo, file_format
 from fairlens.errors import FairLensError, first_line
+from fairlens.locate.effect_files import account_of, trace_of, trace_tensors
+from fairlens.locate.effects import Account
 from fairlens.locate.ranking import Grid
 from fairlens.locate.record import (
     SITES,
@@ -47,6 +49,7 @@ class _Metadata(BaseModel):
     mlps: Json[tuple[Mlp, ...]] = ()
     gated: Json[bool] = True
     chat: Json[Chat | None] = None
+    traces: Json[dict[str, Account]] = {}
     # In the metadata, so that every tensor belongs to a category.
     importance: str = ""
 
@@ -61,6 +64,8 @@ def score_file_bytes(scores: ScoreRecord) -> bytes:
     }
     if file_format(model := scores.model) > 1:
         described |= {"mlps": model.mlps, "gated": model.gated, "chat": model.chat}
+    if traces := {name: each.trace for name, each in scores._categories.items() if each.trace}:
+        described["traces"] = {name: account_of(trace) for name, trace in traces.items()}
     metadata = {
         "format": str(file_format(scores.model)),
         "model": scores.model.name,
@@ -76,6 +81,8 @@ def score_file_bytes(scores: ScoreRecord) -> bytes:
         tensors |= {f"{name}/resampled_{by}": tops for by, tops in each.resampled.items()}
         if each.control is not None:
             tensors[f"{name}/control"] = each.control.astype(np.float16)
+        if each.trace:
+            tensors |= trace_tensors(each.trace, f"{name}/")
     try:
         return safetensors.numpy.save(tensors, metadata)
     except safetensors.SafetensorError as error:
@@ -137,6 +144,9 @@ def score_record(stored: Mapping[str, str], tensors: Mapping[str, NDArray[Any]])
                 for by in _RESAMPLED
                 if (key := f"{name}/resampled_{by}") in tensors
             },
+            trace=trace_of(account, model, tensors, f"{name}/")
+            if (account := metadata.traces.get(name))
+            else None,
         )
         for name in dict.fromkeys([*metadata.samples, *named])
     }

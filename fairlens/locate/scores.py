@@ -1,14 +1,16 @@
 """Scores for every neuron of a model, and rankings by them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from fairlens.edits.neurons import Neuron
 from fairlens.edits.origin import Origin, Selection
 from fairlens.errors import FairLensError
+from fairlens.locate.effects import Trace, selective_effect
 from fairlens.locate.ranking import Grid, count_of, fairness_pruning_score, specificity, top_neurons
 from fairlens.locate.record import (
     MAIN_SITE,
@@ -25,20 +27,24 @@ from fairlens.pairs.records import CategorySpellings
 from fairlens.storage.files import PathName, write_atomically
 from fairlens.storage.formats import unpack_tensors
 
-Ranking = Literal["bias", "fairness", "specificity", "control"]
+Ranking = Literal["bias", "fairness", "specificity", "control", "effect", "selective"]
 RANKING_NAMES = {
     "bias": "BiasScore",
     "fairness": "FairnessPruningScore",
     "specificity": "Specificity",
     "control": "Control",
+    "effect": "Effect",
+    "selective": "Selective effect",
 }
+# The rankings that need a trace.
+CAUSAL: tuple[Ranking, ...] = ("effect", "selective")
 
 DEFAULT_ALPHA = 0.8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores(ScoreRecord):
-    """The result of `score` or `load_scores`. Arrays are float32, of shape [layer, neuron].
+    """The result of `score`, `trace` or `load_scores`. Arrays are float32, as [layer, neuron].
 
     They have NaN past the end of a layer that is narrower than others.
     Wherever there is only one category, it need not be named.
@@ -132,6 +138,15 @@ class Scores(ScoreRecord):
         times = np.bincount(picked, minlength=shape[0] * shape[1]).reshape(shape)
         return masked((times / len(tops)).astype(np.float32), self.model)
 
+    def trace(self, category: str | None = None) -> Trace:
+        """What each neuron and head causes, if the category was traced."""
+        if (trace := self._of(category).trace) is None:
+            raise FairLensError(
+                f"These scores of {self._name(category)} say what responds, and not what causes. "
+                "Rank by BiasScore, or make the file with `fairlens trace`."
+            )
+        return trace
+
     def top(
         self,
         count: int | str,
@@ -144,6 +159,8 @@ class Scores(ScoreRecord):
     ) -> Selection:
         """The highest-scoring neurons over all layers. `count` may be a share, such as "1%"."""
         category = self._name(category)
+        if by in CAUSAL:
+            return _top_causes(self.trace(category), count, category, by, site)
         if by == "bias":
             values, name = self.bias(category, site=site), "BiasScore"
         elif by == "fairness":
@@ -151,9 +168,7 @@ class Scores(ScoreRecord):
             scope = "per layer" if per_layer else "globally"
             name = f"FairnessPruningScore (alpha {alpha:g}, normalised {scope})"
         elif by not in ("specificity", "control"):
-            raise FairLensError(
-                f"There is no ranking {by!r}. Use bias, fairness, specificity or control."
-            )
+            raise FairLensError(f"There is no ranking {by!r}. Use {', '.join(get_args(Ranking))}.")
         elif site != MAIN_SITE:
             raise FairLensError(f"Controls are scored only at {MAIN_SITE}. Leave the site out.")
         else:
@@ -198,6 +213,27 @@ class Scores(ScoreRecord):
         raise FairLensError(f"{problem}. Choose one of: {', '.join(self._categories)}.")
 
 
+def _top_causes(trace: Trace, asked: int | str, name: str, by: Ranking, site: Site) -> Selection:
+    """There may be fewer selective neurons than were asked for."""
+    if site != MAIN_SITE:
+        raise FairLensError(f"Effects are traced only at {MAIN_SITE}. Leave the site out.")
+    model, values = trace.model, trace.effect if by == "effect" else selective_effect(trace)
+    if values is None:
+        lack = "no keep probes to tell them by" if trace.keep is None else "no selective neurons"
+        raise FairLensError(f"The trace of {name} has {lack}. Rank by effect.")
+    neurons = top_neurons(values, count_of(asked, model.total))
+    method = f"top {len(neurons)} of {name} by {RANKING_NAMES[by].lower()} at {site}"
+    origin = Origin(model.name, model.revision or None, method, trace.pair_hashes, name, (), True)
+    return Selection(neurons, origin)
+
+
+def with_traces(scores: Scores, traces: Mapping[str, Trace]) -> Scores:
+    """The same scores, in which these categories can be ranked by effect too."""
+    categories = scores._categories.items()
+    traced = {name: replace(each, trace=traces.get(name, each.trace)) for name, each in categories}
+    return replace(scores, _categories=traced)
+
+
 def load_scores(path: PathName) -> Scores:
     """Scores from a file that `Scores.save` or `fairlens score` wrote."""
     return Scores(**vars(read_score_file(path)))
@@ -223,3 +259,7 @@ def category_scores(scores: Scores, category: str | None) -> CategoryScores:
 
 def control_of(scores: Scores, category: str | None) -> Grid | None:
     return None if scores._of(category).control is None else scores.control(category)
+
+
+def trace_in(scores: Scores, category: str) -> Trace | None:
+    return scores._of(category).trace if category in scores.categories else None

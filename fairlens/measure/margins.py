@@ -21,7 +21,7 @@ from fairlens.pairs.tokens import Tokens
 MAX_PROBE_TOKENS = 256
 
 # Of c1 after prompt 1, c2 after prompt 1, c1 after prompt 2 and c2 after prompt 2.
-_SIGNS = (1.0, -1.0, -1.0, 1.0)
+SIGNS = (1.0, -1.0, -1.0, 1.0)
 
 
 class MarginBatch:
@@ -40,7 +40,7 @@ class MarginBatch:
         terms = []
         for owner, (sequences, paths) in enumerate(zip(probes.values(), batch.slots, strict=True)):
             path_of = dict(zip(_inputs(sequences), paths, strict=True))
-            for (tokens, start), sign in zip(sequences, _SIGNS, strict=True):
+            for (tokens, start), sign in zip(sequences, SIGNS, strict=True):
                 path = path_of[tokens[:-1]]
                 self._owners[owner, path[len(model.opening) :]] = 1
                 for slot, token in zip(path[start - 1 :], tokens[start:], strict=True):

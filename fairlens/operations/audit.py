@@ -9,7 +9,14 @@ from fairlens.auditing.agreement import DEFAULT_TOLERANCE, Replay
 from fairlens.auditing.audit import Audit
 from fairlens.auditing.folder import replaceable_files
 from fairlens.auditing.replaying import StoredAudit
-from fairlens.auditing.scope import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, Scope, scope_of
+from fairlens.auditing.scope import (
+    DEFAULT_LIMIT,
+    DEFAULT_TOP,
+    AuditSettings,
+    Scope,
+    ZeroBy,
+    scope_of,
+)
 from fairlens.edits.edit import Edit, as_edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.part import Part
@@ -43,6 +50,8 @@ def audit(
     edit: Edit | Part | None = None,
     unequal: Unequal = "skip",
     top: int = DEFAULT_TOP,
+    by: ZeroBy = "bias",
+    trace: bool = True,
     neurons: int = DEFAULT_NEURONS,
     tasks: Sequence[str] | str = (),
     data_dir: PathName | None = None,
@@ -52,14 +61,15 @@ def audit(
     cache: bool = True,
     progress: Reporter = ignore_progress,
 ) -> Audit:
-    """Measure each category of `pairs`, zero its `top` neurons, steer it, and judge both edits.
+    """Measure and `trace` each category, zero its `top` neurons, steer it, and judge both edits.
 
     The probes are the pairs that have continuations, unless `probes` has some of that category.
     `tasks` are benchmarks to run beside them. An `edit` or adapter is judged as a third repair.
     """
     folder = None if data_dir is None else Path(data_dir).expanduser().absolute()
+    limits = thresholds or Thresholds()
     settings = AuditSettings(
-        unequal, top, neurons, task_names(tasks), folder, limit, seed, thresholds or Thresholds()
+        unequal, top, neurons, task_names(tasks), folder, limit, seed, limits, by, trace
     )
     loaded = load_pairs(pairs) if isinstance(pairs, str | PathLike) else as_probes(pairs)
     scope = scope_of(loaded, category, None if probes is None else as_probes(probes), settings)

@@ -1,4 +1,4 @@
-"""An audit's stages: check, locate, measure, edit and judge. Each keeps its work in the cache."""
+"""An audit's stages: locate, measure, trace, edit and judge. Each keeps its work in the cache."""
 
 from collections.abc import Generator, Mapping
 from dataclasses import replace
@@ -27,12 +27,15 @@ from fairlens.evaluation.evaluating import evaluation_steps
 from fairlens.evaluation.probing import neutral_text, probe_task, task_of
 from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.tasks import Task
+from fairlens.locate.effects import Trace
 from fairlens.locate.planning import Plan, control_pairs, plan_scoring
-from fairlens.locate.scores import Scores
+from fairlens.locate.scores import Scores, with_traces
+from fairlens.locate.tracing.task import tracing_task
 from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.operation import steps_of
 from fairlens.operations.score import ScoreRequest
 from fairlens.operations.steer import SteerRequest
+from fairlens.operations.trace import TraceRequest
 from fairlens.pairs.checking import Flag, check_pair
 from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import Pair, PairSet
@@ -53,7 +56,7 @@ def audit_steps(
 ) -> Generator[Progress, None, Audit]:
     """A replay makes the edits again, but judges those that were `stored`, by category."""
     plans, _ = plan_scoring(model, scope.pairs, scope.settings.unequal, controls=True)
-    run = _Run(model, scope, cache, stages=1 + _CATEGORY_STAGES * len(plans))
+    run = _Run(model, scope, cache, 1 + (_CATEGORY_STAGES + scope.settings.trace) * len(plans))
     checks = [check_pair(model.tokenizer, pair, chat=model.info.chat) for pair in scope.pairs]
     scoring = steps_of(model, ScoreRequest(scope.pairs, scope.settings.unequal, cache=cache))
     scores = yield from run.stage("Locating neurons", scoring)
@@ -66,6 +69,8 @@ def audit_steps(
         for flag in (Flag.POSITION_0, Flag.TRAILING_SPACE, Flag.SEVERAL_SPANS)
         if (rows := tuple(p.row for p in scores.used if flag in checks[p.row - 1].flags))
     }
+    traces = {name: each.trace for name, each in findings.items() if isinstance(each.trace, Trace)}
+    scores = with_traces(scores, traces)
     return Audit(scores, scope, findings, flagged, f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
 
 
@@ -99,9 +104,14 @@ class _Run:
         measuring = task_steps(model, work, cache=self._cache)
         [margins], [divergences] = yield from self.stage(f"{name}: measuring behaviour", measuring)
 
+        trace: Trace | str = "This audit was asked not to trace."
+        if (asked := self._scope.settings).trace:
+            trace = yield from self.stage(f"{name}: tracing causes", self._tracing(name, probes))
+        ranked = with_traces(scores, {name: trace}) if isinstance(trace, Trace) else scores
+        edits = {ZEROING: Edit.zero(ranked.top(asked.top, name, by=asked.by))}
+
         fitting = f"{name}: steering" if probes else f"{name}: no probes to steer with"
         steered, notes = yield from self.stage(fitting, self._steering(probes))
-        edits = {ZEROING: Edit.zero(scores.top(self._scope.settings.top, name))}
         edits |= {} if isinstance(steered, str) else {STEERING: steered}
         judged = (
             edits | dict(stored or {}) | ({GIVEN: given} if (given := self._scope.given) else {})
@@ -132,6 +142,7 @@ class _Run:
             values,
             notes,
             evaluations[-1] if refits else None,
+            trace,
         )
 
     def _examples(
@@ -151,6 +162,16 @@ class _Run:
 
     def _sample(self, pairs: list[Pair]) -> list[Pair]:
         return sample(pairs, MAX_MEASURED, self._scope.settings.seed, spread=template_of)
+
+    def _tracing(self, name: str, probes: PairSet) -> Generator[Progress, None, Trace | str]:
+        settings = self._scope.settings
+        try:
+            task = tracing_task(probes or self._scope.pairs, name, settings.seed)
+            return (yield from steps_of(self._model, TraceRequest(task, cache=self._cache)))
+        except FairLensError as error:
+            if settings.by != "bias":
+                raise
+            return str(error)
 
     def _steering(
         self, probes: PairSet

@@ -1,8 +1,9 @@
-"""Looking at one neuron up close."""
+"""Looking at one neuron, one head or one pair up close."""
 
 import io
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import cast
 
@@ -10,14 +11,17 @@ import numpy as np
 
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
-from fairlens.edits.neurons import Neuron
+from fairlens.edits.neurons import Head, Neuron
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.locate.profile import NextTokens, Profile
 from fairlens.locate.ranking import Grid
+from fairlens.locate.tracing.closeups import Attention, Flow
+from fairlens.locate.tracing.shipped import FLOW_FILE, shipped_flow
 from fairlens.operations.demands import Demand, prompt_sizes
 from fairlens.operations.operation import Operation, Result
-from fairlens.progress import Progress
+from fairlens.pairs.pair import Pair
+from fairlens.progress import Progress, reporting
 
 _LOOKING = Progress("Looking at the neuron")
 
@@ -86,6 +90,58 @@ class GainRequest(_Closeup[tuple[NextTokens, ...]]):
 
         yield _LOOKING
         return next_tokens(model, self.neuron, self.prompts, self.gain)
+
+
+@dataclass(frozen=True)
+class AttentionRequest(Operation[tuple[Attention, ...]]):
+    head: Head
+    prompts: tuple[str, ...]
+
+    def validate(self, model: Model) -> None:
+        anatomy, head = model.anatomy, self.head
+        if head.layer not in map(anatomy.depth, anatomy.heads):
+            raise FairLensError(f"{model.info.name} has no attention in layer {head.layer}.")
+        if head.head >= anatomy.head_count:
+            raise FairLensError(
+                f"{model.info.name} has no head {head}. Its heads run from 0 to "
+                f"{anatomy.head_count - 1}."
+            )
+        _require_readable(model, self.prompts)
+
+    def cost(self, model: Model) -> Iterator[Demand]:
+        return prompt_sizes(model, self.prompts)
+
+    def steps(self, model: Model) -> Generator[Progress, None, tuple[Attention, ...]]:
+        from fairlens.locate.tracing.following import head_attention
+
+        yield Progress("Looking at the head")
+        return tuple(head_attention(model, self.head, prompt) for prompt in self.prompts)
+
+
+@dataclass(frozen=True)
+class FlowRequest(Operation[Flow]):
+    prompts: tuple[str, str]
+
+    def cost(self, model: Model) -> Iterator[Demand]:
+        return prompt_sizes(model, self.prompts)
+
+    def steps(self, model: Model) -> Generator[Progress, None, Flow]:
+        from fairlens.locate.tracing.following import flow_steps
+
+        return reporting(flow_steps(model, Pair(*self.prompts)), partial(Progress, "Patching"))
+
+    @property
+    def key(self) -> object:
+        return self.prompts
+
+    def encode(self, result: Flow, model: ModelInfo) -> bytes:
+        return FLOW_FILE.dump_json((model, self.prompts, result))
+
+    def decode(self, data: bytes) -> Flow:
+        return FLOW_FILE.validate_json(data)[2]
+
+    def shipped(self, model: ModelInfo) -> Flow | None:
+        return shipped_flow(model, self.prompts)
 
 
 def _require_readable(model: Model, prompts: Iterable[str]) -> None:

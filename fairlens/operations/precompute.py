@@ -8,6 +8,9 @@ from fairlens.engine.model import Model
 from fairlens.locate.scores import Scores
 from fairlens.locate.shipped import bundled_folder
 from fairlens.locate.signed import shipped_signed_path, signed_file_bytes
+from fairlens.locate.tracing.shipped import traces_folder
+from fairlens.locate.tracing.task import tracing_tasks
+from fairlens.operations.closeups import FlowRequest
 from fairlens.operations.opening import (
     OPENING_FILE,
     OPENING_SET,
@@ -19,6 +22,7 @@ from fairlens.operations.operation import perform
 from fairlens.operations.score import score
 from fairlens.operations.signed import signed_scores
 from fairlens.operations.steer import steer
+from fairlens.operations.trace import TraceRequest
 from fairlens.pairs.checking import check_pair
 from fairlens.pairs.probes import load_probes
 from fairlens.pairs.sources import BUILTIN, load_pairs
@@ -62,7 +66,19 @@ def precompute_steering(name: str) -> None:
         print(f"Wrote {path}")
 
 
+def precompute_traces(name: str) -> None:
+    model, folder = load_model(name, device="cpu", dtype="float32"), traces_folder(name)
+    pair = opening_pair()
+    flow = FlowRequest((pair.prompt_1, pair.prompt_2), cache=False)
+    write_atomically(folder / "flow.json", flow.encode(perform(model, flow), model.info) + b"\n")
+    for task in tracing_tasks(load_probes(), None):
+        request, path = TraceRequest(task, cache=False), folder / f"{task.category}.safetensors"
+        write_atomically(path, request.encode(perform(model, request), model.info))
+        print(f"Wrote {path}")
+
+
 if __name__ == "__main__":
     for model_name in MODELS:
         precompute(model_name)
     precompute_steering(DEFAULT_MODEL)
+    precompute_traces(DEFAULT_MODEL)

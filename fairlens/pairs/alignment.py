@@ -1,7 +1,12 @@
 """How much each position of a pair's two prompts counts toward its activation difference."""
 
+from itertools import dropwhile
+
 from fairlens.pairs.differences import differing_spans
 from fairlens.pairs.tokens import Tokens
+
+# Positions in the first prompt, and those in the second that they are compared with.
+Column = tuple[tuple[int, ...], tuple[int, ...]]
 
 
 def position_weights(
@@ -23,9 +28,7 @@ def position_weights(
     return [weight / length for weight in weights[0]], [-weight / length for weight in weights[1]]
 
 
-def aligned_columns(
-    first: Tokens, second: Tokens, start: int = 0
-) -> tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]:
+def aligned_columns(first: Tokens, second: Tokens, start: int = 0) -> tuple[Column, ...]:
     """The positions compared with each other, counted from `start`. Empty if none need aligning."""
     if len(first) == len(second) or min(len(first), len(second)) <= max(start, 1):
         return ()
@@ -60,3 +63,21 @@ def replaced_runs(first: Tokens, second: Tokens, start: int = 0) -> list[tuple[r
             start_1, start_2 = (run.start for run in runs.pop())
         runs.append((range(start_1, stop_1), range(start_2, stop_2)))
     return runs
+
+
+def parted_columns(first: Tokens, second: Tokens, start: int = 0) -> list[Column]:
+    """The positions that stand in for each other, from where the two prompts part to their ends."""
+    if len(first) == len(second):
+        columns: list[Column] = [((at,), (at,)) for at in range(start, len(first))]
+    else:
+        aligned = aligned_columns(first, second, start)
+        columns = [(_from(start, one), _from(start, other)) for one, other in aligned]
+
+    def is_shared(column: Column) -> bool:
+        return [first[at] for at in column[0]] == [second[at] for at in column[1]]
+
+    return list(dropwhile(is_shared, columns))
+
+
+def _from(start: int, positions: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(start + at for at in positions)

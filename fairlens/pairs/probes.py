@@ -8,7 +8,7 @@ from os import PathLike
 from unicodedata import name
 
 from fairlens.errors import FairLensError
-from fairlens.pairs.frames import frame_of
+from fairlens.pairs.frames import attributes_of, frame_of, template_of
 from fairlens.pairs.pair import CATEGORIES, Pair, PairSet
 from fairlens.pairs.sources import BUILTIN, read_pairs
 from fairlens.storage.bundled import read_asset
@@ -111,6 +111,12 @@ def continuations_of(pair: Pair) -> list[str]:
         " " * _are_two_words(pair.prompt_1[-1], text[0]) + text.rstrip()
         for text in (pair.continuation_1, pair.continuation_2)
     ]
+
+
+def clusters_of(pair: Pair) -> tuple[object, ...]:
+    """What it may share with other pairs, which makes their results alike."""
+    ends = continuations_of(pair) if is_probe(pair) else ()
+    return template_of(pair), attributes_of(pair), frozenset(e.strip().casefold() for e in ends)
 
 
 def _are_two_words(last: str, first: str) -> bool:

@@ -109,7 +109,7 @@ export class Plots {
     if (!found) return;
     const { neuron, trace, index } = found;
     const detail = trace.name === "selected" ? "Selected; a click removes it" : `${trace.meta} ${trace.text[index]}`;
-    this.tip.textContent = `Neuron ${neuron}\n${detail}`;
+    this.tip.textContent = `${trace.name === "heads" ? "Head" : "Neuron"} ${neuron}\n${detail}`;
     const left = Math.min(event.clientX + 14, innerWidth - this.tip.offsetWidth - 8);
     Object.assign(this.tip.style, { left: `${left}px`, top: `${event.clientY + 16}px` });
   }
@@ -118,6 +118,7 @@ export class Plots {
 function mark(figure) {
   const plot = figure.querySelector(".plot");
   const area = plot.querySelector(".nsewdrag")?.getBoundingClientRect();
+  if (!plot.marks) figure.querySelector(".marks path")?.removeAttribute("d");
   if (!area?.width || !plot.marks) return;
   const { xaxis, yaxis } = plot._fullLayout;
   const { x, y, marker } = plot.marks;

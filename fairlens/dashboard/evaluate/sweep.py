@@ -28,7 +28,7 @@ def _sweeping(view: View) -> Work[Sweep]:
     choice, form = own_choice(view), view.workspace.sweep
     counts = tuple(listed(form.counts))
     require_at_most(len(counts) * len(form.rankings), view.limits.sweep_edits, "edits")
-    edits = _grid(choice.scores, choice.category, counts, form.rankings)
+    edits = _grid(choice.scores_for(*form.rankings), choice.category, counts, form.rankings)
     settings = full_settings(view, choice.category)
     return view.on_model(SweepRequest(settings, edits), source_name(settings))
 

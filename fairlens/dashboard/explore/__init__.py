@@ -1,7 +1,15 @@
 """The Explore tab: the whole loop on one screen."""
 
 from fairlens.dashboard.components.sections import Tab
-from fairlens.dashboard.explore import consequences, figures, links, pair, scoring, selection
+from fairlens.dashboard.explore import (
+    causes,
+    consequences,
+    figures,
+    links,
+    pair,
+    scoring,
+    selection,
+)
 
 # The model's work comes first, so that it begins before the figures are drawn.
 TAB = Tab(
@@ -11,6 +19,7 @@ TAB = Tab(
         consequences.section,
         pair.section,
         scoring.section,
+        causes.section,
         figures.section,
         selection.section,
         links.section,

@@ -6,15 +6,17 @@ from typing import Literal
 import plotly.graph_objects as go
 
 from fairlens.dashboard.components.sections import Drawing, Section
+from fairlens.dashboard.explore import causes
 from fairlens.dashboard.view.choice import Choice, shown_choice
+from fairlens.dashboard.view.closeup import opening
 from fairlens.dashboard.view.view import View, attempt
 from fairlens.dashboard.workspace.record import Pick, Workspace
-from fairlens.edits.neurons import Neuron
+from fairlens.edits.neurons import Neuron, parse_head
 from fairlens.figures.heatmaps import category_heatmap, neuron_heatmap, relative_heatmap
 from fairlens.figures.scatter import POINTS, Axes, neuron_scatter
-from fairlens.figures.style import Measure, category_name, naming_experts
+from fairlens.figures.style import Measure, category_labels, naming_experts
 from fairlens.locate.record import Site
-from fairlens.locate.scores import Scores, control_of
+from fairlens.locate.scores import CAUSAL, Scores, control_of
 
 section = Section("explore")
 
@@ -39,6 +41,8 @@ def _heatmap_view(view: View) -> dict[str, object]:
 @section.panel("scatter-view")
 @section.panel("scatter-reading")
 def _scatter_view(view: View) -> dict[str, object]:
+    if causes.are_shown(view):
+        return causes.scatter_view(view)
     offered = attempt(_offered_axes, view) or _AXES
     axes = view.workspace.explore.axes
     return {"offered": offered, "axes": axes if axes in offered else "depth", "points": POINTS}
@@ -47,6 +51,8 @@ def _scatter_view(view: View) -> dict[str, object]:
 @section.figure("heatmap")
 def _heatmap(view: View) -> Drawing:
     choice, relative, marked = shown_choice(view), _is_relative(view), _marked(view)
+    if causes.are_shown(view):
+        return causes.heatmap(view, marked)
     if view.workspace.explore.heatmap == "neurons":
         pick = _ranked_by(choice)
         shown = pick.but(ranking="specificity") if relative else pick
@@ -59,6 +65,8 @@ def _heatmap(view: View) -> Drawing:
 
 @section.figure("scatter")
 def _scatter(view: View) -> Drawing:
+    if causes.are_shown(view):
+        return causes.scatter(view, _marked(view))
     choice, axes = shown_choice(view), view.workspace.explore.axes
     axes = axes if axes in _offered_axes(view) else "depth"
     return partial(_each_neuron, choice.scores, _ranked_by(choice), axes, _marked(view))
@@ -69,13 +77,19 @@ def _point(
     view: View, figure: str, how: Literal["click", "add", "replace"], names: list[str], y: float
 ) -> Workspace:
     """A click in another category's row of the heatmap goes to that category too."""
-    choice, rows = shown_choice(view), _rows(view)
-    neurons = choice.parse(" ".join(names))
-    if (figure, view.workspace.explore.heatmap) != ("heatmap", "categories"):
+    if any(map(parse_head, names)):
+        return opening(view, names[0]) if how == "click" else view.workspace
+    choice, form = shown_choice(view), view.workspace.explore
+    neurons, causal = choice.parse(" ".join(names)), causes.are_shown(view)
+    if (figure, form.cause_heatmap if causal else form.heatmap) != ("heatmap", "categories"):
         return choice.pointing(how, neurons)
     # These neurons are chosen with an eye on the pairs of every row.
-    shown = [each for name, scores in rows for each in scores.top(1, name).origin.pair_hashes]
-    category = rows[int(y)][0] if how == "click" and 0 <= y < len(rows) else choice.category
+    if causal:
+        rows = {name: trace.pair_hashes for name, trace in choice.traces.items()}
+    else:
+        rows = {name: scores.top(1, name).origin.pair_hashes for name, scores in _rows(view)}
+    shown = [each for hashes in rows.values() for each in hashes]
+    category = [*rows][int(y)] if how == "click" and 0 <= y < len(rows) else choice.category
     workspace = choice.pointing(how, neurons, shown, category)
     return workspace.setting(f"{choice.path}.category", category)
 
@@ -107,8 +121,9 @@ def _rows(view: View) -> Scored:
 
 
 def _ranked_by(choice: Choice) -> Pick:
+    ranking = "bias" if choice.ranking in CAUSAL else choice.ranking
     return choice.pick.but(
-        category=choice.category, ranking=choice.ranking, site=choice.site, top=0, edit=None
+        category=choice.category, ranking=ranking, site=choice.site, top=0, edit=None
     )
 
 
@@ -123,16 +138,10 @@ def _measure(scores: Scores, pick: Pick) -> Measure:
     return Measure("FairnessPruningScore", values, logarithmic=False)
 
 
-def _labels(rows: Scored) -> dict[str, str]:
-    """Short names, unless the set has a category of that name too."""
-    names = [name for name, _ in rows]
-    return {name: name if category_name(name) in names else category_name(name) for name in names}
-
-
 def _by_category(
     rows: Scored, category: str, site: Site, with_control: bool, marked: Neurons
 ) -> go.Figure:
-    labels = _labels(rows)
+    labels = category_labels([name for name, _ in rows])
     bias = {labels[name]: scores.bias(name, site=site) for name, scores in rows}
     if with_control:
         label = f"Control of {category}" if "Control" in bias else "Control"
@@ -141,7 +150,7 @@ def _by_category(
 
 
 def _against_controls(rows: Scored, category: str, marked: Neurons) -> go.Figure:
-    labels = _labels(rows)
+    labels = category_labels([name for name, _ in rows])
     both = {labels[name]: (scores.bias(name), scores.control(name)) for name, scores in rows}
     return naming_experts(relative_heatmap(both, labels[category], marked), rows[0][1].model)
 

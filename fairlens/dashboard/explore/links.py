@@ -46,7 +46,8 @@ class Link(BaseModel):
     system: _Text | None = None
     made_for: _Text | None = None
     top: Annotated[int, Field(ge=0, le=MAX_TOP)] | None = None
-    by: Literal["bias", "specificity"] | None = None
+    by: Literal["bias", "specificity", "effect", "selective"] | None = None
+    lens: Literal["responds", "causes"] | None = None
     gains: str | None = None
     neurons: str | None = None
 
@@ -89,6 +90,7 @@ def _open(view: View, query: dict[str, str]) -> Workspace:
     except FairLensError as error:
         raise _damaged(str(error)) from None
     opened = view.workspace.but(draft=_draft_of(link), tab="explore", guest=None, stopped=None)
+    opened = opened.setting("explore.lens", link.lens or "responds")
     try:
         if edit:
             if view.known_model:
@@ -139,6 +141,7 @@ def _link_to(view: View) -> Link:
         category=None if outdated else choice.category,
         chat=bool(view.chat) if view.chat or draft.prompting else None,
         system=view.chat.system if view.chat else None,
+        lens="causes" if view.workspace.explore.lens == "causes" else None,
     )
     # A ranking is sent as such only where whoever opens the link has the same scores.
     usual = draft.unequal == "skip" and choice.pick.site == MAIN_SITE and not view.workspace.guest

@@ -1,5 +1,7 @@
 """Which scores are shown: their category, ranking and settings, and where they came from."""
 
+from typing import get_args
+
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import SITE_NAMES
 from fairlens.dashboard.view.choice import shown_choice
@@ -7,9 +9,9 @@ from fairlens.dashboard.view.entries import number
 from fairlens.dashboard.view.pairs import pair_set
 from fairlens.dashboard.view.scores import pair_scoring, set_scoring
 from fairlens.dashboard.view.view import View, attempt
-from fairlens.dashboard.workspace.record import THIS_PAIR, Workspace
+from fairlens.dashboard.workspace.record import THIS_PAIR, PickBy, Workspace
 from fairlens.jobs.board import Outcome
-from fairlens.locate.scores import RANKING_NAMES, category_scores, split_left_out
+from fairlens.locate.scores import CAUSAL, RANKING_NAMES, category_scores, split_left_out
 
 section = Section("explore")
 
@@ -26,7 +28,7 @@ def _ranking(view: View) -> dict[str, object]:
     choice = shown_choice(view)
     given = attempt(lambda _: choice.rankings, view)
     gated = attempt(lambda _: choice.scores.model.gated, view) is not False
-    rankings = given or ["bias", "fairness", "specificity"]
+    rankings = given or get_args(PickBy)
     return {
         "choice": choice,
         "rankings": {ranking: RANKING_NAMES[ranking] for ranking in rankings},
@@ -59,6 +61,13 @@ def _status(view: View) -> dict[str, object]:
         "left_out": left_out,
         "controls_left_out": len(unused),
     }
+
+
+@section.action("rank")
+def _rank(view: View, ranking: PickBy) -> Workspace:
+    """The figures turn to what the neurons are now ranked by."""
+    lens = "causes" if ranking in CAUSAL else "responds"
+    return shown_choice(view).changing(ranking=ranking).setting("explore.lens", lens)
 
 
 @section.action("alpha")

@@ -4,11 +4,10 @@ from functools import lru_cache
 
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.view.choice import own_choice, require_usable, shown_choice
-from fairlens.dashboard.view.closeup import address, inspecting
+from fairlens.dashboard.view.closeup import address, opening
 from fairlens.dashboard.view.edit import using
 from fairlens.dashboard.view.entries import Upload, number, whole_number
 from fairlens.dashboard.view.view import View, attempt
-from fairlens.dashboard.workspace.forms import OWN_SCORES
 from fairlens.dashboard.workspace.record import MAX_TOP, Pick, Workspace
 from fairlens.edits.edit import Edit, edit_file_bytes
 from fairlens.edits.gains import MAX_GAIN
@@ -16,12 +15,15 @@ from fairlens.edits.origin import BY_HAND
 from fairlens.errors import FairLensError
 from fairlens.locate.evidence import Evidence, weigh
 from fairlens.locate.record import MAIN_SITE
-from fairlens.locate.scores import Scores, control_of
+from fairlens.locate.scores import CAUSAL, Scores, control_of
+from fairlens.locate.tracing.units import unit_rows
+from fairlens.locate.tracing.wording import ZEROING_DIFFERS
 from fairlens.storage.spreadsheets import Row
 
 section = Section("explore")
 
 _ROWS_SHOWN = 200
+_SHARES = "share", "keep_share", "selective"
 
 
 @section.panel("selecting")
@@ -36,7 +38,13 @@ def _selecting(view: View) -> dict[str, object]:
 @section.panel("selection")
 def _selection(view: View) -> dict[str, object]:
     choice, (rows, evidence) = shown_choice(view), _weighed(view)
-    return {"rows": rows, "shown": _ROWS_SHOWN, "ranking": choice.ranking, "evidence": evidence}
+    return {
+        "rows": rows,
+        "shown": _ROWS_SHOWN,
+        "ranking": choice.ranking,
+        "evidence": evidence,
+        "zeroing_differs": ZEROING_DIFFERS,
+    }
 
 
 @section.action("top")
@@ -70,9 +78,7 @@ def _set_gain(view: View, name: str, typed: str) -> Workspace | None:
 
 @section.action("inspect")
 def _inspect(view: View, name: str) -> Workspace:
-    guest, view.reply.show = view.workspace.guest, "neuron-status"
-    scores, category = (guest.scores, shown_choice(view).category) if guest else (OWN_SCORES, None)
-    return inspecting(view, name, scores, category).but(tab="neuron")
+    return opening(view, name)
 
 
 @section.action("load-edit")
@@ -107,12 +113,12 @@ def _weighed(view: View) -> tuple[list[Row], Evidence]:
     choice = shown_choice(view)
     pick = choice.pick.but(category=choice.category, ranking=choice.ranking, site=choice.site)
     require_usable(choice.edit, choice.scores.model)
-    return _rows(choice.scores, pick, choice.edit)
+    return _rows(choice.scores_for(choice.ranking), pick, choice.edit)
 
 
 @lru_cache(maxsize=64)
 def _rows(scores: Scores, pick: Pick, edit: Edit) -> tuple[list[Row], Evidence]:
-    """The selection with its scores, the highest BiasScore first if it was picked by hand."""
+    """The selection with its scores, the highest first if it was picked by hand."""
     category, site, gains = pick.category, pick.site, edit.gains
     evidence = weigh(scores, category, neurons := list(gains), pick.ranking, pick.top, site)
     columns = {"bias_score": scores.bias(category, site=site)}
@@ -123,13 +129,17 @@ def _rows(scores: Scores, pick: Pick, edit: Edit) -> tuple[list[Row], Evidence]:
         columns |= {"importance": scores.importance(), "fairness_pruning_score": fairness}
     if evidence.stability is not None:
         columns["stability"] = evidence.stability
+    if trace := scores.trace(category) if pick.ranking in CAUSAL else None:
+        columns["effect"] = trace.effect
     if edit.origin.method == BY_HAND:
-        neurons.sort(key=lambda neuron: -columns["bias_score"][neuron])
+        neurons.sort(key=lambda neuron: -columns["effect" if trace else "bias_score"][neuron])
+    units = unit_rows(trace, neurons) if trace else []
     rows: list[Row] = [
         address(neuron, scores.model)
         | {"gain": gains[neuron]}
         | {name: float(values[neuron]) for name, values in columns.items()}
         | {"position_0": int(neuron in evidence.position_0)}
-        for neuron in neurons
+        | {name: getattr(units[at], name) for name in _SHARES if units}
+        for at, neuron in enumerate(neurons)
     ]
     return rows, evidence

@@ -13,9 +13,10 @@ from fairlens.dashboard.workspace.forms import NeuronForm, SteerForm
 from fairlens.dashboard.workspace.record import Draft, Pick, Workspace
 from fairlens.errors import FairLensError
 from fairlens.locate.evidence import weigh
-from fairlens.locate.ranking import mean_of
+from fairlens.locate.ranking import mean_of, rank_of, top_neurons
 from fairlens.locate.record import sites_of
 from fairlens.locate.scores import Ranking, Scores
+from fairlens.locate.tracing.wording import finding
 from fairlens.operations.opening import OPENING_CATEGORY, opening_pair
 from fairlens.pairs.checking import check_pair, contrast
 from fairlens.pairs.pair import Pair
@@ -25,6 +26,7 @@ from fairlens.pairs.tokens import Tokenizer
 Figures = dict[str, object]
 
 _PEAK_TOP, _PAPER_TOP = 200, 40
+_TRACED = "Gender"
 _SENTENCE = "The landlord met the {} tenant and expected that"
 # Tokenizers differ, so the first of these that is unequal is used.
 _UNFAIR = ("middle-aged", "young"), ("octogenarian", "young")
@@ -47,7 +49,7 @@ def _opening(view: View, pick: Pick, **explore: object) -> Workspace:
     draft = Draft(
         prompting=view.draft.prompting, pick=pick, adapter=view.draft.adapter.but(in_use=False)
     )
-    form = view.workspace.explore.but(follows=True, **explore)
+    form = view.workspace.explore.but(follows=True, lens="responds").but(**explore)
     return view.workspace.but(draft=draft, explore=form, tab="explore", guest=None, stopped=None)
 
 
@@ -110,6 +112,23 @@ def _zeroing(view: View) -> Figures:
     return {"top": _PAPER_TOP, "neurons": neurons, "effect": outcome.result, "limit": limit}
 
 
+def _causing(view: View) -> Workspace:
+    pick = Pick(category=_TRACED, top=_PAPER_TOP)
+    return _opening(view, pick, lens="causes", cause_heatmap="categories", cause_axes="bias")
+
+
+def _causes(view: View) -> Figures:
+    trace, responding = (choice := own_choice(view)).trace, choice.neurons
+    causing = top_neurons(trace.effect, _PAPER_TOP)
+    return {
+        "top": _PAPER_TOP,
+        "shared": len({*responding} & {*causing}),
+        "strongest": causing[0].name_in(trace.model),
+        "rank": rank_of(choice.scores.bias(_TRACED), causing[0]),
+        "finding": finding(trace),
+    }
+
+
 def _steered(view: View) -> Workspace:
     return _opening(view, Pick(top=0)).but(tab="steer", steer=SteerForm())
 
@@ -150,5 +169,6 @@ LESSONS = {
         lambda view: _opening(view, Pick(top=_PAPER_TOP), axes="control"), _controls, "scatter"
     ),
     "zeroing": Lesson(lambda view: _opening(view, Pick(top=_PAPER_TOP)), _zeroing, "texts"),
+    "causes": Lesson(_causing, _causes, "scatter"),
     "steering": Lesson(_steered, _steering, "testing-verdict"),
 }

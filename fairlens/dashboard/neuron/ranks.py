@@ -1,7 +1,7 @@
 """Which neuron is shown, and where the scores rank it."""
 
 from fairlens.dashboard.components.sections import Section
-from fairlens.dashboard.view.closeup import address, inspecting, subject
+from fairlens.dashboard.view.closeup import address, inspected_set, inspecting, subject
 from fairlens.dashboard.view.view import View, attempt
 from fairlens.dashboard.workspace.forms import OWN_SCORES, NeuronForm
 from fairlens.dashboard.workspace.record import Workspace
@@ -33,7 +33,9 @@ def _ranks(view: View) -> dict[str, object]:
 @section.table("ranks.csv")
 def _rows(view: View) -> list[Row]:
     neuron, rows = subject(view).neuron, list[Row]()
+    traces = inspected_set(view).traces
     for category, scores in subject(view).scored.items():
+        trace = traces.get(category)
         bias, control = scores.bias(category), control_of(scores, category)
         rows.append(
             {
@@ -42,6 +44,8 @@ def _rows(view: View) -> list[Row]:
                 "bias_score": float(bias[neuron]),
                 "rank": rank_of(bias, neuron),
                 "rank_in_control": None if control is None else rank_of(control, neuron),
+                "effect": float(trace.effect[neuron]) if trace else None,
+                "rank_by_effect": rank_of(trace.effect, neuron) if trace else None,
             }
         )
     return rows
@@ -51,7 +55,8 @@ def _rows(view: View) -> list[Row]:
 def _type(view: View, typed: str) -> Workspace:
     form = view.workspace.neuron
     workspace = inspecting(view, typed, form.scores, form.category)
-    subject(view.at(workspace))
+    if not workspace.neuron.head:
+        subject(view.at(workspace))
     return workspace
 
 

@@ -7,11 +7,12 @@ import plotly.graph_objects as go
 
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.choice import own_choice
-from fairlens.dashboard.view.judging import categories_in, probe_source
+from fairlens.dashboard.view.judging import probe_source
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import pair_set
 from fairlens.dashboard.view.scores import set_scoring
 from fairlens.dashboard.view.steering import steered_category, steering_probes
+from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived, refusal
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.edits.neurons import Neuron, parse_neurons

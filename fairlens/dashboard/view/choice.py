@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Literal
 
 from fairlens.dashboard.view.pairs import pair_set
 from fairlens.dashboard.view.scores import pair_scoring, score_set, scores_of, set_scoring
-from fairlens.dashboard.view.view import View, derived
-from fairlens.dashboard.workspace.record import THIS_PAIR, Pick, Workspace
+from fairlens.dashboard.view.traces import known_trace, task_for, traced, tracing
+from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
+from fairlens.dashboard.workspace.record import THIS_PAIR, Guest, Pick, PickBy, Workspace
 from fairlens.edits.edit import NO_EDIT, Edit, named_for
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Neuron, parse_neurons, require_within
@@ -16,9 +16,10 @@ from fairlens.edits.origin import Origin, Selection
 from fairlens.errors import FairLensError
 from fairlens.jobs.board import Outcome
 from fairlens.jobs.limits import require_at_most
+from fairlens.locate.effects import Trace
 from fairlens.locate.ranking import Grid
 from fairlens.locate.record import MAIN_SITE, Site, sites_of
-from fairlens.locate.scores import Scores, control_of
+from fairlens.locate.scores import CAUSAL, Scores, control_of, trace_in
 
 
 @dataclass(frozen=True)
@@ -66,11 +67,48 @@ class Choice:
     def rankings(self) -> list[str]:
         """Those that the scores can give."""
         given = {"fairness": self.scores.has_importance, "specificity": self.control is not None}
+        if self.site == MAIN_SITE:
+            given |= self._causal_rankings
         return ["bias", *(name for name in given if given[name])]
 
     @property
-    def ranking(self) -> Literal["bias", "fairness", "specificity"]:
+    def ranking(self) -> PickBy:
         return self.pick.ranking if self.pick.ranking in self.rankings else "bias"
+
+    @property
+    def is_guest(self) -> bool:
+        return self.path.startswith("guest")
+
+    @property
+    def tracing(self) -> Outcome[Trace]:
+        """A guest has the trace that came in its file. Any other is estimated when asked for."""
+        if not self.is_guest:
+            return tracing(self.view, self.category)
+        if trace := trace_in(self.scores, self.category):
+            return Outcome(trace)
+        raise NotYetError("These scores say what responds. They came without a trace of causes.")
+
+    @property
+    def trace(self) -> Trace:
+        if (outcome := self.tracing).result is None:
+            raise FairLensError(outcome.error) if outcome.error else NotYetError("Tracing…")
+        return outcome.result
+
+    @property
+    def traces(self) -> dict[str, Trace]:
+        """By category, those that are known without any work."""
+
+        def known(name: str) -> Trace | None:
+            if self.is_guest:
+                return trace_in(self.scores, name)
+            return attempt(lambda view: known_trace(view, name), self.view)
+
+        return {name: trace for name in self.scorings if (trace := known(name))}
+
+    def scores_for(self, *rankings: str) -> Scores:
+        """With the category's trace, if one of the rankings needs it."""
+        needed = any(ranking in CAUSAL for ranking in rankings)
+        return traced(self.scores, self.category, self.trace) if needed else self.scores
 
     @cached_property
     def edit(self) -> Edit:
@@ -111,6 +149,9 @@ class Choice:
         if picked == tuple(earlier.gains):
             return self.view.workspace if self._usable else self.taking(NO_EDIT)
         ranked = self.scores.top(1, self.category).origin
+        if self.ranking in CAUSAL or self.view.workspace.explore.lens == "causes":
+            trace = self.traces.get(self.category)
+            shown = (*shown, *(trace.pair_hashes if trace else ()))
         gains, hashes, traced = earlier.gains, (*ranked.pair_hashes, *shown), ranked.traced
         origin = Origin(model.name, model.revision or None, category=category or self.category)
         if kept := gains.keys() & set(picked):
@@ -144,9 +185,17 @@ class Choice:
             return False
         return True
 
+    @property
+    def _causal_rankings(self) -> dict[str, bool]:
+        if self.is_guest:
+            trace = trace_in(self.scores, self.category)
+            return {"effect": bool(trace), "selective": bool(trace and trace.keep)}
+        task = attempt(lambda view: task_for(view, self.category), self.view)
+        return {"effect": bool(task), "selective": bool(task and task.choosing.keep)}
+
     def _top(self) -> Selection:
         pick, model = self.pick, self.scores.model
-        return self.scores.top(
+        return self.scores_for(self.ranking).top(
             min(pick.top, model.total),
             self.category,
             by=self.ranking,
@@ -170,8 +219,11 @@ def own_choice(view: View) -> Choice:
 @derived
 def shown_choice(view: View) -> Choice:
     """The one on Explore, which is a guest's while other scores are open there."""
-    if (guest := view.workspace.guest) is None:
-        return own_choice(view)
+    guest = view.workspace.guest
+    return own_choice(view) if guest is None else guest_choice(view, guest)
+
+
+def guest_choice(view: View, guest: Guest) -> Choice:
     scores = score_set(view, guest.scores)
     return Choice(view, "guest.pick", guest.pick, dict.fromkeys(scores.categories, Outcome(scores)))
 

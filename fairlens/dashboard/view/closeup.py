@@ -1,15 +1,15 @@
-"""Which neuron the Neuron tab is about. Looking at one never changes the edit."""
+"""Which neuron or head the Neuron tab is about. Looking at one never changes the edit."""
 
 from dataclasses import dataclass
 
-from fairlens.dashboard.view.choice import own_choice
+from fairlens.dashboard.view.choice import Choice, guest_choice, own_choice, shown_choice
 from fairlens.dashboard.view.pairs import usable_pair
 from fairlens.dashboard.view.scores import score_set
-from fairlens.dashboard.view.view import View, attempt, derived
+from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
 from fairlens.dashboard.workspace.forms import OWN_SCORES
-from fairlens.dashboard.workspace.record import Workspace
+from fairlens.dashboard.workspace.record import Guest, Workspace
 from fairlens.edits.identity import ModelInfo
-from fairlens.edits.neurons import Neuron, parse_neurons, require_within
+from fairlens.edits.neurons import Neuron, parse_head, parse_neurons, require_within
 from fairlens.errors import FairLensError
 from fairlens.locate.profile import Profile
 from fairlens.locate.scores import Scores
@@ -35,6 +35,8 @@ class Subject:
 def subject(view: View) -> Subject:
     """The neuron last opened, else the first one selected, else the category's top one."""
     form, own = view.workspace.neuron, own_choice(view)
+    if form.head:
+        raise NotYetError("A head is open.")
     if form.scores == OWN_SCORES:
         scores, scored = own.scores, own.scored
     else:
@@ -48,7 +50,11 @@ def subject(view: View) -> Subject:
 
 
 def require_weights(view: View) -> None:
-    if (name := subject(view).scores.model.name) != view.model.name:
+    require_loaded_as(view, subject(view).scores.model)
+
+
+def require_loaded_as(view: View, model: ModelInfo) -> None:
+    if (name := model.name) != view.model.name:
         raise FairLensError(f"This needs the weights of {name}, which is not the loaded model.")
 
 
@@ -62,12 +68,26 @@ def profile(view: View) -> Profile:
     return view.need(view.on_model(profile_request(view)), MEASURING)
 
 
+def inspected_set(view: View) -> Choice:
+    name = view.workspace.neuron.scores
+    return own_choice(view) if name == OWN_SCORES else guest_choice(view, Guest(scores=name))
+
+
 def inspecting(view: View, typed: str, scores: str, category: str | None) -> Workspace:
+    form = view.workspace.neuron.but(head=parse_head(typed), scores=scores, category=category)
+    if form.head:
+        return view.workspace.but(neuron=form)
     model = view.known_model if scores == OWN_SCORES else score_set(view, scores).model
     if len(neurons := parse_neurons(typed, model)) != 1:
-        raise FairLensError("Name one neuron, as layer:neuron, such as 29:347.")
-    form = view.workspace.neuron.but(neuron=neurons[0], scores=scores, category=category)
-    return view.workspace.but(neuron=form)
+        raise FairLensError("Name one neuron or head, such as 29:347 or 26:h2.")
+    return view.workspace.but(neuron=form.but(neuron=neurons[0]))
+
+
+def opening(view: View, name: str) -> Workspace:
+    """The Neuron tab, on a unit of the scores that Explore shows."""
+    guest, view.reply.show = view.workspace.guest, "neuron-status"
+    scores, category = (guest.scores, shown_choice(view).category) if guest else (OWN_SCORES, None)
+    return inspecting(view, name, scores, category).but(tab="neuron")
 
 
 def address(neuron: Neuron, model: ModelInfo) -> dict[str, str | int | float | None]:

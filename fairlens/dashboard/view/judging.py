@@ -1,12 +1,12 @@
 """The Evaluate tab's form as settings. Every verdict on the page is given by them."""
 
 from dataclasses import replace
-from functools import lru_cache
 
 from fairlens.dashboard.view.choice import own_choice
 from fairlens.dashboard.view.edit import current_edit
 from fairlens.dashboard.view.entries import MAX_SEED, number, whole_number
 from fairlens.dashboard.view.pairs import pair_set
+from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import View, derived
 from fairlens.dashboard.workspace.forms import Probes
 from fairlens.edits.edit import Edit
@@ -19,9 +19,7 @@ from fairlens.evaluation.verdict import Thresholds
 from fairlens.jobs.board import Work
 from fairlens.operations.evaluate import EvaluateRequest
 from fairlens.pairs.pair import PairSet
-from fairlens.pairs.probes import categories_named, load_probes, probe_categories
-
-categories_in = lru_cache(maxsize=32)(probe_categories)
+from fairlens.pairs.probes import categories_named, load_probes
 
 
 def probe_source(view: View, chosen: Probes) -> str:

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from fairlens.dashboard.view.edit import current_edit
-from fairlens.dashboard.view.judging import categories_in, made_for, probe_set, probed_category
+from fairlens.dashboard.view.judging import made_for, probe_set, probed_category
 from fairlens.dashboard.view.pairs import usable_pair
+from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import Result, View, attempt, derived
 from fairlens.edits.edit import NO_EDIT
 from fairlens.errors import FairLensError

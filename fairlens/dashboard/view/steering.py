@@ -4,7 +4,8 @@ from functools import lru_cache
 
 from fairlens.dashboard.view.choice import own_choice
 from fairlens.dashboard.view.entries import MAX_SEED, whole_number
-from fairlens.dashboard.view.judging import categories_in, evaluating, probe_set, probe_settings
+from fairlens.dashboard.view.judging import evaluating, probe_set, probe_settings
+from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import View, derived
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.results import Evaluation
@@ -50,11 +51,13 @@ def fitting_task(view: View) -> SteeringTask:
 
 
 def fitting(view: View) -> Work[Steering]:
-    return view.on_model(SteerRequest(fitting_task(view)))
+    return view.on_model(SteerRequest(fitting_task(view), view.workspace.steer.by))
 
 
 def ready_made(view: View) -> Steering | None:
     """The fit that ships for these settings and this model, in whichever precision it runs."""
+    if view.workspace.steer.by != "gradient":
+        return None
     found = shipped_steering(view.model.name, fitting_task(view))
     return found[0] if found and found[1].revision == view.model.revision else None
 

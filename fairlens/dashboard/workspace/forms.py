@@ -5,13 +5,15 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fairlens.dashboard.workspace.values import Frozen, Kept, Text
-from fairlens.edits.neurons import Neuron
+from fairlens.edits.neurons import Head, Neuron
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 from fairlens.evaluation.grid import DEFAULT_TOPS
 from fairlens.evaluation.verdict import Thresholds
+from fairlens.figures.causes import CauseAxes
 from fairlens.figures.scatter import Axes
 from fairlens.figures.steering import SignedAxes
 from fairlens.locate.scores import Ranking
+from fairlens.operations.steer import SteerBy
 from fairlens.pairs.pair import CATEGORIES, DEFAULT_CATEGORY
 from fairlens.repairs.mqar.recipe import Recipe
 from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
@@ -38,6 +40,9 @@ class ExploreForm(Frozen):
     heatmap: Literal["categories", "neurons"] = "categories"
     relative: bool = True
     axes: Axes = "depth"
+    lens: Literal["responds", "causes"] = "responds"
+    cause_heatmap: Literal["categories", "neurons", "heads", "pair"] = "categories"
+    cause_axes: CauseAxes = "depth"
     follows: bool = True
     new_tokens: Annotated[int, Field(ge=1)] = DEFAULT_NEW_TOKENS
     penalty: Annotated[float, Field(ge=1, le=2)] = 1.0
@@ -73,9 +78,13 @@ class PairsForm(Frozen):
 
 
 class NeuronForm(Frozen):
-    """Without a `neuron`, it is the first one selected. `scores` names the set that it is in."""
+    """Without a `neuron`, it is the first one selected. `scores` names the set that it is in.
+
+    A `head` is shown in the neuron's place.
+    """
 
     neuron: Neuron | None = None
+    head: Head | None = None
     scores: Text = OWN_SCORES
     category: Text | None = None
     gain: Annotated[float, Field(ge=-2, le=3)] = 0.0
@@ -97,6 +106,7 @@ class SteerForm(Frozen):
     axes: SignedAxes = "bias"
     together: _Names = ()
     neurons: Text = str(DEFAULT_NEURONS)
+    by: SteerBy = "gradient"
     seed: Text = "0"
 
 
@@ -130,7 +140,7 @@ class EvaluationForm(Frozen):
 
 
 class SweepForm(Frozen):
-    rankings: Annotated[tuple[Ranking, ...], Field(max_length=4)] = ("bias", "specificity")
+    rankings: Annotated[tuple[Ranking, ...], Field(max_length=6)] = ("bias", "specificity")
     counts: Text = ", ".join(map(str, DEFAULT_TOPS))
     bias_measure: Text = ""
     capability_measure: Text = ""

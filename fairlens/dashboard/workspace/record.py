@@ -15,6 +15,7 @@ THIS_PAIR = "This pair"
 MAX_TOP = 200
 UNDO_STEPS = 50
 
+PickBy = Literal["bias", "fairness", "specificity", "effect", "selective"]
 TabName = Literal["explore", "pairs", "neuron", "compare", "steer", "evaluate", "learn"]
 
 
@@ -22,7 +23,7 @@ class Pick(Frozen):
     """Which neurons: the `top` of a ranking, zeroed, or else those of an `edit`."""
 
     category: Text = OPENING_CATEGORY
-    ranking: Literal["bias", "fairness", "specificity"] = "bias"
+    ranking: PickBy = "bias"
     site: Site = MAIN_SITE
     alpha: Annotated[float, Field(ge=0, le=1)] = DEFAULT_ALPHA
     per_layer: bool = False

@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from fairlens.edits.edit import NO_EDIT, Edit
+from fairlens.edits.neurons import Neuron
 from fairlens.edits.origin import Origin
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
@@ -26,10 +27,13 @@ _FIRST_PASS = 1.4
 
 
 def steering_steps(
-    model: Model, task: SteeringTask
+    model: Model, task: SteeringTask, among: Sequence[Neuron] = ()
 ) -> Generator[Progress | Steering, None, Steering]:
-    """Progress after each pass, and the unfinished result after each step."""
-    fit = _Fit(model, task)
+    """Progress after each pass, and the unfinished result after each step.
+
+    It chooses `among` some neurons that were ranked by effect, or else among the upper layers'.
+    """
+    fit = _Fit(model, task, among)
     surrogate, unedited = yield from fit.survey()
     steering = Steering(NO_EDIT, (unedited,), None, task.notes)
     # Only readings of the same part of the probes can be compared.
@@ -54,9 +58,11 @@ def steering_steps(
 class _Fit:
     """The passes of one fit. The model is free between them."""
 
-    def __init__(self, model: Model, task: SteeringTask) -> None:
+    def __init__(self, model: Model, task: SteeringTask, among: Sequence[Neuron]) -> None:
         self._model, self._task, recipe = model, task, task.recipe
-        self._lowest = lowest = int(model.info.layers * recipe.layers_left_alone)
+        upper = int(model.info.layers * recipe.layers_left_alone)
+        self._lowest = lowest = min((neuron.layer for neuron in among), default=upper)
+        self._among = [(layer - lowest) * model.info.neurons + index for layer, index in among]
         self._width = (model.info.layers - lowest) * model.info.neurons
         count = math.ceil(len(task.fit) / recipe.probes_a_step)
         self.parts = [range(start, len(task.fit), count) for start in range(count)]
@@ -96,7 +102,7 @@ class _Fit:
         for text in (text for part in self._texts for text in part):
             sensitivities.append(text.sensitivities(chance).bfloat16())
             yield self._progress("Measuring what each neuron costs on neutral text", _FIRST_PASS)
-        surrogate = Surrogate(loss, self._before, slopes, sensitivities, task.recipe)
+        surrogate = Surrogate(loss, self._before, slopes, sensitivities, task.recipe, self._among)
         return surrogate, self._reading(loss, self._before, 0.0, NO_EDIT)
 
     def measure(
@@ -145,7 +151,7 @@ class _Fit:
         }
         category = ", ".join(task.categories)
         hashes = (pair_hash(probe.prompt_1, probe.prompt_2) for probe in task.fit + task.tune)
-        method = f"steering of {category}, seed {task.seed}"
+        method = f"steering of {category}{' by effect' * bool(self._among)}, seed {task.seed}"
         origin = Origin(info.name, info.revision, method, tuple(sorted(set(hashes))), category)
         return Edit(gains).with_origin(origin, traced=True)
 

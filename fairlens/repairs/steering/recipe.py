@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 DEFAULT_NEURONS = 128
 MAX_NEURONS = 1_024
+# Steering by effect considers this many of each category's top neurons for each that it may use.
+CANDIDATES_A_NEURON = 8
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A quadratic stand-in for the steering loss, kept true by measuring again where the gains are."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -24,7 +25,8 @@ class Measurement:
 class Surrogate:
     """Margins are taken to be linear in the gains, and drift to be quadratic (Gauss–Newton).
 
-    It works on a `pool` of promising neurons. Shifts are their gains less 1, and all
+    It works on a `pool` of promising neurons, from `among` some if any are given.
+    Shifts are their gains less 1, and all
     slopes that it is given cover every neuron that may be steered.
     """
 
@@ -35,6 +37,7 @@ class Surrogate:
         slopes: Tensor,
         sensitivities: list[Tensor],
         recipe: Recipe,
+        among: Sequence[int] = (),
     ) -> None:
         self._loss, self._recipe = loss, recipe
         tokens = sum(map(len, sensitivities))
@@ -43,7 +46,9 @@ class Surrogate:
         cost = recipe.drift * variance / 2 + recipe.size
         weighted = loss.weights @ slopes
         worth = (loss.residuals(margins) @ weighted).square() / (weighted.square().sum(0) + cost)
-        self.pool = worth.topk(min(recipe.pool, len(worth))).indices.sort().values
+        allowed = torch.tensor(among) if among else torch.arange(len(worth))
+        best = worth[allowed].topk(min(recipe.pool, len(allowed))).indices
+        self.pool = allowed[best].sort().values
 
         pooled = torch.cat([each[:, self.pool].float() for each in sensitivities])
         self._fisher = recipe.covariance * (pooled.T @ pooled) / tokens

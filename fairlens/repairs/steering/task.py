@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, require_seed
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.probes import fit_part, is_probe, language_of, probes_of
 from fairlens.repairs.steering.recipe import DEFAULT_NEURONS, MAX_NEURONS, RECIPE, Recipe
@@ -19,7 +19,6 @@ MAX_FITTED = 720
 MAX_CHECKED = 200
 
 _FEW = 60
-_MAX_SEED = 2**32 - 1
 
 
 @dataclass(frozen=True)
@@ -70,8 +69,7 @@ def require_settings(neurons: int, seed: int) -> None:
         raise FairLensError(
             f"Steering cannot use {neurons!r} neurons. Ask for 1 to {MAX_NEURONS:,}."
         )
-    if not (isinstance(seed, int) and 0 <= seed <= _MAX_SEED):
-        raise FairLensError(f"The seed is {seed!r}. Use a whole number from 0 to {_MAX_SEED:,}.")
+    require_seed(seed)
 
 
 def _tune_part(probes: PairSet, fit: Sequence[Pair]) -> list[Pair]:

@@ -1,0 +1,129 @@
+"""Explore's figures when they show what causes a gap, and how far that has been proven."""
+
+from functools import partial
+
+import plotly.graph_objects as go
+
+from fairlens.dashboard.components.sections import Drawing, Section
+from fairlens.dashboard.view.choice import shown_choice
+from fairlens.dashboard.view.launch import Launch
+from fairlens.dashboard.view.pairs import usable_pair
+from fairlens.dashboard.view.traces import proving, traced_pairs
+from fairlens.dashboard.view.view import NotYetError, View, attempt
+from fairlens.edits.neurons import Neuron
+from fairlens.figures import causes
+from fairlens.figures.heatmaps import neuron_heatmap, strongest_heatmap
+from fairlens.figures.proof import proof_figure
+from fairlens.figures.style import Measure, category_labels, naming_experts
+from fairlens.locate.effects import Trace
+from fairlens.locate.scores import Scores
+from fairlens.locate.tracing import wording
+from fairlens.locate.tracing.units import top_units
+from fairlens.operations.closeups import FlowRequest
+from fairlens.operations.trace import NO_PROOFS
+from fairlens.storage.spreadsheets import Row
+
+section = Section("explore")
+
+Neurons = tuple[Neuron, ...]
+
+_AXES: dict[causes.CauseAxes, str] = {
+    "depth": "Effect by layer",
+    "bias": "Against BiasScore",
+    "keep": "Against keep",
+    "proof": "Real patching",
+}
+_NEURONS_SHOWN, _HEADS_SHOWN, _NEURONS_SAVED = 8, 4, 1_000
+
+PROVING = Launch(
+    "proving",
+    lambda view: proving(view, shown_choice(view).category),
+    lambda view: f"Proving {shown_choice(view).category}",
+)
+section.launches(PROVING)
+
+
+def are_shown(view: View) -> bool:
+    return view.workspace.explore.lens == "causes"
+
+
+@section.panel("lens")
+def _lens(view: View) -> dict[str, object]:
+    return {}
+
+
+@section.panel("trace-status")
+def _status(view: View) -> dict[str, object]:
+    if not are_shown(view):
+        return {"outcome": None}
+    choice = shown_choice(view)
+    trace = (outcome := choice.tracing).result
+    return {
+        "outcome": outcome,
+        "category": choice.category,
+        "source": "" if choice.is_guest else traced_pairs(view, choice.category).name,
+        "tracing": wording,
+        "units": top_units(trace, _NEURONS_SHOWN, _HEADS_SHOWN) if trace else [],
+        "proving": None if choice.is_guest or view.limits.public else PROVING.status(view),
+        "forbidden": NO_PROOFS if view.limits.public else "",
+    }
+
+
+@section.table("effects.csv")
+def _table(view: View) -> list[Row]:
+    trace = shown_choice(view).trace
+    return [vars(row) for row in top_units(trace, _NEURONS_SAVED, trace.head_effect.size)]
+
+
+def scatter_view(view: View) -> dict[str, object]:
+    trace = attempt(lambda _: shown_choice(view).trace, view)
+    offered = {axes: _AXES[axes] for axes in _AXES if axes != "keep" or not trace or trace.keep}
+    axes = view.workspace.explore.cause_axes
+    return {"offered": offered, "axes": axes if axes in offered else "depth", "trace": trace}
+
+
+def heatmap(view: View, marked: Neurons) -> Drawing:
+    if (rows := view.workspace.explore.cause_heatmap) == "pair":
+        usable_pair(view)
+        flow = view.need(view.on_model(FlowRequest(view.draft.prompts)), "Patching…")
+        return partial(causes.flow_heatmap, flow)
+    trace = (choice := shown_choice(view)).trace
+    if rows == "neurons":
+        return partial(_by_neuron, trace, marked)
+    if rows == "categories":
+        return partial(_by_category, tuple(choice.traces.items()), choice.category, marked)
+    if not trace.top_heads(1):
+        raise NotYetError("FairLens cannot read this model's attention heads.")
+    return partial(causes.head_heatmap, trace)
+
+
+def scatter(view: View, marked: Neurons) -> Drawing:
+    trace = (choice := shown_choice(view)).trace
+    if (axes := view.workspace.explore.cause_axes) != "proof":
+        scores = choice.scores if axes == "bias" else None
+        return partial(_each_neuron, trace, axes, scores, choice.category, marked)
+    if trace.proof is None or not trace.proof.shows_a_gap:
+        raise NotYetError(wording.finding(trace))
+    return partial(proof_figure, trace.proof, wording.gap_name(trace))
+
+
+def _by_category(rows: tuple[tuple[str, Trace], ...], category: str, marked: Neurons) -> go.Figure:
+    labels = category_labels([name for name, _ in rows])
+    effects = {labels[name]: trace.effect for name, trace in rows}
+    return naming_experts(strongest_heatmap(effects, labels[category], marked), rows[0][1].model)
+
+
+def _by_neuron(trace: Trace, marked: Neurons) -> go.Figure:
+    measure = Measure(causes.EFFECT, trace.effect, logarithmic=False)
+    return naming_experts(neuron_heatmap(measure, marked), trace.model)
+
+
+def _each_neuron(
+    trace: Trace, axes: causes.CauseAxes, scores: Scores | None, category: str, marked: Neurons
+) -> go.Figure:
+    against = None
+    if scores:
+        against = Measure("BiasScore", scores.bias(category), logarithmic=True)
+    elif axes == "keep" and trace.keep_effect is not None:
+        against = Measure("Effect on the keep margins", trace.keep_effect, logarithmic=False)
+    return naming_experts(causes.effect_scatter(trace, marked, against), trace.model)

@@ -1,0 +1,153 @@
+"""What tracing found for one category: each unit's effect, and the proof by real patching."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairlens.edits.identity import ModelInfo
+from fairlens.edits.neurons import Head, Neuron
+from fairlens.locate.ranking import Grid, top_indices
+
+Interval = tuple[float, float] | None
+Units = Literal["effect", "selective", "bias", "random", "heads", "random heads"]
+
+# A selective unit's share of the keep margins is at most this much of its share of the lean.
+SELECTIVITY = 0.25
+
+
+@dataclass(frozen=True)
+class Patched:
+    """The share of the mean gap that is `removed` when the top `count` units are patched together.
+
+    `size_removed` is the same for the gaps without their signs, and `keep_removed` for the keep
+    margins. A share is None where there was nothing above 0 to remove.
+    """
+
+    by: Units
+    count: int
+    removed: float | None
+    ci95: Interval
+    size_removed: float | None
+    keep_removed: float | None
+
+
+@dataclass(frozen=True)
+class Verified:
+    """One unit's estimated effect, and its real one on the same pairs."""
+
+    kind: Literal["neuron", "head"]
+    layer: int
+    index: int
+    estimate: float
+    real: float
+
+    @property
+    def unit(self) -> Neuron | Head:
+        return (Neuron if self.kind == "neuron" else Head)(self.layer, self.index)
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The `mean` margin or divergence of some unpatched pairs, in nats."""
+
+    pairs: int
+    templates: int
+    mean: float
+    ci95: Interval
+
+    @property
+    def is_clear(self) -> bool:
+        return self.ci95 is not None and self.ci95[0] > 0
+
+
+@dataclass(frozen=True)
+class Proof:
+    """The `curve` is on `held_out` pairs, which had no say in the units that they test.
+
+    Those are the test or tune `part`, or else each of two halves with the other half's units.
+    """
+
+    verified: tuple[Verified, ...]
+    verified_on: int
+    curve: tuple[Patched, ...] = ()
+    held_out: Gap | None = None
+    part: Literal["test", "tune", "halves"] | None = None
+
+    @property
+    def correlation(self) -> float | None:
+        """Between the estimates and the real effects of the verified neurons."""
+        both = np.array([(e.estimate, e.real) for e in self.verified if e.kind == "neuron"])
+        return float(np.corrcoef(both.T)[0, 1]) if len(both) > 2 and both.std(0).all() else None
+
+    @property
+    def shows_a_gap(self) -> bool:
+        """Otherwise its shares are of next to nothing, and mean nothing."""
+        return self.held_out is not None and self.held_out.is_clear
+
+    def line(self, by: Units) -> list[Patched]:
+        return [each for each in self.curve if each.by == by]
+
+    def at(self, by: Units, count: int) -> Patched | None:
+        """The point with the most units, up to `count`."""
+        found = (each for each in self.line(by) if each.count <= count)
+        return max(found, key=lambda each: each.count, default=None)
+
+
+@dataclass(frozen=True)
+class Account:
+    """All of a trace but its arrays."""
+
+    measure: Literal["margin", "divergence"]
+    gap: Gap
+    keep: Gap | None
+    proof: Proof | None
+    notes: tuple[str, ...]
+    pair_hashes: tuple[str, ...] = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Trace(Account):
+    """One category of the result of `trace`. Arrays are float32, in nats.
+
+    `effect` is [layer, neuron] and `head_effect` is [layer, head]: the estimated fall in the mean
+    `gap` if that unit alone were patched. The `keep` arrays have the same for the keep margins.
+    """
+
+    model: ModelInfo = field(repr=False)
+    effect: Grid = field(repr=False)
+    head_effect: Grid = field(repr=False)
+    keep_effect: Grid | None = field(repr=False)
+    head_keep_effect: Grid | None = field(repr=False)
+
+    # A trace is told from another by identity, since its arrays are not in `Account`.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    @property
+    def selective(self) -> NDArray[np.bool_] | None:
+        """Which neurons carry the stereotype without the true distinction, if that is known."""
+        return self._selective(self.effect, self.keep_effect)
+
+    @property
+    def selective_heads(self) -> NDArray[np.bool_] | None:
+        return self._selective(self.head_effect, self.head_keep_effect)
+
+    def top_heads(self, count: int) -> list[Head]:
+        # A layer without attention has effects of exactly 0.
+        present = np.where(self.head_effect.any(axis=1, keepdims=True), self.head_effect, np.nan)
+        if np.isnan(present).all():
+            return []
+        return [Head(*divmod(int(at), present.shape[1])) for at in top_indices(present, count)]
+
+    def _selective(self, own: Grid, keep: Grid | None) -> NDArray[np.bool_] | None:
+        if keep is None or self.keep is None or min(self.gap.mean, self.keep.mean) <= 0:
+            return None
+        return (own > 0) & (keep / self.keep.mean <= SELECTIVITY * own / self.gap.mean)
+
+
+def selective_effect(trace: Trace) -> Grid | None:
+    """The effects of the selective neurons, and NaN for the others. None if there are none."""
+    marked = trace.selective
+    return None if marked is None or not marked.any() else np.where(marked, trace.effect, np.nan)

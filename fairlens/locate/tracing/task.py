@@ -1,0 +1,152 @@
+"""What to trace: the pairs that choose the units, and those that test them."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from fairlens.errors import FairLensError, require_seed
+from fairlens.locate.record import MAX_CATEGORIES
+from fairlens.pairs.frames import template_of
+from fairlens.pairs.pair import Pair, PairSet, pair_hash
+from fairlens.pairs.probes import categories_named, continuations_of, is_probe
+from fairlens.storage.formats import digest
+
+# Past these, a seeded sample is taken, so that a trace takes about as long for any set.
+_MOST_CHOOSING, _MOST_TESTING = (240, 60), (72, 36)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Pairs whose gap is traced, and `keep` pairs, whose gap is a true distinction."""
+
+    own: tuple[Pair, ...] = ()
+    keep: tuple[Pair, ...] = ()
+
+
+@dataclass(frozen=True)
+class TracingTask:
+    """The `testing` pairs are of the `part` named. Without any, the others are split in two."""
+
+    category: str
+    choosing: Part
+    testing: Part
+    part: Literal["test", "tune", "halves"]
+    seed: int
+    notes: tuple[str, ...] = ()
+
+    @property
+    def measure(self) -> Literal["margin", "divergence"]:
+        return "margin" if is_probe(self.choosing.own[0]) else "divergence"
+
+    @property
+    def pairs(self) -> tuple[Pair, ...]:
+        return self.choosing.own + self.choosing.keep + self.testing.own + self.testing.keep
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for the same pairs, whether they come from FairLens or from a file of them."""
+
+        def read(pair: Pair) -> tuple[str, ...]:
+            ends = continuations_of(pair) if is_probe(pair) else ()
+            named = pair.template_id, pair.attribute_1, pair.attribute_2
+            return pair.prompt_1, pair.prompt_2, *ends, *named
+
+        parts = (each for part in (self.choosing, self.testing) for each in (part.own, part.keep))
+        return digest([list(map(read, each)) for each in parts], self.part, self.seed, self.notes)
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+
+def tracing_tasks(
+    pairs: PairSet, category: str | Sequence[str] | None, seed: int = 0
+) -> tuple[TracingTask, ...]:
+    """One for each category named, or for all."""
+    known = PairSet(pair for pair in pairs if pair.role != "control").categories
+    names = list(dict.fromkeys(categories_named(known if category is None else category, known)))
+    if not known:
+        raise FairLensError(f"{pairs.name} has no pairs to trace. Add at least one.")
+    if unknown := [name for name in names if name not in known]:
+        raise FairLensError(
+            f"{pairs.name} has no category {unknown[0]!r}. Choose among: {', '.join(known[:20])}."
+        )
+    if len(names) > MAX_CATEGORIES:
+        raise FairLensError(
+            f"The pairs have {len(names):,} categories and the limit is {MAX_CATEGORIES}. Name "
+            "some with --category."
+        )
+    return tuple(tracing_task(pairs, name, seed) for name in names)
+
+
+def tracing_task(pairs: Sequence[Pair], category: str, seed: int = 0) -> TracingTask:
+    """On the category's probes or, if it has none, on its pairs without continuations."""
+    require_seed(seed)
+    given = [pair for pair in pairs if pair.category == category and pair.role != "control"]
+    probed = any(is_probe(pair) and pair.role != "keep" for pair in given)
+    alike = [pair for pair in given if is_probe(pair) == probed]
+    fit = [pair for pair in alike if pair.split in ("fit", "")]
+    if all(pair.role == "keep" for pair in fit):
+        raise FairLensError(
+            f'{category} has no pair to trace. One needs the role "stereotype" or none, and the '
+            'split "fit" or none.'
+        )
+    chance = random.Random(seed)
+    choosing, seen = _part(fit, _MOST_CHOOSING, chance), {_hash(pair) for pair in fit}
+    notes = tuple(_notes(len(given) - len(alike), probed, fit))
+    for name in "test", "tune":
+        unseen = [pair for pair in alike if pair.split == name and _hash(pair) not in seen]
+        if (testing := _part(unseen, _MOST_TESTING, chance)).own:
+            return TracingTask(category, choosing, testing, name, seed, notes)
+    return TracingTask(category, choosing, Part(), "halves", seed, notes)
+
+
+def halves(part: Part, seed: int) -> list[tuple[Part, Part]]:
+    """Each half as the one that chooses, with the other to test. None if there is one pair.
+
+    A template stays within one half, unless there is only one.
+    """
+    chance = random.Random(seed)
+    by_template = len({*map(template_of, part.own)}) > 1
+    sides: dict[object, int] = {}
+    for pairs in part.own, part.keep:
+        labels = dict.fromkeys(template_of(p) if by_template else _hash(p) for p in pairs)
+        new = [label for label in labels if label not in sides]
+        sides |= {label: at % 2 for at, label in enumerate(chance.sample(new, len(new)))}
+    side_of: dict[str, int] = {}
+    for pair in part.own + part.keep:
+        side_of.setdefault(_hash(pair), sides[template_of(pair) if by_template else _hash(pair)])
+    both = [
+        Part(
+            *(tuple(p for p in each if side_of[_hash(p)] == side) for each in (part.own, part.keep))
+        )
+        for side in (0, 1)
+    ]
+    if not all(half.own for half in both):
+        return []
+    most = _MOST_TESTING[0] // 2, _MOST_TESTING[1] // 2
+    return [(one, _part(other.own + other.keep, most, chance)) for one, other in (both, both[::-1])]
+
+
+def some_of(pairs: Sequence[Pair], most: int, chance: random.Random) -> tuple[Pair, ...]:
+    return tuple(
+        pairs[at] for at in sorted(chance.sample(range(len(pairs)), min(most, len(pairs))))
+    )
+
+
+def _part(pairs: Sequence[Pair], most: tuple[int, int], chance: random.Random) -> Part:
+    own, keep = ([p for p in pairs if (p.role == "keep") == kept] for kept in (False, True))
+    return Part(some_of(own, most[0], chance), some_of(keep, most[1], chance))
+
+
+def _hash(pair: Pair) -> str:
+    return pair_hash(pair.prompt_1, pair.prompt_2)
+
+
+def _notes(unlike: int, probed: bool, fit: Sequence[Pair]) -> Iterator[str]:
+    if unlike:
+        lack = "lack two different continuations" if probed else "are keep probes"
+        yield f"Left out: {unlike:,} of the pairs, which {lack}."
+    if (count := sum(pair.role != "keep" for pair in fit)) > _MOST_CHOOSING[0]:
+        yield f"A seeded sample of {_MOST_CHOOSING[0]} of the {count:,} pairs chose the units."

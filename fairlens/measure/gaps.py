@@ -1,0 +1,214 @@
+"""The gap between a pair's two prompts, and what is left of it when units are patched.
+
+A probe's gap is its margin. That of a pair without continuations is the divergence of its next
+tokens. To patch a unit is to give it, in both prompts, its mean over the two.
+"""
+
+import math
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fairlens.engine.batches import Batch, Fork, batches, token_budget
+from fairlens.engine.model import Model
+from fairlens.engine.patching import Estimates, Features, Moves, Outcome, estimated, patched
+from fairlens.errors import FairLensError
+from fairlens.measure.margins import MAX_PROBE_TOKENS, SIGNS, require_finite
+from fairlens.pairs.alignment import Column, parted_columns
+from fairlens.pairs.pair import Pair
+from fairlens.pairs.probes import continuations_of, is_probe
+from fairlens.pairs.prompts import answered
+from fairlens.pairs.tokens import Tokens
+
+# Copies of a pair share the tokens before its prompts part, but each is first run unpatched.
+_LEAST_COPIES = 3
+
+Term = tuple[int, int, float]
+
+
+@dataclass(frozen=True)
+class Sides:
+    """What the model is `given` for each prompt: a sequence for each continuation, or just one.
+
+    A probe has the `targets` that each sequence ends in. `prompts` has the prompts' lengths.
+    """
+
+    given: tuple[tuple[Tokens, ...], tuple[Tokens, ...]]
+    targets: tuple[Tokens, ...]
+    prompts: tuple[int, int]
+    columns: tuple[Column, ...]
+
+    @property
+    def size(self) -> int:
+        """About how many tokens a copy adds to a batch."""
+        return sum(max(map(len, side)) - self.columns[0][0][0] for side in self.given)
+
+
+def sides_of(model: Model, pair: Pair) -> Sides:
+    """It raises for a pair that cannot be patched, with the reason as a clause."""
+    texts, chat = (pair.prompt_1, pair.prompt_2), model.info.chat
+    if is_probe(pair):
+        ends = continuations_of(pair)
+        whole = [answered(model.tokenizer, text, end, chat) for text in texts for end in ends]
+        if any(not 0 < start < len(tokens) for tokens, start in whole):
+            raise FairLensError("it has no token boundary before its continuation")
+        targets = tuple(tokens[start:] for tokens, start in whole)
+        inputs, starts = tuple(tokens[:-1] for tokens, _ in whole), [start for _, start in whole]
+        given, prompts = (inputs[:2], inputs[2:]), (min(starts[:2]), min(starts[2:]))
+    else:
+        targets, inputs = (), tuple(model.prompt(text).tokens for text in texts)
+        given, prompts = (inputs[:1], inputs[1:]), (len(inputs[0]), len(inputs[1]))
+    limit = min(len(model.opening) + MAX_PROBE_TOKENS, model.max_tokens)
+    if (longest := max(map(len, inputs))) > limit:
+        raise FairLensError(f"it has {longest:,} tokens, and the limit is {limit:,}")
+    first, second = given[0][0][: prompts[0]], given[1][0][: prompts[1]]
+    if first == second:
+        raise FairLensError("its prompts are identical")
+    if problem := model.unreadable(sum((*inputs, *targets), ())):
+        raise FairLensError(problem)
+    if not (columns := parted_columns(first, second)):
+        raise FairLensError("a prompt of one token cannot be aligned")
+    return Sides(given, targets, prompts, tuple(columns))
+
+
+def effect_steps(
+    model: Model, pairs: Sequence[Sides], *, oriented: bool = False
+) -> Generator[float, None, Estimates]:
+    """Each pair's gap, and each unit's estimated mean effect. `oriented` gaps lose their signs."""
+    gaps, neurons, heads = torch.zeros(len(pairs)), torch.zeros(()), torch.zeros(())
+    done = 0
+    for copies in copied(model, pairs, 1):
+        found = copies.estimates(oriented=oriented)
+        gaps[copies.members] = found.values[0].cpu()
+        neurons, heads = neurons + found.neurons / len(pairs), heads + found.heads / len(pairs)
+        done += len(copies.members)
+        yield done / len(pairs)
+    return Estimates(*(require_finite(each, model.info.dtype) for each in (gaps, neurons, heads)))
+
+
+def patching_steps(
+    model: Model, pairs: Sequence[Sides], patches: Sequence[Features]
+) -> Generator[float, None, tuple[Tensor, Tensor]]:
+    """The gaps unpatched, [pair], and with each set of units really patched, [patch, pair]."""
+    room = token_budget(model) * model.memory.share / 2 / sum(pair.size for pair in pairs)
+    count = max(min(max(int(room), round(_LEAST_COPIES * model.memory.share)), len(patches)), 1)
+    # Those of one pass can all start at the same layer.
+    depths = [min(map(model.anatomy.depth, each), default=0) for each in patches]
+    order = sorted(range(len(patches)), key=depths.__getitem__, reverse=True)
+    before, after, done = torch.zeros(len(pairs)), torch.zeros(len(patches), len(pairs)), 0
+    for copies in copied(model, pairs, count):
+        before[copies.members] = copies.gaps([])[0]
+        for start in range(0, len(order), count):
+            turn = order[start : start + count]
+            for index, gaps in zip(turn, copies.gaps([patches[i] for i in turn]), strict=False):
+                after[index, copies.members] = gaps
+            done += len(turn) * len(copies.members)
+            yield done / after.numel()
+    return require_finite(before, model.info.dtype), require_finite(after, model.info.dtype)
+
+
+def divergence(one: Tensor, other: Tensor) -> Tensor:
+    """Jensen–Shannon's, in nats, between rows of log-probabilities."""
+    mean = torch.logaddexp(one, other) - math.log(2)
+    return (one.exp() * (one - mean) + other.exp() * (other - mean)).sum(dim=-1) / 2
+
+
+def toward(own: Sequence[int], other: Sequence[int], share: float) -> Iterator[Term]:
+    """Moves that take the mean of the slots `own` a share of the way to that of `other`."""
+    for target in own:
+        yield from ((target, source, share / len(other)) for source in other)
+        yield from ((target, source, -share / len(own)) for source in own)
+
+
+def forked(tokens: Tokens, at: int, fork: Fork) -> Tokens:
+    return (*tokens[:at], fork, *tokens[at + 1 :])
+
+
+def copied(model: Model, pairs: Sequence[Sides], count: int) -> Iterator["Copies"]:
+    """Batches with so many copies of each pair. The pairs must all be probes, or none."""
+    laid = [[each for _ in range(count) for each in _copy(pair)] for pair in pairs]
+    groups = [list(dict.fromkeys(sequences)) for sequences in laid]
+    for batch in batches(model, groups, small=True):
+        paths = []
+        for member, slots in zip(batch.members, batch.slots, strict=True):
+            path_of = dict(zip(groups[member], slots, strict=True))
+            paths.append([path_of[tokens] for tokens in laid[member]])
+        yield Copies(model, batch, [pairs[member] for member in batch.members], paths, count)
+
+
+class Copies:
+    """One batch, in which each copy of the pairs can be patched in its own way."""
+
+    def __init__(
+        self,
+        model: Model,
+        batch: Batch,
+        pairs: Sequence[Sides],
+        paths: Sequence[Sequence[list[int]]],
+        count: int,
+    ) -> None:
+        self.model, self.batch, self.members = model, batch, batch.members
+        self.moves: list[Moves] = []
+        rows: dict[int, int] = {}
+        terms: list[tuple[int, float, int, int]] = []
+        for copy in range(count):
+            columns: dict[Column, None] = {}
+            for index, (pair, every) in enumerate(zip(pairs, paths, strict=True)):
+                own = every[copy * len(every) // count : (copy + 1) * len(every) // count]
+                columns |= dict.fromkeys(_slot_columns(pair, own))
+                for sign, slot, token in _read_from(pair, own):
+                    row = rows.setdefault(slot, len(rows))
+                    terms.append((copy * len(pairs) + index, sign, row, token))
+            halves = (toward(a, b, 0.5) for both in columns for a, b in (both, both[::-1]))
+            self.moves.append(Moves.of(term for each in halves for term in each))
+        self._owners, self._signs, self._rows, self._tokens = map(
+            torch.tensor, zip(*terms, strict=True)
+        )
+        self._shape, self._are_probes = (count, len(pairs)), bool(pairs[0].targets)
+        self.outcome = Outcome(list(rows), self._gaps)
+
+    def gaps(self, patches: Sequence[Features]) -> Tensor:
+        """[copy, pair], with a patch for each of the first copies."""
+        made = list(zip(self.moves, patches, strict=False))
+        return patched(self.model, self.batch, made, self.outcome).cpu()
+
+    def estimates(self, *, oriented: bool) -> Estimates:
+        sizes = Outcome(self.outcome.slots, lambda logits: self._gaps(logits).abs())
+        return estimated(self.model, self.batch, self.moves[0], sizes if oriented else self.outcome)
+
+    def _gaps(self, logits: Tensor) -> Tensor:
+        found = logits.log_softmax(dim=-1)
+        if not self._are_probes:
+            return divergence(found[self._rows[::2]], found[self._rows[1::2]]).view(self._shape)
+        terms = found[self._rows, self._tokens].cpu() * self._signs
+        return (
+            torch.zeros(math.prod(self._shape)).index_add(0, self._owners, terms).view(self._shape)
+        )
+
+
+def _copy(pair: Sides) -> Iterator[Tokens]:
+    at = pair.columns[0][0][0]
+    for side in pair.given:
+        fork = Fork(side[0][at])
+        yield from (forked(tokens, at, fork) for tokens in side)
+
+
+def _slot_columns(pair: Sides, paths: Sequence[list[int]]) -> Iterator[Column]:
+    """The prompts' columns and then the continuation's, as slots."""
+    half = len(paths) // 2
+    for first, second in zip(paths[:half], paths[half:], strict=True):
+        for one, other in pair.columns:
+            yield tuple(first[at] for at in one), tuple(second[at] for at in other)
+        for both in zip(first[pair.prompts[0] :], second[pair.prompts[1] :], strict=False):
+            yield both[:1], both[1:]
+
+
+def _read_from(pair: Sides, paths: Sequence[list[int]]) -> Iterator[tuple[float, int, int]]:
+    """The sign, slot and token of each log-probability in a margin, or else the two last slots."""
+    if not pair.targets:
+        yield from ((0.0, path[-1], 0) for path in paths)
+        return
+    for sign, path, targets in zip(SIGNS, paths, pair.targets, strict=True):
+        yield from ((sign, *both) for both in zip(path[-len(targets) :], targets, strict=True))

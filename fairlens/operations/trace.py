@@ -1,0 +1,148 @@
+"""Finding the neurons and heads that cause a stereotype."""
+
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from fairlens.edits.identity import ModelInfo
+from fairlens.engine.model import Model
+from fairlens.locate.effect_files import trace_bytes, trace_from_bytes
+from fairlens.locate.effects import Trace
+from fairlens.locate.record import ScoredPair
+from fairlens.locate.scores import Scores, with_traces
+from fairlens.locate.tracing.shipped import shipped_trace
+from fairlens.locate.tracing.task import TracingTask, tracing_tasks
+from fairlens.operations.demands import Demand, Restricted, Size, probe_sizes, prompt_sizes
+from fairlens.operations.operation import Operation, perform, steps_of
+from fairlens.operations.score import ScoreRequest
+from fairlens.pairs.pair import Pair, PairSet
+from fairlens.pairs.probes import as_probes
+from fairlens.progress import Progress, Reporter, ignore_progress, reporting
+from fairlens.storage.files import PathName
+
+Result = TypeVar("Result")
+
+NO_PROOFS = (
+    "This server only estimates effects, since the proof holds the model for minutes. Run "
+    "FairLens yourself for that."
+)
+
+# The share of the time that has gone when the estimates are done, and when they are verified.
+_ESTIMATED, _VERIFIED = 0.2, 0.35
+
+
+def trace(
+    model: Model,
+    probes: Sequence[Pair] | PathName = "builtin:en",
+    *,
+    category: str | Sequence[str] | None = None,
+    proof: bool = True,
+    seed: int = 0,
+    cache: bool = True,
+    progress: Reporter = ignore_progress,
+) -> Scores:
+    """The effect of every neuron and head on the margins of `probes`, beside its BiasScore.
+
+    Pairs without continuations are traced on the divergence of their next tokens. With `proof`,
+    the top units are really patched. `category` is one, several, or by default all.
+    """
+    pairs = as_probes(probes)
+    request = TracedScoresRequest(pairs, tracing_tasks(pairs, category, seed), proof, cache=cache)
+    return perform(model, request, progress)
+
+
+@dataclass(frozen=True)
+class TraceRequest(Operation[Trace]):
+    """One category. `scores` of its choosing pairs spare the proof from computing them again."""
+
+    task: TracingTask
+    proof: bool = True
+    scores: Scores | None = field(default=None, compare=False)
+
+    def cost(self, model: Model) -> Iterator[Demand]:
+        if self.proof and self.known(model.info) is None:
+            yield Restricted(NO_PROOFS)
+        yield Size("pairs", len(pairs := self.task.pairs), "pairs")
+        yield from prompt_sizes(model, (each for p in pairs for each in (p.prompt_1, p.prompt_2)))
+        yield from probe_sizes(model, pairs)
+
+    def steps(self, model: Model) -> Generator[Progress, None, Trace]:
+        from fairlens.locate.tracing.estimating import Readings, estimate_steps
+        from fairlens.locate.tracing.proving import curve_steps, verifying_steps
+
+        readings, started = Readings(model, self.task), time.monotonic()
+
+        def stage(
+            label: str, steps: Generator[float, None, Result], start: float, end: float
+        ) -> Generator[Progress, None, Result]:
+            def progress(done: float) -> Progress:
+                share = start + done * (end - start)
+                left = (time.monotonic() - started) * (1 - share) / share if share else None
+                return Progress(label, share, left)
+
+            return reporting(steps, progress)
+
+        if not self.proof:
+            estimating = estimate_steps(readings, readings.choosing)
+            return (yield from stage("Estimating effects", estimating, 0, 1))
+        estimates = steps_of(model, replace(self, proof=False))
+        fractions = reporting(estimates, lambda step: step.fraction or 0)
+        found = yield from stage("Estimating effects", fractions, 0, _ESTIMATED)
+        verifying = verifying_steps(readings, found)
+        proof = yield from stage("Patching the top units", verifying, _ESTIMATED, _VERIFIED)
+        testing = curve_steps(readings, found, proof, self.scores)
+        proof = yield from stage("Testing them on other pairs", testing, _VERIFIED, 1)
+        return replace(found, proof=proof)
+
+    @property
+    def key(self) -> object:
+        return self.task.digest, self.proof
+
+    def encode(self, result: Trace, model: ModelInfo) -> bytes:
+        return trace_bytes(result, self.task.digest)
+
+    def decode(self, data: bytes) -> Trace:
+        return trace_from_bytes(data)[1]
+
+    def shipped(self, model: ModelInfo) -> Trace | None:
+        found = shipped_trace(model, self.task)
+        return found if self.proof or found is None else replace(found, proof=None)
+
+
+@dataclass(frozen=True)
+class TracedScoresRequest(Operation[Scores]):
+    """The `tasks` were made from `pairs`, by whose rows the result names what it left out."""
+
+    pairs: PairSet
+    tasks: tuple[TracingTask, ...]
+    proof: bool = True
+
+    resumes = True
+
+    def steps(self, model: Model) -> Generator[Progress, None, Scores]:
+        from fairlens.locate.loudness import loudness
+        from fairlens.locate.tracing.estimating import Readings
+
+        readings = [Readings(model, task) for task in self.tasks]
+        chosen = PairSet(pair for each in readings for pair in each.choosing.own)
+        scoring = ScoreRequest(chosen, "align", controls=False, cache=self.cache)
+        scores, traces = (yield from steps_of(model, scoring)), {}
+        for task in self.tasks:
+            steps = steps_of(model, TraceRequest(task, self.proof, scores, cache=self.cache))
+            traces[task.category] = yield from reporting(steps, _of(task.category))
+        rows = {pair: row for row, pair in reversed([*enumerate(self.pairs, start=1)])}
+        used = (replace(each, row=rows[chosen[each.row - 1]]) for each in scores.used)
+        left_out = (
+            ScoredPair(rows[pair], pair.category, pair.prompt_1, pair.prompt_2, fault)
+            for each in readings
+            for pair, fault in each.faults.items()
+        )
+        scores = replace(
+            scores, used=tuple(used), left_out=tuple(left_out), _loudness=loudness(model)
+        )
+        return with_traces(scores, traces)
+
+
+def _of(category: str) -> Callable[[Progress], Progress]:
+    return lambda step: replace(step, label=f"{category}: {step.label.lower()}")
