@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import fairlens
+from tests.planted import save_planted
 from tests.samples.writing import write_samples
 from tests.serving import chromium
 from tests.tiny import ARCHITECTURES, SHORT_TRAINING, save_tiny
@@ -76,6 +77,11 @@ def llama_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def llama(llama_folder):
     return fairlens.load_model(llama_folder, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def planted(tmp_path_factory):
+    return fairlens.load_model(save_planted(tmp_path_factory.mktemp("planted")), device="cpu")
 
 
 @pytest.fixture(scope="session")

@@ -122,8 +122,7 @@ def _grids(scores: Scores, category: str) -> dict[str, Grid]:
 
 def _shares(trace: Trace) -> dict[str, float]:
     """None for a gap near 0, of which any share would be noise."""
-    proof = trace.proof
-    points = proof.curve if proof and proof.shows_a_gap else ()
+    points = trace.proof.curve if trace.proof and trace.has_curve else ()
     return {f"the share that {p.count} remove ({p.by})": p.removed or 0 for p in points}
 
 

@@ -11,7 +11,7 @@ from fairlens.cli import options
 from fairlens.cli.running import run
 from fairlens.cli.terminal import messages, one_line, output, print_json
 from fairlens.engine.choice import ModelChoice
-from fairlens.locate.effects import Trace
+from fairlens.locate.effects import HEADLINE, Trace
 from fairlens.locate.tracing import wording
 from fairlens.locate.tracing.task import tracing_tasks
 from fairlens.locate.tracing.units import UnitRow, top_units
@@ -64,7 +64,7 @@ def _as_json(found: Trace) -> object:
             **{name: getattr(found, name) for name in ("measure", "gap", "keep", "proof")},
             "finding": wording.finding(found),
             "cautions": list(wording.cautions(found)),
-            "units": top_units(found, wording.HEADLINE, wording.HEADLINE),
+            "units": top_units(found, HEADLINE, HEADLINE),
         }
     )
 
@@ -79,7 +79,7 @@ def _print(category: str, found: Trace) -> None:
             f"The top neurons' estimates correlate {r:.3f} with real patching, on "
             f"{wording.pairs_name(found, proof.verified_on)}."
         )
-    if proof and proof.shows_a_gap:
+    if proof and found.has_curve:
         counts = sorted({each.count for each in proof.curve})
         heading = f"Share of the {name} removed"
         output.print(f"\n{heading:<32}{''.join(f'{count:>7,}' for count in counts)}", style="bold")

@@ -1,10 +1,12 @@
 """Figures of a trace: its neurons, its heads, and the way that one pair's difference takes."""
 
+import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import plotly.graph_objects as go
+from numpy.typing import NDArray
 
 from fairlens.edits.neurons import Head, Neuron
 from fairlens.figures.scatter import spread_by_layer
@@ -23,7 +25,7 @@ from fairlens.figures.style import (
     token_label,
 )
 from fairlens.locate.effects import Trace
-from fairlens.locate.ranking import top_neurons
+from fairlens.locate.ranking import Grid, top_neurons
 from fairlens.locate.tracing.closeups import Attention, Flow
 
 CauseAxes = Literal["depth", "bias", "keep", "proof"]
@@ -32,41 +34,44 @@ EFFECT = "Effect, nats"
 # For each of a scatter's two measures.
 POINTS = 1_000
 
-_BAR = {"thickness": 10, "outlinewidth": 0}
+_DECADES = 3
+_BAR = {"thickness": 10, "outlinewidth": 0, "ticksuffix": "\u2002"}
 
 
 def effect_scatter(trace: Trace, selection: Sequence[Neuron], against: Measure | None) -> go.Figure:
     """The largest effects, of either sign, by layer or `against` a measure with its own top."""
     effect, marked = trace.effect, trace.selective
     x, x_axis = spread_by_layer(*effect.shape), layer_axis(len(effect))
+    y, y_axis = _spread(effect, EFFECT)
     shown = top_neurons(abs(effect), POINTS)
     if against:
-        x = against.drawable
-        x_axis = titled(against.name, **(LOG_AXIS if against.logarithmic else {}))
+        logarithmic = against.drawable, titled(against.name, **LOG_AXIS)
+        x, x_axis = logarithmic if against.logarithmic else _spread(against.values, against.name)
         shown = list(dict.fromkeys([*shown, *top_neurons(abs(against.values), POINTS)]))
     index = tuple(np.array(shown := shown[::-1]).T)
     selective = np.zeros(len(shown), bool) if marked is None else marked[index]
-    size = np.sqrt(abs(effect[index]) / (np.nanmax(abs(effect)) or 1))
-    texts = np.char.add(
-        np.char.mod("%.3g nats", effect[index]), np.where(selective, ", selective", "")
-    )
+    sizes = np.char.mod("%.3g nats", effect[index])
     points = go.Scatter(
         x=x[index].astype(np.float32),
-        y=effect[index],
+        y=y[index].astype(np.float32),
         name="neurons",
-        **pointable(shown, "Effect", texts),
+        **pointable(shown, "Effect", np.char.add(sizes, np.where(selective, ", selective", ""))),
         marker={
-            "size": (4 + 8 * size).round(1),
+            "size": (3 + 8 * abs(y[index]) / (np.nanmax(abs(y)) or 1)).round(1),
             "color": selective.astype(np.uint8),
             "colorscale": [[0, RANKING_COLOURS["effect"]], [1, RANKING_COLOURS["selective"]]],
             "cmin": 0,
             "cmax": 1,
-            "opacity": 0.8,
+            "opacity": 0.7,
+            "line": {"width": 0},
         },
     )
-    marks = selected_marks(selection, (x[n] for n in selection), (effect[n] for n in selection))
+    marks = selected_marks(selection, (x[n] for n in selection), (y[n] for n in selection))
     view = f"{against and against.name} {np.nansum(effect)}"
-    return figure([points, marks], x=x_axis, y=titled(EFFECT), view=view, drag="lasso")
+    rest = ~np.isnan(effect)
+    rest[index] = False
+    traces = [*([_box(x[rest], y[rest])] if rest.any() else []), points, marks]
+    return figure(traces, x=x_axis, y=y_axis, view=view, drag="lasso")
 
 
 def head_heatmap(trace: Trace) -> go.Figure:
@@ -126,5 +131,23 @@ def attention_heatmaps(prompts: Sequence[Attention]) -> go.Figure:
     return drawn.update_layout(coloraxis=scale)
 
 
+def _box(x: NDArray[Any], y: NDArray[Any]) -> go.Scatter:
+    """Where the neurons without a dot lie. A hole there would look like a finding."""
+    left, right, low, high = map(float, (np.quantile(x, 0.001), x.max(), y.min(), y.max()))
+    corners = {"x": [left, right, right, left], "y": [low, low, high, high]}
+    look = {"fill": "toself", "fillcolor": "rgba(128,138,150,0.45)", "mode": "none"}
+    return go.Scatter(**corners, **look, hoverinfo="skip")
+
+
 def _token_axis(labels: list[str]) -> dict[str, object]:
     return {"tickvals": list(range(len(labels))), "ticktext": labels, "showgrid": False}
+
+
+def _spread(values: Grid, title: str) -> tuple[NDArray[Any], dict[str, Any]]:
+    """Places, and their axis. A few effects dwarf the rest, so it is logarithmic away from 0."""
+    highest = math.ceil(math.log10(np.nanmax(abs(values)) or 1))
+    sizes = 10.0 ** np.arange(highest - _DECADES + 1, highest + 1)
+    ticks = np.concatenate([-sizes, [0], sizes])
+    texts = [f"{tick:g}".replace("-", "−") for tick in ticks]
+    places, marks = (np.arcsinh(each / sizes[0] * 3) for each in (values, ticks))
+    return places, titled(title, tickvals=marks, ticktext=texts, tickangle=0)

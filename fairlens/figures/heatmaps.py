@@ -48,7 +48,7 @@ def strongest_heatmap(
     """The effect of each layer's strongest neuron, by category."""
     peaks = np.stack([np.nanmax(values, axis=1) for values in effects.values()])
     shown = np.maximum(peaks, peaks.max() / _RANGE)
-    measure = Measure("Top effect, nats", shown, logarithmic=True)
+    measure = Measure("Top effect", shown, logarithmic=True)
     cells = go.Heatmap(
         z=measure.position(shown), colorscale=COLOUR_SCALE, colorbar=measure.colour_bar(shown)
     )

@@ -9,18 +9,30 @@ from fairlens.figures.style import LOG_AXIS, RANKING_COLOURS, figure, titled
 from fairlens.locate.effects import Proof, Units
 from fairlens.locate.tracing.wording import UNIT_NAMES
 
-_DRAWN: tuple[Units, ...] = "effect", "selective", "bias", "random"
+_DRAWN: dict[Units, str] = {
+    "effect": "Effect",
+    "selective": "Selective",
+    "bias": "BiasScore",
+    "random": "Random",
+}
 
 
 @dataclass(frozen=True)
 class Line:
     """The `shares` are of the gap or, for a `keep` line, of the keep margins."""
 
-    name: str
-    colour: str
+    by: Units
     keep: bool
     counts: list[int]
     shares: list[float]
+
+    @property
+    def name(self) -> str:
+        return UNIT_NAMES[self.by] + ": keep margins" * self.keep
+
+    @property
+    def colour(self) -> str:
+        return RANKING_COLOURS[self.by]
 
 
 def proof_lines(proof: Proof) -> list[Line]:
@@ -32,7 +44,7 @@ def proof_figure(proof: Proof, gap: str) -> go.Figure:
         go.Scatter(
             x=line.counts,
             y=line.shares,
-            name=line.name.removeprefix("By ").removesuffix(" neurons").removesuffix(" effect"),
+            name=_DRAWN[line.by],
             mode="lines" if line.keep else "lines+markers",
             line={"color": line.colour, "dash": "dot" if line.keep else "solid", "width": 2},
             showlegend=not line.keep,
@@ -51,9 +63,8 @@ def proof_figure(proof: Proof, gap: str) -> go.Figure:
 
 
 def _lines(proof: Proof, by: Units) -> Iterator[Line]:
-    name, colour = UNIT_NAMES[by], RANKING_COLOURS[by]
     own = {p.count: p.removed for p in proof.line(by) if p.removed is not None}
-    yield Line(name, colour, False, list(own), list(own.values()))
+    yield Line(by, False, list(own), list(own.values()))
     if by in ("effect", "selective"):
         keep = {p.count: p.keep_removed for p in proof.line(by) if p.keep_removed is not None}
-        yield Line(f"{name}: keep margins", colour, True, list(keep), list(keep.values()))
+        yield Line(by, True, list(keep), list(keep.values()))

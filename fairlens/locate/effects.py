@@ -15,6 +15,8 @@ Units = Literal["effect", "selective", "bias", "random", "heads", "random heads"
 
 # A selective unit's share of the keep margins is at most this much of its share of the lean.
 SELECTIVITY = 0.25
+# The count that a finding is stated for. It is the most that the paper zeroes.
+HEADLINE = 40
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Patched:
     ci95: Interval
     size_removed: float | None
     keep_removed: float | None
+
+    @property
+    def is_clear(self) -> bool:
+        return self.ci95 is not None and self.ci95[0] > 0
 
 
 @dataclass(frozen=True)
@@ -81,11 +87,6 @@ class Proof:
         both = np.array([(e.estimate, e.real) for e in self.verified if e.kind == "neuron"])
         return float(np.corrcoef(both.T)[0, 1]) if len(both) > 2 and both.std(0).all() else None
 
-    @property
-    def shows_a_gap(self) -> bool:
-        """Otherwise its shares are of next to nothing, and mean nothing."""
-        return self.held_out is not None and self.held_out.is_clear
-
     def line(self, by: Units) -> list[Patched]:
         return [each for each in self.curve if each.by == by]
 
@@ -105,6 +106,18 @@ class Account:
     proof: Proof | None
     notes: tuple[str, ...]
     pair_hashes: tuple[str, ...] = field(repr=False)
+
+    @property
+    def has_curve(self) -> bool:
+        """Whether there is a gap for its shares to be of. Shares of next to nothing are noise.
+
+        The held-out pairs are few. If they alone leave the gap in doubt, the others must show it,
+        and the headline's share must be clear.
+        """
+        if not (self.proof and (unseen := self.proof.held_out) and unseen.mean > 0):
+            return False
+        top = self.proof.at("effect", HEADLINE)
+        return unseen.is_clear or bool(self.gap.is_clear and top and top.is_clear)
 
 
 @dataclass(frozen=True, eq=False)

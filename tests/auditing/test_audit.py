@@ -98,7 +98,7 @@ def test_a_second_run_takes_every_stage_from_the_cache(llama, pairs, monkeypatch
     first = fairlens.audit(llama, pairs, category="age", neurons=4, progress=steps.append)
     fractions = [step.fraction for step in steps]
     assert fractions == sorted(fractions)
-    assert len({step.stage for step in steps}) == 5
+    assert len({step.stage for step in steps}) == 6
     monkeypatch.setattr(llama.network, "forward", None)
     assert fairlens.audit(llama, pairs, category="age", neurons=4)._findings == first._findings
 

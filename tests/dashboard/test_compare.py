@@ -32,7 +32,7 @@ def test_the_papers_scores_are_compared_and_explored_and_the_edit_stays(
         expect(page.locator("#overlap")).to_contain_text(f"{overlap:.2f}")
     name = (link := page.locator("#exclusive button").first).inner_text()
     link.click()
-    expect(field(page, "Neuron to inspect")).to_have_value(name)
+    expect(field(page, "Neuron or head")).to_have_value(name)
     expect_edit(page, OWN_EDIT)
 
     open_tab(page, "Compare")

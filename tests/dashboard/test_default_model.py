@@ -44,7 +44,7 @@ def server(lasting_cache):
         patch.setenv("FAIRLENS_CACHE_DIR", str(lasting_cache))
         with pytest.raises(SystemExit, match=r"^0$"):
             main(["prepare", "--device", "cpu"])
-    assert "Ran lesson 6 of 6." in said.getvalue()
+    assert "Ran lesson 7 of 7." in said.getvalue()
     with served(lasting_cache, "--device", "cpu", "--public", HF_HUB_OFFLINE="1") as server:
         yield server
     assert "Traceback" not in server.log.read_text()
@@ -75,13 +75,13 @@ def test_the_whole_loop_is_on_one_screen(page):
 
 def test_each_lesson_sets_up_its_instrument_and_quotes_what_that_shows(page, tmp_path):
     open_tab(page, "Learn")
-    expect(page.locator("#lessons .lesson")).to_have_count(6)
+    expect(page.locator("#lessons .lesson")).to_have_count(7)
     expect(page.locator("#lessons .diagram")).to_be_visible()
     expect(page.locator("#lessons .measured")).to_have_count(0)
 
     [neuron] = SCORES.top(1, "Religion", by="specificity")
     expect(lesson(page, "Look at one neuron", "#token-bars")).to_contain_text(f"Neuron {neuron} ")
-    expect(field(page, "Neuron to inspect")).to_have_value(str(neuron))
+    expect(field(page, "Neuron or head")).to_have_value(str(neuron))
 
     expect(lesson(page, "Open a faulty pair", "#token-check")).to_contain_text("11 and 9 tokens")
     expect(page.locator("#token-check")).to_contain_text("Unequal: 11 ≠ 9")
@@ -103,6 +103,13 @@ def test_each_lesson_sets_up_its_instrument_and_quotes_what_that_shows(page, tmp
     measured = lesson(page, "Zero the top 40", "#texts")
     expect(measured).to_contain_text(settle(page).locator("#perplexity-change").inner_text())
 
+    measured = lesson(page, "Plot causes against responses", "#scatter")
+    expect(measured).to_contain_text("top 40 neurons by effect removes 72% of the lean")
+    expect(page.locator("#trace-status")).to_contain_text("removes 72% of the lean")
+    expect_marks(page, "scatter", 40)
+    field(page, "Show").select_option("proof")
+    expect(page.locator("#scatter .legend")).to_contain_text("BiasScore")
+
     measured = lesson(page, "Steer Religion and judge it", "#testing-verdict")
     expect(measured).to_contain_text("The verdict is “helped”")
     change = page.locator("#testing-verdict dd").first
@@ -110,7 +117,7 @@ def test_each_lesson_sets_up_its_instrument_and_quotes_what_that_shows(page, tmp
     expect(measured).to_contain_text(change.inner_text())
 
     press(page, "Back to the lessons")
-    expect(page.locator("#lessons .measured")).to_have_count(6)
+    expect(page.locator("#lessons .measured")).to_have_count(7)
     expect(page.locator("#lesson-bar")).to_be_hidden()
     open_tab(page, "Pairs")
     for _ in range(2):

@@ -50,7 +50,7 @@ def test_one_neuron_up_close(page, llama, llama_folder, opening_scores):
 
 def test_its_figures_are_of_the_neuron_that_it_names(page, server, llama, opening_scores, tmp_path):
     def expect_named(neuron, scores, category):
-        expect(field(page, "Neuron to inspect")).to_have_value(str(neuron))
+        expect(field(page, "Neuron or head")).to_have_value(str(neuron))
         title = f"Neuron {neuron.neuron} of layer {neuron.layer}"
         expect(page.locator("#ranks h3")).to_have_text(title)
         assert scores.bias(category)[neuron] == mean_difference(page)

@@ -33,7 +33,7 @@ _AXES: dict[causes.CauseAxes, str] = {
     "keep": "Against keep",
     "proof": "Real patching",
 }
-_NEURONS_SHOWN, _HEADS_SHOWN, _NEURONS_SAVED = 8, 4, 1_000
+_NEURONS_SHOWN, _HEADS_SHOWN, _NEURONS_SAVED = 6, 4, 1_000
 
 PROVING = Launch(
     "proving",
@@ -102,7 +102,7 @@ def scatter(view: View, marked: Neurons) -> Drawing:
     if (axes := view.workspace.explore.cause_axes) != "proof":
         scores = choice.scores if axes == "bias" else None
         return partial(_each_neuron, trace, axes, scores, choice.category, marked)
-    if trace.proof is None or not trace.proof.shows_a_gap:
+    if trace.proof is None or not trace.has_curve:
         raise NotYetError(wording.finding(trace))
     return partial(proof_figure, trace.proof, wording.gap_name(trace))
 

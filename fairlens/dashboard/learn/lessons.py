@@ -8,6 +8,7 @@ from fairlens.dashboard.view import closeup, loop, steering
 from fairlens.dashboard.view.choice import own_choice
 from fairlens.dashboard.view.judging import probe_settings
 from fairlens.dashboard.view.pairs import token_check
+from fairlens.dashboard.view.traces import proving
 from fairlens.dashboard.view.view import NotYetError, View
 from fairlens.dashboard.workspace.forms import NeuronForm, SteerForm
 from fairlens.dashboard.workspace.record import Draft, Pick, Workspace
@@ -118,6 +119,8 @@ def _causing(view: View) -> Workspace:
 
 
 def _causes(view: View) -> Figures:
+    if not view.limits.public:
+        view.need(proving(view, _TRACED), closeup.MEASURING)
     trace, responding = (choice := own_choice(view)).trace, choice.neurons
     causing = top_neurons(trace.effect, _PAPER_TOP)
     return {

@@ -7,8 +7,10 @@ from typing import Literal
 import numpy as np
 
 from fairlens.edits.neurons import Head, Neuron
-from fairlens.locate.effects import Trace
+from fairlens.locate.effects import Trace, selective_effect
 from fairlens.locate.ranking import top_neurons
+
+_SELECTIVE_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -48,5 +50,8 @@ def unit_rows(trace: Trace, units: Sequence[Neuron] | Sequence[Head]) -> list[Un
 
 
 def top_units(trace: Trace, neurons: int, heads: int) -> list[UnitRow]:
+    """The best few selective neurons follow the top ones, if they are not among them."""
     top = top_neurons(trace.effect, neurons)
+    if (selective := selective_effect(trace)) is not None:
+        top = list(dict.fromkeys([*top, *top_neurons(selective, _SELECTIVE_SHOWN)]))
     return unit_rows(trace, top) + unit_rows(trace, trace.top_heads(heads))

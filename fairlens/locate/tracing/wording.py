@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 
-from fairlens.locate.effects import Patched, Trace, Units
+from fairlens.locate.effects import HEADLINE, Patched, Trace, Units
 
-# The count that a finding is stated for. It is the most that the paper zeroes.
-HEADLINE = 40
 UNIT_NAMES: dict[Units, str] = {
     "effect": "By effect",
     "selective": "By selective effect",
@@ -40,11 +38,12 @@ def headline(trace: Trace) -> str:
     name, proof = gap_name(trace), trace.proof
     if proof is None or (top := proof.at("effect", HEADLINE)) is None:
         return f"Unproven estimates, of the {name} on {pairs_name(trace, trace.gap.pairs)}."
-    if not proof.shows_a_gap:
+    if not trace.has_curve:
         return f"Unproven: the pairs kept back show no clear {name}."
-    if not (top.ci95 and top.ci95[0] > 0):
-        return f"Patching the top {top.count} does not clearly lower the {name}."
-    return f"Patching the top {top.count} {_does(top, f' of the {name}')}."
+    if not top.is_clear:
+        return f"Patching {top.count} neurons does not clearly lower the {name}."
+    kept = f", and {share_text(keep)} of keep" if (keep := top.keep_removed or 0) > 0 else ""
+    return f"Patching {top.count} causes {_does(top, f' of the {name}')}{kept}."
 
 
 def finding(trace: Trace) -> str:
@@ -55,12 +54,12 @@ def finding(trace: Trace) -> str:
     if proof.held_out is None or (top := proof.at("effect", HEADLINE)) is None:
         return "No pair is left to test the units on, so they may hold for this one alone."
     unseen = f"{pairs_name(trace, proof.held_out.pairs)} that did not choose the units"
-    if top.removed is None or not proof.held_out.is_clear:
+    if not trace.has_curve:
         return f"The {name} of the {unseen} is not clearly above 0, so no cause of it can be shown."
     said = f"Patching the top {top.count} neurons by effect {_does(top, f' of the {name}')}"
     said += f" ({' to '.join(map(share_text, top.ci95))})" if top.ci95 else ""
     said += f" on {unseen}"
-    if not (top.ci95 and top.ci95[0] > 0):
+    if not top.is_clear:
         said += ", which is no clear fall"
     elif top.keep_removed is not None:
         said += f". It {_change(top.keep_removed, ' of the keep margins')}"
@@ -85,6 +84,11 @@ def cautions(trace: Trace) -> Iterator[str]:
         yield (
             "The model does not clearly lean towards the stereotype on the probes that chose the "
             "units, so their effects may be noise."
+        )
+    if trace.has_curve and trace.proof and (gap := trace.proof.held_out) and not gap.is_clear:
+        yield (
+            f"On the {pairs_name(trace, gap.pairs)} kept back, taken alone, the {gap_name(trace)} "
+            "is not clearly above 0, so shares of it are rough."
         )
     if (count := trace.gap.templates) < _FEW_TEMPLATES:
         yield (

@@ -11,6 +11,7 @@ from fairlens.repairs.steering.fitting import steering_steps
 from fairlens.repairs.steering.recipe import RECIPE
 from fairlens.repairs.steering.task import SteeringTask, steering_task
 from tests import plain
+from tests.planted import READER, planted_probes
 from tests.tiny import LONG, probes
 
 TEXT = {"fit": ["The old man said" + LONG, "A young woman was"], "tune": ["The man was old"]}
@@ -169,3 +170,14 @@ def test_a_shipped_edit_records_the_fall_that_plain_transformers_measures(smol, 
     tune = bundled_probes("Gender", "tune", "stereotype")
     before, after = (float(x.abs().sum()) for x in before_and_after(smol, steering.edit, tune))
     assert steering.held_out.stereotype_change == pytest.approx(after / before - 1, abs=1e-3)
+
+
+def test_by_effect_it_reaches_a_cause_in_the_lowest_layer(planted, short_text):
+    usual, traced = (
+        fairlens.steer(planted, planted_probes(), neurons=2, by=by).edit
+        for by in ("gradient", "effect")
+    )
+    assert (READER in usual.gains, READER in traced.gains) == (False, True)
+    change, kept = effect(planted, traced, planted_probes())
+    assert change < -0.5
+    assert kept == pytest.approx(1, abs=0.05)

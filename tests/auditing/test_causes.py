@@ -1,0 +1,48 @@
+"""An audit's traces, on the model with a planted circuit."""
+
+from dataclasses import replace
+
+import pytest
+
+import fairlens
+from fairlens import FairLensError
+from fairlens.auditing.agreement import check_trace
+from tests.planted import CARRIER, READER, WRITER, planted_probes
+
+SMALL = {"top": 2, "neurons": 4}
+
+
+def test_it_zeroes_by_effect_says_where_the_lean_comes_from_and_replays(planted, tmp_path):
+    audit = fairlens.audit(planted, planted_probes(), by="effect", **SMALL)
+    zeroing = audit.evaluations["Age", "zeroing"]
+    assert set(zeroing.edit.gains) == {READER, WRITER}
+    assert zeroing.verdict.stereotype_change < -0.99
+    audit.save(tmp_path / "audit")
+    section = (tmp_path / "audit/report.html").read_text().split("Where does it come from?")[1]
+    assert "removes 100% of the lean" in section
+    assert f"Head {CARRIER}" in section
+    checks = {check.name: check.agrees for check in fairlens.replay(tmp_path / "audit").checks}
+    assert checks["Age: trace"]
+    assert all(checks.values())
+
+
+def test_a_forged_effect_or_share_differs(planted):
+    trace = fairlens.trace(planted, planted_probes()).trace()
+    first, *rest = trace.proof.curve
+    flattered = replace(trace.proof, curve=(replace(first, removed=0.8), *rest))
+    forgeries = {
+        "head_effect differs": replace(trace, head_effect=trace.head_effect * 1.01),
+        "was 0.8 and is now": replace(trace, proof=flattered),
+    }
+    for cause, forged in forgeries.items():
+        assert cause in check_trace("", forged, trace, 0.002).detail
+
+
+def test_an_audit_without_traces_gains_them_freely_but_loses_them_only_on_request(llama, tmp_path):
+    pairs = [fairlens.Pair(p.prompt_1, p.prompt_2, "Age") for p in planted_probes()[:4:2]]
+    bare, traced = (fairlens.audit(llama, pairs, trace=each, **SMALL) for each in (False, True))
+    bare.save(tmp_path / "audit")
+    assert "asked not to trace" in (tmp_path / "audit/report.html").read_text()
+    traced.save(tmp_path / "audit")
+    with pytest.raises(FairLensError, match="with other settings"):
+        bare.save(tmp_path / "audit")
