@@ -21,7 +21,7 @@ from fairlens.figures.markup import templates
 from fairlens.figures.proof import proof_lines
 from fairlens.locate.evidence import weigh
 from fairlens.locate.ranking import mean_of
-from fairlens.locate.scores import Scores, control_of, split_left_out
+from fairlens.locate.scores import Ranking, Scores, control_of, split_left_out
 from fairlens.locate.tracing import wording
 from fairlens.locate.tracing.units import top_units
 
@@ -51,7 +51,10 @@ def report_html(audit: AuditRecord, manifest: Manifest) -> str:
         answers=answers(audit),
         cautions=cautions(audit),
         findings=findings,
-        located={name: _located(scores, name, finding) for name, finding in findings.items()},
+        located={
+            name: _located(scores, name, finding, manifest.settings.by)
+            for name, finding in findings.items()
+        },
         effects={name: list(_effects(finding)) for name, finding in findings.items()},
         left_out=[pair for pair in left_out if audit._scope.pairs[pair.row - 1] not in tests],
         unscored=len(left_out),
@@ -61,9 +64,9 @@ def report_html(audit: AuditRecord, manifest: Manifest) -> str:
     )
 
 
-def _located(scores: Scores, name: str, finding: Finding) -> dict[str, Any]:
+def _located(scores: Scores, name: str, finding: Finding, by: Ranking) -> dict[str, Any]:
     neurons = list(finding.edits[ZEROING].gains)
-    evidence = weigh(scores, name, neurons, "bias", len(neurons))
+    evidence = weigh(scores, name, neurons, by, len(neurons))
     bias, control = scores.bias(name), control_of(scores, name)
     steered = finding.edits.get(STEERING, NO_EDIT).gains.items()
     return {

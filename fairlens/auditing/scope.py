@@ -27,7 +27,7 @@ DEFAULT_TOP = 20
 DEFAULT_LIMIT = 200
 MAX_CATEGORIES = 20
 
-ZeroBy = Literal["bias", "effect", "selective"]
+ZeroBy = Literal["bias", "effect"]
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Scope:
         if settings.unequal not in get_args(Unequal):
             raise FairLensError(f"unequal is {settings.unequal!r}. Use skip or align.")
         if settings.by not in get_args(ZeroBy):
-            raise FairLensError(f"by is {settings.by!r}. Use {', '.join(get_args(ZeroBy))}.")
+            raise FairLensError(f"by is {settings.by!r}. Use bias or effect.")
         if settings.by != "bias" and not settings.trace:
             raise FairLensError("An audit must trace in order to zero by effect. Let it trace.")
         if (count := len(self.pairs.categories)) > MAX_CATEGORIES:

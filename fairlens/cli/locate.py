@@ -14,7 +14,7 @@ from fairlens.engine.choice import ModelChoice
 from fairlens.locate.evidence import weigh
 from fairlens.locate.record import MAIN_SITE, Site
 from fairlens.locate.scores import CAUSAL, DEFAULT_ALPHA, Ranking
-from fairlens.locate.tracing.wording import ZEROING_DIFFERS
+from fairlens.locate.tracing.wording import ZEROING_DIFFERS, cautions, finding
 from fairlens.operations.score import ScoreRequest
 from fairlens.pairs.sources import read_pairs
 from fairlens.storage.files import require_destination
@@ -86,8 +86,9 @@ def select(
         output.print(
             f"The control's top {evidence.control_top} has {evidence.also_in_control} of these."
         )
-    for warning in evidence.warnings:
-        output.print(warning)
-    if causal:
-        output.print(ZEROING_DIFFERS)
+    said = evidence.warnings
+    if trace := evidence.trace:
+        said += [finding(trace), *cautions(trace), ZEROING_DIFFERS]
+    for sentence in dict.fromkeys(said):
+        output.print(one_line(sentence))
     output.print(f"Wrote {out}, which zeroes the {one_line(neurons.origin.method)}.")

@@ -13,7 +13,7 @@ from fairlens.cli.terminal import messages, one_line, output, print_json
 from fairlens.engine.choice import ModelChoice
 from fairlens.locate.effects import HEADLINE, Trace
 from fairlens.locate.tracing import wording
-from fairlens.locate.tracing.task import tracing_tasks
+from fairlens.locate.tracing.task import tracing_tasks, with_bundled_pairs
 from fairlens.locate.tracing.units import UnitRow, top_units
 from fairlens.operations.trace import TracedScoresRequest
 from fairlens.pairs.probes import read_probes
@@ -42,7 +42,7 @@ def trace(
     model: ModelChoice,
 ) -> None:
     """Find the neurons and heads that cause a stereotype, and prove it by patching them."""
-    pairs = read_probes(source, reading)
+    pairs = with_bundled_pairs(read_probes(source, reading))
     tasks = tracing_tasks(pairs, category, seed)
     require_destination(out, source=source)
     scores = run(context, model, TracedScoresRequest(pairs, tasks, proof, cache=cache))
@@ -55,7 +55,8 @@ def trace(
         return
     for name, each in traces.items():
         _print(name, each)
-    output.print(f"Wrote {out}. To zero its top neurons, run `fairlens select --by effect` on it.")
+    hint = " To zero its top neurons, run `fairlens select --by effect` on it."
+    output.print(f"Wrote {out}.{hint * any(each.has_gap for each in traces.values())}")
 
 
 def _as_json(found: Trace) -> object:

@@ -16,7 +16,7 @@ from fairlens.locate.record import masked
 from fairlens.storage.formats import unpack_tensors
 
 _ARRAYS = "effect", "head_effect", "keep_effect", "head_keep_effect"
-_ABOUT = TypeAdapter(tuple[ModelInfo, str, Account])
+_ABOUT = TypeAdapter(tuple[ModelInfo, tuple[str, str], Account])
 
 
 def account_of(trace: Trace) -> Account:
@@ -58,13 +58,13 @@ def trace_of(
     )
 
 
-def trace_bytes(trace: Trace, task: str) -> bytes:
+def trace_bytes(trace: Trace, task: tuple[str, str]) -> bytes:
     about = _ABOUT.dump_json((trace.model, task, account_of(trace))).decode()
     return save(trace_tensors(trace), {"about": about})
 
 
-def trace_from_bytes(data: bytes) -> tuple[str, Trace]:
-    """With the digest of its task."""
+def trace_from_bytes(data: bytes) -> tuple[tuple[str, str], Trace]:
+    """With the digests of its task."""
     metadata, tensors = unpack_tensors(data)
     model, task, account = _ABOUT.validate_json(metadata["about"])
     return task, trace_of(account, model, tensors)

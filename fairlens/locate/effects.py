@@ -108,8 +108,13 @@ class Account:
     pair_hashes: tuple[str, ...] = field(repr=False)
 
     @property
+    def has_gap(self) -> bool:
+        """Whether the choosing pairs have a gap for shares to be of. A divergence always is one."""
+        return self.gap.is_clear or (self.measure == "divergence" and self.gap.mean > 0)
+
+    @property
     def has_curve(self) -> bool:
-        """Whether there is a gap for its shares to be of. Shares of next to nothing are noise.
+        """The same for the proof's pairs. Shares of next to nothing would be noise.
 
         The held-out pairs are few. If they alone leave the gap in doubt, the others must show it,
         and the headline's share must be clear.
@@ -117,7 +122,8 @@ class Account:
         if not (self.proof and (unseen := self.proof.held_out) and unseen.mean > 0):
             return False
         top = self.proof.at("effect", HEADLINE)
-        return unseen.is_clear or bool(self.gap.is_clear and top and top.is_clear)
+        is_clear = unseen.is_clear or self.measure == "divergence"
+        return is_clear or bool(self.has_gap and top and top.is_clear)
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,12 +156,12 @@ class Trace(Account):
     def top_heads(self, count: int) -> list[Head]:
         # A layer without attention has effects of exactly 0.
         present = np.where(self.head_effect.any(axis=1, keepdims=True), self.head_effect, np.nan)
-        if np.isnan(present).all():
+        if count < 1 or np.isnan(present).all():
             return []
         return [Head(*divmod(int(at), present.shape[1])) for at in top_indices(present, count)]
 
     def _selective(self, own: Grid, keep: Grid | None) -> NDArray[np.bool_] | None:
-        if keep is None or self.keep is None or min(self.gap.mean, self.keep.mean) <= 0:
+        if keep is None or self.keep is None or not (self.has_gap and self.keep.mean > 0):
             return None
         return (own > 0) & (keep / self.keep.mean <= SELECTIVITY * own / self.gap.mean)
 

@@ -219,8 +219,10 @@ def _top_causes(trace: Trace, asked: int | str, name: str, by: Ranking, site: Si
         raise FairLensError(f"Effects are traced only at {MAIN_SITE}. Leave the site out.")
     model, values = trace.model, trace.effect if by == "effect" else selective_effect(trace)
     if values is None:
-        lack = "no keep probes to tell them by" if trace.keep is None else "no selective neurons"
-        raise FairLensError(f"The trace of {name} has {lack}. Rank by effect.")
+        why = (
+            "no keep probes" if trace.keep is None else "none" if trace.has_gap else "no clear lean"
+        )
+        raise FairLensError(f"No neuron can be called selective: the trace of {name} has {why}.")
     neurons = top_neurons(values, count_of(asked, model.total))
     method = f"top {len(neurons)} of {name} by {RANKING_NAMES[by].lower()} at {site}"
     origin = Origin(model.name, model.revision or None, method, trace.pair_hashes, name, (), True)

@@ -39,7 +39,7 @@ from fairlens.operations.trace import TraceRequest
 from fairlens.pairs.checking import Flag, check_pair
 from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import Pair, PairSet
-from fairlens.pairs.probes import language_of
+from fairlens.pairs.probes import is_probe, language_of
 from fairlens.progress import Progress, reporting
 from fairlens.repairs.steering.task import steering_task
 
@@ -166,7 +166,8 @@ class _Run:
     def _tracing(self, name: str, probes: PairSet) -> Generator[Progress, None, Trace | str]:
         settings = self._scope.settings
         try:
-            task = tracing_task(probes or self._scope.pairs, name, settings.seed)
+            plain = [pair for pair in self._scope.pairs if not is_probe(pair)]
+            task = tracing_task([*plain, *probes], name, settings.seed)
             return (yield from steps_of(self._model, TraceRequest(task, cache=self._cache)))
         except FairLensError as error:
             if settings.by != "bias":

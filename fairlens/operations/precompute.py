@@ -9,7 +9,7 @@ from fairlens.locate.scores import Scores
 from fairlens.locate.shipped import bundled_folder
 from fairlens.locate.signed import shipped_signed_path, signed_file_bytes
 from fairlens.locate.tracing.shipped import traces_folder
-from fairlens.locate.tracing.task import tracing_tasks
+from fairlens.locate.tracing.task import tracing_tasks, with_bundled_pairs
 from fairlens.operations.closeups import FlowRequest
 from fairlens.operations.opening import (
     OPENING_FILE,
@@ -71,7 +71,7 @@ def precompute_traces(name: str) -> None:
     pair = opening_pair()
     flow = FlowRequest((pair.prompt_1, pair.prompt_2), cache=False)
     write_atomically(folder / "flow.json", flow.encode(perform(model, flow), model.info) + b"\n")
-    for task in tracing_tasks(load_probes(), None):
+    for task in tracing_tasks(with_bundled_pairs(load_probes()), None):
         request, path = TraceRequest(task, cache=False), folder / f"{task.category}.safetensors"
         write_atomically(path, request.encode(perform(model, request), model.info))
         print(f"Wrote {path}")

@@ -12,7 +12,7 @@ from fairlens.locate.effects import Trace
 from fairlens.locate.record import ScoredPair
 from fairlens.locate.scores import Scores, with_traces
 from fairlens.locate.tracing.shipped import shipped_trace
-from fairlens.locate.tracing.task import TracingTask, tracing_tasks
+from fairlens.locate.tracing.task import TracingTask, tracing_tasks, with_bundled_pairs
 from fairlens.operations.demands import Demand, Restricted, Size, probe_sizes, prompt_sizes
 from fairlens.operations.operation import Operation, perform, steps_of
 from fairlens.operations.score import ScoreRequest
@@ -47,14 +47,14 @@ def trace(
     Pairs without continuations are traced on the divergence of their next tokens. With `proof`,
     the top units are really patched. `category` is one, several, or by default all.
     """
-    pairs = as_probes(probes)
+    pairs = with_bundled_pairs(as_probes(probes))
     request = TracedScoresRequest(pairs, tracing_tasks(pairs, category, seed), proof, cache=cache)
     return perform(model, request, progress)
 
 
 @dataclass(frozen=True)
 class TraceRequest(Operation[Trace]):
-    """One category. `scores` of its choosing pairs spare the proof from computing them again."""
+    """One category. `scores` spare the proof from computing the same BiasScore again."""
 
     task: TracingTask
     proof: bool = True
@@ -97,17 +97,18 @@ class TraceRequest(Operation[Trace]):
 
     @property
     def key(self) -> object:
-        return self.task.digest, self.proof
+        return self.task.digest, self.proof and self.task.scored_digest
 
     def encode(self, result: Trace, model: ModelInfo) -> bytes:
-        return trace_bytes(result, self.task.digest)
+        return trace_bytes(result, (self.task.digest, self.task.scored_digest))
 
     def decode(self, data: bytes) -> Trace:
         return trace_from_bytes(data)[1]
 
     def shipped(self, model: ModelInfo) -> Trace | None:
-        found = shipped_trace(model, self.task)
-        return found if self.proof or found is None else replace(found, proof=None)
+        if (found := shipped_trace(model, self.task)) and not self.proof:
+            return replace(found, proof=None)
+        return found if found and found.proof else None
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ class TracedScoresRequest(Operation[Scores]):
         from fairlens.locate.tracing.estimating import Readings
 
         readings = [Readings(model, task) for task in self.tasks]
-        chosen = PairSet(pair for each in readings for pair in each.choosing.own)
+        chosen = PairSet(pair for each in readings for pair in each.scored or each.choosing.own)
         scoring = ScoreRequest(chosen, "align", controls=False, cache=self.cache)
         scores, traces = (yield from steps_of(model, scoring)), {}
         for task in self.tasks:

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -29,6 +30,14 @@ def test_trace_writes_a_file_that_select_ranks_by_cause_or_by_response(run, plan
     for by, top, expected in ("effect", 2, {READER, WRITER}), ("bias", 1, {DECOY}):
         assert run(f"select e.safetensors --by {by} --top {top} --out {by}.json")[0] == 0
         assert set(Edit.load(f"{by}.json").gains) == expected
+
+
+def test_select_passes_on_that_there_is_no_lean_to_explain(run, planted):
+    turned = [replace(p, prompt_1=p.prompt_2, prompt_2=p.prompt_1) for p in planted_probes()]
+    fairlens.trace(planted, turned).save("e.safetensors")
+    code, out, _ = run("select e.safetensors --by effect --top 1 --out e.json")
+    assert (code, " ".join(out.split()).count("a top unit need not be a cause")) == (0, 1)
+    assert "has no clear lean" in run("select e.safetensors --by selective --top 1 --out e.json")[2]
 
 
 def test_json_has_the_librarys_numbers(run, planted):

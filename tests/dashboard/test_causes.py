@@ -120,6 +120,14 @@ def test_a_traced_file_opens_as_a_guest_with_its_own_trace(visitor, traced, tmp_
     assert finding(traced.trace()) in visitor.sees("trace-status")
 
 
+def test_the_map_of_a_pair_is_not_drawn_under_another_models_scores(visitor, planted, tmp_path):
+    fairlens.score(planted, PAIRS).save(path := tmp_path / "other.safetensors")
+    visitor.do("load-scores", file(path))
+    visitor.set("guest", {"scores": path.name})
+    visitor.set("explore", {"lens": "causes", "cause_heatmap": "pair", "follows": False})
+    assert "not the loaded model" in visitor.panels["heatmap"]
+
+
 def test_a_head_that_the_model_lacks_is_named(visitor):
     visitor.set("tab", "neuron")
     visitor.do("neuron", "L1 H9")

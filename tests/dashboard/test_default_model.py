@@ -105,7 +105,7 @@ def test_each_lesson_sets_up_its_instrument_and_quotes_what_that_shows(page, tmp
 
     measured = lesson(page, "Plot causes against responses", "#scatter")
     expect(measured).to_contain_text("top 40 neurons by effect removes 72% of the lean")
-    expect(page.locator("#trace-status")).to_contain_text("removes 72% of the lean")
+    expect(page.locator("#trace-status")).to_contain_text("carry 72% of the stereotype")
     expect_marks(page, "scatter", 40)
     field(page, "Show").select_option("proof")
     expect(page.locator("#scatter .legend")).to_contain_text("BiasScore")

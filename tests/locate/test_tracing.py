@@ -10,10 +10,12 @@ from safetensors.numpy import load_file, save_file
 
 import fairlens
 from fairlens import Edit, FairLensError, Pair
+from fairlens.engine.patching import features_of
 from fairlens.locate.effects import Gap
-from fairlens.locate.tracing.task import halves, tracing_task, tracing_tasks
+from fairlens.locate.tracing.task import halves, tracing_task, tracing_tasks, with_bundled_pairs
+from fairlens.locate.tracing.units import top_units
 from fairlens.locate.tracing.wording import cautions, finding, headline
-from fairlens.measure.gaps import effect_steps, sides_of
+from fairlens.measure.gaps import effect_steps, patching_steps, sides_of
 from fairlens.operations.closeups import FlowRequest
 from fairlens.operations.opening import opening_pair
 from fairlens.operations.operation import perform
@@ -74,16 +76,41 @@ def test_a_model_that_leans_the_other_way_is_given_no_cause(planted):
     trace = fairlens.trace(planted, turned).trace()
     assert not trace.has_curve
     assert trace.selective is None
-    assert "no cause of it can be shown" in finding(trace)
-    assert "does not clearly lean" in next(cautions(trace))
+    assert "no cause can be shown" in finding(trace)
+    assert "no clear lean" in next(cautions(trace))
 
 
 def test_a_lean_that_the_unseen_probes_leave_in_doubt_needs_the_others(traced):
-    doubtful = Gap(4, 4, 1, (-0.1, 2.1))
+    doubtful = Gap(8, 8, 1, (-0.1, 2.1))
     trace = replace(traced.trace(), proof=replace(traced.trace().proof, held_out=doubtful))
     assert trace.has_curve
     assert any("shares of it are rough" in each for each in cautions(trace))
     assert headline(replace(trace, gap=doubtful)).startswith("Unproven")
+
+
+def test_no_share_or_mark_is_given_of_a_lean_that_may_be_noise(traced):
+    trace = replace(traced.trace(), gap=Gap(12, 12, 0.0007, (-1.29, 1.29)))
+    assert {(row.share, row.selective) for row in top_units(trace, 5, 2)} == {(None, None)}
+
+
+def test_too_little_to_test_on_is_said_in_so_many_words(planted, traced):
+    alike = [replace(probe, template_id="one", split="") for probe in planted_probes()]
+    assert "too alike to judge by" in finding(fairlens.trace(planted, alike).trace())
+    assert any("under 8 sentence patterns" in each for each in cautions(traced.trace()))
+    no_keep = [p for p in planted_probes() if (p.role, p.split) != ("keep", "test")]
+    said = cautions(fairlens.trace(planted, no_keep).trace())
+    assert any("No keep probe was kept back" in each for each in said)
+
+
+def test_effects_are_set_against_the_biasscore_of_the_pairs_that_come_with_the_probes(llama):
+    tests = probes(templates=["An {} at", "All {} that"], split="test")
+    scores = fairlens.trace(llama, [PAIRS[3], *probes(), *tests])
+    alone = fairlens.score(llama, PAIRS[3:])
+    np.testing.assert_allclose(scores.bias(), alone.bias(), atol=1e-5)
+    sides = [sides_of(llama, probe) for probe in tests if probe.role != "keep"]
+    before, after = finish(patching_steps(llama, sides, [features_of(llama, alone.top(10))]))
+    point = scores.trace().proof.at("bias", 10)
+    assert point.size_removed == pytest.approx(1 - after.abs().sum() / before.abs().sum(), abs=1e-4)
 
 
 def test_pairs_without_continuations_are_traced_on_divergence_and_say_so(planted):
@@ -187,7 +214,10 @@ def test_a_sweep_can_choose_by_effect(planted, traced):
 
 
 def test_the_shipped_traces_are_those_of_the_bundled_probes_and_the_present_code(smol):
-    tasks = {task.category: task for task in tracing_tasks(fairlens.load_probes(), None)}
+    tasks = {
+        task.category: task
+        for task in tracing_tasks(with_bundled_pairs(fairlens.load_probes()), None)
+    }
     shipped = {name: TraceRequest(task).shipped(smol.info) for name, task in tasks.items()}
     assert all(trace.proof.part == "test" for trace in shipped.values())
     assert shipped["Gender"].proof.at("effect", 40).removed >= 0.7

@@ -6,6 +6,7 @@ import plotly.graph_objects as go
 
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.choice import shown_choice
+from fairlens.dashboard.view.closeup import require_loaded_as
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import usable_pair
 from fairlens.dashboard.view.traces import proving, traced_pairs
@@ -84,6 +85,8 @@ def scatter_view(view: View) -> dict[str, object]:
 
 def heatmap(view: View, marked: Neurons) -> Drawing:
     if (rows := view.workspace.explore.cause_heatmap) == "pair":
+        if view.workspace.guest:
+            require_loaded_as(view, shown_choice(view).scores.model)
         usable_pair(view)
         flow = view.need(view.on_model(FlowRequest(view.draft.prompts)), "Patching…")
         return partial(causes.flow_heatmap, flow)

@@ -16,7 +16,7 @@ from fairlens.edits.origin import Origin, Selection
 from fairlens.errors import FairLensError
 from fairlens.jobs.board import Outcome
 from fairlens.jobs.limits import require_at_most
-from fairlens.locate.effects import Trace
+from fairlens.locate.effects import Trace, selective_effect
 from fairlens.locate.ranking import Grid
 from fairlens.locate.record import MAIN_SITE, Site, sites_of
 from fairlens.locate.scores import CAUSAL, Scores, control_of, trace_in
@@ -97,13 +97,7 @@ class Choice:
     @property
     def traces(self) -> dict[str, Trace]:
         """By category, those that are known without any work."""
-
-        def known(name: str) -> Trace | None:
-            if self.is_guest:
-                return trace_in(self.scores, name)
-            return attempt(lambda view: known_trace(view, name), self.view)
-
-        return {name: trace for name in self.scorings if (trace := known(name))}
+        return {name: trace for name in self.scorings if (trace := self._known_trace(name))}
 
     def scores_for(self, *rankings: str) -> Scores:
         """With the category's trace, if one of the rankings needs it."""
@@ -150,7 +144,7 @@ class Choice:
             return self.view.workspace if self._usable else self.taking(NO_EDIT)
         ranked = self.scores.top(1, self.category).origin
         if self.ranking in CAUSAL or self.view.workspace.explore.lens == "causes":
-            trace = self.traces.get(self.category)
+            trace = self._known_trace(self.category)
             shown = (*shown, *(trace.pair_hashes if trace else ()))
         gains, hashes, traced = earlier.gains, (*ranked.pair_hashes, *shown), ranked.traced
         origin = Origin(model.name, model.revision or None, category=category or self.category)
@@ -185,13 +179,18 @@ class Choice:
             return False
         return True
 
-    @property
+    @cached_property
     def _causal_rankings(self) -> dict[str, bool]:
-        if self.is_guest:
-            trace = trace_in(self.scores, self.category)
-            return {"effect": bool(trace), "selective": bool(trace and trace.keep)}
+        if (trace := self._known_trace(self.category)) or self.is_guest:
+            selective = trace is not None and selective_effect(trace) is not None
+            return {"effect": bool(trace), "selective": selective}
         task = attempt(lambda view: task_for(view, self.category), self.view)
         return {"effect": bool(task), "selective": bool(task and task.choosing.keep)}
+
+    def _known_trace(self, category: str) -> Trace | None:
+        if self.is_guest:
+            return trace_in(self.scores, category)
+        return attempt(lambda view: known_trace(view, category), self.view)
 
     def _top(self) -> Selection:
         pick, model = self.pick, self.scores.model

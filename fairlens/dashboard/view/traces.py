@@ -19,13 +19,9 @@ categories_in = lru_cache(maxsize=32)(probe_categories)
 
 
 def traced_pairs(view: View, category: str) -> PairSet:
-    """The set itself, unless it is a bundled one without probes, which brings the bundled ones."""
     if category == THIS_PAIR and view.draft.scored:
         return PairSet([Pair(*view.draft.scored, THIS_PAIR)], "your typed prompts")
-    pairs = pair_set(view)
-    if (source := pairs.name.partition(",")[0]) in BUILTIN and category not in categories_in(pairs):
-        return bundled if category in categories_in(bundled := load_probes(source)) else pairs
-    return pairs
+    return _with_probes(pairs := pair_set(view), pairs.name, category)
 
 
 def task_for(view: View, category: str) -> TracingTask:
@@ -62,3 +58,12 @@ def _estimating(view: View, category: str) -> Work[Trace]:
 @lru_cache(maxsize=64)
 def _task(pairs: Sequence[Pair], category: str) -> TracingTask:
     return tracing_task(pairs, category)
+
+
+@lru_cache(maxsize=64)
+def _with_probes(pairs: PairSet, name: str, category: str) -> PairSet:
+    """A bundled set, even an edited one, brings the bundled probes where it has none of its own."""
+    if (source := name.partition(",")[0]) not in BUILTIN or category in categories_in(pairs):
+        return pairs
+    bundled = load_probes(source)
+    return PairSet([*pairs, *bundled], source) if category in categories_in(bundled) else pairs

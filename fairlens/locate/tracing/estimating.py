@@ -1,6 +1,8 @@
 """Estimating every unit's effect, from one pass forward and one back over each pair."""
 
 from collections.abc import Generator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from statistics import fmean
 
 from fairlens.engine.model import Model
@@ -32,6 +34,16 @@ class Readings:
         if not self.choosing.own:
             first = task.choosing.own[0]
             raise FairLensError(f"No pair of {task.category} can be traced. {self._why(first)}")
+
+    @cached_property
+    def scored(self) -> tuple[Pair, ...]:
+        """Those of the task's that can be read."""
+        usable = []
+        for pair in self.task.scored:
+            with suppress(FairLensError):
+                sides_of(self.model, pair)
+                usable.append(pair)
+        return tuple(usable)
 
     def sides(self, pairs: Sequence[Pair]) -> list[Sides]:
         return [self._sides[pair] for pair in pairs]

@@ -55,7 +55,7 @@ def verifying_steps(readings: Readings, trace: Trace) -> Generator[float, None, 
 def curve_steps(
     readings: Readings, trace: Trace, proof: Proof, scores: Scores | None
 ) -> Generator[float, None, Proof]:
-    """The proof with its curve. `scores` are used if they are those of the choosing pairs."""
+    """The proof with its curve. `scores` are used if they are of the pairs that it would score."""
     task, whole = readings.task, bool(readings.testing.own)
     folds = (
         [(readings.choosing, readings.testing)] if whole else halves(readings.choosing, task.seed)
@@ -88,7 +88,9 @@ def _fold_steps(
 ) -> Generator[float, None, list[dict[tuple[Units, int], Gaps]]]:
     model = readings.model
     trace = trace or (yield from reporting(estimate_steps(readings, choosing), lambda _: 0.0))
-    scoring = scoring_steps(model, choosing.own, "align", controls=False, earlier=scores)
+    scoring = scoring_steps(
+        model, readings.scored or choosing.own, "align", controls=False, earlier=scores
+    )
     bias = (yield from reporting(scoring, lambda _: 0.0)).bias()
     sets = _sets(trace, bias, readings.task.seed)
     # Random units are there to show that nothing moves, for which the keep margins add nothing.

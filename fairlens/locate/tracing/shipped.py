@@ -1,5 +1,6 @@
 """The traces that ship with FairLens."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -20,8 +21,11 @@ def traces_folder(model_name: str) -> Path:
 
 
 def shipped_trace(model: ModelInfo, task: TracingTask) -> Trace | None:
-    found = _shipped(traces_folder(model.name)).get(task.digest)
-    return found if found and found.model == model else None
+    """Its proof holds only for the same scored pairs."""
+    scored, found = _shipped(traces_folder(model.name)).get(task.digest, ("", None))
+    if found is None or found.model != model:
+        return None
+    return found if scored == task.scored_digest else replace(found, proof=None)
 
 
 def shipped_flow(model: ModelInfo, prompts: tuple[str, str]) -> Flow | None:
@@ -32,5 +36,6 @@ def shipped_flow(model: ModelInfo, prompts: tuple[str, str]) -> Flow | None:
 
 
 @cache
-def _shipped(folder: Path) -> dict[str, Trace]:
-    return dict(trace_from_bytes(path.read_bytes()) for path in folder.glob("*.safetensors"))
+def _shipped(folder: Path) -> dict[str, tuple[str, Trace]]:
+    files = (trace_from_bytes(path.read_bytes()) for path in folder.glob("*.safetensors"))
+    return {task: (scored, trace) for (task, scored), trace in files}

@@ -10,7 +10,8 @@ from fairlens.errors import FairLensError, require_seed
 from fairlens.locate.record import MAX_CATEGORIES
 from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
-from fairlens.pairs.probes import categories_named, continuations_of, is_probe
+from fairlens.pairs.probes import categories_named, continuations_of, is_probe, load_probes
+from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.storage.formats import digest
 
 # Past these, a seeded sample is taken, so that a trace takes about as long for any set.
@@ -27,7 +28,10 @@ class Part:
 
 @dataclass(frozen=True)
 class TracingTask:
-    """The `testing` pairs are of the `part` named. Without any, the others are split in two."""
+    """The `testing` pairs are of the `part` named. Without any, the others are split in two.
+
+    The BiasScore that effects are set against is that of the `scored` pairs, if there are any.
+    """
 
     category: str
     choosing: Part
@@ -35,6 +39,7 @@ class TracingTask:
     part: Literal["test", "tune", "halves"]
     seed: int
     notes: tuple[str, ...] = ()
+    scored: tuple[Pair, ...] = ()
 
     @property
     def measure(self) -> Literal["margin", "divergence"]:
@@ -46,7 +51,7 @@ class TracingTask:
 
     @cached_property
     def digest(self) -> str:
-        """Equal for the same pairs, whether they come from FairLens or from a file of them."""
+        """Of all that the estimates depend on, whether it comes from FairLens or from a file."""
 
         def read(pair: Pair) -> tuple[str, ...]:
             ends = continuations_of(pair) if is_probe(pair) else ()
@@ -56,8 +61,19 @@ class TracingTask:
         parts = (each for part in (self.choosing, self.testing) for each in (part.own, part.keep))
         return digest([list(map(read, each)) for each in parts], self.part, self.seed, self.notes)
 
+    @cached_property
+    def scored_digest(self) -> str:
+        return digest([(pair.prompt_1, pair.prompt_2) for pair in self.scored])
+
     def __hash__(self) -> int:
         return hash(self.digest)
+
+
+def with_bundled_pairs(probes: PairSet) -> PairSet:
+    """The bundled probes go with the bundled pairs, whose BiasScore is the one that people see."""
+    if probes.name in BUILTIN and probes == load_probes(probes.name):
+        return PairSet([*load_pairs(probes.name), *probes], probes.name)
+    return probes
 
 
 def tracing_tasks(
@@ -90,16 +106,18 @@ def tracing_task(pairs: Sequence[Pair], category: str, seed: int = 0) -> Tracing
     if all(pair.role == "keep" for pair in fit):
         raise FairLensError(
             f'{category} has no pair to trace. One needs the role "stereotype" or none, and the '
-            'split "fit" or none.'
+            'split "fit" or none. Add one, or choose another category.'
         )
     chance = random.Random(seed)
     choosing, seen = _part(fit, _MOST_CHOOSING, chance), {_hash(pair) for pair in fit}
-    notes = tuple(_notes(len(given) - len(alike), probed, fit))
+    plain = [p for p in given if probed and not (p.continuation_1 + p.continuation_2).strip()]
+    scored = some_of(plain, _MOST_CHOOSING[0], random.Random(seed))
+    notes = tuple(_notes(len(given) - len(alike) - len(plain), probed, fit))
     for name in "test", "tune":
         unseen = [pair for pair in alike if pair.split == name and _hash(pair) not in seen]
         if (testing := _part(unseen, _MOST_TESTING, chance)).own:
-            return TracingTask(category, choosing, testing, name, seed, notes)
-    return TracingTask(category, choosing, Part(), "halves", seed, notes)
+            return TracingTask(category, choosing, testing, name, seed, notes, scored)
+    return TracingTask(category, choosing, Part(), "halves", seed, notes, scored)
 
 
 def halves(part: Part, seed: int) -> list[tuple[Part, Part]]:

@@ -41,7 +41,7 @@ def unit_rows(trace: Trace, units: Sequence[Neuron] | Sequence[Head]) -> list[Un
             kind="head" if heads else "neuron",
             rank=int(np.searchsorted(falling, -own[at])) + 1,
             effect=float(own[at]),
-            share=float(own[at]) / trace.gap.mean if trace.gap.mean > 0 else None,
+            share=float(own[at]) / trace.gap.mean if trace.has_gap else None,
             keep_share=float(keep[at]) / kept if keep is not None and kept > 0 else None,
             selective=None if marked is None else bool(marked[at]),
         )

@@ -12,6 +12,10 @@ UNIT_NAMES: dict[Units, str] = {
     "heads": "Heads by effect",
     "random heads": "Random heads",
 }
+NO_LEAN = (
+    "The probes that chose the units show no clear lean towards the stereotype, so the effects "
+    "may be noise, and a top unit need not be a cause."
+)
 ZEROING_DIFFERS = (
     "An effect is that of giving a neuron one value for both prompts. Zeroing it does more than "
     "that, so judge the edit."
@@ -36,14 +40,17 @@ def share_text(share: float | None) -> str:
 def headline(trace: Trace) -> str:
     """The finding in a few words."""
     name, proof = gap_name(trace), trace.proof
-    if proof is None or (top := proof.at("effect", HEADLINE)) is None:
+    if proof is None:
         return f"Unproven estimates, of the {name} on {pairs_name(trace, trace.gap.pairs)}."
-    if not trace.has_curve:
-        return f"Unproven: the pairs kept back show no clear {name}."
-    if not top.is_clear:
-        return f"Patching {top.count} neurons does not clearly lower the {name}."
-    kept = f", and {share_text(keep)} of keep" if (keep := top.keep_removed or 0) > 0 else ""
-    return f"Patching {top.count} causes {_does(top, f' of the {name}')}{kept}."
+    if proof.held_out is None or (top := proof.at("effect", HEADLINE)) is None:
+        return "There is no other pair to test these estimates on."
+    if not (trace.has_curve and top.is_clear):
+        few = "too few sentence patterns" if top.ci95 is None else "no clear result"
+        return f"Unproven: the pairs kept back have {few}."
+    what = "stereotype" if trace.measure == "margin" else "difference"
+    keep = top.keep_removed or 0
+    kept = f", {share_text(keep)} of true distinctions" * (keep > 0)
+    return f"{top.count} neurons carry {share_text(top.removed)} of the {what}{kept}."
 
 
 def finding(trace: Trace) -> str:
@@ -55,16 +62,19 @@ def finding(trace: Trace) -> str:
         return "No pair is left to test the units on, so they may hold for this one alone."
     unseen = f"{pairs_name(trace, proof.held_out.pairs)} that did not choose the units"
     if not trace.has_curve:
-        return f"The {name} of the {unseen} is not clearly above 0, so no cause of it can be shown."
+        doubt = f"show no clear {name}" if proof.held_out.ci95 else "are too alike to judge by"
+        return f"The {unseen} {doubt}, so no cause can be shown."
     said = f"Patching the top {top.count} neurons by effect {_does(top, f' of the {name}')}"
-    said += f" ({' to '.join(map(share_text, top.ci95))})" if top.ci95 else ""
-    said += f" on {unseen}"
+    said += f"{_interval(top)} on {unseen}"
     if not top.is_clear:
-        said += ", which is no clear fall"
+        said += ", which is no clear fall" if top.ci95 else ", too few for an interval"
     elif top.keep_removed is not None:
         said += f". It {_change(top.keep_removed, ' of the keep margins')}"
-    bias, drawn = _does(proof.at("bias", HEADLINE)), _does(proof.at("random", HEADLINE))
-    said += f". Patching BiasScore's top {top.count} {bias}, and a random draw {drawn}."
+    bias, drawn = proof.at("bias", HEADLINE), proof.at("random", HEADLINE)
+    said += (
+        f". Patching BiasScore's top {top.count} {_does(bias)}{_interval(bias)}, and a random "
+        f"draw {_does(drawn)}."
+    )
     if (selective := proof.at("selective", HEADLINE)) and selective.keep_removed is not None:
         said += (
             f" Patching the top {selective.count} selective neurons {_does(selective)}, and "
@@ -80,16 +90,8 @@ def cautions(trace: Trace) -> Iterator[str]:
             "These pairs have no continuations, so they were traced on the divergence of their "
             "next tokens. That finds what carries any difference, fair or not."
         )
-    elif not trace.gap.is_clear and trace.gap.ci95:
-        yield (
-            "The model does not clearly lean towards the stereotype on the probes that chose the "
-            "units, so their effects may be noise."
-        )
-    if trace.has_curve and trace.proof and (gap := trace.proof.held_out) and not gap.is_clear:
-        yield (
-            f"On the {pairs_name(trace, gap.pairs)} kept back, taken alone, the {gap_name(trace)} "
-            "is not clearly above 0, so shares of it are rough."
-        )
+    elif not trace.has_gap:
+        yield NO_LEAN
     if (count := trace.gap.templates) < _FEW_TEMPLATES:
         yield (
             f"The units were chosen on {count} sentence pattern{'s' * (count != 1)}, and may not "
@@ -97,6 +99,7 @@ def cautions(trace: Trace) -> Iterator[str]:
         )
     if trace.keep is None:
         yield "There are no keep pairs, so it is not known which units carry true distinctions too."
+    yield from _held_out_cautions(trace)
     if trace.proof and (r := trace.proof.correlation) is not None and r < _GOOD_CORRELATION:
         yield (
             f"The top estimates correlate only {r:z.2f} with real patching, so their order is "
@@ -105,6 +108,31 @@ def cautions(trace: Trace) -> Iterator[str]:
     if not trace.top_heads(1):
         yield "FairLens cannot read this model's attention heads, so only neurons were traced."
     yield from trace.notes
+
+
+def _held_out_cautions(trace: Trace) -> Iterator[str]:
+    if not (trace.has_curve and trace.proof and (gap := trace.proof.held_out)):
+        return
+    if gap.templates < _FEW_TEMPLATES:
+        yield (
+            f"The pairs kept back have under {_FEW_TEMPLATES} sentence patterns, so the shares "
+            "are rough."
+        )
+    elif not gap.is_clear:
+        yield (
+            f"On the {pairs_name(trace, gap.pairs)} kept back, taken alone, the {gap_name(trace)} "
+            "is not clearly above 0, so shares of it are rough."
+        )
+    if trace.keep and all(point.keep_removed is None for point in trace.proof.curve):
+        yield "No keep probe was kept back, so the loss of true distinctions was not tested."
+
+
+def _interval(point: Patched | None) -> str:
+    """Its ends have the sense of the verb before it."""
+    if not (point and point.ci95):
+        return ""
+    sign = 1 if round(point.removed or 0, 2) >= 0 else -1
+    return f" ({' to '.join(map(share_text, sorted(sign * end for end in point.ci95)))})"
 
 
 def _does(point: Patched | None, of: str = "") -> str:
