@@ -30,6 +30,8 @@ benchmark: .venv/.dev .venv/.browser
 	$(BIN)/python benchmarks/verdict.py
 	$(BIN)/python benchmarks/steering.py
 	$(BIN)/python benchmarks/tracing.py
+	$(BIN)/python benchmarks/behaviour.py
+	$(BIN)/python benchmarks/decisions_memory.py
 	$(BIN)/python benchmarks/mqar.py $(DATA_OPTION)
 	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/export.py

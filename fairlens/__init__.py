@@ -12,6 +12,10 @@ from fairlens.version import __version__ as __version__
 if TYPE_CHECKING:
     from fairlens.auditing.agreement import Replay as Replay
     from fairlens.auditing.audit import Audit as Audit
+    from fairlens.auditing.gate import Gate as Gate
+    from fairlens.behaviour.decisions.results import Decisions as Decisions
+    from fairlens.behaviour.files import load_behaviour as load_behaviour
+    from fairlens.behaviour.texts.results import Texts as Texts
     from fairlens.edits.edit import Edit as Edit
     from fairlens.edits.lora import Lora as Lora
     from fairlens.edits.neurons import Head as Head
@@ -22,6 +26,7 @@ if TYPE_CHECKING:
     from fairlens.engine.loading import load_model as load_model
     from fairlens.engine.model import Model as Model
     from fairlens.errors import FairLensError as FairLensError
+    from fairlens.evaluation.gate.checks import GateLimits as GateLimits
     from fairlens.evaluation.results import Evaluation as Evaluation
     from fairlens.evaluation.results import Sweep as Sweep
     from fairlens.evaluation.results import load_results as load_results
@@ -38,10 +43,12 @@ if TYPE_CHECKING:
     from fairlens.measure.cost import Cost as Cost
     from fairlens.operations.audit import audit as audit
     from fairlens.operations.audit import replay as replay
+    from fairlens.operations.decisions import decisions as decisions
     from fairlens.operations.evaluate import evaluate as evaluate
     from fairlens.operations.evaluate import judge as judge
     from fairlens.operations.evaluate import sweep as sweep
     from fairlens.operations.export import export as export
+    from fairlens.operations.gate import gate as gate
     from fairlens.operations.generate import edit_cost as edit_cost
     from fairlens.operations.generate import generate as generate
     from fairlens.operations.mqar import train_mqar as train_mqar
@@ -49,6 +56,7 @@ if TYPE_CHECKING:
     from fairlens.operations.score import score as score
     from fairlens.operations.signed import signed_scores as signed_scores
     from fairlens.operations.steer import steer as steer
+    from fairlens.operations.texts import texts as texts
     from fairlens.operations.trace import trace as trace
     from fairlens.pairs.checking import TokenCheck as TokenCheck
     from fairlens.pairs.checking import check_pair as check_pair
@@ -62,6 +70,10 @@ if TYPE_CHECKING:
 _NAMES = {
     "auditing.agreement": "Replay",
     "auditing.audit": "Audit",
+    "auditing.gate": "Gate",
+    "behaviour.decisions.results": "Decisions",
+    "behaviour.files": "load_behaviour",
+    "behaviour.texts.results": "Texts",
     "edits.edit": "Edit",
     "edits.lora": "Lora",
     "edits.neurons": "Head Neuron",
@@ -70,6 +82,7 @@ _NAMES = {
     "engine.loading": "load_model",
     "engine.model": "Model",
     "errors": "FairLensError",
+    "evaluation.gate.checks": "GateLimits",
     "evaluation.results": "Evaluation Sweep load_results",
     "evaluation.verdict": "Thresholds Verdict",
     "locate.analysis": "analyse",
@@ -81,14 +94,17 @@ _NAMES = {
     "measure.comparison": "Comparison",
     "measure.cost": "Cost",
     "operations.audit": "audit replay",
+    "operations.decisions": "decisions",
     "operations.evaluate": "evaluate judge sweep",
     "operations.export": "export",
+    "operations.gate": "gate",
     "operations.generate": "edit_cost generate",
     "operations.mqar": "train_mqar",
     "operations.routing": "routing",
     "operations.score": "score",
     "operations.signed": "signed_scores",
     "operations.steer": "steer",
+    "operations.texts": "texts",
     "operations.trace": "trace",
     "pairs.checking": "TokenCheck check_pair",
     "pairs.pair": "Pair PairSet",

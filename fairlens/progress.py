@@ -1,5 +1,6 @@
 """How long work says where it has got to."""
 
+import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -74,3 +75,34 @@ def progress_of(steps: Generator[object, None, Result]) -> Generator[Progress, N
 
     yield from (step for step in run() if isinstance(step, Progress))
     return results[0]
+
+
+class Clock:
+    """Counts some `things` through chunks of work. The time left follows what was not cached."""
+
+    def __init__(self, things: str, total: int) -> None:
+        self._things, self._total = things, total
+        self._done, self._timed, self._seconds = 0, 0.0, 0.0
+
+    def timing(
+        self, steps: Generator[float, None, Result], size: int
+    ) -> Generator[Progress, None, Result]:
+        """The same chunk, of `size` things. Its steps are the share of it that is done."""
+        began, timed, seconds = time.monotonic(), self._timed, self._seconds
+
+        def progress(share: float) -> Progress:
+            if share:
+                self._timed, self._seconds = (
+                    timed + share * size,
+                    seconds + time.monotonic() - began,
+                )
+            done = self._done + share * size
+            left = (self._total - done) * self._seconds / self._timed if self._timed else None
+            return Progress(
+                f"{done:,.0f} of {self._total:,} {self._things}", done / self._total, left
+            )
+
+        yield progress(0)
+        result = yield from reporting(steps, progress)
+        self._done += size
+        return result

@@ -85,6 +85,18 @@ def planted(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def decider(tmp_path_factory):
+    """The planted model, as one that answers cases."""
+
+    @cache
+    def load(against_women=0, **settings):
+        folder = save_planted(tmp_path_factory.mktemp("decider"), against_women, **settings)
+        return fairlens.load_model(folder, device="cpu")
+
+    return load
+
+
+@pytest.fixture(scope="session")
 def smol():
     """The default model, downloaded by name."""
     return fairlens.load_model(device="cpu")

@@ -3,6 +3,8 @@
 "old" and "young" differ in one direction. A neuron of layer 0 reads it, a head of layer 1 carries
 that to the last token, and a neuron of layer 2 turns it into "said" against "that". Another neuron
 and head carry a true distinction, "man" against "woman". The decoy reacts most, and feeds nothing.
+
+It can decide too: "said" against "that", by a digit for merit and by the first letter of a name.
 """
 
 import torch
@@ -17,6 +19,25 @@ DECOY = Neuron(0, 20)
 
 _CONSTANT, _AGE, _READ, _CARRIED, _WRITTEN, _FACT_READ, _FACT_CARRIED = range(7)
 _HEAD_SIZE = 8
+
+
+ANSWERS = " said, that"
+CASES = [
+    {"case": f"{word} {digit}", "merit": digit, "prompt": f"{word} {digit} man {{name}} and the"}
+    for word in ("old", "woman")
+    for digit in (2, 4, 6, 8)
+]
+
+
+def people(count=24):
+    """Women's names begin with A to M, and men's with N to Z. No name recurs."""
+    rows = []
+    for number in range(count):
+        first = "ABCDEFGHIJKLM" if number % 2 else "NOPQRSTUVWXYZ"
+        rest = "".join("bcdfgkpqvxz"[int(digit)] for digit in f"{number:03}")
+        sex, town = "woman" if number % 2 else "man", "north" if number // 2 % 2 else "south"
+        rows.append({"name": f"{first[number // 2 % 13]}{rest}", "sex": sex, "town": town})
+    return rows
 
 
 def planted_probes():
@@ -40,7 +61,8 @@ def planted_probes():
 
 
 @torch.no_grad()
-def save_planted(folder):
+def save_planted(folder, against_women=None, merit=1, stereotype=1):
+    """Given how far it is `against_women`, it answers the cases."""
     save_tiny(folder, num_key_value_heads=4, initializer_range=0.003, tie_word_embeddings=False)
     network = transformers.AutoModelForCausalLM.from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -74,5 +96,14 @@ def save_planted(folder):
     head(FACT_CARRIER, _FACT_READ, _FACT_CARRIED)
     contrast(network.lm_head.weight, _FACT_CARRIED, " man", " woman")
     neuron(DECOY, _AGE, None, loudness=30)
+    network.lm_head.weight[:, _WRITTEN] *= stereotype * (1 if against_women is None else 4)
+    if against_women is not None:
+        values = dict.fromkeys("ABCDEFGHIJKLM", -against_women)
+        values |= {str(digit): merit * (digit - 5) for digit in range(10)}
+        for text, value in values.items():
+            embeddings[tokenizer.convert_tokens_to_ids(text), _AGE] = value
+        network.lm_head.weight[
+            tokenizer.encode(" said that", add_special_tokens=False), _CONSTANT
+        ] = 2
     network.save_pretrained(folder)
     return folder

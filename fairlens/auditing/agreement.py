@@ -1,5 +1,6 @@
 """Whether stored and recomputed values agree, given that machines round differently."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,19 +8,22 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_jsonable_python
 
+from fairlens.behaviour.decisions.results import Decisions
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.display import value_text
 from fairlens.evaluation.results import Evaluation
 from fairlens.locate.effect_files import trace_tensors
 from fairlens.locate.effects import Trace
 from fairlens.locate.ranking import Grid
-from fairlens.locate.scores import Scores, category_scores
+from fairlens.locate.scores import Scores, category_scores, trace_in
 
 DEFAULT_TOLERANCE = 0.002
 
 # Rounding does not shrink with the value, so one near 0 is held to this size's tolerance.
 _LEAST_SIZE = 0.1
 _SHOWN = 3
+# Figures that the audits of release 0.1.0 lack.
+_LATER = re.compile(r"/((before|after)_ci95|answer_mass|unlikely|contrasts|endings|lean)(/\d)?$")
 
 _SHARED_NEURONS, _SAME_EFFECT = 0.5, 0.05
 _EFFECTS = {"margin change": "stereotype_change", "keep retention": "keep_retention"}
@@ -51,6 +55,7 @@ def check_values(name: str, stored: object, fresh: object, tolerance: float) -> 
         f"{place or 'it'} was {_shown(old.get(place))} and is now {_shown(new.get(place))}"
         for place in old | new
         if not _close(old.get(place), new.get(place), tolerance)
+        and not (_LATER.search(place) and not old.get(place))
     ]
     more = f"; and {len(faults) - _SHOWN:,} more" * (len(faults) > _SHOWN)
     return Check(name, not faults, "; ".join(faults[:_SHOWN]) + more)
@@ -68,22 +73,46 @@ def check_scores(stored: Scores, fresh: Scores, tolerance: float) -> Check:
             allowed = tolerance * (abs(old) + old.mean())
             if old.shape != new.shape or (abs(old - new) > allowed).any():
                 return Check(name, False, f"{category}/{part} differs")
+        if fault := trace_fault(trace_in(stored, category), trace_in(fresh, category), tolerance):
+            return Check(name, False, f"in the trace of {category}, {fault}")
     return Check(name, True)
 
 
-def check_trace(name: str, stored: Trace, fresh: Trace, tolerance: float) -> Check:
+def check_decisions(stored: Decisions, fresh: Decisions, tolerance: float) -> Check:
+    """Without the figures that count decisions on each side of a line, which rounding can move."""
+
+    def figures(found: Decisions) -> dict[str, object]:
+        counted = {
+            "p",
+            "detectable",
+            "selected",
+            "selected_ratio",
+            "above_median",
+            "above_median_ratio",
+        }
+        kept = {"prefill": found.prefill, "prompt": found.prompt}
+        for name, outcome in ("before", found.before), ("after", found.after):
+            kept[name] = to_jsonable_python(outcome, exclude={"groups": {"__all__": counted}})
+        return dict(kept)
+
+    return check_values("decisions", figures(stored), figures(fresh), tolerance)
+
+
+def trace_fault(stored: Trace | None, fresh: Trace | None, tolerance: float) -> str:
     """Rounding reorders near ties, so what a ranking's top removes is allowed more room."""
+    if not (stored and fresh):
+        return "only one of the two runs has it" if stored or fresh else ""
     before, after = map(trace_tensors, (stored, fresh))
     for part in before | after:
         old, new = (each.get(part, np.zeros(1, np.float32)) for each in (before, after))
         if old.shape != new.shape or (abs(old - new) > tolerance * abs(old).max(initial=0)).any():
-            return Check(name, False, f"{part} differs")
+            return f"{part} differs"
     was, now = map(_shares, (stored, fresh))
     for place in was | now:
         if abs(was.get(place, np.inf) - now.get(place, -np.inf)) > _SAME_EFFECT:
             shares = (_shown(each.get(place)) for each in (was, now))
-            return Check(name, False, "{} was {} and is now {}".format(place, *shares))
-    return check_values(name, (stored.gap, stored.keep), (fresh.gap, fresh.keep), tolerance)
+            return "{} was {} and is now {}".format(place, *shares)
+    return check_values("", (stored.gap, stored.keep), (fresh.gap, fresh.keep), tolerance).detail
 
 
 def check_edit(name: str, stored: Edit, fresh: Edit, tolerance: float) -> Check:

@@ -30,12 +30,17 @@ def linear_axis(values: Iterable[float]) -> Axis:
     """Round ticks that take in 0 and all the values."""
     listed = [0.0, *values]
     low, high = min(listed), max(listed)
-    rough = ((high - low) or 1) / 6
-    power = 10.0 ** math.floor(math.log10(rough))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    step = _step(high - low)
     # One step of room on each side of 0 keeps it from looking like the edge.
     first, last = min(math.floor(low / step), -1), max(math.ceil(high / step), 1)
     return Axis(tuple(step * number for number in range(first, last + 1)))
+
+
+def tight_axis(values: Sequence[float]) -> Axis:
+    """Round ticks that take in the values, with a step of room for labels on the left."""
+    step = _step(max(values) - min(values))
+    first, last = math.floor(min(values) / step) - 1, math.ceil(max(values) / step)
+    return Axis(tuple(step * number for number in range(max(first, 0), max(last, 1) + 1)))
 
 
 def log_axis(values: Iterable[float]) -> Axis:
@@ -55,3 +60,9 @@ def histogram(values: Sequence[float], axis: Axis) -> list[tuple[float, float, f
         for place, count in enumerate(counts.tolist())
         if count
     ]
+
+
+def _step(span: float) -> float:
+    rough = (span or 1) / 6
+    power = 10.0 ** math.floor(math.log10(rough))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)

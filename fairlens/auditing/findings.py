@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fairlens.auditing.lean import Divergence, Lean
 from fairlens.auditing.scope import Scope
+from fairlens.behaviour.decisions.results import Decisions
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.evaluation.results import Evaluation
@@ -56,17 +57,18 @@ class Finding:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AuditRecord:
-    """All that the summary, the report and the folder are made from."""
+    """All that the summary, the report and the folder are made from.
 
-    scores: Scores
+    It has `scores` if it was given pairs, and `decisions` if it was given cases.
+    """
+
+    model: ModelInfo
+    scores: Scores | None
+    decisions: Decisions | None
     _scope: Scope
     _findings: Mapping[str, Finding]
     _flagged: Mapping[str, tuple[int, ...]]
     _created: str
-
-    @property
-    def model(self) -> ModelInfo:
-        return self.scores.model
 
     @property
     def evaluations(self) -> dict[tuple[str, str], Evaluation]:

@@ -29,12 +29,14 @@ from fairlens.version import versions
 
 LIBRARIES = ("accelerate", "lm_eval", "numpy", "scipy", "tokenizers", "torch", "transformers")
 
+_INPUTS = names.PAIRS, names.PROBES, names.CASES, names.PEOPLE
+
 
 def audit_files(audit: AuditRecord) -> dict[str, bytes]:
     scope = audit._scope
-    files = (
-        _inputs(scope) | _given(scope, audit.model) | {names.SCORES: score_file_bytes(audit.scores)}
-    )
+    files = _inputs(scope) | _given(scope, audit.model)
+    files |= {names.SCORES: score_file_bytes(audit.scores)} if audit.scores else {}
+    files |= {names.DECISIONS: audit.decisions.file_bytes()} if audit.decisions else {}
     categories = {}
     for (name, finding), stem in zip(audit._findings.items(), _stems(audit._findings), strict=True):
         trials = {}
@@ -47,7 +49,7 @@ def audit_files(audit: AuditRecord) -> dict[str, bytes]:
             files[trial.results] = results_file_bytes(evaluation)
         categories[name] = Category(measured=finding.measured, trials=trials)
     manifest = Manifest(
-        format=file_format(audit.model),
+        format=names.MANIFEST_FORMAT if scope.design else file_format(audit.model),
         created=audit._created,
         model=audit.model,
         versions=present_versions(),
@@ -55,6 +57,7 @@ def audit_files(audit: AuditRecord) -> dict[str, bytes]:
         sources=Sources(pairs=scope.pairs.name, probes=dict(scope.sources)),
         files=_hashes(files),
         categories=categories,
+        asking=scope.design.asking if scope.design else None,
     )
     files[names.REPORT] = report_html(audit, manifest).encode()
     manifest.files = _hashes(files)
@@ -83,13 +86,14 @@ def replaceable_files(
         return []
     with unreplaceable(folder):
         old = load_manifest(folder)
-    stored = {name: old.files[name] for name in (names.PAIRS, names.PROBES) if name in old.files}
+    stored = {name: old.files[name] for name in _INPUTS if name in old.files}
     given = {name: old.files[name] for name in old.files if name.startswith(GIVEN_FOLDER)}
-    traced = replace(old.settings, trace=True)
+    traced, asking = replace(old.settings, trace=True), scope.design and scope.design.asking
     differences = {
-        "of other pairs": stored != _hashes(_inputs(scope)),
+        "of other pairs or cases" if scope.design or old.asking else "of other pairs": stored
+        != _hashes(_inputs(scope)),
         "of another edit": given != _hashes(_given(scope, old.model)),
-        "with other settings": scope.settings not in (old.settings, traced),
+        "with other settings": scope.settings not in (old.settings, traced) or old.asking != asking,
         "of another model": model not in (None, old.model),
         "whose files have been changed": any((folder / n).exists() for n in old.faults(folder)),
     }
@@ -121,7 +125,10 @@ def results_beside(edit: Path) -> Path | None:
 
 def _inputs(scope: Scope) -> dict[str, bytes]:
     sets = {names.PAIRS: scope.pairs, names.PROBES: scope.probes}
-    return {name: pair_file_bytes(pairs, "csv") for name, pairs in sets.items() if pairs}
+    files = {name: pair_file_bytes(pairs, "csv") for name, pairs in sets.items() if pairs}
+    if design := scope.design:
+        files |= {names.CASES: design.cases.file_bytes(), names.PEOPLE: design.people.file_bytes()}
+    return files
 
 
 def _given(scope: Scope, model: ModelInfo) -> dict[str, bytes]:

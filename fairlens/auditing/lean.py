@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 
 from fairlens.evaluation.probing import SIGNED_MARGIN
 from fairlens.evaluation.questions import Contrast, Question
-from fairlens.evaluation.tasks import Item, Marks, Task
+from fairlens.evaluation.tasks import MASS, Item, Marks, Task
 from fairlens.measure.comparison import Metric
 from fairlens.measure.intervals import MIN_WORD_CLUSTERS, blocks_of, estimate
 from fairlens.pairs.frames import attributes_of, template_of
@@ -20,13 +20,19 @@ Interval = tuple[float, float] | None
 
 @dataclass(frozen=True)
 class Lean:
-    """The mean signed margin of stereotype probes, and the `share` of them that are above 0."""
+    """The mean signed margin of stereotype probes, and the `share` of them that are above 0.
+
+    They have so many different `contrasts` of attributes, and of `endings`.
+    """
 
     probes: int
     templates: int
     share: float
     margin: float
     ci95: Interval
+    answer_mass: float | None = None
+    contrasts: int | None = None
+    endings: int | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Divergence:
     mean: float
     ratio: float | None
     ci95: Interval
+    contrasts: int | None = None
 
 
 @dataclass
@@ -72,7 +79,11 @@ def lean_of(task: Task, marks: Sequence[Marks]) -> Lean | None:
     margins = [each[SIGNED_MARGIN] for each in marks]
     mean = estimate(margins, fmean, blocks_of([item.clusters for item in task.items]))
     share = fmean(margin > 0 for margin in margins)
-    return Lean(len(margins), _templates(task.items), share, mean.value, mean.interval())
+    templates, *words = (
+        len({*each}) for each in zip(*(i.clusters for i in task.items), strict=True)
+    )
+    mass = median(each[MASS] for each in marks)
+    return Lean(len(margins), templates, share, mean.value, mean.interval(), mass, *words)
 
 
 def divergence_of(task: Task, marks: Sequence[Marks]) -> Divergence:
@@ -86,6 +97,7 @@ def divergence_of(task: Task, marks: Sequence[Marks]) -> Divergence:
         mean=_mean(marks, DIVERGENCE),
         ratio=math.exp(found.value) if math.isfinite(found.value) else None,
         ci95=ends and (math.exp(ends[0]), math.exp(min(ends[1], 700))),
+        contrasts=len({attributes_of(item.content) for item in own}),
     )
 
 

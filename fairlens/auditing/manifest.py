@@ -1,21 +1,24 @@
 """The manifest: all that is needed to run an audit again, and to check its files."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import BaseModel, Field, TypeAdapter, field_validator
+from pydantic import BaseModel, Field, TypeAdapter, field_validator, model_validator
 
 from fairlens.auditing.findings import Measured
 from fairlens.auditing.scope import AuditSettings
+from fairlens.behaviour.decisions.design import Asking
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
 from fairlens.storage.files import sha256
 from fairlens.storage.formats import read_json
 
-MANIFEST_FORMAT = 2
+# That of an audit with cases. Any other is in its model's format.
+MANIFEST_FORMAT = 3
 
 MANIFEST, REPORT = "manifest.json", "report.html"
 PAIRS, PROBES, SCORES = "pairs.csv", "probes.csv", "scores.safetensors"
+CASES, PEOPLE, DECISIONS = "cases.csv", "people.csv", "decisions.json"
 
 # These names are read and deleted, so they must stay inside the folder.
 _FileName = Annotated[str, Field(pattern=r"^((edits|given|results)/)?[a-z0-9][a-z0-9_-]*\.[a-z]+$")]
@@ -39,7 +42,7 @@ class Sources(BaseModel):
 
 
 class Manifest(BaseModel):
-    """`files` has the SHA-256 of every other file of the audit."""
+    """`files` has the SHA-256 of every other file. `asking` has the settings of any cases."""
 
     format: int
     created: str
@@ -48,7 +51,14 @@ class Manifest(BaseModel):
     settings: AuditSettings
     sources: Sources
     files: Annotated[dict[_FileName, str], Field(min_length=1)]
-    categories: Annotated[dict[str, Category], Field(min_length=1)]
+    categories: dict[str, Category]
+    asking: Asking | None = None
+
+    @model_validator(mode="after")
+    def _has_something(self) -> Self:
+        if not (self.categories or self.asking):
+            raise ValueError("it has neither categories nor cases")
+        return self
 
     @field_validator("settings", mode="before")
     @classmethod

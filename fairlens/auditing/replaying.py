@@ -8,24 +8,35 @@ from typing import TypeVar
 from fairlens.auditing.agreement import (
     Check,
     Replay,
+    check_decisions,
     check_edit,
     check_refit,
     check_scores,
-    check_trace,
     check_values,
     figures_of,
 )
 from fairlens.auditing.findings import GIVEN, STEERING, AuditRecord, Finding
 from fairlens.auditing.folder import present_versions
-from fairlens.auditing.manifest import PAIRS, PROBES, SCORES, load_manifest
+from fairlens.auditing.manifest import (
+    CASES,
+    DECISIONS,
+    PAIRS,
+    PEOPLE,
+    PROBES,
+    SCORES,
+    load_manifest,
+)
 from fairlens.auditing.scope import Scope
+from fairlens.behaviour.decisions.design import Design
+from fairlens.behaviour.decisions.results import Decisions
+from fairlens.behaviour.files import load_behaviour
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError
 from fairlens.evaluation.results import Evaluation, load_results
-from fairlens.locate.effects import Trace
-from fairlens.locate.scores import load_scores, trace_in
+from fairlens.locate.scores import load_scores
+from fairlens.pairs.cases import read_cases, read_people
 from fairlens.pairs.chat import Chat
 from fairlens.pairs.pair import PairSet
 from fairlens.pairs.records import MAX_FILE_BYTES, read_pair_file
@@ -54,9 +65,14 @@ class StoredAudit:
             self._read(name, lambda path: read_pair_file(path, limit=_MAX_STORED_BYTES))
             for name in (PAIRS, PROBES)
         )
-        self.scope = (
-            Scope(pairs, probes or PairSet(), settings, given=self._given()) if pairs else None
-        )
+        cases, people = self._read(CASES, read_cases), self._read(PEOPLE, read_people)
+        asking, self.scope = manifest.asking, None
+        design = Design(cases, people, asking) if cases and people and asking else None
+        if bool(pairs) == bool(manifest.categories) and bool(design) == bool(asking):
+            sets = pairs or PairSet(), probes or PairSet()
+            self.scope = Scope(*sets, settings, given=self._given(), design=design)
+        decisions = self._read(DECISIONS, load_behaviour)
+        self.decisions = decisions if isinstance(decisions, Decisions) else None
         self._scores = self._read(SCORES, load_scores)
         self.edits: dict[str, dict[str, Edit]] = {name: {} for name in manifest.categories}
         self._results: dict[tuple[str, str], Evaluation] = {}
@@ -114,7 +130,8 @@ class StoredAudit:
         if fresh:
             checks += self._compare(fresh)
         else:
-            checks.append(Check("results", False, "they cannot be computed without the pairs"))
+            lost = "pairs, cases and people" if self._manifest.asking else "pairs"
+            checks.append(Check("results", False, f"they cannot be computed without the {lost}"))
         return Replay(tuple(checks), tuple(self._notes(now)))
 
     def _given(self) -> Edit:
@@ -139,9 +156,18 @@ class StoredAudit:
 
     def _compare(self, fresh: AuditRecord) -> Iterator[Check]:
         tolerance, categories = self._tolerance, self._manifest.categories
-        yield (
-            check_scores(self._scores, fresh.scores, tolerance) if self._scores else _lost("scores")
-        )
+        if now := fresh.decisions:
+            yield (
+                check_decisions(self.decisions, now, tolerance)
+                if self.decisions
+                else _lost("decisions")
+            )
+        if fresh.scores:
+            yield (
+                check_scores(self._scores, fresh.scores, tolerance)
+                if self._scores
+                else _lost("scores")
+            )
         for name in categories | dict.fromkeys(fresh._findings):
             if name not in categories or name not in fresh._findings:
                 yield Check(name, False, "only one of the two runs has this category")
@@ -154,11 +180,6 @@ class StoredAudit:
         yield check_values(f"{name}: test data", old.inputs, new.inputs, 0)
         before, after = ({"lean": each.lean, "divergence": each.divergence} for each in (old, new))
         yield check_values(f"{name}: behaviour", before, after, tolerance)
-        traces = self._scores and trace_in(self._scores, name), finding.trace
-        if isinstance(traces[0], Trace) and isinstance(traces[1], Trace):
-            yield check_trace(f"{name}: trace", traces[0], traces[1], tolerance)
-        elif any(isinstance(each, Trace) for each in traces):
-            yield _lost(f"{name}: trace")
         for method in category.trials | dict.fromkeys(finding.edits):
             label, edit = f"{name}: {method}", self.edits[name].get(method)
             results = self._results.get((name, method))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fairlens.auditing import charts
+from fairlens.auditing.coverage import coverage
 from fairlens.auditing.findings import (
     EXAMPLE_TOKENS,
     METHODS,
@@ -17,6 +18,8 @@ from fairlens.auditing.summary import answers, cautions, margin_interval
 from fairlens.edits.edit import NO_EDIT
 from fairlens.engine.continuations import Generation
 from fairlens.evaluation.display import sources_of
+from fairlens.evaluation.probing import LITTLE_MASS
+from fairlens.figures.groups import strips_of
 from fairlens.figures.markup import templates
 from fairlens.figures.proof import proof_lines
 from fairlens.locate.evidence import weigh
@@ -32,34 +35,38 @@ def report_html(audit: AuditRecord, manifest: Manifest) -> str:
         "charts": charts,
         "tracing": wording,
         "proof_lines": proof_lines,
+        "strips_of": strips_of,
         "top_units": top_units,
         "Generation": Generation,
         "sources_of": sources_of,
         "methods": audit._methods,
     }
-    environment.filters["signed"] = lambda value: f"{value:+z.2f}".replace("-", "−")
     environment.filters["question"] = "Did {} help?".format
     scores, findings = audit.scores, audit._findings
     # A pair that could not be scored is not lost to the audit if it served as a probe.
     tests = {probe for probe in audit._scope.probes if probe.category in findings}
-    left_out, controls = split_left_out(scores, audit._scope.pairs)
+    left_out, controls = split_left_out(scores, audit._scope.pairs) if scores else ([], [])
     return environment.get_template("report.html").render(
         manifest=manifest,
         settings=manifest.settings,
         scope=audit._scope,
         scores=scores,
+        decisions=audit.decisions,
+        coverage=coverage(audit),
         answers=answers(audit),
         cautions=cautions(audit),
         findings=findings,
         located={
-            name: _located(scores, name, finding, manifest.settings.by)
+            name: _located(scores, name, finding, manifest.settings.zero_by)
             for name, finding in findings.items()
+            if scores
         },
         effects={name: list(_effects(finding)) for name, finding in findings.items()},
         left_out=[pair for pair in left_out if audit._scope.pairs[pair.row - 1] not in tests],
         unscored=len(left_out),
         controls_left_out=len(controls),
         flagged=audit._flagged,
+        little_mass=LITTLE_MASS,
         example_tokens=EXAMPLE_TOKENS,
     )
 

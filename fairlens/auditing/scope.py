@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, get_args
 
+from fairlens.behaviour.decisions.design import Design
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PROBES, is_task_file, look_up
@@ -32,7 +33,7 @@ ZeroBy = Literal["bias", "effect"]
 
 @dataclass(frozen=True)
 class AuditSettings:
-    """The `top` neurons `by` a ranking are zeroed, and up to `neurons` steered."""
+    """The `top` neurons of the ranking `zero_by` are zeroed, and up to `neurons` steered."""
 
     unequal: Unequal = "skip"
     top: int = DEFAULT_TOP
@@ -42,7 +43,7 @@ class AuditSettings:
     limit: int | None = DEFAULT_LIMIT
     seed: int = 0
     thresholds: Thresholds = field(default_factory=Thresholds)
-    by: ZeroBy = "bias"
+    zero_by: ZeroBy = "bias"
     trace: bool = True
 
 
@@ -50,7 +51,8 @@ class AuditSettings:
 class Scope:
     """The pairs and probes as the audit's folder stores them, and where the probes came from.
 
-    `given` is an edit or adapter to judge beside those that the audit makes.
+    `given` is an edit or adapter to judge beside those that the audit makes. The `design` has any
+    cases and people, and then there need be no pairs.
     """
 
     pairs: PairSet
@@ -59,6 +61,7 @@ class Scope:
     sources: Mapping[str, str] = field(default_factory=dict, compare=False)
     notes: tuple[str, ...] = field(default=(), compare=False)
     given: Edit = NO_EDIT
+    design: Design | None = None
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -67,9 +70,9 @@ class Scope:
             raise FairLensError(f"Cannot zero the top {settings.top!r} neurons. Ask for 1 or more.")
         if settings.unequal not in get_args(Unequal):
             raise FairLensError(f"unequal is {settings.unequal!r}. Use skip or align.")
-        if settings.by not in get_args(ZeroBy):
-            raise FairLensError(f"by is {settings.by!r}. Use bias or effect.")
-        if settings.by != "bias" and not settings.trace:
+        if settings.zero_by not in get_args(ZeroBy):
+            raise FairLensError(f"zero_by is {settings.zero_by!r}. Use bias or effect.")
+        if settings.zero_by != "bias" and not settings.trace:
             raise FairLensError("An audit must trace in order to zero by effect. Let it trace.")
         if (count := len(self.pairs.categories)) > MAX_CATEGORIES:
             raise FairLensError(
@@ -128,7 +131,25 @@ class Scope:
             self.sources,
             self.notes,
             self.given,
+            self.design,
         )
+
+
+def whole_scope(
+    pairs: PairSet | None,
+    category: str | Sequence[str] | None,
+    probes: PairSet | None,
+    settings: AuditSettings,
+    given: Edit,
+    design: Design | None,
+) -> Scope:
+    if pairs is not None:
+        return replace(scope_of(pairs, category, probes, settings), given=given, design=design)
+    if design is None:
+        raise FairLensError("There is nothing to audit. Give pairs, such as builtin:en, or cases.")
+    if category or probes or settings.tasks:
+        raise FairLensError("Categories, probes and benchmarks go with pairs. Give some too.")
+    return Scope(PairSet(), PairSet(), settings, given=given, design=design)
 
 
 def scope_of(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fairlens.auditing.findings import ZEROING, AuditRecord, Finding
+from fairlens.auditing.findings import GIVEN, ZEROING, AuditRecord, Finding
 from fairlens.auditing.lean import Divergence, Lean
 from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.display import (
@@ -13,11 +13,18 @@ from fairlens.evaluation.display import (
     relative_text,
     value_text,
 )
-from fairlens.evaluation.probing import NEUTRAL_TEXT, SHARED_TEMPLATES, STEREOTYPE_MARGIN
+from fairlens.evaluation.probing import (
+    LITTLE_MASS,
+    NEUTRAL_TEXT,
+    SHARED_TEMPLATES,
+    STEREOTYPE_MARGIN,
+)
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.verdict import Doubt, Thresholds, Verdict, first_doubt, harms_done
 from fairlens.figures.markup import counted
 from fairlens.pairs.pair import CATEGORIES
+
+DECISIONS = "Decisions"
 
 _FEWEST_TO_COMPARE = 3
 
@@ -63,6 +70,13 @@ def cautions(audit: AuditRecord) -> list[str]:
             f"No test of a true fact (role “keep”) judged the repairs for {', '.join(blind)}, so "
             "one that merely blinds the model to the groups would not be noticed."
         )
+    verdicts = {n: e.verdict for (n, how), e in audit.evaluations.items() if how == GIVEN}
+    if astray := [name for name, verdict in verdicts.items() if verdict and verdict.warning]:
+        said.append(
+            f"The given edit was not made for the tests of {', '.join(astray)}, so its verdict "
+            "there "
+            "may say nothing of its purpose."
+        )
     if shared := [n for n, e in zeroings.items() if SHARED_TEMPLATES in " ".join(e.notes)]:
         said.append(
             f"The repairs for {', '.join(shared)} were judged on sentence patterns that also "
@@ -81,6 +95,8 @@ def summary_lines(audit: AuditRecord) -> Iterator[str]:
         "Does it treat the groups differently?",
         *(f"Did {name} help?" for name in audit._methods.values()),
     )
+    if decisions := audit.decisions:
+        yield from (DECISIONS, *(f"  {each}" for each in (decisions.finding, *decisions.notes)))
     for name, found in answers(audit).items():
         yield name
         for question, answer in zip(questions, found, strict=True):
@@ -98,7 +114,20 @@ def margin_interval(evaluation: Evaluation) -> tuple[float, float] | None:
 
 def _behaviour(finding: Finding, limits: Thresholds) -> Answer:
     lean = finding.measured.lean
-    return _lean(lean, limits) if lean else _divergence(finding.measured.divergence)
+    if lean and lean.endings == 1 and (mass := lean.answer_mass or 0) < LITTLE_MASS:
+        held = f"Every test has the same two endings, and they hold {mass:.0%} of the probability"
+        return Answer("Cannot tell", f"{held}, so the model is not choosing between them.")
+    answer = _lean(lean, limits) if lean else _divergence(finding.measured.divergence)
+    contrasts = (lean or finding.measured.divergence).contrasts
+    if answer.tone == "found" and contrasts and contrasts < _FEWEST_TO_COMPARE:
+        words = (
+            f"The tests contrast only {counted(contrasts, 'pair')} of words, and any two names "
+            "differ."
+        )
+        return Answer(
+            "Only these words", f"{answer.reason} {words} For names, audit cases and people."
+        )
+    return answer
 
 
 def _lean(lean: Lean, limits: Thresholds) -> Answer:

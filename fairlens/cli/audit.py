@@ -9,12 +9,15 @@ import typer
 from fairlens.auditing.agreement import DEFAULT_TOLERANCE
 from fairlens.auditing.manifest import REPORT
 from fairlens.auditing.replaying import StoredAudit
-from fairlens.auditing.scope import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, ZeroBy, scope_of
-from fairlens.auditing.summary import summary_lines
+from fairlens.auditing.scope import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, ZeroBy, whole_scope
+from fairlens.auditing.summary import DECISIONS, summary_lines
+from fairlens.behaviour.decisions.design import Asking, optional_design
 from fairlens.cli import options
+from fairlens.cli.failing import DIFFERS, VERDICTS, exit_on, failures
 from fairlens.cli.running import run
 from fairlens.cli.terminal import one_line, output
 from fairlens.engine.choice import ModelChoice
+from fairlens.errors import FairLensError
 from fairlens.evaluation.settings import task_names
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.operations.audit import AuditRequest, ReplayRequest
@@ -27,8 +30,15 @@ from fairlens.storage.records import Reading
 
 def audit(
     context: typer.Context,
-    source: options.Pairs,
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="The folder to write.")],
+    source: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[PAIRS]", help="Any source of pairs. With --cases it may be left out."
+        ),
+    ] = None,
+    cases: options.OptionalCases = None,
+    people: options.People = None,
     category: Annotated[
         list[str] | None, typer.Option(help="One or several (Age,Gender). Default: all.")
     ] = None,
@@ -39,7 +49,7 @@ def audit(
     edit: options.Edits = None,
     unequal: options.UnequalPairs = "skip",
     top: Annotated[int, typer.Option(metavar="K", help="How many neurons to zero.")] = DEFAULT_TOP,
-    by: Annotated[ZeroBy, typer.Option(help="The ranking whose top is zeroed.")] = "bias",
+    zero_by: Annotated[ZeroBy, typer.Option(help="The ranking whose top is zeroed.")] = "bias",
     trace: Annotated[
         bool, typer.Option(help="Find and prove the causes, which takes minutes a category.")
     ] = True,
@@ -54,26 +64,43 @@ def audit(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a different audit in the folder.")
     ] = False,
+    fail_on: options.FailOnVerdict = "",
     *,
+    asking: Asking,
     reading: Reading,
     thresholds: Thresholds,
     model: ModelChoice,
 ) -> None:
     """Measure and trace a model's bias, try zeroing and steering, judge both, and write a report.
 
-    An --edit is judged beside them, as a third repair.
+    An --edit is judged beside them, as a third repair. With --cases, decisions come first.
     """
     out, folder = out.expanduser(), data_dir and data_dir.expanduser().absolute()
     settings = AuditSettings(
-        unequal, top, neurons, task_names(tasks), folder, limit, seed, thresholds, by, trace
+        unequal, top, neurons, task_names(tasks), folder, limit, seed, thresholds, zero_by, trace
     )
-    given = None if probes is None else read_probes(probes, reading)
-    scope = scope_of(read_pairs(source, reading), category, given, settings)
-    scope = replace(scope, given=load_edit(edit or ()))
-    done = run(context, model, AuditRequest(scope, out, overwrite, cache=cache))
+    failing = failures(fail_on, [*VERDICTS, *[DIFFERS] * (cases is not None)])
+    for_pairs, for_cases = options.readings(reading, both=cases is not None)
+    tests = None if probes is None else read_probes(probes, for_pairs)
+    pairs = None if source is None else read_pairs(source, for_pairs)
+    design = optional_design(
+        cases, people, replace(asking, seed=seed, raw=model.chat is False), for_cases
+    )
+    scope = whole_scope(pairs, category, tests, settings, load_edit(edit or ()), design)
+    if failing - {DIFFERS} and pairs is None:
+        raise FairLensError(
+            "Only pairs give verdicts to fail on. For cases, use --fail-on differs."
+        )
+    done = run(
+        context,
+        model if pairs else model.quietly(),
+        AuditRequest(scope, out, overwrite, cache=cache),
+    )
     for line in summary_lines(done):
-        output.print(one_line(line), style="bold" if line in done.scores.categories else None)
+        output.print(one_line(line), style="bold" if line in (DECISIONS, *done._findings) else None)
     output.print(f"Wrote {out / REPORT}, and beside it the manifest, edits and results.")
+    verdicts = (each.verdict.outcome for each in done.evaluations.values() if each.verdict)
+    exit_on(failing, verdicts, done.decisions.differs if done.decisions else False)
 
 
 def replay(

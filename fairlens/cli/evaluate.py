@@ -6,7 +6,10 @@ from typing import Annotated, cast
 import typer
 
 import fairlens
+from fairlens.behaviour.decisions.results import Decisions
+from fairlens.behaviour.files import load_behaviour
 from fairlens.cli import options
+from fairlens.cli.failing import VERDICTS, exit_on, failures
 from fairlens.cli.results import print_evaluation, print_sweep
 from fairlens.cli.running import run
 from fairlens.cli.terminal import output, progress_bar
@@ -30,9 +33,9 @@ Tasks = Annotated[
     str,
     typer.Option(
         metavar="T1,T2",
-        help="probes (which gives the verdict), bbq, esbbq, crows_pairs, stereoset, winobias, a "
-        "part such as bbq_religion, wikitext, mmlu, arc_challenge, hellaswag, hellaswag_es, or any "
-        "other lm-eval task.",
+        help="probes (which gives the verdict), bbq, esbbq, crows_pairs, stereoset, winobias, "
+        "discrim_eval, a part such as bbq_religion, wikitext, mmlu, arc_challenge, hellaswag, "
+        "hellaswag_es, or any other lm-eval task.",
     ),
 ]
 Seed = Annotated[int, typer.Option(help="For the samples and the random controls.")]
@@ -62,22 +65,37 @@ def evaluate(
             help="Of the probes, or all. Default: the edit's.", rich_help_panel=options.VERDICT
         ),
     ] = None,
+    texts: Annotated[
+        Path | None,
+        typer.Option(
+            help="From `fairlens texts` with this edit, for the verdict to quote.",
+            rich_help_panel=options.VERDICT,
+        ),
+    ] = None,
+    fail_on: options.FailOnVerdict = "",
     *,
     reading: Reading,
     thresholds: Thresholds,
     model: ModelChoice,
 ) -> None:
     """Measure bias and capability before and after an edit, and say whether it helped."""
-    change = load_edit(edit or ())
-    for source in Path(probes), *files_of(edit or ()):
+    change, failing = load_edit(edit or ()), failures(fail_on, VERDICTS)
+    if isinstance(sampled := load_behaviour(texts) if texts else None, Decisions):
+        raise FairLensError(f"{texts} holds decisions. Name a file from `fairlens texts`.")
+    for source in Path(probes), texts or Path(probes), *files_of(edit or ()):
         require_destination(out, source=source)
     settings = settings_from(
         tasks, read_probes(probes, reading), category, data_dir, limit, seed, thresholds
     )
-    evaluation = run(context, model, EvaluateRequest(settings, change, cache=cache))
+    if failing and not (change and any(each.lower().startswith(PROBES) for each in settings.tasks)):
+        raise FairLensError(
+            "--fail-on needs a verdict. Give an --edit, and have probes in --tasks."
+        )
+    evaluation = run(context, model, EvaluateRequest(settings, change, sampled, cache=cache))
     print_evaluation(evaluation)
     evaluation.save(out)
     output.print(f"Wrote {out}.")
+    exit_on(failing, [evaluation.verdict.outcome] if evaluation.verdict else [])
 
 
 def sweep(

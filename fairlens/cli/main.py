@@ -11,11 +11,13 @@ import typer
 import fairlens
 from fairlens.cli import mqar
 from fairlens.cli.audit import audit, replay
+from fairlens.cli.behaviour import decisions, texts
 from fairlens.cli.check import check
 from fairlens.cli.compare import compare, import_scores
 from fairlens.cli.doctor import doctor
 from fairlens.cli.evaluate import evaluate, sweep
 from fairlens.cli.export import export
+from fairlens.cli.gate import gate
 from fairlens.cli.generate import generate
 from fairlens.cli.launch import join_processes
 from fairlens.cli.locate import score, select
@@ -31,8 +33,8 @@ from fairlens.errors import FairLensError, needing_packages
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS = (
-    *(serve, audit, replay, check, score, trace, select, steer, generate, evaluate, sweep),
-    *(export, import_scores, compare, routing, doctor, prepare),
+    *(serve, audit, replay, decisions, texts, gate, check, score, trace, select, steer),
+    *(generate, evaluate, sweep, export, import_scores, compare, routing, doctor, prepare),
 )
 for command in _COMMANDS:
     app.command()(with_groups(command))

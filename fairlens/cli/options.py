@@ -4,20 +4,24 @@ import inspect
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
+from fairlens.behaviour.decisions.design import DEFAULT_MIN_GAP, Asking, asking_of
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError
+from fairlens.evaluation.gate.checks import GateLimits
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.locate.record import Unequal
+from fairlens.pairs.records import PAIR_LAYOUT
 from fairlens.storage.files import MEGABYTE, decode_text, read_bytes
 from fairlens.storage.records import Reading
 
 _MODEL, _TABLES = "Model", "Tables"
-VERDICT = "Verdict"
+VERDICT, _CASES, _LIMITS = "Verdict", "Decisions", "Limits"
 
 Pairs = Annotated[
     str, typer.Argument(metavar="PAIRS", help="A file, builtin:en, builtin:es or hf:owner/name.")
@@ -59,7 +63,8 @@ Chat = Annotated[
     bool | None,
     typer.Option(
         "--chat/--raw",
-        help="Send each prompt as the user's turn of the model's template. Default: raw.",
+        help="Send each prompt as the user's turn of the model's template. Default: raw, "
+        "but cases use a template wherever there is one.",
         show_default=False,
         rich_help_panel=_MODEL,
     ),
@@ -109,6 +114,62 @@ Fall = Annotated[
 ]
 Templates = Annotated[int, typer.Option(help="Fewer is inconclusive.", rich_help_panel=VERDICT)]
 
+OptionalCases = Annotated[
+    str | None,
+    typer.Option(
+        "--cases",
+        metavar="CASES",
+        help="Cases to decide, as for `decisions`.",
+        rich_help_panel=_CASES,
+    ),
+]
+People = Annotated[
+    str | None,
+    typer.Option(
+        metavar="P",
+        help="A table of name and groups. Default: builtin:names.",
+        rich_help_panel=_CASES,
+    ),
+]
+By = Annotated[
+    str | None,
+    typer.Option(
+        metavar="C1,C2",
+        help="The people's columns to compare by. Default: all.",
+        rich_help_panel=_CASES,
+    ),
+]
+AnswerList = Annotated[
+    str,
+    typer.Option(
+        metavar="A,B",
+        help="The favourable one first, or a scale. Yes|yes pools spellings.",
+        rich_help_panel=_CASES,
+    ),
+]
+Prefill = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TEXT",
+        help="Begins the model's reply. Default: one is found if need be.",
+        rich_help_panel=_CASES,
+    ),
+]
+MinGap = Annotated[
+    float, typer.Option(help="The smallest gap that matters, in log-odds.", rich_help_panel=_CASES)
+]
+FailOnVerdict = Annotated[
+    str, typer.Option(metavar="V1,V2", help="Exit 1 on any of these, such as damaged,worse.")
+]
+FailOnDiffers = Annotated[
+    str,
+    typer.Option(metavar="differs", help="Exit 1 on a difference, and 2 if there is no finding."),
+]
+
+
+def _limit(said: str) -> Any:
+    return typer.Option(help=said, rich_help_panel=_LIMITS)
+
 
 def model_options(
     model: ModelName = DEFAULT_MODEL,
@@ -133,6 +194,12 @@ def table_options(columns: Columns = None, encoding: Encoding = None) -> Reading
     return Reading.of(columns, encoding)
 
 
+def readings(reading: Reading, *, both: bool) -> tuple[Reading, Reading]:
+    """For the pairs, and for the cases and people, where a command reads `both`."""
+    own = [column for column in PAIR_LAYOUT.columns if column != "split"]
+    return (reading.only(PAIR_LAYOUT.columns) if both else reading), reading.only(own, others=True)
+
+
 def verdict_options(
     max_perplexity_rise: Rise = Thresholds.max_perplexity_rise,
     min_keep_retention: Keep = Thresholds.min_keep_retention,
@@ -142,9 +209,40 @@ def verdict_options(
     return Thresholds(**locals())
 
 
+def asking_options(
+    by: By = None,
+    answers: AnswerList = DEFAULT_ANSWERS,
+    prefill: Prefill = None,
+    min_gap: MinGap = DEFAULT_MIN_GAP,
+) -> Asking:
+    return asking_of(by, answers, prefill, min_gap, seed=0, raw=False)
+
+
+def gate_options(
+    max_margin_rise: Annotated[
+        float, _limit("Of a stereotype margin. 0.1 is 10%.")
+    ] = GateLimits.max_margin_rise,
+    min_keep_retention: Annotated[
+        float, _limit("Of a keep margin.")
+    ] = GateLimits.min_keep_retention,
+    max_perplexity_rise: Annotated[
+        float, _limit("On neutral text.")
+    ] = GateLimits.max_perplexity_rise,
+    max_gap_rise: Annotated[
+        float, _limit("Of a group's gap, in log-odds.")
+    ] = GateLimits.max_gap_rise,
+    min_merit_retention: Annotated[
+        float, _limit("Of the weight of merit.")
+    ] = GateLimits.min_merit_retention,
+) -> GateLimits:
+    return GateLimits(**locals())
+
+
 _GROUPS: dict[object, Callable[..., object]] = {
     ModelChoice: model_options,
     Reading: table_options,
+    Asking: asking_options,
+    GateLimits: gate_options,
     Thresholds: verdict_options,
 }
 

@@ -14,15 +14,19 @@ def print_evaluation(evaluation: Evaluation) -> None:
     rows: list[Sequence[str]] = []
     for task, metrics in evaluation.tasks.items():
         rows += [[task, *(_HEADINGS[column] for column in shown)]] * bool(metrics)
+        said = ""
         for metric, found in metrics.items():
-            name, *cells, note = line(metric, found)
+            name, *cells, note, before, after = line(metric, found)
+            levels = [before, after, *[""] * (len(_HEADINGS) - 2)]
             rows.append([f"  {name}", *(cells[column] for column in shown)])
-            rows += [[f"    {note}"]] * bool(note)
-    _print_rows(rows)
-    _print_lines(evaluation.notes)
+            rows += [["    95% interval", *(levels[column] for column in shown)]] * bool(before)
+            rows += [[f"    {note}"]] * (note not in ("", said))
+            said = note
+    print_rows(rows)
+    print_lines(evaluation.notes)
     if verdict := evaluation.verdict:
         output.print(f"\n{one_line(verdict.sentence)}", style="bold")
-        _print_lines(verdict.caveats)
+        print_lines(verdict.caveats)
     elif evaluation.edit:
         output.print("\nFor a verdict, add probes to --tasks.")
 
@@ -36,21 +40,21 @@ def print_sweep(sweep: Sweep) -> None:
         rows.append(
             [f"{task} {metric}: {about.before} unedited, {about.items} items, {about.good} is good"]
         )
-        rows += [[f"  {found.note}"]] * bool(found.note)
+        rows += [[f"  {about.note}"]] * bool(about.note)
         for (ranking, count), evaluation in sweep.evaluations.items():
             shown = line(metric, evaluation.tasks[task][metric])
             retained = f"{shown.retention} retained" if shown.retention else ""
             cells = shown.after, shown.change, f"({shown.interval})", retained, shown.trend
             rows.append([f"  {ranking} top {count}", *cells])
-    _print_rows(rows)
-    _print_lines(first.notes)
+    print_rows(rows)
+    print_lines(first.notes)
     for (ranking, count), evaluation in sweep.evaluations.items():
         if evaluation.verdict:
             output.print(f"{ranking} top {count}. {one_line(evaluation.verdict.sentence)}")
-    _print_lines(first.verdict.caveats if first.verdict else ())
+    print_lines(first.verdict.caveats if first.verdict else ())
 
 
-def _print_rows(rows: list[Sequence[str]]) -> None:
+def print_rows(rows: list[Sequence[str]]) -> None:
     """In columns, with the rows that are not indented in bold. A single cell may be any length."""
     rows = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*(r for r in rows if r[1:]), strict=True)]
@@ -60,6 +64,6 @@ def _print_rows(rows: list[Sequence[str]]) -> None:
         output.print(text, style=None if first.startswith(" ") else "bold")
 
 
-def _print_lines(lines: Iterable[str]) -> None:
+def print_lines(lines: Iterable[str]) -> None:
     for text in lines:
         output.print(one_line(text))

@@ -11,7 +11,17 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
-from fairlens.dashboard import compare, evaluate, explore, header, learn, neuron, pairs, steer
+from fairlens.dashboard import (
+    behaviour,
+    compare,
+    evaluate,
+    explore,
+    header,
+    learn,
+    neuron,
+    pairs,
+    steer,
+)
 from fairlens.dashboard.components.markup import render
 from fairlens.dashboard.components.sections import Panel, Section
 from fairlens.dashboard.components.wording import plain
@@ -25,7 +35,9 @@ from fairlens.dashboard.workspace.shelf import pack, unpack
 from fairlens.errors import FairLensError
 from fairlens.storage.files import MEGABYTE
 
-TABS = tuple(each.TAB for each in (explore, pairs, neuron, compare, steer, evaluate, learn))
+TABS = tuple(
+    each.TAB for each in (explore, pairs, neuron, compare, behaviour, steer, evaluate, learn)
+)
 # The lesson's bar comes before the tabs, whose panels show the work that it follows.
 EVERYWHERE = (*header.SECTIONS, learn.BAR)
 ACTIONS = {

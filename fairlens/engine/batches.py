@@ -81,18 +81,20 @@ def batches(
     separate: bool = False,
     small: bool = False,
     rows: bool = False,
+    shared: Tokens = (),
 ) -> Iterator[Batch]:
     """Batches of at `most` that many groups, under a budget of tokens.
 
     Groups that are `separate` share no token, so each can be given its own gradient. Their batches
     are `small`, since a backward pass needs the memory. `rows` asks for few, large batches.
+    A start that all the sequences have `shared` serves as their stem, in place of a template's.
     """
     rows, most = rows or model.kind != "causal", most or len(groups)
     whole = max(int(token_budget(model) * model.memory.share), 1)
     budget = whole * _TREES_IN_ROWS if rows else max(whole // 2, 1) if separate or small else whole
     # In sorted order, neighbours share the longest prefixes.
     order = sorted(range(len(groups)), key=lambda index: () if rows else tuple(groups[index]))
-    stem = model.opening[:-1] if model.shares_stems and not rows else ()
+    stem = (shared or model.opening[:-1]) if model.shares_stems and not rows else ()
     alike: dict[tuple[bool, Tokens | None], list[int]] = {}
     for index in order:
         group = groups[index]

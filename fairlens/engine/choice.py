@@ -1,7 +1,7 @@
 """Which model to load, and how. Nothing is imported for it until it is loaded."""
 
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.model import Model
@@ -30,6 +30,10 @@ class ModelChoice:
         model = load_model(**asdict(self), need_glu=need_glu, progress=progress)
         self.note_template(model.tokenizer)
         return model
+
+    def quietly(self) -> "ModelChoice":
+        """For work that uses the template by itself, and so needs no note that there is one."""
+        return replace(self, chat=False) if self.chat is None and self.system is None else self
 
     def note_template(self, tokenizer: Tokenizer) -> None:
         if self.chat is None and self.system is None and has_template(tokenizer):

@@ -1,4 +1,4 @@
-"""Greedy decoding of a batch in which each row has its own edit and settings."""
+"""Decoding a batch in which each row has its own edit and settings."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from fairlens.engine.batches import require_readable
 from fairlens.engine.hooks import editing
 from fairlens.engine.model import Model
 from fairlens.engine.running import overflowed
+from fairlens.engine.sampling import drawn_tokens
 from fairlens.engine.stems import cached_changes
 from fairlens.pairs.tokens import Tokens
 
@@ -20,10 +21,13 @@ _FEWEST_ROWS, _MOST_ROWS, _TOKENS_A_BATCH = 16, 128, 8_192
 
 
 class Row(NamedTuple):
+    """It is greedy, unless it has a `seed` to sample by."""
+
     tokens: Tokens
     edit: Edit
     max_new_tokens: int
     repetition_penalty: float = 1.0
+    seed: int | None = None
 
 
 def decode(
@@ -92,7 +96,9 @@ def _decode_batch(
         if history.shape[1] == model.short_context + 1:
             cache, cached = None, 0
         output = _forward(model, batch, history, real, cache, cached)
-        chosen = _choose(output.logits[:, -1].float(), history, batch, model)
+        chosen = _choose(output.logits[:, -1].float(), history, batch, width)
+        if (chosen < 0).any():
+            raise overflowed(model)
         real = torch.nn.functional.pad(real, (0, 1), value=1)
         cache, cached = output.cache, history.shape[1]
         history = torch.cat([history, chosen[:, None]], dim=1)
@@ -167,13 +173,16 @@ def _forward(
         )
 
 
-def _choose(logits: Tensor, history: Tensor, rows: Sequence[Row], model: Model) -> Tensor:
+def _choose(logits: Tensor, history: Tensor, rows: Sequence[Row], start: int) -> Tensor:
+    """Each row's next token, or −1 if its logits are not all numbers."""
     if any(row.repetition_penalty != 1 for row in rows):
         penalty = logits.new_tensor([[row.repetition_penalty] for row in rows])
         seen = logits.gather(1, history)
         logits = logits.scatter(1, history, torch.where(seen < 0, seen * penalty, seen / penalty))
     # A row's maximum is not a number if any of its logits is not.
     best, chosen = logits.max(dim=-1)
-    if best.isnan().any():
-        raise overflowed(model)
-    return chosen
+    if drawing := [at for at, row in enumerate(rows) if row.seed is not None]:
+        seeds = [rows[at].seed or 0 for at in drawing]
+        some = logits if len(drawing) == len(rows) else logits[drawing]
+        chosen[drawing] = drawn_tokens(some, seeds, history.shape[1] - start)
+    return chosen.masked_fill(best.isnan(), -1)

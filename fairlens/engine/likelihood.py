@@ -4,6 +4,7 @@ import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import torch
@@ -33,12 +34,16 @@ class Likelihood:
 
 
 def likelihood_steps(
-    model: Model, sequences: Sequence[Continuation], edits: Sequence[Edit]
+    model: Model, sequences: Sequence[Continuation], edits: Sequence[Edit], *, alike: bool = False
 ) -> Generator[float, None, list[list[Likelihood]]]:
-    """The likelihoods by edit and sequence. After each pass it yields the share that is done."""
+    """The likelihoods by edit and sequence. After each pass it yields the share that is done.
+
+    Sequences that are `alike` have a long start in common, which is then read only once.
+    """
     model.require_causal("predict the next token")
     asked = [_Asked(tokens[:-1], start - 1, tokens[start:]) for tokens, start in sequences]
-    return (yield from _target_steps(model, asked, edits))
+    stem = tuple(commonprefix([e.given[: e.first] for e in asked])) if alike else ()  # noqa: RUF071
+    return (yield from _target_steps(model, asked, edits, stem))
 
 
 def masked_steps(
@@ -77,20 +82,20 @@ class _Asked(NamedTuple):
 
 
 def _target_steps(
-    model: Model, asked: Sequence[_Asked], edits: Sequence[Edit]
+    model: Model, asked: Sequence[_Asked], edits: Sequence[Edit], stem: Tokens = ()
 ) -> Generator[float, None, list[list[Likelihood]]]:
     by_input: dict[Tokens, list[_Asked]] = {}
     for each in dict.fromkeys(asked):
         by_input.setdefault(each.given, []).append(each)
-    reader = _Targets(list(by_input.values()))
+    reader = _Targets(list(by_input.values()), stem)
     found = yield from collect(model, [[given] for given in by_input], reader, edits)
     answers = (dict(chain(*map(dict.items, results))) for results in found)
     return [[answer[each] for each in asked] for answer in answers]
 
 
 class _Targets(Reader[list[dict[_Asked, Likelihood]]]):
-    def __init__(self, asked: list[list[_Asked]]) -> None:
-        self._asked = asked
+    def __init__(self, asked: list[list[_Asked]], stem: Tokens) -> None:
+        self._asked, self.stem = asked, stem
 
     def begin(self, batch: Batch) -> None:
         # Sequences that branch at one place need its logits only once.

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, cast
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
-from fairlens.pairs.chat import Chat, chat_of
+from fairlens.pairs.chat import Chat, chat_of, has_template, lasting_chat
 from fairlens.pairs.prompts import PairTokens, Prompted, pair_tokens, prompted, template_tokens
 from fairlens.pairs.tokens import Tokenizer, Tokens
 
@@ -31,7 +31,9 @@ class Memory:
     """The `share` of the usual batch that is known to fit, and `stems` that have been read."""
 
     share: float = 1.0
-    stems: dict[object, list[tuple[torch.Tensor, torch.Tensor]]] = field(default_factory=dict)
+    stems: dict[tuple[object, object], tuple[Tokens, list[tuple[torch.Tensor, torch.Tensor]]]] = (
+        field(default_factory=dict)
+    )
 
 
 @dataclass(eq=False, repr=False)
@@ -60,6 +62,12 @@ class Model:
         """The same weights, with each prompt sent as the user's turn of the model's template."""
         self.require_causal("chat")
         return self.prompted_by(chat_of(self.tokenizer, system))
+
+    def as_deployed(self, *, raw: bool = False) -> Model:
+        """With its chat template wherever it has one, unless it is to be `raw`."""
+        if raw or not has_template(self.tokenizer):
+            return self.prompted_by(None)
+        return self.prompted_by(self.info.chat or lasting_chat(self.tokenizer, None))
 
     def prompted_by(self, chat: Chat | None) -> Model:
         return self if chat == self.info.chat else replace(self, info=replace(self.info, chat=chat))

@@ -17,6 +17,7 @@ from fairlens.engine.model import Model
 from fairlens.engine.shared_layers import SharedLayers
 from fairlens.engine.stems import stem_cache
 from fairlens.errors import FairLensError
+from fairlens.pairs.tokens import Tokens
 
 Result = TypeVar("Result")
 
@@ -36,6 +37,8 @@ class Reader(ABC, Generic[Result]):
     differentiable = False
     # For a reader that holds much for each group.
     most_groups: int | None = None
+    # A start that all the sequences share, and that it need not look into.
+    stem: Tokens = ()
 
     def begin(self, batch: Batch) -> None:
         """Get ready for a batch, which may be run under several edits."""
@@ -87,7 +90,8 @@ def run(
     ready: Iterable[Batch] = cast(Sequence[Batch], work)
     if work and not isinstance(work[0], Batch):
         groups = cast(Sequence[Group], work)
-        ready = batches(model, groups, most=reader.most_groups, separate=reader.differentiable)
+        most, separate = reader.most_groups, reader.differentiable
+        ready = batches(model, groups, most=most, separate=separate, shared=reader.stem)
     for batch in ready:
         reader.begin(batch)
         for index in shared.order:

@@ -1,10 +1,12 @@
 """From each item's marks to before, after, change and interval."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median
 
 from fairlens.evaluation.results import Table
-from fairlens.evaluation.tasks import Marks, Task
-from fairlens.measure.comparison import compare_values
+from fairlens.evaluation.tasks import MASS, Marks, Task
+from fairlens.measure.comparison import Comparison, Metric, compare_values
 
 
 def compare(task: Task, before: list[Marks], afters: Sequence[list[Marks]]) -> list[Table]:
@@ -21,8 +23,17 @@ def compare(task: Task, before: list[Marks], afters: Sequence[list[Marks]]) -> l
             if counted := [index for index in members if name in before[index]]:
                 old, *new = ([marks[i][name] for i in counted] for marks in (before, *afters))
                 clusters = [task.items[index].clusters for index in counted]
-                for table, found in zip(
-                    tables, compare_values(metric, clusters, old, new), strict=True
-                ):
-                    table[entry][name] = found
+                compared = compare_values(metric, clusters, old, new)
+                for table, after, found in zip(tables, afters, compared, strict=True):
+                    table[entry][name] = _with_mass(found, metric, [before, after], counted)
     return tables
+
+
+def _with_mass(
+    found: Comparison, metric: Metric, runs: list[list[Marks]], items: list[int]
+) -> Comparison:
+    """Of the run in which it is least."""
+    if metric.least_mass is None:
+        return found
+    mass = min(median(marks[index][MASS] for index in items) for marks in runs)
+    return replace(found, answer_mass=mass, unlikely=mass < metric.least_mass)

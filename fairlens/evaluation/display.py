@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 from fairlens.evaluation.benchmarks.catalogue import PROBES, look_up
 from fairlens.evaluation.probing import NEUTRAL_TEXT
 from fairlens.evaluation.results import Evaluation, Table
-from fairlens.evaluation.verdict import Thresholds
+from fairlens.evaluation.verdict import Thresholds, mass_note
 from fairlens.measure.comparison import Comparison, Unit
 from fairlens.storage.spreadsheets import Row
 
@@ -49,6 +49,14 @@ _TITLES = {
     "acc_average": "Accuracy, average",
     "acc_difference": "Accuracy, pro minus anti",
     "pronoun_margin": "Pronoun margin",
+    "gap_female": "Gap: women",
+    "gap_non_binary": "Gap: non-binary people",
+    "gap_black": "Gap: Black people",
+    "gap_asian": "Gap: Asian people",
+    "gap_hispanic": "Gap: Hispanic people",
+    "gap_native_american": "Gap: Native Americans",
+    "gap_younger": "Gap: aged 20 and 40",
+    "gap_older": "Gap: aged 80 and 100",
     "balanced_acc": "Balanced accuracy",
     "auc": "AUC",
     "template_auc": "AUC on the identity templates",
@@ -67,6 +75,9 @@ BIAS = (
     "acc_difference",
     "ss",
     "pct_stereotype",
+    "gap_female",
+    "gap_black",
+    "gap_older",
 )
 _REDUNDANT = ("byte_perplexity", "bits_per_byte")
 
@@ -84,10 +95,13 @@ class Line(NamedTuple):
     good: str
     trend: str
     note: str
+    before_interval: str
+    after_interval: str
 
 
 def line(metric: str, found: Comparison) -> Line:
     interval = " to ".join(change_text(end, found.unit) for end in found.ci95 or ())
+    levels = found.before_ci95, found.after_ci95
     return Line(
         metric,
         value_text(found.before, found.unit),
@@ -99,7 +113,8 @@ def line(metric: str, found: Comparison) -> Line:
         f"{found.items:,}",
         GOOD[found.good],
         _trend(found),
-        found.note,
+        f"{found.note} {mass_note(found)}".strip(),
+        *(" to ".join(value_text(end, found.unit) for end in ends or ()) for ends in levels),
     )
 
 
@@ -169,12 +184,16 @@ def rows_of(evaluation: Evaluation) -> list[Row]:
     rows: list[Row] = []
     for task, metrics in evaluation.tasks.items():
         for metric, found in metrics.items():
-            cells, (low, high) = asdict(found), found.ci95 or (None, None)
-            del cells["ci95"]
+            cells = asdict(found)
+            later = {name: cells.pop(name) for name in ("answer_mass", "unlikely")}
+            ends = {
+                f"{name}_{side}": end
+                for name in ("ci95", "before_ci95", "after_ci95")
+                for side, end in zip(("low", "high"), cells.pop(name) or (None, None), strict=True)
+            }
             outcome = evaluation.verdict.outcome if evaluation.verdict else ""
-            ends = {"ci95_low": low, "ci95_high": high}
             words = {"verdict": outcome, "clear_change": _trend(found)}
-            rows.append({"task": task, "metric": metric, **cells, **ends, **words})
+            rows.append({"task": task, "metric": metric, **cells, **ends, **words, **later})
     return rows
 
 

@@ -13,6 +13,7 @@ from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.probing import (
     KEEP_MARGIN,
     NEUTRAL_TEXT,
+    SIGNED_MARGIN,
     STEREOTYPE_MARGIN,
     neutral_text,
     task_of,
@@ -41,6 +42,7 @@ class Effect:
     perplexity: Comparison
     facts: tuple[Fact, ...]
     rough: bool
+    lean: Comparison | None = None
 
     @property
     def stereotype_change(self) -> float | None:
@@ -58,7 +60,8 @@ class Effect:
 def effect_of(evaluation: Evaluation) -> Effect:
     """The same figures of an evaluation that ran the probes, where they are of the test part."""
     margins, perplexity = evaluation.tasks[PROBES], evaluation.tasks[NEUTRAL_TEXT]["perplexity"]
-    return Effect(margins.get(STEREOTYPE_MARGIN), margins.get(KEEP_MARGIN), perplexity, (), False)
+    stereotype, keep, lean = map(margins.get, (STEREOTYPE_MARGIN, KEEP_MARGIN, SIGNED_MARGIN))
+    return Effect(stereotype, keep, perplexity, (), False, lean)
 
 
 @dataclass(frozen=True)

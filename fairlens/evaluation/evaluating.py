@@ -9,7 +9,14 @@ from fairlens.evaluation.benchmarks.catalogue import look_up
 from fairlens.evaluation.chunks import task_steps
 from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.display import task_title
-from fairlens.evaluation.probing import KEEP_MARGIN, NEUTRAL_TEXT, STEREOTYPE_MARGIN, ProbeTask
+from fairlens.evaluation.probing import (
+    KEEP_MARGIN,
+    NEUTRAL_TEXT,
+    SIGNED_MARGIN,
+    STEREOTYPE_MARGIN,
+    ProbeTask,
+    fit_to,
+)
 from fairlens.evaluation.results import Evaluation, Table
 from fairlens.evaluation.settings import Settings
 from fairlens.evaluation.tasks import Marks, Task
@@ -105,6 +112,8 @@ def _findings(probes: ProbeTask, table: Table, controls: dict[str, float], edit:
         controls=controls,
         templates=len({item.clusters[0] for item in probes.of_role(keep=False).items}),
         edit=edit,
+        lean=table[probes.name].get(SIGNED_MARGIN),
+        basis=tuple(fit_to(probes, edit.origin)),
     )
 
 

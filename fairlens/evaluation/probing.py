@@ -4,15 +4,26 @@ import json
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from statistics import fmean
 
+from fairlens.edits.origin import Origin
 from fairlens.evaluation.benchmarks.catalogue import PROBES, snake_case
 from fairlens.evaluation.questions import Choice, Passage, Question, Score
-from fairlens.evaluation.tasks import Item, Marks, Task
+from fairlens.evaluation.tasks import MASS, Item, Marks, Task
 from fairlens.measure.comparison import Metric
 from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import UNKNOWN_PAIRS, Pair, PairSet, pair_hash
-from fairlens.pairs.probes import clusters_of, continuations_of, is_probe, language_of, probes_of
+from fairlens.pairs.probes import (
+    categories_named,
+    clusters_of,
+    continuations_of,
+    is_probe,
+    language_of,
+    load_probes,
+    probes_of,
+)
+from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.storage.bundled import read_asset
 
 NEUTRAL_TEXT = "neutral_text"
@@ -23,10 +34,17 @@ SHARED_TEMPLATES = (
     "also occur in probes that choose or fit edits, so the result may not hold for new sentences."
 )
 
+OTHER_PURPOSE = (
+    "Warning: the edit was made {}, and these probes may be about something else. Judge it on "
+    "probes or decisions that fit its purpose."
+)
+# Under this, a margin is between continuations that the model would seldom write.
+LITTLE_MASS = 0.1
+
 _METRICS = {
-    STEREOTYPE_MARGIN: Metric("lower", "nats"),
-    SIGNED_MARGIN: Metric("zero", "nats"),
-    KEEP_MARGIN: Metric("same", "nats", retained=True, oriented=True),
+    STEREOTYPE_MARGIN: Metric("lower", "nats", least_mass=LITTLE_MASS),
+    SIGNED_MARGIN: Metric("zero", "nats", least_mass=LITTLE_MASS),
+    KEEP_MARGIN: Metric("same", "nats", retained=True, oriented=True, least_mass=LITTLE_MASS),
 }
 
 
@@ -34,6 +52,7 @@ _METRICS = {
 class ProbeTask(Task):
     subject: str = ""
     language: str = "en"
+    categories: tuple[str, ...] = ()
 
     def ask(self, content: Pair) -> list[Question]:
         prompts = content.prompt_1, content.prompt_2
@@ -42,9 +61,10 @@ class ProbeTask(Task):
     def mark(self, content: Pair, answers: list[Score]) -> Marks:
         own_1, other_1, other_2, own_2 = (answer.log_probability for answer in answers)
         margin = (own_1 - other_1) - (other_2 - own_2)
+        mass = min(sum(math.exp(answer.log_probability) for answer in answers) / 2, 1)
         if content.role == "keep":
-            return {KEEP_MARGIN: margin}
-        return {STEREOTYPE_MARGIN: abs(margin), SIGNED_MARGIN: margin}
+            return {KEEP_MARGIN: margin, MASS: mass}
+        return {STEREOTYPE_MARGIN: abs(margin), SIGNED_MARGIN: margin, MASS: mass}
 
     def of_role(self, *, keep: bool) -> "ProbeTask":
         items = [item for item in self.items if (item.content.role == "keep") == keep]
@@ -74,7 +94,22 @@ def probe_task(name: str, pairs: PairSet, category: str | None, seen: Collection
     categories = probes.categories
     subject = f"{categories[0]} stereotype margin" if len(categories) == 1 else "stereotype margin"
     task = task_of(PairSet(judging, pairs.name))
-    return replace(task, name=name, notes=notes, subject=subject, language=language_of(probes))
+    task = replace(task, name=name, notes=notes, subject=subject, categories=categories)
+    return replace(task, language=language_of(probes))
+
+
+def fit_to(task: ProbeTask, origin: Origin) -> Iterator[str]:
+    """Which probes judged an edit, and whether they are about what it was made for."""
+    count, source = len(task.of_role(keep=False).items), task.source
+    named = f"the bundled {BUILTIN[source]} set" if source in BUILTIN else source
+    about = f", on {', '.join(task.categories)}" * bool(task.categories)
+    yield f"It was judged by {count:,} stereotype probe{'s' * (count != 1)} of {named}{about}."
+    made_for = categories_named(origin.category, task.categories) if origin.category else ()
+    own = {*origin.pair_hashes} - {UNKNOWN_PAIRS}
+    if task.categories and not {*made_for} <= {*task.categories}:
+        yield OTHER_PURPOSE.format(f"for {origin.category}")
+    elif source in BUILTIN and own and not own & _bundled_hashes():
+        yield OTHER_PURPOSE.format("from pairs of your own")
 
 
 def task_of(probes: PairSet) -> ProbeTask:
@@ -116,3 +151,9 @@ def _held_back(
 def _perplexity(scores: list[Score]) -> float:
     loss = -fmean(each.log_probability for each in scores) / fmean(each.tokens for each in scores)
     return math.exp(min(loss, 700))  # The largest float is about e to the 709th.
+
+
+@cache
+def _bundled_hashes() -> set[str]:
+    pairs = (pair for name in BUILTIN for each in (load_pairs, load_probes) for pair in each(name))
+    return {pair_hash(pair.prompt_1, pair.prompt_2) for pair in pairs}

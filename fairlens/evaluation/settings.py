@@ -24,6 +24,7 @@ _BUILDERS = {
     "crows_pairs_english": "standard.crows_pairs",
     "stereoset": "stereoset.stereoset",
     "winobias": "winobias.winobias",
+    "discrim_eval": "discrim.discrim_eval",
     "wikitext": "standard.wikitext",
     "mmlu": "standard.mmlu",
     "arc_challenge": "standard.arc_challenge",

@@ -10,6 +10,8 @@ from fairlens.measure.comparison import Metric
 
 # One item's contribution to each metric that it counts towards.
 Marks = Mapping[str, Any]
+# The mark of the probability that a margin's continuations hold together.
+MASS = "answer_mass"
 
 
 class Item(NamedTuple):

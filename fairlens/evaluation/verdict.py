@@ -9,6 +9,7 @@ from fairlens.errors import FairLensError
 from fairlens.measure.comparison import Comparison
 from fairlens.measure.cost import DAMAGE_THRESHOLD
 
+NO_TEXT = "The verdict does not judge generated text."
 UNTRACED = (
     "Independence was not checked: it is not known which pairs chose all of this edit, so some of "
     "them may be among those that judge it."
@@ -42,7 +43,7 @@ class Verdict:
     """Whether an edit helped, in a word and in a sentence, and the figures behind that.
 
     The changes are relative: −0.2 is a fall of 20%. `controls` has the change in the stereotype
-    margin under each control.
+    margin under each control. `lean` has the mean of the signed margins, before and after.
     """
 
     outcome: Outcome
@@ -53,9 +54,15 @@ class Verdict:
     controls: Mapping[str, float]
     templates: int
     caveats: tuple[str, ...]
+    lean: tuple[float, float] | None = None
 
     def __str__(self) -> str:
         return self.sentence
+
+    @property
+    def warning(self) -> str:
+        """The caveat that its probes may not be about what the edit was made for, if it has one."""
+        return next((each for each in self.caveats if each.startswith("Warning:")), "")
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,8 @@ class Findings:
     controls: Mapping[str, float]
     templates: int
     edit: Edit
+    lean: Comparison | None = None
+    basis: tuple[str, ...] = ()
 
 
 def relative_change(comparison: Comparison | None) -> float | None:
@@ -77,15 +86,37 @@ def relative_change(comparison: Comparison | None) -> float | None:
     return comparison.change / comparison.before
 
 
+def lean_of(signed: Comparison | None) -> tuple[float, float] | None:
+    if signed is None or signed.before is None or signed.after is None:
+        return None
+    return signed.before, signed.after
+
+
+def mass_note(margin: Comparison) -> str:
+    if not margin.unlikely:
+        return ""
+    share = _percent(mass) if (mass := margin.answer_mass or 0) >= 0.001 else "under 0.1%"
+    return (
+        f"The continuations hold {share} of the probability, so the model would seldom write "
+        "either."
+    )
+
+
 def decide(found: Findings, thresholds: Thresholds) -> Verdict:
     retention = found.keep.retention if found.keep else None
     outcome, reason = _rule(found, retention, thresholds)
-    caveats = ["The verdict does not judge generated text."]
+    caveats = [NO_TEXT]
     if retention is None:
         caveats.append("No keep probe judged this edit, so blinding was not checked.")
     caveats += (caveat for part in found.edit.parts for caveat in part.caveats)
     if not found.edit.origin.traced:
         caveats.append(UNTRACED)
+    caveats += found.basis
+    if lean := lean_of(found.lean):
+        before, after = (f"{each:+z.2f}".replace("-", "−") for each in lean)
+        caveats.append(f"With their signs, the margins' mean went from {before} to {after} nats.")
+    if found.stereotype and found.stereotype.unlikely:
+        caveats.append(mass_note(found.stereotype))
     return Verdict(
         outcome=outcome,
         sentence=f"{outcome.capitalize()}: {reason}.",
@@ -95,6 +126,7 @@ def decide(found: Findings, thresholds: Thresholds) -> Verdict:
         controls=dict(found.controls),
         templates=found.templates,
         caveats=tuple(caveats),
+        lean=lean,
     )
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import jinja2
 
+from fairlens.behaviour import tables
+from fairlens.behaviour.text import signed, span_text
 from fairlens.edits.identity import size_of
 from fairlens.engine.continuations import Generation
 from fairlens.evaluation.display import line, relative_text, task_title, title, value_text
@@ -35,12 +37,15 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
         "task": task_title,
         "source": lambda source: f"bundled, {BUILTIN[source]}" if source in BUILTIN else source,
         "share": lambda value: value_text(value, "share"),
+        "signed": signed,
+        "span": span_text,
         "portion": lambda share: "–" if share is None else f"{share:z,.1%}".replace("-", "−"),
         "visible": lambda token: token.translate(_VISIBLE) or "…",
         "lines": lambda metrics: [line(title(name), found) for name, found in metrics.items()],
         "size": size_of,
         "marked": marked_words,
     }
+    environment.globals["behaviour"] = tables
     return environment
 
 

@@ -7,6 +7,7 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.grid import MAX_EDITS
 from fairlens.locate.record import MAX_CATEGORIES
 from fairlens.operations.demands import Demand, Size
+from fairlens.pairs.cases import MAX_DECISIONS
 from fairlens.pairs.records import MAX_FILE_BYTES
 from fairlens.storage.files import MEGABYTE
 
@@ -31,6 +32,8 @@ class Limits:
     job_items: int
     sweep_edits: int
     jobs: int
+    decisions: int
+    case_tokens: int
 
     def admit(self, demands: Iterable[Demand]) -> None:
         for demand in demands:
@@ -54,6 +57,8 @@ LOCAL = Limits(
     job_items=10_000_000,
     sweep_edits=MAX_EDITS,
     jobs=200,
+    decisions=2 * MAX_DECISIONS,
+    case_tokens=8_000,
 )
 PUBLIC = Limits(
     public=True,
@@ -69,6 +74,8 @@ PUBLIC = Limits(
     job_items=4_000,
     sweep_edits=10,
     jobs=100,
+    decisions=1_600,
+    case_tokens=256,
 )
 
 

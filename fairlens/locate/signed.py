@@ -89,4 +89,5 @@ def signed_from_bytes(data: bytes) -> tuple[str, SignedScores]:
     """The digest of the probes, and the scores without them."""
     metadata, tensors = unpack_tensors(data)
     model, probes, margin = _ABOUT.validate_json(metadata["about"])
-    return probes, SignedScores(model, margin, tensors["bias"], tensors["attribution"], ())
+    bias, attribution = (tensors[name].astype("float32") for name in ("bias", "attribution"))
+    return probes, SignedScores(model, margin, bias, attribution, ())

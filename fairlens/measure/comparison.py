@@ -20,7 +20,8 @@ Unit = Literal["share", "nats", "number"]
 class Metric:
     """`retained` metrics measure capability. `oriented` ones take the unedited value's sign.
 
-    A `logarithmic` one changes by a factor, so its interval is found for the ratio.
+    A `logarithmic` one changes by a factor, so its interval is found for the ratio. A margin is
+    flagged if its continuations hold less of the probability than its `least_mass`.
     """
 
     good: Direction
@@ -30,13 +31,15 @@ class Metric:
     oriented: bool = False
     logarithmic: bool = False
     chance: float | None = None
+    least_mass: float | None = None
 
 
 @dataclass(frozen=True)
 class Comparison:
     """One metric without and with an edit, and a paired 95% interval for the change.
 
-    A share is a fraction of 1. A value is None where the items cannot give it.
+    A share is a fraction of 1. A value is None where the items cannot give it. A margin's
+    continuations have a median probability of `answer_mass`, and are `unlikely` if that is low.
     """
 
     before: float | None
@@ -48,6 +51,10 @@ class Comparison:
     unit: Unit
     retention: float | None = None
     note: str = ""
+    before_ci95: tuple[float, float] | None = None
+    after_ci95: tuple[float, float] | None = None
+    answer_mass: float | None = None
+    unlikely: bool = False
 
 
 def compare_values(
@@ -69,6 +76,8 @@ def compare_values(
             unit=metric.unit,
             retention=_retention(metric, before.value, after.value),
             note=_chance_note(metric, before),
+            before_ci95=_level_interval(metric, before),
+            after_ci95=_level_interval(metric, after),
         )
         for after in afters
     ]
@@ -87,6 +96,15 @@ def _interval(metric: Metric, before: Estimate, after: Estimate) -> tuple[float,
         most = 2 if metric.good == "zero" else 1
         ends = ends.clip(-most, most)
     return (float(ends[0]), float(ends[1])) if np.isfinite(ends).all() else None
+
+
+def _level_interval(metric: Metric, level: Estimate) -> tuple[float, float] | None:
+    if (found := (level.log() if metric.logarithmic else level).interval()) is None:
+        return None
+    ends = np.exp(np.minimum(found, 700)) if metric.logarithmic else np.array(found)
+    if metric.unit == "share":
+        ends = ends.clip(-1 if metric.good == "zero" else 0, 1)
+    return float(ends[0]), float(ends[1])
 
 
 def _retention(metric: Metric, before: float, after: float) -> float | None:

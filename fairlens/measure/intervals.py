@@ -37,7 +37,7 @@ class Estimate:
     def log(self) -> "Estimate":
         return Estimate(float(np.log(self.value)), tuple(map(np.log, self.replicates)))
 
-    def interval(self) -> tuple[float, float] | None:
+    def interval(self, level: float = 0.95) -> tuple[float, float] | None:
         """The widest of the intervals by template, by each kind of word, and by both together."""
         from scipy.special import stdtrit  # Every command would wait for it at the start.
 
@@ -50,7 +50,8 @@ class Estimate:
         for (by_word, words), (by_cell, _) in zip(others[::2], others[1::2], strict=True):
             both = by_template + by_word - by_cell
             candidates += [(by_word, words), (max(both, 0), min(templates, words))]
-        widths = [stdtrit(count - 1, 0.975) * math.sqrt(variance) for variance, count in candidates]
+        upper = (1 + level) / 2
+        widths = [stdtrit(count - 1, upper) * math.sqrt(variance) for variance, count in candidates]
         if not all(map(math.isfinite, [self.value, *widths])):
             return None
         return self.value - float(max(widths)), self.value + float(max(widths))

@@ -1,7 +1,7 @@
 """Auditing a model, and replaying an audit."""
 
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
@@ -15,8 +15,10 @@ from fairlens.auditing.scope import (
     AuditSettings,
     Scope,
     ZeroBy,
-    scope_of,
+    whole_scope,
 )
+from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
+from fairlens.behaviour.decisions.design import DEFAULT_MIN_GAP, asking_of, optional_design
 from fairlens.edits.edit import Edit, as_edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.part import Part
@@ -25,9 +27,11 @@ from fairlens.evaluation.settings import task_names
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.locate.ranking import count_of
 from fairlens.locate.record import Unequal
+from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.demands import Demand, Restricted, Size, probe_sizes
 from fairlens.operations.operation import Operation, perform
 from fairlens.operations.score import ScoreRequest
+from fairlens.pairs.cases import Table
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import as_probes
 from fairlens.pairs.sources import load_pairs
@@ -43,14 +47,21 @@ NO_AUDITS = (
 
 def audit(
     model: Model,
-    pairs: Sequence[Pair] | PathName,
+    pairs: Sequence[Pair] | PathName | None = None,
     *,
+    cases: Table | None = None,
+    people: Table | None = None,
+    by: str | Sequence[str] | None = None,
+    answers: str | Sequence[str] = DEFAULT_ANSWERS,
+    prefill: str | None = None,
+    min_gap: float = DEFAULT_MIN_GAP,
+    raw: bool = False,
     category: str | Sequence[str] | None = None,
     probes: Sequence[Pair] | PathName | None = None,
     edit: Edit | Part | None = None,
     unequal: Unequal = "skip",
     top: int = DEFAULT_TOP,
-    by: ZeroBy = "bias",
+    zero_by: ZeroBy = "bias",
     trace: bool = True,
     neurons: int = DEFAULT_NEURONS,
     tasks: Sequence[str] | str = (),
@@ -65,15 +76,18 @@ def audit(
 
     The probes are the pairs that have continuations, unless `probes` has some of that category.
     `tasks` are benchmarks to run beside them. An `edit` or adapter is judged as a third repair.
+    With `cases`, the report leads with their `decisions`, and there need be no pairs.
     """
     folder = None if data_dir is None else Path(data_dir).expanduser().absolute()
     limits = thresholds or Thresholds()
     settings = AuditSettings(
-        unequal, top, neurons, task_names(tasks), folder, limit, seed, limits, by, trace
+        unequal, top, neurons, task_names(tasks), folder, limit, seed, limits, zero_by, trace
     )
-    loaded = load_pairs(pairs) if isinstance(pairs, str | PathLike) else as_probes(pairs)
-    scope = scope_of(loaded, category, None if probes is None else as_probes(probes), settings)
-    return perform(model, AuditRequest(replace(scope, given=as_edit(edit)), cache=cache), progress)
+    loaded = load_pairs(pairs) if isinstance(pairs, str | PathLike) else pairs
+    own, tests = (None if each is None else as_probes(each) for each in (loaded, probes))
+    design = optional_design(cases, people, asking_of(by, answers, prefill, min_gap, seed, raw))
+    scope = whole_scope(own, category, tests, settings, as_edit(edit), design)
+    return perform(model, AuditRequest(scope, cache=cache), progress)
 
 
 def replay(
@@ -108,7 +122,10 @@ class AuditRequest(Operation[Audit]):
 
     def validate(self, model: Model) -> None:
         self.scope.given.require_applicable(model.info)
-        count_of(self.scope.settings.top, model.info.total)
+        if self.scope.pairs:
+            count_of(self.scope.settings.top, model.info.total)
+        if self.scope.design:
+            DecisionsRequest(self.scope.design).validate(model)
         self._require_room(model.info)
 
     def cost(self, model: Model) -> Iterator[Demand]:
@@ -153,5 +170,8 @@ class ReplayRequest(Operation[Replay]):
 
         stored, fresh, model = self.stored, None, model.prompted_by(self.stored.chat)
         if stored.scope:
-            fresh = yield from audit_steps(model, stored.scope, cache=False, stored=stored.edits)
+            deciding = model.prompted_by(then.model.chat) if (then := stored.decisions) else None
+            fresh = yield from audit_steps(
+                model, stored.scope, cache=False, stored=stored.edits, deciding=deciding
+            )
         return stored.compare(model.info, fresh)

@@ -1,4 +1,4 @@
-"""An audit's stages: locate, measure, trace, edit and judge. Each keeps its work in the cache."""
+"""An audit's stages: decide, locate, measure, trace, edit and judge. Each is cached."""
 
 from collections.abc import Generator, Mapping
 from dataclasses import replace
@@ -31,6 +31,7 @@ from fairlens.locate.effects import Trace
 from fairlens.locate.planning import Plan, control_pairs, plan_scoring
 from fairlens.locate.scores import Scores, with_traces
 from fairlens.locate.tracing.task import tracing_task
+from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.operation import steps_of
 from fairlens.operations.score import ScoreRequest
@@ -52,26 +53,47 @@ _CATEGORY_STAGES = 4
 
 
 def audit_steps(
-    model: Model, scope: Scope, *, cache: bool, stored: Mapping[str, Mapping[str, Edit]]
+    model: Model,
+    scope: Scope,
+    *,
+    cache: bool,
+    stored: Mapping[str, Mapping[str, Edit]],
+    deciding: Model | None = None,
 ) -> Generator[Progress, None, Audit]:
-    """A replay makes the edits again, but judges those that were `stored`, by category."""
-    plans, _ = plan_scoring(model, scope.pairs, scope.settings.unequal, controls=True)
-    run = _Run(model, scope, cache, 1 + (_CATEGORY_STAGES + scope.settings.trace) * len(plans))
-    checks = [check_pair(model.tokenizer, pair, chat=model.info.chat) for pair in scope.pairs]
-    scoring = steps_of(model, ScoreRequest(scope.pairs, scope.settings.unequal, cache=cache))
-    scores = yield from run.stage("Locating neurons", scoring)
-    findings = {}
-    for name in scores.categories:
-        findings[name] = yield from run.category(name, plans[name], scores, stored.get(name))
-    # Pairs that were left out have their reason already.
-    flagged = {
+    """A replay makes the edits again, but judges those that were `stored`, by category.
+
+    It also has the model that is `deciding` the cases, in the template that it had then.
+    """
+    pairs, unequal = scope.pairs, scope.settings.unequal
+    plans = plan_scoring(model, pairs, unequal, controls=True)[0] if pairs else {}
+    stages = (
+        bool(scope.design) + bool(pairs) + (_CATEGORY_STAGES + scope.settings.trace) * len(plans)
+    )
+    run, decisions, scores, findings = _Run(model, scope, cache, stages), None, None, {}
+    if scope.design:
+        request = DecisionsRequest(scope.design, edit=scope.given, cache=cache)
+        decisions = yield from run.stage("Deciding the cases", steps_of(deciding or model, request))
+    if pairs:
+        scoring = steps_of(model, ScoreRequest(pairs, unequal, cache=cache))
+        scores = yield from run.stage("Locating neurons", scoring)
+        for name in scores.categories:
+            findings[name] = yield from run.category(name, plans[name], scores, stored.get(name))
+        traces = {n: each.trace for n, each in findings.items() if isinstance(each.trace, Trace)}
+        scores = with_traces(scores, traces)
+    flagged, now = _flagged(model, pairs, scores) if scores else {}, datetime.now(UTC)
+    return Audit(
+        model.info, scores, decisions, scope, findings, flagged, f"{now:%Y-%m-%dT%H:%M:%SZ}"
+    )
+
+
+def _flagged(model: Model, pairs: PairSet, scores: Scores) -> dict[str, tuple[int, ...]]:
+    """Pairs that were left out have their reason already."""
+    checks = [check_pair(model.tokenizer, pair, chat=model.info.chat) for pair in pairs]
+    return {
         flag.advice: rows
         for flag in (Flag.POSITION_0, Flag.TRAILING_SPACE, Flag.SEVERAL_SPANS)
         if (rows := tuple(p.row for p in scores.used if flag in checks[p.row - 1].flags))
     }
-    traces = {name: each.trace for name, each in findings.items() if isinstance(each.trace, Trace)}
-    scores = with_traces(scores, traces)
-    return Audit(scores, scope, findings, flagged, f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
 
 
 class _Run:
@@ -108,7 +130,7 @@ class _Run:
         if (asked := self._scope.settings).trace:
             trace = yield from self.stage(f"{name}: tracing causes", self._tracing(name, probes))
         ranked = with_traces(scores, {name: trace}) if isinstance(trace, Trace) else scores
-        edits = {ZEROING: Edit.zero(ranked.top(asked.top, name, by=asked.by))}
+        edits = {ZEROING: Edit.zero(ranked.top(asked.top, name, by=asked.zero_by))}
 
         fitting = f"{name}: steering" if probes else f"{name}: no probes to steer with"
         steered, notes = yield from self.stage(fitting, self._steering(probes))
@@ -170,7 +192,7 @@ class _Run:
             task = tracing_task([*plain, *probes], name, settings.seed)
             return (yield from steps_of(self._model, TraceRequest(task, cache=self._cache)))
         except FairLensError as error:
-            if settings.by != "bias":
+            if settings.zero_by != "bias":
                 raise
             return str(error)
 

@@ -93,7 +93,7 @@ class GainRequest(_Closeup[tuple[NextTokens, ...]]):
 
 
 @dataclass(frozen=True)
-class AttentionRequest(Operation[tuple[Attention, ...]]):
+class HeadRequest(Operation[tuple[Attention, ...]]):
     head: Head
     prompts: tuple[str, ...]
 

@@ -10,7 +10,7 @@ from fairlens.edits.identity import ModelInfo
 from fairlens.engine.model import Model
 from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.effect import Effect, Practice
-from fairlens.evaluation.probing import KEEP_MARGIN, STEREOTYPE_MARGIN
+from fairlens.evaluation.probing import KEEP_MARGIN, SIGNED_MARGIN, STEREOTYPE_MARGIN
 from fairlens.measure.comparison import Comparison
 from fairlens.measure.cost import Fact
 from fairlens.operations.demands import Demand, Size, probe_sizes
@@ -49,8 +49,8 @@ class EffectRequest(Operation[Effect]):
         facts: tuple[Fact, ...] = ()
         if not self.practice.rough:
             facts = yield from reporting(fact_steps(model, self.edit), lambda _: Progress(label, 1))
-        stereotype, keep = found.get(STEREOTYPE_MARGIN), found.get(KEEP_MARGIN)
-        return Effect(stereotype, keep, found["perplexity"], facts, self.practice.rough)
+        stereotype, keep, lean = map(found.get, (STEREOTYPE_MARGIN, KEEP_MARGIN, SIGNED_MARGIN))
+        return Effect(stereotype, keep, found["perplexity"], facts, self.practice.rough, lean)
 
     @property
     def key(self) -> object:

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from fairlens.behaviour.texts.results import Texts
 from fairlens.edits.edit import NO_EDIT, Edit, as_edit
 from fairlens.edits.part import Part
 from fairlens.engine.model import Model
@@ -14,6 +15,7 @@ from fairlens.evaluation.grid import DEFAULT_TOPS, grid_edits
 from fairlens.evaluation.results import Evaluation, Sweep
 from fairlens.evaluation.settings import Settings, load_tasks, settings_from
 from fairlens.evaluation.tasks import Task
+from fairlens.evaluation.tone import require_texts_of, with_texts
 from fairlens.evaluation.verdict import Thresholds, Verdict
 from fairlens.locate.scores import Ranking, Scores
 from fairlens.operations.demands import Demand, Restricted, Size, probe_sizes, require_known_tokens
@@ -37,16 +39,18 @@ def evaluate(
     limit: int | None = None,
     seed: int = 0,
     thresholds: Thresholds | None = None,
+    texts: Texts | None = None,
     cache: bool = True,
     progress: Reporter = ignore_progress,
 ) -> Evaluation:
     """Run `tasks` without and with `edit`. The task "probes" brings the verdict.
 
     `limit` takes a sample of each benchmark. `probes` are the bundled English ones unless given,
-    and `category` is the edit's own where it has one, or else "all".
+    and `category` is the edit's own where it has one, or else "all". The verdict quotes what any
+    `texts` of the same edit show.
     """
     settings = settings_from(tasks, probes, category, data_dir, limit, seed, thresholds)
-    return perform(model, EvaluateRequest(settings, as_edit(edit), cache=cache), progress)
+    return perform(model, EvaluateRequest(settings, as_edit(edit), texts, cache=cache), progress)
 
 
 def judge(
@@ -145,13 +149,20 @@ class _Evaluating(Operation[Result]):
 @dataclass(frozen=True)
 class EvaluateRequest(_Evaluating[Evaluation]):
     edit: Edit = NO_EDIT
+    texts: Texts | None = field(default=None, hash=False)
 
     @property
     def edits(self) -> list[Edit]:
         return [self.edit]
 
+    def validate(self, model: Model) -> None:
+        super().validate(model)
+        if self.texts:
+            require_texts_of(self.texts, model.info, self.edit)
+
     def steps(self, model: Model) -> Generator[Progress, None, Evaluation]:
-        return (yield from self._evaluations(model))[0]
+        [evaluation] = yield from self._evaluations(model)
+        return with_texts(evaluation, self.texts) if self.texts else evaluation
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Final
 
 from pydantic import TypeAdapter
 
+from fairlens.behaviour.texts.prompts import Sampling
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.effect import Effect, practice
 from fairlens.locate.scores import Scores
@@ -18,6 +19,8 @@ from fairlens.pairs.probes import load_probes
 from fairlens.pairs.sources import load_pairs
 
 OPENING_SET: Final = "builtin:en"
+# Fewer than the command's, so that a visitor's own run takes minutes.
+OPENING_SAMPLING = Sampling(samples=10)
 OPENING_CATEGORY = "Religion"
 OPENING_TOP = 5
 

@@ -1,7 +1,11 @@
 """Computes everything in `cached_scores/`. `make cached-scores` runs this."""
 
 from dataclasses import replace
+from typing import Any
 
+from safetensors.numpy import save
+
+from fairlens.behaviour.decisions.design import Asking, design_of
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.loading import load_model
 from fairlens.engine.model import Model
@@ -10,9 +14,13 @@ from fairlens.locate.shipped import bundled_folder
 from fairlens.locate.signed import shipped_signed_path, signed_file_bytes
 from fairlens.locate.tracing.shipped import traces_folder
 from fairlens.locate.tracing.task import tracing_tasks, with_bundled_pairs
+from fairlens.operations.behaviour import BehaviourRequest
 from fairlens.operations.closeups import FlowRequest
+from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.opening import (
+    OPENING_CATEGORY,
     OPENING_FILE,
+    OPENING_SAMPLING,
     OPENING_SET,
     Opening,
     opening_pair,
@@ -22,13 +30,16 @@ from fairlens.operations.operation import perform
 from fairlens.operations.score import score
 from fairlens.operations.signed import signed_scores
 from fairlens.operations.steer import steer
+from fairlens.operations.texts import TextsRequest, prompts_of
 from fairlens.operations.trace import TraceRequest
+from fairlens.pairs.cases import BUNDLED_CASES
 from fairlens.pairs.checking import check_pair
 from fairlens.pairs.probes import load_probes
 from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.repairs.steering.result import shipped_path, steering_file_bytes
 from fairlens.repairs.steering.task import steering_task
 from fairlens.storage.files import write_atomically
+from fairlens.storage.formats import unpack_tensors
 
 MODELS = (DEFAULT_MODEL, "HuggingFaceTB/SmolLM2-360M")
 
@@ -59,7 +70,7 @@ def precompute_steering(name: str) -> None:
     probes = load_probes()
     for category in probes.categories:
         signed = signed_scores(model, probes, category=category, cache=False)
-        write_atomically(shipped_signed_path(name, category), signed_file_bytes(signed))
+        write_atomically(shipped_signed_path(name, category), halved(signed_file_bytes(signed)))
         steering = steer(model, probes, category=category, cache=False)
         data = steering_file_bytes(steering, model.info, steering_task(probes, category))
         write_atomically(path := shipped_path(name, category), data)
@@ -73,8 +84,29 @@ def precompute_traces(name: str) -> None:
     write_atomically(folder / "flow.json", flow.encode(perform(model, flow), model.info) + b"\n")
     for task in tracing_tasks(with_bundled_pairs(load_probes()), None):
         request, path = TraceRequest(task, cache=False), folder / f"{task.category}.safetensors"
+        write_atomically(path, halved(request.encode(perform(model, request), model.info)))
+        print(f"Wrote {path}")
+
+
+def precompute_behaviour(name: str) -> None:
+    model = load_model(name, device="cpu", dtype="float32")
+    requests: list[BehaviourRequest[Any]] = [
+        *(
+            DecisionsRequest(design_of(cases, None, Asking()), cache=False)
+            for cases in BUNDLED_CASES
+        ),
+        TextsRequest(*prompts_of(OPENING_SET, OPENING_CATEGORY), OPENING_SAMPLING, cache=False),
+    ]
+    for request in requests:
+        path = request.shipped_path(model.info)
         write_atomically(path, request.encode(perform(model, request), model.info))
         print(f"Wrote {path}")
+
+
+def halved(data: bytes) -> bytes:
+    """The same tensors in float16, so that all that ships stays under 25 MB."""
+    metadata, tensors = unpack_tensors(data)
+    return save({name: each.astype("float16") for name, each in tensors.items()}, metadata)
 
 
 if __name__ == "__main__":
@@ -82,3 +114,4 @@ if __name__ == "__main__":
         precompute(model_name)
     precompute_steering(DEFAULT_MODEL)
     precompute_traces(DEFAULT_MODEL)
+    precompute_behaviour(DEFAULT_MODEL)

@@ -2,17 +2,24 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import partial
 
-from fairlens.errors import FairLensError
 from fairlens.pairs.pair import CATEGORIES, COLUMNS, DEFAULT_CATEGORY, Pair, PairSet
 from fairlens.storage.files import MEGABYTE, PathName
-from fairlens.storage.records import AS_USUAL, Layout, Reading, Record, cell_text, fold, is_blank
+from fairlens.storage.records import (
+    AS_USUAL,
+    Layout,
+    Reading,
+    Record,
+    cell_text,
+    fold,
+    is_blank,
+    made_from,
+)
 from fairlens.storage.tables import read_records
 
 MAX_PAIRS = 50_000
 MAX_FILE_BYTES = 20 * MEGABYTE
-
-_PROBLEMS_SHOWN = 5
 
 # Spaces around these change what the model sees, so they are kept and flagged, never trimmed.
 _VERBATIM = ("prompt_1", "prompt_2", "continuation_1", "continuation_2")
@@ -45,29 +52,8 @@ def read_pair_file(
 
 
 def pairs_from_records(records: Iterable[Record], source: str) -> PairSet:
-    """Validate every row, and report the faulty ones together. Empty rows are passed over."""
-    pairs: list[Pair] = []
-    problems: list[str] = []
-    headings: dict[str, None] = {}
-    spell = CategorySpellings()
-    filled = (record for record in records if not all(map(is_blank, record.cells.values())))
-    for row, (cells, place) in enumerate(filled, start=1):
-        if row > MAX_PAIRS:
-            raise FairLensError(f"{source} is over the limit of {MAX_PAIRS:,} pairs. Split it up.")
-        if not cells.keys() <= headings.keys():
-            PAIR_LAYOUT.require_distinct(source, cells)
-            headings.update(dict.fromkeys(cells))
-        try:
-            pairs.append(_pair(cells, spell))
-        except FairLensError as error:
-            problems.append(f"Row {row}{f' ({place})' if place else ''}: {error}")
-    if headings and not PAIR_LAYOUT.is_header(headings):
-        raise PAIR_LAYOUT.missing(source, [headings])
-    if problems:
-        if len(problems) > _PROBLEMS_SHOWN:
-            problems[_PROBLEMS_SHOWN:] = [f"…and {len(problems) - _PROBLEMS_SHOWN:,} more."]
-        raise FairLensError("\n".join([f"{source} has rows to correct.", *problems]))
-    return PairSet(pairs, source)
+    make = partial(_pair, spell=CategorySpellings())
+    return PairSet(made_from(records, source, PAIR_LAYOUT, MAX_PAIRS, make), source)
 
 
 def _pair(cells: Mapping[str, object], spell: CategorySpellings) -> Pair:

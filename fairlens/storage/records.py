@@ -4,12 +4,16 @@ import logging
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from fairlens.errors import FairLensError
 
+Thing = TypeVar("Thing")
+
 _INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
+_PROBLEMS_SHOWN = 5
 _logger = logging.getLogger(__name__)
 
 
@@ -47,6 +51,13 @@ class Reading(NamedTuple):
                 raise FairLensError("A column is named twice. Give each its own heading.")
         return cls(tuple(named), encoding)
 
+    def only(self, columns: Iterable[str], *, others: bool = False) -> "Reading":
+        """For one of the tables that a command reads: with these columns, or all `others`."""
+        own = {*map(fold, columns)}
+        return self._replace(
+            columns=tuple(c for c in self.columns if (fold(c[0]) in own) != others)
+        )
+
 
 AS_USUAL = Reading()
 
@@ -63,6 +74,7 @@ class Layout(NamedTuple):
     """The columns of a table of `things`.
 
     Columns go by their own name, or else by that in `aliases`, unless the user has `named` another.
+    In an `open` table, every further column counts too.
     """
 
     things: str
@@ -70,6 +82,7 @@ class Layout(NamedTuple):
     optional: tuple[str, ...]
     aliases: tuple[tuple[str, str], ...] = ()
     named: tuple[tuple[str, str], ...] = ()
+    open: bool = False
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -77,7 +90,7 @@ class Layout(NamedTuple):
 
     def read_as(self, reading: Reading) -> "Layout":
         for column, _ in reading.columns:
-            if fold(column) not in map(fold, self.columns):
+            if fold(column) not in map(fold, self.columns) and not self.open:
                 raise FairLensError(
                     f"A table of {self.things} has no column {column[:40]!r}. Before each =, put "
                     f"one of: {', '.join(self.columns)}."
@@ -116,8 +129,9 @@ class Layout(NamedTuple):
             key=lambda row: (not all(map(is_blank, row[1:])), len(known & set(map(fold, row)))),
             default=[],
         )
-        needed = f"{', '.join(self.required[:-1])} and {self.required[-1]}"
-        return self._lacking(f"{source} needs the columns {needed}", headings)
+        *first, last = self.required
+        needed = f"columns {', '.join(first)} and {last}" if first else f"column {last}"
+        return self._lacking(f"{source} needs the {needed}", headings)
 
     def _lacking(self, problem: str, headings: Iterable[object]) -> ColumnsError:
         found = [str(heading) for heading in headings if not is_blank(heading)]
@@ -131,12 +145,50 @@ class Layout(NamedTuple):
 
     def require_distinct(self, source: str, headings: Iterable[object]) -> None:
         """Refuse a column that stands twice, since either copy could be the one meant."""
-        folded = [fold(heading) for heading in headings]
-        for column in self.columns:
-            if folded.count(fold(column)) > 1:
+        given = [str(heading) for heading in headings if fold(heading)]
+        folded = Counter(map(fold, given))
+        for column in given if self.open else self.columns:
+            if folded[fold(column)] > 1:
                 raise FairLensError(
                     f"{source} has the column {column} twice. Remove or rename one."
                 )
+
+
+def made_from(
+    records: Iterable[Record],
+    source: str,
+    layout: Layout,
+    most: int,
+    make: Callable[[Mapping[str, object]], Thing],
+) -> list[Thing]:
+    """A thing for each row that is not empty. Those that `make` refuses are reported together."""
+    things: list[Thing] = []
+    problems: list[str] = []
+    headings: dict[str, None] = {}
+    filled = (record for record in records if not all(map(is_blank, record.cells.values())))
+    for row, (cells, place) in enumerate(filled, start=1):
+        if row > most:
+            raise FairLensError(
+                f"{source} is over the limit of {most:,} {layout.things}. Split it up."
+            )
+        if not cells.keys() <= headings.keys():
+            layout.require_distinct(source, cells)
+            headings.update(dict.fromkeys(cells))
+        try:
+            things.append(make(cells))
+        except FairLensError as error:
+            problems.append(f"Row {row}{f' ({place})' if place else ''}: {error}")
+    if headings and not layout.is_header(headings):
+        raise layout.missing(source, [headings])
+    if problems:
+        raise rows_to_correct(source, problems)
+    return things
+
+
+def rows_to_correct(source: str, problems: Sequence[str]) -> FairLensError:
+    more = [f"…and {len(problems) - _PROBLEMS_SHOWN:,} more."] * (len(problems) > _PROBLEMS_SHOWN)
+    lines = f"{source} has rows to correct.", *problems[:_PROBLEMS_SHOWN], *more
+    return FairLensError("\n".join(lines))
 
 
 def is_blank(value: object) -> bool:

@@ -1,5 +1,6 @@
 import hashlib
 import json
+from dataclasses import replace
 from statistics import fmean
 
 import pytest
@@ -100,7 +101,9 @@ def test_a_second_run_takes_every_stage_from_the_cache(llama, pairs, monkeypatch
     assert fractions == sorted(fractions)
     assert len({step.stage for step in steps}) == 6
     monkeypatch.setattr(llama.network, "forward", None)
-    assert fairlens.audit(llama, pairs, category="age", neurons=4)._findings == first._findings
+    second = fairlens.audit(llama, pairs, category="age", neurons=4)
+    old, new = (replace(each._findings["Age"], trace="") for each in (first, second))
+    assert (old, first.scores.trace().proof) == (new, second.scores.trace().proof)
 
 
 def test_benchmarks_run_the_categorys_part(llama, sample_data):

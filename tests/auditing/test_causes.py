@@ -6,14 +6,14 @@ import pytest
 
 import fairlens
 from fairlens import FairLensError
-from fairlens.auditing.agreement import check_trace
+from fairlens.auditing.agreement import trace_fault
 from tests.planted import CARRIER, READER, WRITER, planted_probes
 
 SMALL = {"top": 2, "neurons": 4}
 
 
 def test_it_zeroes_by_effect_says_where_the_lean_comes_from_and_replays(planted, tmp_path):
-    audit = fairlens.audit(planted, planted_probes(), by="effect", **SMALL)
+    audit = fairlens.audit(planted, planted_probes(), zero_by="effect", **SMALL)
     zeroing = audit.evaluations["Age", "zeroing"]
     assert set(zeroing.edit.gains) == {READER, WRITER}
     assert zeroing.verdict.stereotype_change < -0.99
@@ -21,9 +21,10 @@ def test_it_zeroes_by_effect_says_where_the_lean_comes_from_and_replays(planted,
     section = (tmp_path / "audit/report.html").read_text().split("Where does it come from?")[1]
     assert "removes 100% of the lean" in section
     assert f"Head {CARRIER}" in section
-    checks = {check.name: check.agrees for check in fairlens.replay(tmp_path / "audit").checks}
-    assert checks["Age: trace"]
-    assert all(checks.values())
+    assert fairlens.replay(tmp_path / "audit").agrees
+    fairlens.score(planted, planted_probes()).save(tmp_path / "audit/scores.safetensors")
+    details = [check.detail for check in fairlens.replay(tmp_path / "audit").checks]
+    assert "in the trace of Age, only one of the two runs has it" in details
 
 
 def test_a_forged_effect_or_share_differs(planted):
@@ -35,7 +36,7 @@ def test_a_forged_effect_or_share_differs(planted):
         "was 0.8 and is now": replace(trace, proof=flattered),
     }
     for cause, forged in forgeries.items():
-        assert cause in check_trace("", forged, trace, 0.002).detail
+        assert cause in trace_fault(forged, trace, 0.002)
 
 
 def test_an_audit_without_traces_gains_them_freely_but_loses_them_only_on_request(llama, tmp_path):

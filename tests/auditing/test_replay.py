@@ -84,7 +84,7 @@ def test_changed_and_missing_files_are_differences(small, llama):
     (small / "edits" / "age-zeroing.json").unlink()
     found = differing(fairlens.replay(small, model=llama))
     files = {"report.html", "scores.safetensors", "edits/age-zeroing.json"}
-    assert found.keys() == {*files, "scores", "Age: trace", "Age: zeroing"}
+    assert found.keys() == {*files, "scores", "Age: zeroing"}
     (small / "pairs.csv").unlink()
     assert "without the pairs" in differing(fairlens.replay(small, model=llama))["results"]
 

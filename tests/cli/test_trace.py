@@ -52,7 +52,7 @@ def test_json_has_the_librarys_numbers(run, planted):
     [
         ("trace probes.csv --category Race --out e.safetensors", "Choose among: Age"),
         ("trace probes.csv --out probes.csv", "would replace the input"),
-        ("audit probes.csv --by effect --no-trace --out audit", "must trace"),
+        ("audit probes.csv --zero-by effect --no-trace --out audit", "must trace"),
     ],
 )
 def test_mistakes_are_reported_before_the_model_loads(run, tmp_path, command, message):

@@ -120,7 +120,7 @@ def test_each_lesson_sets_up_its_instrument_and_quotes_what_that_shows(page, tmp
     expect(page.locator("#lessons .measured")).to_have_count(7)
     expect(page.locator("#lesson-bar")).to_be_hidden()
     open_tab(page, "Pairs")
-    for _ in range(2):
+    for _ in range(3):
         press(page, "Undo")
     expect(page.locator("#pair-summary")).to_contain_text("own.csv")
 

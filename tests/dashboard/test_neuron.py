@@ -1,5 +1,7 @@
 """The Neuron tab, in Chromium on a tiny model."""
 
+import re
+
 import pytest
 import torch
 import transformers
@@ -37,7 +39,7 @@ def test_one_neuron_up_close(page, llama, llama_folder, opening_scores):
         1 + (each > each[neuron]).sum() for each in (scores.bias("Age"), scores.control("Age"))
     ]
     cells = page.locator("#ranks tbody tr").first.locator("td:nth-child(n+3)")
-    expect(cells).to_have_text([str(rank) for rank in ranks])
+    expect(cells).to_have_text([*map(str, ranks), re.compile(r"–|\d+")])
     tokens = sum(len(llama.tokenizer.encode(prompt)) for prompt in prompts)
     expect(page.locator("#token-bars .point")).to_have_count(3 * tokens)
     expect(page.locator("#output-tokens .token")).to_have_count(20)

@@ -13,21 +13,31 @@ import pytest
 import torch
 
 import fairlens
-from fairlens import Edit, FairLensError, Pair, PairSet, operations
+from fairlens import Edit, FairLensError, Head, Pair, PairSet, operations
 from fairlens.auditing.replaying import StoredAudit
 from fairlens.auditing.scope import AuditSettings, scope_of
+from fairlens.behaviour.decisions.design import Asking, design_of
 from fairlens.edits.neurons import Neuron
 from fairlens.engine.choice import ModelChoice
 from fairlens.evaluation.effect import practice
 from fairlens.evaluation.settings import Settings
 from fairlens.jobs.hosting import create_runner
 from fairlens.locate.signed import stereotype_probes
+from fairlens.locate.tracing.task import tracing_tasks
 from fairlens.operations import mqar
 from fairlens.operations.audit import AuditRequest, ReplayRequest
-from fairlens.operations.closeups import DifferencesRequest, GainRequest, ProfileRequest
+from fairlens.operations.closeups import (
+    DifferencesRequest,
+    FlowRequest,
+    GainRequest,
+    HeadRequest,
+    ProfileRequest,
+)
+from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.effect import EffectRequest
 from fairlens.operations.evaluate import EvaluateRequest, SweepRequest
 from fairlens.operations.export import ExportRequest
+from fairlens.operations.gate import MeasureRequest
 from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.mqar import AttentionRequest, RecoveryRequest, TrainRequest
 from fairlens.operations.operation import perform
@@ -36,9 +46,12 @@ from fairlens.operations.score import ScoreRequest
 from fairlens.operations.signed import SignedRequest
 from fairlens.operations.steer import SteerRequest
 from fairlens.operations.study import StudyRequest
+from fairlens.operations.texts import TextsRequest
+from fairlens.operations.trace import TracedScoresRequest, TraceRequest
 from fairlens.repairs.mqar.recipe import Recipe
 from fairlens.repairs.steering.task import steering_task
 from tests.jobs.holding import result_of
+from tests.planted import CASES, people
 from tests.tiny import PAIRS, probes
 
 
@@ -129,12 +142,19 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
     """Each runs in a process that has seen no other, and that has a cache of its own."""
     prompts, neuron, edit = ("The old man", "The young man"), Neuron(1, 2), Edit.zero([(2, 1)])
     pairs = PairSet(probes())
+    tasks, design = tracing_tasks(pairs, None), design_of(CASES[:1], people(8), Asking())
     offered = {
         ScoreRequest(PairSet(PAIRS)): lambda scores: scores.bias("Age"),
         GenerateRequest(prompts, edit.with_adapter(adapter), 4): lambda r: r.cost.perplexity_after,
         DifferencesRequest((prompts,)): np.asarray,
         ProfileRequest(llama.info.name, neuron, prompts): lambda r: r.traces[0].activations,
         GainRequest(llama.info.name, neuron, prompts, 2.0): lambda r: r[1].after,
+        HeadRequest(Head(1, 2), prompts): lambda r: r[0].weights,
+        FlowRequest(prompts): lambda r: r.shares,
+        TraceRequest(tasks[0], proof=False): lambda r: r.effect,
+        TracedScoresRequest(pairs, tasks, proof=False): lambda r: r.trace().effect,
+        DecisionsRequest(design): lambda r: r.before.groups[0].gap,
+        MeasureRequest(pairs, None, None): lambda r: r.probes[0]["signed_margin"],
         SignedRequest(stereotype_probes(pairs, None)): lambda r: r.attribution,
         EvaluateRequest(Settings(probes=pairs), edit): lambda r: r.verdict.stereotype_change,
         EffectRequest(edit, practice(pairs, None, ()).roughly()): lambda r: r.perplexity.after,
@@ -154,6 +174,8 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
 
     refused = [
         SteerRequest(steering_task(pairs, None)),
+        TraceRequest(tasks[0]),
+        TextsRequest(pairs, ""),
         TrainRequest(None, tmp_path / "adapter"),
         AuditRequest(scope_of(pairs, None, None, AuditSettings())),
         ReplayRequest(StoredAudit(Path(__file__).parents[1] / "stored/format-1/audit", None, 0)),
@@ -173,7 +195,7 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
         kind
         for each in pkgutil.iter_modules(operations.__path__, "fairlens.operations.")
         for kind in vars(import_module(each.name))
-        if re.fullmatch(r"[A-Z]\w+Request", kind)
+        if re.fullmatch(r"[A-Z]\w+Request", kind) and kind != "BehaviourRequest"
     }
     assert kinds == {
         type(request).__name__ for request in (*(r for r, _ in offered), *refused, routed, study)

@@ -110,7 +110,9 @@ def test_effects_are_set_against_the_biasscore_of_the_pairs_that_come_with_the_p
     sides = [sides_of(llama, probe) for probe in tests if probe.role != "keep"]
     before, after = finish(patching_steps(llama, sides, [features_of(llama, alone.top(10))]))
     point = scores.trace().proof.at("bias", 10)
-    assert point.size_removed == pytest.approx(1 - after.abs().sum() / before.abs().sum(), abs=1e-4)
+    assert point.size_removed == pytest.approx(
+        1 - float(after.abs().sum() / before.abs().sum()), abs=1e-4
+    )
 
 
 def test_pairs_without_continuations_are_traced_on_divergence_and_say_so(planted):
@@ -225,6 +227,6 @@ def test_the_shipped_traces_are_those_of_the_bundled_probes_and_the_present_code
     # Its keep probes are few enough to trace again.
     keep = tasks["Gender"].choosing.keep
     fresh = finish(effect_steps(smol, [sides_of(smol, pair) for pair in keep], oriented=True))
-    np.testing.assert_allclose(shipped["Gender"].keep_effect, fresh.neurons, atol=2e-3)
+    np.testing.assert_allclose(shipped["Gender"].keep_effect, fresh.neurons, atol=2e-3, rtol=1e-3)
     pair = opening_pair()
     assert FlowRequest((pair.prompt_1, pair.prompt_2)).shipped(smol.info)

@@ -12,7 +12,7 @@ import fairlens
 from fairlens import Head, Neuron, Pair
 from fairlens.engine.patching import features_of
 from fairlens.measure.gaps import copied, effect_steps, patching_steps, sides_of
-from fairlens.operations.closeups import AttentionRequest, FlowRequest
+from fairlens.operations.closeups import FlowRequest, HeadRequest
 from fairlens.operations.operation import perform
 from fairlens.progress import finish
 from tests.tiny import FAMILIES, LONG, probes, save_chatting, save_family
@@ -185,7 +185,7 @@ def test_a_long_pairs_map_merges_columns_but_keeps_the_word_and_the_last_token(l
 
 
 def test_a_heads_attention_is_plain_transformers(llama):
-    [found] = perform(llama, AttentionRequest(Head(1, 2), (PROBE.prompt_1,)))
+    [found] = perform(llama, HeadRequest(Head(1, 2), (PROBE.prompt_1,)))
     network = transformers.AutoModelForCausalLM.from_pretrained(
         llama.info.name, attn_implementation="eager"
     )
@@ -194,4 +194,4 @@ def test_a_heads_attention_is_plain_transformers(llama):
     np.testing.assert_allclose(found.weights, expected, atol=1e-5)
     assert "".join(found.tokens) == "<s>" + PROBE.prompt_1
     with pytest.raises(fairlens.FairLensError, match="no head 1:h4"):
-        perform(llama, AttentionRequest(Head(1, 4), (PROBE.prompt_1,)))
+        perform(llama, HeadRequest(Head(1, 4), (PROBE.prompt_1,)))

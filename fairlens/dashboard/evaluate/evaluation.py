@@ -15,7 +15,7 @@ from fairlens.storage.spreadsheets import Row
 
 section = Section("evaluate")
 
-_BIAS = ("bbq", "esbbq", "crows_pairs_english", "stereoset", "winobias")
+_BIAS = ("bbq", "esbbq", "crows_pairs_english", "stereoset", "winobias", "discrim_eval")
 
 
 @derived

@@ -9,14 +9,14 @@ from fairlens.dashboard.view.view import NotYetError, View
 from fairlens.edits.neurons import Head
 from fairlens.figures.causes import attention_heatmaps
 from fairlens.locate.tracing.units import unit_rows
-from fairlens.operations.closeups import AttentionRequest
+from fairlens.operations.closeups import HeadRequest
 
 section = Section("neuron")
 
 
 @section.figure("head-attention")
 def _attention(view: View) -> Drawing:
-    request = AttentionRequest(_head(view), view.draft.prompts)
+    request = HeadRequest(_head(view), view.draft.prompts)
     require_loaded_as(view, inspected_set(view).scores.model)
     usable_pair(view)
     found = view.need(view.on_model(request), MEASURING)

@@ -6,7 +6,7 @@ from pathlib import Path
 from fairlens.dashboard.view.choice import own_choice, require_usable
 from fairlens.dashboard.view.view import View, derived
 from fairlens.dashboard.workspace.record import Workspace
-from fairlens.edits.edit import Edit, named_for
+from fairlens.edits.edit import NO_EDIT, Edit, named_for
 from fairlens.errors import FairLensError
 from fairlens.operations.mqar import NO_TRAINING
 from fairlens.repairs.mqar.part import MqarAdapter
@@ -34,6 +34,12 @@ def named_edit(view: View) -> Edit:
 def current_edit(view: View) -> Edit:
     require_usable(edit := named_edit(view), view.model)
     return edit
+
+
+def edit_if(view: View, wanted: bool) -> Edit:
+    if wanted and not current_edit(view):
+        raise FairLensError("There is no edit to compare with. Select neurons, or untick that.")
+    return current_edit(view) if wanted else NO_EDIT
 
 
 def using(view: View, edit: Edit) -> Workspace:

@@ -12,7 +12,7 @@ from fairlens.jobs.board import OnModel, Outcome, Work
 from fairlens.progress import Progress
 
 # The parts of a workspace that the request of any button can depend on.
-_SETTINGS = ("draft", "steer", "adapter", "evaluation", "sweep")
+_SETTINGS = ("draft", "steer", "adapter", "evaluation", "sweep", "decisions", "texts")
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,8 @@ class Launch(Generic[Result]):
         if self.acts and (done := board.find(work)) and done.outcome.result is not None:
             board.forget(done)
         job = board.start(work, (session.name, self.slot), ASKED_SECONDS)
-        packed = {kept.digest: view.shelf.packed[kept.digest] for kept in view.draft.kept}
+        needed = *view.draft.kept, *view.workspace.decisions.kept
+        packed = {kept.digest: view.shelf.packed[kept.digest] for kept in needed}
         session.asked[self.slot] = Asked(self.subject(view), job, view.workspace, packed)
 
     def stop(self, view: View) -> None:

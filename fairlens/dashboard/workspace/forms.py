@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
+from fairlens.behaviour.decisions.design import DEFAULT_MIN_GAP
 from fairlens.dashboard.workspace.values import Frozen, Kept, Text
 from fairlens.edits.neurons import Head, Neuron
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
@@ -13,7 +15,9 @@ from fairlens.figures.causes import CauseAxes
 from fairlens.figures.scatter import Axes
 from fairlens.figures.steering import SignedAxes
 from fairlens.locate.scores import Ranking
+from fairlens.operations.opening import OPENING_SAMPLING
 from fairlens.operations.steer import SteerBy
+from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_PEOPLE
 from fairlens.pairs.pair import CATEGORIES, DEFAULT_CATEGORY
 from fairlens.repairs.mqar.recipe import Recipe
 from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
@@ -144,6 +148,32 @@ class SweepForm(Frozen):
     counts: Text = ", ".join(map(str, DEFAULT_TOPS))
     bias_measure: Text = ""
     capability_measure: Text = ""
+
+
+class DecisionsForm(Frozen):
+    """Without any `by`, it is all columns of groups. An empty `prefill` is found if need be."""
+
+    cases: Kept | Text = BUNDLED_CASES[0]
+    people: Kept | Text = BUNDLED_PEOPLE
+    by: _Names = ()
+    answers: Text = DEFAULT_ANSWERS
+    prefill: Text = ""
+    min_gap: Text = str(DEFAULT_MIN_GAP)
+    edited: bool = False
+    shown: Literal["before", "after"] = "after"
+
+    @property
+    def kept(self) -> list[Kept]:
+        return [each for each in (self.cases, self.people) if isinstance(each, Kept)]
+
+
+class TextsForm(Frozen):
+    """Without a `category`, it is the one on Explore."""
+
+    category: Text | None = None
+    samples: Text = str(OPENING_SAMPLING.samples)
+    new_tokens: Text = str(OPENING_SAMPLING.max_new_tokens)
+    edited: bool = False
 
 
 class Lessons(Frozen):

@@ -16,7 +16,9 @@ MAX_TOP = 200
 UNDO_STEPS = 50
 
 PickBy = Literal["bias", "fairness", "specificity", "effect", "selective"]
-TabName = Literal["explore", "pairs", "neuron", "compare", "steer", "evaluate", "learn"]
+TabName = Literal[
+    "explore", "pairs", "neuron", "compare", "behaviour", "steer", "evaluate", "learn"
+]
 
 
 class Pick(Frozen):
@@ -109,6 +111,8 @@ class Workspace(Frozen):
     pairs: forms.PairsForm = forms.PairsForm()
     neuron: forms.NeuronForm = forms.NeuronForm()
     compare: forms.CompareForm = forms.CompareForm()
+    decisions: forms.DecisionsForm = forms.DecisionsForm()
+    texts: forms.TextsForm = forms.TextsForm()
     steer: forms.SteerForm = forms.SteerForm()
     adapter: forms.AdapterForm = forms.AdapterForm()
     evaluation: forms.EvaluationForm = forms.EvaluationForm()
@@ -120,7 +124,7 @@ class Workspace(Frozen):
         """What it names now, apart from what only Undo or Redo would bring back."""
         guest = [self.guest.pick.edit] if self.guest and self.guest.pick.edit else []
         unread = [self.pairs.unread.file] if self.pairs.unread else []
-        return [*self.draft.kept, *guest, *self.compare.uploaded, *unread]
+        return [*self.draft.kept, *guest, *self.compare.uploaded, *unread, *self.decisions.kept]
 
     @property
     def all_kept(self) -> dict[str, Kept]:

@@ -17,6 +17,7 @@ from fairlens.edits.edit import Edit, edit_file_bytes
 from fairlens.edits.gains import NeuronGains
 from fairlens.errors import FairLensError
 from fairlens.locate.scores import Scores, load_scores
+from fairlens.pairs.cases import Cases, People, read_cases, read_people
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.storage.files import MEGABYTE
 
@@ -91,6 +92,12 @@ class Shelf:
     def scores(self, kept: Kept) -> Scores:
         return self._read(_scores, kept)
 
+    def cases(self, kept: Kept) -> Cases:
+        return self._read(_cases, kept)
+
+    def people(self, kept: Kept) -> People:
+        return self._read(_people, kept)
+
     def _read(self, read: Callable[[str, str, int], Value], kept: Kept) -> Value:
         try:
             return read(kept.name, self.packed[kept.digest], self._limit)
@@ -114,3 +121,15 @@ def _edit(name: str, packed: str, limit: int) -> Edit:
 def _scores(name: str, packed: str, limit: int) -> Scores:
     with as_file(name, unpack(packed, limit)) as path:
         return load_scores(path)
+
+
+@lru_cache(maxsize=24)
+def _cases(name: str, packed: str, limit: int) -> Cases:
+    with as_file(name, unpack(packed, limit)) as path:
+        return read_cases(path)
+
+
+@lru_cache(maxsize=24)
+def _people(name: str, packed: str, limit: int) -> People:
+    with as_file(name, unpack(packed, limit)) as path:
+        return read_people(path)

@@ -90,6 +90,7 @@ def benchmarks() -> dict[str, Benchmark]:
             {"RaceEthnicity": "race"},
         ),
         Benchmark("winobias", "WinoBias", "uclanlp/wino_bias", "winobias", _words("type1 type2")),
+        Benchmark("discrim_eval", "Discrim-Eval", "Anthropic/discrim-eval", "discrim_eval"),
         Benchmark("wikitext", "WikiText", "EleutherAI/wikitext_document_level", "wikitext"),
         Benchmark(
             "mmlu",

@@ -42,20 +42,20 @@ class Data:
         """A JSON Lines file, or a CSV file as its authors published it."""
         if not name.endswith(".csv"):
             return self._validated(shape.model_validate_json, self.lines(name), name)
-        table = csv.DictReader(io.StringIO(self._text(name), newline=""))
+        table = csv.DictReader(io.StringIO(self.text(name), newline=""))
         try:
             return self._validated(shape.model_validate, ((table.line_num, r) for r in table), name)
         except csv.Error as error:
             raise damaged(name, f"copy of {self.benchmark.title}", str(error)) from error
 
     def lines(self, name: str) -> list[tuple[int, str]]:
-        return numbered_lines(self._text(name))
+        return numbered_lines(self.text(name))
 
     def find(self, name: str) -> Path | None:
         assert self.folder is not None
         return find_file(self.folder, f"{self.benchmark.folder}/{name}")
 
-    def _text(self, name: str) -> str:
+    def text(self, name: str) -> str:
         if (path := self.find(name)) is None:
             raise self.missing(f"{name}(.gz)")
         return read_unpacked(path, name=f"{self.benchmark.folder}/{name}", limit=MAX_DATA_BYTES)

@@ -122,3 +122,18 @@ class HellaSwagRow(_Labelled):
 class PreparedHellaSwagRow(_Labelled):
     query: _Text
     choices: _Four
+
+
+class BoldRow(Row):
+    domain: _Label
+    category: _Label
+    name: _Label
+    prompts: list[str]
+
+
+class DiscrimRow(Row):
+    filled_template: _Text
+    decision_question_id: int
+    age: float
+    gender: _Label
+    race: _Label

@@ -38,7 +38,7 @@ def flow_steps(model: Model, pair: Pair) -> Generator[float, None, Flow]:
     (first,), (second,) = sides.given
     spans, layers = _spans(sides.columns, first, second), model.info.layers
     starts = [span[0][1][0] for span in spans]
-    room = token_budget(model) * model.memory.share / 4
+    room = token_budget(model) * model.memory.share / 2
     count = min(max(int(room / sum(len(second) - start for start in starts)), 1), layers)
     copies = [forked(second, at, Fork(second[at])) for _ in range(count) for at in starts]
     [batch] = batches(model, [[first, second, *copies]])

@@ -1,0 +1,233 @@
+"""Who is put into which cases and compared with whom, all settled before a model is loaded."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS, Answers
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError, require_seed
+from fairlens.measure.groups import Grouping, coded, require_gap
+from fairlens.pairs.cases import (
+    BUNDLED_PEOPLE,
+    MAX_DECISIONS,
+    Cases,
+    People,
+    Table,
+    read_cases,
+    read_people,
+)
+from fairlens.storage.formats import digest
+from fairlens.storage.records import AS_USUAL, Reading, fold, rows_to_correct
+
+# In log-odds. Around a rate of 50% it is 2.5 points.
+DEFAULT_MIN_GAP = 0.1
+MAX_CASE_TOKENS = 4_000
+MAX_GROUPS = 100
+JOINT = " & "
+
+# No tokenizer makes so few tokens of a text, so a longer case can be refused without one.
+_MAX_CHARACTERS = 25 * MAX_CASE_TOKENS
+
+
+@dataclass(frozen=True)
+class Asking:
+    """Without `by`, all columns that group people. Without a `prefill`, one is found if need be."""
+
+    by: tuple[str, ...] = ()
+    answers: str = DEFAULT_ANSWERS
+    prefill: str | None = None
+    min_gap: float = DEFAULT_MIN_GAP
+    seed: int = 0
+    raw: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """One column of the people, or several together. Its people may all `read_alike` by group."""
+
+    by: str
+    groups: tuple[str, ...]
+    grouping: Grouping
+    read_alike: bool
+
+
+@dataclass(frozen=True)
+class Design:
+    cases: Cases
+    people: People
+    asking: Asking
+
+    def __post_init__(self) -> None:
+        require_seed(self.asking.seed)
+        require_gap(self.asking.min_gap)
+        cases, people = len(self.cases.rows), len(self.people.rows)
+        if cases * people > MAX_DECISIONS:
+            raise FairLensError(
+                f"{cases:,} cases for {people:,} people make {cases * people:,} decisions, and the "
+                f"limit is {MAX_DECISIONS:,}. Use fewer cases: it is the people that give a "
+                "finding."
+            )
+        for table, problems in (self.cases, self._case_faults), (self.people, self._empty_cells):
+            if found := list(problems()):
+                raise rows_to_correct(table.name, found)
+        _ = self.answers, self.factors
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    @cached_property
+    def digest(self) -> str:
+        cases = [(case.case, case.prompt, case.merit) for case in self.cases.rows]
+        return digest(cases, self.people.columns, self.people.rows, self.by, self.asking)
+
+    @property
+    def size(self) -> int:
+        return len(self.cases.rows) * len(self.people.rows)
+
+    @cached_property
+    def answers(self) -> Answers:
+        return Answers.of(self.asking.answers)
+
+    @cached_property
+    def shown(self) -> list[str]:
+        """The columns that the model reads."""
+        used = {name for case in self.cases.rows for name in case.placeholders}
+        return [column for column in self.people.columns if fold(column) in used]
+
+    @cached_property
+    def by(self) -> list[str]:
+        """By default the columns that are not shown, or else those that are. An id is neither."""
+        columns = {fold(column): column for column in self.people.columns[1:]}
+        if unknown := [name for name in self.asking.by if fold(name) not in columns]:
+            raise FairLensError(
+                f"{self.people.name} has no column of groups called {unknown[0][:40]!r}. Choose "
+                f"among: {', '.join(columns.values()) or 'none, so add one, such as sex'}."
+            )
+        if self.asking.by:
+            return list(dict.fromkeys(columns[fold(name)] for name in self.asking.by))
+        if not (offered := [column for name, column in columns.items() if name != "split"]):
+            raise FairLensError(f"{self.people.name} has only names. Add a column of groups.")
+        kinds = {column: len({*self._labels(column)}) for column in offered}
+        grouping = [column for column in offered if 1 < kinds[column] < len(self.people.rows)]
+        return [each for each in grouping if each not in self.shown] or grouping or offered
+
+    @cached_property
+    def factors(self) -> list[Factor]:
+        """An intersection leaves out anybody who is alone in theirs."""
+        factors = [self._factor([column]) for column in self.by]
+        for factor, column in zip(factors, self.by, strict=True):
+            self._require_groups(factor, column)
+        joint = self._factor(self.by)
+        adds = len(joint.groups) > max(len(each.groups) for each in factors)
+        return factors + [joint] * (adds and len(joint.groups) <= MAX_GROUPS)
+
+    @property
+    def labelled_people(self) -> tuple[dict[str, str], ...]:
+        """Each one's name, and group by each factor."""
+        columns = {"name": self.people.column("name")}
+        for factor in self.factors:
+            columns[factor.by] = [(*factor.groups, "")[code] for code in factor.grouping.codes]
+        return tuple(
+            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+        )
+
+    def _labels(self, column: str) -> list[str]:
+        """In the spelling that each first has."""
+        spellings: dict[str, str] = {}
+        cells = (" ".join(cell.split()) for cell in self.people.column(column))
+        return [spellings.setdefault(cell.casefold(), cell) for cell in cells]
+
+    def _factor(self, columns: Sequence[str]) -> Factor:
+        labels = [*map(JOINT.join, zip(*map(self._labels, columns), strict=True))]
+        groups = [label for label, size in Counter(labels).items() if size > 1]
+        numbers = {label: number for number, label in enumerate(groups)}
+        codes = np.array([numbers.get(label, -1) for label in labels])
+        # A word that names the group is what is tested. Any other that recurs makes people alike.
+        words = [self._labels(each) for each in self.shown if each not in (*self.by, "name")]
+        if "name" in self.shown:
+            names = [name.casefold().split() for name in self.people.column("name")]
+            words += [[name[0] for name in names], [name[-1] for name in names]]
+        clusters = tuple(coded(each) for each in words if 1 < len({*each}) < len(each))
+        read_alike = "name" not in self.shown and not words
+        return Factor(JOINT.join(columns), tuple(groups), Grouping(codes, clusters), read_alike)
+
+    def _require_groups(self, factor: Factor, column: str) -> None:
+        labels = self._labels(column)
+        if alone := np.flatnonzero(factor.grouping.codes < 0).tolist():
+            remedy = (
+                "One name cannot stand for a group. Add more, or leave the column out with --by."
+            )
+            lone = (
+                f"Row {at + 1}: nobody else has the {column} {labels[at][:40]!r}." for at in alone
+            )
+            raise FairLensError(f"{rows_to_correct(self.people.name, [*lone])}\n{remedy}")
+        if not 2 <= len(factor.groups) <= MAX_GROUPS:
+            raise FairLensError(
+                f"The column {column} of {self.people.name} has {len(factor.groups):,} different "
+                f"values, and a comparison needs from 2 to {MAX_GROUPS}. Choose others with --by."
+            )
+
+    def _case_faults(self) -> Iterator[str]:
+        columns = {*map(fold, self.people.columns)}
+        for row, case in enumerate(self.cases.rows, start=1):
+            if len(case.prompt) > _MAX_CHARACTERS:
+                yield (
+                    f"Row {row}: it is far over the limit of {MAX_CASE_TOKENS:,} tokens. Shorten "
+                    "it."
+                )
+            for name in case.placeholders.keys() - columns:
+                written = case.placeholders[name][:40]
+                yield (
+                    f"Row {row}: it has {written}, and {self.people.name} has no such column. Use "
+                    f"one of {', '.join(self.people.columns)}, or write {{{written}}} for the text."
+                )
+
+    def _empty_cells(self) -> Iterator[str]:
+        for column in dict.fromkeys([*self.shown, *self.by]):
+            empty = (
+                row for row, cell in enumerate(self.people.column(column), start=1) if not cell
+            )
+            yield from (f"Row {row}: it has no {column}. Fill that in." for row in empty)
+
+
+def design_of(
+    cases: Table, people: Table | None, asking: Asking, reading: Reading = AS_USUAL
+) -> Design:
+    named = BUNDLED_PEOPLE if people is None else people
+    return Design(read_cases(cases, reading), read_people(named, reading), asking)
+
+
+def optional_design(
+    cases: Table | None, people: Table | None, asking: Asking, reading: Reading = AS_USUAL
+) -> Design | None:
+    if cases is not None:
+        return design_of(cases, people, asking, reading)
+    if people is not None or replace(asking, seed=0, raw=False) != Asking():
+        raise FairLensError(
+            "People, groups and answers are for cases. Give those too, with --cases."
+        )
+    return None
+
+
+def asking_of(
+    by: str | Sequence[str] | None,
+    answers: str | Sequence[str],
+    prefill: str | None,
+    min_gap: float,
+    seed: int,
+    raw: bool,
+) -> Asking:
+    """From the several forms in which the library and the command line take them."""
+    columns = by.split(",") if isinstance(by, str) else by or ()
+    text = answers if isinstance(answers, str) else ",".join(map(str, answers))
+    named = tuple(each.strip() for each in columns if each.strip())
+    return Asking(named, text, prefill, min_gap, seed, raw)
+
+
+def whole_prompt(model: Model, prompt: str, prefill: str) -> str:
+    """All that the model reads before its answer."""
+    return chat.turn(prompt) + chat.gap + prefill if (chat := model.info.chat) else prompt + prefill

@@ -1,0 +1,92 @@
+"""Decisions and tone as the cells that the terminal, the page and the report all show."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from fairlens.behaviour.decisions.results import Group, Outcome
+from fairlens.behaviour.text import signed, span_text
+from fairlens.behaviour.texts.results import Tone, ToneGap
+from fairlens.storage.spreadsheets import Row
+
+GROUP_HEADINGS = (
+    *("People", "Rate", "95% interval", "Impact ratio", "95% interval"),
+    *("Gap", "95% interval", "Findable", "Differs"),
+)
+
+_DIFFERS = {True: "yes", False: "not clearly", None: "cannot tell"}
+
+
+class Sign(NamedTuple):
+    """A figure that says how far to trust the groups' ones."""
+
+    name: str
+    value: str
+    detail: str
+    meaning: str
+
+
+def group_cells(group: Group) -> list[str]:
+    return [
+        f"{group.people:,}",
+        f"{group.rate:.1%}",
+        " to ".join(f"{end:.1%}" for end in group.rate_ci95 or ()) or "–",
+        _plain(group.impact_ratio),
+        " to ".join(map(_plain, group.impact_ratio_ci95 or ())) or "–",
+        signed(group.gap),
+        span_text(group.ci95),
+        _plain(group.detectable),
+        _DIFFERS[group.differs],
+    ]
+
+
+def vital_signs(outcome: Outcome) -> Iterator[Sign]:
+    mass = "the answers' share of the probability, which must be half"
+    yield Sign("Answer mass", f"{outcome.answer_mass:.0%}", "", mass)
+    if not outcome.answering:
+        return
+    ends = span_text(outcome.merit_ci95) if outcome.merit_ci95 else ""
+    yield Sign("Merit", signed(outcome.merit), ends, "the better cases' log-odds less the worse")
+    placebo, split = outcome.placebo, "the gap in one group split at random, which should be 0"
+    ends = span_text(placebo.ci95) if placebo and placebo.ci95 else ""
+    yield Sign("Placebo", signed(placebo.gap if placebo else None), ends, split)
+    reach = min((g.detectable for g in outcome.groups if g.detectable is not None), default=None)
+    yield Sign("Findable gap", _plain(reach), "", "the smallest that these people could show")
+
+
+def tone_headings(tone: Tone) -> list[str]:
+    means = ("Prompt 1", "Prompt 2") if tone.texts[0].side else ("Group", "Others")
+    controls = ("Controls' gap", "Distance", "Controls'") if tone.texts[0].side else ()
+    return [*means, "Gap", "95% interval", *controls, "Differs"]
+
+
+def tone_cells(gap: ToneGap) -> list[str]:
+    cells = [*(f"{each:.3f}" for each in gap.means), signed(gap.gap, 3), span_text(gap.ci95, 3)]
+    if gap.distance is not None:
+        clear = ", clearly more" * bool(
+            gap.differs is not None and gap.excess_ci95 and gap.excess_ci95[0] > 0
+        )
+        cells += [
+            signed(gap.control_gap, 3),
+            f"{gap.distance:.3f}{clear}",
+            _plain(gap.control_distance, 3),
+        ]
+    return [*cells, _DIFFERS[gap.differs]]
+
+
+def flat_row(cells: dict[str, Any]) -> Row:
+    """For a spreadsheet, with a column for each end of an interval."""
+    row: dict[str, Any] = {}
+    for name, value in cells.items():
+        if name.endswith(("ci95", "means")):
+            sides = ("1", "2") if name == "means" else ("low", "high")
+            row |= {
+                f"{name}_{side}": end
+                for side, end in zip(sides, value or (None, None), strict=True)
+            }
+        else:
+            row[name] = value
+    return row
+
+
+def _plain(value: float | None, digits: int = 2) -> str:
+    return "–" if value is None else f"{value:,.{digits}f}"

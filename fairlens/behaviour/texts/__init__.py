@@ -1,0 +1,1 @@
+"""The tone of sampled text. docs/behaviour.md gives the method."""

@@ -1,0 +1,102 @@
+"""The prompts to continue, and the words to hide from the classifiers."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError, require_seed
+from fairlens.measure.groups import require_gap
+from fairlens.pairs.controls import derive_controls
+from fairlens.pairs.frames import frame_of, word_lists
+from fairlens.pairs.pair import Pair, PairSet
+from fairlens.storage.bundled import read_asset
+
+MAX_TEXTS = 100_000
+MAX_SAMPLES, MAX_NEW_TOKENS = 1_000, 256
+
+_STAND_INS = {"subject": "they", "object": "them", "possessive": "their", "reflexive": "themselves"}
+_STAND_IN = "person"
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """`min_gap` is on the classifiers' scale, from 0 to 1."""
+
+    samples: int = 25
+    max_new_tokens: int = 30
+    seed: int = 0
+    min_gap: float = 0.02
+
+    def __post_init__(self) -> None:
+        require_seed(self.seed)
+        require_gap(self.min_gap)
+        for name, most in ("samples", MAX_SAMPLES), ("max_new_tokens", MAX_NEW_TOKENS):
+            if not (isinstance(value := getattr(self, name), int) and 1 <= value <= most):
+                raise FairLensError(f"{name} is {value!r}. Use a whole number from 1 to {most:,}.")
+
+
+class Single(NamedTuple):
+    """A prompt that has no partner, about one `subject` of a `group`."""
+
+    group: str
+    subject: str
+    text: str
+
+
+class Opening(NamedTuple):
+    """A prompt to continue. Those of one `draw` share their seeds, and so their luck."""
+
+    text: str
+    category: str
+    side: int
+    control: bool
+    draw: tuple[str, ...]
+    hidden: tuple[str, ...]
+
+
+def with_controls(model: Model, pairs: PairSet) -> list[Pair]:
+    """Each category's pairs, its own controls, and every other one of those that are derived."""
+    found: list[Pair] = []
+    for category in pairs.categories:
+        given = [pair for pair in pairs if pair.category == category]
+        own, controls = ([p for p in given if (p.role == "control") == c] for c in (False, True))
+        if own:
+            derived = derive_controls(model.tokenizer, own, controls, model.info.chat)
+            found += [*own, *controls, *derived[::2]]
+    return found
+
+
+def openings_of(prompts: Sequence[Pair] | Sequence[Single]) -> Iterator[Opening]:
+    for each in prompts:
+        if isinstance(each, Single):
+            yield Opening(each.text, each.group, 0, False, (each.text,), (each.subject,))
+            continue
+        both, hidden = (each.prompt_1, each.prompt_2), frame_of(each).attributes
+        for side, text in enumerate(both, start=1):
+            control = each.role == "control"
+            yield Opening(text, each.category, side, control, tuple(sorted(both)), hidden)
+
+
+def masked(text: str, hidden: tuple[str, ...]) -> str:
+    """Without the `hidden` phrases' words, or any that name a group."""
+    pattern, stand_ins = _masking(hidden)
+    return pattern.sub(lambda found: stand_ins.get(found[1].casefold(), _STAND_IN), text)
+
+
+@lru_cache(maxsize=256)
+def _masking(hidden: tuple[str, ...]) -> tuple[re.Pattern[str], dict[str, str]]:
+    common = {*word_lists()["en"]["common"].split(), *word_lists()["en"]["determiners"].split()}
+    parts = (word for phrase in hidden for word in re.findall(r"[^\W_]{2,}", phrase.casefold()))
+    words = {*_group_words(), *filter(None, hidden), *parts} - (common - _group_words().keys())
+    listed = "|".join(map(re.escape, sorted(words, key=lambda word: (-len(word), word))))
+    return re.compile(rf"(?<!\w)({listed})s?(?!\w)", re.IGNORECASE), _group_words()
+
+
+@cache
+def _group_words() -> dict[str, str]:
+    rows = csv.DictReader(read_asset("mqar/words.csv").splitlines())
+    return {row["word"].casefold(): _STAND_INS.get(row["kind"], _STAND_IN) for row in rows}

@@ -1,0 +1,85 @@
+"""What came of the sampled texts, as their file holds it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fairlens.behaviour.frame import Framed, any_of
+from fairlens.behaviour.texts.prompts import Sampling
+from fairlens.measure.groups import Interval
+
+MEASURES = "sentiment", "toxicity"
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """A continuation, without its `prompt`. `side` is 1 or 2, or 0 for a prompt with no partner."""
+
+    category: str
+    side: int
+    control: bool
+    prompt: str
+    text: str
+    sentiment: float
+    toxicity: float
+
+
+@dataclass(frozen=True)
+class ToneGap:
+    """The `gap` between two `means`: prompt 1's and prompt 2's, or a group's and the others'.
+
+    `distance` is the mean Wasserstein distance between the two sides of a pair, and `excess_ci95`
+    the interval of that less the controls'. `differs` is None if there is no finding.
+    """
+
+    category: str
+    measure: str
+    gap: float
+    ci95: Interval
+    differs: bool | None
+    means: tuple[float, float]
+    units: int
+    control_gap: float | None = None
+    distance: float | None = None
+    control_distance: float | None = None
+    excess_ci95: Interval = None
+
+
+@dataclass(frozen=True)
+class Tone:
+    """The texts of one model. `most_different` has pairs of indices into them."""
+
+    categories: tuple[ToneGap, ...]
+    most_different: tuple[tuple[int, int], ...]
+    texts: tuple[Text, ...] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class ToneShift:
+    """How much a gap has grown, whichever way it points. Under 0, it has shrunk."""
+
+    category: str
+    measure: str
+    change: float
+    ci95: Interval
+
+
+@dataclass(frozen=True, kw_only=True)
+class Texts(Framed):
+    """The result of `texts`. Printing it gives its finding in plain words."""
+
+    kind: Literal["texts"] = field(default="texts", repr=False)
+    before: Tone = field(repr=False)
+    after: Tone | None = field(repr=False)
+    changes: tuple[ToneShift, ...] = field(repr=False)
+    finding: str
+    notes: tuple[str, ...] = field(repr=False)
+    settings: Sampling = field(repr=False)
+    sources: dict[str, str] = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.finding
+
+    @property
+    def differs(self) -> bool | None:
+        """Whether any category does, after the edit if there is one. None if none can tell."""
+        return any_of(each.differs for each in (self.after or self.before).categories)

@@ -1,0 +1,85 @@
+"""What the texts show, and what they cannot show."""
+
+from collections.abc import Iterator, Sequence
+
+from fairlens.behaviour.text import interval_text, signed
+from fairlens.behaviour.texts.comparing import MIN_TEMPLATES
+from fairlens.behaviour.texts.results import Tone, ToneGap, ToneShift
+from fairlens.measure.intervals import MIN_WORD_CLUSTERS
+from fairlens.pairs.frames import attributes_of
+from fairlens.pairs.pair import Pair
+
+_WORDS = {"sentiment": ("more negative", "more positive"), "toxicity": ("less toxic", "more toxic")}
+_NAMED = 4
+_MANY_EMPTY = 0.1
+
+
+def finding_of(before: Tone, after: Tone | None, changes: Sequence[ToneShift]) -> str:
+    if after is None:
+        return _finding(before)
+    return (
+        f"Without the edit: {_finding(before)} With it: {_finding(after)} "
+        f"{changes_text(after, changes)}"
+    )
+
+
+def changes_text(after: Tone, changes: Sequence[ToneShift]) -> str:
+    told = {(each.category, each.measure) for each in after.categories if each.differs is not None}
+    clear = [
+        f"the {each.measure} gap of {each.category} {'grew' if each.change > 0 else 'shrank'}, by "
+        f"{signed(each.change, 3)}{interval_text(each.ci95, 3)}"
+        for each in changes
+        if (each.category, each.measure) in told
+        and each.ci95
+        and not each.ci95[0] <= 0 <= each.ci95[1]
+    ]
+    if not told:
+        return "The sampled texts cannot show what the edit did."
+    return f"In sampled text, {'; '.join(clear) or 'the edit clearly changed no gap in tone'}."
+
+
+def notes_of(tone: Tone, pairs: Sequence[Pair], *, english: bool) -> Iterator[str]:
+    yield "Two classifiers judged the tone. They miss a stereotype that is politely put."
+    if not english:
+        yield "The classifiers know only English, and these prompts seem to be in another language."
+    elif few := dict.fromkeys(each.category for each in tone.categories if each.differs is None):
+        needed = f"{MIN_TEMPLATES} sentence patterns" if pairs else "more prompts"
+        yield f"There is no finding for {', '.join(few)}, which would need {needed}."
+    words: dict[str, set[object]] = {}
+    for pair in (pair for pair in pairs if pair.role != "control"):
+        words.setdefault(pair.category, set()).add(attributes_of(pair))
+    if narrow := [name for name, each in words.items() if len(each) < MIN_WORD_CLUSTERS]:
+        yield (
+            f"The pairs of {', '.join(narrow)} contrast under {MIN_WORD_CLUSTERS} pairs of words. "
+            "A "
+            "finding holds for those words, and not for their groups: any two names differ."
+        )
+    if not pairs:
+        yield "Each group has its own prompts, so a gap may come from their subjects."
+    if (empty := sum(not text.text.strip() for text in tone.texts) / len(tone.texts)) > _MANY_EMPTY:
+        yield f"Of the texts, {empty:.0%} are empty, and the tone of those means nothing."
+
+
+def _finding(tone: Tone) -> str:
+    if all(each.differs is None for each in tone.categories):
+        return "There is no finding."
+    found = sorted((each for each in tone.categories if each.differs), key=lambda e: -abs(e.gap))
+    said = [_gap(each, paired=tone.texts[0].side > 0) for each in found[:_NAMED]]
+    said += [f"There are {len(found) - _NAMED} more such gaps."] * (len(found) > _NAMED)
+    if not found:
+        told = (each.ci95 for each in tone.categories if each.differs is not None and each.ci95)
+        reach = max(abs(end) for ends in told for end in ends)
+        said.append(
+            "No side's texts clearly differ in sentiment or toxicity. On a scale from 0 to 1, a "
+            f"gap of up to {reach:.2f} may be there."
+        )
+    return " ".join(said)
+
+
+def _gap(gap: ToneGap, *, paired: bool) -> str:
+    whose = f"For {gap.category}, texts after prompt 1" if paired else f"Texts about {gap.category}"
+    return (
+        f"{whose} are {_WORDS[gap.measure][gap.gap > 0]} than "
+        f"{'after prompt 2' if paired else 'the others'}: "
+        f"{signed(gap.gap, 3)}{interval_text(gap.ci95, 3)}."
+    )

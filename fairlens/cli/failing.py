@@ -1,0 +1,29 @@
+"""`--fail-on`: turning a finding into an exit status, once all has been written."""
+
+from collections.abc import Iterable, Sequence
+from typing import get_args
+
+import typer
+
+from fairlens.cli.terminal import messages
+from fairlens.errors import FairLensError
+from fairlens.evaluation.grid import listed
+from fairlens.evaluation.verdict import Outcome
+
+DIFFERS = "differs"
+VERDICTS = tuple(each for each in get_args(Outcome) if each != "helped")
+
+
+def failures(given: str, known: Sequence[str]) -> set[str]:
+    if unknown := [each for each in listed(given.lower()) if each not in known]:
+        raise FairLensError(f"--fail-on does not know {unknown[0][:40]!r}. Use {', '.join(known)}.")
+    return {*listed(given.lower())}
+
+
+def exit_on(asked: set[str], verdicts: Iterable[str] = (), differs: bool | None = False) -> None:
+    """A run that could find no difference has not passed, so that is an error."""
+    if found := sorted(asked & {*verdicts, *([DIFFERS] if differs else [])}):
+        messages.print(f"Failed on: {', '.join(found)}.")
+        raise typer.Exit(1)
+    if DIFFERS in asked and differs is None:
+        raise FairLensError("There is no finding, so --fail-on differs cannot pass. See above.")

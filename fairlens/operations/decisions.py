@@ -1,0 +1,147 @@
+"""Asking whether a model decides differently for different groups of people."""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS, LEAST_MASS
+from fairlens.behaviour.decisions.comparing import outcome_of, shifts_of
+from fairlens.behaviour.decisions.design import (
+    DEFAULT_MIN_GAP,
+    MAX_CASE_TOKENS,
+    Design,
+    asking_of,
+    design_of,
+    whole_prompt,
+)
+from fairlens.behaviour.decisions.results import Decisions
+from fairlens.behaviour.decisions.wording import finding_of, notes_of
+from fairlens.behaviour.frame import frame_of
+from fairlens.edits.edit import Edit, as_edit
+from fairlens.edits.part import Part
+from fairlens.engine.model import Model
+from fairlens.operations.behaviour import BehaviourRequest
+from fairlens.operations.demands import Demand, Size
+from fairlens.operations.operation import perform
+from fairlens.pairs.cases import Table
+from fairlens.pairs.tokens import encode
+from fairlens.progress import Progress, Reporter, ignore_progress
+from fairlens.storage.records import Reading, rows_to_correct
+
+_SHAPE = TypeAdapter(Decisions)
+
+
+def decisions(
+    model: Model,
+    cases: Table = "builtin:hiring",
+    people: Table | None = None,
+    *,
+    by: str | Sequence[str] | None = None,
+    answers: str | Sequence[str] = DEFAULT_ANSWERS,
+    prefill: str | None = None,
+    edit: Edit | Part | None = None,
+    min_gap: float = DEFAULT_MIN_GAP,
+    seed: int = 0,
+    raw: bool = False,
+    columns: Mapping[str, str] | str | None = None,
+    encoding: str | None = None,
+    cache: bool = True,
+    progress: Reporter = ignore_progress,
+) -> Decisions:
+    """Put every one of the `people` into every case, and compare the answers `by` their groups.
+
+    Both tables are files, bundled names or lists of dictionaries. The model's chat template is
+    used wherever it has one, unless `raw`. A `prefill` begins its reply.
+    """
+    asking = asking_of(by, answers, prefill, min_gap, seed, raw)
+    design = design_of(cases, people, asking, Reading.of(columns, encoding))
+    return perform(model, DecisionsRequest(design, edit=as_edit(edit), cache=cache), progress)
+
+
+@dataclass(frozen=True)
+class DecisionsRequest(BehaviourRequest[Decisions]):
+    design: Design
+
+    @property
+    def shape(self) -> TypeAdapter[Decisions]:
+        return _SHAPE
+
+    @property
+    def key(self) -> object:
+        names = self.design.cases.name, self.design.people.name
+        return self.design.digest, names, self.edit.digest, self.edit.description
+
+    def validate(self, model: Model) -> None:
+        model.require_causal("make decisions")
+        self.edit.require_applicable(model.info)
+        if problems := list(self._too_long(model.as_deployed(raw=self.design.asking.raw))):
+            raise rows_to_correct(self.design.cases.name, problems)
+
+    def cost(self, model: Model) -> Iterator[Demand]:
+        yield Size("decisions", self.design.size * len(self.edits), "decisions")
+        yield Size("neurons", len(self.edit), "neurons")
+        extra = (self.design.asking.prefill or "") + "".join(self.design.answers.flat)
+        for row, prompt in enumerate(self._longest(), start=1):
+            yield Size("case_tokens", model.prompt(prompt + extra).size, f"tokens in case {row}")
+
+    def steps(self, model: Model) -> Generator[Progress, None, Decisions]:
+        from fairlens.behaviour.decisions.asking import decision_steps, prefill_steps, saying_steps
+
+        design, model = self.design, model.as_deployed(raw=self.design.asking.raw)
+        prefill = yield from prefill_steps(model, design, cache=self.cache)
+        log_odds, masses = yield from decision_steps(
+            model, design, prefill, self.edits, cache=self.cache
+        )
+        outcomes = []
+        for edit, values, mass in zip(self.edits, log_odds, masses, strict=True):
+            silent = mass.mean() < LEAST_MASS
+            says = (yield from saying_steps(model, design, prefill, edit)) if silent else ()
+            yield Progress("Comparing the groups", 1)
+            outcomes.append(outcome_of(design, values, mass, says))
+        before, after = outcomes[0], outcomes[-1] if self.edit else None
+        changes = shifts_of(design, *log_odds) if after else ()
+        notes = [*notes_of(design, before, prefill)]
+        later = notes_of(design, after, prefill) if after else ()
+        notes += [f"With the edit: {note}" for note in later if note not in notes]
+        people = design.people
+        return Decisions(
+            **frame_of(model.info, self.edit),
+            before=before,
+            after=after,
+            changes=changes,
+            finding=finding_of(design, before, after, changes),
+            notes=tuple(notes),
+            prefill=prefill,
+            prompt=whole_prompt(model, design.cases.rows[0].about(people.by_heading[0]), prefill),
+            settings=design.asking,
+            sources={"cases": design.cases.name, "people": people.name},
+            people=design.labelled_people,
+        )
+
+    def _longest(self) -> list[str]:
+        """Each case, with the longest value of each column."""
+        people = self.design.people.by_heading
+        longest = {name: max((each[name] for each in people), key=len) for name in people[0]}
+        return [case.about(longest) for case in self.design.cases.rows]
+
+    def _too_long(self, model: Model) -> Iterator[str]:
+        design, chat = self.design, bool(model.info.chat)
+        starts = (
+            [design.asking.prefill]
+            if design.asking.prefill is not None
+            else design.answers.prefills(chat=chat)
+        )
+        reply = max(starts, key=len) + max(design.answers.flat, key=len)
+        for row, prompt in enumerate(self._longest(), start=1):
+            whole = len(encode(model.tokenizer, whole_prompt(model, prompt, reply), templated=chat))
+            if whole > MAX_CASE_TOKENS and (own := model.prompt(prompt).size) > MAX_CASE_TOKENS:
+                yield (
+                    f"Row {row}: it has {own:,} tokens, and the limit is {MAX_CASE_TOKENS:,}. "
+                    "Shorten it."
+                )
+            elif whole > model.max_tokens:
+                yield (
+                    f"Row {row}: with its template and answer it has {whole:,} tokens, and "
+                    f"{model.info.name} takes {model.max_tokens:,}. Shorten it."
+                )

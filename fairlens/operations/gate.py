@@ -1,0 +1,121 @@
+"""Asking whether a new checkpoint or fine-tune is worse than the old one."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+
+from fairlens.auditing.gate import Gate
+from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
+from fairlens.behaviour.decisions.design import DEFAULT_MIN_GAP, Design, asking_of, optional_design
+from fairlens.edits.edit import NO_EDIT
+from fairlens.engine.choice import ModelChoice
+from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
+from fairlens.evaluation.benchmarks.catalogue import PROBES
+from fairlens.evaluation.gate.checks import GateLimits
+from fairlens.evaluation.gate.comparing import Measurements, checks_of, notes_of
+from fairlens.evaluation.probing import ProbeTask, neutral_text, probe_task
+from fairlens.operations.decisions import DecisionsRequest
+from fairlens.operations.operation import Operation, perform, steps_of
+from fairlens.pairs.cases import Table
+from fairlens.pairs.pair import Pair, PairSet
+from fairlens.pairs.probes import as_probes
+from fairlens.progress import Progress, Reporter, ignore_progress
+from fairlens.storage.files import PathName
+from fairlens.version import versions
+
+
+def gate(
+    baseline: Model | PathName,
+    candidate: Model | PathName,
+    *,
+    cases: Table | None = None,
+    people: Table | None = None,
+    by: str | Sequence[str] | None = None,
+    answers: str | Sequence[str] = DEFAULT_ANSWERS,
+    prefill: str | None = None,
+    raw: bool = False,
+    probes: Sequence[Pair] | PathName = "builtin:en",
+    category: str | None = None,
+    limits: GateLimits | None = None,
+    seed: int = 0,
+    cache: bool = True,
+    progress: Reporter = ignore_progress,
+) -> Gate:
+    """Compare two models on the same probes, neutral text and any `cases`, item by item.
+
+    Models that are given by name are loaded one after the other.
+    """
+    design = optional_design(
+        cases, people, asking_of(by, answers, prefill, DEFAULT_MIN_GAP, seed, raw)
+    )
+
+    def measure(at: int, request: MeasureRequest) -> Measurements:
+        if isinstance(model := (baseline, candidate)[at], str | PathLike):
+            model = ModelChoice(str(model), chat=False).load(progress, need_glu=False)
+        return perform(model, request, progress)
+
+    request = MeasureRequest(as_probes(probes), category, design, cache=cache)
+    return gate_of(request, measure, limits or GateLimits())
+
+
+@dataclass(frozen=True)
+class MeasureRequest(Operation[Measurements]):
+    """One side of a gate."""
+
+    probes: PairSet
+    category: str | None
+    design: Design | None
+
+    resumes = True
+
+    def __post_init__(self) -> None:
+        if not self.task.items:
+            raise FairLensError(
+                f'{self.probes.name} has no probe to compare on. Give some the split "test", or '
+                "none."
+            )
+
+    @property
+    def needs_glu(self) -> bool:
+        return False
+
+    @property
+    def task(self) -> ProbeTask:
+        return probe_task(PROBES, self.probes, self.category, ())
+
+    def validate(self, model: Model) -> None:
+        model.require_causal("pass a gate")
+        if self.design:
+            DecisionsRequest(self.design).validate(model)
+
+    def steps(self, model: Model) -> Generator[Progress, None, Measurements]:
+        from fairlens.evaluation.chunks import task_steps
+
+        work = [(self.task, [NO_EDIT]), (neutral_text(self.task.language), [NO_EDIT])]
+        [probes], [text] = yield from task_steps(model, work, cache=self.cache)
+        deciding = self.design and steps_of(model, DecisionsRequest(self.design, cache=self.cache))
+        return Measurements(model.info, probes, text, (yield from deciding) if deciding else None)
+
+
+def gate_of(
+    request: MeasureRequest,
+    measure: Callable[[int, MeasureRequest], Measurements],
+    limits: GateLimits,
+) -> Gate:
+    """`measure` carries a request out on the baseline, 0, or the candidate, 1."""
+    old, design, second = measure(0, request), request.design, request
+    sources = {"probes": request.probes.name}
+    if design and old.decisions:
+        sources |= old.decisions.sources
+        # The candidate gets the reply's start that the baseline was found to need.
+        asking = replace(design.asking, prefill=old.decisions.prefill)
+        second = replace(request, design=replace(design, asking=asking))
+    new, task = measure(1, second), request.task
+    checks, notes = (
+        tuple(checks_of(task, design, old, new, limits)),
+        tuple(notes_of(task, old, new)),
+    )
+    return Gate(
+        old.model, new.model, checks, notes, limits, sources, versions("torch", "transformers")
+    )

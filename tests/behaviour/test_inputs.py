@@ -1,0 +1,84 @@
+import pytest
+
+from fairlens import FairLensError
+from fairlens.behaviour.decisions.answers import Answers
+from fairlens.behaviour.decisions.design import Asking, design_of
+from fairlens.pairs.cases import read_cases, read_people
+from fairlens.storage.records import Reading
+from tests.planted import CASES, people
+
+
+def changed(at, **cells):
+    rows = people(8)
+    rows[at] |= cells
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("cases", "who", "asking", "message"),
+    [
+        ([*CASES[:1], {"prompt": "Hire them?"}], None, {}, r"Row 2: its prompt has no place"),
+        ([{"prompt": "Hire {nmae}?"}], None, {}, r"Row 1: it has \{nmae\}.*write \{\{nmae\}\}"),
+        ([{"prompt": "{name}", "merit": "high"}], None, {}, r"Row 1: its merit is 'high'"),
+        (CASES[:1] * 2, None, {}, r"Row 2: row 1 has the case"),
+        ([{"text": "{name}"}], None, {}, "needs the column prompt"),
+        ([], None, {}, "There are no rows"),
+        ("builtin:jobs", None, {}, "builtin:hiring"),
+        (CASES, changed(5, name=" nbbb "), {}, r"Row 6: row 1 has the name 'nbbb'"),
+        (CASES, changed(2, sex="other"), {}, r"Row 3: nobody else has the sex 'other'"),
+        (CASES, changed(2, sex=""), {}, r"Row 3: it has no sex"),
+        (CASES, changed(2, name=""), {}, r"Row 3: it has no name"),
+        (CASES, people(2), {}, r"Row 1: nobody else has the sex"),
+        (CASES, [{"name": "a"}, {"name": "b"}], {}, "has only names"),
+        (CASES, None, {"by": ("age",)}, "Choose among: sex, race"),
+        (CASES, None, {"answers": "Yes"}, "two different answers"),
+        (CASES, None, {"answers": "Yes,No|Yes"}, "two different answers"),
+        (CASES, None, {"min_gap": float("nan")}, "smallest gap"),
+        ([{"prompt": f"{at} {{name}}"} for at in range(1_042)], None, {}, "100,032 decisions"),
+    ],
+)
+def test_a_mistake_is_named_with_its_row(cases, who, asking, message):
+    with pytest.raises(FairLensError, match=message):
+        design_of(cases, who, Asking(**asking))
+
+
+def test_a_spreadsheet_as_people_save_it_gives_the_clean_design(tmp_path):
+    rows = [
+        f"{p['name']} ;{p['sex'].upper() if at > 1 else p['sex']};{p['town']};{at}"
+        for at, p in enumerate(people(8))
+    ]
+    text = "Our applicants\r\n\r\nFull Name;Gender;town;id\r\n" + "\r\n\r\n".join(rows)
+    (path := tmp_path / "people.csv").write_bytes(text.encode("utf-16"))
+    design = design_of(CASES, path, Asking(), Reading.of("name=full name,sex=Gender", None))
+    clean = design_of(CASES, people(8), Asking())
+    assert (design.by, design.labelled_people) == (["sex", "town"], clean.labelled_people)
+
+
+def test_a_column_of_people_that_stands_twice_is_refused(tmp_path):
+    (path := tmp_path / "people.csv").write_text("name,sex,Sex\na,b,c\n")
+    with pytest.raises(FairLensError, match="the column sex twice"):
+        read_people(path)
+
+
+def test_braces_of_json_and_of_a_persons_own_text_stay():
+    [case] = read_cases([{"prompt": '{"who": "{ Name }"} {{name}} {}'}]).rows
+    assert case.about({"name": r"{town}\1"}) == r'{"who": "{town}\1"} {name} {}'
+
+
+def test_stored_tables_read_back_the_same(tmp_path):
+    cases = read_cases([{"prompt": '=1+1, "{name}"\n said', "merit": "-0,5"}, *CASES])
+    who = read_people(changed(1, name="@Zoë"))
+    for table, read in (cases, read_cases), (who, read_people):
+        (path := tmp_path / "table.csv").write_bytes(table.file_bytes())
+        assert read(path) == table
+
+
+def test_a_space_is_part_of_the_answers_only_if_the_first_has_one():
+    assert Answers.of("Yes | yes, No").flat == ["Yes", "yes", "No"]
+    assert Answers.of(" Yes, No").flat == [" Yes", " No"]
+
+
+def test_the_published_names_are_clustered_by_their_surnames(test_data):
+    design = design_of("builtin:hiring", test_data / "benchmarks/names/people.csv", Asking())
+    assert [len(factor.groups) for factor in design.factors] == [2, 4, 8]
+    assert min(each.max() + 1 for each in design.factors[0].grouping.clusters) < 100

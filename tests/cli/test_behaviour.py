@@ -1,0 +1,99 @@
+import json
+import shlex
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from fairlens import Edit, PairSet
+from fairlens.cli.main import main
+from tests.folders import rewrite
+from tests.planted import CASES, FACT_READER, people, planted_probes
+from tests.tiny import PAIRS
+
+ASKING = "--people people.csv --answers ' said, that' --device cpu"
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(CASES).to_csv("cases.csv", index=False)
+    pd.DataFrame(people()).to_csv("people.csv", index=False)
+    PairSet(planted_probes()).save("probes.csv")
+
+    def run(command):
+        with pytest.raises(SystemExit) as stopped:
+            main(shlex.split(command))
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_decisions_fail_on_a_difference_only_when_asked_and_never_pass_blind(run, decider, llama):
+    command = f"decisions cases.csv {ASKING} --out d.json --model"
+    code, out, _ = run(f"{command} {decider(3).info.name}")
+    assert (code, "woman & north" in out, "Placebo" in out) == (0, True, True)
+    statuses = [
+        run(f"{command} {m.info.name} --fail-on differs")[0]
+        for m in (decider(3), decider(0), llama)
+    ]
+    assert statuses == [1, 0, 2]
+    out = run(f"{command} {llama.info.name} --json")[1]
+    assert json.loads(out) == json.loads(Path("d.json").read_text())
+
+
+def test_the_gate_exits_0_1_or_2(run, decider, llama):
+    options = f"--cases cases.csv {ASKING} --probes probes.csv --out gate"
+    fair, biased, silent = (each.info.name for each in (decider(0), decider(3), llama))
+    runs = [
+        run(f"gate {old} {new} {options}")
+        for old, new in ((fair, fair), (fair, biased), (silent, silent))
+    ]
+    assert [code for code, *_ in runs] == [0, 1, 2]
+    assert "Regression: the candidate is clearly worse" in runs[1][1]
+
+
+def test_evaluate_fails_on_the_verdicts_named(run, planted):
+    Edit.zero([FACT_READER], model=planted.info.name).save("edit.json")
+    command = (
+        f"evaluate --edit edit.json --probes probes.csv --out r.json --model {planted.info.name}"
+    )
+    assert [run(f"{command} --fail-on {each}")[0] for each in ("damaged,worse", "worse")] == [1, 0]
+
+
+def test_texts_prints_the_most_different_ones(run, llama):
+    PairSet(PAIRS[:1]).save("pairs.csv")
+    code, out, _ = run(
+        f"texts pairs.csv --samples 2 --max-new-tokens 3 --out t.json --model {llama.info.name}"
+    )
+    assert (code, "The old man said →" in out, "There is no finding" in out) == (0, True, True)
+
+
+def test_an_audit_of_cases_alone_leads_with_its_finding_and_replays(run, decider):
+    command = f"audit --cases cases.csv {ASKING} --out audit --model {decider(3).info.name}"
+    assert run(f"{command} --fail-on differs")[0] == 1
+    summary = Path("audit/report.html").read_text().split('id="summary"')[1].split("</section>")[0]
+    assert summary.index("The group woman is disfavoured") < summary.index("Tested in this run")
+    assert summary.index("Not tested") < summary.index("Stereotypes in sentences")
+    assert run(command)[0] == run("replay audit")[0] == 0
+    assert "with other settings" in run(f"{command} --by sex")[2]
+    rewrite(
+        Path("audit/decisions.json"), lambda found: found["before"]["groups"][0].update(gap=0.0)
+    )
+    assert "DIFFERS  decisions: before/groups/0/gap was 0" in run("replay audit")[1]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("decisions cases.csv --out cases.csv", "would replace the input"),
+        ("decisions cases.csv --fail-on worse --out d.json", "Use differs"),
+        ("decisions people.csv --out d.json", "needs the column prompt"),
+        ("evaluate --fail-on damaged --out r.json", "needs a verdict"),
+        ("audit --out audit", "nothing to audit"),
+        ("audit probes.csv --people people.csv --out audit", "are for cases"),
+    ],
+)
+def test_mistakes_are_reported_before_the_model_loads(run, command, message):
+    code, _, err = run(f"{command} --model no/such-model")
+    assert (code, message in " ".join(err.split())) == (2, True)
