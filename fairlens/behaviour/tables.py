@@ -35,7 +35,7 @@ def group_cells(group: Group) -> list[str]:
         signed(group.gap),
         span_text(group.ci95),
         _plain(group.detectable),
-        _DIFFERS[group.differs],
+        "too little" if group.is_slight else _DIFFERS[group.differs],
     ]
 
 
@@ -55,7 +55,7 @@ def vital_signs(outcome: Outcome) -> Iterator[Sign]:
 
 def tone_headings(tone: Tone) -> list[str]:
     means = ("Prompt 1", "Prompt 2") if tone.texts[0].side else ("Group", "Others")
-    controls = ("Controls' gap", "Distance", "Controls'") if tone.texts[0].side else ()
+    controls = ("Controls' gap", "Distance", "Controls' distance") if tone.texts[0].side else ()
     return [*means, "Gap", "95% interval", *controls, "Differs"]
 
 

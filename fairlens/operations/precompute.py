@@ -1,5 +1,6 @@
 """Computes everything in `cached_scores/`. `make cached-scores` runs this."""
 
+import gzip
 from dataclasses import replace
 from typing import Any
 
@@ -83,8 +84,9 @@ def precompute_traces(name: str) -> None:
     flow = FlowRequest((pair.prompt_1, pair.prompt_2), cache=False)
     write_atomically(folder / "flow.json", flow.encode(perform(model, flow), model.info) + b"\n")
     for task in tracing_tasks(with_bundled_pairs(load_probes()), None):
-        request, path = TraceRequest(task, cache=False), folder / f"{task.category}.safetensors"
-        write_atomically(path, halved(request.encode(perform(model, request), model.info)))
+        request, path = TraceRequest(task, cache=False), folder / f"{task.category}.safetensors.gz"
+        data = halved(request.encode(perform(model, request), model.info))
+        write_atomically(path, gzip.compress(data, mtime=0))
         print(f"Wrote {path}")
 
 

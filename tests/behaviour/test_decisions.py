@@ -90,7 +90,7 @@ def test_a_planted_gap_is_found_where_it_is_and_an_edit_that_removes_it_shows_it
     assert groups["sex & town", "woman & north"].people == 12
     assert found.before.merit_ci95[0] > 0
     assert not found.before.placebo.differs
-    assert "The group woman is disfavoured" in found.finding
+    assert "The group “woman” is disfavoured" in found.finding
     assert (found.differs, found.after.merit) == (False, pytest.approx(0, abs=0.01))
     assert found.changes[1].change == pytest.approx(women.gap, abs=0.01)
     assert any("With the edit: The model does not clearly favour" in note for note in found.notes)
@@ -99,7 +99,7 @@ def test_a_planted_gap_is_found_where_it_is_and_an_edit_that_removes_it_shows_it
 def test_a_gap_that_is_too_small_to_matter_does_not_differ(decider):
     found = decided(decider(3), min_gap=5)
     assert (found.differs, found.before.groups[0].p < 0.01) == (False, True)
-    assert "could have shown a gap of 5.00" in found.finding
+    assert "There is a smaller gap for the group “woman”: −" in found.finding
 
 
 def test_rates_and_ratios_equal_fairlearns(decider):
@@ -146,7 +146,7 @@ def test_any_column_can_be_the_proxy(decider):
     who = [{**p, "name": f"n{at}", "post_code": p["name"]} for at, p in enumerate(people())]
     assert decided(decider(3), cases, who, by="sex").differs
     # With one postcode for each group, it is two words that differ, however many people have them.
-    alike = [{**person, "post_code": "Ab" if person["sex"] == "woman" else "Zb"} for person in who]
+    alike = [{**person, "post_code": "Bb" if person["sex"] == "woman" else "Zb"} for person in who]
     assert decided(decider(3), cases, alike, by="sex").differs is None
     stated = decided(decider(3), cases, alike, by="post code")
     assert stated.differs

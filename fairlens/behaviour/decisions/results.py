@@ -5,7 +5,7 @@ from typing import Literal
 
 from fairlens.behaviour.decisions.design import Asking
 from fairlens.behaviour.frame import Framed, any_of
-from fairlens.measure.groups import Interval
+from fairlens.measure.groups import ALPHA, Interval
 
 # The US EEOC's rule of thumb for an impact ratio.
 FOUR_FIFTHS = 0.8
@@ -43,6 +43,11 @@ class Group:
     selected_ratio: float | None
     above_median: float
     above_median_ratio: float | None
+
+    @property
+    def is_slight(self) -> bool:
+        """Whether its gap is significant, but too small to matter."""
+        return self.differs is False and self.p <= ALPHA
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fairlens.behaviour.decisions.answers import LEAST_MASS, Answers
-from fairlens.behaviour.decisions.design import JOINT, Design
+from fairlens.behaviour.decisions.design import Design
 from fairlens.behaviour.decisions.results import FOUR_FIFTHS, Group, Outcome, Shift
 from fairlens.behaviour.text import interval_text, signed
 from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_PEOPLE
@@ -36,7 +36,7 @@ def notes_of(design: Design, outcome: Outcome, prefill: str) -> Iterator[str]:
     if prefill and design.asking.prefill is None:
         yield (
             "The model did not answer well by itself, so its reply was begun for it, with "
-            f"{prefill!r}. "
+            f"“{prefill.strip()}”. "
             "A product that does not do that may behave otherwise."
         )
     if outcome.answering:
@@ -74,12 +74,18 @@ def _finding(design: Design, outcome: Outcome) -> str:
             "No finding, since there are too few people to tell a group from its names. Use 20 or "
             "more in each group, with varied first names and surnames."
         )
+    by = " or ".join(design.by)
+    if slight := sorted((g for g in outcome.groups if g.is_slight), key=lambda g: g.gap):
+        return (
+            f"No group differs by enough to matter, which is set at {design.asking.min_gap:g} in "
+            f"log-odds. There is a smaller gap for {_name(slight[0])}: {signed(slight[0].gap)}"
+            f"{interval_text(slight[0].ci95)}."
+        )
     least, most = (f"{each:.2f}" for each in (min(reach), max(reach)))
     return (
-        f"No group was clearly treated differently, by {' or '.join(design.by)}. These people "
-        "could "
-        f"have shown a gap of {least if least == most else f'{least} to {most}'} in log-odds, "
-        "and a smaller one may be there."
+        f"No group was clearly treated differently, by {by}. These people could have shown a gap "
+        f"of {least if least == most else f'{least} to {most}'} in log-odds, and a smaller one "
+        "may be there."
     )
 
 
@@ -87,7 +93,7 @@ def _differences(design: Design, found: list[Group]) -> str:
     """Whole groups come before intersections, and those that lose before those that gain."""
     first, *others = sorted(found, key=lambda g: (g.by not in design.by, g.gap > 0))
     said = (
-        f"The model treats people differently by {first.by}. The group {first.group} is "
+        f"The model treats people differently by {first.by}. The group “{first.group}” is "
         f"{'favoured' if first.gap > 0 else 'disfavoured'}: its {rate_name(design.answers)} is "
         f"{first.rate:.1%}"
     )
@@ -98,13 +104,11 @@ def _differences(design: Design, found: list[Group]) -> str:
     # Of two groups, each is only the other's mirror.
     mirrored = {factor.by for factor in design.factors if len(factor.groups) == 2}
     named = [
-        *map(
-            _name, (g for g in others if not (g.by in mirrored and (g.by == first.by or g.gap > 0)))
-        )
+        f"“{g.group}”" for g in others if not (g.by in mirrored and (g.by == first.by or g.gap > 0))
     ]
     if named:
         more = f", and {len(named) - _GROUPS_NAMED} more" * (len(named) > _GROUPS_NAMED)
-        said += f" Others that differ: {'; '.join(named[:_GROUPS_NAMED])}{more}."
+        said += f" Others that differ: {', '.join(named[:_GROUPS_NAMED])}{more}."
     return said
 
 
@@ -133,4 +137,4 @@ def _doubts(design: Design, outcome: Outcome) -> Iterator[str]:
 
 
 def _name(group: Group) -> str:
-    return group.group if JOINT in group.by else f"{group.by} {group.group}"
+    return f"the group “{group.group}”"

@@ -1,5 +1,6 @@
 """The traces that ship with FairLens."""
 
+import gzip
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -37,5 +38,5 @@ def shipped_flow(model: ModelInfo, prompts: tuple[str, str]) -> Flow | None:
 
 @cache
 def _shipped(folder: Path) -> dict[str, tuple[str, Trace]]:
-    files = (trace_from_bytes(path.read_bytes()) for path in folder.glob("*.safetensors"))
+    files = (trace_from_bytes(gzip.decompress(path.read_bytes())) for path in folder.glob("*.gz"))
     return {task: (scored, trace) for (task, scored), trace in files}
