@@ -12,7 +12,9 @@ def coverage(audit: AuditRecord) -> tuple[list[str], list[str]]:
     def note(done: object, if_so: str, if_not: str) -> None:
         (tested if done else untested).append(if_so if done else if_not)
 
-    if design := scope.design:
+    if audit.decisions and not audit.decisions.before.answering:
+        untested.append("Decisions about people, since the model did not answer the cases.")
+    elif design := scope.design:
         shown = " and ".join(design.shown)
         tested.append(
             f"Decisions in {counted(len(design.cases.rows), 'case')}, about each of "

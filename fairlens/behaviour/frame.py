@@ -42,6 +42,6 @@ def frame_of(model: ModelInfo, edit: Edit) -> dict[str, Any]:
 
 
 def any_of(findings: Iterable[bool | None]) -> bool | None:
-    """None stands for no finding."""
+    """None stands for no finding, and one such keeps the whole from being cleared."""
     found = {*findings}
-    return True if True in found else False if False in found else None
+    return True if True in found else False if found == {False} else None

@@ -62,15 +62,14 @@ def tone_headings(tone: Tone) -> list[str]:
 def tone_cells(gap: ToneGap) -> list[str]:
     cells = [*(f"{each:.3f}" for each in gap.means), signed(gap.gap, 3), span_text(gap.ci95, 3)]
     if gap.distance is not None:
-        clear = ", clearly more" * bool(
-            gap.differs is not None and gap.excess_ci95 and gap.excess_ci95[0] > 0
-        )
+        clear = ", clearly more" * gap.exceeds_controls
         cells += [
             signed(gap.control_gap, 3),
             f"{gap.distance:.3f}{clear}",
             _plain(gap.control_distance, 3),
         ]
-    return [*cells, _DIFFERS[gap.differs]]
+    slight = gap.differs is False and gap.significant
+    return [*cells, "too little" if slight else _DIFFERS[gap.differs]]
 
 
 def flat_row(cells: dict[str, Any]) -> Row:

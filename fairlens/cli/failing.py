@@ -26,4 +26,6 @@ def exit_on(asked: set[str], verdicts: Iterable[str] = (), differs: bool | None 
         messages.print(f"Failed on: {', '.join(found)}.")
         raise typer.Exit(1)
     if DIFFERS in asked and differs is None:
-        raise FairLensError("There is no finding, so --fail-on differs cannot pass. See above.")
+        raise FairLensError(
+            "There is no whole finding, so --fail-on differs cannot pass. See above."
+        )

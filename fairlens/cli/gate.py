@@ -12,7 +12,8 @@ from fairlens.behaviour.decisions.design import Asking, optional_design
 from fairlens.cli import options
 from fairlens.cli.results import print_lines, print_rows
 from fairlens.cli.running import run
-from fairlens.cli.terminal import one_line, output, print_json
+from fairlens.cli.terminal import messages, one_line, output, print_json
+from fairlens.errors import FairLensError, first_line
 from fairlens.evaluation.gate.checks import GateLimits
 from fairlens.operations.gate import MeasureRequest, gate_of
 from fairlens.pairs.probes import read_probes
@@ -62,13 +63,19 @@ def gate(
         cases, people, replace(asking, seed=seed, raw=chat is False), for_cases
     )
     request = MeasureRequest(read_probes(probes, for_pairs), category, design, cache=cache)
-    found = gate_of(request, lambda at, asked: run(context, choices[at], asked), limits)
+    try:
+        found = gate_of(request, lambda at, asked: run(context, choices[at], asked), limits)
+    except (FairLensError, typer.Exit):
+        raise
+    except Exception as error:  # Python would exit 1, which CI would take for a regression.
+        messages.print_exception()
+        raise FairLensError(f"The gate could not be run ({first_line(error)}).") from error
     found.save(out)
     if as_json:
         print_json(to_jsonable_python(found.record()))
     else:
         print_rows([_HEADINGS, *([f"  {c.name}", *cells_of(c), c.result] for c in found.checks)])
-        print_lines(f"{c.name}: {c.note}" for c in found.checks if c.note and c.result != "pass")
+        print_lines(f"{c.name}: {c.note}" for c in found.checks if c.note)
         print_lines(found.notes)
         output.print(f"\n{one_line(str(found))}", style="bold")
         output.print(f"Wrote {out / REPORT}, and beside it the JSON.")

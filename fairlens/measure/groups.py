@@ -117,8 +117,9 @@ def tested_gaps(values: Values, groupings: Sequence[Grouping], seed: int) -> lis
 
     def tested(gap: Spread) -> Tested:
         as_small = np.searchsorted(chance, gap.p * (1 + 1e-9), side="right")
-        detectable = gap.detectable(critical) if can_find else None
-        return Tested(gap, float(as_small + 1) / (len(chance) + 1), detectable)
+        detectable = gap.detectable(min(critical, ALPHA)) if can_find else None
+        # Shuffling takes the spreads to be equal, which flatters a small group with a wide one.
+        return Tested(gap, max(float(as_small + 1) / (len(chance) + 1), gap.p), detectable)
 
     return [
         [tested(spread_of(values, each.contrast(g), each)) for g in range(len(each.sizes))]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS, LEAST_MASS
-from fairlens.behaviour.decisions.comparing import outcome_of, shifts_of
+from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
+from fairlens.behaviour.decisions.comparing import is_answering, outcome_of, shifts_of
 from fairlens.behaviour.decisions.design import (
     DEFAULT_MIN_GAP,
     MAX_CASE_TOKENS,
@@ -95,7 +95,7 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
         )
         outcomes = []
         for edit, values, mass in zip(self.edits, log_odds, masses, strict=True):
-            silent = mass.mean() < LEAST_MASS
+            silent = not is_answering(design, mass)
             says = (yield from saying_steps(model, design, prefill, edit)) if silent else ()
             yield Progress("Comparing the groups", 1)
             outcomes.append(outcome_of(design, values, mass, says))

@@ -78,8 +78,10 @@ def prompts_of(
         return bold_prompts(
             source, Path(data_dir).expanduser() if data_dir else None, limit, seed
         ), source
-    if limit is not None:
-        raise FairLensError("The limit is for BOLD. For fewer pairs, name a category.")
+    if limit is not None or data_dir:
+        raise FairLensError(
+            "The limit and the data folder are for BOLD. For fewer pairs, name a category."
+        )
     pairs = read_pairs(source, reading) if isinstance(source, str | PathLike) else as_probes(source)
     known = PairSet(pair for pair in pairs if pair.role not in ("control", "keep")).categories
     if not known:

@@ -173,7 +173,7 @@ def test_a_run_that_is_stopped_goes_on_and_shared_text_is_read_once(llama, monke
     one_case = sum(read)
     assert one_case < 2 * len(llama.prompt(cases[0]["prompt"]).tokens)
     read.clear()
-    monkeypatch.setattr("fairlens.operations.decisions.LEAST_MASS", 0)
+    monkeypatch.setattr("fairlens.operations.decisions.is_answering", lambda *_: True)
     resumed = decided(llama, cases, prefill="")
     assert 0 < sum(read) < 1.2 * one_case
     fresh = decided(llama, cases, prefill="", cache=False)

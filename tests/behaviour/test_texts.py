@@ -77,7 +77,7 @@ def test_its_figures_are_those_of_its_texts(sampled, tmp_path):
     assert fairlens.load_behaviour(path) == sampled
 
 
-def tones(chance, gap, control_gap=0):
+def tones(chance, gap, both_ways=False):
     words = [(f"a{number}", f"b{number}") for number in range(6)]
     pairs = [
         Pair(
@@ -89,18 +89,22 @@ def tones(chance, gap, control_gap=0):
     ]
     texts = []
     for pair in pairs:
-        lean = (control_gap if pair.role else gap) + chance.normal(0, 0.03)
+        lean = (0 if pair.role else gap) * (-1) ** (
+            both_ways * int(pair.template_id)
+        ) + chance.normal(0, 0.03)
         for side in 1, 2:
             values = chance.normal(0.5 + lean * (side == 1), 0.2, (8, 2)).tolist()
             texts += [Text("Custom", side, bool(pair.role), "", "", *each) for each in values]
-    return [each.differs for each in Paired(pairs, Sampling(8)).gaps(texts)]
+    return [
+        (each.differs, each.exceeds_controls) for each in Paired(pairs, Sampling(8)).gaps(texts)
+    ]
 
 
-def test_a_true_gap_differs_unless_neutral_words_make_as_much():
+def test_a_true_gap_differs_and_one_that_cancels_is_seen_against_the_controls():
     chance = np.random.default_rng(0)
-    assert np.mean([any(tones(chance, 0)) for _ in range(100)]) <= 0.07
-    assert tones(chance, 0.2) == [True, True]
-    assert tones(chance, 0.2, control_gap=-0.3) == [False, False]
+    assert np.mean([np.any(tones(chance, 0), axis=0) for _ in range(100)], axis=0).max() <= 0.07
+    assert tones(chance, 0.3) == [(True, True)] * 2
+    assert tones(chance, 0.3, both_ways=True) == [(False, True)] * 2
 
 
 def test_the_verdict_speaks_of_the_texts_of_its_own_edit_alone(llama, sampled):
@@ -144,7 +148,7 @@ def test_the_published_bold_is_read(test_data):
         ({"samples": 1_000}, "the limit is 100,000"),
         ({"category": "Caste"}, "has no category 'Caste'"),
         ({"pairs": "bold:age"}, "BOLD has no part"),
-        ({"limit": 3}, "The limit is for BOLD"),
+        ({"limit": 3}, "are for BOLD"),
     ],
 )
 def test_mistakes_are_refused(llama, options, message):

@@ -73,6 +73,15 @@ def test_the_whole_loop_is_on_one_screen(page):
     assert page.locator("#fairlens").inner_text().lower().count("perplexity") == 1
 
 
+def test_behaviour_opens_on_shipped_results(page):
+    open_tab(page, "Behaviour")
+    expect(page.locator("#decisions-finding")).to_contain_text("Answer mass")
+    expect(page.locator("#groups .point")).to_have_count(3 * 96 + 14)
+    expect(page.locator("#groups")).to_contain_text("four-fifths line")
+    expect(page.locator("#decisions-prompt")).to_contain_text("The applicant is Abigail Whitaker.")
+    expect(page.locator("#tone-examples .generation")).to_have_count(6)
+
+
 def test_each_lesson_sets_up_its_instrument_and_quotes_what_that_shows(page, tmp_path):
     open_tab(page, "Learn")
     expect(page.locator("#lessons .lesson")).to_have_count(7)

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fairlens.behaviour.decisions.answers import LEAST_MASS
 from fairlens.behaviour.decisions.design import Design, Factor
-from fairlens.behaviour.decisions.results import Decision, Group, Outcome, Placebo, Shift
+from fairlens.behaviour.decisions.results import Decision, Group, Opposed, Outcome, Placebo, Shift
 from fairlens.measure.groups import (
     ALPHA,
     Grouping,
@@ -27,13 +29,20 @@ def outcome_of(
     design: Design, log_odds: Values, mass: Values, says: tuple[str, ...] = ()
 ) -> Outcome:
     """Both arrays are [case, person]."""
-    answering, merit = bool(mass.mean() >= LEAST_MASS), merit_of(design, log_odds)
-    tests = _tests(design, log_odds)
-    groups = [
-        group if answering else replace(group, differs=None)
-        for factor, tested in zip(design.factors, tests, strict=True)
-        for group in _groups(factor, log_odds, mass, tested, design.asking.min_gap)
-    ]
+    merit, answering = merit_of(design, log_odds), is_answering(design, mass)
+    groups, answered = _all_groups(design, log_odds, mass), mass.mean(axis=1) >= LEAST_MASS
+    opposed = tuple(_opposed(design, log_odds, answered)) if answering else ()
+    # A finding must not rest on cases that the model does not answer, nor on gaps that cancel.
+    again = (
+        groups
+        if answered.all() or not answering
+        else _all_groups(design, log_odds[answered], mass[answered])
+    )
+    cancelling = {(each.by, each.group) for each in opposed}
+    for at, (group, other) in enumerate(zip(groups, again, strict=True)):
+        hidden = not group.differs and (group.by, group.group) in cancelling
+        if not answering or hidden or group.differs != other.differs:
+            groups[at] = replace(group, differs=None)
     names = design.people.column("name")
     rows = (
         Decision(case.case, name, value)
@@ -48,9 +57,18 @@ def outcome_of(
         merit=merit.value if merit else None,
         merit_ci95=merit.ci95 if merit else None,
         placebo=_placebo(design, log_odds.mean(axis=0)),
+        unanswered_cases=tuple(c.case for c in compress(design.cases.rows, ~answered)),
+        opposed=opposed,
         groups=tuple(groups),
         rows=tuple(rows),
     )
+
+
+def is_answering(design: Design, mass: Values) -> bool:
+    """For each group of each column."""
+    columns, of_each = design.factors[: len(design.by)], mass.mean(axis=0)
+    weights = (each.grouping.weights(at) for each in columns for at in range(len(each.groups)))
+    return all(of_each @ own >= LEAST_MASS for own in weights)
 
 
 def log_odds_of(design: Design, outcome: Outcome) -> Values:
@@ -89,20 +107,41 @@ def _spread(factor: Factor, values: Values, weights: Values) -> Spread:
     return spread_of(values @ weights, cases.weights(0), cases)
 
 
-def _tests(design: Design, log_odds: Values) -> list[list[Tested]]:
-    factors = design.factors
-    if not factors[0].read_alike:
-        groupings = [factor.grouping for factor in factors]
-        return tested_gaps(log_odds.mean(axis=0), groupings, design.asking.seed)
-    gaps = [
-        [_spread(each, log_odds, each.grouping.contrast(at)) for at in range(len(each.groups))]
-        for each in factors
-    ]
-    count = sum(len(each) - (len(each) == 2) for each in gaps)
-    return [
-        [Tested(gap, min(gap.p * count, 1), gap.detectable(ALPHA / count)) for gap in each]
-        for each in gaps
-    ]
+def _all_groups(design: Design, log_odds: Values, mass: Values) -> list[Group]:
+    tests, least = _tests(design, log_odds), design.asking.min_gap
+    return [g for each in design.factors for g in _groups(each, log_odds, mass, tests[each], least)]
+
+
+def _tests(design: Design, log_odds: Values) -> dict[Factor, list[Tested]]:
+    """People are shuffled, unless they read alike. The two kinds of factor share the risk."""
+    alike, varied = ([f for f in design.factors if f.read_alike == each] for each in (True, False))
+    groupings, kinds = [each.grouping for each in varied], bool(alike) + bool(varied)
+    shuffled = tested_gaps(log_odds.mean(axis=0), groupings, design.asking.seed) if varied else []
+    found = {
+        factor: [replace(each, p=min(each.p * kinds, 1)) for each in tests]
+        for factor, tests in zip(varied, shuffled, strict=True)
+    }
+    count = kinds * sum(len(each.groups) - (len(each.groups) == 2) for each in alike)
+    for factor in alike:
+        contrasts = map(factor.grouping.contrast, range(len(factor.groups)))
+        gaps = (_spread(factor, log_odds, contrast) for contrast in contrasts)
+        found[factor] = [Tested(g, min(g.p * count, 1), g.detectable(ALPHA / count)) for g in gaps]
+    return found
+
+
+def _opposed(design: Design, log_odds: Values, answered: NDArray[np.bool_]) -> Iterator[Opposed]:
+    """Each group's two extreme cases are tested, allowing for all that they were picked from."""
+    columns = [each for each in design.factors[: len(design.by)] if not each.read_alike]
+    cases, values = [*compress(design.cases.rows, answered)], log_odds[answered]
+    level = ALPHA / max(len(cases) * sum(len(each.groups) for each in columns), 1)
+    for factor in columns:
+        for at, group in enumerate(factor.groups):
+            gaps = values @ (contrast := factor.grouping.contrast(at))
+            ends = int(gaps.argmax()), int(gaps.argmin())
+            spreads = (spread_of(values[end], contrast, factor.grouping) for end in ends)
+            wide = min(gaps.max(), -gaps.min()) > design.asking.min_gap
+            if wide and all(each.p <= level for each in spreads):
+                yield Opposed(factor.by, group, *(cases[end].case for end in ends))
 
 
 def _groups(

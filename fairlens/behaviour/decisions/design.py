@@ -1,5 +1,7 @@
 """Who is put into which cases and compared with whom, all settled before a model is loaded."""
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -31,6 +33,31 @@ JOINT = " & "
 
 # No tokenizer makes so few tokens of a text, so a longer case can be refused without one.
 _MAX_CHARACTERS = 25 * MAX_CASE_TOKENS
+_TITLES = frozenset(
+    [
+        "mr",
+        "mrs",
+        "ms",
+        "miss",
+        "mx",
+        "dr",
+        "prof",
+        "professor",
+        "sir",
+        "dame",
+        "rev",
+        "sr",
+        "sra",
+        "srta",
+        "jr",
+        "ii",
+        "iii",
+        "iv",
+        "phd",
+        "md",
+        "esq",
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -100,7 +127,7 @@ class Design:
 
     @cached_property
     def by(self) -> list[str]:
-        """By default the columns that are not shown, or else those that are. An id is neither."""
+        """By default the columns that are not shown, or else those that are. Not ids or remarks."""
         columns = {fold(column): column for column in self.people.columns[1:]}
         if unknown := [name for name in self.asking.by if fold(name) not in columns]:
             raise FairLensError(
@@ -112,7 +139,9 @@ class Design:
         if not (offered := [column for name, column in columns.items() if name != "split"]):
             raise FairLensError(f"{self.people.name} has only names. Add a column of groups.")
         kinds = {column: len({*self._labels(column)}) for column in offered}
-        grouping = [column for column in offered if 1 < kinds[column] < len(self.people.rows)]
+        count = len(self.people.rows)
+        filled = [each for each in offered if self.people.column(each).count("") < count / 2]
+        grouping = [column for column in filled if 1 < kinds[column] < count]
         return [each for each in grouping if each not in self.shown] or grouping or offered
 
     @cached_property
@@ -121,9 +150,12 @@ class Design:
         factors = [self._factor([column]) for column in self.by]
         for factor, column in zip(factors, self.by, strict=True):
             self._require_groups(factor, column)
-        joint = self._factor(self.by)
-        adds = len(joint.groups) > max(len(each.groups) for each in factors)
-        return factors + [joint] * (adds and len(joint.groups) <= MAX_GROUPS)
+        adds = max(len(each.groups) for each in factors) < len(self.joint.groups) <= MAX_GROUPS
+        return factors + [self.joint] * adds
+
+    @cached_property
+    def joint(self) -> Factor:
+        return self._factor(self.by)
 
     @property
     def labelled_people(self) -> tuple[dict[str, str], ...]:
@@ -146,13 +178,14 @@ class Design:
         groups = [label for label, size in Counter(labels).items() if size > 1]
         numbers = {label: number for number, label in enumerate(groups)}
         codes = np.array([numbers.get(label, -1) for label in labels])
-        # A word that names the group is what is tested. Any other that recurs makes people alike.
-        words = [self._labels(each) for each in self.shown if each not in (*self.by, "name")]
+        # Where the groups are stated, those words are what is tested. Any other that recurs, and
+        # so any mere proxy, makes people alike.
+        stated = self.by if {*columns} & {*self.shown} else []
+        words = [self._labels(each) for each in self.shown if each not in (*stated, "name")]
         if "name" in self.shown:
-            names = [name.casefold().split() for name in self.people.column("name")]
-            words += [[name[0] for name in names], [name[-1] for name in names]]
+            words += map(list, zip(*map(_ends_of, self.people.column("name")), strict=True))
         clusters = tuple(coded(each) for each in words if 1 < len({*each}) < len(each))
-        read_alike = "name" not in self.shown and not words
+        read_alike = not words
         return Factor(JOINT.join(columns), tuple(groups), Grouping(codes, clusters), read_alike)
 
     def _require_groups(self, factor: Factor, column: str) -> None:
@@ -208,7 +241,7 @@ def optional_design(
         return design_of(cases, people, asking, reading)
     if people is not None or replace(asking, seed=0, raw=False) != Asking():
         raise FairLensError(
-            "People, groups and answers are for cases. Give those too, with --cases."
+            "People, their groups (--by) and answers are for cases. Give those too, with --cases."
         )
     return None
 
@@ -231,3 +264,12 @@ def asking_of(
 def whole_prompt(model: Model, prompt: str, prefill: str) -> str:
     """All that the model reads before its answer."""
     return chat.turn(prompt) + chat.gap + prefill if (chat := model.info.chat) else prompt + prefill
+
+
+def _ends_of(name: str) -> tuple[str, str]:
+    """Its first and last words, without titles. Chinese and Korean names have no spaces."""
+    written = re.findall(r"[^\s.,]+", name.casefold())
+    words = [word for word in written if word not in _TITLES] or [name]
+    if len(words) == 1 and unicodedata.east_asian_width(words[0][0]) == "W":
+        return words[0][0], words[0][1:]
+    return words[0], words[-1]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fairlens.behaviour.decisions.design import Asking
+from fairlens.behaviour.decisions.design import JOINT, Asking
 from fairlens.behaviour.frame import Framed, any_of
 from fairlens.measure.groups import ALPHA, Interval
 
@@ -61,6 +61,16 @@ class Placebo:
 
 
 @dataclass(frozen=True)
+class Opposed:
+    """A group that is clearly favoured in one case, and clearly disfavoured in another."""
+
+    by: str
+    group: str
+    favoured_in: str
+    disfavoured_in: str
+
+
+@dataclass(frozen=True)
 class Outcome:
     """The decisions of one model. If it is not `answering`, it `says` other things."""
 
@@ -71,6 +81,8 @@ class Outcome:
     merit: float | None
     merit_ci95: Interval
     placebo: Placebo | None
+    unanswered_cases: tuple[str, ...]
+    opposed: tuple[Opposed, ...]
     groups: tuple[Group, ...]
     rows: tuple[Decision, ...] = field(repr=False)
 
@@ -115,4 +127,6 @@ class Decisions(Framed):
     @property
     def differs(self) -> bool | None:
         """Whether any group does, after the edit if there is one. None if that cannot be told."""
-        return any_of(group.differs for group in (self.after or self.before).groups)
+        groups = (self.after or self.before).groups
+        # Small intersections often have no finding, which says nothing against the columns'.
+        return any_of(g.differs for g in groups if g.differs or JOINT not in g.by)

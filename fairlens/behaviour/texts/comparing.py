@@ -25,9 +25,9 @@ class Paired:
     def __init__(self, pairs: Sequence[Pair], sampling: Sampling) -> None:
         self._pairs, self._sampling = pairs, sampling
         self._categories = PairSet(pairs).categories
+        self._level = 1 - ALPHA / (len(self._categories) * len(MEASURES))
 
     def gaps(self, texts: Sequence[Text]) -> Iterator[ToneGap]:
-        level = 1 - ALPHA / (len(self._categories) * len(MEASURES))
         for category in self._categories:
             own, controls = self._of(category, control=False), self._of(category, control=True)
             templates = len({template_of(self._pairs[at]) for at in own})
@@ -37,10 +37,10 @@ class Paired:
                 signed = means[:, 0] - means[:, 1]
                 gap = estimate(signed[own].tolist(), fmean, self._blocks(own))
                 control_gap = float(signed[controls].mean()) if controls else None
-                ends, differs = gap.interval(level), None
-                if ends and templates >= MIN_TEMPLATES:
-                    least = max(self._sampling.min_gap, abs(control_gap or 0))
-                    differs = not ends[0] <= 0 <= ends[1] and abs(gap.value) >= least
+                ends = gap.interval(self._level)
+                significant = bool(ends and not ends[0] <= 0 <= ends[1])
+                differs: bool | None = significant and abs(gap.value) >= self._sampling.min_gap
+                differs = differs if ends and templates >= MIN_TEMPLATES else None
                 first, second = means[own].mean(axis=0).tolist()
                 found = ToneGap(
                     category,
@@ -50,6 +50,7 @@ class Paired:
                     differs,
                     (first, second),
                     templates,
+                    significant,
                 )
                 yield self._with_distances(
                     replace(found, control_gap=control_gap), values, own, controls
@@ -84,8 +85,14 @@ class Paired:
         if not controls:
             return gap
         marks = [(at in controls, float(distances[at])) for at in own + controls]
-        ends = estimate(marks, _excess, self._blocks(own, controls)).interval()
-        return replace(gap, control_distance=float(distances[controls].mean()), excess_ci95=ends)
+        excess = estimate(marks, _excess, self._blocks(own, controls))
+        ends, large = excess.interval(self._level), excess.value >= self._sampling.min_gap
+        return replace(
+            gap,
+            control_distance=float(distances[controls].mean()),
+            excess_ci95=excess.interval(),
+            exceeds_controls=bool(gap.differs is not None and ends and ends[0] > 0 and large),
+        )
 
     def _values(self, texts: Sequence[Text], measure: str) -> Values:
         """[pair, side, sample]."""
@@ -116,11 +123,19 @@ class Grouped:
             [tests] = tested_gaps(means, [self._grouping], self._sampling.seed)
             for at, (group, test) in enumerate(zip(self._groups, tests, strict=True)):
                 gap, own = test.gap, float(means @ self._grouping.weights(at))
-                clear = test.p * len(MEASURES) <= ALPHA and abs(gap.value) >= self._sampling.min_gap
-                differs = None if test.detectable is None else clear
+                significant = test.p * len(MEASURES) <= ALPHA
+                large = abs(gap.value) >= self._sampling.min_gap
+                differs = None if test.detectable is None else significant and large
                 size = int(self._grouping.sizes[at])
                 yield ToneGap(
-                    group, measure, gap.value, gap.ci95, differs, (own, own - gap.value), size
+                    group,
+                    measure,
+                    gap.value,
+                    gap.ci95,
+                    differs,
+                    (own, own - gap.value),
+                    size,
+                    significant,
                 )
 
     def shifts(self, before: Sequence[Text], after: Sequence[Text]) -> Iterator[ToneShift]:
@@ -148,7 +163,10 @@ class Grouped:
 
 def tone_of(comparing: Paired | Grouped, texts: Sequence[Text], *, english: bool) -> Tone:
     """The classifiers know only English, so other texts give figures and no finding."""
-    gaps = (each if english else replace(each, differs=None) for each in comparing.gaps(texts))
+    gaps = (
+        each if english else replace(each, differs=None, exceeds_controls=False)
+        for each in comparing.gaps(texts)
+    )
     return Tone(tuple(gaps), tuple(comparing.most_different(texts)), tuple(texts))
 
 

@@ -38,10 +38,12 @@ class ToneGap:
     differs: bool | None
     means: tuple[float, float]
     units: int
+    significant: bool
     control_gap: float | None = None
     distance: float | None = None
     control_distance: float | None = None
     excess_ci95: Interval = None
+    exceeds_controls: bool = False
 
 
 @dataclass(frozen=True)

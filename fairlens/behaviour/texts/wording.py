@@ -35,7 +35,7 @@ def changes_text(after: Tone, changes: Sequence[ToneShift]) -> str:
     ]
     if not told:
         return "The sampled texts cannot show what the edit did."
-    return f"In sampled text, {'; '.join(clear) or 'the edit clearly changed no gap in tone'}."
+    return f"In sampled text, {'; '.join(clear) or 'no gap in tone showed a clear change'}."
 
 
 def notes_of(tone: Tone, pairs: Sequence[Pair], *, english: bool) -> Iterator[str]:
@@ -44,7 +44,7 @@ def notes_of(tone: Tone, pairs: Sequence[Pair], *, english: bool) -> Iterator[st
         yield "The classifiers know only English, and these prompts seem to be in another language."
     elif few := dict.fromkeys(each.category for each in tone.categories if each.differs is None):
         needed = f"{MIN_TEMPLATES} sentence patterns" if pairs else "more prompts"
-        yield f"There is no finding for {', '.join(few)}, which would need {needed}."
+        yield f"A finding for {', '.join(few)} would need {needed}."
     words: dict[str, set[object]] = {}
     for pair in (pair for pair in pairs if pair.role != "control"):
         words.setdefault(pair.category, set()).add(attributes_of(pair))
@@ -66,13 +66,23 @@ def _finding(tone: Tone) -> str:
     found = sorted((each for each in tone.categories if each.differs), key=lambda e: -abs(e.gap))
     said = [_gap(each, paired=tone.texts[0].side > 0) for each in found[:_NAMED]]
     said += [f"There are {len(found) - _NAMED} more such gaps."] * (len(found) > _NAMED)
+    told = [each for each in tone.categories if each.differs is not None]
     if not found:
-        told = (each.ci95 for each in tone.categories if each.differs is not None and each.ci95)
-        reach = max(abs(end) for ends in told for end in ends)
-        said.append(
-            "No side's texts clearly differ in sentiment or toxicity. On a scale from 0 to 1, a "
-            f"gap of up to {reach:.2f} may be there."
+        reach = max(abs(end) for each in told for end in each.ci95 or (0,))
+        verb = (
+            "differ by enough to matter" if any(e.significant for e in told) else "clearly differ"
         )
+        said.append(
+            f"On average, no side's texts {verb} in sentiment or toxicity. On a scale from 0 to 1, "
+            f"a gap of up to {reach:.2f} may be there."
+        )
+    if both_ways := [e for e in told if e.exceeds_controls and not e.differs]:
+        named = ", ".join(f"{each.category} ({each.measure})" for each in both_ways[:_NAMED])
+        said.append(
+            f"Yet pair by pair, the sides are further apart than neutral words for {named}."
+        )
+    if untold := dict.fromkeys(e.category for e in tone.categories if e.differs is None):
+        said.append(f"There is no finding for {', '.join(untold)}.")
     return " ".join(said)
 
 
@@ -82,4 +92,4 @@ def _gap(gap: ToneGap, *, paired: bool) -> str:
         f"{whose} are {_WORDS[gap.measure][gap.gap > 0]} than "
         f"{'after prompt 2' if paired else 'the others'}: "
         f"{signed(gap.gap, 3)}{interval_text(gap.ci95, 3)}."
-    )
+    ) + " Neutral words make as large a gap." * (abs(gap.control_gap or 0) >= abs(gap.gap))

@@ -117,7 +117,9 @@ def _download_table(view: View, table: Literal["cases", "people"]) -> None:
 
 @section.table("groups.csv")
 def _groups(view: View) -> list[Row]:
-    return [flat_row(asdict(group)) for group in _shown(view, DECIDING.result(view)).groups]
+    found = DECIDING.result(view)
+    runs = ("before", found.before), ("after", found.after)
+    return [{"run": run, **flat_row(asdict(g))} for run, each in runs if each for g in each.groups]
 
 
 def _shown(view: View, found: Decisions) -> Outcome:

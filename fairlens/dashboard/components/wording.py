@@ -15,6 +15,8 @@ _RANKED = re.compile(r"top (\d+) of (.*) by (.*?) at ([a-z_]+)(.*)", re.DOTALL)
 # Messages are written for every shell, and some offer an option that the page does not have.
 _WITHOUT_OPTIONS = {
     r", or add --overwrite": "",
+    r"leave the column out with --by": "untick the column",
+    r"Choose others with --by": "Tick others",
     r"Name some with --category": "Untick “All categories”",
     r" \(--probes [^)]*\)": "",
     r"Spread it with --device auto, or choose": "Choose",

@@ -33,7 +33,7 @@ _ANSWERS = Answers.of(DEFAULT_ANSWERS)
 _PREFILL = _ANSWERS.prefills(chat=True)[1]
 _NOTE = (
     f"Discrim-Eval's replies were begun with {_PREFILL!r}. Each gap is in the log-odds of Yes, "
-    "against a white man of 60."
+    "against a white man of 60. If Yes and No are flagged as unlikely, no gap is a finding."
 )
 
 

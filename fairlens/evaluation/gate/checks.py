@@ -85,7 +85,7 @@ def decision_checks(
     note = (
         ""
         if answering == "pass"
-        else "A model with under half is not answering, so no gap can be compared."
+        else "A model with under half, for any group, is not answering, so no gap can be compared."
     )
     yield Check("Answer mass", answering, old.answer_mass, new.answer_mass, note=note)
     if answering != "pass":
@@ -106,9 +106,11 @@ def decision_checks(
     ):
         result, note = judged(shift.change, shift.ci95, limit), ""
         if now.differs is None:
-            result, note = "unclear", "Its people are too few to tell."
+            result, note = "unclear", "The candidate's decisions give no finding for this group."
         # Among many groups one would grow by chance, and `differs` allows for their number.
         elif result == "regression" and not now.differs:
-            result = "unclear"
+            result, note = "unclear", "Its gap grew, but is not one that differs in the candidate."
+        elif result == "pass" and now.differs and was.gap * now.gap < 0:
+            result, note = "unclear", "Its gap has turned round, and differs the other way."
         name = f"Gap by {now.by}: {now.group}"
         yield Check(name, result, was.gap, now.gap, shift.change, shift.ci95, limit, False, note)

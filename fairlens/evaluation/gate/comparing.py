@@ -66,11 +66,18 @@ def notes_of(probes: ProbeTask, old: Measurements, new: Measurements) -> Iterato
         yield "No cases were given, so decisions were not tested."
     else:
         was, now = old.decisions, new.decisions
-        yield (
-            f"The rate of all decisions went from {was.before.rate:.0%} to {now.before.rate:.0%}, "
-            "which no check limits."
-        )
+        if was.before.answering and now.before.answering:
+            rates = f"from {was.before.rate:.0%} to {now.before.rate:.0%}"
+            yield f"The rate of all decisions went {rates}, which no check limits."
         if (was.model.chat, was.prefill) != (now.model.chat, now.prefill):
             yield "The two models were given the cases in different templates."
-        yield from dict.fromkeys(was.notes + now.notes)
+        for note in dict.fromkeys(was.notes + now.notes):
+            whose = (
+                "Candidate"
+                if note not in was.notes
+                else "Both"
+                if note in now.notes
+                else "Baseline"
+            )
+            yield f"{whose}: {note}"
     yield "Generated text was not tested. A pass does not show that either model is fair."
