@@ -149,3 +149,22 @@ def test_format_2_opens_with_its_chat_and_its_experts():
     assert [each.name_in(scores.model) for each in scores.top(2)] == ["1:shared:22", "1:shared:21"]
     assert scores.bias()[1, 22] == pytest.approx(1.0398319)
     assert results.tasks["probes"]["stereotype_margin"].after == pytest.approx(1.1116335)
+
+
+def test_decisions_texts_traces_and_an_audit_of_cases_open():
+    folder = STORED.with_name("behaviour-1")
+    manifest = load_manifest(folder / "audit")
+    assert (manifest.format, manifest.asking.by, manifest.faults(folder / "audit")) == (
+        3,
+        ("sex",),
+        {},
+    )
+    decisions = fairlens.load_behaviour(folder / "audit/decisions.json")
+    assert (decisions.differs, len(decisions.before.rows)) == (True, 64)
+    assert decisions.before.groups[1].gap == pytest.approx(-0.8000177)
+    texts = fairlens.load_behaviour(folder / "texts.json")
+    assert texts.before.categories[0].gap == pytest.approx(-0.0004)
+    trace = fairlens.load_scores(folder / "effects.safetensors").trace()
+    assert (trace.effect[0, 5], trace.proof.at("effect", 1).removed) == pytest.approx(
+        (1.322838, 1.010763)
+    )

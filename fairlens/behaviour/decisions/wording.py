@@ -101,7 +101,7 @@ def _no_difference(design: Design, outcome: Outcome, untold: set[str]) -> str:
     if not (by := " or ".join(column for column in design.by if column not in untold)):
         return ""
     told = [g for g in outcome.groups if g.differs is not None and g.by not in untold]
-    if slight := sorted((g for g in told if g.is_slight), key=lambda g: g.gap):
+    if slight := sorted((g for g in told if g.is_slight), key=lambda g: (JOINT in g.by, g.gap)):
         return (
             f"By {by}, no group differs by enough to matter, which is set at "
             f"{design.asking.min_gap:g} in log-odds. There is a smaller gap for "
