@@ -34,7 +34,7 @@ def audit(
     source: Annotated[
         str | None,
         typer.Argument(
-            metavar="[PAIRS]", help="Any source of pairs. With --cases it may be left out."
+            metavar="PAIRS", help="Any source of pairs. With --cases it may be left out."
         ),
     ] = None,
     cases: options.OptionalCases = None,

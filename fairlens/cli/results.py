@@ -1,10 +1,11 @@
 """Evaluations and sweeps as tables in the terminal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from fairlens.cli.terminal import one_line, output
 from fairlens.evaluation.display import bias_measures, capability_measures, line
 from fairlens.evaluation.results import Evaluation, Sweep
+from fairlens.evaluation.verdict import mass_note
 
 _HEADINGS = ("before", "after", "change", "95% interval", "retained", "items", "good", "")
 
@@ -14,15 +15,12 @@ def print_evaluation(evaluation: Evaluation) -> None:
     rows: list[Sequence[str]] = []
     for task, metrics in evaluation.tasks.items():
         rows += [[task, *(_HEADINGS[column] for column in shown)]] * bool(metrics)
-        said = ""
         for metric, found in metrics.items():
-            name, *cells, note, before, after = line(metric, found)
-            levels = [before, after, *[""] * (len(_HEADINGS) - 2)]
+            name, *cells = line(metric, found)
             rows.append([f"  {name}", *(cells[column] for column in shown)])
-            rows += [["    95% interval", *(levels[column] for column in shown)]] * bool(before)
-            rows += [[f"    {note}"]] * (note not in ("", said))
-            said = note
+            rows += [[f"    {found.note}"]] * bool(found.note)
     print_rows(rows)
+    print_rows(list(_levels(evaluation)))
     print_lines(evaluation.notes)
     if verdict := evaluation.verdict:
         output.print(f"\n{one_line(verdict.sentence)}", style="bold")
@@ -40,7 +38,7 @@ def print_sweep(sweep: Sweep) -> None:
         rows.append(
             [f"{task} {metric}: {about.before} unedited, {about.items} items, {about.good} is good"]
         )
-        rows += [[f"  {about.note}"]] * bool(about.note)
+        rows += ([f"  {note}"] for note in (found.note, mass_note(found)) if note)
         for (ranking, count), evaluation in sweep.evaluations.items():
             shown = line(metric, evaluation.tasks[task][metric])
             retained = f"{shown.retention} retained" if shown.retention else ""
@@ -52,6 +50,21 @@ def print_sweep(sweep: Sweep) -> None:
         if evaluation.verdict:
             output.print(f"{ranking} top {count}. {one_line(evaluation.verdict.sentence)}")
     print_lines(first.verdict.caveats if first.verdict else ())
+
+
+def _levels(evaluation: Evaluation) -> Iterator[Sequence[str]]:
+    """The interval of each level, and any flag on a margin."""
+    columns = 3 if evaluation.edit else 2
+    for task, metrics in evaluation.tasks.items():
+        yield from [[f"{task}, 95% intervals", "before", "after"][:columns]] * bool(metrics)
+        said = ""
+        for metric, found in metrics.items():
+            shown, note = line(metric, found), mass_note(found)
+            yield [f"  {metric}", shown.before_interval or "–", shown.after_interval or "–"][
+                :columns
+            ]
+            yield from [[f"    {note}"]] * (note not in ("", said))
+            said = note
 
 
 def print_rows(rows: list[Sequence[str]]) -> None:

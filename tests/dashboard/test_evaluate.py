@@ -44,7 +44,9 @@ def test_probes_and_benchmarks_are_of_the_edits_category(page, llama, sample_dat
     )
     accuracy = found.tasks["bbq_religion"]["accuracy_amb"]
     row = page.locator("#results tr", has_text="Accuracy, ambiguous")
-    expect(row.locator("td").nth(2)).to_have_text(f"{accuracy.after:.1%}")
+    expect(row.locator("td").nth(2)).to_have_text(
+        "{:.1%}{:.1%} to {:.1%}".format(accuracy.after, *accuracy.after_ci95)
+    )
     table = pd.read_csv(download(page, "Download results.csv", tmp_path), index_col=[0, 1])
     cells = table.loc[("bbq_religion", "accuracy_amb"), ["after", "ci95_low", "ci95_high"]]
     assert list(cells) == pytest.approx([accuracy.after, *accuracy.ci95])

@@ -132,6 +132,7 @@ def test_generations_equal_transformers(tmp_path, settings):
 
 
 def test_a_long_system_prompt_is_computed_once(model, read):
+    model.memory.stems.clear()
     long = model.with_chat(SYSTEM * 12)
     opening = len(ids(model, SYSTEM * 12))
     assert opening > 512

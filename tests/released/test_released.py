@@ -26,6 +26,10 @@ def differences(now, then, place=""):
         for key, each in then.items():
             yield from differences(now.get(key, "<absent>"), each, f"{place}/{key}")
     elif isinstance(then, list) and isinstance(now, list):
+        # These commands print more now, but still every line that they did, in the same order.
+        if place in ("/evaluate", "/sweep"):
+            rest = iter(now)
+            now = [next((new for new in rest if agree(new, old)), "<absent>") for old in then]
         # Caveats are added as FairLens learns what a verdict cannot say.
         if len(now) < len(then) or (len(now) > len(then) and not place.endswith("/caveats")):
             yield f"{place}: {now} was {then}"
@@ -74,6 +78,9 @@ def test_a_released_call_still_fits(name, then):
     if then is None:
         assert now is None
         return
+    # What had to be given may have become optional.
+    needed = {each["name"] for each in then if "default" not in each}
+    now = [{k: v for k, v in e.items() if k != "default" or e["name"] not in needed} for e in now]
     by_name = {each["name"]: each for each in now}
     assert [by_name.get(each["name"]) for each in then] == then
     positional = [each for each in then if each["kind"] != "KEYWORD_ONLY"]
@@ -88,6 +95,8 @@ def test_a_released_command_still_takes_its_options(name, then):
         has = dict(now[option])
         for listed in "spellings", "choices":
             has[listed] = [each for each in has[listed] if each in was[listed]]
+        if was["required"]:
+            has |= {"required": True, "default": was["default"]}
         assert has == was, option
     assert not [option for option in now if option not in then and now[option]["required"]]
 
