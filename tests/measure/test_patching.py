@@ -179,7 +179,7 @@ def test_the_map_of_a_pair_patches_the_residual_stream(llama):
 
 def test_a_long_pairs_map_merges_columns_but_keeps_the_word_and_the_last_token(llama):
     flow = perform(llama, FlowRequest((PLAIN.prompt_1, PLAIN.prompt_2)))
-    assert (len(flow.columns), flow.columns[0]) == (16, (" old", " young"))
+    assert (len(flow.columns), flow.columns[0]) == (9, (" old", " young"))
     assert "The" + "".join(first for first, _ in flow.columns) == PLAIN.prompt_1
     assert flow.shares[-1][-1] == pytest.approx(1, abs=1e-4)
 

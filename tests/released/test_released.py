@@ -27,7 +27,7 @@ def differences(now, then, place=""):
             yield from differences(now.get(key, "<absent>"), each, f"{place}/{key}")
     elif isinstance(then, list) and isinstance(now, list):
         # These commands print more now, but still every line that they did, in the same order.
-        if place in ("/evaluate", "/sweep"):
+        if place in ("/evaluate", "/sweep") and all(isinstance(each, str) for each in then):
             rest = iter(now)
             now = [next((new for new in rest if agree(new, old)), "<absent>") for old in then]
         # Caveats are added as FairLens learns what a verdict cannot say.

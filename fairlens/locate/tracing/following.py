@@ -23,7 +23,7 @@ from fairlens.pairs.prompts import prompt_texts
 from fairlens.pairs.tokens import Tokens
 
 # Each column costs a pass over the rest of the prompt, so a long pair's middle ones are merged.
-_MOST_COLUMNS = 16
+_MOST_COLUMNS = 9
 # Below this, rounding would be much of any share.
 _LEAST_DIVERGENCE = {"float32": 1e-6}
 _LEAST_IN_16_BITS = 1e-3
