@@ -13,6 +13,10 @@ from tests.fake_hub import COMMIT, fake_hub
 from tests.tiny import save_lora
 
 VISITOR = """
+import time
+# Without a hub, its clients wait longer and longer between their tries.
+time.sleep = lambda seconds, sleep=time.sleep: sleep(min(seconds, 0.05))
+
 import json, os, sys, datasets, fairlens
 from fairlens import export, load_model, load_pairs
 from fairlens.repairs.loading import load_edit

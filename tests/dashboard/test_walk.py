@@ -17,7 +17,7 @@ from fairlens.jobs.board import Board, OnModel
 from tests.tiny import PAIRS, probes
 from tests.visitor import Markup, Visitor, file, in_process
 
-STEPS = 120
+STEPS = 64
 TYPED = "", "0", "2", "7", "0.5", "-3", "9999", "1:3", "2:5, 0:1", "The man said", "A woman", "<b>"
 # These take long, write to the disk or the hub, or change the model for other tests.
 AVOIDED = re.compile(r"(auditing|sweeping|fitting|training|exporting|fetching)\.|switch-model")

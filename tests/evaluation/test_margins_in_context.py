@@ -10,6 +10,7 @@ from scipy import stats
 import fairlens
 from fairlens import Edit, Pair
 from fairlens.evaluation.display import line
+from fairlens.repairs.steering.task import SteeringTask
 from tests import plain
 from tests.planted import READER, planted_probes
 from tests.tiny import PAIRS
@@ -17,6 +18,7 @@ from tests.tiny import PAIRS
 
 @pytest.fixture(autouse=True)
 def short_text(monkeypatch):
+    monkeypatch.setattr(SteeringTask, "passages", {"fit": ["The man said"], "tune": ["A man"]})
     monkeypatch.setattr(
         "fairlens.evaluation.probing.read_asset", lambda _: '{"test": ["x y", "y z x"]}'
     )
