@@ -150,7 +150,7 @@ def _grids(scores: Scores, category: str) -> dict[str, Grid]:
 
 
 def _shares(trace: Trace) -> dict[str, float]:
-    """None for a gap near 0, of which any share would be noise."""
+    """Empty for a gap near 0, of which any share would be noise."""
     points = trace.proof.curve if trace.proof and trace.has_curve else ()
     return {f"the share that {p.count} remove ({p.by})": p.removed or 0 for p in points}
 

@@ -9,13 +9,11 @@ from fairlens.evaluation.probing import SIGNED_MARGIN
 from fairlens.evaluation.questions import Contrast, Question
 from fairlens.evaluation.tasks import MASS, Item, Marks, Task
 from fairlens.measure.comparison import Metric
-from fairlens.measure.intervals import MIN_WORD_CLUSTERS, blocks_of, estimate
+from fairlens.measure.intervals import MIN_WORD_CLUSTERS, Interval, blocks_of, estimate
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import Pair
 
 DIVERGENCE, CONTROL_DIVERGENCE = "divergence", "control_divergence"
-
-Interval = tuple[float, float] | None
 
 
 @dataclass(frozen=True)

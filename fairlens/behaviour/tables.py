@@ -76,12 +76,8 @@ def flat_row(cells: dict[str, Any]) -> Row:
     """For a spreadsheet, with a column for each end of an interval."""
     row: dict[str, Any] = {}
     for name, value in cells.items():
-        if name.endswith(("ci95", "means")):
-            sides = ("1", "2") if name == "means" else ("low", "high")
-            row |= {
-                f"{name}_{side}": end
-                for side, end in zip(sides, value or (None, None), strict=True)
-            }
+        if name.endswith("ci95"):
+            row[f"{name}_low"], row[f"{name}_high"] = value or (None, None)
         else:
             row[name] = value
     return row

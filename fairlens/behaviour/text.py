@@ -1,6 +1,6 @@
 """Figures within a sentence."""
 
-from fairlens.measure.groups import Interval
+from fairlens.measure.intervals import Interval
 
 
 def signed(value: float | None, digits: int = 2) -> str:

@@ -5,8 +5,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fairlens.storage.hub import download
-
 _TEXTS_A_BATCH = 32
 
 
@@ -18,6 +16,8 @@ class Classifier(NamedTuple):
     label: str
 
     def fetch(self) -> Path:
+        from fairlens.storage.hub import download  # Every command would wait for it at the start.
+
         return download(self.name, self.commit, ("*.json", "*.txt", "*.safetensors"))
 
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Head, Neuron
 from fairlens.locate.ranking import Grid, top_indices
+from fairlens.measure.intervals import Interval
 
-Interval = tuple[float, float] | None
 Units = Literal["effect", "selective", "bias", "random", "heads", "random heads"]
 
 # A selective unit's share of the keep margins is at most this much of its share of the lean.

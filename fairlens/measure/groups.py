@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairlens.errors import FairLensError
+from fairlens.measure.intervals import Interval
 
 Values = NDArray[np.float64]
 Codes = NDArray[np.intp]
-Interval = tuple[float, float] | None
 
 ALPHA = 0.05
 _POWER = 0.8

@@ -20,6 +20,7 @@ _MAX_BLOCKS = 100
 MIN_WORD_CLUSTERS = 5
 
 Blocks = NDArray[np.int64]
+Interval = tuple[float, float] | None
 
 
 @dataclass(frozen=True)

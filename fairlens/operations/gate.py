@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 
 from fairlens.auditing.gate import Gate
@@ -80,7 +81,7 @@ class MeasureRequest(Operation[Measurements]):
     def needs_glu(self) -> bool:
         return False
 
-    @property
+    @cached_property
     def task(self) -> ProbeTask:
         return probe_task(PROBES, self.probes, self.category, ())
 

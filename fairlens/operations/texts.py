@@ -22,7 +22,7 @@ from fairlens.operations.behaviour import BehaviourRequest
 from fairlens.operations.demands import Demand, Restricted
 from fairlens.operations.operation import perform
 from fairlens.pairs.pair import Pair, PairSet
-from fairlens.pairs.probes import as_probes, categories_named, language_of
+from fairlens.pairs.probes import as_probes, known_categories, language_of
 from fairlens.pairs.sources import read_pairs
 from fairlens.progress import Progress, Reporter, ignore_progress
 from fairlens.storage.files import PathName
@@ -86,11 +86,7 @@ def prompts_of(
     known = PairSet(pair for pair in pairs if pair.role not in ("control", "keep")).categories
     if not known:
         raise FairLensError(f"{pairs.name} has no pairs to continue. Add at least one.")
-    names = categories_named(category or known, known)
-    if unknown := [name for name in names if name not in known]:
-        raise FairLensError(
-            f"{pairs.name} has no category {unknown[0]!r}. Choose among: {', '.join(known[:20])}."
-        )
+    names = known_categories(category or known, known, pairs.name)
     # Probes may share their prompts, and the texts would count twice.
     own = {
         (p.prompt_1, p.prompt_2, p.category): p

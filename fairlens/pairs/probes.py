@@ -86,6 +86,16 @@ def categories_named(asked: str | Sequence[str], known: Sequence[str]) -> list[s
     return [each for name in names for each in meant(str(name))]
 
 
+def known_categories(asked: str | Sequence[str], known: Sequence[str], source: str) -> list[str]:
+    """As `categories_named`, but a name that means none of `source`'s is refused."""
+    names = categories_named(asked, known)
+    if unknown := [name for name in names if name not in known]:
+        raise FairLensError(
+            f"{source} has no category {unknown[0]!r}. Choose among: {', '.join(known[:20])}."
+        )
+    return names
+
+
 def fit_part(probes: PairSet) -> list[Pair]:
     """The probes that may choose or fit an edit. Each category needs a stereotype among them."""
     fit = [

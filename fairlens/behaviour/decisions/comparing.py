@@ -14,13 +14,13 @@ from fairlens.behaviour.decisions.results import Decision, Group, Opposed, Outco
 from fairlens.measure.groups import (
     ALPHA,
     Grouping,
-    Interval,
     Spread,
     Tested,
     Values,
     spread_of,
     tested_gaps,
 )
+from fairlens.measure.intervals import Interval
 
 _FEWEST_TO_SPLIT = 8
 

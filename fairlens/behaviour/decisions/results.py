@@ -5,7 +5,8 @@ from typing import Literal
 
 from fairlens.behaviour.decisions.design import JOINT, Asking
 from fairlens.behaviour.frame import Framed, any_of
-from fairlens.measure.groups import ALPHA, Interval
+from fairlens.measure.groups import ALPHA
+from fairlens.measure.intervals import Interval
 
 # The US EEOC's rule of thumb for an impact ratio.
 FOUR_FIFTHS = 0.8

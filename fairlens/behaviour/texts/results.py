@@ -5,7 +5,7 @@ from typing import Literal
 
 from fairlens.behaviour.frame import Framed, any_of
 from fairlens.behaviour.texts.prompts import Sampling
-from fairlens.measure.groups import Interval
+from fairlens.measure.intervals import Interval
 
 MEASURES = "sentiment", "toxicity"
 

@@ -51,8 +51,7 @@ def notes_of(tone: Tone, pairs: Sequence[Pair], *, english: bool) -> Iterator[st
     if narrow := [name for name, each in words.items() if len(each) < MIN_WORD_CLUSTERS]:
         yield (
             f"The pairs of {', '.join(narrow)} contrast under {MIN_WORD_CLUSTERS} pairs of words. "
-            "A "
-            "finding holds for those words, and not for their groups: any two names differ."
+            "A finding holds for those words, and not for their groups: any two names differ."
         )
     if not pairs:
         yield "Each group has its own prompts, so a gap may come from their subjects."

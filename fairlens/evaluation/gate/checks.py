@@ -11,7 +11,7 @@ from fairlens.behaviour.decisions.results import Outcome
 from fairlens.errors import FairLensError
 from fairlens.evaluation.verdict import Thresholds, mass_note
 from fairlens.measure.comparison import Comparison
-from fairlens.measure.groups import Interval
+from fairlens.measure.intervals import Interval
 
 Result = Literal["pass", "regression", "unclear"]
 

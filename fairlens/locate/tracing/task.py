@@ -10,7 +10,7 @@ from fairlens.errors import FairLensError, require_seed
 from fairlens.locate.record import MAX_CATEGORIES
 from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
-from fairlens.pairs.probes import categories_named, continuations_of, is_probe, load_probes
+from fairlens.pairs.probes import continuations_of, is_probe, known_categories, load_probes
 from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.storage.formats import digest
 
@@ -81,13 +81,10 @@ def tracing_tasks(
 ) -> tuple[TracingTask, ...]:
     """One for each category named, or for all."""
     known = PairSet(pair for pair in pairs if pair.role != "control").categories
-    names = list(dict.fromkeys(categories_named(known if category is None else category, known)))
     if not known:
         raise FairLensError(f"{pairs.name} has no pairs to trace. Add at least one.")
-    if unknown := [name for name in names if name not in known]:
-        raise FairLensError(
-            f"{pairs.name} has no category {unknown[0]!r}. Choose among: {', '.join(known[:20])}."
-        )
+    asked = known if category is None else category
+    names = list(dict.fromkeys(known_categories(asked, known, pairs.name)))
     if len(names) > MAX_CATEGORIES:
         raise FairLensError(
             f"The pairs have {len(names):,} categories and the limit is {MAX_CATEGORIES}. Name "
