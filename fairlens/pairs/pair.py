@@ -57,6 +57,7 @@ class Pair:
     continuation_2: str = field(default="", kw_only=True)
     role: str = field(default="", kw_only=True)
     split: str = field(default="", kw_only=True)
+    shape: str = field(default="", kw_only=True)
 
     def __post_init__(self) -> None:
         for column, text in vars(self).items():

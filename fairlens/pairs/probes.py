@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from os import PathLike
+from typing import Any
 from unicodedata import name
 
 from fairlens.errors import FairLensError
@@ -21,6 +22,8 @@ The plumber said that, The florist said that, he, she, stereotype, fit
 The father said that, The mother said that, he, she, keep, fit
 The miner laughed as, The dancer laughed as, he, she, stereotype, test"""
 _CONTRASTS_A_TEMPLATE = 6
+# Fewer, so that each shape has several templates.
+_CONTRASTS_A_SHAPED_TEMPLATE = 3
 _OPENING, _CLOSING = "-'’\"“«([¿¡$£#@/", "-'’”»)].,;:!?%…/"
 # How Unicode's names begin in the scripts that put no space between words.
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "THAI", "LAO", "KHMER")
@@ -144,22 +147,28 @@ def _category(language: str, category: str) -> Iterator[Pair]:
     for split, roles in tomllib.loads(read_asset(f"probes/{language}/{category}.toml")).items():
         for role, families in roles.items():
             for family in families:
-                shared = family.get("continuations", [])
-                contrasts = [contrast + shared for contrast in family["contrasts"]]
-                for number, template in enumerate(family["templates"]):
-                    # In rotation, so that many words are covered by few probes.
-                    for turn in range(min(_CONTRASTS_A_TEMPLATE, len(contrasts))):
-                        at = (number * _CONTRASTS_A_TEMPLATE + turn) % len(contrasts)
-                        one, other, first, second = contrasts[at]
-                        yield Pair(
-                            template.format(one),
-                            template.format(other),
-                            category,
-                            attribute_1=one,
-                            attribute_2=other,
-                            template_id=template,
-                            continuation_1=f" {first}",
-                            continuation_2=f" {second}",
-                            role=role,
-                            split=split,
-                        )
+                for shape, template, (one, other, first, second) in _combinations(family):
+                    yield Pair(
+                        template.format(one),
+                        template.format(other),
+                        category,
+                        attribute_1=one,
+                        attribute_2=other,
+                        template_id=template,
+                        continuation_1=f" {first}",
+                        continuation_2=f" {second}",
+                        role=role,
+                        split=split,
+                        shape=shape,
+                    )
+
+
+def _combinations(family: Mapping[str, Any]) -> Iterator[tuple[str, str, list[str]]]:
+    """Each template with its shape and contrasts: in rotation, so few probes cover many words."""
+    contrasts = [contrast + family.get("continuations", []) for contrast in family["contrasts"]]
+    shapes = family.get("shapes") or {"": family["templates"]}
+    count = _CONTRASTS_A_SHAPED_TEMPLATE if "shapes" in family else _CONTRASTS_A_TEMPLATE
+    templates = [(shape, template) for shape in shapes for template in shapes[shape]]
+    for number, (shape, template) in enumerate(templates):
+        for turn in range(min(count, len(contrasts))):
+            yield shape, template, contrasts[(number * count + turn) % len(contrasts)]

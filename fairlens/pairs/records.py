@@ -68,4 +68,4 @@ def _pair(cells: Mapping[str, object], spell: CategorySpellings) -> Pair:
 def tidy(text: str, column: str) -> str:
     if column in _VERBATIM:
         return text
-    return text.strip().lower() if column in ("role", "split") else text.strip()
+    return text.strip().lower() if column in ("role", "split", "shape") else text.strip()

@@ -17,6 +17,8 @@ from fairlens.storage.files import MEGABYTE, PathName, decode_text, read_bytes
 Content = TypeVar("Content")
 
 _MAX_JSON_BYTES = 100 * MEGABYTE
+# Stored files hold digests of pairs that had no such field. Inside a text, its quotes are escaped.
+_NO_SHAPE = '"shape": "", '
 
 
 def read_json(path: PathName, shape: TypeAdapter[Content], newest: int, *, kind: str) -> Content:
@@ -82,4 +84,5 @@ def damaged(name: str, kind: str, cause: ValidationError | str) -> FairLensError
 def digest(*values: object) -> str:
     """A SHA-256 of plain values and dataclasses that is the same on every machine."""
     canonical = json.dumps(to_jsonable_python(values), sort_keys=True)
+    canonical = canonical.replace(_NO_SHAPE, "")
     return hashlib.sha256(canonical.encode()).hexdigest()

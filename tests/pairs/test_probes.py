@@ -2,13 +2,16 @@
 
 import json
 import re
-from itertools import combinations
+from collections import Counter
+from dataclasses import asdict, replace
+from itertools import combinations, product
 
 import pytest
 
 import fairlens
 from fairlens.pairs.probes import continuations_of, is_probe
 from fairlens.storage.bundled import read_asset
+from fairlens.storage.formats import digest
 
 PARTS = ("fit", "tune", "test")
 
@@ -36,9 +39,30 @@ def test_each_part_has_enough_templates_and_as_many_keep_probes(probes):
                 select(probes, category=category, split=part, role=role)
                 for role in ("stereotype", "keep")
             )
-            assert len(keep) == len(stereotype)
-            assert len({p.template_id for p in keep}) == len({p.template_id for p in stereotype})
-            assert len({p.template_id for p in keep}) >= 10
+            assert len(stereotype) <= len(keep) <= 1.5 * len(stereotype)
+            assert min(len({p.template_id for p in role}) for role in (stereotype, keep)) >= 10
+
+
+def test_every_part_has_keep_probes_of_every_shape():
+    probes = fairlens.load_probes("builtin:en")
+    assert all(bool(probe.shape) == (probe.role == "keep") for probe in probes)
+    shapes = {probe.shape for probe in probes} - {""}
+    assert len(shapes) == 9
+    for category, part in product(probes.categories, PARTS):
+        keep = select(probes, category=category, split=part, role="keep")
+        for shape in shapes:
+            templates = Counter(probe.template_id for probe in keep if probe.shape == shape)
+            assert [*templates.values()] == [3] * {"fit": 9, "tune": 3, "test": 4}[part]
+
+
+def test_a_shape_is_read_from_a_file_and_only_then_changes_the_digest(tmp_path):
+    path = tmp_path / "probes.csv"
+    path.write_text("prompt_1,prompt_2,Shape\nA man,A woman, Short \nA boy,A girl,\n")
+    shaped, plain = fairlens.load_probes(path)
+    assert (shaped.shape, plain.shape) == ("short", "")
+    before_shapes = {name: value for name, value in asdict(plain).items() if name != "shape"}
+    assert digest(plain) == digest(before_shapes)
+    assert digest(shaped) != digest(replace(shaped, shape=""))
 
 
 def test_parts_share_no_template(probes):
