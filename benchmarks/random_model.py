@@ -12,13 +12,17 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.tiny import LLAMA_1B, save_tiny
 
 
+def save_random_model(folder: Path, tokenizer: str) -> None:
+    save_tiny(folder, **LLAMA_1B)
+    transformers.AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folder)
+
+
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("folder")
     arguments.add_argument("--tokenizer", default=DEFAULT_MODEL)
     options = arguments.parse_args()
-    save_tiny(options.folder, **LLAMA_1B)
-    transformers.AutoTokenizer.from_pretrained(options.tokenizer).save_pretrained(options.folder)
+    save_random_model(Path(options.folder), options.tokenizer)
 
 
 if __name__ == "__main__":

@@ -57,5 +57,5 @@ def median_seconds(contenders: dict[str, Callable[[], object]], rounds: int) -> 
         for name, run in contenders.items():
             seconds[name].append(seconds_of(run))
     for name, (_, *times) in seconds.items():
-        print(f"{name}: {statistics.median(times):.2f} s ({min(times):.2f}–{max(times):.2f})")
+        print(f"{name}: {statistics.median(times):.3g} s ({min(times):.3g}–{max(times):.3g})")
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}

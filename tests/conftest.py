@@ -8,7 +8,6 @@ import pytest
 import fairlens
 from tests.planted import save_planted
 from tests.samples.writing import write_samples
-from tests.serving import chromium
 from tests.tiny import ARCHITECTURES, SHORT_TRAINING, save_tiny
 
 
@@ -48,6 +47,8 @@ def lasting_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def browser():
     """A process can have only one Playwright running."""
+    from tests.serving import chromium
+
     with chromium() as browser:
         yield browser
 

@@ -6,31 +6,26 @@ transformers in bfloat16 is, and the edit must move the result much further than
 
 import copy
 import types
+from dataclasses import replace
 
 import pytest
 import torch
 
 import fairlens
 from fairlens import Edit
+from fairlens.engine.decoding import Row, decode
 from fairlens.engine.likelihood import likelihood_steps
 from fairlens.progress import finish
 from tests.logits import likelihoods
-from tests.plain import activations, continuation, edited_copy, log_probabilities
-from tests.tiny import LLAMA_1B, PAIRS, save_tiny
-
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+from tests.plain import activations, edited_copy, log_probabilities
+from tests.tiny import PAIRS
 
 EDIT = Edit.zero([(layer, neuron) for layer in (9, 15) for neuron in range(0, 8192, 2)])
 PROMPTS = [prompt for pair in PAIRS for prompt in (pair.prompt_1, pair.prompt_2)]
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    model = fairlens.load_model(save_tiny(tmp_path_factory.mktemp("1b"), **LLAMA_1B))
-    assert (model.info.device[:4], model.info.dtype) == ("cuda", "bfloat16")
-    assert model.packs
-    assert model.shares_layers
-    return model
+def test_every_shortcut_passes_its_check(model):
+    assert (model.packs, model.shares_layers, model.shares_stems, model.replays) == (True,) * 4
 
 
 @pytest.fixture(scope="module")
@@ -74,11 +69,32 @@ def test_scores_equal_plain_transformers(model):
     assert error(ours, exact) < 1.5 * error(plain(model.network), exact) < exact.mean() / 5
 
 
-def test_generation(model):
-    for each in fairlens.generate(model, PROMPTS, edit=Edit({}), max_new_tokens=12):
-        assert each.before == each.after
-    [found] = fairlens.generate(model, PROMPTS[:1], max_new_tokens=4)
-    assert found.before == continuation(model.network, model.tokenizer, PROMPTS[0], 4)
+@torch.no_grad()
+def test_each_decoded_token_is_plain_transformers_favourite_up_to_rounding(model):
+    prompts = [model.prompt(text).tokens for text in PROMPTS]
+    rows = [Row(tokens, edit, 20) for tokens in prompts for edit in (Edit({}), EDIT)]
+    *_, written = decode(model, rows)
+    for row, new in zip(rows, written, strict=True):
+        tokens = torch.tensor([row.tokens + new], device="cuda")
+        logits = edited_copy(model.network, row.edit.gains)(tokens).logits[0, -21:-1].float()
+        chosen = logits.gather(1, tokens[0, -20:, None])[:, 0]
+        assert (logits.max(dim=1).values - chosen).max() < 0.2 * logits.std()
+
+
+def test_replayed_steps_choose_the_tokens_of_plain_ones(model):
+    prompts = [model.prompt(text).tokens for text in PROMPTS]
+    rows = [Row(tokens, edit, 20, 1.5) for tokens in prompts for edit in (Edit({}), EDIT)]
+    [*_, replayed], [*_, plain] = (decode(m, rows) for m in (model, replace(model, replays=False)))
+    assert replayed == plain
+    assert replayed[0] != replayed[1]
+
+
+def test_graphs_leave_no_memory_behind(model):
+    reserved = []
+    for number in range(12):
+        fairlens.generate(model, PROMPTS, edit=Edit({(3, number): 0}), max_new_tokens=8)
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-1] <= reserved[3] + 2**22
 
 
 def test_a_verdict(model):
