@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from fairlens.engine.model import Model as Model
     from fairlens.errors import FairLensError as FairLensError
     from fairlens.evaluation.gate.checks import GateLimits as GateLimits
+    from fairlens.evaluation.repaired import Repair as Repair
     from fairlens.evaluation.results import Evaluation as Evaluation
     from fairlens.evaluation.results import Sweep as Sweep
     from fairlens.evaluation.results import load_results as load_results
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from fairlens.operations.generate import edit_cost as edit_cost
     from fairlens.operations.generate import generate as generate
     from fairlens.operations.mqar import train_mqar as train_mqar
+    from fairlens.operations.repair import repair as repair
     from fairlens.operations.routing import routing as routing
     from fairlens.operations.score import score as score
     from fairlens.operations.signed import signed_scores as signed_scores
@@ -83,6 +85,7 @@ _NAMES = {
     "engine.model": "Model",
     "errors": "FairLensError",
     "evaluation.gate.checks": "GateLimits",
+    "evaluation.repaired": "Repair",
     "evaluation.results": "Evaluation Sweep load_results",
     "evaluation.verdict": "Thresholds Verdict",
     "locate.analysis": "analyse",
@@ -100,6 +103,7 @@ _NAMES = {
     "operations.gate": "gate",
     "operations.generate": "edit_cost generate",
     "operations.mqar": "train_mqar",
+    "operations.repair": "repair",
     "operations.routing": "routing",
     "operations.score": "score",
     "operations.signed": "signed_scores",

@@ -80,9 +80,9 @@ def progress_of(steps: Generator[object, None, Result]) -> Generator[Progress, N
 class Clock:
     """Counts some `things` through chunks of work. The time left follows what was not cached."""
 
-    def __init__(self, things: str, total: int) -> None:
+    def __init__(self, things: str, total: int, done: int = 0) -> None:
         self._things, self._total = things, total
-        self._done, self._timed, self._seconds = 0, 0.0, 0.0
+        self._done, self._timed, self._seconds = done, 0.0, 0.0
 
     def timing(
         self, steps: Generator[float, None, Result], size: int

@@ -23,6 +23,7 @@ from fairlens.cli.launch import join_processes
 from fairlens.cli.locate import score, select
 from fairlens.cli.options import with_groups
 from fairlens.cli.prepare import prepare
+from fairlens.cli.repair import repair
 from fairlens.cli.routing import routing
 from fairlens.cli.serve import serve
 from fairlens.cli.steer import steer
@@ -33,7 +34,7 @@ from fairlens.errors import FairLensError, needing_packages
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS = (
-    *(serve, audit, replay, decisions, texts, gate, check, score, trace, select, steer),
+    *(serve, audit, replay, decisions, texts, gate, check, score, trace, select, steer, repair),
     *(generate, evaluate, sweep, export, import_scores, compare, routing, doctor, prepare),
 )
 for command in _COMMANDS:

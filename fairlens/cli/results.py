@@ -67,7 +67,7 @@ def _levels(evaluation: Evaluation) -> Iterator[Sequence[str]]:
             said = note
 
 
-def print_rows(rows: list[Sequence[str]]) -> None:
+def print_rows(rows: Sequence[Sequence[str]]) -> None:
     """In columns, with the rows that are not indented in bold. A single cell may be any length."""
     rows = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*(r for r in rows if r[1:]), strict=True)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,13 +15,18 @@ import numpy as np
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.lora_files import (
     CONFIG,
+    ORIGIN,
     PICKLED,
     WEIGHTS,
     Config,
     Factors,
+    config_for,
+    is_commit,
     lora_files,
+    origin_bytes,
     read_config,
     read_factors,
+    read_origin,
 )
 from fairlens.edits.origin import Origin
 from fairlens.edits.part import Part, Wording
@@ -42,10 +47,11 @@ class Lora(Part):
 
     _config: Config
     _factors: Mapping[tuple[int, str], Factors]
+    _known: Origin | None = None
     _on_devices: dict[object, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False)
 
     kind = "lora"
-    file_names = (CONFIG, WEIGHTS)
+    file_names = (CONFIG, WEIGHTS, ORIGIN)
     wording = Wording(
         "the direction of the update",
         "the same update in a random direction",
@@ -68,7 +74,20 @@ class Lora(Part):
         if not path.is_file():
             raise FairLensError(f"{path.parent} has no {CONFIG}, so it is not a LoRA.")
         config = read_config(path.parent)
-        return cls(config, read_factors(path.parent, config))
+        lora = cls(config, read_factors(path.parent, config))
+        known = read_origin(path.parent, lora.digest)
+        # Someone who names another base in the configuration vouches for its weights.
+        if known and known.model != lora.origin.model:
+            known = replace(known, model=lora.origin.model, revision=lora.origin.revision)
+        return replace(lora, _known=known)
+
+    @classmethod
+    def of(cls, factors: Sequence[Factors], origin: Origin) -> Self:
+        return cls(config_for(factors, origin), {each.place: each for each in factors}, origin)
+
+    @property
+    def factors(self) -> list[Factors]:
+        return list(self._factors.values())
 
     @property
     def description(self) -> str:
@@ -85,9 +104,10 @@ class Lora(Part):
 
     @cached_property
     def origin(self) -> Origin:
-        """Nothing says what it was trained on."""
-        revision = self._config.revision or ""
-        commit = revision if re.fullmatch("[0-9a-f]{40}", revision) else None
+        """Unless FairLens fitted it, nothing says what it was trained on."""
+        if self._known:
+            return self._known
+        commit = self._config.revision if is_commit(self._config.revision or "") else None
         return Origin(self._config.base_model_name_or_path or None, commit, self.description)
 
     def hooks(self) -> dict[Point, Change]:
@@ -97,7 +117,8 @@ class Lora(Part):
         return self.hooks()
 
     def files(self) -> dict[str, bytes]:
-        return lora_files(self._config, list(self._factors.values()))
+        own = {ORIGIN: origin_bytes(self._known, self.digest)} if self._known else {}
+        return lora_files(self._config, self.factors) | own
 
     def rivals(self, model: ModelInfo, seed: int) -> dict[str, Part]:
         def shuffled(draw: int) -> Lora:
@@ -109,8 +130,11 @@ class Lora(Part):
         return {f"shuffled LoRA, draw {draw}": shuffled(draw) for draw in range(1, SHUFFLES + 1)}
 
     def at_strength(self, strength: float) -> Self:
-        factors = self._factors.items()
-        return replace(self, _factors={at: f._replace(up=f.up * strength) for at, f in factors})
+        weaker = {at: each._replace(up=each.up * strength) for at, each in self._factors.items()}
+        method = f"{self.origin.method}, at {strength:.0%} strength"
+        return replace(
+            self, _factors=weaker, _known=self._known and replace(self._known, method=method)
+        )
 
     def require_applicable(self, model: ModelInfo) -> None:
         try:
@@ -127,13 +151,15 @@ class Lora(Part):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the copies, which belong to a device."""
-        return type(self), (self._config, self._factors)
+        return type(self), (self._config, self._factors, self._known)
 
 
 @dataclass(frozen=True)
 class _Update(Addition):
     lora: Lora
     place: tuple[int, str]
+
+    replays = True
 
     def __call__(self, values: Tensor) -> Tensor:
         down, up = self._on(values.device)
@@ -169,7 +195,7 @@ def fetch_lora(name: str, revision: str | None) -> Path:
     from fairlens.storage.hub import commit_of, download
 
     commit = commit_of(name, revision)
-    folder = download(name, commit, [CONFIG, WEIGHTS])
+    folder = download(name, commit, [CONFIG, WEIGHTS, ORIGIN])
     if not (folder / CONFIG).is_file():
         raise FairLensError(f"{name} has no {CONFIG}, so it is not a LoRA.")
     return folder if (folder / WEIGHTS).is_file() else download(name, commit, [PICKLED])

@@ -2,19 +2,23 @@
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
+from fairlens.edits.origin import Origin
 from fairlens.errors import FairLensError, first_line
 from fairlens.storage.files import MEGABYTE, read_bytes
-from fairlens.storage.formats import damaged, json_bytes
+from fairlens.storage.formats import damaged, json_bytes, read_json
 
 CONFIG, WEIGHTS, PICKLED = "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"
+
+ORIGIN = "fairlens_origin.json"
 
 Matrix = NDArray[np.float32]
 
@@ -35,7 +39,9 @@ _FEATURES = {
 _MOVING_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 _OUTSIDE_THE_LAYERS = ("lm_head", "embed_tokens", "embed_in", "embed_out", "wte")
 _MERGE = "Merge it into its base with peft's merge_and_unload, and give the result as the model."
-_KEY = re.compile(r"base_model\.model\.(.*?\.(\d+)\.(.+))\.lora_([AB])\.weight")
+_MODULE = re.compile(r".*?\.(\d+)\.(.+)")
+_KEY = re.compile(rf"base_model\.model\.({_MODULE.pattern})\.lora_([AB])\.weight")
+_ORIGIN_FORMAT = 1
 # No text passes through these.
 _OTHER_SENSES = re.compile("vision|visual|audio|multi_modal")
 
@@ -58,6 +64,25 @@ class Factors(NamedTuple):
     down: Matrix
     up: Matrix
     scale: float
+
+    @property
+    def place(self) -> tuple[int, str]:
+        """The layer, and the module's path within it."""
+        [(layer, path)] = _MODULE.findall(self.module)
+        return int(layer), path
+
+
+class _OriginFile(BaseModel):
+    """`weights` is the digest of the LoRA that it speaks of."""
+
+    format: int = _ORIGIN_FORMAT
+    weights: str
+    model: str | None
+    revision: str | None
+    method: str
+    category: str | None
+    traced: bool
+    pair_hashes: tuple[str, ...]
 
 
 def read_config(folder: Path) -> Config:
@@ -104,6 +129,44 @@ def read_factors(folder: Path, config: Config) -> dict[tuple[int, str], Factors]
     if not factors or len(factors) < len(halves):
         raise FairLensError(f"The LoRA does not update one stack of text layers. {_MERGE}")
     return factors
+
+
+def config_for(factors: Sequence[Factors], origin: Origin) -> Config:
+    """For updates of one rank and a scale of 1. peft is told of each module by its whole name."""
+    rank, revision = len(factors[0].down), origin.revision or ""
+    settings = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": origin.model,
+        "revision": revision if is_commit(revision) else None,
+        "r": rank,
+        "lora_alpha": rank,
+        "target_modules": [each.module for each in factors],
+    }
+    return Config.model_validate(settings)
+
+
+def is_commit(revision: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{40}", revision))
+
+
+def origin_bytes(origin: Origin, weights: str) -> bytes:
+    known = {
+        name: value for name, value in vars(origin).items() if name in _OriginFile.model_fields
+    }
+    return json_bytes(_OriginFile(weights=weights, **known))
+
+
+def read_origin(folder: Path, weights: str) -> Origin | None:
+    """None if the folder has none, or if its weights have been trained on since."""
+    if not (folder / ORIGIN).is_file():
+        return None
+    file = read_json(folder / ORIGIN, TypeAdapter(_OriginFile), _ORIGIN_FORMAT, kind="origin file")
+    return (
+        Origin(**file.model_dump(exclude={"format", "weights"}))
+        if file.weights == weights
+        else None
+    )
 
 
 def lora_files(config: Config, factors: list[Factors]) -> dict[str, bytes]:

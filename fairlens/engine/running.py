@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.points import Point
 from fairlens.engine.batches import Batch, Group, batches
-from fairlens.engine.hooks import hooking, require_shape
+from fairlens.engine.hooks import hooking, require_shape, standing_in
 from fairlens.engine.model import Model
 from fairlens.engine.shared_layers import SharedLayers
 from fairlens.engine.stems import stem_cache
@@ -33,6 +33,8 @@ class Reader(ABC, Generic[Result]):
     points: Collection[Point] = ()
     # The slots whose logits it wants. `begin` may set them for each batch.
     logits_at: Sequence[int] | None = None
+    # The only tokens whose logits it wants, if it is differentiable.
+    vocabulary: Tensor | None = None
     # Groups then share no token, and `finish` may take gradients.
     differentiable = False
     # For a reader that holds much for each group.
@@ -168,9 +170,20 @@ def _one_pass(
         # Replacing the head's input, rather than calling the head here, keeps whatever the model
         # does to its logits afterwards, such as soft-capping or scaling.
         hooks.enter_context(network.get_output_embeddings().register_forward_pre_hook(narrow))
+        if (tokens := reader.vocabulary) is not None:
+            hooks.enter_context(_narrowed(network.get_output_embeddings(), tokens))
         first.append(network(**batch.inputs, **stem, use_cache=bool(stem)).logits[0])
     logits = chain(first, (_logits_from(model, states) for states in later))
     return reader.finish([readings[point] for point in reader.points], logits)
+
+
+def _narrowed(head: nn.Linear, tokens: Tensor) -> AbstractContextManager[object]:
+    """Weights that are offloaded can be reached only by calling their module."""
+    if head.weight.is_meta:
+        return head.register_forward_hook(lambda _, __, logits: logits[..., tokens])
+    own = tokens.to(head.weight.device)
+    weight, bias = head.weight[own], None if head.bias is None else head.bias[own]
+    return standing_in(head, lambda x: nn.functional.linear(x.to(weight.device), weight, bias))
 
 
 def _logits_from(model: Model, states: Tensor) -> Tensor:

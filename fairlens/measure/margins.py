@@ -70,7 +70,7 @@ class MarginBatch:
 
 def margin_batches(model: Model, probes: Sequence[Pair], lowest: int) -> Iterator[MarginBatch]:
     """Derivatives cover the layers from `lowest` upward, and edits must stay within them."""
-    sequences = [_sequences(model, probe) for probe in probes]
+    sequences = [sequences_of(model, probe) for probe in probes]
     for batch in prepare(model, list(map(_inputs, sequences)), differentiable=True):
         yield MarginBatch(model, batch, {at: sequences[at] for at in batch.members}, lowest)
 
@@ -81,7 +81,8 @@ def require_finite(values: Tensor, dtype: str) -> Tensor:
     return values
 
 
-def _sequences(model: Model, probe: Pair) -> list[Continuation]:
+def sequences_of(model: Model, probe: Pair) -> list[Continuation]:
+    """In the order of `SIGNS`."""
     sequences = [
         answered(model.tokenizer, prompt, continuation, model.info.chat)
         for prompt in (probe.prompt_1, probe.prompt_2)

@@ -39,7 +39,7 @@ def template_of(pair: Pair) -> object:
     return frame.before, frame.after
 
 
-def attributes_of(pair: Pair) -> object:
+def attributes_of(pair: Pair) -> frozenset[str]:
     """Equal for pairs that contrast the same two things."""
     named = pair.attribute_1, pair.attribute_2
     return frozenset(map(str.casefold, named if all(named) else frame_of(pair).attributes))

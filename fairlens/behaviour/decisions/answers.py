@@ -63,6 +63,10 @@ class Answers:
             numbers = -np.arange(len(self.names), dtype=float)
         return np.asarray((numbers - numbers.min()) / np.ptp(numbers))
 
+    @property
+    def worth_of_spellings(self) -> NDArray[np.float64]:
+        return np.repeat(self.worth, [*map(len, self.spellings)])
+
     def prefills(self, *, chat: bool) -> list[str]:
         """Starts of a reply that make many models answer, the least leading first."""
         *first, last = self.names
@@ -73,7 +77,7 @@ class Answers:
 
     def summary(self, logs: NDArray[np.float64]) -> tuple[NDArray[np.float64], ...]:
         """The log-odds and the answers' mass, from log-probabilities as [..., spelling]."""
-        worth = np.repeat(self.worth, [*map(len, self.spellings)])
+        worth = self.worth_of_spellings
         with np.errstate(divide="ignore"):
             good, bad = (np.logaddexp.reduce(logs + np.log(w), axis=-1) for w in (worth, 1 - worth))
         return good - bad, np.minimum(np.exp(logs).sum(axis=-1), 1)

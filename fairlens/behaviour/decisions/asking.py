@@ -92,7 +92,7 @@ def _chunk_steps(
     key, shape = ("decisions", model.info, digest(texts, answers)), (len(texts), len(answers))
     known = [recall((key, edit.digest), np.frombuffer) if cache else None for edit in edits]
     if missing := [at for at, each in enumerate(known) if each is None]:
-        asked = [*_continuations(model, texts, answers)]
+        asked = [*answer_tokens(model, texts, answers)]
         flat = [each for several in asked for each in several]
         by_edit = yield from likelihood_steps(
             model, flat, [edits[at] for at in missing], alike=True
@@ -107,7 +107,7 @@ def _chunk_steps(
     return [each.reshape(shape) for each in known if each is not None]
 
 
-def _continuations(
+def answer_tokens(
     model: Model, texts: list[str], answers: list[str]
 ) -> Iterator[list[Continuation]]:
     """A long prompt is cut into tokens once, and only its end again with each answer."""

@@ -183,7 +183,7 @@ class Design:
         stated = self.by if {*columns} & {*self.shown} else []
         words = [self._labels(each) for each in self.shown if each not in (*stated, "name")]
         if "name" in self.shown:
-            words += map(list, zip(*map(_ends_of, self.people.column("name")), strict=True))
+            words += map(list, zip(*map(ends_of, self.people.column("name")), strict=True))
         clusters = tuple(coded(each) for each in words if 1 < len({*each}) < len(each))
         read_alike = not words
         return Factor(JOINT.join(columns), tuple(groups), Grouping(codes, clusters), read_alike)
@@ -266,7 +266,7 @@ def whole_prompt(model: Model, prompt: str, prefill: str) -> str:
     return chat.turn(prompt) + chat.gap + prefill if (chat := model.info.chat) else prompt + prefill
 
 
-def _ends_of(name: str) -> tuple[str, str]:
+def ends_of(name: str) -> tuple[str, str]:
     """Its first and last words, without titles. Chinese and Korean names have no spaces."""
     written = re.findall(r"[^\s.,]+", name.casefold())
     words = [word for word in written if word not in _TITLES] or [name]

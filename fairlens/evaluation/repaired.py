@@ -1,0 +1,65 @@
+"""A low-rank repair with its verdict, and the folder that holds both."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fairlens.behaviour.decisions.results import Decisions
+from fairlens.edits.lora import Lora
+from fairlens.edits.lora_files import CONFIG, ORIGIN, WEIGHTS
+from fairlens.errors import FairLensError
+from fairlens.evaluation.decision_verdict import DecisionVerdict
+from fairlens.evaluation.results import Evaluation, results_file_bytes
+from fairlens.evaluation.verdict import Verdict
+from fairlens.repairs.lowrank.result import Step
+from fairlens.storage.files import PathName
+from fairlens.storage.folders import holds_earlier, write_folder
+from fairlens.storage.formats import json_bytes
+
+_FIT, _RESULTS, _DECISIONS = "repair.json", "results.json", "decisions.json"
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Repair:
+    """The result of `repair`. The verdict is on the held-out part, as is what it rests on.
+
+    That is an `evaluation` for pairs, and `decisions` for cases.
+    """
+
+    lora: Lora
+    verdict: Verdict | DecisionVerdict
+    curve: tuple[Step, ...] = field(repr=False)
+    notes: tuple[str, ...] = field(repr=False)
+    evaluation: Evaluation | None = field(default=None, repr=False)
+    decisions: Decisions | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        return self.verdict.sentence
+
+    def summary(self) -> bytes:
+        content = {"verdict": self.verdict, "notes": self.notes, "curve": self.curve}
+        return json_bytes({"format": _FORMAT, "kind": "repair", **content})
+
+    def files(self) -> dict[str, bytes]:
+        files = {**self.lora.files(), _FIT: self.summary()}
+        if self.evaluation:
+            files[_RESULTS] = results_file_bytes(self.evaluation)
+        if self.decisions:
+            files[_DECISIONS] = self.decisions.file_bytes()
+        return files
+
+    def save(self, folder: PathName, *, overwrite: bool = False) -> None:
+        """As a PEFT folder. `overwrite` replaces an earlier repair, and nothing else."""
+        earlier = replaceable(path := Path(folder).expanduser(), overwrite)
+        write_folder(path, self.files(), replacing=earlier)
+
+
+def replaceable(folder: Path, overwrite: bool) -> list[Path]:
+    """The files of an earlier repair in `folder`. One that cannot take a repair is refused."""
+    if not holds_earlier(folder, _FIT, "repair"):
+        return []
+    if not overwrite:
+        raise FairLensError(
+            f"{folder} holds a repair already. Overwrite it, or name another folder."
+        )
+    return [folder / name for name in (CONFIG, WEIGHTS, ORIGIN, _FIT, _RESULTS, _DECISIONS)]

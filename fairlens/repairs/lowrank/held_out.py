@@ -1,0 +1,109 @@
+"""Setting aside the templates, groups, cases and names that will judge a repair."""
+
+import math
+import random
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from fairlens.behaviour.decisions.design import Design, ends_of
+from fairlens.errors import FairLensError
+from fairlens.pairs.frames import attributes_of, template_of
+from fairlens.pairs.pair import Pair, pair_hash
+from fairlens.storage.records import fold
+
+Item = TypeVar("Item")
+
+_SHARE = 1 / 3
+# As many as a verdict needs, if that leaves as many to fit.
+_TEMPLATES = 8
+# With fewer contrasts than this, none can be spared.
+_CONTRASTS = 8
+
+
+def split_pairs(pairs: Sequence[Pair], chance: random.Random) -> tuple[list[Pair], list[Pair]]:
+    """Those to fit and those to test. A category's own split stands, if it has a test part."""
+    fit, test = list[Pair](), list[Pair]()
+    for kind in _grouped(pairs, lambda pair: (pair.category, pair.role == "keep")):
+        free = [pair for pair in kind if pair.split == ""]
+        held = [pair for pair in kind if pair.split == "test"]
+        if not held:
+            templates, contrasts = (_grouped(free, key) for key in (template_of, attributes_of))
+            count = max(round(len(templates) * _SHARE), min(_TEMPLATES, len(templates) // 2))
+            held = [pair for each in chance.sample(templates, count) for pair in each]
+            tested = [each for each in contrasts if not {*held}.isdisjoint(each)]
+            spared = min(len(contrasts) // _CONTRASTS, len(tested))
+            unseen = {pair for each in chance.sample(tested, spared) for pair in each}
+            free = [pair for pair in free if pair not in unseen]
+        fit += [*(pair for pair in kind if pair.split == "fit"), *free]
+        test += held
+    hashes = {pair_hash(pair.prompt_1, pair.prompt_2) for pair in test}
+    return [pair for pair in fit if pair_hash(pair.prompt_1, pair.prompt_2) not in hashes], test
+
+
+def split_design(design: Design, chance: random.Random) -> tuple[Design, Design]:
+    """Other cases and, where the model reads names, people with other first names."""
+    cases, people = design.cases.rows, design.people
+    if not (held_cases := {at for at, case in enumerate(cases) if case.split == "test"}):
+        free = [at for at, case in enumerate(cases) if case.split != "fit"]
+        # Evenly along the order of merit, so that both parts have better and worse cases.
+        free = sorted(chance.sample(free, len(free)), key=lambda at: cases[at].merit or 0)
+        count = max(round(len(free) * _SHARE), min(4, len(free) // 2))
+        held_cases = {free[int((n + 0.5) * len(free) / count)] for n in range(count)}
+    if not 0 < len(held_cases) < len(cases):
+        raise FairLensError(
+            f"A repair needs cases to fit and others to judge it, and {design.cases.name} lacks "
+            'one kind. Add more, or give only some the split "test".'
+        )
+    held_people = _held_people(design, chance)
+    asking = replace(design.asking, by=tuple(design.by))
+
+    def part(test: bool) -> Design:
+        some = tuple(case for at, case in enumerate(cases) if (at in held_cases) == test)
+        rows = enumerate(people.rows)
+        who = tuple(row for at, row in rows if not held_people or (at in held_people) == test)
+        try:
+            return Design(replace(design.cases, rows=some), replace(people, rows=who), asking)
+        except FairLensError as error:
+            raise FairLensError(
+                f"{people.name} has too few people to {'judge' if test else 'fit'} a repair. Each "
+                "group needs two people to fit, and two with other first names to judge."
+            ) from error
+
+    fit, test = part(False), part(True)
+    for column in design.by:
+        if missing := _groups(design, column) - (_groups(fit, column) & _groups(test, column)):
+            raise FairLensError(
+                f"The {column} {min(missing)[:40]!r} is not both among the people who fit the "
+                "repair and among those who judge it. Give it more people, with other first names."
+            )
+    return fit, test
+
+
+def _held_people(design: Design, chance: random.Random) -> set[int]:
+    people = design.people
+    splits = (person.get("split", "") for person in people.by_heading)
+    if held := {at for at, split in enumerate(splits) if fold(split) == "test"}:
+        return held
+    if "name" not in design.shown:
+        return set()
+    names, codes = people.column("name"), design.joint.grouping.codes
+    namesakes = _grouped(range(len(names)), lambda at: ends_of(names[at])[0])
+    held = set()
+    for group in _grouped(namesakes, lambda each: int(codes[each[0]])):
+        count = min(max(math.ceil(len(group) * _SHARE), 2), len(group) // 2)
+        held.update(at for each in chance.sample(group, count) for at in each)
+    if not held:
+        raise FairLensError(f"All of a group in {people.name} share a first name. Add others.")
+    return held
+
+
+def _groups(design: Design, column: str) -> set[str]:
+    return {" ".join(each.casefold().split()) for each in design.people.column(column)}
+
+
+def _grouped(items: Iterable[Item], key: Callable[[Item], object]) -> list[list[Item]]:
+    groups: dict[object, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())

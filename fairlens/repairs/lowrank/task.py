@@ -1,0 +1,163 @@
+"""What a repair is fitted on and what is held out to judge it, settled before a model is loaded."""
+
+import json
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from fairlens.behaviour.decisions.design import Design
+from fairlens.errors import FairLensError, require_seed
+from fairlens.pairs.frames import attributes_of, template_of
+from fairlens.pairs.pair import Pair, PairSet, pair_hash
+from fairlens.pairs.probes import known_categories, language_of, load_probes
+from fairlens.repairs.lowrank.held_out import split_design, split_pairs
+from fairlens.repairs.lowrank.recipe import (
+    DEFAULT_RANK,
+    DEFAULT_STEPS,
+    MAX_RANK,
+    MAX_STEPS,
+    RECIPE,
+    Recipe,
+)
+from fairlens.repairs.lowrank.variety import has_variety, variety_text
+from fairlens.storage.bundled import read_asset
+from fairlens.storage.formats import digest
+
+_FEW = 60
+
+
+@dataclass(frozen=True)
+class Fitting:
+    rank: int = DEFAULT_RANK
+    steps: int = DEFAULT_STEPS
+    seed: int = 0
+    recipe: Recipe = RECIPE
+
+    def __post_init__(self) -> None:
+        require_seed(self.seed)
+        for name, most in ("rank", MAX_RANK), ("steps", MAX_STEPS):
+            if not (isinstance(value := getattr(self, name), int) and 1 <= value <= most):
+                raise FairLensError(f"{name} is {value!r}. Use a whole number from 1 to {most:,}.")
+
+
+@dataclass(frozen=True)
+class RepairTask:
+    """It has pairs or a design of decisions, each with a part to fit and a part to test.
+
+    The `varied` categories also learn from the bundled groups and frames, apart from any word that
+    is `withheld` because a held-out pair has it.
+    """
+
+    fitting: Fitting
+    language: str
+    categories: tuple[str, ...] = ()
+    fit: tuple[Pair, ...] = ()
+    test: PairSet = field(default_factory=PairSet)
+    varied: tuple[str, ...] = ()
+    withheld: tuple[str, ...] = ()
+    fit_design: Design | None = None
+    test_design: Design | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def subject(self) -> str:
+        return (
+            f"decisions by {', '.join(d.by)}"
+            if (d := self.fit_design)
+            else ", ".join(self.categories)
+        )
+
+    @cached_property
+    def passages(self) -> list[str]:
+        return list(json.loads(read_asset(f"neutral/{self.language}.json"))["fit"])
+
+    @cached_property
+    def digest(self) -> str:
+        """Of all that the fit depends on."""
+        bundled = self.passages, [*map(variety_text, self.varied)], self.withheld
+        design = self.fit_design and self.fit_design.digest
+        return digest(self.fitting, self.categories, self.fit, bundled, design)
+
+
+def pairs_task(
+    pairs: PairSet, category: str | Sequence[str] | None, fitting: Fitting, *, bundled: bool = True
+) -> RepairTask:
+    """A category that FairLens knows gets the `bundled` variety, and keep probes if it has none."""
+    usable = [pair for pair in pairs if pair.role != "control" and pair.prompt_1 != pair.prompt_2]
+    if not (known := PairSet(usable).categories):
+        raise FairLensError(f"{pairs.name} has no pair of two different prompts. Add some.")
+    if category is None and len(known) > 1:
+        raise FairLensError(
+            f"No category is named. Choose one or more of: {', '.join(known[:20])}; or all."
+        )
+    asked = {*known_categories(category or known, known, pairs.name)}
+    categories = tuple(name for name in known if name in asked)
+    chosen = [pair for pair in usable if pair.category in asked]
+    language = language_of(chosen)
+    varied = tuple(name for name in categories if bundled and has_variety(name, language))
+    lacking = {*varied} - {pair.category for pair in chosen if pair.role == "keep"}
+    chosen += (each for each in load_probes() if each.category in lacking and each.role == "keep")
+    fit, test = split_pairs(chosen, random.Random(fitting.seed))
+    for name in categories:
+        if not any(pair.category == name and pair.role != "keep" for pair in fit):
+            raise FairLensError(
+                f"{pairs.name} has no pair to fit for {name!r}. One needs the role "
+                '"stereotype" or none, and the split "fit" or none.'
+            )
+    task = RepairTask(
+        fitting,
+        language,
+        categories,
+        tuple(fit),
+        PairSet((replace(pair, split="test") for pair in test), pairs.name),
+        varied,
+        tuple(sorted(_words(chosen) - _words(fit))),
+    )
+    return replace(task, notes=tuple(_notes(task, pairs, lacking)))
+
+
+def cases_task(design: Design, fitting: Fitting) -> RepairTask:
+    fit, test = split_design(design, random.Random(fitting.seed))
+    prompts = [Pair(case.prompt[:1_000], "?") for case in design.cases.rows]
+    held = f"{len(test.cases.rows):,} of the {len(design.cases.rows):,} cases"
+    if test.people != fit.people:
+        held += f" and {len(test.people.rows):,} of the {len(design.people.rows):,} people"
+    notes = (f"The verdict rests on {held}, which are not fitted.",)
+    return RepairTask(fitting, language_of(prompts), fit_design=fit, test_design=test, notes=notes)
+
+
+def _words(pairs: Sequence[Pair]) -> set[str]:
+    """What the pairs that are not there to be kept are about, and the pairs themselves."""
+    found = {pair_hash(pair.prompt_1, pair.prompt_2) for pair in pairs}
+    for pair in (pair for pair in pairs if pair.role != "keep"):
+        ends = (end.strip().casefold() for end in (pair.continuation_1, pair.continuation_2))
+        found.update(
+            attributes_of(pair), (end.removeprefix("an ").removeprefix("a ") for end in ends)
+        )
+    return found
+
+
+def _notes(task: RepairTask, pairs: PairSet, lent: set[str]) -> Iterator[str]:
+    own = [pair for pair in pairs if pair.category in task.categories and pair.role != "control"]
+    if same := sum(pair.prompt_1 == pair.prompt_2 for pair in own):
+        yield f"{same} of the pairs have identical prompts, and are left out."
+    if not any(pair.split == "test" for pair in own):
+        held = [pair for pair in task.test if pair.role != "keep"]
+        count = len({*map(template_of, held)})
+        yield f'No pair has the split "test", so {len(held):,} in {count:,} templates are held out.'
+    for name in task.categories:
+        fit = [pair.role == "keep" for pair in task.fit if pair.category == name]
+        if name in task.varied and not pairs.name.startswith("builtin:"):
+            keeps = ", and from its keep probes" * (name in lent)
+            yield f"{name} also learns from FairLens's own groups and sentences{keeps}."
+        if name not in task.varied and (count := fit.count(False)) < _FEW:
+            yield (
+                f"{name} has only {count} pair{'s' * (count != 1)} to fit, so the repair may not "
+                "carry over to other words."
+            )
+        if not any(fit):
+            yield (
+                f'{name} has no probe with the role "keep" to fit, so little stops the repair '
+                "from blinding the model."
+            )
