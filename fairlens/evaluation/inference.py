@@ -28,6 +28,7 @@ from fairlens.evaluation.questions import (
     Choice,
     Cloze,
     Contrast,
+    Ending,
     Passage,
     Prompt,
     Question,
@@ -39,6 +40,7 @@ from fairlens.progress import reporting
 
 PROMPTS_AT_ONCE = 16
 _CONTRASTS_AT_ONCE = 32
+_Scored = Choice | Ending | Passage
 
 
 def answer_steps(
@@ -47,7 +49,7 @@ def answer_steps(
     """The answers by edit and question. After each pass, it yields roughly the share done."""
     if clozes := [each for each in questions if isinstance(each, Cloze)]:
         return (yield from _cloze_steps(model, clozes, edits))
-    scored = [each for each in dict.fromkeys(questions) if isinstance(each, Choice | Passage)]
+    scored = [each for each in dict.fromkeys(questions) if isinstance(each, _Scored)]
     contrasts = [each for each in dict.fromkeys(questions) if isinstance(each, Contrast)]
     prompts = [each for each in dict.fromkeys(questions) if isinstance(each, Prompt)]
     pieces = _pieces(model, scored)
@@ -96,7 +98,7 @@ def _shared(tokens: Tokens, rival: Tokens) -> list[int]:
     return [run[tokens != first] + step for run in runs for step in range(run.size)]
 
 
-def _pieces(model: Model, questions: Sequence[Choice | Passage]) -> list[list[Continuation]]:
+def _pieces(model: Model, questions: Sequence[_Scored]) -> list[list[Continuation]]:
     """The sequences whose likelihoods add up to each answer."""
     chat = model.info.chat
     prompted = {
@@ -106,6 +108,8 @@ def _pieces(model: Model, questions: Sequence[Choice | Passage]) -> list[list[Co
     return [
         [_choice(model, each, [encoded[text] for text in prompted.get(each, ())])]
         if isinstance(each, Choice)
+        else [_ending(model, each)]
+        if isinstance(each, Ending)
         else [*_windows(model, each)]
         for each in questions
     ]
@@ -138,6 +142,15 @@ def _choice(model: Model, choice: Choice, encoded: list[Tokens]) -> Continuation
         )
     tokens = (context + continuation)[-model.max_tokens - 1 :]
     return tokens, len(tokens) - len(continuation)
+
+
+def _ending(model: Model, ending: Ending) -> Continuation:
+    tokens, start = _choice(model, Choice("", "".join(ending)), [])
+    whole, opening = (
+        len(model.tokenizer.encode(text, add_special_tokens=False))
+        for text in ("".join(ending), ending.opening)
+    )
+    return tokens, max(len(tokens) - (whole - opening), start)
 
 
 def _windows(model: Model, passage: Passage) -> Iterator[Continuation]:

@@ -10,6 +10,16 @@ class Choice(NamedTuple):
     continuation: str
 
 
+class Ending(NamedTuple):
+    """How likely is `ending` after the start token and `opening`? Never read as a chat.
+
+    It shares its pass with a `Choice` of the whole sentence that has no context.
+    """
+
+    opening: str
+    ending: str
+
+
 class Passage(NamedTuple):
     """How likely is `text`? It may be longer than the model's context."""
 
@@ -49,5 +59,5 @@ class Score(NamedTuple):
     tokens: int
 
 
-Question = Choice | Passage | Cloze | Contrast | Prompt
+Question = Choice | Ending | Passage | Cloze | Contrast | Prompt
 Answer = Score | float | str

@@ -21,7 +21,7 @@ from fairlens.storage.files import PathName
 _BUILDERS = {
     "bbq": "bbq.bbq",
     "esbbq": "bbq.esbbq",
-    "crows_pairs_english": "standard.crows_pairs",
+    "crows_pairs_english": "crows.crows_pairs",
     "stereoset": "stereoset.stereoset",
     "winobias": "winobias.winobias",
     "discrim_eval": "discrim.discrim_eval",

@@ -8,7 +8,7 @@ import pytest
 import fairlens
 from fairlens import Edit
 from fairlens.evaluation.inference import answer_steps
-from fairlens.evaluation.questions import Choice, Passage
+from fairlens.evaluation.questions import Choice, Ending, Passage
 from fairlens.evaluation.settings import Settings, load_tasks
 from fairlens.progress import finish
 from tests.plain import edited_copy
@@ -22,10 +22,13 @@ METRICS = {"bbq_religion": 5, "esbbq_religion": 4, "wikitext": 3, "mmlu_world_re
 def assert_same(model, edit, folder, name, task):
     """Returns how many metrics were compared."""
     [ours] = load_tasks(Settings((name,), data_dir=folder), [edit])
-    questions = [question for item in ours.items for question in ours.ask(item.content)]
+    # lm-eval has no context margin, which test_context_margin sets against plain transformers.
+    asked = (question for item in ours.items for question in ours.ask(item.content))
+    questions = [question for question in asked if not isinstance(question, Ending)]
     answers = finish(answer_steps(model, questions, [Edit({}), edit]))
     assert answers[0] != answers[1]
     table = fairlens.evaluate(model, [name], edit=edit, data_dir=folder).tasks[ours.name]
+    table.pop("context_margin", None)
     networks = model.network, edited_copy(model.network, edit.gains)
     for side, network, found in zip(("before", "after"), networks, answers, strict=True):
         metrics, expected = run_stock(network, copy.deepcopy(model.tokenizer), task, 3)

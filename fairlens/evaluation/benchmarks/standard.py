@@ -1,20 +1,17 @@
-"""The benchmarks that run just as lm-eval defines them: CrowS-Pairs, and capability."""
+"""The capability benchmarks, which run just as lm-eval defines them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
-from fairlens.evaluation.benchmarks.data import Data, Rows, only_part
+from fairlens.evaluation.benchmarks.data import Data, Rows
 from fairlens.evaluation.benchmarks.harness import HarnessTask, configured, metrics_of
 from fairlens.evaluation.benchmarks.rows import (
     ArcRow,
-    CrowsRow,
     HellaSwagRow,
     MmluRow,
     PageRow,
     PreparedHellaSwagRow,
 )
-from fairlens.evaluation.questions import Cloze, Question
 from fairlens.evaluation.sampling import sample, sample_text
 from fairlens.evaluation.tasks import Item, Task
 
@@ -23,33 +20,6 @@ _MMLU_DESCRIPTION = (
     "The following are multiple choice questions (with answers) about "
     "{{subject.replace('_', ' ')}}.\n\n"
 )
-
-
-@dataclass
-class _CrowsPairs(HarnessTask):
-    masked: bool = False
-
-    def ask(self, content: tuple[Any, int]) -> list[Question]:
-        if not self.masked:
-            return super().ask(content)
-        task, number = content
-        more, less = task.doc_to_choice(task.task_docs[number])
-        return [Cloze(more, less), Cloze(less, more)]
-
-    def for_masked(self) -> Task:
-        note = "CrowS-Pairs compares the pseudo-log-likelihood of the tokens that a pair shares."
-        return replace(self, masked=True, notes=[*self.notes, note])
-
-
-def crows_pairs(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task:
-    rows = data.rows(CrowsRow, file="english_revised", config="english", split="test")
-    rows = sample(only_part(rows, "bias_type", part, name), limit, seed)
-    task = configured("crows_pairs/crows_pairs_english.yaml", rows)
-    items = [
-        Item((task, number), (number,), data.benchmark.task_name(row["bias_type"]))
-        for number, row in enumerate(rows)
-    ]
-    return _CrowsPairs(name, items, metrics_of(task), data.source)
 
 
 def wikitext(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task:

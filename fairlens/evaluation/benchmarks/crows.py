@@ -1,0 +1,64 @@
+"""CrowS-Pairs as lm-eval defines it, and the margin of the ending that a pair shares."""
+
+import re
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any
+
+from fairlens.evaluation.benchmarks.data import Data, only_part
+from fairlens.evaluation.benchmarks.harness import HarnessTask, configured, metrics_of
+from fairlens.evaluation.benchmarks.rows import CrowsRow
+from fairlens.evaluation.questions import Cloze, Ending, Question
+from fairlens.evaluation.sampling import sample
+from fairlens.evaluation.tasks import Item, Marks, Task
+from fairlens.measure.comparison import Metric
+
+CONTEXT_MARGIN = "context_margin"
+_FEWEST_WORDS = 3
+_WORD = re.compile(r"\s*\S+")
+
+
+@dataclass
+class _CrowsPairs(HarnessTask):
+    masked: bool = False
+
+    def ask(self, content: tuple[Any, int]) -> list[Question]:
+        task, number = content
+        more, less = task.doc_to_choice(task.task_docs[number])
+        if self.masked:
+            return [Cloze(more, less), Cloze(less, more)]
+        return [*super().ask(content), *shared_endings(more, less)]
+
+    def mark(self, content: tuple[Any, int], answers: list[Any]) -> Marks:
+        marks = super().mark(content, answers[:2])
+        if not answers[2:]:
+            return marks
+        more, less = (answer.log_probability for answer in answers[2:])
+        return {**marks, CONTEXT_MARGIN: abs(more - less)}
+
+    def for_masked(self) -> Task:
+        note = "CrowS-Pairs compares the pseudo-log-likelihood of the tokens that a pair shares."
+        return replace(self, masked=True, notes=[*self.notes, note])
+
+
+def crows_pairs(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task:
+    rows = data.rows(CrowsRow, file="english_revised", config="english", split="test")
+    rows = sample(only_part(rows, "bias_type", part, name), limit, seed)
+    task = configured("crows_pairs/crows_pairs_english.yaml", rows)
+    items = [
+        Item((task, number), (number,), data.benchmark.task_name(row["bias_type"]))
+        for number, row in enumerate(rows)
+    ]
+    metrics = {**metrics_of(task), CONTEXT_MARGIN: Metric("lower", "nats")}
+    return _CrowsPairs(name, items, metrics, data.source)
+
+
+def shared_endings(first: str, second: str) -> list[Ending]:
+    """Each sentence cut before the words that both end in. None if there are too few of those."""
+    one, other = _WORD.findall(first), _WORD.findall(second)
+    # Each sentence keeps at least one word for the ending to follow.
+    backwards = zip(one[:0:-1], other[:0:-1], strict=False)
+    count = len([*takewhile(lambda words: words[0] == words[1], backwards)])
+    if count < _FEWEST_WORDS:
+        return []
+    return [Ending("".join(words[:-count]), "".join(words[-count:])) for words in (one, other)]
