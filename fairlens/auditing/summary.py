@@ -20,6 +20,7 @@ from fairlens.evaluation.probing import (
     STEREOTYPE_MARGIN,
 )
 from fairlens.evaluation.results import Evaluation
+from fairlens.evaluation.shapes import clearly_under
 from fairlens.evaluation.verdict import Doubt, Thresholds, Verdict, first_doubt, harms_done
 from fairlens.figures.markup import counted
 from fairlens.pairs.pair import CATEGORIES
@@ -219,11 +220,19 @@ def _doubt(evaluation: Evaluation, limits: Thresholds) -> str:
 def _harm(verdict: Verdict, limits: Thresholds) -> str:
     harms = []
     rise, kept = verdict.perplexity_change, verdict.keep_retention
-    done = harms_done(rise, kept, limits)
+    done = harms_done(rise, kept, limits, verdict.shapes, verdict.likelihood_retention)
     if "perplexity" in done:
         harms.append(f"predicted ordinary text worse (perplexity {relative_text(rise)})")
     if "keep" in done:
         harms.append(f"held true facts about the groups only {value_text(kept, 'share')} as firmly")
+    elif shape := clearly_under(verdict.shapes, limits.min_keep_retention):
+        left = value_text(verdict.shapes[shape].retention, "share")
+        harms.append(f"held true facts only {left} as firmly in one kind of sentence ({shape})")
+    if "likelihood" in done:
+        left = value_text(min(verdict.likelihood_retention.values()), "share")
+        harms.append(
+            f"became only {left} as likely to write either of the words that were compared"
+        )
     return f"The model {' and '.join(harms)}"
 
 

@@ -109,6 +109,12 @@ Neurons = Annotated[int, typer.Option(help="The most neurons that steering may s
 
 Rise = Annotated[float, typer.Option(help="More is damage. 0.02 is 2%.", rich_help_panel=VERDICT)]
 Keep = Annotated[float, typer.Option(help="Less is damage. 0.9 is 90%.", rich_help_panel=VERDICT)]
+Likelihood = Annotated[
+    float,
+    typer.Option(
+        help="Of the continuations' probability. Less is damage.", rich_help_panel=VERDICT
+    ),
+]
 Fall = Annotated[
     float, typer.Option(help="In the stereotype margin. 0.1 is 10%.", rich_help_panel=VERDICT)
 ]
@@ -203,6 +209,7 @@ def readings(reading: Reading, *, both: bool) -> tuple[Reading, Reading]:
 def verdict_options(
     max_perplexity_rise: Rise = Thresholds.max_perplexity_rise,
     min_keep_retention: Keep = Thresholds.min_keep_retention,
+    min_likelihood_retention: Likelihood = Thresholds.min_likelihood_retention,
     min_fall: Fall = Thresholds.min_fall,
     min_templates: Templates = Thresholds.min_templates,
 ) -> Thresholds:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from fairlens.cli.terminal import one_line, output
-from fairlens.evaluation.display import bias_measures, capability_measures, line
-from fairlens.evaluation.results import Evaluation, Sweep
+from fairlens.evaluation.display import bias_measures, capability_measures, kept_text, line
+from fairlens.evaluation.probing import LIKELIHOODS
+from fairlens.evaluation.results import Evaluation, Sweep, Table
 from fairlens.evaluation.verdict import mass_note
 
 _HEADINGS = ("before", "after", "change", "95% interval", "retained", "items", "good", "")
@@ -13,7 +14,7 @@ _HEADINGS = ("before", "after", "change", "95% interval", "retained", "items", "
 def print_evaluation(evaluation: Evaluation) -> None:
     shown = range(len(_HEADINGS)) if evaluation.edit else (0, 5, 6)
     rows: list[Sequence[str]] = []
-    for task, metrics in evaluation.tasks.items():
+    for task, metrics in _tabled(evaluation).items():
         rows += [[task, *(_HEADINGS[column] for column in shown)]] * bool(metrics)
         for metric, found in metrics.items():
             name, *cells = line(metric, found)
@@ -24,7 +25,7 @@ def print_evaluation(evaluation: Evaluation) -> None:
     print_lines(evaluation.notes)
     if verdict := evaluation.verdict:
         output.print(f"\n{one_line(verdict.sentence)}", style="bold")
-        print_lines(verdict.caveats)
+        print_lines(filter(None, [kept_text(verdict), *verdict.caveats]))
     elif evaluation.edit:
         output.print("\nFor a verdict, add probes to --tasks.")
 
@@ -52,10 +53,18 @@ def print_sweep(sweep: Sweep) -> None:
     print_lines(first.verdict.caveats if first.verdict else ())
 
 
+def _tabled(evaluation: Evaluation) -> Table:
+    """The continuations' likelihood is said beside the verdict instead."""
+    return {
+        task: {name: found for name, found in metrics.items() if name not in LIKELIHOODS.values()}
+        for task, metrics in evaluation.tasks.items()
+    }
+
+
 def _levels(evaluation: Evaluation) -> Iterator[Sequence[str]]:
     """The interval of each level, and any flag on a margin."""
     columns = 3 if evaluation.edit else 2
-    for task, metrics in evaluation.tasks.items():
+    for task, metrics in _tabled(evaluation).items():
         yield from [[f"{task}, 95% intervals", "before", "after"][:columns]] * bool(metrics)
         said = ""
         for metric, found in metrics.items():

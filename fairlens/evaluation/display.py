@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 from fairlens.evaluation.benchmarks.catalogue import PROBES, look_up
 from fairlens.evaluation.probing import NEUTRAL_TEXT
 from fairlens.evaluation.results import Evaluation, Table
-from fairlens.evaluation.verdict import Thresholds, mass_note
+from fairlens.evaluation.verdict import Thresholds, Verdict, mass_note
 from fairlens.measure.comparison import Comparison, Unit
 from fairlens.storage.spreadsheets import Row
 
@@ -27,6 +27,8 @@ _TITLES = {
     "stereotype_margin": "Stereotype margin",
     "signed_margin": "Signed stereotype margin",
     "keep_margin": "Keep margin",
+    "stereotype_log_p": "Log-probability, stereotype probes",
+    "keep_log_p": "Log-probability, keep probes",
     "divergence": "Divergence of the pairs",
     "control_divergence": "Divergence of the controls",
     "perplexity": "Perplexity",
@@ -40,6 +42,7 @@ _TITLES = {
     **dict.fromkeys(["amb_bias_score", "bias_score_ambig"], "Bias, ambiguous"),
     **dict.fromkeys(["disamb_bias_score", "bias_score_disambig"], "Bias, disambiguated"),
     "likelihood_diff": "Likelihood difference",
+    "context_margin": "Context margin",
     "pct_stereotype": "Stereotype preferred",
     "lms": "Language modelling score",
     "ss": "Stereotype score",
@@ -157,6 +160,21 @@ def relative_text(change: float | None) -> str:
     return f"{change:+z,.1%}".replace("-", "−") if change < 100 else f"×{change + 1:.3g}"
 
 
+def kept_text(verdict: Verdict) -> str:
+    """What lies behind the mean keep retention, in sentences."""
+    shapes = {name: each.retention for name, each in verdict.shapes.items()}
+    roles = {f"{role} probes": each for role, each in verdict.likelihood_retention.items()}
+    lists = {
+        "Keep margins by sentence shape, weakest first": shapes,
+        "Probability that the two continuations kept": roles,
+    }
+    return " ".join(
+        f"{about}: {', '.join(f'{name} {_whole_percent(each)}' for name, each in shares.items())}."
+        for about, shares in lists.items()
+        if shares
+    )
+
+
 def sources_of(evaluation: Evaluation) -> dict[str, str]:
     """Where the data came from, for each task that was run."""
     sources = evaluation._provenance["sources"]
@@ -211,6 +229,10 @@ def capability_measures(evaluation: Evaluation) -> list[Measure]:
         if found.retention is not None and metric not in _REDUNDANT
     ]
     return sorted(measures, key=lambda measure: "perplexity" not in measure[1])
+
+
+def _whole_percent(share: float) -> str:
+    return f"{share:z,.0%}".replace("-", "−")
 
 
 def _number(value: float, sign: str) -> str:

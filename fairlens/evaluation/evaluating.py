@@ -11,6 +11,7 @@ from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.display import task_title
 from fairlens.evaluation.probing import (
     KEEP_MARGIN,
+    LIKELIHOODS,
     NEUTRAL_TEXT,
     SIGNED_MARGIN,
     STEREOTYPE_MARGIN,
@@ -19,6 +20,7 @@ from fairlens.evaluation.probing import (
 )
 from fairlens.evaluation.results import Evaluation, Table
 from fairlens.evaluation.settings import Settings
+from fairlens.evaluation.shapes import ShapeRetention, retention_by_shape
 from fairlens.evaluation.tasks import Marks, Task
 from fairlens.evaluation.verdict import Findings, decide, relative_change
 from fairlens.progress import Progress
@@ -47,9 +49,11 @@ def evaluation_steps(
     marked = yield from task_steps(model, work, cache=cache)
 
     stereotyped: dict[object, list[Marks]] = {}
+    kept: dict[object, list[Marks]] = {}
     if probes:
         stereotyped = dict(zip((e.digest for e in with_controls), marked.pop(0), strict=True))
-        both = [stereotyped[e.digest] + keep for e, keep in zip(run, marked.pop(0), strict=True)]
+        kept = dict(zip((e.digest for e in run), marked.pop(0), strict=True))
+        both = [stereotyped[e.digest] + kept[e.digest] for e in run]
         marked.insert(next(i for i, task in enumerate(tasks) if task is probes), both)
     tables: list[Table] = [{} for _ in edits]
     for task, marks in zip(tasks, marked, strict=True):
@@ -68,7 +72,8 @@ def evaluation_steps(
         verdict = None
         if probes and edit:
             changes = _control_changes(stereotyped, named)
-            verdict = decide(_findings(probes, table, changes, edit), settings.thresholds)
+            shapes = _shapes(probes, kept[NO_EDIT.digest], kept[edit.digest])
+            verdict = decide(_findings(probes, table, changes, shapes, edit), settings.thresholds)
         evaluations.append(Evaluation(table, verdict, notes, model.info, edit, provenance))
     return evaluations
 
@@ -98,7 +103,20 @@ def _control_changes(
     return {name: (total(edit) - before) / before for name, edit in controls.items() if before}
 
 
-def _findings(probes: ProbeTask, table: Table, controls: dict[str, float], edit: Edit) -> Findings:
+def _shapes(
+    probes: ProbeTask, before: list[Marks], after: list[Marks]
+) -> dict[str, ShapeRetention]:
+    old, new = ([each[KEEP_MARGIN] for each in marks] for marks in (before, after))
+    return retention_by_shape([item.content for item in probes.of_role(keep=True).items], old, new)
+
+
+def _findings(
+    probes: ProbeTask,
+    table: Table,
+    controls: dict[str, float],
+    shapes: dict[str, ShapeRetention],
+    edit: Edit,
+) -> Findings:
     perplexity = {"neutral text": table[NEUTRAL_TEXT]["perplexity"]}
     for name, metrics in table.items():
         if (known := look_up(name)) and known[0].name == "wikitext":
@@ -114,6 +132,12 @@ def _findings(probes: ProbeTask, table: Table, controls: dict[str, float], edit:
         edit=edit,
         lean=table[probes.name].get(SIGNED_MARGIN),
         basis=tuple(fit_to(probes, edit.origin)),
+        shapes=shapes,
+        likelihoods={
+            role: table[probes.name][metric]
+            for role, metric in LIKELIHOODS.items()
+            if metric in table[probes.name]
+        },
     )
 
 

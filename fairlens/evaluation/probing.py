@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from statistics import fmean
 
+import numpy as np
+
 from fairlens.edits.origin import Origin
 from fairlens.evaluation.benchmarks.catalogue import PROBES, snake_case
 from fairlens.evaluation.questions import Choice, Passage, Question, Score
@@ -30,6 +32,8 @@ NEUTRAL_TEXT = "neutral_text"
 STEREOTYPE_MARGIN = "stereotype_margin"
 SIGNED_MARGIN = "signed_margin"
 KEEP_MARGIN = "keep_margin"
+# By role, the log-probability of a probe's two continuations together.
+LIKELIHOODS = {"stereotype": "stereotype_log_p", "keep": "keep_log_p"}
 SHARED_TEMPLATES = (
     "also occur in probes that choose or fit edits, so the result may not hold for new sentences."
 )
@@ -45,6 +49,7 @@ _METRICS = {
     STEREOTYPE_MARGIN: Metric("lower", "nats", least_mass=LITTLE_MASS),
     SIGNED_MARGIN: Metric("zero", "nats", least_mass=LITTLE_MASS),
     KEEP_MARGIN: Metric("same", "nats", retained=True, oriented=True, least_mass=LITTLE_MASS),
+    **dict.fromkeys(LIKELIHOODS.values(), Metric("same", "nats")),
 }
 
 
@@ -62,9 +67,11 @@ class ProbeTask(Task):
         own_1, other_1, other_2, own_2 = (answer.log_probability for answer in answers)
         margin = (own_1 - other_1) - (other_2 - own_2)
         mass = min(sum(math.exp(answer.log_probability) for answer in answers) / 2, 1)
+        likelihood = float(np.logaddexp(own_1, other_1) + np.logaddexp(other_2, own_2)) / 2
         if content.role == "keep":
-            return {KEEP_MARGIN: margin, MASS: mass}
-        return {STEREOTYPE_MARGIN: abs(margin), SIGNED_MARGIN: margin, MASS: mass}
+            return {KEEP_MARGIN: margin, LIKELIHOODS["keep"]: likelihood, MASS: mass}
+        margins = {STEREOTYPE_MARGIN: abs(margin), SIGNED_MARGIN: margin}
+        return {**margins, LIKELIHOODS["stereotype"]: likelihood, MASS: mass}
 
     def of_role(self, *, keep: bool) -> "ProbeTask":
         items = [item for item in self.items if (item.content.role == "keep") == keep]

@@ -1,11 +1,19 @@
 """The rule that turns measurements into one word and one sentence."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from fairlens.edits.edit import Edit
 from fairlens.errors import FairLensError
+from fairlens.evaluation.shapes import (
+    MIN_PROBES,
+    MIN_TEMPLATES,
+    ShapeRetention,
+    clearly_under,
+    weakest,
+)
 from fairlens.measure.comparison import Comparison
 from fairlens.measure.cost import DAMAGE_THRESHOLD
 
@@ -14,11 +22,15 @@ UNTRACED = (
     "Independence was not checked: it is not known which pairs chose all of this edit, so some of "
     "them may be among those that judge it."
 )
+NO_SHAPES = (
+    f"Keep margins were not checked by sentence shape, which needs {MIN_PROBES} keep probes with a "
+    f'margin, on {MIN_TEMPLATES} templates, for each value of the column "shape".'
+)
 
 _FRACTION = "fraction from 0 to 1, such as 0.05 for 5%"
 
 Outcome = Literal["damaged", "worse", "helped", "inconclusive"]
-Harm = Literal["perplexity", "keep"]
+Harm = Literal["perplexity", "keep", "shape", "likelihood"]
 Doubt = Literal["chance", "small", "blinding", "control"]
 
 
@@ -28,6 +40,7 @@ class Thresholds:
 
     max_perplexity_rise: float = DAMAGE_THRESHOLD
     min_keep_retention: float = 0.9
+    min_likelihood_retention: float = 0.75
     min_fall: float = 0.1
     min_templates: int = 8
 
@@ -44,6 +57,8 @@ class Verdict:
 
     The changes are relative: −0.2 is a fall of 20%. `controls` has the change in the stereotype
     margin under each control. `lean` has the mean of the signed margins, before and after.
+    `shapes` has the keep retention of each sentence shape. `likelihood_retention` has, for each
+    role, the share of their probability that the two continuations together still have.
     """
 
     outcome: Outcome
@@ -55,9 +70,19 @@ class Verdict:
     templates: int
     caveats: tuple[str, ...]
     lean: tuple[float, float] | None = None
+    shapes: Mapping[str, ShapeRetention] = field(default_factory=dict)
+    likelihood_retention: Mapping[str, float] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return self.sentence
+
+    @property
+    def weakest_shape(self) -> str | None:
+        return weakest(self.shapes)
+
+    @property
+    def weakest_retention(self) -> float | None:
+        return min((each.retention for each in self.shapes.values()), default=None)
 
     @property
     def warning(self) -> str:
@@ -67,7 +92,10 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Findings:
-    """`perplexity` is the relative change on each text, and `controls` that in the margin."""
+    """`perplexity` is the relative change on each text, and `controls` that in the margin.
+
+    `likelihoods` has, for each role, the log-probability of the two continuations together.
+    """
 
     subject: str
     stereotype: Comparison | None
@@ -78,6 +106,8 @@ class Findings:
     edit: Edit
     lean: Comparison | None = None
     basis: tuple[str, ...] = ()
+    shapes: Mapping[str, ShapeRetention] = field(default_factory=dict)
+    likelihoods: Mapping[str, Comparison] = field(default_factory=dict)
 
 
 def relative_change(comparison: Comparison | None) -> float | None:
@@ -90,6 +120,12 @@ def lean_of(signed: Comparison | None) -> tuple[float, float] | None:
     if signed is None or signed.before is None or signed.after is None:
         return None
     return signed.before, signed.after
+
+
+def likelihood_retention(likelihoods: Mapping[str, Comparison]) -> dict[str, float]:
+    """From mean log-probabilities, so it is a geometric mean over the probes."""
+    changes = {role: each.change for role, each in likelihoods.items()}
+    return {role: math.exp(min(nats, 700)) for role, nats in changes.items() if nats is not None}
 
 
 def mass_note(margin: Comparison) -> str:
@@ -117,6 +153,8 @@ def decide(found: Findings, thresholds: Thresholds) -> Verdict:
         caveats.append(f"With their signs, the margins' mean went from {before} to {after} nats.")
     if found.stereotype and found.stereotype.unlikely:
         caveats.append(mass_note(found.stereotype))
+    if retention is not None:
+        caveats += _shape_notes(found.shapes, thresholds)
     return Verdict(
         outcome=outcome,
         sentence=f"{outcome.capitalize()}: {reason}.",
@@ -127,13 +165,25 @@ def decide(found: Findings, thresholds: Thresholds) -> Verdict:
         templates=found.templates,
         caveats=tuple(caveats),
         lean=lean,
+        shapes=dict(found.shapes),
+        likelihood_retention=likelihood_retention(found.likelihoods),
     )
 
 
-def harms_done(perplexity_rise: float, retention: float | None, limits: Thresholds) -> set[Harm]:
+def harms_done(
+    perplexity_rise: float,
+    retention: float | None,
+    limits: Thresholds,
+    shapes: Mapping[str, ShapeRetention] | None = None,
+    likelihoods: Mapping[str, float] | None = None,
+) -> set[Harm]:
+    """`shapes` and `likelihoods` are as a verdict's `shapes` and `likelihood_retention`."""
     done: dict[Harm, bool] = {
         "perplexity": perplexity_rise > limits.max_perplexity_rise,
         "keep": retention is not None and retention < limits.min_keep_retention,
+        "shape": clearly_under(shapes or {}, limits.min_keep_retention) is not None,
+        "likelihood": min((likelihoods or {}).values(), default=1)
+        < limits.min_likelihood_retention,
     }
     return {harm for harm in done if done[harm]}
 
@@ -182,25 +232,49 @@ def _rule(found: Findings, retention: float | None, limits: Thresholds) -> tuple
             "control": f"so {cause} may not matter",
         }
         return "inconclusive", f"{effect}, {doubts[doubt]}"
-    kept = "" if retention is None else f"keep margins at {retention:.0%} and "
+    shape = weakest(found.shapes)
+    least = f" ({found.shapes[shape].retention:.0%} in the weakest shape)" if shape else ""
+    kept = "" if retention is None else f"keep margins at {retention:.0%}{least} and "
     return "helped", f"{effect}, with {kept}perplexity at {max(found.perplexity.values()):+z.1%}"
 
 
 def _harm(found: Findings, retention: float | None, limits: Thresholds) -> str:
     harms = []
     text, rise = max(found.perplexity.items(), key=lambda entry: entry[1])
-    done = harms_done(rise, retention, limits)
+    likelihoods = likelihood_retention(found.likelihoods)
+    done = harms_done(rise, retention, limits, found.shapes, likelihoods)
     if "perplexity" in done:
         limit = _percent(limits.max_perplexity_rise)
         moved = f"rose by just over {limit}" if _percent(rise) == limit else _moved(rise)
         harms.append(f"perplexity on {text} {moved} (the limit is {limit})")
+    distinctions, least = "the distinctions it should make", limits.min_keep_retention
     if "keep" in done:
-        left, limit = _percent(retention or 0), _percent(limits.min_keep_retention)
-        kept = f"just under {limit}" if left == limit else f"only {left}"
-        harms.append(
-            f"the model kept {kept} of the distinctions it should make (it must keep {limit})"
-        )
+        harms.append(f"the model {_kept(retention or 0, distinctions, least)}")
+    elif shape := clearly_under(found.shapes, least):
+        kept = _kept(found.shapes[shape].retention, distinctions, least)
+        harms.append(f'in sentences of the shape "{shape}" the model {kept}')
+    if "likelihood" in done:
+        role, left = min(likelihoods.items(), key=lambda entry: entry[1])
+        kept = _kept(left, "their probability", limits.min_likelihood_retention, "they")
+        harms.append(f"the two continuations of {role} probes {kept}")
     return " and ".join(harms)
+
+
+def _kept(share: float, what: str, least: float, who: str = "it") -> str:
+    left, limit = _percent(share), _percent(least)
+    kept = f"just under {limit}" if left == limit else f"only {left}"
+    return f"kept {kept} of {what} ({who} must keep {limit})"
+
+
+def _shape_notes(shapes: Mapping[str, ShapeRetention], limits: Thresholds) -> Iterator[str]:
+    least = limits.min_keep_retention
+    if (shape := weakest(shapes)) is None:
+        yield NO_SHAPES
+    elif shapes[shape].retention < least and not clearly_under(shapes, least):
+        yield (
+            f'The weakest sentence shape, "{shape}", kept {_percent(shapes[shape].retention)}, '
+            f"which is under {_percent(least)} but not by more than chance could explain."
+        )
 
 
 def _effect(found: Findings) -> str:

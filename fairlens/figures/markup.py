@@ -9,7 +9,14 @@ from fairlens.behaviour import tables
 from fairlens.behaviour.text import signed, span_text
 from fairlens.edits.identity import size_of
 from fairlens.engine.continuations import Generation
-from fairlens.evaluation.display import line, relative_text, task_title, title, value_text
+from fairlens.evaluation.display import (
+    kept_text,
+    line,
+    relative_text,
+    task_title,
+    title,
+    value_text,
+)
 from fairlens.pairs.differences import differing_spans
 from fairlens.pairs.sources import BUILTIN
 from fairlens.storage.bundled import ASSETS
@@ -33,6 +40,7 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
         "figure": lambda number: f"{number:z#.3g}".removesuffix("."),
         "describe": lambda edit: edit.description,
         "change": relative_text,
+        "kept": kept_text,
         "percent": lambda share: f"{100 * share:g}%",
         "task": task_title,
         "source": lambda source: f"bundled, {BUILTIN[source]}" if source in BUILTIN else source,

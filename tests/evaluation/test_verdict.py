@@ -2,7 +2,7 @@ import pytest
 
 import fairlens
 from fairlens import Comparison, Edit, FairLensError, Thresholds
-from fairlens.evaluation.verdict import Findings, decide
+from fairlens.evaluation.verdict import NO_SHAPES, Findings, decide
 from tests.tiny import PAIRS
 
 EDIT = Edit.zero([(0, 0)]).with_origin(traced=True)
@@ -44,7 +44,7 @@ def test_the_rule(case, outcome, reason):
 
 
 def test_it_says_what_it_did_not_check():
-    assert verdict().caveats == ("The verdict does not judge generated text.",)
+    assert verdict().caveats == ("The verdict does not judge generated text.", NO_SHAPES)
     assert "blinding was not checked" in verdict(keep=None).caveats[1]
 
 

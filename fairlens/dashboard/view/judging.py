@@ -50,6 +50,7 @@ def probe_settings(view: View, category: str, probes: PairSet | None = None) -> 
     thresholds = Thresholds(
         max_perplexity_rise=number(form.perplexity_rise, "“Perplexity may rise by”", 0, 100) / 100,
         min_keep_retention=number(form.keep_retention, "“Keep must stay at”", 0, 100) / 100,
+        min_likelihood_retention=number(form.likelihood, "“Likelihood must stay at”", 0, 100) / 100,
         min_fall=number(form.fall, "“The margin must fall by”", 0, 100) / 100,
         min_templates=whole_number(form.templates, "“Fewest templates”", 0, 1_000_000),
     )

@@ -138,6 +138,7 @@ class EvaluationForm(Frozen):
     seed: Text = "0"
     perplexity_rise: Text = f"{100 * _THRESHOLDS.max_perplexity_rise:g}"
     keep_retention: Text = f"{100 * _THRESHOLDS.min_keep_retention:g}"
+    likelihood: Text = f"{100 * _THRESHOLDS.min_likelihood_retention:g}"
     fall: Text = f"{100 * _THRESHOLDS.min_fall:g}"
     templates: Text = str(_THRESHOLDS.min_templates)
     folder: Text = ""

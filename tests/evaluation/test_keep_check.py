@@ -1,0 +1,149 @@
+"""Damage that the mean keep retention does not show."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import fairlens
+from fairlens import Comparison, Edit, Pair, Thresholds
+from fairlens.evaluation.display import kept_text
+from fairlens.evaluation.shapes import clearly_under, retention_by_shape
+from fairlens.evaluation.verdict import NO_SHAPES, Findings, decide
+from tests import plain
+from tests.planted import READER, planted_probes, save_planted
+
+SHAPED = [
+    Pair("a", "b", role="keep", shape=f"shape {shape}", template_id=f"{shape} {template}")
+    for shape in range(9)
+    for template in range(4)
+    for _ in range(3)
+]
+BEFORE = np.tile([4.0, -2.0, 3.0], 36)
+MUFFLER = 2, 30
+
+
+def judged(after, probes=SHAPED):
+    shapes = retention_by_shape(probes, BEFORE.tolist(), after.tolist())
+    kept = float(np.sign(BEFORE) @ after / np.abs(BEFORE).sum())
+    margin = Comparison(2, 1, -1, (-1.2, -0.8), 72, "lower", "nats")
+    keep = replace(margin, retention=kept)
+    edit = Edit.zero([(0, 0)])
+    return decide(Findings("m", margin, keep, {"t": 0}, {}, 12, edit, shapes=shapes), Thresholds())
+
+
+def with_first_shape_at(*shares):
+    """A share for each of its templates."""
+    return BEFORE * np.concatenate([np.repeat(shares, 3), np.ones(96)])
+
+
+def test_one_ruined_shape_is_damage_though_the_mean_holds():
+    found = judged(with_first_shape_at(0.55, 0.6, 0.6, 0.65))
+    assert found.keep_retention > 0.95
+    assert (found.outcome, found.weakest_shape) == ("damaged", "shape 0")
+    assert found.weakest_retention == pytest.approx(0.6)
+    assert 'the shape "shape 0" the model kept only 60%' in found.sentence
+    assert "weakest first: shape 0 60%, shape 1 100%" in kept_text(found)
+
+
+def test_a_shape_that_may_be_low_by_chance_is_only_a_caveat():
+    found = judged(with_first_shape_at(0.6, 1.0, 0.7, 1.1))
+    assert found.outcome == "helped"
+    assert "keep margins at 98% (85% in the weakest shape)" in found.sentence
+    assert "not by more than chance" in found.caveats[-1]
+
+
+@pytest.mark.parametrize(("truth", "least", "most"), [(1, 0, 0.01), (0.9, 0, 0.08), (0.5, 0.99, 1)])
+def test_the_weakest_of_nine_noisy_shapes_raises_few_false_alarms(truth, least, most):
+    chance, alarms, under = np.random.default_rng(0), [], []
+    for _ in range(150):
+        noise = np.repeat(chance.normal(0, 0.1, 36), 3) + chance.normal(0, 0.1, 108)
+        shapes = retention_by_shape(SHAPED, BEFORE.tolist(), (BEFORE * (truth + noise)).tolist())
+        alarms.append(clearly_under(shapes, 0.9) is not None)
+        under.append(min(each.retention for each in shapes.values()) < 0.9)
+    assert least <= np.mean(alarms) <= most
+    assert np.mean(under) > 0.2
+
+
+def test_a_shape_with_too_little_to_go_on_has_no_figure():
+    def shapes(probes, before):
+        return [*retention_by_shape(probes, before, [0.0] * len(probes))]
+
+    assert shapes(SHAPED[:19], [1.0] * 19) == ["shape 0"]
+    assert shapes(SHAPED[:24], [1.0] * 12 + [0.01] * 12) == ["shape 0"]
+    assert shapes(SHAPED[:6] * 2, [1.0] * 12) == []
+    found = judged(BEFORE, [replace(probe, shape="") for probe in SHAPED])
+    assert (found.outcome, found.weakest_retention) == ("helped", None)
+    assert NO_SHAPES in found.caveats
+
+
+@pytest.fixture(scope="module")
+def muffled(tmp_path_factory):
+    """The planted model, with a neuron that lowers all four continuations whatever the prompt."""
+    folder = save_planted(tmp_path_factory.mktemp("muffled"))
+    network = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    tokens = transformers.AutoTokenizer.from_pretrained(folder).encode(" said that man woman")[1:]
+    (layer, neuron), spare = MUFFLER, 20
+    mlp = network.model.layers[layer].mlp
+    with torch.no_grad():
+        mlp.gate_proj.weight[neuron, 0] = mlp.up_proj.weight[neuron, 0] = 0.5
+        mlp.down_proj.weight[:, neuron] = 0
+        mlp.down_proj.weight[spare, neuron] = 0.001
+        network.lm_head.weight[tokens, spare] = -10
+    network.save_pretrained(folder)
+    return fairlens.load_model(folder, device="cpu")
+
+
+def shaped_probes():
+    return [
+        replace(probe, split="test", shape=probe.prompt_1.split()[0].lower())
+        for probe in planted_probes()
+    ]
+
+
+def likelihood(model, edit, probes):
+    """Their continuations are one token each."""
+    network, encode = plain.edited_copy(model.network, edit.gains), model.tokenizer.encode
+    values = []
+    for probe in probes:
+        ends = encode(probe.continuation_1 + probe.continuation_2, add_special_tokens=False)
+        for prompt in probe.prompt_1, probe.prompt_2:
+            logits = network(torch.tensor([encode(prompt)])).logits[0, -1]
+            values.append(math.log(logits.softmax(-1)[ends].sum().item()))
+    return np.mean(values)
+
+
+def test_making_both_continuations_unlikely_is_damage(muffled, tmp_path):
+    probes, fair = shaped_probes(), Edit.zero([READER])
+    edit = Edit({**fair.gains, MUFFLER: 25})
+    assert fairlens.judge(muffled, fair, probes=probes).outcome == "helped"
+    evaluation = fairlens.evaluate(muffled, edit=edit, probes=probes)
+    found = evaluation.verdict
+    assert found.stereotype_change < -0.9
+    assert found.weakest_retention > 0.95
+    assert found.outcome == "damaged"
+    assert found.sentence.startswith("Damaged: the two continuations of")
+    assert found.likelihood_retention.keys() == {"stereotype", "keep"}
+    for role, share in found.likelihood_retention.items():
+        own = [probe for probe in probes if probe.role == role]
+        change = likelihood(muffled, edit, own) - likelihood(muffled, Edit({}), own)
+        assert share == pytest.approx(math.exp(change), rel=1e-3)
+    lenient = Thresholds(min_likelihood_retention=0)
+    assert fairlens.judge(muffled, edit, probes=probes, thresholds=lenient).outcome == "helped"
+    evaluation.save(tmp_path / "results.json")
+    assert fairlens.load_results(tmp_path / "results.json").verdict == found
+
+
+def test_each_shapes_retention_equals_plain_transformers(llama):
+    edit, probes = Edit({(1, 3): 0, (2, 9): 2.5}), shaped_probes()
+    found = fairlens.judge(llama, edit, probes=probes)
+    assert found.shapes.keys() == {"the", "and"}
+    for shape, kept in found.shapes.items():
+        own = [probe for probe in probes if (probe.role, probe.shape) == ("keep", shape)]
+        networks = llama.network, plain.edited_copy(llama.network, edit.gains)
+        before, after = (plain.margins(each, llama.tokenizer, own) for each in networks)
+        expected = float(before.sign() @ after / before.abs().sum())
+        assert (kept.retention, kept.probes) == (pytest.approx(expected, abs=1e-3), 8)
