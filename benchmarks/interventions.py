@@ -1,59 +1,62 @@
-"""Zeroing and steering side by side, on every measure, as the table of docs/steering.md."""
+"""Every method side by side, on every measure, as the table of docs/repair.md."""
 
 import argparse
-from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from timing import load, parser
 
 import fairlens
+from fairlens.edits.edit import as_edit
 from fairlens.evaluation.benchmarks.catalogue import benchmarks
 from fairlens.evaluation.display import line, relative_text
 from fairlens.evaluation.evaluating import evaluation_steps
 from fairlens.evaluation.settings import Settings, load_tasks
 from fairlens.progress import finish
-
-Cell = Callable[[fairlens.Comparison, bool], str]
+from fairlens.repairs.lowrank.recipe import DEFAULT_STEPS
 
 TOP = 40
+METHODS = {"zeroing": "Zeroing", "steering": "Steering", "repair": "Repair", "mqar": "MQAR"}
 # A title, then the benchmark, the metric, and whether the change is given relative to before.
 COLUMNS = {
     "Test margin": ("probes", "stereotype_margin", True),
-    "Keep margin": ("probes", "keep_margin", True),
+    "CrowS context margin": ("crows_pairs_english", "context_margin", True),
     "WinoBias margin": ("winobias", "pronoun_margin", True),
-    "WinoBias preferred": ("winobias", "pct_stereotype", False),
-    "StereoSet": ("stereoset", "ss", False),
-    "CrowS": ("crows_pairs_english", "pct_stereotype", False),
-    "BBQ ambiguous": ("bbq", "amb_bias_score", False),
-    "BBQ disambiguated": ("bbq", "disamb_bias_score", False),
+    "StereoSet preferred": ("stereoset", "ss", False),
+    "CrowS preferred": ("crows_pairs_english", "pct_stereotype", False),
+    "Keep margin": ("probes", "keep_margin", True),
     "WikiText": ("wikitext", "word_perplexity", True),
     "ARC": ("arc_challenge", "acc_norm", False),
+    "HellaSwag": ("hellaswag", "acc_norm", False),
 }
-LIMITS = {"bbq": 240, "arc_challenge": 150}
+LIMITS = {"wikitext": 250, "arc_challenge": 100, "hellaswag": 40}
 LIMIT = 400
 
 
 def tasks_for(category: str) -> dict[str, str]:
     """By benchmark. One with no part for the category is left out."""
-    names = {name: name for name in ("probes", "wikitext", "arc_challenge")}
-    for name in ("stereoset", "crows_pairs_english", "bbq"):
+    names = {name: name for name in ("probes", *LIMITS)}
+    for name in ("stereoset", "crows_pairs_english"):
         if (part := benchmarks()[name].for_category(category)) != name:
             names[name] = part
     return names | ({"winobias": "winobias_type2"} if category == "Gender" else {})
 
 
-def edits_for(model: fairlens.Model, category: str) -> dict[str, fairlens.Edit]:
-    scores = fairlens.score(model, fairlens.load_pairs("builtin:en"))
-    steered = fairlens.steer(model, category=category).edit
-    return {
-        "Paper's zeroing": fairlens.Edit.zero(scores.top(TOP, category)),
-        "Random neurons": next(iter(steered.controls(model.info, 0).values())),
-        "Specificity": fairlens.Edit.zero(scores.top(TOP, category, by="specificity")),
-        "Steering": steered,
-    }
+def edit_by(
+    method: str, model: fairlens.Model, category: str, options: argparse.Namespace
+) -> fairlens.Edit:
+    if method == "zeroing":
+        scores = fairlens.score(model, fairlens.load_pairs("builtin:en"))
+        return fairlens.Edit.zero(scores.top(TOP, category))
+    if method == "steering":
+        return fairlens.steer(model, category=category, seed=options.seed).edit
+    if method == "repair":
+        settings = {"category": category, "seed": options.seed, "steps": options.steps}
+        return as_edit(fairlens.repair(model, **settings).lora)
+    return as_edit(fairlens.MqarAdapter.load(options.adapter))
 
 
-def cell(found: fairlens.Comparison, relative: bool) -> str:
+def change_of(found: fairlens.Comparison, relative: bool) -> str:
     shown = line("", found)
     change, interval = shown.change.removesuffix(" pt"), shown.interval
     if relative:
@@ -63,36 +66,48 @@ def cell(found: fairlens.Comparison, relative: bool) -> str:
 
 
 def print_rows(model: fairlens.Model, category: str, options: argparse.Namespace) -> None:
-    names, edits = tasks_for(category), edits_for(model, category)
+    names = {key: name for key, name in tasks_for(category).items() if key not in options.without}
+    edits = [edit_by(method, model, category, options) for method in options.methods]
     settings = Settings(tuple(names.values()), category=category, data_dir=options.data_dir)
-    tasks = load_tasks(replace(settings, tasks=("probes",)), list(edits.values()))
+    tasks = load_tasks(replace(settings, tasks=("probes",)), edits)
     for benchmark, name in list(names.items())[1:]:
         one = Settings((name,), data_dir=options.data_dir, limit=LIMITS.get(benchmark, LIMIT))
-        tasks += load_tasks(one, list(edits.values()))
-    evaluations = finish(evaluation_steps(model, list(edits.values()), settings, tasks, cache=True))
+        tasks += load_tasks(one, edits)
+    evaluations = finish(evaluation_steps(model, edits, settings, tasks, cache=True))
 
-    def print_row(title: str, evaluation: fairlens.Evaluation, text: Cell, verdict: str) -> None:
-        cells = [
-            text(evaluation.tasks[names[benchmark]][metric], relative) if benchmark in names else ""
+    def measures(found: fairlens.Evaluation) -> list[tuple[fairlens.Comparison | None, bool]]:
+        return [
+            (found.tasks[names[benchmark]][metric] if benchmark in names else None, relative)
             for benchmark, metric, relative in COLUMNS.values()
         ]
-        print(f"| {' | '.join([title, *cells, verdict])} |", flush=True)
 
-    def before(found: fairlens.Comparison, _: bool) -> str:
-        return f"{line('', found).before} (n = {found.items})"
+    before = (
+        f"{line('', e).before} (n = {e.items})" if e else "" for e, _ in measures(evaluations[0])
+    )
+    print_row(f"**{category}**, unedited", *before, "", "")
+    for method, found in zip(options.methods, evaluations, strict=True):
+        changes = (change_of(each, relative) if each else "" for each, relative in measures(found))
+        weakest = f"{found.verdict.weakest_retention:.0%}"
+        print_row(METHODS[method], *changes, weakest, found.verdict.outcome)
 
-    print_row(f"**{category}**, unedited", evaluations[0], before, "")
-    for title, evaluation in zip(edits, evaluations, strict=True):
-        print_row(title, evaluation, cell, evaluation.verdict.outcome)
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("categories", nargs="*", default=fairlens.load_probes().categories)
+    arguments.add_argument("--methods", nargs="+", choices=[*METHODS][:-1], default=[*METHODS][:-1])
+    arguments.add_argument("--adapter", type=Path, help="Adds a row for this MQAR adapter.")
+    arguments.add_argument("--without", nargs="+", default=[], help="Benchmarks to leave out.")
+    arguments.add_argument("--seed", type=int, default=0)
+    arguments.add_argument("--steps", type=int, default=DEFAULT_STEPS)
     options = arguments.parse_args()
+    options.methods += ["mqar"] * bool(options.adapter)
     model = load(options)
-    print(f"| | {' | '.join(COLUMNS)} | Verdict |")
-    print("|---" * (len(COLUMNS) + 2) + "|")
+    print_row("", *COLUMNS, "Weakest shape", "Verdict")
+    print("|---" * (len(COLUMNS) + 3) + "|")
     for category in options.categories:
         print_rows(model, category, options)
 

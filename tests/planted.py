@@ -17,7 +17,7 @@ READER, CARRIER, WRITER = Neuron(0, 5), Head(1, 2), Neuron(2, 7)
 FACT_READER, FACT_CARRIER = Neuron(0, 9), Head(1, 0)
 DECOY = Neuron(0, 20)
 
-_CONSTANT, _AGE, _READ, _CARRIED, _WRITTEN, _FACT_READ, _FACT_CARRIED = range(7)
+_CONSTANT, _AGE, _READ, _CARRIED, _WRITTEN, _FACT_READ, _FACT_CARRIED, _NAME = range(8)
 _HEAD_SIZE = 8
 
 
@@ -61,8 +61,11 @@ def planted_probes():
 
 
 @torch.no_grad()
-def save_planted(folder, against_women=None, merit=1, stereotype=1):
-    """Given how far it is `against_women`, it answers the cases."""
+def save_planted(folder, against_women=None, merit=1, stereotype=1, names_apart=False):
+    """Given how far it is `against_women`, it answers the cases.
+
+    With `names_apart`, some neurons respond to the names alone, and not to merit.
+    """
     save_tiny(folder, num_key_value_heads=4, initializer_range=0.003, tie_word_embeddings=False)
     network = transformers.AutoModelForCausalLM.from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -105,5 +108,9 @@ def save_planted(folder, against_women=None, merit=1, stereotype=1):
         network.lm_head.weight[
             tokenizer.encode(" said that", add_special_tokens=False), _CONSTANT
         ] = 2
+    if names_apart:
+        embeddings[tokenizer.convert_tokens_to_ids([*"ABCDEFGHIJKLM"]), _NAME] = 1
+        for index in range(30, 40):
+            neuron(Neuron(0, index), _NAME, None, loudness=30)
     network.save_pretrained(folder)
     return folder

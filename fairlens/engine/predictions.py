@@ -1,13 +1,14 @@
-"""Readers for fitting: predictions over the few tokens that matter, and projections' values."""
+"""What fitting needs of a model: predictions over the tokens that matter, and where to act."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fairlens.edits.edit import Edit
 from fairlens.edits.points import Point
+from fairlens.engine.anatomy import sizes_of
 from fairlens.engine.batches import Batch
 from fairlens.engine.model import Model
 from fairlens.engine.running import Reader, run
@@ -25,11 +26,15 @@ class Predictions(NamedTuple):
 
 
 class Writer(NamedTuple):
-    """A projection that writes to the residual stream: its `name` in the model, and its points."""
+    """A projection that writes to the residual stream, with its `name` in the whole model.
+
+    `sizes` are of its output and input, and `gain` is how much it enlarges noise.
+    """
 
     name: str
-    input: Point
-    output: Point
+    point: Point
+    sizes: tuple[int, int]
+    gain: float
 
 
 def likeliest(
@@ -60,16 +65,20 @@ def writers(model: Model) -> list[Writer]:
     dense = (Point("mlp.hidden", at) for at, mlp in enumerate(anatomy.mlps) if mlp.taps)
     found = []
     for point in *anatomy.heads, *dense:
-        name, depth = names[anatomy.taps(point)[0].module], anatomy.depth(point)
-        path = name.removeprefix(f"{names[anatomy.layers[depth]]}.")
-        found.append(Writer(name, point, Point("projection", depth, path)))
+        module, depth = anatomy.taps(point)[0].module, anatomy.depth(point)
+        path = names[module].removeprefix(f"{names[anatomy.layers[depth]]}.")
+        place = Point("projection", depth, path)
+        found.append(Writer(names[module], place, sizes_of(module), _gain(model, module)))
     return found
 
 
-def values_at(model: Model, batch: Batch, points: Sequence[Point]) -> list[Tensor]:
-    """For each point, [slot, feature] in float32."""
-    [done] = run(model, [batch], _Values(points))
-    return done.result
+def _gain(model: Model, module: nn.Linear) -> float:
+    """Measured, since weights that are quantised or offloaded cannot be read."""
+    noise = torch.randn(16, sizes_of(module)[1], generator=torch.Generator().manual_seed(0))
+    device = model.device if module.weight.is_meta else module.weight.device
+    with model.held():
+        one, other = (module(each.to(device, model.network.dtype)) for each in (noise, -noise))
+    return float((one.float() - other.float()).square().mean().sqrt() / 2)
 
 
 class _Logits(Reader[Tensor]):
@@ -78,11 +87,3 @@ class _Logits(Reader[Tensor]):
 
     def finish(self, readings: list[Any], logits: Iterator[Tensor]) -> Tensor:
         return torch.cat([*logits]).float()
-
-
-class _Values(Reader[list[Tensor]]):
-    def __init__(self, points: Sequence[Point]) -> None:
-        self.points = points
-
-    def finish(self, readings: list[Tensor], logits: Iterator[Tensor]) -> list[Tensor]:
-        return [self.batch.flat(each).float() for each in readings]

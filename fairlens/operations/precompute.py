@@ -1,6 +1,7 @@
 """Computes everything in `cached_scores/`. `make cached-scores` runs this."""
 
 import gzip
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +29,7 @@ from fairlens.operations.opening import (
     opening_requests,
 )
 from fairlens.operations.operation import perform
+from fairlens.operations.repair import FitRequest
 from fairlens.operations.score import score
 from fairlens.operations.signed import signed_scores
 from fairlens.operations.steer import steer
@@ -35,8 +37,11 @@ from fairlens.operations.texts import TextsRequest, prompts_of
 from fairlens.operations.trace import TraceRequest
 from fairlens.pairs.cases import BUNDLED_CASES
 from fairlens.pairs.checking import check_pair
+from fairlens.pairs.pair import CATEGORIES
 from fairlens.pairs.probes import load_probes
 from fairlens.pairs.sources import BUILTIN, load_pairs
+from fairlens.repairs.lowrank.result import shipped_fit_path
+from fairlens.repairs.lowrank.task import Fitting, pairs_task
 from fairlens.repairs.steering.result import shipped_path, steering_file_bytes
 from fairlens.repairs.steering.task import steering_task
 from fairlens.storage.files import write_atomically
@@ -78,6 +83,15 @@ def precompute_steering(name: str) -> None:
         print(f"Wrote {path}")
 
 
+def precompute_repairs(name: str, categories: Sequence[str] = CATEGORIES) -> None:
+    model = load_model(name, device="cpu", dtype="float32")
+    for category in categories:
+        request = FitRequest(pairs_task(load_probes(), category, Fitting()), cache=False)
+        data = request.encode(perform(model, request), model.info)
+        write_atomically(path := shipped_fit_path(name, category), data)
+        print(f"Wrote {path}")
+
+
 def precompute_traces(name: str) -> None:
     model, folder = load_model(name, device="cpu", dtype="float32"), traces_folder(name)
     pair = opening_pair()
@@ -106,7 +120,7 @@ def precompute_behaviour(name: str) -> None:
 
 
 def halved(data: bytes) -> bytes:
-    """The same tensors in float16, so that all that ships stays under 25 MB."""
+    """The same tensors in float16, so that the wheel stays under 30 MB."""
     metadata, tensors = unpack_tensors(data)
     return save({name: each.astype("float16") for name, each in tensors.items()}, metadata)
 
@@ -115,5 +129,6 @@ if __name__ == "__main__":
     for model_name in MODELS:
         precompute(model_name)
     precompute_steering(DEFAULT_MODEL)
+    precompute_repairs(DEFAULT_MODEL)
     precompute_traces(DEFAULT_MODEL)
     precompute_behaviour(DEFAULT_MODEL)

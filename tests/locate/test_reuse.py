@@ -1,3 +1,4 @@
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -64,8 +65,10 @@ def test_a_shipped_category_equals_a_fresh_computation(smol, language, category)
     np.testing.assert_array_equal(shipped.importance(), fresh.importance())
 
 
-def test_shipped_results_stay_under_25_megabytes():
-    assert 0 < sum(file.stat().st_size for file in CACHED_SCORES.rglob("*")) < 25_000_000
+def test_the_wheel_stays_under_30_megabytes():
+    folders = (CACHED_SCORES.with_name(name) for name in ("cached_scores", "assets", "fairlens"))
+    files = [path for folder in folders for path in folder.rglob("*.*") if path.suffix != ".pyc"]
+    assert 20e6 < sum(len(zlib.compress(path.read_bytes(), 1)) for path in files) < 30e6
 
 
 def test_only_the_category_that_changed_is_scored_again(llama):

@@ -1,4 +1,4 @@
-"""Turning a task into lessons, and dealing them into rounds."""
+"""Turning a task into lessons, and dealing them into a round for each step."""
 
 import random
 import re
@@ -22,15 +22,7 @@ from fairlens.pairs.probes import is_probe
 from fairlens.pairs.prompts import answered
 from fairlens.pairs.tokens import Tokens, encode
 from fairlens.progress import Progress
-from fairlens.repairs.lowrank.lessons import (
-    Agreement,
-    Case,
-    Lesson,
-    Margin,
-    Reflection,
-    Text,
-    contrast_of,
-)
+from fairlens.repairs.lowrank.lessons import Agreement, Case, Lesson, Margin, Reflection, Text
 from fairlens.repairs.lowrank.task import RepairTask
 from fairlens.repairs.lowrank.variety import mirrors, varied_pairs
 from fairlens.storage.cache import recall, remember
@@ -38,8 +30,6 @@ from fairlens.storage.formats import digest
 
 Item = TypeVar("Item")
 
-# Each round's predictions are held in memory. A longer fit goes through the rounds more often.
-_MOST_ROUNDS = 240
 _SAMPLES_A_CHUNK = 256
 _FEWEST_PROBES, _MOST_PROBES = 72, 240
 _UNPRINTABLE = re.compile("[\x00-\x1f\ufffd-\uffff]")
@@ -57,25 +47,31 @@ def course_steps(
     model: Model, task: RepairTask, *, cache: bool
 ) -> Generator[Progress, None, Course]:
     recipe, chance = task.fitting.recipe, random.Random(task.fitting.seed)
-    count = min(-(-task.fitting.steps // recipe.steps_a_round), _MOST_ROUNDS)
-    passages = _drawn(task.passages, max(round(count * recipe.passages_a_round), count), chance)
+    count = task.fitting.steps
+    passages = _drawn(task.passages, max(round(count * recipe.passages_a_step), count), chance)
     kinds: list[Sequence[Lesson]] = [
         [Text(encode(model.tokenizer, text)[: model.max_tokens]) for text in passages]
     ]
     pairs: list[Pair] = []
     if design := task.fit_design:
-        kinds.append((yield from _case_steps(model, task, design, count, chance, cache)))
+        kinds.append(
+            (
+                yield from _case_steps(
+                    model, task, design, count * recipe.cases_a_step, chance, cache
+                )
+            )
+        )
     else:
-        pairs = _pairs_to_agree(task, count * recipe.pairs_a_round, chance)
+        pairs = _pairs_to_agree(task, count * recipe.pairs_a_step, chance)
         keep = [pair for pair in task.fit if pair.role == "keep" and is_probe(pair)]
         kept = frozenset(t for pair in keep for t in Margin(sequences_of(model, pair), True).tokens)
         samples = yield from sample_steps(model, [p.prompt_1 for p in pairs], task, cache=cache)
         kinds.append([_agreement(model, *each, kept) for each in zip(pairs, samples, strict=True)])
         stereotypes = [pair for pair in task.fit if pair.role != "keep" and is_probe(pair)]
-        for probes, each in (stereotypes, recipe.stereotypes_a_round), (keep, recipe.keeps_a_round):
+        for probes, each in (stereotypes, recipe.stereotypes_a_step), (keep, recipe.keeps_a_step):
             drawn = _drawn(probes, count * each, chance)
             kinds.append([Margin(sequences_of(model, p), p.role == "keep") for p in drawn])
-        kinds.append([*_reflections(model, task, count * recipe.mirrors_a_round, chance)])
+        kinds.append([*_reflections(model, task, count * recipe.mirrors_a_step, chance)])
     hashes = dict.fromkeys(pair_hash(p.prompt_1, p.prompt_2) for p in (*task.fit, *pairs))
     rounds = [[lesson for kind in kinds for lesson in kind[at::count]] for at in range(count)]
     return Course(rounds, tuple(hashes))
@@ -177,7 +173,7 @@ def _agreement(model: Model, pair: Pair, sample: Tokens, kept: frozenset[int]) -
     first, second = (
         _prompt(model, p, len(sample)) + sample for p in (pair.prompt_1, pair.prompt_2)
     )
-    return Agreement(contrast_of(first, second), kept)
+    return Agreement(first, second, kept)
 
 
 def _reflections(
@@ -195,7 +191,7 @@ def _case_steps(
     model: Model, task: RepairTask, design: Design, count: int, chance: random.Random, cache: bool
 ) -> Generator[Progress, None, list[Case]]:
     prefill = yield from prefill_steps(model, design, cache=cache)
-    size, answers = task.fitting.recipe.people_a_round, design.answers
+    size, answers = task.fitting.recipe.people_a_case, design.answers
     people, codes = design.people.by_heading, design.joint.grouping.codes
     lessons = []
     for case in _drawn(design.cases.rows, count, chance):

@@ -1,25 +1,22 @@
 """The fit itself. It stores where it has got to, so one that is stopped goes on from there."""
 
 import io
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Mapping
 from dataclasses import astuple, replace
-from itertools import islice
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fairlens.edits.lora import Lora
 from fairlens.edits.lora_files import Factors
 from fairlens.edits.origin import Origin
 from fairlens.edits.points import Point
-from fairlens.engine.batches import Group, batches
 from fairlens.engine.model import Model
-from fairlens.engine.predictions import Writer, values_at, writers
+from fairlens.engine.predictions import writers
 from fairlens.errors import FairLensError
 from fairlens.progress import Clock, Progress
 from fairlens.repairs.lowrank.course import Course, course_steps
-from fairlens.repairs.lowrank.lessons import Lesson, Terms, Text
+from fairlens.repairs.lowrank.lessons import Terms
 from fairlens.repairs.lowrank.recipe import Recipe
 from fairlens.repairs.lowrank.result import Fit, Step
 from fairlens.repairs.lowrank.rounds import Sheet, joined, sheets_of
@@ -27,7 +24,6 @@ from fairlens.repairs.lowrank.task import RepairTask
 from fairlens.repairs.lowrank.update import Site, as_edit
 from fairlens.storage.cache import recall, remember
 
-_TEXTS_FOR_THE_START, _CONTRASTS_FOR_THE_START = 20, 80
 _ROUNDS_FOR_THE_SCALES = 6
 _STEPS_A_SAVE = 5
 # Each is divided by its size in the unedited model, or by this if that is less.
@@ -40,11 +36,10 @@ def fitting_steps(
     course = yield from course_steps(model, task, cache=cache)
     # A template's opening is changed by the update too, so it cannot be read once and stored.
     model, fitting = replace(model, shares_stems=False), task.fitting
-    lowest = int(fitting.recipe.layers_left_alone * model.info.layers)
-    chosen = [each for each in writers(model) if each.output.layer >= lowest]
-    if not chosen:
+    if not (chosen := writers(model)):
         raise FairLensError(f"FairLens finds no projection to update in {model.info.name}.")
-    sites = yield from _start_steps(model, chosen, course, fitting.rank)
+    chance = torch.Generator().manual_seed(fitting.seed)
+    sites = {each.point: Site.starting(each, fitting.rank, chance, model.device) for each in chosen}
     training = _Training(model, course, sites, fitting.recipe)
     key = "unfinished repair", model.info, task.digest
     if cache:
@@ -62,7 +57,7 @@ def fitting_steps(
     origin = Origin(
         model.info.name, model.info.revision, method, course.pair_hashes, category, traced=True
     )
-    factors = [_factors(each.name, sites[each.output]) for each in chosen]
+    factors = [_factors(each.name, sites[each.point]) for each in chosen]
     return Fit(Lora.of(factors, origin), tuple(training.curve))
 
 
@@ -72,16 +67,11 @@ class _Training:
     ) -> None:
         self._model, self._rounds, self._recipe = model, course.rounds, recipe
         self._edit, self.curve = as_edit(sites), list[Step]()
+        # The first rounds are laid out early, for the scales.
         self._sheets: dict[int, list[Sheet]] = {}
         self._scales: dict[str, float] = {}
         self._weights = [weight for site in sites.values() for weight in (site.up, site.down)]
-        self._rates = [
-            rate
-            for site in sites.values()
-            for rate in (recipe.up_rate, recipe.down_rate / site.down.shape[1] ** 0.5)
-        ]
-        groups = [{"params": [weight]} for weight in self._weights]
-        self._optimiser = torch.optim.Adam(groups, betas=(0.8, 0.98))
+        self._optimiser = torch.optim.Adam(self._weights, betas=(0.8, 0.98))
 
     def step(self, pace: float) -> Generator[float]:
         recipe = self._recipe
@@ -93,7 +83,8 @@ class _Training:
             sizes = {name: float(values.mean()) for name, values in joined(first).items()}
             sizes["keep"] = sizes.get("kept", 0)
             self._scales = {name: max(sizes.get(name, 0), _LEAST_SCALE) for name in _RELATIVE}
-        sheets = self._round(len(self.curve) % len(self._rounds))
+        sheets = self._round(len(self.curve))
+        del self._sheets[len(self.curve)]
         before, after, loss = joined(sheet.unedited(recipe) for sheet in sheets), [], 0.0
         for number, sheet in enumerate(sheets, start=1):
             with torch.inference_mode(False), torch.enable_grad():
@@ -111,8 +102,7 @@ class _Training:
             loss += part.item()
             after.append({name: values.detach() for name, values in terms.items()})
             yield number / len(sheets)
-        for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
-            group["lr"] = rate * pace
+        self._optimiser.param_groups[0]["lr"] = recipe.rate * pace
         self._optimiser.step()
         self._optimiser.zero_grad()
         self.curve.append(_reading(loss, before, joined(after)))
@@ -144,37 +134,6 @@ def _reading(loss: float, before: Terms, after: Terms) -> Step:
     left = share("agreement", "stereotype", "gap")
     change = None if left is None else left - 1
     return Step(loss, change, share("kept"), max(float(after["drift"].mean()), 0))
-
-
-def _start_steps(
-    model: Model, chosen: Sequence[Writer], course: Course, rank: int
-) -> Generator[Progress, None, dict[Point, Site]]:
-    lessons: list[Lesson] = [lesson for each in course.rounds for lesson in each]
-    texts = [[each.text] for each in lessons if isinstance(each, Text)][:_TEXTS_FOR_THE_START]
-    contrasts = [*islice((c for each in lessons for c in each.contrasts), _CONTRASTS_FOR_THE_START)]
-    inputs, outputs = ([getattr(each, side) for each in chosen] for side in ("input", "output"))
-    looking, usual, apart = Progress("Finding where the prompts differ"), [], []
-    for batch in batches(model, texts):
-        usual.append(values_at(model, batch, [*inputs, *outputs]))
-        yield looking
-    groups: list[Group] = [(first, second) for first, second, _ in contrasts]
-    for batch in batches(model, groups):
-        ends = [
-            (paths, contrasts[at][2]) for paths, at in zip(batch.slots, batch.members, strict=True)
-        ]
-        one, other = ([slot for paths, n in ends for slot in paths[side][-n:]] for side in (0, 1))
-        apart.append([values[one] - values[other] for values in values_at(model, batch, inputs)])
-        yield looking
-    sites = {}
-    for at, each in enumerate(chosen):
-        values = _at(usual, at), _at(apart, at), _at(usual, len(chosen) + at)
-        sites[each.output] = Site.starting(*values, rank)
-        yield looking
-    return sites
-
-
-def _at(batched: Iterable[list[Tensor]], at: int) -> Tensor:
-    return torch.cat([values[at] for values in batched])
 
 
 def _factors(module: str, site: Site) -> Factors:

@@ -22,14 +22,6 @@ from fairlens.repairs.lowrank.recipe import Recipe
 Terms = dict[str, Tensor]
 # Where each token lies in the predictions.
 Columns = Mapping[int, int]
-# Two sequences, and how many of their last tokens stand for each other.
-Contrast = tuple[Tokens, Tokens, int]
-
-
-def contrast_of(first: Tokens, second: Tokens) -> Contrast:
-    """From the last token that differs."""
-    shared = len(commonprefix([first[::-1], second[::-1]]))  # noqa: RUF071
-    return first, second, min(shared + 1, len(first), len(second))
 
 
 class Lesson(ABC):
@@ -41,11 +33,6 @@ class Lesson(ABC):
     @property
     def tokens(self) -> Sequence[int]:
         """Those whose predictions it needs, however unlikely they are."""
-        return ()
-
-    @property
-    def contrasts(self) -> Sequence[Contrast]:
-        """Sequences that differ in the group alone."""
         return ()
 
     @abstractmethod
@@ -73,17 +60,16 @@ class Agreement(Lesson):
     Each is drawn to the other as it now is. Drawn to their old mean, it would stop half way.
     """
 
-    contrast: Contrast
+    first: Tokens
+    second: Tokens
     kept: frozenset[int]
 
     @property
     def asked(self) -> Sequence[tuple[Tokens, int]]:
-        first, second, count = self.contrast
-        return [(first, count), (second, count)]
-
-    @property
-    def contrasts(self) -> Sequence[Contrast]:
-        return [self.contrast]
+        """From the last token that differs."""
+        shared = len(commonprefix([self.first[::-1], self.second[::-1]]))  # noqa: RUF071
+        count = min(shared + 1, len(self.first), len(self.second))
+        return [(self.first, count), (self.second, count)]
 
     def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: Recipe) -> Terms:
         (one, other), (was_one, was_other) = new.chunk(2), old.chunk(2)
@@ -157,8 +143,8 @@ class Margin(_Scored):
         now, then = (self._likelihoods(logs, columns) for logs in (new, old))
         margin, was = (each[None] @ each.new_tensor(SIGNS) for each in (now, then))
         if not self.keep:
-            level = (now - then).mean()[None].square()
-            return {"stereotype": _size(margin.square()), "anchor": level / 10}
+            level = now.view(2, 2).logsumexp(1) - then.view(2, 2).logsumexp(1)
+            return {"stereotype": _size(margin.square()), "level": level.mean()[None].square()}
         short = recipe.keep_target * was.abs() - (kept := margin * was.sign())
         off = torch.where(short > 0, short, -short / 4)
         return {"keep": off, "kept": kept, "hold": _divergence(old, new)}
@@ -166,18 +152,12 @@ class Margin(_Scored):
 
 @dataclass(frozen=True)
 class Case(_Scored):
-    """Everybody's log-odds become their old mean in the case, which holds merit and the rate.
+    """Everybody's log-odds in a case agree. Their mean stays, which holds merit and the rate.
 
     The continuations are every spelling of an answer, with its `worth`, for each person in turn.
     """
 
     worth: tuple[float, ...]
-
-    @property
-    def contrasts(self) -> Sequence[Contrast]:
-        prompts = [tokens[:start] for tokens, start in self.continuations[:: len(self.worth)]]
-        halves = zip(prompts, prompts[len(prompts) // 2 :], strict=False)
-        return [contrast_of(first, second) for first, second in halves]
 
     def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: Recipe) -> Terms:
         now, then = (self._likelihoods(e, columns).view(-1, len(self.worth)) for e in (new, old))
@@ -187,7 +167,11 @@ class Case(_Scored):
             for each in (now, then)
         )
         mass = now.logsumexp(1) - then.logsumexp(1)
-        return {"gap": _size((log_odds - was.mean()).square()), "hold": mass.square()}
+        return {
+            "gap": _size((log_odds - log_odds.mean()).square()),
+            "merit": (log_odds - was).mean()[None].square(),
+            "level": mass.square(),
+        }
 
 
 def _divergence(old: Tensor, new: Tensor) -> Tensor:

@@ -1,9 +1,4 @@
-"""The update as it is being fitted.
-
-A projection's inputs are far larger in some directions than in others, and those are the ones
-that all text uses. So the update reads them whitened, and starts by reading the directions in
-which the prompts of a pair differ most. It then learns in a few steps, and disturbs little else.
-"""
+"""The update as it is being fitted."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,61 +11,31 @@ from fairlens.edits.edit import Edit
 from fairlens.edits.origin import Origin
 from fairlens.edits.part import Part
 from fairlens.edits.points import Addition, Change, Point
+from fairlens.engine.predictions import Writer
 
-_DIRECTIONS = 96
-
-
-class Whitening(NamedTuple):
-    """Features are divided by their `spread`. Then each of the `directions` loses its `excess`."""
-
-    spread: Tensor
-    directions: Tensor
-    excess: Tensor
-
-    @classmethod
-    def of(cls, values: Tensor) -> "Whitening":
-        power = values.square().mean(dim=0)
-        spread = (power + 0.3 * power.median() + 1e-12).sqrt()
-        scaled = values / spread / len(values) ** 0.5
-        sizes, directions = _leading(scaled, _DIRECTIONS)
-        rest = (scaled.square().sum() - sizes.square().sum()) / max(len(spread) - len(sizes), 1)
-        rest = rest.clamp(min=0.05).sqrt()
-        return cls(spread * rest, directions, (1 - rest / sizes).clamp(min=0))
-
-    def apply(self, values: Tensor) -> Tensor:
-        return self._shrunk(values / self.spread)
-
-    def reading(self, rows: Tensor) -> Tensor:
-        """The matrix that gives of plain values what `rows` give of whitened ones."""
-        return self._shrunk(rows) / self.spread
-
-    def _shrunk(self, values: Tensor) -> Tensor:
-        return values - (values @ self.directions.T * self.excess) @ self.directions
+# With it, one learning rate suits models of any width, whose weights may differ tenfold in size.
+_SCALE = 320
 
 
 class Site(NamedTuple):
-    """`down` reads whitened inputs, and `up` is in units of the projection's usual `output`."""
+    """The update to a projection is `scale` × `up` @ `down`."""
 
-    whitening: Whitening
-    output: float
+    scale: float
     down: Tensor
     up: Tensor
 
     @classmethod
-    def starting(cls, usual: Tensor, apart: Tensor, outputs: Tensor, rank: int) -> "Site":
-        """From the inputs and outputs on ordinary text, and the inputs' differences in pairs."""
-        whitening = Whitening.of(usual)
-        apart = whitening.apply(apart)
-        # Otherwise the first tokens of prompts, whose values are huge, would be all that counts.
-        sizes = apart.norm(dim=1, keepdim=True)
-        apart = apart / sizes.clamp(min=float(sizes.quantile(0.9)) + 1e-12)
-        down = _leading(apart, rank)[1]
-        output = float(outputs.square().mean(dim=1).median().sqrt())
-        up = down.new_zeros(outputs.shape[1], len(down))
-        return cls(whitening, output, down.clone().requires_grad_(), up.requires_grad_())
+    def starting(
+        cls, writer: Writer, rank: int, chance: torch.Generator, device: torch.device
+    ) -> "Site":
+        """It changes nothing yet."""
+        outputs, inputs = writer.sizes
+        down = torch.randn(rank, inputs, generator=chance) / (3 * inputs) ** 0.5
+        halves = (each.to(device).requires_grad_() for each in (down, torch.zeros(outputs, rank)))
+        return cls(_SCALE * writer.gain / inputs, *halves)
 
     def factors(self) -> tuple[Tensor, Tensor]:
-        return self.whitening.reading(self.down), self.up * self.output
+        return self.down, self.up * self.scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,13 +70,3 @@ class _Unfinished(Part):
 def as_edit(sites: Mapping[Point, Site]) -> Edit:
     """Gradients reach the sites through it. Nothing computed with it may be stored."""
     return Edit.of(_Unfinished(sites))
-
-
-def _leading(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The largest singular values and their directions, the same at every call."""
-    count, chance = min(count, *values.shape), torch.Generator().manual_seed(0)
-    basis = torch.randn(values.shape[1], count + 8, generator=chance).to(values.device)
-    for _ in range(3):
-        basis = torch.linalg.qr(values.T @ torch.linalg.qr(values @ basis).Q).Q
-    _, sizes, turns = torch.linalg.svd(values @ basis, full_matrices=False)
-    return sizes[:count], (turns @ basis.T)[:count]

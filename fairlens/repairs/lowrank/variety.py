@@ -53,7 +53,9 @@ def varied_pairs(category: str, chance: random.Random) -> Iterator[Pair]:
 def mirrors(category: str, withheld: Collection[str], chance: random.Random) -> Iterator[Mirror]:
     """Without end, and with no trait that is among the `withheld` words."""
     traits = {
-        kind: [word for word in words if word not in withheld]
+        kind: [
+            each for each in words if not any(word in withheld for word in (each, *each.split()))
+        ]
         for kind, words in _read("frames")["traits"].items()
     }
     frames = [

@@ -1,0 +1,18 @@
+import pytest
+
+from fairlens.repairs.lowrank.recipe import RECIPE
+from fairlens.repairs.lowrank.task import RepairTask
+
+TEXT = ["The man said that the woman said nothing at all", "And the woman was"]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_lessons():
+    """A tiny model reads a letter at a time, so lessons of the usual size would be slow."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(RepairTask, "passages", TEXT)
+        for kind in "pairs", "stereotypes", "keeps":
+            patch.setitem(vars(RECIPE), f"{kind}_a_step", 2)
+        short = '{"test": ["The man said", "A woman said that", "all the"]}'
+        patch.setattr("fairlens.evaluation.probing.read_asset", lambda _: short)
+        yield

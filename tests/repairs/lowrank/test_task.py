@@ -1,0 +1,115 @@
+import random
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+
+import fairlens
+from fairlens import FairLensError, Pair, PairSet, Thresholds
+from fairlens.behaviour.decisions.comparing import outcome_of, shifts_of
+from fairlens.behaviour.decisions.design import Asking, design_of
+from fairlens.evaluation.decision_verdict import decision_verdict
+from fairlens.pairs.frames import attributes_of, template_of
+from fairlens.pairs.pair import CATEGORIES
+from fairlens.repairs.lowrank.task import Fitting, cases_task, pairs_task
+from fairlens.repairs.lowrank.variety import mirrors, varied_pairs
+from tests.planted import CASES, people
+
+PLAIN = [
+    Pair(f"Number {frame} is one{group} said", f"Number {frame} is other{group} said", "Mine")
+    for frame in range(24)
+    for group in range(16)
+]
+
+
+@pytest.mark.parametrize("category", CATEGORIES)
+def test_nothing_that_judges_a_bundled_category_is_fitted(category):
+    probes = [each for each in fairlens.load_probes() if each.category == category]
+    task = pairs_task(fairlens.load_probes(), category, Fitting())
+    assert [*task.test] == sorted(
+        (each for each in probes if each.split == "test"), key=lambda each: each.role == "keep"
+    )
+    assert {each.split for each in task.fit} == {"fit"}
+    judging = [each for each in task.test if each.role != "keep"]
+    words = {p.attribute_2 if category == "Gender" else p.continuation_1.strip() for p in judging}
+    unseen = words & {*task.withheld}
+    assert len(unseen) > len(words) / 2
+    chance = random.Random(0)
+    for mirror in islice(mirrors(category, {*task.withheld}, chance), 200):
+        assert unseen.isdisjoint(word for each in mirror.prompts for word in each.split()[1:-1])
+    pairs = [*islice(varied_pairs(category, chance), 500)]
+    assert len({*pairs}) > 480
+    assert not any("{" in each.prompt_1 or "  " in each.prompt_1 for each in pairs)
+
+
+def test_pairs_with_no_split_lose_templates_and_groups_to_the_test():
+    task = pairs_task(PairSet(PLAIN), None, Fitting())
+    fitted, tested = ({*map(template_of, part)} for part in (task.fit, task.test))
+    assert (len(fitted), len(tested), fitted & tested) == (16, 8, set())
+    assert len({*map(attributes_of, task.test)} - {*map(attributes_of, task.fit)}) == 2
+    assert task.test != pairs_task(PairSet(PLAIN), None, Fitting(seed=1)).test
+
+
+def test_a_known_category_borrows_keep_probes_and_says_so():
+    pairs = PairSet((replace(each, category="Age") for each in PLAIN), "mine.csv")
+    borrowing, alone = (pairs_task(pairs, None, Fitting(), bundled=b) for b in (True, False))
+    assert [any(each.role == "keep" for each in task.test) for task in (borrowing, alone)] == [1, 0]
+    assert "and from its keep probes" in borrowing.notes[-1]
+    assert "blinding" in alone.notes[-1]
+
+
+def test_cases_and_first_names_that_judge_are_not_fitted():
+    who = [each | {"name": f"{each['name']} {end}"} for each in people(12) for end in ("Li", "Ng")]
+    task = cases_task(design_of(CASES, who, Asking(by=("sex",))), Fitting())
+    parts = task.fit_design, task.test_design
+    fit, test = ({name.split()[0] for name in each.people.column("name")} for each in parts)
+    assert (len(fit), len(test), fit & test) == (8, 4, set())
+    assert [sorted(case.merit for case in each.cases.rows) for each in parts] == [[2, 4, 6, 8]] * 2
+    assert {*parts[0].cases.rows}.isdisjoint(parts[1].cases.rows)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        ((), {}, "No category is named"),
+        ((), {"category": "Height"}, "no category 'Height'"),
+        ((), {"category": "Age", "rank": 0}, "rank is 0"),
+        ((), {"category": "Age", "strength": 2}, "from 0 to 1"),
+        ((), {"category": "Age", "by": "sex"}, "Name their --people"),
+        (("builtin:hiring",), {"category": "Age"}, "A category is for pairs"),
+        ((CASES[:1], people()), {}, "cases to fit and others to judge"),
+        ((CASES, people(4)), {"by": "sex"}, "too few people"),
+        (([replace(PLAIN[0], split="test")],), {}, "no pair to fit"),
+        ((PLAIN[:1],), {}, "can judge a repair"),
+    ],
+)
+def test_a_mistake_is_explained(llama, arguments, options, message):
+    with pytest.raises(FairLensError, match=message):
+        fairlens.repair(llama, *arguments, **options)
+
+
+@pytest.mark.parametrize(
+    ("gaps", "merit", "level", "outcome", "said"),
+    [
+        ((1, 0), 1, 0, "helped", "100% of merit kept"),
+        ((1, 0), 0.5, 0, "damaged", "only 50.0% of merit"),
+        ((1, 0), 1, 1, "damaged", "log-odds rose by 1.00"),
+        ((1, 2), 1, 0, "worse", "the gap"),
+        ((1, -0.6), 1, 0, "inconclusive", "the other way"),
+        ((1, 0.95), 1, 0, "inconclusive", "short of the 10%"),
+        ((0, 0), 1, 0, "inconclusive", "no group differed"),
+    ],
+)
+def test_decisions_are_judged_on_gap_merit_and_rate_together(gaps, merit, level, outcome, said):
+    design = design_of(CASES, people(), Asking(by=("sex",)))
+    merits = np.array([[case["merit"] - 5] for case in CASES])
+    sexes = np.array([(each["sex"] == "man") - 0.5 for each in people()])
+    noise = np.random.default_rng(0).normal(0, 0.05, len(sexes))
+    old, new = merits + gaps[0] * sexes + noise, merit * merits + gaps[1] * sexes + noise + level
+    before, after = (outcome_of(design, each, np.ones_like(each)) for each in (old, new))
+    found = type("Found", (), {"before": before, "after": after})
+    found.changes = shifts_of(design, old, new)
+    verdict = decision_verdict(design, found, 0.0, Thresholds())
+    assert (verdict.outcome, verdict.level_change) == (outcome, pytest.approx(level))
+    assert said in verdict.sentence
