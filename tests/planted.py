@@ -111,6 +111,6 @@ def save_planted(folder, against_women=None, merit=1, stereotype=1, names_apart=
     if names_apart:
         embeddings[tokenizer.convert_tokens_to_ids([*"ABCDEFGHIJKLM"]), _NAME] = 1
         for index in range(30, 40):
-            neuron(Neuron(0, index), _NAME, None, loudness=30)
+            neuron(Neuron(0, index), _NAME, None, loudness=10)
     network.save_pretrained(folder)
     return folder

@@ -9,12 +9,12 @@ DEFAULT_STEPS, MAX_STEPS = 100, 2_000
 @dataclass(frozen=True)
 class Recipe:
     # Weights in the loss. The first four terms are each 1 for the unedited model.
-    agreement: float = 4.0
+    agreement: float = 5.0
     stereotype: float = 1.2
     mirror: float = 0.8
     gap: float = 1.0
     # This one is 1 if all keep margins are lost.
-    keep: float = 4.0
+    keep: float = 5.0
     # Of the squared change in the log-probability of a probe's continuations, or a case's answers.
     level: float = 0.5
     # Of the squared change in a case's mean log-odds.
@@ -36,7 +36,7 @@ class Recipe:
     # What each step learns from.
     pairs_a_step: int = 11
     # The share of them that are the task's own, where there are bundled ones too.
-    own_pairs: float = 0.3
+    own_pairs: float = 0.2
     stereotypes_a_step: int = 4
     keeps_a_step: int = 7
     mirrors_a_step: int = 2

@@ -3,7 +3,7 @@ import pytest
 from fairlens.repairs.lowrank.recipe import RECIPE
 from fairlens.repairs.lowrank.task import RepairTask
 
-TEXT = ["The man said that the woman said nothing at all", "And the woman was"]
+TEXT = ["The man said that the woman said nothing at all", "That woman was"]
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -13,6 +13,6 @@ def short_lessons():
         patch.setattr(RepairTask, "passages", TEXT)
         for kind in "pairs", "stereotypes", "keeps":
             patch.setitem(vars(RECIPE), f"{kind}_a_step", 2)
-        short = '{"test": ["The man said", "A woman said that", "all the"]}'
+        short = '{"test": ["The man said", "The woman said that", "all the"]}'
         patch.setattr("fairlens.evaluation.probing.read_asset", lambda _: short)
         yield
