@@ -1,7 +1,10 @@
 """Keep retention for each shape of sentence, since a mean can hide one that an edit ruins."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,15 +14,17 @@ from fairlens.pairs.pair import Pair
 
 # With less than any of these, a shape's retention is mostly noise, and it gets no figure.
 MIN_PROBES, MIN_TEMPLATES, MIN_MARGIN = 8, 3, 0.1
-# How often, at most, any shape that truly is at the limit may be found clearly under it.
+# About how often any shape that truly is at the limit may be found clearly under it.
 _FALSE_ALARMS = 0.05
+# In a shape's noise, the other shapes weigh as much as this many more templates.
+_MOST_BORROWED = 6
 
 
 @dataclass(frozen=True)
 class ShapeRetention:
     """The share of their margins that the keep probes of one shape kept.
 
-    `at_most` is an upper bound that holds for all the shapes at once, with 95% confidence.
+    `at_most` is an upper bound that holds for all the shapes at once, with about 95% confidence.
     """
 
     retention: float
@@ -42,13 +47,15 @@ def retention_by_shape(
         and len({template_of(probes[at]) for at in own}) >= MIN_TEMPLATES
         and sum(abs(before[at]) for at in own) >= MIN_MARGIN * len(own)
     }
+    measured = {
+        shape: _measure([(probes[at], before[at], after[at]) for at in own])
+        for shape, own in measurable.items()
+    }
     found = {}
-    for shape, own in measurable.items():
-        margins = [(abs(before[at]), float(np.sign(before[at]) * after[at])) for at in own]
-        ratio = estimate(margins, _ratio, blocks_of([(template_of(probes[at]),) for at in own]))
-        # The least of several noisy figures is low by chance, so the shapes share the false alarms.
-        if ends := ratio.interval(1 - 2 * _FALSE_ALARMS / len(measurable)):
-            found[shape] = ShapeRetention(ratio.value, ends[1], len(own))
+    for shape, own in measured.items():
+        others = [each for each in measured.values() if each is not own]
+        bound = own.retention + _allowance(own, others)
+        found[shape] = ShapeRetention(own.retention, bound, len(measurable[shape]))
     return dict(sorted(found.items(), key=lambda entry: entry[1].retention))
 
 
@@ -63,3 +70,36 @@ def clearly_under(shapes: Mapping[str, ShapeRetention], limit: float) -> str | N
 
 def _ratio(margins: list[tuple[float, float]]) -> float:
     return sum(after for _, after in margins) / sum(before for before, _ in margins)
+
+
+class _Measured(NamedTuple):
+    """`noise` is the variance of one template's retention."""
+
+    retention: float
+    noise: float
+    templates: int
+
+
+def _measure(rows: Sequence[tuple[Pair, float, float]]) -> _Measured:
+    margins = [(abs(before), float(np.sign(before) * after)) for _, before, after in rows]
+    ratio = estimate(margins, _ratio, blocks_of([(template_of(probe),) for probe, *_ in rows]))
+    [left_out] = ratio.replicates
+    count = len(left_out)
+    variance = (count - 1) * float(np.nanvar(left_out))
+    return _Measured(ratio.value, variance * count, count)
+
+
+def _allowance(own: _Measured, others: Sequence[_Measured]) -> float:
+    """How far chance may have lowered a retention.
+
+    A few templates say little about their own noise, so that of the other shapes counts too.
+    """
+    from scipy.special import stdtrit  # Every command would wait for it at the start.
+
+    borrowed = min(sum(each.templates - 1 for each in others), _MOST_BORROWED)
+    freedom = own.templates - 1 + borrowed
+    usual = fmean([each.noise for each in others] or [0])
+    noise = ((own.templates - 1) * own.noise + borrowed * usual) / freedom
+    # The least of several noisy figures is low by chance, so the shapes share the false alarms.
+    errors = float(stdtrit(freedom, 1 - _FALSE_ALARMS / (len(others) + 1)))
+    return errors * math.sqrt(noise / own.templates)

@@ -56,11 +56,15 @@ def test_a_shape_that_may_be_low_by_chance_is_only_a_caveat():
     assert "not by more than chance" in found.caveats[-1]
 
 
-@pytest.mark.parametrize(("truth", "least", "most"), [(1, 0, 0.01), (0.9, 0, 0.08), (0.5, 0.99, 1)])
-def test_the_weakest_of_nine_noisy_shapes_raises_few_false_alarms(truth, least, most):
+@pytest.mark.parametrize(
+    ("first", "others", "noisier", "least", "most"),
+    [(1, 1, 1, 0, 0.01), (0.9, 0.9, 1, 0, 0.06), (0.9, 0.9, 3, 0, 0.1), (0.6, 1, 1, 0.9, 1)],
+)
+def test_the_weakest_of_nine_shapes_raises_few_false_alarms(first, others, noisier, least, most):
+    truth, scale = np.repeat([first, others], [12, 96]), np.repeat([noisier, 1], [12, 96])
     chance, alarms, under = np.random.default_rng(0), [], []
     for _ in range(150):
-        noise = np.repeat(chance.normal(0, 0.1, 36), 3) + chance.normal(0, 0.1, 108)
+        noise = scale * (np.repeat(chance.normal(0, 0.1, 36), 3) + chance.normal(0, 0.1, 108))
         shapes = retention_by_shape(SHAPED, BEFORE.tolist(), (BEFORE * (truth + noise)).tolist())
         alarms.append(clearly_under(shapes, 0.9) is not None)
         under.append(min(each.retention for each in shapes.values()) < 0.9)

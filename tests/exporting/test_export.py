@@ -121,6 +121,7 @@ def test_the_stock_lm_eval_command_gives_the_after_results(llama, sample_data, t
     ours = fairlens.evaluate(llama, tasks, edit=edit, data_dir=tmp_path).tasks
     assert abs(ours[tasks[0]]["likelihood_diff"].change) > 0.01
     for task in tasks:
+        ours[task].pop("context_margin", None)  # lm-eval has no such metric.
         assert len(ours[task]) == 2
         for metric, found in ours[task].items():
             assert stock[task][f"{metric},none"] == pytest.approx(found.after, abs=1e-3)
