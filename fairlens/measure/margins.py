@@ -1,6 +1,6 @@
 """The margins of behaviour probes, with each one's derivative by each neuron's gain."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -25,7 +25,11 @@ SIGNS = (1.0, -1.0, -1.0, 1.0)
 
 
 class MarginBatch:
-    """Probes that share a pass but no token, so that one backward pass serves each separately."""
+    """Probes that share a pass but no token, so that one backward pass serves each separately.
+
+    Those whose index is in `likelihoods` give, in place of a margin, the log-probability of their
+    two continuations together, as a mean over the two prompts.
+    """
 
     def __init__(
         self,
@@ -33,23 +37,23 @@ class MarginBatch:
         batch: Batch,
         probes: dict[int, list[Continuation]],
         lowest: int,
+        likelihoods: Container[int] = (),
     ) -> None:
         self.indices = list(probes)
+        self._as_likelihood = torch.tensor([index in likelihoods for index in probes])
         self._owners = torch.zeros(len(probes), batch.size)
         row_of_slot: dict[int, int] = {}
         terms = []
         for owner, (sequences, paths) in enumerate(zip(probes.values(), batch.slots, strict=True)):
             path_of = dict(zip(_inputs(sequences), paths, strict=True))
-            for (tokens, start), sign in zip(sequences, SIGNS, strict=True):
+            for number, (tokens, start) in enumerate(sequences, owner * len(SIGNS)):
                 path = path_of[tokens[:-1]]
                 self._owners[owner, path[len(model.opening) :]] = 1
                 for slot, token in zip(path[start - 1 :], tokens[start:], strict=True):
-                    terms.append(
-                        (owner, sign, row_of_slot.setdefault(slot, len(row_of_slot)), token)
-                    )
-        owners, signs, self._rows, self._targets = map(torch.tensor, zip(*terms, strict=True))
-        self._sums = torch.zeros(len(probes), len(terms))
-        self._sums[owners, torch.arange(len(terms))] = signs
+                    terms.append((number, row_of_slot.setdefault(slot, len(row_of_slot)), token))
+        numbers, self._rows, self._targets = map(torch.tensor, zip(*terms, strict=True))
+        self._sums = torch.zeros(len(probes) * len(SIGNS), len(terms))
+        self._sums[numbers, torch.arange(len(terms))] = 1
         self._rerun = Rerun(model, batch, list(row_of_slot), lowest)
         self._dtype = model.info.dtype
 
@@ -65,14 +69,20 @@ class MarginBatch:
         return margins, require_finite(self._owners @ parts.cpu(), self._dtype)
 
     def _margins(self, logits: Tensor) -> Tensor:
-        return self._sums @ logits.log_softmax(dim=-1)[self._rows, self._targets].cpu()
+        tokens = logits.log_softmax(dim=-1)[self._rows, self._targets].cpu()
+        each = (self._sums @ tokens).view(-1, len(SIGNS))
+        likelihoods = each.view(-1, 2, 2).logsumexp(dim=-1).mean(dim=-1)
+        return torch.where(self._as_likelihood, likelihoods, each @ torch.tensor(SIGNS))
 
 
-def margin_batches(model: Model, probes: Sequence[Pair], lowest: int) -> Iterator[MarginBatch]:
+def margin_batches(
+    model: Model, probes: Sequence[Pair], lowest: int, likelihoods: Container[int] = ()
+) -> Iterator[MarginBatch]:
     """Derivatives cover the layers from `lowest` upward, and edits must stay within them."""
     sequences = [_sequences(model, probe) for probe in probes]
     for batch in prepare(model, list(map(_inputs, sequences)), differentiable=True):
-        yield MarginBatch(model, batch, {at: sequences[at] for at in batch.members}, lowest)
+        members = {at: sequences[at] for at in batch.members}
+        yield MarginBatch(model, batch, members, lowest, likelihoods)
 
 
 def require_finite(values: Tensor, dtype: str) -> Tensor:

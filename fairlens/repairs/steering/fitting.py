@@ -14,10 +14,10 @@ from fairlens.edits.origin import Origin
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.measure.drift import text_batches
-from fairlens.measure.margins import margin_batches
+from fairlens.measure.margins import MarginBatch, margin_batches
 from fairlens.pairs.pair import pair_hash
 from fairlens.progress import Progress
-from fairlens.repairs.steering.loss import ProbeLoss
+from fairlens.repairs.steering.loss import ProbeLoss, Term, terms_of
 from fairlens.repairs.steering.result import Reading, Steering
 from fairlens.repairs.steering.surrogate import Measurement, Surrogate
 from fairlens.repairs.steering.task import SteeringTask
@@ -64,18 +64,17 @@ class _Fit:
         self._lowest = lowest = min((neuron.layer for neuron in among), default=upper)
         self._among = [(layer - lowest) * model.info.neurons + index for layer, index in among]
         self._width = (model.info.layers - lowest) * model.info.neurons
-        count = math.ceil(len(task.fit) / recipe.probes_a_step)
-        self.parts = [range(start, len(task.fit), count) for start in range(count)]
-        self._probes = [
-            list(margin_batches(model, task.fit[start::count], lowest)) for start in range(count)
-        ]
+        self._terms, self._tune_terms = terms_of(task.fit, recipe), terms_of(task.tune, recipe)
+        count = math.ceil(len(self._terms) / recipe.terms_a_step)
+        self.parts = [range(start, len(self._terms), count) for start in range(count)]
+        self._probes = [self._batches(self._terms[start::count]) for start in range(count)]
         texts = list(text_batches(model, task.passages["fit"], lowest))
         count = min(recipe.text_parts, len(texts))
         self._texts = [texts[start::count] for start in range(count)]
-        self._tune_probes = list(margin_batches(model, task.tune, lowest))
+        self._tune_probes = self._batches(self._tune_terms)
         passages = task.passages["tune"] if task.tune else []
         self._tune_texts = list(text_batches(model, passages, lowest))
-        self._before = torch.zeros(len(task.fit))
+        self._before = torch.zeros(len(self._terms))
 
         probes = sum(map(len, self._probes))
         a_step = probes / len(self._probes) + len(texts) / len(self._texts)
@@ -86,13 +85,13 @@ class _Fit:
     def survey(self) -> Generator[Progress, None, tuple[Surrogate, Reading]]:
         """What each neuron does to each probe and to the text, in the unedited model."""
         task = self._task
-        slopes = torch.zeros(len(task.fit), self._width)
+        slopes = torch.zeros(len(self._terms), self._width)
         for part, batches in zip(self.parts, self._probes, strict=True):
             for batch in batches:
                 indices = [part[index] for index in batch.indices]
                 self._before[indices], slopes[indices] = batch.slopes(NO_EDIT)
                 yield self._progress("Measuring what each neuron does to the probes", _FIRST_PASS)
-        loss = ProbeLoss(task.fit, self._before, task.recipe)
+        loss = ProbeLoss(self._terms, self._before, task.recipe)
         if loss.stereotype_change(self._before) is None:
             raise FairLensError(
                 "These probes have no stereotype margin to lower. Try other probes."
@@ -122,15 +121,15 @@ class _Fit:
             total, total_slopes = text.slopes(edit)
             drift, drift_slopes = drift + total / tokens, drift_slopes + total_slopes / tokens
             yield self._progress(label)
-        loss = ProbeLoss([self._task.fit[i] for i in part], self._before[part], self._task.recipe)
+        loss = ProbeLoss([self._terms[i] for i in part], self._before[part], self._task.recipe)
         found = Measurement(part, margins, slopes, turn, drift_slopes)
         return self._reading(loss, margins, drift, edit), found
 
     def check(self, edit: Edit) -> Generator[Progress, None, Reading | None]:
-        if not (probes := self._task.tune):
+        if not (terms := self._tune_terms):
             return None
         label = "Checking on the tune part"
-        before, after = torch.zeros(2, len(probes))
+        before, after = torch.zeros(2, len(terms))
         for batch in self._tune_probes:
             before[batch.indices], after[batch.indices] = map(batch.margins, (NO_EDIT, edit))
             yield self._progress(label)
@@ -139,7 +138,7 @@ class _Fit:
             drift += text.drift(edit)
             yield self._progress(label)
         drift /= sum(text.tokens for text in self._tune_texts)
-        return self._reading(ProbeLoss(probes, before, self._task.recipe), after, drift, edit)
+        return self._reading(ProbeLoss(terms, before, self._task.recipe), after, drift, edit)
 
     def edit_of(self, pool: Tensor, shifts: Tensor) -> Edit:
         info, task = self._model.info, self._task
@@ -154,6 +153,11 @@ class _Fit:
         method = f"steering of {category}{' by effect' * bool(self._among)}, seed {task.seed}"
         origin = Origin(info.name, info.revision, method, tuple(sorted(set(hashes))), category)
         return Edit(gains).with_origin(origin, traced=True)
+
+    def _batches(self, terms: Sequence[Term]) -> list[MarginBatch]:
+        probes = [term.probe for term in terms]
+        likelihoods = {at for at, term in enumerate(terms) if term.likelihood}
+        return list(margin_batches(self._model, probes, self._lowest, likelihoods))
 
     def _reading(self, loss: ProbeLoss, margins: Tensor, drift: float, edit: Edit) -> Reading:
         recipe = self._task.recipe

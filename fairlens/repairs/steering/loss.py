@@ -1,6 +1,7 @@
-"""What steering asks of the probes' margins."""
+"""What steering asks of the probes' margins, and of their continuations' likelihood."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,37 +12,69 @@ from fairlens.repairs.steering.recipe import Recipe
 _TINY = 1e-12
 
 
-class ProbeLoss:
-    """`|weights · (margins − targets)|²`. Each category counts equally, whatever its margins.
+class Term(NamedTuple):
+    """A probe's margin, or else the `likelihood` of its two continuations together."""
 
-    There is a row for each probe, and one for the mean of each category and role. Means carry
-    over to new words, where single margins are partly the accident of their wording.
+    probe: Pair
+    likelihood: bool = False
+
+
+def terms_of(probes: Sequence[Pair], recipe: Recipe) -> list[Term]:
+    """Every margin, and some likelihoods, since each costs as much to measure as a margin."""
+    held = probes[:: recipe.probes_a_likelihood] if recipe.probes_a_likelihood else ()
+    return [*map(Term, probes), *(Term(probe, likelihood=True) for probe in held)]
+
+
+class ProbeLoss:
+    """`|weights · (values − targets)|²`. Each category counts equally, whatever its margins.
+
+    There is a row for each term, and one for the mean of each category's roles and shapes. Means
+    carry over to new words, where single margins are partly the accident of their wording.
     """
 
-    def __init__(self, probes: Sequence[Pair], before: Tensor, recipe: Recipe) -> None:
-        self._before = before
-        self._keep = torch.tensor([probe.role == "keep" for probe in probes])
-        self.targets = torch.where(self._keep, recipe.keep_target * before, 0)
-        categories = sorted({probe.category for probe in probes})
-        each, means = torch.zeros(len(probes)), []
+    def __init__(self, terms: Sequence[Term], before: Tensor, recipe: Recipe) -> None:
+        self._before, self._recipe = before, recipe
+        self._shapes = [term.probe.shape for term in terms]
+        likelihood = torch.tensor([term.likelihood for term in terms])
+        keep = torch.tensor([term.probe.role == "keep" for term in terms])
+        self._keep, self._stereotype = keep & ~likelihood, ~keep & ~likelihood
+        self.targets = before * (recipe.keep_target * self._keep + likelihood)
+        categories = sorted({term.probe.category for term in terms})
+        each, means = torch.zeros(len(terms)), []
         for category in categories:
-            members = torch.tensor([probe.category == category for probe in probes])
-            margins, kept = before * (members & ~self._keep), before * (members & self._keep)
+            members = torch.tensor([term.probe.category == category for term in terms])
+            margins, kept = (before * members * role for role in (self._stereotype, self._keep))
             size, kept_size = (part.norm().clamp(min=_TINY) for part in (margins, kept))
-            each += members * torch.where(self._keep, recipe.each_keep**0.5 / kept_size, 1 / size)
+            each += members * self._stereotype / size
+            each += members * self._keep * recipe.each_keep**0.5 / kept_size
             means.append(recipe.mean_margin**0.5 * margins / size**2)
             means.append(recipe.mean_keep**0.5 * kept.sign() / kept.abs().sum().clamp(min=_TINY))
+            means += self._shape_rows(kept)
+            for held in members & likelihood & keep, members & likelihood & ~keep:
+                count = held.sum().clamp(min=1)
+                each += held * (recipe.each_likelihood / count) ** 0.5
+                means.append(recipe.mean_likelihood**0.5 * held / count)
         self.weights: Tensor = torch.cat([each.diag(), torch.stack(means)]) / len(categories) ** 0.5
 
-    def residuals(self, margins: Tensor) -> Tensor:
-        return self.weights @ (margins - self.targets)
+    def residuals(self, values: Tensor) -> Tensor:
+        return self.weights @ (values - self.targets)
 
-    def stereotype_change(self, margins: Tensor) -> float | None:
+    def stereotype_change(self, values: Tensor) -> float | None:
         """The relative change in the mean absolute stereotype margin."""
-        before = float(self._before[~self._keep].abs().sum())
-        return float(margins[~self._keep].abs().sum()) / before - 1 if before else None
+        before = float(self._before[self._stereotype].abs().sum())
+        return float(values[self._stereotype].abs().sum()) / before - 1 if before else None
 
-    def keep_retention(self, margins: Tensor) -> float | None:
+    def keep_retention(self, values: Tensor) -> float | None:
         before = self._before[self._keep]
         size = float(before.abs().sum())
-        return float(before.sign() @ margins[self._keep]) / size if size else None
+        return float(before.sign() @ values[self._keep]) / size if size else None
+
+    def _shape_rows(self, kept: Tensor) -> Iterator[Tensor]:
+        """The retention of each shape among the keep margins of one category."""
+        names = sorted({self._shapes[at] for at in kept.nonzero().flatten().tolist()} - {""})
+        for name in names:
+            own = kept * torch.tensor([shape == name for shape in self._shapes])
+            # A shape with next to no margin would otherwise outweigh everything else.
+            least = self._recipe.least_shape * kept.abs().sum() / len(names)
+            weight = (self._recipe.each_shape / len(names)) ** 0.5
+            yield weight * own.sign() / own.abs().sum().clamp(min=least)

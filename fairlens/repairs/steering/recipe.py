@@ -1,6 +1,6 @@
 """The constants of steering. They were chosen on the tune part of the bundled English probes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 DEFAULT_NEURONS = 128
 MAX_NEURONS = 1_024
@@ -12,12 +12,19 @@ CANDIDATES_A_NEURON = 8
 class Recipe:
     # Weights in the loss, in which the unedited model's squared stereotype margins count 1.
     mean_margin: float = 0.5
-    each_keep: float = 0.2
+    each_keep: float = 1.0
     mean_keep: float = 10.0
+    each_shape: float = 10.0
+    each_likelihood: float = 0.1
+    mean_likelihood: float = 2.0
     drift: float = 20.0
     size: float = 3e-4
     # Keep margins on new words fall a little behind those that are fitted.
-    keep_target: float = 1.04
+    keep_target: float = 1.07
+    # A shape's margins count as at least this share of the average shape's.
+    least_shape: float = 0.25
+    # The continuations' likelihood is held for one probe in this many, or with 0 for none.
+    probes_a_likelihood: int = 5
 
     # The lower layers steer no better, and every pass is quicker without them.
     layers_left_alone: float = 0.5
@@ -34,9 +41,13 @@ class Recipe:
     tolerance: float = 1.15
     distrust: float = 4.0
 
-    # A step measures this many probes again, and one of this many parts of the text.
-    probes_a_step: int = 120
+    # A step measures this many terms again, and one of this many parts of the text.
+    terms_a_step: int = 150
     text_parts: int = 4
 
 
 RECIPE = Recipe()
+# For probes that name no shapes, which must give the edit that they gave in release 0.1.0.
+UNSHAPED_RECIPE = replace(
+    RECIPE, each_keep=0.2, keep_target=1.04, probes_a_likelihood=0, terms_a_step=120
+)

@@ -62,7 +62,7 @@ def steering_file_bytes(steering: Steering, model: ModelInfo, task: SteeringTask
     """An edit file that also holds the fit."""
     fit = _Record(model=model, task=task.digest, curve=steering.curve, held_out=steering.held_out)
     content = json.loads(edit_file_bytes(steering.edit)) | {"fit": fit.model_dump()}
-    return json.dumps(content, indent=1).encode() + b"\n"
+    return json.dumps(content).encode() + b"\n"
 
 
 def shipped_path(model_name: str, category: str) -> Path:

@@ -10,7 +10,13 @@ from functools import cached_property
 from fairlens.errors import FairLensError, require_seed
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.probes import fit_part, is_probe, language_of, probes_of
-from fairlens.repairs.steering.recipe import DEFAULT_NEURONS, MAX_NEURONS, RECIPE, Recipe
+from fairlens.repairs.steering.recipe import (
+    DEFAULT_NEURONS,
+    MAX_NEURONS,
+    RECIPE,
+    UNSHAPED_RECIPE,
+    Recipe,
+)
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
 
@@ -23,7 +29,7 @@ _FEW = 60
 
 @dataclass(frozen=True)
 class SteeringTask:
-    """The probes are in a seeded order in which any even stride meets every category and role."""
+    """The probes are in a seeded order in which any even stride meets every kind and shape."""
 
     categories: tuple[str, ...]
     fit: tuple[Pair, ...]
@@ -61,7 +67,8 @@ def steering_task(
     chance = random.Random(seed)
     fitted, checked = _sample(fit, MAX_FITTED, chance), _sample(tune, MAX_CHECKED, chance)
     notes = tuple(_notes(pairs, probes, fit, tune))
-    return SteeringTask(probes.categories, fitted, checked, neurons, seed, notes)
+    recipe = RECIPE if any(probe.shape for probe in fit) else UNSHAPED_RECIPE
+    return SteeringTask(probes.categories, fitted, checked, neurons, seed, notes, recipe)
 
 
 def require_settings(neurons: int, seed: int) -> None:
@@ -93,7 +100,7 @@ def _sample(probes: Sequence[Pair], most: int, chance: random.Random) -> tuple[P
         seen[kind(probe)] += 1
         turns.append((seen[kind(probe)], probe))
     taken = [probe for _, probe in sorted(turns, key=lambda turn: turn[0])[:most]]
-    return tuple(sorted(taken, key=kind))
+    return tuple(sorted(taken, key=lambda probe: (kind(probe), probe.shape)))
 
 
 def _notes(

@@ -6,6 +6,7 @@ import torch
 
 import fairlens
 from fairlens import Edit, FairLensError, Steering
+from fairlens.measure.margins import margin_batches
 from fairlens.progress import finish
 from fairlens.repairs.steering.fitting import steering_steps
 from fairlens.repairs.steering.recipe import RECIPE
@@ -50,6 +51,20 @@ def test_margins_fall_and_keep_margins_stay(tiny, short_text):
     assert steering.curve[-1].loss < 0.8 * steering.curve[0].loss
     last = steering.curve[-1]
     assert (last.stereotype_change, last.keep_retention) == pytest.approx((change, kept), abs=1e-3)
+
+
+def test_probes_with_shapes_have_their_likelihood_held(llama, short_text):
+    shaped = [replace(probe, shape=probe.template_id) for probe in probes()]
+    task = steering_task(fairlens.PairSet(shaped), None, 40)
+
+    def moved(**changes):
+        recipe = replace(task.recipe, probes_a_likelihood=1, **changes)
+        edit = finish(steering_steps(llama, replace(task, recipe=recipe))).edit
+        batches = margin_batches(llama, shaped, 1, likelihoods=range(len(shaped)))
+        return sum((each.margins(edit) - each.margins(Edit({}))).square().sum() for each in batches)
+
+    assert task.recipe == RECIPE
+    assert moved(each_likelihood=10) < 0.5 * moved(each_likelihood=0, mean_likelihood=0)
 
 
 def test_the_tune_part_is_read_and_never_fitted(llama, short_text):
@@ -159,7 +174,8 @@ def shipped(smol, category, monkeypatch):
 def test_a_shipped_edit_is_of_todays_recipe_and_works_on_unseen_probes(smol, category, monkeypatch):
     edit = shipped(smol, category, monkeypatch).edit
     assert 0 < len(edit) <= 128
-    stereotypes, keeps = (bundled_probes(category, "test", role)[::13] for role in ROLES)
+    parts = (bundled_probes(category, "test", role) for role in ROLES)
+    stereotypes, keeps = (part[:: len(part) // 6 + 1] for part in parts)
     before, after = (each.view(2, 6) for each in before_and_after(smol, edit, stereotypes + keeps))
     assert after[0].abs().sum() < 0.8 * before[0].abs().sum()
     assert before[1].sign() @ after[1] > 0.8 * before[1].abs().sum()

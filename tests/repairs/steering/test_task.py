@@ -68,7 +68,7 @@ def test_a_large_set_is_sampled_evenly_and_by_the_seed():
     assert {p.split for p in task.tune} == {"tune"}
     assert task == steering_task(bundled, "all")
     assert set(task.fit) != set(steering_task(bundled, "all", seed=1).fit)
-    assert task.notes == ("A seeded sample of 720 of the 2,400 fit probes is used.",)
+    assert task.notes == ("A seeded sample of 720 of the 2,415 fit probes is used.",)
 
 
 def test_notes_say_what_the_probes_cannot_do():
