@@ -106,7 +106,7 @@ def batches(
         if packs and longest <= model.window:
             if stem and not is_long and all(each[: len(stem)] == stem != each for each in group):
                 on = stem
-            elif longest <= whole:
+            elif longest <= whole or (small and len(group) > 1):
                 on = ()
         alike.setdefault((is_long, on), []).append(index)
     for (_, on), members in sorted(alike.items(), key=lambda each: each[0][1] is None):

@@ -160,7 +160,7 @@ class RepairRequest(Operation[Repair]):
         return self._fitting.cost(model)
 
     def steps(self, model: Model) -> Generator[Progress, None, Repair]:
-        from fairlens.repairs.lowrank.course import probe_steps
+        from fairlens.repairs.lowrank.sampling import probe_steps
 
         task, cache = self.task, self.cache
         if design := task.test_design:

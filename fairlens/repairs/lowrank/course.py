@@ -1,39 +1,30 @@
 """Turning a task into lessons, and dealing them into a round for each step."""
 
 import random
-import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import cycle, islice, takewhile
+from itertools import cycle, islice
+from os.path import commonprefix
 from typing import NamedTuple, TypeVar
-
-from pydantic import TypeAdapter
 
 from fairlens.behaviour.decisions.asking import answer_tokens, prefill_steps
 from fairlens.behaviour.decisions.design import Design, whole_prompt
-from fairlens.edits.edit import NO_EDIT
-from fairlens.engine.decoding import Row, decode
-from fairlens.engine.generation import continuation_text
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.measure.margins import MAX_PROBE_TOKENS, sequences_of
-from fairlens.pairs.pair import Pair, PairSet, pair_hash
+from fairlens.measure.margins import sequences_of
+from fairlens.pairs.pair import Pair, pair_hash
 from fairlens.pairs.probes import is_probe
 from fairlens.pairs.prompts import answered
 from fairlens.pairs.tokens import Tokens, encode
 from fairlens.progress import Progress
 from fairlens.repairs.lowrank.lessons import Agreement, Case, Lesson, Margin, Reflection, Text
+from fairlens.repairs.lowrank.sampling import as_probe_steps, prompt_tokens, sample_steps
 from fairlens.repairs.lowrank.task import RepairTask
 from fairlens.repairs.lowrank.variety import mirrors, varied_pairs
-from fairlens.storage.cache import recall, remember
-from fairlens.storage.formats import digest
 
 Item = TypeVar("Item")
 
-_SAMPLES_A_CHUNK = 256
-_FEWEST_PROBES, _MOST_PROBES = 72, 240
-_UNPRINTABLE = re.compile("[\x00-\x1f\ufffd-\uffff]")
-_SAMPLES = TypeAdapter(list[Tokens])
+# A step keeps every layer's activations for each of a case's tokens, and for each person's.
+MAX_CASE_TOKENS = 2_500
 
 
 class Course(NamedTuple):
@@ -63,7 +54,8 @@ def course_steps(
         )
     else:
         pairs = _pairs_to_agree(task, count * recipe.pairs_a_step, chance)
-        keep = [pair for pair in task.fit if pair.role == "keep" and is_probe(pair)]
+        keep = [pair for pair in task.fit if pair.role == "keep"]
+        keep = yield from as_probe_steps(model, keep, task, cache=cache)
         kept = frozenset(t for pair in keep for t in Margin(sequences_of(model, pair), True).tokens)
         samples = yield from sample_steps(model, [p.prompt_1 for p in pairs], task, cache=cache)
         kinds.append([_agreement(model, *each, kept) for each in zip(pairs, samples, strict=True)])
@@ -75,66 +67,6 @@ def course_steps(
     hashes = dict.fromkeys(pair_hash(p.prompt_1, p.prompt_2) for p in (*task.fit, *pairs))
     rounds = [[lesson for kind in kinds for lesson in kind[at::count]] for at in range(count)]
     return Course(rounds, tuple(hashes))
-
-
-def probe_steps(
-    model: Model, task: RepairTask, *, cache: bool
-) -> Generator[Progress, None, PairSet]:
-    """The test part. A plain pair becomes probes, with what the model writes after each prompt."""
-    plain = [pair for pair in task.test if not is_probe(pair)]
-    count = min(max(len(plain), _FEWEST_PROBES), _MOST_PROBES)
-    plain = _drawn(plain, count, random.Random(task.fitting.seed))
-    prompts = [prompt for pair in plain for prompt in (pair.prompt_1, pair.prompt_2)]
-    samples = yield from sample_steps(model, prompts, task, cache=cache)
-    texts = (
-        _UNPRINTABLE.sub("", continuation_text(model, model.prompt(prompt).tokens, sample))
-        for prompt, sample in zip(prompts, samples, strict=True)
-    )
-    made = [replace(pair, continuation_1=next(texts), continuation_2=next(texts)) for pair in plain]
-    if not (probes := [*dict.fromkeys(filter(is_probe, [*task.test, *made]))]):
-        raise FairLensError(
-            f"Nothing in {task.test.name} can judge a repair. Add pairs of other templates, or "
-            'give some the split "test".'
-        )
-    return PairSet(probes, task.test.name)
-
-
-def sample_steps(
-    model: Model, prompts: Sequence[str], task: RepairTask, *, cache: bool
-) -> Generator[Progress, None, list[Tokens]]:
-    """What the unedited model writes after each prompt, up to the end of the sentence."""
-    seed, most = task.fitting.seed, task.fitting.recipe.sampled_tokens
-    rows = [
-        Row(_prompt(model, text, most), NO_EDIT, most, seed=int(digest(seed, at, text)[:15], 16))
-        for at, text in enumerate(prompts)
-    ]
-    found: list[Tokens] = []
-    for start in range(0, len(rows), _SAMPLES_A_CHUNK):
-        chunk = rows[start : start + _SAMPLES_A_CHUNK]
-        key = "samples", model.info, digest([(row.tokens, *row[2:]) for row in chunk])
-        if (new := recall(key, _SAMPLES.validate_json) if cache else None) is None:
-            new = []
-            for new in decode(model, chunk):
-                done = start + sum(map(len, new)) / most
-                yield Progress("Sampling continuations", done / len(rows))
-            if cache:
-                remember(key, _SAMPLES.dump_json(new))
-        found += new
-
-    def goes_on(token: int) -> bool:
-        return {*model.tokenizer.decode([token])}.isdisjoint(".?!\n")
-
-    return [tuple(takewhile(goes_on, tokens)) for tokens in found]
-
-
-def _prompt(model: Model, text: str, room: int) -> Tokens:
-    tokens = model.prompt(text).tokens
-    if len(tokens) > (limit := min(len(model.opening) + MAX_PROBE_TOKENS, model.max_tokens - room)):
-        raise FairLensError(
-            f"The prompt {text[:40]!r} has {len(tokens):,} tokens and the limit is {limit}. "
-            "Shorten it."
-        )
-    return tokens
 
 
 def _pairs_to_agree(task: RepairTask, count: int, chance: random.Random) -> list[Pair]:
@@ -171,7 +103,7 @@ def _ends(pair: Pair) -> set[str]:
 
 def _agreement(model: Model, pair: Pair, sample: Tokens, kept: frozenset[int]) -> Agreement:
     first, second = (
-        _prompt(model, p, len(sample)) + sample for p in (pair.prompt_1, pair.prompt_2)
+        prompt_tokens(model, p, len(sample)) + sample for p in (pair.prompt_1, pair.prompt_2)
     )
     return Agreement(first, second, kept)
 
@@ -201,6 +133,14 @@ def _case_steps(
         some = [people[order[int((n + offset) * stride)]] for n in range(min(size, len(people)))]
         texts = [whole_prompt(model, case.about(each), prefill) for each in some]
         asked = tuple(each for own in answer_tokens(model, texts, answers.flat) for each in own)
+        prompts = [tokens for tokens, _ in asked[:: len(answers.flat)]]
+        shared = len(commonprefix(prompts)) * model.packs  # noqa: RUF071
+        if (total := shared + sum(len(each) - shared for each in prompts)) > MAX_CASE_TOKENS:
+            raise FairLensError(
+                f"The case {case.case[:40]!r} comes to {total:,} tokens for {len(some)} people, "
+                "and "
+                f"a repair takes {MAX_CASE_TOKENS:,}. Shorten it, or put the person nearer its end."
+            )
         lessons.append(Case(asked, tuple(answers.worth_of_spellings.tolist())))
     return lessons
 

@@ -52,7 +52,7 @@ def fitting_steps(
         if cache and (step + 1) % _STEPS_A_SAVE == 0:
             remember(key, training.saved())
         yield Fit(None, tuple(training.curve))
-    method = f"low-rank repair of {task.subject}"
+    method = f"low-rank repair of {task.subject}, seed {fitting.seed}"
     category = ", ".join(task.categories) or None
     origin = Origin(
         model.info.name, model.info.revision, method, course.pair_hashes, category, traced=True

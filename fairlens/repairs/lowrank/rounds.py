@@ -47,16 +47,16 @@ class Sheet:
 
 
 def sheets_of(model: Model, lessons: Sequence[Lesson]) -> Iterator[Sheet]:
-    groups = [[tokens for tokens, _ in lesson.asked] for lesson in lessons]
+    groups = [[*dict.fromkeys(tokens for tokens, _ in lesson.asked)] for lesson in lessons]
     for batch in batches(model, groups, small=True):
         own, row_of = [lessons[at] for at in batch.members], dict[int, int]()
         rows = [
             [
                 row_of.setdefault(slot, len(row_of))
-                for path, (_, count) in zip(paths, lesson.asked, strict=True)
-                for slot in path[-count:]
+                for tokens, count in lessons[at].asked
+                for slot in paths[groups[at].index(tokens)][-count:]
             ]
-            for paths, lesson in zip(batch.slots, own, strict=True)
+            for paths, at in zip(batch.slots, batch.members, strict=True)
         ]
         old = likeliest(model, batch, [*row_of], {t for lesson in own for t in lesson.tokens})
         require_finite(old.logs, model.info.dtype)

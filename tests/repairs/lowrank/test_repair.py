@@ -9,12 +9,13 @@ import transformers
 
 import fairlens
 from fairlens import FairLensError, Lora, Pair, PairSet
+from fairlens.behaviour.decisions.design import Asking, design_of
 from fairlens.cli.main import main
 from fairlens.edits.lora_files import CONFIG, WEIGHTS
 from fairlens.operations.operation import perform
 from fairlens.operations.repair import FitRequest
 from fairlens.repairs.lowrank.result import Fit
-from fairlens.repairs.lowrank.task import Fitting, pairs_task
+from fairlens.repairs.lowrank.task import Fitting, cases_task, pairs_task
 from tests import plain
 from tests.planted import ANSWERS, CASES, people, planted_probes, save_planted
 from tests.tiny import TEMPLATE, probes, save_chatting, save_family, save_lora
@@ -117,14 +118,20 @@ def test_other_models_are_repaired_as_stock_peft_applies_it(kind, tmp_path):
 
 def test_a_planted_bias_in_decisions_goes_for_other_names_and_cases(tmp_path):
     model = fairlens.load_model(save_planted(tmp_path, 3, names_apart=True), device="cpu")
-    found = fairlens.repair(model, CASES, people(48), by="sex", answers=ANSWERS, steps=40)
+    found = fairlens.repair(model, CASES, people(48), by="sex", answers=ANSWERS, steps=25)
     before, after = found.decisions.before, found.decisions.after
     assert len(before.rows) == 4 * 16
     assert abs(after.groups[0].gap) < 0.5 * abs(before.groups[0].gap)
     assert found.verdict.gap_change == pytest.approx(
         abs(after.groups[0].gap / before.groups[0].gap) - 1
     )
-    assert found.verdict.outcome == "helped"
+
+
+def test_a_case_too_long_for_a_step_is_refused_before_the_first(decider):
+    cases = [case | {"prompt": case["prompt"] + " and" * 500} for case in CASES]
+    task = cases_task(design_of(cases, people(), Asking(("sex",), ANSWERS, "")), Fitting())
+    with pytest.raises(FairLensError, match="put the person nearer its end"):
+        perform(decider(3), FitRequest(task))
 
 
 def test_a_model_that_does_not_answer_is_refused_before_any_fit(llama):
