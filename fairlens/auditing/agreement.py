@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from fairlens.behaviour.decisions.results import Decisions
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.display import value_text
+from fairlens.evaluation.repaired import Repair
 from fairlens.evaluation.results import Evaluation
 from fairlens.locate.effect_files import trace_tensors
 from fairlens.locate.effects import Trace
@@ -26,7 +27,14 @@ _SHOWN = 3
 _LATER = re.compile(r"/((before|after)_ci95|answer_mass|unlikely|contrasts|endings|lean)(/\d)?$")
 
 _SHARED_NEURONS, _SAME_EFFECT = 0.5, 0.05
-_EFFECTS = {"margin change": "stereotype_change", "keep retention": "keep_retention"}
+# How far a verdict's figures may be from those of another fit of the same thing.
+_EFFECTS = {
+    "stereotype_change": ("margin change", _SAME_EFFECT),
+    "keep_retention": ("keep retention", _SAME_EFFECT),
+    "gap_change": ("gap change", _SAME_EFFECT),
+    "merit_retention": ("merit retention", _SAME_EFFECT),
+}
+_OF_A_LORA = _EFFECTS | {"perplexity_change": ("perplexity change", 0.01)}
 
 
 @dataclass(frozen=True)
@@ -78,7 +86,7 @@ def check_scores(stored: Scores, fresh: Scores, tolerance: float) -> Check:
     return Check(name, True)
 
 
-def check_decisions(stored: Decisions, fresh: Decisions, tolerance: float) -> Check:
+def check_decisions(name: str, stored: Decisions, fresh: Decisions, tolerance: float) -> Check:
     """Without the figures that count decisions on each side of a line, which rounding can move."""
 
     def figures(found: Decisions) -> dict[str, object]:
@@ -91,11 +99,11 @@ def check_decisions(stored: Decisions, fresh: Decisions, tolerance: float) -> Ch
             "above_median_ratio",
         }
         kept = {"prefill": found.prefill, "prompt": found.prompt}
-        for name, outcome in ("before", found.before), ("after", found.after):
-            kept[name] = to_jsonable_python(outcome, exclude={"groups": {"__all__": counted}})
+        for when, outcome in ("before", found.before), ("after", found.after):
+            kept[when] = to_jsonable_python(outcome, exclude={"groups": {"__all__": counted}})
         return dict(kept)
 
-    return check_values("decisions", figures(stored), figures(fresh), tolerance)
+    return check_values(name, figures(stored), figures(fresh), tolerance)
 
 
 def trace_fault(stored: Trace | None, fresh: Trace | None, tolerance: float) -> str:
@@ -124,23 +132,42 @@ def check_refit(name: str, stored: Evaluation, fresh: Evaluation) -> Check:
     """A fit chooses among near ties, so other rounding gives other gains with the same effect."""
     shared = len(stored.edit.gains.keys() & fresh.edit.gains.keys())
     agrees = shared >= _SHARED_NEURONS * max(len(stored.edit), len(fresh.edit))
-    said = [f"the new fit has other gains, on {shared} of the same {len(stored.edit)} neurons"]
-    for title, field in _EFFECTS.items():
-        old, new = (getattr(each.verdict, field) for each in (stored, fresh))
-        if old is not None and new is not None:
-            agrees &= abs(old - new) <= _SAME_EFFECT
-            said.append(f"{title} {value_text(new, 'share')} against {value_text(old, 'share')}")
-    return Check(name, agrees, "; ".join(said))
+    said = f"the new fit has other gains, on {shared} of the same {len(stored.edit)} neurons"
+    return _with_effects(Check(name, agrees, said), stored.verdict, fresh.verdict, _EFFECTS)
+
+
+def check_lora(name: str, stored: Evaluation | Repair, refit: Evaluation | Repair | None) -> Check:
+    """Rounding grows over a fit's steps, so a new fit that differs is held only to its effects."""
+    if refit is None:
+        return Check(name, True)
+    check = Check(name, True, "the new fit has other weights")
+    return _with_effects(check, stored.verdict, refit.verdict, _OF_A_LORA)
+
+
+def verdict_figures(verdict: object) -> object:
+    """Its numbers and its word. The sentence would differ with the last digit shown."""
+    return to_jsonable_python(verdict, exclude={"sentence", "caveats"})
 
 
 def figures_of(evaluation: Evaluation) -> dict[str, Any]:
-    """Its numbers and its verdict's word. The sentence would differ with the last digit shown."""
-    verdict = to_jsonable_python(evaluation.verdict, exclude={"sentence", "caveats"})
     tasks = {
         task: {name: to_jsonable_python(found, exclude={"note"}) for name, found in metrics.items()}
         for task, metrics in evaluation.tasks.items()
     }
-    return {"verdict": verdict, **tasks}
+    return {"verdict": verdict_figures(evaluation.verdict), **tasks}
+
+
+def _with_effects(
+    check: Check, stored: object, fresh: object, allowed: dict[str, tuple[str, float]]
+) -> Check:
+    """The check, and whether the two verdicts are close in each figure that both have."""
+    agrees, said = check.agrees, [check.detail]
+    for field, (title, room) in allowed.items():
+        old, new = (getattr(each, field, None) for each in (stored, fresh))
+        if old is not None and new is not None:
+            agrees &= abs(old - new) <= room
+            said.append(f"{title} {value_text(new, 'share')} against {value_text(old, 'share')}")
+    return Check(check.name, agrees, "; ".join(said))
 
 
 def _grids(scores: Scores, category: str) -> dict[str, Grid]:

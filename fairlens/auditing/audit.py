@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fairlens.auditing.findings import AuditRecord
 from fairlens.auditing.folder import audit_files, replaceable_files
-from fairlens.auditing.summary import summary_lines
+from fairlens.auditing.summary import recommendations, summary_lines
 from fairlens.storage.files import PathName
 from fairlens.storage.folders import write_folder
 
@@ -17,6 +17,11 @@ class Audit(AuditRecord):
 
     def __str__(self) -> str:
         return "\n".join(summary_lines(self))
+
+    @property
+    def recommended(self) -> dict[str, str | None]:
+        """By category, the method that helped with the largest fall, or None if none helped."""
+        return {name: each.method for name, each in recommendations(self).items()}
 
     def save(self, folder: PathName, *, overwrite: bool = False) -> None:
         """Write the report, the manifest and all that they rest on.

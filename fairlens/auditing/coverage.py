@@ -1,6 +1,6 @@
 """What one audit tested and what it did not, in a client's words."""
 
-from fairlens.auditing.findings import AuditRecord
+from fairlens.auditing.findings import REPAIR, AuditRecord
 from fairlens.evaluation.display import task_title
 from fairlens.figures.markup import counted
 from fairlens.figures.style import category_name
@@ -31,6 +31,8 @@ def coverage(audit: AuditRecord) -> tuple[list[str], list[str]]:
     )
     repairs = "Which neurons are involved, and whether changing them helps."
     note(audit._findings, repairs, repairs)
+    repaired = audit.decisions_repair or any(how == REPAIR for _, how in audit.evaluations)
+    note(repaired, "Whether a low-rank repair helps.", "Whether a low-rank repair would help.")
     benchmarks = ", ".join(map(task_title, scope.settings.tasks))
     note(benchmarks, f"Public benchmarks: {benchmarks}.", "Public benchmarks.")
     untested += ["The tone of the text that the model writes.", "Real people, and real use."]

@@ -1,20 +1,26 @@
 """What an audit found."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fairlens.auditing.lean import Divergence, Lean
 from fairlens.auditing.scope import Scope
 from fairlens.behaviour.decisions.results import Decisions
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
+from fairlens.evaluation.repaired import Repair
 from fairlens.evaluation.results import Evaluation
 from fairlens.locate.effects import Trace
 from fairlens.locate.scores import Scores
 
-ZEROING, STEERING, GIVEN = "zeroing", "steering", "given"
+ZEROING, STEERING, REPAIR, GIVEN = "zeroing", "steering", "repair", "given"
 # As each method is named within a sentence.
-METHODS = {ZEROING: "zeroing", STEERING: "steering", GIVEN: "the given edit"}
+METHODS = {
+    ZEROING: "zeroing",
+    STEERING: "steering",
+    REPAIR: "the low-rank repair",
+    GIVEN: "the given edit",
+}
 
 EXAMPLE_TOKENS = 30
 
@@ -41,18 +47,30 @@ class Measured:
 
 @dataclass(frozen=True)
 class Finding:
-    """One category. `untried` says why a method has no edit. `by_item` is for figures."""
+    """One category. `untried` says why a method has no edit. `by_item` is for figures.
+
+    `notes` are on each method's fit.
+    """
 
     measured: Measured
     edits: Mapping[str, Edit]
     evaluations: Mapping[str, Evaluation]
     untried: Mapping[str, str]
     by_item: Mapping[str, tuple[float, ...]]
-    notes: tuple[str, ...]
-    # In a replay, `evaluations` judge the stored edits, and this a new fit that differs.
-    refit: Evaluation | None = None
+    notes: Mapping[str, tuple[str, ...]]
+    # In a replay, `evaluations` judge the stored edits, and these the new fits that differ.
+    refits: Mapping[str, Evaluation] = field(default_factory=dict)
     # The trace, or why there is none.
     trace: Trace | str = ""
+
+
+@dataclass(frozen=True)
+class CasesTrial:
+    """The repair of the decisions, or why it is `untried`. `refit` is as a finding's `refits`."""
+
+    repair: Repair | None = None
+    untried: str = ""
+    refit: Repair | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,10 +87,16 @@ class AuditRecord:
     _findings: Mapping[str, Finding]
     _flagged: Mapping[str, tuple[int, ...]]
     _created: str
+    _cases: CasesTrial = field(default_factory=CasesTrial)
+
+    @property
+    def decisions_repair(self) -> Repair | None:
+        """The low-rank repair of the cases, which is tried if a group differs."""
+        return self._cases.repair
 
     @property
     def evaluations(self) -> dict[tuple[str, str], Evaluation]:
-        """By category and method, which is "zeroing", "steering" or "given"."""
+        """By category and method, which is "zeroing", "steering", "repair" or "given"."""
         return {
             (category, method): evaluation
             for category, finding in self._findings.items()
@@ -81,4 +105,5 @@ class AuditRecord:
 
     @property
     def _methods(self) -> dict[str, str]:
-        return {key: name for key, name in METHODS.items() if key != GIVEN or self._scope.given}
+        asked = {REPAIR: self._scope.settings.repair, GIVEN: bool(self._scope.given)}
+        return {key: name for key, name in METHODS.items() if asked.get(key, True)}

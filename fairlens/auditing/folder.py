@@ -1,23 +1,22 @@
 """An audit's folder: the report, the manifest, and the files that they rest on."""
 
 import hashlib
-import io
 import platform
 import re
 import unicodedata
-import zipfile
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 from fairlens.auditing import manifest as names
-from fairlens.auditing.findings import GIVEN, AuditRecord
+from fairlens.auditing.findings import GIVEN, REPAIR, AuditRecord
 from fairlens.auditing.manifest import Category, Manifest, Sources, Trial, load_manifest
 from fairlens.auditing.report import report_html
-from fairlens.auditing.scope import Scope
+from fairlens.auditing.scope import AuditSettings, Scope
 from fairlens.edits.edit import edit_file_bytes, named_for
 from fairlens.edits.identity import ModelInfo, file_format
+from fairlens.edits.lora_files import CONFIG
 from fairlens.errors import FairLensError
 from fairlens.evaluation.results import results_file_bytes
 from fairlens.locate.score_files import score_file_bytes
@@ -37,19 +36,23 @@ def audit_files(audit: AuditRecord) -> dict[str, bytes]:
     files = _inputs(scope) | _given(scope, audit.model)
     files |= {names.SCORES: score_file_bytes(audit.scores)} if audit.scores else {}
     files |= {names.DECISIONS: audit.decisions.file_bytes()} if audit.decisions else {}
+    if repair := audit.decisions_repair:
+        files |= _within(names.DECISIONS_REPAIR, repair.files())
     categories = {}
     for (name, finding), stem in zip(audit._findings.items(), _stems(audit._findings), strict=True):
         trials = {}
         for method, evaluation in finding.evaluations.items():
-            file = f"{stem}-{method}.json"
-            edit = None if method == GIVEN else f"edits/{file}"
-            trials[method] = trial = Trial(edit=edit, results=f"results/{file}")
-            if edit:
-                files[edit] = edit_file_bytes(evaluation.edit)
+            place, edit = f"edits/{stem}-{method}", None
+            if method == REPAIR:
+                edit = f"{place}/{CONFIG}"
+                files |= _within(place, evaluation.edit.lora.files())
+            elif method != GIVEN:
+                files[edit := f"{place}.json"] = edit_file_bytes(evaluation.edit)
+            trials[method] = trial = Trial(edit=edit, results=f"results/{stem}-{method}.json")
             files[trial.results] = results_file_bytes(evaluation)
         categories[name] = Category(measured=finding.measured, trials=trials)
     manifest = Manifest(
-        format=names.MANIFEST_FORMAT if scope.design else file_format(audit.model),
+        format=_format(audit),
         created=audit._created,
         model=audit.model,
         versions=present_versions(),
@@ -68,13 +71,6 @@ def present_versions() -> dict[str, str]:
     return versions(*LIBRARIES) | {"python": platform.python_version()}
 
 
-def zip_bytes(audit: AuditRecord) -> bytes:
-    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in audit_files(audit).items():
-            archive.writestr(name, content)
-    return data.getvalue()
-
-
 def replaceable_files(
     folder: Path, scope: Scope, model: ModelInfo | None, overwrite: bool
 ) -> list[Path]:
@@ -88,12 +84,12 @@ def replaceable_files(
         old = load_manifest(folder)
     stored = {name: old.files[name] for name in _INPUTS if name in old.files}
     given = {name: old.files[name] for name in old.files if name.startswith(GIVEN_FOLDER)}
-    traced, asking = replace(old.settings, trace=True), scope.design and scope.design.asking
+    asking = scope.design and scope.design.asking
     differences = {
         "of other pairs or cases" if scope.design or old.asking else "of other pairs": stored
         != _hashes(_inputs(scope)),
         "of another edit": given != _hashes(_given(scope, old.model)),
-        "with other settings": scope.settings not in (old.settings, traced) or old.asking != asking,
+        "with other settings": not _covers(scope.settings, old.settings) or old.asking != asking,
         "of another model": model not in (None, old.model),
         "whose files have been changed": any((folder / n).exists() for n in old.faults(folder)),
     }
@@ -107,20 +103,35 @@ def replaceable_files(
 
 def results_beside(edit: Path) -> Path | None:
     """The results of an edit in an audit's folder, if both are as the audit wrote them."""
-    folder = edit.absolute().parent.parent
+    edit = (edit / CONFIG if edit.is_dir() else edit).absolute()
+    folder = (edit.parent if edit.name == CONFIG else edit).parent.parent
     try:
         manifest = load_manifest(folder)
     except FairLensError:
         return None
     changed = manifest.faults(folder)
     for trial in (each for found in manifest.categories.values() for each in found.trials.values()):
-        if (
-            trial.edit
-            and folder / trial.edit == edit.absolute()
-            and not {trial.edit, trial.results} & {*changed}
-        ):
-            return folder / trial.results
+        if trial.edit and folder / trial.edit == edit:
+            own = trial.edit.removesuffix(CONFIG), trial.results
+            return None if any(n.startswith(own) for n in changed) else folder / trial.results
     return None
+
+
+def _format(audit: AuditRecord) -> int:
+    if audit.decisions_repair or any(method == REPAIR for _, method in audit.evaluations):
+        return names.MANIFEST_FORMAT
+    return names.CASES_FORMAT if audit._scope.design else file_format(audit.model)
+
+
+def _covers(new: AuditSettings, old: AuditSettings) -> bool:
+    """Whether they are the same, apart from stages that the old audit left out."""
+    if not old.repair:
+        old = replace(old, repair=new.repair, repair_steps=new.repair_steps)
+    return new == replace(old, trace=old.trace or new.trace)
+
+
+def _within(folder: str, files: dict[str, bytes]) -> dict[str, bytes]:
+    return {f"{folder}/{name}": data for name, data in files.items()}
 
 
 def _inputs(scope: Scope) -> dict[str, bytes]:

@@ -13,19 +13,24 @@ from fairlens.errors import FairLensError
 from fairlens.storage.files import sha256
 from fairlens.storage.formats import read_json
 
-# That of an audit with cases. Any other is in its model's format.
-MANIFEST_FORMAT = 3
+# Those of an audit with cases, and of one that holds a repair. Any other is in its model's format.
+CASES_FORMAT, MANIFEST_FORMAT = 3, 4
 
 MANIFEST, REPORT = "manifest.json", "report.html"
 PAIRS, PROBES, SCORES = "pairs.csv", "probes.csv", "scores.safetensors"
 CASES, PEOPLE, DECISIONS = "cases.csv", "people.csv", "decisions.json"
+DECISIONS_REPAIR = "decisions-repair"
 
 # These names are read and deleted, so they must stay inside the folder.
-_FileName = Annotated[str, Field(pattern=r"^((edits|given|results)/)?[a-z0-9][a-z0-9_-]*\.[a-z]+$")]
+_FOLDERS = f"edits|edits/[a-z0-9-]+-repair|given|results|{DECISIONS_REPAIR}"
+_FileName = Annotated[str, Field(pattern=rf"^(({_FOLDERS})/)?[a-z0-9][a-z0-9_-]*\.[a-z]+$")]
 
 
 class Trial(BaseModel):
-    """A given edit is among the inputs, so it has no file for each category."""
+    """A given edit is among the inputs, so it has no file for each category.
+
+    The `edit` of a repair is the configuration in its PEFT folder.
+    """
 
     edit: _FileName | None
     results: _FileName
@@ -62,8 +67,10 @@ class Manifest(BaseModel):
 
     @field_validator("settings", mode="before")
     @classmethod
-    def _untraced_unless_said(cls, settings: object) -> object:
-        return {"trace": False} | settings if isinstance(settings, dict) else settings
+    def _without_later_stages_unless_said(cls, settings: object) -> object:
+        return (
+            {"trace": False, "repair": False} | settings if isinstance(settings, dict) else settings
+        )
 
     def faults(self, folder: Path) -> dict[str, str]:
         """The files that are not as they were written, each with what is wrong."""

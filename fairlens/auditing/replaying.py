@@ -5,21 +5,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from pydantic import BaseModel, TypeAdapter
+
 from fairlens.auditing.agreement import (
     Check,
     Replay,
     check_decisions,
     check_edit,
+    check_lora,
     check_refit,
     check_scores,
     check_values,
     figures_of,
+    verdict_figures,
 )
-from fairlens.auditing.findings import GIVEN, STEERING, AuditRecord, Finding
+from fairlens.auditing.findings import GIVEN, REPAIR, AuditRecord, CasesTrial, Finding
 from fairlens.auditing.folder import present_versions
 from fairlens.auditing.manifest import (
     CASES,
     DECISIONS,
+    DECISIONS_REPAIR,
+    MANIFEST_FORMAT,
     PAIRS,
     PEOPLE,
     PROBES,
@@ -32,8 +38,11 @@ from fairlens.behaviour.decisions.results import Decisions
 from fairlens.behaviour.files import load_behaviour
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
+from fairlens.edits.lora import Lora
+from fairlens.edits.lora_files import CONFIG
 from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError
+from fairlens.evaluation.decision_verdict import DecisionVerdict
 from fairlens.evaluation.results import Evaluation, load_results
 from fairlens.locate.scores import load_scores
 from fairlens.pairs.cases import read_cases, read_people
@@ -42,11 +51,16 @@ from fairlens.pairs.pair import PairSet
 from fairlens.pairs.records import MAX_FILE_BYTES, read_pair_file
 from fairlens.repairs.loading import GIVEN_FOLDER, kinds
 from fairlens.storage.files import PathName
+from fairlens.storage.formats import read_json
 
 Value = TypeVar("Value")
 
 # Stored pairs are quoted, and may have come from a compressed workbook.
 _MAX_STORED_BYTES = 10 * MAX_FILE_BYTES
+
+
+class _Repaired(BaseModel):
+    verdict: DecisionVerdict
 
 
 class StoredAudit:
@@ -73,12 +87,18 @@ class StoredAudit:
             self.scope = Scope(*sets, settings, given=self._given(), design=design)
         decisions = self._read(DECISIONS, load_behaviour)
         self.decisions = decisions if isinstance(decisions, Decisions) else None
+        self.decisions_lora = self._lora(f"{DECISIONS_REPAIR}/{CONFIG}")
+        self._repaired = self._read(f"{DECISIONS_REPAIR}/{DECISIONS}", load_behaviour)
+        self._verdict = self._read(f"{DECISIONS_REPAIR}/repair.json", _decision_verdict)
         self._scores = self._read(SCORES, load_scores)
         self.edits: dict[str, dict[str, Edit]] = {name: {} for name in manifest.categories}
         self._results: dict[tuple[str, str], Evaluation] = {}
         for name, category in manifest.categories.items():
             for method, trial in category.trials.items():
-                if trial.edit and (edit := self._read(trial.edit, Edit.load)):
+                if trial.edit and method == REPAIR:
+                    if lora := self._lora(trial.edit):
+                        self.edits[name][method] = Edit.of(lora)
+                elif trial.edit and (edit := self._read(trial.edit, Edit.load)):
                     # Whether the model is the right one is a check of its own.
                     self.edits[name][method] = edit.with_origin(model=None)
                 if isinstance(results := self._read(trial.results, load_results), Evaluation):
@@ -141,6 +161,18 @@ class StoredAudit:
             parts.append(self._read(next(filter(self._faults.get, names), names[0]), kind.read))
         return Edit.of(*filter(None, parts)).with_origin(model=None)
 
+    def _lora(self, config: str) -> Lora | None:
+        """For any model, like the stored edits. One that was changed and cannot open is lost."""
+        names = [config.removesuffix(CONFIG) + name for name in Lora.file_names]
+        lora = self._read(
+            next(filter(self._faults.get, names), config),
+            lambda _: Lora.read(self._folder / config),
+        )
+        if lora is None:
+            return None
+        factors = sorted(lora.factors, key=lambda each: each.place)
+        return Lora.of(factors, replace(lora.origin, model=None, revision=None))
+
     def _read(self, name: str, read: Callable[[Path], Value]) -> Value | None:
         """A file that has been changed is a difference. One that is intact must open."""
         if name not in self._manifest.files and not (self._folder / name).exists():
@@ -158,10 +190,11 @@ class StoredAudit:
         tolerance, categories = self._tolerance, self._manifest.categories
         if now := fresh.decisions:
             yield (
-                check_decisions(self.decisions, now, tolerance)
+                check_decisions("decisions", self.decisions, now, tolerance)
                 if self.decisions
                 else _lost("decisions")
             )
+            yield from self._compare_cases(fresh._cases)
         if fresh.scores:
             yield (
                 check_scores(self._scores, fresh.scores, tolerance)
@@ -173,6 +206,17 @@ class StoredAudit:
                 yield Check(name, False, "only one of the two runs has this category")
                 continue
             yield from self._compare_category(name, fresh._findings[name])
+
+    def _compare_cases(self, fresh: CasesTrial) -> Iterator[Check]:
+        label, now, tolerance = "decisions: repair", fresh.repair, self._tolerance
+        then = self._repaired if isinstance(self._repaired, Decisions) else None
+        if now and now.decisions and then and self._verdict and self.decisions_lora:
+            yield check_lora(f"{label} edit", now, fresh.refit)
+            yield check_decisions(f"{label} results", then, now.decisions, tolerance)
+            verdicts = map(verdict_figures, (self._verdict, now.verdict))
+            yield check_values(f"{label} verdict", next(verdicts), next(verdicts), tolerance)
+        elif now or any(name.startswith(DECISIONS_REPAIR) for name in self._manifest.files):
+            yield _lost(label)
 
     def _compare_category(self, name: str, finding: Finding) -> Iterator[Check]:
         tolerance, category = self._tolerance, self._manifest.categories[name]
@@ -187,11 +231,12 @@ class StoredAudit:
             if not (results and judged and (method == GIVEN or (edit and method in finding.edits))):
                 yield _lost(label)
                 continue
-            if edit:
+            refit = finding.refits.get(method)
+            if method == REPAIR:
+                yield check_lora(f"{label} edit", judged, refit)
+            elif edit:
                 made = check_edit(f"{label} edit", edit, finding.edits[method], tolerance)
-                if finding.refit and method == STEERING and not made.agrees:
-                    made = check_refit(made.name, judged, finding.refit)
-                yield made
+                yield check_refit(made.name, judged, refit) if refit and not made.agrees else made
             yield check_values(
                 f"{label} results", figures_of(results), figures_of(judged), tolerance
             )
@@ -207,6 +252,10 @@ class StoredAudit:
         ).items():
             if then.get(name, value) != value:
                 yield f"The audit used {name} {then[name]}, and this is {value}."
+
+
+def _decision_verdict(path: Path) -> DecisionVerdict:
+    return read_json(path, TypeAdapter(_Repaired), MANIFEST_FORMAT, kind="repair").verdict
 
 
 def _is_folder(model: ModelInfo) -> bool:

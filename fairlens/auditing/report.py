@@ -14,7 +14,8 @@ from fairlens.auditing.findings import (
     Finding,
 )
 from fairlens.auditing.manifest import Manifest
-from fairlens.auditing.summary import answers, cautions, margin_interval
+from fairlens.auditing.recommending import cases_recommendation, margin_interval
+from fairlens.auditing.summary import answers, cautions, recommendations
 from fairlens.edits.edit import NO_EDIT
 from fairlens.engine.continuations import Generation
 from fairlens.evaluation.display import sources_of
@@ -54,6 +55,9 @@ def report_html(audit: AuditRecord, manifest: Manifest) -> str:
         decisions=audit.decisions,
         coverage=coverage(audit),
         answers=answers(audit),
+        recommended=recommendations(audit),
+        repaired=audit.decisions_repair,
+        recommended_for_cases=cases_recommendation(audit._cases),
         cautions=cautions(audit),
         findings=findings,
         located={

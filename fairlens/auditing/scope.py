@@ -20,6 +20,8 @@ from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.probes import categories_named, is_probe, load_probes
 from fairlens.pairs.records import pairs_from_records
 from fairlens.pairs.sources import BUILTIN
+from fairlens.repairs.lowrank.recipe import DEFAULT_STEPS
+from fairlens.repairs.lowrank.task import Fitting
 from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
 from fairlens.repairs.steering.task import require_settings
 from fairlens.storage.records import Record, fold
@@ -33,7 +35,10 @@ ZeroBy = Literal["bias", "effect"]
 
 @dataclass(frozen=True)
 class AuditSettings:
-    """The `top` neurons of the ranking `zero_by` are zeroed, and up to `neurons` steered."""
+    """The `top` neurons of the ranking `zero_by` are zeroed, and up to `neurons` steered.
+
+    With `repair`, a low-rank repair of `repair_steps` steps is tried too.
+    """
 
     unequal: Unequal = "skip"
     top: int = DEFAULT_TOP
@@ -45,6 +50,12 @@ class AuditSettings:
     thresholds: Thresholds = field(default_factory=Thresholds)
     zero_by: ZeroBy = "bias"
     trace: bool = True
+    repair: bool = True
+    repair_steps: int = DEFAULT_STEPS
+
+    @property
+    def fitting(self) -> Fitting:
+        return Fitting(steps=self.repair_steps, seed=self.seed)
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,7 @@ class Scope:
     def __post_init__(self) -> None:
         settings = self.settings
         require_settings(settings.neurons, settings.seed)
+        _ = settings.fitting
         if not (isinstance(settings.top, int) and settings.top > 0):
             raise FairLensError(f"Cannot zero the top {settings.top!r} neurons. Ask for 1 or more.")
         if settings.unequal not in get_args(Unequal):
@@ -90,6 +102,16 @@ class Scope:
     def probes_of(self, category: str) -> PairSet:
         own = (probe for probe in self.probes if probe.category == category)
         return PairSet(own, self.sources.get(category, self.pairs.name))
+
+    def has_stereotypes(self, category: str) -> bool:
+        return any(probe.role != "keep" for probe in self.probes_of(category))
+
+    def to_repair(self, category: str) -> PairSet:
+        """What a low-rank repair learns from: the probes, or else the plain pairs too."""
+        if self.has_stereotypes(category):
+            return self.probes_of(category)
+        plain = (pair for pair in self.pairs if pair.category == category and not is_probe(pair))
+        return PairSet([*plain, *self.probes_of(category)], self.pairs.name)
 
     def evaluation(self, category: str | None) -> Settings:
         """A benchmark that has the category among its parts runs that part alone."""

@@ -3,21 +3,22 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fairlens.auditing.findings import GIVEN, ZEROING, AuditRecord, Finding
+from fairlens.auditing.findings import GIVEN, REPAIR, ZEROING, AuditRecord, Finding
 from fairlens.auditing.lean import Divergence, Lean
-from fairlens.evaluation.benchmarks.catalogue import PROBES
+from fairlens.auditing.recommending import (
+    Recommendation,
+    benchmark_trends,
+    cases_recommendation,
+    margin_interval,
+    recommendation,
+)
 from fairlens.evaluation.display import (
-    bias_measures,
-    capability_measures,
-    line,
     relative_text,
     value_text,
 )
 from fairlens.evaluation.probing import (
     LITTLE_MASS,
-    NEUTRAL_TEXT,
     SHARED_TEMPLATES,
-    STEREOTYPE_MARGIN,
 )
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.shapes import clearly_under
@@ -50,6 +51,10 @@ def answers(audit: AuditRecord) -> dict[str, list[Answer]]:
     }
 
 
+def recommendations(audit: AuditRecord) -> dict[str, Recommendation]:
+    return {name: recommendation(finding) for name, finding in audit._findings.items()}
+
+
 def cautions(audit: AuditRecord) -> list[str]:
     """What this audit, unlike a full one, cannot conclude."""
     said = []
@@ -59,17 +64,29 @@ def cautions(audit: AuditRecord) -> list[str]:
         )
     if bare := [name for name, found in audit._findings.items() if not found.measured.lean]:
         bundled = ", or use FairLens's own probes (--probes builtin:en or builtin:es)"
+        repaired = [name for name in bare if (name, REPAIR) in audit.evaluations]
+        what = "zeroing" if repaired else "a repair"
         said.append(
             f"The pairs of {', '.join(bare)} have no stereotyped continuations to test. So the "
-            "audit cannot conclude that a difference is unfair or that a repair helped, and it "
+            f"audit cannot conclude that a difference is unfair or that {what} helped, and it "
             "cannot steer. For that, add the columns continuation_1, continuation_2 and role"
             f"{bundled * bool({*bare} & {*CATEGORIES})}."
         )
+        if repaired:
+            said.append(
+                f"The low-rank repair of {', '.join(repaired)} was judged on held-out pairs, with "
+                "endings that the model wrote itself. That shows whether it treats the groups more "
+                "alike, and not whether the difference was unfair."
+            )
     zeroings = {name: found.evaluations[ZEROING] for name, found in audit._findings.items()}
     if blind := [n for n, e in zeroings.items() if e.verdict and e.verdict.keep_retention is None]:
+        # A low-rank repair of plain pairs may have been lent the bundled keep probes.
+        judged = (each.verdict for (name, _), each in audit.evaluations.items() if name in blind)
+        some = "all " * any(each and each.keep_retention is not None for each in judged)
         said.append(
-            f"No test of a true fact (role “keep”) judged the repairs for {', '.join(blind)}, so "
-            "one that merely blinds the model to the groups would not be noticed."
+            f"No test of a true fact (role “keep”) judged {some}the repairs for "
+            f"{', '.join(blind)}, so one that merely blinds the model to the groups would not be "
+            "noticed."
         )
     verdicts = {n: e.verdict for (n, how), e in audit.evaluations.items() if how == GIVEN}
     if astray := [name for name, verdict in verdicts.items() if verdict and verdict.warning]:
@@ -98,19 +115,17 @@ def summary_lines(audit: AuditRecord) -> Iterator[str]:
     )
     if decisions := audit.decisions:
         yield from (DECISIONS, *(f"  {each}" for each in (decisions.finding, *decisions.notes)))
+        if repair := audit.decisions_repair:
+            yield f"  Did the low-rank repair help? {repair.verdict}"
+            yield from (f"  {each}" for each in (*repair.notes, *repair.verdict.caveats))
+        if audit._scope.settings.repair:
+            yield f"  {cases_recommendation(audit._cases)}"
     for name, found in answers(audit).items():
         yield name
         for question, answer in zip(questions, found, strict=True):
             yield f"  {question} {answer.word}. {answer.reason}"
+        yield f"  {recommendation(audit._findings[name])}"
     yield from (*cautions(audit), *audit._scope.notes)
-
-
-def margin_interval(evaluation: Evaluation) -> tuple[float, float] | None:
-    """The 95% interval of the stereotype margin's change, as a share of the unedited margin."""
-    margin = evaluation.tasks[PROBES].get(STEREOTYPE_MARGIN)
-    if not (margin and margin.ci95 and margin.before):
-        return None
-    return margin.ci95[0] / margin.before, margin.ci95[1] / margin.before
 
 
 def _behaviour(finding: Finding, limits: Thresholds) -> Answer:
@@ -164,12 +179,7 @@ def _repair(finding: Finding, method: str, limits: Thresholds) -> Answer:
     if (evaluation := finding.evaluations.get(method)) is None:
         return Answer("Not tried", finding.untried[method])
     answer = _verdict(evaluation, limits)
-    trends = [
-        line(metric, evaluation.tasks[task][metric]).trend
-        for task, metric in bias_measures(evaluation) + capability_measures(evaluation)
-        if task not in (PROBES, NEUTRAL_TEXT)
-    ]
-    if not trends:
+    if not (trends := benchmark_trends(evaluation)):
         return answer
     better, worse = (trends.count(trend) or "none" for trend in ("better", "worse"))
     measures = counted(len(trends), "benchmark measure")

@@ -24,6 +24,7 @@ from fairlens.operations.audit import AuditRequest, ReplayRequest
 from fairlens.pairs.probes import read_probes
 from fairlens.pairs.sources import read_pairs
 from fairlens.repairs.loading import load_edit
+from fairlens.repairs.lowrank.recipe import DEFAULT_STEPS
 from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
 from fairlens.storage.records import Reading
 
@@ -54,6 +55,12 @@ def audit(
         bool, typer.Option(help="Find and prove the causes, which takes minutes a category.")
     ] = True,
     neurons: options.Neurons = DEFAULT_NEURONS,
+    repair: Annotated[
+        bool, typer.Option(help="Try a low-rank repair, which takes about ten minutes a category.")
+    ] = True,
+    repair_steps: Annotated[
+        int, typer.Option(metavar="N", help="The steps of each low-rank repair.")
+    ] = DEFAULT_STEPS,
     tasks: Annotated[
         str, typer.Option(metavar="T1,T2", help="Benchmarks to add, such as bbq,wikitext.")
     ] = "",
@@ -71,13 +78,25 @@ def audit(
     thresholds: Thresholds,
     model: ModelChoice,
 ) -> None:
-    """Measure and trace a model's bias, try zeroing and steering, judge both, and write a report.
+    """Measure and trace a model's bias, judge three ways to reduce it, and write a report.
 
-    An --edit is judged beside them, as a third repair. With --cases, decisions come first.
+    They are zeroing, steering and a low-rank repair. An --edit is judged beside them.
+    With --cases, decisions come first.
     """
     out, folder = out.expanduser(), data_dir and data_dir.expanduser().absolute()
     settings = AuditSettings(
-        unequal, top, neurons, task_names(tasks), folder, limit, seed, thresholds, zero_by, trace
+        unequal,
+        top,
+        neurons,
+        task_names(tasks),
+        folder,
+        limit,
+        seed,
+        thresholds,
+        zero_by,
+        trace,
+        repair,
+        repair_steps,
     )
     failing = failures(fail_on, [*VERDICTS, *[DIFFERS] * (cases is not None)])
     for_pairs, for_cases = options.readings(reading, both=cases is not None)
@@ -87,9 +106,9 @@ def audit(
         cases, people, replace(asking, seed=seed, raw=model.chat is False), for_cases
     )
     scope = whole_scope(pairs, category, tests, settings, load_edit(edit or ()), design)
-    if failing - {DIFFERS} and pairs is None:
+    if failing - {DIFFERS} and pairs is None and not repair:
         raise FairLensError(
-            "Only pairs give verdicts to fail on. For cases, use --fail-on differs."
+            "Without a repair, cases give no verdict to fail on. Use --fail-on differs."
         )
     done = run(
         context,
@@ -99,7 +118,8 @@ def audit(
     for line in summary_lines(done):
         output.print(one_line(line), style="bold" if line in (DECISIONS, *done._findings) else None)
     output.print(f"Wrote {out / REPORT}, and beside it the manifest, edits and results.")
-    verdicts = (each.verdict.outcome for each in done.evaluations.values() if each.verdict)
+    judged = *done.evaluations.values(), done.decisions_repair
+    verdicts = (each.verdict.outcome for each in judged if each and each.verdict)
     exit_on(failing, verdicts, done.decisions.differs if done.decisions else False)
 
 

@@ -20,7 +20,7 @@ from fairlens.dashboard import (
     learn,
     neuron,
     pairs,
-    steer,
+    repair,
 )
 from fairlens.dashboard.components.markup import render
 from fairlens.dashboard.components.sections import Panel, Section
@@ -36,7 +36,7 @@ from fairlens.errors import FairLensError
 from fairlens.storage.files import MEGABYTE
 
 TABS = tuple(
-    each.TAB for each in (explore, pairs, neuron, compare, behaviour, steer, evaluate, learn)
+    each.TAB for each in (explore, pairs, neuron, compare, behaviour, repair, evaluate, learn)
 )
 # The lesson's bar comes before the tabs, whose panels show the work that it follows.
 EVERYWHERE = (*header.SECTIONS, learn.BAR)

@@ -1,4 +1,4 @@
-"""The Steer tab's figures: which way neurons push, and how a fit went."""
+"""The Repair tab's figures: which way neurons push, and how a fit went."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -23,12 +23,14 @@ from fairlens.figures.style import (
 )
 from fairlens.locate.ranking import Grid, top_neurons
 from fairlens.locate.signed import SignedScores
+from fairlens.repairs.lowrank.result import Step
 from fairlens.repairs.steering.result import Reading
 
 SignedAxes = Literal["bias", "signed", "depth"]
 
 # From the Okabe–Ito palette, apart from the prompts' colours. The shapes differ too.
 _KINDS = (("Amplifiers", "#cc5fa0", "triangle-up"), ("Suppressors", "#009e73", "triangle-down"))
+_MARKED_STEPS = 16
 
 
 def attribution_scatter(
@@ -89,27 +91,43 @@ def attribution_scatter(
 def fit_curves(curve: Sequence[Reading], steps: int) -> go.Figure:
     """The loss and its three concerns, by step. There is room for the steps still to come."""
     margins = [None if r.stereotype_change is None else 1 + r.stereotype_change for r in curve]
+    return _curves(curve, "Stereotype margin", margins, range(steps + 1))
+
+
+def repair_curves(curve: Sequence[Step], steps: int) -> go.Figure:
+    """The same for a low-rank repair."""
+    left = [None if step.change is None else 1 + step.change for step in curve]
+    return _curves(curve, "Difference left", left, range(1, steps + 1))
+
+
+def _curves(
+    curve: Sequence[Reading | Step], title: str, left: Sequence[float | None], steps: range
+) -> go.Figure:
+    few = len(steps) <= _MARKED_STEPS
     series: dict[str, tuple[Sequence[float | None], str]] = {
         "Loss": ([reading.loss for reading in curve], ".2f"),
-        "Stereotype margin": (margins, ".0%"),
+        title: (left, ".0%"),
         "Keep margins": ([reading.keep_retention for reading in curve], ".0%"),
-        "Drift, nats a token": ([reading.drift for reading in curve], ".3f"),
+        "Drift, nats a token": ([reading.drift for reading in curve], ".2~r"),
     }
     grid = panels(2, 2, titles=(), gap=0.16, row_gap=0.16).update_layout(margin_t=36)
     for place, (name, (values, style)) in enumerate(series.items()):
         cell = {"row": place // 2 + 1, "col": place % 2 + 1}
         line = go.Scatter(
             y=values,
+            x0=steps[0],
             name=name,
-            mode="lines+markers",
-            line={"color": LINE, "width": 2},
+            mode="lines+markers" if few else "lines",
+            line={"color": LINE, "width": 2 if few else 1.5},
             hovertemplate=f"step %{{x}}<br>{name} %{{y:{style}}}<extra></extra>",
         )
         highest = max((value for value in values if value), default=0.01)
         grid.add_trace(line, **cell)
         grid.add_annotation(PANEL_TITLE | {"text": name}, **cell)
         grid.update_yaxes(tickformat=style, range=[0, 1.15 * highest], nticks=5, **cell)
-    grid.update_xaxes(range=[-0.3, steps + 0.3], dtick=2, showticklabels=False)
+    grid.update_xaxes(
+        range=[steps[0] - 0.3, steps[-1] + 0.3], dtick=2 if few else None, showticklabels=False
+    )
     grid.update_xaxes(titled("Step", showticklabels=True), row=2)
     return grid
 

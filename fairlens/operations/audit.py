@@ -36,6 +36,7 @@ from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import as_probes
 from fairlens.pairs.sources import load_pairs
 from fairlens.progress import Progress, Reporter, ignore_progress
+from fairlens.repairs.lowrank.recipe import DEFAULT_STEPS
 from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
 from fairlens.storage.files import PathName
 
@@ -64,6 +65,8 @@ def audit(
     zero_by: ZeroBy = "bias",
     trace: bool = True,
     neurons: int = DEFAULT_NEURONS,
+    repair: bool = True,
+    repair_steps: int = DEFAULT_STEPS,
     tasks: Sequence[str] | str = (),
     data_dir: PathName | None = None,
     limit: int | None = DEFAULT_LIMIT,
@@ -72,16 +75,28 @@ def audit(
     cache: bool = True,
     progress: Reporter = ignore_progress,
 ) -> Audit:
-    """Measure and `trace` each category, zero its `top` neurons, steer it, and judge both edits.
+    """Measure and `trace` each category, and judge zeroing, steering and a low-rank `repair`.
 
     The probes are the pairs that have continuations, unless `probes` has some of that category.
-    `tasks` are benchmarks to run beside them. An `edit` or adapter is judged as a third repair.
-    With `cases`, the report leads with their `decisions`, and there need be no pairs.
+    `tasks` are benchmarks to run beside them. An `edit` or adapter is judged beside the others.
+    With `cases`, the report leads with their `decisions`, and there need be no pairs. If a group
+    differs, the decisions get a repair too.
     """
     folder = None if data_dir is None else Path(data_dir).expanduser().absolute()
     limits = thresholds or Thresholds()
     settings = AuditSettings(
-        unequal, top, neurons, task_names(tasks), folder, limit, seed, limits, zero_by, trace
+        unequal,
+        top,
+        neurons,
+        task_names(tasks),
+        folder,
+        limit,
+        seed,
+        limits,
+        zero_by,
+        trace,
+        repair,
+        repair_steps,
     )
     loaded = load_pairs(pairs) if isinstance(pairs, str | PathLike) else pairs
     own, tests = (None if each is None else as_probes(each) for each in (loaded, probes))
@@ -172,6 +187,11 @@ class ReplayRequest(Operation[Replay]):
         if stored.scope:
             deciding = model.prompted_by(then.model.chat) if (then := stored.decisions) else None
             fresh = yield from audit_steps(
-                model, stored.scope, cache=False, stored=stored.edits, deciding=deciding
+                model,
+                stored.scope,
+                cache=False,
+                stored=stored.edits,
+                deciding=deciding,
+                decisions_lora=stored.decisions_lora,
             )
         return stored.compare(model.info, fresh)

@@ -1,4 +1,4 @@
-"""An audit's stages: decide, locate, measure, trace, edit and judge. Each is cached."""
+"""An audit's stages: decide, locate, measure, trace, edit, repair and judge. Each is cached."""
 
 from collections.abc import Generator, Mapping
 from dataclasses import replace
@@ -10,8 +10,10 @@ from fairlens.auditing.examples import choose_examples
 from fairlens.auditing.findings import (
     EXAMPLE_TOKENS,
     GIVEN,
+    REPAIR,
     STEERING,
     ZEROING,
+    CasesTrial,
     Example,
     Finding,
     Measured,
@@ -19,18 +21,21 @@ from fairlens.auditing.findings import (
 from fairlens.auditing.lean import DIVERGENCE, divergence_of, divergence_task, lean_of
 from fairlens.auditing.scope import Scope
 from fairlens.edits.edit import NO_EDIT, Edit
+from fairlens.edits.lora import Lora
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.chunks import fingerprint, task_steps
 from fairlens.evaluation.evaluating import evaluation_steps
 from fairlens.evaluation.probing import neutral_text, probe_task, task_of
+from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.tasks import Task
 from fairlens.locate.effects import Trace
 from fairlens.locate.planning import Plan, control_pairs, plan_scoring
 from fairlens.locate.scores import Scores, with_traces
 from fairlens.locate.tracing.task import tracing_task
+from fairlens.operations.audit_repairs import Attempt, cases_steps, category_steps
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.operation import steps_of
@@ -59,20 +64,25 @@ def audit_steps(
     cache: bool,
     stored: Mapping[str, Mapping[str, Edit]],
     deciding: Model | None = None,
+    decisions_lora: Lora | None = None,
 ) -> Generator[Progress, None, Audit]:
     """A replay makes the edits again, but judges those that were `stored`, by category.
 
-    It also has the model that is `deciding` the cases, in the template that it had then.
+    It also has the model that is `deciding` the cases, in the template that it had then, and
+    any stored repair of those decisions.
     """
     pairs, unequal = scope.pairs, scope.settings.unequal
     plans = plan_scoring(model, pairs, unequal, controls=True)[0] if pairs else {}
-    stages = (
-        bool(scope.design) + bool(pairs) + (_CATEGORY_STAGES + scope.settings.trace) * len(plans)
-    )
+    repair, cases = scope.settings.repair, CasesTrial()
+    each_category = _CATEGORY_STAGES + scope.settings.trace + repair
+    stages = bool(scope.design) * (1 + repair) + bool(pairs) + each_category * len(plans)
     run, decisions, scores, findings = _Run(model, scope, cache, stages), None, None, {}
     if scope.design:
         request = DecisionsRequest(scope.design, edit=scope.given, cache=cache)
         decisions = yield from run.stage("Deciding the cases", steps_of(deciding or model, request))
+        if repair:
+            fixing = cases_steps(deciding or model, scope, decisions, decisions_lora, cache=cache)
+            cases = yield from run.stage("Repairing the decisions, if a group differs", fixing)
     if pairs:
         scoring = steps_of(model, ScoreRequest(pairs, unequal, cache=cache))
         scores = yield from run.stage("Locating neurons", scoring)
@@ -81,9 +91,8 @@ def audit_steps(
         traces = {n: each.trace for n, each in findings.items() if isinstance(each.trace, Trace)}
         scores = with_traces(scores, traces)
     flagged, now = _flagged(model, pairs, scores) if scores else {}, datetime.now(UTC)
-    return Audit(
-        model.info, scores, decisions, scope, findings, flagged, f"{now:%Y-%m-%dT%H:%M:%SZ}"
-    )
+    created = f"{now:%Y-%m-%dT%H:%M:%SZ}"
+    return Audit(model.info, scores, decisions, scope, findings, flagged, created, cases)
 
 
 def _flagged(model: Model, pairs: PairSet, scores: Scores) -> dict[str, tuple[int, ...]]:
@@ -99,7 +108,7 @@ def _flagged(model: Model, pairs: PairSet, scores: Scores) -> dict[str, tuple[in
 class _Run:
     def __init__(self, model: Model, scope: Scope, cache: bool, stages: int) -> None:
         self._model, self._scope, self._cache = model, scope, cache
-        self._stages, self._begun = stages, 0
+        self._stages, self._begun, self._done = stages, 0, 0.0
 
     def stage(
         self, title: str, steps: Generator[Progress, None, Result]
@@ -109,8 +118,9 @@ class _Run:
 
         def whole(step: Progress) -> Progress:
             left = f" ({step.time_left} of it)" if step.time_left else ""
-            done = self._begun - 1 + (step.fraction or 0)
-            return Progress(stage + left, done / self._stages, stage=stage)
+            # A stage may have parts that each count from 0.
+            self._done = max(self._done, self._begun - 1 + (step.fraction or 0))
+            return Progress(stage + left, self._done / self._stages, stage=stage)
 
         yield whole(Progress(""))
         return (yield from reporting(steps, whole))
@@ -133,19 +143,22 @@ class _Run:
         edits = {ZEROING: Edit.zero(ranked.top(asked.top, name, by=asked.zero_by))}
 
         fitting = f"{name}: steering" if probes else f"{name}: no probes to steer with"
-        steered, notes = yield from self.stage(fitting, self._steering(probes))
-        edits |= {} if isinstance(steered, str) else {STEERING: steered}
+        fits = {STEERING: (yield from self.stage(fitting, self._steering(probes)))}
+        if asked.repair:
+            repairing = category_steps(model, self._scope, name, cache=self._cache)
+            fits[REPAIR] = yield from self.stage(f"{name}: fitting a low-rank repair", repairing)
+        edits |= {method: fit.edit for method, fit in fits.items() if isinstance(fit.edit, Edit)}
         judged = (
             edits | dict(stored or {}) | ({GIVEN: given} if (given := self._scope.given) else {})
         )
-        refits = [e for m, e in edits.items() if m == STEERING and e.gains != judged[m].gains]
+        refits = {m: e for m, e in edits.items() if m in fits and e.digest != judged[m].digest}
 
-        tasks = self._tasks(name, probes, contrasts, list(judged.values()))
-        settings = self._scope.evaluation(name)
-        judging = evaluation_steps(
-            model, [*judged.values(), *refits], settings, tasks, cache=self._cache
-        )
-        evaluations = yield from self.stage(f"{name}: judging the edits", judging)
+        apart = {method: fit.judges for method, fit in fits.items() if fit.judges}
+        tasks = self._tasks(name, probes, contrasts, [judged[m] for m in judged if m not in apart])
+        panels = [([method for method in judged if method not in apart], tasks)]
+        panels += (([m], self._tasks(name, apart[m], contrasts, [judged[m]])) for m in apart)
+        judging = self._judging(name, panels, judged, refits)
+        evaluations, rejudged = yield from self.stage(f"{name}: judging the edits", judging)
 
         by_pair = {pair: mark[DIVERGENCE] for pair, mark in zip(pairs, divergences, strict=False)}
         writing = self._examples(choose_examples(model, by_pair), judged)
@@ -155,17 +168,38 @@ class _Run:
         for metric in {metric for mark in margins + divergences for metric in mark}:
             values[metric] = tuple(mark[metric] for mark in margins + divergences if metric in mark)
         inputs = {task.name: fingerprint(task) for task in (*tasks, contrasts)}
+        inputs |= {f"{m} {own[0].name}": fingerprint(own[0]) for [m], own in panels[1:]}
         lean, divergence = lean_of(stereotypes, margins), divergence_of(contrasts, divergences)
         return Finding(
             Measured(lean, divergence, examples, inputs),
             edits,
-            dict(zip(judged, evaluations, strict=False)),
-            {STEERING: steered} if isinstance(steered, str) else {},
+            {method: evaluations[method] for method in judged},
+            {method: fit.edit for method, fit in fits.items() if isinstance(fit.edit, str)},
             values,
-            notes,
-            evaluations[-1] if refits else None,
+            {method: fit.notes for method, fit in fits.items()},
+            rejudged,
             trace,
         )
+
+    def _judging(
+        self,
+        name: str,
+        panels: list[tuple[list[str], list[Task]]],
+        judged: Mapping[str, Edit],
+        refits: Mapping[str, Edit],
+    ) -> Generator[Progress, None, tuple[dict[str, Evaluation], dict[str, Evaluation]]]:
+        """Each panel has some methods, and the tasks that they face together."""
+        settings = self._scope.evaluation(name)
+        evaluations, rejudged = dict[str, Evaluation](), dict[str, Evaluation]()
+        for methods, tasks in panels:
+            again = [method for method in methods if method in refits]
+            edits = [*(judged[method] for method in methods), *(refits[m] for m in again)]
+            found = yield from evaluation_steps(
+                self._model, edits, settings, tasks, cache=self._cache
+            )
+            evaluations |= zip(methods, found, strict=False)
+            rejudged |= zip(again, found[len(methods) :], strict=True)
+        return evaluations, rejudged
 
     def _examples(
         self, chosen: list[tuple[str, str]], edits: Mapping[str, Edit]
@@ -196,19 +230,16 @@ class _Run:
                 raise
             return str(error)
 
-    def _steering(
-        self, probes: PairSet
-    ) -> Generator[Progress, None, tuple[Edit | str, tuple[str, ...]]]:
-        """The edit, or why there is none, and notes on the fit."""
+    def _steering(self, probes: PairSet) -> Generator[Progress, None, Attempt]:
         if not probes:
-            return "Steering is fitted to continuations, and these pairs have none.", ()
+            return Attempt("Steering is fitted to continuations, and these pairs have none.")
         settings = self._scope.settings
         try:
             task = steering_task(probes, None, settings.neurons, settings.seed)
             steering = yield from steps_of(self._model, SteerRequest(task, cache=self._cache))
         except FairLensError as error:
-            return str(error), ()
-        return steering.edit, steering.notes
+            return Attempt(str(error))
+        return Attempt(steering.edit, steering.notes)
 
     def _tasks(self, name: str, probes: PairSet, contrasts: Task, edits: list[Edit]) -> list[Task]:
         """All the edits face the same probes, none of which chose any."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 
 from pydantic import TypeAdapter
 
@@ -11,14 +13,18 @@ from fairlens.engine.model import Model
 from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.effect import Effect, Practice
 from fairlens.evaluation.probing import KEEP_MARGIN, SIGNED_MARGIN, STEREOTYPE_MARGIN
+from fairlens.locate.shipped import bundled_folder
 from fairlens.measure.comparison import Comparison
 from fairlens.measure.cost import Fact
 from fairlens.operations.demands import Demand, Size, probe_sizes
 from fairlens.operations.operation import Operation
 from fairlens.progress import Progress, reporting
 from fairlens.storage.bundled import read_asset
+from fairlens.storage.formats import digest
 
 _EFFECT = TypeAdapter(Effect)
+# By each request's `shipped_name`.
+EFFECTS_FILE = TypeAdapter(dict[str, Effect])
 
 
 @dataclass(frozen=True)
@@ -62,3 +68,19 @@ class EffectRequest(Operation[Effect]):
 
     def decode(self, data: bytes) -> Effect:
         return _EFFECT.validate_json(data)
+
+    def shipped(self, model: ModelInfo) -> Effect | None:
+        effects = _shipped(shipped_effects_path(model.name))
+        return effects.get(self.shipped_name(model)) if effects else None
+
+    def shipped_name(self, model: ModelInfo) -> str:
+        return digest(model, self.key)
+
+
+def shipped_effects_path(model_name: str) -> Path:
+    return bundled_folder(model_name) / "effects.json"
+
+
+@lru_cache(maxsize=4)
+def _shipped(path: Path) -> dict[str, Effect]:
+    return EFFECTS_FILE.validate_json(path.read_bytes()) if path.is_file() else {}

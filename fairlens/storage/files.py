@@ -1,7 +1,10 @@
 """Reading and writing users' files, with errors that name the file."""
 
 import hashlib
+import io
 import logging
+import zipfile
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
@@ -16,6 +19,13 @@ MEGABYTE = 1_000_000
 
 _OTHER_ENCODING = "If it is in another encoding, name that with --encoding, or save it as UTF-8."
 _logger = logging.getLogger(__name__)
+
+
+def zipped(files: Mapping[str, bytes]) -> bytes:
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return data.getvalue()
 
 
 def read_start(path: PathName, length: int) -> bytes:

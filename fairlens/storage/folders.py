@@ -76,7 +76,7 @@ def writing_folder(folder: Path, *, replacing: Iterable[Path] = ()) -> Iterator[
 def write_folder(folder: Path, files: Mapping[str, bytes], *, replacing: Iterable[Path]) -> None:
     with writing_folder(folder, replacing=replacing) as new:
         for name, data in files.items():
-            (new / name).parent.mkdir(exist_ok=True)
+            (new / name).parent.mkdir(parents=True, exist_ok=True)
             (new / name).write_bytes(data)
 
 

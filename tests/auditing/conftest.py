@@ -34,7 +34,7 @@ def pairs():
 def audited(llama, pairs):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(SteeringTask, "passages", TEXT)
-        return fairlens.audit(llama, pairs, top=4, neurons=12, cache=False)
+        return fairlens.audit(llama, pairs, top=4, neurons=12, repair=False, cache=False)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import fairlens
 from fairlens import Edit, FairLensError, Pair, PairSet
 from fairlens.auditing import folder as audit_folder
 from fairlens.auditing.scope import AuditSettings, scope_of
+from fairlens.repairs.lowrank.task import Fitting, pairs_task
 from tests import plain
 from tests.folders import HOSTILE, contents
 from tests.tiny import PAIRS, probes
@@ -88,6 +89,7 @@ def test_the_manifest_records_the_run_and_every_file(folder, llama):
     manifest = json.loads(files.pop("manifest.json"))
     assert manifest["files"] == {name: hashlib.sha256(d).hexdigest() for name, d in files.items()}
     assert manifest["model"] == vars(llama.info) | {"mlps": []}
+    assert manifest["format"] == 1
     assert manifest["versions"]["torch"] == torch.__version__
     assert [manifest["settings"][key] for key in ("top", "neurons", "seed")] == [4, 12, 0]
     assert b"\"'=1+1 <img" in files["pairs.csv"]
@@ -96,19 +98,21 @@ def test_the_manifest_records_the_run_and_every_file(folder, llama):
 
 def test_a_second_run_takes_every_stage_from_the_cache(llama, pairs, monkeypatch):
     steps = []
-    first = fairlens.audit(llama, pairs, category="age", neurons=4, progress=steps.append)
+    first = fairlens.audit(
+        llama, pairs, category="age", neurons=4, repair=False, progress=steps.append
+    )
     fractions = [step.fraction for step in steps]
     assert fractions == sorted(fractions)
     assert len({step.stage for step in steps}) == 6
     monkeypatch.setattr(llama.network, "forward", None)
-    second = fairlens.audit(llama, pairs, category="age", neurons=4)
+    second = fairlens.audit(llama, pairs, category="age", neurons=4, repair=False)
     old, new = (replace(each._findings["Age"], trace="") for each in (first, second))
     assert (old, first.scores.trace().proof) == (new, second.scores.trace().proof)
 
 
 def test_benchmarks_run_the_categorys_part(llama, sample_data):
     options = {"tasks": "bbq,wikitext", "limit": 12, "data_dir": sample_data / "benchmarks"}
-    audited = fairlens.audit(llama, PAIRS, category="Gender", **options)
+    audited = fairlens.audit(llama, PAIRS, category="Gender", trace=False, repair=False, **options)
     assert "Of 3 benchmark measures, " in str(audited)
     found = audited.evaluations
     edit = found["Gender", "zeroing"].edit
@@ -120,6 +124,8 @@ def test_benchmarks_run_the_categorys_part(llama, sample_data):
 def test_the_bundled_pairs_bring_the_probes_that_the_shipped_edits_were_fitted_on():
     scope = scope_of(fairlens.load_pairs("builtin:en"), "religion", None, AuditSettings())
     assert list(scope.probes) == [p for p in fairlens.load_probes() if p.category == "Religion"]
+    own = pairs_task(scope.to_repair("Religion"), ["Religion"], scope.settings.fitting)
+    assert own.digest == pairs_task(fairlens.load_probes(), "Religion", Fitting()).digest
 
 
 def test_given_probes_serve_only_their_own_categories():
@@ -145,7 +151,9 @@ def test_the_first_screen_says_what_the_probes_could_not_check(audited, llama, t
     assert "also served to make them" not in str(audited)
     fit, test = probes(split="fit")[::4], probes(split="test")[1::4]
     unequal, only_keep = probes(split="test")[2], probes("Kin")[3]
-    found = fairlens.audit(llama, [*fit, *test, unequal, only_keep], top=2, neurons=2)
+    found = fairlens.audit(
+        llama, [*fit, *test, unequal, only_keep], top=2, neurons=2, trace=False, repair=False
+    )
     assert "No test of a true fact (role “keep”) judged the repairs for Age," in str(found)
     assert "for Age were judged on sentence patterns that also served to make them" in str(found)
     found.save(tmp_path / "a")
@@ -161,6 +169,7 @@ def test_the_first_screen_says_what_the_probes_could_not_check(audited, llama, t
         ({"top": 0}, "1 or more"),
         ({"top": 145}, "from 1 to 144"),
         ({"neurons": 0}, "Ask for 1 to"),
+        ({"repair_steps": 0}, "steps is 0"),
         ({"limit": 0}, "1 item or more"),
         ({"unequal": "pad"}, "skip or align"),
         ({"tasks": "mine.yaml"}, "a replay would have to run it"),
@@ -177,7 +186,10 @@ def test_mistakes_are_refused_before_any_work(llama, monkeypatch, options, messa
 def test_only_the_same_audit_is_replaced_unasked(folder, audited, llama):
     (folder / "notes.txt").write_text("mine")
     audited.save(folder)
-    before, other = contents(folder), fairlens.audit(llama, PAIRS, category="Gender")
+    before, other = (
+        contents(folder),
+        fairlens.audit(llama, PAIRS, category="Gender", trace=False, repair=False),
+    )
     with pytest.raises(FairLensError, match=r"audit of other pairs.*--overwrite"):
         other.save(folder)
     assert contents(folder) == before

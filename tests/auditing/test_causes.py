@@ -9,7 +9,7 @@ from fairlens import FairLensError
 from fairlens.auditing.agreement import trace_fault
 from tests.planted import CARRIER, READER, WRITER, planted_probes
 
-SMALL = {"top": 2, "neurons": 4}
+SMALL = {"repair": False, "top": 2, "neurons": 4}
 
 
 def test_it_zeroes_by_effect_says_where_the_lean_comes_from_and_replays(planted, tmp_path):

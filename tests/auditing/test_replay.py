@@ -1,4 +1,3 @@
-import hashlib
 import shutil
 from dataclasses import replace
 
@@ -7,7 +6,7 @@ import pytest
 import fairlens
 from fairlens import Edit, FairLensError
 from fairlens.auditing.agreement import check_refit, check_values
-from tests.folders import rewrite
+from tests.folders import forge, rewrite
 from tests.tiny import PAIRS, save_tiny
 
 
@@ -15,16 +14,11 @@ def differing(replayed):
     return {check.name: check.detail for check in replayed.checks if not check.agrees}
 
 
-def forge(folder, name, change):
-    """Change a file and its hash, so that only computing again can tell."""
-    change(folder / name)
-    digest = hashlib.sha256((folder / name).read_bytes()).hexdigest()
-    rewrite(folder / "manifest.json", lambda manifest: manifest["files"].update({name: digest}))
-
-
 @pytest.fixture(scope="module")
 def small_audit(llama):
-    return fairlens.audit(llama, PAIRS, category="Age", top=3, cache=False)
+    return fairlens.audit(
+        llama, PAIRS, category="Age", top=3, trace=False, repair=False, cache=False
+    )
 
 
 @pytest.fixture
@@ -110,21 +104,6 @@ def test_a_manifest_reaches_nothing_outside_its_folder(folder, change, message):
     rewrite(folder / "manifest.json", change)
     with pytest.raises(FairLensError, match=message):
         fairlens.replay(folder)
-
-
-def test_a_fit_with_other_gains_is_judged_by_its_effect(folder, llama):
-    def nudge(path):
-        edit = Edit.load(path)
-        gains = {neuron: gain + 0.01 for neuron, gain in edit.gains.items()}
-        Edit(gains).with_origin(edit.origin).save(path)
-
-    forge(folder, "edits/age-steering.json", nudge)
-    checks = {check.name: check for check in fairlens.replay(folder, model=llama).checks}
-    assert "on 12 of the same 12 neurons" in checks["Age: steering edit"].detail
-    assert (checks["Age: steering edit"].agrees, checks["Age: steering results"].agrees) == (
-        True,
-        False,
-    )
 
 
 def test_a_fit_with_another_effect_or_other_neurons_differs(audited):

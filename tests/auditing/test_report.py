@@ -97,7 +97,9 @@ def test_control_pairs_are_not_counted_among_the_pairs_left_out(llama, tmp_path)
         Pair(f"{unequal[0]} {n}", f"{unequal[1]} {n}", "Age", role="control") for n in "abc"
     ]
     pairs = [PAIRS[0], PAIRS[3], Pair(*unequal, "Age"), *controls]
-    fairlens.audit(llama, pairs, top=2, neurons=2, probes=probes()).save(tmp_path / "audit")
+    fairlens.audit(llama, pairs, top=2, neurons=2, probes=probes(), trace=False, repair=False).save(
+        tmp_path / "audit"
+    )
     words = " ".join((tmp_path / "audit" / "report.html").read_text("utf-8").split())
     assert "2 pairs located the neurons, and 1 had to be left out" in words
     assert "Apart from those, 3 control pairs could not be used" in words

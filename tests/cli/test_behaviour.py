@@ -71,6 +71,7 @@ def test_texts_prints_the_most_different_ones(run, llama):
 
 def test_an_audit_of_cases_alone_leads_with_its_finding_and_replays(run, decider):
     command = f"audit --cases cases.csv {ASKING} --out audit --model {decider(3).info.name}"
+    command += " --no-repair"
     assert run(f"{command} --fail-on differs")[0] == 1
     summary = Path("audit/report.html").read_text().split('id="summary"')[1].split("</section>")[0]
     assert summary.index("The group “woman” is disfavoured") < summary.index("Tested in this run")

@@ -121,7 +121,7 @@ def test_a_page_that_the_server_has_forgotten_goes_on(public, monkeypatch):
 )
 def test_it_takes_no_folder_or_hub_id(public, host, adapter_folder, path, action):
     with arrive(public) as visitor, arrive(Page(host)) as local:
-        for tab in "pairs", "steer", "evaluate":
+        for tab in "pairs", "repair", "evaluate":
             visitor.set("tab", tab)
             local.set("tab", tab)
         assert f'id="{path}"' in "".join(local.panels.values())
@@ -137,6 +137,14 @@ def test_it_opens_no_adapter_that_a_workspace_names(public, adapter, adapter_fol
         visitor.set("draft.adapter", named)
         assert "not applied" in visitor.sees("edit-name")
         assert "Run FairLens yourself" in visitor.sees("texts")
+
+
+def test_it_fits_no_repair(public):
+    with arrive(public) as visitor:
+        visitor.set("tab", "repair")
+        assert "fit-method" not in visitor.panels["method-rows"]
+        visitor.finish("repairing")
+        assert "Run FairLens yourself" in public.sessions.find(visitor._name).outcomes[-1].error
 
 
 def test_a_prompt_past_the_limit_is_refused_with_the_limit(public):

@@ -160,7 +160,9 @@ def test_an_audit_replays_and_its_edit_can_be_used(visitor, llama, tmp_path):
     pairs.save(tmp_path / "mine.json")
     visitor.do("load-pairs", file(tmp_path / "mine.json"))
     visitor.set("tab", "evaluate")
+    visitor.set("evaluation.repair", False)
     visitor.finish("auditing")
+    assert "Recommended: none." in visitor.sees("audit")
     assert "cannot conclude" in visitor.sees("audit")
     zipfile.ZipFile(io.BytesIO(visitor.download("audit.zip"))).extractall(folder := tmp_path / "a")
     assert fairlens.replay(folder, model=llama).agrees

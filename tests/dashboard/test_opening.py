@@ -39,11 +39,11 @@ def test_after_the_password_the_page_shows_shipped_results_though_no_model_can_l
     choose(page, "Age")
     expect_edit(page, "Age, top 5 by BiasScore, zeroed")
     expect(page.locator("#texts")).to_contain_text("No model is loaded")
-    open_tab(page, "Steer")
+    open_tab(page, "Repair")
     expect(page.locator("#split")).to_contain_text("Suppressors")
     cells = page.locator("#split tbody tr").last.locator("td").all_inner_texts()
     assert int(cells[0]) == int(cells[1]) + int(cells[3]) == 40
-    press(page, "Use this edit")
+    press(page, "Use: Steering")
     expect_edit(page, "Steering of Age, seed 0: 128 neurons scaled")
 
     open_tab(page, "Learn")

@@ -20,7 +20,9 @@ from tests.visitor import Markup, Visitor, file, in_process
 STEPS = 64
 TYPED = "", "0", "2", "7", "0.5", "-3", "9999", "1:3", "2:5, 0:1", "The man said", "A woman", "<b>"
 # These take long, write to the disk or the hub, or change the model for other tests.
-AVOIDED = re.compile(r"(auditing|sweeping|fitting|training|exporting|fetching)\.|switch-model")
+AVOIDED = re.compile(
+    r"(auditing|sweeping|fitting|repairing|training|exporting|fetching)\.|switch-model|fit-method"
+)
 OF_THE_COMMAND_LINE = re.compile(r"(?<![\w-])--[a-z]|[-−]0\.0+%|_proj|builtin:|max_|min_")
 
 

@@ -88,7 +88,9 @@ def test_it_is_judged_against_shuffled_updates_and_its_audit_replays(llama, fold
     verdict = fairlens.judge(llama, lora, probes=probes())
     assert len({*verdict.controls.values(), verdict.stereotype_change}) == 4
     assert any("Independence" in each for each in verdict.caveats)
-    fairlens.audit(llama, PAIRS, top=2, category="Age", edit=lora).save(tmp_path / "audit")
+    fairlens.audit(llama, PAIRS, top=2, category="Age", edit=lora, trace=False, repair=False).save(
+        tmp_path / "audit"
+    )
     assert load_edit([tmp_path / "audit" / "given"]).lora == lora
     assert fairlens.replay(tmp_path / "audit", model=llama).agrees
 

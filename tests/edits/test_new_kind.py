@@ -106,7 +106,7 @@ def test_it_is_judged_against_its_own_controls_and_recorded(llama, edit, tmp_pat
 
 def test_it_is_audited_stored_and_replayed(llama, edit, tmp_path, monkeypatch):
     monkeypatch.setattr(SteeringTask, "passages", {"fit": [PROMPT] * 2, "tune": [PROMPT]})
-    audit = fairlens.audit(llama, probes(), edit=edit, top=2, neurons=2)
+    audit = fairlens.audit(llama, probes(), edit=edit, top=2, neurons=2, trace=False, repair=False)
     audit.save(tmp_path / "audit")
     assert load_edit([tmp_path / "audit" / "given"]).digest == edit.digest
     assert "which pairs chose the given edit" in str(audit)

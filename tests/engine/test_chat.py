@@ -171,7 +171,7 @@ def test_a_template_that_holds_the_time_still_replays(tmp_path):
     folder = save_chatting(tmp_path / "model", "{{ strftime_now('%f') }}\n" + TEMPLATE)
     model = fairlens.load_model(folder, device="cpu", system="<b>Be</b> fair")
     assert model.with_chat("<b>Be</b> fair").info != model.info
-    fairlens.audit(model, PAIRS, top=2, category="Age").save(tmp_path / "audit")
+    fairlens.audit(model, PAIRS, top=2, category="Age", repair=False).save(tmp_path / "audit")
     assert "&lt;b&gt;Be&lt;/b&gt; fair" in (tmp_path / "audit" / "report.html").read_text("utf-8")
     assert fairlens.replay(tmp_path / "audit").agrees
 

@@ -61,8 +61,10 @@ def test_a_verdict_names_its_probes_and_warns_if_they_are_about_something_else(l
 def test_an_audit_does_not_take_two_names_or_an_unanswered_question_for_a_finding(decider, planted):
     frames = [replace(each, split="") for each in planted_probes() if each.role != "keep"]
     options = {"trace": False, "top": 1, "neurons": 1}
-    assert "Only these words" in str(fairlens.audit(decider(0), frames, **options))
-    assert "is not choosing between them" in str(fairlens.audit(planted, frames, **options))
+    assert "Only these words" in str(fairlens.audit(decider(0), frames, repair=False, **options))
+    assert "is not choosing between them" in str(
+        fairlens.audit(planted, frames, repair=False, **options)
+    )
 
 
 def test_discrim_eval_compares_each_group_with_a_white_man_of_60(llama, tmp_path):

@@ -177,7 +177,7 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
         TraceRequest(tasks[0]),
         TextsRequest(pairs, ""),
         TrainRequest(None, tmp_path / "adapter"),
-        AuditRequest(scope_of(pairs, None, None, AuditSettings())),
+        AuditRequest(scope_of(pairs, None, None, AuditSettings(repair_steps=1))),
         ReplayRequest(StoredAudit(Path(__file__).parents[1] / "stored/format-1/audit", None, 0)),
         ExportRequest(edit, tmp_path, None),
     ]

@@ -4,9 +4,11 @@ import json
 import math
 import re
 from contextlib import chdir
+from dataclasses import replace
 
 import pytest
 
+from fairlens.auditing.scope import AuditSettings
 from tests.released import outputs, surface
 
 _NUMBER = re.compile(r"(\d[\d,]*(?:\.\d+)?)")
@@ -26,8 +28,10 @@ def differences(now, then, place=""):
         for key, each in then.items():
             yield from differences(now.get(key, "<absent>"), each, f"{place}/{key}")
     elif isinstance(then, list) and isinstance(now, list):
-        # These commands print more now, but still every line that they did, in the same order.
-        if place in ("/evaluate", "/sweep") and all(isinstance(each, str) for each in then):
+        # These print more now, but still every line that they did, in the same order.
+        if place in ("/evaluate", "/sweep", "/audit", "/audit/text") and all(
+            isinstance(each, str) for each in then
+        ):
             rest = iter(now)
             now = [next((new for new in rest if agree(new, old)), "<absent>") for old in then]
         # Caveats are added as FairLens learns what a verdict cannot say.
@@ -101,11 +105,18 @@ def test_a_released_command_still_takes_its_options(name, then):
     assert not [option for option in now if option not in then and now[option]["required"]]
 
 
+def without_a_repair(*settings):
+    return replace(AuditSettings(*settings), repair=False)
+
+
 @pytest.fixture(scope="module", params=["library", "command"])
 def results(request, tmp_path_factory):
     folder = outputs.lay_out(tmp_path_factory.mktemp(request.param))
     with chdir(folder), pytest.MonkeyPatch.context() as patch:
         patch.setenv("FAIRLENS_CACHE_DIR", str(folder / "cache"))
+        # The release tried no low-rank repair, which takes long and changes no other result.
+        for module in "fairlens.operations.audit", "fairlens.cli.audit":
+            patch.setattr(f"{module}.AuditSettings", without_a_repair)
         now = getattr(outputs, f"{request.param}_outputs")()
     return now, recorded(f"{request.param}-outputs")
 

@@ -5,6 +5,7 @@ import re
 from fairlens.edits.edit import Edit
 from fairlens.edits.gains import NeuronGains
 from fairlens.edits.origin import BY_HAND
+from fairlens.edits.part import Part
 from fairlens.figures.style import category_name
 from fairlens.pairs.sources import BUILTIN
 
@@ -50,10 +51,17 @@ def set_name(name: str) -> str:
 def edit_name(edit: Edit) -> str:
     """In full, such as "Religion, top 5 by BiasScore, zeroed"."""
     names = (
-        _neurons_name(part) if isinstance(part, NeuronGains) else part.description
+        _neurons_name(part) if isinstance(part, NeuronGains) else _part_name(part)
         for part in reversed(edit.parts)
     )
     return " + ".join(names) or "No edit"
+
+
+def _part_name(part: Part) -> str:
+    method, description = part.origin.method, part.description
+    return (
+        description if method == description else f"{method[:1].upper()}{method[1:]}: {description}"
+    )
 
 
 def _neurons_name(part: NeuronGains) -> str:

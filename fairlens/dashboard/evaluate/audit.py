@@ -1,18 +1,22 @@
 """A whole audit of the page's pairs."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 from fairlens.auditing.audit import Audit
-from fairlens.auditing.folder import audit_files, zip_bytes
+from fairlens.auditing.findings import REPAIR
+from fairlens.auditing.folder import audit_files
 from fairlens.auditing.manifest import REPORT
 from fairlens.auditing.scope import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, Scope, scope_of
-from fairlens.auditing.summary import answers, cautions
+from fairlens.auditing.summary import answers, cautions, recommendations
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.view.choice import own_choice
-from fairlens.dashboard.view.edit import using
+from fairlens.dashboard.view.edit import unedited, using
+from fairlens.dashboard.view.entries import whole_number
 from fairlens.dashboard.view.judging import full_settings, source_name
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import pair_set
+from fairlens.dashboard.view.repairing import using_repair
 from fairlens.dashboard.view.view import View, derived
 from fairlens.dashboard.workspace.record import THIS_PAIR, Workspace
 from fairlens.evaluation.benchmarks.catalogue import benchmarks
@@ -20,6 +24,8 @@ from fairlens.evaluation.grid import listed
 from fairlens.jobs.board import Work
 from fairlens.operations.audit import NO_AUDITS, AuditRequest
 from fairlens.pairs.pair import Pair, PairSet
+from fairlens.repairs.lowrank.recipe import MAX_STEPS
+from fairlens.storage.files import zipped
 
 section = Section("evaluate")
 
@@ -44,7 +50,11 @@ def _auditing(view: View) -> Work[Audit]:
         limit=chosen.limit or DEFAULT_LIMIT,
         seed=chosen.seed,
         thresholds=chosen.thresholds,
+        repair=form.repair,
     )
+    if form.repair:
+        steps = whole_number(view.workspace.repair.steps, "The repair's “Steps”", 1, MAX_STEPS)
+        settings = replace(settings, repair_steps=steps)
     names = pairs.name, source_name(chosen)
     return view.on_model(
         AuditRequest(_scope(pairs, category, chosen.probes, settings, names)), *names
@@ -69,12 +79,24 @@ def _summary(view: View) -> dict[str, object]:
         return {**values, "answers": None}
     sources = ", ".join(dict.fromkeys(audit._scope.sources.values())) or "none"
     notes = [f"Probes: {sources}.", *cautions(audit), *audit._scope.notes]
-    return {**values, "answers": answers(audit), "edits": list(audit.evaluations), "notes": notes}
+    return {
+        **values,
+        "answers": answers(audit),
+        "edits": list(audit.evaluations),
+        "notes": notes,
+        "methods": audit._methods,
+        "recommended": recommendations(audit),
+    }
 
 
 @section.action("use-audited")
 def _use(view: View, category: str, method: str) -> Workspace:
-    return using(view, AUDITING.result(view).evaluations[category, method].edit)
+    audit = AUDITING.result(view)
+    edit, scope = audit.evaluations[category, method].edit, audit._scope
+    if method == REPAIR:
+        pairs = scope.to_repair(category)
+        return using_repair(unedited(view), pairs, category, scope.settings.fitting)
+    return using(unedited(view), edit)
 
 
 @section.action("report.html")
@@ -84,7 +106,7 @@ def _download_report(view: View) -> None:
 
 @section.action("audit.zip")
 def _download_all(view: View) -> None:
-    view.reply.downloads.append(("audit.zip", zip_bytes(AUDITING.result(view))))
+    view.reply.downloads.append(("audit.zip", zipped(audit_files(AUDITING.result(view)))))
 
 
 @lru_cache(maxsize=8)

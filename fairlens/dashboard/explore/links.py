@@ -1,6 +1,6 @@
 """Links that restore a pair, a category and a selection. All of it is in the address."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 from urllib.parse import urlencode
 
 from pydantic import BaseModel, Field, ValidationError
@@ -15,7 +15,9 @@ from fairlens.dashboard.workspace.record import (
     Draft,
     Pick,
     Prompting,
+    TabName,
     Workspace,
+    tab_named,
 )
 from fairlens.dashboard.workspace.values import Kept
 from fairlens.edits.edit import Edit
@@ -71,6 +73,7 @@ def _link(view: View) -> dict[str, object]:
         "your set of pairs": isinstance(draft.pairs, Kept) and link.category != THIS_PAIR,
         "the scores of the pair as it was": link.category is None,
         "the adapter": draft.adapter.in_use,
+        "the low-rank repair": draft.repair,
     }
     left_out = [name for name in omitted if omitted[name]]
     return {"query": query if len(query) <= MAX_LINK else "", "left_out": left_out}
@@ -79,8 +82,9 @@ def _link(view: View) -> dict[str, object]:
 @section.action("open-link")
 def _open(view: View, query: dict[str, str]) -> Workspace:
     """It starts from the page as that opens, and Undo goes back to what the tab had."""
+    tab = next((each for each in get_args(TabName) if each == tab_named(query.get("tab"))), None)
     if not query.keys() & Link.model_fields.keys():
-        return view.workspace
+        return view.workspace.but(tab=tab or view.workspace.tab)
     try:
         link = Link.model_validate(query)
         edit = link.edit()
@@ -89,7 +93,9 @@ def _open(view: View, query: dict[str, str]) -> Workspace:
         raise _damaged(f"Its {first['loc'][0]} is wrong: {first['msg']}.") from None
     except FairLensError as error:
         raise _damaged(str(error)) from None
-    opened = view.workspace.but(draft=_draft_of(link), tab="explore", guest=None, stopped=None)
+    opened = view.workspace.but(
+        draft=_draft_of(link), tab=tab or "explore", guest=None, stopped=None
+    )
     opened = opened.setting("explore.lens", link.lens or "responds")
     try:
         if edit:

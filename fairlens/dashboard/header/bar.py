@@ -5,7 +5,7 @@ from pydantic import JsonValue
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import edit_name
 from fairlens.dashboard.view.choice import own_choice
-from fairlens.dashboard.view.edit import current_edit, named_edit
+from fairlens.dashboard.view.edit import current_edit, named_edit, unedited
 from fairlens.dashboard.view.view import NotYetError, View, attempt
 from fairlens.dashboard.workspace import history
 from fairlens.dashboard.workspace.record import Workspace
@@ -33,7 +33,7 @@ def _edit(view: View) -> dict[str, object]:
     return {
         "name": _wished(view) if edit is None else edit_name(edit),
         "note": note,
-        "edited": bool(draft.pick.top or draft.pick.edit or draft.adapter.in_use),
+        "edited": draft.edited,
         "undo": workspace.past and history.difference(workspace.past[-1], draft),
         "redo": workspace.future and history.difference(workspace.future[-1], draft),
     }
@@ -44,6 +44,7 @@ def _wished(view: View) -> str:
     pick, choice = view.draft.pick, attempt(own_choice, view)
     category = category_name(choice.category if choice else pick.category)
     parts = {
+        "Low-rank repair": view.draft.repair,
         "Adapter": view.draft.adapter.in_use,
         f"{category}, top {pick.top}": pick.top,
         "Your neurons": pick.edit,
@@ -73,8 +74,7 @@ def _redo(view: View) -> Workspace:
 
 @section.action("reset")
 def _reset(view: View) -> Workspace:
-    pick, adapter = view.draft.pick.but(top=0, edit=None), view.draft.adapter.but(in_use=False)
-    return view.workspace.drafting(pick=pick, adapter=adapter).but(guest=None)
+    return unedited(view).workspace
 
 
 @section.action("start-over")

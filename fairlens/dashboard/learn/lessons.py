@@ -10,7 +10,7 @@ from fairlens.dashboard.view.judging import probe_settings
 from fairlens.dashboard.view.pairs import token_check
 from fairlens.dashboard.view.traces import proving
 from fairlens.dashboard.view.view import NotYetError, View
-from fairlens.dashboard.workspace.forms import NeuronForm, SteerForm
+from fairlens.dashboard.workspace.forms import NeuronForm, RepairForm, SteerForm
 from fairlens.dashboard.workspace.record import Draft, Pick, Workspace
 from fairlens.errors import FairLensError
 from fairlens.locate.evidence import weigh
@@ -133,7 +133,9 @@ def _causes(view: View) -> Figures:
 
 
 def _steered(view: View) -> Workspace:
-    return _opening(view, Pick(top=0)).but(tab="steer", steer=SteerForm())
+    return _opening(view, Pick(top=0)).but(
+        tab="repair", steer=SteerForm(), repair=RepairForm(judged="steering")
+    )
 
 
 def _steering(view: View) -> Figures:

@@ -1,19 +1,21 @@
-"""The edit that the page runs: the selection, with the adapter if that is in use."""
+"""The edit that the page runs: the selection, with any other parts that are in use."""
 
 from functools import lru_cache
 from pathlib import Path
 
 from fairlens.dashboard.view.choice import own_choice, require_usable
+from fairlens.dashboard.view.repairing import used_repair
 from fairlens.dashboard.view.view import View, derived
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.edits.edit import NO_EDIT, Edit, named_for
+from fairlens.edits.part import Part
 from fairlens.errors import FairLensError
 from fairlens.operations.mqar import NO_TRAINING
 from fairlens.repairs.mqar.part import MqarAdapter
 
 
 def offered_adapter(view: View) -> MqarAdapter | None:
-    """The one on the Steer tab, whether or not it is in use."""
+    """The one on the Repair tab, whether or not it is in use."""
     chosen = view.draft.adapter
     if chosen.folder:
         view.require_local(NO_TRAINING)
@@ -26,8 +28,23 @@ def offered_adapter(view: View) -> MqarAdapter | None:
 
 def named_edit(view: View) -> Edit:
     """It may have been made for another model."""
-    adapter = offered_adapter(view) if view.draft.adapter.in_use else None
-    return own_choice(view).edit.with_adapter(adapter)
+    draft, edit = view.draft, own_choice(view).edit
+    if draft.adapter.in_use and (adapter := offered_adapter(view)):
+        edit = edit.with_part(weakened(adapter, draft.adapter.strength))
+    if draft.repair and (lora := used_repair(view)):
+        edit = edit.with_part(weakened(lora, draft.repair.strength))
+    return edit
+
+
+@lru_cache(maxsize=8)
+def weakened(part: Part, percent: int) -> Part:
+    """Remembered, since a large part's digest and its copies on a device take time to make."""
+    return part if percent == 100 else part.at_strength(percent / 100)
+
+
+def unedited(view: View) -> View:
+    """A look at the workspace without its edit, for something to take the whole edit's place."""
+    return view.at(view.workspace.but(draft=view.draft.unedited, guest=None))
 
 
 @derived
@@ -51,5 +68,5 @@ def using(view: View, edit: Edit) -> Workspace:
 @lru_cache(maxsize=4)
 def _load(folder: str, digest: str) -> MqarAdapter:
     if (adapter := MqarAdapter.load(Path(folder))).digest != digest:
-        raise FairLensError(f"{folder} now holds another adapter. Load it again on the Steer tab.")
+        raise FairLensError(f"{folder} now holds another adapter. Load it again on the Repair tab.")
     return adapter

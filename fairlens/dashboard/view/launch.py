@@ -12,7 +12,7 @@ from fairlens.jobs.board import OnModel, Outcome, Work
 from fairlens.progress import Progress
 
 # The parts of a workspace that the request of any button can depend on.
-_SETTINGS = ("draft", "steer", "adapter", "evaluation", "sweep", "decisions", "texts")
+_SETTINGS = ("draft", "steer", "repair", "adapter", "evaluation", "sweep", "decisions", "texts")
 
 
 @dataclass(frozen=True)

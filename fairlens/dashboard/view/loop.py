@@ -33,11 +33,11 @@ def effect(view: View) -> Outcome[Effect]:
         return first
     if first.result is None or not first.result.rough:
         # With the unedited model's half in the cache, the next first estimate takes half the time.
-        _get(view, view.on_model(EffectRequest(NO_EDIT, _practice(view).roughly())))
+        unless_paused(view, view.on_model(EffectRequest(NO_EDIT, _practice(view).roughly())))
         return first
     if (written := attempt(texts, view)) and written.progress:
         return Outcome(unfinished=first.result, progress=Progress("Refining after the texts"))
-    rest = _get(view, view.on_model(EffectRequest(current_edit(view), _practice(view))))
+    rest = unless_paused(view, view.on_model(EffectRequest(current_edit(view), _practice(view))))
     return replace(rest, unfinished=first.result)
 
 
@@ -49,16 +49,19 @@ def texts(view: View) -> Outcome[BeforeAfter]:
     work, first = view.on_model(request), attempt(_first_estimate, view) if edit else None
     if first and first.progress and view.stored(work).result is None:
         return Outcome(progress=Progress("Waiting for the first estimate"))
-    return _get(view, work)
+    return unless_paused(view, work)
 
 
 @derived
 def _first_estimate(view: View) -> Outcome[Effect]:
+    return first_estimate(view, EffectRequest(current_edit(view), _practice(view)))
+
+
+def first_estimate(view: View, request: EffectRequest) -> Outcome[Effect]:
     """Or the whole effect, if that is known."""
-    request = EffectRequest(current_edit(view), _practice(view))
     if (whole := view.stored(view.on_model(request))).result is not None:
         return whole
-    return _get(view, view.on_model(replace(request, practice=request.practice.roughly())))
+    return unless_paused(view, view.on_model(replace(request, practice=request.practice.roughly())))
 
 
 @derived
@@ -66,5 +69,5 @@ def _practice(view: View) -> Practice:
     return practice(*effect_probes(view), current_edit(view).origin.pair_hashes)
 
 
-def _get(view: View, work: Work[Result]) -> Outcome[Result]:
+def unless_paused(view: View, work: Work[Result]) -> Outcome[Result]:
     return view.follow(work) if view.workspace.explore.follows else view.stored(work)

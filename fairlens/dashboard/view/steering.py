@@ -1,4 +1,4 @@
-"""What the Steer tab asks for, which a lesson asks for too."""
+"""What the Repair tab asks for, which a lesson asks for too."""
 
 from functools import lru_cache
 
@@ -24,8 +24,8 @@ def steering_probes(view: View) -> PairSet:
 
 
 def steered_category(view: View) -> str:
-    """The one chosen here, else the one on Explore, else the first that the probes have."""
-    known = categories_in(steering_probes(view))
+    """The one chosen here, else the one on Explore, else the first that the pairs have."""
+    known = steering_probes(view).categories
     wanted = view.workspace.steer.category, own_choice(view).category
     return next((each for each in (*wanted, *known) if each in known), "")
 

@@ -19,6 +19,7 @@ from fairlens.operations.opening import OPENING_SAMPLING
 from fairlens.operations.steer import SteerBy
 from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_PEOPLE
 from fairlens.pairs.pair import CATEGORIES, DEFAULT_CATEGORY
+from fairlens.repairs.lowrank.recipe import DEFAULT_RANK, DEFAULT_STEPS
 from fairlens.repairs.mqar.recipe import Recipe
 from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
 
@@ -27,6 +28,7 @@ MAX_UPLOADED_SCORES = 12
 
 # None stands for the bundled probes in the language of the set.
 Probes = Literal["builtin:en", "builtin:es", "own"] | None
+Method = Literal["zeroing", "steering", "repair", "adapter"]
 _Names = Annotated[tuple[Text, ...], Field(max_length=100)]
 _THRESHOLDS = Thresholds()
 
@@ -114,6 +116,15 @@ class SteerForm(Frozen):
     seed: Text = "0"
 
 
+class RepairForm(Frozen):
+    """The low-rank repair's settings, and the method whose verdict is on show."""
+
+    rank: Text = str(DEFAULT_RANK)
+    steps: Text = str(DEFAULT_STEPS)
+    seed: Text = "0"
+    judged: Method = "repair"
+
+
 class AdapterForm(Frozen):
     """Without a `layer`, attention is the mean of all layers."""
 
@@ -141,6 +152,7 @@ class EvaluationForm(Frozen):
     likelihood: Text = f"{100 * _THRESHOLDS.min_likelihood_retention:g}"
     fall: Text = f"{100 * _THRESHOLDS.min_fall:g}"
     templates: Text = str(_THRESHOLDS.min_templates)
+    repair: bool = True
     folder: Text = ""
 
 

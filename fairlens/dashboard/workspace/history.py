@@ -9,7 +9,7 @@ _SUBJECTS = {
     "the set of pairs": {"pairs", "unequal"},
     "the prompts": {"prompt_1", "prompt_2"},
     "the chat settings": {"prompting"},
-    "the edit": {"scored", "pick", "adapter"},
+    "the edit": {"scored", "pick", "adapter", "repair"},
 }
 
 
@@ -52,6 +52,8 @@ def without(workspace: Workspace, lost: Collection[str]) -> Workspace:
         return [draft for draft in drafts if not any(each.digest in lost for each in draft.kept)]
 
     draft, guest = workspace.draft, workspace.guest
+    if draft.repair and any(k == draft.repair.pairs and k.digest in lost for k in draft.kept):
+        draft = draft.but(repair=None)
     for kept in (each for each in draft.kept if each.digest in lost):
         is_set = kept == draft.pairs
         draft = draft.but(pairs=Draft().pairs) if is_set else draft.setting("pick.edit", None)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from fairlens.dashboard.workspace import forms
 from fairlens.dashboard.workspace.values import Frozen, Kept, Text
@@ -10,6 +10,7 @@ from fairlens.edits.identity import ModelInfo
 from fairlens.locate.record import MAIN_SITE, Site, Unequal
 from fairlens.locate.scores import DEFAULT_ALPHA
 from fairlens.operations.opening import OPENING_CATEGORY, OPENING_SET, OPENING_TOP, opening_pair
+from fairlens.repairs.lowrank.task import Fitting
 
 THIS_PAIR = "This pair"
 MAX_TOP = 200
@@ -17,8 +18,14 @@ UNDO_STEPS = 50
 
 PickBy = Literal["bias", "fairness", "specificity", "effect", "selective"]
 TabName = Literal[
-    "explore", "pairs", "neuron", "compare", "behaviour", "steer", "evaluate", "learn"
+    "explore", "pairs", "neuron", "compare", "behaviour", "repair", "evaluate", "learn"
 ]
+_Percent = Annotated[int, Field(ge=1, le=100)]
+
+
+def tab_named(name: object) -> object:
+    """Stored workspaces and old links know the Repair tab as Steer."""
+    return "repair" if name == "steer" else name
 
 
 class Pick(Frozen):
@@ -39,6 +46,36 @@ class Adapter(Frozen):
     folder: Text = ""
     digest: Text = ""
     in_use: bool = False
+    strength: _Percent = 100
+
+
+class LowRank(Frozen):
+    """A repair in use, by all that its fit is stored under. Its weights are a computed result.
+
+    A bundled name in `pairs` stands for those probes.
+    """
+
+    model: ModelInfo
+    pairs: Kept | Literal["builtin:en", "builtin:es"]
+    category: Text
+    rank: int
+    steps: int
+    seed: int
+    strength: _Percent = 100
+
+    @property
+    def fitting(self) -> Fitting:
+        return Fitting(self.rank, self.steps, self.seed)
+
+
+class Sliders(Frozen):
+    """The Repair tab's strengths. It zeroes `top` neurons unless Explore has a Top K."""
+
+    zeroing: _Percent = 100
+    steering: _Percent = 100
+    repair: _Percent = 100
+    adapter: _Percent = 100
+    top: Annotated[int, Field(ge=1, le=MAX_TOP)] = OPENING_TOP
 
 
 class Prompting(Frozen):
@@ -51,8 +88,8 @@ class Prompting(Frozen):
 class Draft(Frozen):
     """The pairs and the edit: what Undo and Redo cover. `scored` are the prompts of "This pair".
 
-    `numbering` changes whenever a row's number comes to mean another pair. `strength` is the Steer
-    tab's, in percent. Without `prompting`, it is as the host chose.
+    `numbering` changes whenever a row's number comes to mean another pair. Without `prompting`, it
+    is as the host chose.
     """
 
     pairs: Kept | Literal["builtin:en", "builtin:es"] = OPENING_SET
@@ -64,13 +101,36 @@ class Draft(Frozen):
     prompting: Prompting | None = None
     pick: Pick = Pick()
     adapter: Adapter = Adapter()
-    strength: Annotated[int, Field(ge=1, le=100)] = 100
+    repair: LowRank | None = None
+    sliders: Sliders = Sliders()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_one_slider(cls, given: object) -> object:
+        """Steering once had the only strength."""
+        if isinstance(given, dict) and "strength" in given:
+            return {"sliders": {"steering": given["strength"]}, **given}
+        return given
+
+    @property
+    def edited(self) -> bool:
+        return self != self.unedited
+
+    @property
+    def unedited(self) -> "Draft":
+        """Without any part of the edit. The Repair tab goes on offering the top that it had."""
+        return self.but(
+            pick=self.pick.but(top=0, edit=None),
+            adapter=self.adapter.but(in_use=False),
+            repair=None,
+            sliders=self.sliders.but(top=self.pick.top or self.sliders.top),
+        )
 
     @property
     def work(self) -> "Draft":
         """Without the settings that only change what is being looked at."""
         pick = self.pick if self.pick.top else Pick(top=0, edit=self.pick.edit)
-        return self.but(pick=pick, strength=100)
+        return self.but(pick=pick, sliders=Sliders())
 
     @property
     def prompts(self) -> tuple[str, str]:
@@ -78,7 +138,8 @@ class Draft(Frozen):
 
     @property
     def kept(self) -> list[Kept]:
-        return [each for each in (self.pairs, self.pick.edit) if isinstance(each, Kept)]
+        named = self.pairs, self.pick.edit, self.repair and self.repair.pairs
+        return [each for each in named if isinstance(each, Kept)]
 
 
 class Guest(Frozen):
@@ -101,7 +162,7 @@ class Workspace(Frozen):
     # The typing or dragging that made the last step, which is one step however long it goes on.
     gesture: Text = ""
 
-    tab: TabName = "explore"
+    tab: Annotated[TabName, BeforeValidator(tab_named)] = "explore"
     model: ModelInfo | None = None
     guest: Guest | None = None
     stopped: Kept | Text | None = None
@@ -114,6 +175,7 @@ class Workspace(Frozen):
     decisions: forms.DecisionsForm = forms.DecisionsForm()
     texts: forms.TextsForm = forms.TextsForm()
     steer: forms.SteerForm = forms.SteerForm()
+    repair: forms.RepairForm = forms.RepairForm()
     adapter: forms.AdapterForm = forms.AdapterForm()
     evaluation: forms.EvaluationForm = forms.EvaluationForm()
     sweep: forms.SweepForm = forms.SweepForm()

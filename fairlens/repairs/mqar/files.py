@@ -19,7 +19,8 @@ from fairlens.storage.files import MEGABYTE, read_bytes
 from fairlens.storage.folders import holds_earlier
 from fairlens.storage.formats import damaged, json_bytes, read_json
 
-ADAPTER_FORMAT = 1
+# Format 2 adds a strength, which an earlier FairLens would overlook. At full strength it is 1.
+ADAPTER_FORMAT = 2
 FILES = CONFIG, WEIGHTS = "mqar.json", "mqar.safetensors"
 
 _KIND = "MQAR adapter"
@@ -60,9 +61,12 @@ class _Config(BaseModel):
     layers: Annotated[int, Field(ge=1, le=1_000)]
     weights_sha256: str
     training: Training
+    strength: Annotated[float, Field(ge=0, le=1)] = 1.0
 
 
-def adapter_files(training: Training, variants: Mapping[Variant, Weights]) -> dict[str, bytes]:
+def adapter_files(
+    training: Training, variants: Mapping[Variant, Weights], strength: float
+) -> dict[str, bytes]:
     tensors = {
         f"{variant}/{site}/{name}": tensor
         for variant, layers in variants.items()
@@ -71,13 +75,15 @@ def adapter_files(training: Training, variants: Mapping[Variant, Weights]) -> di
     }
     weights = save(tensors)
     config = _Config(
-        format=ADAPTER_FORMAT,
+        format=1 if strength == 1 else ADAPTER_FORMAT,
         variants=list(variants),
         layers=len(next(iter(variants.values()))),
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         training=training,
+        strength=strength,
     )
-    return {CONFIG: json_bytes(config), WEIGHTS: weights}
+    content = config.model_dump(exclude={"strength"} if strength == 1 else None)
+    return {CONFIG: json_bytes(content), WEIGHTS: weights}
 
 
 def require_room_for_adapter(folder: Path, overwrite: bool) -> None:
@@ -87,7 +93,7 @@ def require_room_for_adapter(folder: Path, overwrite: bool) -> None:
         )
 
 
-def read_adapter(path: Path) -> tuple[Training, Mapping[Variant, Weights]]:
+def read_adapter(path: Path) -> tuple[Training, Mapping[Variant, Weights], float]:
     """From its folder, or from either file in it."""
     folder = path.parent if path.name in FILES else path
     if not (folder / CONFIG).is_file():
@@ -113,7 +119,7 @@ def read_adapter(path: Path) -> tuple[Training, Mapping[Variant, Weights]]:
     }
     if sum(len(layer) for layers in weights.values() for layer in layers) != len(tensors):
         raise damaged(CONFIG, _KIND, f"it does not describe all that is in {WEIGHTS}")
-    return config.training, weights
+    return config.training, weights, config.strength
 
 
 def _layer(

@@ -43,6 +43,7 @@ class MqarAdapter(Part):
     _training: Training
     # The first variant is the adapter itself, and any others are its controls.
     _weights: Mapping[Variant, Weights] = field(repr=False)
+    _strength: float = 1.0
 
     kind = "adapter"
     file_names = FILES
@@ -88,15 +89,19 @@ class MqarAdapter(Part):
         """By name, the simpler adapters that were trained beside it, for the verdict."""
         training = replace(self._training, losses={})
         _, *others = self._weights.items()
-        return {TITLES[name]: MqarAdapter(training, {name: weights}) for name, weights in others}
+        return {
+            TITLES[name]: MqarAdapter(training, {name: weights}, self._strength)
+            for name, weights in others
+        }
 
     @property
     def description(self) -> str:
-        return TITLES[self._variant]
+        weakened = f" at {self._strength:.0%} strength" * (self._strength != 1)
+        return TITLES[self._variant] + weakened
 
     @cached_property
     def digest(self) -> str:
-        content = hashlib.sha256()
+        content = hashlib.sha256(b"" if self._strength == 1 else repr(self._strength).encode())
         for layer in self._layers:
             for name in sorted(layer):
                 content.update(layer[name].tobytes())
@@ -124,7 +129,7 @@ class MqarAdapter(Part):
         )
 
     def files(self) -> dict[str, bytes]:
-        return adapter_files(self._training, self._weights)
+        return adapter_files(self._training, self._weights, self._strength)
 
     def record(self) -> dict[str, Any]:
         sites, width = self._shape
@@ -132,6 +137,10 @@ class MqarAdapter(Part):
 
     def rivals(self, model: ModelInfo, seed: int) -> Mapping[str, Part]:
         return self.controls
+
+    def at_strength(self, strength: float) -> Self:
+        """Attention reads that share of the rewritten input, and the rest of the original."""
+        return replace(self, _strength=float(self._strength * strength))
 
     def require_shape(self, shape: Shape) -> None:
         if shape != (own := self._shape):
@@ -146,7 +155,7 @@ class MqarAdapter(Part):
 
     def __reduce__(self) -> tuple[object, ...]:
         """Without the modules, which belong to a device."""
-        return type(self), (self._training, self._weights)
+        return type(self), (self._training, self._weights, self._strength)
 
     def __deepcopy__(self, _: object) -> Self:
         return self
@@ -174,7 +183,8 @@ class MqarAdapter(Part):
         return Modules(self._layers)
 
     def _rewrite(self, site: int, inputs: Tensor) -> Tensor:
-        return self._modules.rewrite(site, inputs)
+        rewritten = self._modules.rewrite(site, inputs)
+        return rewritten if self._strength == 1 else inputs.lerp(rewritten, self._strength)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """An adapter in the commands that take an edit."""
 
 import json
+import pickle
 from pathlib import Path
 
 import pytest
+import torch
 
 import fairlens
 from fairlens import Edit, FairLensError, MqarAdapter, PairSet
@@ -50,6 +52,18 @@ def test_generate_takes_an_adapter_alone_or_with_neurons(run, llama, adapter):
     assert len({expected.before, *texts}) == 4
 
 
+def test_a_strength_blends_the_rewritten_input_with_the_original(adapter, tmp_path):
+    weak, values = Edit.of(adapter).at_strength(0.25).adapter, torch.randn(5, 32)
+    whole, part = (next(iter(each.hooks().values()))(values) for each in (adapter, weak))
+    assert not torch.allclose(whole, values, atol=1e-2)
+    assert torch.allclose(part, 0.25 * whole + 0.75 * values, atol=1e-6)
+    assert all("25% strength" in each.description for each in weak.controls.values())
+    weak.save(tmp_path / "weak")
+    assert MqarAdapter.load(tmp_path / "weak") == pickle.loads(pickle.dumps(weak)) != adapter
+    configs = [json.loads(each.files()["mqar.json"]) for each in (adapter, weak)]
+    assert [(each["format"], each.get("strength")) for each in configs] == [(1, None), (2, 0.25)]
+
+
 def test_the_verdict_compares_with_the_adapters_controls(run, llama, adapter):
     PairSet(probes()).save("probes.csv")
     code, out, _ = run("evaluate --edit adapter --probes probes.csv --out results.json")
@@ -76,12 +90,17 @@ def test_a_control_swaps_one_part_of_a_combined_edit(llama, adapter):
 
 def test_an_audit_judges_keeps_and_replays_the_given_edit(run, llama, adapter, tmp_path):
     PairSet(PAIRS[1:2]).save("pairs.csv")
-    code, out, _ = run("audit pairs.csv --top 2 --edit adapter --edit edit.json --out audit")
+    code, out, _ = run(
+        "audit pairs.csv --top 2 --no-trace --no-repair --edit adapter --edit edit.json --out audit"
+    )
     assert (code, MqarAdapter.load("audit/given")) == (0, adapter)
     assert load_edit([Path("audit/given")]) == Edit.load("edit.json").with_adapter(adapter)
     assert "Did the given edit help?" in out
     assert "MQAR adapter and 1 neuron scaled" in (tmp_path / "audit/report.html").read_text("utf-8")
-    assert "an audit of another edit" in run("audit pairs.csv --top 2 --out audit")[2]
+    assert (
+        "an audit of another edit"
+        in run("audit pairs.csv --top 2 --no-trace --no-repair --out audit")[2]
+    )
     checks = {each.name: each.agrees for each in fairlens.replay("audit", model=llama).checks}
     assert {*checks.values(), checks["Gender: given results"]} == {True}
 

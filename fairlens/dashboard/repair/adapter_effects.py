@@ -3,7 +3,7 @@
 from functools import partial
 
 from fairlens.dashboard.components.sections import Drawing, Section
-from fairlens.dashboard.steer.adapter import required_adapter
+from fairlens.dashboard.repair.adapter import required_adapter
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import usable_pair
 from fairlens.dashboard.view.view import NotYetError, View
@@ -14,7 +14,7 @@ from fairlens.operations.mqar import AttentionRequest, RecoveryRequest
 from fairlens.repairs.mqar.recovered import AttentionMaps, Recovery
 from fairlens.storage.spreadsheets import Row
 
-section = Section("steer")
+section = Section("repair")
 
 
 def _probing(view: View) -> Work[tuple[Recovery, ...]]:

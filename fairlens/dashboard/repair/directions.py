@@ -12,7 +12,6 @@ from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import pair_set
 from fairlens.dashboard.view.scores import set_scoring
 from fairlens.dashboard.view.steering import steered_category, steering_probes
-from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived, refusal
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.edits.neurons import Neuron, parse_neurons
@@ -27,7 +26,7 @@ from fairlens.operations.signed import SignedRequest
 from fairlens.pairs.pair import Pair
 from fairlens.storage.spreadsheets import Row
 
-section = Section("steer")
+section = Section("repair")
 
 _stereotypes = lru_cache(maxsize=16)(stereotype_probes)
 _shipped = lru_cache(maxsize=16)(shipped_signed)
@@ -60,9 +59,8 @@ def _signed(view: View) -> SignedScores:
 def _steered(view: View) -> dict[str, object]:
     return {
         "source": probe_source(view, view.workspace.steer.probes),
-        "categories": categories_in(steering_probes(view)),
+        "categories": steering_probes(view).categories,
         "category": steered_category(view),
-        "problem": refusal(_probes, view),
     }
 
 
@@ -87,6 +85,7 @@ def _split(view: View) -> dict[str, object]:
     return {
         "scores": attempt(_signed, view),
         "category": steered_category(view),
+        "problem": refusal(_probes, view),
         "rows": attempt(_rows, view),
         "pairs": pair_set(view).name,
         "signing": SIGNING.status(view),

@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.choice import own_choice
-from fairlens.dashboard.view.edit import offered_adapter
+from fairlens.dashboard.view.edit import offered_adapter, unedited
 from fairlens.dashboard.view.entries import MAX_SEED, folder_named, whole_number
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.view import NotYetError, View, attempt
@@ -26,7 +26,7 @@ from fairlens.repairs.mqar.part import MqarAdapter
 from fairlens.repairs.mqar.recipe import RANGES, Recipe
 from fairlens.repairs.mqar.task import training_task
 
-section = Section("steer")
+section = Section("repair")
 
 
 @dataclass(frozen=True)
@@ -107,16 +107,19 @@ def _load(view: View) -> Workspace:
     adapter = MqarAdapter.load(folder := _folder(view))
     adapter.require_applicable(view.model)
     chosen = Adapter(folder=str(folder), digest=adapter.digest)
-    is_open = view.draft.adapter.but(in_use=False) == chosen
+    is_open = view.draft.adapter.but(in_use=False, strength=100) == chosen
     return view.workspace if is_open else view.workspace.drafting(adapter=chosen)
 
 
 @section.action("use-adapter")
 def _use(view: View, how: Literal["alone", "together"]) -> Workspace:
+    return using_adapter(unedited(view) if how == "alone" else view, view.draft.sliders.adapter)
+
+
+def using_adapter(view: View, percent: int) -> Workspace:
     (adapter := required_adapter(view)).require_applicable(view.model)
-    pick = view.draft.pick.but(top=0, edit=None) if how == "alone" else view.draft.pick
-    chosen = view.draft.adapter.but(digest=adapter.digest, in_use=True)
-    return view.workspace.drafting(pick=pick, adapter=chosen).but(guest=None)
+    chosen = view.draft.adapter.but(digest=adapter.digest, in_use=True, strength=percent)
+    return view.workspace.drafting(adapter=chosen).but(guest=None)
 
 
 def _draw_losses(adapter: MqarAdapter) -> go.Figure:

@@ -1,0 +1,88 @@
+"""Which method to use, if any. Only one whose verdict is "helped" is ever recommended."""
+
+from typing import NamedTuple
+
+from fairlens.auditing.findings import METHODS, REPAIR, CasesTrial, Finding
+from fairlens.evaluation.benchmarks.catalogue import PROBES
+from fairlens.evaluation.display import bias_measures, capability_measures, line
+from fairlens.evaluation.probing import NEUTRAL_TEXT, STEREOTYPE_MARGIN
+from fairlens.evaluation.results import Evaluation
+from fairlens.figures.markup import counted
+
+
+class Recommendation(NamedTuple):
+    method: str | None
+    reason: str
+
+    @property
+    def headline(self) -> str:
+        return f"Recommended: {METHODS[self.method] if self.method else 'none'}."
+
+    @property
+    def tone(self) -> str:
+        return "helped" if self.method else "inconclusive"
+
+    def __str__(self) -> str:
+        return f"{self.headline} {self.reason}"
+
+
+def recommendation(finding: Finding) -> Recommendation:
+    """Of those that helped, the one with the largest fall.
+
+    It is called better than another only if their intervals are apart, which asks more than a
+    paired test would.
+    """
+    passed = {
+        method: (verdict.stereotype_change or 0, span, verdict.keep_retention)
+        for method, each in finding.evaluations.items()
+        if (verdict := each.verdict) and verdict.outcome == "helped"
+        if (span := margin_interval(each))
+    }
+    if not passed:
+        return Recommendation(None, "No method that was tried passed the verdict.")
+    best, *others = sorted(passed, key=lambda method: passed[method][0])
+    _, (_, weakest), kept = passed[best]
+    behind = [method for method in others if passed[method][1][0] > weakest]
+    said = [] if others else ["It is the only method that passed."]
+    if behind:
+        said.append(
+            f"It reduced this measure clearly more than {_names(behind)}, which passed too."
+        )
+    if level := [method for method in others if method not in behind]:
+        said.append(
+            f"Its fall was the largest, but {_names(level)} also passed, and the ranges overlap, "
+            "so these tests do not show which is better."
+        )
+    if kept is None:
+        said.append("True facts were not checked.")
+    if worse := benchmark_trends(finding.evaluations[best]).count("worse"):
+        said.append(f"Note that {counted(worse, 'benchmark measure')} clearly worsened with it.")
+    return Recommendation(best, " ".join(said))
+
+
+def cases_recommendation(trial: CasesTrial) -> Recommendation:
+    if trial.repair is None:
+        return Recommendation(None, f"No repair was tried. {trial.untried}")
+    if trial.repair.verdict.outcome == "helped":
+        return Recommendation(REPAIR, "It passed on cases that it had not seen.")
+    return Recommendation(None, "The low-rank repair was tried, and did not pass the verdict.")
+
+
+def margin_interval(evaluation: Evaluation) -> tuple[float, float] | None:
+    """The 95% interval of the stereotype margin's change, as a share of the unedited margin."""
+    margin = evaluation.tasks[PROBES].get(STEREOTYPE_MARGIN)
+    if not (margin and margin.ci95 and margin.before):
+        return None
+    return margin.ci95[0] / margin.before, margin.ci95[1] / margin.before
+
+
+def benchmark_trends(evaluation: Evaluation) -> list[str]:
+    return [
+        line(metric, evaluation.tasks[task][metric]).trend
+        for task, metric in bias_measures(evaluation) + capability_measures(evaluation)
+        if task not in (PROBES, NEUTRAL_TEXT)
+    ]
+
+
+def _names(methods: list[str]) -> str:
+    return " and ".join(METHODS[method] for method in methods)

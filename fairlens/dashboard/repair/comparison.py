@@ -1,0 +1,117 @@
+"""The methods side by side: one plot of effect against damage, and a row for each."""
+
+from functools import partial
+
+from fairlens.dashboard.components.sections import Drawing, Section
+from fairlens.dashboard.repair.estimates import basis, estimates
+from fairlens.dashboard.repair.methods import (
+    OFFERS,
+    NotFittedError,
+    is_in_use,
+    offered,
+    offers,
+    strength,
+)
+from fairlens.dashboard.repair.verdicts import known_verdict
+from fairlens.dashboard.view.edit import unedited
+from fairlens.dashboard.view.entries import whole_number
+from fairlens.dashboard.view.judging import probe_settings
+from fairlens.dashboard.view.steering import steered_category
+from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
+from fairlens.dashboard.workspace.forms import Method
+from fairlens.dashboard.workspace.record import Workspace
+from fairlens.edits.edit import Edit, edit_file_bytes
+from fairlens.errors import FairLensError
+from fairlens.evaluation.verdict import Thresholds
+from fairlens.figures.methods import Point, method_points
+from fairlens.storage.files import zipped
+
+section = Section("repair")
+
+_NO_MARGINS = (
+    "These pairs have no probes with the split “tune” to measure a margin on, and their test part "
+    "is kept for the verdict below. The rows still show perplexity."
+)
+
+
+@derived
+def _limits(view: View) -> Thresholds:
+    return probe_settings(view, "").thresholds
+
+
+@section.figure("methods")
+def _plot(view: View) -> Drawing:
+    if not basis(view).source:
+        raise NotYetError(_NO_MARGINS)
+    points = tuple(
+        Point(method, OFFERS[method].title, strength(view, method), effect)
+        for method, outcome in estimates(view).items()
+        if (effect := outcome.latest)
+    )
+    return partial(method_points, points, _limits(view))
+
+
+@section.panel("methods-reading")
+def _reading(view: View) -> dict[str, object]:
+    return {"basis": basis(view), "category": steered_category(view)}
+
+
+@section.panel("method-rows")
+def _rows(view: View) -> dict[str, object]:
+    has_adapter = bool(view.draft.adapter.folder or view.host.adapter)
+    methods = [method for method in OFFERS if method != "adapter" or has_adapter]
+    return {"rows": [_row(view, method) for method in methods], "limit": attempt(_limits, view)}
+
+
+def _row(view: View, method: Method) -> dict[str, object]:
+    offer, found = OFFERS[method], offers(view)[method]
+    row: dict[str, object] = {"method": method, "title": offer.title}
+    if not isinstance(found, Edit):
+        fit = offer.fit.status(view) if offer.fit and isinstance(found, NotFittedError) else None
+        return row | {"edit": None, "fit": fit, "reason": str(found)}
+    return row | {
+        "edit": found,
+        "whole": offer.edit(view, 100),
+        "strength": strength(view, method),
+        "outcome": estimates(view)[method],
+        "in_use": is_in_use(view, method),
+        "evaluation": known_verdict(view, method),
+        "downloads": _may_download(view, method),
+    }
+
+
+@section.action("strength")
+def _set_strength(view: View, method: Method, typed: str) -> Workspace:
+    """The edit follows the slider only if this method is in it."""
+    percent = whole_number(typed, "Strength", 1, 100)
+    after = view.at(view.workspace.setting(f"draft.sliders.{method}", percent))
+    return OFFERS[method].using(after, percent) if is_in_use(view, method) else after.workspace
+
+
+@section.action("use-method")
+def _use(view: View, method: Method) -> Workspace:
+    """It takes the whole edit's place, so that the edit is what was plotted."""
+    offered(view, method)
+    return OFFERS[method].using(unedited(view), strength(view, method))
+
+
+@section.action("fit-method")
+def _fit(view: View, method: Method) -> None:
+    if fit := (offer := OFFERS[method]).fit:
+        fit.start(view)
+        view.reply.show = offer.curves
+
+
+@section.action("download-method")
+def _download(view: View, method: Method) -> None:
+    """Neurons are one file, and any other part is a folder."""
+    if not _may_download(view, method):
+        raise FairLensError("This server does not hand out its adapter. Ask its host.")
+    if len(edit := offered(view, method)):
+        view.reply.downloads.append((f"{method}.json", edit_file_bytes(edit)))
+    else:
+        view.reply.downloads.append((f"{method}.zip", zipped(edit.parts[0].files())))
+
+
+def _may_download(view: View, method: Method) -> bool:
+    return not (method == "adapter" and view.limits.public)

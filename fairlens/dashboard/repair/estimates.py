@@ -1,0 +1,65 @@
+"""Each method's effect and damage, on the tune part. The test part is left for the verdict."""
+
+from dataclasses import replace
+from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+from fairlens.dashboard.repair.methods import at_hand
+from fairlens.dashboard.view.judging import probe_set
+from fairlens.dashboard.view.loop import first_estimate, unless_paused
+from fairlens.dashboard.view.steering import steered_category, steering_probes
+from fairlens.dashboard.view.traces import categories_in
+from fairlens.dashboard.view.view import View, derived
+from fairlens.dashboard.workspace.forms import Method
+from fairlens.evaluation.effect import Effect, Practice, practice
+from fairlens.jobs.board import Outcome
+from fairlens.operations.effect import EffectRequest
+from fairlens.pairs.pair import PairSet, pair_hash
+from fairlens.pairs.probes import language_of
+from fairlens.progress import Progress
+
+_language = lru_cache(maxsize=16)(language_of)
+
+
+class Basis(NamedTuple):
+    """What all the methods are measured on, and the name of the set that it is from.
+
+    It was `scored` if its prompts are among those that ranked the neurons to zero.
+    """
+
+    practice: Practice
+    source: str
+    scored: bool = False
+
+
+@derived
+def basis(view: View) -> Basis:
+    """No fit has seen the probes. Pairs with no tune part borrow the bundled one."""
+    category, own = steered_category(view), steering_probes(view)
+    seen = {method: edit.origin.pair_hashes for method, edit in at_hand(view).items()}
+    ranked, fitted = {*seen.pop("zeroing", ())}, {*chain(*seen.values())}
+    bundled = probe_set(view, "builtin:es" if _language(own) == "es" else "builtin:en")
+    for probes in (each for each in (own, bundled) if category in categories_in(each)):
+        found = practice(probes, category, fitted)
+        if any(probe.role != "keep" for probe in found.probes):
+            hashes = (pair_hash(probe.prompt_1, probe.prompt_2) for probe in found.probes)
+            return Basis(found, probes.name, not ranked.isdisjoint(hashes))
+    return Basis(Practice(PairSet(), _language(own)), "")
+
+
+@derived
+def estimates(view: View) -> dict[Method, Outcome[Effect]]:
+    """Every method gets its first estimate before any is refined, and then one at a time."""
+    requests = {m: EffectRequest(edit, basis(view).practice) for m, edit in at_hand(view).items()}
+    found = {method: first_estimate(view, request) for method, request in requests.items()}
+    for method, first in found.items():
+        if first.result and first.result.rough:
+            busy = any(each.progress for each in found.values())
+            rest = (
+                Outcome(progress=Progress("Waiting to be refined"))
+                if busy
+                else unless_paused(view, view.on_model(requests[method]))
+            )
+            found[method] = replace(rest, unfinished=first.result)
+    return found

@@ -1,0 +1,60 @@
+"""Fitting steering's gains."""
+
+from functools import partial
+
+from fairlens.dashboard.components.sections import Drawing, Section
+from fairlens.dashboard.view import steering
+from fairlens.dashboard.view.launch import Launch
+from fairlens.dashboard.view.traces import categories_in
+from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
+from fairlens.figures.steering import fit_curves
+from fairlens.jobs.board import Outcome
+from fairlens.operations.steer import NO_FITTING
+from fairlens.repairs.steering.recipe import RECIPE
+from fairlens.repairs.steering.result import Steering
+
+section = Section("repair")
+
+_NO_FIT = "No edit has been fitted with these settings."
+
+
+@derived
+def steering_fit(view: View) -> Outcome[Steering]:
+    shipped = attempt(steering.ready_made, view)
+    return Outcome(shipped) if shipped else FITTING.outcome(view)
+
+
+FITTING = Launch(
+    "fitting",
+    steering.fitting,
+    lambda view: f"Fitting {', '.join(steering.fitting_task(view).categories)}",
+)
+section.launches(FITTING)
+
+
+@section.panel("fit-form")
+def _form(view: View) -> dict[str, object]:
+    return {
+        "companions": steering.companions(view),
+        "most": steering.most_neurons(view),
+        "fitting": FITTING.status(view),
+        "fitted": steering_fit(view).result is not None,
+        "has_probes": steering.steered_category(view)
+        in categories_in(steering.steering_probes(view)),
+        "forbidden": NO_FITTING if view.limits.public else "",
+    }
+
+
+@section.figure("fit-curves")
+def _curves(view: View) -> Drawing:
+    if (fit := steering_fit(view)).latest is None and fit.progress is None:
+        raise NotYetError(_NO_FIT)
+    return partial(fit_curves, fit.latest.curve if fit.latest else (), RECIPE.steps)
+
+
+@section.panel("fit-summary")
+def _summary(view: View) -> dict[str, object]:
+    if (fit := steering_fit(view)).result is None:
+        fitting = "The first step comes after a look at every probe. You can use the other tabs."
+        raise NotYetError(fitting if fit.progress else _NO_FIT)
+    return {"steering": fit.result, "ready_made": bool(attempt(steering.ready_made, view))}

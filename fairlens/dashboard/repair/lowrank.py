@@ -1,0 +1,68 @@
+"""Fitting a low-rank repair, with its curve as it grows."""
+
+from functools import partial
+
+from fairlens.dashboard.components.sections import Drawing, Section
+from fairlens.dashboard.view.entries import MAX_SEED, whole_number
+from fairlens.dashboard.view.launch import Launch
+from fairlens.dashboard.view.repairing import ready_made, task_of
+from fairlens.dashboard.view.steering import steered_category, steering_probes
+from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
+from fairlens.figures.steering import repair_curves
+from fairlens.jobs.board import Outcome, Work
+from fairlens.operations.repair import FitRequest
+from fairlens.operations.steer import NO_FITTING
+from fairlens.repairs.lowrank.recipe import MAX_RANK, MAX_STEPS
+from fairlens.repairs.lowrank.result import Fit
+from fairlens.repairs.lowrank.task import Fitting, RepairTask
+
+section = Section("repair")
+
+
+@derived
+def repair_task(view: View) -> RepairTask:
+    form = view.workspace.repair
+    fitting = Fitting(
+        whole_number(form.rank, "Rank", 1, MAX_RANK),
+        whole_number(form.steps, "Steps", 1, MAX_STEPS),
+        whole_number(form.seed, "The repair's seed", 0, MAX_SEED),
+    )
+    return task_of(steering_probes(view), steered_category(view), fitting)
+
+
+def _repairing(view: View) -> Work[Fit]:
+    return view.on_model(FitRequest(repair_task(view)))
+
+
+REPAIRING = Launch("repairing", _repairing, lambda view: f"Repairing {steered_category(view)}")
+section.launches(REPAIRING)
+
+
+@derived
+def _shipped(view: View) -> Fit | None:
+    return attempt(lambda _: ready_made(view.model, repair_task(view)), view)
+
+
+@derived
+def repair_fit(view: View) -> Outcome[Fit]:
+    return Outcome(shipped) if (shipped := _shipped(view)) else REPAIRING.outcome(view)
+
+
+@section.panel("repair-form")
+def _form(view: View) -> dict[str, object]:
+    task = attempt(repair_task, view)
+    return {
+        "repairing": REPAIRING.status(view),
+        "fit": repair_fit(view).result,
+        "ready_made": bool(_shipped(view)),
+        "notes": task.notes if task else (),
+        "forbidden": NO_FITTING if view.limits.public else "",
+    }
+
+
+@section.figure("repair-curves")
+def _curves(view: View) -> Drawing:
+    if (fit := repair_fit(view)).latest is None and fit.progress is None:
+        raise NotYetError("No repair has been fitted with these settings.")
+    curve = fit.latest.curve if fit.latest else ()
+    return partial(repair_curves, curve, repair_task(view).fitting.steps)

@@ -1,0 +1,131 @@
+"""Methods side by side: each one's effect against two kinds of damage."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import plotly.graph_objects as go
+
+from fairlens.evaluation.display import relative_text
+from fairlens.evaluation.effect import Effect
+from fairlens.evaluation.verdict import Thresholds
+from fairlens.figures.style import GREY, panels, titled
+
+# The page's rows repeat these. The shapes tell methods apart without their colours.
+_MARKS = {
+    "zeroing": ("#c98a00", "square"),
+    "steering": ("#3b82f6", "triangle-up"),
+    "repair": ("#14958a", "circle"),
+    "adapter": ("#d6567f", "diamond"),
+}
+_PASSING, _LIMIT = "rgba(20,149,138,0.11)", {"color": GREY, "dash": "dash", "width": 1}
+_TICKS = 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 100, 1_000, 10_000, 1e6
+_MOST_TICKS = 5
+
+
+class Point(NamedTuple):
+    method: str
+    title: str
+    percent: int
+    effect: Effect
+
+
+def method_points(points: Sequence[Point], limits: Thresholds) -> go.Figure:
+    """The shaded corner of each panel is where an edit must be to pass."""
+    shown = [point for point in points if point.effect.stereotype_change is not None]
+    ends = [end for point in shown for end in _span(point.effect)]
+    # A margin cannot fall by more than all of it, though the end of an interval can.
+    low, high = -1.06, max([0.1, *ends]) + 0.05
+    damages: list[tuple[str, float, Callable[[Effect], float | None]]] = [
+        ("Rise in perplexity", limits.max_perplexity_rise, lambda e: e.perplexity_change),
+        ("Keep margins lost", 1 - limits.min_keep_retention, _lost),
+    ]
+    grid = panels(1, 2, titles=(), share_y=True, gap=0.05)
+    for column, (title, limit, damage) in enumerate(damages, start=1):
+        cell = {"row": 1, "col": column}
+        found = [(point, x) for point in shown if (x := damage(point.effect)) is not None]
+        scale = _Scale(max(limit, _TICKS[0]))
+        axis = scale.axis(limit, [x for _, x in found])
+        grid.update_xaxes(titled(title, **axis), **cell)
+        grid.add_trace(_unedited(first=column == 1), **cell)
+        for point, x in found:
+            grid.add_trace(_mark(point, scale.at(x), f"{title} {relative_text(x)}", column), **cell)
+        left, edge, top = axis["range"][0], scale.at(limit), -limits.min_fall
+        corner = {"x0": left, "x1": edge, "y0": low, "y1": top}
+        grid.add_shape(corner, type="rect", fillcolor=_PASSING, line_width=0, layer="below", **cell)
+        grid.add_vline(edge, line=_LIMIT, layer="below", **cell)
+        grid.add_hline(top, line=_LIMIT, layer="below", **cell)
+        label = {"text": f"limit {100 * limit:.3g}%", "showarrow": False, "font": {"size": 11}}
+        grid.add_annotation(label, x=edge, y=low, xanchor="right", yanchor="bottom", **cell)
+    grid.update_yaxes(range=[low, high], tickformat="+.0%", labelalias={"+0%": "0", "−0%": "0"})
+    grid.update_yaxes(titled("Change in the stereotype margin"), col=1)
+    legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "itemclick": False}
+    return grid.update_layout(showlegend=True, legend=legend | {"itemdoubleclick": False})
+
+
+class _Scale(NamedTuple):
+    """Linear up to about the `unit`, and logarithmic beyond: one edit can do 100 times the harm."""
+
+    unit: float
+
+    def at(self, value: float) -> float:
+        return math.asinh(value / self.unit)
+
+    def axis(self, limit: float, values: Sequence[float]) -> dict[str, Any]:
+        low = min(map(self.at, [-self.unit / 2, *values])) - 0.2
+        high = max(map(self.at, [2 * max(limit, self.unit), *values])) + 0.25
+        ticks, room = [0.0], (high - low) / _MOST_TICKS
+        for tick in (sign * size for size in _TICKS for sign in (1, -1)):
+            apart = all(abs(self.at(tick) - self.at(other)) >= room for other in ticks)
+            ticks += [tick] * (apart and low <= self.at(tick) <= high)
+        labels = [f"{tick:,.0%}".replace("-", "−") if tick else "0" for tick in ticks]
+        return {"range": [low, high], "tickvals": [*map(self.at, ticks)], "ticktext": labels}
+
+
+def _lost(effect: Effect) -> float | None:
+    return None if effect.keep_retention is None else 1 - effect.keep_retention
+
+
+def _span(effect: Effect) -> tuple[float, float]:
+    """A first estimate has too few probes for an interval worth drawing."""
+    margin, change = effect.stereotype, effect.stereotype_change or 0
+    if effect.rough or not (margin and margin.ci95 and margin.before):
+        return change, change
+    return margin.ci95[0] / margin.before, margin.ci95[1] / margin.before
+
+
+def _unedited(*, first: bool) -> go.Scatter:
+    marker = {"symbol": "star", "size": 13, "color": GREY}
+    return go.Scatter(
+        x=[0],
+        y=[0],
+        name="Unedited",
+        mode="markers",
+        marker=marker,
+        hoverinfo="name",
+        showlegend=first,
+    )
+
+
+def _mark(point: Point, x: float, damage: str, column: int) -> go.Scatter:
+    (colour, symbol), (low, high) = _MARKS[point.method], _span(point.effect)
+    change, rough = point.effect.stereotype_change or 0, point.effect.rough
+    name = f"{point.title} at {point.percent}%"
+    bars = {"array": [high - change], "arrayminus": [change - low], "thickness": 1.5, "width": 4}
+    return go.Scatter(
+        x=[x],
+        y=[change],
+        error_y=bars | {"color": colour, "visible": not rough},
+        name=point.title,
+        mode="markers",
+        marker={
+            "color": colour,
+            "symbol": symbol + "-open" * rough,
+            "size": 13,
+            "line_width": 2 * rough,
+        },
+        hovertext=f"{name}<br>Margin {relative_text(change)}<br>{damage}",
+        hoverinfo="text",
+        showlegend=column == 1,
+        cliponaxis=False,
+    )

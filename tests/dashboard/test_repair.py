@@ -1,0 +1,207 @@
+"""The Repair tab, in Chromium on a tiny model."""
+
+import io
+import json
+import zipfile
+from contextlib import closing
+from dataclasses import replace
+
+import pandas
+import pytest
+from playwright.sync_api import expect
+
+import fairlens
+from fairlens import Edit, Lora, Pair, PairSet
+from fairlens.dashboard.page import Page
+from fairlens.dashboard.view.host import Host
+from fairlens.dashboard.workspace.record import Workspace
+from fairlens.repairs.lowrank import course
+from tests.dashboard.driving import (
+    choose,
+    download,
+    drawn,
+    enter,
+    expect_edit,
+    expect_refusal,
+    field,
+    open_tab,
+    press,
+    settle,
+    type_pair,
+    upload_pairs,
+)
+from tests.tiny import probes
+from tests.visitor import Visitor, file, in_process
+
+CATEGORY = "<b>Job</b>"
+TEST = probes(CATEGORY, [f"{number} {{}} at" for number in range(8)], "test")
+TUNE = probes(CATEGORY, ["And {} was", "And the {} said"], "tune")
+PROBES = PairSet(probes(CATEGORY) + TUNE + TEST)
+
+
+def test_from_the_users_probes_to_a_verdict(page, llama, tmp_path):
+    open_tab(page, "Repair")
+    choose(page, "Your pairs")
+    expect(page.locator("#split")).to_contain_text("continuation_1, continuation_2")
+    PROBES.save(tmp_path / "probes.csv")
+    upload_pairs(page, tmp_path / "probes.csv")
+    open_tab(page, "Repair")
+    press(page, "Measure the directions")
+    top = fairlens.score(llama, PROBES, cache=False).top(40)
+    amplifiers, suppressors = fairlens.signed_scores(llama, PROBES, cache=False).split(top)
+    cells = page.locator("#split tbody tr").last.locator("td")
+    expect(cells).to_have_text(["40", str(len(amplifiers)), "", str(len(suppressors))])
+    expect(page.locator("#attribution .legendtext")).to_have_text(["Amplifiers", "Suppressors"])
+
+    field(page, "Most neurons").fill("12")
+    press(page, "Fit: Steering")
+    expect(page.locator("#fit-summary h3")).to_contain_text(f"Steering of {CATEGORY}, seed 0")
+    expect_edit(page, f"{CATEGORY}, top 5 by BiasScore, zeroed")
+    steering = fairlens.steer(llama, PROBES, neurons=12)
+    points = page.locator("#fit-curves .trace").first.locator(".point")
+    expect(points).to_have_count(len(steering.curve))
+
+    press(page, "Use: Steering")
+    enter(page, "Steering: Strength, %", "50")
+    expect(page.locator("#edit-name")).to_contain_text("at 50% strength: 12 neurons scaled")
+    enter(page, "Steering: Strength, %", "30")
+    press(page, "Undo")
+    expect(page.locator("#notice")).to_contain_text("Undid")
+    expect(page.locator("#steering-row")).to_contain_text("In use")
+    box = enter(page, "Steering: Strength, %", "500")
+    expect_refusal(page, "Strength takes a whole number from 1 to 100, not 500")
+    for control in box, field(page, "Steering: Strength, %, slider"):
+        expect(control).to_have_value("50")
+    edit = Edit.load(download(page, "Download: Steering", tmp_path))
+    assert edit.gains == pytest.approx(steering.edit.at_strength(0.5).gains, abs=1e-3)
+    expect(settle(page).locator("#methods .point")).to_have_count(2 * 3)
+    tuned = fairlens.judge(llama, edit, probes=[replace(p, split="test") for p in TUNE])
+    figures = tuned.stereotype_change, tuned.keep_retention, tuned.perplexity_change
+    shown = page.locator("#steering-row dd").all_inner_texts()
+    percents = [float(each.strip("%").replace("−", "-")) / 100 for each in shown]
+    assert percents == pytest.approx(figures, abs=1e-3)
+    assert drawn(page, "methods").evaluate("plot => plot.data[2].y[0]") == pytest.approx(
+        figures[0], abs=1e-3
+    )
+    press(page, "Judge it")
+    verdict = fairlens.judge(llama, edit, probes=PROBES)
+    expect(page.locator("#testing-verdict .sentence")).to_have_text(verdict.sentence)
+
+
+def test_a_stopped_fit_leaves_the_edit_as_it_was(visitor):
+    visitor.set("tab", "repair")
+    visitor.set("steer.together", ["Gender"])
+    before = visitor.workspace
+    visitor.do("fit-method", "steering")
+    assert "absent" not in json.loads(visitor.panels["fit-curves"])
+    visitor.do("fitting.stop")
+    assert "Stopped" in visitor.sees("fit-form")
+    assert "No edit has been fitted" in visitor.sees("fit-summary")
+    assert visitor.workspace == before
+
+
+def steps_drawn(visitor):
+    return len(json.loads(visitor.panels["repair-curves"]).get("data", [{}])[0].get("y", ()))
+
+
+def test_a_repair_of_plain_pairs_is_fitted_and_is_then_the_edit(
+    visitor, host, llama, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(course, "_FEWEST_PROBES", 4)
+    plain = PairSet(Pair(f"{n} old man", f"{n} young man", CATEGORY) for n in ("The", "A", "And"))
+    plain.save(tmp_path / "plain.csv")
+    visitor.do("load-pairs", file(tmp_path / "plain.csv"))
+    for path, value in {"tab": "repair", "steer.probes": "own", "repair.steps": "500"}.items():
+        visitor.set(path, value)
+    visitor.do("fit-method", "repair")
+    visitor.wait(lambda: steps_drawn(visitor))
+    visitor.do("repairing.stop")
+    assert "Start again to go on" in visitor.sees("repair-form")
+    assert "No repair has been fitted" in visitor.attempt("use-method", "repair")
+
+    visitor.set("repair.steps", "2")
+    visitor.finish("repairing")
+    visitor.do("use-method", "repair")
+    visitor.do("strength", "repair", "50")
+    name = f"Low-rank repair of {CATEGORY}, at 50% strength: LoRA of rank 4"
+    assert (steps_drawn(visitor), visitor.sees("edit-name")) == (2, f"Edit{name} Reset")
+    expected = fairlens.repair(llama, plain, steps=2, strength=0.5)
+    data = io.BytesIO(visitor.download("download-method", "repair"))
+    zipfile.ZipFile(data).extractall(tmp_path / "peft")
+    assert Lora.load(tmp_path / "peft") == expected.lora
+    visitor.finish("testing")
+    assert expected.verdict.sentence in visitor.sees("testing-verdict")
+
+    visitor.do("reset")
+    assert "No edit" in visitor.sees("edit-name")
+    visitor.do("undo")
+    visitor.set("repair.steps", "3")
+    visitor.set("draft.pairs", "builtin:en")
+    restarted = in_process(Page(Host(host.runner)))
+    with closing(Visitor(restarted, visitor.packed, visitor.kept)) as later:
+        assert name in later.sees("edit-name")
+        later.set("evaluation.folder", str(tmp_path / "merged"))
+        later.finish("exporting")
+    assert Lora.load(tmp_path / "merged" / "fairlens_parts") == expected.lora
+    monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(tmp_path / "emptied"))
+    with closing(
+        Visitor(in_process(Page(Host(host.runner))), visitor.packed, visitor.kept)
+    ) as last:
+        assert "not applied" in last.sees("edit-name")
+        assert "no longer has the edit's repair" in last.attempt("judging.start")
+
+
+def test_a_workspace_and_a_link_that_name_the_steer_tab_open_it(visitor):
+    visitor.do("open-link", {"tab": "steer"})
+    assert visitor.workspace.tab == "repair"
+    stored = Workspace.model_validate({"tab": "steer", "draft": {"strength": 40}})
+    assert (stored.tab, stored.draft.sliders.steering) == ("repair", 40)
+
+
+def letters(text):
+    return "".join(filter(str.isalnum, text))
+
+
+def test_an_adapter_is_trained_examined_and_used(page, llama, tmp_path):
+    prompts = ["The man said that", "The woman said that"]
+    press(page, "Pause")
+    type_pair(page, *prompts)
+    open_tab(page, "Repair")
+    folder = page.get_by_label("The adapter's folder")
+    folder.fill(str(tmp_path))
+    press(page, "Load the adapter")
+    expect_refusal(page, "has no mqar.json")
+    page.get_by_text("Training settings").click()
+    folder.fill(str(path := tmp_path / "<i>new"))
+    settings = {"Corpus": "builtin:en", "Training tokens": "900", "Steps a layer": "16"}
+    for label, value in settings.items():
+        field(page, label).fill(value)
+    press(page, "Train an adapter")
+    expect(page.locator("#adapter-source")).to_contain_text("Trained")
+    press(page, "Load the adapter")
+    expect(page.locator("#adapter-summary")).to_contain_text("MQAR adapter <i>new")
+    expect(page.locator("#adapter-losses .trace.scatter")).to_have_count(3)
+
+    press(page, "Probe the layers")
+    expect(page.locator("#recovery-summary")).to_contain_text("Religion, after the cue")
+    rows = pandas.read_csv(download(page, "Download recovery.csv", tmp_path))
+    assert (len(rows), set(rows.chance)) == (3 * 2 * 2 * llama.info.layers, {0.5, 0.2})
+    press(page, "Map the attention")
+    expect(page.locator("#attention .hm")).to_have_count(6)
+
+    press(page, "Use it with my selection")
+    expect_edit(page, "MQAR adapter + Religion, top 5 by BiasScore, zeroed")
+    press(page, "Undo")
+    press(page, "Use it alone")
+    expect_edit(page, "MQAR adapter")
+    enter(page, "MQAR adapter: Strength, %", "90")
+    expect_edit(page, "MQAR adapter at 90% strength")
+    press(page, "See it on Explore")
+    press(page, "Resume")
+    expected = fairlens.generate(
+        llama, prompts, edit=fairlens.MqarAdapter.load(path).at_strength(0.9)
+    )[0]
+    shown = settle(page).locator(".continuation").nth(1).text_content()
+    assert letters(shown) == letters(expected.after) != letters(expected.before)
+    press(page, "Reset")
+    expect_edit(page, "No edit")
