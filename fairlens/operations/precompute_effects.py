@@ -22,12 +22,12 @@ def comparison_requests(scores: Scores) -> Iterator[EffectRequest]:
     """For each category: zeroing its opening top, and each fit that ships, at full strength."""
     probes, name = load_probes(OPENING_SET), scores.model.name
     for category in probes.categories:
-        edits = [Edit.zero(scores.top(OPENING_TOP, category))]
+        edits, seen = [Edit.zero(scores.top(OPENING_TOP, category))], set[str]()
         if steering := shipped_steering(name, steering_task(probes, category)):
             edits.append(steering[0].edit)
         if repair := shipped_fit(name, pairs_task(probes, category, Fitting())):
             edits.append(as_edit(repair[0].lora))
-        seen = {each for edit in edits[1:] for each in edit.origin.pair_hashes}
+            seen.update(edits[-1].origin.pair_hashes)
         yield from (EffectRequest(e, practice(probes, category, seen), cache=False) for e in edits)
 
 

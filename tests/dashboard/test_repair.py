@@ -40,6 +40,7 @@ PROBES = PairSet(probes(CATEGORY) + TUNE + TEST)
 
 
 def test_from_the_users_probes_to_a_verdict(page, llama, tmp_path):
+    press(page, "Pause")
     open_tab(page, "Repair")
     choose(page, "Your pairs")
     expect(page.locator("#split")).to_contain_text("continuation_1, continuation_2")
@@ -74,8 +75,12 @@ def test_from_the_users_probes_to_a_verdict(page, llama, tmp_path):
         expect(control).to_have_value("50")
     edit = Edit.load(download(page, "Download: Steering", tmp_path))
     assert edit.gains == pytest.approx(steering.edit.at_strength(0.5).gains, abs=1e-3)
-    expect(settle(page).locator("#methods .point")).to_have_count(2 * 3)
-    tuned = fairlens.judge(llama, edit, probes=[replace(p, split="test") for p in TUNE])
+    press(page, "Resume: Steering")
+    expect(page.locator("#methods .point")).to_have_count(2 * 3)
+    settle(page)
+    tuned = fairlens.judge(
+        llama, edit.with_origin(pair_hashes=()), probes=[replace(p, split="test") for p in TUNE]
+    )
     figures = tuned.stereotype_change, tuned.keep_retention, tuned.perplexity_change
     shown = page.locator("#steering-row dd").all_inner_texts()
     percents = [float(each.strip("%").replace("−", "-")) / 100 for each in shown]
