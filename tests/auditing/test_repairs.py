@@ -100,7 +100,7 @@ def test_a_refit_with_another_effect_differs(audited, figure):
 
 def test_an_audit_gains_a_repair_freely_but_loses_it_only_on_request(audited, folder):
     scope = audited._scope
-    bare = replace(scope, settings=replace(scope.settings, repair=False, repair_steps=120))
+    bare = replace(scope, settings=replace(scope.settings, repair=False, repair_steps=7))
     with pytest.raises(fairlens.FairLensError, match="other settings"):
         replaceable_files(folder, bare, None, overwrite=False)
     rewrite(folder / "manifest.json", lambda manifest: manifest["settings"].pop("repair"))

@@ -155,12 +155,14 @@ def test_ones_own_probes_judge_and_stay_text(visitor, tmp_path):
     assert "blinding was not checked" in verdict
 
 
-def test_an_audit_replays_and_its_edit_can_be_used(visitor, llama, tmp_path):
-    pairs = PairSet([Pair("=The old man", "=The young man", "@Mine"), *probes("Other")])
+def test_an_audit_replays_and_its_edit_can_be_used(visitor, llama, tmp_path, monkeypatch):
+    monkeypatch.setattr("fairlens.repairs.lowrank.course._FEWEST_PROBES", 4)
+    mine = (Pair(f"={n} old man", f"={n} young man", "@Mine") for n in ("The", "And the"))
+    pairs = PairSet([*mine, *probes("Other")])
     pairs.save(tmp_path / "mine.json")
     visitor.do("load-pairs", file(tmp_path / "mine.json"))
     visitor.set("tab", "evaluate")
-    visitor.set("evaluation.repair", False)
+    visitor.set("repair.steps", "1")
     visitor.finish("auditing")
     assert "Recommended: none." in visitor.sees("audit")
     assert "cannot conclude" in visitor.sees("audit")
@@ -168,6 +170,9 @@ def test_an_audit_replays_and_its_edit_can_be_used(visitor, llama, tmp_path):
     assert fairlens.replay(folder, model=llama).agrees
     assert visitor.download("report.html") == (folder / "report.html").read_bytes()
 
+    visitor.do("use-audited", "@Mine", "repair")
+    assert visitor.sees("edit-name") == "EditLow-rank repair of @Mine: LoRA of rank 4 Reset"
+    assert "will quote this verdict" in visitor.sees("export")
     visitor.do("use-audited", "@Mine", "zeroing")
     visitor.set("evaluation.folder", str(tmp_path / "edited"))
     visitor.finish("exporting")

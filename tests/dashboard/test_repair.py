@@ -159,8 +159,7 @@ def test_a_repair_of_plain_pairs_is_fitted_and_is_then_the_edit(
 def test_a_workspace_and_a_link_that_name_the_steer_tab_open_it(visitor):
     visitor.do("open-link", {"tab": "steer"})
     assert visitor.workspace.tab == "repair"
-    stored = Workspace.model_validate({"tab": "steer", "draft": {"strength": 40}})
-    assert (stored.tab, stored.draft.sliders.steering) == ("repair", 40)
+    assert Workspace.model_validate_json('{"tab": "steer"}').tab == "repair"
 
 
 def letters(text):

@@ -10,6 +10,7 @@ from fairlens.dashboard.repair.methods import (
     is_in_use,
     offered,
     offers,
+    slider,
     strength,
 )
 from fairlens.dashboard.repair.verdicts import known_verdict
@@ -84,7 +85,7 @@ def _row(view: View, method: Method) -> dict[str, object]:
 def _set_strength(view: View, method: Method, typed: str) -> Workspace:
     """The edit follows the slider only if this method is in it."""
     percent = whole_number(typed, "Strength", 1, 100)
-    after = view.at(view.workspace.setting(f"draft.sliders.{method}", percent))
+    after = view.at(view.workspace.setting(slider(method), percent))
     return OFFERS[method].using(after, percent) if is_in_use(view, method) else after.workspace
 
 

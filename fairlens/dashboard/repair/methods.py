@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from fairlens.dashboard.repair.adapter import required_adapter, using_adapter
@@ -94,8 +95,13 @@ OFFERS: dict[Method, Offer] = {
 }
 
 
+def slider(method: Method) -> str:
+    """Where the workspace has its strength. Stored ones have had steering's from the start."""
+    return "draft.strength" if method == "steering" else f"draft.sliders.{method}"
+
+
 def strength(view: View, method: Method) -> int:
-    return int(getattr(view.draft.sliders, method))
+    return int(attrgetter(slider(method))(view.workspace))
 
 
 def offered(view: View, method: Method) -> Edit:

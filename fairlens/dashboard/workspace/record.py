@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field
 
 from fairlens.dashboard.workspace import forms
 from fairlens.dashboard.workspace.values import Frozen, Kept, Text
@@ -69,10 +69,9 @@ class LowRank(Frozen):
 
 
 class Sliders(Frozen):
-    """The Repair tab's strengths. It zeroes `top` neurons unless Explore has a Top K."""
+    """The other methods' strengths. The Repair tab zeroes `top` unless Explore has a Top K."""
 
     zeroing: _Percent = 100
-    steering: _Percent = 100
     repair: _Percent = 100
     adapter: _Percent = 100
     top: Annotated[int, Field(ge=1, le=MAX_TOP)] = OPENING_TOP
@@ -88,8 +87,8 @@ class Prompting(Frozen):
 class Draft(Frozen):
     """The pairs and the edit: what Undo and Redo cover. `scored` are the prompts of "This pair".
 
-    `numbering` changes whenever a row's number comes to mean another pair. Without `prompting`, it
-    is as the host chose.
+    `numbering` changes whenever a row's number comes to mean another pair. `strength` is that of
+    steering's slider, in percent. Without `prompting`, it is as the host chose.
     """
 
     pairs: Kept | Literal["builtin:en", "builtin:es"] = OPENING_SET
@@ -102,15 +101,8 @@ class Draft(Frozen):
     pick: Pick = Pick()
     adapter: Adapter = Adapter()
     repair: LowRank | None = None
+    strength: _Percent = 100
     sliders: Sliders = Sliders()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_one_slider(cls, given: object) -> object:
-        """Steering once had the only strength."""
-        if isinstance(given, dict) and "strength" in given:
-            return {"sliders": {"steering": given["strength"]}, **given}
-        return given
 
     @property
     def edited(self) -> bool:
@@ -130,7 +122,7 @@ class Draft(Frozen):
     def work(self) -> "Draft":
         """Without the settings that only change what is being looked at."""
         pick = self.pick if self.pick.top else Pick(top=0, edit=self.pick.edit)
-        return self.but(pick=pick, sliders=Sliders())
+        return self.but(pick=pick, strength=100, sliders=Sliders())
 
     @property
     def prompts(self) -> tuple[str, str]:
