@@ -56,7 +56,7 @@ def audit(
     ] = True,
     neurons: options.Neurons = DEFAULT_NEURONS,
     repair: Annotated[
-        bool, typer.Option(help="Try a low-rank repair, which takes about ten minutes a category.")
+        bool, typer.Option(help="Try a low-rank repair, which takes longer than all the rest.")
     ] = True,
     repair_steps: Annotated[
         int, typer.Option(metavar="N", help="The steps of each low-rank repair.")

@@ -19,7 +19,9 @@ _MARKS = {
     "adapter": ("#d6567f", "diamond"),
 }
 _PASSING, _LIMIT = "rgba(20,149,138,0.11)", {"color": GREY, "dash": "dash", "width": 1}
-_TICKS = 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 100, 1_000, 10_000, 1e6
+# In order of preference, where there is no room for all.
+_TICKS = 0.1, 1, 10, 100, 1e4, 1e6, 0.01, 0.5, 0.05, 0.2, 0.02
+_LEAST_UNIT = 0.01
 _MOST_TICKS = 5
 
 
@@ -44,7 +46,7 @@ def method_points(points: Sequence[Point], limits: Thresholds) -> go.Figure:
     for column, (title, limit, damage) in enumerate(damages, start=1):
         cell = {"row": 1, "col": column}
         found = [(point, x) for point in shown if (x := damage(point.effect)) is not None]
-        scale = _Scale(max(limit, _TICKS[0]))
+        scale = _Scale(max(limit, _LEAST_UNIT))
         axis = scale.axis(limit, [x for _, x in found])
         grid.update_xaxes(titled(title, **axis), **cell)
         grid.add_trace(_unedited(first=column == 1), **cell)
@@ -75,10 +77,10 @@ class _Scale(NamedTuple):
         low = min(map(self.at, [-self.unit / 2, *values])) - 0.2
         high = max(map(self.at, [2 * max(limit, self.unit), *values])) + 0.25
         ticks, room = [0.0], (high - low) / _MOST_TICKS
-        for tick in (sign * size for size in _TICKS for sign in (1, -1)):
+        for tick in (sign * size for size in (self.unit, *_TICKS) for sign in (1, -1)):
             apart = all(abs(self.at(tick) - self.at(other)) >= room for other in ticks)
             ticks += [tick] * (apart and low <= self.at(tick) <= high)
-        labels = [f"{tick:,.0%}".replace("-", "−") if tick else "0" for tick in ticks]
+        labels = [f"{100 * tick:,.9g}%".replace("-", "−") if tick else "0" for tick in ticks]
         return {"range": [low, high], "tickvals": [*map(self.at, ticks)], "ticktext": labels}
 
 

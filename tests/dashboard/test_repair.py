@@ -15,6 +15,13 @@ from fairlens import Edit, Lora, Pair, PairSet
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.view.host import Host
 from fairlens.dashboard.workspace.record import Workspace
+from fairlens.edits.identity import DEFAULT_MODEL
+from fairlens.engine.choice import ModelChoice
+from fairlens.jobs.limits import LOCAL
+from fairlens.jobs.local import LocalRunner
+from fairlens.operations import effect
+from fairlens.operations.opening import load_opening
+from fairlens.operations.precompute_effects import comparison_requests
 from fairlens.repairs.lowrank import course
 from tests.dashboard.driving import (
     choose,
@@ -154,6 +161,20 @@ def test_a_repair_of_plain_pairs_is_fitted_and_is_then_the_edit(
     ) as last:
         assert "not applied" in last.sees("edit-name")
         assert "no longer has the edit's repair" in last.attempt("judging.start")
+
+
+def test_what_is_precomputed_is_what_the_tab_opens_on_before_the_model_has_loaded(
+    tmp_path, monkeypatch
+):
+    scores, opening = load_opening(DEFAULT_MODEL)
+    requests = (each for each in comparison_requests(scores) if each.edit.origin.category == "Age")
+    stand_ins = {request.shipped_name(scores.model): opening.effect for request in requests}
+    (path := tmp_path / "effects.json").write_bytes(effect.EFFECTS_FILE.dump_json(stand_ins))
+    monkeypatch.setattr(effect, "shipped_effects_path", lambda _: path)
+    with closing(Visitor(in_process(Page(Host(LocalRunner(ModelChoice(), LOCAL)))))) as visitor:
+        visitor.do("open-link", {"tab": "repair", "category": "Age"})
+        assert len(json.loads(visitor.panels["methods"])["data"]) == 2 * (1 + len(stand_ins)) > 4
+        assert "<progress" not in visitor.panels["method-rows"]
 
 
 def test_a_workspace_and_a_link_that_name_the_steer_tab_open_it(visitor):

@@ -36,10 +36,8 @@ def named_edit(view: View) -> Edit:
     return edit
 
 
-@lru_cache(maxsize=8)
 def weakened(part: Part, percent: int) -> Part:
-    """Remembered, since a large part's digest and its copies on a device take time to make."""
-    return part if percent == 100 else part.at_strength(percent / 100)
+    return part if percent == 100 else _weakened(part, percent, id(part))
 
 
 def unedited(view: View) -> View:
@@ -63,6 +61,12 @@ def using(view: View, edit: Edit) -> Workspace:
     """The workspace with the neurons of an edit from elsewhere, if it fits the model."""
     require_usable(edit, view.model)
     return own_choice(view).taking(named_for(edit, view.model.name)).but(guest=None)
+
+
+@lru_cache(maxsize=8)
+def _weakened(part: Part, percent: int, identity: int) -> Part:
+    """A large part's digest takes time. Equal parts may have other controls, hence `identity`."""
+    return part.at_strength(percent / 100)
 
 
 @lru_cache(maxsize=4)
