@@ -15,6 +15,7 @@ from safetensors import safe_open
 import fairlens
 from fairlens import Edit, FairLensError, MqarAdapter
 from fairlens.auditing.manifest import load_manifest
+from fairlens.auditing.replaying import StoredAudit
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 AUDIT = STORED / "audit"
@@ -168,3 +169,11 @@ def test_decisions_texts_traces_and_an_audit_of_cases_open():
     assert (trace.effect[0, 5], trace.proof.at("effect", 1).removed) == pytest.approx(
         (1.322838, 1.010763)
     )
+
+
+def test_an_audit_with_repairs_opens_and_an_earlier_one_asks_for_none():
+    stored = StoredAudit(STORED.with_name("repair-1") / "audit", None, 0.002)
+    assert (stored.scope.settings.repair, stored.scope.settings.repair_steps) == (True, 2)
+    assert stored.edits["Job"]["repair"].lora.digest.startswith("974770f08916")
+    assert stored.decisions_lora.digest.startswith("46aa8cab9035")
+    assert not StoredAudit(AUDIT, None, 0.002).scope.settings.repair

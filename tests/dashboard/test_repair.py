@@ -9,6 +9,7 @@ from dataclasses import replace
 import pandas
 import pytest
 from playwright.sync_api import expect
+from pydantic_core import to_jsonable_python
 
 import fairlens
 from fairlens import Edit, Lora, Pair, PairSet
@@ -161,6 +162,8 @@ def test_a_repair_of_plain_pairs_is_fitted_and_is_then_the_edit(
     ) as last:
         assert "not applied" in last.sees("edit-name")
         assert "no longer has the edit's repair" in last.attempt("judging.start")
+        last.set("draft.repair.model", to_jsonable_python(replace(llama.info, name="another")))
+        assert "was fitted for another" in last.attempt("judging.start")
 
 
 def test_what_is_precomputed_is_what_the_tab_opens_on_before_the_model_has_loaded(
