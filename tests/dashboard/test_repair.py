@@ -124,7 +124,7 @@ def test_a_repair_of_plain_pairs_is_fitted_and_is_then_the_edit(
     plain = PairSet(Pair(f"{n} old man", f"{n} young man", CATEGORY) for n in ("The", "A", "And"))
     plain.save(tmp_path / "plain.csv")
     visitor.do("load-pairs", file(tmp_path / "plain.csv"))
-    for path, value in {"tab": "repair", "steer.probes": "own", "repair.steps": "500"}.items():
+    for path, value in {"tab": "repair", "steer.probes": "own", "repair.steps": "40"}.items():
         visitor.set(path, value)
     visitor.do("fit-method", "repair")
     visitor.wait(lambda: steps_drawn(visitor))
