@@ -119,6 +119,10 @@ class PairSet(Sequence[Pair]):
 
     @property
     def categories(self) -> tuple[str, ...]:
+        return self._categories
+
+    @cached_property
+    def _categories(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(pair.category for pair in self.pairs))
 
     def save(self, path: PathName) -> None:

@@ -15,12 +15,9 @@ from tests.dashboard.driving import (
     choose,
     download,
     drawn,
-    enter,
     field,
     open_tab,
     press,
-    select,
-    settle,
 )
 from tests.tiny import probes
 from tests.visitor import file
@@ -64,20 +61,25 @@ def test_probes_and_benchmarks_are_of_the_edits_category(page, llama, sample_dat
     expect(row).to_be_visible()
 
 
-def test_a_stopped_evaluation_says_so_and_goes_on_from_there(page):
-    status, bar = page.locator("#evaluating-status"), "#evaluating-status progress"
-    press(page, "Pause")
-    select(page, "1:9, 2:7")
-    open_tab(page, "Evaluate")
-    field(page, "MMLU").check()
-    field(page, "Items of each benchmark").fill("2000")
-    press(page, "Evaluate")
-    page.wait_for_function(f"document.querySelector('{bar}')?.value > 0.3")
-    press(page, "Stop")
-    expect(status).to_contain_text(re.compile(r"Stopped at \d+%. Start again to go on"))
-    press(page, "Evaluate")
-    assert float(page.locator(f"{bar}[value]").get_attribute("value")) > 0.2
-    press(page, "Stop")
+def test_a_stopped_evaluation_says_so_and_goes_on_from_there(visitor):
+    def shown():
+        return "".join(visitor.panels[name] for name in visitor.on_show)
+
+    def done():
+        return [float(each) for each in re.findall(r'<progress [^>]*value="(.*?)"', shown())]
+
+    visitor.do("top", "2")
+    visitor.set("tab", "evaluate")
+    visitor.set("evaluation.capability", ["mmlu"])
+    visitor.set("evaluation.items", "800")
+    visitor.do("evaluating.start")
+    visitor.wait(lambda: done() > [0.3])
+    visitor.do("evaluating.stop")
+    assert re.search(r"Stopped at \d+%. Start again to go on", shown())
+    visitor.do("evaluating.start")
+    visitor.wait(done)
+    assert done() > [0.2]
+    visitor.do("evaluating.stop")
 
 
 def test_a_sweep_is_drawn_and_its_table_fits(page, llama, opening_scores, tmp_path):
@@ -107,33 +109,31 @@ def test_a_sweep_is_drawn_and_its_table_fits(page, llama, opening_scores, tmp_pa
     expect(page.locator("#sweep-table tbody tr")).to_have_count(2)
 
 
-def test_the_card_quotes_the_verdict_under_the_present_thresholds(page, tmp_path):
+def test_the_card_quotes_the_verdict_under_the_present_thresholds(visitor, tmp_path):
     def judge_with(rise, keep):
-        field(page, "Perplexity may rise by, %").fill(rise)
-        field(page, "Keep must stay at, %").fill(keep)
-        expect(page.locator("#export")).to_contain_text("has no verdict under the present settings")
-        press(page, "Evaluate")
-        return page.locator("#evaluating-verdict .sentence").inner_text()
+        for name, value in ("perplexity_rise", rise), ("keep_retention", keep):
+            assert f'id="evaluation.{name}"' in visitor.panels["evaluation-form"]
+            visitor.set(f"evaluation.{name}", value)
+        assert "has no verdict under the present settings" in visitor.sees("export")
+        visitor.finish("evaluating")
+        return json.loads(visitor.download("results.json"))["verdict"]["sentence"]
 
-    press(page, "Pause")
-    enter(page, "Top K", "15")
-    open_tab(page, "Evaluate")
-    page.get_by_text("Thresholds and other settings").click()
+    visitor.do("top", "15")
+    visitor.set("tab", "evaluate")
     kinder, harsher = judge_with("100", "0"), judge_with("0", "100")
     assert (kinder.startswith("Damaged"), harsher.startswith("Damaged")) == (False, True)
-    folder = "A new folder on the machine that runs FairLens"
-    enter(page, folder, str(tmp_path / "edited"))
-    expect(page.locator("#export")).to_contain_text("Exported")
+    assert harsher in visitor.sees("evaluating-verdict")
+    visitor.set("evaluation.folder", str(tmp_path / "edited"))
+    visitor.finish("exporting")
+    assert "Exported" in visitor.sees("export")
     card = (tmp_path / "edited" / "README.md").read_text()
     assert harsher in card
     assert kinder not in card
     assert "perplexity may rise by 0%, keep margins must stay at 100%" in card
 
-    enter(page, folder, str(tmp_path))
-    expect(page.locator("#exporting-status [role=alert]")).to_contain_text(
-        "holds files that are not"
-    )
-    expect(settle(page).locator("#export")).not_to_contain_text("--")
+    visitor.set("evaluation.folder", str(tmp_path))
+    visitor.finish("exporting")
+    assert "holds files that are not" in visitor.sees("export")
 
 
 def test_ones_own_probes_judge_and_stay_text(visitor, tmp_path):

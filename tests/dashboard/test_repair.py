@@ -1,4 +1,4 @@
-"""The Repair tab, in Chromium on a tiny model."""
+"""The Repair tab, on a tiny model."""
 
 import io
 import json
@@ -35,7 +35,6 @@ from tests.dashboard.driving import (
     open_tab,
     press,
     settle,
-    type_pair,
     upload_pairs,
 )
 from tests.tiny import probes
@@ -190,46 +189,50 @@ def letters(text):
     return "".join(filter(str.isalnum, text))
 
 
-def test_an_adapter_is_trained_examined_and_used(page, llama, tmp_path):
+def kinds_drawn(visitor, figure):
+    return [trace["type"] for trace in json.loads(visitor.panels[figure])["data"]]
+
+
+def test_an_adapter_is_trained_examined_and_used(visitor, llama, tmp_path):
     prompts = ["The man said that", "The woman said that"]
-    press(page, "Pause")
-    type_pair(page, *prompts)
-    open_tab(page, "Repair")
-    folder = page.get_by_label("The adapter's folder")
-    folder.fill(str(tmp_path))
-    press(page, "Load the adapter")
-    expect_refusal(page, "has no mqar.json")
-    page.get_by_text("Training settings").click()
-    folder.fill(str(path := tmp_path / "<i>new"))
-    settings = {"Corpus": "builtin:en", "Training tokens": "900", "Steps a layer": "16"}
-    for label, value in settings.items():
-        field(page, label).fill(value)
-    press(page, "Train an adapter")
-    expect(page.locator("#adapter-source")).to_contain_text("Trained")
-    press(page, "Load the adapter")
-    expect(page.locator("#adapter-summary")).to_contain_text("MQAR adapter <i>new")
-    expect(page.locator("#adapter-losses .trace.scatter")).to_have_count(3)
+    visitor.type_pair(*prompts)
+    visitor.set("tab", "repair")
+    visitor.set("adapter.folder", str(tmp_path))
+    assert "has no mqar.json" in visitor.attempt("load-adapter")
+    path = tmp_path / "<i>new"
+    settings = {"folder": str(path), "corpus": "builtin:en", "tokens": "900", "steps": "16"}
+    for name, value in settings.items():
+        assert f'id="adapter.{name}"' in visitor.panels["adapter-source"]
+        visitor.set(f"adapter.{name}", value)
+    visitor.finish("training")
+    assert "Trained" in visitor.sees("adapter-source")
+    visitor.do("load-adapter")
+    assert "MQAR adapter <i>new" in visitor.sees("adapter-summary")
+    assert kinds_drawn(visitor, "adapter-losses") == ["scatter"] * 3
 
-    press(page, "Probe the layers")
-    expect(page.locator("#recovery-summary")).to_contain_text("Religion, after the cue")
-    rows = pandas.read_csv(download(page, "Download recovery.csv", tmp_path))
+    visitor.finish("probing")
+    assert "Religion, after the cue" in visitor.sees("recovery-summary")
+    rows = pandas.read_csv(io.BytesIO(visitor.download("recovery.csv")))
     assert (len(rows), set(rows.chance)) == (3 * 2 * 2 * llama.info.layers, {0.5, 0.2})
-    press(page, "Map the attention")
-    expect(page.locator("#attention .hm")).to_have_count(6)
+    visitor.finish("mapping")
+    assert kinds_drawn(visitor, "attention") == ["heatmap"] * 6
 
-    press(page, "Use it with my selection")
-    expect_edit(page, "MQAR adapter + Religion, top 5 by BiasScore, zeroed")
-    press(page, "Undo")
-    press(page, "Use it alone")
-    expect_edit(page, "MQAR adapter")
-    enter(page, "MQAR adapter: Strength, %", "90")
-    expect_edit(page, "MQAR adapter at 90% strength")
-    press(page, "See it on Explore")
-    press(page, "Resume")
-    expected = fairlens.generate(
-        llama, prompts, edit=fairlens.MqarAdapter.load(path).at_strength(0.9)
-    )[0]
-    shown = settle(page).locator(".continuation").nth(1).text_content()
-    assert letters(shown) == letters(expected.after) != letters(expected.before)
-    press(page, "Reset")
-    expect_edit(page, "No edit")
+    visitor.do("use-adapter", "together")
+    assert "MQAR adapter + Religion, top 5 by BiasScore, zeroed" in visitor.sees("edit-name")
+    visitor.do("undo")
+    visitor.do("use-adapter", "alone")
+    visitor.do("strength", "adapter", "90")
+    assert visitor.sees("edit-name") == "EditMQAR adapter at 90% strength Reset"
+    visitor.set("tab", "explore")
+    visitor.set("explore.follows", True)
+    edit = fairlens.MqarAdapter.load(path).at_strength(0.9)
+    expected = fairlens.generate(llama, prompts, edit=edit)[0]
+    visitor.wait(
+        lambda: (
+            visitor.continuations[1:]
+            and letters(visitor.continuations[1]) == letters(expected.after)
+        )
+    )
+    assert letters(visitor.continuations[0]) == letters(expected.before) != letters(expected.after)
+    visitor.do("reset")
+    assert "No edit" in visitor.sees("edit-name")

@@ -9,6 +9,7 @@ from fairlens.dashboard.repair.methods import OFFERS, at_hand, offered, strength
 from fairlens.dashboard.view.judging import evaluating, probe_settings
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.steering import steered_category, steering_probes
+from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import NotYetError, View, attempt
 from fairlens.dashboard.workspace.forms import Method
 from fairlens.evaluation.repaired import Repair
@@ -35,7 +36,8 @@ def _testing(view: View, method: Method | None = None) -> Work[Any]:
         limits = probe_settings(view, "").thresholds
         request = RepairRequest(repair_task(view), strength(view, method) / 100, limits)
         return view.on_model(request, pairs.name)
-    probes_of(pairs, category)
+    if category not in categories_in(pairs):
+        probes_of(pairs, category)  # It says what the pairs lack.
     return evaluating(view, probe_settings(view, category, pairs), edit)
 
 
