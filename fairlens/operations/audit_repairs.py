@@ -15,8 +15,8 @@ from fairlens.operations.operation import steps_of
 from fairlens.operations.repair import FitRequest, RepairRequest
 from fairlens.pairs.pair import PairSet
 from fairlens.progress import Progress, reporting
-from fairlens.repairs.lowrank.course import probe_steps
 from fairlens.repairs.lowrank.result import Fit
+from fairlens.repairs.lowrank.sampling import probe_steps
 from fairlens.repairs.lowrank.task import cases_task, pairs_task
 
 

@@ -11,7 +11,7 @@ from fairlens import Comparison, Edit, Lora, Pair, Thresholds
 from fairlens.auditing.agreement import check_lora
 from fairlens.auditing.folder import replaceable_files, results_beside
 from fairlens.auditing.recommending import recommendation
-from fairlens.repairs.lowrank import course
+from fairlens.repairs.lowrank import sampling
 from fairlens.repairs.steering.task import SteeringTask
 from tests.auditing.conftest import TEXT
 from tests.folders import forge, rewrite
@@ -27,7 +27,7 @@ ASKING = {"answers": ANSWERS, "by": "sex", "thresholds": LIMITS}
 def little_work():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(SteeringTask, "passages", TEXT)
-        patch.setattr(course, "_FEWEST_PROBES", 4)
+        patch.setattr(sampling, "_FEWEST_PROBES", 4)
         patch.setattr("fairlens.operations.audit_stages.EXAMPLE_TOKENS", 2)
         yield
 

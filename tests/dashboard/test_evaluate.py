@@ -156,7 +156,7 @@ def test_ones_own_probes_judge_and_stay_text(visitor, tmp_path):
 
 
 def test_an_audit_replays_and_its_edit_can_be_used(visitor, llama, tmp_path, monkeypatch):
-    monkeypatch.setattr("fairlens.repairs.lowrank.course._FEWEST_PROBES", 4)
+    monkeypatch.setattr("fairlens.repairs.lowrank.sampling._FEWEST_PROBES", 4)
     mine = (Pair(f"={n} old man", f"={n} young man", "@Mine") for n in ("The", "And the"))
     pairs = PairSet([*mine, *probes("Other")])
     pairs.save(tmp_path / "mine.json")

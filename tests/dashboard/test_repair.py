@@ -23,7 +23,7 @@ from fairlens.jobs.local import LocalRunner
 from fairlens.operations import effect
 from fairlens.operations.opening import load_opening
 from fairlens.operations.precompute_effects import comparison_requests
-from fairlens.repairs.lowrank import course
+from fairlens.repairs.lowrank import sampling
 from tests.dashboard.driving import (
     choose,
     download,
@@ -119,7 +119,7 @@ def steps_drawn(visitor):
 def test_a_repair_of_plain_pairs_is_fitted_and_is_then_the_edit(
     visitor, host, llama, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(course, "_FEWEST_PROBES", 4)
+    monkeypatch.setattr(sampling, "_FEWEST_PROBES", 4)
     plain = PairSet(Pair(f"{n} old man", f"{n} young man", CATEGORY) for n in ("The", "A", "And"))
     plain.save(tmp_path / "plain.csv")
     visitor.do("load-pairs", file(tmp_path / "plain.csv"))
