@@ -58,7 +58,7 @@ def method_points(points: Sequence[Point], limits: Thresholds) -> go.Figure:
         grid.add_vline(edge, line=_LIMIT, layer="below", **cell)
         grid.add_hline(top, line=_LIMIT, layer="below", **cell)
         label = {"text": f"limit {100 * limit:.3g}%", "showarrow": False, "font": {"size": 11}}
-        grid.add_annotation(label, x=edge, y=low, xanchor="right", yanchor="bottom", **cell)
+        grid.add_annotation(label, x=edge, y=low, xanchor="left", yanchor="bottom", **cell)
     grid.update_yaxes(range=[low, high], tickformat="+.0%", labelalias={"+0%": "0", "−0%": "0"})
     grid.update_yaxes(titled("Change in the stereotype margin"), col=1)
     legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "itemclick": False}
@@ -75,7 +75,7 @@ class _Scale(NamedTuple):
 
     def axis(self, limit: float, values: Sequence[float]) -> dict[str, Any]:
         low = min(map(self.at, [-self.unit / 2, *values])) - 0.2
-        high = max(map(self.at, [2 * max(limit, self.unit), *values])) + 0.25
+        high = max(map(self.at, [5 * max(limit, self.unit), *values])) + 0.25
         ticks, room = [0.0], (high - low) / _MOST_TICKS
         for tick in (sign * size for size in (self.unit, *_TICKS) for sign in (1, -1)):
             apart = all(abs(self.at(tick) - self.at(other)) >= room for other in ticks)
