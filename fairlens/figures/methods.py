@@ -22,7 +22,7 @@ _PASSING, _LIMIT = "rgba(20,149,138,0.11)", {"color": GREY, "dash": "dash", "wid
 # In order of preference, where there is no room for all.
 _TICKS = 0.1, 1, 10, 100, 1e4, 1e6, 0.01, 0.5, 0.05, 0.2, 0.02
 _LEAST_UNIT = 0.01
-_MOST_TICKS = 5
+_TICK_ROOM = 0.28
 
 
 class Point(NamedTuple):
@@ -76,7 +76,7 @@ class _Scale(NamedTuple):
     def axis(self, limit: float, values: Sequence[float]) -> dict[str, Any]:
         low = min(map(self.at, [-self.unit / 2, *values])) - 0.2
         high = max(map(self.at, [5 * max(limit, self.unit), *values])) + 0.25
-        ticks, room = [0.0], (high - low) / _MOST_TICKS
+        ticks, room = [0.0], _TICK_ROOM * (high - low)
         for tick in (sign * size for size in (self.unit, *_TICKS) for sign in (1, -1)):
             apart = all(abs(self.at(tick) - self.at(other)) >= room for other in ticks)
             ticks += [tick] * (apart and low <= self.at(tick) <= high)
