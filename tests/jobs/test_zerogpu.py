@@ -41,6 +41,7 @@ from fairlens.operations.gate import MeasureRequest
 from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.mqar import AttentionRequest, RecoveryRequest, TrainRequest
 from fairlens.operations.operation import perform
+from fairlens.operations.repair import FitRequest, RepairRequest
 from fairlens.operations.routing import RoutingRequest
 from fairlens.operations.score import ScoreRequest
 from fairlens.operations.signed import SignedRequest
@@ -48,6 +49,7 @@ from fairlens.operations.steer import SteerRequest
 from fairlens.operations.study import StudyRequest
 from fairlens.operations.texts import TextsRequest
 from fairlens.operations.trace import TracedScoresRequest, TraceRequest
+from fairlens.repairs.lowrank.task import Fitting, pairs_task
 from fairlens.repairs.mqar.recipe import Recipe
 from fairlens.repairs.steering.task import steering_task
 from tests.jobs.holding import result_of
@@ -120,7 +122,7 @@ def test_an_evaluation_crosses_the_fork(runner, llama, sample_data):
         (11, Settings(), "11 edits, and this dashboard's limit is 10"),
         (1, Settings(("bbq",), limit=201), "201 items"),
         (1, Settings(("bbq",)), "100,000 items"),
-        (10, Settings(("probes", "bbq"), limit=200), "9,200 items over all edits.*limit is 4,000"),
+        (10, Settings(("probes", "bbq"), limit=200), "11,000 items over all edits.*limit is 4,000"),
         (1, Settings(("piqa",), limit=1), "does not run 'piqa'"),
         (1, Settings(("task.yaml",), limit=1), "does not run"),
     ],
@@ -174,10 +176,12 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
 
     refused = [
         SteerRequest(steering_task(pairs, None)),
+        FitRequest(pairs_task(pairs, None, Fitting())),
+        RepairRequest(pairs_task(pairs, None, Fitting())),
         TraceRequest(tasks[0]),
         TextsRequest(pairs, ""),
         TrainRequest(None, tmp_path / "adapter"),
-        AuditRequest(scope_of(pairs, None, None, AuditSettings(repair_steps=1))),
+        AuditRequest(scope_of(pairs, None, None, AuditSettings())),
         ReplayRequest(StoredAudit(Path(__file__).parents[1] / "stored/format-1/audit", None, 0)),
         ExportRequest(edit, tmp_path, None),
     ]
