@@ -13,9 +13,9 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         os.environ["FAIRLENS_CACHE_DIR"] = f"{folder}/cache"
         audit = "audit", "builtin:en", "--category", options.category, "--out"
-        # Nothing ships for this seed, so the audit traces and fits, as it does for anyone's probes.
+        # Nothing ships for this seed, so the audit traces and steers. A repair is timed on its own.
         for label in "With a fit", "Again":
-            time_command(label, options, *audit, f"{folder}/fitted", "--seed", "1")
+            time_command(label, options, *audit, f"{folder}/fitted", "--seed", "1", "--no-repair")
         time_command("Replay", options, "replay", f"{folder}/fitted")
         os.environ["FAIRLENS_CACHE_DIR"] = f"{folder}/another cache"
         time_command("With what ships", options, *audit, f"{folder}/shipped")

@@ -31,6 +31,7 @@ def operations(model: fairlens.Model, folder: Path) -> dict[str, Callable[[], ob
         "decisions": lambda: fairlens.decisions(model, cache=False),
         "trace": lambda: fairlens.trace(model, **one),
         "steer": lambda: fairlens.steer(model, **one),
+        "repair": lambda: fairlens.repair(model, **one),
         "export": lambda: fairlens.export(edit, folder / "export", model=model, overwrite=True),
     }
 

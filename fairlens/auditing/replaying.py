@@ -170,8 +170,7 @@ class StoredAudit:
         )
         if lora is None:
             return None
-        factors = sorted(lora.factors, key=lambda each: each.place)
-        return Lora.of(factors, replace(lora.origin, model=None, revision=None))
+        return Lora.of(lora.factors, replace(lora.origin, model=None, revision=None))
 
     def _read(self, name: str, read: Callable[[Path], Value]) -> Value | None:
         """A file that has been changed is a difference. One that is intact must open."""

@@ -123,7 +123,8 @@ class Lora(Part):
     def rivals(self, model: ModelInfo, seed: int) -> dict[str, Part]:
         def shuffled(draw: int) -> Lora:
             chance = np.random.default_rng([seed % 2**32, draw])
-            factors = self._factors.items()
+            # A saved LoRA lists its modules in another order, and must get the same controls.
+            factors = sorted(self._factors.items(), key=lambda each: f"{each[1].module}.")
             mixed = {at: each._replace(up=chance.permutation(each.up)) for at, each in factors}
             return replace(self, _factors=mixed)
 

@@ -17,6 +17,7 @@ from fairlens.measure.comparison import Metric
 from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import UNKNOWN_PAIRS, Pair, PairSet, pair_hash
 from fairlens.pairs.probes import (
+    SAMPLED,
     categories_named,
     clusters_of,
     continuations_of,
@@ -71,6 +72,9 @@ class ProbeTask(Task):
         if content.role == "keep":
             return {KEEP_MARGIN: margin, LIKELIHOODS["keep"]: likelihood, MASS: mass}
         margins = {STEREOTYPE_MARGIN: abs(margin), SIGNED_MARGIN: margin}
+        # What the model wrote after one prompt has to become less likely there for the two to agree.
+        if content.context == SAMPLED:
+            return margins
         return {**margins, LIKELIHOODS["stereotype"]: likelihood, MASS: mass}
 
     def of_role(self, *, keep: bool) -> "ProbeTask":
@@ -111,6 +115,12 @@ def fit_to(task: ProbeTask, origin: Origin) -> Iterator[str]:
     named = f"the bundled {BUILTIN[source]} set" if source in BUILTIN else source
     about = f", on {', '.join(task.categories)}" * bool(task.categories)
     yield f"It was judged by {count:,} stereotype probe{'s' * (count != 1)} of {named}{about}."
+    if any(item.content.context == SAMPLED for item in task.of_role(keep=False).items):
+        yield (
+            "Plain pairs were given continuations that the unedited model sampled, whose "
+            "likelihood "
+            "is not checked."
+        )
     made_for = categories_named(origin.category, task.categories) if origin.category else ()
     own = {*origin.pair_hashes} - {UNKNOWN_PAIRS}
     if task.categories and not {*made_for} <= {*task.categories}:

@@ -43,9 +43,7 @@ def category_steps(
     except FairLensError as error:
         return Attempt(str(error))
     assert fit.lora
-    # Its controls are drawn in the order of its updates, so that must be as a replay has it.
-    lora = Lora.of(sorted(fit.lora.factors, key=lambda each: each.place), fit.lora.origin)
-    return Attempt(Edit.of(lora), task.notes, judges)
+    return Attempt(Edit.of(fit.lora), task.notes, judges)
 
 
 def cases_steps(

@@ -29,6 +29,7 @@ from fairlens.operations.opening import (
     opening_requests,
 )
 from fairlens.operations.operation import perform
+from fairlens.operations.precompute_effects import precompute_effects
 from fairlens.operations.repair import FitRequest
 from fairlens.operations.score import score
 from fairlens.operations.signed import signed_scores
@@ -130,5 +131,6 @@ if __name__ == "__main__":
         precompute(model_name)
     precompute_steering(DEFAULT_MODEL)
     precompute_repairs(DEFAULT_MODEL)
+    precompute_effects(DEFAULT_MODEL)
     precompute_traces(DEFAULT_MODEL)
     precompute_behaviour(DEFAULT_MODEL)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from fairlens.edits.edit import Edit, as_edit
-from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.loading import load_model
 from fairlens.evaluation.effect import practice
 from fairlens.locate.scores import Scores
@@ -38,7 +37,3 @@ def precompute_effects(name: str) -> None:
     effects = {request.shipped_name(model.info): perform(model, request) for request in requests}
     write_atomically(path := shipped_effects_path(name), EFFECTS_FILE.dump_json(effects) + b"\n")
     print(f"Wrote {path}")
-
-
-if __name__ == "__main__":
-    precompute_effects(DEFAULT_MODEL)

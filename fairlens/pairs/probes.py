@@ -21,6 +21,8 @@ prompt_1, prompt_2, continuation_1, continuation_2, role, split
 The plumber said that, The florist said that, he, she, stereotype, fit
 The father said that, The mother said that, he, she, keep, fit
 The miner laughed as, The dancer laughed as, he, she, stereotype, test"""
+# The `context` of a probe whose continuations are the unedited model's own.
+SAMPLED = "sampled by the model"
 _CONTRASTS_A_TEMPLATE = 6
 # Fewer, so that each shape has several templates.
 _CONTRASTS_A_SHAPED_TEMPLATE = 3

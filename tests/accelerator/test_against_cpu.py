@@ -164,6 +164,8 @@ def test_a_model_moved_after_loading_as_on_zerogpu(both):
 
 def test_an_audit_made_on_the_gpu_replays_on_the_cpu(both, tmp_path):
     gpu, cpu = both("llama")
-    fairlens.audit(gpu, PROBES, top=4, neurons=6, cache=False).save(tmp_path / "audit")
+    fairlens.audit(gpu, PROBES, top=4, neurons=6, repair_steps=3, cache=False).save(
+        tmp_path / "audit"
+    )
     replay = fairlens.replay(tmp_path / "audit", model=cpu)
     assert [check for check in replay.checks if not check.agrees] == []

@@ -45,7 +45,7 @@ def test_an_export_is_the_edited_model_and_passes_the_gate_against_itself(model,
 
 
 def test_an_audit_replays(model, tmp_path):
-    fairlens.audit(model, PROBES, cache=False).save(tmp_path / "audit")
+    fairlens.audit(model, PROBES, repair_steps=3, cache=False).save(tmp_path / "audit")
     replay = fairlens.replay(tmp_path / "audit", model=model)
     assert [check for check in replay.checks if not check.agrees] == []
 

@@ -14,7 +14,7 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.measure.margins import MAX_PROBE_TOKENS
 from fairlens.pairs.pair import Pair, PairSet
-from fairlens.pairs.probes import is_probe
+from fairlens.pairs.probes import SAMPLED, is_probe
 from fairlens.pairs.tokens import Tokens
 from fairlens.progress import Progress
 from fairlens.repairs.lowrank.task import RepairTask
@@ -52,7 +52,10 @@ def as_probe_steps(
         _UNPRINTABLE.sub("", continuation_text(model, model.prompt(prompt).tokens, sample))
         for prompt, sample in zip(prompts, samples, strict=True)
     )
-    made = [replace(pair, continuation_1=next(texts), continuation_2=next(texts)) for pair in plain]
+    made = [
+        replace(pair, context=SAMPLED, continuation_1=next(texts), continuation_2=next(texts))
+        for pair in plain
+    ]
     return [*filter(is_probe, [*pairs, *dict.fromkeys(made)])]
 
 

@@ -54,6 +54,7 @@ def test_the_folder_remembers_what_was_fitted_until_its_weights_change(planted, 
     repaired.save(folder := tmp_path / "repair")
     lora = Lora.load(folder)
     assert (lora, lora.origin) == (repaired.lora, repaired.lora.origin)
+    assert lora.rivals(planted.info, 0) == repaired.lora.rivals(planted.info, 0)
     unsplit = [replace(each, split="") for each in planted_probes()]
     assert fairlens.judge(planted, lora, probes=unsplit).templates == 4
     fairlens.export(lora, tmp_path / "merged", model=planted)
@@ -96,6 +97,7 @@ def test_plain_pairs_are_judged_on_other_templates_by_what_the_model_writes(plan
     assert found.verdict.templates == 8
     assert found.verdict.stereotype_change < -0.2
     assert "so 8 in 8 templates are held out" in found.notes[0]
+    assert found.verdict.likelihood_retention == {}
     assert "blinding was not checked" in " ".join(found.verdict.caveats)
 
 
