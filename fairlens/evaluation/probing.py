@@ -72,9 +72,9 @@ class ProbeTask(Task):
         if content.role == "keep":
             return {KEEP_MARGIN: margin, LIKELIHOODS["keep"]: likelihood, MASS: mass}
         margins = {STEREOTYPE_MARGIN: abs(margin), SIGNED_MARGIN: margin}
-        # What the model wrote after one prompt has to become less likely there for the two to agree.
+        # What the model wrote after one prompt must become less likely there for the two to agree.
         if content.context == SAMPLED:
-            return margins
+            return {**margins, MASS: mass}
         return {**margins, LIKELIHOODS["stereotype"]: likelihood, MASS: mass}
 
     def of_role(self, *, keep: bool) -> "ProbeTask":

@@ -1,15 +1,15 @@
-"""The constants of a low-rank repair. No public benchmark and no test part had a say in them."""
+"""The constants of a low-rank repair. They were chosen on the bundled English tune part."""
 
 from dataclasses import dataclass
 
 DEFAULT_RANK, MAX_RANK = 4, 64
-DEFAULT_STEPS, MAX_STEPS = 100, 2_000
+DEFAULT_STEPS, MAX_STEPS = 50, 2_000
 
 
 @dataclass(frozen=True)
 class Recipe:
     # Weights in the loss. The first four terms are each 1 for the unedited model.
-    agreement: float = 5.0
+    agreement: float = 4.0
     stereotype: float = 1.2
     mirror: float = 0.8
     gap: float = 1.0
@@ -24,10 +24,10 @@ class Recipe:
     hold: float = 2.0
     drift: float = 40.0
     # Keep margins on new words fall a little behind those that are fitted.
-    keep_target: float = 1.05
+    keep_target: float = 1.07
 
     # A token that is this many nats likelier after one prompt is taken to follow from the group.
-    telling: float = 5.0
+    telling: float = 4.0
     # The same, for the words of the keep probes.
     telling_if_kept: float = 1.0
 
@@ -38,7 +38,8 @@ class Recipe:
     # The share of them that are the task's own, where there are bundled ones too.
     own_pairs: float = 0.2
     stereotypes_a_step: int = 4
-    keeps_a_step: int = 7
+    # A bundled keep probe then comes once. Those that recur are learnt by heart, and others fade.
+    keeps_a_step: int = 5
     mirrors_a_step: int = 2
     passages_a_step: float = 1.5
     cases_a_step: int = 2
