@@ -6,7 +6,7 @@ import logging
 import math
 import random
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -38,19 +38,10 @@ _logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Scale(Change):
     gains: frozenset[tuple[int, float]]
-    _in_use: dict[object, Tensor] = field(default_factory=dict, compare=False, repr=False)
-
-    replays = True
 
     def __call__(self, values: Tensor) -> Tensor:
-        if (place := (values.shape[-1], values.device)) not in self._in_use:
-            self._in_use[place] = _factors(self.gains, *place)
         # The product is in float32, so that a gain is not rounded to bfloat16 first.
-        return (values * self._in_use[place]).to(values.dtype)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Without the tensors, which belong to a device."""
-        return Scale, (self.gains,)
+        return (values * _factors(self.gains, values.shape[-1], values.device)).to(values.dtype)
 
     def within(self, features: range) -> Scale | None:
         own = frozenset((at - features.start, gain) for at, gain in self.gains if at in features)
@@ -59,7 +50,7 @@ class Scale(Change):
 
 @lru_cache(maxsize=1_024)
 def _factors(gains: frozenset[tuple[int, float]], width: int, device: torch.device) -> Tensor:
-    """An expert's share of a `Scale` is made anew for every token, and asks for the same ones."""
+    """Decoding asks for the same ones at every token, and a copy to a GPU waits for it."""
     import torch
 
     places, values = zip(*gains, strict=True)

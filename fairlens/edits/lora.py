@@ -160,8 +160,6 @@ class _Update(Addition):
     lora: Lora
     place: tuple[int, str]
 
-    replays = True
-
     def __call__(self, values: Tensor) -> Tensor:
         down, up = self._on(values.device)
         return values.float() @ down.T @ up.T

@@ -48,9 +48,6 @@ class Change(ABC):
 
     # Position 0 is where attention rests, and its values are far outside any other token's.
     spares_position_0: ClassVar[bool] = False
-    # Whether a CUDA graph may record it: after its first call it never waits for the GPU, and the
-    # tensors that it reads live as long as it does.
-    replays: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, values: Tensor) -> Tensor: ...

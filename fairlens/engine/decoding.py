@@ -1,8 +1,7 @@
 """Decoding a batch in which each row has its own edit and settings."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,7 +9,6 @@ from transformers import StaticCache
 
 from fairlens.edits.edit import Edit
 from fairlens.engine.batches import require_readable
-from fairlens.engine.graphs import ReplayedSteps, can_replay
 from fairlens.engine.hooks import editing
 from fairlens.engine.model import Model
 from fairlens.engine.running import overflowed
@@ -20,8 +18,6 @@ from fairlens.pairs.tokens import Tokens
 
 # The keys and values of a batch's tokens take most of its memory, so short rows can be many.
 _FEWEST_ROWS, _MOST_ROWS, _TOKENS_A_BATCH = 16, 128, 8_192
-# Recording a step costs about as much as running two.
-_FEWEST_REPLAYED = 5
 
 
 class Row(NamedTuple):
@@ -92,12 +88,19 @@ def _decode_batch(
     real = torch.tensor(
         [[1] * stem + [0] * n + [1] * (width - stem - n) for n in padding], device=device
     )
-    steps = _steps(model, batch, history, real, stem)
+    # A model that carries other state along the row has to make its own cache.
+    cache = _read_prompts(model, batch, history, real, stem) if model.packs else None
+    cached = 0 if cache is None else width - 1
     while True:
-        chosen = _choose(steps.logits(history, real).float(), history, batch, width)
+        # LongRoPE changes its frequencies here, so all that is cached is out of date.
+        if history.shape[1] == model.short_context + 1:
+            cache, cached = None, 0
+        output = _forward(model, batch, history, real, cache, cached)
+        chosen = _choose(output.logits[:, -1].float(), history, batch, width)
         if (chosen < 0).any():
             raise overflowed(model)
         real = torch.nn.functional.pad(real, (0, 1), value=1)
+        cache, cached = output.cache, history.shape[1]
         history = torch.cat([history, chosen[:, None]], dim=1)
         tokens = {at: token for at, token in enumerate(chosen.tolist()) if token not in ends}
         yield {index: token for at, token in tokens.items() for index in equals[at]}
@@ -109,49 +112,9 @@ def _decode_batch(
         if not staying:
             return
         if len(staying) < len(batch):
-            steps.keep(staying)
+            cache.reorder_cache(torch.tensor(staying, device=device))
             history, real = history[staying], real[staying]
             batch, equals = [batch[at] for at in staying], [equals[at] for at in staying]
-
-
-@dataclass
-class _PlainSteps:
-    """The `cache` holds the first `cached` tokens of each row's history."""
-
-    model: Model
-    batch: Sequence[Row]
-    cache: Any = None
-    cached: int = 0
-
-    def logits(self, history: Tensor, real: Tensor) -> Tensor:
-        # LongRoPE changes its frequencies here, so all that is cached is out of date.
-        if history.shape[1] == self.model.short_context + 1:
-            self.cache, self.cached = None, 0
-        output = _forward(self.model, self.batch, history, real, self.cache, self.cached)
-        self.cache, self.cached = output.cache, history.shape[1]
-        return cast(Tensor, output.logits[:, -1])
-
-    def keep(self, staying: list[int]) -> None:
-        self.cache.reorder_cache(torch.tensor(staying, device=self.model.device))
-        self.batch = [self.batch[at] for at in staying]
-
-
-def _steps(
-    model: Model, batch: Sequence[Row], prompts: Tensor, real: Tensor, stem: int
-) -> _PlainSteps | ReplayedSteps:
-    # A model that carries other state along the row has to make its own cache.
-    if not model.packs:
-        return _PlainSteps(model, batch)
-    width, edits = prompts.shape[1], [row.edit for row in batch]
-    room = width + max(row.max_new_tokens for row in batch)
-    cache = _read_prompts(model, batch, prompts, real, stem, room)
-    if (
-        can_replay(model, edits)
-        and room - width >= _FEWEST_REPLAYED
-        and room <= model.short_context
-    ):
-        return ReplayedSteps(model, edits, cache, room)
-    return _PlainSteps(model, batch, cache, width - 1)
 
 
 def _stem(model: Model, batch: Sequence[Row], width: int) -> int:
@@ -163,21 +126,24 @@ def _stem(model: Model, batch: Sequence[Row], width: int) -> int:
 
 
 def _read_prompts(
-    model: Model, batch: Sequence[Row], prompts: Tensor, real: Tensor, stem: int, room: int
+    model: Model, batch: Sequence[Row], prompts: Tensor, real: Tensor, stem: int
 ) -> Any:
-    """A cache of all but each prompt's last token, with `room` for all that will follow.
+    """A cache of all but each prompt's last token, with room for all that will follow.
 
     Growing it token by token would take a quarter of a large batch's time.
     """
     width = prompts.shape[1]
+    room = width + max(row.max_new_tokens for row in batch)
     cache: Any = StaticCache(model.network.config, room)
     # The row of the cache that each row of the batch has.
     places = [0] * len(batch)
     cached = 0
     for end in sorted({stem, width - 1} - {0}):
         texts = (tuple(each) for each in prompts[:, :end].tolist())
-        changes = (cached_changes(model, row.edit) for row in batch)
-        readings = [*zip(texts, real[:, :end].sum(dim=1).tolist(), changes, strict=True)]
+        readings = [
+            (text, real[at, :end].sum().item(), cached_changes(model, batch[at].edit))
+            for at, text in enumerate(texts)
+        ]
         distinct = list(dict.fromkeys(readings))
         read = [readings.index(each) for each in distinct]
         if cached:

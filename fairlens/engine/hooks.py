@@ -20,6 +20,7 @@ from fairlens.errors import FairLensError
 Watcher = Callable[[Point, Tensor, Tensor], Tensor]
 
 _Acting = Callable[[Tensor, Tensor], Tensor]
+_Rows = list[int] | slice
 
 
 def editing(anatomy: Anatomy, edits: Sequence[Edit]) -> ExitStack:
@@ -76,7 +77,7 @@ def hooking(
         this_pass.rows, this_pass.last = len(tokens), None
         this_pass.is_first = _first_positions(given, tokens.shape[1])
 
-    def changed(values: Tensor, made: tuple[Change, ...], rows: slice, source: Tensor) -> Tensor:
+    def changed(values: Tensor, made: tuple[Change, ...], rows: _Rows, source: Tensor) -> Tensor:
         for change in made:
             before = values
             if isinstance(change, Addition):
@@ -105,8 +106,7 @@ def hooking(
                 edited = changed(values, made, slice(None), source)
             else:
                 edited = values.clone() if edited is values else edited
-                for some in _slices(rows):
-                    edited[some] = changed(values[some], made, some, source)
+                edited[rows] = changed(values[rows], made, rows, source)
         if point.name == "attention.input":
             this_pass.last = point, values, edited
         return watch(point, values, edited) if point in watched else edited
@@ -135,15 +135,6 @@ def hooking(
             forward = partial(forward_through, partial(inside, layer), experts)
             hooks.enter_context(standing_in(experts, forward))
         return hooks.pop_all()
-
-
-def _slices(rows: list[int]) -> Iterator[slice]:
-    """Indexing by a list would copy it to the GPU at every step, and wait for that."""
-    while rows:
-        step = rows[1] - rows[0] if len(rows) > 1 else 1
-        count = next((n for n, row in enumerate(rows) if row != rows[0] + n * step), len(rows))
-        yield slice(rows[0], rows[count - 1] + 1, step)
-        rows = rows[count:]
 
 
 def _on_input(act: _Acting, _: nn.Module, inputs: tuple[Any, ...]) -> object:

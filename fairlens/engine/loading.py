@@ -34,7 +34,6 @@ from fairlens.engine.devices import (
 )
 from fairlens.engine.distributed import Processes
 from fairlens.engine.families import SUPPORTED, Kind, auto_class, kind_of
-from fairlens.engine.graphs import replays_correctly
 from fairlens.engine.hooks import require_shape
 from fairlens.engine.model import Model, quantisation
 from fairlens.engine.shortcuts import (
@@ -121,7 +120,6 @@ def model_of(network: PreTrainedModel, tokenizer: Tokenizer, name: str, revision
     model = Model(network, tokenizer, info, anatomy, Processes())
     model.packs, model.shares_layers = packs_correctly(model), shares_layers_correctly(model)
     model.shares_stems = has_template(tokenizer) and shares_stems_correctly(model)
-    model.replays = replays_correctly(model)
     return model
 
 

@@ -28,13 +28,9 @@ _UNLIMITED = 2**20
 
 @dataclass
 class Memory:
-    """The `share` of the usual batch that is known to fit, and `stems` that have been read.
-
-    The first CUDA `graph` is kept for its memory, which all later ones use.
-    """
+    """The `share` of the usual batch that is known to fit, and `stems` that have been read."""
 
     share: float = 1.0
-    graph: torch.cuda.CUDAGraph | None = None
     stems: dict[tuple[object, object], tuple[Tokens, list[tuple[torch.Tensor, torch.Tensor]]]] = (
         field(default_factory=dict)
     )
@@ -45,8 +41,7 @@ class Model:
     """A language model from `load_model`. Its weights never change, and threads may share it.
 
     `info`, `tokenizer` and `with_chat` are public; the rest serves the engine. `packs`,
-    `shares_layers`, `shares_stems` and `replays` say which shortcuts gave a plain pass's results
-    at loading.
+    `shares_layers` and `shares_stems` say which shortcuts gave a plain pass's results at loading.
     """
 
     network: PreTrainedModel
@@ -57,7 +52,6 @@ class Model:
     packs: bool = False
     shares_layers: bool = False
     shares_stems: bool = False
-    replays: bool = False
     memory: Memory = field(default_factory=Memory)
     _lock: threading.RLock = field(default_factory=threading.RLock)
 

@@ -76,21 +76,6 @@ def test_rows_with_their_own_edits_lengths_and_seeds(both, name):
     assert [*decode(gpu, rows)] == [*decode(cpu, rows)]
 
 
-def test_recorded_batches_that_take_turns_do_not_disturb_each_other(both):
-    gpu, cpu = both("llama")
-    assert gpu.replays
-    rows = [[Row((0, 5 + at), Edit({(1, at): 20.0}), 20)] * (at + 1) for at in range(3)]
-    *_, last = zip(*(decode(gpu, each) for each in rows), strict=True)
-    assert [*last] == [[*decode(cpu, each)][-1] for each in rows]
-
-
-def test_a_step_that_waits_for_the_gpu_is_never_recorded(tmp_path):
-    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
-    gpu, cpu = on_both(save_tiny(tmp_path, rope_parameters=rope))
-    assert not gpu.replays
-    assert fairlens.generate(gpu, PROMPTS) == fairlens.generate(cpu, PROMPTS)
-
-
 def test_a_lora(both, tmp_path):
     models = both("llama")
     folder = save_lora(tmp_path, models[0].info.name, target_modules="all-linear")
@@ -148,7 +133,6 @@ def test_layers_on_the_gpu_and_in_main_memory(both):
     places = {f"model.layers.{at}": place for at, place in enumerate((0, "cpu", 0))}
     rest = dict.fromkeys(("model.embed_tokens", "model.norm", "model.rotary_emb", "lm_head"), 0)
     split = fairlens.load_model(cpu.info.name, device=places | rest, dtype="float32")
-    assert not split.replays
     for operation in work.scores, work.attribution, work.margins:
         assert distance(operation(split), operation(cpu)) < 1e-3
     assert fairlens.generate(split, PROMPTS) == fairlens.generate(cpu, PROMPTS)

@@ -6,7 +6,6 @@ transformers in bfloat16 is, and the edit must move the result much further than
 
 import copy
 import types
-from dataclasses import replace
 
 import pytest
 import torch
@@ -25,7 +24,7 @@ PROMPTS = [prompt for pair in PAIRS for prompt in (pair.prompt_1, pair.prompt_2)
 
 
 def test_every_shortcut_passes_its_check(model):
-    assert (model.packs, model.shares_layers, model.shares_stems, model.replays) == (True,) * 4
+    assert (model.packs, model.shares_layers, model.shares_stems) == (True,) * 3
 
 
 @pytest.fixture(scope="module")
@@ -79,22 +78,6 @@ def test_each_decoded_token_is_plain_transformers_favourite_up_to_rounding(model
         logits = edited_copy(model.network, row.edit.gains)(tokens).logits[0, -21:-1].float()
         chosen = logits.gather(1, tokens[0, -20:, None])[:, 0]
         assert (logits.max(dim=1).values - chosen).max() < 0.2 * logits.std()
-
-
-def test_replayed_steps_choose_the_tokens_of_plain_ones(model):
-    prompts = [model.prompt(text).tokens for text in PROMPTS]
-    rows = [Row(tokens, edit, 20, 1.5) for tokens in prompts for edit in (Edit({}), EDIT)]
-    [*_, replayed], [*_, plain] = (decode(m, rows) for m in (model, replace(model, replays=False)))
-    assert replayed == plain
-    assert replayed[0] != replayed[1]
-
-
-def test_graphs_leave_no_memory_behind(model):
-    reserved = []
-    for number in range(12):
-        fairlens.generate(model, PROMPTS, edit=Edit({(3, number): 0}), max_new_tokens=8)
-        reserved.append(torch.cuda.memory_reserved())
-    assert reserved[-1] <= reserved[3] + 2**22
 
 
 def test_a_verdict(model):
