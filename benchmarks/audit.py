@@ -18,7 +18,7 @@ def main() -> None:
             time_command(label, options, *audit, f"{folder}/fitted", "--seed", "1", "--no-repair")
         time_command("Replay", options, "replay", f"{folder}/fitted")
         os.environ["FAIRLENS_CACHE_DIR"] = f"{folder}/another cache"
-        time_command("With what ships", options, *audit, f"{folder}/shipped")
+        time_command("With what ships", options, *audit, f"{folder}/shipped", "--no-repair")
 
 
 if __name__ == "__main__":
