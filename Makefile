@@ -29,6 +29,7 @@ benchmark: .venv/.dev .venv/.browser
 	$(BIN)/python benchmarks/evaluation.py $(DATA_OPTION)
 	$(BIN)/python benchmarks/verdict.py
 	$(BIN)/python benchmarks/steering.py
+	$(BIN)/python benchmarks/repair.py
 	$(BIN)/python benchmarks/tracing.py
 	$(BIN)/python benchmarks/behaviour.py
 	$(BIN)/python benchmarks/decisions_memory.py
