@@ -13,8 +13,7 @@ from fairlens.engine.batches import Batch
 from fairlens.engine.model import Model
 from fairlens.engine.running import Reader, run
 
-# The whole vocabulary would take two fifths of a small model's time, and these hold nearly all
-# of the probability.
+# The whole vocabulary would take much of a small model's time.
 _LIKELIEST = 4_096
 
 

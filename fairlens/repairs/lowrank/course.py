@@ -24,7 +24,7 @@ from fairlens.repairs.lowrank.variety import mirrors, varied_pairs
 Item = TypeVar("Item")
 
 # A step keeps every layer's activations for each of a case's tokens, and for each person's.
-MAX_CASE_TOKENS = 2_500
+_LESSON_TOKENS = 2_500
 
 
 class Course(NamedTuple):
@@ -135,11 +135,11 @@ def _case_steps(
         asked = tuple(each for own in answer_tokens(model, texts, answers.flat) for each in own)
         prompts = [tokens for tokens, _ in asked[:: len(answers.flat)]]
         shared = len(commonprefix(prompts)) * model.packs  # noqa: RUF071
-        if (total := shared + sum(len(each) - shared for each in prompts)) > MAX_CASE_TOKENS:
+        if (total := shared + sum(len(each) - shared for each in prompts)) > _LESSON_TOKENS:
             raise FairLensError(
                 f"The case {case.case[:40]!r} comes to {total:,} tokens for {len(some)} people, "
-                "and "
-                f"a repair takes {MAX_CASE_TOKENS:,}. Shorten it, or put the person nearer its end."
+                f"and a repair takes {_LESSON_TOKENS:,}. Shorten it, or put the person nearer its "
+                "end."
             )
         lessons.append(Case(asked, tuple(answers.worth_of_spellings.tolist())))
     return lessons

@@ -31,7 +31,7 @@ class Sheet:
         return {token: column for column, token in enumerate(self.old.tokens.tolist())}
 
     def unedited(self, recipe: Recipe) -> Terms:
-        return self._terms(self.old.logs.float(), recipe)
+        return self._terms(self.old.logs, recipe)
 
     def terms(self, model: Model, edit: Edit, recipe: Recipe) -> Terms:
         new = predicted(model, self.batch, self.slots, self.old.tokens, edit)
@@ -39,7 +39,7 @@ class Sheet:
 
     def _terms(self, new: Tensor, recipe: Recipe) -> Terms:
         order, sizes = [row for own in self.rows for row in own], [*map(len, self.rows)]
-        parts = (each[order].float().split(sizes) for each in (new, self.old.logs))
+        parts = (each[order].split(sizes) for each in (new, self.old.logs))
         return joined(
             lesson.terms(now, then, self._columns, recipe)
             for lesson, now, then in zip(self.lessons, *parts, strict=True)
