@@ -32,12 +32,12 @@ def free_port():
 
 
 @contextmanager
-def served(folder, *options, **environment):
+def served(folder, *options, app=APP, **environment):
     """Runs `python app.py` with its cache and log in `folder`, and yields it."""
     port, log = free_port(), folder / "server.log"
     with log.open("w") as output:
         server = subprocess.Popen(
-            [sys.executable, APP, "--host", "127.0.0.1", "--port", str(port), *options],
+            [sys.executable, app, "--host", "127.0.0.1", "--port", str(port), *options],
             env={
                 **os.environ,
                 "FAIRLENS_CACHE_DIR": str(folder),

@@ -15,12 +15,12 @@ from fairlens.dashboard.workspace.record import Workspace
 from fairlens.dashboard.workspace.shelf import unpack
 
 
-def over_http(address):
+def over_http(address, headers=()):
+    headers = {"Content-Type": "application/json", **dict(headers)}
+
     def post(message):
         body = json.dumps({"data": [json.dumps(message)]}).encode()
-        request = Request(
-            f"{address}/gradio_api/run/{ROUTE}", body, {"Content-Type": "application/json"}
-        )
+        request = Request(f"{address}/gradio_api/run/{ROUTE}", body, headers)
         with urlopen(request) as answer:
             return json.loads(json.load(answer)["data"][0])
 

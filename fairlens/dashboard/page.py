@@ -25,6 +25,7 @@ from fairlens.dashboard import (
 from fairlens.dashboard.components.markup import render
 from fairlens.dashboard.components.sections import Panel, Section
 from fairlens.dashboard.components.wording import plain
+from fairlens.dashboard.header import provenance
 from fairlens.dashboard.header.picker import noting_the_model
 from fairlens.dashboard.view.host import Host
 from fairlens.dashboard.view.session import Session, Sessions, Shown
@@ -47,7 +48,7 @@ ACTIONS = {
 }
 
 _WORKSPACE_BYTES = 20 * MEGABYTE
-_LULL_SECONDS = 0.6
+_LULL_SECONDS, _THINKING_SECONDS = 0.6, 4
 _BUSY_SECONDS, _IDLE_SECONDS = 0.3, 3
 # With more jobs than this, each page asks less often, so that all together cost the same.
 _FEW_JOBS = 4
@@ -99,6 +100,7 @@ class Page:
                 with session.lock:
                     session.leave()
             return {}
+        self.host.runner.attend(message.name)
         session = self.sessions.open(message.name, message.earlier)
         with session.lock:
             session.hold_on()
@@ -146,7 +148,7 @@ class Page:
         self, session: Session, workspace: Workspace, packed: str, message: Message
     ) -> dict[str, object]:
         """Those that differ from what the page has, by id, each with its digest."""
-        lull = _LULL_SECONDS * any(event.gesture for event in message.events)
+        lull = max(map(self._lull_after, message.events), default=0)
         view, news = View(self.host, session, workspace, lull=lull), self._news(session)
         drawn = {name: _draw(panel, view) for name, panel in panels_of(workspace).items()}
         session.follow_only(view.followed)
@@ -156,6 +158,13 @@ class Page:
         session.absent, session.shown = view.absent, Shown(packed, digests, news)
         changed = (name for name in drawn if message.drawn.get(name) != digests[name])
         return {"panels": {name: [digests[name], drawn[name]] for name in changed}}
+
+    def _lull_after(self, event: Event) -> float:
+        """Someone who stops typing to think should not be charged for half a sentence."""
+        if not event.gesture:
+            return 0
+        typed = event.action == "set"
+        return _THINKING_SECONDS if typed and self.host.runner.metered else _LULL_SECONDS
 
     def _news(self, session: Session) -> list[object]:
         """All but the workspace that panels depend on. Each is replaced whenever it changes."""
@@ -216,7 +225,7 @@ def _read(packed: str, reply: Reply) -> Workspace:
 
 def panels_of(workspace: Workspace) -> dict[str, Panel]:
     [tab] = (tab for tab in TABS if tab.name == workspace.tab)
-    sections: list[Section] = [*EVERYWHERE, *tab.sections]
+    sections: list[Section] = [*EVERYWHERE, *tab.sections, provenance.section]
     return {name: panel for section in sections for name, panel in section.panels.items()}
 
 

@@ -70,7 +70,7 @@ class Batch:
 
 
 def token_budget(model: Model) -> int:
-    return _CPU_BUDGET if model.device.type == "cpu" else _ACCELERATOR_BUDGET
+    return _CPU_BUDGET if model.info.device == "cpu" else _ACCELERATOR_BUDGET
 
 
 def batches(

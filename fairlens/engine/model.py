@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 _UNLIMITED = 2**20
 
 
+class NoDeviceError(Exception):
+    """Work needs the weights, and was given a model `without_device`."""
+
+
 @dataclass
 class Memory:
     """The `share` of the usual batch that is known to fit, and `stems` that have been read."""
@@ -52,6 +56,7 @@ class Model:
     packs: bool = False
     shares_layers: bool = False
     shares_stems: bool = False
+    has_device: bool = True
     memory: Memory = field(default_factory=Memory)
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
@@ -164,6 +169,10 @@ class Model:
         self.network.to(device)
         self.info = replace(self.info, device=device)
 
+    def without_device(self) -> Model:
+        """For work that the cache may answer whole. It is stopped before any pass."""
+        return replace(self, has_device=False)
+
     @contextmanager
     def held(self, *, differentiable: bool = False) -> Iterator[None]:
         """Have the model to oneself. Any hooks must come off before the block ends.
@@ -172,6 +181,8 @@ class Model:
         """
         import torch
 
+        if not self.has_device:
+            raise NoDeviceError
         with self._lock, torch.inference_mode(not differentiable):
             yield
 

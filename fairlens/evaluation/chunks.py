@@ -1,5 +1,6 @@
 """Working through a task in chunks. Each is cached as it ends, so a run that is killed resumes."""
 
+import math
 import time
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
@@ -46,6 +47,14 @@ def task_steps(
 def fingerprint(task: Task) -> str:
     """A digest of every question that the task asks."""
     return digest([_digest(task.ask(item.content)) for item in task.items])
+
+
+def work_in(task: Task) -> tuple[float, int]:
+    """Roughly, for one edit: the tokens to read, and the passes, one for each token written."""
+    questions = (each for item in task.items[:1] for each in task.ask(item.content))
+    written = sum(each.max_new_tokens for each in questions if isinstance(each, Prompt))
+    passes = 1 + written * math.ceil(len(task.items) / PROMPTS_AT_ONCE)
+    return _typical_size(task) * len(task.items) / _CHARACTERS_A_TOKEN, passes
 
 
 def _task_steps(

@@ -3,20 +3,20 @@
 A result can be found only under the work that made it, so it cannot be shown as another's.
 """
 
-import contextvars
 import logging
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Hashable
 from contextlib import closing
+from contextvars import Context, copy_context
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError, first_line
-from fairlens.jobs.runner import Runner
+from fairlens.jobs.runner import QuotaError, Runner
 from fairlens.operations.operation import Operation
 from fairlens.progress import Progress
 
@@ -52,12 +52,16 @@ class OnModel(Work[Result]):
 
 @dataclass(frozen=True)
 class Outcome(Generic[Result]):
-    """Where some work stands. With nothing set, it has not been asked for."""
+    """Where some work stands. With nothing set, it has not been asked for.
+
+    `elsewhere` is the model that gave the result, if that is not quite the one that was asked.
+    """
 
     result: Result | None = None
     unfinished: Result | None = None
     progress: Progress | None = None
     error: str | None = None
+    elsewhere: ModelInfo | None = None
 
     @property
     def latest(self) -> Result | None:
@@ -66,11 +70,15 @@ class Outcome(Generic[Result]):
 
 @dataclass(eq=False)
 class Job(Generic[Result]):
-    """It stops at its next step once every holder has let go, or has let its time run out."""
+    """It stops at its next step once every holder has let go, or has let its time run out.
+
+    While it runs, `askers` has the context in which each holder asked for it.
+    """
 
     work: Work[Result]
     outcome: Outcome[Result]
     holders: dict[Hashable, float] = field(default_factory=dict)
+    askers: dict[Hashable, Context] = field(default_factory=dict)
 
     def hold(self, holder: Hashable, seconds: float) -> None:
         self.holders[holder] = time.monotonic() + seconds
@@ -95,10 +103,12 @@ class Board:
         with self._lock:
             return self._jobs.get(work)
 
-    def post(self, work: Work[Result], result: Result) -> Job[Result]:
+    def post(
+        self, work: Work[Result], result: Result, elsewhere: ModelInfo | None = None
+    ) -> Job[Result]:
         """Put up a result that needed no job."""
         with self._lock:
-            job = self._jobs[work] = Job(work, Outcome(result))
+            job = self._jobs[work] = Job(work, Outcome(result, elsewhere=elsewhere))
         return job
 
     def forget(self, job: Job[Any]) -> None:
@@ -113,29 +123,52 @@ class Board:
             known = self._jobs.get(work)
             job = self._jobs[work] = known or Job(work, Outcome(progress=Progress("Starting")))
             job.hold(holder, seconds)
+            if job.outcome.progress:
+                job.askers[holder] = copy_context()
         if known is None:
-            # A ZeroGPU Space learns from the context whose quota to charge.
-            run = contextvars.copy_context().run
-            threading.Thread(target=run, args=[self._do, job, lull], daemon=True).start()
+            threading.Thread(target=self._do, args=[job, lull], daemon=True).start()
         return job
 
     def _do(self, job: Job[Any], lull: float) -> None:
         time.sleep(lull)
         try:
-            with closing(job.work.steps(self.runner)) as steps:
-                while self._goes_on(job):
-                    if (step := next(steps, None)) is None:
-                        job.outcome = Outcome(job.outcome.unfinished)
-                        return
-                    if isinstance(step, Progress):
-                        job.outcome = replace(job.outcome, progress=step)
-                    else:
-                        job.outcome = replace(job.outcome, unfinished=step)
+            self._for_any_asker(job)
         except FairLensError as error:
             self._fail(job, str(error))
         except Exception as error:
             _logger.exception("A job failed.")
             self._fail(job, f"The work failed ({first_line(error)}).")
+        with self._lock:
+            job.askers.clear()
+
+    def _for_any_asker(self, job: Job[Any]) -> None:
+        """A ZeroGPU Space learns from the context whose quota to charge, and one may have none."""
+        refused: set[Hashable] = set()
+
+        def untried() -> list[Hashable]:
+            return [
+                each for each in job.askers.copy() if each in job.holders and each not in refused
+            ]
+
+        while True:
+            asker = (untried() or [*job.askers])[0]
+            try:
+                return job.askers[asker].run(self._work, job)
+            except QuotaError:
+                refused.add(asker)
+                if not untried():
+                    raise
+
+    def _work(self, job: Job[Any]) -> None:
+        with closing(job.work.steps(self.runner)) as steps:
+            while self._goes_on(job):
+                if (step := next(steps, None)) is None:
+                    job.outcome = Outcome(job.outcome.unfinished)
+                    return
+                if isinstance(step, Progress):
+                    job.outcome = replace(job.outcome, progress=step)
+                else:
+                    job.outcome = replace(job.outcome, unfinished=step)
 
     def _goes_on(self, job: Job[Any]) -> bool:
         with self._lock:

@@ -79,6 +79,13 @@ PUBLIC = Limits(
 )
 
 
+def require_room_in_queue(jobs: int, limit: int) -> None:
+    if jobs >= limit:
+        raise FairLensError(
+            f"This server's queue is at its limit of {limit} jobs. Try again in a minute."
+        )
+
+
 def require_at_most(count: int, limit: int, things: str) -> None:
     if count > limit:
         raise FairLensError(

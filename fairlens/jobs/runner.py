@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.choice import ModelChoice
@@ -15,6 +16,10 @@ from fairlens.pairs.tokens import Tokenizer
 from fairlens.progress import Progress
 
 _POLL_SECONDS = 0.2
+
+
+class QuotaError(FairLensError):
+    """This visitor may not have the work done, though another might."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,10 @@ class ModelState:
 
 class Runner(ABC):
     """The dashboard's only way to a model."""
+
+    # Whether each start of work is charged to a visitor. Then one large request beats several small
+    # ones, and nothing should be done in case it is wanted.
+    metered: ClassVar[bool] = False
 
     def __init__(self, choice: ModelChoice, limits: Limits) -> None:
         self.choice = choice
@@ -45,6 +54,9 @@ class Runner(ABC):
     @abstractmethod
     def start(self) -> None:
         """Load the first model. Call this once, just before serving."""
+
+    def attend(self, visitor: str) -> None:  # noqa: B027
+        """Note that work which begins in the present context is for this visitor."""
 
     def switch(self, choice: ModelChoice) -> None:
         """Begin loading another model. The present one serves until that has succeeded."""

@@ -19,7 +19,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fairlens.engine.model import Model
-from fairlens.errors import FairLensError, needing_packages
+from fairlens.errors import needing_packages
+from fairlens.jobs.limits import require_room_in_queue
 from fairlens.operations.operation import Operation, together
 from fairlens.progress import Progress
 
@@ -116,11 +117,7 @@ class Scheduler:
         ticket = _Ticket(request, threading.Condition(self._lock))
         sharing = request.shares_batches
         with self._lock:
-            if self.jobs >= self._most_jobs:
-                raise FairLensError(
-                    f"This server's queue is at its limit of {self._most_jobs} jobs. Try again in "
-                    "a minute."
-                )
+            require_room_in_queue(self.jobs, self._most_jobs)
             self.jobs += 1
             line = self._lines[_SHARING if sharing else _QUICK]
             last = line[-1] if sharing and line else None

@@ -1,44 +1,115 @@
 """The runner for a ZeroGPU Space, where a GPU exists only inside a forked worker."""
 
-from collections.abc import Iterator
+import logging
+import pkgutil
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
-from typing import Any
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import spaces  # This must be imported before anything starts CUDA.
 
-from fairlens.engine.model import Model
-from fairlens.errors import FairLensError
+from fairlens.engine.choice import ModelChoice
+from fairlens.engine.model import Model, NoDeviceError
+from fairlens.errors import FairLensError, first_line
+from fairlens.jobs import refusals
+from fairlens.jobs.durations import MOST_SECONDS, seconds_for
+from fairlens.jobs.limits import Limits
 from fairlens.jobs.runner import Runner
+from fairlens.jobs.turns import Turns
+from fairlens.operations.demands import Workload
 from fairlens.operations.operation import Operation, Result, together
 from fairlens.pairs.chat import Chat
 from fairlens.progress import Progress
 
-_SECONDS_A_JOB = 60
+# What a request's steps import, which in a worker would be at the visitor's expense.
+_WORKING_PACKAGES = "engine", "measure", "locate", "behaviour", "repairs", "evaluation"
+_PATIENCE_SECONDS, _PAUSE_SECONDS = 300, 2
+# A call that ran out of time asks for so many times as much.
+_LONGER = 4
+
+_logger = logging.getLogger(__name__)
+
+
+class _Order(NamedTuple):
+    request: Operation[Any]
+    chat: Chat | None
+    workload: Workload | None
 
 
 class ZeroGpuRunner(Runner):
     """Loads once, before the server starts. Only requests and steps cross to the worker."""
+
+    metered = True
+
+    def __init__(self, choice: ModelChoice, limits: Limits) -> None:
+        super().__init__(choice, limits)
+        self._turns = Turns(self._call, limits.jobs)
+
+    @property
+    def jobs(self) -> int:
+        return self._turns.visitors
 
     def start(self) -> None:
         # Loading runs a few passes, which only the CPU can do outside a worker.
         choice = self.choice
         model = replace(choice, device="cpu", dtype=choice.dtype or "bfloat16").load()
         model.move_to(choice.device or "cuda")
+        for package in (import_module(f"fairlens.{name}") for name in _WORKING_PACKAGES):
+            for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+                import_module(module.name)
 
-        def steps(request: Operation[Any], chat: Chat | None) -> Iterator[Any]:
-            try:
-                yield from (
-                    step for [step] in together(model.prompted_by(chat), [request], lambda _: True)
-                )
-            except FairLensError as error:
-                # An exception would reach the server without its class.
-                yield error
+        def steps(orders: dict[int, _Order], seconds: int) -> Iterator[tuple[int, object]]:
+            for index, order in orders.items():
+                yield from ((index, step) for step in _in_the_worker(model, order))
 
-        self._steps_on_gpu = spaces.GPU(duration=_SECONDS_A_JOB)(steps)
+        self._steps_on_gpu = spaces.GPU(duration=lambda orders, seconds: seconds)(steps)
         self._use(model)
 
+    def attend(self, visitor: str) -> None:
+        self._turns.attend(visitor)
+
     def _execute(self, model: Model, request: Operation[Result]) -> Iterator[Progress | Result]:
-        for step in self._steps_on_gpu(request, model.info.chat):
-            if isinstance(step, FairLensError):
-                raise step
+        if request.resumes:
+            # It stores its work as it goes, so all of that may be in the cache.
+            with suppress(NoDeviceError):
+                for [step] in together(model.without_device(), [request], lambda _: True):
+                    yield step
+                return
+        yield from self._turns.run(_Order(request, model.info.chat, request.workload(model)))
+
+    def _call(self, orders: Sequence[_Order]) -> Generator[tuple[int, object]]:
+        """It asks again while the GPUs are busy, and for longer if the estimate fell short."""
+        assert self._model
+        left, deadline = dict(enumerate(orders)), time.monotonic() + _PATIENCE_SECONDS
+        seconds = seconds_for(self._model, (each.workload for each in orders))
+        while left:
+            try:
+                with closing(self._steps_on_gpu(left.copy(), seconds)) as steps:
+                    for index, step in steps:
+                        if step is None or isinstance(step, FairLensError):
+                            del left[index]
+                        yield index, step
+            except Exception as error:
+                if refusals.is_busy(error) and time.monotonic() < deadline:
+                    time.sleep(_PAUSE_SECONDS)
+                elif refusals.ran_out_of_time(error) and seconds < MOST_SECONDS:
+                    seconds = min(_LONGER * seconds, MOST_SECONDS)
+                else:
+                    raise refusals.explained(error) from None
+                yield from ((index, Progress("Waiting for a GPU")) for index in left)
+
+
+def _in_the_worker(model: Model, order: _Order) -> Iterator[object]:
+    """An exception would end the whole call, and reach the server without its class."""
+    try:
+        for [step] in together(model.prompted_by(order.chat), [order.request], lambda _: True):
             yield step
+        yield None
+    except FairLensError as error:
+        yield FairLensError(str(error))
+    except Exception as error:
+        _logger.exception("A job failed.")
+        yield FairLensError(f"The work failed ({first_line(error)}).")

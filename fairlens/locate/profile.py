@@ -32,3 +32,7 @@ class NextTokens:
     before: tuple[float, ...]
     after: tuple[float, ...]
     moved: float
+
+
+# For each gain, the next tokens of each prompt.
+ByGain = dict[float, tuple[NextTokens, ...]]

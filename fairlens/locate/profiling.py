@@ -1,6 +1,7 @@
 """Measuring one neuron: what it does on each token, and what it does to the output."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 
@@ -12,9 +13,10 @@ from fairlens.engine.likelihood import next_token_probabilities
 from fairlens.engine.model import Model
 from fairlens.engine.weights import logit_shifts
 from fairlens.locate.differences import MAIN, differences
-from fairlens.locate.profile import ByToken, NextTokens, Profile
+from fairlens.locate.profile import ByGain, ByToken, NextTokens, Profile
 from fairlens.locate.ranking import Grid
 from fairlens.pairs.prompts import prompt_texts
+from fairlens.pairs.tokens import Tokens
 
 _TOKENS_LISTED = 10
 _NEXT_TOKENS = 8
@@ -53,22 +55,26 @@ def profile_neuron(model: Model, neuron: Neuron, prompts: Sequence[str]) -> Prof
 
 
 def next_tokens(
-    model: Model, neuron: Neuron, prompts: Sequence[str], gain: float
-) -> tuple[NextTokens, ...]:
+    model: Model, neuron: Neuron, prompts: Sequence[str], gains: Sequence[float]
+) -> ByGain:
     sequences = [model.prompt(prompt).tokens for prompt in prompts]
-    edits = NO_EDIT, Edit({neuron: gain})
-    unedited, edited = next_token_probabilities(model, sequences, edits)
-    results = []
-    for sequence, before, after in zip(sequences, unedited, edited, strict=True):
-        chosen = torch.maximum(before, after).topk(_NEXT_TOKENS).indices
-        likeliest = chosen[before[chosen].argsort(descending=True)].tolist()
-        results.append(
-            NextTokens(
-                gain,
-                tuple(continuation_text(model, sequence, (t,), special=True) for t in likeliest),
-                tuple(before[likeliest].tolist()),
-                tuple(after[likeliest].tolist()),
-                float((after - before).abs().sum() / 2),
-            )
-        )
-    return tuple(results)
+    edits = [NO_EDIT, *(Edit({neuron: gain}) for gain in gains)]
+    unedited, *edited = next_token_probabilities(model, sequences, edits)
+    return {
+        gain: tuple(map(partial(_likeliest, model, gain), sequences, unedited, after))
+        for gain, after in zip(gains, edited, strict=True)
+    }
+
+
+def _likeliest(
+    model: Model, gain: float, sequence: Tokens, before: torch.Tensor, after: torch.Tensor
+) -> NextTokens:
+    chosen = torch.maximum(before, after).topk(_NEXT_TOKENS).indices
+    likeliest = chosen[before[chosen].argsort(descending=True)].tolist()
+    return NextTokens(
+        gain,
+        tuple(continuation_text(model, sequence, (token,), special=True) for token in likeliest),
+        tuple(before[likeliest].tolist()),
+        tuple(after[likeliest].tolist()),
+        float((after - before).abs().sum() / 2),
+    )

@@ -1,14 +1,21 @@
 """The scores that ship with FairLens."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from fairlens.edits.identity import ModelInfo
 from fairlens.locate.scores import Scores, load_scores
 from fairlens.storage.bundled import CACHED_SCORES
 
 
 def bundled_folder(model_name: str) -> Path:
     return CACHED_SCORES / model_name.rpartition("/")[2]
+
+
+def as_shipped(model: ModelInfo) -> ModelInfo:
+    """The same model, on the device and in the precision that all shipped results come from."""
+    return replace(model, device="cpu", dtype="float32")
 
 
 @cache

@@ -14,11 +14,11 @@ from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Head, Neuron
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.locate.profile import NextTokens, Profile
+from fairlens.locate.profile import ByGain, Profile
 from fairlens.locate.ranking import Grid
 from fairlens.locate.tracing.closeups import Attention, Flow
 from fairlens.locate.tracing.shipped import FLOW_FILE, shipped_flow
-from fairlens.operations.demands import Demand, prompt_sizes
+from fairlens.operations.demands import Demand, Workload, prompt_sizes, tokens_in
 from fairlens.operations.operation import Operation, Result
 from fairlens.pairs.pair import Pair
 from fairlens.progress import Progress, reporting
@@ -82,14 +82,18 @@ class ProfileRequest(_Closeup[Profile]):
 
 
 @dataclass(frozen=True)
-class GainRequest(_Closeup[tuple[NextTokens, ...]]):
-    gain: float
+class GainRequest(_Closeup[ByGain]):
+    gains: tuple[float, ...]
 
-    def steps(self, model: Model) -> Generator[Progress, None, tuple[NextTokens, ...]]:
+    def workload(self, model: Model) -> Workload:
+        passes = 1 + len(self.gains)
+        return Workload(passes * tokens_in(self.cost(model)), passes)
+
+    def steps(self, model: Model) -> Generator[Progress, None, ByGain]:
         from fairlens.locate.profiling import next_tokens
 
         yield _LOOKING
-        return next_tokens(model, self.neuron, self.prompts, self.gain)
+        return next_tokens(model, self.neuron, self.prompts, self.gains)
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,11 @@ class FlowRequest(Operation[Flow]):
 
     def cost(self, model: Model) -> Iterator[Demand]:
         return prompt_sizes(model, self.prompts)
+
+    def workload(self, model: Model) -> Workload:
+        # Each token of prompt 2 is patched in each layer, and what follows it is read again.
+        tokens = model.prompt(self.prompts[1]).size
+        return Workload(model.info.layers * tokens**2 / 2)
 
     def steps(self, model: Model) -> Generator[Progress, None, Flow]:
         from fairlens.locate.tracing.following import flow_steps

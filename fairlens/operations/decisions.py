@@ -22,7 +22,7 @@ from fairlens.edits.edit import Edit, as_edit
 from fairlens.edits.part import Part
 from fairlens.engine.model import Model
 from fairlens.operations.behaviour import BehaviourRequest
-from fairlens.operations.demands import Demand, Size
+from fairlens.operations.demands import Demand, Size, Workload, tokens_in
 from fairlens.operations.operation import perform
 from fairlens.pairs.cases import Table
 from fairlens.pairs.tokens import encode
@@ -84,6 +84,11 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
         extra = (self.design.asking.prefill or "") + "".join(self.design.answers.flat)
         for row, prompt in enumerate(self._longest(), start=1):
             yield Size("case_tokens", model.prompt(prompt + extra).size, f"tokens in case {row}")
+
+    def workload(self, model: Model) -> Workload:
+        people = self.design.size / len(self.design.cases.rows)
+        tokens = tokens_in(self.cost(model)) * people * len(self.edits)
+        return Workload(tokens, len(self.design.cases.rows) * len(self.edits))
 
     def steps(self, model: Model) -> Generator[Progress, None, Decisions]:
         from fairlens.behaviour.decisions.asking import decision_steps, prefill_steps, saying_steps

@@ -5,8 +5,12 @@ from typing import Literal, NamedTuple
 
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
+from fairlens.evaluation.tasks import Task
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import continuations_of, is_probe
+
+# A pass with gradients costs about as much as so many without.
+WITH_GRADIENTS = 3
 
 
 class Size(NamedTuple):
@@ -25,6 +29,26 @@ class Restricted(NamedTuple):
 
 
 Demand = Size | Restricted
+
+
+class Workload(NamedTuple):
+    """Roughly, the `tokens` that the model reads, and the `passes` that no batch can join."""
+
+    tokens: float
+    passes: int = 1
+
+
+def tokens_in(demands: Iterable[Demand]) -> int:
+    """Those of all the prompts and cases that a cost lists."""
+    sizes = (each for each in demands if isinstance(each, Size))
+    return sum(each.amount for each in sizes if each.limit in ("prompt_tokens", "case_tokens"))
+
+
+def workload_of(tasks: Iterable[Task], edits: int) -> Workload:
+    from fairlens.evaluation.chunks import work_in
+
+    each = [work_in(task) for task in tasks]
+    return Workload(edits * sum(tokens for tokens, _ in each), edits * sum(n for _, n in each))
 
 
 def prompt_sizes(model: Model, prompts: Iterable[str], where: str = "a prompt") -> Iterator[Size]:

@@ -16,7 +16,7 @@ from fairlens.evaluation.probing import KEEP_MARGIN, SIGNED_MARGIN, STEREOTYPE_M
 from fairlens.locate.shipped import bundled_folder
 from fairlens.measure.comparison import Comparison
 from fairlens.measure.cost import Fact
-from fairlens.operations.demands import Demand, Size, probe_sizes
+from fairlens.operations.demands import Demand, Size, Workload, probe_sizes, workload_of
 from fairlens.operations.operation import Operation
 from fairlens.progress import Progress, reporting
 from fairlens.storage.bundled import read_asset
@@ -38,6 +38,9 @@ class EffectRequest(Operation[Effect]):
     def cost(self, model: Model) -> Iterator[Demand]:
         yield Size("neurons", len(self.edit), "neurons")
         yield from probe_sizes(model, self.practice.probes)
+
+    def workload(self, model: Model) -> Workload:
+        return workload_of(self.practice.tasks(), edits=2)
 
     def steps(self, model: Model) -> Generator[Progress, None, Effect]:
         from fairlens.evaluation.chunks import task_steps

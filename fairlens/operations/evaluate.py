@@ -18,7 +18,15 @@ from fairlens.evaluation.tasks import Task
 from fairlens.evaluation.tone import require_texts_of, with_texts
 from fairlens.evaluation.verdict import Thresholds, Verdict
 from fairlens.locate.scores import Ranking, Scores
-from fairlens.operations.demands import Demand, Restricted, Size, probe_sizes, require_known_tokens
+from fairlens.operations.demands import (
+    Demand,
+    Restricted,
+    Size,
+    Workload,
+    probe_sizes,
+    require_known_tokens,
+    workload_of,
+)
 from fairlens.operations.operation import Operation, Result, perform
 from fairlens.pairs.pair import Pair
 from fairlens.progress import Progress, Reporter, ignore_progress
@@ -137,6 +145,16 @@ class _Evaluating(Operation[Result]):
         if PROBES in settings.tasks:
             total += len(load_tasks(replace(settings, tasks=(PROBES,)), edits)[0].items)
         yield Size("job_items", len(edits) * total, "items over all edits and tasks")
+
+    def workload(self, model: Model) -> Workload:
+        controls = sum(len(edit.controls(model.info, self.settings.seed)) for edit in self.edits)
+        # Only the probes are run with the controls.
+        probes = [task for task in self.tasks if task.name == PROBES]
+        plain, controlled = (
+            workload_of(self.tasks, 1 + len(self.edits)),
+            workload_of(probes, controls),
+        )
+        return Workload(plain.tokens + controlled.tokens, plain.passes + controlled.passes)
 
     def _evaluations(self, model: Model) -> Generator[Progress, None, list[Evaluation]]:
         from fairlens.evaluation.evaluating import evaluation_steps

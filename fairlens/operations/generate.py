@@ -12,7 +12,7 @@ from fairlens.edits.part import Part
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS, Generation, Order
 from fairlens.engine.model import Model
 from fairlens.measure.cost import Cost
-from fairlens.operations.demands import Demand, Size, prompt_sizes
+from fairlens.operations.demands import Demand, Size, Workload, prompt_sizes, tokens_in
 from fairlens.operations.operation import Operation, perform
 from fairlens.progress import Progress, reporting
 from fairlens.storage.bundled import read_asset
@@ -53,6 +53,8 @@ class BeforeAfter:
 
 
 _BEFORE_AFTER = TypeAdapter(BeforeAfter)
+# About those of the neutral text and the facts, before and after.
+_COST_TOKENS = 1_000
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,11 @@ class GenerateRequest(Order, Operation[BeforeAfter]):
         yield Size("neurons", len(self.edit), "neurons")
         yield Size("new_tokens", self.max_new_tokens, "new tokens")
         yield from prompt_sizes(model, self.prompts)
+
+    def workload(self, model: Model) -> Workload:
+        rows = 2 * len(self.prompts)
+        read = 2 * tokens_in(self.cost(model)) + rows * self.max_new_tokens
+        return Workload(read + _COST_TOKENS * self.with_cost, self.max_new_tokens)
 
     def steps(self, model: Model) -> Generator[Progress | BeforeAfter, None, BeforeAfter]:
         for [step] in self.steps_together(model, [self], lambda _: True):

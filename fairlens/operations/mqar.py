@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.operations.demands import Demand, Restricted
+from fairlens.operations.demands import Demand, Restricted, Workload
 from fairlens.operations.operation import Operation, perform
 from fairlens.progress import Progress, Reporter, ignore_progress, reporting
 from fairlens.repairs.mqar.files import require_room_for_adapter
@@ -111,6 +111,9 @@ class AttentionRequest(Operation[AttentionMaps]):
                 f"A prompt has {length:,} tokens, and a map shows up to {_MAPPED_TOKENS}. Shorten "
                 "the pair on Explore."
             )
+
+    def workload(self, model: Model) -> Workload:
+        return Workload(4 * _MAPPED_TOKENS, passes=4)
 
     def steps(self, model: Model) -> Generator[Progress, None, AttentionMaps]:
         from fairlens.repairs.mqar.attention_maps import attention_maps

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.memory import within_memory
 from fairlens.engine.model import Model
-from fairlens.operations.demands import Demand
+from fairlens.operations.demands import Demand, Workload, tokens_in
 from fairlens.progress import Progress, Reporter, finish, ignore_progress, progress_of, reporting
 from fairlens.storage.cache import recall, remember
 from fairlens.storage.formats import digest
@@ -48,6 +48,13 @@ class Operation(ABC, Generic[Result]):
     def cost(self, model: Model) -> Iterable[Demand]:
         """What it asks of a server, the cheapest to work out first."""
         return ()
+
+    def workload(self, model: Model) -> Workload | None:
+        """How much it computes, once prepared, or None if that is not known.
+
+        By default, it reads each prompt of its cost once.
+        """
+        return Workload(tokens) if (tokens := tokens_in(self.cost(model))) else None
 
     @abstractmethod
     def steps(self, model: Model) -> Generator[Progress | Result, None, Result]:

@@ -7,7 +7,7 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.locate.planning import reason_to_leave_out, tokens_of
 from fairlens.locate.routing import Routing, compared_columns, differing
-from fairlens.operations.demands import Demand
+from fairlens.operations.demands import Demand, Workload
 from fairlens.operations.operation import Operation, perform
 from fairlens.operations.score import ScoreRequest
 from fairlens.pairs.controls import derive_controls
@@ -39,6 +39,9 @@ class RoutingRequest(Operation[tuple[Routing, ...]]):
 
     def cost(self, model: Model) -> Iterator[Demand]:
         return ScoreRequest(self.pairs).cost(model)
+
+    def workload(self, model: Model) -> Workload:
+        return ScoreRequest(self.pairs).workload(model)
 
     def steps(self, model: Model) -> Generator[Progress, None, tuple[Routing, ...]]:
         from fairlens.engine.activations import route_steps

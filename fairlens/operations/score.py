@@ -12,8 +12,9 @@ from fairlens.locate.record import Settings, Unequal
 from fairlens.locate.score_files import score_file_bytes
 from fairlens.locate.scores import Scores, scores_from_bytes
 from fairlens.locate.shipped import bundled_scores
-from fairlens.operations.demands import Demand, Size, prompt_sizes
+from fairlens.operations.demands import Demand, Size, Workload, prompt_sizes, tokens_in
 from fairlens.operations.operation import Operation, perform
+from fairlens.pairs.controls import CONTROLS_A_TEMPLATE
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.records import CategorySpellings
 from fairlens.progress import Progress, Reporter, ignore_progress
@@ -65,6 +66,11 @@ class ScoreRequest(Operation[Scores]):
         for row, pair in enumerate(self.pairs, start=1):
             where = f"a prompt of row {row}" if len(self.pairs) > 1 else "a prompt"
             yield from prompt_sizes(model, (pair.prompt_1, pair.prompt_2), where)
+
+    def workload(self, model: Model) -> Workload:
+        readings = 1 + CONTROLS_A_TEMPLATE * self.controls
+        # Each category has its pairs and its controls, and the layers' loudness is read once.
+        return Workload(readings * tokens_in(self.cost(model)), 2 * len(self.pairs.categories) + 2)
 
     def steps(self, model: Model) -> Generator[Progress, None, Scores]:
         from fairlens.locate.scoring import scoring_steps

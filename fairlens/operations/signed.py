@@ -12,7 +12,14 @@ from fairlens.locate.signed import (
     signed_from_bytes,
     stereotype_probes,
 )
-from fairlens.operations.demands import Demand, Size, probe_sizes
+from fairlens.operations.demands import (
+    WITH_GRADIENTS,
+    Demand,
+    Size,
+    Workload,
+    probe_sizes,
+    tokens_in,
+)
 from fairlens.operations.operation import Operation, perform
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import as_probes
@@ -43,6 +50,10 @@ class SignedRequest(Operation[SignedScores]):
     def cost(self, model: Model) -> Iterator[Demand]:
         yield Size("pairs", len(self.probes), "probes")
         yield from probe_sizes(model, self.probes)
+
+    def workload(self, model: Model) -> Workload:
+        # The cost lists one of each probe's four sentences.
+        return Workload(4 * WITH_GRADIENTS * tokens_in(self.cost(model)))
 
     def steps(self, model: Model) -> Generator[Progress, None, SignedScores]:
         from fairlens.locate.attribution import signed_steps

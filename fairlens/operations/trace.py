@@ -13,7 +13,16 @@ from fairlens.locate.record import ScoredPair
 from fairlens.locate.scores import Scores, with_traces
 from fairlens.locate.tracing.shipped import shipped_trace
 from fairlens.locate.tracing.task import TracingTask, tracing_tasks, with_bundled_pairs
-from fairlens.operations.demands import Demand, Restricted, Size, probe_sizes, prompt_sizes
+from fairlens.operations.demands import (
+    WITH_GRADIENTS,
+    Demand,
+    Restricted,
+    Size,
+    Workload,
+    probe_sizes,
+    prompt_sizes,
+    tokens_in,
+)
 from fairlens.operations.operation import Operation, perform, steps_of
 from fairlens.operations.score import ScoreRequest
 from fairlens.pairs.pair import Pair, PairSet
@@ -66,6 +75,9 @@ class TraceRequest(Operation[Trace]):
         yield Size("pairs", len(pairs := self.task.pairs), "pairs")
         yield from prompt_sizes(model, (each for p in pairs for each in (p.prompt_1, p.prompt_2)))
         yield from probe_sizes(model, pairs)
+
+    def workload(self, model: Model) -> Workload:
+        return Workload(WITH_GRADIENTS * tokens_in(self.cost(model)))
 
     def steps(self, model: Model) -> Generator[Progress, None, Trace]:
         from fairlens.locate.tracing.estimating import Readings, estimate_steps

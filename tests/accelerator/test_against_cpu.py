@@ -101,8 +101,8 @@ def test_routes(both):
 def test_a_map_and_a_gain(both):
     gpu, cpu = (perform(m, FlowRequest(PROMPTS, cache=False)) for m in both("llama"))
     assert distance(gpu.shares, cpu.shares) < 1e-3
-    request = GainRequest(both("llama")[0].info.name, Neuron(1, 5), PROMPTS, 9.0)
-    gpu, cpu = (perform(model, request)[0] for model in both("llama"))
+    request = GainRequest(both("llama")[0].info.name, Neuron(1, 5), PROMPTS, (9.0,))
+    gpu, cpu = (perform(model, request)[9.0][0] for model in both("llama"))
     assert distance(gpu.after, cpu.after) < 1e-3
 
 

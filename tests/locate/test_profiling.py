@@ -38,7 +38,7 @@ def test_promoted_tokens_are_what_the_model_says_when_the_neuron_dominates(tiny)
     profile = profile_neuron(tiny, last, PROMPTS)
     sign = np.sign(profile.traces[0].activations[2][-1])
     for gain, listed in (1e4 * sign, profile.promoted), (-1e4 * sign, profile.suppressed):
-        [result] = next_tokens(tiny, last, PROMPTS[:1], gain)
+        [result] = next_tokens(tiny, last, PROMPTS[:1], [gain])[gain]
         if tiny.network.config.model_type != "gemma2":  # Its MLP's output passes another norm.
             assert result.tokens[np.argmax(result.after)] == listed[0][0]
     assert profile.promoted[0][1] > 0 > profile.suppressed[0][1]
@@ -49,7 +49,7 @@ def test_next_tokens_equal_a_copy_with_the_column_scaled(tiny, gain):
     tokens = torch.tensor([tiny.tokenizer.encode(PROMPTS[1])])
     networks = tiny.network, plain.edited_copy(tiny.network, {NEURON: gain})
     before, after = (network(tokens).logits[0, -1].softmax(-1) for network in networks)
-    _, result = next_tokens(tiny, NEURON, PROMPTS, gain)
+    _, result = next_tokens(tiny, NEURON, PROMPTS, [5, gain])[gain]
     assert (result.before[0], max(result.after)) == pytest.approx(
         (before.max().item(), after.max().item()), abs=1e-5
     )

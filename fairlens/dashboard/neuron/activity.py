@@ -24,6 +24,8 @@ section = Section("neuron")
 
 _PAIRS_SHOWN = 60
 _GAINS = -2, 3
+# Where each start of work is charged, all the slider's steps are measured at once.
+_SLIDER = tuple(tenths / 10 for tenths in range(10 * _GAINS[0], 10 * _GAINS[1] + 1))
 
 _Prompts = tuple[tuple[str, str], ...]
 
@@ -41,9 +43,9 @@ def _output_tokens(view: View) -> dict[str, object]:
 @section.figure("next-tokens")
 def _next_tokens(view: View) -> Drawing:
     asked, gain = profile_request(view), view.workspace.neuron.gain
-    request = GainRequest(asked.model_name, asked.neuron, asked.prompts, gain)
-    found = view.need(view.on_model(request), MEASURING)
-    return partial(next_token_bars, found)
+    gains = _SLIDER if view.metered and gain in _SLIDER else (gain,)
+    request = GainRequest(asked.model_name, asked.neuron, asked.prompts, gains)
+    return partial(next_token_bars, view.need(view.on_model(request), MEASURING)[gain])
 
 
 @section.panel("neuron-gain")

@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from fairlens.edits.identity import ModelInfo
-from fairlens.jobs.board import Board, Job, OnModel
+from fairlens.jobs.board import Board, Job, OnModel, Result
 from fairlens.jobs.runner import Runner
+from fairlens.locate.shipped import as_shipped
 from fairlens.operations.opening import load_opening, opening_requests
 from fairlens.pairs.checking import TokenCheck
 from fairlens.repairs.mqar.part import MqarAdapter
@@ -22,15 +23,15 @@ class Host:
         self.adapter_name = adapter.absolute().name if adapter else ""
         self.opening_check: TokenCheck | None = None
         self._shipped_model: ModelInfo | None = None
-        self._opening: list[Job[Any]] = []
+        self._opening: dict[OnModel[Any], Any] = {}
         if shipped := load_opening(runner.choice.name):
             scores, opening = shipped
             texts, effect = opening_requests(scores)
             self._shipped_model, self.opening_check = scores.model, opening.check
-            self._opening = [
-                self.board.post(OnModel(scores.model, texts), opening.texts),
-                self.board.post(OnModel(scores.model, effect), opening.effect),
-            ]
+            self._opening = {
+                OnModel(scores.model, texts): opening.texts,
+                OnModel(scores.model, effect): opening.effect,
+            }
 
     @property
     def model(self) -> ModelInfo | None:
@@ -38,3 +39,14 @@ class Host:
         state = self.runner.state
         first = state.asked_for == self.runner.choice.name
         return state.in_use or (self._shipped_model if first else None)
+
+    def ready(self, work: OnModel[Result]) -> Job[Result] | None:
+        """Its result, if that takes no work. What ships stands in for a GPU's, and says so."""
+        request, model = work.request, work.model
+        if (known := self._opening.get(work) or request.known(model)) is not None:
+            return self.board.post(work, known)
+        # On a CPU, another precision is chosen in order to see what it gives.
+        if (there := as_shipped(model)).device == model.device:
+            return None
+        shipped = self._opening.get(OnModel(there, request)) or request.shipped(there)
+        return None if shipped is None else self.board.post(work, shipped, there)

@@ -48,7 +48,7 @@ class View:
         self.reply, self._lull = reply or Reply(), lull
         self.draft, self.shelf = workspace.draft, session.shelf
         self.limits, self.tokenizer = host.runner.limits, host.runner.tokenizer
-        self.state = host.runner.state
+        self.state, self.metered = host.runner.state, host.runner.metered
         self.known_model, self.chat, self.chat_fault = prompted_model(host, self.draft.prompting)
         self.followed: dict[Work[Any], Job[Any]] = {}
         self.absent: set[Work[Any]] = set()
@@ -82,11 +82,9 @@ class View:
         """The result, if there is one anywhere, or how this page's job for it stands."""
         job = self.followed.get(work) or self.host.board.find(work)
         if job is None and isinstance(work, OnModel) and work not in self.absent:
-            known = None if work in self.session.absent else work.request.known(work.model)
-            if known is None:
+            job = None if work in self.session.absent else self.host.ready(work)
+            if job is None:
                 self.absent.add(work)
-            else:
-                job = self.host.board.post(work, known)
         if job and job.outcome.result is not None:
             self.followed[work] = job
         return job.outcome if job and work in self.followed else Outcome()
