@@ -2,7 +2,7 @@
 
 import sys
 
-from fairlens.cli.main import main
+from fairlens.__main__ import main
 
 if __name__ == "__main__":
     sys.argv[1:1] = ["serve"]

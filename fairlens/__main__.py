@@ -1,6 +1,17 @@
-"""`python -m fairlens`."""
+"""Where the `fairlens` command, `python -m fairlens` and `app.py` begin."""
 
-from fairlens.cli.main import main
+import os
+import signal
+
+
+def main() -> None:
+    # A container's first process ignores a signal that it has no handler for, and the imports take
+    # seconds. Until they are done, there is nothing to tidy.
+    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
+    from fairlens.cli.main import main as run
+
+    run()
+
 
 if __name__ == "__main__":
     main()

@@ -1,10 +1,13 @@
 """Signals end a command, even one whose main thread cannot listen."""
 
+import os
 import signal
 import subprocess
 import sys
 
 import pytest
+
+from tests.serving import APP
 
 # The command's work is replaced by one that never ends by itself.
 SCRIPT = """
@@ -62,3 +65,20 @@ def test_a_signal_ends_it_with_one_message(work, last_words, number):
 
 def test_ending_a_forked_worker_does_not_end_the_command():
     assert start("with_a_worker").communicate(timeout=60) == ("", "Error: It went on.\n")
+
+
+def test_a_containers_first_process_can_be_ended_while_it_still_imports(tmp_path):
+    """Like that process, this one ignores the signal until it has a handler."""
+    (tmp_path / "typer.py").write_text("import time; print('slow', flush=True); time.sleep(600)")
+    with subprocess.Popen(
+        [sys.executable, APP],
+        stdout=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        preexec_fn=lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN),
+    ) as process:
+        try:
+            assert process.stdout.readline() == b"slow\n"
+            process.terminate()
+            assert process.wait(30) == 128 + signal.SIGTERM
+        finally:
+            process.kill()
