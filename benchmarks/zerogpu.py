@@ -1,7 +1,7 @@
 """A ZeroGPU Space with the real `spaces` package, which it needs, and no GPU.
 
-By default the model has SmolLM2-135M's layers and tokenizer, and is so narrow that nearly all its
-time is what a GPU would not shorten.
+By default the model has SmolLM2-135M's layers and tokenizer, and is so narrow that it has little
+arithmetic. Its time is then a bound on the part that a GPU would not shorten.
 """
 
 import argparse
@@ -29,7 +29,9 @@ PATIENCE = 3_600
 def save_narrow(folder: Path) -> Path:
     tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
     layers = transformers.AutoConfig.from_pretrained(DEFAULT_MODEL).num_hidden_layers
-    save_tiny(folder, vocab_size=len(tokenizer), num_hidden_layers=layers, initializer_range=0.02)
+    narrow = {"hidden_size": 16, "num_attention_heads": 1, "num_key_value_heads": 1}
+    size = {"vocab_size": len(tokenizer), "num_hidden_layers": layers, **narrow}
+    save_tiny(folder, initializer_range=0.02, **size)
     tokenizer.save_pretrained(folder)
     return folder
 
@@ -63,7 +65,6 @@ def loops(address: str, scheduler: Scheduler) -> None:
             score_a_pair(visitor, number)
         if len(visitor.continuations) < 4 or "Estimate" not in visitor.sees("effect"):
             print(f"{number - 1} loops were finished. Then: {visitor.sees('score-status')}")
-            print(visitor.sees("texts"))
             return
 
 

@@ -1,5 +1,6 @@
 """Several visitors on one public server."""
 
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -13,7 +14,7 @@ from fairlens.dashboard.view import session
 from fairlens.dashboard.view.host import Host
 from fairlens.jobs.limits import PUBLIC
 from tests.jobs.holding import held, started
-from tests.visitor import Visitor, in_process
+from tests.visitor import Visitor, file, in_process
 
 PRIVATE = "quokka"
 
@@ -68,6 +69,20 @@ def test_each_visitor_sees_their_own_result_and_no_prompt_is_written_down(
             llama, [pair.prompt_1, pair.prompt_2], edit=fairlens.Edit.zero(top)
         )
         assert texts == [text for each in found for text in (each.before, each.after)]
+
+
+def test_an_upload_leaves_no_file_and_only_its_owner_can_download_it(public, tmp_path, monkeypatch):
+    (upload := tmp_path / "own.csv").write_text(f"prompt_1,prompt_2\nold {PRIVATE},new {PRIVATE}\n")
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    with arrive(public) as owner, arrive(public) as other:
+        owner.do("load-pairs", file(upload))
+        assert PRIVATE.encode() in owner.download("save-pairs", "csv")
+        assert list(scratch.iterdir()) == []
+        # The workspace names the file by its digest, which is of no use to another page.
+        other.packed = owner.packed
+        other.look()
+        assert PRIVATE.encode() not in other.download("save-pairs", "csv")
 
 
 def test_a_waiting_visitor_sees_their_place_and_stopping_gives_it_up(public, runner):

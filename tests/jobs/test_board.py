@@ -1,12 +1,14 @@
 import gc
 import threading
 import time
+from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 
 import pytest
 
 from fairlens import FairLensError
 from fairlens.jobs.board import Board, OnModel, Outcome, Work
+from fairlens.jobs.runner import QuotaError
 from fairlens.progress import Progress
 from tests.jobs.holding import Doing, started
 
@@ -71,6 +73,25 @@ def test_a_failure_is_told_and_can_be_tried_again(board):
             "It failed.",
             tries,
         )
+
+
+@pytest.mark.parametrize(("second", "result"), [(5, "paid"), (0, None)])
+def test_shared_work_is_charged_to_a_holder_who_has_quota(board, second, result):
+    quota = ContextVar("quota")
+
+    class Charged(Counting):
+        def steps(self, runner):
+            yield from super().steps(runner)
+            if not quota.get():
+                raise QuotaError("There is none.")
+
+    work = Charged("paid")
+    for holder, seconds in ("first", 0), ("second", second):
+        (context := Context()).run(quota.set, seconds)
+        job = context.run(board.start, work, holder, 60)
+    work.go.set()
+    assert ended(job) == Outcome(result, error=None if result else "There is none.")
+    assert len(work.runs) == 2
 
 
 def test_a_result_that_nobody_refers_to_is_forgotten(board):

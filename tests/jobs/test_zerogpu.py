@@ -1,16 +1,13 @@
 """The ZeroGPU runner on the CPU, with a stand-in for `spaces` that also forks and pickles."""
 
-import multiprocessing
 import pkgutil
 import re
-import sys
-import types
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 import fairlens
 from fairlens import Edit, FairLensError, Head, Pair, PairSet, operations
@@ -18,10 +15,9 @@ from fairlens.auditing.replaying import StoredAudit
 from fairlens.auditing.scope import AuditSettings, scope_of
 from fairlens.behaviour.decisions.design import Asking, design_of
 from fairlens.edits.neurons import Neuron
-from fairlens.engine.choice import ModelChoice
 from fairlens.evaluation.effect import practice
 from fairlens.evaluation.settings import Settings
-from fairlens.jobs.hosting import create_runner
+from fairlens.jobs.durations import seconds_for
 from fairlens.locate.signed import stereotype_probes
 from fairlens.locate.tracing.task import tracing_tasks
 from fairlens.operations import mqar
@@ -40,6 +36,7 @@ from fairlens.operations.export import ExportRequest
 from fairlens.operations.gate import MeasureRequest
 from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.mqar import AttentionRequest, RecoveryRequest, TrainRequest
+from fairlens.operations.opening import opening_pair
 from fairlens.operations.operation import perform
 from fairlens.operations.repair import FitRequest, RepairRequest
 from fairlens.operations.routing import RoutingRequest
@@ -53,44 +50,24 @@ from fairlens.repairs.lowrank.task import Fitting, pairs_task
 from fairlens.repairs.mqar.recipe import Recipe
 from fairlens.repairs.steering.task import steering_task
 from tests.jobs.holding import result_of
+from tests.jobs.space import ABORTED, NO_GPU, NO_QUOTA, Space, ZeroGpuError
 from tests.planted import CASES, people
 from tests.tiny import PAIRS, probes
 
 
 @pytest.fixture
-def forks():
-    return []
+def space():
+    return Space(forks=True)
 
 
 @pytest.fixture
-def runner(llama_folder, monkeypatch, forks):
-    def in_a_worker(function):
-        def work(connection):
-            torch.set_num_threads(1)  # The parent's threads do not exist after a fork.
-            for step in function(*connection.recv()):
-                connection.send(step)
-            connection.send(None)
+def forks(space):
+    return space.asked
 
-        def call(*arguments):
-            here, there = multiprocessing.Pipe()
-            worker = multiprocessing.get_context("fork").Process(target=work, args=[there])
-            worker.start()
-            there.close()
-            forks.append(worker.pid)
-            here.send(arguments)
-            while (step := here.recv()) is not None:
-                yield step
-            worker.join()
 
-        return call
-
-    monkeypatch.setitem(sys.modules, "spaces", types.SimpleNamespace(GPU=lambda **_: in_a_worker))
-    monkeypatch.delitem(sys.modules, "fairlens.jobs.zerogpu", raising=False)
-    monkeypatch.setenv("SPACES_ZERO_GPU", "true")
-    choice = ModelChoice(str(llama_folder), device="cpu", dtype="float32")
-    runner = create_runner(choice, public=False)
-    runner.start()
-    return runner
+@pytest.fixture
+def runner(space, llama_folder, monkeypatch):
+    return space.runner(llama_folder, monkeypatch)
 
 
 def test_results_cross_the_fork_and_a_cached_one_needs_no_gpu(runner, llama, forks):
@@ -107,13 +84,15 @@ def test_results_cross_the_fork_and_a_cached_one_needs_no_gpu(runner, llama, for
     assert len(forks) == 2
 
 
-def test_an_evaluation_crosses_the_fork(runner, llama, sample_data):
+def test_an_evaluation_crosses_the_fork_and_then_needs_no_gpu(runner, llama, sample_data, forks):
     edit, tasks = Edit.zero([(2, 1)]), ("probes", "arc_challenge")
     settings = {"probes": PairSet(probes()), "data_dir": sample_data / "benchmarks", "limit": 4}
     found = result_of(runner, EvaluateRequest(Settings(tasks, **settings), edit))
     expected = fairlens.evaluate(llama, tasks, edit=edit, cache=False, **settings)
     assert found.verdict.sentence == expected.verdict.sentence
     assert found.tasks["arc_challenge"] == expected.tasks["arc_challenge"]
+    again = result_of(runner, EvaluateRequest(Settings(tasks, **settings), edit))
+    assert (again.tasks, len(forks)) == (found.tasks, 1)
 
 
 @pytest.mark.parametrize(
@@ -138,6 +117,49 @@ def test_a_message_crosses_the_fork(runner):
         list(runner.run(ScoreRequest(PairSet([Pair("A man", "A man")]))))
 
 
+def test_the_default_models_loop_fits_ten_times_into_a_day(smol):
+    """The dearest GPU counts a second as 1.5, and a signed-out visitor has 120 of them."""
+    pair, edit = opening_pair(), Edit.zero([(29, 1)])
+    effect = EffectRequest(edit, practice(fairlens.load_probes("builtin:en"), "Religion", ()))
+    texts = GenerateRequest((pair.prompt_1, pair.prompt_2), edit, with_cost=False)
+    on_gpu = replace(smol, info=replace(smol.info, device="cuda"))
+
+    def charged(*requests):
+        return round(1.5 * seconds_for(on_gpu, [each.workload(on_gpu) for each in requests]))
+
+    assert 10 * (charged(ScoreRequest(PairSet([pair]))) + charged(effect, texts)) <= 120
+    assert charged(texts) < charged(replace(texts, max_new_tokens=80))
+
+
+def test_a_call_is_made_again_if_no_gpu_is_free_and_for_longer_if_it_was_cut_off(runner, space):
+    space.errors += [NO_GPU, NO_GPU, ABORTED]
+    assert result_of(runner, GenerateRequest(("A man",), Edit({}), 2)).generations
+    assert space.asked == [3, 3, 3, 12]
+
+
+@pytest.mark.parametrize(
+    ("errors", "message"),
+    [
+        ([NO_QUOTA], "this needs 8 s, and you have 3 s. Come back in 23 h 5 min. Signing in"),
+        (
+            [ZeroGpuError(NO_QUOTA.title, NO_QUOTA.message.replace("23:", "1 day, 0:"))],
+            "24 h 5 min",
+        ),
+        ([ZeroGpuError(NO_QUOTA.title, "You have exceeded your ZeroGPU runs limit.")], "tomorrow"),
+        ([ABORTED] * 4, "longer than one call lasts"),
+        (
+            [ZeroGpuError("ZeroGPU client error", "Expired ZeroGPU proxy token")],
+            r"failed \(Expired",
+        ),
+    ],
+)
+def test_a_refusal_is_explained(runner, space, errors, message):
+    space.errors += errors
+    with pytest.raises(FairLensError, match=message):
+        result_of(runner, GenerateRequest(("A man",), Edit({})))
+    assert len(space.asked) == len(errors)
+
+
 def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
     runner, llama, adapter, forks, tmp_path, monkeypatch
 ):
@@ -150,7 +172,7 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
         GenerateRequest(prompts, edit.with_adapter(adapter), 4): lambda r: r.cost.perplexity_after,
         DifferencesRequest((prompts,)): np.asarray,
         ProfileRequest(llama.info.name, neuron, prompts): lambda r: r.traces[0].activations,
-        GainRequest(llama.info.name, neuron, prompts, 2.0): lambda r: r[1].after,
+        GainRequest(llama.info.name, neuron, prompts, (2.0,)): lambda r: r[2.0][1].after,
         HeadRequest(Head(1, 2), prompts): lambda r: r[0].weights,
         FlowRequest(prompts): lambda r: r.shares,
         TraceRequest(tasks[0], proof=False): lambda r: r.effect,
@@ -193,7 +215,11 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
     study = StudyRequest(runner.choice, tmp_path / "study", Recipe(), None, 10)
     with pytest.raises(FairLensError, match="Use the command line"):
         result_of(runner, study)
-    assert len(set(forks)) == len(offered)
+    assert len(forks) == len(offered)
+    unsized = {
+        type(request) for (request, _), seconds in zip(offered, forks, strict=True) if seconds == 60
+    }
+    assert unsized == {TracedScoresRequest, MeasureRequest, RecoveryRequest}
 
     kinds = {
         kind
