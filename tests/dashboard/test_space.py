@@ -33,11 +33,12 @@ def test_what_ships_is_shown_on_any_gpu_and_says_where_it_is_from(device, dtype)
             assert gpu.sees(panel) == cpu.sees(panel)
         assert (cpu.sees("provenance"), gpu.sees("provenance")) == (
             "",
-            "Computed in advance on a CPU in float32: the scores, traces, estimates and texts. What "
-            f"you compute here runs on {device.upper()} in {dtype}, and can differ slightly.",
+            "Computed in advance on a CPU in float32: the bundled pairs’ scores, traces, estimates "
+            f"and texts. What you compute here runs on {device.upper()} in {dtype}, and can differ "
+            "slightly.",
         )
         gpu.do("top", "6")
-        assert "the scores and traces." in gpu.sees("provenance")
+        assert "scores and traces." in gpu.sees("provenance")
         gpu.set("tab", "behaviour")
         assert "Answer mass" in gpu.sees("decisions-finding")
         assert "decisions and sampled texts." in gpu.sees("provenance")

@@ -16,7 +16,7 @@ from fairlens.repairs.steering.result import Steering
 section = Section("header")
 
 _NAMES = {
-    Scores: "scores",
+    Scores: "bundled pairs’ scores",
     Trace: "traces",
     Flow: "map by token",
     SignedScores: "directions",
