@@ -80,6 +80,12 @@ def in_one_turn(visitor, monkeypatch, orders, *event):
         visitor.wait(patience=60)
 
 
+def test_a_selection_takes_one_call(charged, space, monkeypatch):
+    in_one_turn(charged, monkeypatch, 2, "top", "17")
+    assert (len(space.asked), len(charged.continuations)) == (1, 4)
+    assert "practice probes" in charged.sees("effect")
+
+
 def test_the_neuron_tab_takes_one_call_and_its_slider_none(charged, space, visitor, monkeypatch):
     in_one_turn(charged, monkeypatch, 3, "set", "tab", "neuron")
     drawn = set()

@@ -30,7 +30,7 @@ def effect_probes(view: View) -> tuple[PairSet, str | None]:
 def effect(view: View) -> Outcome[Effect]:
     """Its unfinished result is the first estimate."""
     first = _first_estimate(view) if current_edit(view) else Outcome()
-    if first.progress or first.error:
+    if first.progress or first.error or view.metered:
         return first
     if first.result is None or not first.result.rough:
         # With the unedited model's half in the cache, the next first estimate takes half the time.
@@ -48,7 +48,7 @@ def texts(view: View) -> Outcome[BeforeAfter]:
     prompts = pair.prompt_1, pair.prompt_2
     request = GenerateRequest(prompts, edit, form.new_tokens, form.penalty, with_cost=False)
     work, first = view.on_model(request), attempt(_first_estimate, view) if edit else None
-    if first and first.progress and view.stored(work).result is None:
+    if first and first.progress and not view.metered and view.stored(work).result is None:
         return Outcome(progress=Progress("Waiting for the first estimate"))
     return unless_paused(view, work)
 
@@ -59,7 +59,9 @@ def _first_estimate(view: View) -> Outcome[Effect]:
 
 
 def first_estimate(view: View, request: EffectRequest) -> Outcome[Effect]:
-    """Or the whole effect, if that is known."""
+    """Or the whole effect, if that is known, or if a second start would be charged for."""
+    if view.metered:
+        return unless_paused(view, view.on_model(request))
     if (whole := view.stored(view.on_model(request))).result is not None:
         return whole
     return unless_paused(view, view.on_model(replace(request, practice=request.practice.roughly())))
