@@ -9,6 +9,7 @@ from transformers import StaticCache
 
 from fairlens.edits.edit import Edit
 from fairlens.engine.batches import require_readable
+from fairlens.engine.half_weights import with_half_weights
 from fairlens.engine.hooks import editing
 from fairlens.engine.model import Model
 from fairlens.engine.running import overflowed
@@ -162,7 +163,8 @@ def _forward(
 ) -> Any:
     """`real` is 0 for padding."""
     positions = real.cumsum(dim=1) - 1
-    with model.held(), editing(model.anatomy, [row.edit for row in batch]):
+    edits = [row.edit for row in batch]
+    with model.held(), with_half_weights(model), editing(model.anatomy, edits):
         return model.network(
             input_ids=history[:, cached:],
             position_ids=positions[:, cached:].clamp(min=0),

@@ -32,6 +32,7 @@ def within_memory(
 
         memory = model.memory
         memory.stems.clear()
+        memory.halves = {}
         release_memory()
         # One process cannot begin again while the others go on.
         if memory.share <= _LEAST_SHARE or model.processes.size > 1:

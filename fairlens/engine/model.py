@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -32,9 +32,13 @@ class NoDeviceError(Exception):
 
 @dataclass
 class Memory:
-    """The `share` of the usual batch that is known to fit, and `stems` that have been read."""
+    """The `share` of the usual batch that is known to fit, and `stems` that have been read.
+
+    `halves` has the projections that decode from float16 copies, once there has been a need.
+    """
 
     share: float = 1.0
+    halves: dict[torch.nn.Module, Callable[[torch.Tensor], torch.Tensor]] | None = None
     stems: dict[tuple[object, object], tuple[Tokens, list[tuple[torch.Tensor, torch.Tensor]]]] = (
         field(default_factory=dict)
     )
@@ -167,6 +171,7 @@ class Model:
 
     def move_to(self, device: str) -> None:
         self.network.to(device)
+        self.memory.halves = None
         self.info = replace(self.info, device=device)
 
     def without_device(self) -> Model:
