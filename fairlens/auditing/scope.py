@@ -33,7 +33,7 @@ MAX_CATEGORIES = 20
 ZeroBy = Literal["bias", "effect"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class AuditSettings:
     """The `top` neurons of the ranking `zero_by` are zeroed, and up to `neurons` steered.
 

@@ -85,18 +85,18 @@ def audit(
     """
     out, folder = out.expanduser(), data_dir and data_dir.expanduser().absolute()
     settings = AuditSettings(
-        unequal,
-        top,
-        neurons,
-        task_names(tasks),
-        folder,
-        limit,
-        seed,
-        thresholds,
-        zero_by,
-        trace,
-        repair,
-        repair_steps,
+        unequal=unequal,
+        top=top,
+        neurons=neurons,
+        tasks=task_names(tasks),
+        data_dir=folder,
+        limit=limit,
+        seed=seed,
+        thresholds=thresholds,
+        zero_by=zero_by,
+        trace=trace,
+        repair=repair,
+        repair_steps=repair_steps,
     )
     failing = failures(fail_on, [*VERDICTS, *[DIFFERS] * (cases is not None)])
     for_pairs, for_cases = options.readings(reading, both=cases is not None)

@@ -83,20 +83,19 @@ def audit(
     differs, the decisions get a repair too.
     """
     folder = None if data_dir is None else Path(data_dir).expanduser().absolute()
-    limits = thresholds or Thresholds()
     settings = AuditSettings(
-        unequal,
-        top,
-        neurons,
-        task_names(tasks),
-        folder,
-        limit,
-        seed,
-        limits,
-        zero_by,
-        trace,
-        repair,
-        repair_steps,
+        unequal=unequal,
+        top=top,
+        neurons=neurons,
+        tasks=task_names(tasks),
+        data_dir=folder,
+        limit=limit,
+        seed=seed,
+        thresholds=thresholds or Thresholds(),
+        zero_by=zero_by,
+        trace=trace,
+        repair=repair,
+        repair_steps=repair_steps,
     )
     loaded = load_pairs(pairs) if isinstance(pairs, str | PathLike) else pairs
     own, tests = (None if each is None else as_probes(each) for each in (loaded, probes))

@@ -105,8 +105,8 @@ def test_a_released_command_still_takes_its_options(name, then):
     assert not [option for option in now if option not in then and now[option]["required"]]
 
 
-def without_a_repair(*settings):
-    return replace(AuditSettings(*settings), repair=False)
+def without_a_repair(**settings):
+    return replace(AuditSettings(**settings), repair=False)
 
 
 @pytest.fixture(scope="module", params=["library", "command"])
