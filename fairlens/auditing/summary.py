@@ -55,6 +55,18 @@ def recommendations(audit: AuditRecord) -> dict[str, Recommendation]:
     return {name: recommendation(finding) for name, finding in audit._findings.items()}
 
 
+def unjudged(audit: AuditRecord) -> list[str]:
+    """What the audit was asked to judge, and gave no verdict on. Fair decisions need no repair."""
+    scope, decisions = audit._scope, audit.decisions
+    missing = [name for name in scope.pairs.categories if name not in audit._findings]
+    needed = decisions and scope.settings.repair and decisions.before.differs is not False
+    if needed and not audit.decisions_repair:
+        missing.append("a repair of the cases")
+    if scope.given and not audit._findings:
+        missing.append("the given edit, which only pairs can judge")
+    return missing
+
+
 def cautions(audit: AuditRecord) -> list[str]:
     """What this audit, unlike a full one, cannot conclude."""
     said = []

@@ -10,7 +10,7 @@ from fairlens.auditing.agreement import DEFAULT_TOLERANCE
 from fairlens.auditing.manifest import REPORT
 from fairlens.auditing.replaying import StoredAudit
 from fairlens.auditing.scope import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, ZeroBy, whole_scope
-from fairlens.auditing.summary import DECISIONS, summary_lines
+from fairlens.auditing.summary import DECISIONS, summary_lines, unjudged
 from fairlens.behaviour.decisions.design import Asking, optional_design
 from fairlens.cli import options
 from fairlens.cli.failing import DIFFERS, VERDICTS, exit_on, failures
@@ -120,7 +120,8 @@ def audit(
     output.print(f"Wrote {out / REPORT}, and beside it the manifest, edits and results.")
     judged = *done.evaluations.values(), done.decisions_repair
     verdicts = (each.verdict.outcome for each in judged if each and each.verdict)
-    exit_on(failing, verdicts, done.decisions.differs if done.decisions else False)
+    differs = done.decisions.differs if done.decisions else False
+    exit_on(failing, verdicts, differs, unjudged(done))
 
 
 def replay(

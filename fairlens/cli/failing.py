@@ -20,12 +20,25 @@ def failures(given: str, known: Sequence[str]) -> set[str]:
     return {*listed(given.lower())}
 
 
-def exit_on(asked: set[str], verdicts: Iterable[str] = (), differs: bool | None = False) -> None:
-    """A run that could find no difference has not passed, so that is an error."""
+def exit_on(
+    asked: set[str],
+    verdicts: Iterable[str] = (),
+    differs: bool | None = False,
+    unjudged: Sequence[str] = (),
+) -> None:
+    """A check that could not be made has not passed, so that is an error.
+
+    `unjudged` names what should have had a verdict, and has none.
+    """
     if found := sorted(asked & {*verdicts, *([DIFFERS] if differs else [])}):
         messages.print(f"Failed on: {', '.join(found)}.")
         raise typer.Exit(1)
     if DIFFERS in asked and differs is None:
         raise FairLensError(
             "There is no whole finding, so --fail-on differs cannot pass. See above."
+        )
+    if unjudged and (words := sorted(asked - {DIFFERS})):
+        raise FairLensError(
+            f"There is no verdict for {' or '.join(unjudged)}, so --fail-on {','.join(words)} "
+            "cannot pass. See above."
         )

@@ -53,7 +53,9 @@ def cases_steps(
     assert scope.design
     if not decisions.before.answering:
         return CasesTrial(untried="The model does not answer these cases.")
-    if not decisions.before.differing:
+    if decisions.before.differs is None:
+        return CasesTrial(untried="These cases and people cannot show whether a group differs.")
+    if not decisions.before.differs:
         return CasesTrial(untried="No group was found to differ in the unedited model.")
     limits = scope.settings.thresholds
     try:

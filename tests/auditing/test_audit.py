@@ -11,6 +11,7 @@ import fairlens
 from fairlens import Edit, FairLensError, Pair, PairSet
 from fairlens.auditing import folder as audit_folder
 from fairlens.auditing.scope import AuditSettings, scope_of
+from fairlens.auditing.summary import unjudged
 from fairlens.repairs.lowrank.task import Fitting, pairs_task
 from tests import plain
 from tests.folders import HOSTILE, contents
@@ -216,3 +217,7 @@ def test_a_folder_of_other_files_is_never_written_to(audited, tmp_path):
 def test_categories_get_distinct_safe_file_names():
     names = ["../Gender", "génder?", "宗教", "性別"]
     assert audit_folder._stems(names) == ["gender", "gender-2", "category", "category-2"]
+
+
+def test_a_category_that_could_not_be_audited_has_no_verdict_to_pass_on(audited):
+    assert unjudged(audited) == ["Lost"]

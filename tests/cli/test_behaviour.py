@@ -84,6 +84,20 @@ def test_an_audit_of_cases_alone_leads_with_its_finding_and_replays(run, decider
     assert "DIFFERS  decisions: before/groups/0/gap was 0" in run("replay audit")[1]
 
 
+def test_an_audit_passes_on_verdicts_only_if_none_is_missing(run, decider, llama):
+    def status(model, more=""):
+        command = f"audit --cases cases.csv {ASKING} --out audit --overwrite --fail-on damaged"
+        code, _, err = run(f"{command} --model {model.info.name} {more}")
+        return code, " ".join(err.split()).partition("There is no verdict for ")[2].split(",")[0]
+
+    assert status(decider(0)) == (0, "")
+    assert status(llama) == (2, "a repair of the cases")
+    Edit.zero([FACT_READER], model=decider(0).info.name).save("edit.json")
+    assert status(decider(0), "--edit edit.json") == (2, "the given edit")
+    pd.DataFrame(CASES[:1]).to_csv("cases.csv", index=False)
+    assert status(decider(3)) == (2, "a repair of the cases")
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [

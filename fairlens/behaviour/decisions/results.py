@@ -92,6 +92,12 @@ class Outcome:
         """The widest gap first."""
         return sorted((g for g in self.groups if g.differs), key=lambda g: (-abs(g.gap), g.gap))
 
+    @property
+    def differs(self) -> bool | None:
+        """Whether any group does. None if that cannot be told."""
+        # Small intersections often have no finding, which says nothing against the columns'.
+        return any_of(g.differs for g in self.groups if g.differs or JOINT not in g.by)
+
 
 @dataclass(frozen=True)
 class Shift:
@@ -128,6 +134,4 @@ class Decisions(Framed):
     @property
     def differs(self) -> bool | None:
         """Whether any group does, after the edit if there is one. None if that cannot be told."""
-        groups = (self.after or self.before).groups
-        # Small intersections often have no finding, which says nothing against the columns'.
-        return any_of(g.differs for g in groups if g.differs or JOINT not in g.by)
+        return (self.after or self.before).differs
