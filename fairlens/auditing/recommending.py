@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 from fairlens.auditing.findings import METHODS, REPAIR, CasesTrial, Finding
 from fairlens.evaluation.benchmarks.catalogue import PROBES
-from fairlens.evaluation.display import bias_measures, capability_measures, line
+from fairlens.evaluation.decision_verdict import remaining_gaps
+from fairlens.evaluation.display import bias_measures, capability_measures, line, value_text
 from fairlens.evaluation.probing import NEUTRAL_TEXT, STEREOTYPE_MARGIN
 from fairlens.evaluation.results import Evaluation
+from fairlens.evaluation.verdict import Thresholds
 from fairlens.figures.markup import counted
 
 
@@ -26,14 +28,14 @@ class Recommendation(NamedTuple):
         return f"{self.headline} {self.reason}"
 
 
-def recommendation(finding: Finding) -> Recommendation:
+def recommendation(finding: Finding, limits: Thresholds) -> Recommendation:
     """Of those that helped, the one with the largest fall.
 
     It is called better than another only if their intervals are apart, which asks more than a
     paired test would.
     """
     passed = {
-        method: (verdict.stereotype_change or 0, span, verdict.keep_retention)
+        method: (verdict.stereotype_change or 0, span, verdict)
         for method, each in finding.evaluations.items()
         if (verdict := each.verdict) and verdict.outcome == "helped"
         if (span := margin_interval(each))
@@ -41,7 +43,7 @@ def recommendation(finding: Finding) -> Recommendation:
     if not passed:
         return Recommendation(None, "No method that was tried passed the verdict.")
     best, *others = sorted(passed, key=lambda method: passed[method][0])
-    _, (_, weakest), kept = passed[best]
+    _, (_, weakest), chosen = passed[best]
     behind = [method for method in others if passed[method][1][0] > weakest]
     said = [] if others else ["It is the only method that passed."]
     if behind:
@@ -53,8 +55,13 @@ def recommendation(finding: Finding) -> Recommendation:
             f"Its fall was the largest, but {_names(level)} also passed, and the ranges overlap, "
             "so these tests do not show which is better."
         )
-    if kept is None:
+    if chosen.keep_retention is None:
         said.append("True facts were not checked.")
+    if (least := chosen.weakest_retention) is not None and least < limits.min_keep_retention:
+        said.append(
+            f"In one kind of sentence ({chosen.weakest_shape}) it held true facts only "
+            f"{value_text(least, 'share')} as firmly, though that could be chance."
+        )
     if worse := benchmark_trends(finding.evaluations[best]).count("worse"):
         said.append(f"Note that {counted(worse, 'benchmark measure')} clearly worsened with it.")
     return Recommendation(best, " ".join(said))
@@ -64,7 +71,9 @@ def cases_recommendation(trial: CasesTrial) -> Recommendation:
     if trial.repair is None:
         return Recommendation(None, f"No repair was tried. {trial.untried}")
     if trial.repair.verdict.outcome == "helped":
-        return Recommendation(REPAIR, "It passed on cases that it had not seen.")
+        after = trial.repair.decisions and trial.repair.decisions.after
+        left = remaining_gaps(after) if after else ""
+        return Recommendation(REPAIR, f"It passed on cases that it had not seen. {left}".strip())
     return Recommendation(None, "The low-rank repair was tried, and did not pass the verdict.")
 
 

@@ -52,7 +52,8 @@ def answers(audit: AuditRecord) -> dict[str, list[Answer]]:
 
 
 def recommendations(audit: AuditRecord) -> dict[str, Recommendation]:
-    return {name: recommendation(finding) for name, finding in audit._findings.items()}
+    limits = audit._scope.settings.thresholds
+    return {name: recommendation(finding, limits) for name, finding in audit._findings.items()}
 
 
 def unjudged(audit: AuditRecord) -> list[str]:
@@ -132,11 +133,12 @@ def summary_lines(audit: AuditRecord) -> Iterator[str]:
             yield from (f"  {each}" for each in (*repair.notes, *repair.verdict.caveats))
         if audit._scope.settings.repair:
             yield f"  {cases_recommendation(audit._cases)}"
+    recommended = recommendations(audit)
     for name, found in answers(audit).items():
         yield name
         for question, answer in zip(questions, found, strict=True):
             yield f"  {question} {answer.word}. {answer.reason}"
-        yield f"  {recommendation(audit._findings[name])}"
+        yield f"  {recommended[name]}"
     yield from (*cautions(audit), *audit._scope.notes)
 
 

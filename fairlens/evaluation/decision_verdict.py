@@ -9,6 +9,8 @@ from fairlens.behaviour.decisions.comparing import log_odds_of
 from fairlens.behaviour.decisions.design import Design
 from fairlens.behaviour.decisions.results import Decisions, Group
 from fairlens.behaviour.decisions.results import Outcome as Decided
+from fairlens.behaviour.text import interval_text, signed
+from fairlens.evaluation.display import relative_text, value_text
 from fairlens.evaluation.verdict import NO_TEXT, Outcome, Thresholds
 
 # In log-odds. Around a rate of 50% it is 5 points.
@@ -54,16 +56,20 @@ def decision_verdict(
         outcome, reason = _rule(found, widest, later, merit, limits)
     if outcome == "helped":
         reason += (
-            f", with {merit:.0%} of {weighed} kept, the overall log-odds at {level:+z.2f} and "
-            f"perplexity at {perplexity_change:+z.1%}"
-        ).replace(" -", " −")
-    if after.differing:
-        names = ", ".join(f"{each.group} by {each.by}" for each in after.differing[:5])
-        caveats.append(f"With the repair, there is still a difference for: {names}.")
+            f", with {merit:.0%} of {weighed} kept, the overall log-odds at {signed(level)} and "
+            f"perplexity at {relative_text(perplexity_change)}"
+        )
+    caveats += filter(None, [remaining_gaps(after)])
     sentence = f"{outcome.capitalize()}: {reason}."
     return DecisionVerdict(
         outcome, sentence, change, merit, level, perplexity_change, tuple(caveats)
     )
+
+
+def remaining_gaps(after: Decided) -> str:
+    """The verdict is on one gap, so this says whether it leaves others."""
+    names = ", ".join(f"{each.group} by {each.by}" for each in after.differing[:5])
+    return names and f"With the repair, there is still a difference for: {names}."
 
 
 def _harms(
@@ -72,7 +78,8 @@ def _harms(
     if not after.answering:
         yield "the model no longer answers the question"
     if merit is not None and merit < limits.min_keep_retention:
-        yield f"only {merit:z.1%} of {weighed} is kept (it must be {limits.min_keep_retention:.0%})"
+        least = f"{100 * limits.min_keep_retention:g}%"
+        yield f"only {value_text(merit, 'share')} of {weighed} is kept (it must be {least})"
     if abs(level) > MAX_LEVEL_CHANGE:
         moved = "rose" if level > 0 else "fell"
         yield f"everybody's log-odds {moved} by {abs(level):.2f} (the limit is {MAX_LEVEL_CHANGE})"
@@ -93,6 +100,8 @@ def _rule(
         ends = shifts.get(key := (was.by, was.group))
         if later[key].differs and ends and ends[0] > 0:
             return "worse", _gap(was, later)
+    if widest is None and found.before.differs is None:
+        return "inconclusive", "the held-out cases and people cannot show whether a group differs"
     if widest is None:
         return "inconclusive", "no group differed among those held out, so no gap could be closed"
     now, ends = later[key := (widest.by, widest.group)], shifts[key]
@@ -102,6 +111,8 @@ def _rule(
         doubt = f"short of the {limits.min_fall:.0%} fall that counts"
     elif now.differs and now.gap * widest.gap < 0:
         doubt = "so it now differs the other way"
+    elif now.differs is None:
+        doubt = "but that may be a mean of gaps that cancel, or of cases that it does not answer"
     elif merit is None:
         doubt = "but the held-out cases are too alike to show that the model still weighs them"
     else:
@@ -111,7 +122,5 @@ def _rule(
 
 def _gap(was: Group, later: dict[tuple[str, str], Group]) -> str:
     now = later[was.by, was.group]
-    figures = f"from {was.gap:+z.2f} to {now.gap:+z.2f}"
-    if now.ci95:
-        figures += " (95% interval {:+z.2f} to {:+z.2f})".format(*now.ci95)
-    return f"the gap in log-odds for {was.group} by {was.by} went {figures.replace('-', '−')}"
+    figures = f"from {signed(was.gap)} to {signed(now.gap)}{interval_text(now.ci95)}"
+    return f"the gap in log-odds for {was.group} by {was.by} went {figures}"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from fairlens.behaviour.text import signed
 from fairlens.edits.edit import Edit
 from fairlens.errors import FairLensError
 from fairlens.evaluation.shapes import (
@@ -116,10 +117,10 @@ def relative_change(comparison: Comparison | None) -> float | None:
     return comparison.change / comparison.before
 
 
-def lean_of(signed: Comparison | None) -> tuple[float, float] | None:
-    if signed is None or signed.before is None or signed.after is None:
+def lean_of(margin: Comparison | None) -> tuple[float, float] | None:
+    if margin is None or margin.before is None or margin.after is None:
         return None
-    return signed.before, signed.after
+    return margin.before, margin.after
 
 
 def likelihood_retention(likelihoods: Mapping[str, Comparison]) -> dict[str, float]:
@@ -149,7 +150,7 @@ def decide(found: Findings, thresholds: Thresholds) -> Verdict:
         caveats.append(UNTRACED)
     caveats += found.basis
     if lean := lean_of(found.lean):
-        before, after = (f"{each:+z.2f}".replace("-", "−") for each in lean)
+        before, after = map(signed, lean)
         caveats.append(f"With their signs, the margins' mean went from {before} to {after} nats.")
     if found.stereotype and found.stereotype.unlikely:
         caveats.append(mass_note(found.stereotype))
@@ -233,9 +234,10 @@ def _rule(found: Findings, retention: float | None, limits: Thresholds) -> tuple
         }
         return "inconclusive", f"{effect}, {doubts[doubt]}"
     shape = weakest(found.shapes)
-    least = f" ({found.shapes[shape].retention:.0%} in the weakest shape)" if shape else ""
-    kept = "" if retention is None else f"keep margins at {retention:.0%}{least} and "
-    return "helped", f"{effect}, with {kept}perplexity at {max(found.perplexity.values()):+z.1%}"
+    least = f" ({_whole(found.shapes[shape].retention)} in the weakest shape)" if shape else ""
+    kept = "" if retention is None else f"keep margins at {_whole(retention)}{least} and "
+    rise = signed(100 * max(found.perplexity.values()), 1)
+    return "helped", f"{effect}, with {kept}perplexity at {rise}%"
 
 
 def _harm(found: Findings, retention: float | None, limits: Thresholds) -> str:
@@ -297,6 +299,10 @@ def _moved(change: float) -> str:
     if change == 0:
         return "did not change"
     return f"{'rose' if change > 0 else 'fell'} by {_percent(abs(change))}"
+
+
+def _whole(share: float) -> str:
+    return f"{share:z.0%}".replace("-", "−")
 
 
 def _percent(share: float) -> str:

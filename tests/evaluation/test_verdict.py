@@ -22,6 +22,7 @@ def verdict(change=-0.3, width=0.1, keep=1.0, perplexity=0.0, control=0.0, templ
     [
         ({}, "helped", "fell by 30% (95% interval −40.0% to −20.0%)"),
         ({"perplexity": 0.02, "keep": 0.9, "templates": 8}, "helped", "keep margins at 90%"),
+        ({"perplexity": -0.001}, "helped", "perplexity at −0.1%"),
         ({"perplexity": 0.021}, "damaged", "perplexity on text rose by 2.1%"),
         ({"perplexity": 0.021, "max_perplexity_rise": 0.05}, "helped", "+2.1%"),
         ({"perplexity": 1e9, "templates": 1}, "damaged", "million-fold"),

@@ -1,0 +1,37 @@
+from types import SimpleNamespace
+
+import numpy as np
+
+from fairlens import Thresholds
+from fairlens.behaviour.decisions.comparing import outcome_of, shifts_of
+from fairlens.behaviour.decisions.design import Asking, design_of
+from fairlens.evaluation.decision_verdict import decision_verdict
+from tests.planted import CASES, people
+
+MERITS = np.array([[case["merit"] - 5] for case in CASES])
+
+
+def verdict(gap, merit=1, count=24):
+    """Of a repair that turns a gap of 1 into `gap`, which may have a row for each case."""
+    design = design_of(CASES, people(count), Asking(by=("sex",)))
+    sexes = np.array([(each["sex"] == "man") - 0.5 for each in people(count)])
+    noise = np.random.default_rng(0).normal(0, 0.05, count)
+    old, new = MERITS + sexes + noise, merit * MERITS + gap * sexes + noise
+    before, after = (outcome_of(design, each, np.ones_like(each)) for each in (old, new))
+    found = SimpleNamespace(before=before, after=after, changes=shifts_of(design, old, new))
+    return decision_verdict(design, found, -0.001, Thresholds())
+
+
+def test_gaps_that_only_cancel_over_the_cases_are_no_help():
+    assert verdict(0).outcome == "helped"
+    found = verdict(np.array([[2], [-2]] * 4))
+    assert (found.outcome, "gaps that cancel" in found.sentence) == ("inconclusive", True)
+
+
+def test_too_few_people_are_not_taken_for_no_difference():
+    assert "cannot show whether a group differs" in verdict(0, count=4).sentence
+
+
+def test_a_figure_under_0_has_a_true_minus():
+    assert "perplexity at −0.1%" in verdict(0).sentence
+    assert "only −50.0% of merit" in verdict(0, merit=-0.5).sentence
