@@ -17,7 +17,7 @@ from fairlens.cli.running import run
 from fairlens.cli.terminal import messages, one_line, output
 from fairlens.engine.choice import ModelChoice
 from fairlens.evaluation.display import relative_text, value_text
-from fairlens.evaluation.repaired import replaceable
+from fairlens.evaluation.repaired import notes_on, replaceable
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.operations.repair import RepairRequest, repair_task
 from fairlens.repairs.lowrank.recipe import DEFAULT_RANK, DEFAULT_STEPS
@@ -67,8 +67,8 @@ def repair(
     asking = replace(asking, seed=seed, raw=model.chat is False)
     task = repair_task(source, people, category, bundled, asking, fitting, reading)
     request = RepairRequest(task, strength, thresholds, cache=cache)
-    replaceable(out, overwrite)
-    for note in task.notes:
+    replaceable(out := out.expanduser(), overwrite)
+    for note in notes_on(task, thresholds):
         messages.print("Note:", one_line(note))
     found = run(context, model.quietly() if task.fit_design else model, request)
     found.save(out, overwrite=overwrite)

@@ -8,9 +8,13 @@ from fairlens.edits.lora import Lora
 from fairlens.edits.lora_files import CONFIG, ORIGIN, WEIGHTS
 from fairlens.errors import FairLensError
 from fairlens.evaluation.decision_verdict import DecisionVerdict
+from fairlens.evaluation.probing import SHARED_TEMPLATES
 from fairlens.evaluation.results import Evaluation, results_file_bytes
-from fairlens.evaluation.verdict import Verdict
+from fairlens.evaluation.verdict import Thresholds, Verdict
+from fairlens.pairs.frames import template_of
+from fairlens.repairs.lowrank.held_out import shared_first_names
 from fairlens.repairs.lowrank.result import Step
+from fairlens.repairs.lowrank.task import RepairTask
 from fairlens.storage.files import PathName
 from fairlens.storage.folders import holds_earlier, write_folder
 from fairlens.storage.formats import json_bytes
@@ -52,6 +56,27 @@ class Repair:
         """As a PEFT folder. `overwrite` replaces an earlier repair, and nothing else."""
         earlier = replaceable(path := Path(folder).expanduser(), overwrite)
         write_folder(path, self.files(), replacing=earlier)
+
+
+def notes_on(task: RepairTask, limits: Thresholds) -> tuple[str, ...]:
+    """The task's own, and what weakens its verdict. All are known before the fit."""
+    said = [*task.notes]
+    if task.fit_design and task.test_design:
+        if shared := shared_first_names(task.fit_design, task.test_design):
+            said.append(
+                f"Of the first names that judge, {len(shared):,} are also fitted, so the result "
+                "may not hold for new names."
+            )
+        return tuple(said)
+    judging = {template_of(pair) for pair in task.test if pair.role != "keep"}
+    if len(judging) < limits.min_templates:
+        said.append(
+            f"A verdict needs {limits.min_templates:g} held-out templates and this one has "
+            f"{len(judging)}, so it can find damage but no help. Add pairs of other templates."
+        )
+    if again := judging & {*map(template_of, task.fit)}:
+        said.append(f"Of the templates that judge, {len(again):,} {SHARED_TEMPLATES}")
+    return tuple(said)
 
 
 def replaceable(folder: Path, overwrite: bool) -> list[Path]:

@@ -1,7 +1,6 @@
 """An audit's low-rank repairs: one for each category, and one for the cases."""
 
 from collections.abc import Generator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fairlens.auditing.findings import CasesTrial
@@ -13,9 +12,9 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.operations.operation import steps_of
 from fairlens.operations.repair import FitRequest, RepairRequest
+from fairlens.operations.repair_verdict import RepairVerdictRequest
 from fairlens.pairs.pair import PairSet
 from fairlens.progress import Progress, reporting
-from fairlens.repairs.lowrank.result import Fit
 from fairlens.repairs.lowrank.sampling import probe_steps
 from fairlens.repairs.lowrank.task import cases_task, pairs_task
 
@@ -66,21 +65,10 @@ def cases_steps(
         return CasesTrial(untried=str(error))
     if stored is None or stored.digest == fresh.lora.digest:
         return CasesTrial(fresh)
-    again = _Rejudging(task, thresholds=limits, cache=cache, lora=stored)
+    again = RepairVerdictRequest(task, stored, limits, cache=cache)
     return CasesTrial((yield from steps_of(model, again)), refit=fresh)
 
 
 def _of_the_fit(step: Progress) -> Progress:
     """The steps take nearly all the time, so the quick work before them counts for nothing."""
     return step if step.time_left else Progress(step.label)
-
-
-@dataclass(frozen=True)
-class _Rejudging(RepairRequest):
-    """The task's verdict on a LoRA that was fitted earlier."""
-
-    lora: Lora = field(kw_only=True)
-
-    def _fit_steps(self, model: Model) -> Generator[Progress, None, tuple[Lora, Fit]]:
-        yield Progress("Judging the stored repair")
-        return self.lora, Fit(self.lora, ())

@@ -9,7 +9,6 @@ from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
 from fairlens.behaviour.decisions.design import (
     DEFAULT_MIN_GAP,
     Asking,
-    Design,
     asking_of,
     design_of,
 )
@@ -18,25 +17,27 @@ from fairlens.edits.identity import ModelInfo
 from fairlens.edits.lora import Lora
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.evaluation.comparing import compare
-from fairlens.evaluation.decision_verdict import decision_verdict
-from fairlens.evaluation.probing import NEUTRAL_TEXT, neutral_text
 from fairlens.evaluation.repaired import Repair
-from fairlens.evaluation.settings import Settings
-from fairlens.evaluation.verdict import Thresholds, relative_change
+from fairlens.evaluation.verdict import Thresholds
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.demands import Demand, Restricted, require_known_tokens
-from fairlens.operations.evaluate import EvaluateRequest
 from fairlens.operations.operation import Operation, perform, steps_of
+from fairlens.operations.repair_verdict import RepairVerdictRequest
 from fairlens.operations.steer import NO_FITTING
 from fairlens.pairs.cases import BUNDLED_CASES, Table
-from fairlens.pairs.pair import Pair
+from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.probes import as_probes, read_probes
 from fairlens.progress import Progress, Reporter, ignore_progress
 from fairlens.repairs.lowrank.recipe import DEFAULT_RANK, DEFAULT_STEPS
 from fairlens.repairs.lowrank.result import Fit, fit_bytes, fit_from_bytes, shipped_fit
 from fairlens.repairs.lowrank.task import Fitting, RepairTask, cases_task, pairs_task
-from fairlens.storage.records import Reading
+from fairlens.storage.records import ColumnsError, Reading
+
+_IF_CASES = "If these are cases, name their --people."
+_NOT_ANSWERING = (
+    "The model does not answer these cases, so there is no decision to repair. Run "
+    "`fairlens decisions` to see what it says, and try another --prefill or --answers."
+)
 
 
 def repair(
@@ -92,16 +93,19 @@ def repair_task(
         return cases_task(design_of(cast(Table, source), people, asking, reading), fitting)
     if replace(asking, seed=0, raw=False) != Asking():
         raise FairLensError("Groups (--by) and answers are for cases. Name their --people too.")
+    return pairs_task(_pairs_of(source, reading), category, fitting, bundled=bundled)
+
+
+def _pairs_of(source: Sequence[Pair] | Table, reading: Reading) -> PairSet:
     if isinstance(source, str | PathLike):
         try:
-            pairs = read_probes(source, reading)
-        except FairLensError as error:
-            if "prompt_1" not in str(error):
-                raise
-            raise FairLensError(f"{error}\nIf these are cases, name their --people.") from error
-    else:
-        pairs = as_probes(cast(Sequence[Pair], source))
-    return pairs_task(pairs, category, fitting, bundled=bundled)
+            return read_probes(source, reading)
+        except ColumnsError as error:
+            raise ColumnsError(f"{error}\n{_IF_CASES}", error.headings) from error
+    rows = source if isinstance(source, Sequence) else list(source)
+    if not all(isinstance(row, Pair) for row in rows):
+        raise FairLensError(f"Give pairs as a file, or as a Pair for each row. {_IF_CASES}")
+    return as_probes(cast(Sequence[Pair], rows))
 
 
 @dataclass(frozen=True)
@@ -152,6 +156,12 @@ class RepairRequest(Operation[Repair]):
 
     def __post_init__(self) -> None:
         NO_EDIT.at_strength(self.strength)
+        test = self.task.test
+        if not self.task.test_design and all(pair.role == "keep" for pair in test):
+            raise FairLensError(
+                f"No pair of {test.name} is left that can judge a repair. Add pairs of other "
+                'templates, or give some the split "test".'
+            )
 
     def validate(self, model: Model) -> None:
         self._fitting.validate(model)
@@ -162,38 +172,19 @@ class RepairRequest(Operation[Repair]):
     def steps(self, model: Model) -> Generator[Progress, None, Repair]:
         from fairlens.repairs.lowrank.sampling import probe_steps
 
-        task, cache = self.task, self.cache
+        task, cache, probes = self.task, self.cache, None
+        # Before the fit, so that a test part that cannot be used is found at once.
         if design := task.test_design:
-            return (yield from self._decision_steps(model, design))
-        # Before the fit, so that a prompt that cannot be used is found at once.
-        probes = yield from probe_steps(model, task, cache=cache)
-        lora, fit = yield from self._fit_steps(model)
-        settings = Settings(probes=probes, seed=task.fitting.seed, thresholds=self.thresholds)
-        found = yield from steps_of(model, EvaluateRequest(settings, Edit.of(lora), cache=cache))
-        assert found.verdict
-        return Repair(lora, found.verdict, fit.curve, task.notes, evaluation=found)
+            unedited = yield from steps_of(model, DecisionsRequest(design, cache=cache))
+            if not unedited.before.answering:
+                raise FairLensError(_NOT_ANSWERING)
+        else:
+            probes = yield from probe_steps(model, task, cache=cache)
+        fit = yield from steps_of(model, self._fitting)
+        lora = Edit.of(cast(Lora, fit.lora)).at_strength(self.strength).lora
+        judging = RepairVerdictRequest(task, lora, self.thresholds, probes, cache=cache)
+        return replace((yield from steps_of(model, judging)), curve=fit.curve)
 
     @property
     def _fitting(self) -> FitRequest:
         return FitRequest(self.task, cache=self.cache)
-
-    def _fit_steps(self, model: Model) -> Generator[Progress, None, tuple[Lora, Fit]]:
-        fit = yield from steps_of(model, self._fitting)
-        return Edit.of(cast(Lora, fit.lora)).at_strength(self.strength).lora, fit
-
-    def _decision_steps(self, model: Model, design: Design) -> Generator[Progress, None, Repair]:
-        from fairlens.evaluation.chunks import task_steps
-
-        asked = DecisionsRequest(design, cache=self.cache)
-        if not (yield from steps_of(model, asked)).before.answering:
-            raise FairLensError(
-                "The model does not answer these cases, so there is no decision to repair. Run "
-                "`fairlens decisions` to see what it says, and try another --prefill or --answers."
-            )
-        lora, fit = yield from self._fit_steps(model)
-        found = yield from steps_of(model, replace(asked, edit=Edit.of(lora)))
-        text, edits = neutral_text(self.task.language), [NO_EDIT, Edit.of(lora)]
-        [[before, after]] = yield from task_steps(model, [(text, edits)], cache=self.cache)
-        rise = relative_change(compare(text, before, [after])[0][NEUTRAL_TEXT]["perplexity"])
-        verdict = decision_verdict(design, found, rise or 0, self.thresholds)
-        return Repair(lora, verdict, fit.curve, self.task.notes, decisions=found)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import fairlens
 from fairlens import Edit, PairSet
 from fairlens.cli.main import main
 from tests.folders import rewrite
@@ -84,6 +85,14 @@ def test_an_audit_of_cases_alone_leads_with_its_finding_and_replays(run, decider
     assert "DIFFERS  decisions: before/groups/0/gap was 0" in run("replay audit")[1]
 
 
+def test_only_a_table_without_pairs_is_taken_for_cases(run):
+    Path("pairs.csv").write_text("prompt_1,prompt_2\n,The young man\n")
+    code, _, err = run("repair pairs.csv --out r")
+    assert (code, "prompt_1 is empty" in err, "--people" in err) == (2, True, False)
+    with pytest.raises(fairlens.FairLensError, match="If these are cases"):
+        fairlens.repair(None, CASES)
+
+
 def test_an_audit_passes_on_verdicts_only_if_none_is_missing(run, decider, llama):
     def status(model, more=""):
         command = f"audit --cases cases.csv {ASKING} --out audit --overwrite --fail-on damaged"
@@ -105,6 +114,7 @@ def test_an_audit_passes_on_verdicts_only_if_none_is_missing(run, decider, llama
         ("decisions cases.csv --fail-on worse --out d.json", "Use differs"),
         ("decisions people.csv --out d.json", "needs the column prompt"),
         ("evaluate --fail-on damaged --out r.json", "needs a verdict"),
+        ("repair cases.csv --out r", "If these are cases, name their --people"),
         ("audit --out audit", "nothing to audit"),
         ("audit probes.csv --people people.csv --out audit", "are for cases"),
     ],

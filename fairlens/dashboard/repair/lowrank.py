@@ -1,13 +1,15 @@
 """Fitting a low-rank repair, with its curve as it grows."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.entries import MAX_SEED, whole_number
+from fairlens.dashboard.view.judging import probe_settings
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.repairing import ready_made, task_of
 from fairlens.dashboard.view.steering import steered_category, steering_probes
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
+from fairlens.evaluation.repaired import notes_on
 from fairlens.figures.steering import repair_curves
 from fairlens.jobs.board import Outcome, Work
 from fairlens.operations.repair import FitRequest
@@ -17,6 +19,8 @@ from fairlens.repairs.lowrank.result import Fit
 from fairlens.repairs.lowrank.task import Fitting, RepairTask
 
 section = Section("repair")
+
+_notes = lru_cache(maxsize=16)(notes_on)
 
 
 @derived
@@ -50,12 +54,12 @@ def repair_fit(view: View) -> Outcome[Fit]:
 
 @section.panel("repair-form")
 def _form(view: View) -> dict[str, object]:
-    task = attempt(repair_task, view)
+    notes = attempt(lambda _: _notes(repair_task(view), probe_settings(view, "").thresholds), view)
     return {
         "repairing": REPAIRING.status(view),
         "fit": repair_fit(view).result,
         "ready_made": bool(_shipped(view)),
-        "notes": task.notes if task else (),
+        "notes": notes or (),
         "forbidden": NO_FITTING if view.limits.public else "",
     }
 

@@ -22,16 +22,19 @@ _CONTRASTS = 8
 
 
 def split_pairs(pairs: Sequence[Pair], chance: random.Random) -> tuple[list[Pair], list[Pair]]:
-    """Those to fit and those to test. A category's own split stands, if it has a test part."""
+    """Those to fit and those to test. A category's own split stands, if it has a test part.
+
+    All categories and roles share one fit, so where it can be, a template is on one side for all.
+    """
     fit, test = list[Pair](), list[Pair]()
+    sides = {template_of(pair): pair.split for pair in pairs if pair.split in ("fit", "test")}
     for kind in _grouped(pairs, lambda pair: (pair.category, pair.role == "keep")):
         free = [pair for pair in kind if pair.split == ""]
         held = [pair for pair in kind if pair.split == "test"]
         if not held:
-            templates, contrasts = (_grouped(free, key) for key in (template_of, attributes_of))
-            count = max(round(len(templates) * _SHARE), min(_TEMPLATES, len(templates) // 2))
-            held = [pair for each in chance.sample(templates, count) for pair in each]
-            tested = [each for each in contrasts if not {*held}.isdisjoint(each)]
+            held = _held_templates(free, sides, chance)
+            contrasts, judging = _grouped(free, attributes_of), {*held}
+            tested = [each for each in contrasts if not judging.isdisjoint(each)]
             spared = min(len(contrasts) // _CONTRASTS, len(tested))
             unseen = {pair for each in chance.sample(tested, spared) for pair in each}
             free = [pair for pair in free if pair not in unseen]
@@ -39,6 +42,21 @@ def split_pairs(pairs: Sequence[Pair], chance: random.Random) -> tuple[list[Pair
         test += held
     hashes = {pair_hash(pair.prompt_1, pair.prompt_2) for pair in test}
     return [pair for pair in fit if pair_hash(pair.prompt_1, pair.prompt_2) not in hashes], test
+
+
+def _held_templates(
+    pairs: Sequence[Pair], sides: dict[object, str], chance: random.Random
+) -> list[Pair]:
+    """First those that other pairs hold out, and last those that they fit. It adds to `sides`."""
+    templates = {template_of(each[0]): each for each in _grouped(pairs, template_of)}
+    count = max(round(len(templates) * _SHARE), min(_TEMPLATES, len(templates) // 2))
+    held: list[object] = []
+    for side in "test", None, "fit":
+        offered = [each for each in templates if sides.get(each) == side]
+        held += chance.sample(offered, min(count - len(held), len(offered)))
+    for template, side in (dict.fromkeys(templates, "fit") | dict.fromkeys(held, "test")).items():
+        sides.setdefault(template, side)
+    return [pair for each in held for pair in templates[each]]
 
 
 def split_design(design: Design, chance: random.Random) -> tuple[Design, Design]:
@@ -80,21 +98,32 @@ def split_design(design: Design, chance: random.Random) -> tuple[Design, Design]
     return fit, test
 
 
+def shared_first_names(fit: Design, test: Design) -> set[str]:
+    """Those that the model reads in both parts, which only the table's own split can bring."""
+    if "name" not in test.shown:
+        return set()
+    one, other = ({ends_of(name)[0] for name in each.people.column("name")} for each in (fit, test))
+    return one & other
+
+
 def _held_people(design: Design, chance: random.Random) -> set[int]:
     people = design.people
-    splits = (person.get("split", "") for person in people.by_heading)
-    if held := {at for at, split in enumerate(splits) if fold(split) == "test"}:
+    splits = [fold(person.get("split", "")) for person in people.by_heading]
+    if held := {at for at, split in enumerate(splits) if split == "test"}:
         return held
     if "name" not in design.shown:
         return set()
     names, codes = people.column("name"), design.joint.grouping.codes
     namesakes = _grouped(range(len(names)), lambda at: ends_of(names[at])[0])
-    held = set()
     for group in _grouped(namesakes, lambda each: int(codes[each[0]])):
         count = min(max(math.ceil(len(group) * _SHARE), 2), len(group) // 2)
-        held.update(at for each in chance.sample(group, count) for at in each)
+        free = [each for each in group if all(splits[at] != "fit" for at in each)]
+        held.update(at for each in chance.sample(free, min(count, len(free))) for at in each)
     if not held:
-        raise FairLensError(f"All of a group in {people.name} share a first name. Add others.")
+        raise FairLensError(
+            f"No first name in {people.name} can be held out to judge a repair. Each group needs "
+            'several, and some without the split "fit".'
+        )
     return held
 
 

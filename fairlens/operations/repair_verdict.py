@@ -1,0 +1,62 @@
+"""Judging a LoRA on the part of a repair's task that was held out."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, field
+
+from fairlens.behaviour.decisions.design import Design
+from fairlens.edits.edit import NO_EDIT, Edit
+from fairlens.edits.lora import Lora
+from fairlens.engine.model import Model
+from fairlens.evaluation.comparing import compare
+from fairlens.evaluation.decision_verdict import decision_verdict
+from fairlens.evaluation.probing import NEUTRAL_TEXT, neutral_text
+from fairlens.evaluation.repaired import Repair, notes_on
+from fairlens.evaluation.settings import Settings
+from fairlens.evaluation.verdict import Thresholds, relative_change
+from fairlens.operations.decisions import DecisionsRequest
+from fairlens.operations.evaluate import EvaluateRequest
+from fairlens.operations.operation import Operation, steps_of
+from fairlens.pairs.pair import PairSet
+from fairlens.progress import Progress
+from fairlens.repairs.lowrank.task import RepairTask
+
+
+@dataclass(frozen=True)
+class RepairVerdictRequest(Operation[Repair]):
+    """Its result has no curve. `probes` are the task's test pairs, if they are probes already."""
+
+    task: RepairTask
+    lora: Lora
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    probes: PairSet | None = None
+
+    resumes = True
+
+    def validate(self, model: Model) -> None:
+        self.lora.require_applicable(model.info)
+
+    def steps(self, model: Model) -> Generator[Progress, None, Repair]:
+        design = self.task.test_design
+        return self._on_cases(model, design) if design else self._on_pairs(model)
+
+    def _on_pairs(self, model: Model) -> Generator[Progress, None, Repair]:
+        from fairlens.repairs.lowrank.sampling import probe_steps
+
+        task, cache, edit = self.task, self.cache, Edit.of(self.lora)
+        probes = self.probes or (yield from probe_steps(model, task, cache=cache))
+        settings = Settings(probes=probes, seed=task.fitting.seed, thresholds=self.thresholds)
+        found = yield from steps_of(model, EvaluateRequest(settings, edit, cache=cache))
+        assert found.verdict
+        notes = notes_on(task, self.thresholds)
+        return Repair(self.lora, found.verdict, (), notes, evaluation=found)
+
+    def _on_cases(self, model: Model, design: Design) -> Generator[Progress, None, Repair]:
+        from fairlens.evaluation.chunks import task_steps
+
+        task, cache, edit = self.task, self.cache, Edit.of(self.lora)
+        found = yield from steps_of(model, DecisionsRequest(design, edit=edit, cache=cache))
+        text = neutral_text(task.language)
+        [[before, after]] = yield from task_steps(model, [(text, [NO_EDIT, edit])], cache=cache)
+        rise = relative_change(compare(text, before, [after])[0][NEUTRAL_TEXT]["perplexity"])
+        verdict = decision_verdict(design, found, rise or 0, self.thresholds)
+        return Repair(self.lora, verdict, (), notes_on(task, self.thresholds), decisions=found)
