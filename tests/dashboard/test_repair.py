@@ -85,9 +85,7 @@ def test_from_the_users_probes_to_a_verdict(page, llama, tmp_path):
     press(page, "Resume: Steering")
     expect(page.locator("#methods .point")).to_have_count(2 * 3)
     settle(page)
-    tuned = fairlens.judge(
-        llama, edit.with_origin(pair_hashes=()), probes=[replace(p, split="test") for p in TUNE]
-    )
+    tuned = fairlens.judge(llama, edit, probes=[replace(p, split="test") for p in TUNE])
     figures = tuned.stereotype_change, tuned.keep_retention, tuned.perplexity_change
     shown = page.locator("#steering-row dd").all_inner_texts()
     percents = [float(each.strip("%").replace("−", "-")) / 100 for each in shown]

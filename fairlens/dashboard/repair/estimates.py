@@ -32,18 +32,13 @@ class Basis(NamedTuple):
     scored: bool = False
 
 
-@lru_cache(maxsize=16)
-def _fit_part(pairs: PairSet) -> list[str]:
-    return [pair_hash(p.prompt_1, p.prompt_2) for p in pairs if p.split in ("fit", "")]
-
-
 @derived
 def basis(view: View) -> Basis:
     """No fit has seen the probes. Pairs with no tune part borrow the bundled one."""
     category, own = steered_category(view), steering_probes(view)
     seen = {method: edit.origin.pair_hashes for method, edit in at_hand(view).items()}
-    # Steering's origin lists the tune part too, which it only reads its finished edit on.
-    ranked, fitted = {*seen.get("zeroing", ())}, {*_fit_part(own), *seen.get("repair", ())}
+    ranked = {*seen.pop("zeroing", ())}
+    fitted = {each for hashes in seen.values() for each in hashes}
     bundled = probe_set(view, "builtin:es" if _language(own) == "es" else "builtin:en")
     for probes in (each for each in (own, bundled) if category in categories_in(each)):
         found = practice(probes, category, fitted)

@@ -14,7 +14,6 @@ from fairlens.jobs.board import Outcome, Work
 from fairlens.operations.effect import EffectRequest
 from fairlens.operations.generate import BeforeAfter, GenerateRequest
 from fairlens.pairs.pair import PairSet
-from fairlens.pairs.sources import BUILTIN
 from fairlens.progress import Progress
 
 
@@ -69,10 +68,7 @@ def first_estimate(view: View, request: EffectRequest) -> Outcome[Effect]:
 
 @derived
 def _practice(view: View) -> Practice:
-    """Steering's origin lists the bundled tune part, though no edit is fitted to that."""
-    probes, category = effect_probes(view)
-    unseen = practice(probes, category, current_edit(view).origin.pair_hashes)
-    return unseen if unseen.probes or probes.name not in BUILTIN else practice(probes, category, ())
+    return practice(*effect_probes(view), current_edit(view).origin.pair_hashes)
 
 
 def unless_paused(view: View, work: Work[Result]) -> Outcome[Result]:

@@ -15,7 +15,6 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.measure.drift import text_batches
 from fairlens.measure.margins import MarginBatch, margin_batches
-from fairlens.pairs.pair import pair_hash
 from fairlens.progress import Progress
 from fairlens.repairs.steering.loss import ProbeLoss, Term, terms_of
 from fairlens.repairs.steering.result import Reading, Steering
@@ -149,9 +148,8 @@ class _Fit:
             if round(shift, 4)
         }
         category = ", ".join(task.categories)
-        hashes = (pair_hash(probe.prompt_1, probe.prompt_2) for probe in task.fit + task.tune)
         method = f"steering of {category}{' by effect' * bool(self._among)}, seed {task.seed}"
-        origin = Origin(info.name, info.revision, method, tuple(sorted(set(hashes))), category)
+        origin = Origin(info.name, info.revision, method, task.pair_hashes, category)
         return Edit(gains).with_origin(origin, traced=True)
 
     def _batches(self, terms: Sequence[Term]) -> list[MarginBatch]:

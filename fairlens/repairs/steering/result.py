@@ -54,8 +54,7 @@ class _File(EditFile):
 
 
 def steering_from_bytes(data: bytes, task: SteeringTask) -> Steering:
-    edit, fit = _read(data)
-    return Steering(edit, fit.curve, fit.held_out, task.notes)
+    return _steering(*_read(data), task)
 
 
 def steering_file_bytes(steering: Steering, model: ModelInfo, task: SteeringTask) -> bytes:
@@ -74,7 +73,13 @@ def shipped_steering(model_name: str, task: SteeringTask) -> tuple[Steering, Mod
     edit, fit = _shipped(bundled_folder(model_name)).get(task.digest, (None, None))
     if edit is None or fit is None or fit.model.name != model_name:
         return None
-    return Steering(edit, fit.curve, fit.held_out, task.notes), fit.model
+    return _steering(edit, fit, task), fit.model
+
+
+def _steering(edit: Edit, fit: _Record, task: SteeringTask) -> Steering:
+    """The task says which probes were fitted. Some files list the tune part among them."""
+    fitted = edit.with_origin(pair_hashes=task.pair_hashes)
+    return Steering(fitted, fit.curve, fit.held_out, task.notes)
 
 
 @cache

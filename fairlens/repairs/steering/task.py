@@ -46,6 +46,11 @@ class SteeringTask:
         return {part: parts[part] for part in ("fit", "tune")}
 
     @cached_property
+    def pair_hashes(self) -> tuple[str, ...]:
+        """Of the probes that have a say in the edit. The tune part only reads the finished one."""
+        return tuple(sorted({pair_hash(probe.prompt_1, probe.prompt_2) for probe in self.fit}))
+
+    @cached_property
     def digest(self) -> str:
         return digest(self, self.passages)
 

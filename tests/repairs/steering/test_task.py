@@ -5,6 +5,9 @@ import pytest
 
 import fairlens
 from fairlens import FairLensError, Pair, PairSet
+from fairlens.edits.identity import DEFAULT_MODEL
+from fairlens.pairs.pair import pair_hash
+from fairlens.repairs.steering.result import shipped_steering
 from fairlens.repairs.steering.task import MAX_FITTED, steering_task
 from tests.tiny import probes
 
@@ -95,3 +98,11 @@ def test_a_tune_part_that_could_only_flatter_is_left_out(tune):
 def test_categories_that_differ_only_in_punctuation_stay_apart():
     pairs = PairSet(probes("C++") + probes("C#") + probes("X"))
     assert steering_task(pairs, "C++, X").categories == ("C++", "X")
+
+
+def test_a_shipped_edit_was_chosen_by_the_fit_part_alone():
+    bundled = fairlens.load_probes()
+    steering, _ = shipped_steering(DEFAULT_MODEL, steering_task(bundled, "Age"))
+    fit = [probe for probe in bundled if (probe.category, probe.split) == ("Age", "fit")]
+    assert {*steering.edit.origin.pair_hashes} == {pair_hash(p.prompt_1, p.prompt_2) for p in fit}
+    assert steering.edit.origin.traced
