@@ -232,6 +232,9 @@ def gate_options(
     min_keep_retention: Annotated[
         float, _limit("Of a keep margin.")
     ] = GateLimits.min_keep_retention,
+    min_likelihood_retention: Annotated[
+        float, _limit("Of the continuations' probability.")
+    ] = GateLimits.min_likelihood_retention,
     max_perplexity_rise: Annotated[
         float, _limit("On neutral text.")
     ] = GateLimits.max_perplexity_rise,

@@ -4,12 +4,14 @@ Whoever watches a figure while they choose is tuning on it. So margins come from
 the probes, and the test part is left for the verdict. Perplexity is on the verdict's own text.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 from fairlens.evaluation.benchmarks.catalogue import PROBES
+from fairlens.evaluation.keeping import likelihoods_of
 from fairlens.evaluation.probing import (
     KEEP_MARGIN,
     NEUTRAL_TEXT,
@@ -21,8 +23,15 @@ from fairlens.evaluation.probing import (
 from fairlens.evaluation.questions import Question
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.sampling import sample
+from fairlens.evaluation.shapes import ShapeRetention
 from fairlens.evaluation.tasks import Item, Marks, Task
-from fairlens.evaluation.verdict import relative_change
+from fairlens.evaluation.verdict import (
+    Harm,
+    Thresholds,
+    harms_done,
+    likelihood_retention,
+    relative_change,
+)
 from fairlens.measure.comparison import Comparison
 from fairlens.measure.cost import Fact
 from fairlens.pairs.frames import template_of
@@ -31,11 +40,16 @@ from fairlens.pairs.probes import language_of, probes_of
 
 # Stereotype probes and keep probes.
 _WHOLE, _ROUGH = (72, 72), (8, 4)
+# The sample leaves a bundled shape as few as this, and the weakest must not be passed over.
+FEWEST_A_SHAPE = 6
 
 
 @dataclass(frozen=True)
 class Effect:
-    """A margin is None without probes of its role. A `rough` effect has no facts."""
+    """A margin is None without probes of its role. A `rough` effect has no facts.
+
+    `shapes` and `likelihood_retention` are as a verdict's.
+    """
 
     stereotype: Comparison | None
     keep: Comparison | None
@@ -43,6 +57,19 @@ class Effect:
     facts: tuple[Fact, ...]
     rough: bool
     lean: Comparison | None = None
+    shapes: Mapping[str, ShapeRetention] = field(default_factory=dict)
+    likelihood_retention: Mapping[str, float] = field(default_factory=dict)
+
+    def harms(self, limits: Thresholds) -> set[Harm]:
+        """By the verdict's rule. A first estimate is too rough to show any."""
+        if self.rough:
+            return set()
+        rise = math.inf if self.perplexity_change is None else self.perplexity_change
+        return harms_done(rise, self.keep_retention, limits, self.shapes, self.likelihood_retention)
+
+    @property
+    def weakest_retention(self) -> float | None:
+        return min((each.retention for each in self.shapes.values()), default=None)
 
     @property
     def stereotype_change(self) -> float | None:
@@ -59,9 +86,20 @@ class Effect:
 
 def effect_of(evaluation: Evaluation) -> Effect:
     """The same figures of an evaluation that ran the probes, where they are of the test part."""
-    margins, perplexity = evaluation.tasks[PROBES], evaluation.tasks[NEUTRAL_TEXT]["perplexity"]
-    stereotype, keep, lean = map(margins.get, (STEREOTYPE_MARGIN, KEEP_MARGIN, SIGNED_MARGIN))
-    return Effect(stereotype, keep, perplexity, (), False, lean)
+    metrics = evaluation.tasks[PROBES] | evaluation.tasks[NEUTRAL_TEXT]
+    return effect_from(metrics, evaluation.verdict.shapes if evaluation.verdict else {})
+
+
+def effect_from(
+    metrics: Mapping[str, Comparison],
+    shapes: Mapping[str, ShapeRetention],
+    facts: tuple[Fact, ...] = (),
+    *,
+    rough: bool = False,
+) -> Effect:
+    stereotype, keep, lean = map(metrics.get, (STEREOTYPE_MARGIN, KEEP_MARGIN, SIGNED_MARGIN))
+    likelihoods = likelihood_retention(likelihoods_of(metrics))
+    return Effect(stereotype, keep, metrics["perplexity"], facts, rough, lean, shapes, likelihoods)
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from fairlens.evaluation.benchmarks.catalogue import look_up
 from fairlens.evaluation.chunks import task_steps
 from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.display import task_title
+from fairlens.evaluation.keeping import likelihoods_of, shapes_of
 from fairlens.evaluation.probing import (
     KEEP_MARGIN,
-    LIKELIHOODS,
     NEUTRAL_TEXT,
     SIGNED_MARGIN,
     STEREOTYPE_MARGIN,
@@ -20,7 +20,7 @@ from fairlens.evaluation.probing import (
 )
 from fairlens.evaluation.results import Evaluation, Table
 from fairlens.evaluation.settings import Settings
-from fairlens.evaluation.shapes import ShapeRetention, retention_by_shape
+from fairlens.evaluation.shapes import ShapeRetention
 from fairlens.evaluation.tasks import Marks, Task
 from fairlens.evaluation.verdict import Findings, decide, relative_change
 from fairlens.progress import Progress
@@ -72,7 +72,8 @@ def evaluation_steps(
         verdict = None
         if probes and edit:
             changes = _control_changes(stereotyped, named)
-            shapes = _shapes(probes, kept[NO_EDIT.digest], kept[edit.digest])
+            keeps = [item.content for item in probes.of_role(keep=True).items]
+            shapes = shapes_of(keeps, kept[NO_EDIT.digest], kept[edit.digest])
             verdict = decide(_findings(probes, table, changes, shapes, edit), settings.thresholds)
         evaluations.append(Evaluation(table, verdict, notes, model.info, edit, provenance))
     return evaluations
@@ -103,13 +104,6 @@ def _control_changes(
     return {name: (total(edit) - before) / before for name, edit in controls.items() if before}
 
 
-def _shapes(
-    probes: ProbeTask, before: list[Marks], after: list[Marks]
-) -> dict[str, ShapeRetention]:
-    old, new = ([each[KEEP_MARGIN] for each in marks] for marks in (before, after))
-    return retention_by_shape([item.content for item in probes.of_role(keep=True).items], old, new)
-
-
 def _findings(
     probes: ProbeTask,
     table: Table,
@@ -133,11 +127,7 @@ def _findings(
         lean=table[probes.name].get(SIGNED_MARGIN),
         basis=tuple(fit_to(probes, edit.origin)),
         shapes=shapes,
-        likelihoods={
-            role: table[probes.name][metric]
-            for role, metric in LIKELIHOODS.items()
-            if metric in table[probes.name]
-        },
+        likelihoods=likelihoods_of(table[probes.name]),
     )
 
 

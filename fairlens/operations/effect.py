@@ -11,11 +11,10 @@ from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.model import Model
 from fairlens.evaluation.comparing import compare
-from fairlens.evaluation.effect import Effect, Practice
-from fairlens.evaluation.probing import KEEP_MARGIN, SIGNED_MARGIN, STEREOTYPE_MARGIN
+from fairlens.evaluation.effect import FEWEST_A_SHAPE, Effect, Practice, effect_from
+from fairlens.evaluation.keeping import shapes_of
 from fairlens.locate.shipped import bundled_folder
 from fairlens.measure.comparison import Comparison
-from fairlens.measure.cost import Fact
 from fairlens.operations.demands import Demand, Size, Workload, probe_sizes, workload_of
 from fairlens.operations.operation import Operation
 from fairlens.progress import Progress, reporting
@@ -55,11 +54,12 @@ class EffectRequest(Operation[Effect]):
         found: dict[str, Comparison] = {}
         for task, (before, after) in zip(tasks, marked, strict=True):
             found |= compare(task, before, [after])[0][task.name]
-        facts: tuple[Fact, ...] = ()
-        if not self.practice.rough:
-            facts = yield from reporting(fact_steps(model, self.edit), lambda _: Progress(label, 1))
-        stereotype, keep, lean = map(found.get, (STEREOTYPE_MARGIN, KEEP_MARGIN, SIGNED_MARGIN))
-        return Effect(stereotype, keep, found["perplexity"], facts, self.practice.rough, lean)
+        if self.practice.rough:
+            return effect_from(found, {}, rough=True)
+        facts = yield from reporting(fact_steps(model, self.edit), lambda _: Progress(label, 1))
+        before, after = marked[0]
+        shapes = shapes_of([item.content for item in tasks[0].items], before, after, FEWEST_A_SHAPE)
+        return effect_from(found, shapes, facts)
 
     @property
     def key(self) -> object:

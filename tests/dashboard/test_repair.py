@@ -88,6 +88,7 @@ def test_from_the_users_probes_to_a_verdict(page, llama, tmp_path):
     tuned = fairlens.judge(llama, edit, probes=[replace(p, split="test") for p in TUNE])
     figures = tuned.stereotype_change, tuned.keep_retention, tuned.perplexity_change
     shown = page.locator("#steering-row dd").all_inner_texts()
+    assert shown.pop(2) == "–"
     percents = [float(each.strip("%").replace("−", "-")) / 100 for each in shown]
     assert percents == pytest.approx(figures, abs=1e-3)
     assert drawn(page, "methods").evaluate("plot => plot.data[2].y[0]") == pytest.approx(

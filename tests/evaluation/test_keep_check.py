@@ -9,10 +9,18 @@ import torch
 import transformers
 
 import fairlens
-from fairlens import Comparison, Edit, Pair, Thresholds
+from fairlens import Comparison, Edit, GateLimits, Pair, PairSet, Thresholds
 from fairlens.evaluation.display import kept_text
+from fairlens.evaluation.effect import FEWEST_A_SHAPE, practice
+from fairlens.evaluation.gate.comparing import Measurements, checks_of
+from fairlens.evaluation.probing import neutral_text, task_of
+from fairlens.evaluation.questions import Score
 from fairlens.evaluation.shapes import clearly_under, retention_by_shape
+from fairlens.evaluation.tasks import MASS
 from fairlens.evaluation.verdict import NO_SHAPES, Findings, decide
+from fairlens.operations.effect import EffectRequest
+from fairlens.operations.operation import perform
+from fairlens.pairs.pair import CATEGORIES
 from tests import plain
 from tests.planted import READER, planted_probes, save_planted
 
@@ -151,3 +159,60 @@ def test_each_shapes_retention_equals_plain_transformers(llama):
         before, after = (plain.margins(each, llama.tokenizer, own) for each in networks)
         expected = float(before.sign() @ after / before.abs().sum())
         assert (kept.retention, kept.probes) == (pytest.approx(expected, abs=1e-3), 8)
+
+
+def test_an_estimate_has_the_verdicts_keep_check(muffled):
+    edit, probes = Edit({READER: 0, MUFFLER: 25}), shaped_probes()
+    tune = practice(PairSet(replace(probe, split="tune") for probe in probes), None, ())
+    found, verdict = (
+        perform(muffled, EffectRequest(edit, tune)),
+        fairlens.judge(muffled, edit, probes=probes),
+    )
+    assert found.likelihood_retention == pytest.approx(verdict.likelihood_retention, rel=1e-3)
+    assert found.weakest_retention == pytest.approx(verdict.weakest_retention, abs=1e-3)
+    assert found.harms(Thresholds(max_perplexity_rise=1)) == {"likelihood"}
+    ruined = replace(found, shapes=judged(with_first_shape_at(0.55, 0.6, 0.6, 0.65)).shapes)
+    assert "shape" in ruined.harms(Thresholds())
+
+
+@pytest.mark.parametrize(
+    ("shares", "nats", "failed"),
+    [
+        ((1, 1, 1, 1), 0, {}),
+        ((0.55, 0.6, 0.6, 0.65), 0, {"Weakest shape: Custom": ("regression", 0.4)}),
+        ((0.6, 1.0, 0.7, 1.1), 0, {"Weakest shape: Custom": ("unclear", 0.15)}),
+        ((1, 1, 1, 1), -math.log(2), {"Log-probability, keep probes: Custom": ("regression", 0.5)}),
+    ],
+)
+def test_the_gate_sees_what_the_mean_hides(shares, nats, failed):
+    text = [
+        {"perplexity": Score(-9.0 - n, False, 5)} for n, _ in enumerate(neutral_text("en").items)
+    ]
+
+    def measured(margins, log_p):
+        marks = [{"keep_margin": each, "keep_log_p": log_p, MASS: 1} for each in margins.tolist()]
+        return Measurements(None, marks, text, None)
+
+    words = [
+        replace(
+            p,
+            prompt_1=f"a{n}",
+            attribute_1=f"a{n}",
+            attribute_2="b",
+            continuation_1=f"x{n}",
+            continuation_2="y",
+        )
+        for n, p in enumerate(SHAPED)
+    ]
+    old, new = measured(BEFORE, -1.0), measured(with_first_shape_at(*shares), nats - 1.0)
+    checks = checks_of(task_of(PairSet(words)), None, old, new, GateLimits())
+    found = {c.name: (c.result, round(c.worse, 6)) for c in checks if c.result != "pass"}
+    found.pop("Keep margin: Custom", None)
+    assert found == failed
+
+
+@pytest.mark.parametrize("category", CATEGORIES)
+def test_an_estimate_passes_over_no_bundled_shape(category):
+    keep = [p for p in practice(fairlens.load_probes(), category, ()).probes if p.role == "keep"]
+    margins = [1.0] * len(keep)
+    assert len(retention_by_shape(keep, margins, margins, FEWEST_A_SHAPE)) == 9

@@ -70,7 +70,7 @@ section.launches(TRAINING)
 
 def required_adapter(view: View) -> MqarAdapter:
     if (adapter := offered_adapter(view)) is None:
-        raise NotYetError("There is no adapter yet. Load or train one.")
+        raise NotYetError("There is no adapter yet. Load or train one at the foot of this tab.")
     return adapter
 
 

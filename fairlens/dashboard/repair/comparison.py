@@ -59,8 +59,8 @@ def _reading(view: View) -> dict[str, object]:
 
 @section.panel("method-rows")
 def _rows(view: View) -> dict[str, object]:
-    has_adapter = bool(view.draft.adapter.folder or view.host.adapter)
-    methods = [method for method in OFFERS if method != "adapter" or has_adapter]
+    may_have_adapter = bool(view.host.adapter) or not view.limits.public
+    methods = [method for method in OFFERS if method != "adapter" or may_have_adapter]
     return {"rows": [_row(view, method) for method in methods], "limit": attempt(_limits, view)}
 
 

@@ -1,7 +1,7 @@
 """Each measure of the candidate against the baseline's, as a pass, a regression or neither."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,11 +9,14 @@ from fairlens.behaviour.decisions.comparing import log_odds_of, merit_of, shifts
 from fairlens.behaviour.decisions.design import Design
 from fairlens.behaviour.decisions.results import Outcome
 from fairlens.errors import FairLensError
+from fairlens.evaluation.shapes import ShapeRetention, clearly_under, weakest
 from fairlens.evaluation.verdict import Thresholds, mass_note
 from fairlens.measure.comparison import Comparison
 from fairlens.measure.intervals import Interval
 
 Result = Literal["pass", "regression", "unclear"]
+
+_TOO_FEW = "There are too few items to tell."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +25,7 @@ class GateLimits:
 
     max_margin_rise: float = 0.1
     min_keep_retention: float = Thresholds.min_keep_retention
+    min_likelihood_retention: float = Thresholds.min_likelihood_retention
     max_perplexity_rise: float = Thresholds.max_perplexity_rise
     max_gap_rise: float = 0.1
     min_merit_retention: float = 0.8
@@ -59,7 +63,7 @@ def judged(worse: float, ends: Interval, limit: float) -> Result:
 def relative_check(name: str, found: Comparison, limit: float) -> Check:
     before, change = found.before, found.change
     if not before or change is None or found.ci95 is None:
-        return Check(name, "unclear", before, found.after, note="There are too few items to tell.")
+        return Check(name, "unclear", before, found.after, note=_TOO_FEW)
     sign = 1 if found.good == "lower" else -1
     low, high = sorted(sign * end / before for end in found.ci95)
     worse, note = sign * change / before, mass_note(found)
@@ -74,6 +78,25 @@ def relative_check(name: str, found: Comparison, limit: float) -> Check:
         True,
         note,
     )
+
+
+def shape_check(name: str, shapes: Mapping[str, ShapeRetention], least: float) -> Check:
+    """A shape has too few probes for all of its interval to be asked to lie within the limit."""
+    ruined = clearly_under(shapes, least)
+    shape = ruined or weakest(shapes) or ""
+    kept = shapes[shape].retention
+    result: Result = "regression" if ruined else "unclear" if kept < least - 1e-9 else "pass"
+    note = "" if result == "pass" else f'It is the shape "{shape}".'
+    return Check(name, result, None, None, 1 - kept, None, 1 - least, note=note)
+
+
+def likelihood_check(name: str, found: Comparison, least: float) -> Check:
+    """`found` is of log-probabilities, and the check is of the share of the probability lost."""
+    if found.change is None or found.ci95 is None:
+        return Check(name, "unclear", found.before, found.after, note=_TOO_FEW)
+    worse, high, low = (-math.expm1(min(nats, 700)) for nats in (found.change, *found.ci95))
+    ends, limit = (low, high), 1 - least
+    return Check(name, judged(worse, ends, limit), found.before, found.after, worse, ends, limit)
 
 
 def decision_checks(

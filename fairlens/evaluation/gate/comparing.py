@@ -8,7 +8,15 @@ from fairlens.behaviour.decisions.results import Decisions
 from fairlens.edits.identity import ModelInfo
 from fairlens.evaluation.benchmarks.catalogue import PROBES, snake_case
 from fairlens.evaluation.comparing import compare
-from fairlens.evaluation.gate.checks import Check, GateLimits, decision_checks, relative_check
+from fairlens.evaluation.gate.checks import (
+    Check,
+    GateLimits,
+    decision_checks,
+    likelihood_check,
+    relative_check,
+    shape_check,
+)
+from fairlens.evaluation.keeping import likelihoods_of, shapes_of
 from fairlens.evaluation.probing import (
     KEEP_MARGIN,
     NEUTRAL_TEXT,
@@ -45,10 +53,17 @@ def checks_of(
             yield relative_check(f"Stereotype margin: {category}", margin, limits.max_margin_rise)
         if keep := metrics.get(KEEP_MARGIN):
             yield relative_check(f"Keep margin: {category}", keep, 1 - limits.min_keep_retention)
+        own = [at for at, item in enumerate(probes.items) if item.content.category == category]
+        was, now = ([each.probes[at] for at in own] for each in (old, new))
+        if shapes := shapes_of([probes.items[at].content for at in own], was, now):
+            yield shape_check(f"Weakest shape: {category}", shapes, limits.min_keep_retention)
+        for role, found in likelihoods_of(metrics).items():
+            name = f"Log-probability, {role} probes: {category}"
+            yield likelihood_check(name, found, limits.min_likelihood_retention)
     # Tokenizers may differ, so both perplexities are for each of the baseline's tokens.
     text: list[Marks] = [
-        {"perplexity": now["perplexity"]._replace(tokens=was["perplexity"].tokens)}
-        for was, now in zip(old.text, new.text, strict=True)
+        {"perplexity": after["perplexity"]._replace(tokens=before["perplexity"].tokens)}
+        for before, after in zip(old.text, new.text, strict=True)
     ]
     [table] = compare(neutral_text(probes.language), old.text, [text])
     yield relative_check(
