@@ -32,8 +32,9 @@ def staging(parent: Path) -> Iterator[Path]:
     stem = f".{uuid.uuid4().hex}"
     with ExitStack() as held:
         # Where a file system has no locks, nothing is cleared, and writing goes on without them.
+        # Nobody else has this lock, so one that cannot be had at once never could be.
         with suppress(OSError):
-            held.enter_context(FileLock(parent / f"{stem}.lock.partial"))
+            held.enter_context(FileLock(parent / f"{stem}.lock.partial", timeout=0))
         held.callback(_clear, parent / stem)
         (partial := parent / f"{stem}.partial").mkdir()
         yield partial

@@ -149,3 +149,10 @@ def test_a_file_system_without_locks_can_be_written(tmp_path, monkeypatch):
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
     write_atomically(tmp_path / "file", b"new")
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("file", b"new")]
+
+
+def test_a_lock_that_cannot_be_made_is_not_waited_for(tmp_path, monkeypatch):
+    monkeypatch.setattr("filelock.FileLock._acquire", lambda _: None)
+    monkeypatch.setattr("time.sleep", lambda _: pytest.fail("It waited."))
+    replace(tmp_path / "out")
+    assert content(tmp_path / "out") == NEW
