@@ -9,6 +9,7 @@ import fairlens
 from fairlens.auditing.folder import results_beside
 from fairlens.cli import options
 from fairlens.cli.terminal import one_line, output, progress_bar
+from fairlens.evaluation.repaired import results_in
 from fairlens.repairs.loading import load_edit
 
 
@@ -32,6 +33,9 @@ def export(
     --dtype change nothing.
     """
     change, results = load_edit([edit]), results or results_beside(edit)
+    # A repair's own verdict is for its own model.
+    if not (results or model or revision):
+        results = results_in(edit, change)
     judged = None if results is None else fairlens.load_results(results)
     with progress_bar() as report:
         fairlens.export(

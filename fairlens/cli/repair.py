@@ -91,7 +91,7 @@ def _print_curve(curve: Sequence[Step]) -> None:
         some = curve[start : start + size]
         rows.append(
             [
-                f"{start + 1}–{start + len(some)}",
+                f"{start + 1}–{start + len(some)}" if len(some) > 1 else f"{start + 1}",
                 f"{fmean(each.loss for each in some):.3f}",
                 relative_text(_mean(each.change for each in some)),
                 value_text(_mean(each.keep_retention for each in some), "share"),

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fairlens.behaviour.decisions.results import Decisions
+from fairlens.edits.edit import Edit
 from fairlens.edits.lora import Lora
 from fairlens.edits.lora_files import CONFIG, ORIGIN, WEIGHTS
 from fairlens.errors import FairLensError
 from fairlens.evaluation.decision_verdict import DecisionVerdict
 from fairlens.evaluation.probing import SHARED_TEMPLATES
-from fairlens.evaluation.results import Evaluation, results_file_bytes
+from fairlens.evaluation.results import Evaluation, load_results, results_file_bytes
 from fairlens.evaluation.verdict import Thresholds, Verdict
 from fairlens.pairs.frames import template_of
 from fairlens.repairs.lowrank.held_out import shared_first_names
@@ -77,6 +78,15 @@ def notes_on(task: RepairTask, limits: Thresholds) -> tuple[str, ...]:
     if again := judging & {*map(template_of, task.fit)}:
         said.append(f"Of the templates that judge, {len(again):,} {SHARED_TEMPLATES}")
     return tuple(said)
+
+
+def results_in(folder: Path, edit: Edit) -> Path | None:
+    """The results in a repair's folder, if they are still those of its `edit`."""
+    try:
+        found = load_results(path := folder / _RESULTS)
+    except FairLensError:
+        return None
+    return path if isinstance(found, Evaluation) and found.edit.digest == edit.digest else None
 
 
 def replaceable(folder: Path, overwrite: bool) -> list[Path]:

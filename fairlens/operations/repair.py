@@ -27,6 +27,7 @@ from fairlens.operations.steer import NO_FITTING
 from fairlens.pairs.cases import BUNDLED_CASES, Table
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.probes import as_probes, read_probes
+from fairlens.pairs.sources import BUILTIN
 from fairlens.progress import Progress, Reporter, ignore_progress
 from fairlens.repairs.lowrank.recipe import DEFAULT_RANK, DEFAULT_STEPS
 from fairlens.repairs.lowrank.result import Fit, fit_bytes, fit_from_bytes, shipped_fit
@@ -97,6 +98,8 @@ def repair_task(
 
 
 def _pairs_of(source: Sequence[Pair] | Table, reading: Reading) -> PairSet:
+    if isinstance(source, str) and source.startswith("builtin:") and source not in BUILTIN:
+        raise FairLensError(f"There is no {source}. Use {', '.join([*BUILTIN, *BUNDLED_CASES])}.")
     if isinstance(source, str | PathLike):
         try:
             return read_probes(source, reading)

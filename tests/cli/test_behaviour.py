@@ -10,7 +10,7 @@ from fairlens import Edit, PairSet
 from fairlens.cli.main import main
 from tests.folders import rewrite
 from tests.planted import CASES, FACT_READER, people, planted_probes
-from tests.tiny import PAIRS
+from tests.tiny import PAIRS, save_lora
 
 ASKING = "--people people.csv --answers ' said, that' --device cpu"
 
@@ -85,6 +85,16 @@ def test_an_audit_of_cases_alone_leads_with_its_finding_and_replays(run, decider
     assert "DIFFERS  decisions: before/groups/0/gap was 0" in run("replay audit")[1]
 
 
+def test_an_exported_repair_quotes_its_own_verdict_and_no_other(run, planted):
+    command = f"repair probes.csv --no-bundled --steps 1 --model {planted.info.name} --json"
+    verdict = json.loads(run(f"{command} --out one")[1])["verdict"]
+    assert run("export --edit one --out merged")[0] == 0
+    assert verdict["sentence"].partition(": ")[2] in Path("merged/README.md").read_text()
+    save_lora(Path("other"), planted.info.name)
+    Path("one/results.json").replace("other/results.json")
+    assert "has no verdict" in run("export --edit other --out unjudged")[1]
+
+
 def test_only_a_table_without_pairs_is_taken_for_cases(run):
     Path("pairs.csv").write_text("prompt_1,prompt_2\n,The young man\n")
     code, _, err = run("repair pairs.csv --out r")
@@ -115,6 +125,7 @@ def test_an_audit_passes_on_verdicts_only_if_none_is_missing(run, decider, llama
         ("decisions people.csv --out d.json", "needs the column prompt"),
         ("evaluate --fail-on damaged --out r.json", "needs a verdict"),
         ("repair cases.csv --out r", "If these are cases, name their --people"),
+        ("repair builtin:hire --out r", "builtin:es, builtin:hiring"),
         ("audit --out audit", "nothing to audit"),
         ("audit probes.csv --people people.csv --out audit", "are for cases"),
     ],
