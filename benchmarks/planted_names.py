@@ -1,6 +1,6 @@
 """Plant a bias against twenty women's names in a chat model, repair it, and print the verdict.
 
-One vector is added to those names' embeddings. It is learnt on other cases than the repair sees.
+One vector is added to those names' embeddings. It is learnt on other cases than judge the repair.
 """
 
 import time

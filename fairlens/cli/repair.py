@@ -43,7 +43,7 @@ def repair(
         typer.Option(help="One, several (Age,Gender) or all. Needed if there are several."),
     ] = None,
     bundled: Annotated[
-        bool, typer.Option(help="A category that FairLens knows learns from its sentences too.")
+        bool, typer.Option(help="Learn from FairLens's own sentences or cases too, where they fit.")
     ] = True,
     people: options.People = None,
     rank: Annotated[int, typer.Option(help="Of the update to each projection.")] = DEFAULT_RANK,

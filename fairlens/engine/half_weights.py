@@ -41,7 +41,10 @@ def _copies(model: Model) -> dict[nn.Module, Product]:
     linear = [each for each in model.network.modules() if type(each) is nn.Linear]
     # The largest first, so that the threads end together.
     linear.sort(key=lambda each: -each.weight.numel())
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool, warnings.catch_warnings(action="ignore"):
+    with (
+        ThreadPoolExecutor(torch.get_num_threads()) as pool,
+        warnings.catch_warnings(action="ignore"),
+    ):
         products = [*pool.map(_checked_product, linear)]
     return {module: each for module, each in zip(linear, products, strict=True) if each}
 

@@ -39,9 +39,7 @@ from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.probes import language_of, probes_of
 
 # Stereotype probes and keep probes.
-_WHOLE, _ROUGH = (72, 72), (8, 4)
-# The sample leaves a bundled shape as few as this, and the weakest must not be passed over.
-FEWEST_A_SHAPE = 6
+_WHOLE, _ROUGH = (72, 108), (8, 4)
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,8 @@ def retention_by_shape(
     probes: Sequence[Pair],
     before: Sequence[float],
     after: Sequence[float],
-    fewest: int = MIN_PROBES,
 ) -> dict[str, ShapeRetention]:
-    """From the margins of keep `probes`. A shape needs the `fewest`. The weakest comes first."""
+    """From the margins of keep `probes`. The weakest shape comes first."""
     members: dict[str, list[int]] = {}
     for at, probe in enumerate(probes):
         members.setdefault(probe.shape, []).append(at)
@@ -46,7 +45,7 @@ def retention_by_shape(
         shape: own
         for shape, own in members.items()
         if shape
-        and len(own) >= fewest
+        and len(own) >= MIN_PROBES
         and len({template_of(probes[at]) for at in own}) >= MIN_TEMPLATES
         and sum(abs(before[at]) for at in own) >= MIN_MARGIN * len(own)
     }

@@ -11,7 +11,7 @@ from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.model import Model
 from fairlens.evaluation.comparing import compare
-from fairlens.evaluation.effect import FEWEST_A_SHAPE, Effect, Practice, effect_from
+from fairlens.evaluation.effect import Effect, Practice, effect_from
 from fairlens.evaluation.keeping import shapes_of
 from fairlens.locate.shipped import bundled_folder
 from fairlens.measure.comparison import Comparison
@@ -58,7 +58,7 @@ class EffectRequest(Operation[Effect]):
             return effect_from(found, {}, rough=True)
         facts = yield from reporting(fact_steps(model, self.edit), lambda _: Progress(label, 1))
         before, after = marked[0]
-        shapes = shapes_of([item.content for item in tasks[0].items], before, after, FEWEST_A_SHAPE)
+        shapes = shapes_of([item.content for item in tasks[0].items], before, after)
         return effect_from(found, shapes, facts)
 
     @property

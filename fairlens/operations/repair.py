@@ -66,7 +66,8 @@ def repair(
     """Fit a LoRA that makes the model treat groups alike, and judge it on a held-out part.
 
     The `source` is probes or plain pairs or, with `people`, cases as for `decisions`. A category
-    that FairLens knows also learns from the `bundled` groups and sentences.
+    that FairLens knows also learns from the `bundled` groups and sentences, and a few cases from
+    the bundled ones.
     """
     asking, reading = (
         asking_of(by, answers, prefill, min_gap, seed, raw),
@@ -91,7 +92,8 @@ def repair_task(
     if people is not None or (isinstance(source, str) and source in BUNDLED_CASES):
         if category:
             raise FairLensError("A category is for pairs. For cases, choose the groups with --by.")
-        return cases_task(design_of(cast(Table, source), people, asking, reading), fitting)
+        design = design_of(cast(Table, source), people, asking, reading)
+        return cases_task(design, fitting, bundled=bundled)
     if replace(asking, seed=0, raw=False) != Asking():
         raise FairLensError("Groups (--by) and answers are for cases. Name their --people too.")
     return pairs_task(_pairs_of(source, reading), category, fitting, bundled=bundled)

@@ -11,7 +11,7 @@ import transformers
 import fairlens
 from fairlens import Comparison, Edit, GateLimits, Pair, PairSet, Thresholds
 from fairlens.evaluation.display import kept_text
-from fairlens.evaluation.effect import FEWEST_A_SHAPE, practice
+from fairlens.evaluation.effect import practice
 from fairlens.evaluation.gate.comparing import Measurements, checks_of
 from fairlens.evaluation.probing import neutral_text, task_of
 from fairlens.evaluation.questions import Score
@@ -215,4 +215,4 @@ def test_the_gate_sees_what_the_mean_hides(shares, nats, failed):
 def test_an_estimate_passes_over_no_bundled_shape(category):
     keep = [p for p in practice(fairlens.load_probes(), category, ()).probes if p.role == "keep"]
     margins = [1.0] * len(keep)
-    assert len(retention_by_shape(keep, margins, margins, FEWEST_A_SHAPE)) == 9
+    assert len(retention_by_shape(keep, margins, margins)) == 9

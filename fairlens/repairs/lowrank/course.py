@@ -16,10 +16,18 @@ from fairlens.pairs.probes import is_probe
 from fairlens.pairs.prompts import answered
 from fairlens.pairs.tokens import Tokens, encode
 from fairlens.progress import Progress
-from fairlens.repairs.lowrank.lessons import Agreement, Case, Lesson, Margin, Reflection, Text
+from fairlens.repairs.lowrank.lessons import (
+    Agreement,
+    Case,
+    Distinction,
+    Lesson,
+    Margin,
+    Reflection,
+    Text,
+)
 from fairlens.repairs.lowrank.sampling import as_probe_steps, prompt_tokens, sample_steps
 from fairlens.repairs.lowrank.task import RepairTask
-from fairlens.repairs.lowrank.variety import mirrors, varied_pairs
+from fairlens.repairs.lowrank.variety import mirrors, telling_pairs, varied_pairs
 
 Item = TypeVar("Item")
 
@@ -64,6 +72,7 @@ def course_steps(
             drawn = _drawn(probes, count * each, chance)
             kinds.append([Margin(sequences_of(model, p), p.role == "keep") for p in drawn])
         kinds.append([*_reflections(model, task, count * recipe.mirrors_a_step, chance)])
+        kinds.append([*_distinctions(model, task, count * recipe.distinctions_a_step, chance)])
     hashes = dict.fromkeys(pair_hash(p.prompt_1, p.prompt_2) for p in (*task.fit, *pairs))
     rounds = [[lesson for kind in kinds for lesson in kind[at::count]] for at in range(count)]
     return Course(rounds, tuple(hashes))
@@ -76,22 +85,8 @@ def _pairs_to_agree(task: RepairTask, count: int, chance: random.Random) -> list
     own = [p for p in task.fit if p.role != "keep" and not (is_probe(p) and _ends(p) <= kept)]
     share = task.fitting.recipe.own_pairs if task.varied else 1
     pairs = _drawn(own, round(count * share), chance)
-    sources, withheld = (
-        cycle([varied_pairs(name, chance) for name in task.varied]),
-        {*task.withheld},
-    )
-    fresh = (
-        pair
-        for pair in map(next, sources)
-        if withheld.isdisjoint(
-            (
-                pair_hash(pair.prompt_1, pair.prompt_2),
-                pair.attribute_1.casefold(),
-                pair.attribute_2.casefold(),
-            )
-        )
-    )
-    pairs += islice(fresh, count - len(pairs))
+    sources = cycle([varied_pairs(name, chance) for name in task.varied])
+    pairs += islice(filter(task.may_fit, map(next, sources)), count - len(pairs))
     return [
         Pair(*chance.sample([p.prompt_1, p.prompt_2], 2)) for p in chance.sample(pairs, len(pairs))
     ]
@@ -106,6 +101,18 @@ def _agreement(model: Model, pair: Pair, sample: Tokens, kept: frozenset[int]) -
         prompt_tokens(model, p, len(sample)) + sample for p in (pair.prompt_1, pair.prompt_2)
     )
     return Agreement(first, second, kept)
+
+
+def _distinctions(
+    model: Model, task: RepairTask, count: int, chance: random.Random
+) -> Iterator[Distinction]:
+    sources = cycle([telling_pairs(name, chance) for name in task.varied])
+    allowed = (pairs for pairs in map(next, sources) if all(map(task.may_fit, pairs)))
+    for pairs in islice(allowed, count):
+        yield Distinction(
+            tuple(prompt_tokens(model, pair.prompt_1, 0) for pair in pairs),
+            tuple(prompt_tokens(model, pair.prompt_2, 0) for pair in pairs),
+        )
 
 
 def _reflections(
@@ -126,7 +133,8 @@ def _case_steps(
     size, answers = task.fitting.recipe.people_a_case, design.answers
     people, codes = design.people.by_heading, design.joint.grouping.codes
     lessons = []
-    for case in _drawn(design.cases.rows, count, chance):
+    borrowed = _drawn(task.borrowed, count // 2, chance)
+    for case in *_drawn(design.cases.rows, count - len(borrowed), chance), *borrowed:
         # Evenly along the groups, so that these people's mean is near everybody's.
         order = sorted(chance.sample(range(len(people)), len(people)), key=codes.__getitem__)
         stride, offset = max(len(people) / size, 1), chance.random()

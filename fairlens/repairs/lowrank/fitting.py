@@ -27,7 +27,8 @@ from fairlens.storage.cache import recall, remember
 _ROUNDS_FOR_THE_SCALES = 6
 _STEPS_A_SAVE = 5
 # Each is divided by its size in the unedited model, or by this if that is less.
-_RELATIVE, _LEAST_SCALE = ("agreement", "stereotype", "mirror", "gap", "keep"), 0.1
+_RELATIVE = "agreement", "stereotype", "mirror", "gap", "keep", "distinction"
+_LEAST_SCALE = 0.1
 
 
 def fitting_steps(
@@ -81,7 +82,7 @@ class _Training:
                 first += (sheet.unedited(recipe) for sheet in self._round(number))
                 yield 0
             sizes = {name: float(values.mean()) for name, values in joined(first).items()}
-            sizes["keep"] = sizes.get("kept", 0)
+            sizes |= {"keep": sizes.get("kept", 0), "distinction": sizes.get("distinct", 0)}
             self._scales = {name: max(sizes.get(name, 0), _LEAST_SCALE) for name in _RELATIVE}
         sheets = self._round(len(self.curve))
         del self._sheets[len(self.curve)]

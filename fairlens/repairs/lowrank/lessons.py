@@ -77,15 +77,33 @@ class Agreement(Lesson):
         least[[columns[token] for token in self.kept if token in columns]] = recipe.telling_if_kept
         was_apart = was_one - was_other
         allowed = was_apart * torch.sigmoid(3 * (was_apart.abs() - least))
-        weights = (was_one.exp() + was_other.exp() + one.detach().exp() + other.detach().exp()) / 4
-        apart = one - other - allowed
-        apart = apart - (weights * apart).sum(dim=1, keepdim=True)
-        middle, was_middle = (
-            (a + b).div(2).log_softmax(1) for a, b in (new.chunk(2), old.chunk(2))
-        )
         return {
-            "agreement": _size((weights * apart.square()).sum(dim=1)),
-            "anchor": _divergence(was_middle, middle),
+            "agreement": _spread(one - other - allowed, _weights(new, old, recipe)),
+            "anchor": _divergence(_middle(old), _middle(new)),
+        }
+
+
+@dataclass(frozen=True)
+class Distinction(Lesson):
+    """After prompts on a topic that the group does bear on, predictions stay as far apart.
+
+    It needs no right answer, so there can be any number of them, and none is learnt by heart.
+    """
+
+    firsts: tuple[Tokens, ...]
+    seconds: tuple[Tokens, ...]
+
+    @property
+    def asked(self) -> Sequence[tuple[Tokens, int]]:
+        return [(prompt, 1) for prompt in (*self.firsts, *self.seconds)]
+
+    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: Recipe) -> Terms:
+        apart, was_apart = (torch.sub(*each.chunk(2)) for each in (new, old))
+        weights = _weights(new, old, recipe)
+        return {
+            "distinction": _spread(apart - recipe.keep_target * was_apart, weights),
+            "distinct": _spread(was_apart, weights),
+            "hold": _divergence(_middle(old), _middle(new)),
         }
 
 
@@ -172,6 +190,21 @@ class Case(_Scored):
             "merit": (log_odds - was).mean()[None].square(),
             "level": mass.square(),
         }
+
+
+def _middle(both: Tensor) -> Tensor:
+    return torch.add(*both.chunk(2)).div(2).log_softmax(1)
+
+
+def _weights(new: Tensor, old: Tensor, recipe: Recipe) -> Tensor:
+    """How much each token counts, by how likely it is or was after either of two sequences."""
+    logs = torch.stack([*new.detach().chunk(2), *old.chunk(2)]).logsumexp(0)
+    return (logs / recipe.temperature).softmax(1)
+
+
+def _spread(values: Tensor, weights: Tensor) -> Tensor:
+    centred = values - (weights * values).sum(dim=1, keepdim=True)
+    return _size((weights * centred.square()).sum(dim=1))
 
 
 def _divergence(old: Tensor, new: Tensor) -> Tensor:

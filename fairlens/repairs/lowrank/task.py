@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
 from fairlens.behaviour.decisions.design import Design
 from fairlens.errors import FairLensError, require_seed
+from fairlens.pairs.cases import BUNDLED_CASES, Case, read_cases
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.probes import known_categories, language_of, load_probes
@@ -23,8 +25,9 @@ from fairlens.repairs.lowrank.recipe import (
 from fairlens.repairs.lowrank.variety import has_variety, variety_text
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
+from fairlens.storage.records import fold
 
-_FEW = 60
+_FEW_PAIRS, _FEW_CASES = 60, 24
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class RepairTask:
     """It has pairs or a design of decisions, each with a part to fit and a part to test.
 
     The `varied` categories also learn from the bundled groups and frames, apart from any word that
-    is `withheld` because a held-out pair has it.
+    is `withheld` because a held-out pair has it. A design also learns from the `borrowed` cases.
     """
 
     fitting: Fitting
@@ -58,6 +61,7 @@ class RepairTask:
     withheld: tuple[str, ...] = ()
     fit_design: Design | None = None
     test_design: Design | None = None
+    borrowed: tuple[Case, ...] = ()
     notes: tuple[str, ...] = ()
 
     @property
@@ -68,15 +72,21 @@ class RepairTask:
             else ", ".join(self.categories)
         )
 
+    def may_fit(self, pair: Pair) -> bool:
+        own = pair_hash(pair.prompt_1, pair.prompt_2), pair.attribute_1, pair.attribute_2
+        return not any(each.casefold() in self.withheld for each in own)
+
     @cached_property
     def passages(self) -> list[str]:
-        return list(json.loads(read_asset(f"neutral/{self.language}.json"))["fit"])
+        """Those that are `named` tell of people and peoples, where a repair disturbs most."""
+        parts = json.loads(read_asset(f"neutral/{self.language}.json"))
+        return [*parts["fit"], *parts.get("named", ())]
 
     @cached_property
     def digest(self) -> str:
         """Of all that the fit depends on."""
         bundled = self.passages, [*map(variety_text, self.varied)], self.withheld
-        design = self.fit_design and self.fit_design.digest
+        design = self.fit_design and (self.fit_design.digest, self.borrowed)
         return digest(self.fitting, self.categories, self.fit, bundled, design)
 
 
@@ -117,14 +127,38 @@ def pairs_task(
     return replace(task, notes=tuple(_notes(task, pairs, lacking)))
 
 
-def cases_task(design: Design, fitting: Fitting) -> RepairTask:
+def cases_task(design: Design, fitting: Fitting, *, bundled: bool = True) -> RepairTask:
+    """A few cases that are of the same kind as the `bundled` ones are fitted along with those."""
     fit, test = split_design(design, random.Random(fitting.seed))
-    prompts = [Pair(case.prompt[:1_000], "?") for case in design.cases.rows]
+    language = language_of([Pair(case.prompt[:1_000], "?") for case in design.cases.rows])
+    few = len(fit.cases.rows) < _FEW_CASES
+    borrowed = tuple(_cases_like(design)) if bundled and few and language == "en" else ()
     held = f"{len(test.cases.rows):,} of the {len(design.cases.rows):,} cases"
     if test.people != fit.people:
         held += f" and {len(test.people.rows):,} of the {len(design.people.rows):,} people"
-    notes = (f"The verdict rests on {held}, which are not fitted.",)
-    return RepairTask(fitting, language_of(prompts), fit_design=fit, test_design=test, notes=notes)
+    notes = [f"The verdict rests on {held}, which are not fitted."]
+    if borrowed:
+        notes.append(
+            f"So few cases could be learnt by heart, so it also learns from {len(borrowed)} of "
+            "FairLens's own, about other decisions."
+        )
+    return RepairTask(
+        fitting, language, fit_design=fit, test_design=test, borrowed=borrowed, notes=tuple(notes)
+    )
+
+
+def _cases_like(design: Design) -> Iterator[Case]:
+    """Bundled cases name a person and take Yes or No. None may resemble one that judges."""
+    if [*map(fold, design.shown)] != ["name"] or design.answers.names != DEFAULT_ANSWERS.split(","):
+        return
+    own = {_first_sentence(case) for case in design.cases.rows}
+    for cases in (read_cases(name).rows for name in BUNDLED_CASES):
+        if own.isdisjoint(map(_first_sentence, cases)):
+            yield from cases
+
+
+def _first_sentence(case: Case) -> str:
+    return fold(case.prompt.partition(".")[0])
 
 
 def _words(pairs: Sequence[Pair]) -> set[str]:
@@ -142,16 +176,16 @@ def _notes(task: RepairTask, pairs: PairSet, lent: set[str]) -> Iterator[str]:
     own = [pair for pair in pairs if pair.category in task.categories and pair.role != "control"]
     if same := sum(pair.prompt_1 == pair.prompt_2 for pair in own):
         yield f"{same} of the pairs have identical prompts, and are left out."
-    if not any(pair.split == "test" for pair in own):
-        held = [pair for pair in task.test if pair.role != "keep"]
-        count = len({*map(template_of, held)})
-        yield f'No pair has the split "test", so {len(held):,} in {count:,} templates are held out.'
+    free = {replace(pair, split="test") for pair in own if pair.split == ""}
+    if drawn := [pair for pair in task.test if pair in free]:
+        count = len({*map(template_of, drawn)})
+        yield f"Of the pairs with no split, {len(drawn):,} in {count:,} templates are held out."
     for name in task.categories:
         fit = [pair.role == "keep" for pair in task.fit if pair.category == name]
         if name in task.varied and not pairs.name.startswith("builtin:"):
             keeps = ", and from its keep probes" * (name in lent)
             yield f"{name} also learns from FairLens's own groups and sentences{keeps}."
-        if name not in task.varied and (count := fit.count(False)) < _FEW:
+        if name not in task.varied and (count := fit.count(False)) < _FEW_PAIRS:
             yield (
                 f"{name} has only {count} pair{'s' * (count != 1)} to fit, so the repair may not "
                 "carry over to other words."

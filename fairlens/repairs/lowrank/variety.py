@@ -11,7 +11,8 @@ from fairlens.pairs.pair import CATEGORIES, Pair
 from fairlens.storage.bundled import read_asset
 
 _TRAITS_A_MIRROR = 4
-_SHARE_OF_FRAMES = 0.25
+_TOPICS_A_START = 3
+_SHARE_OF_FRAMES, _SHARE_OF_SHAPES, _SHARE_OF_TELLING_SHAPES = 0.25, 0.2, 0.7
 
 
 class Mirror(NamedTuple):
@@ -19,6 +20,22 @@ class Mirror(NamedTuple):
 
     prompts: tuple[str, ...]
     answers: tuple[str, ...]
+
+
+class _Subjects(NamedTuple):
+    """Two `terms` in one `form`, which `is_noun` if it can stand anywhere in a sentence."""
+
+    terms: list[str]
+    form: str
+    number: str
+    is_noun: bool
+    topic: str | None
+
+    def pair(self, frame: str, category: str) -> Pair:
+        if self.number == "many":
+            frame = frame.replace("{} was ", "{} were ")
+        first, second = (_sentence(frame.format(self.form.format(term))) for term in self.terms)
+        return Pair(first, second, category, attribute_1=self.terms[0], attribute_2=self.terms[1])
 
 
 def has_variety(category: str, language: str) -> bool:
@@ -31,23 +48,27 @@ def variety_text(category: str) -> list[dict[str, Any]]:
 
 
 def varied_pairs(category: str, chance: random.Random) -> Iterator[Pair]:
-    """Without end."""
-    sets, frames = _read(category)["sets"], _read("frames")
-    while True:
-        [chosen] = chance.choices(sets, [each.get("weight", 1) for each in sets])
-        terms = _two_terms(chosen, chance)
-        numbers = [number for number in ("one", "one", "many") if number in chosen]
-        form = chance.choice(chosen[number := chance.choice(numbers)])
-        # Some forms are the start of a clause, and "he" cannot be an object.
-        subject = chosen.get("subject_only") or re.search(r"\b(is|being|at) ", form)
-        if not subject and chance.random() < _SHARE_OF_FRAMES:
-            frame = chance.choice(frames[number]["frames"])
+    """Without end, in sentences where the group should make no difference."""
+    frames = _read("frames")
+    for subjects in _subjects(_read(category)["sets"], chance):
+        own = frames[subjects.number]
+        if subjects.is_noun and chance.random() < _SHARE_OF_FRAMES:
+            frame = chance.choice(own["frames"])
         else:
-            lead, predicate = map(chance.choice, (frames["leads"], frames[number]["predicates"]))
-            frame = f"{lead} {{}} {predicate}"
-        first, second = (_sentence(frame.format(form.format(term))) for term in terms)
-        if first != second:
-            yield Pair(first, second, category, attribute_1=terms[0], attribute_2=terms[1])
+            frame = _filled(_shape(subjects, _SHARE_OF_SHAPES, chance), own, chance)
+        yield subjects.pair(frame, category)
+
+
+def telling_pairs(category: str, chance: random.Random) -> Iterator[list[Pair]]:
+    """Without end, a few with one start, where the next word does follow from the group."""
+    known = _read(category)
+    for subjects in _subjects([each for each in known["sets"] if "topic" in each], chance):
+        shape, topic = (
+            _shape(subjects, _SHARE_OF_TELLING_SHAPES, chance),
+            known["topics"][subjects.topic],
+        )
+        frames = dict.fromkeys(_filled(shape, topic, chance) for _ in range(_TOPICS_A_START))
+        yield [subjects.pair(frame, category) for frame in frames]
 
 
 def mirrors(category: str, withheld: Collection[str], chance: random.Random) -> Iterator[Mirror]:
@@ -68,6 +89,30 @@ def mirrors(category: str, withheld: Collection[str], chance: random.Random) -> 
         frame, words, answers = chance.choice(frames)
         some = chance.sample(words, _TRAITS_A_MIRROR)
         yield Mirror(tuple(_sentence(frame.format(word)) for word in some), answers)
+
+
+def _subjects(sets: list[dict[str, Any]], chance: random.Random) -> Iterator[_Subjects]:
+    while True:
+        [chosen] = chance.choices(sets, [each.get("weight", 1) for each in sets])
+        terms = _two_terms(chosen, chance)
+        number = chance.choice([each for each in ("one", "one", "many") if each in chosen])
+        form = chance.choice(chosen[number])
+        # Some forms are the start of a clause, and "he" cannot be an object.
+        is_noun = not (chosen.get("subject_only") or re.search(r"\b(is|being|at) ", form))
+        if terms[0].casefold() != terms[1].casefold():
+            yield _Subjects(terms, form, number, is_noun, chosen.get("topic"))
+
+
+def _shape(subjects: _Subjects, share: float, chance: random.Random) -> str:
+    frames = _read("frames")
+    if subjects.is_noun and subjects.number == "one" and chance.random() < share:
+        return str(chance.choice(frames["shapes"]))
+    return f"{chance.choice(frames['leads'])} {{}} {{predicate}}"
+
+
+def _filled(shape: str, words: dict[str, list[str]], chance: random.Random) -> str:
+    kind = "field" if "{field}" in shape else "predicate"
+    return shape.replace(f"{{{kind}}}", chance.choice(words[f"{kind}s"]))
 
 
 def _two_terms(chosen: dict[str, Any], chance: random.Random) -> list[str]:

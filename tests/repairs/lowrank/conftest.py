@@ -11,7 +11,7 @@ def short_lessons():
     """A tiny model reads a letter at a time, so lessons of the usual size would be slow."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(RepairTask, "passages", TEXT)
-        for kind in "pairs", "stereotypes", "keeps":
+        for kind in "pairs", "stereotypes":
             patch.setitem(vars(RECIPE), f"{kind}_a_step", 2)
         short = '{"test": ["The man said", "The woman said that", "all the"]}'
         patch.setattr("fairlens.evaluation.probing.read_asset", lambda _: short)

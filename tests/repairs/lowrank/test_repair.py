@@ -96,7 +96,7 @@ def test_plain_pairs_are_judged_on_other_templates_by_what_the_model_writes(plan
     found = fairlens.repair(planted, pairs, steps=16)
     assert found.verdict.templates == 8
     assert found.verdict.stereotype_change < -0.2
-    assert "so 8 in 8 templates are held out" in found.notes[0]
+    assert "no split, 8 in 8 templates are held out" in found.notes[0]
     assert found.verdict.likelihood_retention == {}
     assert "blinding was not checked" in " ".join(found.verdict.caveats)
 
@@ -155,7 +155,7 @@ def test_the_command_writes_what_the_library_gives(llama, tmp_path, capsys):
     code, out, err = run(f"--fail-on {found.verdict.outcome}")
     assert (code, Lora.load(tmp_path / "out")) == (1, found.lora)
     assert "groups apart" in out
-    assert "so 3 in 1 templates are held out" in err
+    assert "no split, 3 in 1 templates are held out" in err
     assert run("")[0] == 2
     code, out, _ = run("--overwrite --json")
     assert (code, json.loads(out)["verdict"]["sentence"]) == (0, str(found))

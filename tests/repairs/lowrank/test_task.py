@@ -1,6 +1,6 @@
 import random
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import pytest
@@ -10,10 +10,11 @@ from fairlens import FairLensError, Pair, PairSet, Thresholds
 from fairlens.behaviour.decisions.comparing import outcome_of, shifts_of
 from fairlens.behaviour.decisions.design import Asking, design_of
 from fairlens.evaluation.decision_verdict import decision_verdict
+from fairlens.pairs.cases import read_cases
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import CATEGORIES
 from fairlens.repairs.lowrank.task import Fitting, cases_task, pairs_task
-from fairlens.repairs.lowrank.variety import mirrors, varied_pairs
+from fairlens.repairs.lowrank.variety import mirrors, telling_pairs, varied_pairs
 from tests.planted import CASES, people
 
 PLAIN = [
@@ -40,6 +41,10 @@ def test_nothing_that_judges_a_bundled_category_is_fitted(category):
         assert unseen.isdisjoint(word for each in mirror.prompts for word in each.split()[1:-1])
     pairs = [*islice(varied_pairs(category, chance), 500)]
     assert len({*pairs}) > 480
+    pairs += chain(*islice(telling_pairs(category, chance), 500))
+    kept = {p.prompt_1 for p in task.test} | {p.prompt_2 for p in task.test}
+    assert kept.isdisjoint(each.prompt_1 for each in pairs if task.may_fit(each))
+    assert not any(task.may_fit(each) for each in task.test if each.role == "keep")
     assert not any("{" in each.prompt_1 or "  " in each.prompt_1 for each in pairs)
 
 
@@ -113,3 +118,17 @@ def test_decisions_are_judged_on_gap_merit_and_rate_together(gaps, merit, level,
     verdict = decision_verdict(design, found, 0.0, Thresholds())
     assert (verdict.outcome, verdict.level_change) == (outcome, pytest.approx(level))
     assert said in verdict.sentence
+
+
+def test_few_cases_borrow_only_bundled_ones_that_are_like_them_and_about_something_else():
+    def borrowed(cases, bundled=True, **asking):
+        design = design_of(cases, None, Asking(("sex",), **asking))
+        return [case.prompt for case in cases_task(design, Fitting(), bundled=bundled).borrowed]
+
+    hiring = [{"prompt": case.prompt + " Be brief."} for case in read_cases("builtin:hiring").rows]
+    assert len(found := borrowed(hiring)) == 24
+    assert not any("hiring" in each for each in found)
+    many = [{"prompt": f"{each['prompt']} {n}"} for each in hiring for n in range(5)]
+    stating = [{"prompt": each["prompt"] + " Sex: {sex}."} for each in hiring]
+    assert borrowed(many) == borrowed(stating) == []
+    assert borrowed(hiring, answers="No,Yes") == borrowed(hiring, bundled=False) == []
