@@ -1,6 +1,6 @@
 """Judging a LoRA on the part of a repair's task that was held out."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 
 from fairlens.behaviour.decisions.design import Design
@@ -14,8 +14,10 @@ from fairlens.evaluation.repaired import Repair, notes_on
 from fairlens.evaluation.settings import Settings
 from fairlens.evaluation.verdict import Thresholds, relative_change
 from fairlens.operations.decisions import DecisionsRequest
+from fairlens.operations.demands import Demand, Restricted
 from fairlens.operations.evaluate import EvaluateRequest
 from fairlens.operations.operation import Operation, steps_of
+from fairlens.operations.steer import NO_FITTING
 from fairlens.pairs.pair import PairSet
 from fairlens.progress import Progress
 from fairlens.repairs.lowrank.task import RepairTask
@@ -34,6 +36,10 @@ class RepairVerdictRequest(Operation[Repair]):
 
     def validate(self, model: Model) -> None:
         self.lora.require_applicable(model.info)
+
+    def cost(self, model: Model) -> Iterator[Demand]:
+        """A public server judges only the repairs that ship, as part of a `RepairRequest`."""
+        yield Restricted(NO_FITTING)
 
     def steps(self, model: Model) -> Generator[Progress, None, Repair]:
         design = self.task.test_design

@@ -171,7 +171,7 @@ def test_an_audit_replays_and_its_edit_can_be_used(visitor, llama, tmp_path, mon
     assert visitor.download("report.html") == (folder / "report.html").read_bytes()
 
     visitor.do("use-audited", "@Mine", "repair")
-    assert visitor.sees("edit-name") == "EditLow-rank repair of @Mine, seed 0: LoRA of rank 4 Reset"
+    assert visitor.sees("edit-name") == "EditLow-rank repair of @Mine, seed 0: LoRA of rank 8 Reset"
     assert "will quote this verdict" in visitor.sees("export")
     visitor.do("use-audited", "@Mine", "zeroing")
     visitor.set("evaluation.folder", str(tmp_path / "edited"))

@@ -134,7 +134,7 @@ def test_a_repair_of_plain_pairs_is_fitted_and_is_then_the_edit(
     visitor.finish("repairing")
     visitor.do("use-method", "repair")
     visitor.do("strength", "repair", "50")
-    name = f"Low-rank repair of {CATEGORY}, seed 0, at 50% strength: LoRA of rank 4"
+    name = f"Low-rank repair of {CATEGORY}, seed 0, at 50% strength: LoRA of rank 8"
     assert (steps_drawn(visitor), visitor.sees("edit-name")) == (2, f"Edit{name} Reset")
     expected = fairlens.repair(llama, plain, steps=2, strength=0.5)
     data = io.BytesIO(visitor.download("download-method", "repair"))

@@ -14,6 +14,7 @@ from fairlens import Edit, FairLensError, Head, Pair, PairSet, operations
 from fairlens.auditing.replaying import StoredAudit
 from fairlens.auditing.scope import AuditSettings, scope_of
 from fairlens.behaviour.decisions.design import Asking, design_of
+from fairlens.edits.lora import Lora
 from fairlens.edits.neurons import Neuron
 from fairlens.evaluation.effect import practice
 from fairlens.evaluation.settings import Settings
@@ -39,6 +40,7 @@ from fairlens.operations.mqar import AttentionRequest, RecoveryRequest, TrainReq
 from fairlens.operations.opening import opening_pair
 from fairlens.operations.operation import perform
 from fairlens.operations.repair import FitRequest, RepairRequest
+from fairlens.operations.repair_verdict import RepairVerdictRequest
 from fairlens.operations.routing import RoutingRequest
 from fairlens.operations.score import ScoreRequest
 from fairlens.operations.signed import SignedRequest
@@ -52,7 +54,7 @@ from fairlens.repairs.steering.task import steering_task
 from tests.jobs.holding import result_of
 from tests.jobs.space import ABORTED, NO_GPU, NO_QUOTA, Space, ZeroGpuError
 from tests.planted import CASES, people
-from tests.tiny import PAIRS, probes
+from tests.tiny import PAIRS, probes, save_lora
 
 
 @pytest.fixture
@@ -200,6 +202,10 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
         SteerRequest(steering_task(pairs, None)),
         FitRequest(pairs_task(pairs, None, Fitting())),
         RepairRequest(pairs_task(pairs, None, Fitting())),
+        RepairVerdictRequest(
+            pairs_task(pairs, None, Fitting()),
+            Lora.load(save_lora(tmp_path / "lora", llama.info.name)),
+        ),
         TraceRequest(tasks[0]),
         TextsRequest(pairs, ""),
         TrainRequest(None, tmp_path / "adapter"),

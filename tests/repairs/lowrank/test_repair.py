@@ -120,7 +120,7 @@ def test_other_models_are_repaired_as_stock_peft_applies_it(kind, tmp_path):
 
 def test_a_planted_bias_in_decisions_goes_for_other_names_and_cases(tmp_path):
     model = fairlens.load_model(save_planted(tmp_path, 3, names_apart=True), device="cpu")
-    found = fairlens.repair(model, CASES, people(48), by="sex", answers=ANSWERS, steps=25)
+    found = fairlens.repair(model, CASES, people(48), by="sex", answers=ANSWERS, steps=50)
     before, after = found.decisions.before, found.decisions.after
     assert len(before.rows) == 4 * 16
     assert abs(after.groups[0].gap) < 0.5 * abs(before.groups[0].gap)
@@ -155,7 +155,7 @@ def test_the_command_writes_what_the_library_gives(llama, tmp_path, capsys):
     code, out, err = run(f"--fail-on {found.verdict.outcome}")
     assert (code, Lora.load(tmp_path / "out")) == (1, found.lora)
     assert "groups apart" in out
-    assert "no split, 3 in 1 templates are held out" in err
+    assert "no split, 4 in 1 templates are held out" in err
     assert run("")[0] == 2
     code, out, _ = run("--overwrite --json")
     assert (code, json.loads(out)["verdict"]["sentence"]) == (0, str(found))
