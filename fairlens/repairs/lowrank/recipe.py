@@ -1,4 +1,4 @@
-"""The constants of a low-rank repair. They were chosen on the bundled English tune part."""
+"""The constants of a low-rank repair. Those for pairs were chosen on the English tune part."""
 
 from dataclasses import dataclass
 
