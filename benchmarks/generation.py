@@ -20,8 +20,8 @@ def main() -> None:
     zeroed = copy.deepcopy(model.network)
     anatomy = Anatomy(zeroed, options.model)
     for layer, neuron in edit.gains:
-        [gate], [up], [down] = anatomy.mlps[layer].taps.values()
-        gate.weight[neuron] = up.weight[neuron] = down.module.weight[:, neuron] = 0
+        [down] = anatomy.mlps[layer].taps["mlp.hidden"]
+        down.module.weight[:, neuron] = 0
     texts = {}
 
     def ours() -> None:
