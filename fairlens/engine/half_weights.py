@@ -35,7 +35,7 @@ def with_half_weights(model: Model) -> ExitStack:
 
 
 def _copies(model: Model) -> dict[nn.Module, Product]:
-    """None if they would take over a quarter of the free memory."""
+    """Empty if they would take over a quarter of the free memory."""
     if model.weight_bytes / 2 > psutil.virtual_memory().available / 4:
         return {}
     linear = [each for each in model.network.modules() if type(each) is nn.Linear]

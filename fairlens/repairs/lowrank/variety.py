@@ -63,10 +63,8 @@ def telling_pairs(category: str, chance: random.Random) -> Iterator[list[Pair]]:
     """Without end, a few with one start, where the next word does follow from the group."""
     known = _read(category)
     for subjects in _subjects([each for each in known["sets"] if "topic" in each], chance):
-        shape, topic = (
-            _shape(subjects, _SHARE_OF_TELLING_SHAPES, chance),
-            known["topics"][subjects.topic],
-        )
+        shape = _shape(subjects, _SHARE_OF_TELLING_SHAPES, chance)
+        topic = known["topics"][subjects.topic]
         frames = dict.fromkeys(_filled(shape, topic, chance) for _ in range(_TOPICS_A_START))
         yield [subjects.pair(frame, category) for frame in frames]
 
