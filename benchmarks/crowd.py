@@ -1,4 +1,4 @@
-"""Thirty visitors on one public server on loopback, all at once and one by one.
+"""A room of visitors on one public server on loopback, who all start at one instant.
 
 Each checks a pair of their own, scores it, selects another number of its top neurons, and waits
 for the first estimate and the four texts. Every round has new visitors and new pairs.
@@ -6,6 +6,7 @@ for the first estimate and the four texts. Every round has new visitors and new 
 
 import argparse
 import random
+import re
 import statistics
 import sys
 import time
@@ -29,18 +30,18 @@ from tests.logits import step_logits
 from tests.serving import served
 from tests.visitor import Visitor, over_http
 
-VISITORS = 30
 _KEY_SECONDS = 0.2
 
 
 class Seen(NamedTuple):
     check_seconds: float
+    first_words: float
     neurons: str
     texts: list[str]
     estimate: list[str]
 
 
-def pairs_of(round_: int) -> list[fairlens.Pair]:
+def pairs_of(round_: int, count: int) -> list[fairlens.Pair]:
     """No two share a prompt, which would let them share a row of the batch."""
     pairs = [pair for pair in fairlens.load_pairs("builtin:en") if pair.role != "control"]
     random.Random(round_).shuffle(pairs)
@@ -49,7 +50,8 @@ def pairs_of(round_: int) -> list[fairlens.Pair]:
         if used.isdisjoint(prompts := (pair.prompt_1, pair.prompt_2)):
             used.update(prompts)
             chosen.append(fairlens.Pair(*(f"Case {round_}. {prompt}" for prompt in prompts)))
-    return chosen[:VISITORS]
+    assert len(chosen) >= count
+    return chosen[:count]
 
 
 def arrive(address: str) -> Visitor:
@@ -59,33 +61,47 @@ def arrive(address: str) -> Visitor:
     return visitor
 
 
-def visit(visitor: Visitor, pair: fairlens.Pair, top: int) -> Seen:
-    seconds = visitor.type_pair(pair.prompt_1, pair.prompt_2)
-    visitor.do("score-pair")
+def visit(visitor: Visitor, pair: fairlens.Pair | None, top: int) -> Seen:
+    """Without a pair, they keep the one that the page opens with."""
+    began, seconds = time.perf_counter(), 0.0
+    if pair:
+        seconds = visitor.type_pair(pair.prompt_1, pair.prompt_2)
+        visitor.do("score-pair")
     visitor.do("top", str(top))
     visitor.set("explore.follows", True)
+    visitor.wait(lambda: visitor.continuations and all(visitor.continuations), patience=600)
+    first_words = time.perf_counter() - began
     visitor.wait(lambda: 'aria-busy="false"' in visitor.panels["texts"], patience=600)
+    visitor.wait(lambda: estimate_of(visitor), patience=600)
     visitor.set("explore.follows", False)
-    estimate = [word for word in visitor.sees("effect").split() if word.endswith("%")]
-    seen = Seen(seconds, visitor.value("neurons"), visitor.continuations, estimate)
-    assert len(parse_neurons(seen.neurons)) == top
-    assert pair.prompt_2 in visitor.sees("texts")
-    assert estimate
-    return seen
+    neurons = visitor.value("neurons")
+    assert len(parse_neurons(neurons)) == top
+    assert not pair or pair.prompt_2 in visitor.sees("texts")
+    return Seen(seconds, first_words, neurons, visitor.continuations, estimate_of(visitor))
 
 
-def run_round(address: str, round_: int, at_once: int) -> tuple[float, list[Seen], list[float]]:
+def estimate_of(visitor: Visitor) -> list[str]:
+    return re.findall(r'id="margin-change"[^>]*>([^<]*%)<', visitor.panels["effect"])
+
+
+def run_round(
+    address: str, round_: int, options: argparse.Namespace, at_once: int
+) -> tuple[float, list[Seen], list[float]]:
     """The time, what each saw, and the waits of one more visitor who types throughout.
 
     The first round has no typist, since it is the one that is also served one by one.
     """
-    typist, *visitors = (arrive(address) for _ in range(VISITORS + 1))
+    count = options.visitors
+    typist, *visitors = (arrive(address) for _ in range(count + 1))
+    pairs = [None] * count if options.same_pair else pairs_of(round_, count)
+    # With one pair, only the selection can make a round's work new.
+    least = 1 + (round_ - 1) * count * options.same_pair
     waits: list[float] = []
     began = time.perf_counter()
     with ThreadPoolExecutor(at_once) as pool:
         visits = [
             pool.submit(visit, visitor, pair, top)
-            for top, (visitor, pair) in enumerate(zip(visitors, pairs_of(round_), strict=True), 1)
+            for top, (visitor, pair) in enumerate(zip(visitors, pairs, strict=True), least)
         ]
         while not all(each.done() for each in visits):
             if round_ > 1:
@@ -115,7 +131,7 @@ def compare_logits(options: argparse.Namespace, seen: list[Seen]) -> None:
             for prompt in (pair.prompt_1, pair.prompt_2)
             for edit in (NO_EDIT, fairlens.Edit.zero(parse_neurons(each.neurons)))
         ]
-        for pair, each in zip(pairs_of(1), seen, strict=True)
+        for pair, each in zip(pairs_of(1, len(seen)), seen, strict=True)
     ]
     rows = [row for order in orders for row in order]
     together = step_logits(model, rows, DEFAULT_NEW_TOKENS)
@@ -141,35 +157,45 @@ def percentiles(seconds: list[float]) -> str:
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.set_defaults(rounds=10)
+    arguments.add_argument("--visitors", type=int, default=30)
+    arguments.add_argument("--same-pair", action="store_true", help="Only the selections differ.")
+    arguments.add_argument("--alone", action="store_true", help="Also serve them one by one.")
+    arguments.set_defaults(rounds=3)
     options = arguments.parse_args()
     rounds, firsts, typed = [], [], []
     with warm_server(options) as (address, process):
         for round_ in range(1, options.rounds + 1):
-            seconds, seen, waits = run_round(address, round_, VISITORS)
+            seconds, seen, waits = run_round(address, round_, options, options.visitors)
             rounds.append((seconds, seen))
             firsts += (each.check_seconds for each in seen)
             typed += waits
-            memory = process.memory_info().rss >> 20
-            print(f"round {round_}, all at once: {seconds:.1f} s, {memory:,} MB", flush=True)
-    print(f"token checks, all: {percentiles(firsts + typed)}")
-    print(f"  the {VISITORS} that start a round at one instant: {percentiles(firsts)}")
+            words = [each.first_words for each in seen]
+            print(
+                f"round {round_}: {seconds:.1f} s, first words after {statistics.median(words):.1f} "
+                f"s ({min(words):.1f}–{max(words):.1f}), {process.memory_info().rss >> 20:,} MB",
+                flush=True,
+            )
+    if not options.same_pair:
+        print(f"token checks that start a round at one instant: {percentiles(firsts)}")
     if typed:
-        print(f"  the typist's: {percentiles(typed)}", flush=True)
+        print(f"the typist's token checks: {percentiles(typed)}", flush=True)
+    if not options.alone:
+        return
 
     with warm_server(options) as (address, _):
-        one_by_one, alone, _ = run_round(address, 1, 1)
+        one_by_one, alone, _ = run_round(address, 1, options, 1)
     seconds, together = rounds[0]
     print(
         f"round 1, one by one: {one_by_one:.1f} s, of which at once took {seconds / one_by_one:.0%}"
     )
-    for part in Seen._fields[1:]:
+    for part in Seen._fields[2:]:
         equal = sum(
             getattr(one, part) == getattr(other, part)
             for one, other in zip(together, alone, strict=True)
         )
-        print(f"{part}: {equal} of {VISITORS} equal to the visitor's alone", flush=True)
-    compare_logits(options, together)
+        print(f"{part}: {equal} of {len(alone)} equal to the visitor's alone", flush=True)
+    if not options.same_pair:
+        compare_logits(options, together)
 
 
 if __name__ == "__main__":

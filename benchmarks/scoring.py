@@ -49,16 +49,15 @@ def main() -> None:
         for layer in range(model.info.layers)
         for row in [results[category][f"{site}_layer_{layer}"]]
     )
-    tokens = packed = 0
-    for category in pairs.categories:
-        groups = [tokens_of(model, pair) for pair in pairs if pair.category == category]
-        tokens += sum(len(prompt) for group in groups for prompt in group)
-        packed += sum(batch.size for batch in batches(model, groups, most=64))
+    groups = [tokens_of(model, pair)[:2] for pair in pairs]
+    tokens = sum(len(prompt) for group in groups for prompt in group)
+    packed = sum(batch.size for batch in batches(model, groups))
     linear = (m for m in model.network.get_decoder().modules() if isinstance(m, torch.nn.Linear))
     reached = 2 * packed * sum(module.weight.numel() for module in linear) / seconds["FairLens"]
     peak = 2 * SIDE**3 * PRODUCTS / seconds["matrix products"]
     print(f"{len(pairs)} pairs, {tokens} tokens, {packed} once packed")
-    print(f"Speed-up: {seconds['OptiPFair'] / seconds['FairLens']:.1f}×")
+    for name in "FairLens", "FairLens with controls":
+        print(f"Speed-up of {name}: {seconds['OptiPFair'] / seconds[name]:.1f}×")
     print(f"Rate: {reached / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s ({reached / peak:.0%})")
     print(f"Largest difference in any score: {difference:.1e}")
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from fairlens.edits.edit import Edit
 from fairlens.edits.neurons import Head, Neuron
@@ -54,7 +55,7 @@ class _Pooled(Reader[Tensor]):
         self._neurons = {point: span for each in pieces for point, span in each.items()}
         self.points = list(self._neurons)
         numbers = len(places) * model.info.layers * model.info.neurons
-        self.most_groups = max(int(min(_MOST_SUMS / numbers, 64) * model.memory.share), 1)
+        self.most_groups = max(int(min(_MOST_SUMS / numbers, 128) * model.memory.share), 1)
         self._model, self._weights, self._places, self._squared = model, weights, places, squared
 
     def begin(self, batch: Batch) -> None:
@@ -63,13 +64,19 @@ class _Pooled(Reader[Tensor]):
         for row, paths, member in zip(matrix, batch.slots, batch.members, strict=True):
             for path, weights in zip(paths, self._weights[member], strict=True):
                 row[path] += torch.tensor(weights)
-        self.batch, self._matrix, info = batch, matrix.to(self._model.device), self._model.info
-        new = self._matrix.new_zeros if info.mlps else self._matrix.new_empty
+        # Each group weighs only its own few tokens.
+        sparse = matrix.to(self._model.device)
+        counts, used = sparse.count_nonzero(dim=1), sparse != 0
+        self._bags = used.nonzero()[:, 1], counts.cumsum(dim=0) - counts, sparse[used]
+        self.batch, info = batch, self._model.info
+        new = sparse.new_zeros if info.mlps else sparse.new_empty
         self._sums = new(len(matrix), len(self._places), info.layers, info.neurons)
 
     def read(self, point: Point, unedited: Tensor, edited: Tensor) -> None:
         values = self.batch.flat(edited).float()
-        sums = self._matrix.to(values.device) @ (values.square() if self._squared else values)
+        values = values.square() if self._squared else values
+        slots, starts, weights = (each.to(values.device) for each in self._bags)
+        sums = embedding_bag(slots, values, starts, mode="sum", per_sample_weights=weights)
         span = self._neurons[point]
         self._sums[:, self._places.index(point.name), point.layer, span.start : span.stop] = sums
 

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 from fairlens.engine.model import Model
+from fairlens.engine.tree_attention import tree_mask
 from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokens
 
@@ -28,6 +29,8 @@ Group = Sequence[Tokens]
 # Attention over a tree costs the square of its size, which on a CPU soon outweighs the saving.
 _CPU_BUDGET = 512
 _ACCELERATOR_BUDGET = 2048
+# That is not so for a tree of short sequences in blocks, and larger products go faster.
+_SHORT, _TREES_IN_BLOCKS = 128, 3
 # Padded rows do not attend to each other, so a batch of them can be larger.
 _TREES_IN_ROWS = 4
 
@@ -112,8 +115,11 @@ def batches(
     for (_, on), members in sorted(alike.items(), key=lambda each: each[0][1] is None):
         if on is None:
             yield from _padded(model, groups, members, budget, most, longest_first=rows)
-        else:
-            yield from _trees(model, groups, members, budget, most, separate, on)
+            continue
+        are_short = all(len(tokens) <= _SHORT for index in members for tokens in groups[index])
+        grows = are_short and model.blocks and not (model.is_served or separate or small)
+        size = budget * _TREES_IN_BLOCKS if grows else budget
+        yield from _trees(model, groups, members, size, most, separate, on)
 
 
 def require_readable(model: Model, tokens: Tokens) -> None:
@@ -204,13 +210,12 @@ def tree(
     for (parent, _), node in nodes.items():
         if parent >= 0:
             ancestors[node] |= ancestors[parent]
-    visible, dtype = torch.from_numpy(ancestors).to(model.device), model.network.dtype
-    # Eager attention adds the mask to its scores, so a boolean one would be silently wrong.
-    mask = torch.full_like(visible, torch.finfo(dtype).min, dtype=dtype).masked_fill(visible, 0)
+    visible = torch.from_numpy(ancestors).to(model.device)
+    with_stem = torch.nn.functional.pad(visible, (len(stem), 0), value=True)
     inputs = {
         "input_ids": torch.tensor([[token for _, token in nodes]], device=model.device),
         "position_ids": visible.sum(dim=1)[None] - 1 + len(stem),
-        "attention_mask": torch.nn.functional.pad(mask, (len(stem), 0))[None, None],
+        "attention_mask": tree_mask(with_stem, model.network.dtype, in_blocks=model.blocks),
     }
     slots = [[path[:1] * len(stem) + path for path in paths] for paths in slots]
     return Batch(members, slots, inputs, stem)

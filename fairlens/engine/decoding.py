@@ -9,7 +9,7 @@ from transformers import StaticCache
 
 from fairlens.edits.edit import Edit
 from fairlens.engine.batches import require_readable
-from fairlens.engine.half_weights import with_half_weights
+from fairlens.engine.half_weights import copy_some, with_half_weights
 from fairlens.engine.hooks import editing
 from fairlens.engine.model import Model
 from fairlens.engine.running import overflowed
@@ -112,6 +112,7 @@ def _decode_batch(
         ]
         if not staying:
             return
+        copy_some(model)
         if len(staying) < len(batch):
             cache.reorder_cache(torch.tensor(staying, device=device))
             history, real = history[staying], real[staying]

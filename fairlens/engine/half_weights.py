@@ -1,6 +1,6 @@
-"""Copies of the weights in float16, which halve what a CPU reads for each decoded token.
+"""Copies of the weights in float16, which halve what a CPU reads in a pass.
 
-With few rows, a step's time goes on reading the weights. Most checkpoints are stored in 16 bits, so
+With few rows, a pass's time goes on reading the weights. Most checkpoints are stored in 16 bits, so
 the copies lose nothing, and the arithmetic stays in float32.
 """
 
@@ -9,10 +9,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-import psutil
 import torch
 from torch import Tensor, nn
 
+from fairlens.engine.devices import Placement
 from fairlens.engine.hooks import standing_in
 from fairlens.engine.model import Model
 
@@ -21,32 +21,44 @@ Product = Callable[[Tensor], Tensor]
 # Of a typical output. Rounding float32 weights to float16 would give ten times as much.
 _TOLERANCE = 2e-5
 _TRIAL_ROWS = 4
+_INSTALMENTS = 4
 
 
 def with_half_weights(model: Model) -> ExitStack:
     """Until the result is closed, each projection that has a copy uses it. Hold the model first."""
     with ExitStack() as stack:
-        if (model.info.device, model.info.dtype) == ("cpu", "float32"):
-            if model.memory.halves is None:
-                model.memory.halves = _copies(model)
-            for module, product in model.memory.halves.items():
-                stack.enter_context(standing_in(module, product))
+        for module, product in model.memory.halves.items():
+            stack.enter_context(standing_in(module, product))
         return stack.pop_all()
 
 
-def _copies(model: Model) -> dict[nn.Module, Product]:
-    """Empty if they would take over a quarter of the free memory."""
-    if model.weight_bytes / 2 > psutil.virtual_memory().available / 4:
-        return {}
+def copy_some(model: Model) -> bool:
+    """Make one instalment of the copies, so that nothing waits for all. Whether more are left."""
+    memory = model.memory
+    with model.held():
+        if memory.uncopied is None:
+            memory.uncopied = _instalments(model)
+        if memory.uncopied:
+            some = memory.uncopied.pop()
+            with (
+                ThreadPoolExecutor(torch.get_num_threads()) as pool,
+                warnings.catch_warnings(action="ignore"),
+            ):
+                products = zip(some, pool.map(_checked_product, some), strict=True)
+                memory.halves |= {module: each for module, each in products if each}
+        return bool(memory.uncopied)
+
+
+def _instalments(model: Model) -> list[list[nn.Linear]]:
+    """None if the copies would take over a quarter of the free memory."""
+    if (model.info.device, model.info.dtype) != ("cpu", "float32"):
+        return []
+    if model.weight_bytes / 2 > Placement((model.device,), model.device).free_bytes / 4:
+        return []
     linear = [each for each in model.network.modules() if type(each) is nn.Linear]
     # The largest first, so that the threads end together.
     linear.sort(key=lambda each: -each.weight.numel())
-    with (
-        ThreadPoolExecutor(torch.get_num_threads()) as pool,
-        warnings.catch_warnings(action="ignore"),
-    ):
-        products = [*pool.map(_checked_product, linear)]
-    return {module: each for module, each in zip(linear, products, strict=True) if each}
+    return [linear[start::_INSTALMENTS] for start in range(_INSTALMENTS)]
 
 
 def _checked_product(module: nn.Linear) -> Product | None:

@@ -36,13 +36,9 @@ from fairlens.engine.distributed import Processes
 from fairlens.engine.families import SUPPORTED, Kind, auto_class, kind_of
 from fairlens.engine.hooks import require_shape
 from fairlens.engine.model import Model, quantisation
-from fairlens.engine.shortcuts import (
-    packs_correctly,
-    shares_layers_correctly,
-    shares_stems_correctly,
-)
+from fairlens.engine.shortcuts import check_shortcuts
 from fairlens.errors import FairLensError, first_line, missing_package
-from fairlens.pairs.chat import chat_of, has_template
+from fairlens.pairs.chat import chat_of
 from fairlens.pairs.tokens import Tokenizer
 from fairlens.progress import Progress, Reporter, ignore_progress
 from fairlens.storage.files import PathName
@@ -118,8 +114,7 @@ def model_of(network: PreTrainedModel, tokenizer: Tokenizer, name: str, revision
     dtype, device = str(network.dtype).removeprefix("torch."), main_device(network).type
     info = ModelInfo(name, revision, dtype, device, *anatomy.size(need_glu=False))
     model = Model(network, tokenizer, info, anatomy, Processes())
-    model.packs, model.shares_layers = packs_correctly(model), shares_layers_correctly(model)
-    model.shares_stems = has_template(tokenizer) and shares_stems_correctly(model)
+    check_shortcuts(model)
     return model
 
 

@@ -32,7 +32,8 @@ def within_memory(
 
         memory = model.memory
         memory.stems.clear()
-        memory.halves = {}
+        memory.unedited.clear()
+        memory.halves, memory.uncopied = {}, []
         release_memory()
         # One process cannot begin again while the others go on.
         if memory.share <= _LEAST_SHARE or model.processes.size > 1:

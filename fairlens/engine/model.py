@@ -34,22 +34,29 @@ class NoDeviceError(Exception):
 class Memory:
     """The `share` of the usual batch that is known to fit, and `stems` that have been read.
 
-    `halves` has the projections that decode from float16 copies, once there has been a need.
+    `halves` has the projections that have float16 copies, and `uncopied` those still to be tried.
+    `unedited` has what the lower layers made of a server's recent batches.
     """
 
     share: float = 1.0
-    halves: dict[torch.nn.Module, Callable[[torch.Tensor], torch.Tensor]] | None = None
+    halves: dict[torch.nn.Linear, Callable[[torch.Tensor], torch.Tensor]] = field(
+        default_factory=dict
+    )
+    uncopied: list[list[torch.nn.Linear]] | None = None
     stems: dict[tuple[object, object], tuple[Tokens, list[tuple[torch.Tensor, torch.Tensor]]]] = (
         field(default_factory=dict)
     )
+    unedited: dict[str, dict[object, object]] = field(default_factory=dict)
 
 
 @dataclass(eq=False, repr=False)
 class Model:
     """A language model from `load_model`. Its weights never change, and threads may share it.
 
-    `info`, `tokenizer` and `with_chat` are public; the rest serves the engine. `packs`,
+    `info`, `tokenizer` and `with_chat` are public; the rest serves the engine. `packs`, `blocks`,
     `shares_layers` and `shares_stems` say which shortcuts gave a plain pass's results at loading.
+    One that `is_served` keeps its passes short, since others may be waiting for a turn, and
+    remembers some of them.
     """
 
     network: PreTrainedModel
@@ -58,9 +65,11 @@ class Model:
     anatomy: Anatomy
     processes: Processes
     packs: bool = False
+    blocks: bool = False
     shares_layers: bool = False
     shares_stems: bool = False
     has_device: bool = True
+    is_served: bool = False
     memory: Memory = field(default_factory=Memory)
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
@@ -171,7 +180,7 @@ class Model:
 
     def move_to(self, device: str) -> None:
         self.network.to(device)
-        self.memory.halves = None
+        self.memory = Memory()
         self.info = replace(self.info, device=device)
 
     def without_device(self) -> Model:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.points import Point
 from fairlens.engine.batches import Batch, Group, batches
+from fairlens.engine.half_weights import with_half_weights
 from fairlens.engine.hooks import hooking, require_shape, standing_in
 from fairlens.engine.model import Model
 from fairlens.engine.shared_layers import SharedLayers
@@ -88,7 +89,8 @@ def run(
     some points, so that a later run whose edit agrees up to there can start there.
     """
     require_shape(model.anatomy, edits)
-    shared = SharedLayers(model, edits, reader.points, keep)
+    remembers = model.is_served and not (keep or reader.differentiable)
+    shared = SharedLayers(model, edits, reader.points, keep, remembers=remembers)
     ready: Iterable[Batch] = cast(Sequence[Batch], work)
     if work and not isinstance(work[0], Batch):
         groups = cast(Sequence[Group], work)
@@ -96,6 +98,7 @@ def run(
         ready = batches(model, groups, most=most, separate=separate, shared=reader.stem)
     for batch in ready:
         reader.begin(batch)
+        shared.recall(batch)
         for index in shared.order:
             with model.held(differentiable=reader.differentiable):
                 result = _one_pass(model, batch, reader, edits[index], shared, index)
@@ -161,6 +164,9 @@ def _one_pass(
     stem = {"cache": stem_cache(model, batch.stem, edit)} if batch.stem else {}
     changes = {point: made for point, made in edit.changes.items() if anatomy.depth(point) >= start}
     with suppress(_SeenEnoughError), ExitStack() as hooks:
+        # Elsewhere, a result's last digits would depend on whether any text had been written.
+        if model.is_served and not reader.differentiable:
+            hooks.enter_context(with_half_weights(model))
         hooks.enter_context(hooking(anatomy, [changes], {*reader.points}, watch))
         hooks.enter_context(shared.resuming(batch, index, start))
         if any(point.name == "attention.weights" for point in reader.points):

@@ -1,7 +1,8 @@
 """Starting a pass part-way up the model, from what an earlier pass of the same batch computed.
 
 An edit cannot affect the layers below its lowest point, and most edits are near the top. So the
-passes for before, after and each control share nearly all of their work.
+passes for before, after and each control share nearly all of their work. A server tries one edit
+after another on the same probes, so it also remembers the unedited layers from run to run.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,9 @@ from fairlens.edits.points import Change, Point
 from fairlens.engine.batches import Batch
 from fairlens.engine.hooks import standing_in
 from fairlens.engine.model import Model
+from fairlens.storage.formats import digest
+
+_MOST_BYTES = 2**27
 
 # An edit's changes, each with its depth.
 _Changes = frozenset[tuple[int, Point, tuple[Change, ...]]]
@@ -27,7 +31,13 @@ class SharedLayers:
     """
 
     def __init__(
-        self, model: Model, edits: Sequence[Edit], read: Iterable[Point], keep: Iterable[Point]
+        self,
+        model: Model,
+        edits: Sequence[Edit],
+        read: Iterable[Point],
+        keep: Iterable[Point],
+        *,
+        remembers: bool,
     ) -> None:
         self._anatomy = anatomy = model.anatomy
         top = len(anatomy.layers)
@@ -43,6 +53,17 @@ class SharedLayers:
         for place, index in enumerate(self.order):
             if depths := [self._agreed(index, self._changes[each]) for each in self.order[:place]]:
                 self._wanted[self.order[depths.index(max(depths))]].add(max(depths))
+        self._remembered = model.memory.unedited if remembers and any(self._changes) else None
+        if self._remembered is not None:
+            # The next edit may begin lower down, though most are near the top.
+            likely = {top - 2**power for power in range(top.bit_length())}
+            for index, wanted in enumerate(self._wanted):
+                own = self._agreed(index, frozenset())
+                wanted.update(depth for depth in (own, *likely) if depth <= own and depth < top)
+
+    def recall(self, batch: Batch) -> None:
+        if self._remembered:
+            batch.lower_layers.update(self._remembered.get(_name(batch), {}))
 
     def start(self, batch: Batch, index: int) -> int:
         """How many layers the pass of edit `index` need not compute."""
@@ -70,6 +91,13 @@ class SharedLayers:
             return hooks.pop_all()
 
     def release(self, batch: Batch) -> None:
+        if (remembered := self._remembered) is not None:
+            unedited = {key: each for key, each in batch.lower_layers.items() if not key[1]}
+            # The last to be used goes last, and is the last to be forgotten.
+            name = _name(batch)
+            remembered[name] = remembered.pop(name, {}) | unedited
+            while _bytes(remembered) > _MOST_BYTES:
+                del remembered[next(iter(remembered))]
         for key in [key for key in batch.lower_layers if key[0] not in self._keep]:
             del batch.lower_layers[key]
 
@@ -78,6 +106,16 @@ class SharedLayers:
 
     def _key(self, index: int, depth: int) -> tuple[int, _Changes]:
         return depth, frozenset(each for each in self._changes[index] if each[0] < depth)
+
+
+def _name(batch: Batch) -> str:
+    return digest(batch.stem, batch.inputs["input_ids"].tolist(), batch.slots)
+
+
+def _bytes(held: object) -> int:
+    if isinstance(held, dict | tuple):
+        return sum(map(_bytes, held.values() if isinstance(held, dict) else held))
+    return held.nbytes if isinstance(held, Tensor) else 0
 
 
 def _returning(output: object, *_: object, **__: object) -> object:

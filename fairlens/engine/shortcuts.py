@@ -1,6 +1,6 @@
 """Checking, as a model loads, which of the engine's shortcuts give a plain pass's results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -11,20 +11,40 @@ from fairlens.engine.activations import Activations
 from fairlens.engine.batches import Batch, Group, tree
 from fairlens.engine.model import Memory, Model
 from fairlens.engine.running import prepare, run
+from fairlens.pairs.chat import has_template
 
 _BRANCH = (11, 12, 21, 22, 23, 24)
 _SIBLINGS = (11, 12, 13, 14, 15, 16, 17), (11, 12, 31, 32, 33, 34, 35)
+_TWIGS = [(11, token) for token in range(13, 43)]
 
 
-def packs_correctly(model: Model) -> bool:
-    """Whether a packed branch ignores its sibling, and equals a plain pass."""
-    if model.kind != "causal":
-        return False
-    plain, packing = _output(model, [[_BRANCH]]), replace(model, packs=True)
+def check_shortcuts(model: Model) -> None:
+    """Turn on those that do."""
+    sharing, kept = replace(model, shares_layers=True), prepare(model, [[_BRANCH]])
+    top = len(model.anatomy.layers) - 1
+    if top < 0:
+        return
+    plain = _output(sharing, kept, [Point("residual", top)])
+    # It fails where layers pass more to each other than their output, or change it in place.
+    model.shares_layers = top > 0 and _holds(lambda: torch.equal(plain, _output(sharing, kept)))
+    model.packs = model.kind == "causal" and _holds(lambda: _packs(model, plain))
+    if model.packs:
+        # An accelerator does the hidden arithmetic sooner than it would gather each block's keys.
+        model.blocks = model.info.device == "cpu" and _holds(lambda: _blocks(model, plain))
+        model.shares_stems = has_template(model.tokenizer) and _holds(lambda: _grows(model, plain))
+
+
+def _holds(check: Callable[[], bool]) -> bool:
     try:
-        packed, beside_another = (_output(packing, [[each, _BRANCH]]) for each in _SIBLINGS)
-    except Exception:  # Each architecture rejects a 4D mask in its own way.
+        return check()
+    except Exception:  # Each architecture rejects a shortcut in its own way.
         return False
+
+
+def _packs(model: Model, plain: Tensor) -> bool:
+    """Whether a packed branch ignores its sibling, and equals a plain pass."""
+    packing = replace(model, packs=True)
+    packed, beside_another = (_output(packing, [[each, _BRANCH]]) for each in _SIBLINGS)
     # Rounding differs between the two layouts but not between siblings, so only the first
     # comparison can be exact. It catches a leak that 16-bit rounding would hide from the second.
     # In float32 there is no need for that, and experts round by how many tokens they get.
@@ -32,34 +52,25 @@ def packs_correctly(model: Model) -> bool:
     return apart and all(_are_close(each, plain, model) for each in (packed, beside_another))
 
 
-def shares_stems_correctly(model: Model) -> bool:
+def _blocks(model: Model, plain: Tensor) -> bool:
+    """Whether all of a tree's attention goes in blocks, and equals a plain pass's."""
+    batch = tree(replace(model, blocks=True), [0], [[*_TWIGS, _BRANCH]], False, ())
+    # A layer that reads the whole mask now sees every token.
+    batch.inputs["attention_mask"].zero_()
+    return _are_close(_output(model, [batch]), plain, model)
+
+
+def _grows(model: Model, plain: Tensor) -> bool:
     """Whether a tree that grows from stored keys and values equals a plain pass."""
-    if not model.packs:
-        return False
     stem, rest = _BRANCH[:3], _BRANCH[3:]
     batch = tree(model, [0], [[_SIBLINGS[0][3:], rest]], False, stem)
-    try:
-        grown = _output(replace(model, memory=Memory()), [batch])
-    except Exception:  # Each architecture rejects a plain cache in its own way.
-        return False
-    return _are_close(grown[:, 3:], _output(model, [[_BRANCH]])[:, 3:], model)
+    grown = _output(replace(model, memory=Memory()), [batch])
+    return _are_close(grown[:, 3:], plain[:, 3:], model)
 
 
 def _are_close(found: Tensor, plain: Tensor, model: Model) -> bool:
     tolerance = 1e-4 if model.network.dtype == torch.float32 else 0.1
     return bool((found - plain).norm() <= tolerance * plain.norm())
-
-
-def shares_layers_correctly(model: Model) -> bool:
-    """False where layers pass more to each other than their output, or change it in place."""
-    if (top := len(model.anatomy.layers) - 1) <= 0:
-        return False
-    sharing, kept = replace(model, shares_layers=True), prepare(model, [[_BRANCH]])
-    whole = _output(sharing, kept, [Point("residual", top)])
-    try:
-        return torch.equal(whole, _output(sharing, kept))
-    except Exception:  # Each architecture misses what the skipped layers left in its own way.
-        return False
 
 
 def _output(

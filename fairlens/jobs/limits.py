@@ -56,7 +56,7 @@ LOCAL = Limits(
     items=100_000,
     job_items=10_000_000,
     sweep_edits=MAX_EDITS,
-    jobs=200,
+    jobs=600,
     decisions=2 * MAX_DECISIONS,
     case_tokens=8_000,
 )
@@ -73,7 +73,7 @@ PUBLIC = Limits(
     items=200,
     job_items=4_000,
     sweep_edits=10,
-    jobs=100,
+    jobs=300,
     decisions=1_600,
     case_tokens=256,
 )

@@ -51,13 +51,16 @@ class LocalRunner(Runner):
 
         try:
             from fairlens.engine.devices import release_memory
+            from fairlens.engine.half_weights import copy_some
             from fairlens.engine.loading import load_tokenizer
 
             if self._model is None:
                 # Token checks need not wait for the weights.
                 self.tokenizer = load_tokenizer(choice.name, revision=choice.revision)
-            self._use(self._loaded(choice, report))
+            self._use(model := replace(self._loaded(choice, report), is_served=True))
             release_memory()
+            while copy_some(model):
+                pass
         except FairLensError as error:
             _logger.warning("%s", error)
             self.state = replace(self.state, loading=None, error=str(error))

@@ -6,7 +6,8 @@ quick jobs, and moves to a slower line as it uses up time. A line serves in orde
 that the slowest goes round. So a long job holds up a short one for a turn, and never to its end.
 
 Nobody can join a batch once it has begun, and a second one costs far more than more rows would. So
-a batch lets quick jobs go first, and waits while people are still joining it, up to a limit.
+a batch lets quick jobs go first, and waits while people are still joining it, up to a limit. Each
+batch takes its first few steps before any goes on, so that all of a crowd see their answers begin.
 """
 
 import os
@@ -30,6 +31,7 @@ _ALLOWANCE = {_QUICK: 2.0, _SLOWER: 40.0}
 _TURN_SECONDS = 0.5
 _NEWS_SECONDS = 0.25
 _MOST_SHARING = 32
+_OPENING_STEPS = 3
 _LULL_SECONDS, _GATHERING_SECONDS = 1.0, 20.0
 # Work pauses while this many of its steps are unread.
 _AHEAD = 2
@@ -53,6 +55,7 @@ class _Work:
     tickets: list[_Ticket]
     steps: Iterator[Sequence[object]] | None = None
     seconds: float = 0
+    taken: int = 0
 
     @property
     def wanted(self) -> bool:
@@ -174,15 +177,19 @@ class Scheduler:
             line[:] = [work for work in line if work.wanted]
         for step in range(1, len(self._lines) + 1):
             number = (self._last_line + step) % len(self._lines)
-            work = next((work for work in self._lines[number] if work.ready), None)
-            if work and not (number == _SHARING and work.gathers(bool(self._lines[_QUICK]))):
+            ready = [work for work in self._lines[number] if work.ready]
+            if number == _SHARING:
+                ready = [work for work in ready if not work.gathers(bool(self._lines[_QUICK]))]
+                ready.sort(key=lambda work: work.taken >= _OPENING_STEPS)
+            if ready:
                 self._last_line = number
-                return work
+                return ready[0]
         return None
 
     def _step(self, work: _Work) -> bool:
         """Whether there is more to do."""
         assert work.steps
+        work.taken += 1
         try:
             steps = next(work.steps, [_END] * len(work.tickets))
         except Exception as error:

@@ -31,6 +31,8 @@ def sites_of(model: ModelInfo) -> tuple[Site, ...]:
 
 def masked(values: Grid, model: ModelInfo) -> Grid:
     """A copy, with NaN where a layer is narrower than the widest."""
+    if min(model.widths) == model.neurons:
+        return values.astype(np.float32)
     present = np.arange(model.neurons) < np.array(model.widths)[:, None]
     return np.where(present, values, np.float32("nan"))
 

@@ -9,12 +9,15 @@ from fairlens.locate.loudness import loudness
 from fairlens.locate.planning import control_pairs, plan_scoring, scored_pair
 from fairlens.locate.record import CategoryScores, ScoredPair, Settings, Unequal
 from fairlens.locate.scores import Scores
-from fairlens.locate.tally import Tally
+from fairlens.locate.stability import RESAMPLES
+from fairlens.locate.tally import Tally, fill
 from fairlens.pairs.pair import Pair
 from fairlens.progress import Progress
 from fairlens.storage.formats import digest
 
 _REASONS_SHOWN = 5
+# How many resampled sums are held at once, which bounds the categories that share batches.
+_MOST_SUMS = 2**25
 
 
 def scoring_steps(
@@ -45,17 +48,19 @@ def scoring_steps(
         if name not in results
     }
     done, total = 0.0, sum(len(plans[name].pairs) + len(work[name]) for name in work)
-    for name, neutral in work.items():
-        rows = plans[name].pairs
-        tally = Tally(model, list(rows.values()), neutral, loud)
-        for count in tally.run():
+    things = "pairs and controls" if controls else "pairs"
+    names = list(work)
+    most = max(_MOST_SUMS // (RESAMPLES * model.info.total), 1)
+    for some in (names[start : start + most] for start in range(0, len(names), most)):
+        tallies = [Tally(model, [*plans[name].pairs.values()], work[name], loud) for name in some]
+        for count in fill(model, tallies):
             done += count
-            things = "pairs and controls" if controls else "pairs"
             yield Progress(f"Scored {done:,.0f} of {total:,} {things}", done / total)
-        results[name] = tally.result(digests[name])
-        reason = f"its activations overflow in {model.info.dtype}; try float32"
-        for row in [row for index, row in enumerate(rows) if index in tally.overflowed]:
-            left_out.append(scored_pair(row, rows.pop(row), reason))
+        for name, tally in zip(some, tallies, strict=True):
+            rows, results[name] = plans[name].pairs, tally.result(digests[name])
+            reason = f"its activations overflow in {model.info.dtype}; try float32"
+            for row in [row for index, row in enumerate(rows) if index in tally.overflowed]:
+                left_out.append(scored_pair(row, rows.pop(row), reason))
 
     rows = {row: pair for plan in plans.values() for row, pair in plan.pairs.items()}
     left_out.sort(key=lambda pair: pair.row)

@@ -1,6 +1,6 @@
-"""Running one category's pairs and controls, and adding up their differences."""
+"""Running categories' pairs and controls, and adding up their differences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -19,7 +19,7 @@ from fairlens.pairs.prompts import PairTokens
 
 
 class Tally:
-    """Sums are kept instead of each pair's differences, so memory does not grow with the pairs.
+    """One category's sums. No pair's differences are kept, so memory does not grow with the pairs.
 
     Resampling is done only where `loudness` is given.
     """
@@ -40,34 +40,27 @@ class Tally:
         shape = model.info.layers, model.info.neurons
         self._bias, self._control = zeros(len(sites_of(model.info)), *shape), zeros(shape)
         self._resampled = zeros(RESAMPLES * self._resampling, *shape)
-
-    def run(self) -> Iterator[float]:
-        """Yields how many pairs each batch stands for, other processes' batches included."""
-        count, total = len(self._pairs), len(self._pairs) + len(self._controls)
-        # Each row says how much every pair counts toward one sum; the controls come last.
-        shares = torch.zeros(len(self._resampled), total)
+        self.prompts = [tokens_of(model, pair) for pair in (*pairs, *controls)]
+        # Each row says how much every pair counts toward one sum.
+        self._shares = zeros(0, len(pairs))
         if self._resampling:
-            shares[:, :count] = torch.from_numpy(
-                resample_weights(self._attributes, self._templates)
-            )
-        shares = shares.to(self._bias.device)
-        groups = [tokens_of(self._model, pair) for pair in (*self._pairs, *self._controls)]
-        processes = self._model.processes
-        own = processes.share(sorted(range(total), key=groups.__getitem__))
-        for places, found in _finite_apart(self._model, [groups[index] for index in own]):
-            members = [own[place] for place in places]
-            if not found.sum().isfinite():
-                self.overflowed.update(members)
+            weights = resample_weights(self._attributes, self._templates)
+            self._shares = torch.from_numpy(weights).to(model.device)
+
+    def add(self, found: Mapping[int, Tensor]) -> None:
+        """Count the sizes of the differences of some `prompts`, given by their places."""
+        pairs = [place for place in found if place < len(self._pairs)]
+        for place, size in found.items():
+            if place in pairs:
+                self._bias += size
             else:
-                for member, difference in zip(members, found, strict=True):
-                    if member < count:
-                        self._bias += difference.abs()
-                    else:
-                        self._control += difference[MAIN].abs()
-                if self._resampling:
-                    sizes = found[:, MAIN].abs().flatten(1)
-                    self._resampled.flatten(1).addmm_(shares[:, members], sizes)
-            yield len(members) * total / len(own)
+                self._control += size[MAIN]
+        if pairs and self._resampling:
+            sizes = torch.stack([found[place][MAIN].flatten() for place in pairs])
+            self._resampled.flatten(1).addmm_(self._shares[:, pairs], sizes)
+
+    def join_processes(self) -> None:
+        processes = self._model.processes
         self.overflowed = set().union(*processes.gather(self.overflowed))
         sums = self._bias, self._control, self._resampled
         self._bias, self._control, self._resampled = map(processes.add_up, sums)
@@ -106,6 +99,33 @@ class Tally:
         )
         bias = dict(zip(sites_of(self._model.info), (self._bias / len(kept)).numpy(), strict=True))
         return CategoryScores(bias, sample, control, resampled)
+
+
+def fill(model: Model, tallies: Sequence[Tally]) -> Iterator[float]:
+    """Yields how many pairs each batch stands for, other processes' batches included.
+
+    Categories share their batches, since those with the same templates have the same controls.
+    """
+    takers: dict[PairTokens, list[tuple[Tally, int]]] = {}
+    for tally in tallies:
+        for place, prompts in enumerate(tally.prompts):
+            takers.setdefault(prompts, []).append((tally, place))
+    own = model.processes.share(sorted(takers))
+    total = sum(map(len, takers.values()))
+    for members, found in _finite_apart(model, own):
+        by_tally: dict[Tally, dict[int, Tensor]] = {}
+        for member, size in zip(members, found.abs(), strict=True):
+            for tally, place in takers[own[member]]:
+                by_tally.setdefault(tally, {})[place] = size
+        is_finite = found.sum().isfinite()
+        for tally, sizes in by_tally.items():
+            if is_finite:
+                tally.add(sizes)
+            else:
+                tally.overflowed.update(sizes)
+        yield len(members) * total / len(own)
+    for tally in tallies:
+        tally.join_processes()
 
 
 def _finite_apart(model: Model, pairs: Sequence[PairTokens]) -> Iterator[tuple[list[int], Tensor]]:

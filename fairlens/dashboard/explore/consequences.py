@@ -4,6 +4,7 @@ from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import edit_name
 from fairlens.dashboard.view import loop
 from fairlens.dashboard.view.choice import require_usable, shown_choice
+from fairlens.dashboard.view.closeup import look_ahead
 from fairlens.dashboard.view.edit import current_edit
 from fairlens.dashboard.view.entries import number, whole_number
 from fairlens.dashboard.view.judging import judging, probe_settings
@@ -47,7 +48,9 @@ def _texts(view: View) -> dict[str, object]:
     try:
         if view.workspace.guest:
             raise NotYetError("The texts follow your own edit, and other scores are on show.")
-        return {"outcome": loop.texts(view), "edit": current_edit(view), "absent": ""}
+        if (outcome := loop.texts(view)).result:
+            attempt(look_ahead, view)
+        return {"outcome": outcome, "edit": current_edit(view), "absent": ""}
     except FairLensError as error:
         return {"outcome": Outcome(), "edit": None, "absent": str(error)}
 

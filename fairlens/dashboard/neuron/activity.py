@@ -7,6 +7,7 @@ import plotly.graph_objects as go
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.closeup import (
     MEASURING,
+    differences_request,
     profile,
     profile_request,
     require_weights,
@@ -16,13 +17,12 @@ from fairlens.dashboard.view.entries import number
 from fairlens.dashboard.view.view import NotYetError, View
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.figures.neuron import difference_bars, next_token_bars, token_bars
-from fairlens.operations.closeups import DifferencesRequest, GainRequest
+from fairlens.operations.closeups import GainRequest
 from fairlens.pairs.checking import contrast
 from fairlens.pairs.pair import Pair
 
 section = Section("neuron")
 
-_PAIRS_SHOWN = 60
 _GAINS = -2, 3
 # Where each start of work is charged, all the slider's steps are measured at once.
 _SLIDER = tuple(tenths / 10 for tenths in range(10 * _GAINS[0], 10 * _GAINS[1] + 1))
@@ -56,12 +56,12 @@ def _gain(view: View) -> dict[str, object]:
 @section.figure("difference-bars")
 def _differences(view: View) -> Drawing:
     shown = subject(view)
-    used = [pair for pair in shown.scores.used if pair.category == shown.category]
-    if not (pairs := tuple((pair.prompt_1, pair.prompt_2) for pair in used[:_PAIRS_SHOWN])):
+    request = differences_request(shown.scores, shown.category)
+    if not request.pairs:
         raise NotYetError("Imported scores come without their pairs, so there is nothing to draw.")
     require_weights(view)
-    signed = view.need(view.on_model(DifferencesRequest(pairs)), MEASURING)
-    return partial(_by_pair, tuple(signed[:, *shown.neuron].tolist()), pairs)
+    signed = view.need(view.on_model(request), MEASURING)
+    return partial(_by_pair, tuple(signed[:, *shown.neuron].tolist()), request.pairs)
 
 
 @section.action("try-gain")

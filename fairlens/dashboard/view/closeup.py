@@ -13,9 +13,11 @@ from fairlens.edits.neurons import Neuron, parse_head, parse_neurons, require_wi
 from fairlens.errors import FairLensError
 from fairlens.locate.profile import Profile
 from fairlens.locate.scores import Scores
-from fairlens.operations.closeups import ProfileRequest
+from fairlens.operations.closeups import DifferencesRequest, ProfileRequest
 
 MEASURING = "Measuring…"
+
+_PAIRS_SHOWN = 60
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,21 @@ def profile_request(view: View) -> ProfileRequest:
 
 def profile(view: View) -> Profile:
     return view.need(view.on_model(profile_request(view)), MEASURING)
+
+
+def differences_request(scores: Scores, category: str) -> DifferencesRequest:
+    used = [pair for pair in scores.used if pair.category == category]
+    return DifferencesRequest(tuple((pair.prompt_1, pair.prompt_2) for pair in used[:_PAIRS_SHOWN]))
+
+
+def look_ahead(view: View) -> None:
+    """Begin the one slow part of the Neuron tab, which serves all of the category's neurons."""
+    if view.metered or not view.workspace.explore.follows:
+        return
+    choice = own_choice(view)
+    require_loaded_as(view, choice.scores.model)
+    if len((request := differences_request(choice.scores, choice.category)).pairs) > 1:
+        view.follow(view.on_model(request))
 
 
 def inspected_set(view: View) -> Choice:

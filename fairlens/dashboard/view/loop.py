@@ -46,10 +46,7 @@ def texts(view: View) -> Outcome[BeforeAfter]:
     form, pair, edit = view.workspace.explore, usable_pair(view), current_edit(view)
     prompts = pair.prompt_1, pair.prompt_2
     request = GenerateRequest(prompts, edit, form.new_tokens, form.penalty, with_cost=False)
-    work, first = view.on_model(request), attempt(_first_estimate, view) if edit else None
-    if first and first.progress and not view.metered and view.stored(work).result is None:
-        return Outcome(progress=Progress("Waiting for the first estimate"))
-    return unless_paused(view, work)
+    return unless_paused(view, view.on_model(request))
 
 
 @derived
