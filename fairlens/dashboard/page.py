@@ -34,6 +34,7 @@ from fairlens.dashboard.workspace import history
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.dashboard.workspace.shelf import pack, unpack
 from fairlens.errors import FairLensError
+from fairlens.jobs.board import Outcome
 from fairlens.storage.files import MEGABYTE
 
 TABS = tuple(
@@ -150,12 +151,20 @@ class Page:
         """Those that differ from what the page has, by id, each with its digest."""
         lull = max(map(self._lull_after, message.events), default=0)
         view, news = View(self.host, session, workspace, lull=lull), self._news(session)
-        drawn = {name: _draw(panel, view) for name, panel in panels_of(workspace).items()}
-        session.follow_only(view.followed)
-        digests = {
+        standing = _standing(session, message, news) if packed == message.workspace else {}
+        drawn, settled = {}, set(standing)
+        for name, panel in panels_of(workspace).items():
+            if name not in standing:
+                before, drawn[name] = view.glances.count, _draw(panel, view)
+                if view.glances.count == before:
+                    settled.add(name)
+        # The panels that stand still want what they followed.
+        session.follow_only(session.following | view.followed if standing else view.followed)
+        session.absent = session.absent | view.absent if standing else view.absent
+        digests = standing | {
             name: hashlib.sha256(each.encode()).hexdigest()[:16] for name, each in drawn.items()
         }
-        session.absent, session.shown = view.absent, Shown(packed, digests, news)
+        session.shown = Shown(packed, digests, news, settled)
         changed = (name for name in drawn if message.drawn.get(name) != digests[name])
         return {"panels": {name: [digests[name], drawn[name]] for name in changed}}
 
@@ -209,6 +218,26 @@ class Page:
             view.session.following |= view.followed
         view.reply.notice = ""
         return before
+
+
+def _standing(session: Session, message: Message, news: list[object]) -> dict[str, str]:
+    """The digests of the panels that need no drawing, if the only news is of progress.
+
+    A crowd asks for that so often that drawing every panel would take as long as the model's work.
+    """
+    shown = session.shown
+    if message.events or session.running or not shown or shown.workspace != message.workspace:
+        return {}
+    if len(news) != len(shown.news) or not all(map(_is_no_more_than_progress, shown.news, news)):
+        return {}
+    digests = shown.digests
+    return {
+        name: digests[name] for name in shown.settled if message.drawn.get(name) == digests[name]
+    }
+
+
+def _is_no_more_than_progress(old: object, new: object) -> bool:
+    return old is new or all(isinstance(each, Outcome) and each.progress for each in (old, new))
 
 
 def _read(packed: str, reply: Reply) -> Workspace:

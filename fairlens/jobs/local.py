@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from fairlens.engine.choice import ModelChoice
@@ -59,8 +60,10 @@ class LocalRunner(Runner):
                 self.tokenizer = load_tokenizer(choice.name, revision=choice.revision)
             self._use(model := replace(self._loaded(choice, report), is_served=True))
             release_memory()
-            while copy_some(model):
-                pass
+            # Work is served meanwhile, and is only slower without the copies.
+            with suppress(RuntimeError, MemoryError):
+                while copy_some(model):
+                    pass
         except FairLensError as error:
             _logger.warning("%s", error)
             self.state = replace(self.state, loading=None, error=str(error))

@@ -32,7 +32,8 @@ _TURN_SECONDS = 0.5
 _NEWS_SECONDS = 0.25
 _MOST_SHARING = 32
 _OPENING_STEPS = 3
-_LULL_SECONDS, _GATHERING_SECONDS = 1.0, 20.0
+# While the model is busy, pages ask less often, and so people join further apart.
+_LULL_SECONDS, _BUSY_LULL_SECONDS, _GATHERING_SECONDS = 1.0, 4.0, 20.0
 # Work pauses while this many of its steps are unread.
 _AHEAD = 2
 _END = object()
@@ -78,7 +79,8 @@ class _Work:
             or now - first.came >= _GATHERING_SECONDS
         ):
             return False
-        return others_are_busy or (last is not first and now - last.came < _LULL_SECONDS)
+        lull = _BUSY_LULL_SECONDS if others_are_busy else _LULL_SECONDS * (last is not first)
+        return now - last.came < lull
 
     def begin(self) -> None:
         """Nobody can join it after this."""

@@ -37,11 +37,15 @@ class Asked:
 
 
 class Shown(NamedTuple):
-    """The last reply: its packed workspace, its panels' digests, and the news that it had."""
+    """The last reply: its packed workspace, its panels' digests, and the news that it had.
+
+    The `settled` panels showed nothing of any work under way.
+    """
 
     workspace: str
     digests: dict[str, str]
     news: list[object]
+    settled: set[str]
 
 
 @dataclass

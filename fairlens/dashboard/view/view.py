@@ -33,6 +33,13 @@ class Reply:
     show: str = ""
 
 
+@dataclass
+class Glances:
+    """How often work has been seen under way. What added none stays true until some work ends."""
+
+    count: int = 0
+
+
 class View:
     """While someone types or drags, new work waits for a `lull` of so many seconds."""
 
@@ -52,12 +59,13 @@ class View:
         self.known_model, self.chat, self.chat_fault = prompted_model(host, self.draft.prompting)
         self.followed: dict[Work[Any], Job[Any]] = {}
         self.absent: set[Work[Any]] = set()
-        self.memo: dict[object, Any] = {}
+        self.memo: dict[object, tuple[Any, int]] = {}
+        self.glances = Glances()
 
     def at(self, workspace: Workspace) -> "View":
         """A look at another workspace. What it follows, this one follows too."""
         other = View(self.host, self.session, workspace, self.reply, self._lull)
-        other.followed, other.absent = self.followed, self.absent
+        other.followed, other.absent, other.glances = self.followed, self.absent, self.glances
         return other
 
     @property
@@ -87,7 +95,7 @@ class View:
                 self.absent.add(work)
         if job and job.outcome.result is not None:
             self.followed[work] = job
-        return job.outcome if job and work in self.followed else Outcome()
+        return self._glance(job) if job and work in self.followed else Outcome()
 
     def follow(self, work: Work[Result]) -> Outcome[Result]:
         """As `stored`, but the work is done if need be, for as long as the page shows it."""
@@ -101,13 +109,18 @@ class View:
             return Outcome(error=str(self._no_model()))
         job = self.host.board.start(work, self.session.name, FOLLOWING_SECONDS, lull=self._lull)
         self.followed[work] = job
-        return job.outcome
+        return self._glance(job)
 
     def need(self, work: Work[Result], waiting: str) -> Result:
         """The result of work that is followed. Until there is one, this raises."""
         if (outcome := self.follow(work)).result is None:
             raise FairLensError(outcome.error) if outcome.error else NotYetError(waiting)
         return outcome.result
+
+    def _glance(self, job: Job[Result]) -> Outcome[Result]:
+        outcome = job.outcome
+        self.glances.count += outcome.progress is not None
+        return outcome
 
     def _no_model(self) -> FairLensError:
         if self.state.loading:
@@ -120,9 +133,12 @@ def derived(function: Callable[[View], Result]) -> Callable[[View], Result]:
 
     @wraps(function)
     def once(view: View) -> Result:
+        before = view.glances.count
         if function not in view.memo:
-            view.memo[function] = function(view)
-        result: Result = view.memo[function]
+            view.memo[function] = function(view), view.glances.count - before
+        result: Result
+        result, glances = view.memo[function]
+        view.glances.count = before + glances
         return result
 
     return once
