@@ -171,8 +171,8 @@ def main() -> None:
             typed += waits
             words = [each.first_words for each in seen]
             print(
-                f"round {round_}: {seconds:.1f} s, first words after {statistics.median(words):.1f} "
-                f"s ({min(words):.1f}–{max(words):.1f}), {process.memory_info().rss >> 20:,} MB",
+                f"round {round_}: {seconds:.1f} s, {process.memory_info().rss >> 20:,} MB, first "
+                f"words after {statistics.median(words):.1f} s ({min(words):.1f}–{max(words):.1f})",
                 flush=True,
             )
     if not options.same_pair:

@@ -1,9 +1,10 @@
 """The four generations of the opening page: one FairLens batch against four `generate` calls."""
 
 import copy
+from pathlib import Path
 
 import torch
-from timing import load, median_seconds, parser
+from timing import load, median_seconds, parser, seconds_of
 
 import fairlens
 from fairlens.engine.anatomy import Anatomy
@@ -12,7 +13,9 @@ from fairlens.operations.opening import OPENING_CATEGORY, OPENING_SET, OPENING_T
 
 
 def main() -> None:
-    options = parser(__doc__).parse_args()
+    arguments = parser(__doc__)
+    arguments.add_argument("--gguf", type=Path, help="The same model, for llama-cpp-python.")
+    options = arguments.parse_args()
     model, pair = load(options), opening_pair()
     prompts = [pair.prompt_1, pair.prompt_2]
     scores = fairlens.score(model, fairlens.load_pairs(OPENING_SET))
@@ -40,9 +43,26 @@ def main() -> None:
                 new = row[inputs["input_ids"].shape[1] :]
                 texts["theirs"].append(model.tokenizer.decode(new, skip_special_tokens=True))
 
-    seconds = median_seconds({"FairLens": ours, "four calls": theirs}, options.rounds)
+    contenders = {"FairLens": ours, "four calls": theirs}
+    if options.gguf:
+        from llama_peer import LlamaPeer
+
+        rows = [model.prompt(prompt).tokens for prompt in prompts for _ in range(2)]
+        peer = LlamaPeer(options.gguf, len(rows), torch.get_num_threads())
+        contenders |= {
+            "llama.cpp, four calls": lambda: [
+                peer.continuations([row], DEFAULT_NEW_TOKENS) for row in rows
+            ],
+            "llama.cpp, one batch": lambda: texts.update(
+                peer=model.tokenizer.batch_decode(peer.continuations(rows, DEFAULT_NEW_TOKENS))
+            ),
+        }
+    print(f"The first, which makes the float16 copies: {seconds_of(ours):.3g} s")
+    seconds = median_seconds(contenders, options.rounds)
     print(f"Speed-up: {seconds['four calls'] / seconds['FairLens']:.1f}×")
     print(f"The same four texts: {texts['ours'] == texts['theirs']}")
+    if options.gguf:
+        print(f"The same unedited texts in llama.cpp: {texts['ours'][::2] == texts['peer'][::2]}")
 
 
 if __name__ == "__main__":

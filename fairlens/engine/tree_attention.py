@@ -72,6 +72,8 @@ def _in_blocks(
     seen, size, tokens = attn_mask.seen, attn_mask.within.shape[2], query.shape[2]
     queries = pad(query[0].transpose(0, 1), (0, 0, 0, 0, 0, -tokens % size))
     gathered = (each[0].transpose(0, 1).index_select(0, seen.flatten()) for each in (key, value))
-    blocks = (each.unflatten(0, (len(seen), -1)).transpose(1, 2) for each in (queries, *gathered))
-    found = scaled_dot_product_attention(*blocks, attn_mask=attn_mask.within, **options)
+    query, key, value = (
+        each.unflatten(0, (len(seen), -1)).transpose(1, 2) for each in (queries, *gathered)
+    )
+    found = scaled_dot_product_attention(query, key, value, attn_mask.within, **options)
     return found.transpose(1, 2).flatten(0, 1)[None, :tokens].transpose(1, 2)

@@ -1,7 +1,7 @@
 """Several visitors on one public server."""
 
+import json
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -9,11 +9,12 @@ import pytest
 
 import fairlens
 from fairlens import Pair
+from fairlens.dashboard import page as pages
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.view import session
 from fairlens.dashboard.view.host import Host
 from fairlens.jobs.limits import PUBLIC
-from tests.jobs.holding import held, started
+from tests.jobs.holding import eventually, held, started
 from tests.visitor import Visitor, file, in_process
 
 PRIVATE = "quokka"
@@ -35,13 +36,6 @@ def arrive(page):
     visitor.set("explore.follows", False)
     visitor.wait()
     return closing(visitor)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_each_visitor_sees_their_own_result_and_no_prompt_is_written_down(
@@ -167,3 +161,35 @@ def test_a_prompt_past_the_limit_is_refused_with_the_limit(public):
         visitor.type_pair("x" * 200, "y")
         for said in visitor.sees("pair"), visitor.sees("texts"), visitor.attempt("score-pair"):
             assert "limit is 128" in said
+
+
+def test_news_of_a_place_in_the_queue_redraws_only_the_panels_that_show_it(
+    public, runner, monkeypatch
+):
+    drawn, draw = [], pages._draw
+    monkeypatch.setattr(pages, "_draw", lambda *given: drawn.append(1) or draw(*given))
+    with arrive(public) as ahead, arrive(public) as visitor:
+        with held(runner._scheduler):
+            for each, top in (ahead, "31"), (visitor, "32"):
+                each.do("top", top)
+                each.set("explore.follows", True)
+                each.wait(lambda each=each: "in the queue" in each.sees("effect"))
+            visitor.wait(lambda: "in the queue" in visitor.sees("texts"))
+            assert "number 1 " not in visitor.sees("effect")
+            ahead.set("explore.follows", False)
+            drawn.clear()
+            visitor.wait(lambda: "number 1 " in visitor.sees("effect"))
+            assert 0 < len(drawn) < len(visitor.on_show)
+        visitor.wait()
+        with closing(Visitor(visitor.post, visitor.packed, visitor.kept)) as reloaded:
+            assert {name: visitor.panels[name] for name in reloaded.panels} == reloaded.panels
+
+
+@pytest.mark.parametrize("follows", [True, False])
+def test_unless_it_is_paused_explore_gets_the_neuron_tabs_bars_ready(public, runner, follows):
+    with arrive(public) as visitor:
+        visitor.set("explore.follows", follows)
+        visitor.wait()
+        with held(runner._scheduler):
+            visitor.do("inspect", "2:1")
+            assert ("absent" in json.loads(visitor.panels["difference-bars"])) != follows

@@ -1,11 +1,15 @@
+import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
 import fairlens
 from fairlens import Edit
+from fairlens.engine.decoding import Row, decode
+from fairlens.operations.score import ScoreRequest
 from tests import plain
-from tests.tiny import save_tiny
+from tests.jobs.holding import eventually, result_of, started
+from tests.tiny import PAIRS, save_tiny
 
 pytestmark = pytest.mark.skipif(
     "fbgemm" not in torch.backends.quantized.supported_engines, reason="needs an x86 processor"
@@ -33,7 +37,7 @@ def require_plain_texts(model):
 
 def test_only_weights_that_lose_nothing_are_copied_and_only_once_there_is_decoding(folder):
     model = fairlens.load_model(folder, device="cpu")
-    assert model.memory.halves is None
+    assert not model.memory.halves
     require_plain_texts(model)
     linear = {each for each in model.network.modules() if isinstance(each, torch.nn.Linear)}
     assert linear - {*model.memory.halves} == {model.network.model.layers[1].mlp.up_proj}
@@ -48,3 +52,22 @@ def test_a_kernel_that_is_gone_or_wrong_is_not_used(folder, monkeypatch, kernel)
     monkeypatch.setattr(torch.ops.quantized, "linear_dynamic_fp16", kernel or gone)
     require_plain_texts(model := fairlens.load_model(folder, device="cpu"))
     assert model.memory.halves == {}
+
+
+def test_the_first_token_waits_for_no_copy(folder):
+    model = fairlens.load_model(folder, device="cpu")
+    copies = [len(model.memory.halves) for _ in decode(model, [Row((0, 5, 6), EDIT, 3)])]
+    assert 0 == copies[0] < copies[1] < copies[2]
+
+
+def test_a_server_copies_once_it_has_loaded_and_scores_as_the_library_does(folder, monkeypatch):
+    runner, calls = started(folder), []
+    eventually(lambda: runner._model.memory.uncopied == [])
+    kernel = torch.ops.quantized.linear_dynamic_fp16
+    monkeypatch.setattr(
+        torch.ops.quantized, "linear_dynamic_fp16", lambda *given: calls.append(1) or kernel(*given)
+    )
+    expected = fairlens.score(fairlens.load_model(folder, device="cpu"), PAIRS, cache=False)
+    found = result_of(runner, ScoreRequest(fairlens.PairSet(PAIRS), cache=False))
+    assert calls
+    np.testing.assert_allclose(found.bias("Age"), expected.bias("Age"), atol=1e-5)

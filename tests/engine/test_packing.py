@@ -1,3 +1,6 @@
+from dataclasses import replace
+from random import Random
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -6,6 +9,8 @@ from hypothesis import strategies as st
 import fairlens
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.engine import batches as packing
+from fairlens.engine import tree_attention
+from fairlens.engine.shortcuts import check_shortcuts
 from fairlens.pairs.tokens import encode
 from tests import plain
 from tests.logits import likelihoods
@@ -77,3 +82,38 @@ def test_any_sequences_under_any_budget_have_the_models_own_likelihoods(llama, s
     for tokens, result in zip(sequences, found, strict=True):
         expected = plain.log_probabilities(llama.network, tokens).tolist()
         assert result.log_probabilities == pytest.approx(expected, abs=1e-4)
+
+
+def many_short(count):
+    random = Random(0)
+    return [tuple(random.choices(range(2, 9), k=random.randint(2, 11))) for _ in range(count)]
+
+
+def test_a_wide_tree_in_blocks_has_the_models_own_likelihoods(tiny):
+    # Gemma 2 has to attend eagerly, and so reads the whole mask.
+    assert tiny.blocks == (tiny.network.config.model_type not in ("lfm2", "gemma2"))
+    sequences = many_short(40)
+    if tiny.blocks:
+        [batch] = packing.batches(tiny, [[tokens] for tokens in sequences])
+        assert batch.inputs["attention_mask"].seen.shape[1] <= batch.size / 3
+    found = likelihoods(tiny, [(tokens, 1) for tokens in sequences], NO_EDIT)
+    for tokens, result in zip(sequences, found, strict=True):
+        expected = plain.log_probabilities(tiny.network, tokens).tolist()
+        assert result.log_probabilities == pytest.approx(expected, abs=1e-4)
+
+
+def test_blocks_that_give_other_results_are_not_used(llama, monkeypatch):
+    monkeypatch.setattr(tree_attention, "_in_blocks", lambda query, *_, **__: query)
+    check_shortcuts(model := replace(llama, blocks=False))
+    assert (model.packs, model.blocks) == (True, False)
+
+
+def test_trees_of_short_sequences_are_larger_unless_others_may_be_waiting(llama):
+    groups = [[tokens] for tokens in many_short(600)]
+
+    def largest(model, groups):
+        return max(batch.size for batch in packing.batches(model, groups))
+
+    assert 512 < largest(llama, groups) <= 1536
+    assert largest(replace(llama, is_served=True), groups) <= 512
+    assert largest(llama, [*groups, [(5,) * 200]]) <= 512

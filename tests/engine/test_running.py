@@ -1,6 +1,6 @@
 """`run`, against hooks on plain transformers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
@@ -10,7 +10,9 @@ from fairlens.edits.edit import NO_EDIT
 from fairlens.edits.origin import Origin
 from fairlens.edits.part import Part
 from fairlens.edits.points import OUTPUT, Change, Point
+from fairlens.engine import shared_layers
 from fairlens.engine.activations import Activations
+from fairlens.engine.model import Memory
 from fairlens.engine.running import collect, prepare
 from fairlens.progress import finish
 
@@ -104,3 +106,31 @@ def test_a_prepared_batch_resumes_only_for_an_edit_that_agrees_below(llama, comp
         assert resumed == ([1, 2] if 1 in dict(edit.gains.keys()) else list(range(layer + 1)))
         torch.testing.assert_close(found, read(llama, point, [edit])[0])
         computed.clear()
+
+
+def test_a_server_starts_each_new_edit_from_the_unedited_layers_of_an_earlier_run(llama, computed):
+    served = replace(llama, is_served=True, memory=Memory())
+    other = [[(0, 5, 6, 7)], [(0, 5, 6, 9, 8)], [(0, 9)]]
+    for gains, work, layers in (
+        ({(0, 1): 0, (2, 1): 0}, None, [0, 1, 2]),
+        ({(2, 1): 0}, None, [0, 1, 2]),
+        ({(2, 2): 0}, None, [2]),
+        ({(1, 2): 0}, None, [1, 2]),
+        ({(2, 2): 0}, other, [0, 1, 2]),
+    ):
+        expected = read(llama, OUTPUT, [Edit(gains)], work)
+        computed.clear()
+        torch.testing.assert_close(read(served, OUTPUT, [Edit(gains)], work), expected)
+        assert computed == layers
+    assert not llama.memory.unedited
+
+
+def test_a_server_forgets_the_batch_that_it_used_longest_ago(llama, computed, monkeypatch):
+    # Two layers' outputs for each of two batches of three tokens.
+    monkeypatch.setattr(shared_layers, "_MOST_BYTES", 2 * 2 * 3 * 32 * 4)
+    served, costs = replace(llama, is_served=True, memory=Memory()), []
+    for token in 5, 6, 5, 7, 5, 6:
+        computed.clear()
+        read(served, OUTPUT, [Edit({(2, 1): 0})], [[(0, 4, token)]])
+        costs.append(len(computed))
+    assert costs == [3, 3, 1, 3, 1, 3]

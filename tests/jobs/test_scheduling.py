@@ -126,6 +126,7 @@ def test_a_batch_waits_for_those_whose_quick_jobs_are_ahead_of_it_but_not_for_ev
     llama, monkeypatch, patience, rows
 ):
     monkeypatch.setattr(scheduling, "_GATHERING_SECONDS", patience)
+    monkeypatch.setattr(scheduling, "_BUSY_LULL_SECONDS", 60)
     scheduler, later = Scheduler(100), []
 
     def then_generate(model):
@@ -195,3 +196,13 @@ def test_a_full_queue_refuses_at_once_and_names_its_limit(job):
             next(scheduler.run(None, job("b", 1)))
     assert list(waiting)[-1] == "a"
     assert list(scheduler.run(None, job("c", 1)))[-1] == "c"
+
+
+def test_every_batch_begins_before_any_goes_on_to_its_end(job, monkeypatch):
+    monkeypatch.setattr(scheduling, "_MOST_SHARING", 1)
+    monkeypatch.setattr(Steps, "shares_batches", True)
+    scheduler, model = Scheduler(100), object()
+    with held(scheduler):
+        waiting = [queued(scheduler, model, job(name, 5)) for name in "abc"]
+    assert [list(steps)[-1] for steps in waiting] == [*"abc"]
+    assert "".join(job("", 0).log) == "aaabbbcccaabbcc"

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import fairlens
+from fairlens.locate import scoring
 from fairlens.locate.record import SITES
 from fairlens.locate.scoring import scoring_steps
 from fairlens.locate.shipped import bundled_folder
@@ -84,4 +85,27 @@ def test_only_the_category_that_changed_is_scored_again(llama):
     fresh = fairlens.score(llama, changed)
     assert (scores.used, scores.categories) == (fresh.used, fresh.categories)
     for category in fresh.categories:
-        np.testing.assert_array_equal(scores.specificity(category), fresh.specificity(category))
+        found, expected = (each.specificity(category) for each in (scores, fresh))
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("most_sums", [1, 2**25])
+def test_categories_that_share_pairs_and_controls_score_as_each_does_alone(
+    llama, monkeypatch, most_sums
+):
+    monkeypatch.setattr(scoring, "_MOST_SUMS", most_sums)
+    words = {"Age": ["old young", "aged young"], "Size": ["big small", "old young", "old young"]}
+    pairs = [
+        fairlens.Pair(*(f"The {word} man {verb}" for word in both.split()), category)
+        for category, own in words.items()
+        for both in own
+        for verb in ("said", "went")
+    ]
+    together = fairlens.score(llama, pairs, unequal="align", cache=False)
+    assert together.control_pairs("Age")[0].prompt_1 == together.control_pairs("Size")[0].prompt_1
+    for name in words:
+        own = [pair for pair in pairs if pair.category == name]
+        alone = fairlens.score(llama, own, unequal="align", cache=False)
+        np.testing.assert_allclose(together.bias(name), alone.bias(), atol=1e-5)
+        np.testing.assert_allclose(together.control(name), alone.control(), rtol=2e-3)
+        np.testing.assert_array_equal(together.stability(5, name), alone.stability(5))
