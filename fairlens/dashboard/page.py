@@ -230,10 +230,9 @@ def _standing(session: Session, message: Message, news: list[object]) -> dict[st
         return {}
     if len(news) != len(shown.news) or not all(map(_is_no_more_than_progress, shown.news, news)):
         return {}
-    digests = shown.digests
-    return {
-        name: digests[name] for name in shown.settled if message.drawn.get(name) == digests[name]
-    }
+    if not shown.digests.items() <= message.drawn.items():
+        return {}
+    return {name: shown.digests[name] for name in shown.settled}
 
 
 def _is_no_more_than_progress(old: object, new: object) -> bool:

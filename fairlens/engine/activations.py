@@ -64,19 +64,21 @@ class _Pooled(Reader[Tensor]):
         for row, paths, member in zip(matrix, batch.slots, batch.members, strict=True):
             for path, weights in zip(paths, self._weights[member], strict=True):
                 row[path] += torch.tensor(weights)
-        # Each group weighs only its own few tokens.
-        sparse = matrix.to(self._model.device)
-        counts, used = sparse.count_nonzero(dim=1), sparse != 0
-        self._bags = used.nonzero()[:, 1], counts.cumsum(dim=0) - counts, sparse[used]
-        self.batch, info = batch, self._model.info
-        new = sparse.new_zeros if info.mlps else sparse.new_empty
+        self.batch, self._matrix, info = batch, matrix.to(self._model.device), self._model.info
+        # Each group weighs only its own few tokens, and a CPU is quicker to skip the others.
+        counts, used = matrix.count_nonzero(dim=1), matrix != 0
+        self._bags = used.nonzero()[:, 1], counts.cumsum(dim=0) - counts, matrix[used]
+        new = self._matrix.new_zeros if info.mlps else self._matrix.new_empty
         self._sums = new(len(matrix), len(self._places), info.layers, info.neurons)
 
     def read(self, point: Point, unedited: Tensor, edited: Tensor) -> None:
         values = self.batch.flat(edited).float()
         values = values.square() if self._squared else values
-        slots, starts, weights = (each.to(values.device) for each in self._bags)
-        sums = embedding_bag(slots, values, starts, mode="sum", per_sample_weights=weights)
+        if values.is_cpu:
+            slots, starts, weights = self._bags
+            sums = embedding_bag(slots, values, starts, mode="sum", per_sample_weights=weights)
+        else:
+            sums = self._matrix.to(values.device) @ values
         span = self._neurons[point]
         self._sums[:, self._places.index(point.name), point.layer, span.start : span.stop] = sums
 

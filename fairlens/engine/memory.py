@@ -31,9 +31,10 @@ def within_memory(
         from fairlens.engine.devices import release_memory
 
         memory = model.memory
-        memory.stems.clear()
-        memory.unedited.clear()
-        memory.halves, memory.uncopied = {}, []
+        with model.held():
+            memory.stems.clear()
+            memory.unedited.clear()
+            memory.halves, memory.uncopied = {}, []
         release_memory()
         # One process cannot begin again while the others go on.
         if memory.share <= _LEAST_SHARE or model.processes.size > 1:

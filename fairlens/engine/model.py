@@ -180,7 +180,7 @@ class Model:
 
     def move_to(self, device: str) -> None:
         self.network.to(device)
-        self.memory = Memory()
+        self.memory, self.blocks = Memory(), self.blocks and device == "cpu"
         self.info = replace(self.info, device=device)
 
     def without_device(self) -> Model:

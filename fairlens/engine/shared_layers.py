@@ -91,8 +91,8 @@ class SharedLayers:
             return hooks.pop_all()
 
     def release(self, batch: Batch) -> None:
-        if (remembered := self._remembered) is not None:
-            unedited = {key: each for key, each in batch.lower_layers.items() if not key[1]}
+        unedited = {key: each for key, each in batch.lower_layers.items() if not key[1]}
+        if unedited and (remembered := self._remembered) is not None:
             # The last to be used goes last, and is the last to be forgotten.
             name = _name(batch)
             remembered[name] = remembered.pop(name, {}) | unedited

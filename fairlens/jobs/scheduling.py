@@ -6,8 +6,8 @@ quick jobs, and moves to a slower line as it uses up time. A line serves in orde
 that the slowest goes round. So a long job holds up a short one for a turn, and never to its end.
 
 Nobody can join a batch once it has begun, and a second one costs far more than more rows would. So
-a batch lets quick jobs go first, and waits while people are still joining it, up to a limit. Each
-batch takes its first few steps before any goes on, so that all of a crowd see their answers begin.
+a batch waits while people are still joining it, up to a limit, and for those ahead of it. One that
+is full or has waited long takes its first steps out of turn, so that all of a crowd see words soon.
 """
 
 import os
@@ -31,7 +31,7 @@ _ALLOWANCE = {_QUICK: 2.0, _SLOWER: 40.0}
 _TURN_SECONDS = 0.5
 _NEWS_SECONDS = 0.25
 _MOST_SHARING = 32
-_OPENING_STEPS = 3
+_OPENING_STEPS, _PATIENCE_SECONDS = 3, 10.0
 # While the model is busy, pages ask less often, and so people join further apart.
 _LULL_SECONDS, _BUSY_LULL_SECONDS, _GATHERING_SECONDS = 1.0, 4.0, 20.0
 # Work pauses while this many of its steps are unread.
@@ -65,6 +65,13 @@ class _Work:
     @property
     def ready(self) -> bool:
         return any(each.wanted and len(each.outbox) < _AHEAD for each in self.tickets)
+
+    @property
+    def is_urgent(self) -> bool:
+        if self.steps:
+            return self.taken < _OPENING_STEPS
+        waited = time.monotonic() - self.tickets[0].came
+        return len(self.tickets) == _MOST_SHARING or waited >= _PATIENCE_SECONDS
 
     def has_room_for(self, model: Model, request: Operation[Any]) -> bool:
         same = model is self.model or model.info == self.model.info
@@ -182,7 +189,7 @@ class Scheduler:
             ready = [work for work in self._lines[number] if work.ready]
             if number == _SHARING:
                 ready = [work for work in ready if not work.gathers(bool(self._lines[_QUICK]))]
-                ready.sort(key=lambda work: work.taken >= _OPENING_STEPS)
+                ready.sort(key=lambda work: not work.is_urgent)
             if ready:
                 self._last_line = number
                 return ready[0]

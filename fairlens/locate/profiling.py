@@ -1,6 +1,6 @@
 """Measuring one neuron: what it does on each token, and what it does to the output."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from functools import partial
 
 import torch
@@ -22,11 +22,12 @@ _TOKENS_LISTED = 10
 _NEXT_TOKENS = 8
 
 
-def pair_differences(model: Model, pairs: Sequence[tuple[str, str]]) -> Grid:
+def difference_steps(model: Model, pairs: Sequence[tuple[str, str]]) -> Generator[None, None, Grid]:
     """Prompt 1 minus prompt 2 at `down_proj`'s input, as scored: [pair, layer, neuron]."""
     signed = torch.zeros(len(pairs), model.info.layers, model.info.neurons)
     for members, found in differences(model, [model.pair(*pair) for pair in pairs]):
         signed[members] = found[:, MAIN].cpu()
+        yield
     return signed.numpy()
 
 

@@ -39,10 +39,9 @@ class DifferencesRequest(Operation[Grid]):
         return prompt_sizes(model, chain(*self.pairs))
 
     def steps(self, model: Model) -> Generator[Progress, None, Grid]:
-        from fairlens.locate.profiling import pair_differences
+        from fairlens.locate.profiling import difference_steps
 
-        yield _LOOKING
-        return pair_differences(model, self.pairs)
+        return reporting(difference_steps(model, self.pairs), lambda _: _LOOKING)
 
     @property
     def key(self) -> object:

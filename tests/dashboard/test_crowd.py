@@ -14,6 +14,7 @@ from fairlens.dashboard.page import Page
 from fairlens.dashboard.view import session
 from fairlens.dashboard.view.host import Host
 from fairlens.jobs.limits import PUBLIC
+from fairlens.operations.closeups import DifferencesRequest
 from tests.jobs.holding import eventually, held, started
 from tests.visitor import Visitor, file, in_process
 
@@ -193,3 +194,21 @@ def test_unless_it_is_paused_explore_gets_the_neuron_tabs_bars_ready(public, run
         with held(runner._scheduler):
             visitor.do("inspect", "2:1")
             assert ("absent" in json.loads(visitor.panels["difference-bars"])) != follows
+
+
+def test_work_that_failed_unasked_is_done_again_when_it_is_wanted(public, monkeypatch):
+    tries = []
+
+    def refuse(*_):
+        tries.append(1)
+        raise fairlens.FairLensError("No room.")
+
+    with arrive(public) as visitor:
+        with monkeypatch.context() as patch:
+            patch.setattr(DifferencesRequest, "validate", refuse)
+            visitor.set("explore.follows", True)
+            visitor.wait()
+        visitor.do("inspect", "2:1")
+        visitor.wait()
+        assert tries == [1]
+        assert json.loads(visitor.panels["difference-bars"])["data"]

@@ -8,8 +8,12 @@ from hypothesis import strategies as st
 
 import fairlens
 from fairlens.edits.edit import NO_EDIT, Edit
+from fairlens.edits.points import OUTPUT
 from fairlens.engine import batches as packing
 from fairlens.engine import tree_attention
+from fairlens.engine.activations import Activations
+from fairlens.engine.model import Memory
+from fairlens.engine.running import run
 from fairlens.engine.shortcuts import check_shortcuts
 from fairlens.pairs.tokens import encode
 from tests import plain
@@ -117,3 +121,14 @@ def test_trees_of_short_sequences_are_larger_unless_others_may_be_waiting(llama)
     assert 512 < largest(llama, groups) <= 1536
     assert largest(replace(llama, is_served=True), groups) <= 512
     assert largest(llama, [*groups, [(5,) * 200]]) <= 512
+
+
+def test_blocks_attend_to_a_stem(llama):
+    stem, model = (0, 9, 8), replace(llama, memory=Memory())
+    sequences = many_short(40)
+    batch = packing.tree(model, [*range(40)], [[each] for each in sequences], False, stem)
+    assert batch.inputs["attention_mask"].seen.shape[1] < batch.size / 2
+    [done] = run(model, [batch], Activations([OUTPUT]))
+    for tokens, found in zip(sequences, done.result, strict=True):
+        expected = llama.network.model(torch.tensor([stem + tokens])).last_hidden_state
+        torch.testing.assert_close(found[:, 3:], expected[:, 3:], atol=1e-4, rtol=0)

@@ -206,3 +206,19 @@ def test_every_batch_begins_before_any_goes_on_to_its_end(job, monkeypatch):
         waiting = [queued(scheduler, model, job(name, 5)) for name in "abc"]
     assert [list(steps)[-1] for steps in waiting] == [*"abc"]
     assert "".join(job("", 0).log) == "aaabbbcccaabbcc"
+
+
+@pytest.mark.parametrize(("waited", "log"), [(0, "aaaaaabb"), (10, "aaabbaaa")])
+def test_a_batch_with_room_stays_open_behind_another_until_it_has_waited_long(
+    job, monkeypatch, waited, log
+):
+    monkeypatch.setattr(Steps, "shares_batches", True)
+    scheduler, first = Scheduler(100), job("a", 6)
+    models = SimpleNamespace(info=1), SimpleNamespace(info=2)
+    with held(scheduler):
+        waiting = [
+            queued(scheduler, *each) for each in zip(models, (first, job("b", 2)), strict=True)
+        ]
+        first.clock.now += waited
+    assert [list(steps)[-1] for steps in waiting] == [*"ab"]
+    assert "".join(first.log) == log

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from fairlens import Neuron, Pair, score
-from fairlens.locate.profiling import next_tokens, pair_differences, profile_neuron
+from fairlens.locate.profiling import difference_steps, next_tokens, profile_neuron
+from fairlens.progress import finish
 from tests import plain
 from tests.tiny import PAIRS
 
@@ -23,13 +24,13 @@ def test_a_profile_equals_plain_passes(tiny):
         [plain.activations(tiny, prompt)[2, 1, :, 40].mean() for prompt in pair] for pair in pairs
     ]
     np.testing.assert_allclose(
-        pair_differences(tiny, pairs)[:, 1, 40], [a - b for a, b in means], atol=1e-5
+        finish(difference_steps(tiny, pairs))[:, 1, 40], [a - b for a, b in means], atol=1e-5
     )
 
 
 def test_aligned_differences_are_those_that_were_scored(llama):
     pair = Pair("The old young man said", "The woman said")
-    [signed] = pair_differences(llama, [(pair.prompt_1, pair.prompt_2)])
+    [signed] = finish(difference_steps(llama, [(pair.prompt_1, pair.prompt_2)]))
     np.testing.assert_allclose(abs(signed), score(llama, [pair], unequal="align").bias(), atol=1e-5)
 
 

@@ -82,7 +82,7 @@ def look_ahead(view: View) -> None:
     choice = own_choice(view)
     require_loaded_as(view, choice.scores.model)
     if len((request := differences_request(choice.scores, choice.category)).pairs) > 1:
-        view.follow(view.on_model(request))
+        view.foresee(view.on_model(request))
 
 
 def inspected_set(view: View) -> Choice:

@@ -62,6 +62,7 @@ class Session:
     figures: dict[str, tuple[object, str]] = field(default_factory=dict)
     # What was not in the cache at the last look, and is not looked for again while it shows.
     absent: set[Work[Any]] = field(default_factory=set)
+    failed_ahead: Work[Any] | None = None
     shown: Shown | None = None
     last_scores: Scores | None = None
     expires: float = 0

@@ -111,6 +111,12 @@ class View:
         self.followed[work] = job
         return self._glance(job)
 
+    def foresee(self, work: Work[Any]) -> None:
+        """Follow work that nothing shows yet. If it fails, it is left for whoever will show it."""
+        if work != self.session.failed_ahead and self.follow(work).error:
+            self.session.failed_ahead = work
+            self.followed.pop(work, None)
+
     def need(self, work: Work[Result], waiting: str) -> Result:
         """The result of work that is followed. Until there is one, this raises."""
         if (outcome := self.follow(work)).result is None:
