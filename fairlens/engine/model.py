@@ -55,8 +55,8 @@ class Model:
 
     `info`, `tokenizer` and `with_chat` are public; the rest serves the engine. `packs`, `blocks`,
     `shares_layers` and `shares_stems` say which shortcuts gave a plain pass's results at loading.
-    One that `is_served` keeps its passes short, since others may be waiting for a turn, and
-    remembers some of them.
+    The projections in `onednn` did so through that library. One that `is_served` keeps its passes
+    short, since others may be waiting for a turn, and remembers some of them.
     """
 
     network: PreTrainedModel
@@ -68,6 +68,7 @@ class Model:
     blocks: bool = False
     shares_layers: bool = False
     shares_stems: bool = False
+    onednn: tuple[torch.nn.Linear, ...] = ()
     has_device: bool = True
     is_served: bool = False
     memory: Memory = field(default_factory=Memory)
@@ -180,7 +181,9 @@ class Model:
 
     def move_to(self, device: str) -> None:
         self.network.to(device)
-        self.memory, self.blocks = Memory(), self.blocks and device == "cpu"
+        self.memory = Memory()
+        if device != "cpu":
+            self.blocks, self.onednn = False, ()
         self.info = replace(self.info, device=device)
 
     def without_device(self) -> Model:

@@ -15,6 +15,7 @@ from fairlens.engine.batches import Batch, Group, batches
 from fairlens.engine.half_weights import with_half_weights
 from fairlens.engine.hooks import hooking, require_shape, standing_in
 from fairlens.engine.model import Model
+from fairlens.engine.onednn import with_onednn
 from fairlens.engine.shared_layers import SharedLayers
 from fairlens.engine.stems import stem_cache
 from fairlens.errors import FairLensError
@@ -164,9 +165,10 @@ def _one_pass(
     stem = {"cache": stem_cache(model, batch.stem, edit)} if batch.stem else {}
     changes = {point: made for point, made in edit.changes.items() if anatomy.depth(point) >= start}
     with suppress(_SeenEnoughError), ExitStack() as hooks:
-        # Elsewhere, a result's last digits would depend on whether any text had been written.
-        if model.is_served and not reader.differentiable:
-            hooks.enter_context(with_half_weights(model))
+        if not reader.differentiable:
+            # Only a server always makes the copies. Elsewhere, a result's last digits would
+            # depend on whether any text had been written.
+            hooks.enter_context((with_half_weights if model.is_served else with_onednn)(model))
         hooks.enter_context(hooking(anatomy, [changes], {*reader.points}, watch))
         hooks.enter_context(shared.resuming(batch, index, start))
         if any(point.name == "attention.weights" for point in reader.points):

@@ -10,6 +10,7 @@ from fairlens.edits.points import OUTPUT, Point
 from fairlens.engine.activations import Activations
 from fairlens.engine.batches import Batch, Group, tree
 from fairlens.engine.model import Memory, Model
+from fairlens.engine.onednn import suited_to_onednn
 from fairlens.engine.running import prepare, run
 from fairlens.pairs.chat import has_template
 
@@ -32,6 +33,8 @@ def check_shortcuts(model: Model) -> None:
         # An accelerator does the hidden arithmetic sooner than it would gather each block's keys.
         model.blocks = model.info.device == "cpu" and _holds(lambda: _blocks(model, plain))
         model.shares_stems = has_template(model.tokenizer) and _holds(lambda: _grows(model, plain))
+    if _holds(lambda: _multiplies(model, plain)):
+        model.onednn = suited_to_onednn(model)
 
 
 def _holds(check: Callable[[], bool]) -> bool:
@@ -66,6 +69,12 @@ def _grows(model: Model, plain: Tensor) -> bool:
     batch = tree(model, [0], [[_SIBLINGS[0][3:], rest]], False, stem)
     grown = _output(replace(model, memory=Memory()), [batch])
     return _are_close(grown[:, 3:], plain[:, 3:], model)
+
+
+def _multiplies(model: Model, plain: Tensor) -> bool:
+    """Whether oneDNN suits any projection, and then equals a plain pass."""
+    trial = replace(model, onednn=suited_to_onednn(model))
+    return bool(trial.onednn) and _are_close(_output(trial, [[_BRANCH]]), plain, model)
 
 
 def _are_close(found: Tensor, plain: Tensor, model: Model) -> bool:

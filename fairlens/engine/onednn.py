@@ -1,0 +1,53 @@
+"""Projections through oneDNN, on processors where torch's usual library leaves speed unused.
+
+On AMD's processors with AVX-512, oneDNN multiplies faster than MKL. The choice goes by the
+processor and not by a timing, so that one machine always rounds alike.
+"""
+
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from fairlens.engine.hooks import standing_in
+from fairlens.engine.model import Model
+
+# A smaller product gains less than its padding costs.
+_LEAST_WEIGHTS = 2**16
+
+
+def suited_to_onednn(model: Model) -> tuple[nn.Linear, ...]:
+    if (model.info.device, model.info.dtype) != ("cpu", "float32") or not _is_quicker():
+        return ()
+    linear = (each for each in model.network.modules() if type(each) is nn.Linear)
+    return tuple(each for each in linear if each.weight.is_cpu and _is_large(each))
+
+
+def with_onednn(model: Model) -> ExitStack:
+    """Until the result is closed, the model's `onednn` use it, and have no gradients."""
+    with ExitStack() as stack:
+        for module in model.onednn:
+            stack.enter_context(standing_in(module, partial(_product, module)))
+        return stack.pop_all()
+
+
+def _is_quicker() -> bool:
+    is_amd = "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _is_large(module: nn.Linear) -> bool:
+    return module.in_features * module.out_features >= _LEAST_WEIGHTS
+
+
+def _product(module: nn.Linear, values: Tensor) -> Tensor:
+    """oneDNN keeps a kernel for each shape, so the rows are padded to one of a few numbers."""
+    rows = values.flatten(0, -2)
+    count = len(rows)
+    if spare := -count % max(16, 2 ** count.bit_length() // 32):
+        rows = nn.functional.pad(rows, (0, 0, 0, spare))
+    found: Tensor = torch.ops.mkldnn._linear_pointwise(
+        rows, module.weight, module.bias, "none", [], ""
+    )
+    return found[:count].unflatten(0, values.shape[:-1])

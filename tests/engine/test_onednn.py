@@ -1,0 +1,67 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import fairlens
+from fairlens.engine import onednn
+from tests.tiny import PAIRS, save_tiny
+
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.setattr(onednn, "_is_quicker", lambda: True)
+    monkeypatch.setattr(onednn, "_LEAST_WEIGHTS", 0)
+    folder = save_tiny(tmp_path, attention_bias=True)
+    return lambda **options: fairlens.load_model(folder, device="cpu", **options)
+
+
+@pytest.fixture
+def rows(monkeypatch):
+    """How many rows each call of the kernel had."""
+    kernel, counts = torch.ops.mkldnn._linear_pointwise, []
+
+    def counting(values, *rest):
+        counts.append(len(values))
+        return kernel(values, *rest)
+
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", counting)
+    return counts
+
+
+def test_scores_equal_those_without_it(load, rows):
+    model = load()
+    model.network.model.layers[0].self_attn.v_proj.bias.normal_()
+    rows.clear()
+    expected = fairlens.score(replace(model, onednn=()), PAIRS, cache=False)
+    assert not rows
+    found = fairlens.score(model, PAIRS, cache=False)
+    assert rows
+    np.testing.assert_allclose(found.bias("Age"), expected.bias("Age"), atol=1e-5)
+    assert not any("forward" in vars(each) for each in model.onednn)
+
+
+def test_a_long_run_needs_few_kernels_and_little_padding(rows):
+    module = torch.nn.Linear(4, 3).requires_grad_(False)
+    for count in range(2049):
+        values = torch.randn(1, count, 4)
+        torch.testing.assert_close(onednn._product(module, values), module(values))
+        assert rows[-1] <= max(count + 15, count * 17 / 16)
+    assert len({*rows} - {0}) == 64
+
+
+@pytest.mark.parametrize("fault", ["gone", "wrong"])
+def test_a_kernel_that_is_gone_or_wrong_is_not_used(load, monkeypatch, fault):
+    def wrong(values, weight, *_):
+        return 2 * values @ weight.T
+
+    assert load().onednn
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", {"wrong": wrong}.get(fault))
+    assert not load().onednn
+
+
+def test_other_precisions_do_without(load):
+    assert not load(dtype="bfloat16").onednn
