@@ -23,16 +23,19 @@ STAGES = {
 # Watching from inside the page takes least from the two cores that the model has.
 STOPWATCH = """(stages) => {
   window.times = new Promise((done) => {
-    const times = [];
+    const times = stages.map(() => 0);
     let began, cleared;
     addEventListener("keydown", () => (began = performance.now()), {once: true, capture: true});
     const watcher = new MutationObserver(() => {
       const estimated = document.querySelector("#margin-change")?.textContent !== "–";
       cleared ||= began && !estimated;
-      if (!cleared || !estimated) return;
-      while (times.length < stages.length && document.querySelector(stages[times.length]))
-        times.push((performance.now() - began) / 1000);
-      if (times.length === stages.length) watcher.disconnect(), done(times);
+      if (!cleared) return;
+      stages.forEach((stage, at) => {
+        const found = document.querySelector(stage);
+        if (found?.textContent && (estimated || !stage.startsWith("#effect")))
+          times[at] ||= (performance.now() - began) / 1000;
+      });
+      if (times.every(Boolean)) watcher.disconnect(), done(times);
     });
     const everything = {subtree: true, childList: true, characterData: true, attributes: true};
     watcher.observe(document.querySelector("#explore-view"), everything);

@@ -10,13 +10,16 @@ DRAWN = """(neuron) => document.querySelector("#ranks")?.innerText.includes(`Neu
   && ["#token-bars", "#difference-bars", "#next-tokens"].every(
     (figure) => document.querySelector(`${figure}:not(.absent) .point`)?.checkVisibility()
   )"""
+CATEGORIES = "Religion", "Age", "Gender", "Appearance", "Race"
 
 
-def seconds_to_inspect(page: Page, category: str, row: int) -> float:
+def seconds_to_inspect(page: Page, category: str, row: int, settles: bool) -> float:
     page.get_by_role("tab", name="Explore").click()
     page.get_by_role("radio", name=category).check()
     expect(page.locator("#edit-name")).to_contain_text(category)
     page.wait_for_timeout(1_500)
+    if settles:
+        page.wait_for_selector("#fairlens[aria-busy=false]", timeout=300_000)
     link = page.locator("#selection [data-action=inspect]").nth(row)
     _, neuron = link.inner_text().split(":")
     link.hover()
@@ -27,13 +30,18 @@ def seconds_to_inspect(page: Page, category: str, row: int) -> float:
 
 
 def main() -> None:
-    with opened_page() as (page, _):
-        page.get_by_role("button", name="Pause").click()
-        categories = "Religion", "Age", "Gender", "Appearance", "Race"
-        rounds = [[seconds_to_inspect(page, name, row) for row in range(3)] for name in categories]
-    first, later = [times[0] for times in rounds], [each for times in rounds for each in times[1:]]
-    for label, times in ("A category's first neuron", first), ("Later neurons", later):
-        print(f"{label}: {statistics.median(times):.2f} s ({min(times):.2f}–{max(times):.2f})")
+    for state in "finished", "at work", "paused":
+        with opened_page() as (page, _):
+            if state == "paused":
+                page.get_by_role("button", name="Pause").click()
+            rounds = [
+                [seconds_to_inspect(page, name, row, state == "finished") for row in range(3)]
+                for name in CATEGORIES
+            ]
+        first, later = [each[0] for each in rounds], [t for each in rounds for t in each[1:]]
+        for label, times in ("a category's first neuron", first), ("later neurons", later):
+            spread = f"{statistics.median(times):.2f} s ({min(times):.2f}–{max(times):.2f})"
+            print(f"With Explore {state}, {label}: {spread}", flush=True)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,8 @@ class Memory:
     """The `share` of the usual batch that is known to fit, and `stems` that have been read.
 
     `halves` has the projections that have float16 copies, and `uncopied` those still to be tried.
-    `unedited` has what the lower layers made of a server's recent batches.
+    `unedited` has what the lower layers made of a server's recent batches, and `importance` is
+    read from the weights only once.
     """
 
     share: float = 1.0
@@ -47,6 +48,7 @@ class Memory:
         field(default_factory=dict)
     )
     unedited: dict[str, dict[object, object]] = field(default_factory=dict)
+    importance: torch.Tensor | None = None
 
 
 @dataclass(eq=False, repr=False)

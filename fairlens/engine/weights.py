@@ -15,6 +15,8 @@ def importance(model: Model) -> Tensor:
     def peak_to_peak(rows: Tensor) -> Tensor:
         return (rows.amax(dim=-1).float() + rows.amin(dim=-1).float().abs()).cpu()
 
+    if model.memory.importance is not None:
+        return model.memory.importance.clone()
     found = torch.zeros(model.info.layers, model.info.neurons)
     with model.held():
         for own, (size, taps, experts) in zip(found, model.anatomy.mlps, strict=True):
@@ -25,6 +27,7 @@ def importance(model: Model) -> Tensor:
                 with align_module_device(experts):
                     gate, up = peak_to_peak(experts.gate_up_proj).chunk(2, dim=1)
                 own[size.dense : size.width] = (gate + up).flatten()
+    model.memory.importance = found.clone()
     return found
 
 

@@ -8,6 +8,7 @@ that the slowest goes round. So a long job holds up a short one for a turn, and 
 Nobody can join a batch once it has begun, and a second one costs far more than more rows would. So
 a batch waits while people are still joining it, up to a limit, and for those ahead of it. One that
 is full or has waited long takes its first steps out of turn, so that all of a crowd see words soon.
+After those, a batch gives most of its turns to quick jobs, whose people have yet to see anything.
 """
 
 import os
@@ -29,9 +30,10 @@ _SHARING, _QUICK, _SLOWER, _SLOWEST = range(4)
 # The model's time that work may have used, and stay in its line.
 _ALLOWANCE = {_QUICK: 2.0, _SLOWER: 40.0}
 _TURN_SECONDS = 0.5
-_NEWS_SECONDS = 0.25
+# Whoever waits is told their place this often, and less often in a crowd.
+_NEWS_SECONDS, _FEW_JOBS, _LONGEST_SILENCE = 0.25, 10, 2.0
 _MOST_SHARING = 32
-_OPENING_STEPS, _PATIENCE_SECONDS = 3, 10.0
+_OPENING_STEPS, _PATIENCE_SECONDS, _GIVING_WAY_SECONDS = 3, 10.0, 3.0
 # While the model is busy, pages ask less often, and so people join further apart.
 _LULL_SECONDS, _BUSY_LULL_SECONDS, _GATHERING_SECONDS = 1.0, 4.0, 20.0
 # Work pauses while this many of its steps are unread.
@@ -106,7 +108,7 @@ class Scheduler:
         self.jobs = 0
         self._most_jobs = most_jobs
         self._lines: list[list[_Work]] = [[] for _ in range(4)]
-        self._last_line = 0
+        self._last_line, self._last_shared = 0, 0.0
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         threading.Thread(target=self._serve, name="fairlens-model", daemon=True).start()
@@ -142,7 +144,8 @@ class Scheduler:
 
     def _collect(self, ticket: _Ticket) -> object:
         with self._lock:
-            while not ticket.delivered.wait_for(lambda: ticket.outbox, _NEWS_SECONDS):
+            silence = min(_NEWS_SECONDS * max(self.jobs / _FEW_JOBS, 1), _LONGEST_SILENCE)
+            while not ticket.delivered.wait_for(lambda: ticket.outbox, silence):
                 if place := self._place(ticket):
                     return Progress(f"Waiting for the model: number {place} in the queue")
             self._changed.notify()
@@ -172,6 +175,10 @@ class Scheduler:
         began, going = time.monotonic(), True
         while going and work.ready and time.monotonic() - began < _TURN_SECONDS:
             going = self._step(work)
+            if self._last_line == _SHARING:
+                self._last_shared = time.monotonic()
+                if work.taken == _OPENING_STEPS:
+                    break
         work.seconds += time.monotonic() - began
         with self._lock:
             number = self._last_line
@@ -188,12 +195,20 @@ class Scheduler:
             number = (self._last_line + step) % len(self._lines)
             ready = [work for work in self._lines[number] if work.ready]
             if number == _SHARING:
-                ready = [work for work in ready if not work.gathers(bool(self._lines[_QUICK]))]
-                ready.sort(key=lambda work: not work.is_urgent)
+                ready = self._due(ready)
             if ready:
                 self._last_line = number
                 return ready[0]
         return None
+
+    def _due(self, batches: list[_Work]) -> list[_Work]:
+        """Those that may have this turn, in order."""
+        others_are_busy = bool(self._lines[_QUICK])
+        due = [work for work in batches if not work.gathers(others_are_busy)]
+        due.sort(key=lambda work: not work.is_urgent)
+        can_wait = time.monotonic() - self._last_shared < _GIVING_WAY_SECONDS
+        gives_way = due and due[0].taken >= _OPENING_STEPS and others_are_busy and can_wait
+        return [] if gives_way else due
 
     def _step(self, work: _Work) -> bool:
         """Whether there is more to do."""

@@ -222,3 +222,16 @@ def test_a_batch_with_room_stays_open_behind_another_until_it_has_waited_long(
         first.clock.now += waited
     assert [list(steps)[-1] for steps in waiting] == [*"ab"]
     assert "".join(first.log) == log
+
+
+def test_a_batch_whose_words_have_begun_gives_most_turns_to_quick_jobs(job):
+    class Sharing(Steps):
+        shares_batches = True
+
+    scheduler, model, plain = Scheduler(100), SimpleNamespace(info=1), job("", 0)
+    with held(scheduler):
+        waiting = [queued(scheduler, model, Sharing("A", 6, plain.clock, plain.log))]
+        waiting += [queued(scheduler, model, job(name, 1)) for name in "bcdefghij"]
+        plain.clock.now += 5
+    assert [list(steps)[-1] for steps in waiting] == [*"Abcdefghij"]
+    assert "".join(plain.log) == "AbAAcdeAfghAijA"
