@@ -1,6 +1,7 @@
 import hashlib
 import json
 from dataclasses import replace
+from importlib.metadata import version
 from statistics import fmean
 
 import pytest
@@ -91,7 +92,7 @@ def test_the_manifest_records_the_run_and_every_file(folder, llama):
     assert manifest["files"] == {name: hashlib.sha256(d).hexdigest() for name, d in files.items()}
     assert manifest["model"] == vars(llama.info) | {"mlps": []}
     assert manifest["format"] == 1
-    assert manifest["versions"]["torch"] == torch.__version__
+    assert manifest["versions"]["torch"] == version("torch")
     assert [manifest["settings"][key] for key in ("top", "neurons", "seed")] == [4, 12, 0]
     assert b"\"'=1+1 <img" in files["pairs.csv"]
     assert fairlens.load_pairs(folder / "pairs.csv")[-2].prompt_1 == f"=1+1 {HOSTILE} old"

@@ -189,6 +189,8 @@ def test_news_of_a_place_in_the_queue_redraws_only_the_panels_that_show_it(
 @pytest.mark.parametrize("follows", [True, False])
 def test_unless_it_is_paused_explore_gets_the_neuron_tabs_bars_ready(public, runner, follows):
     with arrive(public) as visitor:
+        # The other visitor may have put the opening category's bars in the cache.
+        visitor.set("draft.pick.category", "Age")
         visitor.set("explore.follows", follows)
         visitor.wait()
         with held(runner._scheduler):
@@ -204,6 +206,7 @@ def test_work_that_failed_unasked_is_done_again_when_it_is_wanted(public, monkey
         raise fairlens.FairLensError("No room.")
 
     with arrive(public) as visitor:
+        visitor.set("draft.pick.category", "Age")
         with monkeypatch.context() as patch:
             patch.setattr(DifferencesRequest, "validate", refuse)
             visitor.set("explore.follows", True)
