@@ -41,7 +41,9 @@ benchmark: .venv/.dev .venv/.browser
 	$(BIN)/python benchmarks/explore.py
 	$(BIN)/python benchmarks/first_estimate.py
 	$(BIN)/python benchmarks/neuron_tab.py
-	$(BIN)/python benchmarks/crowd.py
+	$(BIN)/python benchmarks/crowd.py --alone
+	$(BIN)/python benchmarks/crowd.py --visitors 100 --rounds 2
+	$(BIN)/python benchmarks/crowd.py --visitors 100 --same-pair
 
 cached-scores: .venv/.run
 	$(BIN)/python -m fairlens.operations.precompute

@@ -31,6 +31,7 @@ from tests.serving import served
 from tests.visitor import Visitor, over_http
 
 _KEY_SECONDS = 0.2
+_CATEGORIES = "Religion", "Age", "Gender", "RaceEthnicity", "PhysicalAppearance"
 
 
 class Seen(NamedTuple):
@@ -95,13 +96,14 @@ def run_round(
     typist, *visitors = (arrive(address) for _ in range(count + 1))
     pairs = [None] * count if options.same_pair else pairs_of(round_, count)
     # With one pair, only the selection can make a round's work new.
-    least = 1 + (round_ - 1) * count * options.same_pair
+    for visitor in visitors if options.same_pair else ():
+        visitor.set("draft.pick.category", _CATEGORIES[(round_ - 1) % len(_CATEGORIES)])
     waits: list[float] = []
     began = time.perf_counter()
     with ThreadPoolExecutor(at_once) as pool:
         visits = [
             pool.submit(visit, visitor, pair, top)
-            for top, (visitor, pair) in enumerate(zip(visitors, pairs, strict=True), least)
+            for top, (visitor, pair) in enumerate(zip(visitors, pairs, strict=True), 1)
         ]
         while not all(each.done() for each in visits):
             if round_ > 1:

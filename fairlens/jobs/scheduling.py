@@ -33,7 +33,7 @@ _TURN_SECONDS = 0.5
 # Whoever waits is told their place this often, and less often in a crowd.
 _NEWS_SECONDS, _FEW_JOBS, _LONGEST_SILENCE = 0.25, 10, 2.0
 _MOST_SHARING = 32
-_OPENING_STEPS, _PATIENCE_SECONDS, _GIVING_WAY_SECONDS = 3, 10.0, 3.0
+_OPENING_STEPS, _PATIENCE_SECONDS, _GIVING_WAY_SECONDS = 3, 5.0, 3.0
 # While the model is busy, pages ask less often, and so people join further apart.
 _LULL_SECONDS, _BUSY_LULL_SECONDS, _GATHERING_SECONDS = 1.0, 4.0, 20.0
 # Work pauses while this many of its steps are unread.
