@@ -50,4 +50,4 @@ def _product(module: nn.Linear, values: Tensor) -> Tensor:
     found: Tensor = torch.ops.mkldnn._linear_pointwise(
         rows, module.weight, module.bias, "none", [], ""
     )
-    return found[:count].unflatten(0, values.shape[:-1])
+    return torch.unflatten(found[:count], 0, values.shape[:-1])

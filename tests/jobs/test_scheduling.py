@@ -208,12 +208,12 @@ def test_every_batch_begins_before_any_goes_on_to_its_end(job, monkeypatch):
     assert "".join(job("", 0).log) == "aaabbbcccaabbcc"
 
 
-@pytest.mark.parametrize(("waited", "log"), [(0, "aaaaaabb"), (10, "aaabbaaa")])
+@pytest.mark.parametrize(("waited", "log"), [(0, "aaaabb"), (5, "aaabba")])
 def test_a_batch_with_room_stays_open_behind_another_until_it_has_waited_long(
     job, monkeypatch, waited, log
 ):
     monkeypatch.setattr(Steps, "shares_batches", True)
-    scheduler, first = Scheduler(100), job("a", 6)
+    scheduler, first = Scheduler(100), job("a", 4)
     models = SimpleNamespace(info=1), SimpleNamespace(info=2)
     with held(scheduler):
         waiting = [
