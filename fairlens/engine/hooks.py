@@ -89,13 +89,17 @@ def hooking(
                 values = torch.where(first if len(first) == 1 else first[rows], before, values)
         return values
 
+    # If this called itself, the pass's activations would live until the next garbage collection.
     def act(point: Point, values: Tensor, source: Tensor) -> Tensor:
         """`source` is what the module was given."""
         if point not in rows_of:
             return values
         if anatomy.flattens and values is not None and values.dim() == 2:
             in_rows = (each.unflatten(0, (this_pass.rows, -1)) for each in (values, source))
-            return act(point, *in_rows).flatten(0, 1)
+            return act_on_rows(point, *in_rows).flatten(0, 1)
+        return act_on_rows(point, values, source)
+
+    def act_on_rows(point: Point, values: Tensor, source: Tensor) -> Tensor:
         # Query, key and value are given the same tensor, which is changed once.
         last = getattr(this_pass, "last", None)
         if last and last[0] == point and last[1] is values:

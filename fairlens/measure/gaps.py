@@ -167,7 +167,11 @@ class Copies:
             torch.tensor, zip(*terms, strict=True)
         )
         self._shape, self._are_probes = (count, len(pairs)), bool(pairs[0].targets)
-        self.outcome = Outcome(list(rows), self._gaps)
+        self._slots = list(rows)
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(self._slots, self._gaps)
 
     def gaps(self, patches: Sequence[Features]) -> Tensor:
         """[copy, pair], with a patch for each of the first copies."""
@@ -175,7 +179,7 @@ class Copies:
         return patched(self.model, self.batch, made, self.outcome).cpu()
 
     def estimates(self, *, oriented: bool) -> Estimates:
-        sizes = Outcome(self.outcome.slots, lambda logits: self._gaps(logits).abs())
+        sizes = Outcome(self._slots, lambda logits: self._gaps(logits).abs())
         return estimated(self.model, self.batch, self.moves[0], sizes if oriented else self.outcome)
 
     def _gaps(self, logits: Tensor) -> Tensor:
