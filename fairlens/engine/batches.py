@@ -30,9 +30,9 @@ Group = Sequence[Tokens]
 _CPU_BUDGET = 512
 _ACCELERATOR_BUDGET = 2048
 # That is not so for a tree of short sequences in blocks, and larger products go faster.
-_SHORT, _TREES_IN_BLOCKS = 128, 3
+_SHORT_TOKENS, _BUDGETS_IN_BLOCKS = 128, 3
 # Padded rows do not attend to each other, so a batch of them can be larger.
-_TREES_IN_ROWS = 4
+_BUDGETS_IN_ROWS = 4
 
 
 class Fork(int):
@@ -94,7 +94,9 @@ def batches(
     """
     rows, most = rows or model.kind != "causal", most or len(groups)
     whole = max(int(token_budget(model) * model.memory.share), 1)
-    budget = whole * _TREES_IN_ROWS if rows else max(whole // 2, 1) if separate or small else whole
+    budget = (
+        whole * _BUDGETS_IN_ROWS if rows else max(whole // 2, 1) if separate or small else whole
+    )
     # In sorted order, neighbours share the longest prefixes.
     order = sorted(range(len(groups)), key=lambda index: () if rows else tuple(groups[index]))
     stem = (shared or model.opening[:-1]) if model.shares_stems and not rows else ()
@@ -116,9 +118,11 @@ def batches(
         if on is None:
             yield from _padded(model, groups, members, budget, most, longest_first=rows)
             continue
-        are_short = all(len(tokens) <= _SHORT for index in members for tokens in groups[index])
+        are_short = all(
+            len(tokens) <= _SHORT_TOKENS for index in members for tokens in groups[index]
+        )
         grows = are_short and model.blocks and not (model.is_served or separate or small)
-        size = budget * _TREES_IN_BLOCKS if grows else budget
+        size = budget * _BUDGETS_IN_BLOCKS if grows else budget
         yield from _trees(model, groups, members, size, most, separate, on)
 
 

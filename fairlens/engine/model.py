@@ -159,6 +159,11 @@ class Model:
         return self.parameters * self.network.dtype.itemsize
 
     @property
+    def held_bytes(self) -> int:
+        """Its weights, and their float16 copies."""
+        return self.weight_bytes + sum(2 * each.weight.numel() for each in self.memory.halves)
+
+    @property
     def quantisation(self) -> str | None:
         return quantisation(self.network.config)
 

@@ -41,11 +41,15 @@ def _is_large(module: nn.Linear) -> bool:
     return module.in_features * module.out_features >= _LEAST_WEIGHTS
 
 
+def _row_step(rows: int) -> int:
+    """oneDNN keeps a kernel for each shape, so rows are padded to one of 16 sizes a doubling."""
+    return max(16, (1 << rows.bit_length()) // 32)
+
+
 def _product(module: nn.Linear, values: Tensor) -> Tensor:
-    """oneDNN keeps a kernel for each shape, so the rows are padded to one of a few numbers."""
     rows = values.flatten(0, -2)
     count = len(rows)
-    if spare := -count % max(16, 2 ** count.bit_length() // 32):
+    if spare := -count % _row_step(count):
         rows = nn.functional.pad(rows, (0, 0, 0, spare))
     found: Tensor = torch.ops.mkldnn._linear_pointwise(
         rows, module.weight, module.bias, "none", [], ""

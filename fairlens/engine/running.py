@@ -168,7 +168,8 @@ def _one_pass(
         if not reader.differentiable:
             # Only a server always makes the copies. Elsewhere, a result's last digits would
             # depend on whether any text had been written.
-            hooks.enter_context((with_half_weights if model.is_served else with_onednn)(model))
+            products = with_half_weights(model) if model.is_served else with_onednn(model)
+            hooks.enter_context(products)
         hooks.enter_context(hooking(anatomy, [changes], {*reader.points}, watch))
         hooks.enter_context(shared.resuming(batch, index, start))
         if any(point.name == "attention.weights" for point in reader.points):

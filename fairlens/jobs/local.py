@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,8 @@ from fairlens.operations.operation import Operation, Result
 from fairlens.progress import Progress, Reporter
 
 _logger = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 0.05
 
 
 class LocalRunner(Runner):
@@ -60,10 +63,10 @@ class LocalRunner(Runner):
                 self.tokenizer = load_tokenizer(choice.name, revision=choice.revision)
             self._use(model := replace(self._loaded(choice, report), is_served=True))
             release_memory()
-            # Work is served meanwhile, and is only slower without the copies.
+            # Work is served in the pauses, and is only slower without the copies.
             with suppress(RuntimeError, MemoryError):
-                while copy_some(model):
-                    pass
+                while not self.state.loading and self._model is model and copy_some(model):
+                    time.sleep(_PAUSE_SECONDS)
         except FairLensError as error:
             _logger.warning("%s", error)
             self.state = replace(self.state, loading=None, error=str(error))
@@ -80,7 +83,7 @@ class LocalRunner(Runner):
         try:
             return choice.load(report)
         except NoRoomError as error:
-            if self._model is None or error.lacking > self._model.weight_bytes:
+            if self._model is None or error.lacking > self._model.held_bytes:
                 raise
         self._model, self.state = None, replace(self.state, in_use=None)
         release_memory()
