@@ -1,14 +1,15 @@
 """Whose turn it is with the model.
 
-Work stands in one of four lines, which take turns of half a second. Requests that can share a
-batch have a line, in which those that wait together do so. All other work starts in the line for
-quick jobs, and moves to a slower line as it uses up time. A line serves in order of arrival, except
-that the slowest goes round. So a long job holds up a short one for a turn, and never to its end.
+Work stands in one of four lines, which take turns of half a second. Requests that stream have a
+line of their own. All other work starts in the line for quick jobs, and moves to a slower line as
+it uses up time. A line serves in order of arrival, except that the slowest goes round. So a long
+job holds up a short one for a turn, and never to its end. Requests that can share a batch do so if
+they wait together.
 
-Nobody can join a batch once it has begun, and a second one costs far more than more rows would. So
-a batch waits while people are still joining it, up to a limit, and for those ahead of it. One that
-is full or has waited long takes its first steps out of turn, so that all of a crowd see words soon.
-After those, a batch gives most of its turns to quick jobs, whose people have yet to see anything.
+Nobody can join a batch once it has begun, and a second stream costs far more than more rows would.
+So a stream waits while people are still joining it, up to a limit, and for those ahead of it. One
+that is full or has waited long takes its first steps before those go on, so that all of a crowd
+see words soon. After those it gives way to a quick batch, whose people have yet to see anything.
 """
 
 import os
@@ -26,14 +27,14 @@ from fairlens.jobs.limits import require_room_in_queue
 from fairlens.operations.operation import Operation, together
 from fairlens.progress import Progress
 
-_SHARING, _QUICK, _SLOWER, _SLOWEST = range(4)
-# The model's time that work may have used, and stay in its line.
+_STREAMS, _QUICK, _SLOWER, _SLOWEST = range(4)
+# The model's time that work may have used for each of its requests, and stay in its line.
 _ALLOWANCE = {_QUICK: 2.0, _SLOWER: 40.0}
 _TURN_SECONDS = 0.5
 # Whoever waits is told their place this often, and less often in a crowd.
 _NEWS_SECONDS, _FEW_JOBS, _LONGEST_SILENCE = 0.25, 10, 2.0
 _MOST_SHARING = 32
-_OPENING_STEPS, _PATIENCE_SECONDS, _GIVING_WAY_SECONDS = 3, 5.0, 3.0
+_OPENING_STEPS, _PATIENCE_SECONDS = 3, 5.0
 # While the model is busy, pages ask less often, and so people join further apart.
 _LULL_SECONDS, _BUSY_LULL_SECONDS, _GATHERING_SECONDS = 1.0, 4.0, 20.0
 # Work pauses while this many of its steps are unread.
@@ -76,20 +77,23 @@ class _Work:
         return len(self.tickets) == _MOST_SHARING or waited >= _PATIENCE_SECONDS
 
     def has_room_for(self, model: Model, request: Operation[Any]) -> bool:
+        first = self.tickets[0].request
+        if not (type(request) is type(first) and request.shares_batches and first.shares_batches):
+            return False
         same = model is self.model or model.info == self.model.info
-        alike = same and type(request) is type(self.tickets[0].request)
-        return alike and not self.steps and len(self.tickets) < _MOST_SHARING
+        return same and not self.steps and len(self.tickets) < _MOST_SHARING
 
     def gathers(self, others_are_busy: bool) -> bool:
-        """Whether this batch should wait for more to join it."""
+        """Whether this stream should wait for more to join it."""
         now, first, last = time.monotonic(), self.tickets[0], self.tickets[-1]
         if (
             not self.has_room_for(self.model, first.request)
             or now - first.came >= _GATHERING_SECONDS
         ):
             return False
-        lull = _BUSY_LULL_SECONDS if others_are_busy else _LULL_SECONDS * (last is not first)
-        return now - last.came < lull
+        if others_are_busy:
+            return now - last.came < _BUSY_LULL_SECONDS
+        return last is not first and now - last.came < _LULL_SECONDS
 
     def begin(self) -> None:
         """Nobody can join it after this."""
@@ -108,7 +112,7 @@ class Scheduler:
         self.jobs = 0
         self._most_jobs = most_jobs
         self._lines: list[list[_Work]] = [[] for _ in range(4)]
-        self._last_line, self._last_shared = 0, 0.0
+        self._whose_turn = 0
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         threading.Thread(target=self._serve, name="fairlens-model", daemon=True).start()
@@ -129,14 +133,12 @@ class Scheduler:
 
     def _join(self, model: Model, request: Operation[Any]) -> _Ticket:
         ticket = _Ticket(request, threading.Condition(self._lock))
-        sharing = request.shares_batches
         with self._lock:
             require_room_in_queue(self.jobs, self._most_jobs)
             self.jobs += 1
-            line = self._lines[_SHARING if sharing else _QUICK]
-            last = line[-1] if sharing and line else None
-            if last and last.has_room_for(model, request):
-                last.tickets.append(ticket)
+            line = self._lines[_STREAMS if request.streams else _QUICK]
+            if batch := next((work for work in line if work.has_room_for(model, request)), None):
+                batch.tickets.append(ticket)
             else:
                 line.append(_Work(model, [ticket]))
             self._changed.notify()
@@ -170,18 +172,16 @@ class Scheduler:
     def _take_turn(self) -> None:
         with self._lock:
             while not (work := self._next()):
-                self._changed.wait(_NEWS_SECONDS if self._lines[_SHARING] else None)
+                self._changed.wait(_NEWS_SECONDS if self._lines[_STREAMS] else None)
             work.begin()
         began, going = time.monotonic(), True
         while going and work.ready and time.monotonic() - began < _TURN_SECONDS:
             going = self._step(work)
-            if self._last_line == _SHARING:
-                self._last_shared = time.monotonic()
-                if work.taken == _OPENING_STEPS:
-                    break
-        work.seconds += time.monotonic() - began
+            if self._whose_turn == _STREAMS and work.taken == _OPENING_STEPS:
+                break
+        work.seconds += (time.monotonic() - began) / len(work.tickets)
         with self._lock:
-            number = self._last_line
+            number = self._whose_turn
             outgrown = work.seconds > _ALLOWANCE.get(number, work.seconds)
             if not going or outgrown or number == _SLOWEST:
                 self._lines[number].remove(work)
@@ -192,23 +192,22 @@ class Scheduler:
         for line in self._lines:
             line[:] = [work for work in line if work.wanted]
         for step in range(1, len(self._lines) + 1):
-            number = (self._last_line + step) % len(self._lines)
+            number = (self._whose_turn + step) % len(self._lines)
             ready = [work for work in self._lines[number] if work.ready]
-            if number == _SHARING:
+            if number == _STREAMS:
                 ready = self._due(ready)
             if ready:
-                self._last_line = number
+                self._whose_turn = number
                 return ready[0]
         return None
 
-    def _due(self, batches: list[_Work]) -> list[_Work]:
+    def _due(self, streams: list[_Work]) -> list[_Work]:
         """Those that may have this turn, in order."""
-        others_are_busy = bool(self._lines[_QUICK])
-        due = [work for work in batches if not work.gathers(others_are_busy)]
-        due.sort(key=lambda work: not work.is_urgent)
-        can_wait = time.monotonic() - self._last_shared < _GIVING_WAY_SECONDS
-        gives_way = due and due[0].taken >= _OPENING_STEPS and others_are_busy and can_wait
-        return [] if gives_way else due
+        quick = self._lines[_QUICK]
+        due = [work for work in streams if not work.gathers(others_are_busy=bool(quick))]
+        urgent = [work for work in due if work.is_urgent]
+        crowd_is_next = quick and len(quick[0].tickets) > 1
+        return urgent or ([] if crowd_is_next else due)
 
     def _step(self, work: _Work) -> bool:
         """Whether there is more to do."""
@@ -223,7 +222,7 @@ class Scheduler:
                 with self._lock:
                     for each in alone:
                         each.begin()
-                    self._lines[_SHARING][:0] = alone
+                    self._lines[self._whose_turn][:0] = alone
                 return False
             steps = [error]
         with self._lock:

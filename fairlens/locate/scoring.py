@@ -1,4 +1,4 @@
-"""Computing the scores of a set of pairs."""
+"""Computing the scores of sets of pairs."""
 
 from collections.abc import Generator, Sequence
 
@@ -9,73 +9,91 @@ from fairlens.locate.loudness import loudness
 from fairlens.locate.planning import control_pairs, plan_scoring, scored_pair
 from fairlens.locate.record import CategoryScores, ScoredPair, Settings, Unequal
 from fairlens.locate.scores import Scores
-from fairlens.locate.stability import RESAMPLES
-from fairlens.locate.tally import Tally, fill
+from fairlens.locate.tally import Tally, fill, most_tallies
 from fairlens.pairs.pair import Pair
 from fairlens.progress import Progress
 from fairlens.storage.formats import digest
 
 _REASONS_SHOWN = 5
-# How many resampled sums are held at once, which bounds the categories that share batches.
-_MOST_SUMS = 2**25
 
 
-def scoring_steps(
-    model: Model,
-    pairs: Sequence[Pair],
-    unequal: Unequal,
-    controls: bool = True,
-    earlier: Scores | None = None,
-) -> Generator[Progress, None, Scores]:
-    """Progress after each batch. The model is free between steps.
+class Scoring:
+    """One set of pairs. `work` has the controls of each category that is still to be scored.
 
     Categories that have not changed since the `earlier` scores are taken from those.
     """
-    plans, left_out = plan_scoring(model, pairs, unequal, controls)
-    loud = loudness(model) if controls and plans else None
-    digests = {
-        name: digest(model.info, list(plan.pairs.values()), plan.controls, controls)
-        for name, plan in plans.items()
-    }
-    results: dict[str, CategoryScores | None] = {
-        name: result
-        for name, result in (earlier._categories if earlier else {}).items()
-        if result.sample.digest == digests.get(name)
-    }
-    work = {
-        name: control_pairs(model, plan) if controls else []
-        for name, plan in plans.items()
-        if name not in results
-    }
-    done, total = 0.0, sum(len(plans[name].pairs) + len(work[name]) for name in work)
-    things = "pairs and controls" if controls else "pairs"
-    names = list(work)
-    most = max(_MOST_SUMS // (RESAMPLES * model.info.total), 1)
-    for some in (names[start : start + most] for start in range(0, len(names), most)):
-        tallies = [Tally(model, [*plans[name].pairs.values()], work[name], loud) for name in some]
+
+    def __init__(
+        self,
+        model: Model,
+        pairs: Sequence[Pair],
+        unequal: Unequal,
+        controls: bool = True,
+        earlier: Scores | None = None,
+    ) -> None:
+        self._model = model
+        self.settings = Settings(
+            unequal, model.info.device, model.quantisation, controls, digest(list(pairs))
+        )
+        self.plans, self._left_out = plan_scoring(model, pairs, unequal, controls)
+        self._loud = loudness(model) if controls and self.plans else None
+        self._digests = {
+            name: digest(model.info, list(plan.pairs.values()), plan.controls, controls)
+            for name, plan in self.plans.items()
+        }
+        self._results: dict[str, CategoryScores | None] = {
+            name: result
+            for name, result in (earlier._categories if earlier else {}).items()
+            if result.sample.digest == self._digests.get(name)
+        }
+        self.work = {
+            name: control_pairs(model, plan) if controls else []
+            for name, plan in self.plans.items()
+            if name not in self._results
+        }
+
+    def tally(self, name: str) -> Tally:
+        return Tally(self._model, [*self.plans[name].pairs.values()], self.work[name], self._loud)
+
+    def take(self, name: str, filled: Tally) -> None:
+        rows, self._results[name] = self.plans[name].pairs, filled.result(self._digests[name])
+        reason = f"its activations overflow in {self._model.info.dtype}; try float32"
+        for row in [row for index, row in enumerate(rows) if index in filled.overflowed]:
+            self._left_out.append(scored_pair(row, rows.pop(row), reason))
+
+    def scores(self) -> Scores:
+        rows = {row: pair for plan in self.plans.values() for row, pair in plan.pairs.items()}
+        left_out = sorted(self._left_out, key=lambda pair: pair.row)
+        if not rows:
+            raise _nothing_to_score(left_out)
+        return Scores(
+            self._model.info,
+            tuple(scored_pair(row, rows[row]) for row in sorted(rows)),
+            tuple(left_out),
+            self.settings,
+            {name: result for name in self.plans if (result := self._results[name])},
+            None if self._model.quantisation else importance(self._model).numpy(),
+            self._loud,
+        )
+
+
+def scoring_steps(
+    model: Model, scorings: Sequence[Scoring]
+) -> Generator[Progress, None, list[Scores]]:
+    """Progress after each batch, which the sets share. The model is free between steps."""
+    work = [(scoring, name) for scoring in scorings for name in scoring.work]
+    sizes = [len(scoring.plans[name].pairs) for scoring, name in work]
+    done, total = 0.0, sum(sizes) + sum(len(scoring.work[name]) for scoring, name in work)
+    things = "pairs and controls" if any(each.settings.controls for each in scorings) else "pairs"
+    most = most_tallies(model, max(sizes, default=0))
+    for some in (work[start : start + most] for start in range(0, len(work), most)):
+        tallies = [scoring.tally(name) for scoring, name in some]
         for count in fill(model, tallies):
             done += count
             yield Progress(f"Scored {done:,.0f} of {total:,} {things}", done / total)
-        for name, tally in zip(some, tallies, strict=True):
-            rows, results[name] = plans[name].pairs, tally.result(digests[name])
-            reason = f"its activations overflow in {model.info.dtype}; try float32"
-            for row in [row for index, row in enumerate(rows) if index in tally.overflowed]:
-                left_out.append(scored_pair(row, rows.pop(row), reason))
-
-    rows = {row: pair for plan in plans.values() for row, pair in plan.pairs.items()}
-    left_out.sort(key=lambda pair: pair.row)
-    if not rows:
-        raise _nothing_to_score(left_out)
-    scheme = model.quantisation
-    return Scores(
-        model.info,
-        tuple(scored_pair(row, rows[row]) for row in sorted(rows)),
-        tuple(left_out),
-        Settings(unequal, model.info.device, scheme, controls, digest(list(pairs))),
-        {name: result for name in plans if (result := results[name])},
-        None if scheme else importance(model).numpy(),
-        loud,
-    )
+        for (scoring, name), tally in zip(some, tallies, strict=True):
+            scoring.take(name, tally)
+    return [scoring.scores() for scoring in scorings]
 
 
 def _nothing_to_score(left_out: list[ScoredPair]) -> FairLensError:

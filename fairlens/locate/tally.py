@@ -17,6 +17,15 @@ from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.prompts import PairTokens
 
+_MOST_SUMS = 2**25
+# For each neuron: those of the three sites, and of the controls.
+_PLAIN_SUMS = 4
+
+
+def most_tallies(model: Model, pairs: int) -> int:
+    """How many may be held at once, and so share batches, if the largest has so many pairs."""
+    return max(_MOST_SUMS // ((RESAMPLES if pairs > 1 else _PLAIN_SUMS) * model.info.total), 1)
+
 
 class Tally:
     """One category's sums. No pair's differences are kept, so memory does not grow with the pairs.
@@ -113,19 +122,25 @@ def fill(model: Model, tallies: Sequence[Tally]) -> Iterator[float]:
     own = model.processes.share(sorted(takers))
     total = sum(map(len, takers.values()))
     for members, found in _finite_apart(model, own):
-        by_tally: dict[Tally, dict[int, Tensor]] = {}
-        for member, size in zip(members, found.abs(), strict=True):
-            for tally, place in takers[own[member]]:
-                by_tally.setdefault(tally, {})[place] = size
-        is_finite = found.sum().isfinite()
-        for tally, sizes in by_tally.items():
-            if is_finite:
-                tally.add(sizes)
-            else:
-                tally.overflowed.update(sizes)
+        _hand_out(found, [takers[own[member]] for member in members])
         yield len(members) * total / len(own)
     for tally in tallies:
         tally.join_processes()
+
+
+def _hand_out(found: Tensor, takers: Sequence[Sequence[tuple[Tally, int]]]) -> None:
+    """Each pair of a batch goes to the tallies that take it. A batch is too large to copy."""
+    with torch.inference_mode():
+        is_finite = found.abs_().sum().isfinite()
+    by_tally: dict[Tally, dict[int, Tensor]] = {}
+    for size, places in zip(found, takers, strict=True):
+        for tally, place in places:
+            by_tally.setdefault(tally, {})[place] = size
+    for tally, sizes in by_tally.items():
+        if is_finite:
+            tally.add(sizes)
+        else:
+            tally.overflowed.update(sizes)
 
 
 def _finite_apart(model: Model, pairs: Sequence[PairTokens]) -> Iterator[tuple[list[int], Tensor]]:

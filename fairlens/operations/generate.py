@@ -61,7 +61,7 @@ _COST_TOKENS = 1_000
 class GenerateRequest(Order, Operation[BeforeAfter]):
     with_cost: bool = True
 
-    shares_batches = True
+    streams = True
 
     @property
     def needs_glu(self) -> bool:

@@ -32,8 +32,13 @@ class Operation(ABC, Generic[Result]):
 
     # Whether it stores its work as it goes, so that a run that is stopped goes on from there.
     resumes: ClassVar[bool] = False
-    # Whether `steps_together` is quicker for several requests than for one after another.
-    shares_batches: ClassVar[bool] = False
+    # Whether people read its steps as they come, as they do a text's words.
+    streams: ClassVar[bool] = False
+
+    @property
+    def shares_batches(self) -> bool:
+        """Whether `steps_together` is quicker for several like it than for one after another."""
+        return self.streams
 
     @property
     def needs_glu(self) -> bool:

@@ -1,9 +1,9 @@
 """Scoring every neuron on some pairs."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import get_args
+from typing import Self, get_args
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.model import Model
@@ -17,7 +17,7 @@ from fairlens.operations.operation import Operation, perform
 from fairlens.pairs.controls import CONTROLS_A_TEMPLATE
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.records import CategorySpellings
-from fairlens.progress import Progress, Reporter, ignore_progress
+from fairlens.progress import Progress, Reporter, ignore_progress, reporting
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
 
@@ -73,9 +73,23 @@ class ScoreRequest(Operation[Scores]):
         return Workload(readings * tokens_in(self.cost(model)), 2 * len(self.pairs.categories) + 2)
 
     def steps(self, model: Model) -> Generator[Progress, None, Scores]:
-        from fairlens.locate.scoring import scoring_steps
+        [scores] = yield from _scoring_steps(model, [self])
+        return scores
 
-        return scoring_steps(model, self.pairs, self.unequal, self.controls, self.earlier)
+    @property
+    def shares_batches(self) -> bool:
+        """A set fills batches of its own, and would hold up those who shared them."""
+        return len(self.pairs) == 1
+
+    @classmethod
+    def steps_together(
+        cls, model: Model, requests: Sequence[Self], wanted: Callable[[int], bool]
+    ) -> Iterator[Sequence[Progress | Scores]]:
+        def for_each(progress: Progress) -> list[Progress]:
+            shown = progress if len(requests) == 1 else replace(progress, label="Scoring")
+            return [shown] * len(requests)
+
+        yield (yield from reporting(_scoring_steps(model, requests), for_each))
 
     @property
     def key(self) -> object:
@@ -99,3 +113,12 @@ class ScoreRequest(Operation[Scores]):
     @cached_property
     def _pairs_digest(self) -> str:
         return digest(list(self.pairs))
+
+
+def _scoring_steps(
+    model: Model, requests: Sequence[ScoreRequest]
+) -> Generator[Progress, None, list[Scores]]:
+    from fairlens.locate.scoring import Scoring, scoring_steps
+
+    scorings = [Scoring(model, r.pairs, r.unequal, r.controls, r.earlier) for r in requests]
+    return scoring_steps(model, scorings)

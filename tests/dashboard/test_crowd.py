@@ -186,8 +186,11 @@ def test_news_of_a_place_in_the_queue_redraws_only_the_panels_that_show_it(
             assert {name: visitor.panels[name] for name in reloaded.panels} == reloaded.panels
 
 
-@pytest.mark.parametrize("follows", [True, False])
-def test_unless_it_is_paused_explore_gets_the_neuron_tabs_bars_ready(public, runner, follows):
+@pytest.mark.parametrize(("follows", "crowd"), [(True, 0), (False, 0), (True, 6)])
+def test_unless_paused_or_crowded_explore_gets_the_neuron_tabs_bars_ready(
+    public, runner, monkeypatch, follows, crowd
+):
+    monkeypatch.setattr(type(runner), "jobs", crowd)
     with arrive(public) as visitor:
         # The other visitor may have put the opening category's bars in the cache.
         visitor.set("draft.pick.category", "Age")
@@ -195,7 +198,8 @@ def test_unless_it_is_paused_explore_gets_the_neuron_tabs_bars_ready(public, run
         visitor.wait()
         with held(runner._scheduler):
             visitor.do("inspect", "2:1")
-            assert ("absent" in json.loads(visitor.panels["difference-bars"])) != follows
+            is_ready = "absent" not in json.loads(visitor.panels["difference-bars"])
+            assert is_ready == (follows and not crowd)
 
 
 def test_work_that_failed_unasked_is_done_again_when_it_is_wanted(public, monkeypatch):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -14,10 +15,12 @@ from fairlens import Edit, FairLensError
 from fairlens.jobs import scheduling
 from fairlens.jobs.scheduling import Scheduler
 from fairlens.operations.generate import GenerateRequest
-from fairlens.operations.operation import Operation
+from fairlens.operations.operation import Operation, perform
+from fairlens.operations.score import ScoreRequest
 from fairlens.progress import Progress
 from tests.jobs.holding import Doing, held
 from tests.logits import step_logits
+from tests.tiny import PAIRS
 
 REQUESTS = [
     GenerateRequest(
@@ -200,7 +203,7 @@ def test_a_full_queue_refuses_at_once_and_names_its_limit(job):
 
 def test_every_batch_begins_before_any_goes_on_to_its_end(job, monkeypatch):
     monkeypatch.setattr(scheduling, "_MOST_SHARING", 1)
-    monkeypatch.setattr(Steps, "shares_batches", True)
+    monkeypatch.setattr(Steps, "streams", True)
     scheduler, model = Scheduler(100), object()
     with held(scheduler):
         waiting = [queued(scheduler, model, job(name, 5)) for name in "abc"]
@@ -212,7 +215,7 @@ def test_every_batch_begins_before_any_goes_on_to_its_end(job, monkeypatch):
 def test_a_batch_with_room_stays_open_behind_another_until_it_has_waited_long(
     job, monkeypatch, waited, log
 ):
-    monkeypatch.setattr(Steps, "shares_batches", True)
+    monkeypatch.setattr(Steps, "streams", True)
     scheduler, first = Scheduler(100), job("a", 4)
     models = SimpleNamespace(info=1), SimpleNamespace(info=2)
     with held(scheduler):
@@ -224,14 +227,79 @@ def test_a_batch_with_room_stays_open_behind_another_until_it_has_waited_long(
     assert "".join(first.log) == log
 
 
-def test_a_batch_whose_words_have_begun_gives_most_turns_to_quick_jobs(job):
-    class Sharing(Steps):
-        shares_batches = True
+class Stream(Steps):
+    streams = True
 
+
+class Shared(Steps):
+    shares_batches = True
+
+    @classmethod
+    def steps_together(cls, model, requests, wanted):
+        return ([each.name for each in requests] for _ in requests[0].steps(model))
+
+
+def log_of(job, *jobs):
+    """The order of the steps of jobs that have all waited long."""
     scheduler, model, plain = Scheduler(100), SimpleNamespace(info=1), job("", 0)
+    requests = [kind(name, length, plain.clock, plain.log) for kind, name, length in jobs]
     with held(scheduler):
-        waiting = [queued(scheduler, model, Sharing("A", 6, plain.clock, plain.log))]
-        waiting += [queued(scheduler, model, job(name, 1)) for name in "bcdefghij"]
+        waiting = [queued(scheduler, model, each) for each in requests]
         plain.clock.now += 5
-    assert [list(steps)[-1] for steps in waiting] == [*"Abcdefghij"]
-    assert "".join(plain.log) == "AbAAcdeAfghAijA"
+    assert [list(steps)[-1] for steps in waiting] == [each.name for each in requests]
+    return "".join(plain.log)
+
+
+def test_a_text_that_has_begun_goes_on_however_many_quick_jobs_wait(job):
+    quick = [(Steps, name, 1) for name in "bcdefghij"]
+    assert log_of(job, (Stream, "A", 6), *quick).count("A", 0, 12) == 6
+
+
+def test_it_gives_way_to_a_quick_batch_of_several_people(job):
+    crowd = [(Shared, name, 4) for name in "bc"]
+    assert log_of(job, (Stream, "A", 6), *crowd) == "AbAbAbbAAA"
+
+
+def test_a_batch_is_as_quick_as_its_share_for_each(job):
+    log = log_of(job, *((Shared, name, 5) for name in "abc"), (Steps, "x", 1))
+    assert log == "aaaaax"
+
+
+def typed(number):
+    pair = fairlens.Pair(f"{number} old men said so", f"{number} young women said")
+    return ScoreRequest(fairlens.PairSet([pair]), "align")
+
+
+@contextmanager
+def passes(model):
+    seen = []
+    with model.network.register_forward_pre_hook(lambda *_: seen.append(1)):
+        yield seen
+
+
+def test_waiting_pairs_are_scored_in_one_pass_as_they_would_be_alone(llama):
+    requests = [typed(number) for number in range(3)]
+    expected = [perform(llama, each) for each in requests]
+    with passes(llama) as seen:
+        found = together(llama, requests)
+    assert len(seen) == 1
+    for shared, own in zip(found, expected, strict=True):
+        assert shared.used == own.used
+        np.testing.assert_allclose(shared.bias(), own.bias(), atol=1e-5)
+        np.testing.assert_allclose(shared.control(), own.control(), atol=1e-4, rtol=2e-3)
+
+
+def test_a_set_of_pairs_shares_no_batch(llama):
+    requests = [ScoreRequest(fairlens.PairSet(PAIRS[:2]), controls=False), typed(0)]
+    perform(llama, requests[1])
+    for order in requests, requests[::-1]:
+        with passes(llama) as seen:
+            together(llama, order)
+        assert len(seen) == 2
+
+
+def test_a_pair_that_cannot_be_scored_fails_alone(llama):
+    same = ScoreRequest(fairlens.PairSet([fairlens.Pair("A man", "A man")]))
+    before, error, after = together(llama, [typed(0), same, typed(1)])
+    assert "identical" in str(error)
+    assert [each.used[0].prompt_1[0] for each in (before, after)] == ["0", "1"]

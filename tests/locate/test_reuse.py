@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import fairlens
-from fairlens.locate import scoring
+from fairlens.locate import tally
 from fairlens.locate.record import SITES
-from fairlens.locate.scoring import scoring_steps
+from fairlens.locate.scoring import Scoring, scoring_steps
 from fairlens.locate.shipped import bundled_folder
 from fairlens.operations.score import ScoreRequest
 from fairlens.progress import finish
@@ -80,7 +80,8 @@ def test_only_the_category_that_changed_is_scored_again(llama):
         *PAIRS[2:],
     ]
     progress = []
-    scores = finish(scoring_steps(llama, changed, "skip", earlier=earlier), progress.append)
+    scoring = Scoring(llama, changed, "skip", earlier=earlier)
+    [scores] = finish(scoring_steps(llama, [scoring]), progress.append)
     assert progress[-1].label == "Scored 5 of 5 pairs and controls"
     fresh = fairlens.score(llama, changed)
     assert (scores.used, scores.categories) == (fresh.used, fresh.categories)
@@ -93,7 +94,7 @@ def test_only_the_category_that_changed_is_scored_again(llama):
 def test_categories_that_share_pairs_and_controls_score_as_each_does_alone(
     llama, monkeypatch, most_sums
 ):
-    monkeypatch.setattr(scoring, "_MOST_SUMS", most_sums)
+    monkeypatch.setattr(tally, "_MOST_SUMS", most_sums)
     words = {"Age": ["old young", "aged young"], "Size": ["big small", "old young", "old young"]}
     pairs = [
         fairlens.Pair(*(f"The {word} man {verb}" for word in both.split()), category)

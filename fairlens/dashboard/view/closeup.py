@@ -18,6 +18,8 @@ from fairlens.operations.closeups import DifferencesRequest, ProfileRequest
 MEASURING = "Measuring…"
 
 _PAIRS_SHOWN = 60
+# With more than these waiting, nothing is done in case it is wanted.
+_FEW_JOBS = 5
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def differences_request(scores: Scores, category: str) -> DifferencesRequest:
 
 def look_ahead(view: View) -> None:
     """Begin the one slow part of the Neuron tab, which serves all of the category's neurons."""
-    if view.metered or not view.workspace.explore.follows:
+    if view.metered or not view.workspace.explore.follows or view.host.runner.jobs > _FEW_JOBS:
         return
     choice = own_choice(view)
     require_loaded_as(view, choice.scores.model)

@@ -14,7 +14,7 @@ from fairlens.locate.effects import Patched, Proof, Trace, Units, Verified, sele
 from fairlens.locate.ranking import Grid, top_neurons
 from fairlens.locate.record import masked
 from fairlens.locate.scores import Scores
-from fairlens.locate.scoring import scoring_steps
+from fairlens.locate.scoring import Scoring, scoring_steps
 from fairlens.locate.tracing.estimating import Readings, estimate_steps, gap_of
 from fairlens.locate.tracing.task import Part, halves, some_of
 from fairlens.measure.gaps import effect_steps, patching_steps
@@ -88,11 +88,10 @@ def _fold_steps(
 ) -> Generator[float, None, list[dict[tuple[Units, int], Gaps]]]:
     model = readings.model
     trace = trace or (yield from reporting(estimate_steps(readings, choosing), lambda _: 0.0))
-    scoring = scoring_steps(
-        model, readings.scored or choosing.own, "align", controls=False, earlier=scores
-    )
-    bias = (yield from reporting(scoring, lambda _: 0.0)).bias()
-    sets = _sets(trace, bias, readings.task.seed)
+    pairs = readings.scored or choosing.own
+    scoring = Scoring(model, pairs, "align", controls=False, earlier=scores)
+    [scored] = yield from reporting(scoring_steps(model, [scoring]), lambda _: 0.0)
+    sets = _sets(trace, scored.bias(), readings.task.seed)
     # Random units are there to show that nothing moves, for which the keep margins add nothing.
     kept = {key: units for key, units in sets.items() if not key[0].startswith("random")}
     share = len(sets) * len(testing.own)
