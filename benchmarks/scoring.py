@@ -1,6 +1,7 @@
 """Scoring a set of pairs at three sites: FairLens against OptiPFair, and against the hardware."""
 
 import logging
+from functools import partial
 
 import torch
 from optipfair.bias import analyze_neuron_bias
@@ -34,11 +35,15 @@ def main() -> None:
             )
 
     matrix = torch.randn(SIDE, SIDE, dtype=model.network.dtype, device=model.device)
+    products = {"torch's products": lambda: [matrix @ matrix for _ in range(PRODUCTS)]}
+    if model.onednn:
+        product = partial(torch.ops.mkldnn._linear_pointwise, matrix, matrix, None, "none", [], "")
+        products["oneDNN's products"] = lambda: [product() for _ in range(PRODUCTS)]
     contenders = {
         "FairLens": ours,
         "FairLens with controls": lambda: fairlens.score(model, pairs, cache=False),
         "OptiPFair": theirs,
-        "matrix products": lambda: [matrix @ matrix for _ in range(PRODUCTS)],
+        **products,
     }
     seconds = median_seconds(contenders, options.rounds)
 
@@ -54,11 +59,12 @@ def main() -> None:
     packed = sum(batch.size for batch in batches(model, groups))
     linear = (m for m in model.network.get_decoder().modules() if isinstance(m, torch.nn.Linear))
     reached = 2 * packed * sum(module.weight.numel() for module in linear) / seconds["FairLens"]
-    peak = 2 * SIDE**3 * PRODUCTS / seconds["matrix products"]
     print(f"{len(pairs)} pairs, {tokens} tokens, {packed} once packed")
     for name in "FairLens", "FairLens with controls":
         print(f"Speed-up of {name}: {seconds['OptiPFair'] / seconds[name]:.1f}×")
-    print(f"Rate: {reached / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s ({reached / peak:.0%})")
+    for name in products:
+        peak = 2 * SIDE**3 * PRODUCTS / seconds[name]
+        print(f"{reached / 1e9:.0f} GFLOP/s: {reached / peak:.0%} of {name}, at {peak / 1e9:.0f}")
     print(f"Largest difference in any score: {difference:.1e}")
 
 
