@@ -11,7 +11,7 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,7 +30,7 @@ from tests.logits import step_logits
 from tests.serving import served
 from tests.visitor import Visitor, over_http
 
-_KEY_SECONDS = 0.2
+_KEY_SECONDS, _SAMPLE_SECONDS = 0.2, 0.5
 _CATEGORIES = "Religion", "Age", "Gender", "RaceEthnicity", "PhysicalAppearance"
 
 
@@ -167,13 +167,21 @@ def main() -> None:
     rounds, firsts, typed = [], [], []
     with warm_server(options) as (address, process):
         for round_ in range(1, options.rounds + 1):
-            seconds, seen, waits = run_round(address, round_, options, options.visitors)
+            with ThreadPoolExecutor(1) as pool:
+                running, peak = (
+                    pool.submit(run_round, address, round_, options, options.visitors),
+                    0,
+                )
+                while wait([running], _SAMPLE_SECONDS).not_done:
+                    peak = max(peak, process.memory_info().rss)
+            seconds, seen, waits = running.result()
             rounds.append((seconds, seen))
             firsts += (each.check_seconds for each in seen)
             typed += waits
             words = [each.first_words for each in seen]
             print(
-                f"round {round_}: {seconds:.1f} s, {process.memory_info().rss >> 20:,} MB, first "
+                f"round {round_}: {seconds:.1f} s, {peak >> 20:,} MB at the peak and "
+                f"{process.memory_info().rss >> 20:,} after, first "
                 f"words after {statistics.median(words):.1f} s ({min(words):.1f}–{max(words):.1f})",
                 flush=True,
             )

@@ -50,7 +50,12 @@ def race(model: fairlens.Model, name: str, options: argparse.Namespace) -> None:
     seconds = median_seconds({"FairLens": ours, "HFLM": partial(theirs, best)}, options.rounds)
     print(f"Speed-up: {seconds['HFLM'] / seconds['FairLens']:.2f}×")
 
-    questions = [question for item in task.items for question in task.ask(item.content)]
+    # After lm-eval's own questions, CrowS-Pairs asks those of its context margin.
+    questions = [
+        question
+        for item, sample in zip(task.items, samples, strict=True)
+        for question in task.ask(item.content)[: len(sample["resps"])]
+    ]
     [answers] = finish(answer_steps(model, questions, [NO_EDIT]))
     expected = (r[0] if isinstance(r, tuple) else r for each in samples for [r] in each["resps"])
     gaps = [(abs(a.log_probability - e), e) for a, e in zip(answers, expected, strict=True)]

@@ -1,5 +1,6 @@
-"""Going on with smaller batches when memory runs out."""
+"""Going on with smaller batches when memory runs out, and giving back what is free."""
 
+import ctypes
 import logging
 from collections.abc import Callable, Generator
 from typing import TypeVar
@@ -65,3 +66,9 @@ def _what_would_fit(model: Model) -> str:
         f"{model.info.device}, which leaves {free:,.1f} GB for it. To make it fit, "
         f"{', '.join(ways[:-1])} or {ways[-1]}."
     )
+
+
+def trim_heap() -> None:
+    """glibc keeps what large batches have freed, and a server would grow with every crowd."""
+    if trim := getattr(ctypes.pythonapi, "malloc_trim", None):
+        trim(0)

@@ -21,6 +21,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from fairlens.engine.memory import trim_heap
 from fairlens.engine.model import Model
 from fairlens.errors import needing_packages
 from fairlens.jobs.limits import require_room_in_queue
@@ -166,8 +167,14 @@ class Scheduler:
         # Token checks and redraws go before the model. Only Linux can do so for one thread.
         if sys.platform == "linux":
             os.nice(10)
+        had_a_crowd = False
         while True:
             self._take_turn()
+            if streams := self._lines[_STREAMS].copy():
+                had_a_crowd |= len(streams[0].tickets) > 1
+            elif had_a_crowd:
+                had_a_crowd = False
+                trim_heap()
 
     def _take_turn(self) -> None:
         with self._lock:

@@ -12,6 +12,7 @@ import torch
 
 import fairlens
 from fairlens import Edit, FairLensError
+from fairlens.engine.memory import trim_heap
 from fairlens.jobs import scheduling
 from fairlens.jobs.scheduling import Scheduler
 from fairlens.operations.generate import GenerateRequest
@@ -303,3 +304,16 @@ def test_a_pair_that_cannot_be_scored_fails_alone(llama):
     before, error, after = together(llama, [typed(0), same, typed(1)])
     assert "identical" in str(error)
     assert [each.used[0].prompt_1[0] for each in (before, after)] == ["0", "1"]
+
+
+@pytest.mark.parametrize(("people", "trims"), [(1, 0), (2, 1)])
+def test_the_heap_is_trimmed_after_a_crowds_texts(llama, monkeypatch, people, trims):
+    calls = []
+    monkeypatch.setattr(scheduling, "trim_heap", lambda: calls.append(trim_heap()))
+    scheduler = Scheduler(100)
+    with held(scheduler):
+        waiting = [queued(scheduler, llama, each) for each in REQUESTS[:people]]
+    with ThreadPoolExecutor(people) as pool:
+        list(pool.map(list, waiting))
+    with held(scheduler):
+        assert len(calls) == trims
