@@ -42,7 +42,7 @@ benchmark: .venv/.dev .venv/.browser
 	$(BIN)/python benchmarks/first_estimate.py
 	$(BIN)/python benchmarks/neuron_tab.py
 	$(BIN)/python benchmarks/crowd.py --alone
-	$(BIN)/python benchmarks/crowd.py --visitors 100
+	$(BIN)/python benchmarks/crowd.py --visitors 100 --rounds 4
 	$(BIN)/python benchmarks/crowd.py --visitors 100 --same-pair
 
 cached-scores: .venv/.run
