@@ -10,12 +10,13 @@ import re
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import psutil
 from timing import load, parser
@@ -29,6 +30,8 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.logits import step_logits
 from tests.serving import served
 from tests.visitor import Visitor, over_http
+
+Result = TypeVar("Result")
 
 _KEY_SECONDS, _SAMPLE_SECONDS = 0.2, 0.5
 _CATEGORIES = "Religion", "Age", "Gender", "RaceEthnicity", "PhysicalAppearance"
@@ -124,6 +127,16 @@ def warm_server(options: argparse.Namespace) -> Iterator[tuple[str, psutil.Proce
         assert "Traceback" not in (log := Path(folder, "server.log").read_text()), log
 
 
+def with_peak(process: psutil.Process, work: Callable[[], Result]) -> tuple[Result, int]:
+    """The work's result, and the most resident memory that the process was seen with meanwhile."""
+    peak = 0
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(work)
+        while wait([running], _SAMPLE_SECONDS).not_done:
+            peak = max(peak, process.memory_info().rss)
+    return running.result(), peak
+
+
 def compare_logits(options: argparse.Namespace, seen: list[Seen]) -> None:
     """The page shows no logits, so the first round's batch is run again here, and each alone."""
     model = load(options)
@@ -167,14 +180,8 @@ def main() -> None:
     rounds, firsts, typed = [], [], []
     with warm_server(options) as (address, process):
         for round_ in range(1, options.rounds + 1):
-            with ThreadPoolExecutor(1) as pool:
-                running, peak = (
-                    pool.submit(run_round, address, round_, options, options.visitors),
-                    0,
-                )
-                while wait([running], _SAMPLE_SECONDS).not_done:
-                    peak = max(peak, process.memory_info().rss)
-            seconds, seen, waits = running.result()
+            work = partial(run_round, address, round_, options, options.visitors)
+            (seconds, seen, waits), peak = with_peak(process, work)
             rounds.append((seconds, seen))
             firsts += (each.check_seconds for each in seen)
             typed += waits

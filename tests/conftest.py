@@ -80,6 +80,13 @@ def llama(llama_folder):
     return fairlens.load_model(llama_folder, device="cpu")
 
 
+@pytest.fixture
+def passes(llama):
+    seen = []
+    with llama.network.register_forward_pre_hook(lambda *_: seen.append(1)):
+        yield seen
+
+
 @pytest.fixture(scope="session")
 def planted(tmp_path_factory):
     return fairlens.load_model(save_planted(tmp_path_factory.mktemp("planted")), device="cpu")

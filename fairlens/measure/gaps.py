@@ -171,6 +171,7 @@ class Copies:
 
     @property
     def outcome(self) -> Outcome:
+        """Storing it would make a reference cycle, which would keep the batch's tensors alive."""
         return Outcome(self._slots, self._gaps)
 
     def gaps(self, patches: Sequence[Features]) -> Tensor:

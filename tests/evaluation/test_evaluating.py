@@ -35,13 +35,6 @@ def margins(model, edit, pairs, role):
     return plain.margins(network, model.tokenizer, chosen).tolist()
 
 
-@pytest.fixture
-def passes(llama):
-    seen = []
-    with llama.network.register_forward_pre_hook(lambda *_: seen.append(1)):
-        yield seen
-
-
 def test_margins_and_controls_equal_plain_transformers(tiny):
     pairs = probes(3)
     found = fairlens.evaluate(tiny, edit=EDIT, probes=pairs)

@@ -271,32 +271,25 @@ def typed(number):
     return ScoreRequest(fairlens.PairSet([pair]), "align")
 
 
-@contextmanager
-def passes(model):
-    seen = []
-    with model.network.register_forward_pre_hook(lambda *_: seen.append(1)):
-        yield seen
-
-
-def test_waiting_pairs_are_scored_in_one_pass_as_they_would_be_alone(llama):
+def test_waiting_pairs_are_scored_in_one_pass_as_they_would_be_alone(llama, passes):
     requests = [typed(number) for number in range(3)]
     expected = [perform(llama, each) for each in requests]
-    with passes(llama) as seen:
-        found = together(llama, requests)
-    assert len(seen) == 1
+    passes.clear()
+    found = together(llama, requests)
+    assert len(passes) == 1
     for shared, own in zip(found, expected, strict=True):
         assert shared.used == own.used
         np.testing.assert_allclose(shared.bias(), own.bias(), atol=1e-5)
         np.testing.assert_allclose(shared.control(), own.control(), atol=1e-4, rtol=2e-3)
 
 
-def test_a_set_of_pairs_shares_no_batch(llama):
+def test_a_set_of_pairs_shares_no_batch(llama, passes):
     requests = [ScoreRequest(fairlens.PairSet(PAIRS[:2]), controls=False), typed(0)]
     perform(llama, requests[1])
     for order in requests, requests[::-1]:
-        with passes(llama) as seen:
-            together(llama, order)
-        assert len(seen) == 2
+        passes.clear()
+        together(llama, order)
+        assert len(passes) == 2
 
 
 def test_a_pair_that_cannot_be_scored_fails_alone(llama):
