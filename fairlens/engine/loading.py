@@ -36,6 +36,7 @@ from fairlens.engine.distributed import Processes
 from fairlens.engine.families import SUPPORTED, Kind, auto_class, kind_of
 from fairlens.engine.hooks import require_shape
 from fairlens.engine.model import Model, quantisation
+from fairlens.engine.output_head import use_float32_head
 from fairlens.engine.shortcuts import check_shortcuts
 from fairlens.errors import FairLensError, first_line, missing_package
 from fairlens.pairs.chat import chat_of
@@ -110,6 +111,7 @@ def load_model(
 
 
 def model_of(network: PreTrainedModel, tokenizer: Tokenizer, name: str, revision: str) -> Model:
+    use_float32_head(network)
     anatomy = Anatomy(network.eval().requires_grad_(False), name)
     dtype, device = str(network.dtype).removeprefix("torch."), main_device(network).type
     info = ModelInfo(name, revision, dtype, device, *anatomy.size(need_glu=False))

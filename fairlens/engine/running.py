@@ -16,6 +16,7 @@ from fairlens.engine.half_weights import with_half_weights
 from fairlens.engine.hooks import hooking, require_shape, standing_in
 from fairlens.engine.model import Model
 from fairlens.engine.onednn import with_onednn
+from fairlens.engine.output_head import float32_logits
 from fairlens.engine.shared_layers import SharedLayers
 from fairlens.engine.stems import stem_cache
 from fairlens.errors import FairLensError
@@ -192,7 +193,7 @@ def _narrowed(head: nn.Linear, tokens: Tensor) -> AbstractContextManager[object]
         return head.register_forward_hook(lambda _, __, logits: logits[..., tokens])
     own = tokens.to(head.weight.device)
     weight, bias = head.weight[own], None if head.bias is None else head.bias[own]
-    return standing_in(head, lambda x: nn.functional.linear(x.to(weight.device), weight, bias))
+    return standing_in(head, lambda x: float32_logits(x.to(weight.device), weight, bias))
 
 
 def _logits_from(model: Model, states: Tensor) -> Tensor:
