@@ -48,14 +48,25 @@ benchmark: .venv/.dev .venv/.browser
 cached-scores: .venv/.run
 	$(BIN)/python -m fairlens.operations.precompute
 
+OLD_PYTHON := FairLens needs Python 3.11 or later. Name one, as in: make run PYTHON=python3.12
 $(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("$(OLD_PYTHON)")'
 	$(PYTHON) -m venv .venv
 
-.venv/.run: pyproject.toml requirements.txt constraints.txt | $(BIN)/pip
+# PyTorch comes first, since it is what a machine may have no build of. One that is there is kept.
+TORCH := $(shell grep '^torch' requirements.txt)
+NO_TORCH := If pip found no $(TORCH): it has no build for Intel Macs, macOS before 11, Linux with \
+	glibc before 2.28, or a Python newer than it. There, use the Dockerfile (see docs/hosting.md), \
+	or delete .venv and name another Python, as in: make run PYTHON=python3.12
+.venv/.torch: | $(BIN)/pip
+	@$(PIP) '$(TORCH)' || { echo '$(NO_TORCH)' >&2; exit 1; }
+	touch $@
+
+.venv/.run: pyproject.toml requirements.txt constraints.txt | .venv/.torch
 	$(PIP) -e .
 	touch $@
 
-.venv/.dev: pyproject.toml requirements.txt constraints.txt | $(BIN)/pip
+.venv/.dev: pyproject.toml requirements.txt constraints.txt | .venv/.torch
 	$(PIP) -e '.[dev]'
 	touch $@ .venv/.run
 
