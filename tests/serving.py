@@ -59,9 +59,13 @@ def served(folder, *options, app=APP, **environment):
         server.wait()
 
 
+def chromium_path():
+    """The system's Chromium or Chrome if there is one, else None for Playwright's own."""
+    found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
+    return next(filter(None, found), None)
+
+
 @contextmanager
 def chromium():
-    """The system's Chromium or Chrome if there is one, else Playwright's own."""
-    found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=next(filter(None, found), None))
+        yield playwright.chromium.launch(executable_path=chromium_path())

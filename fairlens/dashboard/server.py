@@ -2,10 +2,15 @@
 
 import os
 import socket
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import gradio as gr
 import psutil
+from gradio.exceptions import ServerFailedToStartError
+from gradio.http_server import Server
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
 
@@ -20,6 +25,8 @@ from fairlens.storage.datasets import require_data_folder
 
 LOOPBACK = "127.0.0.1"
 
+_gradios_start: Callable[[Server], None] = Server.run_in_thread
+
 
 def serve_dashboard(
     runner: Runner,
@@ -32,10 +39,14 @@ def serve_dashboard(
 ) -> None:
     require_data_folder(data_dir)
     blocks = build_dashboard(runner, data_dir, adapter)
-    runner.start()
     # A Space says where to listen through this variable.
     host = host or (runner.limits.public and os.environ.get("GRADIO_SERVER_NAME")) or LOOPBACK
+    # ZeroGPU takes the weights as the server starts. Elsewhere, loading would only hold that up.
+    if runner.metered:
+        runner.start()
     listen(blocks, runner.limits, host, port, password)
+    if not runner.metered:
+        runner.start()
     for address in _addresses(host):
         print(f"Running on http://{address}:{blocks.server_port}", flush=True)
     blocks.block_thread()
@@ -46,33 +57,48 @@ def listen(
 ) -> None:
     """Serve in the background, until `blocks` is closed."""
     middleware = [
-        Middleware(Door, password=password, most_bytes=3 * limits.score_bytes),
+        Middleware(Door, password=password, limits=limits),
         Middleware(GZipMiddleware, compresslevel=3),
     ]
     styles = sorted(STATIC.glob("*.css"))
     try:
-        blocks.launch(
-            prevent_thread_lock=True,
-            quiet=True,
-            server_name=host,
-            server_port=port,
-            share=False,
-            app_kwargs={"middleware": middleware},
-            theme=theme(),
-            head="".join(f'<link rel="stylesheet" href="{address_of(each)}">' for each in styles),
-            favicon_path=ASSETS / "shared" / "logo.svg",
-            footer_links=[],
-            run_history=False,
-            enable_monitoring=False,
-            ssr_mode=False,
-            # Files come with the page's messages, so Gradio has none to store.
-            max_file_size=1,
-        )
+        with patch.object(Server, "run_in_thread", _start_patiently):
+            blocks.launch(
+                prevent_thread_lock=True,
+                quiet=True,
+                server_name=host,
+                server_port=port,
+                share=False,
+                app_kwargs={"middleware": middleware},
+                theme=theme(),
+                head="".join(
+                    f'<link rel="stylesheet" href="{address_of(each)}">' for each in styles
+                ),
+                favicon_path=ASSETS / "shared" / "logo.svg",
+                footer_links=[],
+                run_history=False,
+                enable_monitoring=False,
+                ssr_mode=False,
+                # Files come with the page's messages, so Gradio has none to store.
+                max_file_size=1,
+                # Gradio would fetch its own page, and give up if a busy machine took a few seconds.
+                _frontend=False,
+            )
     except OSError as error:
         raise FairLensError(
             f"Cannot listen on {host}, port {port or '7860 or those after it'}. Choose another "
             "--port, or check --host."
         ) from error
+
+
+def _start_patiently(server: Server) -> None:
+    """Gradio's own start gives up after five seconds, and takes the port to be in use."""
+    with suppress(ServerFailedToStartError):
+        _gradios_start(server)
+    while not server.started:
+        server.thread.join(0.01)
+        if not server.thread.is_alive():
+            raise ServerFailedToStartError
 
 
 def _addresses(host: str) -> list[str]:
