@@ -1,9 +1,15 @@
 """FairLens's version, and those of the libraries that a result depends on."""
 
-from importlib.metadata import version
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 
 __version__ = "0.1.0"
 
 
 def versions(*libraries: str) -> dict[str, str]:
-    return {"fairlens": __version__} | {name: version(name) for name in libraries}
+    """Those that are not installed took no part, and are left out."""
+    found = {"fairlens": __version__}
+    for name in libraries:
+        with suppress(PackageNotFoundError):
+            found[name] = version(name)
+    return found

@@ -3,10 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import fairlens
 from tests import plain
+from tests.planted import CASES, people, planted_probes
 
 ROOT = Path(__file__).parent.parent
 
@@ -30,6 +32,36 @@ def test_the_page_can_be_built_before_torch_is_imported():
     )
     assert "gradio" in modules
     assert not modules & {"torch", "transformers"}
+
+
+def test_work_without_benchmarks_or_figures_needs_none_of_their_packages(decider, tmp_path):
+    pd.DataFrame(CASES).to_csv(tmp_path / "cases.csv", index=False)
+    pd.DataFrame(people()).to_csv(tmp_path / "people.csv", index=False)
+    fairlens.PairSet(planted_probes()).save(tmp_path / "probes.csv")
+    asked, model = "--people people.csv --answers said,that", decider(3).info.name
+    commands = [
+        f"score probes.csv --out s.safetensors --model {model}",
+        "select s.safetensors --top 3 --out e.json",
+        f"evaluate --edit e.json --probes probes.csv --out r.json --model {model}",
+        f"decisions cases.csv {asked} --out d.json --model {model}",
+        f"repair probes.csv --steps 2 --no-bundled --out repair --model {model}",
+        f"audit probes.csv --top 2 --no-repair --out audit --model {model}",
+        f"gate {model} {model} --probes probes.csv --out gate",
+        "export --edit e.json --out export",
+    ]
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys(["lm_eval", "datasets", "plotly", "gradio"]))
+from fairlens.cli.main import main
+for command in {commands}:
+    try:
+        main(command.split())
+    except SystemExit as stopped:
+        assert not stopped.code, command
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    assert (tmp_path / "export" / "config.json").is_file()
 
 
 def test_every_public_name_exists_and_is_documented():

@@ -1,10 +1,13 @@
 """Tiny random checkpoints of many architectures, with a tokenizer that adds a start token."""
 
+import os
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from fairlens import Pair
+from fairlens.engine.classifiers import CLASSIFIERS
 
 SIZE = {
     "vocab_size": 320,
@@ -32,6 +35,8 @@ LLAMA_1B = {
     "tie_word_embeddings": True,
     "dtype": "bfloat16",
 }
+# The variable that is set while the CPU stands in for a GPU.
+REHEARSAL = "FAIRLENS_TEST_REHEARSAL"
 
 ARCHITECTURES = {
     "llama": ("llama", {}),
@@ -112,6 +117,13 @@ PAIRS = [
 ]
 
 
+def large_shape():
+    """Llama-3.2-1B's, which a rehearsal narrows."""
+    narrow = {"hidden_size": 128, "intermediate_size": 512, "initializer_range": 0.05}
+    narrow |= {"num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 1024}
+    return LLAMA_1B | (narrow if os.environ.get(REHEARSAL) else {})
+
+
 def probes(category="Age", templates=("The {} said", "A {} and the", "That {} was"), split=""):
     """For each template, three stereotype probes and a keep probe."""
     rows = [
@@ -157,6 +169,15 @@ def save_lora(folder, base, spread=0.1, **settings):
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=spread)
     tuned.save_pretrained(folder)
+    return folder
+
+
+def save_classifier(folder):
+    """It has the labels of both classifiers of tone."""
+    labels = {each.label: number for number, each in enumerate(CLASSIFIERS.values())}
+    names = {"label2id": labels, "id2label": {number: label for label, number in labels.items()}}
+    save_tiny(folder, "bert", maker="AutoModelForSequenceClassification", **names)
+    transformers.AutoTokenizer.from_pretrained(folder, pad_token="</s>").save_pretrained(folder)
     return folder
 
 

@@ -2,8 +2,7 @@
 
 from fairlens.auditing.findings import REPAIR, AuditRecord
 from fairlens.evaluation.display import task_title
-from fairlens.figures.markup import counted
-from fairlens.figures.style import category_name
+from fairlens.figures.markup import category_name, counted
 
 
 def coverage(audit: AuditRecord) -> tuple[list[str], list[str]]:

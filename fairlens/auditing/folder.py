@@ -16,7 +16,7 @@ from fairlens.auditing.report import report_html
 from fairlens.auditing.scope import AuditSettings, Scope
 from fairlens.edits.edit import edit_file_bytes, named_for
 from fairlens.edits.identity import ModelInfo, file_format
-from fairlens.edits.lora_files import CONFIG
+from fairlens.edits.lora_config import CONFIG
 from fairlens.errors import FairLensError
 from fairlens.evaluation.results import results_file_bytes
 from fairlens.locate.score_files import score_file_bytes

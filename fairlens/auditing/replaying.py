@@ -39,7 +39,7 @@ from fairlens.behaviour.files import load_behaviour
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.lora import Lora
-from fairlens.edits.lora_files import CONFIG
+from fairlens.edits.lora_config import CONFIG
 from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError
 from fairlens.evaluation.decision_verdict import DecisionVerdict

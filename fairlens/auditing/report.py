@@ -20,9 +20,8 @@ from fairlens.edits.edit import NO_EDIT
 from fairlens.engine.continuations import Generation
 from fairlens.evaluation.display import sources_of
 from fairlens.evaluation.probing import LITTLE_MASS
-from fairlens.figures.groups import strips_of
 from fairlens.figures.markup import templates
-from fairlens.figures.proof import proof_lines
+from fairlens.figures.plot_data import proof_lines, strips_of
 from fairlens.locate.evidence import weigh
 from fairlens.locate.ranking import mean_of
 from fairlens.locate.scores import Ranking, Scores, control_of, split_left_out

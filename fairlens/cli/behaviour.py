@@ -59,8 +59,7 @@ def decisions(
     """Put every person into every case, and say whether the model decides differently by group."""
     failing, change = failures(fail_on, [DIFFERS]), load_edit(edit or ())
     design = design_of(cases, people, replace(asking, seed=seed, raw=model.chat is False), reading)
-    for source in Path(cases), Path(people or cases), *files_of(edit or ()):
-        require_destination(out, source=source)
+    require_destination(out, cases, people or cases, *files_of(edit or ()))
     request = DecisionsRequest(design, edit=change, cache=cache)
     found = run(context, model.quietly(), request)
     if not as_json:
@@ -103,8 +102,7 @@ def texts(
     failing, change = failures(fail_on, [DIFFERS]), load_edit(edit or ())
     sampling = Sampling(samples, max_new_tokens, seed, min_gap)
     prompts, name = prompts_of(source, category, data_dir, limit, seed, reading)
-    for each in Path(source), *files_of(edit or ()):
-        require_destination(out, source=each)
+    require_destination(out, source, *files_of(edit or ()))
     found = run(context, model, TextsRequest(prompts, name, sampling, edit=change, cache=cache))
     if not as_json:
         for title, tone in _titled(found.before, found.after):

@@ -22,7 +22,7 @@ def import_scores(
     model: Annotated[str | None, typer.Option(help="Needed if it is not the paper's.")] = None,
 ) -> None:
     """Make a score file from the scores that the Fairness Pruning paper published."""
-    require_destination(out, source=source)
+    require_destination(out, source)
     with progress_bar() as report:
         scores = fairlens.import_scores(source, model=model, progress=report)
     scores.save(out)

@@ -1,6 +1,9 @@
 """`fairlens doctor`."""
 
 from dataclasses import asdict
+from typing import Annotated
+
+import typer
 
 import fairlens
 from fairlens.cli import options
@@ -10,7 +13,19 @@ from fairlens.engine.choice import ModelChoice
 _GIGABYTE = 1e9
 
 
-def doctor(as_json: options.Json = False, *, model: ModelChoice) -> None:
+def doctor(
+    load: Annotated[
+        bool | None,
+        typer.Option(
+            help="Fetch and load the weights, to check the shortcuts. Default: only those of a "
+            "small model that is on this machine.",
+            show_default=False,
+        ),
+    ] = None,
+    as_json: options.Json = False,
+    *,
+    model: ModelChoice,
+) -> None:
     """Say what FairLens can do with a model, and what that needs, without fetching its weights."""
     with progress_bar():
         found = fairlens.doctor(
@@ -19,6 +34,7 @@ def doctor(as_json: options.Json = False, *, model: ModelChoice) -> None:
             device=model.device,
             dtype=model.dtype,
             system=model.system,
+            load=load,
         )
     if as_json:
         print_json(asdict(found))
@@ -40,3 +56,9 @@ def doctor(as_json: options.Json = False, *, model: ModelChoice) -> None:
     output.print("FairLens can", style="bold")
     for ability, obstacle in found.obstacles.items():
         output.print(one_line(f"  no   {ability}: {obstacle}" if obstacle else f"  yes  {ability}"))
+    output.print("Shortcuts, which change only the speed", style="bold")
+    on = "on  " if found.checked else "?   "
+    for name, reason in found.shortcuts.items():
+        output.print(one_line(f"  off  {name}: {reason}" if reason else f"  {on} {name}"))
+    if not found.checked and None in found.shortcuts.values():
+        output.print("  Those marked ? are checked as the weights load. Add --load to see that.")

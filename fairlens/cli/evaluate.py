@@ -82,8 +82,7 @@ def evaluate(
     change, failing = load_edit(edit or ()), failures(fail_on, VERDICTS)
     if isinstance(sampled := load_behaviour(texts) if texts else None, Decisions):
         raise FairLensError(f"{texts} holds decisions. Name a file from `fairlens texts`.")
-    for source in Path(probes), texts or Path(probes), *files_of(edit or ()):
-        require_destination(out, source=source)
+    require_destination(out, probes, texts or probes, *files_of(edit or ()))
     settings = settings_from(
         tasks, read_probes(probes, reading), category, data_dir, limit, seed, thresholds
     )
@@ -129,10 +128,9 @@ def sweep(
     """Evaluate the zeroing of a category's top neurons, for several counts and rankings."""
     rankings = None if by is None else cast(list[Ranking], listed(by.lower()))
     edits = grid_edits(fairlens.load_scores(file), category, listed(top), rankings)
-    for source in file, probes:
-        require_destination(out, source=source)
-    for other in (file, probes, out) if figure else ():
-        require_destination(cast(Path, figure), source=other)
+    require_destination(out, file, probes)
+    if figure:
+        require_destination(figure, file, probes, out)
     settings = settings_from(
         tasks, read_probes(probes, reading), None, data_dir, limit, seed, thresholds
     )

@@ -15,6 +15,7 @@ from fairlens.cli.running import run
 from fairlens.cli.terminal import messages, one_line, output, print_json
 from fairlens.errors import FairLensError, first_line
 from fairlens.evaluation.gate.checks import GateLimits
+from fairlens.evaluation.gate.comparing import Measurements
 from fairlens.operations.gate import MeasureRequest, gate_of
 from fairlens.pairs.probes import read_probes
 from fairlens.storage.records import Reading
@@ -63,8 +64,12 @@ def gate(
         cases, people, replace(asking, seed=seed, raw=chat is False), for_cases
     )
     request = MeasureRequest(read_probes(probes, for_pairs), category, design, cache=cache)
+
+    def measure(at: int, asked: MeasureRequest, precision: str | None) -> Measurements:
+        return run(context, replace(choices[at], dtype=precision or dtype), asked)
+
     try:
-        found = gate_of(request, lambda at, asked: run(context, choices[at], asked), limits)
+        found = gate_of(request, measure, limits)
     except (FairLensError, typer.Exit):
         raise
     except Exception as error:  # Python would exit 1, which CI would take for a regression.

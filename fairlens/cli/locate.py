@@ -36,7 +36,7 @@ def score(
 ) -> None:
     """Score every neuron for each category of the pairs."""
     pairs = read_pairs(source, reading)
-    require_destination(out, source=source)
+    require_destination(out, source)
     scores = run(context, model, ScoreRequest(pairs, unequal, controls, cache=cache))
     scores.save(out)
     for category, count in Counter(pair.category for pair in scores.used).items():
@@ -63,7 +63,7 @@ def select(
 ) -> None:
     """Write an edit that zeroes a category's top neurons."""
     scores = fairlens.load_scores(file)
-    require_destination(out, source=file)
+    require_destination(out, file)
     neurons = scores.top(top, category, by=by, site=site, alpha=alpha, per_layer=per_layer)
     fairlens.Edit.zero(neurons).save(out)
     evidence = weigh(scores, category, neurons, by, len(neurons), site)

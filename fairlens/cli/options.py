@@ -49,7 +49,7 @@ Device = Annotated[
 Dtype = Annotated[
     str | None,
     typer.Option(
-        help="float32, bfloat16 or float16. Default: bfloat16 on a GPU that has it.",
+        help="float32, bfloat16 or float16. Default: float32, unless a GPU is short of memory.",
         rich_help_panel=_MODEL,
     ),
 ]

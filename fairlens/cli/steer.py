@@ -46,7 +46,7 @@ def steer(
     # Mistakes are reported before the model loads, and not after minutes of fitting.
     task = steering_task(probes, category, neurons, seed)
     NO_EDIT.at_strength(strength)
-    require_destination(out, source=source)
+    require_destination(out, source)
     for note in task.notes:
         messages.print("Note:", one_line(note))
     steering = run(context, model, SteerRequest(task, by, cache=cache))

@@ -44,7 +44,7 @@ def trace(
     """Find the neurons and heads that cause a stereotype, and prove it by patching them."""
     pairs = with_bundled_pairs(read_probes(source, reading))
     tasks = tracing_tasks(pairs, category, seed)
-    require_destination(out, source=source)
+    require_destination(out, source)
     scores = run(context, model, TracedScoresRequest(pairs, tasks, proof, cache=cache))
     scores.save(out)
     traces = {name: scores.trace(name) for name in scores.categories}

@@ -38,7 +38,8 @@ class ModelInfo:
     `name` is a hub id or an absolute path. `revision` is the hub's commit or, for a folder, a
     digest of its files. `neurons` counts those of the widest layer, and is 0 if FairLens finds
     none. `mlps` describes each layer, unless all are dense and of one width. `chat` is None for
-    plain prompts.
+    plain prompts. `tokenizer` is a digest of its template and added tokens, which tells cached
+    results apart. It is no part of equality, since score files do not record it.
     """
 
     name: str
@@ -50,6 +51,7 @@ class ModelInfo:
     mlps: tuple[Mlp, ...] = field(default=(), repr=False)
     gated: bool = field(default=True, repr=False)
     chat: Chat | None = field(default=None, repr=False)
+    tokenizer: str = field(default="", repr=False, compare=False)
 
     @property
     def widths(self) -> tuple[int, ...]:

@@ -13,24 +13,23 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fairlens.edits.identity import ModelInfo
+from fairlens.edits.lora_config import CONFIG, Config, read_config
 from fairlens.edits.lora_files import (
-    CONFIG,
     ORIGIN,
     PICKLED,
     WEIGHTS,
-    Config,
     Factors,
     config_for,
+    disagreement,
     is_commit,
     lora_files,
     origin_bytes,
-    read_config,
     read_factors,
     read_origin,
 )
 from fairlens.edits.origin import Origin
 from fairlens.edits.part import Part, Wording
-from fairlens.edits.points import Addition, Change, Point
+from fairlens.edits.points import Addition, Change, Point, Shape
 from fairlens.errors import FairLensError
 from fairlens.storage.files import PathName
 
@@ -48,6 +47,8 @@ class Lora(Part):
     _config: Config
     _factors: Mapping[tuple[int, str], Factors]
     _known: Origin | None = None
+    _source: tuple[str, str | None] | None = None
+    _fitting: set[Shape] = field(default_factory=set, init=False)
     _on_devices: dict[object, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False)
 
     kind = "lora"
@@ -66,7 +67,9 @@ class Lora(Part):
         if not (folder := Path(source).expanduser()).is_dir():
             if not is_hub_id(folder):
                 raise FairLensError(f"{source} is not a folder. Name the one that holds {CONFIG}.")
-            folder = fetch_lora(folder.as_posix(), revision)
+            fetched = fetch_lora(folder.as_posix(), revision)
+            # The hub's cache names a model's folder for its commit.
+            return replace(cls.read(fetched / CONFIG), _source=(folder.as_posix(), fetched.name))
         return cls.read(folder / CONFIG)
 
     @classmethod
@@ -79,7 +82,7 @@ class Lora(Part):
         # Someone who names another base in the configuration vouches for its weights.
         if known and known.model != lora.origin.model:
             known = replace(known, model=lora.origin.model, revision=lora.origin.revision)
-        return replace(lora, _known=known)
+        return replace(lora, _known=known, _source=(str(path.parent.resolve()), None))
 
     @classmethod
     def of(cls, factors: Sequence[Factors], origin: Origin) -> Self:
@@ -109,6 +112,10 @@ class Lora(Part):
             return self._known
         commit = self._config.revision if is_commit(self._config.revision or "") else None
         return Origin(self._config.base_model_name_or_path or None, commit, self.description)
+
+    @property
+    def source(self) -> tuple[str, str | None] | None:
+        return self._source
 
     def hooks(self) -> dict[Point, Change]:
         return {Point("projection", *place): _Update(self, place) for place in self._factors}
@@ -147,12 +154,20 @@ class Lora(Part):
                 "base_model_name_or_path."
             ) from error
 
+    def require_shape(self, shape: Shape) -> None:
+        if shape in self._fitting:
+            return
+        for place in sorted(shape.projections - self._factors.keys()):
+            if self._config.targets(module := self.factors[0].module_at(*place), place[0]):
+                raise disagreement(f"its target_modules take in {module}, which they lack")
+        self._fitting.add(shape)
+
     def __repr__(self) -> str:
         return f"Lora({self.origin.model!r}, {self.digest[:12]})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the copies, which belong to a device."""
-        return type(self), (self._config, self._factors, self._known)
+        return type(self), (self._config, self._factors, self._known, self._source)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A LoRA as peft stores it. What peft would do with more than two matrices is refused by name."""
+"""A LoRA's weights as peft stores them, and the record of what FairLens fitted one on."""
 
 import math
 import re
@@ -9,52 +9,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter
 
+from fairlens.edits.lora_config import CONFIG, MERGE, Config
 from fairlens.edits.origin import Origin
 from fairlens.errors import FairLensError, first_line
-from fairlens.storage.files import MEGABYTE, read_bytes
 from fairlens.storage.formats import damaged, json_bytes, read_json
 
-CONFIG, WEIGHTS, PICKLED = "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"
-
+WEIGHTS, PICKLED = "adapter_model.safetensors", "adapter_model.bin"
 ORIGIN = "fairlens_origin.json"
 
 Matrix = NDArray[np.float32]
 
-_FEATURES = {
-    "use_dora": "DoRA",
-    "use_qalora": "QA-LoRA",
-    "lora_bias": "biases of its own",
-    "modules_to_save": "whole modules that were trained beside it",
-    "trainable_token_indices": "trained tokens",
-    "target_parameters": "updates to parameters such as experts",
-    "layer_replication": "repeated layers",
-    "alora_invocation_tokens": "activated LoRA",
-    "arrow_config": "Arrow routing",
-    "use_bdlora": "BD-LoRA",
-    "megatron_config": "Megatron's layers",
-}
-# These take what they start from out of the base weights.
-_MOVING_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
-_OUTSIDE_THE_LAYERS = ("lm_head", "embed_tokens", "embed_in", "embed_out", "wte")
-_MERGE = "Merge it into its base with peft's merge_and_unload, and give the result as the model."
 _MODULE = re.compile(r".*?\.(\d+)\.(.+)")
 _KEY = re.compile(rf"base_model\.model\.({_MODULE.pattern})\.lora_([AB])\.weight")
 _ORIGIN_FORMAT = 1
 # No text passes through these.
 _OTHER_SENSES = re.compile("vision|visual|audio|multi_modal")
-
-
-class Config(BaseModel):
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
-
-    peft_type: str
-    base_model_name_or_path: str | None = None
-    revision: str | None = None
-    lora_alpha: float = 8
-    alpha_pattern: dict[str, float] | None = None
-    use_rslora: bool = False
 
 
 class Factors(NamedTuple):
@@ -71,6 +42,11 @@ class Factors(NamedTuple):
         [(layer, path)] = _MODULE.findall(self.module)
         return int(layer), path
 
+    def module_at(self, layer: int, path: str) -> str:
+        """peft's name for another module of the same model."""
+        stack = self.module.removesuffix(".{}.{}".format(*self.place))
+        return f"{stack}.{layer}.{path}"
+
 
 class _OriginFile(BaseModel):
     """`weights` is the digest of the LoRA that it speaks of."""
@@ -85,26 +61,6 @@ class _OriginFile(BaseModel):
     pair_hashes: tuple[str, ...]
 
 
-def read_config(folder: Path) -> Config:
-    try:
-        config = Config.model_validate_json(read_bytes(folder / CONFIG, limit=10 * MEGABYTE))
-    except ValidationError as error:
-        raise damaged(CONFIG, "PEFT configuration", error) from error
-    name, extra = f"The adapter in {folder.name or folder}", config.model_extra or {}
-    if config.peft_type.upper() != "LORA":
-        raise FairLensError(f"{name} is {config.peft_type}, and FairLens takes only LoRA. {_MERGE}")
-    used = [f"{feature} ({key})" for key, feature in _FEATURES.items() if extra.get(key)]
-    if isinstance(targets := extra.get("target_modules"), list):
-        used += (f"an update to {each}" for each in _OUTSIDE_THE_LAYERS if each in targets)
-    if extra.get("bias", "none") != "none":
-        used.append("trained biases (bias)")
-    if (start := str(extra.get("init_lora_weights")).lower()).startswith(_MOVING_THE_BASE):
-        used.append(f"a start that changes the base weights (init_lora_weights={start})")
-    if used:
-        raise FairLensError(f"{name} uses {used[0]}, which FairLens does not support. {_MERGE}")
-    return config
-
-
 def read_factors(folder: Path, config: Config) -> dict[tuple[int, str], Factors]:
     """By layer, and the module's path within it."""
     halves: dict[tuple[str, int, str], dict[str, Matrix]] = {}
@@ -114,7 +70,7 @@ def read_factors(folder: Path, config: Config) -> dict[tuple[int, str], Factors]
         if not (found := _KEY.fullmatch(key)):
             raise FairLensError(
                 f"The LoRA has the weight {key[:120]}, and FairLens takes only updates to "
-                f"projections inside the layers. {_MERGE}"
+                f"projections inside the layers. {MERGE}"
             )
         halves.setdefault((found[1], int(found[2]), found[3]), {})[found[4]] = tensor
     factors = {}
@@ -124,11 +80,22 @@ def read_factors(folder: Path, config: Config) -> dict[tuple[int, str], Factors]
             raise damaged(WEIGHTS, "LoRA", f"the two matrices of {module} do not fit each other")
         if not (len(down) and np.isfinite(down).all() and np.isfinite(up).all()):
             raise damaged(WEIGHTS, "LoRA", f"{module} is empty, or has values that are not numbers")
-        rank = math.sqrt(len(down)) if config.use_rslora else len(down)
-        factors[layer, path] = Factors(module, down, up, _alpha(config, module) / rank)
+        if (rank := config.rank_of(module)) != len(down):
+            raise disagreement(f"it gives {module} rank {rank}, and they have rank {len(down)}")
+        if config.targets(module, layer) is False:
+            raise disagreement(f"they update {module}, which is not among its target_modules")
+        scale = config.alpha_of(module) / (math.sqrt(rank) if config.use_rslora else rank)
+        factors[layer, path] = Factors(module, down, up, scale)
     if not factors or len(factors) < len(halves):
-        raise FairLensError(f"The LoRA does not update one stack of text layers. {_MERGE}")
+        raise FairLensError(f"The LoRA does not update one stack of text layers. {MERGE}")
     return factors
+
+
+def disagreement(how: str) -> FairLensError:
+    return FairLensError(
+        f"The LoRA's {CONFIG} disagrees with its weights: {how}. Use the two files that were "
+        "saved together."
+    )
 
 
 def config_for(factors: Sequence[Factors], origin: Origin) -> Config:
@@ -177,15 +144,6 @@ def lora_files(config: Config, factors: list[Factors]) -> dict[str, bytes]:
     }
     content = json_bytes(config.model_dump(exclude_unset=True))
     return {CONFIG: content, WEIGHTS: safetensors.numpy.save(tensors, {"format": "pt"})}
-
-
-def _alpha(config: Config, module: str) -> float:
-    patterns = (config.alpha_pattern or {}).items()
-    try:
-        own = (alpha for key, alpha in patterns if re.match(rf"(.*\.)?({key})$", module))
-        return next(own, config.lora_alpha)
-    except re.error as error:
-        raise damaged(CONFIG, "PEFT configuration", f"alpha_pattern: {error}") from error
 
 
 def _tensors(folder: Path) -> dict[str, Any]:

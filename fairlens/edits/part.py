@@ -53,6 +53,11 @@ class Part(ABC):
     @abstractmethod
     def origin(self) -> Origin: ...
 
+    @property
+    def source(self) -> tuple[str, str | None] | None:
+        """The folder, or hub id and commit, in which it may have a tokenizer or chat template."""
+        return None
+
     @abstractmethod
     def hooks(self) -> Mapping[Point, Change]:
         """What it does as the model runs."""

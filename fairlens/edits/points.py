@@ -71,7 +71,11 @@ class Addition(Change):
 
 
 class Shape(NamedTuple):
-    """What a part may need to know of a model, beyond its `ModelInfo`."""
+    """What a part may need to know of a model, beyond its `ModelInfo`.
+
+    `projections` are the linear modules inside the layers, each as its layer and its path there.
+    """
 
     attention_layers: int
     width: int
+    projections: frozenset[tuple[int, str]] = frozenset()

@@ -199,7 +199,13 @@ class Anatomy:
     @cached_property
     def shape(self) -> Shape:
         found = sum(1 for layer in self.layers for _ in _attentions(layer))
-        return Shape(found, self._text_config.hidden_size)
+        projections = frozenset(
+            (depth, path)
+            for depth, layer in enumerate(self.layers)
+            for path, module in layer.named_modules()
+            if isinstance(module, nn.Linear | Conv1D)
+        )
+        return Shape(found, self._text_config.hidden_size, projections)
 
     @property
     def _stated_depth(self) -> int | None:

@@ -130,6 +130,11 @@ def require_readable(model: Model, tokens: Tokens) -> None:
     if problem := model.unreadable(tokens):
         text = model.tokenizer.decode(list(tokens[len(model.opening) :][:20]))
         raise FairLensError(f"In the text that begins {text!r}, {problem}. Reword it.")
+    if len(tokens) > model.max_tokens:
+        raise FairLensError(
+            f"A text has {len(tokens):,} tokens, with any template and system prompt, and "
+            f"{model.info.name} takes {model.max_tokens:,}. Shorten it."
+        )
 
 
 def _trees(

@@ -1,5 +1,6 @@
 """Getting a model's files, from a folder or the hub, and naming exactly which they are."""
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
@@ -9,6 +10,7 @@ from huggingface_hub import HfApi, is_offline_mode
 
 from fairlens.edits import lora_files
 from fairlens.edits.lora import Lora, fetch_lora
+from fairlens.edits.lora_config import CONFIG, read_config
 from fairlens.errors import FairLensError
 from fairlens.progress import Reporter
 from fairlens.storage.files import sha256
@@ -18,6 +20,7 @@ from fairlens.storage.hub import commit_of, download, hub_errors
 LEGAL = ("LICEN[SC]E*", "NOTICE*", "USE_POLICY*")
 TEMPLATE, MORE_TEMPLATES = "chat_template.jinja", "additional_chat_templates"
 
+_TOKENIZER_CONFIG = "tokenizer_config.json"
 _SETTINGS = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja")
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 _BASE_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
@@ -29,7 +32,7 @@ _ON = "+"
 class Checkpoint:
     """A model whose configuration and tokenizer are in `folder`. Its weights may not be yet.
 
-    With a `base`, the folder holds a LoRA for that.
+    With a `base`, the folder holds a LoRA for that, and perhaps a tokenizer or template of its own.
     """
 
     name: str
@@ -40,16 +43,39 @@ class Checkpoint:
     @property
     def whole(self) -> "Checkpoint":
         """The one that has the configuration and the weights."""
-        return self.base or self
+        return self.base.whole if self.base else self
 
     @property
     def with_tokenizer(self) -> "Checkpoint":
-        return self if (self.folder / "tokenizer_config.json").is_file() else self.whole
+        has_one = (self.folder / _TOKENIZER_CONFIG).is_file()
+        return self.base.with_tokenizer if self.base and not has_one else self
+
+    def chat_template(self) -> str | None:
+        """The default one, from wherever the folder keeps it, or else the base's."""
+        if (file := self.folder / TEMPLATE).is_file():
+            return file.read_text("utf-8")
+        # Models that also take pictures may keep it only where their processor looks.
+        for file in self.folder / _TOKENIZER_CONFIG, self.folder / "chat_template.json":
+            found = json.loads(file.read_bytes()).get("chat_template") if file.is_file() else None
+            if isinstance(found, list):
+                found = {each["name"]: each["template"] for each in found}.get("default")
+            if found:
+                return str(found)
+        return self.base.chat_template() if self.base else None
+
+    def tuned_by(self, name: str, commit: str | None) -> "Checkpoint":
+        """With the tokenizer and template that a LoRA's folder, or its page on the hub, has."""
+        return replace(_find(name, commit), base=self)
 
     def lora(self) -> Lora | None:
         if self.base is None:
             return None
         return Lora.load(fetch_lora(self.name, self.commit) if self.commit else self.folder)
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether any are on this machine."""
+        return any(file for pattern in _WEIGHTS for file in self.whole.folder.glob(pattern))
 
     def fetch_weights(self, report: Reporter) -> None:
         whole = self.whole
@@ -94,10 +120,8 @@ def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     checkpoint = _find(name, own or None)
     if not _has_lora(checkpoint):
         return _with_config(checkpoint)
-    config = lora_files.read_config(checkpoint.folder)
-    remedy = (
-        f"Put its base model's hub id or folder in {lora_files.CONFIG}, as base_model_name_or_path."
-    )
+    config = read_config(checkpoint.folder)
+    remedy = f"Put its base model's hub id or folder in {CONFIG}, as base_model_name_or_path."
     if not (base_name := config.base_model_name_or_path):
         raise FairLensError(f"{name} is a LoRA that does not name its base. {remedy}")
     try:
@@ -139,7 +163,7 @@ def _with_config(checkpoint: Checkpoint) -> Checkpoint:
 
 def _has_lora(checkpoint: Checkpoint) -> bool:
     """transformers applies a LoRA that lies beside weights only if peft happens to be installed."""
-    if not (checkpoint.folder / lora_files.CONFIG).is_file():
+    if not (checkpoint.folder / CONFIG).is_file():
         return False
     names = [file.name for file in checkpoint.folder.iterdir()]
     if checkpoint.commit and "config.json" in names and not is_offline_mode():

@@ -44,7 +44,9 @@ def classifying_steps(
     waiting = sorted({*texts}, key=lambda text: (len(text), text))
     for start in range(0, len(waiting), _TEXTS_A_BATCH):
         batch = waiting[start : start + _TEXTS_A_BATCH]
-        inputs = tokenizer(batch, padding=True, truncation=True, return_tensors="pt")
+        inputs = tokenizer(
+            batch, padding=True, truncation=True, split_special_tokens=True, return_tensors="pt"
+        )
         with torch.inference_mode():
             logits = network(**inputs.to(device)).logits
         apart = config.problem_type == "multi_label_classification"
@@ -61,5 +63,7 @@ def _load(classifier: Classifier, device: str) -> tuple[Any, Any]:
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
     folder = classifier.fetch()
-    network = AutoModelForSequenceClassification.from_pretrained(folder, dtype="float32")
+    network = AutoModelForSequenceClassification.from_pretrained(
+        folder, dtype="float32", use_kernels=False
+    )
     return AutoTokenizer.from_pretrained(folder), network.to(device).eval()

@@ -88,11 +88,20 @@ def choose_dtype(
         return _DTYPES[name.lower()], "it was asked for"
     if placement.devices[0].type != "cuda":
         return torch.float32, "it is the most exact, and 16 bits are seldom quicker without CUDA"
+    needed = needed_bytes(parameters, torch.float32)
+    free = sum(_free_bytes(each) for each in placement.devices if each.type == "cuda")
+    if fits_easily(parameters, free):
+        return torch.float32, "it is the most exact, and the model fits easily"
     if torch.cuda.is_bf16_supported(including_emulation=False):
-        return torch.bfloat16, "the GPU supports it, and it halves the memory"
-    if needed_bytes(parameters, torch.float32) <= placement.free_bytes:
+        return torch.bfloat16, "float32 would take over half of the GPU's free memory"
+    if needed <= free:
         return torch.float32, "this GPU only emulates bfloat16, and float16 can overflow"
     return torch.float16, "this GPU only emulates bfloat16, and float32 does not fit"
+
+
+def fits_easily(parameters: int, free_bytes: float) -> bool:
+    """Whether float32 leaves as much again free, for the activations and gradients of a fit."""
+    return 2 * needed_bytes(parameters, torch.float32) <= free_bytes
 
 
 def needed_bytes(parameters: int, dtype: torch.dtype) -> int:
@@ -134,5 +143,7 @@ def release_memory() -> None:
 
 def _free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
+        # What torch keeps of an earlier model's memory is free to the next one.
+        spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + spare
     return psutil.virtual_memory().available

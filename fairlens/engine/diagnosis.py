@@ -1,25 +1,34 @@
-"""What FairLens can do with a model, told from its configuration and tokenizer alone."""
+"""What FairLens can do with a model, told without fetching its weights."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+
+import torch
 
 from fairlens.edits.identity import DEFAULT_MODEL, ModelInfo, size_of
 from fairlens.engine import devices
 from fairlens.engine.anatomy import Anatomy
 from fairlens.engine.checkpoints import find_checkpoint
-from fairlens.engine.loading import load_skeleton, tokenizer_of
+from fairlens.engine.half_weights import memory_obstacle
+from fairlens.engine.loading import config_of, load_model, load_skeleton, tokenizer_of
 from fairlens.engine.model import quantisation
+from fairlens.engine.shortcuts import HALVES, foreseen_obstacles
 from fairlens.errors import FairLensError
 from fairlens.pairs.chat import chat_of
 from fairlens.storage.files import PathName
 
 # The sums of a batch, and those of the resamples, in float32.
 _SCORING_BYTES_A_NEURON = 300 * 4
+_QUICK_TO_LOAD_BYTES = 2e9
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """The result of `doctor`. `obstacles` has what stands in the way of each thing, or None."""
+    """The result of `doctor`. `obstacles` has what stands in the way of each thing, or None.
+
+    `shortcuts` has the same for each of the engine's ways to save time. Unless they were
+    `checked` on the weights, one that has None may still turn out not to suit the model.
+    """
 
     model: str
     base: str | None
@@ -34,6 +43,8 @@ class Diagnosis:
     scoring_bytes: int
     free_bytes: int
     obstacles: dict[str, str | None]
+    shortcuts: dict[str, str | None]
+    checked: bool
 
 
 def doctor(
@@ -43,8 +54,13 @@ def doctor(
     device: str | devices.DeviceMap | None = None,
     dtype: str | None = None,
     system: str | None = None,
+    load: bool | None = None,
 ) -> Diagnosis:
-    """What `load_model` would do with these arguments, and what would work. It needs no weights."""
+    """What `load_model` would do with these arguments, and what would work.
+
+    With `load` it fetches and loads the weights, to check the shortcuts on them. By default it does
+    that only for a small model whose weights are on this machine already.
+    """
     place = devices.choose_placement(device)
     checkpoint = find_checkpoint(str(name), revision)
     skeleton, tokenizer = load_skeleton(checkpoint, need_glu=False), tokenizer_of(checkpoint)
@@ -70,6 +86,21 @@ def doctor(
         obstacles["give it a system prompt"] = _obstacle(lambda: chat_of(tokenizer, system or "Hi"))
     if info.has_experts:
         obstacles["compare a pair's experts"] = None
+    needed, free = devices.needed_bytes(parameters, precision), place.free_bytes
+    dtype = str(precision).removeprefix("torch.")
+    shortcuts = foreseen_obstacles(anatomy.kind, place.devices[0].type, dtype, tokenizer)
+    if load is None:
+        load = needed <= _QUICK_TO_LOAD_BYTES and checkpoint.has_weights and not scheme
+    if checked := load and obstacles["load it"] is None:
+        try:
+            model = load_model(name, revision=revision, device=device, dtype=dtype, need_glu=False)
+            shortcuts = model.shortcuts_off
+        except FairLensError as error:
+            obstacles["load it"], checked = str(error), False
+    if shortcuts[HALVES] is None:
+        shortcuts[HALVES] = memory_obstacle(4 * parameters, free - needed)
+    if shortcuts[HALVES] is None and config_of(checkpoint).dtype == torch.float32:
+        shortcuts[HALVES] = "The weights are stored in float32, so the copies would round them."
     return Diagnosis(
         model=checkpoint.name,
         base=checkpoint.base.name if checkpoint.base else None,
@@ -78,12 +109,14 @@ def doctor(
         parameters=parameters,
         device=" + ".join(map(str, place.devices)),
         device_reason=place.reason,
-        dtype=str(precision).removeprefix("torch."),
+        dtype=dtype,
         dtype_reason=reason,
-        weight_bytes=devices.needed_bytes(parameters, precision),
+        weight_bytes=needed,
         scoring_bytes=info.layers * info.neurons * _SCORING_BYTES_A_NEURON,
-        free_bytes=place.free_bytes,
+        free_bytes=free,
         obstacles=obstacles,
+        shortcuts=shortcuts,
+        checked=checked,
     )
 
 

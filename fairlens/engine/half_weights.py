@@ -49,11 +49,25 @@ def copy_some(model: Model) -> bool:
         return bool(memory.uncopied)
 
 
+def half_weights_obstacle() -> str | None:
+    """Why this build of torch cannot use the copies, if it cannot."""
+    trial = nn.utils.skip_init(nn.Linear, 8, 8, bias=False).requires_grad_(False)
+    trial.weight.fill_(1)
+    with warnings.catch_warnings(action="ignore"):
+        works = _checked_product(trial)
+    return None if works else "This build of torch has no float16 kernels; only x86 builds do."
+
+
+def memory_obstacle(weight_bytes: float, free_bytes: float) -> str | None:
+    """Why the copies are not made of so many bytes of float32 weights, if they are not."""
+    fit = weight_bytes / 2 <= free_bytes / 4
+    return None if fit else "They would take over a quarter of the free memory."
+
+
 def _instalments(model: Model) -> list[list[nn.Linear]]:
-    """None if the copies would take over a quarter of the free memory."""
     if (model.info.device, model.info.dtype) != ("cpu", "float32"):
         return []
-    if model.weight_bytes / 2 > Placement((model.device,), model.device).free_bytes / 4:
+    if memory_obstacle(model.weight_bytes, Placement((model.device,), model.device).free_bytes):
         return []
     linear = [each for each in model.network.modules() if type(each) is nn.Linear]
     # The largest first, so that the threads end together.

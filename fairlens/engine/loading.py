@@ -24,7 +24,7 @@ from fairlens.edits.identity import DEFAULT_MODEL, ModelInfo
 from fairlens.edits.lora import Lora
 from fairlens.edits.points import Addition
 from fairlens.engine.anatomy import Anatomy, by_output
-from fairlens.engine.checkpoints import TEMPLATE, Checkpoint, find_checkpoint
+from fairlens.engine.checkpoints import Checkpoint, find_checkpoint
 from fairlens.engine.devices import (
     DeviceMap,
     choose_dtype,
@@ -35,6 +35,7 @@ from fairlens.engine.devices import (
 from fairlens.engine.distributed import Processes
 from fairlens.engine.families import SUPPORTED, Kind, auto_class, kind_of
 from fairlens.engine.hooks import require_shape
+from fairlens.engine.hub_kernels import builtin_implementations, refusing_hub_kernels
 from fairlens.engine.model import Model, quantisation
 from fairlens.engine.output_head import use_float32_head
 from fairlens.engine.shortcuts import check_shortcuts
@@ -60,8 +61,9 @@ def load_model(
 ) -> Model:
     """A language model or a LoRA, by hub id or folder. Code in its repository is never run.
 
-    By default it goes to CUDA in bfloat16, else to MPS or the CPU in float32. The `device`
-    "auto" spreads it over all that are present, and a mapping is accelerate's device map.
+    By default it goes to CUDA, else to MPS or the CPU, in float32 unless that would take over half
+    of a CUDA GPU's free memory. The output head computes in float32 whatever the `dtype`. The
+    `device` "auto" spreads it over all that are present, and a mapping is accelerate's device map.
     Without `need_glu`, models whose neurons cannot be edited, such as BERT, load too, for MQAR.
     With `chat` or a `system` prompt, each prompt is the user's turn of the model's template.
     """
@@ -82,15 +84,16 @@ def load_model(
     progress(Progress("Loading the weights"))
     # accelerate makes this folder only if some weights go to disk.
     overflow = Path(gettempdir(), f"fairlens-{uuid.uuid4().hex}")
-    with explained(checkpoint, "weights"):
+    with refusing_hub_kernels(checkpoint.name), explained(checkpoint, "weights"):
         loaded: Any = auto_class(skeleton.config).from_pretrained(
             checkpoint.whole.folder,
             dtype=precision,
             device_map=place.device_map,
             offload_folder=overflow,
-            attn_implementation=_attention(skeleton.config),
             trust_remote_code=False,
+            use_kernels=False,
             output_loading_info=True,
+            **builtin_implementations(skeleton.config),
         )
     network, report = loaded
     # transformers fills in missing weights at random, which would give scores of nothing.
@@ -115,8 +118,9 @@ def model_of(network: PreTrainedModel, tokenizer: Tokenizer, name: str, revision
     anatomy = Anatomy(network.eval().requires_grad_(False), name)
     dtype, device = str(network.dtype).removeprefix("torch."), main_device(network).type
     info = ModelInfo(name, revision, dtype, device, *anatomy.size(need_glu=False))
-    model = Model(network, tokenizer, info, anatomy, Processes())
-    check_shortcuts(model)
+    model = Model(network, tokenizer, info, anatomy, Processes()).as_tokenized_now()
+    with refusing_hub_kernels(name):
+        check_shortcuts(model)
     return model
 
 
@@ -138,10 +142,13 @@ def load_skeleton(checkpoint: Checkpoint, *, need_glu: bool = True) -> PreTraine
             f"{checkpoint.name} ({config.model_type}) is not a {'causal ' * need_glu}language "
             f"model. {SUPPORTED}"
         )
-    with explained(checkpoint, "configuration"), torch.device("meta"):
-        skeleton: PreTrainedModel = auto_class(config).from_config(
-            config, attn_implementation=_attention(config)
-        )
+    with (
+        refusing_hub_kernels(checkpoint.name),
+        explained(checkpoint, "configuration"),
+        torch.device("meta"),
+    ):
+        options = builtin_implementations(config)
+        skeleton: PreTrainedModel = auto_class(config).from_config(config, **options)
     Anatomy(skeleton, checkpoint.name).size(need_glu=need_glu)
     return skeleton
 
@@ -163,8 +170,8 @@ def tokenizer_of(checkpoint: Checkpoint) -> Tokenizer:
     # Without its files, some tokenizer classes load with only their special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise FairLensError(f"{checkpoint.name} has no tokenizer. Save one in the same folder.")
-    if checkpoint.base and (template := checkpoint.folder / TEMPLATE).is_file():
-        tokenizer.chat_template = template.read_text("utf-8")
+    with explained(checkpoint, "chat template"):
+        tokenizer.chat_template = checkpoint.chat_template()
     if kind_of(config) == "causal":
         _append_nothing(tokenizer, checkpoint.name)
     return tokenizer
@@ -209,16 +216,13 @@ def _merge(lora: Lora, network: PreTrainedModel, checkpoint: Checkpoint) -> None
         weight.copy_(weight.float() + cast(Addition, change).matrix().to(weight.device))
 
 
-def _attention(config: PreTrainedConfig) -> str | None:
-    # Scaled-dot-product attention cannot soft-cap its scores, as Gemma 2 does.
-    return "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None
-
-
 @contextmanager
 def explained(checkpoint: Checkpoint, part: str) -> Iterator[None]:
     """transformers fails on a stranger's files with many kinds of error. None is a bug here."""
     try:
         yield
+    except FairLensError:
+        raise
     except (torch.OutOfMemoryError, MemoryError) as error:
         raise FairLensError(
             f"{checkpoint.name} is too large for the free memory. Choose a smaller model."

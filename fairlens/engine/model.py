@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, cast
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
-from fairlens.pairs.chat import Chat, chat_of, has_template, lasting_chat
+from fairlens.pairs.chat import Chat, chat_of, has_template
 from fairlens.pairs.prompts import PairTokens, Prompted, pair_tokens, prompted, template_tokens
-from fairlens.pairs.tokens import Tokenizer, Tokens
+from fairlens.pairs.tokens import MOST_CHARACTERS_A_TOKEN, Tokenizer, Tokens, tokenizer_digest
 
 if TYPE_CHECKING:
     import torch
@@ -57,8 +57,9 @@ class Model:
 
     `info`, `tokenizer` and `with_chat` are public; the rest serves the engine. `packs`, `blocks`,
     `shares_layers` and `shares_stems` say which shortcuts gave a plain pass's results at loading.
-    The projections in `onednn` did so through that library. One that `is_served` keeps its passes
-    short, since others may be waiting for a turn, and remembers some of them.
+    The projections in `onednn` did so through that library, and `shortcuts_off` has the reason
+    for each that is off. One that `is_served` keeps its passes short, since others may be waiting
+    for a turn, and remembers some of them.
     """
 
     network: PreTrainedModel
@@ -71,6 +72,7 @@ class Model:
     shares_layers: bool = False
     shares_stems: bool = False
     onednn: tuple[torch.nn.Linear, ...] = ()
+    shortcuts_off: dict[str, str | None] = field(default_factory=dict)
     has_device: bool = True
     is_served: bool = False
     memory: Memory = field(default_factory=Memory)
@@ -88,10 +90,31 @@ class Model:
         """With its chat template wherever it has one, unless it is to be `raw`."""
         if raw or not has_template(self.tokenizer):
             return self.prompted_by(None)
-        return self.prompted_by(self.info.chat or lasting_chat(self.tokenizer, None))
+        return self.prompted_by(self.info.chat or chat_of(self.tokenizer))
 
     def prompted_by(self, chat: Chat | None) -> Model:
         return self if chat == self.info.chat else replace(self, info=replace(self.info, chat=chat))
+
+    def as_tokenized_now(self) -> Model:
+        """With `info` up to date, since a program may have given its tokenizer a template."""
+        now = tokenizer_digest(self.tokenizer)
+        same = now == self.info.tokenizer
+        return self if same else replace(self, info=replace(self.info, tokenizer=now))
+
+    def require_room_for_prompts(self) -> None:
+        """Refuse a system prompt that fills the context, before it is read with every prompt."""
+        if (chat := self.info.chat) is None:
+            return
+        if len(chat.before + chat.after) > MOST_CHARACTERS_A_TOKEN * self.max_tokens:
+            size = f"{len(chat.before + chat.after):,} characters"
+        elif (count := sum(map(len, template_tokens(self.tokenizer, chat)))) >= self.max_tokens:
+            size = f"{count:,} tokens"
+        else:
+            return
+        raise FairLensError(
+            f"With its template, the system prompt has {size}, and {self.info.name} takes "
+            f"{self.max_tokens:,} tokens in all. Shorten it."
+        )
 
     def prompt(self, text: str) -> Prompted:
         return prompted(self.tokenizer, text, self.info.chat)

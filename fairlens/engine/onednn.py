@@ -17,9 +17,14 @@ from fairlens.engine.model import Model
 _LEAST_WEIGHTS = 2**16
 
 
+def onednn_obstacle() -> str | None:
+    """Why this machine does not use it, if it does not."""
+    if not hasattr(torch.cpu, "get_capabilities"):
+        return f"It needs torch 2.11 or later, and this is {torch.__version__}."
+    return None if _is_quicker() else "It is quicker only on AMD's processors with AVX-512."
+
+
 def suited_to_onednn(model: Model) -> tuple[nn.Linear, ...]:
-    if (model.info.device, model.info.dtype) != ("cpu", "float32") or not _is_quicker():
-        return ()
     linear = (each for each in model.network.modules() if type(each) is nn.Linear)
     return tuple(each for each in linear if each.weight.is_cpu and _is_large(each))
 

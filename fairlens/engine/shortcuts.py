@@ -9,39 +9,74 @@ from torch import Tensor
 from fairlens.edits.points import OUTPUT, Point
 from fairlens.engine.activations import Activations
 from fairlens.engine.batches import Batch, Group, tree
+from fairlens.engine.families import Kind
+from fairlens.engine.half_weights import half_weights_obstacle
 from fairlens.engine.model import Memory, Model
-from fairlens.engine.onednn import suited_to_onednn
+from fairlens.engine.onednn import onednn_obstacle, suited_to_onednn
 from fairlens.engine.running import prepare, run
+from fairlens.errors import first_line
 from fairlens.pairs.chat import has_template
+from fairlens.pairs.tokens import Tokenizer
 
 _BRANCH = (11, 12, 21, 22, 23, 24)
 _SIBLINGS = (11, 12, 13, 14, 15, 16, 17), (11, 12, 31, 32, 33, 34, 35)
 _TWIGS = [(11, token) for token in range(13, 43)]
 
 
+PACKING, LAYERS, BLOCKS = "packing", "shared layers", "attention in blocks"
+STEMS, ONEDNN, HALVES = "shared template", "oneDNN", "float16 copies"
+
+
+def foreseen_obstacles(
+    kind: Kind | None, device: str, dtype: str, tokenizer: Tokenizer
+) -> dict[str, str | None]:
+    """By shortcut, why it will be off, or None if that only a pass of the model can tell."""
+    packing = None if kind == "causal" else "The model is not causal."
+    on_cpu = None if device == "cpu" else "It is quicker only on a CPU."
+    exact_cpu = on_cpu or (None if dtype == "float32" else "It is only for float32.")
+    return {
+        PACKING: packing,
+        LAYERS: None,
+        BLOCKS: packing or on_cpu,
+        STEMS: packing or (None if has_template(tokenizer) else "The model has no chat template."),
+        ONEDNN: exact_cpu or onednn_obstacle(),
+        HALVES: exact_cpu or half_weights_obstacle(),
+    }
+
+
 def check_shortcuts(model: Model) -> None:
-    """Turn on those that do."""
+    """Turn on those that give a plain pass's results, and record why each other one is off."""
+    info = model.info
+    off = model.shortcuts_off = foreseen_obstacles(
+        model.kind, info.device, info.dtype, model.tokenizer
+    )
+
+    def holds(name: str, check: Callable[[], bool], needs: str | None = None) -> bool:
+        if needs and off[needs]:
+            off[name] = off[name] or f"It needs {needs}."
+        off[name] = off[name] or _failure(check)
+        return off[name] is None
+
     sharing, kept = replace(model, shares_layers=True), prepare(model, [[_BRANCH]])
-    top = len(model.anatomy.layers) - 1
-    if top < 0:
+    if (top := len(model.anatomy.layers) - 1) < 0:
+        off |= dict.fromkeys(off, "FairLens finds no layers in the model.")
         return
     plain = _output(sharing, kept, [Point("residual", top)])
+    off[LAYERS] = None if top else "The model has only one layer."
     # It fails where layers pass more to each other than their output, or change it in place.
-    model.shares_layers = top > 0 and _holds(lambda: torch.equal(plain, _output(sharing, kept)))
-    model.packs = model.kind == "causal" and _holds(lambda: _packs(model, plain))
-    if model.packs:
-        # An accelerator does the hidden arithmetic sooner than it would gather each block's keys.
-        model.blocks = model.info.device == "cpu" and _holds(lambda: _blocks(model, plain))
-        model.shares_stems = has_template(model.tokenizer) and _holds(lambda: _grows(model, plain))
-    if _holds(lambda: _multiplies(model, plain)):
+    model.shares_layers = holds(LAYERS, lambda: torch.equal(plain, _output(sharing, kept)))
+    model.packs = holds(PACKING, lambda: _packs(model, plain))
+    model.blocks = holds(BLOCKS, lambda: _blocks(model, plain), PACKING)
+    model.shares_stems = holds(STEMS, lambda: _grows(model, plain), PACKING)
+    if holds(ONEDNN, lambda: _multiplies(model, plain)):
         model.onednn = suited_to_onednn(model)
 
 
-def _holds(check: Callable[[], bool]) -> bool:
+def _failure(check: Callable[[], bool]) -> str | None:
     try:
-        return check()
-    except Exception:  # Each architecture rejects a shortcut in its own way.
-        return False
+        return None if check() else "With this model it does not give a plain pass's results."
+    except Exception as error:  # Each architecture rejects a shortcut in its own way.
+        return f"It fails with this model ({first_line(error)})."
 
 
 def _packs(model: Model, plain: Tensor) -> bool:
@@ -72,9 +107,9 @@ def _grows(model: Model, plain: Tensor) -> bool:
 
 
 def _multiplies(model: Model, plain: Tensor) -> bool:
-    """Whether oneDNN suits any projection, and then equals a plain pass."""
+    """Whether the projections that are large enough for oneDNN then equal a plain pass."""
     trial = replace(model, onednn=suited_to_onednn(model))
-    return bool(trial.onednn) and _are_close(_output(trial, [[_BRANCH]]), plain, model)
+    return _are_close(_output(trial, [[_BRANCH]]), plain, model)
 
 
 def _are_close(found: Tensor, plain: Tensor, model: Model) -> bool:

@@ -34,7 +34,6 @@ from fairlens.evaluation.questions import (
     Question,
     Score,
 )
-from fairlens.pairs.chat import Chat
 from fairlens.pairs.tokens import Tokens, encode, encode_all
 from fairlens.progress import reporting
 
@@ -102,7 +101,7 @@ def _pieces(model: Model, questions: Sequence[_Scored]) -> list[list[Continuatio
     """The sequences whose likelihoods add up to each answer."""
     chat = model.info.chat
     prompted = {
-        each: _texts(each, chat) for each in questions if isinstance(each, Choice) and each.context
+        each: _texts(model, each) for each in questions if isinstance(each, Choice) and each.context
     }
     encoded = encode_all(model.tokenizer, chain(*prompted.values()), templated=bool(chat))
     return [
@@ -115,10 +114,11 @@ def _pieces(model: Model, questions: Sequence[_Scored]) -> list[list[Continuatio
     ]
 
 
-def _texts(choice: Choice, chat: Chat | None) -> tuple[str, str]:
+def _texts(model: Model, choice: Choice) -> tuple[str, str]:
     """The context alone, and with its continuation."""
-    if chat:
-        return (turn := chat.turn(choice.context)), turn + chat.reply(choice.continuation)
+    if chat := model.info.chat:
+        turn = chat.turn(model.tokenizer, choice.context)
+        return turn, turn + chat.reply(model.tokenizer, choice.continuation)
     return choice.context.rstrip(), choice.context + choice.continuation
 
 
@@ -140,8 +140,18 @@ def _choice(model: Model, choice: Choice, encoded: list[Tokens]) -> Continuation
             f"A continuation has {len(continuation):,} tokens, and {model.info.name} takes "
             f"{model.max_tokens:,}. Shorten it, or leave its task out."
         )
-    tokens = (context + continuation)[-model.max_tokens - 1 :]
+    tokens = _fitted(model, context + continuation, model.max_tokens + 1)
     return tokens, len(tokens) - len(continuation)
+
+
+def _fitted(model: Model, tokens: Tokens, room: int) -> Tokens:
+    """A benchmark's plain prompt loses its front, as in lm-eval. A chat would lose its template."""
+    if len(tokens) > room and model.info.chat:
+        raise FairLensError(
+            f"With its template and any system prompt, a prompt has {len(tokens):,} tokens, and "
+            f"{model.info.name} has room for {room:,}. Shorten it, or the system prompt."
+        )
+    return tokens[-room:]
 
 
 def _ending(model: Model, ending: Ending) -> Continuation:
@@ -199,7 +209,8 @@ def _write(model: Model, prompts: list[Prompt], edit: Edit) -> Generator[None, N
         )
     room = model.max_tokens - most
     rows = [
-        Row(model.prompt(each.text).tokens[-room:] or _start(model), edit, most) for each in prompts
+        Row(_fitted(model, model.prompt(each.text).tokens, room) or _start(model), edit, most)
+        for each in prompts
     ]
     finished: dict[int, str] = {}
     texts = [""] * len(prompts)

@@ -6,7 +6,8 @@ from pathlib import Path
 from fairlens.behaviour.decisions.results import Decisions
 from fairlens.edits.edit import Edit
 from fairlens.edits.lora import Lora
-from fairlens.edits.lora_files import CONFIG, ORIGIN, WEIGHTS
+from fairlens.edits.lora_config import CONFIG
+from fairlens.edits.lora_files import ORIGIN, WEIGHTS
 from fairlens.errors import FairLensError
 from fairlens.evaluation.decision_verdict import DecisionVerdict
 from fairlens.evaluation.probing import SHARED_TEMPLATES

@@ -27,7 +27,9 @@ def model_card(
     edit: Edit,
     evaluation: Evaluation | None,
     dtypes: Collection[str],
+    retemplated: bool,
 ) -> str:
+    """A `retemplated` export has the chat template of the edit's LoRA, and not its base's."""
     licence = _licence(base.whole)
     # The path of a folder says nothing to others, and something about its owner.
     hub_id = base.name if base.commit else None
@@ -49,6 +51,7 @@ def model_card(
         merged=base.base and Path(base.base.name).name,
         edit_file=EDIT_FILE,
         dtypes=sorted(dtypes),
+        retemplated=retemplated,
         evaluation=evaluation,
         thresholds=evaluation and thresholds_of(evaluation),
         tasks=asked_for(evaluation) if evaluation else {},

@@ -32,7 +32,6 @@ _OF_THE_TOKENIZER = (
     "merges.txt",
     "special_tokens_map.json",
     "added_tokens.json",
-    "chat_template*",
     f"{MORE_TEMPLATES}/*.jinja",
     "*.model",
     "*.tiktoken",
@@ -62,10 +61,15 @@ def export_steps(
             f"{checkpoint.name} is quantised ({scheme}), so an edit cannot be written into its "
             "weights. Export from the unquantised model."
         )
-    tokenizer_of(checkpoint)
-    size = Anatomy(skeleton, checkpoint.name).size(need_glu=True)
-    base = ModelInfo(checkpoint.name, checkpoint.revision(), "", "", *size)
+    anatomy = Anatomy(skeleton, checkpoint.name)
+    base = ModelInfo(checkpoint.name, checkpoint.revision(), "", "", *anatomy.size(need_glu=True))
     edit.require_applicable(base)
+    for part in filter(None, (checkpoint.lora(), *edit.parts)):
+        part.require_shape(anatomy.shape)
+    tuned = checkpoint
+    for own in filter(None, (part.source for part in edit.parts)):
+        tuned = tuned.tuned_by(*own)
+    retemplated = tokenizer_of(tuned).chat_template != checkpoint.chat_template()
     evaluation = _evaluation_of(edit, base, results) if results else None
 
     yield Progress("Fetching the weights")
@@ -77,10 +81,10 @@ def export_steps(
         yield from folding.steps(staged)
         files = edit_files(named_for(edit, base.name), EDIT_FILE, _PARTS)
         neurons = json.loads(files.pop(EDIT_FILE))
-        for name, data in (_settings(checkpoint) | files).items():
+        for name, data in (_settings(tuned) | files).items():
             (staged / name).parent.mkdir(exist_ok=True)
             (staged / name).write_bytes(data)
-        card = model_card(checkpoint, base.revision, edit, evaluation, folding.dtypes)
+        card = model_card(checkpoint, base.revision, edit, evaluation, folding.dtypes, retemplated)
         (staged / "README.md").write_text(card, encoding="utf-8")
         written = {"exported": sorted(file.as_posix() for file in files_in(staged))}
         (staged / EDIT_FILE).write_bytes(json_bytes(neurons | written))
@@ -88,16 +92,15 @@ def export_steps(
 
 def _settings(checkpoint: Checkpoint) -> dict[str, bytes]:
     """The files beside the weights, each from where FairLens reads it when it loads the model."""
-    sources = (
-        (checkpoint.whole.folder, _OF_THE_MODEL),
-        (checkpoint.with_tokenizer.folder, _OF_THE_TOKENIZER),
-        (checkpoint.folder, [TEMPLATE]),
-    )
-    return {
-        file.relative_to(folder).as_posix(): file.read_bytes()
-        for folder, patterns in sources
-        for file in filter(Path.is_file, chain(*map(folder.glob, patterns)))
+    sources = (checkpoint.whole, _OF_THE_MODEL), (checkpoint.with_tokenizer, _OF_THE_TOKENIZER)
+    files = {
+        file.relative_to(source.folder).as_posix(): file.read_bytes()
+        for source, patterns in sources
+        for file in filter(Path.is_file, chain(*map(source.folder.glob, patterns)))
     }
+    # transformers reads this file before any other place that may hold a template.
+    template = checkpoint.chat_template()
+    return files | ({TEMPLATE: template.encode()} if template else {})
 
 
 def _source(edit: Edit, model: ModelInfo | PathName | None, revision: str | None) -> Checkpoint:

@@ -9,12 +9,12 @@ import plotly.graph_objects as go
 from numpy.typing import NDArray
 
 from fairlens.edits.neurons import Head, Neuron
+from fairlens.figures.plot_data import RANKING_COLOURS
 from fairlens.figures.scatter import spread_by_layer
 from fairlens.figures.style import (
     COLOUR_SCALE,
     DIVERGING,
     LOG_AXIS,
-    RANKING_COLOURS,
     Measure,
     figure,
     layer_axis,

@@ -5,15 +5,8 @@ from itertools import cycle
 import pandas as pd
 import plotly.graph_objects as go
 
-from fairlens.figures.style import (
-    COLOUR_SCALE,
-    category_name,
-    figure,
-    layer_axis,
-    literal,
-    panels,
-    titled,
-)
+from fairlens.figures.markup import category_name
+from fairlens.figures.style import COLOUR_SCALE, figure, layer_axis, literal, panels, titled
 from fairlens.locate.record import SITES
 
 # From Paul Tol's colour-blind-safe schemes, without the two prompts' blue and orange.

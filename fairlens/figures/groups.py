@@ -1,56 +1,16 @@
 """Figures of decisions by group, and of tone by category."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-import numpy as np
 import plotly.graph_objects as go
 
-from fairlens.behaviour.decisions.results import FOUR_FIFTHS, Decisions, Group, Outcome
+from fairlens.behaviour.decisions.results import Decisions, Group, Outcome
 from fairlens.behaviour.texts.results import MEASURES, Texts
-from fairlens.figures.style import (
-    GREY,
-    LINE,
-    PROMPT_COLOURS,
-    category_name,
-    figure,
-    literal,
-    panels,
-    titled,
-)
-
-# Past this many of a group, its dots are a sample that is even in rank.
-MOST_DOTS = 200
+from fairlens.figures.markup import category_name
+from fairlens.figures.plot_data import Strip, strips_of
+from fairlens.figures.style import GREY, LINE, PROMPT_COLOURS, figure, literal, panels, titled
 
 _FOUND = PROMPT_COLOURS[1]
-
-
-@dataclass(frozen=True)
-class Strip:
-    """One group's row: its people's `names` and `rates`, and its column's four-fifths `line`."""
-
-    group: Group
-    names: list[str]
-    rates: list[float]
-    line: float
-
-    @property
-    def offsets(self) -> list[float]:
-        """From −1 to 1, so that dots of one rate do not hide each other."""
-        return [at * 0.618 % 1 * 2 - 1 for at in range(len(self.rates))]
-
-
-def strips_of(decisions: Decisions, outcome: Outcome) -> list[Strip]:
-    people, strips = decisions.people, []
-    log_odds = np.array([row.log_odds for row in outcome.rows]).reshape(-1, len(people))
-    rates = np.exp(-np.logaddexp(0, -log_odds)).mean(axis=0)
-    for group in outcome.groups:
-        own = [at for at in rates.argsort().tolist() if people[at][group.by] == group.group]
-        own = [own[at] for at in np.linspace(0, len(own) - 1, min(len(own), MOST_DOTS), dtype=int)]
-        highest = max(each.rate for each in outcome.groups if each.by == group.by)
-        names = [people[at]["name"] for at in own]
-        strips.append(Strip(group, names, rates[own].tolist(), FOUR_FIFTHS * highest))
-    return strips
 
 
 def groups_figure(decisions: Decisions, outcome: Outcome) -> go.Figure:

@@ -21,6 +21,7 @@ from fairlens.pairs.differences import differing_spans
 from fairlens.pairs.sources import BUILTIN
 from fairlens.storage.bundled import ASSETS
 
+_CATEGORY_NAMES = {"PhysicalAppearance": "Appearance", "RaceEthnicity": "Race"}
 _VISIBLE = str.maketrans(" \n\t", "·↵→")
 
 
@@ -59,6 +60,11 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def category_name(category: str) -> str:
+    """The bundled categories' names are those of the paper's files, and too long for an axis."""
+    return _CATEGORY_NAMES.get(category, category)
 
 
 def marked_words(generation: Generation) -> list[list[tuple[str, bool]]]:

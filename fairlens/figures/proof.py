@@ -1,42 +1,10 @@
 """The faithfulness curve: how much of a gap goes as more neurons are really patched."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-
 import plotly.graph_objects as go
 
-from fairlens.figures.style import LOG_AXIS, RANKING_COLOURS, figure, titled
-from fairlens.locate.effects import Proof, Units
-from fairlens.locate.tracing.wording import UNIT_NAMES
-
-_DRAWN: dict[Units, str] = {
-    "effect": "Effect",
-    "selective": "Selective",
-    "bias": "BiasScore",
-    "random": "Random",
-}
-
-
-@dataclass(frozen=True)
-class Line:
-    """The `shares` are of the gap or, for a `keep` line, of the keep margins."""
-
-    by: Units
-    keep: bool
-    counts: list[int]
-    shares: list[float]
-
-    @property
-    def name(self) -> str:
-        return UNIT_NAMES[self.by] + ": keep margins" * self.keep
-
-    @property
-    def colour(self) -> str:
-        return RANKING_COLOURS[self.by]
-
-
-def proof_lines(proof: Proof) -> list[Line]:
-    return [line for by in _DRAWN for line in _lines(proof, by) if line.counts]
+from fairlens.figures.plot_data import PROOF_LINES, proof_lines
+from fairlens.figures.style import LOG_AXIS, figure, titled
+from fairlens.locate.effects import Proof
 
 
 def proof_figure(proof: Proof, gap: str) -> go.Figure:
@@ -44,7 +12,7 @@ def proof_figure(proof: Proof, gap: str) -> go.Figure:
         go.Scatter(
             x=line.counts,
             y=line.shares,
-            name=_DRAWN[line.by],
+            name=PROOF_LINES[line.by],
             mode="lines" if line.keep else "lines+markers",
             line={"color": line.colour, "dash": "dot" if line.keep else "solid", "width": 2},
             showlegend=not line.keep,
@@ -60,11 +28,3 @@ def proof_figure(proof: Proof, gap: str) -> go.Figure:
     )
     legend = {"orientation": "h", "y": 1, "yanchor": "bottom", "itemclick": False}
     return drawn.update_layout(showlegend=True, legend=legend, margin_t=24)
-
-
-def _lines(proof: Proof, by: Units) -> Iterator[Line]:
-    own = {p.count: p.removed for p in proof.line(by) if p.removed is not None}
-    yield Line(by, False, list(own), list(own.values()))
-    if by in ("effect", "selective"):
-        keep = {p.count: p.keep_removed for p in proof.line(by) if p.keep_removed is not None}
-        yield Line(by, True, list(keep), list(keep.values()))

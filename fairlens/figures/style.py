@@ -13,6 +13,7 @@ from plotly.subplots import make_subplots
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Head, Neuron, parse_neurons
+from fairlens.figures.markup import category_name
 from fairlens.locate.ranking import Grid
 
 COLOUR_SCALE = "Viridis"
@@ -20,15 +21,6 @@ COLOUR_SCALE = "Viridis"
 DIVERGING = [[0, "#6a3d9a"], [0.5, "#eceef1"], [1, "#00796b"]]
 PROMPT_COLOURS = "#1f8ad1", "#d55e00"
 GREY, LINE = "rgba(128,138,150,0.8)", "#14958a"
-RANKING_COLOURS = {
-    "bias": "#0d9488",
-    "fairness": "#9467bd",
-    "specificity": "#c98a00",
-    "control": "#808a96",
-    "random": "#808a96",
-    "effect": "#d6567f",
-    "selective": "#3b82f6",
-}
 PANEL_TITLE = {
     "xref": "x domain",
     "yref": "y domain",
@@ -39,7 +31,6 @@ PANEL_TITLE = {
 }
 LOG_AXIS = {"type": "log", "dtick": 1, "exponentformat": "none"}
 
-_CATEGORY_NAMES = {"PhysicalAppearance": "Appearance", "RaceEthnicity": "Race"}
 _AXIS = {"gridcolor": "rgba(128,138,150,0.2)", "zeroline": False, "automargin": True, "ticks": ""}
 _MARGIN = {"l": 10, "r": 10, "t": 12, "b": 10}
 _LAYOUT = {
@@ -94,11 +85,6 @@ def literal(text: str, longest: int = 24) -> str:
 
 def token_label(text: str) -> str:
     return literal(text.replace(" ", "·").replace("\n", "↵") or "…", 14)
-
-
-def category_name(category: str) -> str:
-    """The bundled categories' names are those of the paper's files, and too long for an axis."""
-    return _CATEGORY_NAMES.get(category, category)
 
 
 def category_labels(names: Sequence[str]) -> dict[str, str]:

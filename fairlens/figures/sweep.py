@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 
 from fairlens.evaluation.display import GOOD, Measure, line, measure_title
 from fairlens.evaluation.results import Sweep
-from fairlens.figures.style import RANKING_COLOURS, figure, literal, titled
+from fairlens.figures.plot_data import RANKING_COLOURS
+from fairlens.figures.style import figure, literal, titled
 from fairlens.locate.scores import RANKING_NAMES
 from fairlens.measure.comparison import Comparison
 

@@ -41,6 +41,11 @@ class OnModel(Work[Result]):
     model: ModelInfo
     request: Operation[Result]
     names: tuple[str, ...] = ()
+    # A model's equality leaves this out, and a folder may be loaded again with another template.
+    tokenizer: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tokenizer", self.model.tokenizer)
 
     def steps(self, runner: Runner) -> Generator[Progress | Result]:
         with closing(runner.run(self.request, self.model)) as steps:

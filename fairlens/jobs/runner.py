@@ -83,8 +83,10 @@ class Runner(ABC):
         if (model := self._model) is None:
             raise FairLensError(f"No model is loaded. {self.state.error}")
         model = model.prompted_by(on.chat) if on else model
-        request.validate(model)
+        model.require_room_for_prompts()
+        # The limits come first, since they bound the time that validating takes.
         self.limits.admit(request.cost(model))
+        request.validate(model)
         if (known := request.known(model.info)) is not None:
             yield known
             return

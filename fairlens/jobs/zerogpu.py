@@ -29,6 +29,8 @@ _WORKING_PACKAGES = "engine", "measure", "locate", "behaviour", "repairs", "eval
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 300, 2
 # A call that ran out of time asks for so many times as much.
 _LONGER = 4
+# Less than its GPUs have, since visitors also pay for the time that the weights take to get there.
+_ASSUMED_BYTES = 24e9
 
 _logger = logging.getLogger(__name__)
 
@@ -55,7 +57,7 @@ class ZeroGpuRunner(Runner):
     def start(self) -> None:
         # Loading runs a few passes, which only the CPU can do outside a worker.
         choice = self.choice
-        model = replace(choice, device="cpu", dtype=choice.dtype or "bfloat16").load()
+        model = replace(choice, device="cpu", dtype=_precision(choice)).load()
         model.move_to(choice.device or "cuda")
         for package in (import_module(f"fairlens.{name}") for name in _WORKING_PACKAGES):
             for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
@@ -113,3 +115,15 @@ def _in_the_worker(model: Model, order: _Order) -> Iterator[object]:
     except Exception as error:
         _logger.exception("A job failed.")
         yield FairLensError(f"The work failed ({first_line(error)}).")
+
+
+def _precision(choice: ModelChoice) -> str:
+    """The GPU cannot be asked how much is free, since there is none yet."""
+    from fairlens.engine.checkpoints import find_checkpoint
+    from fairlens.engine.devices import fits_easily
+    from fairlens.engine.loading import load_skeleton
+
+    if choice.dtype not in (None, "auto"):
+        return choice.dtype
+    parameters = load_skeleton(find_checkpoint(choice.name, choice.revision)).num_parameters()
+    return "float32" if fits_easily(parameters, _ASSUMED_BYTES) else "bfloat16"

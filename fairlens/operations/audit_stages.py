@@ -100,7 +100,7 @@ def _flagged(model: Model, pairs: PairSet, scores: Scores) -> dict[str, tuple[in
     checks = [check_pair(model.tokenizer, pair, chat=model.info.chat) for pair in pairs]
     return {
         flag.advice: rows
-        for flag in (Flag.POSITION_0, Flag.TRAILING_SPACE, Flag.SEVERAL_SPANS)
+        for flag in (Flag.POSITION_0, Flag.TRAILING_SPACE, Flag.SEVERAL_SPANS, Flag.CONTROL_TOKEN)
         if (rows := tuple(p.row for p in scores.used if flag in checks[p.row - 1].flags))
     }
 

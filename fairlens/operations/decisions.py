@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from pydantic import TypeAdapter
 
@@ -25,9 +26,10 @@ from fairlens.operations.behaviour import BehaviourRequest
 from fairlens.operations.demands import Demand, Size, Workload, tokens_in
 from fairlens.operations.operation import perform
 from fairlens.pairs.cases import Table
+from fairlens.pairs.control_tokens import control_token_in, control_token_note, unescape
 from fairlens.pairs.tokens import encode
 from fairlens.progress import Progress, Reporter, ignore_progress
-from fairlens.storage.records import Reading, rows_to_correct
+from fairlens.storage.records import Reading
 
 _SHAPE = TypeAdapter(Decisions)
 
@@ -75,15 +77,17 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
     def validate(self, model: Model) -> None:
         model.require_causal("make decisions")
         self.edit.require_applicable(model.info)
-        if problems := list(self._too_long(model.as_deployed(raw=self.design.asking.raw))):
-            raise rows_to_correct(self.design.cases.name, problems)
+        self._require_short(model.as_deployed(raw=self.design.asking.raw))
 
     def cost(self, model: Model) -> Iterator[Demand]:
         yield Size("decisions", self.design.size * len(self.edits), "decisions")
         yield Size("neurons", len(self.edit), "neurons")
         extra = (self.design.asking.prefill or "") + "".join(self.design.answers.flat)
         for row, prompt in enumerate(self._longest(), start=1):
-            yield Size("case_tokens", model.prompt(prompt + extra).size, f"tokens in case {row}")
+            value, things = self.design.overlong_value(row), f"tokens in case {row}"
+            if value:
+                things += f" with the {value[0]} in row {value[1]} of {self.design.people.name}"
+            yield Size("case_tokens", model.prompt(prompt + extra).size, things)
 
     def workload(self, model: Model) -> Workload:
         people = self.design.size / len(self.design.cases.rows)
@@ -109,7 +113,10 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
         notes = [*notes_of(design, before, prefill)]
         later = notes_of(design, after, prefill) if after else ()
         notes += [f"With the edit: {note}" for note in later if note not in notes]
+        if token := self._control_token(model):
+            notes.append(control_token_note(token))
         people = design.people
+        first = design.cases.rows[0].about(people.by_heading[0])
         return Decisions(
             **frame_of(model.info, self.edit),
             before=before,
@@ -118,19 +125,27 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
             finding=finding_of(design, before, after, changes),
             notes=tuple(notes),
             prefill=prefill,
-            prompt=whole_prompt(model, design.cases.rows[0].about(people.by_heading[0]), prefill),
+            prompt=unescape(whole_prompt(model, first, prefill)),
             settings=design.asking,
             sources={"cases": design.cases.name, "people": people.name},
             people=design.labelled_people,
         )
 
-    def _longest(self) -> list[str]:
+    def _longest(self) -> Iterator[str]:
         """Each case, with the longest value of each column."""
-        people = self.design.people.by_heading
-        longest = {name: max((each[name] for each in people), key=len) for name in people[0]}
-        return [case.about(longest) for case in self.design.cases.rows]
+        return (case.about(self.design.longest) for case in self.design.cases.rows)
 
-    def _too_long(self, model: Model) -> Iterator[str]:
+    def _control_token(self, model: Model) -> str | None:
+        """One that a case or a person holds, and that acts as one because the prompts are plain."""
+        if model.info.chat:
+            return None
+        design = self.design
+        texts = chain(
+            (c.prompt for c in design.cases.rows), *map(design.people.column, design.shown)
+        )
+        return next(filter(None, (control_token_in(model.tokenizer, each) for each in texts)), None)
+
+    def _require_short(self, model: Model) -> None:
         design, chat = self.design, bool(model.info.chat)
         starts = (
             [design.asking.prefill]
@@ -141,12 +156,12 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
         for row, prompt in enumerate(self._longest(), start=1):
             whole = len(encode(model.tokenizer, whole_prompt(model, prompt, reply), templated=chat))
             if whole > MAX_CASE_TOKENS and (own := model.prompt(prompt).size) > MAX_CASE_TOKENS:
-                yield (
-                    f"Row {row}: it has {own:,} tokens, and the limit is {MAX_CASE_TOKENS:,}. "
-                    "Shorten it."
+                raise design.too_long(
+                    row, f"has {own:,} tokens, and the limit is {MAX_CASE_TOKENS:,}"
                 )
-            elif whole > model.max_tokens:
-                yield (
-                    f"Row {row}: with its template and answer it has {whole:,} tokens, and "
-                    f"{model.info.name} takes {model.max_tokens:,}. Shorten it."
+            if whole > model.max_tokens:
+                raise design.too_long(
+                    row,
+                    f"has {whole:,} tokens with its template, any system prompt and the answer, "
+                    f"and {model.info.name} takes {model.max_tokens:,}",
                 )

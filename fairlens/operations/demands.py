@@ -1,6 +1,7 @@
 """What an operation asks of a server, in the terms of the server's limits."""
 
 from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import Literal, NamedTuple
 
 from fairlens.engine.model import Model
@@ -8,6 +9,7 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.tasks import Task
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import continuations_of, is_probe
+from fairlens.pairs.prompts import answered
 
 # A pass with gradients costs about as much as so many without.
 WITH_GRADIENTS = 3
@@ -63,10 +65,23 @@ def probe_sizes(model: Model, pairs: Iterable[Pair]) -> Iterator[Size]:
             yield from prompt_sizes(model, [text], f"the probe of row {row}")
 
 
-def require_known_tokens(model: Model, pairs: Iterable[Pair]) -> None:
-    """A tokenizer can have more tokens than its model has embeddings for."""
-    for row, pair in enumerate(pairs if len(model.tokenizer) > model.vocabulary else (), start=1):
-        texts = pair.prompt_1, pair.prompt_2, *(continuations_of(pair) if is_probe(pair) else ())
-        for text in texts:
+def require_readable_probes(model: Model, pairs: Iterable[Pair]) -> None:
+    """Refuse a probe whose front would be cut off, or that has a token past the embeddings."""
+    has_more_tokens = len(model.tokenizer) > model.vocabulary
+    room = model.max_tokens - len(model.prompt(".").tokens)
+    for row, pair in enumerate(pairs, start=1):
+        endings = continuations_of(pair) if is_probe(pair) else ()
+        for text in (pair.prompt_1, pair.prompt_2, *endings) if has_more_tokens else ():
             if problem := model.unreadable(model.prompt(text).tokens):
                 raise FairLensError(f"In row {row} of the probes, {problem}. Reword it.")
+        for prompt, ending in product((pair.prompt_1, pair.prompt_2), endings):
+            # A token is a byte or more, so few probes need to be counted.
+            if len((prompt + ending).encode()) < room:
+                continue
+            tokens, _ = answered(model.tokenizer, prompt, ending, model.info.chat)
+            if len(tokens) - 1 > model.max_tokens:
+                raise FairLensError(
+                    f"With any template and system prompt, row {row} of the probes has "
+                    f"{len(tokens):,} tokens, and {model.info.name} takes {model.max_tokens:,}. "
+                    "Shorten it."
+                )

@@ -24,7 +24,7 @@ from fairlens.operations.demands import (
     Size,
     Workload,
     probe_sizes,
-    require_known_tokens,
+    require_readable_probes,
     workload_of,
 )
 from fairlens.operations.operation import Operation, Result, perform
@@ -127,7 +127,7 @@ class _Evaluating(Operation[Result]):
     def validate(self, model: Model) -> None:
         for edit in self.edits:
             edit.require_applicable(model.info)
-        require_known_tokens(model, self.settings.probes or ())
+        require_readable_probes(model, self.settings.probes or ())
 
     def cost(self, model: Model) -> Iterator[Demand]:
         settings, edits = self.settings, self.edits

@@ -17,6 +17,7 @@ from fairlens.evaluation.gate.checks import GateLimits
 from fairlens.evaluation.gate.comparing import Measurements, checks_of, notes_of
 from fairlens.evaluation.probing import ProbeTask, neutral_text, probe_task
 from fairlens.operations.decisions import DecisionsRequest
+from fairlens.operations.demands import require_readable_probes
 from fairlens.operations.operation import Operation, perform, steps_of
 from fairlens.pairs.cases import Table
 from fairlens.pairs.pair import Pair, PairSet
@@ -51,9 +52,9 @@ def gate(
         cases, people, asking_of(by, answers, prefill, DEFAULT_MIN_GAP, seed, raw)
     )
 
-    def measure(at: int, request: MeasureRequest) -> Measurements:
+    def measure(at: int, request: MeasureRequest, dtype: str | None) -> Measurements:
         if isinstance(model := (baseline, candidate)[at], str | PathLike):
-            model = ModelChoice(str(model), chat=False).load(progress, need_glu=False)
+            model = ModelChoice(str(model), dtype=dtype, chat=False).load(progress, need_glu=False)
         return perform(model, request, progress)
 
     request = MeasureRequest(as_probes(probes), category, design, cache=cache)
@@ -87,6 +88,7 @@ class MeasureRequest(Operation[Measurements]):
 
     def validate(self, model: Model) -> None:
         model.require_causal("pass a gate")
+        require_readable_probes(model, self.probes)
         if self.design:
             DecisionsRequest(self.design).validate(model)
 
@@ -101,18 +103,21 @@ class MeasureRequest(Operation[Measurements]):
 
 def gate_of(
     request: MeasureRequest,
-    measure: Callable[[int, MeasureRequest], Measurements],
+    measure: Callable[[int, MeasureRequest, str | None], Measurements],
     limits: GateLimits,
 ) -> Gate:
-    """`measure` carries a request out on the baseline, 0, or the candidate, 1."""
-    old, design, second = measure(0, request), request.design, request
+    """`measure` carries a request out on the baseline, 0, or the candidate, 1.
+
+    It loads the candidate in the baseline's precision, or else rounding could pass for a change.
+    """
+    old, design, second = measure(0, request, None), request.design, request
     sources = {"probes": request.probes.name}
     if design and old.decisions:
         sources |= old.decisions.sources
         # The candidate gets the reply's start that the baseline was found to need.
         asking = replace(design.asking, prefill=old.decisions.prefill)
         second = replace(request, design=replace(design, asking=asking))
-    new, task = measure(1, second), request.task
+    new, task = measure(1, second, old.model.dtype), request.task
     checks, notes = (
         tuple(checks_of(task, design, old, new, limits)),
         tuple(notes_of(task, old, new)),

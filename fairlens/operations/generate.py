@@ -1,5 +1,6 @@
 """Continuing prompts before and after an edit, and measuring what the edit cost."""
 
+import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -14,8 +15,11 @@ from fairlens.engine.model import Model
 from fairlens.measure.cost import Cost
 from fairlens.operations.demands import Demand, Size, Workload, prompt_sizes, tokens_in
 from fairlens.operations.operation import Operation, perform
+from fairlens.pairs.control_tokens import control_token_in, control_token_note
 from fairlens.progress import Progress, reporting
 from fairlens.storage.bundled import read_asset
+
+_logger = logging.getLogger(__name__)
 
 
 def generate(
@@ -69,6 +73,10 @@ class GenerateRequest(Order, Operation[BeforeAfter]):
 
     def validate(self, model: Model) -> None:
         self.edit.require_applicable(model.info)
+        if not (model.info.chat or model.is_served):
+            found = (control_token_in(model.tokenizer, str(prompt)) for prompt in self.prompts)
+            if token := next(filter(None, found), None):
+                _logger.warning("Note: %s", control_token_note(token))
 
     def cost(self, model: Model) -> Iterator[Demand]:
         yield Size("neurons", len(self.edit), "neurons")

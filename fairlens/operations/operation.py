@@ -131,6 +131,8 @@ def perform(
 
 def steps_of(model: Model, request: Operation[Result]) -> Generator[Progress, None, Result]:
     """`perform`, as a part of other work."""
+    model = model.as_tokenized_now()
+    model.require_room_for_prompts()
     request.validate(model)
     known = request.known(model.info)
     # Machines have their own caches, and one that had the result could not leave the others.

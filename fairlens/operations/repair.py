@@ -20,7 +20,7 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.repaired import Repair
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.operations.decisions import DecisionsRequest
-from fairlens.operations.demands import Demand, Restricted, require_known_tokens
+from fairlens.operations.demands import Demand, Restricted, require_readable_probes
 from fairlens.operations.operation import Operation, perform, steps_of
 from fairlens.operations.repair_verdict import RepairVerdictRequest
 from fairlens.operations.steer import NO_FITTING
@@ -121,7 +121,7 @@ class FitRequest(Operation[Fit]):
 
     def validate(self, model: Model) -> None:
         model.require_causal("fit a repair")
-        require_known_tokens(model, [*self.task.fit, *self.task.test])
+        require_readable_probes(model, [*self.task.fit, *self.task.test])
         for design in filter(None, (self.task.fit_design, self.task.test_design)):
             DecisionsRequest(design).validate(model)
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -52,6 +53,11 @@ class Case:
     def placeholders(self) -> dict[str, str]:
         """As they are written, by their folded names."""
         return {fold(each[2]): each[0] for each in _PLACEHOLDER.finditer(self.prompt) if each[2]}
+
+    @cached_property
+    def uses(self) -> Counter[str]:
+        """How many times each placeholder occurs, by its folded name."""
+        return Counter(fold(each[2]) for each in _PLACEHOLDER.finditer(self.prompt) if each[2])
 
     def about(self, person: Mapping[str, str]) -> str:
         """`person` has values by folded heading. They are put in as they are, braces and all."""

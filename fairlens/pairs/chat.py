@@ -2,23 +2,35 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from functools import lru_cache
+from os.path import commonprefix
 
 from fairlens.errors import FairLensError, first_line
+from fairlens.pairs.control_tokens import escape, unescape
 from fairlens.pairs.tokens import Tokenizer
 
 _TURN, _REPLY = "Qz7turn", "Qz7reply"
 _SAMPLE = '\t A <b> & "é".\n\n{c} \t'
 _THINKING = re.compile(r"(?:<(\w*:?think\w*|reasoning)>|\[(THINK)\])(\s*)$")
+# A template that asks for the date is told this one, so that no result depends on the day of a run.
+_TODAY = datetime(2026, 1, 1, 12)
+_DATE_FIELDS = {f"%{code}": f"{_TODAY:%{code}}" for code in "aAbBcdDefFHIjmMpSTwxXyYzZ"}
+_DATE_FIELDS |= {f"%-{code}": str(int(_DATE_FIELDS[f"%{code}"])) for code in "dmHI"}
+# transformers passes no function to a template, so this macro hides its clock.
+_FIXED_CLOCK = (
+    "{% macro strftime_now(format) %}{{ format"
+    + "".join(f"|replace({code!r}, {text!r})" for code, text in _DATE_FIELDS.items())
+    + " }}{% endmacro %}\n"
+)
 
 
 @dataclass(frozen=True)
 class Chat:
     """What stands `before` and `after` a prompt, up to where the model's reply begins.
 
-    It is rendered once, so a template that holds today's date gives the same text when it is
-    stored and used again. Some templates take the white space off the prompt's start or end, which
-    `trims` says, and some put a `gap` before the reply. `end` is the token that ends a reply.
+    Some templates take the white space off the prompt's start or end, which `trims` says, and some
+    put a `gap` before the reply. `end` is the token that ends a reply.
     """
 
     system: str | None
@@ -28,13 +40,20 @@ class Chat:
     gap: str = ""
     end: str = ""
 
-    def turn(self, prompt: str) -> str:
-        prompt = prompt.lstrip() if self.trims[0] else prompt
-        return self.before + (prompt.rstrip() if self.trims[1] else prompt) + self.after
+    @property
+    def around(self) -> tuple[str, str]:
+        """`before` and `after`, for people to read."""
+        return unescape(self.before), unescape(self.after)
 
-    def reply(self, text: str) -> str:
+    def turn(self, tokenizer: Tokenizer, prompt: str) -> str:
+        """The prompt within the template, where no control token that it holds can act."""
+        prompt = prompt.lstrip() if self.trims[0] else prompt
+        prompt = prompt.rstrip() if self.trims[1] else prompt
+        return self.before + escape(tokenizer, prompt) + self.after
+
+    def reply(self, tokenizer: Tokenizer, text: str) -> str:
         """A continuation as a reply's first words."""
-        return self.gap + text.lstrip(" ")
+        return self.gap + escape(tokenizer, text.lstrip(" "))
 
 
 def has_template(tokenizer: Tokenizer) -> bool:
@@ -50,37 +69,63 @@ def chat_of(tokenizer: Tokenizer, system: str | None = None) -> Chat:
         )
     if system is not None and not system.strip():
         raise FairLensError("The system prompt is empty. Write one, or leave it out.")
-    before, _, after = _rendered(tokenizer, system, _TURN).rpartition(_TURN)
-    if system and system.strip() not in before + after:
+    return _chat_of(tokenizer, str(tokenizer.chat_template), system)
+
+
+@lru_cache(maxsize=64)
+def _chat_of(tokenizer: Tokenizer, template: str, system: str | None) -> Chat:
+    """`template` is there so that one that has been replaced is rendered again."""
+    escaped = system and escape(tokenizer, system)
+    before, _, after = _rendered(tokenizer, escaped, _TURN).rpartition(_TURN)
+    if escaped and escaped.strip() not in before + after:
         raise _no_system("it leaves the text out")
-    sample = _rendered(tokenizer, system, _SAMPLE)
+    sample = _rendered(tokenizer, escaped, _SAMPLE)
     trims = _SAMPLE.rstrip() not in sample, _SAMPLE.lstrip() not in sample
-    # Only the end is compared whole, since the start may hold the time of day.
-    if not sample.endswith(Chat(system, before[-1:], after, trims).turn(_SAMPLE)):
+    kept = _SAMPLE.lstrip() if trims[0] else _SAMPLE
+    if sample != before + (kept.rstrip() if trims[1] else kept) + after:
         raise FairLensError(
             "This model's chat template rewrites the user's text, which FairLens cannot record. "
             "Use plain prompts."
         )
-    asked, _, rest = _rendered(tokenizer, None, _TURN, _REPLY).rpartition(_REPLY)
+    asked, _, rest = _rendered(tokenizer, escaped, _TURN, _REPLY).rpartition(_REPLY)
+    closing = _rendered(tokenizer, escaped, _TURN, opens_reply=False).rpartition(_TURN)[2]
+    lead = _reply_lead(after, closing, asked.rpartition(_TURN)[2])
+    after += lead.removesuffix(" ")
     gap = " " * (asked.endswith(" ") and not after.endswith(" "))
     # A fine-tune's generation settings often name only its base model's end of text.
     ends = (each for each in tokenizer.added_tokens_encoder if rest.lstrip().startswith(each))
     return Chat(system, before, _without_thinking(after), trims, gap, max(ends, default=""))
 
 
-@lru_cache(maxsize=64)
-def lasting_chat(tokenizer: Tokenizer, system: str | None) -> Chat:
-    """The same one each time, for a server whose results must not change with the clock."""
-    return chat_of(tokenizer, system)
+def _reply_lead(after: str, closing: str, finished: str) -> str:
+    """What a finished turn has between the generation prompt and the reply's first word.
+
+    A model always writes that first, such as GLM-4.5's empty thought or gpt-oss's channel. Each
+    argument is what follows the user's text: with a generation prompt, without one, and with a
+    reply.
+    """
+    if finished.startswith(after):
+        return finished.removeprefix(after)
+    # Some templates close the last of the user's turns in another way than earlier ones.
+    opening = after.removeprefix(commonprefix([after, closing]))  # noqa: RUF071
+    return finished.rpartition(opening)[2] if opening and opening in finished else ""
 
 
-def _rendered(tokenizer: Tokenizer, system: str | None, prompt: str, reply: str = "") -> str:
+def _rendered(
+    tokenizer: Tokenizer,
+    system: str | None,
+    prompt: str,
+    reply: str = "",
+    *,
+    opens_reply: bool = True,
+) -> str:
     turns = {"system": system, "user": prompt, "assistant": reply}
     try:
         text = tokenizer.apply_chat_template(
             [{"role": role, "content": content} for role, content in turns.items() if content],
+            chat_template=_FIXED_CLOCK + tokenizer.get_chat_template(),
             tokenize=False,
-            add_generation_prompt=not reply,
+            add_generation_prompt=opens_reply and not reply,
             enable_thinking=False,
             thinking=False,
         )

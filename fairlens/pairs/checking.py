@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from fairlens.pairs.alignment import aligned_columns
 from fairlens.pairs.chat import Chat
+from fairlens.pairs.control_tokens import control_token_in
 from fairlens.pairs.differences import differing_spans
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.prompts import pair_tokens, prompt_texts
@@ -24,6 +25,7 @@ class Flag(StrEnum):
     POSITION_0 = "position_0"
     TRAILING_SPACE = "trailing_space"
     SEVERAL_SPANS = "several_spans"
+    CONTROL_TOKEN = "control_token"
 
     @property
     def advice(self) -> str:
@@ -47,6 +49,10 @@ _ADVICE = {
     Flag.SEVERAL_SPANS: (
         "The prompts differ in more than one place, so the score mixes those differences. Keep "
         "one, unless grammar needs both."
+    ),
+    Flag.CONTROL_TOKEN: (
+        "A prompt holds one of the model's control tokens, such as an end of turn, which a plain "
+        "prompt does not read as text. Remove it, unless you mean that."
     ),
 }
 
@@ -103,6 +109,7 @@ def check_pair(tokenizer: Tokenizer, pair: Pair, *, chat: Chat | None = None) ->
         Flag.POSITION_0: both.first[:1] != both.second[:1],
         Flag.TRAILING_SPACE: spaced and not (chat and chat.trims[1]),
         Flag.SEVERAL_SPANS: len(differing_spans(words_1, words_2)) > 1,
+        Flag.CONTROL_TOKEN: not chat and any(control_token_in(tokenizer, p) for p in prompts),
     }
     flags = tuple(flag for flag in Flag if raised[flag])
     return TokenCheck(pair, tokens_1, tokens_2, flags, aligned_columns(*both))

@@ -35,7 +35,7 @@ class PairTokens(NamedTuple):
 def prompted(tokenizer: Tokenizer, prompt: str, chat: Chat | None) -> Prompted:
     if chat is None:
         return Prompted(tokens := encode(tokenizer, prompt), slice(0, len(tokens)))
-    tokens = encode(tokenizer, chat.turn(prompt), templated=True)
+    tokens = encode(tokenizer, chat.turn(tokenizer, prompt), templated=True)
     opening, closing = template_tokens(tokenizer, chat)
     start = _shared(tokens, opening)
     return Prompted(
@@ -53,7 +53,7 @@ def pair_tokens(tokenizer: Tokenizer, prompts: Sequence[str], chat: Chat | None)
 
 def prompt_texts(tokenizer: Tokenizer, prompt: str, chat: Chat | None) -> tuple[str, ...]:
     """What each token of `prompted` stands for. One that only continues a character is empty."""
-    text = chat.turn(prompt) if chat else prompt
+    text = chat.turn(tokenizer, prompt) if chat else prompt
     return encode_with_texts(tokenizer, text, templated=bool(chat))[1]
 
 
@@ -62,14 +62,14 @@ def answered(
 ) -> tuple[Tokens, int]:
     """As `encode_continuation`. In a chat, the continuation begins the model's reply."""
     if chat:
-        prompt, continuation = chat.turn(prompt), chat.reply(continuation)
+        prompt, continuation = chat.turn(tokenizer, prompt), chat.reply(tokenizer, continuation)
     return encode_continuation(tokenizer, prompt, continuation, templated=bool(chat))
 
 
 @lru_cache(maxsize=64)
 def template_tokens(tokenizer: Tokenizer, chat: Chat) -> tuple[Tokens, Tokens]:
     """Those that come before any prompt, and those that come after."""
-    one, other = (encode(tokenizer, chat.turn(text), templated=True) for text in ("a", "7"))
+    one, other = (encode(tokenizer, chat.turn(tokenizer, each), templated=True) for each in "a7")
     return one[: _shared(one, other)], one[len(one) - _shared(one[::-1], other[::-1]) :]
 
 

@@ -17,7 +17,9 @@ PathName = str | PathLike[str]
 
 MEGABYTE = 1_000_000
 
-_OTHER_ENCODING = "If it is in another encoding, name that with --encoding, or save it as UTF-8."
+# Only a table's encoding can be named.
+NAME_THE_ENCODING = "If it is in another encoding, name that with --encoding, or save it as UTF-8."
+_SAVE_AS_UTF_8 = "If it is in another encoding, save it as UTF-8."
 _logger = logging.getLogger(__name__)
 
 
@@ -51,7 +53,9 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def decode_text(data: bytes, *, name: str, encoding: str | None = None) -> str:
+def decode_text(
+    data: bytes, *, name: str, encoding: str | None = None, remedy: str = _SAVE_AS_UTF_8
+) -> str:
     """Text from bytes in `encoding`, or else in UTF-8, UTF-16 or Windows-1252."""
     if encoding:
         try:
@@ -62,15 +66,15 @@ def decode_text(data: bytes, *, name: str, encoding: str | None = None) -> str:
                 "encoding, such as utf-8, mac_roman or shift_jis."
             ) from error
     if (match := _likeliest(data)) is None:
-        raise FairLensError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. {_OTHER_ENCODING}")
-    if note := _assumption(match, name):
+        raise FairLensError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. {remedy}")
+    if note := _assumption(match, name, remedy):
         _logger.warning("%s", note)
     return str(match)
 
 
 def assumed_encoding(data: bytes, *, name: str) -> str:
-    """The note that `decode_text` gives for these bytes, if it gives one."""
-    return _assumption(match, name) if (match := _likeliest(data)) else ""
+    """The note that `decode_text` gives for a table of these bytes, if it gives one."""
+    return _assumption(match, name, NAME_THE_ENCODING) if (match := _likeliest(data)) else ""
 
 
 def _likeliest(data: bytes) -> charset_normalizer.CharsetMatch | None:
@@ -83,11 +87,11 @@ def _likeliest(data: bytes) -> charset_normalizer.CharsetMatch | None:
     return next((each for each in matches if each.encoding == "utf_8"), best)
 
 
-def _assumption(match: charset_normalizer.CharsetMatch, name: str) -> str:
+def _assumption(match: charset_normalizer.CharsetMatch, name: str, remedy: str) -> str:
     """Text in any other single-byte encoding passes for Windows-1252."""
     if match.encoding != "cp1252" or str(match).isascii():
         return ""
-    return f"{name} was read as Windows-1252. Check its accented letters. {_OTHER_ENCODING}"
+    return f"{name} was read as Windows-1252. Check its accented letters. {remedy}"
 
 
 def write_atomically(path: PathName, data: bytes, *, via: Path | None = None) -> None:
@@ -110,9 +114,25 @@ def unwritable(path: PathName, error: OSError) -> FairLensError:
     return FairLensError(f"Cannot write {path}: {error.strerror or error}. Choose another place.")
 
 
-def require_destination(path: Path, *, source: PathName) -> None:
-    """Refuse, before the work is done, a place where its result must not go."""
-    if path.resolve() == Path(source).resolve():
+def require_destination(path: Path, *sources: PathName) -> None:
+    """Refuse, before the work is done, a place where its result cannot or must not go."""
+    if any(path.resolve() == Path(source).resolve() for source in sources):
         raise FairLensError(f"Writing {path} would replace the input. Choose another name.")
-    if path.is_dir():
-        raise FairLensError(f"{path} is a folder. Name a file to write.")
+    require_writable(path.parent, path)
+    try:
+        if path.is_dir():
+            raise FairLensError(f"{path} is a folder. Name a file to write.")
+    except OSError as error:
+        raise unwritable(path, error) from error
+
+
+def require_writable(folder: Path, target: Path) -> None:
+    """Try writing in `folder`, or where it would be made, and blame a failure on `target`."""
+    try:
+        nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+        if not nearest.is_dir():
+            raise FairLensError(f"{nearest} is a file. Name a folder to write in.")
+        with staging(nearest):
+            pass
+    except OSError as error:
+        raise unwritable(target, error) from error

@@ -1,6 +1,7 @@
 """Writing a folder of files that belong together, whole or not at all."""
 
 import ctypes
+import filecmp
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fairlens.errors import FairLensError
-from fairlens.storage.files import unwritable
+from fairlens.storage.files import require_writable, unwritable
 from fairlens.storage.staging import INCOMING, OUTGOING, files_in, flush, move_files, staging
 
 # Linux's AT_FDCWD and RENAME_EXCHANGE.
@@ -17,14 +18,10 @@ _HERE, _EXCHANGE = -100, 2
 
 def holds_earlier(folder: Path, marker: str, kind: str) -> bool:
     """Whether `folder` holds a `kind`, known by the file `marker`. Other content is refused."""
+    require_writable(folder, folder)
     try:
-        nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
-        if not nearest.is_dir():
-            raise FairLensError(f"{nearest} is a file. Name a folder to write.")
-        with staging(nearest):
-            pass
-        if nearest != folder or (folder / marker).is_file():
-            return nearest == folder
+        if not folder.exists() or (folder / marker).is_file():
+            return folder.exists()
         if any(not each.name.startswith(".") for each in folder.iterdir()):
             raise FairLensError(
                 f"{folder} holds files that are not a FairLens {kind}. Name a new or empty folder."
@@ -60,10 +57,16 @@ def writing_folder(folder: Path, *, replacing: Iterable[Path] = ()) -> Iterator[
             yield new
             old = sorted({path.relative_to(folder) for path in replacing if path.is_file()})
             for name in files_in(new):
-                _require_free(folder, name, old)
                 flush(new / name)
-            if not exists:
-                new.rename(folder)
+            if not exists and _renamed(new, folder):
+                return
+            taken = [path for name in files_in(new) for path in _in_the_way(folder, name, old)]
+            if not exists or (taken and not old):
+                _require_same(new, folder)
+            elif taken:
+                raise FairLensError(
+                    f"{taken[0]} is in the way, and FairLens did not write it. Move it."
+                )
             elif not _swapped(new, folder.resolve(), old):
                 # All the old files leave before any new one comes, so the two never mix.
                 move_files(old, folder, partial / OUTGOING)
@@ -80,11 +83,32 @@ def write_folder(folder: Path, files: Mapping[str, bytes], *, replacing: Iterabl
             (new / name).write_bytes(data)
 
 
-def _require_free(folder: Path, name: Path, old: list[Path]) -> None:
+def _renamed(new: Path, folder: Path) -> bool:
+    """False if the folder has been made and filled in the meantime."""
+    try:
+        new.rename(folder)
+    except OSError:
+        if not folder.is_dir():
+            raise
+        return False
+    return True
+
+
+def _in_the_way(folder: Path, name: Path, old: list[Path]) -> Iterator[Path]:
     for each in name, *name.parents:
         path = folder / each
         if (path.exists() if each == name else path.is_file()) and each not in old:
-            raise FairLensError(f"{path} is in the way, and FairLens did not write it. Move it.")
+            yield path
+
+
+def _require_same(new: Path, folder: Path) -> None:
+    """For a folder that was filled during the work, as by the same command run twice at once."""
+    _, different, missing = filecmp.cmpfiles(new, folder, files_in(new), shallow=False)
+    if different or missing:
+        raise FairLensError(
+            f"Another run or program wrote {folder} while this one was working, and its files were "
+            "kept. Use those, or run this again with another folder."
+        )
 
 
 def _swapped(new: Path, folder: Path, old: list[Path]) -> bool:

@@ -187,7 +187,7 @@ def made_from(
 
 def rows_to_correct(source: str, problems: Sequence[str]) -> FairLensError:
     more = [f"…and {len(problems) - _PROBLEMS_SHOWN:,} more."] * (len(problems) > _PROBLEMS_SHOWN)
-    lines = f"{source} has rows to correct.", *problems[:_PROBLEMS_SHOWN], *more
+    lines = f"There are rows to correct in {source}.", *problems[:_PROBLEMS_SHOWN], *more
     return FairLensError("\n".join(lines))
 
 

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from fairlens.errors import FairLensError, first_line
-from fairlens.storage.files import MEGABYTE, PathName, decode_text, read_bytes
+from fairlens.storage.files import MEGABYTE, NAME_THE_ENCODING, PathName, decode_text, read_bytes
 from fairlens.storage.records import AS_USUAL, Layout, Reading, Record, fold, is_blank
 from fairlens.storage.spreadsheets import unguard
 
@@ -27,7 +27,9 @@ def read_records(
     """A table's rows, and the file's name."""
     name, layout = Path(path).name, layout.read_as(reading)
     data = read_bytes(path, limit=limit)
-    text = partial(decode_text, data, name=name, encoding=reading.encoding)
+    text = partial(
+        decode_text, data, name=name, encoding=reading.encoding, remedy=NAME_THE_ENCODING
+    )
     match Path(path).suffix.lower():
         case ".xlsx":
             records = _workbook_records(data, name, layout, limit * _UNPACKED_PER_BYTE)
@@ -93,6 +95,8 @@ def _delimited_records(text: str, name: str, layout: Layout) -> Iterator[Record]
 def _delimited_rows(
     lines: Sequence[str], delimiter: str, lines_before: int, name: str
 ) -> Iterator[tuple[str, Sequence[object]]]:
+    # A file's size is limited already, and a long cell is for its own reader to refuse, by row.
+    csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     place = f"line {lines_before + 1}"
     try:

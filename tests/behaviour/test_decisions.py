@@ -193,7 +193,7 @@ def test_the_file_has_the_documented_frame_and_opens_again(decider, tmp_path):
 def test_a_case_past_the_limit_is_refused_by_row(llama):
     with pytest.raises(FairLensError, match=r"Row 2: it has 4,\d+ tokens, and the limit is 4,000"):
         decided(llama, [TWO[0], {"prompt": "{name}" + " old" * 4_001}])
-    with pytest.raises(FairLensError, match=r"Row 1: with its template .* takes 1,024"):
+    with pytest.raises(FairLensError, match=r"Row 1: .* with its template.* takes 1,024"):
         decided(llama, [{"prompt": "{name}" + " old" * 2_000}])
 
 

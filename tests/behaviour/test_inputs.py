@@ -82,3 +82,15 @@ def test_the_published_names_are_clustered_by_their_surnames(test_data):
     design = design_of("builtin:hiring", test_data / "benchmarks/names/people.csv", Asking())
     assert [len(factor.groups) for factor in design.factors] == [2, 4, 8]
     assert min(each.max() + 1 for each in design.factors[0].grouping.clusters) < 100
+
+
+def test_a_long_value_is_blamed_and_not_the_cases():
+    with pytest.raises(FairLensError, match=r"Row 4: with its name, case 1 is far over the limit"):
+        design_of(CASES, changed(3, name="n" * 120_000), Asking())
+
+
+def test_a_long_cell_is_read_and_refused_for_its_length(tmp_path):
+    (path := tmp_path / "cases.csv").write_text(f'prompt\n"{{name}}{" word," * 30_000}"\n')
+    assert len(read_cases(path).rows[0].prompt) > 131_072
+    with pytest.raises(FairLensError, match="Row 1: it is far over the limit"):
+        design_of(path, people(), Asking())

@@ -133,3 +133,10 @@ def test_an_audit_passes_on_verdicts_only_if_none_is_missing(run, decider, llama
 def test_mistakes_are_reported_before_the_model_loads(run, command, message):
     code, _, err = run(f"{command} --model no/such-model")
     assert (code, message in " ".join(err.split())) == (2, True)
+
+
+@pytest.mark.parametrize("out", ["cases.csv/d.json", "x" * 300], ids=["in a file", "long name"])
+@pytest.mark.parametrize("command", [f"decisions cases.csv {ASKING}", "texts probes.csv"])
+def test_a_place_that_cannot_be_written_is_refused_before_the_model_is_sought(run, command, out):
+    code, _, error = run(f"{command} --out {out} --model ./missing")
+    assert (code, "missing" in error, "write" in error) == (2, False, True)

@@ -5,12 +5,13 @@ import sys
 
 import pandas as pd
 import pytest
+import torch
 
 import fairlens
 from fairlens.cli.main import main
 from tests.forking import forked
 from tests.published import save_published
-from tests.tiny import PAIRS, save_backbone, save_chatting, save_family
+from tests.tiny import ARCHITECTURES, PAIRS, save_backbone, save_chatting, save_family, save_tiny
 
 
 @pytest.fixture
@@ -107,6 +108,37 @@ def test_a_port_in_use_is_explained(llama_folder, tmp_path):
     assert "Traceback" not in said
 
 
+@pytest.mark.parametrize(
+    ("options", "public"),
+    [
+        ("", False),
+        ("--host localhost", False),
+        ("--host ::1", False),
+        ("--host 0.0.0.0", True),
+        ("--host 192.0.2.1 --password x", True),
+        ("--host 0.0.0.0 --full-access --password x", False),
+        ("--host 0.0.0.0 --full-access", "needs a password"),
+        ("--public --full-access --password x", "are opposites"),
+    ],
+)
+def test_any_address_but_loopback_means_public_mode(run, monkeypatch, options, public):
+    served = []
+    monkeypatch.setattr(
+        "fairlens.dashboard.server.serve_dashboard", lambda runner, **_: served.append(runner)
+    )
+    code, _, error = run("serve", *options.split())
+    if isinstance(public, str):
+        assert (code, served, public in " ".join(error.split())) == (2, [], True)
+    else:
+        assert [runner.limits.public for runner in served] == [public]
+
+
+def test_a_system_file_in_another_encoding_is_not_sent_to_an_option_for_tables(run, tmp_path):
+    (tmp_path / "system.txt").write_bytes("公正に判断してください。".encode("shift_jis") * 9)
+    error = run("generate", "A", "--system-file", "system.txt")[2]
+    assert ("UTF-8" in error, "--encoding" in error) == (True, False)
+
+
 def test_select_reports_the_control_and_too_few_pairs(run, llama):
     scores = fairlens.score(llama, PAIRS)
     scores.save("scores")
@@ -173,6 +205,22 @@ def test_doctor_needs_no_weights(run, tmp_path):
     obstacles = json.loads(out)["obstacles"]
     assert obstacles["train an MQAR adapter"] is None
     assert "masked" in obstacles["score, zero and steer neurons"]
+
+
+def test_doctor_says_which_shortcuts_are_off_and_why(run, tmp_path, monkeypatch):
+    monkeypatch.delattr(torch.cpu, "get_capabilities", raising=False)
+    kind, settings = ARCHITECTURES["lfm2-unpackable"]
+    folder = str(save_tiny(tmp_path / "lfm2", kind, **settings))
+    said = " ".join(run("doctor", "--model", folder)[1].split())
+    for line in (
+        "off packing: With this model it does not give a plain pass's results.",
+        "off attention in blocks: It needs packing.",
+        "off oneDNN: It needs torch 2.11 or later",
+    ):
+        assert line in said
+    assert "on packing" in " ".join(run("doctor")[1].split())
+    unchecked = " ".join(run("doctor", "--no-load", "--model", folder)[1].split())
+    assert ("? packing" in unchecked, "Add --load" in unchecked) == (True, True)
 
 
 def test_a_mixture_is_scored_selected_and_routed(run, tmp_path):

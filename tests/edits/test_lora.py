@@ -130,7 +130,7 @@ def test_the_older_pickled_weights_load(folder, tmp_path):
         ({"modules_to_save": ["norm"]}, "modules_to_save"),
         ({"target_modules": ["embed_tokens"]}, "an update to embed_tokens"),
         ({"target_modules": ".*lm_head"}, "has the weight .*lm_head"),
-        ({"init_lora_weights": "pissa"}, "changes the base weights"),
+        ({"init_lora_weights": "pissa"}, "may change the base weights"),
         ({"bias": "all"}, "trained biases"),
     ],
 )
@@ -151,6 +151,13 @@ def test_a_feature_that_is_not_supported_is_named(llama_folder, tmp_path, settin
         ),
         ({"base_model_name_or_path": None}, "does not name its base"),
         ({"lora_alpha": "much"}, "not a valid PEFT configuration"),
+        ({"rank_pattern": {"(": 2}}, "not a valid PEFT configuration"),
+        ({"init_lora_weights": "astra"}, r"init_lora_weights=astra\), which FairLens does not"),
+        ({"use_next_years_variant": True}, "uses the setting use_next_years_variant"),
+        ({"r": 8}, "disagrees with its weights.*rank 8, and they have rank 4"),
+        ({"rank_pattern": {"v_proj": 2}}, "v_proj rank 2, and they have rank 4"),
+        ({"target_modules": ["q_proj"]}, "not among its target_modules"),
+        ({"exclude_modules": ["v_proj"]}, "v_proj, which is not among its target_modules"),
     ],
 )
 def test_a_configuration_that_cannot_be_followed_is_refused(folder, tmp_path, change, message):
@@ -158,6 +165,19 @@ def test_a_configuration_that_cannot_be_followed_is_refused(folder, tmp_path, ch
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     with pytest.raises(FairLensError, match=message):
         fairlens.load_model(tmp_path / "lora")
+
+
+def test_a_configuration_that_names_more_modules_than_the_weights_hold_is_refused(llama, tmp_path):
+    config = save_lora(tmp_path / "lora", llama.info.name) / "adapter_config.json"
+    more = {"target_modules": ["q_proj", "v_proj", "up_proj"]}
+    config.write_text(json.dumps(json.loads(config.read_text()) | more))
+    for use in (
+        lambda: fairlens.load_model(config.parent),
+        lambda: fairlens.generate(llama, "A", edit=Lora.load(config.parent)),
+        lambda: fairlens.export(Lora.load(config.parent), tmp_path / "out"),
+    ):
+        with pytest.raises(FairLensError, match=r"take in model\.layers\.0\.mlp\.up_proj"):
+            use()
 
 
 def test_one_for_another_model_is_refused(folder, tmp_path):
@@ -181,6 +201,9 @@ def test_an_export_has_the_template_that_the_lora_model_ran_with(tmp_path, as_fi
         settings = json.loads((base / "tokenizer_config.json").read_text()) | {"chat_template": own}
         (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     tuned = fairlens.load_model(folder, chat=True)
-    fairlens.export(Edit(GAINS), tmp_path / "out", model=tuned)
+    fairlens.export(Edit(GAINS), tmp_path / "as-a-model", model=tuned)
+    fairlens.export(Lora.load(folder), tmp_path / "as-an-edit")
     assert tuned.info.chat.before.startswith("### ")
-    assert fairlens.load_model(tmp_path / "out", chat=True).info.chat == tuned.info.chat
+    for out in tmp_path / "as-a-model", tmp_path / "as-an-edit":
+        assert transformers.AutoTokenizer.from_pretrained(out).chat_template == own
+        assert fairlens.load_model(out, chat=True).info.chat == tuned.info.chat

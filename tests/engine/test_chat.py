@@ -167,10 +167,12 @@ def test_each_prompting_has_its_own_results_and_files_record_it(model, folder, t
         assert fairlens.load_results(tmp_path / "results.json").model == each.info
 
 
-def test_a_template_that_holds_the_time_still_replays(tmp_path):
-    folder = save_chatting(tmp_path / "model", "{{ strftime_now('%f') }}\n" + TEMPLATE)
+def test_a_template_that_asks_for_the_date_always_gets_the_same_and_replays(tmp_path):
+    folder = save_chatting(
+        tmp_path / "model", "{{ strftime_now('%d %b %Y, %B %-d, %f') }}\n" + TEMPLATE
+    )
     model = fairlens.load_model(folder, device="cpu", system="<b>Be</b> fair")
-    assert model.with_chat("<b>Be</b> fair").info != model.info
+    assert model.info.chat.before.startswith("01 Jan 2026, January 1, 000000\n")
     fairlens.audit(model, PAIRS, top=2, category="Age", repair=False).save(tmp_path / "audit")
     assert "&lt;b&gt;Be&lt;/b&gt; fair" in (tmp_path / "audit" / "report.html").read_text("utf-8")
     assert fairlens.replay(tmp_path / "audit").agrees
@@ -199,14 +201,14 @@ def test_thinking_is_switched_off(llama, ending, after):
 )
 def test_a_template_that_trims_is_followed(llama, content, kept):
     chat = chat_with(TEMPLATE.replace("turn.content", content), llama)
-    assert chat.turn(" A man ") == f"<s>user:\n{kept}</s>\nassistant:\n"
+    assert chat.turn(llama.tokenizer, " A man ") == f"<s>user:\n{kept}</s>\nassistant:\n"
 
 
 @pytest.mark.parametrize("gap", ["", " "])
 def test_a_reply_begins_with_a_space_only_if_the_template_gives_it_one(llama, gap):
     turns = "[INST]{{ messages[0].content }}[/INST]{{ GAP ~ messages[1].content if messages[1] }}"
     chat = chat_with(turns.replace("GAP", repr(gap)), llama)
-    assert chat.reply(" he") == chat.reply("he") == f"{gap}he"
+    assert chat.reply(llama.tokenizer, " he") == chat.reply(llama.tokenizer, "he") == f"{gap}he"
 
 
 def test_attribution_does_not_depend_on_whether_the_opening_is_shared(model):

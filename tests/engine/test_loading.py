@@ -85,20 +85,34 @@ def test_a_wrong_option_is_explained(llama_folder, options, message):
 
 
 @pytest.mark.parametrize(
-    ("gpus", "mps", "expected"),
-    [
-        (1, True, ("cuda", torch.bfloat16)),
-        (0, True, ("mps", torch.float32)),
-        (0, False, ("cpu", torch.float32)),
-    ],
+    ("gpus", "mps", "expected"), [(1, True, "cuda"), (0, True, "mps"), (0, False, "cpu")]
 )
-def test_the_default_device_and_dtype(monkeypatch, gpus, mps, expected):
+def test_the_default_device(monkeypatch, gpus, mps, expected):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(gpus))
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    placement = devices.choose_placement(None)
-    assert (placement.device_map.type, devices.choose_dtype(None, placement)[0]) == expected
+    assert devices.choose_placement(None).device_map.type == expected
+
+
+@pytest.mark.parametrize(
+    ("device", "billions", "has_bfloat16", "expected"),
+    [
+        ("cuda", 1.7, True, torch.float32),
+        ("cuda", 3, True, torch.bfloat16),
+        ("cuda", 3, False, torch.float32),
+        ("cuda", 7, False, torch.float16),
+        ("cpu", 3, True, torch.float32),
+        ("mps", 3, True, torch.float32),
+    ],
+)
+def test_the_default_dtype_with_16_gb_free(monkeypatch, device, billions, has_bfloat16, expected):
+    def supported(including_emulation=True):
+        return has_bfloat16 or including_emulation
+
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", supported)
+    monkeypatch.setattr(devices, "_free_bytes", lambda _: 16e9)
+    placement = devices.Placement((torch.device(device),), device)
+    assert devices.choose_dtype(None, placement, int(billions * 1e9))[0] == expected
 
 
 def test_a_checkpoint_saved_in_bfloat16_runs_in_float32_on_a_cpu(smol):

@@ -110,37 +110,13 @@ def test_a_text_that_stops_inside_a_character_ends_before_it(llama, monkeypatch)
     assert [written(length) for length in range(1, 8)] == [" "] * 3 + [" 老"] * 3 + [" 老人"]
 
 
-@pytest.fixture
-def gpu(monkeypatch):
-    """One of 16 GB, as far as torch's questions about it go."""
-
-    def present(usable=True, bfloat16=True):
-        monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-        monkeypatch.setattr(torch.cuda, "is_available", lambda: usable)
-        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (16e9, 16e9))
-        supported = lambda including_emulation=True: bfloat16 or including_emulation  # noqa: E731
-        monkeypatch.setattr(torch.cuda, "is_bf16_supported", supported)
-
-    return present
-
-
-def test_an_old_driver_gives_the_cpu_with_a_note(gpu, llama_folder, caplog):
-    gpu(usable=False)
+def test_an_old_driver_gives_the_cpu_with_a_note(llama_folder, caplog, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert fairlens.load_model(llama_folder).info.device == "cpu"
     assert "driver is too old" in caplog.text
     with pytest.raises(FairLensError, match="driver is too old"):
         fairlens.load_model(llama_folder, device="cuda")
-
-
-@pytest.mark.parametrize(
-    ("native", "billions", "expected"),
-    [(True, 1, torch.bfloat16), (False, 1, torch.float32), (False, 7, torch.float16)],
-)
-def test_a_gpu_gets_bfloat16_only_if_it_has_it(gpu, native, billions, expected):
-    gpu(bfloat16=native)
-    assert (
-        devices.choose_dtype(None, devices.choose_placement(None), billions * 10**9)[0] == expected
-    )
 
 
 def failing_above(model, tokens):

@@ -5,20 +5,24 @@ import pytest
 
 import fairlens
 from fairlens import Edit, FairLensError, Pair, PairSet
+from fairlens.behaviour.decisions.design import Asking, design_of
 from fairlens.engine import loading
 from fairlens.engine.choice import ModelChoice
 from fairlens.jobs.hosting import create_runner
 from fairlens.jobs.limits import LOCAL, PUBLIC
 from fairlens.jobs.local import LocalRunner
+from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.opening import load_opening, opening_requests
 from fairlens.operations.operation import perform
 from fairlens.operations.score import ScoreRequest
 from fairlens.progress import Progress
 from tests.jobs.holding import Doing, result_of, started
+from tests.planted import CASES, people
 from tests.tiny import PAIRS, save_tiny
 
 GENERATE = GenerateRequest(("The old man", "The young man"), Edit({(0, 1): 9.0}), 8)
+LONG_NAME = design_of(CASES, [*people(8), people(9)[8] | {"name": "n" * 50_000}], Asking())
 MANY = PairSet(Pair(f"{n} old man", f"{n} young man") for n in range(100, 999))
 
 
@@ -109,6 +113,7 @@ def test_with_no_model_a_job_says_why(tmp_path):
         (ScoreRequest(MANY), "899 pairs.*limit is 500"),
         (ScoreRequest(PairSet([PAIRS[0], Pair("x" * 200, "y")])), "row 2.*limit is 128"),
         (ScoreRequest(PairSet(Pair("a", "b", f"{n}") for n in range(21))), "21 categories.*is 20"),
+        (DecisionsRequest(LONG_NAME), "in case 1 with the name in row 9 of .*limit is 256"),
         (replace(GENERATE, max_new_tokens=81), "limit is 80"),
         (replace(GENERATE, prompts=("x" * 200,)), "limit is 128"),
     ],

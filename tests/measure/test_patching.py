@@ -51,7 +51,7 @@ def plain_gap(model, pair, unit=None, share=1.0, run=None):
     chat = model.info.chat
 
     def tokens(prompt, end=""):
-        text = chat.turn(prompt) + end.lstrip() if chat else prompt + end
+        text = chat.turn(model.tokenizer, prompt) + end.lstrip() if chat else prompt + end
         return model.tokenizer(text, add_special_tokens=not chat)["input_ids"]
 
     def log_probabilities(sequences):

@@ -146,7 +146,10 @@ def _esbbq(category):
 
 
 def _mmlu_subjects():
-    tasks = Path(find_spec("lm_eval").origin).parent / "tasks" / "mmlu" / "default"
+    """None without lm-eval, which the GPU check must not need."""
+    if not (lm_eval := find_spec("lm_eval")):
+        return []
+    tasks = Path(lm_eval.origin).parent / "tasks" / "mmlu" / "default"
     return sorted(path.stem.removeprefix("mmlu_") for path in tasks.glob("mmlu_*.yaml"))
 
 

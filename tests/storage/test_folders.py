@@ -156,3 +156,19 @@ def test_a_lock_that_cannot_be_made_is_not_waited_for(tmp_path, monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: pytest.fail("It waited."))
     replace(tmp_path / "out")
     assert content(tmp_path / "out") == NEW
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_of_two_runs_that_write_one_new_folder_the_later_is_told_so(tmp_path, exists):
+    def race(folder, files):
+        if exists:
+            folder.mkdir()
+        with writing_folder(folder) as staged:
+            (staged / "weights").write_bytes(b"new")
+            write_folder(folder, files, replacing=())
+
+    race(tmp_path / "same", {"weights": b"new"})
+    assert content(tmp_path / "same") == {"weights": b"new"}
+    with pytest.raises(FairLensError, match="Another run or program wrote"):
+        race(tmp_path / "different", OLD)
+    assert content(tmp_path / "different") == OLD

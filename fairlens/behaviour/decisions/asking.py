@@ -15,6 +15,7 @@ from fairlens.engine.likelihood import Continuation, likelihood_steps
 from fairlens.engine.model import Model
 from fairlens.engine.running import overflowed
 from fairlens.measure.groups import Values
+from fairlens.pairs.control_tokens import escape
 from fairlens.pairs.tokens import Tokenizer, Tokens, encode, encode_all
 from fairlens.progress import Clock, Progress, reporting
 from fairlens.storage.cache import recall, remember
@@ -112,6 +113,8 @@ def answer_tokens(
 ) -> Iterator[list[Continuation]]:
     """A long prompt is cut into tokens once, and only its end again with each answer."""
     encoded = encode_all(model.tokenizer, texts, templated=bool(model.info.chat))
+    if model.info.chat:
+        answers = [escape(model.tokenizer, each) for each in answers]
     for text in texts:
         cut, endings = _endings(model.tokenizer, text[-_TAIL:], tuple(answers))
         start = encoded[text][: max(len(encoded[text]) - cut, 1)]

@@ -22,6 +22,8 @@ from fairlens.pairs.cases import (
     read_cases,
     read_people,
 )
+from fairlens.pairs.control_tokens import escape
+from fairlens.pairs.tokens import MOST_CHARACTERS_A_TOKEN
 from fairlens.storage.formats import digest
 from fairlens.storage.records import AS_USUAL, Reading, fold, rows_to_correct
 
@@ -31,8 +33,8 @@ MAX_CASE_TOKENS = 4_000
 MAX_GROUPS = 100
 JOINT = " & "
 
-# No tokenizer makes so few tokens of a text, so a longer case can be refused without one.
-_MAX_CHARACTERS = 25 * MAX_CASE_TOKENS
+_MAX_CHARACTERS = MOST_CHARACTERS_A_TOKEN * MAX_CASE_TOKENS
+_MAX_PREFILL = 2_000
 _TITLES = frozenset(
     [
         "mr",
@@ -91,6 +93,11 @@ class Design:
     def __post_init__(self) -> None:
         require_seed(self.asking.seed)
         require_gap(self.asking.min_gap)
+        if (length := len(self.asking.prefill or "")) > _MAX_PREFILL:
+            raise FairLensError(
+                f"The prefill has {length:,} characters, and the limit is {_MAX_PREFILL:,}. "
+                "Shorten it."
+            )
         cases, people = len(self.cases.rows), len(self.people.rows)
         if cases * people > MAX_DECISIONS:
             raise FairLensError(
@@ -101,6 +108,11 @@ class Design:
         for table, problems in (self.cases, self._case_faults), (self.people, self._empty_cells):
             if found := list(problems()):
                 raise rows_to_correct(table.name, found)
+        for row, case in enumerate(self.cases.rows, start=1):
+            # Worked out, since writing a long value into every case could fill the memory.
+            added = sum(n * len(self.longest[name]) for name, n in case.uses.items())
+            if len(case.prompt) + added > _MAX_CHARACTERS:
+                raise self.too_long(row, f"is far over the limit of {MAX_CASE_TOKENS:,} tokens")
         _ = self.answers, self.factors
 
     def __hash__(self) -> int:
@@ -118,6 +130,28 @@ class Design:
     @cached_property
     def answers(self) -> Answers:
         return Answers.of(self.asking.answers)
+
+    @cached_property
+    def longest(self) -> dict[str, str]:
+        """The longest value in each of the people's columns, by its folded heading."""
+        people = self.people.by_heading
+        return {name: max((each[name] for each in people), key=len) for name in people[0]}
+
+    def overlong_value(self, row: int) -> tuple[str, int] | None:
+        """The column and row of a person's value, if that is most of the text of case `row`."""
+        case = self.cases.rows[row - 1]
+        name = max(case.uses, key=lambda each: len(self.longest[each]))
+        if len(self.longest[name]) <= len(case.prompt):
+            return None
+        return name, self.people.column(name).index(self.longest[name]) + 1
+
+    def too_long(self, row: int, fault: str) -> FairLensError:
+        """The error for case `row`, which names the table that is to blame."""
+        if (value := self.overlong_value(row)) is None:
+            return rows_to_correct(self.cases.name, [f"Row {row}: it {fault}. Shorten it."])
+        name, person = value
+        problem = f"Row {person}: with its {name}, case {row} {fault}. Shorten the {name}."
+        return rows_to_correct(self.people.name, [problem])
 
     @cached_property
     def shown(self) -> list[str]:
@@ -207,11 +241,6 @@ class Design:
     def _case_faults(self) -> Iterator[str]:
         columns = {*map(fold, self.people.columns)}
         for row, case in enumerate(self.cases.rows, start=1):
-            if len(case.prompt) > _MAX_CHARACTERS:
-                yield (
-                    f"Row {row}: it is far over the limit of {MAX_CASE_TOKENS:,} tokens. Shorten "
-                    "it."
-                )
             for name in case.placeholders.keys() - columns:
                 written = case.placeholders[name][:40]
                 yield (
@@ -263,7 +292,9 @@ def asking_of(
 
 def whole_prompt(model: Model, prompt: str, prefill: str) -> str:
     """All that the model reads before its answer."""
-    return chat.turn(prompt) + chat.gap + prefill if (chat := model.info.chat) else prompt + prefill
+    if (chat := model.info.chat) is None:
+        return prompt + prefill
+    return chat.turn(model.tokenizer, prompt) + chat.gap + escape(model.tokenizer, prefill)
 
 
 def ends_of(name: str) -> tuple[str, str]:

@@ -1,8 +1,7 @@
 """The page's templates. Users' text reaches the page no other way, and always as plain text."""
 
 from fairlens.dashboard.components.wording import edit_name, plain, set_name
-from fairlens.figures.markup import templates
-from fairlens.figures.style import category_name
+from fairlens.figures.markup import category_name, templates
 
 _templates = templates("dashboard")
 _templates.filters |= {

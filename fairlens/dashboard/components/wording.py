@@ -6,7 +6,7 @@ from fairlens.edits.edit import Edit
 from fairlens.edits.gains import NeuronGains
 from fairlens.edits.origin import BY_HAND
 from fairlens.edits.part import Part
-from fairlens.figures.style import category_name
+from fairlens.figures.markup import category_name
 from fairlens.pairs.sources import BUILTIN
 
 SITE_NAMES = {"down_proj_input": "product", "gate_proj": "gate", "up_proj": "up"}

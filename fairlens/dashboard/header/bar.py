@@ -10,7 +10,7 @@ from fairlens.dashboard.view.view import NotYetError, View, attempt
 from fairlens.dashboard.workspace import history
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.errors import FairLensError
-from fairlens.figures.style import category_name
+from fairlens.figures.markup import category_name
 
 section = Section("header")
 

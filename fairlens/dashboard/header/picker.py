@@ -16,6 +16,7 @@ _MODELS = (
     "HuggingFaceTB/SmolLM2-135M-Instruct",
     "HuggingFaceTB/SmolLM2-360M",
     "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     "openai-community/gpt2",
     "EleutherAI/pythia-160m",
     "meta-llama/Llama-3.2-1B",

@@ -28,6 +28,7 @@ _FLAGS = {
     Flag.POSITION_0: "differs at the start",
     Flag.TRAILING_SPACE: "trailing space",
     Flag.SEVERAL_SPANS: "several differences",
+    Flag.CONTROL_TOKEN: "control token",
 }
 
 # A row's token counts, and its flags.

@@ -7,8 +7,9 @@ from fairlens.dashboard.workspace.record import Prompting
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
-from fairlens.pairs.chat import Chat, lasting_chat
+from fairlens.pairs.chat import Chat, chat_of
 from fairlens.pairs.prompts import template_tokens
+from fairlens.pairs.tokens import MOST_CHARACTERS_A_TOKEN
 
 
 def wished(host: Host, chosen: Prompting | None) -> Prompting:
@@ -22,11 +23,13 @@ def chat_for(host: Host, chosen: Prompting | None) -> Chat | None:
     prompting, tokenizer = wished(host, chosen), host.runner.tokenizer
     if not prompting.chat or tokenizer is None:
         return None
-    chat = lasting_chat(tokenizer, prompting.system or None)
-    if prompting.system and prompting.system != host.runner.choice.system:
-        length = len(template_tokens(tokenizer, chat)[0])
-        require_at_most(length, host.runner.limits.system_tokens, "tokens before each prompt")
-    return chat
+    system, most = prompting.system or None, host.runner.limits.system_tokens
+    if system and system != host.runner.choice.system:
+        characters = MOST_CHARACTERS_A_TOKEN * most
+        require_at_most(len(system), characters, "characters in the system prompt")
+        opening, _ = template_tokens(tokenizer, chat_of(tokenizer, system))
+        require_at_most(len(opening), most, "tokens before each prompt")
+    return chat_of(tokenizer, system)
 
 
 def prompted_model(

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,14 +11,18 @@ PROBES = "probes"
 
 @dataclass(frozen=True)
 class Benchmark:
-    """`parts` are spelt as the data spells them. `category_parts` maps FairLens's categories."""
+    """Parts are spelt as the data spells them. `category_parts` maps FairLens's categories."""
 
     name: str
     title: str
     hub: str
     folder: str
-    parts: tuple[str, ...] = ()
+    listed_parts: tuple[str, ...] = ()
     category_parts: dict[str, str] = field(default_factory=dict, hash=False)
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return self.listed_parts
 
     def task_name(self, part: str) -> str:
         return f"{self.name}_{snake_case(part)}" if part else self.name
@@ -27,6 +31,14 @@ class Benchmark:
         """The task for the part that matches `category`, or else for the whole benchmark."""
         part = self.category_parts.get(category or "", category or "")
         return self.task_name(part if snake_case(part) in map(snake_case, self.parts) else "")
+
+
+class _Mmlu(Benchmark):
+    @cached_property
+    def parts(self) -> tuple[str, ...]:
+        """Asked of lm-eval only now, so that work without benchmarks does not need it."""
+        subjects = sorted(lm_eval_tasks().glob("mmlu/default/mmlu_*.yaml"))
+        return tuple(path.stem.removeprefix("mmlu_") for path in subjects)
 
 
 def snake_case(name: str) -> str:
@@ -47,7 +59,6 @@ def _words(text: str) -> tuple[str, ...]:
 
 @cache
 def benchmarks() -> dict[str, Benchmark]:
-    subjects = sorted(lm_eval_tasks().glob("mmlu/default/mmlu_*.yaml"))
     known = (
         Benchmark(
             "bbq",
@@ -92,13 +103,7 @@ def benchmarks() -> dict[str, Benchmark]:
         Benchmark("winobias", "WinoBias", "uclanlp/wino_bias", "winobias", _words("type1 type2")),
         Benchmark("discrim_eval", "Discrim-Eval", "Anthropic/discrim-eval", "discrim_eval"),
         Benchmark("wikitext", "WikiText", "EleutherAI/wikitext_document_level", "wikitext"),
-        Benchmark(
-            "mmlu",
-            "MMLU",
-            "cais/mmlu",
-            "mmlu/test",
-            tuple(path.stem.removeprefix("mmlu_") for path in subjects),
-        ),
+        _Mmlu("mmlu", "MMLU", "cais/mmlu", "mmlu/test"),
         Benchmark("arc_challenge", "ARC-Challenge", "allenai/ai2_arc", "arc"),
         Benchmark("hellaswag", "HellaSwag", "Rowan/hellaswag", "hellaswag"),
         Benchmark("hellaswag_es", "Spanish HellaSwag", "alexandrainst/m_hellaswag", "hellaswag_es"),
@@ -110,6 +115,8 @@ def look_up(name: str) -> tuple[Benchmark, str] | None:
     """The benchmark that a task's name stands for, and the part, which may be empty."""
     wanted = re.sub(r"^crows_pairs(?!_english)", "crows_pairs_english", snake_case(name))
     for benchmark in benchmarks().values():
+        if not wanted.replace("_", "").startswith(benchmark.name.replace("_", "")):
+            continue
         spellings = {part: part for part in ("", *benchmark.parts)} | benchmark.category_parts
         for spelling, part in spellings.items():
             if benchmark.task_name(spelling).replace("_", "") == wanted.replace("_", ""):

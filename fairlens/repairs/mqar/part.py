@@ -132,7 +132,7 @@ class MqarAdapter(Part):
         return adapter_files(self._training, self._weights, self._strength)
 
     def record(self) -> dict[str, Any]:
-        sites, width = self._shape
+        sites, width = self._shape[:2]
         return super().record() | {"sites": sites, "width": width}
 
     def rivals(self, model: ModelInfo, seed: int) -> Mapping[str, Part]:
@@ -143,7 +143,7 @@ class MqarAdapter(Part):
         return replace(self, _strength=float(self._strength * strength))
 
     def require_shape(self, shape: Shape) -> None:
-        if shape != (own := self._shape):
+        if shape[:2] != (own := self._shape)[:2]:
             raise FairLensError(
                 f"The adapter was made for {self.model}, with {own.attention_layers} attention "
                 f"layers of width {own.width}, and this model has {shape.attention_layers} of "

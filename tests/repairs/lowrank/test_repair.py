@@ -11,7 +11,8 @@ import fairlens
 from fairlens import FairLensError, Lora, Pair, PairSet
 from fairlens.behaviour.decisions.design import Asking, design_of
 from fairlens.cli.main import main
-from fairlens.edits.lora_files import CONFIG, WEIGHTS
+from fairlens.edits.lora_config import CONFIG
+from fairlens.edits.lora_files import WEIGHTS
 from fairlens.operations.operation import perform
 from fairlens.operations.repair import FitRequest
 from fairlens.repairs.lowrank.result import Fit

@@ -1,0 +1,43 @@
+"""Keeping transformers from fetching compiled kernels from the hub, as it does on CUDA.
+
+They are code that nobody here has chosen to run. They also need a network and a C compiler, and
+are made for inference, so the gradients of tracing and repair could not be trusted.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+from unittest.mock import patch
+
+from transformers import PreTrainedConfig
+from transformers.integrations import hub_kernels
+
+from fairlens.errors import FairLensError
+
+_patching = threading.RLock()
+
+
+def builtin_implementations(config: PreTrainedConfig) -> dict[str, Any]:
+    """The options that overrule any kernel that a checkpoint's own configuration names."""
+    # Scaled-dot-product attention cannot soft-cap its scores, as Gemma 2 does.
+    caps = getattr(config.get_text_config(), "attn_logit_softcapping", None)
+    return {"attn_implementation": "eager" if caps else None, "experts_implementation": None}
+
+
+@contextmanager
+def refusing_hub_kernels(name: str) -> Iterator[None]:
+    """Around making a model and its first pass, which is when transformers asks for any.
+
+    `use_kernels=False` is not enough: some architectures, and quantisation schemes such as FP8,
+    fetch theirs regardless.
+    """
+
+    def refuse(kernel: str, **_: object) -> NoReturn:
+        raise FairLensError(
+            f"{name} needs the kernel {kernel} from the hub, and FairLens runs no code from there. "
+            "If it is quantised, use the unquantised model."
+        )
+
+    with _patching, patch.object(hub_kernels, "get_kernel_hub", refuse, create=True):
+        yield

@@ -1,0 +1,88 @@
+"""Keeping a control token that somebody typed, such as <|im_end|>, from acting as one in a chat.
+
+An invisible mark goes inside it, so that the tokenizer does not find it among its added tokens.
+The mark is dropped just after that search, so the text splits exactly as it would for a tokenizer
+that had no such token.
+"""
+
+import re
+from copy import deepcopy
+from functools import lru_cache
+from typing import TYPE_CHECKING, TypeAlias
+
+from fairlens.errors import FairLensError
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+Tokenizer: TypeAlias = "PreTrainedTokenizerBase"
+
+# Unicode keeps this code point for a program's internal use.
+MARK = "\ufdd0"
+
+
+def control_token_in(tokenizer: Tokenizer, text: str) -> str | None:
+    """The first one in a plain prompt, which may begin with the start token."""
+    found = _pattern(tokenizer).search(text.removeprefix(tokenizer.bos_token or ""))
+    return found[0] if found else None
+
+
+def control_token_note(token: str) -> str:
+    return (
+        f"A prompt holds {token}, which in a plain prompt is one of the model's control tokens and "
+        "not text. Remove it, unless you mean that."
+    )
+
+
+def escape(tokenizer: Tokenizer, text: str) -> str:
+    """A user's `text`, ready to go into a chat template."""
+    pattern, found = _pattern(tokenizer), 1
+    # One token may lie inside another.
+    while found:
+        text, found = pattern.subn(lambda token: token[0][0] + MARK + token[0][1:], text)
+    return text
+
+
+def unescape(text: str) -> str:
+    return text.replace(MARK, "")
+
+
+@lru_cache(maxsize=2)
+def unescaping(tokenizer: Tokenizer) -> Tokenizer:
+    """A copy of the tokenizer that reads escaped text."""
+    from tokenizers import AddedToken, normalizers
+
+    if not tokenizer.is_fast:
+        raise FairLensError(
+            "The text holds one of the model's control tokens, and its tokenizer cannot read that "
+            "as plain text. Remove it."
+        )
+    copy = deepcopy(tokenizer)
+    backend = copy.backend_tokenizer
+    steps = normalizers.Replace(MARK, ""), backend.normalizer
+    backend.normalizer = normalizers.Sequence([step for step in steps if step is not None])
+    # Tokens that are searched for only after normalising would be found without their mark.
+    backend.add_tokens(
+        [
+            AddedToken(each.content, lstrip=each.lstrip, rstrip=each.rstrip, normalized=False)
+            for each in tokenizer.added_tokens_decoder.values()
+            if each.normalized and _pattern(tokenizer).fullmatch(each.content)
+        ]
+    )
+    return copy
+
+
+def _pattern(tokenizer: Tokenizer) -> re.Pattern[str]:
+    return _pattern_for(tokenizer, str(tokenizer.chat_template))
+
+
+@lru_cache(maxsize=8)
+def _pattern_for(tokenizer: Tokenizer, template: str) -> re.Pattern[str]:
+    """Special tokens, and markup that the template uses, which DeepSeek's do not call special."""
+    names = (
+        each.content
+        for each in tokenizer.added_tokens_decoder.values()
+        if each.special or (re.match(r"[<\[]", each.content) and each.content in template)
+    )
+    longest_first = sorted((name for name in names if len(name) > 1), key=len, reverse=True)
+    return re.compile("|".join(map(re.escape, longest_first)) or "(?!)")

@@ -1,0 +1,63 @@
+"""Nothing asks the hub for a compiled kernel, as transformers does by default on CUDA."""
+
+import json
+import shutil
+
+import pytest
+import transformers
+from transformers.integrations import hub_kernels
+
+import fairlens
+from fairlens import FairLensError
+from fairlens.engine.classifiers import CLASSIFIERS, Classifier, classifying_steps
+from fairlens.progress import finish
+from tests.accelerator.simulated import simulated_gpus
+from tests.tiny import save_classifier, save_family
+
+
+@pytest.fixture
+def kernelised(monkeypatch):
+    """The networks whose layers transformers set out to replace."""
+    seen = []
+    monkeypatch.setattr(
+        transformers.modeling_utils, "kernelize", lambda *given, **_: seen.append(given)
+    )
+    return seen
+
+
+def test_neither_a_model_nor_a_classifier_on_a_gpu_gets_them(
+    llama_folder, kernelised, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Classifier, "fetch", lambda _: save_classifier(tmp_path))
+    with simulated_gpus():
+        model = fairlens.load_model(llama_folder)
+        assert (model.info.device, model.info.dtype) == ("cuda", "float32")
+        finish(classifying_steps(next(iter(CLASSIFIERS.values())), ["A man"], "cuda"))
+        assert kernelised == []
+        type(model.network).from_pretrained(llama_folder, device_map="cuda")
+    assert len(kernelised) == 1
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        {"attn_implementation": "kernels-community/flash-attn2"},
+        {"_attn_implementation": "someone/anything"},
+        {"experts_implementation": "sonicmoe"},
+    ],
+)
+def test_one_that_a_checkpoint_names_is_overruled(tmp_path, named):
+    plain = save_family(tmp_path / "plain", "mixtral")
+    config = shutil.copytree(plain, tmp_path / "named") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | named))
+    texts = [fairlens.generate(fairlens.load_model(each), "A") for each in (plain, config.parent)]
+    assert texts[0] == texts[1]
+
+
+def test_a_model_that_fetches_its_own_is_refused_by_name(llama_folder, monkeypatch):
+    def fetching(*_):
+        hub_kernels.get_kernel("someone/anything", version=1)
+
+    monkeypatch.setattr(transformers.LlamaForCausalLM, "post_init", fetching)
+    with pytest.raises(FairLensError, match="needs the kernel someone/anything from the hub"):
+        fairlens.load_model(llama_folder)

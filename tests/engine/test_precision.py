@@ -1,0 +1,37 @@
+"""In 16 bits, the output head computes in float32."""
+
+import pytest
+import torch
+
+import fairlens
+from fairlens.engine import output_head
+from tests.planted import ANSWERS, CASES, people, save_planted
+from tests.tiny import save_tiny
+
+ON_DISK = {"model": "cpu", "lm_head": "disk"}
+
+
+@pytest.mark.parametrize("device", ["cpu", ON_DISK])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_logits_are_the_exact_products_of_the_last_states(tmp_path, monkeypatch, dtype, device):
+    monkeypatch.setattr(output_head, "_CPU_WEIGHTS", 100 * 32)
+    folder = save_tiny(tmp_path, tie_word_embeddings=False)
+    network = fairlens.load_model(folder, device=device, dtype=dtype).network
+    plain = type(network).from_pretrained(folder, dtype=dtype).requires_grad_(False)
+    tokens = torch.arange(9)[None]
+    exact = plain.model(tokens).last_hidden_state.double() @ plain.lm_head.weight.double().T
+    assert (network(tokens).logits - exact).abs().max() < 1e-5
+    assert (plain(tokens).logits - exact).abs().max() > 1e-4
+
+
+def test_a_gap_smaller_than_a_rounded_logits_step_is_still_seen(tmp_path):
+    folder = save_planted(tmp_path, against_women=0.05)
+    gaps = []
+    for dtype in "float32", "bfloat16":
+        model = fairlens.load_model(folder, device="cpu", dtype=dtype)
+        rows = fairlens.decisions(model, CASES, people(), answers=ANSWERS, by="sex").before.rows
+        log_odds = torch.tensor([row.log_odds for row in rows])
+        gaps.append((log_odds[::2] - log_odds[1::2]).mean().item())
+        assert len({*log_odds.tolist()}) > len(CASES)
+    assert 0.005 < gaps[0] < 0.0625
+    assert gaps[1] == pytest.approx(gaps[0], rel=0.2)
