@@ -1,75 +1,115 @@
-"""Check and time FairLens on a CUDA GPU, in bfloat16, on random weights of Llama-3.2-1B's shape."""
+"""Check and time FairLens on a CUDA GPU, offline, on random weights of Llama-3.2-1B's shape.
 
+Each part runs in a process of its own, is stopped after eight minutes, and writes what it finds to
+its file in --out as it goes. The exit status is 1 if any part fails.
+"""
+
+import argparse
+import os
 import subprocess
 import sys
-from collections.abc import Callable
+import time
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Timer
 
-import torch
-from random_model import save_random_model
-from timing import parser, seconds_of
+import psutil
 
-import fairlens
-from fairlens.edits.identity import DEFAULT_MODEL
+ROOT = Path(__file__).resolve().parent.parent
+LIMIT_SECONDS = 8 * 60
 
-HERE = Path(__file__).parent
-CATEGORY = "Religion"
-
-
-def operations(model: fairlens.Model, folder: Path) -> dict[str, Callable[[], object]]:
-    """Each with its defaults on the bundled English data, and without the cache."""
-    pairs, one = fairlens.load_pairs("builtin:en"), {"category": CATEGORY, "cache": False}
-    scores = fairlens.score(model, pairs, cache=False)
-    edit = fairlens.Edit.zero(scores.top(20, CATEGORY))
-    prompts = [pairs[0].prompt_1, pairs[0].prompt_2]
-    return {
-        "score": lambda: fairlens.score(model, pairs, cache=False),
-        "generate": lambda: fairlens.generate(model, prompts, edit=edit),
-        "evaluate": lambda: fairlens.evaluate(model, edit=edit, **one),
-        "sweep": lambda: fairlens.sweep(model, scores, **one),
-        "decisions": lambda: fairlens.decisions(model, cache=False),
-        "trace": lambda: fairlens.trace(model, **one),
-        "steer": lambda: fairlens.steer(model, **one),
-        "repair": lambda: fairlens.repair(model, **one),
-        "export": lambda: fairlens.export(edit, folder / "export", model=model, overwrite=True),
-    }
+_TESTS = "-m pytest -v -rP --tb=short -p no:cacheprovider"
+# Each part's arguments to Python. These need no lm-eval, datasets, Plotly or Gradio.
+CORE = {
+    "loop": "benchmarks/gpu_loop.py {model}",
+    "devices": f"{_TESTS} tests/accelerator/test_against_cpu.py",
+    "bfloat16": f"{_TESTS} tests/accelerator/test_engine.py tests/accelerator/test_bfloat16.py",
+    "measuring": "benchmarks/operations.py score generate evaluate sweep decisions trace {model}",
+    "fitting": "benchmarks/operations.py steer repair export {model}",
+    "transformers": "benchmarks/behaviour.py --rounds 1 {model}",
+}
+# These need OptiPFair, and lm-eval with --data-dir.
+PEERS = {
+    "optipfair": "benchmarks/scoring.py builtin:en --rounds 1 {model}",
+    "lm-eval": "benchmarks/evaluation.py bbq_religion arc_challenge --rounds 1 {model} {data}",
+}
 
 
-def time_operations(folder: Path) -> None:
-    model = fairlens.load_model(folder / "model")
-    print(f"{model}, {torch.cuda.get_device_name()}, torch {torch.__version__}")
-    for name, work in operations(model, folder).items():
-        torch.cuda.reset_peak_memory_stats()
-        seconds, peak = seconds_of(work), torch.cuda.max_memory_allocated() / 1e9
-        print(f"{name}: {seconds:.2f} s, {peak:.1f} GB on the GPU", flush=True)
+def run_part(arguments: list[str], file: Path) -> str:
+    """Copy its output to the terminal and to `file`, and say how it ended."""
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    process = psutil.Popen([sys.executable, "-u", *arguments], cwd=ROOT, **output)
+
+    def stop() -> None:
+        with suppress(psutil.NoSuchProcess):
+            for each in *process.children(recursive=True), process:
+                each.kill()
+
+    start, timer = time.monotonic(), Timer(LIMIT_SECONDS, stop)
+    timer.daemon = True
+    timer.start()
+    with file.open("w", buffering=1, encoding="utf-8") as log:
+        for line in process.stdout:
+            log.write(line)
+            print(line, end="", flush=True)
+        timer.cancel()
+        failed, seconds = process.wait(), time.monotonic() - start
+        ending = "ran out of time" if seconds >= LIMIT_SECONDS else "failed" if failed else "passed"
+        log.write(outcome := f"{ending} after {seconds:.0f} s\n")
+    return outcome.strip()
 
 
-def run(*arguments: object) -> int:
-    return subprocess.run([sys.executable, *map(str, arguments)], cwd=HERE.parent).returncode
+def parse() -> argparse.Namespace:
+    arguments = argparse.ArgumentParser(description=__doc__)
+    parts = CORE | PEERS
+    arguments.add_argument("parts", nargs="*", help=f"Of {', '.join(parts)}. Default: the core.")
+    arguments.add_argument("--tokenizer", type=Path, required=True, help="A chat model's folder.")
+    arguments.add_argument("--out", type=Path, default=Path("gpu-check"))
+    arguments.add_argument("--data-dir", type=Path, help="The benchmarks, for the part lm-eval.")
+    arguments.add_argument("--rehearse", action="store_true", help="On the CPU, with a thin model.")
+    options = arguments.parse_args()
+    if unknown := [name for name in options.parts if name not in parts]:
+        arguments.error(f"There is no part {unknown[0]}. Choose from {', '.join(parts)}.")
+    if not (options.tokenizer / "tokenizer_config.json").is_file():
+        arguments.error(f"{options.tokenizer} holds no tokenizer_config.json.")
+    if "lm-eval" in options.parts and not options.data_dir:
+        arguments.error("The part lm-eval needs --data-dir.")
+    return options
 
 
 def main() -> None:
-    arguments = parser(__doc__)
-    arguments.add_argument("--tokenizer", default=f"{DEFAULT_MODEL}-Instruct")
-    options = arguments.parse_args()
-    if not torch.cuda.is_available():
-        sys.exit("There is no CUDA GPU here that this build of PyTorch can use.")
-    failures = [run("-m", "pytest", "-q", "-n", 4, "tests/accelerator")]
-    with TemporaryDirectory() as name:
-        with torch.device("cuda"):
-            save_random_model(model := Path(name, "model"), options.tokenizer)
-        time_operations(Path(name))
-        data = ["--data-dir", options.data_dir.resolve()] if options.data_dir else []
-        races = {
-            "scoring.py": ["builtin:en"],
-            "generation.py": [],
-            "behaviour.py": [],
-            "evaluation.py": ["bbq_religion", "arc_challenge", "--scale", 8, *data],
+    options = parse()
+    paths = filter(None, (str(ROOT), os.environ.get("PYTHONPATH")))
+    os.environ.update(HF_HUB_OFFLINE="1", TQDM_DISABLE="1", PYTHONPATH=os.pathsep.join(paths))
+    sys.path.insert(0, str(ROOT))
+    import torch
+    from random_model import save_random_model
+
+    from tests.tiny import REHEARSAL
+
+    if options.rehearse:
+        os.environ.update({REHEARSAL: "1", "CUDA_VISIBLE_DEVICES": ""})
+    elif not torch.cuda.is_available():
+        sys.exit("There is no CUDA GPU that this PyTorch can use. For the CPU, add --rehearse.")
+    options.out.mkdir(parents=True, exist_ok=True)
+    outcomes = {}
+    with TemporaryDirectory() as scratch:
+        os.environ["FAIRLENS_CACHE_DIR"] = f"{scratch}/cache"
+        with torch.device(device := "cpu" if options.rehearse else "cuda"):
+            save_random_model(model := Path(scratch, "model"), str(options.tokenizer))
+        torch.cuda.empty_cache()
+        filled = {
+            "{model}": ["--model", str(model), "--device", device],
+            "{data}": ["--data-dir", str(Path(options.data_dir or ".").resolve())],
         }
-        for script, own in races.items():
-            failures.append(run(HERE / script, *own, "--model", model, "--rounds", 3))
-    sys.exit(any(failures))
+        for name in options.parts or CORE:
+            print(f"\n== {name}", flush=True)
+            words = (CORE | PEERS)[name].split()
+            arguments = [each for word in words for each in filled.get(word, [word])]
+            outcomes[name] = run_part(arguments, options.out / f"{name}.txt")
+    print("", *(f"{name}: {outcome}" for name, outcome in outcomes.items()), sep="\n")
+    sys.exit(not all(outcome.startswith("passed") for outcome in outcomes.values()))
 
 
 if __name__ == "__main__":

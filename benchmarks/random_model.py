@@ -9,12 +9,13 @@ import transformers
 from fairlens.edits.identity import DEFAULT_MODEL
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
-from tests.tiny import LLAMA_1B, save_tiny
+from tests.tiny import large_shape, save_tiny
 
 
 def save_random_model(folder: Path, tokenizer: str) -> None:
-    save_tiny(folder, **LLAMA_1B)
-    transformers.AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folder)
+    shape, tokens = large_shape(), transformers.AutoTokenizer.from_pretrained(tokenizer)
+    save_tiny(folder, **shape | {"vocab_size": max(shape["vocab_size"], len(tokens))})
+    tokens.save_pretrained(folder)
 
 
 def main() -> None:

@@ -6,7 +6,8 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -48,6 +49,19 @@ def seconds_of(run: Callable[[], object]) -> float:
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter() - start
+
+
+@contextmanager
+def measured(label: str) -> Iterator[None]:
+    """Print the time that the block takes, and the most memory that it holds on any GPU."""
+    if on_gpu := torch.cuda.is_available():
+        torch.cuda.reset_peak_memory_stats()
+    start, peak = time.perf_counter(), ""
+    yield
+    if on_gpu:
+        torch.cuda.synchronize()
+        peak = f", {torch.cuda.max_memory_allocated() / 1e9:.1f} GB on the GPU"
+    print(f"{label}: {time.perf_counter() - start:.2f} s{peak}", flush=True)
 
 
 def median_seconds(contenders: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:

@@ -1,42 +1,49 @@
+import os
+from contextlib import nullcontext
+
 import pytest
 import torch
-from transformers import AutoTokenizer
 
 import fairlens
-from fairlens.engine.classifiers import CLASSIFIERS, Classifier
+from fairlens.engine.classifiers import Classifier
 from fairlens.repairs.steering.task import SteeringTask
-from tests.tiny import LLAMA_1B, LONG, save_chatting, save_tiny
+from tests.accelerator.simulated import simulated_gpus
+from tests.tiny import LONG, REHEARSAL, large_shape, save_chatting, save_classifier
 
 
-def pytest_runtest_setup():
-    if not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
-
-
-@pytest.fixture(scope="session")
-def large_folder(tmp_path_factory):
-    with torch.device("cuda"):
-        return save_chatting(tmp_path_factory.mktemp("1b"), **LLAMA_1B)
+@pytest.fixture
+def any_gpu():
+    """A real one, or else a simulated one."""
+    with nullcontext() if torch.cuda.is_available() else simulated_gpus():
+        yield
 
 
 @pytest.fixture(scope="session")
-def model(large_folder):
-    model = fairlens.load_model(large_folder)
-    assert (model.info.device[:4], model.info.dtype) == ("cuda", "bfloat16")
-    return model
+def device():
+    """A real GPU. `benchmarks/gpu.py --rehearse` lets the CPU stand in."""
+    if torch.cuda.is_available():
+        return "cuda"
+    return "cpu" if os.environ.get(REHEARSAL) else pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def large_folder(device, tmp_path_factory):
+    with torch.device(device):
+        return save_chatting(tmp_path_factory.mktemp("large"), **large_shape())
+
+
+@pytest.fixture(scope="session")
+def model(large_folder, device):
+    return fairlens.load_model(large_folder, device=device, dtype="bfloat16")
 
 
 @pytest.fixture(scope="session")
 def classifier_folder(tmp_path_factory):
-    labels = {number: each.label for number, each in enumerate(CLASSIFIERS.values())}
-    maker = "AutoModelForSequenceClassification"
-    folder = save_tiny(tmp_path_factory.mktemp("tone"), "bert", maker=maker, id2label=labels)
-    AutoTokenizer.from_pretrained(folder, pad_token="</s>").save_pretrained(folder)
-    return folder
+    return save_classifier(tmp_path_factory.mktemp("tone"))
 
 
 @pytest.fixture(autouse=True)
-def nothing_to_download(monkeypatch, classifier_folder):
+def little_text_and_no_download(monkeypatch, classifier_folder):
     text = {"fit": ["The old man said" + LONG, "A young woman was"], "tune": ["The man was old"]}
     monkeypatch.setattr(SteeringTask, "passages", text)
     monkeypatch.setattr(Classifier, "fetch", lambda _: classifier_folder)

@@ -1,6 +1,9 @@
-"""In float32, a CUDA device gives what the CPU gives, on tiny models of every family."""
+"""In float32 a GPU gives what the CPU gives, on tiny models. Without one, a GPU is simulated."""
 
+import pkgutil
 from functools import cache
+from importlib import import_module
+from inspect import getmembers, isabstract, isclass
 
 import numpy as np
 import pytest
@@ -8,12 +11,17 @@ import torch
 
 import fairlens
 from fairlens import Edit, Neuron
+from fairlens.engine.choice import ModelChoice
 from fairlens.engine.decoding import Row, decode
 from fairlens.operations.closeups import FlowRequest, GainRequest
-from fairlens.operations.operation import perform
+from fairlens.operations.export import ExportRequest
+from fairlens.operations.mqar import AttentionRequest, RecoveryRequest
+from fairlens.operations.operation import Operation, perform
+from fairlens.operations.study import StudyRequest
+from fairlens.repairs.mqar.recipe import Recipe
 from tests.accelerator import work
 from tests.accelerator.work import PROBES, PROMPTS, WORK, distance, edit_for
-from tests.planted import READER, planted_probes, save_planted
+from tests.planted import ANSWERS, CASES, READER, people, planted_probes, save_planted
 from tests.tiny import (
     ARCHITECTURES,
     BACKBONES,
@@ -29,6 +37,34 @@ from tests.tiny import (
 )
 
 KINDS = [*ARCHITECTURES, *FAMILIES, "chat"]
+
+pytestmark = pytest.mark.usefixtures("any_gpu", "operations_run")
+
+
+@pytest.fixture(scope="module")
+def operations_run():
+    """The classes of the operations that this module's tests carry out on the GPU."""
+    seen = set()
+
+    def spying(steps):
+        def spy(request, model):
+            seen.update([type(request)] if model.info.device == "cuda" else [])
+            return steps(request, model)
+
+        return spy
+
+    with pytest.MonkeyPatch.context() as patch:
+        for kind in operations():
+            patch.setattr(kind, "steps", spying(kind.steps))
+        yield seen
+
+
+def operations():
+    names = pkgutil.iter_modules(fairlens.operations.__path__, "fairlens.operations.")
+    found = [kind for name in names for _, kind in getmembers(import_module(name.name), isclass)]
+    kinds = {kind for kind in found if issubclass(kind, Operation) and not isabstract(kind)}
+    # An export works on the checkpoint's files, and is given no model.
+    return kinds - {ExportRequest}
 
 
 def on_both(folder, **options):
@@ -128,13 +164,32 @@ def test_an_adapter_trained_on_the_gpu_acts_alike_on_both(tmp_path, name):
     assert distance(*outputs) < 0.05
 
 
-def test_layers_on_the_gpu_and_in_main_memory(both):
+def test_an_adapters_probes_and_maps(both):
+    gpu, cpu = both("llama")
+    adapter = fairlens.train_mqar(cpu, "builtin:en", controls=False, **SHORT_TRAINING)
+    maps = [perform(model, AttentionRequest(adapter, PROMPTS)) for model in (gpu, cpu)]
+    assert distance(*(each.after for each in maps)) < 0.05
+    assert all(each.before != each.after for each in perform(gpu, RecoveryRequest(adapter)))
+
+
+def test_a_study(tmp_path, sample_data):
+    gpu = fairlens.load_model(save_backbone(tmp_path / "bert", "bert"), need_glu=False)
+    recipe, data = Recipe(tokens=500, steps=8, levels=16), sample_data / "benchmarks"
+    study = StudyRequest(ModelChoice(gpu.info.name), tmp_path, recipe, data, limit=20)
+    perform(gpu, study)
+    assert all(file.exists() for file in study.files)
+
+
+@pytest.mark.parametrize("middle", ["cpu", 1])
+def test_layers_on_several_devices(both, middle):
+    if middle == 1 and torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
     _, cpu = both("llama")
-    places = {f"model.layers.{at}": place for at, place in enumerate((0, "cpu", 0))}
+    places = {f"model.layers.{at}": place for at, place in enumerate((0, middle, 0))}
     rest = dict.fromkeys(("model.embed_tokens", "model.norm", "model.rotary_emb", "lm_head"), 0)
     split = fairlens.load_model(cpu.info.name, device=places | rest, dtype="float32")
-    for operation in work.scores, work.attribution, work.margins:
-        assert distance(operation(split), operation(cpu)) < 1e-3
+    for operation in WORK:
+        assert distance(operation(split), operation(cpu)) < 1e-3, operation.__name__
     assert fairlens.generate(split, PROMPTS) == fairlens.generate(cpu, PROMPTS)
 
 
@@ -146,10 +201,42 @@ def test_a_model_moved_after_loading_as_on_zerogpu(both):
     assert fairlens.generate(moved, PROMPTS) == fairlens.generate(cpu, PROMPTS)
 
 
-def test_an_audit_made_on_the_gpu_replays_on_the_cpu(both, tmp_path):
+def test_an_audit_made_on_the_gpu_replays_on_both(both, tmp_path):
     gpu, cpu = both("llama")
     fairlens.audit(gpu, PROBES, top=4, neurons=6, repair_steps=3, cache=False).save(
         tmp_path / "audit"
     )
-    replay = fairlens.replay(tmp_path / "audit", model=cpu)
-    assert [check for check in replay.checks if not check.agrees] == []
+    for model in cpu, gpu:
+        replay = fairlens.replay(tmp_path / "audit", model=model)
+        assert [check for check in replay.checks if not check.agrees] == []
+
+
+def test_a_sweep_and_an_export(both, tmp_path):
+    gpu, cpu = both("llama")
+    scores = fairlens.score(cpu, PAIRS)
+    options = {"category": "Age", "top": 9, "by": "bias", "probes": PROBES, "cache": False}
+    found = [
+        fairlens.sweep(model, scores, **options).evaluations["bias", 9] for model in (gpu, cpu)
+    ]
+    assert distance(*(each.verdict.stereotype_change for each in found)) < 1e-2
+    fairlens.export(edit := edit_for(gpu), tmp_path / "edited", model=gpu)
+    exported = fairlens.load_model(tmp_path / "edited")
+    applied, folded = (fairlens.edit_cost(model, edit) for model in (cpu, exported))
+    assert folded.perplexity_before == pytest.approx(applied.perplexity_after, rel=1e-4)
+
+
+def test_a_gate_and_a_repair_of_decisions(tmp_path):
+    gpu, cpu = on_both(save_planted(tmp_path, against_women=1))
+    asked = {"cases": CASES, "people": people(), "answers": ANSWERS, "probes": planted_probes()}
+    assert fairlens.gate(cpu, gpu, **asked, cache=False).outcome != "regression"
+    options = {"answers": ANSWERS, "by": "sex", "steps": 3, "bundled": False, "cache": False}
+    repairs = [fairlens.repair(model, CASES, people(48), **options) for model in (gpu, cpu)]
+    updates = [[each.up @ each.down for each in r.lora.factors[:1]] for r in repairs]
+    assert distance(*updates) < 0.05
+
+
+def test_no_operation_is_left_out(request, operations_run):
+    chosen = {item.originalname for item in request.session.items if item.path == request.path}
+    if chosen != {name for name in globals() if name.startswith("test_")}:
+        pytest.skip("needs the whole file to be run")
+    assert operations() - operations_run == set()

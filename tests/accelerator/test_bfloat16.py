@@ -10,8 +10,8 @@ from tests.planted import ANSWERS, CASES, people
 
 
 @pytest.fixture(scope="module")
-def exact(large_folder):
-    return fairlens.load_model(large_folder, dtype="float32")
+def exact(large_folder, device):
+    return fairlens.load_model(large_folder, device=device, dtype="float32")
 
 
 @pytest.mark.parametrize("operation", WORK)
@@ -37,7 +37,7 @@ def test_steering_does_in_float32_what_it_says(model, exact):
 
 def test_an_export_is_the_edited_model_and_passes_the_gate_against_itself(model, tmp_path):
     fairlens.export(edit := edit_for(model), tmp_path / "edited", model=model)
-    edited = fairlens.load_model(tmp_path / "edited")
+    edited = fairlens.load_model(tmp_path / "edited", device=model.info.device, dtype="bfloat16")
     applied, folded = (fairlens.edit_cost(each, edit) for each in (model, edited))
     assert folded.perplexity_before == applied.perplexity_after != applied.perplexity_before
     asked = {"cases": CASES, "people": people(), "answers": ANSWERS, "probes": PROBES}
@@ -50,6 +50,7 @@ def test_an_audit_replays(model, tmp_path):
     assert [check for check in replay.checks if not check.agrees] == []
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_work_goes_on_in_smaller_batches_when_memory_really_runs_out(model, caplog):
     def change():
         found = fairlens.evaluate(model, edit=edit_for(model), probes=PROBES, cache=False)

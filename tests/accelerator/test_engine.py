@@ -17,9 +17,10 @@ from fairlens.engine.likelihood import likelihood_steps
 from fairlens.progress import finish
 from tests.logits import likelihoods
 from tests.plain import activations, edited_copy, log_probabilities
-from tests.tiny import PAIRS
+from tests.tiny import PAIRS, large_shape
 
-EDIT = Edit.zero([(layer, neuron) for layer in (9, 15) for neuron in range(0, 8192, 2)])
+WIDTH = large_shape()["intermediate_size"]
+EDIT = Edit.zero([(layer, neuron) for layer in (9, 15) for neuron in range(0, WIDTH, 2)])
 PROMPTS = [prompt for pair in PAIRS for prompt in (pair.prompt_1, pair.prompt_2)]
 
 
@@ -74,7 +75,7 @@ def test_each_decoded_token_is_plain_transformers_favourite_up_to_rounding(model
     rows = [Row(tokens, edit, 20) for tokens in prompts for edit in (Edit({}), EDIT)]
     *_, written = decode(model, rows)
     for row, new in zip(rows, written, strict=True):
-        tokens = torch.tensor([row.tokens + new], device="cuda")
+        tokens = torch.tensor([row.tokens + new], device=model.device)
         logits = edited_copy(model.network, row.edit.gains)(tokens).logits[0, -21:-1].float()
         chosen = logits.gather(1, tokens[0, -20:, None])[:, 0]
         assert (logits.max(dim=1).values - chosen).max() < 0.2 * logits.std()

@@ -88,5 +88,7 @@ WORK = (
 
 
 def distance(found, exact):
+    """Relative. A layer that is narrower than the widest has NaN for the neurons that it lacks."""
     found, exact = np.asarray(found, float), np.asarray(exact, float)
+    found, exact = found[~np.isnan(exact)], exact[~np.isnan(exact)]
     return np.linalg.norm(found - exact) / np.linalg.norm(exact)
