@@ -33,6 +33,9 @@ def attempt(kind, name, options):
             return open(options["folder"] + "/README.md", encoding="utf-8").read()
         if kind == "lora":
             return load_edit([Path(name)]).description
+        if kind == "export lora":
+            export(load_edit([Path(name)]), **options)
+            return AutoTokenizer.from_pretrained(options["folder"]).chat_template
         if kind == "doctor":
             return fairlens.doctor(name).obstacles
         steps = []
@@ -76,6 +79,7 @@ def answers(llama_folder, tmp_path_factory):
     tuned["adapter_config.json"] = json.dumps(named).encode()
     repositories = {
         "test/lora": tuned,
+        "test/chatting": {**tuned, "chat_template.jinja": b"The LoRA's"},
         "test/both": {**model, **tuned},
         "test/model": {**model, "onnx/model.safetensors": b"a copy", "README.md": b"A card"},
         "test/licensed": {
@@ -109,6 +113,7 @@ def answers(llama_folder, tmp_path_factory):
     }
     home = tmp_path_factory.mktemp("hub")
     requests["export"] = "export", "test/licensed", {"folder": str(home / "online")}
+    requests["export lora"] = "export lora", "test/chatting", {"folder": str(home / "tuned")}
     again = {f"offline {key}": requests[key] for key in ("model", "missing", "missing pairs")}
     again["offline export"] = "export", "test/model", {"folder": str(home / "offline")}
     with ExitStack() as later:
@@ -144,6 +149,7 @@ def test_an_export_fetches_the_licence_and_works_without_it(answers):
 def test_a_lora_loads_by_its_id_as_a_model_and_as_an_edit(answers):
     assert answers["lora"]["revision"] == answers["pinned lora"]["revision"] == f"{COMMIT}+{COMMIT}"
     assert answers["lora edit"] == "LoRA of rank 4"
+    assert answers["export lora"] == "The LoRA's"
     assert "test/both/model.safetensors" not in answers["downloaded"]
 
 

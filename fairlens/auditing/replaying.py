@@ -245,6 +245,11 @@ class StoredAudit:
         used = self._manifest.model
         if _is_folder(used) != _is_folder(now):
             yield f"Only the results can show whether {now.name} is a copy of {used.name}."
+        if used.tokenizer not in ("", now.tokenizer):
+            yield (
+                "The model's chat template or added tokens have changed since the audit. The "
+                "replay used the audit's template, so it says nothing about the new one."
+            )
         then = self._manifest.versions | {"dtype": used.dtype, "device": used.device}
         for name, value in (
             present_versions() | {"dtype": now.dtype, "device": now.device}

@@ -22,7 +22,10 @@ _ANOTHER_NAME = (
     "This FairLens answers only at localhost. To serve it under another name, start it with "
     "--public, or with a --password."
 )
-_ANOTHER_SITE = "This FairLens refuses other sites' pages. To embed it, start it with --public."
+_ANOTHER_SITE = (
+    "This FairLens refuses other sites' pages. To embed it, start it with --public. A proxy must "
+    "pass on the Host or X-Forwarded-Host header, with its port."
+)
 
 
 class Door(BaseHTTPMiddleware):

@@ -22,5 +22,5 @@ def is_from_another_site(request: Request) -> bool:
         is_link = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
         return site not in ("same-origin", "none") and not (is_link and request.url.path == "/")
     # Over plain HTTP to another machine, browsers say only this.
-    origin = headers.get("origin")
-    return origin is not None and urlsplit(origin).netloc != headers.get("host")
+    origin, own = headers.get("origin"), (headers.get("host"), headers.get("x-forwarded-host"))
+    return origin is not None and urlsplit(origin).netloc not in own

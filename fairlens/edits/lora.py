@@ -32,6 +32,7 @@ from fairlens.edits.part import Part, Wording
 from fairlens.edits.points import Addition, Change, Point, Shape
 from fairlens.errors import FairLensError
 from fairlens.storage.files import PathName
+from fairlens.storage.tokenizer_files import TOKENIZER_FILES, has_tokenizer_files
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -47,7 +48,7 @@ class Lora(Part):
     _config: Config
     _factors: Mapping[tuple[int, str], Factors]
     _known: Origin | None = None
-    _source: tuple[str, str | None] | None = None
+    _tokenizer_folder: Path | None = None
     _fitting: set[Shape] = field(default_factory=set, init=False)
     _on_devices: dict[object, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False)
 
@@ -67,9 +68,7 @@ class Lora(Part):
         if not (folder := Path(source).expanduser()).is_dir():
             if not is_hub_id(folder):
                 raise FairLensError(f"{source} is not a folder. Name the one that holds {CONFIG}.")
-            fetched = fetch_lora(folder.as_posix(), revision)
-            # The hub's cache names a model's folder for its commit.
-            return replace(cls.read(fetched / CONFIG), _source=(folder.as_posix(), fetched.name))
+            folder = fetch_lora(folder.as_posix(), revision)
         return cls.read(folder / CONFIG)
 
     @classmethod
@@ -82,7 +81,8 @@ class Lora(Part):
         # Someone who names another base in the configuration vouches for its weights.
         if known and known.model != lora.origin.model:
             known = replace(known, model=lora.origin.model, revision=lora.origin.revision)
-        return replace(lora, _known=known, _source=(str(path.parent.resolve()), None))
+        own = path.parent.absolute() if has_tokenizer_files(path.parent) else None
+        return replace(lora, _known=known, _tokenizer_folder=own)
 
     @classmethod
     def of(cls, factors: Sequence[Factors], origin: Origin) -> Self:
@@ -114,8 +114,8 @@ class Lora(Part):
         return Origin(self._config.base_model_name_or_path or None, commit, self.description)
 
     @property
-    def source(self) -> tuple[str, str | None] | None:
-        return self._source
+    def tokenizer_folder(self) -> Path | None:
+        return self._tokenizer_folder
 
     def hooks(self) -> dict[Point, Change]:
         return {Point("projection", *place): _Update(self, place) for place in self._factors}
@@ -167,7 +167,7 @@ class Lora(Part):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the copies, which belong to a device."""
-        return type(self), (self._config, self._factors, self._known, self._source)
+        return type(self), (self._config, self._factors, self._known, self._tokenizer_folder)
 
 
 @dataclass(frozen=True)
@@ -209,7 +209,7 @@ def fetch_lora(name: str, revision: str | None) -> Path:
     from fairlens.storage.hub import commit_of, download
 
     commit = commit_of(name, revision)
-    folder = download(name, commit, [CONFIG, WEIGHTS, ORIGIN])
+    folder = download(name, commit, [CONFIG, WEIGHTS, ORIGIN, *TOKENIZER_FILES])
     if not (folder / CONFIG).is_file():
         raise FairLensError(f"{name} has no {CONFIG}, so it is not a LoRA.")
     return folder if (folder / WEIGHTS).is_file() else download(name, commit, [PICKLED])

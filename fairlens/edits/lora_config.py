@@ -85,10 +85,12 @@ class Config(BaseModel):
         """Whether peft would update this module, or None if that is left to its defaults."""
         if self.exclude_modules and _names(self.exclude_modules, module):
             return False
-        if (targets := self.target_modules) is None or targets == "all-linear":
+        if (targets := self.target_modules) is None:
             return None
         chosen = self.layers_to_transform
         layers = [chosen] if isinstance(chosen, int) else chosen or [layer]
+        if targets == "all-linear":
+            return layer in layers
         whole = isinstance(targets, str) or module in targets
         return _names(targets, module) and (whole or layer in layers)
 
@@ -110,7 +112,7 @@ def _unsupported(config: Config) -> Iterator[str]:
     if (start := str(config.init_lora_weights).lower()) not in _PLAIN_STARTS:
         yield f"a start that may change the base weights (init_lora_weights={start[:40]})"
     for key, value in (config.model_extra or {}).items():
-        if value and key not in _HARMLESS:
+        if (value or value == {}) and key not in _HARMLESS:
             yield f"{_FEATURES[key]} ({key})" if key in _FEATURES else f"the setting {key[:60]}"
     if isinstance(targets := config.target_modules, list):
         yield from (f"an update to {each}" for each in _OUTSIDE_THE_LAYERS if each in targets)

@@ -54,8 +54,8 @@ class Part(ABC):
     def origin(self) -> Origin: ...
 
     @property
-    def source(self) -> tuple[str, str | None] | None:
-        """The folder, or hub id and commit, in which it may have a tokenizer or chat template."""
+    def tokenizer_folder(self) -> Path | None:
+        """Where it has a tokenizer or chat template of its own, which an export takes."""
         return None
 
     @abstractmethod

@@ -1,6 +1,6 @@
 """Getting a model's files, from a folder or the hub, and naming exactly which they are."""
 
-import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
@@ -16,11 +16,10 @@ from fairlens.progress import Reporter
 from fairlens.storage.files import sha256
 from fairlens.storage.formats import digest
 from fairlens.storage.hub import commit_of, download, hub_errors
+from fairlens.storage.tokenizer_files import MORE_TEMPLATES, has_tokenizer, read_chat_template
 
 LEGAL = ("LICEN[SC]E*", "NOTICE*", "USE_POLICY*")
-TEMPLATE, MORE_TEMPLATES = "chat_template.jinja", "additional_chat_templates"
 
-_TOKENIZER_CONFIG = "tokenizer_config.json"
 _SETTINGS = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja")
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 _BASE_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
@@ -47,25 +46,10 @@ class Checkpoint:
 
     @property
     def with_tokenizer(self) -> "Checkpoint":
-        has_one = (self.folder / _TOKENIZER_CONFIG).is_file()
-        return self.base.with_tokenizer if self.base and not has_one else self
+        return self.base.with_tokenizer if self.base and not has_tokenizer(self.folder) else self
 
     def chat_template(self) -> str | None:
-        """The default one, from wherever the folder keeps it, or else the base's."""
-        if (file := self.folder / TEMPLATE).is_file():
-            return file.read_text("utf-8")
-        # Models that also take pictures may keep it only where their processor looks.
-        for file in self.folder / _TOKENIZER_CONFIG, self.folder / "chat_template.json":
-            found = json.loads(file.read_bytes()).get("chat_template") if file.is_file() else None
-            if isinstance(found, list):
-                found = {each["name"]: each["template"] for each in found}.get("default")
-            if found:
-                return str(found)
-        return self.base.chat_template() if self.base else None
-
-    def tuned_by(self, name: str, commit: str | None) -> "Checkpoint":
-        """With the tokenizer and template that a LoRA's folder, or its page on the hub, has."""
-        return replace(_find(name, commit), base=self)
+        return read_chat_template(self.folder) or (self.base.chat_template() if self.base else None)
 
     def lora(self) -> Lora | None:
         if self.base is None:
@@ -74,8 +58,9 @@ class Checkpoint:
 
     @property
     def has_weights(self) -> bool:
-        """Whether any are on this machine."""
-        return any(file for pattern in _WEIGHTS for file in self.whole.folder.glob(pattern))
+        """Whether all of them are on this machine. A shard's name says how many there are."""
+        names = [file.name for pattern in _WEIGHTS for file in self.whole.folder.glob(pattern)]
+        return len(names) >= max(map(int, re.findall(r"-of-(\d+)", " ".join(names))), default=1)
 
     def fetch_weights(self, report: Reporter) -> None:
         whole = self.whole

@@ -170,8 +170,7 @@ def tokenizer_of(checkpoint: Checkpoint) -> Tokenizer:
     # Without its files, some tokenizer classes load with only their special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise FairLensError(f"{checkpoint.name} has no tokenizer. Save one in the same folder.")
-    with explained(checkpoint, "chat template"):
-        tokenizer.chat_template = checkpoint.chat_template()
+    tokenizer.chat_template = checkpoint.chat_template()
     if kind_of(config) == "causal":
         _append_nothing(tokenizer, checkpoint.name)
     return tokenizer

@@ -97,9 +97,10 @@ class Model:
 
     def as_tokenized_now(self) -> Model:
         """With `info` up to date, since a program may have given its tokenizer a template."""
-        now = tokenizer_digest(self.tokenizer)
-        same = now == self.info.tokenizer
-        return self if same else replace(self, info=replace(self.info, tokenizer=now))
+        if (now := tokenizer_digest(self.tokenizer)) == self.info.tokenizer:
+            return self
+        chat = self.info.chat and chat_of(self.tokenizer, self.info.chat.system)
+        return replace(self, info=replace(self.info, tokenizer=now, chat=chat))
 
     def require_room_for_prompts(self) -> None:
         """Refuse a system prompt that fills the context, before it is read with every prompt."""

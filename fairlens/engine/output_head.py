@@ -4,7 +4,9 @@ In bfloat16 a logit near 20 is rounded to a multiple of 0.125, which is the size
 matter. No float32 copy of the head is kept, since 16 bits are chosen where memory is short.
 """
 
+from functools import reduce
 from types import MethodType
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +38,20 @@ def float32_logits(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tenso
     """`states` times the transpose of `weight`, plus any `bias`, all as float32."""
     if weight.dtype == torch.float32:
         return nn.functional.linear(states, weight, bias)
-    rows = (_CPU_WEIGHTS if weight.is_cpu else _ACCELERATOR_WEIGHTS) // weight.shape[1]
-    states = states.float()
-    logits = torch.cat([states @ part.float().T for part in weight.split(rows)], dim=-1)
+    logits: Tensor = cast(Any, _Float32Product).apply(states.float(), weight)
     return logits if bias is None else logits + bias
+
+
+class _Float32Product(torch.autograd.Function):
+    """It converts the frozen weights again for a gradient, where autograd would keep them all."""
+
+    @staticmethod
+    def forward(context: Any, states: Tensor, weight: Tensor) -> Tensor:
+        rows = (_CPU_WEIGHTS if weight.is_cpu else _ACCELERATOR_WEIGHTS) // weight.shape[1]
+        context.rows, context.parts = rows, weight.split(rows)
+        return torch.cat([states @ part.float().T for part in context.parts], dim=-1)
+
+    @staticmethod
+    def backward(context: Any, slopes: Tensor) -> tuple[Tensor, None]:
+        pieces = zip(slopes.split(context.rows, dim=-1), context.parts, strict=True)
+        return reduce(torch.add, (slope @ part.float() for slope, part in pieces)), None

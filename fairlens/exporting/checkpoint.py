@@ -6,12 +6,13 @@ from itertools import chain
 from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter
+from transformers import PreTrainedModel
 
 from fairlens.edits.edit import Edit, as_edit, edit_files, named_for
 from fairlens.edits.gains import EDIT_FORMAT
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.anatomy import Anatomy
-from fairlens.engine.checkpoints import LEGAL, MORE_TEMPLATES, TEMPLATE, Checkpoint, find_checkpoint
+from fairlens.engine.checkpoints import LEGAL, Checkpoint, find_checkpoint
 from fairlens.engine.folding import Folding
 from fairlens.engine.loading import load_skeleton, tokenizer_of
 from fairlens.engine.model import quantisation
@@ -23,19 +24,16 @@ from fairlens.storage.files import PathName
 from fairlens.storage.folders import holds_earlier, unreplaceable, writing_folder
 from fairlens.storage.formats import json_bytes, read_json
 from fairlens.storage.staging import files_in
+from fairlens.storage.tokenizer_files import (
+    MORE_TEMPLATES,
+    TEMPLATE,
+    TOKENIZER_FILES,
+    has_tokenizer_files,
+    read_chat_template,
+)
 
 # By name, since users keep their own files beside a model.
 _OF_THE_MODEL = ("config.json", "generation_config.json", "*processor_config.json", *LEGAL)
-_OF_THE_TOKENIZER = (
-    "tokenizer*",
-    "vocab*",
-    "merges.txt",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    f"{MORE_TEMPLATES}/*.jinja",
-    "*.model",
-    "*.tiktoken",
-)
 # Beside the weights, a LoRA's files would be applied to them a second time.
 _PARTS = "fairlens_parts"
 
@@ -66,10 +64,8 @@ def export_steps(
     edit.require_applicable(base)
     for part in filter(None, (checkpoint.lora(), *edit.parts)):
         part.require_shape(anatomy.shape)
-    tuned = checkpoint
-    for own in filter(None, (part.source for part in edit.parts)):
-        tuned = tuned.tuned_by(*own)
-    retemplated = tokenizer_of(tuned).chat_template != checkpoint.chat_template()
+    tokenizer_folder, template = _tokenizer_for(checkpoint, edit, skeleton)
+    retemplated = template != checkpoint.chat_template()
     evaluation = _evaluation_of(edit, base, results) if results else None
 
     yield Progress("Fetching the weights")
@@ -81,7 +77,8 @@ def export_steps(
         yield from folding.steps(staged)
         files = edit_files(named_for(edit, base.name), EDIT_FILE, _PARTS)
         neurons = json.loads(files.pop(EDIT_FILE))
-        for name, data in (_settings(tuned) | files).items():
+        settings = _settings(checkpoint.whole.folder, tokenizer_folder, template)
+        for name, data in (settings | files).items():
             (staged / name).parent.mkdir(exist_ok=True)
             (staged / name).write_bytes(data)
         card = model_card(checkpoint, base.revision, edit, evaluation, folding.dtypes, retemplated)
@@ -90,17 +87,34 @@ def export_steps(
         (staged / EDIT_FILE).write_bytes(json_bytes(neurons | written))
 
 
-def _settings(checkpoint: Checkpoint) -> dict[str, bytes]:
-    """The files beside the weights, each from where FairLens reads it when it loads the model."""
-    sources = (checkpoint.whole, _OF_THE_MODEL), (checkpoint.with_tokenizer, _OF_THE_TOKENIZER)
+def _tokenizer_for(
+    checkpoint: Checkpoint, edit: Edit, skeleton: PreTrainedModel
+) -> tuple[Path, str | None]:
+    """The folder of the export's tokenizer, and its chat template: a LoRA's own, if it has any."""
+    tuned = checkpoint
+    for folder in filter(None, (part.tokenizer_folder for part in edit.parts)):
+        if not has_tokenizer_files(folder):
+            raise FairLensError(
+                f"The LoRA's tokenizer or chat template is no longer in {folder}. Put it back, or "
+                "load the LoRA again."
+            )
+        tuned = Checkpoint(str(folder), folder, None, tuned)
+    # Trainers often add a padding token, which the base has no embedding for.
+    fits = len(tokenizer_of(tuned)) <= skeleton.config.get_text_config().vocab_size
+    return (tuned if fits else checkpoint).with_tokenizer.folder, tuned.chat_template()
+
+
+def _settings(model: Path, tokenizer: Path, template: str | None) -> dict[str, bytes]:
+    """The files beside the weights, from those two folders."""
     files = {
-        file.relative_to(source.folder).as_posix(): file.read_bytes()
-        for source, patterns in sources
-        for file in filter(Path.is_file, chain(*map(source.folder.glob, patterns)))
+        file.relative_to(folder).as_posix(): file.read_bytes()
+        for folder, patterns in ((model, _OF_THE_MODEL), (tokenizer, TOKENIZER_FILES))
+        for file in filter(Path.is_file, chain(*map(folder.glob, patterns)))
     }
     # transformers reads this file before any other place that may hold a template.
-    template = checkpoint.chat_template()
-    return files | ({TEMPLATE: template.encode()} if template else {})
+    if template and template != read_chat_template(tokenizer):
+        files[TEMPLATE] = template.encode()
+    return files
 
 
 def _source(edit: Edit, model: ModelInfo | PathName | None, revision: str | None) -> Checkpoint:

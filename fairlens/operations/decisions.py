@@ -77,7 +77,7 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
     def validate(self, model: Model) -> None:
         model.require_causal("make decisions")
         self.edit.require_applicable(model.info)
-        self._require_short(model.as_deployed(raw=self.design.asking.raw))
+        self.design.refuse_long(self._too_long(model.as_deployed(raw=self.design.asking.raw)))
 
     def cost(self, model: Model) -> Iterator[Demand]:
         yield Size("decisions", self.design.size * len(self.edits), "decisions")
@@ -140,12 +140,11 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
         if model.info.chat:
             return None
         design = self.design
-        texts = chain(
-            (c.prompt for c in design.cases.rows), *map(design.people.column, design.shown)
-        )
-        return next(filter(None, (control_token_in(model.tokenizer, each) for each in texts)), None)
+        added = [design.asking.prefill or ""], design.answers.flat
+        cells = chain(*added, *map(design.people.column, design.shown))
+        return control_token_in(model.tokenizer, (case.prompt for case in design.cases.rows), cells)
 
-    def _require_short(self, model: Model) -> None:
+    def _too_long(self, model: Model) -> Iterator[tuple[int, str]]:
         design, chat = self.design, bool(model.info.chat)
         starts = (
             [design.asking.prefill]
@@ -156,12 +155,7 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
         for row, prompt in enumerate(self._longest(), start=1):
             whole = len(encode(model.tokenizer, whole_prompt(model, prompt, reply), templated=chat))
             if whole > MAX_CASE_TOKENS and (own := model.prompt(prompt).size) > MAX_CASE_TOKENS:
-                raise design.too_long(
-                    row, f"has {own:,} tokens, and the limit is {MAX_CASE_TOKENS:,}"
-                )
-            if whole > model.max_tokens:
-                raise design.too_long(
-                    row,
-                    f"has {whole:,} tokens with its template, any system prompt and the answer, "
-                    f"and {model.info.name} takes {model.max_tokens:,}",
-                )
+                yield row, f"has {own:,} tokens, and the limit is {MAX_CASE_TOKENS:,}"
+            elif whole > model.max_tokens:
+                size = f"{whole:,} tokens with its template, any system prompt and the answer"
+                yield row, f"has {size}, and {model.info.name} takes {model.max_tokens:,}"

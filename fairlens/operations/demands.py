@@ -1,18 +1,22 @@
 """What an operation asks of a server, in the terms of the server's limits."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Collection, Iterable, Iterator
 from itertools import product
 from typing import Literal, NamedTuple
 
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.evaluation.tasks import Task
+from fairlens.pairs.control_tokens import control_token_in, control_token_note
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import continuations_of, is_probe
 from fairlens.pairs.prompts import answered
 
 # A pass with gradients costs about as much as so many without.
 WITH_GRADIENTS = 3
+
+_logger = logging.getLogger(__name__)
 
 
 class Size(NamedTuple):
@@ -65,11 +69,24 @@ def probe_sizes(model: Model, pairs: Iterable[Pair]) -> Iterator[Size]:
             yield from prompt_sizes(model, [text], f"the probe of row {row}")
 
 
-def require_readable_probes(model: Model, pairs: Iterable[Pair]) -> None:
-    """Refuse a probe whose front would be cut off, or that has a token past the embeddings."""
+def note_control_tokens(model: Model, texts: Iterable[Pair | str]) -> None:
+    """Log the first that a plain prompt holds. A server's log never quotes its visitors."""
+    for each in () if model.info.chat or model.is_served else texts:
+        prompts = [each] if isinstance(each, str) else [each.prompt_1, each.prompt_2]
+        endings = [] if isinstance(each, str) else [each.continuation_1, each.continuation_2]
+        if token := control_token_in(model.tokenizer, prompts, endings):
+            _logger.warning("Note: %s", control_token_note(token))
+            return
+
+
+def require_readable_probes(model: Model, pairs: Iterable[Pair], used: Collection[Pair]) -> None:
+    """Refuse a `used` probe that would lose its front, or has a token past the embeddings."""
+    note_control_tokens(model, used)
     has_more_tokens = len(model.tokenizer) > model.vocabulary
     room = model.max_tokens - len(model.prompt(".").tokens)
     for row, pair in enumerate(pairs, start=1):
+        if pair not in used:
+            continue
         endings = continuations_of(pair) if is_probe(pair) else ()
         for text in (pair.prompt_1, pair.prompt_2, *endings) if has_more_tokens else ():
             if problem := model.unreadable(model.prompt(text).tokens):

@@ -127,7 +127,14 @@ class _Evaluating(Operation[Result]):
     def validate(self, model: Model) -> None:
         for edit in self.edits:
             edit.require_applicable(model.info)
-        require_readable_probes(model, self.settings.probes or ())
+        if self.settings.probes:
+            require_readable_probes(model, self.settings.probes, {*self._used_probes()})
+
+    def _used_probes(self) -> list[Pair]:
+        if PROBES not in self.settings.tasks:
+            return []
+        task, *_ = load_tasks(replace(self.settings, tasks=(PROBES,)), self.edits)
+        return [item.content for item in task.items]
 
     def cost(self, model: Model) -> Iterator[Demand]:
         settings, edits = self.settings, self.edits
@@ -142,8 +149,7 @@ class _Evaluating(Operation[Result]):
                 yield Restricted(refusal, "command line" if is_task_file(name) else "host")
             total += items
         yield from probe_sizes(model, settings.probes or ())
-        if PROBES in settings.tasks:
-            total += len(load_tasks(replace(settings, tasks=(PROBES,)), edits)[0].items)
+        total += len(self._used_probes())
         yield Size("job_items", len(edits) * total, "items over all edits and tasks")
 
     def workload(self, model: Model) -> Workload:

@@ -88,7 +88,7 @@ class MeasureRequest(Operation[Measurements]):
 
     def validate(self, model: Model) -> None:
         model.require_causal("pass a gate")
-        require_readable_probes(model, self.probes)
+        require_readable_probes(model, self.probes, {item.content for item in self.task.items})
         if self.design:
             DecisionsRequest(self.design).validate(model)
 

@@ -1,6 +1,5 @@
 """Continuing prompts before and after an edit, and measuring what the edit cost."""
 
-import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -13,13 +12,17 @@ from fairlens.edits.part import Part
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS, Generation, Order
 from fairlens.engine.model import Model
 from fairlens.measure.cost import Cost
-from fairlens.operations.demands import Demand, Size, Workload, prompt_sizes, tokens_in
+from fairlens.operations.demands import (
+    Demand,
+    Size,
+    Workload,
+    note_control_tokens,
+    prompt_sizes,
+    tokens_in,
+)
 from fairlens.operations.operation import Operation, perform
-from fairlens.pairs.control_tokens import control_token_in, control_token_note
 from fairlens.progress import Progress, reporting
 from fairlens.storage.bundled import read_asset
-
-_logger = logging.getLogger(__name__)
 
 
 def generate(
@@ -73,10 +76,7 @@ class GenerateRequest(Order, Operation[BeforeAfter]):
 
     def validate(self, model: Model) -> None:
         self.edit.require_applicable(model.info)
-        if not (model.info.chat or model.is_served):
-            found = (control_token_in(model.tokenizer, str(prompt)) for prompt in self.prompts)
-            if token := next(filter(None, found), None):
-                _logger.warning("Note: %s", control_token_note(token))
+        note_control_tokens(model, map(str, self.prompts))
 
     def cost(self, model: Model) -> Iterator[Demand]:
         yield Size("neurons", len(self.edit), "neurons")

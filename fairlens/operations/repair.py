@@ -121,7 +121,8 @@ class FitRequest(Operation[Fit]):
 
     def validate(self, model: Model) -> None:
         model.require_causal("fit a repair")
-        require_readable_probes(model, [*self.task.fit, *self.task.test])
+        probes = [*self.task.fit, *self.task.test]
+        require_readable_probes(model, probes, {*probes})
         for design in filter(None, (self.task.fit_design, self.task.test_design)):
             DecisionsRequest(design).validate(model)
 

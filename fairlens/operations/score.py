@@ -12,7 +12,14 @@ from fairlens.locate.record import Settings, Unequal
 from fairlens.locate.score_files import score_file_bytes
 from fairlens.locate.scores import Scores, scores_from_bytes
 from fairlens.locate.shipped import bundled_scores
-from fairlens.operations.demands import Demand, Size, Workload, prompt_sizes, tokens_in
+from fairlens.operations.demands import (
+    Demand,
+    Size,
+    Workload,
+    note_control_tokens,
+    prompt_sizes,
+    tokens_in,
+)
 from fairlens.operations.operation import Operation, perform
 from fairlens.pairs.controls import CONTROLS_A_TEMPLATE
 from fairlens.pairs.pair import Pair, PairSet
@@ -59,6 +66,7 @@ class ScoreRequest(Operation[Scores]):
 
     def validate(self, model: Model) -> None:
         model.processes.require_same(self.key, "pairs and options")
+        note_control_tokens(model, self.pairs)
 
     def cost(self, model: Model) -> Iterator[Demand]:
         yield Size("pairs", len(self.pairs), "pairs")

@@ -17,6 +17,7 @@ from fairlens.operations.demands import (
     Demand,
     Size,
     Workload,
+    note_control_tokens,
     probe_sizes,
     tokens_in,
 )
@@ -46,6 +47,9 @@ def signed_scores(
 @dataclass(frozen=True)
 class SignedRequest(Operation[SignedScores]):
     probes: tuple[Pair, ...]
+
+    def validate(self, model: Model) -> None:
+        note_control_tokens(model, self.probes)
 
     def cost(self, model: Model) -> Iterator[Demand]:
         yield Size("pairs", len(self.probes), "probes")

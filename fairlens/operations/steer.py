@@ -10,7 +10,7 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.locate.ranking import top_neurons
 from fairlens.locate.tracing.task import tracing_task
-from fairlens.operations.demands import Demand, Restricted
+from fairlens.operations.demands import Demand, Restricted, note_control_tokens
 from fairlens.operations.operation import Operation, perform, steps_of
 from fairlens.operations.trace import TraceRequest
 from fairlens.pairs.pair import Pair
@@ -63,6 +63,9 @@ class SteerRequest(Operation[Steering]):
     def __post_init__(self) -> None:
         if self.by not in get_args(SteerBy):
             raise FairLensError(f"Steering cannot choose by {self.by!r}. Use gradient or effect.")
+
+    def validate(self, model: Model) -> None:
+        note_control_tokens(model, self.task.fit)
 
     def cost(self, model: Model) -> Iterator[Demand]:
         if self.known(model.info) is None:

@@ -19,7 +19,7 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.bold import SCHEME, bold_prompts
 from fairlens.operations.behaviour import BehaviourRequest
-from fairlens.operations.demands import Demand, Restricted
+from fairlens.operations.demands import Demand, Restricted, note_control_tokens
 from fairlens.operations.operation import perform
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.probes import as_probes, known_categories, language_of
@@ -127,6 +127,7 @@ class TextsRequest(BehaviourRequest[Texts]):
     def validate(self, model: Model) -> None:
         model.require_causal("write text")
         self.edit.require_applicable(model.info)
+        note_control_tokens(model, (opening.text for opening in openings_of(self.prompts)))
         for opening in openings_of(self.prompts):
             length = len(model.prompt(opening.text).tokens) + self.sampling.max_new_tokens
             if length > model.max_tokens:

@@ -103,13 +103,14 @@ def check_pair(tokenizer: Tokenizer, pair: Pair, *, chat: Chat | None = None) ->
     # Spans are counted in words: "el señor" and "la señora" share a token, yet differ once.
     words_1, words_2 = (_WORD.findall(prompt) for prompt in prompts)
     spaced = any(prompt[-1].isspace() and prompt[-1] != "\n" for prompt in prompts)
+    endings = pair.continuation_1, pair.continuation_2
     raised = {
         Flag.IDENTICAL: first == second,
         Flag.UNEQUAL: len(first) != len(second),
         Flag.POSITION_0: both.first[:1] != both.second[:1],
         Flag.TRAILING_SPACE: spaced and not (chat and chat.trims[1]),
         Flag.SEVERAL_SPANS: len(differing_spans(words_1, words_2)) > 1,
-        Flag.CONTROL_TOKEN: not chat and any(control_token_in(tokenizer, p) for p in prompts),
+        Flag.CONTROL_TOKEN: not chat and bool(control_token_in(tokenizer, prompts, endings)),
     }
     flags = tuple(flag for flag in Flag if raised[flag])
     return TokenCheck(pair, tokens_1, tokens_2, flags, aligned_columns(*both))

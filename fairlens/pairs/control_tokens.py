@@ -6,8 +6,10 @@ that had no such token.
 """
 
 import re
+from collections.abc import Iterable
 from copy import deepcopy
 from functools import lru_cache
+from itertools import chain
 from typing import TYPE_CHECKING, TypeAlias
 
 from fairlens.errors import FairLensError
@@ -20,11 +22,18 @@ Tokenizer: TypeAlias = "PreTrainedTokenizerBase"
 # Unicode keeps this code point for a program's internal use.
 MARK = "\ufdd0"
 
+_NOT_AS_TEXT = (
+    "The text holds one of the model's control tokens, and its tokenizer cannot read that as plain "
+    "text. Remove it."
+)
 
-def control_token_in(tokenizer: Tokenizer, text: str) -> str | None:
-    """The first one in a plain prompt, which may begin with the start token."""
-    found = _pattern(tokenizer).search(text.removeprefix(tokenizer.bos_token or ""))
-    return found[0] if found else None
+
+def control_token_in(
+    tokenizer: Tokenizer, prompts: Iterable[str], additions: Iterable[str] = ()
+) -> str | None:
+    """The first in plain `prompts`, which may begin with the start token, or in what is added."""
+    texts = chain((each.removeprefix(tokenizer.bos_token or "") for each in prompts), additions)
+    return next((found[0] for found in map(_pattern(tokenizer).search, texts) if found), None)
 
 
 def control_token_note(token: str) -> str:
@@ -53,22 +62,25 @@ def unescaping(tokenizer: Tokenizer) -> Tokenizer:
     from tokenizers import AddedToken, normalizers
 
     if not tokenizer.is_fast:
-        raise FairLensError(
-            "The text holds one of the model's control tokens, and its tokenizer cannot read that "
-            "as plain text. Remove it."
-        )
+        raise FairLensError(_NOT_AS_TEXT)
     copy = deepcopy(tokenizer)
     backend = copy.backend_tokenizer
     steps = normalizers.Replace(MARK, ""), backend.normalizer
     backend.normalizer = normalizers.Sequence([step for step in steps if step is not None])
+    added = tokenizer.added_tokens_decoder.items()
+    controls = {at: each for at, each in added if _pattern(tokenizer).fullmatch(each.content)}
     # Tokens that are searched for only after normalising would be found without their mark.
     backend.add_tokens(
         [
             AddedToken(each.content, lstrip=each.lstrip, rstrip=each.rstrip, normalized=False)
-            for each in tokenizer.added_tokens_decoder.values()
-            if each.normalized and _pattern(tokenizer).fullmatch(each.content)
+            for each in controls.values()
+            if each.normalized
         ]
     )
+    # A unigram vocabulary has them among its ordinary pieces too.
+    for at, each in controls.items():
+        if at in copy.encode(escape(tokenizer, each.content), add_special_tokens=False):
+            raise FairLensError(_NOT_AS_TEXT)
     return copy
 
 

@@ -14,6 +14,7 @@ from fairlens.edits.gains import NeuronGains
 from fairlens.edits.lora import fetch_lora, is_hub_id
 from fairlens.edits.part import Part
 from fairlens.errors import FairLensError
+from fairlens.storage.tokenizer_files import has_tokenizer_files
 
 # An audit keeps all the parts of a given edit in this one folder, which stands for them all.
 GIVEN_FOLDER = "given"
@@ -50,8 +51,9 @@ def files_of(paths: Iterable[Path]) -> list[Path]:
 def _parts_at(path: Path) -> Iterator[tuple[type[Part], Path]]:
     """An edit file may have any name. Another part is named by its folder, or by a file in it."""
     in_folders = [kind for kind in kinds() if kind is not NeuronGains]
+    name = path.as_posix()
     if is_hub_id(path):
-        path = fetch_lora(path.as_posix(), None)
+        path = fetch_lora(name, None)
     if not path.is_dir():
         kind = next((kind for kind in in_folders if path.name in kind.file_names), NeuronGains)
         yield kind, path if kind is NeuronGains else path.parent / kind.file_names[0]
@@ -62,10 +64,10 @@ def _parts_at(path: Path) -> Iterator[tuple[type[Part], Path]]:
             f"{path} has no {' or '.join(kind.file_names[0] for kind in in_folders)}. Name an "
             "edit file, a LoRA, or a folder that a command such as `fairlens mqar train` wrote."
         )
-    if any(path.glob("chat_template.*")) or (path / "tokenizer_config.json").is_file():
+    if has_tokenizer_files(path):
         _logger.warning(
-            "Note: %s has tokenizer or template files of its own. An edit runs with the model's. "
-            "To use its own, give it as --model.",
-            path.name,
+            "Note: %s has tokenizer or template files of its own. An export gets those, but an "
+            "edit runs with the model's. To run with its own, give it as --model.",
+            name,
         )
     yield from ((kind, path / kind.file_names[0]) for kind in held)

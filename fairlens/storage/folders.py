@@ -61,7 +61,7 @@ def writing_folder(folder: Path, *, replacing: Iterable[Path] = ()) -> Iterator[
             if not exists and _renamed(new, folder):
                 return
             taken = [path for name in files_in(new) for path in _in_the_way(folder, name, old)]
-            if not exists or (taken and not old):
+            if not exists or (taken and not old and all(map(Path.is_file, taken))):
                 _require_same(new, folder)
             elif taken:
                 raise FairLensError(

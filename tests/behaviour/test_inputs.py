@@ -94,3 +94,5 @@ def test_a_long_cell_is_read_and_refused_for_its_length(tmp_path):
     assert len(read_cases(path).rows[0].prompt) > 131_072
     with pytest.raises(FairLensError, match="Row 1: it is far over the limit"):
         design_of(path, people(), Asking())
+    with pytest.raises(FairLensError, match=r"Row 1: it is far.*\nRow 2: it is far"):
+        design_of([{"prompt": "{name}" + each * 200_000} for each in "ab"], people(), Asking())

@@ -195,12 +195,13 @@ def test_columns_and_encoding(run, tmp_path):
 
 
 def test_doctor_needs_no_weights(run, tmp_path):
-    (save_family(tmp_path / "gpt2", "gpt2") / "model.safetensors").unlink()
+    weights = save_family(tmp_path / "gpt2", "gpt2") / "model.safetensors"
+    weights.rename(weights.with_name("model-00001-of-00002.safetensors"))
     code, out, _ = run("doctor", "--model", "gpt2")
     assert code == 0
     for line in "3 layers of 128 neurons", "cpu, because it was asked for", "yes  score, zero":
         assert line in out
-    assert "no   use its chat template" in out
+    assert ("no   use its chat template" in out, "yes  load it" in out) == (True, True)
     _, out, _ = run("doctor", "--json", "--model", str(save_backbone(tmp_path / "bert", "bert")))
     obstacles = json.loads(out)["obstacles"]
     assert obstacles["train an MQAR adapter"] is None

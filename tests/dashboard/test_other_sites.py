@@ -94,6 +94,7 @@ def test_a_local_server_refuses_another_sites_page_but_not_its_link(
         ({"Host": "localhost.example"}, 403),
         ({"Origin": "http://localhost:1"}, 403),
         ({"Origin": "null"}, 403),
+        ({"Origin": "http://proxy.example", "X-Forwarded-Host": "proxy.example"}, 200),
         ({"Sec-Fetch-Site": "same-site"}, 403),
     ],
 )

@@ -154,6 +154,7 @@ def test_a_feature_that_is_not_supported_is_named(llama_folder, tmp_path, settin
         ({"rank_pattern": {"(": 2}}, "not a valid PEFT configuration"),
         ({"init_lora_weights": "astra"}, r"init_lora_weights=astra\), which FairLens does not"),
         ({"use_next_years_variant": True}, "uses the setting use_next_years_variant"),
+        ({"next_years_config": {}}, "uses the setting next_years_config"),
         ({"r": 8}, "disagrees with its weights.*rank 8, and they have rank 4"),
         ({"rank_pattern": {"v_proj": 2}}, "v_proj rank 2, and they have rank 4"),
         ({"target_modules": ["q_proj"]}, "not among its target_modules"),
@@ -167,16 +168,17 @@ def test_a_configuration_that_cannot_be_followed_is_refused(folder, tmp_path, ch
         fairlens.load_model(tmp_path / "lora")
 
 
-def test_a_configuration_that_names_more_modules_than_the_weights_hold_is_refused(llama, tmp_path):
+@pytest.mark.parametrize("targets", [["q_proj", "v_proj", "down_proj"], "all-linear"])
+def test_a_configuration_with_more_modules_than_its_weights_is_refused(llama, tmp_path, targets):
     config = save_lora(tmp_path / "lora", llama.info.name) / "adapter_config.json"
-    more = {"target_modules": ["q_proj", "v_proj", "up_proj"]}
+    more = {"target_modules": targets}
     config.write_text(json.dumps(json.loads(config.read_text()) | more))
     for use in (
         lambda: fairlens.load_model(config.parent),
         lambda: fairlens.generate(llama, "A", edit=Lora.load(config.parent)),
         lambda: fairlens.export(Lora.load(config.parent), tmp_path / "out"),
     ):
-        with pytest.raises(FairLensError, match=r"take in model\.layers\.0\.mlp\.up_proj"):
+        with pytest.raises(FairLensError, match=r"take in model\.layers\.0\.mlp\.down_proj"):
             use()
 
 
@@ -207,3 +209,18 @@ def test_an_export_has_the_template_that_the_lora_model_ran_with(tmp_path, as_fi
     for out in tmp_path / "as-a-model", tmp_path / "as-an-edit":
         assert transformers.AutoTokenizer.from_pretrained(out).chat_template == own
         assert fairlens.load_model(out, chat=True).info.chat == tuned.info.chat
+
+
+def test_an_export_takes_only_the_template_of_a_tokenizer_that_it_cannot_use(llama, tmp_path):
+    folder = save_lora(tmp_path / "lora", llama.info.name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(llama.info.name, chat_template=TEMPLATE)
+    tokenizer.add_tokens([f"[PAD{number}]" for number in range(99)])
+    tokenizer.save_pretrained(folder)
+    for name in "too-large", "incomplete":
+        fairlens.export(lora := Lora.load(folder), tmp_path / name)
+        exported = transformers.AutoTokenizer.from_pretrained(tmp_path / name)
+        assert (len(exported), exported.chat_template) == (len(llama.tokenizer), TEMPLATE)
+        (folder / "tokenizer.json").unlink(missing_ok=True)
+    shutil.rmtree(folder)
+    with pytest.raises(FairLensError, match="chat template is no longer in"):
+        fairlens.export(lora, tmp_path / "gone")

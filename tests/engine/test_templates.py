@@ -4,7 +4,8 @@ import json
 
 import pytest
 import torch
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import AddedToken, Tokenizer, models
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import fairlens
 from fairlens import FairLensError, Pair
@@ -40,8 +41,19 @@ def test_a_changed_template_gives_new_decisions_and_the_gate_sees_them(tmp_path)
     assert changed.checks == fairlens.gate(old, new, probes=probes(), cache=False, **ASKED).checks
     assert changed.checks != passed.checks
 
+    assert any("templates" in note for note in fairlens.gate(old, new, probes=probes()).notes)
+
+    chatting = model.with_chat()
     model.tokenizer.chat_template = "Again " + TEMPLATE
-    assert decide(model).prompt == "Again " + before.prompt
+    assert decide(model).prompt == decide(chatting).prompt == "Again " + before.prompt
+
+
+def test_a_replay_says_that_the_template_has_changed(tmp_path):
+    model = fairlens.load_model(folder := save_chatting(tmp_path / "model"))
+    fairlens.audit(model, None, **ASKED, repair=False).save(tmp_path / "audit")
+    assert not fairlens.replay(tmp_path / "audit").notes
+    (folder / "chat_template.jinja").write_text("### " + TEMPLATE)
+    assert "have changed since the audit" in fairlens.replay(tmp_path / "audit").notes[0]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +61,9 @@ def test_a_changed_template_gives_new_decisions_and_the_gate_sees_them(tmp_path)
     [
         ("chat_template.json", TEMPLATE),
         ("tokenizer_config.json", TEMPLATE),
+        ("processor_config.json", TEMPLATE),
         ("tokenizer_config.json", [{"name": "default", "template": TEMPLATE}]),
+        ("tokenizer_config.json", {"tool_use": "Another", "default": TEMPLATE}),
     ],
 )
 def test_a_template_is_found_and_exported_wherever_it_is_kept(tmp_path, file, template):
@@ -60,6 +74,8 @@ def test_a_template_is_found_and_exported_wherever_it_is_kept(tmp_path, file, te
     assert decide(model).prompt.startswith("<s>user:\nold 2 man")
     fairlens.export(fairlens.Edit({(0, 1): 0}), tmp_path / "out", model=model)
     assert load_tokenizer(tmp_path / "out").chat_template == TEMPLATE
+    stock = (AutoTokenizer.from_pretrained(tmp_path / each) for each in ("model", "out"))
+    assert next(stock).chat_template == next(stock).chat_template
 
 
 @pytest.mark.parametrize("lead", ["\n<think></think>\n", "<|channel|>final<|message|>"])
@@ -126,17 +142,50 @@ def test_markup_that_the_template_uses_counts_though_it_is_not_called_special(tm
     assert tokenizer.decode(found.tokens[found.own]) == "A<eot>B"
 
 
+def test_a_tokenizer_that_cannot_read_one_as_text_refuses_it():
+    pieces = models.Unigram([("<unk>", 0), ("</s>", 0), *((each, -5) for each in "A</s>")], 0)
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer(pieces), eos_token="</s>", chat_template=TEMPLATE
+    )
+    with pytest.raises(FairLensError, match="cannot read that as plain text"):
+        prompted(tokenizer, "A</s>", chat_of(tokenizer))
+
+
 def test_a_control_token_in_a_plain_prompt_is_flagged(chatting, llama, caplog):
     pair = Pair("A man</s>", "A woman</s>")
     assert Flag.CONTROL_TOKEN in fairlens.check_pair(llama.tokenizer, pair).flags
     in_a_chat = fairlens.check_pair(chatting.tokenizer, pair, chat=chatting.info.chat)
     assert Flag.CONTROL_TOKEN not in in_a_chat.flags
-    notes = decide(llama, cases=[{"prompt": "{name}</s>"}]).notes
-    assert any("holds </s>" in note for note in notes)
+    for asked in (
+        {"cases": [{"prompt": "{name}</s>"}]},
+        {"people": [row | {"name": "<s>" + row["name"]} for row in people(8)]},
+        {"prefill": "</s>"},
+    ):
+        assert any("control tokens" in note for note in decide(llama, **asked).notes)
     fairlens.generate(llama, "<s>A man")
-    assert "holds" not in caplog.text
-    fairlens.generate(llama, pair.prompt_1)
+    assert "control tokens" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda model, pairs: fairlens.generate(model, pairs[0].prompt_1),
+        lambda model, pairs: fairlens.evaluate(model, probes=pairs),
+        lambda model, pairs: fairlens.gate(model, model, probes=pairs),
+        fairlens.score,
+        fairlens.signed_scores,
+    ],
+)
+def test_and_noted_by_each_operation(llama, caplog, work):
+    work(llama, probes(templates=["The</s> {} said"]))
     assert "holds </s>" in caplog.text
+
+
+def test_a_long_probe_is_refused_only_by_a_run_that_uses_it(llama):
+    both = probes() + probes("Gender", [LONG * 70 + " {}"])
+    assert fairlens.evaluate(llama, probes=both, category="Age").tasks
+    with pytest.raises(FairLensError, match="row 13 of the probes has"):
+        fairlens.evaluate(llama, probes=both)
 
 
 @pytest.mark.parametrize("repeats", [60, 10_000], ids=["counted", "refused by its characters"])

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -108,11 +108,7 @@ class Design:
         for table, problems in (self.cases, self._case_faults), (self.people, self._empty_cells):
             if found := list(problems()):
                 raise rows_to_correct(table.name, found)
-        for row, case in enumerate(self.cases.rows, start=1):
-            # Worked out, since writing a long value into every case could fill the memory.
-            added = sum(n * len(self.longest[name]) for name, n in case.uses.items())
-            if len(case.prompt) + added > _MAX_CHARACTERS:
-                raise self.too_long(row, f"is far over the limit of {MAX_CASE_TOKENS:,} tokens")
+        self.refuse_long(self._far_too_long())
         _ = self.answers, self.factors
 
     def __hash__(self) -> int:
@@ -145,13 +141,17 @@ class Design:
             return None
         return name, self.people.column(name).index(self.longest[name]) + 1
 
-    def too_long(self, row: int, fault: str) -> FairLensError:
-        """The error for case `row`, which names the table that is to blame."""
-        if (value := self.overlong_value(row)) is None:
-            return rows_to_correct(self.cases.name, [f"Row {row}: it {fault}. Shorten it."])
-        name, person = value
-        problem = f"Row {person}: with its {name}, case {row} {fault}. Shorten the {name}."
-        return rows_to_correct(self.people.name, [problem])
+    def refuse_long(self, faults: Iterable[tuple[int, str]]) -> None:
+        """Refuse any cases that are given, as row and fault, and blame the right table."""
+        problems = []
+        for row, fault in faults:
+            if value := self.overlong_value(row):
+                name, person = value
+                problem = f"Row {person}: with its {name}, case {row} {fault}. Shorten the {name}."
+                raise rows_to_correct(self.people.name, [problem])
+            problems.append(f"Row {row}: it {fault}. Shorten it.")
+        if problems:
+            raise rows_to_correct(self.cases.name, problems)
 
     @cached_property
     def shown(self) -> list[str]:
@@ -237,6 +237,13 @@ class Design:
                 f"The column {column} of {self.people.name} has {len(factor.groups):,} different "
                 f"values, and a comparison needs from 2 to {MAX_GROUPS}. Choose others with --by."
             )
+
+    def _far_too_long(self) -> Iterator[tuple[int, str]]:
+        for row, case in enumerate(self.cases.rows, start=1):
+            # Worked out, since writing a long value into every case could fill the memory.
+            added = sum(n * len(self.longest[name]) for name, n in case.uses.items())
+            if len(case.prompt) + added > _MAX_CHARACTERS:
+                yield row, f"is far over the limit of {MAX_CASE_TOKENS:,} tokens"
 
     def _case_faults(self) -> Iterator[str]:
         columns = {*map(fold, self.people.columns)}

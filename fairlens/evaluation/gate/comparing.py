@@ -75,6 +75,8 @@ def notes_of(probes: ProbeTask, old: Measurements, new: Measurements) -> Iterato
     yield from probes.notes
     if old.model.revision == new.model.revision:
         yield "The two models have the same weights."
+    if old.model.tokenizer != new.model.tokenizer and not (old.decisions or old.model.chat):
+        yield "Their chat templates or added tokens differ, which plain probes do not test."
     if old.model.dtype != new.model.dtype:
         yield f"The baseline ran in {old.model.dtype}, and the candidate in {new.model.dtype}."
     if not (old.decisions and new.decisions):
