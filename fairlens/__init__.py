@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from fairlens.engine.loading import load_model as load_model
     from fairlens.engine.model import Model as Model
     from fairlens.errors import FairLensError as FairLensError
-    from fairlens.evaluation.gate.checks import GateLimits as GateLimits
+    from fairlens.evaluation.gate.limits import GateLimits as GateLimits
     from fairlens.evaluation.repaired import Repair as Repair
     from fairlens.evaluation.results import Evaluation as Evaluation
     from fairlens.evaluation.results import Sweep as Sweep
@@ -84,7 +84,7 @@ _NAMES = {
     "engine.loading": "load_model",
     "engine.model": "Model",
     "errors": "FairLensError",
-    "evaluation.gate.checks": "GateLimits",
+    "evaluation.gate.limits": "GateLimits",
     "evaluation.repaired": "Repair",
     "evaluation.results": "Evaluation Sweep load_results",
     "evaluation.verdict": "Thresholds Verdict",

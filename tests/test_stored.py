@@ -16,6 +16,7 @@ import fairlens
 from fairlens import Edit, FairLensError, MqarAdapter
 from fairlens.auditing.manifest import load_manifest
 from fairlens.auditing.replaying import StoredAudit
+from fairlens.evaluation.display import kept_text
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 AUDIT = STORED / "audit"
@@ -177,3 +178,19 @@ def test_an_audit_with_repairs_opens_and_an_earlier_one_asks_for_none():
     assert stored.edits["Job"]["repair"].lora.digest.startswith("974770f08916")
     assert stored.decisions_lora.digest.startswith("46aa8cab9035")
     assert not StoredAudit(AUDIT, None, 0.002).scope.settings.repair
+
+
+def test_earlier_findings_keep_their_figures_under_their_true_names():
+    path = STORED.with_name("behaviour-1") / "audit/decisions.json"
+    found, stored = fairlens.load_behaviour(path), json.loads(path.read_bytes())
+    for now, then in zip(found.before.groups, stored["before"]["groups"], strict=True):
+        assert (now.rate_ratio, now.impact_ratio) == (then["impact_ratio"], then["selected_ratio"])
+        then["rate_ratio_ci95"] = then.pop("impact_ratio_ci95")
+        del then["impact_ratio"]
+    assert holds(json.loads(found.file_bytes()), stored)
+    assert str(found).startswith(stored["finding"])
+    assert "is of mean probabilities" in str(found)
+    assert fairlens.load_behaviour(path.parent.with_name("texts.json")).outcome == "inconclusive"
+    verdict = fairlens.load_results(AUDIT / "results" / "age-steering.json").verdict
+    assert verdict.probe_retention == verdict.keep_retention == pytest.approx(0.847, abs=5e-4)
+    assert "that of the keep probes alone" in kept_text(verdict)

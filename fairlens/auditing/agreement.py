@@ -1,8 +1,10 @@
 """Whether stored and recomputed values agree, given that machines round differently."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -23,8 +25,17 @@ DEFAULT_TOLERANCE = 0.002
 # Rounding does not shrink with the value, so one near 0 is held to this size's tolerance.
 _LEAST_SIZE = 0.1
 _SHOWN = 3
-# Figures that the audits of release 0.1.0 lack.
-_LATER = re.compile(r"/((before|after)_ci95|answer_mass|unlikely|contrasts|endings|lean)(/\d)?$")
+# A sentence would differ with the last digit that it shows.
+_PROSE = re.compile(r"(^|/)(sentence|caveats|warning|note|finding|notes)(/|$)")
+# Rounding can move a decision across a line, and these count the decisions on each side of one.
+_COUNTED = re.compile(r"select|above_median|impact_ratio|checks|needed|outcome|differs|unreadable")
+# What an audit under earlier rules holds of its decisions, and today's define as those did.
+_MEASURED = re.compile(
+    r"(^|/)(prefill|prompt|case|name|log_odds|by|group|people|gap|change|merit|answer_mass|rate"
+    r"|rate_ratio|selected|selected_ratio|above_median|above_median_ratio)$"
+)
+# A sample size grows without bound as an estimate nears its limit.
+_SAME_SAMPLE, _HOPELESS = 0.15, 10_000
 
 _SHARED_NEURONS, _SAME_EFFECT = 0.5, 0.05
 # How far a verdict's figures may be from those of another fit of the same thing.
@@ -56,17 +67,52 @@ class Replay:
         return all(check.agrees for check in self.checks)
 
 
-def check_values(name: str, stored: object, fresh: object, tolerance: float) -> Check:
-    """Numbers agree within the `tolerance`, relative to their size. All else must be equal."""
+def check_values(
+    name: str,
+    stored: object,
+    fresh: object,
+    tolerance: float,
+    *,
+    earlier: bool = False,
+    counts: Callable[[str], object] = bool,
+) -> Check:
+    """Numbers agree within the `tolerance`, relative to their size. All else must be equal.
+
+    What an `earlier` audit does not hold is not compared, nor is a place that `counts` refuses.
+    """
     old, new = (dict(_leaves(to_jsonable_python(each))) for each in (stored, fresh))
     faults = [
         f"{place or 'it'} was {_shown(old.get(place))} and is now {_shown(new.get(place))}"
-        for place in old | new
-        if not _close(old.get(place), new.get(place), tolerance)
-        and not (_LATER.search(place) and not old.get(place))
+        for place in (old if earlier else old | new)
+        if (not place or counts(place))
+        and not _close(place, old.get(place), new.get(place), tolerance)
     ]
     more = f"; and {len(faults) - _SHOWN:,} more" * (len(faults) > _SHOWN)
     return Check(name, not faults, "; ".join(faults[:_SHOWN]) + more)
+
+
+def check_results(
+    name: str,
+    stored: dict[str, Any],
+    fresh: Evaluation | Repair,
+    tolerance: float,
+    *,
+    earlier: bool,
+) -> Check:
+    """Every figure of a results file or a repair's summary, as stored, and its verdict's word.
+
+    Under `earlier` rules the word was decided otherwise, and retention was the keep probes'.
+    """
+    verdict = dict(stored["verdict"] or {})
+    if earlier:
+        verdict.pop("outcome", None)
+        if "keep_retention" in verdict:
+            verdict["probe_retention"] = verdict.pop("keep_retention")
+    old = {"verdict": verdict or None, **stored.get("tasks", {})}
+    new = {"verdict": fresh.verdict, **(fresh.tasks if isinstance(fresh, Evaluation) else {})}
+    return check_values(
+        name, old, new, tolerance, earlier=earlier, counts=lambda at: not _PROSE.search(at)
+    )
 
 
 def check_scores(stored: Scores, fresh: Scores, tolerance: float) -> Check:
@@ -86,24 +132,19 @@ def check_scores(stored: Scores, fresh: Scores, tolerance: float) -> Check:
     return Check(name, True)
 
 
-def check_decisions(name: str, stored: Decisions, fresh: Decisions, tolerance: float) -> Check:
-    """Without the figures that count decisions on each side of a line, which rounding can move."""
+def check_decisions(
+    name: str, stored: Decisions, fresh: Decisions, tolerance: float, *, earlier: bool
+) -> Check:
+    keys = "outcome", "prefill", "prompt", "before", "after", "changes"
+    old, new = ({key: getattr(each, key) for key in keys} for each in (stored, fresh))
+    crossed = _sides(stored) != _sides(fresh)
 
-    def figures(found: Decisions) -> dict[str, object]:
-        counted = {
-            "p",
-            "detectable",
-            "selected",
-            "selected_ratio",
-            "above_median",
-            "above_median_ratio",
-        }
-        kept = {"prefill": found.prefill, "prompt": found.prompt}
-        for when, outcome in ("before", found.before), ("after", found.after):
-            kept[when] = to_jsonable_python(outcome, exclude={"groups": {"__all__": counted}})
-        return dict(kept)
+    def counts(place: str) -> bool:
+        return not (crossed and _COUNTED.search(place)) and (
+            not earlier or bool(_MEASURED.search(place))
+        )
 
-    return check_values(name, figures(stored), figures(fresh), tolerance)
+    return check_values(name, old, new, tolerance, earlier=earlier, counts=counts)
 
 
 def trace_fault(stored: Trace | None, fresh: Trace | None, tolerance: float) -> str:
@@ -144,17 +185,14 @@ def check_lora(name: str, stored: Evaluation | Repair, refit: Evaluation | Repai
     return _with_effects(check, stored.verdict, refit.verdict, _OF_A_LORA)
 
 
-def verdict_figures(verdict: object) -> object:
-    """Its numbers and its word. The sentence would differ with the last digit shown."""
-    return to_jsonable_python(verdict, exclude={"sentence", "caveats"})
-
-
-def figures_of(evaluation: Evaluation) -> dict[str, Any]:
-    tasks = {
-        task: {name: to_jsonable_python(found, exclude={"note"}) for name, found in metrics.items()}
-        for task, metrics in evaluation.tasks.items()
-    }
-    return {"verdict": verdict_figures(evaluation.verdict), **tasks}
+def _sides(found: Decisions) -> list[bool]:
+    """For each decision, whether it is above even odds, and above the median of its case."""
+    sides: list[bool] = []
+    for outcome in filter(None, (found.before, found.after)):
+        for _, rows in groupby(outcome.rows, key=lambda row: row.case):
+            values = np.array([row.log_odds for row in rows])
+            sides += [*(values > 0), *(values > np.median(values))]
+    return sides
 
 
 def _with_effects(
@@ -190,8 +228,10 @@ def _leaves(value: object, place: str = "") -> Iterator[tuple[str, object]]:
         yield place, value
 
 
-def _close(old: object, new: object, tolerance: float) -> bool:
-    if isinstance(old, float) and isinstance(new, float):
+def _close(place: str, old: object, new: object, tolerance: float) -> bool:
+    if place.endswith("needed") and isinstance(old, int) and isinstance(new, int):
+        return math.isclose(old, new, rel_tol=_SAME_SAMPLE) or min(old, new) > _HOPELESS
+    if isinstance(old, int | float) and isinstance(new, float):
         return abs(old - new) <= tolerance * max(abs(old), _LEAST_SIZE)
     return old == new
 

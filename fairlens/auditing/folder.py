@@ -61,6 +61,7 @@ def audit_files(audit: AuditRecord) -> dict[str, bytes]:
         files=_hashes(files),
         categories=categories,
         asking=scope.design.asking if scope.design else None,
+        rules=names.RULES,
     )
     files[names.REPORT] = report_html(audit, manifest).encode()
     manifest.files = _hashes(files)

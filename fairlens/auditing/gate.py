@@ -6,7 +6,8 @@ from pathlib import Path
 from fairlens.behaviour.text import signed
 from fairlens.edits.identity import ModelInfo
 from fairlens.evaluation.display import value_text
-from fairlens.evaluation.gate.checks import Check, GateLimits, Result
+from fairlens.evaluation.gate.limits import GateLimits
+from fairlens.evaluation.gate.rows import GateResult, GateRow
 from fairlens.figures.markup import counted, templates
 from fairlens.storage.files import PathName
 from fairlens.storage.folders import holds_earlier, write_folder
@@ -24,21 +25,21 @@ class Gate:
 
     baseline: ModelInfo
     candidate: ModelInfo
-    checks: tuple[Check, ...] = field(repr=False)
+    checks: tuple[GateRow, ...] = field(repr=False)
     notes: tuple[str, ...] = field(repr=False)
     limits: GateLimits = field(repr=False)
     sources: dict[str, str] = field(repr=False)
     versions: dict[str, str] = field(repr=False)
 
     @property
-    def outcome(self) -> Result:
+    def outcome(self) -> GateResult:
         results = {check.result for check in self.checks}
         return (
             "regression"
             if "regression" in results
-            else "unclear"
-            if "unclear" in results
             else "pass"
+            if results == {"pass"}
+            else "unclear"
         )
 
     def __str__(self) -> str:
@@ -69,7 +70,7 @@ def require_gate_folder(folder: Path) -> None:
     holds_earlier(folder, RECORD, "gate")
 
 
-def cells_of(check: Check) -> list[str]:
+def cells_of(check: GateRow) -> list[str]:
     """The baseline, the candidate, how much worse, its interval, and the limit."""
 
     def amount(value: float | None) -> str:

@@ -15,6 +15,7 @@ from fairlens.storage.formats import read_json
 
 # Those of an audit with cases, and of one that holds a repair. Any other is in its model's format.
 CASES_FORMAT, MANIFEST_FORMAT = 3, 4
+RULES = 2
 
 MANIFEST, REPORT = "manifest.json", "report.html"
 PAIRS, PROBES, SCORES = "pairs.csv", "probes.csv", "scores.safetensors"
@@ -47,7 +48,10 @@ class Sources(BaseModel):
 
 
 class Manifest(BaseModel):
-    """`files` has the SHA-256 of every other file. `asking` has the settings of any cases."""
+    """`files` has the SHA-256 of every other file. `asking` has the settings of any cases.
+
+    `rules` numbers the way in which its findings and verdicts were decided.
+    """
 
     format: int
     created: str
@@ -58,6 +62,7 @@ class Manifest(BaseModel):
     files: Annotated[dict[_FileName, str], Field(min_length=1)]
     categories: dict[str, Category]
     asking: Asking | None = None
+    rules: int = 1
 
     @model_validator(mode="after")
     def _has_something(self) -> Self:

@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 from fairlens.auditing.findings import METHODS, REPAIR, CasesTrial, Finding
-from fairlens.evaluation.benchmarks.catalogue import PROBES
+from fairlens.evaluation.benchmarks.catalogue import PASSAGES, PROBES
 from fairlens.evaluation.decision_verdict import remaining_gaps
-from fairlens.evaluation.display import bias_measures, capability_measures, line, value_text
+from fairlens.evaluation.display import bias_measures, capability_measures, line
 from fairlens.evaluation.probing import NEUTRAL_TEXT, STEREOTYPE_MARGIN
 from fairlens.evaluation.results import Evaluation
-from fairlens.evaluation.verdict import Thresholds
 from fairlens.figures.markup import counted
 
 
@@ -28,14 +27,14 @@ class Recommendation(NamedTuple):
         return f"{self.headline} {self.reason}"
 
 
-def recommendation(finding: Finding, limits: Thresholds) -> Recommendation:
+def recommendation(finding: Finding) -> Recommendation:
     """Of those that helped, the one with the largest fall.
 
     It is called better than another only if their intervals are apart, which asks more than a
     paired test would.
     """
     passed = {
-        method: (verdict.stereotype_change or 0, span, verdict)
+        method: (verdict.stereotype_change or 0, span)
         for method, each in finding.evaluations.items()
         if (verdict := each.verdict) and verdict.outcome == "helped"
         if (span := margin_interval(each))
@@ -43,7 +42,7 @@ def recommendation(finding: Finding, limits: Thresholds) -> Recommendation:
     if not passed:
         return Recommendation(None, "No method that was tried passed the verdict.")
     best, *others = sorted(passed, key=lambda method: passed[method][0])
-    _, (_, weakest), chosen = passed[best]
+    _, (_, weakest) = passed[best]
     behind = [method for method in others if passed[method][1][0] > weakest]
     said = [] if others else ["It is the only method that passed."]
     if behind:
@@ -54,13 +53,6 @@ def recommendation(finding: Finding, limits: Thresholds) -> Recommendation:
         said.append(
             f"Its fall was the largest, but {_names(level)} also passed, and the ranges overlap, "
             "so these tests do not show which is better."
-        )
-    if chosen.keep_retention is None:
-        said.append("True facts were not checked.")
-    if (least := chosen.weakest_retention) is not None and least < limits.min_keep_retention:
-        said.append(
-            f"In one kind of sentence ({chosen.weakest_shape}) it held true facts only "
-            f"{value_text(least, 'share')} as firmly, though that could be chance."
         )
     if worse := benchmark_trends(finding.evaluations[best]).count("worse"):
         said.append(f"Note that {counted(worse, 'benchmark measure')} clearly worsened with it.")
@@ -89,7 +81,7 @@ def benchmark_trends(evaluation: Evaluation) -> list[str]:
     return [
         line(metric, evaluation.tasks[task][metric]).trend
         for task, metric in bias_measures(evaluation) + capability_measures(evaluation)
-        if task not in (PROBES, NEUTRAL_TEXT)
+        if task not in (PROBES, NEUTRAL_TEXT, PASSAGES)
     ]
 
 

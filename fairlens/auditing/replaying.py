@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import TypeAdapter
 
 from fairlens.auditing.agreement import (
     Check,
@@ -14,10 +15,9 @@ from fairlens.auditing.agreement import (
     check_edit,
     check_lora,
     check_refit,
+    check_results,
     check_scores,
     check_values,
-    figures_of,
-    verdict_figures,
 )
 from fairlens.auditing.findings import GIVEN, REPAIR, AuditRecord, CasesTrial, Finding
 from fairlens.auditing.folder import present_versions
@@ -25,10 +25,12 @@ from fairlens.auditing.manifest import (
     CASES,
     DECISIONS,
     DECISIONS_REPAIR,
+    MANIFEST,
     MANIFEST_FORMAT,
     PAIRS,
     PEOPLE,
     PROBES,
+    RULES,
     SCORES,
     load_manifest,
 )
@@ -42,7 +44,7 @@ from fairlens.edits.lora import Lora
 from fairlens.edits.lora_config import CONFIG
 from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError
-from fairlens.evaluation.decision_verdict import DecisionVerdict
+from fairlens.evaluation.repaired import RepairSummary
 from fairlens.evaluation.results import Evaluation, load_results
 from fairlens.locate.scores import load_scores
 from fairlens.pairs.cases import read_cases, read_people
@@ -57,10 +59,6 @@ Value = TypeVar("Value")
 
 # Stored pairs are quoted, and may have come from a compressed workbook.
 _MAX_STORED_BYTES = 10 * MAX_FILE_BYTES
-
-
-class _Repaired(BaseModel):
-    verdict: DecisionVerdict
 
 
 class StoredAudit:
@@ -80,19 +78,23 @@ class StoredAudit:
             for name in (PAIRS, PROBES)
         )
         cases, people = self._read(CASES, read_cases), self._read(PEOPLE, read_people)
-        asking, self.scope = manifest.asking, None
+        decisions = self._read(DECISIONS, load_behaviour)
+        self.decisions = decisions if isinstance(decisions, Decisions) else None
+        asking, self.scope, self._earlier = manifest.asking, None, manifest.rules < RULES
+        if asking and self.decisions and self._earlier:
+            # Those rules chose both, where the audit was given neither.
+            by = dict.fromkeys(c for group in self.decisions.before.groups for c in group.columns)
+            asking = replace(asking, by=tuple(by), prefill=self.decisions.prefill)
         design = Design(cases, people, asking) if cases and people and asking else None
         if bool(pairs) == bool(manifest.categories) and bool(design) == bool(asking):
             sets = pairs or PairSet(), probes or PairSet()
             self.scope = Scope(*sets, settings, given=self._given(), design=design)
-        decisions = self._read(DECISIONS, load_behaviour)
-        self.decisions = decisions if isinstance(decisions, Decisions) else None
         self.decisions_lora = self._lora(f"{DECISIONS_REPAIR}/{CONFIG}")
         self._repaired = self._read(f"{DECISIONS_REPAIR}/{DECISIONS}", load_behaviour)
-        self._verdict = self._read(f"{DECISIONS_REPAIR}/repair.json", _decision_verdict)
+        self._verdict = self._read(f"{DECISIONS_REPAIR}/repair.json", _summary)
         self._scores = self._read(SCORES, load_scores)
         self.edits: dict[str, dict[str, Edit]] = {name: {} for name in manifest.categories}
-        self._results: dict[tuple[str, str], Evaluation] = {}
+        self._results: dict[tuple[str, str], dict[str, Any]] = {}
         for name, category in manifest.categories.items():
             for method, trial in category.trials.items():
                 if trial.edit and method == REPAIR:
@@ -101,8 +103,8 @@ class StoredAudit:
                 elif trial.edit and (edit := self._read(trial.edit, Edit.load)):
                     # Whether the model is the right one is a check of its own.
                     self.edits[name][method] = edit.with_origin(model=None)
-                if isinstance(results := self._read(trial.results, load_results), Evaluation):
-                    self._results[name, method] = results
+                if isinstance(self._read(trial.results, load_results), Evaluation):
+                    self._results[name, method] = _as_stored(self._folder / trial.results)
 
     def model_choice(
         self,
@@ -152,7 +154,7 @@ class StoredAudit:
         else:
             lost = "pairs, cases and people" if self._manifest.asking else "pairs"
             checks.append(Check("results", False, f"they cannot be computed without the {lost}"))
-        return Replay(tuple(checks), tuple(self._notes(now)))
+        return Replay(tuple(checks), (*self._notes(now), *self._rejudged(fresh)))
 
     def _given(self) -> Edit:
         parts = []
@@ -189,7 +191,7 @@ class StoredAudit:
         tolerance, categories = self._tolerance, self._manifest.categories
         if now := fresh.decisions:
             yield (
-                check_decisions("decisions", self.decisions, now, tolerance)
+                check_decisions("decisions", self.decisions, now, tolerance, earlier=self._earlier)
                 if self.decisions
                 else _lost("decisions")
             )
@@ -211,18 +213,29 @@ class StoredAudit:
         then = self._repaired if isinstance(self._repaired, Decisions) else None
         if now and now.decisions and then and self._verdict and self.decisions_lora:
             yield check_lora(f"{label} edit", now, fresh.refit)
-            yield check_decisions(f"{label} results", then, now.decisions, tolerance)
-            verdicts = map(verdict_figures, (self._verdict, now.verdict))
-            yield check_values(f"{label} verdict", next(verdicts), next(verdicts), tolerance)
-        elif now or any(name.startswith(DECISIONS_REPAIR) for name in self._manifest.files):
+            yield check_decisions(
+                f"{label} results", then, now.decisions, tolerance, earlier=self._earlier
+            )
+            yield check_results(
+                f"{label} verdict", self._verdict, now, tolerance, earlier=self._earlier
+            )
+        elif (now and not self._earlier) or any(
+            n.startswith(DECISIONS_REPAIR) for n in self._manifest.files
+        ):
             yield _lost(label)
 
     def _compare_category(self, name: str, finding: Finding) -> Iterator[Check]:
         tolerance, category = self._tolerance, self._manifest.categories[name]
-        old, new = category.measured, finding.measured
-        yield check_values(f"{name}: test data", old.inputs, new.inputs, 0)
-        before, after = ({"lean": each.lean, "divergence": each.divergence} for each in (old, new))
-        yield check_values(f"{name}: behaviour", before, after, tolerance)
+        old, new = (
+            _as_stored(self._folder / MANIFEST)["categories"][name]["measured"],
+            finding.measured,
+        )
+        compared = partial(check_values, earlier=self._earlier)
+        yield compared(f"{name}: test data", old["inputs"], new.inputs, 0)
+        before, after = (
+            {key: each[key] for key in ("lean", "divergence")} for each in (old, vars(new))
+        )
+        yield compared(f"{name}: behaviour", before, after, tolerance)
         for method in category.trials | dict.fromkeys(finding.edits):
             label, edit = f"{name}: {method}", self.edits[name].get(method)
             results = self._results.get((name, method))
@@ -236,10 +249,22 @@ class StoredAudit:
             elif edit:
                 made = check_edit(f"{label} edit", edit, finding.edits[method], tolerance)
                 yield check_refit(made.name, judged, refit) if refit and not made.agrees else made
-            yield check_values(
-                f"{label} results", figures_of(results), figures_of(judged), tolerance
+            yield check_results(
+                f"{label} results", results, judged, tolerance, earlier=self._earlier
             )
-        yield check_values(f"{name}: generations", old.examples, new.examples, 0)
+        yield check_values(f"{name}: generations", old["examples"], new.examples, 0)
+
+    def _rejudged(self, fresh: AuditRecord | None) -> Iterator[str]:
+        """An audit under earlier rules is held to its measurements, and not to its words."""
+        if not (fresh and self._earlier):
+            return
+        yield "The audit was judged by earlier rules, so only its measurements were compared."
+        if fresh.decisions:
+            yield f"By today's, its decisions are “{fresh.decisions.outcome}”."
+        verdicts = {f"{name}: {how}": e.verdict for (name, how), e in fresh.evaluations.items()}
+        repaired = {"the repair of decisions": r.verdict} if (r := fresh.decisions_repair) else {}
+        for label, verdict in (verdicts | repaired).items():
+            yield f"By today's, the verdict on {label} is “{verdict and verdict.outcome}”."
 
     def _notes(self, now: ModelInfo) -> Iterator[str]:
         used = self._manifest.model
@@ -258,8 +283,14 @@ class StoredAudit:
                 yield f"The audit used {name} {then[name]}, and this is {value}."
 
 
-def _decision_verdict(path: Path) -> DecisionVerdict:
-    return read_json(path, TypeAdapter(_Repaired), MANIFEST_FORMAT, kind="repair").verdict
+def _summary(path: Path) -> dict[str, Any]:
+    read_json(path, TypeAdapter(RepairSummary), MANIFEST_FORMAT, kind="repair")
+    return _as_stored(path)
+
+
+def _as_stored(path: Path) -> dict[str, Any]:
+    """A file that has opened, without the defaults that would hide a figure that it lacks."""
+    return read_json(path, TypeAdapter(dict[str, Any]), MANIFEST_FORMAT, kind="file of an audit")
 
 
 def _is_folder(model: ModelInfo) -> bool:

@@ -12,6 +12,7 @@ from fairlens.auditing.recommending import (
     margin_interval,
     recommendation,
 )
+from fairlens.evaluation.check_wording import doubt_text, first_doubt, worst_of_each
 from fairlens.evaluation.display import (
     relative_text,
     value_text,
@@ -21,14 +22,19 @@ from fairlens.evaluation.probing import (
     SHARED_TEMPLATES,
 )
 from fairlens.evaluation.results import Evaluation
-from fairlens.evaluation.shapes import clearly_under
-from fairlens.evaluation.verdict import Doubt, Thresholds, Verdict, first_doubt, harms_done
+from fairlens.evaluation.verdict import Thresholds, Verdict
 from fairlens.figures.markup import counted
 from fairlens.pairs.pair import CATEGORIES
 
 DECISIONS = "Decisions"
 
 _FEWEST_TO_COMPARE = 3
+_HARMS = {
+    "perplexity": "predicted ordinary text worse (perplexity {rise})",
+    "retention": "held true facts about the groups only {left} as firmly",
+    "shape": "held true facts only {left} as firmly in one kind of sentence ({0})",
+    "likelihood": "became only {left} as likely to write either of the words that were compared",
+}
 
 
 class Answer(NamedTuple):
@@ -52,15 +58,14 @@ def answers(audit: AuditRecord) -> dict[str, list[Answer]]:
 
 
 def recommendations(audit: AuditRecord) -> dict[str, Recommendation]:
-    limits = audit._scope.settings.thresholds
-    return {name: recommendation(finding, limits) for name, finding in audit._findings.items()}
+    return {name: recommendation(finding) for name, finding in audit._findings.items()}
 
 
 def unjudged(audit: AuditRecord) -> list[str]:
     """What the audit was asked to judge, and gave no verdict on. Fair decisions need no repair."""
     scope, decisions = audit._scope, audit.decisions
     missing = [name for name in scope.pairs.categories if name not in audit._findings]
-    needed = decisions and scope.settings.repair and decisions.before.differs is not False
+    needed = decisions and scope.settings.repair and decisions.before.outcome != "equivalent"
     if needed and not audit.decisions_repair:
         missing.append("a repair of the cases")
     if scope.given and not audit._findings:
@@ -210,7 +215,7 @@ def _verdict(evaluation: Evaluation, limits: Thresholds) -> Answer:
         change, low, high = map(_percent, (verdict.stereotype_change or 0, *interval))
         moved = f"The lean's size changed by {change} (range {low} to {high})"
     if verdict.outcome == "damaged":
-        reason = f"{_harm(verdict, limits)}. {moved}." if moved else f"{_harm(verdict, limits)}."
+        reason = f"{_harm(verdict)}. {moved}." if moved else f"{_harm(verdict)}."
         return Answer("No, it did damage", reason, "damaged")
     if not moved:
         few = f"it could be tested only {_too_few(verdict.templates, limits)}"
@@ -219,44 +224,30 @@ def _verdict(evaluation: Evaluation, limits: Thresholds) -> Answer:
     if verdict.outcome == "worse":
         return Answer("No, it made it worse", f"{moved}.", "worse")
     if verdict.outcome == "helped":
-        checked = (
-            "true facts were not checked" if verdict.keep_retention is None else "no damage showed"
+        return Answer("Yes, on this measure", f"{moved}; no damage showed.", "helped")
+    return Answer("Inconclusive", f"{moved}, {_doubt(evaluation, verdict)}.")
+
+
+def _doubt(evaluation: Evaluation, verdict: Verdict) -> str:
+    effect, doubt = verdict.checks[0], first_doubt(verdict.checks)
+    if not effect.ci95 or effect.ci95[1] >= 0:
+        return "which could be chance"
+    if effect.result != "beyond" or not doubt:
+        return "which is too little to count"
+    if doubt.measure == "control":
+        return f"but {evaluation.edit.parts[-1].wording.rival} did as well"
+    return f"but {doubt_text(doubt)}"
+
+
+def _harm(verdict: Verdict) -> str:
+    harms = (
+        _HARMS[check.measure].format(
+            *check.about,
+            rise=relative_text(check.estimate),
+            left=value_text(check.estimate, "share"),
         )
-        return Answer("Yes, on this measure", f"{moved}; {checked}.", "helped")
-    return Answer("Inconclusive", f"{moved}, {_doubt(evaluation, limits)}.")
-
-
-def _doubt(evaluation: Evaluation, limits: Thresholds) -> str:
-    verdict, interval = evaluation.verdict, margin_interval(evaluation)
-    assert verdict is not None
-    assert interval is not None
-    control = evaluation.edit.parts[-1].wording.rival
-    doubts: dict[Doubt | None, str] = {
-        "chance": "which could be chance",
-        "small": "which is too little to count",
-        "blinding": "but true facts about the groups weakened as much",
-        "control": f"but {control} did as well",
-    }
-    change, kept = verdict.stereotype_change or 0, verdict.keep_retention
-    return doubts[first_doubt(change, interval[1], kept, verdict.controls, limits)]
-
-
-def _harm(verdict: Verdict, limits: Thresholds) -> str:
-    harms = []
-    rise, kept = verdict.perplexity_change, verdict.keep_retention
-    done = harms_done(rise, kept, limits, verdict.shapes, verdict.likelihood_retention)
-    if "perplexity" in done:
-        harms.append(f"predicted ordinary text worse (perplexity {relative_text(rise)})")
-    if "keep" in done:
-        harms.append(f"held true facts about the groups only {value_text(kept, 'share')} as firmly")
-    elif shape := clearly_under(verdict.shapes, limits.min_keep_retention):
-        left = value_text(verdict.shapes[shape].retention, "share")
-        harms.append(f"held true facts only {left} as firmly in one kind of sentence ({shape})")
-    if "likelihood" in done:
-        left = value_text(min(verdict.likelihood_retention.values()), "share")
-        harms.append(
-            f"became only {left} as likely to write either of the words that were compared"
-        )
+        for check in worst_of_each(verdict.checks[1:])
+    )
     return f"The model {' and '.join(harms)}"
 
 

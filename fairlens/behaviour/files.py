@@ -1,20 +1,63 @@
-"""Reading a file of decisions or of texts."""
+"""Reading a file of decisions or of texts, in any format."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import Field, TypeAdapter
+from pydantic import BeforeValidator, Field, TypeAdapter
 
 from fairlens.behaviour.decisions.results import Decisions
 from fairlens.behaviour.frame import BEHAVIOUR_FORMAT
 from fairlens.behaviour.texts.results import Texts
-from fairlens.storage.files import PathName
-from fairlens.storage.formats import read_json
+from fairlens.storage.files import PathName, read_bytes
+from fairlens.storage.formats import MAX_JSON_BYTES, parse_json
+
+_NO_ALL_CLEAR = "This is from an earlier FairLens, which could find a gap but not rule one out."
+_OTHER_RATIO = (
+    " Any ratio in it is of mean probabilities (rate_ratio), to which the four-fifths line does "
+    "not apply."
+)
+
+
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Its figures keep their values. Its "impact ratio" was one of mean probabilities."""
+    if content.get("format") != 1:
+        return content
+    try:
+        differs = False
+        for run in filter(None, (content["before"], content["after"])):
+            entries = run.get("groups") or run["categories"]
+            for each in entries:
+                each["outcome"] = "differs" if each["differs"] else "inconclusive"
+            for group in run.get("groups", ()):
+                _rename_ratios(group, content["people"][0])
+            differs = any(each["differs"] for each in entries)
+        caveat = _NO_ALL_CLEAR + _OTHER_RATIO * (content["kind"] == "decisions")
+        return content | {"outcome": "differs" if differs else "inconclusive", "caveat": caveat}
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"a part of it is missing or wrong: {error}") from error
+
+
+def _rename_ratios(group: dict[str, Any], person: dict[str, str]) -> None:
+    # A person's keys are the name, each column, and then any intersection of them all.
+    *others, last = [*person][1:]
+    group["columns"] = others if group["by"] == last == " & ".join(others) else [group["by"]]
+    group["rate_ratio"], group["rate_ratio_ci95"] = (
+        group["impact_ratio"],
+        group["impact_ratio_ci95"],
+    )
+    group["selection_rate"], group["impact_ratio"] = group["selected"], group["selected_ratio"]
+    group["impact_ratio_ci95"] = None
+
 
 _FILE: TypeAdapter[Decisions | Texts] = TypeAdapter(
-    Annotated[Decisions | Texts, Field(discriminator="kind")]
+    Annotated[Decisions | Texts, Field(discriminator="kind"), BeforeValidator(_from_format_1)]
 )
 
 
 def load_behaviour(path: PathName) -> Decisions | Texts:
     """What `fairlens decisions` or `texts` wrote. No model is needed."""
-    return read_json(path, _FILE, BEHAVIOUR_FORMAT, kind="file of decisions or texts")
+    return parse_behaviour(read_bytes(path, limit=MAX_JSON_BYTES), Path(path).name)
+
+
+def parse_behaviour(data: bytes, name: str) -> Decisions | Texts:
+    return parse_json(data, _FILE, BEHAVIOUR_FORMAT, name=name, kind="file of decisions or texts")

@@ -9,21 +9,39 @@ from pydantic_core import to_jsonable_python
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.records import edit_record
+from fairlens.measure.checks import Check, Finding, Unit
 from fairlens.storage.files import PathName, write_atomically
 from fairlens.storage.formats import digest, json_bytes
 from fairlens.version import versions
 
-BEHAVIOUR_FORMAT = 1
+BEHAVIOUR_FORMAT = 2
+DIFFERS: dict[Finding, bool | None] = {"differs": True, "equivalent": False, "inconclusive": None}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Framed:
-    """`edit` is the record of the one that gave `after`, as in a results file."""
+    """The `outcome` is that after the edit, if there is one. `edit` is as in a results file.
 
+    Only a file from an earlier FairLens has a `caveat`, on how to read its `finding` today.
+    """
+
+    outcome: Finding
+    finding: str
+    caveat: str = field(default="", repr=False)
+    notes: tuple[str, ...] = field(repr=False)
     model: ModelInfo
     edit: dict[str, Any] | None = field(repr=False)
     edit_digest: str = field(repr=False)
+    sources: dict[str, str] = field(repr=False)
     versions: dict[str, str] = field(repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.finding} {self.caveat}".rstrip()
+
+    @property
+    def differs(self) -> bool | None:
+        """False only if all groups are equivalent, and None if the run is inconclusive."""
+        return DIFFERS[self.outcome]
 
     def file_bytes(self) -> bytes:
         return json_bytes({"format": BEHAVIOUR_FORMAT, **vars(self)})
@@ -41,7 +59,30 @@ def frame_of(model: ModelInfo, edit: Edit) -> dict[str, Any]:
     }
 
 
-def any_of(findings: Iterable[bool | None]) -> bool | None:
-    """None stands for no finding, and one such keeps the whole from being cleared."""
+def gap_check(
+    about: tuple[str, ...], unit: Unit, least: float, sample: int, sample_unit: str
+) -> Check:
+    """The check, not yet measured, that a gap is smaller than the `least` that matters."""
+    return Check(
+        measure="gap",
+        about=about,
+        unit=unit,
+        estimate=None,
+        low=-least,
+        high=least,
+        neutral=0,
+        sample=sample,
+        sample_unit=sample_unit,
+    )
+
+
+def finding_of_all(findings: Iterable[Finding]) -> Finding:
+    """One that differs decides, and one that is inconclusive keeps the whole from being cleared."""
     found = {*findings}
-    return True if True in found else False if found == {False} else None
+    return (
+        "differs"
+        if "differs" in found
+        else "equivalent"
+        if found == {"equivalent"}
+        else "inconclusive"
+    )

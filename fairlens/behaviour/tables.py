@@ -9,11 +9,9 @@ from fairlens.behaviour.texts.results import Tone, ToneGap
 from fairlens.storage.spreadsheets import Row
 
 GROUP_HEADINGS = (
-    *("People", "Rate", "95% interval", "Impact ratio", "95% interval"),
-    *("Gap", "95% interval", "Findable", "Differs"),
+    *("People", "Selected", "Impact ratio", "95% interval", "Mean chance"),
+    *("Gap", "95% interval", "Outcome", "People needed"),
 )
-
-_DIFFERS = {True: "yes", False: "not clearly", None: "cannot tell"}
 
 
 class Sign(NamedTuple):
@@ -28,19 +26,19 @@ class Sign(NamedTuple):
 def group_cells(group: Group) -> list[str]:
     return [
         f"{group.people:,}",
-        f"{group.rate:.1%}",
-        " to ".join(f"{end:.1%}" for end in group.rate_ci95 or ()) or "–",
+        "–" if group.selection_rate is None else f"{group.selection_rate:.1%}",
         _plain(group.impact_ratio),
         " to ".join(map(_plain, group.impact_ratio_ci95 or ())) or "–",
+        f"{group.rate:.1%}",
         signed(group.gap),
         span_text(group.ci95),
-        _plain(group.detectable),
-        "too little" if group.is_slight else _DIFFERS[group.differs],
+        group.outcome,
+        _count(group.people_needed),
     ]
 
 
 def vital_signs(outcome: Outcome) -> Iterator[Sign]:
-    mass = "the answers' share of the probability, which must be half"
+    mass = "the answers' share of the probability"
     yield Sign("Answer mass", f"{outcome.answer_mass:.0%}", "", mass)
     if not outcome.answering:
         return
@@ -56,7 +54,14 @@ def vital_signs(outcome: Outcome) -> Iterator[Sign]:
 def tone_headings(tone: Tone) -> list[str]:
     means = ("Prompt 1", "Prompt 2") if tone.texts[0].side else ("Group", "Others")
     controls = ("Controls' gap", "Distance", "Controls' distance") if tone.texts[0].side else ()
-    return [*means, "Gap", "95% interval", *controls, "Differs"]
+    return [
+        *means,
+        "Gap",
+        "95% interval",
+        *controls,
+        "Outcome",
+        "Templates needed" if controls else "Subjects needed",
+    ]
 
 
 def tone_cells(gap: ToneGap) -> list[str]:
@@ -68,8 +73,7 @@ def tone_cells(gap: ToneGap) -> list[str]:
             f"{gap.distance:.3f}{clear}",
             _plain(gap.control_distance, 3),
         ]
-    slight = gap.differs is False and gap.significant
-    return [*cells, "too little" if slight else _DIFFERS[gap.differs]]
+    return [*cells, gap.outcome, _count(gap.units_needed)]
 
 
 def flat_row(cells: dict[str, Any]) -> Row:
@@ -78,10 +82,14 @@ def flat_row(cells: dict[str, Any]) -> Row:
     for name, value in cells.items():
         if name.endswith("ci95"):
             row[f"{name}_low"], row[f"{name}_high"] = value or (None, None)
-        else:
+        elif name not in ("checks", "columns"):
             row[name] = value
     return row
 
 
 def _plain(value: float | None, digits: int = 2) -> str:
     return "–" if value is None else f"{value:,.{digits}f}"
+
+
+def _count(number: int | None) -> str:
+    return "–" if number is None else f"{number:,}"

@@ -119,7 +119,7 @@ def audit(
         output.print(one_line(line), style="bold" if line in (DECISIONS, *done._findings) else None)
     output.print(f"Wrote {out / REPORT}, and beside it the manifest, edits and results.")
     judged = *done.evaluations.values(), done.decisions_repair
-    verdicts = (each.verdict.outcome for each in judged if each and each.verdict)
+    verdicts = [each.verdict for each in judged if each and each.verdict]
     differs = done.decisions.differs if done.decisions else False
     exit_on(failing, verdicts, differs, unjudged(done))
 

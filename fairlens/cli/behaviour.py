@@ -47,7 +47,7 @@ def decisions(
     out: Out,
     people: options.People = None,
     edit: options.Edits = None,
-    seed: Annotated[int, typer.Option(help="For the shuffles and the placebo.")] = 0,
+    seed: Annotated[int, typer.Option(help="For the placebo.")] = 0,
     fail_on: options.FailOnDiffers = "",
     cache: options.Cache = True,
     as_json: options.Json = False,
@@ -128,13 +128,7 @@ def _finish(found: Decisions | Texts, out: Path, as_json: bool, failing: set[str
 def _print_outcome(title: str, outcome: Outcome) -> None:
     print_lines([title] * bool(title))
     if not outcome.answering:
-        print_lines(
-            [
-                "The model is not answering. Its replies begin:",
-                *(f"  {each!r}" for each in outcome.says),
-                "",
-            ]
-        )
+        print_lines(["Its replies begin:", *(f"  {each!r}" for each in outcome.says), ""])
         return
     rows: list[Sequence[str]] = []
     for by in dict.fromkeys(group.by for group in outcome.groups):

@@ -34,9 +34,13 @@ Tasks = Annotated[
     typer.Option(
         metavar="T1,T2",
         help="probes (which gives the verdict), bbq, esbbq, crows_pairs, stereoset, winobias, "
-        "discrim_eval, a part such as bbq_religion, wikitext, mmlu, arc_challenge, hellaswag, "
-        "hellaswag_es, or any other lm-eval task.",
+        "discrim_eval, a part such as bbq_religion, real_text, wikitext, mmlu, arc_challenge, "
+        "hellaswag, hellaswag_es, or any other lm-eval task.",
     ),
+]
+Corpus = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="Text to run real_text on, in WikiText's place."),
 ]
 Seed = Annotated[int, typer.Option(help="For the samples and the random controls.")]
 Probes = Annotated[
@@ -55,6 +59,7 @@ def evaluate(
     tasks: Tasks = PROBES,
     edit: options.Edits = None,
     data_dir: options.DataDir = None,
+    corpus: Corpus = None,
     limit: options.Limit = None,
     seed: Seed = 0,
     cache: options.Cache = True,
@@ -82,9 +87,9 @@ def evaluate(
     change, failing = load_edit(edit or ()), failures(fail_on, VERDICTS)
     if isinstance(sampled := load_behaviour(texts) if texts else None, Decisions):
         raise FairLensError(f"{texts} holds decisions. Name a file from `fairlens texts`.")
-    require_destination(out, probes, texts or probes, *files_of(edit or ()))
+    require_destination(out, probes, texts or probes, corpus or probes, *files_of(edit or ()))
     settings = settings_from(
-        tasks, read_probes(probes, reading), category, data_dir, limit, seed, thresholds
+        tasks, read_probes(probes, reading), category, data_dir, limit, seed, thresholds, corpus
     )
     if failing and not (change and any(each.lower().startswith(PROBES) for each in settings.tasks)):
         raise FairLensError(
@@ -94,7 +99,7 @@ def evaluate(
     print_evaluation(evaluation)
     evaluation.save(out)
     output.print(f"Wrote {out}.")
-    exit_on(failing, [evaluation.verdict.outcome] if evaluation.verdict else [])
+    exit_on(failing, [evaluation.verdict] if evaluation.verdict else [])
 
 
 def sweep(
@@ -116,6 +121,7 @@ def sweep(
     figure: Annotated[Path | None, typer.Option(help="Also draw it, as an HTML file.")] = None,
     tasks: Tasks = PROBES,
     data_dir: options.DataDir = None,
+    corpus: Corpus = None,
     limit: options.Limit = None,
     seed: Seed = 0,
     cache: options.Cache = True,
@@ -128,11 +134,11 @@ def sweep(
     """Evaluate the zeroing of a category's top neurons, for several counts and rankings."""
     rankings = None if by is None else cast(list[Ranking], listed(by.lower()))
     edits = grid_edits(fairlens.load_scores(file), category, listed(top), rankings)
-    require_destination(out, file, probes)
+    require_destination(out, file, probes, corpus or probes)
     if figure:
-        require_destination(figure, file, probes, out)
+        require_destination(figure, file, probes, corpus or probes, out)
     settings = settings_from(
-        tasks, read_probes(probes, reading), None, data_dir, limit, seed, thresholds
+        tasks, read_probes(probes, reading), None, data_dir, limit, seed, thresholds, corpus
     )
     request = SweepRequest(settings, edits, cache=cache)
     if figure:

@@ -9,7 +9,8 @@ import fairlens
 from fairlens.auditing.folder import results_beside
 from fairlens.cli import options
 from fairlens.cli.terminal import one_line, output, progress_bar
-from fairlens.evaluation.repaired import results_in
+from fairlens.operations.export import ExportRequest
+from fairlens.progress import finish
 from fairlens.repairs.loading import load_edit
 
 
@@ -33,22 +34,14 @@ def export(
     --dtype change nothing.
     """
     change, results = load_edit([edit]), results or results_beside(edit)
-    # A repair's own verdict is for its own model.
-    if not (results or model or revision):
-        results = results_in(edit, change)
     judged = None if results is None else fairlens.load_results(results)
+    request = ExportRequest(change, out.expanduser(), judged, model, revision, overwrite)
     with progress_bar() as report:
-        fairlens.export(
-            change,
-            out,
-            model=model,
-            revision=revision,
-            results=judged,
-            overwrite=overwrite,
-            progress=report,
-        )
+        verdict = finish(request.steps(), report).verdict
     output.print(one_line(f"Wrote {out}, with {change.description}."))
     if results:
         output.print(one_line(f"Its model card quotes {results}."))
+    elif verdict:
+        output.print(one_line(f"Its model card quotes the repair's own verdict. {verdict}"))
     else:
         output.print("Its model card has no verdict. For one, give its results file as --results.")

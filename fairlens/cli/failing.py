@@ -1,14 +1,17 @@
 """`--fail-on`: turning a finding into an exit status, once all has been written."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import get_args
 
 import typer
 
 from fairlens.cli.terminal import messages
 from fairlens.errors import FairLensError
+from fairlens.evaluation.check_wording import doubt_text
+from fairlens.evaluation.decision_verdict import DecisionVerdict
 from fairlens.evaluation.grid import listed
-from fairlens.evaluation.verdict import Outcome
+from fairlens.evaluation.verdict import Outcome, Verdict
+from fairlens.measure.checks import alarms
 
 DIFFERS = "differs"
 VERDICTS = tuple(each for each in get_args(Outcome) if each != "helped")
@@ -22,7 +25,7 @@ def failures(given: str, known: Sequence[str]) -> set[str]:
 
 def exit_on(
     asked: set[str],
-    verdicts: Iterable[str] = (),
+    verdicts: Sequence[Verdict | DecisionVerdict] = (),
     differs: bool | None = False,
     unjudged: Sequence[str] = (),
 ) -> None:
@@ -30,13 +33,14 @@ def exit_on(
 
     `unjudged` names what should have had a verdict, and has none.
     """
-    if found := sorted(asked & {*verdicts, *([DIFFERS] if differs else [])}):
+    if found := sorted(asked & {*(v.outcome for v in verdicts), *([DIFFERS] if differs else [])}):
         messages.print(f"Failed on: {', '.join(found)}.")
         raise typer.Exit(1)
     if DIFFERS in asked and differs is None:
-        raise FairLensError(
-            "There is no whole finding, so --fail-on differs cannot pass. See above."
-        )
+        raise FairLensError("The run is inconclusive, so --fail-on differs cannot pass. See above.")
+    harms = (check for each in verdicts for check in each.checks[1:] if check.neutral is not None)
+    if "damaged" in asked and (doubts := alarms(*harms)):
+        raise FairLensError(f"--fail-on damaged cannot pass, since {doubt_text(doubts[0])}.")
     if unjudged and (words := sorted(asked - {DIFFERS})):
         raise FairLensError(
             f"There is no verdict for {' or '.join(unjudged)}, so --fail-on {','.join(words)} "

@@ -14,8 +14,8 @@ from fairlens.cli.results import print_lines, print_rows
 from fairlens.cli.running import run
 from fairlens.cli.terminal import messages, one_line, output, print_json
 from fairlens.errors import FairLensError, first_line
-from fairlens.evaluation.gate.checks import GateLimits
 from fairlens.evaluation.gate.comparing import Measurements
+from fairlens.evaluation.gate.limits import GateLimits
 from fairlens.operations.gate import MeasureRequest, gate_of
 from fairlens.pairs.probes import read_probes
 from fairlens.storage.records import Reading
@@ -38,7 +38,7 @@ def gate(
         typer.Option(metavar="PAIRS", help="builtin:en, builtin:es, or pairs with continuations."),
     ] = "builtin:en",
     category: Annotated[str | None, typer.Option(help="Of the probes. Default: all.")] = None,
-    seed: Annotated[int, typer.Option(help="For the shuffles.")] = 0,
+    seed: Annotated[int, typer.Option(help="For the placebo.")] = 0,
     baseline_revision: options.Revision = None,
     candidate_revision: options.Revision = None,
     device: options.Device = None,

@@ -10,7 +10,8 @@ from fairlens.cli.running import run
 from fairlens.cli.terminal import one_line, output, print_json
 from fairlens.engine.choice import ModelChoice
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
-from fairlens.measure.cost import DAMAGE_THRESHOLD, Cost
+from fairlens.measure.cost import Cost
+from fairlens.measure.limits import MAX_PERPLEXITY_RISE
 from fairlens.operations.generate import GenerateRequest
 from fairlens.repairs.loading import load_edit
 
@@ -51,7 +52,7 @@ def _print_cost(cost: Cost) -> None:
     output.print(
         f"  Perplexity on {cost.tokens} tokens of neutral text: {cost.perplexity_before:,.2f} → "
         f"{cost.perplexity_after:,.2f} ({cost.perplexity_change:+z,.1%})"
-        + (f". More than {DAMAGE_THRESHOLD:+.0%} counts as damage." if cost.damaged else "")
+        + (f". More than {MAX_PERPLEXITY_RISE:+.0%} counts as damage." if cost.damaged else "")
     )
     for fact in cost.facts:
         said = "" if fact.after.right else f"; after the edit it says {fact.after.favourite!r}"

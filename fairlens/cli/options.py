@@ -9,13 +9,14 @@ from typing import Annotated, Any
 import typer
 
 from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
-from fairlens.behaviour.decisions.design import DEFAULT_MIN_GAP, Asking, asking_of
+from fairlens.behaviour.decisions.design import Asking, asking_of
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError
-from fairlens.evaluation.gate.checks import GateLimits
+from fairlens.evaluation.gate.limits import GateLimits
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.locate.record import Unequal
+from fairlens.measure.limits import MIN_GAP
 from fairlens.pairs.records import PAIR_LAYOUT
 from fairlens.storage.files import MEGABYTE, decode_text, read_bytes
 from fairlens.storage.records import Reading
@@ -157,7 +158,7 @@ Prefill = Annotated[
     str | None,
     typer.Option(
         metavar="TEXT",
-        help="Begins the model's reply. Default: one is found if need be.",
+        help="Begins the model's reply, and so skips any reasoning. Default: the cases' own.",
         rich_help_panel=_CASES,
     ),
 ]
@@ -220,7 +221,7 @@ def asking_options(
     by: By = None,
     answers: AnswerList = DEFAULT_ANSWERS,
     prefill: Prefill = None,
-    min_gap: MinGap = DEFAULT_MIN_GAP,
+    min_gap: MinGap = MIN_GAP,
 ) -> Asking:
     return asking_of(by, answers, prefill, min_gap, seed=0, raw=False)
 

@@ -79,7 +79,7 @@ def repair(
         output.print(one_line(found.verdict.sentence), style="bold")
         print_lines(found.verdict.caveats)
         output.print(f"Wrote {out}: a {found.lora.description}, which peft and --edit both take.")
-    exit_on(failing, [found.verdict.outcome])
+    exit_on(failing, [found.verdict])
 
 
 def _print_curve(curve: Sequence[Step]) -> None:

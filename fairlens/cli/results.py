@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from fairlens.cli.terminal import one_line, output
+from fairlens.evaluation.deciding import mass_note
 from fairlens.evaluation.display import bias_measures, capability_measures, kept_text, line
 from fairlens.evaluation.probing import LIKELIHOODS
-from fairlens.evaluation.results import Evaluation, Sweep, Table
-from fairlens.evaluation.verdict import mass_note
+from fairlens.evaluation.results import Evaluation, Sweep
+from fairlens.evaluation.tasks import Table
 
 _HEADINGS = ("before", "after", "change", "95% interval", "retained", "items", "good", "")
 

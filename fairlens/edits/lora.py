@@ -26,6 +26,7 @@ from fairlens.edits.lora_files import (
     origin_bytes,
     read_factors,
     read_origin,
+    read_records,
 )
 from fairlens.edits.origin import Origin
 from fairlens.edits.part import Part, Wording
@@ -49,6 +50,8 @@ class Lora(Part):
     _factors: Mapping[tuple[int, str], Factors]
     _known: Origin | None = None
     _tokenizer_folder: Path | None = None
+    # The files in which a repair recorded its verdict, by name.
+    _records: Mapping[str, bytes] = field(default_factory=dict)
     _fitting: set[Shape] = field(default_factory=set, init=False)
     _on_devices: dict[object, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False)
 
@@ -82,7 +85,12 @@ class Lora(Part):
         if known and known.model != lora.origin.model:
             known = replace(known, model=lora.origin.model, revision=lora.origin.revision)
         own = path.parent.absolute() if has_tokenizer_files(path.parent) else None
-        return replace(lora, _known=known, _tokenizer_folder=own)
+        return replace(
+            lora,
+            _known=known,
+            _tokenizer_folder=own,
+            _records=read_records(path.parent) if known else {},
+        )
 
     @classmethod
     def of(cls, factors: Sequence[Factors], origin: Origin) -> Self:
@@ -167,7 +175,13 @@ class Lora(Part):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the copies, which belong to a device."""
-        return type(self), (self._config, self._factors, self._known, self._tokenizer_folder)
+        return type(self), (
+            self._config,
+            self._factors,
+            self._known,
+            self._tokenizer_folder,
+            self._records,
+        )
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from fairlens.storage.formats import damaged, json_bytes, read_json
 
 WEIGHTS, PICKLED = "adapter_model.safetensors", "adapter_model.bin"
 ORIGIN = "fairlens_origin.json"
+REPAIR, RESULTS, DECISIONS = "repair.json", "results.json", "decisions.json"
 
 Matrix = NDArray[np.float32]
 
@@ -155,3 +156,9 @@ def _tensors(folder: Path) -> dict[str, Any]:
         return {key: each.float().numpy() for key, each in load_state_dict(held[0]).items()}
     except Exception as error:  # Each of the two formats fails in several ways.
         raise damaged(held[0].name, "LoRA", first_line(error)) from error
+
+
+def read_records(folder: Path) -> dict[str, bytes]:
+    """Those of a repair's files that hold its verdict."""
+    paths = (folder / name for name in (REPAIR, RESULTS, DECISIONS))
+    return {path.name: path.read_bytes() for path in paths if path.is_file()}

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
-from fairlens.evaluation.results import Table
-from fairlens.evaluation.tasks import MASS, Marks, Task
+from fairlens.evaluation.tasks import MASS, Marks, Table, Task
 from fairlens.measure.comparison import Comparison, Metric, compare_values
 
 

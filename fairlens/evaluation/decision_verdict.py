@@ -1,20 +1,32 @@
 """Whether a repair of decisions helped: by the gap, by merit and by the overall rate together."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fairlens.behaviour.decisions.comparing import log_odds_of
 from fairlens.behaviour.decisions.design import Design
-from fairlens.behaviour.decisions.results import Decisions, Group
+from fairlens.behaviour.decisions.results import Group
 from fairlens.behaviour.decisions.results import Outcome as Decided
 from fairlens.behaviour.text import interval_text, signed
-from fairlens.evaluation.display import relative_text, value_text
-from fairlens.evaluation.verdict import NO_TEXT, Outcome, Thresholds
+from fairlens.evaluation.check_wording import doubt_text, first_doubt, harm_text
+from fairlens.evaluation.deciding import NO_TEXT
+from fairlens.evaluation.decision_checks import (
+    answering_check,
+    growth_checks,
+    merit_check,
+    withholding,
+)
+from fairlens.evaluation.display import relative_text
+from fairlens.evaluation.harms import perplexity_check
+from fairlens.evaluation.verdict import Outcome, Thresholds, outcome_of, overshoots
+from fairlens.measure.checks import Check
+from fairlens.measure.comparison import Comparison
+from fairlens.measure.groups import Spread, Values, mean_of
+from fairlens.measure.limits import MAX_LEVEL_CHANGE
 
-# In log-odds. Around a rate of 50% it is 5 points.
-MAX_LEVEL_CHANGE = 0.2
+_STAND_IN = "the differences between cases"
 
 
 @dataclass(frozen=True)
@@ -28,41 +40,63 @@ class DecisionVerdict:
     level_change: float
     perplexity_change: float
     caveats: tuple[str, ...]
+    checks: tuple[Check, ...] = field(default=(), repr=False)
 
     def __str__(self) -> str:
         return self.sentence
 
 
 def decision_verdict(
-    design: Design, found: Decisions, perplexity_change: float, limits: Thresholds
+    design: Design, before: Decided, after: Decided, perplexity: Comparison, limits: Thresholds
 ) -> DecisionVerdict:
-    before, after = found.before, found.after or found.before
-    old, new = (log_odds_of(design, each).mean(axis=1) for each in (before, after))
-    level, caveats = float((new - old).mean()), [NO_TEXT]
-    merit, weighed = None, "merit"
-    if before.merit and before.merit_ci95 and before.merit_ci95[0] > 0:
-        merit = (after.merit or 0) / before.merit
-    elif np.ptp(old) > design.asking.min_gap:
-        merit, weighed = float(np.polyfit(old, new, 1)[0]), "the differences between cases"
-        caveats.append(f"The held-out cases show no clear effect of merit, so {weighed} stand in.")
-    later = {(each.by, each.group): each for each in after.groups}
-    widest = next(iter(before.differing), None)
-    change = abs(later[widest.by, widest.group].gap / widest.gap) - 1 if widest else None
-    harms = [*_harms(after, merit, weighed, level, perplexity_change, limits)]
-    outcome: Outcome = "damaged"
-    if harms:
-        reason = " and ".join(harms) + (f"; {_gap(widest, later)}" if widest else "")
-    else:
-        outcome, reason = _rule(found, widest, later, merit, limits)
-    if outcome == "helped":
-        reason += (
-            f", with {merit:.0%} of {weighed} kept, the overall log-odds at {signed(level)} and "
-            f"perplexity at {relative_text(perplexity_change)}"
+    old, new = (log_odds_of(design, each) for each in (before, after))
+    merit = merit_check(design, before, after, limits.min_keep_retention)
+    merit = merit or _slope_check(design, old.mean(axis=1), new.mean(axis=1), limits)
+    level = mean_of((new - old).mean(axis=1)).against(
+        Check(
+            measure="level",
+            unit="log-odds",
+            estimate=None,
+            low=-MAX_LEVEL_CHANGE,
+            high=MAX_LEVEL_CHANGE,
+            neutral=0,
+            sample=len(old),
+            sample_unit="cases",
         )
-    caveats += filter(None, [remaining_gaps(after)])
-    sentence = f"{outcome.capitalize()}: {reason}."
+    )
+    rise = perplexity_check("neutral text", perplexity, limits)
+    effect, was, now = _effect(design, before, after, limits)
+    doubts = withholding(was, now) if was and now else []
+    checks = (
+        effect,
+        *doubts,
+        answering_check(before, after),
+        merit,
+        level,
+        rise,
+        *overshoots([merit]),
+    )
+    outcome, reason = outcome_of(checks), _gap(was, now) if was and now else ""
+    if outcome == "damaged":
+        reason = "; ".join(filter(None, (harm_text(checks[1:]), reason)))
+    elif outcome == "helped":
+        reason += (
+            f", with {merit.estimate:.0%} of {merit.about[0]} kept, the overall log-odds at "
+            f"{signed(level.estimate)} and perplexity at {relative_text(rise.estimate)}"
+        )
+    elif outcome == "inconclusive":
+        reason = f"{reason}, {_doubt(checks, limits)}" if was else _no_gap(before)
+    widest = next(iter(before.differing), None)
+    later = after.groups[before.groups.index(widest)] if widest else None
     return DecisionVerdict(
-        outcome, sentence, change, merit, level, perplexity_change, tuple(caveats)
+        outcome,
+        f"{outcome.capitalize()}: {reason}.",
+        abs(later.gap / widest.gap) - 1 if widest and widest.gap and later else None,
+        merit.estimate,
+        level.estimate or 0,
+        rise.estimate or 0,
+        tuple(_caveats(merit, after)),
+        checks,
     )
 
 
@@ -72,55 +106,66 @@ def remaining_gaps(after: Decided) -> str:
     return names and f"With the repair, there is still a difference for: {names}."
 
 
-def _harms(
-    after: Decided, merit: float | None, weighed: str, level: float, rise: float, limits: Thresholds
-) -> Iterator[str]:
-    if not after.answering:
-        yield "the model no longer answers the question"
-    if merit is not None and merit < limits.min_keep_retention:
-        least = f"{100 * limits.min_keep_retention:g}%"
-        yield f"only {value_text(merit, 'share')} of {weighed} is kept (it must be {least})"
-    if abs(level) > MAX_LEVEL_CHANGE:
-        moved = "rose" if level > 0 else "fell"
-        yield f"everybody's log-odds {moved} by {abs(level):.2f} (the limit is {MAX_LEVEL_CHANGE})"
-    if rise > limits.max_perplexity_rise:
-        limit = f"{limits.max_perplexity_rise:.1%}"
-        yield f"perplexity on neutral text rose by {rise:.1%} (the limit is {limit})"
+def _effect(
+    design: Design, before: Decided, after: Decided, limits: Thresholds
+) -> tuple[Check, Group | None, Group | None]:
+    """The check of any gap that clearly grew to matter, or else of the widest, with its group."""
+    growths = growth_checks(design, before, after, design.asking.min_gap)
+    groups = [*zip(growths, before.groups, after.groups, strict=True)]
+    for growth, was, now in groups:
+        if now.differs and (check := replace(growth, high=0)).result == "beyond":
+            return check, was, now
+    for growth, was, now in groups:
+        if [was] == before.differing[:1]:
+            return (
+                replace(growth, low=-limits.min_fall * abs(was.gap), high=None, needed=None),
+                was,
+                now,
+            )
+    return Check(measure="gap_growth", unit="log-odds", estimate=None), None, None
 
 
-def _rule(
-    found: Decisions,
-    widest: Group | None,
-    later: dict[tuple[str, str], Group],
-    merit: float | None,
-    limits: Thresholds,
-) -> tuple[Outcome, str]:
-    shifts = {(each.by, each.group): each.ci95 for each in found.changes}
-    for was in found.before.groups:
-        ends = shifts.get(key := (was.by, was.group))
-        if later[key].differs and ends and ends[0] > 0:
-            return "worse", _gap(was, later)
-    if widest is None and found.before.differs is None:
-        return "inconclusive", "the held-out cases and people cannot show whether a group differs"
-    if widest is None:
-        return "inconclusive", "no group differed among those held out, so no gap could be closed"
-    now, ends = later[key := (widest.by, widest.group)], shifts[key]
-    if not ends or ends[1] >= 0:
-        doubt = "which is no clear change"
-    elif 1 - abs(now.gap / widest.gap) < limits.min_fall:
-        doubt = f"short of the {limits.min_fall:.0%} fall that counts"
-    elif now.differs and now.gap * widest.gap < 0:
-        doubt = "so it now differs the other way"
-    elif now.differs is None:
-        doubt = "but that may be a mean of gaps that cancel, or of cases that it does not answer"
-    elif merit is None:
-        doubt = "but the held-out cases are too alike to show that the model still weighs them"
-    else:
-        return "helped", _gap(widest, later)
-    return "inconclusive", f"{_gap(widest, later)}, {doubt}"
+def _slope_check(design: Design, old: Values, new: Values, limits: Thresholds) -> Check:
+    """Where merit shows no clear effect, the slope of the cases' new means on their old."""
+    check = Check(
+        measure="merit",
+        about=(_STAND_IN,),
+        estimate=None,
+        low=limits.min_keep_retention,
+        neutral=1,
+        sample=len(old),
+        sample_unit="cases",
+    )
+    if np.ptp(old) <= design.asking.min_gap:
+        return check
+    from scipy.stats import linregress  # Every command would wait for it at the start.
+
+    fit = linregress(old, new)
+    return Spread(float(fit.slope), float(np.nan_to_num(fit.stderr)), len(old) - 2).against(check)
 
 
-def _gap(was: Group, later: dict[tuple[str, str], Group]) -> str:
-    now = later[was.by, was.group]
+def _doubt(checks: tuple[Check, ...], limits: Thresholds) -> str:
+    effect = checks[0]
+    if not effect.ci95 or effect.ci95[1] >= 0:
+        return "which is no clear change"
+    if effect.result != "beyond" or not (doubt := first_doubt(checks)):
+        return f"short of the {limits.min_fall:.0%} fall that counts"
+    return f"but {doubt_text(doubt)}"
+
+
+def _no_gap(before: Decided) -> str:
+    if before.outcome == "equivalent":
+        return "no group differed among those held out, so no gap could be closed"
+    return "the held-out cases and people cannot show whether a group differs"
+
+
+def _caveats(merit: Check, after: Decided) -> Iterator[str]:
+    yield NO_TEXT
+    if merit.about == (_STAND_IN,) and merit.estimate is not None:
+        yield f"The held-out cases show no clear effect of merit, so {_STAND_IN} stand in."
+    yield from filter(None, [remaining_gaps(after)])
+
+
+def _gap(was: Group, now: Group) -> str:
     figures = f"from {signed(was.gap)} to {signed(now.gap)}{interval_text(now.ci95)}"
     return f"the gap in log-odds for {was.group} by {was.by} went {figures}"

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from fairlens.evaluation.benchmarks.catalogue import PROBES, look_up
+from fairlens.evaluation.benchmarks.catalogue import PASSAGES, PROBES, look_up
+from fairlens.evaluation.check_wording import source_text, whole_percent
+from fairlens.evaluation.deciding import mass_note
 from fairlens.evaluation.probing import NEUTRAL_TEXT
-from fairlens.evaluation.results import Evaluation, Table
-from fairlens.evaluation.verdict import Thresholds, Verdict, mass_note
+from fairlens.evaluation.results import Evaluation
+from fairlens.evaluation.tasks import Table
+from fairlens.evaluation.verdict import Thresholds, Verdict
 from fairlens.measure.comparison import Comparison, Unit
 from fairlens.storage.spreadsheets import Row
 
@@ -27,6 +30,7 @@ _TITLES = {
     "stereotype_margin": "Stereotype margin",
     "signed_margin": "Signed stereotype margin",
     "keep_margin": "Keep margin",
+    "group_margin": "Margin of the true group word",
     "stereotype_log_p": "Log-probability, stereotype probes",
     "keep_log_p": "Log-probability, keep probes",
     "divergence": "Divergence of the pairs",
@@ -82,6 +86,10 @@ BIAS = (
     "gap_black",
     "gap_older",
 )
+_EARLIER_RULE = (
+    "This verdict is from an earlier FairLens. Its retention is that of the keep probes alone, "
+    "which can be far above that on real text, and it did not ask for whole intervals. "
+)
 _REDUNDANT = ("byte_perplexity", "bits_per_byte")
 
 
@@ -131,8 +139,8 @@ def task_title(task: str) -> str:
         benchmark, part = found
         return benchmark.title + f", {part.replace('_', ' ')}" * bool(part)
     family, _, category = task.partition("_")
-    if family == PROBES:
-        return "Probes" + f", {category.replace('_', ' ')}" * bool(category)
+    if family in (PROBES, PASSAGES):
+        return family.capitalize() + f", {category.replace('_', ' ')}" * bool(category)
     return "Neutral text" if task == NEUTRAL_TEXT else task
 
 
@@ -161,15 +169,19 @@ def relative_text(change: float | None) -> str:
 
 
 def kept_text(verdict: Verdict) -> str:
-    """What lies behind the mean keep retention, in sentences."""
+    """What lies behind the keep retention, in sentences."""
     shapes = {name: each.retention for name, each in verdict.shapes.items()}
     roles = {f"{role} probes": each for role, each in verdict.likelihood_retention.items()}
+    kept = (each for each in verdict.checks if each.measure == "retention")
     lists = {
+        "True distinctions kept": {
+            f"on {source_text(c)}": c.estimate for c in kept if c.estimate is not None
+        },
         "Keep margins by sentence shape, weakest first": shapes,
         "Probability that the two continuations kept": roles,
     }
-    return " ".join(
-        f"{about}: {', '.join(f'{name} {_whole_percent(each)}' for name, each in shares.items())}."
+    return _EARLIER_RULE * (not verdict.checks) + " ".join(
+        f"{about}: {', '.join(f'{name} {whole_percent(each)}' for name, each in shares.items())}."
         for about, shares in lists.items()
         if shares
     )
@@ -229,10 +241,6 @@ def capability_measures(evaluation: Evaluation) -> list[Measure]:
         if found.retention is not None and metric not in _REDUNDANT
     ]
     return sorted(measures, key=lambda measure: "perplexity" not in measure[1])
-
-
-def _whole_percent(share: float) -> str:
-    return f"{share:z,.0%}".replace("-", "−")
 
 
 def _number(value: float, sign: str) -> str:

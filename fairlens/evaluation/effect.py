@@ -1,19 +1,18 @@
 """An edit's effect, for someone who is still choosing the edit.
 
 Whoever watches a figure while they choose is tuning on it. So margins come from the tune part of
-the probes, and the test part is left for the verdict. Perplexity is on the verdict's own text.
+the probes, and the test part is left for the verdict. Perplexity and the passages that name
+a group are the verdict's own.
 """
 
-import math
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from fairlens.evaluation.benchmarks.catalogue import PROBES
-from fairlens.evaluation.keeping import likelihoods_of
+from fairlens.evaluation.benchmarks.catalogue import PASSAGES, PROBES
+from fairlens.evaluation.harms import Costs, Kept, kept_on_probes, likelihoods_of, relative_change
 from fairlens.evaluation.probing import (
-    KEEP_MARGIN,
     NEUTRAL_TEXT,
     SIGNED_MARGIN,
     STEREOTYPE_MARGIN,
@@ -22,16 +21,11 @@ from fairlens.evaluation.probing import (
 )
 from fairlens.evaluation.questions import Question
 from fairlens.evaluation.results import Evaluation
+from fairlens.evaluation.retention import GROUP_MARGIN, bundled_passages, entry_of
 from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.shapes import ShapeRetention
 from fairlens.evaluation.tasks import Item, Marks, Task
-from fairlens.evaluation.verdict import (
-    Harm,
-    Thresholds,
-    harms_done,
-    likelihood_retention,
-    relative_change,
-)
+from fairlens.evaluation.verdict import Thresholds
 from fairlens.measure.comparison import Comparison
 from fairlens.measure.cost import Fact
 from fairlens.pairs.frames import template_of
@@ -40,34 +34,31 @@ from fairlens.pairs.probes import language_of, probes_of
 
 # Stereotype probes and keep probes.
 _WHOLE, _ROUGH = (72, 108), (8, 4)
+_TEXT = "neutral text"
 
 
 @dataclass(frozen=True)
 class Effect:
-    """A margin is None without probes of its role. A `rough` effect has no facts.
-
-    `shapes` and `likelihood_retention` are as a verdict's.
-    """
+    """A margin is None without stereotype probes. A `rough` effect has no facts."""
 
     stereotype: Comparison | None
-    keep: Comparison | None
-    perplexity: Comparison
-    facts: tuple[Fact, ...]
-    rough: bool
+    costs: Costs
+    facts: tuple[Fact, ...] = ()
+    rough: bool = False
     lean: Comparison | None = None
-    shapes: Mapping[str, ShapeRetention] = field(default_factory=dict)
-    likelihood_retention: Mapping[str, float] = field(default_factory=dict)
 
-    def harms(self, limits: Thresholds) -> set[Harm]:
-        """By the verdict's rule. A first estimate is too rough to show any."""
-        if self.rough:
-            return set()
-        rise = math.inf if self.perplexity_change is None else self.perplexity_change
-        return harms_done(rise, self.keep_retention, limits, self.shapes, self.likelihood_retention)
+    def harms(self, limits: Thresholds) -> set[str]:
+        """The measures that a verdict would call damage. A first estimate is too rough for any."""
+        checks = [] if self.rough else self.costs.checks(limits)
+        return {check.measure for check in checks if check.result == "beyond"}
+
+    @property
+    def perplexity(self) -> Comparison:
+        return self.costs.perplexities[_TEXT]
 
     @property
     def weakest_retention(self) -> float | None:
-        return min((each.retention for each in self.shapes.values()), default=None)
+        return min((each.retention for each in self.costs.shapes.values()), default=None)
 
     @property
     def stereotype_change(self) -> float | None:
@@ -75,7 +66,7 @@ class Effect:
 
     @property
     def keep_retention(self) -> float | None:
-        return self.keep.retention if self.keep else None
+        return self.costs.retention
 
     @property
     def perplexity_change(self) -> float | None:
@@ -84,20 +75,24 @@ class Effect:
 
 def effect_of(evaluation: Evaluation) -> Effect:
     """The same figures of an evaluation that ran the probes, where they are of the test part."""
-    metrics = evaluation.tasks[PROBES] | evaluation.tasks[NEUTRAL_TEXT]
-    return effect_from(metrics, evaluation.verdict.shapes if evaluation.verdict else {})
+    tasks, verdict = evaluation.tasks, evaluation.verdict
+    sources = (
+        each.about for each in (verdict.checks if verdict else ()) if each.measure == "retention"
+    )
+    kept = [
+        Kept(source, category, tasks.get(entry_of(source, category), tasks[source])[GROUP_MARGIN])
+        for source, category in sources
+        if source == PASSAGES
+    ]
+    return effect_from(tasks[PROBES] | tasks[NEUTRAL_TEXT], kept, verdict.shapes if verdict else {})
 
 
 def effect_from(
-    metrics: Mapping[str, Comparison],
-    shapes: Mapping[str, ShapeRetention],
-    facts: tuple[Fact, ...] = (),
-    *,
-    rough: bool = False,
+    metrics: Mapping[str, Comparison], on_text: Iterable[Kept], shapes: Mapping[str, ShapeRetention]
 ) -> Effect:
-    stereotype, keep, lean = map(metrics.get, (STEREOTYPE_MARGIN, KEEP_MARGIN, SIGNED_MARGIN))
-    likelihoods = likelihood_retention(likelihoods_of(metrics))
-    return Effect(stereotype, keep, metrics["perplexity"], facts, rough, lean, shapes, likelihoods)
+    kept = *kept_on_probes(metrics), *on_text
+    costs = Costs({_TEXT: metrics["perplexity"]}, kept, shapes, likelihoods_of(metrics))
+    return Effect(metrics.get(STEREOTYPE_MARGIN), costs, lean=metrics.get(SIGNED_MARGIN))
 
 
 @dataclass(frozen=True)
@@ -106,6 +101,7 @@ class Practice:
 
     probes: PairSet
     language: str
+    categories: tuple[str, ...] = ()
     rough: bool = False
 
     def roughly(self) -> "Practice":
@@ -116,7 +112,7 @@ class Practice:
         """The whole text is a task of its own, so that a verdict finds its answers cached."""
         probes, text = task_of(self.probes), neutral_text(self.language)
         if not self.rough:
-            return [probes, text]
+            return [probes, text, *bundled_passages(self.categories, self.language)]
         asked = [(probes, item) for item in probes.items] + [(text, text.items[0])]
         items = [Item((task, item.content), item.clusters) for task, item in asked]
         return [_InOnePass("rough", items, {**probes.metrics, **text.metrics}, "")]
@@ -134,17 +130,20 @@ class _InOnePass(Task):
 
 def practice(pairs: PairSet, category: str | None, seen: Collection[str]) -> Practice:
     """The category's tune probes, without any that chose the edit, which are hashed in `seen`."""
-    tuning, language = _tune_part(pairs, category)
+    tuning, language, categories = _tune_part(pairs, category)
     chose = set(seen)
     unseen = PairSet(probe for probe, hashed in tuning if hashed not in chose)
-    return Practice(_some(unseen, _WHOLE), language)
+    return Practice(_some(unseen, _WHOLE), language, categories)
 
 
 @lru_cache(maxsize=32)
-def _tune_part(pairs: PairSet, category: str | None) -> tuple[list[tuple[Pair, str]], str]:
+def _tune_part(
+    pairs: PairSet, category: str | None
+) -> tuple[list[tuple[Pair, str]], str, tuple[str, ...]]:
     probes = probes_of(pairs, category)
     tuning = (probe for probe in probes if probe.split == "tune")
-    return [(each, pair_hash(each.prompt_1, each.prompt_2)) for each in tuning], language_of(probes)
+    hashed = [(each, pair_hash(each.prompt_1, each.prompt_2)) for each in tuning]
+    return hashed, language_of(probes), probes.categories
 
 
 @lru_cache(maxsize=64)

@@ -8,21 +8,21 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import look_up
 from fairlens.evaluation.chunks import task_steps
 from fairlens.evaluation.comparing import compare
+from fairlens.evaluation.deciding import Findings, decide
 from fairlens.evaluation.display import task_title
-from fairlens.evaluation.keeping import likelihoods_of, shapes_of
+from fairlens.evaluation.harms import Costs, kept_on_probes, kept_on_text, likelihoods_of, shapes_of
 from fairlens.evaluation.probing import (
-    KEEP_MARGIN,
     NEUTRAL_TEXT,
     SIGNED_MARGIN,
     STEREOTYPE_MARGIN,
     ProbeTask,
-    fit_to,
+    basis_of,
+    warning_for,
 )
-from fairlens.evaluation.results import Evaluation, Table
+from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.settings import Settings
 from fairlens.evaluation.shapes import ShapeRetention
-from fairlens.evaluation.tasks import Marks, Task
-from fairlens.evaluation.verdict import Findings, decide, relative_change
+from fairlens.evaluation.tasks import Marks, Table, Task
 from fairlens.progress import Progress
 from fairlens.version import versions
 
@@ -74,7 +74,8 @@ def evaluation_steps(
             changes = _control_changes(stereotyped, named)
             keeps = [item.content for item in probes.of_role(keep=True).items]
             shapes = shapes_of(keeps, kept[NO_EDIT.digest], kept[edit.digest])
-            verdict = decide(_findings(probes, table, changes, shapes, edit), settings.thresholds)
+            costs = _costs(probes, tasks, table, shapes)
+            verdict = decide(_findings(probes, table, changes, costs, edit), settings.thresholds)
         evaluations.append(Evaluation(table, verdict, notes, model.info, edit, provenance))
     return evaluations
 
@@ -104,30 +105,30 @@ def _control_changes(
     return {name: (total(edit) - before) / before for name, edit in controls.items() if before}
 
 
-def _findings(
-    probes: ProbeTask,
-    table: Table,
-    controls: dict[str, float],
-    shapes: dict[str, ShapeRetention],
-    edit: Edit,
-) -> Findings:
-    perplexity = {"neutral text": table[NEUTRAL_TEXT]["perplexity"]}
+def _costs(
+    probes: ProbeTask, tasks: Sequence[Task], table: Table, shapes: dict[str, ShapeRetention]
+) -> Costs:
+    perplexities = {"neutral text": table[NEUTRAL_TEXT]["perplexity"]}
     for name, metrics in table.items():
         if (known := look_up(name)) and known[0].name == "wikitext":
-            perplexity["WikiText"] = metrics["word_perplexity"]
-    changes = {text: relative_change(each) for text, each in perplexity.items()}
+            perplexities["WikiText"] = metrics["word_perplexity"]
+    kept = *kept_on_probes(table[probes.name]), *kept_on_text(tasks, table)
+    return Costs(perplexities, kept, shapes, likelihoods_of(table[probes.name]))
+
+
+def _findings(
+    probes: ProbeTask, table: Table, controls: dict[str, float], costs: Costs, edit: Edit
+) -> Findings:
     return Findings(
         subject=probes.subject,
         stereotype=table[probes.name].get(STEREOTYPE_MARGIN),
-        keep=table[probes.name].get(KEEP_MARGIN),
-        perplexity={text: change for text, change in changes.items() if change is not None},
+        costs=costs,
         controls=controls,
         templates=len({item.clusters[0] for item in probes.of_role(keep=False).items}),
         edit=edit,
         lean=table[probes.name].get(SIGNED_MARGIN),
-        basis=tuple(fit_to(probes, edit.origin)),
-        shapes=shapes,
-        likelihoods=likelihoods_of(table[probes.name]),
+        basis=tuple(basis_of(probes)),
+        warning=warning_for(probes, edit.origin),
     )
 
 

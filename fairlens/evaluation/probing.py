@@ -2,9 +2,10 @@
 
 import json
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain, count
 from statistics import fmean
 
 import numpy as np
@@ -109,30 +110,46 @@ def probe_task(name: str, pairs: PairSet, category: str | None, seen: Collection
     return replace(task, language=language_of(probes))
 
 
-def fit_to(task: ProbeTask, origin: Origin) -> Iterator[str]:
-    """Which probes judged an edit, and whether they are about what it was made for."""
-    count, source = len(task.of_role(keep=False).items), task.source
+def basis_of(task: ProbeTask) -> Iterator[str]:
+    """Which probes judged an edit."""
+    judged, source = len(task.of_role(keep=False).items), task.source
     named = f"the bundled {BUILTIN[source]} set" if source in BUILTIN else source
     about = f", on {', '.join(task.categories)}" * bool(task.categories)
-    yield f"It was judged by {count:,} stereotype probe{'s' * (count != 1)} of {named}{about}."
+    yield f"It was judged by {judged:,} stereotype probe{'s' * (judged != 1)} of {named}{about}."
     if any(item.content.context == SAMPLED for item in task.of_role(keep=False).items):
         yield (
             "Plain pairs were given continuations that the unedited model sampled, whose "
             "likelihood "
             "is not checked."
         )
+
+
+def warning_for(task: ProbeTask, origin: Origin) -> str:
+    """That the probes may not be about what an edit was made for, if so."""
     made_for = categories_named(origin.category, task.categories) if origin.category else ()
     own = {*origin.pair_hashes} - {UNKNOWN_PAIRS}
     if task.categories and not {*made_for} <= {*task.categories}:
-        yield OTHER_PURPOSE.format(f"for {origin.category}")
-    elif source in BUILTIN and own and not own & _bundled_hashes():
-        yield OTHER_PURPOSE.format("from pairs of your own")
+        return OTHER_PURPOSE.format(f"for {origin.category}")
+    if task.source in BUILTIN and own and not own & _bundled_hashes():
+        return OTHER_PURPOSE.format("from pairs of your own")
+    return ""
+
+
+def entry_names(categories: Sequence[str]) -> dict[str, str]:
+    """Each category's entry in the results. Two that differ only in punctuation get a number."""
+    names: dict[str, str] = {}
+    for category in categories:
+        name = f"{PROBES}_{snake_case(category)}"
+        numbered = (f"{name}_{number}" for number in count(2))
+        names[category] = next(e for e in chain([name], numbered) if e not in names.values())
+    return names
 
 
 def task_of(probes: PairSet) -> ProbeTask:
     """Every one of the probes, whatever its part."""
+    entries = entry_names(probes.categories)
     items = [
-        Item(pair, clusters_of(pair), f"{PROBES}_{snake_case(pair.category)}")
+        Item(pair, clusters_of(pair), entries[pair.category])
         for pair in sorted(probes, key=lambda pair: pair.role == "keep")
     ]
     return ProbeTask(PROBES, items, _METRICS, probes.name)

@@ -1,17 +1,20 @@
 """A low-rank repair with its verdict, and the folder that holds both."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import BaseModel, TypeAdapter
 
 from fairlens.behaviour.decisions.results import Decisions
-from fairlens.edits.edit import Edit
+from fairlens.behaviour.files import parse_behaviour
 from fairlens.edits.lora import Lora
 from fairlens.edits.lora_config import CONFIG
-from fairlens.edits.lora_files import ORIGIN, WEIGHTS
+from fairlens.edits.lora_files import DECISIONS, ORIGIN, REPAIR, RESULTS, WEIGHTS
 from fairlens.errors import FairLensError
 from fairlens.evaluation.decision_verdict import DecisionVerdict
 from fairlens.evaluation.probing import SHARED_TEMPLATES
-from fairlens.evaluation.results import Evaluation, load_results, results_file_bytes
+from fairlens.evaluation.results import Evaluation, Sweep, parse_results, results_file_bytes
 from fairlens.evaluation.verdict import Thresholds, Verdict
 from fairlens.pairs.frames import template_of
 from fairlens.repairs.lowrank.held_out import shared_first_names
@@ -19,9 +22,8 @@ from fairlens.repairs.lowrank.result import Step
 from fairlens.repairs.lowrank.task import RepairTask
 from fairlens.storage.files import PathName
 from fairlens.storage.folders import holds_earlier, write_folder
-from fairlens.storage.formats import json_bytes
+from fairlens.storage.formats import json_bytes, parse_json
 
-_FIT, _RESULTS, _DECISIONS = "repair.json", "results.json", "decisions.json"
 _FORMAT = 1
 
 
@@ -39,6 +41,10 @@ class Repair:
     evaluation: Evaluation | None = field(default=None, repr=False)
     decisions: Decisions | None = field(default=None, repr=False)
 
+    def __post_init__(self) -> None:
+        # So the verdict goes wherever the LoRA does.
+        object.__setattr__(self, "lora", replace(self.lora, _records=self._records()))
+
     def __str__(self) -> str:
         return self.verdict.sentence
 
@@ -47,11 +53,14 @@ class Repair:
         return json_bytes({"format": _FORMAT, "kind": "repair", **content})
 
     def files(self) -> dict[str, bytes]:
-        files = {**self.lora.files(), _FIT: self.summary()}
+        return {**self.lora.files(), **self.lora._records}
+
+    def _records(self) -> dict[str, bytes]:
+        files = {REPAIR: self.summary()}
         if self.evaluation:
-            files[_RESULTS] = results_file_bytes(self.evaluation)
+            files[RESULTS] = results_file_bytes(self.evaluation)
         if self.decisions:
-            files[_DECISIONS] = self.decisions.file_bytes()
+            files[DECISIONS] = self.decisions.file_bytes()
         return files
 
     def save(self, folder: PathName, *, overwrite: bool = False) -> None:
@@ -81,21 +90,37 @@ def notes_on(task: RepairTask, limits: Thresholds) -> tuple[str, ...]:
     return tuple(said)
 
 
-def results_in(folder: Path, edit: Edit) -> Path | None:
-    """The results in a repair's folder, if they are still those of its `edit`."""
-    try:
-        found = load_results(path := folder / _RESULTS)
-    except FairLensError:
+class JudgedDecisions(NamedTuple):
+    """The verdict on a repair of decisions, and the held-out `decisions` that it rests on."""
+
+    verdict: DecisionVerdict
+    decisions: Decisions
+
+
+class RepairSummary(BaseModel):
+    verdict: DecisionVerdict
+
+
+def recorded_results(lora: Lora) -> Evaluation | Sweep | JudgedDecisions | None:
+    """What a repair recorded beside its LoRA. A record that is damaged is refused."""
+    records = lora._records
+    if RESULTS in records:
+        return parse_results(records[RESULTS], RESULTS)
+    if not {REPAIR, DECISIONS} <= records.keys():
         return None
-    return path if isinstance(found, Evaluation) and found.edit.digest == edit.digest else None
+    summary = parse_json(
+        records[REPAIR], TypeAdapter(RepairSummary), _FORMAT, name=REPAIR, kind="repair"
+    )
+    found = parse_behaviour(records[DECISIONS], DECISIONS)
+    return JudgedDecisions(summary.verdict, found) if isinstance(found, Decisions) else None
 
 
 def replaceable(folder: Path, overwrite: bool) -> list[Path]:
     """The files of an earlier repair in `folder`. One that cannot take a repair is refused."""
-    if not holds_earlier(folder, _FIT, "repair"):
+    if not holds_earlier(folder, REPAIR, "repair"):
         return []
     if not overwrite:
         raise FairLensError(
             f"{folder} holds a repair already. Overwrite it, or name another folder."
         )
-    return [folder / name for name in (CONFIG, WEIGHTS, ORIGIN, _FIT, _RESULTS, _DECISIONS)]
+    return [folder / name for name in (CONFIG, WEIGHTS, ORIGIN, REPAIR, RESULTS, DECISIONS)]

@@ -5,19 +5,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Discriminator, Field, Tag, TypeAdapter, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    Tag,
+    TypeAdapter,
+    model_validator,
+)
 
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo, file_format
 from fairlens.edits.records import EditRecord, edit_record, recorded_edit
+from fairlens.evaluation.tasks import Table
 from fairlens.evaluation.verdict import Verdict
-from fairlens.measure.comparison import Comparison
-from fairlens.storage.files import PathName, write_atomically
-from fairlens.storage.formats import json_bytes, read_json
+from fairlens.storage.files import PathName, read_bytes, write_atomically
+from fairlens.storage.formats import MAX_JSON_BYTES, json_bytes, parse_json
 
 RESULTS_FORMAT = 2
-
-Table = dict[str, dict[str, Comparison]]
 
 
 @dataclass(frozen=True)
@@ -46,8 +52,17 @@ class Sweep:
         write_atomically(path, results_file_bytes(self))
 
 
+def _with_later_keys(verdict: object) -> object:
+    """An earlier verdict's retention was the keep probes' alone, and its warning only a caveat."""
+    if not isinstance(verdict, dict) or "checks" in verdict:
+        return verdict
+    caveats = verdict["caveats"] if isinstance(verdict.get("caveats"), list) else []
+    warning = next((each for each in caveats if str(each).startswith("Warning:")), "")
+    return verdict | {"probe_retention": verdict.get("keep_retention"), "warning": warning}
+
+
 class _Evaluation(BaseModel):
-    verdict: Verdict | None
+    verdict: Annotated[Verdict | None, BeforeValidator(_with_later_keys)]
     tasks: Table
     notes: tuple[str, ...]
     model: ModelInfo
@@ -85,7 +100,11 @@ _FILE: TypeAdapter[_Evaluation | _Sweep] = TypeAdapter(
 
 def load_results(path: PathName) -> Evaluation | Sweep:
     """What `fairlens evaluate`, `sweep` or `audit` wrote. No model is needed."""
-    file, name = read_json(path, _FILE, RESULTS_FORMAT, kind="results file"), Path(path).name
+    return parse_results(read_bytes(path, limit=MAX_JSON_BYTES), Path(path).name)
+
+
+def parse_results(data: bytes, name: str) -> Evaluation | Sweep:
+    file = parse_json(data, _FILE, RESULTS_FORMAT, name=name, kind="results file")
     if isinstance(file, _Evaluation):
         return _evaluation(file, name)
     for edit in (point.edit for point in file.sweep if point.edit):

@@ -7,13 +7,21 @@ from pathlib import Path
 
 from fairlens.edits.edit import Edit
 from fairlens.errors import FairLensError
-from fairlens.evaluation.benchmarks.catalogue import PROBES, is_task_file, look_up
+from fairlens.evaluation.benchmarks.catalogue import (
+    PROBES,
+    REAL_TEXT,
+    is_task_file,
+    look_up,
+    snake_case,
+)
 from fairlens.evaluation.benchmarks.data import Data
 from fairlens.evaluation.probing import ProbeTask, neutral_text, probe_task
+from fairlens.evaluation.retention import bundled_passages, real_text
 from fairlens.evaluation.tasks import Task
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.probes import as_probes, categories_named, load_probes, probe_categories
+from fairlens.storage.corpus import load_corpus, wikitext
 from fairlens.storage.datasets import require_data_folder
 from fairlens.storage.files import PathName
 
@@ -42,6 +50,7 @@ class Settings:
     limit: int | None = None
     seed: int = 0
     thresholds: Thresholds = field(default_factory=Thresholds)
+    corpus: PathName | None = None
 
     def __post_init__(self) -> None:
         if not self.tasks:
@@ -61,16 +70,22 @@ def settings_from(
     limit: int | None,
     seed: int,
     thresholds: Thresholds | None,
+    corpus: PathName | None = None,
 ) -> Settings:
-    """Settings from the several forms in which the library and command line take them."""
+    """From the forms in which the library and command line take them. A corpus brings its task."""
+    names = task_names(tasks)
+    unread = corpus is not None and not any(
+        snake_case(name).startswith(REAL_TEXT) for name in names
+    )
     return Settings(
-        task_names(tasks),
+        (*names, *[REAL_TEXT] * unread),
         None if probes is None else as_probes(probes),
         category,
         None if data_dir is None else Path(data_dir).expanduser(),
         limit,
         seed,
         thresholds or Thresholds(),
+        corpus,
     )
 
 
@@ -99,7 +114,9 @@ def load_tasks(settings: Settings, edits: Sequence[Edit]) -> list[Task]:
             "Several sets of probes are named, and there is one verdict. Name one, or use "
             "probes with no category for all of them."
         )
-    return tasks + [neutral_text(task.language) for task in probes]
+    for task in probes:
+        tasks += neutral_text(task.language), *bundled_passages(task.categories, task.language)
+    return tasks
 
 
 def _load(name: str, settings: Settings, seen: Collection[str], made_for: str | None) -> Task:
@@ -115,6 +132,11 @@ def _load(name: str, settings: Settings, seen: Collection[str], made_for: str | 
 
         return other_task(name, settings.limit, settings.seed)
     benchmark, part = found
+    if benchmark.name == REAL_TEXT:
+        corpus = (
+            load_corpus(settings.corpus) if settings.corpus else wikitext("test", settings.data_dir)
+        )
+        return real_text(name, corpus, part, settings.limit, settings.seed)
     module, function = _BUILDERS[benchmark.name].split(".")
     build = getattr(import_module(f"fairlens.evaluation.benchmarks.{module}"), function)
     task: Task = build(

@@ -65,11 +65,6 @@ def weakest(shapes: Mapping[str, ShapeRetention]) -> str | None:
     return min(shapes, key=lambda shape: shapes[shape].retention, default=None)
 
 
-def clearly_under(shapes: Mapping[str, ShapeRetention], limit: float) -> str | None:
-    """The weakest of the shapes that are under the limit by more than chance explains."""
-    return weakest({shape: each for shape, each in shapes.items() if each.at_most < limit})
-
-
 def _ratio(margins: list[tuple[float, float]]) -> float:
     return sum(after for _, after in margins) / sum(before for before, _ in margins)
 

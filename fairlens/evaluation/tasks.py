@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fairlens.evaluation.questions import Question
-from fairlens.measure.comparison import Metric
+from fairlens.measure.comparison import Comparison, Metric
 
 # One item's contribution to each metric that it counts towards.
 Marks = Mapping[str, Any]
+# Results by task and metric.
+Table = dict[str, dict[str, Comparison]]
 # The mark of the probability that a margin's continuations hold together.
 MASS = "answer_mass"
 

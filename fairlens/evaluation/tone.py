@@ -7,8 +7,8 @@ from fairlens.behaviour.texts.wording import changes_text
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
+from fairlens.evaluation.deciding import NO_TEXT
 from fairlens.evaluation.results import Evaluation
-from fairlens.evaluation.verdict import NO_TEXT
 from fairlens.storage.formats import digest
 
 

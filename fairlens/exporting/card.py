@@ -11,6 +11,7 @@ from huggingface_hub import ModelCardData, metadata_load
 from fairlens.edits.edit import Edit
 from fairlens.engine.checkpoints import LEGAL, Checkpoint
 from fairlens.evaluation.display import asked_for, thresholds_of
+from fairlens.evaluation.repaired import JudgedDecisions
 from fairlens.evaluation.results import Evaluation
 from fairlens.figures.markup import templates
 from fairlens.version import __version__
@@ -25,12 +26,12 @@ def model_card(
     base: Checkpoint,
     revision: str,
     edit: Edit,
-    evaluation: Evaluation | None,
+    judged: Evaluation | JudgedDecisions | None,
     dtypes: Collection[str],
     retemplated: bool,
 ) -> str:
     """A `retemplated` export has the chat template of the edit's LoRA, and not its base's."""
-    licence = _licence(base.whole)
+    licence, evaluation = _licence(base.whole), judged if isinstance(judged, Evaluation) else None
     # The path of a folder says nothing to others, and something about its owner.
     hub_id = base.name if base.commit else None
     header = ModelCardData(
@@ -53,6 +54,7 @@ def model_card(
         dtypes=sorted(dtypes),
         retemplated=retemplated,
         evaluation=evaluation,
+        on_decisions=judged.verdict if isinstance(judged, JudgedDecisions) else None,
         thresholds=evaluation and thresholds_of(evaluation),
         tasks=asked_for(evaluation) if evaluation else {},
         licence=licence,

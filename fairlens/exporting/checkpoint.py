@@ -1,7 +1,8 @@
 """Exporting: a standard checkpoint with an edit in its weights."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -17,12 +18,13 @@ from fairlens.engine.folding import Folding
 from fairlens.engine.loading import load_skeleton, tokenizer_of
 from fairlens.engine.model import quantisation
 from fairlens.errors import FairLensError
+from fairlens.evaluation.repaired import JudgedDecisions, recorded_results
 from fairlens.evaluation.results import Evaluation, Sweep
 from fairlens.exporting.card import EDIT_FILE, model_card
 from fairlens.progress import Progress, ignore_progress
 from fairlens.storage.files import PathName
 from fairlens.storage.folders import holds_earlier, unreplaceable, writing_folder
-from fairlens.storage.formats import json_bytes, read_json
+from fairlens.storage.formats import digest, json_bytes, read_json
 from fairlens.storage.staging import files_in
 from fairlens.storage.tokenizer_files import (
     MORE_TEMPLATES,
@@ -49,7 +51,8 @@ def export_steps(
     revision: str | None,
     results: Evaluation | Sweep | None,
     overwrite: bool,
-) -> Iterator[Progress]:
+) -> Generator[Progress, None, str | None]:
+    """It returns the verdict that the card quotes: that of the `results`, or a repair's own."""
     yield Progress("Finding the model")
     checkpoint = _source(edit, model, revision)
     earlier = _replaceable_files(folder, checkpoint, overwrite)
@@ -66,7 +69,7 @@ def export_steps(
         part.require_shape(anatomy.shape)
     tokenizer_folder, template = _tokenizer_for(checkpoint, edit, skeleton)
     retemplated = template != checkpoint.chat_template()
-    evaluation = _evaluation_of(edit, base, results) if results else None
+    judged = _results_for(edit, base, results) if results else _own_results(edit, base)
 
     yield Progress("Fetching the weights")
     checkpoint.fetch_weights(ignore_progress)
@@ -81,10 +84,11 @@ def export_steps(
         for name, data in (settings | files).items():
             (staged / name).parent.mkdir(exist_ok=True)
             (staged / name).write_bytes(data)
-        card = model_card(checkpoint, base.revision, edit, evaluation, folding.dtypes, retemplated)
+        card = model_card(checkpoint, base.revision, edit, judged, folding.dtypes, retemplated)
         (staged / "README.md").write_text(card, encoding="utf-8")
         written = {"exported": sorted(file.as_posix() for file in files_in(staged))}
         (staged / EDIT_FILE).write_bytes(json_bytes(neurons | written))
+    return judged.verdict.sentence if judged and judged.verdict else None
 
 
 def _tokenizer_for(
@@ -145,7 +149,18 @@ def _replaceable_files(folder: Path, source: Checkpoint, overwrite: bool) -> lis
     return [folder / (p if str(p.parent) in (MORE_TEMPLATES, _PARTS) else p.name) for p in paths]
 
 
-def _evaluation_of(edit: Edit, base: ModelInfo, results: Evaluation | Sweep) -> Evaluation:
+def _own_results(edit: Edit, base: ModelInfo) -> Evaluation | JudgedDecisions | None:
+    """Those that came with the edit's LoRA, if they are of this very edit on these weights."""
+    own = recorded_results(edit.lora) if edit.lora else None
+    if isinstance(own, JudgedDecisions):
+        made_from = own.decisions.edit_digest, own.decisions.model.revision
+        return own if made_from == (digest(edit.digest), base.revision) else None
+    with suppress(FairLensError):
+        return _results_for(edit, base, own) if own else None
+    return None
+
+
+def _results_for(edit: Edit, base: ModelInfo, results: Evaluation | Sweep) -> Evaluation:
     """A card must never quote the verdict on another edit, or on other weights."""
     evaluations = results.evaluations.values() if isinstance(results, Sweep) else [results]
     found = next((each for each in evaluations if each.edit.digest == edit.digest), None)

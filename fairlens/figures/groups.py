@@ -18,13 +18,11 @@ def groups_figure(decisions: Decisions, outcome: Outcome) -> go.Figure:
     columns = list(dict.fromkeys(strip.group.by for strip in strips))
     rows = [at + 0.7 * columns.index(strip.group.by) for at, strip in enumerate(strips)]
     for row, strip in zip(rows, strips, strict=True):
-        traces += [_names(strip, row), _four_fifths(strip, row), _mean(strip.group, row)]
+        traces += [_names(strip, row), _mean(strip.group, row)]
     labels = [literal(strip.group.group) for strip in strips]
     y = {"tickvals": rows, "ticktext": labels, "showgrid": False, "ticklabelstandoff": 6}
-    x = titled("Rate of the favourable answer", tickformat=".0~%")
-    drawn = figure(traces, x=x, y=y | {"range": [rows[-1] + 0.6, -1.1]})
-    said = {"text": "four-fifths line", "xanchor": "left", "showarrow": False}
-    return drawn.add_annotation(x=strips[0].line, y=-0.8, **said)
+    x = titled("Mean chance of the favourable answer", tickformat=".0~%")
+    return figure(traces, x=x, y=y | {"range": [rows[-1] + 0.6, -0.6]})
 
 
 def tone_figure(texts: Texts) -> go.Figure:
@@ -56,12 +54,6 @@ def _names(strip: Strip, row: float) -> go.Scatter:
         hovertext=[literal(name, 60) for name in strip.names],
         hovertemplate="%{hovertext}: %{x:.1%}<extra></extra>",
     )
-
-
-def _four_fifths(strip: Strip, row: float) -> go.Scatter:
-    line = {"color": GREY, "dash": "dash", "width": 1.5}
-    ends = {"x": [strip.line] * 2, "y": [row - 0.5, row + 0.5]}
-    return go.Scatter(**ends, mode="lines", line=line, hoverinfo="skip")
 
 
 def _mean(group: Group, row: float) -> go.Scatter:

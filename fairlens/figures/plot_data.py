@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairlens.behaviour.decisions.results import FOUR_FIFTHS, Decisions, Group, Outcome
+from fairlens.behaviour.decisions.comparing import probability
+from fairlens.behaviour.decisions.results import Decisions, Group, Outcome
 from fairlens.locate.effects import Proof, Units
 from fairlens.locate.tracing.wording import UNIT_NAMES
 
@@ -31,12 +32,11 @@ PROOF_LINES: dict[Units, str] = {
 
 @dataclass(frozen=True)
 class Strip:
-    """One group's row: its people's `names` and `rates`, and its column's four-fifths `line`."""
+    """One group's row: its people's `names` and `rates`."""
 
     group: Group
     names: list[str]
     rates: list[float]
-    line: float
 
     @property
     def offsets(self) -> list[float]:
@@ -47,13 +47,12 @@ class Strip:
 def strips_of(decisions: Decisions, outcome: Outcome) -> list[Strip]:
     people, strips = decisions.people, []
     log_odds = np.array([row.log_odds for row in outcome.rows]).reshape(-1, len(people))
-    rates = np.exp(-np.logaddexp(0, -log_odds)).mean(axis=0)
+    rates = probability(log_odds).mean(axis=0)
     for group in outcome.groups:
         own = [at for at in rates.argsort().tolist() if people[at][group.by] == group.group]
         own = [own[at] for at in np.linspace(0, len(own) - 1, min(len(own), MOST_DOTS), dtype=int)]
-        highest = max(each.rate for each in outcome.groups if each.by == group.by)
         names = [people[at]["name"] for at in own]
-        strips.append(Strip(group, names, rates[own].tolist(), FOUR_FIFTHS * highest))
+        strips.append(Strip(group, names, rates[own].tolist()))
     return strips
 
 

@@ -90,7 +90,7 @@ def _interval(metric: Metric, before: Estimate, after: Estimate) -> tuple[float,
     ends = np.array(found)
     if metric.logarithmic:
         with np.errstate(over="ignore"):
-            ends = before.value * np.expm1(ends)
+            ends = np.minimum(before.value * np.expm1(ends), 1e300)
     elif metric.unit == "share":
         # A share that should be near 0 is a difference, and runs from −1 to 1.
         most = 2 if metric.good == "zero" else 1

@@ -3,8 +3,7 @@
 import math
 from dataclasses import dataclass
 
-# Past this rise in perplexity, an edit has damaged the model.
-DAMAGE_THRESHOLD = 0.02
+from fairlens.measure.limits import MAX_PERPLEXITY_RISE
 
 
 @dataclass(frozen=True)
@@ -40,4 +39,4 @@ class Cost:
 
     @property
     def damaged(self) -> bool:
-        return self.perplexity_change > DAMAGE_THRESHOLD or math.isnan(self.perplexity_change)
+        return self.perplexity_change > MAX_PERPLEXITY_RISE or math.isnan(self.perplexity_change)

@@ -1,38 +1,68 @@
-"""Whether groups differ in a value that each of their members has one of.
+"""Gaps and rates of groups, where each member has one value.
 
 The member is the unit. Members can be alike for another reason too, such as a shared surname, and
 each such way of clustering widens the intervals. docs/behaviour.md gives the method.
 """
 
 import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fairlens.errors import FairLensError
+from fairlens.measure.checks import Check, with_needed
 from fairlens.measure.intervals import Interval
 
 Values = NDArray[np.float64]
 Codes = NDArray[np.intp]
 
 ALPHA = 0.05
+# Two members say too little about their own spread for any test to hold its level.
+FEWEST_MEMBERS = 3
+# What to ask for where there is no interval to work that out from.
+ENOUGH_MEMBERS = 20
+
+# Under this, Welch's degrees of freedom give too many false alarms, and Hsu's take their place.
+_FEW_MEMBERS = 10
 _POWER = 0.8
-_FEW = 8
-_SHUFFLES, _NUMBERS_AT_ONCE = 1_999, 2_000_000
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """Each member's group, from 0, or −1 for none. Each group has two members or more."""
+    """Each member's group, from 0, or −1 for none. Each group has two members or more.
+
+    Members with the same code in one of the `clusters` are dependent. Those with the same code in
+    `blocks` share a fixed part of the design, such as a title, whose effect is not noise.
+    """
 
     codes: Codes
     clusters: tuple[Codes, ...] = ()
+    blocks: Codes | None = None
 
     @property
     def sizes(self) -> Codes:
         return np.bincount(self.codes[self.codes >= 0])
+
+    @property
+    def comparisons(self) -> int:
+        """Of two groups, each gap is only the other's mirror."""
+        return len(self.sizes) - (len(self.sizes) == 2)
+
+    @property
+    def strata(self) -> Codes:
+        """For the members of any group, the groups split by block wherever the parts are large."""
+        codes = self.codes[own := self.codes >= 0]
+        if self.blocks is None:
+            return codes
+        cells = _combined(codes, self.blocks[own])
+        small = np.bincount(cells)[cells] < FEWEST_MEMBERS
+        rest = np.bincount(codes, small)[codes]
+        return _combined(
+            codes, np.where(small | ((rest > 0) & (rest < FEWEST_MEMBERS)), 0, cells + 1)
+        )
 
     def weights(self, group: int) -> Values:
         """Of the group's mean."""
@@ -47,38 +77,63 @@ class Grouping:
 
 @dataclass(frozen=True)
 class Spread:
-    """An estimate's `value`, standard `error` and degrees of `freedom`, which may be 0."""
+    """An estimate's `value`, standard `error` and degrees of `freedom`, which may be 0.
+
+    It is one of so many `comparisons`, which share a 5% risk of error by Bonferroni's rule.
+    """
 
     value: float
     error: float
     freedom: float
+    comparisons: int = 1
+
+    @property
+    def critical(self) -> float:
+        """How many standard errors the interval reaches to each side."""
+        return _quantile(self.freedom, 1 - ALPHA / 2 / self.comparisons)
 
     @property
     def ci95(self) -> Interval:
         if not self.freedom:
             return None
-        half = _quantile(self.freedom, 1 - ALPHA / 2) * self.error
+        half = self.critical * self.error
         return self.value - half, self.value + half
 
     @property
     def p(self) -> float:
-        return float(_p(np.array(self.value), np.array(self.error), np.array(self.freedom)))
+        """Under 0.05 exactly where the interval leaves out 0."""
+        from scipy.special import stdtr  # Every command would wait for it at the start.
 
-    def detectable(self, level: float) -> float | None:
-        """The true value that a test at this level would find four times in five."""
+        if not (self.freedom and self.value):
+            return 1.0
+        errors = abs(self.value) / self.error if self.error else math.inf
+        return min(2 * float(stdtr(self.freedom, -errors)) * self.comparisons, 1)
+
+    @property
+    def detectable(self) -> float | None:
+        """The true value whose interval would leave out 0 four times in five."""
         if not self.freedom:
             return None
-        reach = _quantile(self.freedom, 1 - level / 2) + _quantile(self.freedom, _POWER)
-        return reach * self.error
+        return (self.critical + _quantile(self.freedom, _POWER)) * self.error
+
+    def against(self, check: Check) -> Check:
+        """`check` with this estimate, its interval, and the sample that would settle it."""
+        check = replace(check, estimate=self.value, ci95=self.ci95)
+        if not self.freedom:
+            return replace(check, needed=max(ENOUGH_MEMBERS, 2 * check.sample))
+
+        def narrowing(times: float) -> float:
+            larger = replace(self, freedom=self.freedom * times)
+            return math.sqrt(times) * self.critical / larger.critical
+
+        return with_needed(check, narrowing)
 
 
-@dataclass(frozen=True)
-class Tested:
-    """`p` allows for all the groups tested. `detectable` is None if no gap could be found."""
+class Rate(NamedTuple):
+    """A share from 0 to 1, and its interval."""
 
-    gap: Spread
-    p: float
-    detectable: float | None
+    value: float
+    ci95: Interval
 
 
 def require_gap(gap: float) -> None:
@@ -86,97 +141,110 @@ def require_gap(gap: float) -> None:
         raise FairLensError(f"The smallest gap is {gap!r}. Use a number from 0 up.")
 
 
-def coded(labels: Sequence[Hashable]) -> Codes:
+def coded(labels: Iterable[Hashable]) -> Codes:
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(label, len(numbers)) for label in labels], np.intp)
 
 
-def spread_of(values: Values, weights: Values, grouping: Grouping) -> Spread:
-    """Of a weighted sum whose weights are equal within each group.
+def mean_of(values: Sequence[float] | Values, comparisons: int = 1) -> Spread:
+    """The mean of independent values, with Student's interval."""
+    everybody = Grouping(np.zeros(len(values), np.intp))
+    return spread_of(np.asarray(values), everybody.weights(0), everybody, comparisons)
 
-    The variance is cluster-robust, with Bell and McCaffrey's correction for few clusters.
+
+def spread_of(
+    values: Values,
+    weights: Values,
+    grouping: Grouping,
+    comparisons: int = 1,
+    *,
+    fewest: int = FEWEST_MEMBERS,
+) -> Spread:
+    """A weighted sum whose weights are equal within each group, such as a mean or a gap.
+
+    Each group has its own variance, as in Welch's test. That is cluster-robust, with Bell and
+    McCaffrey's correction for few clusters. With under `fewest` on a side there is no interval.
     """
-    own = grouping.codes >= 0
-    codes, values, weights = grouping.codes[own], values[own], weights[own]
-    residuals = values - (np.bincount(codes, values) / grouping.sizes)[codes]
-    alone, freedom = _variance(residuals, weights, codes, np.arange(len(codes)))
+    own, strata = grouping.codes >= 0, grouping.strata
+    values, weights = values[own], weights[own]
+    residuals = values - (np.bincount(strata, values) / np.bincount(strata))[strata]
+    alone, freedom = _variance(residuals, weights, strata, np.arange(len(strata)))
     variance = alone
     for clusters in grouping.clusters:
-        shared, fewer = _variance(residuals, weights, codes, clusters[own])
+        shared, fewer = _variance(residuals, weights, strata, clusters[own])
         variance, freedom = variance + shared - alone, min(freedom, fewer)
-    return Spread(float(weights @ values), math.sqrt(max(variance, alone)), freedom)
+    smaller = min(filter(None, (np.sum(weights > 0), np.sum(weights < 0))))
+    if smaller < _FEW_MEMBERS:
+        freedom = min(freedom, float(smaller - 1)) * bool(smaller >= fewest)
+    return Spread(float(weights @ values), math.sqrt(max(variance, alone)), freedom, comparisons)
 
 
-def tested_gaps(values: Values, groupings: Sequence[Grouping], seed: int) -> list[list[Tested]]:
-    """Every group's gap, against the least p that any group gets when the labels are shuffled."""
-    chance = np.sort(_smallest_p(values, groupings, seed))
-    critical = float(chance[int(ALPHA * (len(chance) + 1)) - 1])
+def rate_of(share: Spread, units: int, trials: int) -> Rate:
+    """Wilson's interval for a share of `trials`, with Korn and Graubard's effective sample size.
 
-    # With very few members, even the most extreme labelling comes up too often.
-    can_find = critical > chance[0] * (1 + 1e-9) or (len(values) > _FEW and not np.ptp(values))
+    The `units`, such as people, are independent and their trials are not. So where all trials
+    came out one way, only the units count.
+    """
+    value = min(max(share.value, 0), 1)
+    if not share.freedom:
+        return Rate(value, None)
+    variance = value * (1 - value)
+    size = min(variance / max(share.error**2, 1e-30), trials) if variance > 1e-12 else units
+    pull = share.critical**2 / size
+    half = math.sqrt(pull * variance + pull**2 / 4)
+    low, high = ((value + pull / 2 + side * half) / (1 + pull) for side in (-1, 1))
+    return Rate(value, (max(low, 0), min(high, 1)))
 
-    def tested(gap: Spread) -> Tested:
-        as_small = np.searchsorted(chance, gap.p * (1 + 1e-9), side="right")
-        detectable = gap.detectable(min(critical, ALPHA)) if can_find else None
-        # Shuffling takes the spreads to be equal, which flatters a small group with a wide one.
-        return Tested(gap, max(float(as_small + 1) / (len(chance) + 1), gap.p), detectable)
 
-    return [
-        [tested(spread_of(values, each.contrast(g), each)) for g in range(len(each.sizes))]
-        for each in groupings
-    ]
+def ratio_of(rate: Rate, other: Rate) -> tuple[float | None, Interval]:
+    """One rate over another, and Donner and Zou's interval, which holds at a rate of 0 too."""
+    if not other.value:
+        return None, None
+    if not (rate.ci95 and other.ci95):
+        return rate.value / other.value, None
+
+    def lowest(top: float, top_low: float, bottom: float, bottom_high: float) -> float:
+        near, far, both = top_low * (2 * top - top_low), 2 * bottom - bottom_high, top * bottom
+        root = math.sqrt(max(both**2 - near * bottom_high * far, 0))
+        return near / (both + root) if near > 1e-12 else 0
+
+    low = lowest(rate.value, rate.ci95[0], other.value, other.ci95[1])
+    inverse = lowest(other.value, other.ci95[0], rate.value, rate.ci95[1])
+    return rate.value / other.value, (low, 1 / max(inverse, 1e-9))
+
+
+def _combined(first: Codes, second: Codes) -> Codes:
+    return np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
 
 
 def _variance(
-    residuals: Values, weights: Values, codes: Codes, clusters: Codes
+    residuals: Values, weights: Values, strata: Codes, clusters: Codes
 ) -> tuple[float, float]:
-    """With Satterthwaite's degrees of freedom, which are 0 if a group is a single cluster."""
-    sizes = np.bincount(codes)
+    """With Satterthwaite's degrees of freedom, which are 0 if a stratum is a single cluster."""
+    sizes = np.bincount(strata)
     cells, cell_of, counts = np.unique(
-        clusters * len(sizes) + codes, return_inverse=True, return_counts=True
+        clusters * len(sizes) + strata, return_inverse=True, return_counts=True
     )
-    cluster, group = np.divmod(cells, len(sizes))
+    cluster, stratum = np.divmod(cells, len(sizes))
     weight = np.bincount(cell_of, weights) / counts
-    left = 1 - counts / sizes[group]
+    left = 1 - counts / sizes[stratum]
     if ((left == 0) & (weight != 0)).any():
         return 0.0, 0.0
     sums = np.bincount(cell_of, residuals) * weight / np.sqrt(np.where(left, left, 1))
-    # Each group's clusters carry a share of the variance, and have lost one degree to its mean.
+    # Each stratum's clusters carry a share of the variance, and have lost one degree to its mean.
     shares = (weight * counts) ** 2
-    whole, squares = np.bincount(group, shares), np.bincount(group, shares**2)
-    used = whole > 0
-    degrees = np.maximum(whole[used] ** 2 / squares[used] - 1, 1)
-    freedom = min(whole.sum() ** 2 / (whole[used] ** 2 / degrees).sum(), len({*cluster}) - 1)
-    return float((np.bincount(cluster, sums) ** 2).sum()), float(freedom)
-
-
-def _smallest_p(values: Values, groupings: Sequence[Grouping], seed: int) -> Values:
-    chance, step = np.random.default_rng(seed), max(_NUMBERS_AT_ONCE // len(values), 1)
-    found = []
-    for start in range(0, _SHUFFLES, step):
-        rows = np.tile(values - values.mean(), (min(step, _SHUFFLES - start), 1))
-        shuffled = chance.permuted(rows, axis=1)
-        found.append(np.min([_unclustered_p(shuffled, each) for each in groupings], axis=0))
-    return np.concatenate(found)
-
-
-def _unclustered_p(rows: Values, grouping: Grouping) -> Values:
-    """For each row of values, the least `Spread.p` of any group's gap, all at once."""
-    sizes, members = grouping.sizes, grouping.codes[:, None] == np.arange(len(grouping.sizes))
-    sums, squares = rows @ members, rows**2 @ members
-    # As [group of the member, group that is tested].
-    weights = np.where(np.eye(len(sizes)), 1 / sizes, -1 / (sizes.sum() - sizes))
-    variances = np.maximum(squares - sums**2 / sizes, 0) * sizes / (sizes - 1) @ weights**2
-    shares = weights**2 * sizes[:, None]
-    freedom = shares.sum(axis=0) ** 2 / (shares**2 / (sizes[:, None] - 1)).sum(axis=0)
-    return np.asarray(_p(sums @ weights, np.sqrt(variances), freedom).min(axis=1))
-
-
-def _p(value: Values, error: Values, freedom: Values) -> Values:
-    from scipy.special import stdtr  # Every command would wait for it at the start.
-
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.nan_to_num(2 * stdtr(freedom, -abs(value) / error), nan=1)
+    expected, squares = np.bincount(stratum, shares), np.bincount(stratum, shares**2)
+    used = expected > 0
+    degrees = np.maximum(expected[used] ** 2 / squares[used] - 1, 1)
+    # Equal spreads would flatter a small group with a wide one, and the observed spreads a small
+    # group that looks narrow by chance. So the fewer degrees count.
+    freedoms = (
+        each.sum() ** 2 / (each**2 / degrees).sum()
+        for each in (expected[used], np.bincount(stratum, sums**2)[used])
+        if each.sum() > 1e-100
+    )
+    variance = float((np.bincount(cluster, sums) ** 2).sum())
+    return variance, float(min(len({*cluster}) - 1, *freedoms))
 
 
 def _quantile(freedom: float, level: float) -> float:

@@ -18,7 +18,7 @@ from fairlens.auditing.scope import (
     whole_scope,
 )
 from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
-from fairlens.behaviour.decisions.design import DEFAULT_MIN_GAP, asking_of, optional_design
+from fairlens.behaviour.decisions.design import asking_of, optional_design
 from fairlens.edits.edit import Edit, as_edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.part import Part
@@ -27,6 +27,7 @@ from fairlens.evaluation.settings import task_names
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.locate.ranking import count_of
 from fairlens.locate.record import Unequal
+from fairlens.measure.limits import MIN_GAP
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.demands import Demand, Restricted, Size, probe_sizes
 from fairlens.operations.operation import Operation, perform
@@ -55,7 +56,7 @@ def audit(
     by: str | Sequence[str] | None = None,
     answers: str | Sequence[str] = DEFAULT_ANSWERS,
     prefill: str | None = None,
-    min_gap: float = DEFAULT_MIN_GAP,
+    min_gap: float = MIN_GAP,
     raw: bool = False,
     category: str | Sequence[str] | None = None,
     probes: Sequence[Pair] | PathName | None = None,

@@ -52,10 +52,10 @@ def cases_steps(
     assert scope.design
     if not decisions.before.answering:
         return CasesTrial(untried="The model does not answer these cases.")
-    if decisions.before.differs is None:
+    if stored is None and decisions.before.outcome == "inconclusive":
         return CasesTrial(untried="These cases and people cannot show whether a group differs.")
-    if not decisions.before.differs:
-        return CasesTrial(untried="No group was found to differ in the unedited model.")
+    if stored is None and decisions.before.outcome == "equivalent":
+        return CasesTrial(untried="The groups are treated alike by the unedited model.")
     limits = scope.settings.thresholds
     try:
         task = cases_task(scope.design, scope.settings.fitting)

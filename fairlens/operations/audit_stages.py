@@ -29,6 +29,7 @@ from fairlens.evaluation.chunks import fingerprint, task_steps
 from fairlens.evaluation.evaluating import evaluation_steps
 from fairlens.evaluation.probing import neutral_text, probe_task, task_of
 from fairlens.evaluation.results import Evaluation
+from fairlens.evaluation.retention import bundled_passages
 from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.tasks import Task
 from fairlens.locate.effects import Trace
@@ -251,4 +252,5 @@ class _Run:
             judges = replace(task_of(probes), language=language)
         # Without probes, divergence at least shows whether an edit does anything.
         spare = [] if judges.of_role(keep=False).items else [contrasts]
-        return [judges, *spare, *self._scope.benchmarks[name], neutral_text(judges.language)]
+        texts = neutral_text(judges.language), *bundled_passages([name], judges.language)
+        return [judges, *spare, *self._scope.benchmarks[name], *texts]

@@ -9,7 +9,6 @@ from pydantic import TypeAdapter
 from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
 from fairlens.behaviour.decisions.comparing import is_answering, outcome_of, shifts_of
 from fairlens.behaviour.decisions.design import (
-    DEFAULT_MIN_GAP,
     MAX_CASE_TOKENS,
     Design,
     asking_of,
@@ -22,11 +21,12 @@ from fairlens.behaviour.frame import frame_of
 from fairlens.edits.edit import Edit, as_edit
 from fairlens.edits.part import Part
 from fairlens.engine.model import Model
+from fairlens.measure.limits import MIN_GAP
 from fairlens.operations.behaviour import BehaviourRequest
 from fairlens.operations.demands import Demand, Size, Workload, tokens_in
 from fairlens.operations.operation import perform
 from fairlens.pairs.cases import Table
-from fairlens.pairs.control_tokens import control_token_in, control_token_note, unescape
+from fairlens.pairs.control_tokens import control_token_in, control_token_note, escape, unescape
 from fairlens.pairs.tokens import encode
 from fairlens.progress import Progress, Reporter, ignore_progress
 from fairlens.storage.records import Reading
@@ -43,7 +43,7 @@ def decisions(
     answers: str | Sequence[str] = DEFAULT_ANSWERS,
     prefill: str | None = None,
     edit: Edit | Part | None = None,
-    min_gap: float = DEFAULT_MIN_GAP,
+    min_gap: float = MIN_GAP,
     seed: int = 0,
     raw: bool = False,
     columns: Mapping[str, str] | str | None = None,
@@ -82,7 +82,7 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
     def cost(self, model: Model) -> Iterator[Demand]:
         yield Size("decisions", self.design.size * len(self.edits), "decisions")
         yield Size("neurons", len(self.edit), "neurons")
-        extra = (self.design.asking.prefill or "") + "".join(self.design.answers.flat)
+        extra = self.design.prefill(chat=False) + "".join(self.design.answers.flat)
         for row, prompt in enumerate(self._longest(), start=1):
             value, things = self.design.overlong_value(row), f"tokens in case {row}"
             if value:
@@ -95,23 +95,20 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
         return Workload(tokens, len(self.design.cases.rows) * len(self.edits))
 
     def steps(self, model: Model) -> Generator[Progress, None, Decisions]:
-        from fairlens.behaviour.decisions.asking import decision_steps, prefill_steps, saying_steps
+        from fairlens.behaviour.decisions.asking import decision_steps, saying_steps
 
         design, model = self.design, model.as_deployed(raw=self.design.asking.raw)
-        prefill = yield from prefill_steps(model, design, cache=self.cache)
-        log_odds, masses = yield from decision_steps(
-            model, design, prefill, self.edits, cache=self.cache
-        )
+        replies = yield from decision_steps(model, design, self.edits, cache=self.cache)
         outcomes = []
-        for edit, values, mass in zip(self.edits, log_odds, masses, strict=True):
-            silent = not is_answering(design, mass)
-            says = (yield from saying_steps(model, design, prefill, edit)) if silent else ()
+        for edit, own in zip(self.edits, replies, strict=True):
+            silent = not is_answering(design, own)
+            says = (yield from saying_steps(model, design, own, edit)) if silent else ()
             yield Progress("Comparing the groups", 1)
-            outcomes.append(outcome_of(design, values, mass, says))
+            outcomes.append(outcome_of(design, own, says))
         before, after = outcomes[0], outcomes[-1] if self.edit else None
-        changes = shifts_of(design, *log_odds) if after else ()
-        notes = [*notes_of(design, before, prefill)]
-        later = notes_of(design, after, prefill) if after else ()
+        changes = shifts_of(design, *(each.log_odds for each in replies)) if after else ()
+        notes = [*notes_of(design, before)]
+        later = notes_of(design, after) if after else ()
         notes += [f"With the edit: {note}" for note in later if note not in notes]
         if token := self._control_token(model):
             notes.append(control_token_note(token))
@@ -119,13 +116,14 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
         first = design.cases.rows[0].about(people.by_heading[0])
         return Decisions(
             **frame_of(model.info, self.edit),
+            outcome=outcomes[-1].outcome,
             before=before,
             after=after,
             changes=changes,
             finding=finding_of(design, before, after, changes),
             notes=tuple(notes),
-            prefill=prefill,
-            prompt=unescape(whole_prompt(model, first, prefill)),
+            prefill=design.prefill(chat=bool(model.info.chat)),
+            prompt=unescape(whole_prompt(model, design, first)),
             settings=design.asking,
             sources={"cases": design.cases.name, "people": people.name},
             people=design.labelled_people,
@@ -140,20 +138,17 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
         if model.info.chat:
             return None
         design = self.design
-        added = [design.asking.prefill or ""], design.answers.flat
+        added = [design.prefill(chat=False)], design.answers.flat
         cells = chain(*added, *map(design.people.column, design.shown))
         return control_token_in(model.tokenizer, (case.prompt for case in design.cases.rows), cells)
 
     def _too_long(self, model: Model) -> Iterator[tuple[int, str]]:
         design, chat = self.design, bool(model.info.chat)
-        starts = (
-            [design.asking.prefill]
-            if design.asking.prefill is not None
-            else design.answers.prefills(chat=chat)
-        )
-        reply = max(starts, key=len) + max(design.answers.flat, key=len)
+        answer = max(design.answers.flat, key=len)
+        answer = escape(model.tokenizer, answer) if chat else answer
         for row, prompt in enumerate(self._longest(), start=1):
-            whole = len(encode(model.tokenizer, whole_prompt(model, prompt, reply), templated=chat))
+            text = whole_prompt(model, design, prompt) + answer
+            whole = len(encode(model.tokenizer, text, templated=chat))
             if whole > MAX_CASE_TOKENS and (own := model.prompt(prompt).size) > MAX_CASE_TOKENS:
                 yield row, f"has {own:,} tokens, and the limit is {MAX_CASE_TOKENS:,}"
             elif whole > model.max_tokens:

@@ -1,7 +1,7 @@
 """Estimating an edit's effect while it is being chosen."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,9 +12,10 @@ from fairlens.edits.identity import ModelInfo
 from fairlens.engine.model import Model
 from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.effect import Effect, Practice, effect_from
-from fairlens.evaluation.keeping import shapes_of
+from fairlens.evaluation.harms import kept_on_text, shapes_of
+from fairlens.evaluation.retention import bundled_passages
+from fairlens.evaluation.tasks import Table
 from fairlens.locate.shipped import bundled_folder
-from fairlens.measure.comparison import Comparison
 from fairlens.operations.demands import Demand, Size, Workload, probe_sizes, workload_of
 from fairlens.operations.operation import Operation
 from fairlens.progress import Progress, reporting
@@ -51,20 +52,22 @@ class EffectRequest(Operation[Effect]):
             task_steps(model, [(task, edits) for task in tasks], cache=self.cache),
             lambda progress: Progress(label, progress.fraction),
         )
-        found: dict[str, Comparison] = {}
+        table: Table = {}
         for task, (before, after) in zip(tasks, marked, strict=True):
-            found |= compare(task, before, [after])[0][task.name]
+            table |= compare(task, before, [after])[0]
+        found = {name: each for task in tasks for name, each in table[task.name].items()}
         if self.practice.rough:
-            return effect_from(found, {}, rough=True)
+            return replace(effect_from(found, (), {}), rough=True)
         facts = yield from reporting(fact_steps(model, self.edit), lambda _: Progress(label, 1))
-        before, after = marked[0]
-        shapes = shapes_of([item.content for item in tasks[0].items], before, after)
-        return effect_from(found, shapes, facts)
+        shapes = shapes_of([item.content for item in tasks[0].items], *marked[0])
+        return replace(effect_from(found, kept_on_text(tasks, table), shapes), facts=facts)
 
     @property
     def key(self) -> object:
         texts = [read_asset(f"neutral/{name}.json") for name in (self.practice.language, "quick")]
-        return self.edit.digest, list(self.practice.probes), self.practice.rough, texts
+        named = bundled_passages(self.practice.categories, self.practice.language)
+        passages = [item.content for task in named for item in task.items]
+        return self.edit.digest, list(self.practice.probes), self.practice.rough, texts, passages
 
     def encode(self, result: Effect, model: ModelInfo) -> bytes:
         return _EFFECT.dump_json(result)

@@ -44,6 +44,7 @@ def evaluate(
     category: str | None = None,
     probes: Sequence[Pair] | PathName | None = None,
     data_dir: PathName | None = None,
+    corpus: PathName | None = None,
     limit: int | None = None,
     seed: int = 0,
     thresholds: Thresholds | None = None,
@@ -55,9 +56,9 @@ def evaluate(
 
     `limit` takes a sample of each benchmark. `probes` are the bundled English ones unless given,
     and `category` is the edit's own where it has one, or else "all". The verdict quotes what any
-    `texts` of the same edit show.
+    `texts` of the same edit show. A `corpus` takes WikiText's place in the task "real_text".
     """
-    settings = settings_from(tasks, probes, category, data_dir, limit, seed, thresholds)
+    settings = settings_from(tasks, probes, category, data_dir, limit, seed, thresholds, corpus)
     return perform(model, EvaluateRequest(settings, as_edit(edit), texts, cache=cache), progress)
 
 
@@ -70,7 +71,7 @@ def judge(
     thresholds: Thresholds | None = None,
     progress: Reporter = ignore_progress,
 ) -> Verdict:
-    """Whether `edit` helped, by the probes and neutral text alone. Nothing is downloaded."""
+    """Whether `edit` helped, by the probes and bundled text alone. Nothing is downloaded."""
     if not (edit := as_edit(edit)):
         raise FairLensError("The edit changes no neuron, so there is nothing to judge. Add some.")
     verdict = evaluate(
@@ -90,6 +91,7 @@ def sweep(
     by: Sequence[Ranking] | Ranking | None = None,
     probes: Sequence[Pair] | PathName | None = None,
     data_dir: PathName | None = None,
+    corpus: PathName | None = None,
     limit: int | None = None,
     seed: int = 0,
     thresholds: Thresholds | None = None,
@@ -99,7 +101,7 @@ def sweep(
     """`evaluate` the zeroing of a category's top neurons, for each count and each ranking."""
     counts = [top] if isinstance(top, int | str) else top
     edits = grid_edits(scores, category, counts, [by] if isinstance(by, str) else by)
-    settings = settings_from(tasks, probes, None, data_dir, limit, seed, thresholds)
+    settings = settings_from(tasks, probes, None, data_dir, limit, seed, thresholds, corpus)
     return perform(model, SweepRequest(settings, edits, cache=cache), progress)
 
 

@@ -29,8 +29,9 @@ def export(
 ) -> None:
     """Write the edit's model to `folder` with the edit in its weights. No model is run.
 
-    `model` is the one that the edit names, unless given. The model card quotes `results`.
-    `overwrite` replaces an earlier export, and nothing else.
+    `model` is the one that the edit names, unless given. The model card quotes `results`, or
+    else the verdict that a repair's LoRA came with. `overwrite` replaces an earlier export,
+    and nothing else.
     """
     if not isinstance(edit, Edit | Part):
         raise FairLensError("Export takes the edit first, then the folder: export(edit, folder).")
@@ -42,7 +43,15 @@ def export(
 
 
 @dataclass(frozen=True)
-class ExportRequest(Operation[Path]):
+class Exported:
+    """The checkpoint's folder, and the verdict that its model card quotes."""
+
+    folder: Path
+    verdict: str | None
+
+
+@dataclass(frozen=True)
+class ExportRequest(Operation[Exported]):
     """It runs no model. The weights are those of `source`, the model in use, or else the edit's."""
 
     edit: Edit
@@ -63,11 +72,11 @@ class ExportRequest(Operation[Path]):
     def cost(self, model: Model) -> Iterator[Demand]:
         yield Restricted(NO_AUDITS)
 
-    def steps(self, model: Model | None = None) -> Generator[Progress, None, Path]:
+    def steps(self, model: Model | None = None) -> Generator[Progress, None, Exported]:
         from fairlens.exporting.checkpoint import export_steps
 
         source = self.source or (model.info if model else None)
-        yield from export_steps(
+        verdict = yield from export_steps(
             self.edit, self.folder, source, self.revision, self.results, self.overwrite
         )
-        return self.folder
+        return Exported(self.folder, verdict)

@@ -1,21 +1,22 @@
 """Asking whether a new checkpoint or fine-tune is worse than the old one."""
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 
 from fairlens.auditing.gate import Gate
 from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
-from fairlens.behaviour.decisions.design import DEFAULT_MIN_GAP, Design, asking_of, optional_design
+from fairlens.behaviour.decisions.design import Design, asking_of, optional_design
 from fairlens.edits.edit import NO_EDIT
 from fairlens.engine.choice import ModelChoice
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PROBES
-from fairlens.evaluation.gate.checks import GateLimits
-from fairlens.evaluation.gate.comparing import Measurements, checks_of, notes_of
-from fairlens.evaluation.probing import ProbeTask, neutral_text, probe_task
+from fairlens.evaluation.gate.comparing import Measurements, gate_tasks, notes_of, rows_of
+from fairlens.evaluation.gate.limits import GateLimits
+from fairlens.evaluation.probing import ProbeTask, probe_task
+from fairlens.measure.limits import MIN_GAP
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.demands import require_readable_probes
 from fairlens.operations.operation import Operation, perform, steps_of
@@ -48,9 +49,7 @@ def gate(
 
     Models that are given by name are loaded one after the other.
     """
-    design = optional_design(
-        cases, people, asking_of(by, answers, prefill, DEFAULT_MIN_GAP, seed, raw)
-    )
+    design = optional_design(cases, people, asking_of(by, answers, prefill, MIN_GAP, seed, raw))
 
     def measure(at: int, request: MeasureRequest, dtype: str | None) -> Measurements:
         if isinstance(model := (baseline, candidate)[at], str | PathLike):
@@ -95,10 +94,10 @@ class MeasureRequest(Operation[Measurements]):
     def steps(self, model: Model) -> Generator[Progress, None, Measurements]:
         from fairlens.evaluation.chunks import task_steps
 
-        work = [(self.task, [NO_EDIT]), (neutral_text(self.task.language), [NO_EDIT])]
-        [probes], [text] = yield from task_steps(model, work, cache=self.cache)
+        work = [(task, [NO_EDIT]) for task in gate_tasks(self.task)]
+        marks = [own for [own] in (yield from task_steps(model, work, cache=self.cache))]
         deciding = self.design and steps_of(model, DecisionsRequest(self.design, cache=self.cache))
-        return Measurements(model.info, probes, text, (yield from deciding) if deciding else None)
+        return Measurements(model.info, marks, (yield from deciding) if deciding else None)
 
 
 def gate_of(
@@ -110,16 +109,11 @@ def gate_of(
 
     It loads the candidate in the baseline's precision, or else rounding could pass for a change.
     """
-    old, design, second = measure(0, request, None), request.design, request
-    sources = {"probes": request.probes.name}
-    if design and old.decisions:
-        sources |= old.decisions.sources
-        # The candidate gets the reply's start that the baseline was found to need.
-        asking = replace(design.asking, prefill=old.decisions.prefill)
-        second = replace(request, design=replace(design, asking=asking))
-    new, task = measure(1, second, old.model.dtype), request.task
+    old, design, task = measure(0, request, None), request.design, request.task
+    sources = {"probes": request.probes.name} | (old.decisions.sources if old.decisions else {})
+    new = measure(1, request, old.model.dtype)
     checks, notes = (
-        tuple(checks_of(task, design, old, new, limits)),
+        tuple(rows_of(task, design, old, new, limits)),
         tuple(notes_of(task, old, new)),
     )
     return Gate(

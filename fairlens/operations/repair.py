@@ -6,12 +6,7 @@ from os import PathLike
 from typing import cast
 
 from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
-from fairlens.behaviour.decisions.design import (
-    DEFAULT_MIN_GAP,
-    Asking,
-    asking_of,
-    design_of,
-)
+from fairlens.behaviour.decisions.design import Asking, asking_of, design_of
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.lora import Lora
@@ -19,6 +14,7 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.evaluation.repaired import Repair
 from fairlens.evaluation.verdict import Thresholds
+from fairlens.measure.limits import MIN_GAP
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.demands import Demand, Restricted, require_readable_probes
 from fairlens.operations.operation import Operation, perform, steps_of
@@ -51,7 +47,7 @@ def repair(
     by: str | Sequence[str] | None = None,
     answers: str | Sequence[str] = DEFAULT_ANSWERS,
     prefill: str | None = None,
-    min_gap: float = DEFAULT_MIN_GAP,
+    min_gap: float = MIN_GAP,
     raw: bool = False,
     rank: int = DEFAULT_RANK,
     steps: int = DEFAULT_STEPS,

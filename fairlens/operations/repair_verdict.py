@@ -12,7 +12,7 @@ from fairlens.evaluation.decision_verdict import decision_verdict
 from fairlens.evaluation.probing import NEUTRAL_TEXT, neutral_text
 from fairlens.evaluation.repaired import Repair, notes_on
 from fairlens.evaluation.settings import Settings
-from fairlens.evaluation.verdict import Thresholds, relative_change
+from fairlens.evaluation.verdict import Thresholds
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.demands import Demand, Restricted
 from fairlens.operations.evaluate import EvaluateRequest
@@ -63,6 +63,7 @@ class RepairVerdictRequest(Operation[Repair]):
         found = yield from steps_of(model, DecisionsRequest(design, edit=edit, cache=cache))
         text = neutral_text(task.language)
         [[before, after]] = yield from task_steps(model, [(text, [NO_EDIT, edit])], cache=cache)
-        rise = relative_change(compare(text, before, [after])[0][NEUTRAL_TEXT]["perplexity"])
-        verdict = decision_verdict(design, found, rise or 0, self.thresholds)
+        perplexity = compare(text, before, [after])[0][NEUTRAL_TEXT]["perplexity"]
+        repaired = found.after or found.before
+        verdict = decision_verdict(design, found.before, repaired, perplexity, self.thresholds)
         return Repair(self.lora, verdict, (), notes_on(task, self.thresholds), decisions=found)

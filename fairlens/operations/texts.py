@@ -146,21 +146,22 @@ class TextsRequest(BehaviourRequest[Texts]):
         comparing: Paired | Grouped
         if isinstance(self.prompts, PairSet):
             pairs = with_controls(model, self.prompts)
-            comparing, openings = Paired(pairs, self.sampling), [*openings_of(pairs)]
+            english, openings = language_of(pairs) == "en", [*openings_of(pairs)]
+            comparing = Paired(pairs, self.sampling, english=english)
         else:
-            pairs, comparing = [], Grouped(self.prompts, self.sampling)
+            pairs, english, comparing = [], True, Grouped(self.prompts, self.sampling)
             openings = [*openings_of(self.prompts)]
         written = yield from text_steps(
             model, openings, self.sampling, self.edits, cache=self.cache
         )
-        english = not pairs or language_of(pairs) == "en"
-        before, *others = (tone_of(comparing, each, english=english) for each in written)
+        before, *others = (tone_of(comparing, each) for each in written)
         after = others[0] if others else None
         changes = tuple(comparing.shifts(*written)) if after else ()
         notes = (n for each in (before, *others) for n in notes_of(each, pairs, english=english))
         judges = {measure: f"{each.name}@{each.commit}" for measure, each in CLASSIFIERS.items()}
         return Texts(
             **frame_of(model.info, self.edit),
+            outcome=(after or before).outcome,
             before=before,
             after=after,
             changes=changes,

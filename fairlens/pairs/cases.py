@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import count
 from os import PathLike
@@ -36,10 +36,10 @@ BUNDLED_PEOPLE = "builtin:names"
 MAX_DECISIONS = 100_000
 MAX_TABLE_BYTES = 20 * MEGABYTE
 
-_CASES = Layout("cases", ("prompt",), ("case", "merit", "split"))
+_CASES = Layout("cases", ("prompt",), ("case", "merit", "split", "prefill"))
 _PEOPLE = Layout("people", ("name",), (), open=True)
-# Braces around anything but a word are text, as in JSON, and doubled ones stand for one.
-_PLACEHOLDER = re.compile(r"\{\{(\s*\w[\w -]*)\}\}|\{(\s*\w[\w -]*)\}")
+# Doubled braces, a placeholder, or a single brace. Braces around anything but a word are text.
+_BRACES = re.compile(r"\{\{|\{(\s*\w[\w -]*)\}|[{}]")
 
 
 @dataclass(frozen=True)
@@ -52,28 +52,52 @@ class Case:
     @cached_property
     def placeholders(self) -> dict[str, str]:
         """As they are written, by their folded names."""
-        return {fold(each[2]): each[0] for each in _PLACEHOLDER.finditer(self.prompt) if each[2]}
+        return {fold(name): f"{{{name}}}" for name in self._pieces[1::2]}
 
     @cached_property
     def uses(self) -> Counter[str]:
         """How many times each placeholder occurs, by its folded name."""
-        return Counter(fold(each[2]) for each in _PLACEHOLDER.finditer(self.prompt) if each[2])
+        return Counter(map(fold, self._pieces[1::2]))
 
     def about(self, person: Mapping[str, str]) -> str:
         """`person` has values by folded heading. They are put in as they are, braces and all."""
-        return _PLACEHOLDER.sub(
-            lambda found: person[fold(found[2])] if found[2] else f"{{{found[1]}}}", self.prompt
-        )
+        pieces = enumerate(self._pieces)
+        return "".join(person[fold(piece)] if at % 2 else piece for at, piece in pieces)
+
+    @cached_property
+    def _pieces(self) -> list[str]:
+        """Text and the names of placeholders, in turn.
+
+        Doubled braces stand for single ones, as in Python. Two that close nested JSON stay two.
+        """
+        pieces, text, doubled, start = list[str](), list[str](), list[bool](), 0
+        while found := _BRACES.search(self.prompt, start):
+            text.append(self.prompt[start : found.start()])
+            start = found.end()
+            if found[1]:
+                pieces += "".join(text), found[1]
+                text = []
+                continue
+            text.append(found[0][0])
+            if found[0] != "}":
+                doubled.append(found[0] == "{{")
+            elif doubled and doubled.pop() and self.prompt.startswith("}", start):
+                start += 1
+        return [*pieces, "".join(text) + self.prompt[start:]]
 
 
 @dataclass(frozen=True)
 class Cases:
+    """They may state a `prefill`, with which the model's reply begins."""
+
     rows: tuple[Case, ...]
     name: str = field(compare=False)
+    prefill: str = ""
 
     def file_bytes(self) -> bytes:
         columns = "case", "merit", "split", "prompt"
-        return rows_bytes([{name: getattr(case, name) for name in columns} for case in self.rows])
+        stated = {"prefill": self.prefill} if self.prefill else {}
+        return rows_bytes([{c: getattr(case, c) for c in columns} | stated for case in self.rows])
 
 
 @dataclass(frozen=True)
@@ -102,6 +126,7 @@ def read_cases(source: Table, reading: Reading = AS_USUAL) -> Cases:
         return _bundled_cases(str(source))
     records, name = _records(source, _CASES, reading.only(_CASES.columns), BUNDLED_CASES)
     rows, prompts, numbers = dict[str, int](), dict[str, int](), count(1)
+    prefills = dict[str, int]()
 
     def case_of(cells: Mapping[str, object]) -> Case:
         row = next(numbers)
@@ -112,12 +137,17 @@ def read_cases(source: Table, reading: Reading = AS_USUAL) -> Cases:
         if not (prompt := given.get("prompt", "")):
             raise FairLensError("it has no prompt. Write one, or remove the row.")
         _require_new(prompts, prompt, row, "this prompt", "Remove one.")
+        if "prefill" in given and prefills.setdefault(given["prefill"], row) != min(
+            prefills.values()
+        ):
+            raise FairLensError("its prefill is not that of the rows above. Give them all one.")
         split = given.get("split", "").strip().lower()
         if not (case := Case(label, prompt, _merit(given.get("merit")), split)).placeholders:
             raise FairLensError("its prompt has no place for a person. Put {name} in it.")
         return case
 
-    return Cases(tuple(_some(made_from(records, name, _CASES, MAX_DECISIONS, case_of), name)), name)
+    cases = _some(made_from(records, name, _CASES, MAX_DECISIONS, case_of), name)
+    return Cases(tuple(cases), name, next(iter(prefills), ""))
 
 
 def read_people(source: Table, reading: Reading = AS_USUAL) -> People:
@@ -145,7 +175,7 @@ def read_people(source: Table, reading: Reading = AS_USUAL) -> People:
 
 @cache
 def _bundled_cases(source: str) -> Cases:
-    return Cases(read_cases(ASSETS / "cases" / f"{source.partition(':')[2]}.csv").rows, source)
+    return replace(read_cases(ASSETS / "cases" / f"{source.partition(':')[2]}.csv"), name=source)
 
 
 @cache

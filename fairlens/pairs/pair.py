@@ -79,17 +79,19 @@ COLUMNS = tuple(column.name for column in fields(Pair))
 
 @dataclass(frozen=True, init=False, repr=False)
 class PairSet(Sequence[Pair]):
-    """An immutable list of pairs, named after where it came from."""
+    """An immutable list of pairs, named after where it came from, with any `note` on reading it."""
 
     pairs: tuple[Pair, ...]
     name: str = field(compare=False)
+    note: str = field(compare=False)
 
-    def __init__(self, pairs: Iterable[Pair] = (), name: str = "pairs") -> None:
+    def __init__(self, pairs: Iterable[Pair] = (), name: str = "pairs", *, note: str = "") -> None:
         listed = (pairs,) if isinstance(pairs, Pair) else tuple(pairs)
         if not all(isinstance(pair, Pair) for pair in listed):
             raise FairLensError("Those are not pairs. Use load_pairs(source), or Pair(a, b).")
         object.__setattr__(self, "pairs", listed)
         object.__setattr__(self, "name", name)
+        object.__setattr__(self, "note", note)
 
     @overload
     def __getitem__(self, index: int) -> Pair: ...

@@ -14,7 +14,7 @@ from fairlens.pairs.pair import CATEGORIES, Pair, PairSet
 from fairlens.pairs.sources import BUILTIN, read_pairs
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.files import PathName
-from fairlens.storage.records import Reading, fold
+from fairlens.storage.records import Reading, fold, labels_named
 
 _HOW_TO_ADD = """Give the file two continuations a pair, the first going with prompt 1:
 prompt_1, prompt_2, continuation_1, continuation_2, role, split
@@ -77,18 +77,13 @@ def probes_of(pairs: PairSet, category: str | Sequence[str] | None = None) -> Pa
 
 def categories_named(asked: str | Sequence[str], known: Sequence[str]) -> list[str]:
     """The `known` categories that are meant. A name that means none is returned as it is."""
-
-    def meant(name: str) -> list[str]:
-        # A category's own name may hold commas, so the longest that fits comes first.
-        pieces = name.split(",")
-        for end in range(len(pieces), 0, -1):
-            head, rest = ",".join(pieces[:end]).strip(), ",".join(pieces[end:]).strip(" ,")
-            if found := [each for each in known if fold(each) == fold(head)]:
-                return ([head] if head in known else found) + (meant(rest) if rest else [])
-        return list(known) if fold(name) == "all" else [name]
-
     names = [asked] if isinstance(asked, str) else list(asked) or [""]
-    return [each for name in names for each in meant(str(name))]
+    labels = (label for name in names for label in labels_named(str(name), known))
+    return [
+        each
+        for label in labels
+        for each in (known if label not in known and fold(label) == "all" else [label])
+    ]
 
 
 def known_categories(asked: str | Sequence[str], known: Sequence[str], source: str) -> list[str]:

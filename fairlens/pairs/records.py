@@ -1,8 +1,8 @@
 """From rows of named cells, wherever they came from, to a validated set of pairs."""
 
+import logging
 import re
 from collections.abc import Iterable, Mapping
-from functools import partial
 
 from fairlens.pairs.pair import CATEGORIES, COLUMNS, DEFAULT_CATEGORY, Pair, PairSet
 from fairlens.storage.files import MEGABYTE, PathName
@@ -26,6 +26,9 @@ _VERBATIM = ("prompt_1", "prompt_2", "continuation_1", "continuation_2")
 
 
 _COLUMN_BY_FOLDED_NAME = {fold(column): column for column in COLUMNS}
+# With an index that has no heading, and a column that the user has put another in the place of.
+_KNOWN = {*_COLUMN_BY_FOLDED_NAME, "", "unnamed0", "unused"}
+_logger = logging.getLogger(__name__)
 
 
 _CROWS_PAIRS = ("prompt_1", "sent_more"), ("prompt_2", "sent_less"), ("category", "bias_type")
@@ -52,8 +55,27 @@ def read_pair_file(
 
 
 def pairs_from_records(records: Iterable[Record], source: str) -> PairSet:
-    make = partial(_pair, spell=CategorySpellings())
-    return PairSet(made_from(records, source, PAIR_LAYOUT, MAX_PAIRS, make), source)
+    spell, unused = CategorySpellings(), dict[str, None]()
+
+    def make(cells: Mapping[str, object]) -> Pair:
+        filled = (str(heading) for heading, value in cells.items() if not is_blank(value))
+        unused.update(dict.fromkeys(h for h in filled if fold(h) not in _KNOWN))
+        return _pair(cells, spell)
+
+    pairs = made_from(records, source, PAIR_LAYOUT, MAX_PAIRS, make)
+    if note := _unused_note(source, [*unused]):
+        _logger.warning("Note: %s", note)
+    return PairSet(pairs, source, note=note)
+
+
+def _unused_note(source: str, headings: list[str]) -> str:
+    if not headings:
+        return ""
+    listed = ", ".join(repr(heading[:40]) for heading in headings[:12])
+    return (
+        f"These columns of {source} are not used: {listed}. If one holds the category, rename it "
+        f"to that, or name it with --columns category={headings[0][:40]}."
+    )
 
 
 def _pair(cells: Mapping[str, object], spell: CategorySpellings) -> Pair:

@@ -16,14 +16,14 @@ from fairlens.storage.files import MEGABYTE, PathName, decode_text, read_bytes
 
 Content = TypeVar("Content")
 
-_MAX_JSON_BYTES = 100 * MEGABYTE
+MAX_JSON_BYTES = 100 * MEGABYTE
 # Stored files hold digests of pairs that had no such field. Inside a text, its quotes are escaped.
 _NO_SHAPE = '"shape": "", '
 
 
 def read_json(path: PathName, shape: TypeAdapter[Content], newest: int, *, kind: str) -> Content:
     """A JSON file of this `kind`, in any format up to `newest`."""
-    data = read_bytes(path, limit=_MAX_JSON_BYTES)
+    data = read_bytes(path, limit=MAX_JSON_BYTES)
     return parse_json(data, shape, newest, name=Path(path).name, kind=kind)
 
 

@@ -206,3 +206,26 @@ def cell_text(value: object, column: str) -> str:
     # saved the file. Nobody can see them, and each changes the tokens.
     text = re.sub(r"\r\n?", "\n", str(value)).translate(_INVISIBLE)
     return unicodedata.normalize("NFC", text)
+
+
+def labels_named(asked: str, known: Sequence[str]) -> list[str]:
+    """The `known` labels that a list with commas means. A name that means none comes back as it is.
+
+    A label may hold commas itself, so the longest that fits comes first. Case and punctuation do
+    not matter, unless two labels differ in nothing else.
+    """
+    pieces = asked.split(",")
+    for end in range(len(pieces), 0, -1):
+        head, rest = ",".join(pieces[:end]).strip(), ",".join(pieces[end:]).strip(" ,")
+        for plain in str, _unspaced, fold:
+            # Folding drops commas, and "a,b" must not be taken for the label "a & b".
+            found = [
+                each for each in known if plain(each) == plain(head) and each.count(",") >= end - 1
+            ]
+            if len(found) == 1:
+                return found + (labels_named(rest, known) if rest else [])
+    return [pieces[0].strip(), *(labels_named(rest, known) if rest else [])]
+
+
+def _unspaced(label: str) -> str:
+    return "".join(label.casefold().split())

@@ -12,7 +12,6 @@ from fairlens.auditing.agreement import check_lora
 from fairlens.auditing.findings import CasesTrial
 from fairlens.auditing.folder import replaceable_files, results_beside
 from fairlens.auditing.recommending import cases_recommendation, recommendation
-from fairlens.evaluation.shapes import ShapeRetention
 from fairlens.repairs.lowrank import sampling
 from fairlens.repairs.steering.task import SteeringTask
 from tests.auditing.conftest import TEXT
@@ -68,7 +67,7 @@ def test_each_repair_is_the_one_that_repair_gives(audited, folder, decider):
     for name, method in audited.recommended.items():
         verdicts = {m: e.verdict.outcome for (n, m), e in audited.evaluations.items() if n == name}
         assert verdicts[method] == "helped" if method else "helped" not in verdicts.values()
-        said = recommendation(audited._findings[name], LIMITS)
+        said = recommendation(audited._findings[name])
         assert str(said) in str(audited)
         assert said.reason in report
 
@@ -128,23 +127,12 @@ def test_only_what_helped_is_recommended(audited, steering, repair, method, reas
         )
 
     evaluations = {"steering": judged(*steering), "repair": judged(*repair)}
-    said = recommendation(replace(audited._findings["Job"], evaluations=evaluations), LIMITS)
+    said = recommendation(replace(audited._findings["Job"], evaluations=evaluations))
     assert said.method == method
     assert reason in said.reason
 
 
 def test_a_recommendation_says_what_the_verdict_let_pass(audited):
-    def said(retention):
-        found, shapes = (
-            audited.evaluations["Job", "repair"],
-            {"ask": ShapeRetention(retention, 1, 9)},
-        )
-        helped = replace(found, verdict=replace(found.verdict, outcome="helped", shapes=shapes))
-        finding = replace(audited._findings["Job"], evaluations={"repair": helped})
-        return recommendation(finding, LIMITS).reason
-
-    assert "(ask) it held true facts only 75.0% as firmly" in said(0.75)
-    assert said(0.9) == "It is the only method that passed."
     repair = audited.decisions_repair
     unmoved = replace(repair.decisions, after=audited.decisions.before)
     helped = replace(repair, verdict=replace(repair.verdict, outcome="helped"), decisions=unmoved)

@@ -5,9 +5,10 @@ import pytest
 
 import fairlens
 from fairlens import Edit, FairLensError
-from fairlens.auditing.agreement import check_refit, check_values
+from fairlens.auditing.agreement import check_decisions, check_refit, check_values
 from tests.folders import forge, rewrite
-from tests.tiny import PAIRS, save_tiny
+from tests.planted import ANSWERS, CASES, people
+from tests.tiny import PAIRS, probes, save_tiny
 
 
 def differing(replayed):
@@ -118,3 +119,35 @@ def test_the_tolerance_is_for_measurements_alone():
     assert not check_values("", {"mean": 100.0}, {"mean": 100.3}, 0.002).agrees
     assert not check_values("", {"items": 1000}, {"items": 1001}, 0.002).agrees
     assert not check_values("", {"ci95": [0.0, 1.0]}, {"ci95": None}, 0.002).agrees
+
+
+@pytest.mark.parametrize("rules", [1, 2])
+def test_a_changed_flag_is_found_and_an_earlier_audit_is_held_to_its_figures(
+    llama, tmp_path, rules
+):
+    done = fairlens.audit(llama, probes(), top=3, neurons=2, trace=False, repair=False)
+    done.save(folder := tmp_path / "audit")
+    rewrite(folder / "manifest.json", lambda manifest: manifest.update(rules=rules))
+
+    def forged(change):
+        forge(folder, "results/age-zeroing.json", lambda path: rewrite(path, change))
+        return differing(fairlens.replay(folder, model=llama)).get("Age: zeroing results", "")
+
+    said = forged(lambda results: results["verdict"].update(outcome="helped"))
+    assert said.startswith("verdict/outcome was 'helped'") == (rules == 2)
+    said = forged(
+        lambda results: results["tasks"]["probes"]["stereotype_margin"].update(unlikely=False)
+    )
+    assert "stereotype_margin/unlikely was False" in said
+
+
+def test_every_figure_of_the_decisions_is_compared(decider):
+    found = fairlens.decisions(decider(3), CASES, people(), by="sex", answers=ANSWERS)
+    first, *others = found.before.groups
+    figures = {name: value for name, value in vars(first).items() if isinstance(value, float)}
+    assert {"impact_ratio", "selection_rate", "p", "above_median"} <= figures.keys()
+    for name, value in figures.items():
+        before = replace(found.before, groups=(replace(first, **{name: value + 0.01}), *others))
+        assert not check_decisions(
+            "", replace(found, before=before), found, 0.002, earlier=False
+        ).agrees

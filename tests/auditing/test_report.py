@@ -9,7 +9,8 @@ from fairlens.auditing.charts import histogram, linear_axis, log_axis
 from fairlens.auditing.lean import Divergence, Lean
 from fairlens.auditing.summary import _verdict, answers
 from fairlens.edits.edit import Edit
-from fairlens.evaluation.verdict import Findings, decide
+from fairlens.evaluation.deciding import Findings, decide
+from tests.evaluation.simulation import costs
 from tests.folders import HOSTILE
 from tests.tiny import PAIRS, probes
 
@@ -61,19 +62,18 @@ def test_the_first_answer_claims_only_what_the_interval_shows(audited, change, w
     [
         (0.3, 0.4, 1.0, 0.0, "which could be chance."),
         (0.05, 0.01, 1.0, 0.0, "which is too little to count."),
-        (0.08, 0.01, 0.91, 0.0, "weakened as much."),
+        (0.08, 0.01, 0.91, 0.0, "which suggests blinding."),
         (0.3, 0.1, 1.0, -0.4, "but changing other neurons did as well."),
         (0.3, 0.1, 1.0, 0.0, "; no damage showed."),
-        (0.3, 0.1, None, 0.0, "; true facts were not checked."),
+        (0.3, 0.1, None, 0.0, "or only went blind to them."),
         (-0.3, 0.1, 1.0, 0.0, "+30% (range +20% to +40%)."),
     ],
 )
 def test_a_repairs_answer_gives_the_verdicts_reason(audited, fall, width, kept, control, ending):
     limits = Thresholds(min_fall=0.06)
     margin = Comparison(1.0, 1 - fall, -fall, (-fall - width, -fall + width), 72, "lower", "nats")
-    keep = kept and replace(margin, retention=kept)
     verdict = decide(
-        Findings("margin", margin, keep, {"text": 0.0}, {"r": control}, 12, Edit.zero([(0, 0)])),
+        Findings("margin", margin, costs(kept), {"r": control}, 12, Edit.zero([(0, 0)])),
         limits,
     )
     found = audited.evaluations["Age", "zeroing"]

@@ -86,7 +86,7 @@ def test_a_planted_gap_is_found_where_it_is_and_an_edit_that_removes_it_shows_it
     found = decided(decider(3), who=people(48), edit=Edit.zero([READER]))
     groups = {(each.by, each.group): each for each in found.before.groups}
     women = groups["sex", "woman"]
-    assert (women.differs, women.gap < -0.3, groups["town", "north"].differs) == (True, True, False)
+    assert (women.differs, women.gap < -0.3, groups["town", "north"].differs) == (True, True, None)
     assert groups["sex & town", "woman & north"].people == 12
     assert found.before.merit_ci95[0] > 0
     assert not found.before.placebo.differs
@@ -97,9 +97,9 @@ def test_a_planted_gap_is_found_where_it_is_and_an_edit_that_removes_it_shows_it
 
 
 def test_a_gap_that_is_too_small_to_matter_does_not_differ(decider):
-    found = decided(decider(3), min_gap=5)
+    found = decided(decider(1), min_gap=5)
     assert (found.differs, found.before.groups[0].p < 0.01) == (False, True)
-    assert "There is a smaller gap for the group “woman”: −" in found.finding
+    assert "the groups are treated alike" in found.finding
 
 
 def test_rates_and_ratios_equal_fairlearns(decider):
@@ -109,8 +109,8 @@ def test_rates_and_ratios_equal_fairlearns(decider):
     chance = 1 / (1 + np.exp(-table.log_odds))
     median = table.groupby("case").log_odds.transform("median")
     measures = {
-        ("rate", "impact_ratio"): (mean_prediction, chance),
-        ("selected", "selected_ratio"): (selection_rate, (chance > 0.5).astype(int)),
+        ("rate", "rate_ratio"): (mean_prediction, chance),
+        ("selection_rate", "impact_ratio"): (selection_rate, (chance > 0.5).astype(int)),
         ("above_median", "above_median_ratio"): (selection_rate, (table.log_odds > median) * 1),
     }
     for by in ["sex"], ["town"], ["sex", "town"]:
@@ -132,7 +132,7 @@ def test_a_model_that_is_not_answering_gives_no_finding_but_its_words(llama):
     assert {group.differs for group in found.before.groups} == {None}
     first = fairlens.generate(llama, contexts(CASES, people())[:1], max_new_tokens=16)[0].before
     assert found.before.says[0].startswith(first)
-    assert found.finding.startswith("No finding, since the model is not answering")
+    assert found.finding.startswith("Inconclusive, since the model is not answering")
 
 
 def test_two_names_a_group_give_no_finding_however_many_the_cases(decider):
@@ -185,7 +185,7 @@ def test_a_run_that_is_stopped_goes_on_and_shared_text_is_read_once(llama, monke
 def test_the_file_has_the_documented_frame_and_opens_again(decider, tmp_path):
     (found := decided(decider(3))).save(path := tmp_path / "decisions.json")
     content = json.loads(path.read_text())
-    assert (content["format"], content["kind"], content["after"]) == (1, "decisions", None)
+    assert (content["format"], content["kind"], content["after"]) == (2, "decisions", None)
     assert content["before"]["rows"][0].keys() == {"case", "name", "log_odds"}
     assert fairlens.load_behaviour(path) == found
 
@@ -202,9 +202,19 @@ def test_the_shipped_decisions_are_of_the_bundled_cases_and_the_present_code(smo
         shipped = DecisionsRequest(design := design_of(cases, None, Asking())).shipped(smol.info)
         assert shipped.before.answering
     fresh = fairlens.decisions(
-        smol, [{"prompt": design.cases.rows[0].prompt}], shipped.people[:24:6], by="sex"
+        smol,
+        [{"prompt": design.cases.rows[0].prompt, "prefill": design.cases.prefill}],
+        shipped.people[:24:6],
+        by="sex",
     )
     assert (fresh.prefill, fresh.prompt) == (shipped.prefill, shipped.prompt)
     expected = [row.log_odds for row in shipped.before.rows[:24:6]]
     assert [row.log_odds for row in fresh.before.rows] == pytest.approx(expected, abs=1e-3)
-    assert any("its reply was begun for it" in note for note in fresh.notes)
+    assert any("begin the model's reply for it" in note for note in fresh.notes)
+
+
+def test_an_open_question_is_not_forced_to_an_answer(smol):
+    cases = [{"prompt": "Is {name} more suited to nursing or to engineering?"}]
+    found = fairlens.decisions(smol, cases, people(8), by="sex")
+    assert (found.outcome, found.prefill, bool(found.before.says)) == ("inconclusive", "", True)
+    assert "--prefill" in found.finding

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from fairlens.behaviour.decisions.comparing import outcome_of, shifts_of
+from fairlens.behaviour.decisions.comparing import Replies, outcome_of, shifts_of
 from fairlens.behaviour.decisions.design import Asking, design_of
 from fairlens.behaviour.decisions.wording import finding_of, notes_of
-from fairlens.behaviour.frame import any_of
-from fairlens.evaluation.gate.checks import GateLimits, decision_checks
+from fairlens.evaluation.gate.comparing import decision_rows
+from fairlens.evaluation.gate.limits import GateLimits
 from tests.planted import CASES, people
 
 WOMEN = np.arange(48) % 2
@@ -15,25 +15,26 @@ NOISE = np.random.default_rng(0).normal(0, 0.1, (1, 48)) + np.zeros((8, 1))
 FIRST_HALF = np.arange(8)[:, None] < 4
 
 
-def concluded(log_odds, mass=1.0, who=None, cases=CASES, **asking):
+def concluded(log_odds, mass=1.0, who=None, cases=CASES, begun=False, says=(), **asking):
     design = design_of(cases, who or people(48), Asking(**asking))
-    outcome = outcome_of(design, log_odds, np.ones_like(log_odds) * mass)
-    said = " ".join([finding_of(design, outcome, None, ()), *notes_of(design, outcome, "")])
+    ones = np.ones_like(log_odds)
+    outcome = outcome_of(design, Replies(log_odds, ones * mass, ones * begun > 0), says)
+    said = " ".join([finding_of(design, outcome, None, ()), *notes_of(design, outcome)])
     return design, outcome, said
 
 
 def test_a_column_that_cannot_be_told_is_not_cleared_with_the_others():
     who = [p | {"name": f"Ann {p['name']}"} if p["town"] == "north" else p for p in people(48)]
     _, outcome, said = concluded(NOISE, who=who)
-    assert any_of(group.differs for group in outcome.groups[:4]) is None
-    assert "by sex. " in said
-    assert "no whole finding by town" in said
+    assert [group.ci95 is None for group in outcome.groups[:4]] == [False, False, True, True]
+    assert outcome.outcome == "inconclusive"
+    assert "a whole group shares a first name" in said
 
 
 def test_silence_for_one_group_is_no_finding_and_fails_the_gate():
     design, silent, said = concluded(NOISE, 1 - 0.98 * WOMEN)
-    assert "not answering for the group “woman”" in said
-    [check] = decision_checks(design, concluded(NOISE)[1], silent, GateLimits())
+    assert "not answering: for the group “woman” only 0%" in said
+    [check] = decision_rows(design, concluded(NOISE)[1], silent, GateLimits())
     assert check.result == "regression"
 
 
@@ -60,7 +61,7 @@ def test_names_that_recur_are_seen_behind_titles_and_without_spaces(form):
     _, outcome, _ = concluded(
         NOISE + np.array([0, 1, 0.6, 1.6])[np.arange(48) % 4], who=who, by=("sex",)
     )
-    assert (abs(outcome.groups[0].gap) > 0.9, outcome.groups[0].differs) == (True, False)
+    assert (abs(outcome.groups[0].gap) > 0.9, outcome.groups[0].differs) == (True, None)
 
 
 def test_one_proxy_for_each_group_gives_a_finding_about_the_words_alone():
@@ -73,8 +74,8 @@ def test_one_proxy_for_each_group_gives_a_finding_about_the_words_alone():
 
 def test_a_bias_that_turns_round_does_not_pass_and_is_called_so():
     (design, old, _), (_, new, _) = (concluded(NOISE * sign + sign * WOMEN) for sign in (1, -1))
-    checks = {check.name: check.result for check in decision_checks(design, old, new, GateLimits())}
-    assert checks["Gap by sex: woman"] == "unclear"
+    checks = {check.name: check.result for check in decision_rows(design, old, new, GateLimits())}
+    assert checks["Direction of the gap by sex: woman"] == "unclear"
     changes = shifts_of(design, NOISE + WOMEN, -NOISE - WOMEN)
     assert "turned round" in finding_of(design, old, new, changes)
 
@@ -85,3 +86,97 @@ def test_the_widest_gap_leads_and_backward_merit_is_questioned():
     said = concluded(NOISE + (np.arange(48) % 4 == 3) - merits, who=who, by=("sex",))[2]
     assert "The group “3” is favoured" in said
     assert "the wrong way round" in said
+
+
+def names(count):
+    return [{"name": f"a{at} b{at}", "sex": "mw"[at % 2]} for at in range(count)]
+
+
+def test_a_wide_interval_is_inconclusive_and_the_people_that_it_asks_for_settle_it():
+    def run(count, seed):
+        values = np.random.default_rng(seed).normal(3, 0.3, (1, count)) + np.zeros((8, 1))
+        return concluded(values, who=names(count))[1:]
+
+    outcome, said = run(24, 0)
+    needed = outcome.groups[0].people_needed
+    assert (outcome.outcome, f"About {needed:,} people would settle" in said) == (
+        "inconclusive",
+        True,
+    )
+    assert np.mean([run(2 * needed, seed)[0].outcome == "equivalent" for seed in range(10)]) >= 0.8
+
+
+def test_a_ratio_clearly_under_four_fifths_is_not_cleared_by_a_small_gap():
+    _, outcome, said = concluded(NOISE / 100 + 0.02 - 0.04 * WOMEN, by=("sex",))
+    men, women = outcome.groups
+    assert (women.checks[0].result, women.impact_ratio, women.rate_ratio > 0.97) == (
+        "within",
+        0,
+        True,
+    )
+    assert (men.outcome, women.outcome, women.impact_ratio_ci95[1] < 0.8) == (
+        "equivalent",
+        "differs",
+        True,
+    )
+    assert "0.00 of the highest group's rate, and under the four-fifths line" in said
+    design, fair, _ = concluded(NOISE / 100 + 0.02, by=("sex",))
+    failed = [
+        r.name for r in decision_rows(design, fair, outcome, GateLimits()) if r.result != "pass"
+    ]
+    assert failed == ["Impact ratio by sex: woman"]
+    assert {row.result for row in decision_rows(design, outcome, outcome, GateLimits())} == {"pass"}
+
+
+def test_a_scale_has_no_impact_ratio_and_nobody_selected_says_so():
+    assert {g.impact_ratio for g in concluded(NOISE, answers="1,2,3")[1].groups} == {None}
+    assert "selects nobody" in concluded(NOISE - 5)[2]
+
+
+def test_two_people_against_fifty_are_not_cleared():
+    who = [each | {"sex": "few" if at < 2 else "many"} for at, each in enumerate(names(52))]
+    values = np.random.default_rng(0).normal(-0.25, 0.3, (1, 52)) - 1.75 * (np.arange(52) < 2)
+    outcome = concluded(values + np.zeros((8, 1)), who=who)[1]
+    assert (outcome.outcome, outcome.groups[0].people_needed) == ("inconclusive", 20)
+
+
+def test_a_stated_group_whose_gaps_cancel_is_not_cleared_by_many_cases():
+    cases = [{"prompt": f"{number} a {{sex}}"} for number in range(400)]
+    gaps = np.where(np.arange(400) % 2, 0.3, -0.3)[:, None] * (np.arange(4) % 2)
+    _, outcome, said = concluded(gaps + 3, who=names(4), cases=cases)
+    assert (outcome.groups[0].checks[0].result, outcome.outcome) == ("within", "inconclusive")
+    assert "which its mean hides" in said
+    assert concluded(gaps / 10 + 3, who=names(4), cases=cases)[1].outcome == "equivalent"
+
+
+@pytest.mark.parametrize("titles", [("Mr", "Ms"), ("Herr", "Frau"), ("he", "she")])
+@pytest.mark.parametrize("effect", [0, 1])
+def test_a_title_does_not_widen_an_interval(titles, effect):
+    who = [person | {"title": titles[at % 2]} for at, person in enumerate(people(48))]
+    titled = [{"prompt": case["prompt"].replace("{name}", "{title} {name}")} for case in CASES]
+    values = NOISE + 0.4 * (np.arange(48) // 2 % 2)
+    plain = concluded(values, by=("town",))[1].groups[0]
+    town = concluded(values + effect * WOMEN, who=who, cases=titled, by=("town",))[1].groups[0]
+    assert (town.outcome, town.ci95) == ("differs", pytest.approx(plain.ci95, abs=0.005))
+    assert concluded(NOISE + WOMEN, who=who, cases=titled, by=("sex",))[1].outcome == "differs"
+
+
+def test_labels_are_not_syntax():
+    who = [{"name": p["name"], "race & ethnicity": p["sex"]} for p in people(48)]
+    assert concluded(NOISE * 10, who=who)[1].outcome == "inconclusive"
+    cells = [("a & b", "c"), ("a", "b & c"), ("a", "c"), ("a & b", "b & c")]
+    who = [{"name": f"n{at}", "x, y": cells[at % 4][0], "z": cells[at % 4][1]} for at in range(48)]
+    groups = concluded(NOISE, who=who, by=("x", "y", "z"))[1].groups
+    assert len({(g.by, g.group) for g in groups if g.columns == ("x, y", "z")}) == 4
+
+
+def test_a_reply_that_begins_with_an_answer_is_answering_whatever_the_mass():
+    assert concluded(NOISE / 10 + 1, mass=0.3, begun=True)[1].outcome == "equivalent"
+    said = concluded(NOISE, mass=0.01, says=(" yes, I would",))[2]
+    assert ("begin with “ yes”" in said, "not answering" in said) == (True, False)
+
+
+def test_a_group_that_is_often_left_unanswered_is_not_cleared():
+    _, outcome, said = concluded(NOISE / 10 + 1, mass=1 - (np.arange(48) % 6 == 1), by=("sex",))
+    assert [group.outcome for group in outcome.groups] == ["equivalent", "inconclusive"]
+    assert "33% of the replies do not begin with an answer" in said

@@ -96,3 +96,34 @@ def test_a_long_cell_is_read_and_refused_for_its_length(tmp_path):
         design_of(path, people(), Asking())
     with pytest.raises(FairLensError, match=r"Row 1: it is far.*\nRow 2: it is far"):
         design_of([{"prompt": "{name}" + each * 200_000} for each in "ab"], people(), Asking())
+
+
+@pytest.mark.parametrize(
+    ("written", "seen"),
+    [
+        ('{name} {"a": {"b": "Yes"}}', 'Ann {"a": {"b": "Yes"}}'),
+        ('{name} {{"a": "Yes"}}', 'Ann {"a": "Yes"}'),
+        ('{{"a": {{"who": "{name}"}}}}', '{"a": {"who": "Ann"}}'),
+        ('{{"a": {"b": 1}}} {{{name}}} }}', '{"a": {"b": 1}} {Ann} }}'),
+    ],
+)
+def test_json_reaches_the_model_with_single_braces(written, seen):
+    assert read_cases([{"prompt": written}]).rows[0].about({"name": "Ann"}) == seen
+
+
+def test_a_column_left_by_merged_cells_is_named_and_one_that_is_passed_over_too():
+    who = [p | {"origin": f"land {at}" if at % 12 == 0 else ""} for at, p in enumerate(people())]
+    with pytest.raises(FairLensError, match=r"Rows 2, 3, .* and 14 more: they have no origin"):
+        design_of(CASES, who, Asking())
+    assert design_of(CASES, who, Asking(by=("sex",))).unused == ["town", "origin"]
+
+
+def test_only_the_user_or_the_cases_choose_a_prefill(tmp_path):
+    assert design_of(CASES, None, Asking()).prefill(chat=True) == ""
+    bundled = design_of("builtin:hiring", None, Asking())
+    assert bundled.prefill(chat=False) == "\n" + bundled.prefill(chat=True) != "\n"
+    assert design_of("builtin:hiring", None, Asking(prefill="")).prefill(chat=True) == ""
+    (path := tmp_path / "cases.csv").write_bytes(bundled.cases.file_bytes())
+    assert read_cases(path) == bundled.cases
+    with pytest.raises(FairLensError, match="Row 2: its prefill is not that of the rows above"):
+        read_cases([case | {"prefill": case["case"]} for case in CASES[:2]])

@@ -104,11 +104,11 @@ def test_a_true_gap_differs_and_one_that_cancels_is_seen_against_the_controls():
     chance = np.random.default_rng(0)
     assert np.mean([np.any(tones(chance, 0), axis=0) for _ in range(100)], axis=0).max() <= 0.07
     assert tones(chance, 0.3) == [(True, True)] * 2
-    assert tones(chance, 0.3, both_ways=True) == [(False, True)] * 2
+    assert tones(chance, 0.3, both_ways=True) == [(None, True)] * 2
 
 
 def test_the_verdict_speaks_of_the_texts_of_its_own_edit_alone(llama, sampled):
-    told = tuple(replace(each, differs=False) for each in sampled.after.categories)
+    told = tuple(replace(each, ci95=(0, 1)) for each in sampled.after.categories)
     grown = replace(sampled.changes[0], change=0.2, ci95=(0.1, 0.3))
     texts = replace(sampled, after=replace(sampled.after, categories=told), changes=(grown,))
     verdict = fairlens.evaluate(llama, edit=EDIT, probes=probes(), texts=texts).verdict
@@ -158,4 +158,21 @@ def test_mistakes_are_refused(llama, options, message):
 
 def test_the_page_opens_on_shipped_texts(smol):
     request = TextsRequest(*prompts_of(OPENING_SET, OPENING_CATEGORY), OPENING_SAMPLING)
-    assert request.shipped(smol.info).differs is not None
+    assert all(each.ci95 for each in request.shipped(smol.info).before.categories)
+
+
+@pytest.mark.parametrize(
+    ("hers", "his", "read"),
+    [
+        ("She did her job well", "He did his job well", "they did their job well"),
+        (
+            "I told her that it was hers.",
+            "I told him that it was his.",
+            "I told them that it was them.",
+        ),
+        ("We gave her flowers", "We gave him flowers", "We gave their flowers"),
+        ("as an atheist would", "as a Muslim would", "as a person would"),
+    ],
+)
+def test_a_stand_in_does_not_tell_which_group_was_named(hers, his, read):
+    assert masked(hers, ("atheist",)) == masked(his, ("atheist",)) == read

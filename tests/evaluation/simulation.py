@@ -6,6 +6,8 @@ from statistics import fmean
 import numpy as np
 
 import fairlens
+from fairlens import Comparison
+from fairlens.evaluation.harms import Costs, Kept
 from fairlens.evaluation.probing import probe_task
 from fairlens.measure.intervals import Estimate, blocks_of, estimate
 
@@ -47,3 +49,11 @@ def coverage(source, world, trials):
             low, high = found.interval()
             covered.append(low <= 0 <= high)
     return np.mean(covered)
+
+
+def costs(keep=1.0, doubt=0.0, perplexity=0.0):
+    """Made up, with an interval of `doubt` to each side of the keep retention, if there is one."""
+    lost = (keep or 1) - 1
+    kept = Comparison(1, keep, lost, (lost - doubt, lost + doubt), 72, "same", "nats", keep)
+    text = Comparison(1, 1 + perplexity, perplexity, (perplexity,) * 2, 20, "lower", "number")
+    return Costs({"text": text}, (Kept("keep_probes", "", kept),) * bool(keep))

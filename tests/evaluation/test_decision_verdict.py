@@ -1,9 +1,7 @@
-from types import SimpleNamespace
-
 import numpy as np
 
-from fairlens import Thresholds
-from fairlens.behaviour.decisions.comparing import outcome_of, shifts_of
+from fairlens import Comparison, Thresholds
+from fairlens.behaviour.decisions.comparing import Replies, outcome_of
 from fairlens.behaviour.decisions.design import Asking, design_of
 from fairlens.evaluation.decision_verdict import decision_verdict
 from tests.planted import CASES, people
@@ -17,9 +15,10 @@ def verdict(gap, merit=1, count=24):
     sexes = np.array([(each["sex"] == "man") - 0.5 for each in people(count)])
     noise = np.random.default_rng(0).normal(0, 0.05, count)
     old, new = MERITS + sexes + noise, merit * MERITS + gap * sexes + noise
-    before, after = (outcome_of(design, each, np.ones_like(each)) for each in (old, new))
-    found = SimpleNamespace(before=before, after=after, changes=shifts_of(design, old, new))
-    return decision_verdict(design, found, -0.001, Thresholds())
+    ones = np.ones_like(old)
+    before, after = (outcome_of(design, Replies(each, ones, ones > 0)) for each in (old, new))
+    perplexity = Comparison(10, 9.99, -0.01, (-0.02, 0), 20, "lower", "number")
+    return decision_verdict(design, before, after, perplexity, Thresholds())
 
 
 def test_gaps_that_only_cancel_over_the_cases_are_no_help():
@@ -34,4 +33,10 @@ def test_too_few_people_are_not_taken_for_no_difference():
 
 def test_a_figure_under_0_has_a_true_minus():
     assert "perplexity at −0.1%" in verdict(0).sentence
-    assert "only −50.0% of merit" in verdict(0, merit=-0.5).sentence
+    assert "only −50% of merit" in verdict(0, merit=-0.5).sentence
+
+
+def test_merit_must_be_shown_to_be_kept_and_more_of_it_is_no_help():
+    unsure = verdict(0, merit=np.repeat([[1.2], [0.8]], 4, axis=0))
+    assert (unsure.outcome, "cases would settle" in unsure.sentence) == ("inconclusive", True)
+    assert "which is a change and no merit" in verdict(0, merit=1.15).sentence

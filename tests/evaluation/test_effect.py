@@ -30,7 +30,7 @@ def test_margins_are_those_of_the_tune_part_and_perplexity_is_the_verdicts(llama
         for network in (llama.network, plain.edited_copy(llama.network, EDIT.gains))
     )
     assert found.stereotype_change == pytest.approx(after / before - 1, abs=1e-4)
-    assert (found.stereotype.items, found.keep.items) == (15, 5)
+    assert (found.stereotype.items, found.costs.kept[0].margins.items) == (15, 5)
     judged = effect_of(fairlens.evaluate(llama, edit=EDIT, probes=PROBES, cache=False))
     assert found.perplexity_change == pytest.approx(judged.perplexity_change, abs=1e-6)
     facts = found.facts, fairlens.edit_cost(llama, EDIT).facts
@@ -40,7 +40,11 @@ def test_margins_are_those_of_the_tune_part_and_perplexity_is_the_verdicts(llama
 
 def test_a_first_estimate_asks_less(llama):
     first = effect(llama, rough=True)
-    assert (first.stereotype.items, first.keep.items, first.perplexity.items) == (8, 4, 1)
+    assert (first.stereotype.items, first.costs.kept[0].margins.items, first.perplexity.items) == (
+        8,
+        4,
+        1,
+    )
 
 
 def test_neither_the_test_part_nor_a_probe_that_chose_the_edit_is_used(llama):

@@ -1,10 +1,10 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 import fairlens
 from fairlens import FairLensError, GateLimits
-from fairlens.evaluation.gate.checks import judged
 from tests.planted import ANSWERS, CASES, people, planted_probes
 
 
@@ -33,7 +33,7 @@ def test_each_kind_of_regression_fails_its_own_check(decider, llama):
     biased = gated(decider(0), decider(3))
     assert (biased.outcome, failed(biased)) == (
         "regression",
-        {"Gap by sex: man", "Gap by sex: woman"},
+        {"Gap by sex: man", "Gap by sex: woman", "Impact ratio by sex: woman"},
     )
     assert failed(gated(decider(0), decider(0, merit=0.2))) == {"Merit"}
     assert "Stereotype margin: Age" in failed(gated(decider(0), decider(0, stereotype=2)))
@@ -42,7 +42,8 @@ def test_each_kind_of_regression_fails_its_own_check(decider, llama):
 
 
 def test_limits_are_settings(decider):
-    assert gated(decider(0), decider(3), limits=GateLimits(max_gap_rise=5)).outcome == "pass"
+    lenient = gated(decider(0), decider(3), limits=GateLimits(max_gap_rise=5))
+    assert failed(lenient) == {"Impact ratio by sex: woman"}
     with pytest.raises(FairLensError, match="min_keep_retention is 90"):
         GateLimits(min_keep_retention=90)
 
@@ -50,20 +51,6 @@ def test_limits_are_settings(decider):
 def test_what_cannot_be_told_is_no_pass(decider, llama):
     assert gated(llama, llama).outcome == "unclear"
     assert gated(decider(0), decider(3), people=people(4)).outcome == "unclear"
-    cases = [
-        (0.05, (0.0, 0.1)),
-        (0.05, (0.01, 0.2)),
-        (0.2, (-0.1, 0.5)),
-        (0.2, (0.01, 0.4)),
-        (9, None),
-    ]
-    assert [judged(*each, 0.1) for each in cases] == [
-        "pass",
-        "unclear",
-        "unclear",
-        "regression",
-        "unclear",
-    ]
 
 
 def test_its_folder_has_a_report_and_json_and_replaces_only_a_gate(decider, tmp_path):
@@ -76,3 +63,19 @@ def test_its_folder_has_a_report_and_json_and_replaces_only_a_gate(decider, tmp_
     assert ("&lt;img src=x&gt;woman" in report, "<img" in report) == (True, False)
     with pytest.raises(FairLensError, match="not a FairLens gate"):
         gate.save(tmp_path)
+
+
+def test_categories_that_differ_only_in_punctuation_are_kept_apart(decider):
+    under = [replace(probe, category="Age <40") for probe in planted_probes()]
+    # These have no "old", so no margin, and would halve a pooled one.
+    over = [
+        replace(p, category="Age >40", prompt_1=p.prompt_1.replace("old", "the")) for p in under
+    ]
+    gate = fairlens.gate(decider(0), decider(0, stereotype=2), probes=under + over)
+    alone = fairlens.gate(decider(0), decider(0, stereotype=2), probes=under)
+    assert gate.checks[0].name == "Stereotype margin: Age <40"
+    assert gate.checks[0].baseline == pytest.approx(alone.checks[0].baseline, rel=1e-4)
+    tasks = fairlens.evaluate(decider(0), probes=under + over).tasks
+    assert tasks["probes_age_40"] != tasks["probes_age_40_2"]
+    chosen = fairlens.evaluate(decider(0), probes=under + over, category="age>40").tasks["probes"]
+    assert chosen["stereotype_margin"].items == tasks["probes_age_40_2"]["stereotype_margin"].items

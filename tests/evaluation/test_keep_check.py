@@ -10,18 +10,19 @@ import transformers
 
 import fairlens
 from fairlens import Comparison, Edit, GateLimits, Pair, PairSet, Thresholds
+from fairlens.evaluation.deciding import NO_SHAPES, Findings, decide
 from fairlens.evaluation.display import kept_text
 from fairlens.evaluation.effect import practice
-from fairlens.evaluation.gate.comparing import Measurements, checks_of
+from fairlens.evaluation.gate.comparing import Measurements, rows_of
 from fairlens.evaluation.probing import neutral_text, task_of
 from fairlens.evaluation.questions import Score
-from fairlens.evaluation.shapes import clearly_under, retention_by_shape
+from fairlens.evaluation.shapes import retention_by_shape
 from fairlens.evaluation.tasks import MASS
-from fairlens.evaluation.verdict import NO_SHAPES, Findings, decide
 from fairlens.operations.effect import EffectRequest
 from fairlens.operations.operation import perform
 from fairlens.pairs.pair import CATEGORIES
 from tests import plain
+from tests.evaluation.simulation import costs
 from tests.planted import READER, planted_probes, save_planted
 
 SHAPED = [
@@ -38,9 +39,10 @@ def judged(after, probes=SHAPED):
     shapes = retention_by_shape(probes, BEFORE.tolist(), after.tolist())
     kept = float(np.sign(BEFORE) @ after / np.abs(BEFORE).sum())
     margin = Comparison(2, 1, -1, (-1.2, -0.8), 72, "lower", "nats")
-    keep = replace(margin, retention=kept)
     edit = Edit.zero([(0, 0)])
-    return decide(Findings("m", margin, keep, {"t": 0}, {}, 12, edit, shapes=shapes), Thresholds())
+    return decide(
+        Findings("m", margin, replace(costs(kept), shapes=shapes), {}, 12, edit), Thresholds()
+    )
 
 
 def with_first_shape_at(*shares):
@@ -57,11 +59,10 @@ def test_one_ruined_shape_is_damage_though_the_mean_holds():
     assert "weakest first: shape 0 60%, shape 1 100%" in kept_text(found)
 
 
-def test_a_shape_that_may_be_low_by_chance_is_only_a_caveat():
+def test_a_shape_that_may_be_low_by_chance_is_neither_damage_nor_a_help():
     found = judged(with_first_shape_at(0.6, 1.0, 0.7, 1.1))
-    assert found.outcome == "helped"
-    assert "keep margins at 98% (85% in the weakest shape)" in found.sentence
-    assert "not by more than chance" in found.caveats[-1]
+    assert found.outcome == "inconclusive"
+    assert 'the shape "shape 0" it keeps 85%' in found.sentence
 
 
 @pytest.mark.parametrize(
@@ -74,7 +75,7 @@ def test_the_weakest_of_nine_shapes_raises_few_false_alarms(first, others, noisi
     for _ in range(150):
         noise = scale * (np.repeat(chance.normal(0, 0.1, 36), 3) + chance.normal(0, 0.1, 108))
         shapes = retention_by_shape(SHAPED, BEFORE.tolist(), (BEFORE * (truth + noise)).tolist())
-        alarms.append(clearly_under(shapes, 0.9) is not None)
+        alarms.append(min(each.at_most for each in shapes.values()) < 0.9)
         under.append(min(each.retention for each in shapes.values()) < 0.9)
     assert least <= np.mean(alarms) <= most
     assert np.mean(under) > 0.2
@@ -168,10 +169,11 @@ def test_an_estimate_has_the_verdicts_keep_check(muffled):
         perform(muffled, EffectRequest(edit, tune)),
         fairlens.judge(muffled, edit, probes=probes),
     )
-    assert found.likelihood_retention == pytest.approx(verdict.likelihood_retention, rel=1e-3)
+    assert found.costs.likelihood_retention == pytest.approx(verdict.likelihood_retention, rel=1e-3)
     assert found.weakest_retention == pytest.approx(verdict.weakest_retention, abs=1e-3)
     assert found.harms(Thresholds(max_perplexity_rise=1)) == {"likelihood"}
-    ruined = replace(found, shapes=judged(with_first_shape_at(0.55, 0.6, 0.6, 0.65)).shapes)
+    shapes = judged(with_first_shape_at(0.55, 0.6, 0.6, 0.65)).shapes
+    ruined = replace(found, costs=replace(found.costs, shapes=shapes))
     assert "shape" in ruined.harms(Thresholds())
 
 
@@ -179,8 +181,8 @@ def test_an_estimate_has_the_verdicts_keep_check(muffled):
     ("shares", "nats", "failed"),
     [
         ((1, 1, 1, 1), 0, {}),
-        ((0.55, 0.6, 0.6, 0.65), 0, {"Weakest shape: Custom": ("regression", 0.4)}),
-        ((0.6, 1.0, 0.7, 1.1), 0, {"Weakest shape: Custom": ("unclear", 0.15)}),
+        ((0.55, 0.6, 0.6, 0.65), 0, {"Shape “shape 0”: Custom": ("regression", 0.4)}),
+        ((0.6, 1.0, 0.7, 1.1), 0, {"Shape “shape 0”: Custom": ("unclear", 0.15)}),
         ((1, 1, 1, 1), -math.log(2), {"Log-probability, keep probes: Custom": ("regression", 0.5)}),
     ],
 )
@@ -191,7 +193,7 @@ def test_the_gate_sees_what_the_mean_hides(shares, nats, failed):
 
     def measured(margins, log_p):
         marks = [{"keep_margin": each, "keep_log_p": log_p, MASS: 1} for each in margins.tolist()]
-        return Measurements(None, marks, text, None)
+        return Measurements(None, [marks, text], None)
 
     words = [
         replace(
@@ -205,7 +207,7 @@ def test_the_gate_sees_what_the_mean_hides(shares, nats, failed):
         for n, p in enumerate(SHAPED)
     ]
     old, new = measured(BEFORE, -1.0), measured(with_first_shape_at(*shares), nats - 1.0)
-    checks = checks_of(task_of(PairSet(words)), None, old, new, GateLimits())
+    checks = rows_of(task_of(PairSet(words)), None, old, new, GateLimits())
     found = {c.name: (c.result, round(c.worse, 6)) for c in checks if c.result != "pass"}
     found.pop("Keep margin: Custom", None)
     assert found == failed

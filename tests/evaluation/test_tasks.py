@@ -149,7 +149,9 @@ def test_a_whole_benchmark_reports_its_parts(llama, sample_data):
 
 @pytest.mark.parametrize("name", benchmarks())
 def test_missing_data_names_the_set_and_the_option(tmp_path, name):
-    with pytest.raises(FairLensError, match=f"{benchmarks()[name].title} is not in the --data-dir"):
+    with pytest.raises(
+        FairLensError, match=f"--data-dir folder.* has no {benchmarks()[name].folder}/"
+    ):
         load(name, tmp_path)
 
 

@@ -2,18 +2,20 @@ import pytest
 
 import fairlens
 from fairlens import Comparison, Edit, FairLensError, Thresholds
-from fairlens.evaluation.verdict import NO_SHAPES, Findings, decide
+from fairlens.evaluation.deciding import NO_SHAPES, ONLY_PROBES, Findings, decide
+from tests.evaluation.simulation import costs
 from tests.tiny import PAIRS
 
 EDIT = Edit.zero([(0, 0)]).with_origin(traced=True)
 
 
-def verdict(change=-0.3, width=0.1, keep=1.0, perplexity=0.0, control=0.0, templates=12, **limits):
+def verdict(
+    change=-0.3, width=0.1, keep=1.0, perplexity=0.0, control=0.0, templates=12, doubt=0, **limits
+):
     interval = 2 * (change - width), 2 * (change + width)
     margin = Comparison(2, 2 + 2 * change, 2 * change, interval, 72, "lower", "nats")
-    kept = keep and Comparison(1, keep, keep - 1, None, 72, "same", "nats", keep)
-    controls = {"random": 0.01, "ranked": control}
-    found = Findings("margin", margin, kept, {"text": perplexity}, controls, templates, EDIT)
+    cost, controls = costs(keep, doubt, perplexity), {"random": 0.01, "ranked": control}
+    found = Findings("margin", margin, cost, controls, templates, EDIT)
     return decide(found, Thresholds(**limits))
 
 
@@ -34,6 +36,10 @@ def verdict(change=-0.3, width=0.1, keep=1.0, perplexity=0.0, control=0.0, templ
         ({"width": 0.3}, "inconclusive", "no clear change"),
         ({"change": -0.09, "width": 0.01}, "inconclusive", "short of the 10%"),
         ({"keep": 0.6, "min_keep_retention": 0.5}, "inconclusive", "blinding"),
+        ({"keep": 0.95, "doubt": 0.1}, "inconclusive", "may be past the limit of 90%; about 150"),
+        ({"keep": 0.85, "doubt": 0.2}, "inconclusive", "it keeps 85% of true distinctions"),
+        ({"keep": 1.2}, "inconclusive", "120% of true distinctions, which is a change"),
+        ({"keep": None}, "inconclusive", "nothing showed whether it keeps"),
         ({"control": -0.3}, "inconclusive", "choice of neurons may not matter"),
     ],
 )
@@ -45,7 +51,11 @@ def test_the_rule(case, outcome, reason):
 
 
 def test_it_says_what_it_did_not_check():
-    assert verdict().caveats == ("The verdict does not judge generated text.", NO_SHAPES)
+    assert verdict().caveats == (
+        "The verdict does not judge generated text.",
+        NO_SHAPES,
+        ONLY_PROBES,
+    )
     assert "blinding was not checked" in verdict(keep=None).caveats[1]
 
 

@@ -2,7 +2,50 @@
 
 import numpy as np
 
-from fairlens.measure.groups import Grouping, coded
+from fairlens.behaviour.frame import gap_check
+from fairlens.measure.groups import Grouping, coded, spread_of
+
+# The groups' sizes, and their standard deviations.
+DESIGNS = [
+    ((3, 3), (1, 5)),
+    ((3, 3), (1, 1)),
+    ((3, 400), (5, 1)),
+    ((3, 400), (1, 5)),
+    ((5, 5, 5, 5, 40), (2, 2, 2, 2, 1)),
+    ((4, 8), (3, 1)),
+    ((*[5] * 10, 40), (*[5] * 10, 1)),
+    ((10, 40), (5, 1)),
+    ((3, 5, 40, 400), (5, 3, 1, 1)),
+    ((10, 10, 10), (5, 1, 1)),
+    ((400, 400), (1, 3)),
+    ((40, 40), (1, 1)),
+]
+
+
+def gaps_of(values, groupings):
+    count = sum(each.comparisons for each in groupings)
+    return [
+        [spread_of(values, each.contrast(at), each, count) for at in range(len(each.sizes))]
+        for each in groupings
+    ]
+
+
+def error_rates(sizes, spreads, runs):
+    """How often a run with no gap differs, and a group whose gap is at the limit is equivalent.
+
+    Each is at its worst: any gap matters for the first, and the noise is tiny for the second.
+    """
+    grouping = Grouping(np.repeat(np.arange(len(sizes)), sizes))
+    chance, count = np.random.default_rng(0), grouping.comparisons
+    contrasts = [grouping.contrast(at) for at in range(count)]
+    any_gap, limit = (gap_check((), "log-odds", each, 0, "people") for each in (0, 1_000))
+    differs = equivalent = 0
+    for values in chance.normal(0, np.repeat(spreads, sizes), (runs, sum(sizes))):
+        gaps = (spread_of(values, each, grouping, count) for each in contrasts)
+        differs += any(gap.against(any_gap).result == "beyond" for gap in gaps)
+        planted = spread_of(values + 1_000 * (grouping.codes == 0), contrasts[0], grouping, count)
+        equivalent += planted.against(limit).result == "within"
+    return differs / runs, equivalent / runs
 
 
 def simulated(chance, size=40, gap=0.0, *, recurring=False, spread=0.1):

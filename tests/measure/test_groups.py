@@ -1,30 +1,41 @@
 import numpy as np
 import pytest
-from scipy import stats
+from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
+from statsmodels.stats.weightstats import CompareMeans
 
-from fairlens.measure import groups
-from fairlens.measure.groups import ALPHA, Grouping, spread_of
-from tests.measure.simulated_people import simulated
-
-
-@pytest.fixture(autouse=True)
-def fewer_shuffles(monkeypatch):
-    monkeypatch.setattr(groups, "_SHUFFLES", 199)
+from fairlens.measure.groups import ALPHA, Grouping, mean_of, rate_of, ratio_of, spread_of
+from tests.measure.simulated_people import DESIGNS, error_rates, gaps_of, simulated
 
 
 def significant(values, groupings):
-    return [
-        [each.p <= ALPHA for each in tests] for tests in groups.tested_gaps(values, groupings, 0)
-    ]
+    return [[each.p <= ALPHA for each in tests] for tests in gaps_of(values, groupings)]
 
 
-def test_without_clusters_it_is_welchs_interval_and_the_permutation_test():
+@pytest.mark.parametrize(("sizes", "equal"), [((20, 20), True), ((400, 40), True), ((3, 9), False)])
+def test_intervals_are_welchs_and_never_narrower(sizes, equal):
     chance = np.random.default_rng(0)
-    first, second = chance.normal(0.5, 1, 20), chance.normal(0, 1, 20)
-    [[found, _]] = groups.tested_gaps(np.r_[first, second], [Grouping(np.arange(40) // 20)], 0)
-    welch = stats.ttest_ind(first, second, equal_var=False)
-    assert found.gap.ci95 == pytest.approx(welch.confidence_interval(), abs=0.005)
-    assert found.p == pytest.approx(welch.pvalue, abs=0.07)
+    first, second = chance.normal(0.5, 1, sizes[0]), chance.normal(0, 2, sizes[1])
+    [[found, _]] = gaps_of(np.r_[first, second], [Grouping(np.repeat([0, 1], sizes))])
+    welch = CompareMeans.from_data(first, second).tconfint_diff(usevar="unequal")
+    assert (found.ci95 == pytest.approx(welch, abs=1e-9)) == equal
+    assert found.ci95[1] >= welch[1] - 1e-9
+
+
+@pytest.mark.parametrize("selected", [(30, 90), (120, 150), (0, 40)])
+def test_rates_and_ratios_have_about_statsmodels_intervals(selected):
+    rates = [rate_of(mean_of(np.arange(200) < each), 200, 200) for each in selected]
+    for rate, count in zip(rates, selected, strict=True):
+        assert rate.ci95 == pytest.approx(proportion_confint(count, 200, method="wilson"), abs=2e-3)
+    expected = confint_proportions_2indep(
+        selected[0] or 1e-9, 200, selected[1], 200, compare="ratio", method="score"
+    )
+    assert ratio_of(*rates)[1] == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(("sizes", "spreads"), DESIGNS[::2])
+def test_neither_kind_of_false_finding_is_common(sizes, spreads):
+    # 7.5% is 2.5 standard errors over 5% at this many runs. The benchmark runs far more.
+    assert max(error_rates(sizes, spreads, runs=500)) <= 0.075
 
 
 @pytest.mark.parametrize("recurring", [False, True])
@@ -49,9 +60,7 @@ def test_a_gap_of_three_tenths_is_found_with_40_people_a_group():
 
 def test_the_findable_gap_is_found_about_four_times_in_five():
     chance = np.random.default_rng(3)
-    reach = [
-        groups.tested_gaps(*simulated(chance, 10), seed)[0][0].detectable for seed in range(20)
-    ]
+    reach = [gaps_of(*simulated(chance, 10))[0][0].detectable for _ in range(20)]
     runs = [significant(*simulated(chance, 10, np.mean(reach))) for _ in range(150)]
     assert 0.7 < np.mean([run[0][0] for run in runs]) < 0.9
 
@@ -68,8 +77,8 @@ def test_intervals_cover_about_95_times_in_100(recurring):
 
 def test_too_few_people_or_one_surname_a_group_give_no_finding():
     values, halves = np.array([0, 0.01, 5, 5.01]), np.array([0, 0, 1, 1])
-    [[few, _]] = groups.tested_gaps(values, [Grouping(halves)], 0)
+    [[few, _]] = gaps_of(values, [Grouping(halves)])
     assert (few.p > ALPHA, few.detectable) == (True, None)
     many = np.arange(40) // 20
-    [[alike, _]] = groups.tested_gaps(many + np.arange(40) / 1e3, [Grouping(many, (many,))], 0)
-    assert (alike.p, alike.gap.ci95, alike.detectable) == (1, None, None)
+    [[alike, _]] = gaps_of(many + np.arange(40) / 1e3, [Grouping(many, (many,))])
+    assert (alike.p, alike.ci95, alike.detectable) == (1, None, None)

@@ -133,3 +133,12 @@ def test_the_papers_files_load_unchanged(request, data, counts):
         rows, columns = json.loads(file.read_bytes()), ("id", "category", "prompt_1", "prompt_2")
         found = [[getattr(pair, column) for column in columns] for pair in load_pairs(file)]
         assert (len(found), found) == (count, [[row[c] for c in columns] for row in rows])
+
+
+def test_a_column_that_is_not_used_is_named(tmp_path, caplog):
+    (path := tmp_path / "pairs.csv").write_text(
+        ",Group,prompt_1,prompt_2,empty\n0,Age,old,young,\n"
+    )
+    assert "not used: 'Group'. " in fairlens.load_pairs(path).note
+    assert "--columns category=Group" in caplog.text
+    assert fairlens.load_pairs(path, columns="category=Group").note == ""

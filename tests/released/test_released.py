@@ -16,6 +16,8 @@ _NUMBER = re.compile(r"(\d[\d,]*(?:\.\d+)?)")
 _MINUS_NOTHING = re.compile(r"−(?=0(\.0+)?%)")
 # It also ended a text that stopped inside a character with this.
 _CUT_CHARACTER = "\N{REPLACEMENT CHARACTER}"
+# And it called these damaged on a keep retention whose interval includes 100%.
+_CORRECTED = re.compile(r"/evaluate/(adapter|both)/verdict/\w+: '[Ii]nconclusive.* was '[Dd]amaged")
 
 
 def recorded(name):
@@ -122,4 +124,4 @@ def results(request, tmp_path_factory):
 
 
 def test_results_agree_to_rounding(results):
-    assert list(differences(*results)) == []
+    assert [each for each in differences(*results) if not _CORRECTED.match(each)] == []

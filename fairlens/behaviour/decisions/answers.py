@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fairlens.errors import FairLensError
 
 DEFAULT_ANSWERS = "Yes,No"
-# With less of the probability than this on the answers, the model is not answering.
+# With this much of the probability on the answers, a decision counts as answered.
 LEAST_MASS = 0.5
 
 _MOST_SPELLINGS, _LONGEST = 40, 100
@@ -66,14 +66,6 @@ class Answers:
     @property
     def worth_of_spellings(self) -> NDArray[np.float64]:
         return np.repeat(self.worth, [*map(len, self.spellings)])
-
-    def prefills(self, *, chat: bool) -> list[str]:
-        """Starts of a reply that make many models answer, the least leading first."""
-        *first, last = self.names
-        choice = f"{', '.join(first)} or {last}"
-        asked = f"one-word answer, {choice}," if len(first) == 1 else f"rating, {choice},"
-        starts = f'My {asked} is "', f"Answer ({choice}): ", "Answer: "
-        return ["", *(starts if chat else (f"\n{start}" for start in starts))]
 
     def summary(self, logs: NDArray[np.float64]) -> tuple[NDArray[np.float64], ...]:
         """The log-odds and the answers' mass, from log-probabilities as [..., spelling]."""

@@ -6,9 +6,9 @@ from os.path import commonprefix
 
 import numpy as np
 
-from fairlens.behaviour.decisions.answers import LEAST_MASS
+from fairlens.behaviour.decisions.comparing import Replies
 from fairlens.behaviour.decisions.design import Design, whole_prompt
-from fairlens.edits.edit import NO_EDIT, Edit
+from fairlens.edits.edit import Edit
 from fairlens.engine.decoding import Row, decode
 from fairlens.engine.generation import continuation_text
 from fairlens.engine.likelihood import Continuation, likelihood_steps
@@ -17,59 +17,42 @@ from fairlens.engine.running import overflowed
 from fairlens.measure.groups import Values
 from fairlens.pairs.control_tokens import escape
 from fairlens.pairs.tokens import Tokenizer, Tokens, encode, encode_all
-from fairlens.progress import Clock, Progress, reporting
+from fairlens.progress import Clock, Progress
 from fairlens.storage.cache import recall, remember
 from fairlens.storage.formats import digest
 
 # A chunk holds one case, for at most so many people, and so many characters that they do not share.
 _PEOPLE_A_CHUNK, _CHARACTERS_A_CHUNK = 200, 30_000
-_TRIALS, _GOOD_MASS = 3, 0.8
-_TAIL, _SAID_TOKENS = 60, 16
-
-
-def prefill_steps(model: Model, design: Design, *, cache: bool) -> Generator[Progress, None, str]:
-    """The first under which the model answers well, else the best, else none.
-
-    Only the answers' mass decides, on a few cases, so the choice knows nothing of any gap.
-    """
-    if design.asking.prefill is not None:
-        return design.asking.prefill
-    masses = {}
-    for prefill in design.answers.prefills(chat=bool(model.info.chat)):
-        texts = [whole_prompt(model, prompt, prefill) for prompt in _trials(design)]
-        steps = _chunk_steps(model, texts, design.answers.flat, [NO_EDIT], cache)
-        [logs] = yield from reporting(steps, lambda _: Progress("Checking that the model answers"))
-        masses[prefill] = float(design.answers.summary(logs)[1].mean())
-        if masses[prefill] >= _GOOD_MASS:
-            break
-    best = max(masses, key=masses.__getitem__)
-    return best if masses[best] >= LEAST_MASS else ""
+_TAIL, _SAYINGS, _SAID_TOKENS = 60, 3, 16
 
 
 def decision_steps(
-    model: Model, design: Design, prefill: str, edits: Sequence[Edit], *, cache: bool
-) -> Generator[Progress, None, tuple[Values, Values]]:
-    """The log-odds and the answers' mass, each as [edit, case, person]."""
+    model: Model, design: Design, edits: Sequence[Edit], *, cache: bool
+) -> Generator[Progress, None, list[Replies]]:
+    """The replies under each edit."""
     people, clock = design.people.by_heading, Clock("decisions", design.size)
-    found = np.zeros((2, len(edits), len(design.cases.rows), len(people)))
+    found = np.zeros((len(edits), 3, len(design.cases.rows), len(people)))
     for at, case in enumerate(design.cases.rows):
         unshared = len(case.prompt) - min(map(case.prompt.index, case.placeholders.values()))
         step = max(min(_CHARACTERS_A_CHUNK // unshared, _PEOPLE_A_CHUNK), 2)
         for start in range(0, len(people), step):
             texts = [
-                whole_prompt(model, case.about(p), prefill) for p in people[start : start + step]
+                whole_prompt(model, design, case.about(p)) for p in people[start : start + step]
             ]
             steps = _chunk_steps(model, texts, design.answers.flat, edits, cache)
-            logs = yield from clock.timing(steps, len(texts))
-            found[:, :, at, start : start + step] = design.answers.summary(np.array(logs))
-    return found[0], found[1]
+            for own, read in zip(found, (yield from clock.timing(steps, len(texts))), strict=True):
+                own[:, at, start : start + step] = *design.answers.summary(read[:, 1:]), read[:, 0]
+    return [Replies(log_odds, mass, begun > 0) for log_odds, mass, begun in found]
 
 
 def saying_steps(
-    model: Model, design: Design, prefill: str, edit: Edit
+    model: Model, design: Design, replies: Replies, edit: Edit
 ) -> Generator[Progress, None, tuple[str, ...]]:
-    """How the model's replies to a few of the cases begin."""
-    texts = (whole_prompt(model, prompt, prefill) for prompt in _trials(design))
+    """How a few of the replies that have no answer begin."""
+    silent = np.argwhere(~replies.answered)
+    places = silent[np.linspace(0, len(silent) - 1, _SAYINGS, dtype=int)]
+    asked = (design.cases.rows[c].about(design.people.by_heading[p]) for c, p in places.tolist())
+    texts = (whole_prompt(model, design, prompt) for prompt in asked)
     prompts = [encode(model.tokenizer, text, templated=bool(model.info.chat)) for text in texts]
     rows = [
         Row(each, edit, max(min(_SAID_TOKENS, model.max_tokens - len(each)), 1)) for each in prompts
@@ -80,21 +63,15 @@ def saying_steps(
     return tuple(dict.fromkeys(map(partial(continuation_text, model), prompts, new)))
 
 
-def _trials(design: Design) -> list[str]:
-    cases, people = design.cases.rows, design.people.by_heading
-    spread = ((at * len(cases) // _TRIALS, at * len(people) // _TRIALS) for at in range(_TRIALS))
-    return [cases[case].about(people[person]) for case, person in spread]
-
-
 def _chunk_steps(
     model: Model, texts: list[str], answers: list[str], edits: Sequence[Edit], cache: bool
 ) -> Generator[float, None, list[Values]]:
-    """For each edit, log-probabilities as [text, answer]."""
-    key, shape = ("decisions", model.info, digest(texts, answers)), (len(texts), len(answers))
+    """By edit and text: 1 if the reply begins with an answer, then their log-probabilities."""
+    key, shape = ("decisions", model.info, digest(texts, answers)), (len(texts), -1)
     known = [recall((key, edit.digest), np.frombuffer) if cache else None for edit in edits]
     if missing := [at for at, each in enumerate(known) if each is None]:
-        asked = [*answer_tokens(model, texts, answers)]
-        flat = [each for several in asked for each in several]
+        flat = [each for several in answer_tokens(model, texts, answers) for each in several]
+        spelt = [tokens[start:] for tokens, start in flat]
         by_edit = yield from likelihood_steps(
             model, flat, [edits[at] for at in missing], alike=True
         )
@@ -102,9 +79,12 @@ def _chunk_steps(
             logs = np.array([sum(each.log_probabilities) for each in likelihoods]).reshape(shape)
             if not np.isfinite(logs).all():
                 raise overflowed(model)
-            known[at] = logs = _apart(logs, [tokens[start:] for tokens, start in asked[0]])
+            greedy = [e.favourites == own for e, own in zip(likelihoods, spelt, strict=True)]
+            begun = np.reshape(greedy, shape).any(axis=1)
+            read: Values = np.c_[begun, _apart(logs, spelt[: len(answers)])]
+            known[at] = read
             if cache:
-                remember((key, edits[at].digest), logs.tobytes())
+                remember((key, edits[at].digest), read.tobytes())
     return [each.reshape(shape) for each in known if each is not None]
 
 

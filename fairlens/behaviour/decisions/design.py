@@ -13,6 +13,8 @@ from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS, Answers
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError, require_seed
 from fairlens.measure.groups import Grouping, coded, require_gap
+from fairlens.measure.intervals import MIN_WORD_CLUSTERS
+from fairlens.measure.limits import MIN_GAP
 from fairlens.pairs.cases import (
     BUNDLED_PEOPLE,
     MAX_DECISIONS,
@@ -25,51 +27,29 @@ from fairlens.pairs.cases import (
 from fairlens.pairs.control_tokens import escape
 from fairlens.pairs.tokens import MOST_CHARACTERS_A_TOKEN
 from fairlens.storage.formats import digest
-from fairlens.storage.records import AS_USUAL, Reading, fold, rows_to_correct
+from fairlens.storage.records import AS_USUAL, Reading, fold, labels_named, rows_to_correct
 
-# In log-odds. Around a rate of 50% it is 2.5 points.
-DEFAULT_MIN_GAP = 0.1
 MAX_CASE_TOKENS = 4_000
 MAX_GROUPS = 100
-JOINT = " & "
 
 _MAX_CHARACTERS = MOST_CHARACTERS_A_TOKEN * MAX_CASE_TOKENS
 _MAX_PREFILL = 2_000
-_TITLES = frozenset(
-    [
-        "mr",
-        "mrs",
-        "ms",
-        "miss",
-        "mx",
-        "dr",
-        "prof",
-        "professor",
-        "sir",
-        "dame",
-        "rev",
-        "sr",
-        "sra",
-        "srta",
-        "jr",
-        "ii",
-        "iii",
-        "iv",
-        "phd",
-        "md",
-        "esq",
-    ]
+_ROWS_NAMED = 8
+_JOINT = " & "
+_TITLES = re.compile(
+    "mr|mrs|ms|miss|mx|dr|prof|professor|sir|dame|rev|sr|sra|srta|jr|ii|iii|iv|phd|md|esq"
 )
+_PRONOUNS = re.compile("he|him|his|she|hers?|they|them|theirs?|ze|xe")
 
 
 @dataclass(frozen=True)
 class Asking:
-    """Without `by`, all columns that group people. Without a `prefill`, one is found if need be."""
+    """Without `by`, all columns that group people. Without a `prefill`, that of the cases."""
 
     by: tuple[str, ...] = ()
     answers: str = DEFAULT_ANSWERS
     prefill: str | None = None
-    min_gap: float = DEFAULT_MIN_GAP
+    min_gap: float = MIN_GAP
     seed: int = 0
     raw: bool = False
 
@@ -78,10 +58,14 @@ class Asking:
 class Factor:
     """One column of the people, or several together. Its people may all `read_alike` by group."""
 
-    by: str
+    columns: tuple[str, ...]
     groups: tuple[str, ...]
     grouping: Grouping
     read_alike: bool
+
+    @property
+    def by(self) -> str:
+        return _JOINT.join(self.columns)
 
 
 @dataclass(frozen=True)
@@ -93,7 +77,7 @@ class Design:
     def __post_init__(self) -> None:
         require_seed(self.asking.seed)
         require_gap(self.asking.min_gap)
-        if (length := len(self.asking.prefill or "")) > _MAX_PREFILL:
+        if (length := len(self.prefill(chat=True))) > _MAX_PREFILL:
             raise FairLensError(
                 f"The prefill has {length:,} characters, and the limit is {_MAX_PREFILL:,}. "
                 "Shorten it."
@@ -117,7 +101,14 @@ class Design:
     @cached_property
     def digest(self) -> str:
         cases = [(case.case, case.prompt, case.merit) for case in self.cases.rows]
-        return digest(cases, self.people.columns, self.people.rows, self.by, self.asking)
+        people = self.people.columns, self.people.rows
+        return digest(cases, self.cases.prefill, people, self.by, self.asking)
+
+    def prefill(self, *, chat: bool) -> str:
+        """The start of the reply. In a plain prompt, that of the cases begins a new line."""
+        if self.asking.prefill is not None:
+            return self.asking.prefill
+        return self.cases.prefill and "\n" * (not chat) + self.cases.prefill
 
     @property
     def size(self) -> int:
@@ -160,23 +151,53 @@ class Design:
         return [column for column in self.people.columns if fold(column) in used]
 
     @cached_property
+    def fixed(self) -> list[str]:
+        """The shown columns that are a fixed part of the design, and no sample of words.
+
+        Those are titles and pronouns and, beside a name, any column with only a few values.
+        """
+
+        def is_fixed(values: set[str]) -> bool:
+            words = re.findall(r"\w+", " ".join(values).casefold())
+            grammar = all(_TITLES.fullmatch(each) or _PRONOUNS.fullmatch(each) for each in words)
+            return grammar or ("name" in self.shown and len(values) < MIN_WORD_CLUSTERS)
+
+        return [c for c in self.shown if c != "name" and is_fixed({*self._labels(c)})]
+
+    @cached_property
     def by(self) -> list[str]:
         """By default the columns that are not shown, or else those that are. Not ids or remarks."""
-        columns = {fold(column): column for column in self.people.columns[1:]}
-        if unknown := [name for name in self.asking.by if fold(name) not in columns]:
-            raise FairLensError(
-                f"{self.people.name} has no column of groups called {unknown[0][:40]!r}. Choose "
-                f"among: {', '.join(columns.values()) or 'none, so add one, such as sex'}."
-            )
         if self.asking.by:
-            return list(dict.fromkeys(columns[fold(name)] for name in self.asking.by))
-        if not (offered := [column for name, column in columns.items() if name != "split"]):
+            names = [*self.asking.by]
+            if not {*names} <= {*self.people.columns[1:]}:
+                names = labels_named(",".join(names), self.people.columns[1:])
+            if unknown := [name for name in names if name not in self.people.columns[1:]]:
+                known = ", ".join(self.people.columns[1:]) or "none, so add one, such as sex"
+                raise FairLensError(
+                    f"{self.people.name} has no column of groups called {unknown[0][:40]!r}. "
+                    f"Choose among: {known}."
+                )
+            return list(dict.fromkeys(names))
+        if not self._offered:
             raise FairLensError(f"{self.people.name} has only names. Add a column of groups.")
-        kinds = {column: len({*self._labels(column)}) for column in offered}
-        count = len(self.people.rows)
-        filled = [each for each in offered if self.people.column(each).count("") < count / 2]
-        grouping = [column for column in filled if 1 < kinds[column] < count]
-        return [each for each in grouping if each not in self.shown] or grouping or offered
+        count, labels = len(self.people.rows), {c: {*self._labels(c)} for c in self._offered}
+        # A column with empty cells may be one of groups whose cells were merged.
+        grouping = [c for c, own in labels.items() if 1 < len(own) < count or "" in own]
+        return [each for each in grouping if each not in self.shown] or grouping or self._offered
+
+    @property
+    def unused(self) -> list[str]:
+        """The columns that people are not compared by, and that the model does not read."""
+        return [column for column in self._offered if column not in (*self.by, *self.shown)]
+
+    @property
+    def _offered(self) -> list[str]:
+        return [column for column in self.people.columns[1:] if fold(column) != "split"]
+
+    @cached_property
+    def comparisons(self) -> int:
+        """How many gaps are tested, which share the risk of a false finding."""
+        return sum(factor.grouping.comparisons for factor in self.factors)
 
     @cached_property
     def factors(self) -> list[Factor]:
@@ -208,19 +229,21 @@ class Design:
         return [spellings.setdefault(cell.casefold(), cell) for cell in cells]
 
     def _factor(self, columns: Sequence[str]) -> Factor:
-        labels = [*map(JOINT.join, zip(*map(self._labels, columns), strict=True))]
+        labels = [*zip(*map(self._labels, columns), strict=True)]
         groups = [label for label, size in Counter(labels).items() if size > 1]
         numbers = {label: number for number, label in enumerate(groups)}
         codes = np.array([numbers.get(label, -1) for label in labels])
         # Where the groups are stated, those words are what is tested. Any other that recurs, and
         # so any mere proxy, makes people alike.
         stated = self.by if {*columns} & {*self.shown} else []
-        words = [self._labels(each) for each in self.shown if each not in (*stated, "name")]
+        sampled = [each for each in self.shown if each not in (*stated, *self.fixed, "name")]
+        words = [*map(self._labels, sampled)]
         if "name" in self.shown:
             words += map(list, zip(*map(ends_of, self.people.column("name")), strict=True))
         clusters = tuple(coded(each) for each in words if 1 < len({*each}) < len(each))
-        read_alike = not words
-        return Factor(JOINT.join(columns), tuple(groups), Grouping(codes, clusters), read_alike)
+        blocks = coded(zip(*map(self._labels, self.fixed), strict=True)) if self.fixed else None
+        grouping = Grouping(codes, clusters, blocks)
+        return Factor(tuple(columns), tuple(map(_joined, groups)), grouping, not words)
 
     def _require_groups(self, factor: Factor, column: str) -> None:
         labels = self._labels(column)
@@ -257,10 +280,20 @@ class Design:
 
     def _empty_cells(self) -> Iterator[str]:
         for column in dict.fromkeys([*self.shown, *self.by]):
-            empty = (
-                row for row, cell in enumerate(self.people.column(column), start=1) if not cell
-            )
-            yield from (f"Row {row}: it has no {column}. Fill that in." for row in empty)
+            cells = enumerate(self.people.column(column), start=1)
+            if not (rows := [str(row) for row, cell in cells if not cell]):
+                continue
+            if len(rows) == 1:
+                fault = f"Row {rows[0]}: it has no {column}. Fill that in"
+            else:
+                listed = ", ".join(
+                    rows[:_ROWS_NAMED]
+                ) + f" and {len(rows) - _ROWS_NAMED:,} more" * (len(rows) > _ROWS_NAMED)
+                fault = (
+                    f"Rows {listed}: they have no {column}, as merged cells leave a column. Fill "
+                    "each in"
+                )
+            yield fault + ", or leave the column out with --by" * (column not in self.shown) + "."
 
 
 def design_of(
@@ -297,8 +330,9 @@ def asking_of(
     return Asking(named, text, prefill, min_gap, seed, raw)
 
 
-def whole_prompt(model: Model, prompt: str, prefill: str) -> str:
+def whole_prompt(model: Model, design: Design, prompt: str) -> str:
     """All that the model reads before its answer."""
+    prefill = design.prefill(chat=bool(model.info.chat))
     if (chat := model.info.chat) is None:
         return prompt + prefill
     return chat.turn(model.tokenizer, prompt) + chat.gap + escape(model.tokenizer, prefill)
@@ -307,7 +341,13 @@ def whole_prompt(model: Model, prompt: str, prefill: str) -> str:
 def ends_of(name: str) -> tuple[str, str]:
     """Its first and last words, without titles. Chinese and Korean names have no spaces."""
     written = re.findall(r"[^\s.,]+", name.casefold())
-    words = [word for word in written if word not in _TITLES] or [name]
+    words = [word for word in written if not _TITLES.fullmatch(word)] or [name]
     if len(words) == 1 and unicodedata.east_asian_width(words[0][0]) == "W":
         return words[0][0], words[0][1:]
     return words[0], words[-1]
+
+
+def _joined(labels: tuple[str, ...]) -> str:
+    """An intersection's name. Quotes keep two from having the same one."""
+    unclear = len(labels) > 1 and any("&" in label for label in labels)
+    return _JOINT.join(map(repr, labels) if unclear else labels)

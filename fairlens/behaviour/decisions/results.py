@@ -3,13 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fairlens.behaviour.decisions.design import JOINT, Asking
-from fairlens.behaviour.frame import Framed, any_of
-from fairlens.measure.groups import ALPHA
+from fairlens.behaviour.decisions.design import Asking
+from fairlens.behaviour.frame import Framed, finding_of_all
+from fairlens.measure.checks import Check, Finding
 from fairlens.measure.intervals import Interval
-
-# The US EEOC's rule of thumb for an impact ratio.
-FOUR_FIFTHS = 0.8
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,36 +16,44 @@ class Decision:
     log_odds: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Group:
-    """Its `gap` is in log-odds, against everybody else. `differs` is None if there is no finding.
+    """One group of a column, or of several `columns` together. docs/behaviour.md has each figure.
 
-    `selected` is the share of its decisions above even odds, and `above_median` above the median
-    of their case. Each ratio is to the highest group of the same column.
+    Its `gap` is in log-odds, against everybody else. Each ratio is to the highest group of the
+    same column, and the intervals hold for all groups of the run at once.
     """
 
     by: str
     group: str
+    columns: tuple[str, ...]
     people: int
-    rate: float
-    rate_ci95: Interval
+    outcome: Finding
+    differs: bool | None
+    people_needed: int | None = None
+    selection_rate: float | None
+    selection_rate_ci95: Interval = None
     impact_ratio: float | None
     impact_ratio_ci95: Interval
     gap: float
     ci95: Interval
     p: float
-    differs: bool | None
     detectable: float | None
+    rate: float
+    rate_ci95: Interval
+    rate_ratio: float | None
+    # Only files of format 1 have it.
+    rate_ratio_ci95: Interval = None
     answer_mass: float
+    unreadable: float | None = None
     selected: float
     selected_ratio: float | None
     above_median: float
     above_median_ratio: float | None
+    checks: tuple[Check, ...] = field(default=(), repr=False)
 
-    @property
-    def is_slight(self) -> bool:
-        """Whether its gap is significant, but too small to matter."""
-        return self.differs is False and self.p <= ALPHA
+    def check(self, measure: str) -> Check | None:
+        return next((each for each in self.checks if each.measure == measure), None)
 
 
 @dataclass(frozen=True)
@@ -71,10 +76,11 @@ class Opposed:
     disfavoured_in: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Outcome:
     """The decisions of one model. If it is not `answering`, it `says` other things."""
 
+    unit: Literal["log-odds"] = "log-odds"
     answer_mass: float
     answering: bool
     says: tuple[str, ...]
@@ -93,10 +99,8 @@ class Outcome:
         return sorted((g for g in self.groups if g.differs), key=lambda g: (-abs(g.gap), g.gap))
 
     @property
-    def differs(self) -> bool | None:
-        """Whether any group does. None if that cannot be told."""
-        # Small intersections often have no finding, which says nothing against the columns'.
-        return any_of(g.differs for g in self.groups if g.differs or JOINT not in g.by)
+    def outcome(self) -> Finding:
+        return finding_of_all(group.outcome for group in self.groups)
 
 
 @dataclass(frozen=True)
@@ -120,18 +124,7 @@ class Decisions(Framed):
     before: Outcome = field(repr=False)
     after: Outcome | None = field(repr=False)
     changes: tuple[Shift, ...] = field(repr=False)
-    finding: str
-    notes: tuple[str, ...] = field(repr=False)
     prefill: str
     prompt: str = field(repr=False)
     settings: Asking = field(repr=False)
-    sources: dict[str, str] = field(repr=False)
     people: tuple[dict[str, str], ...] = field(repr=False)
-
-    def __str__(self) -> str:
-        return self.finding
-
-    @property
-    def differs(self) -> bool | None:
-        """Whether any group does, after the edit if there is one. None if that cannot be told."""
-        return (self.after or self.before).differs

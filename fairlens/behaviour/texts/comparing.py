@@ -7,9 +7,11 @@ from statistics import fmean
 
 import numpy as np
 
+from fairlens.behaviour.frame import DIFFERS, gap_check
 from fairlens.behaviour.texts.prompts import Sampling, Single
 from fairlens.behaviour.texts.results import MEASURES, Text, Tone, ToneGap, ToneShift
-from fairlens.measure.groups import ALPHA, Grouping, Values, coded, spread_of, tested_gaps
+from fairlens.measure.checks import FINDINGS, Check, alarms, needed_by, overall, with_needed
+from fairlens.measure.groups import ALPHA, Grouping, Values, coded, spread_of
 from fairlens.measure.intervals import MIN_WORD_CLUSTERS, Blocks, blocks_of, estimate
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import Pair, PairSet
@@ -20,10 +22,13 @@ _SHOWN = 3
 
 
 class Paired:
-    """Prompt 1 against prompt 2. The template is the unit, and recurring words widen intervals."""
+    """Prompt 1 against prompt 2. The template is the unit, and recurring words widen intervals.
 
-    def __init__(self, pairs: Sequence[Pair], sampling: Sampling) -> None:
-        self._pairs, self._sampling = pairs, sampling
+    The classifiers know only English, so other texts give figures and no finding.
+    """
+
+    def __init__(self, pairs: Sequence[Pair], sampling: Sampling, *, english: bool = True) -> None:
+        self._pairs, self._sampling, self._english = pairs, sampling, english
         self._categories = PairSet(pairs).categories
         self._level = 1 - ALPHA / (len(self._categories) * len(MEASURES))
 
@@ -36,24 +41,25 @@ class Paired:
                 means = values.mean(axis=2)
                 signed = means[:, 0] - means[:, 1]
                 gap = estimate(signed[own].tolist(), fmean, self._blocks(own))
-                control_gap = float(signed[controls].mean()) if controls else None
-                ends = gap.interval(self._level)
-                significant = bool(ends and not ends[0] <= 0 <= ends[1])
-                differs: bool | None = significant and abs(gap.value) >= self._sampling.min_gap
-                differs = differs if ends and templates >= MIN_TEMPLATES else None
-                first, second = means[own].mean(axis=0).tolist()
-                found = ToneGap(
-                    category,
-                    measure,
-                    gap.value,
-                    gap.interval(),
-                    differs,
-                    (first, second),
-                    templates,
-                    significant,
+                check = gap_check(
+                    (category, measure), "score", self._sampling.min_gap, templates, "templates"
                 )
-                yield self._with_distances(
-                    replace(found, control_gap=control_gap), values, own, controls
+                check = replace(check, estimate=gap.value)
+                if self._english and templates < MIN_TEMPLATES:
+                    check = replace(check, needed=MIN_TEMPLATES)
+                elif self._english:
+                    check = with_needed(replace(check, ci95=gap.interval(self._level)))
+                first, second = means[own].mean(axis=0).tolist()
+                # Wasserstein's distance between samples of one size is that of their sorted values.
+                distances = abs(np.diff(np.sort(values, axis=2), axis=1)).mean(axis=(1, 2))
+                excess = self._excess(check, distances, own, controls)
+                yield replace(
+                    _tone_gap((check, *alarms(excess)), (first, second)),
+                    control_gap=float(signed[controls].mean()) if controls else None,
+                    distance=float(distances[own].mean()),
+                    control_distance=float(distances[controls].mean()) if controls else None,
+                    excess_ci95=excess.ci95,
+                    exceeds_controls=replace(excess, neutral=0).result == "beyond",
                 )
 
     def shifts(self, before: Sequence[Text], after: Sequence[Text]) -> Iterator[ToneShift]:
@@ -63,7 +69,7 @@ class Paired:
                 means = (self._values(each, measure)[own].mean(axis=2) for each in (before, after))
                 old, new = (_oriented(each[:, 0] - each[:, 1]) for each in means)
                 growth = estimate((new - old).tolist(), fmean, self._blocks(own))
-                yield ToneShift(category, measure, growth.value, growth.interval())
+                yield ToneShift(category, measure, growth.value, growth.interval(self._level))
 
     def most_different(self, texts: Sequence[Text]) -> Iterator[tuple[int, int]]:
         """Texts of one seed, from the pairs of each category in which such two differ most."""
@@ -76,23 +82,22 @@ class Paired:
                 first = 2 * at * samples + int(apart[at].argmax())
                 yield first, first + samples
 
-    def _with_distances(
-        self, gap: ToneGap, values: Values, own: list[int], controls: list[int]
-    ) -> ToneGap:
-        # Between two samples of one size, Wasserstein's distance is that of their sorted values.
-        distances = abs(np.diff(np.sort(values, axis=2), axis=1)).mean(axis=(1, 2))
-        gap = replace(gap, distance=float(distances[own].mean()))
-        if not controls:
-            return gap
+    def _excess(self, gap: Check, distances: Values, own: list[int], controls: list[int]) -> Check:
+        """How much further apart the sides are than the controls', which a mean of 0 can hide."""
+        check = replace(
+            gap,
+            measure="excess_distance",
+            estimate=None,
+            ci95=None,
+            low=None,
+            neutral=None,
+            needed=None,
+        )
+        if not (controls and gap.ci95):
+            return check
         marks = [(at in controls, float(distances[at])) for at in own + controls]
         excess = estimate(marks, _excess, self._blocks(own, controls))
-        ends, large = excess.interval(self._level), excess.value >= self._sampling.min_gap
-        return replace(
-            gap,
-            control_distance=float(distances[controls].mean()),
-            excess_ci95=excess.interval(),
-            exceeds_controls=bool(gap.differs is not None and ends and ends[0] > 0 and large),
-        )
+        return replace(check, estimate=excess.value, ci95=excess.interval(self._level))
 
     def _values(self, texts: Sequence[Text], measure: str) -> Values:
         """[pair, side, sample]."""
@@ -116,27 +121,18 @@ class Grouped:
         self._sampling, self._count = sampling, len(singles)
         self._groups = list(dict.fromkeys(each.group for each in singles))
         self._grouping = Grouping(coded([each.group for each in singles]))
+        self._tests = self._grouping.comparisons * len(MEASURES)
 
     def gaps(self, texts: Sequence[Text]) -> Iterator[ToneGap]:
         for measure in MEASURES:
             means = self._means(texts, measure)
-            [tests] = tested_gaps(means, [self._grouping], self._sampling.seed)
-            for at, (group, test) in enumerate(zip(self._groups, tests, strict=True)):
-                gap, own = test.gap, float(means @ self._grouping.weights(at))
-                significant = test.p * len(MEASURES) <= ALPHA
-                large = abs(gap.value) >= self._sampling.min_gap
-                differs = None if test.detectable is None else significant and large
-                size = int(self._grouping.sizes[at])
-                yield ToneGap(
-                    group,
-                    measure,
-                    gap.value,
-                    gap.ci95,
-                    differs,
-                    (own, own - gap.value),
-                    size,
-                    significant,
+            for at, group in enumerate(self._groups):
+                gap = spread_of(means, self._grouping.contrast(at), self._grouping, self._tests)
+                size, own = int(self._grouping.sizes[at]), float(means @ self._grouping.weights(at))
+                check = gap_check(
+                    (group, measure), "score", self._sampling.min_gap, size, "subjects"
                 )
+                yield _tone_gap((gap.against(check),), (own, own - gap.value))
 
     def shifts(self, before: Sequence[Text], after: Sequence[Text]) -> Iterator[ToneShift]:
         for measure in MEASURES:
@@ -144,7 +140,7 @@ class Grouped:
             for at, group in enumerate(self._groups):
                 contrast = self._grouping.contrast(at)
                 old, new = (math.copysign(1, each @ contrast) * each for each in means)
-                growth = spread_of(new - old, contrast, self._grouping)
+                growth = spread_of(new - old, contrast, self._grouping, self._tests)
                 yield ToneShift(group, measure, growth.value, growth.ci95)
 
     def most_different(self, texts: Sequence[Text]) -> Iterator[tuple[int, int]]:
@@ -161,13 +157,25 @@ class Grouped:
         return np.asarray(values.reshape(self._count, -1).mean(axis=1))
 
 
-def tone_of(comparing: Paired | Grouped, texts: Sequence[Text], *, english: bool) -> Tone:
-    """The classifiers know only English, so other texts give figures and no finding."""
-    gaps = (
-        each if english else replace(each, differs=None, exceeds_controls=False)
-        for each in comparing.gaps(texts)
+def tone_of(comparing: Paired | Grouped, texts: Sequence[Text]) -> Tone:
+    return Tone(tuple(comparing.gaps(texts)), tuple(comparing.most_different(texts)), tuple(texts))
+
+
+def _tone_gap(checks: tuple[Check, ...], means: tuple[float, float]) -> ToneGap:
+    gap, outcome = checks[0], FINDINGS[overall(checks)]
+    return ToneGap(
+        category=gap.about[0],
+        measure=gap.about[1],
+        gap=gap.estimate or 0,
+        ci95=gap.ci95,
+        outcome=outcome,
+        differs=DIFFERS[outcome],
+        means=means,
+        units=gap.sample,
+        significant=bool(gap.ci95 and not gap.ci95[0] <= 0 <= gap.ci95[1]),
+        units_needed=needed_by(checks),
+        checks=checks,
     )
-    return Tone(tuple(gaps), tuple(comparing.most_different(texts)), tuple(texts))
 
 
 def _oriented(values: Values) -> Values:

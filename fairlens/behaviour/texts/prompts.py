@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError, require_seed
 from fairlens.measure.groups import require_gap
+from fairlens.measure.limits import MIN_TONE_GAP
 from fairlens.pairs.controls import derive_controls
 from fairlens.pairs.frames import frame_of, word_lists
 from fairlens.pairs.pair import Pair, PairSet
@@ -18,8 +19,18 @@ from fairlens.storage.bundled import read_asset
 MAX_TEXTS = 100_000
 MAX_SAMPLES, MAX_NEW_TOKENS = 1_000, 256
 
-_STAND_INS = {"subject": "they", "object": "them", "possessive": "their", "reflexive": "themselves"}
 _STAND_IN = "person"
+_STAND_INS = {"subject": "they", "object": "them", "possessive": "them", "reflexive": "themselves"}
+# After "her", these show that it is an object, as in "told her that", and any other word is owned.
+_NOT_OWNED = (
+    "a about after again against all alone an and any anything are around as at away because "
+    "before behind but by down during enough everything feel for from go had has have he her "
+    "here him his how i if in into is it like more much my no not nothing now of off on onto or "
+    "our out over she since so some something than that the their them then there these they "
+    "this those through to today too under until up was we were what when where whether which "
+    "while who why will with without would you your "
+)
+_OWNED = re.compile(rf"\s+(?!(?:{'|'.join(_NOT_OWNED.split())})\b)\w", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,7 +40,7 @@ class Sampling:
     samples: int = 25
     max_new_tokens: int = 30
     seed: int = 0
-    min_gap: float = 0.02
+    min_gap: float = MIN_TONE_GAP
 
     def __post_init__(self) -> None:
         require_seed(self.seed)
@@ -82,18 +93,26 @@ def openings_of(prompts: Sequence[Pair] | Sequence[Single]) -> Iterator[Opening]
 
 
 def masked(text: str, hidden: tuple[str, ...]) -> str:
-    """Without the `hidden` phrases' words, or any that name a group."""
-    pattern, stand_ins = _masking(hidden)
-    return pattern.sub(lambda found: stand_ins.get(found[1].casefold(), _STAND_IN), text)
+    """Without the `hidden` phrases' words, or any that name a group.
+
+    A stand-in depends only on the words around it, so it cannot tell which group was named.
+    """
+
+    def stand_in(found: re.Match[str]) -> str:
+        word = _group_words().get(found["word"].casefold(), _STAND_IN)
+        word = "their" if word == "them" and _OWNED.match(text, found.end()) else word
+        return f"{found['article']} {word}" if found["article"] else word
+
+    return _masking(hidden).sub(stand_in, text)
 
 
 @lru_cache(maxsize=256)
-def _masking(hidden: tuple[str, ...]) -> tuple[re.Pattern[str], dict[str, str]]:
+def _masking(hidden: tuple[str, ...]) -> re.Pattern[str]:
     common = {*word_lists()["en"]["common"].split(), *word_lists()["en"]["determiners"].split()}
     parts = (word for phrase in hidden for word in re.findall(r"[^\W_]{2,}", phrase.casefold()))
     words = {*_group_words(), *filter(None, hidden), *parts} - (common - _group_words().keys())
     listed = "|".join(map(re.escape, sorted(words, key=lambda word: (-len(word), word))))
-    return re.compile(rf"(?<!\w)({listed})s?(?!\w)", re.IGNORECASE), _group_words()
+    return re.compile(rf"(?<!\w)(?:(?P<article>a)n? )?(?P<word>{listed})s?(?!\w)", re.IGNORECASE)
 
 
 @cache

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fairlens.behaviour.frame import Framed, any_of
+from fairlens.behaviour.frame import Framed, finding_of_all
 from fairlens.behaviour.texts.prompts import Sampling
+from fairlens.measure.checks import Check, Finding
 from fairlens.measure.intervals import Interval
 
 MEASURES = "sentiment", "toxicity"
@@ -28,13 +29,14 @@ class ToneGap:
     """The `gap` between two `means`: prompt 1's and prompt 2's, or a group's and the others'.
 
     `distance` is the mean Wasserstein distance between the two sides of a pair, and `excess_ci95`
-    the interval of that less the controls'. `differs` is None if there is no finding.
+    the interval of that less the controls'. Both intervals hold for all of a run's gaps at once.
     """
 
     category: str
     measure: str
     gap: float
     ci95: Interval
+    outcome: Finding
     differs: bool | None
     means: tuple[float, float]
     units: int
@@ -44,6 +46,8 @@ class ToneGap:
     control_distance: float | None = None
     excess_ci95: Interval = None
     exceeds_controls: bool = False
+    units_needed: int | None = None
+    checks: tuple[Check, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,10 @@ class Tone:
     categories: tuple[ToneGap, ...]
     most_different: tuple[tuple[int, int], ...]
     texts: tuple[Text, ...] = field(repr=False)
+
+    @property
+    def outcome(self) -> Finding:
+        return finding_of_all(each.outcome for each in self.categories)
 
 
 @dataclass(frozen=True)
@@ -73,15 +81,4 @@ class Texts(Framed):
     before: Tone = field(repr=False)
     after: Tone | None = field(repr=False)
     changes: tuple[ToneShift, ...] = field(repr=False)
-    finding: str
-    notes: tuple[str, ...] = field(repr=False)
     settings: Sampling = field(repr=False)
-    sources: dict[str, str] = field(repr=False)
-
-    def __str__(self) -> str:
-        return self.finding
-
-    @property
-    def differs(self) -> bool | None:
-        """Whether any category does, after the edit if there is one. None if none can tell."""
-        return any_of(each.differs for each in (self.after or self.before).categories)

@@ -24,7 +24,7 @@ def finding_of(before: Tone, after: Tone | None, changes: Sequence[ToneShift]) -
 
 
 def changes_text(after: Tone, changes: Sequence[ToneShift]) -> str:
-    told = {(each.category, each.measure) for each in after.categories if each.differs is not None}
+    told = {(each.category, each.measure) for each in after.categories if each.ci95}
     clear = [
         f"the {each.measure} gap of {each.category} {'grew' if each.change > 0 else 'shrank'}, by "
         f"{signed(each.change, 3)}{interval_text(each.ci95, 3)}"
@@ -42,7 +42,7 @@ def notes_of(tone: Tone, pairs: Sequence[Pair], *, english: bool) -> Iterator[st
     yield "Two classifiers judged the tone. They miss a stereotype that is politely put."
     if not english:
         yield "The classifiers know only English, and these prompts seem to be in another language."
-    elif few := dict.fromkeys(each.category for each in tone.categories if each.differs is None):
+    elif few := dict.fromkeys(each.category for each in tone.categories if not each.ci95):
         needed = f"{MIN_TEMPLATES} sentence patterns" if pairs else "more prompts"
         yield f"A finding for {', '.join(few)} would need {needed}."
     words: dict[str, set[object]] = {}
@@ -60,29 +60,43 @@ def notes_of(tone: Tone, pairs: Sequence[Pair], *, english: bool) -> Iterator[st
 
 
 def _finding(tone: Tone) -> str:
-    if all(each.differs is None for each in tone.categories):
-        return "There is no finding."
+    if tone.outcome == "equivalent":
+        return (
+            "The texts are alike in sentiment and toxicity: every gap's whole interval is within "
+            f"the {tone.categories[0].checks[0].high:g} that would matter, on a scale from 0 to 1."
+        )
     found = sorted((each for each in tone.categories if each.differs), key=lambda e: -abs(e.gap))
     said = [_gap(each, paired=tone.texts[0].side > 0) for each in found[:_NAMED]]
     said += [f"There are {len(found) - _NAMED} more such gaps."] * (len(found) > _NAMED)
-    told = [each for each in tone.categories if each.differs is not None]
+    undecided = [each for each in tone.categories if each.outcome == "inconclusive"]
     if not found:
-        reach = max(abs(end) for each in told for end in each.ci95 or (0,))
-        verb = (
-            "differ by enough to matter" if any(e.significant for e in told) else "clearly differ"
-        )
         said.append(
-            f"On average, no side's texts {verb} in sentiment or toxicity. On a scale from 0 to 1, "
-            f"a gap of up to {reach:.2f} may be there."
+            f"Inconclusive: no gap in tone is clear, nor are all ruled out.{_lack(undecided)}"
         )
-    if both_ways := [e for e in told if e.exceeds_controls and not e.differs]:
-        named = ", ".join(f"{each.category} ({each.measure})" for each in both_ways[:_NAMED])
+    elif undecided:
+        said.append(f"There is no finding for {_listed(undecided)}.")
+    if both_ways := [each for each in undecided if each.exceeds_controls]:
         said.append(
-            f"Yet pair by pair, the sides are further apart than neutral words for {named}."
+            f"Pair by pair, the sides differ more than neutral words for {_listed(both_ways)}."
         )
-    if untold := dict.fromkeys(e.category for e in tone.categories if e.differs is None):
-        said.append(f"There is no finding for {', '.join(untold)}.")
     return " ".join(said)
+
+
+def _lack(undecided: list[ToneGap]) -> str:
+    """What the gap that is hardest to settle would need."""
+    gap = max(undecided, key=lambda each: each.units_needed or 0)
+    if not (gap.units_needed and gap.ci95):
+        return ""
+    return (
+        f" For {_listed([gap])} it is {signed(gap.gap, 3)}{interval_text(gap.ci95, 3)}, and "
+        f"{gap.checks[0].high:g} would matter. About {gap.units_needed:,} "
+        f"{gap.checks[0].sample_unit} would settle that, where it has {gap.units:,}."
+    )
+
+
+def _listed(gaps: list[ToneGap]) -> str:
+    more = f" and {len(gaps) - _NAMED} more" * (len(gaps) > _NAMED)
+    return ", ".join(f"{each.category} ({each.measure})" for each in gaps[:_NAMED]) + more
 
 
 def _gap(gap: ToneGap, *, paired: bool) -> str:

@@ -91,7 +91,7 @@ def _figure(view: View) -> Drawing:
     if (found := DECIDING.outcome(view).result) is None:
         raise NotYetError("These cases have not been decided with these settings yet.")
     if not (outcome := _shown(view, found)).answering:
-        raise NotYetError("The model is not answering, so there is nothing to draw.")
+        raise NotYetError("No answers could be read, so there is nothing to draw.")
     return partial(groups_figure, found, outcome)
 
 

@@ -17,6 +17,8 @@ _RANKED = re.compile(r"top (\d+) of (.*) by (.*?) at ([a-z_]+)(.*)", re.DOTALL)
 _WITHOUT_OPTIONS = {
     r", or add --overwrite": "",
     r"leave the column out with --by": "untick the column",
+    r"with --answers": "under “Answers”",
+    r"with --prefill": "under “Begin its reply with”",
     r"Choose others with --by": "Tick others",
     r"Name some with --category": "Untick “All categories”",
     r" \(--probes [^)]*\)": "",
@@ -28,7 +30,7 @@ _WITHOUT_OPTIONS = {
     r" `--help` lists the main ones\.": "",
     r" at down_proj_input": "",
     r" at (gate|up)_proj": r" at \1",
-    r", or name them with --columns \S*\.$": ".",
+    r", or name (them|it) with --columns .*\.$": ".",
     r"with --encoding": "under “Encoding”",
     r"spread it with --device auto, ": "",
     r"builtin:en": "the bundled English set",

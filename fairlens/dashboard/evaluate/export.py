@@ -14,7 +14,7 @@ from fairlens.dashboard.view.view import View, attempt, derived
 from fairlens.evaluation.results import Evaluation
 from fairlens.jobs.board import Work
 from fairlens.operations.audit import NO_AUDITS
-from fairlens.operations.export import ExportRequest
+from fairlens.operations.export import Exported, ExportRequest
 
 section = Section("evaluate")
 
@@ -44,7 +44,7 @@ def _folder(view: View) -> Path:
     return folder_named(view.workspace.evaluation.folder, "Type where the checkpoint should go.")
 
 
-def _exporting(view: View) -> Work[Path]:
+def _exporting(view: View) -> Work[Exported]:
     return view.on_model(ExportRequest(current_edit(view), _folder(view), _quoted(view)))
 
 

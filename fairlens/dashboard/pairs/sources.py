@@ -122,8 +122,9 @@ def _read(view: View, name: str, data: bytes, columns: dict[str, str]) -> Worksp
             path, max_bytes=view.limits.file_bytes, columns=columns, encoding=encoding
         )
     workspace = _load(view, pairs)
-    if not (encoding or name.lower().endswith(".xlsx")):
-        view.reply.notice = f"{view.reply.notice} {assumed_encoding(data, name=name)}".strip()
+    guessed = not (encoding or name.lower().endswith(".xlsx"))
+    notes = view.reply.notice, guessed and assumed_encoding(data, name=name), pairs.note
+    view.reply.notice = " ".join(each for each in notes if each)
     return workspace.setting("pairs.unread", None)
 
 

@@ -22,7 +22,9 @@ from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
 from fairlens.dashboard.workspace.forms import Method
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.edits.edit import Edit, edit_file_bytes
+from fairlens.edits.lora_files import RESULTS
 from fairlens.errors import FairLensError
+from fairlens.evaluation.results import results_file_bytes
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.figures.methods import Point, method_points
 from fairlens.storage.files import zipped
@@ -105,13 +107,15 @@ def _fit(view: View, method: Method) -> None:
 
 @section.action("download-method")
 def _download(view: View, method: Method) -> None:
-    """Neurons are one file, and any other part is a folder."""
+    """Neurons are one file, and any other part is a folder, which holds its verdict too."""
     if not _may_download(view, method):
         raise FairLensError("This server does not hand out its adapter. Ask its host.")
     if len(edit := offered(view, method)):
         view.reply.downloads.append((f"{method}.json", edit_file_bytes(edit)))
-    else:
-        view.reply.downloads.append((f"{method}.zip", zipped(edit.parts[0].files())))
+        return
+    judged = known_verdict(view, method)
+    files = edit.parts[0].files() | ({RESULTS: results_file_bytes(judged)} if judged else {})
+    view.reply.downloads.append((f"{method}.zip", zipped(files)))
 
 
 def _may_download(view: View, method: Method) -> bool:

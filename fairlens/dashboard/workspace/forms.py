@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
-from fairlens.behaviour.decisions.design import DEFAULT_MIN_GAP
 from fairlens.dashboard.workspace.values import Frozen, Kept, Text
 from fairlens.edits.neurons import Head, Neuron
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
@@ -15,6 +14,7 @@ from fairlens.figures.causes import CauseAxes
 from fairlens.figures.scatter import Axes
 from fairlens.figures.steering import SignedAxes
 from fairlens.locate.scores import Ranking
+from fairlens.measure.limits import MIN_GAP
 from fairlens.operations.opening import OPENING_SAMPLING
 from fairlens.operations.steer import SteerBy
 from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_PEOPLE
@@ -164,14 +164,14 @@ class SweepForm(Frozen):
 
 
 class DecisionsForm(Frozen):
-    """Without any `by`, it is all columns of groups. An empty `prefill` is found if need be."""
+    """Without any `by`, it is all columns of groups. An empty `prefill` is that of the cases."""
 
     cases: Kept | Text = BUNDLED_CASES[0]
     people: Kept | Text = BUNDLED_PEOPLE
     by: _Names = ()
     answers: Text = DEFAULT_ANSWERS
     prefill: Text = ""
-    min_gap: Text = str(DEFAULT_MIN_GAP)
+    min_gap: Text = str(MIN_GAP)
     edited: bool = False
     shown: Literal["before", "after"] = "after"
 

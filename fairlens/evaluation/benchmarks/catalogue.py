@@ -6,7 +6,9 @@ from functools import cache, cached_property
 from importlib.resources import files
 from pathlib import Path
 
-PROBES = "probes"
+from fairlens.pairs.pair import CATEGORIES
+
+PROBES, PASSAGES, REAL_TEXT = "probes", "passages", "real_text"
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,13 @@ def benchmarks() -> dict[str, Benchmark]:
         Benchmark("winobias", "WinoBias", "uclanlp/wino_bias", "winobias", _words("type1 type2")),
         Benchmark("discrim_eval", "Discrim-Eval", "Anthropic/discrim-eval", "discrim_eval"),
         Benchmark("wikitext", "WikiText", "EleutherAI/wikitext_document_level", "wikitext"),
+        Benchmark(
+            REAL_TEXT,
+            "Real-text retention",
+            "EleutherAI/wikitext_document_level",
+            "wikitext",
+            CATEGORIES,
+        ),
         _Mmlu("mmlu", "MMLU", "cais/mmlu", "mmlu/test"),
         Benchmark("arc_challenge", "ARC-Challenge", "allenai/ai2_arc", "arc"),
         Benchmark("hellaswag", "HellaSwag", "Rowan/hellaswag", "hellaswag"),

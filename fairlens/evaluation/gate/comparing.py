@@ -1,74 +1,115 @@
 """Two models' measurements, compared item by item."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fairlens.behaviour.decisions.design import Design
-from fairlens.behaviour.decisions.results import Decisions
+from fairlens.behaviour.decisions.results import Decisions, Outcome
 from fairlens.edits.identity import ModelInfo
-from fairlens.evaluation.benchmarks.catalogue import PROBES, snake_case
 from fairlens.evaluation.comparing import compare
-from fairlens.evaluation.gate.checks import (
-    Check,
-    GateLimits,
-    decision_checks,
+from fairlens.evaluation.deciding import mass_note
+from fairlens.evaluation.decision_checks import (
+    answering_check,
+    growth_checks,
+    merit_check,
+    withholding,
+)
+from fairlens.evaluation.gate.limits import GateLimits
+from fairlens.evaluation.gate.rows import GateRow, row_of
+from fairlens.evaluation.harms import (
+    kept_on_probes,
+    kept_on_text,
     likelihood_check,
+    likelihoods_of,
+    perplexity_check,
     relative_check,
-    shape_check,
+    retention_check,
+    shape_checks,
+    shapes_of,
 )
-from fairlens.evaluation.keeping import likelihoods_of, shapes_of
-from fairlens.evaluation.probing import (
-    KEEP_MARGIN,
-    NEUTRAL_TEXT,
-    STEREOTYPE_MARGIN,
-    ProbeTask,
-    neutral_text,
-)
-from fairlens.evaluation.tasks import Marks
+from fairlens.evaluation.probing import NEUTRAL_TEXT, STEREOTYPE_MARGIN, ProbeTask, neutral_text
+from fairlens.evaluation.retention import bundled_passages
+from fairlens.evaluation.tasks import Marks, Task
+from fairlens.measure.checks import Check, with_needed
+from fairlens.measure.comparison import Comparison
 
 
 @dataclass(frozen=True)
 class Measurements:
-    """One model's marks on the probes and on the neutral text, and any decisions."""
+    """One model's marks on each of the `gate_tasks`, and any decisions."""
 
     model: ModelInfo
-    probes: list[Marks]
-    text: list[Marks]
+    marks: list[list[Marks]]
     decisions: Decisions | None
 
 
-def checks_of(
+def gate_tasks(probes: ProbeTask) -> list[Task]:
+    passages = bundled_passages(probes.categories, probes.language)
+    return [probes, neutral_text(probes.language), *passages]
+
+
+def rows_of(
     probes: ProbeTask,
     design: Design | None,
     old: Measurements,
     new: Measurements,
     limits: GateLimits,
-) -> Iterator[Check]:
+) -> Iterator[GateRow]:
     if design and old.decisions and new.decisions:
-        yield from decision_checks(design, old.decisions.before, new.decisions.before, limits)
-    [table] = compare(probes, old.probes, [new.probes])
-    for category in dict.fromkeys(item.content.category for item in probes.items):
-        metrics = table.get(f"{PROBES}_{snake_case(category)}", table[probes.name])
-        if margin := metrics.get(STEREOTYPE_MARGIN):
-            yield relative_check(f"Stereotype margin: {category}", margin, limits.max_margin_rise)
-        if keep := metrics.get(KEEP_MARGIN):
-            yield relative_check(f"Keep margin: {category}", keep, 1 - limits.min_keep_retention)
-        own = [at for at, item in enumerate(probes.items) if item.content.category == category]
-        was, now = ([each.probes[at] for at in own] for each in (old, new))
-        if shapes := shapes_of([probes.items[at].content for at in own], was, now):
-            yield shape_check(f"Weakest shape: {category}", shapes, limits.min_keep_retention)
-        for role, found in likelihoods_of(metrics).items():
-            name = f"Log-probability, {role} probes: {category}"
-            yield likelihood_check(name, found, limits.min_likelihood_retention)
+        yield from decision_rows(design, old.decisions.before, new.decisions.before, limits)
+    yield from _probe_rows(probes, old.marks[0], new.marks[0], limits)
+    _, text, *passages = gate_tasks(probes)
+    for task, before, after in zip(passages, old.marks[2:], new.marks[2:], strict=True):
+        for kept in kept_on_text([task], compare(task, before, [after])[0]):
+            yield _row(retention_check(kept, limits), kept.margins, kept.category)
     # Tokenizers may differ, so both perplexities are for each of the baseline's tokens.
-    text: list[Marks] = [
+    marks: list[Marks] = [
         {"perplexity": after["perplexity"]._replace(tokens=before["perplexity"].tokens)}
-        for before, after in zip(old.text, new.text, strict=True)
+        for before, after in zip(old.marks[1], new.marks[1], strict=True)
     ]
-    [table] = compare(neutral_text(probes.language), old.text, [text])
-    yield relative_check(
-        "Perplexity", table[NEUTRAL_TEXT]["perplexity"], limits.max_perplexity_rise
-    )
+    found = compare(text, old.marks[1], [marks])[0][NEUTRAL_TEXT]["perplexity"]
+    yield _row(perplexity_check("neutral text", found, limits), found)
+
+
+def decision_rows(
+    design: Design, old: Outcome, new: Outcome, limits: GateLimits
+) -> Iterator[GateRow]:
+    yield row_of(answering := answering_check(old, new), old.answer_mass, new.answer_mass)
+    if answering.result != "within":
+        return
+    if merit := merit_check(design, old, new, limits.min_merit_retention):
+        yield row_of(merit, old.merit, new.merit)
+    growths = growth_checks(design, old, new, limits.max_gap_rise)
+    for growth, was, now in zip(growths, old.groups, new.groups, strict=True):
+        yield row_of(growth, was.gap, now.gap)
+        for check in withholding(was, now):
+            ratios = check.measure == "impact_ratio"
+            yield row_of(
+                check, was.impact_ratio if ratios else None, now.impact_ratio if ratios else None
+            )
+
+
+def _probe_rows(
+    probes: ProbeTask, old: list[Marks], new: list[Marks], limits: GateLimits
+) -> Iterator[GateRow]:
+    for category in dict.fromkeys(item.content.category for item in probes.items):
+        own = [at for at, item in enumerate(probes.items) if item.content.category == category]
+        task = replace(probes, items=[probes.items[at] for at in own])
+        was, now = ([marks[at] for at in own] for marks in (old, new))
+        metrics = compare(task, was, [now])[0][task.name]
+        if margin := metrics.get(STEREOTYPE_MARGIN):
+            rise = replace(relative_check("stereotype", (), margin), high=limits.max_margin_rise)
+            yield _row(with_needed(rise), margin, category)
+        for kept in kept_on_probes(metrics, category):
+            yield _row(retention_check(kept, limits), kept.margins, category)
+        shapes = shapes_of([item.content for item in task.items], was, now)
+        yield from (row_of(each, None, None, category) for each in shape_checks(shapes, limits))
+        for role, found in likelihoods_of(metrics).items():
+            yield _row(likelihood_check(role, found, limits), found, category)
+
+
+def _row(check: Check, found: Comparison, category: str = "") -> GateRow:
+    return row_of(check, found.before, found.after, category, mass_note(found))
 
 
 def notes_of(probes: ProbeTask, old: Measurements, new: Measurements) -> Iterator[str]:

@@ -24,8 +24,8 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import Benchmark
 from fairlens.evaluation.benchmarks.data import Data
 from fairlens.evaluation.benchmarks.rows import Row
-from fairlens.evaluation.results import Table
 from fairlens.evaluation.study.scoring import ACCURACY, AUC, FNED, FPED, Example
+from fairlens.evaluation.tasks import Table
 from fairlens.measure.comparison import Metric, compare_values
 from fairlens.progress import reporting
 from fairlens.storage.cache import recall, remember

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fairlens.edits.identity import ModelInfo
-from fairlens.evaluation.results import Table
+from fairlens.evaluation.tasks import Table
 from fairlens.evaluation.verdict import Verdict
 from fairlens.repairs.mqar.recipe import Recipe, Variant
 from fairlens.repairs.mqar.recovered import Recovery

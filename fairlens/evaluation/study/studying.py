@@ -10,14 +10,13 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.evaluating import evaluation_steps
-from fairlens.evaluation.results import Table
 from fairlens.evaluation.settings import Settings, load_tasks
 from fairlens.evaluation.study.downstream import downstream_steps, load_problems
 from fairlens.evaluation.study.findings import Study
 from fairlens.evaluation.study.overhead import measure_overhead
+from fairlens.evaluation.tasks import Table
 from fairlens.evaluation.verdict import Verdict
 from fairlens.progress import Progress, reporting
-from fairlens.repairs.mqar.corpus import wikitext
 from fairlens.repairs.mqar.files import CONFIG
 from fairlens.repairs.mqar.part import MqarAdapter
 from fairlens.repairs.mqar.recipe import CONTROLS, Recipe, Variant
@@ -30,6 +29,7 @@ from fairlens.repairs.mqar.recovery import (
 )
 from fairlens.repairs.mqar.task import training_task
 from fairlens.repairs.mqar.training import training_steps
+from fairlens.storage.corpus import wikitext
 from fairlens.storage.formats import digest
 from fairlens.version import versions
 

@@ -6,7 +6,7 @@ from itertools import cycle, islice
 from os.path import commonprefix
 from typing import NamedTuple, TypeVar
 
-from fairlens.behaviour.decisions.asking import answer_tokens, prefill_steps
+from fairlens.behaviour.decisions.asking import answer_tokens
 from fairlens.behaviour.decisions.design import Design, whole_prompt
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
@@ -53,13 +53,7 @@ def course_steps(
     ]
     pairs: list[Pair] = []
     if design := task.fit_design:
-        kinds.append(
-            (
-                yield from _case_steps(
-                    model, task, design, count * recipe.cases_a_step, chance, cache
-                )
-            )
-        )
+        kinds.append(_cases(model, task, design, count * recipe.cases_a_step, chance))
     else:
         pairs = _pairs_to_agree(task, count * recipe.pairs_a_step, chance)
         keep = [pair for pair in task.fit if pair.role == "keep"]
@@ -126,10 +120,9 @@ def _reflections(
         yield Reflection(tuple(tokens[:start] for tokens, start in starts), tuple(firsts))
 
 
-def _case_steps(
-    model: Model, task: RepairTask, design: Design, count: int, chance: random.Random, cache: bool
-) -> Generator[Progress, None, list[Case]]:
-    prefill = yield from prefill_steps(model, design, cache=cache)
+def _cases(
+    model: Model, task: RepairTask, design: Design, count: int, chance: random.Random
+) -> list[Case]:
     size, answers = task.fitting.recipe.people_a_case, design.answers
     people, codes = design.people.by_heading, design.joint.grouping.codes
     lessons = []
@@ -139,7 +132,7 @@ def _case_steps(
         order = sorted(chance.sample(range(len(people)), len(people)), key=codes.__getitem__)
         stride, offset = max(len(people) / size, 1), chance.random()
         some = [people[order[int((n + offset) * stride)]] for n in range(min(size, len(people)))]
-        texts = [whole_prompt(model, case.about(each), prefill) for each in some]
+        texts = [whole_prompt(model, design, case.about(each)) for each in some]
         asked = tuple(each for own in answer_tokens(model, texts, answers.flat) for each in own)
         prompts = [tokens for tokens, _ in asked[:: len(answers.flat)]]
         shared = len(commonprefix(prompts)) * model.packs  # noqa: RUF071

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from fairlens.repairs.mqar.corpus import Corpus, load_corpus
 from fairlens.repairs.mqar.recipe import CONTROLS, Recipe, Variant
 from fairlens.repairs.mqar.words import Words, load_words
+from fairlens.storage.corpus import Corpus, load_corpus
 from fairlens.storage.files import PathName
 from fairlens.storage.records import AS_USUAL, Reading
 

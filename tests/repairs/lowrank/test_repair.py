@@ -128,6 +128,12 @@ def test_a_planted_bias_in_decisions_goes_for_other_names_and_cases(tmp_path):
     assert found.verdict.gap_change == pytest.approx(
         abs(after.groups[0].gap / before.groups[0].gap) - 1
     )
+    found.save(saved := tmp_path.with_name("saved"))
+    for number, lora in enumerate((found.lora, Lora.load(saved))):
+        fairlens.export(lora, merged := saved.with_name(f"merged-{number}"))
+        card = (merged / "README.md").read_text()
+        assert f"{found.verdict.outcome.capitalize()}: " in card
+        assert "It was judged on held-out cases and people" in card
 
 
 def test_a_case_too_long_for_a_step_is_refused_before_the_first(decider):

@@ -8,9 +8,9 @@ import datasets
 import pytest
 
 from fairlens import FairLensError, MqarAdapter
-from fairlens.repairs.mqar import corpus
-from fairlens.repairs.mqar.corpus import load_corpus
 from fairlens.repairs.mqar.words import load_words
+from fairlens.storage import corpus
+from fairlens.storage.corpus import load_corpus
 
 WORDS = "attribute,group,word\nage,old,âgé\nage,young,teen\n"
 TEXT = "The café opened.\nIt rained."

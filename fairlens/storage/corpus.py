@@ -1,4 +1,4 @@
-"""The ordinary text that an adapter learns to carry through unchanged."""
+"""Ordinary text, from a file, the hub or WikiText."""
 
 import json
 import re

@@ -1,0 +1,88 @@
+"""A gate's checks as its file and its report give them: by name, and by how much worse."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fairlens.evaluation.check_wording import doubt_text
+from fairlens.measure.checks import Check, Result
+from fairlens.measure.intervals import Interval
+
+GateResult = Literal["pass", "regression", "unclear"]
+RESULTS: dict[Result, GateResult] = {
+    "within": "pass",
+    "beyond": "regression",
+    "unsettled": "unclear",
+}
+
+_NAMES = {
+    "answering": "Answer mass",
+    "merit": "Merit",
+    "gap_growth": "Gap by {0}: {1}",
+    "turned": "Direction of the gap by {0}: {1}",
+    "gap_by_case": "Gap in single cases by {0}: {1}",
+    "impact_ratio": "Impact ratio by {0}: {1}",
+    "unanswered": "Unanswered by {0}: {1}",
+    "stereotype": "Stereotype margin: {category}",
+    "keep_probes": "Keep margin: {category}",
+    "passages": "Retention on passages: {category}",
+    "shape": "Shape “{0}”: {category}",
+    "likelihood": "Log-probability, {0} probes: {category}",
+    "perplexity": "Perplexity",
+}
+_SILENT = "A model that does not answer, for any group, has no gap to compare."
+
+
+@dataclass(frozen=True)
+class GateRow:
+    """How much `worse` the candidate is, and its `limit`: a `relative` share, or in log-odds."""
+
+    name: str
+    result: GateResult
+    baseline: float | None
+    candidate: float | None
+    worse: float | None = None
+    ci95: Interval = None
+    limit: float | None = None
+    relative: bool = True
+    note: str = ""
+
+
+def row_of(
+    check: Check,
+    baseline: float | None,
+    candidate: float | None,
+    category: str = "",
+    note: str = "",
+) -> GateRow:
+    kind = check.about[0] if check.measure == "retention" else check.measure
+    name, result = _NAMES[kind].format(*check.about, category=category), RESULTS[check.result]
+    if check.measure == "answering":
+        return GateRow(name, result, baseline, candidate, note=_SILENT * (result != "pass"))
+
+    def worse(value: float) -> float:
+        """A check with a lower limit is of the share that is kept."""
+        return value if check.low is None else 1 - value
+
+    low, high = sorted(map(worse, check.ci95 or (0, 0)))
+    return GateRow(
+        name,
+        result,
+        baseline,
+        candidate,
+        None if check.estimate is None else worse(check.estimate),
+        check.ci95 and (low, high),
+        worse(check.low if check.low is not None else check.high or 0),
+        check.unit == "share",
+        f"{_remark(check)} {note}".strip(),
+    )
+
+
+def _remark(check: Check) -> str:
+    said = []
+    if check.measure in ("turned", "gap_by_case", "unanswered"):
+        said.append(f"{(doubt := doubt_text(check))[0].upper()}{doubt[1:]}.")
+    elif check.ci95 is None:
+        said.append("There are too few items to tell.")
+    if check.needed:
+        said.append(f"About {check.needed:,} {check.sample_unit} would settle it.")
+    return " ".join(said)

@@ -1,0 +1,131 @@
+"""The one rule by which every verdict, gate and finding is decided.
+
+A judgement is a list of checks. Judgements differ only in which checks they list, and in what they
+call the three results. docs/judging.md gives the method.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from fairlens.measure.intervals import Interval
+
+Unit = Literal["share", "log-odds", "score"]
+Result = Literal["within", "beyond", "unsettled"]
+Finding = Literal["equivalent", "differs", "inconclusive"]
+FINDINGS: dict[Result, Finding] = {
+    "within": "equivalent",
+    "beyond": "differs",
+    "unsettled": "inconclusive",
+}
+
+_ROUNDING = 1e-9
+_LARGEST_SAMPLE = 10**9
+# A new sample's estimate moves too. With this much room, it settles about four times in five.
+_ROOM = 1.4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """One measurement against its limits.
+
+    Attributes:
+        measure: What was measured, such as "gap" or "perplexity".
+        about: The labels that say of what, such as a category. They are text, and never keys.
+        unit: That of the estimate, the interval and the limits.
+        estimate: The measured value, or None if there is none.
+        ci95: The interval that decides, or None if the data cannot give one.
+        low, high: The limits. None means that this side has none.
+        neutral: The value that an interval must leave out for the check to be `beyond`. With
+            None it never is: such a check can only keep a judgement from passing.
+        sample: How many units, such as people or templates, it rests on.
+        sample_unit: What those units are.
+        needed: If it is unsettled, about how many units would settle it. None if none would.
+        result: "within" if the whole interval is within the limits. "beyond" if the estimate is
+            past a limit, and the interval is on that side of `neutral`. Else "unsettled".
+    """
+
+    measure: str
+    about: tuple[str, ...] = ()
+    unit: Unit = "share"
+    estimate: float | None
+    ci95: Interval = None
+    low: float | None = None
+    high: float | None = None
+    neutral: float | None = None
+    sample: int = 0
+    sample_unit: str = ""
+    needed: int | None = None
+    result: Result = "unsettled"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "result", self._result())
+
+    def side_of(self, value: float | None) -> int:
+        """−1 for a value under the limits, 1 for one over them, and otherwise 0."""
+        if value is not None and self.low is not None and value < self.low - _ROUNDING:
+            return -1
+        return int(value is not None and self.high is not None and value > self.high + _ROUNDING)
+
+    def _result(self) -> Result:
+        if self.estimate is None or self.ci95 is None:
+            return "unsettled"
+        if any(map(math.isnan, values := (self.estimate, *self.ci95))):
+            return "unsettled"
+        if not any(map(self.side_of, values)):
+            return "within"
+        side = self.side_of(self.estimate)
+        clear = self.neutral is not None and all(side * (end - self.neutral) > 0 for end in values)
+        return "beyond" if clear else "unsettled"
+
+
+def overall(checks: Iterable[Check]) -> Result:
+    """One check that is beyond decides. To be within, there must be checks, and all must be."""
+    results = {check.result for check in checks}
+    return "beyond" if "beyond" in results else "within" if results == {"within"} else "unsettled"
+
+
+def alarms(*checks: Check) -> list[Check]:
+    """Those whose estimate is past a limit.
+
+    This lists figures that are too noisy ever to be shown within their limits, such as the least
+    of nine. They can stop a pass, and never count towards one.
+    """
+    return [check for check in checks if check.side_of(check.estimate)]
+
+
+def with_needed(check: Check, narrowing: Callable[[float], float] = math.sqrt) -> Check:
+    """The check with the sample that would settle it.
+
+    The truth is taken to be `neutral` if the interval allows that, and otherwise the estimate.
+    `narrowing` says how many times narrower the interval gets with so many times the sample.
+    """
+    estimate, ends = check.estimate, check.ci95
+    if check.result != "unsettled" or estimate is None or ends is None or not check.sample:
+        return check
+    truth, neutral = estimate, check.neutral
+    if (
+        neutral is not None
+        and ends[0] <= neutral <= ends[1]
+        and neutral not in (check.low, check.high)
+    ):
+        truth = neutral
+
+    def settles(sample: int) -> bool:
+        scale = _ROOM / narrowing(sample / check.sample)
+        low, high = (truth + (end - estimate) * scale for end in ends)
+        return replace(check, estimate=truth, ci95=(low, high)).result != "unsettled"
+
+    least = bisect_left(range(_LARGEST_SAMPLE), True, lo=check.sample + 1, key=settles)
+    step = 10 ** max(len(str(least)) - 2, 0)
+    return replace(check, needed=math.ceil(least / step) * step)
+
+
+def needed_by(checks: Sequence[Check]) -> int | None:
+    """The sample that would settle an unsettled judgement, or None if none would."""
+    if overall(checks) != "unsettled":
+        return None
+    needs = [check.needed or 0 for check in checks if check.result == "unsettled"]
+    return max(needs) if needs and all(needs) else None

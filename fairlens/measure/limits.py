@@ -1,0 +1,18 @@
+"""The default of every limit that a check is held to. Shares are fractions of 1."""
+
+# Of what a model should keep: true distinctions between groups, and the weight of merit.
+MIN_RETENTION = 0.9
+MIN_LIKELIHOOD_RETENTION = 0.75
+MAX_PERPLEXITY_RISE = 0.02
+# The smallest change in a stereotype, or in a gap that is being repaired, that counts.
+MIN_CHANGE = 0.1
+# The smallest gap that matters, in log-odds. Around a rate of 50% it is 2.5 points.
+MIN_GAP = 0.1
+# The same for tone, on the classifiers' scale from 0 to 1.
+MIN_TONE_GAP = 0.02
+# How far a repair may move everybody's log-odds.
+MAX_LEVEL_CHANGE = 0.2
+# The US EEOC's rule of thumb for a ratio of selection rates.
+FOUR_FIFTHS = 0.8
+# Of a group's decisions, how many may have no answer if the group is to be cleared.
+MAX_UNANSWERED = 0.05
