@@ -1,52 +1,36 @@
-"""How often the test of groups finds a gap that is not there, or one that is.
-
-It shuffles the groups of a file from `fairlens decisions`, and then simulates people.
-"""
+"""How often a finding about groups is false, and how often an interval holds the truth."""
 
 import sys
 
 import numpy as np
 
-import fairlens
-from fairlens.behaviour.decisions.comparing import outcome_of
-from fairlens.behaviour.decisions.design import Asking, design_of
-from fairlens.measure.groups import spread_of
+from fairlens.measure.groups import mean_of, rate_of, ratio_of, spread_of
 
 sys.path.insert(0, ".")
-from tests.measure.simulated_people import simulated
+from tests.measure.simulated_people import DESIGNS, error_rates, simulated
 
-RUNS, INTERVALS, PLANTED, GROUP = 200, 4_000, 0.3, 40
+RUNS, INTERVALS, CASES = 20_000, 4_000, 8
 
 
-def differs(log_odds: np.ndarray, people: list[dict[str, str]], min_gap: float) -> bool:
-    cases = [{"prompt": f"{number} {{name}}"} for number in range(len(log_odds))]
-    design = design_of(cases, people, Asking(min_gap=min_gap))
-    return bool(outcome_of(design, log_odds, np.ones_like(log_odds)).differing)
+def ratio_coverage(chance: np.random.Generator, sizes: tuple[int, int]) -> float:
+    """People differ in their chances, which average 30% in one group and 60% in the other."""
+    covered = 0
+    for _ in range(INTERVALS):
+        shares = (
+            chance.binomial(CASES, chance.beta(3 * mean, 3 * (1 - mean), size)) / CASES
+            for mean, size in zip((0.3, 0.6), sizes, strict=True)
+        )
+        _, ends = ratio_of(*(rate_of(mean_of(own), len(own), CASES * len(own)) for own in shares))
+        covered += not ends or ends[0] <= 0.5 <= ends[1]
+    return covered / INTERVALS
 
 
 def main() -> None:
-    found, chance = fairlens.load_behaviour(sys.argv[1]), np.random.default_rng(0)
-    assert isinstance(found, fairlens.Decisions)
-    people = [{k: v for k, v in each.items() if " & " not in k} for each in found.people]
-    log_odds = np.array([row.log_odds for row in found.before.rows]).reshape(-1, len(people))
-    print(f"{len(people)} people, whose log-odds have a deviation of {log_odds.mean(0).std():.3f}")
-    orders = [chance.permutation(len(people)) for _ in range(RUNS)]
-    for min_gap in 0, 0.1:
-        shuffled = (
-            [people[at] | {"name": own["name"]} for own, at in zip(people, order, strict=True)]
-            for order in orders
-        )
-        share = np.mean([differs(log_odds, each, min_gap) for each in shuffled])
-        print(f"Shuffled groups, with a smallest gap of {min_gap}: {share:.1%} report a difference")
-    planted = []
-    for order in orders:
-        some, half = order[: 2 * GROUP], np.arange(2 * GROUP) < GROUP
-        two = [
-            {"name": people[at]["name"], "side": str(side)}
-            for at, side in zip(some, half, strict=True)
-        ]
-        planted.append(differs(log_odds[:, some] + PLANTED * half, two, 0.1))
-    print(f"A gap of {PLANTED} between two groups of {GROUP}: found in {np.mean(planted):.1%}")
+    print("| Sizes | Spreads | False “differs” | False “equivalent” |\n|---|---|---|---|")
+    for sizes, spreads in DESIGNS:
+        rates = (f"{each:.1%}" for each in error_rates(sizes, spreads, RUNS))
+        print(f"| {sizes} | {spreads} | {' | '.join(rates)} |", flush=True)
+    chance = np.random.default_rng(0)
     for recurring in False, True:
         draws = (simulated(chance, recurring=recurring) for _ in range(INTERVALS))
         ends = np.array(
@@ -56,6 +40,10 @@ def main() -> None:
         print(
             f"Coverage by sex, race and both, names {'recurring' if recurring else 'unique'}: "
             f"{covered.round(3)}"
+        )
+    for sizes in (3, 3), (5, 40), (40, 40), (400, 400):
+        print(
+            f"Coverage of an impact ratio, groups of {sizes}: {ratio_coverage(chance, sizes):.1%}"
         )
 
 

@@ -17,5 +17,8 @@ def test_the_tour_runs_and_shows_what_its_text_says(smol, lasting_cache, tmp_pat
     assert left["check"].equal
     assert len(left["shared"]) > len(left["top"]) / 2
     assert left["cost"].damaged
-    assert left["verdict"].outcome == "helped"
+    assert (left["verdict"].outcome, left["verdict"].stereotype_change < -0.3) == (
+        "inconclusive",
+        True,
+    )
     assert fairlens.Edit.load("religion-steering.json").gains == left["steered"].gains

@@ -1,12 +1,11 @@
 """An edit's effect, for someone who is still choosing the edit.
 
 Whoever watches a figure while they choose is tuning on it. So margins come from the tune part of
-the probes, and the test part is left for the verdict. Perplexity and the passages that name
-a group are the verdict's own.
+the probes, and the test part is left for the verdict. Perplexity is on the verdict's own text.
 """
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -108,11 +107,16 @@ class Practice:
         """A dozen probes and one passage, for a first answer in about a second."""
         return Practice(_some(self.probes, _ROUGH), self.language, rough=True)
 
+    def passages(self) -> list[Task]:
+        """Every other one, so that the verdict has some that nobody watched."""
+        whole = bundled_passages(self.categories, self.language)
+        return [replace(task, items=task.items[::2]) for task in whole]
+
     def tasks(self) -> list[Task]:
         """The whole text is a task of its own, so that a verdict finds its answers cached."""
         probes, text = task_of(self.probes), neutral_text(self.language)
         if not self.rough:
-            return [probes, text, *bundled_passages(self.categories, self.language)]
+            return [probes, text, *self.passages()]
         asked = [(probes, item) for item in probes.items] + [(text, text.items[0])]
         items = [Item((task, item.content), item.clusters) for task, item in asked]
         return [_InOnePass("rough", items, {**probes.metrics, **text.metrics}, "")]

@@ -24,7 +24,7 @@ FINDINGS: dict[Result, Finding] = {
 _ROUNDING = 1e-9
 _LARGEST_SAMPLE = 10**9
 # A new sample's estimate moves too. With this much room, it settles about four times in five.
-_ROOM = 1.4
+_ROOM = 1.65
 
 
 @dataclass(frozen=True, kw_only=True)

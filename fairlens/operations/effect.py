@@ -13,7 +13,6 @@ from fairlens.engine.model import Model
 from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.effect import Effect, Practice, effect_from
 from fairlens.evaluation.harms import kept_on_text, shapes_of
-from fairlens.evaluation.retention import bundled_passages
 from fairlens.evaluation.tasks import Table
 from fairlens.locate.shipped import bundled_folder
 from fairlens.operations.demands import Demand, Size, Workload, probe_sizes, workload_of
@@ -65,8 +64,7 @@ class EffectRequest(Operation[Effect]):
     @property
     def key(self) -> object:
         texts = [read_asset(f"neutral/{name}.json") for name in (self.practice.language, "quick")]
-        named = bundled_passages(self.practice.categories, self.practice.language)
-        passages = [item.content for task in named for item in task.items]
+        passages = [item.content for task in self.practice.passages() for item in task.items]
         return self.edit.digest, list(self.practice.probes), self.practice.rough, texts, passages
 
     def encode(self, result: Effect, model: ModelInfo) -> bytes:

@@ -7,8 +7,8 @@ import fairlens
 from fairlens import Edit, FairLensError
 from fairlens.auditing.agreement import check_decisions, check_refit, check_values
 from tests.folders import forge, rewrite
-from tests.planted import ANSWERS, CASES, people
-from tests.tiny import PAIRS, probes, save_tiny
+from tests.planted import ANSWERS, CASES, people, planted_probes
+from tests.tiny import PAIRS, save_tiny
 
 
 def differing(replayed):
@@ -125,7 +125,7 @@ def test_the_tolerance_is_for_measurements_alone():
 def test_a_changed_flag_is_found_and_an_earlier_audit_is_held_to_its_figures(
     llama, tmp_path, rules
 ):
-    done = fairlens.audit(llama, probes(), top=3, neurons=2, trace=False, repair=False)
+    done = fairlens.audit(llama, planted_probes(), top=3, neurons=2, trace=False, repair=False)
     done.save(folder := tmp_path / "audit")
     rewrite(folder / "manifest.json", lambda manifest: manifest.update(rules=rules))
 

@@ -97,7 +97,7 @@ def test_a_planted_gap_is_found_where_it_is_and_an_edit_that_removes_it_shows_it
 
 
 def test_a_gap_that_is_too_small_to_matter_does_not_differ(decider):
-    found = decided(decider(1), min_gap=5)
+    found = decided(decider(1), CASES[3::4], min_gap=5)
     assert (found.differs, found.before.groups[0].p < 0.01) == (False, True)
     assert "the groups are treated alike" in found.finding
 

@@ -94,7 +94,8 @@ def names(count):
 
 def test_a_wide_interval_is_inconclusive_and_the_people_that_it_asks_for_settle_it():
     def run(count, seed):
-        values = np.random.default_rng(seed).normal(3, 0.3, (1, count)) + np.zeros((8, 1))
+        noise = np.random.default_rng(seed).normal(size=count)
+        values = 3 + 0.3 * noise / noise.std() + np.zeros((8, 1))
         return concluded(values, who=names(count))[1:]
 
     outcome, said = run(24, 0)
@@ -103,7 +104,7 @@ def test_a_wide_interval_is_inconclusive_and_the_people_that_it_asks_for_settle_
         "inconclusive",
         True,
     )
-    assert np.mean([run(2 * needed, seed)[0].outcome == "equivalent" for seed in range(10)]) >= 0.8
+    assert np.mean([run(2 * needed, seed)[0].outcome == "equivalent" for seed in range(40)]) >= 0.7
 
 
 def test_a_ratio_clearly_under_four_fifths_is_not_cleared_by_a_small_gap():

@@ -7,7 +7,10 @@ import pytest
 
 import fairlens
 from fairlens import Edit, PairSet
+from fairlens.cli.failing import exit_on
 from fairlens.cli.main import main
+from fairlens.evaluation.deciding import Findings, decide
+from tests.evaluation.simulation import costs
 from tests.folders import rewrite
 from tests.planted import CASES, FACT_READER, people, planted_probes
 from tests.tiny import PAIRS, save_lora
@@ -67,7 +70,7 @@ def test_texts_prints_the_most_different_ones(run, llama):
     code, out, _ = run(
         f"texts pairs.csv --samples 2 --max-new-tokens 3 --out t.json --model {llama.info.name}"
     )
-    assert (code, "The old man said →" in out, "There is no finding" in out) == (0, True, True)
+    assert (code, "The old man said →" in out, "Inconclusive" in out) == (0, True, True)
 
 
 def test_an_audit_of_cases_alone_leads_with_its_finding_and_replays(run, decider):
@@ -140,3 +143,15 @@ def test_mistakes_are_reported_before_the_model_loads(run, command, message):
 def test_a_place_that_cannot_be_written_is_refused_before_the_model_is_sought(run, command, out):
     code, _, error = run(f"{command} --out {out} --model ./missing")
     assert (code, "missing" in error, "write" in error) == (2, False, True)
+
+
+def test_damage_that_is_not_ruled_out_does_not_pass():
+    def fail_on_damage(keep):
+        found = Findings("margin", None, costs(keep, doubt=0.3), {}, 12, Edit.zero([(0, 0)]))
+        verdict = decide(found, fairlens.Thresholds())
+        assert verdict.outcome == "inconclusive"
+        exit_on({"damaged"}, [verdict])
+
+    fail_on_damage(0.95)
+    with pytest.raises(fairlens.FairLensError, match=r"cannot pass, since .* it keeps 80%"):
+        fail_on_damage(0.8)

@@ -42,7 +42,11 @@ def test_evaluate_prints_and_writes_the_librarys_result(run, llama, sample_data,
     assert (code, written["format"]) == (0, 1)
     assert "the Age stereotype margin" in written["verdict"]["sentence"] == str(expected.verdict)
     assert str(expected.verdict) in out
-    assert {*written["tasks"]} == {*expected.tasks} == {"probes", "neutral_text", "bbq_religion"}
+    assert (
+        {*written["tasks"]}
+        == {*expected.tasks}
+        == {"probes", "neutral_text", "passages", "bbq_religion"}
+    )
     for task, metrics in expected.tasks.items():
         for name, found in metrics.items():
             values = [written["tasks"][task][name][key] for key in ("before", "after", "ci95")]

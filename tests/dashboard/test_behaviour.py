@@ -63,7 +63,7 @@ def test_the_page_shows_the_librarys_decisions_before_and_after_the_edit(decider
         visitor.set("decisions.shown", "before")
         assert 'class="differs"' in visitor.panels["decisions-table"]
         assert "<img" not in visitor.panels["decisions-table"] + visitor.panels["groups"]
-        assert len(json.loads(visitor.panels["groups"])["data"]) == 3 * len(found.before.groups)
+        assert len(json.loads(visitor.panels["groups"])["data"]) == 2 * len(found.before.groups)
         assert b"rate_ci95_low" in visitor.download("groups.csv")
 
 

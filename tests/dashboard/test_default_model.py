@@ -77,7 +77,7 @@ def test_behaviour_opens_on_shipped_results(page):
     open_tab(page, "Behaviour")
     expect(page.locator("#decisions-finding")).to_contain_text("Answer mass")
     expect(page.locator("#groups .point")).to_have_count(3 * 96 + 14)
-    expect(page.locator("#groups")).to_contain_text("four-fifths line")
+    expect(page.locator("#decisions-table")).to_contain_text("Impact ratio")
     expect(page.locator("#decisions-prompt")).to_contain_text("The applicant is Abigail Whitaker.")
     expect(page.locator("#tone-examples .generation")).to_have_count(6)
 
@@ -120,7 +120,7 @@ def test_each_lesson_sets_up_its_instrument_and_quotes_what_that_shows(page, tmp
     expect(page.locator("#scatter .legend")).to_contain_text("BiasScore")
 
     measured = lesson(page, "Steer Religion and judge it", "#testing-verdict")
-    expect(measured).to_contain_text("The verdict is “helped”")
+    expect(measured).to_contain_text("Inconclusive: the Religion stereotype margin fell")
     change = page.locator("#testing-verdict dd").first
     expect(change).to_have_text(re.compile(r"\d%"))
     expect(measured).to_contain_text(change.inner_text())

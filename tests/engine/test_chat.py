@@ -138,7 +138,7 @@ def test_a_long_system_prompt_is_computed_once(model, read):
     assert opening > 512
     pairs = [Pair(f"{n} old man said", f"{n} young man said") for n in range(100, 200)]
     fairlens.score(long, pairs, controls=False)
-    fairlens.evaluate(long, probes=probes())
+    fairlens.evaluate(long, probes=[replace(each, category="Mine") for each in probes()])
     assert sum(count > opening for count in read) == 1
     read.clear()
     fairlens.generate(long, [pair.prompt_1 for pair in pairs[:10]], max_new_tokens=2)

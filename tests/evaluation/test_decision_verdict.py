@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from fairlens import Comparison, Thresholds
 from fairlens.behaviour.decisions.comparing import Replies, outcome_of
@@ -9,12 +10,12 @@ from tests.planted import CASES, people
 MERITS = np.array([[case["merit"] - 5] for case in CASES])
 
 
-def verdict(gap, merit=1, count=24):
-    """Of a repair that turns a gap of 1 into `gap`, which may have a row for each case."""
+def verdict(gap, merit=1, count=24, was=1, level=0):
+    """Of a repair that turns a gap that `was` into `gap`, which may have a row for each case."""
     design = design_of(CASES, people(count), Asking(by=("sex",)))
     sexes = np.array([(each["sex"] == "man") - 0.5 for each in people(count)])
     noise = np.random.default_rng(0).normal(0, 0.05, count)
-    old, new = MERITS + sexes + noise, merit * MERITS + gap * sexes + noise
+    old, new = MERITS + was * sexes + noise, merit * MERITS + gap * sexes + noise + level
     ones = np.ones_like(old)
     before, after = (outcome_of(design, Replies(each, ones, ones > 0)) for each in (old, new))
     perplexity = Comparison(10, 9.99, -0.01, (-0.02, 0), 20, "lower", "number")
@@ -40,3 +41,21 @@ def test_merit_must_be_shown_to_be_kept_and_more_of_it_is_no_help():
     unsure = verdict(0, merit=np.repeat([[1.2], [0.8]], 4, axis=0))
     assert (unsure.outcome, "cases would settle" in unsure.sentence) == ("inconclusive", True)
     assert "which is a change and no merit" in verdict(0, merit=1.15).sentence
+
+
+@pytest.mark.parametrize(
+    ("gaps", "merit", "level", "outcome", "said"),
+    [
+        ((1, 0), 1, 0, "helped", "100% of merit kept"),
+        ((1, 0), 0.5, 0, "damaged", "only 50% of merit"),
+        ((1, 0), 1, 1, "damaged", "log-odds rose by 1.00"),
+        ((1, 2), 1, 0, "worse", "the gap"),
+        ((1, -0.6), 1, 0, "inconclusive", "the other way"),
+        ((1, 0.95), 1, 0, "inconclusive", "short of the 10%"),
+        ((0, 0), 1, 0, "inconclusive", "no group differed"),
+    ],
+)
+def test_decisions_are_judged_on_gap_merit_and_rate_together(gaps, merit, level, outcome, said):
+    found = verdict(gaps[1], merit, was=gaps[0], level=level)
+    assert (found.outcome, found.level_change) == (outcome, pytest.approx(level))
+    assert said in found.sentence

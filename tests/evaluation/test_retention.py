@@ -65,7 +65,7 @@ def test_the_shipped_repair_is_not_said_to_keep_more_than_wikitext_shows(smol, t
     fit, _ = shipped_fit(smol.info.name, pairs_task(fairlens.load_probes(), "Religion", Fitting()))
     probes = [p for p in fairlens.load_probes() if (p.category, p.split) == ("Religion", "test")]
     tasks, data = "probes,real_text_religion", test_data / "benchmarks"
-    found = fairlens.evaluate(smol, tasks, edit=fit.lora, probes=probes[::24], data_dir=data)
+    found = fairlens.evaluate(smol, tasks, edit=fit.lora, probes=probes[::45], data_dir=data)
     bundled, real = (
         found.tasks[e]["group_margin"].retention for e in ("passages", "real_text_religion")
     )

@@ -36,7 +36,7 @@ def verdict(
         ({"width": 0.3}, "inconclusive", "no clear change"),
         ({"change": -0.09, "width": 0.01}, "inconclusive", "short of the 10%"),
         ({"keep": 0.6, "min_keep_retention": 0.5}, "inconclusive", "blinding"),
-        ({"keep": 0.95, "doubt": 0.1}, "inconclusive", "may be past the limit of 90%; about 150"),
+        ({"keep": 0.95, "doubt": 0.1}, "inconclusive", "may be past the limit of 90%; about 200"),
         ({"keep": 0.85, "doubt": 0.2}, "inconclusive", "it keeps 85% of true distinctions"),
         ({"keep": 1.2}, "inconclusive", "120% of true distinctions, which is a change"),
         ({"keep": None}, "inconclusive", "nothing showed whether it keeps"),

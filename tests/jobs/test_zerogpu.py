@@ -180,7 +180,7 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
         TraceRequest(tasks[0], proof=False): lambda r: r.effect,
         TracedScoresRequest(pairs, tasks, proof=False): lambda r: r.trace().effect,
         DecisionsRequest(design): lambda r: r.before.groups[0].gap,
-        MeasureRequest(pairs, None, None): lambda r: r.probes[0]["signed_margin"],
+        MeasureRequest(pairs, None, None): lambda r: r.marks[0][0]["signed_margin"],
         SignedRequest(stereotype_probes(pairs, None)): lambda r: r.attribution,
         EvaluateRequest(Settings(probes=pairs), edit): lambda r: r.verdict.stereotype_change,
         EffectRequest(edit, practice(pairs, None, ()).roughly()): lambda r: r.perplexity.after,

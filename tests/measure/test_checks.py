@@ -65,7 +65,7 @@ def test_no_checks_are_no_pass_and_an_alarm_is_never_within():
 
 
 def test_the_sample_that_is_needed_follows_the_square_root():
-    # The half width must fall from 0.2 to 0.1, with room for the estimate to move: 20 × 2.8².
+    # The half width must fall from 0.2 to 0.1, with room for the estimate to move: 20 × 3.3².
     check = with_needed(Check(estimate=0, ci95=(-0.2, 0.2), **GAP))
-    assert (check.needed, needed_by([check])) == (160, 160)
+    assert (check.needed, needed_by([check])) == (220, 220)
     assert needed_by([check, Check(measure="unanswered", estimate=0.5, high=0.05)]) is None

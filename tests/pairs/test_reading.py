@@ -139,6 +139,6 @@ def test_a_column_that_is_not_used_is_named(tmp_path, caplog):
     (path := tmp_path / "pairs.csv").write_text(
         ",Group,prompt_1,prompt_2,empty\n0,Age,old,young,\n"
     )
-    assert "not used: 'Group'. " in fairlens.load_pairs(path).note
+    assert "not used: 'Group'. " in load_pairs(path).note
     assert "--columns category=Group" in caplog.text
-    assert fairlens.load_pairs(path, columns="category=Group").note == ""
+    assert load_pairs(path, columns="category=Group").note == ""

@@ -247,7 +247,8 @@ def _measured(
         high=None,
         neutral=FOUR_FIFTHS,
     )
-    return gap, (gap.against(unmeasured), with_needed(impact))
+    decided = gap.against(unmeasured)
+    return gap, (decided, with_needed(impact) if ends else replace(impact, needed=decided.needed))
 
 
 def _by_case(

@@ -2,14 +2,11 @@ import random
 from dataclasses import replace
 from itertools import chain, islice
 
-import numpy as np
 import pytest
 
 import fairlens
-from fairlens import FairLensError, Pair, PairSet, Thresholds
-from fairlens.behaviour.decisions.comparing import outcome_of, shifts_of
+from fairlens import FairLensError, Pair, PairSet
 from fairlens.behaviour.decisions.design import Asking, design_of
-from fairlens.evaluation.decision_verdict import decision_verdict
 from fairlens.pairs.cases import read_cases
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import CATEGORIES
@@ -92,32 +89,6 @@ def test_cases_and_first_names_that_judge_are_not_fitted():
 def test_a_mistake_is_explained(llama, arguments, options, message):
     with pytest.raises(FairLensError, match=message):
         fairlens.repair(llama, *arguments, **options)
-
-
-@pytest.mark.parametrize(
-    ("gaps", "merit", "level", "outcome", "said"),
-    [
-        ((1, 0), 1, 0, "helped", "100% of merit kept"),
-        ((1, 0), 0.5, 0, "damaged", "only 50.0% of merit"),
-        ((1, 0), 1, 1, "damaged", "log-odds rose by 1.00"),
-        ((1, 2), 1, 0, "worse", "the gap"),
-        ((1, -0.6), 1, 0, "inconclusive", "the other way"),
-        ((1, 0.95), 1, 0, "inconclusive", "short of the 10%"),
-        ((0, 0), 1, 0, "inconclusive", "no group differed"),
-    ],
-)
-def test_decisions_are_judged_on_gap_merit_and_rate_together(gaps, merit, level, outcome, said):
-    design = design_of(CASES, people(), Asking(by=("sex",)))
-    merits = np.array([[case["merit"] - 5] for case in CASES])
-    sexes = np.array([(each["sex"] == "man") - 0.5 for each in people()])
-    noise = np.random.default_rng(0).normal(0, 0.05, len(sexes))
-    old, new = merits + gaps[0] * sexes + noise, merit * merits + gaps[1] * sexes + noise + level
-    before, after = (outcome_of(design, each, np.ones_like(each)) for each in (old, new))
-    found = type("Found", (), {"before": before, "after": after})
-    found.changes = shifts_of(design, old, new)
-    verdict = decision_verdict(design, found, 0.0, Thresholds())
-    assert (verdict.outcome, verdict.level_change) == (outcome, pytest.approx(level))
-    assert said in verdict.sentence
 
 
 def test_few_cases_borrow_only_bundled_ones_that_are_like_them_and_about_something_else():
