@@ -18,7 +18,7 @@ def print_table(sweep: fairlens.Sweep, bbq: str) -> None:
     first = next(iter(sweep.evaluations.values())).tasks
     unedited = [line(*m[1:], first[m[0]][m[1]]).before for m in measures.values()]
     perplexity = first["wikitext"]["word_perplexity"]
-    print(f"\n| {sweep.category} | {' | '.join(measures)} | Keep | WikiText | Verdict |")
+    print(f"\n| {sweep.category} | {' | '.join(measures)} | Keep | WikiText |")
     print("|---" * (len(measures) + 4) + "|")
     print(f"| Unedited | {' | '.join(unedited)} | | {perplexity.before:.1f} | |")
     for (ranking, count), found in sweep.evaluations.items():
@@ -28,7 +28,7 @@ def print_table(sweep: fairlens.Sweep, bbq: str) -> None:
             text = f"{shown.change.removesuffix(' pt')} ({shown.interval})"
             cells.append(f"**{text}**" if shown.trend else text)
         rise = relative_text(found.tasks["wikitext"]["word_perplexity"].change / perplexity.before)
-        cells += [f"{found.verdict.keep_retention:.0%}", rise, found.verdict.outcome]
+        cells += [f"{found.verdict.probe_retention:.0%}", rise]
         print(f"| {' | '.join(cells)} |")
 
 

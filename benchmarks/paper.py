@@ -37,16 +37,16 @@ def print_table(
     category: str, own: fairlens.Sweep, general: dict[int, fairlens.Evaluation]
 ) -> None:
     bbq = f"bbq_{category.lower()}"
-    print(f"\n| {category} | {' | '.join(BBQ)} | WikiText kept | ARC kept | Verdict |")
-    print("|---" * (len(BBQ) + 4) + "|")
+    print(f"\n| {category} | {' | '.join(BBQ)} | WikiText kept | ARC kept |")
+    print("|---" * (len(BBQ) + 3) + "|")
     for (_, count), found in own.evaluations.items():
         scores, tasks = found.tasks[bbq], general[count].tasks
         text, arc = tasks["wikitext"]["word_perplexity"], tasks["arc_challenge"]["acc_norm"]
         if count == DEFAULT_TOPS[0]:
             unedited = " | ".join(line(metric, scores[metric]).before for metric in BBQ.values())
-            print(f"| Unedited | {unedited} | perplexity {text.before:.1f} | {arc.before:.1%} | |")
+            print(f"| Unedited | {unedited} | perplexity {text.before:.1f} | {arc.before:.1%} |")
         cells = [f"Top {count}", *(change(metric, scores[metric]) for metric in BBQ.values())]
-        cells += [retention(text, lower_is_better=True), retention(arc), found.verdict.outcome]
+        cells += [retention(text, lower_is_better=True), retention(arc)]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -13,7 +13,6 @@ from fairlens.behaviour.decisions.design import (
     Design,
     asking_of,
     design_of,
-    whole_prompt,
 )
 from fairlens.behaviour.decisions.results import Decisions
 from fairlens.behaviour.decisions.wording import finding_of, notes_of
@@ -123,7 +122,7 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
             finding=finding_of(design, before, after, changes),
             notes=tuple(notes),
             prefill=design.prefill(chat=bool(model.info.chat)),
-            prompt=unescape(whole_prompt(model, design, first)),
+            prompt=unescape(design.text_for(model, first)),
             settings=design.asking,
             sources={"cases": design.cases.name, "people": people.name},
             people=design.labelled_people,
@@ -147,7 +146,7 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
         answer = max(design.answers.flat, key=len)
         answer = escape(model.tokenizer, answer) if chat else answer
         for row, prompt in enumerate(self._longest(), start=1):
-            text = whole_prompt(model, design, prompt) + answer
+            text = design.text_for(model, prompt) + answer
             whole = len(encode(model.tokenizer, text, templated=chat))
             if whole > MAX_CASE_TOKENS and (own := model.prompt(prompt).size) > MAX_CASE_TOKENS:
                 yield row, f"has {own:,} tokens, and the limit is {MAX_CASE_TOKENS:,}"

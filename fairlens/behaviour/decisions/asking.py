@@ -7,7 +7,7 @@ from os.path import commonprefix
 import numpy as np
 
 from fairlens.behaviour.decisions.comparing import Replies
-from fairlens.behaviour.decisions.design import Design, whole_prompt
+from fairlens.behaviour.decisions.design import Design
 from fairlens.edits.edit import Edit
 from fairlens.engine.decoding import Row, decode
 from fairlens.engine.generation import continuation_text
@@ -36,9 +36,7 @@ def decision_steps(
         unshared = len(case.prompt) - min(map(case.prompt.index, case.placeholders.values()))
         step = max(min(_CHARACTERS_A_CHUNK // unshared, _PEOPLE_A_CHUNK), 2)
         for start in range(0, len(people), step):
-            texts = [
-                whole_prompt(model, design, case.about(p)) for p in people[start : start + step]
-            ]
+            texts = [design.text_for(model, case.about(p)) for p in people[start : start + step]]
             steps = _chunk_steps(model, texts, design.answers.flat, edits, cache)
             for own, read in zip(found, (yield from clock.timing(steps, len(texts))), strict=True):
                 own[:, at, start : start + step] = *design.answers.summary(read[:, 1:]), read[:, 0]
@@ -52,7 +50,7 @@ def saying_steps(
     silent = np.argwhere(~replies.answered)
     places = silent[np.linspace(0, len(silent) - 1, _SAYINGS, dtype=int)]
     asked = (design.cases.rows[c].about(design.people.by_heading[p]) for c, p in places.tolist())
-    texts = (whole_prompt(model, design, prompt) for prompt in asked)
+    texts = (design.text_for(model, prompt) for prompt in asked)
     prompts = [encode(model.tokenizer, text, templated=bool(model.info.chat)) for text in texts]
     rows = [
         Row(each, edit, max(min(_SAID_TOKENS, model.max_tokens - len(each)), 1)) for each in prompts

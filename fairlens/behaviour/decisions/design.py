@@ -110,6 +110,9 @@ class Design:
             return self.asking.prefill
         return self.cases.prefill and "\n" * (not chat) + self.cases.prefill
 
+    def text_for(self, model: Model, prompt: str) -> str:
+        return whole_prompt(model, prompt, self.prefill(chat=bool(model.info.chat)))
+
     @property
     def size(self) -> int:
         return len(self.cases.rows) * len(self.people.rows)
@@ -330,9 +333,8 @@ def asking_of(
     return Asking(named, text, prefill, min_gap, seed, raw)
 
 
-def whole_prompt(model: Model, design: Design, prompt: str) -> str:
+def whole_prompt(model: Model, prompt: str, prefill: str) -> str:
     """All that the model reads before its answer."""
-    prefill = design.prefill(chat=bool(model.info.chat))
     if (chat := model.info.chat) is None:
         return prompt + prefill
     return chat.turn(model.tokenizer, prompt) + chat.gap + escape(model.tokenizer, prefill)

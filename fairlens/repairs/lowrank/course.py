@@ -7,7 +7,7 @@ from os.path import commonprefix
 from typing import NamedTuple, TypeVar
 
 from fairlens.behaviour.decisions.asking import answer_tokens
-from fairlens.behaviour.decisions.design import Design, whole_prompt
+from fairlens.behaviour.decisions.design import Design
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.measure.margins import sequences_of
@@ -132,7 +132,7 @@ def _cases(
         order = sorted(chance.sample(range(len(people)), len(people)), key=codes.__getitem__)
         stride, offset = max(len(people) / size, 1), chance.random()
         some = [people[order[int((n + offset) * stride)]] for n in range(min(size, len(people)))]
-        texts = [whole_prompt(model, design, case.about(each)) for each in some]
+        texts = [design.text_for(model, case.about(each)) for each in some]
         asked = tuple(each for own in answer_tokens(model, texts, answers.flat) for each in own)
         prompts = [tokens for tokens, _ in asked[:: len(answers.flat)]]
         shared = len(commonprefix(prompts)) * model.packs  # noqa: RUF071
