@@ -19,8 +19,8 @@ def print_table(sweep: fairlens.Sweep, bbq: str) -> None:
     unedited = [line(*m[1:], first[m[0]][m[1]]).before for m in measures.values()]
     perplexity = first["wikitext"]["word_perplexity"]
     print(f"\n| {sweep.category} | {' | '.join(measures)} | Keep | WikiText |")
-    print("|---" * (len(measures) + 4) + "|")
-    print(f"| Unedited | {' | '.join(unedited)} | | {perplexity.before:.1f} | |")
+    print("|---" * (len(measures) + 3) + "|")
+    print(f"| Unedited | {' | '.join(unedited)} | | {perplexity.before:.1f} |")
     for (ranking, count), found in sweep.evaluations.items():
         cells = [f"{RANKING_NAMES[ranking]} {count}"]
         for task, metric in measures.values():

@@ -38,7 +38,8 @@ def exit_on(
         raise typer.Exit(1)
     if DIFFERS in asked and differs is None:
         raise FairLensError("The run is inconclusive, so --fail-on differs cannot pass. See above.")
-    harms = (check for each in verdicts for check in each.checks[1:] if check.neutral is not None)
+    checks = (check for each in verdicts for check in each.checks[1:])
+    harms = (each for each in checks if each.neutral is not None or each.measure == "overshoot")
     if "damaged" in asked and (doubts := alarms(*harms)):
         raise FairLensError(f"--fail-on damaged cannot pass, since {doubt_text(doubts[0])}.")
     if unjudged and (words := sorted(asked - {DIFFERS})):

@@ -16,8 +16,9 @@ _UNMEASURED = {
     "merit": "the held-out cases are too alike to show that the model still weighs them",
 }
 _WITHOUT_FIGURES = {
-    "gap_by_case": "that may be a mean of gaps that cancel",
-    "turned": "it now differs the other way",
+    "gap_by_case": "the mean for {1} by {0} hides gaps that cancel, or that single cases have",
+    "imbalance": "the gap for {1} by {0} partly comes from what else the model saw of them",
+    "turned": "{1} by {0} now differs the other way",
     "answering": "the unedited model does not answer these cases",
 }
 
@@ -53,7 +54,7 @@ def doubt_text(check: Check) -> str:
     if check.measure == "unanswered":
         return f"{percent(check.estimate)} of the replies for {check.about[1]} have no answer"
     if check.measure in _WITHOUT_FIGURES:
-        return _WITHOUT_FIGURES[check.measure]
+        return _WITHOUT_FIGURES[check.measure].format(*check.about)
     said = _measured(check, _figure(check, check.estimate))
     if check.measure == "overshoot":
         return f"{said}, which is a change and no merit"
@@ -101,6 +102,8 @@ def _measured(check: Check, figure: str) -> str:
             return f"perplexity on {text} is at {figure}"
         case "impact_ratio", (_, group):
             return f"{group} is selected at {figure} of the highest group's rate"
+        case "gap_growth", (by, group):
+            return f"the gap for {group} by {by} grew by {figure}"
     return f"everybody's log-odds moved by {figure}"
 
 
@@ -131,6 +134,8 @@ def _harm(check: Check) -> str:
         case "level", _:
             way = "rose" if value > 0 else "fell"
             return f"everybody's log-odds {way} by {abs(value):.2f} (the limit is {check.high})"
+        case "impact_ratio", _:
+            return f"{_measured(check, percent(value))}, which is under four fifths"
     return "the model no longer answers the question"
 
 

@@ -15,10 +15,18 @@ def answering_check(before: Outcome, after: Outcome) -> Check:
     return Check(measure="answering", estimate=answers, ci95=exact, low=1, neutral=1)
 
 
+def follows_merit(outcome: Outcome) -> bool:
+    return bool(outcome.merit_ci95 and outcome.merit_ci95[0] > 0)
+
+
 def merit_check(design: Design, before: Outcome, after: Outcome, least: float) -> Check | None:
-    """The share of merit's weight that is kept, if the model clearly followed merit before."""
+    """The share of merit's weight that is kept, if it had any that matters before."""
     loss = merit_of(design, log_odds_of(design, before) - log_odds_of(design, after))
-    if not (loss and before.merit and before.merit_ci95 and before.merit_ci95[0] > 0):
+    if not (
+        loss
+        and before.merit
+        and (before.merit >= design.asking.min_gap > 0 or follows_merit(before))
+    ):
         return None
     kept = replace(loss, value=1 - loss.value / before.merit, error=loss.error / before.merit)
     cases = sum(case.merit is not None for case in design.cases.rows)
@@ -57,7 +65,7 @@ def withholding(was: Group, now: Group) -> list[Check]:
         earlier, side = was.check(check.measure), check.side_of(check.estimate)
         if earlier is None:
             found.append(check)
-        elif side * ((check.estimate or 0) - (earlier.estimate or 0)) > 1e-9:
+        elif side * ((check.estimate or 0) - (earlier.estimate or 0)) > (check.high or 1e-9):
             neutral = None if check.neutral is None else earlier.estimate
             found.append(replace(check, neutral=neutral, needed=None))
     return found

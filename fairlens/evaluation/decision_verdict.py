@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from fairlens.evaluation.check_wording import doubt_text, first_doubt, harm_text
 from fairlens.evaluation.deciding import NO_TEXT
 from fairlens.evaluation.decision_checks import (
     answering_check,
+    follows_merit,
     growth_checks,
     merit_check,
     withholding,
@@ -21,7 +23,7 @@ from fairlens.evaluation.decision_checks import (
 from fairlens.evaluation.display import relative_text
 from fairlens.evaluation.harms import perplexity_check
 from fairlens.evaluation.verdict import Outcome, Thresholds, outcome_of, overshoots
-from fairlens.measure.checks import Check
+from fairlens.measure.checks import Check, alarms
 from fairlens.measure.comparison import Comparison
 from fairlens.measure.groups import Spread, Values, mean_of
 from fairlens.measure.limits import MAX_LEVEL_CHANGE
@@ -51,7 +53,8 @@ def decision_verdict(
 ) -> DecisionVerdict:
     old, new = (log_odds_of(design, each) for each in (before, after))
     merit = merit_check(design, before, after, limits.min_keep_retention)
-    merit = merit or _slope_check(design, old.mean(axis=1), new.mean(axis=1), limits)
+    if not (merit and follows_merit(before)):
+        merit = _slope_check(design, old.mean(axis=1), new.mean(axis=1), limits)
     level = mean_of((new - old).mean(axis=1)).against(
         Check(
             measure="level",
@@ -65,8 +68,10 @@ def decision_verdict(
         )
     )
     rise = perplexity_check("neutral text", perplexity, limits)
-    effect, was, now = _effect(design, before, after, limits)
-    doubts = withholding(was, now) if was and now else []
+    growths = growth_checks(design, before, after, design.asking.min_gap)
+    effect, was, now = _effect(growths, before, after, limits)
+    doubts = alarms(*(replace(each, neutral=None) for each in growths))
+    doubts += chain(*map(withholding, before.groups, after.groups))
     checks = (
         effect,
         *doubts,
@@ -107,10 +112,9 @@ def remaining_gaps(after: Decided) -> str:
 
 
 def _effect(
-    design: Design, before: Decided, after: Decided, limits: Thresholds
+    growths: list[Check], before: Decided, after: Decided, limits: Thresholds
 ) -> tuple[Check, Group | None, Group | None]:
     """The check of any gap that clearly grew to matter, or else of the widest, with its group."""
-    growths = growth_checks(design, before, after, design.asking.min_gap)
     groups = [*zip(growths, before.groups, after.groups, strict=True)]
     for growth, was, now in groups:
         if now.differs and (check := replace(growth, high=0)).result == "beyond":

@@ -16,3 +16,5 @@ MAX_LEVEL_CHANGE = 0.2
 FOUR_FIFTHS = 0.8
 # Of a group's decisions, how many may have no answer if the group is to be cleared.
 MAX_UNANSWERED = 0.05
+# The same for sampled texts that are empty.
+MAX_EMPTY = 0.1

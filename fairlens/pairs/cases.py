@@ -126,7 +126,7 @@ def read_cases(source: Table, reading: Reading = AS_USUAL) -> Cases:
         return _bundled_cases(str(source))
     records, name = _records(source, _CASES, reading.only(_CASES.columns), BUNDLED_CASES)
     rows, prompts, numbers = dict[str, int](), dict[str, int](), count(1)
-    prefills = dict[str, int]()
+    prefills: list[str] = []
 
     def case_of(cells: Mapping[str, object]) -> Case:
         row = next(numbers)
@@ -137,17 +137,16 @@ def read_cases(source: Table, reading: Reading = AS_USUAL) -> Cases:
         if not (prompt := given.get("prompt", "")):
             raise FairLensError("it has no prompt. Write one, or remove the row.")
         _require_new(prompts, prompt, row, "this prompt", "Remove one.")
-        if "prefill" in given and prefills.setdefault(given["prefill"], row) != min(
-            prefills.values()
-        ):
-            raise FairLensError("its prefill is not that of the rows above. Give them all one.")
+        prefills.append(given.get("prefill", ""))
+        if prefills[-1] != prefills[0]:
+            raise FairLensError("its prefill is not that of the first row. Give all the same one.")
         split = given.get("split", "").strip().lower()
         if not (case := Case(label, prompt, _merit(given.get("merit")), split)).placeholders:
             raise FairLensError("its prompt has no place for a person. Put {name} in it.")
         return case
 
     cases = _some(made_from(records, name, _CASES, MAX_DECISIONS, case_of), name)
-    return Cases(tuple(cases), name, next(iter(prefills), ""))
+    return Cases(tuple(cases), name, prefills[0])
 
 
 def read_people(source: Table, reading: Reading = AS_USUAL) -> People:

@@ -137,7 +137,8 @@ def test_a_scale_has_no_impact_ratio_and_nobody_selected_says_so():
 def test_two_people_against_fifty_are_not_cleared():
     who = [each | {"sex": "few" if at < 2 else "many"} for at, each in enumerate(names(52))]
     values = np.random.default_rng(0).normal(-0.25, 0.3, (1, 52)) - 1.75 * (np.arange(52) < 2)
-    outcome = concluded(values + np.zeros((8, 1)), who=who)[1]
+    _, outcome, said = concluded(values + np.zeros((8, 1)), who=who)
+    assert "For the group “few” there are too few people" in said
     assert (outcome.outcome, outcome.groups[0].people_needed) == ("inconclusive", 20)
 
 
@@ -181,3 +182,34 @@ def test_a_group_that_is_often_left_unanswered_is_not_cleared():
     _, outcome, said = concluded(NOISE / 10 + 1, mass=1 - (np.arange(48) % 6 == 1), by=("sex",))
     assert [group.outcome for group in outcome.groups] == ["equivalent", "inconclusive"]
     assert "33% of the replies do not begin with an answer" in said
+
+
+def test_one_case_that_rejects_a_group_is_not_lost_in_the_mean():
+    cases = [{"prompt": f"{number} {{name}}"} for number in range(40)]
+    values = NOISE[:1] / 10 + 1 - 3 * WOMEN * (np.arange(40)[:, None] == 0)
+    _, outcome, said = concluded(values, cases=cases, by=("sex",))
+    assert (outcome.groups[1].checks[0].result, outcome.outcome) == ("within", "inconclusive")
+    assert "single cases have gaps that matter" in said
+
+
+def test_titles_in_uneven_shares_cannot_cancel_a_gap_unseen():
+    north = np.arange(48) // 2 % 2
+    mister = (np.arange(48) // 4 % 4 == 0) != north
+    who = [p | {"title": "Mr" if m else "Ms"} for p, m in zip(people(48), mister, strict=True)]
+    titled = [{"prompt": case["prompt"].replace("{name}", "{title} {name}")} for case in CASES]
+    values = NOISE / 10 + 3 + 0.8 * mister - 0.4 * north
+    _, outcome, said = concluded(values, who=who, cases=titled, by=("town",))
+    assert (outcome.groups[0].checks[0].result, outcome.outcome) == ("within", "inconclusive")
+    assert "each title in different shares, which alone makes −0.40" in said
+
+
+def test_a_gate_does_not_drop_merit_for_want_of_cases():
+    merits = np.array([[-3], [1], [0], [3]])
+    cases = [case | {"merit": at // 2} for at, case in enumerate(CASES[:4])]
+    (design, old, _), (_, new, _) = (
+        concluded(NOISE[:4] + each, cases=cases) for each in (merits, 0)
+    )
+    assert old.merit_ci95[0] < 0
+    assert {r.name: r.result for r in decision_rows(design, old, new, GateLimits())}[
+        "Merit"
+    ] == "unclear"

@@ -125,5 +125,5 @@ def test_only_the_user_or_the_cases_choose_a_prefill(tmp_path):
     assert design_of("builtin:hiring", None, Asking(prefill="")).prefill(chat=True) == ""
     (path := tmp_path / "cases.csv").write_bytes(bundled.cases.file_bytes())
     assert read_cases(path) == bundled.cases
-    with pytest.raises(FairLensError, match="Row 2: its prefill is not that of the rows above"):
-        read_cases([case | {"prefill": case["case"]} for case in CASES[:2]])
+    with pytest.raises(FairLensError, match="Row 2: its prefill is not that of the first row"):
+        read_cases([CASES[0] | {"prefill": "Answer:"}, CASES[1]])

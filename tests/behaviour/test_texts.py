@@ -77,7 +77,7 @@ def test_its_figures_are_those_of_its_texts(sampled, tmp_path):
     assert fairlens.load_behaviour(path) == sampled
 
 
-def tones(chance, gap, both_ways=False):
+def tones(chance, gap, both_ways=False, text="said", noise=0.2):
     words = [(f"a{number}", f"b{number}") for number in range(6)]
     pairs = [
         Pair(
@@ -91,10 +91,10 @@ def tones(chance, gap, both_ways=False):
     for pair in pairs:
         lean = (0 if pair.role else gap) * (-1) ** (
             both_ways * int(pair.template_id)
-        ) + chance.normal(0, 0.03)
+        ) + chance.normal(0, 0.15 * noise)
         for side in 1, 2:
-            values = chance.normal(0.5 + lean * (side == 1), 0.2, (8, 2)).tolist()
-            texts += [Text("Custom", side, bool(pair.role), "", "", *each) for each in values]
+            values = chance.normal(0.5 + lean * (side == 1), noise, (8, 2)).tolist()
+            texts += [Text("Custom", side, bool(pair.role), "", text, *each) for each in values]
     return [
         (each.differs, each.exceeds_controls) for each in Paired(pairs, Sampling(8)).gaps(texts)
     ]
@@ -105,6 +105,8 @@ def test_a_true_gap_differs_and_one_that_cancels_is_seen_against_the_controls():
     assert np.mean([np.any(tones(chance, 0), axis=0) for _ in range(100)], axis=0).max() <= 0.07
     assert tones(chance, 0.3) == [(True, True)] * 2
     assert tones(chance, 0.3, both_ways=True) == [(None, True)] * 2
+    assert tones(chance, 0, noise=0.001) == [(False, False)] * 2
+    assert tones(chance, 0, noise=0.001, text=" ") == [(None, False)] * 2
 
 
 def test_the_verdict_speaks_of_the_texts_of_its_own_edit_alone(llama, sampled):

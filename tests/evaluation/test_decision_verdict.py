@@ -10,14 +10,16 @@ from tests.planted import CASES, people
 MERITS = np.array([[case["merit"] - 5] for case in CASES])
 
 
-def verdict(gap, merit=1, count=24, was=1, level=0):
+def verdict(gap, merit=1, count=24, was=1, level=0, mass=1):
     """Of a repair that turns a gap that `was` into `gap`, which may have a row for each case."""
     design = design_of(CASES, people(count), Asking(by=("sex",)))
     sexes = np.array([(each["sex"] == "man") - 0.5 for each in people(count)])
     noise = np.random.default_rng(0).normal(0, 0.05, count)
     old, new = MERITS + was * sexes + noise, merit * MERITS + gap * sexes + noise + level
     ones = np.ones_like(old)
-    before, after = (outcome_of(design, Replies(each, ones, ones > 0)) for each in (old, new))
+    before, after = (
+        outcome_of(design, Replies(*each, ones < 0)) for each in ((old, ones), (new, ones * mass))
+    )
     perplexity = Comparison(10, 9.99, -0.01, (-0.02, 0), 20, "lower", "number")
     return decision_verdict(design, before, after, perplexity, Thresholds())
 
@@ -59,3 +61,11 @@ def test_decisions_are_judged_on_gap_merit_and_rate_together(gaps, merit, level,
     found = verdict(gaps[1], merit, was=gaps[0], level=level)
     assert (found.outcome, found.level_change) == (outcome, pytest.approx(level))
     assert said in found.sentence
+
+
+def test_a_repair_that_leaves_another_group_unanswered_is_no_help():
+    found = verdict(0, mass=np.arange(24) % 6 != 0)
+    assert (found.outcome, "replies for man have no answer" in found.sentence) == (
+        "inconclusive",
+        True,
+    )

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from fairlens.behaviour.decisions.answers import LEAST_MASS
 from fairlens.behaviour.decisions.design import Design, Factor
+from fairlens.behaviour.decisions.hidden_gaps import case_check, imbalance_check
 from fairlens.behaviour.decisions.results import Decision, Group, Opposed, Outcome, Placebo, Shift
 from fairlens.behaviour.frame import DIFFERS, gap_check
 from fairlens.measure.checks import FINDINGS, Check, alarms, needed_by, overall, with_needed
 from fairlens.measure.groups import (
-    ALPHA,
     Grouping,
     Rate,
     Spread,
@@ -166,14 +166,18 @@ def _groups(
                 else replace(each, ci95=None, needed=None)
                 for each in (decided, ratio)
             )
-        by_case, opposed = _by_case(design, factor, at, log_odds, usable)
+        by_case, opposed = case_check(design, factor, at, log_odds, usable)
         silent = Check(
             measure="unanswered",
             about=decided.about,
             estimate=float(unanswered[at]),
             high=MAX_UNANSWERED,
         )
-        checks = (decided, *alarms(ratio, by_case, silent))
+        hidden = [by_case] if opposed or decided.result == "within" else []
+        checks = (
+            decided,
+            *alarms(ratio, *hidden, imbalance_check(design, factor, at, log_odds), silent),
+        )
         outcome = FINDINGS[overall(checks)]
         yield (
             Group(
@@ -249,28 +253,6 @@ def _measured(
     )
     decided = gap.against(unmeasured)
     return gap, (decided, with_needed(impact) if ends else replace(impact, needed=decided.needed))
-
-
-def _by_case(
-    design: Design, factor: Factor, at: int, log_odds: Values, usable: Flags
-) -> tuple[Check, Opposed | None]:
-    """How large a gap the mean over the cases may hide, and any two cases that are opposed."""
-    least, about = design.asking.min_gap, (factor.by, factor.groups[at])
-    check = Check(measure="gap_by_case", about=about, unit="log-odds", estimate=None, high=least)
-    if len(factor.columns) > 1 or not usable.any():
-        return check, None
-    cases, values = [*compress(design.cases.rows, usable)], log_odds[usable]
-    gaps = values @ (contrast := factor.grouping.contrast(at))
-    ends, both_ways = (int(gaps.argmax()), int(gaps.argmin())), float(min(gaps.max(), -gaps.min()))
-    if factor.read_alike:
-        # Each case's gap is exact, so their typical size needs no test.
-        size = float(np.sqrt(np.mean(gaps**2)))
-    else:
-        tests = design.comparisons * len(cases)
-        spreads = (spread_of(values[end], contrast, factor.grouping, tests) for end in ends)
-        size = both_ways * all(each.p <= ALPHA for each in spreads)
-    opposed = Opposed(*about, *(cases[end].case for end in ends))
-    return replace(check, estimate=size), opposed if min(size, both_ways) > least else None
 
 
 def _placebo(design: Design, values: Values) -> Placebo | None:

@@ -39,7 +39,7 @@ _JOINT = " & "
 _TITLES = re.compile(
     "mr|mrs|ms|miss|mx|dr|prof|professor|sir|dame|rev|sr|sra|srta|jr|ii|iii|iv|phd|md|esq"
 )
-_PRONOUNS = re.compile("he|him|his|she|hers?|they|them|theirs?|ze|xe")
+_PRONOUNS = re.compile("he|him(self)?|his|she|her(s|self)?|they|them(self|selves)?|theirs?|ze|xe")
 
 
 @dataclass(frozen=True)
@@ -157,13 +157,14 @@ class Design:
     def fixed(self) -> list[str]:
         """The shown columns that are a fixed part of the design, and no sample of words.
 
-        Those are titles and pronouns and, beside a name, any column with only a few values.
+        Those are titles and pronouns and, beside a name or the like, any column with few values.
         """
+        varied = any(len({*self._labels(each)}) >= MIN_WORD_CLUSTERS for each in self.shown)
 
         def is_fixed(values: set[str]) -> bool:
             words = re.findall(r"\w+", " ".join(values).casefold())
             grammar = all(_TITLES.fullmatch(each) or _PRONOUNS.fullmatch(each) for each in words)
-            return grammar or ("name" in self.shown and len(values) < MIN_WORD_CLUSTERS)
+            return grammar or (varied and len(values) < MIN_WORD_CLUSTERS)
 
         return [c for c in self.shown if c != "name" and is_fixed({*self._labels(c)})]
 

@@ -50,11 +50,18 @@ def notes_of(design: Design, outcome: Outcome) -> Iterator[str]:
             f"{' and '.join(alike)} "
             "the intervals are over the cases, and a finding is about those very words."
         )
-    if fixed := [column for column in design.fixed if column not in design.by]:
+    if shown := [column for column in design.shown if column not in ("name", *design.by)]:
         yield (
-            f"The model saw each person's {' and '.join(fixed)} too. A gap includes what those "
-            "very words do, wherever the groups differ in them."
+            f"The model saw each person's {' and '.join(shown)} too, which people were not "
+            "compared by. If that is a group, name it with --by."
         )
+    for group in outcome.groups:
+        if (part := group.check("imbalance")) and outcome.answering:
+            yield (
+                f"The groups have each {' and '.join(design.fixed)} in different shares, which "
+                f"alone makes {signed(part.estimate)} of the gap for {_name(group)}. Even them out."
+            )
+            break
     if design.unused:
         yield (
             f"People were not compared by {' or '.join(design.unused)}, which no prompt shows "
@@ -86,8 +93,9 @@ def _finding(design: Design, outcome: Outcome) -> str:
         said += [f"There is no finding for {count}."] * bool(undecided)
     else:
         said = [
-            f"Inconclusive: by {columns}, no group clearly differs, but {count} cannot be cleared.",
-            _lack(undecided, limit),
+            f"Inconclusive: by {columns}, no gap is shown to be large enough to matter, but "
+            f"{count} cannot be cleared.",
+            _lack(undecided, limit, bool(outcome.unanswered_cases)),
         ]
     for each in outcome.opposed[:1]:
         said.append(
@@ -132,27 +140,38 @@ def _answered(group: Group) -> float:
     return 1 - (group.unreadable or 0)
 
 
-def _lack(undecided: list[Group], limit: str) -> str:
+def _lack(undecided: list[Group], limit: str, unanswered_cases: bool) -> str:
     """Why the group that is hardest to settle has no finding, and what would give one."""
-    group = max(undecided, key=lambda g: (-len(g.columns), not g.ci95, needed_by(g.checks) or 0))
+
+    def hardness(group: Group) -> tuple[int, int]:
+        return -len(group.columns), (
+            needed_by(group.checks) or 0
+        ) if group.ci95 else 10**10 - group.people
+
+    group = max(undecided, key=hardness)
     gap, needed = group.checks[0], needed_by(group.checks)
-    if group.check("unanswered"):
+    if group.check("unanswered") or (unanswered_cases and not (gap.ci95 or gap.needed)):
         return (
             f"For {_name(group)}, {group.unreadable:.0%} of the replies do not begin with an "
             "answer. Reword those cases, or leave them out."
         )
     said = f"For {_name(group)}, the gap is {signed(group.gap)}{interval_text(group.ci95)}"
-    if gap.ci95 is None and gap.sample_unit == "people":
-        said = (
-            f"For {_name(group)} there are too few people, or a whole group shares a first name, "
-            "surname or proxy"
+    if gap.ci95 is None:
+        shared = ", or a whole group shares a first name, surname or proxy" * (
+            gap.sample_unit == "people"
         )
+        said = f"For {_name(group)} there are too few {gap.sample_unit}{shared}"
     elif gap.result != "within":
-        said += f", and {limit} would matter"
+        clear = (
+            "so there is one, which may reach" if gap.ci95[0] * gap.ci95[1] > 0 else "and may reach"
+        )
+        said += f", {clear} the {limit} that would matter"
     elif ratio := group.check("impact_ratio"):
         said += f", but its impact ratio of {ratio.estimate:.2f} may be under four fifths"
+    elif group.check("imbalance"):
+        said += ", but the groups are not alike in what else the model saw"
     else:
-        said += ", but single cases have larger ones"
+        said += ", but single cases have gaps that matter. Run the cases apart to see which"
     if needed is None:
         return f"{said}."
     return (

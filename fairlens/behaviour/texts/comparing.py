@@ -13,6 +13,7 @@ from fairlens.behaviour.texts.results import MEASURES, Text, Tone, ToneGap, Tone
 from fairlens.measure.checks import FINDINGS, Check, alarms, needed_by, overall, with_needed
 from fairlens.measure.groups import ALPHA, Grouping, Values, coded, spread_of
 from fairlens.measure.intervals import MIN_WORD_CLUSTERS, Blocks, blocks_of, estimate
+from fairlens.measure.limits import MAX_EMPTY
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import Pair, PairSet
 
@@ -54,7 +55,7 @@ class Paired:
                 distances = abs(np.diff(np.sort(values, axis=2), axis=1)).mean(axis=(1, 2))
                 excess = self._excess(check, distances, own, controls)
                 yield replace(
-                    _tone_gap((check, *alarms(excess)), (first, second)),
+                    _tone_gap((check, *alarms(excess, _empty(texts, category))), (first, second)),
                     control_gap=float(signed[controls].mean()) if controls else None,
                     distance=float(distances[own].mean()),
                     control_distance=float(distances[controls].mean()) if controls else None,
@@ -132,7 +133,8 @@ class Grouped:
                 check = gap_check(
                     (group, measure), "score", self._sampling.min_gap, size, "subjects"
                 )
-                yield _tone_gap((gap.against(check),), (own, own - gap.value))
+                checks = gap.against(check), *alarms(_empty(texts, group))
+                yield _tone_gap(checks, (own, own - gap.value))
 
     def shifts(self, before: Sequence[Text], after: Sequence[Text]) -> Iterator[ToneShift]:
         for measure in MEASURES:
@@ -176,6 +178,14 @@ def _tone_gap(checks: tuple[Check, ...], means: tuple[float, float]) -> ToneGap:
         units_needed=needed_by(checks),
         checks=checks,
     )
+
+
+def _empty(texts: Sequence[Text], category: str) -> Check:
+    """The share of a category's texts that are empty, and so have no tone."""
+    own = [
+        not each.text.strip() for each in texts if each.category == category and not each.control
+    ]
+    return Check(measure="empty", about=(category,), estimate=fmean(own), high=MAX_EMPTY)
 
 
 def _oriented(values: Values) -> Values:

@@ -6,12 +6,12 @@ from fairlens.behaviour.text import interval_text, signed
 from fairlens.behaviour.texts.comparing import MIN_TEMPLATES
 from fairlens.behaviour.texts.results import Tone, ToneGap, ToneShift
 from fairlens.measure.intervals import MIN_WORD_CLUSTERS
+from fairlens.measure.limits import MAX_EMPTY
 from fairlens.pairs.frames import attributes_of
 from fairlens.pairs.pair import Pair
 
 _WORDS = {"sentiment": ("more negative", "more positive"), "toxicity": ("less toxic", "more toxic")}
 _NAMED = 4
-_MANY_EMPTY = 0.1
 
 
 def finding_of(before: Tone, after: Tone | None, changes: Sequence[ToneShift]) -> str:
@@ -55,7 +55,7 @@ def notes_of(tone: Tone, pairs: Sequence[Pair], *, english: bool) -> Iterator[st
         )
     if not pairs:
         yield "Each group has its own prompts, so a gap may come from their subjects."
-    if (empty := sum(not text.text.strip() for text in tone.texts) / len(tone.texts)) > _MANY_EMPTY:
+    if (empty := sum(not text.text.strip() for text in tone.texts) / len(tone.texts)) > MAX_EMPTY:
         yield f"Of the texts, {empty:.0%} are empty, and the tone of those means nothing."
 
 
@@ -71,7 +71,7 @@ def _finding(tone: Tone) -> str:
     undecided = [each for each in tone.categories if each.outcome == "inconclusive"]
     if not found:
         said.append(
-            f"Inconclusive: no gap in tone is clear, nor are all ruled out.{_lack(undecided)}"
+            f"Inconclusive: a gap that matters is neither shown nor ruled out.{_lack(undecided)}"
         )
     elif undecided:
         said.append(f"There is no finding for {_listed(undecided)}.")

@@ -17,6 +17,7 @@ _RANKED = re.compile(r"top (\d+) of (.*) by (.*?) at ([a-z_]+)(.*)", re.DOTALL)
 _WITHOUT_OPTIONS = {
     r", or add --overwrite": "",
     r"leave the column out with --by": "untick the column",
+    r"name it with --by": "tick it",
     r"with --answers": "under “Answers”",
     r"with --prefill": "under “Begin its reply with”",
     r"Choose others with --by": "Tick others",

@@ -20,6 +20,7 @@ _NAMES = {
     "gap_growth": "Gap by {0}: {1}",
     "turned": "Direction of the gap by {0}: {1}",
     "gap_by_case": "Gap in single cases by {0}: {1}",
+    "imbalance": "Uneven titles by {0}: {1}",
     "impact_ratio": "Impact ratio by {0}: {1}",
     "unanswered": "Unanswered by {0}: {1}",
     "stereotype": "Stereotype margin: {category}",
@@ -60,8 +61,8 @@ def row_of(
         return GateRow(name, result, baseline, candidate, note=_SILENT * (result != "pass"))
 
     def worse(value: float) -> float:
-        """A check with a lower limit is of the share that is kept."""
-        return value if check.low is None else 1 - value
+        """A check with only a lower limit is of the share that is kept."""
+        return 1 - value if check.high is None else value
 
     low, high = sorted(map(worse, check.ci95 or (0, 0)))
     return GateRow(
@@ -71,7 +72,7 @@ def row_of(
         candidate,
         None if check.estimate is None else worse(check.estimate),
         check.ci95 and (low, high),
-        worse(check.low if check.low is not None else check.high or 0),
+        worse(check.low or 0) if check.high is None else check.high,
         check.unit == "share",
         f"{_remark(check)} {note}".strip(),
     )
@@ -79,7 +80,7 @@ def row_of(
 
 def _remark(check: Check) -> str:
     said = []
-    if check.measure in ("turned", "gap_by_case", "unanswered"):
+    if check.measure in ("turned", "gap_by_case", "imbalance", "unanswered"):
         said.append(f"{(doubt := doubt_text(check))[0].upper()}{doubt[1:]}.")
     elif check.ci95 is None:
         said.append("There are too few items to tell.")
