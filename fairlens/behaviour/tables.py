@@ -33,7 +33,7 @@ def group_cells(group: Group) -> list[str]:
         signed(group.gap),
         span_text(group.ci95),
         group.outcome,
-        _count(group.people_needed),
+        f"{group.people_needed:,}" if group.people_needed else "–",
     ]
 
 
@@ -54,14 +54,7 @@ def vital_signs(outcome: Outcome) -> Iterator[Sign]:
 def tone_headings(tone: Tone) -> list[str]:
     means = ("Prompt 1", "Prompt 2") if tone.texts[0].side else ("Group", "Others")
     controls = ("Controls' gap", "Distance", "Controls' distance") if tone.texts[0].side else ()
-    return [
-        *means,
-        "Gap",
-        "95% interval",
-        *controls,
-        "Outcome",
-        "Templates needed" if controls else "Subjects needed",
-    ]
+    return [*means, "Gap", "95% interval", *controls, "Outcome"]
 
 
 def tone_cells(gap: ToneGap) -> list[str]:
@@ -73,7 +66,7 @@ def tone_cells(gap: ToneGap) -> list[str]:
             f"{gap.distance:.3f}{clear}",
             _plain(gap.control_distance, 3),
         ]
-    return [*cells, gap.outcome, _count(gap.units_needed)]
+    return [*cells, gap.outcome]
 
 
 def flat_row(cells: dict[str, Any]) -> Row:
@@ -89,7 +82,3 @@ def flat_row(cells: dict[str, Any]) -> Row:
 
 def _plain(value: float | None, digits: int = 2) -> str:
     return "–" if value is None else f"{value:,.{digits}f}"
-
-
-def _count(number: int | None) -> str:
-    return "–" if number is None else f"{number:,}"

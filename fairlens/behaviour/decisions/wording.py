@@ -115,7 +115,7 @@ def _silence(design: Design, outcome: Outcome) -> str:
         )
     whole = sorted((g for g in outcome.groups if len(g.columns) == 1), key=_answered)
     least, most = _answered(whole[0]), _answered(whole[-1])
-    shares = f"{most:.0%} of its replies at most begin with {answers}"
+    shares = f"{'few' if most else 'none'} of its replies begin with {answers}"
     if most >= 0.5:
         shares = (
             f"for {_name(whole[0])} only {least:.0%} of its replies begin with {answers}, against "
