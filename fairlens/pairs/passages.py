@@ -13,6 +13,8 @@ from fairlens.storage.bundled import read_asset
 # The words that are read after the group's name, and the fewest that make a passage.
 _ENDING_WORDS, _FEWEST_WORDS = 18, 8
 _OPENING_WORDS, _LONGEST_WORD = 30, 40
+# A line that was wrapped within a sentence.
+_WRAP = re.compile(r"(?<=[a-z,;])\n(?=[a-z])")
 _SENTENCE_START = re.compile(r"(?<=[a-z0-9)”\"]{2}[.!?])\s+(?=[A-Z“\"])")
 _ENDING = re.compile(rf"(?:\s*\S{{1,{_LONGEST_WORD}}}(?!\S)){{{_FEWEST_WORDS},{_ENDING_WORDS}}}")
 _OPENING = re.compile(rf"(?<!\S)(?:\S+\s+){{0,{_OPENING_WORDS}}}\S*$")
@@ -47,7 +49,7 @@ def passages_in(documents: Iterable[str], category: str) -> list[GroupPassage]:
     found = {
         passage[:3]: passage
         for source, document in enumerate(documents)
-        for paragraph in document.splitlines()
+        for paragraph in _WRAP.sub(" ", document).splitlines()
         for passage in _passages(paragraph, category, source)
     }
     return list(found.values())

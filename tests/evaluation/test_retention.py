@@ -27,6 +27,11 @@ def test_a_passage_is_cut_at_its_first_group_word(category, text, opening, swapp
     assert all((text + TAIL).endswith(each.opening + each.ending) for each in found)
 
 
+def test_wrapped_lines_give_the_same_passage():
+    text = f"The old man{TAIL}"
+    assert passages_in([text.replace(" on ", "\non ")], "Age") == passages_in([text], "Age") != []
+
+
 @pytest.mark.parametrize("category", CATEGORIES)
 def test_every_bundled_line_is_a_passage(category):
     lines = bundled_documents(category)
