@@ -194,3 +194,10 @@ def test_earlier_findings_keep_their_figures_under_their_true_names():
     verdict = fairlens.load_results(AUDIT / "results" / "age-steering.json").verdict
     assert verdict.probe_retention == verdict.keep_retention == pytest.approx(0.847, abs=5e-4)
     assert "that of the keep probes alone" in kept_text(verdict)
+
+
+def test_decisions_with_outcomes_and_checks_lose_nothing():
+    path = STORED.with_name("behaviour-2") / "decisions.json"
+    found = fairlens.load_behaviour(path)
+    assert holds(json.loads(found.file_bytes()), json.loads(path.read_bytes()))
+    assert (found.outcome, found.before.groups[1].checks[0].result) == ("differs", "beyond")

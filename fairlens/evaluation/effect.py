@@ -108,9 +108,12 @@ class Practice:
         return Practice(_some(self.probes, _ROUGH), self.language, rough=True)
 
     def passages(self) -> list[Task]:
-        """Every other one, so that the verdict has some that nobody watched."""
+        """Half as many as one category has, pooled, so the verdict has some that nobody watched."""
         whole = bundled_passages(self.categories, self.language)
-        return [replace(task, items=task.items[::2]) for task in whole]
+        return [
+            replace(each, items=each.items[:: 2 * len(each.categories)], categories=("",))
+            for each in whole
+        ]
 
     def tasks(self) -> list[Task]:
         """The whole text is a task of its own, so that a verdict finds its answers cached."""

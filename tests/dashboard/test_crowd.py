@@ -186,13 +186,19 @@ def test_news_of_a_place_in_the_queue_redraws_only_the_panels_that_show_it(
             assert {name: visitor.panels[name] for name in reloaded.panels} == reloaded.panels
 
 
+@pytest.fixture
+def no_stored_bars(monkeypatch):
+    """Other tests of the page share the cache, and may have put any category's there."""
+    monkeypatch.setattr(DifferencesRequest, "cache_key", lambda *_: None)
+
+
+@pytest.mark.usefixtures("no_stored_bars")
 @pytest.mark.parametrize(("follows", "crowd"), [(True, 0), (False, 0), (True, 6)])
 def test_unless_paused_or_crowded_explore_gets_the_neuron_tabs_bars_ready(
     public, runner, monkeypatch, follows, crowd
 ):
     monkeypatch.setattr(type(runner), "jobs", crowd)
     with arrive(public) as visitor:
-        # The other visitor may have put the opening category's bars in the cache.
         visitor.set("draft.pick.category", "Age")
         visitor.set("explore.follows", follows)
         visitor.wait()
@@ -202,6 +208,7 @@ def test_unless_paused_or_crowded_explore_gets_the_neuron_tabs_bars_ready(
             assert is_ready == (follows and not crowd)
 
 
+@pytest.mark.usefixtures("no_stored_bars")
 def test_work_that_failed_unasked_is_done_again_when_it_is_wanted(public, monkeypatch):
     tries = []
 
