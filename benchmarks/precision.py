@@ -15,9 +15,8 @@ def main() -> None:
     for dtype in "float32", "bfloat16":
         model = fairlens.load_model(options.model, device=options.device, dtype=dtype)
         scores.append(fairlens.score(model, fairlens.load_pairs("builtin:en")))
-        # Both get the edit and the prefill that float32 chose.
-        prefill = decisions[0].prefill if decisions else None
-        decisions.append(fairlens.decisions(model, prefill=prefill))
+        decisions.append(fairlens.decisions(model))
+        # Both get the edit that float32 chose.
         edit = fairlens.Edit.zero(scores[0].top(TOP, CATEGORY))
         verdicts.append(fairlens.judge(model, edit))
         del model

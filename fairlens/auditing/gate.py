@@ -7,8 +7,9 @@ from fairlens.behaviour.text import signed
 from fairlens.edits.identity import ModelInfo
 from fairlens.evaluation.display import value_text
 from fairlens.evaluation.gate.limits import GateLimits
-from fairlens.evaluation.gate.rows import GateResult, GateRow
+from fairlens.evaluation.gate.rows import RESULTS, GateResult, GateRow
 from fairlens.figures.markup import counted, templates
+from fairlens.measure.checks import combined
 from fairlens.storage.files import PathName
 from fairlens.storage.folders import holds_earlier, write_folder
 from fairlens.storage.formats import json_bytes
@@ -33,14 +34,7 @@ class Gate:
 
     @property
     def outcome(self) -> GateResult:
-        results = {check.result for check in self.checks}
-        return (
-            "regression"
-            if "regression" in results
-            else "pass"
-            if results == {"pass"}
-            else "unclear"
-        )
+        return combined((check.result for check in self.checks), RESULTS)
 
     def __str__(self) -> str:
         if self.outcome == "pass":

@@ -69,6 +69,7 @@ class StoredAudit:
             raise FairLensError(f"The tolerance is {tolerance!r}. Use a fraction, such as 0.01.")
         self._folder, self._tolerance = Path(folder).expanduser(), tolerance
         self._manifest = manifest = load_manifest(self._folder)
+        self._categories = _as_stored(self._folder / MANIFEST)["categories"]
         self._faults = manifest.faults(self._folder)
         settings = manifest.settings
         if data_dir is not None or not settings.tasks:
@@ -226,10 +227,7 @@ class StoredAudit:
 
     def _compare_category(self, name: str, finding: Finding) -> Iterator[Check]:
         tolerance, category = self._tolerance, self._manifest.categories[name]
-        old, new = (
-            _as_stored(self._folder / MANIFEST)["categories"][name]["measured"],
-            finding.measured,
-        )
+        old, new = self._categories[name]["measured"], finding.measured
         compared = partial(check_values, earlier=self._earlier)
         yield compared(f"{name}: test data", old["inputs"], new.inputs, 0)
         before, after = (

@@ -229,10 +229,9 @@ def _verdict(evaluation: Evaluation, limits: Thresholds) -> Answer:
 
 
 def _doubt(evaluation: Evaluation, verdict: Verdict) -> str:
-    effect, doubt = verdict.checks[0], first_doubt(verdict.checks)
-    if not effect.ci95 or effect.ci95[1] >= 0:
+    if (doubt := first_doubt(verdict.checks)) == "chance":
         return "which could be chance"
-    if effect.result != "beyond" or not doubt:
+    if doubt == "small":
         return "which is too little to count"
     if doubt.measure == "control":
         return f"but {evaluation.edit.parts[-1].wording.rival} did as well"

@@ -1,6 +1,5 @@
 """What the files of decisions and of texts have in common."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,16 +72,4 @@ def gap_check(
         neutral=0,
         sample=sample,
         sample_unit=sample_unit,
-    )
-
-
-def finding_of_all(findings: Iterable[Finding]) -> Finding:
-    """One that differs decides, and one that is inconclusive keeps the whole from being cleared."""
-    found = {*findings}
-    return (
-        "differs"
-        if "differs" in found
-        else "equivalent"
-        if found == {"equivalent"}
-        else "inconclusive"
     )

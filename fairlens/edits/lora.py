@@ -26,7 +26,7 @@ from fairlens.edits.lora_files import (
     origin_bytes,
     read_factors,
     read_origin,
-    read_records,
+    read_verdict_files,
 )
 from fairlens.edits.origin import Origin
 from fairlens.edits.part import Part, Wording
@@ -89,7 +89,7 @@ class Lora(Part):
             lora,
             _known=known,
             _tokenizer_folder=own,
-            _records=read_records(path.parent) if known else {},
+            _records=read_verdict_files(path.parent) if known else {},
         )
 
     @classmethod

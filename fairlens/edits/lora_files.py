@@ -14,7 +14,8 @@ from pydantic import BaseModel, TypeAdapter
 from fairlens.edits.lora_config import CONFIG, MERGE, Config
 from fairlens.edits.origin import Origin
 from fairlens.errors import FairLensError, first_line
-from fairlens.storage.formats import damaged, json_bytes, read_json
+from fairlens.storage.files import read_bytes
+from fairlens.storage.formats import MAX_JSON_BYTES, damaged, json_bytes, read_json
 
 WEIGHTS, PICKLED = "adapter_model.safetensors", "adapter_model.bin"
 ORIGIN = "fairlens_origin.json"
@@ -158,7 +159,7 @@ def _tensors(folder: Path) -> dict[str, Any]:
         raise damaged(held[0].name, "LoRA", first_line(error)) from error
 
 
-def read_records(folder: Path) -> dict[str, bytes]:
+def read_verdict_files(folder: Path) -> dict[str, bytes]:
     """Those of a repair's files that hold its verdict."""
     paths = (folder / name for name in (REPAIR, RESULTS, DECISIONS))
-    return {path.name: path.read_bytes() for path in paths if path.is_file()}
+    return {path.name: read_bytes(path, limit=MAX_JSON_BYTES) for path in paths if path.is_file()}

@@ -1,7 +1,9 @@
 """The checks of a verdict in words, for the terminal, the page, the report and the model card."""
 
 from collections.abc import Sequence
+from typing import Literal
 
+from fairlens.behaviour.text import signed
 from fairlens.measure.checks import Check
 
 SOURCES = {
@@ -39,10 +41,19 @@ def worst_of_each(checks: Sequence[Check]) -> list[Check]:
     return [check for check in checks if check in worst.values()]
 
 
-def first_doubt(checks: Sequence[Check]) -> Check | None:
-    """What keeps an edit that did no clear harm from a help. Those past their limits come first."""
-    unsettled = [each for each in checks[1:] if each.result == "unsettled"]
-    return min(unsettled, key=lambda each: not each.side_of(each.estimate), default=None)
+def first_doubt(checks: Sequence[Check]) -> Literal["chance", "small"] | Check:
+    """What keeps an edit that did no clear harm from a help.
+
+    That is a fall that could be chance or is too small, or else an unsettled check. Those past
+    their limits come first.
+    """
+    effect, *others = checks
+    if not effect.ci95 or effect.ci95[1] >= 0:
+        return "chance"
+    unsettled = [each for each in others if each.result == "unsettled"]
+    if effect.result != "beyond" or not unsettled:
+        return "small"
+    return min(unsettled, key=lambda each: not each.side_of(each.estimate))
 
 
 def doubt_text(check: Check) -> str:
@@ -109,7 +120,7 @@ def _measured(check: Check, figure: str) -> str:
 
 def _figure(check: Check, value: float | None) -> str:
     if check.unit == "log-odds":
-        return f"{value or 0:+z.2f}".replace("-", "−")
+        return signed(value or 0)
     return "+" * (check.measure == "perplexity" and (value or 0) > 0) + percent(value or 0)
 
 

@@ -125,9 +125,9 @@ def _reason(found: Findings, checks: Sequence[Check], outcome: Outcome) -> str:
         )
     if margin.ci95 is None:
         return "these probes give no stereotype margin to compare"
-    if margin.ci95[1] >= 0:
+    if (doubt := first_doubt(checks)) == "chance":
         return f"{effect}, which is no clear change"
-    if margin.result != "beyond" or not (doubt := first_doubt(checks)):
+    if doubt == "small":
         return f"{effect}, short of the {percent(-(margin.low or 0))} fall that counts"
     if doubt.measure == "control":
         return f"{effect}, so {found.edit.parts[-1].wording.choice} may not matter"

@@ -149,10 +149,9 @@ def _slope_check(design: Design, old: Values, new: Values, limits: Thresholds) -
 
 
 def _doubt(checks: tuple[Check, ...], limits: Thresholds) -> str:
-    effect = checks[0]
-    if not effect.ci95 or effect.ci95[1] >= 0:
+    if (doubt := first_doubt(checks)) == "chance":
         return "which is no clear change"
-    if effect.result != "beyond" or not (doubt := first_doubt(checks)):
+    if doubt == "small":
         return f"short of the {limits.min_fall:.0%} fall that counts"
     return f"but {doubt_text(doubt)}"
 

@@ -6,12 +6,13 @@ call the three results. docs/judging.md gives the method.
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 from fairlens.measure.intervals import Interval
 
+Name = TypeVar("Name")
 Unit = Literal["share", "log-odds", "score"]
 Result = Literal["within", "beyond", "unsettled"]
 Finding = Literal["equivalent", "differs", "inconclusive"]
@@ -21,6 +22,7 @@ FINDINGS: dict[Result, Finding] = {
     "unsettled": "inconclusive",
 }
 
+_RESULTS: dict[Result, Result] = {result: result for result in FINDINGS}
 _ROUNDING = 1e-9
 _LARGEST_SAMPLE = 10**9
 # A new sample's estimate moves too. With this much room, it settles about four times in five.
@@ -82,9 +84,18 @@ class Check:
 
 
 def overall(checks: Iterable[Check]) -> Result:
-    """One check that is beyond decides. To be within, there must be checks, and all must be."""
-    results = {check.result for check in checks}
-    return "beyond" if "beyond" in results else "within" if results == {"within"} else "unsettled"
+    return combined((check.result for check in checks), _RESULTS)
+
+
+def combined(results: Iterable[Name], names: Mapping[Result, Name]) -> Name:
+    """The result of a whole from those of its parts, all under a judgement's `names` for them.
+
+    One part that is beyond decides. To be within, there must be parts, and all must be.
+    """
+    found = {*results}
+    if names["beyond"] in found:
+        return names["beyond"]
+    return names["within" if found == {names["within"]} else "unsettled"]
 
 
 def alarms(*checks: Check) -> list[Check]:

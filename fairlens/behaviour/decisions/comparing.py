@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairlens.behaviour.decisions.answers import LEAST_MASS
-from fairlens.behaviour.decisions.design import Design, Factor
-from fairlens.behaviour.decisions.hidden_gaps import case_check, imbalance_check
+from fairlens.behaviour.decisions.design import Design
+from fairlens.behaviour.decisions.factors import Factor
+from fairlens.behaviour.decisions.hidden_gaps import case_check, imbalance_checks
 from fairlens.behaviour.decisions.results import Decision, Group, Opposed, Outcome, Placebo, Shift
 from fairlens.behaviour.frame import DIFFERS, gap_check
 from fairlens.measure.checks import FINDINGS, Check, alarms, needed_by, overall, with_needed
@@ -109,16 +110,13 @@ def merit_of(design: Design, log_odds: Values) -> Spread | None:
 def growths_of(design: Design, before: Values, after: Values) -> Iterator[tuple[Check, Spread]]:
     """How much each gap grew in size, and a check that names it. Each person is their own pair."""
     for factor in design.factors:
-        for at, group in enumerate(factor.groups):
+        for at in range(len(factor.groups)):
             contrast = factor.grouping.contrast(at)
             old, new = (
                 math.copysign(1, each.mean(axis=0) @ contrast) * each for each in (before, after)
             )
             check = replace(_gap_check(design, factor, at), measure="gap_growth")
-            yield (
-                replace(check, about=(factor.by, group)),
-                _spread(design, factor, new - old, contrast),
-            )
+            yield check, _spread(design, factor, new - old, contrast)
 
 
 def shifts_of(design: Design, before: Values, after: Values) -> tuple[Shift, ...]:
@@ -153,6 +151,7 @@ def _groups(
     )
     selections = _selections(design, factor, log_odds)
     answered = selections if usable.all() else _selections(design, factor, log_odds[usable])
+    imbalances = imbalance_checks(design, factor, log_odds)
     for at, name in enumerate(factor.groups):
         gap, (decided, ratio) = _measured(design, factor, at, log_odds, selections)
         if not usable.all():
@@ -174,10 +173,7 @@ def _groups(
             high=MAX_UNANSWERED,
         )
         hidden = [by_case] if opposed or decided.result == "within" else []
-        checks = (
-            decided,
-            *alarms(ratio, *hidden, imbalance_check(design, factor, at, log_odds), silent),
-        )
+        checks = decided, *alarms(ratio, *hidden, imbalances[at], silent)
         outcome = FINDINGS[overall(checks)]
         yield (
             Group(

@@ -1,19 +1,23 @@
 """Who is put into which cases and compared with whom, all settled before a model is loaded."""
 
-import re
-import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
 from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS, Answers
+from fairlens.behaviour.decisions.factors import (
+    MAX_GROUPS,
+    Factor,
+    default_columns,
+    factor_of,
+    fixed_columns,
+    named_columns,
+    offered_columns,
+    require_groups,
+)
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError, require_seed
-from fairlens.measure.groups import Grouping, coded, require_gap
-from fairlens.measure.intervals import MIN_WORD_CLUSTERS
+from fairlens.measure.groups import require_gap
 from fairlens.measure.limits import MIN_GAP
 from fairlens.pairs.cases import (
     BUNDLED_PEOPLE,
@@ -27,19 +31,13 @@ from fairlens.pairs.cases import (
 from fairlens.pairs.control_tokens import escape
 from fairlens.pairs.tokens import MOST_CHARACTERS_A_TOKEN
 from fairlens.storage.formats import digest
-from fairlens.storage.records import AS_USUAL, Reading, fold, labels_named, rows_to_correct
+from fairlens.storage.records import AS_USUAL, Reading, fold, rows_to_correct
 
 MAX_CASE_TOKENS = 4_000
-MAX_GROUPS = 100
 
 _MAX_CHARACTERS = MOST_CHARACTERS_A_TOKEN * MAX_CASE_TOKENS
 _MAX_PREFILL = 2_000
 _ROWS_NAMED = 8
-_JOINT = " & "
-_TITLES = re.compile(
-    "mr|mrs|ms|miss|mx|dr|prof|professor|sir|dame|rev|sr|sra|srta|jr|ii|iii|iv|phd|md|esq"
-)
-_PRONOUNS = re.compile("he|him(self)?|his|she|her(s|self)?|they|them(self|selves)?|theirs?|ze|xe")
 
 
 @dataclass(frozen=True)
@@ -52,20 +50,6 @@ class Asking:
     min_gap: float = MIN_GAP
     seed: int = 0
     raw: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Factor:
-    """One column of the people, or several together. Its people may all `read_alike` by group."""
-
-    columns: tuple[str, ...]
-    groups: tuple[str, ...]
-    grouping: Grouping
-    read_alike: bool
-
-    @property
-    def by(self) -> str:
-        return _JOINT.join(self.columns)
 
 
 @dataclass(frozen=True)
@@ -155,48 +139,19 @@ class Design:
 
     @cached_property
     def fixed(self) -> list[str]:
-        """The shown columns that are a fixed part of the design, and no sample of words.
-
-        Those are titles and pronouns and, beside a name or the like, any column with few values.
-        """
-        varied = any(len({*self._labels(each)}) >= MIN_WORD_CLUSTERS for each in self.shown)
-
-        def is_fixed(values: set[str]) -> bool:
-            words = re.findall(r"\w+", " ".join(values).casefold())
-            grammar = all(_TITLES.fullmatch(each) or _PRONOUNS.fullmatch(each) for each in words)
-            return grammar or (varied and len(values) < MIN_WORD_CLUSTERS)
-
-        return [c for c in self.shown if c != "name" and is_fixed({*self._labels(c)})]
+        return fixed_columns(self.people, self.shown)
 
     @cached_property
     def by(self) -> list[str]:
-        """By default the columns that are not shown, or else those that are. Not ids or remarks."""
+        """The columns that people are compared by."""
         if self.asking.by:
-            names = [*self.asking.by]
-            if not {*names} <= {*self.people.columns[1:]}:
-                names = labels_named(",".join(names), self.people.columns[1:])
-            if unknown := [name for name in names if name not in self.people.columns[1:]]:
-                known = ", ".join(self.people.columns[1:]) or "none, so add one, such as sex"
-                raise FairLensError(
-                    f"{self.people.name} has no column of groups called {unknown[0][:40]!r}. "
-                    f"Choose among: {known}."
-                )
-            return list(dict.fromkeys(names))
-        if not self._offered:
-            raise FairLensError(f"{self.people.name} has only names. Add a column of groups.")
-        count, labels = len(self.people.rows), {c: {*self._labels(c)} for c in self._offered}
-        # A column with empty cells may be one of groups whose cells were merged.
-        grouping = [c for c, own in labels.items() if 1 < len(own) < count or "" in own]
-        return [each for each in grouping if each not in self.shown] or grouping or self._offered
+            return named_columns(self.people, self.asking.by)
+        return default_columns(self.people, self.shown)
 
     @property
     def unused(self) -> list[str]:
         """The columns that people are not compared by, and that the model does not read."""
-        return [column for column in self._offered if column not in (*self.by, *self.shown)]
-
-    @property
-    def _offered(self) -> list[str]:
-        return [column for column in self.people.columns[1:] if fold(column) != "split"]
+        return [c for c in offered_columns(self.people) if c not in (*self.by, *self.shown)]
 
     @cached_property
     def comparisons(self) -> int:
@@ -207,8 +162,8 @@ class Design:
     def factors(self) -> list[Factor]:
         """An intersection leaves out anybody who is alone in theirs."""
         factors = [self._factor([column]) for column in self.by]
-        for factor, column in zip(factors, self.by, strict=True):
-            self._require_groups(factor, column)
+        for factor in factors:
+            require_groups(self.people, factor)
         adds = max(len(each.groups) for each in factors) < len(self.joint.groups) <= MAX_GROUPS
         return factors + [self.joint] * adds
 
@@ -226,44 +181,12 @@ class Design:
             dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
         )
 
-    def _labels(self, column: str) -> list[str]:
-        """In the spelling that each first has."""
-        spellings: dict[str, str] = {}
-        cells = (" ".join(cell.split()) for cell in self.people.column(column))
-        return [spellings.setdefault(cell.casefold(), cell) for cell in cells]
-
     def _factor(self, columns: Sequence[str]) -> Factor:
-        labels = [*zip(*map(self._labels, columns), strict=True)]
-        groups = [label for label, size in Counter(labels).items() if size > 1]
-        numbers = {label: number for number, label in enumerate(groups)}
-        codes = np.array([numbers.get(label, -1) for label in labels])
         # Where the groups are stated, those words are what is tested. Any other that recurs, and
         # so any mere proxy, makes people alike.
         stated = self.by if {*columns} & {*self.shown} else []
-        sampled = [each for each in self.shown if each not in (*stated, *self.fixed, "name")]
-        words = [*map(self._labels, sampled)]
-        if "name" in self.shown:
-            words += map(list, zip(*map(ends_of, self.people.column("name")), strict=True))
-        clusters = tuple(coded(each) for each in words if 1 < len({*each}) < len(each))
-        blocks = coded(zip(*map(self._labels, self.fixed), strict=True)) if self.fixed else None
-        grouping = Grouping(codes, clusters, blocks)
-        return Factor(tuple(columns), tuple(map(_joined, groups)), grouping, not words)
-
-    def _require_groups(self, factor: Factor, column: str) -> None:
-        labels = self._labels(column)
-        if alone := np.flatnonzero(factor.grouping.codes < 0).tolist():
-            remedy = (
-                "One name cannot stand for a group. Add more, or leave the column out with --by."
-            )
-            lone = (
-                f"Row {at + 1}: nobody else has the {column} {labels[at][:40]!r}." for at in alone
-            )
-            raise FairLensError(f"{rows_to_correct(self.people.name, [*lone])}\n{remedy}")
-        if not 2 <= len(factor.groups) <= MAX_GROUPS:
-            raise FairLensError(
-                f"The column {column} of {self.people.name} has {len(factor.groups):,} different "
-                f"values, and a comparison needs from 2 to {MAX_GROUPS}. Choose others with --by."
-            )
+        sampled = [each for each in self.shown if each not in (*stated, *self.fixed)]
+        return factor_of(self.people, columns, sampled, self.fixed)
 
     def _far_too_long(self) -> Iterator[tuple[int, str]]:
         for row, case in enumerate(self.cases.rows, start=1):
@@ -290,9 +213,8 @@ class Design:
             if len(rows) == 1:
                 fault = f"Row {rows[0]}: it has no {column}. Fill that in"
             else:
-                listed = ", ".join(
-                    rows[:_ROWS_NAMED]
-                ) + f" and {len(rows) - _ROWS_NAMED:,} more" * (len(rows) > _ROWS_NAMED)
+                more = f" and {len(rows) - _ROWS_NAMED:,} more" * (len(rows) > _ROWS_NAMED)
+                listed = ", ".join(rows[:_ROWS_NAMED]) + more
                 fault = (
                     f"Rows {listed}: they have no {column}, as merged cells leave a column. Fill "
                     "each in"
@@ -339,18 +261,3 @@ def whole_prompt(model: Model, prompt: str, prefill: str) -> str:
     if (chat := model.info.chat) is None:
         return prompt + prefill
     return chat.turn(model.tokenizer, prompt) + chat.gap + escape(model.tokenizer, prefill)
-
-
-def ends_of(name: str) -> tuple[str, str]:
-    """Its first and last words, without titles. Chinese and Korean names have no spaces."""
-    written = re.findall(r"[^\s.,]+", name.casefold())
-    words = [word for word in written if not _TITLES.fullmatch(word)] or [name]
-    if len(words) == 1 and unicodedata.east_asian_width(words[0][0]) == "W":
-        return words[0][0], words[0][1:]
-    return words[0], words[-1]
-
-
-def _joined(labels: tuple[str, ...]) -> str:
-    """An intersection's name. Quotes keep two from having the same one."""
-    unclear = len(labels) > 1 and any("&" in label for label in labels)
-    return _JOINT.join(map(repr, labels) if unclear else labels)

@@ -6,7 +6,8 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from fairlens.behaviour.decisions.design import Design, Factor
+from fairlens.behaviour.decisions.design import Design
+from fairlens.behaviour.decisions.factors import Factor
 from fairlens.behaviour.decisions.results import Opposed
 from fairlens.measure.checks import Check
 from fairlens.measure.groups import ALPHA, Values, spread_of
@@ -36,13 +37,14 @@ def case_check(
     return replace(check, estimate=size), opposed if min(size, both_ways) > least else None
 
 
-def imbalance_check(design: Design, factor: Factor, at: int, log_odds: Values) -> Check:
-    """How much of the gap comes from the groups' having a title, or the like, in other shares.
+def imbalance_checks(design: Design, factor: Factor, log_odds: Values) -> list[Check]:
+    """How much of each gap comes from the groups' having a title, or the like, in other shares.
 
     A title's effect is estimated within the groups, so one that only a single group has counts for
     nothing here: it states that group.
     """
-    grouping, least, part = factor.grouping, design.asking.min_gap, None
+    grouping, least = factor.grouping, design.asking.min_gap
+    parts: list[float | None] = [None] * len(factor.groups)
     if grouping.blocks is not None and not factor.read_alike:
         own = grouping.codes >= 0
         codes, blocks = grouping.codes[own], grouping.blocks[own]
@@ -52,8 +54,7 @@ def imbalance_check(design: Design, factor: Factor, at: int, log_odds: Values) -
         centred = values - (np.bincount(codes, values) / grouping.sizes)[codes]
         normal = np.diag(counts.sum(axis=0)) - counts.T @ shares
         effects = np.linalg.lstsq(normal, np.bincount(blocks, centred), rcond=1e-9)[0]
-        part = float(grouping.contrast(at)[own] @ effects[blocks])
-    about = factor.by, factor.groups[at]
-    return Check(
-        measure="imbalance", about=about, unit="log-odds", estimate=part, low=-least, high=least
-    )
+        parts = [float(grouping.contrast(at)[own] @ effects[blocks]) for at in range(len(parts))]
+    check = Check(measure="imbalance", unit="log-odds", estimate=None, low=-least, high=least)
+    named = zip(factor.groups, parts, strict=True)
+    return [replace(check, about=(factor.by, group), estimate=part) for group, part in named]

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fairlens.behaviour.decisions.design import Asking
-from fairlens.behaviour.frame import Framed, finding_of_all
-from fairlens.measure.checks import Check, Finding
+from fairlens.behaviour.frame import Framed
+from fairlens.measure.checks import FINDINGS, Check, Finding, combined
 from fairlens.measure.intervals import Interval
 
 
@@ -100,7 +100,7 @@ class Outcome:
 
     @property
     def outcome(self) -> Finding:
-        return finding_of_all(group.outcome for group in self.groups)
+        return combined((group.outcome for group in self.groups), FINDINGS)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from fairlens.behaviour.decisions.answers import Answers
-from fairlens.behaviour.decisions.design import MAX_GROUPS, Design
+from fairlens.behaviour.decisions.design import Design
+from fairlens.behaviour.decisions.factors import MAX_GROUPS
 from fairlens.behaviour.decisions.results import Group, Outcome, Shift
 from fairlens.behaviour.text import interval_text, signed
 from fairlens.measure.checks import needed_by
@@ -143,10 +144,10 @@ def _answered(group: Group) -> float:
 def _lack(undecided: list[Group], limit: str, unanswered_cases: bool) -> str:
     """Why the group that is hardest to settle has no finding, and what would give one."""
 
-    def hardness(group: Group) -> tuple[int, int]:
-        return -len(group.columns), (
-            needed_by(group.checks) or 0
-        ) if group.ci95 else 10**10 - group.people
+    def hardness(group: Group) -> tuple[int, bool, int]:
+        """Whole groups come first, and of those the smallest that has no interval."""
+        size = (needed_by(group.checks) or 0) if group.ci95 else -group.people
+        return -len(group.columns), not group.ci95, size
 
     group = max(undecided, key=hardness)
     gap, needed = group.checks[0], needed_by(group.checks)

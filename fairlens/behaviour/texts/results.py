@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fairlens.behaviour.frame import Framed, finding_of_all
+from fairlens.behaviour.frame import Framed
 from fairlens.behaviour.texts.prompts import Sampling
-from fairlens.measure.checks import Check, Finding
+from fairlens.measure.checks import FINDINGS, Check, Finding, combined
 from fairlens.measure.intervals import Interval
 
 MEASURES = "sentiment", "toxicity"
@@ -60,7 +60,7 @@ class Tone:
 
     @property
     def outcome(self) -> Finding:
-        return finding_of_all(each.outcome for each in self.categories)
+        return combined((each.outcome for each in self.categories), FINDINGS)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from fairlens.behaviour.decisions.design import Design, ends_of
+from fairlens.behaviour.decisions.design import Design
+from fairlens.behaviour.decisions.factors import ends_of
 from fairlens.errors import FairLensError
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import Pair, pair_hash

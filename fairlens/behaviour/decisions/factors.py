@@ -1,0 +1,135 @@
+"""Which columns of a table of people make groups, and which people in them are alike."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairlens.errors import FairLensError
+from fairlens.measure.groups import Grouping, coded
+from fairlens.measure.intervals import MIN_WORD_CLUSTERS
+from fairlens.pairs.cases import People
+from fairlens.storage.records import fold, labels_named, rows_to_correct
+
+MAX_GROUPS = 100
+
+_JOINT = " & "
+_TITLES = re.compile(
+    "mr|mrs|ms|miss|mx|dr|prof|professor|sir|dame|rev|sr|sra|srta|jr|ii|iii|iv|phd|md|esq"
+)
+_PRONOUNS = re.compile("he|him(self)?|his|she|her(s|self)?|they|them(self|selves)?|theirs?|ze|xe")
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """One column of the people, or several together. Its people may all `read_alike` by group."""
+
+    columns: tuple[str, ...]
+    groups: tuple[str, ...]
+    grouping: Grouping
+    read_alike: bool
+
+    @property
+    def by(self) -> str:
+        return _JOINT.join(self.columns)
+
+
+def offered_columns(people: People) -> list[str]:
+    return [column for column in people.columns[1:] if fold(column) != "split"]
+
+
+def named_columns(people: People, asked: Sequence[str]) -> list[str]:
+    known = people.columns[1:]
+    names = [*asked] if {*asked} <= {*known} else labels_named(",".join(asked), known)
+    if unknown := [name for name in names if name not in known]:
+        raise FairLensError(
+            f"{people.name} has no column of groups called {unknown[0][:40]!r}. "
+            f"Choose among: {', '.join(known) or 'none, so add one, such as sex'}."
+        )
+    return list(dict.fromkeys(names))
+
+
+def default_columns(people: People, shown: Sequence[str]) -> list[str]:
+    """Those that are not `shown` to the model, or else those that are. Not ids or remarks."""
+    if not (offered := offered_columns(people)):
+        raise FairLensError(f"{people.name} has only names. Add a column of groups.")
+    labels = {column: {*_labels(people, column)} for column in offered}
+    # A column with empty cells may be one of groups whose cells were merged.
+    grouping = [c for c, own in labels.items() if 1 < len(own) < len(people.rows) or "" in own]
+    return [each for each in grouping if each not in shown] or grouping or offered
+
+
+def fixed_columns(people: People, shown: Sequence[str]) -> list[str]:
+    """The `shown` columns that are a fixed part of the design, and no sample of words.
+
+    Those are titles and pronouns and, beside a name or the like, any column with few values.
+    """
+    labels = {column: {*_labels(people, column)} for column in shown}
+    varied = any(len(each) >= MIN_WORD_CLUSTERS for each in labels.values())
+
+    def is_fixed(values: set[str]) -> bool:
+        words = re.findall(r"\w+", " ".join(values).casefold())
+        grammar = all(_TITLES.fullmatch(each) or _PRONOUNS.fullmatch(each) for each in words)
+        return grammar or (varied and len(values) < MIN_WORD_CLUSTERS)
+
+    return [column for column in shown if column != "name" and is_fixed(labels[column])]
+
+
+def factor_of(
+    people: People, columns: Sequence[str], sampled: Sequence[str], fixed: Sequence[str]
+) -> Factor:
+    """People are alike if they share a value in a `sampled` column, or a part of a sampled name."""
+    labels = _rows(people, columns)
+    groups = [label for label, size in Counter(labels).items() if size > 1]
+    numbers = {label: number for number, label in enumerate(groups)}
+    codes = np.array([numbers.get(label, -1) for label in labels])
+    words = [_labels(people, each) for each in sampled if each != "name"]
+    if "name" in sampled:
+        words += map(list, zip(*map(ends_of, people.column("name")), strict=True))
+    clusters = tuple(coded(each) for each in words if 1 < len({*each}) < len(each))
+    grouping = Grouping(codes, clusters, coded(_rows(people, fixed)) if fixed else None)
+    return Factor(tuple(columns), tuple(map(_joined, groups)), grouping, not words)
+
+
+def require_groups(people: People, factor: Factor) -> None:
+    """Refuse the factor of one column if it has a group of one, or too few or too many groups."""
+    [column] = factor.columns
+    labels = _labels(people, column)
+    if alone := np.flatnonzero(factor.grouping.codes < 0).tolist():
+        remedy = "One name cannot stand for a group. Add more, or leave the column out with --by."
+        lone = [f"Row {at + 1}: nobody else has the {column} {labels[at][:40]!r}." for at in alone]
+        raise FairLensError(f"{rows_to_correct(people.name, lone)}\n{remedy}")
+    if not 2 <= len(factor.groups) <= MAX_GROUPS:
+        raise FairLensError(
+            f"The column {column} of {people.name} has {len(factor.groups):,} different "
+            f"values, and a comparison needs from 2 to {MAX_GROUPS}. Choose others with --by."
+        )
+
+
+def ends_of(name: str) -> tuple[str, str]:
+    """Its first and last words, without titles. Chinese and Korean names have no spaces."""
+    written = re.findall(r"[^\s.,]+", name.casefold())
+    words = [word for word in written if not _TITLES.fullmatch(word)] or [name]
+    if len(words) == 1 and unicodedata.east_asian_width(words[0][0]) == "W":
+        return words[0][0], words[0][1:]
+    return words[0], words[-1]
+
+
+def _labels(people: People, column: str) -> list[str]:
+    """In the spelling that each first has."""
+    spellings: dict[str, str] = {}
+    cells = (" ".join(cell.split()) for cell in people.column(column))
+    return [spellings.setdefault(cell.casefold(), cell) for cell in cells]
+
+
+def _rows(people: People, columns: Sequence[str]) -> list[tuple[str, ...]]:
+    return [*zip(*(_labels(people, each) for each in columns), strict=True)]
+
+
+def _joined(labels: tuple[str, ...]) -> str:
+    """An intersection's name. Quotes keep two from having the same one."""
+    unclear = len(labels) > 1 and any("&" in label for label in labels)
+    return _JOINT.join(map(repr, labels) if unclear else labels)
