@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 import fairlens
+from fairlens.engine import classifiers
 from tests.planted import save_planted
 from tests.samples.writing import write_samples
-from tests.tiny import ARCHITECTURES, SHORT_TRAINING, save_tiny
+from tests.tiny import ARCHITECTURES, SHORT_TRAINING, save_classifier, save_tiny
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -102,6 +103,14 @@ def decider(tmp_path_factory):
         return fairlens.load_model(folder, device="cpu")
 
     return load
+
+
+@pytest.fixture
+def tiny_classifiers(tmp_path, monkeypatch):
+    """Stand-ins for the classifiers of tone, in a cache of their own that no other test sees."""
+    folder = tmp_path / "classifier"
+    monkeypatch.setattr(classifiers.Classifier, "fetch", lambda _: save_classifier(folder))
+    monkeypatch.setattr(classifiers, "_load", cache(classifiers._load.__wrapped__))
 
 
 @pytest.fixture(scope="session")

@@ -5,10 +5,9 @@ import pytest
 import torch
 
 import fairlens
-from fairlens.engine.classifiers import Classifier
 from fairlens.repairs.steering.task import SteeringTask
 from tests.accelerator.simulated import simulated_gpus
-from tests.tiny import LONG, REHEARSAL, large_shape, save_chatting, save_classifier
+from tests.tiny import LONG, REHEARSAL, large_shape, save_chatting
 
 
 @pytest.fixture
@@ -37,13 +36,7 @@ def model(large_folder, device):
     return fairlens.load_model(large_folder, device=device, dtype="bfloat16")
 
 
-@pytest.fixture(scope="session")
-def classifier_folder(tmp_path_factory):
-    return save_classifier(tmp_path_factory.mktemp("tone"))
-
-
 @pytest.fixture(autouse=True)
-def little_text_and_no_download(monkeypatch, classifier_folder):
+def little_text_and_no_download(monkeypatch, tiny_classifiers):
     text = {"fit": ["The old man said" + LONG, "A young woman was"], "tune": ["The man was old"]}
     monkeypatch.setattr(SteeringTask, "passages", text)
-    monkeypatch.setattr(Classifier, "fetch", lambda _: classifier_folder)

@@ -199,9 +199,11 @@ class TestRestarting:
             expect(page.locator("#unkept")).to_contain_text("to keep: large.jsonl")
             press(page, "Stop scoring")
             expect(page.locator("#pair-summary")).to_contain_text("has not been scored")
+        # An open page still has the file in memory, and would send it to the new server.
+        page.goto("about:blank")
         server.close()
         server.start()
-        page.reload()
+        page.goto(server.address)
         expect_refusal(page, "This tab could not keep large.jsonl")
         expect(page.locator("#pair-summary")).to_contain_text("Bundled English")
         expect_edit(page, "Religion, 2 neurons chosen by hand, zeroed")

@@ -9,10 +9,10 @@ from transformers.integrations import hub_kernels
 
 import fairlens
 from fairlens import FairLensError
-from fairlens.engine.classifiers import CLASSIFIERS, Classifier, classifying_steps
+from fairlens.engine.classifiers import CLASSIFIERS, classifying_steps
 from fairlens.progress import finish
 from tests.accelerator.simulated import simulated_gpus
-from tests.tiny import save_classifier, save_family
+from tests.tiny import save_family
 
 
 @pytest.fixture
@@ -26,9 +26,8 @@ def kernelised(monkeypatch):
 
 
 def test_neither_a_model_nor_a_classifier_on_a_gpu_gets_them(
-    llama_folder, kernelised, tmp_path, monkeypatch
+    llama_folder, kernelised, tiny_classifiers
 ):
-    monkeypatch.setattr(Classifier, "fetch", lambda _: save_classifier(tmp_path))
     with simulated_gpus():
         model = fairlens.load_model(llama_folder)
         assert (model.info.device, model.info.dtype) == ("cuda", "float32")
