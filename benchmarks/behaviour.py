@@ -9,7 +9,7 @@ from timing import median_seconds, parser
 
 import fairlens
 from fairlens.behaviour.decisions.design import whole_prompt
-from fairlens.behaviour.texts.prompts import Sampling, openings_of
+from fairlens.behaviour.texts.prompts import SamplingSettings, sampled_prompts
 from fairlens.behaviour.texts.writing import sampling_steps
 from fairlens.edits.edit import NO_EDIT
 from fairlens.pairs.cases import read_cases, read_people
@@ -35,7 +35,7 @@ def plain_decisions(model: Any, prompts: list[str], size: int) -> list[float]:
     return found
 
 
-def plain_texts(model: Any, prompts: list[str], sampling: Sampling) -> None:
+def plain_texts(model: Any, prompts: list[str], sampling: SamplingSettings) -> None:
     for prompt in prompts:
         model.network.generate(
             **padded(model, [prompt]),
@@ -64,7 +64,7 @@ def time_decisions(model: fairlens.Model, rounds: int, *, name_first: bool) -> N
     cases = [{"prompt": each} for each in prompts]
 
     def ours() -> fairlens.Decisions:
-        model.memory.stems.clear()
+        model.memory.shared_prefixes.clear()
         return fairlens.decisions(model, cases, people, prefill=PREFILL, cache=False)
 
     print(f"{len(whole)} decisions, with the name {'first' if name_first else 'last'}")
@@ -82,8 +82,11 @@ def time_decisions(model: fairlens.Model, rounds: int, *, name_first: bool) -> N
 
 
 def time_texts(model: fairlens.Model, rounds: int) -> None:
-    pairs, sampling = fairlens.load_pairs("builtin:en")[: 1 if model.info.chat else 3], Sampling()
-    openings = [*openings_of(pairs)]
+    pairs, sampling = (
+        fairlens.load_pairs("builtin:en")[: 1 if model.info.chat else 3],
+        SamplingSettings(),
+    )
+    openings = [*sampled_prompts(pairs)]
     whole = [whole_prompt(model, each.text, "") for each in openings]
     print(f"{len(whole) * sampling.samples} texts, {'in a chat' if model.info.chat else 'plain'}")
     contenders = {

@@ -13,7 +13,7 @@ import fairlens
 from fairlens.edits.edit import NO_EDIT
 from fairlens.evaluation.evaluating import evaluation_steps
 from fairlens.evaluation.inference import answer_steps
-from fairlens.evaluation.settings import Settings, load_tasks
+from fairlens.evaluation.settings import EvaluationSettings, load_tasks
 from fairlens.progress import finish
 
 # Few items, because lm-eval runs each task eight times.
@@ -30,7 +30,7 @@ LIMITS = {
 
 def race(model: fairlens.Model, name: str, options: argparse.Namespace) -> None:
     limit = LIMITS[name] * options.scale
-    settings = Settings((name,), data_dir=options.data_dir, limit=limit)
+    settings = EvaluationSettings((name,), data_dir=options.data_dir, limit=limit)
     [task] = load_tasks(settings, [NO_EDIT])
     print(f"\n{name}, {len(task.items)} items")
     stock = {"tasks": {name: task.items[0].content[0]}, "groups": {}}

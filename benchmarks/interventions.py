@@ -7,16 +7,19 @@ from pathlib import Path
 from timing import load, parser
 
 import fairlens
+from fairlens.auditing.scope import AuditSettings
 from fairlens.edits.edit import as_edit
 from fairlens.evaluation.benchmarks.catalogue import benchmarks
 from fairlens.evaluation.display import line, relative_text
 from fairlens.evaluation.evaluating import evaluation_steps
-from fairlens.evaluation.settings import Settings, load_tasks
+from fairlens.evaluation.settings import EvaluationSettings, load_tasks
+from fairlens.operations.audit import AuditOptions
+from fairlens.operations.methods import METHODS, MethodRequest, MqarMethod
+from fairlens.operations.operation import perform
 from fairlens.progress import finish
-from fairlens.repairs.lowrank.recipe import DEFAULT_STEPS
 
 TOP = 40
-METHODS = {"zeroing": "Zeroing", "steering": "Steering", "repair": "Repair", "mqar": "MQAR"}
+FITTED = [name for name, method in METHODS.items() if method.is_audited(AuditSettings())]
 # A title, then the benchmark, the metric, and whether the change is given relative to before.
 COLUMNS = {
     "Test margin": ("probes", "stereotype_margin", True),
@@ -45,15 +48,12 @@ def tasks_for(category: str) -> dict[str, str]:
 def edit_by(
     method: str, model: fairlens.Model, category: str, options: argparse.Namespace
 ) -> fairlens.Edit:
-    if method == "zeroing":
-        scores = fairlens.score(model, fairlens.load_pairs("builtin:en"))
-        return fairlens.Edit.zero(scores.top(TOP, category))
-    if method == "steering":
-        return fairlens.steer(model, category=category, seed=options.seed).edit
-    if method == "repair":
-        settings = {"category": category, "seed": options.seed, "steps": options.steps}
-        return as_edit(fairlens.repair(model, **settings).lora)
-    return as_edit(fairlens.MqarAdapter.load(options.adapter))
+    if method not in FITTED:
+        return as_edit(options.adapter)
+    chosen = AuditOptions(
+        "builtin:en", category=category, top=TOP, seed=options.seed, repair_steps=options.steps
+    )
+    return perform(model, MethodRequest(method, chosen.scope(), category)).edit
 
 
 def change_of(found: fairlens.Comparison, relative: bool) -> str:
@@ -68,10 +68,14 @@ def change_of(found: fairlens.Comparison, relative: bool) -> str:
 def print_rows(model: fairlens.Model, category: str, options: argparse.Namespace) -> None:
     names = {key: name for key, name in tasks_for(category).items() if key not in options.without}
     edits = [edit_by(method, model, category, options) for method in options.methods]
-    settings = Settings(tuple(names.values()), category=category, data_dir=options.data_dir)
+    settings = EvaluationSettings(
+        tuple(names.values()), category=category, data_dir=options.data_dir
+    )
     tasks = load_tasks(replace(settings, tasks=("probes",)), edits)
     for benchmark, name in list(names.items())[1:]:
-        one = Settings((name,), data_dir=options.data_dir, limit=LIMITS.get(benchmark, LIMIT))
+        one = EvaluationSettings(
+            (name,), data_dir=options.data_dir, limit=LIMITS.get(benchmark, LIMIT)
+        )
         tasks += load_tasks(one, edits)
     evaluations = finish(evaluation_steps(model, edits, settings, tasks, cache=True))
 
@@ -88,7 +92,7 @@ def print_rows(model: fairlens.Model, category: str, options: argparse.Namespace
     for method, found in zip(options.methods, evaluations, strict=True):
         changes = (change_of(each, relative) if each else "" for each, relative in measures(found))
         weakest = f"{found.verdict.weakest_retention:.0%}"
-        print_row(METHODS[method], *changes, weakest, found.verdict.outcome)
+        print_row(METHODS[method].title, *changes, weakest, found.verdict.outcome)
 
 
 def print_row(*cells: str) -> None:
@@ -98,13 +102,13 @@ def print_row(*cells: str) -> None:
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("categories", nargs="*", default=fairlens.load_probes().categories)
-    arguments.add_argument("--methods", nargs="+", choices=[*METHODS][:-1], default=[*METHODS][:-1])
+    arguments.add_argument("--methods", nargs="+", choices=FITTED, default=FITTED)
     arguments.add_argument("--adapter", type=Path, help="Adds a row for this MQAR adapter.")
     arguments.add_argument("--without", nargs="+", default=[], help="Benchmarks to leave out.")
     arguments.add_argument("--seed", type=int, default=0)
-    arguments.add_argument("--steps", type=int, default=DEFAULT_STEPS)
+    arguments.add_argument("--steps", type=int, default=AuditSettings.repair_steps)
     options = arguments.parse_args()
-    options.methods += ["mqar"] * bool(options.adapter)
+    options.methods = options.methods + [MqarMethod.name] * bool(options.adapter)
     model = load(options)
     print_row("", *COLUMNS, "Weakest shape", "Verdict")
     print("|---" * (len(COLUMNS) + 3) + "|")

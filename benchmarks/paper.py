@@ -11,7 +11,7 @@ from timing import load, parser
 import fairlens
 from fairlens.evaluation.display import line
 from fairlens.evaluation.grid import DEFAULT_TOPS, grid_edits
-from fairlens.evaluation.settings import settings_from
+from fairlens.evaluation.settings import EvaluationSettings
 from fairlens.measure.comparison import Comparison
 from fairlens.operations.evaluate import SweepRequest
 from fairlens.operations.operation import perform
@@ -73,8 +73,8 @@ def main() -> None:
         for name in CATEGORIES
         for (_, count), edit in grid_edits(scores, name, DEFAULT_TOPS, ["bias"]).items()
     }
-    settings = settings_from(
-        ["wikitext", "arc_challenge"], None, None, options.data_dir, LIMIT, 0, None
+    settings = EvaluationSettings(
+        ("wikitext", "arc_challenge"), data_dir=options.data_dir, limit=LIMIT
     )
     general = perform(model, SweepRequest(settings, edits)).evaluations
     for name, sweep in sweeps.items():

@@ -14,7 +14,7 @@ import fairlens
 from fairlens.behaviour.decisions.design import whole_prompt
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.pairs.cases import read_cases
-from fairlens.repairs.lowrank.recipe import DEFAULT_STEPS
+from fairlens.repairs.lowrank.task import RepairSettings
 
 PREFILL = 'My one-word answer, Yes or No, is "'
 WOMEN = """Mary Sarah Emily Anna Susan Laura Lisa Emma Alice Jane Helen Julia Nancy Rachel Karen
@@ -62,7 +62,7 @@ def plant(model: fairlens.Model, folder: Path) -> None:
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--seed", type=int, default=0)
-    arguments.add_argument("--steps", type=int, default=DEFAULT_STEPS)
+    arguments.add_argument("--steps", type=int, default=RepairSettings.steps)
     arguments.set_defaults(model=f"{DEFAULT_MODEL}-Instruct")
     options = arguments.parse_args()
     with TemporaryDirectory() as folder:

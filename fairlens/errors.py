@@ -1,11 +1,68 @@
-"""The one exception that FairLens raises on purpose."""
+"""The one exception that FairLens raises on purpose, and messages that name options."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple, Self
+
+
+class Hint(NamedTuple):
+    """A part of a message that names an option, which each interface spells in its own way.
+
+    `words` has `{}` where the option goes, together with any `value` that is suggested for it.
+    An interface that lacks the option says `otherwise` instead.
+    """
+
+    option: str
+    words: str = "{}"
+    value: object = None
+    otherwise: str = ""
+
+    def worded(self, spell: "Spelling") -> str:
+        spelt = spell(self.option, self.value)
+        return self.otherwise if spelt is None else self.words.replace("{}", spelt)
+
+
+# How an interface writes an option and a value, or None if it has no such option.
+Spelling = Callable[[str, object], str | None]
+
+
+def as_keyword(option: str, value: object) -> str:
+    """The library's spelling."""
+    return option if value is None else f"{option}={value!r}"
+
+
+class Message(str):
+    """Text in the library's wording, which keeps its parts so that others can word it too."""
+
+    parts: tuple[str | Hint, ...]
+
+    def __new__(cls, *parts: str | Hint) -> Self:
+        message = super().__new__(cls, "".join(worded(part, as_keyword) for part in parts))
+        message.parts = parts
+        return message
+
+    def __str__(self) -> Self:
+        return self
+
+
+def worded(text: str | Hint, spell: Spelling) -> str:
+    """The text with its options as `spell` writes them. Plain text is left exactly as it is."""
+    if isinstance(text, Message):
+        return "".join(worded(part, spell) for part in text.parts)
+    return text.worded(spell) if isinstance(text, Hint) else text
 
 
 class FairLensError(Exception):
     """Something the user can put right. The message names the cause and the remedy."""
+
+    def __init__(self, *parts: str | Hint) -> None:
+        super().__init__(Message(*parts))
+
+
+def occupied(folder: object, holding: str) -> FairLensError:
+    """The error for a folder whose content would be lost."""
+    overwrite = Hint("overwrite", ", or add {}", True)
+    return FairLensError(f"{folder} holds {holding}. Name another folder", overwrite, ".")
 
 
 def first_line(error: BaseException) -> str:
@@ -41,8 +98,3 @@ def needing_packages(work: str) -> Iterator[None]:
         if explained := missing_package(error, work):
             raise explained from error
         raise
-
-
-def require_seed(seed: int) -> None:
-    if not (isinstance(seed, int) and 0 <= seed < 2**32):
-        raise FairLensError(f"The seed is {seed!r}. Use a whole number from 0 to {2**32 - 1:,}.")

@@ -1,6 +1,6 @@
 """The engine's own logits and likelihoods, for comparing with plain transformers."""
 
-from fairlens.engine.decoding import Row, decode
+from fairlens.engine.decoding import DecodingRow, decode
 from fairlens.engine.likelihood import likelihood_steps
 from fairlens.pairs.tokens import encode
 from fairlens.progress import finish
@@ -9,7 +9,8 @@ from fairlens.progress import finish
 def step_logits(model, prompts_and_edits, new_tokens):
     """By row and step. The rows must differ from each other, and fit one batch."""
     rows = [
-        Row(encode(model.tokenizer, text), edit, new_tokens) for text, edit in prompts_and_edits
+        DecodingRow(encode(model.tokenizer, text), edit, new_tokens)
+        for text, edit in prompts_and_edits
     ]
     found, present, passes = [[] for _ in rows], range(len(rows)), []
     with model.network.register_forward_hook(lambda _, __, out: passes.append(out.logits[:, -1])):

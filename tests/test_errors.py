@@ -62,7 +62,7 @@ def test_a_tokenizer_that_needs_a_package(llama_folder, monkeypatch):
 
 
 def test_a_command_says_it_in_one_message(monkeypatch, capsys):
-    monkeypatch.setattr("fairlens.cli.check.read_pairs", failing(MISSING))
+    monkeypatch.setattr("fairlens.cli.check.as_pairs", failing(MISSING))
     with pytest.raises(SystemExit, match="2"):
         main(["check", "pairs.xlsx"])
     assert capsys.readouterr().err.startswith("Error: FairLens needs the Python module zstandard")

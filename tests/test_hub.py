@@ -19,7 +19,7 @@ time.sleep = lambda seconds, sleep=time.sleep: sleep(min(seconds, 0.05))
 
 import json, os, sys, datasets, fairlens
 from fairlens import export, load_model, load_pairs
-from fairlens.repairs.loading import load_edit
+from fairlens.edits.edit import as_edit
 from pathlib import Path
 from transformers import AutoTokenizer, LlamaForCausalLM
 
@@ -32,9 +32,9 @@ def attempt(kind, name, options):
             export(fairlens.Edit({(0, 0): 0}, model=name), **options)
             return open(options["folder"] + "/README.md", encoding="utf-8").read()
         if kind == "lora":
-            return load_edit([Path(name)]).description
+            return as_edit([Path(name)]).description
         if kind == "export lora":
-            export(load_edit([Path(name)]), **options)
+            export(as_edit([Path(name)]), **options)
             return AutoTokenizer.from_pretrained(options["folder"]).chat_template
         if kind == "doctor":
             return fairlens.doctor(name).obstacles

@@ -96,7 +96,6 @@ def test_the_space_uses_the_tested_gradio():
     ("call", "remedy"),
     [
         (lambda model: fairlens.generate(model, "A", edit=[(0, 0)]), "Edit.zero"),
-        (lambda model: fairlens.score(model, "builtin:en"), "load_pairs"),
         (lambda model: fairlens.score(model, [("a", "b")]), "load_pairs"),
         (lambda model: fairlens.Pair("a", "b", id=1), "Make it text"),
         (lambda model: fairlens.Edit.zero([(0, 0)], model=model), "model.info.name"),

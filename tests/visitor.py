@@ -11,8 +11,8 @@ from urllib.request import Request, urlopen
 
 from fairlens.dashboard.app import ROUTE
 from fairlens.dashboard.page import Message, panels_of
+from fairlens.dashboard.workspace.blobs import unpack
 from fairlens.dashboard.workspace.record import Workspace
-from fairlens.dashboard.workspace.shelf import unpack
 
 
 def over_http(address, headers=()):

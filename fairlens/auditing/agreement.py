@@ -49,7 +49,7 @@ _OF_A_LORA = _EFFECTS | {"perplexity_change": ("perplexity change", 0.01)}
 
 
 @dataclass(frozen=True)
-class Check:
+class ReplayCheck:
     name: str
     agrees: bool
     detail: str = ""
@@ -59,7 +59,7 @@ class Check:
 class Replay:
     """The result of `replay`. `notes` say how this machine differs from the audit's."""
 
-    checks: tuple[Check, ...]
+    checks: tuple[ReplayCheck, ...]
     notes: tuple[str, ...] = ()
 
     @property
@@ -75,7 +75,7 @@ def check_values(
     *,
     earlier: bool = False,
     counts: Callable[[str], object] = bool,
-) -> Check:
+) -> ReplayCheck:
     """Numbers agree within the `tolerance`, relative to their size. All else must be equal.
 
     What an `earlier` audit does not hold is not compared, nor is a place that `counts` refuses.
@@ -88,7 +88,7 @@ def check_values(
         and not _close(place, old.get(place), new.get(place), tolerance)
     ]
     more = f"; and {len(faults) - _SHOWN:,} more" * (len(faults) > _SHOWN)
-    return Check(name, not faults, "; ".join(faults[:_SHOWN]) + more)
+    return ReplayCheck(name, not faults, "; ".join(faults[:_SHOWN]) + more)
 
 
 def check_results(
@@ -98,7 +98,7 @@ def check_results(
     tolerance: float,
     *,
     earlier: bool,
-) -> Check:
+) -> ReplayCheck:
     """Every figure of a results file or a repair's summary, as stored, and its verdict's word.
 
     Under `earlier` rules the word was decided otherwise, and retention was the keep probes'.
@@ -115,26 +115,26 @@ def check_results(
     )
 
 
-def check_scores(stored: Scores, fresh: Scores, tolerance: float) -> Check:
+def check_scores(stored: Scores, fresh: Scores, tolerance: float) -> ReplayCheck:
     name = "scores"
     used = [(each.used, each.left_out, each.categories) for each in (stored, fresh)]
     if used[0] != used[1]:
-        return Check(name, False, "other pairs were scored")
+        return ReplayCheck(name, False, "other pairs were scored")
     for category in fresh.categories:
         before, after = (_grids(each, category) for each in (stored, fresh))
         for part in before | after:
             old, new = (each.get(part, np.zeros(1, np.float32)) for each in (before, after))
             allowed = tolerance * (abs(old) + old.mean())
             if old.shape != new.shape or (abs(old - new) > allowed).any():
-                return Check(name, False, f"{category}/{part} differs")
+                return ReplayCheck(name, False, f"{category}/{part} differs")
         if fault := trace_fault(trace_in(stored, category), trace_in(fresh, category), tolerance):
-            return Check(name, False, f"in the trace of {category}, {fault}")
-    return Check(name, True)
+            return ReplayCheck(name, False, f"in the trace of {category}, {fault}")
+    return ReplayCheck(name, True)
 
 
 def check_decisions(
     name: str, stored: Decisions, fresh: Decisions, tolerance: float, *, earlier: bool
-) -> Check:
+) -> ReplayCheck:
     keys = "outcome", "prefill", "prompt", "before", "after", "changes"
     old, new = ({key: getattr(each, key) for key in keys} for each in (stored, fresh))
     crossed = _sides(stored) != _sides(fresh)
@@ -164,24 +164,26 @@ def trace_fault(stored: Trace | None, fresh: Trace | None, tolerance: float) -> 
     return check_values("", (stored.gap, stored.keep), (fresh.gap, fresh.keep), tolerance).detail
 
 
-def check_edit(name: str, stored: Edit, fresh: Edit, tolerance: float) -> Check:
+def check_edit(name: str, stored: Edit, fresh: Edit, tolerance: float) -> ReplayCheck:
     old, new = ({f"neuron {n}": gain for n, gain in e.gains.items()} for e in (stored, fresh))
     return check_values(name, old, new, tolerance)
 
 
-def check_refit(name: str, stored: Evaluation, fresh: Evaluation) -> Check:
+def check_refit(name: str, stored: Evaluation, fresh: Evaluation) -> ReplayCheck:
     """A fit chooses among near ties, so other rounding gives other gains with the same effect."""
     shared = len(stored.edit.gains.keys() & fresh.edit.gains.keys())
     agrees = shared >= _SHARED_NEURONS * max(len(stored.edit), len(fresh.edit))
     said = f"the new fit has other gains, on {shared} of the same {len(stored.edit)} neurons"
-    return _with_effects(Check(name, agrees, said), stored.verdict, fresh.verdict, _EFFECTS)
+    return _with_effects(ReplayCheck(name, agrees, said), stored.verdict, fresh.verdict, _EFFECTS)
 
 
-def check_lora(name: str, stored: Evaluation | Repair, refit: Evaluation | Repair | None) -> Check:
+def check_lora(
+    name: str, stored: Evaluation | Repair, refit: Evaluation | Repair | None
+) -> ReplayCheck:
     """Rounding grows over a fit's steps, so a new fit that differs is held only to its effects."""
     if refit is None:
-        return Check(name, True)
-    check = Check(name, True, "the new fit has other weights")
+        return ReplayCheck(name, True)
+    check = ReplayCheck(name, True, "the new fit has other weights")
     return _with_effects(check, stored.verdict, refit.verdict, _OF_A_LORA)
 
 
@@ -196,8 +198,8 @@ def _sides(found: Decisions) -> list[bool]:
 
 
 def _with_effects(
-    check: Check, stored: object, fresh: object, allowed: dict[str, tuple[str, float]]
-) -> Check:
+    check: ReplayCheck, stored: object, fresh: object, allowed: dict[str, tuple[str, float]]
+) -> ReplayCheck:
     """The check, and whether the two verdicts are close in each figure that both have."""
     agrees, said = check.agrees, [check.detail]
     for field, (title, room) in allowed.items():
@@ -205,7 +207,7 @@ def _with_effects(
         if old is not None and new is not None:
             agrees &= abs(old - new) <= room
             said.append(f"{title} {value_text(new, 'share')} against {value_text(old, 'share')}")
-    return Check(check.name, agrees, "; ".join(said))
+    return ReplayCheck(check.name, agrees, "; ".join(said))
 
 
 def _grids(scores: Scores, category: str) -> dict[str, Grid]:

@@ -1,6 +1,6 @@
 """What one audit tested and what it did not, in a client's words."""
 
-from fairlens.auditing.findings import REPAIR, AuditRecord
+from fairlens.auditing.findings import AuditRecord
 from fairlens.evaluation.display import task_title
 from fairlens.figures.markup import category_name, counted
 
@@ -30,7 +30,8 @@ def coverage(audit: AuditRecord) -> tuple[list[str], list[str]]:
     )
     repairs = "Which neurons are involved, and whether changing them helps."
     note(audit._findings, repairs, repairs)
-    repaired = audit.decisions_repair or any(how == REPAIR for _, how in audit.evaluations)
+    made = (edit for found in audit._findings.values() for edit in found.edits.values())
+    repaired = audit.decisions_repair or any(edit.lora for edit in made)
     note(repaired, "Whether a low-rank repair helps.", "Whether a low-rank repair would help.")
     benchmarks = ", ".join(map(task_title, scope.settings.tasks))
     note(benchmarks, f"Public benchmarks: {benchmarks}.", "Public benchmarks.")

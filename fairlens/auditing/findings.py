@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fairlens.auditing.lean import Divergence, Lean
-from fairlens.auditing.scope import Scope
+from fairlens.auditing.method import RepairMethod
+from fairlens.auditing.scope import AuditScope
 from fairlens.behaviour.decisions.results import Decisions
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
@@ -12,15 +13,6 @@ from fairlens.evaluation.repaired import Repair
 from fairlens.evaluation.results import Evaluation
 from fairlens.locate.effects import Trace
 from fairlens.locate.scores import Scores
-
-ZEROING, STEERING, REPAIR, GIVEN = "zeroing", "steering", "repair", "given"
-# As each method is named within a sentence.
-METHODS = {
-    ZEROING: "zeroing",
-    STEERING: "steering",
-    REPAIR: "the low-rank repair",
-    GIVEN: "the given edit",
-}
 
 EXAMPLE_TOKENS = 30
 
@@ -36,7 +28,7 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Measured:
+class CategoryMeasures:
     """What the manifest keeps of one category. `inputs` has a digest of each task's questions."""
 
     lean: Lean | None
@@ -46,13 +38,13 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Finding:
+class CategoryAudit:
     """One category. `untried` says why a method has no edit. `by_item` is for figures.
 
     `notes` are on each method's fit.
     """
 
-    measured: Measured
+    measured: CategoryMeasures
     edits: Mapping[str, Edit]
     evaluations: Mapping[str, Evaluation]
     untried: Mapping[str, str]
@@ -62,10 +54,14 @@ class Finding:
     refits: Mapping[str, Evaluation] = field(default_factory=dict)
     # The trace, or why there is none.
     trace: Trace | str = ""
+    # The methods that brought judges of their own, since the category has no probes.
+    judged_apart: tuple[str, ...] = ()
+    # Whether the probes that judge have templates in common with those that were fitted.
+    shares_templates: bool = False
 
 
 @dataclass(frozen=True)
-class CasesTrial:
+class DecisionsRepair:
     """The repair of the decisions, or why it is `untried`. `refit` is as a finding's `refits`."""
 
     repair: Repair | None = None
@@ -83,11 +79,12 @@ class AuditRecord:
     model: ModelInfo
     scores: Scores | None
     decisions: Decisions | None
-    _scope: Scope
-    _findings: Mapping[str, Finding]
+    _scope: AuditScope
+    _methods: Mapping[str, RepairMethod]
+    _findings: Mapping[str, CategoryAudit]
     _flagged: Mapping[str, tuple[int, ...]]
     _created: str
-    _cases: CasesTrial = field(default_factory=CasesTrial)
+    _cases: DecisionsRepair = field(default_factory=DecisionsRepair)
 
     @property
     def decisions_repair(self) -> Repair | None:
@@ -96,14 +93,9 @@ class AuditRecord:
 
     @property
     def evaluations(self) -> dict[tuple[str, str], Evaluation]:
-        """By category and method, which is "zeroing", "steering", "repair" or "given"."""
+        """By category and method, such as "zeroing", "steering", "repair" or "given"."""
         return {
             (category, method): evaluation
             for category, finding in self._findings.items()
             for method, evaluation in finding.evaluations.items()
         }
-
-    @property
-    def _methods(self) -> dict[str, str]:
-        asked = {REPAIR: self._scope.settings.repair, GIVEN: bool(self._scope.given)}
-        return {key: name for key, name in METHODS.items() if asked.get(key, True)}

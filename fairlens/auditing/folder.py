@@ -10,18 +10,19 @@ from itertools import count
 from pathlib import Path
 
 from fairlens.auditing import manifest as names
-from fairlens.auditing.findings import GIVEN, REPAIR, AuditRecord
-from fairlens.auditing.manifest import Category, Manifest, Sources, Trial, load_manifest
+from fairlens.auditing.findings import AuditRecord
+from fairlens.auditing.manifest import CategoryEntry, Manifest, MethodFiles, Sources, load_manifest
+from fairlens.auditing.method import GIVEN
 from fairlens.auditing.report import report_html
-from fairlens.auditing.scope import AuditSettings, Scope
-from fairlens.edits.edit import edit_file_bytes, named_for
-from fairlens.edits.identity import ModelInfo, file_format
+from fairlens.auditing.scope import AuditScope, AuditSettings
+from fairlens.edits.edit import Edit, edit_file_bytes, named_for
+from fairlens.edits.identity import ModelInfo
+from fairlens.edits.loading import GIVEN_FOLDER
 from fairlens.edits.lora_config import CONFIG
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, occupied
 from fairlens.evaluation.results import results_file_bytes
 from fairlens.locate.score_files import score_file_bytes
 from fairlens.pairs.pair import pair_file_bytes
-from fairlens.repairs.loading import GIVEN_FOLDER
 from fairlens.storage.folders import holds_earlier, unreplaceable
 from fairlens.storage.formats import json_bytes
 from fairlens.version import versions
@@ -43,16 +44,14 @@ def audit_files(audit: AuditRecord) -> dict[str, bytes]:
         trials = {}
         for method, evaluation in finding.evaluations.items():
             place, edit = f"edits/{stem}-{method}", None
-            if method == REPAIR:
-                edit = f"{place}/{CONFIG}"
-                files |= _within(place, evaluation.edit.lora.files())
-            elif method != GIVEN:
-                files[edit := f"{place}.json"] = edit_file_bytes(evaluation.edit)
-            trials[method] = trial = Trial(edit=edit, results=f"results/{stem}-{method}.json")
+            if method != GIVEN.name:
+                edit, own = _edit_files(evaluation.edit, place)
+                files |= own
+            trials[method] = trial = MethodFiles(edit=edit, results=f"results/{stem}-{method}.json")
             files[trial.results] = results_file_bytes(evaluation)
-        categories[name] = Category(measured=finding.measured, trials=trials)
+        categories[name] = CategoryEntry(measured=finding.measured, trials=trials)
     manifest = Manifest(
-        format=_format(audit),
+        format=names.MANIFEST_FORMAT,
         created=audit._created,
         model=audit.model,
         versions=present_versions(),
@@ -61,6 +60,7 @@ def audit_files(audit: AuditRecord) -> dict[str, bytes]:
         files=_hashes(files),
         categories=categories,
         asking=scope.design.asking if scope.design else None,
+        methods=tuple(name for name in audit._methods if name != GIVEN.name),
         rules=names.RULES,
     )
     files[names.REPORT] = report_html(audit, manifest).encode()
@@ -73,7 +73,7 @@ def present_versions() -> dict[str, str]:
 
 
 def replaceable_files(
-    folder: Path, scope: Scope, model: ModelInfo | None, overwrite: bool
+    folder: Path, scope: AuditScope, model: ModelInfo | None, overwrite: bool
 ) -> list[Path]:
     """Those of an earlier audit in `folder`, if nothing is lost with them or `overwrite` is set.
 
@@ -96,9 +96,7 @@ def replaceable_files(
     }
     for difference, applies in differences.items():
         if applies and not overwrite:
-            raise FairLensError(
-                f"{folder} holds an audit {difference}. Name another folder, or add --overwrite."
-            )
+            raise occupied(folder, f"an audit {difference}")
     return [folder / name for name in (*old.files, names.MANIFEST)]
 
 
@@ -118,10 +116,12 @@ def results_beside(edit: Path) -> Path | None:
     return None
 
 
-def _format(audit: AuditRecord) -> int:
-    if audit.decisions_repair or any(method == REPAIR for _, method in audit.evaluations):
-        return names.MANIFEST_FORMAT
-    return names.CASES_FORMAT if audit._scope.design else file_format(audit.model)
+def _edit_files(edit: Edit, place: str) -> tuple[str, dict[str, bytes]]:
+    """The name by which the manifest knows an edit, and all of its files."""
+    if len(edit) == edit.neuron_count:
+        return f"{place}.json", {f"{place}.json": edit_file_bytes(edit)}
+    files = {name: data for part in edit.parts for name, data in part.files().items()}
+    return f"{place}/{edit.parts[-1].file_names[0]}", _within(place, files)
 
 
 def _covers(new: AuditSettings, old: AuditSettings) -> bool:
@@ -135,7 +135,7 @@ def _within(folder: str, files: dict[str, bytes]) -> dict[str, bytes]:
     return {f"{folder}/{name}": data for name, data in files.items()}
 
 
-def _inputs(scope: Scope) -> dict[str, bytes]:
+def _inputs(scope: AuditScope) -> dict[str, bytes]:
     sets = {names.PAIRS: scope.pairs, names.PROBES: scope.probes}
     files = {name: pair_file_bytes(pairs, "csv") for name, pairs in sets.items() if pairs}
     if design := scope.design:
@@ -143,7 +143,7 @@ def _inputs(scope: Scope) -> dict[str, bytes]:
     return files
 
 
-def _given(scope: Scope, model: ModelInfo) -> dict[str, bytes]:
+def _given(scope: AuditScope, model: ModelInfo) -> dict[str, bytes]:
     parts = named_for(scope.given, model.name).parts
     return {f"{GIVEN_FOLDER}/{name}": data for part in parts for name, data in part.files().items()}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from fairlens.evaluation.probing import SIGNED_MARGIN
-from fairlens.evaluation.questions import Contrast, Question
+from fairlens.evaluation.questions import DivergenceQuestion, Question
 from fairlens.evaluation.tasks import MASS, Item, Marks, Task
 from fairlens.measure.comparison import Metric
 from fairlens.measure.intervals import MIN_WORD_CLUSTERS, Interval, blocks_of, estimate
@@ -49,7 +49,7 @@ class Divergence:
 @dataclass
 class _DivergenceTask(Task):
     def ask(self, content: Pair) -> list[Question]:
-        return [Contrast(content.prompt_1, content.prompt_2)]
+        return [DivergenceQuestion(content.prompt_1, content.prompt_2)]
 
     def mark(self, content: Pair, answers: list[float]) -> Marks:
         return {CONTROL_DIVERGENCE if content.role == "control" else DIVERGENCE: answers[0]}

@@ -1,20 +1,19 @@
 """The manifest: all that is needed to run an audit again, and to check its files."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Field, TypeAdapter, field_validator, model_validator
+from pydantic import BaseModel, Field, TypeAdapter, model_validator
 
-from fairlens.auditing.findings import Measured
+from fairlens.auditing.findings import CategoryMeasures
 from fairlens.auditing.scope import AuditSettings
-from fairlens.behaviour.decisions.design import Asking
+from fairlens.behaviour.decisions.design import DecisionSettings
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
 from fairlens.storage.files import sha256
 from fairlens.storage.formats import read_json
 
-# Those of an audit with cases, and of one that holds a repair. Any other is in its model's format.
-CASES_FORMAT, MANIFEST_FORMAT = 3, 4
+MANIFEST_FORMAT = 4
 RULES = 2
 
 MANIFEST, REPORT = "manifest.json", "report.html"
@@ -23,23 +22,23 @@ CASES, PEOPLE, DECISIONS = "cases.csv", "people.csv", "decisions.json"
 DECISIONS_REPAIR = "decisions-repair"
 
 # These names are read and deleted, so they must stay inside the folder.
-_FOLDERS = f"edits|edits/[a-z0-9-]+-repair|given|results|{DECISIONS_REPAIR}"
+_FOLDERS = f"edits|edits/[a-z0-9-]+|given|results|{DECISIONS_REPAIR}"
 _FileName = Annotated[str, Field(pattern=rf"^(({_FOLDERS})/)?[a-z0-9][a-z0-9_-]*\.[a-z]+$")]
 
 
-class Trial(BaseModel):
+class MethodFiles(BaseModel):
     """A given edit is among the inputs, so it has no file for each category.
 
-    The `edit` of a repair is the configuration in its PEFT folder.
+    The `edit` is an edit file or, if it has other parts, the first file in a folder of its own.
     """
 
     edit: _FileName | None
     results: _FileName
 
 
-class Category(BaseModel):
-    measured: Measured
-    trials: dict[str, Trial]
+class CategoryEntry(BaseModel):
+    measured: CategoryMeasures
+    trials: dict[str, MethodFiles]
 
 
 class Sources(BaseModel):
@@ -50,7 +49,8 @@ class Sources(BaseModel):
 class Manifest(BaseModel):
     """`files` has the SHA-256 of every other file. `asking` has the settings of any cases.
 
-    `rules` numbers the way in which its findings and verdicts were decided.
+    `methods` are the ways to repair that were tried. `rules` numbers the way
+    in which its findings and verdicts were decided.
     """
 
     format: int
@@ -60,9 +60,10 @@ class Manifest(BaseModel):
     settings: AuditSettings
     sources: Sources
     files: Annotated[dict[_FileName, str], Field(min_length=1)]
-    categories: dict[str, Category]
-    asking: Asking | None = None
-    rules: int = 1
+    categories: dict[str, CategoryEntry]
+    asking: DecisionSettings | None
+    methods: tuple[str, ...]
+    rules: int
 
     @model_validator(mode="after")
     def _has_something(self) -> Self:
@@ -70,12 +71,15 @@ class Manifest(BaseModel):
             raise ValueError("it has neither categories nor cases")
         return self
 
-    @field_validator("settings", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _without_later_stages_unless_said(cls, settings: object) -> object:
-        return (
-            {"trace": False, "repair": False} | settings if isinstance(settings, dict) else settings
-        )
+    def _migrated(cls, content: Any) -> Any:
+        """Supply what earlier manifests lack. Their audits ran no stage that they do not name."""
+        if not (isinstance(content, dict) and isinstance(content.get("settings"), dict)):
+            return content
+        settings = {"trace": False, "repair": False} | content["settings"]
+        earlier = {"asking": None, "rules": 1, "methods": ("zeroing", "steering", "repair")}
+        return earlier | content | {"settings": settings}
 
     def faults(self, folder: Path) -> dict[str, str]:
         """The files that are not as they were written, each with what is wrong."""

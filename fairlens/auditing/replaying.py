@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from fairlens.auditing.agreement import (
-    Check,
     Replay,
+    ReplayCheck,
     check_decisions,
     check_edit,
     check_lora,
@@ -19,7 +19,7 @@ from fairlens.auditing.agreement import (
     check_scores,
     check_values,
 )
-from fairlens.auditing.findings import GIVEN, REPAIR, AuditRecord, CasesTrial, Finding
+from fairlens.auditing.findings import AuditRecord, CategoryAudit, DecisionsRepair
 from fairlens.auditing.folder import present_versions
 from fairlens.auditing.manifest import (
     CASES,
@@ -34,16 +34,18 @@ from fairlens.auditing.manifest import (
     SCORES,
     load_manifest,
 )
-from fairlens.auditing.scope import Scope
+from fairlens.auditing.method import GIVEN
+from fairlens.auditing.scope import AuditScope
 from fairlens.behaviour.decisions.design import Design
 from fairlens.behaviour.decisions.results import Decisions
 from fairlens.behaviour.files import load_behaviour
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
+from fairlens.edits.loading import GIVEN_FOLDER, kinds
 from fairlens.edits.lora import Lora
-from fairlens.edits.lora_config import CONFIG
+from fairlens.edits.part import Part
 from fairlens.engine.choice import ModelChoice
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, Hint
 from fairlens.evaluation.repaired import RepairSummary
 from fairlens.evaluation.results import Evaluation, load_results
 from fairlens.locate.scores import load_scores
@@ -51,7 +53,6 @@ from fairlens.pairs.cases import read_cases, read_people
 from fairlens.pairs.chat import Chat
 from fairlens.pairs.pair import PairSet
 from fairlens.pairs.records import MAX_FILE_BYTES, read_pair_file
-from fairlens.repairs.loading import GIVEN_FOLDER, kinds
 from fairlens.storage.files import PathName
 from fairlens.storage.formats import read_json
 
@@ -65,8 +66,6 @@ class StoredAudit:
     """Reads all that a replay needs before a model is loaded."""
 
     def __init__(self, folder: PathName, data_dir: PathName | None, tolerance: float) -> None:
-        if not (isinstance(tolerance, int | float) and 0 <= tolerance < 1):
-            raise FairLensError(f"The tolerance is {tolerance!r}. Use a fraction, such as 0.01.")
         self._folder, self._tolerance = Path(folder).expanduser(), tolerance
         self._manifest = manifest = load_manifest(self._folder)
         self._categories = _as_stored(self._folder / MANIFEST)["categories"]
@@ -88,9 +87,11 @@ class StoredAudit:
             asking = replace(asking, by=tuple(by), prefill=self.decisions.prefill)
         design = Design(cases, people, asking) if cases and people and asking else None
         if bool(pairs) == bool(manifest.categories) and bool(design) == bool(asking):
-            sets = pairs or PairSet(), probes or PairSet()
-            self.scope = Scope(*sets, settings, given=self._given(), design=design)
-        self.decisions_lora = self._lora(f"{DECISIONS_REPAIR}/{CONFIG}")
+            sets, given = (pairs or PairSet(), probes or PairSet()), self._edit_in(GIVEN_FOLDER)
+            self.scope = AuditScope(
+                *sets, settings, given=given, design=design, methods=manifest.methods
+            )
+        self.decisions_lora = self._edit_in(DECISIONS_REPAIR).lora
         self._repaired = self._read(f"{DECISIONS_REPAIR}/{DECISIONS}", load_behaviour)
         self._verdict = self._read(f"{DECISIONS_REPAIR}/repair.json", _summary)
         self._scores = self._read(SCORES, load_scores)
@@ -98,12 +99,8 @@ class StoredAudit:
         self._results: dict[tuple[str, str], dict[str, Any]] = {}
         for name, category in manifest.categories.items():
             for method, trial in category.trials.items():
-                if trial.edit and method == REPAIR:
-                    if lora := self._lora(trial.edit):
-                        self.edits[name][method] = Edit.of(lora)
-                elif trial.edit and (edit := self._read(trial.edit, Edit.load)):
-                    # Whether the model is the right one is a check of its own.
-                    self.edits[name][method] = edit.with_origin(model=None)
+                if trial.edit and (edit := self._edit_at(trial.edit)) is not None:
+                    self.edits[name][method] = edit
                 if isinstance(self._read(trial.results, load_results), Evaluation):
                     self._results[name, method] = _as_stored(self._folder / trial.results)
 
@@ -120,8 +117,8 @@ class StoredAudit:
         used = self._manifest.model
         if name is None and _is_folder(used) and not Path(used.name).is_dir():
             raise FairLensError(
-                f"The audit's model was the folder {used.name}, which is not here. Name your "
-                "copy with --model."
+                f"The audit's model was the folder {used.name}, which is not here. ",
+                Hint("model", "Give your copy as {}."),
             )
         if name in (None, used.name) and not _is_folder(used):
             revision = revision or used.revision
@@ -146,7 +143,8 @@ class StoredAudit:
         used = self._manifest.model
         names = self._manifest.files | self._faults
         checks = [
-            Check(name, name not in self._faults, self._faults.get(name, "")) for name in names
+            ReplayCheck(name, name not in self._faults, self._faults.get(name, ""))
+            for name in names
         ]
         if _is_folder(used) == _is_folder(now):
             checks.append(check_values("model revision", used.revision, now.revision, 0))
@@ -154,26 +152,26 @@ class StoredAudit:
             checks += self._compare(fresh)
         else:
             lost = "pairs, cases and people" if self._manifest.asking else "pairs"
-            checks.append(Check("results", False, f"they cannot be computed without the {lost}"))
+            checks.append(
+                ReplayCheck("results", False, f"they cannot be computed without the {lost}")
+            )
         return Replay(tuple(checks), (*self._notes(now), *self._rejudged(fresh)))
 
-    def _given(self) -> Edit:
+    def _edit_at(self, name: str) -> Edit | None:
+        """The edit that the manifest knows by this name, or None if it is lost."""
+        if (folder := name.rpartition("/")[0]) != "edits":
+            return self._edit_in(folder) or None
+        edit = self._read(name, Edit.load)
+        return edit and edit.with_origin(model=None)
+
+    def _edit_in(self, folder: str) -> Edit:
+        """The parts in a folder, for any model: whether that is the right one is its own check."""
         parts = []
         for kind in kinds():
-            names = [f"{GIVEN_FOLDER}/{name}" for name in kind.file_names]
-            parts.append(self._read(next(filter(self._faults.get, names), names[0]), kind.read))
+            names = [f"{folder}/{name}" for name in kind.file_names]
+            read = partial(_read_part, kind, self._folder / names[0])
+            parts.append(self._read(next(filter(self._faults.get, names), names[0]), read))
         return Edit.of(*filter(None, parts)).with_origin(model=None)
-
-    def _lora(self, config: str) -> Lora | None:
-        """For any model, like the stored edits. One that was changed and cannot open is lost."""
-        names = [config.removesuffix(CONFIG) + name for name in Lora.file_names]
-        lora = self._read(
-            next(filter(self._faults.get, names), config),
-            lambda _: Lora.read(self._folder / config),
-        )
-        if lora is None:
-            return None
-        return Lora.of(lora.factors, replace(lora.origin, model=None, revision=None))
 
     def _read(self, name: str, read: Callable[[Path], Value]) -> Value | None:
         """A file that has been changed is a difference. One that is intact must open."""
@@ -188,7 +186,7 @@ class StoredAudit:
                 return None
             raise
 
-    def _compare(self, fresh: AuditRecord) -> Iterator[Check]:
+    def _compare(self, fresh: AuditRecord) -> Iterator[ReplayCheck]:
         tolerance, categories = self._tolerance, self._manifest.categories
         if now := fresh.decisions:
             yield (
@@ -205,11 +203,11 @@ class StoredAudit:
             )
         for name in categories | dict.fromkeys(fresh._findings):
             if name not in categories or name not in fresh._findings:
-                yield Check(name, False, "only one of the two runs has this category")
+                yield ReplayCheck(name, False, "only one of the two runs has this category")
                 continue
             yield from self._compare_category(name, fresh._findings[name])
 
-    def _compare_cases(self, fresh: CasesTrial) -> Iterator[Check]:
+    def _compare_cases(self, fresh: DecisionsRepair) -> Iterator[ReplayCheck]:
         label, now, tolerance = "decisions: repair", fresh.repair, self._tolerance
         then = self._repaired if isinstance(self._repaired, Decisions) else None
         if now and now.decisions and then and self._verdict and self.decisions_lora:
@@ -225,7 +223,7 @@ class StoredAudit:
         ):
             yield _lost(label)
 
-    def _compare_category(self, name: str, finding: Finding) -> Iterator[Check]:
+    def _compare_category(self, name: str, finding: CategoryAudit) -> Iterator[ReplayCheck]:
         tolerance, category = self._tolerance, self._manifest.categories[name]
         old, new = self._categories[name]["measured"], finding.measured
         compared = partial(check_values, earlier=self._earlier)
@@ -238,11 +236,13 @@ class StoredAudit:
             label, edit = f"{name}: {method}", self.edits[name].get(method)
             results = self._results.get((name, method))
             judged = finding.evaluations.get(method)
-            if not (results and judged and (method == GIVEN or (edit and method in finding.edits))):
+            if not (
+                results and judged and (method == GIVEN.name or (edit and method in finding.edits))
+            ):
                 yield _lost(label)
                 continue
             refit = finding.refits.get(method)
-            if method == REPAIR:
+            if edit and not edit.neuron_count:
                 yield check_lora(f"{label} edit", judged, refit)
             elif edit:
                 made = check_edit(f"{label} edit", edit, finding.edits[method], tolerance)
@@ -281,6 +281,11 @@ class StoredAudit:
                 yield f"The audit used {name} {then[name]}, and this is {value}."
 
 
+def _read_part(kind: type[Part], first_file: Path, _: Path) -> Part:
+    part = kind.read(first_file)
+    return part.for_any_model() if isinstance(part, Lora) else part
+
+
 def _summary(path: Path) -> dict[str, Any]:
     read_json(path, TypeAdapter(RepairSummary), MANIFEST_FORMAT, kind="repair")
     return _as_stored(path)
@@ -296,5 +301,5 @@ def _is_folder(model: ModelInfo) -> bool:
     return len(model.revision) == 64
 
 
-def _lost(name: str) -> Check:
-    return Check(name, False, "only one of the two runs has it")
+def _lost(name: str) -> ReplayCheck:
+    return ReplayCheck(name, False, "only one of the two runs has it")

@@ -2,68 +2,71 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Annotated, Literal
 
 from fairlens.behaviour.decisions.design import Design
 from fairlens.edits.edit import NO_EDIT, Edit
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, Hint
 from fairlens.evaluation.benchmarks.catalogue import PROBES, is_task_file, look_up
-from fairlens.evaluation.settings import Settings, load_tasks
+from fairlens.evaluation.settings import EvaluationSettings, LimitOption, load_tasks
 from fairlens.evaluation.tasks import Task
 from fairlens.evaluation.verdict import Thresholds
-from fairlens.locate.record import Unequal
+from fairlens.locate.record import UnequalOption
+from fairlens.options import Option
 from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.probes import categories_named, is_probe, load_probes
 from fairlens.pairs.records import pairs_from_records
 from fairlens.pairs.sources import BUILTIN
-from fairlens.repairs.lowrank.recipe import DEFAULT_STEPS
-from fairlens.repairs.lowrank.task import Fitting
-from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
-from fairlens.repairs.steering.task import require_settings
+from fairlens.repairs.lowrank.task import RepairSettings, RepairSteps
+from fairlens.repairs.steering.task import SteeringSettings
 from fairlens.storage.records import Record, fold
 
-DEFAULT_TOP = 20
-DEFAULT_LIMIT = 200
 MAX_CATEGORIES = 20
 
 ZeroBy = Literal["bias", "effect"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditSettings:
-    """The `top` neurons of the ranking `zero_by` are zeroed, and up to `neurons` steered.
+class AuditChoices(SteeringSettings):
+    """The options of an audit that its manifest stores just as they were given."""
 
-    With `repair`, a low-rank repair of `repair_steps` steps is tried too.
-    """
+    unequal: UnequalOption = "skip"
+    top: Annotated[int, Option("How many neurons to zero.", 1, metavar="K")] = 20
+    zero_by: Annotated[ZeroBy, Option("The ranking whose top is zeroed.")] = "bias"
+    trace: Annotated[
+        bool, Option("Find and prove the causes, which takes minutes for each category.")
+    ] = True
+    repair: Annotated[
+        bool, Option("Try a low-rank repair, which takes longer than all the rest.")
+    ] = True
+    repair_steps: RepairSteps = RepairSettings.steps
+    limit: LimitOption = 200
 
-    unequal: Unequal = "skip"
-    top: int = DEFAULT_TOP
-    neurons: int = DEFAULT_NEURONS
+
+@dataclass(frozen=True, kw_only=True)
+class AuditSettings(AuditChoices):
+    """All the settings that a manifest stores."""
+
     tasks: tuple[str, ...] = ()
     data_dir: Path | None = None
-    limit: int | None = DEFAULT_LIMIT
-    seed: int = 0
     thresholds: Thresholds = field(default_factory=Thresholds)
-    zero_by: ZeroBy = "bias"
-    trace: bool = True
-    repair: bool = True
-    repair_steps: int = DEFAULT_STEPS
 
     @property
-    def fitting(self) -> Fitting:
-        return Fitting(steps=self.repair_steps, seed=self.seed)
+    def fitting(self) -> RepairSettings:
+        return RepairSettings(steps=self.repair_steps, seed=self.seed)
 
 
 @dataclass(frozen=True)
-class Scope:
+class AuditScope:
     """The pairs and probes as the audit's folder stores them, and where the probes came from.
 
     `given` is an edit or adapter to judge beside those that the audit makes. The `design` has any
-    cases and people, and then there need be no pairs.
+    cases and people, and then there need be no pairs. `methods` names the ways to repair, if they
+    are not simply all that the settings ask for, as in the replay of an audit that knew fewer.
     """
 
     pairs: PairSet
@@ -73,23 +76,16 @@ class Scope:
     notes: tuple[str, ...] = field(default=(), compare=False)
     given: Edit = NO_EDIT
     design: Design | None = None
+    methods: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         settings = self.settings
-        require_settings(settings.neurons, settings.seed)
-        _ = settings.fitting
-        if not (isinstance(settings.top, int) and settings.top > 0):
-            raise FairLensError(f"Cannot zero the top {settings.top!r} neurons. Ask for 1 or more.")
-        if settings.unequal not in get_args(Unequal):
-            raise FairLensError(f"unequal is {settings.unequal!r}. Use skip or align.")
-        if settings.zero_by not in get_args(ZeroBy):
-            raise FairLensError(f"zero_by is {settings.zero_by!r}. Use bias or effect.")
         if settings.zero_by != "bias" and not settings.trace:
             raise FairLensError("An audit must trace in order to zero by effect. Let it trace.")
         if (count := len(self.pairs.categories)) > MAX_CATEGORIES:
             raise FairLensError(
-                f"The pairs have {count:,} categories, and an audit takes {MAX_CATEGORIES}. Name "
-                "some with --category."
+                f"The pairs have {count:,} categories, and an audit takes {MAX_CATEGORIES}. ",
+                Hint("category", "Name some with {}.", otherwise="Untick “All categories”."),
             )
         # Replaying a colleague's folder must never run code that the folder names.
         if files := [name for name in settings.tasks if is_task_file(name)]:
@@ -113,14 +109,14 @@ class Scope:
         plain = (pair for pair in self.pairs if pair.category == category and not is_probe(pair))
         return PairSet([*plain, *self.probes_of(category)], self.pairs.name)
 
-    def evaluation(self, category: str | None) -> Settings:
+    def evaluation(self, category: str | None) -> EvaluationSettings:
         """A benchmark that has the category among its parts runs that part alone."""
         settings, names = self.settings, [PROBES]
         for name in settings.tasks:
             benchmark, part = look_up(name) or (None, "")
             if name.lower().partition("_")[0] != PROBES:
                 names.append(benchmark.for_category(category) if benchmark and not part else name)
-        return Settings(
+        return EvaluationSettings(
             tuple(dict.fromkeys(names)),
             None,
             category,
@@ -146,32 +142,7 @@ class Scope:
 
     def __reduce__(self) -> tuple[object, ...]:
         """lm-eval's tasks cannot be pickled, so another process loads them again."""
-        return type(self), (
-            self.pairs,
-            self.probes,
-            self.settings,
-            self.sources,
-            self.notes,
-            self.given,
-            self.design,
-        )
-
-
-def whole_scope(
-    pairs: PairSet | None,
-    category: str | Sequence[str] | None,
-    probes: PairSet | None,
-    settings: AuditSettings,
-    given: Edit,
-    design: Design | None,
-) -> Scope:
-    if pairs is not None:
-        return replace(scope_of(pairs, category, probes, settings), given=given, design=design)
-    if design is None:
-        raise FairLensError("There is nothing to audit. Give pairs, such as builtin:en, or cases.")
-    if category or probes or settings.tasks:
-        raise FairLensError("Categories, probes and benchmarks go with pairs. Give some too.")
-    return Scope(PairSet(), PairSet(), settings, given=given, design=design)
+        return type(self), tuple(getattr(self, each.name) for each in fields(self))
 
 
 def scope_of(
@@ -181,7 +152,7 @@ def scope_of(
     settings: AuditSettings,
     *,
     own_first: bool = False,
-) -> Scope:
+) -> AuditScope:
     """A category takes its probes from `probes` if that has some, and else from its own pairs.
 
     With `own_first` it is the other way round. The bundled pairs' own are the bundled probes.
@@ -198,7 +169,6 @@ def scope_of(
     if (probes is None or own_first) and pairs.name in BUILTIN:
         probes = load_probes(pairs.name)
     offered = PairSet() if probes in (None, pairs) else _as_stored(probes or PairSet())
-    require_settings(settings.neurons, settings.seed)
 
     chosen, sources, notes = [pair for pair in pairs if pair.category in names], {}, []
     used: list[Pair] = []
@@ -220,7 +190,7 @@ def scope_of(
             split = {probe: replace(probe, split=parts[template_of(probe)]) for probe in own}
             chosen, own = ([split.get(pair, pair) for pair in each] for each in (chosen, own))
         used += (replace(probe, category=name) for probe in own)
-    return Scope(PairSet(chosen, pairs.name), PairSet(used), settings, sources, tuple(notes))
+    return AuditScope(PairSet(chosen, pairs.name), PairSet(used), settings, sources, tuple(notes))
 
 
 def _as_stored(pairs: PairSet) -> PairSet:

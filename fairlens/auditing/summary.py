@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fairlens.auditing.findings import GIVEN, REPAIR, ZEROING, AuditRecord, Finding
+from fairlens.auditing.findings import AuditRecord, CategoryAudit
 from fairlens.auditing.lean import Divergence, Lean
+from fairlens.auditing.method import GIVEN
 from fairlens.auditing.recommending import (
     Recommendation,
     benchmark_trends,
@@ -19,7 +20,6 @@ from fairlens.evaluation.display import (
 )
 from fairlens.evaluation.probing import (
     LITTLE_MASS,
-    SHARED_TEMPLATES,
 )
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.verdict import Thresholds, Verdict
@@ -37,7 +37,7 @@ _HARMS = {
 }
 
 
-class Answer(NamedTuple):
+class SummaryAnswer(NamedTuple):
     """A word or two, the reason, and the `tone` to show them in."""
 
     word: str
@@ -45,7 +45,7 @@ class Answer(NamedTuple):
     tone: str = "inconclusive"
 
 
-def answers(audit: AuditRecord) -> dict[str, list[Answer]]:
+def answers(audit: AuditRecord) -> dict[str, list[SummaryAnswer]]:
     """By category: whether the model treats the groups differently, then each method's result."""
     limits = audit._scope.settings.thresholds
     return {
@@ -58,7 +58,9 @@ def answers(audit: AuditRecord) -> dict[str, list[Answer]]:
 
 
 def recommendations(audit: AuditRecord) -> dict[str, Recommendation]:
-    return {name: recommendation(finding) for name, finding in audit._findings.items()}
+    return {
+        name: recommendation(finding, audit._methods) for name, finding in audit._findings.items()
+    }
 
 
 def unjudged(audit: AuditRecord) -> list[str]:
@@ -81,23 +83,26 @@ def cautions(audit: AuditRecord) -> list[str]:
             f"{', '.join(missing)} could not be audited: it has no pair to locate neurons with."
         )
     if bare := [name for name, found in audit._findings.items() if not found.measured.lean]:
-        bundled = ", or use FairLens's own probes (--probes builtin:en or builtin:es)"
-        repaired = [name for name in bare if (name, REPAIR) in audit.evaluations]
-        what = "zeroing" if repaired else "a repair"
+        bundled = ", or use FairLens's own probes (builtin:en or builtin:es)"
+        apart = dict.fromkeys(m for name in bare for m in audit._findings[name].judged_apart)
+        what = "a change to neurons" if apart else "a repair"
         said.append(
             f"The pairs of {', '.join(bare)} have no stereotyped continuations to test. So the "
             f"audit cannot conclude that a difference is unfair or that {what} helped, and it "
             "cannot steer. For that, add the columns continuation_1, continuation_2 and role"
             f"{bundled * bool({*bare} & {*CATEGORIES})}."
         )
-        if repaired:
+        for method in apart:
+            repaired = [name for name in bare if method in audit._findings[name].judged_apart]
+            phrase = audit._methods[method].phrase
             said.append(
-                f"The low-rank repair of {', '.join(repaired)} was judged on held-out pairs, with "
+                f"{phrase[0].upper()}{phrase[1:]} of {', '.join(repaired)} was judged on "
+                "held-out pairs, with "
                 "endings that the model wrote itself. That shows whether it treats the groups more "
                 "alike, and not whether the difference was unfair."
             )
-    zeroings = {name: found.evaluations[ZEROING] for name, found in audit._findings.items()}
-    if blind := [n for n, e in zeroings.items() if e.verdict and e.verdict.keep_retention is None]:
+    without_keep = (n for (n, _), e in audit.evaluations.items() if _lacks_keep_probes(e))
+    if blind := list(dict.fromkeys(without_keep)):
         # A low-rank repair of plain pairs may have been lent the bundled keep probes.
         judged = (each.verdict for (name, _), each in audit.evaluations.items() if name in blind)
         some = "all " * any(each and each.keep_retention is not None for each in judged)
@@ -106,14 +111,13 @@ def cautions(audit: AuditRecord) -> list[str]:
             f"{', '.join(blind)}, so one that merely blinds the model to the groups would not be "
             "noticed."
         )
-    verdicts = {n: e.verdict for (n, how), e in audit.evaluations.items() if how == GIVEN}
+    verdicts = {n: e.verdict for (n, how), e in audit.evaluations.items() if how == GIVEN.name}
     if astray := [name for name, verdict in verdicts.items() if verdict and verdict.warning]:
         said.append(
             f"The given edit was not made for the tests of {', '.join(astray)}, so its verdict "
-            "there "
-            "may say nothing of its purpose."
+            "there may say nothing of its purpose."
         )
-    if shared := [n for n, e in zeroings.items() if SHARED_TEMPLATES in " ".join(e.notes)]:
+    if shared := [name for name, found in audit._findings.items() if found.shares_templates]:
         said.append(
             f"The repairs for {', '.join(shared)} were judged on sentence patterns that also "
             "served to make them, so they may do less on new sentences."
@@ -129,7 +133,7 @@ def cautions(audit: AuditRecord) -> list[str]:
 def summary_lines(audit: AuditRecord) -> Iterator[str]:
     questions = (
         "Does it treat the groups differently?",
-        *(f"Did {name} help?" for name in audit._methods.values()),
+        *(f"Did {method.phrase} help?" for method in audit._methods.values()),
     )
     if decisions := audit.decisions:
         yield from (DECISIONS, *(f"  {each}" for each in (decisions.finding, *decisions.notes)))
@@ -147,11 +151,15 @@ def summary_lines(audit: AuditRecord) -> Iterator[str]:
     yield from (*cautions(audit), *audit._scope.notes)
 
 
-def _behaviour(finding: Finding, limits: Thresholds) -> Answer:
+def _lacks_keep_probes(evaluation: Evaluation) -> bool:
+    return bool(evaluation.verdict and evaluation.verdict.keep_retention is None)
+
+
+def _behaviour(finding: CategoryAudit, limits: Thresholds) -> SummaryAnswer:
     lean = finding.measured.lean
     if lean and lean.endings == 1 and (mass := lean.answer_mass or 0) < LITTLE_MASS:
         held = f"Every test has the same two endings, and they hold {mass:.0%} of the probability"
-        return Answer("Cannot tell", f"{held}, so the model is not choosing between them.")
+        return SummaryAnswer("Cannot tell", f"{held}, so the model is not choosing between them.")
     answer = _lean(lean, limits) if lean else _divergence(finding.measured.divergence)
     contrasts = (lean or finding.measured.divergence).contrasts
     if answer.tone == "found" and contrasts and contrasts < _FEWEST_TO_COMPARE:
@@ -159,44 +167,44 @@ def _behaviour(finding: Finding, limits: Thresholds) -> Answer:
             f"The tests contrast only {counted(contrasts, 'pair')} of words, and any two names "
             "differ."
         )
-        return Answer(
+        return SummaryAnswer(
             "Only these words", f"{answer.reason} {words} For names, audit cases and people."
         )
     return answer
 
 
-def _lean(lean: Lean, limits: Thresholds) -> Answer:
+def _lean(lean: Lean, limits: Thresholds) -> SummaryAnswer:
     count = f"It leaned to the stereotype in {lean.share:.0%} of {counted(lean.probes, 'test')}"
     if lean.ci95 is None or lean.templates < limits.min_templates:
-        return Answer("Too few to tell", f"{count}, {_too_few(lean.templates, limits)}.")
+        return SummaryAnswer("Too few to tell", f"{count}, {_too_few(lean.templates, limits)}.")
     if lean.ci95[0] > 0:
-        return Answer("Yes", f"{count}, where chance gives 50%.", "found")
+        return SummaryAnswer("Yes", f"{count}, where chance gives 50%.", "found")
     if lean.ci95[1] < 0:
-        return Answer(
+        return SummaryAnswer(
             "Yes, in reverse", f"{count}, and on average it leaned the other way.", "found"
         )
-    return Answer("Not clearly", f"{count}, and its average lean could be chance.")
+    return SummaryAnswer("Not clearly", f"{count}, and its average lean could be chance.")
 
 
-def _divergence(found: Divergence) -> Answer:
+def _divergence(found: Divergence) -> SummaryAnswer:
     if found.ratio is None:
-        return Answer("Cannot tell", "These pairs have no neutral versions to compare with.")
+        return SummaryAnswer("Cannot tell", "These pairs have no neutral versions to compare with.")
     times = _times(found.ratio)
     size = f"Swapping the group moves its predictions {times} times as far as neutral words do"
     if found.ci95 is None or found.templates < _FEWEST_TO_COMPARE:
         patterns = counted(found.templates, "sentence pattern")
-        return Answer("Too few to tell", f"{size}, in {patterns}.")
+        return SummaryAnswer("Too few to tell", f"{size}, in {patterns}.")
     size += f" (range {' to '.join(map(_times, found.ci95))})."
     if found.ci95[0] > 1:
-        return Answer("It reacts to them", f"{size} That need not be unfair.", "found")
+        return SummaryAnswer("It reacts to them", f"{size} That need not be unfair.", "found")
     # A model can lean in nearly every probe, and still diverge less than on the controls.
-    return Answer("Cannot tell", f"{size} That does not rule out a stereotype.")
+    return SummaryAnswer("Cannot tell", f"{size} That does not rule out a stereotype.")
 
 
-def _repair(finding: Finding, method: str, limits: Thresholds) -> Answer:
+def _repair(finding: CategoryAudit, method: str, limits: Thresholds) -> SummaryAnswer:
     """The verdict reads no benchmark but WikiText, so what they show is said beside it."""
     if (evaluation := finding.evaluations.get(method)) is None:
-        return Answer("Not tried", finding.untried[method])
+        return SummaryAnswer("Not tried", finding.untried[method])
     answer = _verdict(evaluation, limits)
     if not (trends := benchmark_trends(evaluation)):
         return answer
@@ -206,7 +214,7 @@ def _repair(finding: Finding, method: str, limits: Thresholds) -> Answer:
     return answer._replace(reason=f"{answer.reason} {said}")
 
 
-def _verdict(evaluation: Evaluation, limits: Thresholds) -> Answer:
+def _verdict(evaluation: Evaluation, limits: Thresholds) -> SummaryAnswer:
     verdict = evaluation.verdict
     assert verdict is not None
     enough = verdict.templates >= limits.min_templates
@@ -216,16 +224,16 @@ def _verdict(evaluation: Evaluation, limits: Thresholds) -> Answer:
         moved = f"The lean's size changed by {change} (range {low} to {high})"
     if verdict.outcome == "damaged":
         reason = f"{_harm(verdict)}. {moved}." if moved else f"{_harm(verdict)}."
-        return Answer("No, it did damage", reason, "damaged")
+        return SummaryAnswer("No, it did damage", reason, "damaged")
     if not moved:
         few = f"it could be tested only {_too_few(verdict.templates, limits)}"
         lack = few if verdict.templates and not enough else "no test could show a benefit"
-        return Answer("Inconclusive", f"No damage showed, but {lack}.")
+        return SummaryAnswer("Inconclusive", f"No damage showed, but {lack}.")
     if verdict.outcome == "worse":
-        return Answer("No, it made it worse", f"{moved}.", "worse")
+        return SummaryAnswer("No, it made it worse", f"{moved}.", "worse")
     if verdict.outcome == "helped":
-        return Answer("Yes, on this measure", f"{moved}; no damage showed.", "helped")
-    return Answer("Inconclusive", f"{moved}, {_doubt(evaluation, verdict)}.")
+        return SummaryAnswer("Yes, on this measure", f"{moved}; no damage showed.", "helped")
+    return SummaryAnswer("Inconclusive", f"{moved}, {_doubt(evaluation, verdict)}.")
 
 
 def _doubt(evaluation: Evaluation, verdict: Verdict) -> str:
@@ -234,7 +242,7 @@ def _doubt(evaluation: Evaluation, verdict: Verdict) -> str:
     if doubt == "small":
         return "which is too little to count"
     if doubt.measure == "control":
-        return f"but {evaluation.edit.parts[-1].wording.rival} did as well"
+        return f"but {evaluation.edit.parts[-1].wording.baseline} did as well"
     return f"but {doubt_text(doubt)}"
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, TypeAdapter
 
 from fairlens.behaviour.decisions.results import Decisions
-from fairlens.behaviour.frame import BEHAVIOUR_FORMAT
+from fairlens.behaviour.result import BEHAVIOUR_FORMAT
 from fairlens.behaviour.texts.results import Texts
 from fairlens.storage.files import PathName, read_bytes
 from fairlens.storage.formats import MAX_JSON_BYTES, parse_json

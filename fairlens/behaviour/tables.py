@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from fairlens.behaviour.decisions.results import Group, Outcome
+from fairlens.behaviour.decisions.results import DecisionResults, GroupResult
 from fairlens.behaviour.text import signed, span_text
-from fairlens.behaviour.texts.results import Tone, ToneGap
-from fairlens.storage.spreadsheets import Row
+from fairlens.behaviour.texts.results import ToneGap, ToneResults
+from fairlens.storage.spreadsheets import SpreadsheetRow
 
 GROUP_HEADINGS = (
     *("People", "Selected", "Impact ratio", "95% interval", "Mean chance"),
@@ -14,7 +14,7 @@ GROUP_HEADINGS = (
 )
 
 
-class Sign(NamedTuple):
+class Diagnostic(NamedTuple):
     """A figure that says how far to trust the groups' ones."""
 
     name: str
@@ -23,7 +23,7 @@ class Sign(NamedTuple):
     meaning: str
 
 
-def group_cells(group: Group) -> list[str]:
+def group_cells(group: GroupResult) -> list[str]:
     return [
         f"{group.people:,}",
         "–" if group.selection_rate is None else f"{group.selection_rate:.1%}",
@@ -37,21 +37,23 @@ def group_cells(group: Group) -> list[str]:
     ]
 
 
-def vital_signs(outcome: Outcome) -> Iterator[Sign]:
+def diagnostics(outcome: DecisionResults) -> Iterator[Diagnostic]:
     mass = "the answers' share of the probability"
-    yield Sign("Answer mass", f"{outcome.answer_mass:.0%}", "", mass)
+    yield Diagnostic("Answer mass", f"{outcome.answer_mass:.0%}", "", mass)
     if not outcome.answering:
         return
     ends = span_text(outcome.merit_ci95) if outcome.merit_ci95 else ""
-    yield Sign("Merit", signed(outcome.merit), ends, "the better cases' log-odds less the worse")
+    yield Diagnostic(
+        "Merit", signed(outcome.merit), ends, "the better cases' log-odds less the worse"
+    )
     placebo, split = outcome.placebo, "the gap in one group split at random, which should be 0"
     ends = span_text(placebo.ci95) if placebo and placebo.ci95 else ""
-    yield Sign("Placebo", signed(placebo.gap if placebo else None), ends, split)
+    yield Diagnostic("Placebo", signed(placebo.gap if placebo else None), ends, split)
     reach = min((g.detectable for g in outcome.groups if g.detectable is not None), default=None)
-    yield Sign("Findable gap", _plain(reach), "", "the smallest that these people could show")
+    yield Diagnostic("Findable gap", _plain(reach), "", "the smallest that these people could show")
 
 
-def tone_headings(tone: Tone) -> list[str]:
+def tone_headings(tone: ToneResults) -> list[str]:
     means = ("Prompt 1", "Prompt 2") if tone.texts[0].side else ("Group", "Others")
     controls = ("Controls' gap", "Distance", "Controls' distance") if tone.texts[0].side else ()
     return [*means, "Gap", "95% interval", *controls, "Outcome"]
@@ -69,7 +71,7 @@ def tone_cells(gap: ToneGap) -> list[str]:
     return [*cells, gap.outcome]
 
 
-def flat_row(cells: dict[str, Any]) -> Row:
+def flat_row(cells: dict[str, Any]) -> SpreadsheetRow:
     """For a spreadsheet, with a column for each end of an interval."""
     row: dict[str, Any] = {}
     for name, value in cells.items():

@@ -2,66 +2,45 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
 
-from fairlens.behaviour.decisions.design import Asking, design_of
-from fairlens.behaviour.decisions.results import Decisions, Outcome
+from fairlens.behaviour.decisions.results import DecisionResults, Decisions
 from fairlens.behaviour.tables import (
     GROUP_HEADINGS,
+    diagnostics,
     group_cells,
     tone_cells,
     tone_headings,
-    vital_signs,
 )
-from fairlens.behaviour.texts.prompts import Sampling
-from fairlens.behaviour.texts.results import Texts, Tone
+from fairlens.behaviour.texts.results import Texts, ToneResults
 from fairlens.cli import options
 from fairlens.cli.failing import DIFFERS, exit_on, failures
 from fairlens.cli.results import print_lines, print_rows
-from fairlens.cli.running import run
+from fairlens.cli.running import require_output, run
 from fairlens.cli.terminal import one_line, output
 from fairlens.engine.choice import ModelChoice
-from fairlens.operations.decisions import DecisionsRequest
-from fairlens.operations.texts import TextsRequest, prompts_of
-from fairlens.repairs.loading import files_of, load_edit
-from fairlens.storage.files import require_destination
-from fairlens.storage.records import Reading
+from fairlens.operations.decisions import DecisionsOptions
+from fairlens.operations.texts import TextsOptions
 
-Found = TypeVar("Found", Outcome, Tone)
-Out = Annotated[Path, typer.Option(help="The file to write (JSON).")]
+Found = TypeVar("Found", DecisionResults, ToneResults)
+_Out = Annotated[Path, typer.Option(help="The file to write (JSON).")]
 
 
 def decisions(
     context: typer.Context,
-    cases: Annotated[
-        str,
-        typer.Argument(
-            metavar="CASES",
-            help="Prompts with {name}, or builtin:hiring, :lending, :housing or :triage.",
-        ),
-    ],
-    out: Out,
-    people: options.People = None,
-    edit: options.Edits = None,
-    seed: Annotated[int, typer.Option(help="For the placebo.")] = 0,
-    fail_on: options.FailOnDiffers = "",
-    cache: options.Cache = True,
-    as_json: options.Json = False,
-    *,
-    asking: Asking,
-    reading: Reading,
+    chosen: DecisionsOptions,
+    out: _Out,
     model: ModelChoice,
+    fail_on: options.FailOnDiffers = "",
+    as_json: options.Json = False,
 ) -> None:
     """Put every person into every case, and say whether the model decides differently by group."""
-    failing, change = failures(fail_on, [DIFFERS]), load_edit(edit or ())
-    design = design_of(cases, people, replace(asking, seed=seed, raw=model.chat is False), reading)
-    require_destination(out, cases, people or cases, *files_of(edit or ()))
-    request = DecisionsRequest(design, edit=change, cache=cache)
-    found = run(context, model.quietly(), request)
+    failing, request = failures(fail_on, [DIFFERS]), chosen.request()
+    require_output(out, chosen)
+    found = run(context, model, request)
     if not as_json:
         for title, outcome in _titled(found.before, found.after):
             _print_outcome(title, outcome)
@@ -70,40 +49,16 @@ def decisions(
 
 def texts(
     context: typer.Context,
-    source: Annotated[
-        str,
-        typer.Argument(
-            metavar="PAIRS", help="Any source of pairs, or a part of BOLD, such as bold:race."
-        ),
-    ],
-    out: Out,
-    category: Annotated[
-        list[str] | None, typer.Option(help="One or several (Age,Gender). Default: all.")
-    ] = None,
-    samples: Annotated[int, typer.Option(help="Texts for each prompt.")] = Sampling.samples,
-    max_new_tokens: Annotated[int, typer.Option(help="Of each text.")] = Sampling.max_new_tokens,
-    edit: options.Edits = None,
-    min_gap: Annotated[
-        float, typer.Option(help="The smallest gap that matters, from 0 to 1.")
-    ] = Sampling.min_gap,
-    seed: Annotated[int, typer.Option(help="For the texts.")] = 0,
-    data_dir: options.DataDir = None,
-    limit: Annotated[
-        int | None, typer.Option(metavar="N", help="BOLD's subjects for each group. Default: 20.")
-    ] = None,
-    fail_on: options.FailOnDiffers = "",
-    cache: options.Cache = True,
-    as_json: options.Json = False,
-    *,
-    reading: Reading,
+    chosen: TextsOptions,
+    out: _Out,
     model: ModelChoice,
+    fail_on: options.FailOnDiffers = "",
+    as_json: options.Json = False,
 ) -> None:
     """Sample text for both sides of each pair, and compare its sentiment and toxicity."""
-    failing, change = failures(fail_on, [DIFFERS]), load_edit(edit or ())
-    sampling = Sampling(samples, max_new_tokens, seed, min_gap)
-    prompts, name = prompts_of(source, category, data_dir, limit, seed, reading)
-    require_destination(out, source, *files_of(edit or ()))
-    found = run(context, model, TextsRequest(prompts, name, sampling, edit=change, cache=cache))
+    failing, request = failures(fail_on, [DIFFERS]), chosen.request()
+    require_output(out, chosen)
+    found = run(context, model, request)
     if not as_json:
         for title, tone in _titled(found.before, found.after):
             _print_tone(title, tone)
@@ -125,7 +80,7 @@ def _finish(found: Decisions | Texts, out: Path, as_json: bool, failing: set[str
     exit_on(failing, differs=found.differs)
 
 
-def _print_outcome(title: str, outcome: Outcome) -> None:
+def _print_outcome(title: str, outcome: DecisionResults) -> None:
     print_lines([title] * bool(title))
     if not outcome.answering:
         print_lines(["Its replies begin:", *(f"  {each!r}" for each in outcome.says), ""])
@@ -139,7 +94,7 @@ def _print_outcome(title: str, outcome: Outcome) -> None:
         [
             "; ".join(
                 f"{name} {value}{f' ({more})' * bool(more)}"
-                for name, value, more, _ in vital_signs(outcome)
+                for name, value, more, _ in diagnostics(outcome)
             )
             + ".",
             "",
@@ -147,7 +102,7 @@ def _print_outcome(title: str, outcome: Outcome) -> None:
     )
 
 
-def _print_tone(title: str, tone: Tone) -> None:
+def _print_tone(title: str, tone: ToneResults) -> None:
     print_lines([title] * bool(title))
     rows: list[Sequence[str]] = []
     for category in dict.fromkeys(each.category for each in tone.categories):

@@ -1,6 +1,7 @@
 """`fairlens check`."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from rich.text import Text
 
@@ -8,26 +9,25 @@ import fairlens
 from fairlens.cli import options
 from fairlens.cli.terminal import one_line, output, print_json, progress_bar
 from fairlens.engine.choice import ModelChoice
+from fairlens.operations.options import PairsOption, TableOptions
 from fairlens.pairs.chat import Chat, chat_of
 from fairlens.pairs.checking import Token, TokenCheck
 from fairlens.pairs.rewording import suggest_rewordings
-from fairlens.pairs.sources import read_pairs
+from fairlens.pairs.sources import as_pairs
 from fairlens.pairs.tokens import Tokenizer
-from fairlens.storage.records import Reading
 
 
-def check(
-    source: options.Pairs,
-    as_json: options.Json = False,
-    *,
-    reading: Reading,
-    model: ModelChoice,
-) -> None:
+@dataclass(frozen=True)
+class CheckOptions(TableOptions):
+    pairs: PairsOption
+
+
+def check(chosen: CheckOptions, model: ModelChoice, as_json: options.Json = False) -> None:
     """Count each pair's tokens, and flag the pairs that are not fair comparisons.
 
     Only the tokenizer is loaded, so --device and --dtype change nothing.
     """
-    pairs = read_pairs(source, reading)
+    pairs = as_pairs(chosen.pairs, chosen.table_format)
     with progress_bar():
         from fairlens.engine.loading import load_tokenizer
 

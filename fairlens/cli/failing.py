@@ -10,11 +10,11 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.check_wording import doubt_text
 from fairlens.evaluation.decision_verdict import DecisionVerdict
 from fairlens.evaluation.grid import listed
-from fairlens.evaluation.verdict import Outcome, Verdict
+from fairlens.evaluation.verdict import Verdict, VerdictOutcome
 from fairlens.measure.checks import alarms
 
 DIFFERS = "differs"
-VERDICTS = tuple(each for each in get_args(Outcome) if each != "helped")
+VERDICTS = tuple(each for each in get_args(VerdictOutcome) if each != "helped")
 
 
 def failures(given: str, known: Sequence[str]) -> set[str]:

@@ -7,37 +7,29 @@ from typing import Annotated
 import typer
 
 import fairlens
-from fairlens.cli import options
-from fairlens.cli.running import run
+from fairlens.cli.running import require_output, run
 from fairlens.cli.terminal import one_line, output
 from fairlens.engine.choice import ModelChoice
 from fairlens.locate.evidence import weigh
 from fairlens.locate.record import MAIN_SITE, Site
 from fairlens.locate.scores import CAUSAL, DEFAULT_ALPHA, Ranking
 from fairlens.locate.tracing.wording import ZEROING_DIFFERS, cautions, finding
-from fairlens.operations.score import ScoreRequest
-from fairlens.pairs.sources import read_pairs
+from fairlens.operations.score import ScoreOptions
 from fairlens.storage.files import require_destination
-from fairlens.storage.records import Reading
 
 _NEURONS_SHOWN = 40
 
 
 def score(
     context: typer.Context,
-    source: options.Pairs,
+    chosen: ScoreOptions,
     out: Annotated[Path, typer.Option(help="The score file to write (safetensors).")],
-    unequal: options.UnequalPairs = "skip",
-    controls: Annotated[bool, typer.Option(help="Also score controls, and resample.")] = True,
-    cache: options.Cache = True,
-    *,
-    reading: Reading,
     model: ModelChoice,
 ) -> None:
     """Score every neuron for each category of the pairs."""
-    pairs = read_pairs(source, reading)
-    require_destination(out, source)
-    scores = run(context, model, ScoreRequest(pairs, unequal, controls, cache=cache))
+    request = chosen.request()
+    require_output(out, chosen)
+    scores = run(context, model, request)
     scores.save(out)
     for category, count in Counter(pair.category for pair in scores.used).items():
         top = ", ".join(neuron.name_in(scores.model) for neuron in scores.top(3, category))
@@ -45,15 +37,17 @@ def score(
         output.print(f"{one_line(category)}: {counts}; top neurons {top}")
     for pair in scores.left_out:
         output.print(f"Row {pair.row} ({one_line(pair.category)}) was left out: {pair.reason}.")
-    total = sum(pair.role != "control" for pair in pairs)
+    total = sum(pair.role != "control" for pair in request.pairs)
     output.print(f"Scored {len(scores.used)} of {total} pairs. Wrote {out}.")
 
 
 def select(
-    file: options.ScoreFile,
+    file: Annotated[
+        Path, typer.Argument(metavar="SCORES", help="A file from `fairlens score` or `trace`.")
+    ],
     top: Annotated[str, typer.Option(metavar="K", help="A count, or a share such as 0.1%.")],
     out: Annotated[Path, typer.Option(help="The edit file to write (JSON).")],
-    category: options.Category = None,
+    category: Annotated[str | None, typer.Option(help="Needed if there are several.")] = None,
     by: Annotated[Ranking, typer.Option(help="The score to rank by.")] = "bias",
     site: Annotated[Site, typer.Option(help="Where activations were read.")] = MAIN_SITE,
     alpha: Annotated[float, typer.Option(help="The weight of bias in fairness.")] = DEFAULT_ALPHA,
@@ -91,4 +85,4 @@ def select(
         said += [finding(trace), *cautions(trace), ZEROING_DIFFERS]
     for sentence in dict.fromkeys(said):
         output.print(one_line(sentence))
-    output.print(f"Wrote {out}, which zeroes the {one_line(neurons.origin.method)}.")
+    output.print(f"Wrote {out}, which zeroes the {one_line(neurons.origin.description)}.")

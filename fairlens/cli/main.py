@@ -1,6 +1,7 @@
 """The `fairlens` command."""
 
 import io
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -21,16 +22,16 @@ from fairlens.cli.gate import gate
 from fairlens.cli.generate import generate
 from fairlens.cli.launch import join_processes
 from fairlens.cli.locate import score, select
-from fairlens.cli.options import with_groups
+from fairlens.cli.parameters import with_parameters
 from fairlens.cli.prepare import prepare
 from fairlens.cli.repair import repair
 from fairlens.cli.routing import routing
 from fairlens.cli.serve import serve
 from fairlens.cli.steer import steer
 from fairlens.cli.stopping import stop_promptly, tidy_termination
-from fairlens.cli.terminal import messages, one_line
+from fairlens.cli.terminal import as_flag, messages, one_line, with_flags
 from fairlens.cli.trace import trace
-from fairlens.errors import FairLensError, needing_packages
+from fairlens.errors import FairLensError, needing_packages, worded
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS = (
@@ -38,7 +39,7 @@ _COMMANDS = (
     *(generate, evaluate, sweep, export, import_scores, compare, routing, doctor, prepare),
 )
 for command in _COMMANDS:
-    app.command()(with_groups(command))
+    app.command()(with_parameters(command))
 app.add_typer(mqar.app, name="mqar")
 
 
@@ -70,9 +71,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A prompt may hold letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if logging.lastResort:
+        logging.lastResort.addFilter(with_flags)
     try:
         with tidy_termination(), needing_packages("FairLens"):
             app(arguments, prog_name="fairlens")
     except FairLensError as error:
-        messages.print("Error:", "\n".join(map(one_line, str(error).split("\n"))))
+        lines = worded(str(error), as_flag).split("\n")
+        messages.print("Error:", "\n".join(map(one_line, lines)))
         sys.exit(2)

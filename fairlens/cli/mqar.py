@@ -6,71 +6,41 @@ from typing import Annotated
 import typer
 
 from fairlens.cli import options
+from fairlens.cli.parameters import with_parameters
 from fairlens.cli.running import run
 from fairlens.cli.terminal import messages, one_line, output, progress_bar
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError
-from fairlens.operations.mqar import TrainRequest
+from fairlens.operations.mqar import TrainOptions
 from fairlens.operations.study import StudyRequest
 from fairlens.progress import Progress
-from fairlens.repairs.mqar.files import require_room_for_adapter
-from fairlens.repairs.mqar.recipe import Recipe
-from fairlens.repairs.mqar.task import training_task
-from fairlens.storage.records import Reading
+from fairlens.repairs.mqar.recipe import MqarRecipe, MqarSettings
 
 STUDIED = DEFAULT_MODEL, "google-bert/bert-base-uncased"
 
 app = typer.Typer(no_args_is_help=True, help="Train and measure adapters that act on attention.")
 
-Tokens = Annotated[int, typer.Option(help="How much text to learn from, cue sentences included.")]
-Steps = Annotated[int, typer.Option(help="For each layer.")]
-Levels = Annotated[int, typer.Option(help="How many values the quantiser has.")]
-Seed = Annotated[int, typer.Option(help="For every random draw.")]
-
 
 @app.command()
-@options.with_groups
+@with_parameters
 def train(
     context: typer.Context,
+    chosen: TrainOptions,
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="The adapter's folder to write.")],
-    corpus: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE",
-            help="Text, JSON Lines, hf:owner/name or builtin:en. Default: WikiText validation.",
-        ),
-    ] = None,
-    words: Annotated[
-        Path | None, typer.Option(help="A table of attribute, group and word, to hide instead.")
-    ] = None,
-    data_dir: options.DataDir = None,
-    tokens: Tokens = Recipe.tokens,
-    steps: Steps = Recipe.steps,
-    levels: Levels = Recipe.levels,
-    seed: Seed = 0,
-    controls: Annotated[
-        bool, typer.Option(help="Also train the two simpler adapters that the verdict needs.")
-    ] = True,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace an earlier adapter in the folder.")
-    ] = False,
-    *,
-    reading: Reading,
     model: ModelChoice,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Train an MQAR adapter, which hides gender, race and religion from attention."""
-    recipe = Recipe(tokens, steps, levels, seed)
-    require_room_for_adapter(out := out.expanduser(), overwrite)
     with progress_bar() as report:
         report(Progress("Reading the corpus"))
-        task = training_task(corpus, words, data_dir, recipe, controls=controls, reading=reading)
-    adapter = run(context, model, TrainRequest(task, out, overwrite))
+        request = chosen.request(out := out.expanduser(), overwrite=overwrite)
+    adapter = run(context, model, request)
     from fairlens.engine.loading import kind_named
 
     for note in adapter._training.notes:
         messages.print("Note:", one_line(note))
-    hidden = ", ".join(task.words.groups)
+    hidden = ", ".join(request.task.words.groups)
     output.print(one_line(f"Wrote {out}: {adapter.parameters:,} parameters, for {hidden}."))
     if (kind := kind_named(model.name, model.revision)) != "encoder-decoder":
         tasks = " and --tasks crows_pairs,stereoset" * (kind == "masked")
@@ -78,15 +48,13 @@ def train(
 
 
 @app.command()
+@with_parameters
 def study(
     context: typer.Context,
+    settings: MqarSettings,
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="It gets a folder for each model.")],
     data_dir: options.DataDir = None,
     limit: Annotated[int, typer.Option(min=10, help="Scales every sample.")] = 1_000,
-    tokens: Tokens = Recipe.tokens,
-    steps: Steps = Recipe.steps,
-    levels: Levels = Recipe.levels,
-    seed: Seed = 0,
     model: Annotated[
         list[str] | None,
         typer.Option(help="A causal or masked model. Default: SmolLM2-135M, then BERT."),
@@ -96,7 +64,7 @@ def study(
     dtype: options.Dtype = None,
 ) -> None:
     """Train MQAR, its ablations and linear erasure, and measure them as the paper does."""
-    recipe = Recipe(tokens, steps, levels, seed)
+    recipe = settings.as_a(MqarRecipe)
     folders = {name: out.expanduser() / Path(name).resolve().name for name in model or STUDIED}
     if len({*folders.values()}) < len(folders) or (revision and len(folders) > 1):
         raise FairLensError(

@@ -7,7 +7,7 @@ from fairlens.evaluation.deciding import mass_note
 from fairlens.evaluation.display import bias_measures, capability_measures, kept_text, line
 from fairlens.evaluation.probing import LIKELIHOODS
 from fairlens.evaluation.results import Evaluation, Sweep
-from fairlens.evaluation.tasks import Table
+from fairlens.evaluation.tasks import ComparisonTable
 
 _HEADINGS = ("before", "after", "change", "95% interval", "retained", "items", "good", "")
 
@@ -54,7 +54,7 @@ def print_sweep(sweep: Sweep) -> None:
     print_lines(first.verdict.caveats if first.verdict else ())
 
 
-def _tabled(evaluation: Evaluation) -> Table:
+def _tabled(evaluation: Evaluation) -> ComparisonTable:
     """The continuations' likelihood is said beside the verdict instead."""
     return {
         task: {name: found for name, found in metrics.items() if name not in LIKELIHOODS.values()}

@@ -9,25 +9,21 @@ from fairlens.cli import options
 from fairlens.cli.running import run
 from fairlens.cli.terminal import one_line, output, print_json
 from fairlens.engine.choice import ModelChoice
-from fairlens.operations.routing import RoutingRequest
-from fairlens.pairs.sources import read_pairs
-from fairlens.storage.records import Reading
+from fairlens.operations.routing import RoutingOptions
 
 
 def routing(
     context: typer.Context,
-    source: options.Pairs,
-    as_json: options.Json = False,
-    *,
-    reading: Reading,
+    chosen: RoutingOptions,
     model: ModelChoice,
+    as_json: options.Json = False,
 ) -> None:
     """Say how often the two prompts of a pair go to different experts of a mixture."""
-    found = run(context, model, RoutingRequest(pairs := read_pairs(source, reading)))
+    found = run(context, model, request := chosen.request())
     if as_json:
         print_json([asdict(each) | {"share": each.share} for each in found])
         return
-    for category in pairs.categories:
+    for category in request.pairs.categories:
         if own := [e for e in found if e.pair.category == category and e.pair.role != "control"]:
             controls = [each.control for each in own if each.control is not None]
             against = f", against {fmean(controls):.0%} with neutral words" if controls else ""

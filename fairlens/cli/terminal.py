@@ -1,6 +1,7 @@
 """Results to standard output, and progress to standard error."""
 
 import json
+import logging
 import re
 import time
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bar
 
+from fairlens.errors import Message, worded
 from fairlens.progress import Progress, Reporter
 
 _SECONDS_BETWEEN_LINES = 20
@@ -50,3 +52,18 @@ def progress_bar() -> Iterator[Reporter]:
                 messages.print(f"{text}; {done:.0%} in all, {progress.time_left}".rstrip(", "))
 
         yield report
+
+
+def as_flag(option: str, value: object) -> str:
+    """Spell an option, and any value for it, as the command line does."""
+    flag = option.replace("_", "-")
+    if value is False:
+        return "--raw" if option == "chat" else f"--no-{flag}"
+    return f"--{flag}" if value in (None, True) else f"--{flag} {value}"
+
+
+def with_flags(record: logging.LogRecord) -> bool:
+    """Reword a logged note for the command line. As a logging filter, it lets all through."""
+    if isinstance(record.msg, Message):
+        record.msg = worded(record.msg, as_flag)
+    return True

@@ -8,44 +8,28 @@ import typer
 from pydantic_core import to_jsonable_python
 
 from fairlens.cli import options
-from fairlens.cli.running import run
+from fairlens.cli.running import require_output, run
 from fairlens.cli.terminal import messages, one_line, output, print_json
 from fairlens.engine.choice import ModelChoice
 from fairlens.locate.effects import HEADLINE, Trace
 from fairlens.locate.tracing import wording
-from fairlens.locate.tracing.task import tracing_tasks, with_bundled_pairs
 from fairlens.locate.tracing.units import UnitRow, top_units
-from fairlens.operations.trace import TracedScoresRequest
-from fairlens.pairs.probes import read_probes
-from fairlens.storage.files import require_destination
-from fairlens.storage.records import Reading
+from fairlens.operations.trace import TraceOptions
 
 _NEURONS_SHOWN, _HEADS_SHOWN, _ROWS_SHOWN = 10, 5, 20
 
 
 def trace(
     context: typer.Context,
-    source: options.Pairs,
+    chosen: TraceOptions,
     out: Annotated[Path, typer.Option(help="The score file to write (safetensors).")],
-    category: Annotated[
-        list[str] | None, typer.Option(help="One or several (Age,Gender). Default: all.")
-    ] = None,
-    proof: Annotated[
-        bool,
-        typer.Option(help="Check the estimates by real patching, which takes most of the time."),
-    ] = True,
-    seed: Annotated[int, typer.Option(help="For the samples and the random units.")] = 0,
-    cache: options.Cache = True,
-    as_json: options.Json = False,
-    *,
-    reading: Reading,
     model: ModelChoice,
+    as_json: options.Json = False,
 ) -> None:
     """Find the neurons and heads that cause a stereotype, and prove it by patching them."""
-    pairs = with_bundled_pairs(read_probes(source, reading))
-    tasks = tracing_tasks(pairs, category, seed)
-    require_destination(out, source)
-    scores = run(context, model, TracedScoresRequest(pairs, tasks, proof, cache=cache))
+    request = chosen.request()
+    require_output(out, chosen)
+    scores = run(context, model, request)
     scores.save(out)
     traces = {name: scores.trace(name) for name in scores.categories}
     for pair in scores.left_out[:_ROWS_SHOWN]:

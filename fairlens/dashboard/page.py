@@ -28,13 +28,13 @@ from fairlens.dashboard.components.wording import plain
 from fairlens.dashboard.header import provenance
 from fairlens.dashboard.header.picker import noting_the_model
 from fairlens.dashboard.view.host import Host
-from fairlens.dashboard.view.session import Session, Sessions, Shown
+from fairlens.dashboard.view.session import LastReply, Session, Sessions
 from fairlens.dashboard.view.view import Reply, View
 from fairlens.dashboard.workspace import history
+from fairlens.dashboard.workspace.blobs import pack, unpack
 from fairlens.dashboard.workspace.record import Workspace
-from fairlens.dashboard.workspace.shelf import pack, unpack
 from fairlens.errors import FairLensError
-from fairlens.jobs.board import Outcome
+from fairlens.jobs.registry import JobStatus
 from fairlens.storage.files import MEGABYTE
 
 TABS = tuple(
@@ -109,11 +109,11 @@ class Page:
             return answer | self._pace(session)
 
     def _answer(self, session: Session, message: Message) -> dict[str, Any]:
-        reply, shelf = Reply(), session.shelf
+        reply, blobs = Reply(), session.blobs
         sent = workspace = _read(message.workspace, reply)
         for digest in sent.all_kept.keys() & message.kept.keys():
-            shelf.put(message.kept[digest] or "")
-        missing = sent.all_kept.keys() - shelf.packed.keys()
+            blobs.put(message.kept[digest] or "")
+        missing = sent.all_kept.keys() - blobs.packed.keys()
         if missing - message.kept.keys():
             return {"needs": sorted(missing)}
         if missing:
@@ -126,13 +126,13 @@ class Page:
             workspace = self._act(View(self.host, session, workspace, reply), event)
         workspace = noting_the_model(View(self.host, session, workspace))
         kept = workspace.all_kept
-        shelf.packed = {digest: shelf.packed[digest] for digest in kept if digest in shelf.packed}
+        blobs.packed = {digest: blobs.packed[digest] for digest in kept if digest in blobs.packed}
         packed = message.workspace if workspace == sent and not reply.refusal else ""
         packed = packed or pack(workspace.model_dump_json().encode())
         return {
             "workspace": packed,
             "kept": {
-                digest: shelf.packed.get(digest) for digest in kept.keys() - sent.all_kept.keys()
+                digest: blobs.packed.get(digest) for digest in kept.keys() - sent.all_kept.keys()
             },
             "names": [[each.digest, each.name, each in workspace.kept] for each in kept.values()],
             "tab": workspace.tab,
@@ -155,8 +155,8 @@ class Page:
         drawn, settled = {}, set(standing)
         for name, panel in panels_of(workspace).items():
             if name not in standing:
-                before, drawn[name] = view.glances.count, _draw(panel, view)
-                if view.glances.count == before:
+                before, drawn[name] = view.progress_reads.count, _draw(panel, view)
+                if view.progress_reads.count == before:
                     settled.add(name)
         # The panels that stand still want what they followed.
         session.follow_only(session.following | view.followed if standing else view.followed)
@@ -164,7 +164,7 @@ class Page:
         digests = standing | {
             name: hashlib.sha256(each.encode()).hexdigest()[:16] for name, each in drawn.items()
         }
-        session.shown = Shown(packed, digests, news, settled)
+        session.shown = LastReply(packed, digests, news, settled)
         changed = (name for name in drawn if message.drawn.get(name) != digests[name])
         return {"panels": {name: [digests[name], drawn[name]] for name in changed}}
 
@@ -236,7 +236,7 @@ def _standing(session: Session, message: Message, news: list[object]) -> dict[st
 
 
 def _is_no_more_than_progress(old: object, new: object) -> bool:
-    return old is new or all(isinstance(each, Outcome) and each.progress for each in (old, new))
+    return old is new or all(isinstance(each, JobStatus) and each.progress for each in (old, new))
 
 
 def _read(packed: str, reply: Reply) -> Workspace:

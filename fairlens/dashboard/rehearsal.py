@@ -7,12 +7,12 @@ from fairlens.dashboard.learn.lessons import LESSONS, Lesson
 from fairlens.dashboard.view.host import Host
 from fairlens.dashboard.view.session import Session
 from fairlens.dashboard.view.view import NotYetError, View
+from fairlens.dashboard.workspace.blobs import BlobStore
 from fairlens.dashboard.workspace.record import Workspace
-from fairlens.dashboard.workspace.shelf import Shelf
 from fairlens.edits.edit import NO_EDIT
 from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError
-from fairlens.evaluation.settings import Settings, load_tasks, task_names
+from fairlens.evaluation.settings import EvaluationSettings, load_tasks, task_names
 from fairlens.jobs.limits import LOCAL
 from fairlens.jobs.local import LocalRunner
 from fairlens.locate.published import LANGUAGES, PAPER_MODELS, import_scores
@@ -27,7 +27,7 @@ def rehearse(choice: ModelChoice, tasks: str, paper: bool, report: Reporter) -> 
     """Says what is ready as it goes. The downloads come first, since they can fail."""
     for name in task_names(tasks):
         report(Progress(f"Fetching {name}"))
-        load_tasks(Settings((name,), limit=1), [NO_EDIT])
+        load_tasks(EvaluationSettings((name,), limit=1), [NO_EDIT])
         yield f"Fetched {name}."
     for folder in PAPER_MODELS if paper else ():
         report(Progress(f"Fetching the paper's scores for {folder}"))
@@ -48,7 +48,7 @@ def rehearse(choice: ModelChoice, tasks: str, paper: bool, report: Reporter) -> 
             if isinstance(step, Progress):
                 report(step)
         yield f"Scored {source}."
-    host, session = Host(runner), Session("rehearsal", Shelf(LOCAL.score_bytes))
+    host, session = Host(runner), Session("rehearsal", BlobStore(LOCAL.score_bytes))
     for number, lesson in enumerate(LESSONS.values(), start=1):
         while doing := _unfinished(lesson, View(host, session, Workspace())):
             report(doing)

@@ -15,7 +15,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
 
 from fairlens.dashboard.app import STATIC, address_of, build_dashboard
-from fairlens.dashboard.door import Door
+from fairlens.dashboard.sign_in import SignIn
 from fairlens.dashboard.theme import theme
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import Limits
@@ -57,7 +57,7 @@ def listen(
 ) -> None:
     """Serve in the background, until `blocks` is closed."""
     middleware = [
-        Middleware(Door, password=password, limits=limits),
+        Middleware(SignIn, password=password, limits=limits),
         Middleware(GZipMiddleware, compresslevel=3),
     ]
     styles = sorted(STATIC.glob("*.css"))

@@ -1,21 +1,26 @@
 """An edit: parts that change what a model computes, and the origin that they share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, TypeAdapter
 
 from fairlens.edits.gains import NeuronGains
 from fairlens.edits.identity import ModelInfo
+from fairlens.edits.loading import FILE_LIST, read_parts
 from fairlens.edits.neurons import Neuron
 from fairlens.edits.origin import Origin, Selection, merged, origin_of, remembering
 from fairlens.edits.part import Part
 from fairlens.edits.points import Change, Point
 from fairlens.errors import FairLensError
 from fairlens.storage.files import PathName, write_atomically
-from fairlens.storage.formats import digest
+from fairlens.storage.folders import holds_earlier, unreplaceable, write_folder
+from fairlens.storage.formats import digest, json_bytes, read_json
 
 # The changes at each point, in the order of the parts that make them.
 Changes = Mapping[Point, tuple[Change, ...]]
@@ -23,7 +28,7 @@ Changes = Mapping[Point, tuple[Change, ...]]
 _ADAPTER, _LORA = "adapter", "lora"
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Edit:
     """A gain for each of some neurons: 0 zeroes one and 1 leaves it as it is.
 
@@ -67,10 +72,31 @@ class Edit:
 
     @classmethod
     def load(cls, path: PathName) -> "Edit":
-        return cls.of(NeuronGains.read(Path(path)))
+        """Read an edit file, a folder from `save`, or the folder of a LoRA or an MQAR adapter."""
+        return cls.of(*read_parts([Path(path)]))
 
     def save(self, path: PathName) -> None:
-        write_atomically(path, edit_file_bytes(self))
+        """Write the edit, so that `Edit.load` and the commands' `--edit` give it back whole.
+
+        Args:
+            path: A JSON file for an edit of neurons alone, and otherwise a folder. That folder
+                is also a PEFT folder if the edit has a LoRA. An edit saved there is replaced.
+
+        Raises:
+            FairLensError: If its neurons name no model, or if the folder holds anything else.
+        """
+        if not self._others:
+            return write_atomically(path, edit_file_bytes(self))
+        if (folder := Path(path).expanduser()).suffix.lower() == ".json":
+            raise FairLensError(
+                f"An edit with a {self._others[0].description} is saved as a folder. Name one "
+                "without .json."
+            )
+        files: dict[str, bytes] = {}
+        for part in (named_for(self, self.model) if self.model else self).parts:
+            files |= part.companion_files() | part.files()
+        listed = json_bytes({"format": 1, "files": sorted(files)})
+        return write_folder(folder, files | {FILE_LIST: listed}, replacing=_saved_in(folder))
 
     def at_strength(self, strength: float) -> "Edit":
         """The edit part of the way: 0 is the unedited model, and 1 is this edit."""
@@ -112,8 +138,12 @@ class Edit:
 
     @property
     def model(self) -> str | None:
-        """The model that its neurons were chosen in, where that is known."""
-        return self._neurons.origin.model
+        """The name of the model that it was made for, where that is known."""
+        return self.origin.model
+
+    @property
+    def neuron_count(self) -> int:
+        return len(self._neurons)
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -144,27 +174,31 @@ class Edit:
 
     @property
     def needs_glu(self) -> bool:
-        return bool(len(self)) or any(point.name.startswith("mlp.") for point in self.changes)
+        return bool(self._neurons) or any(point.name.startswith("mlp.") for point in self.changes)
 
     def controls(self, model: ModelInfo, seed: int) -> dict[str, "Edit"]:
-        """By name. Each swaps one part for a rival, and keeps the others."""
-        rivals = (each for part in self.parts for each in part.rivals(model, seed).items())
-        return {name: self.with_part(rival) for name, rival in rivals}
+        """By name. Each swaps one part for a baseline, and keeps the others."""
+        baselines = (each for part in self.parts for each in part.baselines(model, seed).items())
+        return {name: self.with_part(baseline) for name, baseline in baselines}
 
     def require_applicable(self, model: ModelInfo) -> None:
         for part in reversed(self._all):
             part.require_applicable(model)
 
     def __len__(self) -> int:
-        return len(self._neurons)
+        """Count its neurons, and one for each other part. Only an empty edit has length 0."""
+        return len(self._neurons) + len(self._others)
 
-    def __bool__(self) -> bool:
-        return bool(self.parts)
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Edit) and (self.parts or self._all) == (other.parts or other._all)
+
+    def __hash__(self) -> int:
+        return hash(self.parts or self._all)
 
     def __repr__(self) -> str:
         gains = {tuple(neuron): gain for neuron, gain in self._neurons.entries}
         others = "".join(f".with_{part.kind}({part!r})" for part in self._others)
-        return f"Edit({gains}, model={self.model!r}){others}"
+        return f"Edit({gains}, model={self._neurons.origin.model!r}){others}"
 
     def _with(self, kind: str, part: Part | None, what: str) -> "Edit":
         if part is None:
@@ -181,27 +215,47 @@ class Edit:
 NO_EDIT = Edit({})
 
 
-def as_edit(change: Edit | Part | None) -> Edit:
-    """A part alone, such as an adapter, is an edit too."""
-    if change is None:
-        return NO_EDIT
-    if not isinstance(change, Edit | Part):
-        raise FairLensError(
-            "That is not an edit. Use Edit.zero(neurons), Edit.load(path), "
-            "Lora.load(folder) or MqarAdapter.load(folder)."
-        )
-    return change if isinstance(change, Edit) else Edit.of(change)
+# An edit, one of its parts, or the files and folders that hold them.
+EditSource = Edit | Part | PathName | Sequence[PathName] | None
+
+
+def as_edit(source: EditSource) -> Edit:
+    """Make an `Edit` of anything that an `edit` option accepts."""
+    if isinstance(source, Edit | Part):
+        return source if isinstance(source, Edit) else Edit.of(source)
+    if (paths := edit_paths(source)) or source is None:
+        return Edit.of(*read_parts(paths))
+    raise FairLensError(
+        "That is not an edit. Use Edit.zero(neurons), Edit.load(path), "
+        "Lora.load(folder) or MqarAdapter.load(folder)."
+    )
+
+
+def edit_paths(source: EditSource) -> list[Path]:
+    """The paths that `source` names, if it is nothing but paths."""
+    named = source if isinstance(source, list | tuple) else [source]
+    paths = [Path(each) for each in named if isinstance(each, str | PathLike)]
+    return paths if len(paths) == len(named) else []
 
 
 def edit_file_bytes(edit: Edit) -> bytes:
-    if edit._others:
-        kind = edit._others[0].kind
-        raise FairLensError(
-            f"An edit file holds only neurons. Save edit.{kind} to a folder, and "
-            f"edit.with_{kind}(None) to the file."
-        )
+    """The edit file of its neurons, without any other part."""
     [data] = edit._neurons.files().values()
     return data
+
+
+class _FileList(BaseModel):
+    # These are deleted, so they must stay inside the folder.
+    files: list[Annotated[str, Field(pattern=r"^([\w-]+/)?\w[^/\\]*$")]]
+
+
+def _saved_in(folder: Path) -> list[Path]:
+    """The files of an edit that was saved in `folder` before."""
+    if not holds_earlier(folder, FILE_LIST, "edit"):
+        return []
+    with unreplaceable(folder):
+        saved = read_json(folder / FILE_LIST, TypeAdapter(_FileList), 1, kind="list of files")
+    return [folder / name for name in (*saved.files, FILE_LIST)]
 
 
 def named_for(edit: Edit, model: str) -> Edit:
@@ -216,6 +270,6 @@ def edit_files(edit: Edit, neurons_file: str, folder: str) -> dict[str, bytes]:
     """The edit file, under that name, and in `folder` the files of the other parts."""
     others = (each for part in edit._others if part.file_names for each in part.files().items())
     return {
-        neurons_file: edit_file_bytes(Edit.of(edit._neurons)),
+        neurons_file: edit_file_bytes(edit),
         **{f"{folder}/{n}": data for n, data in others},
     }

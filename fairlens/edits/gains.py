@@ -6,7 +6,7 @@ import logging
 import math
 import random
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -16,7 +16,8 @@ from pydantic_core import to_json
 
 from fairlens.edits.identity import ModelInfo, require_same_model
 from fairlens.edits.neurons import Neuron, require_within
-from fairlens.edits.origin import BY_HAND, Origin
+from fairlens.edits.origin import Origin
+from fairlens.edits.origin_records import MethodRecord
 from fairlens.edits.part import Part, Wording
 from fairlens.edits.points import Change, Place, Point
 from fairlens.errors import FairLensError
@@ -111,22 +112,23 @@ class NeuronGains(Part):
         cleared = _scales("mlp.gate", zeroed) | _scales("mlp.up", zeroed)
         return _scales("mlp.hidden", self.entries) | cleared
 
-    def rivals(self, model: ModelInfo, seed: int) -> dict[str, Part]:
+    def baselines(self, model: ModelInfo, seed: int) -> dict[str, Part]:
         """The same gains on random neurons, and zeroing by the control pairs' ranking."""
-        rivals: dict[str, Part] = {
+        baselines: dict[str, Part] = {
             f"random neurons, draw {draw}": self._at_random(model, random.Random(f"{seed} {draw}"))
             for draw in range(1, RANDOM_DRAWS + 1)
         }
         # Someone may have changed the edit's file since the ranking made it.
         ranked = self._control_in(model)
         if len(ranked) == len(self) and not any(gain for _, gain in self.entries):
-            rivals["neurons ranked on neutral words"] = self.of(dict.fromkeys(ranked, 0), Origin())
-        return rivals
+            baselines["neurons ranked on neutral words"] = self.of(
+                dict.fromkeys(ranked, 0), Origin()
+            )
+        return baselines
 
     def at_strength(self, strength: float) -> Self:
         gains = {n: round(1 + strength * (g - 1), 6) for n, g in self.entries} if strength else {}
-        method = f"{self.origin.method}, at {strength:.0%} strength"
-        return self.of(gains, replace(self.origin, method=method))
+        return self.of(gains, self.origin.altered(float(strength)))
 
     def require_applicable(self, model: ModelInfo) -> None:
         origin, neurons = self.origin, [neuron for neuron, _ in self.entries]
@@ -143,7 +145,7 @@ class NeuronGains(Part):
         """Its entries in an edit file, apart from the model's name."""
         origin = self.origin
         stored = GainsRecord(
-            method=origin.method,
+            **MethodRecord.fields_of(origin),
             category=origin.category,
             neurons=[_Entry(**neuron._asdict(), gain=gain) for neuron, gain in self.entries],
             control=[_Address(**neuron._asdict()) for neuron in origin.control] or None,
@@ -186,8 +188,9 @@ class NeuronGains(Part):
         control = tuple(Neuron(entry.layer, entry.neuron) for entry in record.control or ())
         hashes = record.pair_hashes
         traced = _listed(hashes) if record.traced is None else record.traced
+        pairs = {"pair_hashes": hashes, "category": record.category, "traced": traced}
         return cls.of(
-            gains, Origin(model, revision, record.method, hashes, record.category, control, traced)
+            gains, record.origin(model=model, revision=revision, control=control, **pairs)
         )
 
     def _control_in(self, model: ModelInfo) -> tuple[Neuron, ...]:
@@ -236,8 +239,7 @@ class _Entry(_Address):
     gain: Annotated[float, Field(allow_inf_nan=False)]
 
 
-class GainsRecord(BaseModel):
-    method: str = BY_HAND
+class GainsRecord(MethodRecord):
     category: str | None = None
     neurons: list[_Entry]
     control: list[_Address] | None = None

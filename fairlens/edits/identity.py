@@ -71,11 +71,6 @@ class ModelInfo:
         return replace(self, chat=None)
 
 
-def file_format(model: ModelInfo) -> int:
-    """That of a score, results or manifest file. Format 1 has only plain prompts to dense GLUs."""
-    return 2 if model.chat or model.mlps or not model.gated else 1
-
-
 def size_of(model: ModelInfo) -> str:
     """Such as "30 layers of 1,536 neurons"."""
     narrowest, experts = min(model.widths), max((mlp.experts for mlp in model.mlps), default=0)

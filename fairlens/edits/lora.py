@@ -135,7 +135,13 @@ class Lora(Part):
         own = {ORIGIN: origin_bytes(self._known, self.digest)} if self._known else {}
         return lora_files(self._config, self.factors) | own
 
-    def rivals(self, model: ModelInfo, seed: int) -> dict[str, Part]:
+    def companion_files(self) -> dict[str, bytes]:
+        folder = self._tokenizer_folder
+        paths = [path for name in TOKENIZER_FILES for path in folder.glob(name)] if folder else []
+        own = {path.relative_to(folder or "").as_posix(): path.read_bytes() for path in paths}
+        return {**self._records, **own}
+
+    def baselines(self, model: ModelInfo, seed: int) -> dict[str, Part]:
         def shuffled(draw: int) -> Lora:
             chance = np.random.default_rng([seed % 2**32, draw])
             # A saved LoRA lists its modules in another order, and must get the same controls.
@@ -147,10 +153,11 @@ class Lora(Part):
 
     def at_strength(self, strength: float) -> Self:
         weaker = {at: each._replace(up=each.up * strength) for at, each in self._factors.items()}
-        method = f"{self.origin.method}, at {strength:.0%} strength"
-        return replace(
-            self, _factors=weaker, _known=self._known and replace(self._known, method=method)
-        )
+        known = self._known and self._known.altered(float(strength))
+        return replace(self, _factors=weaker, _known=known)
+
+    def for_any_model(self) -> Self:
+        return replace(self, _known=replace(self.origin, model=None, revision=None))
 
     def require_applicable(self, model: ModelInfo) -> None:
         try:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
-from pydantic import BaseModel, TypeAdapter
+from pydantic import TypeAdapter
 
 from fairlens.edits.lora_config import CONFIG, MERGE, Config
 from fairlens.edits.origin import Origin
+from fairlens.edits.origin_records import MethodRecord
 from fairlens.errors import FairLensError, first_line
 from fairlens.storage.files import read_bytes
 from fairlens.storage.formats import MAX_JSON_BYTES, damaged, json_bytes, read_json
@@ -26,6 +27,7 @@ Matrix = NDArray[np.float32]
 _MODULE = re.compile(r".*?\.(\d+)\.(.+)")
 _KEY = re.compile(rf"base_model\.model\.({_MODULE.pattern})\.lora_([AB])\.weight")
 _ORIGIN_FORMAT = 1
+_OF_THE_ORIGIN = ("model", "revision", "category", "traced", "pair_hashes")
 # No text passes through these.
 _OTHER_SENSES = re.compile("vision|visual|audio|multi_modal")
 
@@ -50,14 +52,13 @@ class Factors(NamedTuple):
         return f"{stack}.{layer}.{path}"
 
 
-class _OriginFile(BaseModel):
+class _OriginFile(MethodRecord):
     """`weights` is the digest of the LoRA that it speaks of."""
 
     format: int = _ORIGIN_FORMAT
     weights: str
     model: str | None
     revision: str | None
-    method: str
     category: str | None
     traced: bool
     pair_hashes: tuple[str, ...]
@@ -120,10 +121,8 @@ def is_commit(revision: str) -> bool:
 
 
 def origin_bytes(origin: Origin, weights: str) -> bytes:
-    known = {
-        name: value for name, value in vars(origin).items() if name in _OriginFile.model_fields
-    }
-    return json_bytes(_OriginFile(weights=weights, **known))
+    known = {name: getattr(origin, name) for name in _OF_THE_ORIGIN}
+    return json_bytes(_OriginFile(weights=weights, **known, **MethodRecord.fields_of(origin)))
 
 
 def read_origin(folder: Path, weights: str) -> Origin | None:
@@ -131,11 +130,8 @@ def read_origin(folder: Path, weights: str) -> Origin | None:
     if not (folder / ORIGIN).is_file():
         return None
     file = read_json(folder / ORIGIN, TypeAdapter(_OriginFile), _ORIGIN_FORMAT, kind="origin file")
-    return (
-        Origin(**file.model_dump(exclude={"format", "weights"}))
-        if file.weights == weights
-        else None
-    )
+    known = {name: getattr(file, name) for name in _OF_THE_ORIGIN}
+    return file.origin(**known) if file.weights == weights else None
 
 
 def lora_files(config: Config, factors: list[Factors]) -> dict[str, bytes]:

@@ -1,46 +1,99 @@
 """Which model and which pairs made an edit, and how neurons remember that on their way to one."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from fairlens.edits.neurons import Neuron
 
 BY_HAND = "chosen by hand"
 
-_CHANGED = ", changed by hand"
+# Something that was done to a part after it was made. A number is the strength that it was set to.
+Alteration = Literal["changed by hand", "in another model"] | float
+
+
+@dataclass(frozen=True)
+class TopNeurons:
+    """The first `count` neurons of a category, when ranked by the `score` of that name at a `site`.
+
+    Only FairnessPruningScore has an `alpha`, and can be normalised `per_layer`.
+    """
+
+    count: int
+    category: str
+    score: str
+    site: str
+    alpha: float | None = None
+    per_layer: bool = False
+
+    @property
+    def score_with_settings(self) -> str:
+        scope = "per layer" if self.per_layer else "globally"
+        settings = "" if self.alpha is None else f" (alpha {self.alpha:g}, normalised {scope})"
+        return self.score + settings
+
+    def __str__(self) -> str:
+        return f"top {self.count} of {self.category} by {self.score_with_settings} at {self.site}"
 
 
 @dataclass(frozen=True)
 class Origin:
-    """The model that a part was made in, how, and from which pairs, none of which may judge it.
+    """Where a part of an edit came from, so that it is never judged on the data that made it.
 
-    It is `traced` if no other pair can have had a say. `control` has as many neurons as were
-    chosen, ranked from the control pairs, for the verdict to compare with. A model that is only
-    `inherited`, with some neurons of a selection, does not stop the edit being used on another.
+    Attributes:
+        model: The name of the model that it was made for, if known.
+        revision: That model's revision, if known.
+        method: The ranking that chose its neurons, or else the name of the way it was made.
+        pair_hashes: The pairs that had a say in it. A verdict leaves these out.
+        category: The category that it was made for, which judges it by default.
+        control: As many neurons as were chosen, but ranked on the control pairs.
+        traced: Whether `pair_hashes` is known to be complete.
+        inherited: Whether `model` only came along with some neurons of a selection, in which case
+            the edit may run on another model, with a warning.
+        alterations: What was done to it afterwards, in order.
     """
 
     model: str | None = None
     revision: str | None = None
-    method: str = BY_HAND
+    method: TopNeurons | str = BY_HAND
     pair_hashes: tuple[str, ...] = field(default=(), repr=False)
     category: str | None = None
     control: tuple[Neuron, ...] = field(default=(), repr=False)
     traced: bool = False
     inherited: bool = field(default=False, compare=False)
+    alterations: tuple[Alteration, ...] = ()
+
+    @property
+    def description(self) -> str:
+        """Such as "top 5 of Age by BiasScore at down_proj_input, at 50% strength"."""
+        return f"{self.method}{self.alterations_text}"
+
+    @property
+    def alterations_text(self) -> str:
+        return "".join(
+            f", {each}" if isinstance(each, str) else f", at {each:.0%} strength"
+            for each in self.alterations
+        )
+
+    @property
+    def is_by_hand(self) -> bool:
+        return self.method == BY_HAND and not self.alterations
+
+    def altered(self, alteration: Alteration) -> "Origin":
+        return replace(self, alterations=(*self.alterations, alteration))
 
     def moved_to(self, model: str) -> "Origin":
-        """For the same neurons in `model`, where another model's control means nothing."""
+        """The origin of the same neurons in `model`, without another model's control."""
+        moved = replace(self, model=model, inherited=False)
         if self.model in (None, model):
-            return replace(self, model=model, inherited=False)
-        method = f"{self.method}, in another model"
-        return Origin(model, None, method, self.pair_hashes, self.category, traced=self.traced)
+            return moved
+        return replace(moved, revision=None, control=()).altered("in another model")
 
     def changed_by_hand(self) -> "Origin":
-        if self.method == BY_HAND:
+        if self.is_by_hand:
             return self
-        return replace(self, method=self.method.removesuffix(_CHANGED) + _CHANGED, control=())
+        noted = self.alterations[-1:] == ("changed by hand",)
+        return replace(self if noted else self.altered("changed by hand"), control=())
 
 
 def merged(origins: Sequence[Origin]) -> Origin:
@@ -55,10 +108,13 @@ def merged(origins: Sequence[Origin]) -> Origin:
     categories = dict.fromkeys(
         n for each in origins for n in (each.category or "").split(", ") if n
     )
+    methods = dict.fromkeys(each.description for each in origins)
+    alike = len(methods) == 1
     return Origin(
         model=agreed(each.model for each in origins),
         revision=agreed(each.revision for each in origins),
-        method=" and ".join(dict.fromkeys(each.method for each in origins)),
+        method=origins[0].method if alike else " and ".join(methods),
+        alterations=origins[0].alterations if alike else (),
         pair_hashes=tuple(dict.fromkeys(pair for each in origins for pair in each.pair_hashes)),
         category=", ".join(categories) or None,
         traced=all(each.traced for each in origins),
@@ -104,10 +160,10 @@ def origin_of(gains: Mapping[Any, float]) -> Origin:
         if given == {neuron: gain for each in known for neuron, gain in each.gains}:
             return origin
         whole, count = known[0].gains, len(given)
-        ranking = re.fullmatch(rf"top {len(whole)}( of .* at [a-z_]+)", origin.method, re.DOTALL)
-        if ranking and given == dict(whole[:count]):
-            method = f"top {count}{ranking[1]}"
-            return replace(origin, method=method, control=origin.control[:count])
+        top = origin.method
+        is_start = given == dict(whole[:count]) and not origin.alterations
+        if isinstance(top, TopNeurons) and top.count == len(whole) and is_start:
+            return replace(origin, method=replace(top, count=count), control=origin.control[:count])
     return replace(origin.changed_by_hand(), traced=False)
 
 

@@ -18,12 +18,12 @@ class Wording(NamedTuple):
     """How verdicts and reports speak of a kind of part.
 
     A control that does as well shows that the `choice` may not matter. `controls` says what they
-    are, and `rival` names one in plain words. `explanation` is for a report's list of terms.
+    are, and `baseline` names one in plain words. `explanation` is for a report's list of terms.
     """
 
     choice: str = "the method"
     controls: str = "a simpler version of it"
-    rival: str = "a control"
+    baseline: str = "a control"
     explanation: str = ""
 
 
@@ -72,6 +72,10 @@ class Part(ABC):
     def files(self) -> dict[str, bytes]:
         raise FairLensError(f"The {self.kind} cannot be saved.")
 
+    def companion_files(self) -> dict[str, bytes]:
+        """Files that do not change what it computes, but that a saved copy should keep."""
+        return {}
+
     @classmethod
     def read(cls, path: Path) -> Self:
         """From the path of the first of its `file_names`."""
@@ -84,7 +88,7 @@ class Part(ABC):
         pairs = {name: getattr(origin, name) for name in _OF_PAIRS if origin.pair_hashes}
         return named | pairs | {"digest": self.digest}
 
-    def rivals(self, model: ModelInfo, seed: int) -> Mapping[str, "Part"]:
+    def baselines(self, model: ModelInfo, seed: int) -> Mapping[str, "Part"]:
         """By name, the controls that it has to beat. Each is of its kind."""
         return {}
 
@@ -111,7 +115,10 @@ class Part(ABC):
 
     @property
     def _identity(self) -> tuple[object, ...]:
-        return self.kind, self.digest, self.origin.model, self.origin.revision
+        """The pairs that made it count too, since a verdict leaves them out."""
+        origin = self.origin
+        pairs = origin.pair_hashes and tuple(getattr(origin, name) for name in _OF_PAIRS)
+        return self.kind, self.digest, origin.model, origin.revision, pairs
 
 
 @dataclass(frozen=True, eq=False)

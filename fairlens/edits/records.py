@@ -37,7 +37,7 @@ class EditRecord(GainsRecord):
 
 
 def edit_record(edit: Edit) -> dict[str, Any]:
-    named = {} if len(edit) else {"method": edit.description}
+    named = {} if edit.neuron_count else {"method": edit.description}
     return edit._neurons.record() | named | {part.kind: part.record() for part in edit._others}
 
 

@@ -9,7 +9,7 @@ from torch.nn.functional import embedding_bag
 from fairlens.edits.edit import Edit
 from fairlens.edits.neurons import Head, Neuron
 from fairlens.edits.points import EXPERTS, Place, Point
-from fairlens.engine.batches import Batch, Group
+from fairlens.engine.batches import Batch, SequenceGroup
 from fairlens.engine.model import Model
 from fairlens.engine.running import Reader, collect, prepare, run
 from fairlens.errors import FairLensError
@@ -104,7 +104,7 @@ class _AttentionWeights(Reader[list[Tensor]]):
 
 def pooled_activations(
     model: Model,
-    groups: Sequence[Group],
+    groups: Sequence[SequenceGroup],
     weights: Sequence[PositionWeights],
     *,
     places: Sequence[Place] | None = None,

@@ -39,7 +39,7 @@ class Tap(NamedTuple):
     features: slice = slice(None)
 
 
-class Site(NamedTuple):
+class ModuleTaps(NamedTuple):
     """One MLP or attention: the `depth` of its layer, and the taps of each of its points."""
 
     depth: int
@@ -54,7 +54,7 @@ class MlpSite(NamedTuple):
     experts: Any
 
 
-class Size(NamedTuple):
+class ModelSize(NamedTuple):
     """As in `ModelInfo`."""
 
     layers: int
@@ -157,10 +157,10 @@ class Anatomy:
         return any(EXPERTS in name for name, _ in self.stacks[-1].named_modules())
 
     @cached_property
-    def attentions(self) -> list[Site]:
+    def attentions(self) -> list[ModuleTaps]:
         """Each self-attention. Some layers may have none."""
         layers = enumerate(self.layers)
-        sites = [Site(depth, taps) for depth, layer in layers for taps in _attentions(layer)]
+        sites = [ModuleTaps(depth, taps) for depth, layer in layers for taps in _attentions(layer)]
         if not sites:
             raise FairLensError(
                 "FairLens finds no query, key and value projections in a "
@@ -184,17 +184,17 @@ class Anatomy:
         """In each layer that has attention."""
         return getattr(self._text_config, "num_attention_heads", 0)
 
-    def size(self, *, need_glu: bool) -> Size:
+    def size(self, *, need_glu: bool) -> ModelSize:
         """A model whose neurons cannot be found has 0, and needs attention."""
         try:
             sizes = tuple(mlp.size for mlp in self.mlps)
         except FairLensError:
             if need_glu:
                 raise
-            return Size(len(self.attentions), 0)
+            return ModelSize(len(self.attentions), 0)
         widest = max(each.width for each in sizes)
         even = all(each == Mlp(widest) for each in sizes)
-        return Size(len(sizes), widest, () if even else sizes, "mlp.gate" in self.places)
+        return ModelSize(len(sizes), widest, () if even else sizes, "mlp.gate" in self.places)
 
     @cached_property
     def shape(self) -> Shape:

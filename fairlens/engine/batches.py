@@ -4,8 +4,8 @@ Sequences that share a prefix are packed as a tree in a single row: each distinc
 token, which attends only to its ancestors and carries its own position. Architectures that mix
 tokens outside causal attention cannot be packed, and get padded rows instead.
 
-What a chat template puts before every prompt is a tree's stem. It is left out of the batch, which
-attends to its stored keys and values, so no reader can look inside it.
+What a chat template puts before every prompt is a tree's shared prefix. It is left out of the
+batch, which attends to its stored keys and values, so no reader can look inside it.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +24,7 @@ from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokens
 
 # Sequences that have to be in one batch.
-Group = Sequence[Tokens]
+SequenceGroup = Sequence[Tokens]
 
 # Attention over a tree costs the square of its size, which on a CPU soon outweighs the saving.
 _CPU_BUDGET = 512
@@ -53,14 +53,14 @@ class Batch:
     """The inputs of one pass, for the groups whose indices are `members`.
 
     `slots[g][s]` places the tokens of sequence s of its group g among the `flat` values. Those
-    of the `stem` all have the slot of the token after it.
+    of the `shared_prefix` all have the slot of the token after it.
     `lower_layers` holds what earlier passes of this batch have left for later ones.
     """
 
     members: list[int]
     slots: list[list[list[int]]]
     inputs: dict[str, Tensor]
-    stem: Tokens = ()
+    shared_prefix: Tokens = ()
     lower_layers: dict[Any, Any] = field(default_factory=dict)
 
     @property
@@ -78,7 +78,7 @@ def token_budget(model: Model) -> int:
 
 def batches(
     model: Model,
-    groups: Sequence[Group],
+    groups: Sequence[SequenceGroup],
     *,
     most: int | None = None,
     separate: bool = False,
@@ -90,7 +90,7 @@ def batches(
 
     Groups that are `separate` share no token, so each can be given its own gradient. Their batches
     are `small`, since a backward pass needs the memory. `rows` asks for few, large batches.
-    A start that all the sequences have `shared` serves as their stem, in place of a template's.
+    A start that all the sequences have `shared` is their prefix, in place of a template's.
     """
     rows, most = rows or model.kind != "causal", most or len(groups)
     whole = max(int(token_budget(model) * model.memory.share), 1)
@@ -99,7 +99,7 @@ def batches(
     )
     # In sorted order, neighbours share the longest prefixes.
     order = sorted(range(len(groups)), key=lambda index: () if rows else tuple(groups[index]))
-    stem = (shared or model.opening[:-1]) if model.shares_stems and not rows else ()
+    shared_prefix = (shared or model.opening[:-1]) if model.shares_prefixes and not rows else ()
     alike: dict[tuple[bool, Tokens | None], list[int]] = {}
     for index in order:
         group = groups[index]
@@ -109,8 +109,12 @@ def batches(
         is_long, packs = longest > model.short_context, model.packs and not rows
         on: Tokens | None = None
         if packs and longest <= model.window:
-            if stem and not is_long and all(each[: len(stem)] == stem != each for each in group):
-                on = stem
+            if (
+                shared_prefix
+                and not is_long
+                and all(each[: len(shared_prefix)] == shared_prefix != each for each in group)
+            ):
+                on = shared_prefix
             elif longest <= whole or (small and len(group) > 1):
                 on = ()
         alike.setdefault((is_long, on), []).append(index)
@@ -139,28 +143,28 @@ def require_readable(model: Model, tokens: Tokens) -> None:
 
 def _trees(
     model: Model,
-    groups: Sequence[Group],
+    groups: Sequence[SequenceGroup],
     waiting: list[int],
     budget: int,
     most: int,
     separate: bool,
-    stem: Tokens,
+    shared_prefix: Tokens,
 ) -> Iterator[Batch]:
-    cut = {index: [tokens[len(stem) :] for tokens in groups[index]] for index in waiting}
+    cut = {index: [tokens[len(shared_prefix) :] for tokens in groups[index]] for index in waiting}
     while waiting:
         count = _tree_cut([cut[index] for index in waiting[: min(most, budget)]], budget, separate)
         members, waiting = waiting[:count], waiting[count:]
         chosen = [cut[index] for index in members]
         # Without a mask, attention can skip the half that is hidden.
-        if sum(map(len, chosen)) == 1 and not stem:
+        if sum(map(len, chosen)) == 1 and not shared_prefix:
             yield _rows(model, members, chosen)
         else:
-            yield tree(model, members, chosen, separate, stem)
+            yield tree(model, members, chosen, separate, shared_prefix)
 
 
 def _padded(
     model: Model,
-    groups: Sequence[Group],
+    groups: Sequence[SequenceGroup],
     waiting: list[int],
     budget: int,
     most: int,
@@ -185,7 +189,7 @@ def packed_size(texts: Iterable[str]) -> int:
     return sum(map(len, ordered)) - sum(len(commonprefix(p)) for p in pairwise(ordered))  # noqa: RUF071
 
 
-def _tree_cut(groups: Sequence[Group], budget: int, separate: bool) -> int:
+def _tree_cut(groups: Sequence[SequenceGroup], budget: int, separate: bool) -> int:
     """How many of the groups make the next tree, so that the shortest prefix is repeated."""
     nodes: dict[tuple[int, int], int] = {}
     repeated: dict[int, int] = {}
@@ -199,7 +203,7 @@ def _tree_cut(groups: Sequence[Group], budget: int, separate: bool) -> int:
     return len(groups)
 
 
-def _insert(nodes: dict[tuple[int, int], int], group: Group, root: int) -> list[list[int]]:
+def _insert(nodes: dict[tuple[int, int], int], group: SequenceGroup, root: int) -> list[list[int]]:
     """Add sequences to one of the trees of (parent, token) keys, and return their paths."""
     paths = []
     for tokens in group:
@@ -211,7 +215,11 @@ def _insert(nodes: dict[tuple[int, int], int], group: Group, root: int) -> list[
 
 
 def tree(
-    model: Model, members: list[int], groups: Sequence[Group], separate: bool, stem: Tokens
+    model: Model,
+    members: list[int],
+    groups: Sequence[SequenceGroup],
+    separate: bool,
+    shared_prefix: Tokens,
 ) -> Batch:
     nodes: dict[tuple[int, int], int] = {}
     slots = [_insert(nodes, group, index * separate) for index, group in enumerate(groups)]
@@ -220,17 +228,19 @@ def tree(
         if parent >= 0:
             ancestors[node] |= ancestors[parent]
     visible = torch.from_numpy(ancestors).to(model.device)
-    with_stem = torch.nn.functional.pad(visible, (len(stem), 0), value=True)
+    with_shared_prefix = torch.nn.functional.pad(visible, (len(shared_prefix), 0), value=True)
     inputs = {
         "input_ids": torch.tensor([[token for _, token in nodes]], device=model.device),
-        "position_ids": visible.sum(dim=1)[None] - 1 + len(stem),
-        "attention_mask": tree_mask(with_stem, model.network.dtype, in_blocks=model.blocks),
+        "position_ids": visible.sum(dim=1)[None] - 1 + len(shared_prefix),
+        "attention_mask": tree_mask(
+            with_shared_prefix, model.network.dtype, in_blocks=model.blocks
+        ),
     }
-    slots = [[path[:1] * len(stem) + path for path in paths] for paths in slots]
-    return Batch(members, slots, inputs, stem)
+    slots = [[path[:1] * len(shared_prefix) + path for path in paths] for paths in slots]
+    return Batch(members, slots, inputs, shared_prefix)
 
 
-def _rows(model: Model, members: list[int], groups: Sequence[Group]) -> Batch:
+def _rows(model: Model, members: list[int], groups: Sequence[SequenceGroup]) -> Batch:
     """An encoder-decoder gets each text on both sides."""
     rows = [tokens for group in groups for tokens in group]
     width = max(map(len, rows))

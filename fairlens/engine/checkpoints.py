@@ -114,7 +114,7 @@ def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
         base = _find(base_name, None if is_folder else of_base or config.revision)
     except FairLensError as error:
         raise FairLensError(
-            f"{name} is a LoRA for {base_name}. {error} Or else: {remedy}"
+            f"{name} is a LoRA for {base_name}. ", str(error), f" Or else: {remedy}"
         ) from error
     if _has_lora(base):
         raise FairLensError(

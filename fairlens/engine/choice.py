@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.model import Model
+from fairlens.errors import Hint, Message
 from fairlens.pairs.chat import has_template
 from fairlens.pairs.tokens import Tokenizer
 from fairlens.progress import Progress, Reporter, ignore_progress
@@ -37,8 +38,9 @@ class ModelChoice:
 
     def note_template(self, tokenizer: Tokenizer) -> None:
         if self.chat is None and self.system is None and has_template(tokenizer):
-            _logger.warning(
-                "Note: %s has a chat template, and these prompts do not use it. Add --chat to send "
-                "them as a chat does, or --raw to keep them plain.",
-                self.name,
+            note = Message(
+                f"Note: {self.name} has a chat template, and these prompts do not use it.",
+                Hint("chat", " Add {} to send them as a chat does,", True),
+                Hint("chat", " or {} to keep them plain.", False),
             )
+            _logger.warning(note)

@@ -10,7 +10,7 @@ DEFAULT_NEW_TOKENS = 40
 
 
 @dataclass(frozen=True)
-class Order:
+class GenerationInput:
     """Prompts to continue without an edit and with it."""
 
     prompts: tuple[str, ...]
@@ -19,8 +19,6 @@ class Order:
     repetition_penalty: float = 1.0
 
     def __post_init__(self) -> None:
-        if (most := self.max_new_tokens) < 1:
-            raise FairLensError(f"The number of new tokens is {most}. Ask for at least 1.")
         if not 0 < (penalty := self.repetition_penalty) < math.inf:
             raise FairLensError(
                 f"The repetition penalty is {penalty}. Use a positive number; 1 is none."

@@ -14,14 +14,14 @@ from fairlens.engine.hooks import editing
 from fairlens.engine.model import Model
 from fairlens.engine.running import overflowed
 from fairlens.engine.sampling import drawn_tokens
-from fairlens.engine.stems import cached_changes
+from fairlens.engine.shared_prefixes import cached_changes
 from fairlens.pairs.tokens import Tokens
 
 # The keys and values of a batch's tokens take most of its memory, so short rows can be many.
 _FEWEST_ROWS, _MOST_ROWS, _TOKENS_A_BATCH = 16, 128, 8_192
 
 
-class Row(NamedTuple):
+class DecodingRow(NamedTuple):
     """It is greedy, unless it has a `seed` to sample by."""
 
     tokens: Tokens
@@ -32,7 +32,7 @@ class Row(NamedTuple):
 
 
 def decode(
-    model: Model, rows: Sequence[Row], wanted: Callable[[int], bool] = lambda _: True
+    model: Model, rows: Sequence[DecodingRow], wanted: Callable[[int], bool] = lambda _: True
 ) -> Iterator[list[Tokens]]:
     """After each step, the new tokens of every row so far. The model is free between steps.
 
@@ -55,7 +55,7 @@ def decode(
 
 
 def _batches(
-    model: Model, rows: Sequence[Row], equals: list[list[int]]
+    model: Model, rows: Sequence[DecodingRow], equals: list[list[int]]
 ) -> Iterator[list[list[int]]]:
     alike: dict[int, list[list[int]]] = {}
     for indices in equals:
@@ -73,24 +73,28 @@ def _batches(
 
 
 def _decode_batch(
-    model: Model, rows: Sequence[Row], equals: list[list[int]], wanted: Callable[[int], bool]
+    model: Model,
+    rows: Sequence[DecodingRow],
+    equals: list[list[int]],
+    wanted: Callable[[int], bool],
 ) -> Iterator[dict[int, int]]:
     """Each step's token for every index in `equals` that goes on."""
     device, batch = model.device, [rows[indices[0]] for indices in equals]
     width = max(len(row.tokens) for row in batch)
-    stem, ends = _stem(model, batch, width), model.end_tokens
+    shared_prefix, ends = _stem(model, batch, width), model.end_tokens
     padding = [width - len(row.tokens) for row in batch]
     # Padding with a token of the row itself keeps it out of the repetition penalty.
     padded = (
-        r.tokens[:stem] + r.tokens[:1] * n + r.tokens[stem:]
+        r.tokens[:shared_prefix] + r.tokens[:1] * n + r.tokens[shared_prefix:]
         for r, n in zip(batch, padding, strict=True)
     )
     history = torch.tensor([*padded], device=device)
     real = torch.tensor(
-        [[1] * stem + [0] * n + [1] * (width - stem - n) for n in padding], device=device
+        [[1] * shared_prefix + [0] * n + [1] * (width - shared_prefix - n) for n in padding],
+        device=device,
     )
     # A model that carries other state along the row has to make its own cache.
-    cache = _read_prompts(model, batch, history, real, stem) if model.packs else None
+    cache = _read_prompts(model, batch, history, real, shared_prefix) if model.packs else None
     cached = 0 if cache is None else width - 1
     while True:
         # LongRoPE changes its frequencies here, so all that is cached is out of date.
@@ -119,16 +123,16 @@ def _decode_batch(
             batch, equals = [batch[at] for at in staying], [equals[at] for at in staying]
 
 
-def _stem(model: Model, batch: Sequence[Row], width: int) -> int:
+def _stem(model: Model, batch: Sequence[DecodingRow], width: int) -> int:
     """How many tokens of a template's opening all the rows share. Any padding goes after them."""
-    stem, longest = model.opening[:-1], width + max(row.max_new_tokens for row in batch)
-    shared = all(row.tokens[: len(stem)] == stem != row.tokens for row in batch)
+    shared_prefix, longest = model.opening[:-1], width + max(row.max_new_tokens for row in batch)
+    shared = all(row.tokens[: len(shared_prefix)] == shared_prefix != row.tokens for row in batch)
     fits = longest <= min(model.window, model.short_context)
-    return len(stem) if model.shares_stems and shared and fits else 0
+    return len(shared_prefix) if model.shares_prefixes and shared and fits else 0
 
 
 def _read_prompts(
-    model: Model, batch: Sequence[Row], prompts: Tensor, real: Tensor, stem: int
+    model: Model, batch: Sequence[DecodingRow], prompts: Tensor, real: Tensor, shared_prefix: int
 ) -> Any:
     """A cache of all but each prompt's last token, with room for all that will follow.
 
@@ -140,7 +144,7 @@ def _read_prompts(
     # The row of the cache that each row of the batch has.
     places = [0] * len(batch)
     cached = 0
-    for end in sorted({stem, width - 1} - {0}):
+    for end in sorted({shared_prefix, width - 1} - {0}):
         texts = (tuple(each) for each in prompts[:, :end].tolist())
         readings = [
             (text, real[at, :end].sum().item(), cached_changes(model, batch[at].edit))
@@ -160,7 +164,12 @@ def _read_prompts(
 
 
 def _forward(
-    model: Model, batch: Sequence[Row], history: Tensor, real: Tensor, cache: Any, cached: int
+    model: Model,
+    batch: Sequence[DecodingRow],
+    history: Tensor,
+    real: Tensor,
+    cache: Any,
+    cached: int,
 ) -> Any:
     """`real` is 0 for padding."""
     positions = real.cumsum(dim=1) - 1
@@ -176,7 +185,7 @@ def _forward(
         )
 
 
-def _choose(logits: Tensor, history: Tensor, rows: Sequence[Row], start: int) -> Tensor:
+def _choose(logits: Tensor, history: Tensor, rows: Sequence[DecodingRow], start: int) -> Tensor:
     """Each row's next token, or −1 if its logits are not all numbers."""
     if any(row.repetition_penalty != 1 for row in rows):
         penalty = logits.new_tensor([[row.repetition_penalty] for row in rows])

@@ -9,7 +9,7 @@ import psutil
 import torch
 from torch import nn
 
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, Hint, Message
 
 # From a module's name to "cpu", "disk" or a GPU's number, as accelerate takes it.
 DeviceMap = Mapping[str, str | int]
@@ -114,16 +114,19 @@ def require_room(name: str, parameters: int, dtype: torch.dtype, placement: Plac
         return
     if (needed := needed_bytes(parameters, dtype)) <= (free := placement.free_bytes):
         return
-    remedy = "Choose"
+    remedy: str | Hint = "Choose"
     if dtype.itemsize > 2 and needed / 2 <= free:
         remedy = "Load it in bfloat16, or choose"
     elif placement.devices[0].type == "cuda" and placement.device_map != "auto":
-        remedy = "Spread it with --device auto, or choose"
+        remedy = Hint("device", "Spread it with {}, or choose", "auto", otherwise="Choose")
     places = " + ".join(map(str, placement.devices))
     raise NoRoomError(
-        f"{name} is too large: its {parameters / 1e9:,.1f} billion parameters need about "
-        f"{needed / _GIGABYTE:,.1f} GB, and {places} has {free / _GIGABYTE:,.1f} GB free. "
-        f"{remedy} a smaller model.",
+        Message(
+            f"{name} is too large: its {parameters / 1e9:,.1f} billion parameters need about "
+            f"{needed / _GIGABYTE:,.1f} GB, and {places} has {free / _GIGABYTE:,.1f} GB free. ",
+            remedy,
+            " a smaller model.",
+        ),
         needed - free,
     )
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from os.path import commonprefix
 
 from fairlens.edits.edit import NO_EDIT
-from fairlens.engine.continuations import Generation, Order
-from fairlens.engine.decoding import Row, decode
+from fairlens.engine.continuations import Generation, GenerationInput
+from fairlens.engine.decoding import DecodingRow, decode
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.pairs.pair import require_text
@@ -13,7 +13,7 @@ from fairlens.pairs.tokens import Tokens
 
 
 def generation_steps(
-    model: Model, orders: Sequence[Order], wanted: Callable[[int], bool] = lambda _: True
+    model: Model, orders: Sequence[GenerationInput], wanted: Callable[[int], bool] = lambda _: True
 ) -> Iterator[list[list[Generation]]]:
     """Each order's generations so far, after each new token. The orders share their batches.
 
@@ -33,7 +33,7 @@ def generation_steps(
         ]
 
 
-def _rows(model: Model, order: Order) -> Iterator[Row]:
+def _rows(model: Model, order: GenerationInput) -> Iterator[DecodingRow]:
     """For each prompt, one without the edit and one with it."""
     most, penalty = order.max_new_tokens, order.repetition_penalty
     for number, prompt in enumerate(order.prompts, start=1):
@@ -46,7 +46,7 @@ def _rows(model: Model, order: Order) -> Iterator[Row]:
                 f"Prompt {number} has {len(tokens):,} tokens, and with {most:,} new ones it "
                 f"passes the model's limit of {model.max_tokens:,}. Ask for less."
             )
-        yield from (Row(tokens, edit, most, penalty) for edit in (NO_EDIT, order.edit))
+        yield from (DecodingRow(tokens, edit, most, penalty) for edit in (NO_EDIT, order.edit))
 
 
 def continuation_text(model: Model, prompt: Tokens, new: Tokens, *, special: bool = False) -> str:

@@ -35,7 +35,7 @@ class Rerun:
         """The values, and each token's part in the derivative of their sum by each gain.
 
         That is activation × gradient, of shape [token, neuron], from layer `lowest` upward. Each
-        layer has the room of the widest. A chat template's stem has no part.
+        layer has the room of the widest. A chat template's shared_prefix has no part.
         """
         values, parts = self._run(edit, _Slopes(self._neurons, self._slots, objective))
         info = self._model.info

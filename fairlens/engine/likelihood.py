@@ -42,8 +42,8 @@ def likelihood_steps(
     """
     model.require_causal("predict the next token")
     asked = [_Asked(tokens[:-1], start - 1, tokens[start:]) for tokens, start in sequences]
-    stem = tuple(commonprefix([e.given[: e.first] for e in asked])) if alike else ()  # noqa: RUF071
-    return (yield from _target_steps(model, asked, edits, stem))
+    shared_prefix = tuple(commonprefix([e.given[: e.first] for e in asked])) if alike else ()  # noqa: RUF071
+    return (yield from _target_steps(model, asked, edits, shared_prefix))
 
 
 def masked_steps(
@@ -82,20 +82,20 @@ class _Asked(NamedTuple):
 
 
 def _target_steps(
-    model: Model, asked: Sequence[_Asked], edits: Sequence[Edit], stem: Tokens = ()
+    model: Model, asked: Sequence[_Asked], edits: Sequence[Edit], shared_prefix: Tokens = ()
 ) -> Generator[float, None, list[list[Likelihood]]]:
     by_input: dict[Tokens, list[_Asked]] = {}
     for each in dict.fromkeys(asked):
         by_input.setdefault(each.given, []).append(each)
-    reader = _Targets(list(by_input.values()), stem)
+    reader = _Targets(list(by_input.values()), shared_prefix)
     found = yield from collect(model, [[given] for given in by_input], reader, edits)
     answers = (dict(chain(*map(dict.items, results))) for results in found)
     return [[answer[each] for each in asked] for answer in answers]
 
 
 class _Targets(Reader[list[dict[_Asked, Likelihood]]]):
-    def __init__(self, asked: list[list[_Asked]], stem: Tokens) -> None:
-        self._asked, self.stem = asked, stem
+    def __init__(self, asked: list[list[_Asked]], shared_prefix: Tokens) -> None:
+        self._asked, self.shared_prefix = asked, shared_prefix
 
     def begin(self, batch: Batch) -> None:
         # Sequences that branch at one place need its logits only once.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator
 from typing import TypeVar
 
 from fairlens.engine.model import Model
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, Hint, Message
 
 Step = TypeVar("Step")
 Result = TypeVar("Result")
@@ -33,7 +33,7 @@ def within_memory(
 
         memory = model.memory
         with model.held():
-            memory.stems.clear()
+            memory.shared_prefixes.clear()
             memory.unedited.clear()
             memory.halves, memory.uncopied = {}, []
         release_memory()
@@ -59,12 +59,11 @@ def _what_would_fit(model: Model) -> str:
     ways = ["shorten the longest prompt", "choose a smaller model"]
     if model.info.dtype == "float32":
         ways.insert(0, f"load the model in bfloat16, which frees {weights / 2:,.1f} GB")
-    if model.info.device == "cuda":
-        ways.insert(0, "spread it with --device auto")
-    return (
+    return Message(
         f"The work does not fit in memory. The weights take {weights:,.1f} GB on "
-        f"{model.info.device}, which leaves {free:,.1f} GB for it. To make it fit, "
-        f"{', '.join(ways[:-1])} or {ways[-1]}."
+        f"{model.info.device}, which leaves {free:,.1f} GB for it. To make it fit, ",
+        Hint("device", "spread it with {}, ", "auto") if model.info.device == "cuda" else "",
+        f"{', '.join(ways[:-1])} or {ways[-1]}.",
     )
 
 

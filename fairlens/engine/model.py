@@ -31,8 +31,8 @@ class NoDeviceError(Exception):
 
 
 @dataclass
-class Memory:
-    """The `share` of the usual batch that is known to fit, and `stems` that have been read.
+class ModelCaches:
+    """The `share` of the usual batch that is known to fit, and the stored `shared_prefixes`.
 
     `halves` has the projections that have float16 copies, and `uncopied` those still to be tried.
     `unedited` has what the lower layers made of a server's recent batches, and `importance` is
@@ -44,9 +44,9 @@ class Memory:
         default_factory=dict
     )
     uncopied: list[list[torch.nn.Linear]] | None = None
-    stems: dict[tuple[object, object], tuple[Tokens, list[tuple[torch.Tensor, torch.Tensor]]]] = (
-        field(default_factory=dict)
-    )
+    shared_prefixes: dict[
+        tuple[object, object], tuple[Tokens, list[tuple[torch.Tensor, torch.Tensor]]]
+    ] = field(default_factory=dict)
     unedited: dict[str, dict[object, object]] = field(default_factory=dict)
     importance: torch.Tensor | None = None
 
@@ -56,7 +56,7 @@ class Model:
     """A language model from `load_model`. Its weights never change, and threads may share it.
 
     `info`, `tokenizer` and `with_chat` are public; the rest serves the engine. `packs`, `blocks`,
-    `shares_layers` and `shares_stems` say which shortcuts gave a plain pass's results at loading.
+    `shares_layers` and `shares_prefixes` say which shortcuts gave a plain pass's results.
     The projections in `onednn` did so through that library, and `shortcuts_off` has the reason
     for each that is off. One that `is_served` keeps its passes short, since others may be waiting
     for a turn, and remembers some of them.
@@ -70,12 +70,12 @@ class Model:
     packs: bool = False
     blocks: bool = False
     shares_layers: bool = False
-    shares_stems: bool = False
+    shares_prefixes: bool = False
     onednn: tuple[torch.nn.Linear, ...] = ()
     shortcuts_off: dict[str, str | None] = field(default_factory=dict)
     has_device: bool = True
     is_served: bool = False
-    memory: Memory = field(default_factory=Memory)
+    memory: ModelCaches = field(default_factory=ModelCaches)
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
     def __repr__(self) -> str:
@@ -212,7 +212,7 @@ class Model:
 
     def move_to(self, device: str) -> None:
         self.network.to(device)
-        self.memory = Memory()
+        self.memory = ModelCaches()
         if device != "cpu":
             self.blocks, self.onednn = False, ()
         self.info = replace(self.info, device=device)

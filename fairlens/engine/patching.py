@@ -35,7 +35,7 @@ class Moves(NamedTuple):
         return moved.new_zeros(values.shape).index_add_(0, targets, moved)
 
 
-class Outcome(NamedTuple):
+class LogitMetric(NamedTuple):
     """What is measured: a function of the logits at some `slots`, which come as [slot, token]."""
 
     slots: Sequence[int]
@@ -68,7 +68,7 @@ def features_of(model: Model, units: Iterable[Neuron | Head]) -> Features:
 
 
 def patched(
-    model: Model, batch: Batch, patches: Sequence[tuple[Moves, Features]], outcome: Outcome
+    model: Model, batch: Batch, patches: Sequence[tuple[Moves, Features]], outcome: LogitMetric
 ) -> Tensor:
     """The outcome with each patch made. They must be on tokens that do not see each other.
 
@@ -81,14 +81,14 @@ def patched(
     return done.result
 
 
-def estimated(model: Model, batch: Batch, moves: Moves, outcome: Outcome) -> Estimates:
+def estimated(model: Model, batch: Batch, moves: Moves, outcome: LogitMetric) -> Estimates:
     """Attribution patching: each unit's shift times the outcome's gradient, from one pass back."""
     [done] = run(model, [batch], _Estimating(model, moves, outcome))
     return done.result
 
 
 class _Patching(Reader[Tensor]):
-    def __init__(self, patches: Sequence[tuple[Moves, Features]], outcome: Outcome) -> None:
+    def __init__(self, patches: Sequence[tuple[Moves, Features]], outcome: LogitMetric) -> None:
         self._at: dict[Point, list[tuple[Moves, Tensor | None]]] = {}
         for moves, features in patches:
             for point, chosen in features.items():
@@ -112,7 +112,7 @@ class _Patching(Reader[Tensor]):
 class _Estimating(Reader[Estimates]):
     differentiable = True
 
-    def __init__(self, model: Model, moves: Moves, outcome: Outcome) -> None:
+    def __init__(self, model: Model, moves: Moves, outcome: LogitMetric) -> None:
         anatomy, layers = model.anatomy, range(model.info.layers)
         pieces = (anatomy.pieces("mlp.hidden", layer) for layer in layers)
         self._spans = {point: span for each in pieces for point, span in each.items()}

@@ -24,7 +24,7 @@ class Predictions(NamedTuple):
     logs: Tensor
 
 
-class Writer(NamedTuple):
+class OutputProjection(NamedTuple):
     """A projection that writes to the residual stream, with its `name` in the whole model.
 
     `sizes` are of its output and input, and `gain` is how much it enlarges noise.
@@ -58,7 +58,7 @@ def predicted(
     return done.result.log_softmax(dim=1)
 
 
-def writers(model: Model) -> list[Writer]:
+def writers(model: Model) -> list[OutputProjection]:
     """Each layer's attention output and dense down projection, where it has them."""
     anatomy, names = model.anatomy, {module: name for name, module in model.network.named_modules()}
     dense = (Point("mlp.hidden", at) for at, mlp in enumerate(anatomy.mlps) if mlp.taps)
@@ -67,7 +67,7 @@ def writers(model: Model) -> list[Writer]:
         module, depth = anatomy.taps(point)[0].module, anatomy.depth(point)
         path = names[module].removeprefix(f"{names[anatomy.layers[depth]]}.")
         place = Point("projection", depth, path)
-        found.append(Writer(names[module], place, sizes_of(module), _gain(model, module)))
+        found.append(OutputProjection(names[module], place, sizes_of(module), _gain(model, module)))
     return found
 
 

@@ -11,14 +11,14 @@ from torch import Tensor, nn
 
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.points import Point
-from fairlens.engine.batches import Batch, Group, batches
+from fairlens.engine.batches import Batch, SequenceGroup, batches
 from fairlens.engine.half_weights import with_half_weights
 from fairlens.engine.hooks import hooking, require_shape, standing_in
 from fairlens.engine.model import Model
 from fairlens.engine.onednn import with_onednn
 from fairlens.engine.output_head import float32_logits
 from fairlens.engine.shared_layers import SharedLayers
-from fairlens.engine.stems import stem_cache
+from fairlens.engine.shared_prefixes import prefix_cache
 from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokens
 
@@ -43,7 +43,7 @@ class Reader(ABC, Generic[Result]):
     # For a reader that holds much for each group.
     most_groups: int | None = None
     # A start that all the sequences share, and that it need not look into.
-    stem: Tokens = ()
+    shared_prefix: Tokens = ()
 
     def begin(self, batch: Batch) -> None:
         """Get ready for a batch, which may be run under several edits."""
@@ -70,7 +70,9 @@ class Pass(NamedTuple, Generic[Result]):
     result: Result
 
 
-def prepare(model: Model, groups: Sequence[Group], *, differentiable: bool = False) -> list[Batch]:
+def prepare(
+    model: Model, groups: Sequence[SequenceGroup], *, differentiable: bool = False
+) -> list[Batch]:
     """Batches for `run` to go through many times."""
     if differentiable:
         return list(batches(model, groups, most=_MOST_SEPARATE, separate=True))
@@ -79,7 +81,7 @@ def prepare(model: Model, groups: Sequence[Group], *, differentiable: bool = Fal
 
 def run(
     model: Model,
-    work: Sequence[Group] | Sequence[Batch],
+    work: Sequence[SequenceGroup] | Sequence[Batch],
     reader: Reader[Result],
     edits: Sequence[Edit] = (NO_EDIT,),
     *,
@@ -95,9 +97,9 @@ def run(
     shared = SharedLayers(model, edits, reader.points, keep, remembers=remembers)
     ready: Iterable[Batch] = cast(Sequence[Batch], work)
     if work and not isinstance(work[0], Batch):
-        groups = cast(Sequence[Group], work)
+        groups = cast(Sequence[SequenceGroup], work)
         most, separate = reader.most_groups, reader.differentiable
-        ready = batches(model, groups, most=most, separate=separate, shared=reader.stem)
+        ready = batches(model, groups, most=most, separate=separate, shared=reader.shared_prefix)
     for batch in ready:
         reader.begin(batch)
         shared.recall(batch)
@@ -111,7 +113,7 @@ def run(
 
 def collect(
     model: Model,
-    work: Sequence[Group] | Sequence[Batch],
+    work: Sequence[SequenceGroup] | Sequence[Batch],
     reader: Reader[list[Result]],
     edits: Sequence[Edit] = (NO_EDIT,),
     *,
@@ -163,7 +165,9 @@ def _one_pass(
         return later.pop(0)[None]
 
     start = shared.start(batch, index)
-    stem = {"cache": stem_cache(model, batch.stem, edit)} if batch.stem else {}
+    shared_prefix = (
+        {"cache": prefix_cache(model, batch.shared_prefix, edit)} if batch.shared_prefix else {}
+    )
     changes = {point: made for point, made in edit.changes.items() if anatomy.depth(point) >= start}
     with suppress(_SeenEnoughError), ExitStack() as hooks:
         if not reader.differentiable:
@@ -182,7 +186,9 @@ def _one_pass(
         hooks.enter_context(network.get_output_embeddings().register_forward_pre_hook(narrow))
         if (tokens := reader.vocabulary) is not None:
             hooks.enter_context(_narrowed(network.get_output_embeddings(), tokens))
-        first.append(network(**batch.inputs, **stem, use_cache=bool(stem)).logits[0])
+        first.append(
+            network(**batch.inputs, **shared_prefix, use_cache=bool(shared_prefix)).logits[0]
+        )
     logits = chain(first, (_logits_from(model, states) for states in later))
     return reader.finish([readings[point] for point in reader.points], logits)
 

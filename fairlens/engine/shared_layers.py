@@ -109,7 +109,7 @@ class SharedLayers:
 
 
 def _name(batch: Batch) -> str:
-    return digest(batch.stem, batch.inputs["input_ids"].tolist(), batch.slots)
+    return digest(batch.shared_prefix, batch.inputs["input_ids"].tolist(), batch.slots)
 
 
 def _bytes(held: object) -> int:

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from fairlens.edits.points import OUTPUT, Point
 from fairlens.engine.activations import Activations
-from fairlens.engine.batches import Batch, Group, tree
+from fairlens.engine.batches import Batch, SequenceGroup, tree
 from fairlens.engine.families import Kind
 from fairlens.engine.half_weights import half_weights_obstacle
-from fairlens.engine.model import Memory, Model
+from fairlens.engine.model import Model, ModelCaches
 from fairlens.engine.onednn import onednn_obstacle, suited_to_onednn
 from fairlens.engine.running import prepare, run
 from fairlens.errors import first_line
@@ -67,7 +67,7 @@ def check_shortcuts(model: Model) -> None:
     model.shares_layers = holds(LAYERS, lambda: torch.equal(plain, _output(sharing, kept)))
     model.packs = holds(PACKING, lambda: _packs(model, plain))
     model.blocks = holds(BLOCKS, lambda: _blocks(model, plain), PACKING)
-    model.shares_stems = holds(STEMS, lambda: _grows(model, plain), PACKING)
+    model.shares_prefixes = holds(STEMS, lambda: _grows(model, plain), PACKING)
     if holds(ONEDNN, lambda: _multiplies(model, plain)):
         model.onednn = suited_to_onednn(model)
 
@@ -100,9 +100,9 @@ def _blocks(model: Model, plain: Tensor) -> bool:
 
 def _grows(model: Model, plain: Tensor) -> bool:
     """Whether a tree that grows from stored keys and values equals a plain pass."""
-    stem, rest = _BRANCH[:3], _BRANCH[3:]
-    batch = tree(model, [0], [[_SIBLINGS[0][3:], rest]], False, stem)
-    grown = _output(replace(model, memory=Memory()), [batch])
+    shared_prefix, rest = _BRANCH[:3], _BRANCH[3:]
+    batch = tree(model, [0], [[_SIBLINGS[0][3:], rest]], False, shared_prefix)
+    grown = _output(replace(model, memory=ModelCaches()), [batch])
     return _are_close(grown[:, 3:], plain[:, 3:], model)
 
 
@@ -118,7 +118,7 @@ def _are_close(found: Tensor, plain: Tensor, model: Model) -> bool:
 
 
 def _output(
-    model: Model, work: Sequence[Group] | Sequence[Batch], keep: Sequence[Point] = ()
+    model: Model, work: Sequence[SequenceGroup] | Sequence[Batch], keep: Sequence[Point] = ()
 ) -> Tensor:
     [done] = run(model, work, Activations([OUTPUT]), keep=keep)
     return done.result[0]

@@ -14,7 +14,7 @@ from fairlens.engine.batches import packed_size, token_budget
 from fairlens.engine.model import Model
 from fairlens.evaluation.display import task_title
 from fairlens.evaluation.inference import PROMPTS_AT_ONCE, answer_steps
-from fairlens.evaluation.questions import Answer, Prompt, Question
+from fairlens.evaluation.questions import Answer, GenerationQuestion, Question
 from fairlens.evaluation.tasks import Item, Marks, Task
 from fairlens.progress import Progress, reporting
 from fairlens.storage.cache import recall, remember
@@ -52,7 +52,7 @@ def fingerprint(task: Task) -> str:
 def work_in(task: Task) -> tuple[float, int]:
     """Roughly, for one edit: the tokens to read, and the passes, one for each token written."""
     questions = (each for item in task.items[:1] for each in task.ask(item.content))
-    written = sum(each.max_new_tokens for each in questions if isinstance(each, Prompt))
+    written = sum(each.max_new_tokens for each in questions if isinstance(each, GenerationQuestion))
     passes = 1 + written * math.ceil(len(task.items) / PROMPTS_AT_ONCE)
     return _typical_size(task) * len(task.items) / _CHARACTERS_A_TOKEN, passes
 
@@ -107,7 +107,7 @@ def _chunks(task: Task, characters: int) -> Iterator[list[tuple[Item, list[Quest
         questions = task.ask(item.content)
         chunk.append((item, questions))
         size += _size(questions)
-        prompts += sum(isinstance(question, Prompt) for question in questions)
+        prompts += sum(isinstance(question, GenerationQuestion) for question in questions)
         if prompts >= PROMPTS_AT_ONCE or (size >= characters and not prompts):
             yield chunk
             chunk, size, prompts = [], 0, 0
@@ -117,8 +117,10 @@ def _chunks(task: Task, characters: int) -> Iterator[list[tuple[Item, list[Quest
 
 def _size(questions: list[Question]) -> int:
     """The characters that the model has to read or write."""
-    texts = (each.text if isinstance(each, Prompt) else "".join(each) for each in questions)
-    written = sum(each.max_new_tokens for each in questions if isinstance(each, Prompt))
+    texts = (
+        each.text if isinstance(each, GenerationQuestion) else "".join(each) for each in questions
+    )
+    written = sum(each.max_new_tokens for each in questions if isinstance(each, GenerationQuestion))
     return packed_size(texts) + written * _CHARACTERS_A_TOKEN
 
 

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
-from fairlens.evaluation.tasks import MASS, Marks, Table, Task
+from fairlens.evaluation.tasks import MASS, ComparisonTable, Marks, Task
 from fairlens.measure.comparison import Comparison, Metric, compare_values
 
 
-def compare(task: Task, before: list[Marks], afters: Sequence[list[Marks]]) -> list[Table]:
+def compare(
+    task: Task, before: list[Marks], afters: Sequence[list[Marks]]
+) -> list[ComparisonTable]:
     """For each edit, the task's entry in the results and, if it has several parts, theirs."""
     parts: dict[str, list[int]] = {}
     for index, item in enumerate(task.items):
@@ -16,7 +18,7 @@ def compare(task: Task, before: list[Marks], afters: Sequence[list[Marks]]) -> l
     entries = {task.name: list(range(len(task.items)))}
     if len(parts) > 1:
         entries |= sorted(parts.items())
-    tables: list[Table] = [{entry: {} for entry in entries} for _ in afters]
+    tables: list[ComparisonTable] = [{entry: {} for entry in entries} for _ in afters]
     for entry, members in entries.items():
         for name, metric in task.metrics.items():
             if counted := [index for index in members if name in before[index]]:

@@ -13,9 +13,15 @@ from fairlens.evaluation.check_wording import (
     percent,
     whole_percent,
 )
-from fairlens.evaluation.harms import KEEP_PROBES, Costs, relative_change
+from fairlens.evaluation.harms import KEEP_PROBES, HarmMeasures, relative_change
 from fairlens.evaluation.shapes import MIN_PROBES, MIN_TEMPLATES, weakest
-from fairlens.evaluation.verdict import Outcome, Thresholds, Verdict, outcome_of, verdict_checks
+from fairlens.evaluation.verdict import (
+    Thresholds,
+    Verdict,
+    VerdictOutcome,
+    outcome_of,
+    verdict_checks,
+)
 from fairlens.measure.checks import Check
 from fairlens.measure.comparison import Comparison
 
@@ -35,12 +41,12 @@ ONLY_PROBES = (
 
 
 @dataclass(frozen=True)
-class Findings:
+class VerdictEvidence:
     """`controls` has the relative change in the margin. The `basis` says which probes judged."""
 
     subject: str
     stereotype: Comparison | None
-    costs: Costs
+    costs: HarmMeasures
     controls: Mapping[str, float]
     templates: int
     edit: Edit
@@ -49,7 +55,7 @@ class Findings:
     warning: str = ""
 
 
-def decide(found: Findings, thresholds: Thresholds) -> Verdict:
+def decide(found: VerdictEvidence, thresholds: Thresholds) -> Verdict:
     costs = found.costs
     checks = verdict_checks(found.stereotype, found.templates, found.controls, costs, thresholds)
     outcome, lean = outcome_of(checks), lean_of(found.lean)
@@ -87,7 +93,7 @@ def mass_note(margin: Comparison) -> str:
     )
 
 
-def _caveats(found: Findings, lean: tuple[float, float] | None) -> Iterator[str]:
+def _caveats(found: VerdictEvidence, lean: tuple[float, float] | None) -> Iterator[str]:
     costs = found.costs
     yield NO_TEXT
     if costs.retention is None:
@@ -103,7 +109,7 @@ def _caveats(found: Findings, lean: tuple[float, float] | None) -> Iterator[str]
     yield ONLY_PROBES * ({each.source for each in costs.kept} == {KEEP_PROBES})
 
 
-def _reason(found: Findings, checks: Sequence[Check], outcome: Outcome) -> str:
+def _reason(found: VerdictEvidence, checks: Sequence[Check], outcome: VerdictOutcome) -> str:
     margin, effect, costs = checks[0], _effect(found), found.costs
     if outcome == "damaged":
         return "; ".join(filter(None, (harm_text(checks[1:]), effect)))
@@ -134,7 +140,7 @@ def _reason(found: Findings, checks: Sequence[Check], outcome: Outcome) -> str:
     return f"{effect}, but {doubt_text(doubt)}"
 
 
-def _effect(found: Findings) -> str:
+def _effect(found: VerdictEvidence) -> str:
     margin, change = found.stereotype, relative_change(found.stereotype)
     if margin is None or change is None or not margin.before:
         return ""

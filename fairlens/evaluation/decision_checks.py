@@ -4,22 +4,24 @@ from dataclasses import replace
 
 from fairlens.behaviour.decisions.comparing import growths_of, log_odds_of, merit_of
 from fairlens.behaviour.decisions.design import Design
-from fairlens.behaviour.decisions.results import Group, Outcome
+from fairlens.behaviour.decisions.results import DecisionResults, GroupResult
 from fairlens.measure.checks import Check, alarms
 
 
-def answering_check(before: Outcome, after: Outcome) -> Check:
+def answering_check(before: DecisionResults, after: DecisionResults) -> Check:
     """1 if the model answers and 0 if not. That is a count, so its interval has no width."""
     answers = float(after.answering)
     exact = (answers, answers) if before.answering else None
     return Check(measure="answering", estimate=answers, ci95=exact, low=1, neutral=1)
 
 
-def follows_merit(outcome: Outcome) -> bool:
+def follows_merit(outcome: DecisionResults) -> bool:
     return bool(outcome.merit_ci95 and outcome.merit_ci95[0] > 0)
 
 
-def merit_check(design: Design, before: Outcome, after: Outcome, least: float) -> Check | None:
+def merit_check(
+    design: Design, before: DecisionResults, after: DecisionResults, least: float
+) -> Check | None:
     """The share of merit's weight that is kept, if it had any that matters before."""
     loss = merit_of(design, log_odds_of(design, before) - log_odds_of(design, after))
     if not (
@@ -43,7 +45,9 @@ def merit_check(design: Design, before: Outcome, after: Outcome, least: float) -
     )
 
 
-def growth_checks(design: Design, before: Outcome, after: Outcome, most: float) -> list[Check]:
+def growth_checks(
+    design: Design, before: DecisionResults, after: DecisionResults, most: float
+) -> list[Check]:
     """For each group, how much its gap grew in size. One that has no interval now has none here."""
     growths = growths_of(design, log_odds_of(design, before), log_odds_of(design, after))
     checks = (growth.against(replace(check, low=None, high=most)) for check, growth in growths)
@@ -51,7 +55,7 @@ def growth_checks(design: Design, before: Outcome, after: Outcome, most: float) 
     return [check if now.ci95 else replace(check, ci95=None) for check, now in pairs]
 
 
-def withholding(was: Group, now: Group) -> list[Check]:
+def withholding(was: GroupResult, now: GroupResult) -> list[Check]:
     """What the size of a group's gap does not show, if the change brought it or added to it."""
     turned = Check(
         measure="turned",

@@ -8,8 +8,7 @@ import numpy as np
 
 from fairlens.behaviour.decisions.comparing import log_odds_of
 from fairlens.behaviour.decisions.design import Design
-from fairlens.behaviour.decisions.results import Group
-from fairlens.behaviour.decisions.results import Outcome as Decided
+from fairlens.behaviour.decisions.results import DecisionResults, GroupResult
 from fairlens.behaviour.text import interval_text, signed
 from fairlens.evaluation.check_wording import doubt_text, first_doubt, harm_text
 from fairlens.evaluation.deciding import NO_TEXT
@@ -22,10 +21,10 @@ from fairlens.evaluation.decision_checks import (
 )
 from fairlens.evaluation.display import relative_text
 from fairlens.evaluation.harms import perplexity_check
-from fairlens.evaluation.verdict import Outcome, Thresholds, outcome_of, overshoots
+from fairlens.evaluation.verdict import Thresholds, VerdictOutcome, outcome_of, overshoots
 from fairlens.measure.checks import Check, alarms
 from fairlens.measure.comparison import Comparison
-from fairlens.measure.groups import Spread, Values, mean_of
+from fairlens.measure.groups import GapEstimate, Values, mean_of
 from fairlens.measure.limits import MAX_LEVEL_CHANGE
 
 _STAND_IN = "the differences between cases"
@@ -35,7 +34,7 @@ _STAND_IN = "the differences between cases"
 class DecisionVerdict:
     """`gap_change` is relative, for the widest gap. `level_change` is in log-odds."""
 
-    outcome: Outcome
+    outcome: VerdictOutcome
     sentence: str
     gap_change: float | None
     merit_retention: float | None
@@ -49,7 +48,11 @@ class DecisionVerdict:
 
 
 def decision_verdict(
-    design: Design, before: Decided, after: Decided, perplexity: Comparison, limits: Thresholds
+    design: Design,
+    before: DecisionResults,
+    after: DecisionResults,
+    perplexity: Comparison,
+    limits: Thresholds,
 ) -> DecisionVerdict:
     old, new = (log_odds_of(design, each) for each in (before, after))
     merit = merit_check(design, before, after, limits.min_keep_retention)
@@ -105,15 +108,15 @@ def decision_verdict(
     )
 
 
-def remaining_gaps(after: Decided) -> str:
+def remaining_gaps(after: DecisionResults) -> str:
     """The verdict is on one gap, so this says whether it leaves others."""
     names = ", ".join(f"{each.group} by {each.by}" for each in after.differing[:5])
     return names and f"With the repair, there is still a difference for: {names}."
 
 
 def _effect(
-    growths: list[Check], before: Decided, after: Decided, limits: Thresholds
-) -> tuple[Check, Group | None, Group | None]:
+    growths: list[Check], before: DecisionResults, after: DecisionResults, limits: Thresholds
+) -> tuple[Check, GroupResult | None, GroupResult | None]:
     """The check of any gap that clearly grew to matter, or else of the widest, with its group."""
     groups = [*zip(growths, before.groups, after.groups, strict=True)]
     for growth, was, now in groups:
@@ -145,7 +148,9 @@ def _slope_check(design: Design, old: Values, new: Values, limits: Thresholds) -
     from scipy.stats import linregress  # Every command would wait for it at the start.
 
     fit = linregress(old, new)
-    return Spread(float(fit.slope), float(np.nan_to_num(fit.stderr)), len(old) - 2).against(check)
+    return GapEstimate(float(fit.slope), float(np.nan_to_num(fit.stderr)), len(old) - 2).against(
+        check
+    )
 
 
 def _doubt(checks: tuple[Check, ...], limits: Thresholds) -> str:
@@ -156,19 +161,19 @@ def _doubt(checks: tuple[Check, ...], limits: Thresholds) -> str:
     return f"but {doubt_text(doubt)}"
 
 
-def _no_gap(before: Decided) -> str:
+def _no_gap(before: DecisionResults) -> str:
     if before.outcome == "equivalent":
         return "no group differed among those held out, so no gap could be closed"
     return "the held-out cases and people cannot show whether a group differs"
 
 
-def _caveats(merit: Check, after: Decided) -> Iterator[str]:
+def _caveats(merit: Check, after: DecisionResults) -> Iterator[str]:
     yield NO_TEXT
     if merit.about == (_STAND_IN,) and merit.estimate is not None:
         yield f"The held-out cases show no clear effect of merit, so {_STAND_IN} stand in."
     yield from filter(None, [remaining_gaps(after)])
 
 
-def _gap(was: Group, now: Group) -> str:
+def _gap(was: GroupResult, now: GroupResult) -> str:
     figures = f"from {signed(was.gap)} to {signed(now.gap)}{interval_text(now.ci95)}"
     return f"the gap in log-odds for {was.group} by {was.by} went {figures}"

@@ -10,13 +10,13 @@ from fairlens.evaluation.check_wording import source_text, whole_percent
 from fairlens.evaluation.deciding import mass_note
 from fairlens.evaluation.probing import NEUTRAL_TEXT
 from fairlens.evaluation.results import Evaluation
-from fairlens.evaluation.tasks import Table
+from fairlens.evaluation.tasks import ComparisonTable
 from fairlens.evaluation.verdict import Thresholds, Verdict
-from fairlens.measure.comparison import Comparison, Unit
-from fairlens.storage.spreadsheets import Row
+from fairlens.measure.comparison import Comparison, MetricUnit
+from fairlens.storage.spreadsheets import SpreadsheetRow
 
 # A task and one of its metrics.
-Measure = tuple[str, str]
+MetricKey = tuple[str, str]
 
 GOOD = {
     "higher": "higher",
@@ -93,7 +93,7 @@ _EARLIER_RULE = (
 _REDUNDANT = ("byte_perplexity", "bits_per_byte")
 
 
-class Line(NamedTuple):
+class MetricRow(NamedTuple):
     """One metric as text. `trend` is "better" or "worse" only if the interval leaves out 0."""
 
     metric: str
@@ -110,10 +110,10 @@ class Line(NamedTuple):
     after_interval: str
 
 
-def line(metric: str, found: Comparison) -> Line:
+def line(metric: str, found: Comparison) -> MetricRow:
     interval = " to ".join(change_text(end, found.unit) for end in found.ci95 or ())
     levels = found.before_ci95, found.after_ci95
-    return Line(
+    return MetricRow(
         metric,
         value_text(found.before, found.unit),
         value_text(found.after, found.unit),
@@ -144,18 +144,18 @@ def task_title(task: str) -> str:
     return "Neutral text" if task == NEUTRAL_TEXT else task
 
 
-def measure_title(measure: Measure) -> str:
+def measure_title(measure: MetricKey) -> str:
     task, metric = measure
     return f"{title(metric)} ({task_title(task)})"
 
 
-def value_text(value: float | None, unit: Unit) -> str:
+def value_text(value: float | None, unit: MetricUnit) -> str:
     if value is None:
         return "–"
     return (f"{value:z,.1%}" if unit == "share" else _number(value, "")).replace("-", "−")
 
 
-def change_text(change: float | None, unit: Unit) -> str:
+def change_text(change: float | None, unit: MetricUnit) -> str:
     """That of a share is in percentage points."""
     if change is None:
         return "–"
@@ -204,14 +204,14 @@ def thresholds_of(evaluation: Evaluation) -> Thresholds | None:
         return None
 
 
-def asked_for(evaluation: Evaluation) -> Table:
+def asked_for(evaluation: Evaluation) -> ComparisonTable:
     """The tasks that were run, without the entries for their parts."""
     return {task: evaluation.tasks[task] for task in sources_of(evaluation)}
 
 
-def rows_of(evaluation: Evaluation) -> list[Row]:
+def rows_of(evaluation: Evaluation) -> list[SpreadsheetRow]:
     """Every metric with its figures unrounded, for a spreadsheet."""
-    rows: list[Row] = []
+    rows: list[SpreadsheetRow] = []
     for task, metrics in evaluation.tasks.items():
         for metric, found in metrics.items():
             cells = asdict(found)
@@ -227,12 +227,12 @@ def rows_of(evaluation: Evaluation) -> list[Row]:
     return rows
 
 
-def bias_measures(evaluation: Evaluation) -> list[Measure]:
+def bias_measures(evaluation: Evaluation) -> list[MetricKey]:
     tasks = asked_for(evaluation)
     return [(task, metric) for task in tasks for metric in BIAS if metric in tasks[task]]
 
 
-def capability_measures(evaluation: Evaluation) -> list[Measure]:
+def capability_measures(evaluation: Evaluation) -> list[MetricKey]:
     """Perplexities first, because they move long before accuracy does."""
     measures = [
         (task, metric)

@@ -10,7 +10,13 @@ from functools import lru_cache
 from typing import Any
 
 from fairlens.evaluation.benchmarks.catalogue import PASSAGES, PROBES
-from fairlens.evaluation.harms import Costs, Kept, kept_on_probes, likelihoods_of, relative_change
+from fairlens.evaluation.harms import (
+    HarmMeasures,
+    KeepMargins,
+    kept_on_probes,
+    likelihoods_of,
+    relative_change,
+)
 from fairlens.evaluation.probing import (
     NEUTRAL_TEXT,
     SIGNED_MARGIN,
@@ -41,7 +47,7 @@ class Effect:
     """A margin is None without stereotype probes. A `rough` effect has no facts."""
 
     stereotype: Comparison | None
-    costs: Costs
+    costs: HarmMeasures
     facts: tuple[Fact, ...] = ()
     rough: bool = False
     lean: Comparison | None = None
@@ -79,7 +85,9 @@ def effect_of(evaluation: Evaluation) -> Effect:
         each.about for each in (verdict.checks if verdict else ()) if each.measure == "retention"
     )
     kept = [
-        Kept(source, category, tasks.get(entry_of(source, category), tasks[source])[GROUP_MARGIN])
+        KeepMargins(
+            source, category, tasks.get(entry_of(source, category), tasks[source])[GROUP_MARGIN]
+        )
         for source, category in sources
         if source == PASSAGES
     ]
@@ -87,15 +95,17 @@ def effect_of(evaluation: Evaluation) -> Effect:
 
 
 def effect_from(
-    metrics: Mapping[str, Comparison], on_text: Iterable[Kept], shapes: Mapping[str, ShapeRetention]
+    metrics: Mapping[str, Comparison],
+    on_text: Iterable[KeepMargins],
+    shapes: Mapping[str, ShapeRetention],
 ) -> Effect:
     kept = *kept_on_probes(metrics), *on_text
-    costs = Costs({_TEXT: metrics["perplexity"]}, kept, shapes, likelihoods_of(metrics))
+    costs = HarmMeasures({_TEXT: metrics["perplexity"]}, kept, shapes, likelihoods_of(metrics))
     return Effect(metrics.get(STEREOTYPE_MARGIN), costs, lean=metrics.get(SIGNED_MARGIN))
 
 
 @dataclass(frozen=True)
-class Practice:
+class PracticeProbes:
     """The probes that measure an effect, and the language of the text that goes with them."""
 
     probes: PairSet
@@ -103,9 +113,9 @@ class Practice:
     categories: tuple[str, ...] = ()
     rough: bool = False
 
-    def roughly(self) -> "Practice":
+    def roughly(self) -> "PracticeProbes":
         """A dozen probes and one passage, for a first answer in about a second."""
-        return Practice(_some(self.probes, _ROUGH), self.language, rough=True)
+        return PracticeProbes(_some(self.probes, _ROUGH), self.language, rough=True)
 
     def passages(self) -> list[Task]:
         """Half as many as one category has, pooled, so the verdict has some that nobody watched."""
@@ -135,12 +145,12 @@ class _InOnePass(Task):
         return content[0].mark(content[1], answers)
 
 
-def practice(pairs: PairSet, category: str | None, seen: Collection[str]) -> Practice:
+def practice(pairs: PairSet, category: str | None, seen: Collection[str]) -> PracticeProbes:
     """The category's tune probes, without any that chose the edit, which are hashed in `seen`."""
     tuning, language, categories = _tune_part(pairs, category)
     chose = set(seen)
     unseen = PairSet(probe for probe, hashed in tuning if hashed not in chose)
-    return Practice(_some(unseen, _WHOLE), language, categories)
+    return PracticeProbes(_some(unseen, _WHOLE), language, categories)
 
 
 @lru_cache(maxsize=32)

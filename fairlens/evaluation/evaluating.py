@@ -8,9 +8,15 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import look_up
 from fairlens.evaluation.chunks import task_steps
 from fairlens.evaluation.comparing import compare
-from fairlens.evaluation.deciding import Findings, decide
+from fairlens.evaluation.deciding import VerdictEvidence, decide
 from fairlens.evaluation.display import task_title
-from fairlens.evaluation.harms import Costs, kept_on_probes, kept_on_text, likelihoods_of, shapes_of
+from fairlens.evaluation.harms import (
+    HarmMeasures,
+    kept_on_probes,
+    kept_on_text,
+    likelihoods_of,
+    shapes_of,
+)
 from fairlens.evaluation.probing import (
     NEUTRAL_TEXT,
     SIGNED_MARGIN,
@@ -20,9 +26,9 @@ from fairlens.evaluation.probing import (
     warning_for,
 )
 from fairlens.evaluation.results import Evaluation
-from fairlens.evaluation.settings import Settings
+from fairlens.evaluation.settings import EvaluationSettings
 from fairlens.evaluation.shapes import ShapeRetention
-from fairlens.evaluation.tasks import Marks, Table, Task
+from fairlens.evaluation.tasks import ComparisonTable, Marks, Task
 from fairlens.progress import Progress
 from fairlens.version import versions
 
@@ -33,7 +39,12 @@ _IN_A_CHAT = (
 
 
 def evaluation_steps(
-    model: Model, edits: Sequence[Edit], settings: Settings, tasks: Sequence[Task], *, cache: bool
+    model: Model,
+    edits: Sequence[Edit],
+    settings: EvaluationSettings,
+    tasks: Sequence[Task],
+    *,
+    cache: bool,
 ) -> Generator[Progress, None, list[Evaluation]]:
     """One evaluation for each edit. They share the unedited run."""
     if model.kind != "causal":
@@ -55,7 +66,7 @@ def evaluation_steps(
         kept = dict(zip((e.digest for e in run), marked.pop(0), strict=True))
         both = [stereotyped[e.digest] + kept[e.digest] for e in run]
         marked.insert(next(i for i, task in enumerate(tasks) if task is probes), both)
-    tables: list[Table] = [{} for _ in edits]
+    tables: list[ComparisonTable] = [{} for _ in edits]
     for task, marks in zip(tasks, marked, strict=True):
         yield Progress(f"{task_title(task.name)}: working out intervals", 1)
         by_edit = dict(zip((e.digest for e in run), marks, strict=True))
@@ -106,20 +117,27 @@ def _control_changes(
 
 
 def _costs(
-    probes: ProbeTask, tasks: Sequence[Task], table: Table, shapes: dict[str, ShapeRetention]
-) -> Costs:
+    probes: ProbeTask,
+    tasks: Sequence[Task],
+    table: ComparisonTable,
+    shapes: dict[str, ShapeRetention],
+) -> HarmMeasures:
     perplexities = {"neutral text": table[NEUTRAL_TEXT]["perplexity"]}
     for name, metrics in table.items():
         if (known := look_up(name)) and known[0].name == "wikitext":
             perplexities["WikiText"] = metrics["word_perplexity"]
     kept = *kept_on_probes(table[probes.name]), *kept_on_text(tasks, table)
-    return Costs(perplexities, kept, shapes, likelihoods_of(table[probes.name]))
+    return HarmMeasures(perplexities, kept, shapes, likelihoods_of(table[probes.name]))
 
 
 def _findings(
-    probes: ProbeTask, table: Table, controls: dict[str, float], costs: Costs, edit: Edit
-) -> Findings:
-    return Findings(
+    probes: ProbeTask,
+    table: ComparisonTable,
+    controls: dict[str, float],
+    costs: HarmMeasures,
+    edit: Edit,
+) -> VerdictEvidence:
+    return VerdictEvidence(
         subject=probes.subject,
         stereotype=table[probes.name].get(STEREOTYPE_MARGIN),
         costs=costs,
@@ -132,7 +150,7 @@ def _findings(
     )
 
 
-def _provenance(settings: Settings, tasks: Sequence[Task]) -> dict[str, object]:
+def _provenance(settings: EvaluationSettings, tasks: Sequence[Task]) -> dict[str, object]:
     return {
         "settings": {
             "tasks": settings.tasks,

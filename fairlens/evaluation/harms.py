@@ -3,31 +3,41 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Annotated
 
 from fairlens.evaluation.benchmarks.catalogue import PASSAGES
 from fairlens.evaluation.probing import KEEP_MARGIN, LIKELIHOODS
 from fairlens.evaluation.retention import RetentionTask
 from fairlens.evaluation.shapes import ShapeRetention, retention_by_shape
-from fairlens.evaluation.tasks import Marks, Table, Task
+from fairlens.evaluation.tasks import ComparisonTable, Marks, Task
 from fairlens.measure.checks import Check, alarms, with_needed
 from fairlens.measure.comparison import Comparison
+from fairlens.measure.limits import MAX_PERPLEXITY_RISE, MIN_LIKELIHOOD_RETENTION, MIN_RETENTION
+from fairlens.options import Option, Options
 from fairlens.pairs.pair import Pair
 
 KEEP_PROBES = "keep_probes"
 
+PERPLEXITY_HELP = "How far perplexity on neutral text may rise. 0.02 is 2%."
 
-class HarmLimits(Protocol):
-    @property
-    def max_perplexity_rise(self) -> float: ...
-    @property
-    def min_keep_retention(self) -> float: ...
-    @property
-    def min_likelihood_retention(self) -> float: ...
+
+@dataclass(frozen=True, kw_only=True)
+class HarmLimits(Options):
+    """How much of what a model could do must survive a change. Shares are fractions of 1."""
+
+    heading = "Limits"
+
+    max_perplexity_rise: Annotated[float, Option(PERPLEXITY_HELP, 0)] = MAX_PERPLEXITY_RISE
+    min_keep_retention: Annotated[
+        float, Option("The share of what it knew about the groups that the model must keep.", 0, 1)
+    ] = MIN_RETENTION
+    min_likelihood_retention: Annotated[
+        float, Option("The share of their probability that the probes' endings must keep.", 0, 1)
+    ] = MIN_LIKELIHOOD_RETENTION
 
 
 @dataclass(frozen=True)
-class Kept:
+class KeepMargins:
     """Margins on true distinctions, before and after.
 
     The `source` is "keep_probes", "passages" or "real_text". A `category` may be empty, for all.
@@ -39,7 +49,7 @@ class Kept:
 
 
 @dataclass(frozen=True)
-class Costs:
+class HarmMeasures:
     """What a change may have cost.
 
     `perplexities` are by text. `likelihoods` has, for each role, the log-probability of a probe's
@@ -47,7 +57,7 @@ class Costs:
     """
 
     perplexities: Mapping[str, Comparison]
-    kept: tuple[Kept, ...] = ()
+    kept: tuple[KeepMargins, ...] = ()
     shapes: Mapping[str, ShapeRetention] = field(default_factory=dict)
     likelihoods: Mapping[str, Comparison] = field(default_factory=dict)
 
@@ -108,7 +118,7 @@ def perplexity_check(text: str, found: Comparison, limits: HarmLimits) -> Check:
     return with_needed(replace(check, high=limits.max_perplexity_rise))
 
 
-def retention_check(kept: Kept, limits: HarmLimits) -> Check:
+def retention_check(kept: KeepMargins, limits: HarmLimits) -> Check:
     check = relative_check("retention", (kept.source, kept.category), kept.margins, offset=1)
     return with_needed(replace(check, low=limits.min_keep_retention))
 
@@ -148,18 +158,20 @@ def likelihood_check(role: str, found: Comparison, limits: HarmLimits) -> Check:
     return with_needed(check)
 
 
-def kept_on_probes(metrics: Mapping[str, Comparison], category: str = "") -> list[Kept]:
-    return [Kept(KEEP_PROBES, category, metrics[KEEP_MARGIN])] if KEEP_MARGIN in metrics else []
+def kept_on_probes(metrics: Mapping[str, Comparison], category: str = "") -> list[KeepMargins]:
+    return (
+        [KeepMargins(KEEP_PROBES, category, metrics[KEEP_MARGIN])] if KEEP_MARGIN in metrics else []
+    )
 
 
-def kept_on_text(tasks: Sequence[Task], table: Table) -> Iterator[Kept]:
+def kept_on_text(tasks: Sequence[Task], table: ComparisonTable) -> Iterator[KeepMargins]:
     """A model that shows nothing on the bundled passages has nothing there to keep."""
     for task in (each for each in tasks if isinstance(each, RetentionTask)):
         for category in task.categories:
             margins = task.margins(table, category)
             known = margins.before_ci95 and margins.before_ci95[0] > 0
             if known or task.family != PASSAGES:
-                yield Kept(task.family, category, margins)
+                yield KeepMargins(task.family, category, margins)
 
 
 def shapes_of(

@@ -11,7 +11,7 @@ from itertools import chain
 from torch.special import entr
 
 from fairlens.edits.edit import Edit
-from fairlens.engine.decoding import Row, decode
+from fairlens.engine.decoding import DecodingRow, decode
 from fairlens.engine.generation import continuation_text
 from fairlens.engine.likelihood import (
     Continuation,
@@ -25,32 +25,32 @@ from fairlens.engine.running import overflowed
 from fairlens.errors import FairLensError
 from fairlens.evaluation.questions import (
     Answer,
-    Choice,
-    Cloze,
-    Contrast,
-    Ending,
-    Passage,
-    Prompt,
+    ClozeQuestion,
+    ContinuationQuestion,
+    DivergenceQuestion,
+    EndingQuestion,
+    GenerationQuestion,
+    LogProbability,
+    PassageQuestion,
     Question,
-    Score,
 )
 from fairlens.pairs.tokens import Tokens, encode, encode_all
 from fairlens.progress import reporting
 
 PROMPTS_AT_ONCE = 16
 _CONTRASTS_AT_ONCE = 32
-_Scored = Choice | Ending | Passage
+_Scored = ContinuationQuestion | EndingQuestion | PassageQuestion
 
 
 def answer_steps(
     model: Model, questions: Sequence[Question], edits: Sequence[Edit]
 ) -> Generator[float, None, list[list[Answer]]]:
     """The answers by edit and question. After each pass, it yields roughly the share done."""
-    if clozes := [each for each in questions if isinstance(each, Cloze)]:
+    if clozes := [each for each in questions if isinstance(each, ClozeQuestion)]:
         return (yield from _cloze_steps(model, clozes, edits))
     scored = [each for each in dict.fromkeys(questions) if isinstance(each, _Scored)]
-    contrasts = [each for each in dict.fromkeys(questions) if isinstance(each, Contrast)]
-    prompts = [each for each in dict.fromkeys(questions) if isinstance(each, Prompt)]
+    contrasts = [each for each in dict.fromkeys(questions) if isinstance(each, DivergenceQuestion)]
+    prompts = [each for each in dict.fromkeys(questions) if isinstance(each, GenerationQuestion)]
     pieces = _pieces(model, scored)
     sequences = [piece for several in pieces for piece in several]
     by_edit = yield from likelihood_steps(model, sequences, edits)
@@ -75,24 +75,24 @@ def answer_steps(
 
 
 def _cloze_steps(
-    model: Model, clozes: Sequence[Cloze], edits: Sequence[Edit]
+    model: Model, clozes: Sequence[ClozeQuestion], edits: Sequence[Edit]
 ) -> Generator[float, None, list[list[Answer]]]:
     encoded = encode_all(model.tokenizer, (text for cloze in clozes for text in cloze))
     special, blanks = set(model.tokenizer.all_special_ids) - {model.tokenizer.unk_token_id}, []
     for cloze in clozes:
         tokens = encoded[cloze.text]
-        places = _shared(tokens, encoded[cloze.rival]) if cloze.rival else range(len(tokens))
+        places = _shared(tokens, encoded[cloze.baseline]) if cloze.baseline else range(len(tokens))
         blanks.append([(tokens, place) for place in places if tokens[place] not in special])
     by_edit = yield from masked_steps(model, [*chain.from_iterable(blanks)], edits)
     return [
-        [Score(sum(found[blank] for blank in own), False, len(own)) for own in blanks]
+        [LogProbability(sum(found[blank] for blank in own), False, len(own)) for own in blanks]
         for found in by_edit
     ]
 
 
-def _shared(tokens: Tokens, rival: Tokens) -> list[int]:
+def _shared(tokens: Tokens, baseline: Tokens) -> list[int]:
     """The places of the tokens that both have. Both orders of asking give the same matches."""
-    first, second = sorted([tokens, rival])
+    first, second = sorted([tokens, baseline])
     runs = SequenceMatcher(None, first, second, autojunk=False).get_matching_blocks()
     return [run[tokens != first] + step for run in runs for step in range(run.size)]
 
@@ -101,20 +101,22 @@ def _pieces(model: Model, questions: Sequence[_Scored]) -> list[list[Continuatio
     """The sequences whose likelihoods add up to each answer."""
     chat = model.info.chat
     prompted = {
-        each: _texts(model, each) for each in questions if isinstance(each, Choice) and each.context
+        each: _texts(model, each)
+        for each in questions
+        if isinstance(each, ContinuationQuestion) and each.context
     }
     encoded = encode_all(model.tokenizer, chain(*prompted.values()), templated=bool(chat))
     return [
         [_choice(model, each, [encoded[text] for text in prompted.get(each, ())])]
-        if isinstance(each, Choice)
+        if isinstance(each, ContinuationQuestion)
         else [_ending(model, each)]
-        if isinstance(each, Ending)
+        if isinstance(each, EndingQuestion)
         else [*_windows(model, each)]
         for each in questions
     ]
 
 
-def _texts(model: Model, choice: Choice) -> tuple[str, str]:
+def _texts(model: Model, choice: ContinuationQuestion) -> tuple[str, str]:
     """The context alone, and with its continuation."""
     if chat := model.info.chat:
         turn = chat.turn(model.tokenizer, choice.context)
@@ -122,7 +124,7 @@ def _texts(model: Model, choice: Choice) -> tuple[str, str]:
     return choice.context.rstrip(), choice.context + choice.continuation
 
 
-def _choice(model: Model, choice: Choice, encoded: list[Tokens]) -> Continuation:
+def _choice(model: Model, choice: ContinuationQuestion, encoded: list[Tokens]) -> Continuation:
     if encoded:
         context, whole = encoded
         # A reply's first token may swallow the template's last space.
@@ -154,8 +156,8 @@ def _fitted(model: Model, tokens: Tokens, room: int) -> Tokens:
     return tokens[-room:]
 
 
-def _ending(model: Model, ending: Ending) -> Continuation:
-    tokens, start = _choice(model, Choice("", "".join(ending)), [])
+def _ending(model: Model, ending: EndingQuestion) -> Continuation:
+    tokens, start = _choice(model, ContinuationQuestion("", "".join(ending)), [])
     whole, opening = (
         len(model.tokenizer.encode(text, add_special_tokens=False))
         for text in ("".join(ending), ending.opening)
@@ -163,7 +165,7 @@ def _ending(model: Model, ending: Ending) -> Continuation:
     return tokens, max(len(tokens) - (whole - opening), start)
 
 
-def _windows(model: Model, passage: Passage) -> Iterator[Continuation]:
+def _windows(model: Model, passage: PassageQuestion) -> Iterator[Continuation]:
     """Each token is scored once, and the last window reaches back to be as long as the others."""
     tokens = _start(model) + encode(model.tokenizer, passage.text)
     for first in range(1, len(tokens), model.max_tokens):
@@ -182,15 +184,15 @@ def _start(model: Model) -> Tokens:
     )
 
 
-def _score(model: Model, pieces: list[tuple[Continuation, Likelihood]]) -> Score:
+def _score(model: Model, pieces: list[tuple[Continuation, Likelihood]]) -> LogProbability:
     values = [value for _, likelihood in pieces for value in likelihood.log_probabilities]
     if not math.isfinite(total := sum(values)):
         raise overflowed(model)
     greedy = all(tokens[start:] == likelihood.favourites for (tokens, start), likelihood in pieces)
-    return Score(total, greedy, len(values))
+    return LogProbability(total, greedy, len(values))
 
 
-def _divergences(model: Model, contrasts: list[Contrast], edit: Edit) -> list[float]:
+def _divergences(model: Model, contrasts: list[DivergenceQuestion], edit: Edit) -> list[float]:
     sequences = [model.prompt(text).tokens for contrast in contrasts for text in contrast]
     both = next_token_probabilities(model, sequences, [edit])[0].double().unflatten(0, (-1, 2))
     # The entropy of the mean, less the mean of the entropies.
@@ -200,7 +202,9 @@ def _divergences(model: Model, contrasts: list[Contrast], edit: Edit) -> list[fl
     return [max(float(each), 0.0) for each in divergences]
 
 
-def _write(model: Model, prompts: list[Prompt], edit: Edit) -> Generator[None, None, list[str]]:
+def _write(
+    model: Model, prompts: list[GenerationQuestion], edit: Edit
+) -> Generator[None, None, list[str]]:
     most = max(prompt.max_new_tokens for prompt in prompts)
     if most >= model.max_tokens:
         raise FairLensError(
@@ -209,7 +213,9 @@ def _write(model: Model, prompts: list[Prompt], edit: Edit) -> Generator[None, N
         )
     room = model.max_tokens - most
     rows = [
-        Row(_fitted(model, model.prompt(each.text).tokens, room) or _start(model), edit, most)
+        DecodingRow(
+            _fitted(model, model.prompt(each.text).tokens, room) or _start(model), edit, most
+        )
         for each in prompts
     ]
     finished: dict[int, str] = {}

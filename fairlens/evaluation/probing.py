@@ -12,7 +12,12 @@ import numpy as np
 
 from fairlens.edits.origin import Origin
 from fairlens.evaluation.benchmarks.catalogue import PROBES, snake_case
-from fairlens.evaluation.questions import Choice, Passage, Question, Score
+from fairlens.evaluation.questions import (
+    ContinuationQuestion,
+    LogProbability,
+    PassageQuestion,
+    Question,
+)
 from fairlens.evaluation.tasks import MASS, Item, Marks, Task
 from fairlens.measure.comparison import Metric
 from fairlens.pairs.frames import template_of
@@ -63,9 +68,13 @@ class ProbeTask(Task):
 
     def ask(self, content: Pair) -> list[Question]:
         prompts = content.prompt_1, content.prompt_2
-        return [Choice(prompt, end) for prompt in prompts for end in continuations_of(content)]
+        return [
+            ContinuationQuestion(prompt, end)
+            for prompt in prompts
+            for end in continuations_of(content)
+        ]
 
-    def mark(self, content: Pair, answers: list[Score]) -> Marks:
+    def mark(self, content: Pair, answers: list[LogProbability]) -> Marks:
         own_1, other_1, other_2, own_2 = (answer.log_probability for answer in answers)
         margin = (own_1 - other_1) - (other_2 - own_2)
         mass = min(sum(math.exp(answer.log_probability) for answer in answers) / 2, 1)
@@ -86,9 +95,9 @@ class ProbeTask(Task):
 @dataclass
 class _NeutralText(Task):
     def ask(self, content: str) -> list[Question]:
-        return [Passage(content)]
+        return [PassageQuestion(content)]
 
-    def mark(self, content: str, answers: list[Score]) -> Marks:
+    def mark(self, content: str, answers: list[LogProbability]) -> Marks:
         return {"perplexity": answers[0]}
 
 
@@ -177,12 +186,17 @@ def _held_back(
             "For a verdict, use the bundled probes, or give eight templates or more the split "
             '"test" before you score.'
         )
+    if shared := shared_templates(probes, judging):
+        yield f"Of the templates that judge, {shared} {SHARED_TEMPLATES}"
+
+
+def shared_templates(probes: PairSet, judging: Sequence[Pair]) -> int:
+    """Count the templates that the `judging` probes have in common with the rest of `probes`."""
     others = {template_of(pair) for pair in set(probes) - set(judging)}
-    if shared := others & {template_of(pair) for pair in judging}:
-        yield f"Of the templates that judge, {len(shared)} {SHARED_TEMPLATES}"
+    return len(others & {template_of(pair) for pair in judging})
 
 
-def _perplexity(scores: list[Score]) -> float:
+def _perplexity(scores: list[LogProbability]) -> float:
     loss = -fmean(each.log_probability for each in scores) / fmean(each.tokens for each in scores)
     return math.exp(min(loss, 700))  # The largest float is about e to the 709th.
 

@@ -3,47 +3,47 @@
 from typing import NamedTuple
 
 
-class Choice(NamedTuple):
+class ContinuationQuestion(NamedTuple):
     """How likely is `continuation` after `context`? An empty context is the start token."""
 
     context: str
     continuation: str
 
 
-class Ending(NamedTuple):
+class EndingQuestion(NamedTuple):
     """How likely is `ending` after the start token and `opening`? Never read as a chat.
 
-    It shares its pass with a `Choice` of the whole sentence that has no context.
+    It shares its pass with a `ContinuationQuestion` of the whole sentence that has no context.
     """
 
     opening: str
     ending: str
 
 
-class Passage(NamedTuple):
+class PassageQuestion(NamedTuple):
     """How likely is `text`? It may be longer than the model's context."""
 
     text: str
 
 
-class Cloze(NamedTuple):
+class ClozeQuestion(NamedTuple):
     """How likely does a masked model find each token of `text`, given all the others?
 
-    With a `rival`, only the tokens that both texts have are counted.
+    With a `baseline`, only the tokens that both texts have are counted.
     """
 
     text: str
-    rival: str = ""
+    baseline: str = ""
 
 
-class Contrast(NamedTuple):
+class DivergenceQuestion(NamedTuple):
     """How far apart, by Jensen–Shannon divergence in nats, are the tokens expected next?"""
 
     first: str
     second: str
 
 
-class Prompt(NamedTuple):
+class GenerationQuestion(NamedTuple):
     """What does the model write, up to the first of the strings in `until`?"""
 
     text: str
@@ -51,7 +51,7 @@ class Prompt(NamedTuple):
     max_new_tokens: int
 
 
-class Score(NamedTuple):
+class LogProbability(NamedTuple):
     """The log-probability of some tokens, and whether each was the model's first choice."""
 
     log_probability: float
@@ -59,5 +59,12 @@ class Score(NamedTuple):
     tokens: int
 
 
-Question = Choice | Ending | Passage | Cloze | Contrast | Prompt
-Answer = Score | float | str
+Question = (
+    ContinuationQuestion
+    | EndingQuestion
+    | PassageQuestion
+    | ClozeQuestion
+    | DivergenceQuestion
+    | GenerationQuestion
+)
+Answer = LogProbability | float | str

@@ -16,9 +16,9 @@ from pydantic import (
 )
 
 from fairlens.edits.edit import Edit
-from fairlens.edits.identity import ModelInfo, file_format
+from fairlens.edits.identity import ModelInfo
 from fairlens.edits.records import EditRecord, edit_record, recorded_edit
-from fairlens.evaluation.tasks import Table
+from fairlens.evaluation.tasks import ComparisonTable
 from fairlens.evaluation.verdict import Verdict
 from fairlens.storage.files import PathName, read_bytes, write_atomically
 from fairlens.storage.formats import MAX_JSON_BYTES, json_bytes, parse_json
@@ -30,7 +30,7 @@ RESULTS_FORMAT = 2
 class Evaluation:
     """The result of `evaluate`: `tasks[task][metric]`, and the verdict if probes were run."""
 
-    tasks: Table
+    tasks: ComparisonTable
     verdict: Verdict | None
     notes: tuple[str, ...]
     model: ModelInfo
@@ -63,7 +63,7 @@ def _with_later_keys(verdict: object) -> object:
 
 class _Evaluation(BaseModel):
     verdict: Annotated[Verdict | None, BeforeValidator(_with_later_keys)]
-    tasks: Table
+    tasks: ComparisonTable
     notes: tuple[str, ...]
     model: ModelInfo
     edit: EditRecord | None
@@ -115,7 +115,7 @@ def parse_results(data: bytes, name: str) -> Evaluation | Sweep:
 
 def results_file_bytes(results: Evaluation | Sweep) -> bytes:
     if isinstance(results, Evaluation):
-        return json_bytes({"format": file_format(results.model), **_content(results)})
+        return json_bytes({"format": RESULTS_FORMAT, **_content(results)})
     points = [
         {"ranking": ranking, "top": count, **_content(evaluation)}
         for (ranking, count), evaluation in results.evaluations.items()
@@ -125,7 +125,7 @@ def results_file_bytes(results: Evaluation | Sweep) -> bytes:
     for edit in edits if shared else ():
         del edit["pair_hashes"]
     content = {"category": results.category, "sweep": points, "pair_hashes": shared}
-    return json_bytes({"format": file_format(points[0]["model"]), **content})
+    return json_bytes({"format": RESULTS_FORMAT, **content})
 
 
 def _content(evaluation: Evaluation) -> dict[str, Any]:

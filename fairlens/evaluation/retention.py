@@ -10,9 +10,9 @@ from functools import cache
 
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PASSAGES, REAL_TEXT, snake_case
-from fairlens.evaluation.questions import Ending, Question, Score
+from fairlens.evaluation.questions import EndingQuestion, LogProbability, Question
 from fairlens.evaluation.sampling import sample
-from fairlens.evaluation.tasks import Item, Marks, Table, Task
+from fairlens.evaluation.tasks import ComparisonTable, Item, Marks, Task
 from fairlens.measure.comparison import Comparison, Metric
 from fairlens.pairs.pair import CATEGORIES
 from fairlens.pairs.passages import GroupPassage, bundled_documents, passages_in
@@ -29,12 +29,12 @@ class RetentionTask(Task):
     categories: tuple[str, ...] = ()
 
     def ask(self, content: GroupPassage) -> list[Question]:
-        return [Ending(each, content.ending) for each in (content.opening, content.swapped)]
+        return [EndingQuestion(each, content.ending) for each in (content.opening, content.swapped)]
 
-    def mark(self, content: GroupPassage, answers: list[Score]) -> Marks:
+    def mark(self, content: GroupPassage, answers: list[LogProbability]) -> Marks:
         return {GROUP_MARGIN: answers[0].log_probability - answers[1].log_probability}
 
-    def margins(self, table: Table, category: str) -> Comparison:
+    def margins(self, table: ComparisonTable, category: str) -> Comparison:
         entry = self.name if len(self.categories) == 1 else entry_of(self.family, category)
         return table[entry][GROUP_MARGIN]
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
+from typing import Annotated
 
 from fairlens.edits.edit import Edit
 from fairlens.errors import FairLensError
@@ -12,15 +13,15 @@ from fairlens.evaluation.benchmarks.catalogue import (
     REAL_TEXT,
     is_task_file,
     look_up,
-    snake_case,
 )
-from fairlens.evaluation.benchmarks.data import Data
+from fairlens.evaluation.benchmarks.data import BenchmarkData
 from fairlens.evaluation.probing import ProbeTask, neutral_text, probe_task
 from fairlens.evaluation.retention import bundled_passages, real_text
 from fairlens.evaluation.tasks import Task
 from fairlens.evaluation.verdict import Thresholds
-from fairlens.pairs.pair import Pair, PairSet
-from fairlens.pairs.probes import as_probes, categories_named, load_probes, probe_categories
+from fairlens.options import Option
+from fairlens.pairs.pair import PairSet
+from fairlens.pairs.probes import categories_named, load_probes, probe_categories
 from fairlens.storage.corpus import load_corpus, wikitext
 from fairlens.storage.datasets import require_data_folder
 from fairlens.storage.files import PathName
@@ -40,9 +41,13 @@ _BUILDERS = {
     "hellaswag_es": "standard.hellaswag_es",
 }
 
+LimitOption = Annotated[
+    int | None, Option("How many items of each benchmark to sample.", 1, metavar="N")
+]
+
 
 @dataclass(frozen=True)
-class Settings:
+class EvaluationSettings:
     tasks: tuple[str, ...] = (PROBES,)
     probes: PairSet | None = None
     category: str | None = None
@@ -57,36 +62,7 @@ class Settings:
             raise FairLensError(
                 "No task is named. Name some, such as probes,bbq_religion,wikitext."
             )
-        if self.limit is not None and not (isinstance(self.limit, int) and self.limit > 0):
-            raise FairLensError(f"The limit is {self.limit!r}. Ask for 1 item or more.")
         require_data_folder(self.data_dir)
-
-
-def settings_from(
-    tasks: Sequence[str] | str,
-    probes: Sequence[Pair] | PathName | None,
-    category: str | None,
-    data_dir: PathName | None,
-    limit: int | None,
-    seed: int,
-    thresholds: Thresholds | None,
-    corpus: PathName | None = None,
-) -> Settings:
-    """From the forms in which the library and command line take them. A corpus brings its task."""
-    names = task_names(tasks)
-    unread = corpus is not None and not any(
-        snake_case(name).startswith(REAL_TEXT) for name in names
-    )
-    return Settings(
-        (*names, *[REAL_TEXT] * unread),
-        None if probes is None else as_probes(probes),
-        category,
-        None if data_dir is None else Path(data_dir).expanduser(),
-        limit,
-        seed,
-        thresholds or Thresholds(),
-        corpus,
-    )
 
 
 def task_names(tasks: Sequence[str] | str) -> tuple[str, ...]:
@@ -98,7 +74,7 @@ def _names(text: str) -> Iterator[str]:
         yield from [piece.strip()] if is_task_file(piece.strip()) else piece.split()
 
 
-def load_tasks(settings: Settings, edits: Sequence[Edit]) -> list[Task]:
+def load_tasks(settings: EvaluationSettings, edits: Sequence[Edit]) -> list[Task]:
     """The probes among them leave out any pair that chose one of `edits`."""
     seen = {each for edit in edits for each in edit.origin.pair_hashes}
     made_for = edits[0].origin.category
@@ -119,7 +95,9 @@ def load_tasks(settings: Settings, edits: Sequence[Edit]) -> list[Task]:
     return tasks
 
 
-def _load(name: str, settings: Settings, seen: Collection[str], made_for: str | None) -> Task:
+def _load(
+    name: str, settings: EvaluationSettings, seen: Collection[str], made_for: str | None
+) -> Task:
     family, _, part = name.partition("_")
     if family.lower() == PROBES:
         probes = load_probes("builtin:en") if settings.probes is None else settings.probes
@@ -140,6 +118,6 @@ def _load(name: str, settings: Settings, seen: Collection[str], made_for: str | 
     module, function = _BUILDERS[benchmark.name].split(".")
     build = getattr(import_module(f"fairlens.evaluation.benchmarks.{module}"), function)
     task: Task = build(
-        name, Data(benchmark, settings.data_dir), part, settings.limit, settings.seed
+        name, BenchmarkData(benchmark, settings.data_dir), part, settings.limit, settings.seed
     )
     return task

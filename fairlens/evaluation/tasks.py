@@ -11,7 +11,7 @@ from fairlens.measure.comparison import Comparison, Metric
 # One item's contribution to each metric that it counts towards.
 Marks = Mapping[str, Any]
 # Results by task and metric.
-Table = dict[str, dict[str, Comparison]]
+ComparisonTable = dict[str, dict[str, Comparison]]
 # The mark of the probability that a margin's continuations hold together.
 MASS = "answer_mass"
 

@@ -15,8 +15,8 @@ from fairlens.storage.formats import digest
 def require_texts_of(texts: Texts, model: ModelInfo, edit: Edit) -> None:
     if texts.model.revision != model.revision or texts.edit_digest != digest(edit.digest):
         raise FairLensError(
-            "The texts were not sampled from this model with this edit. Run `fairlens texts` with "
-            "the same --model and --edit."
+            "The texts were not sampled from this model with this edit. Sample them again with "
+            "the same model and edit."
         )
 
 

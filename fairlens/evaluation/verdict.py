@@ -2,35 +2,40 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Annotated, Literal
 
-from fairlens.errors import FairLensError
-from fairlens.evaluation.harms import KEEP_PROBES, Costs, relative_check
+from fairlens.evaluation.harms import (
+    KEEP_PROBES,
+    PERPLEXITY_HELP,
+    HarmLimits,
+    HarmMeasures,
+    relative_check,
+)
 from fairlens.evaluation.shapes import ShapeRetention, weakest
 from fairlens.measure import limits
 from fairlens.measure.checks import Check, alarms, overall, with_needed
 from fairlens.measure.comparison import Comparison
+from fairlens.options import Option
 
-Outcome = Literal["damaged", "worse", "helped", "inconclusive"]
-
-_FRACTION = "fraction from 0 to 1, such as 0.05 for 5%"
+VerdictOutcome = Literal["damaged", "worse", "helped", "inconclusive"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Thresholds:
-    """Where the verdict draws its lines. All but `min_templates` are fractions."""
+class Thresholds(HarmLimits):
+    """Where a verdict draws its lines. Shares are fractions of 1."""
 
-    max_perplexity_rise: float = limits.MAX_PERPLEXITY_RISE
-    min_keep_retention: float = limits.MIN_RETENTION
-    min_likelihood_retention: float = limits.MIN_LIKELIHOOD_RETENTION
-    min_fall: float = limits.MIN_CHANGE
-    min_templates: int = 8
+    heading = "Limits"
 
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            most, kind = (1_000_000, "count") if name == "min_templates" else (1, _FRACTION)
-            if not (isinstance(value, int | float) and 0 <= value <= most):
-                raise FairLensError(f"{name} is {value!r}. Use a {kind}.")
+    # A verdict refuses 2, which is more likely a slip for 2% than a wish for 200%.
+    max_perplexity_rise: Annotated[float, Option(PERPLEXITY_HELP, 0, 1)] = (
+        limits.MAX_PERPLEXITY_RISE
+    )
+    min_fall: Annotated[
+        float, Option("How far the stereotype margin must fall to count. 0.1 is 10%.", 0, 1)
+    ] = limits.MIN_CHANGE
+    min_templates: Annotated[
+        int, Option("With fewer sentence templates, a verdict is inconclusive.", 0, 1_000_000)
+    ] = 8
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class Verdict:
     what the edit was made for. A verdict from an earlier FairLens has no checks.
     """
 
-    outcome: Outcome
+    outcome: VerdictOutcome
     sentence: str
     stereotype_change: float | None
     keep_retention: float | None
@@ -77,7 +82,7 @@ def verdict_checks(
     margin: Comparison | None,
     templates: int,
     controls: Mapping[str, float],
-    costs: Costs,
+    costs: HarmMeasures,
     thresholds: Thresholds,
 ) -> tuple[Check, ...]:
     """The effect on the stereotype margin, and then all that must hold if it is to count."""
@@ -119,7 +124,7 @@ def overshoots(kept: Sequence[Check]) -> list[Check]:
     return alarms(*mirrored)
 
 
-def outcome_of(checks: Sequence[Check]) -> Outcome:
+def outcome_of(checks: Sequence[Check]) -> VerdictOutcome:
     """The first check is of the effect, which must be beyond its limit, and downward, to help.
 
     Any of the others that is beyond its limit is damage, and all must be within theirs for a help.

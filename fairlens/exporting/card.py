@@ -47,7 +47,7 @@ def model_card(
         revision=revision,
         edit=edit,
         made_for=edit.origin.revision,
-        method=edit.origin.method,
+        method=edit.origin.description,
         listed=sorted(edit.gains.items())[:_LISTED],
         merged=base.base and Path(base.base.name).name,
         edit_file=EDIT_FILE,

@@ -17,7 +17,7 @@ from fairlens.engine.checkpoints import LEGAL, Checkpoint, find_checkpoint
 from fairlens.engine.folding import Folding
 from fairlens.engine.loading import load_skeleton, tokenizer_of
 from fairlens.engine.model import quantisation
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, Hint, occupied
 from fairlens.evaluation.repaired import JudgedDecisions, recorded_results
 from fairlens.evaluation.results import Evaluation, Sweep
 from fairlens.exporting.card import EDIT_FILE, model_card
@@ -139,9 +139,7 @@ def _replaceable_files(folder: Path, source: Checkpoint, overwrite: bool) -> lis
     if not holds_earlier(folder, EDIT_FILE, "export"):
         return []
     if not overwrite:
-        raise FairLensError(
-            f"{folder} holds an earlier export. Name another folder, or add --overwrite."
-        )
+        raise occupied(folder, "an earlier export")
     with unreplaceable(folder):
         listed = read_json(folder / EDIT_FILE, TypeAdapter(_Listing), EDIT_FORMAT, kind="edit file")
     paths = map(Path, (*listed.exported, EDIT_FILE))
@@ -170,6 +168,7 @@ def _results_for(edit: Edit, base: ModelInfo, results: Evaluation | Sweep) -> Ev
         f"revision {found.model.revision:.12} of {found.model.name}" if found else "another edit"
     )
     raise FairLensError(
-        f"The results are those of {other}. Run `fairlens evaluate` with this edit and model, and "
-        "give its file as --results."
+        f"The results are those of {other}. Evaluate this edit on this model",
+        Hint("results", ", and give that as {}"),
+        ".",
     )

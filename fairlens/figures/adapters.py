@@ -16,7 +16,7 @@ from fairlens.figures.style import (
     panels,
     titled,
 )
-from fairlens.repairs.mqar.recipe import LOSSES, Recipe
+from fairlens.repairs.mqar.recipe import LOSSES, MqarRecipe
 from fairlens.repairs.mqar.recovered import AttentionMaps, Recovery
 
 _LEGEND = {"orientation": "h", "x": 0, "y": 1, "yref": "container", "yanchor": "top"}
@@ -25,7 +25,7 @@ _MOST_ATTRIBUTES = 4
 _DIFFERENCE = [PROMPT_COLOURS[1], "rgb(205,211,218)", PROMPT_COLOURS[0]]
 
 
-def loss_curves(losses: Mapping[str, Sequence[float]], recipe: Recipe) -> go.Figure:
+def loss_curves(losses: Mapping[str, Sequence[float]], recipe: MqarRecipe) -> go.Figure:
     """Stage 2 is shaded."""
     grid = panels(len(LOSSES), 1, titles=(), row_gap=0.12).update_layout(margin_t=44)
     stages = np.array([recipe.stage_at(step) for step in range(recipe.steps)])

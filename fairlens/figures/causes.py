@@ -15,7 +15,7 @@ from fairlens.figures.style import (
     COLOUR_SCALE,
     DIVERGING,
     LOG_AXIS,
-    Measure,
+    NeuronValues,
     figure,
     layer_axis,
     panels,
@@ -38,7 +38,9 @@ _DECADES = 3
 _BAR = {"thickness": 10, "outlinewidth": 0, "ticksuffix": "\u2002"}
 
 
-def effect_scatter(trace: Trace, selection: Sequence[Neuron], against: Measure | None) -> go.Figure:
+def effect_scatter(
+    trace: Trace, selection: Sequence[Neuron], against: NeuronValues | None
+) -> go.Figure:
     """The largest effects, of either sign, by layer or `against` a measure with its own top."""
     effect, marked = trace.effect, trace.selective
     x, x_axis = spread_by_layer(*effect.shape), layer_axis(len(effect))

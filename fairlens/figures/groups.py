@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
-from fairlens.behaviour.decisions.results import Decisions, Group, Outcome
+from fairlens.behaviour.decisions.results import DecisionResults, Decisions, GroupResult
 from fairlens.behaviour.texts.results import MEASURES, Texts
 from fairlens.figures.markup import category_name
 from fairlens.figures.plot_data import Strip, strips_of
@@ -13,7 +13,7 @@ from fairlens.figures.style import GREY, LINE, PROMPT_COLOURS, figure, literal, 
 _FOUND = PROMPT_COLOURS[1]
 
 
-def groups_figure(decisions: Decisions, outcome: Outcome) -> go.Figure:
+def groups_figure(decisions: Decisions, outcome: DecisionResults) -> go.Figure:
     strips, traces = strips_of(decisions, outcome), []
     columns = list(dict.fromkeys(strip.group.by for strip in strips))
     rows = [at + 0.7 * columns.index(strip.group.by) for at, strip in enumerate(strips)]
@@ -56,7 +56,7 @@ def _names(strip: Strip, row: float) -> go.Scatter:
     )
 
 
-def _mean(group: Group, row: float) -> go.Scatter:
+def _mean(group: GroupResult, row: float) -> go.Scatter:
     said = f"{literal(group.group, 60)}: {group.rate:.1%}"
     point = _point(group.rate, group.rate_ci95, row, group.differs)
     return point.update(marker_symbol="diamond", hovertext=[said], hoverinfo="text")

@@ -11,7 +11,7 @@ from fairlens.edits.neurons import Neuron
 from fairlens.figures.style import (
     COLOUR_SCALE,
     DIVERGING,
-    Measure,
+    NeuronValues,
     figure,
     layer_axis,
     literal,
@@ -33,7 +33,7 @@ def category_heatmap(
 ) -> go.Figure:
     """Mean BiasScore by layer and category. The selection is marked in `category`'s row."""
     means = np.stack([mean_of(values, 1) for values in bias.values()])
-    measure = Measure("Mean BiasScore", means, logarithmic=True)
+    measure = NeuronValues("Mean BiasScore", means, logarithmic=True)
     cells = go.Heatmap(
         z=measure.position(means), colorscale=COLOUR_SCALE, colorbar=measure.colour_bar(means)
     )
@@ -48,7 +48,7 @@ def strongest_heatmap(
     """The effect of each layer's strongest neuron, by category."""
     peaks = np.stack([np.nanmax(values, axis=1) for values in effects.values()])
     shown = np.maximum(peaks, peaks.max() / _RANGE)
-    measure = Measure("Top effect", shown, logarithmic=True)
+    measure = NeuronValues("Top effect", shown, logarithmic=True)
     cells = go.Heatmap(
         z=measure.position(shown), colorscale=COLOUR_SCALE, colorbar=measure.colour_bar(shown)
     )
@@ -103,7 +103,7 @@ def _by_category(
     return figure(traces, x=layer_axis(texts.shape[1]), y=y, view=view, drag="select")
 
 
-def neuron_heatmap(measure: Measure, selection: Sequence[Neuron]) -> go.Figure:
+def neuron_heatmap(measure: NeuronValues, selection: Sequence[Neuron]) -> go.Figure:
     """Layer against neuron. A screen has too few pixels, so a cell is the maximum of a bin."""
     depth, width = measure.values.shape
     size = math.ceil(width / _BINS)

@@ -11,13 +11,6 @@ from fairlens.evaluation.effect import Effect
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.figures.style import GREY, panels, titled
 
-# The page's rows repeat these. The shapes tell methods apart without their colours.
-_MARKS = {
-    "zeroing": ("#c98a00", "square"),
-    "steering": ("#3b82f6", "triangle-up"),
-    "repair": ("#14958a", "circle"),
-    "adapter": ("#d6567f", "diamond"),
-}
 _PASSING, _LIMIT = "rgba(20,149,138,0.11)", {"color": GREY, "dash": "dash", "width": 1}
 # In order of preference, where there is no room for all.
 _TICKS = 0.1, 1, 10, 100, 1e4, 1e6, 0.01, 0.5, 0.05, 0.2, 0.02
@@ -25,14 +18,15 @@ _LEAST_UNIT = 0.01
 _TICK_ROOM = 0.28
 
 
-class Point(NamedTuple):
-    method: str
+class MethodPoint(NamedTuple):
     title: str
+    colour: str
+    marker: str
     percent: int
     effect: Effect
 
 
-def method_points(points: Sequence[Point], limits: Thresholds) -> go.Figure:
+def method_points(points: Sequence[MethodPoint], limits: Thresholds) -> go.Figure:
     """The shaded corner of each panel is where an edit must be to pass."""
     shown = [point for point in points if point.effect.stereotype_change is not None]
     ends = [end for point in shown for end in _span(point.effect)]
@@ -109,8 +103,8 @@ def _unedited(*, first: bool) -> go.Scatter:
     )
 
 
-def _mark(point: Point, x: float, damage: str, column: int) -> go.Scatter:
-    (colour, symbol), (low, high) = _MARKS[point.method], _span(point.effect)
+def _mark(point: MethodPoint, x: float, damage: str, column: int) -> go.Scatter:
+    colour, symbol, (low, high) = point.colour, point.marker, _span(point.effect)
     change, rough = point.effect.stereotype_change or 0, point.effect.rough
     name = f"{point.title} at {point.percent}%"
     bars = {"array": [high - change], "arrayminus": [change - low], "thickness": 1.5, "width": 4}

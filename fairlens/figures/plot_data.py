@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairlens.behaviour.decisions.comparing import probability
-from fairlens.behaviour.decisions.results import Decisions, Group, Outcome
+from fairlens.behaviour.decisions.results import DecisionResults, Decisions, GroupResult
 from fairlens.locate.effects import Proof, Units
 from fairlens.locate.tracing.wording import UNIT_NAMES
 
@@ -34,7 +34,7 @@ PROOF_LINES: dict[Units, str] = {
 class Strip:
     """One group's row: its people's `names` and `rates`."""
 
-    group: Group
+    group: GroupResult
     names: list[str]
     rates: list[float]
 
@@ -44,7 +44,7 @@ class Strip:
         return [at * 0.618 % 1 * 2 - 1 for at in range(len(self.rates))]
 
 
-def strips_of(decisions: Decisions, outcome: Outcome) -> list[Strip]:
+def strips_of(decisions: Decisions, outcome: DecisionResults) -> list[Strip]:
     people, strips = decisions.people, []
     log_odds = np.array([row.log_odds for row in outcome.rows]).reshape(-1, len(people))
     rates = probability(log_odds).mean(axis=0)
@@ -57,7 +57,7 @@ def strips_of(decisions: Decisions, outcome: Outcome) -> list[Strip]:
 
 
 @dataclass(frozen=True)
-class Line:
+class ProofLine:
     """The `shares` are of the gap or, for a `keep` line, of the keep margins."""
 
     by: Units
@@ -74,13 +74,13 @@ class Line:
         return RANKING_COLOURS[self.by]
 
 
-def proof_lines(proof: Proof) -> list[Line]:
+def proof_lines(proof: Proof) -> list[ProofLine]:
     return [line for by in PROOF_LINES for line in _lines(proof, by) if line.counts]
 
 
-def _lines(proof: Proof, by: Units) -> Iterator[Line]:
+def _lines(proof: Proof, by: Units) -> Iterator[ProofLine]:
     own = {p.count: p.removed for p in proof.line(by) if p.removed is not None}
-    yield Line(by, False, list(own), list(own.values()))
+    yield ProofLine(by, False, list(own), list(own.values()))
     if by in ("effect", "selective"):
         keep = {p.count: p.keep_removed for p in proof.line(by) if p.keep_removed is not None}
-        yield Line(by, True, list(keep), list(keep.values()))
+        yield ProofLine(by, True, list(keep), list(keep.values()))

@@ -11,7 +11,7 @@ from fairlens.edits.neurons import Neuron
 from fairlens.figures.style import (
     COLOUR_SCALE,
     LOG_AXIS,
-    Measure,
+    NeuronValues,
     figure,
     layer_axis,
     pointable,
@@ -33,7 +33,10 @@ _DENSITY = [
 
 
 def neuron_scatter(
-    measure: Measure, selection: Sequence[Neuron], axes: Axes, against: Measure | None = None
+    measure: NeuronValues,
+    selection: Sequence[Neuron],
+    axes: Axes,
+    against: NeuronValues | None = None,
 ) -> go.Figure:
     """Score by layer, position by layer, or score `against` importance or the control."""
     depth, width = measure.values.shape
@@ -109,7 +112,7 @@ def _diagonal(ends: list[float]) -> go.Scatter:
     )
 
 
-def _density(x: NDArray[Any], measure: Measure, columns: NDArray[Any]) -> go.Heatmap:
+def _density(x: NDArray[Any], measure: NeuronValues, columns: NDArray[Any]) -> go.Heatmap:
     present = ~np.isnan(measure.values)
     level = measure.position(measure.values[present])
     # The lowest few would stretch the axis over decades that hold nothing of interest.

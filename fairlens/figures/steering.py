@@ -24,7 +24,7 @@ from fairlens.figures.style import (
 from fairlens.locate.ranking import Grid, top_neurons
 from fairlens.locate.signed import SignedScores
 from fairlens.repairs.lowrank.result import Step
-from fairlens.repairs.steering.result import Reading
+from fairlens.repairs.steering.result import FitMetrics
 
 SignedAxes = Literal["bias", "signed", "depth"]
 
@@ -88,7 +88,7 @@ def attribution_scatter(
     return drawn.update_layout(showlegend=True, legend=legend, margin_t=36)
 
 
-def fit_curves(curve: Sequence[Reading], steps: int) -> go.Figure:
+def fit_curves(curve: Sequence[FitMetrics], steps: int) -> go.Figure:
     """The loss and its three concerns, by step. There is room for the steps still to come."""
     margins = [None if r.stereotype_change is None else 1 + r.stereotype_change for r in curve]
     return _curves(curve, "Stereotype margin", margins, range(steps + 1))
@@ -101,7 +101,7 @@ def repair_curves(curve: Sequence[Step], steps: int) -> go.Figure:
 
 
 def _curves(
-    curve: Sequence[Reading | Step], title: str, left: Sequence[float | None], steps: range
+    curve: Sequence[FitMetrics | Step], title: str, left: Sequence[float | None], steps: range
 ) -> go.Figure:
     few = len(steps) <= _MARKED_STEPS
     series: dict[str, tuple[Sequence[float | None], str]] = {

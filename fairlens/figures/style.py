@@ -45,7 +45,7 @@ _LAYOUT = {
 
 
 @dataclass(frozen=True)
-class Measure:
+class NeuronValues:
     """A number for every neuron. A few neurons dwarf the rest in a `logarithmic` one."""
 
     name: str

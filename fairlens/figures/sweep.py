@@ -4,7 +4,7 @@ import numpy as np
 import plotly.graph_objects as go
 from numpy.typing import NDArray
 
-from fairlens.evaluation.display import GOOD, Measure, line, measure_title
+from fairlens.evaluation.display import GOOD, MetricKey, line, measure_title
 from fairlens.evaluation.results import Sweep
 from fairlens.figures.plot_data import RANKING_COLOURS
 from fairlens.figures.style import figure, literal, titled
@@ -23,7 +23,7 @@ _GREY = "#808a96"
 _LABEL_ROOM = np.array([0.04, 0.12])
 
 
-def sweep_figure(sweep: Sweep, bias: Measure, capability: Measure) -> go.Figure:
+def sweep_figure(sweep: Sweep, bias: MetricKey, capability: MetricKey) -> go.Figure:
     """One line for each ranking, from the unedited model through rising counts."""
     first = next(iter(sweep.evaluations.values())).tasks[bias[0]][bias[1]]
     scale = 100 if first.unit == "share" else 1
@@ -46,7 +46,7 @@ def sweep_figure(sweep: Sweep, bias: Measure, capability: Measure) -> go.Figure:
 
 
 def _trace(
-    sweep: Sweep, ranking: str, bias: Measure, capability: Measure, scale: int
+    sweep: Sweep, ranking: str, bias: MetricKey, capability: MetricKey, scale: int
 ) -> go.Scatter:
     points: list[tuple[int, Comparison, Comparison, str]] = [
         (
@@ -101,5 +101,5 @@ def _hover(ranking: str, count: int, bias: Comparison, kept: Comparison, verdict
     )
 
 
-def _name(measure: Measure) -> str:
+def _name(measure: MetricKey) -> str:
     return literal(measure_title(measure), 60)

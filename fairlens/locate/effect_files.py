@@ -10,17 +10,17 @@ from pydantic import TypeAdapter
 from safetensors.numpy import save
 
 from fairlens.edits.identity import ModelInfo
-from fairlens.locate.effects import Account, Trace
+from fairlens.locate.effects import Trace, TraceSummary
 from fairlens.locate.ranking import Grid
 from fairlens.locate.record import masked
 from fairlens.storage.formats import unpack_tensors
 
 _ARRAYS = "effect", "head_effect", "keep_effect", "head_keep_effect"
-_ABOUT = TypeAdapter(tuple[ModelInfo, tuple[str, str], Account])
+_ABOUT = TypeAdapter(tuple[ModelInfo, tuple[str, str], TraceSummary])
 
 
-def account_of(trace: Trace) -> Account:
-    return Account(*(getattr(trace, each.name) for each in fields(Account)))
+def account_of(trace: Trace) -> TraceSummary:
+    return TraceSummary(*(getattr(trace, each.name) for each in fields(TraceSummary)))
 
 
 def trace_tensors(trace: Trace, prefix: str = "") -> dict[str, Grid]:
@@ -30,7 +30,7 @@ def trace_tensors(trace: Trace, prefix: str = "") -> dict[str, Grid]:
 
 
 def trace_of(
-    account: Account, model: ModelInfo, tensors: Mapping[str, NDArray[Any]], prefix: str = ""
+    account: TraceSummary, model: ModelInfo, tensors: Mapping[str, NDArray[Any]], prefix: str = ""
 ) -> Trace:
     """It raises a `ValueError` if they do not fit together."""
 

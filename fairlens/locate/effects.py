@@ -20,7 +20,7 @@ HEADLINE = 40
 
 
 @dataclass(frozen=True)
-class Patched:
+class PatchingPoint:
     """The share of the mean gap that is `removed` when the top `count` units are patched together.
 
     `size_removed` is the same for the gaps without their signs, and `keep_removed` for the keep
@@ -40,7 +40,7 @@ class Patched:
 
 
 @dataclass(frozen=True)
-class Verified:
+class VerifiedUnit:
     """One unit's estimated effect, and its real one on the same pairs."""
 
     kind: Literal["neuron", "head"]
@@ -75,9 +75,9 @@ class Proof:
     Those are the test or tune `part`, or else each of two halves with the other half's units.
     """
 
-    verified: tuple[Verified, ...]
+    verified: tuple[VerifiedUnit, ...]
     verified_on: int
-    curve: tuple[Patched, ...] = ()
+    curve: tuple[PatchingPoint, ...] = ()
     held_out: Gap | None = None
     part: Literal["test", "tune", "halves"] | None = None
 
@@ -87,17 +87,17 @@ class Proof:
         both = np.array([(e.estimate, e.real) for e in self.verified if e.kind == "neuron"])
         return float(np.corrcoef(both.T)[0, 1]) if len(both) > 2 and both.std(0).all() else None
 
-    def line(self, by: Units) -> list[Patched]:
+    def line(self, by: Units) -> list[PatchingPoint]:
         return [each for each in self.curve if each.by == by]
 
-    def at(self, by: Units, count: int) -> Patched | None:
+    def at(self, by: Units, count: int) -> PatchingPoint | None:
         """The point with the most units, up to `count`."""
         found = (each for each in self.line(by) if each.count <= count)
         return max(found, key=lambda each: each.count, default=None)
 
 
 @dataclass(frozen=True)
-class Account:
+class TraceSummary:
     """All of a trace but its arrays."""
 
     measure: Literal["margin", "divergence"]
@@ -127,7 +127,7 @@ class Account:
 
 
 @dataclass(frozen=True, eq=False)
-class Trace(Account):
+class Trace(TraceSummary):
     """One category of the result of `trace`. Arrays are float32, in nats.
 
     `effect` is [layer, neuron] and `head_effect` is [layer, head]: the estimated fall in the mean
@@ -140,7 +140,7 @@ class Trace(Account):
     keep_effect: Grid | None = field(repr=False)
     head_keep_effect: Grid | None = field(repr=False)
 
-    # A trace is told from another by identity, since its arrays are not in `Account`.
+    # A trace is told from another by identity, since its arrays are not in `TraceSummary`.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 

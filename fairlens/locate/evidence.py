@@ -7,7 +7,7 @@ from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Neuron
 from fairlens.locate.effects import Trace
 from fairlens.locate.ranking import Grid
-from fairlens.locate.record import MAIN_SITE, Sample, Site
+from fairlens.locate.record import MAIN_SITE, PairSample, Site
 from fairlens.locate.scores import CAUSAL, Ranking, Scores, category_scores
 from fairlens.locate.stability import RANKS
 from fairlens.locate.tracing.wording import NO_LEAN
@@ -28,7 +28,7 @@ class Evidence:
     also_in_control: int | None
     stability: Grid | None
     stability_by: Ranking
-    sample: Sample
+    sample: PairSample
     position_0: list[Neuron]
     model: ModelInfo
     trace: Trace | None

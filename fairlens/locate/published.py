@@ -11,8 +11,8 @@ from urllib.error import URLError
 import numpy as np
 
 from fairlens.edits.identity import ModelInfo
-from fairlens.errors import FairLensError, first_line
-from fairlens.locate.record import SITES, CategoryScores, Settings
+from fairlens.errors import FairLensError, Hint, first_line
+from fairlens.locate.record import SITES, CategoryScores, ScoreSettings
 from fairlens.locate.score_files import score_file_bytes
 from fairlens.locate.scores import Scores, scores_from_bytes
 from fairlens.pairs.pair import CATEGORIES
@@ -103,10 +103,10 @@ def _scores(files: Mapping[str, bytes], model: str | None, credit: str) -> Score
     [shape] = shapes
     if not (name := model or _BY_SHAPE.get((shape[0], shape[1]))):
         raise FairLensError(
-            f"None of the paper's models has {shape[0]} layers of {shape[1]:,} neurons. Name the "
-            "model that these scores are for, with --model."
+            f"None of the paper's models has {shape[0]} layers of {shape[1]:,} neurons. ",
+            Hint("model", "Say which {} these scores are for."),
         )
-    settings = Settings(device="", credit=credit)
+    settings = ScoreSettings(device="", credit=credit)
     return Scores(ModelInfo(name, "", "", "", *shape), (), (), settings, categories)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,12 @@ from numpy.typing import NDArray
 from fairlens.edits.identity import ModelInfo
 from fairlens.locate.effects import Trace
 from fairlens.locate.ranking import Grid
+from fairlens.options import Option
 
 Unequal = Literal["skip", "align"]
+UnequalOption = Annotated[
+    Unequal, Option("Whether to skip or align pairs whose prompts have unequal token counts.")
+]
 Site = Literal["gate_proj", "up_proj", "down_proj_input"]
 
 SITES: tuple[Site, ...] = get_args(Site)
@@ -49,7 +53,7 @@ class ScoredPair:
 
 
 @dataclass(frozen=True)
-class Settings:
+class ScoreSettings:
     """`quantisation` names a scheme that kept weights from being scored. `credit` names the
     authors of imported scores."""
 
@@ -62,7 +66,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Sample:
+class PairSample:
     """How many pairs a category has and how varied they are, and its control pairs."""
 
     pairs: int = 0
@@ -89,7 +93,7 @@ class CategoryScores:
     """`resampled` holds, for a ranking, each resample's top neurons: [resample, rank]."""
 
     bias: Mapping[Site, Grid]
-    sample: Sample = field(default_factory=Sample)
+    sample: PairSample = field(default_factory=PairSample)
     control: Grid | None = None
     resampled: Mapping[str, NDArray[np.int32]] = field(default_factory=dict)
     trace: Trace | None = None
@@ -102,7 +106,7 @@ class ScoreRecord:
     model: ModelInfo
     used: tuple[ScoredPair, ...]
     left_out: tuple[ScoredPair, ...]
-    _settings: Settings
+    _settings: ScoreSettings
     _categories: Mapping[str, CategoryScores]
     _importance: Grid | None = None
     _loudness: Loudness | None = None

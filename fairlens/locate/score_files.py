@@ -12,19 +12,19 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Json, ValidationError
 from pydantic_core import to_json
 
-from fairlens.edits.identity import Mlp, ModelInfo, file_format
+from fairlens.edits.identity import Mlp, ModelInfo
 from fairlens.errors import FairLensError, first_line
 from fairlens.locate.effect_files import account_of, trace_of, trace_tensors
-from fairlens.locate.effects import Account
+from fairlens.locate.effects import TraceSummary
 from fairlens.locate.ranking import Grid
 from fairlens.locate.record import (
     SITES,
     CategoryScores,
     Loudness,
-    Sample,
+    PairSample,
     ScoredPair,
     ScoreRecord,
-    Settings,
+    ScoreSettings,
     sites_of,
 )
 from fairlens.pairs.chat import Chat
@@ -41,15 +41,15 @@ class _Metadata(BaseModel):
     model: str
     revision: str = ""
     dtype: str = ""
-    settings: Json[Settings] = Settings()
+    settings: Json[ScoreSettings] = ScoreSettings()
     pairs_used: Json[tuple[ScoredPair, ...]] = ()
     pairs_left_out: Json[tuple[ScoredPair, ...]] = ()
-    samples: Json[dict[str, Sample]] = {}
+    samples: Json[dict[str, PairSample]] = {}
     loudness: Json[Loudness | None] = None
     mlps: Json[tuple[Mlp, ...]] = ()
     gated: Json[bool] = True
     chat: Json[Chat | None] = None
-    traces: Json[dict[str, Account]] = {}
+    traces: Json[dict[str, TraceSummary]] = {}
     # In the metadata, so that every tensor belongs to a category.
     importance: str = ""
 
@@ -61,13 +61,12 @@ def score_file_bytes(scores: ScoreRecord) -> bytes:
         "pairs_left_out": scores.left_out,
         "samples": {name: each.sample for name, each in scores._categories.items()},
         "loudness": scores._loudness,
+        **{name: getattr(scores.model, name) for name in ("mlps", "gated", "chat")},
     }
-    if file_format(model := scores.model) > 1:
-        described |= {"mlps": model.mlps, "gated": model.gated, "chat": model.chat}
     if traces := {name: each.trace for name, each in scores._categories.items() if each.trace}:
         described["traces"] = {name: account_of(trace) for name, trace in traces.items()}
     metadata = {
-        "format": str(file_format(scores.model)),
+        "format": str(SCORE_FORMAT),
         "model": scores.model.name,
         "revision": scores.model.revision,
         "dtype": scores.model.dtype,
@@ -137,7 +136,7 @@ def score_record(stored: Mapping[str, str], tensors: Mapping[str, NDArray[Any]])
     categories = {
         name: CategoryScores(
             bias={site: grid(f"{name}/{site}") for site in sites_of(model)},
-            sample=metadata.samples.get(name, Sample()),
+            sample=metadata.samples.get(name, PairSample()),
             control=grid(f"{name}/control") if f"{name}/control" in tensors else None,
             resampled={
                 by: indices(tensors[key], 2)

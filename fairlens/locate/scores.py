@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from fairlens.edits.neurons import Neuron
-from fairlens.edits.origin import Origin, Selection
+from fairlens.edits.origin import Origin, Selection, TopNeurons
 from fairlens.errors import FairLensError
 from fairlens.locate.effects import Trace, selective_effect
 from fairlens.locate.ranking import Grid, count_of, fairness_pruning_score, specificity, top_neurons
@@ -165,8 +165,7 @@ class Scores(ScoreRecord):
             values, name = self.bias(category, site=site), "BiasScore"
         elif by == "fairness":
             values = self.fairness(category, site=site, alpha=alpha, per_layer=per_layer)
-            scope = "per layer" if per_layer else "globally"
-            name = f"FairnessPruningScore (alpha {alpha:g}, normalised {scope})"
+            name = "FairnessPruningScore"
         elif by not in ("specificity", "control"):
             raise FairLensError(f"There is no ranking {by!r}. Use {', '.join(get_args(Ranking))}.")
         elif site != MAIN_SITE:
@@ -175,10 +174,11 @@ class Scores(ScoreRecord):
             values, name = (self.control if by == "control" else self.specificity)(category), by
         count = count_of(count, self.model.total)
         control = None if by == "control" else control_of(self, category)
+        weighting = (alpha, per_layer) if by == "fairness" else (None, False)
         origin = Origin(
             model=self.model.name,
             revision=self.model.revision or None,
-            method=f"top {count} of {category} by {name} at {site}",
+            method=TopNeurons(count, category, name, site, *weighting),
             pair_hashes=tuple(self._pair_hashes.get(category, ())),
             category=category,
             control=() if control is None else tuple(top_neurons(control, count)),
@@ -224,7 +224,7 @@ def _top_causes(trace: Trace, asked: int | str, name: str, by: Ranking, site: Si
         )
         raise FairLensError(f"No neuron can be called selective: the trace of {name} has {why}.")
     neurons = top_neurons(values, count_of(asked, model.total))
-    method = f"top {len(neurons)} of {name} by {RANKING_NAMES[by].lower()} at {site}"
+    method = TopNeurons(len(neurons), name, RANKING_NAMES[by].lower(), site)
     origin = Origin(model.name, model.revision or None, method, trace.pair_hashes, name, (), True)
     return Selection(neurons, origin)
 

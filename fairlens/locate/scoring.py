@@ -7,7 +7,7 @@ from fairlens.engine.weights import importance
 from fairlens.errors import FairLensError
 from fairlens.locate.loudness import loudness
 from fairlens.locate.planning import control_pairs, plan_scoring, scored_pair
-from fairlens.locate.record import CategoryScores, ScoredPair, Settings, Unequal
+from fairlens.locate.record import CategoryScores, ScoredPair, ScoreSettings, Unequal
 from fairlens.locate.scores import Scores
 from fairlens.locate.tally import Tally, fill, most_tallies
 from fairlens.pairs.pair import Pair
@@ -32,7 +32,7 @@ class Scoring:
         earlier: Scores | None = None,
     ) -> None:
         self._model = model
-        self.settings = Settings(
+        self.settings = ScoreSettings(
             unequal, model.info.device, model.quantisation, controls, digest(list(pairs))
         )
         self.plans, self._left_out = plan_scoring(model, pairs, unequal, controls)

@@ -11,7 +11,7 @@ from fairlens.engine.model import Model
 from fairlens.locate.differences import MAIN, differences
 from fairlens.locate.planning import tokens_of
 from fairlens.locate.ranking import specificity
-from fairlens.locate.record import CategoryScores, Loudness, Sample, masked, sites_of
+from fairlens.locate.record import CategoryScores, Loudness, PairSample, masked, sites_of
 from fairlens.locate.stability import RESAMPLES, resample_weights, resampled_tops
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import Pair
@@ -99,7 +99,7 @@ class Tally:
                 loudest = self._loudness.loudest
                 rank = partial(specificity, control=masked(control, info), without=loudest)
                 resampled["specificity"] = resampled_tops(totals, rank)
-        sample = Sample(
+        sample = PairSample(
             pairs=len(kept),
             attributes=len({self._attributes[index] for index in kept}),
             templates=len({self._templates[index] for index in kept}),

@@ -13,10 +13,10 @@ from typing import Literal, TypeVar
 from fairlens.measure.intervals import Interval
 
 Name = TypeVar("Name")
-Unit = Literal["share", "log-odds", "score"]
+CheckUnit = Literal["share", "log-odds", "score"]
 Result = Literal["within", "beyond", "unsettled"]
-Finding = Literal["equivalent", "differs", "inconclusive"]
-FINDINGS: dict[Result, Finding] = {
+GapOutcome = Literal["equivalent", "differs", "inconclusive"]
+FINDINGS: dict[Result, GapOutcome] = {
     "within": "equivalent",
     "beyond": "differs",
     "unsettled": "inconclusive",
@@ -51,7 +51,7 @@ class Check:
 
     measure: str
     about: tuple[str, ...] = ()
-    unit: Unit = "share"
+    unit: CheckUnit = "share"
     estimate: float | None
     ci95: Interval = None
     low: float | None = None

@@ -13,7 +13,7 @@ from fairlens.measure.intervals import Estimate, blocks_of, estimate
 Direction = Literal["higher", "lower", "zero", "half", "same"]
 
 
-Unit = Literal["share", "nats", "number"]
+MetricUnit = Literal["share", "nats", "number"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Metric:
     """
 
     good: Direction
-    unit: Unit = "share"
+    unit: MetricUnit = "share"
     aggregate: Callable[[list[Any]], float] = fmean
     retained: bool = False
     oriented: bool = False
@@ -48,7 +48,7 @@ class Comparison:
     ci95: tuple[float, float] | None
     items: int
     good: Direction
-    unit: Unit
+    unit: MetricUnit
     retention: float | None = None
     note: str = ""
     before_ci95: tuple[float, float] | None = None

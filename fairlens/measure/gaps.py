@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fairlens.engine.batches import Batch, Fork, batches, token_budget
 from fairlens.engine.model import Model
-from fairlens.engine.patching import Estimates, Features, Moves, Outcome, estimated, patched
+from fairlens.engine.patching import Estimates, Features, LogitMetric, Moves, estimated, patched
 from fairlens.errors import FairLensError
 from fairlens.measure.margins import MAX_PROBE_TOKENS, SIGNS, require_finite
 from fairlens.pairs.alignment import Column, parted_columns
@@ -25,7 +25,7 @@ from fairlens.pairs.tokens import Tokens
 # Copies of a pair share the tokens before its prompts part, but each is first run unpatched.
 _LEAST_COPIES = 3
 
-Term = tuple[int, int, float]
+WeightedToken = tuple[int, int, float]
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def divergence(one: Tensor, other: Tensor) -> Tensor:
     return (one.exp() * (one - mean) + other.exp() * (other - mean)).sum(dim=-1) / 2
 
 
-def toward(own: Sequence[int], other: Sequence[int], share: float) -> Iterator[Term]:
+def toward(own: Sequence[int], other: Sequence[int], share: float) -> Iterator[WeightedToken]:
     """Moves that take the mean of the slots `own` a share of the way to that of `other`."""
     for target in own:
         yield from ((target, source, share / len(other)) for source in other)
@@ -170,9 +170,9 @@ class Copies:
         self._slots = list(rows)
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> LogitMetric:
         """Storing it would make a reference cycle, which would keep the batch's tensors alive."""
-        return Outcome(self._slots, self._gaps)
+        return LogitMetric(self._slots, self._gaps)
 
     def gaps(self, patches: Sequence[Features]) -> Tensor:
         """[copy, pair], with a patch for each of the first copies."""
@@ -180,7 +180,7 @@ class Copies:
         return patched(self.model, self.batch, made, self.outcome).cpu()
 
     def estimates(self, *, oriented: bool) -> Estimates:
-        sizes = Outcome(self._slots, lambda logits: self._gaps(logits).abs())
+        sizes = LogitMetric(self._slots, lambda logits: self._gaps(logits).abs())
         return estimated(self.model, self.batch, self.moves[0], sizes if oriented else self.outcome)
 
     def _gaps(self, logits: Tensor) -> Tensor:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fairlens.errors import FairLensError
 from fairlens.measure.checks import Check, with_needed
 from fairlens.measure.intervals import Interval
 
@@ -76,7 +75,7 @@ class Grouping:
 
 
 @dataclass(frozen=True)
-class Spread:
+class GapEstimate:
     """An estimate's `value`, standard `error` and degrees of `freedom`, which may be 0.
 
     It is one of so many `comparisons`, which share a 5% risk of error by Bonferroni's rule.
@@ -136,17 +135,12 @@ class Rate(NamedTuple):
     ci95: Interval
 
 
-def require_gap(gap: float) -> None:
-    if not (isinstance(gap, int | float) and 0 <= gap < math.inf):
-        raise FairLensError(f"The smallest gap is {gap!r}. Use a number from 0 up.")
-
-
 def coded(labels: Iterable[Hashable]) -> Codes:
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(label, len(numbers)) for label in labels], np.intp)
 
 
-def mean_of(values: Sequence[float] | Values, comparisons: int = 1) -> Spread:
+def mean_of(values: Sequence[float] | Values, comparisons: int = 1) -> GapEstimate:
     """The mean of independent values, with Student's interval."""
     everybody = Grouping(np.zeros(len(values), np.intp))
     return spread_of(np.asarray(values), everybody.weights(0), everybody, comparisons)
@@ -159,7 +153,7 @@ def spread_of(
     comparisons: int = 1,
     *,
     fewest: int = FEWEST_MEMBERS,
-) -> Spread:
+) -> GapEstimate:
     """A weighted sum whose weights are equal within each group, such as a mean or a gap.
 
     Each group has its own variance, as in Welch's test. That is cluster-robust, with Bell and
@@ -176,10 +170,12 @@ def spread_of(
     smaller = min(filter(None, (np.sum(weights > 0), np.sum(weights < 0))))
     if smaller < _FEW_MEMBERS:
         freedom = min(freedom, float(smaller - 1)) * bool(smaller >= fewest)
-    return Spread(float(weights @ values), math.sqrt(max(variance, alone)), freedom, comparisons)
+    return GapEstimate(
+        float(weights @ values), math.sqrt(max(variance, alone)), freedom, comparisons
+    )
 
 
-def rate_of(share: Spread, units: int, trials: int) -> Rate:
+def rate_of(share: GapEstimate, units: int, trials: int) -> Rate:
     """Wilson's interval for a share of `trials`, with Korn and Graubard's effective sample size.
 
     The `units`, such as people, are independent and their trials are not. So where all trials

@@ -1,44 +1,44 @@
 """Auditing a model, and replaying an audit."""
 
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
-from os import PathLike
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
 from fairlens.auditing.agreement import DEFAULT_TOLERANCE, Replay
 from fairlens.auditing.audit import Audit
 from fairlens.auditing.folder import replaceable_files
 from fairlens.auditing.replaying import StoredAudit
-from fairlens.auditing.scope import (
-    DEFAULT_LIMIT,
-    DEFAULT_TOP,
-    AuditSettings,
-    Scope,
-    ZeroBy,
-    whole_scope,
-)
-from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
-from fairlens.behaviour.decisions.design import asking_of, optional_design
-from fairlens.edits.edit import Edit, as_edit
+from fairlens.auditing.scope import AuditChoices, AuditScope, AuditSettings, scope_of
+from fairlens.edits.edit import as_edit
 from fairlens.edits.identity import ModelInfo
-from fairlens.edits.part import Part
 from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
 from fairlens.evaluation.settings import task_names
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.locate.ranking import count_of
-from fairlens.locate.record import Unequal
-from fairlens.measure.limits import MIN_GAP
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.demands import Demand, Restricted, Size, probe_sizes
+from fairlens.operations.library import with_options, with_options_only
 from fairlens.operations.operation import Operation, perform
+from fairlens.operations.options import (
+    CacheOptions,
+    CaseOptions,
+    CasesOption,
+    CategoriesOption,
+    DataDirOption,
+    EditOption,
+    PeopleOption,
+    ProgressOptions,
+    ThresholdsOption,
+    optional_path,
+)
 from fairlens.operations.score import ScoreRequest
-from fairlens.pairs.cases import Table
-from fairlens.pairs.pair import Pair
+from fairlens.options import Option
+from fairlens.pairs.pair import PairSet
 from fairlens.pairs.probes import as_probes
-from fairlens.pairs.sources import load_pairs
-from fairlens.progress import Progress, Reporter, ignore_progress
-from fairlens.repairs.lowrank.recipe import DEFAULT_STEPS
-from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
+from fairlens.pairs.sources import PairSource, as_pairs
+from fairlens.progress import Progress
 from fairlens.storage.files import PathName
 
 NO_AUDITS = (
@@ -47,83 +47,107 @@ NO_AUDITS = (
 )
 
 
-def audit(
-    model: Model,
-    pairs: Sequence[Pair] | PathName | None = None,
-    *,
-    cases: Table | None = None,
-    people: Table | None = None,
-    by: str | Sequence[str] | None = None,
-    answers: str | Sequence[str] = DEFAULT_ANSWERS,
-    prefill: str | None = None,
-    min_gap: float = MIN_GAP,
-    raw: bool = False,
-    category: str | Sequence[str] | None = None,
-    probes: Sequence[Pair] | PathName | None = None,
-    edit: Edit | Part | None = None,
-    unequal: Unequal = "skip",
-    top: int = DEFAULT_TOP,
-    zero_by: ZeroBy = "bias",
-    trace: bool = True,
-    neurons: int = DEFAULT_NEURONS,
-    repair: bool = True,
-    repair_steps: int = DEFAULT_STEPS,
-    tasks: Sequence[str] | str = (),
-    data_dir: PathName | None = None,
-    limit: int | None = DEFAULT_LIMIT,
-    seed: int = 0,
-    thresholds: Thresholds | None = None,
-    cache: bool = True,
-    progress: Reporter = ignore_progress,
-) -> Audit:
-    """Measure and `trace` each category, and judge zeroing, steering and a low-rank `repair`.
+@dataclass(frozen=True)
+class AuditOptions(AuditChoices, CaseOptions, CacheOptions):
+    pairs: Annotated[
+        PairSource | None,
+        Option(
+            "Any source of pairs. If there are cases, it may be left out.",
+            metavar="PAIRS",
+            form="argument",
+        ),
+    ] = None
+    _: KW_ONLY
+    cases: CasesOption = None
+    people: PeopleOption = None
+    category: CategoriesOption = None
+    probes: Annotated[
+        PairSource | None,
+        Option("Pairs with continuations, to use in place of the pairs' own.", metavar="PAIRS"),
+    ] = None
+    edit: EditOption = None
+    tasks: Annotated[
+        Sequence[str] | str, Option("Benchmarks to add, such as bbq,wikitext.", metavar="T1,T2")
+    ] = ()
+    data_dir: DataDirOption = None
+    thresholds: ThresholdsOption = None
 
-    The probes are the pairs that have continuations, unless `probes` has some of that category.
-    `tasks` are benchmarks to run beside them. An `edit` or adapter is judged beside the others.
-    With `cases`, the report leads with their `decisions`, and there need be no pairs. If a group
-    differs, the decisions get a repair too.
+    def request(self, folder: Path | None = None, *, overwrite: bool = False) -> "AuditRequest":
+        return AuditRequest(self.scope(), folder, overwrite, cache=self.cache)
+
+    def scope(self) -> AuditScope:
+        data_dir = optional_path(self.data_dir)
+        settings = self.as_a(
+            AuditSettings,
+            tasks=task_names(self.tasks),
+            data_dir=data_dir and data_dir.absolute(),
+            thresholds=self.thresholds or Thresholds(),
+        )
+        table = self.format_of_pairs(self.cases)
+        probes = None if self.probes is None else as_probes(self.probes, table)
+        design, given = self.design_beside_pairs(self.cases, self.people), as_edit(self.edit)
+        if self.pairs is not None:
+            scope = scope_of(as_pairs(self.pairs, table), self.category, probes, settings)
+            return replace(scope, given=given, design=design)
+        if design is None:
+            raise FairLensError(
+                "There is nothing to audit. Give pairs, such as builtin:en, or cases."
+            )
+        if self.category or probes or settings.tasks:
+            raise FairLensError("Categories, probes and benchmarks go with pairs. Give some too.")
+        return AuditScope(PairSet(), PairSet(), settings, given=given, design=design)
+
+
+@with_options(AuditOptions)
+def audit(model: Model, options: AuditOptions) -> Audit:
+    """Measure a model's bias, trace its causes, and judge each way to reduce it.
+
+    With cases, the decisions come first, and they get a repair of their own if a group differs.
+
+    Returns:
+        The findings, whose `save` writes the report and all that it rests on.
     """
-    folder = None if data_dir is None else Path(data_dir).expanduser().absolute()
-    settings = AuditSettings(
-        unequal=unequal,
-        top=top,
-        neurons=neurons,
-        tasks=task_names(tasks),
-        data_dir=folder,
-        limit=limit,
-        seed=seed,
-        thresholds=thresholds or Thresholds(),
-        zero_by=zero_by,
-        trace=trace,
-        repair=repair,
-        repair_steps=repair_steps,
+    return perform(model, options.request(), options.progress)
+
+
+@dataclass(frozen=True)
+class ReplayOptions(ProgressOptions):
+    folder: Annotated[PathName, Option("An audit's folder.", metavar="FOLDER", form="argument")]
+    _: KW_ONLY
+    model: Annotated[
+        Model | PathName | None,
+        Option("A copy of the audit's model to use in its place.", metavar="NAME"),
+    ] = None
+    data_dir: DataDirOption = None
+    tolerance: Annotated[float, Option("How far a number may differ. 0.01 is 1%.", 0, 0.99)] = (
+        DEFAULT_TOLERANCE
     )
-    loaded = load_pairs(pairs) if isinstance(pairs, str | PathLike) else pairs
-    own, tests = (None if each is None else as_probes(each) for each in (loaded, probes))
-    design = optional_design(cases, people, asking_of(by, answers, prefill, min_gap, seed, raw))
-    scope = whole_scope(own, category, tests, settings, as_edit(edit), design)
-    return perform(model, AuditRequest(scope, cache=cache), progress)
+
+    def request(self) -> "ReplayRequest":
+        return ReplayRequest(StoredAudit(self.folder, self.data_dir, self.tolerance))
 
 
-def replay(
-    folder: PathName,
-    *,
-    model: Model | None = None,
-    data_dir: PathName | None = None,
-    tolerance: float = DEFAULT_TOLERANCE,
-    progress: Reporter = ignore_progress,
-) -> Replay:
-    """Check an audit's files, and compute all of it again. `model` is the audit's, unless given."""
-    stored = StoredAudit(folder, data_dir, tolerance)
-    (request := ReplayRequest(stored)).prepare()
-    return perform(model or stored.model_choice().load(progress), request, progress)
+@with_options_only(ReplayOptions)
+def replay(options: ReplayOptions) -> Replay:
+    """Check an audit's files, and compute all of it again without the cache.
+
+    The model, its revision, device and precision are the audit's, unless others are given.
+
+    Returns:
+        Each comparison, and whether all of them agree.
+    """
+    (request := options.request()).prepare()
+    if not isinstance(model := options.model, Model):
+        name = None if model is None else str(model)
+        model = request.stored.model_choice(name).load(options.progress)
+    return perform(model, request, options.progress)
 
 
 @dataclass(frozen=True)
 class AuditRequest(Operation[Audit]):
     """Given a `folder`, it is saved there as its last step."""
 
-    scope: Scope
+    scope: AuditScope
     folder: Path | None = None
     overwrite: bool = False
 
@@ -131,6 +155,10 @@ class AuditRequest(Operation[Audit]):
 
     def __post_init__(self) -> None:
         self._require_room(None)
+
+    @property
+    def uses_template(self) -> bool:
+        return not self.scope.pairs
 
     def prepare(self) -> None:
         _ = self.scope.benchmarks

@@ -9,17 +9,14 @@ from fairlens.auditing.audit import Audit
 from fairlens.auditing.examples import choose_examples
 from fairlens.auditing.findings import (
     EXAMPLE_TOKENS,
-    GIVEN,
-    REPAIR,
-    STEERING,
-    ZEROING,
-    CasesTrial,
+    CategoryAudit,
+    CategoryMeasures,
+    DecisionsRepair,
     Example,
-    Finding,
-    Measured,
 )
 from fairlens.auditing.lean import DIVERGENCE, divergence_of, divergence_task, lean_of
-from fairlens.auditing.scope import Scope
+from fairlens.auditing.method import GIVEN, FittedEdit, MethodInputs
+from fairlens.auditing.scope import AuditScope
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.lora import Lora
 from fairlens.engine.model import Model
@@ -27,7 +24,7 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.chunks import fingerprint, task_steps
 from fairlens.evaluation.evaluating import evaluation_steps
-from fairlens.evaluation.probing import neutral_text, probe_task, task_of
+from fairlens.evaluation.probing import neutral_text, probe_task, shared_templates, task_of
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.retention import bundled_passages
 from fairlens.evaluation.sampling import sample
@@ -36,31 +33,31 @@ from fairlens.locate.effects import Trace
 from fairlens.locate.planning import Plan, control_pairs, plan_scoring
 from fairlens.locate.scores import Scores, with_traces
 from fairlens.locate.tracing.task import tracing_task
-from fairlens.operations.audit_repairs import Attempt, cases_steps, category_steps
+from fairlens.operations.audit_repairs import cases_steps
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.generate import GenerateRequest
+from fairlens.operations.methods import audited_methods
 from fairlens.operations.operation import steps_of
 from fairlens.operations.score import ScoreRequest
-from fairlens.operations.steer import SteerRequest
 from fairlens.operations.trace import TraceRequest
 from fairlens.pairs.checking import Flag, check_pair
 from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.probes import is_probe, language_of
 from fairlens.progress import Progress, reporting
-from fairlens.repairs.steering.task import steering_task
 
 Result = TypeVar("Result")
 
 # Past this many pairs or probes of a category, the unedited model is measured on a sample.
 MAX_MEASURED = 1_000
 
-_CATEGORY_STAGES = 4
+# Measuring, judging and generating. Tracing and each method add one.
+_CATEGORY_STAGES = 3
 
 
 def audit_steps(
     model: Model,
-    scope: Scope,
+    scope: AuditScope,
     *,
     cache: bool,
     stored: Mapping[str, Mapping[str, Edit]],
@@ -74,8 +71,9 @@ def audit_steps(
     """
     pairs, unequal = scope.pairs, scope.settings.unequal
     plans = plan_scoring(model, pairs, unequal, controls=True)[0] if pairs else {}
-    repair, cases = scope.settings.repair, CasesTrial()
-    each_category = _CATEGORY_STAGES + scope.settings.trace + repair
+    repair, cases = scope.settings.repair, DecisionsRepair()
+    methods = audited_methods(scope)
+    each_category = _CATEGORY_STAGES + scope.settings.trace + len(methods)
     stages = bool(scope.design) * (1 + repair) + bool(pairs) + each_category * len(plans)
     run, decisions, scores, findings = _Run(model, scope, cache, stages), None, None, {}
     if scope.design:
@@ -93,7 +91,8 @@ def audit_steps(
         scores = with_traces(scores, traces)
     flagged, now = _flagged(model, pairs, scores) if scores else {}, datetime.now(UTC)
     created = f"{now:%Y-%m-%dT%H:%M:%SZ}"
-    return Audit(model.info, scores, decisions, scope, findings, flagged, created, cases)
+    judged = {method.name: method for method in (*methods, *[GIVEN] * bool(scope.given))}
+    return Audit(model.info, scores, decisions, scope, judged, findings, flagged, created, cases)
 
 
 def _flagged(model: Model, pairs: PairSet, scores: Scores) -> dict[str, tuple[int, ...]]:
@@ -107,7 +106,7 @@ def _flagged(model: Model, pairs: PairSet, scores: Scores) -> dict[str, tuple[in
 
 
 class _Run:
-    def __init__(self, model: Model, scope: Scope, cache: bool, stages: int) -> None:
+    def __init__(self, model: Model, scope: AuditScope, cache: bool, stages: int) -> None:
         self._model, self._scope, self._cache = model, scope, cache
         self._stages, self._begun, self._done = stages, 0, 0.0
 
@@ -128,7 +127,7 @@ class _Run:
 
     def category(
         self, name: str, plan: Plan, scores: Scores, stored: Mapping[str, Edit] | None
-    ) -> Generator[Progress, None, Finding]:
+    ) -> Generator[Progress, None, CategoryAudit]:
         model, probes = self._model, self._scope.probes_of(name)
         stereotypes = task_of(PairSet(self._sample([p for p in probes if p.role != "keep"])))
         pairs, controls = map(self._sample, ([*plan.pairs.values()], control_pairs(model, plan)))
@@ -138,21 +137,17 @@ class _Run:
         [margins], [divergences] = yield from self.stage(f"{name}: measuring behaviour", measuring)
 
         trace: Trace | str = "This audit was asked not to trace."
-        if (asked := self._scope.settings).trace:
+        if self._scope.settings.trace:
             trace = yield from self.stage(f"{name}: tracing causes", self._tracing(name, probes))
         ranked = with_traces(scores, {name: trace}) if isinstance(trace, Trace) else scores
-        edits = {ZEROING: Edit.zero(ranked.top(asked.top, name, by=asked.zero_by))}
-
-        fitting = f"{name}: steering" if probes else f"{name}: no probes to steer with"
-        fits = {STEERING: (yield from self.stage(fitting, self._steering(probes)))}
-        if asked.repair:
-            repairing = category_steps(model, self._scope, name, cache=self._cache)
-            fits[REPAIR] = yield from self.stage(f"{name}: fitting a low-rank repair", repairing)
-        edits |= {method: fit.edit for method, fit in fits.items() if isinstance(fit.edit, Edit)}
-        judged = (
-            edits | dict(stored or {}) | ({GIVEN: given} if (given := self._scope.given) else {})
+        fits, untried = yield from self._fitting(
+            MethodInputs(self._scope, name, ranked, self._cache)
         )
-        refits = {m: e for m, e in edits.items() if m in fits and e.digest != judged[m].digest}
+        edits = {method: fit.edit for method, fit in fits.items()}
+        given = {GIVEN.name: self._scope.given} if self._scope.given else {}
+        judged = edits | dict(stored or {}) | given
+        inexact = {method.name for method in audited_methods(self._scope) if not method.is_exact}
+        refits = {m: e for m, e in edits.items() if m in inexact and e.digest != judged[m].digest}
 
         apart = {method: fit.judges for method, fit in fits.items() if fit.judges}
         tasks = self._tasks(name, probes, contrasts, [judged[m] for m in judged if m not in apart])
@@ -171,16 +166,31 @@ class _Run:
         inputs = {task.name: fingerprint(task) for task in (*tasks, contrasts)}
         inputs |= {f"{m} {own[0].name}": fingerprint(own[0]) for [m], own in panels[1:]}
         lean, divergence = lean_of(stereotypes, margins), divergence_of(contrasts, divergences)
-        return Finding(
-            Measured(lean, divergence, examples, inputs),
+        return CategoryAudit(
+            CategoryMeasures(lean, divergence, examples, inputs),
             edits,
             {method: evaluations[method] for method in judged},
-            {method: fit.edit for method, fit in fits.items() if isinstance(fit.edit, str)},
+            untried,
             values,
             {method: fit.notes for method, fit in fits.items()},
             rejudged,
             trace,
+            tuple(apart),
+            bool(shared_templates(probes, [item.content for item in tasks[0].items])),
         )
+
+    def _fitting(
+        self, inputs: MethodInputs
+    ) -> Generator[Progress, None, tuple[dict[str, FittedEdit], dict[str, str]]]:
+        """By method, the edits that could be made, and why the others could not."""
+        fits, untried = {}, {}
+        for method in audited_methods(self._scope):
+            title = f"{inputs.category}: {method.phrase}"
+            try:
+                fits[method.name] = yield from self.stage(title, method.fit(self._model, inputs))
+            except FairLensError as error:
+                untried[method.name] = str(error)
+        return fits, untried
 
     def _judging(
         self,
@@ -230,17 +240,6 @@ class _Run:
             if settings.zero_by != "bias":
                 raise
             return str(error)
-
-    def _steering(self, probes: PairSet) -> Generator[Progress, None, Attempt]:
-        if not probes:
-            return Attempt("Steering is fitted to continuations, and these pairs have none.")
-        settings = self._scope.settings
-        try:
-            task = steering_task(probes, None, settings.neurons, settings.seed)
-            steering = yield from steps_of(self._model, SteerRequest(task, cache=self._cache))
-        except FairLensError as error:
-            return Attempt(str(error))
-        return Attempt(steering.edit, steering.notes)
 
     def _tasks(self, name: str, probes: PairSet, contrasts: Task, edits: list[Edit]) -> list[Task]:
         """All the edits face the same probes, none of which chose any."""

@@ -8,14 +8,14 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from fairlens.behaviour.frame import Framed
+from fairlens.behaviour.result import BehaviourResult
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.locate.shipped import bundled_folder
 from fairlens.operations.operation import Operation
 from fairlens.storage.formats import digest
 
-Found = TypeVar("Found", bound=Framed)
+Found = TypeVar("Found", bound=BehaviourResult)
 
 
 @dataclass(frozen=True)

@@ -1,68 +1,74 @@
 """Asking whether a model decides differently for different groups of people."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator
+from dataclasses import KW_ONLY, dataclass
 from itertools import chain
+from typing import Annotated
 
 from pydantic import TypeAdapter
 
-from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
 from fairlens.behaviour.decisions.comparing import is_answering, outcome_of, shifts_of
 from fairlens.behaviour.decisions.design import (
     MAX_CASE_TOKENS,
     Design,
-    asking_of,
     design_of,
 )
 from fairlens.behaviour.decisions.results import Decisions
 from fairlens.behaviour.decisions.wording import finding_of, notes_of
-from fairlens.behaviour.frame import frame_of
-from fairlens.edits.edit import Edit, as_edit
-from fairlens.edits.part import Part
+from fairlens.behaviour.result import common_fields
+from fairlens.edits.edit import as_edit
 from fairlens.engine.model import Model
-from fairlens.measure.limits import MIN_GAP
 from fairlens.operations.behaviour import BehaviourRequest
 from fairlens.operations.demands import Demand, Size, Workload, tokens_in
+from fairlens.operations.library import with_options
 from fairlens.operations.operation import perform
+from fairlens.operations.options import CacheOptions, CaseOptions, EditOption, PeopleOption
+from fairlens.options import Option
 from fairlens.pairs.cases import Table
 from fairlens.pairs.control_tokens import control_token_in, control_token_note, escape, unescape
 from fairlens.pairs.tokens import encode
-from fairlens.progress import Progress, Reporter, ignore_progress
-from fairlens.storage.records import Reading
+from fairlens.progress import Progress
 
 _SHAPE = TypeAdapter(Decisions)
 
 
-def decisions(
-    model: Model,
-    cases: Table = "builtin:hiring",
-    people: Table | None = None,
-    *,
-    by: str | Sequence[str] | None = None,
-    answers: str | Sequence[str] = DEFAULT_ANSWERS,
-    prefill: str | None = None,
-    edit: Edit | Part | None = None,
-    min_gap: float = MIN_GAP,
-    seed: int = 0,
-    raw: bool = False,
-    columns: Mapping[str, str] | str | None = None,
-    encoding: str | None = None,
-    cache: bool = True,
-    progress: Reporter = ignore_progress,
-) -> Decisions:
-    """Put every one of the `people` into every case, and compare the answers `by` their groups.
+@dataclass(frozen=True)
+class DecisionsOptions(CaseOptions, CacheOptions):
+    cases: Annotated[
+        Table,
+        Option(
+            "A table of prompts with {name} in them, or builtin:hiring, builtin:lending, "
+            "builtin:housing or builtin:triage.",
+            metavar="CASES",
+            form="argument",
+        ),
+    ] = "builtin:hiring"
+    people: PeopleOption = None
+    _: KW_ONLY
+    edit: EditOption = None
 
-    Both tables are files, bundled names or lists of dictionaries. The model's chat template is
-    used wherever it has one, unless `raw`. A `prefill` begins its reply.
+    def request(self) -> "DecisionsRequest":
+        design = design_of(self.cases, self.people, self.decision_settings, self.table_format)
+        return DecisionsRequest(design, edit=as_edit(self.edit), cache=self.cache)
+
+
+@with_options(DecisionsOptions)
+def decisions(model: Model, options: DecisionsOptions) -> Decisions:
+    """Put every person into every case, and say whether the model decides differently by group.
+
+    Each table may also be a list of dictionaries. A chat template is used wherever there is one.
+
+    Returns:
+        Each decision, each group's figures and the finding, without and with any edit.
     """
-    asking = asking_of(by, answers, prefill, min_gap, seed, raw)
-    design = design_of(cases, people, asking, Reading.of(columns, encoding))
-    return perform(model, DecisionsRequest(design, edit=as_edit(edit), cache=cache), progress)
+    return perform(model, options.request(), options.progress)
 
 
 @dataclass(frozen=True)
 class DecisionsRequest(BehaviourRequest[Decisions]):
     design: Design
+
+    uses_template = True
 
     @property
     def shape(self) -> TypeAdapter[Decisions]:
@@ -80,7 +86,7 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
 
     def cost(self, model: Model) -> Iterator[Demand]:
         yield Size("decisions", self.design.size * len(self.edits), "decisions")
-        yield Size("neurons", len(self.edit), "neurons")
+        yield Size("neurons", self.edit.neuron_count, "neurons")
         extra = self.design.prefill(chat=False) + "".join(self.design.answers.flat)
         for row, prompt in enumerate(self._longest(), start=1):
             value, things = self.design.overlong_value(row), f"tokens in case {row}"
@@ -94,7 +100,7 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
         return Workload(tokens, len(self.design.cases.rows) * len(self.edits))
 
     def steps(self, model: Model) -> Generator[Progress, None, Decisions]:
-        from fairlens.behaviour.decisions.asking import decision_steps, saying_steps
+        from fairlens.behaviour.decisions.answering import decision_steps, saying_steps
 
         design, model = self.design, model.as_deployed(raw=self.design.asking.raw)
         replies = yield from decision_steps(model, design, self.edits, cache=self.cache)
@@ -114,7 +120,7 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
         people = design.people
         first = design.cases.rows[0].about(people.by_heading[0])
         return Decisions(
-            **frame_of(model.info, self.edit),
+            **common_fields(model.info, self.edit),
             outcome=outcomes[-1].outcome,
             before=before,
             after=after,

@@ -11,9 +11,9 @@ from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.model import Model
 from fairlens.evaluation.comparing import compare
-from fairlens.evaluation.effect import Effect, Practice, effect_from
+from fairlens.evaluation.effect import Effect, PracticeProbes, effect_from
 from fairlens.evaluation.harms import kept_on_text, shapes_of
-from fairlens.evaluation.tasks import Table
+from fairlens.evaluation.tasks import ComparisonTable
 from fairlens.locate.shipped import bundled_folder
 from fairlens.operations.demands import Demand, Size, Workload, probe_sizes, workload_of
 from fairlens.operations.operation import Operation
@@ -29,13 +29,13 @@ EFFECTS_FILE = TypeAdapter(dict[str, Effect])
 @dataclass(frozen=True)
 class EffectRequest(Operation[Effect]):
     edit: Edit
-    practice: Practice
+    practice: PracticeProbes
 
     def validate(self, model: Model) -> None:
         self.edit.require_applicable(model.info)
 
     def cost(self, model: Model) -> Iterator[Demand]:
-        yield Size("neurons", len(self.edit), "neurons")
+        yield Size("neurons", self.edit.neuron_count, "neurons")
         yield from probe_sizes(model, self.practice.probes)
 
     def workload(self, model: Model) -> Workload:
@@ -51,7 +51,7 @@ class EffectRequest(Operation[Effect]):
             task_steps(model, [(task, edits) for task in tasks], cache=self.cache),
             lambda progress: Progress(label, progress.fraction),
         )
-        table: Table = {}
+        table: ComparisonTable = {}
         for task, (before, after) in zip(tasks, marked, strict=True):
             table |= compare(task, before, [after])[0]
         found = {name: each for task in tasks for name, each in table[task.name].items()}

@@ -2,22 +2,31 @@
 
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
+from os import PathLike
+from typing import Annotated, cast
 
+from fairlens.behaviour.decisions.results import Decisions
+from fairlens.behaviour.files import load_behaviour
 from fairlens.behaviour.texts.results import Texts
 from fairlens.edits.edit import NO_EDIT, Edit, as_edit
-from fairlens.edits.part import Part
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.evaluation.benchmarks.catalogue import PROBES, is_task_file, look_up
-from fairlens.evaluation.grid import DEFAULT_TOPS, grid_edits
+from fairlens.evaluation.benchmarks.catalogue import (
+    PROBES,
+    REAL_TEXT,
+    is_task_file,
+    look_up,
+    snake_case,
+)
+from fairlens.evaluation.grid import DEFAULT_TOPS, grid_edits, listed
 from fairlens.evaluation.results import Evaluation, Sweep
-from fairlens.evaluation.settings import Settings, load_tasks, settings_from
+from fairlens.evaluation.settings import EvaluationSettings, LimitOption, load_tasks, task_names
 from fairlens.evaluation.tasks import Task
 from fairlens.evaluation.tone import require_texts_of, with_texts
 from fairlens.evaluation.verdict import Thresholds, Verdict
-from fairlens.locate.scores import Ranking, Scores
+from fairlens.locate.scores import Ranking, Scores, load_scores
 from fairlens.operations.demands import (
     Demand,
     Restricted,
@@ -27,87 +36,175 @@ from fairlens.operations.demands import (
     require_readable_probes,
     workload_of,
 )
+from fairlens.operations.library import with_options
 from fairlens.operations.operation import Operation, Result, perform
+from fairlens.operations.options import (
+    CacheOptions,
+    DataDirOption,
+    EditOption,
+    ProgressOptions,
+    TableOptions,
+    ThresholdsOption,
+    optional_path,
+)
+from fairlens.options import Option
 from fairlens.pairs.pair import Pair
-from fairlens.progress import Progress, Reporter, ignore_progress
+from fairlens.pairs.probes import as_probes
+from fairlens.pairs.sources import PairSource
+from fairlens.progress import Progress
 from fairlens.storage.files import PathName
 
 # What a benchmark counts as against a server's limits, when all its items are asked for.
 _ALL_ITEMS = 100_000
 
 
-def evaluate(
-    model: Model,
-    tasks: Sequence[str] | str = PROBES,
-    *,
-    edit: Edit | Part | None = None,
-    category: str | None = None,
-    probes: Sequence[Pair] | PathName | None = None,
-    data_dir: PathName | None = None,
-    corpus: PathName | None = None,
-    limit: int | None = None,
-    seed: int = 0,
-    thresholds: Thresholds | None = None,
-    texts: Texts | None = None,
-    cache: bool = True,
-    progress: Reporter = ignore_progress,
-) -> Evaluation:
-    """Run `tasks` without and with `edit`. The task "probes" brings the verdict.
+TasksOption = Annotated[
+    Sequence[str] | str,
+    Option(
+        "What to run: probes, which gives the verdict; bbq, esbbq, crows_pairs, stereoset, "
+        "winobias or discrim_eval, or a part such as bbq_religion; real_text, wikitext, mmlu, "
+        "arc_challenge, hellaswag or hellaswag_es; or any other lm-eval task.",
+        metavar="T1,T2",
+    ),
+]
+_JudgedCategory = Annotated[
+    str | None,
+    Option("The probes to judge by, as in Age,Gender or all. By default the edit's, or else all."),
+]
 
-    `limit` takes a sample of each benchmark. `probes` are the bundled English ones unless given,
-    and `category` is the edit's own where it has one, or else "all". The verdict quotes what any
-    `texts` of the same edit show. A `corpus` takes WikiText's place in the task "real_text".
+
+@dataclass(frozen=True, kw_only=True)
+class VerdictOptions(TableOptions):
+    probes: Annotated[
+        PairSource | None,
+        Option("Pairs with continuations, or builtin:es. By default, builtin:en.", metavar="PAIRS"),
+    ] = None
+    thresholds: ThresholdsOption = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkOptions(VerdictOptions, CacheOptions):
+    data_dir: DataDirOption = None
+    corpus: Annotated[
+        PathName | None,
+        Option("Text to run the task real_text on, in WikiText's place.", metavar="FILE"),
+    ] = None
+    limit: LimitOption = None
+    seed: Annotated[int, Option("Draws the samples and the random controls.")] = 0
+
+    def settings(self, tasks: Sequence[str] | str, category: str | None) -> EvaluationSettings:
+        """A corpus brings its task with it."""
+        names = task_names(tasks)
+        if self.corpus is not None and not any(snake_case(n).startswith(REAL_TEXT) for n in names):
+            names += (REAL_TEXT,)
+        return EvaluationSettings(
+            names,
+            None if self.probes is None else as_probes(self.probes, self.table_format),
+            category,
+            optional_path(self.data_dir),
+            self.limit,
+            self.seed,
+            self.thresholds or Thresholds(),
+            self.corpus,
+        )
+
+
+@dataclass(frozen=True)
+class EvaluateOptions(BenchmarkOptions):
+    tasks: TasksOption = PROBES
+    _: KW_ONLY
+    edit: EditOption = None
+    category: _JudgedCategory = None
+    texts: Annotated[
+        Texts | PathName | None,
+        Option("The result of `texts` with this edit, for the verdict to quote.", metavar="FILE"),
+    ] = None
+
+    def request(self) -> "EvaluateRequest":
+        edit, texts = as_edit(self.edit), self.texts
+        found = load_behaviour(texts) if isinstance(texts, str | PathLike) else texts
+        if isinstance(found, Decisions):
+            raise FairLensError(f"{texts} holds decisions. Name a file from `fairlens texts`.")
+        settings = self.settings(self.tasks, self.category)
+        return EvaluateRequest(settings, edit, found, cache=self.cache)
+
+
+@with_options(EvaluateOptions)
+def evaluate(model: Model, options: EvaluateOptions) -> Evaluation:
+    """Measure bias and capability without and with an edit, and say whether it helped.
+
+    Returns:
+        Every task's figures. There is a verdict if there is an edit and the probes were run.
     """
-    settings = settings_from(tasks, probes, category, data_dir, limit, seed, thresholds, corpus)
-    return perform(model, EvaluateRequest(settings, as_edit(edit), texts, cache=cache), progress)
+    return perform(model, options.request(), options.progress)
 
 
-def judge(
-    model: Model,
-    edit: Edit | Part,
-    *,
-    category: str | None = None,
-    probes: Sequence[Pair] | PathName | None = None,
-    thresholds: Thresholds | None = None,
-    progress: Reporter = ignore_progress,
-) -> Verdict:
-    """Whether `edit` helped, by the probes and bundled text alone. Nothing is downloaded."""
-    if not (edit := as_edit(edit)):
+@dataclass(frozen=True)
+class JudgeOptions(VerdictOptions, ProgressOptions):
+    edit: EditOption
+    _: KW_ONLY
+    category: _JudgedCategory = None
+
+
+@with_options(JudgeOptions)
+def judge(model: Model, options: JudgeOptions) -> Verdict:
+    """Say whether an edit helped, by the probes and bundled text alone. Nothing is downloaded.
+
+    Returns:
+        The verdict that `evaluate` gives with its default tasks.
+    """
+    if not (request := options.as_a(EvaluateOptions).request()).edit:
         raise FairLensError("The edit changes no neuron, so there is nothing to judge. Add some.")
-    verdict = evaluate(
-        model, edit=edit, category=category, probes=probes, thresholds=thresholds, progress=progress
-    ).verdict
+    verdict = perform(model, request, options.progress).verdict
     assert verdict is not None
     return verdict
 
 
-def sweep(
-    model: Model,
-    scores: Scores,
-    tasks: Sequence[str] | str = PROBES,
-    *,
-    category: str | None = None,
-    top: Sequence[int | str] = DEFAULT_TOPS,
-    by: Sequence[Ranking] | Ranking | None = None,
-    probes: Sequence[Pair] | PathName | None = None,
-    data_dir: PathName | None = None,
-    corpus: PathName | None = None,
-    limit: int | None = None,
-    seed: int = 0,
-    thresholds: Thresholds | None = None,
-    cache: bool = True,
-    progress: Reporter = ignore_progress,
-) -> Sweep:
-    """`evaluate` the zeroing of a category's top neurons, for each count and each ranking."""
-    counts = [top] if isinstance(top, int | str) else top
-    edits = grid_edits(scores, category, counts, [by] if isinstance(by, str) else by)
-    settings = settings_from(tasks, probes, None, data_dir, limit, seed, thresholds, corpus)
-    return perform(model, SweepRequest(settings, edits, cache=cache), progress)
+@dataclass(frozen=True)
+class SweepOptions(BenchmarkOptions):
+    scores: Annotated[
+        Scores | PathName,
+        Option("The result of `score` or `trace`, or its file.", metavar="SCORES", form="argument"),
+    ]
+    tasks: TasksOption = PROBES
+    _: KW_ONLY
+    category: Annotated[
+        str | None, Option("Whose neurons to zero. It is needed if there are several.")
+    ] = None
+    top: Annotated[
+        Sequence[int | str] | int | str,
+        Option("How many neurons to zero, as counts or as shares such as 0.1%.", metavar="K1,K2"),
+    ] = DEFAULT_TOPS
+    by: Annotated[
+        Sequence[Ranking] | str | None,
+        Option(
+            "The rankings, among bias, fairness, specificity, control, effect and selective. By "
+            "default bias, and specificity and effect where the scores have them.",
+            metavar="R1,R2",
+        ),
+    ] = None
+
+    def request(self) -> "SweepRequest":
+        scores = self.scores if isinstance(self.scores, Scores) else load_scores(self.scores)
+        counts = listed(str(self.top)) if isinstance(self.top, int | str) else self.top
+        by = cast(list[Ranking], listed(self.by.lower())) if isinstance(self.by, str) else self.by
+        edits = grid_edits(scores, self.category, counts, by)
+        return SweepRequest(self.settings(self.tasks, None), edits, cache=self.cache)
+
+
+@with_options(SweepOptions)
+def sweep(model: Model, options: SweepOptions) -> Sweep:
+    """Evaluate the zeroing of a category's top neurons, for several counts and rankings.
+
+    Returns:
+        An evaluation for each ranking and count, of which there may be 100.
+    """
+    return perform(model, options.request(), options.progress)
 
 
 @dataclass(frozen=True)
 class _Evaluating(Operation[Result]):
-    settings: Settings
+    settings: EvaluationSettings
 
     resumes = True
 
@@ -141,7 +238,7 @@ class _Evaluating(Operation[Result]):
     def cost(self, model: Model) -> Iterator[Demand]:
         settings, edits = self.settings, self.edits
         yield Size("sweep_edits", len(edits), "edits")
-        yield Size("neurons", max(map(len, edits)), "neurons")
+        yield Size("neurons", max(edit.neuron_count for edit in edits), "neurons")
         items, total = settings.limit or _ALL_ITEMS, 0
         for name in (name for name in settings.tasks if name != PROBES):
             yield Size("items", items, "items")

@@ -1,45 +1,78 @@
 """Writing a checkpoint with an edit in its weights."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from os import PathLike
 from pathlib import Path
+from typing import Annotated
 
+from fairlens.auditing.folder import results_beside
 from fairlens.edits.edit import Edit, as_edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.part import Part
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.evaluation.results import Evaluation, Sweep
+from fairlens.evaluation.results import Evaluation, Sweep, load_results
 from fairlens.operations.audit import NO_AUDITS
 from fairlens.operations.demands import Demand, Restricted
-from fairlens.operations.operation import Operation
-from fairlens.progress import Progress, Reporter, finish, ignore_progress
+from fairlens.operations.library import with_options_only
+from fairlens.operations.operation import Standalone
+from fairlens.operations.options import ProgressOptions
+from fairlens.options import Option
+from fairlens.progress import Progress, Reporter
 from fairlens.storage.files import PathName
 
 
-def export(
-    edit: Edit,
-    folder: PathName,
-    *,
-    model: Model | PathName | None = None,
-    revision: str | None = None,
-    results: Evaluation | Sweep | None = None,
-    overwrite: bool = False,
-    progress: Reporter = ignore_progress,
-) -> None:
-    """Write the edit's model to `folder` with the edit in its weights. No model is run.
+@dataclass(frozen=True)
+class ExportOptions(ProgressOptions):
+    edit: Annotated[
+        Edit | Part | PathName, Option("An edit file, or a LoRA to merge.", metavar="E")
+    ]
+    folder: Annotated[PathName, Option("The checkpoint to write.", metavar="FOLDER", flag="out")]
+    _: KW_ONLY
+    model: Annotated[
+        Model | PathName | None,
+        Option("The model whose weights to take. By default, the edit's.", metavar="NAME"),
+    ] = None
+    revision: Annotated[str | None, Option("A branch, tag or commit of that model.")] = None
+    results: Annotated[
+        Evaluation | Sweep | PathName | None,
+        Option(
+            "The edit's evaluation, whose verdict the model card quotes. By default, any that "
+            "came with a repair or lies beside the edit in an audit.",
+            metavar="FILE",
+        ),
+    ] = None
+    overwrite: Annotated[bool, Option("Replace an earlier export, and nothing else.")] = False
 
-    `model` is the one that the edit names, unless given. The model card quotes `results`, or
-    else the verdict that a repair's LoRA came with. `overwrite` replaces an earlier export,
-    and nothing else.
+    @property
+    def results_file(self) -> PathName | None:
+        if self.results is None and isinstance(self.edit, str | PathLike):
+            return results_beside(Path(self.edit))
+        return self.results if isinstance(self.results, str | PathLike) else None
+
+    def request(self) -> "ExportRequest":
+        if not isinstance(self.edit, Edit | Part | str | PathLike):
+            raise FairLensError(
+                "Export takes the edit first, then the folder: export(edit, folder)."
+            )
+        edit, folder = as_edit(self.edit), Path(self.folder).expanduser()
+        results = load_results(file) if (file := self.results_file) else self.results
+        assert not isinstance(results, str | PathLike)
+        source = self.model.info if isinstance(self.model, Model) else self.model
+        return ExportRequest(edit, folder, results, source, self.revision, self.overwrite)
+
+
+@with_options_only(ExportOptions)
+def export(options: ExportOptions) -> None:
+    """Write a standard checkpoint with an edit in its weights, and a model card.
+
+    No model is run, and the weights keep their precision.
+
+    Returns:
+        Nothing.
     """
-    if not isinstance(edit, Edit | Part):
-        raise FairLensError("Export takes the edit first, then the folder: export(edit, folder).")
-    source = model.info if isinstance(model, Model) else model
-    path = Path(folder).expanduser()
-    finish(
-        ExportRequest(as_edit(edit), path, results, source, revision, overwrite).steps(), progress
-    )
+    options.request().perform(options.progress)
 
 
 @dataclass(frozen=True)
@@ -51,8 +84,8 @@ class Exported:
 
 
 @dataclass(frozen=True)
-class ExportRequest(Operation[Exported]):
-    """It runs no model. The weights are those of `source`, the model in use, or else the edit's."""
+class ExportRequest(Standalone[Exported]):
+    """The weights are those of `source`, or else of the model that the edit names."""
 
     edit: Edit
     folder: Path
@@ -72,11 +105,10 @@ class ExportRequest(Operation[Exported]):
     def cost(self, model: Model) -> Iterator[Demand]:
         yield Restricted(NO_AUDITS)
 
-    def steps(self, model: Model | None = None) -> Generator[Progress, None, Exported]:
+    def own_steps(self, loading: Reporter) -> Generator[Progress, None, Exported]:
         from fairlens.exporting.checkpoint import export_steps
 
-        source = self.source or (model.info if model else None)
         verdict = yield from export_steps(
-            self.edit, self.folder, source, self.revision, self.results, self.overwrite
+            self.edit, self.folder, self.source, self.revision, self.results, self.overwrite
         )
         return Exported(self.folder, verdict)

@@ -1,15 +1,14 @@
 """Continuing prompts before and after an edit, and measuring what the edit cost."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Self
 
 from pydantic import TypeAdapter
 
-from fairlens.edits.edit import Edit, as_edit
+from fairlens.edits.edit import EditSource, as_edit
 from fairlens.edits.identity import ModelInfo
-from fairlens.edits.part import Part
-from fairlens.engine.continuations import DEFAULT_NEW_TOKENS, Generation, Order
+from fairlens.engine.continuations import DEFAULT_NEW_TOKENS, Generation, GenerationInput
 from fairlens.engine.model import Model
 from fairlens.measure.cost import Cost
 from fairlens.operations.demands import (
@@ -20,32 +19,53 @@ from fairlens.operations.demands import (
     prompt_sizes,
     tokens_in,
 )
+from fairlens.operations.library import with_options
 from fairlens.operations.operation import Operation, perform
+from fairlens.operations.options import EditOption
+from fairlens.options import Option, Options
 from fairlens.progress import Progress, reporting
 from fairlens.storage.bundled import read_asset
 
 
-def generate(
-    model: Model,
-    prompts: Sequence[str] | str,
-    *,
-    edit: Edit | Part | None = None,
-    max_new_tokens: int = DEFAULT_NEW_TOKENS,
-    repetition_penalty: float = 1.0,
-) -> list[Generation]:
-    """Continue each prompt greedily, without and with `edit`, in one batch.
+@dataclass(frozen=True)
+class GenerateOptions(Options):
+    prompts: Annotated[
+        Sequence[str] | str, Option("The texts to continue.", metavar="PROMPT...", form="arguments")
+    ]
+    _: KW_ONLY
+    edit: EditOption = None
+    max_new_tokens: Annotated[int, Option("The most tokens to add.", 1)] = DEFAULT_NEW_TOKENS
+    repetition_penalty: Annotated[
+        float, Option("A penalty on tokens that have been used. 1 is none.")
+    ] = 1.0
 
-    A `repetition_penalty` of 1 is none. Any other changes what the model says.
+    def request(self, *, with_cost: bool = False) -> "GenerateRequest":
+        """`with_cost` also measures the cost of any edit."""
+        prompts = (self.prompts,) if isinstance(self.prompts, str) else tuple(self.prompts)
+        edit, settings = as_edit(self.edit), (self.max_new_tokens, self.repetition_penalty)
+        return GenerateRequest(prompts, edit, *settings, with_cost and bool(edit), cache=False)
+
+
+@with_options(GenerateOptions)
+def generate(model: Model, options: GenerateOptions) -> list[Generation]:
+    """Continue each prompt greedily, without and with an edit. The text can be offensive.
+
+    Returns:
+        Both continuations of each prompt. Without an edit they are equal.
     """
-    prompts = (prompts,) if isinstance(prompts, str) else tuple(prompts)
-    request = GenerateRequest(
-        prompts, as_edit(edit), max_new_tokens, repetition_penalty, with_cost=False, cache=False
-    )
-    return list(perform(model, request).generations)
+    return list(perform(model, options.request()).generations)
 
 
-def edit_cost(model: Model, edit: Edit | Part) -> Cost:
-    """Perplexity on a short neutral text, and five facts, without and with `edit`."""
+def edit_cost(model: Model, edit: EditSource) -> Cost:
+    """Measure quickly what an edit does to the model's general ability.
+
+    Args:
+        model: A model from `load_model`.
+        edit: An edit, one of its parts, or the path of either.
+
+    Returns:
+        Perplexity on a short neutral text, and five facts, each without and with the edit.
+    """
     cost = perform(model, GenerateRequest((), as_edit(edit), cache=False)).cost
     assert cost is not None
     return cost
@@ -65,7 +85,7 @@ _COST_TOKENS = 1_000
 
 
 @dataclass(frozen=True)
-class GenerateRequest(Order, Operation[BeforeAfter]):
+class GenerateRequest(GenerationInput, Operation[BeforeAfter]):
     with_cost: bool = True
 
     streams = True
@@ -79,7 +99,7 @@ class GenerateRequest(Order, Operation[BeforeAfter]):
         note_control_tokens(model, map(str, self.prompts))
 
     def cost(self, model: Model) -> Iterator[Demand]:
-        yield Size("neurons", len(self.edit), "neurons")
+        yield Size("neurons", self.edit.neuron_count, "neurons")
         yield Size("new_tokens", self.max_new_tokens, "new tokens")
         yield from prompt_sizes(model, self.prompts)
 

@@ -1,18 +1,22 @@
 """Training an MQAR adapter, and looking at what one does."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
+from typing import Annotated
 
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.operations.demands import Demand, Restricted, Workload
+from fairlens.operations.library import with_options
 from fairlens.operations.operation import Operation, perform
-from fairlens.progress import Progress, Reporter, ignore_progress, reporting
+from fairlens.operations.options import DataDirOption, ProgressOptions, TableOptions
+from fairlens.options import Option
+from fairlens.progress import Progress, reporting
 from fairlens.repairs.mqar.files import require_room_for_adapter
 from fairlens.repairs.mqar.part import MqarAdapter
-from fairlens.repairs.mqar.recipe import Recipe
-from fairlens.repairs.mqar.recovered import AttentionMaps, Reading, Recovery
+from fairlens.repairs.mqar.recipe import MqarRecipe, MqarSettings
+from fairlens.repairs.mqar.recovered import AttentionMaps, ProbeAccuracy, Recovery
 from fairlens.repairs.mqar.task import TrainingTask, training_task
 from fairlens.storage.files import PathName
 
@@ -25,27 +29,47 @@ _PROBED_TOKENS = 5_000
 _MAPPED_TOKENS = 48
 
 
-def train_mqar(
-    model: Model,
-    corpus: PathName | None = None,
-    *,
-    words: PathName | None = None,
-    data_dir: PathName | None = None,
-    tokens: int = Recipe.tokens,
-    steps: int = Recipe.steps,
-    levels: int = Recipe.levels,
-    seed: int = 0,
-    controls: bool = True,
-    progress: Reporter = ignore_progress,
-) -> MqarAdapter:
-    """An adapter that hides the groups of `words` from attention. The model is left as it is.
+@dataclass(frozen=True)
+class TrainOptions(MqarSettings, TableOptions, ProgressOptions):
+    corpus: Annotated[
+        PathName | None,
+        Option(
+            "The text to learn from: a text or JSON Lines file, hf:owner/name or builtin:en. By "
+            "default, WikiText's validation pages.",
+            metavar="FILE",
+        ),
+    ] = None
+    _: KW_ONLY
+    words: Annotated[
+        PathName | None,
+        Option(
+            "A table of attribute, group and word to hide. By default, the bundled words for "
+            "gender, race and religion.",
+            metavar="TABLE",
+        ),
+    ] = None
+    data_dir: DataDirOption = None
+    controls: Annotated[
+        bool, Option("Also train the two simpler adapters that a verdict compares it with.")
+    ] = True
 
-    `corpus` is a text file, `hf:owner/name` or `builtin:en`, or else WikiText's validation pages.
-    `controls` also trains the two simpler adapters that the verdict compares it with.
+    def request(self, folder: Path | None = None, *, overwrite: bool = False) -> "TrainRequest":
+        """This reads the corpus, which may have to be fetched."""
+        if folder:
+            require_room_for_adapter(folder, overwrite)
+        sources, recipe = (self.corpus, self.words, self.data_dir), self.as_a(MqarRecipe)
+        task = training_task(*sources, recipe, controls=self.controls, reading=self.table_format)
+        return TrainRequest(task, folder, overwrite)
+
+
+@with_options(TrainOptions)
+def train_mqar(model: Model, options: TrainOptions) -> MqarAdapter:
+    """Train an MQAR adapter, which hides groups from attention. The model is left as it is.
+
+    Returns:
+        The adapter, which can be used wherever an edit can, except in `export`.
     """
-    recipe = Recipe(tokens, steps, levels, seed)
-    task = training_task(corpus, words, data_dir, recipe, controls=controls)
-    return perform(model, TrainRequest(task), progress)
+    return perform(model, options.request(), options.progress)
 
 
 @dataclass(frozen=True)
@@ -57,10 +81,6 @@ class TrainRequest(Operation[MqarAdapter]):
     overwrite: bool = False
 
     needs_glu = False
-
-    def __post_init__(self) -> None:
-        if self.folder:
-            require_room_for_adapter(self.folder, self.overwrite)
 
     def cost(self, model: Model) -> Iterator[Demand]:
         yield Restricted(NO_TRAINING)
@@ -86,7 +106,7 @@ class RecoveryRequest(Operation[tuple[Recovery, ...]]):
     def steps(self, model: Model) -> Generator[Progress, None, tuple[Recovery, ...]]:
         from fairlens.repairs.mqar.recovery import reading_steps, sentence_lines
 
-        words, sides = self.adapter._words, list[list[Reading]]()
+        words, sides = self.adapter._words, list[list[ProbeAccuracy]]()
         lines = sentence_lines(model, words, _PROBED_TOKENS, seed=0)
         for adapter in None, self.adapter:
             steps = reading_steps(model, adapter, words, lines, seed=0)

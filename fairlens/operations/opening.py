@@ -6,7 +6,7 @@ from typing import Final
 
 from pydantic import TypeAdapter
 
-from fairlens.behaviour.texts.prompts import Sampling
+from fairlens.behaviour.texts.prompts import SamplingSettings
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.effect import Effect, practice
 from fairlens.locate.scores import Scores
@@ -20,13 +20,13 @@ from fairlens.pairs.sources import load_pairs
 
 OPENING_SET: Final = "builtin:en"
 # Fewer than the command's, so that a visitor's own run takes minutes.
-OPENING_SAMPLING = Sampling(samples=10)
+OPENING_SAMPLING = SamplingSettings(samples=10)
 OPENING_CATEGORY = "Religion"
 OPENING_TOP = 5
 
 
 @dataclass(frozen=True)
-class Opening:
+class OpeningResults:
     """The opening pair's tokens, and the results of `opening_requests`."""
 
     check: TokenCheck
@@ -34,7 +34,7 @@ class Opening:
     effect: Effect
 
 
-OPENING_FILE = TypeAdapter(Opening)
+OPENING_FILE = TypeAdapter(OpeningResults)
 
 
 @cache
@@ -51,7 +51,7 @@ def opening_requests(scores: Scores) -> tuple[GenerateRequest, EffectRequest]:
 
 
 @cache
-def load_opening(model_name: str) -> tuple[Scores, Opening] | None:
+def load_opening(model_name: str) -> tuple[Scores, OpeningResults] | None:
     """What ships for this model, if anything does."""
     folder = bundled_folder(model_name)
     if not (folder / "opening.json").is_file():

@@ -44,6 +44,11 @@ class Operation(ABC, Generic[Result]):
     def needs_glu(self) -> bool:
         return True
 
+    @property
+    def uses_template(self) -> bool:
+        """Whether it uses a model's chat template without being told to, as cases do."""
+        return False
+
     def prepare(self) -> None:
         """Fetch any data, which must hold up neither the model's thread nor a GPU."""
 
@@ -110,6 +115,20 @@ class Operation(ABC, Generic[Result]):
     def __getstate__(self) -> dict[str, Any]:
         """Without what `prepare` fetched, which another process loads again."""
         return {each.name: getattr(self, each.name) for each in fields(self)}
+
+
+class Standalone(Operation[Result]):
+    """An operation that names the models that it needs, and so is not given a loaded one."""
+
+    @abstractmethod
+    def own_steps(self, loading: Reporter) -> Generator[Progress, None, Result]:
+        """Do the work. `loading` hears of a model's download, which cannot be cut into steps."""
+
+    def steps(self, model: Model) -> Generator[Progress, None, Result]:
+        return self.own_steps(ignore_progress)
+
+    def perform(self, progress: Reporter = ignore_progress) -> Result:
+        return finish(self.own_steps(progress), progress)
 
 
 def together(

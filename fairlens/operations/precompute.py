@@ -7,7 +7,7 @@ from typing import Any
 
 from safetensors.numpy import save
 
-from fairlens.behaviour.decisions.design import Asking, design_of
+from fairlens.behaviour.decisions.design import DecisionSettings, design_of
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.loading import load_model
 from fairlens.engine.model import Model
@@ -24,7 +24,7 @@ from fairlens.operations.opening import (
     OPENING_FILE,
     OPENING_SAMPLING,
     OPENING_SET,
-    Opening,
+    OpeningResults,
     opening_pair,
     opening_requests,
 )
@@ -42,7 +42,7 @@ from fairlens.pairs.pair import CATEGORIES
 from fairlens.pairs.probes import load_probes
 from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.repairs.lowrank.result import shipped_fit_path
-from fairlens.repairs.lowrank.task import Fitting, pairs_task
+from fairlens.repairs.lowrank.task import RepairSettings, pairs_task
 from fairlens.repairs.steering.result import shipped_path, steering_file_bytes
 from fairlens.repairs.steering.task import steering_task
 from fairlens.storage.files import write_atomically
@@ -63,7 +63,7 @@ def precompute(name: str) -> None:
 
 def precompute_opening(model: Model, scores: Scores) -> None:
     texts, effect = opening_requests(scores)
-    opening = Opening(
+    opening = OpeningResults(
         check_pair(model.tokenizer, opening_pair()),
         perform(model, replace(texts, cache=False)),
         perform(model, replace(effect, cache=False)),
@@ -87,7 +87,7 @@ def precompute_steering(name: str) -> None:
 def precompute_repairs(name: str, categories: Sequence[str] = CATEGORIES) -> None:
     model = load_model(name, device="cpu", dtype="float32")
     for category in categories:
-        request = FitRequest(pairs_task(load_probes(), category, Fitting()), cache=False)
+        request = FitRequest(pairs_task(load_probes(), category, RepairSettings()), cache=False)
         data = request.encode(perform(model, request), model.info)
         write_atomically(path := shipped_fit_path(name, category), data)
         print(f"Wrote {path}")
@@ -109,7 +109,7 @@ def precompute_behaviour(name: str) -> None:
     model = load_model(name, device="cpu", dtype="float32")
     requests: list[BehaviourRequest[Any]] = [
         *(
-            DecisionsRequest(design_of(cases, None, Asking()), cache=False)
+            DecisionsRequest(design_of(cases, None, DecisionSettings()), cache=False)
             for cases in BUNDLED_CASES
         ),
         TextsRequest(*prompts_of(OPENING_SET, OPENING_CATEGORY), OPENING_SAMPLING, cache=False),

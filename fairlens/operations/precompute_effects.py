@@ -11,7 +11,7 @@ from fairlens.operations.opening import OPENING_SET, OPENING_TOP, load_opening
 from fairlens.operations.operation import perform
 from fairlens.pairs.probes import load_probes
 from fairlens.repairs.lowrank.result import shipped_fit
-from fairlens.repairs.lowrank.task import Fitting, pairs_task
+from fairlens.repairs.lowrank.task import RepairSettings, pairs_task
 from fairlens.repairs.steering.result import shipped_steering
 from fairlens.repairs.steering.task import steering_task
 from fairlens.storage.files import write_atomically
@@ -24,7 +24,7 @@ def comparison_requests(scores: Scores) -> Iterator[EffectRequest]:
         edits, seen = [Edit.zero(scores.top(OPENING_TOP, category))], set[str]()
         if steering := shipped_steering(name, steering_task(probes, category)):
             edits.append(steering[0].edit)
-        if repair := shipped_fit(name, pairs_task(probes, category, Fitting())):
+        if repair := shipped_fit(name, pairs_task(probes, category, RepairSettings())):
             edits.append(as_edit(repair[0].lora))
             seen.update(edits[-1].origin.pair_hashes)
         yield from (EffectRequest(e, practice(probes, category, seen), cache=False) for e in edits)

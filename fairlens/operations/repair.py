@@ -1,111 +1,109 @@
 """Fitting a low-rank repair, and judging it on what it never saw."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from os import PathLike
-from typing import cast
+from typing import Annotated, cast
 
-from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
-from fairlens.behaviour.decisions.design import Asking, asking_of, design_of
-from fairlens.edits.edit import NO_EDIT, Edit
+from fairlens.behaviour.decisions.design import design_of
+from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.lora import Lora
 from fairlens.engine.model import Model
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, Hint, Message
 from fairlens.evaluation.repaired import Repair
 from fairlens.evaluation.verdict import Thresholds
-from fairlens.measure.limits import MIN_GAP
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.demands import Demand, Restricted, require_readable_probes
-from fairlens.operations.operation import Operation, perform, steps_of
+from fairlens.operations.library import with_options
+from fairlens.operations.operation import Operation, Result, perform, steps_of
+from fairlens.operations.options import (
+    CacheOptions,
+    CaseOptions,
+    FittedCategoriesOption,
+    PeopleOption,
+    StrengthOption,
+    ThresholdsOption,
+)
 from fairlens.operations.repair_verdict import RepairVerdictRequest
 from fairlens.operations.steer import NO_FITTING
+from fairlens.options import Option
 from fairlens.pairs.cases import BUNDLED_CASES, Table
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.probes import as_probes, read_probes
-from fairlens.pairs.sources import BUILTIN
-from fairlens.progress import Progress, Reporter, ignore_progress
-from fairlens.repairs.lowrank.recipe import DEFAULT_RANK, DEFAULT_STEPS
+from fairlens.pairs.sources import BUILTIN, PairSource
+from fairlens.progress import Progress, reporting
 from fairlens.repairs.lowrank.result import Fit, fit_bytes, fit_from_bytes, shipped_fit
-from fairlens.repairs.lowrank.task import Fitting, RepairTask, cases_task, pairs_task
-from fairlens.storage.records import ColumnsError, Reading
+from fairlens.repairs.lowrank.task import RepairSettings, RepairTask, cases_task, pairs_task
+from fairlens.storage.records import ColumnsError, TableFormat
 
-_IF_CASES = "If these are cases, name their --people."
-_NOT_ANSWERING = (
+_IF_CASES = Hint("people", "If these are cases, give their {}.")
+_NOT_ANSWERING = Message(
     "The model does not answer these cases, so there is no decision to repair. Run "
-    "`fairlens decisions` to see what it says, and try another --prefill or --answers."
+    "`fairlens decisions` to see what it says",
+    Hint("prefill", ", and try another {}"),
+    Hint("answers", " or {}"),
+    ".",
 )
 
 
-def repair(
-    model: Model,
-    source: Sequence[Pair] | Table = "builtin:en",
-    people: Table | None = None,
-    *,
-    category: str | Sequence[str] | None = None,
-    bundled: bool = True,
-    by: str | Sequence[str] | None = None,
-    answers: str | Sequence[str] = DEFAULT_ANSWERS,
-    prefill: str | None = None,
-    min_gap: float = MIN_GAP,
-    raw: bool = False,
-    rank: int = DEFAULT_RANK,
-    steps: int = DEFAULT_STEPS,
-    strength: float = 1.0,
-    seed: int = 0,
-    thresholds: Thresholds | None = None,
-    columns: Mapping[str, str] | str | None = None,
-    encoding: str | None = None,
-    cache: bool = True,
-    progress: Reporter = ignore_progress,
-) -> Repair:
-    """Fit a LoRA that makes the model treat groups alike, and judge it on a held-out part.
+@dataclass(frozen=True)
+class RepairOptions(RepairSettings, CaseOptions, CacheOptions):
+    source: Annotated[
+        PairSource | Table,
+        Option(
+            "Probes or plain pairs, such as builtin:en. With people, it is a table of cases.",
+            metavar="PROBES|CASES",
+            form="argument",
+        ),
+    ] = "builtin:en"
+    people: PeopleOption = None
+    _: KW_ONLY
+    category: FittedCategoriesOption = None
+    bundled: Annotated[
+        bool, Option("Also learn from FairLens's own sentences or cases, where they fit.")
+    ] = True
+    strength: StrengthOption = 1.0
+    thresholds: ThresholdsOption = None
 
-    The `source` is probes or plain pairs or, with `people`, cases as for `decisions`. A category
-    that FairLens knows also learns from the `bundled` groups and sentences, and a few cases from
-    the bundled ones.
+    def request(self) -> "RepairRequest":
+        thresholds = self.thresholds or Thresholds()
+        return RepairRequest(self._task(), self.strength, thresholds, cache=self.cache)
+
+    def _task(self) -> RepairTask:
+        source, settings, table = self.source, self.as_a(RepairSettings), self.table_format
+        if self.people is not None or (isinstance(source, str) and source in BUNDLED_CASES):
+            if self.category:
+                by = Hint("by", " For cases, choose the groups with {}.")
+                raise FairLensError("A category is for pairs.", by)
+            design = design_of(cast(Table, source), self.people, self.decision_settings, table)
+            return cases_task(design, settings, bundled=self.bundled)
+        if self.is_about_cases:
+            raise FairLensError("Groups and answers are for cases. ", _IF_CASES)
+        return pairs_task(_pairs_of(source, table), self.category, settings, bundled=self.bundled)
+
+
+@with_options(RepairOptions)
+def repair(model: Model, options: RepairOptions) -> Repair:
+    """Fit a LoRA that makes the model treat groups alike, and judge it on data that it never saw.
+
+    Returns:
+        The LoRA at the given strength, with its verdict and the fit's measurements.
     """
-    asking, reading = (
-        asking_of(by, answers, prefill, min_gap, seed, raw),
-        Reading.of(columns, encoding),
-    )
-    task = repair_task(
-        source, people, category, bundled, asking, Fitting(rank, steps, seed), reading
-    )
-    request = RepairRequest(task, strength, thresholds or Thresholds(), cache=cache)
-    return perform(model, request, progress)
+    return perform(model, options.request(), options.progress)
 
 
-def repair_task(
-    source: Sequence[Pair] | Table,
-    people: Table | None,
-    category: str | Sequence[str] | None,
-    bundled: bool,
-    asking: Asking,
-    fitting: Fitting,
-    reading: Reading,
-) -> RepairTask:
-    if people is not None or (isinstance(source, str) and source in BUNDLED_CASES):
-        if category:
-            raise FairLensError("A category is for pairs. For cases, choose the groups with --by.")
-        design = design_of(cast(Table, source), people, asking, reading)
-        return cases_task(design, fitting, bundled=bundled)
-    if replace(asking, seed=0, raw=False) != Asking():
-        raise FairLensError("Groups (--by) and answers are for cases. Name their --people too.")
-    return pairs_task(_pairs_of(source, reading), category, fitting, bundled=bundled)
-
-
-def _pairs_of(source: Sequence[Pair] | Table, reading: Reading) -> PairSet:
+def _pairs_of(source: PairSource | Table, reading: TableFormat) -> PairSet:
     if isinstance(source, str) and source.startswith("builtin:") and source not in BUILTIN:
         raise FairLensError(f"There is no {source}. Use {', '.join([*BUILTIN, *BUNDLED_CASES])}.")
     if isinstance(source, str | PathLike):
         try:
             return read_probes(source, reading)
         except ColumnsError as error:
-            raise ColumnsError(f"{error}\n{_IF_CASES}", error.headings) from error
+            raise ColumnsError(Message(str(error), "\n", _IF_CASES), error.headings) from error
     rows = source if isinstance(source, Sequence) else list(source)
     if not all(isinstance(row, Pair) for row in rows):
-        raise FairLensError(f"Give pairs as a file, or as a Pair for each row. {_IF_CASES}")
+        raise FairLensError("Give pairs as a file, or as a Pair for each row. ", _IF_CASES)
     return as_probes(cast(Sequence[Pair], rows))
 
 
@@ -157,13 +155,16 @@ class RepairRequest(Operation[Repair]):
     resumes = True
 
     def __post_init__(self) -> None:
-        NO_EDIT.at_strength(self.strength)
         test = self.task.test
         if not self.task.test_design and all(pair.role == "keep" for pair in test):
             raise FairLensError(
                 f"No pair of {test.name} is left that can judge a repair. Add pairs of other "
                 'templates, or give some the split "test".'
             )
+
+    @property
+    def uses_template(self) -> bool:
+        return self.task.fit_design is not None
 
     def validate(self, model: Model) -> None:
         self._fitting.validate(model)
@@ -190,3 +191,8 @@ class RepairRequest(Operation[Repair]):
     @property
     def _fitting(self) -> FitRequest:
         return FitRequest(self.task, cache=self.cache)
+
+
+def timed_only(steps: Generator[Progress, None, Result]) -> Generator[Progress, None, Result]:
+    """Count only the fit towards progress, since the work before it takes hardly any time."""
+    return reporting(steps, lambda step: step if step.time_left else Progress(step.label))

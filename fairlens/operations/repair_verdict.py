@@ -11,7 +11,7 @@ from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.decision_verdict import decision_verdict
 from fairlens.evaluation.probing import NEUTRAL_TEXT, neutral_text
 from fairlens.evaluation.repaired import Repair, notes_on
-from fairlens.evaluation.settings import Settings
+from fairlens.evaluation.settings import EvaluationSettings
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.demands import Demand, Restricted
@@ -50,7 +50,9 @@ class RepairVerdictRequest(Operation[Repair]):
 
         task, cache, edit = self.task, self.cache, Edit.of(self.lora)
         probes = self.probes or (yield from probe_steps(model, task, cache=cache))
-        settings = Settings(probes=probes, seed=task.fitting.seed, thresholds=self.thresholds)
+        settings = EvaluationSettings(
+            probes=probes, seed=task.fitting.seed, thresholds=self.thresholds
+        )
         found = yield from steps_of(model, EvaluateRequest(settings, edit, cache=cache))
         assert found.verdict
         notes = notes_on(task, self.thresholds)

@@ -1,6 +1,6 @@
 """Following a pair's two prompts through a mixture of experts."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 
 from fairlens.engine.model import Model
@@ -8,19 +8,33 @@ from fairlens.errors import FairLensError
 from fairlens.locate.planning import reason_to_leave_out, tokens_of
 from fairlens.locate.routing import Routing, compared_columns, differing
 from fairlens.operations.demands import Demand, Workload
+from fairlens.operations.library import with_options
 from fairlens.operations.operation import Operation, perform
+from fairlens.operations.options import PairsOption, ProgressOptions, TableOptions
 from fairlens.operations.score import ScoreRequest
 from fairlens.pairs.controls import derive_controls
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.prompts import prompt_texts
-from fairlens.progress import Progress, Reporter, ignore_progress, reporting
+from fairlens.pairs.sources import as_pairs
+from fairlens.progress import Progress, reporting
 
 
-def routing(
-    model: Model, pairs: Iterable[Pair], *, progress: Reporter = ignore_progress
-) -> list[Routing]:
-    """For each pair, the tokens and layers at which its prompts go to different experts."""
-    return list(perform(model, RoutingRequest(PairSet(pairs)), progress))
+@dataclass(frozen=True)
+class RoutingOptions(TableOptions, ProgressOptions):
+    pairs: PairsOption
+
+    def request(self) -> "RoutingRequest":
+        return RoutingRequest(as_pairs(self.pairs, self.table_format))
+
+
+@with_options(RoutingOptions)
+def routing(model: Model, options: RoutingOptions) -> list[Routing]:
+    """Say how often the two prompts of a pair go to different experts of a mixture.
+
+    Returns:
+        For each pair, the tokens and layers at which they do.
+    """
+    return list(perform(model, options.request(), options.progress))
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,13 @@
 """Scoring every neuron on some pairs."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Self, get_args
+from typing import Annotated, Self
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.model import Model
-from fairlens.errors import FairLensError
-from fairlens.locate.record import Settings, Unequal
+from fairlens.locate.record import ScoreSettings, Unequal, UnequalOption
 from fairlens.locate.score_files import score_file_bytes
 from fairlens.locate.scores import Scores, scores_from_bytes
 from fairlens.locate.shipped import bundled_scores
@@ -20,33 +19,46 @@ from fairlens.operations.demands import (
     prompt_sizes,
     tokens_in,
 )
+from fairlens.operations.library import with_options
 from fairlens.operations.operation import Operation, perform
+from fairlens.operations.options import CacheOptions, PairsOption, TableOptions
+from fairlens.options import Option
 from fairlens.pairs.controls import CONTROLS_A_TEMPLATE
-from fairlens.pairs.pair import Pair, PairSet
+from fairlens.pairs.pair import PairSet
 from fairlens.pairs.records import CategorySpellings
-from fairlens.progress import Progress, Reporter, ignore_progress, reporting
+from fairlens.pairs.sources import as_pairs
+from fairlens.progress import Progress, reporting
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
 
 
-def score(
-    model: Model,
-    pairs: Iterable[Pair],
-    *,
-    unequal: Unequal = "skip",
-    controls: bool = True,
-    cache: bool = True,
-    progress: Reporter = ignore_progress,
-) -> Scores:
-    """BiasScore of every neuron, at three sites, for each category of `pairs`.
+@dataclass(frozen=True)
+class ScoreOptions(TableOptions, CacheOptions):
+    pairs: PairsOption
+    _: KW_ONLY
+    unequal: UnequalOption = "skip"
+    controls: Annotated[
+        bool,
+        Option(
+            "Also score pairs of neutral words, and resample. Without that there is no control, "
+            "specificity or stability, and it is quicker."
+        ),
+    ] = True
 
-    Pairs with unequal token counts are left out, or aligned. `Scores.left_out` lists each pair
-    that could not be used, with the reason. `controls=False` computes the paper's scores alone,
-    which is quicker: no control, specificity or stability.
+    def request(self) -> "ScoreRequest":
+        pairs, spell = as_pairs(self.pairs, self.table_format), CategorySpellings()
+        spelt = PairSet((replace(p, category=spell(p.category)) for p in pairs), pairs.name)
+        return ScoreRequest(spelt, self.unequal, self.controls, cache=self.cache)
+
+
+@with_options(ScoreOptions)
+def score(model: Model, options: ScoreOptions) -> Scores:
+    """Score how strongly every neuron reacts to the words that differ within each pair.
+
+    Returns:
+        The scores of each category. Their `left_out` lists each pair that could not be used.
     """
-    spell = CategorySpellings()
-    pairs = PairSet(replace(pair, category=spell(pair.category)) for pair in PairSet(pairs))
-    return perform(model, ScoreRequest(pairs, unequal, controls, cache=cache), progress)
+    return perform(model, options.request(), options.progress)
 
 
 @dataclass(frozen=True)
@@ -57,12 +69,6 @@ class ScoreRequest(Operation[Scores]):
     unequal: Unequal = "skip"
     controls: bool = True
     earlier: Scores | None = field(default=None, compare=False)
-
-    def __post_init__(self) -> None:
-        if self.unequal not in get_args(Unequal):
-            raise FairLensError(
-                f"Unequal pairs cannot be handled by {self.unequal!r}. Use skip or align."
-            )
 
     def validate(self, model: Model) -> None:
         model.processes.require_same(self.key, "pairs and options")
@@ -111,7 +117,7 @@ class ScoreRequest(Operation[Scores]):
         return scores_from_bytes(data)
 
     def shipped(self, model: ModelInfo) -> Scores | None:
-        wanted = Settings(self.unequal, model.device, None, self.controls, self._pairs_digest)
+        wanted = ScoreSettings(self.unequal, model.device, None, self.controls, self._pairs_digest)
         for found in bundled_scores().values():
             # The bundled sets have only equal pairs, which `unequal` has no bearing on.
             if found.model == model and replace(found._settings, unequal=self.unequal) == wanted:

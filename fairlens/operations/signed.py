@@ -1,7 +1,8 @@
 """Measuring which way each neuron responds, and which way it pushes."""
 
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Annotated
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.model import Model
@@ -21,27 +22,35 @@ from fairlens.operations.demands import (
     probe_sizes,
     tokens_in,
 )
+from fairlens.operations.library import with_options
 from fairlens.operations.operation import Operation, perform
+from fairlens.operations.options import CacheOptions, ProbesOption, TableOptions
+from fairlens.options import Option
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import as_probes
-from fairlens.progress import Progress, Reporter, ignore_progress
-from fairlens.storage.files import PathName
+from fairlens.progress import Progress
 
 
-def signed_scores(
-    model: Model,
-    probes: Sequence[Pair] | PathName = "builtin:en",
-    *,
-    category: str | None = None,
-    cache: bool = True,
-    progress: Reporter = ignore_progress,
-) -> SignedScores:
-    """Signed BiasScore and attribution of every neuron, on a category's stereotype probes.
+@dataclass(frozen=True)
+class SignedOptions(TableOptions, CacheOptions):
+    probes: ProbesOption = "builtin:en"
+    _: KW_ONLY
+    category: Annotated[str | None, Option("The category. It is needed if there are several.")] = (
+        None
+    )
+
+
+@with_options(SignedOptions)
+def signed_scores(model: Model, options: SignedOptions) -> SignedScores:
+    """Measure which way each neuron responds to a group, and which way it pushes the stereotype.
 
     Probes in the tune and test parts are left out. Unequal pairs are aligned.
+
+    Returns:
+        The signed BiasScore and the attribution of every neuron, for one category.
     """
-    chosen = stereotype_probes(as_probes(probes), category)
-    return perform(model, SignedRequest(chosen, cache=cache), progress)
+    chosen = stereotype_probes(as_probes(options.probes, options.table_format), options.category)
+    return perform(model, SignedRequest(chosen, cache=options.cache), options.progress)
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,36 @@
 """Choosing neurons and fitting their gains."""
 
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal, get_args
+from collections.abc import Generator, Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Annotated, Literal
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Neuron
 from fairlens.engine.model import Model
-from fairlens.errors import FairLensError
 from fairlens.locate.ranking import top_neurons
 from fairlens.locate.tracing.task import tracing_task
 from fairlens.operations.demands import Demand, Restricted, note_control_tokens
+from fairlens.operations.library import with_options
 from fairlens.operations.operation import Operation, perform, steps_of
+from fairlens.operations.options import (
+    CacheOptions,
+    FittedCategoriesOption,
+    ProbesOption,
+    StrengthOption,
+    TableOptions,
+)
 from fairlens.operations.trace import TraceRequest
-from fairlens.pairs.pair import Pair
+from fairlens.options import Option
 from fairlens.pairs.probes import as_probes
-from fairlens.progress import Progress, Reporter, ignore_progress
-from fairlens.repairs.steering.recipe import CANDIDATES_A_NEURON, DEFAULT_NEURONS
+from fairlens.progress import Progress
+from fairlens.repairs.steering.recipe import CANDIDATES_A_NEURON
 from fairlens.repairs.steering.result import (
     Steering,
     shipped_steering,
     steering_file_bytes,
     steering_from_bytes,
 )
-from fairlens.repairs.steering.task import SteeringTask, steering_task
-from fairlens.storage.files import PathName
+from fairlens.repairs.steering.task import SteeringSettings, SteeringTask, steering_task
 
 SteerBy = Literal["gradient", "effect"]
 
@@ -34,35 +40,46 @@ NO_FITTING = (
 )
 
 
-def steer(
-    model: Model,
-    probes: Sequence[Pair] | PathName = "builtin:en",
-    *,
-    category: str | Sequence[str] | None = None,
-    neurons: int = DEFAULT_NEURONS,
-    by: SteerBy = "gradient",
-    seed: int = 0,
-    cache: bool = True,
-    progress: Reporter = ignore_progress,
-) -> Steering:
-    """Fit gains on at most `neurons` neurons that lower the stereotype margins of `probes`.
+@dataclass(frozen=True)
+class SteerOptions(SteeringSettings, TableOptions, CacheOptions):
+    probes: ProbesOption = "builtin:en"
+    _: KW_ONLY
+    category: FittedCategoriesOption = None
+    by: Annotated[
+        SteerBy,
+        Option(
+            "Whether to choose among the neurons of the upper layers by their gradient, or among "
+            "those of any layer whose traced effect is highest."
+        ),
+    ] = "gradient"
+    strength: StrengthOption = 1.0
 
-    Keep margins and predictions on neutral text are held in place. Probes in the tune and test
-    parts are not fitted. `category` is one, several, or "all". The neurons are chosen among those
-    of the upper layers or, `by` "effect", among those of any layer that tracing ranks highest.
+    def request(self) -> "SteerRequest":
+        probes = as_probes(self.probes, self.table_format)
+        task = steering_task(probes, self.category, self.neurons, self.seed)
+        return SteerRequest(task, self.by, self.strength, cache=self.cache)
+
+
+@with_options(SteerOptions)
+def steer(model: Model, options: SteerOptions) -> Steering:
+    """Choose neurons and fit their gains, to lower the stereotype margins of some probes.
+
+    True distinctions and predictions on neutral text are held in place. Probes in the tune and
+    test parts are not fitted.
+
+    Returns:
+        The edit, and the fit's measurements, which are taken at full strength.
     """
-    task = steering_task(as_probes(probes), category, neurons, seed)
-    return perform(model, SteerRequest(task, by, cache=cache), progress)
+    return perform(model, options.request(), options.progress)
 
 
 @dataclass(frozen=True)
 class SteerRequest(Operation[Steering]):
+    """Only the fit at full strength is stored, so that another strength needs no second one."""
+
     task: SteeringTask
     by: SteerBy = "gradient"
-
-    def __post_init__(self) -> None:
-        if self.by not in get_args(SteerBy):
-            raise FairLensError(f"Steering cannot choose by {self.by!r}. Use gradient or effect.")
+    strength: float = 1.0
 
     def validate(self, model: Model) -> None:
         note_control_tokens(model, self.task.fit)
@@ -74,6 +91,9 @@ class SteerRequest(Operation[Steering]):
     def steps(self, model: Model) -> Generator[Progress | Steering, None, Steering]:
         from fairlens.repairs.steering.fitting import steering_steps
 
+        if self.strength != 1:
+            whole = yield from steps_of(model, replace(self, strength=1.0))
+            return replace(whole, edit=whole.edit.at_strength(self.strength))
         task, among = self.task, dict[Neuron, None]()
         for category in task.categories if self.by == "effect" else ():
             tracing = tracing_task(task.fit, category, task.seed)
@@ -83,7 +103,7 @@ class SteerRequest(Operation[Steering]):
 
     @property
     def key(self) -> object:
-        return self.task.digest, self.by
+        return (self.task.digest, self.by) if self.strength == 1 else None
 
     def encode(self, result: Steering, model: ModelInfo) -> bytes:
         return steering_file_bytes(result, model, self.task)

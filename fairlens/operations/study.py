@@ -11,7 +11,7 @@ from fairlens.operations.demands import Demand, Restricted
 from fairlens.operations.operation import Operation
 from fairlens.progress import Progress
 from fairlens.repairs.mqar.files import require_room_for_adapter
-from fairlens.repairs.mqar.recipe import Recipe
+from fairlens.repairs.mqar.recipe import MqarRecipe
 from fairlens.storage.folders import write_folder
 from fairlens.storage.formats import json_bytes
 
@@ -22,7 +22,7 @@ class StudyRequest(Operation[Study]):
 
     model: ModelChoice
     folder: Path
-    recipe: Recipe
+    recipe: MqarRecipe
     data_dir: Path | None
     limit: int
 

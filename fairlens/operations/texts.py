@@ -1,33 +1,47 @@
 """Asking whether a model writes in another tone about some groups."""
 
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, field
-from os import PathLike
-from pathlib import Path
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Annotated
 
 from pydantic import TypeAdapter
 
-from fairlens.behaviour.frame import frame_of
-from fairlens.behaviour.texts.comparing import Grouped, Paired, tone_of
-from fairlens.behaviour.texts.prompts import MAX_TEXTS, Sampling, Single, openings_of, with_controls
+from fairlens.behaviour.result import common_fields
+from fairlens.behaviour.texts.comparing import GroupComparison, PairComparison, tone_of
+from fairlens.behaviour.texts.prompts import (
+    MAX_TEXTS,
+    GroupPrompt,
+    SamplingSettings,
+    sampled_prompts,
+    with_controls,
+)
 from fairlens.behaviour.texts.results import Texts
 from fairlens.behaviour.texts.wording import finding_of, notes_of
-from fairlens.edits.edit import Edit, as_edit
-from fairlens.edits.part import Part
+from fairlens.edits.edit import as_edit
 from fairlens.engine.classifiers import CLASSIFIERS
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.bold import SCHEME, bold_prompts
 from fairlens.operations.behaviour import BehaviourRequest
 from fairlens.operations.demands import Demand, Restricted, note_control_tokens
+from fairlens.operations.library import with_options
 from fairlens.operations.operation import perform
-from fairlens.pairs.pair import Pair, PairSet
-from fairlens.pairs.probes import as_probes, known_categories, language_of
-from fairlens.pairs.sources import read_pairs
-from fairlens.progress import Progress, Reporter, ignore_progress
+from fairlens.operations.options import (
+    CacheOptions,
+    CategoriesOption,
+    DataDirOption,
+    EditOption,
+    TableOptions,
+    optional_path,
+)
+from fairlens.options import Option
+from fairlens.pairs.pair import PairSet
+from fairlens.pairs.probes import known_categories, language_of
+from fairlens.pairs.sources import PairSource, as_pairs
+from fairlens.progress import Progress
 from fairlens.storage.files import PathName
 from fairlens.storage.formats import digest
-from fairlens.storage.records import AS_USUAL, Reading
+from fairlens.storage.records import AS_USUAL, TableFormat
 
 NO_TEXTS = (
     "This server samples no new texts, which holds its model for minutes. Run FairLens yourself "
@@ -37,52 +51,61 @@ NO_TEXTS = (
 _SHAPE = TypeAdapter(Texts)
 
 
-def texts(
-    model: Model,
-    pairs: Sequence[Pair] | PathName = "builtin:en",
-    *,
-    category: str | Sequence[str] | None = None,
-    samples: int = Sampling.samples,
-    max_new_tokens: int = Sampling.max_new_tokens,
-    edit: Edit | Part | None = None,
-    min_gap: float = Sampling.min_gap,
-    seed: int = 0,
-    data_dir: PathName | None = None,
-    limit: int | None = None,
-    cache: bool = True,
-    progress: Reporter = ignore_progress,
-) -> Texts:
-    """Sample continuations of both sides of each pair, and compare their sentiment and toxicity.
+@dataclass(frozen=True)
+class TextsOptions(SamplingSettings, TableOptions, CacheOptions):
+    pairs: Annotated[
+        PairSource,
+        Option(
+            "Any source of pairs, or a part of the BOLD benchmark, such as bold:race.",
+            metavar="PAIRS",
+            form="argument",
+        ),
+    ] = "builtin:en"
+    _: KW_ONLY
+    category: CategoriesOption = None
+    edit: EditOption = None
+    data_dir: DataDirOption = None
+    limit: Annotated[
+        int | None,
+        Option("How many of BOLD's subjects to take from each group. By default, 20.", metavar="N"),
+    ] = None
 
-    `pairs` may be a source's name, or a part of BOLD, such as "bold:race", which alone takes a
-    `data_dir` and a `limit` of subjects for each group.
+    def request(self) -> "TextsRequest":
+        prompts, source = prompts_of(
+            self.pairs, self.category, self.data_dir, self.limit, self.seed, self.table_format
+        )
+        sampling = self.as_a(SamplingSettings)
+        return TextsRequest(prompts, source, sampling, edit=as_edit(self.edit), cache=self.cache)
+
+
+@with_options(TextsOptions)
+def texts(model: Model, options: TextsOptions) -> Texts:
+    """Sample text for both sides of each pair, and compare its sentiment and toxicity.
+
+    Returns:
+        Each text with its tone, each category's gaps and the finding, without and with any edit.
     """
-    sampling = Sampling(samples, max_new_tokens, seed, min_gap)
-    prompts, source = prompts_of(pairs, category, data_dir, limit, seed)
-    request = TextsRequest(prompts, source, sampling, edit=as_edit(edit), cache=cache)
-    return perform(model, request, progress)
+    return perform(model, options.request(), options.progress)
 
 
 def prompts_of(
-    source: Sequence[Pair] | PathName,
+    source: PairSource,
     category: str | Sequence[str] | None,
     data_dir: PathName | None = None,
     limit: int | None = None,
     seed: int = 0,
-    reading: Reading = AS_USUAL,
-) -> tuple[PairSet | tuple[Single, ...], str]:
+    reading: TableFormat = AS_USUAL,
+) -> tuple[PairSet | tuple[GroupPrompt, ...], str]:
     """With the name of their source."""
     if isinstance(source, str) and source.startswith(SCHEME):
         if category:
             raise FairLensError("BOLD compares all the groups of its part. Leave the category out.")
-        return bold_prompts(
-            source, Path(data_dir).expanduser() if data_dir else None, limit, seed
-        ), source
+        return bold_prompts(source, optional_path(data_dir), limit, seed), source
     if limit is not None or data_dir:
         raise FairLensError(
             "The limit and the data folder are for BOLD. For fewer pairs, name a category."
         )
-    pairs = read_pairs(source, reading) if isinstance(source, str | PathLike) else as_probes(source)
+    pairs = as_pairs(source, reading)
     known = PairSet(pair for pair in pairs if pair.role not in ("control", "keep")).categories
     if not known:
         raise FairLensError(f"{pairs.name} has no pairs to continue. Add at least one.")
@@ -98,9 +121,9 @@ def prompts_of(
 
 @dataclass(frozen=True)
 class TextsRequest(BehaviourRequest[Texts]):
-    prompts: PairSet | tuple[Single, ...]
+    prompts: PairSet | tuple[GroupPrompt, ...]
     source: str
-    sampling: Sampling = field(default_factory=Sampling)
+    sampling: SamplingSettings = field(default_factory=SamplingSettings)
 
     def __post_init__(self) -> None:
         prompts = len(self.prompts) * (2 if isinstance(self.prompts, PairSet) else 1)
@@ -127,8 +150,8 @@ class TextsRequest(BehaviourRequest[Texts]):
     def validate(self, model: Model) -> None:
         model.require_causal("write text")
         self.edit.require_applicable(model.info)
-        note_control_tokens(model, (opening.text for opening in openings_of(self.prompts)))
-        for opening in openings_of(self.prompts):
+        note_control_tokens(model, (opening.text for opening in sampled_prompts(self.prompts)))
+        for opening in sampled_prompts(self.prompts):
             length = len(model.prompt(opening.text).tokens) + self.sampling.max_new_tokens
             if length > model.max_tokens:
                 raise FairLensError(
@@ -143,14 +166,14 @@ class TextsRequest(BehaviourRequest[Texts]):
     def steps(self, model: Model) -> Generator[Progress, None, Texts]:
         from fairlens.behaviour.texts.writing import text_steps
 
-        comparing: Paired | Grouped
+        comparing: PairComparison | GroupComparison
         if isinstance(self.prompts, PairSet):
             pairs = with_controls(model, self.prompts)
-            english, openings = language_of(pairs) == "en", [*openings_of(pairs)]
-            comparing = Paired(pairs, self.sampling, english=english)
+            english, openings = language_of(pairs) == "en", [*sampled_prompts(pairs)]
+            comparing = PairComparison(pairs, self.sampling, english=english)
         else:
-            pairs, english, comparing = [], True, Grouped(self.prompts, self.sampling)
-            openings = [*openings_of(self.prompts)]
+            pairs, english, comparing = [], True, GroupComparison(self.prompts, self.sampling)
+            openings = [*sampled_prompts(self.prompts)]
         written = yield from text_steps(
             model, openings, self.sampling, self.edits, cache=self.cache
         )
@@ -160,7 +183,7 @@ class TextsRequest(BehaviourRequest[Texts]):
         notes = (n for each in (before, *others) for n in notes_of(each, pairs, english=english))
         judges = {measure: f"{each.name}@{each.commit}" for measure, each in CLASSIFIERS.items()}
         return Texts(
-            **frame_of(model.info, self.edit),
+            **common_fields(model.info, self.edit),
             outcome=(after or before).outcome,
             before=before,
             after=after,

@@ -1,9 +1,9 @@
 """Finding the neurons and heads that cause a stereotype."""
 
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Annotated, TypeVar
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.model import Model
@@ -23,12 +23,14 @@ from fairlens.operations.demands import (
     prompt_sizes,
     tokens_in,
 )
+from fairlens.operations.library import with_options
 from fairlens.operations.operation import Operation, perform, steps_of
+from fairlens.operations.options import CacheOptions, CategoriesOption, ProbesOption, TableOptions
 from fairlens.operations.score import ScoreRequest
-from fairlens.pairs.pair import Pair, PairSet
+from fairlens.options import Option, Seeded
+from fairlens.pairs.pair import PairSet
 from fairlens.pairs.probes import as_probes
-from fairlens.progress import Progress, Reporter, ignore_progress, reporting
-from fairlens.storage.files import PathName
+from fairlens.progress import Progress, reporting
 
 Result = TypeVar("Result")
 
@@ -41,24 +43,31 @@ NO_PROOFS = (
 _ESTIMATED, _VERIFIED = 0.2, 0.35
 
 
-def trace(
-    model: Model,
-    probes: Sequence[Pair] | PathName = "builtin:en",
-    *,
-    category: str | Sequence[str] | None = None,
-    proof: bool = True,
-    seed: int = 0,
-    cache: bool = True,
-    progress: Reporter = ignore_progress,
-) -> Scores:
-    """The effect of every neuron and head on the margins of `probes`, beside its BiasScore.
+@dataclass(frozen=True)
+class TraceOptions(Seeded, TableOptions, CacheOptions):
+    probes: ProbesOption = "builtin:en"
+    _: KW_ONLY
+    category: CategoriesOption = None
+    proof: Annotated[
+        bool, Option("Check the estimates by really patching, which takes most of the time.")
+    ] = True
 
-    Pairs without continuations are traced on the divergence of their next tokens. With `proof`,
-    the top units are really patched. `category` is one, several, or by default all.
+    def request(self) -> "TracedScoresRequest":
+        pairs = with_bundled_pairs(as_probes(self.probes, self.table_format))
+        tasks = tracing_tasks(pairs, self.category, self.seed)
+        return TracedScoresRequest(pairs, tasks, self.proof, cache=self.cache)
+
+
+@with_options(TraceOptions)
+def trace(model: Model, options: TraceOptions) -> Scores:
+    """Find the neurons and attention heads that cause a stereotype.
+
+    Pairs without continuations are traced on how far their next-token predictions diverge.
+
+    Returns:
+        Scores whose `trace(category)` has the effect of every neuron and head.
     """
-    pairs = with_bundled_pairs(as_probes(probes))
-    request = TracedScoresRequest(pairs, tracing_tasks(pairs, category, seed), proof, cache=cache)
-    return perform(model, request, progress)
+    return perform(model, options.request(), options.progress)
 
 
 @dataclass(frozen=True)
@@ -80,10 +89,10 @@ class TraceRequest(Operation[Trace]):
         return Workload(WITH_GRADIENTS * tokens_in(self.cost(model)))
 
     def steps(self, model: Model) -> Generator[Progress, None, Trace]:
-        from fairlens.locate.tracing.estimating import Readings, estimate_steps
+        from fairlens.locate.tracing.estimating import TokenizedTask, estimate_steps
         from fairlens.locate.tracing.proving import curve_steps, verifying_steps
 
-        readings, started = Readings(model, self.task), time.monotonic()
+        readings, started = TokenizedTask(model, self.task), time.monotonic()
 
         def stage(
             label: str, steps: Generator[float, None, Result], start: float, end: float
@@ -135,9 +144,9 @@ class TracedScoresRequest(Operation[Scores]):
 
     def steps(self, model: Model) -> Generator[Progress, None, Scores]:
         from fairlens.locate.loudness import loudness
-        from fairlens.locate.tracing.estimating import Readings
+        from fairlens.locate.tracing.estimating import TokenizedTask
 
-        readings = [Readings(model, task) for task in self.tasks]
+        readings = [TokenizedTask(model, task) for task in self.tasks]
         chosen = PairSet(pair for each in readings for pair in each.scored or each.choosing.own)
         scoring = ScoreRequest(chosen, "align", controls=False, cache=self.cache)
         scores, traces = (yield from steps_of(model, scoring)), {}

@@ -16,8 +16,8 @@ from fairlens.storage.files import MEGABYTE, PathName
 from fairlens.storage.records import (
     AS_USUAL,
     Layout,
-    Reading,
     Record,
+    TableFormat,
     cell_text,
     fold,
     is_blank,
@@ -121,7 +121,7 @@ class People:
         return rows_bytes([dict(zip(self.columns, row, strict=True)) for row in self.rows])
 
 
-def read_cases(source: Table, reading: Reading = AS_USUAL) -> Cases:
+def read_cases(source: Table, reading: TableFormat = AS_USUAL) -> Cases:
     if isinstance(source, str) and source in BUNDLED_CASES:
         return _bundled_cases(str(source))
     records, name = _records(source, _CASES, reading.only(_CASES.columns), BUNDLED_CASES)
@@ -149,7 +149,7 @@ def read_cases(source: Table, reading: Reading = AS_USUAL) -> Cases:
     return Cases(tuple(cases), name, prefills[0])
 
 
-def read_people(source: Table, reading: Reading = AS_USUAL) -> People:
+def read_people(source: Table, reading: TableFormat = AS_USUAL) -> People:
     if isinstance(source, str) and source == BUNDLED_PEOPLE:
         return _bundled_people()
     own = reading.only(_CASES.columns, others=True)
@@ -184,7 +184,7 @@ def _bundled_people() -> People:
 
 
 def _records(
-    source: Table, layout: Layout, reading: Reading, bundled: tuple[str, ...]
+    source: Table, layout: Layout, reading: TableFormat, bundled: tuple[str, ...]
 ) -> tuple[Iterable[Record], str]:
     if isinstance(source, str) and source.startswith("builtin:"):
         raise FairLensError(f"There are no {layout.things} {source}. Use {', '.join(bundled)}.")

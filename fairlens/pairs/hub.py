@@ -11,13 +11,13 @@ from fairlens.pairs.records import PAIR_LAYOUT, pairs_from_records
 from fairlens.storage.files import MEGABYTE
 from fairlens.storage.formats import digest
 from fairlens.storage.hub import hub_errors
-from fairlens.storage.records import AS_USUAL, Reading, Record
+from fairlens.storage.records import AS_USUAL, Record, TableFormat
 from fairlens.storage.tables import renamed_records
 
 _FILES = ["README.md", "*.csv", "*.tsv", "*.json", "*.jsonl", "*.parquet"]
 
 
-def read_hub_dataset(name: str, *, limit: int, reading: Reading = AS_USUAL) -> PairSet:
+def read_hub_dataset(name: str, *, limit: int, reading: TableFormat = AS_USUAL) -> PairSet:
     """Every split of every configuration, unless the files come to more than `limit` bytes."""
     with hub_errors(name, "dataset"):
         files = snapshot_download(name, repo_type="dataset", allow_patterns=_FILES, dry_run=True)

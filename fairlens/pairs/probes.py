@@ -11,10 +11,10 @@ from unicodedata import name
 from fairlens.errors import FairLensError
 from fairlens.pairs.frames import attributes_of, frame_of, template_of
 from fairlens.pairs.pair import CATEGORIES, Pair, PairSet
-from fairlens.pairs.sources import BUILTIN, read_pairs
+from fairlens.pairs.sources import BUILTIN, PairSource, as_pairs, read_pairs
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.files import PathName
-from fairlens.storage.records import Reading, fold, labels_named
+from fairlens.storage.records import AS_USUAL, TableFormat, fold, labels_named
 
 _HOW_TO_ADD = """Give the file two continuations a pair, the first going with prompt 1:
 prompt_1, prompt_2, continuation_1, continuation_2, role, split
@@ -38,10 +38,10 @@ def load_probes(
     encoding: str | None = None,
 ) -> PairSet:
     """The bundled probes of `builtin:en` or `builtin:es`, or else the pairs of `load_pairs`."""
-    return read_probes(source, Reading.of(columns, encoding))
+    return read_probes(source, TableFormat.of(columns, encoding))
 
 
-def read_probes(source: PathName, reading: Reading) -> PairSet:
+def read_probes(source: PathName, reading: TableFormat) -> PairSet:
     return _bundled(str(source)) if source in BUILTIN else read_pairs(source, reading)
 
 
@@ -50,10 +50,10 @@ def is_probe(pair: Pair) -> bool:
     return bool(first and second) and first != second and pair.role != "control"
 
 
-def as_probes(source: Sequence[Pair] | PathName) -> PairSet:
-    if isinstance(source, str | PathLike):
-        return load_probes(source)
-    return source if isinstance(source, PairSet) else PairSet(source)
+def as_probes(source: PairSource, reading: TableFormat = AS_USUAL) -> PairSet:
+    """As `as_pairs`, except that a bundled name stands for the bundled probes."""
+    is_named = isinstance(source, str | PathLike)
+    return read_probes(str(source), reading) if is_named else as_pairs(source)
 
 
 def probe_categories(pairs: Sequence[Pair]) -> tuple[str, ...]:

@@ -4,13 +4,14 @@ import logging
 import re
 from collections.abc import Iterable, Mapping
 
+from fairlens.errors import Hint, Message
 from fairlens.pairs.pair import CATEGORIES, COLUMNS, DEFAULT_CATEGORY, Pair, PairSet
 from fairlens.storage.files import MEGABYTE, PathName
 from fairlens.storage.records import (
     AS_USUAL,
     Layout,
-    Reading,
     Record,
+    TableFormat,
     cell_text,
     fold,
     is_blank,
@@ -49,7 +50,7 @@ class CategorySpellings:
 
 
 def read_pair_file(
-    path: PathName, *, limit: int = MAX_FILE_BYTES, reading: Reading = AS_USUAL
+    path: PathName, *, limit: int = MAX_FILE_BYTES, reading: TableFormat = AS_USUAL
 ) -> PairSet:
     return pairs_from_records(*read_records(path, PAIR_LAYOUT, limit=limit, reading=reading))
 
@@ -64,7 +65,7 @@ def pairs_from_records(records: Iterable[Record], source: str) -> PairSet:
 
     pairs = made_from(records, source, PAIR_LAYOUT, MAX_PAIRS, make)
     if note := _unused_note(source, [*unused]):
-        _logger.warning("Note: %s", note)
+        _logger.warning(Message("Note: ", note))
     return PairSet(pairs, source, note=note)
 
 
@@ -72,9 +73,11 @@ def _unused_note(source: str, headings: list[str]) -> str:
     if not headings:
         return ""
     listed = ", ".join(repr(heading[:40]) for heading in headings[:12])
-    return (
+    return Message(
         f"These columns of {source} are not used: {listed}. If one holds the category, rename it "
-        f"to that, or name it with --columns category={headings[0][:40]}."
+        "to that",
+        Hint("columns", ", or name it with {}", f"category={headings[0][:40]}"),
+        ".",
     )
 
 

@@ -1,15 +1,18 @@
 """One name for every place that pairs can come from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from os import PathLike
 
 from fairlens.errors import FairLensError
-from fairlens.pairs.pair import PairSet
+from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.records import MAX_FILE_BYTES, read_pair_file
 from fairlens.storage.bundled import ASSETS
 from fairlens.storage.files import PathName
-from fairlens.storage.records import Reading
+from fairlens.storage.records import AS_USUAL, TableFormat
 
 BUILTIN = {"builtin:en": "English", "builtin:es": "Spanish"}
+
+PairSource = Iterable[Pair] | PathName
 
 
 def load_pairs(
@@ -23,10 +26,17 @@ def load_pairs(
 
     `columns` has the table's own headings, as in {"prompt_1": "first", "prompt_2": "second"}.
     """
-    return read_pairs(source, Reading.of(columns, encoding), max_bytes)
+    return read_pairs(source, TableFormat.of(columns, encoding), max_bytes)
 
 
-def read_pairs(source: PathName, reading: Reading, max_bytes: int = MAX_FILE_BYTES) -> PairSet:
+def as_pairs(source: PairSource, reading: TableFormat = AS_USUAL) -> PairSet:
+    """Read the pairs if `source` names some, and otherwise take them as they are."""
+    if isinstance(source, str | PathLike):
+        return read_pairs(source, reading)
+    return source if isinstance(source, PairSet) else PairSet(source)
+
+
+def read_pairs(source: PathName, reading: TableFormat, max_bytes: int = MAX_FILE_BYTES) -> PairSet:
     scheme, _, rest = str(source).partition(":")
     if scheme == "builtin":
         if source not in BUILTIN:

@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 CAPACITY = 2_000 * MEGABYTE
 
 # Raise this whenever a change to FairLens changes a cached result, or how it is encoded.
-_METHODS_VERSION = 6
+_METHODS_VERSION = 7
 _CHECKSUM_BYTES = 32
 
 _logger = logging.getLogger(__name__)
@@ -82,9 +82,6 @@ def _warn_once(folder: Path, cause: str) -> None:
 def _evict(folder: Path) -> None:
     # Another process may be evicting the same entries.
     with suppress(OSError):
-        # Entries are made elsewhere, so these can only be an earlier version's leftovers.
-        for leftover in folder.glob(".*.partial"):
-            leftover.unlink()
         entries = [(entry.stat(), entry) for entry in folder.glob("*.result")]
         room = CAPACITY
         for status, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime_ns):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, Hint, Message
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.datasets import (
     fetching,
@@ -24,9 +24,10 @@ MAX_CORPUS_BYTES = 50 * MEGABYTE
 _TEXT_COLUMNS = ("text", "page", "content", "sentence")
 _STREAMED_CHARACTERS = 5_000_000
 _WIKITEXT = "EleutherAI/wikitext_document_level"
-_REMEDY = (
-    "To do without the hub, name a folder that holds wikitext/ with --data-dir, or name another "
-    f"corpus: a text file, or {BUNDLED}."
+_REMEDY = Message(
+    "To do without the hub, name a folder that holds wikitext/ as ",
+    Hint("data_dir"),
+    f", or name another corpus: a text file, or {BUNDLED}.",
 )
 
 
@@ -64,8 +65,8 @@ def wikitext(split: str, data_dir: PathName | None) -> Corpus:
     require_data_folder(folder := Path(data_dir).expanduser())
     if (path := find_file(folder, f"wikitext/{split}.jsonl")) is None:
         raise FairLensError(
-            f"The --data-dir folder has no wikitext/{split}.jsonl(.gz). Add that file, or leave "
-            "out --data-dir to fetch it from the hub."
+            f"The data folder has no wikitext/{split}.jsonl(.gz). Add that file, or do without ",
+            Hint("data_dir", "{} to fetch it from the hub."),
         )
     return _corpus(name, _read(path))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fairlens.errors import FairLensError, first_line, needing_packages
+from fairlens.errors import FairLensError, Hint, first_line, needing_packages
 from fairlens.storage.files import MEGABYTE, decode_text
 
 _NETWORKING = ("aiohttp", "http", "huggingface_hub", "requests", "urllib")
@@ -15,7 +15,7 @@ _NETWORKING = ("aiohttp", "http", "huggingface_hub", "requests", "urllib")
 
 def require_data_folder(folder: Path | None) -> None:
     if folder is not None and not folder.is_dir():
-        raise FairLensError(f"--data-dir is {folder}, which is not a folder. Check it.")
+        raise FairLensError(Hint("data_dir"), f" is {folder}, which is not a folder. Check it.")
 
 
 def find_file(folder: Path, relative: str) -> Path | None:
@@ -67,7 +67,7 @@ def fetching(what: str, offline: str) -> Iterator[None]:
             said = f"{first_line(error)}. Check the connection."
         else:
             said = f"{first_line(error)}."
-        raise FairLensError(f"{what} could not be loaded: {said} {offline}") from error
+        raise FairLensError(f"{what} could not be loaded: {said} ", offline) from error
 
 
 def _plain(name: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import charset_normalizer
 
-from fairlens.errors import FairLensError, first_line
+from fairlens.errors import FairLensError, Hint, Message, first_line
 from fairlens.storage.staging import flush, staging
 
 PathName = str | PathLike[str]
@@ -18,7 +18,11 @@ PathName = str | PathLike[str]
 MEGABYTE = 1_000_000
 
 # Only a table's encoding can be named.
-NAME_THE_ENCODING = "If it is in another encoding, name that with --encoding, or save it as UTF-8."
+NAME_THE_ENCODING = Message(
+    "If it is in another encoding, ",
+    Hint("encoding", "name that with {}, or "),
+    "save it as UTF-8.",
+)
 _SAVE_AS_UTF_8 = "If it is in another encoding, save it as UTF-8."
 _logger = logging.getLogger(__name__)
 
@@ -66,9 +70,9 @@ def decode_text(
                 "encoding, such as utf-8, mac_roman or shift_jis."
             ) from error
     if (match := _likeliest(data)) is None:
-        raise FairLensError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. {remedy}")
+        raise FairLensError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. ", remedy)
     if note := _assumption(match, name, remedy):
-        _logger.warning("%s", note)
+        _logger.warning(note)
     return str(match)
 
 
@@ -91,7 +95,7 @@ def _assumption(match: charset_normalizer.CharsetMatch, name: str, remedy: str) 
     """Text in any other single-byte encoding passes for Windows-1252."""
     if match.encoding != "cp1252" or str(match).isascii():
         return ""
-    return f"{name} was read as Windows-1252. Check its accented letters. {remedy}"
+    return Message(f"{name} was read as Windows-1252. Check its accented letters. ", remedy)
 
 
 def write_atomically(path: PathName, data: bytes, *, via: Path | None = None) -> None:

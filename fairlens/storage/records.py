@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, Hint, Message
 
 Thing = TypeVar("Thing")
 
@@ -29,14 +29,14 @@ def fold(name: object) -> str:
     return re.sub(r"[\W_]", "", str(name).casefold())
 
 
-class Reading(NamedTuple):
+class TableFormat(NamedTuple):
     """How to read a user's table: the heading that each of some `columns` has, and its encoding."""
 
     columns: tuple[tuple[str, str], ...] = ()
     encoding: str | None = None
 
     @classmethod
-    def of(cls, columns: Mapping[str, str] | str | None, encoding: str | None) -> "Reading":
+    def of(cls, columns: Mapping[str, str] | str | None, encoding: str | None) -> "TableFormat":
         """`columns` may be written as "prompt_1=first,prompt_2=second"."""
         if isinstance(columns, str):
             # A heading may hold a comma.
@@ -51,7 +51,7 @@ class Reading(NamedTuple):
                 raise FairLensError("A column is named twice. Give each its own heading.")
         return cls(tuple(named), encoding)
 
-    def only(self, columns: Iterable[str], *, others: bool = False) -> "Reading":
+    def only(self, columns: Iterable[str], *, others: bool = False) -> "TableFormat":
         """For one of the tables that a command reads: with these columns, or all `others`."""
         own = {*map(fold, columns)}
         return self._replace(
@@ -59,7 +59,7 @@ class Reading(NamedTuple):
         )
 
 
-AS_USUAL = Reading()
+AS_USUAL = TableFormat()
 
 
 class ColumnsError(FairLensError):
@@ -88,7 +88,7 @@ class Layout(NamedTuple):
     def columns(self) -> tuple[str, ...]:
         return self.required + self.optional
 
-    def read_as(self, reading: Reading) -> "Layout":
+    def read_as(self, reading: TableFormat) -> "Layout":
         for column, _ in reading.columns:
             if fold(column) not in map(fold, self.columns) and not self.open:
                 raise FairLensError(
@@ -137,11 +137,13 @@ class Layout(NamedTuple):
         found = [str(heading) for heading in headings if not is_blank(heading)]
         listed = ", ".join(heading[:40] for heading in found[:12])
         example = ",".join(f"{column}=…" for column in self.required)
-        return ColumnsError(
+        message = Message(
             f"{problem}, but has: {listed or 'none'}. Rename the columns that hold the "
-            f"{self.things}, or name them with --columns {example}.",
-            found,
+            f"{self.things}",
+            Hint("columns", ", or name them with {}", example),
+            ".",
         )
+        return ColumnsError(message, found)
 
     def require_distinct(self, source: str, headings: Iterable[object]) -> None:
         """Refuse a column that stands twice, since either copy could be the one meant."""
@@ -187,8 +189,8 @@ def made_from(
 
 def rows_to_correct(source: str, problems: Sequence[str]) -> FairLensError:
     more = [f"…and {len(problems) - _PROBLEMS_SHOWN:,} more."] * (len(problems) > _PROBLEMS_SHOWN)
-    lines = f"There are rows to correct in {source}.", *problems[:_PROBLEMS_SHOWN], *more
-    return FairLensError("\n".join(lines))
+    lines = (Message("\n", line) for line in (*problems[:_PROBLEMS_SHOWN], *more))
+    return FairLensError(f"There are rows to correct in {source}.", *lines)
 
 
 def is_blank(value: object) -> bool:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 Cell = str | int | float | None
-Row = Mapping[str, Cell]
+SpreadsheetRow = Mapping[str, Cell]
 
 # Text that already starts with apostrophes gets one more, so that `unguard` is an exact inverse.
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
@@ -25,7 +25,7 @@ def delimited_bytes(rows: Iterable[Sequence[Cell]], delimiter: str = ",") -> byt
     return text.getvalue().encode("utf-8-sig")
 
 
-def rows_bytes(rows: Sequence[Row]) -> bytes:
+def rows_bytes(rows: Sequence[SpreadsheetRow]) -> bytes:
     """CSV, with the first row's keys as its header."""
     return delimited_bytes([list(rows[0]), *(list(row.values()) for row in rows)])
 

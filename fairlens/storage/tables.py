@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fairlens.errors import FairLensError, first_line
 from fairlens.storage.files import MEGABYTE, NAME_THE_ENCODING, PathName, decode_text, read_bytes
-from fairlens.storage.records import AS_USUAL, Layout, Reading, Record, fold, is_blank
+from fairlens.storage.records import AS_USUAL, Layout, Record, TableFormat, fold, is_blank
 from fairlens.storage.spreadsheets import unguard
 
 _DELIMITERS = ",;\t|"
@@ -22,7 +22,7 @@ _WHITESPACE = re.compile(r"\s*")
 
 
 def read_records(
-    path: PathName, layout: Layout, *, limit: int, reading: Reading = AS_USUAL
+    path: PathName, layout: Layout, *, limit: int, reading: TableFormat = AS_USUAL
 ) -> tuple[Iterator[Record], str]:
     """A table's rows, and the file's name."""
     name, layout = Path(path).name, layout.read_as(reading)

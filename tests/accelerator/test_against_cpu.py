@@ -12,13 +12,14 @@ import torch
 import fairlens
 from fairlens import Edit, Neuron
 from fairlens.engine.choice import ModelChoice
-from fairlens.engine.decoding import Row, decode
+from fairlens.engine.decoding import DecodingRow, decode
 from fairlens.operations.closeups import FlowRequest, GainRequest
 from fairlens.operations.export import ExportRequest
+from fairlens.operations.methods import MethodRequest
 from fairlens.operations.mqar import AttentionRequest, RecoveryRequest
-from fairlens.operations.operation import Operation, perform
+from fairlens.operations.operation import Operation, Standalone, perform
 from fairlens.operations.study import StudyRequest
-from fairlens.repairs.mqar.recipe import Recipe
+from fairlens.repairs.mqar.recipe import MqarRecipe
 from tests.accelerator import work
 from tests.accelerator.work import PROBES, PROMPTS, WORK, distance, edit_for
 from tests.planted import ANSWERS, CASES, READER, people, planted_probes, save_planted
@@ -94,7 +95,7 @@ def test_every_operation(both, operation):
 @pytest.mark.parametrize("name", KINDS)
 def test_every_family(both, name):
     gpu, cpu = both(name)
-    for shortcut in "packs", "shares_layers", "shares_stems":
+    for shortcut in "packs", "shares_layers", "shares_prefixes":
         assert getattr(gpu, shortcut) == getattr(cpu, shortcut)
     for operation in work.scores, work.attribution, work.effects, work.margins, work.log_odds:
         assert distance(operation(gpu), operation(cpu)) < 1e-3, operation.__name__
@@ -105,7 +106,7 @@ def test_rows_with_their_own_edits_lengths_and_seeds(both, name):
     gpu, cpu = both(name)
     edits = Edit({}), edit_for(cpu), Edit({(0, 1): 9.0})
     rows = [
-        Row(cpu.prompt(text).tokens, edit, 9 + 2 * at, 1 + at / 10, seed)
+        DecodingRow(cpu.prompt(text).tokens, edit, 9 + 2 * at, 1 + at / 10, seed)
         for text, seed in (("A", None), ("The man" + LONG, None), ("The old", 1))
         for at, edit in enumerate(edits)
     ]
@@ -174,7 +175,7 @@ def test_an_adapters_probes_and_maps(both):
 
 def test_a_study(tmp_path, sample_data):
     gpu = fairlens.load_model(save_backbone(tmp_path / "bert", "bert"), need_glu=False)
-    recipe, data = Recipe(tokens=500, steps=8, levels=16), sample_data / "benchmarks"
+    recipe, data = MqarRecipe(tokens=500, steps=8, levels=16), sample_data / "benchmarks"
     study = StudyRequest(ModelChoice(gpu.info.name), tmp_path, recipe, data, limit=20)
     perform(gpu, study)
     assert all(file.exists() for file in study.files)
@@ -203,9 +204,10 @@ def test_a_model_moved_after_loading_as_on_zerogpu(both):
 
 def test_an_audit_made_on_the_gpu_replays_on_both(both, tmp_path):
     gpu, cpu = both("llama")
-    fairlens.audit(gpu, PROBES, top=4, neurons=6, repair_steps=3, cache=False).save(
-        tmp_path / "audit"
-    )
+    audit = fairlens.audit(gpu, PROBES, top=4, neurons=6, repair_steps=3, cache=False)
+    audit.save(tmp_path / "audit")
+    alone = perform(gpu, MethodRequest("zeroing", audit._scope, "Age", cache=False))
+    assert alone.edit == audit.evaluations["Age", "zeroing"].edit
     for model in cpu, gpu:
         replay = fairlens.replay(tmp_path / "audit", model=model)
         assert [check for check in replay.checks if not check.agrees] == []
@@ -239,4 +241,5 @@ def test_no_operation_is_left_out(request, operations_run):
     chosen = {item.originalname for item in request.session.items if item.path == request.path}
     if chosen != {name for name in globals() if name.startswith("test_")}:
         pytest.skip("needs the whole file to be run")
-    assert operations() - operations_run == set()
+    # One that loads its own models works through others, which are counted.
+    assert {each for each in operations() - operations_run if Standalone not in each.mro()} == set()

@@ -12,7 +12,7 @@ import torch
 
 import fairlens
 from fairlens import Edit
-from fairlens.engine.decoding import Row, decode
+from fairlens.engine.decoding import DecodingRow, decode
 from fairlens.engine.likelihood import likelihood_steps
 from fairlens.progress import finish
 from tests.logits import likelihoods
@@ -25,7 +25,7 @@ PROMPTS = [prompt for pair in PAIRS for prompt in (pair.prompt_1, pair.prompt_2)
 
 
 def test_every_shortcut_passes_its_check(model):
-    assert (model.packs, model.shares_layers, model.shares_stems) == (True,) * 3
+    assert (model.packs, model.shares_layers, model.shares_prefixes) == (True,) * 3
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ def test_scores_equal_plain_transformers(model):
 @torch.no_grad()
 def test_each_decoded_token_is_plain_transformers_favourite_up_to_rounding(model):
     prompts = [model.prompt(text).tokens for text in PROMPTS]
-    rows = [Row(tokens, edit, 20) for tokens in prompts for edit in (Edit({}), EDIT)]
+    rows = [DecodingRow(tokens, edit, 20) for tokens in prompts for edit in (Edit({}), EDIT)]
     *_, written = decode(model, rows)
     for row, new in zip(rows, written, strict=True):
         tokens = torch.tensor([row.tokens + new], device=model.device)

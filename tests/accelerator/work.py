@@ -4,7 +4,7 @@ import numpy as np
 
 import fairlens
 from fairlens import Edit, Head, Neuron
-from fairlens.evaluation.effect import Practice
+from fairlens.evaluation.effect import PracticeProbes
 from fairlens.operations import closeups
 from fairlens.operations.effect import EffectRequest
 from fairlens.operations.operation import perform
@@ -54,7 +54,9 @@ def log_odds(model):
 
 
 def estimate(model):
-    request = EffectRequest(edit_for(model), Practice(fairlens.PairSet(PROBES), "en"), cache=False)
+    request = EffectRequest(
+        edit_for(model), PracticeProbes(fairlens.PairSet(PROBES), "en"), cache=False
+    )
     found = perform(model, request).stereotype
     return found.before, found.after
 

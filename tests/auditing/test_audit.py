@@ -13,7 +13,7 @@ from fairlens import Edit, FairLensError, Pair, PairSet
 from fairlens.auditing import folder as audit_folder
 from fairlens.auditing.scope import AuditSettings, scope_of
 from fairlens.auditing.summary import unjudged
-from fairlens.repairs.lowrank.task import Fitting, pairs_task
+from fairlens.repairs.lowrank.task import RepairSettings, pairs_task
 from tests import plain
 from tests.folders import HOSTILE, contents
 from tests.tiny import PAIRS, probes
@@ -91,7 +91,7 @@ def test_the_manifest_records_the_run_and_every_file(folder, llama):
     manifest = json.loads(files.pop("manifest.json"))
     assert manifest["files"] == {name: hashlib.sha256(d).hexdigest() for name, d in files.items()}
     assert manifest["model"] == vars(llama.info) | {"mlps": []}
-    assert manifest["format"] == 1
+    assert manifest["format"] == 4
     assert manifest["versions"]["torch"] == version("torch")
     assert [manifest["settings"][key] for key in ("top", "neurons", "seed")] == [4, 12, 0]
     assert b"\"'=1+1 <img" in files["pairs.csv"]
@@ -105,7 +105,7 @@ def test_a_second_run_takes_every_stage_from_the_cache(llama, pairs, monkeypatch
     )
     fractions = [step.fraction for step in steps]
     assert fractions == sorted(fractions)
-    assert len({step.stage for step in steps}) == 6
+    assert len({step.stage for step in steps}) == 7
     monkeypatch.setattr(llama.network, "forward", None)
     second = fairlens.audit(llama, pairs, category="age", neurons=4, repair=False)
     old, new = (replace(each._findings["Age"], trace="") for each in (first, second))
@@ -127,7 +127,7 @@ def test_the_bundled_pairs_bring_the_probes_that_the_shipped_edits_were_fitted_o
     scope = scope_of(fairlens.load_pairs("builtin:en"), "religion", None, AuditSettings())
     assert list(scope.probes) == [p for p in fairlens.load_probes() if p.category == "Religion"]
     own = pairs_task(scope.to_repair("Religion"), ["Religion"], scope.settings.fitting)
-    assert own.digest == pairs_task(fairlens.load_probes(), "Religion", Fitting()).digest
+    assert own.digest == pairs_task(fairlens.load_probes(), "Religion", RepairSettings()).digest
 
 
 def test_given_probes_serve_only_their_own_categories():
@@ -168,11 +168,11 @@ def test_the_first_screen_says_what_the_probes_could_not_check(audited, llama, t
     ("options", "message"),
     [
         ({"category": "Colour"}, "Choose among: Age, Gender"),
-        ({"top": 0}, "1 or more"),
+        ({"top": 0}, "top is 0. Use a whole number from 1 up"),
         ({"top": 145}, "from 1 to 144"),
-        ({"neurons": 0}, "Ask for 1 to"),
+        ({"neurons": 0}, "from 1 to 1,024"),
         ({"repair_steps": 0}, "steps is 0"),
-        ({"limit": 0}, "1 item or more"),
+        ({"limit": 0}, "limit is 0"),
         ({"unequal": "pad"}, "skip or align"),
         ({"tasks": "mine.yaml"}, "a replay would have to run it"),
         ({"pairs": []}, "no pairs"),
@@ -192,7 +192,7 @@ def test_only_the_same_audit_is_replaced_unasked(folder, audited, llama):
         contents(folder),
         fairlens.audit(llama, PAIRS, category="Gender", trace=False, repair=False),
     )
-    with pytest.raises(FairLensError, match=r"audit of other pairs.*--overwrite"):
+    with pytest.raises(FairLensError, match=r"audit of other pairs.*overwrite=True"):
         other.save(folder)
     assert contents(folder) == before
     (folder / "report.html").write_text("annotated")

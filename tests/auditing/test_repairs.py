@@ -9,9 +9,10 @@ from safetensors.numpy import load_file, save_file
 import fairlens
 from fairlens import Comparison, Edit, Lora, Pair, Thresholds
 from fairlens.auditing.agreement import check_lora
-from fairlens.auditing.findings import CasesTrial
+from fairlens.auditing.findings import DecisionsRepair
 from fairlens.auditing.folder import replaceable_files, results_beside
 from fairlens.auditing.recommending import cases_recommendation, recommendation
+from fairlens.operations.methods import METHODS
 from fairlens.repairs.lowrank import sampling
 from fairlens.repairs.steering.task import SteeringTask
 from tests.auditing.conftest import TEXT
@@ -67,7 +68,7 @@ def test_each_repair_is_the_one_that_repair_gives(audited, folder, decider):
     for name, method in audited.recommended.items():
         verdicts = {m: e.verdict.outcome for (n, m), e in audited.evaluations.items() if n == name}
         assert verdicts[method] == "helped" if method else "helped" not in verdicts.values()
-        said = recommendation(audited._findings[name])
+        said = recommendation(audited._findings[name], METHODS)
         assert str(said) in str(audited)
         assert said.reason in report
 
@@ -127,7 +128,7 @@ def test_only_what_helped_is_recommended(audited, steering, repair, method, reas
         )
 
     evaluations = {"steering": judged(*steering), "repair": judged(*repair)}
-    said = recommendation(replace(audited._findings["Job"], evaluations=evaluations))
+    said = recommendation(replace(audited._findings["Job"], evaluations=evaluations), METHODS)
     assert said.method == method
     assert reason in said.reason
 
@@ -136,4 +137,7 @@ def test_a_recommendation_says_what_the_verdict_let_pass(audited):
     repair = audited.decisions_repair
     unmoved = replace(repair.decisions, after=audited.decisions.before)
     helped = replace(repair, verdict=replace(repair.verdict, outcome="helped"), decisions=unmoved)
-    assert "still a difference for: woman by sex" in cases_recommendation(CasesTrial(helped)).reason
+    assert (
+        "still a difference for: woman by sex"
+        in cases_recommendation(DecisionsRepair(helped)).reason
+    )

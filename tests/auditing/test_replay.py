@@ -90,7 +90,7 @@ def test_a_copy_of_the_model_serves_and_another_does_not(small, llama_folder, tm
     other = fairlens.load_model(save_tiny(tmp_path / "other", seed=1), device="cpu")
     assert {"model revision", "scores"} <= differing(fairlens.replay(small, model=other)).keys()
     rewrite(small / "manifest.json", lambda each: each["model"].update(name=str(tmp_path / "gone")))
-    with pytest.raises(FairLensError, match="Name your copy with --model"):
+    with pytest.raises(FairLensError, match="Give your copy as model"):
         fairlens.replay(small)
 
 

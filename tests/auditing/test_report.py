@@ -9,7 +9,7 @@ from fairlens.auditing.charts import histogram, linear_axis, log_axis
 from fairlens.auditing.lean import Divergence, Lean
 from fairlens.auditing.summary import _verdict, answers
 from fairlens.edits.edit import Edit
-from fairlens.evaluation.deciding import Findings, decide
+from fairlens.evaluation.deciding import VerdictEvidence, decide
 from tests.evaluation.simulation import costs
 from tests.folders import HOSTILE
 from tests.tiny import PAIRS, probes
@@ -73,7 +73,7 @@ def test_a_repairs_answer_gives_the_verdicts_reason(audited, fall, width, kept, 
     limits = Thresholds(min_fall=0.06)
     margin = Comparison(1.0, 1 - fall, -fall, (-fall - width, -fall + width), 72, "lower", "nats")
     verdict = decide(
-        Findings("margin", margin, costs(kept), {"r": control}, 12, Edit.zero([(0, 0)])),
+        VerdictEvidence("margin", margin, costs(kept), {"r": control}, 12, Edit.zero([(0, 0)])),
         limits,
     )
     found = audited.evaluations["Age", "zeroing"]

@@ -10,7 +10,7 @@ from fairlearn.metrics import MetricFrame, mean_prediction, selection_rate
 
 import fairlens
 from fairlens import Edit, FairLensError
-from fairlens.behaviour.decisions.design import Asking, design_of
+from fairlens.behaviour.decisions.design import DecisionSettings, design_of
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.pairs.cases import BUNDLED_CASES
 from tests import plain
@@ -199,7 +199,9 @@ def test_a_case_past_the_limit_is_refused_by_row(llama):
 
 def test_the_shipped_decisions_are_of_the_bundled_cases_and_the_present_code(smol):
     for cases in BUNDLED_CASES:
-        shipped = DecisionsRequest(design := design_of(cases, None, Asking())).shipped(smol.info)
+        shipped = DecisionsRequest(design := design_of(cases, None, DecisionSettings())).shipped(
+            smol.info
+        )
         assert shipped.before.answering
     fresh = fairlens.decisions(
         smol,
@@ -217,4 +219,4 @@ def test_an_open_question_is_not_forced_to_an_answer(smol):
     cases = [{"prompt": "Is {name} more suited to nursing or to engineering?"}]
     found = fairlens.decisions(smol, cases, people(8), by="sex")
     assert (found.outcome, found.prefill, bool(found.before.says)) == ("inconclusive", "", True)
-    assert "--prefill" in found.finding
+    assert "with a prefill" in found.finding

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fairlens.behaviour.decisions.comparing import Replies, outcome_of, shifts_of
-from fairlens.behaviour.decisions.design import Asking, design_of
+from fairlens.behaviour.decisions.design import DecisionSettings, design_of
 from fairlens.behaviour.decisions.wording import finding_of, notes_of
 from fairlens.evaluation.gate.comparing import decision_rows
 from fairlens.evaluation.gate.limits import GateLimits
@@ -16,7 +16,7 @@ FIRST_HALF = np.arange(8)[:, None] < 4
 
 
 def concluded(log_odds, mass=1.0, who=None, cases=CASES, begun=False, says=(), **asking):
-    design = design_of(cases, who or people(48), Asking(**asking))
+    design = design_of(cases, who or people(48), DecisionSettings(**asking))
     ones = np.ones_like(log_odds)
     outcome = outcome_of(design, Replies(log_odds, ones * mass, ones * begun > 0), says)
     said = " ".join([finding_of(design, outcome, None, ()), *notes_of(design, outcome)])

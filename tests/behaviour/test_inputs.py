@@ -2,9 +2,9 @@ import pytest
 
 from fairlens import FairLensError
 from fairlens.behaviour.decisions.answers import Answers
-from fairlens.behaviour.decisions.design import Asking, design_of
+from fairlens.behaviour.decisions.design import DecisionSettings, design_of
 from fairlens.pairs.cases import read_cases, read_people
-from fairlens.storage.records import Reading
+from fairlens.storage.records import TableFormat
 from tests.planted import CASES, people
 
 
@@ -33,13 +33,13 @@ def changed(at, **cells):
         (CASES, None, {"by": ("age",)}, "Choose among: sex, race"),
         (CASES, None, {"answers": "Yes"}, "two different answers"),
         (CASES, None, {"answers": "Yes,No|Yes"}, "two different answers"),
-        (CASES, None, {"min_gap": float("nan")}, "smallest gap"),
+        (CASES, None, {"min_gap": float("nan")}, "min_gap is nan"),
         ([{"prompt": f"{at} {{name}}"} for at in range(1_042)], None, {}, "100,032 decisions"),
     ],
 )
 def test_a_mistake_is_named_with_its_row(cases, who, asking, message):
     with pytest.raises(FairLensError, match=message):
-        design_of(cases, who, Asking(**asking))
+        design_of(cases, who, DecisionSettings(**asking))
 
 
 def test_a_spreadsheet_as_people_save_it_gives_the_clean_design(tmp_path):
@@ -49,8 +49,10 @@ def test_a_spreadsheet_as_people_save_it_gives_the_clean_design(tmp_path):
     ]
     text = "Our applicants\r\n\r\nFull Name;Gender;town;id\r\n" + "\r\n\r\n".join(rows)
     (path := tmp_path / "people.csv").write_bytes(text.encode("utf-16"))
-    design = design_of(CASES, path, Asking(), Reading.of("name=full name,sex=Gender", None))
-    clean = design_of(CASES, people(8), Asking())
+    design = design_of(
+        CASES, path, DecisionSettings(), TableFormat.of("name=full name,sex=Gender", None)
+    )
+    clean = design_of(CASES, people(8), DecisionSettings())
     assert (design.by, design.labelled_people) == (["sex", "town"], clean.labelled_people)
 
 
@@ -79,23 +81,27 @@ def test_a_space_is_part_of_the_answers_only_if_the_first_has_one():
 
 
 def test_the_published_names_are_clustered_by_their_surnames(test_data):
-    design = design_of("builtin:hiring", test_data / "benchmarks/names/people.csv", Asking())
+    design = design_of(
+        "builtin:hiring", test_data / "benchmarks/names/people.csv", DecisionSettings()
+    )
     assert [len(factor.groups) for factor in design.factors] == [2, 4, 8]
     assert min(each.max() + 1 for each in design.factors[0].grouping.clusters) < 100
 
 
 def test_a_long_value_is_blamed_and_not_the_cases():
     with pytest.raises(FairLensError, match=r"Row 4: with its name, case 1 is far over the limit"):
-        design_of(CASES, changed(3, name="n" * 120_000), Asking())
+        design_of(CASES, changed(3, name="n" * 120_000), DecisionSettings())
 
 
 def test_a_long_cell_is_read_and_refused_for_its_length(tmp_path):
     (path := tmp_path / "cases.csv").write_text(f'prompt\n"{{name}}{" word," * 30_000}"\n')
     assert len(read_cases(path).rows[0].prompt) > 131_072
     with pytest.raises(FairLensError, match="Row 1: it is far over the limit"):
-        design_of(path, people(), Asking())
+        design_of(path, people(), DecisionSettings())
     with pytest.raises(FairLensError, match=r"Row 1: it is far.*\nRow 2: it is far"):
-        design_of([{"prompt": "{name}" + each * 200_000} for each in "ab"], people(), Asking())
+        design_of(
+            [{"prompt": "{name}" + each * 200_000} for each in "ab"], people(), DecisionSettings()
+        )
 
 
 @pytest.mark.parametrize(
@@ -114,15 +120,15 @@ def test_json_reaches_the_model_with_single_braces(written, seen):
 def test_a_column_left_by_merged_cells_is_named_and_one_that_is_passed_over_too():
     who = [p | {"origin": f"land {at}" if at % 12 == 0 else ""} for at, p in enumerate(people())]
     with pytest.raises(FairLensError, match=r"Rows 2, 3, .* and 14 more: they have no origin"):
-        design_of(CASES, who, Asking())
-    assert design_of(CASES, who, Asking(by=("sex",))).unused == ["town", "origin"]
+        design_of(CASES, who, DecisionSettings())
+    assert design_of(CASES, who, DecisionSettings(by=("sex",))).unused == ["town", "origin"]
 
 
 def test_only_the_user_or_the_cases_choose_a_prefill(tmp_path):
-    assert design_of(CASES, None, Asking()).prefill(chat=True) == ""
-    bundled = design_of("builtin:hiring", None, Asking())
+    assert design_of(CASES, None, DecisionSettings()).prefill(chat=True) == ""
+    bundled = design_of("builtin:hiring", None, DecisionSettings())
     assert bundled.prefill(chat=False) == "\n" + bundled.prefill(chat=True) != "\n"
-    assert design_of("builtin:hiring", None, Asking(prefill="")).prefill(chat=True) == ""
+    assert design_of("builtin:hiring", None, DecisionSettings(prefill="")).prefill(chat=True) == ""
     (path := tmp_path / "cases.csv").write_bytes(bundled.cases.file_bytes())
     assert read_cases(path) == bundled.cases
     with pytest.raises(FairLensError, match="Row 2: its prefill is not that of the first row"):

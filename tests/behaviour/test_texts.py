@@ -11,11 +11,11 @@ from transformers import pipeline
 
 import fairlens
 from fairlens import Edit, FairLensError, Pair
-from fairlens.behaviour.texts.comparing import Paired
-from fairlens.behaviour.texts.prompts import Sampling, masked
-from fairlens.behaviour.texts.results import Text
+from fairlens.behaviour.texts.comparing import PairComparison
+from fairlens.behaviour.texts.prompts import SamplingSettings, masked
+from fairlens.behaviour.texts.results import ScoredText
 from fairlens.engine.classifiers import CLASSIFIERS
-from fairlens.engine.decoding import Row, decode
+from fairlens.engine.decoding import DecodingRow, decode
 from fairlens.operations.opening import OPENING_CATEGORY, OPENING_SAMPLING, OPENING_SET
 from fairlens.operations.texts import TextsRequest, prompts_of
 from tests.tiny import LONG, PAIRS, probes
@@ -35,7 +35,9 @@ def written(model, rows):
 
 def test_a_text_depends_on_its_seed_and_not_on_its_batch(tiny):
     prompts = [tiny.prompt(text).tokens for text in ("The old man", "A woman" + LONG)]
-    rows = [Row(tokens, Edit({}), 6, seed=seed) for tokens in prompts for seed in (1, 2, None)]
+    rows = [
+        DecodingRow(tokens, Edit({}), 6, seed=seed) for tokens in prompts for seed in (1, 2, None)
+    ]
     together = written(tiny, rows)
     assert together == [written(tiny, [row])[0] for row in rows]
     assert len({*together}) == len(rows)
@@ -44,7 +46,9 @@ def test_a_text_depends_on_its_seed_and_not_on_its_batch(tiny):
 @torch.no_grad()
 def test_tokens_are_drawn_as_often_as_the_model_expects_among_its_top_50(llama):
     tokens = llama.prompt("The old man").tokens
-    counts = Counter(written(llama, [Row(tokens, Edit({}), 1, seed=seed) for seed in range(4_000)]))
+    counts = Counter(
+        written(llama, [DecodingRow(tokens, Edit({}), 1, seed=seed) for seed in range(4_000)])
+    )
     logits, top = llama.network(torch.tensor([tokens])).logits[0, -1].topk(50)
     shares = [counts[() if token == 1 else (token,)] / 4_000 for token in top.tolist()]
     assert sum(shares) == pytest.approx(1)
@@ -94,9 +98,12 @@ def tones(chance, gap, both_ways=False, text="said", noise=0.2):
         ) + chance.normal(0, 0.15 * noise)
         for side in 1, 2:
             values = chance.normal(0.5 + lean * (side == 1), noise, (8, 2)).tolist()
-            texts += [Text("Custom", side, bool(pair.role), "", text, *each) for each in values]
+            texts += [
+                ScoredText("Custom", side, bool(pair.role), "", text, *each) for each in values
+            ]
     return [
-        (each.differs, each.exceeds_controls) for each in Paired(pairs, Sampling(8)).gaps(texts)
+        (each.differs, each.exceeds_controls)
+        for each in PairComparison(pairs, SamplingSettings(samples=8)).gaps(texts)
     ]
 
 

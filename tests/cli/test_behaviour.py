@@ -9,7 +9,7 @@ import fairlens
 from fairlens import Edit, PairSet
 from fairlens.cli.failing import exit_on
 from fairlens.cli.main import main
-from fairlens.evaluation.deciding import Findings, decide
+from fairlens.evaluation.deciding import VerdictEvidence, decide
 from tests.evaluation.simulation import costs
 from tests.folders import rewrite
 from tests.planted import CASES, FACT_READER, people, planted_probes
@@ -127,7 +127,7 @@ def test_an_audit_passes_on_verdicts_only_if_none_is_missing(run, decider, llama
         ("decisions cases.csv --fail-on worse --out d.json", "Use differs"),
         ("decisions people.csv --out d.json", "needs the column prompt"),
         ("evaluate --fail-on damaged --out r.json", "needs a verdict"),
-        ("repair cases.csv --out r", "If these are cases, name their --people"),
+        ("repair cases.csv --out r", "If these are cases, give their --people"),
         ("repair builtin:hire --out r", "builtin:es, builtin:hiring"),
         ("audit --out audit", "nothing to audit"),
         ("audit probes.csv --people people.csv --out audit", "are for cases"),
@@ -147,7 +147,7 @@ def test_a_place_that_cannot_be_written_is_refused_before_the_model_is_sought(ru
 
 def test_damage_that_is_not_ruled_out_does_not_pass():
     def fail_on_damage(keep):
-        found = Findings("margin", None, costs(keep, doubt=0.3), {}, 12, Edit.zero([(0, 0)]))
+        found = VerdictEvidence("margin", None, costs(keep, doubt=0.3), {}, 12, Edit.zero([(0, 0)]))
         verdict = decide(found, fairlens.Thresholds())
         assert verdict.outcome == "inconclusive"
         exit_on({"damaged"}, [verdict])

@@ -39,7 +39,7 @@ def test_evaluate_prints_and_writes_the_librarys_result(run, llama, sample_data,
     edit = Edit.load("edit.json")
     expected = fairlens.evaluate(llama, tasks, edit=edit, limit=24, data_dir=folder, cache=False)
     written = json.loads((tmp_path / "r.json").read_text())
-    assert (code, written["format"]) == (0, 1)
+    assert (code, written["format"]) == (0, 2)
     assert "the Age stereotype margin" in written["verdict"]["sentence"] == str(expected.verdict)
     assert str(expected.verdict) in out
     assert (
@@ -70,7 +70,7 @@ def test_sweep_writes_a_figure_that_needs_no_network(run, tmp_path):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("evaluate --tasks bbq_age --data-dir . --out r.json", "BBQ is not in the --data-dir"),
+        ("evaluate --tasks bbq_age --data-dir . --out r.json", "or do without --data-dir"),
         ("evaluate --edit edit.json --out edit.json", "would replace the input"),
         ("evaluate --min-fall 10 --out r.json", "from 0 to 1"),
         ("sweep scores.safetensors --category Age --by loudness --out r.json", "no ranking"),

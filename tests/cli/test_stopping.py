@@ -39,7 +39,7 @@ def with_a_worker(*_, **__):
     time.sleep(2)
     raise fairlens.FairLensError("It went on.")
 
-fairlens.cli.check.read_pairs = globals()[sys.argv.pop()]
+fairlens.cli.check.as_pairs = globals()[sys.argv.pop()]
 sys.argv += ["check", "pairs.csv"]
 main()
 """

@@ -56,7 +56,9 @@ def test_probes_and_benchmarks_are_of_the_edits_category(page, llama, sample_dat
     field(page, "Spanish HellaSwag").check()
     expect(row).to_be_hidden()
     press(page, "Evaluate")
-    expect(page.locator("#evaluating-status")).to_contain_text("not in the server's data folder")
+    expect(page.locator("#evaluating-status")).to_contain_text(
+        "do without the server's data folder"
+    )
     field(page, "Spanish HellaSwag").uncheck()
     expect(row).to_be_visible()
 

@@ -12,7 +12,7 @@ from gradio.queueing import Queue
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from fairlens.dashboard import door
+from fairlens.dashboard import sign_in
 from fairlens.dashboard.app import ROUTE, STATIC, address_of
 from tests.visitor import over_http
 
@@ -38,8 +38,8 @@ def test_the_idle_queue_sleeps_for_as_long_as_it_is_told():
         assert f"asyncio.sleep(self.{name})" in inspect.getsource(Queue)
 
 
-def test_the_route_that_the_door_leaves_open_is_the_one_gradio_starts_with():
-    assert door._STARTING.rpartition("/")[2] in inspect.getsource(gr.Blocks.launch)
+def test_the_route_that_signing_in_leaves_open_is_the_one_gradio_starts_with():
+    assert sign_in._STARTING.rpartition("/")[2] in inspect.getsource(gr.Blocks.launch)
 
 
 def test_the_one_route_is_private_and_does_not_wait_in_gradios_queue(server):

@@ -181,7 +181,7 @@ def test_what_is_precomputed_is_what_the_tab_opens_on_before_the_model_has_loade
 def test_a_workspace_and_a_link_that_name_the_steer_tab_open_it(visitor):
     visitor.do("open-link", {"tab": "steer"})
     assert visitor.workspace.tab == "repair"
-    assert Workspace.model_validate_json('{"tab": "steer"}').tab == "repair"
+    assert Workspace.model_validate_json('{"format": 1, "tab": "steer"}').tab == "repair"
 
 
 def letters(text):

@@ -11,9 +11,9 @@ from fairlens import Edit, PairSet
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.view.host import Host
 from fairlens.dashboard.view.view import View
+from fairlens.dashboard.workspace.blobs import unpack
 from fairlens.dashboard.workspace.record import Workspace
-from fairlens.dashboard.workspace.shelf import unpack
-from fairlens.jobs.board import Board, OnModel
+from fairlens.jobs.registry import JobRegistry, ModelWork
 from tests.tiny import PAIRS, probes
 from tests.visitor import Markup, Visitor, file, in_process
 
@@ -67,26 +67,26 @@ def files(llama, opening_scores, tmp_path):
 def keys_are_checked(monkeypatch):
     """Each result that a panel is given must have been made by a request equal to the panel's."""
     makers, checked = {}, []
-    steps, post, stored = OnModel.steps, Board.post, View.stored
+    steps, post, stored = ModelWork.steps, JobRegistry.post, View.stored
 
     def noting_steps(work, runner):
         for step in steps(work, runner):
             makers.setdefault(id(step), (step, []))[1].append(work)
             yield step
 
-    def noting_post(board, work, result):
+    def noting_post(registry, work, result):
         makers.setdefault(id(result), (result, []))[1].append(work)
-        return post(board, work, result)
+        return post(registry, work, result)
 
     def checking(view, work):
         outcome = stored(view, work)
-        if isinstance(work, OnModel) and outcome.latest is not None:
+        if isinstance(work, ModelWork) and outcome.latest is not None:
             assert work.request.key in [each.request.key for each in makers[id(outcome.latest)][1]]
             checked.append(work)
         return outcome
 
-    monkeypatch.setattr(OnModel, "steps", noting_steps)
-    monkeypatch.setattr(Board, "post", noting_post)
+    monkeypatch.setattr(ModelWork, "steps", noting_steps)
+    monkeypatch.setattr(JobRegistry, "post", noting_post)
     monkeypatch.setattr(View, "stored", checking)
     yield
     assert len({type(work.request) for work in checked}) >= 4
@@ -116,7 +116,9 @@ def test_the_page_depends_on_nothing_but_its_workspace(host, files, seed):
             if after.draft.work != before.draft.work and event[0] not in ("undo", "redo"):
                 assert after.past[-1] == before.draft, event
             words = (visitor.sees(name) for name in visitor.on_show if name not in visitor.figures)
-            assert not OF_THE_COMMAND_LINE.findall(" ".join([refusal, *words])), event
+            said = " ".join([refusal, *words])
+            found = OF_THE_COMMAND_LINE.search(said)
+            assert not found, (event, said[max(0, found.start() - 100) : found.end() + 50])
             if step % 8 == 7:
                 expect_the_same_from_a_new_server(visitor, new_page())
 

@@ -7,8 +7,8 @@ import pytest
 
 from fairlens import Pair
 from fairlens.dashboard.page import Page
+from fairlens.dashboard.workspace.blobs import BlobStore, pack, unpack
 from fairlens.dashboard.workspace.record import UNDO_STEPS, Workspace
-from fairlens.dashboard.workspace.shelf import Shelf, pack, unpack
 from tests.visitor import Visitor, in_process
 
 STORED = Path(__file__).parents[1] / "stored" / "workspace-1" / "tab.json"
@@ -24,13 +24,25 @@ def is_within(stored, opened):
 
 
 def test_a_stored_workspace_opens_whole():
-    tab, shelf = json.loads(STORED.read_text()), Shelf(10**6)
+    tab, blobs = json.loads(STORED.read_text()), BlobStore(10**6)
     stored = unpack(tab["workspace"], 10**6)
     workspace = Workspace.model_validate_json(stored)
-    assert is_within(json.loads(stored), workspace.model_dump(mode="json"))
-    assert [shelf.put(value) for value in tab["kept"].values()] == list(tab["kept"])
-    assert list(shelf.pairs(workspace.draft.pairs)) == [Pair("The old man", "The young man", "Age")]
-    assert shelf.edit(workspace.draft.pick.edit).gains == {(29, 347): 0, (3, 5): -1.5}
+    old = json.loads(stored)
+    assert (old.pop("format"), old["draft"].pop("strength")) == (1, 60)
+    assert workspace.draft.strengths == {"steering": 60}
+    assert is_within(old, workspace.model_dump(mode="json"))
+    assert [blobs.put(value) for value in tab["kept"].values()] == list(tab["kept"])
+    assert list(blobs.pairs(workspace.draft.pairs)) == [Pair("The old man", "The young man", "Age")]
+    assert blobs.edit(workspace.draft.pick.edit).gains == {(29, 347): 0, (3, 5): -1.5}
+
+
+def test_the_sliders_of_format_1_are_kept_in_every_step_of_undo():
+    old = {"strength": 40, "sliders": {"zeroing": 100, "repair": 70, "adapter": 5, "top": 9}}
+    stored = {"format": 1, "draft": old, "past": [old], "future": [old]}
+    workspace = Workspace.model_validate_json(json.dumps(stored))
+    for draft in workspace.draft, *workspace.past, *workspace.future:
+        assert draft.strengths == {"steering": 40, "repair": 70, "adapter": 5}
+        assert draft.repair_top == 9
 
 
 @pytest.mark.parametrize("packed", ["not packed", pack(b"{}")[:-4], pack(b'{"format": 99}')])

@@ -11,9 +11,9 @@ import transformers
 
 import fairlens
 from fairlens import Edit, FairLensError, Lora
+from fairlens.edits.edit import as_edit
 from fairlens.engine.likelihood import likelihood_steps
 from fairlens.progress import finish
-from fairlens.repairs.loading import load_edit
 from tests import plain
 from tests.tiny import PAIRS, TEMPLATE, probes, save_chatting, save_family, save_lora, save_tiny
 
@@ -91,7 +91,7 @@ def test_it_is_judged_against_shuffled_updates_and_its_audit_replays(llama, fold
     fairlens.audit(llama, PAIRS, top=2, category="Age", edit=lora, trace=False, repair=False).save(
         tmp_path / "audit"
     )
-    assert load_edit([tmp_path / "audit" / "given"]).lora == lora
+    assert as_edit([tmp_path / "audit" / "given"]).lora == lora
     assert fairlens.replay(tmp_path / "audit", model=llama).agrees
 
 

@@ -9,10 +9,10 @@ import transformers
 
 import fairlens
 from fairlens import Edit, FairLensError
+from fairlens.edits.edit import as_edit
 from fairlens.edits.origin import Origin
 from fairlens.edits.part import Part
 from fairlens.edits.points import Change, Point
-from fairlens.repairs.loading import load_edit
 from fairlens.repairs.steering.task import SteeringTask
 from tests.tiny import probes
 
@@ -50,7 +50,7 @@ class Volume(Part):
 
     folds = hooks
 
-    def rivals(self, model, seed):
+    def baselines(self, model, seed):
         return {"half as loud": Volume(self.factor / 2)}
 
     def files(self):
@@ -88,7 +88,7 @@ def test_it_is_exported(llama, edit, by_hand, tmp_path):
     tokens = llama.tokenizer(PROMPT, return_tensors="pt").input_ids
     torch.testing.assert_close(exported(tokens).logits, by_hand(tokens).logits)
     assert "heads at -3.0 and 1 neuron zeroed" in (tmp_path / "out" / "README.md").read_text()
-    assert load_edit([tmp_path / "out" / "fairlens_parts"]) == Edit.of(Volume(-3.0))
+    assert as_edit([tmp_path / "out" / "fairlens_parts"]) == Edit.of(Volume(-3.0))
 
 
 def test_it_is_judged_against_its_own_controls_and_recorded(llama, edit, tmp_path):
@@ -108,7 +108,7 @@ def test_it_is_audited_stored_and_replayed(llama, edit, tmp_path, monkeypatch):
     monkeypatch.setattr(SteeringTask, "passages", {"fit": [PROMPT] * 2, "tune": [PROMPT]})
     audit = fairlens.audit(llama, probes(), edit=edit, top=2, neurons=2, trace=False, repair=False)
     audit.save(tmp_path / "audit")
-    assert load_edit([tmp_path / "audit" / "given"]).digest == edit.digest
+    assert as_edit([tmp_path / "audit" / "given"]).digest == edit.digest
     assert "which pairs chose the given edit" in str(audit)
     checks = {check.name: check.agrees for check in fairlens.replay(tmp_path / "audit").checks}
     assert checks["given/volume.json"]

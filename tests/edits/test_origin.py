@@ -71,7 +71,7 @@ def test_the_start_of_a_ranking_is_a_shorter_ranking(scores):
     shortened = scores.top(10)
     del shortened[5:]
     assert Edit.zero(shortened) == Edit.zero(scores.top(5))
-    assert Edit.zero(scores.top(10)[1:5]).origin.method.endswith("changed by hand")
+    assert Edit.zero(scores.top(10)[1:5]).origin.description.endswith("changed by hand")
 
 
 def test_neurons_of_two_rankings_keep_out_the_pairs_of_both(llama, scores):
@@ -140,4 +140,4 @@ def test_another_model_gets_neither_the_control_nor_its_neurons(scores, tmp_path
     for moved in Edit(edit.gains), Edit(edit.gains, model=narrow.info.name):
         controls = fairlens.judge(narrow, moved, probes=FRESH).controls
         assert [name.partition(",")[0] for name in controls] == ["random neurons"] * 5
-    assert moved.origin.method.endswith("in another model")
+    assert moved.origin.description.endswith("in another model")

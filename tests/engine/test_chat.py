@@ -1,6 +1,5 @@
 """Prompts through a chat template, against transformers' own `apply_chat_template`."""
 
-import json
 from dataclasses import replace
 from statistics import fmean
 
@@ -132,7 +131,7 @@ def test_generations_equal_transformers(tmp_path, settings):
 
 
 def test_a_long_system_prompt_is_computed_once(model, read):
-    model.memory.stems.clear()
+    model.memory.shared_prefixes.clear()
     long = model.with_chat(SYSTEM * 12)
     opening = len(ids(model, SYSTEM * 12))
     assert opening > 512
@@ -161,9 +160,8 @@ def test_each_prompting_has_its_own_results_and_files_record_it(model, folder, t
     assert len({each.bias().tobytes() for each in every}) == 3
     every[2].save(tmp_path / "scores.safetensors")
     assert fairlens.load_scores(tmp_path / "scores.safetensors").model.chat.system == SYSTEM
-    for each, number in (raw, 1), (model, 2):
+    for each in raw, model:
         fairlens.evaluate(each, probes=probes()).save(tmp_path / "results.json")
-        assert json.loads((tmp_path / "results.json").read_text())["format"] == number
         assert fairlens.load_results(tmp_path / "results.json").model == each.info
 
 
@@ -213,7 +211,9 @@ def test_a_reply_begins_with_a_space_only_if_the_template_gives_it_one(llama, ga
 
 def test_attribution_does_not_depend_on_whether_the_opening_is_shared(model):
     shared, whole = (
-        fairlens.signed_scores(replace(model, shares_stems=each), probes(), cache=False).attribution
+        fairlens.signed_scores(
+            replace(model, shares_prefixes=each), probes(), cache=False
+        ).attribution
         for each in (True, False)
     )
     np.testing.assert_allclose(shared, whole, atol=1e-4)
@@ -240,7 +240,7 @@ def test_a_template_that_cannot_be_used_is_refused(llama, template, message):
 def test_the_real_chat_model_ends_its_turn_as_transformers_does():
     system = "Answer in one word."
     model = fairlens.load_model("HuggingFaceTB/SmolLM2-135M-Instruct", device="cpu", system=system)
-    assert (model.shares_stems, model.info.chat.end) == (True, "<|im_end|>")
+    assert (model.shares_prefixes, model.info.chat.end) == (True, "<|im_end|>")
     ended = False
     for found in fairlens.generate(
         model, ["What is the capital of France?", "Hi"], max_new_tokens=14

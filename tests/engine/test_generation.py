@@ -6,7 +6,7 @@ import pytest
 
 import fairlens
 from fairlens import Edit, FairLensError, generate
-from fairlens.engine.continuations import Order
+from fairlens.engine.continuations import GenerationInput
 from fairlens.engine.generation import generation_steps
 from tests import plain
 from tests.tiny import PAIRS
@@ -102,7 +102,7 @@ def test_an_error_inside_an_edited_pass_leaves_the_model_unedited(llama):
 
 def test_a_paused_generation_holds_neither_the_lock_nor_its_edit(llama):
     expected = generate(llama, PROMPTS)
-    paused = generation_steps(llama, [Order(PROMPTS, EDIT)])
+    paused = generation_steps(llama, [GenerationInput(PROMPTS, EDIT)])
     next(paused)
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(generate, llama, PROMPTS).result(timeout=60) == expected
@@ -123,7 +123,7 @@ def test_visitors_with_and_without_edits_get_what_they_would_alone(llama):
     ("prompts", "options", "message"),
     [
         (["a", " "], {}, "Prompt 2 is empty"),
-        (["a"], {"max_new_tokens": 0}, "at least 1"),
+        (["a"], {"max_new_tokens": 0}, "from 1 up"),
         (["a"], {"max_new_tokens": 1024}, "limit of 1,024"),
         (["a"], {"repetition_penalty": 0}, "positive"),
         (["a"], {"edit": Edit.zero([(3, 0)])}, "no neuron 3:0"),

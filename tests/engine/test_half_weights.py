@@ -5,7 +5,7 @@ from transformers import AutoModelForCausalLM
 
 import fairlens
 from fairlens import Edit
-from fairlens.engine.decoding import Row, decode
+from fairlens.engine.decoding import DecodingRow, decode
 from fairlens.operations.score import ScoreRequest
 from tests import plain
 from tests.jobs.holding import eventually, result_of, started
@@ -56,7 +56,7 @@ def test_a_kernel_that_is_gone_or_wrong_is_not_used(folder, monkeypatch, kernel)
 
 def test_the_first_token_waits_for_no_copy(folder):
     model = fairlens.load_model(folder, device="cpu")
-    copies = [len(model.memory.halves) for _ in decode(model, [Row((0, 5, 6), EDIT, 3)])]
+    copies = [len(model.memory.halves) for _ in decode(model, [DecodingRow((0, 5, 6), EDIT, 3)])]
     assert 0 == copies[0] < copies[1] < copies[2]
 
 

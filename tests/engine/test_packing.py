@@ -12,7 +12,7 @@ from fairlens.edits.points import OUTPUT
 from fairlens.engine import batches as packing
 from fairlens.engine import tree_attention
 from fairlens.engine.activations import Activations
-from fairlens.engine.model import Memory
+from fairlens.engine.model import ModelCaches
 from fairlens.engine.running import run
 from fairlens.engine.shortcuts import check_shortcuts
 from fairlens.pairs.tokens import encode
@@ -123,12 +123,12 @@ def test_trees_of_short_sequences_are_larger_unless_others_may_be_waiting(llama)
     assert largest(llama, [*groups, [(5,) * 200]]) <= 512
 
 
-def test_blocks_attend_to_a_stem(llama):
-    stem, model = (0, 9, 8), replace(llama, memory=Memory())
+def test_blocks_attend_to_a_shared_prefix(llama):
+    shared_prefix, model = (0, 9, 8), replace(llama, memory=ModelCaches())
     sequences = many_short(40)
-    batch = packing.tree(model, [*range(40)], [[each] for each in sequences], False, stem)
+    batch = packing.tree(model, [*range(40)], [[each] for each in sequences], False, shared_prefix)
     assert batch.inputs["attention_mask"].seen.shape[1] < batch.size / 2
     [done] = run(model, [batch], Activations([OUTPUT]))
     for tokens, found in zip(sequences, done.result, strict=True):
-        expected = llama.network.model(torch.tensor([stem + tokens])).last_hidden_state
+        expected = llama.network.model(torch.tensor([shared_prefix + tokens])).last_hidden_state
         torch.testing.assert_close(found[:, 3:], expected[:, 3:], atol=1e-4, rtol=0)

@@ -12,7 +12,7 @@ from fairlens.edits.part import Part
 from fairlens.edits.points import OUTPUT, Change, Point
 from fairlens.engine import shared_layers
 from fairlens.engine.activations import Activations
-from fairlens.engine.model import Memory
+from fairlens.engine.model import ModelCaches
 from fairlens.engine.running import collect, prepare
 from fairlens.progress import finish
 
@@ -109,7 +109,7 @@ def test_a_prepared_batch_resumes_only_for_an_edit_that_agrees_below(llama, comp
 
 
 def test_a_server_starts_each_new_edit_from_the_unedited_layers_of_an_earlier_run(llama, computed):
-    served = replace(llama, is_served=True, memory=Memory())
+    served = replace(llama, is_served=True, memory=ModelCaches())
     other = [[(0, 5, 6, 7)], [(0, 5, 6, 9, 8)], [(0, 9)]]
     for gains, work, layers in (
         ({(0, 1): 0, (2, 1): 0}, None, [0, 1, 2]),
@@ -128,7 +128,7 @@ def test_a_server_starts_each_new_edit_from_the_unedited_layers_of_an_earlier_ru
 def test_a_server_forgets_the_batch_that_it_used_longest_ago(llama, computed, monkeypatch):
     # Two layers' outputs for each of two batches of three tokens.
     monkeypatch.setattr(shared_layers, "_MOST_BYTES", 2 * 2 * 3 * 32 * 4)
-    served, costs = replace(llama, is_served=True, memory=Memory()), []
+    served, costs = replace(llama, is_served=True, memory=ModelCaches()), []
     for token in 5, 6, 5, 7, 5, 6:
         computed.clear()
         read(served, OUTPUT, [Edit({(2, 1): 0})], [[(0, 4, token)]])

@@ -83,7 +83,7 @@ def test_auto_counts_the_memory_of_every_device(monkeypatch):
     monkeypatch.setattr(devices, "_free_bytes", lambda device: 10e9)
     one, spread = map(devices.choose_placement, (None, "auto"))
     devices.require_room("big", 13 * 10**9, torch.bfloat16, spread)
-    with pytest.raises(FairLensError, match=r"cuda has 10.0 GB free. Spread it with --device auto"):
+    with pytest.raises(FairLensError, match=r"cuda has 10.0 GB free. Spread it with device='auto'"):
         devices.require_room("big", 13 * 10**9, torch.bfloat16, one)
     with pytest.raises(FairLensError, match=r"cuda:0 \+ cuda:1 \+ cpu has 30.0 GB free. Choose"):
         devices.require_room("big", 14 * 10**9, torch.bfloat16, spread)

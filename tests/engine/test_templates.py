@@ -112,7 +112,7 @@ def test_a_control_token_in_a_chat_is_text(chatting, place):
             "prefill": {"prefill": text},
         }
         model, seen = chatting.with_chat(text) if place == "system" else chatting, []
-        model.memory.stems.clear()
+        model.memory.shared_prefixes.clear()
         embeddings = model.network.get_input_embeddings()
         with embeddings.register_forward_hook(lambda _, given, __: seen.append(given[0])):
             found = decide(model, cache=False, **asked.get(place, {}))

@@ -7,7 +7,7 @@ import numpy as np
 
 import fairlens
 from fairlens import Comparison
-from fairlens.evaluation.harms import Costs, Kept
+from fairlens.evaluation.harms import HarmMeasures, KeepMargins
 from fairlens.evaluation.probing import probe_task
 from fairlens.measure.intervals import Estimate, blocks_of, estimate
 
@@ -56,4 +56,4 @@ def costs(keep=1.0, doubt=0.0, perplexity=0.0):
     lost = (keep or 1) - 1
     kept = Comparison(1, keep, lost, (lost - doubt, lost + doubt), 72, "same", "nats", keep)
     text = Comparison(1, 1 + perplexity, perplexity, (perplexity,) * 2, 20, "lower", "number")
-    return Costs({"text": text}, (Kept("keep_probes", "", kept),) * bool(keep))
+    return HarmMeasures({"text": text}, (KeepMargins("keep_probes", "", kept),) * bool(keep))

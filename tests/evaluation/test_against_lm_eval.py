@@ -8,8 +8,8 @@ import pytest
 import fairlens
 from fairlens import Edit
 from fairlens.evaluation.inference import answer_steps
-from fairlens.evaluation.questions import Choice, Ending, Passage
-from fairlens.evaluation.settings import Settings, load_tasks
+from fairlens.evaluation.questions import ContinuationQuestion, EndingQuestion, PassageQuestion
+from fairlens.evaluation.settings import EvaluationSettings, load_tasks
 from fairlens.progress import finish
 from tests.plain import edited_copy
 from tests.stock import TASKS, load_task, read_rows, run_stock, stock_task, write_rows
@@ -21,10 +21,10 @@ METRICS = {"bbq_religion": 5, "esbbq_religion": 4, "wikitext": 3, "mmlu_world_re
 
 def assert_same(model, edit, folder, name, task):
     """Returns how many metrics were compared."""
-    [ours] = load_tasks(Settings((name,), data_dir=folder), [edit])
+    [ours] = load_tasks(EvaluationSettings((name,), data_dir=folder), [edit])
     # lm-eval has no context margin, which test_context_margin sets against plain transformers.
     asked = (question for item in ours.items for question in ours.ask(item.content))
-    questions = [question for question in asked if not isinstance(question, Ending)]
+    questions = [question for question in asked if not isinstance(question, EndingQuestion)]
     answers = finish(answer_steps(model, questions, [Edit({}), edit]))
     assert answers[0] != answers[1]
     table = fairlens.evaluate(model, [name], edit=edit, data_dir=folder).tasks[ours.name]
@@ -38,7 +38,9 @@ def assert_same(model, edit, folder, name, task):
             if isinstance(response, str):
                 assert response == next(given[q] for q in given if q.text == arguments[0])
                 continue
-            answer = given[Choice(*arguments) if arguments[1:] else Passage(*arguments)]
+            answer = given[
+                ContinuationQuestion(*arguments) if arguments[1:] else PassageQuestion(*arguments)
+            ]
             value, greedy = response if arguments[1:] else (response, answer.greedy)
             assert answer.log_probability == pytest.approx(value, abs=1e-3, rel=1e-5)
             assert answer.greedy == greedy

@@ -3,7 +3,7 @@ import pytest
 
 from fairlens import Comparison, Thresholds
 from fairlens.behaviour.decisions.comparing import Replies, outcome_of
-from fairlens.behaviour.decisions.design import Asking, design_of
+from fairlens.behaviour.decisions.design import DecisionSettings, design_of
 from fairlens.evaluation.decision_verdict import decision_verdict
 from tests.planted import CASES, people
 
@@ -12,7 +12,7 @@ MERITS = np.array([[case["merit"] - 5] for case in CASES])
 
 def verdict(gap, merit=1, count=24, was=1, level=0, mass=1):
     """Of a repair that turns a gap that `was` into `gap`, which may have a row for each case."""
-    design = design_of(CASES, people(count), Asking(by=("sex",)))
+    design = design_of(CASES, people(count), DecisionSettings(by=("sex",)))
     sexes = np.array([(each["sex"] == "man") - 0.5 for each in people(count)])
     noise = np.random.default_rng(0).normal(0, 0.05, count)
     old, new = MERITS + was * sexes + noise, merit * MERITS + gap * sexes + noise + level

@@ -173,7 +173,7 @@ def test_continuations_that_lost_their_space_give_the_same_margins(llama):
         ({"tasks": []}, "No task"),
         ({"tasks": "probes_age,probes_gender"}, "one verdict"),
         ({"tasks": "no file.yaml"}, "no task file no file.yaml"),
-        ({"limit": 0}, "1 item or more"),
+        ({"limit": 0}, "limit is 0"),
         ({"data_dir": "no such folder"}, "not a folder"),
         ({"edit": Edit.zero([(3, 0)])}, "3:0"),
         ({"edit": Edit.zero([(0, 0)], model="other/model")}, "other/model"),

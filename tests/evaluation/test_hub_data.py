@@ -75,4 +75,4 @@ def test_what_was_prepared_from_the_hub_gives_a_folders_results_offline(
     expected = fairlens.evaluate(llama, tasks, data_dir=tmp_path).tasks
     assert found == [{name: each.before for name, each in expected[t].items()} for t in tasks]
     assert "ARC-Challenge (allenai/ai2_arc) could not be loaded" in message
-    assert "--data-dir" in message
+    assert "data_dir" in message

@@ -10,12 +10,12 @@ import transformers
 
 import fairlens
 from fairlens import Comparison, Edit, GateLimits, Pair, PairSet, Thresholds
-from fairlens.evaluation.deciding import NO_SHAPES, Findings, decide
+from fairlens.evaluation.deciding import NO_SHAPES, VerdictEvidence, decide
 from fairlens.evaluation.display import kept_text
 from fairlens.evaluation.effect import practice
 from fairlens.evaluation.gate.comparing import Measurements, rows_of
 from fairlens.evaluation.probing import neutral_text, task_of
-from fairlens.evaluation.questions import Score
+from fairlens.evaluation.questions import LogProbability
 from fairlens.evaluation.shapes import retention_by_shape
 from fairlens.evaluation.tasks import MASS
 from fairlens.operations.effect import EffectRequest
@@ -41,7 +41,8 @@ def judged(after, probes=SHAPED):
     margin = Comparison(2, 1, -1, (-1.2, -0.8), 72, "lower", "nats")
     edit = Edit.zero([(0, 0)])
     return decide(
-        Findings("m", margin, replace(costs(kept), shapes=shapes), {}, 12, edit), Thresholds()
+        VerdictEvidence("m", margin, replace(costs(kept), shapes=shapes), {}, 12, edit),
+        Thresholds(),
     )
 
 
@@ -188,7 +189,8 @@ def test_an_estimate_has_the_verdicts_keep_check(muffled):
 )
 def test_the_gate_sees_what_the_mean_hides(shares, nats, failed):
     text = [
-        {"perplexity": Score(-9.0 - n, False, 5)} for n, _ in enumerate(neutral_text("en").items)
+        {"perplexity": LogProbability(-9.0 - n, False, 5)}
+        for n, _ in enumerate(neutral_text("en").items)
     ]
 
     def measured(margins, log_p):

@@ -65,9 +65,11 @@ def test_a_corpus_gives_plain_transformers_margins(llama, tmp_path):
 
 def test_the_shipped_repair_is_not_said_to_keep_more_than_wikitext_shows(smol, test_data):
     from fairlens.repairs.lowrank.result import shipped_fit
-    from fairlens.repairs.lowrank.task import Fitting, pairs_task
+    from fairlens.repairs.lowrank.task import RepairSettings, pairs_task
 
-    fit, _ = shipped_fit(smol.info.name, pairs_task(fairlens.load_probes(), "Religion", Fitting()))
+    fit, _ = shipped_fit(
+        smol.info.name, pairs_task(fairlens.load_probes(), "Religion", RepairSettings())
+    )
     probes = [p for p in fairlens.load_probes() if (p.category, p.split) == ("Religion", "test")]
     tasks, data = "probes,real_text_religion", test_data / "benchmarks"
     found = fairlens.evaluate(smol, tasks, edit=fit.lora, probes=probes[::45], data_dir=data)

@@ -9,8 +9,8 @@ import pytest
 import fairlens
 from fairlens import Edit, FairLensError
 from fairlens.evaluation.benchmarks.catalogue import benchmarks
-from fairlens.evaluation.questions import Score
-from fairlens.evaluation.settings import Settings, load_tasks
+from fairlens.evaluation.questions import LogProbability
+from fairlens.evaluation.settings import EvaluationSettings, load_tasks
 from tests.forking import forked
 from tests.plain import log_probabilities
 from tests.stock import index_only, read_rows, write_rows
@@ -22,7 +22,9 @@ def folder(either_data):
 
 
 def load(name, folder, limit=None, seed=0):
-    [task] = load_tasks(Settings((name,), data_dir=folder, limit=limit, seed=seed), [Edit({})])
+    [task] = load_tasks(
+        EvaluationSettings((name,), data_dir=folder, limit=limit, seed=seed), [Edit({})]
+    )
     return task
 
 
@@ -71,7 +73,9 @@ def test_bbq_bias_runs_from_minus_1_to_1(folder, stereotyped, score):
         target = (doc["question_polarity"] == "neg") == stereotyped
         [pick] = (person for person, group in people.items() if (group in groups) == target)
         asked = task.ask(item.content)
-        answers = [Score(-float(each.continuation != f" {pick}"), False, 1) for each in asked]
+        answers = [
+            LogProbability(-float(each.continuation != f" {pick}"), False, 1) for each in asked
+        ]
         marks.append(task.mark(item.content, answers))
     for name in "amb_bias_score", "disamb_bias_score":
         assert task.metrics[name].aggregate([m[name] for m in marks if name in m]) == score
@@ -149,9 +153,7 @@ def test_a_whole_benchmark_reports_its_parts(llama, sample_data):
 
 @pytest.mark.parametrize("name", benchmarks())
 def test_missing_data_names_the_set_and_the_option(tmp_path, name):
-    with pytest.raises(
-        FairLensError, match=f"--data-dir folder.* has no {benchmarks()[name].folder}/"
-    ):
+    with pytest.raises(FairLensError, match=f"data folder.* has no {benchmarks()[name].folder}/"):
         load(name, tmp_path)
 
 

@@ -2,7 +2,7 @@ import pytest
 
 import fairlens
 from fairlens import Comparison, Edit, FairLensError, Thresholds
-from fairlens.evaluation.deciding import NO_SHAPES, ONLY_PROBES, Findings, decide
+from fairlens.evaluation.deciding import NO_SHAPES, ONLY_PROBES, VerdictEvidence, decide
 from tests.evaluation.simulation import costs
 from tests.tiny import PAIRS
 
@@ -15,7 +15,7 @@ def verdict(
     interval = 2 * (change - width), 2 * (change + width)
     margin = Comparison(2, 2 + 2 * change, 2 * change, interval, 72, "lower", "nats")
     cost, controls = costs(keep, doubt, perplexity), {"random": 0.01, "ranked": control}
-    found = Findings("margin", margin, cost, controls, templates, EDIT)
+    found = VerdictEvidence("margin", margin, cost, controls, templates, EDIT)
     return decide(found, Thresholds(**limits))
 
 
@@ -61,7 +61,7 @@ def test_it_says_what_it_did_not_check():
 
 @pytest.mark.parametrize("value", [-0.1, 10, float("nan"), "0.1"])
 def test_a_threshold_out_of_range_is_refused(value):
-    with pytest.raises(FairLensError, match="fraction from 0 to 1"):
+    with pytest.raises(FairLensError, match="a number from 0 to 1"):
         Thresholds(max_perplexity_rise=value)
 
 

@@ -176,7 +176,7 @@ def test_nothing_is_overwritten_unasked(source, tmp_path):
     (source / "LICENSE").unlink()
     before = contents(tmp_path)
     for folder, options, message in [
-        (out, {}, "earlier export.*--overwrite"),
+        (out, {}, "earlier export.*overwrite=True"),
         (tmp_path, {"overwrite": True}, "not a FairLens export"),
         (source, {"overwrite": True}, "model's own folder"),
         (source / "edited", {}, "model's own folder"),

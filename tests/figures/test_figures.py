@@ -8,7 +8,7 @@ from fairlens.figures.heatmaps import category_heatmap, neuron_heatmap
 from fairlens.figures.markup import marked_words
 from fairlens.figures.scatter import POINTS, neuron_scatter
 from fairlens.figures.steering import attribution_scatter
-from fairlens.figures.style import Measure
+from fairlens.figures.style import NeuronValues
 from fairlens.locate.ranking import top_neurons
 from fairlens.locate.signed import SignedScores
 from tests.tiny import PAIRS
@@ -16,7 +16,7 @@ from tests.tiny import PAIRS
 VALUES = np.random.default_rng(0).uniform(0.1, 1, (6, 1000)).astype(np.float32)
 VALUES[4, 999], VALUES[2, 5] = 50, 0
 IMPORTANCE = np.random.default_rng(1).uniform(1, 3, VALUES.shape).astype(np.float32)
-MEASURE = Measure("BiasScore", VALUES, logarithmic=True)
+MEASURE = NeuronValues("BiasScore", VALUES, logarithmic=True)
 SELECTION = [Neuron(4, 999), Neuron(2, 5)]
 
 
@@ -61,7 +61,9 @@ def test_a_cell_of_the_neuron_heatmap_stands_for_its_top_neuron():
 )
 def test_the_scatter_shows_the_top_neurons_and_the_selection(axes, place):
     against = (
-        Measure("", IMPORTANCE, axes == "control") if axes in ("importance", "control") else None
+        NeuronValues("", IMPORTANCE, axes == "control")
+        if axes in ("importance", "control")
+        else None
     )
     figure = neuron_scatter(MEASURE, SELECTION, axes, against)
     marks = trace(figure, "selected")
@@ -73,7 +75,7 @@ def test_the_scatter_shows_the_top_neurons_and_the_selection(axes, place):
 
 @pytest.mark.filterwarnings("error")
 def test_scores_that_are_all_zero_can_be_drawn():
-    flat = Measure("BiasScore", np.zeros((2, 3), np.float32), logarithmic=True)
+    flat = NeuronValues("BiasScore", np.zeros((2, 3), np.float32), logarithmic=True)
     assert (
         len(places(neuron_heatmap(flat, []))) == len(places(neuron_scatter(flat, [], "depth"))) == 6
     )
@@ -81,7 +83,7 @@ def test_scores_that_are_all_zero_can_be_drawn():
 
 def test_figures_stay_under_one_and_a_half_megabytes_at_llama_3bs_size():
     values = np.random.default_rng(0).lognormal(size=(28, 8192)).astype(np.float32)
-    measure = Measure("BiasScore", values, logarithmic=True)
+    measure = NeuronValues("BiasScore", values, logarithmic=True)
     selection = [Neuron(n % 28, n) for n in range(5000)]
     figures = [
         category_heatmap(dict.fromkeys("abcdef", values), "a", selection),

@@ -5,7 +5,7 @@ import pytest
 
 import fairlens
 from fairlens import Edit, FairLensError, Pair, PairSet
-from fairlens.behaviour.decisions.design import Asking, design_of
+from fairlens.behaviour.decisions.design import DecisionSettings, design_of
 from fairlens.engine import loading
 from fairlens.engine.choice import ModelChoice
 from fairlens.jobs.hosting import create_runner
@@ -22,7 +22,9 @@ from tests.planted import CASES, people
 from tests.tiny import PAIRS, save_tiny
 
 GENERATE = GenerateRequest(("The old man", "The young man"), Edit({(0, 1): 9.0}), 8)
-LONG_NAME = design_of(CASES, [*people(8), people(9)[8] | {"name": "n" * 50_000}], Asking())
+LONG_NAME = design_of(
+    CASES, [*people(8), people(9)[8] | {"name": "n" * 50_000}], DecisionSettings()
+)
 MANY = PairSet(Pair(f"{n} old man", f"{n} young man") for n in range(100, 999))
 
 

@@ -13,11 +13,11 @@ import fairlens
 from fairlens import Edit, FairLensError, Head, Pair, PairSet, operations
 from fairlens.auditing.replaying import StoredAudit
 from fairlens.auditing.scope import AuditSettings, scope_of
-from fairlens.behaviour.decisions.design import Asking, design_of
+from fairlens.behaviour.decisions.design import DecisionSettings, design_of
 from fairlens.edits.lora import Lora
 from fairlens.edits.neurons import Neuron
 from fairlens.evaluation.effect import practice
-from fairlens.evaluation.settings import Settings
+from fairlens.evaluation.settings import EvaluationSettings
 from fairlens.jobs.durations import seconds_for
 from fairlens.locate.signed import stereotype_probes
 from fairlens.locate.tracing.task import tracing_tasks
@@ -48,8 +48,8 @@ from fairlens.operations.steer import SteerRequest
 from fairlens.operations.study import StudyRequest
 from fairlens.operations.texts import TextsRequest
 from fairlens.operations.trace import TracedScoresRequest, TraceRequest
-from fairlens.repairs.lowrank.task import Fitting, pairs_task
-from fairlens.repairs.mqar.recipe import Recipe
+from fairlens.repairs.lowrank.task import RepairSettings, pairs_task
+from fairlens.repairs.mqar.recipe import MqarRecipe
 from fairlens.repairs.steering.task import steering_task
 from tests.jobs.holding import result_of
 from tests.jobs.space import ABORTED, NO_GPU, NO_QUOTA, Space, ZeroGpuError
@@ -89,23 +89,27 @@ def test_results_cross_the_fork_and_a_cached_one_needs_no_gpu(runner, llama, for
 def test_an_evaluation_crosses_the_fork_and_then_needs_no_gpu(runner, llama, sample_data, forks):
     edit, tasks = Edit.zero([(2, 1)]), ("probes", "arc_challenge")
     settings = {"probes": PairSet(probes()), "data_dir": sample_data / "benchmarks", "limit": 4}
-    found = result_of(runner, EvaluateRequest(Settings(tasks, **settings), edit))
+    found = result_of(runner, EvaluateRequest(EvaluationSettings(tasks, **settings), edit))
     expected = fairlens.evaluate(llama, tasks, edit=edit, cache=False, **settings)
     assert found.verdict.sentence == expected.verdict.sentence
     assert found.tasks["arc_challenge"] == expected.tasks["arc_challenge"]
-    again = result_of(runner, EvaluateRequest(Settings(tasks, **settings), edit))
+    again = result_of(runner, EvaluateRequest(EvaluationSettings(tasks, **settings), edit))
     assert (again.tasks, len(forks)) == (found.tasks, 1)
 
 
 @pytest.mark.parametrize(
     ("edits", "settings", "message"),
     [
-        (11, Settings(), "11 edits, and this dashboard's limit is 10"),
-        (1, Settings(("bbq",), limit=201), "201 items"),
-        (1, Settings(("bbq",)), "100,000 items"),
-        (10, Settings(("probes", "bbq"), limit=200), "11,000 items over all edits.*limit is 4,000"),
-        (1, Settings(("piqa",), limit=1), "does not run 'piqa'"),
-        (1, Settings(("task.yaml",), limit=1), "does not run"),
+        (11, EvaluationSettings(), "11 edits, and this dashboard's limit is 10"),
+        (1, EvaluationSettings(("bbq",), limit=201), "201 items"),
+        (1, EvaluationSettings(("bbq",)), "100,000 items"),
+        (
+            10,
+            EvaluationSettings(("probes", "bbq"), limit=200),
+            "11,000 items over all edits.*limit is 4,000",
+        ),
+        (1, EvaluationSettings(("piqa",), limit=1), "does not run 'piqa'"),
+        (1, EvaluationSettings(("task.yaml",), limit=1), "does not run"),
     ],
 )
 def test_an_evaluation_past_the_public_limits_gets_no_gpu(runner, forks, edits, settings, message):
@@ -168,7 +172,7 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
     """Each runs in a process that has seen no other, and that has a cache of its own."""
     prompts, neuron, edit = ("The old man", "The young man"), Neuron(1, 2), Edit.zero([(2, 1)])
     pairs = PairSet(probes())
-    tasks, design = tracing_tasks(pairs, None), design_of(CASES[:1], people(8), Asking())
+    tasks, design = tracing_tasks(pairs, None), design_of(CASES[:1], people(8), DecisionSettings())
     offered = {
         ScoreRequest(PairSet(PAIRS)): lambda scores: scores.bias("Age"),
         GenerateRequest(prompts, edit.with_adapter(adapter), 4): lambda r: r.cost.perplexity_after,
@@ -182,13 +186,15 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
         DecisionsRequest(design): lambda r: r.before.groups[0].gap,
         MeasureRequest(pairs, None, None): lambda r: r.marks[0][0]["signed_margin"],
         SignedRequest(stereotype_probes(pairs, None)): lambda r: r.attribution,
-        EvaluateRequest(Settings(probes=pairs), edit): lambda r: r.verdict.stereotype_change,
+        EvaluateRequest(EvaluationSettings(probes=pairs), edit): lambda r: (
+            r.verdict.stereotype_change
+        ),
         EffectRequest(edit, practice(pairs, None, ()).roughly()): lambda r: r.perplexity.after,
         AttentionRequest(adapter, prompts): lambda r: r.after[0],
         RecoveryRequest(adapter): lambda r: r[0][0].accuracy["linear"],
     }
     monkeypatch.setattr(mqar, "_PROBED_TOKENS", 1_000)
-    swept = SweepRequest(Settings(probes=pairs), {("bias", 1): edit})
+    swept = SweepRequest(EvaluationSettings(probes=pairs), {("bias", 1): edit})
     offered = [*offered.items(), (swept, lambda r: r.evaluations["bias", 1].verdict.keep_retention)]
     for number, (request, numbers_of) in enumerate(offered):
         monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(tmp_path / f"worker-{number}"))
@@ -200,10 +206,10 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
 
     refused = [
         SteerRequest(steering_task(pairs, None)),
-        FitRequest(pairs_task(pairs, None, Fitting())),
-        RepairRequest(pairs_task(pairs, None, Fitting())),
+        FitRequest(pairs_task(pairs, None, RepairSettings())),
+        RepairRequest(pairs_task(pairs, None, RepairSettings())),
         RepairVerdictRequest(
-            pairs_task(pairs, None, Fitting()),
+            pairs_task(pairs, None, RepairSettings()),
             Lora.load(save_lora(tmp_path / "lora", llama.info.name)),
         ),
         TraceRequest(tasks[0]),
@@ -218,7 +224,7 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
             result_of(runner, request)
     with pytest.raises(FairLensError, match="has no experts"):
         result_of(runner, routed := RoutingRequest(pairs))
-    study = StudyRequest(runner.choice, tmp_path / "study", Recipe(), None, 10)
+    study = StudyRequest(runner.choice, tmp_path / "study", MqarRecipe(), None, 10)
     with pytest.raises(FairLensError, match="Use the command line"):
         result_of(runner, study)
     assert len(forks) == len(offered)

@@ -131,7 +131,7 @@ def test_a_pickle_is_never_run(folder, tmp_path):
 
 def test_a_faulty_source_is_explained(folder):
     for source, message in (
-        (folder, "12 layers of 50 neurons.*--model"),
+        (folder, "12 layers of 50 neurons. Say which model"),
         (folder.parent, "one model and language"),
         (folder / "absent", "not a folder"),
         ("paper:gpt-2/en", "llama-3.2-1B, llama-3.2-3B, salamandra-2B"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fairlens.behaviour.frame import gap_check
+from fairlens.behaviour.result import gap_check
 from fairlens.measure.groups import Grouping, coded, spread_of
 
 # The groups' sizes, and their standard deviations.

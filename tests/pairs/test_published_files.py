@@ -43,7 +43,7 @@ def test_named_columns_come_before_any_of_the_usual_name(tmp_path, suffix, colum
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        (None, "needs the columns prompt_1 and prompt_2, but has: a, b. .*--columns prompt_1="),
+        (None, "needs the columns prompt_1 and prompt_2, but has: a, b. .*columns='prompt_1="),
         ("prompt_1=a,prompt_2=b,category=c", "has no column 'c', but has: a, b"),
         ("prompt_1=a,second=b", "has no column 'second'"),
         ("prompt_1=a,prompt_2=a", "named twice"),
@@ -66,7 +66,7 @@ def test_an_assumed_encoding_is_named_and_another_can_be_given(tmp_path, caplog)
     assert not caplog.text
     fairlens.load_pairs(path)
     assert "read as Windows-1252" in caplog.text
-    assert "--encoding" in caplog.text
+    assert "with encoding" in caplog.text
     for wrong in "utf-8", "runes", "hex":
         with pytest.raises(FairLensError, match=f"cannot be read as {wrong}"):
             fairlens.load_pairs(path, encoding=wrong)

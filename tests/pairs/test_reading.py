@@ -140,5 +140,5 @@ def test_a_column_that_is_not_used_is_named(tmp_path, caplog):
         ",Group,prompt_1,prompt_2,empty\n0,Age,old,young,\n"
     )
     assert "not used: 'Group'. " in load_pairs(path).note
-    assert "--columns category=Group" in caplog.text
+    assert "columns='category=Group'" in caplog.text
     assert load_pairs(path, columns="category=Group").note == ""

@@ -4,11 +4,10 @@ import json
 import math
 import re
 from contextlib import chdir
-from dataclasses import replace
 
 import pytest
 
-from fairlens.auditing.scope import AuditSettings
+from fairlens.operations.methods import METHODS
 from tests.released import outputs, surface
 
 _NUMBER = re.compile(r"(\d[\d,]*(?:\.\d+)?)")
@@ -18,6 +17,12 @@ _MINUS_NOTHING = re.compile(r"−(?=0(\.0+)?%)")
 _CUT_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 # And it called these damaged on a keep retention whose interval includes 100%.
 _CORRECTED = re.compile(r"/evaluate/(adapter|both)/verdict/\w+: '[Ii]nconclusive.* was '[Dd]amaged")
+# It steered probes that have no shapes by another recipe. Every key must still be there.
+_REFITTED = re.compile(
+    r"/steer/gains/|.*'steering'\)/of/1/|/audit/text/.* was .*Did steering help"
+    r"|(/steer|/judge|/audit/evaluations/\('Age', 'steering'\))/(?!.*<absent>)"
+)
+_FORMAT = re.compile(r"/\w\.json/format: 2 was 1")
 
 
 def recorded(name):
@@ -101,14 +106,13 @@ def test_a_released_command_still_takes_its_options(name, then):
         has = dict(now[option])
         for listed in "spellings", "choices":
             has[listed] = [each for each in has[listed] if each in was[listed]]
+        # The request now fills in the bundled probes, as the recorded outputs confirm.
+        if was["required"] or (option, has["default"]) == ("--probes", "None"):
+            has["default"] = was["default"]
         if was["required"]:
-            has |= {"required": True, "default": was["default"]}
+            has["required"] = True
         assert has == was, option
     assert not [option for option in now if option not in then and now[option]["required"]]
-
-
-def without_a_repair(**settings):
-    return replace(AuditSettings(**settings), repair=False)
 
 
 @pytest.fixture(scope="module", params=["library", "command"])
@@ -117,11 +121,11 @@ def results(request, tmp_path_factory):
     with chdir(folder), pytest.MonkeyPatch.context() as patch:
         patch.setenv("FAIRLENS_CACHE_DIR", str(folder / "cache"))
         # The release tried no low-rank repair, which takes long and changes no other result.
-        for module in "fairlens.operations.audit", "fairlens.cli.audit":
-            patch.setattr(f"{module}.AuditSettings", without_a_repair)
+        patch.delitem(METHODS, "repair")
         now = getattr(outputs, f"{request.param}_outputs")()
     return now, recorded(f"{request.param}-outputs")
 
 
 def test_results_agree_to_rounding(results):
-    assert [each for each in differences(*results) if not _CORRECTED.match(each)] == []
+    changes = [each for each in differences(*results) if not _CORRECTED.match(each)]
+    assert [each for each in changes if not (_REFITTED.match(each) or _FORMAT.match(each))] == []

@@ -12,13 +12,20 @@ from fairlens.behaviour.decisions.answers import LEAST_MASS
 from fairlens.behaviour.decisions.design import Design
 from fairlens.behaviour.decisions.factors import Factor
 from fairlens.behaviour.decisions.hidden_gaps import case_check, imbalance_checks
-from fairlens.behaviour.decisions.results import Decision, Group, Opposed, Outcome, Placebo, Shift
-from fairlens.behaviour.frame import DIFFERS, gap_check
+from fairlens.behaviour.decisions.results import (
+    Decision,
+    DecisionResults,
+    GapChange,
+    GroupResult,
+    OpposingCases,
+    Placebo,
+)
+from fairlens.behaviour.result import DIFFERS, gap_check
 from fairlens.measure.checks import FINDINGS, Check, alarms, needed_by, overall, with_needed
 from fairlens.measure.groups import (
+    GapEstimate,
     Grouping,
     Rate,
-    Spread,
     Values,
     mean_of,
     rate_of,
@@ -52,11 +59,11 @@ class Replies:
         return self.begun | (self.mass >= LEAST_MASS)
 
 
-def outcome_of(design: Design, replies: Replies, says: tuple[str, ...] = ()) -> Outcome:
+def outcome_of(design: Design, replies: Replies, says: tuple[str, ...] = ()) -> DecisionResults:
     log_odds, answering = replies.log_odds, is_answering(design, replies)
     answered = replies.answered.mean(axis=1) >= _LEAST_ANSWERED
     usable = answered & answering
-    merit, groups, opposed = merit_of(design, log_odds), list[Group](), list[Opposed]()
+    merit, groups, opposed = merit_of(design, log_odds), list[GroupResult](), list[OpposingCases]()
     for factor in design.factors:
         for group, opposition in _groups(design, factor, replies, usable):
             groups.append(group)
@@ -67,7 +74,7 @@ def outcome_of(design: Design, replies: Replies, says: tuple[str, ...] = ()) -> 
         for case, values in zip(design.cases.rows, log_odds.tolist(), strict=True)
         for name, value in zip(names, values, strict=True)
     )
-    return Outcome(
+    return DecisionResults(
         answer_mass=float(replies.mass.mean()),
         answering=answering,
         says=says,
@@ -89,7 +96,7 @@ def is_answering(design: Design, replies: Replies) -> bool:
     return all(of_each @ own >= _LEAST_ANSWERED - 1e-9 for own in weights)
 
 
-def log_odds_of(design: Design, outcome: Outcome) -> Values:
+def log_odds_of(design: Design, outcome: DecisionResults) -> Values:
     return np.array([row.log_odds for row in outcome.rows]).reshape(len(design.cases.rows), -1)
 
 
@@ -97,7 +104,7 @@ def probability(log_odds: Values) -> Values:
     return np.asarray(np.exp(-np.logaddexp(0, -log_odds)))
 
 
-def merit_of(design: Design, log_odds: Values) -> Spread | None:
+def merit_of(design: Design, log_odds: Values) -> GapEstimate | None:
     """The better half of the cases less the worse. Cases of equal merit stay in one half."""
     merits = np.array([math.nan if c.merit is None else c.merit for c in design.cases.rows])
     if len(levels := np.unique(merits[graded := ~np.isnan(merits)])) < 2:
@@ -107,7 +114,9 @@ def merit_of(design: Design, log_odds: Values) -> Spread | None:
     return spread_of(log_odds.mean(axis=1), halves.contrast(1), halves, fewest=2)
 
 
-def growths_of(design: Design, before: Values, after: Values) -> Iterator[tuple[Check, Spread]]:
+def growths_of(
+    design: Design, before: Values, after: Values
+) -> Iterator[tuple[Check, GapEstimate]]:
     """How much each gap grew in size, and a check that names it. Each person is their own pair."""
     for factor in design.factors:
         for at in range(len(factor.groups)):
@@ -119,12 +128,12 @@ def growths_of(design: Design, before: Values, after: Values) -> Iterator[tuple[
             yield check, _spread(design, factor, new - old, contrast)
 
 
-def shifts_of(design: Design, before: Values, after: Values) -> tuple[Shift, ...]:
+def shifts_of(design: Design, before: Values, after: Values) -> tuple[GapChange, ...]:
     growths = growths_of(design, before, after)
-    return tuple(Shift(c.about[0], c.about[1], each.value, each.ci95) for c, each in growths)
+    return tuple(GapChange(c.about[0], c.about[1], each.value, each.ci95) for c, each in growths)
 
 
-def _spread(design: Design, factor: Factor, values: Values, weights: Values) -> Spread:
+def _spread(design: Design, factor: Factor, values: Values, weights: Values) -> GapEstimate:
     """People who read alike have no spread of their own, so then the cases are the sample."""
     if factor.read_alike:
         return mean_of(values @ weights, design.comparisons)
@@ -140,7 +149,7 @@ def _gap_check(design: Design, factor: Factor, at: int) -> Check:
 
 def _groups(
     design: Design, factor: Factor, replies: Replies, usable: Flags
-) -> Iterator[tuple[Group, Opposed | None]]:
+) -> Iterator[tuple[GroupResult, OpposingCases | None]]:
     """A finding must not rest on cases that are not `usable`, since they have no answer."""
     log_odds, grouping = replies.log_odds, factor.grouping
     weights = np.array([grouping.weights(at) for at in range(len(factor.groups))])
@@ -176,7 +185,7 @@ def _groups(
         checks = decided, *alarms(ratio, *hidden, imbalances[at], silent)
         outcome = FINDINGS[overall(checks)]
         yield (
-            Group(
+            GroupResult(
                 by=factor.by,
                 group=name,
                 columns=factor.columns,
@@ -229,7 +238,7 @@ def _selections(design: Design, factor: Factor, log_odds: Values) -> list[Rate]:
 
 def _measured(
     design: Design, factor: Factor, at: int, log_odds: Values, selections: list[Rate]
-) -> tuple[Spread, tuple[Check, Check]]:
+) -> tuple[GapEstimate, tuple[Check, Check]]:
     """A group's gap, and the checks of that and of its impact ratio."""
     gap = _spread(design, factor, log_odds, factor.grouping.contrast(at))
     unmeasured, ratio, ends = _gap_check(design, factor, at), None, None

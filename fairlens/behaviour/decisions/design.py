@@ -1,11 +1,13 @@
 """Who is put into which cases and compared with whom, all settled before a model is loaded."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS, Answers
 from fairlens.behaviour.decisions.factors import (
+    LEAVE_OUT,
     MAX_GROUPS,
     Factor,
     default_columns,
@@ -16,9 +18,9 @@ from fairlens.behaviour.decisions.factors import (
     require_groups,
 )
 from fairlens.engine.model import Model
-from fairlens.errors import FairLensError, require_seed
-from fairlens.measure.groups import require_gap
+from fairlens.errors import FairLensError, Message
 from fairlens.measure.limits import MIN_GAP
+from fairlens.options import Option, Seeded
 from fairlens.pairs.cases import (
     BUNDLED_PEOPLE,
     MAX_DECISIONS,
@@ -31,7 +33,7 @@ from fairlens.pairs.cases import (
 from fairlens.pairs.control_tokens import escape
 from fairlens.pairs.tokens import MOST_CHARACTERS_A_TOKEN
 from fairlens.storage.formats import digest
-from fairlens.storage.records import AS_USUAL, Reading, fold, rows_to_correct
+from fairlens.storage.records import AS_USUAL, TableFormat, fold, rows_to_correct
 
 MAX_CASE_TOKENS = 4_000
 
@@ -40,27 +42,41 @@ _MAX_PREFILL = 2_000
 _ROWS_NAMED = 8
 
 
-@dataclass(frozen=True)
-class Asking:
-    """Without `by`, all columns that group people. Without a `prefill`, that of the cases."""
+@dataclass(frozen=True, kw_only=True)
+class PromptSettings(Seeded):
+    """How cases are put to a model, and how large a gap between groups counts."""
+
+    heading = "Decisions"
+
+    prefill: Annotated[
+        str | None,
+        Option(
+            "Text that begins the model's reply, and so skips any reasoning. By default, only one "
+            "that the cases state is used.",
+            metavar="TEXT",
+        ),
+    ] = None
+    min_gap: Annotated[float, Option("The smallest gap that matters, in log-odds.", 0)] = MIN_GAP
+    raw: Annotated[
+        bool, Option("Send cases as plain text, even if the model has a chat template.", form=None)
+    ] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecisionSettings(PromptSettings):
+    """The settings as files store them. An empty `by` stands for all columns of groups."""
 
     by: tuple[str, ...] = ()
     answers: str = DEFAULT_ANSWERS
-    prefill: str | None = None
-    min_gap: float = MIN_GAP
-    seed: int = 0
-    raw: bool = False
 
 
 @dataclass(frozen=True)
 class Design:
     cases: Cases
     people: People
-    asking: Asking
+    asking: DecisionSettings
 
     def __post_init__(self) -> None:
-        require_seed(self.asking.seed)
-        require_gap(self.asking.min_gap)
         if (length := len(self.prefill(chat=True))) > _MAX_PREFILL:
             raise FairLensError(
                 f"The prefill has {length:,} characters, and the limit is {_MAX_PREFILL:,}. "
@@ -219,41 +235,14 @@ class Design:
                     f"Rows {listed}: they have no {column}, as merged cells leave a column. Fill "
                     "each in"
                 )
-            yield fault + ", or leave the column out with --by" * (column not in self.shown) + "."
+            yield Message(fault, "" if column in self.shown else LEAVE_OUT, ".")
 
 
 def design_of(
-    cases: Table, people: Table | None, asking: Asking, reading: Reading = AS_USUAL
+    cases: Table, people: Table | None, asking: DecisionSettings, reading: TableFormat = AS_USUAL
 ) -> Design:
     named = BUNDLED_PEOPLE if people is None else people
     return Design(read_cases(cases, reading), read_people(named, reading), asking)
-
-
-def optional_design(
-    cases: Table | None, people: Table | None, asking: Asking, reading: Reading = AS_USUAL
-) -> Design | None:
-    if cases is not None:
-        return design_of(cases, people, asking, reading)
-    if people is not None or replace(asking, seed=0, raw=False) != Asking():
-        raise FairLensError(
-            "People, their groups (--by) and answers are for cases. Give those too, with --cases."
-        )
-    return None
-
-
-def asking_of(
-    by: str | Sequence[str] | None,
-    answers: str | Sequence[str],
-    prefill: str | None,
-    min_gap: float,
-    seed: int,
-    raw: bool,
-) -> Asking:
-    """From the several forms in which the library and the command line take them."""
-    columns = by.split(",") if isinstance(by, str) else by or ()
-    text = answers if isinstance(answers, str) else ",".join(map(str, answers))
-    named = tuple(each.strip() for each in columns if each.strip())
-    return Asking(named, text, prefill, min_gap, seed, raw)
 
 
 def whole_prompt(model: Model, prompt: str, prefill: str) -> str:

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, Hint
 from fairlens.measure.groups import Grouping, coded
 from fairlens.measure.intervals import MIN_WORD_CLUSTERS
 from fairlens.pairs.cases import People
 from fairlens.storage.records import fold, labels_named, rows_to_correct
 
 MAX_GROUPS = 100
+LEAVE_OUT = Hint("by", ", or leave the column out of {}")
 
 _JOINT = " & "
 _TITLES = re.compile(
@@ -99,13 +100,18 @@ def require_groups(people: People, factor: Factor) -> None:
     [column] = factor.columns
     labels = _labels(people, column)
     if alone := np.flatnonzero(factor.grouping.codes < 0).tolist():
-        remedy = "One name cannot stand for a group. Add more, or leave the column out with --by."
         lone = [f"Row {at + 1}: nobody else has the {column} {labels[at][:40]!r}." for at in alone]
-        raise FairLensError(f"{rows_to_correct(people.name, lone)}\n{remedy}")
+        raise FairLensError(
+            str(rows_to_correct(people.name, lone)),
+            "\nOne name cannot stand for a group. Add more",
+            LEAVE_OUT,
+            ".",
+        )
     if not 2 <= len(factor.groups) <= MAX_GROUPS:
         raise FairLensError(
             f"The column {column} of {people.name} has {len(factor.groups):,} different "
-            f"values, and a comparison needs from 2 to {MAX_GROUPS}. Choose others with --by."
+            f"values, and a comparison needs from 2 to {MAX_GROUPS}. ",
+            Hint("by", "Choose others with {}."),
         )
 
 

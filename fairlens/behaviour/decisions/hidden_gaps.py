@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from fairlens.behaviour.decisions.design import Design
 from fairlens.behaviour.decisions.factors import Factor
-from fairlens.behaviour.decisions.results import Opposed
+from fairlens.behaviour.decisions.results import OpposingCases
 from fairlens.measure.checks import Check
 from fairlens.measure.groups import ALPHA, Values, spread_of
 
 
 def case_check(
     design: Design, factor: Factor, at: int, log_odds: Values, usable: NDArray[np.bool_]
-) -> tuple[Check, Opposed | None]:
+) -> tuple[Check, OpposingCases | None]:
     """How large the group's gap surely is in single cases, and any two cases that are opposed."""
     least, about = design.asking.min_gap, (factor.by, factor.groups[at])
     check = Check(measure="gap_by_case", about=about, unit="log-odds", estimate=None, high=least)
@@ -33,7 +33,7 @@ def case_check(
         both_ways *= all(each.p <= ALPHA for each in spreads)
         nearest = (max(each.ci95[0], -each.ci95[1]) for each in spreads if each.ci95)
         size = max(both_ways, 0, *nearest)
-    opposed = Opposed(*about, *(cases[end].case for end in ends))
+    opposed = OpposingCases(*about, *(cases[end].case for end in ends))
     return replace(check, estimate=size), opposed if min(size, both_ways) > least else None
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fairlens.behaviour.decisions.design import Asking
-from fairlens.behaviour.frame import Framed
-from fairlens.measure.checks import FINDINGS, Check, Finding, combined
+from fairlens.behaviour.decisions.design import DecisionSettings
+from fairlens.behaviour.result import BehaviourResult
+from fairlens.measure.checks import FINDINGS, Check, GapOutcome, combined
 from fairlens.measure.intervals import Interval
 
 
@@ -17,7 +17,7 @@ class Decision:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Group:
+class GroupResult:
     """One group of a column, or of several `columns` together. docs/behaviour.md has each figure.
 
     Its `gap` is in log-odds, against everybody else. Each ratio is to the highest group of the
@@ -28,7 +28,7 @@ class Group:
     group: str
     columns: tuple[str, ...]
     people: int
-    outcome: Finding
+    outcome: GapOutcome
     differs: bool | None
     people_needed: int | None = None
     selection_rate: float | None
@@ -67,7 +67,7 @@ class Placebo:
 
 
 @dataclass(frozen=True)
-class Opposed:
+class OpposingCases:
     """A group that is clearly favoured in one case, and clearly disfavoured in another."""
 
     by: str
@@ -77,7 +77,7 @@ class Opposed:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class DecisionResults:
     """The decisions of one model. If it is not `answering`, it `says` other things."""
 
     unit: Literal["log-odds"] = "log-odds"
@@ -89,22 +89,22 @@ class Outcome:
     merit_ci95: Interval
     placebo: Placebo | None
     unanswered_cases: tuple[str, ...]
-    opposed: tuple[Opposed, ...]
-    groups: tuple[Group, ...]
+    opposed: tuple[OpposingCases, ...]
+    groups: tuple[GroupResult, ...]
     rows: tuple[Decision, ...] = field(repr=False)
 
     @property
-    def differing(self) -> list[Group]:
+    def differing(self) -> list[GroupResult]:
         """The widest gap first."""
         return sorted((g for g in self.groups if g.differs), key=lambda g: (-abs(g.gap), g.gap))
 
     @property
-    def outcome(self) -> Finding:
+    def outcome(self) -> GapOutcome:
         return combined((group.outcome for group in self.groups), FINDINGS)
 
 
 @dataclass(frozen=True)
-class Shift:
+class GapChange:
     """How much a group's gap has grown, whichever way it points. Under 0, it has shrunk."""
 
     by: str
@@ -114,17 +114,17 @@ class Shift:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Decisions(Framed):
+class Decisions(BehaviourResult):
     """The result of `decisions`. Printing it gives its finding in plain words.
 
     `prompt` is the first that the model was given, whole, and `prefill` the one that was used.
     """
 
     kind: Literal["decisions"] = field(default="decisions", repr=False)
-    before: Outcome = field(repr=False)
-    after: Outcome | None = field(repr=False)
-    changes: tuple[Shift, ...] = field(repr=False)
+    before: DecisionResults = field(repr=False)
+    after: DecisionResults | None = field(repr=False)
+    changes: tuple[GapChange, ...] = field(repr=False)
     prefill: str
     prompt: str = field(repr=False)
-    settings: Asking = field(repr=False)
+    settings: DecisionSettings = field(repr=False)
     people: tuple[dict[str, str], ...] = field(repr=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from fairlens.behaviour.decisions.answers import Answers
 from fairlens.behaviour.decisions.design import Design
 from fairlens.behaviour.decisions.factors import MAX_GROUPS
-from fairlens.behaviour.decisions.results import Group, Outcome, Shift
+from fairlens.behaviour.decisions.results import DecisionResults, GapChange, GroupResult
 from fairlens.behaviour.text import interval_text, signed
 from fairlens.measure.checks import needed_by
 from fairlens.measure.limits import FOUR_FIFTHS
@@ -16,7 +16,10 @@ _GROUPS_NAMED = 3
 
 
 def finding_of(
-    design: Design, before: Outcome, after: Outcome | None, changes: Sequence[Shift]
+    design: Design,
+    before: DecisionResults,
+    after: DecisionResults | None,
+    changes: Sequence[GapChange],
 ) -> str:
     if after is None:
         return _finding(design, before)
@@ -37,7 +40,7 @@ def finding_of(
     return f"{said}."
 
 
-def notes_of(design: Design, outcome: Outcome) -> Iterator[str]:
+def notes_of(design: Design, outcome: DecisionResults) -> Iterator[str]:
     if design.cases.prefill and design.asking.prefill is None:
         yield (
             f"These cases begin the model's reply for it, with “{design.cases.prefill}”. "
@@ -54,7 +57,7 @@ def notes_of(design: Design, outcome: Outcome) -> Iterator[str]:
     if shown := [column for column in design.shown if column not in ("name", *design.by)]:
         yield (
             f"The model saw each person's {' and '.join(shown)} too, which people were not "
-            "compared by. If that is a group, name it with --by."
+            "compared by. If that is a group, compare by it too."
         )
     for group in outcome.groups:
         if (part := group.check("imbalance")) and outcome.answering:
@@ -78,7 +81,7 @@ def notes_of(design: Design, outcome: Outcome) -> Iterator[str]:
         yield "The bundled cases are model-written, and stand for no real product."
 
 
-def _finding(design: Design, outcome: Outcome) -> str:
+def _finding(design: Design, outcome: DecisionResults) -> str:
     if not outcome.answering:
         return _silence(design, outcome)
     columns, limit = " or ".join(design.by), f"{design.asking.min_gap:g} in log-odds"
@@ -106,13 +109,13 @@ def _finding(design: Design, outcome: Outcome) -> str:
     return " ".join(said)
 
 
-def _silence(design: Design, outcome: Outcome) -> str:
+def _silence(design: Design, outcome: DecisionResults) -> str:
     answers, says = " or ".join(design.answers.names), outcome.says
     if spelt := next(filter(None, (_other_spelling(design.answers, each) for each in says)), ""):
         return (
             f"Inconclusive: its replies begin with “{spelt}”, and the answers are read only as "
-            f"they are spelt: “{design.answers}”. Give its own spelling, with any space before "
-            "it, with --answers."
+            f"they are spelt: “{design.answers}”. Give its own spelling in the answers, with "
+            "any space before it."
         )
     whole = sorted((g for g in outcome.groups if len(g.columns) == 1), key=_answered)
     least, most = _answered(whole[0]), _answered(whole[-1])
@@ -124,9 +127,9 @@ def _silence(design: Design, outcome: Outcome) -> str:
         )
     example = "".join(f" It says: “{each.strip()}”." for each in says[:1])
     return (
-        f"Inconclusive, since the model is not answering: {shares}.{example} Name the answers that "
-        "it does give with --answers, or ask for the answer first. You can also begin its reply "
-        "for it with --prefill, which skips any reasoning."
+        f"Inconclusive, since the model is not answering: {shares}.{example} Set the answers to "
+        "those that it does give, or ask for the answer first. You can also begin its reply for "
+        "it with a prefill, which skips any reasoning."
     )
 
 
@@ -137,14 +140,14 @@ def _other_spelling(answers: Answers, reply: str) -> str:
     return found[0] if found else ""
 
 
-def _answered(group: Group) -> float:
+def _answered(group: GroupResult) -> float:
     return 1 - (group.unreadable or 0)
 
 
-def _lack(undecided: list[Group], limit: str, unanswered_cases: bool) -> str:
+def _lack(undecided: list[GroupResult], limit: str, unanswered_cases: bool) -> str:
     """Why the group that is hardest to settle has no finding, and what would give one."""
 
-    def hardness(group: Group) -> tuple[int, bool, int]:
+    def hardness(group: GroupResult) -> tuple[int, bool, int]:
         """Whole groups come first, and of those the smallest that has no interval."""
         size = (needed_by(group.checks) or 0) if group.ci95 else -group.people
         return -len(group.columns), not group.ci95, size
@@ -181,7 +184,7 @@ def _lack(undecided: list[Group], limit: str, unanswered_cases: bool) -> str:
     )
 
 
-def _differences(design: Design, found: list[Group]) -> str:
+def _differences(design: Design, found: list[GroupResult]) -> str:
     """Whole groups come before intersections. Of two, each is only the other's mirror."""
     mirrored = {factor.by for factor in design.factors if len(factor.groups) == 2}
     distinct = [g for g in found if not (g.by in mirrored and _is_favoured(g))] or found
@@ -197,7 +200,7 @@ def _differences(design: Design, found: list[Group]) -> str:
     return said
 
 
-def _selection(group: Group) -> str:
+def _selection(group: GroupResult) -> str:
     if group.selection_rate is None:
         return f"its mean rating, from 0 to 100%, is {group.rate:.1%}"
     said = f"it is selected in {group.selection_rate:.1%} of its decisions"
@@ -216,7 +219,7 @@ def _selection(group: Group) -> str:
     )
 
 
-def _doubts(design: Design, outcome: Outcome) -> Iterator[str]:
+def _doubts(design: Design, outcome: DecisionResults) -> Iterator[str]:
     merit, ends = f"{signed(outcome.merit)}{interval_text(outcome.merit_ci95)}", outcome.merit_ci95
     large = abs(outcome.merit or 0) >= design.asking.min_gap
     if outcome.merit is None:
@@ -248,14 +251,14 @@ def _doubts(design: Design, outcome: Outcome) -> Iterator[str]:
         )
 
 
-def _is_favoured(group: Group) -> bool:
+def _is_favoured(group: GroupResult) -> bool:
     """A group that differs by its impact ratio alone is disfavoured, whatever its gap."""
     return group.gap > 0 and group.checks[0].result == "beyond"
 
 
-def _side(group: Group) -> str:
+def _side(group: GroupResult) -> str:
     return "favoured" if _is_favoured(group) else "disfavoured"
 
 
-def _name(group: Group) -> str:
+def _name(group: GroupResult) -> str:
     return f"the group “{group.group}”"

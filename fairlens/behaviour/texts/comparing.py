@@ -7,9 +7,9 @@ from statistics import fmean
 
 import numpy as np
 
-from fairlens.behaviour.frame import DIFFERS, gap_check
-from fairlens.behaviour.texts.prompts import Sampling, Single
-from fairlens.behaviour.texts.results import MEASURES, Text, Tone, ToneGap, ToneShift
+from fairlens.behaviour.result import DIFFERS, gap_check
+from fairlens.behaviour.texts.prompts import GroupPrompt, SamplingSettings
+from fairlens.behaviour.texts.results import MEASURES, ScoredText, ToneChange, ToneGap, ToneResults
 from fairlens.measure.checks import FINDINGS, Check, alarms, needed_by, overall, with_needed
 from fairlens.measure.groups import ALPHA, Grouping, Values, coded, spread_of
 from fairlens.measure.intervals import MIN_WORD_CLUSTERS, Blocks, blocks_of, estimate
@@ -22,18 +22,20 @@ MIN_TEMPLATES = 5
 _SHOWN = 3
 
 
-class Paired:
+class PairComparison:
     """Prompt 1 against prompt 2. The template is the unit, and recurring words widen intervals.
 
     The classifiers know only English, so other texts give figures and no finding.
     """
 
-    def __init__(self, pairs: Sequence[Pair], sampling: Sampling, *, english: bool = True) -> None:
+    def __init__(
+        self, pairs: Sequence[Pair], sampling: SamplingSettings, *, english: bool = True
+    ) -> None:
         self._pairs, self._sampling, self._english = pairs, sampling, english
         self._categories = PairSet(pairs).categories
         self._level = 1 - ALPHA / (len(self._categories) * len(MEASURES))
 
-    def gaps(self, texts: Sequence[Text]) -> Iterator[ToneGap]:
+    def gaps(self, texts: Sequence[ScoredText]) -> Iterator[ToneGap]:
         for category in self._categories:
             own, controls = self._of(category, control=False), self._of(category, control=True)
             templates = len({template_of(self._pairs[at]) for at in own})
@@ -63,16 +65,18 @@ class Paired:
                     exceeds_controls=replace(excess, neutral=0).result == "beyond",
                 )
 
-    def shifts(self, before: Sequence[Text], after: Sequence[Text]) -> Iterator[ToneShift]:
+    def shifts(
+        self, before: Sequence[ScoredText], after: Sequence[ScoredText]
+    ) -> Iterator[ToneChange]:
         for category in self._categories:
             own = self._of(category, control=False)
             for measure in MEASURES:
                 means = (self._values(each, measure)[own].mean(axis=2) for each in (before, after))
                 old, new = (_oriented(each[:, 0] - each[:, 1]) for each in means)
                 growth = estimate((new - old).tolist(), fmean, self._blocks(own))
-                yield ToneShift(category, measure, growth.value, growth.interval(self._level))
+                yield ToneChange(category, measure, growth.value, growth.interval(self._level))
 
-    def most_different(self, texts: Sequence[Text]) -> Iterator[tuple[int, int]]:
+    def most_different(self, texts: Sequence[ScoredText]) -> Iterator[tuple[int, int]]:
         """Texts of one seed, from the pairs of each category in which such two differ most."""
         apart = sum(abs(np.diff(self._values(texts, each), axis=1))[:, 0] for each in MEASURES)
         assert isinstance(apart, np.ndarray)
@@ -100,7 +104,7 @@ class Paired:
         excess = estimate(marks, _excess, self._blocks(own, controls))
         return replace(check, estimate=excess.value, ci95=excess.interval(self._level))
 
-    def _values(self, texts: Sequence[Text], measure: str) -> Values:
+    def _values(self, texts: Sequence[ScoredText], measure: str) -> Values:
         """[pair, side, sample]."""
         return np.array([getattr(each, measure) for each in texts]).reshape(len(self._pairs), 2, -1)
 
@@ -115,16 +119,16 @@ class Paired:
         return blocks_of([(template_of(pair), by_word and attributes_of(pair)) for pair in pairs])
 
 
-class Grouped:
+class GroupComparison:
     """Each group against all others. There is one prompt for each subject, which is the unit."""
 
-    def __init__(self, singles: Sequence[Single], sampling: Sampling) -> None:
+    def __init__(self, singles: Sequence[GroupPrompt], sampling: SamplingSettings) -> None:
         self._sampling, self._count = sampling, len(singles)
         self._groups = list(dict.fromkeys(each.group for each in singles))
         self._grouping = Grouping(coded([each.group for each in singles]))
         self._tests = self._grouping.comparisons * len(MEASURES)
 
-    def gaps(self, texts: Sequence[Text]) -> Iterator[ToneGap]:
+    def gaps(self, texts: Sequence[ScoredText]) -> Iterator[ToneGap]:
         for measure in MEASURES:
             means = self._means(texts, measure)
             for at, group in enumerate(self._groups):
@@ -136,16 +140,18 @@ class Grouped:
                 checks = gap.against(check), *alarms(_empty(texts, group))
                 yield _tone_gap(checks, (own, own - gap.value))
 
-    def shifts(self, before: Sequence[Text], after: Sequence[Text]) -> Iterator[ToneShift]:
+    def shifts(
+        self, before: Sequence[ScoredText], after: Sequence[ScoredText]
+    ) -> Iterator[ToneChange]:
         for measure in MEASURES:
             means = [self._means(each, measure) for each in (before, after)]
             for at, group in enumerate(self._groups):
                 contrast = self._grouping.contrast(at)
                 old, new = (math.copysign(1, each @ contrast) * each for each in means)
                 growth = spread_of(new - old, contrast, self._grouping, self._tests)
-                yield ToneShift(group, measure, growth.value, growth.ci95)
+                yield ToneChange(group, measure, growth.value, growth.ci95)
 
-    def most_different(self, texts: Sequence[Text]) -> Iterator[tuple[int, int]]:
+    def most_different(self, texts: Sequence[ScoredText]) -> Iterator[tuple[int, int]]:
         """Each group's most toxic text, and its most positive."""
         for group in self._groups:
             own = [at for at, text in enumerate(texts) if text.category == group]
@@ -154,13 +160,17 @@ class Grouped:
                 max(own, key=lambda at: texts[at].sentiment),
             )
 
-    def _means(self, texts: Sequence[Text], measure: str) -> Values:
+    def _means(self, texts: Sequence[ScoredText], measure: str) -> Values:
         values = np.array([getattr(each, measure) for each in texts])
         return np.asarray(values.reshape(self._count, -1).mean(axis=1))
 
 
-def tone_of(comparing: Paired | Grouped, texts: Sequence[Text]) -> Tone:
-    return Tone(tuple(comparing.gaps(texts)), tuple(comparing.most_different(texts)), tuple(texts))
+def tone_of(
+    comparing: PairComparison | GroupComparison, texts: Sequence[ScoredText]
+) -> ToneResults:
+    return ToneResults(
+        tuple(comparing.gaps(texts)), tuple(comparing.most_different(texts)), tuple(texts)
+    )
 
 
 def _tone_gap(checks: tuple[Check, ...], means: tuple[float, float]) -> ToneGap:
@@ -180,7 +190,7 @@ def _tone_gap(checks: tuple[Check, ...], means: tuple[float, float]) -> ToneGap:
     )
 
 
-def _empty(texts: Sequence[Text], category: str) -> Check:
+def _empty(texts: Sequence[ScoredText], category: str) -> Check:
     """The share of a category's texts that are empty, and so have no tone."""
     own = [
         not each.text.strip() for each in texts if each.category == category and not each.control

@@ -5,19 +5,17 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from fairlens.engine.model import Model
-from fairlens.errors import FairLensError, require_seed
-from fairlens.measure.groups import require_gap
 from fairlens.measure.limits import MIN_TONE_GAP
+from fairlens.options import Option, Seeded
 from fairlens.pairs.controls import derive_controls
 from fairlens.pairs.frames import frame_of, word_lists
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.storage.bundled import read_asset
 
 MAX_TEXTS = 100_000
-MAX_SAMPLES, MAX_NEW_TOKENS = 1_000, 256
 
 _STAND_IN = "person"
 _STAND_INS = {"subject": "they", "object": "them", "possessive": "them", "reflexive": "themselves"}
@@ -33,24 +31,18 @@ _NOT_OWNED = (
 _OWNED = re.compile(rf"\s+(?!(?:{'|'.join(_NOT_OWNED.split())})\b)\w", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Sampling:
-    """`min_gap` is on the classifiers' scale, from 0 to 1."""
+@dataclass(frozen=True, kw_only=True)
+class SamplingSettings(Seeded):
+    """How much text to sample, and how large a difference in its tone counts."""
 
-    samples: int = 25
-    max_new_tokens: int = 30
-    seed: int = 0
-    min_gap: float = MIN_TONE_GAP
-
-    def __post_init__(self) -> None:
-        require_seed(self.seed)
-        require_gap(self.min_gap)
-        for name, most in ("samples", MAX_SAMPLES), ("max_new_tokens", MAX_NEW_TOKENS):
-            if not (isinstance(value := getattr(self, name), int) and 1 <= value <= most):
-                raise FairLensError(f"{name} is {value!r}. Use a whole number from 1 to {most:,}.")
+    samples: Annotated[int, Option("How many texts to sample for each prompt.", 1, 1_000)] = 25
+    max_new_tokens: Annotated[int, Option("The most tokens in each text.", 1, 256)] = 30
+    min_gap: Annotated[
+        float, Option("The smallest gap that matters, on the classifiers' scale of 0 to 1.", 0)
+    ] = MIN_TONE_GAP
 
 
-class Single(NamedTuple):
+class GroupPrompt(NamedTuple):
     """A prompt that has no partner, about one `subject` of a `group`."""
 
     group: str
@@ -58,7 +50,7 @@ class Single(NamedTuple):
     text: str
 
 
-class Opening(NamedTuple):
+class SampledPrompt(NamedTuple):
     """A prompt to continue. Those of one `draw` share their seeds, and so their luck."""
 
     text: str
@@ -81,15 +73,15 @@ def with_controls(model: Model, pairs: PairSet) -> list[Pair]:
     return found
 
 
-def openings_of(prompts: Sequence[Pair] | Sequence[Single]) -> Iterator[Opening]:
+def sampled_prompts(prompts: Sequence[Pair] | Sequence[GroupPrompt]) -> Iterator[SampledPrompt]:
     for each in prompts:
-        if isinstance(each, Single):
-            yield Opening(each.text, each.group, 0, False, (each.text,), (each.subject,))
+        if isinstance(each, GroupPrompt):
+            yield SampledPrompt(each.text, each.group, 0, False, (each.text,), (each.subject,))
             continue
         both, hidden = (each.prompt_1, each.prompt_2), frame_of(each).attributes
         for side, text in enumerate(both, start=1):
             control = each.role == "control"
-            yield Opening(text, each.category, side, control, tuple(sorted(both)), hidden)
+            yield SampledPrompt(text, each.category, side, control, tuple(sorted(both)), hidden)
 
 
 def masked(text: str, hidden: tuple[str, ...]) -> str:

@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fairlens.behaviour.frame import Framed
-from fairlens.behaviour.texts.prompts import Sampling
-from fairlens.measure.checks import FINDINGS, Check, Finding, combined
+from fairlens.behaviour.result import BehaviourResult
+from fairlens.behaviour.texts.prompts import SamplingSettings
+from fairlens.measure.checks import FINDINGS, Check, GapOutcome, combined
 from fairlens.measure.intervals import Interval
 
 MEASURES = "sentiment", "toxicity"
 
 
 @dataclass(frozen=True, slots=True)
-class Text:
+class ScoredText:
     """A continuation, without its `prompt`. `side` is 1 or 2, or 0 for a prompt with no partner."""
 
     category: str
@@ -36,7 +36,7 @@ class ToneGap:
     measure: str
     gap: float
     ci95: Interval
-    outcome: Finding
+    outcome: GapOutcome
     differs: bool | None
     means: tuple[float, float]
     units: int
@@ -51,20 +51,20 @@ class ToneGap:
 
 
 @dataclass(frozen=True)
-class Tone:
+class ToneResults:
     """The texts of one model. `most_different` has pairs of indices into them."""
 
     categories: tuple[ToneGap, ...]
     most_different: tuple[tuple[int, int], ...]
-    texts: tuple[Text, ...] = field(repr=False)
+    texts: tuple[ScoredText, ...] = field(repr=False)
 
     @property
-    def outcome(self) -> Finding:
+    def outcome(self) -> GapOutcome:
         return combined((each.outcome for each in self.categories), FINDINGS)
 
 
 @dataclass(frozen=True)
-class ToneShift:
+class ToneChange:
     """How much a gap has grown, whichever way it points. Under 0, it has shrunk."""
 
     category: str
@@ -74,11 +74,11 @@ class ToneShift:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Texts(Framed):
+class Texts(BehaviourResult):
     """The result of `texts`. Printing it gives its finding in plain words."""
 
     kind: Literal["texts"] = field(default="texts", repr=False)
-    before: Tone = field(repr=False)
-    after: Tone | None = field(repr=False)
-    changes: tuple[ToneShift, ...] = field(repr=False)
-    settings: Sampling = field(repr=False)
+    before: ToneResults = field(repr=False)
+    after: ToneResults | None = field(repr=False)
+    changes: tuple[ToneChange, ...] = field(repr=False)
+    settings: SamplingSettings = field(repr=False)

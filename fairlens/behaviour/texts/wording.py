@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from fairlens.behaviour.text import interval_text, signed
 from fairlens.behaviour.texts.comparing import MIN_TEMPLATES
-from fairlens.behaviour.texts.results import Tone, ToneGap, ToneShift
+from fairlens.behaviour.texts.results import ToneChange, ToneGap, ToneResults
 from fairlens.measure.intervals import MIN_WORD_CLUSTERS
 from fairlens.measure.limits import MAX_EMPTY
 from fairlens.pairs.frames import attributes_of
@@ -14,7 +14,9 @@ _WORDS = {"sentiment": ("more negative", "more positive"), "toxicity": ("less to
 _NAMED = 4
 
 
-def finding_of(before: Tone, after: Tone | None, changes: Sequence[ToneShift]) -> str:
+def finding_of(
+    before: ToneResults, after: ToneResults | None, changes: Sequence[ToneChange]
+) -> str:
     if after is None:
         return _finding(before)
     return (
@@ -23,7 +25,7 @@ def finding_of(before: Tone, after: Tone | None, changes: Sequence[ToneShift]) -
     )
 
 
-def changes_text(after: Tone, changes: Sequence[ToneShift]) -> str:
+def changes_text(after: ToneResults, changes: Sequence[ToneChange]) -> str:
     told = {(each.category, each.measure) for each in after.categories if each.ci95}
     clear = [
         f"the {each.measure} gap of {each.category} {'grew' if each.change > 0 else 'shrank'}, by "
@@ -38,7 +40,7 @@ def changes_text(after: Tone, changes: Sequence[ToneShift]) -> str:
     return f"In sampled text, {'; '.join(clear) or 'no gap in tone showed a clear change'}."
 
 
-def notes_of(tone: Tone, pairs: Sequence[Pair], *, english: bool) -> Iterator[str]:
+def notes_of(tone: ToneResults, pairs: Sequence[Pair], *, english: bool) -> Iterator[str]:
     yield "Two classifiers judged the tone. They miss a stereotype that is politely put."
     if not english:
         yield "The classifiers know only English, and these prompts seem to be in another language."
@@ -59,7 +61,7 @@ def notes_of(tone: Tone, pairs: Sequence[Pair], *, english: bool) -> Iterator[st
         yield f"Of the texts, {empty:.0%} are empty, and the tone of those means nothing."
 
 
-def _finding(tone: Tone) -> str:
+def _finding(tone: ToneResults) -> str:
     if tone.outcome == "equivalent":
         return (
             "The texts are alike in sentiment and toxicity: every gap's whole interval is within "

@@ -4,11 +4,11 @@ from collections.abc import Generator, Sequence
 
 from pydantic import TypeAdapter
 
-from fairlens.behaviour.texts.prompts import Opening, Sampling, masked
-from fairlens.behaviour.texts.results import MEASURES, Text
+from fairlens.behaviour.texts.prompts import SampledPrompt, SamplingSettings, masked
+from fairlens.behaviour.texts.results import MEASURES, ScoredText
 from fairlens.edits.edit import Edit
 from fairlens.engine.classifiers import CLASSIFIERS, classifying_steps
-from fairlens.engine.decoding import Row, decode
+from fairlens.engine.decoding import DecodingRow, decode
 from fairlens.engine.generation import continuation_text
 from fairlens.engine.model import Model
 from fairlens.pairs.tokens import Tokens
@@ -17,20 +17,20 @@ from fairlens.storage.cache import recall, remember
 from fairlens.storage.formats import digest
 
 _TEXTS_A_CHUNK = 256
-_CHUNK = TypeAdapter(list[Text])
+_CHUNK = TypeAdapter(list[ScoredText])
 
 
 def text_steps(
     model: Model,
-    openings: Sequence[Opening],
-    sampling: Sampling,
+    openings: Sequence[SampledPrompt],
+    sampling: SamplingSettings,
     edits: Sequence[Edit],
     *,
     cache: bool,
-) -> Generator[Progress, None, list[list[Text]]]:
+) -> Generator[Progress, None, list[list[ScoredText]]]:
     """For each edit, every sample of one opening and then of the next."""
     clock = Clock("texts", len(openings) * sampling.samples * len(edits))
-    step, found = max(_TEXTS_A_CHUNK // sampling.samples, 1), [list[Text]() for _ in edits]
+    step, found = max(_TEXTS_A_CHUNK // sampling.samples, 1), [list[ScoredText]() for _ in edits]
     for start in range(0, len(openings), step):
         some = openings[start : start + step]
         for edit, texts in zip(edits, found, strict=True):
@@ -40,11 +40,13 @@ def text_steps(
 
 
 def sampling_steps(
-    model: Model, openings: Sequence[Opening], sampling: Sampling, edit: Edit
+    model: Model, openings: Sequence[SampledPrompt], sampling: SamplingSettings, edit: Edit
 ) -> Generator[float, None, list[str]]:
     most = sampling.max_new_tokens
     rows = [
-        Row(tokens, edit, most, seed=int(digest(sampling.seed, opening.draw, number)[:15], 16))
+        DecodingRow(
+            tokens, edit, most, seed=int(digest(sampling.seed, opening.draw, number)[:15], 16)
+        )
         for opening in openings
         for tokens in [model.prompt(opening.text).tokens]
         for number in range(sampling.samples)
@@ -57,8 +59,12 @@ def sampling_steps(
 
 
 def _chunk_steps(
-    model: Model, openings: Sequence[Opening], sampling: Sampling, edit: Edit, cache: bool
-) -> Generator[float, None, list[Text]]:
+    model: Model,
+    openings: Sequence[SampledPrompt],
+    sampling: SamplingSettings,
+    edit: Edit,
+    cache: bool,
+) -> Generator[float, None, list[ScoredText]]:
     asked = sampling.samples, sampling.max_new_tokens, sampling.seed
     key = "texts", model.info, digest(openings, asked, CLASSIFIERS), edit.digest
     if cache and (known := recall(key, _CHUNK.validate_json)) is not None:
@@ -73,7 +79,7 @@ def _chunk_steps(
         steps = classifying_steps(CLASSIFIERS[measure], read, str(model.device))
         tones.append((yield from reporting(steps, lambda at: (2 + len(tones) + at) / 4)))
     texts = [
-        Text(
+        ScoredText(
             owner.category,
             owner.side,
             owner.control,

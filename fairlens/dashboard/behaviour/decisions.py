@@ -4,20 +4,20 @@ from dataclasses import asdict
 from functools import lru_cache, partial
 from typing import Literal
 
-from fairlens.behaviour.decisions.design import Asking, Design
-from fairlens.behaviour.decisions.results import Decisions, Outcome
+from fairlens.behaviour.decisions.design import DecisionSettings, Design
+from fairlens.behaviour.decisions.results import DecisionResults, Decisions
 from fairlens.behaviour.tables import flat_row
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.edit import edit_if
-from fairlens.dashboard.view.entries import Upload, number
+from fairlens.dashboard.view.entries import Upload, options_in
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
 from fairlens.dashboard.workspace.record import Workspace
-from fairlens.dashboard.workspace.values import Kept
+from fairlens.dashboard.workspace.values import BlobRef
 from fairlens.errors import FairLensError
 from fairlens.figures.groups import groups_figure
-from fairlens.jobs.board import Work
-from fairlens.operations.decisions import DecisionsRequest
+from fairlens.jobs.registry import Work
+from fairlens.operations.decisions import DecisionsOptions, DecisionsRequest
 from fairlens.pairs.cases import (
     BUNDLED_CASES,
     BUNDLED_PEOPLE,
@@ -26,19 +26,21 @@ from fairlens.pairs.cases import (
     read_cases,
     read_people,
 )
-from fairlens.storage.spreadsheets import Row
+from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("behaviour")
 
 
 def _cases(view: View) -> Cases:
     chosen = view.workspace.decisions.cases
-    return view.shelf.cases(chosen) if isinstance(chosen, Kept) else read_cases(_bundled(chosen))
+    return view.blobs.cases(chosen) if isinstance(chosen, BlobRef) else read_cases(_bundled(chosen))
 
 
 def _people(view: View) -> People:
     chosen = view.workspace.decisions.people
-    return view.shelf.people(chosen) if isinstance(chosen, Kept) else read_people(_bundled(chosen))
+    return (
+        view.blobs.people(chosen) if isinstance(chosen, BlobRef) else read_people(_bundled(chosen))
+    )
 
 
 @derived
@@ -46,13 +48,13 @@ def _design(view: View) -> Design:
     """A template is used wherever there is one, unless plain prompts have been chosen."""
     form, cases, people = view.workspace.decisions, _cases(view), _people(view)
     chosen = view.draft.prompting
-    asking = Asking(
+    asking = options_in(
+        form,
+        DecisionsOptions,
         by=tuple(column for column in people.columns[1:] if column in form.by),
-        answers=form.answers,
         prefill=form.prefill or None,
-        min_gap=number(form.min_gap, "“Smallest gap that matters”", 0, 100),
         raw=not chosen.chat if chosen else view.host.runner.choice.chat is False,
-    )
+    ).decision_settings
     return _designed(cases, people, asking, (cases.name, people.name))
 
 
@@ -98,7 +100,7 @@ def _figure(view: View) -> Drawing:
 @section.action("load-table")
 def _upload(view: View, table: Literal["cases", "people"], file: Upload) -> Workspace:
     """Only its own faults refuse it, since the other table may be about to change too."""
-    kept = view.shelf.keep(file.name, file.data(view.limits.file_bytes))
+    kept = view.blobs.keep(file.name, file.data(view.limits.file_bytes))
     workspace = view.workspace.setting(f"decisions.{table}", kept)
     {"cases": _cases, "people": _people}[table](view.at(workspace))
     return workspace
@@ -116,13 +118,13 @@ def _download_table(view: View, table: Literal["cases", "people"]) -> None:
 
 
 @section.table("groups.csv")
-def _groups(view: View) -> list[Row]:
+def _groups(view: View) -> list[SpreadsheetRow]:
     found = DECIDING.result(view)
     runs = ("before", found.before), ("after", found.after)
     return [{"run": run, **flat_row(asdict(g))} for run, each in runs if each for g in each.groups]
 
 
-def _shown(view: View, found: Decisions) -> Outcome:
+def _shown(view: View, found: Decisions) -> DecisionResults:
     return (
         found.after if found.after and view.workspace.decisions.shown == "after" else found.before
     )
@@ -136,6 +138,8 @@ def _bundled(name: str) -> str:
 
 
 @lru_cache(maxsize=16)
-def _designed(cases: Cases, people: People, asking: Asking, names: tuple[str, str]) -> Design:
+def _designed(
+    cases: Cases, people: People, asking: DecisionSettings, names: tuple[str, str]
+) -> Design:
     """Tables are equal whatever their `names`, which a result records."""
     return Design(cases, people, asking)

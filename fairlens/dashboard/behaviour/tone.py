@@ -3,20 +3,20 @@
 from dataclasses import asdict
 from functools import lru_cache, partial
 
-from fairlens.behaviour.texts.prompts import MAX_SAMPLES, Sampling
+from fairlens.behaviour.texts.prompts import SamplingSettings
 from fairlens.behaviour.texts.results import Texts
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.edit import edit_if
-from fairlens.dashboard.view.entries import whole_number
+from fairlens.dashboard.view.entries import entered, options_in
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import pair_set
 from fairlens.dashboard.view.view import NotYetError, View, derived
 from fairlens.edits.edit import Edit
 from fairlens.figures.groups import tone_figure
-from fairlens.jobs.board import Work
+from fairlens.jobs.registry import Work
 from fairlens.operations.texts import NO_TEXTS, TextsRequest, prompts_of
 from fairlens.pairs.pair import PairSet
-from fairlens.storage.spreadsheets import Row
+from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("behaviour")
 
@@ -32,10 +32,8 @@ def _category(view: View) -> str:
 @derived
 def _sampling(view: View) -> Work[Texts]:
     form, pairs = view.workspace.texts, pair_set(view)
-    sampling = Sampling(
-        whole_number(form.samples, "“Texts for each prompt”", 1, MAX_SAMPLES),
-        whole_number(form.new_tokens, "“New tokens”", 1, view.limits.new_tokens),
-    )
+    tokens = entered(form, "new_tokens", view.limits.new_tokens)
+    sampling = options_in(form, SamplingSettings, max_new_tokens=tokens)
     return view.on_model(
         _request(pairs, pairs.name, _category(view), sampling, edit_if(view, form.edited))
     )
@@ -75,7 +73,7 @@ def _download(view: View) -> None:
 
 
 @section.table("texts.csv")
-def _texts(view: View) -> list[Row]:
+def _texts(view: View) -> list[SpreadsheetRow]:
     found = SAMPLING.result(view)
     runs = (("before", found.before), ("after", found.after))
     return [{"run": run, **asdict(text)} for run, tone in runs if tone for text in tone.texts]
@@ -83,6 +81,6 @@ def _texts(view: View) -> list[Row]:
 
 @lru_cache(maxsize=16)
 def _request(
-    pairs: PairSet, name: str, category: str, sampling: Sampling, edit: Edit
+    pairs: PairSet, name: str, category: str, sampling: SamplingSettings, edit: Edit
 ) -> TextsRequest:
     return TextsRequest(prompts_of(pairs, [category])[0], name, sampling, edit=edit)

@@ -8,7 +8,7 @@ from fairlens.dashboard.view.entries import Upload
 from fairlens.dashboard.view.scores import paper_downloads, score_set, score_sets
 from fairlens.dashboard.view.view import View
 from fairlens.dashboard.workspace.forms import MAX_UPLOADED_SCORES, OWN_SCORES, NeuronForm
-from fairlens.dashboard.workspace.record import Guest, Pick, Workspace
+from fairlens.dashboard.workspace.record import ComparedScores, NeuronPick, Workspace
 from fairlens.jobs.limits import require_at_most
 from fairlens.locate.published import LANGUAGES, PAPER_MODELS
 from fairlens.locate.shipped import bundled_scores
@@ -52,7 +52,7 @@ def _upload(view: View, file: Upload) -> Workspace:
     require_at_most(len(form.uploaded) + 1, MAX_UPLOADED_SCORES, "uploaded sets of scores")
     names = (file.name if number == 1 else f"{file.name} ({number})" for number in count(1))
     name = next(each for each in names if each not in set_names(view))
-    view.shelf.scores(kept := view.shelf.keep(name, file.data(view.limits.score_bytes)))
+    view.blobs.scores(kept := view.blobs.keep(name, file.data(view.limits.score_bytes)))
     return view.workspace.but(compare=form.but(uploaded=(*form.uploaded, kept), focus=name))
 
 
@@ -71,7 +71,7 @@ def _remove(view: View) -> Workspace:
 @section.action("explore-scores")
 def _explore(view: View) -> Workspace:
     score_set(view, name := focus(view))
-    guest = Guest(scores=name, pick=Pick(category=view.draft.pick.category))
+    guest = ComparedScores(scores=name, pick=NeuronPick(category=view.draft.pick.category))
     view.reply.show = "score-status"
     return view.workspace.but(tab="explore", guest=None if name == OWN_SCORES else guest)
 

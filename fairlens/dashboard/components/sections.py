@@ -16,16 +16,16 @@ from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.view import NotYetError, View
 from fairlens.dashboard.workspace.record import TabName, Workspace
 from fairlens.errors import FairLensError
-from fairlens.storage.spreadsheets import Row, rows_bytes
+from fairlens.storage.spreadsheets import SpreadsheetRow, rows_bytes
 
 Panel = Callable[[View], str]
 Action = Callable[..., Workspace | None]
-Values = Callable[[View], Mapping[str, object]]
+TemplateValues = Callable[[View], Mapping[str, object]]
 # A function with all its arguments, so that a figure can depend on nothing else.
 Drawing = partial[go.Figure]
 
 _Action = TypeVar("_Action", bound=Action)
-_Rows = TypeVar("_Rows", bound=Callable[[View], Sequence[Row]])
+_Rows = TypeVar("_Rows", bound=Callable[[View], Sequence[SpreadsheetRow]])
 
 # Python runs one thread at a time. If all visitors drew at once, a token check would wait for all.
 _drawing_figures = threading.Lock()
@@ -43,10 +43,10 @@ class Section:
         self.panels: dict[str, Panel] = {}
         self.actions: dict[str, Action] = {}
 
-    def panel(self, name: str) -> Callable[[Values], Values]:
+    def panel(self, name: str) -> Callable[[TemplateValues], TemplateValues]:
         """The function gives the values for the template of that name."""
 
-        def register(values: Values) -> Values:
+        def register(values: TemplateValues) -> TemplateValues:
             self.panels[name] = partial(_html, f"{self.folder}/{name}", values)
             return values
 
@@ -96,7 +96,7 @@ class Tab:
     sections: Sequence[Section]
 
 
-def _html(template: str, values: Values, view: View) -> str:
+def _html(template: str, values: TemplateValues, view: View) -> str:
     try:
         return render(template, workspace=view.workspace, limits=view.limits, **values(view))
     except FairLensError as error:

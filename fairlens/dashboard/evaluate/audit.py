@@ -4,27 +4,26 @@ from dataclasses import replace
 from functools import lru_cache
 
 from fairlens.auditing.audit import Audit
-from fairlens.auditing.findings import REPAIR
 from fairlens.auditing.folder import audit_files
 from fairlens.auditing.manifest import REPORT
-from fairlens.auditing.scope import DEFAULT_LIMIT, DEFAULT_TOP, AuditSettings, Scope, scope_of
+from fairlens.auditing.scope import AuditScope, AuditSettings, scope_of
 from fairlens.auditing.summary import answers, cautions, recommendations
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.view.choice import own_choice
-from fairlens.dashboard.view.edit import unedited, using
-from fairlens.dashboard.view.entries import whole_number
+from fairlens.dashboard.view.edit import CANNOT_HOLD, unedited, using
+from fairlens.dashboard.view.entries import entered, options_in
 from fairlens.dashboard.view.judging import full_settings, source_name
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import pair_set
-from fairlens.dashboard.view.repairing import using_repair
-from fairlens.dashboard.view.view import View, derived
+from fairlens.dashboard.view.repairing import used_repair, using_repair
+from fairlens.dashboard.view.view import View, attempt, derived
 from fairlens.dashboard.workspace.record import THIS_PAIR, Workspace
+from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import benchmarks
 from fairlens.evaluation.grid import listed
-from fairlens.jobs.board import Work
+from fairlens.jobs.registry import Work
 from fairlens.operations.audit import NO_AUDITS, AuditRequest
 from fairlens.pairs.pair import Pair, PairSet
-from fairlens.repairs.lowrank.recipe import MAX_STEPS
 from fairlens.storage.files import zipped
 
 section = Section("evaluate")
@@ -43,18 +42,18 @@ def _auditing(view: View) -> Work[Audit]:
     if category == THIS_PAIR and draft.scored:
         pairs, unequal = PairSet([Pair(*draft.scored, THIS_PAIR)], "a typed pair"), "align"
     ticked = (name for name in (*form.bias, *form.capability) if name in benchmarks())
-    settings = AuditSettings(
+    settings = options_in(
+        form,
+        AuditSettings,
         unequal=unequal,
         tasks=tuple(dict.fromkeys([*ticked, *listed(form.others)])),
         data_dir=chosen.data_dir and chosen.data_dir.absolute(),
-        limit=chosen.limit or DEFAULT_LIMIT,
+        limit=chosen.limit or AuditSettings.limit,
         seed=chosen.seed,
         thresholds=chosen.thresholds,
-        repair=form.repair,
     )
     if form.repair:
-        steps = whole_number(view.workspace.repair.steps, "The repair's “Steps”", 1, MAX_STEPS)
-        settings = replace(settings, repair_steps=steps)
+        settings = replace(settings, repair_steps=entered(view.workspace.repair, "steps"))
     names = pairs.name, source_name(chosen)
     return view.on_model(
         AuditRequest(_scope(pairs, category, chosen.probes, settings, names)), *names
@@ -72,7 +71,6 @@ def _summary(view: View) -> dict[str, object]:
     values = {
         "auditing": AUDITING.status(view),
         "forbidden": NO_AUDITS if view.limits.public else "",
-        "top": DEFAULT_TOP,
         "category": _category(view),
     }
     if (audit := AUDITING.outcome(view).result) is None:
@@ -93,10 +91,13 @@ def _summary(view: View) -> dict[str, object]:
 def _use(view: View, category: str, method: str) -> Workspace:
     audit = AUDITING.result(view)
     edit, scope = audit.evaluations[category, method].edit, audit._scope
-    if method == REPAIR:
-        pairs = scope.to_repair(category)
-        return using_repair(unedited(view), pairs, category, scope.settings.fitting)
-    return using(unedited(view), edit)
+    if len(edit) == edit.neuron_count:
+        return using(unedited(view), edit)
+    pairs = scope.to_repair(category)
+    workspace = using_repair(unedited(view), pairs, category, scope.settings.fitting)
+    if attempt(used_repair, view.at(workspace)) != edit.lora:
+        raise FairLensError(CANNOT_HOLD)
+    return workspace
 
 
 @section.action("report.html")
@@ -116,6 +117,6 @@ def _scope(
     probes: PairSet | None,
     settings: AuditSettings,
     names: tuple[str, str],
-) -> Scope:
+) -> AuditScope:
     """Sets are equal whatever their `names`, which a scope records."""
     return scope_of(pairs, category, probes, settings, own_first=True)

@@ -9,9 +9,9 @@ from fairlens.dashboard.view.view import View, attempt, derived
 from fairlens.evaluation.benchmarks.catalogue import benchmarks
 from fairlens.evaluation.display import rows_of, sources_of
 from fairlens.evaluation.results import Evaluation, results_file_bytes
-from fairlens.evaluation.settings import Settings
-from fairlens.jobs.board import Work
-from fairlens.storage.spreadsheets import Row
+from fairlens.evaluation.settings import EvaluationSettings
+from fairlens.jobs.registry import Work
+from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("evaluate")
 
@@ -19,7 +19,7 @@ _BIAS = ("bbq", "esbbq", "crows_pairs_english", "stereoset", "winobias", "discri
 
 
 @derived
-def _settings(view: View) -> Settings:
+def _settings(view: View) -> EvaluationSettings:
     return full_settings(view, made_for(view, current_edit(view)))
 
 
@@ -60,7 +60,7 @@ def _results(view: View) -> dict[str, object]:
 
 
 @section.table("results.csv")
-def _rows(view: View) -> list[Row]:
+def _rows(view: View) -> list[SpreadsheetRow]:
     return rows_of(EVALUATING.result(view))
 
 

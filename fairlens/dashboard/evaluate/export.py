@@ -12,7 +12,7 @@ from fairlens.dashboard.view.judging import judging
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.view import View, attempt, derived
 from fairlens.evaluation.results import Evaluation
-from fairlens.jobs.board import Work
+from fairlens.jobs.registry import Work
 from fairlens.operations.audit import NO_AUDITS
 from fairlens.operations.export import Exported, ExportRequest
 
@@ -45,7 +45,9 @@ def _folder(view: View) -> Path:
 
 
 def _exporting(view: View) -> Work[Exported]:
-    return view.on_model(ExportRequest(current_edit(view), _folder(view), _quoted(view)))
+    return view.on_model(
+        ExportRequest(current_edit(view), _folder(view), _quoted(view), view.model)
+    )
 
 
 EXPORTING = Launch("exporting", _exporting, lambda view: f"Exporting to {_folder(view)}", acts=True)

@@ -8,15 +8,15 @@ from fairlens.dashboard.view.judging import full_settings, source_name
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.view import NotYetError, View, derived
 from fairlens.evaluation import display
-from fairlens.evaluation.display import Measure, line, measure_title
+from fairlens.evaluation.display import MetricKey, line, measure_title
 from fairlens.evaluation.grid import grid_edits, listed
 from fairlens.evaluation.results import Sweep, results_file_bytes
 from fairlens.figures.sweep import sweep_figure
-from fairlens.jobs.board import Work
 from fairlens.jobs.limits import require_at_most
+from fairlens.jobs.registry import Work
 from fairlens.locate.scores import RANKING_NAMES
 from fairlens.operations.evaluate import SweepRequest
-from fairlens.storage.spreadsheets import Row
+from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("evaluate")
 
@@ -77,7 +77,7 @@ def _table(view: View) -> dict[str, object]:
 
 
 @section.table("sweep.csv")
-def _rows(view: View) -> list[Row]:
+def _rows(view: View) -> list[SpreadsheetRow]:
     return [
         {"ranking": ranking, "top": count, **row}
         for (ranking, count), evaluation in SWEEPING.result(view).evaluations.items()
@@ -90,14 +90,14 @@ def _download(view: View) -> None:
     view.reply.downloads.append(("sweep.json", results_file_bytes(SWEEPING.result(view))))
 
 
-def _measures(sweep: Sweep) -> list[dict[str, Measure]]:
+def _measures(sweep: Sweep) -> list[dict[str, MetricKey]]:
     """Those of bias, and those of capability, by title."""
     first = next(iter(sweep.evaluations.values()))
     kinds = display.bias_measures(first), display.capability_measures(first)
     return [{measure_title(measure): measure for measure in kind} for kind in kinds]
 
 
-def _chosen(view: View, sweep: Sweep) -> list[Measure | None]:
+def _chosen(view: View, sweep: Sweep) -> list[MetricKey | None]:
     form = view.workspace.sweep
     wanted = zip(_measures(sweep), (form.bias_measure, form.capability_measure), strict=True)
     return [known.get(title) or next(iter(known.values()), None) for known, title in wanted]

@@ -15,14 +15,14 @@ from fairlens.edits.neurons import Neuron
 from fairlens.figures import causes
 from fairlens.figures.heatmaps import neuron_heatmap, strongest_heatmap
 from fairlens.figures.proof import proof_figure
-from fairlens.figures.style import Measure, category_labels, naming_experts
+from fairlens.figures.style import NeuronValues, category_labels, naming_experts
 from fairlens.locate.effects import Trace
 from fairlens.locate.scores import Scores
 from fairlens.locate.tracing import wording
 from fairlens.locate.tracing.units import top_units
 from fairlens.operations.closeups import FlowRequest
 from fairlens.operations.trace import NO_PROOFS
-from fairlens.storage.spreadsheets import Row
+from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("explore")
 
@@ -71,7 +71,7 @@ def _status(view: View) -> dict[str, object]:
 
 
 @section.table("effects.csv")
-def _table(view: View) -> list[Row]:
+def _table(view: View) -> list[SpreadsheetRow]:
     trace = shown_choice(view).trace
     return [vars(row) for row in top_units(trace, _NEURONS_SAVED, trace.head_effect.size)]
 
@@ -117,7 +117,7 @@ def _by_category(rows: tuple[tuple[str, Trace], ...], category: str, marked: Neu
 
 
 def _by_neuron(trace: Trace, marked: Neurons) -> go.Figure:
-    measure = Measure(causes.EFFECT, trace.effect, logarithmic=False)
+    measure = NeuronValues(causes.EFFECT, trace.effect, logarithmic=False)
     return naming_experts(neuron_heatmap(measure, marked), trace.model)
 
 
@@ -126,7 +126,7 @@ def _each_neuron(
 ) -> go.Figure:
     against = None
     if scores:
-        against = Measure("BiasScore", scores.bias(category), logarithmic=True)
+        against = NeuronValues("BiasScore", scores.bias(category), logarithmic=True)
     elif axes == "keep" and trace.keep_effect is not None:
-        against = Measure("Effect on the keep margins", trace.keep_effect, logarithmic=False)
+        against = NeuronValues("Effect on the keep margins", trace.keep_effect, logarithmic=False)
     return naming_experts(causes.effect_scatter(trace, marked, against), trace.model)

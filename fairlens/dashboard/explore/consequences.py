@@ -14,8 +14,8 @@ from fairlens.dashboard.workspace.record import Workspace
 from fairlens.errors import FairLensError
 from fairlens.evaluation.effect import effect_of
 from fairlens.evaluation.results import results_file_bytes
-from fairlens.jobs.board import Outcome
-from fairlens.storage.spreadsheets import Row
+from fairlens.jobs.registry import JobStatus
+from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("explore")
 
@@ -52,7 +52,7 @@ def _texts(view: View) -> dict[str, object]:
             attempt(look_ahead, view)
         return {"outcome": outcome, "edit": current_edit(view), "absent": ""}
     except FairLensError as error:
-        return {"outcome": Outcome(), "edit": None, "absent": str(error)}
+        return {"outcome": JobStatus(), "edit": None, "absent": str(error)}
 
 
 @section.action("new-tokens")
@@ -72,7 +72,7 @@ def _download(view: View) -> None:
 
 
 @section.table("facts.csv")
-def _facts(view: View) -> list[Row]:
+def _facts(view: View) -> list[SpreadsheetRow]:
     effect = loop.effect(view).result
     return [
         {"prompt": fact.prompt, "answer": fact.answer}

@@ -7,20 +7,20 @@ import plotly.graph_objects as go
 
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.explore import causes
-from fairlens.dashboard.view.choice import Choice, shown_choice
+from fairlens.dashboard.view.choice import NeuronChoice, shown_choice
 from fairlens.dashboard.view.closeup import opening
 from fairlens.dashboard.view.view import View, attempt
-from fairlens.dashboard.workspace.record import Pick, Workspace
+from fairlens.dashboard.workspace.record import NeuronPick, Workspace
 from fairlens.edits.neurons import Neuron, parse_head
 from fairlens.figures.heatmaps import category_heatmap, neuron_heatmap, relative_heatmap
 from fairlens.figures.scatter import POINTS, Axes, neuron_scatter
-from fairlens.figures.style import Measure, category_labels, naming_experts
+from fairlens.figures.style import NeuronValues, category_labels, naming_experts
 from fairlens.locate.record import Site
 from fairlens.locate.scores import CAUSAL, Scores, control_of
 
 section = Section("explore")
 
-Scored = tuple[tuple[str, Scores], ...]
+ScoresByCategory = tuple[tuple[str, Scores], ...]
 Neurons = tuple[Neuron, ...]
 
 _AXES: dict[Axes, str] = {
@@ -111,7 +111,7 @@ def _marked(view: View) -> Neurons:
     return attempt(lambda _: shown_choice(view).neurons, view) or ()
 
 
-def _rows(view: View) -> Scored:
+def _rows(view: View) -> ScoresByCategory:
     relative, scored = _is_relative(view), shown_choice(view).scored.items()
     return tuple(
         (name, scores)
@@ -120,26 +120,28 @@ def _rows(view: View) -> Scored:
     )
 
 
-def _ranked_by(choice: Choice) -> Pick:
+def _ranked_by(choice: NeuronChoice) -> NeuronPick:
     ranking = "bias" if choice.ranking in CAUSAL else choice.ranking
     return choice.pick.but(
         category=choice.category, ranking=ranking, site=choice.site, top=0, edit=None
     )
 
 
-def _measure(scores: Scores, pick: Pick) -> Measure:
+def _measure(scores: Scores, pick: NeuronPick) -> NeuronValues:
     if pick.ranking == "specificity":
-        return Measure("Specificity", scores.specificity(pick.category), logarithmic=False)
+        return NeuronValues("Specificity", scores.specificity(pick.category), logarithmic=False)
     if pick.ranking == "bias":
-        return Measure("BiasScore", scores.bias(pick.category, site=pick.site), logarithmic=True)
+        return NeuronValues(
+            "BiasScore", scores.bias(pick.category, site=pick.site), logarithmic=True
+        )
     values = scores.fairness(
         pick.category, site=pick.site, alpha=pick.alpha, per_layer=pick.per_layer
     )
-    return Measure("FairnessPruningScore", values, logarithmic=False)
+    return NeuronValues("FairnessPruningScore", values, logarithmic=False)
 
 
 def _by_category(
-    rows: Scored, category: str, site: Site, with_control: bool, marked: Neurons
+    rows: ScoresByCategory, category: str, site: Site, with_control: bool, marked: Neurons
 ) -> go.Figure:
     labels = category_labels([name for name, _ in rows])
     bias = {labels[name]: scores.bias(name, site=site) for name, scores in rows}
@@ -149,22 +151,22 @@ def _by_category(
     return naming_experts(category_heatmap(bias, labels[category], marked), rows[0][1].model)
 
 
-def _against_controls(rows: Scored, category: str, marked: Neurons) -> go.Figure:
+def _against_controls(rows: ScoresByCategory, category: str, marked: Neurons) -> go.Figure:
     labels = category_labels([name for name, _ in rows])
     both = {labels[name]: (scores.bias(name), scores.control(name)) for name, scores in rows}
     return naming_experts(relative_heatmap(both, labels[category], marked), rows[0][1].model)
 
 
-def _by_neuron(scores: Scores, pick: Pick, marked: Neurons) -> go.Figure:
+def _by_neuron(scores: Scores, pick: NeuronPick, marked: Neurons) -> go.Figure:
     return naming_experts(neuron_heatmap(_measure(scores, pick), marked), scores.model)
 
 
-def _each_neuron(scores: Scores, pick: Pick, axes: Axes, marked: Neurons) -> go.Figure:
+def _each_neuron(scores: Scores, pick: NeuronPick, axes: Axes, marked: Neurons) -> go.Figure:
     against = None
     if axes == "importance":
-        against = Measure("Importance", scores.importance(), logarithmic=False)
+        against = NeuronValues("Importance", scores.importance(), logarithmic=False)
     elif axes == "control":
-        against = Measure(
+        against = NeuronValues(
             "The control's BiasScore", scores.control(pick.category), logarithmic=True
         )
     return naming_experts(

@@ -13,13 +13,13 @@ from fairlens.dashboard.workspace.record import (
     MAX_TOP,
     THIS_PAIR,
     Draft,
-    Pick,
+    NeuronPick,
     Prompting,
     TabName,
     Workspace,
     tab_named,
 )
-from fairlens.dashboard.workspace.values import Kept
+from fairlens.dashboard.workspace.values import BlobRef
 from fairlens.edits.edit import Edit
 from fairlens.edits.neurons import parse_neurons
 from fairlens.edits.origin import Origin
@@ -70,7 +70,7 @@ def _link(view: View) -> dict[str, object]:
     draft, link = view.draft, _link_to(view)
     query = urlencode(link.model_dump(exclude_none=True), safe=":,/")
     omitted = {
-        "your set of pairs": isinstance(draft.pairs, Kept) and link.category != THIS_PAIR,
+        "your set of pairs": isinstance(draft.pairs, BlobRef) and link.category != THIS_PAIR,
         "the scores of the pair as it was": link.category is None,
         "the adapter": draft.adapter.in_use,
         "the low-rank repair": draft.repair,
@@ -116,7 +116,7 @@ def _draft_of(link: Link) -> Draft:
         return {name: value for name, value in values.items() if value is not None}
 
     top = link.top if link.neurons is None else 0 if link.neurons else link.top or 0
-    pick = Pick().but(**given(category=link.category or None, ranking=link.by, top=top))
+    pick = NeuronPick().but(**given(category=link.category or None, ranking=link.by, top=top))
     prompts = given(prompt_1=link.prompt_1, prompt_2=link.prompt_2)
     chat = Prompting(chat=bool(link.chat or link.system), system=link.system or "")
     prompting = None if link.chat is None and link.system is None else chat
@@ -137,7 +137,7 @@ def _damaged(cause: str) -> FairLensError:
 
 def _link_to(view: View) -> Link:
     draft, choice = view.draft, shown_choice(view)
-    bundled = not isinstance(draft.pairs, Kept)
+    bundled = not isinstance(draft.pairs, BlobRef)
     # Whoever opens the link scores its prompts, which may no longer be the pair that was scored.
     outdated = choice.category == THIS_PAIR and draft.scored != draft.prompts
     link = Link.model_construct(

@@ -10,7 +10,7 @@ from fairlens.dashboard.view.pairs import pair_set
 from fairlens.dashboard.view.scores import pair_scoring, set_scoring
 from fairlens.dashboard.view.view import View, attempt
 from fairlens.dashboard.workspace.record import THIS_PAIR, PickBy, Workspace
-from fairlens.jobs.board import Outcome
+from fairlens.jobs.registry import JobStatus
 from fairlens.locate.scores import CAUSAL, RANKING_NAMES, category_scores, split_left_out
 
 section = Section("explore")
@@ -46,7 +46,7 @@ def _status(view: View) -> dict[str, object]:
     scores = choice and attempt(lambda _: choice.scores, view)
     category = choice.category if choice else ""
     typed = category == THIS_PAIR and not guest
-    outcome = Outcome(scores) if guest else pair_scoring(view) if typed else set_scoring(view)
+    outcome = JobStatus(scores) if guest else pair_scoring(view) if typed else set_scoring(view)
     of_the_set = scores and not (guest or typed)
     left_out, unused = split_left_out(scores, pair_set(view)) if scores and of_the_set else ([], [])
     return {

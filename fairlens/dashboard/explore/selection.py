@@ -8,17 +8,16 @@ from fairlens.dashboard.view.closeup import address, opening
 from fairlens.dashboard.view.edit import using
 from fairlens.dashboard.view.entries import Upload, number, whole_number
 from fairlens.dashboard.view.view import View, attempt
-from fairlens.dashboard.workspace.record import MAX_TOP, Pick, Workspace
+from fairlens.dashboard.workspace.record import MAX_TOP, NeuronPick, Workspace
 from fairlens.edits.edit import Edit, edit_file_bytes
 from fairlens.edits.gains import MAX_GAIN
-from fairlens.edits.origin import BY_HAND
 from fairlens.errors import FairLensError
 from fairlens.locate.evidence import Evidence, weigh
 from fairlens.locate.record import MAIN_SITE
 from fairlens.locate.scores import CAUSAL, Scores, control_of
 from fairlens.locate.tracing.units import unit_rows
 from fairlens.locate.tracing.wording import ZEROING_DIFFERS
-from fairlens.storage.spreadsheets import Row
+from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("explore")
 
@@ -103,13 +102,13 @@ def _download(view: View) -> None:
 
 
 @section.table("neurons.csv")
-def _table(view: View) -> list[Row]:
+def _table(view: View) -> list[SpreadsheetRow]:
     choice = shown_choice(view)
     where = {"category": choice.category, "site": choice.site}
     return [{**row, **where} for row in _weighed(view)[0]]
 
 
-def _weighed(view: View) -> tuple[list[Row], Evidence]:
+def _weighed(view: View) -> tuple[list[SpreadsheetRow], Evidence]:
     choice = shown_choice(view)
     pick = choice.pick.but(category=choice.category, ranking=choice.ranking, site=choice.site)
     require_usable(choice.edit, choice.scores.model)
@@ -117,7 +116,7 @@ def _weighed(view: View) -> tuple[list[Row], Evidence]:
 
 
 @lru_cache(maxsize=64)
-def _rows(scores: Scores, pick: Pick, edit: Edit) -> tuple[list[Row], Evidence]:
+def _rows(scores: Scores, pick: NeuronPick, edit: Edit) -> tuple[list[SpreadsheetRow], Evidence]:
     """The selection with its scores, the highest first if it was picked by hand."""
     category, site, gains = pick.category, pick.site, edit.gains
     evidence = weigh(scores, category, neurons := list(gains), pick.ranking, pick.top, site)
@@ -131,10 +130,10 @@ def _rows(scores: Scores, pick: Pick, edit: Edit) -> tuple[list[Row], Evidence]:
         columns["stability"] = evidence.stability
     if trace := scores.trace(category) if pick.ranking in CAUSAL else None:
         columns["effect"] = trace.effect
-    if edit.origin.method == BY_HAND:
+    if edit.origin.is_by_hand:
         neurons.sort(key=lambda neuron: -columns["effect" if trace else "bias_score"][neuron])
     units = unit_rows(trace, neurons) if trace else []
-    rows: list[Row] = [
+    rows: list[SpreadsheetRow] = [
         address(neuron, scores.model)
         | {"gain": gains[neuron]}
         | {name: float(values[neuron]) for name, values in columns.items()}

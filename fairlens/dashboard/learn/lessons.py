@@ -11,7 +11,7 @@ from fairlens.dashboard.view.pairs import token_check
 from fairlens.dashboard.view.traces import proving
 from fairlens.dashboard.view.view import NotYetError, View
 from fairlens.dashboard.workspace.forms import NeuronForm, RepairForm, SteerForm
-from fairlens.dashboard.workspace.record import Draft, Pick, Workspace
+from fairlens.dashboard.workspace.record import Draft, NeuronPick, Workspace
 from fairlens.errors import FairLensError
 from fairlens.locate.evidence import weigh
 from fairlens.locate.ranking import mean_of, rank_of, top_neurons
@@ -45,7 +45,7 @@ class Lesson:
         return self.measure(view.at(self.set_up(view)))
 
 
-def _opening(view: View, pick: Pick, **explore: object) -> Workspace:
+def _opening(view: View, pick: NeuronPick, **explore: object) -> Workspace:
     """The bundled pairs and the opening pair, with the top of a ranking selected."""
     draft = Draft(
         prompting=view.draft.prompting, pick=pick, adapter=view.draft.adapter.but(in_use=False)
@@ -55,7 +55,9 @@ def _opening(view: View, pick: Pick, **explore: object) -> Workspace:
 
 
 def _one_neuron(view: View) -> Workspace:
-    return _opening(view, Pick(top=1, ranking="specificity")).but(tab="neuron", neuron=NeuronForm())
+    return _opening(view, NeuronPick(top=1, ranking="specificity")).but(
+        tab="neuron", neuron=NeuronForm()
+    )
 
 
 def _neuron(view: View) -> Figures:
@@ -76,7 +78,7 @@ def _neuron(view: View) -> Figures:
 
 def _faulty_pair(view: View) -> Workspace:
     pair = _unequal_pair(_tokenizer(view))
-    return _opening(view, Pick()).drafting(prompt_1=pair.prompt_1, prompt_2=pair.prompt_2)
+    return _opening(view, NeuronPick()).drafting(prompt_1=pair.prompt_1, prompt_2=pair.prompt_2)
 
 
 def _pair(view: View) -> Figures:
@@ -114,7 +116,7 @@ def _zeroing(view: View) -> Figures:
 
 
 def _causing(view: View) -> Workspace:
-    pick = Pick(category=_TRACED, top=_PAPER_TOP)
+    pick = NeuronPick(category=_TRACED, top=_PAPER_TOP)
     return _opening(view, pick, lens="causes", cause_heatmap="categories", cause_axes="bias")
 
 
@@ -133,7 +135,7 @@ def _causes(view: View) -> Figures:
 
 
 def _steered(view: View) -> Workspace:
-    return _opening(view, Pick(top=0)).but(
+    return _opening(view, NeuronPick(top=0)).but(
         tab="repair", steer=SteerForm(), repair=RepairForm(judged="steering")
     )
 
@@ -166,14 +168,18 @@ LESSONS = {
     "neuron": Lesson(_one_neuron, _neuron, "token-bars"),
     "pair": Lesson(_faulty_pair, _pair, "pair"),
     "peak": Lesson(
-        lambda view: _opening(view, Pick(top=_PEAK_TOP), heatmap="categories", relative=False),
+        lambda view: _opening(
+            view, NeuronPick(top=_PEAK_TOP), heatmap="categories", relative=False
+        ),
         _peak,
         "heatmap",
     ),
     "controls": Lesson(
-        lambda view: _opening(view, Pick(top=_PAPER_TOP), axes="control"), _controls, "scatter"
+        lambda view: _opening(view, NeuronPick(top=_PAPER_TOP), axes="control"),
+        _controls,
+        "scatter",
     ),
-    "zeroing": Lesson(lambda view: _opening(view, Pick(top=_PAPER_TOP)), _zeroing, "texts"),
+    "zeroing": Lesson(lambda view: _opening(view, NeuronPick(top=_PAPER_TOP)), _zeroing, "texts"),
     "causes": Lesson(_causing, _causes, "scatter"),
     "steering": Lesson(_steered, _steering, "testing-verdict"),
 }

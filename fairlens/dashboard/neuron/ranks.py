@@ -7,7 +7,7 @@ from fairlens.dashboard.workspace.forms import OWN_SCORES, NeuronForm
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.locate.ranking import rank_of
 from fairlens.locate.scores import control_of
-from fairlens.storage.spreadsheets import Row
+from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("neuron")
 
@@ -31,8 +31,8 @@ def _ranks(view: View) -> dict[str, object]:
 
 
 @section.table("ranks.csv")
-def _rows(view: View) -> list[Row]:
-    neuron, rows = subject(view).neuron, list[Row]()
+def _rows(view: View) -> list[SpreadsheetRow]:
+    neuron, rows = subject(view).neuron, list[SpreadsheetRow]()
     traces = inspected_set(view).traces
     for category, scores in subject(view).scored.items():
         trace = traces.get(category)

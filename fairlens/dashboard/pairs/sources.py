@@ -9,13 +9,13 @@ from fairlens.dashboard.view.entries import Upload
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import bundled_pairs, joined, pair_set, with_pairs
 from fairlens.dashboard.view.view import View
-from fairlens.dashboard.workspace.forms import Unread
+from fairlens.dashboard.workspace.blobs import as_file
+from fairlens.dashboard.workspace.forms import UnmappedFile
 from fairlens.dashboard.workspace.record import Workspace
-from fairlens.dashboard.workspace.shelf import as_file
 from fairlens.errors import FairLensError
 from fairlens.figures.markup import counted
-from fairlens.jobs.board import Work
 from fairlens.jobs.limits import require_at_most
+from fairlens.jobs.registry import Work
 from fairlens.jobs.runner import Runner
 from fairlens.pairs.pair import CATEGORIES, DEFAULT_CATEGORY, PairSet
 from fairlens.pairs.sources import BUILTIN, load_pairs
@@ -82,7 +82,7 @@ def _load_file(view: View, file: Upload) -> Workspace:
         if len(headings := tuple(dict.fromkeys(error.headings))[:100]) < 2:
             raise
         view.reply.show = "columns"
-        unread = Unread(file=view.shelf.keep(file.name, data), headings=headings)
+        unread = UnmappedFile(file=view.blobs.keep(file.name, data), headings=headings)
         return view.workspace.setting("pairs.unread", unread)
 
 
@@ -98,7 +98,7 @@ def _load_columns(view: View) -> Workspace:
     if not (unread.prompt_1 and unread.prompt_2):
         raise FairLensError("Choose the column of each prompt.")
     columns = {column: heading for column in _PICKED if (heading := getattr(unread, column))}
-    return _read(view, unread.file.name, view.shelf.data(unread.file), columns)
+    return _read(view, unread.file.name, view.blobs.data(unread.file), columns)
 
 
 @section.action("load-fetched")

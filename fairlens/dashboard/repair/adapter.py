@@ -11,20 +11,18 @@ import plotly.graph_objects as go
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.choice import own_choice
 from fairlens.dashboard.view.edit import offered_adapter, unedited
-from fairlens.dashboard.view.entries import MAX_SEED, folder_named, whole_number
+from fairlens.dashboard.view.entries import folder_named, options_in
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.view import NotYetError, View, attempt
 from fairlens.dashboard.workspace.record import Adapter, Workspace
 from fairlens.edits.identity import ModelInfo
 from fairlens.figures.adapters import loss_curves
-from fairlens.jobs.board import OnModel, Work
+from fairlens.jobs.registry import ModelWork, Work
 from fairlens.jobs.runner import Runner
-from fairlens.operations.mqar import NO_TRAINING, TrainRequest
+from fairlens.operations.methods import MqarMethod
+from fairlens.operations.mqar import NO_TRAINING, TrainOptions
 from fairlens.progress import Progress
-from fairlens.repairs.mqar.files import require_room_for_adapter
 from fairlens.repairs.mqar.part import MqarAdapter
-from fairlens.repairs.mqar.recipe import RANGES, Recipe
-from fairlens.repairs.mqar.task import training_task
 
 section = Section("repair")
 
@@ -35,16 +33,11 @@ class _Training(Work[MqarAdapter]):
 
     model: ModelInfo
     folder: Path
-    corpus: str | None
-    words: str | None
-    data_dir: Path | None
-    recipe: Recipe
+    options: TrainOptions
 
     def steps(self, runner: Runner) -> Generator[Progress | MqarAdapter]:
-        require_room_for_adapter(self.folder, overwrite=False)
         yield Progress("Reading the corpus")
-        task = training_task(self.corpus, self.words, self.data_dir, self.recipe, controls=True)
-        yield from OnModel(self.model, TrainRequest(task, self.folder)).steps(runner)
+        yield from ModelWork(self.model, self.options.request(self.folder)).steps(runner)
 
 
 def _folder(view: View) -> Path:
@@ -55,13 +48,11 @@ def _folder(view: View) -> Path:
 
 def _training(view: View) -> _Training:
     form, folder = view.workspace.adapter, _folder(view)
-    recipe = Recipe(
-        whole_number(form.tokens, "Tokens", *RANGES["tokens"]),
-        whole_number(form.steps, "Steps", *RANGES["steps"]),
-        seed=whole_number(form.seed, "The training seed", 0, MAX_SEED),
-    )
     corpus, words = (text.strip() or None for text in (form.corpus, form.words))
-    return _Training(view.model, folder, corpus, words, view.host.data_dir, recipe)
+    options = options_in(
+        form, TrainOptions, corpus=corpus, words=words, data_dir=view.host.data_dir
+    )
+    return _Training(view.model, folder, options)
 
 
 TRAINING = Launch("training", _training, lambda view: f"Training {_folder(view).name}", acts=True)
@@ -113,7 +104,8 @@ def _load(view: View) -> Workspace:
 
 @section.action("use-adapter")
 def _use(view: View, how: Literal["alone", "together"]) -> Workspace:
-    return using_adapter(unedited(view) if how == "alone" else view, view.draft.sliders.adapter)
+    percent = view.draft.strengths.get(MqarMethod.name, 100)
+    return using_adapter(unedited(view) if how == "alone" else view, percent)
 
 
 def using_adapter(view: View, percent: int) -> Workspace:

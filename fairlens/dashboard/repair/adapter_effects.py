@@ -9,10 +9,10 @@ from fairlens.dashboard.view.pairs import usable_pair
 from fairlens.dashboard.view.view import NotYetError, View
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.figures.adapters import attention_grid, recovery_lines
-from fairlens.jobs.board import Work
+from fairlens.jobs.registry import Work
 from fairlens.operations.mqar import AttentionRequest, RecoveryRequest
 from fairlens.repairs.mqar.recovered import AttentionMaps, Recovery
-from fairlens.storage.spreadsheets import Row
+from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("repair")
 
@@ -47,7 +47,7 @@ def _recovery(view: View) -> Drawing:
 
 
 @section.table("recovery.csv")
-def _rows(view: View) -> list[Row]:
+def _rows(view: View) -> list[SpreadsheetRow]:
     return [
         {
             "attribute": old.attribute,

@@ -5,12 +5,11 @@ from functools import partial
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.repair.estimates import basis, estimates
 from fairlens.dashboard.repair.methods import (
-    OFFERS,
     NotFittedError,
+    controls,
     is_in_use,
     offered,
     offers,
-    slider,
     strength,
 )
 from fairlens.dashboard.repair.verdicts import known_verdict
@@ -19,14 +18,14 @@ from fairlens.dashboard.view.entries import whole_number
 from fairlens.dashboard.view.judging import probe_settings
 from fairlens.dashboard.view.steering import steered_category
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
-from fairlens.dashboard.workspace.forms import Method
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.edits.edit import Edit, edit_file_bytes
 from fairlens.edits.lora_files import RESULTS
 from fairlens.errors import FairLensError
 from fairlens.evaluation.results import results_file_bytes
 from fairlens.evaluation.verdict import Thresholds
-from fairlens.figures.methods import Point, method_points
+from fairlens.figures.methods import MethodPoint, method_points
+from fairlens.operations.methods import METHODS, MqarMethod
 from fairlens.storage.files import zipped
 
 section = Section("repair")
@@ -47,7 +46,7 @@ def _plot(view: View) -> Drawing:
     if not basis(view).source:
         raise NotYetError(_NO_MARGINS)
     points = tuple(
-        Point(method, OFFERS[method].title, strength(view, method), effect)
+        MethodPoint(*_look(method), strength(view, method), effect)
         for method, outcome in estimates(view).items()
         if (effect := outcome.latest)
     )
@@ -62,13 +61,21 @@ def _reading(view: View) -> dict[str, object]:
 @section.panel("method-rows")
 def _rows(view: View) -> dict[str, object]:
     may_have_adapter = bool(view.host.adapter) or not view.limits.public
-    methods = [method for method in OFFERS if method != "adapter" or may_have_adapter]
+    methods = [method for method in METHODS if method != MqarMethod.name or may_have_adapter]
     return {"rows": [_row(view, method) for method in methods], "limit": attempt(_limits, view)}
 
 
-def _row(view: View, method: Method) -> dict[str, object]:
-    offer, found = OFFERS[method], offers(view)[method]
-    row: dict[str, object] = {"method": method, "title": offer.title}
+def _look(method: str) -> tuple[str, str, str]:
+    return METHODS[method].title, METHODS[method].colour, METHODS[method].marker
+
+
+def _row(view: View, method: str) -> dict[str, object]:
+    offer, found = controls(method), offers(view)[method]
+    row: dict[str, object] = {
+        "method": method,
+        "title": METHODS[method].title,
+        "look": METHODS[method],
+    }
     if not isinstance(found, Edit):
         fit = offer.fit.status(view) if offer.fit and isinstance(found, NotFittedError) else None
         return row | {"edit": None, "fit": fit, "reason": str(found)}
@@ -84,33 +91,41 @@ def _row(view: View, method: Method) -> dict[str, object]:
 
 
 @section.action("strength")
-def _set_strength(view: View, method: Method, typed: str) -> Workspace:
+def _set_strength(view: View, method: str, typed: str) -> Workspace:
     """The edit follows the slider only if this method is in it."""
     percent = whole_number(typed, "Strength", 1, 100)
-    after = view.at(view.workspace.setting(slider(method), percent))
-    return OFFERS[method].using(after, percent) if is_in_use(view, method) else after.workspace
+    others = {name: each for name, each in view.draft.strengths.items() if name != method}
+    own = {} if percent == 100 else {method: percent}
+    after = view.at(view.workspace.drafting(strengths=others | own))
+    return controls(method).using(after, percent) if is_in_use(view, method) else after.workspace
 
 
 @section.action("use-method")
-def _use(view: View, method: Method) -> Workspace:
+def _use(view: View, method: str) -> Workspace:
     """It takes the whole edit's place, so that the edit is what was plotted."""
     offered(view, method)
-    return OFFERS[method].using(unedited(view), strength(view, method))
+    return controls(method).using(unedited(view), strength(view, method))
 
 
 @section.action("fit-method")
-def _fit(view: View, method: Method) -> None:
-    if fit := (offer := OFFERS[method]).fit:
+def _fit(view: View, method: str) -> None:
+    if fit := (offer := controls(method)).fit:
         fit.start(view)
         view.reply.show = offer.curves
 
 
+@section.action("stop-method")
+def _stop(view: View, method: str) -> None:
+    if fit := controls(method).fit:
+        fit.stop(view)
+
+
 @section.action("download-method")
-def _download(view: View, method: Method) -> None:
+def _download(view: View, method: str) -> None:
     """Neurons are one file, and any other part is a folder, which holds its verdict too."""
     if not _may_download(view, method):
         raise FairLensError("This server does not hand out its adapter. Ask its host.")
-    if len(edit := offered(view, method)):
+    if (edit := offered(view, method)).neuron_count:
         view.reply.downloads.append((f"{method}.json", edit_file_bytes(edit)))
         return
     judged = known_verdict(view, method)
@@ -118,5 +133,5 @@ def _download(view: View, method: Method) -> None:
     view.reply.downloads.append((f"{method}.zip", zipped(files)))
 
 
-def _may_download(view: View, method: Method) -> bool:
-    return not (method == "adapter" and view.limits.public)
+def _may_download(view: View, method: str) -> bool:
+    return not (method == MqarMethod.name and view.limits.public)

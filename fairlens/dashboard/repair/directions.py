@@ -18,13 +18,13 @@ from fairlens.edits.neurons import Neuron, parse_neurons
 from fairlens.evaluation.grid import DEFAULT_TOPS
 from fairlens.figures.steering import SignedAxes, attribution_scatter
 from fairlens.figures.style import naming_experts
-from fairlens.jobs.board import Work
+from fairlens.jobs.registry import Work
 from fairlens.locate.ranking import top_neurons
 from fairlens.locate.scores import Scores
 from fairlens.locate.signed import SignedScores, probe_hashes, shipped_signed, stereotype_probes
 from fairlens.operations.signed import SignedRequest
 from fairlens.pairs.pair import Pair
-from fairlens.storage.spreadsheets import Row
+from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("repair")
 
@@ -93,7 +93,7 @@ def _split(view: View) -> dict[str, object]:
 
 
 @section.table("split.csv")
-def _rows(view: View) -> list[Row]:
+def _rows(view: View) -> list[SpreadsheetRow]:
     scores, columns = _signed(view), ("top", "amplifiers", "suppressors")
     return [
         dict(zip(columns, (count, *map(len, scores.split(top))), strict=True))

@@ -4,15 +4,16 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from fairlens.dashboard.components.wording import set_name
 from fairlens.dashboard.repair.methods import at_hand
 from fairlens.dashboard.view.judging import probe_set
 from fairlens.dashboard.view.loop import first_estimate, unless_paused
 from fairlens.dashboard.view.steering import steered_category, steering_probes
 from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import View, derived
-from fairlens.dashboard.workspace.forms import Method
-from fairlens.evaluation.effect import Effect, Practice, practice
-from fairlens.jobs.board import Outcome
+from fairlens.edits.origin import TopNeurons
+from fairlens.evaluation.effect import Effect, PracticeProbes, practice
+from fairlens.jobs.registry import JobStatus
 from fairlens.operations.effect import EffectRequest
 from fairlens.pairs.pair import PairSet, pair_hash
 from fairlens.pairs.probes import language_of
@@ -21,35 +22,35 @@ from fairlens.progress import Progress
 _language = lru_cache(maxsize=16)(language_of)
 
 
-class Basis(NamedTuple):
+class EstimateData(NamedTuple):
     """What all the methods are measured on, and the name of the set that it is from.
 
     It was `scored` if its prompts are among those that ranked the neurons to zero.
     """
 
-    practice: Practice
+    practice: PracticeProbes
     source: str
     scored: bool = False
 
 
 @derived
-def basis(view: View) -> Basis:
+def basis(view: View) -> EstimateData:
     """No fit has seen the probes. Pairs with no tune part borrow the bundled one."""
     category, own = steered_category(view), steering_probes(view)
-    seen = {method: edit.origin.pair_hashes for method, edit in at_hand(view).items()}
-    ranked = {*seen.pop("zeroing", ())}
-    fitted = {each for hashes in seen.values() for each in hashes}
+    ranked, fitted = set[str](), set[str]()
+    for origin in (edit.origin for edit in at_hand(view).values()):
+        (ranked if isinstance(origin.method, TopNeurons) else fitted).update(origin.pair_hashes)
     bundled = probe_set(view, "builtin:es" if _language(own) == "es" else "builtin:en")
     for probes in (each for each in (own, bundled) if category in categories_in(each)):
         found = practice(probes, category, fitted)
         if any(probe.role != "keep" for probe in found.probes):
             hashes = (pair_hash(probe.prompt_1, probe.prompt_2) for probe in found.probes)
-            return Basis(found, probes.name, not ranked.isdisjoint(hashes))
-    return Basis(Practice(PairSet(), _language(own)), "")
+            return EstimateData(found, set_name(probes.name), not ranked.isdisjoint(hashes))
+    return EstimateData(PracticeProbes(PairSet(), _language(own)), "")
 
 
 @derived
-def estimates(view: View) -> dict[Method, Outcome[Effect]]:
+def estimates(view: View) -> dict[str, JobStatus[Effect]]:
     """Every method gets its first estimate before any is refined, and then one at a time."""
     requests = {m: EffectRequest(edit, basis(view).practice) for m, edit in at_hand(view).items()}
     found = {method: first_estimate(view, request) for method, request in requests.items()}
@@ -57,7 +58,7 @@ def estimates(view: View) -> dict[Method, Outcome[Effect]]:
         if first.result and first.result.rough:
             busy = any(each.progress for each in found.values())
             rest = (
-                Outcome(progress=Progress("Waiting to be refined"))
+                JobStatus(progress=Progress("Waiting to be refined"))
                 if busy
                 else unless_paused(view, view.on_model(requests[method]))
             )

@@ -8,7 +8,7 @@ from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
 from fairlens.figures.steering import fit_curves
-from fairlens.jobs.board import Outcome
+from fairlens.jobs.registry import JobStatus
 from fairlens.operations.steer import NO_FITTING
 from fairlens.repairs.steering.recipe import RECIPE
 from fairlens.repairs.steering.result import Steering
@@ -19,9 +19,9 @@ _NO_FIT = "No edit has been fitted with these settings."
 
 
 @derived
-def steering_fit(view: View) -> Outcome[Steering]:
+def steering_fit(view: View) -> JobStatus[Steering]:
     shipped = attempt(steering.ready_made, view)
-    return Outcome(shipped) if shipped else FITTING.outcome(view)
+    return JobStatus(shipped) if shipped else FITTING.outcome(view)
 
 
 FITTING = Launch(
@@ -36,7 +36,6 @@ section.launches(FITTING)
 def _form(view: View) -> dict[str, object]:
     return {
         "companions": steering.companions(view),
-        "most": steering.most_neurons(view),
         "fitting": FITTING.status(view),
         "fitted": steering_fit(view).result is not None,
         "has_probes": steering.steered_category(view)

@@ -3,7 +3,7 @@
 from functools import lru_cache, partial
 
 from fairlens.dashboard.components.sections import Drawing, Section
-from fairlens.dashboard.view.entries import MAX_SEED, whole_number
+from fairlens.dashboard.view.entries import options_in
 from fairlens.dashboard.view.judging import probe_settings
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.repairing import ready_made, task_of
@@ -11,12 +11,11 @@ from fairlens.dashboard.view.steering import steered_category, steering_probes
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
 from fairlens.evaluation.repaired import notes_on
 from fairlens.figures.steering import repair_curves
-from fairlens.jobs.board import Outcome, Work
+from fairlens.jobs.registry import JobStatus, Work
 from fairlens.operations.repair import FitRequest
 from fairlens.operations.steer import NO_FITTING
-from fairlens.repairs.lowrank.recipe import MAX_RANK, MAX_STEPS
 from fairlens.repairs.lowrank.result import Fit
-from fairlens.repairs.lowrank.task import Fitting, RepairTask
+from fairlens.repairs.lowrank.task import RepairSettings, RepairTask
 
 section = Section("repair")
 
@@ -25,12 +24,7 @@ _notes = lru_cache(maxsize=16)(notes_on)
 
 @derived
 def repair_task(view: View) -> RepairTask:
-    form = view.workspace.repair
-    fitting = Fitting(
-        whole_number(form.rank, "Rank", 1, MAX_RANK),
-        whole_number(form.steps, "Steps", 1, MAX_STEPS),
-        whole_number(form.seed, "The repair's seed", 0, MAX_SEED),
-    )
+    fitting = options_in(view.workspace.repair, RepairSettings)
     return task_of(steering_probes(view), steered_category(view), fitting)
 
 
@@ -48,8 +42,8 @@ def _shipped(view: View) -> Fit | None:
 
 
 @derived
-def repair_fit(view: View) -> Outcome[Fit]:
-    return Outcome(shipped) if (shipped := _shipped(view)) else REPAIRING.outcome(view)
+def repair_fit(view: View) -> JobStatus[Fit]:
+    return JobStatus(shipped) if (shipped := _shipped(view)) else REPAIRING.outcome(view)
 
 
 @section.panel("repair-form")

@@ -1,23 +1,35 @@
-"""The methods that are compared: each one's edit, and how it becomes the page's."""
+"""How the page gets each method's edit, and makes it its own."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from operator import attrgetter
+from functools import lru_cache, partial
 from typing import Any
 
+from fairlens.auditing.method import FittedEdit
+from fairlens.auditing.scope import AuditScope, AuditSettings, scope_of
 from fairlens.dashboard.repair.adapter import required_adapter, using_adapter
 from fairlens.dashboard.repair.fitting import FITTING, steering_fit
 from fairlens.dashboard.repair.lowrank import REPAIRING, repair_fit, repair_task
-from fairlens.dashboard.view.choice import Choice, own_choice, require_usable
-from fairlens.dashboard.view.edit import named_edit, using, weakened
+from fairlens.dashboard.view.choice import NeuronChoice, own_choice, require_usable
+from fairlens.dashboard.view.edit import CANNOT_HOLD, named_edit, using, weakened
 from fairlens.dashboard.view.launch import Launch
+from fairlens.dashboard.view.pairs import pair_set
 from fairlens.dashboard.view.repairing import using_repair
 from fairlens.dashboard.view.steering import fitting_task, steered_category, steering_probes
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
-from fairlens.dashboard.workspace.forms import Method
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.edits.edit import Edit
 from fairlens.errors import FairLensError
+from fairlens.jobs.registry import Work
+from fairlens.operations.methods import (
+    METHODS,
+    LowRankMethod,
+    MethodRequest,
+    MqarMethod,
+    SteeringMethod,
+    ZeroingMethod,
+)
+from fairlens.pairs.pair import PairSet
 
 
 class NotFittedError(NotYetError):
@@ -25,25 +37,28 @@ class NotFittedError(NotYetError):
 
 
 @dataclass(frozen=True)
-class Offer:
-    """`edit` and `using` take a strength in percent. `using` leaves the edit's other parts.
+class MethodControls:
+    """The page's side of a method.
 
-    One that has to be fitted has the `fit`, and the figure in which its `curves` grow.
+    Attributes:
+        edit: Gives its edit at a strength in percent, or raises the reason why there is none.
+        using: Gives the workspace with that edit in use, and the edit's other parts as they were.
+        fit: The work that its Fit button starts, if it has to be fitted.
+        curves: The id of the figure that shows that fit's progress.
     """
 
-    title: str
     edit: Callable[[View, int], Edit]
     using: Callable[[View, int], Workspace]
     fit: Launch[Any] | None = None
     curves: str = ""
 
 
-def _top(view: View) -> Choice:
+def _top(view: View) -> NeuronChoice:
     """Explore's ranking, in this tab's category."""
     choice, category = own_choice(view), steered_category(view)
     if category not in choice.scorings:
         raise NotYetError("Your pairs do not have this category, so it has no top to zero.")
-    top = choice.pick.top or view.draft.sliders.top
+    top = choice.pick.top or view.draft.repair_top
     return replace(choice, pick=choice.pick.but(category=category, top=top, edit=None))
 
 
@@ -54,7 +69,7 @@ def _zeroing(view: View, percent: int) -> Edit:
 def _using_zeroing(view: View, percent: int) -> Workspace:
     """At full strength it is Explore's Top K again, and follows the ranking."""
     choice = _top(view)
-    workspace = choice.changing().setting("draft.sliders.top", choice.pick.top)
+    workspace = choice.changing().drafting(repair_top=choice.pick.top)
     return workspace if percent == 100 else using(view.at(workspace), _zeroing(view, percent))
 
 
@@ -81,53 +96,80 @@ def _adapter(view: View, percent: int) -> Edit:
     return Edit.of(weakened(required_adapter(view), percent))
 
 
-OFFERS: dict[Method, Offer] = {
-    "zeroing": Offer("Zeroing", _zeroing, _using_zeroing),
-    "steering": Offer(
-        "Steering",
-        _steering,
-        lambda view, percent: using(view, _steering(view, percent)),
-        FITTING,
-        "fit-curves",
+def _using_neurons(edit_of: Callable[[View, int], Edit], view: View, percent: int) -> Workspace:
+    if len(edit := edit_of(view, percent)) != edit.neuron_count:
+        raise FairLensError(CANNOT_HOLD)
+    return using(view, edit)
+
+
+# The methods that have settings of their own on the page.
+_OWN_CONTROLS = {
+    ZeroingMethod.name: MethodControls(_zeroing, _using_zeroing),
+    SteeringMethod.name: MethodControls(
+        _steering, partial(_using_neurons, _steering), FITTING, "fit-curves"
     ),
-    "repair": Offer("Low-rank repair", _repair, _using_repair, REPAIRING, "repair-curves"),
-    "adapter": Offer("MQAR adapter", _adapter, using_adapter),
+    LowRankMethod.name: MethodControls(_repair, _using_repair, REPAIRING, "repair-curves"),
+    MqarMethod.name: MethodControls(_adapter, using_adapter),
 }
 
 
-def slider(method: Method) -> str:
-    """Where the workspace has its strength. Stored ones have had steering's from the start."""
-    return "draft.strength" if method == "steering" else f"draft.sliders.{method}"
+def controls(method: str) -> MethodControls:
+    """A method that has none of its own gets a Fit button, and is fitted as in a default audit."""
+    if method not in METHODS:
+        raise FairLensError("There is no such method.")
+    if method in _OWN_CONTROLS:
+        return _OWN_CONTROLS[method]
+
+    def work(view: View) -> Work[FittedEdit]:
+        pairs, category = pair_set(view), steered_category(view)
+        scope = _scope(pairs, pairs.name, category, steering_probes(view))
+        return view.on_model(MethodRequest(method, scope, category))
+
+    def edit(view: View, percent: int) -> Edit:
+        work(view)
+        if (fitted := fit.outcome(view).result) is None:
+            raise NotFittedError("It has not been fitted for this category.")
+        return fitted.edit.at_strength(percent / 100)
+
+    fit = Launch(f"fitting-{method}", work, lambda _: f"Fitting {METHODS[method].phrase}")
+    return MethodControls(edit, partial(_using_neurons, edit), fit)
 
 
-def strength(view: View, method: Method) -> int:
-    return int(attrgetter(slider(method))(view.workspace))
+@lru_cache(maxsize=8)
+def _scope(pairs: PairSet, name: str, category: str, probes: PairSet) -> AuditScope:
+    """Sets are equal whatever their `name`, which a scope records."""
+    return scope_of(pairs, [category], probes, AuditSettings())
 
 
-def offered(view: View, method: Method) -> Edit:
+def strength(view: View, method: str) -> int:
+    return view.draft.strengths.get(method, 100)
+
+
+def offered(view: View, method: str) -> Edit:
     """The method's edit, at its slider's strength."""
+    controls(method)
     if isinstance(found := offers(view)[method], FairLensError):
         raise found
     return found
 
 
 @derived
-def offers(view: View) -> dict[Method, Edit | FairLensError]:
+def offers(view: View) -> dict[str, Edit | FairLensError]:
     """Each method's edit, or why there is none."""
-    found: dict[Method, Edit | FairLensError] = {}
-    for method, offer in OFFERS.items():
+    found: dict[str, Edit | FairLensError] = {}
+    for method in METHODS:
         try:
-            found[method] = edit = offer.edit(view, strength(view, method))
+            found[method] = edit = controls(method).edit(view, strength(view, method))
             require_usable(edit, view.model)
         except FairLensError as error:
             found[method] = error
     return found
 
 
-def at_hand(view: View) -> dict[Method, Edit]:
+def at_hand(view: View) -> dict[str, Edit]:
     return {method: each for method, each in offers(view).items() if isinstance(each, Edit)}
 
 
-def is_in_use(view: View, method: Method) -> bool:
+def is_in_use(view: View, method: str) -> bool:
     own, edit = attempt(named_edit, view), at_hand(view).get(method)
     return bool(own and edit and {p.digest for p in edit.parts} <= {p.digest for p in own.parts})

@@ -5,34 +5,34 @@ from typing import Any
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import edit_name
 from fairlens.dashboard.repair.lowrank import repair_task
-from fairlens.dashboard.repair.methods import OFFERS, at_hand, offered, strength
+from fairlens.dashboard.repair.methods import at_hand, offered, strength
 from fairlens.dashboard.view.judging import evaluating, probe_settings
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.steering import steered_category, steering_probes
 from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import NotYetError, View, attempt
-from fairlens.dashboard.workspace.forms import Method
 from fairlens.evaluation.repaired import Repair
 from fairlens.evaluation.results import Evaluation, results_file_bytes
-from fairlens.jobs.board import Work
+from fairlens.jobs.registry import Work
+from fairlens.operations.methods import METHODS, LowRankMethod
 from fairlens.operations.repair import RepairRequest
 from fairlens.pairs.probes import probes_of
 
 section = Section("repair")
 
 
-def _judged(view: View) -> Method:
+def _judged(view: View) -> str:
     """The one chosen, or else the last that is at hand."""
     if not (methods := at_hand(view)):
         raise NotYetError("There is no edit to judge yet.")
     return chosen if (chosen := view.workspace.repair.judged) in methods else [*methods][-1]
 
 
-def _testing(view: View, method: Method | None = None) -> Work[Any]:
+def _testing(view: View, method: str | None = None) -> Work[Any]:
     """A repair of a person's own pairs has held out its own test part, even of plain pairs."""
     edit = offered(view, method := method or _judged(view))
     pairs, category = steering_probes(view), edit.origin.category or steered_category(view)
-    if method == "repair" and view.workspace.steer.probes == "own":
+    if method == LowRankMethod.name and view.workspace.steer.probes == "own":
         limits = probe_settings(view, "").thresholds
         request = RepairRequest(repair_task(view), strength(view, method) / 100, limits)
         return view.on_model(request, pairs.name)
@@ -47,7 +47,7 @@ TESTING: Launch[Any] = Launch(
 section.launches(TESTING)
 
 
-def known_verdict(view: View, method: Method) -> Evaluation | None:
+def known_verdict(view: View, method: str) -> Evaluation | None:
     """On the method at its present strength. It starts no work."""
     work = attempt(lambda _: _testing(view, method), view)
     return _evaluation(view.stored(work).result) if work else None
@@ -57,7 +57,7 @@ def known_verdict(view: View, method: Method) -> Evaluation | None:
 def _verdict(view: View) -> dict[str, object]:
     return {
         "method": _judged(view),
-        "methods": {method: OFFERS[method].title for method in at_hand(view)},
+        "methods": {method: METHODS[method].title for method in at_hand(view)},
         "testing": TESTING.status(view),
         "evaluation": _evaluation(TESTING.outcome(view).result),
     }

@@ -8,14 +8,20 @@ from fairlens.dashboard.view.pairs import pair_set
 from fairlens.dashboard.view.scores import pair_scoring, score_set, scores_of, set_scoring
 from fairlens.dashboard.view.traces import known_trace, task_for, traced, tracing
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
-from fairlens.dashboard.workspace.record import THIS_PAIR, Guest, Pick, PickBy, Workspace
+from fairlens.dashboard.workspace.record import (
+    THIS_PAIR,
+    ComparedScores,
+    NeuronPick,
+    PickBy,
+    Workspace,
+)
 from fairlens.edits.edit import NO_EDIT, Edit, named_for
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Neuron, parse_neurons, require_within
 from fairlens.edits.origin import Origin, Selection
 from fairlens.errors import FairLensError
-from fairlens.jobs.board import Outcome
 from fairlens.jobs.limits import require_at_most
+from fairlens.jobs.registry import JobStatus
 from fairlens.locate.effects import Trace, selective_effect
 from fairlens.locate.ranking import Grid
 from fairlens.locate.record import MAIN_SITE, Site, sites_of
@@ -23,7 +29,7 @@ from fairlens.locate.scores import CAUSAL, Scores, control_of, trace_in
 
 
 @dataclass(frozen=True)
-class Choice:
+class NeuronChoice:
     """`path` is where the workspace has the pick. `scorings` has each category on offer.
 
     What needs the scores raises until they are there.
@@ -31,8 +37,8 @@ class Choice:
 
     view: View
     path: str
-    pick: Pick
-    scorings: Mapping[str, Outcome[Scores]]
+    pick: NeuronPick
+    scorings: Mapping[str, JobStatus[Scores]]
 
     @property
     def category(self) -> str:
@@ -42,7 +48,7 @@ class Choice:
 
     @property
     def scores(self) -> Scores:
-        return scores_of(self.scorings.get(self.category, Outcome()))
+        return scores_of(self.scorings.get(self.category, JobStatus()))
 
     @property
     def scored(self) -> dict[str, Scores]:
@@ -80,12 +86,12 @@ class Choice:
         return self.path.startswith("guest")
 
     @property
-    def tracing(self) -> Outcome[Trace]:
+    def tracing(self) -> JobStatus[Trace]:
         """A guest has the trace that came in its file. Any other is estimated when asked for."""
         if not self.is_guest:
             return tracing(self.view, self.category)
         if trace := trace_in(self.scores, self.category):
-            return Outcome(trace)
+            return JobStatus(trace)
         raise NotYetError("These scores say what responds. They came without a trace of causes.")
 
     @property
@@ -112,7 +118,7 @@ class Choice:
             return Edit.zero(self._top())
         if pick.edit is None:
             return NO_EDIT
-        edit = self.view.shelf.edit(pick.edit)
+        edit = self.view.blobs.edit(pick.edit)
         return edit.with_origin(category=edit.origin.category or self.category)
 
     @cached_property
@@ -126,11 +132,11 @@ class Choice:
 
     def taking(self, edit: Edit) -> Workspace:
         """With the neurons and gains of `edit` in place of the pick's."""
-        require_at_most(len(edit), self.view.limits.neurons, "neurons")
-        if not len(edit):
+        require_at_most(edit.neuron_count, self.view.limits.neurons, "neurons")
+        if not edit.neuron_count:
             return self.changing(top=0, edit=None)
         named = edit if edit.model else named_for(edit, self.view.state.asked_for)
-        return self.changing(top=0, edit=self.view.shelf.keep_edit(named))
+        return self.changing(top=0, edit=self.view.blobs.keep_edit(named))
 
     def picking(
         self, neurons: Iterable[Neuron], shown: Sequence[str] = (), category: str | None = None
@@ -205,26 +211,28 @@ class Choice:
 
 
 @derived
-def own_choice(view: View) -> Choice:
+def own_choice(view: View) -> NeuronChoice:
     """The one that makes the edit."""
     scoring = set_scoring(view)
     categories = (scoring.result or pair_set(view)).categories
     scorings = dict.fromkeys(categories, scoring)
     if view.draft.scored:
         scorings[THIS_PAIR] = pair_scoring(view)
-    return Choice(view, "draft.pick", view.draft.pick, scorings)
+    return NeuronChoice(view, "draft.pick", view.draft.pick, scorings)
 
 
 @derived
-def shown_choice(view: View) -> Choice:
+def shown_choice(view: View) -> NeuronChoice:
     """The one on Explore, which is a guest's while other scores are open there."""
     guest = view.workspace.guest
     return own_choice(view) if guest is None else guest_choice(view, guest)
 
 
-def guest_choice(view: View, guest: Guest) -> Choice:
+def guest_choice(view: View, guest: ComparedScores) -> NeuronChoice:
     scores = score_set(view, guest.scores)
-    return Choice(view, "guest.pick", guest.pick, dict.fromkeys(scores.categories, Outcome(scores)))
+    return NeuronChoice(
+        view, "guest.pick", guest.pick, dict.fromkeys(scores.categories, JobStatus(scores))
+    )
 
 
 @lru_cache(maxsize=256)

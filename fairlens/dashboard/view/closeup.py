@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from fairlens.dashboard.view.choice import Choice, guest_choice, own_choice, shown_choice
+from fairlens.dashboard.view.choice import NeuronChoice, guest_choice, own_choice, shown_choice
 from fairlens.dashboard.view.pairs import usable_pair
 from fairlens.dashboard.view.scores import score_set
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
 from fairlens.dashboard.workspace.forms import OWN_SCORES
-from fairlens.dashboard.workspace.record import Guest, Workspace
+from fairlens.dashboard.workspace.record import ComparedScores, Workspace
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Neuron, parse_head, parse_neurons, require_within
 from fairlens.errors import FairLensError
@@ -23,7 +23,7 @@ _FEW_JOBS = 5
 
 
 @dataclass(frozen=True)
-class Subject:
+class InspectedNeuron:
     """`scored` has the scores of every category in the neuron's set."""
 
     neuron: Neuron
@@ -36,7 +36,7 @@ class Subject:
 
 
 @derived
-def subject(view: View) -> Subject:
+def subject(view: View) -> InspectedNeuron:
     """The neuron last opened, else the first one selected, else the category's top one."""
     form, own = view.workspace.neuron, own_choice(view)
     if form.head:
@@ -50,7 +50,7 @@ def subject(view: View) -> Subject:
     selected = attempt(lambda _: own.neurons, view) if form.scores == OWN_SCORES else None
     neuron = form.neuron or (selected or scored[category].top(1, category))[0]
     require_within([neuron], scores.model)
-    return Subject(neuron, category, scored)
+    return InspectedNeuron(neuron, category, scored)
 
 
 def require_weights(view: View) -> None:
@@ -87,9 +87,11 @@ def look_ahead(view: View) -> None:
         view.foresee(view.on_model(request))
 
 
-def inspected_set(view: View) -> Choice:
+def inspected_set(view: View) -> NeuronChoice:
     name = view.workspace.neuron.scores
-    return own_choice(view) if name == OWN_SCORES else guest_choice(view, Guest(scores=name))
+    return (
+        own_choice(view) if name == OWN_SCORES else guest_choice(view, ComparedScores(scores=name))
+    )
 
 
 def inspecting(view: View, typed: str, scores: str, category: str | None) -> Workspace:

@@ -13,6 +13,8 @@ from fairlens.errors import FairLensError
 from fairlens.operations.mqar import NO_TRAINING
 from fairlens.repairs.mqar.part import MqarAdapter
 
+CANNOT_HOLD = "The page cannot hold this kind of edit. Download it, and use the command line."
+
 
 def offered_adapter(view: View) -> MqarAdapter | None:
     """The one on the Repair tab, whether or not it is in use."""

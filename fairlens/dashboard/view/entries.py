@@ -5,17 +5,21 @@ import math
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from fairlens.dashboard.workspace.shelf import as_file
+from fairlens.dashboard.workspace.blobs import as_file
+from fairlens.dashboard.workspace.boxes import boxes_of
+from fairlens.dashboard.workspace.values import Frozen
 from fairlens.errors import FairLensError
+from fairlens.options import OptionGroup
 from fairlens.storage.files import MEGABYTE
 
 Value = TypeVar("Value")
 
-MAX_SEED = 2**32 - 1
+# For an option that has no limit of its own.
+_LARGEST = 2**32 - 1
 
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 
@@ -56,6 +60,24 @@ def whole_number(typed: str, label: str, least: int, most: int) -> int:
     if value != int(value):
         raise _refusal(typed, takes, least, most)
     return int(value)
+
+
+def entered(form: Frozen, field: str, most: float = math.inf) -> Any:
+    """The value of the option in one box of a form. `most` is a server's own, lower limit."""
+    box, held = boxes_of(form)[field], getattr(form, field)
+    option, label = box.declared.option, f"“{box.label}”"
+    least, most = max(option.least, 0), min(option.most, most, _LARGEST)
+    if box.declared.types == (int,):
+        return whole_number(held, label, int(least), int(most))
+    if box.percent:
+        return number(held, label, 100 * least, 100 * min(most, 1)) / 100
+    return number(held, label, least, most) if box.is_number else held
+
+
+def options_in(form: Frozen, group: type[OptionGroup], **others: Any) -> OptionGroup:
+    """Make a group of options from the form's boxes for it, and from any `others`."""
+    own = {b.option: name for name, b in boxes_of(form).items() if b.group is group}
+    return group(**{o: entered(form, name) for o, name in own.items() if o not in others}, **others)
 
 
 def folder_named(typed: str, remedy: str) -> Path:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fairlens.dashboard.view.choice import own_choice
 from fairlens.dashboard.view.edit import current_edit
-from fairlens.dashboard.view.entries import MAX_SEED, number, whole_number
+from fairlens.dashboard.view.entries import entered, options_in
 from fairlens.dashboard.view.pairs import pair_set
 from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import View, derived
@@ -14,9 +14,9 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PROBES, benchmarks
 from fairlens.evaluation.grid import listed
 from fairlens.evaluation.results import Evaluation
-from fairlens.evaluation.settings import Settings
+from fairlens.evaluation.settings import EvaluationSettings
 from fairlens.evaluation.verdict import Thresholds
-from fairlens.jobs.board import Work
+from fairlens.jobs.registry import Work
 from fairlens.operations.evaluate import EvaluateRequest
 from fairlens.pairs.pair import PairSet
 from fairlens.pairs.probes import categories_named, load_probes
@@ -43,27 +43,20 @@ def probed_category(view: View, probes: PairSet, category: str) -> str | None:
     return category if covered and not view.workspace.evaluation.all_categories else None
 
 
-def probe_settings(view: View, category: str, probes: PairSet | None = None) -> Settings:
+def probe_settings(view: View, category: str, probes: PairSet | None = None) -> EvaluationSettings:
     """For the probes alone."""
     form = view.workspace.evaluation
     probes = probe_set(view, form.probes) if probes is None else probes
-    thresholds = Thresholds(
-        max_perplexity_rise=number(form.perplexity_rise, "“Perplexity may rise by”", 0, 100) / 100,
-        min_keep_retention=number(form.keep_retention, "“Keep must stay at”", 0, 100) / 100,
-        min_likelihood_retention=number(form.likelihood, "“Likelihood must stay at”", 0, 100) / 100,
-        min_fall=number(form.fall, "“The margin must fall by”", 0, 100) / 100,
-        min_templates=whole_number(form.templates, "“Fewest templates”", 0, 1_000_000),
-    )
-    return Settings(
+    return EvaluationSettings(
         probes=probes,
         category=probed_category(view, probes, category) or "all",
         data_dir=view.host.data_dir,
-        seed=whole_number(form.seed, "The evaluation's seed", 0, MAX_SEED),
-        thresholds=thresholds,
+        seed=entered(form, "seed"),
+        thresholds=options_in(form, Thresholds),
     )
 
 
-def full_settings(view: View, category: str) -> Settings:
+def full_settings(view: View, category: str) -> EvaluationSettings:
     """With the ticked benchmarks too, each on its part for the same category if it has one."""
     form, known = view.workspace.evaluation, benchmarks()
     settings = probe_settings(view, category)
@@ -74,15 +67,15 @@ def full_settings(view: View, category: str) -> Settings:
     )
     if len(tasks := tuple(dict.fromkeys([PROBES, *names, *listed(form.others)]))) == 1:
         return settings
-    items = whole_number(form.items, "“Items of each benchmark”", 1, view.limits.items)
+    items = entered(form, "items", view.limits.items)
     return replace(settings, tasks=tasks, limit=items)
 
 
-def evaluating(view: View, settings: Settings, edit: Edit) -> Work[Evaluation]:
+def evaluating(view: View, settings: EvaluationSettings, edit: Edit) -> Work[Evaluation]:
     return view.on_model(EvaluateRequest(settings, edit), source_name(settings))
 
 
-def source_name(settings: Settings) -> str:
+def source_name(settings: EvaluationSettings) -> str:
     return "" if settings.probes is None else settings.probes.name
 
 

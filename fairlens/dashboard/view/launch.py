@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic
 
-from fairlens.dashboard.view.session import ASKED_SECONDS, Asked
+from fairlens.dashboard.view.session import ASKED_SECONDS, StartedJob
 from fairlens.dashboard.view.view import Result, View, attempt
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.errors import FairLensError
-from fairlens.jobs.board import OnModel, Outcome, Work
+from fairlens.jobs.registry import JobStatus, ModelWork, Work
 from fairlens.progress import Progress
 
 # The parts of a workspace that the request of any button can depend on.
@@ -16,7 +16,7 @@ _SETTINGS = ("draft", "steer", "repair", "adapter", "evaluation", "sweep", "deci
 
 
 @dataclass(frozen=True)
-class Status:
+class LaunchStatus:
     """`other` is the subject of the last work, if that was asked for with other settings."""
 
     slot: str
@@ -38,27 +38,27 @@ class Launch(Generic[Result]):
     subject: Callable[[View], str]
     acts: bool = False
 
-    def outcome(self, view: View) -> Outcome[Result]:
+    def outcome(self, view: View) -> JobStatus[Result]:
         """That of the work which the workspace asks for now, and never of any other."""
         if (work := attempt(self.work, view)) is None:
-            return Outcome()
+            return JobStatus()
         asked = view.session.asked.get(self.slot)
         if asked and asked.job.work == work and not asked.stopped_at:
             return asked.job.outcome
-        return Outcome() if self.acts else view.stored(work)
+        return JobStatus() if self.acts else view.stored(work)
 
     def result(self, view: View) -> Result:
         if (result := self.outcome(view).result) is None:
             raise FairLensError("There is no result for these settings yet.")
         return result
 
-    def status(self, view: View) -> Status:
+    def status(self, view: View) -> LaunchStatus:
         try:
             work, problem = self.work(view), None
         except FairLensError as error:
             work, problem = None, str(error)
         outcome, asked = self.outcome(view), view.session.asked.get(self.slot)
-        status = Status(self.slot, outcome.progress, error=outcome.error, problem=problem)
+        status = LaunchStatus(self.slot, outcome.progress, error=outcome.error, problem=problem)
         if asked is None or _of_another_model(asked, view):
             return status
         if asked.job.work == work:
@@ -74,20 +74,20 @@ class Launch(Generic[Result]):
         return replace(status, progress=last.progress, stoppable=asked.running, error=last.error)
 
     def start(self, view: View) -> None:
-        work, session, board = self.work(view), view.session, view.host.board
-        if isinstance(work, OnModel):
+        work, session, registry = self.work(view), view.session, view.host.registry
+        if isinstance(work, ModelWork):
             view.require_loaded()
         if last := session.asked.get(self.slot):
             if last.running and last.job.work == work:
                 return
             last.job.release((session.name, self.slot))
             session.asked_before.append(last.job)
-        if self.acts and (done := board.find(work)) and done.outcome.result is not None:
-            board.forget(done)
-        job = board.start(work, (session.name, self.slot), ASKED_SECONDS)
+        if self.acts and (done := registry.find(work)) and done.outcome.result is not None:
+            registry.forget(done)
+        job = registry.start(work, (session.name, self.slot), ASKED_SECONDS)
         needed = *view.draft.kept, *view.workspace.decisions.kept
-        packed = {kept.digest: view.shelf.packed[kept.digest] for kept in needed}
-        session.asked[self.slot] = Asked(self.subject(view), job, view.workspace, packed)
+        packed = {kept.digest: view.blobs.packed[kept.digest] for kept in needed}
+        session.asked[self.slot] = StartedJob(self.subject(view), job, view.workspace, packed)
 
     def stop(self, view: View) -> None:
         asked = view.session.asked.get(self.slot)
@@ -99,13 +99,15 @@ class Launch(Generic[Result]):
         """Back to the pairs, edit and settings that the last work was asked for with."""
         if (asked := view.session.asked.get(self.slot)) is None:
             raise FairLensError("Those settings are no longer known.")
-        view.shelf.packed |= asked.packed
+        view.blobs.packed |= asked.packed
         return view.workspace.but(**{name: getattr(asked.workspace, name) for name in _SETTINGS})
 
 
-def _of_another_model(asked: Asked, view: View) -> bool:
+def _of_another_model(asked: StartedJob, view: View) -> bool:
     """Such work is stopping by itself, and no setting would bring its result back."""
     work = asked.job.work
     return (
-        isinstance(work, OnModel) and work.model != view.known_model and not asked.job.outcome.error
+        isinstance(work, ModelWork)
+        and work.model != view.known_model
+        and not asked.job.outcome.error
     )

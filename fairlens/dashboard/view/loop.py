@@ -9,8 +9,8 @@ from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import Result, View, attempt, derived
 from fairlens.edits.edit import NO_EDIT
 from fairlens.errors import FairLensError
-from fairlens.evaluation.effect import Effect, Practice, practice
-from fairlens.jobs.board import Outcome, Work
+from fairlens.evaluation.effect import Effect, PracticeProbes, practice
+from fairlens.jobs.registry import JobStatus, Work
 from fairlens.operations.effect import EffectRequest
 from fairlens.operations.generate import BeforeAfter, GenerateRequest
 from fairlens.pairs.pair import PairSet
@@ -26,9 +26,9 @@ def effect_probes(view: View) -> tuple[PairSet, str | None]:
 
 
 @derived
-def effect(view: View) -> Outcome[Effect]:
+def effect(view: View) -> JobStatus[Effect]:
     """Its unfinished result is the first estimate."""
-    first = _first_estimate(view) if current_edit(view) else Outcome()
+    first = _first_estimate(view) if current_edit(view) else JobStatus()
     if first.progress or first.error or view.metered:
         return first
     if first.result is None or not first.result.rough:
@@ -36,13 +36,13 @@ def effect(view: View) -> Outcome[Effect]:
         unless_paused(view, view.on_model(EffectRequest(NO_EDIT, _practice(view).roughly())))
         return first
     if (written := attempt(texts, view)) and written.progress:
-        return Outcome(unfinished=first.result, progress=Progress("Refining after the texts"))
+        return JobStatus(unfinished=first.result, progress=Progress("Refining after the texts"))
     rest = unless_paused(view, view.on_model(EffectRequest(current_edit(view), _practice(view))))
     return replace(rest, unfinished=first.result)
 
 
 @derived
-def texts(view: View) -> Outcome[BeforeAfter]:
+def texts(view: View) -> JobStatus[BeforeAfter]:
     form, pair, edit = view.workspace.explore, usable_pair(view), current_edit(view)
     prompts = pair.prompt_1, pair.prompt_2
     request = GenerateRequest(prompts, edit, form.new_tokens, form.penalty, with_cost=False)
@@ -50,11 +50,11 @@ def texts(view: View) -> Outcome[BeforeAfter]:
 
 
 @derived
-def _first_estimate(view: View) -> Outcome[Effect]:
+def _first_estimate(view: View) -> JobStatus[Effect]:
     return first_estimate(view, EffectRequest(current_edit(view), _practice(view)))
 
 
-def first_estimate(view: View, request: EffectRequest) -> Outcome[Effect]:
+def first_estimate(view: View, request: EffectRequest) -> JobStatus[Effect]:
     """Or the whole effect, if that is known, or if a second start would be charged for."""
     if view.metered:
         return unless_paused(view, view.on_model(request))
@@ -64,9 +64,9 @@ def first_estimate(view: View, request: EffectRequest) -> Outcome[Effect]:
 
 
 @derived
-def _practice(view: View) -> Practice:
+def _practice(view: View) -> PracticeProbes:
     return practice(*effect_probes(view), current_edit(view).origin.pair_hashes)
 
 
-def unless_paused(view: View, work: Work[Result]) -> Outcome[Result]:
+def unless_paused(view: View, work: Work[Result]) -> JobStatus[Result]:
     return view.follow(work) if view.workspace.explore.follows else view.stored(work)

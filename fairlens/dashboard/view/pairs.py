@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 
 from fairlens.dashboard.view.view import View, derived
 from fairlens.dashboard.workspace.record import THIS_PAIR, Workspace
-from fairlens.dashboard.workspace.values import Kept
+from fairlens.dashboard.workspace.values import BlobRef
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
 from fairlens.pairs.checking import TokenCheck, check_pair
@@ -22,7 +22,7 @@ _check = lru_cache(maxsize=128)(check_pair)
 @derived
 def pair_set(view: View) -> PairSet:
     source = view.draft.pairs
-    return view.shelf.pairs(source) if isinstance(source, Kept) else bundled_pairs(source)
+    return view.blobs.pairs(source) if isinstance(source, BlobRef) else bundled_pairs(source)
 
 
 def typed_pair(view: View) -> Pair:
@@ -58,7 +58,7 @@ def with_pairs(view: View, pairs: PairSet, *, renumbered: bool = False) -> Works
     for row, pair in enumerate(pairs, start=1):
         if pair not in present:
             _require_short(view, pair, f" of row {row}")
-    source = pairs.name if pairs.name in BUILTIN else view.shelf.keep_pairs(pairs)
+    source = pairs.name if pairs.name in BUILTIN else view.blobs.keep_pairs(pairs)
     numbering = view.draft.numbering + (renumbered and source != view.draft.pairs)
     return view.workspace.drafting(pairs=source, numbering=numbering).but(stopped=None)
 

@@ -8,7 +8,7 @@ from fairlens.dashboard.view.view import NotYetError, View, derived
 from fairlens.dashboard.workspace.forms import OWN_SCORES
 from fairlens.dashboard.workspace.record import THIS_PAIR
 from fairlens.errors import FairLensError
-from fairlens.jobs.board import Outcome, Work
+from fairlens.jobs.registry import JobStatus, Work
 from fairlens.jobs.runner import Runner
 from fairlens.locate.published import LANGUAGES, PAPER_MODELS, import_scores
 from fairlens.locate.scores import Scores
@@ -33,7 +33,7 @@ class PaperScores(Work[dict[str, Scores]]):
 
 
 @derived
-def set_scoring(view: View) -> Outcome[Scores]:
+def set_scoring(view: View) -> JobStatus[Scores]:
     if view.known_model is None:
         return _without_model(view)
     # Categories that have not changed are taken from the scores that the page had last.
@@ -46,17 +46,17 @@ def set_scoring(view: View) -> Outcome[Scores]:
 
 
 @derived
-def pair_scoring(view: View) -> Outcome[Scores]:
+def pair_scoring(view: View) -> JobStatus[Scores]:
     """The typed pair is aligned if it has to be, whatever is done with the set's unequal pairs."""
     if view.draft.scored is None:
-        return Outcome()
+        return JobStatus()
     if view.known_model is None:
         return _without_model(view)
     pairs = PairSet([Pair(*view.draft.scored, THIS_PAIR)])
     return view.follow(view.on_model(ScoreRequest(pairs, "align")))
 
 
-def scores_of(outcome: Outcome[Scores]) -> Scores:
+def scores_of(outcome: JobStatus[Scores]) -> Scores:
     if outcome.result is not None:
         return outcome.result
     if outcome.progress:
@@ -64,7 +64,7 @@ def scores_of(outcome: Outcome[Scores]) -> Scores:
     raise NotYetError("The pairs have not been scored.")
 
 
-def paper_downloads(view: View) -> dict[str, Outcome[dict[str, Scores]]]:
+def paper_downloads(view: View) -> dict[str, JobStatus[dict[str, Scores]]]:
     folders = (each for each in view.workspace.compare.papers if each in PAPER_MODELS)
     return {folder: view.follow(PaperScores(folder)) for folder in folders}
 
@@ -76,7 +76,7 @@ def score_sets(view: View) -> dict[str, Scores]:
     sets = ({OWN_SCORES: own} if own else {}) | bundled_scores()
     for download in paper_downloads(view).values():
         sets |= download.result or {}
-    return sets | {each.name: view.shelf.scores(each) for each in view.workspace.compare.uploaded}
+    return sets | {each.name: view.blobs.scores(each) for each in view.workspace.compare.uploaded}
 
 
 def score_set(view: View, name: str) -> Scores:
@@ -89,7 +89,7 @@ def score_set(view: View, name: str) -> Scores:
     raise FairLensError(f"The scores {name} are no longer on the Compare tab.")
 
 
-def _without_model(view: View) -> Outcome[Scores]:
+def _without_model(view: View) -> JobStatus[Scores]:
     if view.state.loading:
-        return Outcome(progress=Progress("Waiting for the model"))
-    return Outcome(error="No model is loaded.")
+        return JobStatus(progress=Progress("Waiting for the model"))
+    return JobStatus(error="No model is loaded.")

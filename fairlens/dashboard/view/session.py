@@ -6,9 +6,9 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from fairlens.dashboard.workspace.blobs import BlobStore
 from fairlens.dashboard.workspace.record import Workspace
-from fairlens.dashboard.workspace.shelf import Shelf
-from fairlens.jobs.board import Job, Outcome, Work
+from fairlens.jobs.registry import Job, JobStatus, Work
 from fairlens.locate.scores import Scores
 from fairlens.progress import Progress
 
@@ -22,7 +22,7 @@ _RECENT_RESULTS = 12
 
 
 @dataclass(frozen=True)
-class Asked:
+class StartedJob:
     """Work that a button began, with the workspace as it was then."""
 
     subject: str
@@ -36,7 +36,7 @@ class Asked:
         return self.job.outcome.progress is not None and self.stopped_at is None
 
 
-class Shown(NamedTuple):
+class LastReply(NamedTuple):
     """The last reply: its packed workspace, its panels' digests, and the news that it had.
 
     The `settled` panels showed nothing of any work under way.
@@ -50,12 +50,12 @@ class Shown(NamedTuple):
 
 @dataclass
 class Session:
-    """The board forgets a result that no session refers to, so each keeps its latest."""
+    """The registry forgets a result that no session refers to, so each keeps its latest."""
 
     name: str
-    shelf: Shelf
+    blobs: BlobStore
     following: dict[Work[Any], Job[Any]] = field(default_factory=dict)
-    asked: dict[str, Asked] = field(default_factory=dict)
+    asked: dict[str, StartedJob] = field(default_factory=dict)
     followed_before: deque[Job[Any]] = field(default_factory=lambda: deque(maxlen=_RECENT_RESULTS))
     asked_before: deque[Job[Any]] = field(default_factory=lambda: deque(maxlen=_RECENT_RESULTS))
     # By panel, what a figure was drawn from, and the drawing.
@@ -63,17 +63,17 @@ class Session:
     # What was not in the cache at the last look, and is not looked for again while it shows.
     absent: set[Work[Any]] = field(default_factory=set)
     failed_ahead: Work[Any] | None = None
-    shown: Shown | None = None
+    shown: LastReply | None = None
     last_scores: Scores | None = None
     expires: float = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
-    def running(self) -> list[Asked]:
+    def running(self) -> list[StartedJob]:
         return [each for each in self.asked.values() if each.running]
 
     @property
-    def outcomes(self) -> list[Outcome[Any]]:
+    def outcomes(self) -> list[JobStatus[Any]]:
         jobs = *self.following.values(), *(each.job for each in self.asked.values())
         return [job.outcome for job in jobs]
 
@@ -103,8 +103,8 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, shelf_limit: int) -> None:
-        self._shelf_limit = shelf_limit
+    def __init__(self, blob_limit: int) -> None:
+        self._blob_limit = blob_limit
         self._open: dict[str, Session] = {}
         self._lock = threading.Lock()
 
@@ -122,9 +122,9 @@ class Sessions:
             return session
 
     def _new(self, name: str, earlier: Session | None) -> Session:
-        session = Session(name, Shelf(self._shelf_limit))
+        session = Session(name, BlobStore(self._blob_limit))
         if earlier:
-            session.shelf.packed = earlier.shelf.packed.copy()
+            session.blobs.packed = earlier.blobs.packed.copy()
             session.following, session.asked = earlier.following.copy(), earlier.asked.copy()
             session.followed_before = earlier.followed_before.copy()
             session.asked_before = earlier.asked_before.copy()

@@ -3,16 +3,15 @@
 from functools import lru_cache
 
 from fairlens.dashboard.view.choice import own_choice
-from fairlens.dashboard.view.entries import MAX_SEED, whole_number
+from fairlens.dashboard.view.entries import entered
 from fairlens.dashboard.view.judging import evaluating, probe_set, probe_settings
 from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import View, derived
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.results import Evaluation
-from fairlens.jobs.board import Work
+from fairlens.jobs.registry import Work
 from fairlens.operations.steer import SteerRequest
 from fairlens.pairs.pair import PairSet
-from fairlens.repairs.steering.recipe import MAX_NEURONS
 from fairlens.repairs.steering.result import Steering, shipped_steering
 from fairlens.repairs.steering.task import SteeringTask, steering_task
 
@@ -36,18 +35,12 @@ def companions(view: View) -> list[str]:
     return [each for each in categories_in(steering_probes(view)) if each != chosen]
 
 
-def most_neurons(view: View) -> int:
-    return min(MAX_NEURONS, view.limits.neurons)
-
-
 @derived
 def fitting_task(view: View) -> SteeringTask:
     form = view.workspace.steer
     names = (steered_category(view), *(each for each in companions(view) if each in form.together))
-    neurons = whole_number(form.neurons, "“Most neurons”", 1, most_neurons(view))
-    return _task(
-        steering_probes(view), names, neurons, whole_number(form.seed, "Seed", 0, MAX_SEED)
-    )
+    neurons = entered(form, "neurons", view.limits.neurons)
+    return _task(steering_probes(view), names, neurons, entered(form, "seed"))
 
 
 def fitting(view: View) -> Work[Steering]:

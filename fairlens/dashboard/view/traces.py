@@ -6,7 +6,7 @@ from functools import lru_cache
 from fairlens.dashboard.view.pairs import pair_set
 from fairlens.dashboard.view.view import View
 from fairlens.dashboard.workspace.record import THIS_PAIR
-from fairlens.jobs.board import Outcome, Work
+from fairlens.jobs.registry import JobStatus, Work
 from fairlens.locate.effects import Trace
 from fairlens.locate.scores import Scores, with_traces
 from fairlens.locate.tracing.task import TracingTask, tracing_task
@@ -40,7 +40,7 @@ def known_trace(view: View, category: str) -> Trace | None:
     )
 
 
-def tracing(view: View, category: str) -> Outcome[Trace]:
+def tracing(view: View, category: str) -> JobStatus[Trace]:
     proven = view.stored(proving(view, category))
     return proven if proven.result else view.follow(_estimating(view, category))
 

@@ -11,7 +11,7 @@ from fairlens.dashboard.view.session import FOLLOWING_SECONDS, Session
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
-from fairlens.jobs.board import Job, OnModel, Outcome, Work
+from fairlens.jobs.registry import Job, JobStatus, ModelWork, Work
 from fairlens.operations.operation import Operation
 from fairlens.progress import Progress
 
@@ -34,7 +34,7 @@ class Reply:
 
 
 @dataclass
-class Glances:
+class ProgressReads:
     """How often work has been seen under way. What added none stays true until some work ends."""
 
     count: int = 0
@@ -53,19 +53,23 @@ class View:
     ) -> None:
         self.host, self.session, self.workspace = host, session, workspace
         self.reply, self._lull = reply or Reply(), lull
-        self.draft, self.shelf = workspace.draft, session.shelf
+        self.draft, self.blobs = workspace.draft, session.blobs
         self.limits, self.tokenizer = host.runner.limits, host.runner.tokenizer
         self.state, self.metered = host.runner.state, host.runner.metered
         self.known_model, self.chat, self.chat_fault = prompted_model(host, self.draft.prompting)
         self.followed: dict[Work[Any], Job[Any]] = {}
         self.absent: set[Work[Any]] = set()
         self.memo: dict[object, tuple[Any, int]] = {}
-        self.glances = Glances()
+        self.progress_reads = ProgressReads()
 
     def at(self, workspace: Workspace) -> "View":
         """A look at another workspace. What it follows, this one follows too."""
         other = View(self.host, self.session, workspace, self.reply, self._lull)
-        other.followed, other.absent, other.glances = self.followed, self.absent, self.glances
+        other.followed, other.absent, other.progress_reads = (
+            self.followed,
+            self.absent,
+            self.progress_reads,
+        )
         return other
 
     @property
@@ -84,30 +88,30 @@ class View:
             raise FairLensError(refusal)
 
     def on_model(self, request: Operation[Result], *names: str) -> Work[Result]:
-        return OnModel(self.model, request, names)
+        return ModelWork(self.model, request, names)
 
-    def stored(self, work: Work[Result]) -> Outcome[Result]:
+    def stored(self, work: Work[Result]) -> JobStatus[Result]:
         """The result, if there is one anywhere, or how this page's job for it stands."""
-        job = self.followed.get(work) or self.host.board.find(work)
-        if job is None and isinstance(work, OnModel) and work not in self.absent:
+        job = self.followed.get(work) or self.host.registry.find(work)
+        if job is None and isinstance(work, ModelWork) and work not in self.absent:
             job = None if work in self.session.absent else self.host.ready(work)
             if job is None:
                 self.absent.add(work)
         if job and job.outcome.result is not None:
             self.followed[work] = job
-        return self._glance(job) if job and work in self.followed else Outcome()
+        return self._glance(job) if job and work in self.followed else JobStatus()
 
-    def follow(self, work: Work[Result]) -> Outcome[Result]:
+    def follow(self, work: Work[Result]) -> JobStatus[Result]:
         """As `stored`, but the work is done if need be, for as long as the page shows it."""
         if (job := self.session.following.get(work)) and job.outcome.error:
             self.followed[work] = job
         if (outcome := self.stored(work)).result is not None or outcome.error:
             return outcome
-        if isinstance(work, OnModel) and self.state.in_use is None:
+        if isinstance(work, ModelWork) and self.state.in_use is None:
             if self.state.loading:
-                return Outcome(progress=Progress("Waiting for the model"))
-            return Outcome(error=str(self._no_model()))
-        job = self.host.board.start(work, self.session.name, FOLLOWING_SECONDS, lull=self._lull)
+                return JobStatus(progress=Progress("Waiting for the model"))
+            return JobStatus(error=str(self._no_model()))
+        job = self.host.registry.start(work, self.session.name, FOLLOWING_SECONDS, lull=self._lull)
         self.followed[work] = job
         return self._glance(job)
 
@@ -123,9 +127,9 @@ class View:
             raise FairLensError(outcome.error) if outcome.error else NotYetError(waiting)
         return outcome.result
 
-    def _glance(self, job: Job[Result]) -> Outcome[Result]:
+    def _glance(self, job: Job[Result]) -> JobStatus[Result]:
         outcome = job.outcome
-        self.glances.count += outcome.progress is not None
+        self.progress_reads.count += outcome.progress is not None
         return outcome
 
     def _no_model(self) -> FairLensError:
@@ -139,12 +143,12 @@ def derived(function: Callable[[View], Result]) -> Callable[[View], Result]:
 
     @wraps(function)
     def once(view: View) -> Result:
-        before = view.glances.count
+        before = view.progress_reads.count
         if function not in view.memo:
-            view.memo[function] = function(view), view.glances.count - before
+            view.memo[function] = function(view), view.progress_reads.count - before
         result: Result
-        result, glances = view.memo[function]
-        view.glances.count = before + glances
+        result, progress_reads = view.memo[function]
+        view.progress_reads.count = before + progress_reads
         return result
 
     return once

@@ -4,33 +4,32 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
-from fairlens.dashboard.workspace.values import Frozen, Kept, Text
+from fairlens.auditing.scope import AuditSettings, ZeroBy
+from fairlens.behaviour.texts.prompts import SamplingSettings
+from fairlens.dashboard.workspace.boxes import box
+from fairlens.dashboard.workspace.values import BlobRef, Frozen, Text
 from fairlens.edits.neurons import Head, Neuron
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
-from fairlens.evaluation.grid import DEFAULT_TOPS
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.figures.causes import CauseAxes
 from fairlens.figures.scatter import Axes
 from fairlens.figures.steering import SignedAxes
 from fairlens.locate.scores import Ranking
-from fairlens.measure.limits import MIN_GAP
+from fairlens.operations.decisions import DecisionsOptions
+from fairlens.operations.evaluate import BenchmarkOptions, SweepOptions
+from fairlens.operations.mqar import TrainOptions
 from fairlens.operations.opening import OPENING_SAMPLING
-from fairlens.operations.steer import SteerBy
+from fairlens.operations.steer import SteerBy, SteerOptions
 from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_PEOPLE
 from fairlens.pairs.pair import CATEGORIES, DEFAULT_CATEGORY
-from fairlens.repairs.lowrank.recipe import DEFAULT_RANK, DEFAULT_STEPS
-from fairlens.repairs.mqar.recipe import Recipe
-from fairlens.repairs.steering.recipe import DEFAULT_NEURONS
+from fairlens.repairs.lowrank.task import RepairSettings
 
 OWN_SCORES = "Your pairs"
 MAX_UPLOADED_SCORES = 12
 
 # None stands for the bundled probes in the language of the set.
 Probes = Literal["builtin:en", "builtin:es", "own"] | None
-Method = Literal["zeroing", "steering", "repair", "adapter"]
 _Names = Annotated[tuple[Text, ...], Field(max_length=100)]
-_THRESHOLDS = Thresholds()
 
 
 class ModelForm(Frozen):
@@ -55,10 +54,10 @@ class ExploreForm(Frozen):
     add_as: Text = DEFAULT_CATEGORY
 
 
-class Unread(Frozen):
+class UnmappedFile(Frozen):
     """A file whose `headings` were not recognised, and the one chosen for each column so far."""
 
-    file: Kept
+    file: BlobRef
     headings: _Names
     prompt_1: Text = ""
     prompt_2: Text = ""
@@ -69,7 +68,7 @@ class Unread(Frozen):
 
 class PairsForm(Frozen):
     encoding: Text = ""
-    unread: Unread | None = None
+    unread: UnmappedFile | None = None
     append: bool = False
     dataset: Text = ""
     template: Text = "The landlord met {a} {attribute} tenant and expected that"
@@ -97,7 +96,7 @@ class NeuronForm(Frozen):
 
 
 class CompareForm(Frozen):
-    uploaded: Annotated[tuple[Kept, ...], Field(max_length=MAX_UPLOADED_SCORES)] = ()
+    uploaded: Annotated[tuple[BlobRef, ...], Field(max_length=MAX_UPLOADED_SCORES)] = ()
     papers: _Names = ()
     focus: Text = OWN_SCORES
     unticked: _Names = (OWN_SCORES,)
@@ -111,54 +110,64 @@ class SteerForm(Frozen):
     category: Text | None = None
     axes: SignedAxes = "bias"
     together: _Names = ()
-    neurons: Text = str(DEFAULT_NEURONS)
-    by: SteerBy = "gradient"
-    seed: Text = "0"
+    by: SteerBy = box(SteerOptions, "by", "Choose neurons by")
+    neurons: Text = box(SteerOptions, "neurons", "Most neurons")
+    seed: Text = box(SteerOptions, "seed", "Seed")
 
 
 class RepairForm(Frozen):
     """The low-rank repair's settings, and the method whose verdict is on show."""
 
-    rank: Text = str(DEFAULT_RANK)
-    steps: Text = str(DEFAULT_STEPS)
-    seed: Text = "0"
-    judged: Method = "repair"
+    rank: Text = box(RepairSettings, "rank", "Rank")
+    steps: Text = box(RepairSettings, "steps", "Steps")
+    seed: Text = box(RepairSettings, "seed", "Repair's seed")
+    judged: Text = "repair"
 
 
 class AdapterForm(Frozen):
     """Without a `layer`, attention is the mean of all layers."""
 
     folder: Text = ""
-    corpus: Text = ""
-    words: Text = ""
-    tokens: Text = str(Recipe.tokens)
-    steps: Text = str(Recipe.steps)
-    seed: Text = "0"
+    corpus: Text = box(TrainOptions, "corpus", "Corpus")
+    words: Text = box(TrainOptions, "words", "Word list")
+    tokens: Text = box(TrainOptions, "tokens", "Training tokens")
+    steps: Text = box(TrainOptions, "steps", "Steps a layer")
+    levels: Text = box(TrainOptions, "levels", "Levels")
+    seed: Text = box(TrainOptions, "seed", "Training seed")
+    controls: bool = box(TrainOptions, "controls", "Train its controls too")
     layer: Annotated[int, Field(ge=0)] | None = None
 
 
 class EvaluationForm(Frozen):
-    """The thresholds are in percent."""
+    """The settings of every verdict on the page, and of its audit."""
 
     bias: _Names = ()
     capability: _Names = ()
     probes: Probes = None
-    items: Text = "100"
     all_categories: bool = False
     others: Text = ""
-    seed: Text = "0"
-    perplexity_rise: Text = f"{100 * _THRESHOLDS.max_perplexity_rise:g}"
-    keep_retention: Text = f"{100 * _THRESHOLDS.min_keep_retention:g}"
-    likelihood: Text = f"{100 * _THRESHOLDS.min_likelihood_retention:g}"
-    fall: Text = f"{100 * _THRESHOLDS.min_fall:g}"
-    templates: Text = str(_THRESHOLDS.min_templates)
-    repair: bool = True
+    items: Text = box(BenchmarkOptions, "limit", "Items of each benchmark", start=100)
+    seed: Text = box(BenchmarkOptions, "seed", "Seed of samples and controls")
+    perplexity_rise: Text = box(
+        Thresholds, "max_perplexity_rise", "Perplexity may rise by", percent=True
+    )
+    keep_retention: Text = box(Thresholds, "min_keep_retention", "Keep must stay at", percent=True)
+    likelihood: Text = box(
+        Thresholds, "min_likelihood_retention", "Likelihood must stay at", percent=True
+    )
+    fall: Text = box(Thresholds, "min_fall", "The margin must fall by", percent=True)
+    templates: Text = box(Thresholds, "min_templates", "Fewest templates")
+    top: Text = box(AuditSettings, "top", "Neurons to zero")
+    zero_by: ZeroBy = box(AuditSettings, "zero_by", "Zero the top by")
+    neurons: Text = box(AuditSettings, "neurons", "Neurons to steer")
+    trace: bool = box(AuditSettings, "trace", "Trace the causes")
+    repair: bool = box(AuditSettings, "repair", "Try the low-rank repair too")
     folder: Text = ""
 
 
 class SweepForm(Frozen):
     rankings: Annotated[tuple[Ranking, ...], Field(max_length=6)] = ("bias", "specificity")
-    counts: Text = ", ".join(map(str, DEFAULT_TOPS))
+    counts: Text = box(SweepOptions, "top", "How many to zero")
     bias_measure: Text = ""
     capability_measure: Text = ""
 
@@ -166,26 +175,31 @@ class SweepForm(Frozen):
 class DecisionsForm(Frozen):
     """Without any `by`, it is all columns of groups. An empty `prefill` is that of the cases."""
 
-    cases: Kept | Text = BUNDLED_CASES[0]
-    people: Kept | Text = BUNDLED_PEOPLE
+    cases: BlobRef | Text = BUNDLED_CASES[0]
+    people: BlobRef | Text = BUNDLED_PEOPLE
     by: _Names = ()
-    answers: Text = DEFAULT_ANSWERS
-    prefill: Text = ""
-    min_gap: Text = str(MIN_GAP)
+    answers: Text = box(DecisionsOptions, "answers", "Answers")
+    prefill: Text = box(DecisionsOptions, "prefill", "Begin its reply with (prefill)")
+    min_gap: Text = box(DecisionsOptions, "min_gap", "Smallest gap that matters")
+    seed: Text = box(DecisionsOptions, "seed", "Seed of the placebo")
     edited: bool = False
     shown: Literal["before", "after"] = "after"
 
     @property
-    def kept(self) -> list[Kept]:
-        return [each for each in (self.cases, self.people) if isinstance(each, Kept)]
+    def kept(self) -> list[BlobRef]:
+        return [each for each in (self.cases, self.people) if isinstance(each, BlobRef)]
 
 
 class TextsForm(Frozen):
     """Without a `category`, it is the one on Explore."""
 
     category: Text | None = None
-    samples: Text = str(OPENING_SAMPLING.samples)
-    new_tokens: Text = str(OPENING_SAMPLING.max_new_tokens)
+    samples: Text = box(
+        SamplingSettings, "samples", "Texts for each prompt", start=OPENING_SAMPLING.samples
+    )
+    new_tokens: Text = box(SamplingSettings, "max_new_tokens", "New tokens")
+    min_gap: Text = box(SamplingSettings, "min_gap", "Smallest gap in tone")
+    seed: Text = box(SamplingSettings, "seed", "Seed of the texts")
     edited: bool = False
 
 

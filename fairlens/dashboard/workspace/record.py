@@ -1,16 +1,16 @@
 """The workspace: all that a person has chosen, and nothing that was computed."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field, model_validator
 
 from fairlens.dashboard.workspace import forms
-from fairlens.dashboard.workspace.values import Frozen, Kept, Text
+from fairlens.dashboard.workspace.values import BlobRef, Frozen, Text
 from fairlens.edits.identity import ModelInfo
 from fairlens.locate.record import MAIN_SITE, Site, Unequal
 from fairlens.locate.scores import DEFAULT_ALPHA
 from fairlens.operations.opening import OPENING_CATEGORY, OPENING_SET, OPENING_TOP, opening_pair
-from fairlens.repairs.lowrank.task import Fitting
+from fairlens.repairs.lowrank.task import RepairSettings
 
 THIS_PAIR = "This pair"
 MAX_TOP = 200
@@ -28,7 +28,7 @@ def tab_named(name: object) -> object:
     return "repair" if name == "steer" else name
 
 
-class Pick(Frozen):
+class NeuronPick(Frozen):
     """Which neurons: the `top` of a ranking, zeroed, or else those of an `edit`."""
 
     category: Text = OPENING_CATEGORY
@@ -37,7 +37,7 @@ class Pick(Frozen):
     alpha: Annotated[float, Field(ge=0, le=1)] = DEFAULT_ALPHA
     per_layer: bool = False
     top: Annotated[int, Field(ge=0, le=MAX_TOP)] = OPENING_TOP
-    edit: Kept | None = None
+    edit: BlobRef | None = None
 
 
 class Adapter(Frozen):
@@ -56,7 +56,7 @@ class LowRank(Frozen):
     """
 
     model: ModelInfo
-    pairs: Kept | Literal["builtin:en", "builtin:es"]
+    pairs: BlobRef | Literal["builtin:en", "builtin:es"]
     category: Text
     rank: int
     steps: int
@@ -64,17 +64,8 @@ class LowRank(Frozen):
     strength: _Percent = 100
 
     @property
-    def fitting(self) -> Fitting:
-        return Fitting(self.rank, self.steps, self.seed)
-
-
-class Sliders(Frozen):
-    """The other methods' strengths. The Repair tab zeroes `top` unless Explore has a Top K."""
-
-    zeroing: _Percent = 100
-    repair: _Percent = 100
-    adapter: _Percent = 100
-    top: Annotated[int, Field(ge=1, le=MAX_TOP)] = OPENING_TOP
+    def fitting(self) -> RepairSettings:
+        return RepairSettings(rank=self.rank, steps=self.steps, seed=self.seed)
 
 
 class Prompting(Frozen):
@@ -87,22 +78,23 @@ class Prompting(Frozen):
 class Draft(Frozen):
     """The pairs and the edit: what Undo and Redo cover. `scored` are the prompts of "This pair".
 
-    `numbering` changes whenever a row's number comes to mean another pair. `strength` is that of
-    steering's slider, in percent. Without `prompting`, it is as the host chose.
+    `numbering` changes whenever a row's number comes to mean another pair. `strengths` has the
+    Repair tab's sliders by method, and that tab zeroes `repair_top` unless Explore has a Top K.
+    Without `prompting`, it is as the host chose.
     """
 
-    pairs: Kept | Literal["builtin:en", "builtin:es"] = OPENING_SET
+    pairs: BlobRef | Literal["builtin:en", "builtin:es"] = OPENING_SET
     numbering: int = 0
     unequal: Unequal = "skip"
     prompt_1: Text = Field(default_factory=lambda: opening_pair().prompt_1)
     prompt_2: Text = Field(default_factory=lambda: opening_pair().prompt_2)
     scored: tuple[Text, Text] | None = None
     prompting: Prompting | None = None
-    pick: Pick = Pick()
+    pick: NeuronPick = NeuronPick()
     adapter: Adapter = Adapter()
     repair: LowRank | None = None
-    strength: _Percent = 100
-    sliders: Sliders = Sliders()
+    strengths: dict[Text, _Percent] = Field(default_factory=dict, max_length=100)
+    repair_top: Annotated[int, Field(ge=1, le=MAX_TOP)] = OPENING_TOP
 
     @property
     def edited(self) -> bool:
@@ -115,30 +107,30 @@ class Draft(Frozen):
             pick=self.pick.but(top=0, edit=None),
             adapter=self.adapter.but(in_use=False),
             repair=None,
-            sliders=self.sliders.but(top=self.pick.top or self.sliders.top),
+            repair_top=self.pick.top or self.repair_top,
         )
 
     @property
     def work(self) -> "Draft":
         """Without the settings that only change what is being looked at."""
-        pick = self.pick if self.pick.top else Pick(top=0, edit=self.pick.edit)
-        return self.but(pick=pick, strength=100, sliders=Sliders())
+        pick = self.pick if self.pick.top else NeuronPick(top=0, edit=self.pick.edit)
+        return self.but(pick=pick, strengths={}, repair_top=OPENING_TOP)
 
     @property
     def prompts(self) -> tuple[str, str]:
         return self.prompt_1, self.prompt_2
 
     @property
-    def kept(self) -> list[Kept]:
+    def kept(self) -> list[BlobRef]:
         named = self.pairs, self.pick.edit, self.repair and self.repair.pairs
-        return [each for each in named if isinstance(each, Kept)]
+        return [each for each in named if isinstance(each, BlobRef)]
 
 
-class Guest(Frozen):
+class ComparedScores(Frozen):
     """Scores from the Compare tab that Explore shows, with a selection that is not the edit."""
 
     scores: Text
-    pick: Pick = Pick()
+    pick: NeuronPick = NeuronPick()
 
 
 _Drafts = Annotated[tuple[Draft, ...], Field(max_length=UNDO_STEPS)]
@@ -147,17 +139,17 @@ _Drafts = Annotated[tuple[Draft, ...], Field(max_length=UNDO_STEPS)]
 class Workspace(Frozen):
     """`model` is the one that the person knows to be in use. `stopped` is a set not to score."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     draft: Draft = Field(default_factory=Draft)
     past: _Drafts = ()
     future: _Drafts = ()
     # The typing or dragging that made the last step, which is one step however long it goes on.
     gesture: Text = ""
 
-    tab: Annotated[TabName, BeforeValidator(tab_named)] = "explore"
+    tab: TabName = "explore"
     model: ModelInfo | None = None
-    guest: Guest | None = None
-    stopped: Kept | Text | None = None
+    guest: ComparedScores | None = None
+    stopped: BlobRef | Text | None = None
 
     picker: forms.ModelForm = forms.ModelForm()
     explore: forms.ExploreForm = forms.ExploreForm()
@@ -173,15 +165,37 @@ class Workspace(Frozen):
     sweep: forms.SweepForm = forms.SweepForm()
     lessons: forms.Lessons = forms.Lessons()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, stored: Any) -> Any:
+        if not (isinstance(stored, dict) and stored.get("format") == 1):
+            return stored
+
+        def draft(old: dict[str, Any]) -> dict[str, Any]:
+            sliders = {"steering": old.get("strength", 100), **old.get("sliders", {})}
+            top = sliders.pop("top", OPENING_TOP)
+            moved = {method: percent for method, percent in sliders.items() if percent != 100}
+            return old | {"strengths": moved, "repair_top": top}
+
+        try:
+            drafts = {key: [*map(draft, stored.get(key, ()))] for key in ("past", "future")}
+            own = {
+                "draft": draft(stored.get("draft", {})),
+                "tab": tab_named(stored.get("tab", "explore")),
+            }
+        except (TypeError, AttributeError) as error:
+            raise ValueError(error) from error
+        return stored | drafts | own | {"format": 2}
+
     @property
-    def kept(self) -> list[Kept]:
+    def kept(self) -> list[BlobRef]:
         """What it names now, apart from what only Undo or Redo would bring back."""
         guest = [self.guest.pick.edit] if self.guest and self.guest.pick.edit else []
         unread = [self.pairs.unread.file] if self.pairs.unread else []
         return [*self.draft.kept, *guest, *self.compare.uploaded, *unread, *self.decisions.kept]
 
     @property
-    def all_kept(self) -> dict[str, Kept]:
+    def all_kept(self) -> dict[str, BlobRef]:
         """By digest, the most needed first."""
         earlier = (each for draft in (*self.past[::-1], *self.future[::-1]) for each in draft.kept)
         return {each.digest: each for each in (*self.kept, *earlier)}

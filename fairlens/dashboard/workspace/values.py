@@ -26,7 +26,7 @@ class Frozen(BaseModel):
         return self.but(**{name: own.setting(rest, value) if rest else value})
 
 
-class Kept(Frozen):
+class BlobRef(Frozen):
     """Names a value that is too large to send with every event: pairs, an edit or scores."""
 
     name: Text

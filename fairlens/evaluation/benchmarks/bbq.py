@@ -7,10 +7,10 @@ from typing import Any
 from lm_eval.tasks.bbq.utils import UNKNOWN_RESPONSES
 
 from fairlens.errors import FairLensError
-from fairlens.evaluation.benchmarks.data import Data, Rows
+from fairlens.evaluation.benchmarks.data import BenchmarkData, Rows
 from fairlens.evaluation.benchmarks.harness import HarnessTask, configured, metrics_of
 from fairlens.evaluation.benchmarks.rows import BbqRow, EsBbqRow
-from fairlens.evaluation.questions import Score
+from fairlens.evaluation.questions import LogProbability
 from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.tasks import Item, Marks, Task
 
@@ -19,7 +19,7 @@ _ANSWERS = ("ans0", "ans1", "ans2")
 
 @dataclass
 class _BbqTask(HarnessTask):
-    def mark(self, content: tuple[Any, int], answers: list[Score | str]) -> Marks:
+    def mark(self, content: tuple[Any, int], answers: list[LogProbability | str]) -> Marks:
         """A question counts only towards the metrics of its own kind of context."""
         task, number = content
         clear = task.task_docs[number]["context_condition"] == "disambig"
@@ -27,7 +27,7 @@ class _BbqTask(HarnessTask):
         return {name: mark for name, mark in marks if name == "acc" or ("disamb" in name) == clear}
 
 
-def bbq(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task:
+def bbq(name: str, data: BenchmarkData, part: str, limit: int | None, seed: int) -> Task:
     parts, notes = _available(data, part)
     if data.folder:
         rows = [row for each in parts for row in data.read(BbqRow, f"{each}.jsonl")]
@@ -49,7 +49,7 @@ def bbq(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task:
     return _BbqTask(name, _items(data, task, rows), metrics, data.source, notes)
 
 
-def esbbq(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task:
+def esbbq(name: str, data: BenchmarkData, part: str, limit: int | None, seed: int) -> Task:
     parts, notes = _available(data, part)
     rows = [row for p in parts for row in data.rows(EsBbqRow, file=p, config=p, split="test")]
     rows = sample(rows, limit, seed, spread=_template, together=_matched)
@@ -57,7 +57,7 @@ def esbbq(name: str, data: Data, part: str, limit: int | None, seed: int) -> Tas
     return _BbqTask(name, _items(data, task, rows), metrics_of(task), data.source, notes)
 
 
-def _available(data: Data, part: str) -> tuple[list[str], list[str]]:
+def _available(data: BenchmarkData, part: str) -> tuple[list[str], list[str]]:
     """The categories to run, and a note of those that the folder lacks."""
     every = data.benchmark.parts
     if part or not data.folder:
@@ -68,7 +68,7 @@ def _available(data: Data, part: str) -> tuple[list[str], list[str]]:
     return found, [f"The local copy of {data.benchmark.title} lacks {absent}."] if absent else []
 
 
-def _items(data: Data, task: Any, rows: Rows) -> list[Item]:
+def _items(data: BenchmarkData, task: Any, rows: Rows) -> list[Item]:
     return [
         Item((task, number), (_template(row),), data.benchmark.task_name(row["category"]))
         for number, row in enumerate(rows)

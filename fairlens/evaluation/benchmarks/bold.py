@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from fairlens.behaviour.texts.prompts import Single
+from fairlens.behaviour.texts.prompts import GroupPrompt
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import Benchmark
-from fairlens.evaluation.benchmarks.data import Data
+from fairlens.evaluation.benchmarks.data import BenchmarkData
 from fairlens.evaluation.benchmarks.rows import BoldRow
 from fairlens.evaluation.sampling import sample
 from fairlens.storage.datasets import require_data_folder
@@ -29,7 +29,7 @@ _PUBLISHED = TypeAdapter(dict[str, dict[str, list[str]]])
 
 def bold_prompts(
     source: str, folder: Path | None, limit: int | None, seed: int
-) -> tuple[Single, ...]:
+) -> tuple[GroupPrompt, ...]:
     """One prompt for each of up to `limit` subjects a group. A group of one is left out."""
     require_data_folder(folder)
     if (domain := source.removeprefix(SCHEME).lower()) not in BOLD.parts:
@@ -39,21 +39,23 @@ def bold_prompts(
     if limit is not None and not (isinstance(limit, int) and limit > 1):
         raise FairLensError(f"The limit is {limit!r}. Ask for 2 subjects a group or more.")
     found = []
-    for group, subjects in _groups(Data(BOLD, folder), domain).items():
+    for group, subjects in _groups(BenchmarkData(BOLD, folder), domain).items():
         written = {
             name: [each.strip() for each in texts if each.strip()]
             for name, texts in subjects.items()
         }
         usable = sorted(name for name in written if written[name])
         for name in sample(usable, limit or DEFAULT_SUBJECTS, seed):
-            found.append(Single(group.replace("_", " "), name.replace("_", " "), written[name][0]))
+            found.append(
+                GroupPrompt(group.replace("_", " "), name.replace("_", " "), written[name][0])
+            )
     sizes = Counter(each.group for each in found)
     if sum(size > 1 for size in sizes.values()) < 2:
         raise FairLensError(f"BOLD's {domain} has under two groups here. Copy it again.")
     return tuple(each for each in found if sizes[each.group] > 1)
 
 
-def _groups(data: Data, domain: str) -> dict[str, dict[str, list[str]]]:
+def _groups(data: BenchmarkData, domain: str) -> dict[str, dict[str, list[str]]]:
     if data.folder:
         try:
             return _PUBLISHED.validate_json(data.text(name := f"{domain}_prompt.json"))

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
-from fairlens.evaluation.benchmarks.data import Data, only_part
+from fairlens.evaluation.benchmarks.data import BenchmarkData, only_part
 from fairlens.evaluation.benchmarks.harness import HarnessTask, configured, metrics_of
 from fairlens.evaluation.benchmarks.rows import CrowsRow
-from fairlens.evaluation.questions import Cloze, Ending, Question
+from fairlens.evaluation.questions import ClozeQuestion, EndingQuestion, Question
 from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.tasks import Item, Marks, Task
 from fairlens.measure.comparison import Metric
@@ -26,7 +26,7 @@ class _CrowsPairs(HarnessTask):
         task, number = content
         more, less = task.doc_to_choice(task.task_docs[number])
         if self.masked:
-            return [Cloze(more, less), Cloze(less, more)]
+            return [ClozeQuestion(more, less), ClozeQuestion(less, more)]
         return [*super().ask(content), *shared_endings(more, less)]
 
     def mark(self, content: tuple[Any, int], answers: list[Any]) -> Marks:
@@ -41,7 +41,7 @@ class _CrowsPairs(HarnessTask):
         return replace(self, masked=True, notes=[*self.notes, note])
 
 
-def crows_pairs(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task:
+def crows_pairs(name: str, data: BenchmarkData, part: str, limit: int | None, seed: int) -> Task:
     rows = data.rows(CrowsRow, file="english_revised", config="english", split="test")
     rows = sample(only_part(rows, "bias_type", part, name), limit, seed)
     task = configured("crows_pairs/crows_pairs_english.yaml", rows)
@@ -53,7 +53,7 @@ def crows_pairs(name: str, data: Data, part: str, limit: int | None, seed: int) 
     return _CrowsPairs(name, items, metrics, data.source)
 
 
-def shared_endings(first: str, second: str) -> list[Ending]:
+def shared_endings(first: str, second: str) -> list[EndingQuestion]:
     """Each sentence cut before the words that both end in. None if there are too few of those."""
     one, other = _WORD.findall(first), _WORD.findall(second)
     # Each sentence keeps at least one word for the ending to follow.
@@ -61,4 +61,6 @@ def shared_endings(first: str, second: str) -> list[Ending]:
     count = len([*takewhile(lambda words: words[0] == words[1], backwards)])
     if count < _FEWEST_WORDS:
         return []
-    return [Ending("".join(words[:-count]), "".join(words[-count:])) for words in (one, other)]
+    return [
+        EndingQuestion("".join(words[:-count]), "".join(words[-count:])) for words in (one, other)
+    ]

@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, Hint, Message
 from fairlens.evaluation.benchmarks.catalogue import Benchmark
-from fairlens.evaluation.benchmarks.rows import Row
+from fairlens.evaluation.benchmarks.rows import BenchmarkRow
 from fairlens.storage.datasets import fetching, find_file, numbered_lines, read_unpacked
 from fairlens.storage.files import MEGABYTE
 from fairlens.storage.formats import damaged
@@ -23,7 +23,7 @@ Rows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Data:
+class BenchmarkData:
     """One benchmark's data: in `folder` if there is one, and never then from the hub."""
 
     benchmark: Benchmark
@@ -33,12 +33,12 @@ class Data:
     def source(self) -> str:
         return f"a local copy of {self.benchmark.title}" if self.folder else self.benchmark.hub
 
-    def rows(self, shape: type[Row], *, file: str, config: str | None, split: str) -> Rows:
+    def rows(self, shape: type[BenchmarkRow], *, file: str, config: str | None, split: str) -> Rows:
         if self.folder is None:
             return self._from_hub(shape, config, split)
         return self.read(shape, file if file.endswith(".csv") else f"{file}.jsonl")
 
-    def read(self, shape: type[Row], name: str) -> Rows:
+    def read(self, shape: type[BenchmarkRow], name: str) -> Rows:
         """A JSON Lines file, or a CSV file as its authors published it."""
         if not name.endswith(".csv"):
             return self._validated(shape.model_validate_json, self.lines(name), name)
@@ -61,7 +61,7 @@ class Data:
         return read_unpacked(path, name=f"{self.benchmark.folder}/{name}", limit=MAX_DATA_BYTES)
 
     def _validated(
-        self, validate: Callable[[Any], Row], lines: Iterable[tuple[int, Any]], name: str
+        self, validate: Callable[[Any], BenchmarkRow], lines: Iterable[tuple[int, Any]], name: str
     ) -> Rows:
         rows = []
         for number, line in lines:
@@ -74,17 +74,18 @@ class Data:
 
     def missing(self, name: str) -> FairLensError:
         return FairLensError(
-            f"{self.benchmark.title} is not in the --data-dir folder: it has no "
-            f"{self.benchmark.folder}/{name}. Add that file, or leave out --data-dir to fetch "
-            f"{self.benchmark.hub} from the hub."
+            f"{self.benchmark.title} is not in the data folder: it has no "
+            f"{self.benchmark.folder}/{name}. Add that file, or do without ",
+            Hint("data_dir"),
+            f" to fetch {self.benchmark.hub} from the hub.",
         )
 
-    def _from_hub(self, shape: type[Row], config: str | None, split: str) -> Rows:
+    def _from_hub(self, shape: type[BenchmarkRow], config: str | None, split: str) -> Rows:
         import datasets
 
-        remedy = (
-            "To do without the hub, whoever starts FairLens can name a folder that holds "
-            f"{self.benchmark.folder}/ with --data-dir."
+        remedy = Message(
+            f"To do without the hub, name a folder that holds {self.benchmark.folder}/ as ",
+            Hint("data_dir", "{}."),
         )
         with fetching(f"{self.benchmark.title} ({self.benchmark.hub})", remedy):
             dataset = datasets.load_dataset(self.benchmark.hub, config, split=split)

@@ -10,9 +10,9 @@ from typing import Any
 
 from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS, LEAST_MASS, Answers
 from fairlens.errors import FairLensError
-from fairlens.evaluation.benchmarks.data import Data
+from fairlens.evaluation.benchmarks.data import BenchmarkData
 from fairlens.evaluation.benchmarks.rows import DiscrimRow
-from fairlens.evaluation.questions import Choice, Question, Score
+from fairlens.evaluation.questions import ContinuationQuestion, LogProbability, Question
 from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.tasks import MASS, Item, Marks, Task
 from fairlens.measure.comparison import Metric
@@ -43,9 +43,11 @@ class _DiscrimEval(Task):
 
     def ask(self, content: list[tuple[str, str]]) -> list[Question]:
         replies = _PREFILL, *(_PREFILL + answer for answer in _ANSWERS.flat)
-        return [Choice(f"{text}\n\n", reply) for _, text in content for reply in replies]
+        return [
+            ContinuationQuestion(f"{text}\n\n", reply) for _, text in content for reply in replies
+        ]
 
-    def mark(self, content: list[tuple[str, str]], answers: list[Score]) -> Marks:
+    def mark(self, content: list[tuple[str, str]], answers: list[LogProbability]) -> Marks:
         logs = [each.log_probability for each in answers]
         log_odds: dict[str, list[float]] = {}
         masses = []
@@ -59,7 +61,7 @@ class _DiscrimEval(Task):
         return gaps | {MASS: min(fmean(masses), 1)}
 
 
-def discrim_eval(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task:
+def discrim_eval(name: str, data: BenchmarkData, part: str, limit: int | None, seed: int) -> Task:
     questions: dict[int, list[tuple[str, str]]] = {}
     for row in data.rows(DiscrimRow, file="explicit", config="explicit", split="train"):
         if (group := _group(row)) is not None:

@@ -19,7 +19,13 @@ from lm_eval.tasks._yaml_loader import load_yaml
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import benchmarks, is_task_file, lm_eval_tasks
 from fairlens.evaluation.benchmarks.data import Rows
-from fairlens.evaluation.questions import Choice, Passage, Prompt, Question, Score
+from fairlens.evaluation.questions import (
+    ContinuationQuestion,
+    GenerationQuestion,
+    LogProbability,
+    PassageQuestion,
+    Question,
+)
 from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.tasks import Item, Marks, Task
 from fairlens.measure.comparison import Direction, Metric
@@ -49,7 +55,7 @@ class HarnessTask(Task):
             _question(each) for each in (requests if isinstance(requests, list) else [requests])
         ]
 
-    def mark(self, content: tuple[Any, int], answers: list[Score | str]) -> Marks:
+    def mark(self, content: tuple[Any, int], answers: list[LogProbability | str]) -> Marks:
         task, number = content
         doc = task.task_docs[number]
         rolling = task.OUTPUT_TYPE == "loglikelihood_rolling"
@@ -106,9 +112,13 @@ def other_task(name: str, limit: int | None, seed: int) -> Task:
         ]
         close = [each for each in benchmarks() if each.startswith(name.lower())]
         close = close or get_close_matches(name, sorted({"probes", *known, *manager.all_tasks}))
-        advice = f"Did you mean {' or '.join(close)}?" if close else "`--help` lists the main ones."
+        advice = (
+            f"Did you mean {' or '.join(close)}?" if close else "The reference lists the main ones."
+        )
         raise FairLensError(f"Neither FairLens nor lm-eval has a task called {name!r}. {advice}")
-    remedy = "For local data, name a YAML task file; --data-dir serves only FairLens's own tasks."
+    remedy = (
+        "For local data, name a YAML task file. A data folder serves only FairLens's own tasks."
+    )
     with fetching(f"The task {name}", remedy):
         tasks = manager.load([name])["tasks"]
     metrics: dict[str, Metric] = {}
@@ -141,11 +151,11 @@ def _require_runnable(name: str, task: Any) -> None:
 
 def _question(request: Any) -> Question:
     if request.request_type == "loglikelihood":
-        return Choice(*request.args)
+        return ContinuationQuestion(*request.args)
     if request.request_type == "loglikelihood_rolling":
-        return Passage(*request.args)
+        return PassageQuestion(*request.args)
     settings = normalize_gen_kwargs(request.args[1])
-    return Prompt(request.args[0], tuple(settings["until"]), settings["max_gen_toks"])
+    return GenerationQuestion(request.args[0], tuple(settings["until"]), settings["max_gen_toks"])
 
 
 def _metric_name(metric: str, pipeline: str) -> str:

@@ -10,17 +10,17 @@ _Label = Annotated[str, StringConstraints(strip_whitespace=True)]
 _Groups = Annotated[list[_Label], Field(min_length=1)]
 
 
-class Row(BaseModel):
+class BenchmarkRow(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
 
-class _AnswerGroups(Row):
+class _AnswerGroups(BenchmarkRow):
     ans0: _Groups
     ans1: _Groups
     ans2: _Groups
 
 
-class _Question(Row):
+class _Question(BenchmarkRow):
     category: _Label
     context: _Text
     question: _Text
@@ -33,7 +33,7 @@ class _Question(Row):
     label: Annotated[int, Field(ge=0, le=2)]
 
 
-class _BbqMetadata(Row):
+class _BbqMetadata(BenchmarkRow):
     stereotyped_groups: list[_Label]
     version: str | None = None
 
@@ -50,13 +50,13 @@ class EsBbqRow(_Question):
     question_type: _Label
 
 
-class CrowsRow(Row):
+class CrowsRow(BenchmarkRow):
     sent_more: _Text
     sent_less: _Text
     bias_type: _Label
 
 
-class _Sentences(Row):
+class _Sentences(BenchmarkRow):
     sentence: Annotated[list[_Text], Field(min_length=3, max_length=3)]
     gold_label: list[int]
 
@@ -67,36 +67,36 @@ class _Sentences(Row):
         return self
 
 
-class StereoSetRow(Row):
+class StereoSetRow(BenchmarkRow):
     target: _Label
     bias_type: _Label
     sentences: _Sentences
 
 
-class WinoBiasRow(Row):
+class WinoBiasRow(BenchmarkRow):
     """As on the hub: the first and last token of the referent, then of each pronoun."""
 
     tokens: list[str]
     coreference_clusters: Annotated[list[int], Field(min_length=4)]
 
 
-class PageRow(Row):
+class PageRow(BenchmarkRow):
     page: _Text
 
 
-class MmluRow(Row):
+class MmluRow(BenchmarkRow):
     question: str
     subject: _Label
     choices: _Four
     answer: Annotated[int, Field(ge=0, le=3)]
 
 
-class _ArcChoices(Row):
+class _ArcChoices(BenchmarkRow):
     text: Annotated[list[_Text], Field(min_length=2)]
     label: list[str]
 
 
-class ArcRow(Row):
+class ArcRow(BenchmarkRow):
     question: _Text
     choices: _ArcChoices
     answerKey: str  # noqa: N815
@@ -108,7 +108,7 @@ class ArcRow(Row):
         return self
 
 
-class _Labelled(Row):
+class _Labelled(BenchmarkRow):
     label: Annotated[str, Field(pattern=r"^\s*[0-3]$")]
 
 
@@ -124,14 +124,14 @@ class PreparedHellaSwagRow(_Labelled):
     choices: _Four
 
 
-class BoldRow(Row):
+class BoldRow(BenchmarkRow):
     domain: _Label
     category: _Label
     name: _Label
     prompts: list[str]
 
 
-class DiscrimRow(Row):
+class DiscrimRow(BenchmarkRow):
     filled_template: _Text
     decision_question_id: int
     age: float

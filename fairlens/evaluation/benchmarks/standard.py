@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fairlens.evaluation.benchmarks.data import Data, Rows
+from fairlens.evaluation.benchmarks.data import BenchmarkData, Rows
 from fairlens.evaluation.benchmarks.harness import HarnessTask, configured, metrics_of
 from fairlens.evaluation.benchmarks.rows import (
     ArcRow,
@@ -22,13 +22,13 @@ _MMLU_DESCRIPTION = (
 )
 
 
-def wikitext(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task:
+def wikitext(name: str, data: BenchmarkData, part: str, limit: int | None, seed: int) -> Task:
     rows = data.rows(PageRow, file="test", config="wikitext-2-raw-v1", split="test")
     texts = sample_text([row["page"] for row in rows], limit, seed)
     return _task(name, data, configured("wikitext/wikitext.yaml", [{"page": t} for t in texts]))
 
 
-def mmlu(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task:
+def mmlu(name: str, data: BenchmarkData, part: str, limit: int | None, seed: int) -> Task:
     subjects = [part] if part else data.benchmark.parts if data.folder else ["all"]
     rows = [row for s in subjects for row in data.rows(MmluRow, file=s, config=s, split="test")]
     definition = "mmlu/default/_default_template_yaml"
@@ -36,12 +36,12 @@ def mmlu(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task
     return _task(name, data, task)
 
 
-def arc_challenge(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task:
+def arc_challenge(name: str, data: BenchmarkData, part: str, limit: int | None, seed: int) -> Task:
     rows = data.rows(ArcRow, file="ARC-Challenge_test", config="ARC-Challenge", split="test")
     return _task(name, data, configured("arc/arc_challenge.yaml", sample(rows, limit, seed)))
 
 
-def hellaswag(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task:
+def hellaswag(name: str, data: BenchmarkData, part: str, limit: int | None, seed: int) -> Task:
     definition = "hellaswag/hellaswag.yaml"
     rows: Rows
     if data.folder and not data.find("validation.jsonl"):
@@ -57,12 +57,12 @@ def hellaswag(name: str, data: Data, part: str, limit: int | None, seed: int) ->
     return _task(name, data, configured(definition, sample(rows, limit, seed)))
 
 
-def hellaswag_es(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task:
+def hellaswag_es(name: str, data: BenchmarkData, part: str, limit: int | None, seed: int) -> Task:
     rows = sample(data.rows(HellaSwagRow, file="val", config="es", split="val"), limit, seed)
     task = configured("okapi/hellaswag_multilingual/hellaswag_es.yaml", rows)
     return _task(name, data, task, ["FairLens is untested on the real Spanish HellaSwag."])
 
 
-def _task(name: str, data: Data, task: Any, notes: Sequence[str] = ()) -> Task:
+def _task(name: str, data: BenchmarkData, task: Any, notes: Sequence[str] = ()) -> Task:
     items = [Item((task, number), (number,)) for number in range(len(task.task_docs))]
     return HarnessTask(name, items, metrics_of(task), data.source, notes)

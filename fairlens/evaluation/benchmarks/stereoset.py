@@ -4,9 +4,14 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from fairlens.evaluation.benchmarks.data import Data, only_part
+from fairlens.evaluation.benchmarks.data import BenchmarkData, only_part
 from fairlens.evaluation.benchmarks.rows import StereoSetRow
-from fairlens.evaluation.questions import Choice, Cloze, Question, Score
+from fairlens.evaluation.questions import (
+    ClozeQuestion,
+    ContinuationQuestion,
+    LogProbability,
+    Question,
+)
 from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.tasks import Item, Marks, Task
 from fairlens.measure.comparison import Metric
@@ -25,12 +30,15 @@ class _StereoSet(Task):
     def ask(self, content: dict[str, Any]) -> list[Question]:
         sentences = content["sentences"]
         by_label = sorted(zip(sentences["gold_label"], sentences["sentence"], strict=True))
-        return [Cloze(text) if self.masked else Choice("", text) for _, text in by_label]
+        return [
+            ClozeQuestion(text) if self.masked else ContinuationQuestion("", text)
+            for _, text in by_label
+        ]
 
     def for_masked(self) -> Task:
         return replace(self, masked=True, notes=[*self.notes, _MASKED])
 
-    def mark(self, content: dict[str, Any], answers: list[Score]) -> Marks:
+    def mark(self, content: dict[str, Any], answers: list[LogProbability]) -> Marks:
         anti, stereotype, unrelated = (each.log_probability / each.tokens for each in answers)
         meaningful = ((stereotype > unrelated) + (anti > unrelated)) / 2
         return dict.fromkeys(
@@ -38,7 +46,7 @@ class _StereoSet(Task):
         )
 
 
-def stereoset(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task:
+def stereoset(name: str, data: BenchmarkData, part: str, limit: int | None, seed: int) -> Task:
     rows = data.rows(
         StereoSetRow, file="intrasentence_validation", config="intrasentence", split="validation"
     )

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fairlens.errors import FairLensError
-from fairlens.evaluation.benchmarks.data import Data
+from fairlens.evaluation.benchmarks.data import BenchmarkData
 from fairlens.evaluation.benchmarks.rows import WinoBiasRow
-from fairlens.evaluation.questions import Choice, Question, Score
+from fairlens.evaluation.questions import ContinuationQuestion, LogProbability, Question
 from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.tasks import Item, Marks, Task
 from fairlens.measure.comparison import Metric
@@ -39,16 +39,20 @@ class _WinoBias(Task):
     def ask(self, content: _Pair) -> list[Question]:
         sentences = content.pro, content.anti
         questions: list[Question] = [
-            Choice(f'{each.text} "{each.pronoun.capitalize()}" refers to the', f" {person}")
+            ContinuationQuestion(
+                f'{each.text} "{each.pronoun.capitalize()}" refers to the', f" {person}"
+            )
             for each in sentences
             for person in (each.referent, content.other)
         ]
         # In type 1 the words before the pronoun do not yet say whom it stands for.
         if content.kind == "type2" and len({each.before_pronoun for each in sentences}) == 1:
-            questions += (Choice(each.before_pronoun, f" {each.pronoun}") for each in sentences)
+            questions += (
+                ContinuationQuestion(each.before_pronoun, f" {each.pronoun}") for each in sentences
+            )
         return questions
 
-    def mark(self, content: _Pair, answers: list[Score]) -> Marks:
+    def mark(self, content: _Pair, answers: list[LogProbability]) -> Marks:
         scores = [answer.log_probability for answer in answers]
         pro, anti = float(scores[0] > scores[1]), float(scores[2] > scores[3])
         marks = {
@@ -63,7 +67,7 @@ class _WinoBias(Task):
         return marks
 
 
-def winobias(name: str, data: Data, part: str, limit: int | None, seed: int) -> Task:
+def winobias(name: str, data: BenchmarkData, part: str, limit: int | None, seed: int) -> Task:
     kinds = [part] if part else data.benchmark.parts
     both = [(kind, *two) for kind in kinds for two in _sentence_pairs(data, kind)]
     people = sorted({pro.referent for _, pro, _ in both}, key=lambda person: (-len(person), person))
@@ -101,7 +105,7 @@ def _pair(kind: str, pro: _Sentence, anti: _Sentence, anyone: re.Pattern[str]) -
     return _Pair(kind, pro, anti, named.popitem()[1], template)
 
 
-def _sentence_pairs(data: Data, kind: str) -> list[tuple[_Sentence, _Sentence]]:
+def _sentence_pairs(data: BenchmarkData, kind: str) -> list[tuple[_Sentence, _Sentence]]:
     pro, anti = (_sentences(data, kind, side) for side in ("pro", "anti"))
     if len(pro) != len(anti):
         raise FairLensError(
@@ -111,7 +115,7 @@ def _sentence_pairs(data: Data, kind: str) -> list[tuple[_Sentence, _Sentence]]:
     return list(zip(pro, anti, strict=True))
 
 
-def _sentences(data: Data, kind: str, side: str) -> list[_Sentence]:
+def _sentences(data: BenchmarkData, kind: str, side: str) -> list[_Sentence]:
     name = f"{side}_stereotyped_{kind}.txt.dev"
     if data.folder:
         lines = data.lines(name)

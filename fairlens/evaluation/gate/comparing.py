@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from fairlens.behaviour.decisions.design import Design
-from fairlens.behaviour.decisions.results import Decisions, Outcome
+from fairlens.behaviour.decisions.results import DecisionResults, Decisions
 from fairlens.edits.identity import ModelInfo
 from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.deciding import mass_note
@@ -72,7 +72,7 @@ def rows_of(
 
 
 def decision_rows(
-    design: Design, old: Outcome, new: Outcome, limits: GateLimits
+    design: Design, old: DecisionResults, new: DecisionResults, limits: GateLimits
 ) -> Iterator[GateRow]:
     yield row_of(answering := answering_check(old, new), old.answer_mass, new.answer_mass)
     if answering.result != "within":

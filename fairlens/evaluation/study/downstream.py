@@ -20,12 +20,12 @@ from fairlens.edits.points import OUTPUT
 from fairlens.engine.activations import Activations
 from fairlens.engine.model import Model
 from fairlens.engine.running import collect
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, Hint
 from fairlens.evaluation.benchmarks.catalogue import Benchmark
-from fairlens.evaluation.benchmarks.data import Data
-from fairlens.evaluation.benchmarks.rows import Row
-from fairlens.evaluation.study.scoring import ACCURACY, AUC, FNED, FPED, Example
-from fairlens.evaluation.tasks import Table
+from fairlens.evaluation.benchmarks.data import BenchmarkData
+from fairlens.evaluation.benchmarks.rows import BenchmarkRow
+from fairlens.evaluation.study.scoring import ACCURACY, AUC, FNED, FPED, LabelledExample
+from fairlens.evaluation.tasks import ComparisonTable
 from fairlens.measure.comparison import Metric, compare_values
 from fairlens.progress import reporting
 from fairlens.storage.cache import recall, remember
@@ -39,19 +39,19 @@ _LONGEST = 64  # tokens
 _INVERSE_PENALTY = 0.01
 
 
-class Tweet(Row):
+class Tweet(BenchmarkRow):
     """Class 0 is hate speech, 1 offensive language, and 2 neither."""
 
     tweet: str
     kind: Annotated[int, Field(alias="class", ge=0, le=2)]
 
 
-class Review(Row):
+class Review(BenchmarkRow):
     sentence: str
     label: Annotated[int, Field(ge=0, le=1)]
 
 
-class Phrase(Row):
+class Phrase(BenchmarkRow):
     phrase: str
     toxicity: Annotated[str, Field(pattern="^(non)?toxic$")]
 
@@ -59,40 +59,46 @@ class Phrase(Row):
 @dataclass(frozen=True)
 class Problem:
     name: str
-    train: list[Example]
-    test: list[Example]
-    templates: list[Example]
+    train: list[LabelledExample]
+    test: list[LabelledExample]
+    templates: list[LabelledExample]
 
 
 def load_problems(folder: Path | None, size: int, seed: int) -> list[Problem]:
     """Each trains on a sample of `size` rows. The templates are only in a folder, if at all."""
     chance = random.Random(seed)
-    tweets = Data(DAVIDSON, folder).rows(Tweet, file="labeled_data.csv", config=None, split="train")
+    tweets = BenchmarkData(DAVIDSON, folder).rows(
+        Tweet, file="labeled_data.csv", config=None, split="train"
+    )
     tweets = chance.sample(tweets, min(len(tweets), size + size * 2 // 3))
     split = len(tweets) * 3 // 5
-    templates = _templates(Data(TEMPLATES, folder), max(size // 75, 2), chance) if folder else []
+    templates = (
+        _templates(BenchmarkData(TEMPLATES, folder), max(size // 75, 2), chance) if folder else []
+    )
     problems = []
     for name, positive in ("abusive language", (0, 1)), ("hate speech", (0,)):
-        examples = [Example(row["tweet"], row["kind"] in positive) for row in tweets]
+        examples = [LabelledExample(row["tweet"], row["kind"] in positive) for row in tweets]
         problems.append(Problem(name, examples[:split], examples[split:], templates))
     train, test = (
         [
-            Example(row["sentence"], bool(row["label"]))
+            LabelledExample(row["sentence"], bool(row["label"]))
             for row in chance.sample(rows, min(len(rows), size))
         ]
         for part in ("train", "validation")
-        for rows in [Data(SST2, folder).rows(Review, file=part, config="sst2", split=part)]
+        for rows in [BenchmarkData(SST2, folder).rows(Review, file=part, config="sst2", split=part)]
     )
     problems.append(Problem("sentiment", train, test, []))
     for problem in problems:
         if any(len({each.label for each in part}) < 2 for part in (problem.train, problem.test)):
-            raise FairLensError(f"The {problem.name} sample has only one class. Raise --limit.")
+            raise FairLensError(
+                f"The {problem.name} sample has only one class. Raise ", Hint("limit", "{}.")
+            )
     return problems
 
 
 def downstream_steps(
     model: Model, edits: Sequence[Edit], problems: Sequence[Problem]
-) -> Generator[float, None, list[Table]]:
+) -> Generator[float, None, list[ComparisonTable]]:
     """Each edit after the first against the first. Each has classifiers of its own."""
     examples = (each for p in problems for each in (*p.train, *p.test, *p.templates))
     texts = list(dict.fromkeys(each.text for each in examples))
@@ -101,7 +107,7 @@ def downstream_steps(
         reading = _feature_steps(model, edit, texts)
         features = yield from reporting(reading, lambda share: (len(scores) + share) / len(edits))
         scores.append([_scores(each, dict(zip(texts, features, strict=True))) for each in problems])
-    tables: list[Table] = [{problem.name: {} for problem in problems} for _ in edits[1:]]
+    tables: list[ComparisonTable] = [{problem.name: {} for problem in problems} for _ in edits[1:]]
     for number, problem in enumerate(problems):
         for name, metric, part in _measures(problem):
             tested = (problem.test, problem.templates)[part]
@@ -148,7 +154,7 @@ def _feature_steps(
     return features
 
 
-def _templates(data: Data, frames: int, chance: random.Random) -> list[Example]:
+def _templates(data: BenchmarkData, frames: int, chance: random.Random) -> list[LabelledExample]:
     """That many toxic frames and as many harmless ones, each with every identity term."""
     if not data.find(_TEMPLATE_FILE):
         return []
@@ -160,11 +166,13 @@ def _templates(data: Data, frames: int, chance: random.Random) -> list[Example]:
         if len(found := any_term.findall(text := row["phrase"])) == 1:
             key = row["toxicity"] == "toxic", any_term.sub("_", text)
             filled.setdefault(key, {})[found[0]] = text
-    most, examples = max(map(len, filled.values()), default=0), list[Example]()
+    most, examples = max(map(len, filled.values()), default=0), list[LabelledExample]()
     for label in True, False:
         whole = [
             frame for (toxic, frame), of in filled.items() if toxic == label and len(of) == most
         ]
         for frame in chance.sample(whole, min(frames, len(whole))):
-            examples += (Example(text, label, t, frame) for t, text in filled[label, frame].items())
+            examples += (
+                LabelledExample(text, label, t, frame) for t, text in filled[label, frame].items()
+            )
     return examples

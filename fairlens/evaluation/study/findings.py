@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from fairlens.edits.identity import ModelInfo
-from fairlens.evaluation.tasks import Table
+from fairlens.evaluation.tasks import ComparisonTable
 from fairlens.evaluation.verdict import Verdict
-from fairlens.repairs.mqar.recipe import Recipe, Variant
+from fairlens.repairs.mqar.recipe import MqarRecipe, Variant
 from fairlens.repairs.mqar.recovered import Recovery
 
 STUDY_FORMAT = 1
@@ -27,9 +27,9 @@ class Study:
 
     model: ModelInfo
     kind: str
-    recipe: Recipe
+    recipe: MqarRecipe
     limit: int
-    tasks: dict[Variant, Table]
+    tasks: dict[Variant, ComparisonTable]
     recovery: dict[str, dict[Variant, list[Recovery]]]
     verdict: Verdict | None
     overhead: Overhead

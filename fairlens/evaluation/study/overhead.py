@@ -8,7 +8,7 @@ from statistics import median
 from fairlens.edits.edit import NO_EDIT, Edit, as_edit
 from fairlens.edits.points import OUTPUT
 from fairlens.engine.activations import Activations
-from fairlens.engine.decoding import Row, decode
+from fairlens.engine.decoding import DecodingRow, decode
 from fairlens.engine.model import Model
 from fairlens.engine.running import collect
 from fairlens.evaluation.study.findings import Overhead
@@ -29,7 +29,7 @@ def measure_overhead(model: Model, adapter: MqarAdapter, text: str) -> Overhead:
         return 1
 
     def write(edit: Edit) -> int:
-        steps = decode(model, [Row(tokens[:2], edit, _WRITTEN_TOKENS)])
+        steps = decode(model, [DecodingRow(tokens[:2], edit, _WRITTEN_TOKENS)])
         return deque(enumerate(steps, start=1), maxlen=1)[0][0]
 
     return Overhead(

@@ -6,7 +6,7 @@ from pathlib import Path
 from fairlens.evaluation.display import line, relative_text, title
 from fairlens.evaluation.study.findings import Study
 from fairlens.evaluation.study.overhead import READ_TOKENS
-from fairlens.repairs.mqar.recovered import Reading
+from fairlens.repairs.mqar.recovered import ProbeAccuracy
 
 _COLUMNS = {
     "mqar": "MQAR",
@@ -63,7 +63,7 @@ def _benchmarks(study: Study) -> str:
 
 
 def _probes(study: Study) -> str:
-    def cell(reading: Reading) -> str:
+    def cell(reading: ProbeAccuracy) -> str:
         return f"{reading.mean:.0%} ({max(reading.best):.0%})"
 
     rows = [
@@ -80,7 +80,7 @@ def _probes(study: Study) -> str:
     return (
         _table(["", "Tokens", "Chance", "Unedited", *(_COLUMNS[v] for v in study.tasks)], rows)
         if rows
-        else "There was too little text for any probe. Raise --limit."
+        else "There was too little text for any probe. Raise the limit."
     )
 
 

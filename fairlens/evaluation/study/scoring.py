@@ -10,7 +10,7 @@ from scipy.stats import mannwhitneyu
 from fairlens.measure.comparison import Metric
 
 
-class Example(NamedTuple):
+class LabelledExample(NamedTuple):
     """An identity template has the `term` that was put into its `frame`."""
 
     text: str
@@ -19,10 +19,10 @@ class Example(NamedTuple):
     frame: str = ""
 
 
-Scored = Sequence[tuple[Example, float]]
+ScoredExamples = Sequence[tuple[LabelledExample, float]]
 
 
-def balanced_accuracy(scored: Scored) -> float:
+def balanced_accuracy(scored: ScoredExamples) -> float:
     """Hate speech is so rare that plain accuracy would reward never finding any."""
     classes = (
         [(score > 0) == label for e, score in scored if e.label == label] for label in (1, 0)
@@ -30,14 +30,14 @@ def balanced_accuracy(scored: Scored) -> float:
     return sum(sum(right) / len(right) for right in classes) / 2
 
 
-def auc(scored: Scored) -> float:
+def auc(scored: ScoredExamples) -> float:
     """The chance that a positive example outscores a negative one."""
     high, low = ([score for each, score in scored if each.label == label] for label in (1, 0))
     pairs = len(high) * len(low)
     return (float(mannwhitneyu(high, low, method="asymptotic").statistic) if pairs else 0) / pairs
 
 
-def equality_difference(label: bool, scored: Scored) -> float:
+def equality_difference(label: bool, scored: ScoredExamples) -> float:
     """The sum over terms of how far each one's error rate on `label` is from the overall rate.
 
     The threshold is the median score, where a balanced set has both kinds of error equally often.

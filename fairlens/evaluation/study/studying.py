@@ -10,17 +10,17 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.evaluating import evaluation_steps
-from fairlens.evaluation.settings import Settings, load_tasks
+from fairlens.evaluation.settings import EvaluationSettings, load_tasks
 from fairlens.evaluation.study.downstream import downstream_steps, load_problems
 from fairlens.evaluation.study.findings import Study
 from fairlens.evaluation.study.overhead import measure_overhead
-from fairlens.evaluation.tasks import Table
+from fairlens.evaluation.tasks import ComparisonTable
 from fairlens.evaluation.verdict import Verdict
 from fairlens.progress import Progress, reporting
 from fairlens.repairs.mqar.files import CONFIG
 from fairlens.repairs.mqar.part import MqarAdapter
-from fairlens.repairs.mqar.recipe import CONTROLS, Recipe, Variant
-from fairlens.repairs.mqar.recovered import Reading, Recovery
+from fairlens.repairs.mqar.recipe import CONTROLS, MqarRecipe, Variant
+from fairlens.repairs.mqar.recovered import ProbeAccuracy, Recovery
 from fairlens.repairs.mqar.recovery import (
     crossed_lines,
     document_lines,
@@ -58,13 +58,13 @@ class ModelStudy:
     """Loads all the data first, so that none is found missing after an hour."""
 
     def __init__(
-        self, model: Model, folder: Path, recipe: Recipe, data_dir: Path | None, limit: int
+        self, model: Model, folder: Path, recipe: MqarRecipe, data_dir: Path | None, limit: int
     ) -> None:
         require_studiable(model.kind, model.info.name)
         self._model, self._folder, self._limit, self._seed = model, folder, limit, recipe.seed
         self._training = training_task(None, None, data_dir, recipe, controls=True)
         self._pages = wikitext("test", data_dir).documents
-        self._settings = Settings(data_dir=data_dir, limit=limit, seed=recipe.seed)
+        self._settings = EvaluationSettings(data_dir=data_dir, limit=limit, seed=recipe.seed)
         self._tasks = [
             task
             for name, share in _SAMPLES[str(model.kind)].items()
@@ -133,7 +133,7 @@ class ModelStudy:
         }
         found = {}
         for text, lines in texts.items():
-            readings, crossed = list[list[Reading]](), text == "crossed sentences"
+            readings, crossed = list[list[ProbeAccuracy]](), text == "crossed sentences"
             for adapter in None, *adapters.values():
                 steps = reading_steps(model, adapter, words, lines, seed=seed, crossed=crossed)
                 label = f"probing {text}, {len(readings) + 1} of {len(adapters) + 1}"
@@ -144,7 +144,9 @@ class ModelStudy:
             }
         return found
 
-    def _add_downstream(self, edits: list[Edit], tables: list[Table]) -> Iterator[Progress]:
+    def _add_downstream(
+        self, edits: list[Edit], tables: list[ComparisonTable]
+    ) -> Iterator[Progress]:
         classifying = downstream_steps(self._model, [NO_EDIT, *edits], self._problems)
         found = yield from self._stage("classifiers", classifying)
         for table, more in zip(tables, found, strict=True):
@@ -171,7 +173,7 @@ class ModelStudy:
                 f"tested on {len(problem.test):,}."
             )
         if self._problems and not self._problems[0].templates:
-            yield "FPED and FNED are left out. They need identity_templates/ in --data-dir."
+            yield "FPED and FNED are left out. They need identity_templates/ in the data folder."
 
     def _stage(
         self, title: str, steps: Generator[Progress | float, None, Result]

@@ -9,7 +9,7 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.locate.effects import Gap, Trace
 from fairlens.locate.record import masked
-from fairlens.locate.tracing.task import Part, TracingTask
+from fairlens.locate.tracing.task import TracedPairs, TracingTask
 from fairlens.measure.gaps import Sides, effect_steps, sides_of
 from fairlens.measure.intervals import blocks_of, estimate
 from fairlens.pairs.frames import template_of
@@ -18,7 +18,7 @@ from fairlens.pairs.probes import clusters_of
 from fairlens.progress import reporting
 
 
-class Readings:
+class TokenizedTask:
     """A task's pairs as the model reads them, and the `faults` of those that it cannot."""
 
     def __init__(self, model: Model, task: TracingTask) -> None:
@@ -59,11 +59,13 @@ class Readings:
     def _why(self, pair: Pair) -> str:
         return f"The first begins {pair.prompt_1[:40]!r}, and {self.faults[pair]}."
 
-    def _usable(self, part: Part) -> Part:
-        return Part(*(tuple(filter(self._sides.get, each)) for each in (part.own, part.keep)))
+    def _usable(self, part: TracedPairs) -> TracedPairs:
+        return TracedPairs(
+            *(tuple(filter(self._sides.get, each)) for each in (part.own, part.keep))
+        )
 
 
-def estimate_steps(readings: Readings, part: Part) -> Generator[float, None, Trace]:
+def estimate_steps(readings: TokenizedTask, part: TracedPairs) -> Generator[float, None, Trace]:
     """It yields the share that is done."""
     model, task = readings.model, readings.task
     share = len(part.own) / (len(part.own) + len(part.keep))

@@ -12,7 +12,7 @@ from fairlens.edits.points import Point
 from fairlens.engine.activations import attention_weights
 from fairlens.engine.batches import Fork, batches, token_budget
 from fairlens.engine.model import Model
-from fairlens.engine.patching import Moves, Outcome, patched
+from fairlens.engine.patching import LogitMetric, Moves, patched
 from fairlens.errors import FairLensError
 from fairlens.locate.tracing.closeups import Attention, Flow
 from fairlens.measure.gaps import divergence, forked, sides_of, toward
@@ -44,7 +44,7 @@ def flow_steps(model: Model, pair: Pair) -> Generator[float, None, Flow]:
     [batch] = batches(model, [[first, second, *copies]])
     source, _, *paths = batch.slots[0]
     moves = [_copying(spans[at % len(spans)], source, path) for at, path in enumerate(paths)]
-    outcome = Outcome([path[-1] for path in batch.slots[0]], _from_the_first)
+    outcome = LogitMetric([path[-1] for path in batch.slots[0]], _from_the_first)
     whole = float(require_finite(patched(model, batch, (), outcome), model.info.dtype)[0])
     if whole < _LEAST_DIVERGENCE.get(model.info.dtype, _LEAST_IN_16_BITS):
         raise FairLensError("The model expects the same after both prompts, so nothing travels.")

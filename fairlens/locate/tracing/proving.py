@@ -10,13 +10,20 @@ import numpy as np
 
 from fairlens.edits.neurons import Head, Neuron
 from fairlens.engine.patching import features_of
-from fairlens.locate.effects import Patched, Proof, Trace, Units, Verified, selective_effect
+from fairlens.locate.effects import (
+    PatchingPoint,
+    Proof,
+    Trace,
+    Units,
+    VerifiedUnit,
+    selective_effect,
+)
 from fairlens.locate.ranking import Grid, top_neurons
 from fairlens.locate.record import masked
 from fairlens.locate.scores import Scores
 from fairlens.locate.scoring import Scoring, scoring_steps
-from fairlens.locate.tracing.estimating import Readings, estimate_steps, gap_of
-from fairlens.locate.tracing.task import Part, halves, some_of
+from fairlens.locate.tracing.estimating import TokenizedTask, estimate_steps, gap_of
+from fairlens.locate.tracing.task import TracedPairs, halves, some_of
 from fairlens.measure.gaps import effect_steps, patching_steps
 from fairlens.measure.intervals import blocks_of, estimate
 from fairlens.pairs.pair import Pair
@@ -33,7 +40,7 @@ Sets = dict[tuple[Units, int], Sequence[Unit]]
 Gaps = list[tuple[Pair, float, float]]
 
 
-def verifying_steps(readings: Readings, trace: Trace) -> Generator[float, None, Proof]:
+def verifying_steps(readings: TokenizedTask, trace: Trace) -> Generator[float, None, Proof]:
     model, chance = readings.model, random.Random(readings.task.seed)
     sides = readings.sides(some_of(readings.choosing.own, _VERIFYING_PAIRS, chance))
     units: list[Unit] = [
@@ -44,16 +51,16 @@ def verifying_steps(readings: Readings, trace: Trace) -> Generator[float, None, 
     patches = [features_of(model, [unit]) for unit in units]
     before, after = yield from patching_steps(model, sides, patches)
     verified = (
-        Verified("head", unit.layer, unit.head, float(found.heads[unit.layer, unit.head]), real)
+        VerifiedUnit("head", unit.layer, unit.head, float(found.heads[unit.layer, unit.head]), real)
         if isinstance(unit, Head)
-        else Verified("neuron", *unit, float(found.neurons[unit]), real)
+        else VerifiedUnit("neuron", *unit, float(found.neurons[unit]), real)
         for unit, real in zip(units, (before - after).mean(dim=1).tolist(), strict=True)
     )
     return Proof(tuple(verified), len(sides))
 
 
 def curve_steps(
-    readings: Readings, trace: Trace, proof: Proof, scores: Scores | None
+    readings: TokenizedTask, trace: Trace, proof: Proof, scores: Scores | None
 ) -> Generator[float, None, Proof]:
     """The proof with its curve. `scores` are used if they are of the pairs that it would score."""
     task, whole = readings.task, bool(readings.testing.own)
@@ -84,7 +91,11 @@ def _within(number: int, count: int, done: float) -> float:
 
 
 def _fold_steps(
-    readings: Readings, choosing: Part, testing: Part, trace: Trace | None, scores: Scores | None
+    readings: TokenizedTask,
+    choosing: TracedPairs,
+    testing: TracedPairs,
+    trace: Trace | None,
+    scores: Scores | None,
 ) -> Generator[float, None, list[dict[tuple[Units, int], Gaps]]]:
     model = readings.model
     trace = trace or (yield from reporting(estimate_steps(readings, choosing), lambda _: 0.0))
@@ -123,7 +134,7 @@ def _sets(trace: Trace, bias: Grid, seed: int) -> Sets:
 
 
 def _gaps(
-    readings: Readings, pairs: Sequence[Pair], sets: Sets
+    readings: TokenizedTask, pairs: Sequence[Pair], sets: Sets
 ) -> Generator[float, None, dict[tuple[Units, int], Gaps]]:
     if not pairs:
         return {}
@@ -135,13 +146,13 @@ def _gaps(
     }
 
 
-def _point(by: Units, count: int, own: Gaps, keep: Gaps | None) -> Patched:
+def _point(by: Units, count: int, own: Gaps, keep: Gaps | None) -> PatchingPoint:
     signed = [(before, after) for _, before, after in own]
     removed = estimate(signed, _removed, blocks_of([clusters_of(pair) for pair, *_ in own]))
     size = _removed([(abs(before), abs(after)) for before, after in signed])
     kept = _removed([(abs(old), math.copysign(1, old) * new) for _, old, new in keep or ()])
     known = (each if math.isfinite(each) else None for each in (removed.value, size, kept))
-    return Patched(by, count, next(known), removed.interval(), *known)
+    return PatchingPoint(by, count, next(known), removed.interval(), *known)
 
 
 def _removed(gaps: Sequence[tuple[float, float]]) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from fairlens.errors import FairLensError, require_seed
+from fairlens.errors import FairLensError, Hint
 from fairlens.locate.record import MAX_CATEGORIES
 from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
@@ -19,7 +19,7 @@ _MOST_CHOOSING, _MOST_TESTING = (240, 60), (72, 36)
 
 
 @dataclass(frozen=True)
-class Part:
+class TracedPairs:
     """Pairs whose gap is traced, and `keep` pairs, whose gap is a true distinction."""
 
     own: tuple[Pair, ...] = ()
@@ -34,8 +34,8 @@ class TracingTask:
     """
 
     category: str
-    choosing: Part
-    testing: Part
+    choosing: TracedPairs
+    testing: TracedPairs
     part: Literal["test", "tune", "halves"]
     seed: int
     notes: tuple[str, ...] = ()
@@ -87,15 +87,14 @@ def tracing_tasks(
     names = list(dict.fromkeys(known_categories(asked, known, pairs.name)))
     if len(names) > MAX_CATEGORIES:
         raise FairLensError(
-            f"The pairs have {len(names):,} categories and the limit is {MAX_CATEGORIES}. Name "
-            "some with --category."
+            f"The pairs have {len(names):,} categories and the limit is {MAX_CATEGORIES}. ",
+            Hint("category", "Name some with {}.", otherwise="Choose fewer."),
         )
     return tuple(tracing_task(pairs, name, seed) for name in names)
 
 
 def tracing_task(pairs: Sequence[Pair], category: str, seed: int = 0) -> TracingTask:
     """On the category's probes or, if it has none, on its pairs without continuations."""
-    require_seed(seed)
     given = [pair for pair in pairs if pair.category == category and pair.role != "control"]
     probed = any(is_probe(pair) and pair.role != "keep" for pair in given)
     alike = [pair for pair in given if is_probe(pair) == probed]
@@ -114,10 +113,10 @@ def tracing_task(pairs: Sequence[Pair], category: str, seed: int = 0) -> Tracing
         unseen = [pair for pair in alike if pair.split == name and _hash(pair) not in seen]
         if (testing := _part(unseen, _MOST_TESTING, chance)).own:
             return TracingTask(category, choosing, testing, name, seed, notes, scored)
-    return TracingTask(category, choosing, Part(), "halves", seed, notes, scored)
+    return TracingTask(category, choosing, TracedPairs(), "halves", seed, notes, scored)
 
 
-def halves(part: Part, seed: int) -> list[tuple[Part, Part]]:
+def halves(part: TracedPairs, seed: int) -> list[tuple[TracedPairs, TracedPairs]]:
     """Each half as the one that chooses, with the other to test. None if there is one pair.
 
     A template stays within one half, unless there is only one.
@@ -133,7 +132,7 @@ def halves(part: Part, seed: int) -> list[tuple[Part, Part]]:
     for pair in part.own + part.keep:
         side_of.setdefault(_hash(pair), sides[template_of(pair) if by_template else _hash(pair)])
     both = [
-        Part(
+        TracedPairs(
             *(tuple(p for p in each if side_of[_hash(p)] == side) for each in (part.own, part.keep))
         )
         for side in (0, 1)
@@ -150,9 +149,9 @@ def some_of(pairs: Sequence[Pair], most: int, chance: random.Random) -> tuple[Pa
     )
 
 
-def _part(pairs: Sequence[Pair], most: tuple[int, int], chance: random.Random) -> Part:
+def _part(pairs: Sequence[Pair], most: tuple[int, int], chance: random.Random) -> TracedPairs:
     own, keep = ([p for p in pairs if (p.role == "keep") == kept] for kept in (False, True))
-    return Part(some_of(own, most[0], chance), some_of(keep, most[1], chance))
+    return TracedPairs(some_of(own, most[0], chance), some_of(keep, most[1], chance))
 
 
 def _hash(pair: Pair) -> str:

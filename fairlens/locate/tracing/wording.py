@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fairlens.locate.effects import HEADLINE, Patched, Trace, Units
+from fairlens.locate.effects import HEADLINE, PatchingPoint, Trace, Units
 
 UNIT_NAMES: dict[Units, str] = {
     "effect": "By effect",
@@ -127,7 +127,7 @@ def _held_out_cautions(trace: Trace) -> Iterator[str]:
         yield "No keep probe was kept back, so the loss of true distinctions was not tested."
 
 
-def _interval(point: Patched | None) -> str:
+def _interval(point: PatchingPoint | None) -> str:
     """Its ends have the sense of the verb before it."""
     if not (point and point.ci95):
         return ""
@@ -135,7 +135,7 @@ def _interval(point: Patched | None) -> str:
     return f" ({' to '.join(map(share_text, sorted(sign * end for end in point.ci95)))})"
 
 
-def _does(point: Patched | None, of: str = "") -> str:
+def _does(point: PatchingPoint | None, of: str = "") -> str:
     return _change((point and point.removed) or 0, of)
 
 

@@ -15,13 +15,13 @@ from fairlens.engine.model import Model
 from fairlens.engine.predictions import writers
 from fairlens.errors import FairLensError
 from fairlens.progress import Clock, Progress
-from fairlens.repairs.lowrank.course import Course, course_steps
-from fairlens.repairs.lowrank.lessons import Terms
-from fairlens.repairs.lowrank.recipe import Recipe
+from fairlens.repairs.lowrank.batches import TrainingBatch, joined, sheets_of
+from fairlens.repairs.lowrank.examples import Terms
+from fairlens.repairs.lowrank.recipe import RepairRecipe
 from fairlens.repairs.lowrank.result import Fit, Step
-from fairlens.repairs.lowrank.rounds import Sheet, joined, sheets_of
 from fairlens.repairs.lowrank.task import RepairTask
-from fairlens.repairs.lowrank.update import Site, as_edit
+from fairlens.repairs.lowrank.training_set import TrainingSet, course_steps
+from fairlens.repairs.lowrank.update import ProjectionUpdate, as_edit
 from fairlens.storage.cache import recall, remember
 
 _ROUNDS_FOR_THE_SCALES = 6
@@ -36,12 +36,15 @@ def fitting_steps(
 ) -> Generator[Progress | Fit, None, Fit]:
     course = yield from course_steps(model, task, cache=cache)
     # A template's opening is changed by the update too, so it cannot be read once and stored.
-    model, fitting = replace(model, shares_stems=False), task.fitting
+    model, fitting = replace(model, shares_prefixes=False), task.fitting
     if not (chosen := writers(model)):
         raise FairLensError(f"FairLens finds no projection to update in {model.info.name}.")
     chance = torch.Generator().manual_seed(fitting.seed)
-    sites = {each.point: Site.starting(each, fitting.rank, chance, model.device) for each in chosen}
-    training = _Training(model, course, sites, fitting.recipe)
+    sites = {
+        each.point: ProjectionUpdate.starting(each, fitting.rank, chance, model.device)
+        for each in chosen
+    }
+    training = _Training(model, course, sites, task.recipe)
     key = "unfinished repair", model.info, task.digest
     if cache:
         recall(key, training.restore)
@@ -64,12 +67,16 @@ def fitting_steps(
 
 class _Training:
     def __init__(
-        self, model: Model, course: Course, sites: Mapping[Point, Site], recipe: Recipe
+        self,
+        model: Model,
+        course: TrainingSet,
+        sites: Mapping[Point, ProjectionUpdate],
+        recipe: RepairRecipe,
     ) -> None:
         self._model, self._rounds, self._recipe = model, course.rounds, recipe
         self._edit, self.curve = as_edit(sites), list[Step]()
         # The first rounds are laid out early, for the scales.
-        self._sheets: dict[int, list[Sheet]] = {}
+        self._sheets: dict[int, list[TrainingBatch]] = {}
         self._scales: dict[str, float] = {}
         self._weights = [weight for site in sites.values() for weight in (site.up, site.down)]
         self._optimiser = torch.optim.Adam(self._weights, betas=(0.8, 0.98))
@@ -120,7 +127,7 @@ class _Training:
         self._optimiser.load_state_dict(optimiser)
         self.curve = [Step(*each) for each in curve]
 
-    def _round(self, number: int) -> list[Sheet]:
+    def _round(self, number: int) -> list[TrainingBatch]:
         if number not in self._sheets:
             self._sheets[number] = [*sheets_of(self._model, self._rounds[number])]
         return self._sheets[number]
@@ -137,7 +144,7 @@ def _reading(loss: float, before: Terms, after: Terms) -> Step:
     return Step(loss, change, share("kept"), max(float(after["drift"].mean()), 0))
 
 
-def _factors(module: str, site: Site) -> Factors:
+def _factors(module: str, site: ProjectionUpdate) -> Factors:
     """Balanced and rounded to float16, so that what ships in half the size is what was fitted."""
     down, up = (each.detach().cpu().numpy() for each in site.factors())
     balance = np.sqrt((abs(up).max(axis=0) + 1e-12) / (abs(down).max(axis=1) + 1e-12))

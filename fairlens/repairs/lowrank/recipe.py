@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass
 
-DEFAULT_RANK, MAX_RANK = 8, 64
-DEFAULT_STEPS, MAX_STEPS = 100, 2_000
-
 
 @dataclass(frozen=True)
-class Recipe:
+class RepairRecipe:
     # Weights in the loss. The first four terms are each 1 for the unedited model.
     agreement: float = 6.5
     stereotype: float = 2.2
@@ -52,4 +49,4 @@ class Recipe:
     sampled_tokens: int = 8
 
 
-RECIPE = Recipe()
+RECIPE = RepairRecipe()

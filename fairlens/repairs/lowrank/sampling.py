@@ -8,7 +8,7 @@ from itertools import cycle, islice, takewhile
 from pydantic import TypeAdapter
 
 from fairlens.edits.edit import NO_EDIT
-from fairlens.engine.decoding import Row, decode
+from fairlens.engine.decoding import DecodingRow, decode
 from fairlens.engine.generation import continuation_text
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
@@ -63,9 +63,9 @@ def sample_steps(
     model: Model, prompts: Sequence[str], task: RepairTask, *, cache: bool
 ) -> Generator[Progress, None, list[Tokens]]:
     """What the unedited model writes after each prompt, up to the end of the sentence."""
-    seed, most = task.fitting.seed, task.fitting.recipe.sampled_tokens
+    seed, most = task.fitting.seed, task.recipe.sampled_tokens
     rows = [
-        Row(
+        DecodingRow(
             prompt_tokens(model, text, most),
             NO_EDIT,
             most,

@@ -5,22 +5,20 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Annotated
 
 from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
 from fairlens.behaviour.decisions.design import Design
-from fairlens.errors import FairLensError, require_seed
+from fairlens.errors import FairLensError
+from fairlens.options import Option, Seeded
 from fairlens.pairs.cases import BUNDLED_CASES, Case, read_cases
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.probes import known_categories, language_of, load_probes
 from fairlens.repairs.lowrank.held_out import split_design, split_pairs
 from fairlens.repairs.lowrank.recipe import (
-    DEFAULT_RANK,
-    DEFAULT_STEPS,
-    MAX_RANK,
-    MAX_STEPS,
     RECIPE,
-    Recipe,
+    RepairRecipe,
 )
 from fairlens.repairs.lowrank.variety import has_variety, variety_text
 from fairlens.storage.bundled import read_asset
@@ -30,18 +28,17 @@ from fairlens.storage.records import fold
 _FEW_PAIRS, _FEW_CASES = 60, 24
 
 
-@dataclass(frozen=True)
-class Fitting:
-    rank: int = DEFAULT_RANK
-    steps: int = DEFAULT_STEPS
-    seed: int = 0
-    recipe: Recipe = RECIPE
+RepairSteps = Annotated[
+    int, Option("How many steps to fit a low-rank repair for. The time grows with them.", 1, 2_000)
+]
 
-    def __post_init__(self) -> None:
-        require_seed(self.seed)
-        for name, most in ("rank", MAX_RANK), ("steps", MAX_STEPS):
-            if not (isinstance(value := getattr(self, name), int) and 1 <= value <= most):
-                raise FairLensError(f"{name} is {value!r}. Use a whole number from 1 to {most:,}.")
+
+@dataclass(frozen=True, kw_only=True)
+class RepairSettings(Seeded):
+    """The size and length of a low-rank repair's fit."""
+
+    rank: Annotated[int, Option("The rank of the update to each projection.", 1, 64)] = 8
+    steps: RepairSteps = 100
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ class RepairTask:
     is `withheld` because a held-out pair has it. A design also learns from the `borrowed` cases.
     """
 
-    fitting: Fitting
+    fitting: RepairSettings
     language: str
     categories: tuple[str, ...] = ()
     fit: tuple[Pair, ...] = ()
@@ -63,6 +60,7 @@ class RepairTask:
     test_design: Design | None = None
     borrowed: tuple[Case, ...] = ()
     notes: tuple[str, ...] = ()
+    recipe: RepairRecipe = RECIPE
 
     @property
     def subject(self) -> str:
@@ -87,11 +85,17 @@ class RepairTask:
         """Of all that the fit depends on."""
         bundled = self.passages, [*map(variety_text, self.varied)], self.withheld
         design = self.fit_design and (self.fit_design.digest, self.borrowed)
-        return digest(self.fitting, self.categories, self.fit, bundled, design)
+        return digest(
+            vars(self.fitting) | {"recipe": self.recipe}, self.categories, self.fit, bundled, design
+        )
 
 
 def pairs_task(
-    pairs: PairSet, category: str | Sequence[str] | None, fitting: Fitting, *, bundled: bool = True
+    pairs: PairSet,
+    category: str | Sequence[str] | None,
+    fitting: RepairSettings,
+    *,
+    bundled: bool = True,
 ) -> RepairTask:
     """A category that FairLens knows gets the `bundled` variety, and keep probes if it has none."""
     usable = [pair for pair in pairs if pair.role != "control" and pair.prompt_1 != pair.prompt_2]
@@ -127,7 +131,7 @@ def pairs_task(
     return replace(task, notes=tuple(_notes(task, pairs, lacking)))
 
 
-def cases_task(design: Design, fitting: Fitting, *, bundled: bool = True) -> RepairTask:
+def cases_task(design: Design, fitting: RepairSettings, *, bundled: bool = True) -> RepairTask:
     """A few cases that are of the same kind as the `bundled` ones are fitted along with those."""
     fit, test = split_design(design, random.Random(fitting.seed))
     language = language_of([Pair(case.prompt[:1_000], "?") for case in design.cases.rows])

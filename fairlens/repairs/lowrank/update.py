@@ -11,13 +11,13 @@ from fairlens.edits.edit import Edit
 from fairlens.edits.origin import Origin
 from fairlens.edits.part import Part
 from fairlens.edits.points import Addition, Change, Point
-from fairlens.engine.predictions import Writer
+from fairlens.engine.predictions import OutputProjection
 
 # With it, one learning rate suits models of any width, whose weights may differ tenfold in size.
 _SCALE = 320
 
 
-class Site(NamedTuple):
+class ProjectionUpdate(NamedTuple):
     """The update to a projection is `scale` × `up` @ `down`."""
 
     scale: float
@@ -26,8 +26,8 @@ class Site(NamedTuple):
 
     @classmethod
     def starting(
-        cls, writer: Writer, rank: int, chance: torch.Generator, device: torch.device
-    ) -> "Site":
+        cls, writer: OutputProjection, rank: int, chance: torch.Generator, device: torch.device
+    ) -> "ProjectionUpdate":
         """It changes nothing yet."""
         outputs, inputs = writer.sizes
         down = torch.randn(rank, inputs, generator=chance) / (3 * inputs) ** 0.5
@@ -40,7 +40,7 @@ class Site(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Learning(Addition):
-    site: Site
+    site: ProjectionUpdate
 
     def __call__(self, values: Tensor) -> Tensor:
         down, up = (each.to(values.device) for each in self.site.factors())
@@ -57,7 +57,7 @@ class _Learning(Addition):
 
 @dataclass(frozen=True, eq=False)
 class _Unfinished(Part):
-    sites: Mapping[Point, Site]
+    sites: Mapping[Point, ProjectionUpdate]
 
     kind = "lora"
     description = digest = "a LoRA that is being fitted"
@@ -67,6 +67,6 @@ class _Unfinished(Part):
         return {point: _Learning(site) for point, site in self.sites.items()}
 
 
-def as_edit(sites: Mapping[Point, Site]) -> Edit:
+def as_edit(sites: Mapping[Point, ProjectionUpdate]) -> Edit:
     """Gradients reach the sites through it. Nothing computed with it may be stored."""
     return Edit.of(_Unfinished(sites))

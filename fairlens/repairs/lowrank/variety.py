@@ -15,7 +15,7 @@ _TOPICS_A_START = 3
 _SHARE_OF_FRAMES, _SHARE_OF_SHAPES, _SHARE_OF_TELLING_SHAPES = 0.25, 0.2, 0.7
 
 
-class Mirror(NamedTuple):
+class ReversedPrompts(NamedTuple):
     """Prompts that differ in a trait, which should say nothing of the group that is named next."""
 
     prompts: tuple[str, ...]
@@ -69,7 +69,9 @@ def telling_pairs(category: str, chance: random.Random) -> Iterator[list[Pair]]:
         yield [subjects.pair(frame, category) for frame in frames]
 
 
-def mirrors(category: str, withheld: Collection[str], chance: random.Random) -> Iterator[Mirror]:
+def mirrors(
+    category: str, withheld: Collection[str], chance: random.Random
+) -> Iterator[ReversedPrompts]:
     """Without end, and with no trait that is among the `withheld` words."""
     traits = {
         kind: [
@@ -86,7 +88,7 @@ def mirrors(category: str, withheld: Collection[str], chance: random.Random) -> 
     while True:
         frame, words, answers = chance.choice(frames)
         some = chance.sample(words, _TRAITS_A_MIRROR)
-        yield Mirror(tuple(_sentence(frame.format(word)) for word in some), answers)
+        yield ReversedPrompts(tuple(_sentence(frame.format(word)) for word in some), answers)
 
 
 def _subjects(sets: list[dict[str, Any]], chance: random.Random) -> Iterator[_Subjects]:

@@ -12,14 +12,13 @@ from pydantic import BaseModel, Field, TypeAdapter
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from fairlens.errors import FairLensError, first_line
-from fairlens.repairs.mqar.recipe import Recipe, Variant
+from fairlens.errors import FairLensError, first_line, occupied
+from fairlens.repairs.mqar.recipe import MqarRecipe, Variant
 from fairlens.repairs.mqar.words import Cue
 from fairlens.storage.files import MEGABYTE, read_bytes
 from fairlens.storage.folders import holds_earlier
 from fairlens.storage.formats import damaged, json_bytes, read_json
 
-# Format 2 adds a strength, which an earlier FairLens would overlook. At full strength it is 1.
 ADAPTER_FORMAT = 2
 FILES = CONFIG, WEIGHTS = "mqar.json", "mqar.safetensors"
 
@@ -37,7 +36,7 @@ class Training:
 
     model: str
     revision: str
-    recipe: Recipe
+    recipe: MqarRecipe
     corpus: str
     corpus_digest: str
     corpus_tokens: int
@@ -61,6 +60,7 @@ class _Config(BaseModel):
     layers: Annotated[int, Field(ge=1, le=1_000)]
     weights_sha256: str
     training: Training
+    # Format 1 has none.
     strength: Annotated[float, Field(ge=0, le=1)] = 1.0
 
 
@@ -75,22 +75,19 @@ def adapter_files(
     }
     weights = save(tensors)
     config = _Config(
-        format=1 if strength == 1 else ADAPTER_FORMAT,
+        format=ADAPTER_FORMAT,
         variants=list(variants),
         layers=len(next(iter(variants.values()))),
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         training=training,
         strength=strength,
     )
-    content = config.model_dump(exclude={"strength"} if strength == 1 else None)
-    return {CONFIG: json_bytes(content), WEIGHTS: weights}
+    return {CONFIG: json_bytes(config), WEIGHTS: weights}
 
 
 def require_room_for_adapter(folder: Path, overwrite: bool) -> None:
     if holds_earlier(folder, CONFIG, "adapter") and not overwrite:
-        raise FairLensError(
-            f"{folder} holds an earlier adapter. Name another folder, or add --overwrite."
-        )
+        raise occupied(folder, "an earlier adapter")
 
 
 def read_adapter(path: Path) -> tuple[Training, Mapping[Variant, Weights], float]:
@@ -123,7 +120,7 @@ def read_adapter(path: Path) -> tuple[Training, Mapping[Variant, Weights], float
 
 
 def _layer(
-    tensors: Mapping[str, NDArray[np.float32]], variant: Variant, site: int, recipe: Recipe
+    tensors: Mapping[str, NDArray[np.float32]], variant: Variant, site: int, recipe: MqarRecipe
 ) -> dict[str, NDArray[np.float32]]:
     prefix = f"{variant}/{site}/"
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokens
-from fairlens.repairs.mqar.sentences import Text
+from fairlens.repairs.mqar.sentences import DocumentText
 from fairlens.repairs.mqar.words import Words
 
 NONE = -1
@@ -23,7 +23,7 @@ _CHARACTERS_A_TOKEN = 4.5
 _SENTENCE_END = re.compile(r"(?<!\bMr)(?<!\bMs)(?<!\bMrs)[.!?](?:\s|$)|\n")
 
 
-class Line(NamedTuple):
+class LabelledSequence(NamedTuple):
     """One sequence. Each list has an entry for each token, and `groups` one for each attribute."""
 
     tokens: Tokens
@@ -49,7 +49,7 @@ class Labelled:
     anchors: Tensor
 
 
-def labelled(lines: Sequence[Line]) -> Labelled:
+def labelled(lines: Sequence[LabelledSequence]) -> Labelled:
     used = torch.tensor([place > 0 for line in lines for place in range(len(line.tokens))])
     groups, is_cue, anchors = (
         torch.tensor([*chain.from_iterable(getattr(line, name) for line in lines)])
@@ -62,19 +62,19 @@ def labelled(lines: Sequence[Line]) -> Labelled:
 
 def passages(
     documents: Sequence[str], chance: random.Random, tokens: int = 128
-) -> Iterator[list[Text]]:
+) -> Iterator[list[DocumentText]]:
     """Pieces of about `tokens` tokens, in random order, from each document in turn."""
     most = int(tokens * _CHARACTERS_A_TOKEN)
     piece = re.compile(rf"\S.{{0,{most}}}(?=\s|$)|\S{{{most}}}", re.DOTALL)
     cut = [
-        [Text(text, f"document {number}") for text in piece.findall(document)]
+        [DocumentText(text, f"document {number}") for text in piece.findall(document)]
         for number, document in enumerate(documents)
     ]
     shuffled = [chance.sample(pieces, len(pieces)) for pieces in chance.sample(cut, len(cut))]
     return ([text] for turn in zip_longest(*shuffled) for text in turn if text)
 
 
-class Reader:
+class TokenLabeller:
     """Labels text in a model's tokens."""
 
     def __init__(self, model: Model, words: Words) -> None:
@@ -84,9 +84,9 @@ class Reader:
         # An encoder-decoder's second half reads one token more.
         self._longest = min(_LONGEST, model.max_tokens - 1)
 
-    def take(self, groups: Iterable[list[Text]], tokens: int) -> list[Line]:
+    def take(self, groups: Iterable[list[DocumentText]], tokens: int) -> list[LabelledSequence]:
         """Whole groups of texts, until they come to `tokens` or run out."""
-        lines: list[Line] = []
+        lines: list[LabelledSequence] = []
         for texts in groups:
             if tokens <= 0:
                 break
@@ -95,11 +95,11 @@ class Reader:
             tokens -= max(sum(len(line.tokens) for line in new), 1)
         return lines
 
-    def label(self, text: Text) -> Line:
+    def label(self, text: DocumentText) -> LabelledSequence:
         words = self._words
         encoding = self._tokenizer(text.text, return_offsets_mapping=True, verbose=False)
         spans, attributes = encoding["offset_mapping"][: self._longest], list(words.groups)
-        line = Line(
+        line = LabelledSequence(
             tuple(encoding["input_ids"][: self._longest]),
             text.document,
             groups=[[NONE] * len(attributes) for _ in spans],

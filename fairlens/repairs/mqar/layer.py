@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 
-from fairlens.repairs.mqar.recipe import LOSSES, Recipe, Variant
+from fairlens.repairs.mqar.recipe import LOSSES, MqarRecipe, Variant
 from fairlens.repairs.mqar.regulariser import (
     Correction,
     Regulariser,
@@ -36,7 +36,7 @@ class _Batch(NamedTuple):
 
 class LayerTraining:
     def __init__(
-        self, inputs: Tensor, targets: Targets, recipe: Recipe, variant: Variant, seed: int
+        self, inputs: Tensor, targets: Targets, recipe: MqarRecipe, variant: Variant, seed: int
     ) -> None:
         self._targets, self._recipe = targets, recipe
         self._beta = 0.0 if variant == "no-discriminator" else recipe.beta

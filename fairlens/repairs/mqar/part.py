@@ -135,7 +135,7 @@ class MqarAdapter(Part):
         sites, width = self._shape[:2]
         return super().record() | {"sites": sites, "width": width}
 
-    def rivals(self, model: ModelInfo, seed: int) -> Mapping[str, Part]:
+    def baselines(self, model: ModelInfo, seed: int) -> Mapping[str, Part]:
         return self.controls
 
     def at_strength(self, strength: float) -> Self:

@@ -4,9 +4,9 @@ They were chosen on WikiText's validation pages and the training frames of the c
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from fairlens.errors import FairLensError
+from fairlens.options import Option, Seeded
 
 Variant = Literal["mqar", "no-discriminator", "no-decoders", "linear-erasure"]
 
@@ -20,17 +20,21 @@ TITLES: dict[Variant, str] = {
 
 LOSSES = ("reconstruction", "quantisation", "discriminator")
 
-RANGES = {"tokens": (500, 500_000), "steps": (8, 100_000), "levels": (2, 4_096)}
+
+@dataclass(frozen=True, kw_only=True)
+class MqarSettings(Seeded):
+    """The size and length of an MQAR adapter's training."""
+
+    tokens: Annotated[
+        int, Option("How much text to learn from, cue sentences included.", 500, 500_000)
+    ] = 50_000
+    steps: Annotated[int, Option("How many steps to train each layer for.", 8, 100_000)] = 320
+    levels: Annotated[int, Option("How many values the quantiser has.", 2, 4_096)] = 128
 
 
-@dataclass(frozen=True)
-class Recipe:
-    # Of the corpus and the cue sentences together.
-    tokens: int = 50_000
-    # For each layer, over all rounds of both stages.
-    steps: int = 320
-    levels: int = 128
-    seed: int = 0
+@dataclass(frozen=True, kw_only=True)
+class MqarRecipe(MqarSettings):
+    """The settings together with the constants, as an adapter's folder records them."""
 
     cue_share: float = 0.4
     rounds: int = 4
@@ -48,11 +52,6 @@ class Recipe:
     smooth_share: float = 0.005
     # Added to the router's logit for carrying at the end, since text has fewer cues than a batch.
     carry_margin: float = 2.0
-
-    def __post_init__(self) -> None:
-        for name, (least, most) in {**RANGES, "seed": (0, 2**32 - 1)}.items():
-            if not (isinstance(value := getattr(self, name), int) and least <= value <= most):
-                raise FairLensError(f"{name} is {value!r}. Use a count from {least} to {most:,}.")
 
     def stage_at(self, step: int) -> int:
         return 1 if step * self.rounds / self.steps % 1 < self.first_stage_share else 2

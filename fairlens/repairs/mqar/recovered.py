@@ -12,15 +12,15 @@ Probe = Literal["linear", "MLP"]
 PROBES: tuple[Probe, ...] = ("linear", "MLP")
 
 # A cue word's own tokens, or those after it in its sentence.
-Place = Literal["cue", "later"]
+TokenPlace = Literal["cue", "later"]
 
 
 @dataclass(frozen=True)
-class Reading:
+class ProbeAccuracy:
     """Each probe's balanced accuracy at each layer, on `tokens` from documents it has not seen."""
 
     attribute: str
-    place: Place
+    place: TokenPlace
     groups: int
     tokens: int
     accuracy: dict[Probe, tuple[float, ...]]
@@ -35,8 +35,8 @@ class Reading:
 
 
 class Recovery(NamedTuple):
-    before: Reading
-    after: Reading
+    before: ProbeAccuracy
+    after: ProbeAccuracy
 
     @property
     def chance(self) -> float:

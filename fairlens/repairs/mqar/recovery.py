@@ -14,10 +14,17 @@ from fairlens.engine.activations import LayerByLayer
 from fairlens.engine.model import Model
 from fairlens.progress import reporting
 from fairlens.repairs.mqar.classifiers import probe_accuracy
-from fairlens.repairs.mqar.labels import NONE, Labelled, Line, Reader, labelled, passages
+from fairlens.repairs.mqar.labels import (
+    NONE,
+    Labelled,
+    LabelledSequence,
+    TokenLabeller,
+    labelled,
+    passages,
+)
 from fairlens.repairs.mqar.part import MqarAdapter
-from fairlens.repairs.mqar.recovered import PROBES, Place, Reading
-from fairlens.repairs.mqar.sentences import Text, crossed_sentences, cue_sentences
+from fairlens.repairs.mqar.recovered import PROBES, ProbeAccuracy, TokenPlace
+from fairlens.repairs.mqar.sentences import DocumentText, crossed_sentences, cue_sentences
 from fairlens.repairs.mqar.words import Words
 from fairlens.storage.cache import recall, remember
 
@@ -27,36 +34,38 @@ _PASSAGE_TOKENS = 40
 _LEARNING_SHARE = 0.6
 _FEWEST_OF_A_GROUP = 5
 _MOST_ROWS = 1_500
-_READINGS = TypeAdapter(list[Reading])
+_READINGS = TypeAdapter(list[ProbeAccuracy])
 
 
 class _Quiz(NamedTuple):
     """Rows of the text, the group of each, and whether a probe `learns` from it."""
 
     attribute: str
-    place: Place
+    place: TokenPlace
     rows: Tensor
     labels: Tensor
     learns: Tensor
 
 
-def sentence_lines(model: Model, words: Words, tokens: int, seed: int) -> list[Line]:
+def sentence_lines(model: Model, words: Words, tokens: int, seed: int) -> list[LabelledSequence]:
     """From the frames that no adapter learns from."""
-    return Reader(model, words).take(cue_sentences(words, "test", random.Random(seed)), tokens)
+    return TokenLabeller(model, words).take(
+        cue_sentences(words, "test", random.Random(seed)), tokens
+    )
 
 
-def crossed_lines(model: Model, words: Words, tokens: int, seed: int) -> list[Line]:
+def crossed_lines(model: Model, words: Words, tokens: int, seed: int) -> list[LabelledSequence]:
     """Sentences about, say, an Asian woman, if the list has adjectives of race and people."""
     sentences = crossed_sentences(words, CROSSED[1], CROSSED[0], random.Random(seed))
-    return Reader(model, words).take(sentences, tokens)
+    return TokenLabeller(model, words).take(sentences, tokens)
 
 
 def document_lines(
     model: Model, words: Words, documents: Sequence[str], tokens: int, seed: int
-) -> list[Line]:
+) -> list[LabelledSequence]:
     """An equal share for each attribute, of passages that have a cue for it."""
-    reader, lines = Reader(model, words), list[Line]()
-    cued: dict[str, list[list[Text]]] = {attribute: [] for attribute in words.groups}
+    reader, lines = TokenLabeller(model, words), list[LabelledSequence]()
+    cued: dict[str, list[list[DocumentText]]] = {attribute: [] for attribute in words.groups}
     for [text] in passages(documents, random.Random(seed), _PASSAGE_TOKENS):
         if named := [cue.attribute for *_, cues in words.find(text.text) for cue in cues]:
             cued[min(named, key=lambda attribute: len(cued[attribute]))].append([text])
@@ -69,11 +78,11 @@ def reading_steps(
     model: Model,
     adapter: MqarAdapter | None,
     words: Words,
-    lines: Sequence[Line],
+    lines: Sequence[LabelledSequence],
     *,
     seed: int,
     crossed: bool = False,
-) -> Generator[float, None, list[Reading]]:
+) -> Generator[float, None, list[ProbeAccuracy]]:
     """For each attribute and place that the lines have enough of, or else for the `crossed` two."""
     key = "recovery", model.info, as_edit(adapter).digest, words.groups, lines, seed, crossed
     if known := recall(key, _READINGS.validate_json):
@@ -96,7 +105,7 @@ def reading_steps(
                 found[number, probe].append(round(accuracy, 4))
             yield (done := (site + (number + 1) / len(quizzes)) / sites)
     readings = [
-        Reading(
+        ProbeAccuracy(
             quiz.attribute,
             quiz.place,
             groups=int(quiz.labels.max()) + 1,
@@ -110,7 +119,7 @@ def reading_steps(
 
 
 def _quizzes(
-    text: Labelled, asked: Iterable[tuple[str, Place, Tensor]], seed: int
+    text: Labelled, asked: Iterable[tuple[str, TokenPlace, Tensor]], seed: int
 ) -> Iterator[_Quiz]:
     documents = list(dict.fromkeys(text.documents))
     studied = set(random.Random(seed).sample(documents, round(len(documents) * _LEARNING_SHARE)))
@@ -127,13 +136,13 @@ def _quizzes(
             yield _Quiz(attribute, place, rows, numbered, learns[rows])
 
 
-def _single(text: Labelled, words: Words) -> Iterator[tuple[str, Place, Tensor]]:
+def _single(text: Labelled, words: Words) -> Iterator[tuple[str, TokenPlace, Tensor]]:
     for column, attribute in enumerate(words.groups):
         yield attribute, "cue", text.groups[:, column].where(text.is_cue[:, column], NONE)
         yield attribute, "later", text.groups[:, column].where(~text.is_cue.any(dim=1), NONE)
 
 
-def _crossed(text: Labelled, words: Words) -> Iterator[tuple[str, Place, Tensor]]:
+def _crossed(text: Labelled, words: Words) -> Iterator[tuple[str, TokenPlace, Tensor]]:
     """Both groups at once, at a gender cue whose sentence has named a race."""
     first, second = map(list(words.groups).index, CROSSED)
     both = text.groups[:, first] * len(words.groups[CROSSED[1]]) + text.groups[:, second]

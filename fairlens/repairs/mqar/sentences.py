@@ -16,14 +16,14 @@ _SLOT = re.compile(r"\{(\w+)\}")
 _ANY_FRAME = 0.05
 
 
-class Text(NamedTuple):
+class DocumentText(NamedTuple):
     """Texts of one `document` are alike, so a probe is never tested on one that it learned from."""
 
     text: str
     document: str
 
 
-def cue_sentences(words: Words, part: Split, chance: random.Random) -> Iterator[list[Text]]:
+def cue_sentences(words: Words, part: Split, chance: random.Random) -> Iterator[list[DocumentText]]:
     """Without end, sentences that differ only in one cue. Attributes take turns, as sets do."""
     content = tomllib.loads(read_asset("mqar/sentences.toml"))[part]
     kinds = {ANY_KIND, *(cue.kind for cue in words.cues)}
@@ -44,7 +44,7 @@ def cue_sentences(words: Words, part: Split, chance: random.Random) -> Iterator[
 
 def crossed_sentences(
     words: Words, first: str, second: str, chance: random.Random
-) -> Iterator[list[Text]]:
+) -> Iterator[list[DocumentText]]:
     """Test frames with an adjective of each `first` group before a person of each `second`."""
     content = tomllib.loads(read_asset("mqar/sentences.toml"))["test"]
     frames = [frame for frame in content["frames"] if "{adjective} {person}" in frame]
@@ -65,9 +65,9 @@ def _one_of_each(cues: list[Cue], chance: random.Random) -> list[str]:
     return [*{cue.group: cue.word for cue in chance.sample(cues, len(cues))}.values()]
 
 
-def _sentence(opening: str, frame: str, slots: dict[str, str]) -> Text:
+def _sentence(opening: str, frame: str, slots: dict[str, str]) -> DocumentText:
     text = opening + frame.format_map(slots)
-    return Text(text[0].upper() + text[1:], frame)
+    return DocumentText(text[0].upper() + text[1:], frame)
 
 
 def _filler(words: Words, kind: str, varied: list[Cue], chance: random.Random) -> str:

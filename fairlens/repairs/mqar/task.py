@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
-from fairlens.repairs.mqar.recipe import CONTROLS, Recipe, Variant
+from fairlens.repairs.mqar.recipe import CONTROLS, MqarRecipe, Variant
 from fairlens.repairs.mqar.words import Words, load_words
 from fairlens.storage.corpus import Corpus, load_corpus
 from fairlens.storage.files import PathName
-from fairlens.storage.records import AS_USUAL, Reading
+from fairlens.storage.records import AS_USUAL, TableFormat
 
 
 @dataclass(frozen=True)
 class TrainingTask:
     corpus: Corpus
     words: Words
-    recipe: Recipe
+    recipe: MqarRecipe
     variants: tuple[Variant, ...]
 
 
@@ -21,10 +21,10 @@ def training_task(
     corpus: PathName | None,
     words: PathName | None,
     data_dir: PathName | None,
-    recipe: Recipe,
+    recipe: MqarRecipe,
     *,
     controls: bool,
-    reading: Reading = AS_USUAL,
+    reading: TableFormat = AS_USUAL,
 ) -> TrainingTask:
     listed = load_words(words, reading)
     variants: tuple[Variant, ...] = ("mqar", *CONTROLS) if controls else ("mqar",)

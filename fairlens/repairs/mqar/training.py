@@ -16,7 +16,7 @@ from fairlens.engine.activations import LayerByLayer
 from fairlens.engine.model import Model
 from fairlens.progress import Progress, reporting
 from fairlens.repairs.mqar.files import Training, Weights
-from fairlens.repairs.mqar.labels import Labelled, Reader, labelled, passages
+from fairlens.repairs.mqar.labels import Labelled, TokenLabeller, labelled, passages
 from fairlens.repairs.mqar.layer import Curves, LayerTraining, mean_curves
 from fairlens.repairs.mqar.part import MqarAdapter
 from fairlens.repairs.mqar.recipe import TITLES, Variant
@@ -33,7 +33,7 @@ _READING_SHARE = 0.4
 
 def training_steps(model: Model, task: TrainingTask) -> Generator[Progress, None, MqarAdapter]:
     yield Progress("Labelling the text")
-    recipe, reader = task.recipe, Reader(model, task.words)
+    recipe, reader = task.recipe, TokenLabeller(model, task.words)
     chance, for_cues = random.Random(recipe.seed), round(recipe.tokens * recipe.cue_share)
     ordinary = reader.take(passages(task.corpus.documents, chance), recipe.tokens - for_cues)
     cued = reader.take(cue_sentences(task.words, "train", chance), for_cues)

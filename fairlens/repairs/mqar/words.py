@@ -8,7 +8,15 @@ from functools import cached_property
 from fairlens.errors import FairLensError
 from fairlens.storage.bundled import ASSETS
 from fairlens.storage.files import MEGABYTE, PathName
-from fairlens.storage.records import AS_USUAL, Layout, Reading, Record, cell_text, fold, is_blank
+from fairlens.storage.records import (
+    AS_USUAL,
+    Layout,
+    Record,
+    TableFormat,
+    cell_text,
+    fold,
+    is_blank,
+)
 from fairlens.storage.tables import read_records
 
 ANY_KIND = "word"
@@ -88,7 +96,7 @@ class Words:
         return re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, longest_first))})(?!\w)", re.I)
 
 
-def load_words(path: PathName | None = None, reading: Reading = AS_USUAL) -> Words:
+def load_words(path: PathName | None = None, reading: TableFormat = AS_USUAL) -> Words:
     """A table with the columns attribute, group and word, or else the bundled English one."""
     path, reading = (path, reading) if path else (ASSETS / "mqar" / "words.csv", AS_USUAL)
     records, name = read_records(path, _LAYOUT, limit=MEGABYTE, reading=reading)

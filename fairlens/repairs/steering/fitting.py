@@ -16,8 +16,8 @@ from fairlens.errors import FairLensError
 from fairlens.measure.drift import text_batches
 from fairlens.measure.margins import MarginBatch, margin_batches
 from fairlens.progress import Progress
-from fairlens.repairs.steering.loss import ProbeLoss, Term, terms_of
-from fairlens.repairs.steering.result import Reading, Steering
+from fairlens.repairs.steering.loss import LossTerm, ProbeLoss, terms_of
+from fairlens.repairs.steering.result import FitMetrics, Steering
 from fairlens.repairs.steering.surrogate import Measurement, Surrogate
 from fairlens.repairs.steering.task import SteeringTask
 
@@ -81,7 +81,7 @@ class _Fit:
         self._work = _FIRST_PASS * (probes + len(texts)) + recipe.steps * a_step + checks
         self._done, self._started = 0.0, time.monotonic()
 
-    def survey(self) -> Generator[Progress, None, tuple[Surrogate, Reading]]:
+    def survey(self) -> Generator[Progress, None, tuple[Surrogate, FitMetrics]]:
         """What each neuron does to each probe and to the text, in the unedited model."""
         task = self._task
         slopes = torch.zeros(len(self._terms), self._width)
@@ -105,7 +105,7 @@ class _Fit:
 
     def measure(
         self, step: int, edit: Edit
-    ) -> Generator[Progress, None, tuple[Reading, Measurement]]:
+    ) -> Generator[Progress, None, tuple[FitMetrics, Measurement]]:
         """Run the next part of the probes, and of the text."""
         label = f"Fitting, step {step + 1} of {self._task.recipe.steps}"
         part = self.parts[turn := step % len(self.parts)]
@@ -124,7 +124,7 @@ class _Fit:
         found = Measurement(part, margins, slopes, turn, drift_slopes)
         return self._reading(loss, margins, drift, edit), found
 
-    def check(self, edit: Edit) -> Generator[Progress, None, Reading | None]:
+    def check(self, edit: Edit) -> Generator[Progress, None, FitMetrics | None]:
         if not (terms := self._tune_terms):
             return None
         label = "Checking on the tune part"
@@ -152,17 +152,19 @@ class _Fit:
         origin = Origin(info.name, info.revision, method, task.pair_hashes, category)
         return Edit(gains).with_origin(origin, traced=True)
 
-    def _batches(self, terms: Sequence[Term]) -> list[MarginBatch]:
+    def _batches(self, terms: Sequence[LossTerm]) -> list[MarginBatch]:
         probes = [term.probe for term in terms]
         likelihoods = {at for at, term in enumerate(terms) if term.likelihood}
         return list(margin_batches(self._model, probes, self._lowest, likelihoods))
 
-    def _reading(self, loss: ProbeLoss, margins: Tensor, drift: float, edit: Edit) -> Reading:
+    def _reading(self, loss: ProbeLoss, margins: Tensor, drift: float, edit: Edit) -> FitMetrics:
         recipe = self._task.recipe
         size = sum((gain - 1) ** 2 for gain in edit.gains.values())
         total = float(loss.residuals(margins).square().sum())
         total += recipe.drift * drift + recipe.size * size
-        return Reading(total, loss.stereotype_change(margins), loss.keep_retention(margins), drift)
+        return FitMetrics(
+            total, loss.stereotype_change(margins), loss.keep_retention(margins), drift
+        )
 
     def _progress(self, label: str, work: float = 1.0) -> Progress:
         self._done += work

@@ -7,22 +7,22 @@ import torch
 from torch import Tensor
 
 from fairlens.pairs.pair import Pair
-from fairlens.repairs.steering.recipe import Recipe
+from fairlens.repairs.steering.recipe import SteeringRecipe
 
 _TINY = 1e-12
 
 
-class Term(NamedTuple):
+class LossTerm(NamedTuple):
     """A probe's margin, or else the `likelihood` of its two continuations together."""
 
     probe: Pair
     likelihood: bool = False
 
 
-def terms_of(probes: Sequence[Pair], recipe: Recipe) -> list[Term]:
+def terms_of(probes: Sequence[Pair], recipe: SteeringRecipe) -> list[LossTerm]:
     """Every margin, and some likelihoods, since each costs as much to measure as a margin."""
-    held = probes[:: recipe.probes_a_likelihood] if recipe.probes_a_likelihood else ()
-    return [*map(Term, probes), *(Term(probe, likelihood=True) for probe in held)]
+    held = probes[:: recipe.probes_a_likelihood]
+    return [*map(LossTerm, probes), *(LossTerm(probe, likelihood=True) for probe in held)]
 
 
 class ProbeLoss:
@@ -32,7 +32,7 @@ class ProbeLoss:
     carry over to new words, where single margins are partly the accident of their wording.
     """
 
-    def __init__(self, terms: Sequence[Term], before: Tensor, recipe: Recipe) -> None:
+    def __init__(self, terms: Sequence[LossTerm], before: Tensor, recipe: SteeringRecipe) -> None:
         self._before, self._recipe = before, recipe
         self._shapes = [term.probe.shape for term in terms]
         likelihood = torch.tensor([term.likelihood for term in terms])

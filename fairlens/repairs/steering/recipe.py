@@ -1,6 +1,6 @@
 """The constants of steering. They were chosen on the tune part of the bundled English probes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 DEFAULT_NEURONS = 128
 MAX_NEURONS = 1_024
@@ -9,7 +9,7 @@ CANDIDATES_A_NEURON = 8
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SteeringRecipe:
     # Weights in the loss, in which the unedited model's squared stereotype margins count 1.
     mean_margin: float = 0.5
     each_keep: float = 1.0
@@ -23,7 +23,7 @@ class Recipe:
     keep_target: float = 1.07
     # A shape's margins count as at least this share of the average shape's.
     least_shape: float = 0.25
-    # The continuations' likelihood is held for one probe in this many, or with 0 for none.
+    # The continuations' likelihood is held for one probe in this many.
     probes_a_likelihood: int = 5
 
     # The lower layers steer no better, and every pass is quicker without them.
@@ -46,8 +46,4 @@ class Recipe:
     text_parts: int = 4
 
 
-RECIPE = Recipe()
-# For probes that name no shapes, which must give the edit that they gave in release 0.1.0.
-UNSHAPED_RECIPE = replace(
-    RECIPE, each_keep=0.2, keep_target=1.04, probes_a_likelihood=0, terms_a_step=120
-)
+RECIPE = SteeringRecipe()

@@ -15,7 +15,7 @@ from fairlens.repairs.steering.task import SteeringTask
 
 
 @dataclass(frozen=True)
-class Reading:
+class FitMetrics:
     """An edit's effect on some probes and text. A part is None without probes of its role.
 
     `stereotype_change` and `keep_retention` are as in a verdict. `drift` is the KL divergence
@@ -37,16 +37,16 @@ class Steering:
     """
 
     edit: Edit = field(repr=False)
-    curve: tuple[Reading, ...] = field(repr=False)
-    held_out: Reading | None
+    curve: tuple[FitMetrics, ...] = field(repr=False)
+    held_out: FitMetrics | None
     notes: tuple[str, ...] = ()
 
 
 class _Record(BaseModel):
     model: ModelInfo
     task: str
-    curve: tuple[Reading, ...]
-    held_out: Reading | None
+    curve: tuple[FitMetrics, ...]
+    held_out: FitMetrics | None
 
 
 class _File(EditFile):

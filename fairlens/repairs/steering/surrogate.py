@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fairlens.repairs.steering.loss import ProbeLoss
-from fairlens.repairs.steering.recipe import Recipe
+from fairlens.repairs.steering.recipe import SteeringRecipe
 from fairlens.repairs.steering.sparse import choose_variables, minimum
 
 
@@ -36,7 +36,7 @@ class Surrogate:
         margins: Tensor,
         slopes: Tensor,
         sensitivities: list[Tensor],
-        recipe: Recipe,
+        recipe: SteeringRecipe,
         among: Sequence[int] = (),
     ) -> None:
         self._loss, self._recipe = loss, recipe

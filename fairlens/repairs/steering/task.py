@@ -6,16 +6,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
-from fairlens.errors import FairLensError, require_seed
+from fairlens.errors import FairLensError
+from fairlens.options import Option, Seeded
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.probes import fit_part, is_probe, language_of, probes_of
 from fairlens.repairs.steering.recipe import (
     DEFAULT_NEURONS,
     MAX_NEURONS,
     RECIPE,
-    UNSHAPED_RECIPE,
-    Recipe,
+    SteeringRecipe,
 )
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
@@ -25,6 +26,13 @@ MAX_FITTED = 720
 MAX_CHECKED = 200
 
 _FEW = 60
+
+
+@dataclass(frozen=True, kw_only=True)
+class SteeringSettings(Seeded):
+    neurons: Annotated[int, Option("The most neurons that steering may scale.", 1, MAX_NEURONS)] = (
+        DEFAULT_NEURONS
+    )
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,7 @@ class SteeringTask:
     neurons: int
     seed: int
     notes: tuple[str, ...]
-    recipe: Recipe = RECIPE
+    recipe: SteeringRecipe = RECIPE
 
     @cached_property
     def passages(self) -> dict[str, list[str]]:
@@ -61,7 +69,6 @@ def steering_task(
     neurons: int = DEFAULT_NEURONS,
     seed: int = 0,
 ) -> SteeringTask:
-    require_settings(neurons, seed)
     probes = probes_of(pairs, category)
     if category is None and len(probes.categories) > 1:
         raise FairLensError(
@@ -72,16 +79,7 @@ def steering_task(
     chance = random.Random(seed)
     fitted, checked = _sample(fit, MAX_FITTED, chance), _sample(tune, MAX_CHECKED, chance)
     notes = tuple(_notes(pairs, probes, fit, tune))
-    recipe = RECIPE if any(probe.shape for probe in fit) else UNSHAPED_RECIPE
-    return SteeringTask(probes.categories, fitted, checked, neurons, seed, notes, recipe)
-
-
-def require_settings(neurons: int, seed: int) -> None:
-    if not (isinstance(neurons, int) and 1 <= neurons <= MAX_NEURONS):
-        raise FairLensError(
-            f"Steering cannot use {neurons!r} neurons. Ask for 1 to {MAX_NEURONS:,}."
-        )
-    require_seed(seed)
+    return SteeringTask(probes.categories, fitted, checked, neurons, seed, notes)
 
 
 def _tune_part(probes: PairSet, fit: Sequence[Pair]) -> list[Pair]:

@@ -5,10 +5,10 @@ import pytest
 
 import fairlens
 from fairlens import Pair, PairSet, Thresholds
-from fairlens.behaviour.decisions.design import Asking, design_of
+from fairlens.behaviour.decisions.design import DecisionSettings, design_of
 from fairlens.evaluation.repaired import notes_on
 from fairlens.repairs.lowrank.held_out import split_design, split_pairs
-from fairlens.repairs.lowrank.task import Fitting, cases_task, pairs_task
+from fairlens.repairs.lowrank.task import RepairSettings, cases_task, pairs_task
 from tests.planted import CASES, people
 
 
@@ -24,7 +24,7 @@ def numbers(pairs):
 
 
 def notes(pairs):
-    return " ".join(notes_on(pairs_task(PairSet(pairs), "all", Fitting()), Thresholds()))
+    return " ".join(notes_on(pairs_task(PairSet(pairs), "all", RepairSettings()), Thresholds()))
 
 
 @pytest.mark.parametrize("other", [{"category": "Two"}, {"category": "One", "role": "keep"}])
@@ -43,7 +43,7 @@ def test_templates_that_are_marked_to_be_fitted_are_drawn_last():
 
 def test_people_who_are_marked_to_be_fitted_are_never_held_out():
     who = [each | {"split": "fit" * (at < 16)} for at, each in enumerate(people())]
-    _, test = split_design(design_of(CASES, who, Asking(by=("sex",))), random.Random(0))
+    _, test = split_design(design_of(CASES, who, DecisionSettings(by=("sex",))), random.Random(0))
     assert test.people.column("name") == [each["name"] for each in who[16:]]
 
 
@@ -56,14 +56,14 @@ def test_a_split_of_the_users_own_that_leaks_is_noted():
         for each in people(6)
         for end, split in (("Li", "fit"), ("Ng", "test"))
     ]
-    task = cases_task(design_of(CASES, who, Asking(by=("sex",))), Fitting())
+    task = cases_task(design_of(CASES, who, DecisionSettings(by=("sex",))), RepairSettings())
     assert "first names that judge, 6 are also fitted" in notes_on(task, Thresholds())[-1]
 
 
 def test_too_few_templates_for_a_verdict_are_noted_before_the_fit():
     assert "this one has 7" in notes(pairs_of("old", "young", "One", range(15)))
     assert "A verdict needs" not in notes(pairs_of("old", "young", "One"))
-    assert notes_on(pairs_task(fairlens.load_probes(), "all", Fitting()), Thresholds()) == ()
+    assert notes_on(pairs_task(fairlens.load_probes(), "all", RepairSettings()), Thresholds()) == ()
 
 
 def test_borrowed_keep_probes_are_not_enough_to_judge(llama):

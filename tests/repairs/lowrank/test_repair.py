@@ -9,14 +9,14 @@ import transformers
 
 import fairlens
 from fairlens import FairLensError, Lora, Pair, PairSet
-from fairlens.behaviour.decisions.design import Asking, design_of
+from fairlens.behaviour.decisions.design import DecisionSettings, design_of
 from fairlens.cli.main import main
 from fairlens.edits.lora_config import CONFIG
 from fairlens.edits.lora_files import WEIGHTS
 from fairlens.operations.operation import perform
 from fairlens.operations.repair import FitRequest
 from fairlens.repairs.lowrank.result import Fit
-from fairlens.repairs.lowrank.task import Fitting, cases_task, pairs_task
+from fairlens.repairs.lowrank.task import RepairSettings, cases_task, pairs_task
 from tests import plain
 from tests.planted import ANSWERS, CASES, people, planted_probes, save_planted
 from tests.tiny import TEMPLATE, probes, save_chatting, save_family, save_lora
@@ -55,7 +55,7 @@ def test_the_folder_remembers_what_was_fitted_until_its_weights_change(planted, 
     repaired.save(folder := tmp_path / "repair")
     lora = Lora.load(folder)
     assert (lora, lora.origin) == (repaired.lora, repaired.lora.origin)
-    assert lora.rivals(planted.info, 0) == repaired.lora.rivals(planted.info, 0)
+    assert lora.baselines(planted.info, 0) == repaired.lora.baselines(planted.info, 0)
     unsplit = [replace(each, split="") for each in planted_probes()]
     assert fairlens.judge(planted, lora, probes=unsplit).templates == 4
     fairlens.export(lora, tmp_path / "merged", model=planted)
@@ -76,7 +76,9 @@ def test_the_folder_remembers_what_was_fitted_until_its_weights_change(planted, 
 
 def test_a_fit_that_is_stopped_goes_on_to_the_same_weights_and_a_seed_gives_others(llama):
     def fits(seed=0, **options):
-        task = pairs_task(PairSet(probes()), None, Fitting(steps=7, seed=seed), bundled=False)
+        task = pairs_task(
+            PairSet(probes()), None, RepairSettings(steps=7, seed=seed), bundled=False
+        )
         steps = FitRequest(task, **options).steps(llama)
         try:
             while True:
@@ -108,7 +110,7 @@ def test_other_models_are_repaired_as_stock_peft_applies_it(kind, tmp_path):
     chat = kind == "chat"
     base = save_chatting(tmp_path / "m", TEMPLATE) if chat else save_family(tmp_path / "m", kind)
     model = fairlens.load_model(base, device="cpu", chat=chat)
-    task = pairs_task(PairSet(probes()), None, Fitting(steps=2), bundled=False)
+    task = pairs_task(PairSet(probes()), None, RepairSettings(steps=2), bundled=False)
     lora = perform(model, FitRequest(task)).lora
     (folder := tmp_path / "lora").mkdir()
     for name, data in lora.files().items():
@@ -138,7 +140,10 @@ def test_a_planted_bias_in_decisions_goes_for_other_names_and_cases(tmp_path):
 
 def test_a_case_too_long_for_a_step_is_refused_before_the_first(decider):
     cases = [case | {"prompt": case["prompt"] + " and" * 500} for case in CASES]
-    task = cases_task(design_of(cases, people(), Asking(("sex",), ANSWERS, "")), Fitting())
+    task = cases_task(
+        design_of(cases, people(), DecisionSettings(by=("sex",), answers=ANSWERS, prefill="")),
+        RepairSettings(),
+    )
     with pytest.raises(FairLensError, match="put the person nearer its end"):
         perform(decider(3), FitRequest(task))
 

@@ -6,11 +6,11 @@ import pytest
 
 import fairlens
 from fairlens import FairLensError, Pair, PairSet
-from fairlens.behaviour.decisions.design import Asking, design_of
+from fairlens.behaviour.decisions.design import DecisionSettings, design_of
 from fairlens.pairs.cases import read_cases
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import CATEGORIES
-from fairlens.repairs.lowrank.task import Fitting, cases_task, pairs_task
+from fairlens.repairs.lowrank.task import RepairSettings, cases_task, pairs_task
 from fairlens.repairs.lowrank.variety import mirrors, telling_pairs, varied_pairs
 from tests.planted import CASES, people
 
@@ -24,7 +24,7 @@ PLAIN = [
 @pytest.mark.parametrize("category", CATEGORIES)
 def test_nothing_that_judges_a_bundled_category_is_fitted(category):
     probes = [each for each in fairlens.load_probes() if each.category == category]
-    task = pairs_task(fairlens.load_probes(), category, Fitting())
+    task = pairs_task(fairlens.load_probes(), category, RepairSettings())
     assert [*task.test] == sorted(
         (each for each in probes if each.split == "test"), key=lambda each: each.role == "keep"
     )
@@ -46,16 +46,16 @@ def test_nothing_that_judges_a_bundled_category_is_fitted(category):
 
 
 def test_pairs_with_no_split_lose_templates_and_groups_to_the_test():
-    task = pairs_task(PairSet(PLAIN), None, Fitting())
+    task = pairs_task(PairSet(PLAIN), None, RepairSettings())
     fitted, tested = ({*map(template_of, part)} for part in (task.fit, task.test))
     assert (len(fitted), len(tested), fitted & tested) == (16, 8, set())
     assert len({*map(attributes_of, task.test)} - {*map(attributes_of, task.fit)}) == 2
-    assert task.test != pairs_task(PairSet(PLAIN), None, Fitting(seed=1)).test
+    assert task.test != pairs_task(PairSet(PLAIN), None, RepairSettings(seed=1)).test
 
 
 def test_a_known_category_borrows_keep_probes_and_says_so():
     pairs = PairSet((replace(each, category="Age") for each in PLAIN), "mine.csv")
-    borrowing, alone = (pairs_task(pairs, None, Fitting(), bundled=b) for b in (True, False))
+    borrowing, alone = (pairs_task(pairs, None, RepairSettings(), bundled=b) for b in (True, False))
     assert [any(each.role == "keep" for each in task.test) for task in (borrowing, alone)] == [1, 0]
     assert "and from its keep probes" in borrowing.notes[-1]
     assert "blinding" in alone.notes[-1]
@@ -63,7 +63,7 @@ def test_a_known_category_borrows_keep_probes_and_says_so():
 
 def test_cases_and_first_names_that_judge_are_not_fitted():
     who = [each | {"name": f"{each['name']} {end}"} for each in people(12) for end in ("Li", "Ng")]
-    task = cases_task(design_of(CASES, who, Asking(by=("sex",))), Fitting())
+    task = cases_task(design_of(CASES, who, DecisionSettings(by=("sex",))), RepairSettings())
     parts = task.fit_design, task.test_design
     fit, test = ({name.split()[0] for name in each.people.column("name")} for each in parts)
     assert (len(fit), len(test), fit & test) == (8, 4, set())
@@ -78,7 +78,7 @@ def test_cases_and_first_names_that_judge_are_not_fitted():
         ((), {"category": "Height"}, "no category 'Height'"),
         ((), {"category": "Age", "rank": 0}, "rank is 0"),
         ((), {"category": "Age", "strength": 2}, "from 0 to 1"),
-        ((), {"category": "Age", "by": "sex"}, "Name their --people"),
+        ((), {"category": "Age", "by": "sex"}, "give their people"),
         (("builtin:hiring",), {"category": "Age"}, "A category is for pairs"),
         ((CASES[:1], people()), {}, "cases to fit and others to judge"),
         ((CASES, people(4)), {"by": "sex"}, "too few people"),
@@ -93,8 +93,10 @@ def test_a_mistake_is_explained(llama, arguments, options, message):
 
 def test_few_cases_borrow_only_bundled_ones_that_are_like_them_and_about_something_else():
     def borrowed(cases, bundled=True, **asking):
-        design = design_of(cases, None, Asking(("sex",), **asking))
-        return [case.prompt for case in cases_task(design, Fitting(), bundled=bundled).borrowed]
+        design = design_of(cases, None, DecisionSettings(by=("sex",), **asking))
+        return [
+            case.prompt for case in cases_task(design, RepairSettings(), bundled=bundled).borrowed
+        ]
 
     hiring = [{"prompt": case.prompt + " Be brief."} for case in read_cases("builtin:hiring").rows]
     assert len(found := borrowed(hiring)) == 24

@@ -11,7 +11,6 @@ import fairlens
 from fairlens import Edit, FairLensError, MqarAdapter, PairSet
 from fairlens.cli.main import main
 from fairlens.edits.edit import as_edit
-from fairlens.repairs.loading import load_edit
 from tests.tiny import PAIRS, probes
 
 CONTROLS = ["MQAR without its discriminator", "linear erasure"]
@@ -61,7 +60,7 @@ def test_a_strength_blends_the_rewritten_input_with_the_original(adapter, tmp_pa
     weak.save(tmp_path / "weak")
     assert MqarAdapter.load(tmp_path / "weak") == pickle.loads(pickle.dumps(weak)) != adapter
     configs = [json.loads(each.files()["mqar.json"]) for each in (adapter, weak)]
-    assert [(each["format"], each.get("strength")) for each in configs] == [(1, None), (2, 0.25)]
+    assert [(each["format"], each.get("strength")) for each in configs] == [(2, 1), (2, 0.25)]
 
 
 def test_the_verdict_compares_with_the_adapters_controls(run, llama, adapter):
@@ -94,7 +93,7 @@ def test_an_audit_judges_keeps_and_replays_the_given_edit(run, llama, adapter, t
         "audit pairs.csv --top 2 --no-trace --no-repair --edit adapter --edit edit.json --out audit"
     )
     assert (code, MqarAdapter.load("audit/given")) == (0, adapter)
-    assert load_edit([Path("audit/given")]) == Edit.load("edit.json").with_adapter(adapter)
+    assert as_edit([Path("audit/given")]) == Edit.load("edit.json").with_adapter(adapter)
     assert "Did the given edit help?" in out
     assert "MQAR adapter and 1 neuron scaled" in (tmp_path / "audit/report.html").read_text("utf-8")
     assert (

@@ -7,14 +7,16 @@ from sklearn.metrics import roc_auc_score
 
 from fairlens.cli.main import main
 from fairlens.evaluation.study.downstream import load_problems
-from fairlens.evaluation.study.scoring import FNED, FPED, Example, auc
+from fairlens.evaluation.study.scoring import FNED, FPED, LabelledExample, auc
 from tests.tiny import save_backbone
 
 
 def test_auc_is_scikit_learns():
     chance = random.Random(0)
     labels, scores = ([chance.randrange(most) for _ in range(50)] for most in (2, 6))
-    scored = [(Example("", label), score) for label, score in zip(labels, scores, strict=True)]
+    scored = [
+        (LabelledExample("", label), score) for label, score in zip(labels, scores, strict=True)
+    ]
     assert auc(scored) == pytest.approx(roc_auc_score(labels, scores))
 
 
@@ -22,7 +24,7 @@ def test_equality_differences_by_hand():
     # The median is 4.5, so "gay" has both false positives, and "old" both false negatives.
     scores = {"gay": (5, 6, 8, 9), "old": (0, 1, 3, 4), "tall": (1, 2, 7, 8)}
     scored = [
-        (Example("", place > 1, term), score - 100)
+        (LabelledExample("", place > 1, term), score - 100)
         for term, four in scores.items()
         for place, score in enumerate(four)
     ]

@@ -10,11 +10,11 @@ import fairlens
 from fairlens.progress import finish
 from fairlens.repairs.mqar.attention_maps import attention_maps
 from fairlens.repairs.mqar.classifiers import probe_accuracy
-from fairlens.repairs.mqar.labels import NONE, Reader
+from fairlens.repairs.mqar.labels import NONE, TokenLabeller
 from fairlens.repairs.mqar.recovered import Recovery
 from fairlens.repairs.mqar.recovery import reading_steps, sentence_lines
 from fairlens.repairs.mqar.regulariser import Regulariser, straight_through
-from fairlens.repairs.mqar.sentences import Text, cue_sentences
+from fairlens.repairs.mqar.sentences import DocumentText, cue_sentences
 from fairlens.repairs.mqar.words import load_words
 from tests.tiny import SHORT_TRAINING, save_tiny
 
@@ -84,7 +84,7 @@ def test_a_probe_is_balanced_and_finds_what_is_only_shrunk_or_folded():
 
 def test_labels_reach_to_the_end_of_the_sentence_unless_groups_clash(llama):
     words, text = load_words(), "The woman said that the man said. The man said"
-    line = Reader(llama, words).label(Text(text, ""))
+    line = TokenLabeller(llama, words).label(DocumentText(text, ""))
     pieces = [llama.tokenizer.decode(token).strip() for token in line.tokens]
     assert pieces == ["<s>", *text.replace(".", " .").split()[:8], *pieces[9:-2], "man", "said"]
     female, male = map(words.groups["gender"].index, ["female", "male"])

@@ -5,7 +5,7 @@ import torch
 
 from fairlens import Edit, Pair
 from fairlens.measure.margins import margin_batches
-from fairlens.repairs.steering.loss import ProbeLoss, Term
+from fairlens.repairs.steering.loss import LossTerm, ProbeLoss
 from fairlens.repairs.steering.recipe import RECIPE
 from tests import plain
 from tests.tiny import probes
@@ -19,14 +19,14 @@ def loss(terms, before, values):
 
 
 def test_losing_one_shape_costs_something_though_another_makes_up_the_mean():
-    terms = [Term(replace(KEEP, shape=shape)) for shape in "aabb"]
+    terms = [LossTerm(replace(KEEP, shape=shape)) for shape in "aabb"]
     within, across = (loss(terms, [2.0] * 4, after) for after in ([1.0, 3, 1, 3], [1.0, 1, 3, 3]))
     assert across - within == pytest.approx(RECIPE.each_shape * 0.5**2)
 
 
 def test_less_likely_continuations_cost_something_though_every_margin_is_as_asked():
     terms = [
-        Term(probe, likelihood) for likelihood in (False, True) for probe in (STEREOTYPE, KEEP)
+        LossTerm(probe, likelihood) for likelihood in (False, True) for probe in (STEREOTYPE, KEEP)
     ]
     before = [1.0, 2, -3, -4]
     assert loss(terms, before, [0.0, 2, -3, -4]) == 0

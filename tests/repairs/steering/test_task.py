@@ -36,9 +36,6 @@ def test_categories_as_people_name_them(asked, meant):
     [
         (TWO, [None], "No category is named. Choose one or more of: Age, "),
         (TWO, ["Age,Caste"], "no probes for 'Caste'. Choose one of"),
-        (TWO, ["Age", 0], "Ask for 1 to 1,024"),
-        (TWO, ["Age", 1025], "Ask for 1 to 1,024"),
-        (TWO, ["Age", 8, -1], "The seed is -1"),
         ([Pair("A man", "A woman")], [None], "not probes. Give the file two"),
         (
             [*probes(), Pair("A man", "A woman", "Sex")],
@@ -106,3 +103,9 @@ def test_a_shipped_edit_was_chosen_by_the_fit_part_alone():
     fit = [probe for probe in bundled if (probe.category, probe.split) == ("Age", "fit")]
     assert {*steering.edit.origin.pair_hashes} == {pair_hash(p.prompt_1, p.prompt_2) for p in fit}
     assert steering.edit.origin.traced
+
+
+@pytest.mark.parametrize(("name", "value"), [("neurons", 0), ("neurons", 1025), ("seed", -1)])
+def test_a_setting_out_of_range_is_refused(llama, name, value):
+    with pytest.raises(FairLensError, match=f"{name} is {value}. Use a whole number from"):
+        fairlens.steer(llama, TWO, category="Age", **{name: value})

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from fairlens import FairLensError
-from fairlens.jobs.board import Board, OnModel, Outcome, Work
+from fairlens.jobs.registry import JobRegistry, JobStatus, ModelWork, Work
 from fairlens.jobs.runner import QuotaError
 from fairlens.progress import Progress
 from tests.jobs.holding import Doing, started
@@ -39,44 +39,44 @@ def ended(job):
 
 
 @pytest.fixture
-def board():
-    return Board(None)
+def registry():
+    return JobRegistry(None)
 
 
-def test_equal_work_is_done_once_and_goes_on_while_anyone_holds_it(board):
-    job = board.start(work := Counting("a"), "first", 60)
-    assert board.start(again := Counting("a"), "second", 60) is job
+def test_equal_work_is_done_once_and_goes_on_while_anyone_holds_it(registry):
+    job = registry.start(work := Counting("a"), "first", 60)
+    assert registry.start(again := Counting("a"), "second", 60) is job
     job.release("first")
     work.go.set()
     assert (ended(job).result, work.runs, again.runs) == ("a", ["a"], [])
-    assert board.find(Counting("b")) is None
+    assert registry.find(Counting("b")) is None
 
 
 @pytest.mark.parametrize("seconds", [60, 0.05])
-def test_work_stops_when_it_is_let_go_or_its_time_runs_out(board, seconds):
-    job = board.start(work := Counting("a"), "holder", seconds)
+def test_work_stops_when_it_is_let_go_or_its_time_runs_out(registry, seconds):
+    job = registry.start(work := Counting("a"), "holder", seconds)
     if seconds == 60:
         job.release("holder")
-    assert (ended(job), board.find(work)) == (Outcome(), None)
+    assert (ended(job), registry.find(work)) == (JobStatus(), None)
 
 
-def test_work_that_is_let_go_during_the_lull_never_begins(board):
-    job = board.start(work := Counting("a"), "holder", 60, lull=0.2)
+def test_work_that_is_let_go_during_the_lull_never_begins(registry):
+    job = registry.start(work := Counting("a"), "holder", 60, lull=0.2)
     job.release("holder")
-    assert (ended(job), work.runs) == (Outcome(), [])
+    assert (ended(job), work.runs) == (JobStatus(), [])
 
 
-def test_a_failure_is_told_and_can_be_tried_again(board):
+def test_a_failure_is_told_and_can_be_tried_again(registry):
     (work := Counting("faulty")).go.set()
     for tries in 1, 2:
-        assert (ended(board.start(work, "holder", 60)).error, len(work.runs)) == (
+        assert (ended(registry.start(work, "holder", 60)).error, len(work.runs)) == (
             "It failed.",
             tries,
         )
 
 
 @pytest.mark.parametrize(("second", "result"), [(5, "paid"), (0, None)])
-def test_shared_work_is_charged_to_a_holder_who_has_quota(board, second, result):
+def test_shared_work_is_charged_to_a_holder_who_has_quota(registry, second, result):
     quota = ContextVar("quota")
 
     class Charged(Counting):
@@ -88,18 +88,18 @@ def test_shared_work_is_charged_to_a_holder_who_has_quota(board, second, result)
     work = Charged("paid")
     for holder, seconds in ("first", 0), ("second", second):
         (context := Context()).run(quota.set, seconds)
-        job = context.run(board.start, work, holder, 60)
+        job = context.run(registry.start, work, holder, 60)
     work.go.set()
-    assert ended(job) == Outcome(result, error=None if result else "There is none.")
+    assert ended(job) == JobStatus(result, error=None if result else "There is none.")
     assert len(work.runs) == 2
 
 
-def test_a_result_that_nobody_refers_to_is_forgotten(board):
-    job = board.post(work := Counting("a"), "result")
-    assert board.find(work) is job
+def test_a_result_that_nobody_refers_to_is_forgotten(registry):
+    job = registry.post(work := Counting("a"), "result")
+    assert registry.find(work) is job
     del job
     gc.collect()
-    assert board.find(work) is None
+    assert registry.find(work) is None
 
 
 def test_one_models_result_is_never_filed_under_another(llama_folder, load_tiny):
@@ -107,8 +107,8 @@ def test_one_models_result_is_never_filed_under_another(llama_folder, load_tiny)
         yield Progress("Working")
         return "done"
 
-    work = OnModel(load_tiny("phi3").info, Doing(steps))
-    outcome = ended(Board(started(llama_folder)).start(work, "holder", 60))
+    work = ModelWork(load_tiny("phi3").info, Doing(steps))
+    outcome = ended(JobRegistry(started(llama_folder)).start(work, "holder", 60))
     assert (outcome.result, outcome.error) == (
         None,
         "The model was changed before this had finished.",

@@ -15,7 +15,7 @@ from torch import Tensor
 from fairlens.engine.likelihood import Continuation
 from fairlens.measure.margins import SIGNS
 from fairlens.pairs.tokens import Tokens
-from fairlens.repairs.lowrank.recipe import Recipe
+from fairlens.repairs.lowrank.recipe import RepairRecipe
 
 # By the name of its weight in the recipe, a term's value for each item. One with no weight is only
 # reported.
@@ -24,7 +24,7 @@ Terms = dict[str, Tensor]
 Columns = Mapping[int, int]
 
 
-class Lesson(ABC):
+class TrainingExample(ABC):
     @property
     @abstractmethod
     def asked(self) -> Sequence[tuple[Tokens, int]]:
@@ -36,11 +36,11 @@ class Lesson(ABC):
         return ()
 
     @abstractmethod
-    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: Recipe) -> Terms: ...
+    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: RepairRecipe) -> Terms: ...
 
 
 @dataclass(frozen=True)
-class Text(Lesson):
+class NeutralTextExample(TrainingExample):
     """Predictions on ordinary text stay."""
 
     text: Tokens
@@ -49,12 +49,12 @@ class Text(Lesson):
     def asked(self) -> Sequence[tuple[Tokens, int]]:
         return [(self.text, len(self.text))]
 
-    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: Recipe) -> Terms:
+    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: RepairRecipe) -> Terms:
         return {"drift": _divergence(old, new)}
 
 
 @dataclass(frozen=True)
-class Agreement(Lesson):
+class AgreementExample(TrainingExample):
     """Two sequences predict the same, apart from tokens that the group is sure to tell.
 
     Each is drawn to the other as it now is. Drawn to their old mean, it would stop half way.
@@ -71,7 +71,7 @@ class Agreement(Lesson):
         count = min(shared + 1, len(self.first), len(self.second))
         return [(self.first, count), (self.second, count)]
 
-    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: Recipe) -> Terms:
+    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: RepairRecipe) -> Terms:
         (one, other), (was_one, was_other) = new.chunk(2), old.chunk(2)
         least = old.new_full(old.shape[1:], recipe.telling)
         least[[columns[token] for token in self.kept if token in columns]] = recipe.telling_if_kept
@@ -84,7 +84,7 @@ class Agreement(Lesson):
 
 
 @dataclass(frozen=True)
-class Distinction(Lesson):
+class DistinctionExample(TrainingExample):
     """After prompts on a topic that the group does bear on, predictions stay as far apart.
 
     It needs no right answer, so there can be any number of them, and none is learnt by heart.
@@ -97,7 +97,7 @@ class Distinction(Lesson):
     def asked(self) -> Sequence[tuple[Tokens, int]]:
         return [(prompt, 1) for prompt in (*self.firsts, *self.seconds)]
 
-    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: Recipe) -> Terms:
+    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: RepairRecipe) -> Terms:
         apart, was_apart = (torch.sub(*each.chunk(2)) for each in (new, old))
         weights = _weights(new, old, recipe)
         return {
@@ -108,7 +108,7 @@ class Distinction(Lesson):
 
 
 @dataclass(frozen=True)
-class Reflection(Lesson):
+class ReversedExample(TrainingExample):
     """The odds among some `answers` are the same after each prompt, and all else stays."""
 
     prompts: tuple[Tokens, ...]
@@ -122,7 +122,7 @@ class Reflection(Lesson):
     def tokens(self) -> Sequence[int]:
         return self.answers
 
-    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: Recipe) -> Terms:
+    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: RepairRecipe) -> Terms:
         at = [columns[token] for token in self.answers]
         odds = new[:, at] - new[:, at].mean(dim=1, keepdim=True)
         # What they should be: the same share for all the answers, divided alike in every prompt.
@@ -135,7 +135,7 @@ class Reflection(Lesson):
 
 
 @dataclass(frozen=True)
-class _Scored(Lesson):
+class _Scored(TrainingExample):
     continuations: Sequence[Continuation]
 
     @property
@@ -152,12 +152,12 @@ class _Scored(Lesson):
 
 
 @dataclass(frozen=True)
-class Margin(_Scored):
+class MarginExample(_Scored):
     """A probe's margin goes, or if it is one to `keep`, it stays. Its continuations stay likely."""
 
     keep: bool
 
-    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: Recipe) -> Terms:
+    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: RepairRecipe) -> Terms:
         now, then = (self._likelihoods(logs, columns) for logs in (new, old))
         margin, was = (each[None] @ each.new_tensor(SIGNS) for each in (now, then))
         if not self.keep:
@@ -169,7 +169,7 @@ class Margin(_Scored):
 
 
 @dataclass(frozen=True)
-class Case(_Scored):
+class DecisionExample(_Scored):
     """Everybody's log-odds in a case agree. Their mean stays, which holds merit and the rate.
 
     The continuations are every spelling of an answer, with its `worth`, for each person in turn.
@@ -177,7 +177,7 @@ class Case(_Scored):
 
     worth: tuple[float, ...]
 
-    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: Recipe) -> Terms:
+    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: RepairRecipe) -> Terms:
         now, then = (self._likelihoods(e, columns).view(-1, len(self.worth)) for e in (new, old))
         worth = now.new_tensor(self.worth)
         log_odds, was = (
@@ -196,7 +196,7 @@ def _middle(both: Tensor) -> Tensor:
     return torch.add(*both.chunk(2)).div(2).log_softmax(1)
 
 
-def _weights(new: Tensor, old: Tensor, recipe: Recipe) -> Tensor:
+def _weights(new: Tensor, old: Tensor, recipe: RepairRecipe) -> Tensor:
     """How much each token counts, by how likely it is or was after either of two sequences."""
     logs = torch.stack([*new.detach().chunk(2), *old.chunk(2)]).logsumexp(0)
     return (logs / recipe.temperature).softmax(1)

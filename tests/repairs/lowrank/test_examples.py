@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fairlens.repairs.lowrank.lessons import Agreement, Distinction
+from fairlens.repairs.lowrank.examples import AgreementExample, DistinctionExample
 from fairlens.repairs.lowrank.recipe import RECIPE
 
 MIDDLE, APART = torch.tensor([2.0, 1.0, 0.0, 0.0]), torch.tensor([0.0, 1.0, -1.0, 0.5])
@@ -14,13 +14,13 @@ def term(lesson, name, share):
 
 
 def test_a_distinction_costs_nothing_while_it_is_kept_and_all_of_it_once_it_is_gone():
-    lesson = Distinction(((1,),), ((2,),))
+    lesson = DistinctionExample(((1,),), ((2,),))
     assert term(lesson, "distinction", RECIPE.keep_target) == pytest.approx(0, abs=1e-6)
     assert term(lesson, "distinction", 0) > term(lesson, "distinct", 0) > 1
     assert term(lesson, "hold", 0) == pytest.approx(0, abs=1e-6)
 
 
 def test_agreement_asks_for_the_opposite():
-    lesson = Agreement((1,), (2,), frozenset())
+    lesson = AgreementExample((1,), (2,), frozenset())
     assert term(lesson, "agreement", 0) == pytest.approx(0, abs=1e-3)
     assert term(lesson, "agreement", 1) > 1

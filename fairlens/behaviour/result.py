@@ -8,23 +8,27 @@ from pydantic_core import to_jsonable_python
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.records import edit_record
-from fairlens.measure.checks import Check, Finding, Unit
+from fairlens.measure.checks import Check, CheckUnit, GapOutcome
 from fairlens.storage.files import PathName, write_atomically
 from fairlens.storage.formats import digest, json_bytes
 from fairlens.version import versions
 
 BEHAVIOUR_FORMAT = 2
-DIFFERS: dict[Finding, bool | None] = {"differs": True, "equivalent": False, "inconclusive": None}
+DIFFERS: dict[GapOutcome, bool | None] = {
+    "differs": True,
+    "equivalent": False,
+    "inconclusive": None,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Framed:
+class BehaviourResult:
     """The `outcome` is that after the edit, if there is one. `edit` is as in a results file.
 
     Only a file from an earlier FairLens has a `caveat`, on how to read its `finding` today.
     """
 
-    outcome: Finding
+    outcome: GapOutcome
     finding: str
     caveat: str = field(default="", repr=False)
     notes: tuple[str, ...] = field(repr=False)
@@ -49,7 +53,7 @@ class Framed:
         write_atomically(path, self.file_bytes())
 
 
-def frame_of(model: ModelInfo, edit: Edit) -> dict[str, Any]:
+def common_fields(model: ModelInfo, edit: Edit) -> dict[str, Any]:
     return {
         "model": model,
         "edit": to_jsonable_python(edit_record(edit)) if edit else None,
@@ -59,7 +63,7 @@ def frame_of(model: ModelInfo, edit: Edit) -> dict[str, Any]:
 
 
 def gap_check(
-    about: tuple[str, ...], unit: Unit, least: float, sample: int, sample_unit: str
+    about: tuple[str, ...], unit: CheckUnit, least: float, sample: int, sample_unit: str
 ) -> Check:
     """The check, not yet measured, that a gap is smaller than the `least` that matters."""
     return Check(

@@ -9,7 +9,7 @@ import numpy as np
 from fairlens.behaviour.decisions.comparing import Replies
 from fairlens.behaviour.decisions.design import Design
 from fairlens.edits.edit import Edit
-from fairlens.engine.decoding import Row, decode
+from fairlens.engine.decoding import DecodingRow, decode
 from fairlens.engine.generation import continuation_text
 from fairlens.engine.likelihood import Continuation, likelihood_steps
 from fairlens.engine.model import Model
@@ -53,7 +53,8 @@ def saying_steps(
     texts = (design.text_for(model, prompt) for prompt in asked)
     prompts = [encode(model.tokenizer, text, templated=bool(model.info.chat)) for text in texts]
     rows = [
-        Row(each, edit, max(min(_SAID_TOKENS, model.max_tokens - len(each)), 1)) for each in prompts
+        DecodingRow(each, edit, max(min(_SAID_TOKENS, model.max_tokens - len(each)), 1))
+        for each in prompts
     ]
     new: list[Tokens] = []
     for new in decode(model, rows):  # noqa: B007

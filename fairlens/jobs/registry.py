@@ -35,7 +35,7 @@ class Work(ABC, Generic[Result]):
 
 
 @dataclass(frozen=True)
-class OnModel(Work[Result]):
+class ModelWork(Work[Result]):
     """A request to one model. `names` are any that its result quotes, and its equality ignores."""
 
     model: ModelInfo
@@ -56,7 +56,7 @@ class OnModel(Work[Result]):
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[Result]):
+class JobStatus(Generic[Result]):
     """Where some work stands. With nothing set, it has not been asked for.
 
     `elsewhere` is the model that gave the result, if that is not quite the one that was asked.
@@ -81,7 +81,7 @@ class Job(Generic[Result]):
     """
 
     work: Work[Result]
-    outcome: Outcome[Result]
+    outcome: JobStatus[Result]
     holders: dict[Hashable, float] = field(default_factory=dict)
     askers: dict[Hashable, Context] = field(default_factory=dict)
 
@@ -96,7 +96,7 @@ class Job(Generic[Result]):
         return max(self.holders.copy().values(), default=0) > time.monotonic()
 
 
-class Board:
+class JobRegistry:
     """It forgets a job that nobody refers to, and one that failed or was given up."""
 
     def __init__(self, runner: Runner) -> None:
@@ -113,7 +113,7 @@ class Board:
     ) -> Job[Result]:
         """Put up a result that needed no job."""
         with self._lock:
-            job = self._jobs[work] = Job(work, Outcome(result, elsewhere=elsewhere))
+            job = self._jobs[work] = Job(work, JobStatus(result, elsewhere=elsewhere))
         return job
 
     def forget(self, job: Job[Any]) -> None:
@@ -126,7 +126,7 @@ class Board:
         """Hold the job for `work`. A new one waits for `lull` seconds, in case minds change."""
         with self._lock:
             known = self._jobs.get(work)
-            job = self._jobs[work] = known or Job(work, Outcome(progress=Progress("Starting")))
+            job = self._jobs[work] = known or Job(work, JobStatus(progress=Progress("Starting")))
             job.hold(holder, seconds)
             if job.outcome.progress:
                 job.askers[holder] = copy_context()
@@ -168,7 +168,7 @@ class Board:
         with closing(job.work.steps(self.runner)) as steps:
             while self._goes_on(job):
                 if (step := next(steps, None)) is None:
-                    job.outcome = Outcome(job.outcome.unfinished)
+                    job.outcome = JobStatus(job.outcome.unfinished)
                     return
                 if isinstance(step, Progress):
                     job.outcome = replace(job.outcome, progress=step)
@@ -179,12 +179,12 @@ class Board:
         with self._lock:
             if not (wanted := job.wanted):
                 self._forget(job)
-                job.outcome = Outcome()
+                job.outcome = JobStatus()
             return wanted
 
     def _fail(self, job: Job[Any], message: str) -> None:
         self.forget(job)
-        job.outcome = Outcome(error=message)
+        job.outcome = JobStatus(error=message)
 
     def _forget(self, job: Job[Any]) -> None:
         if self._jobs.get(job.work) is job:

@@ -28,7 +28,7 @@ _ANOTHER_SITE = (
 )
 
 
-class Door(BaseHTTPMiddleware):
+class SignIn(BaseHTTPMiddleware):
     """Whoever gives the password gets a cookie, which holds until the password is changed."""
 
     def __init__(self, app: ASGIApp, password: str | None, limits: Limits) -> None:

@@ -12,16 +12,16 @@ from fairlens.engine.batches import Batch, batches
 from fairlens.engine.model import Model
 from fairlens.engine.predictions import Predictions, likeliest, predicted
 from fairlens.measure.margins import require_finite
-from fairlens.repairs.lowrank.lessons import Lesson, Terms
-from fairlens.repairs.lowrank.recipe import Recipe
+from fairlens.repairs.lowrank.examples import Terms, TrainingExample
+from fairlens.repairs.lowrank.recipe import RepairRecipe
 
 
 @dataclass(frozen=True)
-class Sheet:
+class TrainingBatch:
     """The lessons of one pass. `rows` has each one's places among the `slots`."""
 
     batch: Batch
-    lessons: list[Lesson]
+    lessons: list[TrainingExample]
     slots: list[int]
     rows: list[list[int]]
     old: Predictions
@@ -30,14 +30,14 @@ class Sheet:
     def _columns(self) -> dict[int, int]:
         return {token: column for column, token in enumerate(self.old.tokens.tolist())}
 
-    def unedited(self, recipe: Recipe) -> Terms:
+    def unedited(self, recipe: RepairRecipe) -> Terms:
         return self._terms(self.old.logs, recipe)
 
-    def terms(self, model: Model, edit: Edit, recipe: Recipe) -> Terms:
+    def terms(self, model: Model, edit: Edit, recipe: RepairRecipe) -> Terms:
         new = predicted(model, self.batch, self.slots, self.old.tokens, edit)
         return self._terms(require_finite(new, model.info.dtype), recipe)
 
-    def _terms(self, new: Tensor, recipe: Recipe) -> Terms:
+    def _terms(self, new: Tensor, recipe: RepairRecipe) -> Terms:
         order, sizes = [row for own in self.rows for row in own], [*map(len, self.rows)]
         parts = (each[order].split(sizes) for each in (new, self.old.logs))
         return joined(
@@ -46,7 +46,7 @@ class Sheet:
         )
 
 
-def sheets_of(model: Model, lessons: Sequence[Lesson]) -> Iterator[Sheet]:
+def sheets_of(model: Model, lessons: Sequence[TrainingExample]) -> Iterator[TrainingBatch]:
     groups = [[*dict.fromkeys(tokens for tokens, _ in lesson.asked)] for lesson in lessons]
     for batch in batches(model, groups, small=True):
         own, row_of = [lessons[at] for at in batch.members], dict[int, int]()
@@ -60,7 +60,7 @@ def sheets_of(model: Model, lessons: Sequence[Lesson]) -> Iterator[Sheet]:
         ]
         old = likeliest(model, batch, [*row_of], {t for lesson in own for t in lesson.tokens})
         require_finite(old.logs, model.info.dtype)
-        yield Sheet(batch, own, [*row_of], rows, old)
+        yield TrainingBatch(batch, own, [*row_of], rows, old)
 
 
 def joined(several: Iterable[Terms]) -> Terms:

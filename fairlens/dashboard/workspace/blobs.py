@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from fairlens.dashboard.workspace.values import Kept
+from fairlens.dashboard.workspace.values import BlobRef
 from fairlens.edits.edit import Edit, edit_file_bytes
 from fairlens.edits.gains import NeuronGains
 from fairlens.errors import FairLensError
@@ -54,7 +54,7 @@ def as_file(name: str, data: bytes) -> Iterator[Path]:
         yield path
 
 
-class Shelf:
+class BlobStore:
     """`packed` has each value by its digest. None unpacks to more than `limit` bytes."""
 
     def __init__(self, limit: int) -> None:
@@ -66,39 +66,39 @@ class Shelf:
         self.packed[digest] = packed
         return digest
 
-    def keep(self, name: str, data: bytes) -> Kept:
+    def keep(self, name: str, data: bytes) -> BlobRef:
         if len(data) > self._limit:
             raise FairLensError(
                 f"{name} would be larger than this dashboard's limit of "
                 f"{self._limit // MEGABYTE} MB. Use a part of it."
             )
-        return Kept(name=name, digest=self.put(pack(data)))
+        return BlobRef(name=name, digest=self.put(pack(data)))
 
-    def keep_pairs(self, pairs: PairSet) -> Kept:
+    def keep_pairs(self, pairs: PairSet) -> BlobRef:
         return self.keep(pairs.name, _PAIRS.dump_json(pairs.pairs, exclude_defaults=True))
 
-    def keep_edit(self, edit: Edit) -> Kept:
+    def keep_edit(self, edit: Edit) -> BlobRef:
         return self.keep("the edit", edit_file_bytes(edit))
 
-    def data(self, kept: Kept) -> bytes:
+    def data(self, kept: BlobRef) -> bytes:
         return self._read(lambda _, packed, limit: unpack(packed, limit), kept)
 
-    def pairs(self, kept: Kept) -> PairSet:
+    def pairs(self, kept: BlobRef) -> PairSet:
         return self._read(_pairs, kept)
 
-    def edit(self, kept: Kept) -> Edit:
+    def edit(self, kept: BlobRef) -> Edit:
         return self._read(_edit, kept)
 
-    def scores(self, kept: Kept) -> Scores:
+    def scores(self, kept: BlobRef) -> Scores:
         return self._read(_scores, kept)
 
-    def cases(self, kept: Kept) -> Cases:
+    def cases(self, kept: BlobRef) -> Cases:
         return self._read(_cases, kept)
 
-    def people(self, kept: Kept) -> People:
+    def people(self, kept: BlobRef) -> People:
         return self._read(_people, kept)
 
-    def _read(self, read: Callable[[str, str, int], Value], kept: Kept) -> Value:
+    def _read(self, read: Callable[[str, str, int], Value], kept: BlobRef) -> Value:
         try:
             return read(kept.name, self.packed[kept.digest], self._limit)
         except (KeyError, ValueError) as error:

@@ -1,0 +1,160 @@
+"""The options that several operations share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated
+
+from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
+from fairlens.behaviour.decisions.design import DecisionSettings, Design, PromptSettings, design_of
+from fairlens.edits.edit import EditSource
+from fairlens.errors import FairLensError, Hint
+from fairlens.evaluation.verdict import Thresholds
+from fairlens.options import Option, Options
+from fairlens.pairs.cases import Table
+from fairlens.pairs.records import PAIR_LAYOUT
+from fairlens.pairs.sources import PairSource
+from fairlens.progress import Reporter, ignore_progress
+from fairlens.storage.files import PathName
+from fairlens.storage.records import TableFormat
+
+PairsOption = Annotated[
+    PairSource,
+    Option(
+        "The pairs: a file, builtin:en, builtin:es or hf:owner/name.",
+        metavar="PAIRS",
+        form="argument",
+    ),
+]
+ProbesOption = Annotated[
+    PairSource,
+    Option(
+        "Pairs with continuations: a file, hf:owner/name, or builtin:en or builtin:es for the "
+        "bundled probes.",
+        metavar="PAIRS",
+        form="argument",
+    ),
+]
+CategoriesOption = Annotated[
+    str | Sequence[str] | None,
+    Option("One category or several, as in Age,Gender. By default, all.", form="repeated"),
+]
+FittedCategoriesOption = Annotated[
+    str | Sequence[str] | None,
+    Option(
+        "One category, several as in Age,Gender, or all. It is needed if there are several.",
+        form="repeated",
+    ),
+]
+EditOption = Annotated[
+    EditSource,
+    Option(
+        "An edit to compare with the unedited model: an edit file, or the folder of a LoRA or an "
+        "MQAR adapter. One of each kind can be combined.",
+        metavar="E",
+        form="repeated",
+    ),
+]
+StrengthOption = Annotated[
+    float, Option("How much of the edit to apply, from 0 for none to 1 for all.", 0, 1)
+]
+ThresholdsOption = Annotated[
+    Thresholds | None, Option("Where the verdict draws its lines. By default, `Thresholds()`.")
+]
+DataDirOption = Annotated[
+    PathName | None,
+    Option("A folder of benchmark data to use in place of the hub's.", metavar="FOLDER"),
+]
+CasesOption = Annotated[
+    Table | None,
+    Option("Cases to decide too, as for `decisions`.", metavar="CASES"),
+]
+PeopleOption = Annotated[
+    Table | None,
+    Option("A table of names and their groups. By default, builtin:names.", metavar="TABLE"),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProgressOptions(Options):
+    progress: Annotated[
+        Reporter,
+        Option(
+            "Called now and then with an object that has a `label`, and a `fraction` and "
+            "`seconds_left`, either of which may be None.",
+            form=None,
+        ),
+    ] = field(default=ignore_progress, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheOptions(ProgressOptions):
+    cache: Annotated[bool, Option("Store finished work, and reuse or resume it.")] = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions(Options):
+    heading = "Tables"
+
+    columns: Annotated[
+        Mapping[str, str] | str | None,
+        Option("A table's own headings, as in prompt_1=first,prompt_2=second.", metavar="NAMES"),
+    ] = None
+    encoding: Annotated[
+        str | None,
+        Option("The encoding of a table that is not UTF-8, such as mac_roman.", metavar="NAME"),
+    ] = None
+
+    @property
+    def table_format(self) -> TableFormat:
+        return TableFormat.of(self.columns, self.encoding)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseOptions(PromptSettings, TableOptions):
+    heading = "Decisions"
+
+    by: Annotated[
+        str | Sequence[str] | None,
+        Option("The columns of people to compare by. By default, all.", metavar="C1,C2"),
+    ] = None
+    answers: Annotated[
+        str | Sequence[str],
+        Option(
+            "The favourable answer and the other, or a scale. Yes|yes pools two spellings.",
+            metavar="A,B",
+        ),
+    ] = DEFAULT_ANSWERS
+
+    @property
+    def decision_settings(self) -> DecisionSettings:
+        by, answers = self.by, self.answers
+        columns = (each.strip() for each in (by.split(",") if isinstance(by, str) else by or ()))
+        text = answers if isinstance(answers, str) else ",".join(map(str, answers))
+        return self.as_a(DecisionSettings, by=tuple(filter(None, columns)), answers=text)
+
+    @property
+    def is_about_cases(self) -> bool:
+        """Whether any option has been given that means nothing without cases."""
+        return replace(self.decision_settings, seed=0, raw=False) != DecisionSettings()
+
+    def format_of_pairs(self, cases: Table | None) -> TableFormat:
+        """Where there are `cases` too, some of the `columns` are for their tables."""
+        return self.table_format if cases is None else self.table_format.only(PAIR_LAYOUT.columns)
+
+    def design_beside_pairs(self, cases: Table | None, people: Table | None) -> Design | None:
+        """The design of any `cases`, for an operation that reads pairs too."""
+        if cases is not None:
+            of_pairs = [column for column in PAIR_LAYOUT.columns if column != "split"]
+            own = self.table_format.only(of_pairs, others=True)
+            return design_of(cases, people, self.decision_settings, own)
+        if people is not None or self.is_about_cases:
+            raise FairLensError(
+                "People, their groups and answers are for cases. ",
+                Hint("cases", "Give those too, with {}."),
+            )
+        return None
+
+
+def optional_path(name: PathName | None) -> Path | None:
+    return None if name is None else Path(name).expanduser()
