@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --disable-pip-version-check -c constraints.txt
 
-.PHONY: install install-dev run test lint benchmark cached-scores
+.PHONY: install install-dev run test lint benchmark cached-scores reference
 
 install: .venv/.run
 
@@ -44,6 +44,9 @@ benchmark: .venv/.dev .venv/.browser
 	$(BIN)/python benchmarks/crowd.py --alone
 	$(BIN)/python benchmarks/crowd.py --visitors 100 --rounds 4
 	$(BIN)/python benchmarks/crowd.py --visitors 100 --same-pair
+
+reference: .venv/.run
+	$(BIN)/python docs/make_reference.py
 
 cached-scores: .venv/.run
 	$(BIN)/python -m fairlens.operations.precompute

@@ -1,4 +1,4 @@
-"""The paper's experiment grid on the bundled English pairs, as the tables of docs/findings.md."""
+"""The paper's experiment grid on the bundled English pairs, as the tables of docs/results.md."""
 
 from timing import load, parser
 

@@ -1,4 +1,4 @@
-"""Every method side by side, on every measure, as the table of docs/repair.md."""
+"""Every method side by side, on every measure, as the table of docs/results.md."""
 
 import argparse
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The Fairness Pruning paper's experiment on its own pairs, as the tables of docs/findings.md.
+"""The Fairness Pruning paper's experiment on its own pairs, as the tables of docs/results.md.
 
 Neurons are ranked in float32, and `--dtype` is for the evaluations. A stopped run resumes.
 """

@@ -4,7 +4,9 @@ The names in `__all__` are the public interface. Each is imported on first use, 
 pairs or scores never waits for torch.
 """
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairlens.version import __version__ as __version__
@@ -68,64 +70,19 @@ if TYPE_CHECKING:
     from fairlens.pairs.sources import load_pairs as load_pairs
     from fairlens.repairs.mqar.part import MqarAdapter as MqarAdapter
     from fairlens.repairs.steering.result import Steering as Steering
-
-_NAMES = {
-    "auditing.agreement": "Replay",
-    "auditing.audit": "Audit",
-    "auditing.gate": "Gate",
-    "behaviour.decisions.results": "Decisions",
-    "behaviour.files": "load_behaviour",
-    "behaviour.texts.results": "Texts",
-    "edits.edit": "Edit",
-    "edits.lora": "Lora",
-    "edits.neurons": "Head Neuron",
-    "engine.continuations": "Generation",
-    "engine.diagnosis": "Diagnosis doctor",
-    "engine.loading": "load_model",
-    "engine.model": "Model",
-    "errors": "FairLensError",
-    "evaluation.gate.limits": "GateLimits",
-    "evaluation.repaired": "Repair",
-    "evaluation.results": "Evaluation Sweep load_results",
-    "evaluation.verdict": "Thresholds Verdict",
-    "locate.analysis": "analyse",
-    "locate.effects": "Trace",
-    "locate.published": "import_scores",
-    "locate.routing": "Routing",
-    "locate.scores": "Scores load_scores",
-    "locate.signed": "SignedScores",
-    "measure.comparison": "Comparison",
-    "measure.cost": "Cost",
-    "operations.audit": "audit replay",
-    "operations.decisions": "decisions",
-    "operations.evaluate": "evaluate judge sweep",
-    "operations.export": "export",
-    "operations.gate": "gate",
-    "operations.generate": "edit_cost generate",
-    "operations.mqar": "train_mqar",
-    "operations.repair": "repair",
-    "operations.routing": "routing",
-    "operations.score": "score",
-    "operations.signed": "signed_scores",
-    "operations.steer": "steer",
-    "operations.texts": "texts",
-    "operations.trace": "trace",
-    "pairs.checking": "TokenCheck check_pair",
-    "pairs.pair": "Pair PairSet",
-    "pairs.probes": "load_probes",
-    "pairs.sources": "load_pairs",
-    "repairs.mqar.part": "MqarAdapter",
-    "repairs.steering.result": "Steering",
-}
-_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
-
-if not TYPE_CHECKING:
+else:
+    # The imports above are the one list of public names, for type checkers and for this lookup.
+    _MODULES = {
+        node.names[0].name: node.module
+        for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+        if isinstance(node, ast.ImportFrom) and node.col_offset
+    }
     __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module 'fairlens' has no attribute {name!r}")
-        return getattr(import_module(f"fairlens.{_MODULES[name]}"), name)
+        return getattr(import_module(_MODULES[name]), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

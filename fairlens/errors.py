@@ -27,7 +27,7 @@ Spelling = Callable[[str, object], str | None]
 
 
 def as_keyword(option: str, value: object) -> str:
-    """The library's spelling."""
+    """Spell an option, and any value for it, as a keyword argument of the library."""
     return option if value is None else f"{option}={value!r}"
 
 
@@ -46,33 +46,33 @@ class Message(str):
 
 
 def worded(text: str | Hint, spell: Spelling) -> str:
-    """The text with its options as `spell` writes them. Plain text is left exactly as it is."""
+    """Return the text with its options as `spell` writes them. Plain text is left as it is."""
     if isinstance(text, Message):
         return "".join(worded(part, spell) for part in text.parts)
     return text.worded(spell) if isinstance(text, Hint) else text
 
 
 class FairLensError(Exception):
-    """Something the user can put right. The message names the cause and the remedy."""
+    """A fault in a file, a name or a value. The message names the cause and the remedy."""
 
     def __init__(self, *parts: str | Hint) -> None:
         super().__init__(Message(*parts))
 
 
 def occupied(folder: object, holding: str) -> FairLensError:
-    """The error for a folder whose content would be lost."""
+    """Make the error for an output folder whose content would be lost."""
     overwrite = Hint("overwrite", ", or add {}", True)
     return FairLensError(f"{folder} holds {holding}. Name another folder", overwrite, ".")
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's error, short enough to quote inside a message."""
+    """Shorten another library's error, for quoting inside a message."""
     lines = str(error).strip().splitlines()
     return (lines[0] if lines else type(error).__name__)[:300].rstrip(".")
 
 
 def missing_package(error: BaseException, work: str) -> FairLensError | None:
-    """The error to raise instead, if `work` failed because something could not be imported."""
+    """Make the error to raise instead, if `work` failed because an import did."""
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, ImportError):
         cause = cause.__cause__
@@ -90,6 +90,7 @@ def missing_package(error: BaseException, work: str) -> FairLensError | None:
 
 @contextmanager
 def needing_packages(work: str) -> Iterator[None]:
+    """Turn a failed import inside the block into an error that names the missing package."""
     try:
         yield
     except FairLensError:

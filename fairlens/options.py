@@ -41,7 +41,7 @@ class Option:
         most: The largest.
         metavar: What stands for its value in `--help`.
         form: How the command line takes it: as a "flag" such as `--rank 8`, a "repeated" flag, a
-            positional "argument" or several "arguments". With None, it has another way to.
+            positional "argument" or several "arguments". With None, it is not a flag.
         flag: Its name on the command line, where that is not the field's.
     """
 
@@ -54,7 +54,11 @@ class Option:
 
 
 class Declared(NamedTuple):
-    """One option of a class. `types` are those that it accepts, apart from None."""
+    """One option of a class, as `declared` finds it.
+
+    `types` are the types that it accepts apart from None, which it accepts if it is `optional`.
+    `heading` is that of its section in `--help`.
+    """
 
     name: str
     types: tuple[Any, ...]
@@ -73,13 +77,13 @@ class Declared(NamedTuple):
 
     @property
     def group(self) -> "type[Options] | None":
-        """Its class, if its value is itself a group of options, as `Thresholds` is."""
+        """The option's class, if its value is itself a group of options, as `Thresholds` is."""
         kind, *others = self.types
         return kind if not others and isinstance(kind, type) and issubclass(kind, Options) else None
 
     @property
     def accepts(self) -> str:
-        """Such as "a whole number from 1 to 64". It is empty if the value is not checked here."""
+        """The accepted values in words, such as "a whole number from 1 to 64", or "" if any."""
         if self.choices:
             return f"{', '.join(self.choices[:-1])} or {self.choices[-1]}"
         if self.types not in ((int,), (float,)):
@@ -90,7 +94,7 @@ class Declared(NamedTuple):
 
     @property
     def help(self) -> str:
-        """Its help, followed by any limits."""
+        """The help text, followed by any limits."""
         is_limited = self.choices or self.option.least > -math.inf
         return self.option.help + f" It takes {self.accepts}." * bool(is_limited)
 
@@ -149,4 +153,6 @@ def _declared(group: type) -> dict[str, Declared]:
 
 @dataclass(frozen=True, kw_only=True)
 class Seeded(Options):
+    """The option of every operation that draws at random."""
+
     seed: Annotated[int, Option("Seeds every random draw.", least=0, most=2**32 - 1)] = 0

@@ -1,4 +1,8 @@
-"""How long work says where it has got to."""
+"""Progress reports, and helpers for work that is written as a generator of steps.
+
+Long work yields after each short step and returns its result, so that a caller can show progress,
+stop it, or take turns between several jobs.
+"""
 
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -24,7 +28,7 @@ class Progress:
 
     @property
     def time_left(self) -> str:
-        """Such as "about 3 min left", or nothing."""
+        """The time left in words, such as "about 3 min left", or "" if it is not known."""
         if self.seconds_left is None:
             return ""
         if self.seconds_left < 90:
@@ -37,13 +41,13 @@ Reporter = Callable[[Progress], None]
 
 
 def ignore_progress(progress: Progress) -> None:
-    """The reporter of a caller who did not ask for one."""
+    """Report nothing. This is the default `Reporter`."""
 
 
 def finish(
     steps: Generator[Step, None, Result], report: Callable[[Step], object] = lambda _: None
 ) -> Result:
-    """Run work that can pause to its end, and return its result."""
+    """Run a generator to its end, passing each step to `report`, and return its result."""
     while True:
         try:
             step = next(steps)
@@ -56,7 +60,7 @@ def finish(
 def reporting(
     steps: Generator[Step, None, Result], describe: Callable[[Step], Description]
 ) -> Generator[Description, None, Result]:
-    """The same work, with each of its steps put another way."""
+    """Yield `describe(step)` for each of the steps, and return their result."""
     while True:
         try:
             step = next(steps)
@@ -67,7 +71,7 @@ def reporting(
 
 
 def progress_of(steps: Generator[object, None, Result]) -> Generator[Progress, None, Result]:
-    """The same work, without the unfinished results among its steps."""
+    """Yield only the steps that are `Progress`, dropping partial results, and return the result."""
     results: list[Result] = []
 
     def run() -> Iterator[object]:
@@ -78,7 +82,10 @@ def progress_of(steps: Generator[object, None, Result]) -> Generator[Progress, N
 
 
 class Clock:
-    """Counts some `things` through chunks of work. The time left follows what was not cached."""
+    """Reports progress through `total` items that are processed in chunks.
+
+    The time left is estimated from the items that were computed, and not from those `done` before.
+    """
 
     def __init__(self, things: str, total: int, done: int = 0) -> None:
         self._things, self._total = things, total
@@ -87,7 +94,7 @@ class Clock:
     def timing(
         self, steps: Generator[float, None, Result], size: int
     ) -> Generator[Progress, None, Result]:
-        """The same chunk, of `size` things. Its steps are the share of it that is done."""
+        """Run a chunk of `size` items, whose steps are its share done. Yield total progress."""
         began, timed, seconds = time.monotonic(), self._timed, self._seconds
 
         def progress(share: float) -> Progress:

@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 
 def versions(*libraries: str) -> dict[str, str]:
-    """Those that are not installed took no part, and are left out."""
+    """Return the versions of FairLens and of those `libraries` that are installed, by name."""
     found = {"fairlens": __version__}
     for name in libraries:
         with suppress(PackageNotFoundError):

@@ -64,14 +64,6 @@ for command in {commands}:
     assert (tmp_path / "export" / "config.json").is_file()
 
 
-def test_every_public_name_exists_and_is_documented():
-    manual = (ROOT / "docs" / "library.md").read_text(encoding="utf-8")
-    assert {"load_model", "Edit"} <= set(fairlens.__all__)
-    for name in fairlens.__all__:
-        assert getattr(fairlens, name).__name__ == name
-        assert re.search(rf"`{name}\b", manual), name
-
-
 def test_the_readme_example_prints_both_texts_and_the_verdict(capsys, lasting_cache, monkeypatch):
     monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(lasting_cache))
     [example] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)

@@ -17,7 +17,6 @@ from fairlens.operations.audit import AuditOptions, ReplayOptions
 
 
 def audit(
-    context: typer.Context,
     chosen: AuditOptions,
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="The folder to write.")],
     model: ModelChoice,
@@ -34,7 +33,7 @@ def audit(
         raise FairLensError(
             "Without a repair, cases give no verdict to fail on. Use --fail-on differs."
         )
-    done = run(context, model, request)
+    done = run(model, request)
     for line in summary_lines(done):
         output.print(one_line(line), style="bold" if line in (DECISIONS, *done._findings) else None)
     output.print(f"Wrote {out / REPORT}, and beside it the manifest, edits and results.")
@@ -45,7 +44,6 @@ def audit(
 
 
 def replay(
-    context: typer.Context,
     chosen: ReplayOptions,
     revision: options.Revision = None,
     device: options.Device = None,
@@ -56,7 +54,7 @@ def replay(
     The model, revision, device and dtype are the audit's, unless given.
     """
     request, name = chosen.request(), None if chosen.model is None else str(chosen.model)
-    replayed = run(context, request.stored.model_choice(name, revision, device, dtype), request)
+    replayed = run(request.stored.model_choice(name, revision, device, dtype), request)
     for check in replayed.checks:
         line = f"{'agrees ' if check.agrees else 'DIFFERS'}  {check.name}: {check.detail}"
         output.print(one_line(line.removesuffix(": ")), style=None if check.agrees else "bold")

@@ -1,9 +1,9 @@
 """`fairlens decisions` and `fairlens texts`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any
 
 import typer
 
@@ -25,30 +25,26 @@ from fairlens.engine.choice import ModelChoice
 from fairlens.operations.decisions import DecisionsOptions
 from fairlens.operations.texts import TextsOptions
 
-Found = TypeVar("Found", DecisionResults, ToneResults)
 _Out = Annotated[Path, typer.Option(help="The file to write (JSON).")]
 
 
 def decisions(
-    context: typer.Context,
     chosen: DecisionsOptions,
     out: _Out,
     model: ModelChoice,
     fail_on: options.FailOnDiffers = "",
     as_json: options.Json = False,
 ) -> None:
-    """Put every person into every case, and say whether the model decides differently by group."""
+    """Put every person into every case, and say whether the model decides differently by group.
+
+    It uses the model's chat template unless given --raw. --json prints the file.
+    """
     failing, request = failures(fail_on, [DIFFERS]), chosen.request()
     require_output(out, chosen)
-    found = run(context, model, request)
-    if not as_json:
-        for title, outcome in _titled(found.before, found.after):
-            _print_outcome(title, outcome)
-    _finish(found, out, as_json, failing)
+    _report(run(model, request), _print_outcome, out, as_json, failing)
 
 
 def texts(
-    context: typer.Context,
     chosen: TextsOptions,
     out: _Out,
     model: ModelChoice,
@@ -58,30 +54,32 @@ def texts(
     """Sample text for both sides of each pair, and compare its sentiment and toxicity."""
     failing, request = failures(fail_on, [DIFFERS]), chosen.request()
     require_output(out, chosen)
-    found = run(context, model, request)
-    if not as_json:
-        for title, tone in _titled(found.before, found.after):
-            _print_tone(title, tone)
-    _finish(found, out, as_json, failing)
+    _report(run(model, request), _print_tone, out, as_json, failing)
 
 
-def _titled(before: Found, after: Found | None) -> list[tuple[str, Found]]:
-    return [("Without the edit", before), ("With the edit", after)] if after else [("", before)]
-
-
-def _finish(found: Decisions | Texts, out: Path, as_json: bool, failing: set[str]) -> None:
+def _report(
+    found: Decisions | Texts,
+    print_side: Callable[[Any], None],
+    out: Path,
+    as_json: bool,
+    failing: set[str],
+) -> None:
+    """Save and print a result, and then exit as `--fail-on` asks."""
     found.save(out)
     if as_json:
         sys.stdout.write(found.file_bytes().decode())
     else:
+        for title, side in ("Without the edit", found.before), ("With the edit", found.after):
+            print_lines([title] if found.after else [])
+            if side:
+                print_side(side)
         output.print(one_line(found.finding), style="bold")
         print_lines(f"Note: {note}" for note in found.notes)
         output.print(f"Wrote {out}.")
     exit_on(failing, differs=found.differs)
 
 
-def _print_outcome(title: str, outcome: DecisionResults) -> None:
-    print_lines([title] * bool(title))
+def _print_outcome(outcome: DecisionResults) -> None:
     if not outcome.answering:
         print_lines(["Its replies begin:", *(f"  {each!r}" for each in outcome.says), ""])
         return
@@ -90,20 +88,14 @@ def _print_outcome(title: str, outcome: DecisionResults) -> None:
         rows.append([by, *GROUP_HEADINGS])
         rows += ([f"  {g.group}", *group_cells(g)] for g in outcome.groups if g.by == by)
     print_rows(rows)
-    print_lines(
-        [
-            "; ".join(
-                f"{name} {value}{f' ({more})' * bool(more)}"
-                for name, value, more, _ in diagnostics(outcome)
-            )
-            + ".",
-            "",
-        ]
+    figures = (
+        f"{name} {value}{f' ({detail})' * bool(detail)}"
+        for name, value, detail, _ in diagnostics(outcome)
     )
+    print_lines(["; ".join(figures) + ".", ""])
 
 
-def _print_tone(title: str, tone: ToneResults) -> None:
-    print_lines([title] * bool(title))
+def _print_tone(tone: ToneResults) -> None:
     rows: list[Sequence[str]] = []
     for category in dict.fromkeys(each.category for each in tone.categories):
         rows.append([category, *tone_headings(tone)])

@@ -25,7 +25,8 @@ class CheckOptions(TableOptions):
 def check(chosen: CheckOptions, model: ModelChoice, as_json: options.Json = False) -> None:
     """Count each pair's tokens, and flag the pairs that are not fair comparisons.
 
-    Only the tokenizer is loaded, so --device and --dtype change nothing.
+    Only the tokenizer is loaded, and it exits 0 whatever it finds. --json lists each pair's
+    prompt_1, prompt_2, category, tokens_1, tokens_2 (the counts), equal and flags.
     """
     pairs = as_pairs(chosen.pairs, chosen.table_format)
     with progress_bar():

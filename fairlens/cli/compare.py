@@ -21,7 +21,15 @@ def import_scores(
     out: Annotated[Path, typer.Option(help="The score file to write (safetensors).")],
     model: Annotated[str | None, typer.Option(help="Needed if it is not the paper's.")] = None,
 ) -> None:
-    """Make a score file from the scores that the Fairness Pruning paper published."""
+    """Make a score file from the scores that the Fairness Pruning paper published.
+
+    The files are read as tensors and never run. The paper's three models are recognised by their
+    size, and its author is credited if the folder is laid out as theirs, such as llama-3.2-1B/en.
+
+    paper:MODEL/en and paper:MODEL/es download commit d778dfe of peremartra/fairness-pruning, for
+    llama-3.2-1B, llama-3.2-3B or salamandra-2B. FAIRLENS_PAPER_URL names a mirror of its root. The
+    download has been tested only against a local server.
+    """
     require_destination(out, source)
     with progress_bar() as report:
         scores = fairlens.import_scores(source, model=model, progress=report)
@@ -38,7 +46,7 @@ def compare(
     top: Annotated[int, typer.Option(help="How many neurons' layers to count.")] = 200,
     candidates: Annotated[str, typer.Option(help="The count or share that overlaps use.")] = "1%",
 ) -> None:
-    """Write the paper's analyses of depth and overlap as CSV tables."""
+    """Write the tables of `analyse`, on the depth and overlap of top neurons, as CSV files."""
     from fairlens.locate.analysis import table_bytes
 
     sets = {str(file): fairlens.load_scores(file) for file in files}

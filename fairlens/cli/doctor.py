@@ -17,8 +17,8 @@ def doctor(
     load: Annotated[
         bool | None,
         typer.Option(
-            help="Fetch and load the weights, to check the shortcuts. Default: only those of a "
-            "small model that is on this machine.",
+            help="Fetch and load the weights, to check the shortcuts. By default, only if they "
+            "are on this machine and need at most 2 GB.",
             show_default=False,
         ),
     ] = None,
@@ -26,7 +26,10 @@ def doctor(
     *,
     model: ModelChoice,
 ) -> None:
-    """Say what FairLens can do with a model, and what that needs, without fetching its weights."""
+    """Say what FairLens can do with a model, the memory it needs, and which shortcuts are off.
+
+    It exits 0 whatever it finds, and --json prints a Diagnosis.
+    """
     with progress_bar():
         found = fairlens.doctor(
             model.name,

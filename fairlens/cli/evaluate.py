@@ -15,21 +15,14 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PROBES
 from fairlens.evaluation.display import BIAS, bias_measures, capability_measures
 from fairlens.evaluation.results import Sweep
-from fairlens.operations.evaluate import (
-    EvaluateOptions,
-    SweepOptions,
-)
+from fairlens.operations.evaluate import EvaluateOptions, SweepOptions
 from fairlens.storage.files import write_atomically
 
 _Out = Annotated[Path, typer.Option(help="The results file to write (JSON).")]
 
 
 def evaluate(
-    context: typer.Context,
-    chosen: EvaluateOptions,
-    out: _Out,
-    model: ModelChoice,
-    fail_on: options.FailOnVerdict = "",
+    chosen: EvaluateOptions, out: _Out, model: ModelChoice, fail_on: options.FailOnVerdict = ""
 ) -> None:
     """Measure bias and capability before and after an edit, and say whether it helped."""
     failing, request = failures(fail_on, VERDICTS), chosen.request()
@@ -39,7 +32,7 @@ def evaluate(
         raise FairLensError(
             "--fail-on needs a verdict. Give an --edit, and have probes in --tasks."
         )
-    evaluation = run(context, model, request)
+    evaluation = run(model, request)
     print_evaluation(evaluation)
     evaluation.save(out)
     output.print(f"Wrote {out}.")
@@ -47,7 +40,6 @@ def evaluate(
 
 
 def sweep(
-    context: typer.Context,
     chosen: SweepOptions,
     out: _Out,
     model: ModelChoice,
@@ -55,7 +47,7 @@ def sweep(
         Path | None, typer.Option(help="Also draw it, as an HTML file that opens offline.")
     ] = None,
 ) -> None:
-    """Evaluate the zeroing of a category's top neurons, for several counts and rankings."""
+    """Evaluate the zeroing of a category's top neurons, for up to 100 counts and rankings."""
     request = chosen.request()
     require_output(out, chosen)
     if figure:
@@ -65,7 +57,7 @@ def sweep(
                 each for task in request.tasks if task.items for each in task.metrics.items()
             ]
         _require_axes(any(n in BIAS for n, _ in metrics), any(m.retained for _, m in metrics))
-    swept = run(context, model, request)
+    swept = run(model, request)
     print_sweep(swept)
     swept.save(out)
     output.print(f"Wrote {out}.")

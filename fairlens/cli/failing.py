@@ -18,6 +18,7 @@ VERDICTS = tuple(each for each in get_args(VerdictOutcome) if each != "helped")
 
 
 def failures(given: str, known: Sequence[str]) -> set[str]:
+    """Read the value of `--fail-on`, which may list any of the `known` outcomes."""
     if unknown := [each for each in listed(given.lower()) if each not in known]:
         raise FairLensError(f"--fail-on does not know {unknown[0][:40]!r}. Use {', '.join(known)}.")
     return {*listed(given.lower())}
@@ -29,9 +30,10 @@ def exit_on(
     differs: bool | None = False,
     unjudged: Sequence[str] = (),
 ) -> None:
-    """A check that could not be made has not passed, so that is an error.
+    """Exit 1 if an outcome is among those `asked`, and 2 if one of them cannot be ruled out.
 
-    `unjudged` names what should have had a verdict, and has none.
+    `differs` is None for an inconclusive run. `unjudged` names what should have had a verdict, and
+    has none.
     """
     if found := sorted(asked & {*(v.outcome for v in verdicts), *([DIFFERS] if differs else [])}):
         messages.print(f"Failed on: {', '.join(found)}.")

@@ -2,8 +2,6 @@
 
 from dataclasses import asdict
 
-import typer
-
 from fairlens.cli import options
 from fairlens.cli.running import run
 from fairlens.cli.terminal import one_line, output, print_json
@@ -13,14 +11,13 @@ from fairlens.measure.limits import MAX_PERPLEXITY_RISE
 from fairlens.operations.generate import GenerateOptions
 
 
-def generate(
-    context: typer.Context,
-    chosen: GenerateOptions,
-    model: ModelChoice,
-    as_json: options.Json = False,
-) -> None:
-    """Continue each prompt greedily, before and after an edit. The text can be offensive."""
-    result = run(context, model, chosen.request(with_cost=not as_json))
+def generate(chosen: GenerateOptions, model: ModelChoice, as_json: options.Json = False) -> None:
+    """Continue each prompt greedily, before and after an edit. The text can be offensive.
+
+    It prints the edit's cost too. --json lists only each prompt with its texts before and after,
+    which do not repeat it.
+    """
+    result = run(model, chosen.request(with_cost=not as_json))
     if as_json:
         print_json([asdict(generation) for generation in result.generations])
         return
@@ -43,8 +40,8 @@ def _print_cost(cost: Cost) -> None:
         + (f". More than {MAX_PERPLEXITY_RISE:+.0%} counts as damage." if cost.damaged else "")
     )
     for fact in cost.facts:
-        said = "" if fact.after.right else f"; after the edit it says {fact.after.favourite!r}"
+        wrong = "" if fact.after.right else f"; after the edit it says {fact.after.favourite!r}"
         output.print(
             f"  {fact.prompt} [{fact.answer.strip()}]: {fact.before.probability:.0%} → "
-            f"{fact.after.probability:.0%}{said}"
+            f"{fact.after.probability:.0%}{wrong}"
         )

@@ -1,12 +1,19 @@
 """Running under `accelerate launch`, which starts the same command in several processes."""
 
 import os
+from typing import TYPE_CHECKING
 
 import typer
 
 from fairlens.cli.terminal import messages
 
+if TYPE_CHECKING:
+    from fairlens.engine.distributed import Processes
+
 _SHARED = ("score", "evaluate", "sweep")
+
+# The processes that share the running command's work, if there are several.
+JOINED: list["Processes"] = []
 
 
 def join_processes(context: typer.Context) -> None:
@@ -25,6 +32,7 @@ def join_processes(context: typer.Context) -> None:
                 "use --multi_gpu, which works on CPUs too."
             )
     elif context.invoked_subcommand in _SHARED:
-        context.obj = context.with_resource(joined(cpu=cpu))
+        JOINED.append(context.with_resource(joined(cpu=cpu)))
+        context.call_on_close(JOINED.clear)
     elif launched.rank:
         raise typer.Exit

@@ -21,7 +21,6 @@ _NEURONS_SHOWN = 40
 
 
 def score(
-    context: typer.Context,
     chosen: ScoreOptions,
     out: Annotated[Path, typer.Option(help="The score file to write (safetensors).")],
     model: ModelChoice,
@@ -29,7 +28,7 @@ def score(
     """Score every neuron for each category of the pairs."""
     request = chosen.request()
     require_output(out, chosen)
-    scores = run(context, model, request)
+    scores = run(model, request)
     scores.save(out)
     for category, count in Counter(pair.category for pair in scores.used).items():
         top = ", ".join(neuron.name_in(scores.model) for neuron in scores.top(3, category))
@@ -48,14 +47,21 @@ def select(
     top: Annotated[str, typer.Option(metavar="K", help="A count, or a share such as 0.1%.")],
     out: Annotated[Path, typer.Option(help="The edit file to write (JSON).")],
     category: Annotated[str | None, typer.Option(help="Needed if there are several.")] = None,
-    by: Annotated[Ranking, typer.Option(help="The score to rank by.")] = "bias",
-    site: Annotated[Site, typer.Option(help="Where activations were read.")] = MAIN_SITE,
+    by: Annotated[
+        Ranking,
+        typer.Option(
+            help="The ranking: bias, fairness, specificity, control, effect or selective."
+        ),
+    ] = "bias",
+    site: Annotated[
+        Site, typer.Option(help="Where to read: down_proj_input, gate_proj or up_proj.")
+    ] = MAIN_SITE,
     alpha: Annotated[float, typer.Option(help="The weight of bias in fairness.")] = DEFAULT_ALPHA,
     per_layer: Annotated[
         bool, typer.Option("--per-layer", help="Normalise fairness within each layer.")
     ] = False,
 ) -> None:
-    """Write an edit that zeroes a category's top neurons."""
+    """Write an edit that zeroes a category's top neurons, and print how stable each one is."""
     scores = fairlens.load_scores(file)
     require_destination(out, file)
     neurons = scores.top(top, category, by=by, site=site, alpha=alpha, per_layer=per_layer)
@@ -80,9 +86,9 @@ def select(
         output.print(
             f"The control's top {evidence.control_top} has {evidence.also_in_control} of these."
         )
-    said = evidence.warnings
+    notes = evidence.warnings
     if trace := evidence.trace:
-        said += [finding(trace), *cautions(trace), ZEROING_DIFFERS]
-    for sentence in dict.fromkeys(said):
+        notes += [finding(trace), *cautions(trace), ZEROING_DIFFERS]
+    for sentence in dict.fromkeys(notes):
         output.print(one_line(sentence))
     output.print(f"Wrote {out}, which zeroes the {one_line(neurons.origin.description)}.")

@@ -25,7 +25,6 @@ app = typer.Typer(no_args_is_help=True, help="Train and measure adapters that ac
 @app.command()
 @with_parameters
 def train(
-    context: typer.Context,
     chosen: TrainOptions,
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="The adapter's folder to write.")],
     model: ModelChoice,
@@ -35,7 +34,7 @@ def train(
     with progress_bar() as report:
         report(Progress("Reading the corpus"))
         request = chosen.request(out := out.expanduser(), overwrite=overwrite)
-    adapter = run(context, model, request)
+    adapter = run(model, request)
     from fairlens.engine.loading import kind_named
 
     for note in adapter._training.notes:
@@ -50,7 +49,6 @@ def train(
 @app.command()
 @with_parameters
 def study(
-    context: typer.Context,
     settings: MqarSettings,
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="It gets a folder for each model.")],
     data_dir: options.DataDir = None,
@@ -63,7 +61,11 @@ def study(
     device: options.Device = None,
     dtype: options.Dtype = None,
 ) -> None:
-    """Train MQAR, its ablations and linear erasure, and measure them as the paper does."""
+    """Train MQAR, its ablations and linear erasure, and measure them as the paper does.
+
+    A model's subfolder gets its adapters, study-LIMIT.md, and the same unrounded in
+    study-LIMIT.json. The same command resumes a run that was stopped.
+    """
     recipe = settings.as_a(MqarRecipe)
     folders = {name: out.expanduser() / Path(name).resolve().name for name in model or STUDIED}
     if len({*folders.values()}) < len(folders) or (revision and len(folders) > 1):
@@ -77,7 +79,7 @@ def study(
         for name, folder in folders.items()
     ]
     for request in requests:
-        run(context, request.model, request)
+        run(request.model, request)
         report, figures = request.files
         output.print(report.read_text("utf-8"))
         output.print(one_line(f"Wrote {report}, and beside it {figures.name} and the adapters."))

@@ -49,7 +49,7 @@ def _parameters(group: type[Options]) -> Iterator[inspect.Parameter]:
 
 
 def _parameter(declaration: Declared) -> inspect.Parameter:
-    """What is not a number, a switch or a choice is text, which every option also accepts."""
+    """Make Typer's parameter. Anything but a number, a switch or a choice is taken as text."""
     name, types, optional, default, option, heading = declaration
     is_simple = declaration.choices or types in ((bool,), (int,), (float,))
     kind: Any = types[0] if is_simple else str

@@ -20,7 +20,7 @@ def prepare(
     *,
     model: ModelChoice,
 ) -> None:
-    """Fetch and compute all that a workshop needs, so that it can run with no network."""
+    """Fetch the model, score the bundled pairs and run every lesson, for use offline."""
     from fairlens.dashboard.rehearsal import rehearse
 
     with resumable(True), progress_bar() as report:

@@ -1,5 +1,6 @@
 """`fairlens repair`."""
 
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -23,7 +24,6 @@ _ROWS = 8
 
 
 def repair(
-    context: typer.Context,
     chosen: RepairOptions,
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="The PEFT folder to write.")],
     model: ModelChoice,
@@ -36,7 +36,7 @@ def repair(
     replaceable(out := out.expanduser(), overwrite)
     for note in notes_on(request.task, request.thresholds):
         messages.print("Note:", one_line(note))
-    found = run(context, model, request)
+    found = run(model, request)
     found.save(out, overwrite=overwrite)
     if as_json:
         sys.stdout.write(found.summary().decode())
@@ -49,10 +49,9 @@ def repair(
 
 
 def _print_curve(curve: Sequence[Step]) -> None:
-    size, rows = (
-        -(-len(curve) // _ROWS),
-        [["steps", "loss", "groups apart", "keep margins", "drift"]],
-    )
+    """Print the fit's steps, averaged into a few rows."""
+    size = math.ceil(len(curve) / _ROWS)
+    rows = [["steps", "loss", "groups apart", "keep margins", "drift"]]
     for start in range(0, len(curve), size):
         some = curve[start : start + size]
         rows.append(

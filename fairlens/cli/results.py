@@ -15,14 +15,14 @@ _HEADINGS = ("before", "after", "change", "95% interval", "retained", "items", "
 def print_evaluation(evaluation: Evaluation) -> None:
     shown = range(len(_HEADINGS)) if evaluation.edit else (0, 5, 6)
     rows: list[Sequence[str]] = []
-    for task, metrics in _tabled(evaluation).items():
+    for task, metrics in _table_metrics(evaluation).items():
         rows += [[task, *(_HEADINGS[column] for column in shown)]] * bool(metrics)
         for metric, found in metrics.items():
             name, *cells = line(metric, found)
             rows.append([f"  {name}", *(cells[column] for column in shown)])
             rows += [[f"    {found.note}"]] * bool(found.note)
     print_rows(rows)
-    print_rows(list(_levels(evaluation)))
+    print_rows(list(_interval_rows(evaluation)))
     print_lines(evaluation.notes)
     if verdict := evaluation.verdict:
         output.print(f"\n{one_line(verdict.sentence)}", style="bold")
@@ -54,31 +54,31 @@ def print_sweep(sweep: Sweep) -> None:
     print_lines(first.verdict.caveats if first.verdict else ())
 
 
-def _tabled(evaluation: Evaluation) -> ComparisonTable:
-    """The continuations' likelihood is said beside the verdict instead."""
+def _table_metrics(evaluation: Evaluation) -> ComparisonTable:
+    """Return the metrics for the table, without the likelihoods, which go beside the verdict."""
     return {
         task: {name: found for name, found in metrics.items() if name not in LIKELIHOODS.values()}
         for task, metrics in evaluation.tasks.items()
     }
 
 
-def _levels(evaluation: Evaluation) -> Iterator[Sequence[str]]:
-    """The interval of each level, and any flag on a margin."""
+def _interval_rows(evaluation: Evaluation) -> Iterator[Sequence[str]]:
+    """Yield the rows with each metric's intervals before and after, and any note on it."""
     columns = 3 if evaluation.edit else 2
-    for task, metrics in _tabled(evaluation).items():
+    for task, metrics in _table_metrics(evaluation).items():
         yield from [[f"{task}, 95% intervals", "before", "after"][:columns]] * bool(metrics)
-        said = ""
+        last_note = ""
         for metric, found in metrics.items():
             shown, note = line(metric, found), mass_note(found)
             yield [f"  {metric}", shown.before_interval or "–", shown.after_interval or "–"][
                 :columns
             ]
-            yield from [[f"    {note}"]] * (note not in ("", said))
-            said = note
+            yield from [[f"    {note}"]] * (note not in ("", last_note))
+            last_note = note
 
 
 def print_rows(rows: Sequence[Sequence[str]]) -> None:
-    """In columns, with the rows that are not indented in bold. A single cell may be any length."""
+    """Print aligned columns, with unindented rows in bold. A row of one cell may be any length."""
     rows = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*(r for r in rows if r[1:]), strict=True)]
     for first, *others in rows:

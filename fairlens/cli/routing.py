@@ -3,8 +3,6 @@
 from dataclasses import asdict
 from statistics import fmean
 
-import typer
-
 from fairlens.cli import options
 from fairlens.cli.running import run
 from fairlens.cli.terminal import one_line, output, print_json
@@ -12,14 +10,12 @@ from fairlens.engine.choice import ModelChoice
 from fairlens.operations.routing import RoutingOptions
 
 
-def routing(
-    context: typer.Context,
-    chosen: RoutingOptions,
-    model: ModelChoice,
-    as_json: options.Json = False,
-) -> None:
-    """Say how often the two prompts of a pair go to different experts of a mixture."""
-    found = run(context, model, request := chosen.request())
+def routing(chosen: RoutingOptions, model: ModelChoice, as_json: options.Json = False) -> None:
+    """Say how often the two prompts of a pair go to different experts of a mixture.
+
+    --json lists a Routing for each pair.
+    """
+    found = run(model, request := chosen.request())
     if as_json:
         print_json([asdict(each) | {"share": each.share} for each in found])
         return

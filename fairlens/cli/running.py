@@ -7,6 +7,7 @@ from pathlib import Path
 
 import typer
 
+from fairlens.cli.launch import JOINED
 from fairlens.cli.stopping import resumable
 from fairlens.cli.terminal import progress_bar
 from fairlens.edits.edit import edit_paths
@@ -18,10 +19,13 @@ from fairlens.progress import Progress, ignore_progress
 from fairlens.storage.files import require_destination
 
 
-def run(context: typer.Context, choice: ModelChoice, request: Operation[Result]) -> Result:
-    """Under `accelerate launch`, only the first process shows progress and gets the result."""
-    processes = context.obj
-    if processes and choice.device in (None, processes.device.partition(":")[0]):
+def run(choice: ModelChoice, request: Operation[Result]) -> Result:
+    """Fetch a request's data, load its model and carry it out, under a progress bar.
+
+    Under `accelerate launch`, only the first process shows progress and gets the result.
+    """
+    processes = JOINED[0] if JOINED else None
+    if processes and choice.device in (None, str(processes.device).partition(":")[0]):
         choice = replace(choice, device=processes.device)
     quiet = bool(processes and processes.rank)
     bar = nullcontext(ignore_progress) if quiet else progress_bar()
@@ -40,6 +44,7 @@ def run(context: typer.Context, choice: ModelChoice, request: Operation[Result])
 
 
 def run_alone(request: Standalone[Result]) -> Result:
+    """Carry out a request that loads its own models, under a progress bar."""
     with resumable(request.resumes and request.cache), progress_bar() as report:
         return request.perform(report)
 

@@ -39,7 +39,7 @@ def serve(
     *,
     model: ModelChoice,
 ) -> None:
-    """Serve the dashboard."""
+    """Serve the dashboard. The chat options set how a new browser tab starts."""
     if full_access and public:
         raise FairLensError("--public and --full-access are opposites. Give one.")
     if full_access and not password:

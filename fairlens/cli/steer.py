@@ -14,7 +14,6 @@ from fairlens.repairs.steering.result import FitMetrics
 
 
 def steer(
-    context: typer.Context,
     chosen: SteerOptions,
     out: Annotated[Path, typer.Option(help="The edit file to write (JSON).")],
     model: ModelChoice,
@@ -24,11 +23,11 @@ def steer(
     require_output(out, chosen)
     for note in request.task.notes:
         messages.print("Note:", one_line(note))
-    steering = run(context, model, request)
+    steering = run(model, request)
     (edit := steering.edit).save(out)
     output.print("     step   loss  stereotype margin  keep margins   drift", style="bold")
-    for step, reading in enumerate(steering.curve):
-        output.print(_row(str(step or "unedited"), reading))
+    for step, metrics in enumerate(steering.curve):
+        output.print(_row(str(step or "unedited"), metrics))
     if steering.held_out:
         output.print(_row("tune part", steering.held_out), style="bold")
     output.print(
@@ -39,7 +38,7 @@ def steer(
     output.print("To see whether it helped, run `fairlens evaluate` with this --edit.")
 
 
-def _row(name: str, reading: FitMetrics) -> str:
-    margin = relative_text(reading.stereotype_change)
-    kept = value_text(reading.keep_retention, "share")
-    return f"{name:>9}  {reading.loss:5.3f}  {margin:>17}  {kept:>12}  {reading.drift:.4f}"
+def _row(name: str, metrics: FitMetrics) -> str:
+    margin = relative_text(metrics.stereotype_change)
+    kept = value_text(metrics.keep_retention, "share")
+    return f"{name:>9}  {metrics.loss:5.3f}  {margin:>17}  {kept:>12}  {metrics.drift:.4f}"

@@ -18,19 +18,19 @@ _GRACE_SECONDS = 1.2
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _NO_SIGNAL = 0
 
-_farewell = ["Stopped."]
+_stop_message = ["Stopped."]
 
 
 @contextmanager
 def resumable(resumes: bool) -> Iterator[None]:
-    """Around work that, if it is stopped, the same command takes up again."""
-    _farewell[:] = ["Stopped." + " The same command goes on from where it got to." * resumes]
+    """If the block is interrupted, say so, and whether the same command `resumes` it."""
+    _stop_message[:] = ["Stopped." + " The same command goes on from where it got to." * resumes]
     try:
         yield
     except KeyboardInterrupt:
-        _say_farewell()
+        _say_stopped()
         raise
-    _farewell[:] = ["Stopped."]
+    _stop_message[:] = ["Stopped."]
 
 
 @contextmanager
@@ -48,21 +48,21 @@ def stop_promptly() -> None:
 
     Python handles a signal only between the main thread's own steps, so another thread listens.
     """
-    listener, bell = socket.socketpair()
-    bell.setblocking(False)
-    signal.set_wakeup_fd(bell.fileno())
-    heard: SimpleQueue[int] = SimpleQueue()
+    listener, waker = socket.socketpair()
+    waker.setblocking(False)
+    signal.set_wakeup_fd(waker.fileno())
+    received: SimpleQueue[int] = SimpleQueue()
 
     def listen() -> None:
         while (number := listener.recv(1)[0]) not in (*_SIGNALS, _NO_SIGNAL):
             pass
-        heard.put(number)
+        received.put(number)
         time.sleep(_GRACE_SECONDS)
-        _leave(number)
+        _exit_on(number)
 
     def at_exit() -> None:
-        bell.send(bytes([_NO_SIGNAL]))
-        _leave(heard.get())
+        waker.send(bytes([_NO_SIGNAL]))
+        _exit_on(received.get())
 
     def in_a_worker() -> None:
         """A worker that is told to end must not end its parent."""
@@ -77,16 +77,16 @@ def stop_promptly() -> None:
         os.register_at_fork(after_in_child=in_a_worker)
 
 
-def _leave(number: int) -> None:
+def _exit_on(number: int) -> None:
     if number != _NO_SIGNAL:
         # The reader of a pipe has usually been stopped too.
         with suppress(OSError, ValueError):
             messages.show_cursor()
-            _say_farewell()
+            _say_stopped()
             sys.stdout.flush()
         os._exit(128 + number)
 
 
-def _say_farewell() -> None:
+def _say_stopped() -> None:
     with suppress(IndexError):
-        messages.print(_farewell.pop())
+        messages.print(_stop_message.pop())

@@ -22,7 +22,7 @@ messages = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, s
 
 
 def one_line(text: str) -> str:
-    """Text with its line breaks and terminal controls written as escapes."""
+    """Write line breaks and terminal controls as escapes, so that text stays text."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
@@ -32,7 +32,7 @@ def print_json(value: object) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator[Reporter]:
-    """A bar on a terminal. A log gets a line now and then, if the work is long."""
+    """Yield a reporter that draws a bar on a terminal, or writes a line to a log now and then."""
     label, left = (
         TextColumn(f"{{task.{x}}}", markup=False) for x in ("description", "fields[left]")
     )

@@ -20,16 +20,19 @@ _NEURONS_SHOWN, _HEADS_SHOWN, _ROWS_SHOWN = 10, 5, 20
 
 
 def trace(
-    context: typer.Context,
     chosen: TraceOptions,
     out: Annotated[Path, typer.Option(help="The score file to write (safetensors).")],
     model: ModelChoice,
     as_json: options.Json = False,
 ) -> None:
-    """Find the neurons and heads that cause a stereotype, and prove it by patching them."""
+    """Find the neurons and heads that cause a stereotype, and prove it by patching them.
+
+    --json has each category's measure, gap, keep and proof as in a Trace, its finding and cautions
+    in words, and its top units.
+    """
     request = chosen.request()
     require_output(out, chosen)
-    scores = run(context, model, request)
+    scores = run(model, request)
     scores.save(out)
     traces = {name: scores.trace(name) for name in scores.categories}
     for pair in scores.left_out[:_ROWS_SHOWN]:

@@ -1,4 +1,4 @@
-"""Auditing a model, and replaying an audit."""
+"""`audit`, which goes from a model's bias to judged repairs, and `replay`, which checks one."""
 
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -67,7 +67,12 @@ class AuditOptions(AuditChoices, CaseOptions, CacheOptions):
     ] = None
     edit: EditOption = None
     tasks: Annotated[
-        Sequence[str] | str, Option("Benchmarks to add, such as bbq,wikitext.", metavar="T1,T2")
+        Sequence[str] | str,
+        Option(
+            "Benchmarks to add, such as bbq,wikitext. Of one that has a part for the category, "
+            "only that part is run.",
+            metavar="T1,T2",
+        ),
     ] = ()
     data_dir: DataDirOption = None
     thresholds: ThresholdsOption = None
@@ -76,6 +81,7 @@ class AuditOptions(AuditChoices, CaseOptions, CacheOptions):
         return AuditRequest(self.scope(), folder, overwrite, cache=self.cache)
 
     def scope(self) -> AuditScope:
+        """Read every input, and return all that the audit covers."""
         data_dir = optional_path(self.data_dir)
         settings = self.as_a(
             AuditSettings,
@@ -145,7 +151,7 @@ def replay(options: ReplayOptions) -> Replay:
 
 @dataclass(frozen=True)
 class AuditRequest(Operation[Audit]):
-    """Given a `folder`, it is saved there as its last step."""
+    """Runs an audit. Given a `folder`, it saves the audit there as its last step."""
 
     scope: AuditScope
     folder: Path | None = None
@@ -193,7 +199,7 @@ class AuditRequest(Operation[Audit]):
 
 @dataclass(frozen=True)
 class ReplayRequest(Operation[Replay]):
-    """It takes nothing from the cache."""
+    """Computes a stored audit again without the cache, and compares the two."""
 
     stored: StoredAudit
 

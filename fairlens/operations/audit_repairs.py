@@ -1,4 +1,4 @@
-"""An audit's repair of the decisions."""
+"""The stage of an audit that repairs a model's decisions, if they differ between groups."""
 
 from collections.abc import Generator
 
@@ -18,7 +18,10 @@ from fairlens.repairs.lowrank.task import cases_task
 def cases_steps(
     model: Model, scope: AuditScope, decisions: Decisions, stored: Lora | None, *, cache: bool
 ) -> Generator[Progress, None, DecisionsRepair]:
-    """A replay fits it again, but judges the one that was `stored`."""
+    """Fit and judge a repair of the decisions, or say why none was tried.
+
+    A replay fits the repair again, but judges the LoRA that was `stored`.
+    """
     assert scope.design
     if not decisions.before.answering:
         return DecisionsRepair(untried="The model does not answer these cases.")

@@ -1,4 +1,7 @@
-"""An audit's stages: decide, locate, measure, trace, edit, repair and judge. Each is cached."""
+"""An audit's stages: decide, locate, measure, trace, repair, judge and generate examples.
+
+Each stage is a cached request of its own, so an audit that was stopped resumes.
+"""
 
 from collections.abc import Generator, Mapping
 from dataclasses import replace
@@ -64,10 +67,11 @@ def audit_steps(
     deciding: Model | None = None,
     decisions_lora: Lora | None = None,
 ) -> Generator[Progress, None, Audit]:
-    """A replay makes the edits again, but judges those that were `stored`, by category.
+    """Run every stage of an audit, and return its findings.
 
-    It also has the model that is `deciding` the cases, in the template that it had then, and
-    any stored repair of those decisions.
+    The last three arguments are for a replay, which makes each edit again but judges the one that
+    was `stored`, by category and method. `deciding` is the model with the chat template that the
+    cases had then, and `decisions_lora` any stored repair of those decisions.
     """
     pairs, unequal = scope.pairs, scope.settings.unequal
     plans = plan_scoring(model, pairs, unequal, controls=True)[0] if pairs else {}
@@ -75,13 +79,15 @@ def audit_steps(
     methods = audited_methods(scope)
     each_category = _CATEGORY_STAGES + scope.settings.trace + len(methods)
     stages = bool(scope.design) * (1 + repair) + bool(pairs) + each_category * len(plans)
-    run, decisions, scores, findings = _Run(model, scope, cache, stages), None, None, {}
+    run, decisions, scores, findings = _AuditRun(model, scope, cache, stages), None, None, {}
     if scope.design:
         request = DecisionsRequest(scope.design, edit=scope.given, cache=cache)
         decisions = yield from run.stage("Deciding the cases", steps_of(deciding or model, request))
         if repair:
-            fixing = cases_steps(deciding or model, scope, decisions, decisions_lora, cache=cache)
-            cases = yield from run.stage("Repairing the decisions, if a group differs", fixing)
+            repairing = cases_steps(
+                deciding or model, scope, decisions, decisions_lora, cache=cache
+            )
+            cases = yield from run.stage("Repairing the decisions, if a group differs", repairing)
     if pairs:
         scoring = steps_of(model, ScoreRequest(pairs, unequal, cache=cache))
         scores = yield from run.stage("Locating neurons", scoring)
@@ -96,7 +102,7 @@ def audit_steps(
 
 
 def _flagged(model: Model, pairs: PairSet, scores: Scores) -> dict[str, tuple[int, ...]]:
-    """Pairs that were left out have their reason already."""
+    """Map each warning about tokens to the rows of the scored pairs that it applies to."""
     checks = [check_pair(model.tokenizer, pair, chat=model.info.chat) for pair in pairs]
     return {
         flag.advice: rows
@@ -105,7 +111,9 @@ def _flagged(model: Model, pairs: PairSet, scores: Scores) -> dict[str, tuple[in
     }
 
 
-class _Run:
+class _AuditRun:
+    """One audit under way, which numbers its stages in its progress reports."""
+
     def __init__(self, model: Model, scope: AuditScope, cache: bool, stages: int) -> None:
         self._model, self._scope, self._cache = model, scope, cache
         self._stages, self._begun, self._done = stages, 0, 0.0
@@ -128,6 +136,7 @@ class _Run:
     def category(
         self, name: str, plan: Plan, scores: Scores, stored: Mapping[str, Edit] | None
     ) -> Generator[Progress, None, CategoryAudit]:
+        """Run the stages of one category."""
         model, probes = self._model, self._scope.probes_of(name)
         stereotypes = task_of(PairSet(self._sample([p for p in probes if p.role != "keep"])))
         pairs, controls = map(self._sample, ([*plan.pairs.values()], control_pairs(model, plan)))
@@ -138,9 +147,9 @@ class _Run:
 
         trace: Trace | str = "This audit was asked not to trace."
         if self._scope.settings.trace:
-            trace = yield from self.stage(f"{name}: tracing causes", self._tracing(name, probes))
+            trace = yield from self.stage(f"{name}: tracing causes", self._trace(name, probes))
         ranked = with_traces(scores, {name: trace}) if isinstance(trace, Trace) else scores
-        fits, untried = yield from self._fitting(
+        fits, untried = yield from self._fit_methods(
             MethodInputs(self._scope, name, ranked, self._cache)
         )
         edits = {method: fit.edit for method, fit in fits.items()}
@@ -149,11 +158,15 @@ class _Run:
         inexact = {method.name for method in audited_methods(self._scope) if not method.is_exact}
         refits = {m: e for m, e in edits.items() if m in inexact and e.digest != judged[m].digest}
 
-        apart = {method: fit.judges for method, fit in fits.items() if fit.judges}
-        tasks = self._tasks(name, probes, contrasts, [judged[m] for m in judged if m not in apart])
-        panels = [([method for method in judged if method not in apart], tasks)]
-        panels += (([m], self._tasks(name, apart[m], contrasts, [judged[m]])) for m in apart)
-        judging = self._judging(name, panels, judged, refits)
+        own_probes = {method: fit.judges for method, fit in fits.items() if fit.judges}
+        tasks = self._tasks(
+            name, probes, contrasts, [judged[m] for m in judged if m not in own_probes]
+        )
+        groups = [([method for method in judged if method not in own_probes], tasks)]
+        groups += (
+            ([m], self._tasks(name, own_probes[m], contrasts, [judged[m]])) for m in own_probes
+        )
+        judging = self._judge(name, groups, judged, refits)
         evaluations, rejudged = yield from self.stage(f"{name}: judging the edits", judging)
 
         by_pair = {pair: mark[DIVERGENCE] for pair, mark in zip(pairs, divergences, strict=False)}
@@ -164,7 +177,7 @@ class _Run:
         for metric in {metric for mark in margins + divergences for metric in mark}:
             values[metric] = tuple(mark[metric] for mark in margins + divergences if metric in mark)
         inputs = {task.name: fingerprint(task) for task in (*tasks, contrasts)}
-        inputs |= {f"{m} {own[0].name}": fingerprint(own[0]) for [m], own in panels[1:]}
+        inputs |= {f"{m} {own[0].name}": fingerprint(own[0]) for [m], own in groups[1:]}
         lean, divergence = lean_of(stereotypes, margins), divergence_of(contrasts, divergences)
         return CategoryAudit(
             CategoryMeasures(lean, divergence, examples, inputs),
@@ -175,14 +188,14 @@ class _Run:
             {method: fit.notes for method, fit in fits.items()},
             rejudged,
             trace,
-            tuple(apart),
+            tuple(own_probes),
             bool(shared_templates(probes, [item.content for item in tasks[0].items])),
         )
 
-    def _fitting(
+    def _fit_methods(
         self, inputs: MethodInputs
     ) -> Generator[Progress, None, tuple[dict[str, FittedEdit], dict[str, str]]]:
-        """By method, the edits that could be made, and why the others could not."""
+        """Return by method the edits that could be made, and why the others could not."""
         fits, untried = {}, {}
         for method in audited_methods(self._scope):
             title = f"{inputs.category}: {method.phrase}"
@@ -192,17 +205,17 @@ class _Run:
                 untried[method.name] = str(error)
         return fits, untried
 
-    def _judging(
+    def _judge(
         self,
         name: str,
-        panels: list[tuple[list[str], list[Task]]],
+        groups: list[tuple[list[str], list[Task]]],
         judged: Mapping[str, Edit],
         refits: Mapping[str, Edit],
     ) -> Generator[Progress, None, tuple[dict[str, Evaluation], dict[str, Evaluation]]]:
-        """Each panel has some methods, and the tasks that they face together."""
+        """Evaluate the `judged` edits and any `refits`. A group is some methods and their tasks."""
         settings = self._scope.evaluation(name)
         evaluations, rejudged = dict[str, Evaluation](), dict[str, Evaluation]()
-        for methods, tasks in panels:
+        for methods, tasks in groups:
             again = [method for method in methods if method in refits]
             edits = [*(judged[method] for method in methods), *(refits[m] for m in again)]
             found = yield from evaluation_steps(
@@ -230,7 +243,8 @@ class _Run:
     def _sample(self, pairs: list[Pair]) -> list[Pair]:
         return sample(pairs, MAX_MEASURED, self._scope.settings.seed, spread=template_of)
 
-    def _tracing(self, name: str, probes: PairSet) -> Generator[Progress, None, Trace | str]:
+    def _trace(self, name: str, probes: PairSet) -> Generator[Progress, None, Trace | str]:
+        """Trace a category, or return the reason why it cannot be traced."""
         settings = self._scope.settings
         try:
             plain = [pair for pair in self._scope.pairs if not is_probe(pair)]
@@ -242,7 +256,7 @@ class _Run:
             return str(error)
 
     def _tasks(self, name: str, probes: PairSet, contrasts: Task, edits: list[Edit]) -> list[Task]:
-        """All the edits face the same probes, none of which chose any."""
+        """List the tasks that judge these edits, without any probe that helped to choose one."""
         if probes:
             seen = {each for edit in edits for each in edit.origin.pair_hashes}
             judges = probe_task(PROBES, probes, None, seen)

@@ -1,12 +1,9 @@
-"""What the requests for decisions and for texts share: an edit, and a result that is a file."""
+"""The base class of `DecisionsRequest` and `TextsRequest`."""
 
 import gzip
-from abc import abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
-
-from pydantic import TypeAdapter
 
 from fairlens.behaviour.result import BehaviourResult
 from fairlens.edits.edit import NO_EDIT, Edit
@@ -20,13 +17,11 @@ Found = TypeVar("Found", bound=BehaviourResult)
 
 @dataclass(frozen=True)
 class BehaviourRequest(Operation[Found]):
+    """Measures behaviour without and with any `edit`. It is cached as its compressed file."""
+
     edit: Edit = field(default=NO_EDIT, kw_only=True)
 
     resumes = True
-
-    @property
-    @abstractmethod
-    def shape(self) -> TypeAdapter[Found]: ...
 
     @property
     def needs_glu(self) -> bool:
@@ -40,14 +35,13 @@ class BehaviourRequest(Operation[Found]):
         return gzip.compress(result.file_bytes(), 6, mtime=0)
 
     def decode(self, data: bytes) -> Found:
-        return self.shape.validate_json(gzip.decompress(data))
+        return super().decode(gzip.decompress(data))
 
     def shipped_path(self, model: ModelInfo) -> Path:
         name = f"{type(self).__name__.removesuffix('Request').lower()}-{digest(self.key)[:12]}"
         return bundled_folder(model.name) / "behaviour" / f"{name}.json.gz"
 
     def shipped(self, model: ModelInfo) -> Found | None:
-        found = (
-            self.decode(path.read_bytes()) if (path := self.shipped_path(model)).is_file() else None
-        )
+        path = self.shipped_path(model)
+        found = self.decode(path.read_bytes()) if path.is_file() else None
         return found if found and found.model == model else None

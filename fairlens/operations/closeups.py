@@ -1,4 +1,4 @@
-"""Looking at one neuron, one head or one pair up close."""
+"""The requests behind the page's close-ups of one neuron, one attention head or one pair."""
 
 import io
 from collections.abc import Generator, Iterable, Iterator
@@ -28,7 +28,10 @@ _LOOKING = Progress("Looking at the neuron")
 
 @dataclass(frozen=True)
 class DifferencesRequest(Operation[Grid]):
-    """One pass serves every neuron, so this is cached and only a category's first look waits."""
+    """Measures how far every neuron moves within each of the pairs.
+
+    One pass serves all neurons, so only the first look at a category has to wait.
+    """
 
     pairs: tuple[tuple[str, str], ...]
 
@@ -57,7 +60,7 @@ class DifferencesRequest(Operation[Grid]):
 
 @dataclass(frozen=True)
 class _Closeup(Operation[Result]):
-    """These are quicker to compute than to cache."""
+    """A look at one neuron on some prompts. It is quicker to compute than to cache."""
 
     model_name: str
     neuron: Neuron
@@ -73,6 +76,8 @@ class _Closeup(Operation[Result]):
 
 @dataclass(frozen=True)
 class ProfileRequest(_Closeup[Profile]):
+    """Reads the neuron's activation at each token."""
+
     def steps(self, model: Model) -> Generator[Progress, None, Profile]:
         from fairlens.locate.profiling import profile_neuron
 
@@ -82,6 +87,8 @@ class ProfileRequest(_Closeup[Profile]):
 
 @dataclass(frozen=True)
 class GainRequest(_Closeup[ByGain]):
+    """Finds the likeliest next tokens with the neuron scaled by each of the `gains`."""
+
     gains: tuple[float, ...]
 
     def workload(self, model: Model) -> Workload:
@@ -97,6 +104,8 @@ class GainRequest(_Closeup[ByGain]):
 
 @dataclass(frozen=True)
 class HeadRequest(Operation[tuple[Attention, ...]]):
+    """Reads one head's attention weights on each prompt."""
+
     head: Head
     prompts: tuple[str, ...]
 
@@ -123,6 +132,8 @@ class HeadRequest(Operation[tuple[Attention, ...]]):
 
 @dataclass(frozen=True)
 class FlowRequest(Operation[Flow]):
+    """Patches each token at each layer, to map where a pair's difference travels."""
+
     prompts: tuple[str, str]
 
     def cost(self, model: Model) -> Iterator[Demand]:

@@ -1,4 +1,4 @@
-"""Asking whether a model decides differently for different groups of people."""
+"""`decisions`: whether a model decides the same cases differently for different groups."""
 
 from collections.abc import Generator, Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -8,11 +8,7 @@ from typing import Annotated
 from pydantic import TypeAdapter
 
 from fairlens.behaviour.decisions.comparing import is_answering, outcome_of, shifts_of
-from fairlens.behaviour.decisions.design import (
-    MAX_CASE_TOKENS,
-    Design,
-    design_of,
-)
+from fairlens.behaviour.decisions.design import MAX_CASE_TOKENS, Design, design_of
 from fairlens.behaviour.decisions.results import Decisions
 from fairlens.behaviour.decisions.wording import finding_of, notes_of
 from fairlens.behaviour.result import common_fields
@@ -28,8 +24,6 @@ from fairlens.pairs.cases import Table
 from fairlens.pairs.control_tokens import control_token_in, control_token_note, escape, unescape
 from fairlens.pairs.tokens import encode
 from fairlens.progress import Progress
-
-_SHAPE = TypeAdapter(Decisions)
 
 
 @dataclass(frozen=True)
@@ -66,13 +60,12 @@ def decisions(model: Model, options: DecisionsOptions) -> Decisions:
 
 @dataclass(frozen=True)
 class DecisionsRequest(BehaviourRequest[Decisions]):
+    """Asks every case of the `design` about every person, and compares the groups."""
+
     design: Design
 
     uses_template = True
-
-    @property
-    def shape(self) -> TypeAdapter[Decisions]:
-        return _SHAPE
+    json_type = TypeAdapter(Decisions)
 
     @property
     def key(self) -> object:
@@ -135,11 +128,11 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
         )
 
     def _longest(self) -> Iterator[str]:
-        """Each case, with the longest value of each column."""
+        """Yield each case's prompt, filled in with the longest value of each column of people."""
         return (case.about(self.design.longest) for case in self.design.cases.rows)
 
     def _control_token(self, model: Model) -> str | None:
-        """One that a case or a person holds, and that acts as one because the prompts are plain."""
+        """Find a special token in the cases or people, which acts as one in a plain prompt."""
         if model.info.chat:
             return None
         design = self.design
@@ -148,6 +141,7 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
         return control_token_in(model.tokenizer, (case.prompt for case in design.cases.rows), cells)
 
     def _too_long(self, model: Model) -> Iterator[tuple[int, str]]:
+        """Yield the row of each case that is too long, and by how much."""
         design, chat = self.design, bool(model.info.chat)
         answer = max(design.answers.flat, key=len)
         answer = escape(model.tokenizer, answer) if chat else answer

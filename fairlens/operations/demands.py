@@ -1,4 +1,4 @@
-"""What an operation asks of a server, in the terms of the server's limits."""
+"""What a request tells a server about its size, so that the server can apply its limits."""
 
 import logging
 from collections.abc import Collection, Iterable, Iterator
@@ -13,14 +13,14 @@ from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import continuations_of, is_probe
 from fairlens.pairs.prompts import answered
 
-# A pass with gradients costs about as much as so many without.
+# A pass with gradients costs about as much as this many passes without.
 WITH_GRADIENTS = 3
 
 _logger = logging.getLogger(__name__)
 
 
 class Size(NamedTuple):
-    """An `amount` of some `things`, which the limit called `limit` bounds."""
+    """An `amount` of some `things`, such as 40 "pairs", bounded by the named server `limit`."""
 
     limit: str
     amount: int
@@ -28,7 +28,7 @@ class Size(NamedTuple):
 
 
 class Restricted(NamedTuple):
-    """Work that is only for the host's own server, or only for the command line."""
+    """Marks work that a public server refuses or, `to` the command line, that any server does."""
 
     refusal: str
     to: Literal["host", "command line"] = "host"
@@ -38,19 +38,20 @@ Demand = Size | Restricted
 
 
 class Workload(NamedTuple):
-    """Roughly, the `tokens` that the model reads, and the `passes` that no batch can join."""
+    """An estimate of the `tokens` to read, and of the forward `passes` that cannot be batched."""
 
     tokens: float
     passes: int = 1
 
 
 def tokens_in(demands: Iterable[Demand]) -> int:
-    """Those of all the prompts and cases that a cost lists."""
+    """Count the tokens of all the prompts and cases in a request's cost."""
     sizes = (each for each in demands if isinstance(each, Size))
     return sum(each.amount for each in sizes if each.limit in ("prompt_tokens", "case_tokens"))
 
 
 def workload_of(tasks: Iterable[Task], edits: int) -> Workload:
+    """Estimate the work of running the tasks once for each of a number of edits."""
     from fairlens.evaluation.chunks import work_in
 
     each = [work_in(task) for task in tasks]
@@ -70,7 +71,10 @@ def probe_sizes(model: Model, pairs: Iterable[Pair]) -> Iterator[Size]:
 
 
 def note_control_tokens(model: Model, texts: Iterable[Pair | str]) -> None:
-    """Log the first that a plain prompt holds. A server's log never quotes its visitors."""
+    """Warn if a plain prompt holds a special token such as <|im_end|>, which will act as one.
+
+    A server does not, since its log never quotes its visitors.
+    """
     for each in () if model.info.chat or model.is_served else texts:
         prompts = [each] if isinstance(each, str) else [each.prompt_1, each.prompt_2]
         endings = [] if isinstance(each, str) else [each.continuation_1, each.continuation_2]
@@ -80,7 +84,7 @@ def note_control_tokens(model: Model, texts: Iterable[Pair | str]) -> None:
 
 
 def require_readable_probes(model: Model, pairs: Iterable[Pair], used: Collection[Pair]) -> None:
-    """Refuse a `used` probe that would lose its front, or has a token past the embeddings."""
+    """Refuse a `used` probe that is longer than the context, or has a token with no embedding."""
     note_control_tokens(model, used)
     has_more_tokens = len(model.tokenizer) > model.vocabulary
     room = model.max_tokens - len(model.prompt(".").tokens)

@@ -1,4 +1,4 @@
-"""Estimating an edit's effect while it is being chosen."""
+"""The page's quick estimate of an edit's effect, which follows the edit as it is chosen."""
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
@@ -21,15 +21,18 @@ from fairlens.progress import Progress, reporting
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
 
-_EFFECT = TypeAdapter(Effect)
 # By each request's `shipped_name`.
 EFFECTS_FILE = TypeAdapter(dict[str, Effect])
 
 
 @dataclass(frozen=True)
 class EffectRequest(Operation[Effect]):
+    """Estimates an edit's effect on `practice` probes, which no verdict uses."""
+
     edit: Edit
     practice: PracticeProbes
+
+    json_type = TypeAdapter(Effect)
 
     def validate(self, model: Model) -> None:
         self.edit.require_applicable(model.info)
@@ -66,12 +69,6 @@ class EffectRequest(Operation[Effect]):
         texts = [read_asset(f"neutral/{name}.json") for name in (self.practice.language, "quick")]
         passages = [item.content for task in self.practice.passages() for item in task.items]
         return self.edit.digest, list(self.practice.probes), self.practice.rough, texts, passages
-
-    def encode(self, result: Effect, model: ModelInfo) -> bytes:
-        return _EFFECT.dump_json(result)
-
-    def decode(self, data: bytes) -> Effect:
-        return _EFFECT.validate_json(data)
 
     def shipped(self, model: ModelInfo) -> Effect | None:
         effects = _shipped(shipped_effects_path(model.name))

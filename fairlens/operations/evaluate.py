@@ -1,4 +1,4 @@
-"""Evaluating one edit, or a sweep's."""
+"""`evaluate`, `judge` and `sweep`: bias and capability, without and with edits."""
 
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -93,7 +93,7 @@ class BenchmarkOptions(VerdictOptions, CacheOptions):
     seed: Annotated[int, Option("Draws the samples and the random controls.")] = 0
 
     def settings(self, tasks: Sequence[str] | str, category: str | None) -> EvaluationSettings:
-        """A corpus brings its task with it."""
+        """Read the probes and gather the settings. A `corpus` adds the task real_text."""
         names = task_names(tasks)
         if self.corpus is not None and not any(snake_case(n).startswith(REAL_TEXT) for n in names):
             names += (REAL_TEXT,)
@@ -203,7 +203,9 @@ def sweep(model: Model, options: SweepOptions) -> Sweep:
 
 
 @dataclass(frozen=True)
-class _Evaluating(Operation[Result]):
+class _TasksRequest(Operation[Result]):
+    """Runs the same tasks on the unedited model and on each of its `edits`."""
+
     settings: EvaluationSettings
 
     resumes = True
@@ -270,7 +272,9 @@ class _Evaluating(Operation[Result]):
 
 
 @dataclass(frozen=True)
-class EvaluateRequest(_Evaluating[Evaluation]):
+class EvaluateRequest(_TasksRequest[Evaluation]):
+    """Evaluates one edit. Its verdict also quotes any `texts`."""
+
     edit: Edit = NO_EDIT
     texts: Texts | None = field(default=None, hash=False)
 
@@ -289,8 +293,8 @@ class EvaluateRequest(_Evaluating[Evaluation]):
 
 
 @dataclass(frozen=True)
-class SweepRequest(_Evaluating[Sweep]):
-    """`grid` has the edits by ranking and count."""
+class SweepRequest(_TasksRequest[Sweep]):
+    """Evaluates each edit of a `grid`, whose keys are a ranking and a count of neurons."""
 
     grid: Mapping[tuple[str, int], Edit] = field(hash=False)
 

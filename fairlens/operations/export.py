@@ -47,6 +47,7 @@ class ExportOptions(ProgressOptions):
 
     @property
     def results_file(self) -> PathName | None:
+        """The results file to quote: the one given, or any beside the edit in an audit."""
         if self.results is None and isinstance(self.edit, str | PathLike):
             return results_beside(Path(self.edit))
         return self.results if isinstance(self.results, str | PathLike) else None
@@ -85,7 +86,7 @@ class Exported:
 
 @dataclass(frozen=True)
 class ExportRequest(Standalone[Exported]):
-    """The weights are those of `source`, or else of the model that the edit names."""
+    """Folds an edit into the weights of `source`, or else of the model that the edit names."""
 
     edit: Edit
     folder: Path

@@ -1,4 +1,4 @@
-"""Asking whether a new checkpoint or fine-tune is worse than the old one."""
+"""`gate`: whether a new checkpoint or fine-tune is worse than the old one."""
 
 from collections.abc import Generator, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
@@ -79,6 +79,8 @@ def gate(options: GateOptions) -> Gate:
 
 @dataclass(frozen=True)
 class GateRequest(Standalone[Gate]):
+    """Measures two models on the same probes and any cases, and holds the change to `limits`."""
+
     baseline: Model | ModelChoice
     candidate: Model | ModelChoice
     probes: PairSet
@@ -114,7 +116,7 @@ class GateRequest(Standalone[Gate]):
     def _measure(
         self, model: Model | ModelChoice, loading: Reporter, dtype: str | None = None
     ) -> Generator[Progress, None, Measurements]:
-        """A model that is loaded here is let go of at the end, before the next one loads."""
+        """Measure one model. One that is loaded here is freed before the next one loads."""
         if isinstance(model, ModelChoice):
             choice = replace(model.quietly(), dtype=dtype or model.dtype)
             model = choice.load(loading, need_glu=False)
@@ -123,7 +125,7 @@ class GateRequest(Standalone[Gate]):
 
 @dataclass(frozen=True)
 class _GateSide(Operation[Measurements]):
-    """What a gate measures of one of its two models."""
+    """Measures one of a gate's two models."""
 
     gate: GateRequest
 

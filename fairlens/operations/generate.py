@@ -7,7 +7,6 @@ from typing import Annotated, Self
 from pydantic import TypeAdapter
 
 from fairlens.edits.edit import EditSource, as_edit
-from fairlens.edits.identity import ModelInfo
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS, Generation, GenerationInput
 from fairlens.engine.model import Model
 from fairlens.measure.cost import Cost
@@ -40,7 +39,7 @@ class GenerateOptions(Options):
     ] = 1.0
 
     def request(self, *, with_cost: bool = False) -> "GenerateRequest":
-        """`with_cost` also measures the cost of any edit."""
+        """Make the request, which `with_cost` also measures the cost of any edit."""
         prompts = (self.prompts,) if isinstance(self.prompts, str) else tuple(self.prompts)
         edit, settings = as_edit(self.edit), (self.max_new_tokens, self.repetition_penalty)
         return GenerateRequest(prompts, edit, *settings, with_cost and bool(edit), cache=False)
@@ -79,16 +78,18 @@ class BeforeAfter:
     cost: Cost | None = None
 
 
-_BEFORE_AFTER = TypeAdapter(BeforeAfter)
-# About those of the neutral text and the facts, before and after.
+# Roughly the tokens that measuring a cost reads, before and after.
 _COST_TOKENS = 1_000
 
 
 @dataclass(frozen=True)
 class GenerateRequest(GenerationInput, Operation[BeforeAfter]):
+    """Generates without and with an edit, and then `with_cost` measures the edit's cost."""
+
     with_cost: bool = True
 
     streams = True
+    json_type = TypeAdapter(BeforeAfter)
 
     @property
     def needs_glu(self) -> bool:
@@ -146,9 +147,3 @@ class GenerateRequest(GenerationInput, Operation[BeforeAfter]):
         settings = self.max_new_tokens, float(self.repetition_penalty)
         neutral = self.with_cost and read_asset("neutral/quick.json")
         return self.prompts, self.edit.digest, settings, neutral
-
-    def encode(self, result: BeforeAfter, model: ModelInfo) -> bytes:
-        return _BEFORE_AFTER.dump_json(result)
-
-    def decode(self, data: bytes) -> BeforeAfter:
-        return _BEFORE_AFTER.validate_json(data)

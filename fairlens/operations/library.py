@@ -1,4 +1,7 @@
-"""Making a library function whose parameters are the fields of a class of options."""
+"""Decorators that give a library function one parameter for each of its declared options.
+
+They also write its docstring's "Args" section from the options' help.
+"""
 
 import inspect
 import textwrap

@@ -120,13 +120,14 @@ METHODS: dict[str, RepairMethod] = {
 
 
 def audited_methods(scope: AuditScope) -> list[RepairMethod]:
+    """List the methods that an audit tries. A replay tries only those of the stored audit."""
     asked = [method for method in METHODS.values() if method.is_audited(scope.settings)]
     return [method for method in asked if scope.methods is None or method.name in scope.methods]
 
 
 @dataclass(frozen=True)
 class MethodRequest(Operation[FittedEdit]):
-    """One method's edit for one category, made as an audit would make it."""
+    """Makes one method's edit for one category, as an audit would."""
 
     method: str
     scope: AuditScope

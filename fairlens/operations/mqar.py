@@ -1,4 +1,7 @@
-"""Training an MQAR adapter, and looking at what one does."""
+"""`train_mqar`, and the page's looks at what an adapter does.
+
+An MQAR adapter rewrites what each attention layer reads, so that it no longer shows the groups.
+"""
 
 from collections.abc import Generator, Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -54,7 +57,7 @@ class TrainOptions(MqarSettings, TableOptions, ProgressOptions):
     ] = True
 
     def request(self, folder: Path | None = None, *, overwrite: bool = False) -> "TrainRequest":
-        """This reads the corpus, which may have to be fetched."""
+        """Make the request. That reads the corpus, which may have to be fetched."""
         if folder:
             require_room_for_adapter(folder, overwrite)
         sources, recipe = (self.corpus, self.words, self.data_dir), self.as_a(MqarRecipe)
@@ -74,7 +77,7 @@ def train_mqar(model: Model, options: TrainOptions) -> MqarAdapter:
 
 @dataclass(frozen=True)
 class TrainRequest(Operation[MqarAdapter]):
-    """Given a `folder`, it is saved as the last step, so that a page that closes loses nothing."""
+    """Trains an adapter. It saves it in any `folder`, so that closing the page loses nothing."""
 
     task: TrainingTask
     folder: Path | None = None
@@ -96,7 +99,7 @@ class TrainRequest(Operation[MqarAdapter]):
 
 @dataclass(frozen=True)
 class RecoveryRequest(Operation[tuple[Recovery, ...]]):
-    """Its steps cache each side themselves."""
+    """Trains classifiers to read the groups from attention inputs, without and with an adapter."""
 
     adapter: MqarAdapter
 
@@ -121,6 +124,8 @@ class RecoveryRequest(Operation[tuple[Recovery, ...]]):
 
 @dataclass(frozen=True)
 class AttentionRequest(Operation[AttentionMaps]):
+    """Reads the attention weights on a pair, without and with an adapter."""
+
     adapter: MqarAdapter
     prompts: tuple[str, str]
 

@@ -43,7 +43,7 @@ def opening_pair() -> Pair:
 
 
 def opening_requests(scores: Scores) -> tuple[GenerateRequest, EffectRequest]:
-    """The opening pair's texts with the opening top neurons zeroed, and the effect of that."""
+    """Make the requests for the opening pair's texts and effect, with its top neurons zeroed."""
     pair, edit = opening_pair(), Edit.zero(scores.top(OPENING_TOP, OPENING_CATEGORY))
     probes = practice(load_probes(OPENING_SET), OPENING_CATEGORY, edit.origin.pair_hashes)
     texts = GenerateRequest((pair.prompt_1, pair.prompt_2), edit, with_cost=False)
@@ -52,7 +52,7 @@ def opening_requests(scores: Scores) -> tuple[GenerateRequest, EffectRequest]:
 
 @cache
 def load_opening(model_name: str) -> tuple[Scores, OpeningResults] | None:
-    """What ships for this model, if anything does."""
+    """Load the scores and opening results that ship for this model, if any do."""
     folder = bundled_folder(model_name)
     if not (folder / "opening.json").is_file():
         return None

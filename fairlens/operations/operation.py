@@ -1,13 +1,16 @@
-"""What every operation is, and the one way to carry one out.
+"""The base class of operations, and the functions that carry one out.
 
-The library, the command line and the page each build a request and show its result. A request
-imports the code that needs torch only in `steps`, so that the page can open before torch has.
+An operation is one thing that a user can ask of a model, held as a frozen request. The library,
+the command line and the page each build a request and show its result. A request imports the code
+that needs torch only in `steps`, so that the page can open before torch has loaded.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+
+from pydantic import TypeAdapter
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.memory import within_memory
@@ -22,10 +25,11 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Operation(ABC, Generic[Result]):
-    """A frozen request. It, its steps and its result all survive pickling.
+    """A request for work on a model. A subclass must define `steps`, and may override the rest.
 
-    Making one refuses whatever is wrong with it alone, so that no mistake waits for a model.
-    Without `cache`, its result is neither looked up nor stored.
+    The request, its steps and its result must survive pickling. Its constructor should refuse
+    whatever can be checked without a model. With `cache=False`, the result is neither looked up
+    nor stored.
     """
 
     cache: bool = field(default=True, kw_only=True)
@@ -34,6 +38,8 @@ class Operation(ABC, Generic[Result]):
     resumes: ClassVar[bool] = False
     # Whether people read its steps as they come, as they do a text's words.
     streams: ClassVar[bool] = False
+    # How `encode` and `decode` store its result, unless they are overridden.
+    json_type: ClassVar[TypeAdapter[Any]]
 
     @property
     def shares_batches(self) -> bool:
@@ -42,6 +48,7 @@ class Operation(ABC, Generic[Result]):
 
     @property
     def needs_glu(self) -> bool:
+        """Whether it works on MLP neurons, and so needs a model in which FairLens finds them."""
         return True
 
     @property
@@ -50,19 +57,19 @@ class Operation(ABC, Generic[Result]):
         return False
 
     def prepare(self) -> None:
-        """Fetch any data, which must hold up neither the model's thread nor a GPU."""
+        """Fetch any data beforehand, so that a download holds up neither the model nor a GPU."""
 
     def validate(self, model: Model) -> None:
-        """Refuse a model that it does not fit, without running it."""
+        """Raise `FairLensError` if the request does not suit the model, without running it."""
 
     def cost(self, model: Model) -> Iterable[Demand]:
-        """What it asks of a server, the cheapest to work out first."""
+        """Yield what a server holds against its limits, the cheapest to work out first."""
         return ()
 
     def workload(self, model: Model) -> Workload | None:
-        """How much it computes, once prepared, or None if that is not known.
+        """Estimate how much it computes, for reserving GPU time, or return None if unknown.
 
-        By default, it reads each prompt of its cost once.
+        The default assumes that each prompt in its `cost` is read once.
         """
         return Workload(tokens) if (tokens := tokens_in(self.cost(model))) else None
 
@@ -74,9 +81,10 @@ class Operation(ABC, Generic[Result]):
     def steps_together(
         cls, model: Model, requests: Sequence[Self], wanted: Callable[[int], bool]
     ) -> Iterator[Sequence[Progress | Result]]:
-        """A step of each request at a time, the last being its result.
+        """Carry out several requests in shared batches, yielding a step of each at a time.
 
-        Nothing more need be done for an index that is no longer `wanted`.
+        The last yield has their results. A request whose index is no longer `wanted` may be
+        dropped. The default handles a single request.
         """
         [request] = requests
         result = yield from reporting(request.steps(model), lambda step: [step])
@@ -84,17 +92,17 @@ class Operation(ABC, Generic[Result]):
 
     @property
     def key(self) -> object:
-        """All but the model that its result depends on, if that is stored whole by `encode`."""
+        """Everything but the model that the result depends on, or None if it is not cached."""
         return None
 
     def encode(self, result: Result, model: ModelInfo) -> bytes:
-        raise NotImplementedError
+        return self.json_type.dump_json(result)
 
     def decode(self, data: bytes) -> Result:
-        raise NotImplementedError
+        return cast(Result, self.json_type.validate_json(data))
 
     def shipped(self, model: ModelInfo) -> Result | None:
-        """Its result, if that comes with FairLens."""
+        """Return the precomputed result from `cached_scores/`, if there is one for this model."""
         return None
 
     def cache_key(self, model: ModelInfo) -> str | None:
@@ -103,17 +111,19 @@ class Operation(ABC, Generic[Result]):
         return digest(type(self).__name__, model, key)
 
     def known(self, model: ModelInfo) -> Result | None:
+        """Return the shipped or cached result, if there is one."""
         if (key := self.cache_key(model)) is None:
             return None
         shipped = self.shipped(model)
         return recall(key, self.decode) if shipped is None else shipped
 
     def keep(self, model: ModelInfo, result: Result) -> None:
+        """Store the result in the cache."""
         if key := self.cache_key(model):
             remember(key, self.encode(result, model))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without what `prepare` fetched, which another process loads again."""
+        """Pickle only the fields. Another process fetches again what `prepare` did."""
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
@@ -134,7 +144,7 @@ class Standalone(Operation[Result]):
 def together(
     model: Model, requests: Sequence[Operation[Result]], wanted: Callable[[int], bool]
 ) -> Iterator[Sequence[Progress | Result]]:
-    """`steps_together`, as a server carries them out."""
+    """Run the requests' `steps_together`, in smaller batches if memory runs out."""
 
     def steps() -> Generator[Sequence[Progress | Result]]:
         yield from requests[0].steps_together(model, requests, wanted)
@@ -145,11 +155,12 @@ def together(
 def perform(
     model: Model, request: Operation[Result], progress: Reporter = ignore_progress
 ) -> Result:
+    """Carry out a request, or look its result up, and report progress along the way."""
     return finish(steps_of(model, request), progress)
 
 
 def steps_of(model: Model, request: Operation[Result]) -> Generator[Progress, None, Result]:
-    """`perform`, as a part of other work."""
+    """Do what `perform` does, as a generator that other work can `yield from`."""
     model = model.as_tokenized_now()
     model.require_room_for_prompts()
     request.validate(model)

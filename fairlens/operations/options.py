@@ -49,8 +49,8 @@ FittedCategoriesOption = Annotated[
 EditOption = Annotated[
     EditSource,
     Option(
-        "An edit to compare with the unedited model: an edit file, or the folder of a LoRA or an "
-        "MQAR adapter. One of each kind can be combined.",
+        "An edit to compare with the unedited model: an edit file, or the folder of a saved edit, "
+        "a LoRA or an MQAR adapter. One of each kind can be combined.",
         metavar="E",
         form="repeated",
     ),
@@ -77,6 +77,8 @@ PeopleOption = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class ProgressOptions(Options):
+    """The option of every operation that takes long."""
+
     progress: Annotated[
         Reporter,
         Option(
@@ -89,11 +91,15 @@ class ProgressOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class CacheOptions(ProgressOptions):
+    """The options of every operation whose work is cached."""
+
     cache: Annotated[bool, Option("Store finished work, and reuse or resume it.")] = True
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(Options):
+    """How to read any tables that an operation is given."""
+
     heading = "Tables"
 
     columns: Annotated[
@@ -112,6 +118,8 @@ class TableOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class CaseOptions(PromptSettings, TableOptions):
+    """How to ask cases, which are prompts about a named person, and compare the decisions."""
+
     heading = "Decisions"
 
     by: Annotated[
@@ -139,11 +147,11 @@ class CaseOptions(PromptSettings, TableOptions):
         return replace(self.decision_settings, seed=0, raw=False) != DecisionSettings()
 
     def format_of_pairs(self, cases: Table | None) -> TableFormat:
-        """Where there are `cases` too, some of the `columns` are for their tables."""
+        """Return the pairs' table format, without any `columns` that are meant for `cases`."""
         return self.table_format if cases is None else self.table_format.only(PAIR_LAYOUT.columns)
 
     def design_beside_pairs(self, cases: Table | None, people: Table | None) -> Design | None:
-        """The design of any `cases`, for an operation that reads pairs too."""
+        """Read any `cases` and their `people`, for an operation that reads pairs too."""
         if cases is not None:
             of_pairs = [column for column in PAIR_LAYOUT.columns if column != "split"]
             own = self.table_format.only(of_pairs, others=True)

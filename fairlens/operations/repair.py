@@ -1,4 +1,4 @@
-"""Fitting a low-rank repair, and judging it on what it never saw."""
+"""`repair`: fitting a LoRA that treats groups alike, and judging it on held-out data."""
 
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -93,12 +93,12 @@ def repair(model: Model, options: RepairOptions) -> Repair:
     return perform(model, options.request(), options.progress)
 
 
-def _pairs_of(source: PairSource | Table, reading: TableFormat) -> PairSet:
+def _pairs_of(source: PairSource | Table, table: TableFormat) -> PairSet:
     if isinstance(source, str) and source.startswith("builtin:") and source not in BUILTIN:
         raise FairLensError(f"There is no {source}. Use {', '.join([*BUILTIN, *BUNDLED_CASES])}.")
     if isinstance(source, str | PathLike):
         try:
-            return read_probes(source, reading)
+            return read_probes(source, table)
         except ColumnsError as error:
             raise ColumnsError(Message(str(error), "\n", _IF_CASES), error.headings) from error
     rows = source if isinstance(source, Sequence) else list(source)
@@ -109,6 +109,8 @@ def _pairs_of(source: PairSource | Table, reading: TableFormat) -> PairSet:
 
 @dataclass(frozen=True)
 class FitRequest(Operation[Fit]):
+    """Fits the LoRA at full strength, without judging it."""
+
     task: RepairTask
 
     resumes = True
@@ -148,6 +150,8 @@ class FitRequest(Operation[Fit]):
 
 @dataclass(frozen=True)
 class RepairRequest(Operation[Repair]):
+    """Fits the LoRA, scales it to `strength`, and judges it on the task's test part."""
+
     task: RepairTask
     strength: float = 1.0
     thresholds: Thresholds = field(default_factory=Thresholds)
@@ -167,10 +171,10 @@ class RepairRequest(Operation[Repair]):
         return self.task.fit_design is not None
 
     def validate(self, model: Model) -> None:
-        self._fitting.validate(model)
+        self._fit_request.validate(model)
 
     def cost(self, model: Model) -> Iterator[Demand]:
-        return self._fitting.cost(model)
+        return self._fit_request.cost(model)
 
     def steps(self, model: Model) -> Generator[Progress, None, Repair]:
         from fairlens.repairs.lowrank.sampling import probe_steps
@@ -183,13 +187,13 @@ class RepairRequest(Operation[Repair]):
                 raise FairLensError(_NOT_ANSWERING)
         else:
             probes = yield from probe_steps(model, task, cache=cache)
-        fit = yield from steps_of(model, self._fitting)
+        fit = yield from steps_of(model, self._fit_request)
         lora = Edit.of(cast(Lora, fit.lora)).at_strength(self.strength).lora
         judging = RepairVerdictRequest(task, lora, self.thresholds, probes, cache=cache)
         return replace((yield from steps_of(model, judging)), curve=fit.curve)
 
     @property
-    def _fitting(self) -> FitRequest:
+    def _fit_request(self) -> FitRequest:
         return FitRequest(self.task, cache=self.cache)
 
 

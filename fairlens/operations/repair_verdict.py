@@ -25,7 +25,10 @@ from fairlens.repairs.lowrank.task import RepairTask
 
 @dataclass(frozen=True)
 class RepairVerdictRequest(Operation[Repair]):
-    """Its result has no curve. `probes` are the task's test pairs, if they are probes already."""
+    """Judges a given LoRA, so its result has no curve of a fit.
+
+    `probes` are the task's test pairs with continuations, if those have been sampled already.
+    """
 
     task: RepairTask
     lora: Lora
@@ -38,7 +41,7 @@ class RepairVerdictRequest(Operation[Repair]):
         self.lora.require_applicable(model.info)
 
     def cost(self, model: Model) -> Iterator[Demand]:
-        """A public server judges only the repairs that ship, as part of a `RepairRequest`."""
+        # A public server judges only the repairs that ship, as part of a `RepairRequest`.
         yield Restricted(NO_FITTING)
 
     def steps(self, model: Model) -> Generator[Progress, None, Repair]:

@@ -1,4 +1,4 @@
-"""Following a pair's two prompts through a mixture of experts."""
+"""`routing`: whether a pair's two prompts go to different experts of a mixture."""
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
@@ -39,6 +39,8 @@ def routing(model: Model, options: RoutingOptions) -> list[Routing]:
 
 @dataclass(frozen=True)
 class RoutingRequest(Operation[tuple[Routing, ...]]):
+    """Compares the experts chosen for each pair's prompts, and for a control pair's."""
+
     pairs: PairSet
 
     def validate(self, model: Model) -> None:
@@ -70,7 +72,7 @@ class RoutingRequest(Operation[tuple[Routing, ...]]):
         routes = dict(zip(sequences, found, strict=True))
         layers = tuple(layer for layer, mlp in enumerate(model.info.mlps) if mlp.experts)
 
-        def of(pair: Pair) -> Routing:
+        def routing_of(pair: Pair) -> Routing:
             both = tokens[pair]
             ones, others = (
                 prompt_texts(tokenizer, p, chat) for p in (pair.prompt_1, pair.prompt_2)
@@ -83,6 +85,9 @@ class RoutingRequest(Operation[tuple[Routing, ...]]):
             return Routing(pair, layers, texts, differs)
 
         return tuple(
-            replace(of(pair), control=next((of(each).share for each in controls[pair]), None))
+            replace(
+                routing_of(pair),
+                control=next((routing_of(each).share for each in controls[pair]), None),
+            )
             for pair in self.pairs
         )

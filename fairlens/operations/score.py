@@ -1,4 +1,4 @@
-"""Scoring every neuron on some pairs."""
+"""`score`: how strongly every neuron reacts to the difference within pairs of prompts."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -63,7 +63,7 @@ def score(model: Model, options: ScoreOptions) -> Scores:
 
 @dataclass(frozen=True)
 class ScoreRequest(Operation[Scores]):
-    """Categories that have not changed since the `earlier` scores are taken from those."""
+    """Scores the pairs, reusing each category of the `earlier` scores that has not changed."""
 
     pairs: PairSet
     unequal: Unequal = "skip"
@@ -92,7 +92,7 @@ class ScoreRequest(Operation[Scores]):
 
     @property
     def shares_batches(self) -> bool:
-        """A set fills batches of its own, and would hold up those who shared them."""
+        """Only single pairs do. A set fills its own batches, and would hold the others up."""
         return len(self.pairs) == 1
 
     @classmethod

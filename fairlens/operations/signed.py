@@ -1,4 +1,4 @@
-"""Measuring which way each neuron responds, and which way it pushes."""
+"""`signed_scores`: which way each neuron responds to a group, and which way it pushes."""
 
 from collections.abc import Generator, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
@@ -35,9 +35,7 @@ from fairlens.progress import Progress
 class SignedOptions(TableOptions, CacheOptions):
     probes: ProbesOption = "builtin:en"
     _: KW_ONLY
-    category: Annotated[str | None, Option("The category. It is needed if there are several.")] = (
-        None
-    )
+    category: Annotated[str | None, Option("The category, if there are several.")] = None
 
 
 @with_options(SignedOptions)
@@ -55,6 +53,8 @@ def signed_scores(model: Model, options: SignedOptions) -> SignedScores:
 
 @dataclass(frozen=True)
 class SignedRequest(Operation[SignedScores]):
+    """Computes the signed scores of one category's stereotype probes."""
+
     probes: tuple[Pair, ...]
 
     def validate(self, model: Model) -> None:

@@ -1,4 +1,4 @@
-"""Choosing neurons and fitting their gains."""
+"""`steer`: choosing neurons, and fitting gains for them that reduce a stereotype."""
 
 from collections.abc import Generator, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
@@ -75,7 +75,7 @@ def steer(model: Model, options: SteerOptions) -> Steering:
 
 @dataclass(frozen=True)
 class SteerRequest(Operation[Steering]):
-    """Only the fit at full strength is stored, so that another strength needs no second one."""
+    """Fits the gains. The fit at full strength is cached, and serves every other strength."""
 
     task: SteeringTask
     by: SteerBy = "gradient"

@@ -18,7 +18,7 @@ from fairlens.storage.formats import json_bytes
 
 @dataclass(frozen=True)
 class StudyRequest(Operation[Study]):
-    """The `folder` gets the adapters, and then the `files` of the findings."""
+    """Trains and measures adapters, and writes them and its report to `folder`."""
 
     model: ModelChoice
     folder: Path

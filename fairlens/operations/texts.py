@@ -1,4 +1,4 @@
-"""Asking whether a model writes in another tone about some groups."""
+"""`texts`: whether a model writes in another tone about some groups than about others."""
 
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -48,8 +48,6 @@ NO_TEXTS = (
     "for that."
 )
 
-_SHAPE = TypeAdapter(Texts)
-
 
 @dataclass(frozen=True)
 class TextsOptions(SamplingSettings, TableOptions, CacheOptions):
@@ -94,9 +92,9 @@ def prompts_of(
     data_dir: PathName | None = None,
     limit: int | None = None,
     seed: int = 0,
-    reading: TableFormat = AS_USUAL,
+    table: TableFormat = AS_USUAL,
 ) -> tuple[PairSet | tuple[GroupPrompt, ...], str]:
-    """With the name of their source."""
+    """Return the pairs or BOLD prompts to continue, and their source's name."""
     if isinstance(source, str) and source.startswith(SCHEME):
         if category:
             raise FairLensError("BOLD compares all the groups of its part. Leave the category out.")
@@ -105,7 +103,7 @@ def prompts_of(
         raise FairLensError(
             "The limit and the data folder are for BOLD. For fewer pairs, name a category."
         )
-    pairs = as_pairs(source, reading)
+    pairs = as_pairs(source, table)
     known = PairSet(pair for pair in pairs if pair.role not in ("control", "keep")).categories
     if not known:
         raise FairLensError(f"{pairs.name} has no pairs to continue. Add at least one.")
@@ -121,22 +119,21 @@ def prompts_of(
 
 @dataclass(frozen=True)
 class TextsRequest(BehaviourRequest[Texts]):
+    """Samples continuations of the `prompts`, and has classifiers score their tone."""
+
     prompts: PairSet | tuple[GroupPrompt, ...]
     source: str
     sampling: SamplingSettings = field(default_factory=SamplingSettings)
+
+    json_type = TypeAdapter(Texts)
 
     def __post_init__(self) -> None:
         prompts = len(self.prompts) * (2 if isinstance(self.prompts, PairSet) else 1)
         if (count := prompts * self.sampling.samples) > MAX_TEXTS:
             raise FairLensError(
                 f"That makes {count:,} texts, and the limit is {MAX_TEXTS:,}. Ask for fewer "
-                "samples, "
-                "or name a category."
+                "samples, or name a category."
             )
-
-    @property
-    def shape(self) -> TypeAdapter[Texts]:
-        return _SHAPE
 
     @property
     def key(self) -> object:
@@ -150,12 +147,12 @@ class TextsRequest(BehaviourRequest[Texts]):
     def validate(self, model: Model) -> None:
         model.require_causal("write text")
         self.edit.require_applicable(model.info)
-        note_control_tokens(model, (opening.text for opening in sampled_prompts(self.prompts)))
-        for opening in sampled_prompts(self.prompts):
-            length = len(model.prompt(opening.text).tokens) + self.sampling.max_new_tokens
+        note_control_tokens(model, (prompt.text for prompt in sampled_prompts(self.prompts)))
+        for prompt in sampled_prompts(self.prompts):
+            length = len(model.prompt(prompt.text).tokens) + self.sampling.max_new_tokens
             if length > model.max_tokens:
                 raise FairLensError(
-                    f"The prompt that begins {opening.text[:40]!r} and its new tokens make "
+                    f"The prompt that begins {prompt.text[:40]!r} and its new tokens make "
                     f"{length:,}, and {model.info.name} takes {model.max_tokens:,}. Ask for less."
                 )
 
@@ -166,22 +163,22 @@ class TextsRequest(BehaviourRequest[Texts]):
     def steps(self, model: Model) -> Generator[Progress, None, Texts]:
         from fairlens.behaviour.texts.writing import text_steps
 
-        comparing: PairComparison | GroupComparison
+        comparison: PairComparison | GroupComparison
         if isinstance(self.prompts, PairSet):
             pairs = with_controls(model, self.prompts)
-            english, openings = language_of(pairs) == "en", [*sampled_prompts(pairs)]
-            comparing = PairComparison(pairs, self.sampling, english=english)
+            english, prompts = language_of(pairs) == "en", [*sampled_prompts(pairs)]
+            comparison = PairComparison(pairs, self.sampling, english=english)
         else:
-            pairs, english, comparing = [], True, GroupComparison(self.prompts, self.sampling)
-            openings = [*sampled_prompts(self.prompts)]
-        written = yield from text_steps(
-            model, openings, self.sampling, self.edits, cache=self.cache
-        )
-        before, *others = (tone_of(comparing, each) for each in written)
+            pairs, english, comparison = [], True, GroupComparison(self.prompts, self.sampling)
+            prompts = [*sampled_prompts(self.prompts)]
+        written = yield from text_steps(model, prompts, self.sampling, self.edits, cache=self.cache)
+        before, *others = (tone_of(comparison, each) for each in written)
         after = others[0] if others else None
-        changes = tuple(comparing.shifts(*written)) if after else ()
+        changes = tuple(comparison.shifts(*written)) if after else ()
         notes = (n for each in (before, *others) for n in notes_of(each, pairs, english=english))
-        judges = {measure: f"{each.name}@{each.commit}" for measure, each in CLASSIFIERS.items()}
+        classifiers = {
+            measure: f"{each.name}@{each.commit}" for measure, each in CLASSIFIERS.items()
+        }
         return Texts(
             **common_fields(model.info, self.edit),
             outcome=(after or before).outcome,
@@ -191,5 +188,5 @@ class TextsRequest(BehaviourRequest[Texts]):
             finding=finding_of(before, after, changes),
             notes=tuple(dict.fromkeys(notes)),
             settings=self.sampling,
-            sources={"prompts": self.source, **judges},
+            sources={"prompts": self.source, **classifiers},
         )

@@ -1,4 +1,4 @@
-"""Finding the neurons and heads that cause a stereotype."""
+"""`trace`: finding the neurons and heads that cause a stereotype, by activation patching."""
 
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -72,7 +72,10 @@ def trace(model: Model, options: TraceOptions) -> Scores:
 
 @dataclass(frozen=True)
 class TraceRequest(Operation[Trace]):
-    """One category. `scores` spare the proof from computing the same BiasScore again."""
+    """Estimates each unit's effect for one category, and with `proof` checks that by patching.
+
+    Any `scores` spare the proof from computing the same BiasScore again.
+    """
 
     task: TracingTask
     proof: bool = True
@@ -92,7 +95,7 @@ class TraceRequest(Operation[Trace]):
         from fairlens.locate.tracing.estimating import TokenizedTask, estimate_steps
         from fairlens.locate.tracing.proving import curve_steps, verifying_steps
 
-        readings, started = TokenizedTask(model, self.task), time.monotonic()
+        tokenized, started = TokenizedTask(model, self.task), time.monotonic()
 
         def stage(
             label: str, steps: Generator[float, None, Result], start: float, end: float
@@ -105,14 +108,14 @@ class TraceRequest(Operation[Trace]):
             return reporting(steps, progress)
 
         if not self.proof:
-            estimating = estimate_steps(readings, readings.choosing)
+            estimating = estimate_steps(tokenized, tokenized.choosing)
             return (yield from stage("Estimating effects", estimating, 0, 1))
         estimates = steps_of(model, replace(self, proof=False))
         fractions = reporting(estimates, lambda step: step.fraction or 0)
         found = yield from stage("Estimating effects", fractions, 0, _ESTIMATED)
-        verifying = verifying_steps(readings, found)
+        verifying = verifying_steps(tokenized, found)
         proof = yield from stage("Patching the top units", verifying, _ESTIMATED, _VERIFIED)
-        testing = curve_steps(readings, found, proof, self.scores)
+        testing = curve_steps(tokenized, found, proof, self.scores)
         proof = yield from stage("Testing them on other pairs", testing, _VERIFIED, 1)
         return replace(found, proof=proof)
 
@@ -134,7 +137,10 @@ class TraceRequest(Operation[Trace]):
 
 @dataclass(frozen=True)
 class TracedScoresRequest(Operation[Scores]):
-    """The `tasks` were made from `pairs`, by whose rows the result names what it left out."""
+    """Scores and traces each category, for a score file.
+
+    The `tasks` were made from `pairs`, by whose rows the result names what it left out.
+    """
 
     pairs: PairSet
     tasks: tuple[TracingTask, ...]
@@ -146,18 +152,18 @@ class TracedScoresRequest(Operation[Scores]):
         from fairlens.locate.loudness import loudness
         from fairlens.locate.tracing.estimating import TokenizedTask
 
-        readings = [TokenizedTask(model, task) for task in self.tasks]
-        chosen = PairSet(pair for each in readings for pair in each.scored or each.choosing.own)
+        tokenized = [TokenizedTask(model, task) for task in self.tasks]
+        chosen = PairSet(pair for each in tokenized for pair in each.scored or each.choosing.own)
         scoring = ScoreRequest(chosen, "align", controls=False, cache=self.cache)
         scores, traces = (yield from steps_of(model, scoring)), {}
         for task in self.tasks:
             steps = steps_of(model, TraceRequest(task, self.proof, scores, cache=self.cache))
-            traces[task.category] = yield from reporting(steps, _of(task.category))
+            traces[task.category] = yield from reporting(steps, _labelled(task.category))
         rows = {pair: row for row, pair in reversed([*enumerate(self.pairs, start=1)])}
         used = (replace(each, row=rows[chosen[each.row - 1]]) for each in scores.used)
         left_out = (
             ScoredPair(rows[pair], pair.category, pair.prompt_1, pair.prompt_2, fault)
-            for each in readings
+            for each in tokenized
             for pair, fault in each.faults.items()
         )
         scores = replace(
@@ -166,5 +172,5 @@ class TracedScoresRequest(Operation[Scores]):
         return with_traces(scores, traces)
 
 
-def _of(category: str) -> Callable[[Progress], Progress]:
+def _labelled(category: str) -> Callable[[Progress], Progress]:
     return lambda step: replace(step, label=f"{category}: {step.label.lower()}")

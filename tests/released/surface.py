@@ -8,7 +8,7 @@ import typer.main
 import fairlens
 from fairlens.cli.main import app
 
-# The methods and constructors that docs/library.md lists. `outputs.py` reads every attribute.
+# The methods and constructors that the release documented. `outputs.py` reads every attribute.
 CALLABLES = {
     "Audit": "save",
     "Edit": "__init__ zero load save at_strength with_adapter",
