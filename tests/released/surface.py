@@ -1,29 +1,26 @@
 """The names, signatures, commands and options that programs are written against."""
 
 import inspect
+from functools import cache
 from typing import Literal, get_args, get_origin
 
 import typer.main
 
 import fairlens
+from docs.make_reference import METHODS
 from fairlens.cli.main import app
 
-# The methods and constructors that the release documented. `outputs.py` reads every attribute.
-CALLABLES = {
-    "Audit": "save",
-    "Edit": "__init__ zero load save at_strength with_adapter",
-    "Evaluation": "save",
-    "MqarAdapter": "load save attach",
-    "Neuron": "__new__",
+# The documented methods and constructors. `outputs.py` reads the attributes.
+CALLABLES = METHODS | {
+    "GateLimits": "__init__",
+    "Head": "__new__",
+    "Neuron": f"__new__ {METHODS['Neuron']}",
     "Pair": "__init__",
-    "PairSet": "__init__ save",
-    "Scores": "bias importance fairness control control_pairs specificity stability top save",
-    "SignedScores": "split",
-    "Sweep": "save",
     "Thresholds": "__init__",
 }
 
 
+@cache
 def library():
     """The parameters of everything that can be called, and None for the other names."""
     found = {}
@@ -35,6 +32,7 @@ def library():
     return found
 
 
+@cache
 def commands(command=None, name="fairlens"):
     command = command or typer.main.get_command(app)
     found = {name: {_name(each): _option(each) for each in command.params}}
@@ -56,7 +54,9 @@ def _default(value):
 
 
 def _name(parameter):
-    return parameter.opts[0] if parameter.param_type_name == "option" else parameter.metavar
+    if parameter.param_type_name == "option":
+        return parameter.opts[0]
+    return parameter.metavar or parameter.name.upper()
 
 
 def _option(parameter):
