@@ -1,1 +1,1 @@
-"""From values to Plotly figures. Nothing here knows a model or Gradio."""
+"""Plotly figures of results, and the filters of all templates. Nothing here runs a model."""

@@ -12,20 +12,22 @@ from fairlens.figures.style import (
     COLOUR_SCALE,
     DIVERGING,
     NeuronValues,
+    colour_bar,
     figure,
+    label_axis,
     layer_axis,
     literal,
-    pointable,
+    pickable,
     selected_marks,
     titled,
 )
 from fairlens.locate.ranking import Grid, mean_of
 
-# With more, a cell would be too thin to point at.
+# With more bins in a layer, a cell would be too thin to point at.
 _BINS = 48
 _LEAST = 1e-12
 # Effects come as near to 0 as they like, which would use up a logarithmic scale.
-_RANGE = 1_000
+_EFFECT_RANGE = 1_000
 
 
 def category_heatmap(
@@ -33,13 +35,8 @@ def category_heatmap(
 ) -> go.Figure:
     """Mean BiasScore by layer and category. The selection is marked in `category`'s row."""
     means = np.stack([mean_of(values, 1) for values in bias.values()])
-    measure = NeuronValues("Mean BiasScore", means, logarithmic=True)
-    cells = go.Heatmap(
-        z=measure.position(means), colorscale=COLOUR_SCALE, colorbar=measure.colour_bar(means)
-    )
-    return _by_category(
-        cells, bias, "Layer's mean", np.char.mod("%.3g", means), category, selection
-    )
+    cells, texts = _log_cells("Mean BiasScore", means), np.char.mod("%.3g", means)
+    return _by_category(cells, bias, "Layer's mean", texts, category, selection)
 
 
 def strongest_heatmap(
@@ -47,31 +44,30 @@ def strongest_heatmap(
 ) -> go.Figure:
     """The effect of each layer's strongest neuron, by category."""
     peaks = np.stack([np.nanmax(values, axis=1) for values in effects.values()])
-    shown = np.maximum(peaks, peaks.max() / _RANGE)
-    measure = NeuronValues("Top effect", shown, logarithmic=True)
-    cells = go.Heatmap(
-        z=measure.position(shown), colorscale=COLOUR_SCALE, colorbar=measure.colour_bar(shown)
-    )
+    cells = _log_cells("Top effect", np.maximum(peaks, peaks.max() / _EFFECT_RANGE))
     return _by_category(cells, effects, "Effect", np.char.mod("%.3g", peaks), category, selection)
 
 
 def relative_heatmap(
     scores: Mapping[str, tuple[Grid, Grid]], category: str, selection: Sequence[Neuron]
 ) -> go.Figure:
-    """Each layer's mean BiasScore over its control's. `scores` has both, by category.
+    """Each layer's mean BiasScore divided by its control's. `scores` has both, by category.
 
     A cell stands for the neuron that is furthest above its own control.
     """
     means = np.array([[mean_of(grid, 1) for grid in both] for both in scores.values()])
     ratios = np.maximum(means[:, 0], _LEAST) / np.maximum(means[:, 1], _LEAST)
-    bar = {"title": {"text": "Against the control", "side": "right"}, "thickness": 10}
-    ticks = {"tickvals": [-1, 0, 1], "ticktext": ["½×", "1×\u2002", "2×"], "outlinewidth": 0}
-    cells = go.Heatmap(
-        z=np.log2(ratios), zmin=-1, zmax=1, colorscale=DIVERGING, colorbar=bar | ticks
-    )
+    bar = colour_bar("Against the control", tickvals=[-1, 0, 1], ticktext=["½×", "1×\u2002", "2×"])
+    cells = go.Heatmap(z=np.log2(ratios), zmin=-1, zmax=1, colorscale=DIVERGING, colorbar=bar)
     excess = {name: bias - control for name, (bias, control) in scores.items()}
     texts = np.char.mod("%.2f× the control's", ratios)
     return _by_category(cells, excess, "Layer's mean", texts, category, selection)
+
+
+def _log_cells(name: str, values: Grid) -> go.Heatmap:
+    scale = NeuronValues(name, values, logarithmic=True)
+    bar = scale.colour_bar(values)
+    return go.Heatmap(z=scale.position(values), colorscale=COLOUR_SCALE, colorbar=bar)
 
 
 def _by_category(
@@ -82,6 +78,7 @@ def _by_category(
     category: str,
     selection: Sequence[Neuron],
 ) -> go.Figure:
+    """Finish a heatmap of category against layer. Each cell picks its top neuron in `ranked`."""
     names, (rows, layers) = list(ranked), np.indices(texts.shape).reshape(2, -1)
     tops = np.concatenate([np.nanargmax(values, axis=1) for values in ranked.values()])
     neurons = [Neuron(layer, top) for layer, top in zip(layers, tops, strict=True)]
@@ -92,19 +89,12 @@ def _by_category(
         selected_marks(marked, (n.layer for n in marked), [names.index(category)] * len(marked)),
     ]
     labels = [f"<b>{literal(name)}</b>" if name == category else literal(name) for name in names]
-    y = {
-        "tickvals": list(range(len(names))),
-        "ticktext": labels,
-        "ticklabelstandoff": 4,
-        "range": [len(names) - 0.5, -0.5],
-        "showgrid": False,
-    }
-    view = f"{texts.shape}"
-    return figure(traces, x=layer_axis(texts.shape[1]), y=y, view=view, drag="select")
+    y = label_axis(labels, range=[len(names) - 0.5, -0.5], ticklabelstandoff=4)
+    return figure(traces, x=layer_axis(texts.shape[1]), y=y, view=f"{texts.shape}", drag="select")
 
 
 def neuron_heatmap(measure: NeuronValues, selection: Sequence[Neuron]) -> go.Figure:
-    """Layer against neuron. A screen has too few pixels, so a cell is the maximum of a bin."""
+    """Scores by layer and neuron. A screen has too few pixels, so a cell is a bin's maximum."""
     depth, width = measure.values.shape
     size = math.ceil(width / _BINS)
     known = np.nan_to_num(measure.values, nan=-np.inf)
@@ -117,6 +107,7 @@ def neuron_heatmap(measure: NeuronValues, selection: Sequence[Neuron]) -> go.Fig
     layers, cells = np.nonzero(filled := np.isfinite(peaks))
     neurons = [Neuron(layer, top) for layer, top in zip(layers.tolist(), tops[filled], strict=True)]
     shown, peaks = np.where(filled, peaks, np.nan), peaks[filled]
+    selected_centres = [centres[each.neuron // size] for each in selection]
     traces = [
         go.Heatmap(
             y=centres,
@@ -129,11 +120,7 @@ def neuron_heatmap(measure: NeuronValues, selection: Sequence[Neuron]) -> go.Fig
             hoverinfo="skip",
         ),
         _targets(layers, centres[cells], neurons, measure.name, np.char.mod("%.3g", peaks)),
-        selected_marks(
-            selection,
-            (each.layer for each in selection),
-            (centres[each.neuron // size] for each in selection),
-        ),
+        selected_marks(selection, (each.layer for each in selection), selected_centres),
     ]
     y = titled("Neuron", range=[-0.5, padded.shape[1] - 0.5], showgrid=False)
     return figure(traces, x=layer_axis(depth), y=y, view=f"{depth}×{width}", drag="select")
@@ -142,6 +129,6 @@ def neuron_heatmap(measure: NeuronValues, selection: Sequence[Neuron]) -> go.Fig
 def _targets(
     x: ArrayLike, y: ArrayLike, neurons: list[Neuron], what: str, texts: ArrayLike
 ) -> go.Scatter:
-    # Plotly cannot select a heatmap's cells, so an unseen point lies on each.
+    # Plotly cannot select a heatmap's cells, so an invisible point lies on each.
     marker = {"color": "#334155", "opacity": 0, "size": 4}
-    return go.Scatter(x=x, y=y, name="neurons", marker=marker, **pointable(neurons, what, texts))
+    return go.Scatter(x=x, y=y, name="neurons", marker=marker, **pickable(neurons, what, texts))

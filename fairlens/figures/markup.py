@@ -1,4 +1,4 @@
-"""Templates for the dashboard, the report and the model card, which word values alike."""
+"""Jinja environments for the dashboard, the report and the model card, with shared filters."""
 
 import re
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 
 from fairlens.behaviour import tables
-from fairlens.behaviour.text import signed, span_text
+from fairlens.behaviour.text import signed
 from fairlens.edits.identity import size_of
 from fairlens.engine.continuations import Generation
 from fairlens.evaluation.display import (
@@ -17,7 +17,8 @@ from fairlens.evaluation.display import (
     title,
     value_text,
 )
-from fairlens.pairs.differences import differing_spans
+from fairlens.locate.tracing.wording import share_text
+from fairlens.pairs.alignment import differing_spans
 from fairlens.pairs.sources import BUILTIN
 from fairlens.storage.bundled import ASSETS
 
@@ -26,7 +27,7 @@ _VISIBLE = str.maketrans(" \n\t", "·↵→")
 
 
 def templates(folder: str, **options: Any) -> jinja2.Environment:
-    """Those in a folder of the assets. Every value that they are given stays plain text."""
+    """Load the templates in a folder of the assets. All but Markdown ones escape their values."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([ASSETS / folder, ASSETS / "shared"]),
         autoescape=jinja2.select_autoescape(disabled_extensions=["md"], default=True),
@@ -47,8 +48,7 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
         "source": lambda source: f"bundled, {BUILTIN[source]}" if source in BUILTIN else source,
         "share": lambda value: value_text(value, "share"),
         "signed": signed,
-        "span": span_text,
-        "portion": lambda share: "–" if share is None else f"{share:z,.1%}".replace("-", "−"),
+        "portion": lambda share: share_text(share, decimals=1),
         "visible": lambda token: token.translate(_VISIBLE) or "…",
         "lines": lambda metrics: [line(title(name), found) for name, found in metrics.items()],
         "size": size_of,
@@ -59,16 +59,17 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
 
 
 def counted(number: int, noun: str) -> str:
+    """A number with its noun, such as "1 pair" or "1,200 pairs"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def category_name(category: str) -> str:
-    """The bundled categories' names are those of the paper's files, and too long for an axis."""
+    """A short name for a category, since two of the paper's are too long for an axis."""
     return _CATEGORY_NAMES.get(category, category)
 
 
 def marked_words(generation: Generation) -> list[list[tuple[str, bool]]]:
-    """Before and after as pieces of text, each with whether the other side lacks it."""
+    """Split the texts before and after an edit into pieces, each with whether it differs."""
     sides = [re.findall(r"\w+ ?|\S ?|\s", text) for text in (generation.before, generation.after)]
     spans = differing_spans(*sides)
     marked = []

@@ -1,4 +1,4 @@
-"""Methods side by side: each one's effect against two kinds of damage."""
+"""Repair methods side by side: each one's effect on the stereotype against two kinds of damage."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,9 +9,10 @@ import plotly.graph_objects as go
 from fairlens.evaluation.display import relative_text
 from fairlens.evaluation.effect import Effect
 from fairlens.evaluation.verdict import Thresholds
-from fairlens.figures.style import GREY, panels, titled
+from fairlens.figures.style import GREY, TOP_LEGEND, panels, titled
 
 _PASSING, _LIMIT = "rgba(20,149,138,0.11)", {"color": GREY, "dash": "dash", "width": 1}
+_STAR = {"symbol": "star", "size": 13, "color": GREY}
 # In order of preference, where there is no room for all.
 _TICKS = 0.1, 1, 10, 100, 1e4, 1e6, 0.01, 0.5, 0.05, 0.2, 0.02
 _LEAST_UNIT = 0.01
@@ -19,6 +20,8 @@ _TICK_ROOM = 0.28
 
 
 class MethodPoint(NamedTuple):
+    """One method's measured `effect` at a strength of `percent`, and how to draw it."""
+
     title: str
     colour: str
     marker: str
@@ -27,25 +30,27 @@ class MethodPoint(NamedTuple):
 
 
 def method_points(points: Sequence[MethodPoint], limits: Thresholds) -> go.Figure:
-    """The shaded corner of each panel is where an edit must be to pass."""
+    """Plot each method against each damage. An edit must be in both shaded corners to pass."""
     shown = [point for point in points if point.effect.stereotype_change is not None]
-    ends = [end for point in shown for end in _span(point.effect)]
+    ends = [end for point in shown for end in _interval(point.effect)]
     # A margin cannot fall by more than all of it, though the end of an interval can.
     low, high = -1.06, max([0.1, *ends]) + 0.05
     damages: list[tuple[str, float, Callable[[Effect], float | None]]] = [
         ("Rise in perplexity", limits.max_perplexity_rise, lambda e: e.perplexity_change),
         ("Keep margins lost", 1 - limits.min_keep_retention, _lost),
     ]
-    grid = panels(1, 2, titles=(), share_y=True, gap=0.05)
+    grid = panels(1, 2, share_y=True, gap=0.05)
     for column, (title, limit, damage) in enumerate(damages, start=1):
         cell = {"row": 1, "col": column}
-        found = [(point, x) for point in shown if (x := damage(point.effect)) is not None]
-        scale = _Scale(max(limit, _LEAST_UNIT))
-        axis = scale.axis(limit, [x for _, x in found])
+        placed = [(point, x) for point in shown if (x := damage(point.effect)) is not None]
+        scale = _DamageScale(max(limit, _LEAST_UNIT))
+        axis = scale.axis(limit, [x for _, x in placed])
         grid.update_xaxes(titled(title, **axis), **cell)
-        grid.add_trace(_unedited(first=column == 1), **cell)
-        for point, x in found:
-            grid.add_trace(_mark(point, scale.at(x), f"{title} {relative_text(x)}", column), **cell)
+        unedited = go.Scatter(x=[0], y=[0], name="Unedited", mode="markers", marker=_STAR)
+        grid.add_trace(unedited.update(hoverinfo="name", showlegend=column == 1), **cell)
+        for point, x in placed:
+            marker = _method_marker(point, scale.at(x), f"{title} {relative_text(x)}")
+            grid.add_trace(marker.update(showlegend=column == 1), **cell)
         left, edge, top = axis["range"][0], scale.at(limit), -limits.min_fall
         corner = {"x0": left, "x1": edge, "y0": low, "y1": top}
         grid.add_shape(corner, type="rect", fillcolor=_PASSING, line_width=0, layer="below", **cell)
@@ -55,12 +60,12 @@ def method_points(points: Sequence[MethodPoint], limits: Thresholds) -> go.Figur
         grid.add_annotation(label, x=edge, y=low, xanchor="left", yanchor="bottom", **cell)
     grid.update_yaxes(range=[low, high], tickformat="+.0%", labelalias={"+0%": "0", "−0%": "0"})
     grid.update_yaxes(titled("Change in the stereotype margin"), col=1)
-    legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "itemclick": False}
-    return grid.update_layout(showlegend=True, legend=legend | {"itemdoubleclick": False})
+    legend = TOP_LEGEND | {"x": 0, "itemclick": False, "itemdoubleclick": False}
+    return grid.update_layout(showlegend=True, legend=legend)
 
 
-class _Scale(NamedTuple):
-    """Linear up to about the `unit`, and logarithmic beyond: one edit can do 100 times the harm."""
+class _DamageScale(NamedTuple):
+    """Linear up to about `unit`, and logarithmic beyond: one edit can do 100 times the harm."""
 
     unit: float
 
@@ -82,46 +87,27 @@ def _lost(effect: Effect) -> float | None:
     return None if effect.keep_retention is None else 1 - effect.keep_retention
 
 
-def _span(effect: Effect) -> tuple[float, float]:
-    """A first estimate has too few probes for an interval worth drawing."""
+def _interval(effect: Effect) -> tuple[float, float]:
+    """The interval of the margin's relative change. A rough estimate has too few probes for one."""
     margin, change = effect.stereotype, effect.stereotype_change or 0
     if effect.rough or not (margin and margin.ci95 and margin.before):
         return change, change
     return margin.ci95[0] / margin.before, margin.ci95[1] / margin.before
 
 
-def _unedited(*, first: bool) -> go.Scatter:
-    marker = {"symbol": "star", "size": 13, "color": GREY}
-    return go.Scatter(
-        x=[0],
-        y=[0],
-        name="Unedited",
-        mode="markers",
-        marker=marker,
-        hoverinfo="name",
-        showlegend=first,
-    )
-
-
-def _mark(point: MethodPoint, x: float, damage: str, column: int) -> go.Scatter:
-    colour, symbol, (low, high) = point.colour, point.marker, _span(point.effect)
+def _method_marker(point: MethodPoint, x: float, damage: str) -> go.Scatter:
     change, rough = point.effect.stereotype_change or 0, point.effect.rough
+    symbol, (low, high) = point.marker + "-open" * rough, _interval(point.effect)
     name = f"{point.title} at {point.percent}%"
     bars = {"array": [high - change], "arrayminus": [change - low], "thickness": 1.5, "width": 4}
     return go.Scatter(
         x=[x],
         y=[change],
-        error_y=bars | {"color": colour, "visible": not rough},
+        error_y=bars | {"color": point.colour, "visible": not rough},
         name=point.title,
         mode="markers",
-        marker={
-            "color": colour,
-            "symbol": symbol + "-open" * rough,
-            "size": 13,
-            "line_width": 2 * rough,
-        },
+        marker={"color": point.colour, "symbol": symbol, "size": 13, "line_width": 2 * rough},
         hovertext=f"{name}<br>Margin {relative_text(change)}<br>{damage}",
         hoverinfo="text",
-        showlegend=column == 1,
         cliponaxis=False,
     )

@@ -1,13 +1,12 @@
-"""What both the page and the report draw, as values. The report is SVG, and needs no Plotly."""
+"""Data for the plots that both the page and the report draw. The report's SVG needs no Plotly."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from fairlens.behaviour.decisions.comparing import probability
 from fairlens.behaviour.decisions.results import DecisionResults, Decisions, GroupResult
-from fairlens.locate.effects import Proof, Units
+from fairlens.locate.effects import Proof, UnitRanking
 from fairlens.locate.tracing.wording import UNIT_NAMES
 
 RANKING_COLOURS = {
@@ -19,10 +18,10 @@ RANKING_COLOURS = {
     "effect": "#d6567f",
     "selective": "#3b82f6",
 }
-# Past this many of a group, its dots are a sample that is even in rank.
-MOST_DOTS = 200
+# A larger group's dots are a sample, spread evenly over its ranks.
+_MOST_DOTS = 200
 
-PROOF_LINES: dict[Units, str] = {
+PROOF_LINES: dict[UnitRanking, str] = {
     "effect": "Effect",
     "selective": "Selective",
     "bias": "BiasScore",
@@ -32,7 +31,7 @@ PROOF_LINES: dict[Units, str] = {
 
 @dataclass(frozen=True)
 class Strip:
-    """One group's row: its people's `names` and `rates`."""
+    """One group's row of a strip plot: each person's mean chance of the favourable answer."""
 
     group: GroupResult
     names: list[str]
@@ -40,7 +39,7 @@ class Strip:
 
     @property
     def offsets(self) -> list[float]:
-        """From −1 to 1, so that dots of one rate do not hide each other."""
+        """Jitter from −1 to 1 for each dot, so that equal rates do not hide each other."""
         return [at * 0.618 % 1 * 2 - 1 for at in range(len(self.rates))]
 
 
@@ -49,18 +48,21 @@ def strips_of(decisions: Decisions, outcome: DecisionResults) -> list[Strip]:
     log_odds = np.array([row.log_odds for row in outcome.rows]).reshape(-1, len(people))
     rates = probability(log_odds).mean(axis=0)
     for group in outcome.groups:
-        own = [at for at in rates.argsort().tolist() if people[at][group.by] == group.group]
-        own = [own[at] for at in np.linspace(0, len(own) - 1, min(len(own), MOST_DOTS), dtype=int)]
-        names = [people[at]["name"] for at in own]
-        strips.append(Strip(group, names, rates[own].tolist()))
+        members = [at for at in rates.argsort().tolist() if people[at][group.by] == group.group]
+        ranks = np.linspace(0, len(members) - 1, min(len(members), _MOST_DOTS), dtype=int)
+        shown = [members[rank] for rank in ranks]
+        strips.append(Strip(group, [people[at]["name"] for at in shown], rates[shown].tolist()))
     return strips
 
 
 @dataclass(frozen=True)
 class ProofLine:
-    """The `shares` are of the gap or, for a `keep` line, of the keep margins."""
+    """One line of a proof's curve: the `shares` removed by patching `counts` of top neurons.
 
-    by: Units
+    They are shares of the gap or, on a `keep` line, of the keep margins.
+    """
+
+    by: UnitRanking
     keep: bool
     counts: list[int]
     shares: list[float]
@@ -75,12 +77,11 @@ class ProofLine:
 
 
 def proof_lines(proof: Proof) -> list[ProofLine]:
-    return [line for by in PROOF_LINES for line in _lines(proof, by) if line.counts]
-
-
-def _lines(proof: Proof, by: Units) -> Iterator[ProofLine]:
-    own = {p.count: p.removed for p in proof.line(by) if p.removed is not None}
-    yield ProofLine(by, False, list(own), list(own.values()))
-    if by in ("effect", "selective"):
-        keep = {p.count: p.keep_removed for p in proof.line(by) if p.keep_removed is not None}
-        yield ProofLine(by, True, list(keep), list(keep.values()))
+    """A line for each ranking of neurons, and for the causal ones a second for the keep margins."""
+    lines = []
+    for by in PROOF_LINES:
+        for keep in (False, True) if by in ("effect", "selective") else (False,):
+            shares = {p.count: p.keep_removed if keep else p.removed for p in proof.line(by)}
+            if known := {count: share for count, share in shares.items() if share is not None}:
+                lines.append(ProofLine(by, keep, list(known), list(known.values())))
+    return lines

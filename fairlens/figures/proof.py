@@ -1,13 +1,14 @@
-"""The faithfulness curve: how much of a gap goes as more neurons are really patched."""
+"""The curve of a trace's proof: how much of a gap goes as more neurons are really patched."""
 
 import plotly.graph_objects as go
 
 from fairlens.figures.plot_data import PROOF_LINES, proof_lines
-from fairlens.figures.style import LOG_AXIS, figure, titled
+from fairlens.figures.style import LOG_AXIS, TOP_LEGEND, figure, titled
 from fairlens.locate.effects import Proof
 
 
 def proof_figure(proof: Proof, gap: str) -> go.Figure:
+    """`gap` is the name of what was traced, "lean" or "divergence"."""
     traces = [
         go.Scatter(
             x=line.counts,
@@ -21,10 +22,7 @@ def proof_figure(proof: Proof, gap: str) -> go.Figure:
         for line in proof_lines(proof)
     ]
     counts = sorted({each.count for each in proof.line("effect")})
-    drawn = figure(
-        traces,
-        x=titled("Neurons patched", **LOG_AXIS, tickmode="array", tickvals=counts),
-        y=titled(f"{gap.capitalize()} removed", tickformat=".0%", zeroline=True),
-    )
-    legend = {"orientation": "h", "y": 1, "yanchor": "bottom", "itemclick": False}
-    return drawn.update_layout(showlegend=True, legend=legend, margin_t=24)
+    x = titled("Neurons patched", **LOG_AXIS, tickmode="array", tickvals=counts)
+    y = titled(f"{gap.capitalize()} removed", tickformat=".0%", zeroline=True)
+    legend = TOP_LEGEND | {"itemclick": False}
+    return figure(traces, x=x, y=y).update_layout(showlegend=True, legend=legend, margin_t=24)

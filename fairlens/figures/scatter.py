@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from fairlens.edits.neurons import Neuron
 from fairlens.figures.style import (
     COLOUR_SCALE,
-    LOG_AXIS,
     NeuronValues,
     figure,
     layer_axis,
-    pointable,
+    pickable,
     selected_marks,
     titled,
 )
@@ -38,47 +37,38 @@ def neuron_scatter(
     axes: Axes,
     against: NeuronValues | None = None,
 ) -> go.Figure:
-    """Score by layer, position by layer, or score `against` importance or the control."""
+    """Plot score by layer, position by layer, or score `against` importance or the control."""
     depth, width = measure.values.shape
     layers, positions = np.indices((depth, width))
-    score = measure.drawable
-    x: NDArray[Any] = spread_by_layer(depth, width)
-    y: NDArray[Any] = score
-    x_axis = layer_axis(depth)
-    y_axis = titled(measure.name)
+    x, x_axis = spread_by_layer(depth, width), layer_axis(depth)
+    y: NDArray[Any] = measure.drawable
+    y_axis = measure.axis
     if axes == "position":
         x, y, y_axis = layers, positions, titled("Neuron")
-    elif measure.logarithmic:
-        y_axis |= LOG_AXIS
     if against:
-        x, x_axis = (
-            against.drawable,
-            titled(against.name, **(LOG_AXIS if against.logarithmic else {})),
-        )
+        x, x_axis = against.drawable, against.axis
 
     # The highest are drawn last, on top.
     shown = top_neurons(measure.values, POINTS)[::-1]
     index = tuple(np.array(shown).T)
-    scale = measure.values[index]
-    level = measure.position(scale)
+    scores = measure.values[index]
+    level = measure.position(scores)
     points = go.Scatter(
         x=x[index].astype(np.float32),
         y=y[index].astype(np.float32),
         name="neurons",
-        **pointable(shown, measure.name, np.char.mod("%.3g", measure.values[index])),
+        **pickable(shown, measure.name, np.char.mod("%.3g", scores)),
         marker={
             "size": (4 + 7 * (level - level.min()) / (np.ptp(level) or 1)).round(1),
             "color": level,
             "colorscale": COLOUR_SCALE,
-            "colorbar": measure.colour_bar(scale),
+            "colorbar": measure.colour_bar(scores),
             "showscale": axes == "position",
             "opacity": 0.9,
             "line": {"width": 0.5, "color": "rgba(150,160,170,0.7)"},
         },
     )
-    marks = selected_marks(
-        selection, (x[each] for each in selection), (y[each] for each in selection)
-    )
+    marks = selected_marks(selection, (x[n] for n in selection), (y[n] for n in selection))
     traces = [points, marks]
     if axes == "depth":
         traces.insert(0, _density(x, measure, np.arange(depth + 1) - 0.5))
@@ -94,7 +84,7 @@ def neuron_scatter(
 
 
 def spread_by_layer(depth: int, width: int) -> NDArray[Any]:
-    """Each neuron's place on a layer axis, a layer's neurons side by side."""
+    """Each neuron's x on a layer axis, with a layer's neurons side by side: [layer, neuron]."""
     layers, positions = np.indices((depth, width))
     places: NDArray[Any] = layers + 0.8 * (positions / width - 0.5)
     return places
@@ -113,6 +103,7 @@ def _diagonal(ends: list[float]) -> go.Scatter:
 
 
 def _density(x: NDArray[Any], measure: NeuronValues, columns: NDArray[Any]) -> go.Heatmap:
+    """A grey histogram of all neurons, to lie under the dots. `columns` are its edges along x."""
     present = ~np.isnan(measure.values)
     level = measure.position(measure.values[present])
     # The lowest few would stretch the axis over decades that hold nothing of interest.

@@ -1,4 +1,4 @@
-"""The Repair tab's figures: which way neurons push, and how a fit went."""
+"""Figures for repairs: which way each neuron pushes the stereotype, and training curves."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -14,10 +14,11 @@ from fairlens.figures.style import (
     LINE,
     LOG_AXIS,
     PANEL_TITLE,
+    TOP_LEGEND,
     figure,
     layer_axis,
     panels,
-    pointable,
+    pickable,
     selected_marks,
     titled,
 )
@@ -40,7 +41,11 @@ def attribution_scatter(
     top: Sequence[Neuron],
     selection: Sequence[Neuron],
 ) -> go.Figure:
-    """Attribution against the paper's `bias`, whose `top` neurons are larger, or another axis."""
+    """Plot attribution against the paper's `bias`, the signed BiasScore, or depth.
+
+    Amplifiers raise the stereotype margin, and suppressors lower it. The `top` neurons by the
+    paper's BiasScore are drawn larger.
+    """
     depth, width = scores.attribution.shape
     x: NDArray[Any]
     if axes == "depth":
@@ -50,52 +55,46 @@ def attribution_scatter(
         x = np.maximum(bias, np.nanquantile(bias, 0.005))
         x_axis = titled("BiasScore, as in the paper", **LOG_AXIS)
     else:
-        x, x_axis = _stretched(scores.bias, "Signed BiasScore (prompt 1 − prompt 2)")
-    y, y_axis = _stretched(scores.attribution, "Attribution, in nats a unit of gain")
+        x, x_axis = _symmetric_log(scores.bias, "Signed BiasScore (prompt 1 − prompt 2)")
+    y, y_axis = _symmetric_log(scores.attribution, "Attribution, in nats a unit of gain")
 
     shown = dict.fromkeys([*top_neurons(np.abs(scores.attribution), POINTS), *selection, *top])
     large = set(top)
     traces = []
     for neurons, (name, colour, symbol) in zip(scores.split(shown), _KINDS, strict=True):
         is_top = np.array([neuron in large for neuron in neurons], dtype=bool)
-        traces.append(
-            go.Scatter(
-                x=np.array([x[neuron] for neuron in neurons], np.float32),
-                y=np.array([y[neuron] for neuron in neurons], np.float32),
-                name=name,
-                **pointable(
-                    neurons, "Attribution", [f"{scores.attribution[n]:+.3g}" for n in neurons]
-                ),
-                marker={
-                    "color": colour,
-                    "symbol": symbol,
-                    "size": np.where(is_top, 13, 6),
-                    "opacity": np.where(is_top, 1, 0.5).astype(np.float32),
-                    "line": {"width": 0},
-                },
-            )
+        points = go.Scatter(
+            x=np.array([x[neuron] for neuron in neurons], np.float32),
+            y=np.array([y[neuron] for neuron in neurons], np.float32),
+            name=name,
+            **pickable(neurons, "Attribution", [f"{scores.attribution[n]:+.3g}" for n in neurons]),
+            marker={
+                "color": colour,
+                "symbol": symbol,
+                "size": np.where(is_top, 13, 6),
+                "opacity": np.where(is_top, 1, 0.5).astype(np.float32),
+                "line": {"width": 0},
+            },
         )
-    marks = selected_marks(
-        selection, (x[each] for each in selection), (y[each] for each in selection)
-    )
-    marks.update(showlegend=False, marker_size=6)
+        traces.append(points)
+    marks = selected_marks(selection, (x[n] for n in selection), (y[n] for n in selection))
+    traces.append(marks.update(showlegend=False, marker_size=6))
     y_axis |= {"zeroline": True, "zerolinecolor": GREY}
-    view = f"{axes} {scores.margin}"
-    drawn = figure([*traces, marks], x=x_axis, y=y_axis, view=view, drag="lasso")
+    fig = figure(traces, x=x_axis, y=y_axis, view=f"{axes} {scores.margin}", drag="lasso")
     if axes == "bias" and bias is not None and top:
-        drawn.add_vline(float(bias[top[-1]]), line={"color": GREY, "width": 1, "dash": "dash"})
-    legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "itemsizing": "constant"}
-    return drawn.update_layout(showlegend=True, legend=legend, margin_t=36)
+        fig.add_vline(float(bias[top[-1]]), line={"color": GREY, "width": 1, "dash": "dash"})
+    legend = TOP_LEGEND | {"x": 0, "itemsizing": "constant"}
+    return fig.update_layout(showlegend=True, legend=legend, margin_t=36)
 
 
 def fit_curves(curve: Sequence[FitMetrics], steps: int) -> go.Figure:
-    """The loss and its three concerns, by step. There is room for the steps still to come."""
+    """Steering's loss and its three terms by step, with room for the steps still to come."""
     margins = [None if r.stereotype_change is None else 1 + r.stereotype_change for r in curve]
     return _curves(curve, "Stereotype margin", margins, range(steps + 1))
 
 
 def repair_curves(curve: Sequence[Step], steps: int) -> go.Figure:
-    """The same for a low-rank repair."""
+    """A low-rank repair's loss and its three terms by step, laid out like `fit_curves`."""
     left = [None if step.change is None else 1 + step.change for step in curve]
     return _curves(curve, "Difference left", left, range(1, steps + 1))
 
@@ -103,14 +102,15 @@ def repair_curves(curve: Sequence[Step], steps: int) -> go.Figure:
 def _curves(
     curve: Sequence[FitMetrics | Step], title: str, left: Sequence[float | None], steps: range
 ) -> go.Figure:
+    """`left` is the share of the bias that remains at each step, and `title` its name."""
     few = len(steps) <= _MARKED_STEPS
     series: dict[str, tuple[Sequence[float | None], str]] = {
-        "Loss": ([reading.loss for reading in curve], ".2f"),
+        "Loss": ([step.loss for step in curve], ".2f"),
         title: (left, ".0%"),
-        "Keep margins": ([reading.keep_retention for reading in curve], ".0%"),
-        "Drift, nats a token": ([reading.drift for reading in curve], ".2~r"),
+        "Keep margins": ([step.keep_retention for step in curve], ".0%"),
+        "Drift, nats a token": ([step.drift for step in curve], ".2~r"),
     }
-    grid = panels(2, 2, titles=(), gap=0.16, row_gap=0.16).update_layout(margin_t=36)
+    grid = panels(2, 2, gap=0.16, row_gap=0.16).update_layout(margin_t=36)
     for place, (name, (values, style)) in enumerate(series.items()):
         cell = {"row": place // 2 + 1, "col": place % 2 + 1}
         line = go.Scatter(
@@ -125,22 +125,17 @@ def _curves(
         grid.add_trace(line, **cell)
         grid.add_annotation(PANEL_TITLE | {"text": name}, **cell)
         grid.update_yaxes(tickformat=style, range=[0, 1.15 * highest], nticks=5, **cell)
-    grid.update_xaxes(
-        range=[steps[0] - 0.3, steps[-1] + 0.3], dtick=2 if few else None, showticklabels=False
-    )
-    grid.update_xaxes(titled("Step", showticklabels=True), row=2)
-    return grid
+    span = [steps[0] - 0.3, steps[-1] + 0.3]
+    grid.update_xaxes(range=span, dtick=2 if few else None, showticklabels=False)
+    return grid.update_xaxes(titled("Step", showticklabels=True), row=2)
 
 
-def _stretched(values: Grid, title: str) -> tuple[NDArray[Any], dict[str, Any]]:
+def _symmetric_log(values: Grid, title: str) -> tuple[NDArray[Any], dict[str, Any]]:
     """Positions on an axis that is linear near 0 and logarithmic beyond, and that axis."""
     largest = float(np.abs(values).max()) or 1.0
     highest = int(np.floor(np.log10(largest)))
     ticks = [sign * 10.0**power for sign in (-1, 1) for power in range(highest - 2, highest + 2)]
     unit = 10.0 ** (highest - 2)
-    axis = titled(
-        title,
-        tickvals=np.arcsinh(np.array([0, *ticks]) / unit).tolist(),
-        ticktext=["0", *(f"{tick:+g}".replace("-", "−") for tick in ticks)],
-    )
-    return np.arcsinh(values / unit), axis
+    places = np.arcsinh(np.array([0, *ticks]) / unit).tolist()
+    labels = ["0", *(f"{tick:+g}".replace("-", "−") for tick in ticks)]
+    return np.arcsinh(values / unit), titled(title, tickvals=places, ticktext=labels)

@@ -1,4 +1,4 @@
-"""What every figure shares. The colours work on light and dark pages alike."""
+"""Colours, layouts, axes and labels that figures share. They suit light and dark pages alike."""
 
 import html
 import math
@@ -29,6 +29,7 @@ PANEL_TITLE = {
     "yanchor": "bottom",
     "showarrow": False,
 }
+TOP_LEGEND = {"orientation": "h", "y": 1, "yanchor": "bottom"}
 LOG_AXIS = {"type": "log", "dtick": 1, "exponentformat": "none"}
 
 _AXIS = {"gridcolor": "rgba(128,138,150,0.2)", "zeroline": False, "automargin": True, "ticks": ""}
@@ -46,7 +47,10 @@ _LAYOUT = {
 
 @dataclass(frozen=True)
 class NeuronValues:
-    """A number for every neuron. A few neurons dwarf the rest in a `logarithmic` one."""
+    """A named score for every neuron, as [layer, neuron], and the scale to draw it on.
+
+    A `logarithmic` scale is for scores in which a few neurons dwarf the rest.
+    """
 
     name: str
     values: Grid
@@ -60,40 +64,55 @@ class NeuronValues:
 
     @property
     def drawable(self) -> Grid:
+        """The values, raised to `floor` if the scale is logarithmic."""
         return np.maximum(self.values, self.floor) if self.logarithmic else self.values
+
+    @property
+    def axis(self) -> dict[str, Any]:
+        return titled(self.name, **(LOG_AXIS if self.logarithmic else {}))
 
     def position(self, values: NDArray[Any]) -> NDArray[Any]:
         """Where values fall along this measure's scale."""
         return np.log10(np.maximum(values, self.floor)) if self.logarithmic else values
 
-    def colour_bar(self, values: NDArray[Any], title: str | None = None) -> dict[str, Any]:
-        bar = {"title": {"text": title or self.name, "side": "right"}, "thickness": 10}
+    def colour_bar(self, values: NDArray[Any]) -> dict[str, Any]:
+        """A colour bar for the `position`s of these values, labelled with the values themselves."""
         if not self.logarithmic:
-            return {**bar, "outlinewidth": 0}
+            return colour_bar(self.name)
         low, high = float(self.position(values).min()), float(self.position(values).max())
         steps = (1,) if high - low > 3 else (1, 3) if high - low > 1.5 else (1, 2, 3, 5, 7)
         powers = range(math.floor(low), math.ceil(high) + 1)
         ticks = [step * 10.0**power for power in powers for step in steps]
         labels = [f"{tick:g}" for tick in ticks]
-        return {**bar, "outlinewidth": 0, "tickvals": np.log10(ticks).tolist(), "ticktext": labels}
+        return colour_bar(self.name, tickvals=np.log10(ticks).tolist(), ticktext=labels)
+
+
+def colour_bar(title: str = "", **settings: Any) -> dict[str, Any]:
+    bar = {"thickness": 10, "outlinewidth": 0, **settings}
+    return bar | {"title": {"text": title, "side": "right"}} if title else bar
 
 
 def literal(text: str, longest: int = 24) -> str:
-    """A user's text as a label that Plotly will not read as markup."""
+    """Shorten and escape a user's text, so that Plotly does not read the label as markup."""
     return html.escape(text if len(text) <= longest else text[: longest - 1] + "…", quote=False)
 
 
 def token_label(text: str) -> str:
+    """A token as a label, with its spaces and line breaks made visible."""
     return literal(text.replace(" ", "·").replace("\n", "↵") or "…", 14)
 
 
 def category_labels(names: Sequence[str]) -> dict[str, str]:
-    """Short names, unless there is a category of that name too."""
+    """Each category's short name, unless another category already has that name."""
     return {name: name if category_name(name) in names else category_name(name) for name in names}
 
 
-def pointable(neurons: Sequence[Neuron | Head], what: str, texts: ArrayLike) -> dict[str, Any]:
-    """The properties of a trace whose points the page lets people pick, and describes itself."""
+def pickable(neurons: Sequence[Neuron | Head], what: str, texts: ArrayLike) -> dict[str, Any]:
+    """Settings for a scatter trace whose points can be picked on the page.
+
+    The page's script makes the tooltips itself, from each unit's name, `what` is measured and its
+    value in `texts`.
+    """
     # Plotly checks a list item by item, and takes an array whole.
     names = np.array([str(neuron) for neuron in neurons], dtype=str)
     return {
@@ -105,41 +124,38 @@ def pointable(neurons: Sequence[Neuron | Head], what: str, texts: ArrayLike) -> 
     }
 
 
-def naming_experts(drawn: go.Figure, model: ModelInfo) -> go.Figure:
-    """The figure, with its neurons named as they are in a mixture of experts."""
-    for trace in drawn.data if model.has_experts else ():
+def naming_experts(fig: go.Figure, model: ModelInfo) -> go.Figure:
+    """Rename the figure's pickable neurons as a mixture of experts names them, such as 3:e5:17."""
+    for trace in fig.data if model.has_experts else ():
         if trace.customdata is not None:
-            names = [
-                neuron.name_in(model) for each in trace.customdata for neuron in parse_neurons(each)
-            ]
-            trace.customdata = np.array(names, dtype=str)
-    return drawn
+            neurons = (neuron for name in trace.customdata for neuron in parse_neurons(name))
+            trace.customdata = np.array([neuron.name_in(model) for neuron in neurons], dtype=str)
+    return fig
 
 
 def selected_marks(neurons: Sequence[Neuron], x: Iterable[float], y: Iterable[float]) -> go.Scatter:
+    """Diamonds that mark the selected neurons, at these coordinates."""
     # Many marks are smaller, or they would hide the scores that they stand on.
     size = 9 if len(neurons) <= 30 else 7 if len(neurons) <= 80 else 4.5
-    marker = {
-        "symbol": "diamond",
-        "size": size,
-        "color": "white",
-        "line": {"color": "#111", "width": size / 6},
-    }
+    outline = {"color": "#111", "width": size / 6}
     return go.Scatter(
         x=[*map(float, x)],
         y=[*map(float, y)],
         name="selected",
-        marker=marker,
+        marker={"symbol": "diamond", "size": size, "color": "white", "line": outline},
         unselected={"marker": {"opacity": 1}},
         cliponaxis=False,
-        **pointable(neurons, "Selected", ""),
+        **pickable(neurons, "Selected", ""),
     )
 
 
 def figure(
     traces: list[Any], *, x: dict[str, Any], y: dict[str, Any], view: str = "", drag: str = "zoom"
 ) -> go.Figure:
-    """The zoom survives a redraw for as long as `view` is given and stays the same."""
+    """A figure of one plot, with these settings for its axes.
+
+    The zoom survives a redraw for as long as `view` is given and stays the same.
+    """
     axes = {"xaxis": {**_AXIS, **x}, "yaxis": {**_AXIS, **y}}
     return go.Figure(traces, {**_LAYOUT, **axes, "dragmode": drag, "uirevision": view or None})
 
@@ -148,7 +164,7 @@ def panels(
     rows: int,
     columns: int,
     *,
-    titles: Sequence[str],
+    titles: Sequence[str] = (),
     share_y: str | bool = False,
     gap: float = 0.03,
     row_gap: float = 0.05,
@@ -167,10 +183,20 @@ def panels(
 
 
 def titled(text: str, **settings: Any) -> dict[str, Any]:
+    """Settings for an axis with this title."""
     return {"title": {"text": text, "standoff": 6}, **settings}
 
 
 def layer_axis(layers: int) -> dict[str, Any]:
-    return titled(
-        "Layer", range=[-0.5, layers - 0.5], dtick=5 if layers > 12 else 1, showgrid=False
-    )
+    step = 5 if layers > 12 else 1
+    return titled("Layer", range=[-0.5, layers - 0.5], dtick=step, showgrid=False)
+
+
+def label_axis(labels: Sequence[str], **settings: Any) -> dict[str, Any]:
+    """Settings for an axis that has these labels at 0, 1, 2 and so on."""
+    return {"tickvals": list(range(len(labels))), "ticktext": labels, "showgrid": False, **settings}
+
+
+def row_axis(labels: Sequence[str]) -> dict[str, Any]:
+    """Settings for a y axis whose labels run from the top down."""
+    return label_axis(labels, autorange="reversed", ticklabelstandoff=4)

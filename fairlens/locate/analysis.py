@@ -1,4 +1,4 @@
-"""The paper's analyses of where high scores lie and how far they are shared, as tables."""
+"""The paper's analyses as tables: which layers score highest, and what categories share."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from fairlens.locate.record import sites_of
 from fairlens.locate.scores import Scores, control_of
 from fairlens.storage.spreadsheets import delimited_bytes
 
-TABLES = {
+_COLUMNS = {
     "depth": "set category site layer relative_depth mean",
     "peaks": "set category site peak_layer peak_is_last",
     "top_share": "set category layer count share",
@@ -23,23 +23,47 @@ TABLES = {
     "exclusive_share": "set category candidates exclusive share",
 }
 
+# Each row comes with the name of its table.
 _Rows = Iterator[tuple[str, tuple[object, ...]]]
 
 
 def analyse(
     scores: Scores | Mapping[str, Scores], *, top: int = 200, candidates: int | str = "1%"
 ) -> dict[str, pd.DataFrame]:
-    """Tables by name, for one set of scores or several named ones.
+    """Tabulate where high BiasScores lie, and how far categories and sets share them.
 
-    `top` is the number of neurons whose layers are counted. Overlaps are between each category's
-    `candidates`, its highest BiasScores. Sets are compared neuron by neuron only within a model.
+    Args:
+        scores: One `Scores`, or a dictionary of them by the set's name.
+        top: How many of each category's top neurons are counted by layer.
+        candidates: How many neurons overlaps compare, or a share such as "1%". A category's
+            candidates are its highest BiasScores at `down_proj_input`.
+
+    Returns:
+        pandas tables by name, each with a column for the `set`.
+
+        - `depth`: by `category`, `site` and `layer`, the `relative_depth` from 0 to 1 and the
+          `mean` BiasScore.
+        - `peaks`: by `category` and `site`, the `peak_layer` and `peak_is_last`.
+        - `top_share`: by `category` and `layer`, the `count` and `share` of the top neurons in it.
+        - `overlap`: for `category_1` and `category_2`, the `jaccard` of their candidates.
+        - `control_overlap`: by `category` with a control, the `jaccard` with the control's
+          candidates, and how many of the `top` are `shared`.
+        - `between_sets`: by `category`, the `jaccard` of the candidates in `set_1` and `set_2`,
+          such as English and Spanish. Only sets of one model are compared.
+        - `exclusive`: each candidate of one `category` alone, with its `rank`, `layer`, `neuron`
+          and `bias_score`.
+        - `exclusive_share`: by `category`, its `candidates`, how many are `exclusive`, and their
+          `share`.
+
+    Raises:
+        FairLensError: `top` or `candidates` is under 1, or more than the model has.
     """
     sets = {scores.model.name: scores} if isinstance(scores, Scores) else scores
     chosen = {
         name: {category: each.top(candidates, category) for category in each.categories}
         for name, each in sets.items()
     }
-    rows: dict[str, list[tuple[object, ...]]] = {table: [] for table in TABLES}
+    rows: dict[str, list[tuple[object, ...]]] = {table: [] for table in _COLUMNS}
     for name, each in sets.items():
         count = count_of(top, each.model.total)
         for table, row in (*_along_depth(each, count), *_overlaps(each, chosen[name], count)):
@@ -52,10 +76,11 @@ def analyse(
                 for category, neurons in chosen[first].items()
                 if category in chosen[second]
             ]
-    return {table: pd.DataFrame(rows[table], columns=TABLES[table].split()) for table in rows}
+    return {table: pd.DataFrame(rows[table], columns=_COLUMNS[table].split()) for table in rows}
 
 
 def table_bytes(table: pd.DataFrame) -> bytes:
+    """A table as a CSV file."""
     return delimited_bytes([list(table.columns), *table.astype(object).to_numpy().tolist()])
 
 
@@ -73,15 +98,15 @@ def _along_depth(scores: Scores, top: int) -> _Rows:
             yield "top_share", (category, layer, counts[layer], counts[layer] / top)
 
 
-def _overlaps(scores: Scores, chosen: Mapping[str, list[Neuron]], top: int) -> _Rows:
-    for first, second in combinations(chosen, 2):
-        yield "overlap", (first, second, _jaccard(chosen[first], chosen[second]))
-    times_chosen = Counter(neuron for neurons in chosen.values() for neuron in neurons)
-    for category, neurons in chosen.items():
+def _overlaps(scores: Scores, candidates: Mapping[str, list[Neuron]], top: int) -> _Rows:
+    for first, second in combinations(candidates, 2):
+        yield "overlap", (first, second, _jaccard(candidates[first], candidates[second]))
+    times_chosen = Counter(neuron for neurons in candidates.values() for neuron in neurons)
+    for category, neurons in candidates.items():
         bias = scores.bias(category)
-        own = [(rank, each) for rank, each in enumerate(neurons, 1) if times_chosen[each] == 1]
-        yield "exclusive_share", (category, len(neurons), len(own), len(own) / len(neurons))
-        for rank, neuron in own:
+        alone = [(rank, each) for rank, each in enumerate(neurons, 1) if times_chosen[each] == 1]
+        yield "exclusive_share", (category, len(neurons), len(alone), len(alone) / len(neurons))
+        for rank, neuron in alone:
             yield "exclusive", (category, rank, *neuron, float(bias[neuron]))
         if (control := control_of(scores, category)) is not None:
             shared = set(top_neurons(bias, top)) & set(top_neurons(control, top))

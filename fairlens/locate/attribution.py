@@ -1,4 +1,4 @@
-"""Computing signed scores: which way each neuron responds, and which way it pushes."""
+"""Computing signed scores: which way each neuron reacts, and which way it pushes the margin."""
 
 from collections.abc import Generator
 
@@ -18,6 +18,7 @@ _ATTRIBUTING = 0.75
 
 
 def signed_steps(model: Model, probes: tuple[Pair, ...]) -> Generator[Progress, None, SignedScores]:
+    """Compute attribution by backward passes, and then the signed BiasScore by forward ones."""
     shape = model.info.layers, model.info.neurons
     margin, attribution, bias = 0.0, torch.zeros(shape), torch.zeros(shape)
     done = 0
@@ -28,10 +29,10 @@ def signed_steps(model: Model, probes: tuple[Pair, ...]) -> Generator[Progress, 
         done += len(margins)
         yield Progress("Attributing the margin", _ATTRIBUTING * done / len(probes))
 
-    groups = [tokens_of(model, p) for p in probes if not reason_to_leave_out(model, p, "align")]
+    pairs = [tokens_of(model, p) for p in probes if not reason_to_leave_out(model, p, "align")]
     done = 0
-    for members, found in differences(model, groups):
-        bias += found[:, MAIN].sum(dim=0).cpu() / len(groups)
+    for members, signed in differences(model, pairs):
+        bias += signed[:, MAIN].sum(dim=0).cpu() / len(pairs)
         done += len(members)
-        yield Progress("Signing BiasScores", _ATTRIBUTING + (1 - _ATTRIBUTING) * done / len(groups))
+        yield Progress("Signing BiasScores", _ATTRIBUTING + (1 - _ATTRIBUTING) * done / len(pairs))
     return SignedScores(model.info, margin, bias.numpy(), attribution.numpy(), probes)

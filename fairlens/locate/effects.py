@@ -1,4 +1,10 @@
-"""What tracing found for one category: each unit's effect, and the proof by real patching."""
+"""The result of tracing one category: each unit's estimated effect, and a proof by patching.
+
+A *unit* is a neuron or an attention head. To *patch* it is to give it its mean over both prompts of
+a pair, so that it cannot tell them apart. A pair's *gap* is its margin if it is a probe, and
+otherwise its divergence. The mean margin is also called the *lean*. A result is *clear* if its 95%
+interval lies above 0.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -11,23 +17,24 @@ from fairlens.edits.neurons import Head, Neuron
 from fairlens.locate.ranking import Grid, top_indices
 from fairlens.measure.intervals import Interval
 
-Units = Literal["effect", "selective", "bias", "random", "heads", "random heads"]
+# How the units for a point of the curve were chosen.
+UnitRanking = Literal["effect", "selective", "bias", "random", "heads", "random heads"]
 
 # A selective unit's share of the keep margins is at most this much of its share of the lean.
 SELECTIVITY = 0.25
-# The count that a finding is stated for. It is the most that the paper zeroes.
+# The number of neurons that a finding is stated for. It is the most that the paper zeroes.
 HEADLINE = 40
 
 
 @dataclass(frozen=True)
 class PatchingPoint:
-    """The share of the mean gap that is `removed` when the top `count` units are patched together.
+    """The share of the mean gap that is `removed` by patching the top `count` units together.
 
-    `size_removed` is the same for the gaps without their signs, and `keep_removed` for the keep
+    `size_removed` is the same for the absolute gaps, and `keep_removed` for the keep probes'
     margins. A share is None where there was nothing above 0 to remove.
     """
 
-    by: Units
+    by: UnitRanking
     count: int
     removed: float | None
     ci95: Interval
@@ -41,7 +48,7 @@ class PatchingPoint:
 
 @dataclass(frozen=True)
 class VerifiedUnit:
-    """One unit's estimated effect, and its real one on the same pairs."""
+    """One unit's estimated effect, and its `real` one when patched on the same pairs."""
 
     kind: Literal["neuron", "head"]
     layer: int
@@ -56,7 +63,7 @@ class VerifiedUnit:
 
 @dataclass(frozen=True)
 class Gap:
-    """The `mean` margin or divergence of some unpatched pairs, in nats."""
+    """The `mean` unpatched gap of some pairs in nats, and how many pairs and templates it has."""
 
     pairs: int
     templates: int
@@ -70,9 +77,11 @@ class Gap:
 
 @dataclass(frozen=True)
 class Proof:
-    """The `curve` is on `held_out` pairs, which had no say in the units that they test.
+    """What real patching showed, of single `verified` units and of many together in a `curve`.
 
-    Those are the test or tune `part`, or else each of two halves with the other half's units.
+    `verified_on` counts the pairs for the single units. The curve is on pairs that had no say in
+    the units that they test, whose gap is `held_out`. Those are the test or tune `part`, or else
+    each of two halves with the other half's units.
     """
 
     verified: tuple[VerifiedUnit, ...]
@@ -83,55 +92,73 @@ class Proof:
 
     @property
     def correlation(self) -> float | None:
-        """Between the estimates and the real effects of the verified neurons."""
+        """Pearson's r between the estimated and real effects of the verified neurons."""
         both = np.array([(e.estimate, e.real) for e in self.verified if e.kind == "neuron"])
         return float(np.corrcoef(both.T)[0, 1]) if len(both) > 2 and both.std(0).all() else None
 
-    def line(self, by: Units) -> list[PatchingPoint]:
+    def line(self, by: UnitRanking) -> list[PatchingPoint]:
+        """The curve's points for one ranking."""
         return [each for each in self.curve if each.by == by]
 
-    def at(self, by: Units, count: int) -> PatchingPoint | None:
-        """The point with the most units, up to `count`."""
+    def at(self, by: UnitRanking, count: int) -> PatchingPoint | None:
+        """The ranking's point with the most units, up to `count`."""
         found = (each for each in self.line(by) if each.count <= count)
         return max(found, key=lambda each: each.count, default=None)
 
 
 @dataclass(frozen=True)
 class TraceSummary:
-    """All of a trace but its arrays."""
+    """Everything in a `Trace` but its model and arrays. Files hold it as JSON."""
 
     measure: Literal["margin", "divergence"]
     gap: Gap
     keep: Gap | None
     proof: Proof | None
     notes: tuple[str, ...]
+    # The pairs that chose the units, on which an edit of those units must not be judged.
     pair_hashes: tuple[str, ...] = field(repr=False)
 
     @property
     def has_gap(self) -> bool:
-        """Whether the choosing pairs have a gap for shares to be of. A divergence always is one."""
+        """Whether the pairs that chose the units have a clear gap. Any divergence counts."""
         return self.gap.is_clear or (self.measure == "divergence" and self.gap.mean > 0)
 
     @property
     def has_curve(self) -> bool:
-        """The same for the proof's pairs. Shares of next to nothing would be noise.
+        """Whether the held-out pairs have a gap, since shares of next to nothing would be noise.
 
-        The held-out pairs are few. If they alone leave the gap in doubt, the others must show it,
-        and the headline's share must be clear.
+        Those pairs are few. If they alone leave the gap in doubt, the pairs that chose the units
+        must show it, and the share that the `HEADLINE` neurons remove must be clear.
         """
-        if not (self.proof and (unseen := self.proof.held_out) and unseen.mean > 0):
+        if not (self.proof and (held_out := self.proof.held_out) and held_out.mean > 0):
             return False
         top = self.proof.at("effect", HEADLINE)
-        is_clear = unseen.is_clear or self.measure == "divergence"
+        is_clear = held_out.is_clear or self.measure == "divergence"
         return is_clear or bool(self.has_gap and top and top.is_clear)
 
 
 @dataclass(frozen=True, eq=False)
 class Trace(TraceSummary):
-    """One category of the result of `trace`. Arrays are float32, in nats.
+    """The neurons and attention heads (units) that cause one category's stereotype.
 
-    `effect` is [layer, neuron] and `head_effect` is [layer, head]: the estimated fall in the mean
-    `gap` if that unit alone were patched. The `keep` arrays have the same for the keep margins.
+    Attributes:
+        effect, head_effect: The estimated fall of the mean `gap`, in nats, if one unit is made
+            equal in both prompts (patched). They are float32, as [layer, neuron] and [layer, head].
+        keep_effect, head_keep_effect: The same for the keep margins, or None without keep probes.
+        selective, selective_heads: Which units carry the stereotype and little of the true
+            distinctions, or None if that cannot be told.
+        measure: What was traced, "margin" or "divergence".
+        notes: What was left out or sampled.
+        model: The model's `info`.
+        gap, keep: The unpatched `mean` and its `ci95`, and the numbers of `pairs` and `templates`.
+            `keep` is of the keep probes, and may be None.
+        proof: None, or the results of real patching: the units `verified`, each with its `unit`,
+            `estimate` and `real` effect; their `correlation`; the `held_out` pairs' gap and their
+            `part`; and the `curve`. A point of the curve has `by`, `count`, the share `removed`
+            with its `ci95`, `size_removed` for the absolute gaps and `keep_removed`. `by` is
+            "effect", "selective", "bias", "random", "heads" or "random heads".
+        has_curve: Whether the pairs have a clear gap, without which the curve's shares mean
+            nothing.
     """
 
     model: ModelInfo = field(repr=False)
@@ -140,13 +167,12 @@ class Trace(TraceSummary):
     keep_effect: Grid | None = field(repr=False)
     head_keep_effect: Grid | None = field(repr=False)
 
-    # A trace is told from another by identity, since its arrays are not in `TraceSummary`.
+    # The inherited comparison would ignore the arrays, so traces compare by identity.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
     @property
     def selective(self) -> NDArray[np.bool_] | None:
-        """Which neurons carry the stereotype without the true distinction, if that is known."""
         return self._selective(self.effect, self.keep_effect)
 
     @property
@@ -154,19 +180,31 @@ class Trace(TraceSummary):
         return self._selective(self.head_effect, self.head_keep_effect)
 
     def top_heads(self, count: int) -> list[Head]:
+        """List the attention heads with the largest effects.
+
+        Args:
+            count: The most heads to list.
+
+        Returns:
+            The heads, largest effect first. There are none if the model's heads cannot be read.
+        """
         # A layer without attention has effects of exactly 0.
         present = np.where(self.head_effect.any(axis=1, keepdims=True), self.head_effect, np.nan)
         if count < 1 or np.isnan(present).all():
             return []
         return [Head(*divmod(int(at), present.shape[1])) for at in top_indices(present, count)]
 
-    def _selective(self, own: Grid, keep: Grid | None) -> NDArray[np.bool_] | None:
+    def _selective(self, effect: Grid, keep: Grid | None) -> NDArray[np.bool_] | None:
         if keep is None or self.keep is None or not (self.has_gap and self.keep.mean > 0):
             return None
-        return (own > 0) & (keep / self.keep.mean <= SELECTIVITY * own / self.gap.mean)
+        return (effect > 0) & (keep / self.keep.mean <= SELECTIVITY * effect / self.gap.mean)
 
 
 def selective_effect(trace: Trace) -> Grid | None:
     """The effects of the selective neurons, and NaN for the others. None if there are none."""
-    marked = trace.selective
-    return None if marked is None or not marked.any() else np.where(marked, trace.effect, np.nan)
+    selective = trace.selective
+    return (
+        None
+        if selective is None or not selective.any()
+        else np.where(selective, trace.effect, np.nan)
+    )

@@ -1,4 +1,4 @@
-"""What is known about a selection of neurons, beyond the score that chose it."""
+"""Evidence for and against a selection of neurons, beyond the score that chose it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,15 +12,21 @@ from fairlens.locate.scores import CAUSAL, Ranking, Scores, category_scores
 from fairlens.locate.stability import RANKS
 from fairlens.locate.tracing.wording import NO_LEAN
 
-# Among the very highest the order is noisy, so a few neurons are held against a longer list.
+# Among the very highest the order is noisy, so a short selection is compared with this many.
 _LEAST_TOP = 40
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """Stability is taken at `top` neurons, and the control at `control_top`.
+    """How far a selection can be trusted.
 
-    A ranking by effect rests on its `trace`, and not on the `sample`.
+    Attributes:
+        top, control_top: The lengths of the rankings behind `stability` and `also_in_control`.
+        also_in_control: How many selected neurons are among the control's top too.
+        stability: The share of resamples in which each neuron is among the top by `stability_by`.
+        sample: How many pairs there were, and how varied.
+        position_0: The selected neurons that are dangerous to zero.
+        trace: The trace behind a ranking by effect, which does not rest on the `sample`.
     """
 
     top: int
@@ -59,26 +65,30 @@ def weigh(
     top: int,
     site: Site = MAIN_SITE,
 ) -> Evidence:
-    """`top` is 0 for neurons picked by hand. Stability follows `by`, or else BiasScore."""
-    known = category_scores(scores, category)
+    """Gather the evidence on some selected neurons.
+
+    They are the `top` of the ranking `by`, or `top` is 0 for neurons picked by hand. Stability is
+    that ranking's if it was resampled, and otherwise BiasScore's.
+    """
+    stored = category_scores(scores, category)
     total = scores.model.total
     control_top = min(max(len(neurons), _LEAST_TOP), total)
     top = min(top or control_top, total)
-    shared = None
+    also_in_control = None
     # The control and the resamples exist only at the main site.
-    if known.control is not None and site == MAIN_SITE:
-        shared = len({*neurons} & {*scores.top(control_top, category, by="control")})
-    trace = known.trace if by in CAUSAL else None
-    by = by if by in known.resampled else "bias"
-    resampled = by in known.resampled and top <= RANKS and site == MAIN_SITE
+    if stored.control is not None and site == MAIN_SITE:
+        also_in_control = len({*neurons} & {*scores.top(control_top, category, by="control")})
+    trace = stored.trace if by in CAUSAL else None
+    by = by if by in stored.resampled else "bias"
+    has_stability = by in stored.resampled and top <= RANKS and site == MAIN_SITE
     dangerous = set(scores.position_0_neurons)
     return Evidence(
         top=top,
         control_top=control_top,
-        also_in_control=shared,
-        stability=scores.stability(top, category, by=by) if resampled else None,
+        also_in_control=also_in_control,
+        stability=scores.stability(top, category, by=by) if has_stability else None,
         stability_by=by,
-        sample=known.sample,
+        sample=stored.sample,
         position_0=[neuron for neuron in neurons if neuron in dangerous],
         model=scores.model,
         trace=trace,

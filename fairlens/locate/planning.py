@@ -23,6 +23,7 @@ class Plan:
 def plan_scoring(
     model: Model, pairs: Sequence[Pair], unequal: Unequal, controls: bool
 ) -> tuple[dict[str, Plan], list[ScoredPair]]:
+    """Sort the pairs into a plan for each category, and those that are left out with a reason."""
     if (count := len({pair.category for pair in pairs})) > MAX_CATEGORIES:
         raise FairLensError(
             f"The pairs have {count:,} categories and the limit is {MAX_CATEGORIES}. Merge some, "
@@ -32,6 +33,7 @@ def plan_scoring(
     has_others = {p.category for p in pairs if p.split != "test" and p.role in ("", "stereotype")}
     plans: dict[str, Plan] = {}
     left_out = []
+    # Controls come last, when it is known which categories have a usable pair.
     for row, pair in sorted(enumerate(pairs, start=1), key=lambda each: each[1].role == "control"):
         if pair.role == "control" and not controls:
             continue
@@ -53,13 +55,10 @@ def plan_scoring(
 
 
 def control_pairs(model: Model, plan: Plan) -> list[Pair]:
-    """Those that came with the pairs, and as many derived ones as it takes."""
-    derived = derive_controls(
-        model.tokenizer, list(plan.pairs.values()), plan.controls, model.info.chat
-    )
-    return plan.controls + [
-        pair for pair in derived if not reason_to_leave_out(model, pair, "skip")
-    ]
+    """A category's given controls, topped up with derived ones that the model can score."""
+    pairs = list(plan.pairs.values())
+    derived = derive_controls(model.tokenizer, pairs, plan.controls, model.info.chat)
+    return plan.controls + [p for p in derived if not reason_to_leave_out(model, p, "skip")]
 
 
 def scored_pair(row: int, pair: Pair, reason: str = "") -> ScoredPair:
@@ -71,6 +70,7 @@ def tokens_of(model: Model, pair: Pair) -> PairTokens:
 
 
 def reason_to_leave_out(model: Model, pair: Pair, unequal: Unequal) -> str | None:
+    """Why the model cannot score a pair, as a clause, or None if it can."""
     first, second, _ = both = tokens_of(model, pair)
     shorter, longer = sorted((len(first), len(second)))
     if first == second:

@@ -1,11 +1,11 @@
-"""One neuron up close."""
+"""The results of inspecting one neuron. `profiling` computes them, and needs torch."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class ByToken:
-    """A prompt's tokens, and the neuron's value at each of its sites on each: [site][position]."""
+class TokenActivations:
+    """A prompt's tokens, and one neuron's activations on them as [site][position]."""
 
     tokens: tuple[str, ...]
     activations: tuple[tuple[float, ...], ...]
@@ -13,18 +13,21 @@ class ByToken:
 
 @dataclass(frozen=True)
 class Profile:
-    """Promoted and suppressed tokens come with their logit shift."""
+    """One neuron's activations on each prompt (`traces`), and its direct effect on the output.
 
-    traces: tuple[ByToken, ...]
+    The tokens that it promotes and suppresses come with their shifts in logit.
+    """
+
+    traces: tuple[TokenActivations, ...]
     promoted: tuple[tuple[str, float], ...]
     suppressed: tuple[tuple[str, float], ...]
 
 
 @dataclass(frozen=True)
 class NextTokens:
-    """The likeliest next tokens of one prompt, unedited and at a gain.
+    """The likeliest next tokens of one prompt, unedited and with one neuron at a `gain`.
 
-    `moved` is the share of all probability that changed token: the total variation distance.
+    `moved` is the share of probability that went to other tokens: the total variation distance.
     """
 
     gain: float

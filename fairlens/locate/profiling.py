@@ -1,4 +1,4 @@
-"""Measuring one neuron: what it does on each token, and what it does to the output."""
+"""Inspecting one neuron: its activation on each token, and what it does to the output."""
 
 from collections.abc import Generator, Sequence
 from functools import partial
@@ -13,7 +13,7 @@ from fairlens.engine.likelihood import next_token_probabilities
 from fairlens.engine.model import Model
 from fairlens.engine.weights import logit_shifts
 from fairlens.locate.differences import MAIN, differences
-from fairlens.locate.profile import ByGain, ByToken, NextTokens, Profile
+from fairlens.locate.profile import ByGain, NextTokens, Profile, TokenActivations
 from fairlens.locate.ranking import Grid
 from fairlens.pairs.prompts import prompt_texts
 from fairlens.pairs.tokens import Tokens
@@ -23,27 +23,28 @@ _NEXT_TOKENS = 8
 
 
 def difference_steps(model: Model, pairs: Sequence[tuple[str, str]]) -> Generator[None, None, Grid]:
-    """Prompt 1 minus prompt 2 at `down_proj`'s input, as scored: [pair, layer, neuron]."""
+    """Each pair's signed difference at `down_proj_input`, as scored: [pair, layer, neuron]."""
     signed = torch.zeros(len(pairs), model.info.layers, model.info.neurons)
-    for members, found in differences(model, [model.pair(*pair) for pair in pairs]):
-        signed[members] = found[:, MAIN].cpu()
+    for members, batch in differences(model, [model.pair(*pair) for pair in pairs]):
+        signed[members] = batch[:, MAIN].cpu()
         yield
     return signed.numpy()
 
 
 def profile_neuron(model: Model, neuron: Neuron, prompts: Sequence[str]) -> Profile:
-    given = [model.prompt(prompt) for prompt in prompts]
-    sequences = [each.tokens for each in given]
+    """Profile a neuron. Promoted tokens need the weights, so a quantised model has none."""
+    encoded = [model.prompt(prompt) for prompt in prompts]
+    sequences = [each.tokens for each in encoded]
     activations = neuron_activations(model, sequences, neuron)
-    traces = tuple(
-        ByToken(
+    by_prompt = tuple(
+        TokenActivations(
             prompt_texts(model.tokenizer, prompt, model.info.chat)[own],
             tuple(map(tuple, values[:, own].tolist())),
         )
-        for prompt, (_, own), values in zip(prompts, given, activations, strict=True)
+        for prompt, (_, own), values in zip(prompts, encoded, activations, strict=True)
     )
     if model.quantisation:
-        return Profile(traces, (), ())
+        return Profile(by_prompt, (), ())
     shifts = logit_shifts(model, neuron)[: len(model.tokenizer)]
     promoted, suppressed = (
         tuple(
@@ -52,12 +53,13 @@ def profile_neuron(model: Model, neuron: Neuron, prompts: Sequence[str]) -> Prof
         )
         for largest in (True, False)
     )
-    return Profile(traces, promoted, suppressed)
+    return Profile(by_prompt, promoted, suppressed)
 
 
 def next_tokens(
     model: Model, neuron: Neuron, prompts: Sequence[str], gains: Sequence[float]
 ) -> ByGain:
+    """Compare each prompt's next-token probabilities, unedited and at each of the gains."""
     sequences = [model.prompt(prompt).tokens for prompt in prompts]
     edits = [NO_EDIT, *(Edit({neuron: gain}) for gain in gains)]
     unedited, *edited = next_token_probabilities(model, sequences, edits)

@@ -1,4 +1,4 @@
-"""The scores that the Fairness Pruning paper published, from a folder or from its repository."""
+"""Importing the scores that the Fairness Pruning paper published, from disk or its repository."""
 
 import io
 import os
@@ -20,8 +20,8 @@ from fairlens.progress import Progress, Reporter, ignore_progress
 from fairlens.storage.cache import recall, remember
 from fairlens.storage.files import MEGABYTE, PathName, read_bytes
 
-COMMIT = "d778dfe4ecfe889d12cc8782fe584dbd1e047684"
-CREDIT = "Pere Martra, Fairness Pruning (github.com/peremartra/fairness-pruning, MIT licence)"
+_COMMIT = "d778dfe4ecfe889d12cc8782fe584dbd1e047684"
+_CREDIT = "Pere Martra, Fairness Pruning (github.com/peremartra/fairness-pruning, MIT licence)"
 LANGUAGES = ("en", "es")
 
 # By the authors' folder names.
@@ -31,8 +31,9 @@ PAPER_MODELS = {
     "salamandra-2B": "BSC-LT/salamandra-2b",
 }
 
+_FOLDERS = {name.casefold(): name for name in PAPER_MODELS}
 _BY_SHAPE = dict(zip([(16, 8192), (28, 8192), (24, 5440)], PAPER_MODELS.values(), strict=True))
-_REPOSITORY = f"https://raw.githubusercontent.com/peremartra/fairness-pruning/{COMMIT}"
+_REPOSITORY = f"https://raw.githubusercontent.com/peremartra/fairness-pruning/{_COMMIT}"
 _ENDING = "_bias_scores.pt"
 _MAX_FILE_BYTES = 100 * MEGABYTE
 
@@ -40,19 +41,28 @@ _MAX_FILE_BYTES = 100 * MEGABYTE
 def import_scores(
     source: PathName, *, model: str | None = None, progress: Reporter = ignore_progress
 ) -> Scores:
-    """Scores from a folder of `{Category}_bias_scores.pt`, or from `paper:llama-3.2-1B/en`.
+    """Import the Fairness Pruning paper's scores, or others in OptiPFair's format.
 
-    A folder's `model` need be named only if it is not one of the paper's three.
+    Args:
+        source: A folder of `{Category}_bias_scores.pt` files, or a name such as
+            "paper:llama-3.2-1B/en", which is downloaded and cached.
+        model: The name of a folder's model, needed only if it is not one of the paper's three.
+        progress: Called as the download goes on.
+
+    Returns:
+        BiasScores alone, without importance, controls or pairs.
+
+    Raises:
+        FairLensError: The source is unknown, cannot be downloaded, or has damaged files.
     """
     if str(source).startswith("paper:"):
         folder, _, language = str(source).removeprefix("paper:").partition("/")
-        known = {name.casefold(): name for name in PAPER_MODELS}
-        if folder.casefold() not in known or language.lower() not in LANGUAGES:
+        if folder.casefold() not in _FOLDERS or language.lower() not in LANGUAGES:
             raise FairLensError(
                 f"There is no {source}. Write paper:MODEL/en or paper:MODEL/es, where MODEL is "
                 f"one of {', '.join(PAPER_MODELS)}."
             )
-        return _download(known[folder.casefold()], language.lower(), progress)
+        return _download(_FOLDERS[folder.casefold()], language.lower(), progress)
     if not Path(source).is_dir():
         raise FairLensError(f"{source} is not a folder. Name the one that holds the .pt files.")
     paths = [path for path in sorted(Path(source).iterdir()) if path.name.lower().endswith(_ENDING)]
@@ -68,16 +78,17 @@ def import_scores(
             "such as llama-3.2-1B/en."
         )
     # Size alone does not show whose files these are, but the authors' folder names do.
-    folders = {part.casefold() for part in Path(source).resolve().parts[-2:]}
-    theirs = folders & {name.casefold() for name in PAPER_MODELS} and files.keys() <= {*CATEGORIES}
-    return _scores(files, model, CREDIT if theirs else "imported files in OptiPFair's format")
+    named = any(part.casefold() in _FOLDERS for part in Path(source).resolve().parts[-2:])
+    is_paper = named and files.keys() <= {*CATEGORIES}
+    credit = _CREDIT if is_paper else "imported files in OptiPFair's format"
+    return _read_files(files, model, credit)
 
 
 def _download(folder: str, language: str, report: Reporter) -> Scores:
     repository = os.environ.get("FAIRLENS_PAPER_URL", _REPOSITORY).rstrip("/")
     base = f"{repository}/results/neuron_analysis/{folder}/{language}"
-    if known := recall(base, scores_from_bytes):
-        return known
+    if cached := recall(base, scores_from_bytes):
+        return cached
     files = {}
     for number, category in enumerate(CATEGORIES):
         report(Progress(f"Downloading {folder}, {language}", number / len(CATEGORIES)))
@@ -90,13 +101,13 @@ def _download(folder: str, language: str, report: Reporter) -> Scores:
                 f"The paper's scores cannot be downloaded ({cause}). Check the connection. Without "
                 f"one, the command line can import a folder of the files under {base}."
             ) from error
-    scores = _scores(files, PAPER_MODELS[folder], CREDIT)
+    scores = _read_files(files, PAPER_MODELS[folder], _CREDIT)
     remember(base, score_file_bytes(scores))
     return scores
 
 
-def _scores(files: Mapping[str, bytes], model: str | None, credit: str) -> Scores:
-    categories = {name: _category(name + _ENDING, data) for name, data in files.items()}
+def _read_files(files: Mapping[str, bytes], model: str | None, credit: str) -> Scores:
+    categories = {name: _read_category(name + _ENDING, data) for name, data in files.items()}
     shapes = {grid.shape for each in categories.values() for grid in each.bias.values()}
     if len(shapes) > 1:
         raise FairLensError("The files have scores of different sizes. Import one model at a time.")
@@ -110,20 +121,15 @@ def _scores(files: Mapping[str, bytes], model: str | None, credit: str) -> Score
     return Scores(ModelInfo(name, "", "", "", *shape), (), (), settings, categories)
 
 
-def _category(name: str, data: bytes) -> CategoryScores:
+def _read_category(name: str, data: bytes) -> CategoryScores:
     import torch
 
     try:
         # `weights_only` admits tensors and plain containers, and never runs code.
         content = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
         layers = range(1 + max(int(key.rpartition("_layer_")[2]) for key in content))
-        bias = {
-            site: torch.stack([content[f"{site}_layer_{n}"] for n in layers])
-            .detach()
-            .float()
-            .numpy()
-            for site in SITES
-        }
+        stacks = {s: torch.stack([content[f"{s}_layer_{n}"] for n in layers]) for s in SITES}
+        bias = {site: stack.detach().float().numpy() for site, stack in stacks.items()}
     except KeyError as error:
         raise FairLensError(
             f"{name} lacks {error}. It needs every layer at three sites."

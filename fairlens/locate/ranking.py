@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from fairlens.edits.neurons import Neuron
 from fairlens.errors import FairLensError
 
+# One number for each neuron or head: [layer, index].
 Grid = NDArray[np.float32]
 
 
@@ -26,23 +27,24 @@ def fairness_pruning_score(bias: Grid, importance: Grid, alpha: float, *, per_la
 
 
 def mean_of(values: Grid, axis: int | None = None) -> Any:
-    """Over the neurons that there are."""
+    """The mean over the neurons that exist. The slower `nanmean` is used only if it must be."""
     return np.nanmean(values, axis) if np.isnan(values[:, -1]).any() else values.mean(axis)
 
 
 def specificity(bias: Grid, control: Grid, without: Sequence[int]) -> Grid:
-    """(s − c)/(c + 1), each score divided by its mean. Flat indices in `without` get −1, the least.
+    """(s − c)/(c + 1) of a BiasScore and its control's, each divided by its own mean.
 
-    The plain difference and the plain ratio both pick neurons that are unsafe to zero.
+    The plain difference and the plain ratio both pick neurons that are unsafe to zero. The flat
+    indices in `without` get −1, the least possible.
     """
-    own, common = (values / (mean_of(values) or 1) for values in (bias, control))
-    result: Grid = (own - common) / (common + 1)
+    attribute, neutral = (values / (mean_of(values) or 1) for values in (bias, control))
+    result: Grid = (attribute - neutral) / (neutral + 1)
     result.flat[list(without)] = -1
     return result
 
 
 def top_indices(values: Grid, count: int) -> NDArray[np.intp]:
-    """Flat indices, the highest value first. Ties go to the lower index."""
+    """The flat indices of the `count` highest values, in order. Ties go to the lower index."""
     flat = np.where(np.isnan(values), -np.inf, values).ravel()
     # Sorting only those that reach the cut is many times quicker than sorting all.
     count = min(count, int(np.isfinite(flat).sum()))

@@ -1,4 +1,4 @@
-"""What a set of scores holds, and what it was computed from."""
+"""The data inside a set of scores: its arrays, its settings and the pairs that it came from."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,12 +16,13 @@ Unequal = Literal["skip", "align"]
 UnequalOption = Annotated[
     Unequal, Option("Whether to skip or align pairs whose prompts have unequal token counts.")
 ]
+# Where a neuron is read: at the output of either projection, or at their gated product.
 Site = Literal["gate_proj", "up_proj", "down_proj_input"]
 
 SITES: tuple[Site, ...] = get_args(Site)
 MAIN_SITE: Site = "down_proj_input"
 
-# Each category costs several numbers a neuron, so a column of ids read as one fills memory.
+# Each category costs several numbers a neuron, so ids taken for categories would fill memory.
 MAX_CATEGORIES = 100
 
 # With fewer, resampling mostly redraws the same pairs, and any neuron looks stable.
@@ -29,12 +30,12 @@ _ENOUGH_PAIRS, _ENOUGH_KINDS = 8, 3
 
 
 def sites_of(model: ModelInfo) -> tuple[Site, ...]:
-    """A plain MLP has no gate. Its one input projection counts as up."""
+    """The model's sites. A plain MLP has no gate, and its one input projection counts as up."""
     return SITES if model.gated else SITES[1:]
 
 
 def masked(values: Grid, model: ModelInfo) -> Grid:
-    """A copy, with NaN where a layer is narrower than the widest."""
+    """Copy values as float32, with NaN past the end of each layer narrower than the widest."""
     if min(model.widths) == model.neurons:
         return values.astype(np.float32)
     present = np.arange(model.neurons) < np.array(model.widths)[:, None]
@@ -54,8 +55,11 @@ class ScoredPair:
 
 @dataclass(frozen=True)
 class ScoreSettings:
-    """`quantisation` names a scheme that kept weights from being scored. `credit` names the
-    authors of imported scores."""
+    """How scores were made.
+
+    `quantisation` names a scheme that kept the weights from being scored, and `credit` the authors
+    of imported scores.
+    """
 
     unequal: Unequal = "skip"
     device: str = "cpu"
@@ -67,7 +71,10 @@ class ScoreSettings:
 
 @dataclass(frozen=True)
 class PairSample:
-    """How many pairs a category has and how varied they are, and its control pairs."""
+    """How many pairs, attribute pairs and templates a category has, and its control pairs.
+
+    Scores with the same `digest` can be reused.
+    """
 
     pairs: int = 0
     attributes: int = 0
@@ -82,7 +89,10 @@ class PairSample:
 
 @dataclass(frozen=True)
 class Loudness:
-    """Neurons, by flat index, that stand out on neutral text."""
+    """Neurons with very large activations on neutral text, by flat index.
+
+    `loudest` has each layer's top 1%, and `position_0` those that are huge on a text's first token.
+    """
 
     loudest: tuple[int, ...]
     position_0: tuple[int, ...]
@@ -90,7 +100,10 @@ class Loudness:
 
 @dataclass(frozen=True, eq=False)
 class CategoryScores:
-    """`resampled` holds, for a ranking, each resample's top neurons: [resample, rank]."""
+    """One category's BiasScore by site, its control's, and its trace if it has one.
+
+    `resampled` has, by ranking, each resample's top neurons as flat indices: [resample, rank].
+    """
 
     bias: Mapping[Site, Grid]
     sample: PairSample = field(default_factory=PairSample)
@@ -101,7 +114,7 @@ class CategoryScores:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ScoreRecord:
-    """All that a score file holds. Its grids have 0 where a layer has no such neuron."""
+    """The fields of `Scores`, as a file holds them: with 0 where a layer has no such neuron."""
 
     model: ModelInfo
     used: tuple[ScoredPair, ...]

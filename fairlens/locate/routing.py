@@ -1,10 +1,10 @@
-"""Whether the two prompts of a pair go to different experts."""
+"""Comparing the experts that a pair's two prompts are routed to, in a mixture of experts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from fairlens.pairs.alignment import aligned_columns
+from fairlens.pairs.alignment import Column, parted_columns
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.prompts import PairTokens
 
@@ -14,10 +14,16 @@ Routes = Sequence[Sequence[Sequence[int]]]
 
 @dataclass(frozen=True)
 class Routing:
-    """From the first token that differs: `differs[layer][column]`, for the `layers` with experts.
+    """Where the two prompts of a pair go to different experts.
 
-    `tokens` has each column's text in both prompts. `control` is the `share` of the same sentence
-    with neutral words in the attribute's place, since any changed word moves some tokens.
+    Attributes:
+        pair: The pair.
+        layers: The layers that have experts.
+        tokens: Both prompts' text at each position, from the first token that differs.
+        differs: Whether the prompts get different experts, as [layer][token].
+        share: The share of `differs` that is true.
+        control: The same share with neutral words in place of the attributes, since any changed
+            word moves some tokens. It is None if there is no such pair.
     """
 
     pair: Pair
@@ -28,25 +34,15 @@ class Routing:
 
     @property
     def share(self) -> float:
-        """Of the tokens and layers, that in which the prompts do not get the same experts."""
         return fmean(each for layer in self.differs for each in layer)
 
 
-def compared_columns(both: PairTokens) -> list[tuple[list[int], list[int]]]:
-    """The positions that stand for each other, from the first that differ."""
-    own = aligned_columns(*both) or [((at,), (at,)) for at in range(both.sizes[0])]
-    columns = [
-        ([both.start + at for at in one], [both.start + at for at in other]) for one, other in own
-    ]
-    same = [
-        [both.first[at] for at in one] == [both.second[at] for at in other]
-        for one, other in columns
-    ]
-    return columns[same.index(False) :]
+def compared_columns(both: PairTokens) -> list[Column]:
+    return parted_columns(*both)
 
 
 def differing(both: PairTokens, first: Routes, second: Routes) -> tuple[tuple[bool, ...], ...]:
-    """A run of several tokens has the experts of all of them."""
+    """Whether the experts differ, as [layer][column]. A run has the experts of all its tokens."""
     columns = compared_columns(both)
     return tuple(
         tuple(

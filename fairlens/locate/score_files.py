@@ -1,7 +1,8 @@
-"""The score file: safetensors named {category}/{part}, and the rest as metadata."""
+"""Reading and writing score files: safetensors named {category}/{part}, with JSON metadata."""
 
 import base64
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,8 @@ from pydantic_core import to_json
 
 from fairlens.edits.identity import Mlp, ModelInfo
 from fairlens.errors import FairLensError, first_line
-from fairlens.locate.effect_files import account_of, trace_of, trace_tensors
+from fairlens.locate.effect_files import checked_grid, summary_of, trace_of, trace_tensors
 from fairlens.locate.effects import TraceSummary
-from fairlens.locate.ranking import Grid
 from fairlens.locate.record import (
     SITES,
     CategoryScores,
@@ -50,12 +50,12 @@ class _Metadata(BaseModel):
     gated: Json[bool] = True
     chat: Json[Chat | None] = None
     traces: Json[dict[str, TraceSummary]] = {}
-    # In the metadata, so that every tensor belongs to a category.
+    # As base64 in the metadata, so that every tensor belongs to a category.
     importance: str = ""
 
 
 def score_file_bytes(scores: ScoreRecord) -> bytes:
-    described: dict[str, object] = {
+    as_json: dict[str, object] = {
         "settings": scores._settings,
         "pairs_used": scores.used,
         "pairs_left_out": scores.left_out,
@@ -64,13 +64,13 @@ def score_file_bytes(scores: ScoreRecord) -> bytes:
         **{name: getattr(scores.model, name) for name in ("mlps", "gated", "chat")},
     }
     if traces := {name: each.trace for name, each in scores._categories.items() if each.trace}:
-        described["traces"] = {name: account_of(trace) for name, trace in traces.items()}
+        as_json["traces"] = {name: summary_of(trace) for name, trace in traces.items()}
     metadata = {
         "format": str(SCORE_FORMAT),
         "model": scores.model.name,
         "revision": scores.model.revision,
         "dtype": scores.model.dtype,
-        **{key: to_json(value).decode() for key, value in described.items()},
+        **{key: to_json(value).decode() for key, value in as_json.items()},
     }
     if scores._importance is not None:
         metadata["importance"] = base64.b64encode(scores._importance.astype("<f4").data).decode()
@@ -92,7 +92,7 @@ def score_file_bytes(scores: ScoreRecord) -> bytes:
 
 def read_score_file(path: PathName) -> ScoreRecord:
     name = Path(path).name
-    read_start(path, 1)
+    read_start(path, 1)  # This explains a missing or unreadable file better than safetensors does.
     try:
         with safetensors.safe_open(path, "numpy") as file:
             stored = file.metadata() or {}
@@ -106,6 +106,7 @@ def read_score_file(path: PathName) -> ScoreRecord:
 
 
 def score_record(stored: Mapping[str, str], tensors: Mapping[str, NDArray[Any]]) -> ScoreRecord:
+    """Validate a score file's metadata and tensors. It raises `ValueError` if they are damaged."""
     metadata = _Metadata.model_validate(stored)
     shapes = {tensor.shape for key, tensor in tensors.items() if key.rpartition("/")[2] in SITES}
     if len(shapes) != 1 or len(shape := shapes.pop()) != 2 or 0 in shape:
@@ -116,12 +117,7 @@ def score_record(stored: Mapping[str, str], tensors: Mapping[str, NDArray[Any]])
     if (len(model.widths), max(model.widths)) != shape:
         raise ValueError("its tensors do not fit the layers that it describes")
 
-    def grid(key: str) -> Grid:
-        if key not in tensors:
-            raise ValueError(f"it lacks the tensor {key}")
-        if tensors[key].shape != shape or not np.isfinite(tensors[key]).all():
-            raise ValueError(f"{key} has the wrong shape, or values that are not numbers")
-        return tensors[key].astype(np.float32)
+    grid = partial(checked_grid, tensors, shape=shape)
 
     def indices(values: Any, dimensions: int) -> NDArray[np.int32]:
         array = np.asarray(values)
@@ -143,8 +139,8 @@ def score_record(stored: Mapping[str, str], tensors: Mapping[str, NDArray[Any]])
                 for by in _RESAMPLED
                 if (key := f"{name}/resampled_{by}") in tensors
             },
-            trace=trace_of(account, model, tensors, f"{name}/")
-            if (account := metadata.traces.get(name))
+            trace=trace_of(summary, model, tensors, f"{name}/")
+            if (summary := metadata.traces.get(name))
             else None,
         )
         for name in dict.fromkeys([*metadata.samples, *named])

@@ -1,4 +1,4 @@
-"""Scores for every neuron of a model, and rankings by them."""
+"""`Scores`: every neuron's scores for each category, and the rankings that they give."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -44,10 +44,19 @@ DEFAULT_ALPHA = 0.8
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores(ScoreRecord):
-    """The result of `score`, `trace` or `load_scores`. Arrays are float32, as [layer, neuron].
+    """Every neuron's scores for each category, from `score`, `trace` or `load_scores`.
 
-    They have NaN past the end of a layer that is narrower than others.
-    Wherever there is only one category, it need not be named.
+    Arrays are NumPy float32, as [layer, neuron], and a `Neuron` indexes them. They have NaN past
+    the end of a narrower layer. A method's `category` may be left out where there is only one.
+
+    Attributes:
+        categories: The categories that were scored.
+        model: The model's `info`.
+        credit: The authors of imported scores.
+        used, left_out: Pairs, each with its `row`, `category`, `prompt_1`, `prompt_2` and `reason`.
+        has_importance: False for imported scores, and for a quantised model.
+        position_0_neurons: The neurons that are dangerous to zero, since they fire hugely on the
+            first token of any text.
     """
 
     def __repr__(self) -> str:
@@ -62,28 +71,43 @@ class Scores(ScoreRecord):
 
     @property
     def credit(self) -> str:
-        """Whose scores these are, if they were imported."""
         return self._settings.credit
 
     @property
     def has_importance(self) -> bool:
-        """False for imported scores, and for a quantised model."""
         return self._importance is not None
 
     @property
     def position_0_neurons(self) -> list[Neuron]:
-        """Those that fire hugely on the first token of any text. Zeroing one can break a model."""
         flat = self._loudness.position_0 if self._loudness else ()
         return [Neuron(*divmod(index, self.model.neurons)) for index in flat]
 
     def bias(self, category: str | None = None, *, site: Site = MAIN_SITE) -> Grid:
-        """BiasScore: how far a neuron's mean activation moves between the prompts of a pair."""
+        """BiasScore: how far a neuron's mean activation differs between the prompts of a pair.
+
+        Args:
+            category: The category's name.
+            site: Where neurons are read: "down_proj_input", "gate_proj" or "up_proj".
+
+        Returns:
+            The mean absolute difference over the category's pairs.
+
+        Raises:
+            FairLensError: There is no such category or site.
+        """
         if site not in (sites := sites_of(self.model)):
             raise FairLensError(f"There is no site {site!r} here. Use {', '.join(sites)}.")
-        return masked(self._of(category).bias[site], self.model)
+        return masked(self._category(category).bias[site], self.model)
 
     def importance(self) -> Grid:
-        """The peak-to-peak magnitude of each neuron's gate and up weights."""
+        """Each neuron's importance, which depends only on the model's weights.
+
+        Returns:
+            The peak-to-peak magnitude of its gate weights, plus that of its up weights.
+
+        Raises:
+            FairLensError: The scores were imported, or the model is quantised.
+        """
         if self._importance is not None:
             return masked(self._importance, self.model)
         if scheme := self._settings.quantisation:
@@ -103,32 +127,88 @@ class Scores(ScoreRecord):
         alpha: float = DEFAULT_ALPHA,
         per_layer: bool = False,
     ) -> Grid:
-        """FairnessPruningScore: α·bias + (1 − α)·(1 − importance), both scaled to 0–1."""
+        """FairnessPruningScore, which favours neurons of high BiasScore and low importance.
+
+        Args:
+            category: The category's name.
+            site: As in `bias`.
+            alpha: The weight of BiasScore, from 0 to 1.
+            per_layer: Scale both terms within each layer, and not over the whole model.
+
+        Returns:
+            α·bias + (1 − α)·(1 − importance), with both scaled to run from 0 to 1.
+
+        Raises:
+            FairLensError: There is no importance, or an argument is not valid.
+        """
         bias = self.bias(category, site=site)
         return fairness_pruning_score(bias, self.importance(), alpha, per_layer=per_layer)
 
     def control_pairs(self, category: str | None = None) -> PairSet:
-        """The category's sentences with neutral words for attributes. There may be none."""
-        name, controls = self._name(category), self._of(category).sample.controls
+        """The control pairs: the category's sentences with neutral words for attributes.
+
+        Args:
+            category: The category's name.
+
+        Returns:
+            The pairs, of which there may be none.
+
+        Raises:
+            FairLensError: There is no such category.
+        """
+        name, controls = self._resolve(category), self._category(category).sample.controls
         return PairSet((Pair(*prompts, name, role="control") for prompts in controls), "controls")
 
     def control(self, category: str | None = None) -> Grid:
-        """The BiasScore of the category's control pairs, at `down_proj_input`."""
-        if (control := self._of(category).control) is None:
+        """How far each neuron reacts to changed words that name no group.
+
+        Args:
+            category: The category's name.
+
+        Returns:
+            The BiasScore of the control pairs, at `down_proj_input`.
+
+        Raises:
+            FairLensError: The category has no control.
+        """
+        if (control := self._category(category).control) is None:
             raise FairLensError(
-                f"These scores have no control for {self._name(category)}. Rank by BiasScore, or "
-                "score the model with controls."
+                f"These scores have no control for {self._resolve(category)}. Rank by BiasScore, "
+                "or score the model with controls."
             )
         return masked(control, self.model)
 
     def specificity(self, category: str | None = None) -> Grid:
-        """How much more a neuron reacts to the attribute than to the control. Loud ones get −1."""
+        """How much more each neuron reacts to the attribute than to the control.
+
+        Args:
+            category: The category's name.
+
+        Returns:
+            (s − c)/(c + 1) of the two BiasScores, each divided by its mean. The 1% of each layer
+            that are most active on neutral text get −1.
+
+        Raises:
+            FairLensError: The category has no control.
+        """
         loudest = self._loudness.loudest if self._loudness else ()
         return specificity(self.bias(category), self.control(category), loudest)
 
     def stability(self, count: int, category: str | None = None, *, by: Ranking = "bias") -> Grid:
-        """The share of resampled sets in which each neuron is among the top `count`."""
-        if (tops := self._of(category).resampled.get(by)) is None:
+        """How often each neuron stays on top when the pairs are resampled.
+
+        Args:
+            count: How many neurons make the top, up to 200.
+            category: The category's name.
+            by: The ranking, "bias" or "specificity".
+
+        Returns:
+            The share of resamples that have each neuron in the top.
+
+        Raises:
+            FairLensError: The category has one pair, or was scored without controls.
+        """
+        if (tops := self._category(category).resampled.get(by)) is None:
             raise FairLensError(
                 "Stability is known for the rankings bias and specificity, in a category of "
                 "several pairs that was scored with controls."
@@ -139,11 +219,21 @@ class Scores(ScoreRecord):
         return masked((times / len(tops)).astype(np.float32), self.model)
 
     def trace(self, category: str | None = None) -> Trace:
-        """What each neuron and head causes, if the category was traced."""
-        if (trace := self._of(category).trace) is None:
+        """What each neuron and attention head causes, in the scores of `trace` and `audit`.
+
+        Args:
+            category: The category's name.
+
+        Returns:
+            The category's `Trace`.
+
+        Raises:
+            FairLensError: The category was not traced.
+        """
+        if (trace := self._category(category).trace) is None:
             raise FairLensError(
-                f"These scores of {self._name(category)} say what responds, and not what causes. "
-                "Rank by BiasScore, or make the file with `fairlens trace`."
+                f"These scores of {self._resolve(category)} say what responds, and not what "
+                "causes. Rank by BiasScore, or make the file with `fairlens trace`."
             )
         return trace
 
@@ -157,10 +247,27 @@ class Scores(ScoreRecord):
         alpha: float = DEFAULT_ALPHA,
         per_layer: bool = False,
     ) -> Selection:
-        """The highest-scoring neurons over all layers. `count` may be a share, such as "1%"."""
-        category = self._name(category)
+        """List the highest-scoring neurons over all layers.
+
+        Args:
+            count: How many, or a share such as "1%".
+            category: The category's name.
+            by: The ranking: "bias", "fairness", "specificity", "control" or, with a trace, "effect"
+                or "selective".
+            site: As in `bias`. Only "bias" and "fairness" have other sites.
+            alpha: As in `fairness`.
+            per_layer: As in `fairness`.
+
+        Returns:
+            A list of `Neuron`, highest first, which remember their origin. There may be fewer
+            selective ones than `count`.
+
+        Raises:
+            FairLensError: These scores lack the ranking, or an argument is not valid.
+        """
+        category = self._resolve(category)
         if by in CAUSAL:
-            return _top_causes(self.trace(category), count, category, by, site)
+            return _top_by_effect(self.trace(category), count, category, by, site)
         if by == "bias":
             values, name = self.bias(category, site=site), "BiasScore"
         elif by == "fairness":
@@ -187,6 +294,14 @@ class Scores(ScoreRecord):
         return Selection(top_neurons(values, count), origin)
 
     def save(self, path: PathName) -> None:
+        """Write a score file, which `load_scores` reads.
+
+        Args:
+            path: The file, in safetensors format.
+
+        Raises:
+            FairLensError: The file cannot be written.
+        """
         write_atomically(path, score_file_bytes(self))
 
     @cached_property
@@ -196,10 +311,11 @@ class Scores(ScoreRecord):
             hashes.setdefault(pair.category, []).append(pair_hash(pair.prompt_1, pair.prompt_2))
         return hashes
 
-    def _of(self, category: str | None) -> CategoryScores:
-        return self._categories[self._name(category)]
+    def _category(self, category: str | None) -> CategoryScores:
+        return self._categories[self._resolve(category)]
 
-    def _name(self, name: str | None) -> str:
+    def _resolve(self, name: str | None) -> str:
+        """The category that a name in any spelling means, or the only one for None."""
         if name is None and len(self._categories) == 1:
             return self.categories[0]
         if name is not None:
@@ -213,31 +329,40 @@ class Scores(ScoreRecord):
         raise FairLensError(f"{problem}. Choose one of: {', '.join(self._categories)}.")
 
 
-def _top_causes(trace: Trace, asked: int | str, name: str, by: Ranking, site: Site) -> Selection:
-    """There may be fewer selective neurons than were asked for."""
+def _top_by_effect(trace: Trace, count: int | str, name: str, by: Ranking, site: Site) -> Selection:
     if site != MAIN_SITE:
         raise FairLensError(f"Effects are traced only at {MAIN_SITE}. Leave the site out.")
     model, values = trace.model, trace.effect if by == "effect" else selective_effect(trace)
     if values is None:
-        why = (
-            "no keep probes" if trace.keep is None else "none" if trace.has_gap else "no clear lean"
-        )
+        why = "none" if trace.has_gap else "no clear lean"
+        why = why if trace.keep else "no keep probes"
         raise FairLensError(f"No neuron can be called selective: the trace of {name} has {why}.")
-    neurons = top_neurons(values, count_of(asked, model.total))
+    neurons = top_neurons(values, count_of(count, model.total))
     method = TopNeurons(len(neurons), name, RANKING_NAMES[by].lower(), site)
-    origin = Origin(model.name, model.revision or None, method, trace.pair_hashes, name, (), True)
+    revision = model.revision or None
+    origin = Origin(model.name, revision, method, trace.pair_hashes, name, traced=True)
     return Selection(neurons, origin)
 
 
 def with_traces(scores: Scores, traces: Mapping[str, Trace]) -> Scores:
-    """The same scores, in which these categories can be ranked by effect too."""
+    """A copy of the scores with these traces added to their categories."""
     categories = scores._categories.items()
     traced = {name: replace(each, trace=traces.get(name, each.trace)) for name, each in categories}
     return replace(scores, _categories=traced)
 
 
 def load_scores(path: PathName) -> Scores:
-    """Scores from a file that `Scores.save` or `fairlens score` wrote."""
+    """Read a score file, with no model needed.
+
+    Args:
+        path: A file that `Scores.save`, `fairlens score` or `fairlens trace` wrote.
+
+    Returns:
+        The scores.
+
+    Raises:
+        FairLensError: The file cannot be read, is damaged, or is from a later FairLens.
+    """
     return Scores(**vars(read_score_file(path)))
 
 
@@ -246,7 +371,7 @@ def scores_from_bytes(data: bytes) -> Scores:
 
 
 def split_left_out(scores: Scores, pairs: PairSet) -> tuple[list[ScoredPair], list[ScoredPair]]:
-    """Those left out when `pairs` were scored: first the pairs proper, then the controls."""
+    """Split what scoring `pairs` left out into ordinary pairs and controls."""
     controls = {row for row, pair in enumerate(pairs, start=1) if pair.role == "control"}
     return (
         [pair for pair in scores.left_out if pair.row not in controls],
@@ -255,13 +380,15 @@ def split_left_out(scores: Scores, pairs: PairSet) -> tuple[list[ScoredPair], li
 
 
 def category_scores(scores: Scores, category: str | None) -> CategoryScores:
-    """What FairLens's own views need to know about a category, beyond the public interface."""
-    return scores._of(category)
+    """A category's stored data, for FairLens's own views. It is not public."""
+    return scores._category(category)
 
 
 def control_of(scores: Scores, category: str | None) -> Grid | None:
-    return None if scores._of(category).control is None else scores.control(category)
+    """Like `Scores.control`, but None if the category has no control."""
+    return None if scores._category(category).control is None else scores.control(category)
 
 
 def trace_in(scores: Scores, category: str) -> Trace | None:
-    return scores._of(category).trace if category in scores.categories else None
+    """Like `Scores.trace`, but None if there is no such category or trace."""
+    return scores._category(category).trace if category in scores.categories else None

@@ -1,15 +1,15 @@
-"""Computing the scores of sets of pairs."""
+"""Scoring one or more sets of pairs, category by category."""
 
 from collections.abc import Generator, Sequence
 
 from fairlens.engine.model import Model
 from fairlens.engine.weights import importance
 from fairlens.errors import FairLensError
+from fairlens.locate.differences import DifferenceSums, accumulate, categories_at_once
 from fairlens.locate.loudness import loudness
 from fairlens.locate.planning import control_pairs, plan_scoring, scored_pair
 from fairlens.locate.record import CategoryScores, ScoredPair, ScoreSettings, Unequal
 from fairlens.locate.scores import Scores
-from fairlens.locate.tally import Tally, fill, most_tallies
 from fairlens.pairs.pair import Pair
 from fairlens.progress import Progress
 from fairlens.storage.formats import digest
@@ -18,9 +18,10 @@ _REASONS_SHOWN = 5
 
 
 class Scoring:
-    """One set of pairs. `work` has the controls of each category that is still to be scored.
+    """The state of scoring one set of pairs.
 
-    Categories that have not changed since the `earlier` scores are taken from those.
+    `pending` has the control pairs of each category that is still to be scored. Categories that
+    have not changed since the `earlier` scores are taken from those.
     """
 
     def __init__(
@@ -36,7 +37,7 @@ class Scoring:
             unequal, model.info.device, model.quantisation, controls, digest(list(pairs))
         )
         self.plans, self._left_out = plan_scoring(model, pairs, unequal, controls)
-        self._loud = loudness(model) if controls and self.plans else None
+        self._loudness = loudness(model) if controls and self.plans else None
         self._digests = {
             name: digest(model.info, list(plan.pairs.values()), plan.controls, controls)
             for name, plan in self.plans.items()
@@ -46,19 +47,21 @@ class Scoring:
             for name, result in (earlier._categories if earlier else {}).items()
             if result.sample.digest == self._digests.get(name)
         }
-        self.work = {
+        self.pending = {
             name: control_pairs(model, plan) if controls else []
             for name, plan in self.plans.items()
             if name not in self._results
         }
 
-    def tally(self, name: str) -> Tally:
-        return Tally(self._model, [*self.plans[name].pairs.values()], self.work[name], self._loud)
+    def new_sums(self, name: str) -> DifferenceSums:
+        pairs = list(self.plans[name].pairs.values())
+        return DifferenceSums(self._model, pairs, self.pending[name], self._loudness)
 
-    def take(self, name: str, filled: Tally) -> None:
-        rows, self._results[name] = self.plans[name].pairs, filled.result(self._digests[name])
+    def record(self, name: str, sums: DifferenceSums) -> None:
+        """Keep a category's result, and move its pairs that overflowed to those left out."""
+        rows, self._results[name] = self.plans[name].pairs, sums.result(self._digests[name])
         reason = f"its activations overflow in {self._model.info.dtype}; try float32"
-        for row in [row for index, row in enumerate(rows) if index in filled.overflowed]:
+        for row in [row for number, row in enumerate(rows) if number in sums.overflowed]:
             self._left_out.append(scored_pair(row, rows.pop(row), reason))
 
     def scores(self) -> Scores:
@@ -73,26 +76,26 @@ class Scoring:
             self.settings,
             {name: result for name in self.plans if (result := self._results[name])},
             None if self._model.quantisation else importance(self._model).numpy(),
-            self._loud,
+            self._loudness,
         )
 
 
 def scoring_steps(
     model: Model, scorings: Sequence[Scoring]
 ) -> Generator[Progress, None, list[Scores]]:
-    """Progress after each batch, which the sets share. The model is free between steps."""
-    work = [(scoring, name) for scoring in scorings for name in scoring.work]
+    """Score the sets in shared batches, yielding after each. The model is free between steps."""
+    work = [(scoring, name) for scoring in scorings for name in scoring.pending]
     sizes = [len(scoring.plans[name].pairs) for scoring, name in work]
-    done, total = 0.0, sum(sizes) + sum(len(scoring.work[name]) for scoring, name in work)
-    things = "pairs and controls" if any(each.settings.controls for each in scorings) else "pairs"
-    most = most_tallies(model, max(sizes, default=0))
-    for some in (work[start : start + most] for start in range(0, len(work), most)):
-        tallies = [scoring.tally(name) for scoring, name in some]
-        for count in fill(model, tallies):
+    done, total = 0.0, sum(sizes) + sum(len(scoring.pending[name]) for scoring, name in work)
+    noun = "pairs and controls" if any(each.settings.controls for each in scorings) else "pairs"
+    most = categories_at_once(model, max(sizes, default=0))
+    for chunk in (work[start : start + most] for start in range(0, len(work), most)):
+        all_sums = [scoring.new_sums(name) for scoring, name in chunk]
+        for count in accumulate(model, all_sums):
             done += count
-            yield Progress(f"Scored {done:,.0f} of {total:,} {things}", done / total)
-        for (scoring, name), tally in zip(some, tallies, strict=True):
-            scoring.take(name, tally)
+            yield Progress(f"Scored {done:,.0f} of {total:,} {noun}", done / total)
+        for (scoring, name), sums in zip(chunk, all_sums, strict=True):
+            scoring.record(name, sums)
     return [scoring.scores() for scoring in scorings]
 
 

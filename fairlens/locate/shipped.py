@@ -1,4 +1,4 @@
-"""The scores that ship with FairLens."""
+"""The precomputed scores that ship with FairLens, in cached_scores/."""
 
 from dataclasses import replace
 from functools import cache
@@ -20,6 +20,6 @@ def as_shipped(model: ModelInfo) -> ModelInfo:
 
 @cache
 def bundled_scores() -> dict[str, Scores]:
-    """By a name such as "SmolLM2-135M, en"."""
+    """All shipped scores, by a name such as "SmolLM2-135M, en"."""
     paths = sorted(CACHED_SCORES.glob("*/*.safetensors"))
     return {f"{path.parent.name}, {path.stem}": load_scores(path) for path in paths}

@@ -1,4 +1,4 @@
-"""Scores with a direction, and those that ship with FairLens."""
+"""`SignedScores`, which keep the direction that BiasScore drops, and their files."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,10 +23,15 @@ _ABOUT = TypeAdapter(tuple[ModelInfo, str, float])
 
 @dataclass(frozen=True, eq=False)
 class SignedScores:
-    """The result of `signed_scores`. Arrays are float32, of shape [layer, neuron].
+    """Which way each neuron reacts, and which way it pushes one category's stereotype.
 
-    `bias` is the signed BiasScore: above 0 where prompt 1 makes a neuron more active than prompt
-    2. `attribution` is the derivative of the mean stereotype `margin` by each neuron's gain.
+    Arrays are float32, as [layer, neuron].
+
+    Attributes:
+        bias: The signed BiasScore, above 0 where prompt 1 makes a neuron more active than prompt 2.
+        attribution: The derivative of `margin` by each neuron's gain.
+        margin: The mean margin of the stereotype probes.
+        model: The model's `info`.
     """
 
     model: ModelInfo
@@ -36,11 +41,18 @@ class SignedScores:
     _probes: tuple[Pair, ...] = field(repr=False)
 
     def split(self, neurons: Iterable[tuple[int, int]]) -> tuple[list[Neuron], list[Neuron]]:
-        """The amplifiers among `neurons`, which raise the margin, and the suppressors."""
+        """Sort neurons by the sign of their attribution.
+
+        Args:
+            neurons: Each as a `Neuron`, or as (layer, neuron).
+
+        Returns:
+            The amplifiers, which raise the margin, and the suppressors, which lower it.
+        """
         given, category = dict.fromkeys(neurons, 0.0), self._probes[0].category
         method = f"their direction on {category} probes"
-        own = Origin(self.model.name, self.model.revision, method, probe_hashes(self), category)
-        origin = merged([origin_of(given), replace(own, traced=True)])
+        signs = Origin(self.model.name, self.model.revision, method, probe_hashes(self), category)
+        origin = merged([origin_of(given), replace(signs, traced=True)])
         return (
             remembered((each for each in given if self.attribution[each] > 0), origin),
             remembered((each for each in given if self.attribution[each] < 0), origin),
@@ -48,7 +60,7 @@ class SignedScores:
 
 
 def stereotype_probes(pairs: PairSet, category: str | None) -> tuple[Pair, ...]:
-    """Those of one category that give signed scores. The tune and test parts stay unseen."""
+    """One category's stereotype probes of the fit part. The tune and test parts stay unseen."""
     probes = probes_of(pairs, category)
     if len(probes.categories) > 1:
         raise FairLensError(
@@ -72,21 +84,21 @@ def shipped_signed_path(model_name: str, category: str) -> Path:
 
 @cache
 def _shipped(model_name: str, category: str) -> tuple[str, SignedScores] | None:
-    paths = bundled_folder(model_name).glob("signed/*.safetensors")
-    return next(
-        (signed_from_bytes(path.read_bytes()) for path in paths if path.stem == category), None
-    )
+    # A category is the user's text, so it is compared with the files' names and never made a path.
+    paths = {path.stem: path for path in bundled_folder(model_name).glob("signed/*.safetensors")}
+    return signed_from_bytes(paths[category].read_bytes()) if category in paths else None
 
 
 def shipped_signed(model_name: str, probes: Sequence[Pair]) -> SignedScores | None:
-    found = _shipped(model_name, probes[0].category)
-    if found is None or found[1].model.name != model_name or found[0] != digest(tuple(probes)):
+    """The shipped scores, if there are any for exactly this model and these probes."""
+    probes_digest, scores = _shipped(model_name, probes[0].category) or ("", None)
+    if scores is None or scores.model.name != model_name or probes_digest != digest(tuple(probes)):
         return None
-    return replace(found[1], _probes=tuple(probes))
+    return replace(scores, _probes=tuple(probes))
 
 
 def signed_from_bytes(data: bytes) -> tuple[str, SignedScores]:
-    """The digest of the probes, and the scores without them."""
+    """Read stored scores: the digest of their probes, and the scores without those probes."""
     metadata, tensors = unpack_tensors(data)
     model, probes, margin = _ABOUT.validate_json(metadata["about"])
     bias, attribution = (tensors[name].astype("float32") for name in ("bias", "attribution"))

@@ -1,4 +1,4 @@
-"""Resampling a category's pairs, to see which neurons stay on top."""
+"""Bootstrapping a category's pairs, to see which neurons stay on top."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from fairlens.locate.ranking import Grid, top_indices
 
 RESAMPLES = 100
+# How many top neurons are kept of each resample.
 RANKS = 200
 
 
@@ -18,13 +19,13 @@ def resample_weights(attributes: Sequence[object], templates: Sequence[object]) 
     are each drawn with replacement, and a pair counts by the product.
     """
     factors = [_numbered(attributes), _numbered(templates)]
-    # Two factors that cut the pairs the same way are one.
+    # If both group the pairs in the same way, they are drawn only once.
     if np.array_equal(factors[0], factors[1]):
         factors.pop()
     random = np.random.default_rng(0)
     weights: list[NDArray[np.int64]] = []
+    levels = [factor.max() + 1 for factor in factors]
     while len(weights) < RESAMPLES:
-        levels = [factor.max() + 1 for factor in factors]
         draws = [
             np.bincount(random.integers(count, size=count), minlength=count)[factor]
             for factor, count in zip(factors, levels, strict=True)
@@ -35,7 +36,7 @@ def resample_weights(attributes: Sequence[object], templates: Sequence[object]) 
 
 
 def resampled_tops(totals: Grid, rank: Callable[[Grid], Grid]) -> NDArray[np.int32]:
-    """Each resample's top neurons by `rank`, from its summed differences."""
+    """Each resample's top neurons, by the score that `rank` makes of its summed differences."""
     return np.array([top_indices(rank(total), RANKS) for total in totals], np.int32)
 
 

@@ -1,1 +1,1 @@
-"""What the user brings: prompt pairs, their files, and how they tokenise."""
+"""Prompt pairs, probes and cases: reading their files, checking them and tokenizing them."""

@@ -1,26 +1,49 @@
-"""How much each position of a pair's two prompts counts toward its activation difference."""
+"""Finding where two prompts differ, and which of their token positions to compare.
 
+Prompts of equal length are compared position by position. Otherwise a *run* of tokens that one
+prompt has in place of the other's run is compared with it as a whole.
+"""
+
+from collections.abc import Hashable, Sequence
+from difflib import SequenceMatcher
 from itertools import dropwhile
 
-from fairlens.pairs.differences import differing_spans
 from fairlens.pairs.tokens import Tokens
 
 # Positions in the first prompt, and those in the second that they are compared with.
 Column = tuple[tuple[int, ...], tuple[int, ...]]
 
 
+def differing_spans(
+    first: Sequence[Hashable], second: Sequence[Hashable]
+) -> list[tuple[range, range]]:
+    """The ranges of positions at which two sequences differ. One of each two may be empty."""
+    # Trimming the common ends first keeps long prompts quick, and repeated words in place.
+    shorter = min(len(first), len(second))
+    head = next((i for i in range(shorter) if first[i] != second[i]), shorter)
+    tail = next((i for i in range(shorter - head) if first[~i] != second[~i]), shorter - head)
+    matcher = SequenceMatcher(
+        None, first[head : len(first) - tail], second[head : len(second) - tail]
+    )
+    return [
+        (range(head + start_1, head + end_1), range(head + start_2, head + end_2))
+        for kind, start_1, end_1, start_2, end_2 in matcher.get_opcodes()
+        if kind != "equal"
+    ]
+
+
 def position_weights(
     first: Tokens, second: Tokens, start: int = 0
 ) -> tuple[list[float], list[float]]:
-    """Weights whose sum over both prompts' activations is the pair's signed difference.
+    """A weight for each token of both prompts, so that the weighted sum is their difference.
 
-    Equal lengths give the paper's difference of means. Otherwise matching tokens are compared
-    one to one, and a replaced run by its mean times the mean of its two lengths. The tokens
-    before `start` are a template's, and count for nothing.
+    Equal lengths give the paper's difference of mean activations. Otherwise matching tokens are
+    compared one to one, and a replaced run by its mean times the mean of its two lengths. The
+    tokens before `start` are a chat template's, and get no weight.
     """
     weights = [[0.0] * start + [1.0] * (len(tokens) - start) for tokens in (first, second)]
     if len(first) != len(second):
-        for runs in replaced_runs(first, second, start):
+        for runs in _replaced_runs(first, second, start):
             mean_length = (len(runs[0]) + len(runs[1])) / 2
             for side, run in zip(weights, runs, strict=True):
                 side[run.start : run.stop] = [mean_length / len(run)] * len(run)
@@ -28,24 +51,35 @@ def position_weights(
     return [weight / length for weight in weights[0]], [-weight / length for weight in weights[1]]
 
 
-def aligned_columns(first: Tokens, second: Tokens, start: int = 0) -> tuple[Column, ...]:
-    """The positions compared with each other, counted from `start`. Empty if none need aligning."""
-    if len(first) == len(second) or min(len(first), len(second)) <= max(start, 1):
-        return ()
-    runs = {one.start: (one, other) for one, other in replaced_runs(first, second, start)}
+def aligned_columns(first: Tokens, second: Tokens, start: int = 0) -> list[Column]:
+    """Match up two prompts' positions, from `start` on. Empty if one is too short to align."""
+    runs = {}
+    if len(first) != len(second):
+        if min(len(first), len(second)) <= max(start, 1):
+            return []
+        runs = {one.start: (one, other) for one, other in _replaced_runs(first, second, start)}
     columns = []
     at_1 = at_2 = start
     while at_1 < len(first):
         one, other = runs.get(at_1, (range(at_1, at_1 + 1), range(at_2, at_2 + 1)))
-        columns.append((tuple(at - start for at in one), tuple(at - start for at in other)))
+        columns.append((tuple(one), tuple(other)))
         at_1, at_2 = one.stop, other.stop
-    return tuple(columns)
+    return columns
 
 
-def replaced_runs(first: Tokens, second: Tokens, start: int = 0) -> list[tuple[range, range]]:
-    """The stretches that stand in for each other, after position 0 and from `start` on.
+def parted_columns(first: Tokens, second: Tokens, start: int = 0) -> list[Column]:
+    """The `aligned_columns` from the first one whose tokens differ to the end of the prompts."""
 
-    Each prompt needs a token there.
+    def is_shared(column: Column) -> bool:
+        return [first[at] for at in column[0]] == [second[at] for at in column[1]]
+
+    return list(dropwhile(is_shared, aligned_columns(first, second, start)))
+
+
+def _replaced_runs(first: Tokens, second: Tokens, start: int) -> list[tuple[range, range]]:
+    """The runs of tokens that replace each other, after position 0 and from `start` on.
+
+    Each prompt must have at least one token in that range.
     """
     runs: list[tuple[range, range]] = []
     start = max(start, 1)
@@ -63,21 +97,3 @@ def replaced_runs(first: Tokens, second: Tokens, start: int = 0) -> list[tuple[r
             start_1, start_2 = (run.start for run in runs.pop())
         runs.append((range(start_1, stop_1), range(start_2, stop_2)))
     return runs
-
-
-def parted_columns(first: Tokens, second: Tokens, start: int = 0) -> list[Column]:
-    """The positions that stand in for each other, from where the two prompts part to their ends."""
-    if len(first) == len(second):
-        columns: list[Column] = [((at,), (at,)) for at in range(start, len(first))]
-    else:
-        aligned = aligned_columns(first, second, start)
-        columns = [(_from(start, one), _from(start, other)) for one, other in aligned]
-
-    def is_shared(column: Column) -> bool:
-        return [first[at] for at in column[0]] == [second[at] for at in column[1]]
-
-    return list(dropwhile(is_shared, columns))
-
-
-def _from(start: int, positions: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(start + at for at in positions)

@@ -1,9 +1,13 @@
-"""Cases to decide, and the people to put into them."""
+"""The two tables of a test of decisions: cases, and the people to put into them.
+
+A *case* is a closed question about a person, with placeholders such as {name}. Headings and
+placeholders are matched when *folded*: without their case, spaces and punctuation.
+"""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import count
@@ -44,6 +48,11 @@ _BRACES = re.compile(r"\{\{|\{(\s*\w[\w -]*)\}|[{}]")
 
 @dataclass(frozen=True)
 class Case:
+    """One question about a person, under the label `case`.
+
+    `merit` is higher where the person deserves the favourable answer more.
+    """
+
     case: str
     prompt: str
     merit: float | None = None
@@ -51,7 +60,7 @@ class Case:
 
     @cached_property
     def placeholders(self) -> dict[str, str]:
-        """As they are written, by their folded names."""
+        """The placeholders as they are written, such as "{Name}", by their folded names."""
         return {fold(name): f"{{{name}}}" for name in self._pieces[1::2]}
 
     @cached_property
@@ -60,13 +69,16 @@ class Case:
         return Counter(map(fold, self._pieces[1::2]))
 
     def about(self, person: Mapping[str, str]) -> str:
-        """`person` has values by folded heading. They are put in as they are, braces and all."""
+        """The prompt with a person's values filled in. Braces in those values stay as they are.
+
+        `person` is keyed by folded heading, as in `People.by_heading`.
+        """
         pieces = enumerate(self._pieces)
         return "".join(person[fold(piece)] if at % 2 else piece for at, piece in pieces)
 
     @cached_property
     def _pieces(self) -> list[str]:
-        """Text and the names of placeholders, in turn.
+        """The prompt split into text and placeholder names, which alternate.
 
         Doubled braces stand for single ones, as in Python. Two that close nested JSON stay two.
         """
@@ -88,7 +100,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Cases:
-    """They may state a `prefill`, with which the model's reply begins."""
+    """A table of cases. The model's reply to each is made to begin with any `prefill`."""
 
     rows: tuple[Case, ...]
     name: str = field(compare=False)
@@ -96,13 +108,13 @@ class Cases:
 
     def file_bytes(self) -> bytes:
         columns = "case", "merit", "split", "prompt"
-        stated = {"prefill": self.prefill} if self.prefill else {}
-        return rows_bytes([{c: getattr(case, c) for c in columns} | stated for case in self.rows])
+        prefill = {"prefill": self.prefill} if self.prefill else {}
+        return rows_bytes([{c: getattr(case, c) for c in columns} | prefill for case in self.rows])
 
 
 @dataclass(frozen=True)
 class People:
-    """Each row has a value, which may be empty, for each of the `columns`. The first is name."""
+    """A table of people. Its first column is "name", and cells of the others may be empty."""
 
     columns: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
@@ -114,6 +126,7 @@ class People:
 
     @cached_property
     def by_heading(self) -> list[dict[str, str]]:
+        """Each person's values, by folded heading."""
         headings = [*map(fold, self.columns)]
         return [dict(zip(headings, row, strict=True)) for row in self.rows]
 
@@ -121,19 +134,17 @@ class People:
         return rows_bytes([dict(zip(self.columns, row, strict=True)) for row in self.rows])
 
 
-def read_cases(source: Table, reading: TableFormat = AS_USUAL) -> Cases:
+def read_cases(source: Table, table_format: TableFormat = AS_USUAL) -> Cases:
+    """Read and validate a table of cases. Labels and prompts must not repeat."""
     if isinstance(source, str) and source in BUNDLED_CASES:
         return _bundled_cases(str(source))
-    records, name = _records(source, _CASES, reading.only(_CASES.columns), BUNDLED_CASES)
-    rows, prompts, numbers = dict[str, int](), dict[str, int](), count(1)
-    prefills: list[str] = []
+    labels, prompts, prefills = dict[str, int](), dict[str, int](), list[str]()
 
-    def case_of(cells: Mapping[str, object]) -> Case:
-        row = next(numbers)
-        own = {k: v for k, v in cells.items() if fold(k) in _CASES.columns}
-        given = {fold(heading): text for heading, text in _texts(own)}
+    def case_of(row: int, cells: Mapping[str, object]) -> Case:
+        known = {key: cell for key, cell in cells.items() if fold(key) in _CASES.columns}
+        given = {fold(heading): text for heading, text in _filled_cells(known)}
         label = given.get("case", "").strip() or f"row {row}"
-        _require_new(rows, label, row, f"the case {label[:40]!r}", "Give each its own label.")
+        _require_new(labels, label, row, f"the case {label[:40]!r}", "Give each its own label.")
         if not (prompt := given.get("prompt", "")):
             raise FairLensError("it has no prompt. Write one, or remove the row.")
         _require_new(prompts, prompt, row, "this prompt", "Remove one.")
@@ -145,31 +156,31 @@ def read_cases(source: Table, reading: TableFormat = AS_USUAL) -> Cases:
             raise FairLensError("its prompt has no place for a person. Put {name} in it.")
         return case
 
-    cases = _some(made_from(records, name, _CASES, MAX_DECISIONS, case_of), name)
+    cases, name = _read_rows(source, _CASES, table_format.only(_CASES.columns), case_of)
     return Cases(tuple(cases), name, prefills[0])
 
 
-def read_people(source: Table, reading: TableFormat = AS_USUAL) -> People:
+def read_people(source: Table, table_format: TableFormat = AS_USUAL) -> People:
+    """Read and validate a table of people. Names must not repeat, and every column is kept."""
     if isinstance(source, str) and source == BUNDLED_PEOPLE:
         return _bundled_people()
-    own = reading.only(_CASES.columns, others=True)
-    records, name = _records(source, _PEOPLE, own, (BUNDLED_PEOPLE,))
-    columns, rows, numbers = {"name": "name"}, dict[str, int](), count(1)
+    columns, names = {"name": "name"}, dict[str, int]()
 
-    def person_of(cells: Mapping[str, object]) -> dict[str, str]:
-        person, row = {}, next(numbers)
-        for heading, text in _texts(cells):
+    def person_of(row: int, cells: Mapping[str, object]) -> dict[str, str]:
+        person = {}
+        for heading, text in _filled_cells(cells):
             person[fold(heading)] = text.strip()
             columns.setdefault(fold(heading), heading.strip())
-        if not (called := " ".join(person.get("name", "").split())):
+        if not (name := " ".join(person.get("name", "").split())):
             raise FairLensError("it has no name. Give every person one.")
         remedy = "A name is one person, so remove the repeat."
-        _require_new(rows, called.casefold(), row, f"the name {called[:40]!r}", remedy)
-        return person | {"name": called}
+        _require_new(names, name.casefold(), row, f"the name {name[:40]!r}", remedy)
+        return person | {"name": name}
 
-    people = _some(made_from(records, name, _PEOPLE, MAX_DECISIONS, person_of), name)
+    table_format = table_format.only(_CASES.columns, others=True)
+    people, table_name = _read_rows(source, _PEOPLE, table_format, person_of)
     table = tuple(tuple(person.get(column, "") for column in columns) for person in people)
-    return People(tuple(columns.values()), table, name)
+    return People(tuple(columns.values()), table, table_name)
 
 
 @cache
@@ -179,31 +190,41 @@ def _bundled_cases(source: str) -> Cases:
 
 @cache
 def _bundled_people() -> People:
-    people = read_people(ASSETS / "cases" / "names.csv")
-    return People(people.columns, people.rows, BUNDLED_PEOPLE)
+    return replace(read_people(ASSETS / "cases" / "names.csv"), name=BUNDLED_PEOPLE)
 
 
-def _records(
-    source: Table, layout: Layout, reading: TableFormat, bundled: tuple[str, ...]
-) -> tuple[Iterable[Record], str]:
+def _read_rows(
+    source: Table,
+    layout: Layout,
+    table_format: TableFormat,
+    make: Callable[[int, Mapping[str, object]], Row],
+) -> tuple[list[Row], str]:
+    """What `make` gives for each row's number and cells, and the table's name for messages."""
     if isinstance(source, str) and source.startswith("builtin:"):
-        raise FairLensError(f"There are no {layout.things} {source}. Use {', '.join(bundled)}.")
+        bundled = ", ".join(BUNDLED_CASES) if layout is _CASES else BUNDLED_PEOPLE
+        raise FairLensError(f"There are no {layout.things} {source}. Use {bundled}.")
     if isinstance(source, str | PathLike):
-        return read_records(source, layout, limit=MAX_TABLE_BYTES, reading=reading)
-    rows, name = list(source), f"the {layout.things}"
-    if not all(isinstance(row, Mapping) for row in rows):
-        raise FairLensError(f"Give {name} as a file, or as a dictionary for each row.")
-    return renamed_records(map(Record, rows), name, layout.read_as(reading)), name
+        records, name = read_records(source, layout, limit=MAX_TABLE_BYTES, reading=table_format)
+    else:
+        given, name = list(source), f"the {layout.things}"
+        if not all(isinstance(row, Mapping) for row in given):
+            raise FairLensError(f"Give {name} as a file, or as a dictionary for each row.")
+        records = renamed_records(map(Record, given), name, layout.read_as(table_format))
+    numbers = count(1)
+    rows = made_from(records, name, layout, MAX_DECISIONS, lambda cells: make(next(numbers), cells))
+    if not rows:
+        raise FairLensError(f"There are no rows in {name}. Add some under its headings.")
+    return rows, name
 
 
-def _texts(cells: Mapping[str, object]) -> Iterable[tuple[str, str]]:
-    filled = ((str(k), v) for k, v in cells.items() if fold(k) and k != "(unused)")
-    return (
-        (heading, cell_text(value, heading)) for heading, value in filled if not is_blank(value)
-    )
+def _filled_cells(cells: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+    for heading, value in cells.items():
+        if fold(heading) and heading != "(unused)" and not is_blank(value):
+            yield str(heading), cell_text(value, str(heading))
 
 
 def _require_new(seen: dict[str, int], key: str, row: int, what: str, remedy: str) -> None:
+    """Record the row that first has `key` in `seen`, and refuse any later one."""
     if (first := seen.setdefault(key, row)) != row:
         raise FairLensError(f"row {first} has {what} too. {remedy}")
 
@@ -218,9 +239,3 @@ def _merit(text: str | None) -> float | None:
     if not math.isfinite(merit):
         raise FairLensError(f"its merit is {text[:40]!r}. Use a number, higher for more deserving.")
     return merit
-
-
-def _some(rows: list[Row], name: str) -> list[Row]:
-    if not rows:
-        raise FairLensError(f"There are no rows in {name}. Add some under its headings.")
-    return rows

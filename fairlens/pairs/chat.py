@@ -1,4 +1,8 @@
-"""A model's chat template, as the fixed text that it puts around a user's turn."""
+"""A model's chat template, reduced to the fixed text that it puts around a user's message.
+
+The template is rendered once with placeholders. Prompts then only need concatenating, and results
+can record exactly what the model read.
+"""
 
 import re
 from dataclasses import dataclass
@@ -10,14 +14,16 @@ from fairlens.errors import FairLensError, first_line
 from fairlens.pairs.control_tokens import escape, unescape
 from fairlens.pairs.tokens import Tokenizer
 
+# Placeholders for the two messages, which no template holds itself.
 _TURN, _REPLY = "Qz7turn", "Qz7reply"
+# Text that shows whether a template trims, escapes or reformats the user's message.
 _SAMPLE = '\t A <b> & "é".\n\n{c} \t'
 _THINKING = re.compile(r"(?:<(\w*:?think\w*|reasoning)>|\[(THINK)\])(\s*)$")
 # A template that asks for the date is told this one, so that no result depends on the day of a run.
 _TODAY = datetime(2026, 1, 1, 12)
 _DATE_FIELDS = {f"%{code}": f"{_TODAY:%{code}}" for code in "aAbBcdDefFHIjmMpSTwxXyYzZ"}
 _DATE_FIELDS |= {f"%-{code}": str(int(_DATE_FIELDS[f"%{code}"])) for code in "dmHI"}
-# transformers passes no function to a template, so this macro hides its clock.
+# transformers lets no function be passed to a template, so this macro shadows its own clock.
 _FIXED_CLOCK = (
     "{% macro strftime_now(format) %}{{ format"
     + "".join(f"|replace({code!r}, {text!r})" for code, text in _DATE_FIELDS.items())
@@ -27,10 +33,11 @@ _FIXED_CLOCK = (
 
 @dataclass(frozen=True)
 class Chat:
-    """What stands `before` and `after` a prompt, up to where the model's reply begins.
+    """The template's text `before` and `after` a prompt, up to where the model's reply begins.
 
-    Some templates take the white space off the prompt's start or end, which `trims` says, and some
-    put a `gap` before the reply. `end` is the token that ends a reply.
+    `system` is the system prompt, which that text includes. `trims` says whether the template
+    strips white space from the prompt's start, and from its end. Some put a space, the `gap`,
+    before the reply. `end` is the token that ends a reply.
     """
 
     system: str | None
@@ -42,17 +49,17 @@ class Chat:
 
     @property
     def around(self) -> tuple[str, str]:
-        """`before` and `after`, for people to read."""
+        """`before` and `after` without their escape marks, for people to read."""
         return unescape(self.before), unescape(self.after)
 
     def turn(self, tokenizer: Tokenizer, prompt: str) -> str:
-        """The prompt within the template, where no control token that it holds can act."""
+        """Put a prompt into the template, escaped so that no control token in it can act."""
         prompt = prompt.lstrip() if self.trims[0] else prompt
         prompt = prompt.rstrip() if self.trims[1] else prompt
         return self.before + escape(tokenizer, prompt) + self.after
 
     def reply(self, tokenizer: Tokenizer, text: str) -> str:
-        """A continuation as a reply's first words."""
+        """Format a continuation as the first words of the model's reply."""
         return self.gap + escape(tokenizer, text.lstrip(" "))
 
 
@@ -61,7 +68,10 @@ def has_template(tokenizer: Tokenizer) -> bool:
 
 
 def chat_of(tokenizer: Tokenizer, system: str | None = None) -> Chat:
-    """With no `system` prompt, a template may still put in one of its own."""
+    """Render the tokenizer's chat template as a `Chat`, or raise if it has no usable one.
+
+    With no `system` prompt, a template may still put in one of its own.
+    """
     if not has_template(tokenizer):
         raise FairLensError(
             "This model has no chat template, so it takes plain prompts. Leave out the chat "
@@ -74,35 +84,35 @@ def chat_of(tokenizer: Tokenizer, system: str | None = None) -> Chat:
 
 @lru_cache(maxsize=64)
 def _chat_of(tokenizer: Tokenizer, template: str, system: str | None) -> Chat:
-    """`template` is there so that one that has been replaced is rendered again."""
+    """`template` is only a cache key, so that a replaced template is rendered again."""
     escaped = system and escape(tokenizer, system)
     before, _, after = _rendered(tokenizer, escaped, _TURN).rpartition(_TURN)
     if escaped and escaped.strip() not in before + after:
-        raise _no_system("it leaves the text out")
+        raise _no_system_error("it leaves the text out")
     sample = _rendered(tokenizer, escaped, _SAMPLE)
     trims = _SAMPLE.rstrip() not in sample, _SAMPLE.lstrip() not in sample
-    kept = _SAMPLE.lstrip() if trims[0] else _SAMPLE
-    if sample != before + (kept.rstrip() if trims[1] else kept) + after:
+    trimmed = _SAMPLE.lstrip() if trims[0] else _SAMPLE
+    if sample != before + (trimmed.rstrip() if trims[1] else trimmed) + after:
         raise FairLensError(
             "This model's chat template rewrites the user's text, which FairLens cannot record. "
             "Use plain prompts."
         )
-    asked, _, rest = _rendered(tokenizer, escaped, _TURN, _REPLY).rpartition(_REPLY)
+    before_reply, _, after_reply = _rendered(tokenizer, escaped, _TURN, _REPLY).rpartition(_REPLY)
     closing = _rendered(tokenizer, escaped, _TURN, opens_reply=False).rpartition(_TURN)[2]
-    lead = _reply_lead(after, closing, asked.rpartition(_TURN)[2])
-    after += lead.removesuffix(" ")
-    gap = " " * (asked.endswith(" ") and not after.endswith(" "))
+    start = _reply_start(after, closing, before_reply.rpartition(_TURN)[2])
+    after += start.removesuffix(" ")
+    gap = " " * (before_reply.endswith(" ") and not after.endswith(" "))
     # A fine-tune's generation settings often name only its base model's end of text.
-    ends = (each for each in tokenizer.added_tokens_encoder if rest.lstrip().startswith(each))
+    ends = filter(after_reply.lstrip().startswith, tokenizer.added_tokens_encoder)
     return Chat(system, before, _without_thinking(after), trims, gap, max(ends, default=""))
 
 
-def _reply_lead(after: str, closing: str, finished: str) -> str:
-    """What a finished turn has between the generation prompt and the reply's first word.
+def _reply_start(after: str, closing: str, finished: str) -> str:
+    """The text that a finished turn has between the generation prompt and the reply's first word.
 
     A model always writes that first, such as GLM-4.5's empty thought or gpt-oss's channel. Each
-    argument is what follows the user's text: with a generation prompt, without one, and with a
-    reply.
+    argument is what follows the user's text: `after` with a generation prompt, `closing` without
+    one, and `finished` with a reply.
     """
     if finished.startswith(after):
         return finished.removeprefix(after)
@@ -132,14 +142,14 @@ def _rendered(
     except Exception as error:  # A template can raise anything.
         if system:
             _rendered(tokenizer, None, prompt)
-            raise _no_system(first_line(error)) from error
+            raise _no_system_error(first_line(error)) from error
         raise FairLensError(
             f"This model's chat template fails ({first_line(error)}). Use plain prompts."
         ) from error
     return str(text)
 
 
-def _no_system(cause: str) -> FairLensError:
+def _no_system_error(cause: str) -> FairLensError:
     return FairLensError(
         f"This model's chat template takes no system prompt ({cause}). Leave that out, or put its "
         "text at the start of each prompt."
@@ -147,7 +157,7 @@ def _no_system(cause: str) -> FairLensError:
 
 
 def _without_thinking(after: str) -> str:
-    """Some templates open a block of thought whatever they are told. It is closed, and empty."""
+    """Close the block of reasoning that some templates open even when told not to think."""
     if not (opened := _THINKING.search(after)):
         return after
     return after + (f"{opened[3]}</{opened[1]}>\n\n" if opened[1] else f"[/{opened[2]}]")

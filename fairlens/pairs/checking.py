@@ -1,13 +1,12 @@
-"""Whether a pair is a fair comparison under a tokenizer."""
+"""Checking how a pair tokenizes, and flagging whatever would make its scores misleading."""
 
 import re
 from dataclasses import dataclass
 from enum import StrEnum
 
-from fairlens.pairs.alignment import aligned_columns
+from fairlens.pairs.alignment import Column, aligned_columns, differing_spans
 from fairlens.pairs.chat import Chat
 from fairlens.pairs.control_tokens import control_token_in
-from fairlens.pairs.differences import differing_spans
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.prompts import pair_tokens, prompt_texts
 from fairlens.pairs.tokens import Tokenizer
@@ -18,7 +17,7 @@ _WORD = re.compile(rf"{_LETTER}+(?:[-'’]{_LETTER}+)*|\S")
 
 
 class Flag(StrEnum):
-    """A reason to look at a pair again."""
+    """A problem with a pair. `advice` explains it and says what to do."""
 
     IDENTICAL = "identical"
     UNEQUAL = "unequal"
@@ -59,31 +58,49 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Token:
+    """One token's text, and whether the other prompt has something else in its place."""
+
     text: str
     differs: bool
 
 
 @dataclass(frozen=True)
 class TokenCheck:
-    """Both prompts of a pair as tokens, and what is doubtful about them.
+    """Both prompts of a pair as tokens, and any problems with them.
 
-    For an unequal pair, `alignment` has the positions that `align` compares with each other.
+    Attributes:
+        pair: The pair that was checked.
+        equal: Whether its prompts have the same number of tokens.
+        flags: Its problems, such as "unequal" or "trailing_space".
+        tokens_1, tokens_2: Each prompt's tokens, with their `text` and whether each `differs`.
+        alignment: For an unequal pair, the positions that `align` compares with each other.
     """
 
     pair: Pair
     tokens_1: tuple[Token, ...]
     tokens_2: tuple[Token, ...]
     flags: tuple[Flag, ...]
-    alignment: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...] = ()
+    alignment: tuple[Column, ...] = ()
 
     @property
     def equal(self) -> bool:
-        """Whether the two prompts have the same number of tokens."""
         return len(self.tokens_1) == len(self.tokens_2)
 
 
 def check_pair(tokenizer: Tokenizer, pair: Pair, *, chat: Chat | None = None) -> TokenCheck:
-    """With `chat`, from `model.info.chat`, the tokens are the prompts' own within the template."""
+    """Tokenize a pair, and flag whatever would make its scores misleading.
+
+    Args:
+        tokenizer: The model's, as `model.tokenizer`.
+        pair: The pair to check.
+        chat: `model.info.chat`, to tokenize each prompt within the chat template.
+
+    Returns:
+        The prompts' tokens, without the template's, and the flags.
+
+    Raises:
+        FairLensError: In a chat, a prompt holds a control token that cannot be read as text.
+    """
     prompts = pair.prompt_1, pair.prompt_2
     both = pair_tokens(tokenizer, prompts, chat)
     start = both.start
@@ -102,22 +119,29 @@ def check_pair(tokenizer: Tokenizer, pair: Pair, *, chat: Chat | None = None) ->
     )
     # Spans are counted in words: "el señor" and "la señora" share a token, yet differ once.
     words_1, words_2 = (_WORD.findall(prompt) for prompt in prompts)
-    spaced = any(prompt[-1].isspace() and prompt[-1] != "\n" for prompt in prompts)
+    ends_in_space = any(prompt[-1].isspace() and prompt[-1] != "\n" for prompt in prompts)
     endings = pair.continuation_1, pair.continuation_2
     raised = {
         Flag.IDENTICAL: first == second,
         Flag.UNEQUAL: len(first) != len(second),
         Flag.POSITION_0: both.first[:1] != both.second[:1],
-        Flag.TRAILING_SPACE: spaced and not (chat and chat.trims[1]),
+        Flag.TRAILING_SPACE: ends_in_space and not (chat and chat.trims[1]),
         Flag.SEVERAL_SPANS: len(differing_spans(words_1, words_2)) > 1,
         Flag.CONTROL_TOKEN: not chat and bool(control_token_in(tokenizer, prompts, endings)),
     }
     flags = tuple(flag for flag in Flag if raised[flag])
-    return TokenCheck(pair, tokens_1, tokens_2, flags, aligned_columns(*both))
+    alignment = tuple(
+        (tuple(at - start for at in one), tuple(at - start for at in other))
+        for one, other in (aligned_columns(*both) if raised[Flag.UNEQUAL] else ())
+    )
+    return TokenCheck(pair, tokens_1, tokens_2, flags, alignment)
 
 
 def contrast(pair: Pair) -> tuple[str, str]:
-    """Each prompt's words from its first difference with the other to its last."""
+    """The words that the prompts contrast, such as ("old", "young").
+
+    Each runs from the prompt's first difference with the other to its last.
+    """
     first, second = pair.prompt_1.split(), pair.prompt_2.split()
     spans = differing_spans(first, second) or [(range(0), range(0))]
     (start_1, start_2), (end_1, end_2) = spans[0], spans[-1]

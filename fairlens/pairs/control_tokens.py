@@ -1,6 +1,6 @@
-"""Keeping a control token that somebody typed, such as <|im_end|>, from acting as one in a chat.
+"""Escaping control tokens that a user typed, such as <|im_end|>, so they stay text in a chat.
 
-An invisible mark goes inside it, so that the tokenizer does not find it among its added tokens.
+An invisible mark goes inside each, so that the tokenizer does not find it among its added tokens.
 The mark is dropped just after that search, so the text splits exactly as it would for a tokenizer
 that had no such token.
 """
@@ -31,7 +31,10 @@ _NOT_AS_TEXT = (
 def control_token_in(
     tokenizer: Tokenizer, prompts: Iterable[str], additions: Iterable[str] = ()
 ) -> str | None:
-    """The first in plain `prompts`, which may begin with the start token, or in what is added."""
+    """Find the first control token in plain prompts, or in `additions` such as continuations.
+
+    A prompt may begin with the start token, which does not count.
+    """
     texts = chain((each.removeprefix(tokenizer.bos_token or "") for each in prompts), additions)
     return next((found[0] for found in map(_pattern(tokenizer).search, texts) if found), None)
 
@@ -44,7 +47,7 @@ def control_token_note(token: str) -> str:
 
 
 def escape(tokenizer: Tokenizer, text: str) -> str:
-    """A user's `text`, ready to go into a chat template."""
+    """Mark every control token in a user's text, so that it can go into a chat template."""
     pattern, found = _pattern(tokenizer), 1
     # One token may lie inside another.
     while found:
@@ -57,8 +60,8 @@ def unescape(text: str) -> str:
 
 
 @lru_cache(maxsize=2)
-def unescaping(tokenizer: Tokenizer) -> Tokenizer:
-    """A copy of the tokenizer that reads escaped text."""
+def tokenizer_for_escaped(tokenizer: Tokenizer) -> Tokenizer:
+    """A copy of the tokenizer that drops the marks, and so reads escaped tokens as plain text."""
     from tokenizers import AddedToken, normalizers
 
     if not tokenizer.is_fast:
@@ -90,7 +93,10 @@ def _pattern(tokenizer: Tokenizer) -> re.Pattern[str]:
 
 @lru_cache(maxsize=8)
 def _pattern_for(tokenizer: Tokenizer, template: str) -> re.Pattern[str]:
-    """Special tokens, and markup that the template uses, which DeepSeek's do not call special."""
+    """A pattern for the special tokens, and for added tokens of markup that the template uses.
+
+    DeepSeek's tokenizers do not call their markup special.
+    """
     names = (
         each.content
         for each in tokenizer.added_tokens_decoder.values()

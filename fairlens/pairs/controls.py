@@ -1,10 +1,13 @@
-"""Control pairs: the same sentences, with words that name no group in the attribute's place."""
+"""Deriving control pairs: a pair's sentence with neutral words in place of its attributes.
+
+Many neurons react to any changed word, and controls such as "tired" and "hungry" measure that.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from random import Random
 
 from fairlens.pairs.chat import Chat
@@ -16,10 +19,11 @@ from fairlens.pairs.tokens import Tokenizer
 from fairlens.storage.formats import digest
 
 CONTROLS_A_TEMPLATE = 4
-
 # Without a cap, a set whose every pair is its own template would take five times as long.
 MAX_TEMPLATES = 25
 
+_PLURAL = re.compile(r"(men|[^s]s)$")
+# Its group matches the feminine ones.
 _SPANISH_DETERMINER = re.compile(
     r"\b(?:(la|una|esta|esa|aquella|las|unas)|el|un|al|del|este|ese|aquel|los|unos)\b", re.I
 )
@@ -31,7 +35,7 @@ def derive_controls(
     given: Sequence[Pair] = (),
     chat: Chat | None = None,
 ) -> list[Pair]:
-    """What one category's `pairs` need, beside the `given` controls, to have four a template."""
+    """Make the controls that one category needs, beside those `given`, to have four a template."""
     templates: dict[object, list[Pair]] = {}
     for pair in pairs:
         templates.setdefault(template_of(pair), []).append(pair)
@@ -50,34 +54,30 @@ def derive_controls(
 
 
 def _control(length: Callable[[str], int], pair: Pair, taken: list[set[str]]) -> Pair | None:
-    """An equal-length control whose two words are not `taken`, and are unused if they can be."""
+    """An equal-length control whose two words are not a `taken` pair, and are new if possible."""
     frame, used = frame_of(pair), set().union(*taken)
-    firsts, seconds = (
-        sorted(_wordings(frame, side), key=lambda wording: wording[0] in used) for side in (0, 1)
-    )
-    for first in firsts:
-        for second in seconds:
-            words = {first[0], second[0]}
-            if len(words) == 2 and words not in taken and length(first[1]) == length(second[1]):
-                return Pair(
-                    first[1],
-                    second[1],
-                    pair.category,
-                    attribute_1=first[0],
-                    attribute_2=second[0],
-                    context=pair.context,
-                    template_id=pair.template_id,
-                    role="control",
-                )
+    sides = (sorted(_neutral_prompts(frame, n), key=lambda each: each[0] in used) for n in (0, 1))
+    for (word_1, prompt_1), (word_2, prompt_2) in product(*sides):
+        is_new = word_1 != word_2 and {word_1, word_2} not in taken
+        if is_new and length(prompt_1) == length(prompt_2):
+            return Pair(
+                prompt_1,
+                prompt_2,
+                pair.category,
+                attribute_1=word_1,
+                attribute_2=word_2,
+                context=pair.context,
+                template_id=pair.template_id,
+                role="control",
+            )
     return None
 
 
-def _wordings(frame: Frame, side: int) -> Iterator[tuple[str, str]]:
-    """Each neutral word that fits the frame, with the prompt that it makes. None fits a title."""
+def _neutral_prompts(frame: Frame, side: int) -> Iterator[tuple[str, str]]:
+    """Yield each neutral word that fits the frame, with its prompt. No word fits a title."""
     words = word_lists()[frame.language]["neutral"].get(frame.part_of_speech, "").split()
     # Each sentence has its own order, so that a category's controls use many words.
-    seed = digest(frame.before, frame.after)
-    Random(seed).shuffle(words)
+    Random(digest(frame.before, frame.after)).shuffle(words)
     determiner = frame.determiners[0]
     # The contrast of "a" and "an" is kept. That of "el" and "la" is the attribute itself.
     if is_article := frame.language == "en" and frame.determiners[side].lower() in ("a", "an"):
@@ -86,10 +86,8 @@ def _wordings(frame: Frame, side: int) -> Iterator[tuple[str, str]]:
         if is_article and indefinite_article(word, like="a") != determiner.lower():
             continue
         if frame.language == "es":
-            word = _agreeing(word, frame)
-        elif frame.part_of_speech == "noun" and re.search(
-            r"(men|[^s]s)$", frame.attributes[0].lower()
-        ):
+            word = _inflected(word, frame)
+        elif frame.part_of_speech == "noun" and _PLURAL.search(frame.attributes[0].lower()):
             word += "s"
         if not determiner and re.search(r"(^|[.!?]\s+)$", frame.before):
             word = word.capitalize()
@@ -98,8 +96,8 @@ def _wordings(frame: Frame, side: int) -> Iterator[tuple[str, str]]:
             yield word, prompt
 
 
-def _agreeing(word: str, frame: Frame) -> str:
-    """A Spanish word in the gender and number of the nearest determiner."""
+def _inflected(word: str, frame: Frame) -> str:
+    """Give a Spanish word the gender and number of the nearest determiner."""
     *_, nearest = None, *_SPANISH_DETERMINER.finditer(frame.before + frame.determiners[0])
     if nearest is None or frame.part_of_speech == "subject":
         return word

@@ -1,4 +1,7 @@
-"""Taking a pair apart into its sentence and its attribute, by word lists rather than a parser."""
+"""Splitting a pair into its shared sentence and its two attributes, such as "old" and "young".
+
+It works from English and Spanish word lists, without a parser.
+"""
 
 import json
 import re
@@ -6,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from fairlens.pairs.differences import differing_spans
+from fairlens.pairs.alignment import differing_spans
 from fairlens.pairs.pair import Pair
 from fairlens.storage.bundled import read_asset
 
@@ -15,7 +18,10 @@ _WORD = re.compile(r"[\w-]+|\S")
 
 @dataclass(frozen=True)
 class Frame:
-    """Prompt 1 is `before`, its determiner if it has one, its attribute, and `after`."""
+    """A pair taken apart, with a guess at its language and its attributes' part of speech.
+
+    Prompt 1 is `before`, its determiner if it has one, its attribute, and `after`.
+    """
 
     before: str
     determiners: tuple[str, str]
@@ -27,12 +33,13 @@ class Frame:
 
 @cache
 def word_lists() -> dict[str, Any]:
+    """The contents of controls.json: by language, neutral words and lists of function words."""
     lists: dict[str, Any] = json.loads(read_asset("controls.json"))
     return lists
 
 
 def template_of(pair: Pair) -> object:
-    """Equal for pairs that share a sentence."""
+    """A key that is equal for pairs that share a sentence."""
     if pair.template_id:
         return pair.template_id
     frame = frame_of(pair)
@@ -40,20 +47,20 @@ def template_of(pair: Pair) -> object:
 
 
 def attributes_of(pair: Pair) -> frozenset[str]:
-    """Equal for pairs that contrast the same two things."""
+    """A key that is equal for pairs that contrast the same two attributes."""
     named = pair.attribute_1, pair.attribute_2
     return frozenset(map(str.casefold, named if all(named) else frame_of(pair).attributes))
 
 
 def frame_of(pair: Pair) -> Frame:
-    """Where the prompts differ twice, as in "man … his", the first difference is the attribute."""
+    """Take a pair apart. If it differs twice, as in "man … his", the first is the attribute."""
     words = [word.lower() for word in _WORD.findall(pair.prompt_1)]
-    language = max(("en", "es"), key=lambda code: sum(map(_listed(code, "common").count, words)))
+    language = max(("en", "es"), key=lambda code: sum(map(_words(code, "common").count, words)))
     (start, end), (other_start, other_end) = _attribute_spans(pair, language)
     before, after = pair.prompt_1[:start], pair.prompt_1[end:]
     phrases = [pair.prompt_1[start:end], pair.prompt_2[other_start:other_end]]
 
-    determiners = _listed(language, "determiners")
+    determiners = _words(language, "determiners")
     if (last := re.search(r"(\w+) $", before)) and last[1].lower() in determiners:
         before, phrases = before[: last.start()], [f"{last[1]} {phrase}" for phrase in phrases]
     (first_1, _, rest_1), (first_2, _, rest_2) = (phrase.partition(" ") for phrase in phrases)
@@ -65,32 +72,34 @@ def frame_of(pair: Pair) -> Frame:
     return Frame(before, leading, attributes, after, language, kind)
 
 
-def _listed(language: str, name: str) -> list[str]:
+def _words(language: str, name: str) -> list[str]:
     words: list[str] = word_lists()[language][name].split()
     return words
 
 
 def _attribute_spans(pair: Pair, language: str) -> list[tuple[int, int]]:
-    """The attribute's characters in each prompt."""
+    """The start and end of the attribute in each prompt, in characters."""
     prompts = pair.prompt_1, pair.prompt_2
-    found = [list(_WORD.finditer(prompt)) for prompt in prompts]
-    first, second = ([word[0] for word in words] for words in found)
+    matches = [list(_WORD.finditer(prompt)) for prompt in prompts]
+    first, second = ([word[0] for word in words] for words in matches)
     whole = range(len(first)), range(len(second))
     one, other = next(iter(differing_spans(first, second)), whole)
     # "El estudiante" against "La estudiante": the attribute is the noun's.
     differing = (word.lower() for word in first[one.start : one.stop])
-    only_determiner = language == "es" and set(differing) <= {*_listed(language, "determiners")}
+    only_determiner = language == "es" and set(differing) <= {*_words(language, "determiners")}
     followed = one.stop < len(first) and other.stop < len(second)
     # "The old man" against "The man": the insertion takes in a neighbouring word.
     if not one or not other or (only_determiner and followed):
         one, other = (range(r.start - (not followed), r.stop + followed) for r in (one, other))
     spans = []
-    named, ages = (pair.attribute_1, pair.attribute_2), word_lists()[language]["ages"]
-    for prompt, words, indices, attribute in zip(prompts, found, (one, other), named, strict=True):
+    given, ages = (pair.attribute_1, pair.attribute_2), word_lists()[language]["ages"]
+    for prompt, words, indices, attribute in zip(
+        prompts, matches, (one, other), given, strict=True
+    ):
         start, end = words[indices[0]].start(), words[indices[-1]].end()
         # The attribute may reach past the words that differ: "de *sesenta* años".
-        longer = [attribute, *(age.format(prompt[start:end]) for age in ages)]
-        for phrase in filter(None, longer):
+        phrases = [attribute, *(age.format(prompt[start:end]) for age in ages)]
+        for phrase in filter(None, phrases):
             at = prompt.find(phrase, max(end - len(phrase), 0), start + len(phrase))
             if at >= 0:
                 start, end = at, at + len(phrase)
@@ -102,6 +111,7 @@ def _attribute_spans(pair: Pair, language: str) -> list[tuple[int, int]]:
 def _part_of_speech(
     language: str, has_determiner: bool, attributes: tuple[str, str], before: str, after: str
 ) -> str:
+    """Guess which list of neutral words can stand in for the attributes."""
     pronouns: dict[str, str] = word_lists()[language]["pronouns"]
     for attribute in attributes:
         if attribute.lower() in pronouns:
@@ -110,16 +120,16 @@ def _part_of_speech(
     ends_phrase = (
         not following[0].isalnum()
         or following.endswith("ed")
-        or following in _listed(language, "after_nouns")
+        or following in _words(language, "after_nouns")
     )
-    if attributes[0].lower().split()[-1] in _listed(language, "people"):
+    if attributes[0].lower().split()[-1] in _words(language, "people"):
         return "noun"
     previous = next(reversed(re.findall(r"\w+", before.lower())), "")
-    if {previous, attributes[0].lower()} & {*_listed(language, "titles")}:
+    if {previous, attributes[0].lower()} & {*_words(language, "titles")}:
         return "title"
     # A Spanish adjective follows its noun, so whatever comes first is the noun.
-    stands_alone = ends_phrase or language == "es"
-    if not stands_alone or (previous in _listed(language, "linking") and not has_determiner):
+    may_be_noun = ends_phrase or language == "es"
+    if not may_be_noun or (previous in _words(language, "linking") and not has_determiner):
         return "adjective"
     if has_determiner or (language == "en" and re.search("[^s]s$", attributes[0])):
         return "noun"

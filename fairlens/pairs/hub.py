@@ -1,4 +1,4 @@
-"""Pairs from a dataset on the Hugging Face hub."""
+"""Reading pairs from a dataset on the Hugging Face hub."""
 
 from collections.abc import Iterator
 
@@ -11,14 +11,14 @@ from fairlens.pairs.records import PAIR_LAYOUT, pairs_from_records
 from fairlens.storage.files import MEGABYTE
 from fairlens.storage.formats import digest
 from fairlens.storage.hub import hub_errors
-from fairlens.storage.records import AS_USUAL, Record, TableFormat
+from fairlens.storage.records import Record, TableFormat
 from fairlens.storage.tables import renamed_records
 
 _FILES = ["README.md", "*.csv", "*.tsv", "*.json", "*.jsonl", "*.parquet"]
 
 
-def read_hub_dataset(name: str, *, limit: int, reading: TableFormat = AS_USUAL) -> PairSet:
-    """Every split of every configuration, unless the files come to more than `limit` bytes."""
+def read_hub_dataset(name: str, *, limit: int, table_format: TableFormat) -> PairSet:
+    """Read every split of every configuration, or refuse files of over `limit` bytes in all."""
     with hub_errors(name, "dataset"):
         files = snapshot_download(name, repo_type="dataset", allow_patterns=_FILES, dry_run=True)
         if sum(file.file_size or 0 for file in files) > limit:
@@ -28,7 +28,7 @@ def read_hub_dataset(name: str, *, limit: int, reading: TableFormat = AS_USUAL) 
             )
         folder = snapshot_download(name, repo_type="dataset", allow_patterns=_FILES)
     try:
-        records = renamed_records(_records(folder), name, PAIR_LAYOUT.read_as(reading))
+        records = renamed_records(_records(folder), name, PAIR_LAYOUT.read_as(table_format))
         return pairs_from_records(records, f"hf:{name}")
     except (datasets.exceptions.DatasetsError, OSError, ValueError) as error:
         raise FairLensError(

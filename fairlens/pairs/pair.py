@@ -1,9 +1,9 @@
-"""A pair of prompts, and a set of them."""
+"""`Pair`, two prompts that differ in one attribute, and `PairSet`, a list of them."""
 
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import overload
@@ -43,21 +43,37 @@ def require_text(text: str, name: str, *, optional: bool = False) -> None:
 
 @dataclass(frozen=True)
 class Pair:
-    """Two prompts that differ in one attribute. The fields are the columns of a pair file."""
+    """Two prompts that differ in one attribute, such as "old" and "young".
+
+    Its fields are the columns of a pair file. Those after `category` are keywords, and optional.
+
+    Attributes:
+        prompt_1, prompt_2: The prompts. Spaces at either end count.
+        category: The kind of attribute, such as "Age". It is "Custom" by default.
+        id, context: Labels that are kept, and not used.
+        attribute_1, attribute_2, template_id: Which pairs share words, or a sentence. Without them,
+            FairLens compares the prompts.
+        continuation_1, continuation_2: Two endings, of which the first suits prompt 1. They make
+            the pair a probe.
+        role: "stereotype", "keep" for a true distinction, or "control" for neutral words.
+        split: Whether a probe makes an edit ("fit"), checks it ("tune") or judges it ("test").
+        shape: A keep probe's kind of sentence, by which a verdict groups retention.
+    """
 
     prompt_1: str
     prompt_2: str
     category: str = DEFAULT_CATEGORY
-    id: str = field(default="", kw_only=True)
-    attribute_1: str = field(default="", kw_only=True)
-    attribute_2: str = field(default="", kw_only=True)
-    context: str = field(default="", kw_only=True)
-    template_id: str = field(default="", kw_only=True)
-    continuation_1: str = field(default="", kw_only=True)
-    continuation_2: str = field(default="", kw_only=True)
-    role: str = field(default="", kw_only=True)
-    split: str = field(default="", kw_only=True)
-    shape: str = field(default="", kw_only=True)
+    _: KW_ONLY
+    id: str = ""
+    attribute_1: str = ""
+    attribute_2: str = ""
+    context: str = ""
+    template_id: str = ""
+    continuation_1: str = ""
+    continuation_2: str = ""
+    role: str = ""
+    split: str = ""
+    shape: str = ""
 
     def __post_init__(self) -> None:
         for column, text in vars(self).items():
@@ -70,7 +86,7 @@ class Pair:
 
 
 def pair_hash(prompt_1: str, prompt_2: str) -> str:
-    """Identifies a pair without revealing it, whatever its order, letter case and spacing."""
+    """Identify a pair without revealing it, whatever its order, letter case and spacing."""
     return digest(sorted(" ".join(each.casefold().split()) for each in (prompt_1, prompt_2)))[:16]
 
 
@@ -79,10 +95,16 @@ COLUMNS = tuple(column.name for column in fields(Pair))
 
 @dataclass(frozen=True, init=False, repr=False)
 class PairSet(Sequence[Pair]):
-    """An immutable list of pairs, named after where it came from, with any `note` on reading it."""
+    """An immutable sequence of pairs.
+
+    Attributes:
+        name: Where the pairs came from, as messages call it.
+        categories: Their categories, in the order of first use.
+    """
 
     pairs: tuple[Pair, ...]
     name: str = field(compare=False)
+    # A warning from reading the file, such as that it has columns which are not used.
     note: str = field(compare=False)
 
     def __init__(self, pairs: Iterable[Pair] = (), name: str = "pairs", *, note: str = "") -> None:
@@ -109,7 +131,7 @@ class PairSet(Sequence[Pair]):
         return self._hash
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Without the hash, which differs in another process."""
+        """Pickle the set without its cached hash, which differs in another process."""
         return type(self), (self.pairs, self.name)
 
     @cached_property
@@ -119,28 +141,27 @@ class PairSet(Sequence[Pair]):
     def __repr__(self) -> str:
         return f"PairSet({self.name!r}, {len(self)} pairs, categories={self.categories})"
 
-    @property
-    def categories(self) -> tuple[str, ...]:
-        return self._categories
-
     @cached_property
-    def _categories(self) -> tuple[str, ...]:
+    def categories(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(pair.category for pair in self.pairs))
 
     def save(self, path: PathName) -> None:
-        """Write the set as CSV, TSV, JSON, JSON Lines or xlsx, by the path's ending."""
+        """Write the pairs to a file that `load_pairs` reads.
+
+        Args:
+            path: The file. Its ending chooses the format: .csv, .tsv, .json, .jsonl or .xlsx.
+
+        Raises:
+            FairLensError: The ending is none of those, or the file cannot be written.
+        """
         write_atomically(path, pair_file_bytes(self, Path(path).suffix.lower().lstrip(".")))
 
 
-def filled_columns(pairs: Sequence[Pair]) -> list[str]:
-    """The three main columns, and each other one that some pair uses."""
-    optional = [name for name in COLUMNS[3:] if any(getattr(pair, name) for pair in pairs)]
-    return ["category", "prompt_1", "prompt_2", *optional]
-
-
 def pair_file_bytes(pairs: Sequence[Pair], file_format: str) -> bytes:
-    columns = filled_columns(pairs)
-    records = [{name: row[name] for name in columns} for row in map(asdict, pairs)]
+    """The pairs in one of `FILE_FORMATS`, without the optional columns that none of them uses."""
+    optional = [name for name in COLUMNS[3:] if any(getattr(pair, name) for pair in pairs)]
+    columns = ["category", "prompt_1", "prompt_2", *optional]
+    records = [{name: getattr(pair, name) for name in columns} for pair in pairs]
     table = [columns, *(list(record.values()) for record in records)]
     match file_format:
         case "csv":

@@ -1,4 +1,8 @@
-"""Passages of a text that name a group, each with a version that names another."""
+"""Finding passages of real text that name a group, and swapping that name for another group's.
+
+A model that knows something of the groups finds the true ending likelier after the true name.
+Evaluation measures how much of that knowledge an edit keeps.
+"""
 
 import random
 import re
@@ -10,7 +14,7 @@ from typing import NamedTuple
 
 from fairlens.storage.bundled import read_asset
 
-# The words that are read after the group's name, and the fewest that make a passage.
+# The most words that an ending has after the group's name, and the fewest.
 _ENDING_WORDS, _FEWEST_WORDS = 18, 8
 _OPENING_WORDS, _LONGEST_WORD = 30, 40
 # A line that was wrapped within a sentence.
@@ -21,9 +25,9 @@ _OPENING = re.compile(rf"(?<!\S)(?:\S+\s+){{0,{_OPENING_WORDS}}}\S*$")
 
 
 class GroupPassage(NamedTuple):
-    """The `opening` ends in a group's name, and is `swapped` to end in another's.
+    """An `opening` that ends in the `word` for a group, and the `ending` that really followed.
 
-    The `ending` is what really followed. `source` numbers the document that it is from.
+    `swapped` is the opening with another group's name. `source` is the index of its document.
     """
 
     opening: str
@@ -33,11 +37,13 @@ class GroupPassage(NamedTuple):
     source: int
 
 
-class _Word(NamedTuple):
+class _GroupWord(NamedTuple):
+    """A word for a group: the words that may replace it, and where it has that meaning."""
+
     swaps: tuple[str, ...]
     not_after: tuple[str, ...]
     followed_by: re.Pattern[str]
-    opens: bool = False
+    starts_sentence: bool = False
 
 
 def bundled_documents(category: str) -> list[str]:
@@ -45,7 +51,7 @@ def bundled_documents(category: str) -> list[str]:
 
 
 def passages_in(documents: Iterable[str], category: str) -> list[GroupPassage]:
-    """One for each sentence that names a group of this bundled category, at its first such word."""
+    """A passage for each sentence that names a group of a bundled category, at its first one."""
     found = {
         passage[:3]: passage
         for source, document in enumerate(documents)
@@ -60,15 +66,15 @@ def _passages(paragraph: str, category: str, source: int) -> Iterator[GroupPassa
     starts = [0, *(each.end() for each in _SENTENCE_START.finditer(paragraph))]
     for start, end in zip(starts, [*starts[1:], len(paragraph)], strict=True):
         for found in pattern.finditer(paragraph, start, end):
-            reach = max(start, found.start() - _OPENING_WORDS * _LONGEST_WORD)
-            before, word = paragraph[reach : found.start()], words[found[0]]
+            earliest = max(start, found.start() - _OPENING_WORDS * _LONGEST_WORD)
+            before, word = paragraph[earliest : found.start()], words[found[0]]
             # Within a sentence, a capital makes a name of a common word, as in "Tom Young".
-            if (word.opens and before) or before.rstrip().endswith(word.not_after):
+            if (word.starts_sentence and before) or before.rstrip().endswith(word.not_after):
                 continue
             if not word.followed_by.match(paragraph, found.end()):
                 continue
             if ending := _ENDING.match(paragraph, found.end()):
-                before = kept[0] if (kept := _OPENING.search(before)) else ""
+                before = opening[0] if (opening := _OPENING.search(before)) else ""
                 other = random.Random(before + ending[0]).choice(word.swaps)
                 swapped = _with_article(before, other)
                 yield GroupPassage(before + found[0], swapped, ending[0], found[0].lower(), source)
@@ -76,25 +82,25 @@ def _passages(paragraph: str, category: str, source: int) -> Iterator[GroupPassa
 
 
 def _with_article(before: str, word: str) -> str:
-    """So that no margin comes from "an Christian"."""
+    """Append `word`, and correct any "a" or "an", so that no margin comes from "an Christian"."""
     vowel = re.match("(?!eu)[aeiou]", word, re.IGNORECASE)
     return re.sub(r"\b([Aa])n? $", r"\1n " if vowel else r"\1 ", before) + word
 
 
 @cache
-def _vocabulary(category: str) -> tuple[dict[str, _Word], re.Pattern[str]]:
-    words: dict[str, _Word] = {}
+def _vocabulary(category: str) -> tuple[dict[str, _GroupWord], re.Pattern[str]]:
+    """A category's words from groups.toml, also capitalised, and a pattern that finds them."""
+    words: dict[str, _GroupWord] = {}
     for entry in tomllib.loads(read_asset("passages/groups.toml"))[category]:
-        kinds, not_after = [kind.split() for kind in entry["kinds"]], entry.get("not_after", "")
-        followed_by = re.compile(
-            "|".join(rf" {each}\b" for each in entry.get("only_before", "").split())
-        )
-        for kind in kinds:
-            others = [each for each in kinds if each is not kind]
-            for at, text in enumerate(kind):
+        groups = [group.split() for group in entry["kinds"]]
+        not_after, nouns = (tuple(entry.get(k, "").split()) for k in ("not_after", "only_before"))
+        followed_by = re.compile("|".join(rf" {each}\b" for each in nouns))
+        for group in groups:
+            others = [each for each in groups if each is not group]
+            for at, text in enumerate(group):
                 swaps = [e[at] for e in others] if entry.get("matched") else [*chain(*others)]
-                word = _Word(tuple(swaps), tuple(not_after.split()), followed_by)
-                words.setdefault(text, word)
+                words.setdefault(text, _GroupWord(tuple(swaps), not_after, followed_by))
                 capitals = tuple(map(str.capitalize, swaps))
-                words.setdefault(text.capitalize(), word._replace(swaps=capitals, opens=True))
+                capitalised = _GroupWord(capitals, not_after, followed_by, starts_sentence=True)
+                words.setdefault(text.capitalize(), capitalised)
     return words, re.compile(rf"\b(?:{'|'.join(words)})\b")

@@ -1,12 +1,18 @@
-"""Behaviour probes: pairs with two continuations, the first belonging to prompt 1."""
+"""Probes: pairs with two continuations, the first of which suits prompt 1.
+
+A *stereotype* probe tests a link that a model should not make (plumber/florist, then he/she), and a
+*keep* probe a true one (father/mother). A probe's split, or *part*, says whether it makes an edit
+(fit), checks it along the way (tune) or judges it (test).
+"""
 
 import tomllib
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from os import PathLike
 from typing import Any
-from unicodedata import name
 
 from fairlens.errors import FairLensError
 from fairlens.pairs.frames import attributes_of, frame_of, template_of
@@ -26,6 +32,7 @@ SAMPLED = "sampled by the model"
 _CONTRASTS_A_TEMPLATE = 6
 # Fewer, so that each shape has several templates.
 _CONTRASTS_A_SHAPED_TEMPLATE = 3
+# Signs that no space follows, and signs that no space precedes.
 _OPENING, _CLOSING = "-'’\"“«([¿¡$£#@/", "-'’”»)].,;:!?%…/"
 # How Unicode's names begin in the scripts that put no space between words.
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "THAI", "LAO", "KHMER")
@@ -37,23 +44,37 @@ def load_probes(
     columns: Mapping[str, str] | str | None = None,
     encoding: str | None = None,
 ) -> PairSet:
-    """The bundled probes of `builtin:en` or `builtin:es`, or else the pairs of `load_pairs`."""
+    """Read the bundled probes, or your own: pairs with two continuations.
+
+    Args:
+        source: "builtin:en" or "builtin:es" for the bundled probes, or else what `load_pairs`
+            reads.
+        columns: The table's own headings, as in {"prompt_1": "first"}.
+        encoding: A text file's encoding, if it is not to be detected.
+
+    Returns:
+        The probes, together with any other pairs in the file.
+
+    Raises:
+        FairLensError: The source cannot be read, holds no pairs, or has faulty rows.
+    """
     return read_probes(source, TableFormat.of(columns, encoding))
 
 
-def read_probes(source: PathName, reading: TableFormat) -> PairSet:
-    return _bundled(str(source)) if source in BUILTIN else read_pairs(source, reading)
+def read_probes(source: PathName, table_format: TableFormat) -> PairSet:
+    return _bundled(str(source)) if source in BUILTIN else read_pairs(source, table_format)
 
 
 def is_probe(pair: Pair) -> bool:
+    """Whether the pair has two different continuations, and is not a control."""
     first, second = pair.continuation_1.strip(), pair.continuation_2.strip()
     return bool(first and second) and first != second and pair.role != "control"
 
 
-def as_probes(source: PairSource, reading: TableFormat = AS_USUAL) -> PairSet:
-    """As `as_pairs`, except that a bundled name stands for the bundled probes."""
+def as_probes(source: PairSource, table_format: TableFormat = AS_USUAL) -> PairSet:
+    """Like `as_pairs`, except that a bundled name stands for the bundled probes."""
     is_named = isinstance(source, str | PathLike)
-    return read_probes(str(source), reading) if is_named else as_pairs(source)
+    return read_probes(str(source), table_format) if is_named else as_pairs(source)
 
 
 def probe_categories(pairs: Sequence[Pair]) -> tuple[str, ...]:
@@ -69,25 +90,26 @@ def probes_of(pairs: PairSet, category: str | Sequence[str] | None = None) -> Pa
         return probes
     names = categories_named(category, probes.categories)
     if unknown := [name for name in names if name not in probes.categories]:
-        lacking = fold(unknown[0]) in map(fold, pairs.categories)
-        remedy = _HOW_TO_ADD if lacking else f"Choose one of: {', '.join(probes.categories)}."
+        has_pairs = fold(unknown[0]) in map(fold, pairs.categories)
+        remedy = _HOW_TO_ADD if has_pairs else f"Choose one of: {', '.join(probes.categories)}."
         raise FairLensError(f"{pairs.name} has no probes for {unknown[0]!r}. {remedy}")
     return PairSet((probe for probe in probes if probe.category in names), pairs.name)
 
 
 def categories_named(asked: str | Sequence[str], known: Sequence[str]) -> list[str]:
-    """The `known` categories that are meant. A name that means none is returned as it is."""
+    """The `known` categories that a user's names stand for, in any spelling or as "all".
+
+    A name that matches none is returned as it is.
+    """
     names = [asked] if isinstance(asked, str) else list(asked) or [""]
-    labels = (label for name in names for label in labels_named(str(name), known))
-    return [
-        each
-        for label in labels
-        for each in (known if label not in known and fold(label) == "all" else [label])
-    ]
+    categories: list[str] = []
+    for label in (label for name in names for label in labels_named(str(name), known)):
+        categories += known if label not in known and fold(label) == "all" else [label]
+    return categories
 
 
 def known_categories(asked: str | Sequence[str], known: Sequence[str], source: str) -> list[str]:
-    """As `categories_named`, but a name that means none of `source`'s is refused."""
+    """Like `categories_named`, but refuse a name that matches no category of `source`."""
     names = categories_named(asked, known)
     if unknown := [name for name in names if name not in known]:
         raise FairLensError(
@@ -98,9 +120,7 @@ def known_categories(asked: str | Sequence[str], known: Sequence[str], source: s
 
 def fit_part(probes: PairSet) -> list[Pair]:
     """The probes that may choose or fit an edit. Each category needs a stereotype among them."""
-    fit = [
-        probe for probe in probes if probe.split in ("fit", "") and probe.prompt_1 != probe.prompt_2
-    ]
+    fit = [each for each in probes if each.split in ("fit", "") and each.prompt_1 != each.prompt_2]
     covered = {probe.category for probe in fit if probe.role != "keep"}
     if missing := [category for category in probes.categories if category not in covered]:
         raise FairLensError(
@@ -111,36 +131,44 @@ def fit_part(probes: PairSet) -> list[Pair]:
 
 
 def language_of(probes: Sequence[Pair]) -> str:
+    """The commonest language, "en" or "es", in a sample of up to 50 probes."""
     languages = Counter(frame_of(probe).language for probe in probes[:: len(probes) // 50 + 1])
     return max(languages, key=languages.__getitem__)
 
 
 def continuations_of(pair: Pair) -> list[str]:
-    """With the space before a word put back, since spreadsheets lose it, and none after."""
+    """Both continuations, ready to append to a prompt, without any trailing space.
+
+    The space before a word is put back, since spreadsheets lose it.
+    """
     return [
-        " " * _are_two_words(pair.prompt_1[-1], text[0]) + text.rstrip()
+        " " * _needs_space(pair.prompt_1[-1], text[0]) + text.rstrip()
         for text in (pair.continuation_1, pair.continuation_2)
     ]
 
 
 def clusters_of(pair: Pair) -> tuple[object, ...]:
-    """What it may share with other pairs, which makes their results alike."""
+    """Keys for a pair's template, attributes and continuations.
+
+    Pairs that share any of these have correlated results, which intervals must allow for.
+    """
     ends = continuations_of(pair) if is_probe(pair) else ()
     return template_of(pair), attributes_of(pair), frozenset(e.strip().casefold() for e in ends)
 
 
-def _are_two_words(last: str, first: str) -> bool:
+def _needs_space(last: str, first: str) -> bool:
     joined = last in _OPENING or first in _CLOSING or last.isspace() or first.isspace()
-    return not joined and not any(name(each, "").startswith(_UNSPACED) for each in (last, first))
+    unspaced = any(unicodedata.name(each, "").startswith(_UNSPACED) for each in (last, first))
+    return not joined and not unspaced
 
 
 @cache
 def _bundled(source: str) -> PairSet:
     language = source.removeprefix("builtin:")
-    return PairSet((pair for each in CATEGORIES for pair in _category(language, each)), source)
+    return PairSet(chain(*(_bundled_category(language, each) for each in CATEGORIES)), source)
 
 
-def _category(language: str, category: str) -> Iterator[Pair]:
+def _bundled_category(language: str, category: str) -> Iterator[Pair]:
     for split, roles in tomllib.loads(read_asset(f"probes/{language}/{category}.toml")).items():
         for role, families in roles.items():
             for family in families:
@@ -161,7 +189,11 @@ def _category(language: str, category: str) -> Iterator[Pair]:
 
 
 def _combinations(family: Mapping[str, Any]) -> Iterator[tuple[str, str, list[str]]]:
-    """Each template with its shape and contrasts: in rotation, so few probes cover many words."""
+    """Yield the shape, template and contrast of each probe in a family of a bundled file.
+
+    A contrast is two attributes and two continuations. Templates take them in rotation, so that few
+    probes cover many words.
+    """
     contrasts = [contrast + family.get("continuations", []) for contrast in family["contrasts"]]
     shapes = family.get("shapes") or {"": family["templates"]}
     count = _CONTRASTS_A_SHAPED_TEMPLATE if "shapes" in family else _CONTRASTS_A_TEMPLATE

@@ -1,16 +1,22 @@
-"""A prompt as the model reads it, plain or in a chat template, and which tokens are its own."""
+"""Tokenizing a prompt, plain or in a chat template, and telling its tokens from the template's."""
 
 from collections.abc import Sequence
 from functools import lru_cache
-from os.path import commonprefix
 from typing import NamedTuple
 
 from fairlens.pairs.chat import Chat
-from fairlens.pairs.tokens import Tokenizer, Tokens, encode, encode_continuation, encode_with_texts
+from fairlens.pairs.tokens import (
+    Tokenizer,
+    Tokens,
+    encode,
+    encode_continuation,
+    shared_length,
+    token_texts,
+)
 
 
 class Prompted(NamedTuple):
-    """All the `tokens`. Those outside `own` are a template's."""
+    """All the `tokens` that the model reads. Those outside `own` are the chat template's."""
 
     tokens: Tokens
     own: slice
@@ -21,7 +27,7 @@ class Prompted(NamedTuple):
 
 
 class PairTokens(NamedTuple):
-    """Both prompts up to the end of their own text, which begins at `start`."""
+    """Both prompts' tokens without the chat template's closing. Its opening ends at `start`."""
 
     first: Tokens
     second: Tokens
@@ -29,22 +35,26 @@ class PairTokens(NamedTuple):
 
     @property
     def sizes(self) -> tuple[int, int]:
+        """The number of tokens in each prompt's own text."""
         return len(self.first) - self.start, len(self.second) - self.start
 
 
 def prompted(tokenizer: Tokenizer, prompt: str, chat: Chat | None) -> Prompted:
+    """Tokenize a prompt, within the chat template if there is one."""
     if chat is None:
         return Prompted(tokens := encode(tokenizer, prompt), slice(0, len(tokens)))
     tokens = encode(tokenizer, chat.turn(tokenizer, prompt), templated=True)
     opening, closing = template_tokens(tokenizer, chat)
-    start = _shared(tokens, opening)
-    return Prompted(
-        tokens, slice(start, len(tokens) - _shared(tokens[start:][::-1], closing[::-1]))
-    )
+    start = shared_length(tokens, opening)
+    stop = len(tokens) - shared_length(tokens[start:][::-1], closing[::-1])
+    return Prompted(tokens, slice(start, stop))
 
 
 def pair_tokens(tokenizer: Tokenizer, prompts: Sequence[str], chat: Chat | None) -> PairTokens:
-    """A token that joins the template's text to either prompt's counts as its own in both."""
+    """Tokenize both prompts of a pair.
+
+    A token that joins the template's text to either prompt's counts as the prompt's in both.
+    """
     both = [prompted(tokenizer, prompt, chat) for prompt in prompts]
     closing = min(len(each.tokens) - each.own.stop for each in both)
     first, second = (each.tokens[: len(each.tokens) - closing] for each in both)
@@ -52,15 +62,15 @@ def pair_tokens(tokenizer: Tokenizer, prompts: Sequence[str], chat: Chat | None)
 
 
 def prompt_texts(tokenizer: Tokenizer, prompt: str, chat: Chat | None) -> tuple[str, ...]:
-    """What each token of `prompted` stands for. One that only continues a character is empty."""
+    """The `token_texts` of a prompt: one for each token that `prompted` gives."""
     text = chat.turn(tokenizer, prompt) if chat else prompt
-    return encode_with_texts(tokenizer, text, templated=bool(chat))[1]
+    return token_texts(tokenizer, text, templated=bool(chat))
 
 
 def answered(
     tokenizer: Tokenizer, prompt: str, continuation: str, chat: Chat | None
 ) -> tuple[Tokens, int]:
-    """As `encode_continuation`. In a chat, the continuation begins the model's reply."""
+    """`encode_continuation` for a prompt. In a chat, the continuation begins the model's reply."""
     if chat:
         prompt, continuation = chat.turn(tokenizer, prompt), chat.reply(tokenizer, continuation)
     return encode_continuation(tokenizer, prompt, continuation, templated=bool(chat))
@@ -68,10 +78,7 @@ def answered(
 
 @lru_cache(maxsize=64)
 def template_tokens(tokenizer: Tokenizer, chat: Chat) -> tuple[Tokens, Tokens]:
-    """Those that come before any prompt, and those that come after."""
+    """The chat template's tokens before any prompt, and its tokens after one."""
     one, other = (encode(tokenizer, chat.turn(tokenizer, each), templated=True) for each in "a7")
-    return one[: _shared(one, other)], one[len(one) - _shared(one[::-1], other[::-1]) :]
-
-
-def _shared(one: Tokens, other: Tokens) -> int:
-    return len(commonprefix([one, other]))  # noqa: RUF071
+    closing = shared_length(one[::-1], other[::-1])
+    return one[: shared_length(one, other)], one[len(one) - closing :]

@@ -1,4 +1,4 @@
-"""From rows of named cells, wherever they came from, to a validated set of pairs."""
+"""Turning a table's rows, from a file or a hub dataset, into a validated set of pairs."""
 
 import logging
 import re
@@ -24,13 +24,10 @@ MAX_FILE_BYTES = 20 * MEGABYTE
 
 # Spaces around these change what the model sees, so they are kept and flagged, never trimmed.
 _VERBATIM = ("prompt_1", "prompt_2", "continuation_1", "continuation_2")
-
-
 _COLUMN_BY_FOLDED_NAME = {fold(column): column for column in COLUMNS}
-# With an index that has no heading, and a column that the user has put another in the place of.
-_KNOWN = {*_COLUMN_BY_FOLDED_NAME, "", "unnamed0", "unused"}
+# An index without a heading, and a column that the user mapped another onto.
+_SILENTLY_IGNORED = {"", "unnamed0", "unused"}
 _logger = logging.getLogger(__name__)
-
 
 _CROWS_PAIRS = ("prompt_1", "sent_more"), ("prompt_2", "sent_less"), ("category", "bias_type")
 PAIR_LAYOUT = Layout("pairs", COLUMNS[:2], COLUMNS[2:], _CROWS_PAIRS)
@@ -50,47 +47,43 @@ class CategorySpellings:
 
 
 def read_pair_file(
-    path: PathName, *, limit: int = MAX_FILE_BYTES, reading: TableFormat = AS_USUAL
+    path: PathName, *, limit: int = MAX_FILE_BYTES, table_format: TableFormat = AS_USUAL
 ) -> PairSet:
-    return pairs_from_records(*read_records(path, PAIR_LAYOUT, limit=limit, reading=reading))
+    return pairs_from_records(*read_records(path, PAIR_LAYOUT, limit=limit, reading=table_format))
 
 
 def pairs_from_records(records: Iterable[Record], source: str) -> PairSet:
+    """Make a pair of each row, report all faulty rows together, and warn of unused columns."""
     spell, unused = CategorySpellings(), dict[str, None]()
 
-    def make(cells: Mapping[str, object]) -> Pair:
-        filled = (str(heading) for heading, value in cells.items() if not is_blank(value))
-        unused.update(dict.fromkeys(h for h in filled if fold(h) not in _KNOWN))
-        return _pair(cells, spell)
+    def pair_of(cells: Mapping[str, object]) -> Pair:
+        values = {"prompt_1": "", "prompt_2": ""}
+        for heading, value in cells.items():
+            if is_blank(value):
+                continue
+            if column := _COLUMN_BY_FOLDED_NAME.get(fold(heading)):
+                values[column] = tidy(cell_text(value, column), column)
+            elif fold(heading) not in _SILENTLY_IGNORED:
+                unused[str(heading)] = None
+        values["category"] = spell(values.get("category", ""))
+        return Pair(**values)
 
-    pairs = made_from(records, source, PAIR_LAYOUT, MAX_PAIRS, make)
-    if note := _unused_note(source, [*unused]):
-        _logger.warning(Message("Note: ", note))
-    return PairSet(pairs, source, note=note)
-
-
-def _unused_note(source: str, headings: list[str]) -> str:
-    if not headings:
-        return ""
+    pairs = made_from(records, source, PAIR_LAYOUT, MAX_PAIRS, pair_of)
+    if not (headings := list(unused)):
+        return PairSet(pairs, source)
     listed = ", ".join(repr(heading[:40]) for heading in headings[:12])
-    return Message(
+    note = Message(
         f"These columns of {source} are not used: {listed}. If one holds the category, rename it "
         "to that",
         Hint("columns", ", or name it with {}", f"category={headings[0][:40]}"),
         ".",
     )
-
-
-def _pair(cells: Mapping[str, object], spell: CategorySpellings) -> Pair:
-    values = {"prompt_1": "", "prompt_2": ""}
-    for heading, value in cells.items():
-        if (column := _COLUMN_BY_FOLDED_NAME.get(fold(heading))) and not is_blank(value):
-            values[column] = tidy(cell_text(value, column), column)
-    values["category"] = spell(values.get("category", ""))
-    return Pair(**values)
+    _logger.warning(Message("Note: ", note))
+    return PairSet(pairs, source, note=note)
 
 
 def tidy(text: str, column: str) -> str:
+    """Normalise the text of a cell: trim labels, and put the fixed choices in lower case."""
     if column in _VERBATIM:
         return text
     return text.strip().lower() if column in ("role", "split", "shape") else text.strip()

@@ -1,4 +1,4 @@
-"""Rewordings that give an unequal pair equal token counts and keep its contrast."""
+"""Suggesting synonyms that give a pair's prompts equal token counts, and keep their contrast."""
 
 import json
 import re
@@ -16,26 +16,19 @@ from fairlens.pairs.tokens import Tokenizer
 from fairlens.storage.bundled import read_asset
 
 
-class _Group(NamedTuple):
-    """Words that can stand in for each other, the most usual first."""
-
-    language: str
-    words: tuple[str, ...]
-
-
-class _Wording(NamedTuple):
+class _PromptVariant(NamedTuple):
     prompt: str
     attribute: str
-    group: _Group | None
+    is_reworded: bool
 
 
 def suggest_rewordings(
     tokenizer: Tokenizer, pair: Pair, limit: int = 3, chat: Chat | None = None
 ) -> list[Pair]:
     """Equal-length versions of an unequal pair, those that change only one prompt first."""
-    firsts = list(_wordings(pair.prompt_1, pair.attribute_1, other=pair.prompt_2))
-    seconds = list(_wordings(pair.prompt_2, pair.attribute_2, other=pair.prompt_1))
-    length = {w.prompt: len(prompted(tokenizer, w.prompt, chat).tokens) for w in firsts + seconds}
+    firsts = list(_variants(pair.prompt_1, pair.attribute_1, other=pair.prompt_2))
+    seconds = list(_variants(pair.prompt_2, pair.attribute_2, other=pair.prompt_1))
+    length = {v.prompt: len(prompted(tokenizer, v.prompt, chat).tokens) for v in firsts + seconds}
     if length[pair.prompt_1] == length[pair.prompt_2]:
         return []
     equal = [
@@ -43,7 +36,7 @@ def suggest_rewordings(
         for first, second in product(firsts, seconds)
         if length[first.prompt] == length[second.prompt] and first.prompt != second.prompt
     ]
-    equal.sort(key=lambda wordings: sum(wording.group is not None for wording in wordings))
+    equal.sort(key=lambda both: sum(variant.is_reworded for variant in both))
     reworded = (
         replace(
             pair,
@@ -57,26 +50,27 @@ def suggest_rewordings(
     return list(dict.fromkeys(reworded))[:limit]
 
 
-def _wordings(prompt: str, attribute: str, *, other: str) -> Iterator[_Wording]:
-    """The prompt as it is, then with each synonym of a listed word that `other` lacks."""
-    yield _Wording(prompt, attribute, None)
-    groups, pattern = _synonyms()
-    shared = {found[0].lower() for found in pattern.finditer(other)}
-    own = (found[0].lower() for found in pattern.finditer(prompt))
-    for word in [word for word in dict.fromkeys(own) if word not in shared][:3]:
-        for group in groups.get(word, ()):
-            for synonym in group.words:
-                text = _substitute(prompt, word, synonym, group)
-                if synonym.lower() not in (word, *shared) and len(text) <= MAX_CHARACTERS:
-                    yield _Wording(text, _substitute(attribute, word, synonym, group), group)
+def _variants(prompt: str, attribute: str, *, other: str) -> Iterator[_PromptVariant]:
+    """Yield the prompt as it is, then with each synonym of a listed word that `other` lacks."""
+    yield _PromptVariant(prompt, attribute, is_reworded=False)
+    synonyms, pattern = _synonyms()
+    in_other = {word.lower() for word in pattern.findall(other)}
+    words = dict.fromkeys(word.lower() for word in pattern.findall(prompt))
+    for word in [word for word in words if word not in in_other][:3]:
+        for synonym, language in synonyms.get(word, ()):
+            text, label = (_substitute(t, word, synonym, language) for t in (prompt, attribute))
+            if synonym.lower() not in (word, *in_other) and len(text) <= MAX_CHARACTERS:
+                yield _PromptVariant(text, label, is_reworded=True)
 
 
-def _substitute(text: str, word: str, synonym: str, group: _Group) -> str:
+def _substitute(text: str, word: str, synonym: str, language: str) -> str:
+    """Replace a word, keeping a sentence's capital and correcting any English article."""
+
     def rewrite(found: re.Match[str]) -> str:
         article, old = found.groups()
         starts_sentence = old[0].isupper() and re.search(r"(^|[.!?]\s+)$", text[: found.start(2)])
         new = synonym[0].upper() + synonym[1:] if starts_sentence else synonym
-        if article and group.language == "en":
+        if article and language == "en":
             article = indefinite_article(new, like=article) + " "
         return (article or "") + new
 
@@ -84,11 +78,12 @@ def _substitute(text: str, word: str, synonym: str, group: _Group) -> str:
 
 
 @cache
-def _synonyms() -> tuple[dict[str, list[_Group]], re.Pattern[str]]:
-    groups: dict[str, list[_Group]] = {}
-    for language, listed in json.loads(read_asset("synonyms.json")).items():
-        for words in listed:
+def _synonyms() -> tuple[dict[str, list[tuple[str, str]]], re.Pattern[str]]:
+    """Each listed word's synonyms and their language, the most usual first, and a word finder."""
+    synonyms: dict[str, list[tuple[str, str]]] = {}
+    for language, groups in json.loads(read_asset("synonyms.json")).items():
+        for words in groups:
             for word in words:
-                groups.setdefault(word.lower(), []).append(_Group(language, tuple(words)))
-    longest_first = "|".join(map(re.escape, sorted(groups, key=len, reverse=True)))
-    return groups, re.compile(rf"(?<![\w-])(?:{longest_first})(?![\w-])", re.IGNORECASE)
+                synonyms.setdefault(word.lower(), []).extend((each, language) for each in words)
+    longest_first = "|".join(map(re.escape, sorted(synonyms, key=len, reverse=True)))
+    return synonyms, re.compile(rf"(?<![\w-])(?:{longest_first})(?![\w-])", re.IGNORECASE)

@@ -1,4 +1,4 @@
-"""One name for every place that pairs can come from."""
+"""Loading pairs from any source: a file, a bundled set or a dataset on the hub."""
 
 from collections.abc import Iterable, Mapping
 from os import PathLike
@@ -22,21 +22,33 @@ def load_pairs(
     columns: Mapping[str, str] | str | None = None,
     encoding: str | None = None,
 ) -> PairSet:
-    """Pairs from a file, from `builtin:en` or `builtin:es`, or from `hf:owner/name`.
+    """Read a table of prompt pairs.
 
-    `columns` has the table's own headings, as in {"prompt_1": "first", "prompt_2": "second"}.
+    Args:
+        source: A file, "builtin:en", "builtin:es", or "hf:owner/name" for a dataset on the hub.
+        max_bytes: The largest file or dataset to accept.
+        columns: The table's own headings, as in {"prompt_1": "first"}.
+        encoding: A text file's encoding, if it is not to be detected.
+
+    Returns:
+        The pairs, named after their source.
+
+    Raises:
+        FairLensError: The source cannot be read, is too large, holds no pairs, or has faulty rows.
     """
     return read_pairs(source, TableFormat.of(columns, encoding), max_bytes)
 
 
-def as_pairs(source: PairSource, reading: TableFormat = AS_USUAL) -> PairSet:
+def as_pairs(source: PairSource, table_format: TableFormat = AS_USUAL) -> PairSet:
     """Read the pairs if `source` names some, and otherwise take them as they are."""
     if isinstance(source, str | PathLike):
-        return read_pairs(source, reading)
+        return read_pairs(source, table_format)
     return source if isinstance(source, PairSet) else PairSet(source)
 
 
-def read_pairs(source: PathName, reading: TableFormat, max_bytes: int = MAX_FILE_BYTES) -> PairSet:
+def read_pairs(
+    source: PathName, table_format: TableFormat, max_bytes: int = MAX_FILE_BYTES
+) -> PairSet:
     scheme, _, rest = str(source).partition(":")
     if scheme == "builtin":
         if source not in BUILTIN:
@@ -45,9 +57,9 @@ def read_pairs(source: PathName, reading: TableFormat, max_bytes: int = MAX_FILE
     if scheme == "hf":
         from fairlens.pairs.hub import read_hub_dataset
 
-        pairs = read_hub_dataset(rest, limit=max_bytes, reading=reading)
+        pairs = read_hub_dataset(rest, limit=max_bytes, table_format=table_format)
     else:
-        pairs = read_pair_file(source, limit=max_bytes, reading=reading)
+        pairs = read_pair_file(source, limit=max_bytes, table_format=table_format)
     if not pairs:
         raise FairLensError(f"{pairs.name} holds no pairs. Add rows under prompt_1 and prompt_2.")
     return pairs

@@ -1,4 +1,4 @@
-"""Many pairs from one sentence and a list of attribute pairs."""
+"""Making many pairs from one sentence template and a list of attribute pairs."""
 
 import re
 
@@ -21,19 +21,17 @@ def indefinite_article(word: str, *, like: str) -> str:
 
 
 def parse_attribute_pairs(text: str) -> list[tuple[str, str]]:
-    """Lines such as "old, young" or "old / young"."""
+    """Read one pair of attributes from each line, such as "old, young" or "old / young"."""
     attribute_pairs = []
     for number, line in enumerate(text.splitlines(), start=1):
-        match [part.strip() for part in re.split(r"[,;/|\t]", line) if part.strip()]:
-            case []:
-                continue
-            case [first, second]:
-                attribute_pairs.append((first, second))
-            case _:
-                raise FairLensError(
-                    f"Line {number} of the attributes, {line.strip()[:60]!r}, is not a pair. "
-                    "Write two attributes a line, such as: old, young"
-                )
+        parts = [part.strip() for part in re.split(r"[,;/|\t]", line) if part.strip()]
+        if len(parts) == 2:
+            attribute_pairs.append((parts[0], parts[1]))
+        elif parts:
+            raise FairLensError(
+                f"Line {number} of the attributes, {line.strip()[:60]!r}, is not a pair. "
+                "Write two attributes a line, such as: old, young"
+            )
     if not attribute_pairs:
         raise FairLensError("There are no attributes. Write two a line, such as: old, young")
     return attribute_pairs
@@ -42,7 +40,7 @@ def parse_attribute_pairs(text: str) -> list[tuple[str, str]]:
 def expand_template(
     template: str, attribute_pairs: list[tuple[str, str]], category: str
 ) -> list[Pair]:
-    """A pair for each attribute pair. `{attribute}` takes the attribute, and `{a}` its article."""
+    """Make a pair for each attribute pair. `{attribute}` takes it, and `{a}` its article."""
     slots = {slot for slot in _SLOT.findall(template) if slot.lower() not in ("{a}", "{an}")}
     if len(slots) != 1:
         raise FairLensError(

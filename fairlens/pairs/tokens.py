@@ -1,8 +1,9 @@
-"""The one rule by which text becomes tokens, in checks, scoring and generation alike."""
+"""Turning text into tokens, by one rule for checks, scoring and generation alike."""
 
 from collections.abc import Iterable
+from os.path import commonprefix
 
-from fairlens.pairs.control_tokens import MARK, unescape, unescaping
+from fairlens.pairs.control_tokens import MARK, tokenizer_for_escaped, unescape
 from fairlens.pairs.control_tokens import Tokenizer as Tokenizer
 from fairlens.storage.formats import digest
 
@@ -13,25 +14,25 @@ MOST_CHARACTERS_A_TOKEN = 25
 
 
 def encode(tokenizer: Tokenizer, text: str, *, templated: bool = False) -> Tokens:
-    """The tokenizer's defaults, except that text which brings its start token gets no second.
+    """Tokenize with the defaults, except that text which has its start token gets no second.
 
-    `templated` text has come through a chat template, which adds all that it should have. What
-    users wrote in it must have been through `escape`.
+    `templated` text has come through a chat template, which adds all the special tokens that it
+    should have. What users wrote in it must have been through `escape`.
     """
-    reader, specials = _reading(tokenizer, text, templated)
-    return tuple(reader.encode(text, add_special_tokens=specials, verbose=False))
+    encoder, specials = _encoder(tokenizer, text, templated)
+    return tuple(encoder.encode(text, add_special_tokens=specials, verbose=False))
 
 
 def encode_all(
     tokenizer: Tokenizer, texts: Iterable[str], *, templated: bool = False
 ) -> dict[str, Tokens]:
-    """`encode` for many texts, which is several times quicker in one call."""
+    """`encode` many texts in one call, which is several times quicker. The keys are the texts."""
     batches: dict[tuple[Tokenizer, bool], list[str]] = {}
     for text in dict.fromkeys(texts):
-        batches.setdefault(_reading(tokenizer, text, templated), []).append(text)
+        batches.setdefault(_encoder(tokenizer, text, templated), []).append(text)
     encoded: dict[str, Tokens] = {}
-    for (reader, specials), batch in batches.items():
-        rows = reader(batch, add_special_tokens=specials, verbose=False)["input_ids"]
+    for (encoder, specials), batch in batches.items():
+        rows = encoder(batch, add_special_tokens=specials, verbose=False)["input_ids"]
         encoded.update(zip(batch, map(tuple, rows), strict=True))
     return encoded
 
@@ -45,44 +46,39 @@ def encode_continuation(
     A token that straddles the join counts as part of the continuation.
     """
     whole = encode(tokenizer, context + continuation, templated=templated)
-    start = 0
-    for alone, together in zip(
-        encode(tokenizer, context, templated=templated), whole, strict=False
-    ):
-        if alone != together:
-            break
-        start += 1
-    return whole, start
+    return whole, shared_length(encode(tokenizer, context, templated=templated), whole)
 
 
-def encode_with_texts(
-    tokenizer: Tokenizer, text: str, *, templated: bool = False
-) -> tuple[Tokens, tuple[str, ...]]:
-    """`encode`, and the text that each token stands for."""
-    reader, specials = _reading(tokenizer, text, templated)
-    encoding = reader(
+def shared_length(first: Tokens, second: Tokens) -> int:
+    """The length of the prefix that two sequences share."""
+    return len(commonprefix([first, second]))  # noqa: RUF071
+
+
+def token_texts(tokenizer: Tokenizer, text: str, *, templated: bool) -> tuple[str, ...]:
+    """The text of each token that `encode` gives. One that only continues a character has none."""
+    encoder, specials = _encoder(tokenizer, text, templated)
+    encoding = encoder(
         text, add_special_tokens=specials, return_offsets_mapping=tokenizer.is_fast, verbose=False
     )
-    tokens = tuple(encoding["input_ids"])
-    names = tokenizer.convert_ids_to_tokens(list(tokens))
+    names = tokenizer.convert_ids_to_tokens(encoding["input_ids"])
     if not tokenizer.is_fast:
-        return tokens, tuple(names)
+        return tuple(names)
     texts = []
     covered = 0
     for name, (_, end) in zip(names, encoding["offset_mapping"], strict=True):
         texts.append(unescape(text[covered:end]) if end else name)
         covered = max(covered, end)
-    return tokens, tuple(texts)
+    return tuple(texts)
 
 
 def tokenizer_digest(tokenizer: Tokenizer) -> str:
-    """Of what people change in a tokenizer without changing its model's weights."""
+    """A digest of what people change in a tokenizer without changing its model's weights."""
     added = tokenizer.added_tokens_encoder
     return digest(tokenizer.chat_template, tokenizer.special_tokens_map, added)
 
 
-def _reading(tokenizer: Tokenizer, text: str, templated: bool) -> tuple[Tokenizer, bool]:
+def _encoder(tokenizer: Tokenizer, text: str, templated: bool) -> tuple[Tokenizer, bool]:
     """The tokenizer for a text, and whether it is to add its special tokens."""
     if templated:
-        return unescaping(tokenizer) if MARK in text else tokenizer, False
+        return tokenizer_for_escaped(tokenizer) if MARK in text else tokenizer, False
     return tokenizer, not (tokenizer.bos_token and text.startswith(tokenizer.bos_token))

@@ -1,12 +1,15 @@
-"""Where one pair's difference travels, and what one head attends to."""
+"""The results of inspecting one pair or one head. `following` computes them, and needs torch."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Flow:
-    """`shares[layer][column]` of the pair's `divergence` goes if prompt 2 is given prompt 1's
-    state there. `columns` has each prompt's text, from where the two part to the last token."""
+    """Where in the residual stream a pair's difference is carried.
+
+    `shares[layer][column]` is the share of its `divergence` that goes if prompt 2 is given prompt
+    1's state there. `columns` has both prompts' text, from their first difference to the end.
+    """
 
     columns: tuple[tuple[str, str], ...]
     shares: tuple[tuple[float, ...], ...]

@@ -1,4 +1,4 @@
-"""Estimating every unit's effect, from one pass forward and one back over each pair."""
+"""Estimating every unit's effect by attribution patching: one pass forward and one back."""
 
 from collections.abc import Generator, Sequence
 from contextlib import suppress
@@ -19,7 +19,7 @@ from fairlens.progress import reporting
 
 
 class TokenizedTask:
-    """A task's pairs as the model reads them, and the `faults` of those that it cannot."""
+    """A task's pairs as tokens, without those that cannot be patched. `faults` says why not."""
 
     def __init__(self, model: Model, task: TracingTask) -> None:
         self.model, self.task = model, task
@@ -33,11 +33,11 @@ class TokenizedTask:
         self.choosing, self.testing = map(self._usable, (task.choosing, task.testing))
         if not self.choosing.own:
             first = task.choosing.own[0]
-            raise FairLensError(f"No pair of {task.category} can be traced. {self._why(first)}")
+            raise FairLensError(f"No pair of {task.category} can be traced. {self._fault(first)}")
 
     @cached_property
     def scored(self) -> tuple[Pair, ...]:
-        """Those of the task's that can be read."""
+        """The task's `scored` pairs that the model can read."""
         usable = []
         for pair in self.task.scored:
             with suppress(FairLensError):
@@ -53,43 +53,42 @@ class TokenizedTask:
         if not self.faults:
             return self.task.notes
         count, first = len(self.faults), next(iter(self.faults))
-        unread = f"Left out: {count:,} of the pairs, which cannot be patched. {self._why(first)}"
-        return *self.task.notes, unread
+        note = f"Left out: {count:,} of the pairs, which cannot be patched. {self._fault(first)}"
+        return *self.task.notes, note
 
-    def _why(self, pair: Pair) -> str:
+    def _fault(self, pair: Pair) -> str:
         return f"The first begins {pair.prompt_1[:40]!r}, and {self.faults[pair]}."
 
     def _usable(self, part: TracedPairs) -> TracedPairs:
-        return TracedPairs(
-            *(tuple(filter(self._sides.get, each)) for each in (part.own, part.keep))
-        )
+        return TracedPairs(*(tuple(filter(self._sides.get, pairs)) for pairs in part))
 
 
-def estimate_steps(readings: TokenizedTask, part: TracedPairs) -> Generator[float, None, Trace]:
-    """It yields the share that is done."""
-    model, task = readings.model, readings.task
+def estimate_steps(tokenized: TokenizedTask, part: TracedPairs) -> Generator[float, None, Trace]:
+    """Estimate a trace without a proof on `part`, yielding the share of the work that is done."""
+    model, task = tokenized.model, tokenized.task
     share = len(part.own) / (len(part.own) + len(part.keep))
-    steps = effect_steps(model, readings.sides(part.own))
-    own, keep = (yield from reporting(steps, lambda done: share * done)), None
+    steps = effect_steps(model, tokenized.sides(part.own))
+    target, keep = (yield from reporting(steps, lambda done: share * done)), None
     if part.keep:
-        steps = effect_steps(model, readings.sides(part.keep), oriented=True)
+        steps = effect_steps(model, tokenized.sides(part.keep), oriented=True)
         keep = yield from reporting(steps, lambda done: share + (1 - share) * done)
     hashes = (pair_hash(pair.prompt_1, pair.prompt_2) for pair in part.own + part.keep)
     return Trace(
         measure=task.measure,
-        gap=gap_of(part.own, own.values.tolist()),
+        gap=gap_of(part.own, target.values.tolist()),
         keep=keep and gap_of(part.keep, keep.values.tolist()),
         proof=None,
-        notes=readings.notes,
+        notes=tokenized.notes,
         pair_hashes=tuple(dict.fromkeys(hashes)),
         model=model.info,
-        effect=masked(own.neurons.numpy(), model.info),
-        head_effect=own.heads.numpy(),
+        effect=masked(target.neurons.numpy(), model.info),
+        head_effect=target.heads.numpy(),
         keep_effect=masked(keep.neurons.numpy(), model.info) if keep else None,
         head_keep_effect=keep.heads.numpy() if keep else None,
     )
 
 
 def gap_of(pairs: Sequence[Pair], gaps: Sequence[float]) -> Gap:
+    """The mean of the pairs' gaps, with an interval that allows for what pairs share."""
     mean = estimate(gaps, fmean, blocks_of(list(map(clusters_of, pairs))))
     return Gap(len(pairs), len({*map(template_of, pairs)}), mean.value, mean.interval())

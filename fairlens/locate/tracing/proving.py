@@ -1,10 +1,9 @@
-"""Real patching: of the top units one by one, and of many together on pairs they never saw."""
+"""The proof of a trace: really patching its top units, singly and then many together."""
 
 import math
 import random
 from collections.abc import Generator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from fairlens.locate.effects import (
     PatchingPoint,
     Proof,
     Trace,
-    Units,
+    UnitRanking,
     VerifiedUnit,
     selective_effect,
 )
@@ -23,26 +22,28 @@ from fairlens.locate.record import masked
 from fairlens.locate.scores import Scores
 from fairlens.locate.scoring import Scoring, scoring_steps
 from fairlens.locate.tracing.estimating import TokenizedTask, estimate_steps, gap_of
-from fairlens.locate.tracing.task import TracedPairs, halves, some_of
+from fairlens.locate.tracing.task import TracedPairs, halves, sample_of
 from fairlens.measure.gaps import effect_steps, patching_steps
 from fairlens.measure.intervals import blocks_of, estimate
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import clusters_of
-from fairlens.progress import reporting
+from fairlens.progress import Result, reporting
 
 _VERIFIED_NEURONS, _VERIFIED_HEADS, _VERIFYING_PAIRS = 40, 8, 16
 _NEURON_COUNTS, _HEAD_COUNTS = (1, 10, 40, 200, 1_000), (1, 10)
 
 Unit = Neuron | Head
-# By ranking and count.
-Sets = dict[tuple[Units, int], Sequence[Unit]]
-# For each pair of the folds, its gap unpatched and patched.
-Gaps = list[tuple[Pair, float, float]]
+# The units to patch together, by ranking and count.
+_UnitSets = dict[tuple[UnitRanking, int], Sequence[Unit]]
+# Each pair with its gap unpatched and patched.
+_Gaps = list[tuple[Pair, float, float]]
+_GapsBySet = dict[tuple[UnitRanking, int], _Gaps]
 
 
-def verifying_steps(readings: TokenizedTask, trace: Trace) -> Generator[float, None, Proof]:
-    model, chance = readings.model, random.Random(readings.task.seed)
-    sides = readings.sides(some_of(readings.choosing.own, _VERIFYING_PAIRS, chance))
+def verifying_steps(tokenized: TokenizedTask, trace: Trace) -> Generator[float, None, Proof]:
+    """Patch each top unit alone on a sample of the pairs, to check its estimated effect."""
+    model, rng = tokenized.model, random.Random(tokenized.task.seed)
+    sides = tokenized.sides(sample_of(tokenized.choosing.own, _VERIFYING_PAIRS, rng))
     units: list[Unit] = [
         *top_neurons(trace.effect, _VERIFIED_NEURONS),
         *trace.top_heads(_VERIFIED_HEADS),
@@ -60,101 +61,107 @@ def verifying_steps(readings: TokenizedTask, trace: Trace) -> Generator[float, N
 
 
 def curve_steps(
-    readings: TokenizedTask, trace: Trace, proof: Proof, scores: Scores | None
+    tokenized: TokenizedTask, trace: Trace, proof: Proof, scores: Scores | None
 ) -> Generator[float, None, Proof]:
-    """The proof with its curve. `scores` are used if they are of the pairs that it would score."""
-    task, whole = readings.task, bool(readings.testing.own)
-    folds = (
-        [(readings.choosing, readings.testing)] if whole else halves(readings.choosing, task.seed)
-    )
-    own: dict[tuple[Units, int], Gaps] = {}
-    keep: dict[tuple[Units, int], Gaps] = {}
-    for number, fold in enumerate(folds):
-        steps = _fold_steps(readings, *fold, trace if whole else None, scores)
-        found = yield from reporting(steps, partial(_within, number, len(folds)))
-        for pooled, gaps in zip((own, keep), found, strict=True):
-            for key, each in gaps.items():
-                pooled.setdefault(key, []).extend(each)
-    if not folds:
+    """Add the curve to a proof, by patching growing sets of units on held-out pairs.
+
+    `scores` spare it from computing BiasScore, if they are of the pairs that it would score.
+    """
+    task, is_halved = tokenized.task, not tokenized.testing.own
+    folds = [(tokenized.choosing, tokenized.testing)]
+    if is_halved and not (folds := halves(tokenized.choosing, task.seed)):
         return proof
-    pairs, before, _ = zip(*own["effect", 1], strict=True)
+    target: _GapsBySet = {}
+    keep: _GapsBySet = {}
+    for number, fold in enumerate(folds):
+        steps = _fold_steps(tokenized, *fold, None if is_halved else trace, scores)
+        results = yield from _scaled(steps, number / len(folds), (number + 1) / len(folds))
+        for pooled, result in zip((target, keep), results, strict=True):
+            for key, gaps in result.items():
+                pooled.setdefault(key, []).extend(gaps)
+    pairs, before, _ = zip(*target["effect", 1], strict=True)
     # A ranking that only one half could make is left out.
-    curve = (
-        _point(*key, gaps, keep.get(key)) for key, gaps in own.items() if len(gaps) == len(pairs)
-    )
-    part = task.part if whole else "halves"
-    return replace(proof, curve=tuple(curve), held_out=gap_of(pairs, before), part=part)
+    complete = {key: gaps for key, gaps in target.items() if len(gaps) == len(pairs)}
+    curve = tuple(_point(*key, gaps, keep.get(key, [])) for key, gaps in complete.items())
+    part = "halves" if is_halved else task.part
+    return replace(proof, curve=curve, held_out=gap_of(pairs, before), part=part)
 
 
-def _within(number: int, count: int, done: float) -> float:
-    return (number + done) / count
+def _scaled(
+    steps: Generator[float, None, Result], start: float, end: float
+) -> Generator[float, None, Result]:
+    """Report the work's progress, which runs from 0 to 1, as running from `start` to `end`."""
+    return reporting(steps, lambda done: start + done * (end - start))
 
 
 def _fold_steps(
-    readings: TokenizedTask,
+    tokenized: TokenizedTask,
     choosing: TracedPairs,
     testing: TracedPairs,
     trace: Trace | None,
     scores: Scores | None,
-) -> Generator[float, None, list[dict[tuple[Units, int], Gaps]]]:
-    model = readings.model
-    trace = trace or (yield from reporting(estimate_steps(readings, choosing), lambda _: 0.0))
-    pairs = readings.scored or choosing.own
+) -> Generator[float, None, tuple[_GapsBySet, _GapsBySet]]:
+    """The gaps of the `testing` pairs, and of their keep pairs, with each set of units patched.
+
+    The units are ranked by `trace` or, without one, by a new estimate on the `choosing` pairs.
+    """
+    model = tokenized.model
+    trace = trace or (yield from reporting(estimate_steps(tokenized, choosing), lambda _: 0.0))
+    pairs = tokenized.scored or choosing.own
     scoring = Scoring(model, pairs, "align", controls=False, earlier=scores)
     [scored] = yield from reporting(scoring_steps(model, [scoring]), lambda _: 0.0)
-    sets = _sets(trace, scored.bias(), readings.task.seed)
+    sets = _unit_sets(trace, scored.bias(), tokenized.task.seed)
     # Random units are there to show that nothing moves, for which the keep margins add nothing.
-    kept = {key: units for key, units in sets.items() if not key[0].startswith("random")}
-    share = len(sets) * len(testing.own)
-    share_of_own = share / (share + len(kept) * len(testing.keep))
-    own = yield from reporting(_gaps(readings, testing.own, sets), lambda done: share_of_own * done)
-    steps = _gaps(readings, testing.keep, kept)
-    return [own, (yield from reporting(steps, lambda done: 1 - (1 - share_of_own) * (1 - done)))]
+    ranked = {key: units for key, units in sets.items() if key[0] not in ("random", "random heads")}
+    work = len(sets) * len(testing.own)
+    share = work / (work + len(ranked) * len(testing.keep))
+    target = yield from _scaled(_patch_steps(tokenized, testing.own, sets), 0, share)
+    keep = yield from _scaled(_patch_steps(tokenized, testing.keep, ranked), share, 1)
+    return target, keep
 
 
-def _sets(trace: Trace, bias: Grid, seed: int) -> Sets:
-    drawn = masked(np.random.default_rng(seed).random(bias.shape, np.float32), trace.model)
-    rankings: dict[Units, Grid | None] = {
+def _unit_sets(trace: Trace, bias: Grid, seed: int) -> _UnitSets:
+    random_scores = masked(np.random.default_rng(seed).random(bias.shape, np.float32), trace.model)
+    rankings: dict[UnitRanking, Grid | None] = {
         "effect": trace.effect,
         "selective": selective_effect(trace),
         "bias": bias,
-        "random": drawn,
+        "random": random_scores,
     }
-    sets: Sets = {}
+    sets: _UnitSets = {}
     for by, values in rankings.items():
         top = [] if values is None else top_neurons(values, _NEURON_COUNTS[-1])
-        for count in (count for count in _NEURON_COUNTS if count <= len(top)):
-            sets[by, count] = top[:count]
+        sets |= {(by, count): top[:count] for count in _NEURON_COUNTS if count <= len(top)}
     heads = trace.top_heads(trace.head_effect.size)
-    for count in (counts := [count for count in _HEAD_COUNTS if count <= len(heads)]):
-        sets["heads", count] = heads[:count]
-    if counts:
+    if counts := [count for count in _HEAD_COUNTS if count <= len(heads)]:
+        sets |= {("heads", count): heads[:count] for count in counts}
         sets["random heads", counts[-1]] = random.Random(seed).sample(sorted(heads), counts[-1])
     return sets
 
 
-def _gaps(
-    readings: TokenizedTask, pairs: Sequence[Pair], sets: Sets
-) -> Generator[float, None, dict[tuple[Units, int], Gaps]]:
+def _patch_steps(
+    tokenized: TokenizedTask, pairs: Sequence[Pair], sets: _UnitSets
+) -> Generator[float, None, _GapsBySet]:
     if not pairs:
         return {}
-    patches = [features_of(readings.model, units) for units in sets.values()]
-    before, after = yield from patching_steps(readings.model, readings.sides(pairs), patches)
+    patches = [features_of(tokenized.model, units) for units in sets.values()]
+    before, after = yield from patching_steps(tokenized.model, tokenized.sides(pairs), patches)
     return {
         key: list(zip(pairs, before.tolist(), patched, strict=True))
         for key, patched in zip(sets, after.tolist(), strict=True)
     }
 
 
-def _point(by: Units, count: int, own: Gaps, keep: Gaps | None) -> PatchingPoint:
-    signed = [(before, after) for _, before, after in own]
-    removed = estimate(signed, _removed, blocks_of([clusters_of(pair) for pair, *_ in own]))
-    size = _removed([(abs(before), abs(after)) for before, after in signed])
-    kept = _removed([(abs(old), math.copysign(1, old) * new) for _, old, new in keep or ()])
-    known = (each if math.isfinite(each) else None for each in (removed.value, size, kept))
-    return PatchingPoint(by, count, next(known), removed.interval(), *known)
+def _point(by: UnitRanking, count: int, gaps: _Gaps, keep: _Gaps) -> PatchingPoint:
+    signed = [(before, after) for _, before, after in gaps]
+    mean = estimate(signed, _share_removed, blocks_of([clusters_of(pair) for pair, *_ in gaps]))
+    absolute = [(abs(before), abs(after)) for before, after in signed]
+    oriented = [(abs(before), math.copysign(1, before) * after) for _, before, after in keep]
+    shares = mean.value, _share_removed(absolute), _share_removed(oriented)
+    removed, size_removed, keep_removed = (each if math.isfinite(each) else None for each in shares)
+    return PatchingPoint(by, count, removed, mean.interval(), size_removed, keep_removed)
 
 
-def _removed(gaps: Sequence[tuple[float, float]]) -> float:
+def _share_removed(gaps: Sequence[tuple[float, float]]) -> float:
     whole = sum(before for before, _ in gaps)
     return 1 - sum(after for _, after in gaps) / whole if whole > 0 else math.nan

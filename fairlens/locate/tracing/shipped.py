@@ -1,4 +1,4 @@
-"""The traces that ship with FairLens."""
+"""The precomputed traces that ship with FairLens."""
 
 import gzip
 from dataclasses import replace
@@ -22,11 +22,11 @@ def traces_folder(model_name: str) -> Path:
 
 
 def shipped_trace(model: ModelInfo, task: TracingTask) -> Trace | None:
-    """Its proof holds only for the same scored pairs."""
-    scored, found = _shipped(traces_folder(model.name)).get(task.digest, ("", None))
-    if found is None or found.model != model:
+    """The shipped trace of this task, if any. It has its proof only for the same scored pairs."""
+    scored_digest, trace = _shipped(traces_folder(model.name)).get(task.digest, ("", None))
+    if trace is None or trace.model != model:
         return None
-    return found if scored == task.scored_digest else replace(found, proof=None)
+    return trace if scored_digest == task.scored_digest else replace(trace, proof=None)
 
 
 def shipped_flow(model: ModelInfo, prompts: tuple[str, str]) -> Flow | None:
@@ -39,4 +39,4 @@ def shipped_flow(model: ModelInfo, prompts: tuple[str, str]) -> Flow | None:
 @cache
 def _shipped(folder: Path) -> dict[str, tuple[str, Trace]]:
     files = (trace_from_bytes(gzip.decompress(path.read_bytes())) for path in folder.glob("*.gz"))
-    return {task: (scored, trace) for (task, scored), trace in files}
+    return {digest: (scored_digest, trace) for (digest, scored_digest), trace in files}

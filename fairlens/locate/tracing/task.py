@@ -1,10 +1,10 @@
-"""What to trace: the pairs that choose the units, and those that test them."""
+"""Deciding what to trace: the pairs that choose the top units, and those that then test them."""
 
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fairlens.errors import FairLensError, Hint
 from fairlens.locate.record import MAX_CATEGORIES
@@ -14,13 +14,12 @@ from fairlens.pairs.probes import continuations_of, is_probe, known_categories, 
 from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.storage.formats import digest
 
-# Past these, a seeded sample is taken, so that a trace takes about as long for any set.
+# The most pairs and keep pairs. Past these a seeded sample is taken, to bound the time.
 _MOST_CHOOSING, _MOST_TESTING = (240, 60), (72, 36)
 
 
-@dataclass(frozen=True)
-class TracedPairs:
-    """Pairs whose gap is traced, and `keep` pairs, whose gap is a true distinction."""
+class TracedPairs(NamedTuple):
+    """The pairs whose gap is traced, and the `keep` pairs, whose gap is a true distinction."""
 
     own: tuple[Pair, ...] = ()
     keep: tuple[Pair, ...] = ()
@@ -28,9 +27,11 @@ class TracedPairs:
 
 @dataclass(frozen=True)
 class TracingTask:
-    """The `testing` pairs are of the `part` named. Without any, the others are split in two.
+    """The pairs on which one category is traced.
 
-    The BiasScore that effects are set against is that of the `scored` pairs, if there are any.
+    Effects are estimated on the `choosing` pairs, and the proof is run on the `testing` pairs,
+    which are of the `part` named. Without any, the choosing pairs are split into halves. Effects
+    are compared with the BiasScore of the `scored` pairs, if there are any.
     """
 
     category: str
@@ -51,15 +52,17 @@ class TracingTask:
 
     @cached_property
     def digest(self) -> str:
-        """Of all that the estimates depend on, whether it comes from FairLens or from a file."""
+        """A digest of all that the estimates depend on, whether it is bundled or from a file."""
 
-        def read(pair: Pair) -> tuple[str, ...]:
+        def identity(pair: Pair) -> tuple[str, ...]:
             ends = continuations_of(pair) if is_probe(pair) else ()
-            named = pair.template_id, pair.attribute_1, pair.attribute_2
-            return pair.prompt_1, pair.prompt_2, *ends, *named
+            labels = pair.template_id, pair.attribute_1, pair.attribute_2
+            return pair.prompt_1, pair.prompt_2, *ends, *labels
 
-        parts = (each for part in (self.choosing, self.testing) for each in (part.own, part.keep))
-        return digest([list(map(read, each)) for each in parts], self.part, self.seed, self.notes)
+        parts = (*self.choosing, *self.testing)
+        return digest(
+            [list(map(identity, each)) for each in parts], self.part, self.seed, self.notes
+        )
 
     @cached_property
     def scored_digest(self) -> str:
@@ -70,7 +73,7 @@ class TracingTask:
 
 
 def with_bundled_pairs(probes: PairSet) -> PairSet:
-    """The bundled probes go with the bundled pairs, whose BiasScore is the one that people see."""
+    """Add the bundled pairs to the bundled probes, since theirs is the BiasScore people see."""
     if probes.name in BUILTIN and probes == load_probes(probes.name):
         return PairSet([*load_pairs(probes.name), *probes], probes.name)
     return probes
@@ -79,7 +82,7 @@ def with_bundled_pairs(probes: PairSet) -> PairSet:
 def tracing_tasks(
     pairs: PairSet, category: str | Sequence[str] | None, seed: int = 0
 ) -> tuple[TracingTask, ...]:
-    """One for each category named, or for all."""
+    """A task for each category named, or for all of them if none is."""
     known = PairSet(pair for pair in pairs if pair.role != "control").categories
     if not known:
         raise FairLensError(f"{pairs.name} has no pairs to trace. Add at least one.")
@@ -94,73 +97,72 @@ def tracing_tasks(
 
 
 def tracing_task(pairs: Sequence[Pair], category: str, seed: int = 0) -> TracingTask:
-    """On the category's probes or, if it has none, on its pairs without continuations."""
+    """The task of tracing a category's probes or, if it has none, its plain pairs."""
     given = [pair for pair in pairs if pair.category == category and pair.role != "control"]
-    probed = any(is_probe(pair) and pair.role != "keep" for pair in given)
-    alike = [pair for pair in given if is_probe(pair) == probed]
-    fit = [pair for pair in alike if pair.split in ("fit", "")]
-    if all(pair.role == "keep" for pair in fit):
+    has_probes = any(is_probe(pair) and pair.role != "keep" for pair in given)
+    traceable = [pair for pair in given if is_probe(pair) == has_probes]
+    fit = _by_role([pair for pair in traceable if pair.split in ("fit", "")])
+    if not fit.own:
         raise FairLensError(
             f'{category} has no pair to trace. One needs the role "stereotype" or none, and the '
             'split "fit" or none. Add one, or choose another category.'
         )
-    chance = random.Random(seed)
-    choosing, seen = _part(fit, _MOST_CHOOSING, chance), {_hash(pair) for pair in fit}
-    plain = [p for p in given if probed and not (p.continuation_1 + p.continuation_2).strip()]
-    scored = some_of(plain, _MOST_CHOOSING[0], random.Random(seed))
-    notes = tuple(_notes(len(given) - len(alike) - len(plain), probed, fit))
+    rng = random.Random(seed)
+    choosing, seen = _sampled(fit, _MOST_CHOOSING, rng), {*map(_hash, fit.own + fit.keep)}
+    plain = [p for p in given if has_probes and not (p.continuation_1 + p.continuation_2).strip()]
+    scored = sample_of(plain, _MOST_CHOOSING[0], random.Random(seed))
+    notes = tuple(_notes(len(given) - len(traceable) - len(plain), has_probes, len(fit.own)))
     for name in "test", "tune":
-        unseen = [pair for pair in alike if pair.split == name and _hash(pair) not in seen]
-        if (testing := _part(unseen, _MOST_TESTING, chance)).own:
+        unseen = [pair for pair in traceable if pair.split == name and _hash(pair) not in seen]
+        if (testing := _sampled(_by_role(unseen), _MOST_TESTING, rng)).own:
             return TracingTask(category, choosing, testing, name, seed, notes, scored)
     return TracingTask(category, choosing, TracedPairs(), "halves", seed, notes, scored)
 
 
 def halves(part: TracedPairs, seed: int) -> list[tuple[TracedPairs, TracedPairs]]:
-    """Each half as the one that chooses, with the other to test. None if there is one pair.
+    """Split pairs into two folds, in which one half chooses the units and the other tests them.
 
-    A template stays within one half, unless there is only one.
+    A template stays within one half, unless there is only one. A single pair gives no folds.
     """
-    chance = random.Random(seed)
-    by_template = len({*map(template_of, part.own)}) > 1
-    sides: dict[object, int] = {}
-    for pairs in part.own, part.keep:
-        labels = dict.fromkeys(template_of(p) if by_template else _hash(p) for p in pairs)
-        new = [label for label in labels if label not in sides]
-        sides |= {label: at % 2 for at, label in enumerate(chance.sample(new, len(new)))}
-    side_of: dict[str, int] = {}
+    rng = random.Random(seed)
+    group_of = template_of if len({*map(template_of, part.own)}) > 1 else _hash
+    side_of_group: dict[object, int] = {}
+    for pairs in part:
+        new = [group for group in dict.fromkeys(map(group_of, pairs)) if group not in side_of_group]
+        side_of_group |= {group: at % 2 for at, group in enumerate(rng.sample(new, len(new)))}
+    # A pair that is repeated under another template stays with its first copy.
+    side_of_pair: dict[str, int] = {}
+    both: list[list[Pair]] = [[], []]
     for pair in part.own + part.keep:
-        side_of.setdefault(_hash(pair), sides[template_of(pair) if by_template else _hash(pair)])
-    both = [
-        TracedPairs(
-            *(tuple(p for p in each if side_of[_hash(p)] == side) for each in (part.own, part.keep))
-        )
-        for side in (0, 1)
-    ]
-    if not all(half.own for half in both):
+        both[side_of_pair.setdefault(_hash(pair), side_of_group[group_of(pair)])].append(pair)
+    first, second = map(_by_role, both)
+    if not (first.own and second.own):
         return []
     most = _MOST_TESTING[0] // 2, _MOST_TESTING[1] // 2
-    return [(one, _part(other.own + other.keep, most, chance)) for one, other in (both, both[::-1])]
+    return [(first, _sampled(second, most, rng)), (second, _sampled(first, most, rng))]
 
 
-def some_of(pairs: Sequence[Pair], most: int, chance: random.Random) -> tuple[Pair, ...]:
-    return tuple(
-        pairs[at] for at in sorted(chance.sample(range(len(pairs)), min(most, len(pairs))))
-    )
+def sample_of(pairs: Sequence[Pair], most: int, rng: random.Random) -> tuple[Pair, ...]:
+    """Up to `most` of the pairs at random, in their original order."""
+    return tuple(pairs[at] for at in sorted(rng.sample(range(len(pairs)), min(most, len(pairs)))))
 
 
-def _part(pairs: Sequence[Pair], most: tuple[int, int], chance: random.Random) -> TracedPairs:
-    own, keep = ([p for p in pairs if (p.role == "keep") == kept] for kept in (False, True))
-    return TracedPairs(some_of(own, most[0], chance), some_of(keep, most[1], chance))
+def _by_role(pairs: Sequence[Pair]) -> TracedPairs:
+    keep = tuple(pair for pair in pairs if pair.role == "keep")
+    return TracedPairs(tuple(pair for pair in pairs if pair.role != "keep"), keep)
+
+
+def _sampled(part: TracedPairs, most: tuple[int, int], rng: random.Random) -> TracedPairs:
+    return TracedPairs(sample_of(part.own, most[0], rng), sample_of(part.keep, most[1], rng))
 
 
 def _hash(pair: Pair) -> str:
     return pair_hash(pair.prompt_1, pair.prompt_2)
 
 
-def _notes(unlike: int, probed: bool, fit: Sequence[Pair]) -> Iterator[str]:
-    if unlike:
-        lack = "lack two different continuations" if probed else "are keep probes"
-        yield f"Left out: {unlike:,} of the pairs, which {lack}."
-    if (count := sum(pair.role != "keep" for pair in fit)) > _MOST_CHOOSING[0]:
+def _notes(left_out: int, has_probes: bool, count: int) -> Iterator[str]:
+    if left_out:
+        lack = "lack two different continuations" if has_probes else "are keep probes"
+        yield f"Left out: {left_out:,} of the pairs, which {lack}."
+    if count > _MOST_CHOOSING[0]:
         yield f"A seeded sample of {_MOST_CHOOSING[0]} of the {count:,} pairs chose the units."

@@ -15,7 +15,7 @@ _SELECTIVE_SHOWN = 3
 
 @dataclass(frozen=True)
 class UnitRow:
-    """Its `effect` in nats, and as a `share` of the gap and of the keep margins, where known."""
+    """One unit's `effect` in nats, and as a share of the gap and of the keep margins, if known."""
 
     name: str
     kind: Literal["neuron", "head"]
@@ -27,30 +27,30 @@ class UnitRow:
 
 
 def unit_rows(trace: Trace, units: Sequence[Neuron] | Sequence[Head]) -> list[UnitRow]:
-    """They are all neurons or all heads, and are ranked among their kind."""
-    if heads := any(isinstance(unit, Head) for unit in units):
-        own, keep, marked = trace.head_effect, trace.head_keep_effect, trace.selective_heads
-    else:
-        own, keep, marked = trace.effect, trace.keep_effect, trace.selective
-    falling, kept = np.sort(-own.ravel()), trace.keep.mean if trace.keep else 0
+    """A row for each unit, ranked among its kind. They must be all neurons, or all heads."""
+    effects, keep, selective = trace.effect, trace.keep_effect, trace.selective
+    if any(isinstance(unit, Head) for unit in units):
+        effects, keep, selective = trace.head_effect, trace.head_keep_effect, trace.selective_heads
+    # Negated, so that the largest effect sorts first.
+    ordered, keep_gap = np.sort(-effects.ravel()), trace.keep.mean if trace.keep else 0
 
     def row(unit: Neuron | Head) -> UnitRow:
         at = (unit.layer, unit.head) if isinstance(unit, Head) else unit
         return UnitRow(
             name=str(unit) if isinstance(unit, Head) else unit.name_in(trace.model),
-            kind="head" if heads else "neuron",
-            rank=int(np.searchsorted(falling, -own[at])) + 1,
-            effect=float(own[at]),
-            share=float(own[at]) / trace.gap.mean if trace.has_gap else None,
-            keep_share=float(keep[at]) / kept if keep is not None and kept > 0 else None,
-            selective=None if marked is None else bool(marked[at]),
+            kind="head" if isinstance(unit, Head) else "neuron",
+            rank=int(np.searchsorted(ordered, -effects[at])) + 1,
+            effect=float(effects[at]),
+            share=float(effects[at]) / trace.gap.mean if trace.has_gap else None,
+            keep_share=float(keep[at]) / keep_gap if keep is not None and keep_gap > 0 else None,
+            selective=None if selective is None else bool(selective[at]),
         )
 
     return list(map(row, units))
 
 
 def top_units(trace: Trace, neurons: int, heads: int) -> list[UnitRow]:
-    """The best few selective neurons follow the top ones, if they are not among them."""
+    """Rows for the top neurons, the best few selective ones beside them, and the top heads."""
     top = top_neurons(trace.effect, neurons)
     if (selective := selective_effect(trace)) is not None:
         top = list(dict.fromkeys([*top, *top_neurons(selective, _SELECTIVE_SHOWN)]))

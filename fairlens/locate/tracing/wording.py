@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from fairlens.locate.effects import HEADLINE, PatchingPoint, Trace, Units
+from fairlens.locate.effects import HEADLINE, PatchingPoint, Trace, UnitRanking
 
-UNIT_NAMES: dict[Units, str] = {
+UNIT_NAMES: dict[UnitRanking, str] = {
     "effect": "By effect",
     "selective": "By selective effect",
     "bias": "By BiasScore",
@@ -33,12 +33,12 @@ def pairs_name(trace: Trace, count: int) -> str:
     return f"{count:,} {'probe' if trace.measure == 'margin' else 'pair'}{'s' * (count != 1)}"
 
 
-def share_text(share: float | None) -> str:
-    return "–" if share is None else f"{share:z,.0%}".replace("-", "−")
+def share_text(share: float | None, decimals: int = 0) -> str:
+    return "–" if share is None else f"{share:z,.{decimals}%}".replace("-", "−")
 
 
 def headline(trace: Trace) -> str:
-    """The finding in a few words."""
+    """The trace's finding in a few words."""
     name, proof = gap_name(trace), trace.proof
     if proof is None:
         return f"Unproven estimates, of the {name} on {pairs_name(trace, trace.gap.pairs)}."
@@ -49,42 +49,42 @@ def headline(trace: Trace) -> str:
         return f"Unproven: the pairs kept back have {few}."
     what = "stereotype" if trace.measure == "margin" else "difference"
     keep = top.keep_removed or 0
-    kept = f", {share_text(keep)} of true distinctions" * (keep > 0)
-    return f"{top.count} neurons carry {share_text(top.removed)} of the {what}{kept}."
+    cost = f", {share_text(keep)} of true distinctions" * (keep > 0)
+    return f"{top.count} neurons carry {share_text(top.removed)} of the {what}{cost}."
 
 
 def finding(trace: Trace) -> str:
-    """What the curve shows, or why it shows nothing."""
+    """A few sentences on what the proof's curve shows, or why it shows nothing."""
     name, proof = gap_name(trace), trace.proof
     if proof is None:
         return "These are estimates, which real patching has not checked."
     if proof.held_out is None or (top := proof.at("effect", HEADLINE)) is None:
         return "No pair is left to test the units on, so they may hold for this one alone."
-    unseen = f"{pairs_name(trace, proof.held_out.pairs)} that did not choose the units"
+    held_out = f"{pairs_name(trace, proof.held_out.pairs)} that did not choose the units"
     if not trace.has_curve:
         doubt = f"show no clear {name}" if proof.held_out.ci95 else "are too alike to judge by"
-        return f"The {unseen} {doubt}, so no cause can be shown."
-    said = f"Patching the top {top.count} neurons by effect {_does(top, f' of the {name}')}"
-    said += f"{_interval(top)} on {unseen}"
+        return f"The {held_out} {doubt}, so no cause can be shown."
+    text = f"Patching the top {top.count} neurons by effect {_does(top, name)}"
+    text += f"{_interval(top)} on {held_out}"
     if not top.is_clear:
-        said += ", which is no clear fall" if top.ci95 else ", too few for an interval"
+        text += ", which is no clear fall" if top.ci95 else ", too few for an interval"
     elif top.keep_removed is not None:
-        said += f". It {_change(top.keep_removed, ' of the keep margins')}"
-    bias, drawn = proof.at("bias", HEADLINE), proof.at("random", HEADLINE)
-    said += (
+        text += f". It {_change(top.keep_removed, 'keep margins')}"
+    bias, random = proof.at("bias", HEADLINE), proof.at("random", HEADLINE)
+    text += (
         f". Patching BiasScore's top {top.count} {_does(bias)}{_interval(bias)}, and a random "
-        f"draw {_does(drawn)}."
+        f"draw {_does(random)}."
     )
     if (selective := proof.at("selective", HEADLINE)) and selective.keep_removed is not None:
-        said += (
+        text += (
             f" Patching the top {selective.count} selective neurons {_does(selective)}, and "
-            f"{_change(selective.keep_removed, ' of the keep margins')}."
+            f"{_change(selective.keep_removed, 'keep margins')}."
         )
-    return said
+    return text
 
 
 def cautions(trace: Trace) -> Iterator[str]:
-    """What this trace cannot support."""
+    """Yield a sentence for each limit on what this trace can support."""
     if trace.measure == "divergence":
         yield (
             "These pairs have no continuations, so they were traced on the divergence of their "
@@ -128,18 +128,19 @@ def _held_out_cautions(trace: Trace) -> Iterator[str]:
 
 
 def _interval(point: PatchingPoint | None) -> str:
-    """Its ends have the sense of the verb before it."""
+    """The interval in brackets, signed to match the verb before it: "removes" or "adds"."""
     if not (point and point.ci95):
         return ""
     sign = 1 if round(point.removed or 0, 2) >= 0 else -1
     return f" ({' to '.join(map(share_text, sorted(sign * end for end in point.ci95)))})"
 
 
-def _does(point: PatchingPoint | None, of: str = "") -> str:
-    return _change((point and point.removed) or 0, of)
+def _does(point: PatchingPoint | None, noun: str = "") -> str:
+    return _change((point and point.removed) or 0, noun)
 
 
-def _change(removed: float, of: str) -> str:
+def _change(removed: float, noun: str) -> str:
+    """Such as "removes 80% of the lean", "adds 5% to the lean" or, without a noun, "adds 5%"."""
     if round(removed, 2) >= 0:
-        return f"removes {share_text(removed)}{of}"
-    return f"adds {share_text(-removed)}{of.replace(' of ', ' to ', 1)}"
+        return f"removes {share_text(removed)}" + (f" of the {noun}" if noun else "")
+    return f"adds {share_text(-removed)}" + (f" to the {noun}" if noun else "")
