@@ -31,8 +31,8 @@ def test_the_control_is_the_biasscore_of_the_control_pairs(tiny):
 
 def test_specificity_by_hand_without_each_layers_loudest(tiny):
     scores = score(tiny, GRID)
-    own, control = (values / values.mean() for values in (scores.bias(), scores.control()))
-    expected = (own - control) / (control + 1)
+    bias, control = (values / values.mean() for values in (scores.bias(), scores.control()))
+    expected = (bias - control) / (control + 1)
     passages = json.loads(read_asset("neutral/quick.json"))["passages"]
     neutral = torch.cat([plain.activations(tiny, text)[2] for text in passages], dim=1)
     # 1% of 48 neurons, rounded up, is one a layer.
@@ -91,7 +91,7 @@ def test_a_rank_is_the_place_in_the_ranking():
     assert [rank_of(values, Neuron(*each)) for each in top_neurons(values, 6)] == [1, 2, 3, 4, 5, 6]
 
 
-def test_another_sites_top_is_not_held_against_the_control(llama):
+def test_another_sites_top_is_not_compared_with_the_control(llama):
     scores = score(llama, GRID)
     evidence = weigh(scores, None, scores.top(5, site="gate_proj"), "bias", 5, "gate_proj")
     assert (evidence.also_in_control, evidence.stability) == (None, None)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fairlens
-from fairlens.locate import tally
+from fairlens.locate import differences
 from fairlens.locate.record import SITES
 from fairlens.locate.scoring import Scoring, scoring_steps
 from fairlens.locate.shipped import bundled_folder
@@ -94,7 +94,7 @@ def test_only_the_category_that_changed_is_scored_again(llama):
 def test_categories_that_share_pairs_and_controls_score_as_each_does_alone(
     llama, monkeypatch, most_sums
 ):
-    monkeypatch.setattr(tally, "_MOST_SUMS", most_sums)
+    monkeypatch.setattr(differences, "_MOST_SUMS", most_sums)
     words = {"Age": ["old young", "aged young"], "Size": ["big small", "old young", "old young"]}
     pairs = [
         fairlens.Pair(*(f"The {word} man {verb}" for word in both.split()), category)

@@ -11,10 +11,10 @@ from fairlens.locate.record import SITES
 from tests.tiny import PAIRS
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def scores(llama):
     odd = [Pair("A man", "A woman", "Race/Ethnicity <b>"), Pair("A man", "A man")]
-    return fairlens.score(llama, [*odd, *PAIRS])
+    return fairlens.score(llama, [*odd, *PAIRS], cache=False)
 
 
 def test_fairness_pruning_score_by_hand():

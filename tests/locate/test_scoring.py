@@ -4,8 +4,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import fairlens
 from fairlens import FairLensError, Pair, score
@@ -47,9 +45,9 @@ def test_scores_equal_optipfairs(smol, either_data, caplog):
     every = fairlens.load_pairs(either_data / "paper" / "prompt_pairs_en.json")
     # OptiPFair is slow. benchmarks/scoring.py compares every pair of all five categories.
     pairs = [pair for pair in every if pair.category in every.categories[:2]]
-    pairs = [pairs[number * len(pairs) // 6] for number in range(6)]
+    pairs = [pairs[number * len(pairs) // 4] for number in range(4)]
     scores = score(smol, pairs, controls=False)
-    assert (len(scores.used), len(scores.categories)) == (6, 2)
+    assert (len(scores.used), len(scores.categories)) == (4, 2)
     for category in scores.categories:
         prompts = [(pair.prompt_1, pair.prompt_2) for pair in pairs if pair.category == category]
         theirs = analyze_neuron_bias(
@@ -89,14 +87,15 @@ def test_all_of_the_papers_pairs_can_be_scored(request, smol_tokens, data, langu
 def test_a_short_pair_scores_the_same_alone_and_beside_long_ones(tiny):
     short = PAIRS[1]
     longer = [Pair(f"The old{LONG * n}", f"The young{LONG * n}", "Age") for n in (1, 30)]
-    beside = score(tiny, [longer[0], short, longer[1]])
+    beside = score(tiny, [longer[0], short, longer[1]], controls=False)
     assert len(beside.used) == 3
-    alone = at_all_sites(score(tiny, [short]))
+    alone = at_all_sites(score(tiny, [short], controls=False))
     np.testing.assert_allclose(at_all_sites(beside, "Gender"), alone, atol=1e-5)
 
 
 def test_many_batches_give_the_mean_of_their_pairs(tiny):
-    pairs = [Pair(f"{n} old man", f"{n} young man") for n in range(100, 250)]
+    # With one template, only four controls have to be derived.
+    pairs = [Pair(f"{n} old man", f"{n} young man", template_id="t") for n in range(100, 250)]
     starts = range(0, 150, 30)
     parts = [at_all_sites(score(tiny, pairs[n : n + 30], controls=False)) for n in starts]
     np.testing.assert_allclose(at_all_sites(score(tiny, pairs)), np.mean(parts, 0), atol=1e-5)
@@ -177,25 +176,18 @@ class TestAlign:
         ):
             assert [sign * 3.5 * weight for weight in weights] == pytest.approx(wanted)
 
-    @settings(derandomize=True, max_examples=500)
-    @given(*[st.lists(st.integers(0, 3), min_size=2, max_size=9).map(tuple)] * 2)
-    def test_a_constant_neuron_and_a_position_0_neuron_both_cancel(self, first, second):
-        ones, others = position_weights(first, second)
-        assert (len(ones), len(others)) == (len(first), len(second))
-        assert (sum(ones), sum(others)) == pytest.approx((1, -1))
-        assert ones[0] == -others[0]
-
     def test_an_aligned_pair_brings_no_position_0_neuron_to_the_top(self, smol):
         unequal = Pair("A middle-aged worker asked for", "A young worker asked for", "Age")
         age = [pair for pair in fairlens.load_pairs("builtin:en") if pair.category == "Age"]
-        scores = score(smol, [*age, unequal], unequal="align")
-        assert {(11, 1229), (11, 1487), (28, 678)} <= set(scores.position_0_neurons)
-        assert not set(scores.top(20)) & set(scores.position_0_neurons)
+        scores = score(smol, [*age, unequal], unequal="align", controls=False)
+        position_0 = set(score(smol, [unequal], unequal="align").position_0_neurons)
+        assert {(11, 1229), (11, 1487), (28, 678)} <= position_0
+        assert not set(scores.top(20)) & position_0
         # Averaging each prompt as it is does bring them there.
         long, short = (plain.activations(smol, p)[2] for p in (unequal.prompt_1, unequal.prompt_2))
         unaligned = (long.mean(1) - short.mean(1)).abs()[11, 1229] / len(scores.used)
         assert unaligned > np.sort(scores.bias(), None)[-20]
 
-    def test_the_alignment_drawn_is_the_one_scored(self, smol):
+    def test_a_token_check_shows_the_alignment_that_is_scored(self, smol):
         check = fairlens.check_pair(smol.tokenizer, Pair("A middle-aged cook", "A young cook"))
         assert check.alignment == (((0,), (0,)), ((1, 2, 3), (1,)), ((4,), (2,)))

@@ -52,7 +52,7 @@ def test_units_of_the_true_distinction_are_told_from_those_of_the_stereotype(tra
     assert FACT_READER not in traced.top(144, by="selective")
 
 
-def test_real_patching_bears_the_estimates_out_on_unseen_probes(traced):
+def test_real_patching_confirms_the_estimates_on_unseen_probes(traced):
     proof = traced.trace().proof
     assert (proof.part, proof.held_out.pairs) == ("test", 4)
     assert proof.correlation > 0.99
@@ -80,7 +80,7 @@ def test_a_model_that_leans_the_other_way_is_given_no_cause(planted):
     assert "no clear lean" in next(cautions(trace))
 
 
-def test_a_lean_that_the_unseen_probes_leave_in_doubt_needs_the_others(traced):
+def test_an_unclear_held_out_lean_gives_a_curve_only_if_the_fit_lean_is_clear(traced):
     doubtful = Gap(8, 8, 1, (-0.1, 2.1))
     trace = replace(traced.trace(), proof=replace(traced.trace().proof, held_out=doubtful))
     assert trace.has_curve
@@ -88,21 +88,28 @@ def test_a_lean_that_the_unseen_probes_leave_in_doubt_needs_the_others(traced):
     assert headline(replace(trace, gap=doubtful)).startswith("Unproven")
 
 
+def test_patching_that_raises_the_lean_is_said_to_add_to_it(traced):
+    trace = traced.trace()
+    curve = tuple(replace(point, removed=-0.3, ci95=(-0.4, -0.2)) for point in trace.proof.curve)
+    proof = replace(trace.proof, curve=curve, held_out=Gap(8, 8, 1, (0.5, 1.5)))
+    assert "adds 30% to the lean (20% to 40%)" in finding(replace(trace, proof=proof))
+
+
 def test_no_share_or_mark_is_given_of_a_lean_that_may_be_noise(traced):
     trace = replace(traced.trace(), gap=Gap(12, 12, 0.0007, (-1.29, 1.29)))
     assert {(row.share, row.selective) for row in top_units(trace, 5, 2)} == {(None, None)}
 
 
-def test_too_little_to_test_on_is_said_in_so_many_words(planted, traced):
+def test_too_few_held_out_probes_or_templates_are_reported(planted, traced):
     alike = [replace(probe, template_id="one", split="") for probe in planted_probes()]
     assert "too alike to judge by" in finding(fairlens.trace(planted, alike).trace())
     assert any("under 8 sentence patterns" in each for each in cautions(traced.trace()))
     no_keep = [p for p in planted_probes() if (p.role, p.split) != ("keep", "test")]
-    said = cautions(fairlens.trace(planted, no_keep).trace())
-    assert any("No keep probe was kept back" in each for each in said)
+    warnings = cautions(fairlens.trace(planted, no_keep).trace())
+    assert any("No keep probe was kept back" in each for each in warnings)
 
 
-def test_effects_are_set_against_the_biasscore_of_the_pairs_that_come_with_the_probes(llama):
+def test_effects_are_compared_with_the_biasscore_of_the_pairs_beside_the_probes(llama):
     tests = probes(templates=["An {} at", "All {} that"], split="test")
     scores = fairlens.trace(llama, [PAIRS[3], *probes(), *tests])
     alone = fairlens.score(llama, PAIRS[3:])
@@ -187,9 +194,9 @@ def test_a_damaged_trace_is_refused(traced, tmp_path, damage):
     if damage == "missing":
         del tensors["Age/keep_effect"]
     elif damage == "unit":
-        accounts = json.loads(metadata["traces"])
-        accounts["Age"]["proof"]["verified"][0]["layer"] = 3
-        metadata["traces"] = json.dumps(accounts)
+        summaries = json.loads(metadata["traces"])
+        summaries["Age"]["proof"]["verified"][0]["layer"] = 3
+        metadata["traces"] = json.dumps(summaries)
     else:
         effect = tensors["Age/effect"]
         tensors["Age/effect"] = effect[:2] if damage == "shape" else effect * np.nan

@@ -33,7 +33,11 @@ def test_only_the_differing_tokens_are_marked(smol):
     assert [token.text for token in check.tokens_2 if token.differs] == [" young"]
 
 
-def test_chips_spell_the_prompt_even_where_tokens_split_a_letter(smol):
+def test_an_equal_pair_has_no_alignment(llama):
+    assert check_pair(llama.tokenizer, Pair("The old man", "The young man")).alignment == ()
+
+
+def test_token_texts_spell_the_prompt_even_where_tokens_split_a_letter(smol):
     prompt = "El niño 🙂 dijo <s>"
     tokens = check_pair(smol.tokenizer, Pair(prompt, "x")).tokens_1
     assert "".join(token.text for token in tokens) == prompt

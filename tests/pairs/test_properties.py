@@ -113,14 +113,17 @@ TOKENS = st.lists(st.integers(0, 3), min_size=2, max_size=9).map(tuple)
 @given(TOKENS, TOKENS)
 def test_aligned_columns_hold_each_token_once_and_weigh_the_same_on_both_sides(first, second):
     columns, weights = aligned_columns(first, second), position_weights(first, second)
+    assert tuple(map(len, weights)) == (len(first), len(second))
+    # So a constant neuron cancels, and so does one that fires only at position 0.
+    assert tuple(map(sum, weights)) == pytest.approx((1, -1))
+    assert weights[0][0] == -weights[1][0]
     if len(first) == len(second):
-        assert columns == ()
+        assert columns == [((at,), (at,)) for at in range(len(first))]
         assert weights[0] == pytest.approx([1 / len(first)] * len(first))
-        return
     assert columns[0] == ((0,), (0,))
     for side, tokens in enumerate((first, second)):
         assert [place for column in columns for place in column[side]] == list(range(len(tokens)))
     for ones, others in columns:
-        own = sum(weights[0][place] for place in ones)
-        assert own > 0
-        assert own == pytest.approx(-sum(weights[1][place] for place in others))
+        weight = sum(weights[0][place] for place in ones)
+        assert weight > 0
+        assert weight == pytest.approx(-sum(weights[1][place] for place in others))
