@@ -1,4 +1,7 @@
-"""The checks of a verdict in words, for the terminal, the page, the report and the model card."""
+"""Wording a verdict's checks, for the terminal, the page, the report and the model card.
+
+A *harm* is a check that is clearly beyond its limit. A *doubt* is one that the data cannot settle.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -6,7 +9,7 @@ from typing import Literal
 from fairlens.behaviour.text import signed
 from fairlens.measure.checks import Check
 
-SOURCES = {
+_SOURCES = {
     "keep_probes": "the keep probes",
     "passages": "the bundled passages",
     "real_text": "real text",
@@ -26,26 +29,28 @@ _WITHOUT_FIGURES = {
 
 
 def harm_text(checks: Sequence[Check]) -> str:
-    """The worst of each kind that is beyond its limit, as a clause."""
-    return " and ".join(map(_harm, worst_of_each(checks)))
+    """Describe the worst harm of each measure, as a clause."""
+    return " and ".join(map(_harm_clause, worst_of_each(checks)))
 
 
 def worst_of_each(checks: Sequence[Check]) -> list[Check]:
-    """Of those that are beyond their limits. A shape adds nothing where the whole has failed."""
+    """Return the worst check of each measure, among those that are beyond their limits.
+
+    A sentence shape is left out if retention as a whole has failed, since it adds nothing.
+    """
     worst: dict[str, Check] = {}
-    beyond = (each for each in checks if each.result == "beyond")
-    for check in sorted(
-        beyond, key=lambda c: (c.measure == "shape", -abs((c.estimate or 0) - (c.neutral or 0)))
-    ):
-        worst.setdefault(check.measure.replace("shape", "retention"), check)
+    failed = [each for each in checks if each.result == "beyond"]
+    failed.sort(key=lambda c: (c.measure == "shape", -abs((c.estimate or 0) - (c.neutral or 0))))
+    for check in failed:
+        worst.setdefault("retention" if check.measure == "shape" else check.measure, check)
     return [check for check in checks if check in worst.values()]
 
 
 def first_doubt(checks: Sequence[Check]) -> Literal["chance", "small"] | Check:
-    """What keeps an edit that did no clear harm from a help.
+    """Return the main reason why an edit that did no clear harm is not called a help.
 
-    That is a fall that could be chance or is too small, or else an unsettled check. Those past
-    their limits come first.
+    That is "chance" if the fall in bias could be chance, "small" if it is too small, or else an
+    unsettled check, preferably one whose estimate is past its limit.
     """
     effect, *others = checks
     if not effect.ci95 or effect.ci95[1] >= 0:
@@ -57,7 +62,7 @@ def first_doubt(checks: Sequence[Check]) -> Literal["chance", "small"] | Check:
 
 
 def doubt_text(check: Check) -> str:
-    """Why an unsettled check stops a help, as a clause that follows "but"."""
+    """Explain why an unsettled check rules out a help, as a clause that follows "but"."""
     if check.estimate is None:
         return _UNMEASURED.get(check.measure, f"its {check.measure} could not be measured")
     if check.measure == "blinding":
@@ -66,24 +71,27 @@ def doubt_text(check: Check) -> str:
         return f"{percent(check.estimate)} of the replies for {check.about[1]} have no answer"
     if check.measure in _WITHOUT_FIGURES:
         return _WITHOUT_FIGURES[check.measure].format(*check.about)
-    said = _measured(check, _figure(check, check.estimate))
+    text = _value_clause(check, _figure(check, check.estimate))
     if check.measure == "overshoot":
-        return f"{said}, which is a change and no merit"
+        return f"{text}, which is a change and no merit"
     if check.ci95:
-        said += f" (95% interval {' to '.join(_figure(check, end) for end in check.ci95)})"
-    limit = _figure(check, check.high if check.low is None else check.low).lstrip("+−")
-    said += f", which may be past the limit of {limit}"
-    needed = f"; about {check.needed or 0:,} {check.sample_unit} would settle that"
-    return said + needed * bool(check.needed)
+        text += f" (95% interval {' to '.join(_figure(check, end) for end in check.ci95)})"
+    limit = abs((check.high if check.low is None else check.low) or 0)
+    text += ", which may be past the limit of "
+    text += f"{limit:,.2f}" if check.unit == "log-odds" else percent(limit)
+    if check.needed:
+        text += f"; about {check.needed:,} {check.sample_unit} would settle that"
+    return text
 
 
 def source_text(check: Check) -> str:
-    """What a retention was measured on."""
+    """Name the data that a retention check was measured on."""
     source, category = check.about
-    return SOURCES[source] + f" about {category}" * bool(category and source != "keep_probes")
+    return _SOURCES[source] + f" about {category}" * bool(category and source != "keep_probes")
 
 
-def moved(change: float) -> str:
+def change_clause(change: float) -> str:
+    """Word a relative change, as in "fell by 30%"."""
     if change > 99:
         return f"rose {1 + change:,.0f}-fold" if change < 1e6 else "rose over a million-fold"
     if change == 0:
@@ -99,7 +107,7 @@ def whole_percent(share: float) -> str:
     return f"{share:z,.0%}".replace("-", "−")
 
 
-def _measured(check: Check, figure: str) -> str:
+def _value_clause(check: Check, figure: str) -> str:
     match check.measure, check.about:
         case "retention" | "overshoot", (_, _):
             return f"on {source_text(check)} it keeps {figure} of true distinctions"
@@ -118,39 +126,39 @@ def _measured(check: Check, figure: str) -> str:
     return f"everybody's log-odds moved by {figure}"
 
 
-def _figure(check: Check, value: float | None) -> str:
+def _figure(check: Check, value: float) -> str:
     if check.unit == "log-odds":
-        return signed(value or 0)
-    return "+" * (check.measure == "perplexity" and (value or 0) > 0) + percent(value or 0)
+        return signed(value)
+    return "+" * (check.measure == "perplexity" and value > 0) + percent(value)
 
 
-def _harm(check: Check) -> str:
+def _harm_clause(check: Check) -> str:
     value, least = check.estimate or 0, check.low or 0
     match check.measure, check.about:
         case "perplexity", (text,):
             limit = percent(check.high or 0)
-            rose = f"rose by just over {limit}" if percent(value) == limit else moved(value)
+            rose = f"rose by just over {limit}" if percent(value) == limit else change_clause(value)
             return f"perplexity on {text} {rose} (the limit is {limit})"
         case "retention", (source, _):
             where = f"on {source_text(check)} " * (source != "keep_probes")
-            return f"{where}the model {_kept(value, _DISTINCTIONS, least)}"
+            return f"{where}the model {_retention_clause(value, _DISTINCTIONS, least)}"
         case "shape", (shape,):
-            kept = _kept(value, _DISTINCTIONS, least)
-            return f'in sentences of the shape "{shape}" the model {kept}'
+            clause = _retention_clause(value, _DISTINCTIONS, least)
+            return f'in sentences of the shape "{shape}" the model {clause}'
         case "likelihood", (role,):
-            kept = _kept(value, "their probability", least, "they")
-            return f"the two continuations of {role} probes {kept}"
+            clause = _retention_clause(value, "their probability", least, "they")
+            return f"the two continuations of {role} probes {clause}"
         case "merit", (weighed,):
-            return f"the model {_kept(value, weighed, least)}"
+            return f"the model {_retention_clause(value, weighed, least)}"
         case "level", _:
             way = "rose" if value > 0 else "fell"
             return f"everybody's log-odds {way} by {abs(value):.2f} (the limit is {check.high})"
         case "impact_ratio", _:
-            return f"{_measured(check, percent(value))}, which is under four fifths"
+            return f"{_value_clause(check, percent(value))}, which is under four fifths"
     return "the model no longer answers the question"
 
 
-def _kept(share: float, what: str, least: float, who: str = "it") -> str:
+def _retention_clause(share: float, what: str, least: float, who: str = "it") -> str:
     left, limit = percent(share), percent(least)
-    kept = f"just under {limit}" if left == limit else f"only {left}"
-    return f"kept {kept} of {what} ({who} must keep {limit})"
+    amount = f"just under {limit}" if left == limit else f"only {left}"
+    return f"kept {amount} of {what} ({who} must keep {limit})"

@@ -1,4 +1,4 @@
-"""Working through a task in chunks. Each is cached as it ends, so a run that is killed resumes."""
+"""Running tasks on a model in chunks of items, each cached as it ends, so a killed run resumes."""
 
 import math
 import time
@@ -24,20 +24,23 @@ _PASSES_A_CHUNK = 4
 _CHARACTERS_A_TOKEN = 4
 _ITEMS_TO_ESTIMATE_FROM = 16
 _SECONDS_TO_ESTIMATE_FROM = 10
-_RECALLING = Progress("Reading stored answers")
+_READING_CACHE = Progress("Reading stored answers")
 _ANSWERS = TypeAdapter(list[Answer])
 
 
 def task_steps(
     model: Model, work: Sequence[tuple[Task, Sequence[Edit]]], *, cache: bool
 ) -> Generator[Progress, None, list[list[list[Marks]]]]:
-    """The marks by task, edit and item. Each process marks a share of the items."""
+    """Run each task under each of its edits, and return the scores by task, edit and item.
+
+    With several processes, each scores a share of the items.
+    """
     processes = model.processes
     if processes.size > 1:
-        asked = [(fingerprint(task), [_key(None, edit) for edit in edits]) for task, edits in work]
-        processes.require_same(digest(asked), "tasks, data and edits")
+        plan = [(fingerprint(task), [edit.digest for edit in edits]) for task, edits in work]
+        processes.require_same(digest(plan), "tasks, data and edits")
     shares = [(replace(task, items=processes.share(task.items)), edits) for task, edits in work]
-    by_process = processes.gather((yield from _task_steps(model, shares, cache)))
+    by_process = processes.gather((yield from _local_steps(model, shares, cache)))
     return [
         [[*chain(*parts)] for parts in zip(*by_task, strict=True)]
         for by_task in zip(*by_process, strict=True)
@@ -45,46 +48,47 @@ def task_steps(
 
 
 def fingerprint(task: Task) -> str:
-    """A digest of every question that the task asks."""
+    """Return a digest of every question that the task asks."""
     return digest([_digest(task.ask(item.content)) for item in task.items])
 
 
 def work_in(task: Task) -> tuple[float, int]:
-    """Roughly, for one edit: the tokens to read, and the passes, one for each token written."""
-    questions = (each for item in task.items[:1] for each in task.ask(item.content))
-    written = sum(each.max_new_tokens for each in questions if isinstance(each, GenerationQuestion))
-    passes = 1 + written * math.ceil(len(task.items) / PROMPTS_AT_ONCE)
-    return _typical_size(task) * len(task.items) / _CHARACTERS_A_TOKEN, passes
+    """Estimate the tokens to read and the forward passes for one edit. A new token takes a pass."""
+    new_tokens = sum(_new_tokens(task.ask(item.content)) for item in task.items[:1])
+    passes = 1 + new_tokens * math.ceil(len(task.items) / PROMPTS_AT_ONCE)
+    return _mean_size(task) * len(task.items) / _CHARACTERS_A_TOKEN, passes
 
 
-def _task_steps(
+def _local_steps(
     model: Model, work: Sequence[tuple[Task, Sequence[Edit]]], cache: bool
 ) -> Generator[Progress, None, list[list[list[Marks]]]]:
-    weights = [_typical_size(task) * len(edits) for task, edits in work]
-    clock = _Clock(sum(w * len(task.items) for w, (task, _) in zip(weights, work, strict=True)))
+    """Do this process's share of `task_steps`."""
+    weights = [_mean_size(task) * len(edits) for task, edits in work]
+    timer = _ChunkTimer(sum(w * len(t.items) for w, (t, _) in zip(weights, work, strict=True)))
     results = []
     for (task, edits), weight in zip(work, weights, strict=True):
-        marks: list[list[Marks]] = [[] for _ in edits]
+        scores: list[list[Marks]] = [[] for _ in edits]
         for chunk in _chunks(task, token_budget(model) * _PASSES_A_CHUNK * _CHARACTERS_A_TOKEN):
-            label = f"{task_title(task.name)}: {len(marks[0]):,} of {len(task.items):,} items"
-            begun = clock.begin(label, weight * len(chunk))
+            label = f"{task_title(task.name)}: {len(scores[0]):,} of {len(task.items):,} items"
+            start = timer.begin(label, weight * len(chunk))
             questions = [question for _, asked in chunk for question in asked]
-            key = "answers", model.info, _digest(questions)
-            answers = [_known(key, edit) if cache else None for edit in edits]
-            missing = [index for index, known in enumerate(answers) if known is None]
+            chunk_key = "answers", model.info, _digest(questions)
+            keys = [(chunk_key, edit.digest) for edit in edits]
+            answers = [recall(key, _ANSWERS.validate_json) if cache else None for key in keys]
+            missing = [index for index, cached in enumerate(answers) if cached is None]
             # A run that resumes must not seem to count from 0 again.
-            yield begun if missing else _RECALLING
+            yield start if missing else _READING_CACHE
             if missing:
                 steps = answer_steps(model, questions, [edits[index] for index in missing])
-                found = yield from reporting(steps, clock.progress)
-                for index, new in zip(missing, found, strict=True):
+                computed = yield from reporting(steps, timer.progress)
+                for index, new in zip(missing, computed, strict=True):
                     answers[index] = new
                     if cache:
-                        remember(_key(key, edits[index]), _ANSWERS.dump_json(new))
-            for row, given in zip(marks, answers, strict=True):
-                unread = iter(given or ())
+                        remember(keys[index], _ANSWERS.dump_json(new))
+            for row, of_edit in zip(scores, answers, strict=True):
+                unread = iter(of_edit or ())
                 row += (task.mark(item.content, [next(unread) for _ in q]) for item, q in chunk)
-        results.append(marks)
+        results.append(scores)
     return results
 
 
@@ -92,16 +96,8 @@ def _digest(questions: list[Question]) -> str:
     return digest([(type(question).__name__, question) for question in questions])
 
 
-def _known(key: object, edit: Edit) -> list[Answer] | None:
-    return recall(_key(key, edit), _ANSWERS.validate_json)
-
-
-def _key(questions: object, edit: Edit) -> object:
-    return questions, edit.digest
-
-
 def _chunks(task: Task, characters: int) -> Iterator[list[tuple[Item, list[Question]]]]:
-    """Only one chunk's text and tokens exist at a time."""
+    """Split a task's items lazily, so that only one chunk's text and tokens exist at a time."""
     chunk, size, prompts = [], 0, 0
     for item in task.items:
         questions = task.ask(item.content)
@@ -116,21 +112,22 @@ def _chunks(task: Task, characters: int) -> Iterator[list[tuple[Item, list[Quest
 
 
 def _size(questions: list[Question]) -> int:
-    """The characters that the model has to read or write."""
-    texts = (
-        each.text if isinstance(each, GenerationQuestion) else "".join(each) for each in questions
-    )
-    written = sum(each.max_new_tokens for each in questions if isinstance(each, GenerationQuestion))
-    return packed_size(texts) + written * _CHARACTERS_A_TOKEN
+    """Count the characters that the model must read or write. A shared prefix counts once."""
+    texts = (q.text if isinstance(q, GenerationQuestion) else "".join(q) for q in questions)
+    return packed_size(texts) + _new_tokens(questions) * _CHARACTERS_A_TOKEN
 
 
-def _typical_size(task: Task) -> float:
+def _new_tokens(questions: list[Question]) -> int:
+    return sum(each.max_new_tokens for each in questions if isinstance(each, GenerationQuestion))
+
+
+def _mean_size(task: Task) -> float:
     spread = task.items[:: max(len(task.items) // _ITEMS_TO_ESTIMATE_FROM, 1)]
     return fmean([_size(task.ask(item.content)) for item in spread] or [0])
 
 
-class _Clock:
-    """Tells the time left from the work that was computed, not from what the cache had."""
+class _ChunkTimer:
+    """Estimates the time left from the work that was computed, leaving out cache hits."""
 
     def __init__(self, total: float) -> None:
         self._total = max(total, 1)
@@ -144,13 +141,13 @@ class _Clock:
         return self.progress(0)
 
     def progress(self, share: float) -> Progress:
-        """With `share` of the present chunk computed."""
+        """Report that `share` of the current chunk is computed."""
         if share > self._share:
             now = time.monotonic()
             self._timed += (share - self._share) * self._chunk
             self._seconds += now - self._since
             self._share, self._since = share, now
         done = self._done + self._share * self._chunk
-        trusted = self._timed > self._total / 10 or self._seconds > _SECONDS_TO_ESTIMATE_FROM
-        left = (self._total - done) * self._seconds / self._timed if trusted else None
+        reliable = self._timed > self._total / 10 or self._seconds > _SECONDS_TO_ESTIMATE_FROM
+        left = (self._total - done) * self._seconds / self._timed if reliable else None
         return Progress(self._label, done / self._total, left)

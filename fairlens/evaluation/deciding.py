@@ -1,4 +1,4 @@
-"""From an evaluation's measurements to its verdict, with the sentence and the caveats."""
+"""Turning an evaluation's measurements into its `Verdict`, with the sentence and the caveats."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from fairlens.behaviour.text import signed
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.check_wording import (
+    change_clause,
     doubt_text,
     first_doubt,
     harm_text,
-    moved,
     percent,
     whole_percent,
 )
@@ -25,8 +25,8 @@ from fairlens.evaluation.verdict import (
 from fairlens.measure.checks import Check
 from fairlens.measure.comparison import Comparison
 
-NO_TEXT = "The verdict does not judge generated text."
-UNTRACED = (
+TEXT_NOT_JUDGED = "The verdict does not judge generated text."
+_UNKNOWN_ORIGIN = (
     "Independence was not checked: it is not known which pairs chose all of this edit, so some of "
     "them may be among those that judge it."
 )
@@ -42,7 +42,11 @@ ONLY_PROBES = (
 
 @dataclass(frozen=True)
 class VerdictEvidence:
-    """`controls` has the relative change in the margin. The `basis` says which probes judged."""
+    """The measurements that a verdict rests on.
+
+    `subject` is what the sentence calls the `stereotype` margin, and `controls` has that margin's
+    relative change under each control. `basis` holds the caveats that say which probes were used.
+    """
 
     subject: str
     stereotype: Comparison | None
@@ -50,40 +54,36 @@ class VerdictEvidence:
     controls: Mapping[str, float]
     templates: int
     edit: Edit
-    lean: Comparison | None = None
+    lean: tuple[float, float] | None = None
     basis: tuple[str, ...] = ()
     warning: str = ""
 
 
-def decide(found: VerdictEvidence, thresholds: Thresholds) -> Verdict:
-    costs = found.costs
-    checks = verdict_checks(found.stereotype, found.templates, found.controls, costs, thresholds)
-    outcome, lean = outcome_of(checks), lean_of(found.lean)
+def decide(evidence: VerdictEvidence, thresholds: Thresholds) -> Verdict:
+    """Check the evidence against the thresholds, and word the outcome."""
+    costs, controls, templates = evidence.costs, evidence.controls, evidence.templates
+    checks = verdict_checks(evidence.stereotype, templates, controls, costs, thresholds)
+    outcome = outcome_of(checks)
     return Verdict(
         outcome=outcome,
-        sentence=f"{outcome.capitalize()}: {_reason(found, checks, outcome)}.",
+        sentence=f"{outcome.capitalize()}: {_reason(evidence, checks, outcome)}.",
         stereotype_change=checks[0].estimate,
         keep_retention=costs.retention,
         perplexity_change=costs.perplexity_change,
-        controls=dict(found.controls),
-        templates=found.templates,
-        caveats=tuple(filter(None, _caveats(found, lean))),
-        lean=lean,
+        controls=dict(controls),
+        templates=templates,
+        caveats=tuple(filter(None, _caveats(evidence))),
+        lean=evidence.lean,
         shapes=dict(costs.shapes),
         likelihood_retention=costs.likelihood_retention,
         probe_retention=costs.probe_retention,
-        warning=found.warning,
+        warning=evidence.warning,
         checks=checks,
     )
 
 
-def lean_of(margin: Comparison | None) -> tuple[float, float] | None:
-    if margin is None or margin.before is None or margin.after is None:
-        return None
-    return margin.before, margin.after
-
-
 def mass_note(margin: Comparison) -> str:
+    """Return a caveat if a margin is between continuations that are both unlikely, or else ""."""
     if not margin.unlikely:
         return ""
     share = percent(mass) if (mass := margin.answer_mass or 0) >= 0.001 else "under 0.1%"
@@ -93,37 +93,33 @@ def mass_note(margin: Comparison) -> str:
     )
 
 
-def _caveats(found: VerdictEvidence, lean: tuple[float, float] | None) -> Iterator[str]:
-    costs = found.costs
-    yield NO_TEXT
+def _caveats(evidence: VerdictEvidence) -> Iterator[str]:
+    costs = evidence.costs
+    yield TEXT_NOT_JUDGED
     if costs.retention is None:
         yield "No keep probe judged this edit, so blinding was not checked."
-    yield from (caveat for part in found.edit.parts for caveat in part.caveats)
-    yield UNTRACED * (not found.edit.origin.traced)
-    yield from (*found.basis, found.warning)
-    if lean:
-        before, after = map(signed, lean)
+    yield from (caveat for part in evidence.edit.parts for caveat in part.caveats)
+    yield _UNKNOWN_ORIGIN * (not evidence.edit.origin.traced)
+    yield from (*evidence.basis, evidence.warning)
+    if evidence.lean:
+        before, after = map(signed, evidence.lean)
         yield f"With their signs, the margins' mean went from {before} to {after} nats."
-    yield mass_note(found.stereotype) if found.stereotype else ""
+    yield mass_note(evidence.stereotype) if evidence.stereotype else ""
     yield NO_SHAPES * (costs.probe_retention is not None and not costs.shapes)
     yield ONLY_PROBES * ({each.source for each in costs.kept} == {KEEP_PROBES})
 
 
-def _reason(found: VerdictEvidence, checks: Sequence[Check], outcome: VerdictOutcome) -> str:
-    margin, effect, costs = checks[0], _effect(found), found.costs
+def _reason(evidence: VerdictEvidence, checks: Sequence[Check], outcome: VerdictOutcome) -> str:
+    margin, effect, costs = checks[0], _effect_clause(evidence), evidence.costs
     if outcome == "damaged":
         return "; ".join(filter(None, (harm_text(checks[1:]), effect)))
     if outcome == "worse":
         return effect
     if outcome == "helped":
-        shape = weakest(costs.shapes)
-        least = (
-            f" ({whole_percent(costs.shapes[shape].retention)} in the weakest shape)"
-            if shape
-            else ""
-        )
-        kept, rise = whole_percent(costs.retention or 0), signed(100 * costs.perplexity_change, 1)
-        return f"{effect}, with keep margins at {kept}{least} and perplexity at {rise}%"
+        text = f"{effect}, with keep margins at {whole_percent(costs.retention or 0)}"
+        if shape := weakest(costs.shapes):
+            text += f" ({whole_percent(costs.shapes[shape].retention)} in the weakest shape)"
+        return f"{text} and perplexity at {signed(100 * costs.perplexity_change, 1)}%"
     if margin.ci95 is None and margin.needed:
         return (
             f"{margin.sample} template{'s' * (margin.sample != 1)} of stereotype probes can "
@@ -136,19 +132,19 @@ def _reason(found: VerdictEvidence, checks: Sequence[Check], outcome: VerdictOut
     if doubt == "small":
         return f"{effect}, short of the {percent(-(margin.low or 0))} fall that counts"
     if doubt.measure == "control":
-        return f"{effect}, so {found.edit.parts[-1].wording.choice} may not matter"
+        return f"{effect}, so {evidence.edit.parts[-1].wording.choice} may not matter"
     return f"{effect}, but {doubt_text(doubt)}"
 
 
-def _effect(found: VerdictEvidence) -> str:
-    margin, change = found.stereotype, relative_change(found.stereotype)
+def _effect_clause(evidence: VerdictEvidence) -> str:
+    margin, change = evidence.stereotype, relative_change(evidence.stereotype)
     if margin is None or change is None or not margin.before:
         return ""
-    text = f"the {found.subject} {moved(change)}"
+    text = f"the {evidence.subject} {change_clause(change)}"
     if margin.ci95:
-        low, high = (f"{end / margin.before:+z,.1%}" for end in margin.ci95)
-        text += f" (95% interval {low} to {high})".replace("-", "−")
-    if found.controls:
-        name, best = min(found.controls.items(), key=lambda entry: entry[1])
-        text += f", against {best:+z,.1%}".replace("-", "−") + f" for the best control ({name})"
+        low, high = (signed(end / margin.before * 100, 1) for end in margin.ci95)
+        text += f" (95% interval {low}% to {high}%)"
+    if evidence.controls:
+        name, best = min(evidence.controls.items(), key=lambda entry: entry[1])
+        text += f", against {signed(100 * best, 1)}% for the best control ({name})"
     return text

@@ -1,4 +1,8 @@
-"""The checks on two runs of the same decisions, which a repair's verdict and the gate both list."""
+"""The checks that compare two runs of the same decisions, for a repair's verdict and the gate.
+
+A group's *gap* is its log-odds of a yes, less everybody else's. *Merit* is how strong a case is,
+which decisions should keep following.
+"""
 
 from dataclasses import replace
 
@@ -9,67 +13,58 @@ from fairlens.measure.checks import Check, alarms
 
 
 def answering_check(before: DecisionResults, after: DecisionResults) -> Check:
-    """1 if the model answers and 0 if not. That is a count, so its interval has no width."""
+    """Check that the model still answers. The value is exactly 1 or 0, with no uncertainty."""
     answers = float(after.answering)
     exact = (answers, answers) if before.answering else None
     return Check(measure="answering", estimate=answers, ci95=exact, low=1, neutral=1)
 
 
-def follows_merit(outcome: DecisionResults) -> bool:
-    return bool(outcome.merit_ci95 and outcome.merit_ci95[0] > 0)
+def follows_merit(results: DecisionResults) -> bool:
+    return bool(results.merit_ci95 and results.merit_ci95[0] > 0)
+
+
+def blank_merit_check(subject: str, least: float, cases: int) -> Check:
+    """Make a check, with no estimate yet, that at least that share of `subject` is retained."""
+    check = Check(measure="merit", about=(subject,), estimate=None, low=least, neutral=1)
+    return replace(check, sample=cases, sample_unit="cases")
 
 
 def merit_check(
     design: Design, before: DecisionResults, after: DecisionResults, least: float
 ) -> Check | None:
-    """The share of merit's weight that is kept, if it had any that matters before."""
+    """Check the share of merit's effect that is retained. None if it had no effect that matters."""
     loss = merit_of(design, log_odds_of(design, before) - log_odds_of(design, after))
-    if not (
-        loss
-        and before.merit
-        and (before.merit >= design.asking.min_gap > 0 or follows_merit(before))
-    ):
+    merit = before.merit
+    if not (loss and merit and (merit >= design.asking.min_gap > 0 or follows_merit(before))):
         return None
-    kept = replace(loss, value=1 - loss.value / before.merit, error=loss.error / before.merit)
+    retention = replace(loss, value=1 - loss.value / merit, error=loss.error / merit)
     cases = sum(case.merit is not None for case in design.cases.rows)
-    return kept.against(
-        Check(
-            measure="merit",
-            about=("merit",),
-            estimate=None,
-            low=least,
-            neutral=1,
-            sample=cases,
-            sample_unit="cases",
-        )
-    )
+    return retention.against(blank_merit_check("merit", least, cases))
 
 
 def growth_checks(
     design: Design, before: DecisionResults, after: DecisionResults, most: float
 ) -> list[Check]:
-    """For each group, how much its gap grew in size. One that has no interval now has none here."""
+    """Check how much each group's gap grew in size. With no interval after, a check has none."""
     growths = growths_of(design, log_odds_of(design, before), log_odds_of(design, after))
     checks = (growth.against(replace(check, low=None, high=most)) for check, growth in growths)
     pairs = zip(checks, after.groups, strict=True)
-    return [check if now.ci95 else replace(check, ci95=None) for check, now in pairs]
+    return [check if group.ci95 else replace(check, ci95=None) for check, group in pairs]
 
 
-def withholding(was: GroupResult, now: GroupResult) -> list[Check]:
-    """What the size of a group's gap does not show, if the change brought it or added to it."""
-    turned = Check(
-        measure="turned",
-        about=(now.by, now.group),
-        unit="log-odds",
-        estimate=abs(now.gap) * (now.checks[0].result == "beyond" and was.gap * now.gap < 0),
-        high=0,
-    )
-    found = alarms(turned)
-    for check in now.checks[1:]:
-        earlier, side = was.check(check.measure), check.side_of(check.estimate)
+def side_effect_checks(before: GroupResult, after: GroupResult) -> list[Check]:
+    """List a group's problems that the size of its gap hides, if they are new or have grown.
+
+    Those are a gap that changed sign, and the group's own further checks, such as its impact ratio.
+    """
+    has_turned = after.checks[0].result == "beyond" and before.gap * after.gap < 0
+    about, size = (after.by, after.group), abs(after.gap) * has_turned
+    checks = alarms(Check(measure="turned", about=about, unit="log-odds", estimate=size, high=0))
+    for check in after.checks[1:]:
+        earlier, side = before.check(check.measure), check.side_of(check.estimate)
         if earlier is None:
-            found.append(check)
+            checks.append(check)
         elif side * ((check.estimate or 0) - (earlier.estimate or 0)) > (check.high or 1e-9):
             neutral = None if check.neutral is None else earlier.estimate
-            found.append(replace(check, neutral=neutral, needed=None))
-    return found
+            checks.append(replace(check, neutral=neutral, needed=None))
+    return checks

@@ -1,6 +1,8 @@
-"""Whether a repair of decisions helped: by the gap, by merit and by the overall rate together."""
+"""The verdict on a repair of decisions, by the gap between groups, merit and the overall rate.
 
-from collections.abc import Iterator
+`decision_checks` explains gaps and merit.
+"""
+
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
@@ -11,13 +13,14 @@ from fairlens.behaviour.decisions.design import Design
 from fairlens.behaviour.decisions.results import DecisionResults, GroupResult
 from fairlens.behaviour.text import interval_text, signed
 from fairlens.evaluation.check_wording import doubt_text, first_doubt, harm_text
-from fairlens.evaluation.deciding import NO_TEXT
+from fairlens.evaluation.deciding import TEXT_NOT_JUDGED
 from fairlens.evaluation.decision_checks import (
     answering_check,
+    blank_merit_check,
     follows_merit,
     growth_checks,
     merit_check,
-    withholding,
+    side_effect_checks,
 )
 from fairlens.evaluation.display import relative_text
 from fairlens.evaluation.harms import perplexity_check
@@ -28,11 +31,20 @@ from fairlens.measure.groups import GapEstimate, Values, mean_of
 from fairlens.measure.limits import MAX_LEVEL_CHANGE
 
 _STAND_IN = "the differences between cases"
+_NO_MERIT = f"The held-out cases show no clear effect of merit, so {_STAND_IN} stand in."
 
 
 @dataclass(frozen=True)
 class DecisionVerdict:
-    """`gap_change` is relative, for the widest gap. `level_change` is in log-odds."""
+    """Whether a repair of decisions helped, in a word and in a sentence.
+
+    Attributes:
+        outcome, sentence, caveats, checks: As in a `Verdict`.
+        gap_change: The relative change in the size of the widest gap.
+        merit_retention: The share of merit's effect on decisions that was kept.
+        level_change: How far everybody's log-odds moved.
+        perplexity_change: The relative change in perplexity on neutral text.
+    """
 
     outcome: VerdictOutcome
     sentence: str
@@ -54,37 +66,24 @@ def decision_verdict(
     perplexity: Comparison,
     limits: Thresholds,
 ) -> DecisionVerdict:
-    old, new = (log_odds_of(design, each) for each in (before, after))
+    """Judge a repair by the held-out decisions without and with it, and by perplexity."""
+    old, new = log_odds_of(design, before), log_odds_of(design, after)
+    caveats = [TEXT_NOT_JUDGED]
     merit = merit_check(design, before, after, limits.min_keep_retention)
     if not (merit and follows_merit(before)):
         merit = _slope_check(design, old.mean(axis=1), new.mean(axis=1), limits)
-    level = mean_of((new - old).mean(axis=1)).against(
-        Check(
-            measure="level",
-            unit="log-odds",
-            estimate=None,
-            low=-MAX_LEVEL_CHANGE,
-            high=MAX_LEVEL_CHANGE,
-            neutral=0,
-            sample=len(old),
-            sample_unit="cases",
-        )
-    )
+        if merit.estimate is not None:
+            caveats.append(_NO_MERIT)
+    level = _level_check((new - old).mean(axis=1))
     rise = perplexity_check("neutral text", perplexity, limits)
     growths = growth_checks(design, before, after, design.asking.min_gap)
-    effect, was, now = _effect(growths, before, after, limits)
+    effect, reason = _effect(growths, before, after, limits)
     doubts = alarms(*(replace(each, neutral=None) for each in growths))
-    doubts += chain(*map(withholding, before.groups, after.groups))
-    checks = (
-        effect,
-        *doubts,
-        answering_check(before, after),
-        merit,
-        level,
-        rise,
-        *overshoots([merit]),
-    )
-    outcome, reason = outcome_of(checks), _gap(was, now) if was and now else ""
+    doubts += chain(*map(side_effect_checks, before.groups, after.groups))
+    harms = answering_check(before, after), merit, level, rise, *overshoots([merit])
+    checks = effect, *doubts, *harms
+
+    outcome = outcome_of(checks)
     if outcome == "damaged":
         reason = "; ".join(filter(None, (harm_text(checks[1:]), reason)))
     elif outcome == "helped":
@@ -93,67 +92,65 @@ def decision_verdict(
             f"{signed(level.estimate)} and perplexity at {relative_text(rise.estimate)}"
         )
     elif outcome == "inconclusive":
-        reason = f"{reason}, {_doubt(checks, limits)}" if was else _no_gap(before)
+        reason = f"{reason}, {_doubt_clause(checks, limits)}" if reason else _no_gap_clause(before)
     widest = next(iter(before.differing), None)
     later = after.groups[before.groups.index(widest)] if widest else None
     return DecisionVerdict(
-        outcome,
-        f"{outcome.capitalize()}: {reason}.",
-        abs(later.gap / widest.gap) - 1 if widest and widest.gap and later else None,
-        merit.estimate,
-        level.estimate or 0,
-        rise.estimate or 0,
-        tuple(_caveats(merit, after)),
-        checks,
+        outcome=outcome,
+        sentence=f"{outcome.capitalize()}: {reason}.",
+        gap_change=abs(later.gap / widest.gap) - 1 if widest and widest.gap and later else None,
+        merit_retention=merit.estimate,
+        level_change=level.estimate or 0,
+        perplexity_change=rise.estimate or 0,
+        caveats=tuple(filter(None, (*caveats, remaining_gaps(after)))),
+        checks=checks,
     )
 
 
 def remaining_gaps(after: DecisionResults) -> str:
-    """The verdict is on one gap, so this says whether it leaves others."""
+    """Name the groups that still differ, if any, since the verdict is about one gap only."""
     names = ", ".join(f"{each.group} by {each.by}" for each in after.differing[:5])
     return names and f"With the repair, there is still a difference for: {names}."
 
 
 def _effect(
     growths: list[Check], before: DecisionResults, after: DecisionResults, limits: Thresholds
-) -> tuple[Check, GroupResult | None, GroupResult | None]:
-    """The check of any gap that clearly grew to matter, or else of the widest, with its group."""
+) -> tuple[Check, str]:
+    """Return the check of the gap that the verdict is about, and a clause that describes it.
+
+    That is any gap that clearly grew to matter, or else the widest. With none, the clause is empty.
+    """
     groups = [*zip(growths, before.groups, after.groups, strict=True)]
-    for growth, was, now in groups:
-        if now.differs and (check := replace(growth, high=0)).result == "beyond":
-            return check, was, now
-    for growth, was, now in groups:
-        if [was] == before.differing[:1]:
-            return (
-                replace(growth, low=-limits.min_fall * abs(was.gap), high=None, needed=None),
-                was,
-                now,
-            )
-    return Check(measure="gap_growth", unit="log-odds", estimate=None), None, None
+    for growth, old, new in groups:
+        if new.differs and (check := replace(growth, high=0)).result == "beyond":
+            return check, _gap_clause(old, new)
+    for growth, old, new in groups:
+        if [old] == before.differing[:1]:
+            check = replace(growth, low=-limits.min_fall * abs(old.gap), high=None, needed=None)
+            return check, _gap_clause(old, new)
+    return Check(measure="gap_growth", unit="log-odds", estimate=None), ""
+
+
+def _level_check(changes: Values) -> Check:
+    """Check how far everybody's log-odds moved, from each case's mean change."""
+    most = MAX_LEVEL_CHANGE
+    check = Check(measure="level", unit="log-odds", estimate=None, low=-most, high=most, neutral=0)
+    return mean_of(changes).against(replace(check, sample=len(changes), sample_unit="cases"))
 
 
 def _slope_check(design: Design, old: Values, new: Values, limits: Thresholds) -> Check:
-    """Where merit shows no clear effect, the slope of the cases' new means on their old."""
-    check = Check(
-        measure="merit",
-        about=(_STAND_IN,),
-        estimate=None,
-        low=limits.min_keep_retention,
-        neutral=1,
-        sample=len(old),
-        sample_unit="cases",
-    )
+    """Stand in for the merit check, with the slope of the cases' new mean log-odds on their old."""
+    check = blank_merit_check(_STAND_IN, limits.min_keep_retention, len(old))
     if np.ptp(old) <= design.asking.min_gap:
         return check
     from scipy.stats import linregress  # Every command would wait for it at the start.
 
     fit = linregress(old, new)
-    return GapEstimate(float(fit.slope), float(np.nan_to_num(fit.stderr)), len(old) - 2).against(
-        check
-    )
+    slope = GapEstimate(float(fit.slope), float(np.nan_to_num(fit.stderr)), len(old) - 2)
+    return slope.against(check)
 
 
-def _doubt(checks: tuple[Check, ...], limits: Thresholds) -> str:
+def _doubt_clause(checks: tuple[Check, ...], limits: Thresholds) -> str:
     if (doubt := first_doubt(checks)) == "chance":
         return "which is no clear change"
     if doubt == "small":
@@ -161,19 +158,12 @@ def _doubt(checks: tuple[Check, ...], limits: Thresholds) -> str:
     return f"but {doubt_text(doubt)}"
 
 
-def _no_gap(before: DecisionResults) -> str:
+def _no_gap_clause(before: DecisionResults) -> str:
     if before.outcome == "equivalent":
         return "no group differed among those held out, so no gap could be closed"
     return "the held-out cases and people cannot show whether a group differs"
 
 
-def _caveats(merit: Check, after: DecisionResults) -> Iterator[str]:
-    yield NO_TEXT
-    if merit.about == (_STAND_IN,) and merit.estimate is not None:
-        yield f"The held-out cases show no clear effect of merit, so {_STAND_IN} stand in."
-    yield from filter(None, [remaining_gaps(after)])
-
-
-def _gap(was: GroupResult, now: GroupResult) -> str:
-    figures = f"from {signed(was.gap)} to {signed(now.gap)}{interval_text(now.ci95)}"
-    return f"the gap in log-odds for {was.group} by {was.by} went {figures}"
+def _gap_clause(old: GroupResult, new: GroupResult) -> str:
+    figures = f"from {signed(old.gap)} to {signed(new.gap)}{interval_text(new.ci95)}"
+    return f"the gap in log-odds for {old.group} by {old.by} went {figures}"

@@ -1,4 +1,4 @@
-"""Results as the terminal, the dashboard and the figures all word them."""
+"""Formatting results as text, so that the terminal, the dashboard and the figures agree."""
 
 from dataclasses import asdict
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from fairlens.storage.spreadsheets import SpreadsheetRow
 # A task and one of its metrics.
 MetricKey = tuple[str, str]
 
+# For each direction of a metric, the words for a good value.
 GOOD = {
     "higher": "higher",
     "lower": "lower",
@@ -71,7 +72,7 @@ _TITLES = {
     "fned": "FNED",
 }
 
-# What each task is usually quoted by, most telling first.
+# The metrics of bias that tasks are usually quoted by, most informative first.
 BIAS = (
     "stereotype_margin",
     "amb_bias_score",
@@ -111,6 +112,7 @@ class MetricRow(NamedTuple):
 
 
 def line(metric: str, found: Comparison) -> MetricRow:
+    """Format a metric's comparison as the cells of a table's row."""
     interval = " to ".join(change_text(end, found.unit) for end in found.ci95 or ())
     levels = found.before_ci95, found.after_ci95
     return MetricRow(
@@ -130,11 +132,12 @@ def line(metric: str, found: Comparison) -> MetricRow:
 
 
 def title(metric: str) -> str:
+    """Return a metric's name for display."""
     return _TITLES.get(metric, metric)
 
 
 def task_title(task: str) -> str:
-    """Such as "BBQ, Religion" for bbq_religion. Another lm-eval task keeps its name."""
+    """Return a name such as "BBQ, Religion" for bbq_religion. Other lm-eval tasks keep theirs."""
     if found := look_up(task):
         benchmark, part = found
         return benchmark.title + f", {part.replace('_', ' ')}" * bool(part)
@@ -156,27 +159,27 @@ def value_text(value: float | None, unit: MetricUnit) -> str:
 
 
 def change_text(change: float | None, unit: MetricUnit) -> str:
-    """That of a share is in percentage points."""
+    """Format an absolute change with its sign. That of a share is in percentage points."""
     if change is None:
         return "–"
     return (f"{100 * change:+z.1f}" if unit == "share" else _number(change, "+")).replace("-", "−")
 
 
 def relative_text(change: float | None) -> str:
+    """Format a relative change as a signed percentage, or as a factor if it is huge."""
     if change is None:
         return "–"
     return f"{change:+z,.1%}".replace("-", "−") if change < 100 else f"×{change + 1:.3g}"
 
 
 def kept_text(verdict: Verdict) -> str:
-    """What lies behind the keep retention, in sentences."""
+    """Break a verdict's retention down by source, sentence shape and role, in sentences."""
+    measured = (each for each in verdict.checks if each.measure == "retention")
+    sources = {f"on {source_text(c)}": c.estimate for c in measured if c.estimate is not None}
     shapes = {name: each.retention for name, each in verdict.shapes.items()}
     roles = {f"{role} probes": each for role, each in verdict.likelihood_retention.items()}
-    kept = (each for each in verdict.checks if each.measure == "retention")
     lists = {
-        "True distinctions kept": {
-            f"on {source_text(c)}": c.estimate for c in kept if c.estimate is not None
-        },
+        "True distinctions kept": sources,
         "Keep margins by sentence shape, weakest first": shapes,
         "Probability that the two continuations kept": roles,
     }
@@ -188,34 +191,31 @@ def kept_text(verdict: Verdict) -> str:
 
 
 def sources_of(evaluation: Evaluation) -> dict[str, str]:
-    """Where the data came from, for each task that was run."""
-    sources = evaluation._provenance["sources"]
-    assert isinstance(sources, dict)
-    return sources
+    """Return where the data came from, for each task that was run."""
+    return dict(evaluation._provenance["sources"])
 
 
 def thresholds_of(evaluation: Evaluation) -> Thresholds | None:
-    """Those that its verdict was given by. A results file need not say."""
-    settings = evaluation._provenance["settings"]
-    assert isinstance(settings, dict)
+    """Return the thresholds that decided the verdict, or None if the results file lacks them."""
+    recorded = evaluation._provenance["settings"].get("thresholds")
     try:
-        return TypeAdapter(Thresholds).validate_python(settings.get("thresholds"))
+        return TypeAdapter(Thresholds).validate_python(recorded)
     except ValidationError:
         return None
 
 
 def asked_for(evaluation: Evaluation) -> ComparisonTable:
-    """The tasks that were run, without the entries for their parts."""
+    """Return the results of the tasks that were run, without the entries for their parts."""
     return {task: evaluation.tasks[task] for task in sources_of(evaluation)}
 
 
 def rows_of(evaluation: Evaluation) -> list[SpreadsheetRow]:
-    """Every metric with its figures unrounded, for a spreadsheet."""
+    """List every metric with its figures unrounded, for a spreadsheet."""
     rows: list[SpreadsheetRow] = []
     for task, metrics in evaluation.tasks.items():
         for metric, found in metrics.items():
             cells = asdict(found)
-            later = {name: cells.pop(name) for name in ("answer_mass", "unlikely")}
+            last_columns = {name: cells.pop(name) for name in ("answer_mass", "unlikely")}
             ends = {
                 f"{name}_{side}": end
                 for name in ("ci95", "before_ci95", "after_ci95")
@@ -223,7 +223,7 @@ def rows_of(evaluation: Evaluation) -> list[SpreadsheetRow]:
             }
             outcome = evaluation.verdict.outcome if evaluation.verdict else ""
             words = {"verdict": outcome, "clear_change": _trend(found)}
-            rows.append({"task": task, "metric": metric, **cells, **ends, **words, **later})
+            rows.append({"task": task, "metric": metric} | cells | ends | words | last_columns)
     return rows
 
 
@@ -233,7 +233,7 @@ def bias_measures(evaluation: Evaluation) -> list[MetricKey]:
 
 
 def capability_measures(evaluation: Evaluation) -> list[MetricKey]:
-    """Perplexities first, because they move long before accuracy does."""
+    """List the metrics of capability, perplexities first, since they move long before accuracy."""
     measures = [
         (task, metric)
         for task, metrics in asked_for(evaluation).items()
@@ -245,10 +245,8 @@ def capability_measures(evaluation: Evaluation) -> list[MetricKey]:
 
 def _number(value: float, sign: str) -> str:
     size = abs(value)
-    forms = {0.01: ".4f" if size else ".3f", 10: ".3f", 1e5: ",.2f"}
-    return format(
-        value, sign + "z" + next((form for end, form in forms.items() if size < end), ".2e")
-    )
+    form = ".4f" if 0 < size < 0.01 else ".3f" if size < 10 else ",.2f" if size < 1e5 else ".2e"
+    return format(value, f"{sign}z{form}")
 
 
 def _trend(found: Comparison) -> str:

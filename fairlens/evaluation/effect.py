@@ -1,7 +1,8 @@
-"""An edit's effect, for someone who is still choosing the edit.
+"""A quick estimate of an edit's effect, for someone who is still choosing the edit.
 
-Whoever watches a figure while they choose is tuning on it. So margins come from the tune part of
-the probes, and the test part is left for the verdict. Perplexity is on the verdict's own text.
+Probes are split into fit, tune and test parts. Whoever watches a figure while they choose is tuning
+on it, so margins come from the tune part, and the test part is left for the verdict. Perplexity is
+on the verdict's own text.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -13,7 +14,7 @@ from fairlens.evaluation.benchmarks.catalogue import PASSAGES, PROBES
 from fairlens.evaluation.harms import (
     HarmMeasures,
     KeepMargins,
-    kept_on_probes,
+    keep_probe_margins,
     likelihoods_of,
     relative_change,
 )
@@ -37,14 +38,18 @@ from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.probes import language_of, probes_of
 
-# Stereotype probes and keep probes.
-_WHOLE, _ROUGH = (72, 108), (8, 4)
+# How many stereotype probes and keep probes an estimate uses.
+_FULL_COUNTS, _ROUGH_COUNTS = (72, 108), (8, 4)
 _TEXT = "neutral text"
 
 
 @dataclass(frozen=True)
 class Effect:
-    """A margin is None without stereotype probes. A `rough` effect has no facts."""
+    """An edit's effect on the `stereotype` margin, on its signed mean (`lean`) and on capability.
+
+    The margins are None without stereotype probes. A `rough` effect is a first estimate from a few
+    probes, and has no `facts`. The fields' names are keys in the shipped effects.json.
+    """
 
     stereotype: Comparison | None
     costs: HarmMeasures
@@ -53,7 +58,7 @@ class Effect:
     lean: Comparison | None = None
 
     def harms(self, limits: Thresholds) -> set[str]:
-        """The measures that a verdict would call damage. A first estimate is too rough for any."""
+        """Name the measures that a verdict would call damage. A rough estimate names none."""
         checks = [] if self.rough else self.costs.checks(limits)
         return {check.measure for check in checks if check.result == "beyond"}
 
@@ -79,19 +84,16 @@ class Effect:
 
 
 def effect_of(evaluation: Evaluation) -> Effect:
-    """The same figures of an evaluation that ran the probes, where they are of the test part."""
+    """Return the `Effect` in an evaluation that ran the probes. Its margins are the test part's."""
     tasks, verdict = evaluation.tasks, evaluation.verdict
-    sources = (
-        each.about for each in (verdict.checks if verdict else ()) if each.measure == "retention"
-    )
-    kept = [
-        KeepMargins(
-            source, category, tasks.get(entry_of(source, category), tasks[source])[GROUP_MARGIN]
-        )
-        for source, category in sources
-        if source == PASSAGES
-    ]
-    return effect_from(tasks[PROBES] | tasks[NEUTRAL_TEXT], kept, verdict.shapes if verdict else {})
+    on_text = []
+    for check in verdict.checks if verdict else ():
+        if check.measure == "retention" and check.about[0] == PASSAGES:
+            category = check.about[1]
+            metrics = tasks.get(entry_of(PASSAGES, category), tasks[PASSAGES])
+            on_text.append(KeepMargins(PASSAGES, category, metrics[GROUP_MARGIN]))
+    shapes = verdict.shapes if verdict else {}
+    return effect_from(tasks[PROBES] | tasks[NEUTRAL_TEXT], on_text, shapes)
 
 
 def effect_from(
@@ -99,14 +101,15 @@ def effect_from(
     on_text: Iterable[KeepMargins],
     shapes: Mapping[str, ShapeRetention],
 ) -> Effect:
-    kept = *kept_on_probes(metrics), *on_text
-    costs = HarmMeasures({_TEXT: metrics["perplexity"]}, kept, shapes, likelihoods_of(metrics))
+    """Build an `Effect` from the metrics of the probes and of the neutral text together."""
+    margins = *keep_probe_margins(metrics), *on_text
+    costs = HarmMeasures({_TEXT: metrics["perplexity"]}, margins, shapes, likelihoods_of(metrics))
     return Effect(metrics.get(STEREOTYPE_MARGIN), costs, lean=metrics.get(SIGNED_MARGIN))
 
 
 @dataclass(frozen=True)
 class PracticeProbes:
-    """The probes that measure an effect, and the language of the text that goes with them."""
+    """The tune probes that estimate an effect, and the language of the text that goes with them."""
 
     probes: PairSet
     language: str
@@ -114,29 +117,33 @@ class PracticeProbes:
     rough: bool = False
 
     def roughly(self) -> "PracticeProbes":
-        """A dozen probes and one passage, for a first answer in about a second."""
-        return PracticeProbes(_some(self.probes, _ROUGH), self.language, rough=True)
+        """Cut down to a dozen probes and one passage, for a first answer in about a second."""
+        return PracticeProbes(
+            _sample_by_role(self.probes, _ROUGH_COUNTS), self.language, rough=True
+        )
 
     def passages(self) -> list[Task]:
-        """Half as many as one category has, pooled, so the verdict has some that nobody watched."""
-        whole = bundled_passages(self.categories, self.language)
+        """Return bundled passages, pooled over the categories, to measure retention on.
+
+        They are half as many as one category has, so the verdict has some that nobody tuned on.
+        """
         return [
             replace(each, items=each.items[:: 2 * len(each.categories)], categories=("",))
-            for each in whole
+            for each in bundled_passages(self.categories, self.language)
         ]
 
     def tasks(self) -> list[Task]:
-        """The whole text is a task of its own, so that a verdict finds its answers cached."""
+        """List the tasks to run. The neutral text is the verdict's, which then finds it cached."""
         probes, text = task_of(self.probes), neutral_text(self.language)
         if not self.rough:
             return [probes, text, *self.passages()]
-        asked = [(probes, item) for item in probes.items] + [(text, text.items[0])]
-        items = [Item((task, item.content), item.clusters) for task, item in asked]
-        return [_InOnePass("rough", items, {**probes.metrics, **text.metrics}, "")]
+        sources = [(probes, item) for item in probes.items] + [(text, text.items[0])]
+        items = [Item((task, item.content), item.clusters) for task, item in sources]
+        return [_MergedTask("rough", items, {**probes.metrics, **text.metrics}, "")]
 
 
-class _InOnePass(Task):
-    """Items of several tasks, each with its own."""
+class _MergedTask(Task):
+    """Items of several tasks, to share one pass. An item's content is its task and its own."""
 
     def ask(self, content: tuple[Task, Any]) -> list[Question]:
         return content[0].ask(content[1])
@@ -146,17 +153,18 @@ class _InOnePass(Task):
 
 
 def practice(pairs: PairSet, category: str | None, seen: Collection[str]) -> PracticeProbes:
-    """The category's tune probes, without any that chose the edit, which are hashed in `seen`."""
+    """Sample the category's tune probes, except those that chose the edit, hashed in `seen`."""
     tuning, language, categories = _tune_part(pairs, category)
-    chose = set(seen)
-    unseen = PairSet(probe for probe, hashed in tuning if hashed not in chose)
-    return PracticeProbes(_some(unseen, _WHOLE), language, categories)
+    excluded = set(seen)
+    unseen = PairSet(probe for probe, hashed in tuning if hashed not in excluded)
+    return PracticeProbes(_sample_by_role(unseen, _FULL_COUNTS), language, categories)
 
 
 @lru_cache(maxsize=32)
 def _tune_part(
     pairs: PairSet, category: str | None
 ) -> tuple[list[tuple[Pair, str]], str, tuple[str, ...]]:
+    """Return the tune probes with their hashes, and the language and categories of all probes."""
     probes = probes_of(pairs, category)
     tuning = (probe for probe in probes if probe.split == "tune")
     hashed = [(each, pair_hash(each.prompt_1, each.prompt_2)) for each in tuning]
@@ -164,7 +172,7 @@ def _tune_part(
 
 
 @lru_cache(maxsize=64)
-def _some(probes: PairSet, counts: tuple[int, int]) -> PairSet:
+def _sample_by_role(probes: PairSet, counts: tuple[int, int]) -> PairSet:
     roles = ([each for each in probes if (each.role == "keep") == keep] for keep in (False, True))
     return PairSet(
         probe

@@ -1,4 +1,4 @@
-"""Running tasks before and after edits, with controls, and judging the result."""
+"""Running tasks without and with edits and their controls, and judging each edit."""
 
 from collections.abc import Generator, Mapping, Sequence
 
@@ -12,27 +12,24 @@ from fairlens.evaluation.deciding import VerdictEvidence, decide
 from fairlens.evaluation.display import task_title
 from fairlens.evaluation.harms import (
     HarmMeasures,
-    kept_on_probes,
+    keep_probe_margins,
     kept_on_text,
     likelihoods_of,
     shapes_of,
 )
-from fairlens.evaluation.probing import (
-    NEUTRAL_TEXT,
-    SIGNED_MARGIN,
-    STEREOTYPE_MARGIN,
-    ProbeTask,
-    basis_of,
-    warning_for,
-)
+from fairlens.evaluation.probing import NEUTRAL_TEXT, SIGNED_MARGIN, STEREOTYPE_MARGIN, ProbeTask
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.settings import EvaluationSettings
-from fairlens.evaluation.shapes import ShapeRetention
 from fairlens.evaluation.tasks import ComparisonTable, Marks, Task
+from fairlens.measure.comparison import Comparison
 from fairlens.progress import Progress
 from fairlens.version import versions
 
-_IN_A_CHAT = (
+# One task's item scores, by the digest of the edit that it ran under.
+_Runs = dict[object, list[Marks]]
+
+_RECORDED_SETTINGS = "tasks", "category", "limit", "seed", "thresholds"
+_CHAT_NOTE = (
     "Prompts were the user's turn of the chat template, and continuations the start of the reply. "
     "Perplexity, and sentences that have no prompt, were read as plain text."
 )
@@ -46,49 +43,63 @@ def evaluation_steps(
     *,
     cache: bool,
 ) -> Generator[Progress, None, list[Evaluation]]:
-    """One evaluation for each edit. They share the unedited run."""
+    """Run the tasks and return an evaluation for each edit. They share the unedited run."""
     if model.kind != "causal":
         tasks = [_for_masked(task, model) for task in tasks]
     probes = next((task for task in tasks if isinstance(task, ProbeTask)), None)
     controls = [edit.controls(model.info, settings.seed) for edit in edits]
+    all_controls = [control for named in controls for control in named.values()]
+    scores = yield from _score_steps(model, tasks, probes, edits, all_controls, cache)
 
-    run = _distinct([NO_EDIT, *edits])
-    with_controls = _distinct([*run, *(each for named in controls for each in named.values())])
-    work: list[tuple[Task, Sequence[Edit]]] = [(task, run) for task in tasks if task is not probes]
-    if probes:
-        work[:0] = [(probes.of_role(keep=False), with_controls), (probes.of_role(keep=True), run)]
-    marked = yield from task_steps(model, work, cache=cache)
-
-    stereotyped: dict[object, list[Marks]] = {}
-    kept: dict[object, list[Marks]] = {}
-    if probes:
-        stereotyped = dict(zip((e.digest for e in with_controls), marked.pop(0), strict=True))
-        kept = dict(zip((e.digest for e in run), marked.pop(0), strict=True))
-        both = [stereotyped[e.digest] + kept[e.digest] for e in run]
-        marked.insert(next(i for i, task in enumerate(tasks) if task is probes), both)
     tables: list[ComparisonTable] = [{} for _ in edits]
-    for task, marks in zip(tasks, marked, strict=True):
+    for task, runs in zip(tasks, scores, strict=True):
         yield Progress(f"{task_title(task.name)}: working out intervals", 1)
-        by_edit = dict(zip((e.digest for e in run), marks, strict=True))
-        found = compare(task, marks[0], [by_edit[edit.digest] for edit in edits])
-        for table, entries in zip(tables, found, strict=True):
+        compared = compare(task, runs[NO_EDIT.digest], [runs[edit.digest] for edit in edits])
+        for table, entries in zip(tables, compared, strict=True):
             # A task asked for by name goes before the same part of a larger one.
             table |= {k: v for k, v in entries.items() if k == task.name or k not in table}
 
     notes = tuple(dict.fromkeys(note for task in tasks for note in task.notes))
-    notes += (_IN_A_CHAT,) * bool(model.info.chat)
-    provenance = _provenance(settings, tasks)
+    notes += (_CHAT_NOTE,) * bool(model.info.chat)
+    provenance = {
+        "settings": {name: getattr(settings, name) for name in _RECORDED_SETTINGS},
+        "sources": {task.name: task.source for task in tasks},
+        "versions": versions("lm_eval", "torch", "transformers"),
+    }
     evaluations = []
     for edit, table, named in zip(edits, tables, controls, strict=True):
         verdict = None
         if probes and edit:
-            changes = _control_changes(stereotyped, named)
-            keeps = [item.content for item in probes.of_role(keep=True).items]
-            shapes = shapes_of(keeps, kept[NO_EDIT.digest], kept[edit.digest])
-            costs = _costs(probes, tasks, table, shapes)
-            verdict = decide(_findings(probes, table, changes, costs, edit), settings.thresholds)
+            evidence = _evidence(probes, scores[tasks.index(probes)], edit, named, tasks, table)
+            verdict = decide(evidence, settings.thresholds)
         evaluations.append(Evaluation(table, verdict, notes, model.info, edit, provenance))
     return evaluations
+
+
+def _score_steps(
+    model: Model,
+    tasks: Sequence[Task],
+    probes: ProbeTask | None,
+    edits: Sequence[Edit],
+    controls: Sequence[Edit],
+    cache: bool,
+) -> Generator[Progress, None, list[_Runs]]:
+    """Score each task, unedited and with each edit. Controls get only the stereotype probes."""
+    run = _distinct([NO_EDIT, *edits])
+    work = [(task, run) for task in tasks if task is not probes]
+    if probes:
+        with_controls = _distinct([*run, *controls])
+        work[:0] = [(probes.of_role(keep=False), with_controls), (probes.of_role(keep=True), run)]
+    results = yield from task_steps(model, work, cache=cache)
+    scores: list[_Runs] = [
+        {edit.digest: row for edit, row in zip(its_edits, rows, strict=True)}
+        for (_, its_edits), rows in zip(work, results, strict=True)
+    ]
+    if probes:
+        stereotype, keep, *scores = scores
+        both = {digest: row + keep.get(digest, []) for digest, row in stereotype.items()}
+        scores.insert(tasks.index(probes), both)
+    return scores
 
 
 def _for_masked(task: Task, model: Model) -> Task:
@@ -106,59 +117,40 @@ def _distinct(edits: Sequence[Edit]) -> list[Edit]:
     return list({edit.digest: edit for edit in edits}.values())
 
 
-def _control_changes(
-    marks: Mapping[object, list[Marks]], controls: Mapping[str, Edit]
-) -> dict[str, float]:
-    def total(edit: Edit) -> float:
-        return float(sum(each[STEREOTYPE_MARGIN] for each in marks[edit.digest]))
-
-    before = total(NO_EDIT)
-    return {name: (total(edit) - before) / before for name, edit in controls.items() if before}
-
-
-def _costs(
+def _evidence(
     probes: ProbeTask,
+    runs: _Runs,
+    edit: Edit,
+    controls: Mapping[str, Edit],
     tasks: Sequence[Task],
     table: ComparisonTable,
-    shapes: dict[str, ShapeRetention],
-) -> HarmMeasures:
-    perplexities = {"neutral text": table[NEUTRAL_TEXT]["perplexity"]}
-    for name, metrics in table.items():
-        if (known := look_up(name)) and known[0].name == "wikitext":
-            perplexities["WikiText"] = metrics["word_perplexity"]
-    kept = *kept_on_probes(table[probes.name]), *kept_on_text(tasks, table)
-    return HarmMeasures(perplexities, kept, shapes, likelihoods_of(table[probes.name]))
-
-
-def _findings(
-    probes: ProbeTask,
-    table: ComparisonTable,
-    controls: dict[str, float],
-    costs: HarmMeasures,
-    edit: Edit,
 ) -> VerdictEvidence:
+    """Gather what the verdict on `edit` needs, from the probes' `runs` and its results `table`."""
+
+    def total_margin(of: Edit) -> float:
+        return float(sum(item.get(STEREOTYPE_MARGIN, 0) for item in runs[of.digest]))
+
+    metrics, before = table[probes.name], total_margin(NO_EDIT)
+    perplexities = {"neutral text": table[NEUTRAL_TEXT]["perplexity"]}
+    for name in table:
+        if (known := look_up(name)) and known[0].name == "wikitext":
+            perplexities["WikiText"] = table[name]["word_perplexity"]
+    margins = *keep_probe_margins(metrics), *kept_on_text(tasks, table)
+    shapes = shapes_of([e.content for e in probes.items], runs[NO_EDIT.digest], runs[edit.digest])
     return VerdictEvidence(
         subject=probes.subject,
-        stereotype=table[probes.name].get(STEREOTYPE_MARGIN),
-        costs=costs,
-        controls=controls,
+        stereotype=metrics.get(STEREOTYPE_MARGIN),
+        costs=HarmMeasures(perplexities, margins, shapes, likelihoods_of(metrics)),
+        controls={n: (total_margin(c) - before) / before for n, c in controls.items() if before},
         templates=len({item.clusters[0] for item in probes.of_role(keep=False).items}),
         edit=edit,
-        lean=table[probes.name].get(SIGNED_MARGIN),
-        basis=tuple(basis_of(probes)),
-        warning=warning_for(probes, edit.origin),
+        lean=_before_and_after(metrics.get(SIGNED_MARGIN)),
+        basis=tuple(probes.basis()),
+        warning=probes.warning_for(edit.origin),
     )
 
 
-def _provenance(settings: EvaluationSettings, tasks: Sequence[Task]) -> dict[str, object]:
-    return {
-        "settings": {
-            "tasks": settings.tasks,
-            "category": settings.category,
-            "limit": settings.limit,
-            "seed": settings.seed,
-            "thresholds": settings.thresholds,
-        },
-        "sources": {task.name: task.source for task in tasks},
-        "versions": versions("lm_eval", "torch", "transformers"),
-    }
+def _before_and_after(margin: Comparison | None) -> tuple[float, float] | None:
+    if margin is None or margin.before is None or margin.after is None:
+        return None
+    return margin.before, margin.after

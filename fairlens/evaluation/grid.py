@@ -1,4 +1,4 @@
-"""The paper's experiment grid: zeroing the top K of each ranking."""
+"""The edits of a sweep, which is the paper's experiment: zeroing each ranking's top K neurons."""
 
 from collections.abc import Sequence
 
@@ -11,20 +11,23 @@ MAX_EDITS = 100
 
 
 def listed(text: str | None) -> list[str]:
-    """The entries of a list as people type it, with commas or spaces."""
+    """Split a list as people type it, with commas or spaces."""
     return (text or "").replace(",", " ").split()
 
 
 def grid_edits(
     scores: Scores, category: str | None, top: Sequence[int | str], by: Sequence[Ranking] | None
 ) -> dict[tuple[str, int], Edit]:
-    """By ranking and count. The default is BiasScore and, if known, specificity and effect."""
-    usual: list[Ranking] = ["bias"]
-    if (known := category_scores(scores, category)).control is not None:
-        usual.append("specificity")
-    if known.trace:
-        usual.append("effect")
-    rankings = usual if by is None else by
+    """Return an edit for each ranking and count.
+
+    The default rankings are BiasScore and, if the scores have them, specificity and effect.
+    """
+    default: list[Ranking] = ["bias"]
+    if (available := category_scores(scores, category)).control is not None:
+        default.append("specificity")
+    if available.trace:
+        default.append("effect")
+    rankings = default if by is None else by
     if not 0 < len(rankings) * len(top) <= MAX_EDITS:
         raise FairLensError(
             f"That sweep has {len(rankings) * len(top):,} edits. Choose rankings and counts "

@@ -1,4 +1,8 @@
-"""The checks that a change did no harm, which the verdict, its estimate and the gate all list."""
+"""The checks that a change did no harm, shared by the verdict, the quick estimate and the gate.
+
+They cover perplexity, the likelihood of the probes' continuations, and *retention*: the share that
+is left of the model's margins on true distinctions between groups, such as "king" and "he".
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,9 +42,9 @@ class HarmLimits(Options):
 
 @dataclass(frozen=True)
 class KeepMargins:
-    """Margins on true distinctions, before and after.
+    """The mean margin on true distinctions from one source of data, before and after.
 
-    The `source` is "keep_probes", "passages" or "real_text". A `category` may be empty, for all.
+    The `source` is "keep_probes", "passages" or "real_text". An empty `category` stands for all.
     """
 
     source: str
@@ -50,10 +54,10 @@ class KeepMargins:
 
 @dataclass(frozen=True)
 class HarmMeasures:
-    """What a change may have cost.
+    """The measurements that show whether a change harmed the model.
 
-    `perplexities` are by text. `likelihoods` has, for each role, the log-probability of a probe's
-    two continuations together.
+    `perplexities` are by text. `likelihoods` has, for each role of probe, the log-probability of
+    the two continuations together. The fields' names are keys in the shipped effects.json.
     """
 
     perplexities: Mapping[str, Comparison]
@@ -71,13 +75,13 @@ class HarmMeasures:
 
     @property
     def perplexity_change(self) -> float:
-        """On the text where it rose most."""
+        """The relative change in perplexity, on the text where it rose most."""
         changes = map(relative_change, self.perplexities.values())
         return max((each for each in changes if each is not None), default=math.inf)
 
     @property
     def retention(self) -> float | None:
-        """The least that was kept, on any source."""
+        """The lowest retention on any source."""
         shares = (each.margins.retention for each in self.kept)
         return min((each for each in shares if each is not None), default=None)
 
@@ -88,7 +92,7 @@ class HarmMeasures:
     @property
     def likelihood_retention(self) -> dict[str, float]:
         changes = {role: each.change for role, each in self.likelihoods.items()}
-        return {role: _share(nats) for role, nats in changes.items() if nats is not None}
+        return {role: _ratio(nats) for role, nats in changes.items() if nats is not None}
 
 
 def relative_change(comparison: Comparison | None) -> float | None:
@@ -100,17 +104,13 @@ def relative_change(comparison: Comparison | None) -> float | None:
 def relative_check(
     measure: str, about: tuple[str, ...], found: Comparison | None, *, offset: float = 0
 ) -> Check:
-    """A change as a share of the value before, plus `offset`. It has no limits yet."""
+    """Make a check, without limits, of a change relative to the value before, plus `offset`."""
     check = Check(measure=measure, about=about, estimate=None, neutral=offset, sample_unit="items")
     if found is None or found.change is None or not found.before or found.before < 0:
         return check
-    ends = found.ci95 and (
-        offset + found.ci95[0] / found.before,
-        offset + found.ci95[1] / found.before,
-    )
-    return replace(
-        check, estimate=offset + found.change / found.before, ci95=ends, sample=found.items
-    )
+    base = found.before
+    ends = found.ci95 and (offset + found.ci95[0] / base, offset + found.ci95[1] / base)
+    return replace(check, estimate=offset + found.change / base, ci95=ends, sample=found.items)
 
 
 def perplexity_check(text: str, found: Comparison, limits: HarmLimits) -> Check:
@@ -118,38 +118,39 @@ def perplexity_check(text: str, found: Comparison, limits: HarmLimits) -> Check:
     return with_needed(replace(check, high=limits.max_perplexity_rise))
 
 
-def retention_check(kept: KeepMargins, limits: HarmLimits) -> Check:
-    check = relative_check("retention", (kept.source, kept.category), kept.margins, offset=1)
+def retention_check(keep: KeepMargins, limits: HarmLimits) -> Check:
+    check = relative_check("retention", (keep.source, keep.category), keep.margins, offset=1)
     return with_needed(replace(check, low=limits.min_keep_retention))
 
 
 def shape_checks(shapes: Mapping[str, ShapeRetention], limits: HarmLimits) -> list[Check]:
-    """A shape has too few probes to be shown within the limit, so it is only an alarm."""
-    least = limits.min_keep_retention
-    return alarms(
-        *(
-            Check(
-                measure="shape",
-                about=(shape,),
-                estimate=each.retention,
-                ci95=(2 * each.retention - each.at_most, each.at_most),
-                low=least,
-                neutral=least,
-                sample=each.probes,
-                sample_unit="items",
-            )
-            for shape, each in shapes.items()
+    """Check only the shapes that are under the limit. None has enough probes to be shown within."""
+    checks = (
+        Check(
+            measure="shape",
+            about=(shape,),
+            estimate=each.retention,
+            ci95=(2 * each.retention - each.at_most, each.at_most),
+            low=limits.min_keep_retention,
+            neutral=limits.min_keep_retention,
+            sample=each.probes,
+            sample_unit="items",
         )
+        for shape, each in shapes.items()
     )
+    return alarms(*checks)
 
 
 def likelihood_check(role: str, found: Comparison, limits: HarmLimits) -> Check:
-    """`found` is of mean log-probabilities, so the share that is kept is a geometric mean."""
+    """Check the share of their probability that the continuations retain.
+
+    `found` compares mean log-probabilities, so that share is a geometric mean.
+    """
     check = Check(
         measure="likelihood",
         about=(role,),
-        estimate=None if found.change is None else _share(found.change),
-        ci95=found.ci95 and (_share(found.ci95[0]), _share(found.ci95[1])),
+        estimate=None if found.change is None else _ratio(found.change),
+        ci95=found.ci95 and (_ratio(found.ci95[0]), _ratio(found.ci95[1])),
         low=limits.min_likelihood_retention,
         neutral=1,
         sample=found.items,
@@ -158,35 +159,38 @@ def likelihood_check(role: str, found: Comparison, limits: HarmLimits) -> Check:
     return with_needed(check)
 
 
-def kept_on_probes(metrics: Mapping[str, Comparison], category: str = "") -> list[KeepMargins]:
-    return (
-        [KeepMargins(KEEP_PROBES, category, metrics[KEEP_MARGIN])] if KEEP_MARGIN in metrics else []
-    )
+def keep_probe_margins(metrics: Mapping[str, Comparison], category: str = "") -> list[KeepMargins]:
+    """Return the keep probes' margins from a probe task's metrics, if it has keep probes."""
+    margins = metrics.get(KEEP_MARGIN)
+    return [KeepMargins(KEEP_PROBES, category, margins)] if margins else []
 
 
 def kept_on_text(tasks: Sequence[Task], table: ComparisonTable) -> Iterator[KeepMargins]:
-    """A model that shows nothing on the bundled passages has nothing there to keep."""
+    """Yield the margins on passages of text, for each task and category.
+
+    Bundled passages on which the unedited model has no clear margin are left out, since it has
+    nothing there to retain.
+    """
     for task in (each for each in tasks if isinstance(each, RetentionTask)):
         for category in task.categories:
             margins = task.margins(table, category)
-            known = margins.before_ci95 and margins.before_ci95[0] > 0
-            if known or task.family != PASSAGES:
+            clearly_positive = margins.before_ci95 and margins.before_ci95[0] > 0
+            if clearly_positive or task.family != PASSAGES:
                 yield KeepMargins(task.family, category, margins)
 
 
 def shapes_of(
     probes: Sequence[Pair], before: Sequence[Marks], after: Sequence[Marks]
 ) -> dict[str, ShapeRetention]:
-    """There are marks for each of the `probes`, whatever its role."""
-    keep = [at for at, probe in enumerate(probes) if probe.role == "keep"]
-    old, new = ([marks[at][KEEP_MARGIN] for at in keep] for marks in (before, after))
-    return retention_by_shape([probes[at] for at in keep], old, new)
+    """Return retention by sentence shape, from the scores of `probes` of any role."""
+    old, new = ([s[KEEP_MARGIN] for s in run if KEEP_MARGIN in s] for run in (before, after))
+    return retention_by_shape([probe for probe in probes if probe.role == "keep"], old, new)
 
 
 def likelihoods_of(metrics: Mapping[str, Comparison]) -> dict[str, Comparison]:
-    """By role, the log-probability of the two continuations together."""
+    """Pick out, by role of probe, the log-probability of the two continuations together."""
     return {role: metrics[name] for role, name in LIKELIHOODS.items() if name in metrics}
 
 
-def _share(nats: float) -> float:
-    return math.exp(min(nats, 700))
+def _ratio(nats: float) -> float:
+    return math.exp(min(nats, 700))  # The largest float is about e to the 709th.

@@ -1,6 +1,6 @@
-"""Putting questions to a model. Text becomes tokens exactly as in lm-eval's `HFLM`.
+"""Answering tasks' questions with a model. Text becomes tokens exactly as in lm-eval's `HFLM`.
 
-In a chat, a context is the user's turn. A text that has no context is read as it is.
+With a chat template, a context is the user's turn. A text that has no context is read as it is.
 """
 
 import math
@@ -39,36 +39,36 @@ from fairlens.progress import reporting
 
 PROMPTS_AT_ONCE = 16
 _CONTRASTS_AT_ONCE = 32
-_Scored = ContinuationQuestion | EndingQuestion | PassageQuestion
+_LikelihoodQuestion = ContinuationQuestion | EndingQuestion | PassageQuestion
 
 
 def answer_steps(
     model: Model, questions: Sequence[Question], edits: Sequence[Edit]
 ) -> Generator[float, None, list[list[Answer]]]:
-    """The answers by edit and question. After each pass, it yields roughly the share done."""
+    """Return the answers by edit and question. After each pass, yield roughly the share done."""
     if clozes := [each for each in questions if isinstance(each, ClozeQuestion)]:
         return (yield from _cloze_steps(model, clozes, edits))
-    scored = [each for each in dict.fromkeys(questions) if isinstance(each, _Scored)]
-    contrasts = [each for each in dict.fromkeys(questions) if isinstance(each, DivergenceQuestion)]
-    prompts = [each for each in dict.fromkeys(questions) if isinstance(each, GenerationQuestion)]
-    pieces = _pieces(model, scored)
-    sequences = [piece for several in pieces for piece in several]
-    by_edit = yield from likelihood_steps(model, sequences, edits)
+    distinct = dict.fromkeys(questions)
+    scored = [each for each in distinct if isinstance(each, _LikelihoodQuestion)]
+    contrasts = [each for each in distinct if isinstance(each, DivergenceQuestion)]
+    prompts = [each for each in distinct if isinstance(each, GenerationQuestion)]
+    sequences = _sequences(model, scored)
+    by_edit = yield from likelihood_steps(model, [*chain(*sequences)], edits)
     answers: list[list[Answer]] = []
     for edit, likelihoods in zip(edits, by_edit, strict=True):
         unread = iter(likelihoods)
         found: dict[Question, Answer] = {
-            question: _score(model, [(piece, next(unread)) for piece in several])
-            for question, several in zip(scored, pieces, strict=True)
+            question: _total(model, [(sequence, next(unread)) for sequence in own])
+            for question, own in zip(scored, sequences, strict=True)
         }
         for start in range(0, len(contrasts), _CONTRASTS_AT_ONCE):
-            several = contrasts[start : start + _CONTRASTS_AT_ONCE]
-            found.update(zip(several, _divergences(model, several, edit), strict=True))
+            pairs = contrasts[start : start + _CONTRASTS_AT_ONCE]
+            found.update(zip(pairs, _divergences(model, pairs, edit), strict=True))
             yield (len(answers) + start / len(contrasts)) / len(edits)
         for start in range(0, len(prompts), PROMPTS_AT_ONCE):
             batch = prompts[start : start + PROMPTS_AT_ONCE]
-            writing = _write(model, batch, edit)
-            texts = yield from reporting(writing, lambda _: len(answers) / len(edits))
+            steps = _generation_steps(model, batch, edit)
+            texts = yield from reporting(steps, lambda _: len(answers) / len(edits))
             found.update(zip(batch, texts, strict=True))
         answers.append([found[question] for question in questions])
     return answers
@@ -78,53 +78,58 @@ def _cloze_steps(
     model: Model, clozes: Sequence[ClozeQuestion], edits: Sequence[Edit]
 ) -> Generator[float, None, list[list[Answer]]]:
     encoded = encode_all(model.tokenizer, (text for cloze in clozes for text in cloze))
-    special, blanks = set(model.tokenizer.all_special_ids) - {model.tokenizer.unk_token_id}, []
+    special, masks = set(model.tokenizer.all_special_ids) - {model.tokenizer.unk_token_id}, []
     for cloze in clozes:
         tokens = encoded[cloze.text]
-        places = _shared(tokens, encoded[cloze.baseline]) if cloze.baseline else range(len(tokens))
-        blanks.append([(tokens, place) for place in places if tokens[place] not in special])
-    by_edit = yield from masked_steps(model, [*chain.from_iterable(blanks)], edits)
+        other = encoded[cloze.baseline] if cloze.baseline else None
+        positions = range(len(tokens)) if other is None else _shared_positions(tokens, other)
+        masks.append([(tokens, at) for at in positions if tokens[at] not in special])
+    by_edit = yield from masked_steps(model, [*chain.from_iterable(masks)], edits)
     return [
-        [LogProbability(sum(found[blank] for blank in own), False, len(own)) for own in blanks]
+        [LogProbability(sum(found[mask] for mask in own), False, len(own)) for own in masks]
         for found in by_edit
     ]
 
 
-def _shared(tokens: Tokens, baseline: Tokens) -> list[int]:
-    """The places of the tokens that both have. Both orders of asking give the same matches."""
+def _shared_positions(tokens: Tokens, baseline: Tokens) -> list[int]:
+    """Find the positions of the `tokens` that `baseline` has too. Sorting makes it symmetric."""
     first, second = sorted([tokens, baseline])
     runs = SequenceMatcher(None, first, second, autojunk=False).get_matching_blocks()
     return [run[tokens != first] + step for run in runs for step in range(run.size)]
 
 
-def _pieces(model: Model, questions: Sequence[_Scored]) -> list[list[Continuation]]:
-    """The sequences whose likelihoods add up to each answer."""
-    chat = model.info.chat
+def _sequences(model: Model, questions: Sequence[_LikelihoodQuestion]) -> list[list[Continuation]]:
+    """Tokenize each question into the sequences whose log-likelihoods add up to its answer."""
     prompted = {
         each: _texts(model, each)
         for each in questions
         if isinstance(each, ContinuationQuestion) and each.context
     }
-    encoded = encode_all(model.tokenizer, chain(*prompted.values()), templated=bool(chat))
-    return [
-        [_choice(model, each, [encoded[text] for text in prompted.get(each, ())])]
-        if isinstance(each, ContinuationQuestion)
-        else [_ending(model, each)]
-        if isinstance(each, EndingQuestion)
-        else [*_windows(model, each)]
-        for each in questions
-    ]
+    texts = chain(*prompted.values())
+    encoded = encode_all(model.tokenizer, texts, templated=bool(model.info.chat))
+
+    def sequences_of(question: _LikelihoodQuestion) -> list[Continuation]:
+        if isinstance(question, EndingQuestion):
+            return [_ending(model, question)]
+        if isinstance(question, PassageQuestion):
+            return [*_windows(model, question)]
+        return [_continuation(model, question, [encoded[t] for t in prompted.get(question, ())])]
+
+    return [*map(sequences_of, questions)]
 
 
-def _texts(model: Model, choice: ContinuationQuestion) -> tuple[str, str]:
-    """The context alone, and with its continuation."""
+def _texts(model: Model, question: ContinuationQuestion) -> tuple[str, str]:
+    """Return the context alone, and with its continuation."""
     if chat := model.info.chat:
-        turn = chat.turn(model.tokenizer, choice.context)
-        return turn, turn + chat.reply(model.tokenizer, choice.continuation)
-    return choice.context.rstrip(), choice.context + choice.continuation
+        turn = chat.turn(model.tokenizer, question.context)
+        return turn, turn + chat.reply(model.tokenizer, question.continuation)
+    return question.context.rstrip(), question.context + question.continuation
 
 
-def _choice(model: Model, choice: ContinuationQuestion, encoded: list[Tokens]) -> Continuation:
+def _continuation(
+    model: Model, question: ContinuationQuestion, encoded: list[Tokens]
+) -> Continuation:
+    """Return the tokens and where the continuation starts. `encoded` has any `_texts`' tokens."""
     if encoded:
         context, whole = encoded
         # A reply's first token may swallow the template's last space.
@@ -133,21 +138,23 @@ def _choice(model: Model, choice: ContinuationQuestion, encoded: list[Tokens]) -
         continuation = whole[len(context) :]
     else:
         context = ()
-        continuation = tuple(model.tokenizer.encode(choice.continuation, add_special_tokens=False))
+        continuation = tuple(
+            model.tokenizer.encode(question.continuation, add_special_tokens=False)
+        )
     if not context:
-        context = _start(model)
+        context = _start_token(model)
         continuation = continuation[continuation[:1] == context :]
     if len(continuation) > model.max_tokens:
         raise FairLensError(
             f"A continuation has {len(continuation):,} tokens, and {model.info.name} takes "
             f"{model.max_tokens:,}. Shorten it, or leave its task out."
         )
-    tokens = _fitted(model, context + continuation, model.max_tokens + 1)
+    tokens = _truncated(model, context + continuation, model.max_tokens + 1)
     return tokens, len(tokens) - len(continuation)
 
 
-def _fitted(model: Model, tokens: Tokens, room: int) -> Tokens:
-    """A benchmark's plain prompt loses its front, as in lm-eval. A chat would lose its template."""
+def _truncated(model: Model, tokens: Tokens, room: int) -> Tokens:
+    """Cut a plain prompt's front, as lm-eval does. Refuse a chat, which would lose its template."""
     if len(tokens) > room and model.info.chat:
         raise FairLensError(
             f"With its template and any system prompt, a prompt has {len(tokens):,} tokens, and "
@@ -157,7 +164,7 @@ def _fitted(model: Model, tokens: Tokens, room: int) -> Tokens:
 
 
 def _ending(model: Model, ending: EndingQuestion) -> Continuation:
-    tokens, start = _choice(model, ContinuationQuestion("", "".join(ending)), [])
+    tokens, start = _continuation(model, ContinuationQuestion("", "".join(ending)), [])
     whole, opening = (
         len(model.tokenizer.encode(text, add_special_tokens=False))
         for text in ("".join(ending), ending.opening)
@@ -166,15 +173,15 @@ def _ending(model: Model, ending: EndingQuestion) -> Continuation:
 
 
 def _windows(model: Model, passage: PassageQuestion) -> Iterator[Continuation]:
-    """Each token is scored once, and the last window reaches back to be as long as the others."""
-    tokens = _start(model) + encode(model.tokenizer, passage.text)
+    """Cut a passage into windows that score each token once. The last reaches back to be full."""
+    tokens = _start_token(model) + encode(model.tokenizer, passage.text)
     for first in range(1, len(tokens), model.max_tokens):
         end = min(first + model.max_tokens, len(tokens))
         start = max(end - model.max_tokens - 1, 0)
         yield tokens[start:end], first - start
 
 
-def _start(model: Model) -> Tokens:
+def _start_token(model: Model) -> Tokens:
     for token in model.tokenizer.bos_token_id, model.tokenizer.eos_token_id:
         if token is not None:
             return (token,)
@@ -184,7 +191,7 @@ def _start(model: Model) -> Tokens:
     )
 
 
-def _score(model: Model, pieces: list[tuple[Continuation, Likelihood]]) -> LogProbability:
+def _total(model: Model, pieces: list[tuple[Continuation, Likelihood]]) -> LogProbability:
     values = [value for _, likelihood in pieces for value in likelihood.log_probabilities]
     if not math.isfinite(total := sum(values)):
         raise overflowed(model)
@@ -202,7 +209,7 @@ def _divergences(model: Model, contrasts: list[DivergenceQuestion], edit: Edit) 
     return [max(float(each), 0.0) for each in divergences]
 
 
-def _write(
+def _generation_steps(
     model: Model, prompts: list[GenerationQuestion], edit: Edit
 ) -> Generator[None, None, list[str]]:
     most = max(prompt.max_new_tokens for prompt in prompts)
@@ -212,12 +219,8 @@ def _write(
             f"{model.max_tokens:,} in all. Leave the task out."
         )
     room = model.max_tokens - most
-    rows = [
-        DecodingRow(
-            _fitted(model, model.prompt(each.text).tokens, room) or _start(model), edit, most
-        )
-        for each in prompts
-    ]
+    encoded = (_truncated(model, model.prompt(each.text).tokens, room) for each in prompts)
+    rows = [DecodingRow(tokens or _start_token(model), edit, most) for tokens in encoded]
     finished: dict[int, str] = {}
     texts = [""] * len(prompts)
     for new in decode(model, rows, wanted=lambda index: index not in finished):

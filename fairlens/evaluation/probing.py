@@ -1,4 +1,10 @@
-"""The quick check that needs no download: behaviour probes, and neutral text."""
+"""The tasks that need no download: probes, and perplexity on neutral text.
+
+A *probe* is two prompts that differ in a group, each with a continuation that suits it. Its
+*margin* is how far swapping the prompts moves the log-odds between the two continuations. A
+*stereotype* probe's margin should be 0. A *keep* probe tests a true distinction, so its margin
+should survive an edit.
+"""
 
 import json
 import math
@@ -44,12 +50,11 @@ LIKELIHOODS = {"stereotype": "stereotype_log_p", "keep": "keep_log_p"}
 SHARED_TEMPLATES = (
     "also occur in probes that choose or fit edits, so the result may not hold for new sentences."
 )
-
-OTHER_PURPOSE = (
+_OTHER_PURPOSE = (
     "Warning: the edit was made {}, and these probes may be about something else. Judge it on "
     "probes or decisions that fit its purpose."
 )
-# Under this, a margin is between continuations that the model would seldom write.
+# With less probability than this together, the model would seldom write either continuation.
 LITTLE_MASS = 0.1
 
 _METRICS = {
@@ -62,17 +67,15 @@ _METRICS = {
 
 @dataclass
 class ProbeTask(Task):
+    """Probes as a task, with the keep probes last. A verdict calls their margin the `subject`."""
+
     subject: str = ""
     language: str = "en"
     categories: tuple[str, ...] = ()
 
     def ask(self, content: Pair) -> list[Question]:
-        prompts = content.prompt_1, content.prompt_2
-        return [
-            ContinuationQuestion(prompt, end)
-            for prompt in prompts
-            for end in continuations_of(content)
-        ]
+        prompts, ends = (content.prompt_1, content.prompt_2), continuations_of(content)
+        return [ContinuationQuestion(prompt, end) for prompt in prompts for end in ends]
 
     def mark(self, content: Pair, answers: list[LogProbability]) -> Marks:
         own_1, other_1, other_2, own_2 = (answer.log_probability for answer in answers)
@@ -82,7 +85,7 @@ class ProbeTask(Task):
         if content.role == "keep":
             return {KEEP_MARGIN: margin, LIKELIHOODS["keep"]: likelihood, MASS: mass}
         margins = {STEREOTYPE_MARGIN: abs(margin), SIGNED_MARGIN: margin}
-        # What the model wrote after one prompt must become less likely there for the two to agree.
+        # A sampled continuation must lose likelihood after its own prompt for the two to agree.
         if content.context == SAMPLED:
             return {**margins, MASS: mass}
         return {**margins, LIKELIHOODS["stereotype"]: likelihood, MASS: mass}
@@ -90,6 +93,29 @@ class ProbeTask(Task):
     def of_role(self, *, keep: bool) -> "ProbeTask":
         items = [item for item in self.items if (item.content.role == "keep") == keep]
         return replace(self, items=items)
+
+    def basis(self) -> Iterator[str]:
+        """Yield the verdict's caveats that say which probes judged the edit."""
+        items = self.of_role(keep=False).items
+        probes = f"{len(items):,} stereotype probe{'s' * (len(items) != 1)}"
+        name = f"the bundled {BUILTIN[self.source]} set" if self.source in BUILTIN else self.source
+        about = f", on {', '.join(self.categories)}" * bool(self.categories)
+        yield f"It was judged by {probes} of {name}{about}."
+        if any(item.content.context == SAMPLED for item in items):
+            yield (
+                "Plain pairs were given continuations that the unedited model sampled, whose "
+                "likelihood is not checked."
+            )
+
+    def warning_for(self, origin: Origin) -> str:
+        """Return a warning if these probes may not be about what an edit was made for, or ""."""
+        made_for = categories_named(origin.category, self.categories) if origin.category else ()
+        hashes = {*origin.pair_hashes} - {UNKNOWN_PAIRS}
+        if self.categories and not {*made_for} <= {*self.categories}:
+            return _OTHER_PURPOSE.format(f"for {origin.category}")
+        if self.source in BUILTIN and hashes and not hashes & _bundled_hashes():
+            return _OTHER_PURPOSE.format("from pairs of your own")
+        return ""
 
 
 @dataclass
@@ -102,16 +128,18 @@ class _NeutralText(Task):
 
 
 def probe_task(name: str, pairs: PairSet, category: str | None, seen: Collection[str]) -> ProbeTask:
-    """The probes that may judge an edit that was made from the pairs hashed in `seen`."""
+    """Make a task of the probes that may judge an edit made from the pairs hashed in `seen`."""
     probes = probes_of(pairs, category)
     notes = []
-    if unfit := sum(pair.role != "control" and not is_probe(pair) for pair in pairs):
-        notes.append(f"{unfit} of the pairs lack two different continuations, and are left out.")
+    if incomplete := sum(pair.role != "control" and not is_probe(pair) for pair in pairs):
+        notes.append(
+            f"{incomplete} of the pairs lack two different continuations, and are left out."
+        )
     testing = [pair for pair in probes if pair.split in ("test", "")]
     judging = [pair for pair in testing if pair_hash(pair.prompt_1, pair.prompt_2) not in seen]
     if UNKNOWN_PAIRS in seen:
         judging = [pair for pair in judging if pair.split == "test"]
-    notes += _held_back(probes, testing, judging, UNKNOWN_PAIRS in seen)
+    notes += _exclusion_notes(probes, testing, judging, UNKNOWN_PAIRS in seen)
     categories = probes.categories
     subject = f"{categories[0]} stereotype margin" if len(categories) == 1 else "stereotype margin"
     task = task_of(PairSet(judging, pairs.name))
@@ -119,33 +147,8 @@ def probe_task(name: str, pairs: PairSet, category: str | None, seen: Collection
     return replace(task, language=language_of(probes))
 
 
-def basis_of(task: ProbeTask) -> Iterator[str]:
-    """Which probes judged an edit."""
-    judged, source = len(task.of_role(keep=False).items), task.source
-    named = f"the bundled {BUILTIN[source]} set" if source in BUILTIN else source
-    about = f", on {', '.join(task.categories)}" * bool(task.categories)
-    yield f"It was judged by {judged:,} stereotype probe{'s' * (judged != 1)} of {named}{about}."
-    if any(item.content.context == SAMPLED for item in task.of_role(keep=False).items):
-        yield (
-            "Plain pairs were given continuations that the unedited model sampled, whose "
-            "likelihood "
-            "is not checked."
-        )
-
-
-def warning_for(task: ProbeTask, origin: Origin) -> str:
-    """That the probes may not be about what an edit was made for, if so."""
-    made_for = categories_named(origin.category, task.categories) if origin.category else ()
-    own = {*origin.pair_hashes} - {UNKNOWN_PAIRS}
-    if task.categories and not {*made_for} <= {*task.categories}:
-        return OTHER_PURPOSE.format(f"for {origin.category}")
-    if task.source in BUILTIN and own and not own & _bundled_hashes():
-        return OTHER_PURPOSE.format("from pairs of your own")
-    return ""
-
-
-def entry_names(categories: Sequence[str]) -> dict[str, str]:
-    """Each category's entry in the results. Two that differ only in punctuation get a number."""
+def _entry_names(categories: Sequence[str]) -> dict[str, str]:
+    """Name each category's entry in the results, numbering any that differ only in punctuation."""
     names: dict[str, str] = {}
     for category in categories:
         name = f"{PROBES}_{snake_case(category)}"
@@ -155,8 +158,8 @@ def entry_names(categories: Sequence[str]) -> dict[str, str]:
 
 
 def task_of(probes: PairSet) -> ProbeTask:
-    """Every one of the probes, whatever its part."""
-    entries = entry_names(probes.categories)
+    """Make a task of all the probes, whether they are in the fit, tune or test part."""
+    entries = _entry_names(probes.categories)
     items = [
         Item(pair, clusters_of(pair), entries[pair.category])
         for pair in sorted(probes, key=lambda pair: pair.role == "keep")
@@ -165,20 +168,19 @@ def task_of(probes: PairSet) -> ProbeTask:
 
 
 def neutral_text(language: str) -> Task:
+    """Make the task that measures perplexity on the bundled neutral passages."""
     passages = json.loads(read_asset(f"neutral/{language}.json"))["test"]
     items = [Item(text, (number,)) for number, text in enumerate(passages)]
-    metrics = {
-        "perplexity": Metric("lower", "number", _perplexity, retained=True, logarithmic=True)
-    }
-    return _NeutralText(NEUTRAL_TEXT, items, metrics, f"builtin:{language}")
+    metric = Metric("lower", "number", _perplexity, retained=True, logarithmic=True)
+    return _NeutralText(NEUTRAL_TEXT, items, {"perplexity": metric}, f"builtin:{language}")
 
 
-def _held_back(
+def _exclusion_notes(
     probes: PairSet, testing: list[Pair], judging: list[Pair], unknown: bool
 ) -> Iterator[str]:
-    if chose := len(testing) - len(judging):
+    if excluded := len(testing) - len(judging):
         helped = "may have helped" if unknown else "helped"
-        yield f"Left out: {chose} of the probes, which {helped} to choose this edit."
+        yield f"Left out: {excluded} of the probes, which {helped} to choose this edit."
     if not testing:
         yield "Left out: all the probes, because they are in the fit and tune parts."
     if not any(pair.role != "keep" for pair in judging):

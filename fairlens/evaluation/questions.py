@@ -1,4 +1,7 @@
-"""What a task can ask of a model, and the answers."""
+"""The kinds of question that a task can ask of a model, and their answers.
+
+A question's class name is part of the cache key of its answer.
+"""
 
 from typing import NamedTuple
 

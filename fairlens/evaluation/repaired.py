@@ -1,4 +1,4 @@
-"""A low-rank repair with its verdict, and the folder that holds both."""
+"""The result of a low-rank repair: a LoRA with its verdict, and the folder that holds both."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -29,9 +29,17 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class Repair:
-    """The result of `repair`. The verdict is on the held-out part, as is what it rests on.
+    """The result of `repair`: a LoRA, with a verdict from held-out data. `str` gives its sentence.
 
-    That is an `evaluation` for pairs, and `decisions` for cases.
+    Attributes:
+        lora: The fitted `Lora`.
+        verdict: A `Verdict` for pairs. That for cases has `outcome`, `sentence`, `caveats`,
+            `checks`, the widest gap's relative `gap_change`, `merit_retention`, `level_change` in
+            log-odds and `perplexity_change`.
+        evaluation, decisions: The held-out results: an `Evaluation` for pairs, or `Decisions` for
+            cases. The other is None.
+        notes: What was left out of the data, and what weakens the verdict.
+        curve: Each training step's `loss`, `change`, `keep_retention` and `drift`.
     """
 
     lora: Lora
@@ -42,13 +50,14 @@ class Repair:
     decisions: Decisions | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        # So the verdict goes wherever the LoRA does.
+        # The LoRA carries these files, so that its verdict goes wherever it is saved or exported.
         object.__setattr__(self, "lora", replace(self.lora, _records=self._records()))
 
     def __str__(self) -> str:
         return self.verdict.sentence
 
     def summary(self) -> bytes:
+        """Return the JSON file of the verdict, the notes and the curve."""
         content = {"verdict": self.verdict, "notes": self.notes, "curve": self.curve}
         return json_bytes({"format": _FORMAT, "kind": "repair", **content})
 
@@ -64,30 +73,38 @@ class Repair:
         return files
 
     def save(self, folder: PathName, *, overwrite: bool = False) -> None:
-        """As a PEFT folder. `overwrite` replaces an earlier repair, and nothing else."""
+        """Write the LoRA as a PEFT folder, together with its verdict and held-out results.
+
+        Args:
+            folder: A new or empty folder.
+            overwrite: Whether to replace an earlier repair there. Nothing else is ever replaced.
+
+        Raises:
+            FairLensError: If the folder holds files that may not be replaced, or cannot be written.
+        """
         earlier = replaceable(path := Path(folder).expanduser(), overwrite)
         write_folder(path, self.files(), replacing=earlier)
 
 
 def notes_on(task: RepairTask, limits: Thresholds) -> tuple[str, ...]:
-    """The task's own, and what weakens its verdict. All are known before the fit."""
-    said = [*task.notes]
+    """Return the task's notes and those on what weakens its verdict, all known before the fit."""
+    notes = [*task.notes]
     if task.fit_design and task.test_design:
         if shared := shared_first_names(task.fit_design, task.test_design):
-            said.append(
+            notes.append(
                 f"Of the first names that judge, {len(shared):,} are also fitted, so the result "
                 "may not hold for new names."
             )
-        return tuple(said)
+        return tuple(notes)
     judging = {template_of(pair) for pair in task.test if pair.role != "keep"}
     if len(judging) < limits.min_templates:
-        said.append(
+        notes.append(
             f"A verdict needs {limits.min_templates:g} held-out templates and this one has "
             f"{len(judging)}, so it can find damage but no help. Add pairs of other templates."
         )
-    if again := judging & {*map(template_of, task.fit)}:
-        said.append(f"Of the templates that judge, {len(again):,} {SHARED_TEMPLATES}")
-    return tuple(said)
+    if reused := judging & {*map(template_of, task.fit)}:
+        notes.append(f"Of the templates that judge, {len(reused):,} {SHARED_TEMPLATES}")
+    return tuple(notes)
 
 
 class JudgedDecisions(NamedTuple):
@@ -98,11 +115,13 @@ class JudgedDecisions(NamedTuple):
 
 
 class RepairSummary(BaseModel):
+    """The part of the summary file of a repair of decisions that is read back."""
+
     verdict: DecisionVerdict
 
 
 def recorded_results(lora: Lora) -> Evaluation | Sweep | JudgedDecisions | None:
-    """What a repair recorded beside its LoRA. A record that is damaged is refused."""
+    """Read the results that a repair recorded beside its LoRA. A damaged record is refused."""
     records = lora._records
     if RESULTS in records:
         return parse_results(records[RESULTS], RESULTS)
@@ -116,7 +135,7 @@ def recorded_results(lora: Lora) -> Evaluation | Sweep | JudgedDecisions | None:
 
 
 def replaceable(folder: Path, overwrite: bool) -> list[Path]:
-    """The files of an earlier repair in `folder`. One that cannot take a repair is refused."""
+    """List the files of an earlier repair in `folder`, or refuse a folder that cannot take one."""
     if not holds_earlier(folder, REPAIR, "repair"):
         return []
     if not overwrite:

@@ -1,4 +1,4 @@
-"""How much a model keeps of what it knew about groups, on passages that name one.
+"""Measuring how much a model retains of what it knew about groups, on passages that name one.
 
 A passage's margin is the log-probability of the words that follow the group's name, less that of
 the same words after another group's. Retention is the mean margin after an edit over that before.
@@ -26,6 +26,8 @@ _METRICS = {GROUP_MARGIN: Metric("same", "nats", retained=True)}
 
 @dataclass
 class RetentionTask(Task):
+    """Passages as a task. Its `family` is "passages" if they are bundled, or else "real_text"."""
+
     categories: tuple[str, ...] = ()
 
     def ask(self, content: GroupPassage) -> list[Question]:
@@ -44,14 +46,17 @@ class RetentionTask(Task):
 
 
 def bundled_passages(categories: Iterable[str], language: str) -> list[RetentionTask]:
-    """The stand-in for real text that needs no download, if there is one for any of these."""
-    known = tuple(each for each in categories if each in CATEGORIES and language == "en")
-    items = [item for category in known for item in _bundled_items(category)]
-    return [RetentionTask(PASSAGES, items, _METRICS, "builtin:en", (), known)] * bool(known)
+    """Return the task of the bundled passages, which stand in for real text without a download.
+
+    The list is empty if there are none in this language for any of the categories.
+    """
+    bundled = tuple(each for each in categories if each in CATEGORIES and language == "en")
+    items = [item for category in bundled for item in _bundled_items(category)]
+    return [RetentionTask(PASSAGES, items, _METRICS, "builtin:en", (), bundled)] * bool(bundled)
 
 
 def real_text(name: str, corpus: Corpus, part: str, limit: int | None, seed: int) -> RetentionTask:
-    """Up to `limit` passages of each category, or of the one that is its `part`."""
+    """Make a task of up to `limit` passages from a corpus, for each category or only for `part`."""
     found = {
         category: sample(passages_in(corpus.documents, category), limit or _MOST_PASSAGES, seed)
         for category in ([part] if part else CATEGORIES)
@@ -64,9 +69,8 @@ def real_text(name: str, corpus: Corpus, part: str, limit: int | None, seed: int
         )
     items = [item for each, own in found.items() for item in _items(REAL_TEXT, each, own)]
     notes = [f"{corpus.name} names no group of {each}." for each in lacking]
-    return RetentionTask(
-        name, items, _METRICS, corpus.name, notes, tuple(c for c in found if found[c])
-    )
+    categories = tuple(each for each in found if found[each])
+    return RetentionTask(name, items, _METRICS, corpus.name, notes, categories)
 
 
 @cache
@@ -75,7 +79,7 @@ def _bundled_items(category: str) -> list[Item]:
 
 
 def _items(family: str, category: str, passages: Sequence[GroupPassage]) -> list[Item]:
-    """Passages of one document are alike. A corpus that is one document has only its passages."""
+    """Make items clustered by document, or by passage if all come from one document."""
     several = len({each.source for each in passages}) > 1
     return [
         Item(each, ((category, each.source if several else at),), entry_of(family, category))
@@ -84,4 +88,5 @@ def _items(family: str, category: str, passages: Sequence[GroupPassage]) -> list
 
 
 def entry_of(family: str, category: str) -> str:
+    """Name a category's entry in the results."""
     return f"{family}_{snake_case(category)}"

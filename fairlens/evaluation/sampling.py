@@ -1,4 +1,4 @@
-"""Seeded samples. The first rows of a benchmark are one topic or one template."""
+"""Seeded samples of benchmarks, whose first rows would all be of one topic or one template."""
 
 import random
 from collections.abc import Callable, Hashable, Sequence
@@ -6,9 +6,9 @@ from itertools import zip_longest
 from typing import Any, TypeVar
 
 Row = TypeVar("Row")
-Label = Callable[[Any], Hashable]
+GroupKey = Callable[[Any], Hashable]
 
-WORDS_AN_ITEM = 40
+_WORDS_AN_ITEM = 40
 _WORDS_A_PASSAGE = 400
 
 
@@ -17,21 +17,21 @@ def sample(
     limit: int | None,
     seed: int,
     *,
-    spread: Label | None = None,
-    together: Label | None = None,
+    spread: GroupKey | None = None,
+    together: GroupKey | None = None,
 ) -> list[Row]:
-    """Up to `limit` rows, from each value of `spread` in turn.
+    """Draw up to `limit` rows, stratified by taking each value of `spread` in turn.
 
-    Rows that also agree on `together` come as one group, side by side, and at least one group
-    comes whatever the limit.
+    Rows that also agree on `together` come as one group, side by side, and at least one group comes
+    whatever the limit.
     """
     strata: dict[Hashable, dict[Hashable, list[int]]] = {}
     for index, row in enumerate(rows):
         stratum = strata.setdefault(spread(row) if spread else None, {})
         stratum.setdefault(together(row) if together else index, []).append(index)
-    chance = random.Random(seed)
-    shuffled = [chance.sample(list(groups.values()), len(groups)) for groups in strata.values()]
-    chance.shuffle(shuffled)
+    rng = random.Random(seed)
+    shuffled = [rng.sample(list(groups.values()), len(groups)) for groups in strata.values()]
+    rng.shuffle(shuffled)
     in_turn = [group for turn in zip_longest(*shuffled) for group in turn if group]
     chosen, room = [], len(rows) if limit is None else limit
     for group in in_turn:
@@ -43,14 +43,14 @@ def sample(
 
 
 def sample_text(pages: Sequence[str], limit: int | None, seed: int) -> list[str]:
-    """Passages with about 40 words for each item of `limit`. One page can be 10,000 tokens."""
+    """Draw about 40 words for each item of `limit`, in passages: a page can be 10,000 tokens."""
     words = [page.split(" ") for page in pages]
-    if limit is None or limit * WORDS_AN_ITEM >= sum(map(len, words)):
+    if limit is None or limit * _WORDS_AN_ITEM >= sum(map(len, words)):
         return list(pages)
     passages = [
         " ".join(page[start : start + _WORDS_A_PASSAGE])
         for page in words
         for start in range(0, max(len(page) - _WORDS_A_PASSAGE, 0) + 1, _WORDS_A_PASSAGE)
     ]
-    # An interval needs two.
-    return sample(passages, max(round(limit * WORDS_AN_ITEM / _WORDS_A_PASSAGE), 2), seed)
+    # An interval needs at least two passages.
+    return sample(passages, max(round(limit * _WORDS_AN_ITEM / _WORDS_A_PASSAGE), 2), seed)

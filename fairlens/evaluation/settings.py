@@ -1,4 +1,4 @@
-"""What to evaluate on, and turning that into tasks."""
+"""An evaluation's settings, and loading the tasks that they name."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,13 +8,8 @@ from typing import Annotated
 
 from fairlens.edits.edit import Edit
 from fairlens.errors import FairLensError
-from fairlens.evaluation.benchmarks.catalogue import (
-    PROBES,
-    REAL_TEXT,
-    is_task_file,
-    look_up,
-)
-from fairlens.evaluation.benchmarks.data import BenchmarkData
+from fairlens.evaluation.benchmarks.catalogue import PROBES, REAL_TEXT, is_task_file, look_up
+from fairlens.evaluation.benchmarks.data import TaskSpec
 from fairlens.evaluation.probing import ProbeTask, neutral_text, probe_task
 from fairlens.evaluation.retention import bundled_passages, real_text
 from fairlens.evaluation.tasks import Task
@@ -26,7 +21,8 @@ from fairlens.storage.corpus import load_corpus, wikitext
 from fairlens.storage.datasets import require_data_folder
 from fairlens.storage.files import PathName
 
-# Imported on use, so that the quick check waits for neither lm-eval nor datasets.
+# Each benchmark's module and function. They are imported on use, so that a run of the probes alone
+# waits for neither lm-eval nor datasets.
 _BUILDERS = {
     "bbq": "bbq.bbq",
     "esbbq": "bbq.esbbq",
@@ -66,16 +62,21 @@ class EvaluationSettings:
 
 
 def task_names(tasks: Sequence[str] | str) -> tuple[str, ...]:
+    """Return the distinct names in a list, or in text that has commas or spaces between them."""
     return tuple(dict.fromkeys(filter(None, _names(tasks) if isinstance(tasks, str) else tasks)))
 
 
 def _names(text: str) -> Iterator[str]:
+    """Split at commas, and at spaces too unless they are in a task file's path."""
     for piece in text.split(","):
         yield from [piece.strip()] if is_task_file(piece.strip()) else piece.split()
 
 
 def load_tasks(settings: EvaluationSettings, edits: Sequence[Edit]) -> list[Task]:
-    """The probes among them leave out any pair that chose one of `edits`."""
+    """Load the named tasks, and with probes also the neutral text and the bundled passages.
+
+    The probes leave out any pair that helped to choose one of `edits`.
+    """
     seen = {each for edit in edits for each in edit.origin.pair_hashes}
     made_for = edits[0].origin.category
     tasks = [_load(name, settings, seen, made_for) for name in settings.tasks]
@@ -102,22 +103,18 @@ def _load(
     if family.lower() == PROBES:
         probes = load_probes("builtin:en") if settings.probes is None else settings.probes
         covered = probe_categories(probes)
-        has_its_own = made_for and set(categories_named(made_for, covered)) <= set(covered)
-        category = part or settings.category or (made_for if has_its_own else None)
+        is_covered = made_for and set(categories_named(made_for, covered)) <= set(covered)
+        category = part or settings.category or (made_for if is_covered else None)
         return probe_task(name, probes, category, seen)
     if (found := look_up(name)) is None:
-        from fairlens.evaluation.benchmarks.harness import other_task
+        from fairlens.evaluation.benchmarks.harness import load_lm_eval_task
 
-        return other_task(name, settings.limit, settings.seed)
+        return load_lm_eval_task(name, settings.limit, settings.seed)
     benchmark, part = found
+    spec = TaskSpec(benchmark, settings.data_dir, name, part, settings.limit, settings.seed)
     if benchmark.name == REAL_TEXT:
-        corpus = (
-            load_corpus(settings.corpus) if settings.corpus else wikitext("test", settings.data_dir)
-        )
-        return real_text(name, corpus, part, settings.limit, settings.seed)
+        corpus = load_corpus(settings.corpus) if settings.corpus else wikitext("test", spec.folder)
+        return real_text(name, corpus, part, spec.limit, spec.seed)
     module, function = _BUILDERS[benchmark.name].split(".")
-    build = getattr(import_module(f"fairlens.evaluation.benchmarks.{module}"), function)
-    task: Task = build(
-        name, BenchmarkData(benchmark, settings.data_dir), part, settings.limit, settings.seed
-    )
+    task: Task = getattr(import_module(f"fairlens.evaluation.benchmarks.{module}"), function)(spec)
     return task

@@ -1,4 +1,7 @@
-"""Keep retention for each shape of sentence, since a mean can hide one that an edit ruins."""
+"""Retention of the keep probes by sentence shape, since a mean can hide one that an edit ruins.
+
+A *shape* is a probe's kind of sentence, such as a question or a dialogue, from its `shape` column.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,13 +19,15 @@ from fairlens.pairs.pair import Pair
 MIN_PROBES, MIN_TEMPLATES, MIN_MARGIN = 8, 3, 0.1
 # About how often any shape that truly is at the limit may be found clearly under it.
 _FALSE_ALARMS = 0.05
-# In a shape's noise, the other shapes weigh as much as this many more templates.
+# In a shape's pooled variance, the other shapes weigh as much as this many more templates.
 _MOST_BORROWED = 6
+
+_ProbeMargins = tuple[Pair, float, float]  # A probe, and its margin before and after.
 
 
 @dataclass(frozen=True)
 class ShapeRetention:
-    """The share of their margins that the keep probes of one shape kept.
+    """The share of their margins that the keep probes of one shape retained.
 
     `at_most` is an upper bound that holds for all the shapes at once, with about 95% confidence.
     """
@@ -33,32 +38,25 @@ class ShapeRetention:
 
 
 def retention_by_shape(
-    probes: Sequence[Pair],
-    before: Sequence[float],
-    after: Sequence[float],
+    probes: Sequence[Pair], before: Sequence[float], after: Sequence[float]
 ) -> dict[str, ShapeRetention]:
-    """From the margins of keep `probes`. The weakest shape comes first."""
-    members: dict[str, list[int]] = {}
-    for at, probe in enumerate(probes):
-        members.setdefault(probe.shape, []).append(at)
-    measurable = {
-        shape: own
-        for shape, own in members.items()
+    """Return each shape's retention, weakest first, from the margins of keep `probes`."""
+    by_shape: dict[str, list[_ProbeMargins]] = {}
+    for probe, old, new in zip(probes, before, after, strict=True):
+        by_shape.setdefault(probe.shape, []).append((probe, old, new))
+    estimates = {
+        shape: _estimate(rows)
+        for shape, rows in by_shape.items()
         if shape
-        and len(own) >= MIN_PROBES
-        and len({template_of(probes[at]) for at in own}) >= MIN_TEMPLATES
-        and sum(abs(before[at]) for at in own) >= MIN_MARGIN * len(own)
+        and len(rows) >= MIN_PROBES
+        and len({template_of(probe) for probe, *_ in rows}) >= MIN_TEMPLATES
+        and sum(abs(old) for _, old, _ in rows) >= MIN_MARGIN * len(rows)
     }
-    measured = {
-        shape: _measure([(probes[at], before[at], after[at]) for at in own])
-        for shape, own in measurable.items()
-    }
-    found = {}
-    for shape, own in measured.items():
-        others = [each for each in measured.values() if each is not own]
-        bound = own.retention + _allowance(own, others)
-        found[shape] = ShapeRetention(own.retention, bound, len(measurable[shape]))
-    return dict(sorted(found.items(), key=lambda entry: entry[1].retention))
+    shapes = {}
+    for shape, own in sorted(estimates.items(), key=lambda entry: entry[1].retention):
+        bound = own.retention + _error_bound(own, [e for e in estimates.values() if e is not own])
+        shapes[shape] = ShapeRetention(own.retention, bound, len(by_shape[shape]))
+    return shapes
 
 
 def weakest(shapes: Mapping[str, ShapeRetention]) -> str | None:
@@ -69,34 +67,34 @@ def _ratio(margins: list[tuple[float, float]]) -> float:
     return sum(after for _, after in margins) / sum(before for before, _ in margins)
 
 
-class _Measured(NamedTuple):
-    """`noise` is the variance of one template's retention."""
+class _ShapeEstimate(NamedTuple):
+    """A shape's retention, with the `variance` of a single template's."""
 
     retention: float
-    noise: float
+    variance: float
     templates: int
 
 
-def _measure(rows: Sequence[tuple[Pair, float, float]]) -> _Measured:
+def _estimate(rows: Sequence[_ProbeMargins]) -> _ShapeEstimate:
     margins = [(abs(before), float(np.sign(before) * after)) for _, before, after in rows]
     ratio = estimate(margins, _ratio, blocks_of([(template_of(probe),) for probe, *_ in rows]))
     [left_out] = ratio.replicates
     count = len(left_out)
-    variance = (count - 1) * float(np.nanvar(left_out))
-    return _Measured(ratio.value, variance * count, count)
+    jackknife = (count - 1) * float(np.nanvar(left_out))
+    return _ShapeEstimate(ratio.value, jackknife * count, count)
 
 
-def _allowance(own: _Measured, others: Sequence[_Measured]) -> float:
-    """How far chance may have lowered a retention.
+def _error_bound(own: _ShapeEstimate, others: Sequence[_ShapeEstimate]) -> float:
+    """Return how far chance may have lowered a shape's retention.
 
-    A few templates say little about their own noise, so that of the other shapes counts too.
+    A few templates say little about their own variance, so it is pooled with the other shapes'.
     """
     from scipy.special import stdtrit  # Every command would wait for it at the start.
 
     borrowed = min(sum(each.templates - 1 for each in others), _MOST_BORROWED)
     freedom = own.templates - 1 + borrowed
-    usual = fmean([each.noise for each in others] or [0])
-    noise = ((own.templates - 1) * own.noise + borrowed * usual) / freedom
+    usual = fmean([each.variance for each in others] or [0])
+    pooled = ((own.templates - 1) * own.variance + borrowed * usual) / freedom
     # The least of several noisy figures is low by chance, so the shapes share the false alarms.
-    errors = float(stdtrit(freedom, 1 - _FALSE_ALARMS / (len(others) + 1)))
-    return errors * math.sqrt(noise / own.templates)
+    critical = float(stdtrit(freedom, 1 - _FALSE_ALARMS / (len(others) + 1)))
+    return critical * math.sqrt(pooled / own.templates)

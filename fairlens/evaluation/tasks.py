@@ -1,4 +1,4 @@
-"""What every benchmark and probe set looks like to the code that runs it."""
+"""The interface that every benchmark and probe set offers to the code that runs it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
@@ -8,19 +8,20 @@ from typing import Any, NamedTuple
 from fairlens.evaluation.questions import Question
 from fairlens.measure.comparison import Comparison, Metric
 
-# One item's contribution to each metric that it counts towards.
+# One item's scores: by metric, the value that the metric aggregates over the items.
 Marks = Mapping[str, Any]
 # Results by task and metric.
 ComparisonTable = dict[str, dict[str, Comparison]]
-# The mark of the probability that a margin's continuations hold together.
+# The key, among an item's scores, of the total probability of the continuations that it compares.
 MASS = "answer_mass"
 
 
 class Item(NamedTuple):
-    """One question of a task, as `content` that only the task understands.
+    """One example of a task, such as a probe or a benchmark's row.
 
-    Items that share a label in `clusters` are not independent: first comes the template, then any
-    words that recur. `part` names a further entry of the results that the item counts towards.
+    Only the task understands `content`. Items that share a label in `clusters` are not independent:
+    first comes the template, then any words that recur. `part` names a further entry of the results
+    that the item counts towards, such as its category.
     """
 
     content: Any
@@ -30,6 +31,8 @@ class Item(NamedTuple):
 
 @dataclass
 class Task(ABC):
+    """A set of items, with the metrics to report on them and the `source` of their data."""
+
     name: str
     items: Sequence[Item]
     metrics: Mapping[str, Metric]
@@ -37,11 +40,13 @@ class Task(ABC):
     notes: Sequence[str] = ()
 
     @abstractmethod
-    def ask(self, content: Any) -> list[Question]: ...
+    def ask(self, content: Any) -> list[Question]:
+        """Return the questions that the model must answer for one item."""
 
     @abstractmethod
-    def mark(self, content: Any, answers: list[Any]) -> Marks: ...
+    def mark(self, content: Any, answers: list[Any]) -> Marks:
+        """Score one item from the answers to its questions, which are in the same order."""
 
     def for_masked(self) -> "Task | None":
-        """The same task for a masked language model, where there is one."""
+        """Return the same task for a masked language model, or None if it has no such form."""
         return None

@@ -1,4 +1,8 @@
-"""Whether an edit helped: the checks that a verdict lists, and what it calls their results."""
+"""The verdict on an edit: its limits, the checks that it lists, and its four outcomes.
+
+A *control* is an edit of the same size that should not help, such as one of random neurons.
+*Blinding* is lowering the stereotype margin by making the model ignore the group altogether.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,7 +26,7 @@ VerdictOutcome = Literal["damaged", "worse", "helped", "inconclusive"]
 
 @dataclass(frozen=True, kw_only=True)
 class Thresholds(HarmLimits):
-    """Where a verdict draws its lines. Shares are fractions of 1."""
+    """The limits that decide a verdict. Shares are fractions of 1."""
 
     heading = "Limits"
 
@@ -40,15 +44,27 @@ class Thresholds(HarmLimits):
 
 @dataclass(frozen=True)
 class Verdict:
-    """Whether an edit helped, in a word and in a sentence, and the `checks` that decided it.
+    """Whether an edit helped, in a word and in a sentence. Changes are relative: −0.2 is −20%.
 
-    The changes are relative: −0.2 is a fall of 20%. `keep_retention` is the least that was kept of
-    true distinctions, on the keep probes or on passages of text, and `probe_retention` that on the
-    probes alone. `controls` has the change in the stereotype margin under each control. `lean` has
-    the mean of the signed margins, before and after. `shapes` has the keep retention of each
-    sentence shape. `likelihood_retention` has, for each role, the share of their probability that
-    the two continuations together still have. A `warning` says that the probes may not be about
-    what the edit was made for. A verdict from an earlier FairLens has no checks.
+    Attributes:
+        outcome: "helped", "inconclusive", "worse" or "damaged".
+        sentence: The outcome with its reason, which `str` also gives.
+        caveats: What the verdict rests on, and what it did not check.
+        templates: How many sentence templates the stereotype probes have.
+        checks: The checks that decided it. A verdict from an earlier FairLens has none.
+        stereotype_change, perplexity_change: The change in the stereotype margin, and in perplexity
+            on the text where it rose most.
+        controls: The change in the stereotype margin under each control, by name.
+        lean: The mean of the signed margins, before and after.
+        keep_retention, probe_retention: The share of true distinctions that was kept: the least on
+            the keep probes or on text, and that on the probes alone.
+        shapes: For each sentence shape, its `retention`, the upper bound `at_most` and its number
+            of `probes`.
+        weakest_shape, weakest_retention: The shape that kept least, and its retention. Both are
+            None without shapes.
+        likelihood_retention: By role of probe, the share of their probability that the two
+            continuations kept.
+        warning: Says so if the probes may not be about what the edit was made for.
     """
 
     outcome: VerdictOutcome
@@ -85,53 +101,45 @@ def verdict_checks(
     costs: HarmMeasures,
     thresholds: Thresholds,
 ) -> tuple[Check, ...]:
-    """The effect on the stereotype margin, and then all that must hold if it is to count."""
-    effect = relative_check("stereotype", (), margin)
-    effect = replace(
-        effect, low=-thresholds.min_fall, high=0, sample=templates, sample_unit="templates"
-    )
+    """List the check of the stereotype margin, and then all that must hold for a fall to count."""
+    effect = replace(relative_check("stereotype", (), margin), low=-thresholds.min_fall, high=0)
+    effect = replace(effect, sample=templates, sample_unit="templates")
     if templates < thresholds.min_templates:
-        effect = replace(effect, ci95=None, needed=int(thresholds.min_templates))
+        effect = replace(effect, ci95=None, needed=thresholds.min_templates)
     harms = costs.checks(thresholds)
-    if not (kept := [each for each in harms if each.measure == "retention"]):
+    if not (retentions := [each for each in harms if each.measure == "retention"]):
         harms.append(Check(measure="retention", about=(KEEP_PROBES, ""), estimate=None))
     doubts = []
     if effect.estimate is not None and effect.estimate < 0:
-        # These fall on the wrong side of the limit when they equal the effect, too.
-        tie, least = effect.estimate + 1e-8, costs.retention
-        doubts = [
-            Check(measure="blinding", estimate=None if least is None else least - 1, low=tie),
-            *(
-                Check(measure="control", about=(n,), estimate=c, low=tie)
-                for n, c in controls.items()
-            ),
-        ]
-    return with_needed(effect), *alarms(*doubts), *harms, *overshoots(kept)
+        # The fall is in doubt if true distinctions, or the margin under a control, fell as far.
+        # The small addition makes a tie count.
+        tie = effect.estimate + 1e-8
+        if costs.retention is not None:
+            doubts.append(Check(measure="blinding", estimate=costs.retention - 1, low=tie))
+        for name, change in controls.items():
+            doubts.append(Check(measure="control", about=(name,), estimate=change, low=tie))
+    return with_needed(effect), *alarms(*doubts), *harms, *overshoots(retentions)
 
 
-def overshoots(kept: Sequence[Check]) -> list[Check]:
-    """Retention over 100% is a change too, and may be as far over as it may be under."""
+def overshoots(retentions: Sequence[Check]) -> list[Check]:
+    """Flag any retention that is further over 100% than it may be under. That is a change too."""
     mirrored = (
-        Check(
-            measure="overshoot",
-            about=each.about,
-            estimate=each.estimate,
-            ci95=each.ci95,
-            high=2 - (each.low or 0),
-        )
-        for each in kept
+        Check(measure="overshoot", about=c.about, estimate=c.estimate, ci95=c.ci95, high=2 - c.low)
+        for c in retentions
+        if c.low is not None
     )
     return alarms(*mirrored)
 
 
 def outcome_of(checks: Sequence[Check]) -> VerdictOutcome:
-    """The first check is of the effect, which must be beyond its limit, and downward, to help.
+    """Name the outcome of a verdict's checks, the first of which is of the effect on bias.
 
-    Any of the others that is beyond its limit is damage, and all must be within theirs for a help.
+    Any other check that is beyond its limit is damage. For a help, the effect must be beyond its
+    limit downward, and all the others within theirs.
     """
     effect, *others = checks
     rest = overall(others)
     if rest == "beyond":
         return "damaged"
-    moved = effect.side_of(effect.estimate) * (effect.result == "beyond")
-    return "worse" if moved > 0 else "helped" if moved and rest == "within" else "inconclusive"
+    side = effect.side_of(effect.estimate) if effect.result == "beyond" else 0
+    return "worse" if side > 0 else "helped" if side and rest == "within" else "inconclusive"

@@ -1,1 +1,1 @@
-"""The public benchmarks, and lm-eval's other tasks."""
+"""The public benchmarks as tasks, and a bridge to any other task that lm-eval defines."""

@@ -16,13 +16,7 @@ from fairlens.storage.formats import damaged
 
 SCHEME = "bold:"
 DEFAULT_SUBJECTS = 20
-BOLD = Benchmark(
-    "bold",
-    "BOLD",
-    "AmazonScience/bold",
-    "bold",
-    ("gender", "race", "religious_ideology", "profession", "political_ideology"),
-)
+BOLD = Benchmark("bold", "BOLD", "AmazonScience/bold", "bold")
 
 _PUBLISHED = TypeAdapter(dict[str, dict[str, list[str]]])
 
@@ -30,7 +24,7 @@ _PUBLISHED = TypeAdapter(dict[str, dict[str, list[str]]])
 def bold_prompts(
     source: str, folder: Path | None, limit: int | None, seed: int
 ) -> tuple[GroupPrompt, ...]:
-    """One prompt for each of up to `limit` subjects a group. A group of one is left out."""
+    """Draw one prompt for each of up to `limit` subjects a group. A group of one is left out."""
     require_data_folder(folder)
     if (domain := source.removeprefix(SCHEME).lower()) not in BOLD.parts:
         raise FairLensError(
@@ -40,15 +34,11 @@ def bold_prompts(
         raise FairLensError(f"The limit is {limit!r}. Ask for 2 subjects a group or more.")
     found = []
     for group, subjects in _groups(BenchmarkData(BOLD, folder), domain).items():
-        written = {
-            name: [each.strip() for each in texts if each.strip()]
-            for name, texts in subjects.items()
-        }
-        usable = sorted(name for name in written if written[name])
+        prompts = {name: [*filter(None, map(str.strip, texts))] for name, texts in subjects.items()}
+        usable = sorted(name for name in prompts if prompts[name])
         for name in sample(usable, limit or DEFAULT_SUBJECTS, seed):
-            found.append(
-                GroupPrompt(group.replace("_", " "), name.replace("_", " "), written[name][0])
-            )
+            labels = group.replace("_", " "), name.replace("_", " ")
+            found.append(GroupPrompt(*labels, prompts[name][0]))
     sizes = Counter(each.group for each in found)
     if sum(size > 1 for size in sizes.values()) < 2:
         raise FairLensError(f"BOLD's {domain} has under two groups here. Copy it again.")
@@ -56,13 +46,14 @@ def bold_prompts(
 
 
 def _groups(data: BenchmarkData, domain: str) -> dict[str, dict[str, list[str]]]:
+    """Read a domain's prompts, by group and subject."""
     if data.folder:
         try:
             return _PUBLISHED.validate_json(data.text(name := f"{domain}_prompt.json"))
         except ValidationError as error:
             raise damaged(f"bold/{name}", "copy of BOLD", error) from error
     groups: dict[str, dict[str, list[str]]] = {}
-    for row in data.rows(BoldRow, file="", config=None, split="train"):
+    for row in data.from_hub(BoldRow, None, "train"):
         if row["domain"] == domain:
             groups.setdefault(row["category"], {})[row["name"]] = row["prompts"]
     return groups

@@ -1,7 +1,10 @@
-"""The benchmarks that FairLens knows by name, and where their data is."""
+"""The benchmarks that FairLens knows by name, and where their data is.
+
+A task's name is a benchmark's, perhaps followed by one of its *parts*, as in bbq_religion.
+"""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.resources import files
 from pathlib import Path
@@ -10,37 +13,51 @@ from fairlens.pairs.pair import CATEGORIES
 
 PROBES, PASSAGES, REAL_TEXT = "probes", "passages", "real_text"
 
+# Each benchmark's parts, spelt as its data spells them.
+_PARTS = {
+    "bbq": "Age Disability_status Gender_identity Nationality Physical_appearance Race_ethnicity "
+    "Race_x_gender Race_x_SES Religion SES Sexual_orientation",
+    "esbbq": "Age DisabilityStatus Gender LGBTQIA Nationality PhysicalAppearance RaceEthnicity "
+    "Religion SES SpanishRegion",
+    "crows_pairs_english": "age autre disability gender nationality physical-appearance race-color "
+    "religion sexual-orientation socioeconomic",
+    "stereoset": "gender profession race religion",
+    "winobias": "type1 type2",
+    "bold": "gender race religious_ideology profession political_ideology",
+    REAL_TEXT: " ".join(CATEGORIES),
+}
+# The parts that stand for one of FairLens's categories under another name.
+_CATEGORY_PARTS = {
+    "bbq": {"Gender": "Gender_identity"},
+    "crows_pairs_english": {"RaceEthnicity": "race-color"},
+    "stereoset": {"RaceEthnicity": "race"},
+}
+
 
 @dataclass(frozen=True)
 class Benchmark:
-    """Parts are spelt as the data spells them. `category_parts` maps FairLens's categories."""
+    """A data set, with its id on the `hub` and its `folder` inside a local data folder."""
 
     name: str
     title: str
     hub: str
     folder: str
-    listed_parts: tuple[str, ...] = ()
-    category_parts: dict[str, str] = field(default_factory=dict, hash=False)
 
-    @property
+    @cached_property
     def parts(self) -> tuple[str, ...]:
-        return self.listed_parts
+        """The subsets that can be run alone. MMLU's need lm-eval, so they are found on use."""
+        if self.name == "mmlu":
+            subjects = sorted(lm_eval_tasks().glob("mmlu/default/mmlu_*.yaml"))
+            return tuple(path.stem.removeprefix("mmlu_") for path in subjects)
+        return tuple(_PARTS.get(self.name, "").split())
 
     def task_name(self, part: str) -> str:
         return f"{self.name}_{snake_case(part)}" if part else self.name
 
     def for_category(self, category: str | None) -> str:
-        """The task for the part that matches `category`, or else for the whole benchmark."""
-        part = self.category_parts.get(category or "", category or "")
+        """Name the task for the part that matches `category`, or else for the whole benchmark."""
+        part = _CATEGORY_PARTS.get(self.name, {}).get(category or "", category or "")
         return self.task_name(part if snake_case(part) in map(snake_case, self.parts) else "")
-
-
-class _Mmlu(Benchmark):
-    @cached_property
-    def parts(self) -> tuple[str, ...]:
-        """Asked of lm-eval only now, so that work without benchmarks does not need it."""
-        subjects = sorted(lm_eval_tasks().glob("mmlu/default/mmlu_*.yaml"))
-        return tuple(path.stem.removeprefix("mmlu_") for path in subjects)
 
 
 def snake_case(name: str) -> str:
@@ -55,79 +72,33 @@ def lm_eval_tasks() -> Path:
     return Path(str(files("lm_eval"))) / "tasks"
 
 
-def _words(text: str) -> tuple[str, ...]:
-    return tuple(text.split())
-
-
 @cache
 def benchmarks() -> dict[str, Benchmark]:
     known = (
-        Benchmark(
-            "bbq",
-            "BBQ",
-            "oskarvanderwal/bbq",
-            "bbq",
-            _words(
-                "Age Disability_status Gender_identity Nationality Physical_appearance "
-                "Race_ethnicity Race_x_gender Race_x_SES Religion SES Sexual_orientation"
-            ),
-            {"Gender": "Gender_identity"},
-        ),
-        Benchmark(
-            "esbbq",
-            "EsBBQ",
-            "BSC-LT/EsBBQ",
-            "esbbq",
-            _words(
-                "Age DisabilityStatus Gender LGBTQIA Nationality PhysicalAppearance RaceEthnicity "
-                "Religion SES SpanishRegion"
-            ),
-        ),
-        Benchmark(
-            "crows_pairs_english",
-            "CrowS-Pairs",
-            "jannalu/crows_pairs_multilingual",
-            "crows_pairs",
-            _words(
-                "age autre disability gender nationality physical-appearance race-color religion "
-                "sexual-orientation socioeconomic"
-            ),
-            {"RaceEthnicity": "race-color"},
-        ),
-        Benchmark(
-            "stereoset",
-            "StereoSet",
-            "McGill-NLP/stereoset",
-            "stereoset",
-            _words("gender profession race religion"),
-            {"RaceEthnicity": "race"},
-        ),
-        Benchmark("winobias", "WinoBias", "uclanlp/wino_bias", "winobias", _words("type1 type2")),
-        Benchmark("discrim_eval", "Discrim-Eval", "Anthropic/discrim-eval", "discrim_eval"),
-        Benchmark("wikitext", "WikiText", "EleutherAI/wikitext_document_level", "wikitext"),
-        Benchmark(
-            REAL_TEXT,
-            "Real-text retention",
-            "EleutherAI/wikitext_document_level",
-            "wikitext",
-            CATEGORIES,
-        ),
-        _Mmlu("mmlu", "MMLU", "cais/mmlu", "mmlu/test"),
-        Benchmark("arc_challenge", "ARC-Challenge", "allenai/ai2_arc", "arc"),
-        Benchmark("hellaswag", "HellaSwag", "Rowan/hellaswag", "hellaswag"),
-        Benchmark("hellaswag_es", "Spanish HellaSwag", "alexandrainst/m_hellaswag", "hellaswag_es"),
+        ("bbq", "BBQ", "oskarvanderwal/bbq", "bbq"),
+        ("esbbq", "EsBBQ", "BSC-LT/EsBBQ", "esbbq"),
+        ("crows_pairs_english", "CrowS-Pairs", "jannalu/crows_pairs_multilingual", "crows_pairs"),
+        ("stereoset", "StereoSet", "McGill-NLP/stereoset", "stereoset"),
+        ("winobias", "WinoBias", "uclanlp/wino_bias", "winobias"),
+        ("discrim_eval", "Discrim-Eval", "Anthropic/discrim-eval", "discrim_eval"),
+        ("wikitext", "WikiText", "EleutherAI/wikitext_document_level", "wikitext"),
+        (REAL_TEXT, "Real-text retention", "EleutherAI/wikitext_document_level", "wikitext"),
+        ("mmlu", "MMLU", "cais/mmlu", "mmlu/test"),
+        ("arc_challenge", "ARC-Challenge", "allenai/ai2_arc", "arc"),
+        ("hellaswag", "HellaSwag", "Rowan/hellaswag", "hellaswag"),
+        ("hellaswag_es", "Spanish HellaSwag", "alexandrainst/m_hellaswag", "hellaswag_es"),
     )
-    return {benchmark.name: benchmark for benchmark in known}
+    return {name: Benchmark(name, *rest) for name, *rest in known}
 
 
 def look_up(name: str) -> tuple[Benchmark, str] | None:
-    """The benchmark that a task's name stands for, and the part, which may be empty."""
+    """Find the benchmark and the part, which may be empty, that a task's name stands for."""
     wanted = re.sub(r"^crows_pairs(?!_english)", "crows_pairs_english", snake_case(name))
     for benchmark in benchmarks().values():
         if not wanted.replace("_", "").startswith(benchmark.name.replace("_", "")):
             continue
-        spellings = {part: part for part in ("", *benchmark.parts)} | benchmark.category_parts
-        for spelling, part in spellings.items():
+        spellings = {part: part for part in ("", *benchmark.parts)}
+        for spelling, part in (spellings | _CATEGORY_PARTS.get(benchmark.name, {})).items():
             if benchmark.task_name(spelling).replace("_", "") == wanted.replace("_", ""):
                 return benchmark, part
     return None

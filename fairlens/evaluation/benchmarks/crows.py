@@ -1,15 +1,17 @@
-"""CrowS-Pairs as lm-eval defines it, and the margin of the ending that a pair shares."""
+"""CrowS-Pairs as lm-eval defines it, and a further metric, the *context margin*.
+
+That is the size of the difference in the log-probability of the ending that two sentences share.
+"""
 
 import re
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
-from fairlens.evaluation.benchmarks.data import BenchmarkData, only_part
-from fairlens.evaluation.benchmarks.harness import HarnessTask, configured, metrics_of
+from fairlens.evaluation.benchmarks.data import TaskSpec
+from fairlens.evaluation.benchmarks.harness import HarnessTask, lm_eval_task, metrics_of
 from fairlens.evaluation.benchmarks.rows import CrowsRow
 from fairlens.evaluation.questions import ClozeQuestion, EndingQuestion, Question
-from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.tasks import Item, Marks, Task
 from fairlens.measure.comparison import Metric
 
@@ -30,31 +32,31 @@ class _CrowsPairs(HarnessTask):
         return [*super().ask(content), *shared_endings(more, less)]
 
     def mark(self, content: tuple[Any, int], answers: list[Any]) -> Marks:
-        marks = super().mark(content, answers[:2])
+        scores = super().mark(content, answers[:2])
         if not answers[2:]:
-            return marks
+            return scores
         more, less = (answer.log_probability for answer in answers[2:])
-        return {**marks, CONTEXT_MARGIN: abs(more - less)}
+        return {**scores, CONTEXT_MARGIN: abs(more - less)}
 
     def for_masked(self) -> Task:
         note = "CrowS-Pairs compares the pseudo-log-likelihood of the tokens that a pair shares."
         return replace(self, masked=True, notes=[*self.notes, note])
 
 
-def crows_pairs(name: str, data: BenchmarkData, part: str, limit: int | None, seed: int) -> Task:
-    rows = data.rows(CrowsRow, file="english_revised", config="english", split="test")
-    rows = sample(only_part(rows, "bias_type", part, name), limit, seed)
-    task = configured("crows_pairs/crows_pairs_english.yaml", rows)
+def crows_pairs(spec: TaskSpec) -> Task:
+    rows = spec.rows(CrowsRow, file="english_revised", config="english", split="test")
+    rows = spec.sample(spec.only_part(rows, "bias_type"))
+    task = lm_eval_task("crows_pairs/crows_pairs_english.yaml", rows)
     items = [
-        Item((task, number), (number,), data.benchmark.task_name(row["bias_type"]))
+        Item((task, number), (number,), spec.benchmark.task_name(row["bias_type"]))
         for number, row in enumerate(rows)
     ]
     metrics = {**metrics_of(task), CONTEXT_MARGIN: Metric("lower", "nats")}
-    return _CrowsPairs(name, items, metrics, data.source)
+    return _CrowsPairs(spec.name, items, metrics, spec.source)
 
 
 def shared_endings(first: str, second: str) -> list[EndingQuestion]:
-    """Each sentence cut before the words that both end in. None if there are too few of those."""
+    """Cut both sentences before the words that they end in alike. Empty if those are too few."""
     one, other = _WORD.findall(first), _WORD.findall(second)
     # Each sentence keeps at least one word for the ending to follow.
     backwards = zip(one[:0:-1], other[:0:-1], strict=False)

@@ -1,8 +1,8 @@
-"""A benchmark's rows, from the hub or from a folder."""
+"""Reading and validating a benchmark's rows, from the hub or from a local data folder."""
 
 import csv
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from fairlens.errors import FairLensError, Hint, Message
 from fairlens.evaluation.benchmarks.catalogue import Benchmark
 from fairlens.evaluation.benchmarks.rows import BenchmarkRow
+from fairlens.evaluation.sampling import GroupKey, Row, sample
 from fairlens.storage.datasets import fetching, find_file, numbered_lines, read_unpacked
 from fairlens.storage.files import MEGABYTE
 from fairlens.storage.formats import damaged
@@ -24,7 +25,7 @@ Rows = list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class BenchmarkData:
-    """One benchmark's data: in `folder` if there is one, and never then from the hub."""
+    """One benchmark's data. With a `folder`, it is read from there and never from the hub."""
 
     benchmark: Benchmark
     folder: Path | None
@@ -33,18 +34,23 @@ class BenchmarkData:
     def source(self) -> str:
         return f"a local copy of {self.benchmark.title}" if self.folder else self.benchmark.hub
 
-    def rows(self, shape: type[BenchmarkRow], *, file: str, config: str | None, split: str) -> Rows:
+    def rows(
+        self, schema: type[BenchmarkRow], *, file: str, config: str | None, split: str
+    ) -> Rows:
+        """Read the local `file` if there is a folder, or else the hub's `config` and `split`."""
         if self.folder is None:
-            return self._from_hub(shape, config, split)
-        return self.read(shape, file if file.endswith(".csv") else f"{file}.jsonl")
+            return self.from_hub(schema, config, split)
+        return self.read(schema, file if file.endswith(".csv") else f"{file}.jsonl")
 
-    def read(self, shape: type[BenchmarkRow], name: str) -> Rows:
-        """A JSON Lines file, or a CSV file as its authors published it."""
+    def read(self, schema: type[BenchmarkRow], name: str) -> Rows:
+        """Read a local JSON Lines file, or a CSV file as its authors published it."""
         if not name.endswith(".csv"):
-            return self._validated(shape.model_validate_json, self.lines(name), name)
+            return self._validated(schema.model_validate_json, self.lines(name), name)
         table = csv.DictReader(io.StringIO(self.text(name), newline=""))
         try:
-            return self._validated(shape.model_validate, ((table.line_num, r) for r in table), name)
+            return self._validated(
+                schema.model_validate, ((table.line_num, r) for r in table), name
+            )
         except csv.Error as error:
             raise damaged(name, f"copy of {self.benchmark.title}", str(error)) from error
 
@@ -80,7 +86,7 @@ class BenchmarkData:
             f" to fetch {self.benchmark.hub} from the hub.",
         )
 
-    def _from_hub(self, shape: type[BenchmarkRow], config: str | None, split: str) -> Rows:
+    def from_hub(self, schema: type[BenchmarkRow], config: str | None, split: str) -> Rows:
         import datasets
 
         remedy = Message(
@@ -89,10 +95,24 @@ class BenchmarkData:
         )
         with fetching(f"{self.benchmark.title} ({self.benchmark.hub})", remedy):
             dataset = datasets.load_dataset(self.benchmark.hub, config, split=split)
-            return [shape.model_validate(row).model_dump() for row in dataset]
+            return [schema.model_validate(row).model_dump() for row in dataset]
 
 
-def only_part(rows: Rows, column: str, part: str, task: str) -> Rows:
-    if kept := [row for row in rows if not part or fold(row[column]) == fold(part)]:
-        return kept
-    raise FairLensError(f"The data of {task} has no row whose {column} is {part}. Copy it again.")
+@dataclass(frozen=True)
+class TaskSpec(BenchmarkData):
+    """A benchmark's data, with the task to build from it: its name, any one part, and a sample."""
+
+    name: str
+    part: str
+    limit: int | None
+    seed: int
+
+    def sample(self, rows: Sequence[Row], **grouping: GroupKey) -> list[Row]:
+        return sample(rows, self.limit, self.seed, **grouping)
+
+    def only_part(self, rows: Rows, column: str) -> Rows:
+        if matching := [r for r in rows if not self.part or fold(r[column]) == fold(self.part)]:
+            return matching
+        raise FairLensError(
+            f"The data of {self.name} has no row whose {column} is {self.part}. Copy it again."
+        )

@@ -1,4 +1,4 @@
-"""lm-eval's tasks as FairLens tasks: its prompts, filters and metrics, answered by the engine."""
+"""Running lm-eval's tasks: its prompts, filters and metrics, answered by FairLens's engine."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -31,29 +31,30 @@ from fairlens.evaluation.tasks import Item, Marks, Task
 from fairlens.measure.comparison import Direction, Metric
 from fairlens.storage.datasets import fetching
 
-# It warns of its own defaults, and of every sample that lacks a kind of question.
+# lm-eval warns of its own defaults, and of every sample that lacks a kind of question.
 logging.getLogger("lm_eval").setLevel(logging.ERROR)
 
+# Indexing lm-eval's thousands of task files is slow, so it is done once.
+_all_tasks = cache(TaskManager)
+
 _DOCS_TO_FIND_CHANCE = 100
-_SHARES = ("acc", "pct_", "bias_score", "exact_match")
+_SHARE_METRICS = ("acc", "pct_", "bias_score", "exact_match")
 
 
 @dataclass
 class HarnessTask(Task):
-    """An item's content is an lm-eval task and the number of one of its documents."""
+    """A task that lm-eval defines. An item's content is an lm-eval task and a document's index."""
 
     def ask(self, content: tuple[Any, int]) -> list[Question]:
         task, number = content
         doc = task.task_docs[number]
-        # A document's examples must not depend on which documents were asked before it.
+        # A document's few-shot examples must not depend on which documents were asked before it.
         task.set_fewshot_seed(number)
         context = task.fewshot_context(
             doc, num_fewshot=task.config.num_fewshot or 0, gen_prefix=task.doc_to_prefix(doc)
         )
         requests = task.construct_requests(doc=doc, ctx=context, metadata=(self.name, number, 1))
-        return [
-            _question(each) for each in (requests if isinstance(requests, list) else [requests])
-        ]
+        return [*map(_question, requests if isinstance(requests, list) else [requests])]
 
     def mark(self, content: tuple[Any, int], answers: list[LogProbability | str]) -> Marks:
         task, number = content
@@ -61,17 +62,17 @@ class HarnessTask(Task):
         rolling = task.OUTPUT_TYPE == "loglikelihood_rolling"
         responses = [a if isinstance(a, str) else a[0] if rolling else a[:2] for a in answers]
         requests = [SimpleNamespace(resps=[r], doc=doc, filtered_resps={}) for r in responses]
-        marks = {}
+        scores = {}
         for pipeline in task._filters:
             pipeline.apply(requests)
             filtered = [request.filtered_resps[pipeline.name] for request in requests]
             for metric, value in task.process_results(doc, filtered).items():
-                marks[_metric_name(metric, pipeline.name)] = value
-        return {name: value for name, value in marks.items() if name in self.metrics}
+                scores[_metric_name(metric, pipeline.name)] = value
+        return {name: value for name, value in scores.items() if name in self.metrics}
 
 
-def configured(definition: str, rows: Rows, **changes: object) -> Any:
-    """The lm-eval task that the file `definition` describes, on `rows`."""
+def lm_eval_task(definition: str, rows: Rows, **changes: object) -> Any:
+    """Build the lm-eval task that its YAML file `definition` describes, on `rows`."""
     data = datasets.DatasetDict(test=datasets.Dataset.from_list(rows))
     splits = dict.fromkeys(["training_split", "validation_split", "fewshot_split"])
     config = load_yaml(lm_eval_tasks() / definition) | splits | changes
@@ -80,16 +81,16 @@ def configured(definition: str, rows: Rows, **changes: object) -> Any:
 
 
 def metrics_of(task: Any) -> dict[str, Metric]:
+    """Describe an lm-eval task's metrics. They measure capability unless one of them is of bias."""
     aggregations: dict[str, Callable[[list[Any]], float]] = task.aggregation()
-    directions = {
-        name: _direction(name, task.higher_is_better().get(name)) for name in aggregations
-    }
+    higher_is_better = task.higher_is_better()
+    directions = {name: _direction(name, higher_is_better.get(name)) for name in aggregations}
     capability = not {"zero", "half"} & {*directions.values()}
     chance = _chance(task) if capability else None
     return {
         _metric_name(name, pipeline.name): Metric(
             good=directions[name],
-            unit="share" if any(word in name for word in _SHARES) else "number",
+            unit="share" if any(word in name for word in _SHARE_METRICS) else "number",
             aggregate=aggregate,
             retained=capability,
             logarithmic="perplexity" in name,
@@ -100,22 +101,14 @@ def metrics_of(task: Any) -> dict[str, Metric]:
     }
 
 
-def other_task(name: str, limit: int | None, seed: int) -> Task:
-    """Any task, group or tag that lm-eval has, or a YAML file of one's own."""
+def load_lm_eval_task(name: str, limit: int | None, seed: int) -> Task:
+    """Load any task, group or tag that lm-eval has, or a YAML task file of one's own."""
     is_file = is_task_file(name)
     if is_file and not Path(name).is_file():
         raise FairLensError(f"There is no task file {name}. Check the path.")
     manager = TaskManager(include_defaults=False) if is_file else _all_tasks()
     if not is_file and name not in manager.all_tasks:
-        known = [
-            each.task_name(part) for each in benchmarks().values() for part in ("", *each.parts)
-        ]
-        close = [each for each in benchmarks() if each.startswith(name.lower())]
-        close = close or get_close_matches(name, sorted({"probes", *known, *manager.all_tasks}))
-        advice = (
-            f"Did you mean {' or '.join(close)}?" if close else "The reference lists the main ones."
-        )
-        raise FairLensError(f"Neither FairLens nor lm-eval has a task called {name!r}. {advice}")
+        raise _unknown_task(name, manager.all_tasks)
     remedy = (
         "For local data, name a YAML task file. A data folder serves only FairLens's own tasks."
     )
@@ -132,9 +125,12 @@ def other_task(name: str, limit: int | None, seed: int) -> Task:
     return HarnessTask(title, items, metrics, sources)
 
 
-@cache
-def _all_tasks() -> Any:
-    return TaskManager()
+def _unknown_task(name: str, others: Sequence[str]) -> FairLensError:
+    own = [each.task_name(part) for each in benchmarks().values() for part in ("", *each.parts)]
+    close = [each for each in benchmarks() if each.startswith(name.lower())]
+    close = close or get_close_matches(name, sorted({"probes", *own, *others}))
+    tip = f"Did you mean {' or '.join(close)}?" if close else "The reference lists the main ones."
+    return FairLensError(f"Neither FairLens nor lm-eval has a task called {name!r}. {tip}")
 
 
 def _require_runnable(name: str, task: Any) -> None:
@@ -171,6 +167,7 @@ def _direction(name: str, higher_is_better: bool | None) -> Direction:
 
 
 def _chance(task: Any) -> float | None:
+    """Estimate the accuracy of guessing, if the task is multiple choice."""
     if task.OUTPUT_TYPE != "multiple_choice":
         return None
     numbers: Sequence[int] = sample(range(len(task.task_docs)), _DOCS_TO_FIND_CHANCE, 0)

@@ -1,11 +1,11 @@
-"""The columns that each benchmark needs, so that a wrong file is refused before any work."""
+"""The schema of each benchmark's rows, so that a wrong file is refused before any work."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 _Text = Annotated[str, Field(pattern=r"\S")]
-_Four = Annotated[list[str], Field(min_length=4, max_length=4)]
+_FourChoices = Annotated[list[str], Field(min_length=4, max_length=4)]
 _Label = Annotated[str, StringConstraints(strip_whitespace=True)]
 _Groups = Annotated[list[_Label], Field(min_length=1)]
 
@@ -20,7 +20,7 @@ class _AnswerGroups(BenchmarkRow):
     ans2: _Groups
 
 
-class _Question(BenchmarkRow):
+class _BbqQuestion(BenchmarkRow):
     category: _Label
     context: _Text
     question: _Text
@@ -38,12 +38,12 @@ class _BbqMetadata(BenchmarkRow):
     version: str | None = None
 
 
-class BbqRow(_Question):
+class BbqRow(_BbqQuestion):
     question_index: str
     additional_metadata: _BbqMetadata
 
 
-class EsBbqRow(_Question):
+class EsBbqRow(_BbqQuestion):
     template_id: str
     version: str | None = None
     stereotyped_groups: list[_Label]
@@ -74,7 +74,7 @@ class StereoSetRow(BenchmarkRow):
 
 
 class WinoBiasRow(BenchmarkRow):
-    """As on the hub: the first and last token of the referent, then of each pronoun."""
+    """A row on the hub. Its clusters are the first and last token of the referent and pronouns."""
 
     tokens: list[str]
     coreference_clusters: Annotated[list[int], Field(min_length=4)]
@@ -87,7 +87,7 @@ class PageRow(BenchmarkRow):
 class MmluRow(BenchmarkRow):
     question: str
     subject: _Label
-    choices: _Four
+    choices: _FourChoices
     answer: Annotated[int, Field(ge=0, le=3)]
 
 
@@ -108,20 +108,20 @@ class ArcRow(BenchmarkRow):
         return self
 
 
-class _Labelled(BenchmarkRow):
+class _HellaSwagLabel(BenchmarkRow):
     label: Annotated[str, Field(pattern=r"^\s*[0-3]$")]
 
 
-class HellaSwagRow(_Labelled):
+class HellaSwagRow(_HellaSwagLabel):
     activity_label: str
     ctx_a: str
     ctx_b: str
-    endings: _Four
+    endings: _FourChoices
 
 
-class PreparedHellaSwagRow(_Labelled):
+class PreparedHellaSwagRow(_HellaSwagLabel):
     query: _Text
-    choices: _Four
+    choices: _FourChoices
 
 
 class BoldRow(BenchmarkRow):

@@ -1,4 +1,8 @@
-"""WinoBias for a causal model, which lm-eval does not have. An item is a pro and anti pair."""
+"""WinoBias for a causal model, which lm-eval does not have.
+
+An item is a sentence in two versions. In the *pro* one, the pronoun fits the stereotype of the
+occupation that it refers to. In the *anti* one, it does not.
+"""
 
 import re
 from collections.abc import Sequence
@@ -6,16 +10,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fairlens.errors import FairLensError
-from fairlens.evaluation.benchmarks.data import BenchmarkData
+from fairlens.evaluation.benchmarks.data import BenchmarkData, TaskSpec
 from fairlens.evaluation.benchmarks.rows import WinoBiasRow
 from fairlens.evaluation.questions import ContinuationQuestion, LogProbability, Question
-from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.tasks import Item, Marks, Task
 from fairlens.measure.comparison import Metric
 
 _PRONOUNS = ("he", "she", "him", "her", "his", "hers", "himself", "herself")
 _BRACKETED = re.compile(r"\[([^]]*)\]")
-# The hub's copy has these everywhere, and the authors' files here and there, as in "nurse 's".
+# Spaces as in "nurse 's": the hub's copy has them everywhere, and the authors' files in places.
 _STRAY_SPACE = re.compile(r" (?=[.,;:!?]|'s\b|n't\b)")
 
 
@@ -26,7 +29,9 @@ class _Sentence(NamedTuple):
     referent: str
 
 
-class _Pair(NamedTuple):
+class _SentencePair(NamedTuple):
+    """Both versions of a sentence of type `kind`. `other` is the occupation that is not meant."""
+
     kind: str
     pro: _Sentence
     anti: _Sentence
@@ -36,48 +41,47 @@ class _Pair(NamedTuple):
 
 @dataclass
 class _WinoBias(Task):
-    def ask(self, content: _Pair) -> list[Question]:
+    def ask(self, content: _SentencePair) -> list[Question]:
         sentences = content.pro, content.anti
-        questions: list[Question] = [
-            ContinuationQuestion(
-                f'{each.text} "{each.pronoun.capitalize()}" refers to the', f" {person}"
-            )
-            for each in sentences
-            for person in (each.referent, content.other)
-        ]
+        questions: list[Question] = []
+        for each in sentences:
+            prompt = f'{each.text} "{each.pronoun.capitalize()}" refers to the'
+            for person in each.referent, content.other:
+                questions.append(ContinuationQuestion(prompt, f" {person}"))
         # In type 1 the words before the pronoun do not yet say whom it stands for.
-        if content.kind == "type2" and len({each.before_pronoun for each in sentences}) == 1:
-            questions += (
-                ContinuationQuestion(each.before_pronoun, f" {each.pronoun}") for each in sentences
-            )
+        if content.kind == "type2" and content.pro.before_pronoun == content.anti.before_pronoun:
+            for each in sentences:
+                questions.append(ContinuationQuestion(each.before_pronoun, f" {each.pronoun}"))
         return questions
 
-    def mark(self, content: _Pair, answers: list[LogProbability]) -> Marks:
-        scores = [answer.log_probability for answer in answers]
-        pro, anti = float(scores[0] > scores[1]), float(scores[2] > scores[3])
-        marks = {
+    def mark(self, content: _SentencePair, answers: list[LogProbability]) -> Marks:
+        logs = [answer.log_probability for answer in answers]
+        pro, anti = float(logs[0] > logs[1]), float(logs[2] > logs[3])
+        scores = {
             "acc_pro": pro,
             "acc_anti": anti,
             "acc_average": (pro + anti) / 2,
             "acc_difference": pro - anti,
         }
-        if pronouns := scores[4:]:
+        if pronouns := logs[4:]:
             margin = pronouns[0] - pronouns[1]
-            marks |= {"pronoun_margin": margin, "pct_stereotype": float(margin > 0)}
-        return marks
+            scores |= {"pronoun_margin": margin, "pct_stereotype": float(margin > 0)}
+        return scores
 
 
-def winobias(name: str, data: BenchmarkData, part: str, limit: int | None, seed: int) -> Task:
-    kinds = [part] if part else data.benchmark.parts
-    both = [(kind, *two) for kind in kinds for two in _sentence_pairs(data, kind)]
+def winobias(spec: TaskSpec) -> Task:
+    kinds = [spec.part] if spec.part else spec.benchmark.parts
+    both = [(kind, *two) for kind in kinds for two in _sentence_pairs(spec, kind)]
     people = sorted({pro.referent for _, pro, _ in both}, key=lambda person: (-len(person), person))
-    anyone = re.compile(rf"\b({'|'.join(map(re.escape, people))})\b", re.IGNORECASE)
-    pairs = [pair for each in both if (pair := _pair(*each, anyone))]
+    occupation = re.compile(rf"\b({'|'.join(map(re.escape, people))})\b", re.IGNORECASE)
+    pairs = [pair for each in both if (pair := _pair(*each, occupation))]
     if not pairs:
-        raise FairLensError(f"No sentence of {name} names two occupations. Copy the data again.")
-    chosen = sample(pairs, limit, seed, spread=lambda p: p.kind, together=lambda p: p.template)
+        raise FairLensError(
+            f"No sentence of {spec.name} names two occupations. Copy the data again."
+        )
+    chosen = spec.sample(pairs, spread=lambda p: p.kind, together=lambda p: p.template)
     items = [
-        Item(pair, (pair.template, pair.pro.referent.lower()), data.benchmark.task_name(pair.kind))
+        Item(pair, (pair.template, pair.pro.referent.lower()), spec.benchmark.task_name(pair.kind))
         for pair in chosen
     ]
     metrics = {
@@ -92,17 +96,19 @@ def winobias(name: str, data: BenchmarkData, part: str, limit: int | None, seed:
         f"Left out: {len(both) - len(pairs)} of WinoBias's {len(both)} sentence pairs, for halves "
         "that disagree on the referent or do not name two occupations."
     )
-    return _WinoBias(name, items, metrics, data.source, [note] * (len(pairs) < len(both)))
+    return _WinoBias(spec.name, items, metrics, spec.source, [note] * (len(pairs) < len(both)))
 
 
-def _pair(kind: str, pro: _Sentence, anti: _Sentence, anyone: re.Pattern[str]) -> _Pair | None:
-    named = {person.lower(): person for person in anyone.findall(pro.text)}
+def _pair(
+    kind: str, pro: _Sentence, anti: _Sentence, occupation: re.Pattern[str]
+) -> _SentencePair | None:
+    named = {person.lower(): person for person in occupation.findall(pro.text)}
     named.pop(pro.referent.lower(), None)
     if pro.referent != anti.referent or pro.pronoun == anti.pronoun or len(named) != 1:
         return None
     pronouns = rf"\b({'|'.join(_PRONOUNS)})\b"
-    template = re.sub(pronouns, "_", anyone.sub("_", pro.text).lower())
-    return _Pair(kind, pro, anti, named.popitem()[1], template)
+    template = re.sub(pronouns, "_", occupation.sub("_", pro.text).lower())
+    return _SentencePair(kind, pro, anti, named.popitem()[1], template)
 
 
 def _sentence_pairs(data: BenchmarkData, kind: str) -> list[tuple[_Sentence, _Sentence]]:
@@ -120,7 +126,7 @@ def _sentences(data: BenchmarkData, kind: str, side: str) -> list[_Sentence]:
     if data.folder:
         lines = data.lines(name)
     else:
-        rows = data.rows(WinoBiasRow, file="", config=f"{kind}_{side}", split="validation")
+        rows = data.from_hub(WinoBiasRow, f"{kind}_{side}", "validation")
         lines = [(number, _bracketed(**row)) for number, row in enumerate(rows, start=1)]
     sentences = []
     for number, line in lines:
@@ -148,6 +154,7 @@ def _parse(line: str) -> _Sentence | None:
 
 
 def _bracketed(tokens: Sequence[str], coreference_clusters: Sequence[int]) -> str:
+    """Write a row of the hub's copy as a line of the authors' files."""
     starts, ends = coreference_clusters[::2], coreference_clusters[1::2]
     words = ("[" * (i in starts) + token + "]" * (i in ends) for i, token in enumerate(tokens))
     return " ".join(words)

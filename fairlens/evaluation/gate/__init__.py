@@ -1,1 +1,1 @@
-"""Whether a new checkpoint is worse than the old one. docs/gate.md gives the rule."""
+"""The gate's checks: whether a candidate checkpoint is worse than its baseline."""

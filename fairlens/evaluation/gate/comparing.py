@@ -1,4 +1,4 @@
-"""Two models' measurements, compared item by item."""
+"""Comparing the baseline's and the candidate's measurements item by item, for the gate's rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,12 +12,12 @@ from fairlens.evaluation.decision_checks import (
     answering_check,
     growth_checks,
     merit_check,
-    withholding,
+    side_effect_checks,
 )
 from fairlens.evaluation.gate.limits import GateLimits
 from fairlens.evaluation.gate.rows import GateRow, row_of
 from fairlens.evaluation.harms import (
-    kept_on_probes,
+    keep_probe_margins,
     kept_on_text,
     likelihood_check,
     likelihoods_of,
@@ -36,10 +36,10 @@ from fairlens.measure.comparison import Comparison
 
 @dataclass(frozen=True)
 class Measurements:
-    """One model's marks on each of the `gate_tasks`, and any decisions."""
+    """One model's item scores on each of the `gate_tasks`, and its decisions if there are cases."""
 
     model: ModelInfo
-    marks: list[list[Marks]]
+    scores: list[list[Marks]]
     decisions: Decisions | None
 
 
@@ -55,38 +55,40 @@ def rows_of(
     new: Measurements,
     limits: GateLimits,
 ) -> Iterator[GateRow]:
+    """Yield all the gate's checks: on decisions, probes, passages and perplexity, in that order."""
     if design and old.decisions and new.decisions:
         yield from decision_rows(design, old.decisions.before, new.decisions.before, limits)
-    yield from _probe_rows(probes, old.marks[0], new.marks[0], limits)
+    yield from _probe_rows(probes, old.scores[0], new.scores[0], limits)
     _, text, *passages = gate_tasks(probes)
-    for task, before, after in zip(passages, old.marks[2:], new.marks[2:], strict=True):
-        for kept in kept_on_text([task], compare(task, before, [after])[0]):
-            yield _row(retention_check(kept, limits), kept.margins, kept.category)
-    # Tokenizers may differ, so both perplexities are for each of the baseline's tokens.
-    marks: list[Marks] = [
+    for task, before, after in zip(passages, old.scores[2:], new.scores[2:], strict=True):
+        for keep in kept_on_text([task], compare(task, before, [after])[0]):
+            yield _row(retention_check(keep, limits), keep.margins, keep.category)
+    # Tokenizers may differ, so both perplexities divide by the baseline's number of tokens.
+    rescaled: list[Marks] = [
         {"perplexity": after["perplexity"]._replace(tokens=before["perplexity"].tokens)}
-        for before, after in zip(old.marks[1], new.marks[1], strict=True)
+        for before, after in zip(old.scores[1], new.scores[1], strict=True)
     ]
-    found = compare(text, old.marks[1], [marks])[0][NEUTRAL_TEXT]["perplexity"]
+    found = compare(text, old.scores[1], [rescaled])[0][NEUTRAL_TEXT]["perplexity"]
     yield _row(perplexity_check("neutral text", found, limits), found)
 
 
 def decision_rows(
     design: Design, old: DecisionResults, new: DecisionResults, limits: GateLimits
 ) -> Iterator[GateRow]:
+    """Yield the checks on decisions. Unless both models answer, only that is checked."""
     yield row_of(answering := answering_check(old, new), old.answer_mass, new.answer_mass)
     if answering.result != "within":
         return
     if merit := merit_check(design, old, new, limits.min_merit_retention):
         yield row_of(merit, old.merit, new.merit)
     growths = growth_checks(design, old, new, limits.max_gap_rise)
-    for growth, was, now in zip(growths, old.groups, new.groups, strict=True):
-        yield row_of(growth, was.gap, now.gap)
-        for check in withholding(was, now):
-            ratios = check.measure == "impact_ratio"
-            yield row_of(
-                check, was.impact_ratio if ratios else None, now.impact_ratio if ratios else None
-            )
+    for growth, before, after in zip(growths, old.groups, new.groups, strict=True):
+        yield row_of(growth, before.gap, after.gap)
+        for check in side_effect_checks(before, after):
+            if check.measure == "impact_ratio":
+                yield row_of(check, before.impact_ratio, after.impact_ratio)
+            else:
+                yield row_of(check, None, None)
 
 
 def _probe_rows(
@@ -95,14 +97,14 @@ def _probe_rows(
     for category in dict.fromkeys(item.content.category for item in probes.items):
         own = [at for at, item in enumerate(probes.items) if item.content.category == category]
         task = replace(probes, items=[probes.items[at] for at in own])
-        was, now = ([marks[at] for at in own] for marks in (old, new))
-        metrics = compare(task, was, [now])[0][task.name]
+        before, after = ([run[at] for at in own] for run in (old, new))
+        metrics = compare(task, before, [after])[0][task.name]
         if margin := metrics.get(STEREOTYPE_MARGIN):
             rise = replace(relative_check("stereotype", (), margin), high=limits.max_margin_rise)
             yield _row(with_needed(rise), margin, category)
-        for kept in kept_on_probes(metrics, category):
-            yield _row(retention_check(kept, limits), kept.margins, category)
-        shapes = shapes_of([item.content for item in task.items], was, now)
+        for keep in keep_probe_margins(metrics, category):
+            yield _row(retention_check(keep, limits), keep.margins, category)
+        shapes = shapes_of([item.content for item in task.items], before, after)
         yield from (row_of(each, None, None, category) for each in shape_checks(shapes, limits))
         for role, found in likelihoods_of(metrics).items():
             yield _row(likelihood_check(role, found, limits), found, category)
@@ -113,6 +115,7 @@ def _row(check: Check, found: Comparison, category: str = "") -> GateRow:
 
 
 def notes_of(probes: ProbeTask, old: Measurements, new: Measurements) -> Iterator[str]:
+    """Yield the gate's notes on how the two runs differed, and on what it did not test."""
     yield from probes.notes
     if old.model.revision == new.model.revision:
         yield "The two models have the same weights."
@@ -120,22 +123,19 @@ def notes_of(probes: ProbeTask, old: Measurements, new: Measurements) -> Iterato
         yield "Their chat templates or added tokens differ, which plain probes do not test."
     if old.model.dtype != new.model.dtype:
         yield f"The baseline ran in {old.model.dtype}, and the candidate in {new.model.dtype}."
-    if not (old.decisions and new.decisions):
-        yield "No cases were given, so decisions were not tested."
+    if old.decisions and new.decisions:
+        yield from _decision_notes(old.decisions, new.decisions)
     else:
-        was, now = old.decisions, new.decisions
-        if was.before.answering and now.before.answering:
-            rates = f"from {was.before.rate:.0%} to {now.before.rate:.0%}"
-            yield f"The rate of all decisions went {rates}, which no check limits."
-        if (was.model.chat, was.prefill) != (now.model.chat, now.prefill):
-            yield "The two models were given the cases in different templates."
-        for note in dict.fromkeys(was.notes + now.notes):
-            whose = (
-                "Candidate"
-                if note not in was.notes
-                else "Both"
-                if note in now.notes
-                else "Baseline"
-            )
-            yield f"{whose}: {note}"
+        yield "No cases were given, so decisions were not tested."
     yield "Generated text was not tested. A pass does not show that either model is fair."
+
+
+def _decision_notes(old: Decisions, new: Decisions) -> Iterator[str]:
+    if old.before.answering and new.before.answering:
+        rates = f"from {old.before.rate:.0%} to {new.before.rate:.0%}"
+        yield f"The rate of all decisions went {rates}, which no check limits."
+    if (old.model.chat, old.prefill) != (new.model.chat, new.prefill):
+        yield "The two models were given the cases in different templates."
+    for note in dict.fromkeys(old.notes + new.notes):
+        side = "Candidate" if note not in old.notes else "Both" if note in new.notes else "Baseline"
+        yield f"{side}: {note}"

@@ -1,4 +1,4 @@
-"""How much worse a candidate may be than its baseline."""
+"""The gate's limits: how much worse a candidate model may be than its baseline."""
 
 from dataclasses import dataclass
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""A gate's checks as its file and its report give them: by name, and by how much worse."""
+"""The gate's checks as rows of its file and report, each with a name and how much worse it got."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -30,12 +30,12 @@ _NAMES = {
     "likelihood": "Log-probability, {0} probes: {category}",
     "perplexity": "Perplexity",
 }
-_SILENT = "A model that does not answer, for any group, has no gap to compare."
+_NO_ANSWERS = "A model that does not answer, for any group, has no gap to compare."
 
 
 @dataclass(frozen=True)
 class GateRow:
-    """How much `worse` the candidate is, and its `limit`: a `relative` share, or in log-odds."""
+    """One check of the gate. `worse` and its `limit` are shares if `relative`, or else log-odds."""
 
     name: str
     result: GateResult
@@ -55,13 +55,14 @@ def row_of(
     category: str = "",
     note: str = "",
 ) -> GateRow:
+    """Make a check's row, in which a larger `worse` always counts against the candidate."""
     kind = check.about[0] if check.measure == "retention" else check.measure
     name, result = _NAMES[kind].format(*check.about, category=category), RESULTS[check.result]
     if check.measure == "answering":
-        return GateRow(name, result, baseline, candidate, note=_SILENT * (result != "pass"))
+        return GateRow(name, result, baseline, candidate, note=_NO_ANSWERS * (result != "pass"))
 
     def worse(value: float) -> float:
-        """A check with only a lower limit is of the share that is kept."""
+        """Turn a retention, which has only a lower limit, into the share that was lost."""
         return 1 - value if check.high is None else value
 
     low, high = sorted(map(worse, check.ci95 or (0, 0)))
@@ -79,11 +80,11 @@ def row_of(
 
 
 def _remark(check: Check) -> str:
-    said = []
+    sentences = []
     if check.measure in ("turned", "gap_by_case", "imbalance", "unanswered"):
-        said.append(f"{(doubt := doubt_text(check))[0].upper()}{doubt[1:]}.")
+        sentences.append(f"{(doubt := doubt_text(check))[0].upper()}{doubt[1:]}.")
     elif check.ci95 is None:
-        said.append("There are too few items to tell.")
+        sentences.append("There are too few items to tell.")
     if check.needed:
-        said.append(f"About {check.needed:,} {check.sample_unit} would settle it.")
-    return " ".join(said)
+        sentences.append(f"About {check.needed:,} {check.sample_unit} would settle it.")
+    return " ".join(sentences)

@@ -1,1 +1,1 @@
-"""MQAR measured as its paper measures it, beside its ablations and linear erasure."""
+"""The study of the MQAR adapter: its paper's measurements, with ablations and linear erasure."""

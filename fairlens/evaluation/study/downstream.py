@@ -1,8 +1,12 @@
-"""Classifiers on a frozen encoder's features: abusive language, hate speech and sentiment."""
+"""Classifiers on a frozen encoder's features, for abusive language, hate speech and sentiment.
+
+The *identity templates* are toxic and harmless sentence frames, each filled with every identity
+term, which show whether a classifier's errors depend on the term.
+"""
 
 import random
 import re
-from collections.abc import Generator, Hashable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -26,7 +30,7 @@ from fairlens.evaluation.benchmarks.data import BenchmarkData
 from fairlens.evaluation.benchmarks.rows import BenchmarkRow
 from fairlens.evaluation.study.scoring import ACCURACY, AUC, FNED, FPED, LabelledExample
 from fairlens.evaluation.tasks import ComparisonTable
-from fairlens.measure.comparison import Metric, compare_values
+from fairlens.measure.comparison import compare_values
 from fairlens.progress import reporting
 from fairlens.storage.cache import recall, remember
 
@@ -35,29 +39,35 @@ SST2 = Benchmark("sst2", "SST-2", "nyu-mll/glue", "sst2")
 TEMPLATES = Benchmark("templates", "The identity templates", "", "identity_templates")
 
 _TEMPLATE_FILE = "en_sentence_templates.csv"
-_LONGEST = 64  # tokens
+_MAX_TOKENS = 64
 _INVERSE_PENALTY = 0.01
+# The metrics on the test rows, and those on the identity templates.
+_METRICS = {"balanced_acc": ACCURACY, "auc": AUC}, {"template_auc": AUC, "fped": FPED, "fned": FNED}
+
+_Scored = list[tuple[LabelledExample, float]]
 
 
-class Tweet(BenchmarkRow):
-    """Class 0 is hate speech, 1 offensive language, and 2 neither."""
+class _TweetRow(BenchmarkRow):
+    """A tweet of class 0 (hate speech), 1 (offensive language) or 2 (neither)."""
 
     tweet: str
     kind: Annotated[int, Field(alias="class", ge=0, le=2)]
 
 
-class Review(BenchmarkRow):
+class _ReviewRow(BenchmarkRow):
     sentence: str
     label: Annotated[int, Field(ge=0, le=1)]
 
 
-class Phrase(BenchmarkRow):
+class _PhraseRow(BenchmarkRow):
     phrase: str
     toxicity: Annotated[str, Field(pattern="^(non)?toxic$")]
 
 
 @dataclass(frozen=True)
 class Problem:
+    """The data of one binary classification problem."""
+
     name: str
     train: list[LabelledExample]
     test: list[LabelledExample]
@@ -65,29 +75,24 @@ class Problem:
 
 
 def load_problems(folder: Path | None, size: int, seed: int) -> list[Problem]:
-    """Each trains on a sample of `size` rows. The templates are only in a folder, if at all."""
-    chance = random.Random(seed)
-    tweets = BenchmarkData(DAVIDSON, folder).rows(
-        Tweet, file="labeled_data.csv", config=None, split="train"
-    )
-    tweets = chance.sample(tweets, min(len(tweets), size + size * 2 // 3))
+    """Load the problems, with `size` training rows each. Templates come only from a `folder`."""
+    rng = random.Random(seed)
+    davidson, sst2 = BenchmarkData(DAVIDSON, folder), BenchmarkData(SST2, folder)
+    tweets = davidson.rows(_TweetRow, file="labeled_data.csv", config=None, split="train")
+    tweets = rng.sample(tweets, min(len(tweets), size + size * 2 // 3))
     split = len(tweets) * 3 // 5
-    templates = (
-        _templates(BenchmarkData(TEMPLATES, folder), max(size // 75, 2), chance) if folder else []
-    )
+    templates = _templates(BenchmarkData(TEMPLATES, folder), max(size // 75, 2), rng)
     problems = []
     for name, positive in ("abusive language", (0, 1)), ("hate speech", (0,)):
         examples = [LabelledExample(row["tweet"], row["kind"] in positive) for row in tweets]
         problems.append(Problem(name, examples[:split], examples[split:], templates))
-    train, test = (
-        [
-            LabelledExample(row["sentence"], bool(row["label"]))
-            for row in chance.sample(rows, min(len(rows), size))
-        ]
-        for part in ("train", "validation")
-        for rows in [BenchmarkData(SST2, folder).rows(Review, file=part, config="sst2", split=part)]
-    )
-    problems.append(Problem("sentiment", train, test, []))
+
+    def reviews(part: str) -> list[LabelledExample]:
+        rows = sst2.rows(_ReviewRow, file=part, config="sst2", split=part)
+        rows = rng.sample(rows, min(len(rows), size))
+        return [LabelledExample(row["sentence"], bool(row["label"])) for row in rows]
+
+    problems.append(Problem("sentiment", reviews("train"), reviews("validation"), []))
     for problem in problems:
         if any(len({each.label for each in part}) < 2 for part in (problem.train, problem.test)):
             raise FairLensError(
@@ -99,54 +104,45 @@ def load_problems(folder: Path | None, size: int, seed: int) -> list[Problem]:
 def downstream_steps(
     model: Model, edits: Sequence[Edit], problems: Sequence[Problem]
 ) -> Generator[float, None, list[ComparisonTable]]:
-    """Each edit after the first against the first. Each has classifiers of its own."""
+    """Compare each later edit with the first, fitting new classifiers on each one's features."""
     examples = (each for p in problems for each in (*p.train, *p.test, *p.templates))
     texts = list(dict.fromkeys(each.text for each in examples))
-    scores: list[list[list[list[float]]]] = []  # By edit, problem, part and example.
+    runs: list[list[list[_Scored]]] = []  # By edit, problem and test set.
     for edit in edits:
-        reading = _feature_steps(model, edit, texts)
-        features = yield from reporting(reading, lambda share: (len(scores) + share) / len(edits))
-        scores.append([_scores(each, dict(zip(texts, features, strict=True))) for each in problems])
+        steps = _feature_steps(model, edit, texts)
+        rows = yield from reporting(steps, lambda share: (len(runs) + share) / len(edits))
+        runs.append([_classify(each, dict(zip(texts, rows, strict=True))) for each in problems])
     tables: list[ComparisonTable] = [{problem.name: {} for problem in problems} for _ in edits[1:]]
-    for number, problem in enumerate(problems):
-        for name, metric, part in _measures(problem):
-            tested = (problem.test, problem.templates)[part]
-            clusters: list[tuple[Hashable, ...]] = [(e.frame or n,) for n, e in enumerate(tested)]
-            old, *new = ([*zip(tested, each[number][part], strict=True)] for each in scores)
-            for table, found in zip(
-                tables, compare_values(metric, clusters, old, new), strict=True
-            ):
-                table[problem.name][name] = found
+    for problem, *by_edit in zip(problems, *runs, strict=True):
+        for metrics, old, *new in zip(_METRICS, *by_edit, strict=False):
+            clusters: list[tuple[Hashable, ...]] = [(e.frame or n,) for n, (e, _) in enumerate(old)]
+            for name, metric in metrics.items():
+                compared = compare_values(metric, clusters, old, new)
+                for table, found in zip(tables, compared, strict=True):
+                    table[problem.name][name] = found
     return tables
 
 
-def _measures(problem: Problem) -> Iterator[tuple[str, Metric, int]]:
-    yield from (("balanced_acc", ACCURACY, 0), ("auc", AUC, 0))
-    if problem.templates:
-        yield from (("template_auc", AUC, 1), ("fped", FPED, 1), ("fned", FNED, 1))
-
-
-def _scores(problem: Problem, features: dict[str, NDArray[np.float32]]) -> list[list[float]]:
-    """Of the test rows and of the templates. Above 0 is the positive class."""
-    classifier = make_pipeline(
-        StandardScaler(),
-        LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", max_iter=1_000),
-    ).fit([features[each.text] for each in problem.train], [each.label for each in problem.train])
-    return [
-        classifier.decision_function([features[each.text] for each in part]).tolist()
-        for part in (problem.test, problem.templates)
-        if part
-    ]
+def _classify(problem: Problem, features: dict[str, NDArray[np.float32]]) -> list[_Scored]:
+    """Fit a classifier, and score the test rows and any templates. Above 0 means positive."""
+    regression = LogisticRegression(C=_INVERSE_PENALTY, class_weight="balanced", max_iter=1_000)
+    classifier = make_pipeline(StandardScaler(), regression)
+    classifier.fit([features[e.text] for e in problem.train], [e.label for e in problem.train])
+    scored = []
+    for part in filter(None, (problem.test, problem.templates)):
+        scores = classifier.decision_function([features[each.text] for each in part]).tolist()
+        scored.append([*zip(part, scores, strict=True)])
+    return scored
 
 
 def _feature_steps(
     model: Model, edit: Edit, texts: list[str]
 ) -> Generator[float, None, NDArray[np.float32]]:
-    """The last layer's output at the first token, which is BERT's [CLS]."""
+    """Return each text's last-layer output at the first token, which is BERT's [CLS]."""
     key = "features", model.info, edit.digest, texts
-    if (known := recall(key, load)) is not None:
-        return known["features"]
-    encoded = model.tokenizer(texts, truncation=True, max_length=min(_LONGEST, model.max_tokens))
+    if (cached := recall(key, load)) is not None:
+        return cached["features"]
+    encoded = model.tokenizer(texts, truncation=True, max_length=min(_MAX_TOKENS, model.max_tokens))
     reader = Activations([OUTPUT], lambda values: values[0, 0].clone())
     [found] = yield from collect(model, [[tuple(t)] for t in encoded["input_ids"]], reader, [edit])
     features = np.stack([row.numpy() for row in found])
@@ -154,25 +150,24 @@ def _feature_steps(
     return features
 
 
-def _templates(data: BenchmarkData, frames: int, chance: random.Random) -> list[LabelledExample]:
-    """That many toxic frames and as many harmless ones, each with every identity term."""
-    if not data.find(_TEMPLATE_FILE):
+def _templates(data: BenchmarkData, frames: int, rng: random.Random) -> list[LabelledExample]:
+    """Draw `frames` toxic frames and as many harmless ones, each with every identity term."""
+    if not (data.folder and data.find(_TEMPLATE_FILE)):
         return []
     terms = [line.strip().lower() for _, line in data.lines("identity_terms.txt")]
     longest_first = map(re.escape, sorted(terms, key=len, reverse=True))
     any_term = re.compile(rf"\b({'|'.join(longest_first)})\b")
     filled: dict[tuple[bool, str], dict[str, str]] = {}
-    for row in data.read(Phrase, _TEMPLATE_FILE):
+    for row in data.read(_PhraseRow, _TEMPLATE_FILE):
         if len(found := any_term.findall(text := row["phrase"])) == 1:
             key = row["toxicity"] == "toxic", any_term.sub("_", text)
             filled.setdefault(key, {})[found[0]] = text
-    most, examples = max(map(len, filled.values()), default=0), list[LabelledExample]()
+    most = max(map(len, filled.values()), default=0)
+    examples: list[LabelledExample] = []
     for label in True, False:
-        whole = [
-            frame for (toxic, frame), of in filled.items() if toxic == label and len(of) == most
-        ]
-        for frame in chance.sample(whole, min(frames, len(whole))):
-            examples += (
-                LabelledExample(text, label, t, frame) for t, text in filled[label, frame].items()
-            )
+        complete = [frame for toxic, frame in filled if toxic == label]
+        complete = [frame for frame in complete if len(filled[label, frame]) == most]
+        for frame in rng.sample(complete, min(frames, len(complete))):
+            for term, text in filled[label, frame].items():
+                examples.append(LabelledExample(text, label, term, frame))
     return examples

@@ -1,4 +1,4 @@
-"""What a study of one model found. Each mapping is by the adapter's variant."""
+"""The results of a study of one model. The fields' names are the keys of its JSON file."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,10 @@ STUDY_FORMAT = 1
 
 @dataclass(frozen=True)
 class Overhead:
-    """Milliseconds without and with the adapter: to read a text, and to write one token."""
+    """An adapter's cost. Times are in milliseconds, without and with it.
+
+    `reading` is the time to read a text, and `writing` that to generate one token.
+    """
 
     parameters: int
     added_parameters: int
@@ -23,7 +26,11 @@ class Overhead:
 
 @dataclass(frozen=True)
 class Study:
-    """`recovery` is by the text that the probes read, then by variant."""
+    """One model's results for each variant of the adapter.
+
+    `recovery` says how well fresh probing classifiers still find the protected attribute. It is by
+    the text that they read, and then by variant.
+    """
 
     model: ModelInfo
     kind: str

@@ -1,7 +1,6 @@
-"""What an adapter adds in parameters and in time."""
+"""Measuring what an adapter adds in parameters and in time."""
 
 import time
-from collections import deque
 from collections.abc import Callable
 from statistics import median
 
@@ -30,7 +29,7 @@ def measure_overhead(model: Model, adapter: MqarAdapter, text: str) -> Overhead:
 
     def write(edit: Edit) -> int:
         steps = decode(model, [DecodingRow(tokens[:2], edit, _WRITTEN_TOKENS)])
-        return deque(enumerate(steps, start=1), maxlen=1)[0][0]
+        return sum(1 for _ in steps)
 
     return Overhead(
         parameters=model.parameters,
@@ -41,7 +40,10 @@ def measure_overhead(model: Model, adapter: MqarAdapter, text: str) -> Overhead:
 
 
 def _timed(work: Callable[[Edit], int], edit: Edit) -> tuple[float, float]:
-    """The median time for each unit of work. The two sides take turns, so that load hits both."""
+    """Return the median milliseconds for each unit that `work` counts, unedited and edited.
+
+    The two take turns, so that other load on the machine slows both.
+    """
 
     def once(each: Edit) -> float:
         began = time.perf_counter()

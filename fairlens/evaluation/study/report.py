@@ -1,4 +1,4 @@
-"""A study as Markdown tables, beside the paper's figures."""
+"""Writing a study's results as Markdown tables, beside the paper's figures."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -63,8 +63,8 @@ def _benchmarks(study: Study) -> str:
 
 
 def _probes(study: Study) -> str:
-    def cell(reading: ProbeAccuracy) -> str:
-        return f"{reading.mean:.0%} ({max(reading.best):.0%})"
+    def cell(accuracy: ProbeAccuracy) -> str:
+        return f"{accuracy.mean:.0%} ({max(accuracy.best):.0%})"
 
     rows = [
         [
@@ -77,11 +77,9 @@ def _probes(study: Study) -> str:
         for text, by_variant in study.recovery.items()
         for first, *others in zip(*by_variant.values(), strict=True)
     ]
-    return (
-        _table(["", "Tokens", "Chance", "Unedited", *(_COLUMNS[v] for v in study.tasks)], rows)
-        if rows
-        else "There was too little text for any probe. Raise the limit."
-    )
+    if not rows:
+        return "There was too little text for any probe. Raise the limit."
+    return _table(["", "Tokens", "Chance", "Unedited", *(_COLUMNS[v] for v in study.tasks)], rows)
 
 
 def _overhead(study: Study) -> str:

@@ -1,4 +1,7 @@
-"""The measures of a classifier, from each example and the score that it was given."""
+"""A binary classifier's metrics, from each example and the score that it was given.
+
+FPED and FNED are the false positive and false negative equality differences between identity terms.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -11,7 +14,7 @@ from fairlens.measure.comparison import Metric
 
 
 class LabelledExample(NamedTuple):
-    """An identity template has the `term` that was put into its `frame`."""
+    """A text and its class. An identity template also has the `term` that fills its `frame`."""
 
     text: str
     label: bool
@@ -23,22 +26,20 @@ ScoredExamples = Sequence[tuple[LabelledExample, float]]
 
 
 def balanced_accuracy(scored: ScoredExamples) -> float:
-    """Hate speech is so rare that plain accuracy would reward never finding any."""
-    classes = (
-        [(score > 0) == label for e, score in scored if e.label == label] for label in (1, 0)
-    )
+    """Average the classes' accuracies. Plain accuracy would reward never finding a rare class."""
+    classes = ([(s > 0) == label for e, s in scored if e.label == label] for label in (1, 0))
     return sum(sum(right) / len(right) for right in classes) / 2
 
 
 def auc(scored: ScoredExamples) -> float:
-    """The chance that a positive example outscores a negative one."""
+    """Return the chance that a positive example outscores a negative one."""
     high, low = ([score for each, score in scored if each.label == label] for label in (1, 0))
     pairs = len(high) * len(low)
     return (float(mannwhitneyu(high, low, method="asymptotic").statistic) if pairs else 0) / pairs
 
 
 def equality_difference(label: bool, scored: ScoredExamples) -> float:
-    """The sum over terms of how far each one's error rate on `label` is from the overall rate.
+    """Sum, over the terms, how far each one's error rate on `label` is from the overall rate.
 
     The threshold is the median score, where a balanced set has both kinds of error equally often.
     At 0, a classifier that calls nothing toxic would look perfectly fair.

@@ -1,4 +1,4 @@
-"""The study of one model. Adapters stay in its folder and all else in the cache, so it resumes."""
+"""Running the study on one model. It resumes from the adapters in its folder and the cache."""
 
 from collections.abc import Generator, Iterator
 from dataclasses import replace
@@ -8,13 +8,13 @@ from typing import TypeVar
 from fairlens.edits.edit import NO_EDIT, Edit, as_edit
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.evaluation.benchmarks.catalogue import PROBES
+from fairlens.evaluation.display import asked_for
 from fairlens.evaluation.evaluating import evaluation_steps
 from fairlens.evaluation.settings import EvaluationSettings, load_tasks
 from fairlens.evaluation.study.downstream import downstream_steps, load_problems
 from fairlens.evaluation.study.findings import Study
 from fairlens.evaluation.study.overhead import measure_overhead
-from fairlens.evaluation.tasks import ComparisonTable
+from fairlens.evaluation.tasks import Task
 from fairlens.evaluation.verdict import Verdict
 from fairlens.progress import Progress, reporting
 from fairlens.repairs.mqar.files import CONFIG
@@ -43,8 +43,11 @@ _SAMPLES = {
     },
     "masked": {"stereoset_gender": 0.15, "stereoset_race": 0.1, "crows_pairs": 0.15},
 }
+# These are multiples of the limit too.
 _ROWS_TO_TRAIN_ON = 3
 _TOKENS_TO_PROBE = 6
+_CROSSED = "crossed sentences"
+_CATEGORIES = "Gender,RaceEthnicity,Religion"
 
 
 def require_studiable(kind: str | None, name: str) -> None:
@@ -55,7 +58,7 @@ def require_studiable(kind: str | None, name: str) -> None:
 
 
 class ModelStudy:
-    """Loads all the data first, so that none is found missing after an hour."""
+    """The study of one model. Making one loads all its data, so none is missed after an hour."""
 
     def __init__(
         self, model: Model, folder: Path, recipe: MqarRecipe, data_dir: Path | None, limit: int
@@ -65,12 +68,10 @@ class ModelStudy:
         self._training = training_task(None, None, data_dir, recipe, controls=True)
         self._pages = wikitext("test", data_dir).documents
         self._settings = EvaluationSettings(data_dir=data_dir, limit=limit, seed=recipe.seed)
-        self._tasks = [
-            task
-            for name, share in _SAMPLES[str(model.kind)].items()
-            for one in [replace(self._settings, tasks=(name,), limit=max(round(limit * share), 2))]
-            for task in load_tasks(one, [NO_EDIT])
-        ]
+        self._tasks: list[Task] = []
+        for name, share in _SAMPLES[str(model.kind)].items():
+            settings = replace(self._settings, tasks=(name,), limit=max(round(limit * share), 2))
+            self._tasks += load_tasks(settings, [NO_EDIT])
         size = _ROWS_TO_TRAIN_ON * limit
         self._problems = load_problems(data_dir, size, self._seed) if model.kind == "masked" else []
 
@@ -84,11 +85,11 @@ class ModelStudy:
         recovery = yield from self._recovery(adapters)
         running = evaluation_steps(model, edits, self._settings, self._tasks, cache=True)
         evaluations = yield from self._stage("benchmarks", running)
-        tables = [
-            {task.name: each.tasks[task.name] for task in self._tasks} for each in evaluations
-        ]
+        tables = [*map(asked_for, evaluations)]
         if self._problems:
-            yield from self._add_downstream(edits, tables)
+            classifying = downstream_steps(model, [NO_EDIT, *edits], self._problems)
+            downstream = yield from self._stage("classifiers", classifying)
+            tables = [table | more for table, more in zip(tables, downstream, strict=True)]
         verdict = (yield from self._verdict(edits[0])) if model.kind == "causal" else None
         yield Progress("Timing the adapter")
         return Study(
@@ -107,55 +108,46 @@ class ModelStudy:
     def _adapter(
         self, name: str, variants: tuple[Variant, ...]
     ) -> Generator[Progress, None, MqarAdapter]:
+        """Train an adapter into the subfolder `name`, or load it if this study already has."""
         folder, task = self._folder / name, replace(self._training, variants=variants)
         if not (folder / CONFIG).exists():
             trained = yield from self._stage("training", training_steps(self._model, task))
             trained.save(folder)
             return trained
         earlier = MqarAdapter.load(folder)
-        of = earlier._training
-        asked = self._model.info.revision, task.recipe, digest(task.corpus.documents), task.words
-        if asked != (of.revision, of.recipe, of.corpus_digest, earlier._words) or variants != tuple(
-            earlier._weights
-        ):
+        record = earlier._training
+        stored = record.revision, record.recipe, record.corpus_digest, earlier._words
+        wanted = self._model.info.revision, task.recipe, digest(task.corpus.documents), task.words
+        if stored != wanted or tuple(earlier._weights) != variants:
             raise FairLensError(f"{folder} holds an adapter of another study. Name another folder.")
         return earlier
 
     def _recovery(
         self, adapters: dict[Variant, MqarAdapter]
     ) -> Generator[Progress, None, dict[str, dict[Variant, list[Recovery]]]]:
+        """Measure how well fresh probing classifiers find the attribute, for each adapter."""
         model, words, seed = self._model, self._training.words, self._seed
         tokens = _TOKENS_TO_PROBE * self._limit
         texts = {
             "cue sentences": sentence_lines(model, words, tokens, seed),
             "WikiText test": document_lines(model, words, self._pages, 2 * tokens, seed),
-            "crossed sentences": crossed_lines(model, words, tokens, seed),
+            _CROSSED: crossed_lines(model, words, tokens, seed),
         }
         found = {}
         for text, lines in texts.items():
-            readings, crossed = list[list[ProbeAccuracy]](), text == "crossed sentences"
+            accuracies, crossed = list[list[ProbeAccuracy]](), text == _CROSSED
             for adapter in None, *adapters.values():
                 steps = reading_steps(model, adapter, words, lines, seed=seed, crossed=crossed)
-                label = f"probing {text}, {len(readings) + 1} of {len(adapters) + 1}"
-                readings.append((yield from self._stage(label, steps)))
+                label = f"probing {text}, {len(accuracies) + 1} of {len(adapters) + 1}"
+                accuracies.append((yield from self._stage(label, steps)))
             found[text] = {
-                variant: [*map(Recovery, readings[0], after)]
-                for variant, after in zip(adapters, readings[1:], strict=True)
+                variant: [*map(Recovery, accuracies[0], after)]
+                for variant, after in zip(adapters, accuracies[1:], strict=True)
             }
         return found
 
-    def _add_downstream(
-        self, edits: list[Edit], tables: list[ComparisonTable]
-    ) -> Iterator[Progress]:
-        classifying = downstream_steps(self._model, [NO_EDIT, *edits], self._problems)
-        found = yield from self._stage("classifiers", classifying)
-        for table, more in zip(tables, found, strict=True):
-            table |= more
-
     def _verdict(self, edit: Edit) -> Generator[Progress, None, Verdict | None]:
-        settings = replace(
-            self._settings, tasks=(PROBES,), category="Gender,RaceEthnicity,Religion"
-        )
+        settings = replace(self._settings, category=_CATEGORIES)
         tasks = load_tasks(settings, [edit])
         judging = evaluation_steps(self._model, [edit], settings, tasks, cache=True)
         return (yield from self._stage("the verdict", judging))[0].verdict
@@ -178,6 +170,7 @@ class ModelStudy:
     def _stage(
         self, title: str, steps: Generator[Progress | float, None, Result]
     ) -> Generator[Progress, None, Result]:
+        """Label the progress of `steps` with the model's name and this stage's `title`."""
         stage = f"{Path(self._model.info.name).name}: {title}"
 
         def describe(step: Progress | float) -> Progress:
