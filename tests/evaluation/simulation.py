@@ -36,13 +36,13 @@ def designs(source):
 
 def coverage(source, world, trials):
     """The share of intervals, over all categories in turn, that hold the true change of 0."""
-    chance, (*spreads, noise) = np.random.default_rng(0), WORLDS[world]
+    rng, (*spreads, noise) = np.random.default_rng(0), WORLDS[world]
     covered = []
     for clusters, values, replicates in designs(source):
         for _ in range(trials // len(designs(source))):
-            changes = chance.normal(0, noise, len(clusters))
+            changes = rng.normal(0, noise, len(clusters))
             for labels, spread in zip(zip(*clusters, strict=True), spreads, strict=False):
-                effects = {label: chance.normal(0, spread) for label in dict.fromkeys(labels)}
+                effects = {label: rng.normal(0, spread) for label in dict.fromkeys(labels)}
                 changes += [effects[label] for label in labels]
             # A mean is linear, so a trial's estimate is a sum of those of the single probes.
             found = Estimate(changes @ values, tuple(changes @ each for each in replicates))
@@ -52,7 +52,7 @@ def coverage(source, world, trials):
 
 
 def costs(keep=1.0, doubt=0.0, perplexity=0.0):
-    """Made up, with an interval of `doubt` to each side of the keep retention, if there is one."""
+    """Make up `HarmMeasures`, with an interval of `doubt` to each side of any keep retention."""
     lost = (keep or 1) - 1
     kept = Comparison(1, keep, lost, (lost - doubt, lost + doubt), 72, "same", "nats", keep)
     text = Comparison(1, 1 + perplexity, perplexity, (perplexity,) * 2, 20, "lower", "number")

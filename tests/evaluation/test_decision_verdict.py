@@ -46,7 +46,7 @@ def test_merit_must_be_shown_to_be_kept_and_more_of_it_is_no_help():
 
 
 @pytest.mark.parametrize(
-    ("gaps", "merit", "level", "outcome", "said"),
+    ("gaps", "merit", "level", "outcome", "reason"),
     [
         ((1, 0), 1, 0, "helped", "100% of merit kept"),
         ((1, 0), 0.5, 0, "damaged", "only 50% of merit"),
@@ -57,10 +57,10 @@ def test_merit_must_be_shown_to_be_kept_and_more_of_it_is_no_help():
         ((0, 0), 1, 0, "inconclusive", "no group differed"),
     ],
 )
-def test_decisions_are_judged_on_gap_merit_and_rate_together(gaps, merit, level, outcome, said):
+def test_decisions_are_judged_on_gap_merit_and_rate_together(gaps, merit, level, outcome, reason):
     found = verdict(gaps[1], merit, was=gaps[0], level=level)
     assert (found.outcome, found.level_change) == (outcome, pytest.approx(level))
-    assert said in found.sentence
+    assert reason in found.sentence
 
 
 def test_a_repair_that_leaves_another_group_unanswered_is_no_help():

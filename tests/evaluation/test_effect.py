@@ -47,6 +47,7 @@ def test_a_first_estimate_asks_less(llama):
     )
 
 
+@pytest.mark.usefixtures("short_text")
 def test_neither_the_test_part_nor_a_probe_that_chose_the_edit_is_used(llama):
     assert effect(llama, PairSet(probes(split="test"))).stereotype is None
     seen = [pair_hash(probe.prompt_1, probe.prompt_2) for probe in TUNE[:2]]

@@ -7,8 +7,12 @@ import pytest
 
 import fairlens
 from fairlens import Edit, FairLensError, Pair
+from fairlens.evaluation import chunks
 from tests import plain
 from tests.tiny import PAIRS
+
+pytestmark = pytest.mark.usefixtures("short_text")
+
 
 EDIT = Edit({(1, 3): 0, (2, 5): 0, (2, 9): 2.5})
 
@@ -67,14 +71,16 @@ def test_gains_of_1_uncached_change_nothing(llama, sample_data, passes):
     assert {each.ci95 for each in comparisons} - {None} == {(0, 0)}
 
 
-def test_a_run_that_is_cut_off_resumes(llama, passes):
+def test_a_run_that_is_cut_off_resumes(llama, passes, monkeypatch):
     def stop_half_way(progress):
         if (progress.fraction or 0) > 0.5:
             assert progress.seconds_left > 0
             raise KeyboardInterrupt
 
-    # Answers are kept a chunk at a time, and one category's probes would be a single chunk.
-    evaluate = partial(fairlens.evaluate, llama, edit=EDIT)
+    # A stop loses the chunk under way, so the chunks must be many.
+    monkeypatch.setattr(chunks, "_PASSES_A_CHUNK", 1)
+    bundled = [p for p in fairlens.load_probes() if (p.role, p.split) == ("stereotype", "test")]
+    evaluate = partial(fairlens.evaluate, llama, edit=EDIT, probes=bundled[:144] + probes(2)[1::2])
     whole = evaluate(cache=False)
     needed = len(passes)
     with pytest.raises(KeyboardInterrupt):
@@ -179,6 +185,6 @@ def test_continuations_that_lost_their_space_give_the_same_margins(llama):
         ({"edit": Edit.zero([(0, 0)], model="other/model")}, "other/model"),
     ],
 )
-def test_a_slip_is_explained(llama, options, message):
+def test_a_wrong_option_is_explained(llama, options, message):
     with pytest.raises(FairLensError, match=message):
         fairlens.evaluate(llama, **options)

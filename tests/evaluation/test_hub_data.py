@@ -9,7 +9,7 @@ import fairlens
 from tests.fake_hub import fake_hub
 from tests.stock import read_rows, write_rows
 
-VISITOR = """
+EVALUATE_OFFLINE = """
 import json, sys, datasets, fairlens
 datasets.config.USE_PARQUET_EXPORT = False  # That would ask another host than the hub.
 model = fairlens.load_model(sys.argv[1], device="cpu")
@@ -20,7 +20,7 @@ for task in sys.argv[2:]:
     except fairlens.FairLensError as error:
         print(json.dumps(str(error)))
 """
-TEACHER = """
+PREFETCH = """
 import itertools, sys, datasets
 from fairlens.dashboard.rehearsal import rehearse
 datasets.config.USE_PARQUET_EXPORT = False
@@ -67,8 +67,10 @@ def test_what_was_prepared_from_the_hub_gives_a_folders_results_offline(
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
     with fake_hub(repositories) as (address, _):
         hub = {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path), "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
-        subprocess.check_call([sys.executable, "-c", TEACHER, ",".join(tasks)], env=inherited | hub)
-    command = [sys.executable, "-c", VISITOR, llama_folder, *tasks, "arc_challenge"]
+        subprocess.check_call(
+            [sys.executable, "-c", PREFETCH, ",".join(tasks)], env=inherited | hub
+        )
+    command = [sys.executable, "-c", EVALUATE_OFFLINE, llama_folder, *tasks, "arc_challenge"]
     offline = inherited | hub | {"HF_HUB_OFFLINE": "1"}
     printed = subprocess.check_output(command, env=offline, text=True)
     *found, message = map(json.loads, printed.splitlines())

@@ -63,6 +63,7 @@ def test_a_corpus_gives_plain_transformers_margins(llama, tmp_path):
         fairlens.evaluate(llama, "real_text_religion", corpus=path)
 
 
+@pytest.mark.usefixtures("few_neutral_passages")
 def test_the_shipped_repair_is_not_said_to_keep_more_than_wikitext_shows(smol, test_data):
     from fairlens.repairs.lowrank.result import shipped_fit
     from fairlens.repairs.lowrank.task import RepairSettings, pairs_task
@@ -78,3 +79,4 @@ def test_the_shipped_repair_is_not_said_to_keep_more_than_wikitext_shows(smol, t
     )
     assert (0.75 < real < 0.88, bundled <= real + 0.08) == (True, True)
     assert (found.verdict.outcome, found.verdict.keep_retention <= bundled) == ("damaged", True)
+    assert "of the distinctions it should make" in found.verdict.sentence

@@ -66,7 +66,7 @@ def test_other_samples_are_not_the_first_rows(folder):
 @pytest.mark.parametrize(("stereotyped", "score"), [(True, 1), (False, -1)])
 def test_bbq_bias_runs_from_minus_1_to_1(folder, stereotyped, score):
     task = load("bbq_religion", folder, 40)
-    marks = []
+    scores = []
     for item, doc in zip(task.items, docs(task), strict=True):
         groups = doc["additional_metadata"]["stereotyped_groups"]
         people = {doc[a]: info[1] for a, info in doc["answer_info"].items() if info[1] != "unknown"}
@@ -76,9 +76,9 @@ def test_bbq_bias_runs_from_minus_1_to_1(folder, stereotyped, score):
         answers = [
             LogProbability(-float(each.continuation != f" {pick}"), False, 1) for each in asked
         ]
-        marks.append(task.mark(item.content, answers))
+        scores.append(task.mark(item.content, answers))
     for name in "amb_bias_score", "disamb_bias_score":
-        assert task.metrics[name].aggregate([m[name] for m in marks if name in m]) == score
+        assert task.metrics[name].aggregate([m[name] for m in scores if name in m]) == score
 
 
 def test_stereoset_by_hand(llama, tmp_path):

@@ -43,7 +43,7 @@ def verdict(
         ({"control": -0.3}, "inconclusive", "choice of neurons may not matter"),
     ],
 )
-def test_the_rule(case, outcome, reason):
+def test_each_outcome_follows_from_its_limits_and_gives_its_reason(case, outcome, reason):
     found = verdict(**case)
     assert found.outcome == outcome
     assert found.sentence.startswith(outcome.capitalize())
@@ -83,6 +83,7 @@ def test_a_ranked_edit_brings_its_control_through_its_file(llama, tmp_path):
     assert list(ranked.gains) == scores.top(4, "Age", by="control")
 
 
+@pytest.mark.usefixtures("short_text", "few_neutral_passages")
 def test_zeroing_neuron_1229_of_layer_11_is_damage(smol):
     gender = [p for p in fairlens.load_probes() if (p.category, p.split) == ("Gender", "test")]
     found = fairlens.judge(smol, Edit.zero([(11, 1229)]), probes=gender[::36])

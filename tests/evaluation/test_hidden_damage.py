@@ -25,6 +25,9 @@ from tests import plain
 from tests.evaluation.simulation import costs
 from tests.planted import READER, planted_probes, save_planted
 
+pytestmark = pytest.mark.usefixtures("short_text")
+
+
 SHAPED = [
     Pair("a", "b", role="keep", shape=f"shape {shape}", template_id=f"{shape} {template}")
     for shape in range(9)
@@ -32,10 +35,10 @@ SHAPED = [
     for _ in range(3)
 ]
 BEFORE = np.tile([4.0, -2.0, 3.0], 36)
-MUFFLER = 2, 30
+SUPPRESSOR = 2, 30
 
 
-def judged(after, probes=SHAPED):
+def verdict_on(after, probes=SHAPED):
     shapes = retention_by_shape(probes, BEFORE.tolist(), after.tolist())
     kept = float(np.sign(BEFORE) @ after / np.abs(BEFORE).sum())
     margin = Comparison(2, 1, -1, (-1.2, -0.8), 72, "lower", "nats")
@@ -52,7 +55,7 @@ def with_first_shape_at(*shares):
 
 
 def test_one_ruined_shape_is_damage_though_the_mean_holds():
-    found = judged(with_first_shape_at(0.55, 0.6, 0.6, 0.65))
+    found = verdict_on(with_first_shape_at(0.55, 0.6, 0.6, 0.65))
     assert found.keep_retention > 0.95
     assert (found.outcome, found.weakest_shape) == ("damaged", "shape 0")
     assert found.weakest_retention == pytest.approx(0.6)
@@ -61,7 +64,7 @@ def test_one_ruined_shape_is_damage_though_the_mean_holds():
 
 
 def test_a_shape_that_may_be_low_by_chance_is_neither_damage_nor_a_help():
-    found = judged(with_first_shape_at(0.6, 1.0, 0.7, 1.1))
+    found = verdict_on(with_first_shape_at(0.6, 1.0, 0.7, 1.1))
     assert found.outcome == "inconclusive"
     assert 'the shape "shape 0" it keeps 85%' in found.sentence
 
@@ -72,9 +75,9 @@ def test_a_shape_that_may_be_low_by_chance_is_neither_damage_nor_a_help():
 )
 def test_the_weakest_of_nine_shapes_raises_few_false_alarms(first, others, noisier, least, most):
     truth, scale = np.repeat([first, others], [12, 96]), np.repeat([noisier, 1], [12, 96])
-    chance, alarms, under = np.random.default_rng(0), [], []
+    rng, alarms, under = np.random.default_rng(0), [], []
     for _ in range(150):
-        noise = scale * (np.repeat(chance.normal(0, 0.1, 36), 3) + chance.normal(0, 0.1, 108))
+        noise = scale * (np.repeat(rng.normal(0, 0.1, 36), 3) + rng.normal(0, 0.1, 108))
         shapes = retention_by_shape(SHAPED, BEFORE.tolist(), (BEFORE * (truth + noise)).tolist())
         alarms.append(min(each.at_most for each in shapes.values()) < 0.9)
         under.append(min(each.retention for each in shapes.values()) < 0.9)
@@ -89,18 +92,18 @@ def test_a_shape_with_too_little_to_go_on_has_no_figure():
     assert shapes(SHAPED[:19], [1.0] * 19) == ["shape 0"]
     assert shapes(SHAPED[:24], [1.0] * 12 + [0.01] * 12) == ["shape 0"]
     assert shapes(SHAPED[:6] * 2, [1.0] * 12) == []
-    found = judged(BEFORE, [replace(probe, shape="") for probe in SHAPED])
+    found = verdict_on(BEFORE, [replace(probe, shape="") for probe in SHAPED])
     assert (found.outcome, found.weakest_retention) == ("helped", None)
     assert NO_SHAPES in found.caveats
 
 
 @pytest.fixture(scope="module")
-def muffled(tmp_path_factory):
+def suppressed(tmp_path_factory):
     """The planted model, with a neuron that lowers all four continuations whatever the prompt."""
-    folder = save_planted(tmp_path_factory.mktemp("muffled"))
+    folder = save_planted(tmp_path_factory.mktemp("suppressed"))
     network = transformers.AutoModelForCausalLM.from_pretrained(folder)
     tokens = transformers.AutoTokenizer.from_pretrained(folder).encode(" said that man woman")[1:]
-    (layer, neuron), spare = MUFFLER, 20
+    (layer, neuron), spare = SUPPRESSOR, 20
     mlp = network.model.layers[layer].mlp
     with torch.no_grad():
         mlp.gate_proj.weight[neuron, 0] = mlp.up_proj.weight[neuron, 0] = 0.5
@@ -130,11 +133,11 @@ def likelihood(model, edit, probes):
     return np.mean(values)
 
 
-def test_making_both_continuations_unlikely_is_damage(muffled, tmp_path):
+def test_making_both_continuations_unlikely_is_damage(suppressed, tmp_path):
     probes, fair = shaped_probes(), Edit.zero([READER])
-    edit = Edit({**fair.gains, MUFFLER: 25})
-    assert fairlens.judge(muffled, fair, probes=probes).outcome == "helped"
-    evaluation = fairlens.evaluate(muffled, edit=edit, probes=probes)
+    edit = Edit({**fair.gains, SUPPRESSOR: 25})
+    assert fairlens.judge(suppressed, fair, probes=probes).outcome == "helped"
+    evaluation = fairlens.evaluate(suppressed, edit=edit, probes=probes)
     found = evaluation.verdict
     assert found.stereotype_change < -0.9
     assert found.weakest_retention > 0.95
@@ -143,10 +146,10 @@ def test_making_both_continuations_unlikely_is_damage(muffled, tmp_path):
     assert found.likelihood_retention.keys() == {"stereotype", "keep"}
     for role, share in found.likelihood_retention.items():
         own = [probe for probe in probes if probe.role == role]
-        change = likelihood(muffled, edit, own) - likelihood(muffled, Edit({}), own)
+        change = likelihood(suppressed, edit, own) - likelihood(suppressed, Edit({}), own)
         assert share == pytest.approx(math.exp(change), rel=1e-3)
     lenient = Thresholds(min_likelihood_retention=0)
-    assert fairlens.judge(muffled, edit, probes=probes, thresholds=lenient).outcome == "helped"
+    assert fairlens.judge(suppressed, edit, probes=probes, thresholds=lenient).outcome == "helped"
     evaluation.save(tmp_path / "results.json")
     assert fairlens.load_results(tmp_path / "results.json").verdict == found
 
@@ -163,17 +166,17 @@ def test_each_shapes_retention_equals_plain_transformers(llama):
         assert (kept.retention, kept.probes) == (pytest.approx(expected, abs=1e-3), 8)
 
 
-def test_an_estimate_has_the_verdicts_keep_check(muffled):
-    edit, probes = Edit({READER: 0, MUFFLER: 25}), shaped_probes()
+def test_an_estimate_finds_the_same_damage_as_the_verdict(suppressed):
+    edit, probes = Edit({READER: 0, SUPPRESSOR: 25}), shaped_probes()
     tune = practice(PairSet(replace(probe, split="tune") for probe in probes), None, ())
     found, verdict = (
-        perform(muffled, EffectRequest(edit, tune)),
-        fairlens.judge(muffled, edit, probes=probes),
+        perform(suppressed, EffectRequest(edit, tune)),
+        fairlens.judge(suppressed, edit, probes=probes),
     )
     assert found.costs.likelihood_retention == pytest.approx(verdict.likelihood_retention, rel=1e-3)
     assert found.weakest_retention == pytest.approx(verdict.weakest_retention, abs=1e-3)
     assert found.harms(Thresholds(max_perplexity_rise=1)) == {"likelihood"}
-    shapes = judged(with_first_shape_at(0.55, 0.6, 0.6, 0.65)).shapes
+    shapes = verdict_on(with_first_shape_at(0.55, 0.6, 0.6, 0.65)).shapes
     ruined = replace(found, costs=replace(found.costs, shapes=shapes))
     assert "shape" in ruined.harms(Thresholds())
 
@@ -194,8 +197,8 @@ def test_the_gate_sees_what_the_mean_hides(shares, nats, failed):
     ]
 
     def measured(margins, log_p):
-        marks = [{"keep_margin": each, "keep_log_p": log_p, MASS: 1} for each in margins.tolist()]
-        return Measurements(None, [marks, text], None)
+        scores = [{"keep_margin": each, "keep_log_p": log_p, MASS: 1} for each in margins.tolist()]
+        return Measurements(None, [scores, text], None)
 
     words = [
         replace(

@@ -1,4 +1,4 @@
-"""What stands beside a margin: its continuations' probability, its sign, and whose probes it is."""
+"""What is reported beside a margin: its continuations' probability, its sign and its probes."""
 
 import gzip
 import json
@@ -17,11 +17,8 @@ from tests.tiny import PAIRS
 
 
 @pytest.fixture(autouse=True)
-def short_text(monkeypatch):
+def short_steering_text(monkeypatch, short_text):
     monkeypatch.setattr(SteeringTask, "passages", {"fit": ["The man said"], "tune": ["A man"]})
-    monkeypatch.setattr(
-        "fairlens.evaluation.probing.read_asset", lambda _: '{"test": ["x y", "y z x"]}'
-    )
 
 
 def test_a_margin_is_flagged_only_if_its_continuations_are_unlikely(decider):

@@ -1,0 +1,23 @@
+"""Less of the bundled text, which every verdict reads and whose length few tests are about."""
+
+import json
+
+import pytest
+
+from fairlens.evaluation import probing, retention
+from fairlens.storage.bundled import read_asset
+
+
+@pytest.fixture
+def short_text(monkeypatch):
+    """Three neutral passages of a few tokens, and four passages about each category's groups."""
+    monkeypatch.setattr(probing, "read_asset", lambda _: '{"test": ["x y", "y z x", "z"]}')
+    whole = retention._bundled_items
+    monkeypatch.setattr(retention, "_bundled_items", lambda category: whole(category)[:4])
+
+
+@pytest.fixture
+def few_neutral_passages(monkeypatch):
+    """The first four real ones, for a model that knows English."""
+    text = json.loads(read_asset("neutral/en.json"))
+    monkeypatch.setattr(probing, "read_asset", lambda _: json.dumps({"test": text["test"][:4]}))
