@@ -6,26 +6,21 @@ from functools import cached_property
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import BaseModel, Field, TypeAdapter
+from typing import Any
 
 from fairlens.edits.gains import NeuronGains
 from fairlens.edits.identity import ModelInfo
-from fairlens.edits.loading import FILE_LIST, read_parts
+from fairlens.edits.loading import is_edit_folder, read_parts, write_edit_folder
 from fairlens.edits.neurons import Neuron
 from fairlens.edits.origin import Origin, Selection, merged, origin_of, remembering
 from fairlens.edits.part import Part
 from fairlens.edits.points import Change, Point
 from fairlens.errors import FairLensError
 from fairlens.storage.files import PathName, write_atomically
-from fairlens.storage.folders import holds_earlier, unreplaceable, write_folder
-from fairlens.storage.formats import digest, json_bytes, read_json
+from fairlens.storage.formats import digest
 
 # The changes at each point, in the order of the parts that make them.
 Changes = Mapping[Point, tuple[Change, ...]]
-
-_ADAPTER, _LORA = "adapter", "lora"
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -85,18 +80,17 @@ class Edit:
         Raises:
             FairLensError: If its neurons name no model, or if the folder holds anything else.
         """
-        if not self._others:
+        path = Path(path).expanduser()
+        if not (self._others or is_edit_folder(path)):
             return write_atomically(path, edit_file_bytes(self))
-        if (folder := Path(path).expanduser()).suffix.lower() == ".json":
+        if self._others and path.suffix.lower() == ".json":
             raise FairLensError(
-                f"An edit with a {self._others[0].description} is saved as a folder. Name one "
-                "without .json."
+                f"This edit ({self.description}) is saved as a folder. Name one without .json."
             )
         files: dict[str, bytes] = {}
-        for part in (named_for(self, self.model) if self.model else self).parts:
+        for part in self._saved_parts:
             files |= part.companion_files() | part.files()
-        listed = json_bytes({"format": 1, "files": sorted(files)})
-        return write_folder(folder, files | {FILE_LIST: listed}, replacing=_saved_in(folder))
+        return write_edit_folder(path, files)
 
     def at_strength(self, strength: float) -> "Edit":
         """The edit part of the way: 0 is the unedited model, and 1 is this edit."""
@@ -104,7 +98,7 @@ class Edit:
             raise FairLensError(f"The strength is {strength!r}. Use a number from 0 to 1.")
         if strength == 1:
             return self
-        return self.of(*(part.at_strength(strength) for part in self._all))
+        return self.of(*(part.at_strength(float(strength)) for part in self._all))
 
     def with_part(self, part: Part) -> "Edit":
         return self.of(*self._all, part)
@@ -116,21 +110,21 @@ class Edit:
 
     def with_adapter(self, adapter: Part | None) -> "Edit":
         """These gains together with an `MqarAdapter`, or without any."""
-        return self._with(_ADAPTER, adapter, "an adapter. Use MqarAdapter.load(folder).")
+        return self._with("adapter", adapter, "an adapter. Use MqarAdapter.load(folder).")
 
     def with_lora(self, lora: Part | None) -> "Edit":
         """These gains together with a `Lora`, or without any."""
-        return self._with(_LORA, lora, "a LoRA. Use Lora.load(folder).")
+        return self._with("lora", lora, "a LoRA. Use Lora.load(folder).")
 
     @property
     def adapter(self) -> Any:
         """The `MqarAdapter`, or None."""
-        return next((part for part in self._others if part.kind == _ADAPTER), None)
+        return next((part for part in self._others if part.kind == "adapter"), None)
 
     @property
     def lora(self) -> Any:
         """The `Lora`, or None."""
-        return next((part for part in self._others if part.kind == _LORA), None)
+        return next((part for part in self._others if part.kind == "lora"), None)
 
     @property
     def gains(self) -> dict[Neuron, float]:
@@ -190,10 +184,10 @@ class Edit:
         return len(self._neurons) + len(self._others)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Edit) and (self.parts or self._all) == (other.parts or other._all)
+        return isinstance(other, Edit) and self._saved_parts == other._saved_parts
 
     def __hash__(self) -> int:
-        return hash(self.parts or self._all)
+        return hash(self._saved_parts)
 
     def __repr__(self) -> str:
         gains = {tuple(neuron): gain for neuron, gain in self._neurons.entries}
@@ -210,6 +204,12 @@ class Edit:
     @property
     def _all(self) -> tuple[Part, ...]:
         return self._neurons, *self._others
+
+    @cached_property
+    def _saved_parts(self) -> tuple[Part, ...]:
+        if self._neurons and self._others and self.model:
+            return named_for(self, self.model).parts
+        return self.parts or self._all
 
 
 NO_EDIT = Edit({})
@@ -244,32 +244,14 @@ def edit_file_bytes(edit: Edit) -> bytes:
     return data
 
 
-class _FileList(BaseModel):
-    # These are deleted, so they must stay inside the folder.
-    files: list[Annotated[str, Field(pattern=r"^([\w-]+/)?\w[^/\\]*$")]]
-
-
-def _saved_in(folder: Path) -> list[Path]:
-    """The files of an edit that was saved in `folder` before."""
-    if not holds_earlier(folder, FILE_LIST, "edit"):
-        return []
-    with unreplaceable(folder):
-        saved = read_json(folder / FILE_LIST, TypeAdapter(_FileList), 1, kind="list of files")
-    return [folder / name for name in (*saved.files, FILE_LIST)]
-
-
 def named_for(edit: Edit, model: str) -> Edit:
     """The edit, with `model` as that of its neurons unless they are bound to one."""
-    origin = edit._neurons.origin
-    return (
-        edit if origin.model and not origin.inherited else edit.with_origin(origin.moved_to(model))
-    )
+    if (origin := edit._neurons.origin).model and not origin.inherited:
+        return edit
+    return edit.with_origin(origin.moved_to(model))
 
 
 def edit_files(edit: Edit, neurons_file: str, folder: str) -> dict[str, bytes]:
     """The edit file, under that name, and in `folder` the files of the other parts."""
     others = (each for part in edit._others if part.file_names for each in part.files().items())
-    return {
-        neurons_file: edit_file_bytes(edit),
-        **{f"{folder}/{n}": data for n, data in others},
-    }
+    return {neurons_file: edit_file_bytes(edit)} | {f"{folder}/{n}": data for n, data in others}

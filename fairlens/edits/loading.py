@@ -1,22 +1,28 @@
 """Finding and reading the parts of an edit in files and folders, whatever their kinds."""
 
 import logging
+import os
 import pkgutil
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field, TypeAdapter
 
 from fairlens.edits.gains import NeuronGains
 from fairlens.edits.lora import fetch_lora, is_hub_id
 from fairlens.edits.part import Part
 from fairlens.errors import FairLensError, Hint, Message
+from fairlens.storage.folders import holds_earlier, unreplaceable, write_folder
+from fairlens.storage.formats import json_bytes, read_json
 from fairlens.storage.tokenizer_files import has_tokenizer_files
 
-# An audit keeps all the parts of a given edit in this one folder, which stands for them all.
+# An audit keeps all the parts of the edit that it was given in this folder.
 GIVEN_FOLDER = "given"
-# Any other folder that holds a whole edit has this list of its files.
+# A folder from `Edit.save` has this list of the files that were saved.
 FILE_LIST = "fairlens_files.json"
 
 _logger = logging.getLogger(__name__)
@@ -46,8 +52,31 @@ def read_parts(paths: Iterable[Path]) -> list[Part]:
 
 def files_of(paths: Iterable[Path]) -> list[Path]:
     """All that `read_parts` may read, which no command must write over."""
-    names = [name for kind in kinds() for name in kind.file_names]
+    names = [FILE_LIST, *(name for kind in kinds() for name in kind.file_names)]
     return [each for path in paths for each in (path, *map(path.joinpath, names))]
+
+
+def is_edit_folder(path: Path) -> bool:
+    # `Path.is_file` would raise for a name that is too long, or a folder that may not be read.
+    return os.path.isfile(path / FILE_LIST)  # noqa: PTH113
+
+
+def write_edit_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    earlier = []
+    if holds_earlier(folder, FILE_LIST, "edit"):
+        with unreplaceable(folder):
+            earlier = [folder / name for name in (*_listed_files(folder), FILE_LIST)]
+    listed = json_bytes({"format": 1, "files": sorted(files)})
+    write_folder(folder, {**files, FILE_LIST: listed}, replacing=earlier)
+
+
+class _FileList(BaseModel):
+    # The next save deletes these, so they must stay inside the folder.
+    files: list[Annotated[str, Field(pattern=r"^([\w-]+/)?\w[^/\\]*$")]]
+
+
+def _listed_files(folder: Path) -> list[str]:
+    return read_json(folder / FILE_LIST, TypeAdapter(_FileList), 1, kind="list of files").files
 
 
 def _parts_at(path: Path) -> Iterator[tuple[type[Part], Path]]:
@@ -60,9 +89,14 @@ def _parts_at(path: Path) -> Iterator[tuple[type[Part], Path]]:
         kind = next((kind for kind in in_folders if path.name in kind.file_names), NeuronGains)
         yield kind, path if kind is NeuronGains else path.parent / kind.file_names[0]
         return
-    is_whole = path.name == GIVEN_FOLDER or (path / FILE_LIST).is_file()
-    possible = kinds() if is_whole else in_folders
-    if not (held := [kind for kind in possible if (path / kind.file_names[0]).is_file()]):
+    if is_edit_folder(path):
+        # Going by the list, a lost file is an error, and one that was added later is no part.
+        listed = _listed_files(path)
+        held = [kind for kind in kinds() if kind.file_names[0] in listed]
+    else:
+        possible = kinds() if path.name == GIVEN_FOLDER else in_folders
+        held = [kind for kind in possible if (path / kind.file_names[0]).is_file()]
+    if not held:
         raise FairLensError(
             f"{path} has no {' or '.join(kind.file_names[0] for kind in in_folders)}. Name an "
             "edit file, a LoRA, or a folder that a command such as `fairlens mqar train` wrote."

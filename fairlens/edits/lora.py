@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -85,12 +85,8 @@ class Lora(Part):
         if known and known.model != lora.origin.model:
             known = replace(known, model=lora.origin.model, revision=lora.origin.revision)
         own = path.parent.absolute() if has_tokenizer_files(path.parent) else None
-        return replace(
-            lora,
-            _known=known,
-            _tokenizer_folder=own,
-            _records=read_verdict_files(path.parent) if known else {},
-        )
+        records = read_verdict_files(path.parent) if known else {}
+        return replace(lora, _known=known, _tokenizer_folder=own, _records=records)
 
     @classmethod
     def of(cls, factors: Sequence[Factors], origin: Origin) -> Self:
@@ -128,17 +124,22 @@ class Lora(Part):
     def hooks(self) -> dict[Point, Change]:
         return {Point("projection", *place): _Update(self, place) for place in self._factors}
 
-    def folds(self) -> dict[Point, Change]:
-        return self.hooks()
+    folds = hooks
 
     def files(self) -> dict[str, bytes]:
         own = {ORIGIN: origin_bytes(self._known, self.digest)} if self._known else {}
         return lora_files(self._config, self.factors) | own
 
     def companion_files(self) -> dict[str, bytes]:
-        folder = self._tokenizer_folder
-        paths = [path for name in TOKENIZER_FILES for path in folder.glob(name)] if folder else []
-        own = {path.relative_to(folder or "").as_posix(): path.read_bytes() for path in paths}
+        if not (folder := self._tokenizer_folder):
+            return dict(self._records)
+        if not has_tokenizer_files(folder):
+            raise FairLensError(
+                f"The LoRA's tokenizer or chat template is no longer in {folder}. Put it back, or "
+                "load the LoRA again."
+            )
+        paths = (path for name in TOKENIZER_FILES for path in folder.glob(name) if path.is_file())
+        own = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
         return {**self._records, **own}
 
     def baselines(self, model: ModelInfo, seed: int) -> dict[str, Part]:
@@ -153,8 +154,9 @@ class Lora(Part):
 
     def at_strength(self, strength: float) -> Self:
         weaker = {at: each._replace(up=each.up * strength) for at, each in self._factors.items()}
-        known = self._known and self._known.altered(float(strength))
-        return replace(self, _factors=weaker, _known=known)
+        known = self._known and self._known.altered(strength)
+        # A repair's verdict holds only for the strength at which it was judged.
+        return replace(self, _factors=weaker, _known=known, _records={})
 
     def for_any_model(self) -> Self:
         return replace(self, _known=replace(self.origin, model=None, revision=None))
@@ -182,13 +184,7 @@ class Lora(Part):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the copies, which belong to a device."""
-        return type(self), (
-            self._config,
-            self._factors,
-            self._known,
-            self._tokenizer_folder,
-            self._records,
-        )
+        return type(self), tuple(getattr(self, each.name) for each in fields(self) if each.init)
 
 
 @dataclass(frozen=True)

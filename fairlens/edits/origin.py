@@ -105,9 +105,9 @@ def merged(origins: Sequence[Origin]) -> Origin:
         known = set(values) - {None}
         return known.pop() if len(known) == 1 else None
 
-    categories = dict.fromkeys(
-        n for each in origins for n in (each.category or "").split(", ") if n
-    )
+    # One may list several categories, but a name can have a comma too, so none is taken apart.
+    named = dict.fromkeys(each.category for each in origins if each.category)
+    categories = [a for a in named if not any(f", {a}, " in f", {b}, " for b in named if b != a)]
     methods = dict.fromkeys(each.description for each in origins)
     alike = len(methods) == 1
     return Origin(

@@ -12,6 +12,10 @@ class _Facts(BaseModel):
     method: TopNeurons | str
     alterations: tuple[Alteration, ...] = ()
 
+    @property
+    def description(self) -> str:
+        return Origin(method=self.method, alterations=self.alterations).description
+
 
 class MethodRecord(BaseModel):
     """`method` is for people to read. `made_by` is left out where it would only repeat that."""
@@ -23,23 +27,21 @@ class MethodRecord(BaseModel):
     def fields_of(origin: Origin) -> dict[str, Any]:
         """The values to make a record of this origin with."""
         facts = _Facts(method=origin.method, alterations=origin.alterations)
-        is_plain = origin.method == origin.description
+        is_plain = origin.method == origin.description and _migrated(origin.description) == facts
         return {"method": origin.description, "made_by": None if is_plain else facts}
 
     def origin(self, **others: Any) -> Origin:
         """The origin with this method. If someone has rewritten the sentence, the sentence wins."""
-        if (
-            self.made_by
-            and (own := Origin(**dict(self.made_by), **others)).description == self.method
-        ):
-            return own
+        if self.made_by and self.made_by.description == self.method:
+            return Origin(**dict(self.made_by), **others)
         return Origin(**dict(_migrated(self.method)), **others)
 
 
-_ALTERED = re.compile(r"(.*), (changed by hand|in another model|at (\d+)% strength)", re.DOTALL)
+_ALTERED = re.compile(r"(.*), (changed by hand|in another model|at (\d{1,3})% strength)", re.DOTALL)
 _TOP = re.compile(
-    r"top (\d{1,9}) of (.*) by ([A-Za-z ]+?)"
-    r"(?: \(alpha (\d(?:\.\d+)?), normalised (per layer|globally)\))? at ([a-z_]+)",
+    # Two rankings that were joined by "and" are not one ranking of a category with a long name.
+    r"(?!.* and top \d+ of )top (\d{1,9}) of (.*) by ([A-Za-z ]+?)"
+    r"(?: \(alpha (\d(?:\.\d+)?(?:e-\d+)?), normalised (per layer|globally)\))? at ([a-z_]+)",
     re.DOTALL,
 )
 _LONGEST_SENTENCE = 1_000
@@ -47,15 +49,17 @@ _LONGEST_SENTENCE = 1_000
 
 def _migrated(sentence: str) -> _Facts:
     """The facts of a file from before `made_by`, which holds only the sentence."""
-    alterations: list[Alteration] = []
+    verbatim = _Facts(method=sentence)
     if len(sentence) > _LONGEST_SENTENCE:
-        return _Facts(method=sentence)
-    while found := _ALTERED.fullmatch(sentence):
-        sentence, words, percent = found.groups()
+        return verbatim
+    rest, alterations = sentence, list[Alteration]()
+    while found := _ALTERED.fullmatch(rest):
+        rest, words, percent = found.groups()
         alterations.insert(0, int(percent) / 100 if percent else cast(Alteration, words))
-    method: TopNeurons | str = sentence
-    if found := _TOP.fullmatch(sentence):
+    method: TopNeurons | str = rest
+    if found := _TOP.fullmatch(rest):
         count, category, score, alpha, scope, site = found.groups()
         weight = float(alpha) if alpha else None
         method = TopNeurons(int(count), category, score, site, weight, scope == "per layer")
-    return _Facts(method=method, alterations=tuple(alterations))
+    facts = _Facts(method=method, alterations=tuple(alterations))
+    return facts if facts.description == sentence else verbatim
