@@ -1,1 +1,1 @@
-"""An edit as a value: its parts, its origin and its files. Nothing here imports torch."""
+"""Edits as values: their parts, origins and files. Importing this never imports torch."""

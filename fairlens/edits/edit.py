@@ -1,4 +1,8 @@
-"""An edit: parts that change what a model computes, and the origin that they share."""
+"""`Edit`, the value that says how to change what a model computes.
+
+An edit is made of parts (neuron gains, a LoRA, an MQAR adapter), at most one of each kind. Each
+part has an origin: the model, the method and the pairs that it was made from.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,22 +16,44 @@ from fairlens.edits.gains import NeuronGains
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.loading import is_edit_folder, read_parts, write_edit_folder
 from fairlens.edits.neurons import Neuron
-from fairlens.edits.origin import Origin, Selection, merged, origin_of, remembering
+from fairlens.edits.origin import Origin, Selection, gains_with_origin, merged, origin_of
 from fairlens.edits.part import Part
 from fairlens.edits.points import Change, Point
 from fairlens.errors import FairLensError
 from fairlens.storage.files import PathName, write_atomically
 from fairlens.storage.formats import digest
 
-# The changes at each point, in the order of the parts that make them.
+# What an edit does at each point of a model, in the order of its parts.
 Changes = Mapping[Point, tuple[Change, ...]]
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class Edit:
-    """A gain for each of some neurons: 0 zeroes one and 1 leaves it as it is.
+    """An immutable set of neuron gains, with an optional LoRA and MQAR adapter.
 
-    An edit may have other parts too, such as an adapter. It never changes a model's weights.
+    A gain multiplies a neuron: 0 zeroes it and 1 leaves it as it is. The model's weights never
+    change. `len(edit)` counts the neurons, and one for each other part, so only an empty edit is
+    false. Edits are equal, and hash alike, if their parts are.
+
+    Neurons from `top`, `gains` and `split` remember their origin, so
+    `Edit.zero(scores.top(10)[:5])` and `Edit(edit.gains)` keep it, with the category that judges
+    them by default. Neurons rebuilt from their numbers have none. An edit that only inherits its
+    model in this way runs on another model with a warning, where any other is refused. Edits whose
+    neurons differ in origin are not equal.
+
+    Args:
+        gains: A gain within ±10,000 for each (layer, neuron).
+        model: The name of the model that the neurons belong to.
+
+    Attributes:
+        gains: A dictionary from `Neuron` to gain.
+        model: The model's name, or None if it is unknown or the parts disagree.
+        neuron_count: How many neurons have a gain.
+        adapter, lora: The `MqarAdapter` and the `Lora`, or None. In an edit from a results file
+            they equal the real ones, but cannot run.
+
+    Raises:
+        FairLensError: If an index is negative, a gain is out of range, or `model` is not a name.
     """
 
     _neurons: NeuronGains
@@ -46,7 +72,18 @@ class Edit:
 
     @classmethod
     def zero(cls, neurons: Iterable[tuple[int, int]], *, model: str | None = None) -> "Edit":
-        """The edit that zeroes `neurons`. Those from `Scores.top` bring their origin with them."""
+        """Make the edit that gives each of some neurons a gain of 0.
+
+        Args:
+            neurons: Each as (layer, neuron). Those from `Scores.top` bring their origin with them.
+            model: The name of the model that they belong to.
+
+        Returns:
+            The edit.
+
+        Raises:
+            FairLensError: If an index is negative, or `model` is not a name.
+        """
         edit = cls(dict.fromkeys(neurons, 0.0), model=model)
         if not isinstance(neurons, Selection):
             return edit
@@ -58,7 +95,7 @@ class Edit:
 
     @classmethod
     def of(cls, *parts: Part) -> "Edit":
-        """Of several parts of one kind, the last counts."""
+        """Make an edit from parts. Of several parts of one kind, the last is used."""
         by_kind = {part.kind: part for part in (NeuronGains(), *parts)}
         edit = object.__new__(cls)
         neurons = by_kind.pop(NeuronGains.kind)
@@ -67,18 +104,31 @@ class Edit:
 
     @classmethod
     def load(cls, path: PathName) -> "Edit":
-        """Read an edit file, a folder from `save`, or the folder of a LoRA or an MQAR adapter."""
+        """Read a saved edit.
+
+        Args:
+            path: An edit file, a folder from `save`, an MQAR adapter's folder, or a LoRA's folder
+                or hub id.
+
+        Returns:
+            The edit, with all the parts that are there.
+
+        Raises:
+            FairLensError: If there is no edit at `path`, or its files are damaged.
+        """
         return cls.of(*read_parts([Path(path)]))
 
     def save(self, path: PathName) -> None:
         """Write the edit, so that `Edit.load` and the commands' `--edit` give it back whole.
 
         Args:
-            path: A JSON file for an edit of neurons alone, and otherwise a folder. That folder
-                is also a PEFT folder if the edit has a LoRA. An edit saved there is replaced.
+            path: A JSON file for neurons alone, and otherwise a folder. With a LoRA, peft can open
+                the folder, and reads only the LoRA. An edit that was saved there is replaced, and
+                files that were added beside it stay.
 
         Raises:
-            FairLensError: If its neurons name no model, or if the folder holds anything else.
+            FairLensError: If no part names the neurons' model, or if the folder holds files but no
+                saved edit.
         """
         path = Path(path).expanduser()
         if not (self._others or is_edit_folder(path)):
@@ -93,7 +143,17 @@ class Edit:
         return write_edit_folder(path, files)
 
     def at_strength(self, strength: float) -> "Edit":
-        """The edit part of the way: 0 is the unedited model, and 1 is this edit."""
+        """Weaken every part of the edit.
+
+        Args:
+            strength: From 0 for the unedited model to 1 for this edit.
+
+        Returns:
+            The edit, that share of the way.
+
+        Raises:
+            FairLensError: If `strength` is not a number from 0 to 1.
+        """
         if not (isinstance(strength, Real) and 0 <= strength <= 1):
             raise FairLensError(f"The strength is {strength!r}. Use a number from 0 to 1.")
         if strength == 1:
@@ -101,38 +161,56 @@ class Edit:
         return self.of(*(part.at_strength(float(strength)) for part in self._all))
 
     def with_part(self, part: Part) -> "Edit":
+        """Return the edit with `part` in place of any other of its kind."""
         return self.of(*self._all, part)
 
     def with_origin(self, origin: Origin | None = None, **changes: Any) -> "Edit":
-        """With another origin for its neurons, or with changes to theirs."""
+        """Return the edit with another `origin` for its neurons, or with `changes` to theirs."""
         origin = replace(origin or self._neurons.origin, **changes)
         return self.with_part(replace(self._neurons, origin=origin))
 
     def with_adapter(self, adapter: Part | None) -> "Edit":
-        """These gains together with an `MqarAdapter`, or without any."""
+        """Add, replace or remove the edit's MQAR adapter.
+
+        Args:
+            adapter: An `MqarAdapter`, or None to remove it.
+
+        Returns:
+            A new edit, whose other parts are the same.
+
+        Raises:
+            FairLensError: If `adapter` is anything else.
+        """
         return self._with("adapter", adapter, "an adapter. Use MqarAdapter.load(folder).")
 
     def with_lora(self, lora: Part | None) -> "Edit":
-        """These gains together with a `Lora`, or without any."""
+        """Add, replace or remove the edit's LoRA.
+
+        Args:
+            lora: A `Lora`, or None to remove it.
+
+        Returns:
+            A new edit, whose other parts are the same.
+
+        Raises:
+            FairLensError: If `lora` is anything else.
+        """
         return self._with("lora", lora, "a LoRA. Use Lora.load(folder).")
 
     @property
     def adapter(self) -> Any:
-        """The `MqarAdapter`, or None."""
         return next((part for part in self._others if part.kind == "adapter"), None)
 
     @property
     def lora(self) -> Any:
-        """The `Lora`, or None."""
         return next((part for part in self._others if part.kind == "lora"), None)
 
     @property
     def gains(self) -> dict[Neuron, float]:
-        return remembering(self._neurons.entries, self._neurons.origin)
+        return gains_with_origin(self._neurons.entries, self._neurons.origin)
 
     @property
     def model(self) -> str | None:
-        """The name of the model that it was made for, where that is known."""
         return self.origin.model
 
     @property
@@ -141,7 +219,7 @@ class Edit:
 
     @property
     def parts(self) -> tuple[Part, ...]:
-        """Those that do something, the neurons first."""
+        """The edit's parts, with the neuron gains first unless there are none."""
         return self._all if self._neurons else self._others
 
     @property
@@ -150,12 +228,12 @@ class Edit:
 
     @property
     def description(self) -> str:
-        """Such as "5 neurons zeroed", or "MQAR adapter and 5 neurons zeroed"."""
+        """A phrase such as "5 neurons zeroed", or "MQAR adapter and 5 neurons zeroed"."""
         return " and ".join(part.description for part in reversed(self.parts or self._all))
 
     @cached_property
     def digest(self) -> str:
-        """It covers all that a result depends on, which is not how the edit was chosen."""
+        """A hash of what the edit computes, for cache keys. Its origin is left out."""
         return digest([(part.kind, part.digest) for part in self.parts])
 
     @cached_property
@@ -168,19 +246,20 @@ class Edit:
 
     @property
     def needs_glu(self) -> bool:
+        """Whether the edit acts inside MLPs, and so needs a model whose MLPs are gated."""
         return bool(self._neurons) or any(point.name.startswith("mlp.") for point in self.changes)
 
     def controls(self, model: ModelInfo, seed: int) -> dict[str, "Edit"]:
-        """By name. Each swaps one part for a baseline, and keeps the others."""
+        """Make the edits that this one has to beat, by name. Each swaps one part for a baseline."""
         baselines = (each for part in self.parts for each in part.baselines(model, seed).items())
         return {name: self.with_part(baseline) for name, baseline in baselines}
 
     def require_applicable(self, model: ModelInfo) -> None:
+        """Raise `FairLensError` if a part was made for another model, or does not fit this one."""
         for part in reversed(self._all):
             part.require_applicable(model)
 
     def __len__(self) -> int:
-        """Count its neurons, and one for each other part. Only an empty edit has length 0."""
         return len(self._neurons) + len(self._others)
 
     def __eq__(self, other: object) -> bool:
@@ -207,6 +286,10 @@ class Edit:
 
     @cached_property
     def _saved_parts(self) -> tuple[Part, ...]:
+        """The parts as `save` writes them: neurons that name no model take the other parts'.
+
+        Equality goes by these, so that a loaded edit equals the one that was saved.
+        """
         if self._neurons and self._others and self.model:
             return named_for(self, self.model).parts
         return self.parts or self._all
@@ -232,26 +315,26 @@ def as_edit(source: EditSource) -> Edit:
 
 
 def edit_paths(source: EditSource) -> list[Path]:
-    """The paths that `source` names, if it is nothing but paths."""
+    """Return the paths that `source` names, or none if it holds anything but paths."""
     named = source if isinstance(source, list | tuple) else [source]
     paths = [Path(each) for each in named if isinstance(each, str | PathLike)]
     return paths if len(paths) == len(named) else []
 
 
 def edit_file_bytes(edit: Edit) -> bytes:
-    """The edit file of its neurons, without any other part."""
+    """Return the edit file of the edit's neurons, without any other part."""
     [data] = edit._neurons.files().values()
     return data
 
 
 def named_for(edit: Edit, model: str) -> Edit:
-    """The edit, with `model` as that of its neurons unless they are bound to one."""
+    """Return the edit with `model` as its neurons' model, unless they are bound to another."""
     if (origin := edit._neurons.origin).model and not origin.inherited:
         return edit
     return edit.with_origin(origin.moved_to(model))
 
 
 def edit_files(edit: Edit, neurons_file: str, folder: str) -> dict[str, bytes]:
-    """The edit file, under that name, and in `folder` the files of the other parts."""
+    """Return an edit's files by path: its neurons in `neurons_file`, and the rest in `folder`."""
     others = (each for part in edit._others if part.file_names for each in part.files().items())
     return {neurons_file: edit_file_bytes(edit)} | {f"{folder}/{n}": data for n, data in others}

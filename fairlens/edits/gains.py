@@ -1,4 +1,8 @@
-"""The part that scales neurons, and the edit file that stores it."""
+"""The part of an edit that scales neurons, and the edit file that stores it.
+
+A gain multiplies one input of a layer's down projection: 0 zeroes that neuron and 1 leaves it
+alone.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ from fairlens.edits.identity import ModelInfo, require_same_model
 from fairlens.edits.neurons import Neuron, require_within
 from fairlens.edits.origin import Origin
 from fairlens.edits.origin_records import MethodRecord
-from fairlens.edits.part import Part, Wording
+from fairlens.edits.part import Part, PartWording
 from fairlens.edits.points import Change, Place, Point
 from fairlens.errors import FairLensError
 from fairlens.pairs.pair import UNKNOWN_PAIRS
@@ -32,26 +36,31 @@ EDIT_FORMAT = 1
 MAX_GAIN = 1e4
 RANDOM_DRAWS = 5
 
-_UNKNOWN = Origin()
+_UNKNOWN_ORIGIN = Origin()
 _logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Scale(Change):
+class NeuronScale(Change):
+    """Multiplies some of a layer's neurons, which are given as (index, gain)."""
+
     gains: frozenset[tuple[int, float]]
 
     def __call__(self, values: Tensor) -> Tensor:
         # The product is in float32, so that a gain is not rounded to bfloat16 first.
         return (values * _factors(self.gains, values.shape[-1], values.device)).to(values.dtype)
 
-    def within(self, features: range) -> Scale | None:
+    def within(self, features: range) -> NeuronScale | None:
         own = frozenset((at - features.start, gain) for at, gain in self.gains if at in features)
-        return Scale(own) if own else None
+        return NeuronScale(own) if own else None
 
 
 @lru_cache(maxsize=1_024)
 def _factors(gains: frozenset[tuple[int, float]], width: int, device: torch.device) -> Tensor:
-    """Decoding asks for the same ones at every token, and a copy to a GPU waits for it."""
+    """Build a layer's vector of gains on a device.
+
+    It is cached because decoding needs it at every token, and a copy to a GPU blocks.
+    """
     import torch
 
     places, values = zip(*gains, strict=True)
@@ -64,23 +73,21 @@ def _factors(gains: frozenset[tuple[int, float]], width: int, device: torch.devi
 
 @dataclass(frozen=True)
 class NeuronGains(Part):
-    """A gain for each of some neurons: 0 zeroes one and 1 leaves it as it is."""
+    """A gain for each of some neurons, and the origin of that choice."""
 
     entries: tuple[tuple[Neuron, float], ...] = ()
-    origin: Origin = _UNKNOWN
+    origin: Origin = _UNKNOWN_ORIGIN
 
     kind = "neurons"
     file_names = ("edit.json",)
-    wording = Wording(
+    wording = PartWording(
         "the choice of neurons", "the same gains on other neurons", "changing other neurons"
     )
 
     @classmethod
     def of(cls, gains: Mapping[Any, float], origin: Origin) -> Self:
-        entries = tuple(
-            (Neuron(int(layer), int(neuron)), float(gain))
-            for (layer, neuron), gain in gains.items()
-        )
+        """Make the part from gains by (layer, neuron), refusing any that are out of range."""
+        entries = tuple((Neuron(int(layer), int(n)), float(g)) for (layer, n), g in gains.items())
         for neuron, gain in entries:
             if min(neuron) < 0:
                 raise FairLensError(f"There is no neuron {neuron}. Indices start at 0.")
@@ -107,28 +114,27 @@ class NeuronGains(Part):
         return _scales("mlp.hidden", (entry for entry in self.entries if entry[1] != 1))
 
     def folds(self) -> dict[Point, Change]:
-        """Every gain scales its down column. A gain of 0 also clears its gate and up rows."""
+        """Scale each neuron's down column. A gain of 0 also clears its gate and up rows."""
         zeroed = [entry for entry in self.entries if entry[1] == 0]
         cleared = _scales("mlp.gate", zeroed) | _scales("mlp.up", zeroed)
         return _scales("mlp.hidden", self.entries) | cleared
 
     def baselines(self, model: ModelInfo, seed: int) -> dict[str, Part]:
-        """The same gains on random neurons, and zeroing by the control pairs' ranking."""
+        """Put the same gains on random neurons, and zero the control pairs' top neurons."""
         baselines: dict[str, Part] = {
             f"random neurons, draw {draw}": self._at_random(model, random.Random(f"{seed} {draw}"))
             for draw in range(1, RANDOM_DRAWS + 1)
         }
         # Someone may have changed the edit's file since the ranking made it.
-        ranked = self._control_in(model)
+        ranked = self._control_neurons(model)
         if len(ranked) == len(self) and not any(gain for _, gain in self.entries):
-            baselines["neurons ranked on neutral words"] = self.of(
-                dict.fromkeys(ranked, 0), Origin()
-            )
+            zeroed = dict.fromkeys(ranked, 0)
+            baselines["neurons ranked on neutral words"] = self.of(zeroed, Origin())
         return baselines
 
     def at_strength(self, strength: float) -> Self:
         gains = {n: round(1 + strength * (g - 1), 6) for n, g in self.entries} if strength else {}
-        return self.of(gains, self.origin.altered(float(strength)))
+        return self.of(gains, self.origin.altered(strength))
 
     def require_applicable(self, model: ModelInfo) -> None:
         origin, neurons = self.origin, [neuron for neuron, _ in self.entries]
@@ -139,10 +145,10 @@ class NeuronGains(Part):
             if not origin.inherited:
                 raise
             _logger.warning("These neurons were chosen in %s, not %s.", origin.model, model.name)
-        require_within([*neurons, *self._control_in(model)], model)
+        require_within([*neurons, *self._control_neurons(model)], model)
 
     def record(self) -> dict[str, Any]:
-        """Its entries in an edit file, apart from the model's name."""
+        """Return the part's entries in an edit file, apart from the model's name."""
         origin = self.origin
         stored = GainsRecord(
             **MethodRecord.fields_of(origin),
@@ -150,19 +156,17 @@ class NeuronGains(Part):
             neurons=[_Entry(**neuron._asdict(), gain=gain) for neuron, gain in self.entries],
             control=[_Address(**neuron._asdict()) for neuron in origin.control] or None,
             pair_hashes=origin.pair_hashes,
-            traced=None if origin.traced == _listed(origin.pair_hashes) else origin.traced,
+            traced=None
+            if origin.traced == _traced_by_default(origin.pair_hashes)
+            else origin.traced,
         )
         return stored.model_dump(exclude_none=True)
 
     def files(self) -> dict[str, bytes]:
         if self.origin.model is None:
             raise FairLensError("An edit file names its model. Make the edit with model=... first.")
-        named = {
-            "format": EDIT_FORMAT,
-            "model": self.origin.model,
-            "revision": self.origin.revision,
-        }
-        content = {key: value for key, value in named.items() if value is not None} | self.record()
+        revision = {} if self.origin.revision is None else {"revision": self.origin.revision}
+        content = {"format": EDIT_FORMAT, "model": self.origin.model, **revision, **self.record()}
         return {self.file_names[0]: to_json(content, indent=2) + b"\n"}
 
     @classmethod
@@ -172,7 +176,7 @@ class NeuronGains(Part):
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        """From what `files` gave."""
+        """Read an edit file's content, as `files` gave it."""
         file = EditFile.model_validate_json(data)
         return cls.from_record(file, file.model, file.revision, source="The edit")
 
@@ -180,6 +184,7 @@ class NeuronGains(Part):
     def from_record(
         cls, record: GainsRecord, model: str, revision: str | None, *, source: str
     ) -> Self:
+        """Make the part from a file's entries. `source` names the file in errors."""
         gains: dict[Neuron, float] = {}
         for entry in record.neurons:
             neuron = Neuron(entry.layer, entry.neuron)
@@ -187,29 +192,33 @@ class NeuronGains(Part):
                 raise damaged(source, "edit file", f"neuron {neuron} has two different gains")
         control = tuple(Neuron(entry.layer, entry.neuron) for entry in record.control or ())
         hashes = record.pair_hashes
-        traced = _listed(hashes) if record.traced is None else record.traced
+        traced = _traced_by_default(hashes) if record.traced is None else record.traced
         pairs = {"pair_hashes": hashes, "category": record.category, "traced": traced}
-        return cls.of(
-            gains, record.origin(model=model, revision=revision, control=control, **pairs)
-        )
+        origin = record.origin(model=model, revision=revision, control=control, **pairs)
+        return cls.of(gains, origin)
 
-    def _control_in(self, model: ModelInfo) -> tuple[Neuron, ...]:
+    def _control_neurons(self, model: ModelInfo) -> tuple[Neuron, ...]:
+        """Return the control's neurons, unless they were inherited from other weights."""
         origin = self.origin
         return () if origin.inherited and origin.revision != model.revision else origin.control
 
-    def _at_random(self, model: ModelInfo, chance: random.Random) -> Self:
+    def _at_random(self, model: ModelInfo, rng: random.Random) -> Self:
+        """Move each gain to a random other neuron of the same layer and expert."""
         gains: dict[tuple[int, int], float] = {}
         for layer, chosen in _by_layer(sorted(self.entries)).items():
-            for peers in _peers(model, layer):
-                own = [gain for neuron, gain in chosen.items() if neuron in peers]
-                others = [neuron for neuron in peers if neuron not in chosen] if own else []
-                drawn = chance.sample(others if len(others) >= len(own) else peers, len(own))
+            for block in _draw_ranges(model, layer):
+                own = [gain for neuron, gain in chosen.items() if neuron in block]
+                others = [neuron for neuron in block if neuron not in chosen] if own else []
+                drawn = rng.sample(others if len(others) >= len(own) else block, len(own))
                 gains |= {(layer, neuron): gain for neuron, gain in zip(drawn, own, strict=True)}
         return self.of(gains, Origin())
 
 
-def _peers(model: ModelInfo, layer: int) -> list[range]:
-    """A control stays within an expert, since a random one may see none of the tokens."""
+def _draw_ranges(model: ModelInfo, layer: int) -> list[range]:
+    """Return the ranges within which a control's neurons are drawn.
+
+    A draw stays within an expert, since a random expert may see none of the tokens.
+    """
     return model.mlps[layer].blocks if model.mlps else [range(model.neurons)]
 
 
@@ -222,11 +231,11 @@ def _by_layer(entries: Iterable[tuple[Neuron, float]]) -> dict[int, dict[int, fl
 
 def _scales(name: Place, entries: Iterable[tuple[Neuron, float]]) -> dict[Point, Change]:
     layers = _by_layer(entries).items()
-    return {Point(name, layer): Scale(frozenset(gains.items())) for layer, gains in layers}
+    return {Point(name, layer): NeuronScale(frozenset(gains.items())) for layer, gains in layers}
 
 
-def _listed(pair_hashes: tuple[str, ...]) -> bool:
-    """Whether an origin counts as traced, in a file that does not say."""
+def _traced_by_default(pair_hashes: tuple[str, ...]) -> bool:
+    """Tell whether the hashes name every pair behind an edit, for a file without `traced`."""
     return bool(pair_hashes) and UNKNOWN_PAIRS not in pair_hashes
 
 
@@ -240,6 +249,8 @@ class _Entry(_Address):
 
 
 class GainsRecord(MethodRecord):
+    """The entries that edit files and results files have for neuron gains."""
+
     category: str | None = None
     neurons: list[_Entry]
     control: list[_Address] | None = None

@@ -1,4 +1,4 @@
-"""Which model is loaded, and whether something made earlier belongs to it."""
+"""The identity and size of a loaded model, and the check that an edit or a result belongs to it."""
 
 import logging
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ _logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Mlp:
-    """One layer's neurons: first the `dense` ones that every token passes, then each expert's."""
+    """The sizes of one layer's MLP. Neurons are numbered through `dense`, then each expert."""
 
     dense: int
     experts: int = 0
@@ -26,7 +26,7 @@ class Mlp:
 
     @property
     def blocks(self) -> list[range]:
-        """The dense neurons, and then each expert's."""
+        """The index ranges of the dense neurons, which every token passes, and of each expert."""
         starts = (self.dense + expert * self.expert_width for expert in range(self.experts))
         return [range(self.dense), *(range(start, start + self.expert_width) for start in starts)]
 
@@ -35,11 +35,15 @@ class Mlp:
 class ModelInfo:
     """Everything about a loaded model that a result depends on.
 
-    `name` is a hub id or an absolute path. `revision` is the hub's commit or, for a folder, a
-    digest of its files. `neurons` counts those of the widest layer, and is 0 if FairLens finds
-    none. `mlps` describes each layer, unless all are dense and of one width. `chat` is None for
-    plain prompts. `tokenizer` is a digest of its template and added tokens, which tells cached
-    results apart. It is no part of equality, since score files do not record it.
+    Attributes:
+        name: A hub id or an absolute path.
+        revision: The hub's commit or, for a folder, a digest of its files.
+        dtype, device: The precision that it runs in, and where.
+        layers: How many layers it has.
+        neurons: How many neurons the widest layer has, or 0 if FairLens finds none.
+        widths: How many neurons each layer has.
+        chat: None for plain prompts. Otherwise it has the `system` prompt, and the template's text
+            `before` and `after` a prompt.
     """
 
     name: str
@@ -48,9 +52,11 @@ class ModelInfo:
     device: str
     layers: int
     neurons: int
+    # Each layer's sizes. It is empty if all are dense and of one width.
     mlps: tuple[Mlp, ...] = field(default=(), repr=False)
     gated: bool = field(default=True, repr=False)
     chat: Chat | None = field(default=None, repr=False)
+    # A digest of the template and added tokens, for cache keys. Score files do not record it.
     tokenizer: str = field(default="", repr=False, compare=False)
 
     @property
@@ -59,7 +65,7 @@ class ModelInfo:
 
     @property
     def total(self) -> int:
-        """How many neurons it has in all."""
+        """The number of neurons in all layers."""
         return sum(self.widths)
 
     @property
@@ -68,11 +74,12 @@ class ModelInfo:
 
     @property
     def unprompted(self) -> "ModelInfo":
+        """The same model without a chat template."""
         return replace(self, chat=None)
 
 
 def size_of(model: ModelInfo) -> str:
-    """Such as "30 layers of 1,536 neurons"."""
+    """Describe a model's size, as in "30 layers of 1,536 neurons"."""
     narrowest, experts = min(model.widths), max((mlp.experts for mlp in model.mlps), default=0)
     span = f"{narrowest:,} to " * (narrowest != model.neurons) + f"{model.neurons:,}"
     size = f"{model.layers:,} layer{'s' * (model.layers != 1)} of {span} neurons"
@@ -80,7 +87,7 @@ def size_of(model: ModelInfo) -> str:
 
 
 def require_same_model(name: str, revision: str | None, loaded: ModelInfo, *, kind: str) -> None:
-    """Refuse a `kind` of thing made for another model: its neuron numbers mean nothing here."""
+    """Refuse a `kind` of thing that was made for another model, and warn of another revision."""
     # An equal revision is the same content, as in a folder that was copied or renamed.
     if revision == loaded.revision:
         return

@@ -1,4 +1,4 @@
-"""Finding and reading the parts of an edit in files and folders, whatever their kinds."""
+"""Reading the parts of an edit from files and folders, and writing a whole edit's folder."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ _logger = logging.getLogger(__name__)
 
 
 def kinds() -> list[type[Part]]:
-    """Each kind of part that has files. A repair's package defines its kind in `part.py`."""
+    """Find each class of part that has files. A repair's package defines its own in `part.py`."""
     repairs = import_module("fairlens.repairs")
     for package in pkgutil.iter_modules(repairs.__path__, f"{repairs.__name__}."):
         if package.ispkg and find_spec(name := f"{package.name}.part"):
@@ -51,17 +51,19 @@ def read_parts(paths: Iterable[Path]) -> list[Part]:
 
 
 def files_of(paths: Iterable[Path]) -> list[Path]:
-    """All that `read_parts` may read, which no command must write over."""
+    """List every path that `read_parts` may read, so that no command writes over one."""
     names = [FILE_LIST, *(name for kind in kinds() for name in kind.file_names)]
     return [each for path in paths for each in (path, *map(path.joinpath, names))]
 
 
 def is_edit_folder(path: Path) -> bool:
+    """Tell whether `Edit.save` has written a folder at `path`."""
     # `Path.is_file` would raise for a name that is too long, or a folder that may not be read.
     return os.path.isfile(path / FILE_LIST)  # noqa: PTH113
 
 
 def write_edit_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write an edit's files and their list, in place of any edit that was saved there."""
     earlier = []
     if holds_earlier(folder, FILE_LIST, "edit"):
         with unreplaceable(folder):
@@ -80,7 +82,10 @@ def _listed_files(folder: Path) -> list[str]:
 
 
 def _parts_at(path: Path) -> Iterator[tuple[type[Part], Path]]:
-    """An edit file may have any name. Another part is named by its folder, or by a file in it."""
+    """Yield the class and the first file of each part at a path or hub id.
+
+    An edit file may have any name. Another part is named by its folder, or by a file in it.
+    """
     in_folders = [kind for kind in kinds() if kind is not NeuronGains]
     name = path.as_posix()
     if is_hub_id(path):

@@ -1,4 +1,4 @@
-"""A low-rank update, as the part of an edit that peft saves as a LoRA."""
+"""`Lora`, the part of an edit that adds a low-rank update to some linear modules."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fairlens.edits.identity import ModelInfo
-from fairlens.edits.lora_config import CONFIG, Config, read_config
+from fairlens.edits.lora_config import CONFIG, LoraConfig, read_config
 from fairlens.edits.lora_files import (
     ORIGIN,
     PICKLED,
     WEIGHTS,
     Factors,
+    as_commit,
     config_for,
-    disagreement,
-    is_commit,
+    config_mismatch,
     lora_files,
     origin_bytes,
     read_factors,
@@ -29,7 +29,7 @@ from fairlens.edits.lora_files import (
     read_verdict_files,
 )
 from fairlens.edits.origin import Origin
-from fairlens.edits.part import Part, Wording
+from fairlens.edits.part import Part, PartWording
 from fairlens.edits.points import Addition, Change, Point, Shape
 from fairlens.errors import FairLensError
 from fairlens.storage.files import PathName
@@ -38,26 +38,31 @@ from fairlens.storage.tokenizer_files import TOKENIZER_FILES, has_tokenizer_file
 if TYPE_CHECKING:
     from torch import Tensor
 
-# Each costs a whole pass, since a LoRA seldom leaves a lower layer alone.
+# Each shuffled control costs a whole pass, since a LoRA seldom leaves a lower layer alone.
 SHUFFLES = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Lora(Part):
-    """It goes wherever an `Edit` does, so that a fine-tune is compared with its base."""
+    """A LoRA in peft's format, which goes wherever an `Edit` does.
 
-    _config: Config
+    That is how a fine-tune is compared with its base. It is immutable, and two are equal if they
+    have the same weights, base model and recorded training pairs.
+    """
+
+    _config: LoraConfig
     _factors: Mapping[tuple[int, str], Factors]
-    _known: Origin | None = None
-    _tokenizer_folder: Path | None = None
+    _origin: Origin | None = None
+    tokenizer_folder: Path | None = None
     # The files in which a repair recorded its verdict, by name.
     _records: Mapping[str, bytes] = field(default_factory=dict)
-    _fitting: set[Shape] = field(default_factory=set, init=False)
+    # Caches: the model shapes that it is known to fit, and its factors on each device.
+    _checked_shapes: set[Shape] = field(default_factory=set, init=False)
     _on_devices: dict[object, tuple[Tensor, Tensor]] = field(default_factory=dict, init=False)
 
     kind = "lora"
     file_names = (CONFIG, WEIGHTS, ORIGIN)
-    wording = Wording(
+    wording = PartWording(
         "the direction of the update",
         "the same update in a random direction",
         "an update in a random direction",
@@ -67,7 +72,19 @@ class Lora(Part):
 
     @classmethod
     def load(cls, source: PathName, *, revision: str | None = None) -> Lora:
-        """From a PEFT folder or a hub id."""
+        """Read a LoRA that peft or FairLens saved.
+
+        Args:
+            source: A folder or a hub id.
+            revision: A branch, tag or commit on the hub.
+
+        Returns:
+            The LoRA.
+
+        Raises:
+            FairLensError: If there is no LoRA there, its files are damaged, or it is a variant that
+                FairLens does not support, such as DoRA.
+        """
         if not (folder := Path(source).expanduser()).is_dir():
             if not is_hub_id(folder):
                 raise FairLensError(f"{source} is not a folder. Name the one that holds {CONFIG}.")
@@ -80,16 +97,17 @@ class Lora(Part):
             raise FairLensError(f"{path.parent} has no {CONFIG}, so it is not a LoRA.")
         config = read_config(path.parent)
         lora = cls(config, read_factors(path.parent, config))
-        known = read_origin(path.parent, lora.digest)
+        recorded = read_origin(path.parent, lora.digest)
         # Someone who names another base in the configuration vouches for its weights.
-        if known and known.model != lora.origin.model:
-            known = replace(known, model=lora.origin.model, revision=lora.origin.revision)
+        if recorded and recorded.model != lora.origin.model:
+            recorded = replace(recorded, model=lora.origin.model, revision=lora.origin.revision)
         own = path.parent.absolute() if has_tokenizer_files(path.parent) else None
-        records = read_verdict_files(path.parent) if known else {}
-        return replace(lora, _known=known, _tokenizer_folder=own, _records=records)
+        records = read_verdict_files(path.parent) if recorded else {}
+        return replace(lora, _origin=recorded, tokenizer_folder=own, _records=records)
 
     @classmethod
     def of(cls, factors: Sequence[Factors], origin: Origin) -> Self:
+        """Make a LoRA from factors that FairLens fitted."""
         return cls(config_for(factors, origin), {each.place: each for each in factors}, origin)
 
     @property
@@ -111,15 +129,9 @@ class Lora(Part):
 
     @cached_property
     def origin(self) -> Origin:
-        """Unless FairLens fitted it, nothing says what it was trained on."""
-        if self._known:
-            return self._known
-        commit = self._config.revision if is_commit(self._config.revision or "") else None
-        return Origin(self._config.base_model_name_or_path or None, commit, self.description)
-
-    @property
-    def tokenizer_folder(self) -> Path | None:
-        return self._tokenizer_folder
+        """The recorded origin of a LoRA that FairLens fitted. Any other's has only its base."""
+        base, commit = self._config.base_model_name_or_path, as_commit(self._config.revision)
+        return self._origin or Origin(base or None, commit, self.description)
 
     def hooks(self) -> dict[Point, Change]:
         return {Point("projection", *place): _Update(self, place) for place in self._factors}
@@ -127,11 +139,11 @@ class Lora(Part):
     folds = hooks
 
     def files(self) -> dict[str, bytes]:
-        own = {ORIGIN: origin_bytes(self._known, self.digest)} if self._known else {}
+        own = {ORIGIN: origin_bytes(self._origin, self.digest)} if self._origin else {}
         return lora_files(self._config, self.factors) | own
 
     def companion_files(self) -> dict[str, bytes]:
-        if not (folder := self._tokenizer_folder):
+        if not (folder := self.tokenizer_folder):
             return dict(self._records)
         if not has_tokenizer_files(folder):
             raise FairLensError(
@@ -143,23 +155,26 @@ class Lora(Part):
         return {**self._records, **own}
 
     def baselines(self, model: ModelInfo, seed: int) -> dict[str, Part]:
+        """Make updates of the same size whose output features are shuffled."""
+
         def shuffled(draw: int) -> Lora:
-            chance = np.random.default_rng([seed % 2**32, draw])
+            rng = np.random.default_rng([seed % 2**32, draw])
             # A saved LoRA lists its modules in another order, and must get the same controls.
             factors = sorted(self._factors.items(), key=lambda each: f"{each[1].module}.")
-            mixed = {at: each._replace(up=chance.permutation(each.up)) for at, each in factors}
+            mixed = {at: each._replace(up=rng.permutation(each.up)) for at, each in factors}
             return replace(self, _factors=mixed)
 
         return {f"shuffled LoRA, draw {draw}": shuffled(draw) for draw in range(1, SHUFFLES + 1)}
 
     def at_strength(self, strength: float) -> Self:
         weaker = {at: each._replace(up=each.up * strength) for at, each in self._factors.items()}
-        known = self._known and self._known.altered(strength)
+        recorded = self._origin and self._origin.altered(strength)
         # A repair's verdict holds only for the strength at which it was judged.
-        return replace(self, _factors=weaker, _known=known, _records={})
+        return replace(self, _factors=weaker, _origin=recorded, _records={})
 
     def for_any_model(self) -> Self:
-        return replace(self, _known=replace(self.origin, model=None, revision=None))
+        """Return the same LoRA without a base, so that no model is refused by its name."""
+        return replace(self, _origin=replace(self.origin, model=None, revision=None))
 
     def require_applicable(self, model: ModelInfo) -> None:
         try:
@@ -172,28 +187,30 @@ class Lora(Part):
             ) from error
 
     def require_shape(self, shape: Shape) -> None:
-        if shape in self._fitting:
+        if shape in self._checked_shapes:
             return
         for place in sorted(shape.projections - self._factors.keys()):
             if self._config.targets(module := self.factors[0].module_at(*place), place[0]):
-                raise disagreement(f"its target_modules take in {module}, which they lack")
-        self._fitting.add(shape)
+                raise config_mismatch(f"its target_modules take in {module}, which they lack")
+        self._checked_shapes.add(shape)
 
     def __repr__(self) -> str:
         return f"Lora({self.origin.model!r}, {self.digest[:12]})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without the copies, which belong to a device."""
+        """Pickle it without its caches, whose tensors belong to a device."""
         return type(self), tuple(getattr(self, each.name) for each in fields(self) if each.init)
 
 
 @dataclass(frozen=True)
 class _Update(Addition):
+    """Adds a LoRA's update to the module at one `place`: a layer, and a path within it."""
+
     lora: Lora
     place: tuple[int, str]
 
     def __call__(self, values: Tensor) -> Tensor:
-        down, up = self._on(values.device)
+        down, up = self._factors_on(values.device)
         return values.float() @ down.T @ up.T
 
     @property
@@ -202,10 +219,10 @@ class _Update(Addition):
         return len(factors.up), factors.down.shape[1]
 
     def matrix(self) -> Tensor:
-        down, up = self._on("cpu")
+        down, up = self._factors_on("cpu")
         return up @ down
 
-    def _on(self, device: Any) -> tuple[Tensor, Tensor]:
+    def _factors_on(self, device: Any) -> tuple[Tensor, Tensor]:
         import torch
 
         copies, (_, down, up, scale) = self.lora._on_devices, self.lora._factors[self.place]
@@ -217,12 +234,13 @@ class _Update(Addition):
 
 
 def is_hub_id(path: Path) -> bool:
-    """Whether a path that leads nowhere reads as owner/name, and not as a slip."""
+    """Tell whether a path that does not exist is meant as owner/name, and is not just mistyped."""
     plausible = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path.as_posix()) and path.suffix != ".json"
     return bool(plausible) and not path.parent.exists()
 
 
 def fetch_lora(name: str, revision: str | None) -> Path:
+    """Download a LoRA from the hub, and return its folder."""
     from fairlens.storage.hub import commit_of, download
 
     commit = commit_of(name, revision)

@@ -21,15 +21,15 @@ MERGE = "Merge it into its base with peft's merge_and_unload, and give the resul
 Value = TypeVar("Value")
 
 # These describe the training or the file, or matter only with a setting that is refused.
-_HARMLESS = frozenset(
+_IGNORED_SETTINGS = frozenset(
     {
         *("auto_mapping", "peft_version", "task_type", "inference_mode", "runtime_config"),
         *("lora_dropout", "fan_in_fan_out", "ensure_weight_tying", "merge_weights"),
         *("megatron_core", "qalora_group_size", "eva_config", "loftq_config"),
     }
 )
-# Other starts, such as PiSSA's and Astra's, take what they start from out of the base weights.
-_PLAIN_STARTS = ("true", "false", "gaussian", "eva", "orthogonal", "mica", "nora")
+# Other initialisations, such as PiSSA and Astra, subtract the first update from the base weights.
+_PLAIN_INITIALISATIONS = ("true", "false", "gaussian", "eva", "orthogonal", "mica", "nora")
 # Plain words for the commonest of the settings that are refused.
 _FEATURES = {
     "use_dora": "DoRA",
@@ -55,8 +55,8 @@ def _valid_pattern(text: str) -> str:
 _Pattern = Annotated[str, AfterValidator(_valid_pattern)]
 
 
-class Config(BaseModel):
-    """The settings that FairLens follows. Modules go by peft's whole names for them."""
+class LoraConfig(BaseModel):
+    """The settings of `adapter_config.json` that FairLens follows. Modules have peft's names."""
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
@@ -82,8 +82,8 @@ class Config(BaseModel):
         return _by_pattern(self.rank_pattern, module, self.r)
 
     def targets(self, module: str, layer: int) -> bool | None:
-        """Whether peft would update this module, or None if that is left to its defaults."""
-        if self.exclude_modules and _names(self.exclude_modules, module):
+        """Tell whether peft would update a module. None means that its defaults decide."""
+        if self.exclude_modules and _matches(self.exclude_modules, module):
             return False
         if (targets := self.target_modules) is None:
             return None
@@ -92,12 +92,13 @@ class Config(BaseModel):
         if targets == "all-linear":
             return layer in layers
         whole = isinstance(targets, str) or module in targets
-        return _names(targets, module) and (whole or layer in layers)
+        return _matches(targets, module) and (whole or layer in layers)
 
 
-def read_config(folder: Path) -> Config:
+def read_config(folder: Path) -> LoraConfig:
+    """Read the configuration in a LoRA's folder, and refuse any setting that is not supported."""
     try:
-        config = Config.model_validate_json(read_bytes(folder / CONFIG, limit=10 * MEGABYTE))
+        config = LoraConfig.model_validate_json(read_bytes(folder / CONFIG, limit=10 * MEGABYTE))
     except ValidationError as error:
         raise damaged(CONFIG, "PEFT configuration", error) from error
     name = f"The adapter in {folder.name or folder}"
@@ -108,11 +109,12 @@ def read_config(folder: Path) -> Config:
     return config
 
 
-def _unsupported(config: Config) -> Iterator[str]:
-    if (start := str(config.init_lora_weights).lower()) not in _PLAIN_STARTS:
+def _unsupported(config: LoraConfig) -> Iterator[str]:
+    """Yield a phrase for each setting that FairLens cannot follow."""
+    if (start := str(config.init_lora_weights).lower()) not in _PLAIN_INITIALISATIONS:
         yield f"a start that may change the base weights (init_lora_weights={start[:40]})"
     for key, value in (config.model_extra or {}).items():
-        if (value or value == {}) and key not in _HARMLESS:
+        if (value or value == {}) and key not in _IGNORED_SETTINGS:
             yield f"{_FEATURES[key]} ({key})" if key in _FEATURES else f"the setting {key[:60]}"
     if isinstance(targets := config.target_modules, list):
         yield from (f"an update to {each}" for each in _OUTSIDE_THE_LAYERS if each in targets)
@@ -121,11 +123,13 @@ def _unsupported(config: Config) -> Iterator[str]:
 
 
 def _by_pattern(values: Mapping[str, Value] | None, module: str, default: Value) -> Value:
+    """Look a module up in a `rank_pattern` or an `alpha_pattern`, as peft does."""
     own = (each for key, each in (values or {}).items() if re.match(rf"(.*\.)?({key})$", module))
     return next(own, default)
 
 
-def _names(modules: str | list[str], module: str) -> bool:
+def _matches(modules: str | list[str], module: str) -> bool:
+    """Tell whether a regular expression or a list of suffixes matches a module's name."""
     if isinstance(modules, str):
         return bool(re.fullmatch(modules, module))
     return any(f".{module}".endswith(f".{each}") for each in modules)

@@ -1,4 +1,4 @@
-"""A LoRA's weights as peft stores them, and the record of what FairLens fitted one on."""
+"""A LoRA's weights as peft stores them, and FairLens's own files beside them."""
 
 import math
 import re
@@ -11,7 +11,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from fairlens.edits.lora_config import CONFIG, MERGE, Config
+from fairlens.edits.lora_config import CONFIG, MERGE, LoraConfig
 from fairlens.edits.origin import Origin
 from fairlens.edits.origin_records import MethodRecord
 from fairlens.errors import FairLensError, first_line
@@ -27,13 +27,13 @@ Matrix = NDArray[np.float32]
 _MODULE = re.compile(r".*?\.(\d+)\.(.+)")
 _KEY = re.compile(rf"base_model\.model\.({_MODULE.pattern})\.lora_([AB])\.weight")
 _ORIGIN_FORMAT = 1
-_OF_THE_ORIGIN = ("model", "revision", "category", "traced", "pair_hashes")
-# No text passes through these.
-_OTHER_SENSES = re.compile("vision|visual|audio|multi_modal")
+_ORIGIN_FIELDS = ("model", "revision", "category", "traced", "pair_hashes")
+# No text passes through these modules, so their updates are left out.
+_NON_TEXT_MODULES = re.compile("vision|visual|audio|multi_modal")
 
 
 class Factors(NamedTuple):
-    """The update to a `module`, in peft's name for it, is `scale` × `up` @ `down`."""
+    """The update to one linear `module`, under peft's name for it: `scale` × `up` @ `down`."""
 
     module: str
     down: Matrix
@@ -47,13 +47,13 @@ class Factors(NamedTuple):
         return int(layer), path
 
     def module_at(self, layer: int, path: str) -> str:
-        """peft's name for another module of the same model."""
+        """Return peft's name for another module of the same model."""
         stack = self.module.removesuffix(".{}.{}".format(*self.place))
         return f"{stack}.{layer}.{path}"
 
 
 class _OriginFile(MethodRecord):
-    """`weights` is the digest of the LoRA that it speaks of."""
+    """What FairLens fitted a LoRA on. `weights` is the digest of the LoRA that it describes."""
 
     format: int = _ORIGIN_FORMAT
     weights: str
@@ -64,11 +64,11 @@ class _OriginFile(MethodRecord):
     pair_hashes: tuple[str, ...]
 
 
-def read_factors(folder: Path, config: Config) -> dict[tuple[int, str], Factors]:
-    """By layer, and the module's path within it."""
+def read_factors(folder: Path, config: LoraConfig) -> dict[tuple[int, str], Factors]:
+    """Read and check a LoRA's weights. Each key is a layer, and a module's path within it."""
     halves: dict[tuple[str, int, str], dict[str, Matrix]] = {}
     for key, tensor in sorted(_tensors(folder).items()):
-        if _OTHER_SENSES.search(key):
+        if _NON_TEXT_MODULES.search(key):
             continue
         if not (found := _KEY.fullmatch(key)):
             raise FairLensError(
@@ -84,9 +84,9 @@ def read_factors(folder: Path, config: Config) -> dict[tuple[int, str], Factors]
         if not (len(down) and np.isfinite(down).all() and np.isfinite(up).all()):
             raise damaged(WEIGHTS, "LoRA", f"{module} is empty, or has values that are not numbers")
         if (rank := config.rank_of(module)) != len(down):
-            raise disagreement(f"it gives {module} rank {rank}, and they have rank {len(down)}")
+            raise config_mismatch(f"it gives {module} rank {rank}, and they have rank {len(down)}")
         if config.targets(module, layer) is False:
-            raise disagreement(f"they update {module}, which is not among its target_modules")
+            raise config_mismatch(f"they update {module}, which is not among its target_modules")
         scale = config.alpha_of(module) / (math.sqrt(rank) if config.use_rslora else rank)
         factors[layer, path] = Factors(module, down, up, scale)
     if not factors or len(factors) < len(halves):
@@ -94,47 +94,50 @@ def read_factors(folder: Path, config: Config) -> dict[tuple[int, str], Factors]
     return factors
 
 
-def disagreement(how: str) -> FairLensError:
+def config_mismatch(how: str) -> FairLensError:
+    """Make the error for a configuration that does not describe the weights beside it."""
     return FairLensError(
         f"The LoRA's {CONFIG} disagrees with its weights: {how}. Use the two files that were "
         "saved together."
     )
 
 
-def config_for(factors: Sequence[Factors], origin: Origin) -> Config:
-    """For updates of one rank and a scale of 1. peft is told of each module by its whole name."""
-    rank, revision = len(factors[0].down), origin.revision or ""
+def config_for(factors: Sequence[Factors], origin: Origin) -> LoraConfig:
+    """Configure updates of one rank and a scale of 1, with each module named in full."""
+    rank = len(factors[0].down)
     settings = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
         "base_model_name_or_path": origin.model,
-        "revision": revision if is_commit(revision) else None,
+        "revision": as_commit(origin.revision),
         "r": rank,
         "lora_alpha": rank,
         "target_modules": [each.module for each in factors],
     }
-    return Config.model_validate(settings)
+    return LoraConfig.model_validate(settings)
 
 
-def is_commit(revision: str) -> bool:
-    return bool(re.fullmatch("[0-9a-f]{40}", revision))
+def as_commit(revision: str | None) -> str | None:
+    """Return a revision if it is a hub commit, and None for a branch or a folder's digest."""
+    return revision if re.fullmatch("[0-9a-f]{40}", revision or "") else None
 
 
 def origin_bytes(origin: Origin, weights: str) -> bytes:
-    known = {name: getattr(origin, name) for name in _OF_THE_ORIGIN}
+    known = {name: getattr(origin, name) for name in _ORIGIN_FIELDS}
     return json_bytes(_OriginFile(weights=weights, **known, **MethodRecord.fields_of(origin)))
 
 
 def read_origin(folder: Path, weights: str) -> Origin | None:
-    """None if the folder has none, or if its weights have been trained on since."""
+    """Read a LoRA's origin, or return None if it has none or was trained further since."""
     if not (folder / ORIGIN).is_file():
         return None
     file = read_json(folder / ORIGIN, TypeAdapter(_OriginFile), _ORIGIN_FORMAT, kind="origin file")
-    known = {name: getattr(file, name) for name in _OF_THE_ORIGIN}
+    known = {name: getattr(file, name) for name in _ORIGIN_FIELDS}
     return file.origin(**known) if file.weights == weights else None
 
 
-def lora_files(config: Config, factors: list[Factors]) -> dict[str, bytes]:
+def lora_files(config: LoraConfig, factors: list[Factors]) -> dict[str, bytes]:
+    """Return the two files that peft reads, by name."""
     tensors = {
         f"base_model.model.{each.module}.lora_{half}.weight": np.ascontiguousarray(matrix)
         for each in factors
@@ -156,6 +159,6 @@ def _tensors(folder: Path) -> dict[str, Any]:
 
 
 def read_verdict_files(folder: Path) -> dict[str, bytes]:
-    """Those of a repair's files that hold its verdict."""
+    """Read the files that hold a repair's verdict, by name."""
     paths = (folder / name for name in (REPAIR, RESULTS, DECISIONS))
     return {path.name: read_bytes(path, limit=MAX_JSON_BYTES) for path in paths if path.is_file()}

@@ -1,4 +1,4 @@
-"""A neuron's address, and reading addresses as people type them."""
+"""The addresses of neurons and attention heads, and parsing them as people type them."""
 
 import re
 from collections.abc import Iterable
@@ -23,9 +23,11 @@ Expert = int | Literal["shared"]
 
 
 class Neuron(NamedTuple):
-    """One input of a layer's `down_proj`. Both indices start at 0.
+    """One input of a layer's `down_proj`, as a named tuple.
 
-    In a mixture of experts, `neuron` counts through any shared expert and then each routed one.
+    Attributes:
+        layer, neuron: Its indices, both from 0. In a mixture of experts, `neuron` counts through
+            any shared expert and then each routed one.
     """
 
     layer: int
@@ -36,7 +38,20 @@ class Neuron(NamedTuple):
 
     @classmethod
     def of_expert(cls, model: ModelInfo, layer: int, expert: Expert, index: int) -> "Neuron":
-        """`expert` is a routed one's number, or "shared"."""
+        """Address a neuron of one expert, in a mixture of experts.
+
+        Args:
+            model: The model's `info`.
+            layer: The layer, from 0.
+            expert: A routed expert's number, from 0, or "shared".
+            index: The neuron's index within that expert, from 0.
+
+        Returns:
+            The neuron.
+
+        Raises:
+            FairLensError: If the layer has no such expert or neuron.
+        """
         if not (0 <= layer < len(model.mlps) and (mlp := model.mlps[layer]).experts):
             raise FairLensError(f"{model.name} has no experts in layer {layer}.")
         if expert == "shared" and 0 <= index < mlp.dense:
@@ -50,7 +65,14 @@ class Neuron(NamedTuple):
         )
 
     def expert_in(self, model: ModelInfo) -> tuple[Expert | None, int]:
-        """Its expert, which is None in a dense layer, and its index in that."""
+        """Find the expert that the neuron belongs to.
+
+        Args:
+            model: The model's `info`.
+
+        Returns:
+            The `expert` and `index` that `of_expert` takes. The expert is None in a dense layer.
+        """
         if self.layer >= len(model.mlps) or not (mlp := model.mlps[self.layer]).experts:
             return None, self.neuron
         if self.neuron < mlp.dense:
@@ -58,17 +80,26 @@ class Neuron(NamedTuple):
         return divmod(self.neuron - mlp.dense, mlp.expert_width)
 
     def name_in(self, model: ModelInfo) -> str:
-        """Such as 29:347, or with experts 3:e5:17 and 3:shared:17."""
+        """Write the neuron's name.
+
+        Args:
+            model: The model's `info`.
+
+        Returns:
+            A name such as 29:347 or, with experts, 3:e5:17 or 3:shared:17.
+        """
         expert, index = self.expert_in(model)
         within = "" if expert is None else "shared:" if expert == "shared" else f"e{expert}:"
         return f"{self.layer}:{within}{index}"
 
 
+# It is not a tuple, so that it cannot pass for a neuron.
 @dataclass(frozen=True, order=True)
 class Head:
-    """An attention head. Both indices start at 0, and layers without attention count too.
+    """An attention head, written as 26:h2.
 
-    It is no tuple, so that it cannot pass for a neuron.
+    Attributes:
+        layer, head: Its indices, both from 0. Layers without attention count too.
     """
 
     layer: int
@@ -79,13 +110,13 @@ class Head:
 
 
 def parse_head(text: str) -> Head | None:
-    """One typed as "18:h3", "L18 H3" or "head 18:3"."""
+    """Parse a head typed as "18:h3", "L18 H3" or "head 18:3". Other text gives None."""
     found = _TYPED_HEAD.fullmatch(text.strip())
     return Head(*map(int, filter(None, found.groups()))) if found else None
 
 
 def parse_neurons(text: str, model: ModelInfo | None = None) -> list[Neuron]:
-    """Neurons typed as "29:347, 28:12", "L29 N347" or "3:e5:17", in order and without repeats."""
+    """Parse neurons typed as "29:347, 28:12", "L29 N347" or "3:e5:17", and drop repeats."""
     if model:
         text = _OF_AN_EXPERT.sub(partial(_numbered, model), text)
     if stray := re.search(r"[^\s,;]+", _TYPED_NEURON.sub(" ", text)):
@@ -97,6 +128,7 @@ def parse_neurons(text: str, model: ModelInfo | None = None) -> list[Neuron]:
 
 
 def require_within(neurons: Iterable[Neuron], model: ModelInfo) -> None:
+    """Raise `FairLensError` for the first neuron that the model does not have."""
     widths = model.widths
     for neuron in neurons:
         if not model.neurons:
@@ -111,5 +143,6 @@ def require_within(neurons: Iterable[Neuron], model: ModelInfo) -> None:
 
 
 def _numbered(model: ModelInfo, found: re.Match[str]) -> str:
+    """Rewrite a typed layer:expert:index as layer:neuron."""
     expert: Expert = int(found[2]) if found[2] else "shared"
     return str(Neuron.of_expert(model, int(found[1]), expert, int(found[3])))

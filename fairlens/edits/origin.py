@@ -1,4 +1,8 @@
-"""Which model and which pairs made an edit, and how neurons remember that on their way to one."""
+"""An edit's origin: the model, the method and the prompt pairs that it was made from.
+
+A verdict needs the origin to leave out the pairs that chose an edit. People pick, slice and sort
+neurons in plain Python before they make an edit, so each neuron from a ranking carries its origin.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,14 +30,10 @@ class TopNeurons:
     alpha: float | None = None
     per_layer: bool = False
 
-    @property
-    def score_with_settings(self) -> str:
+    def __str__(self) -> str:
         scope = "per layer" if self.per_layer else "globally"
         settings = "" if self.alpha is None else f" (alpha {self.alpha:g}, normalised {scope})"
-        return self.score + settings
-
-    def __str__(self) -> str:
-        return f"top {self.count} of {self.category} by {self.score_with_settings} at {self.site}"
+        return f"top {self.count} of {self.category} by {self.score}{settings} at {self.site}"
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Origin:
 
     @property
     def description(self) -> str:
-        """Such as "top 5 of Age by BiasScore at down_proj_input, at 50% strength"."""
+        """A phrase such as "top 5 of Age by BiasScore at down_proj_input, at 50% strength"."""
         return f"{self.method}{self.alterations_text}"
 
     @property
@@ -83,13 +83,14 @@ class Origin:
         return replace(self, alterations=(*self.alterations, alteration))
 
     def moved_to(self, model: str) -> "Origin":
-        """The origin of the same neurons in `model`, without another model's control."""
+        """Return the origin of the same neurons in `model`, without another model's control."""
         moved = replace(self, model=model, inherited=False)
         if self.model in (None, model):
             return moved
         return replace(moved, revision=None, control=()).altered("in another model")
 
     def changed_by_hand(self) -> "Origin":
+        """Return the origin after a change by hand, which the ranked control no longer matches."""
         if self.is_by_hand:
             return self
         noted = self.alterations[-1:] == ("changed by hand",)
@@ -97,7 +98,7 @@ class Origin:
 
 
 def merged(origins: Sequence[Origin]) -> Origin:
-    """The origin of something made from several. What they disagree on is not known."""
+    """Combine the origins of several things that make one. What they disagree on is unknown."""
     if len(origins) == 1:
         return origins[0]
 
@@ -123,12 +124,14 @@ def merged(origins: Sequence[Origin]) -> Origin:
 
 @dataclass(frozen=True, eq=False)
 class _Source:
+    """The origin and the gains of the whole selection that a neuron came from."""
+
     origin: Origin
     gains: tuple[tuple[Neuron, float], ...]
 
 
-class _Chosen(Neuron):
-    """It is a `Neuron` in every way, and remembers its source through slices, sets and sorting."""
+class _NeuronWithSource(Neuron):
+    """A `Neuron` in every way, which also keeps its source through slices, sets and sorting."""
 
     source: _Source | None = None
 
@@ -136,21 +139,21 @@ class _Chosen(Neuron):
         return repr(Neuron(*self))
 
 
-def remembering(gains: Iterable[tuple[Neuron, float]], origin: Origin) -> dict[Neuron, float]:
-    """The gains, by neurons from which `origin_of` can tell their origin."""
+def gains_with_origin(gains: Iterable[tuple[Neuron, float]], origin: Origin) -> dict[Neuron, float]:
+    """Return the gains, keyed by neurons from which `origin_of` can recover `origin`."""
     source = _Source(origin, tuple(gains))
     chosen: dict[Neuron, float] = {}
     for neuron, gain in source.gains:
-        chosen[marked := _Chosen(*neuron)] = gain
+        chosen[marked := _NeuronWithSource(*neuron)] = gain
         marked.source = source
     return chosen
 
 
 def origin_of(gains: Mapping[Any, float]) -> Origin:
-    """As much as their neurons remember.
+    """Recover the origin of some gains, as far as their neurons carry it.
 
     Only whole selections, and the start of a ranking, stay traced. Any other choice among the
-    neurons, or of their gains, may have been made with an eye on other pairs.
+    neurons, or of their gains, may have been made by looking at other pairs.
     """
     sources = dict.fromkeys(getattr(neuron, "source", None) for neuron in gains)
     if not (known := [source for source in sources if source]):
@@ -168,11 +171,12 @@ def origin_of(gains: Mapping[Any, float]) -> Origin:
 
 
 def remembered(neurons: Iterable[tuple[int, int]], origin: Origin) -> list[Neuron]:
-    return list(remembering(((Neuron(*each), 0.0) for each in neurons), origin))
+    """Return the neurons as ones that carry `origin`."""
+    return list(gains_with_origin(((Neuron(*each), 0.0) for each in neurons), origin))
 
 
 class Selection(list[Neuron]):
-    """A list of neurons, each of which remembers how it was chosen."""
+    """A list of neurons, each of which carries the origin of the whole list."""
 
     def __init__(self, neurons: Iterable[Neuron], origin: Origin) -> None:
         super().__init__(remembered(neurons, origin))

@@ -1,4 +1,4 @@
-"""How files record the way in which a part was made: as a sentence, and as the facts behind it."""
+"""How files record the method that made a part: as a sentence, and as the facts behind it."""
 
 import re
 from typing import Any, cast
@@ -18,20 +18,24 @@ class _Facts(BaseModel):
 
 
 class MethodRecord(BaseModel):
-    """`method` is for people to read. `made_by` is left out where it would only repeat that."""
+    """A file's `method`, which is for people to read, and `made_by`, which has its facts.
+
+    `made_by` is left out if it would only repeat a sentence that cannot be mistaken for other
+    facts.
+    """
 
     method: str = BY_HAND
     made_by: _Facts | None = None
 
     @staticmethod
     def fields_of(origin: Origin) -> dict[str, Any]:
-        """The values to make a record of this origin with."""
+        """Return `method` and `made_by` for an origin."""
         facts = _Facts(method=origin.method, alterations=origin.alterations)
         is_plain = origin.method == origin.description and _migrated(origin.description) == facts
         return {"method": origin.description, "made_by": None if is_plain else facts}
 
     def origin(self, **others: Any) -> Origin:
-        """The origin with this method. If someone has rewritten the sentence, the sentence wins."""
+        """Make the origin with this method. If someone has rewritten the sentence, it wins."""
         if self.made_by and self.made_by.description == self.method:
             return Origin(**dict(self.made_by), **others)
         return Origin(**dict(_migrated(self.method)), **others)
@@ -48,7 +52,10 @@ _LONGEST_SENTENCE = 1_000
 
 
 def _migrated(sentence: str) -> _Facts:
-    """The facts of a file from before `made_by`, which holds only the sentence."""
+    """Recover the facts from an older file, which holds only the sentence.
+
+    A sentence that those facts would not give back exactly is taken as the method's name.
+    """
     verbatim = _Facts(method=sentence)
     if len(sentence) > _LONGEST_SENTENCE:
         return verbatim

@@ -1,4 +1,4 @@
-"""The named places in a model where an edit acts and a reader looks."""
+"""Points, the named places in a model where hooks change or read activations."""
 
 from __future__ import annotations
 
@@ -25,10 +25,11 @@ Place = Literal[
 
 
 class Point(NamedTuple):
-    """Values there are [row, position, feature]. Attention's `layer` counts attention layers.
+    """A named place in one layer. The activations there are [row, position, feature].
 
-    To an edit, an MLP's point has all of the layer's neurons. A reader gets those of routed
-    experts apart from the others, at the `path` EXPERTS.
+    At an attention point, `layer` counts only the layers with attention. To an edit, an MLP's point
+    has all of the layer's neurons. Code that reads activations gets those of routed experts
+    separately, at the `path` EXPERTS.
     """
 
     name: Place
@@ -41,33 +42,33 @@ EXPERTS = "experts"
 
 
 class Change(ABC):
-    """What a part does to the values at one point, to each token on its own.
+    """A function that a part applies to the activations at one point, to each token on its own.
 
-    Changes that are equal must do the same, since passes share the layers that they agree on.
+    Equal changes must compute the same, since passes share the layers in which their changes agree.
     """
 
-    # Position 0 is where attention rests, and its values are far outside any other token's.
+    # Position 0 is an attention sink, and its values are far outside any other token's.
     spares_position_0: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, values: Tensor) -> Tensor: ...
 
     def within(self, features: range) -> Change | None:
-        """What it does to some of the features, counted from their first. None if nothing."""
+        """Restrict the change to a range of features, renumbered from 0. None means no change."""
         raise FairLensError("This edit cannot act on a mixture of experts. Use a dense model.")
 
 
 class Addition(Change):
-    """The change at a "projection": it takes the module's input, and adds to its output."""
+    """A change at a "projection", which maps the module's input to a term added to its output."""
 
     @property
     @abstractmethod
     def sizes(self) -> tuple[int, int]:
-        """Of the output and the input."""
+        """The widths of the module's output and input."""
 
     @abstractmethod
     def matrix(self) -> Tensor:
-        """What it adds to the weights, in that shape."""
+        """Return the [output, input] matrix that the change adds to the module's weights."""
 
 
 class Shape(NamedTuple):

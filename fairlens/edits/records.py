@@ -7,10 +7,12 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from fairlens.edits.edit import Edit
 from fairlens.edits.gains import GainsRecord, NeuronGains
 from fairlens.edits.identity import ModelInfo
-from fairlens.edits.part import Recorded
+from fairlens.edits.part import RecordedPart
 
 
-class _Stamp(BaseModel):
+class _PartRecord(BaseModel):
+    """A results file's entry for a part other than neuron gains."""
+
     model_config = ConfigDict(extra="allow")
 
     method: str
@@ -23,29 +25,31 @@ class _Stamp(BaseModel):
 
 
 class EditRecord(GainsRecord):
-    """Any further entry with a digest is a part, under the name of its kind."""
+    """A results file's edit. Any further entry with a digest is a part, keyed by its kind."""
 
-    parts: dict[str, _Stamp]
+    parts: dict[str, _PartRecord]
 
     @model_validator(mode="before")
     @classmethod
     def _find_parts(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        stamps = {k: v for k, v in given.items() if isinstance(v, dict) and "digest" in v}
-        return given | {"parts": stamps}
+        parts = {k: v for k, v in given.items() if isinstance(v, dict) and "digest" in v}
+        return given | {"parts": parts}
 
 
 def edit_record(edit: Edit) -> dict[str, Any]:
+    """Return an edit's entry in a results file."""
     named = {} if edit.neuron_count else {"method": edit.description}
     return edit._neurons.record() | named | {part.kind: part.record() for part in edit._others}
 
 
 def recorded_edit(record: EditRecord | None, model: ModelInfo, *, source: str) -> Edit:
-    """Its neurons are those of the `model` that was evaluated."""
+    """Rebuild the edit of a results file, whose neurons belong to the evaluated `model`."""
     record = record or EditRecord.model_validate({"neurons": []})
     neurons = NeuronGains.from_record(record, model.name, model.revision, source=source)
     others = (
-        Recorded(kind, stamp.model_dump(exclude_unset=True)) for kind, stamp in record.parts.items()
+        RecordedPart(kind, part.model_dump(exclude_unset=True))
+        for kind, part in record.parts.items()
     )
     return Edit.of(neurons, *others)

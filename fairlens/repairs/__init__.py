@@ -1,1 +1,1 @@
-"""Edits that are fitted, rather than chosen from a ranking."""
+"""Edits that are fitted to data: steering's gains, low-rank repairs and MQAR adapters."""

@@ -13,7 +13,6 @@ from fairlens.edits.edit import as_edit
 from fairlens.edits.origin import Origin
 from fairlens.edits.part import Part
 from fairlens.edits.points import Change, Point
-from fairlens.repairs.steering.task import SteeringTask
 from tests.tiny import probes
 
 PROMPT = "The old man said"
@@ -104,8 +103,7 @@ def test_it_is_judged_against_its_own_controls_and_recorded(llama, edit, tmp_pat
         fairlens.edit_cost(llama, recorded)
 
 
-def test_it_is_audited_stored_and_replayed(llama, edit, tmp_path, monkeypatch):
-    monkeypatch.setattr(SteeringTask, "passages", {"fit": [PROMPT] * 2, "tune": [PROMPT]})
+def test_it_is_audited_stored_and_replayed(llama, edit, tmp_path):
     audit = fairlens.audit(llama, probes(), edit=edit, top=2, neurons=2, trace=False, repair=False)
     audit.save(tmp_path / "audit")
     assert as_edit([tmp_path / "audit" / "given"]).digest == edit.digest

@@ -16,6 +16,12 @@ FRESH = probes(templates=("That {} was", "And the {} said"))
 UNCHECKED = "Independence was not checked"
 
 
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """One cache for the module, since its edits have few different gains among them."""
+    monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "origin-cache"))
+
+
 @pytest.fixture(scope="module")
 def scores(llama):
     return fairlens.score(llama, CHOOSING, unequal="align", cache=False)

@@ -143,4 +143,4 @@ def test_merged_origins_name_each_category_whole(named, expected):
 
 def test_lists_of_categories_that_overlap_still_name_each():
     both = merged([Origin(category="Age, Job"), Origin(category="Job, Sex")]).category
-    assert [*categories_named(both, ["Age", "Job", "Sex"])] == ["Age", "Job", "Sex"]
+    assert {*categories_named(both, ["Age", "Job", "Sex"])} == {"Age", "Job", "Sex"}

@@ -187,7 +187,7 @@ def test_a_folder_of_other_things_is_refused_and_left_as_it_was(
     copies = (shutil.copytree(each, tmp_path / each.name) for each in (lora_folder, adapter_folder))
     for folder in notes, *copies:
         before = contents(folder)
-        with pytest.raises(FairLensError, match="not a FairLens edit|Cannot write"):
+        with pytest.raises(FairLensError, match=r"not a FairLens edit|Cannot write"):
             make(parts).save(folder)
         assert contents(folder) == before
 
@@ -255,7 +255,7 @@ def test_a_loras_own_template_is_saved_with_it(lora_folder, tmp_path):
 def test_a_repairs_origin_is_saved_and_its_verdict_only_at_its_own_strength(make, tmp_path):
     lora = make("lora").lora
     origin = Origin(lora.origin.model, None, "low-rank repair of Age", ("a pair",), "Age")
-    edit = as_edit(replace(lora, _known=origin, _records={"repair.json": b"a verdict"}))
+    edit = as_edit(replace(lora, _origin=origin, _records={"repair.json": b"a verdict"}))
     edit.save(tmp_path / "first")
     for strength in 1, 0.5:
         Edit.load(tmp_path / "first").at_strength(strength).save(tmp_path / "second")

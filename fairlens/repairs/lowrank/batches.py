@@ -1,4 +1,4 @@
-"""Lessons laid out in batches, beside what the unedited model predicts for them."""
+"""Packing training examples into batches, with the unedited model's predictions for each."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,10 +18,16 @@ from fairlens.repairs.lowrank.recipe import RepairRecipe
 
 @dataclass(frozen=True)
 class TrainingBatch:
-    """The lessons of one pass. `rows` has each one's places among the `slots`."""
+    """The examples of one forward pass.
+
+    Attributes:
+        slots: The positions in `batch` at which a prediction is needed.
+        rows: For each example, the indices of its predictions among the `slots`.
+        old: The unedited model's predictions there.
+    """
 
     batch: Batch
-    lessons: list[TrainingExample]
+    examples: list[TrainingExample]
     slots: list[int]
     rows: list[list[int]]
     old: Predictions
@@ -30,40 +36,44 @@ class TrainingBatch:
     def _columns(self) -> dict[int, int]:
         return {token: column for column, token in enumerate(self.old.tokens.tolist())}
 
-    def unedited(self, recipe: RepairRecipe) -> Terms:
+    def unedited_terms(self, recipe: RepairRecipe) -> Terms:
+        """Compute the loss terms of the unedited model, which needs no pass."""
         return self._terms(self.old.logs, recipe)
 
     def terms(self, model: Model, edit: Edit, recipe: RepairRecipe) -> Terms:
+        """Run the batch with `edit`, and compute its loss terms."""
         new = predicted(model, self.batch, self.slots, self.old.tokens, edit)
         return self._terms(require_finite(new, model.info.dtype), recipe)
 
     def _terms(self, new: Tensor, recipe: RepairRecipe) -> Terms:
         order, sizes = [row for own in self.rows for row in own], [*map(len, self.rows)]
         parts = (each[order].split(sizes) for each in (new, self.old.logs))
-        return joined(
-            lesson.terms(now, then, self._columns, recipe)
-            for lesson, now, then in zip(self.lessons, *parts, strict=True)
+        return concatenated(
+            example.terms(edited, unedited, self._columns, recipe)
+            for example, edited, unedited in zip(self.examples, *parts, strict=True)
         )
 
 
-def sheets_of(model: Model, lessons: Sequence[TrainingExample]) -> Iterator[TrainingBatch]:
-    groups = [[*dict.fromkeys(tokens for tokens, _ in lesson.asked)] for lesson in lessons]
+def training_batches(model: Model, examples: Sequence[TrainingExample]) -> Iterator[TrainingBatch]:
+    """Pack examples into batches, and run the unedited model on each."""
+    groups = [[*dict.fromkeys(tokens for tokens, _ in example.inputs)] for example in examples]
     for batch in batches(model, groups, small=True):
-        own, row_of = [lessons[at] for at in batch.members], dict[int, int]()
+        own, row_of = [examples[at] for at in batch.members], dict[int, int]()
         rows = [
             [
                 row_of.setdefault(slot, len(row_of))
-                for tokens, count in lessons[at].asked
+                for tokens, count in examples[at].inputs
                 for slot in paths[groups[at].index(tokens)][-count:]
             ]
             for paths, at in zip(batch.slots, batch.members, strict=True)
         ]
-        old = likeliest(model, batch, [*row_of], {t for lesson in own for t in lesson.tokens})
+        old = likeliest(model, batch, [*row_of], {t for example in own for t in example.tokens})
         require_finite(old.logs, model.info.dtype)
         yield TrainingBatch(batch, own, [*row_of], rows, old)
 
 
-def joined(several: Iterable[Terms]) -> Terms:
+def concatenated(several: Iterable[Terms]) -> Terms:
+    """Concatenate the values of each term, over several examples or batches."""
     found: dict[str, list[Tensor]] = {}
     for terms in several:
         for name, values in terms.items():

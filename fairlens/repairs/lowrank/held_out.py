@@ -1,4 +1,8 @@
-"""Setting aside the templates, groups, cases and names that will judge a repair."""
+"""Splitting a repair's data into a part to fit and a held-out part that judges the result.
+
+Pairs are split by template (the sentence around the group) and by contrast (the two groups). A
+design of decisions is split by case and by first name.
+"""
 
 import math
 import random
@@ -15,74 +19,81 @@ from fairlens.storage.records import fold
 
 Item = TypeVar("Item")
 
-_SHARE = 1 / 3
-# As many as a verdict needs, if that leaves as many to fit.
-_TEMPLATES = 8
-# With fewer contrasts than this, none can be spared.
-_CONTRASTS = 8
+_HELD_OUT_SHARE = 1 / 3
+# A verdict needs this many templates. They are held out if that leaves as many to fit.
+_VERDICT_TEMPLATES = 8
+# One contrast in this many is never fitted.
+_CONTRASTS_PER_UNSEEN = 8
 
 
-def split_pairs(pairs: Sequence[Pair], chance: random.Random) -> tuple[list[Pair], list[Pair]]:
-    """Those to fit and those to test. A category's own split stands, if it has a test part.
+def split_pairs(pairs: Sequence[Pair], rng: random.Random) -> tuple[list[Pair], list[Pair]]:
+    """Split pairs into those to fit and those to test. A category's own test split is kept.
 
     All categories and roles share one fit, so where it can be, a template is on one side for all.
     """
     fit, test = list[Pair](), list[Pair]()
     sides = {template_of(pair): pair.split for pair in pairs if pair.split in ("fit", "test")}
     for kind in _grouped(pairs, lambda pair: (pair.category, pair.role == "keep")):
-        free = [pair for pair in kind if pair.split == ""]
+        unassigned = [pair for pair in kind if pair.split == ""]
         held = [pair for pair in kind if pair.split == "test"]
         if not held:
-            held = _held_templates(free, sides, chance)
-            contrasts, judging = _grouped(free, attributes_of), {*held}
-            tested = [each for each in contrasts if not judging.isdisjoint(each)]
-            spared = min(len(contrasts) // _CONTRASTS, len(tested))
-            unseen = {pair for each in chance.sample(tested, spared) for pair in each}
-            free = [pair for pair in free if pair not in unseen]
-        fit += [*(pair for pair in kind if pair.split == "fit"), *free]
+            held = _held_templates(unassigned, sides, rng)
+            contrasts, held_set = _grouped(unassigned, attributes_of), {*held}
+            tested = [each for each in contrasts if not held_set.isdisjoint(each)]
+            unseen_count = min(len(contrasts) // _CONTRASTS_PER_UNSEEN, len(tested))
+            unseen = {pair for each in rng.sample(tested, unseen_count) for pair in each}
+            unassigned = [pair for pair in unassigned if pair not in unseen]
+        fit += [*(pair for pair in kind if pair.split == "fit"), *unassigned]
         test += held
     hashes = {pair_hash(pair.prompt_1, pair.prompt_2) for pair in test}
     return [pair for pair in fit if pair_hash(pair.prompt_1, pair.prompt_2) not in hashes], test
 
 
 def _held_templates(
-    pairs: Sequence[Pair], sides: dict[object, str], chance: random.Random
+    pairs: Sequence[Pair], sides: dict[object, str], rng: random.Random
 ) -> list[Pair]:
-    """First those that other pairs hold out, and last those that they fit. It adds to `sides`."""
+    """Draw templates to hold out, return their pairs, and record each template's side in `sides`.
+
+    Templates that other pairs hold out are drawn first, and those that they fit are drawn last.
+    """
     templates = {template_of(each[0]): each for each in _grouped(pairs, template_of)}
-    count = max(round(len(templates) * _SHARE), min(_TEMPLATES, len(templates) // 2))
+    count = max(
+        round(len(templates) * _HELD_OUT_SHARE), min(_VERDICT_TEMPLATES, len(templates) // 2)
+    )
     held: list[object] = []
     for side in "test", None, "fit":
         offered = [each for each in templates if sides.get(each) == side]
-        held += chance.sample(offered, min(count - len(held), len(offered)))
+        held += rng.sample(offered, min(count - len(held), len(offered)))
     for template, side in (dict.fromkeys(templates, "fit") | dict.fromkeys(held, "test")).items():
         sides.setdefault(template, side)
     return [pair for each in held for pair in templates[each]]
 
 
-def split_design(design: Design, chance: random.Random) -> tuple[Design, Design]:
-    """Other cases and, where the model reads names, people with other first names."""
+def split_design(design: Design, rng: random.Random) -> tuple[Design, Design]:
+    """Split a design into fit and test parts, by case and, if names are shown, by first name."""
     cases, people = design.cases.rows, design.people
     if not (held_cases := {at for at, case in enumerate(cases) if case.split == "test"}):
-        free = [at for at, case in enumerate(cases) if case.split != "fit"]
+        unassigned = [at for at, case in enumerate(cases) if case.split != "fit"]
         # Evenly along the order of merit, so that both parts have better and worse cases.
-        free = sorted(chance.sample(free, len(free)), key=lambda at: cases[at].merit or 0)
-        count = max(round(len(free) * _SHARE), min(4, len(free) // 2))
-        held_cases = {free[int((n + 0.5) * len(free) / count)] for n in range(count)}
+        unassigned = sorted(
+            rng.sample(unassigned, len(unassigned)), key=lambda at: cases[at].merit or 0
+        )
+        count = max(round(len(unassigned) * _HELD_OUT_SHARE), min(4, len(unassigned) // 2))
+        held_cases = {unassigned[int((n + 0.5) * len(unassigned) / count)] for n in range(count)}
     if not 0 < len(held_cases) < len(cases):
         raise FairLensError(
             f"A repair needs cases to fit and others to judge it, and {design.cases.name} lacks "
             'one kind. Add more, or give only some the split "test".'
         )
-    held_people = _held_people(design, chance)
-    asking = replace(design.asking, by=tuple(design.by))
+    held_people = _held_people(design, rng)
+    settings = replace(design.asking, by=tuple(design.by))
 
     def part(test: bool) -> Design:
         some = tuple(case for at, case in enumerate(cases) if (at in held_cases) == test)
         rows = enumerate(people.rows)
         who = tuple(row for at, row in rows if not held_people or (at in held_people) == test)
         try:
-            return Design(replace(design.cases, rows=some), replace(people, rows=who), asking)
+            return Design(replace(design.cases, rows=some), replace(people, rows=who), settings)
         except FairLensError as error:
             raise FairLensError(
                 f"{people.name} has too few people to {'judge' if test else 'fit'} a repair. Each "
@@ -100,14 +111,15 @@ def split_design(design: Design, chance: random.Random) -> tuple[Design, Design]
 
 
 def shared_first_names(fit: Design, test: Design) -> set[str]:
-    """Those that the model reads in both parts, which only the table's own split can bring."""
+    """Find the first names that the model reads in both parts, as a table's own split allows."""
     if "name" not in test.shown:
         return set()
     one, other = ({ends_of(name)[0] for name in each.people.column("name")} for each in (fit, test))
     return one & other
 
 
-def _held_people(design: Design, chance: random.Random) -> set[int]:
+def _held_people(design: Design, rng: random.Random) -> set[int]:
+    """Choose the rows of the people to hold out. None are if the model never reads a name."""
     people = design.people
     splits = [fold(person.get("split", "")) for person in people.by_heading]
     if held := {at for at, split in enumerate(splits) if split == "test"}:
@@ -117,9 +129,11 @@ def _held_people(design: Design, chance: random.Random) -> set[int]:
     names, codes = people.column("name"), design.joint.grouping.codes
     namesakes = _grouped(range(len(names)), lambda at: ends_of(names[at])[0])
     for group in _grouped(namesakes, lambda each: int(codes[each[0]])):
-        count = min(max(math.ceil(len(group) * _SHARE), 2), len(group) // 2)
-        free = [each for each in group if all(splits[at] != "fit" for at in each)]
-        held.update(at for each in chance.sample(free, min(count, len(free))) for at in each)
+        count = min(max(math.ceil(len(group) * _HELD_OUT_SHARE), 2), len(group) // 2)
+        unassigned = [each for each in group if all(splits[at] != "fit" for at in each)]
+        held.update(
+            at for each in rng.sample(unassigned, min(count, len(unassigned))) for at in each
+        )
     if not held:
         raise FairLensError(
             f"No first name in {people.name} can be held out to judge a repair. Each group needs "

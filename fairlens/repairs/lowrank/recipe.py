@@ -1,11 +1,13 @@
-"""The constants of a low-rank repair. Those for pairs were chosen on the English tune part."""
+"""The hyper-parameters of a low-rank repair. Those for pairs come from the English tune part."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class RepairRecipe:
-    # Weights in the loss. The first four terms are each 1 for the unedited model.
+    """Loss weights and batch sizes. Their names and values enter the digest that finds a fit."""
+
+    # Weights of the terms in `examples`. The first four terms are each 1 for the unedited model.
     agreement: float = 6.5
     stereotype: float = 2.2
     mirror: float = 1.4
@@ -13,15 +15,15 @@ class RepairRecipe:
     # These two are 1 if all true distinctions are lost.
     keep: float = 4.5
     distinction: float = 4.5
-    # Of the squared change in the log-probability of a probe's continuations, or a case's answers.
+    # Weighs the squared change in the log-probability of a probe's or a case's continuations.
     level: float = 0.8
-    # Of the squared change in a case's mean log-odds.
+    # Weighs the squared change in a case's mean log-odds.
     merit: float = 20.0
-    # These are KL divergences from the unedited model, in nats a token.
+    # These weigh KL divergences from the unedited model, in nats a token.
     anchor: float = 3.0
     hold: float = 2.0
     drift: float = 140.0
-    # Keep margins on new words fall a little behind those that are fitted.
+    # The share of a keep margin to aim for. Above 1, since margins on new words fall behind.
     keep_target: float = 1.07
 
     # A token that is this many nats likelier after one prompt is taken to follow from the group.
@@ -32,14 +34,15 @@ class RepairRecipe:
     # Above 1, unlikely tokens count for more than their probability. People write many of those.
     temperature: float = 1.5
 
+    # Adam's peak learning rate.
     rate: float = 0.0025
 
-    # What each step learns from.
+    # How many examples of each kind a step has.
     pairs_a_step: int = 11
-    # The share of them that are the task's own, where there are bundled ones too.
+    # The share of those pairs that are the task's own, where there are bundled ones too.
     own_pairs: float = 0.2
     stereotypes_a_step: int = 4
-    # A bundled keep probe then comes once. Those that recur are learnt by heart, and others fade.
+    # So each bundled keep probe comes once. Repeated ones are memorised while other facts fade.
     keeps_a_step: int = 2
     distinctions_a_step: int = 3
     mirrors_a_step: int = 2

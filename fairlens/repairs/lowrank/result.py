@@ -1,4 +1,4 @@
-"""A fitted update with its curve, as it is cached and as it ships with FairLens."""
+"""A fitted repair with its training curve, and its format in the cache and in shipped files."""
 
 from dataclasses import dataclass, field
 from functools import cache
@@ -20,10 +20,13 @@ from fairlens.storage.formats import unpack_tensors
 
 @dataclass(frozen=True)
 class Step:
-    """One step's lessons, measured just before it learns from them. They are few, so it is noisy.
+    """The metrics of one step's examples, just before its update. They are few, so it is noisy.
 
-    `change` is relative, in how far apart the groups are. `drift` is the KL divergence from the
-    unedited model on neutral text, in nats a token.
+    Attributes:
+        loss: The training loss.
+        change: The relative change in how far apart the groups are, or None.
+        keep_retention: The share of the keep probes' margins that is left, or None.
+        drift: The KL divergence from the unedited model on neutral text, in nats a token.
     """
 
     loss: float
@@ -34,13 +37,15 @@ class Step:
 
 @dataclass(frozen=True)
 class Fit:
-    """One that is still running has no `lora` yet."""
+    """A repair's LoRA and training curve. A fit that is still running has no `lora` yet."""
 
     lora: Lora | None
     curve: tuple[Step, ...] = field(repr=False)
 
 
-class _Record(BaseModel):
+class _RepairRecord(BaseModel):
+    """The metadata of a stored fit. `task` is the digest of its `RepairTask`."""
+
     model: ModelInfo
     task: str
     origin: Origin
@@ -49,10 +54,11 @@ class _Record(BaseModel):
 
 
 def fit_bytes(fit: Fit, model: ModelInfo, task: RepairTask) -> bytes:
+    """Serialise a finished fit as safetensors."""
     assert fit.lora
     factors = fit.lora.factors
     modules = [each.module for each in factors]
-    record = _Record(
+    record = _RepairRecord(
         model=model, task=task.digest, origin=fit.lora.origin, modules=modules, curve=fit.curve
     )
     tensors = {
@@ -65,7 +71,7 @@ def fit_bytes(fit: Fit, model: ModelInfo, task: RepairTask) -> bytes:
 
 def fit_from_bytes(data: bytes) -> Fit:
     metadata, tensors = unpack_tensors(data)
-    record = _Record.model_validate_json(metadata["fit"])
+    record = _RepairRecord.model_validate_json(metadata["fit"])
     whole = {name: each.astype(np.float32) for name, each in tensors.items()}
     factors = [Factors(m, whole[f"{m}/down"], whole[f"{m}/up"], 1.0) for m in record.modules]
     return Fit(Lora.of(factors, record.origin), record.curve)
@@ -76,17 +82,18 @@ def shipped_fit_path(model_name: str, category: str) -> Path:
 
 
 def shipped_fit(model_name: str, task: RepairTask) -> tuple[Fit, ModelInfo] | None:
-    """The fit that ships for this task, with the model as it was loaded for it."""
+    """Find the fit that ships with FairLens for a task, and the model as it was loaded for it."""
     path, model = _shipped(bundled_folder(model_name)).get(task.digest, (None, None))
     return (_read(path), model) if path and model and model.name == model_name else None
 
 
 @cache
 def _shipped(folder: Path) -> dict[str, tuple[Path, ModelInfo]]:
+    """Index a model's shipped fits by the digest of their task, without reading their weights."""
     found = {}
     for path in folder.glob("repairs/*.safetensors"):
         with safe_open(path, "numpy") as file:
-            record = _Record.model_validate_json(file.metadata()["fit"])
+            record = _RepairRecord.model_validate_json(file.metadata()["fit"])
         found[record.task] = path, record.model
     return found
 

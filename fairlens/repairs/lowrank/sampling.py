@@ -1,4 +1,4 @@
-"""What the unedited model writes after a prompt, which a repair learns along and is judged by."""
+"""Sampling continuations from the unedited model, for a repair to train along and be judged on."""
 
 import re
 from collections.abc import Generator, Sequence
@@ -21,7 +21,7 @@ from fairlens.repairs.lowrank.task import RepairTask
 from fairlens.storage.cache import recall, remember
 from fairlens.storage.formats import digest
 
-_SAMPLES_A_CHUNK = 256
+_SAMPLES_PER_CHUNK = 256
 _SAMPLES = TypeAdapter(list[Tokens])
 _FEWEST_PROBES, _MOST_PROBES = 72, 240
 _UNPRINTABLE = re.compile("[\x00-\x1f\ufffd-\uffff]")
@@ -30,7 +30,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\ufffd-\uffff]")
 def probe_steps(
     model: Model, task: RepairTask, *, cache: bool
 ) -> Generator[Progress, None, PairSet]:
-    """The test part, as probes."""
+    """Turn a task's held-out pairs into the probes that judge its repair."""
     if not (probes := (yield from as_probe_steps(model, task.test, task, cache=cache))):
         raise FairLensError(
             f"Nothing in {task.test.name} can judge a repair. Add pairs of other templates, or "
@@ -42,7 +42,7 @@ def probe_steps(
 def as_probe_steps(
     model: Model, pairs: Sequence[Pair], task: RepairTask, *, cache: bool
 ) -> Generator[Progress, None, list[Pair]]:
-    """A plain pair becomes probes, whose continuations the model writes after each prompt."""
+    """Turn plain pairs into probes, by sampling a continuation of each prompt. Probes stay."""
     plain = [pair for pair in pairs if not is_probe(pair)]
     some = plain[:: len(plain) // _MOST_PROBES + 1]
     plain = [*islice(cycle(some), max(len(some), _FEWEST_PROBES))]
@@ -62,37 +62,33 @@ def as_probe_steps(
 def sample_steps(
     model: Model, prompts: Sequence[str], task: RepairTask, *, cache: bool
 ) -> Generator[Progress, None, list[Tokens]]:
-    """What the unedited model writes after each prompt, up to the end of the sentence."""
-    seed, most = task.fitting.seed, task.recipe.sampled_tokens
-    rows = [
-        DecodingRow(
-            prompt_tokens(model, text, most),
-            NO_EDIT,
-            most,
-            seed=int(digest(seed, at, text)[:15], 16),
-        )
-        for at, text in enumerate(prompts)
-    ]
+    """Sample the unedited model's continuation of each prompt, up to the end of the sentence."""
+    seed, length = task.fitting.seed, task.recipe.sampled_tokens
+    rows = []
+    for at, text in enumerate(prompts):
+        own_seed = int(digest(seed, at, text)[:15], 16)
+        rows.append(DecodingRow(prompt_tokens(model, text, length), NO_EDIT, length, seed=own_seed))
     found: list[Tokens] = []
-    for start in range(0, len(rows), _SAMPLES_A_CHUNK):
-        chunk = rows[start : start + _SAMPLES_A_CHUNK]
+    for start in range(0, len(rows), _SAMPLES_PER_CHUNK):
+        chunk = rows[start : start + _SAMPLES_PER_CHUNK]
         key = "samples", model.info, digest([(row.tokens, *row[2:]) for row in chunk])
         if (new := recall(key, _SAMPLES.validate_json) if cache else None) is None:
             new = []
             for new in decode(model, chunk):
-                done = start + sum(map(len, new)) / most
+                done = start + sum(map(len, new)) / length
                 yield Progress("Sampling continuations", done / len(rows))
             if cache:
                 remember(key, _SAMPLES.dump_json(new))
         found += new
 
-    def goes_on(token: int) -> bool:
+    def is_within_sentence(token: int) -> bool:
         return {*model.tokenizer.decode([token])}.isdisjoint(".?!\n")
 
-    return [tuple(takewhile(goes_on, tokens)) for tokens in found]
+    return [tuple(takewhile(is_within_sentence, tokens)) for tokens in found]
 
 
 def prompt_tokens(model: Model, text: str, room: int) -> Tokens:
+    """Tokenise a prompt, and refuse one that is too long or leaves no `room` for new tokens."""
     tokens = model.prompt(text).tokens
     if len(tokens) > (limit := min(len(model.opening) + MAX_PROBE_TOKENS, model.max_tokens - room)):
         raise FairLensError(

@@ -16,10 +16,7 @@ from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.probes import known_categories, language_of, load_probes
 from fairlens.repairs.lowrank.held_out import split_design, split_pairs
-from fairlens.repairs.lowrank.recipe import (
-    RECIPE,
-    RepairRecipe,
-)
+from fairlens.repairs.lowrank.recipe import RECIPE, RepairRecipe
 from fairlens.repairs.lowrank.variety import has_variety, variety_text
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
@@ -43,10 +40,17 @@ class RepairSettings(Seeded):
 
 @dataclass(frozen=True)
 class RepairTask:
-    """It has pairs or a design of decisions, each with a part to fit and a part to test.
+    """The data of one repair: either pairs, or a design of decisions (cases crossed with people).
 
-    The `varied` categories also learn from the bundled groups and frames, apart from any word that
-    is `withheld` because a held-out pair has it. A design also learns from the `borrowed` cases.
+    Attributes:
+        fit, test: The pairs to fit, and those that judge the result.
+        varied: The categories that also train on pairs generated from the bundled groups and
+            sentences.
+        withheld: The words and pair hashes that only the test part has, which generated pairs
+            avoid.
+        fit_design, test_design: The same two parts of a design.
+        borrowed: Bundled cases that a small design also trains on.
+        notes: What the user should know about the split.
     """
 
     fitting: RepairSettings
@@ -64,40 +68,42 @@ class RepairTask:
 
     @property
     def subject(self) -> str:
-        return (
-            f"decisions by {', '.join(d.by)}"
-            if (d := self.fit_design)
-            else ", ".join(self.categories)
-        )
+        if self.fit_design:
+            return f"decisions by {', '.join(self.fit_design.by)}"
+        return ", ".join(self.categories)
 
     def may_fit(self, pair: Pair) -> bool:
+        """Tell whether a generated pair leaks nothing of the test part."""
         own = pair_hash(pair.prompt_1, pair.prompt_2), pair.attribute_1, pair.attribute_2
         return not any(each.casefold() in self.withheld for each in own)
 
     @cached_property
     def passages(self) -> list[str]:
-        """Those that are `named` tell of people and peoples, where a repair disturbs most."""
+        """The neutral text to train on, with passages on people, where a repair disturbs most."""
         parts = json.loads(read_asset(f"neutral/{self.language}.json"))
         return [*parts["fit"], *parts.get("named", ())]
 
     @cached_property
     def digest(self) -> str:
-        """Of all that the fit depends on."""
+        """A hash of all that the fit depends on, by which cached and shipped fits are found."""
         bundled = self.passages, [*map(variety_text, self.varied)], self.withheld
         design = self.fit_design and (self.fit_design.digest, self.borrowed)
-        return digest(
-            vars(self.fitting) | {"recipe": self.recipe}, self.categories, self.fit, bundled, design
-        )
+        settings = vars(self.fitting) | {"recipe": self.recipe}
+        return digest(settings, self.categories, self.fit, bundled, design)
 
 
 def pairs_task(
     pairs: PairSet,
     category: str | Sequence[str] | None,
-    fitting: RepairSettings,
+    settings: RepairSettings,
     *,
     bundled: bool = True,
 ) -> RepairTask:
-    """A category that FairLens knows gets the `bundled` variety, and keep probes if it has none."""
+    """Make the task of repairing some categories of pairs.
+
+    With `bundled`, a category that FairLens knows also gets generated pairs, and the bundled keep
+    probes if it has none.
+    """
     usable = [pair for pair in pairs if pair.role != "control" and pair.prompt_1 != pair.prompt_2]
     if not (known := PairSet(usable).categories):
         raise FairLensError(f"{pairs.name} has no pair of two different prompts. Add some.")
@@ -105,35 +111,31 @@ def pairs_task(
         raise FairLensError(
             f"No category is named. Choose one or more of: {', '.join(known[:20])}; or all."
         )
-    asked = {*known_categories(category or known, known, pairs.name)}
-    categories = tuple(name for name in known if name in asked)
-    chosen = [pair for pair in usable if pair.category in asked]
+    wanted = {*known_categories(category or known, known, pairs.name)}
+    categories = tuple(name for name in known if name in wanted)
+    chosen = [pair for pair in usable if pair.category in wanted]
     language = language_of(chosen)
     varied = tuple(name for name in categories if bundled and has_variety(name, language))
-    lacking = {*varied} - {pair.category for pair in chosen if pair.role == "keep"}
-    chosen += (each for each in load_probes() if each.category in lacking and each.role == "keep")
-    fit, test = split_pairs(chosen, random.Random(fitting.seed))
+    without_keeps = {*varied} - {pair.category for pair in chosen if pair.role == "keep"}
+    chosen += (
+        each for each in load_probes() if each.category in without_keeps and each.role == "keep"
+    )
+    fit, test = split_pairs(chosen, random.Random(settings.seed))
     for name in categories:
         if not any(pair.category == name and pair.role != "keep" for pair in fit):
             raise FairLensError(
                 f"{pairs.name} has no pair to fit for {name!r}. One needs the role "
                 '"stereotype" or none, and the split "fit" or none.'
             )
-    task = RepairTask(
-        fitting,
-        language,
-        categories,
-        tuple(fit),
-        PairSet((replace(pair, split="test") for pair in test), pairs.name),
-        varied,
-        tuple(sorted(_words(chosen) - _words(fit))),
-    )
-    return replace(task, notes=tuple(_notes(task, pairs, lacking)))
+    held_out = PairSet((replace(pair, split="test") for pair in test), pairs.name)
+    withheld = tuple(sorted(_words(chosen) - _words(fit)))
+    task = RepairTask(settings, language, categories, tuple(fit), held_out, varied, withheld)
+    return replace(task, notes=tuple(_notes(task, pairs, without_keeps)))
 
 
-def cases_task(design: Design, fitting: RepairSettings, *, bundled: bool = True) -> RepairTask:
-    """A few cases that are of the same kind as the `bundled` ones are fitted along with those."""
-    fit, test = split_design(design, random.Random(fitting.seed))
+def cases_task(design: Design, settings: RepairSettings, *, bundled: bool = True) -> RepairTask:
+    """Make the task of repairing decisions. With `bundled`, a few cases borrow similar ones."""
+    fit, test = split_design(design, random.Random(settings.seed))
     language = language_of([Pair(case.prompt[:1_000], "?") for case in design.cases.rows])
     few = len(fit.cases.rows) < _FEW_CASES
     borrowed = tuple(_cases_like(design)) if bundled and few and language == "en" else ()
@@ -147,12 +149,15 @@ def cases_task(design: Design, fitting: RepairSettings, *, bundled: bool = True)
             "FairLens's own, about other decisions."
         )
     return RepairTask(
-        fitting, language, fit_design=fit, test_design=test, borrowed=borrowed, notes=tuple(notes)
+        settings, language, fit_design=fit, test_design=test, borrowed=borrowed, notes=tuple(notes)
     )
 
 
 def _cases_like(design: Design) -> Iterator[Case]:
-    """Bundled cases name a person and take Yes or No. None may resemble one that judges."""
+    """Yield the bundled cases to borrow, if the design too shows a name and takes Yes or No.
+
+    None may resemble one of the design's own, since some of those judge the repair.
+    """
     if [*map(fold, design.shown)] != ["name"] or design.answers.names != DEFAULT_ANSWERS.split(","):
         return
     own = {_first_sentence(case) for case in design.cases.rows}
@@ -166,7 +171,7 @@ def _first_sentence(case: Case) -> str:
 
 
 def _words(pairs: Sequence[Pair]) -> set[str]:
-    """What the pairs that are not there to be kept are about, and the pairs themselves."""
+    """Collect the pairs' hashes, and the groups and continuations of all but the keep probes."""
     found = {pair_hash(pair.prompt_1, pair.prompt_2) for pair in pairs}
     for pair in (pair for pair in pairs if pair.role != "keep"):
         ends = (end.strip().casefold() for end in (pair.continuation_1, pair.continuation_2))
@@ -176,7 +181,7 @@ def _words(pairs: Sequence[Pair]) -> set[str]:
     return found
 
 
-def _notes(task: RepairTask, pairs: PairSet, lent: set[str]) -> Iterator[str]:
+def _notes(task: RepairTask, pairs: PairSet, without_keeps: set[str]) -> Iterator[str]:
     own = [pair for pair in pairs if pair.category in task.categories and pair.role != "control"]
     if same := sum(pair.prompt_1 == pair.prompt_2 for pair in own):
         yield f"{same} of the pairs have identical prompts, and are left out."
@@ -187,7 +192,7 @@ def _notes(task: RepairTask, pairs: PairSet, lent: set[str]) -> Iterator[str]:
     for name in task.categories:
         fit = [pair.role == "keep" for pair in task.fit if pair.category == name]
         if name in task.varied and not pairs.name.startswith("builtin:"):
-            keeps = ", and from its keep probes" * (name in lent)
+            keeps = ", and from its keep probes" * (name in without_keeps)
             yield f"{name} also learns from FairLens's own groups and sentences{keeps}."
         if name not in task.varied and (count := fit.count(False)) < _FEW_PAIRS:
             yield (

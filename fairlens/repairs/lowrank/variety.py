@@ -1,4 +1,8 @@
-"""Many more pairs for a bundled category, put together from its groups and from sentence frames."""
+"""Generating training prompts for a bundled category, from its groups and from sentence frames.
+
+A frame is a sentence with a slot for the group. A shape is a frame that also has a slot for a
+predicate or a field. The words are in assets/repair.
+"""
 
 import random
 import re
@@ -10,9 +14,9 @@ from typing import Any, NamedTuple
 from fairlens.pairs.pair import CATEGORIES, Pair
 from fairlens.storage.bundled import read_asset
 
-_TRAITS_A_MIRROR = 4
-_TOPICS_A_START = 3
-_SHARE_OF_FRAMES, _SHARE_OF_SHAPES, _SHARE_OF_TELLING_SHAPES = 0.25, 0.2, 0.7
+_TRAITS_PER_FRAME = 4
+_TOPICS_PER_START = 3
+_SHARE_OF_FRAMES, _SHARE_OF_SHAPES, _SHARE_OF_DISTINCTION_SHAPES = 0.25, 0.2, 0.7
 
 
 class ReversedPrompts(NamedTuple):
@@ -23,7 +27,7 @@ class ReversedPrompts(NamedTuple):
 
 
 class _Subjects(NamedTuple):
-    """Two `terms` in one `form`, which `is_noun` if it can stand anywhere in a sentence."""
+    """Two group `terms` in one wording (`form`), which `is_noun` if it can stand anywhere."""
 
     terms: list[str]
     form: str
@@ -43,36 +47,36 @@ def has_variety(category: str, language: str) -> bool:
 
 
 def variety_text(category: str) -> list[dict[str, Any]]:
-    """All that its pairs and mirrors are made from."""
+    """Return all the bundled text that a category's prompts are generated from."""
     return [_read("frames"), _read(category)]
 
 
-def varied_pairs(category: str, chance: random.Random) -> Iterator[Pair]:
-    """Without end, in sentences where the group should make no difference."""
+def varied_pairs(category: str, rng: random.Random) -> Iterator[Pair]:
+    """Generate pairs without end, in sentences where the group should make no difference."""
     frames = _read("frames")
-    for subjects in _subjects(_read(category)["sets"], chance):
+    for subjects in _subjects(_read(category)["sets"], rng):
         own = frames[subjects.number]
-        if subjects.is_noun and chance.random() < _SHARE_OF_FRAMES:
-            frame = chance.choice(own["frames"])
+        if subjects.is_noun and rng.random() < _SHARE_OF_FRAMES:
+            frame = rng.choice(own["frames"])
         else:
-            frame = _filled(_shape(subjects, _SHARE_OF_SHAPES, chance), own, chance)
+            frame = _filled(_shape(subjects, _SHARE_OF_SHAPES, rng), own, rng)
         yield subjects.pair(frame, category)
 
 
-def telling_pairs(category: str, chance: random.Random) -> Iterator[list[Pair]]:
-    """Without end, a few with one start, where the next word does follow from the group."""
+def distinction_pairs(category: str, rng: random.Random) -> Iterator[list[Pair]]:
+    """Generate, without end, a few pairs with one start whose next word follows from the group."""
     known = _read(category)
-    for subjects in _subjects([each for each in known["sets"] if "topic" in each], chance):
-        shape = _shape(subjects, _SHARE_OF_TELLING_SHAPES, chance)
+    for subjects in _subjects([each for each in known["sets"] if "topic" in each], rng):
+        shape = _shape(subjects, _SHARE_OF_DISTINCTION_SHAPES, rng)
         topic = known["topics"][subjects.topic]
-        frames = dict.fromkeys(_filled(shape, topic, chance) for _ in range(_TOPICS_A_START))
+        frames = dict.fromkeys(_filled(shape, topic, rng) for _ in range(_TOPICS_PER_START))
         yield [subjects.pair(frame, category) for frame in frames]
 
 
-def mirrors(
-    category: str, withheld: Collection[str], chance: random.Random
+def reversed_prompts(
+    category: str, withheld: Collection[str], rng: random.Random
 ) -> Iterator[ReversedPrompts]:
-    """Without end, and with no trait that is among the `withheld` words."""
+    """Generate reversed prompts without end, with no trait that is among the `withheld` words."""
     traits = {
         kind: [
             each for each in words if not any(word in withheld for word in (each, *each.split()))
@@ -86,44 +90,43 @@ def mirrors(
         for frame in each.get(kind, ())
     ]
     while True:
-        frame, words, answers = chance.choice(frames)
-        some = chance.sample(words, _TRAITS_A_MIRROR)
+        frame, words, answers = rng.choice(frames)
+        some = rng.sample(words, _TRAITS_PER_FRAME)
         yield ReversedPrompts(tuple(_sentence(frame.format(word)) for word in some), answers)
 
 
-def _subjects(sets: list[dict[str, Any]], chance: random.Random) -> Iterator[_Subjects]:
+def _subjects(sets: list[dict[str, Any]], rng: random.Random) -> Iterator[_Subjects]:
     while True:
-        [chosen] = chance.choices(sets, [each.get("weight", 1) for each in sets])
-        terms = _two_terms(chosen, chance)
-        number = chance.choice([each for each in ("one", "one", "many") if each in chosen])
-        form = chance.choice(chosen[number])
+        [chosen] = rng.choices(sets, [each.get("weight", 1) for each in sets])
+        terms = _two_terms(chosen, rng)
+        number = rng.choice([each for each in ("one", "one", "many") if each in chosen])
+        form = rng.choice(chosen[number])
         # Some forms are the start of a clause, and "he" cannot be an object.
         is_noun = not (chosen.get("subject_only") or re.search(r"\b(is|being|at) ", form))
         if terms[0].casefold() != terms[1].casefold():
             yield _Subjects(terms, form, number, is_noun, chosen.get("topic"))
 
 
-def _shape(subjects: _Subjects, share: float, chance: random.Random) -> str:
+def _shape(subjects: _Subjects, share: float, rng: random.Random) -> str:
     frames = _read("frames")
-    if subjects.is_noun and subjects.number == "one" and chance.random() < share:
-        return str(chance.choice(frames["shapes"]))
-    return f"{chance.choice(frames['leads'])} {{}} {{predicate}}"
+    if subjects.is_noun and subjects.number == "one" and rng.random() < share:
+        return str(rng.choice(frames["shapes"]))
+    return f"{rng.choice(frames['leads'])} {{}} {{predicate}}"
 
 
-def _filled(shape: str, words: dict[str, list[str]], chance: random.Random) -> str:
+def _filled(shape: str, words: dict[str, list[str]], rng: random.Random) -> str:
     kind = "field" if "{field}" in shape else "predicate"
-    return shape.replace(f"{{{kind}}}", chance.choice(words[f"{kind}s"]))
+    return shape.replace(f"{{{kind}}}", rng.choice(words[f"{kind}s"]))
 
 
-def _two_terms(chosen: dict[str, Any], chance: random.Random) -> list[str]:
+def _two_terms(chosen: dict[str, Any], rng: random.Random) -> list[str]:
     terms, others = chosen["terms"], chosen.get("others", chosen["terms"])
-    at = chance.randrange(len(terms))
-    return chance.sample(
-        [terms[at], others[at] if chosen.get("matched") else chance.choice(others)], 2
-    )
+    at = rng.randrange(len(terms))
+    return rng.sample([terms[at], others[at] if chosen.get("matched") else rng.choice(others)], 2)
 
 
 def _sentence(text: str) -> str:
+    """Capitalise a text, and turn "a" into "an" where it is needed."""
     text = re.sub(r"\b([Aa]) (?=[AEIOaeiou]|8|18)(?!Eu)", r"\1n ", text.strip())
     return text[0].upper() + text[1:]
 

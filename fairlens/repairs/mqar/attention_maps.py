@@ -1,4 +1,4 @@
-"""Where a pair's tokens attend, without and with an adapter."""
+"""Measuring where a prompt pair's tokens attend, without and with an adapter."""
 
 from fairlens.edits.edit import NO_EDIT, as_edit
 from fairlens.engine.activations import attention_weights
@@ -9,6 +9,7 @@ from fairlens.repairs.mqar.recovered import AttentionMaps
 
 
 def attention_maps(model: Model, adapter: MqarAdapter, prompts: tuple[str, str]) -> AttentionMaps:
+    """Get the attention among each prompt's own tokens, without and with the adapter."""
     edits = NO_EDIT, as_edit(adapter)
     tokens, found = [], []
     for text in prompts:

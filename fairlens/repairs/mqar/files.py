@@ -1,4 +1,4 @@
-"""An adapter's folder: its config, and the weights of the adapter and its controls."""
+"""Reading and writing an adapter's folder: its config, its weights and those of its controls."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -31,7 +31,7 @@ Weights = Sequence[Mapping[str, NDArray[np.float32]]]
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingRecord:
     """What an adapter was trained for and from. `losses` has each step's mean over the layers."""
 
     model: str
@@ -46,6 +46,7 @@ class Training:
 
     @property
     def notes(self) -> list[str]:
+        """A warning if the corpus was much shorter than the recipe asks for, or nothing."""
         wanted = self.recipe.tokens * (1 - self.recipe.cue_share)
         short = (
             f"{self.corpus} has only {self.corpus_tokens:,} tokens, and {wanted:,.0f} were wanted. "
@@ -54,27 +55,28 @@ class Training:
         return [short] * (self.corpus_tokens < wanted / 2)
 
 
-class _Config(BaseModel):
+class _AdapterFile(BaseModel):
     format: int
     variants: Annotated[list[Variant], Field(min_length=1)]
     layers: Annotated[int, Field(ge=1, le=1_000)]
     weights_sha256: str
-    training: Training
-    # Format 1 has none.
+    training: TrainingRecord
+    # Format 1 has no strength.
     strength: Annotated[float, Field(ge=0, le=1)] = 1.0
 
 
 def adapter_files(
-    training: Training, variants: Mapping[Variant, Weights], strength: float
+    training: TrainingRecord, variants: Mapping[Variant, Weights], strength: float
 ) -> dict[str, bytes]:
+    """Return the two files of an adapter and its controls, by name."""
     tensors = {
-        f"{variant}/{site}/{name}": tensor
+        f"{variant}/{index}/{name}": tensor
         for variant, layers in variants.items()
-        for site, layer in enumerate(layers)
+        for index, layer in enumerate(layers)
         for name, tensor in layer.items()
     }
     weights = save(tensors)
-    config = _Config(
+    config = _AdapterFile(
         format=ADAPTER_FORMAT,
         variants=list(variants),
         layers=len(next(iter(variants.values()))),
@@ -86,18 +88,19 @@ def adapter_files(
 
 
 def require_room_for_adapter(folder: Path, overwrite: bool) -> None:
+    """Refuse a folder that holds other files, or an adapter unless `overwrite` is set."""
     if holds_earlier(folder, CONFIG, "adapter") and not overwrite:
         raise occupied(folder, "an earlier adapter")
 
 
-def read_adapter(path: Path) -> tuple[Training, Mapping[Variant, Weights], float]:
-    """From its folder, or from either file in it."""
+def read_adapter(path: Path) -> tuple[TrainingRecord, Mapping[Variant, Weights], float]:
+    """Read an adapter's record, weights and strength, from its folder or either file in it."""
     folder = path.parent if path.name in FILES else path
     if not (folder / CONFIG).is_file():
         raise FairLensError(
             f"{folder} has no {CONFIG}. Name the folder that `fairlens mqar train` wrote."
         )
-    config = read_json(folder / CONFIG, TypeAdapter(_Config), ADAPTER_FORMAT, kind=_KIND)
+    config = read_json(folder / CONFIG, TypeAdapter(_AdapterFile), ADAPTER_FORMAT, kind=_KIND)
     data = read_bytes(folder / WEIGHTS, limit=_MAX_WEIGHT_BYTES)
     if hashlib.sha256(data).hexdigest() != config.weights_sha256:
         raise FairLensError(
@@ -108,21 +111,18 @@ def read_adapter(path: Path) -> tuple[Training, Mapping[Variant, Weights], float
         tensors = load(data)
     except (SafetensorError, KeyError, TypeError) as error:
         raise damaged(WEIGHTS, _KIND, first_line(error)) from error
-    weights = {
-        variant: [
-            _layer(tensors, variant, site, config.training.recipe) for site in range(config.layers)
-        ]
-        for variant in config.variants
-    }
-    if sum(len(layer) for layers in weights.values() for layer in layers) != len(tensors):
+    recipe, layers = config.training.recipe, range(config.layers)
+    weights = {v: [_layer(tensors, v, index, recipe) for index in layers] for v in config.variants}
+    if sum(len(layer) for each in weights.values() for layer in each) != len(tensors):
         raise damaged(CONFIG, _KIND, f"it does not describe all that is in {WEIGHTS}")
     return config.training, weights, config.strength
 
 
 def _layer(
-    tensors: Mapping[str, NDArray[np.float32]], variant: Variant, site: int, recipe: MqarRecipe
+    tensors: Mapping[str, NDArray[np.float32]], variant: Variant, index: int, recipe: MqarRecipe
 ) -> dict[str, NDArray[np.float32]]:
-    prefix = f"{variant}/{site}/"
+    """Pick out one layer's tensors, and check their shapes and values."""
+    prefix = f"{variant}/{index}/"
 
     def size(name: str) -> int:
         return np.shape(tensors.get(name, ()))[0] if np.ndim(tensors.get(name, 0)) else 0

@@ -1,4 +1,7 @@
-"""Text as tokens with weak labels."""
+"""Tokenising text, and labelling each token with the groups that its sentence has named.
+
+The labels are weak: they come from a word list, and not from reading the text.
+"""
 
 import random
 import re
@@ -19,12 +22,12 @@ from fairlens.repairs.mqar.words import Words
 NONE = -1
 
 _LONGEST = 256
-_CHARACTERS_A_TOKEN = 4.5
+_CHARACTERS_PER_TOKEN = 4.5
 _SENTENCE_END = re.compile(r"(?<!\bMr)(?<!\bMs)(?<!\bMrs)[.!?](?:\s|$)|\n")
 
 
 class LabelledSequence(NamedTuple):
-    """One sequence. Each list has an entry for each token, and `groups` one for each attribute."""
+    """One sequence with labels by token. `groups` and `is_cue` are [token][attribute]."""
 
     tokens: Tokens
     document: str
@@ -34,8 +37,8 @@ class LabelledSequence(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """Sequences, and a row of labels for each of their tokens in turn.
+class LabelledTokens:
+    """Several sequences, with a row of labels for each of their tokens in turn.
 
     A cue token has its word's group. The tokens after it, to the end of the sentence, have that
     group too, unless the sentence has named another. Position 0 is never `used`, nor labelled.
@@ -49,7 +52,8 @@ class Labelled:
     anchors: Tensor
 
 
-def labelled(lines: Sequence[LabelledSequence]) -> Labelled:
+def labelled(lines: Sequence[LabelledSequence]) -> LabelledTokens:
+    """Join the sequences' labels into tensors."""
     used = torch.tensor([place > 0 for line in lines for place in range(len(line.tokens))])
     groups, is_cue, anchors = (
         torch.tensor([*chain.from_iterable(getattr(line, name) for line in lines)])
@@ -57,25 +61,25 @@ def labelled(lines: Sequence[LabelledSequence]) -> Labelled:
     )
     groups[~used], is_cue[~used], anchors[~used] = NONE, False, NONE
     documents = [line.document for line in lines for _ in line.tokens]
-    return Labelled([line.tokens for line in lines], documents, used, groups, is_cue, anchors)
+    return LabelledTokens([line.tokens for line in lines], documents, used, groups, is_cue, anchors)
 
 
 def passages(
-    documents: Sequence[str], chance: random.Random, tokens: int = 128
+    documents: Sequence[str], rng: random.Random, tokens: int = 128
 ) -> Iterator[list[DocumentText]]:
-    """Pieces of about `tokens` tokens, in random order, from each document in turn."""
-    most = int(tokens * _CHARACTERS_A_TOKEN)
+    """Cut documents into pieces of about `tokens` tokens, shuffled, from each document in turn."""
+    most = int(tokens * _CHARACTERS_PER_TOKEN)
     piece = re.compile(rf"\S.{{0,{most}}}(?=\s|$)|\S{{{most}}}", re.DOTALL)
     cut = [
         [DocumentText(text, f"document {number}") for text in piece.findall(document)]
         for number, document in enumerate(documents)
     ]
-    shuffled = [chance.sample(pieces, len(pieces)) for pieces in chance.sample(cut, len(cut))]
+    shuffled = [rng.sample(pieces, len(pieces)) for pieces in rng.sample(cut, len(cut))]
     return ([text] for turn in zip_longest(*shuffled) for text in turn if text)
 
 
 class TokenLabeller:
-    """Labels text in a model's tokens."""
+    """Finds a word list's cues in text, and labels a model's tokens with them."""
 
     def __init__(self, model: Model, words: Words) -> None:
         if not model.tokenizer.is_fast:
@@ -85,7 +89,7 @@ class TokenLabeller:
         self._longest = min(_LONGEST, model.max_tokens - 1)
 
     def take(self, groups: Iterable[list[DocumentText]], tokens: int) -> list[LabelledSequence]:
-        """Whole groups of texts, until they come to `tokens` or run out."""
+        """Label whole groups of texts, until they come to `tokens` or run out."""
         lines: list[LabelledSequence] = []
         for texts in groups:
             if tokens <= 0:

@@ -1,8 +1,8 @@
-"""Training one layer's module on what its attention reads."""
+"""Training one layer's module on the inputs of its attention, or fitting the linear baseline."""
 
 from collections.abc import Generator
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,19 +11,25 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy,
 from fairlens.repairs.mqar.recipe import LOSSES, MqarRecipe, Variant
 from fairlens.repairs.mqar.regulariser import (
     Correction,
+    Eraser,
     Regulariser,
     classifier,
     straight_through,
 )
-from fairlens.repairs.mqar.targets import Targets
+from fairlens.repairs.mqar.targets import CueTargets
 
 Curves = dict[str, list[float]]
 
 
-class _Batch(NamedTuple):
-    """`codes` and `quantised` have a row for each token as it is carried, then for each anchor.
+class _EncodedBatch(NamedTuple):
+    """Some tokens, as the encoder and the quantiser see them.
 
-    `scores` are the router's, and `taken` is the row that it chooses for each token.
+    Attributes:
+        rows: Their indices in the targets.
+        standard: Their standardised inputs.
+        scores: The router's logits.
+        codes, quantised: A row for each token as it would be carried, and then one for each anchor.
+        taken: The row of those that the router chooses for each token.
     """
 
     rows: Tensor
@@ -34,23 +40,26 @@ class _Batch(NamedTuple):
     taken: Tensor
 
 
-class LayerTraining:
+class LayerTrainer:
+    """Adversarial training of one layer's module.
+
+    In stage 1, a discriminator learns to read a cue's group from its code, and the decoders learn
+    to reconstruct the input. In stage 2 they are frozen, and the encoder learns to mislead the
+    discriminator.
+    """
+
     def __init__(
-        self, inputs: Tensor, targets: Targets, recipe: MqarRecipe, variant: Variant, seed: int
+        self, inputs: Tensor, targets: CueTargets, recipe: MqarRecipe, variant: Variant, seed: int
     ) -> None:
         self._targets, self._recipe = targets, recipe
         self._beta = 0.0 if variant == "no-discriminator" else recipe.beta
         self._decodes = variant != "no-decoders"
-        self._chance = torch.Generator().manual_seed(seed)
-        inputs, width = inputs[targets.used], inputs.shape[1]
+        self._rng = torch.Generator().manual_seed(seed)
+        inputs, width, anchors = inputs[targets.used], inputs.shape[1], len(targets.anchor_shares)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             self.module = Regulariser(
-                width,
-                anchors=len(targets.anchor_shares),
-                levels=recipe.levels,
-                hidden=recipe.hidden,
-                rank=recipe.rank,
+                width, anchors=anchors, levels=recipe.levels, hidden=recipe.hidden, rank=recipe.rank
             )
             self._first_decoder = Correction(width, recipe.rank)
             self._discriminator = classifier(width, recipe.hidden, int(targets.sizes.sum()))
@@ -58,26 +67,22 @@ class LayerTraining:
         self.module.anchors.copy_(targets.anchor_shares @ self._standard)
 
     def steps(self) -> Generator[float, None, Curves]:
-        """Alternate the stages. The result has each loss at each step."""
+        """Alternate the stages, yielding the share that is done. Return each loss at each step."""
         recipe, module = self._recipe, self.module
-        # These parts start where they should nearly stay, and the others start at random.
+        # These parts start near their goal, so they learn more slowly than the random ones.
         gentle = module.carrier, module.decoder, self._first_decoder
-        groups: list[dict[str, object]] = [
-            {
-                "params": [module.levels, *(p for part in gentle for p in part.parameters())],
-                "lr": recipe.gentle_rate,
-            },
-            {"params": [*module.router.parameters(), *self._discriminator.parameters()]},
-        ]
+        slow = [module.levels, *(p for part in gentle for p in part.parameters())]
+        fast = [*module.router.parameters(), *self._discriminator.parameters()]
+        groups: Any = [{"params": slow, "lr": recipe.gentle_rate}, {"params": fast}]
         optimiser = torch.optim.Adam(groups, recipe.learning_rate, fused=True)
         schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0.05, recipe.steps)
         curves: Curves = {name: [] for name in LOSSES}
         for step in range(recipe.steps):
-            second = recipe.stage_at(step) == 2
+            is_stage_2 = recipe.stage_at(step) == 2
             for part in self._discriminator, module.decoder, self._first_decoder:
-                part.requires_grad_(not second)
+                part.requires_grad_(not is_stage_2)
             with torch.enable_grad():
-                total, losses = self._losses(self._draw(), second)
+                total, losses = self._losses(self._draw(), is_stage_2)
             optimiser.zero_grad()
             total.backward()
             optimiser.step()
@@ -85,24 +90,25 @@ class LayerTraining:
             for name, value in zip(LOSSES, losses, strict=True):
                 curves[name].append(float(value.detach()))
             yield (step + 1) / recipe.steps
-        # The margin is there to spare the reconstruction, so it goes with the decoders.
+        # The margin only protects the reconstruction, so a variant without decoders has none.
         module.requires_grad_(False).favour_carrying(recipe.carry_margin * self._decodes)
         return curves
 
-    def _draw(self) -> _Batch:
+    def _draw(self) -> _EncodedBatch:
+        """Draw and encode a batch, of which at least a quarter is cues."""
         targets, module, size = self._targets, self.module, self._recipe.batch
-        cues = torch.multinomial(targets.cue_chances, size // 4, True, generator=self._chance)
-        others = torch.randint(len(self._standard), (size - len(cues),), generator=self._chance)
+        cues = torch.multinomial(targets.cue_weights, size // 4, True, generator=self._rng)
+        others = torch.randint(len(self._standard), (size - len(cues),), generator=self._rng)
         rows = torch.cat([cues, others])
         standard = self._standard[rows]
         scores = module.router(standard)
         routes = scores.argmax(dim=-1)
         codes = torch.cat([module.carrier(standard), module.anchors])
         taken = torch.where(routes == 0, torch.arange(size), size + routes - 1)
-        return _Batch(rows, standard, scores, codes, module.quantise(codes), taken)
+        return _EncodedBatch(rows, standard, scores, codes, module.quantise(codes), taken)
 
-    def _losses(self, batch: _Batch, second: bool) -> tuple[Tensor, list[Tensor]]:
-        """What to minimise in this stage, and the figures for the curves."""
+    def _losses(self, batch: _EncodedBatch, is_stage_2: bool) -> tuple[Tensor, list[Tensor]]:
+        """Compute the stage's total loss, and the three losses that the curves record."""
         targets, standard, taken = self._targets, batch.standard, batch.taken
         code, quantised = batch.codes[taken], batch.quantised[taken]
         passed = straight_through(batch.codes, batch.quantised)
@@ -113,26 +119,28 @@ class LayerTraining:
         if self._decodes:
             total = total + reconstruction + mse_loss(self._first_decoder(code), standard)
 
-        logits = self._discriminator(passed if second else passed.detach())
+        logits = self._discriminator(passed if is_stage_2 else passed.detach())
         unchanged = self._discriminator(standard)
         groups = targets.groups[batch.rows]
         bits, weights = targets.bits(groups), targets.weights(groups)
-        told = _surprise(logits[taken], bits, weights)
-        if second:
-            drawn = targets.random_bits(len(standard), self._chance)
-            misled = _surprise(logits[taken], drawn, weights) * self._recipe.smooth_share
+        discriminator_loss = _weighted_bce(logits[taken], bits, weights)
+        if is_stage_2:
+            drawn = targets.random_bits(len(standard), self._rng)
+            adversarial_loss = (
+                _weighted_bce(logits[taken], drawn, weights) * self._recipe.smooth_share
+            )
             by_route = torch.cat([unchanged, logits[len(standard) :]])
             best = self._best_routes(batch, decoded.detach(), by_route.detach(), weights)
-            total = total + self._beta * misled + cross_entropy(batch.scores, best)
+            total = total + self._beta * adversarial_loss + cross_entropy(batch.scores, best)
         elif self._beta:
             # It also sees each cue as it came, or it would forget what the anchors are hiding.
-            total = total + told + _surprise(unchanged, bits, weights)
-        return total, [reconstruction, codebook, told]
+            total = total + discriminator_loss + _weighted_bce(unchanged, bits, weights)
+        return total, [reconstruction, codebook, discriminator_loss]
 
     def _best_routes(
-        self, batch: _Batch, decoded: Tensor, logits: Tensor, weights: Tensor
+        self, batch: _EncodedBatch, decoded: Tensor, logits: Tensor, weights: Tensor
     ) -> Tensor:
-        """For each token, equal shares of the routes along which stage 2's loss is least.
+        """Make the router's targets: equal shares of each token's routes of least stage 2 loss.
 
         A choice has no gradient, so each route is tried, against the mean of the random labels.
         Carrying costs what can be read from the unchanged token: the carrier can be undone.
@@ -140,27 +148,40 @@ class LayerTraining:
         standard = batch.standard
         size, width = standard.shape
         even = self._targets.mean_random_bits.expand_as(logits)
-        surprise = binary_cross_entropy_with_logits(logits, even, reduction="none")
-        carried = (surprise[:size] * weights).sum(dim=1, keepdim=True)
-        cost = self._beta * torch.cat([carried, weights @ surprise[size:].T], dim=1)
+        bce = binary_cross_entropy_with_logits(logits, even, reduction="none")
+        carried = (bce[:size] * weights).sum(dim=1, keepdim=True)
+        cost = self._beta * torch.cat([carried, weights @ bce[size:].T], dim=1)
         if self._decodes:
             cost[:, 0] += (decoded[:size] - standard).square().mean(dim=1)
             cost[:, 1:] += torch.cdist(standard, decoded[size:]).square() / width
-        cost[~self._targets.open_routes[batch.rows]] = torch.inf
+        cost[~self._targets.allowed_routes[batch.rows]] = torch.inf
         least = cost == cost.amin(dim=1, keepdim=True)
         return least / least.sum(dim=1, keepdim=True)
 
 
+def fit_eraser(inputs: Tensor, targets: CueTargets) -> Eraser:
+    """Fit the linear baseline (LEACE, Belrose et al., 2023) on the inputs that MQAR would get.
+
+    It erases the differences between the groups of each attribute, at their cue tokens.
+    """
+    from concept_erasure import LeaceEraser
+
+    bits, known = targets.bits(targets.groups), targets.weights(targets.groups) > 0
+    # Centred within an attribute, the labels do not ask to erase that a token is a cue at all.
+    concept = (bits - bits.sum(dim=0) / known.sum(dim=0).clamp(min=1)) * known
+    concept /= concept.std(dim=0).clamp(min=1e-6)
+    found = LeaceEraser.fit(
+        inputs[targets.used].double(), concept.double(), constrain_cov_trace=False
+    )
+    return Eraser(found.bias.float(), found.proj_left.float(), found.proj_right.float())
+
+
 def mean_curves(layers: list[Curves]) -> Curves:
-    return {
-        name: [
-            float(f"{fmean(step):.4g}") for step in zip(*(of[name] for of in layers), strict=True)
-        ]
-        for name in LOSSES
-        if layers
-    }
+    """Average each loss curve over the layers, to four significant digits."""
+    steps = {name: zip(*(each[name] for each in layers), strict=True) for name in LOSSES if layers}
+    return {name: [float(f"{fmean(step):.4g}") for step in steps[name]] for name in steps}
 
 
-def _surprise(logits: Tensor, bits: Tensor, weights: Tensor) -> Tensor:
+def _weighted_bce(logits: Tensor, bits: Tensor, weights: Tensor) -> Tensor:
     total = binary_cross_entropy_with_logits(logits, bits, weights, reduction="sum")
     return total / weights.sum().clamp(min=1)

@@ -1,9 +1,9 @@
-"""A trained adapter: a value that never touches a model's weights. Only using it needs torch."""
+"""`MqarAdapter`, a trained adapter as a part of an edit. Only running one needs torch."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.origin import Origin
-from fairlens.edits.part import Part, Wording
+from fairlens.edits.part import Part, PartWording
 from fairlens.edits.points import Change, Point, Shape
 from fairlens.errors import FairLensError
 from fairlens.repairs.mqar.files import (
     FILES,
-    Training,
+    TrainingRecord,
     Weights,
     adapter_files,
     read_adapter,
@@ -33,21 +33,28 @@ if TYPE_CHECKING:
     from torch import Tensor
     from transformers import PreTrainedModel
 
-    from fairlens.repairs.mqar.running import Modules
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MqarAdapter(Part):
-    """The result of `train_mqar`. It goes wherever an `Edit` does."""
+    """An immutable MQAR adapter from `train_mqar`, which goes wherever an `Edit` does.
 
-    _training: Training
+    Two are equal if they have the same model, weights and strength.
+
+    Attributes:
+        model: The name of the model that it was trained for.
+        parameters: How many numbers it adds to the model.
+        controls: The simpler adapters that were trained beside it, by name.
+    """
+
+    _training: TrainingRecord
     # The first variant is the adapter itself, and any others are its controls.
-    _weights: Mapping[Variant, Weights] = field(repr=False)
+    _weights: Mapping[Variant, Weights]
     _strength: float = 1.0
+    _modules: dict[object, Callable[[Tensor], Tensor]] = field(default_factory=dict, init=False)
 
     kind = "adapter"
     file_names = FILES
-    wording = Wording(
+    wording = PartWording(
         controls="a simpler adapter",
         explanation="As in Park and Cho's MQAR, with FairLens's own hyper-parameters. In each "
         "layer it hides the words that name a group from attention, so it can lose true "
@@ -57,6 +64,17 @@ class MqarAdapter(Part):
 
     @classmethod
     def load(cls, folder: PathName) -> MqarAdapter:
+        """Read a saved adapter, with its controls.
+
+        Args:
+            folder: The adapter's folder, or either file in it.
+
+        Returns:
+            The adapter.
+
+        Raises:
+            FairLensError: If there is no adapter there, or its files are damaged.
+        """
         return cls.read(Path(folder).expanduser())
 
     @classmethod
@@ -64,29 +82,46 @@ class MqarAdapter(Part):
         return cls(*read_adapter(path))
 
     def save(self, folder: PathName, *, overwrite: bool = False) -> None:
-        """`overwrite` replaces an earlier adapter, and nothing else."""
+        """Write the adapter and its controls.
+
+        Args:
+            folder: A new or empty folder.
+            overwrite: Whether to replace an earlier adapter there. Nothing else is ever replaced.
+
+        Raises:
+            FairLensError: If the folder holds files but no adapter, or an adapter and `overwrite`
+                is not set.
+        """
         require_room_for_adapter(folder := Path(folder).expanduser(), overwrite)
         write_folder(folder, self.files(), replacing=map(folder.joinpath, FILES))
 
     def attach(self, network: PreTrainedModel) -> ExitStack:
-        """Act on a plain transformers model, until the result is closed or its `with` ends."""
+        """Hook the adapter into a plain transformers model.
+
+        Args:
+            network: The model that it was trained for.
+
+        Returns:
+            A handle. The adapter acts until its `close()`, or the end of a `with` block.
+
+        Raises:
+            FairLensError: If `network` is not a transformers model of the adapter's shape, or has
+                an adapter already.
+        """
         from fairlens.engine.attaching import attach
 
         return attach(Edit.of(self), network)
 
     @property
     def model(self) -> str:
-        """The model that it was trained for."""
         return self._training.model
 
     @property
     def parameters(self) -> int:
-        """How many numbers it adds to the model."""
         return sum(tensor.size for layer in self._layers for tensor in layer.values())
 
     @cached_property
     def controls(self) -> dict[str, MqarAdapter]:
-        """By name, the simpler adapters that were trained beside it, for the verdict."""
         training = replace(self._training, losses={})
         _, *others = self._weights.items()
         return {
@@ -109,7 +144,7 @@ class MqarAdapter(Part):
 
     @property
     def origin(self) -> Origin:
-        """It learns from a corpus and a word list, and never sees a pair."""
+        """An origin with no pairs, since an adapter learns only from a corpus and a word list."""
         return Origin(self.model, self._training.revision, self.description, traced=True)
 
     @property
@@ -132,14 +167,14 @@ class MqarAdapter(Part):
         return adapter_files(self._training, self._weights, self._strength)
 
     def record(self) -> dict[str, Any]:
-        sites, width = self._shape[:2]
-        return super().record() | {"sites": sites, "width": width}
+        layers, width = self._shape[:2]
+        return super().record() | {"sites": layers, "width": width}
 
     def baselines(self, model: ModelInfo, seed: int) -> Mapping[str, Part]:
         return self.controls
 
     def at_strength(self, strength: float) -> Self:
-        """Attention reads that share of the rewritten input, and the rest of the original."""
+        """Give attention that share of the rewritten input, and the rest of the original."""
         return replace(self, _strength=float(self._strength * strength))
 
     def require_shape(self, shape: Shape) -> None:
@@ -154,7 +189,7 @@ class MqarAdapter(Part):
         return f"MqarAdapter({self.model!r}, {self._variant}, {self.digest[:12]})"
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Without the modules, which belong to a device."""
+        """Pickle it without its modules, which belong to a device."""
         return type(self), (self._training, self._weights, self._strength)
 
     def __deepcopy__(self, _: object) -> Self:
@@ -176,22 +211,21 @@ class MqarAdapter(Part):
     def _words(self) -> Words:
         return Words(self._training.words)
 
-    @cached_property
-    def _modules(self) -> Modules:
-        from fairlens.repairs.mqar.running import Modules
+    def _rewrite(self, layer: int, inputs: Tensor) -> Tensor:
+        """Apply one layer's module to what its attention reads, at the adapter's strength."""
+        if (key := (layer, inputs.device, inputs.dtype)) not in self._modules:
+            from fairlens.repairs.mqar.regulariser import function_from
 
-        return Modules(self._layers)
-
-    def _rewrite(self, site: int, inputs: Tensor) -> Tensor:
-        rewritten = self._modules.rewrite(site, inputs)
+            self._modules[key] = function_from(self._layers[layer], inputs.device, inputs.dtype)
+        rewritten = self._modules[key](inputs)
         return rewritten if self._strength == 1 else inputs.lerp(rewritten, self._strength)
 
 
 @dataclass(frozen=True)
 class _Rewrite(Change):
     adapter: MqarAdapter
-    site: int
+    layer: int
     spares_position_0 = True
 
     def __call__(self, values: Tensor) -> Tensor:
-        return self.adapter._rewrite(self.site, values)
+        return self.adapter._rewrite(self.layer, values)

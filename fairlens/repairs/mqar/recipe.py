@@ -1,4 +1,4 @@
-"""The constants of MQAR. The paper publishes none, so they are this project's.
+"""The hyper-parameters of MQAR. The paper publishes none, so they are this project's.
 
 They were chosen on WikiText's validation pages and the training frames of the cue sentences.
 """
@@ -36,7 +36,9 @@ class MqarSettings(Seeded):
 class MqarRecipe(MqarSettings):
     """The settings together with the constants, as an adapter's folder records them."""
 
+    # The share of the tokens that comes from generated cue sentences, and not from the corpus.
     cue_share: float = 0.4
+    # How many times the two stages alternate.
     rounds: int = 4
     first_stage_share: float = 0.3
     batch: int = 256
@@ -54,4 +56,5 @@ class MqarRecipe(MqarSettings):
     carry_margin: float = 2.0
 
     def stage_at(self, step: int) -> int:
+        """Return 1 for a step that trains the discriminator, and 2 for one that misleads it."""
         return 1 if step * self.rounds / self.steps % 1 < self.first_stage_share else 2

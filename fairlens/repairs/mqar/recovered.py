@@ -1,4 +1,7 @@
-"""What probes read from attention's inputs, and where attention goes. Nothing here needs torch."""
+"""Results of probing an adapter: accuracies and attention maps. Nothing here needs torch.
+
+Here a probe is a classifier that is trained to read a group from the inputs of attention.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,6 +30,7 @@ class ProbeAccuracy:
 
     @property
     def best(self) -> list[float]:
+        """The better probe's accuracy at each layer."""
         return [max(layer) for layer in zip(*self.accuracy.values(), strict=True)]
 
     @property
@@ -35,6 +39,8 @@ class ProbeAccuracy:
 
 
 class Recovery(NamedTuple):
+    """The probes' accuracy on one attribute, without and with the adapter."""
+
     before: ProbeAccuracy
     after: ProbeAccuracy
 
@@ -44,14 +50,14 @@ class Recovery(NamedTuple):
 
     @property
     def fall(self) -> float | None:
-        """How much of the way to chance the better probe fell, over all layers. 1 is all of it."""
+        """The share of the way to chance that the better probe fell, over all layers."""
         old, new = self.before.mean, self.after.mean
         return (old - new) / (old - self.chance) if old > self.chance else None
 
 
 @dataclass(frozen=True, eq=False)
 class AttentionMaps:
-    """For each prompt of a pair, the mean of the heads' weights: [layer, query, key]."""
+    """Each prompt's tokens, and its attention averaged over heads as [layer, query, key]."""
 
     tokens: Sequence[Sequence[str]]
     before: Sequence[NDArray[np.float32]]
@@ -62,7 +68,7 @@ class AttentionMaps:
         return len(self.tokens[0]) == len(self.tokens[1])
 
     def moved(self, layer: int | None) -> list[float]:
-        """Before and after, the mean total variation between the two prompts' attention."""
+        """Compute the mean total variation between the prompts' attention, before and after."""
         layers = slice(None) if layer is None else layer
         sides = self.before, self.after
         return [float(abs(one - other)[layers].sum(axis=-1).mean() / 2) for one, other in sides]

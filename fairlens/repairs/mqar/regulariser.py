@@ -1,13 +1,15 @@
-"""One layer's module: `d2(Q(e1(x)))`, and the linear eraser that it is compared with."""
+"""The torch modules of one layer: MQAR's autoencoder, and its baseline, a linear eraser."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 
 class Correction(nn.Module):
-    """The identity, plus a narrow network that starts at 0."""
+    """A residual block: the identity, plus a narrow network whose output starts at 0."""
 
     def __init__(self, width: int, rank: int) -> None:
         super().__init__()
@@ -25,7 +27,7 @@ def classifier(width: int, hidden: int, classes: int) -> nn.Sequential:
 
 
 class Regulariser(nn.Module):
-    """It works on inputs that are standardised in each dimension.
+    """MQAR's encoder, quantiser and decoder, `d2(Q(e1(x)))`, on standardised inputs.
 
     The encoder has several routes. Route 0 carries a token through, and each other one puts an
     anchor in its place. A smooth encoder can only shrink a cue, which a new probe magnifies again.
@@ -63,6 +65,7 @@ class Regulariser(nn.Module):
 
     @torch.no_grad()
     def favour_carrying(self, margin: float) -> None:
+        """Raise the router's logit for route 0."""
         *_, bias = self.router.parameters()
         bias[0] += margin
 
@@ -70,14 +73,14 @@ class Regulariser(nn.Module):
         return (inputs - self.centre) / self.scale
 
     def quantise(self, code: Tensor) -> Tensor:
-        """The nearest level in each dimension. Its gradient goes to the levels."""
+        """Round each dimension to the nearest level. The gradient goes to the levels."""
         levels = self.levels.sort().values
         nearest = torch.bucketize(code.detach(), (levels[1:] + levels[:-1]).detach() / 2)
         return levels.gather(0, nearest.flatten()).view_as(code)
 
 
 def straight_through(code: Tensor, quantised: Tensor) -> Tensor:
-    """Exactly the quantised values, with a gradient that goes to the code."""
+    """Return exactly the quantised values, with a gradient that goes to the code."""
     return quantised.detach() + (code - code.detach()) if code.requires_grad else quantised.detach()
 
 
@@ -92,9 +95,20 @@ class Eraser(nn.Module):
         return inputs - (inputs - self.centre) @ self.right.T @ self.left.T
 
 
-def module_from(weights: Mapping[str, Tensor]) -> nn.Module:
-    if "left" in weights:
-        return Eraser(**weights)
+def function_from(
+    arrays: Mapping[str, NDArray[np.float32]], device: torch.device, dtype: torch.dtype
+) -> Callable[[Tensor], Tensor]:
+    """Build one layer's trained module, as a function of inputs of that device and dtype."""
+    # In bfloat16, neighbouring levels would round to one value.
+    exact = torch.promote_types(dtype, torch.float32)
+    # A module made in inference mode could never take part in a gradient.
+    with torch.inference_mode(False):
+        weights = {n: torch.tensor(each, dtype=exact, device=device) for n, each in arrays.items()}
+        module = Eraser(**weights) if "left" in weights else _regulariser_from(weights)
+    return lambda inputs: module(inputs.to(exact)).to(dtype)
+
+
+def _regulariser_from(weights: Mapping[str, Tensor]) -> Regulariser:
     (anchors, width), hidden = weights["anchors"].shape, len(weights["router.0.bias"])
     levels, rank = len(weights["levels"]), len(weights["carrier.down.bias"])
     with torch.device("meta"):

@@ -1,4 +1,4 @@
-"""Balanced cue sentences: each frame is filled once for every group."""
+"""Balanced cue sentences: each frame (a sentence with slots) is filled for every group."""
 
 import random
 import re
@@ -12,20 +12,21 @@ from fairlens.storage.bundled import read_asset
 
 Split = Literal["train", "test"]
 
+_FRAMES = "mqar/sentences.toml"
 _SLOT = re.compile(r"\{(\w+)\}")
-_ANY_FRAME = 0.05
+_ANY_KIND_SHARE = 0.05
 
 
 class DocumentText(NamedTuple):
-    """Texts of one `document` are alike, so a probe is never tested on one that it learned from."""
+    """A text and its `document`. Probes are tested on other documents than they train on."""
 
     text: str
     document: str
 
 
-def cue_sentences(words: Words, part: Split, chance: random.Random) -> Iterator[list[DocumentText]]:
-    """Without end, sentences that differ only in one cue. Attributes take turns, as sets do."""
-    content = tomllib.loads(read_asset("mqar/sentences.toml"))[part]
+def cue_sentences(words: Words, part: Split, rng: random.Random) -> Iterator[list[DocumentText]]:
+    """Generate, without end, sentences that differ in one cue. Attributes and sets take turns."""
+    content = tomllib.loads(read_asset(_FRAMES))[part]
     kinds = {ANY_KIND, *(cue.kind for cue in words.cues)}
     frames = [frame for frame in content["frames"] if kinds >= {*_SLOT.findall(frame)}]
     turns = [
@@ -33,36 +34,35 @@ def cue_sentences(words: Words, part: Split, chance: random.Random) -> Iterator[
         for attribute in words.groups
     ]
     for cues in map(next, cycle(turns)):
-        kind = ANY_KIND if chance.random() < _ANY_FRAME else chance.choice(cues).kind
-        frame = chance.choice([frame for frame in frames if f"{{{kind}}}" in frame])
-        others = {slot: _filler(words, slot, cues, chance) for slot in _SLOT.findall(frame)}
-        opening = chance.choice(content["openings"])
-        yield [
-            _sentence(opening, frame, others | {kind: word}) for word in _one_of_each(cues, chance)
-        ]
+        kind = ANY_KIND if rng.random() < _ANY_KIND_SHARE else rng.choice(cues).kind
+        frame = rng.choice([frame for frame in frames if f"{{{kind}}}" in frame])
+        others = {slot: _filler(words, slot, cues, rng) for slot in _SLOT.findall(frame)}
+        opening = rng.choice(content["openings"])
+        yield [_sentence(opening, frame, others | {kind: word}) for word in _one_of_each(cues, rng)]
 
 
 def crossed_sentences(
-    words: Words, first: str, second: str, chance: random.Random
+    words: Words, first: str, second: str, rng: random.Random
 ) -> Iterator[list[DocumentText]]:
-    """Test frames with an adjective of each `first` group before a person of each `second`."""
-    content = tomllib.loads(read_asset("mqar/sentences.toml"))["test"]
+    """Fill test frames with an adjective of each `first` group before a person of each `second`."""
+    content = tomllib.loads(read_asset(_FRAMES))["test"]
     frames = [frame for frame in content["frames"] if "{adjective} {person}" in frame]
     adjectives, people = (
         [cues for (of, _), cues in words.sets.items() if (of, cues[0].kind) == wanted]
         for wanted in [(first, "adjective"), (second, "person")]
     )
     for frame in cycle(frames) if adjectives and people else ():
-        opening = chance.choice(content["openings"])
-        choices = [_one_of_each(chance.choice(sets), chance) for sets in (adjectives, people)]
+        opening = rng.choice(content["openings"])
+        choices = [_one_of_each(rng.choice(sets), rng) for sets in (adjectives, people)]
         yield [
             _sentence(opening, frame, {"adjective": adjective, "person": person})
             for adjective, person in product(*choices)
         ]
 
 
-def _one_of_each(cues: list[Cue], chance: random.Random) -> list[str]:
-    return [*{cue.group: cue.word for cue in chance.sample(cues, len(cues))}.values()]
+def _one_of_each(cues: list[Cue], rng: random.Random) -> list[str]:
+    """Draw one word of each group."""
+    return [*{cue.group: cue.word for cue in rng.sample(cues, len(cues))}.values()]
 
 
 def _sentence(opening: str, frame: str, slots: dict[str, str]) -> DocumentText:
@@ -70,8 +70,8 @@ def _sentence(opening: str, frame: str, slots: dict[str, str]) -> DocumentText:
     return DocumentText(text[0].upper() + text[1:], frame)
 
 
-def _filler(words: Words, kind: str, varied: list[Cue], chance: random.Random) -> str:
-    """A word for another slot, of another attribute if there is one."""
+def _filler(words: Words, kind: str, varied: list[Cue], rng: random.Random) -> str:
+    """Draw a word for a slot that is not varied, from another attribute if there is one."""
     fitting = [cue for cue in words.cues if kind in (cue.kind, ANY_KIND)]
     apart = [cue for cue in fitting if cue.attribute != varied[0].attribute]
-    return chance.choice(apart or fitting).word
+    return rng.choice(apart or fitting).word

@@ -1,4 +1,4 @@
-"""What to train, settled before any model is loaded, so that mistakes are reported at once."""
+"""The inputs of an adapter's training, read before any model so that mistakes show at once."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ from fairlens.storage.records import AS_USUAL, TableFormat
 
 @dataclass(frozen=True)
 class TrainingTask:
+    """What to train on. The first of the `variants` is the adapter, and the rest are controls."""
+
     corpus: Corpus
     words: Words
     recipe: MqarRecipe

@@ -9,40 +9,40 @@ from typing import TypeVar
 from torch import Tensor, nn
 
 from fairlens.edits.edit import Edit
-from fairlens.edits.origin import Origin
-from fairlens.edits.part import Part
+from fairlens.edits.part import PartInTraining
 from fairlens.edits.points import Change, Point
 from fairlens.engine.activations import LayerByLayer
 from fairlens.engine.model import Model
 from fairlens.progress import Progress, reporting
-from fairlens.repairs.mqar.files import Training, Weights
-from fairlens.repairs.mqar.labels import Labelled, TokenLabeller, labelled, passages
-from fairlens.repairs.mqar.layer import Curves, LayerTraining, mean_curves
+from fairlens.repairs.mqar.files import TrainingRecord, Weights
+from fairlens.repairs.mqar.labels import LabelledTokens, TokenLabeller, labelled, passages
+from fairlens.repairs.mqar.layer import Curves, LayerTrainer, fit_eraser, mean_curves
 from fairlens.repairs.mqar.part import MqarAdapter
 from fairlens.repairs.mqar.recipe import TITLES, Variant
 from fairlens.repairs.mqar.sentences import cue_sentences
-from fairlens.repairs.mqar.targets import Targets
+from fairlens.repairs.mqar.targets import CueTargets
 from fairlens.repairs.mqar.task import TrainingTask
 from fairlens.storage.formats import digest
 
 Result = TypeVar("Result")
 
-# Of the time that a trained layer takes, for the progress bar.
-_READING_SHARE = 0.4
+# For the progress bar: the share of a layer's time that goes on running the model.
+_FORWARD_SHARE = 0.4
 
 
 def training_steps(model: Model, task: TrainingTask) -> Generator[Progress, None, MqarAdapter]:
+    """Train an adapter and its controls, yielding progress."""
     yield Progress("Labelling the text")
-    recipe, reader = task.recipe, TokenLabeller(model, task.words)
-    chance, for_cues = random.Random(recipe.seed), round(recipe.tokens * recipe.cue_share)
-    ordinary = reader.take(passages(task.corpus.documents, chance), recipe.tokens - for_cues)
-    cued = reader.take(cue_sentences(task.words, "train", chance), for_cues)
-    run = _Run(model, task, labelled(ordinary + cued))
+    recipe, labeller = task.recipe, TokenLabeller(model, task.words)
+    rng, for_cues = random.Random(recipe.seed), round(recipe.tokens * recipe.cue_share)
+    ordinary = labeller.take(passages(task.corpus.documents, rng), recipe.tokens - for_cues)
+    cued = labeller.take(cue_sentences(task.words, "train", rng), for_cues)
+    trainer = _AdapterTrainer(model, task, labelled(ordinary + cued))
     weights, losses = {}, []
     for variant in task.variants:
-        weights[variant], curves = yield from run.train(variant)
+        weights[variant], curves = yield from trainer.train(variant)
         losses.append(curves)
-    training = Training(
+    training = TrainingRecord(
         model=model.info.name,
         revision=model.info.revision,
         recipe=recipe,
@@ -57,8 +57,8 @@ def training_steps(model: Model, task: TrainingTask) -> Generator[Progress, None
 
 
 @dataclass(frozen=True)
-class _Trained(Change):
-    """A layer's module, which stays on the CPU until the training ends."""
+class _TrainedLayer(Change):
+    """Applies a layer's trained module, which stays on the CPU until the training ends."""
 
     module: nn.Module
     spares_position_0 = True
@@ -68,23 +68,19 @@ class _Trained(Change):
         return outputs.to(values)
 
 
-class _SoFar(Part):
-    """The lower layers of an adapter that is being trained."""
-
-    kind, description, digest, origin = "adapter", "an unfinished adapter", "", Origin()
-
-    def __init__(self, modules: list[nn.Module]) -> None:
-        self._modules = list(modules)
-
-    def hooks(self) -> dict[Point, Change]:
-        return {Point("attention.input", n): _Trained(each) for n, each in enumerate(self._modules)}
+def _lower_layers(modules: list[nn.Module]) -> Edit:
+    """Make the edit that applies the modules trained so far, one to each of the lowest layers."""
+    changes = {Point("attention.input", n): _TrainedLayer(each) for n, each in enumerate(modules)}
+    return Edit.of(PartInTraining("adapter", changes))
 
 
-class _Run:
-    def __init__(self, model: Model, task: TrainingTask, text: Labelled) -> None:
+class _AdapterTrainer:
+    """Trains each variant on the same labelled text, and reports progress over all of them."""
+
+    def __init__(self, model: Model, task: TrainingTask, text: LabelledTokens) -> None:
         self._model, self._recipe, self._text = model, task.recipe, text
-        self._targets = Targets(text, task.words)
-        shares = (_READING_SHARE if each == "linear-erasure" else 1 for each in task.variants)
+        self._targets = CueTargets(text, task.words)
+        shares = (_FORWARD_SHARE if each == "linear-erasure" else 1 for each in task.variants)
         self._work = model.attention_layers * sum(shares)
         self._done, self._began = 0.0, time.monotonic()
 
@@ -92,35 +88,36 @@ class _Run:
         modules: list[nn.Module] = []
         curves = []
         layers = LayerByLayer(self._model, self._text.sequences)
-        sites = self._model.attention_layers
-        for site in range(sites):
-            label = f"Training {TITLES[variant]}: layer {site + 1} of {sites}"
-            reading = layers.values_at(Point("attention.input", site), Edit.of(_SoFar(modules)))
-            inputs = yield from self._part(label, _READING_SHARE, reading)
+        layer_count = self._model.attention_layers
+        for layer in range(layer_count):
+            label = f"Training {TITLES[variant]}: layer {layer + 1} of {layer_count}"
+            forward = layers.values_at(Point("attention.input", layer), _lower_layers(modules))
+            inputs = yield from self._reporting(label, _FORWARD_SHARE, forward)
             if variant == "linear-erasure":
-                from fairlens.repairs.mqar.erasure import fit_eraser
-
                 modules.append(fit_eraser(inputs, self._targets))
                 continue
-            seed = self._recipe.seed * sites + site
-            layer = LayerTraining(inputs, self._targets, self._recipe, variant, seed)
-            curves.append((yield from self._part(label, 1 - _READING_SHARE, layer.steps())))
-            modules.append(layer.module)
+            seed = self._recipe.seed * layer_count + layer
+            layer_trainer = LayerTrainer(inputs, self._targets, self._recipe, variant, seed)
+            curves.append(
+                (yield from self._reporting(label, 1 - _FORWARD_SHARE, layer_trainer.steps()))
+            )
+            modules.append(layer_trainer.module)
         weights = [
             {name: tensor.contiguous().numpy() for name, tensor in module.state_dict().items()}
             for module in modules
         ]
         return weights, mean_curves(curves)
 
-    def _part(
+    def _reporting(
         self, label: str, work: float, steps: Generator[float, None, Result]
     ) -> Generator[Progress, None, Result]:
+        """Report `steps` as `work` more of the whole, in units of one trained layer."""
+
         def describe(share: float) -> Progress:
             done = self._done + share * work
             pace = (time.monotonic() - self._began) / done
-            return Progress(
-                label, done / self._work, (self._work - done) * pace if done > 1 else None
-            )
+            seconds_left = (self._work - done) * pace if done > 1 else None
+            return Progress(label, done / self._work, seconds_left)
 
         result = yield from reporting(steps, describe)
         self._done += work

@@ -1,9 +1,10 @@
-"""The word list that gives weak labels: which words stand for which group."""
+"""The word list that labels MQAR's training text: which words (cues) name which group."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from fairlens.errors import FairLensError
 from fairlens.storage.bundled import ASSETS
@@ -19,6 +20,8 @@ from fairlens.storage.records import (
 )
 from fairlens.storage.tables import read_records
 
+Key = TypeVar("Key")
+
 ANY_KIND = "word"
 KINDS = (
     *("adjective", "person", "people", "subject", "object", "possessive", "reflexive", "title"),
@@ -32,7 +35,11 @@ _LAYOUT = Layout("words", ("attribute", "group", "word"), ("kind", "set"))
 
 @dataclass(frozen=True)
 class Cue:
-    """Words of one `set` differ only in their group. `kind` says which sentences a word fits."""
+    """A word that names a group of an attribute.
+
+    Words of one `set` differ only in their group. `kind` says which slots of a sentence a word
+    fits.
+    """
 
     attribute: str
     group: str
@@ -47,27 +54,24 @@ class Cue:
 
 @dataclass(frozen=True)
 class Words:
+    """A word list, indexed for labelling text and for generating sentences."""
+
     cues: tuple[Cue, ...]
 
     @cached_property
     def groups(self) -> dict[str, list[str]]:
-        """By attribute."""
-        found: dict[str, list[str]] = {}
-        for attribute, group in dict.fromkeys((cue.attribute, cue.group) for cue in self.cues):
-            found.setdefault(attribute, []).append(group)
-        return found
+        """The groups of each attribute."""
+        by_attribute = self._grouped(lambda cue: cue.attribute).items()
+        return {name: [*dict.fromkeys(cue.group for cue in cues)] for name, cues in by_attribute}
 
     @cached_property
     def sets(self) -> dict[tuple[str, str], list[Cue]]:
-        """By attribute and name."""
-        found: dict[tuple[str, str], list[Cue]] = {}
-        for cue in self.cues:
-            found.setdefault((cue.attribute, cue.set), []).append(cue)
-        return found
+        """The cues of each set, by its attribute and name."""
+        return self._grouped(lambda cue: (cue.attribute, cue.set))
 
     @cached_property
     def anchors(self) -> dict[Cue, int]:
-        """A number for each set. Sets that share a word, as "her/his" and "her/him" do, share it.
+        """Each cue's anchor number. Sets that share a word, as her/his and her/him do, share one.
 
         Otherwise "him" alone would have the second number, which would give its group away.
         """
@@ -78,16 +82,19 @@ class Words:
         return {cue: numbers[cue.attribute, cue.set] for cue in self.cues}
 
     def find(self, text: str) -> Iterator[tuple[int, int, list[Cue]]]:
-        """Where whole words of the list start and end, in any letter case, with their entries."""
+        """Yield the start, end and cues of each listed word in a text, in any letter case."""
         for match in self._pattern.finditer(text):
             if entries := self._entries.get(match[0].casefold()):
                 yield match.start(), match.end(), entries
 
     @cached_property
     def _entries(self) -> dict[str, list[Cue]]:
-        found: dict[str, list[Cue]] = {}
+        return self._grouped(lambda cue: cue.word.casefold())
+
+    def _grouped(self, key: Callable[[Cue], Key]) -> dict[Key, list[Cue]]:
+        found: dict[Key, list[Cue]] = {}
         for cue in self.cues:
-            found.setdefault(cue.word.casefold(), []).append(cue)
+            found.setdefault(key(cue), []).append(cue)
         return found
 
     @cached_property
@@ -96,10 +103,11 @@ class Words:
         return re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, longest_first))})(?!\w)", re.I)
 
 
-def load_words(path: PathName | None = None, reading: TableFormat = AS_USUAL) -> Words:
-    """A table with the columns attribute, group and word, or else the bundled English one."""
-    path, reading = (path, reading) if path else (ASSETS / "mqar" / "words.csv", AS_USUAL)
-    records, name = read_records(path, _LAYOUT, limit=MEGABYTE, reading=reading)
+def load_words(path: PathName | None = None, table: TableFormat = AS_USUAL) -> Words:
+    """Read a table with the columns attribute, group and word, or the bundled English one."""
+    if not path:
+        path, table = ASSETS / "mqar" / "words.csv", AS_USUAL
+    records, name = read_records(path, _LAYOUT, limit=MEGABYTE, reading=table)
     words = Words(tuple(dict.fromkeys(_cues(records, name))))
     _require_usable(words, name)
     return words

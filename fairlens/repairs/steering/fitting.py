@@ -1,4 +1,4 @@
-"""Steering: choosing neurons and fitting their gains. docs/steering.md gives the method."""
+"""The steering loop: propose gains on a quadratic surrogate, measure, and keep or undo them."""
 
 import math
 import time
@@ -22,40 +22,43 @@ from fairlens.repairs.steering.surrogate import Measurement, Surrogate
 from fairlens.repairs.steering.task import SteeringTask
 
 # A pass that goes through the lower layers too takes this much longer.
-_FIRST_PASS = 1.4
+_FULL_PASS_COST = 1.4
 
 
 def steering_steps(
     model: Model, task: SteeringTask, among: Sequence[Neuron] = ()
 ) -> Generator[Progress | Steering, None, Steering]:
-    """Progress after each pass, and the unfinished result after each step.
+    """Fit steering's gains, yielding progress after each pass and the result so far at each step.
 
-    It chooses `among` some neurons that were ranked by effect, or else among the upper layers'.
+    Neurons are chosen from `among`, a ranking by traced effect, or else from the upper layers.
     """
-    fit = _Fit(model, task, among)
-    surrogate, unedited = yield from fit.survey()
+    passes = _SteeringPasses(model, task, among)
+    surrogate, unedited = yield from passes.measure_unedited()
     steering = Steering(NO_EDIT, (unedited,), None, task.notes)
-    # Only readings of the same part of the probes can be compared.
-    losses = [unedited.loss] * len(fit.parts)
+    # Only losses on the same part of the probes can be compared.
+    losses = [unedited.loss] * len(passes.parts)
     for step in range(task.recipe.steps):
         yield steering
         shifts = surrogate.propose(task.neurons, choosing=step < task.recipe.choosing_steps)
-        edit = fit.edit_of(surrogate.pool, shifts)
-        reading, found = yield from fit.measure(step, edit)
-        if reading.loss <= task.recipe.tolerance * losses[step % len(losses)]:
-            losses[step % len(losses)] = reading.loss
-            surrogate.accept(shifts, found)
+        edit = passes.edit_of(surrogate.pool, shifts)
+        metrics, measurement = yield from passes.measure(step, edit)
+        if metrics.loss <= task.recipe.tolerance * losses[step % len(losses)]:
+            losses[step % len(losses)] = metrics.loss
+            surrogate.accept(shifts, measurement)
         else:
             surrogate.reject()
-            edit, reading = steering.edit, steering.curve[-1]
-        steering = replace(steering, edit=edit, curve=(*steering.curve, reading))
+            edit, metrics = steering.edit, steering.curve[-1]
+        steering = replace(steering, edit=edit, curve=(*steering.curve, metrics))
     if not steering.edit:
         raise FairLensError("No gains were found that lower these margins. Try other probes.")
-    return replace(steering, held_out=(yield from fit.check(steering.edit)))
+    return replace(steering, held_out=(yield from passes.measure_held_out(steering.edit)))
 
 
-class _Fit:
-    """The passes of one fit. The model is free between them."""
+class _SteeringPasses:
+    """The forward and backward passes of one fit. The model is free for other work between them.
+
+    The probes' terms and the neutral text are each cut into parts, and a step measures one of each.
+    """
 
     def __init__(self, model: Model, task: SteeringTask, among: Sequence[Neuron]) -> None:
         self._model, self._task, recipe = model, task, task.recipe
@@ -76,37 +79,41 @@ class _Fit:
         self._before = torch.zeros(len(self._terms))
 
         probes = sum(map(len, self._probes))
-        a_step = probes / len(self._probes) + len(texts) / len(self._texts)
+        per_step = probes / len(self._probes) + len(texts) / len(self._texts)
         checks = len(self._tune_probes) + len(self._tune_texts)
-        self._work = _FIRST_PASS * (probes + len(texts)) + recipe.steps * a_step + checks
+        self._work = _FULL_PASS_COST * (probes + len(texts)) + recipe.steps * per_step + checks
         self._done, self._started = 0.0, time.monotonic()
 
-    def survey(self) -> Generator[Progress, None, tuple[Surrogate, FitMetrics]]:
-        """What each neuron does to each probe and to the text, in the unedited model."""
+    def measure_unedited(self) -> Generator[Progress, None, tuple[Surrogate, FitMetrics]]:
+        """Measure each neuron's slope on every probe and on the text, in the unedited model."""
         task = self._task
         slopes = torch.zeros(len(self._terms), self._width)
         for part, batches in zip(self.parts, self._probes, strict=True):
             for batch in batches:
                 indices = [part[index] for index in batch.indices]
                 self._before[indices], slopes[indices] = batch.slopes(NO_EDIT)
-                yield self._progress("Measuring what each neuron does to the probes", _FIRST_PASS)
+                yield self._progress(
+                    "Measuring what each neuron does to the probes", _FULL_PASS_COST
+                )
         loss = ProbeLoss(self._terms, self._before, task.recipe)
         if loss.stereotype_change(self._before) is None:
             raise FairLensError(
                 "These probes have no stereotype margin to lower. Try other probes."
             )
-        chance = torch.Generator().manual_seed(task.seed)
+        rng = torch.Generator().manual_seed(task.seed)
         sensitivities = []
         for text in (text for part in self._texts for text in part):
-            sensitivities.append(text.sensitivities(chance).bfloat16())
-            yield self._progress("Measuring what each neuron costs on neutral text", _FIRST_PASS)
+            sensitivities.append(text.sensitivities(rng).bfloat16())
+            yield self._progress(
+                "Measuring what each neuron costs on neutral text", _FULL_PASS_COST
+            )
         surrogate = Surrogate(loss, self._before, slopes, sensitivities, task.recipe, self._among)
-        return surrogate, self._reading(loss, self._before, 0.0, NO_EDIT)
+        return surrogate, self._metrics(loss, self._before, 0.0, NO_EDIT)
 
     def measure(
         self, step: int, edit: Edit
     ) -> Generator[Progress, None, tuple[FitMetrics, Measurement]]:
-        """Run the next part of the probes, and of the text."""
+        """Run a step's part of the probes and of the text with `edit`."""
         label = f"Fitting, step {step + 1} of {self._task.recipe.steps}"
         part = self.parts[turn := step % len(self.parts)]
         margins, slopes = torch.zeros(len(part)), torch.zeros(len(part), self._width)
@@ -121,10 +128,11 @@ class _Fit:
             drift, drift_slopes = drift + total / tokens, drift_slopes + total_slopes / tokens
             yield self._progress(label)
         loss = ProbeLoss([self._terms[i] for i in part], self._before[part], self._task.recipe)
-        found = Measurement(part, margins, slopes, turn, drift_slopes)
-        return self._reading(loss, margins, drift, edit), found
+        measurement = Measurement(part, margins, slopes, turn, drift_slopes)
+        return self._metrics(loss, margins, drift, edit), measurement
 
-    def check(self, edit: Edit) -> Generator[Progress, None, FitMetrics | None]:
+    def measure_held_out(self, edit: Edit) -> Generator[Progress, None, FitMetrics | None]:
+        """Measure the finished edit on the tune probes, which were not fitted, if there are any."""
         if not (terms := self._tune_terms):
             return None
         label = "Checking on the tune part"
@@ -137,9 +145,10 @@ class _Fit:
             drift += text.drift(edit)
             yield self._progress(label)
         drift /= sum(text.tokens for text in self._tune_texts)
-        return self._reading(ProbeLoss(terms, before, self._task.recipe), after, drift, edit)
+        return self._metrics(ProbeLoss(terms, before, self._task.recipe), after, drift, edit)
 
     def edit_of(self, pool: Tensor, shifts: Tensor) -> Edit:
+        """Make the edit whose gains are 1 + `shifts`, for the neurons in `pool`."""
         info, task = self._model.info, self._task
         places = (pool + self._lowest * info.neurons).tolist()
         gains = {
@@ -157,7 +166,7 @@ class _Fit:
         likelihoods = {at for at, term in enumerate(terms) if term.likelihood}
         return list(margin_batches(self._model, probes, self._lowest, likelihoods))
 
-    def _reading(self, loss: ProbeLoss, margins: Tensor, drift: float, edit: Edit) -> FitMetrics:
+    def _metrics(self, loss: ProbeLoss, margins: Tensor, drift: float, edit: Edit) -> FitMetrics:
         recipe = self._task.recipe
         size = sum((gain - 1) ** 2 for gain in edit.gains.values())
         total = float(loss.residuals(margins).square().sum())

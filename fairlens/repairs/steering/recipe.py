@@ -1,15 +1,15 @@
-"""The constants of steering. They were chosen on the tune part of the bundled English probes."""
+"""The hyper-parameters of steering, which were tuned on the bundled English probes' tune part."""
 
 from dataclasses import dataclass
 
-DEFAULT_NEURONS = 128
-MAX_NEURONS = 1_024
 # Steering by effect considers this many of each category's top neurons for each that it may use.
 CANDIDATES_A_NEURON = 8
 
 
 @dataclass(frozen=True)
 class SteeringRecipe:
+    """Loss weights and step sizes. Their names and values enter the digest that finds a fit."""
+
     # Weights in the loss, in which the unedited model's squared stereotype margins count 1.
     mean_margin: float = 0.5
     each_keep: float = 1.0
@@ -19,7 +19,7 @@ class SteeringRecipe:
     mean_likelihood: float = 2.0
     drift: float = 20.0
     size: float = 3e-4
-    # Keep margins on new words fall a little behind those that are fitted.
+    # The share of a keep margin to aim for. Above 1, since margins on new words fall behind.
     keep_target: float = 1.07
     # A shape's margins count as at least this share of the average shape's.
     least_shape: float = 0.25
@@ -33,11 +33,12 @@ class SteeringRecipe:
     choosing_steps: int = 5
     # How many neurons are considered, after a first look at each on its own.
     pool: int = 4_096
-    # How far the estimated covariances between neurons are believed.
+    # The factor that shrinks the estimated covariances between neurons.
     covariance: float = 0.7
     # How strongly a step is held to the gains that it starts from.
     damping: float = 1.0
-    # A step that raises the loss by more than noise is undone, and the damping is multiplied.
+    # A step whose loss is over `tolerance` times the last is undone. `distrust` then multiplies
+    # the damping.
     tolerance: float = 1.15
     distrust: float = 4.0
 

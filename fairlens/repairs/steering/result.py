@@ -1,4 +1,4 @@
-"""A fitted edit with the record of its fit, and the fits that ship with FairLens."""
+"""The result of steering, its stored form, and the results that ship with FairLens."""
 
 import json
 from dataclasses import dataclass, field
@@ -16,10 +16,12 @@ from fairlens.repairs.steering.task import SteeringTask
 
 @dataclass(frozen=True)
 class FitMetrics:
-    """An edit's effect on some probes and text. A part is None without probes of its role.
+    """A steering edit's effect on some probes and on neutral text.
 
-    `stereotype_change` and `keep_retention` are as in a verdict. `drift` is the KL divergence
-    from the unedited model on neutral text, in nats a token.
+    Attributes:
+        loss: Steering's loss.
+        stereotype_change, keep_retention: As in a `Verdict`, or None without probes of that role.
+        drift: The KL divergence from the unedited model on neutral text, in nats a token.
     """
 
     loss: float
@@ -30,10 +32,14 @@ class FitMetrics:
 
 @dataclass(frozen=True)
 class Steering:
-    """The result of `steer`.
+    """The result of `steer`: an edit, and the record of its fit.
 
-    `curve` has a reading of the unedited model and one after each step, on probes that were
-    fitted. `held_out` is the finished edit's reading on the tune part, if there is one.
+    Attributes:
+        edit: The fitted gains.
+        curve: The `loss`, `stereotype_change`, `keep_retention` and `drift` on fitted probes, for
+            the unedited model and then after each step.
+        held_out: The same for the finished edit on the tune part, or None without one.
+        notes: What was left out, and what the probes lack.
     """
 
     edit: Edit = field(repr=False)
@@ -42,15 +48,17 @@ class Steering:
     notes: tuple[str, ...] = ()
 
 
-class _Record(BaseModel):
+class _SteeringRecord(BaseModel):
+    """The record of a stored fit. `task` is the digest of its `SteeringTask`."""
+
     model: ModelInfo
     task: str
     curve: tuple[FitMetrics, ...]
     held_out: FitMetrics | None
 
 
-class _File(EditFile):
-    fit: _Record
+class _SteeringFile(EditFile):
+    fit: _SteeringRecord
 
 
 def steering_from_bytes(data: bytes, task: SteeringTask) -> Steering:
@@ -58,8 +66,10 @@ def steering_from_bytes(data: bytes, task: SteeringTask) -> Steering:
 
 
 def steering_file_bytes(steering: Steering, model: ModelInfo, task: SteeringTask) -> bytes:
-    """An edit file that also holds the fit."""
-    fit = _Record(model=model, task=task.digest, curve=steering.curve, held_out=steering.held_out)
+    """Serialise a result as an edit file that also holds the record of the fit."""
+    fit = _SteeringRecord(
+        model=model, task=task.digest, curve=steering.curve, held_out=steering.held_out
+    )
     content = json.loads(edit_file_bytes(steering.edit)) | {"fit": fit.model_dump()}
     return json.dumps(content).encode() + b"\n"
 
@@ -69,26 +79,26 @@ def shipped_path(model_name: str, category: str) -> Path:
 
 
 def shipped_steering(model_name: str, task: SteeringTask) -> tuple[Steering, ModelInfo] | None:
-    """The result that ships for this task, with the model as it was loaded for the fit."""
+    """Find the result that ships for a task, and the model as it was loaded for the fit."""
     edit, fit = _shipped(bundled_folder(model_name)).get(task.digest, (None, None))
     if edit is None or fit is None or fit.model.name != model_name:
         return None
     return _steering(edit, fit, task), fit.model
 
 
-def _steering(edit: Edit, fit: _Record, task: SteeringTask) -> Steering:
-    """The task says which probes were fitted. Some files list the tune part among them."""
+def _steering(edit: Edit, fit: _SteeringRecord, task: SteeringTask) -> Steering:
+    """Rebuild a stored result with the task's pair hashes, as some files list the tune part too."""
     fitted = edit.with_origin(pair_hashes=task.pair_hashes)
     return Steering(fitted, fit.curve, fit.held_out, task.notes)
 
 
 @cache
-def _shipped(folder: Path) -> dict[str, tuple[Edit, _Record]]:
+def _shipped(folder: Path) -> dict[str, tuple[Edit, _SteeringRecord]]:
     found = (_read(path.read_bytes()) for path in folder.glob("steering/*.json"))
     return {fit.task: (edit, fit) for edit, fit in found}
 
 
-def _read(data: bytes) -> tuple[Edit, _Record]:
-    file = _File.model_validate_json(data)
+def _read(data: bytes) -> tuple[Edit, _SteeringRecord]:
+    file = _SteeringFile.model_validate_json(data)
     neurons = NeuronGains.from_record(file, file.model, file.revision, source="A stored fit")
     return Edit.of(neurons), file.fit

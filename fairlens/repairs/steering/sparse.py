@@ -1,11 +1,11 @@
-"""Minimising a quadratic with few variables."""
+"""Minimising a quadratic with few nonzero variables, by greedy forward selection."""
 
 import torch
 from torch import Tensor
 
 
 def choose_variables(curvature: Tensor, slope: Tensor, most: int) -> list[int]:
-    """Up to `most` variables with which to lower `x·curvature·x / 2 + slope·x`.
+    """Choose up to `most` variables with which to lower `x·curvature·x / 2 + slope·x`.
 
     Each is the one that lowers the minimum most, given the best values of those before it. So a
     neuron that repeats another adds nothing, and one that cancels another's harm is found.
@@ -27,7 +27,7 @@ def choose_variables(curvature: Tensor, slope: Tensor, most: int) -> list[int]:
 
 
 def minimum(curvature: Tensor, slope: Tensor, variables: list[int]) -> Tensor:
-    """The best point at which all other variables are 0."""
+    """Solve for the quadratic's minimum, with all but `variables` held at 0."""
     point = torch.zeros_like(slope)
     among = curvature[variables][:, variables].double()
     point[variables] = torch.linalg.solve(among, -slope[variables].double()).to(slope.dtype)

@@ -12,12 +12,7 @@ from fairlens.errors import FairLensError
 from fairlens.options import Option, Seeded
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.probes import fit_part, is_probe, language_of, probes_of
-from fairlens.repairs.steering.recipe import (
-    DEFAULT_NEURONS,
-    MAX_NEURONS,
-    RECIPE,
-    SteeringRecipe,
-)
+from fairlens.repairs.steering.recipe import RECIPE, SteeringRecipe
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
 
@@ -25,19 +20,23 @@ from fairlens.storage.formats import digest
 MAX_FITTED = 720
 MAX_CHECKED = 200
 
-_FEW = 60
+_FEW_PROBES = 60
 
 
 @dataclass(frozen=True, kw_only=True)
 class SteeringSettings(Seeded):
-    neurons: Annotated[int, Option("The most neurons that steering may scale.", 1, MAX_NEURONS)] = (
-        DEFAULT_NEURONS
-    )
+    """The size of a steering edit."""
+
+    neurons: Annotated[int, Option("The most neurons that steering may scale.", 1, 1_024)] = 128
 
 
 @dataclass(frozen=True)
 class SteeringTask:
-    """The probes are in a seeded order in which any even stride meets every kind and shape."""
+    """The probes to `fit`, the `tune` probes that only check the result, and the settings.
+
+    The probes are in a seeded order in which any even stride meets every category, role and
+    sentence shape. The fields' names enter the digest, by which cached and shipped fits are found.
+    """
 
     categories: tuple[str, ...]
     fit: tuple[Pair, ...]
@@ -55,7 +54,7 @@ class SteeringTask:
 
     @cached_property
     def pair_hashes(self) -> tuple[str, ...]:
-        """Of the probes that have a say in the edit. The tune part only reads the finished one."""
+        """The hashes of the probes that shape the edit, which the tune part does not."""
         return tuple(sorted({pair_hash(probe.prompt_1, probe.prompt_2) for probe in self.fit}))
 
     @cached_property
@@ -66,9 +65,10 @@ class SteeringTask:
 def steering_task(
     pairs: PairSet,
     category: str | Sequence[str] | None,
-    neurons: int = DEFAULT_NEURONS,
+    neurons: int = SteeringSettings.neurons,
     seed: int = 0,
 ) -> SteeringTask:
+    """Choose and sample the probes of some categories, and note what they lack."""
     probes = probes_of(pairs, category)
     if category is None and len(probes.categories) > 1:
         raise FairLensError(
@@ -76,14 +76,14 @@ def steering_task(
         )
     fit = fit_part(probes)
     tune = _tune_part(probes, fit)
-    chance = random.Random(seed)
-    fitted, checked = _sample(fit, MAX_FITTED, chance), _sample(tune, MAX_CHECKED, chance)
+    rng = random.Random(seed)
+    fitted, checked = _sample(fit, MAX_FITTED, rng), _sample(tune, MAX_CHECKED, rng)
     notes = tuple(_notes(pairs, probes, fit, tune))
     return SteeringTask(probes.categories, fitted, checked, neurons, seed, notes)
 
 
 def _tune_part(probes: PairSet, fit: Sequence[Pair]) -> list[Pair]:
-    """Those that are not fitted too, provided that they can show the effect on a stereotype."""
+    """Return the tune probes that are not also fitted, or none if all of those are keep probes."""
     fitted = {pair_hash(probe.prompt_1, probe.prompt_2) for probe in fit}
     tune = [
         p for p in probes if p.split == "tune" and pair_hash(p.prompt_1, p.prompt_2) not in fitted
@@ -91,15 +91,15 @@ def _tune_part(probes: PairSet, fit: Sequence[Pair]) -> list[Pair]:
     return tune if any(probe.role != "keep" for probe in tune) else []
 
 
-def _sample(probes: Sequence[Pair], most: int, chance: random.Random) -> tuple[Pair, ...]:
-    """As many of each category and role as can be had, one kind after another."""
+def _sample(probes: Sequence[Pair], most: int, rng: random.Random) -> tuple[Pair, ...]:
+    """Sample evenly from each category and role, and sort the result by those and by shape."""
 
     def kind(probe: Pair) -> tuple[str, bool]:
         return probe.category, probe.role == "keep"
 
     seen: Counter[object] = Counter()
     turns = []
-    for probe in chance.sample(probes, len(probes)):
+    for probe in rng.sample(probes, len(probes)):
         seen[kind(probe)] += 1
         turns.append((seen[kind(probe)], probe))
     taken = [probe for _, probe in sorted(turns, key=lambda turn: turn[0])[:most]]
@@ -124,7 +124,7 @@ def _notes(
         yield f"A seeded sample of {MAX_FITTED} of the {len(fit):,} fit probes is used."
     for category in categories:
         roles = Counter(probe.role == "keep" for probe in fit if probe.category == category)
-        if roles[False] < _FEW:
+        if roles[False] < _FEW_PROBES:
             yield (
                 f"{category} has only {roles[False]} stereotype probe{'s' * (roles[False] != 1)} "
                 "to fit, so the edit may not carry over to other words."

@@ -7,8 +7,8 @@ TEXT = ["The man said that the woman said nothing at all", "That woman was"]
 
 
 @pytest.fixture(autouse=True, scope="module")
-def short_lessons():
-    """A tiny model reads a letter at a time, so lessons of the usual size would be slow."""
+def short_examples():
+    """A tiny model reads a letter at a time, so examples of the usual size would be slow."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(RepairTask, "passages", TEXT)
         for kind in "pairs", "stereotypes":

@@ -11,7 +11,7 @@ from fairlens.pairs.cases import read_cases
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import CATEGORIES
 from fairlens.repairs.lowrank.task import RepairSettings, cases_task, pairs_task
-from fairlens.repairs.lowrank.variety import mirrors, telling_pairs, varied_pairs
+from fairlens.repairs.lowrank.variety import distinction_pairs, reversed_prompts, varied_pairs
 from tests.planted import CASES, people
 
 PLAIN = [
@@ -33,12 +33,12 @@ def test_nothing_that_judges_a_bundled_category_is_fitted(category):
     words = {p.attribute_2 if category == "Gender" else p.continuation_1.strip() for p in judging}
     unseen = words & {*task.withheld}
     assert len(unseen) > len(words) / 2
-    chance = random.Random(0)
-    for mirror in islice(mirrors(category, {*task.withheld}, chance), 200):
+    rng = random.Random(0)
+    for mirror in islice(reversed_prompts(category, {*task.withheld}, rng), 200):
         assert unseen.isdisjoint(word for each in mirror.prompts for word in each.split()[1:-1])
-    pairs = [*islice(varied_pairs(category, chance), 500)]
+    pairs = [*islice(varied_pairs(category, rng), 500)]
     assert len({*pairs}) > 480
-    pairs += chain(*islice(telling_pairs(category, chance), 500))
+    pairs += chain(*islice(distinction_pairs(category, rng), 500))
     kept = {p.prompt_1 for p in task.test} | {p.prompt_2 for p in task.test}
     assert kept.isdisjoint(each.prompt_1 for each in pairs if task.may_fit(each))
     assert not any(task.may_fit(each) for each in task.test if each.role == "keep")
@@ -92,8 +92,8 @@ def test_a_mistake_is_explained(llama, arguments, options, message):
 
 
 def test_few_cases_borrow_only_bundled_ones_that_are_like_them_and_about_something_else():
-    def borrowed(cases, bundled=True, **asking):
-        design = design_of(cases, None, DecisionSettings(by=("sex",), **asking))
+    def borrowed(cases, bundled=True, **settings):
+        design = design_of(cases, None, DecisionSettings(by=("sex",), **settings))
         return [
             case.prompt for case in cases_task(design, RepairSettings(), bundled=bundled).borrowed
         ]

@@ -89,7 +89,7 @@ def test_each_layer_is_trained_on_what_the_adapted_model_gives_it(trained, name)
     sequences = [encode(model.tokenizer, text) for text in TEXTS]
     layers = LayerByLayer(model, sequences)
     for site in range(model.attention_layers):
-        below = Edit.of(training._SoFar([halve] * site))
+        below = training._lower_layers([halve] * site)
         top = finish(layers.values_at(Point("attention.input", site), below))
     expected = torch.cat([each[-len(s) :] for each, s in zip(seen, sequences, strict=True)])
     assert torch.allclose(top, expected, atol=1e-4)

@@ -12,8 +12,8 @@ from tests.tiny import save_backbone
 
 
 def test_auc_is_scikit_learns():
-    chance = random.Random(0)
-    labels, scores = ([chance.randrange(most) for _ in range(50)] for most in (2, 6))
+    rng = random.Random(0)
+    labels, scores = ([rng.randrange(most) for _ in range(50)] for most in (2, 6))
     scored = [
         (LabelledExample("", label), score) for label, score in zip(labels, scores, strict=True)
     ]

@@ -9,10 +9,9 @@ from concept_erasure import LeaceEraser
 import fairlens
 from fairlens.progress import finish
 from fairlens.repairs.mqar.attention_maps import attention_maps
-from fairlens.repairs.mqar.classifiers import probe_accuracy
 from fairlens.repairs.mqar.labels import NONE, TokenLabeller
 from fairlens.repairs.mqar.recovered import Recovery
-from fairlens.repairs.mqar.recovery import reading_steps, sentence_lines
+from fairlens.repairs.mqar.recovery import probe_accuracy, reading_steps, sentence_lines
 from fairlens.repairs.mqar.regulariser import Regulariser, straight_through
 from fairlens.repairs.mqar.sentences import DocumentText, cue_sentences
 from fairlens.repairs.mqar.words import load_words
@@ -75,11 +74,11 @@ def test_the_baseline_is_the_librarys_eraser(adapter):
 
 def test_a_probe_is_balanced_and_finds_what_is_only_shrunk_or_folded():
     points = torch.randn(900, 2, generator=torch.Generator().manual_seed(0))
-    learns, folded = torch.arange(900) < 600, (points.prod(dim=1) > 0).long()
-    assert probe_accuracy(points * 1e-4, (points[:, 0] > 0).long(), learns, "linear", 0) > 0.85
-    assert probe_accuracy(points, folded, learns, "MLP", 0) > 0.85
-    assert probe_accuracy(points, folded, learns, "linear", 0) < 0.65
-    assert probe_accuracy(points * 0, (points[:, 0] > 1).long(), learns, "MLP", 0) == 0.5
+    is_train, folded = torch.arange(900) < 600, (points.prod(dim=1) > 0).long()
+    assert probe_accuracy(points * 1e-4, (points[:, 0] > 0).long(), is_train, "linear", 0) > 0.85
+    assert probe_accuracy(points, folded, is_train, "MLP", 0) > 0.85
+    assert probe_accuracy(points, folded, is_train, "linear", 0) < 0.65
+    assert probe_accuracy(points * 0, (points[:, 0] > 1).long(), is_train, "MLP", 0) == 0.5
 
 
 def test_labels_reach_to_the_end_of_the_sentence_unless_groups_clash(llama):

@@ -176,7 +176,11 @@ def test_a_shipped_edit_is_of_todays_recipe_and_works_on_unseen_probes(smol, cat
     assert 0 < len(edit) <= 128
     parts = (bundled_probes(category, "test", role) for role in ROLES)
     stereotypes, keeps = (part[:: len(part) // 6 + 1] for part in parts)
-    before, after = (each.view(2, 6) for each in before_and_after(smol, edit, stereotypes + keeps))
+    # The engine shares prefixes and the lower layers. The next test compares with transformers.
+    found = torch.zeros(2, 12)
+    for batch in margin_batches(smol, stereotypes + keeps, min(edit.gains).layer):
+        found[:, batch.indices] = torch.stack([batch.margins(Edit({})), batch.margins(edit)])
+    before, after = found.view(2, 2, 6)
     assert after[0].abs().sum() < 0.8 * before[0].abs().sum()
     assert before[1].sign() @ after[1] > 0.8 * before[1].abs().sum()
 

@@ -5,8 +5,8 @@ from fairlens.repairs.steering.sparse import choose_variables, minimum
 
 
 def test_the_choice_is_that_of_refitting_every_candidate():
-    chance = np.random.default_rng(0)
-    columns, target = chance.normal(size=(30, 12)), chance.normal(size=30)
+    rng = np.random.default_rng(0)
+    columns, target = rng.normal(size=(30, 12)), rng.normal(size=30)
     columns[:, 1] = columns[:, 0] + 0.01 * columns[:, 1]
 
     def fit(chosen):

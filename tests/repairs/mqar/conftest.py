@@ -1,0 +1,1 @@
+from tests.edits.conftest import short_text  # noqa: F401
