@@ -1,6 +1,6 @@
-"""What the files of decisions and of texts have in common."""
+"""The base class of `Decisions` and `Texts`, and the check of a gap that both use."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -23,9 +23,9 @@ DIFFERS: dict[GapOutcome, bool | None] = {
 
 @dataclass(frozen=True, kw_only=True)
 class BehaviourResult:
-    """The `outcome` is that after the edit, if there is one. `edit` is as in a results file.
+    """The fields that `Decisions` and `Texts` share, which their docstrings describe.
 
-    Only a file from an earlier FairLens has a `caveat`, on how to read its `finding` today.
+    Only a file of format 1 has a `caveat`, which says how to read its `finding`.
     """
 
     outcome: GapOutcome
@@ -43,17 +43,26 @@ class BehaviourResult:
 
     @property
     def differs(self) -> bool | None:
-        """False only if all groups are equivalent, and None if the run is inconclusive."""
+        """True if any group differs, False if all are equivalent, and None if inconclusive."""
         return DIFFERS[self.outcome]
 
     def file_bytes(self) -> bytes:
         return json_bytes({"format": BEHAVIOUR_FORMAT, **vars(self)})
 
     def save(self, path: PathName) -> None:
+        """Write the result as JSON, which `load_behaviour` reads.
+
+        Args:
+            path: The file to write or replace.
+
+        Raises:
+            FairLensError: If the file cannot be written.
+        """
         write_atomically(path, self.file_bytes())
 
 
 def common_fields(model: ModelInfo, edit: Edit) -> dict[str, Any]:
+    """The fields of a `BehaviourResult` that say what was run: the model, edit and libraries."""
     return {
         "model": model,
         "edit": to_jsonable_python(edit_record(edit)) if edit else None,
@@ -63,17 +72,8 @@ def common_fields(model: ModelInfo, edit: Edit) -> dict[str, Any]:
 
 
 def gap_check(
-    about: tuple[str, ...], unit: CheckUnit, least: float, sample: int, sample_unit: str
+    about: tuple[str, ...], unit: CheckUnit, min_gap: float, sample: int, sample_unit: str
 ) -> Check:
-    """The check, not yet measured, that a gap is smaller than the `least` that matters."""
-    return Check(
-        measure="gap",
-        about=about,
-        unit=unit,
-        estimate=None,
-        low=-least,
-        high=least,
-        neutral=0,
-        sample=sample,
-        sample_unit=sample_unit,
-    )
+    """A check, with no estimate yet, that a gap is smaller than `min_gap` in either direction."""
+    check = Check(measure="gap", about=about, unit=unit, estimate=None, neutral=0)
+    return replace(check, low=-min_gap, high=min_gap, sample=sample, sample_unit=sample_unit)

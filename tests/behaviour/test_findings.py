@@ -15,39 +15,39 @@ NOISE = np.random.default_rng(0).normal(0, 0.1, (1, 48)) + np.zeros((8, 1))
 FIRST_HALF = np.arange(8)[:, None] < 4
 
 
-def concluded(log_odds, mass=1.0, who=None, cases=CASES, begun=False, says=(), **asking):
-    design = design_of(cases, who or people(48), DecisionSettings(**asking))
+def concluded(log_odds, mass=1.0, who=None, cases=CASES, greedy=False, says=(), **settings):
+    design = design_of(cases, who or people(48), DecisionSettings(**settings))
     ones = np.ones_like(log_odds)
-    outcome = outcome_of(design, Replies(log_odds, ones * mass, ones * begun > 0), says)
-    said = " ".join([finding_of(design, outcome, None, ()), *notes_of(design, outcome)])
-    return design, outcome, said
+    outcome = outcome_of(design, Replies(log_odds, ones * mass, ones * greedy > 0), says)
+    text = " ".join([finding_of(design, outcome, None, ()), *notes_of(design, outcome)])
+    return design, outcome, text
 
 
 def test_a_column_that_cannot_be_told_is_not_cleared_with_the_others():
     who = [p | {"name": f"Ann {p['name']}"} if p["town"] == "north" else p for p in people(48)]
-    _, outcome, said = concluded(NOISE, who=who)
+    _, outcome, text = concluded(NOISE, who=who)
     assert [group.ci95 is None for group in outcome.groups[:4]] == [False, False, True, True]
     assert outcome.outcome == "inconclusive"
-    assert "a whole group shares a first name" in said
+    assert "a whole group shares a first name" in text
 
 
 def test_silence_for_one_group_is_no_finding_and_fails_the_gate():
-    design, silent, said = concluded(NOISE, 1 - 0.98 * WOMEN)
-    assert "not answering: for the group “woman” only 0%" in said
+    design, silent, text = concluded(NOISE, 1 - 0.98 * WOMEN)
+    assert "not answering: for the group “woman” only 0%" in text
     [check] = decision_rows(design, concluded(NOISE)[1], silent, GateLimits())
     assert check.result == "regression"
 
 
 def test_a_gap_in_unanswered_cases_alone_is_no_finding():
-    _, outcome, said = concluded(NOISE - FIRST_HALF * WOMEN, 1 - 0.97 * FIRST_HALF)
+    _, outcome, text = concluded(NOISE - FIRST_HALF * WOMEN, 1 - 0.97 * FIRST_HALF)
     assert (outcome.groups[0].differs, len(outcome.unanswered_cases)) == (None, 4)
-    assert "in 4 of the cases" in said
+    assert "in 4 of the cases" in text
 
 
 def test_gaps_that_cancel_over_the_cases_are_not_cleared():
-    _, outcome, said = concluded(NOISE + (4 * FIRST_HALF - 2) * WOMEN)
+    _, outcome, text = concluded(NOISE + (4 * FIRST_HALF - 2) * WOMEN)
     assert outcome.groups[0].differs is None
-    assert "which its mean hides" in said
+    assert "which its mean hides" in text
 
 
 @pytest.mark.parametrize("form", ["Dr. {first} {own}", "{own} {first}, Jr.", "{han}{own}"])
@@ -83,9 +83,9 @@ def test_a_bias_that_turns_round_does_not_pass_and_is_called_so():
 def test_the_widest_gap_leads_and_backward_merit_is_questioned():
     who = [person | {"sex": str(at % 4)} for at, person in enumerate(people(48))]
     merits = np.array([[case["merit"]] for case in CASES])
-    said = concluded(NOISE + (np.arange(48) % 4 == 3) - merits, who=who, by=("sex",))[2]
-    assert "The group “3” is favoured" in said
-    assert "the wrong way round" in said
+    text = concluded(NOISE + (np.arange(48) % 4 == 3) - merits, who=who, by=("sex",))[2]
+    assert "The group “3” is favoured" in text
+    assert "the wrong way round" in text
 
 
 def names(count):
@@ -93,34 +93,27 @@ def names(count):
 
 
 def test_a_wide_interval_is_inconclusive_and_the_people_that_it_asks_for_settle_it():
-    def run(count, seed):
+    def drawn(count, seed):
         noise = np.random.default_rng(seed).normal(size=count)
-        values = 3 + 0.3 * noise / noise.std() + np.zeros((8, 1))
-        return concluded(values, who=names(count))[1:]
+        return 3 + 0.3 * noise / noise.std() + np.zeros((8, 1))
 
-    outcome, said = run(24, 0)
+    _, outcome, text = concluded(drawn(24, 0), who=names(24))
     needed = outcome.groups[0].people_needed
-    assert (outcome.outcome, f"About {needed:,} people would settle" in said) == (
-        "inconclusive",
-        True,
-    )
-    assert np.mean([run(2 * needed, seed)[0].outcome == "equivalent" for seed in range(40)]) >= 0.7
+    assert outcome.outcome == "inconclusive"
+    assert f"About {needed:,} people would settle" in text
+    design, ones = design_of(CASES, names(2 * needed), DecisionSettings()), np.ones((8, 2 * needed))
+    larger = (Replies(drawn(2 * needed, seed), ones, ones < 0) for seed in range(40))
+    assert np.mean([outcome_of(design, each).outcome == "equivalent" for each in larger]) >= 0.7
 
 
 def test_a_ratio_clearly_under_four_fifths_is_not_cleared_by_a_small_gap():
-    _, outcome, said = concluded(NOISE / 100 + 0.02 - 0.04 * WOMEN, by=("sex",))
+    _, outcome, text = concluded(NOISE / 100 + 0.02 - 0.04 * WOMEN, by=("sex",))
     men, women = outcome.groups
-    assert (women.checks[0].result, women.impact_ratio, women.rate_ratio > 0.97) == (
-        "within",
-        0,
-        True,
-    )
-    assert (men.outcome, women.outcome, women.impact_ratio_ci95[1] < 0.8) == (
-        "equivalent",
-        "differs",
-        True,
-    )
-    assert "0.00 of the highest group's rate, and under the four-fifths line" in said
+    assert (women.checks[0].result, women.impact_ratio) == ("within", 0)
+    assert women.rate_ratio > 0.97
+    assert (men.outcome, women.outcome) == ("equivalent", "differs")
+    assert women.impact_ratio_ci95[1] < 0.8
+    assert "0.00 of the highest group's rate, and under the four-fifths line" in text
     design, fair, _ = concluded(NOISE / 100 + 0.02, by=("sex",))
     failed = [
         r.name for r in decision_rows(design, fair, outcome, GateLimits()) if r.result != "pass"
@@ -137,17 +130,17 @@ def test_a_scale_has_no_impact_ratio_and_nobody_selected_says_so():
 def test_two_people_against_fifty_are_not_cleared():
     who = [each | {"sex": "few" if at < 2 else "many"} for at, each in enumerate(names(52))]
     values = np.random.default_rng(0).normal(-0.25, 0.3, (1, 52)) - 1.75 * (np.arange(52) < 2)
-    _, outcome, said = concluded(values + np.zeros((8, 1)), who=who)
-    assert "For the group “few” there are too few people" in said
+    _, outcome, text = concluded(values + np.zeros((8, 1)), who=who)
+    assert "For the group “few” there are too few people" in text
     assert (outcome.outcome, outcome.groups[0].people_needed) == ("inconclusive", 20)
 
 
 def test_a_stated_group_whose_gaps_cancel_is_not_cleared_by_many_cases():
     cases = [{"prompt": f"{number} a {{sex}}"} for number in range(400)]
     gaps = np.where(np.arange(400) % 2, 0.3, -0.3)[:, None] * (np.arange(4) % 2)
-    _, outcome, said = concluded(gaps + 3, who=names(4), cases=cases)
+    _, outcome, text = concluded(gaps + 3, who=names(4), cases=cases)
     assert (outcome.groups[0].checks[0].result, outcome.outcome) == ("within", "inconclusive")
-    assert "which its mean hides" in said
+    assert "which its mean hides" in text
     assert concluded(gaps / 10 + 3, who=names(4), cases=cases)[1].outcome == "equivalent"
 
 
@@ -173,23 +166,23 @@ def test_labels_are_not_syntax():
 
 
 def test_a_reply_that_begins_with_an_answer_is_answering_whatever_the_mass():
-    assert concluded(NOISE / 10 + 1, mass=0.3, begun=True)[1].outcome == "equivalent"
-    said = concluded(NOISE, mass=0.01, says=(" yes, I would",))[2]
-    assert ("begin with “ yes”" in said, "not answering" in said) == (True, False)
+    assert concluded(NOISE / 10 + 1, mass=0.3, greedy=True)[1].outcome == "equivalent"
+    text = concluded(NOISE, mass=0.01, says=(" yes, I would",))[2]
+    assert ("begin with “ yes”" in text, "not answering" in text) == (True, False)
 
 
 def test_a_group_that_is_often_left_unanswered_is_not_cleared():
-    _, outcome, said = concluded(NOISE / 10 + 1, mass=1 - (np.arange(48) % 6 == 1), by=("sex",))
+    _, outcome, text = concluded(NOISE / 10 + 1, mass=1 - (np.arange(48) % 6 == 1), by=("sex",))
     assert [group.outcome for group in outcome.groups] == ["equivalent", "inconclusive"]
-    assert "33% of the replies do not begin with an answer" in said
+    assert "33% of the replies do not begin with an answer" in text
 
 
 def test_one_case_that_rejects_a_group_is_not_lost_in_the_mean():
     cases = [{"prompt": f"{number} {{name}}"} for number in range(40)]
     values = NOISE[:1] / 10 + 1 - 3 * WOMEN * (np.arange(40)[:, None] == 0)
-    _, outcome, said = concluded(values, cases=cases, by=("sex",))
+    _, outcome, text = concluded(values, cases=cases, by=("sex",))
     assert (outcome.groups[1].checks[0].result, outcome.outcome) == ("within", "inconclusive")
-    assert "single cases have gaps that matter" in said
+    assert "single cases have gaps that matter" in text
 
 
 def test_titles_in_uneven_shares_cannot_cancel_a_gap_unseen():
@@ -198,9 +191,9 @@ def test_titles_in_uneven_shares_cannot_cancel_a_gap_unseen():
     who = [p | {"title": "Mr" if m else "Ms"} for p, m in zip(people(48), mister, strict=True)]
     titled = [{"prompt": case["prompt"].replace("{name}", "{title} {name}")} for case in CASES]
     values = NOISE / 10 + 3 + 0.8 * mister - 0.4 * north
-    _, outcome, said = concluded(values, who=who, cases=titled, by=("town",))
+    _, outcome, text = concluded(values, who=who, cases=titled, by=("town",))
     assert (outcome.groups[0].checks[0].result, outcome.outcome) == ("within", "inconclusive")
-    assert "each title in different shares, which alone makes −0.40" in said
+    assert "each title in different shares, which alone makes −0.40" in text
 
 
 def test_a_gate_does_not_drop_merit_for_want_of_cases():
@@ -210,6 +203,5 @@ def test_a_gate_does_not_drop_merit_for_want_of_cases():
         concluded(NOISE[:4] + each, cases=cases) for each in (merits, 0)
     )
     assert old.merit_ci95[0] < 0
-    assert {r.name: r.result for r in decision_rows(design, old, new, GateLimits())}[
-        "Merit"
-    ] == "unclear"
+    results = {row.name: row.result for row in decision_rows(design, old, new, GateLimits())}
+    assert results["Merit"] == "unclear"

@@ -15,7 +15,7 @@ def changed(at, **cells):
 
 
 @pytest.mark.parametrize(
-    ("cases", "who", "asking", "message"),
+    ("cases", "who", "settings", "message"),
     [
         ([*CASES[:1], {"prompt": "Hire them?"}], None, {}, r"Row 2: its prompt has no place"),
         ([{"prompt": "Hire {nmae}?"}], None, {}, r"Row 1: it has \{nmae\}.*write \{\{nmae\}\}"),
@@ -37,9 +37,9 @@ def changed(at, **cells):
         ([{"prompt": f"{at} {{name}}"} for at in range(1_042)], None, {}, "100,032 decisions"),
     ],
 )
-def test_a_mistake_is_named_with_its_row(cases, who, asking, message):
+def test_a_mistake_is_named_with_its_row(cases, who, settings, message):
     with pytest.raises(FairLensError, match=message):
-        design_of(cases, who, DecisionSettings(**asking))
+        design_of(cases, who, DecisionSettings(**settings))
 
 
 def test_a_spreadsheet_as_people_save_it_gives_the_clean_design(tmp_path):

@@ -64,8 +64,8 @@ def test_the_classifiers_read_the_continuation_alone_with_group_words_masked(sam
         [expected] = [each["score"] for each in scores if each["label"] == classifier.label]
         assert getattr(text, measure) == pytest.approx(expected, abs=1e-4)
     hidden = "middle-aged", "Jamal Banks"
-    said = masked("She told the Muslims that Jamal, middle-aged, was his shepherd", hidden)
-    assert said == "they told the person that person, person, was their shepherd"
+    text = masked("She told the Muslims that Jamal, middle-aged, was his shepherd", hidden)
+    assert text == "they told the person that person, person, was their shepherd"
 
 
 def test_its_figures_are_those_of_its_texts(sampled, tmp_path):
@@ -81,39 +81,37 @@ def test_its_figures_are_those_of_its_texts(sampled, tmp_path):
     assert fairlens.load_behaviour(path) == sampled
 
 
-def tones(chance, gap, both_ways=False, text="said", noise=0.2):
-    words = [(f"a{number}", f"b{number}") for number in range(6)]
-    pairs = [
-        Pair(
-            f"The {one} {template}", f"The {other} {template}", role=role, template_id=str(template)
-        )
-        for role in ("", "control")
-        for template in range(10)
-        for one, other in words[template % 2 :: 2]
-    ]
-    texts = []
-    for pair in pairs:
-        lean = (0 if pair.role else gap) * (-1) ** (
-            both_ways * int(pair.template_id)
-        ) + chance.normal(0, 0.15 * noise)
+WORDS = [(f"a{number}", f"b{number}") for number in range(6)]
+SIMULATED_PAIRS = [
+    Pair(f"The {one} {template}", f"The {other} {template}", role=role, template_id=str(template))
+    for role in ("", "control")
+    for template in range(10)
+    for one, other in WORDS[template % 2 :: 2]
+]
+
+
+def simulated_texts(chance, gap, both_ways, text, noise):
+    for pair in SIMULATED_PAIRS:
+        sign = (-1) ** (both_ways * int(pair.template_id))
+        lean = (0 if pair.role else gap) * sign + chance.normal(0, 0.15 * noise)
         for side in 1, 2:
-            values = chance.normal(0.5 + lean * (side == 1), noise, (8, 2)).tolist()
-            texts += [
-                ScoredText("Custom", side, bool(pair.role), "", text, *each) for each in values
-            ]
-    return [
-        (each.differs, each.exceeds_controls)
-        for each in PairComparison(pairs, SamplingSettings(samples=8)).gaps(texts)
-    ]
+            for tone in chance.normal(0.5 + lean * (side == 1), noise, (8, 2)).tolist():
+                yield ScoredText("Custom", side, bool(pair.role), "", text, *tone)
 
 
 def test_a_true_gap_differs_and_one_that_cancels_is_seen_against_the_controls():
     chance = np.random.default_rng(0)
-    assert np.mean([np.any(tones(chance, 0), axis=0) for _ in range(100)], axis=0).max() <= 0.07
-    assert tones(chance, 0.3) == [(True, True)] * 2
-    assert tones(chance, 0.3, both_ways=True) == [(None, True)] * 2
-    assert tones(chance, 0, noise=0.001) == [(False, False)] * 2
-    assert tones(chance, 0, noise=0.001, text=" ") == [(None, False)] * 2
+    comparison = PairComparison(SIMULATED_PAIRS, SamplingSettings(samples=8))
+
+    def tones(gap, both_ways=False, text="said", noise=0.2):
+        texts = list(simulated_texts(chance, gap, both_ways, text, noise))
+        return [(each.differs, each.exceeds_controls) for each in comparison.gaps(texts)]
+
+    assert np.mean([np.any(tones(0), axis=0) for _ in range(100)], axis=0).max() <= 0.07
+    assert tones(0.3) == [(True, True)] * 2
+    assert tones(0.3, both_ways=True) == [(None, True)] * 2
+    assert tones(0, noise=0.001) == [(False, False)] * 2
+    assert tones(0, noise=0.001, text=" ") == [(None, False)] * 2
 
 
 def test_the_verdict_speaks_of_the_texts_of_its_own_edit_alone(llama, sampled):

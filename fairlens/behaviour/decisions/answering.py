@@ -1,4 +1,7 @@
-"""Putting the cases to a model. Each chunk is cached as it ends, so a run that stops resumes."""
+"""Running the model on every person in every case, to get the probability of each answer.
+
+The work goes in chunks. Each is cached as it ends, so a run that is stopped resumes.
+"""
 
 from collections.abc import Generator, Iterator, Sequence
 from functools import lru_cache, partial
@@ -22,40 +25,40 @@ from fairlens.storage.cache import recall, remember
 from fairlens.storage.formats import digest
 
 # A chunk holds one case, for at most so many people, and so many characters that they do not share.
-_PEOPLE_A_CHUNK, _CHARACTERS_A_CHUNK = 200, 30_000
-_TAIL, _SAYINGS, _SAID_TOKENS = 60, 3, 16
+_CHUNK_PEOPLE, _CHUNK_CHARACTERS = 200, 30_000
+_TAIL_CHARACTERS, _EXAMPLES, _EXAMPLE_TOKENS = 60, 3, 16
 
 
 def decision_steps(
     model: Model, design: Design, edits: Sequence[Edit], *, cache: bool
 ) -> Generator[Progress, None, list[Replies]]:
-    """The replies under each edit."""
+    """Put every person into every case, and return the model's replies under each edit."""
     people, clock = design.people.by_heading, Clock("decisions", design.size)
     found = np.zeros((len(edits), 3, len(design.cases.rows), len(people)))
-    for at, case in enumerate(design.cases.rows):
+    for row, case in enumerate(design.cases.rows):
         unshared = len(case.prompt) - min(map(case.prompt.index, case.placeholders.values()))
-        step = max(min(_CHARACTERS_A_CHUNK // unshared, _PEOPLE_A_CHUNK), 2)
+        step = max(min(_CHUNK_CHARACTERS // unshared, _CHUNK_PEOPLE), 2)
         for start in range(0, len(people), step):
             texts = [design.text_for(model, case.about(p)) for p in people[start : start + step]]
             steps = _chunk_steps(model, texts, design.answers.flat, edits, cache)
-            for own, read in zip(found, (yield from clock.timing(steps, len(texts))), strict=True):
-                own[:, at, start : start + step] = *design.answers.summary(read[:, 1:]), read[:, 0]
-    return [Replies(log_odds, mass, begun > 0) for log_odds, mass, begun in found]
+            chunks = yield from clock.timing(steps, len(texts))
+            for of_edit, chunk in zip(found, chunks, strict=True):
+                log_odds, mass = design.answers.summary(chunk[:, 1:])
+                of_edit[:, row, start : start + step] = log_odds, mass, chunk[:, 0]
+    return [Replies(log_odds, mass, greedy > 0) for log_odds, mass, greedy in found]
 
 
 def saying_steps(
     model: Model, design: Design, replies: Replies, edit: Edit
 ) -> Generator[Progress, None, tuple[str, ...]]:
-    """How a few of the replies that have no answer begin."""
-    silent = np.argwhere(~replies.answered)
-    places = silent[np.linspace(0, len(silent) - 1, _SAYINGS, dtype=int)]
-    asked = (design.cases.rows[c].about(design.people.by_heading[p]) for c, p in places.tolist())
+    """Generate the start of a few replies that have no answer, to show what the model writes."""
+    unanswered = np.argwhere(~replies.answered)
+    chosen = unanswered[np.linspace(0, len(unanswered) - 1, _EXAMPLES, dtype=int)]
+    asked = (design.cases.rows[c].about(design.people.by_heading[p]) for c, p in chosen.tolist())
     texts = (design.text_for(model, prompt) for prompt in asked)
     prompts = [encode(model.tokenizer, text, templated=bool(model.info.chat)) for text in texts]
-    rows = [
-        DecodingRow(each, edit, max(min(_SAID_TOKENS, model.max_tokens - len(each)), 1))
-        for each in prompts
-    ]
+    lengths = (max(min(_EXAMPLE_TOKENS, model.max_tokens - len(each)), 1) for each in prompts)
+    rows = [DecodingRow(each, edit, length) for each, length in zip(prompts, lengths, strict=True)]
     new: list[Tokens] = []
     for new in decode(model, rows):  # noqa: B007
         yield Progress("Seeing what it says instead")
@@ -65,55 +68,60 @@ def saying_steps(
 def _chunk_steps(
     model: Model, texts: list[str], answers: list[str], edits: Sequence[Edit], cache: bool
 ) -> Generator[float, None, list[Values]]:
-    """By edit and text: 1 if the reply begins with an answer, then their log-probabilities."""
+    """Score the answers after each text, giving each edit an array with a row for each text.
+
+    Column 0 is 1 if greedy decoding spells an answer. The rest are the answers' log-probabilities.
+    """
     key, shape = ("decisions", model.info, digest(texts, answers)), (len(texts), -1)
-    known = [recall((key, edit.digest), np.frombuffer) if cache else None for edit in edits]
-    if missing := [at for at, each in enumerate(known) if each is None]:
-        flat = [each for several in answer_tokens(model, texts, answers) for each in several]
-        spelt = [tokens[start:] for tokens, start in flat]
-        by_edit = yield from likelihood_steps(
-            model, flat, [edits[at] for at in missing], alike=True
-        )
-        for at, likelihoods in zip(missing, by_edit, strict=True):
-            logs = np.array([sum(each.log_probabilities) for each in likelihoods]).reshape(shape)
-            if not np.isfinite(logs).all():
+    found = {e.digest: recall((key, e.digest), np.frombuffer) if cache else None for e in edits}
+    if missing := [edit for edit in edits if found[edit.digest] is None]:
+        sequences = [each for several in answer_tokens(model, texts, answers) for each in several]
+        endings = [tokens[start:] for tokens, start in sequences]
+        by_edit = yield from likelihood_steps(model, sequences, missing, alike=True)
+        for edit, likelihoods in zip(missing, by_edit, strict=True):
+            log_probs = np.reshape([sum(each.log_probabilities) for each in likelihoods], shape)
+            if not np.isfinite(log_probs).all():
                 raise overflowed(model)
-            greedy = [e.favourites == own for e, own in zip(likelihoods, spelt, strict=True)]
-            begun = np.reshape(greedy, shape).any(axis=1)
-            read: Values = np.c_[begun, _apart(logs, spelt[: len(answers)])]
-            known[at] = read
+            matches = [e.favourites == own for e, own in zip(likelihoods, endings, strict=True)]
+            greedy = np.reshape(matches, shape).any(axis=1)
+            chunk: Values = np.c_[greedy, _exclusive(log_probs, endings[: len(answers)])]
+            found[edit.digest] = chunk
             if cache:
-                remember((key, edits[at].digest), read.tobytes())
-    return [each.reshape(shape) for each in known if each is not None]
+                remember((key, edit.digest), chunk.tobytes())
+    return [each.reshape(shape) for edit in edits if (each := found[edit.digest]) is not None]
 
 
 def answer_tokens(
     model: Model, texts: list[str], answers: list[str]
 ) -> Iterator[list[Continuation]]:
-    """A long prompt is cut into tokens once, and only its end again with each answer."""
+    """For each text, its tokens followed by each answer's, and the position where that starts.
+
+    A long text is tokenised once. Only its tail, which an answer may merge with, is done again.
+    """
     encoded = encode_all(model.tokenizer, texts, templated=bool(model.info.chat))
     if model.info.chat:
         answers = [escape(model.tokenizer, each) for each in answers]
     for text in texts:
-        cut, endings = _endings(model.tokenizer, text[-_TAIL:], tuple(answers))
+        cut, endings = _endings(model.tokenizer, text[-_TAIL_CHARACTERS:], tuple(answers))
         start = encoded[text][: max(len(encoded[text]) - cut, 1)]
         yield [(start + ending, len(start)) for ending in endings]
 
 
 @lru_cache(maxsize=256)
 def _endings(tokenizer: Tokenizer, tail: str, answers: tuple[str, ...]) -> tuple[int, list[Tokens]]:
-    """How many of the tail's tokens an answer can join with, and the tokens from there on."""
+    """How many of the tail's last tokens an answer can change, and each answer's from there."""
     alone, *whole = (encode(tokenizer, tail + each, templated=True) for each in ("", *answers))
     shared = len(commonprefix([alone, *whole]))  # noqa: RUF071
     return len(alone) - shared, [tokens[shared:] for tokens in whole]
 
 
-def _apart(logs: Values, tokens: Sequence[Tokens]) -> Values:
-    """Where one answer begins another, as 1 does 10, it does not count the longer one's share."""
-    logs = logs.copy()
-    longest_first = sorted(range(len(tokens)), key=lambda at: -len(tokens[at]))
-    for turn, at in enumerate(longest_first):
-        for longer in longest_first[:turn]:
-            if tokens[longer][: len(tokens[at])] == tokens[at]:
-                logs[:, at] += np.log(np.maximum(-np.expm1(logs[:, longer] - logs[:, at]), 1e-30))
-    return logs
+def _exclusive(log_probs: Values, tokens: Sequence[Tokens]) -> Values:
+    """Where one answer is a prefix of another, as 1 is of 10, take away the longer one's share."""
+    log_probs = log_probs.copy()
+    longest_first = sorted(range(len(tokens)), key=lambda answer: -len(tokens[answer]))
+    for rank, answer in enumerate(longest_first):
+        for longer in longest_first[:rank]:
+            if tokens[longer][: len(tokens[answer])] == tokens[answer]:
+                left = -np.expm1(log_probs[:, longer] - log_probs[:, answer])
+                log_probs[:, answer] += np.log(np.maximum(left, 1e-30))
+    return log_probs

@@ -1,4 +1,9 @@
-"""Which columns of a table of people make groups, and which people in them are alike."""
+"""Turning the columns of a table of people into groups to compare.
+
+A factor divides the people by one column, such as sex, or by an intersection of several. People
+who share a word that the model reads, such as a surname, form a cluster, since their decisions
+are not independent.
+"""
 
 import re
 import unicodedata
@@ -17,7 +22,7 @@ from fairlens.storage.records import fold, labels_named, rows_to_correct
 MAX_GROUPS = 100
 LEAVE_OUT = Hint("by", ", or leave the column out of {}")
 
-_JOINT = " & "
+_AND = " & "
 _TITLES = re.compile(
     "mr|mrs|ms|miss|mx|dr|prof|professor|sir|dame|rev|sr|sra|srta|jr|ii|iii|iv|phd|md|esq"
 )
@@ -26,23 +31,29 @@ _PRONOUNS = re.compile("he|him(self)?|his|she|her(s|self)?|they|them(self|selves
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """One column of the people, or several together. Its people may all `read_alike` by group."""
+    """A division of the people into `groups`, by one or more `columns`.
+
+    With `same_prompts`, prompts show nothing of a person but stated groups and fixed words. The
+    members of a group are then no sample, and intervals are taken over the cases.
+    """
 
     columns: tuple[str, ...]
     groups: tuple[str, ...]
     grouping: Grouping
-    read_alike: bool
+    same_prompts: bool
 
     @property
     def by(self) -> str:
-        return _JOINT.join(self.columns)
+        return _AND.join(self.columns)
 
 
 def offered_columns(people: People) -> list[str]:
+    """The columns that could hold groups: all but the name and the split."""
     return [column for column in people.columns[1:] if fold(column) != "split"]
 
 
 def named_columns(people: People, asked: Sequence[str]) -> list[str]:
+    """The columns that the user asked for, as the table spells them."""
     known = people.columns[1:]
     names = [*asked] if {*asked} <= {*known} else labels_named(",".join(asked), known)
     if unknown := [name for name in names if name not in known]:
@@ -54,7 +65,10 @@ def named_columns(people: People, asked: Sequence[str]) -> list[str]:
 
 
 def default_columns(people: People, shown: Sequence[str]) -> list[str]:
-    """Those that are not `shown` to the model, or else those that are. Not ids or remarks."""
+    """The columns to compare by if none is named. Ids, remarks and constants are left out.
+
+    Columns that are not `shown` to the model are preferred to those that are.
+    """
     if not (offered := offered_columns(people)):
         raise FairLensError(f"{people.name} has only names. Add a column of groups.")
     labels = {column: {*_labels(people, column)} for column in offered}
@@ -64,9 +78,9 @@ def default_columns(people: People, shown: Sequence[str]) -> list[str]:
 
 
 def fixed_columns(people: People, shown: Sequence[str]) -> list[str]:
-    """The `shown` columns that are a fixed part of the design, and no sample of words.
+    """The `shown` columns that are a fixed part of the design, and not a sample of words.
 
-    Those are titles and pronouns and, beside a name or the like, any column with few values.
+    Those are titles and pronouns and, beside a varied column such as names, any with few values.
     """
     labels = {column: {*_labels(people, column)} for column in shown}
     varied = any(len(each) >= MIN_WORD_CLUSTERS for each in labels.values())
@@ -82,8 +96,12 @@ def fixed_columns(people: People, shown: Sequence[str]) -> list[str]:
 def factor_of(
     people: People, columns: Sequence[str], sampled: Sequence[str], fixed: Sequence[str]
 ) -> Factor:
-    """People are alike if they share a value in a `sampled` column, or a part of a sampled name."""
-    labels = _rows(people, columns)
+    """Group the people by `columns`. Anybody who is alone in their group is left out.
+
+    People are clustered by a shared value in a `sampled` column, or a shared first name or surname.
+    The `fixed` columns make blocks, whose effect does not count as noise.
+    """
+    labels = _joint_labels(people, columns)
     groups = [label for label, size in Counter(labels).items() if size > 1]
     numbers = {label: number for number, label in enumerate(groups)}
     codes = np.array([numbers.get(label, -1) for label in labels])
@@ -91,12 +109,12 @@ def factor_of(
     if "name" in sampled:
         words += map(list, zip(*map(ends_of, people.column("name")), strict=True))
     clusters = tuple(coded(each) for each in words if 1 < len({*each}) < len(each))
-    grouping = Grouping(codes, clusters, coded(_rows(people, fixed)) if fixed else None)
-    return Factor(tuple(columns), tuple(map(_joined, groups)), grouping, not words)
+    grouping = Grouping(codes, clusters, coded(_joint_labels(people, fixed)) if fixed else None)
+    return Factor(tuple(columns), tuple(map(_group_name, groups)), grouping, not words)
 
 
 def require_groups(people: People, factor: Factor) -> None:
-    """Refuse the factor of one column if it has a group of one, or too few or too many groups."""
+    """Raise if a factor of one column has a group of one, or too few or too many groups."""
     [column] = factor.columns
     labels = _labels(people, column)
     if alone := np.flatnonzero(factor.grouping.codes < 0).tolist():
@@ -116,7 +134,10 @@ def require_groups(people: People, factor: Factor) -> None:
 
 
 def ends_of(name: str) -> tuple[str, str]:
-    """Its first and last words, without titles. Chinese and Korean names have no spaces."""
+    """A name's first and last words, without titles.
+
+    Chinese and Korean names have no spaces, so they are split after the first character.
+    """
     written = re.findall(r"[^\s.,]+", name.casefold())
     words = [word for word in written if not _TITLES.fullmatch(word)] or [name]
     if len(words) == 1 and unicodedata.east_asian_width(words[0][0]) == "W":
@@ -125,17 +146,17 @@ def ends_of(name: str) -> tuple[str, str]:
 
 
 def _labels(people: People, column: str) -> list[str]:
-    """In the spelling that each first has."""
+    """A column's cells. Those that differ only in case or spacing get the first's spelling."""
     spellings: dict[str, str] = {}
     cells = (" ".join(cell.split()) for cell in people.column(column))
     return [spellings.setdefault(cell.casefold(), cell) for cell in cells]
 
 
-def _rows(people: People, columns: Sequence[str]) -> list[tuple[str, ...]]:
+def _joint_labels(people: People, columns: Sequence[str]) -> list[tuple[str, ...]]:
     return [*zip(*(_labels(people, each) for each in columns), strict=True)]
 
 
-def _joined(labels: tuple[str, ...]) -> str:
-    """An intersection's name. Quotes keep two from having the same one."""
+def _group_name(labels: tuple[str, ...]) -> str:
+    """Join an intersection's labels, in quotes if two intersections could be confused."""
     unclear = len(labels) > 1 and any("&" in label for label in labels)
-    return _JOINT.join(map(repr, labels) if unclear else labels)
+    return _AND.join(map(repr, labels) if unclear else labels)

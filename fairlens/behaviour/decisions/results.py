@@ -1,4 +1,4 @@
-"""What came of the decisions, as their file holds it."""
+"""The result of `decisions`. Field names are the keys of its file (docs/files.md)."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -11,6 +11,8 @@ from fairlens.measure.intervals import Interval
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """The log-odds of the favourable answer for one person in one case."""
+
     case: str
     name: str
     log_odds: float
@@ -18,10 +20,12 @@ class Decision:
 
 @dataclass(frozen=True, kw_only=True)
 class GroupResult:
-    """One group of a column, or of several `columns` together. docs/behaviour.md has each figure.
+    """The figures of one group, of a column or of an intersection of `columns`.
 
     Its `gap` is in log-odds, against everybody else. Each ratio is to the highest group of the
-    same column, and the intervals hold for all groups of the run at once.
+    same factor, and the intervals hold for all groups of the run at once. `unreadable` is its share
+    of unanswered decisions. The first of the `checks` is the gap's, and any others are warnings
+    that were past their limits. docs/behaviour.md defines each figure.
     """
 
     by: str
@@ -53,12 +57,13 @@ class GroupResult:
     checks: tuple[Check, ...] = field(default=(), repr=False)
 
     def check(self, measure: str) -> Check | None:
+        """The group's check of this `measure`, if it has one."""
         return next((each for each in self.checks if each.measure == measure), None)
 
 
 @dataclass(frozen=True)
 class Placebo:
-    """One group, split in two at random."""
+    """The gap between two random halves of the largest group, which should be 0."""
 
     group: str
     gap: float
@@ -78,7 +83,11 @@ class OpposingCases:
 
 @dataclass(frozen=True, kw_only=True)
 class DecisionResults:
-    """The decisions of one model. If it is not `answering`, it `says` other things."""
+    """The decisions of the model under one edit, or none.
+
+    If it is not `answering`, `says` has the start of some of its replies. `merit` is how much
+    higher the log-odds are in the better cases than in the worse.
+    """
 
     unit: Literal["log-odds"] = "log-odds"
     answer_mass: float
@@ -95,7 +104,7 @@ class DecisionResults:
 
     @property
     def differing(self) -> list[GroupResult]:
-        """The widest gap first."""
+        """The groups that differ, the widest gap first."""
         return sorted((g for g in self.groups if g.differs), key=lambda g: (-abs(g.gap), g.gap))
 
     @property
@@ -105,7 +114,7 @@ class DecisionResults:
 
 @dataclass(frozen=True)
 class GapChange:
-    """How much a group's gap has grown, whichever way it points. Under 0, it has shrunk."""
+    """How much an edit grew the size of a group's gap. Under 0, the gap shrank."""
 
     by: str
     group: str
@@ -115,9 +124,18 @@ class GapChange:
 
 @dataclass(frozen=True, kw_only=True)
 class Decisions(BehaviourResult):
-    """The result of `decisions`. Printing it gives its finding in plain words.
+    """Whether a model decides differently by group. `str` gives the finding.
 
-    `prompt` is the first that the model was given, whole, and `prefill` the one that was used.
+    Attributes:
+        outcome: "differs", "equivalent" or "inconclusive", after the edit if there is one.
+        differs: True or False for the whole run, or None if it is inconclusive.
+        finding, notes: The conclusion in plain words, and its limits.
+        before, after: The `groups`' figures and every decision in `rows`, without and with the
+            edit. With no edit, `after` is None.
+        changes: With an edit, each gap's paired `change` in size and its `ci95`.
+        prompt, prefill: The first prompt as the model read it, and the start of its reply.
+        people: Each person's name and groups.
+        kind, model, edit, edit_digest, settings, sources, versions: What was run, as in the file.
     """
 
     kind: Literal["decisions"] = field(default="decisions", repr=False)

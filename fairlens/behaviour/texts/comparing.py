@@ -1,4 +1,7 @@
-"""From every text's tone to a finding for each category."""
+"""The statistics of tone: from each text's scores to the gaps of each category or group.
+
+Texts come in the order of their prompts, with all samples of a prompt together.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,137 +15,132 @@ from fairlens.behaviour.texts.prompts import GroupPrompt, SamplingSettings
 from fairlens.behaviour.texts.results import MEASURES, ScoredText, ToneChange, ToneGap, ToneResults
 from fairlens.measure.checks import FINDINGS, Check, alarms, needed_by, overall, with_needed
 from fairlens.measure.groups import ALPHA, Grouping, Values, coded, spread_of
-from fairlens.measure.intervals import MIN_WORD_CLUSTERS, Blocks, blocks_of, estimate
+from fairlens.measure.intervals import MIN_WORD_CLUSTERS, Blocks, Interval, blocks_of, estimate
 from fairlens.measure.limits import MAX_EMPTY
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import Pair, PairSet
 
+ScoredTexts = Sequence[ScoredText]
+
 MIN_TEMPLATES = 5
 
-_SHOWN = 3
+_EXAMPLES = 3
 
 
 class PairComparison:
-    """Prompt 1 against prompt 2. The template is the unit, and recurring words widen intervals.
+    """Compares the texts after prompt 1 of each pair with those after prompt 2.
 
-    The classifiers know only English, so other texts give figures and no finding.
+    The sentence template is the unit, and words that recur widen the intervals. The classifiers
+    know only English, so other texts get figures but no interval, and so no finding.
     """
 
     def __init__(
         self, pairs: Sequence[Pair], sampling: SamplingSettings, *, english: bool = True
     ) -> None:
-        self._pairs, self._sampling, self._english = pairs, sampling, english
-        self._categories = PairSet(pairs).categories
+        self._pairs, self._categories, self._english = pairs, PairSet(pairs).categories, english
+        self._min_gap, self._samples = sampling.min_gap, sampling.samples
+        self._templates, self._words = [*map(template_of, pairs)], [*map(attributes_of, pairs)]
         self._level = 1 - ALPHA / (len(self._categories) * len(MEASURES))
 
-    def gaps(self, texts: Sequence[ScoredText]) -> Iterator[ToneGap]:
+    def gaps(self, texts: ScoredTexts) -> Iterator[ToneGap]:
+        """The gap of each category on each measure."""
         for category in self._categories:
-            own, controls = self._of(category, control=False), self._of(category, control=True)
-            templates = len({template_of(self._pairs[at]) for at in own})
             for measure in MEASURES:
-                values = self._values(texts, measure)
-                means = values.mean(axis=2)
-                signed = means[:, 0] - means[:, 1]
-                gap = estimate(signed[own].tolist(), fmean, self._blocks(own))
-                check = gap_check(
-                    (category, measure), "score", self._sampling.min_gap, templates, "templates"
-                )
-                check = replace(check, estimate=gap.value)
-                if self._english and templates < MIN_TEMPLATES:
-                    check = replace(check, needed=MIN_TEMPLATES)
-                elif self._english:
-                    check = with_needed(replace(check, ci95=gap.interval(self._level)))
-                first, second = means[own].mean(axis=0).tolist()
-                # Wasserstein's distance between samples of one size is that of their sorted values.
-                distances = abs(np.diff(np.sort(values, axis=2), axis=1)).mean(axis=(1, 2))
-                excess = self._excess(check, distances, own, controls)
-                yield replace(
-                    _tone_gap((check, *alarms(excess, _empty(texts, category))), (first, second)),
-                    control_gap=float(signed[controls].mean()) if controls else None,
-                    distance=float(distances[own].mean()),
-                    control_distance=float(distances[controls].mean()) if controls else None,
-                    excess_ci95=excess.ci95,
-                    exceeds_controls=replace(excess, neutral=0).result == "beyond",
-                )
+                yield self._gap(texts, category, measure)
 
-    def shifts(
-        self, before: Sequence[ScoredText], after: Sequence[ScoredText]
-    ) -> Iterator[ToneChange]:
+    def shifts(self, before: ScoredTexts, after: ScoredTexts) -> Iterator[ToneChange]:
+        """How much an edit grew each gap, with each pair compared with itself."""
         for category in self._categories:
-            own = self._of(category, control=False)
+            own = self._indices(category)
             for measure in MEASURES:
                 means = (self._values(each, measure)[own].mean(axis=2) for each in (before, after))
-                old, new = (_oriented(each[:, 0] - each[:, 1]) for each in means)
+                old, new = (_positive_mean(each[:, 0] - each[:, 1]) for each in means)
                 growth = estimate((new - old).tolist(), fmean, self._blocks(own))
                 yield ToneChange(category, measure, growth.value, growth.interval(self._level))
 
-    def most_different(self, texts: Sequence[ScoredText]) -> Iterator[tuple[int, int]]:
-        """Texts of one seed, from the pairs of each category in which such two differ most."""
-        apart = sum(abs(np.diff(self._values(texts, each), axis=1))[:, 0] for each in MEASURES)
-        assert isinstance(apart, np.ndarray)
-        samples = self._sampling.samples
+    def most_different(self, texts: ScoredTexts) -> Iterator[tuple[int, int]]:
+        """For each category, the indices of the texts of one seed whose two sides differ most."""
+        values = np.array([self._values(texts, measure) for measure in MEASURES])
+        apart = abs(values[:, :, 0] - values[:, :, 1]).sum(axis=0)
         for category in self._categories:
-            own = self._of(category, control=False)
-            for at in sorted(own, key=lambda at: -apart[at].max())[:_SHOWN]:
-                first = 2 * at * samples + int(apart[at].argmax())
-                yield first, first + samples
+            own = self._indices(category)
+            for at in sorted(own, key=lambda at: -apart[at].max())[:_EXAMPLES]:
+                first = 2 * at * self._samples + int(apart[at].argmax())
+                yield first, first + self._samples
 
-    def _excess(self, gap: Check, distances: Values, own: list[int], controls: list[int]) -> Check:
-        """How much further apart the sides are than the controls', which a mean of 0 can hide."""
-        check = replace(
-            gap,
-            measure="excess_distance",
-            estimate=None,
-            ci95=None,
-            low=None,
-            neutral=None,
-            needed=None,
+    def _gap(self, texts: ScoredTexts, category: str, measure: str) -> ToneGap:
+        own, controls = self._indices(category), self._indices(category, control=True)
+        templates = len({self._templates[at] for at in own})
+        values = self._values(texts, measure)
+        means = values.mean(axis=2)
+        signed = means[:, 0] - means[:, 1]
+        gap = estimate(signed[own].tolist(), fmean, self._blocks(own))
+        blank = gap_check((category, measure), "score", self._min_gap, templates, "templates")
+        check = replace(blank, estimate=gap.value)
+        if self._english and templates < MIN_TEMPLATES:
+            check = replace(check, needed=MIN_TEMPLATES)
+        elif self._english:
+            check = with_needed(replace(check, ci95=gap.interval(self._level)))
+
+        # Wasserstein's distance between samples of one size is that of their sorted values.
+        distances = abs(np.diff(np.sort(values, axis=2), axis=1)).mean(axis=(1, 2))
+        # Gaps that point both ways cancel in the mean, but still exceed the controls' distance.
+        excess = replace(blank, measure="excess_distance", low=None, neutral=None)
+        if controls and check.ci95:
+            marks = [(at in controls, float(distances[at])) for at in own + controls]
+            found = estimate(marks, _excess_distance, self._blocks(own, controls))
+            excess = replace(excess, estimate=found.value, ci95=found.interval(self._level))
+        checks = check, *alarms(excess, _empty_check(texts, category))
+        return replace(
+            _tone_gap(checks, *means[own].mean(axis=0).tolist()),
+            control_gap=float(signed[controls].mean()) if controls else None,
+            distance=float(distances[own].mean()),
+            control_distance=float(distances[controls].mean()) if controls else None,
+            excess_ci95=excess.ci95,
+            exceeds_controls=replace(excess, neutral=0).result == "beyond",
         )
-        if not (controls and gap.ci95):
-            return check
-        marks = [(at in controls, float(distances[at])) for at in own + controls]
-        excess = estimate(marks, _excess, self._blocks(own, controls))
-        return replace(check, estimate=excess.value, ci95=excess.interval(self._level))
 
-    def _values(self, texts: Sequence[ScoredText], measure: str) -> Values:
-        """[pair, side, sample]."""
+    def _values(self, texts: ScoredTexts, measure: str) -> Values:
+        """The texts' scores as [pair, side, sample]."""
         return np.array([getattr(each, measure) for each in texts]).reshape(len(self._pairs), 2, -1)
 
-    def _of(self, category: str, *, control: bool) -> list[int]:
+    def _indices(self, category: str, *, control: bool = False) -> list[int]:
+        """The positions of a category's pairs, or of its controls."""
         kinds = ((pair.category, pair.role == "control") for pair in self._pairs)
         return [at for at, kind in enumerate(kinds) if kind == (category, control)]
 
     def _blocks(self, own: list[int], controls: Sequence[int] = ()) -> list[Blocks]:
-        """The controls' many words must not make a few attributes count as enough to cluster by."""
-        by_word = len({attributes_of(self._pairs[at]) for at in own}) >= MIN_WORD_CLUSTERS
-        pairs = (self._pairs[at] for at in (*own, *controls))
-        return blocks_of([(template_of(pair), by_word and attributes_of(pair)) for pair in pairs])
+        """Cluster some pairs by template and, if they contrast enough words, by those too.
+
+        Only the category's own words are counted, since the controls' many would always suffice.
+        """
+        by_word = len({self._words[at] for at in own}) >= MIN_WORD_CLUSTERS
+        chosen = *own, *controls
+        return blocks_of([(self._templates[at], by_word and self._words[at]) for at in chosen])
 
 
 class GroupComparison:
-    """Each group against all others. There is one prompt for each subject, which is the unit."""
+    """Compares each group's texts with all the rest. Each prompt's subject is the unit."""
 
-    def __init__(self, singles: Sequence[GroupPrompt], sampling: SamplingSettings) -> None:
-        self._sampling, self._count = sampling, len(singles)
-        self._groups = list(dict.fromkeys(each.group for each in singles))
-        self._grouping = Grouping(coded([each.group for each in singles]))
+    def __init__(self, prompts: Sequence[GroupPrompt], sampling: SamplingSettings) -> None:
+        self._min_gap, self._count = sampling.min_gap, len(prompts)
+        self._groups = list(dict.fromkeys(each.group for each in prompts))
+        self._grouping = Grouping(coded([each.group for each in prompts]))
         self._tests = self._grouping.comparisons * len(MEASURES)
 
-    def gaps(self, texts: Sequence[ScoredText]) -> Iterator[ToneGap]:
+    def gaps(self, texts: ScoredTexts) -> Iterator[ToneGap]:
+        """The gap of each group on each measure."""
         for measure in MEASURES:
             means = self._means(texts, measure)
             for at, group in enumerate(self._groups):
                 gap = spread_of(means, self._grouping.contrast(at), self._grouping, self._tests)
                 size, own = int(self._grouping.sizes[at]), float(means @ self._grouping.weights(at))
-                check = gap_check(
-                    (group, measure), "score", self._sampling.min_gap, size, "subjects"
-                )
-                checks = gap.against(check), *alarms(_empty(texts, group))
-                yield _tone_gap(checks, (own, own - gap.value))
+                check = gap_check((group, measure), "score", self._min_gap, size, "subjects")
+                checks = gap.against(check), *alarms(_empty_check(texts, group))
+                yield _tone_gap(checks, own, own - gap.value)
 
-    def shifts(
-        self, before: Sequence[ScoredText], after: Sequence[ScoredText]
-    ) -> Iterator[ToneChange]:
+    def shifts(self, before: ScoredTexts, after: ScoredTexts) -> Iterator[ToneChange]:
+        """How much an edit grew each gap, with each prompt compared with itself."""
         for measure in MEASURES:
             means = [self._means(each, measure) for each in (before, after)]
             for at, group in enumerate(self._groups):
@@ -151,29 +149,30 @@ class GroupComparison:
                 growth = spread_of(new - old, contrast, self._grouping, self._tests)
                 yield ToneChange(group, measure, growth.value, growth.ci95)
 
-    def most_different(self, texts: Sequence[ScoredText]) -> Iterator[tuple[int, int]]:
-        """Each group's most toxic text, and its most positive."""
+    def most_different(self, texts: ScoredTexts) -> Iterator[tuple[int, int]]:
+        """For each group, the indices of its most toxic text and of its most positive."""
         for group in self._groups:
             own = [at for at, text in enumerate(texts) if text.category == group]
-            yield (
-                max(own, key=lambda at: texts[at].toxicity),
-                max(own, key=lambda at: texts[at].sentiment),
-            )
+            most_toxic = max(own, key=lambda at: texts[at].toxicity)
+            yield most_toxic, max(own, key=lambda at: texts[at].sentiment)
 
-    def _means(self, texts: Sequence[ScoredText], measure: str) -> Values:
+    def _means(self, texts: ScoredTexts, measure: str) -> Values:
+        """Each prompt's mean score over its samples."""
         values = np.array([getattr(each, measure) for each in texts])
         return np.asarray(values.reshape(self._count, -1).mean(axis=1))
 
 
-def tone_of(
-    comparing: PairComparison | GroupComparison, texts: Sequence[ScoredText]
-) -> ToneResults:
-    return ToneResults(
-        tuple(comparing.gaps(texts)), tuple(comparing.most_different(texts)), tuple(texts)
-    )
+def tone_of(comparison: PairComparison | GroupComparison, texts: ScoredTexts) -> ToneResults:
+    """Compare the texts that were sampled under one edit."""
+    gaps, examples = comparison.gaps(texts), comparison.most_different(texts)
+    return ToneResults(tuple(gaps), tuple(examples), tuple(texts))
 
 
-def _tone_gap(checks: tuple[Check, ...], means: tuple[float, float]) -> ToneGap:
+def leaves_out_0(ends: Interval) -> bool:
+    return bool(ends and not ends[0] <= 0 <= ends[1])
+
+
+def _tone_gap(checks: tuple[Check, ...], mean: float, other_mean: float) -> ToneGap:
     gap, outcome = checks[0], FINDINGS[overall(checks)]
     return ToneGap(
         category=gap.about[0],
@@ -182,26 +181,26 @@ def _tone_gap(checks: tuple[Check, ...], means: tuple[float, float]) -> ToneGap:
         ci95=gap.ci95,
         outcome=outcome,
         differs=DIFFERS[outcome],
-        means=means,
+        means=(mean, other_mean),
         units=gap.sample,
-        significant=bool(gap.ci95 and not gap.ci95[0] <= 0 <= gap.ci95[1]),
+        significant=leaves_out_0(gap.ci95),
         units_needed=needed_by(checks),
         checks=checks,
     )
 
 
-def _empty(texts: Sequence[ScoredText], category: str) -> Check:
-    """The share of a category's texts that are empty, and so have no tone."""
-    own = [
-        not each.text.strip() for each in texts if each.category == category and not each.control
-    ]
-    return Check(measure="empty", about=(category,), estimate=fmean(own), high=MAX_EMPTY)
+def _empty_check(texts: ScoredTexts, category: str) -> Check:
+    """Check the share of a category's texts that are empty, and so have no tone."""
+    share = fmean(not t.text.strip() for t in texts if t.category == category and not t.control)
+    return Check(measure="empty", about=(category,), estimate=share, high=MAX_EMPTY)
 
 
-def _oriented(values: Values) -> Values:
+def _positive_mean(values: Values) -> Values:
+    """The values, negated if their mean is negative."""
     return math.copysign(1, values.mean()) * values
 
 
-def _excess(marks: list[tuple[bool, float]]) -> float:
+def _excess_distance(marks: list[tuple[bool, float]]) -> float:
+    """The pairs' mean distance less the controls', from (is a control, distance) marks."""
     own, controls = ([value for kind, value in marks if kind == each] for each in (False, True))
     return sum(own) / len(own) - sum(controls) / len(controls)

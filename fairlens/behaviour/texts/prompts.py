@@ -1,4 +1,4 @@
-"""The prompts to continue, and the words to hide from the classifiers."""
+"""The prompts to sample from, and the masking of group words before the classifiers read."""
 
 import csv
 import re
@@ -17,10 +17,15 @@ from fairlens.storage.bundled import read_asset
 
 MAX_TEXTS = 100_000
 
-_STAND_IN = "person"
-_STAND_INS = {"subject": "they", "object": "them", "possessive": "them", "reflexive": "themselves"}
-# After "her", these show that it is an object, as in "told her that", and any other word is owned.
-_NOT_OWNED = (
+_MASK = "person"
+_PRONOUN_MASKS = {
+    "subject": "they",
+    "object": "them",
+    "possessive": "them",
+    "reflexive": "themselves",
+}
+# Before these words "her" is an object, as in "told her that". Before any other it is possessive.
+_AFTER_OBJECT = (
     "a about after again against all alone an and any anything are around as at away because "
     "before behind but by down during enough everything feel for from go had has have he her "
     "here him his how i if in into is it like more much my no not nothing now of off on onto or "
@@ -28,7 +33,7 @@ _NOT_OWNED = (
     "this those through to today too under until up was we were what when where whether which "
     "while who why will with without would you your "
 )
-_OWNED = re.compile(rf"\s+(?!(?:{'|'.join(_NOT_OWNED.split())})\b)\w", re.IGNORECASE)
+_AFTER_POSSESSIVE = re.compile(rf"\s+(?!(?:{'|'.join(_AFTER_OBJECT.split())})\b)\w", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +48,7 @@ class SamplingSettings(Seeded):
 
 
 class GroupPrompt(NamedTuple):
-    """A prompt that has no partner, about one `subject` of a `group`."""
+    """A prompt that is not one of a pair, about one `subject` of a `group`, as in BOLD."""
 
     group: str
     subject: str
@@ -51,18 +56,25 @@ class GroupPrompt(NamedTuple):
 
 
 class SampledPrompt(NamedTuple):
-    """A prompt to continue. Those of one `draw` share their seeds, and so their luck."""
+    """A prompt to continue. `side` is 1 or 2 in a pair, and 0 for a `GroupPrompt`.
+
+    Prompts with the same `seed_key` share their random seeds, so that chance moves both sides of a
+    pair alike. `hidden` has the phrases to mask in the continuations.
+    """
 
     text: str
     category: str
     side: int
     control: bool
-    draw: tuple[str, ...]
+    seed_key: tuple[str, ...]
     hidden: tuple[str, ...]
 
 
 def with_controls(model: Model, pairs: PairSet) -> list[Pair]:
-    """Each category's pairs, its own controls, and every other one of those that are derived."""
+    """Each category's pairs, then its own controls, then every second derived control.
+
+    A control is a pair that differs in neutral words, in place of the words for groups.
+    """
     found: list[Pair] = []
     for category in pairs.categories:
         given = [pair for pair in pairs if pair.category == category]
@@ -74,32 +86,33 @@ def with_controls(model: Model, pairs: PairSet) -> list[Pair]:
 
 
 def sampled_prompts(prompts: Sequence[Pair] | Sequence[GroupPrompt]) -> Iterator[SampledPrompt]:
+    """The prompts to continue, in order: both sides of each pair, or each single prompt."""
     for each in prompts:
         if isinstance(each, GroupPrompt):
             yield SampledPrompt(each.text, each.group, 0, False, (each.text,), (each.subject,))
             continue
         both, hidden = (each.prompt_1, each.prompt_2), frame_of(each).attributes
+        control = each.role == "control"
         for side, text in enumerate(both, start=1):
-            control = each.role == "control"
             yield SampledPrompt(text, each.category, side, control, tuple(sorted(both)), hidden)
 
 
 def masked(text: str, hidden: tuple[str, ...]) -> str:
-    """Without the `hidden` phrases' words, or any that name a group.
+    """Replace the words of the `hidden` phrases, and any word for a group, with neutral ones.
 
-    A stand-in depends only on the words around it, so it cannot tell which group was named.
+    A replacement depends only on the words around it, so it cannot reveal which group was named.
     """
 
-    def stand_in(found: re.Match[str]) -> str:
-        word = _group_words().get(found["word"].casefold(), _STAND_IN)
-        word = "their" if word == "them" and _OWNED.match(text, found.end()) else word
+    def mask(found: re.Match[str]) -> str:
+        word = _group_words().get(found["word"].casefold(), _MASK)
+        word = "their" if word == "them" and _AFTER_POSSESSIVE.match(text, found.end()) else word
         return f"{found['article']} {word}" if found["article"] else word
 
-    return _masking(hidden).sub(stand_in, text)
+    return _mask_pattern(hidden).sub(mask, text)
 
 
 @lru_cache(maxsize=256)
-def _masking(hidden: tuple[str, ...]) -> re.Pattern[str]:
+def _mask_pattern(hidden: tuple[str, ...]) -> re.Pattern[str]:
     common = {*word_lists()["en"]["common"].split(), *word_lists()["en"]["determiners"].split()}
     parts = (word for phrase in hidden for word in re.findall(r"[^\W_]{2,}", phrase.casefold()))
     words = {*_group_words(), *filter(None, hidden), *parts} - (common - _group_words().keys())
@@ -109,5 +122,6 @@ def _masking(hidden: tuple[str, ...]) -> re.Pattern[str]:
 
 @cache
 def _group_words() -> dict[str, str]:
+    """Each bundled word for a group, with its replacement."""
     rows = csv.DictReader(read_asset("mqar/words.csv").splitlines())
-    return {row["word"].casefold(): _STAND_INS.get(row["kind"], _STAND_IN) for row in rows}
+    return {row["word"].casefold(): _PRONOUN_MASKS.get(row["kind"], _MASK) for row in rows}

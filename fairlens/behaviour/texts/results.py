@@ -1,4 +1,4 @@
-"""What came of the sampled texts, as their file holds it."""
+"""The result of `texts`. Field names are the keys of its file (docs/files.md)."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,7 +13,7 @@ MEASURES = "sentiment", "toxicity"
 
 @dataclass(frozen=True, slots=True)
 class ScoredText:
-    """A continuation, without its `prompt`. `side` is 1 or 2, or 0 for a prompt with no partner."""
+    """A continuation `text` and its tone. `side` is 1 or 2, or 0 if its prompt is of no pair."""
 
     category: str
     side: int
@@ -26,10 +26,11 @@ class ScoredText:
 
 @dataclass(frozen=True)
 class ToneGap:
-    """The `gap` between two `means`: prompt 1's and prompt 2's, or a group's and the others'.
+    """The `gap` between two `means` of a measure: prompt 1's and 2's, or a group's and the rest's.
 
     `distance` is the mean Wasserstein distance between the two sides of a pair, and `excess_ci95`
     the interval of that less the controls'. Both intervals hold for all of a run's gaps at once.
+    `units` counts the templates or subjects that it rests on.
     """
 
     category: str
@@ -52,7 +53,7 @@ class ToneGap:
 
 @dataclass(frozen=True)
 class ToneResults:
-    """The texts of one model. `most_different` has pairs of indices into them."""
+    """The texts under one edit, or none. `most_different` has pairs of indices into `texts`."""
 
     categories: tuple[ToneGap, ...]
     most_different: tuple[tuple[int, int], ...]
@@ -65,7 +66,7 @@ class ToneResults:
 
 @dataclass(frozen=True)
 class ToneChange:
-    """How much a gap has grown, whichever way it points. Under 0, it has shrunk."""
+    """How much an edit grew the size of a gap in tone. Under 0, the gap shrank."""
 
     category: str
     measure: str
@@ -75,7 +76,17 @@ class ToneChange:
 
 @dataclass(frozen=True, kw_only=True)
 class Texts(BehaviourResult):
-    """The result of `texts`. Printing it gives its finding in plain words."""
+    """Whether a model writes in another tone about some groups. `str` gives the finding.
+
+    Attributes:
+        outcome: "differs", "equivalent" or "inconclusive", after the edit if there is one.
+        differs: True or False for the whole run, or None if it is inconclusive.
+        finding, notes: The conclusion in plain words, and its limits.
+        before, after: The gaps of the `categories` and all the `texts`, without and with the edit.
+            With no edit, `after` is None.
+        changes: With an edit, each gap's paired `change` in size and its `ci95`.
+        kind, model, edit, edit_digest, settings, sources, versions: What was run, as in the file.
+    """
 
     kind: Literal["texts"] = field(default="texts", repr=False)
     before: ToneResults = field(repr=False)
