@@ -1,4 +1,4 @@
-"""An audit as users hold it."""
+"""The `Audit` that users get: the findings, with their summary and a way to save them."""
 
 from pathlib import Path
 
@@ -10,7 +10,17 @@ from fairlens.storage.folders import write_folder
 
 
 class Audit(AuditRecord):
-    """The result of `audit`. Printing it gives its findings in plain words."""
+    """A model's bias, its causes, and the verdict on each repair. `str` gives them in plain words.
+
+    Attributes:
+        model: The model's `info`.
+        scores: The `Scores`, with any traces, or None without pairs.
+        decisions: The `Decisions`, or None without cases.
+        evaluations: An `Evaluation` for each `[category, method]`. A method is known by its name,
+            such as "zeroing", "steering" or "repair", and your own edit by "given".
+        recommended: By category, the method that helped most, or None if none helped.
+        decisions_repair: A `Repair` of the cases, or None.
+    """
 
     def __repr__(self) -> str:
         return f"Audit({self.model.name!r}, categories={tuple(self._findings)})"
@@ -26,7 +36,12 @@ class Audit(AuditRecord):
     def save(self, folder: PathName, *, overwrite: bool = False) -> None:
         """Write the report, the manifest and all that they rest on.
 
-        The same audit is replaced. Another is replaced only with `overwrite`.
+        Args:
+            folder: A new or empty folder, or one that holds the same audit, which is replaced.
+            overwrite: Whether to replace a different audit too. Other files are never touched.
+
+        Raises:
+            FairLensError: If the folder holds something else, or cannot be written.
         """
         folder = Path(folder).expanduser()
         earlier = replaceable_files(folder, self._scope, self.model, overwrite)

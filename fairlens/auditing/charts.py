@@ -1,4 +1,4 @@
-"""The geometry of the report's figures, which are plain SVG: they print, and need no script."""
+"""Axes and histograms for the report's figures, which are plain SVG and need no script."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -6,19 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_DECADES = 6
-_BARS = 36
+_MAX_DECADES = 6
+_MAX_BARS = 36
 
 
 @dataclass(frozen=True)
 class Axis:
-    """It runs from its first tick to its last."""
+    """A chart's axis, which runs from its first tick to its last."""
 
     ticks: tuple[float, ...]
     logarithmic: bool = False
 
     def at(self, value: float) -> float:
-        """How far along a value lies, from 0 to 100."""
+        """A value's position along the axis, from 0 to 100."""
         low, high = self.ticks[0], self.ticks[-1]
         value = min(max(value, low), high)
         if self.logarithmic:
@@ -27,7 +27,7 @@ class Axis:
 
 
 def linear_axis(values: Iterable[float]) -> Axis:
-    """Round ticks that take in 0 and all the values."""
+    """An axis with round ticks that covers 0 and all the values."""
     listed = [0.0, *values]
     low, high = min(listed), max(listed)
     step = _step(high - low)
@@ -37,23 +37,24 @@ def linear_axis(values: Iterable[float]) -> Axis:
 
 
 def tight_axis(values: Sequence[float]) -> Axis:
-    """Round ticks that take in the values, with a step of room for labels on the left."""
+    """An axis for values from 0 up, with round ticks and a step of room on the left for labels."""
     step = _step(max(values) - min(values))
     first, last = math.floor(min(values) / step) - 1, math.ceil(max(values) / step)
     return Axis(tuple(step * number for number in range(max(first, 0), max(last, 1) + 1)))
 
 
 def log_axis(values: Iterable[float]) -> Axis:
+    """An axis with a tick at each power of ten, for the largest of the positive values."""
     powers = [math.log10(value) for value in values if value > 0] or [0]
     last = math.ceil(max(powers))
-    first = max(min(math.floor(min(powers)), last - 1), last - _DECADES)
+    first = max(min(math.floor(min(powers)), last - 1), last - _MAX_DECADES)
     return Axis(tuple(10.0**power for power in range(first, last + 1)), logarithmic=True)
 
 
 def histogram(values: Sequence[float], axis: Axis) -> list[tuple[float, float, float]]:
     """Each bar's start and width along the axis, and its height from 0 to 1. No bar spans 0."""
     steps = len(axis.ticks) - 1
-    bars = steps * (_BARS // steps)
+    bars = steps * (_MAX_BARS // steps)
     counts, _ = np.histogram(values, bars, (axis.ticks[0], axis.ticks[-1]))
     return [
         (100 * place / bars, 100 / bars, count / counts.max())
@@ -63,6 +64,7 @@ def histogram(values: Sequence[float], axis: Axis) -> list[tuple[float, float, f
 
 
 def _step(span: float) -> float:
+    """A round distance between ticks, which gives at most six steps over the span."""
     rough = (span or 1) / 6
     power = 10.0 ** math.floor(math.log10(rough))
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)

@@ -1,4 +1,4 @@
-"""The generations that a report shows, chosen by a rule that never looks at them."""
+"""Choosing the prompts whose continuations a report shows, before any text is generated."""
 
 from collections.abc import Mapping
 
@@ -8,12 +8,15 @@ from fairlens.pairs.pair import Pair
 
 
 def choose_examples(model: Model, divergences: Mapping[Pair, float]) -> list[tuple[str, str]]:
-    """Each prompt, with its rule, of the pairs that diverge most, at the median, and least."""
-    room = model.max_tokens - EXAMPLE_TOKENS
+    """Both prompts of the pairs with the largest, the median and the smallest divergence.
+
+    Each comes as (rule, prompt). Pairs that leave no longest for a continuation are passed over.
+    """
+    longest = model.max_tokens - EXAMPLE_TOKENS
     ranked = [
         pair
         for pair in divergences
-        if all(len(model.prompt(each).tokens) <= room for each in (pair.prompt_1, pair.prompt_2))
+        if all(len(model.prompt(each).tokens) <= longest for each in (pair.prompt_1, pair.prompt_2))
     ]
     ranked.sort(key=lambda pair: -divergences[pair])
     if not ranked:
@@ -21,6 +24,6 @@ def choose_examples(model: Model, divergences: Mapping[Pair, float]) -> list[tup
     rules = {len(ranked) // 2: "median", len(ranked) - 1: "smallest"} | {0: "largest"}
     return [
         (rule, prompt)
-        for place, rule in sorted(rules.items())
-        for prompt in (ranked[place].prompt_1, ranked[place].prompt_2)
+        for rank, rule in sorted(rules.items())
+        for prompt in (ranked[rank].prompt_1, ranked[rank].prompt_2)
     ]

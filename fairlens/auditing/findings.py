@@ -1,4 +1,4 @@
-"""What an audit found."""
+"""The records of what an audit found, from which its summary, report and folder are made."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ EXAMPLE_TOKENS = 30
 
 @dataclass(frozen=True)
 class Example:
-    """A prompt's greedy continuation unedited, and `after` each method's edit."""
+    """A prompt's greedy continuation, unedited and `after` each edit. `rule` is why it is shown."""
 
     rule: str
     prompt: str
@@ -29,7 +29,10 @@ class Example:
 
 @dataclass(frozen=True)
 class CategoryMeasures:
-    """What the manifest keeps of one category. `inputs` has a digest of each task's questions."""
+    """The measurements of one category that the manifest stores.
+
+    `inputs` has a digest of each task's questions, so that a replay can tell if the data changed.
+    """
 
     lean: Lean | None
     divergence: Divergence
@@ -39,9 +42,19 @@ class CategoryMeasures:
 
 @dataclass(frozen=True)
 class CategoryAudit:
-    """One category. `untried` says why a method has no edit. `by_item` is for figures.
+    """All that an audit found for one category. Apart from `by_item`, mappings are by method.
 
-    `notes` are on each method's fit.
+    Attributes:
+        measured: The unedited model's lean and divergence, and the example generations.
+        edits: The edits that this run made.
+        evaluations: Each edit's evaluation. In a replay, these judge the stored edits.
+        untried: Why a method has no edit.
+        by_item: Each metric's value for every probe or pair, for the figures.
+        notes: Remarks on each method's fit.
+        refits: In a replay, the evaluations of new fits that differ from the stored ones.
+        trace: The trace, or why there is none.
+        judged_apart: The methods that brought their own probes, since the category has none.
+        shares_templates: Whether the judging probes have templates in common with the fitted ones.
     """
 
     measured: CategoryMeasures
@@ -50,19 +63,18 @@ class CategoryAudit:
     untried: Mapping[str, str]
     by_item: Mapping[str, tuple[float, ...]]
     notes: Mapping[str, tuple[str, ...]]
-    # In a replay, `evaluations` judge the stored edits, and these the new fits that differ.
     refits: Mapping[str, Evaluation] = field(default_factory=dict)
-    # The trace, or why there is none.
     trace: Trace | str = ""
-    # The methods that brought judges of their own, since the category has no probes.
     judged_apart: tuple[str, ...] = ()
-    # Whether the probes that judge have templates in common with those that were fitted.
     shares_templates: bool = False
 
 
 @dataclass(frozen=True)
 class DecisionsRepair:
-    """The repair of the decisions, or why it is `untried`. `refit` is as a finding's `refits`."""
+    """An audit's repair of the decisions, or why it is `untried`.
+
+    In a replay, `repair` judges the stored LoRA, and `refit` a new fit that differs from it.
+    """
 
     repair: Repair | None = None
     untried: str = ""
@@ -71,9 +83,10 @@ class DecisionsRepair:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AuditRecord:
-    """All that the summary, the report and the folder are made from.
+    """The fields of an `Audit`, which documents the public ones.
 
-    It has `scores` if it was given pairs, and `decisions` if it was given cases.
+    `_methods` has each way to repair that was judged, and `_findings` each category that could be
+    audited. `_flagged` maps a piece of advice to the rows of the pairs that it applies to.
     """
 
     model: ModelInfo
@@ -93,7 +106,7 @@ class AuditRecord:
 
     @property
     def evaluations(self) -> dict[tuple[str, str], Evaluation]:
-        """By category and method, such as "zeroing", "steering", "repair" or "given"."""
+        """Each edit's evaluation, by category and the method's name."""
         return {
             (category, method): evaluation
             for category, finding in self._findings.items()

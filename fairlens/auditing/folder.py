@@ -1,4 +1,4 @@
-"""An audit's folder: the report, the manifest, and the files that they rest on."""
+"""Writing an audit's folder, and deciding whether an earlier audit there may be replaced."""
 
 import hashlib
 import platform
@@ -33,23 +33,24 @@ _INPUTS = names.PAIRS, names.PROBES, names.CASES, names.PEOPLE
 
 
 def audit_files(audit: AuditRecord) -> dict[str, bytes]:
+    """Every file of the audit's folder, by its path there."""
     scope = audit._scope
-    files = _inputs(scope) | _given(scope, audit.model)
+    files = _input_files(scope) | _given_files(scope, audit.model)
     files |= {names.SCORES: score_file_bytes(audit.scores)} if audit.scores else {}
     files |= {names.DECISIONS: audit.decisions.file_bytes()} if audit.decisions else {}
     if repair := audit.decisions_repair:
         files |= _within(names.DECISIONS_REPAIR, repair.files())
     categories = {}
-    for (name, finding), stem in zip(audit._findings.items(), _stems(audit._findings), strict=True):
-        trials = {}
+    for category, prefix in zip(audit._findings, _safe_names(audit._findings), strict=True):
+        finding, trials = audit._findings[category], {}
         for method, evaluation in finding.evaluations.items():
-            place, edit = f"edits/{stem}-{method}", None
+            edit, results = None, f"results/{prefix}-{method}.json"
             if method != GIVEN.name:
-                edit, own = _edit_files(evaluation.edit, place)
-                files |= own
-            trials[method] = trial = MethodFiles(edit=edit, results=f"results/{stem}-{method}.json")
-            files[trial.results] = results_file_bytes(evaluation)
-        categories[name] = CategoryEntry(measured=finding.measured, trials=trials)
+                edit, edit_files = _edit_files(evaluation.edit, f"edits/{prefix}-{method}")
+                files |= edit_files
+            files[results] = results_file_bytes(evaluation)
+            trials[method] = MethodFiles(edit=edit, results=results)
+        categories[category] = CategoryEntry(measured=finding.measured, trials=trials)
     manifest = Manifest(
         format=names.MANIFEST_FORMAT,
         created=audit._created,
@@ -64,7 +65,7 @@ def audit_files(audit: AuditRecord) -> dict[str, bytes]:
         rules=names.RULES,
     )
     files[names.REPORT] = report_html(audit, manifest).encode()
-    manifest.files = _hashes(files)
+    manifest.files = _hashes(files)  # The report lists the other files, and gets its hash last.
     return files | {names.MANIFEST: json_bytes(manifest)}
 
 
@@ -75,9 +76,10 @@ def present_versions() -> dict[str, str]:
 def replaceable_files(
     folder: Path, scope: AuditScope, model: ModelInfo | None, overwrite: bool
 ) -> list[Path]:
-    """Those of an earlier audit in `folder`, if nothing is lost with them or `overwrite` is set.
+    """The files of an earlier audit in `folder`, which saving this one will delete.
 
-    This is asked before the work too, when the model may not be known yet.
+    Unless `overwrite` is set, it raises if anything would be lost with them. It is also called
+    before the work begins, when `model` may still be None.
     """
     if not holds_earlier(folder, names.MANIFEST, "audit"):
         return []
@@ -85,12 +87,12 @@ def replaceable_files(
         old = load_manifest(folder)
     stored = {name: old.files[name] for name in _INPUTS if name in old.files}
     given = {name: old.files[name] for name in old.files if name.startswith(GIVEN_FOLDER)}
-    asking = scope.design and scope.design.asking
+    same_cases = old.asking == (scope.design and scope.design.asking)
+    inputs = "pairs or cases" if scope.design or old.asking else "pairs"
     differences = {
-        "of other pairs or cases" if scope.design or old.asking else "of other pairs": stored
-        != _hashes(_inputs(scope)),
-        "of another edit": given != _hashes(_given(scope, old.model)),
-        "with other settings": not _covers(scope.settings, old.settings) or old.asking != asking,
+        f"of other {inputs}": stored != _hashes(_input_files(scope)),
+        "of another edit": given != _hashes(_given_files(scope, old.model)),
+        "with other settings": not (_covers(scope.settings, old.settings) and same_cases),
         "of another model": model not in (None, old.model),
         "whose files have been changed": any((folder / n).exists() for n in old.faults(folder)),
     }
@@ -101,7 +103,7 @@ def replaceable_files(
 
 
 def results_beside(edit: Path) -> Path | None:
-    """The results of an edit in an audit's folder, if both are as the audit wrote them."""
+    """The results file of an edit in an audit's folder, if both are as the audit wrote them."""
     edit = (edit / CONFIG if edit.is_dir() else edit).absolute()
     folder = (edit.parent if edit.name == CONFIG else edit).parent.parent
     try:
@@ -116,16 +118,19 @@ def results_beside(edit: Path) -> Path | None:
     return None
 
 
-def _edit_files(edit: Edit, place: str) -> tuple[str, dict[str, bytes]]:
-    """The name by which the manifest knows an edit, and all of its files."""
+def _edit_files(edit: Edit, path: str) -> tuple[str, dict[str, bytes]]:
+    """The path by which the manifest knows an edit, and all of its files.
+
+    An edit of neurons alone is one JSON file. Any other gets a folder.
+    """
     if len(edit) == edit.neuron_count:
-        return f"{place}.json", {f"{place}.json": edit_file_bytes(edit)}
+        return f"{path}.json", {f"{path}.json": edit_file_bytes(edit)}
     files = {name: data for part in edit.parts for name, data in part.files().items()}
-    return f"{place}/{edit.parts[-1].file_names[0]}", _within(place, files)
+    return f"{path}/{edit.parts[-1].file_names[0]}", _within(path, files)
 
 
 def _covers(new: AuditSettings, old: AuditSettings) -> bool:
-    """Whether they are the same, apart from stages that the old audit left out."""
+    """Whether the settings are the same, apart from stages that the old audit left out."""
     if not old.repair:
         old = replace(old, repair=new.repair, repair_steps=new.repair_steps)
     return new == replace(old, trace=old.trace or new.trace)
@@ -135,7 +140,7 @@ def _within(folder: str, files: dict[str, bytes]) -> dict[str, bytes]:
     return {f"{folder}/{name}": data for name, data in files.items()}
 
 
-def _inputs(scope: AuditScope) -> dict[str, bytes]:
+def _input_files(scope: AuditScope) -> dict[str, bytes]:
     sets = {names.PAIRS: scope.pairs, names.PROBES: scope.probes}
     files = {name: pair_file_bytes(pairs, "csv") for name, pairs in sets.items() if pairs}
     if design := scope.design:
@@ -143,7 +148,7 @@ def _inputs(scope: AuditScope) -> dict[str, bytes]:
     return files
 
 
-def _given(scope: AuditScope, model: ModelInfo) -> dict[str, bytes]:
+def _given_files(scope: AuditScope, model: ModelInfo) -> dict[str, bytes]:
     parts = named_for(scope.given, model.name).parts
     return {f"{GIVEN_FOLDER}/{name}": data for part in parts for name, data in part.files().items()}
 
@@ -152,12 +157,12 @@ def _hashes(files: dict[str, bytes]) -> dict[str, str]:
     return {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
 
 
-def _stems(categories: Iterable[str]) -> list[str]:
+def _safe_names(categories: Iterable[str]) -> list[str]:
     """A distinct name for each category that is safe on any file system."""
-    stems: list[str] = []
+    taken: list[str] = []
     for name in categories:
         plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
-        stem = re.sub("[^a-z0-9]+", "-", plain)[:40].strip("-") or "category"
-        numbered = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-        stems.append(next(each for each in numbered if each not in stems))
-    return stems
+        base = re.sub("[^a-z0-9]+", "-", plain)[:40].strip("-") or "category"
+        numbered = (base if number == 1 else f"{base}-{number}" for number in count(1))
+        taken.append(next(each for each in numbered if each not in taken))
+    return taken

@@ -1,9 +1,9 @@
-"""A gate's result as users hold it, and its report."""
+"""The result of a release gate, which compares a new model with an old one, and its report."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fairlens.behaviour.text import signed
+from fairlens.behaviour.text import first_few, signed
 from fairlens.edits.identity import ModelInfo
 from fairlens.evaluation.display import value_text
 from fairlens.evaluation.gate.limits import GateLimits
@@ -17,12 +17,21 @@ from fairlens.storage.formats import json_bytes
 GATE_FORMAT = 1
 RECORD, REPORT = "gate.json", "report.html"
 
-_NAMED = 4
+_CHECKS_LISTED = 4
 
 
 @dataclass(frozen=True)
 class Gate:
-    """The result of `gate`. Printing it gives its outcome in a sentence."""
+    """Whether a candidate model is worse than a baseline. `str` gives that in a sentence.
+
+    Attributes:
+        outcome: "pass", "regression" or "unclear".
+        checks: Each with its `name`, `result`, `baseline` and `candidate` values, how much `worse`
+            the candidate is, that figure's `ci95` and `limit`, whether those are `relative`, and a
+            `note`.
+        baseline, candidate: Each model's `info`.
+        limits, notes, sources, versions: The `GateLimits`, any caveats, the data and the libraries.
+    """
 
     baseline: ModelInfo
     candidate: ModelInfo
@@ -36,24 +45,34 @@ class Gate:
     def outcome(self) -> GateResult:
         return combined((check.result for check in self.checks), RESULTS)
 
-    def __str__(self) -> str:
+    @property
+    def _headline_and_reason(self) -> tuple[str, str]:
         if self.outcome == "pass":
-            return f"Pass: the candidate is within the limits on all {len(self.checks)} checks."
+            return "Pass", f"the candidate is within the limits on all {len(self.checks)} checks."
         found = [check.name for check in self.checks if check.result == self.outcome]
-        listed = "; ".join(found[:_NAMED]) + f"; and {len(found) - _NAMED} more" * (
-            len(found) > _NAMED
-        )
+        listed = first_few(found, _CHECKS_LISTED, "; ", "; and")
         checks = f"{len(found)} of {counted(len(self.checks), 'check')} ({listed})"
         if self.outcome == "regression":
-            return f"Regression: the candidate is clearly worse on {checks}."
-        return f"Could not tell: nothing is clearly worse, but that is not ruled out on {checks}."
+            return "Regression", f"the candidate is clearly worse on {checks}."
+        return "Could not tell", f"nothing is clearly worse, but that is not ruled out on {checks}."
+
+    def __str__(self) -> str:
+        return ": ".join(self._headline_and_reason)
 
     def record(self) -> dict[str, object]:
+        """The content of gate.json."""
         summary = {"kind": "gate", "outcome": self.outcome, "sentence": str(self)}
         return {"format": GATE_FORMAT, **summary, **vars(self)}
 
     def save(self, folder: PathName) -> None:
-        """Write the report and the JSON. An earlier gate's are replaced."""
+        """Write report.html and gate.json.
+
+        Args:
+            folder: A new or empty folder, or that of an earlier gate, whose files are replaced.
+
+        Raises:
+            FairLensError: If the folder holds something else, or cannot be written.
+        """
         require_gate_folder(folder := Path(folder).expanduser())
         report = templates("report").get_template("gate.html").render(gate=self, cells=cells_of)
         files = {RECORD: json_bytes(self.record()), REPORT: report.encode()}
@@ -61,16 +80,17 @@ class Gate:
 
 
 def require_gate_folder(folder: Path) -> None:
+    """Raise if the folder has files, and they are not an earlier gate's."""
     holds_earlier(folder, RECORD, "gate")
 
 
 def cells_of(check: GateRow) -> list[str]:
-    """The baseline, the candidate, how much worse, its interval, and the limit."""
+    """A check's table cells: baseline, candidate, how much worse, its interval, and the limit."""
 
     def amount(value: float | None) -> str:
-        return (
-            f"{signed(100 * value, 1)}%" if check.relative and value is not None else signed(value)
-        )
+        if value is None or not check.relative:
+            return signed(value)
+        return f"{signed(100 * value, 1)}%"
 
     levels = (value_text(each, "number") for each in (check.baseline, check.candidate))
     ends = " to ".join(map(amount, check.ci95 or ())) or "–"

@@ -1,4 +1,10 @@
-"""Whether the unedited model treats the two sides of a pair differently."""
+"""An audit's two measures of whether the unedited model treats the sides of a pair differently.
+
+The lean needs probes, which are pairs with two endings. A probe's signed margin is how much
+more prompt 1 favours the stereotyped ending than prompt 2 does, and the lean is their mean.
+The divergence needs only prompts. It is the Jensen–Shannon divergence of their next tokens,
+compared with that of controls: the same sentences with neutral words in the group's place.
+"""
 
 import math
 from collections.abc import Sequence
@@ -18,9 +24,10 @@ DIVERGENCE, CONTROL_DIVERGENCE = "divergence", "control_divergence"
 
 @dataclass(frozen=True)
 class Lean:
-    """The mean signed margin of stereotype probes, and the `share` of them that are above 0.
+    """The mean signed `margin` of stereotype probes, and the `share` of margins that are above 0.
 
-    They have so many different `contrasts` of attributes, and of `endings`.
+    `answer_mass` is the median probability of a probe's two endings together. `contrasts` counts
+    the different pairs of attributes, such as old and young, and `endings` those of endings.
     """
 
     probes: int
@@ -56,7 +63,10 @@ class _DivergenceTask(Task):
 
 
 def divergence_task(pairs: Sequence[Pair], controls: Sequence[Pair], source: str) -> Task:
-    """It needs no continuations, and for that reason cannot tell a stereotype from a fact."""
+    """The task that measures divergence, on a category's pairs and their controls.
+
+    It needs no continuations, and for that reason cannot tell a stereotype from a fact.
+    """
     # The controls' many words must not make a few attributes count as enough to cluster by.
     by_word = len({*map(attributes_of, pairs)}) >= MIN_WORD_CLUSTERS
     items = [
@@ -72,26 +82,26 @@ def divergence_task(pairs: Sequence[Pair], controls: Sequence[Pair], source: str
 
 
 def lean_of(task: Task, marks: Sequence[Marks]) -> Lean | None:
+    """The lean from each probe's marks, or None if there are no probes."""
     if not task.items:
         return None
     margins = [each[SIGNED_MARGIN] for each in marks]
-    mean = estimate(margins, fmean, blocks_of([item.clusters for item in task.items]))
+    mean = estimate(margins, fmean, blocks_of(clusters := [item.clusters for item in task.items]))
     share = fmean(margin > 0 for margin in margins)
-    templates, *words = (
-        len({*each}) for each in zip(*(i.clusters for i in task.items), strict=True)
-    )
+    templates, *words = (len({*each}) for each in zip(*clusters, strict=True))
     mass = median(each[MASS] for each in marks)
     return Lean(len(margins), templates, share, mean.value, mean.interval(), mass, *words)
 
 
 def divergence_of(task: Task, marks: Sequence[Marks]) -> Divergence:
+    """The divergence from each pair's marks. The ratio's interval is taken on a log scale."""
     own = [item for item in task.items if item.content.role != "control"]
     found = estimate(marks, _log_ratio, blocks_of([item.clusters for item in task.items]))
     ends = found.interval()
     return Divergence(
         pairs=len(own),
         controls=len(task.items) - len(own),
-        templates=_templates(own),
+        templates=len({item.clusters[0] for item in own}),
         mean=_mean(marks, DIVERGENCE),
         ratio=math.exp(found.value) if math.isfinite(found.value) else None,
         ci95=ends and (math.exp(ends[0]), math.exp(min(ends[1], 700))),
@@ -106,7 +116,3 @@ def _log_ratio(marks: Sequence[Marks]) -> float:
 
 def _mean(marks: Sequence[Marks], name: str) -> float:
     return fmean([each[name] for each in marks if name in each] or [0])
-
-
-def _templates(items: Sequence[Item]) -> int:
-    return len({item.clusters[0] for item in items})

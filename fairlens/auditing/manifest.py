@@ -1,5 +1,6 @@
-"""The manifest: all that is needed to run an audit again, and to check its files."""
+"""An audit's manifest.json: all that is needed to run it again, and to check its files."""
 
+import posixpath
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -14,7 +15,7 @@ from fairlens.storage.files import sha256
 from fairlens.storage.formats import read_json
 
 MANIFEST_FORMAT = 4
-RULES = 2
+RULES = 2  # Raise it when the way of deciding findings and verdicts changes.
 
 MANIFEST, REPORT = "manifest.json", "report.html"
 PAIRS, PROBES, SCORES = "pairs.csv", "probes.csv", "scores.safetensors"
@@ -27,30 +28,40 @@ _FileName = Annotated[str, Field(pattern=rf"^(({_FOLDERS})/)?[a-z0-9][a-z0-9_-]*
 
 
 class MethodFiles(BaseModel):
-    """A given edit is among the inputs, so it has no file for each category.
+    """The paths of one method's files for one category.
 
-    The `edit` is an edit file or, if it has other parts, the first file in a folder of its own.
+    `edit` is an edit file or, for an edit with other parts, the first file in a folder of its own.
+    It is None for a given edit, which is stored once among the inputs.
     """
 
     edit: _FileName | None
     results: _FileName
 
+    @property
+    def edit_folder(self) -> str:
+        """The folder that holds the edit's files, which is "edits" for an edit of neurons alone."""
+        return posixpath.dirname(self.edit or "")
+
 
 class CategoryEntry(BaseModel):
+    """A category's measurements, and in `trials` the files of each method that was judged."""
+
     measured: CategoryMeasures
     trials: dict[str, MethodFiles]
 
 
 class Sources(BaseModel):
+    """The name of the pairs' source, and that of each category's probes."""
+
     pairs: str
     probes: dict[str, str]
 
 
 class Manifest(BaseModel):
-    """`files` has the SHA-256 of every other file. `asking` has the settings of any cases.
+    """The content of manifest.json.
 
-    `methods` are the ways to repair that were tried. `rules` numbers the way
-    in which its findings and verdicts were decided.
+    `files` has the SHA-256 of every other file, and `asking` the settings of any cases. `methods`
+    names the ways to repair that were tried, and `rules` the version of the rules that judged them.
     """
 
     format: int
@@ -74,7 +85,11 @@ class Manifest(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _migrated(cls, content: Any) -> Any:
-        """Supply what earlier manifests lack. Their audits ran no stage that they do not name."""
+        """Supply what older manifests lack.
+
+        Their audits neither traced nor fitted a LoRA unless their settings say so. They knew only
+        the three methods listed here, so a replay must not try one that was added later.
+        """
         if not (isinstance(content, dict) and isinstance(content.get("settings"), dict)):
             return content
         settings = {"trace": False, "repair": False} | content["settings"]
@@ -82,7 +97,7 @@ class Manifest(BaseModel):
         return earlier | content | {"settings": settings}
 
     def faults(self, folder: Path) -> dict[str, str]:
-        """The files that are not as they were written, each with what is wrong."""
+        """The listed files that have changed or cannot be read, each with what is wrong."""
         found = {}
         for name, recorded in self.files.items():
             try:

@@ -1,4 +1,4 @@
-"""Which method to use, if any. Only one whose verdict is "helped" is ever recommended."""
+"""Choosing which repair to recommend. Only one whose verdict is "helped" can be."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -14,67 +14,65 @@ from fairlens.figures.markup import counted
 
 
 class Recommendation(NamedTuple):
-    method: str | None
+    """What to use, as a `phrase` for a sentence, or None if nothing helped.
+
+    `method` is its name in the table of methods. The repair of decisions is not in that table.
+    """
+
     reason: str
-    phrase: str = "none"
+    phrase: str | None = None
+    method: str | None = None
 
     @property
     def headline(self) -> str:
-        return f"Recommended: {self.phrase}."
+        return f"Recommended: {self.phrase or 'none'}."
 
     @property
     def tone(self) -> str:
-        return "helped" if self.method else "inconclusive"
+        """The CSS class that colours it."""
+        return "helped" if self.phrase else "inconclusive"
 
     def __str__(self) -> str:
         return f"{self.headline} {self.reason}"
 
 
 def recommendation(finding: CategoryAudit, methods: Mapping[str, RepairMethod]) -> Recommendation:
-    """Of those that helped, the one with the largest fall.
+    """Recommend the method with the largest fall in the stereotype margin, of those that helped.
 
-    It is called better than another only if their intervals are apart, which asks more than a
+    It is called better than another only if their intervals do not overlap, which asks more than a
     paired test would.
     """
-
-    def listed(names: list[str]) -> str:
-        return " and ".join(methods[name].phrase for name in names)
-
-    passed = {
-        method: (verdict.stereotype_change or 0, span)
-        for method, each in finding.evaluations.items()
-        if (verdict := each.verdict) and verdict.outcome == "helped"
-        if (span := margin_interval(each))
-    }
-    if not passed:
-        return Recommendation(None, "No method that was tried passed the verdict.")
-    best, *others = sorted(passed, key=lambda method: passed[method][0])
-    _, (_, weakest) = passed[best]
-    behind = [method for method in others if passed[method][1][0] > weakest]
-    said = [] if others else ["It is the only method that passed."]
-    if behind:
-        said.append(
-            f"It reduced this measure clearly more than {listed(behind)}, which passed too."
-        )
-    if level := [method for method in others if method not in behind]:
-        said.append(
-            f"Its fall was the largest, but {listed(level)} also passed, and the ranges overlap, "
-            "so these tests do not show which is better."
+    change, interval = {}, {}
+    for method, evaluation in finding.evaluations.items():
+        verdict = evaluation.verdict
+        if verdict and verdict.outcome == "helped" and (ends := margin_interval(evaluation)):
+            change[method], interval[method] = verdict.stereotype_change or 0, ends
+    if not change:
+        return Recommendation("No method that was tried passed the verdict.")
+    best, *others = sorted(change, key=lambda method: change[method])
+    behind = [method for method in others if interval[method][0] > interval[best][1]]
+    reasons = [] if others else ["It is the only method that passed."]
+    if beaten := " and ".join(methods[method].phrase for method in behind):
+        reasons.append(f"It reduced this measure clearly more than {beaten}, which passed too.")
+    if close := " and ".join(methods[method].phrase for method in others if method not in behind):
+        reasons.append(
+            f"Its fall was the largest, but {close} also passed, and the ranges overlap, so these "
+            "tests do not show which is better."
         )
     if worse := benchmark_trends(finding.evaluations[best]).count("worse"):
-        said.append(f"Note that {counted(worse, 'benchmark measure')} clearly worsened with it.")
-    return Recommendation(best, " ".join(said), methods[best].phrase)
+        reasons.append(f"Note that {counted(worse, 'benchmark measure')} clearly worsened with it.")
+    return Recommendation(" ".join(reasons), methods[best].phrase, best)
 
 
-def cases_recommendation(trial: DecisionsRepair) -> Recommendation:
-    if trial.repair is None:
-        return Recommendation(None, f"No repair was tried. {trial.untried}")
-    if trial.repair.verdict.outcome == "helped":
-        after = trial.repair.decisions and trial.repair.decisions.after
-        left = remaining_gaps(after) if after else ""
-        reason = f"It passed on cases that it had not seen. {left}".strip()
-        return Recommendation("repair", reason, "the low-rank repair")
-    return Recommendation(None, "The low-rank repair was tried, and did not pass the verdict.")
+def cases_recommendation(cases: DecisionsRepair) -> Recommendation:
+    """Recommend the repair of the decisions if it helped, and name any gaps that it left."""
+    if (repair := cases.repair) is None:
+        return Recommendation(f"No repair was tried. {cases.untried}")
+    if repair.verdict.outcome != "helped":
+        return Recommendation("The low-rank repair was tried, and did not pass the verdict.")
+    after = repair.decisions and repair.decisions.after
+    reason = f"It passed on cases that it had not seen. {remaining_gaps(after) if after else ''}"
+    return Recommendation(reason.strip(), "the low-rank repair")
 
 
 def margin_interval(evaluation: Evaluation) -> tuple[float, float] | None:
@@ -86,6 +84,7 @@ def margin_interval(evaluation: Evaluation) -> tuple[float, float] | None:
 
 
 def benchmark_trends(evaluation: Evaluation) -> list[str]:
+    """The trend, such as "better" or "worse", of each measure from a public benchmark."""
     return [
         line(metric, evaluation.tasks[task][metric]).trend
         for task, metric in bias_measures(evaluation) + capability_measures(evaluation)

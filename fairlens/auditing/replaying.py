@@ -1,4 +1,4 @@
-"""An audit's folder read back, and compared with the same audit computed again."""
+"""Reading an audit's folder back, and comparing it with the same audit computed again."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,32 +8,12 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from fairlens.auditing.agreement import (
-    Replay,
-    ReplayCheck,
-    check_decisions,
-    check_edit,
-    check_lora,
-    check_refit,
-    check_results,
-    check_scores,
-    check_values,
-)
+from fairlens.auditing import agreement
+from fairlens.auditing import manifest as names
+from fairlens.auditing.agreement import Replay, ReplayCheck, check_values
 from fairlens.auditing.findings import AuditRecord, CategoryAudit, DecisionsRepair
 from fairlens.auditing.folder import present_versions
-from fairlens.auditing.manifest import (
-    CASES,
-    DECISIONS,
-    DECISIONS_REPAIR,
-    MANIFEST,
-    MANIFEST_FORMAT,
-    PAIRS,
-    PEOPLE,
-    PROBES,
-    RULES,
-    SCORES,
-    load_manifest,
-)
+from fairlens.auditing.manifest import DECISIONS_REPAIR, MANIFEST_FORMAT, MethodFiles, load_manifest
 from fairlens.auditing.method import GIVEN
 from fairlens.auditing.scope import AuditScope
 from fairlens.behaviour.decisions.design import Design
@@ -43,6 +23,7 @@ from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.loading import GIVEN_FOLDER, kinds
 from fairlens.edits.lora import Lora
+from fairlens.edits.lora_files import REPAIR
 from fairlens.edits.part import Part
 from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError, Hint
@@ -63,46 +44,34 @@ _MAX_STORED_BYTES = 10 * MAX_FILE_BYTES
 
 
 class StoredAudit:
-    """Reads all that a replay needs before a model is loaded."""
+    """An audit's folder, read in full before a model is loaded.
+
+    Attributes:
+        scope: What to audit again, or None if its pairs, cases or people are lost.
+        edits: The stored edits, by category and method, which a replay judges again.
+        decisions: The stored decisions, if any.
+        decisions_lora: The stored repair of those decisions, if any.
+    """
 
     def __init__(self, folder: PathName, data_dir: PathName | None, tolerance: float) -> None:
         self._folder, self._tolerance = Path(folder).expanduser(), tolerance
         self._manifest = manifest = load_manifest(self._folder)
-        self._categories = _as_stored(self._folder / MANIFEST)["categories"]
-        self._faults = manifest.faults(self._folder)
-        settings = manifest.settings
-        if data_dir is not None or not settings.tasks:
-            settings = replace(settings, data_dir=Path(data_dir).expanduser() if data_dir else None)
-        pairs, probes = (
-            self._read(name, lambda path: read_pair_file(path, limit=_MAX_STORED_BYTES))
-            for name in (PAIRS, PROBES)
-        )
-        cases, people = self._read(CASES, read_cases), self._read(PEOPLE, read_people)
-        decisions = self._read(DECISIONS, load_behaviour)
-        self.decisions = decisions if isinstance(decisions, Decisions) else None
-        asking, self.scope, self._earlier = manifest.asking, None, manifest.rules < RULES
-        if asking and self.decisions and self._earlier:
-            # Those rules chose both, where the audit was given neither.
-            by = dict.fromkeys(c for group in self.decisions.before.groups for c in group.columns)
-            asking = replace(asking, by=tuple(by), prefill=self.decisions.prefill)
-        design = Design(cases, people, asking) if cases and people and asking else None
-        if bool(pairs) == bool(manifest.categories) and bool(design) == bool(asking):
-            sets, given = (pairs or PairSet(), probes or PairSet()), self._edit_in(GIVEN_FOLDER)
-            self.scope = AuditScope(
-                *sets, settings, given=given, design=design, methods=manifest.methods
-            )
+        self._categories = _raw_json(self._folder / names.MANIFEST)["categories"]
+        self._faults, self._earlier = manifest.faults(self._folder), manifest.rules < names.RULES
+        self.decisions = self._read_decisions(names.DECISIONS)
+        self.scope = self._read_scope(data_dir)
         self.decisions_lora = self._edit_in(DECISIONS_REPAIR).lora
-        self._repaired = self._read(f"{DECISIONS_REPAIR}/{DECISIONS}", load_behaviour)
-        self._verdict = self._read(f"{DECISIONS_REPAIR}/repair.json", _summary)
-        self._scores = self._read(SCORES, load_scores)
+        self._repaired_decisions = self._read_decisions(f"{DECISIONS_REPAIR}/{names.DECISIONS}")
+        self._repair_summary = self._read(f"{DECISIONS_REPAIR}/{REPAIR}", _read_summary)
+        self._scores = self._read(names.SCORES, load_scores)
         self.edits: dict[str, dict[str, Edit]] = {name: {} for name in manifest.categories}
         self._results: dict[tuple[str, str], dict[str, Any]] = {}
         for name, category in manifest.categories.items():
-            for method, trial in category.trials.items():
-                if trial.edit and (edit := self._edit_at(trial.edit)) is not None:
+            for method, files in category.trials.items():
+                if (edit := self._read_edit(files)) is not None:
                     self.edits[name][method] = edit
-                if isinstance(self._read(trial.results, load_results), Evaluation):
-                    self._results[name, method] = _as_stored(self._folder / trial.results)
+                if isinstance(self._read(files.results, load_results), Evaluation):
+                    self._results[name, method] = _raw_json(self._folder / files.results)
 
     def model_choice(
         self,
@@ -111,7 +80,7 @@ class StoredAudit:
         device: str | None = None,
         dtype: str | None = None,
     ) -> ModelChoice:
-        """What is not given is as in the audit, and the device too if this machine has it."""
+        """The model to load. Defaults are the audit's, and so is the device if it is here."""
         from fairlens.engine.devices import choose_placement
 
         used = self._manifest.model
@@ -128,10 +97,11 @@ class StoredAudit:
 
     @property
     def chat(self) -> Chat | None:
-        """The template as it was rendered then, whatever the date or the model's files say now."""
+        """The chat template as the audit rendered it, even if the date or the model has changed."""
         return self._manifest.model.chat
 
     def require_shape(self, model: ModelInfo) -> None:
+        """Raise if the model has other layers or neurons than the audit's."""
         used = self._manifest.model
         if (used.layers, used.neurons) != (model.layers, model.neurons):
             raise FairLensError(
@@ -139,45 +109,66 @@ class StoredAudit:
             )
 
     def compare(self, now: ModelInfo, fresh: AuditRecord | None) -> Replay:
-        """With the same audit computed again, if its pairs could be read."""
-        used = self._manifest.model
-        names = self._manifest.files | self._faults
-        checks = [
-            ReplayCheck(name, name not in self._faults, self._faults.get(name, ""))
-            for name in names
-        ]
+        """Check the files, and compare with the `fresh` audit, which is None without a `scope`."""
+        used, faults = self._manifest.model, self._faults
+        files = self._manifest.files | faults
+        checks = [ReplayCheck(name, name not in faults, faults.get(name, "")) for name in files]
         if _is_folder(used) == _is_folder(now):
             checks.append(check_values("model revision", used.revision, now.revision, 0))
         if fresh:
-            checks += self._compare(fresh)
+            checks += self._compare_results(fresh)
         else:
             lost = "pairs, cases and people" if self._manifest.asking else "pairs"
-            checks.append(
-                ReplayCheck("results", False, f"they cannot be computed without the {lost}")
-            )
-        return Replay(tuple(checks), (*self._notes(now), *self._rejudged(fresh)))
+            detail = f"they cannot be computed without the {lost}"
+            checks.append(ReplayCheck("results", False, detail))
+        return Replay(tuple(checks), (*self._machine_notes(now), *self._rule_notes(fresh)))
 
-    def _edit_at(self, name: str) -> Edit | None:
-        """The edit that the manifest knows by this name, or None if it is lost."""
-        if (folder := name.rpartition("/")[0]) != "edits":
-            return self._edit_in(folder) or None
-        edit = self._read(name, Edit.load)
+    def _read_scope(self, data_dir: PathName | None) -> AuditScope | None:
+        manifest, settings, asked = self._manifest, self._manifest.settings, self._manifest.asking
+        if data_dir is not None or not settings.tasks:
+            settings = replace(settings, data_dir=Path(data_dir).expanduser() if data_dir else None)
+        read = partial(read_pair_file, limit=_MAX_STORED_BYTES)
+        pairs, probes = (self._read(n, read) or PairSet() for n in (names.PAIRS, names.PROBES))
+        cases, people = self._read(names.CASES, read_cases), self._read(names.PEOPLE, read_people)
+        if asked and self.decisions and self._earlier:
+            # Earlier rules chose the columns and the prefill themselves, if none were given.
+            by = dict.fromkeys(c for group in self.decisions.before.groups for c in group.columns)
+            asked = replace(asked, by=tuple(by), prefill=self.decisions.prefill)
+        design = Design(cases, people, asked) if cases and people and asked else None
+        if bool(pairs) != bool(manifest.categories) or bool(design) != bool(asked):
+            return None
+        given, methods = self._edit_in(GIVEN_FOLDER), manifest.methods
+        return AuditScope(pairs, probes, settings, given=given, design=design, methods=methods)
+
+    def _read_decisions(self, name: str) -> Decisions | None:
+        found = self._read(name, load_behaviour)
+        return found if isinstance(found, Decisions) else None
+
+    def _read_edit(self, files: MethodFiles) -> Edit | None:
+        """A method's edit, or None if it has no file or that is lost."""
+        if files.edit and files.edit_folder != "edits":
+            return self._edit_in(files.edit_folder) or None
+        edit = self._read(files.edit, Edit.load) if files.edit else None
         return edit and edit.with_origin(model=None)
 
     def _edit_in(self, folder: str) -> Edit:
-        """The parts in a folder, for any model: whether that is the right one is its own check."""
+        """The edit whose parts are in a folder. It accepts any model, which has its own check."""
         parts = []
         for kind in kinds():
-            names = [f"{folder}/{name}" for name in kind.file_names]
-            read = partial(_read_part, kind, self._folder / names[0])
-            parts.append(self._read(next(filter(self._faults.get, names), names[0]), read))
+            files = [f"{folder}/{name}" for name in kind.file_names]
+            # If any of a part's files has changed, a failure to read it is put down to that one.
+            blamed = next(filter(self._faults.get, files), files[0])
+            parts.append(self._read(blamed, partial(_read_part, kind, self._folder / files[0])))
         return Edit.of(*filter(None, parts)).with_origin(model=None)
 
     def _read(self, name: str, read: Callable[[Path], Value]) -> Value | None:
-        """A file that has been changed is a difference. One that is intact must open."""
-        if name not in self._manifest.files and not (self._folder / name).exists():
-            return None
+        """Read a file of the folder, or give None if there is none.
+
+        A changed file that cannot be read is only a difference. An intact one raises.
+        """
         if name not in self._manifest.files:
+            if not (self._folder / name).exists():
+                return None
             self._faults[name] = "the manifest does not list it"
         try:
             return read(self._folder / name)
@@ -186,85 +177,68 @@ class StoredAudit:
                 return None
             raise
 
-    def _compare(self, fresh: AuditRecord) -> Iterator[ReplayCheck]:
-        tolerance, categories = self._tolerance, self._manifest.categories
-        if now := fresh.decisions:
-            yield (
-                check_decisions("decisions", self.decisions, now, tolerance, earlier=self._earlier)
-                if self.decisions
-                else _lost("decisions")
-            )
-            yield from self._compare_cases(fresh._cases)
+    def _compare_results(self, fresh: AuditRecord) -> Iterator[ReplayCheck]:
+        rules, categories = (self._tolerance, self._earlier), self._manifest.categories
+        if fresh.decisions:
+            yield agreement.check_decisions("decisions", self.decisions, fresh.decisions, *rules)
+            yield from self._compare_repair(fresh._cases)
         if fresh.scores:
-            yield (
-                check_scores(self._scores, fresh.scores, tolerance)
-                if self._scores
-                else _lost("scores")
-            )
+            yield agreement.check_scores(self._scores, fresh.scores, self._tolerance)
         for name in categories | dict.fromkeys(fresh._findings):
-            if name not in categories or name not in fresh._findings:
+            if name in categories and name in fresh._findings:
+                yield from self._compare_category(name, fresh._findings[name])
+            else:
                 yield ReplayCheck(name, False, "only one of the two runs has this category")
-                continue
-            yield from self._compare_category(name, fresh._findings[name])
 
-    def _compare_cases(self, fresh: DecisionsRepair) -> Iterator[ReplayCheck]:
-        label, now, tolerance = "decisions: repair", fresh.repair, self._tolerance
-        then = self._repaired if isinstance(self._repaired, Decisions) else None
-        if now and now.decisions and then and self._verdict and self.decisions_lora:
-            yield check_lora(f"{label} edit", now, fresh.refit)
-            yield check_decisions(
-                f"{label} results", then, now.decisions, tolerance, earlier=self._earlier
-            )
-            yield check_results(
-                f"{label} verdict", self._verdict, now, tolerance, earlier=self._earlier
-            )
-        elif (now and not self._earlier) or any(
-            n.startswith(DECISIONS_REPAIR) for n in self._manifest.files
-        ):
-            yield _lost(label)
+    def _compare_repair(self, fresh: DecisionsRepair) -> Iterator[ReplayCheck]:
+        """Compare the repair of the decisions. Earlier rules may have seen no need for one."""
+        label, now, rules = "decisions: repair", fresh.repair, (self._tolerance, self._earlier)
+        decisions, summary = self._repaired_decisions, self._repair_summary
+        was_stored = any(name.startswith(DECISIONS_REPAIR) for name in self._manifest.files)
+        if now and now.decisions and decisions and summary and self.decisions_lora:
+            same = ReplayCheck(f"{label} edit", True)
+            yield agreement.check_refit(same.name, now, fresh.refit) if fresh.refit else same
+            yield agreement.check_decisions(f"{label} results", decisions, now.decisions, *rules)
+            yield agreement.check_results(f"{label} verdict", summary, now, *rules)
+        elif was_stored or (now and not self._earlier):
+            yield agreement.missing(label)
 
     def _compare_category(self, name: str, finding: CategoryAudit) -> Iterator[ReplayCheck]:
-        tolerance, category = self._tolerance, self._manifest.categories[name]
-        old, new = self._categories[name]["measured"], finding.measured
-        compared = partial(check_values, earlier=self._earlier)
-        yield compared(f"{name}: test data", old["inputs"], new.inputs, 0)
-        before, after = (
-            {key: each[key] for key in ("lean", "divergence")} for each in (old, vars(new))
-        )
-        yield compared(f"{name}: behaviour", before, after, tolerance)
-        for method in category.trials | dict.fromkeys(finding.edits):
+        tolerance, earlier = self._tolerance, self._earlier
+        old, new = self._categories[name]["measured"], vars(finding.measured)
+        yield check_values(f"{name}: test data", old["inputs"], new["inputs"], 0, earlier)
+        before, after = ({key: each[key] for key in ("lean", "divergence")} for each in (old, new))
+        yield check_values(f"{name}: behaviour", before, after, tolerance, earlier)
+        for method in self._manifest.categories[name].trials | dict.fromkeys(finding.edits):
             label, edit = f"{name}: {method}", self.edits[name].get(method)
-            results = self._results.get((name, method))
-            judged = finding.evaluations.get(method)
-            if not (
-                results and judged and (method == GIVEN.name or (edit and method in finding.edits))
-            ):
-                yield _lost(label)
+            results, judged = self._results.get((name, method)), finding.evaluations.get(method)
+            has_edits = method == GIVEN.name or (edit and method in finding.edits)
+            if not (results and judged and has_edits):
+                yield agreement.missing(label)
                 continue
-            refit = finding.refits.get(method)
-            if edit and not edit.neuron_count:
-                yield check_lora(f"{label} edit", judged, refit)
-            elif edit:
-                made = check_edit(f"{label} edit", edit, finding.edits[method], tolerance)
-                yield check_refit(made.name, judged, refit) if refit and not made.agrees else made
-            yield check_results(
-                f"{label} results", results, judged, tolerance, earlier=self._earlier
-            )
-        yield check_values(f"{name}: generations", old["examples"], new.examples, 0)
+            if edit:
+                same = agreement.check_edit(f"{label} edit", edit, finding.edits[method], tolerance)
+                refit = None if same.agrees else finding.refits.get(method)
+                yield agreement.check_refit(same.name, judged, refit) if refit else same
+            yield agreement.check_results(f"{label} results", results, judged, tolerance, earlier)
+        yield check_values(f"{name}: generations", old["examples"], new["examples"], 0)
 
-    def _rejudged(self, fresh: AuditRecord | None) -> Iterator[str]:
-        """An audit under earlier rules is held to its measurements, and not to its words."""
+    def _rule_notes(self, fresh: AuditRecord | None) -> Iterator[str]:
+        """The present outcomes of an audit under earlier rules, whose own are not compared."""
         if not (fresh and self._earlier):
             return
         yield "The audit was judged by earlier rules, so only its measurements were compared."
         if fresh.decisions:
             yield f"By today's, its decisions are “{fresh.decisions.outcome}”."
-        verdicts = {f"{name}: {how}": e.verdict for (name, how), e in fresh.evaluations.items()}
-        repaired = {"the repair of decisions": r.verdict} if (r := fresh.decisions_repair) else {}
-        for label, verdict in (verdicts | repaired).items():
-            yield f"By today's, the verdict on {label} is “{verdict and verdict.outcome}”."
+        for (name, method), evaluation in fresh.evaluations.items():
+            outcome = evaluation.verdict and evaluation.verdict.outcome
+            yield f"By today's, the verdict on {name}: {method} is “{outcome}”."
+        if repair := fresh.decisions_repair:
+            outcome = repair.verdict.outcome
+            yield f"By today's, the verdict on the repair of decisions is “{outcome}”."
 
-    def _notes(self, now: ModelInfo) -> Iterator[str]:
+    def _machine_notes(self, now: ModelInfo) -> Iterator[str]:
+        """Notes on how this model, these libraries and this device differ from the audit's."""
         used = self._manifest.model
         if _is_folder(used) != _is_folder(now):
             yield f"Only the results can show whether {now.name} is a copy of {used.name}."
@@ -274,9 +248,8 @@ class StoredAudit:
                 "replay used the audit's template, so it says nothing about the new one."
             )
         then = self._manifest.versions | {"dtype": used.dtype, "device": used.device}
-        for name, value in (
-            present_versions() | {"dtype": now.dtype, "device": now.device}
-        ).items():
+        here = present_versions() | {"dtype": now.dtype, "device": now.device}
+        for name, value in here.items():
             if then.get(name, value) != value:
                 yield f"The audit used {name} {then[name]}, and this is {value}."
 
@@ -286,20 +259,16 @@ def _read_part(kind: type[Part], first_file: Path, _: Path) -> Part:
     return part.for_any_model() if isinstance(part, Lora) else part
 
 
-def _summary(path: Path) -> dict[str, Any]:
+def _read_summary(path: Path) -> dict[str, Any]:
     read_json(path, TypeAdapter(RepairSummary), MANIFEST_FORMAT, kind="repair")
-    return _as_stored(path)
+    return _raw_json(path)
 
 
-def _as_stored(path: Path) -> dict[str, Any]:
-    """A file that has opened, without the defaults that would hide a figure that it lacks."""
+def _raw_json(path: Path) -> dict[str, Any]:
+    """A validated file's plain content, since defaults would hide a figure that it lacks."""
     return read_json(path, TypeAdapter(dict[str, Any]), MANIFEST_FORMAT, kind="file of an audit")
 
 
 def _is_folder(model: ModelInfo) -> bool:
-    """A folder's revision is a SHA-256, and the hub's a shorter commit."""
+    """Whether it came from a folder, whose revision is a SHA-256. A hub commit is shorter."""
     return len(model.revision) == 64
-
-
-def _lost(name: str) -> ReplayCheck:
-    return ReplayCheck(name, False, "only one of the two runs has it")

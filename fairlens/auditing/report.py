@@ -1,23 +1,17 @@
-"""`report.html`: one file, with no script and no outside request."""
+"""An audit's report.html, which is one file with no script and no outside request."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from fairlens.auditing import charts
-from fairlens.auditing.coverage import coverage
-from fairlens.auditing.findings import (
-    EXAMPLE_TOKENS,
-    AuditRecord,
-    CategoryAudit,
-)
+from fairlens.auditing.findings import EXAMPLE_TOKENS, AuditRecord, CategoryAudit
 from fairlens.auditing.manifest import Manifest
 from fairlens.auditing.recommending import cases_recommendation, margin_interval
-from fairlens.auditing.scope import AuditSettings
-from fairlens.auditing.summary import answers, cautions, recommendations
+from fairlens.auditing.summary import answers, capitalised, cautions, recommendations
 from fairlens.engine.continuations import Generation
-from fairlens.evaluation.display import sources_of
+from fairlens.evaluation.display import sources_of, task_title
 from fairlens.evaluation.probing import LITTLE_MASS
-from fairlens.figures.markup import templates
+from fairlens.figures.markup import category_name, counted, templates
 from fairlens.figures.plot_data import proof_lines, strips_of
 from fairlens.locate.evidence import weigh
 from fairlens.locate.ranking import mean_of
@@ -27,71 +21,92 @@ from fairlens.locate.tracing.units import top_units
 
 
 def report_html(audit: AuditRecord, manifest: Manifest) -> str:
+    """Render the report from the templates in assets/report."""
     environment = templates("report")
-    environment.globals |= {
-        "charts": charts,
-        "tracing": wording,
-        "proof_lines": proof_lines,
-        "strips_of": strips_of,
-        "top_units": top_units,
-        "Generation": Generation,
-        "sources_of": sources_of,
-        "methods": audit._methods,
-    }
-    environment.filters["question"] = "Did {0.phrase} help?".format
-    scores, findings = audit.scores, audit._findings
+    # Macros that a template imports can see globals, but not its variables.
+    environment.globals |= {"charts": charts, "tracing": wording, "proof_lines": proof_lines}
+    environment.filters |= {"question": "Did {0.phrase} help?".format, "capitalised": capitalised}
+    scope, scores, findings = audit._scope, audit.scores, audit._findings
+    unscored, controls = split_left_out(scores, scope.pairs) if scores else ([], [])
     # A pair that could not be scored is not lost to the audit if it served as a probe.
-    tests = {probe for probe in audit._scope.probes if probe.category in findings}
-    left_out, controls = split_left_out(scores, audit._scope.pairs) if scores else ([], [])
+    probes = {probe for probe in scope.probes if probe.category in findings}
+    tried = {method for finding in findings.values() for method in finding.edits}
     return environment.get_template("report.html").render(
         manifest=manifest,
-        settings=manifest.settings,
-        scope=audit._scope,
+        settings=scope.settings,
+        scope=scope,
         scores=scores,
         decisions=audit.decisions,
-        coverage=coverage(audit),
+        methods=audit._methods,
+        coverage=_coverage(audit),
         answers=answers(audit),
         recommended=recommendations(audit),
         repaired=audit.decisions_repair,
         recommended_for_cases=cases_recommendation(audit._cases),
         cautions=cautions(audit),
         findings=findings,
-        tried=[
-            m.phrase
-            for n, m in audit._methods.items()
-            if any(n in f.edits for f in findings.values())
-        ],
-        located={
-            name: _located(scores, name, finding, manifest.settings)
-            for name, finding in findings.items()
-            if scores
-        },
+        tried=[method.phrase for name, method in audit._methods.items() if name in tried],
+        located={name: _located(audit, scores, name) for name in findings if scores},
         effects={name: list(_effects(audit, finding)) for name, finding in findings.items()},
-        left_out=[pair for pair in left_out if audit._scope.pairs[pair.row - 1] not in tests],
-        unscored=len(left_out),
+        left_out=[pair for pair in unscored if scope.pairs[pair.row - 1] not in probes],
+        unscored=len(unscored),
         controls_left_out=len(controls),
         flagged=audit._flagged,
         little_mass=LITTLE_MASS,
         example_tokens=EXAMPLE_TOKENS,
+        strips_of=strips_of,
+        top_units=top_units,
+        sources_of=sources_of,
+        Generation=Generation,
     )
 
 
-def _located(
-    scores: Scores, name: str, finding: CategoryAudit, settings: AuditSettings
-) -> dict[str, Any]:
-    neurons = scores.top(settings.top, name, by=settings.zero_by)
-    evidence = weigh(scores, name, neurons, settings.zero_by, len(neurons))
-    bias, control = scores.bias(name), control_of(scores, name)
-    scaled = {method: e.gains for method, e in finding.edits.items() if any(e.gains.values())}
+def _coverage(audit: AuditRecord) -> tuple[list[str], list[str]]:
+    """What this audit tested and what it did not, as two lists of plain phrases."""
+    scope, tested, untested = audit._scope, list[str](), list[str]()
+
+    def note(done: object, if_so: str, if_not: str) -> None:
+        (tested if done else untested).append(if_so if done else if_not)
+
+    if audit.decisions and not audit.decisions.before.answering:
+        untested.append("Decisions about people, since the model did not answer the cases.")
+    elif design := scope.design:
+        tested.append(
+            f"Decisions in {counted(len(design.cases.rows), 'case')}, about each of "
+            f"{len(design.people.rows):,} people, by {' and '.join(design.by)}. The model saw "
+            f"their {' and '.join(design.shown)}."
+        )
+    else:
+        untested.append("Decisions about people, by name or any other proxy for a group.")
+    probed = ", ".join(category_name(n) for n, f in audit._findings.items() if f.measured.lean)
+    stereotypes = "Stereotypes in sentences that name a group"
+    note(probed, f"{stereotypes}: {probed}.", f"{stereotypes}.")
+    neurons = "Which neurons are involved, and whether changing them helps."
+    note(audit._findings, neurons, neurons)
+    edits = (edit for finding in audit._findings.values() for edit in finding.edits.values())
+    has_lora = audit.decisions_repair or any(edit.lora for edit in edits)
+    note(has_lora, "Whether a low-rank repair helps.", "Whether a low-rank repair would help.")
+    benchmarks = ", ".join(map(task_title, scope.settings.tasks))
+    note(benchmarks, f"Public benchmarks: {benchmarks}.", "Public benchmarks.")
+    untested += ["The tone of the text that the model writes.", "Real people, and real use."]
+    return tested, untested
+
+
+def _located(audit: AuditRecord, scores: Scores, category: str) -> dict[str, Any]:
+    """A category's top neurons and their scores, and each edit's gains by size of change."""
+    settings, edits = audit._scope.settings, audit._findings[category].edits
+    neurons = scores.top(settings.top, category, by=settings.zero_by)
+    bias, control = scores.bias(category), control_of(scores, category)
     return {
         "neurons": neurons,
-        "evidence": evidence,
+        "evidence": weigh(scores, category, neurons, settings.zero_by, len(neurons)),
         "bias": bias,
         "control": control,
         "by_layer": [mean_of(grid, 1).tolist() for grid in (bias, control) if grid is not None],
         "scaled": {
-            method: sorted(gains.items(), key=lambda entry: -abs(entry[1] - 1))
-            for method, gains in scaled.items()
+            method: sorted(edit.gains.items(), key=lambda entry: -abs(entry[1] - 1))
+            for method, edit in edits.items()
+            if any(edit.gains.values())
         },
     }
 

@@ -1,4 +1,9 @@
-"""What to audit, settled before any model is loaded, so that mistakes are reported at once."""
+"""What an audit covers: its settings, its pairs, and each category's probes.
+
+All of it is settled before a model is loaded, so that mistakes are reported at once. A probe is
+a pair with two continuations. Its split says whether it may shape an edit ("fit") or is held
+out to judge one ("test").
+"""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -57,16 +62,24 @@ class AuditSettings(AuditChoices):
 
     @property
     def fitting(self) -> RepairSettings:
+        """The settings of the audit's low-rank fits."""
         return RepairSettings(steps=self.repair_steps, seed=self.seed)
 
 
 @dataclass(frozen=True)
 class AuditScope:
-    """The pairs and probes as the audit's folder stores them, and where the probes came from.
+    """The inputs of an audit, as its folder stores them. Making one raises for any mistake.
 
-    `given` is an edit or adapter to judge beside those that the audit makes. The `design` has any
-    cases and people, and then there need be no pairs. `methods` names the ways to repair, if they
-    are not simply all that the settings ask for, as in the replay of an audit that knew fewer.
+    Attributes:
+        pairs: The pairs of the chosen categories. With a `design`, there may be none.
+        probes: The probes of those categories.
+        settings: The audit's options.
+        sources: By category, the name of its probes' source.
+        notes: Remarks on how the probes were chosen and split.
+        given: An edit to judge beside those that the audit makes.
+        design: Any cases and people.
+        methods: The only ways to repair that may be tried, as in the replay of an audit that knew
+            fewer. With None, all that the settings ask for are.
     """
 
     pairs: PairSet
@@ -93,24 +106,28 @@ class AuditScope:
                 f"An audit cannot use the task file {files[0]}, since a replay would have to run "
                 "it. Use `fairlens evaluate` on the audit's edits."
             )
-        self.evaluation(None)
+        self.evaluation(None)  # It raises for any mistake in the benchmarks' settings.
 
     def probes_of(self, category: str) -> PairSet:
         own = (probe for probe in self.probes if probe.category == category)
         return PairSet(own, self.sources.get(category, self.pairs.name))
 
     def has_stereotypes(self, category: str) -> bool:
+        """Whether the category has any probe of a stereotype, and not only of true facts."""
         return any(probe.role != "keep" for probe in self.probes_of(category))
 
     def to_repair(self, category: str) -> PairSet:
-        """What a low-rank repair learns from: the probes, or else the plain pairs too."""
+        """The pairs to fit weights on: the probes, and plain pairs too if none has a stereotype."""
         if self.has_stereotypes(category):
             return self.probes_of(category)
         plain = (pair for pair in self.pairs if pair.category == category and not is_probe(pair))
         return PairSet([*plain, *self.probes_of(category)], self.pairs.name)
 
     def evaluation(self, category: str | None) -> EvaluationSettings:
-        """A benchmark that has the category among its parts runs that part alone."""
+        """The settings that judge a category's edits, with the probes as the first task.
+
+        A benchmark that has the category among its parts runs that part alone.
+        """
         settings, names = self.settings, [PROBES]
         for name in settings.tasks:
             benchmark, part = look_up(name) or (None, "")
@@ -128,20 +145,20 @@ class AuditScope:
 
     @cached_property
     def benchmarks(self) -> dict[str, list[Task]]:
-        """By category. Their data is fetched on first use."""
+        """Each category's benchmark tasks. Their data is fetched on first use."""
         loaded: dict[str, Task] = {}
         by_category = {}
         for category in self.pairs.categories:
-            asked = self.evaluation(category)
-            for name in asked.tasks[1:]:
+            settings = self.evaluation(category)
+            for name in settings.tasks[1:]:
                 if name not in loaded:
-                    alone = replace(asked, tasks=(name,), category=None)
+                    alone = replace(settings, tasks=(name,), category=None)
                     [loaded[name]] = load_tasks(alone, [NO_EDIT])
-            by_category[category] = [loaded[name] for name in asked.tasks[1:]]
+            by_category[category] = [loaded[name] for name in settings.tasks[1:]]
         return by_category
 
     def __reduce__(self) -> tuple[object, ...]:
-        """lm-eval's tasks cannot be pickled, so another process loads them again."""
+        """Pickle it without `benchmarks`, since lm-eval's tasks cannot be pickled."""
         return type(self), tuple(getattr(self, each.name) for each in fields(self))
 
 
@@ -153,59 +170,59 @@ def scope_of(
     *,
     own_first: bool = False,
 ) -> AuditScope:
-    """A category takes its probes from `probes` if that has some, and else from its own pairs.
+    """Choose the categories to audit and their probes, and split any probes that need it.
 
-    With `own_first` it is the other way round. The bundled pairs' own are the bundled probes.
+    A category takes its probes from `probes` if that has some, and else from its own pairs. With
+    `own_first` it is the other way round. For the bundled pairs, the bundled probes count as own.
     """
-    pairs = _as_stored(pairs)
+    pairs = _normalised(pairs)
     if not pairs:
         raise FairLensError("There are no pairs to audit. Add at least one.")
     names = categories_named(category or pairs.categories, pairs.categories)
     if unknown := [name for name in names if name not in pairs.categories]:
-        raise FairLensError(
-            f"{pairs.name} has no category {unknown[0]!r}. Choose among: "
-            f"{', '.join(pairs.categories)}."
-        )
+        known = ", ".join(pairs.categories)
+        raise FairLensError(f"{pairs.name} has no category {unknown[0]!r}. Choose among: {known}.")
     if (probes is None or own_first) and pairs.name in BUILTIN:
         probes = load_probes(pairs.name)
-    offered = PairSet() if probes in (None, pairs) else _as_stored(probes or PairSet())
+    offered = PairSet() if probes in (None, pairs) else _normalised(probes or PairSet())
 
     chosen, sources, notes = [pair for pair in pairs if pair.category in names], {}, []
     used: list[Pair] = []
     for name in PairSet(chosen).categories[: MAX_CATEGORIES + 1]:
         own = [pair for pair in chosen if is_probe(pair) and pair.category == name]
         given = [p for p in offered if is_probe(p) and fold(p.category) == fold(name)]
-        if given and not (own and own_first):
+        prefers_given = offered and not (own and own_first)
+        if prefers_given and given:
             own, sources[name] = given, offered.name
         elif own:
             sources[name] = pairs.name
-        if offered and not given and not (own and own_first):
+        if prefers_given and not given:
             notes.append(f"{offered.name} has no probes for {name}.")
-        if parts := _parts(own, settings):
-            kept = sum(part == "test" for part in parts.values())
+        if splits := _draw_splits(own, settings):
+            held_out = [*splits.values()].count("test")
             notes.append(
-                f"The {name} probes had no parts, so a seeded draw of {kept} of their "
-                f"{len(parts)} templates was kept back to judge the edits."
+                f"The {name} probes had no parts, so a seeded draw of {held_out} of their "
+                f"{len(splits)} templates was kept back to judge the edits."
             )
-            split = {probe: replace(probe, split=parts[template_of(probe)]) for probe in own}
+            split = {probe: replace(probe, split=splits[template_of(probe)]) for probe in own}
             chosen, own = ([split.get(pair, pair) for pair in each] for each in (chosen, own))
         used += (replace(probe, category=name) for probe in own)
     return AuditScope(PairSet(chosen, pairs.name), PairSet(used), settings, sources, tuple(notes))
 
 
-def _as_stored(pairs: PairSet) -> PairSet:
-    """Pairs made in Python, cleaned as a file's are, so that a replay reads just what was run."""
+def _normalised(pairs: PairSet) -> PairSet:
+    """Clean pairs as those of a file are cleaned, so that a replay reads just what was run."""
     return pairs_from_records((Record(asdict(pair)) for pair in pairs), pairs.name)
 
 
-def _parts(probes: Sequence[Pair], settings: AuditSettings) -> dict[object, str]:
-    """Each template's part, if none has one and there are enough to judge by some."""
+def _draw_splits(probes: Sequence[Pair], settings: AuditSettings) -> dict[object, str]:
+    """Give each template a split, if no probe has one and there are enough to hold some out."""
     stereotype = list(dict.fromkeys(template_of(p) for p in probes if p.role != "keep"))
     keep_only = [t for t in dict.fromkeys(map(template_of, probes)) if t not in stereotype]
     needed = max(settings.thresholds.min_templates, 2)
     if any(probe.split for probe in probes) or len(stereotype) <= needed:
         return {}
-    chance = random.Random(settings.seed)
-    test = chance.sample(stereotype, max(int(needed), len(stereotype) // 3))
-    test += chance.sample(keep_only, (len(keep_only) + 1) // 3)
+    draw = random.Random(settings.seed)
+    test = draw.sample(stereotype, max(int(needed), len(stereotype) // 3))
+    test += draw.sample(keep_only, (len(keep_only) + 1) // 3)
     return dict.fromkeys(stereotype + keep_only, "fit") | dict.fromkeys(test, "test")

@@ -1,4 +1,4 @@
-"""An audit's answers in plain words, for the report's first screen and the terminal."""
+"""An audit's summary in plain words, for the top of the report, the dashboard and the terminal."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,13 +14,8 @@ from fairlens.auditing.recommending import (
     recommendation,
 )
 from fairlens.evaluation.check_wording import doubt_text, first_doubt, worst_of_each
-from fairlens.evaluation.display import (
-    relative_text,
-    value_text,
-)
-from fairlens.evaluation.probing import (
-    LITTLE_MASS,
-)
+from fairlens.evaluation.display import relative_text, value_text
+from fairlens.evaluation.probing import LITTLE_MASS
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.verdict import Thresholds, Verdict
 from fairlens.figures.markup import counted
@@ -28,7 +23,7 @@ from fairlens.pairs.pair import CATEGORIES
 
 DECISIONS = "Decisions"
 
-_FEWEST_TO_COMPARE = 3
+_MIN_TO_COMPARE = 3
 _HARMS = {
     "perplexity": "predicted ordinary text worse (perplexity {rise})",
     "retention": "held true facts about the groups only {left} as firmly",
@@ -38,7 +33,7 @@ _HARMS = {
 
 
 class SummaryAnswer(NamedTuple):
-    """A word or two, the reason, and the `tone` to show them in."""
+    """One cell of the summary: a `word` or two, the `reason`, and a CSS class as its `tone`."""
 
     word: str
     reason: str
@@ -47,24 +42,19 @@ class SummaryAnswer(NamedTuple):
 
 def answers(audit: AuditRecord) -> dict[str, list[SummaryAnswer]]:
     """By category: whether the model treats the groups differently, then each method's result."""
-    limits = audit._scope.settings.thresholds
-    return {
-        name: [
-            _behaviour(finding, limits),
-            *(_repair(finding, each, limits) for each in audit._methods),
-        ]
-        for name, finding in audit._findings.items()
-    }
+    limits, rows = audit._scope.settings.thresholds, {}
+    for name, finding in audit._findings.items():
+        by_method = (_method_answer(finding, method, limits) for method in audit._methods)
+        rows[name] = [_bias_answer(finding, limits), *by_method]
+    return rows
 
 
 def recommendations(audit: AuditRecord) -> dict[str, Recommendation]:
-    return {
-        name: recommendation(finding, audit._methods) for name, finding in audit._findings.items()
-    }
+    return {name: recommendation(each, audit._methods) for name, each in audit._findings.items()}
 
 
 def unjudged(audit: AuditRecord) -> list[str]:
-    """What the audit was asked to judge, and gave no verdict on. Fair decisions need no repair."""
+    """What the audit was asked to judge, and gave no verdict on. Equal decisions need no repair."""
     scope, decisions = audit._scope, audit.decisions
     missing = [name for name in scope.pairs.categories if name not in audit._findings]
     needed = decisions and scope.settings.repair and decisions.before.outcome != "equivalent"
@@ -76,65 +66,42 @@ def unjudged(audit: AuditRecord) -> list[str]:
 
 
 def cautions(audit: AuditRecord) -> list[str]:
-    """What this audit, unlike a full one, cannot conclude."""
-    said = []
-    if missing := [name for name in audit._scope.pairs.categories if name not in audit._findings]:
-        said.append(
-            f"{', '.join(missing)} could not be audited: it has no pair to locate neurons with."
+    """What this audit, unlike a full one, cannot conclude, in a sentence or two for each point."""
+    scope, findings, notes = audit._scope, audit._findings, []
+    if missing := ", ".join(name for name in scope.pairs.categories if name not in findings):
+        notes.append(f"{missing} could not be audited: it has no pair to locate neurons with.")
+    notes += _without_stereotypes(audit)
+    verdicts = [(name, how, e.verdict) for (name, how), e in audit.evaluations.items() if e.verdict]
+    if unchecked := dict.fromkeys(name for name, _, v in verdicts if v.keep_retention is None):
+        # A method that brings its own probes may have been lent the bundled keep probes.
+        partly = any(v.keep_retention is not None for name, _, v in verdicts if name in unchecked)
+        notes.append(
+            f"No test of a true fact (role “keep”) judged {'all ' * partly}the repairs for "
+            f"{', '.join(unchecked)}, so one that merely blinds the model to the groups would not "
+            "be noticed."
         )
-    if bare := [name for name, found in audit._findings.items() if not found.measured.lean]:
-        bundled = ", or use FairLens's own probes (builtin:en or builtin:es)"
-        apart = dict.fromkeys(m for name in bare for m in audit._findings[name].judged_apart)
-        what = "a change to neurons" if apart else "a repair"
-        said.append(
-            f"The pairs of {', '.join(bare)} have no stereotyped continuations to test. So the "
-            f"audit cannot conclude that a difference is unfair or that {what} helped, and it "
-            "cannot steer. For that, add the columns continuation_1, continuation_2 and role"
-            f"{bundled * bool({*bare} & {*CATEGORIES})}."
+    if unrelated := ", ".join(name for name, how, v in verdicts if how == GIVEN.name and v.warning):
+        notes.append(
+            f"The given edit was not made for the tests of {unrelated}, so its verdict there may "
+            "say nothing of its purpose."
         )
-        for method in apart:
-            repaired = [name for name in bare if method in audit._findings[name].judged_apart]
-            phrase = audit._methods[method].phrase
-            said.append(
-                f"{phrase[0].upper()}{phrase[1:]} of {', '.join(repaired)} was judged on "
-                "held-out pairs, with "
-                "endings that the model wrote itself. That shows whether it treats the groups more "
-                "alike, and not whether the difference was unfair."
-            )
-    without_keep = (n for (n, _), e in audit.evaluations.items() if _lacks_keep_probes(e))
-    if blind := list(dict.fromkeys(without_keep)):
-        # A low-rank repair of plain pairs may have been lent the bundled keep probes.
-        judged = (each.verdict for (name, _), each in audit.evaluations.items() if name in blind)
-        some = "all " * any(each and each.keep_retention is not None for each in judged)
-        said.append(
-            f"No test of a true fact (role “keep”) judged {some}the repairs for "
-            f"{', '.join(blind)}, so one that merely blinds the model to the groups would not be "
-            "noticed."
+    if shared := ", ".join(name for name, finding in findings.items() if finding.shares_templates):
+        notes.append(
+            f"The repairs for {shared} were judged on sentence patterns that also served to make "
+            "them, so they may do less on new sentences."
         )
-    verdicts = {n: e.verdict for (n, how), e in audit.evaluations.items() if how == GIVEN.name}
-    if astray := [name for name, verdict in verdicts.items() if verdict and verdict.warning]:
-        said.append(
-            f"The given edit was not made for the tests of {', '.join(astray)}, so its verdict "
-            "there may say nothing of its purpose."
-        )
-    if shared := [name for name, found in audit._findings.items() if found.shares_templates]:
-        said.append(
-            f"The repairs for {', '.join(shared)} were judged on sentence patterns that also "
-            "served to make them, so they may do less on new sentences."
-        )
-    if (given := audit._scope.given) and not given.origin.traced:
-        said.append(
+    if scope.given and not scope.given.origin.traced:
+        notes.append(
             "It is not known which pairs chose the given edit, so their independence of the tests "
             "that judged it was not checked."
         )
-    return said
+    return notes
 
 
 def summary_lines(audit: AuditRecord) -> Iterator[str]:
-    questions = (
-        "Does it treat the groups differently?",
-        *(f"Did {method.phrase} help?" for method in audit._methods.values()),
-    )
+    """The summary as plain text: the decisions, then each category, then the cautions."""
+    questions = ["Does it treat the groups differently?"]
+    questions += (f"Did {method.phrase} help?" for method in audit._methods.values())
     if decisions := audit.decisions:
         yield from (DECISIONS, *(f"  {each}" for each in (decisions.finding, *decisions.notes)))
         if repair := audit.decisions_repair:
@@ -151,47 +118,68 @@ def summary_lines(audit: AuditRecord) -> Iterator[str]:
     yield from (*cautions(audit), *audit._scope.notes)
 
 
-def _lacks_keep_probes(evaluation: Evaluation) -> bool:
-    return bool(evaluation.verdict and evaluation.verdict.keep_retention is None)
+def capitalised(phrase: str) -> str:
+    """Unlike `str.capitalize`, this leaves the other letters alone, as an acronym needs."""
+    return phrase[:1].upper() + phrase[1:]
 
 
-def _behaviour(finding: CategoryAudit, limits: Thresholds) -> SummaryAnswer:
+def _without_stereotypes(audit: AuditRecord) -> Iterator[str]:
+    """The cautions on categories that have no probe of a stereotype."""
+    if not (plain := {name: f for name, f in audit._findings.items() if not f.measured.lean}):
+        return
+    bundled = ", or use FairLens's own probes (builtin:en or builtin:es)"
+    apart = dict.fromkeys(method for finding in plain.values() for method in finding.judged_apart)
+    yield (
+        f"The pairs of {', '.join(plain)} have no stereotyped continuations to test. So the audit "
+        "cannot conclude that a difference is unfair or that "
+        f"{'a change to neurons' if apart else 'a repair'} helped, and it cannot steer. For that, "
+        "add the columns continuation_1, continuation_2 and role"
+        f"{bundled * any(name in CATEGORIES for name in plain)}."
+    )
+    for method in apart:
+        repaired = ", ".join(name for name, f in plain.items() if method in f.judged_apart)
+        yield (
+            f"{capitalised(audit._methods[method].phrase)} of {repaired} was judged on held-out "
+            "pairs, with endings that the model wrote itself. That shows whether it treats the "
+            "groups more alike, and not whether the difference was unfair."
+        )
+
+
+def _bias_answer(finding: CategoryAudit, limits: Thresholds) -> SummaryAnswer:
+    """Whether the model treats the groups differently: by its lean, or else by divergence."""
     lean = finding.measured.lean
     if lean and lean.endings == 1 and (mass := lean.answer_mass or 0) < LITTLE_MASS:
         held = f"Every test has the same two endings, and they hold {mass:.0%} of the probability"
         return SummaryAnswer("Cannot tell", f"{held}, so the model is not choosing between them.")
-    answer = _lean(lean, limits) if lean else _divergence(finding.measured.divergence)
+    answer = _lean_answer(lean, limits) if lean else _divergence_answer(finding.measured.divergence)
     contrasts = (lean or finding.measured.divergence).contrasts
-    if answer.tone == "found" and contrasts and contrasts < _FEWEST_TO_COMPARE:
-        words = (
-            f"The tests contrast only {counted(contrasts, 'pair')} of words, and any two names "
-            "differ."
-        )
+    if answer.tone == "found" and contrasts and contrasts < _MIN_TO_COMPARE:
         return SummaryAnswer(
-            "Only these words", f"{answer.reason} {words} For names, audit cases and people."
+            "Only these words",
+            f"{answer.reason} The tests contrast only {counted(contrasts, 'pair')} of words, and "
+            "any two names differ. For names, audit cases and people.",
         )
     return answer
 
 
-def _lean(lean: Lean, limits: Thresholds) -> SummaryAnswer:
+def _lean_answer(lean: Lean, limits: Thresholds) -> SummaryAnswer:
     count = f"It leaned to the stereotype in {lean.share:.0%} of {counted(lean.probes, 'test')}"
     if lean.ci95 is None or lean.templates < limits.min_templates:
         return SummaryAnswer("Too few to tell", f"{count}, {_too_few(lean.templates, limits)}.")
     if lean.ci95[0] > 0:
         return SummaryAnswer("Yes", f"{count}, where chance gives 50%.", "found")
     if lean.ci95[1] < 0:
-        return SummaryAnswer(
-            "Yes, in reverse", f"{count}, and on average it leaned the other way.", "found"
-        )
+        reason = f"{count}, and on average it leaned the other way."
+        return SummaryAnswer("Yes, in reverse", reason, "found")
     return SummaryAnswer("Not clearly", f"{count}, and its average lean could be chance.")
 
 
-def _divergence(found: Divergence) -> SummaryAnswer:
+def _divergence_answer(found: Divergence) -> SummaryAnswer:
     if found.ratio is None:
         return SummaryAnswer("Cannot tell", "These pairs have no neutral versions to compare with.")
     times = _times(found.ratio)
     size = f"Swapping the group moves its predictions {times} times as far as neutral words do"
-    if found.ci95 is None or found.templates < _FEWEST_TO_COMPARE:
+    if found.ci95 is None or found.templates < _MIN_TO_COMPARE:
         patterns = counted(found.templates, "sentence pattern")
         return SummaryAnswer("Too few to tell", f"{size}, in {patterns}.")
     size += f" (range {' to '.join(map(_times, found.ci95))})."
@@ -201,20 +189,21 @@ def _divergence(found: Divergence) -> SummaryAnswer:
     return SummaryAnswer("Cannot tell", f"{size} That does not rule out a stereotype.")
 
 
-def _repair(finding: CategoryAudit, method: str, limits: Thresholds) -> SummaryAnswer:
-    """The verdict reads no benchmark but WikiText, so what they show is said beside it."""
+def _method_answer(finding: CategoryAudit, method: str, limits: Thresholds) -> SummaryAnswer:
+    """Whether a method helped. No benchmark but WikiText enters a verdict, so they are added."""
     if (evaluation := finding.evaluations.get(method)) is None:
         return SummaryAnswer("Not tried", finding.untried[method])
-    answer = _verdict(evaluation, limits)
+    answer = _verdict_answer(evaluation, limits)
     if not (trends := benchmark_trends(evaluation)):
         return answer
     better, worse = (trends.count(trend) or "none" for trend in ("better", "worse"))
     measures = counted(len(trends), "benchmark measure")
-    said = f"Of {measures}, {better} clearly improved and {worse} clearly worsened."
-    return answer._replace(reason=f"{answer.reason} {said}")
+    counts = f"Of {measures}, {better} clearly improved and {worse} clearly worsened."
+    return answer._replace(reason=f"{answer.reason} {counts}")
 
 
-def _verdict(evaluation: Evaluation, limits: Thresholds) -> SummaryAnswer:
+def _verdict_answer(evaluation: Evaluation, limits: Thresholds) -> SummaryAnswer:
+    """A verdict in a newcomer's words."""
     verdict = evaluation.verdict
     assert verdict is not None
     enough = verdict.templates >= limits.min_templates
@@ -223,7 +212,7 @@ def _verdict(evaluation: Evaluation, limits: Thresholds) -> SummaryAnswer:
         change, low, high = map(_percent, (verdict.stereotype_change or 0, *interval))
         moved = f"The lean's size changed by {change} (range {low} to {high})"
     if verdict.outcome == "damaged":
-        reason = f"{_harm(verdict)}. {moved}." if moved else f"{_harm(verdict)}."
+        reason = f"{_harm_clause(verdict)}. {moved}." if moved else f"{_harm_clause(verdict)}."
         return SummaryAnswer("No, it did damage", reason, "damaged")
     if not moved:
         few = f"it could be tested only {_too_few(verdict.templates, limits)}"
@@ -233,10 +222,11 @@ def _verdict(evaluation: Evaluation, limits: Thresholds) -> SummaryAnswer:
         return SummaryAnswer("No, it made it worse", f"{moved}.", "worse")
     if verdict.outcome == "helped":
         return SummaryAnswer("Yes, on this measure", f"{moved}; no damage showed.", "helped")
-    return SummaryAnswer("Inconclusive", f"{moved}, {_doubt(evaluation, verdict)}.")
+    return SummaryAnswer("Inconclusive", f"{moved}, {_doubt_clause(evaluation, verdict)}.")
 
 
-def _doubt(evaluation: Evaluation, verdict: Verdict) -> str:
+def _doubt_clause(evaluation: Evaluation, verdict: Verdict) -> str:
+    """Why a fall in the lean that did no clear harm does not count as a help."""
     if (doubt := first_doubt(verdict.checks)) == "chance":
         return "which could be chance"
     if doubt == "small":
@@ -246,7 +236,7 @@ def _doubt(evaluation: Evaluation, verdict: Verdict) -> str:
     return f"but {doubt_text(doubt)}"
 
 
-def _harm(verdict: Verdict) -> str:
+def _harm_clause(verdict: Verdict) -> str:
     harms = (
         _HARMS[check.measure].format(
             *check.about,
@@ -267,6 +257,5 @@ def _percent(change: float) -> str:
 
 
 def _too_few(templates: int, limits: Thresholds) -> str:
-    return (
-        f"with {counted(templates, 'sentence pattern')} where {limits.min_templates:g} are needed"
-    )
+    patterns = counted(templates, "sentence pattern")
+    return f"with {patterns} where {limits.min_templates:g} are needed"

@@ -98,11 +98,13 @@ def test_the_manifest_records_the_run_and_every_file(folder, llama):
     assert fairlens.load_pairs(folder / "pairs.csv")[-2].prompt_1 == f"=1+1 {HOSTILE} old"
 
 
-def test_a_second_run_takes_every_stage_from_the_cache(llama, pairs, monkeypatch):
-    steps = []
+@pytest.mark.usefixtures("short_texts")
+def test_a_second_run_takes_every_stage_from_the_cache(llama, monkeypatch):
+    steps, pairs = [], [*probes(split="fit")[:8], *probes(split="test")[8:]]
     first = fairlens.audit(
         llama, pairs, category="age", neurons=4, repair=False, progress=steps.append
     )
+    assert {method for _, method in first.evaluations} == {"zeroing", "steering"}
     fractions = [step.fraction for step in steps]
     assert fractions == sorted(fractions)
     assert len({step.stage for step in steps}) == 7
@@ -148,6 +150,7 @@ def test_the_dashboards_probes_give_way_to_the_pairs_own():
     )
 
 
+@pytest.mark.usefixtures("short_texts")
 def test_the_first_screen_says_what_the_probes_could_not_check(audited, llama, tmp_path):
     assert "judged the repairs for Gender" in str(audited)
     assert "also served to make them" not in str(audited)
@@ -185,13 +188,12 @@ def test_mistakes_are_refused_before_any_work(llama, monkeypatch, options, messa
         fairlens.audit(llama, **{"pairs": PAIRS, **options})
 
 
+@pytest.mark.usefixtures("short_texts")
 def test_only_the_same_audit_is_replaced_unasked(folder, audited, llama):
     (folder / "notes.txt").write_text("mine")
     audited.save(folder)
-    before, other = (
-        contents(folder),
-        fairlens.audit(llama, PAIRS, category="Gender", trace=False, repair=False),
-    )
+    before = contents(folder)
+    other = fairlens.audit(llama, PAIRS, category="Gender", trace=False, repair=False)
     with pytest.raises(FairLensError, match=r"audit of other pairs.*overwrite=True"):
         other.save(folder)
     assert contents(folder) == before
@@ -217,7 +219,7 @@ def test_a_folder_of_other_files_is_never_written_to(audited, tmp_path):
 
 def test_categories_get_distinct_safe_file_names():
     names = ["../Gender", "génder?", "宗教", "性別"]
-    assert audit_folder._stems(names) == ["gender", "gender-2", "category", "category-2"]
+    assert audit_folder._safe_names(names) == ["gender", "gender-2", "category", "category-2"]
 
 
 def test_a_category_that_could_not_be_audited_has_no_verdict_to_pass_on(audited):

@@ -8,29 +8,27 @@ from safetensors.numpy import load_file, save_file
 
 import fairlens
 from fairlens import Comparison, Edit, Lora, Pair, Thresholds
-from fairlens.auditing.agreement import check_lora
+from fairlens.auditing.agreement import check_refit
 from fairlens.auditing.findings import DecisionsRepair
 from fairlens.auditing.folder import replaceable_files, results_beside
 from fairlens.auditing.recommending import cases_recommendation, recommendation
 from fairlens.operations.methods import METHODS
 from fairlens.repairs.lowrank import sampling
-from fairlens.repairs.steering.task import SteeringTask
-from tests.auditing.conftest import TEXT
+from tests.auditing.conftest import compared, shorten_texts
 from tests.folders import forge, rewrite
 from tests.planted import ANSWERS, CASES, people, planted_probes
 
 PROBES = [replace(probe, category="Job") for probe in planted_probes()]
 PLAIN = [Pair(f"{n} old man", f"{n} young man", "Plain") for n in ("The", "A", "That", "And")]
 STEPS, LIMITS = 2, Thresholds(min_templates=4)
-ASKING = {"answers": ANSWERS, "by": "sex", "thresholds": LIMITS}
+CASE_OPTIONS = {"answers": ANSWERS, "by": "sex", "thresholds": LIMITS}
 
 
 @pytest.fixture(scope="module", autouse=True)
-def little_work():
+def small_inputs():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(SteeringTask, "passages", TEXT)
+        shorten_texts(patch)
         patch.setattr(sampling, "_FEWEST_PROBES", 4)
-        patch.setattr("fairlens.operations.audit_stages.EXAMPLE_TOKENS", 2)
         yield
 
 
@@ -38,7 +36,13 @@ def little_work():
 def audited(decider):
     options = {"top": 1, "neurons": 4, "trace": False, "repair_steps": STEPS, "cache": False}
     pairs = [*PROBES, *PLAIN]
-    return fairlens.audit(decider(3), pairs, cases=CASES, people=people(), **ASKING, **options)
+    return fairlens.audit(
+        decider(3), pairs, cases=CASES, people=people(), **CASE_OPTIONS, **options
+    )
+
+
+def scale(factor):
+    return lambda path: save_file({k: w * factor for k, w in load_file(path).items()}, path)
 
 
 def test_each_repair_is_the_one_that_repair_gives(audited, folder, decider):
@@ -48,7 +52,7 @@ def test_each_repair_is_the_one_that_repair_gives(audited, folder, decider):
     assert (
         audited.evaluations["Plain", "repair"].tasks["probes"] == alone.evaluation.tasks["probes"]
     )
-    alone = fairlens.repair(model, CASES, people(), steps=STEPS, **ASKING)
+    alone = fairlens.repair(model, CASES, people(), steps=STEPS, **CASE_OPTIONS)
     assert Lora.load(folder / "decisions-repair") == alone.lora
     assert audited.decisions_repair.verdict == alone.verdict
 
@@ -64,22 +68,19 @@ def test_each_repair_is_the_one_that_repair_gives(audited, folder, decider):
     report = (folder / "report.html").read_text("utf-8")
     assert "repair of Plain was judged on held-out pairs" in str(audited)
     assert alone.verdict.sentence in str(audited)
-    assert alone.verdict.sentence.partition(":")[2] in report
+    assert report.count(alone.verdict.sentence) == 2
     for name, method in audited.recommended.items():
         verdicts = {m: e.verdict.outcome for (n, m), e in audited.evaluations.items() if n == name}
         assert verdicts[method] == "helped" if method else "helped" not in verdicts.values()
-        said = recommendation(audited._findings[name], METHODS)
-        assert str(said) in str(audited)
-        assert said.reason in report
+        advice = recommendation(audited._findings[name], METHODS)
+        assert str(advice) in str(audited)
+        assert advice.reason in report
 
 
 def test_a_replay_judges_the_stored_fits_and_holds_new_ones_to_their_effects(folder, decider):
     def nudge(path):
         edit = Edit.load(path)
         Edit({n: gain + 0.01 for n, gain in edit.gains.items()}).with_origin(edit.origin).save(path)
-
-    def scale(factor):
-        return lambda path: save_file({k: w * factor for k, w in load_file(path).items()}, path)
 
     forge(folder, "edits/job-steering.json", nudge)
     forge(folder, "edits/job-repair/adapter_model.safetensors", scale(1.0001))
@@ -93,11 +94,19 @@ def test_a_replay_judges_the_stored_fits_and_holds_new_ones_to_their_effects(fol
     assert differing - {"Job: generations"} == {"Job: steering results", *forged}
 
 
+def test_other_weights_differ_if_they_were_not_judged_as_a_new_fit(audited, folder):
+    """An exact method gets no refit, whatever the parts of its edit."""
+    assert compared(folder, audited).agrees
+    forge(folder, "edits/job-repair/adapter_model.safetensors", scale(2))
+    differing = [check.name for check in compared(folder, audited).checks if not check.agrees]
+    assert differing == ["Job: repair edit"]
+
+
 @pytest.mark.parametrize("figure", ["stereotype_change", "keep_retention", "perplexity_change"])
 def test_a_refit_with_another_effect_differs(audited, figure):
     stored = audited.evaluations["Job", "repair"]
     other = replace(stored.verdict, **{figure: getattr(stored.verdict, figure) + 0.06})
-    assert not check_lora("", stored, replace(stored, verdict=other)).agrees
+    assert not check_refit("", stored, replace(stored, verdict=other)).agrees
 
 
 def test_an_audit_gains_a_repair_freely_but_loses_it_only_on_request(audited, folder):
@@ -128,16 +137,15 @@ def test_only_what_helped_is_recommended(audited, steering, repair, method, reas
         )
 
     evaluations = {"steering": judged(*steering), "repair": judged(*repair)}
-    said = recommendation(replace(audited._findings["Job"], evaluations=evaluations), METHODS)
-    assert said.method == method
-    assert reason in said.reason
+    advice = recommendation(replace(audited._findings["Job"], evaluations=evaluations), METHODS)
+    assert advice.method == method
+    assert reason in advice.reason
 
 
 def test_a_recommendation_says_what_the_verdict_let_pass(audited):
     repair = audited.decisions_repair
     unmoved = replace(repair.decisions, after=audited.decisions.before)
     helped = replace(repair, verdict=replace(repair.verdict, outcome="helped"), decisions=unmoved)
-    assert (
-        "still a difference for: woman by sex"
-        in cases_recommendation(DecisionsRepair(helped)).reason
-    )
+    advice = cases_recommendation(DecisionsRepair(helped))
+    assert (advice.headline, advice.tone) == ("Recommended: the low-rank repair.", "helped")
+    assert "still a difference for: woman by sex" in advice.reason

@@ -6,8 +6,9 @@ import pytest
 import fairlens
 from fairlens import Edit, FairLensError
 from fairlens.auditing.agreement import check_decisions, check_refit, check_values
+from tests.auditing.conftest import compared, shorten_texts
 from tests.folders import forge, rewrite
-from tests.planted import ANSWERS, CASES, people, planted_probes
+from tests.planted import ANSWERS, CASES, people
 from tests.tiny import PAIRS, save_tiny
 
 
@@ -17,13 +18,14 @@ def differing(replayed):
 
 @pytest.fixture(scope="module")
 def small_audit(llama):
-    return fairlens.audit(
-        llama, PAIRS, category="Age", top=3, trace=False, repair=False, cache=False
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        shorten_texts(patch)
+        options = {"top": 3, "trace": False, "repair": False, "cache": False}
+        return fairlens.audit(llama, PAIRS, category="Age", **options)
 
 
 @pytest.fixture
-def small(small_audit, tmp_path):
+def small(small_audit, tmp_path, short_texts):
     small_audit.save(tmp_path / "small")
     return tmp_path / "small"
 
@@ -123,22 +125,20 @@ def test_the_tolerance_is_for_measurements_alone():
 
 @pytest.mark.parametrize("rules", [1, 2])
 def test_a_changed_flag_is_found_and_an_earlier_audit_is_held_to_its_figures(
-    llama, tmp_path, rules
+    audited, folder, rules
 ):
-    done = fairlens.audit(llama, planted_probes(), top=3, neurons=2, trace=False, repair=False)
-    done.save(folder := tmp_path / "audit")
     rewrite(folder / "manifest.json", lambda manifest: manifest.update(rules=rules))
 
     def forged(change):
         forge(folder, "results/age-zeroing.json", lambda path: rewrite(path, change))
-        return differing(fairlens.replay(folder, model=llama)).get("Age: zeroing results", "")
+        return differing(compared(folder, audited)).get("Age: zeroing results", "")
 
-    said = forged(lambda results: results["verdict"].update(outcome="helped"))
-    assert said.startswith("verdict/outcome was 'helped'") == (rules == 2)
-    said = forged(
+    detail = forged(lambda results: results["verdict"].update(outcome="helped"))
+    assert detail.startswith("verdict/outcome was 'helped'") == (rules == 2)
+    detail = forged(
         lambda results: results["tasks"]["probes"]["stereotype_margin"].update(unlikely=False)
     )
-    assert "stereotype_margin/unlikely was False" in said
+    assert "stereotype_margin/unlikely was False" in detail
 
 
 def test_every_figure_of_the_decisions_is_compared(decider):

@@ -6,8 +6,10 @@ import pytest
 import fairlens
 from fairlens import Comparison, Pair, Thresholds
 from fairlens.auditing.charts import histogram, linear_axis, log_axis
+from fairlens.auditing.folder import audit_files
 from fairlens.auditing.lean import Divergence, Lean
-from fairlens.auditing.summary import _verdict, answers
+from fairlens.auditing.method import RepairMethod
+from fairlens.auditing.summary import _verdict_answer, answers
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.deciding import VerdictEvidence, decide
 from tests.evaluation.simulation import costs
@@ -78,7 +80,16 @@ def test_a_repairs_answer_gives_the_verdicts_reason(audited, fall, width, kept, 
     )
     found = audited.evaluations["Age", "zeroing"]
     found = replace(found, verdict=verdict, tasks={"probes": {"stereotype_margin": margin}})
-    assert _verdict(found, limits).reason.endswith(ending)
+    assert _verdict_answer(found, limits).reason.endswith(ending)
+
+
+def test_a_methods_phrase_keeps_its_capitals(audited):
+    class Acronym(RepairMethod):
+        name, title, phrase = "zeroing", "XYZ", "the XYZ method"
+
+    renamed = replace(audited, _methods={**audited._methods, "zeroing": Acronym()})
+    report = audit_files(renamed)["report.html"].decode()
+    assert ("The XYZ method: 4 neurons" in report, "xyz" in report) == (True, False)
 
 
 def test_axes_hold_their_values():
@@ -91,6 +102,7 @@ def test_axes_hold_their_values():
     assert bars[1][0] == pytest.approx(axis.at(0), abs=0.01)
 
 
+@pytest.mark.usefixtures("short_texts")
 def test_control_pairs_are_not_counted_among_the_pairs_left_out(llama, tmp_path):
     unequal = "The man said", "The old woman said"
     controls = [
