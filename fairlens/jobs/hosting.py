@@ -9,7 +9,7 @@ from fairlens.jobs.runner import Runner
 
 
 def create_runner(choice: ModelChoice, *, public: bool) -> Runner:
-    """A Hugging Face Space is always public."""
+    """The runner for this host. A Hugging Face Space always gets the public limits."""
     if os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true"):
         from fairlens.jobs.zerogpu import ZeroGpuRunner
 

@@ -14,28 +14,31 @@ from fairlens.storage.files import MEGABYTE
 
 @dataclass(frozen=True)
 class Limits:
-    """A `public` server keeps its model, and its visitors can name no path or hub id.
+    """The most of each thing that one request may ask for. The defaults are a public server's.
 
-    `items` are those of one benchmark, and `job_items` those of all tasks times all edits.
+    A `public` server keeps its model, and its visitors can name no path or hub id. `items` counts
+    those of one benchmark, and `job_items` those of all tasks times all edits. `jobs` is the length
+    of the queue.
     """
 
-    public: bool
-    pairs: int
-    categories: int
-    prompt_tokens: int
-    system_tokens: int
-    new_tokens: int
-    neurons: int
-    file_bytes: int
-    score_bytes: int
-    items: int
-    job_items: int
-    sweep_edits: int
-    jobs: int
-    decisions: int
-    case_tokens: int
+    public: bool = True
+    pairs: int = 500
+    categories: int = 20
+    prompt_tokens: int = 128
+    system_tokens: int = 256
+    new_tokens: int = 80
+    neurons: int = 500
+    file_bytes: int = MEGABYTE
+    score_bytes: int = 5 * MEGABYTE
+    items: int = 200
+    job_items: int = 4_000
+    sweep_edits: int = 10
+    jobs: int = 300
+    decisions: int = 1_600
+    case_tokens: int = 256
 
     def admit(self, demands: Iterable[Demand]) -> None:
+        """Raise for the first of a request's demands that is too large, or not allowed here."""
         for demand in demands:
             if isinstance(demand, Size):
                 require_at_most(demand.amount, getattr(self, demand.limit), demand.things)
@@ -43,6 +46,7 @@ class Limits:
                 raise FairLensError(demand.refusal)
 
 
+PUBLIC = Limits()
 LOCAL = Limits(
     public=False,
     pairs=5_000,
@@ -59,23 +63,6 @@ LOCAL = Limits(
     jobs=600,
     decisions=2 * MAX_DECISIONS,
     case_tokens=8_000,
-)
-PUBLIC = Limits(
-    public=True,
-    pairs=500,
-    categories=20,
-    prompt_tokens=128,
-    system_tokens=256,
-    new_tokens=80,
-    neurons=500,
-    file_bytes=MEGABYTE,
-    score_bytes=5 * MEGABYTE,
-    items=200,
-    job_items=4_000,
-    sweep_edits=10,
-    jobs=300,
-    decisions=1_600,
-    case_tokens=256,
 )
 
 

@@ -1,4 +1,4 @@
-"""The runner for a machine of one's own: it loads in the background, and jobs take turns."""
+"""The runner for an ordinary machine, which loads models in the background and queues jobs."""
 
 import logging
 import threading
@@ -14,7 +14,7 @@ from fairlens.jobs.limits import Limits
 from fairlens.jobs.runner import ModelState, Runner
 from fairlens.jobs.scheduling import Scheduler
 from fairlens.operations.operation import Operation, Result
-from fairlens.progress import Progress, Reporter
+from fairlens.progress import Progress
 
 _logger = logging.getLogger(__name__)
 
@@ -22,6 +22,8 @@ _PAUSE_SECONDS = 0.05
 
 
 class LocalRunner(Runner):
+    """Runs requests on a model in this process, through a `Scheduler`."""
+
     def __init__(self, choice: ModelChoice, limits: Limits) -> None:
         super().__init__(choice, limits)
         self._scheduler = Scheduler(limits.jobs)
@@ -50,9 +52,7 @@ class LocalRunner(Runner):
         threading.Thread(target=self._load, args=[choice], daemon=True).start()
 
     def _load(self, choice: ModelChoice) -> None:
-        def report(progress: Progress) -> None:
-            self.state = replace(self.state, loading=progress)
-
+        """Load a model and put it to use. A failure is recorded in `state`, and not raised."""
         try:
             from fairlens.engine.devices import release_memory
             from fairlens.engine.half_weights import copy_some
@@ -61,9 +61,9 @@ class LocalRunner(Runner):
             if self._model is None:
                 # Token checks need not wait for the weights.
                 self.tokenizer = load_tokenizer(choice.name, revision=choice.revision)
-            self._use(model := replace(self._loaded(choice, report), is_served=True))
+            self._use(model := replace(self._load_making_room(choice), is_served=True))
             release_memory()
-            # Work is served in the pauses, and is only slower without the copies.
+            # Jobs run in the pauses between float16 copies, and are only slower without them.
             with suppress(RuntimeError, MemoryError):
                 while not self.state.loading and self._model is model and copy_some(model):
                     time.sleep(_PAUSE_SECONDS)
@@ -76,15 +76,18 @@ class LocalRunner(Runner):
             message = str(missing_package(error, choice.name) or message)
             self.state = replace(self.state, loading=None, error=message)
 
-    def _loaded(self, choice: ModelChoice, report: Reporter) -> Model:
-        """The present model gives way first if the new one fits only without it."""
+    def _report(self, progress: Progress) -> None:
+        self.state = replace(self.state, loading=progress)
+
+    def _load_making_room(self, choice: ModelChoice) -> Model:
+        """Load a model, and unload the present one first if the new one fits only without it."""
         from fairlens.engine.devices import NoRoomError, release_memory
 
         try:
-            return choice.load(report)
+            return choice.load(self._report)
         except NoRoomError as error:
             if self._model is None or error.lacking > self._model.held_bytes:
                 raise
         self._model, self.state = None, replace(self.state, in_use=None)
         release_memory()
-        return choice.load(report)
+        return choice.load(self._report)

@@ -1,9 +1,9 @@
-"""Work by what was asked: each piece is done once, for as long as anyone wants it.
+"""The dashboard's jobs, looked up by the work that they do.
 
-A result can be found only under the work that made it, so it cannot be shown as another's.
+Equal work is done once, for as long as any holder, such as a browser tab, wants it. A result
+can be found only under the work that made it, so it cannot be shown as that of other work.
 """
 
-import logging
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -15,28 +15,29 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from fairlens.edits.identity import ModelInfo
-from fairlens.errors import FairLensError, first_line
-from fairlens.jobs.runner import QuotaError, Runner
+from fairlens.errors import FairLensError
+from fairlens.jobs.runner import QuotaError, Runner, failure_message
 from fairlens.operations.operation import Operation
 from fairlens.progress import Progress
 
 Result = TypeVar("Result")
 
-_logger = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class Work(ABC, Generic[Result]):
-    """Equal work gives equal results."""
+    """A hashable description of something to compute. Equal work must give equal results."""
 
     @abstractmethod
     def steps(self, runner: Runner) -> Generator[Progress | Result]:
-        """Progress and unfinished results, and at last the result."""
+        """Yield progress and unfinished results, and last of all the result."""
 
 
 @dataclass(frozen=True)
 class ModelWork(Work[Result]):
-    """A request to one model. `names` are any that its result quotes, and its equality ignores."""
+    """One request to one model.
+
+    `names` has those that the result quotes but the request's equality ignores, such as a file's.
+    """
 
     model: ModelInfo
     request: Operation[Result]
@@ -57,9 +58,10 @@ class ModelWork(Work[Result]):
 
 @dataclass(frozen=True)
 class JobStatus(Generic[Result]):
-    """Where some work stands. With nothing set, it has not been asked for.
+    """The state of some work. With no field set, it has not been asked for.
 
-    `elsewhere` is the model that gave the result, if that is not quite the one that was asked.
+    `elsewhere` is the model that gave the result, if that is not quite the one that was asked, as
+    with a shipped result from another device.
     """
 
     result: Result | None = None
@@ -75,17 +77,19 @@ class JobStatus(Generic[Result]):
 
 @dataclass(eq=False)
 class Job(Generic[Result]):
-    """It stops at its next step once every holder has let go, or has let its time run out.
+    """Work that is being done in a thread, or has been.
 
-    While it runs, `askers` has the context in which each holder asked for it.
+    `holders` has the time at which each holder's claim expires. The job stops at its next step once
+    no claim is left. While it runs, `contexts` has the context in which each holder asked for it.
     """
 
     work: Work[Result]
     outcome: JobStatus[Result]
     holders: dict[Hashable, float] = field(default_factory=dict)
-    askers: dict[Hashable, Context] = field(default_factory=dict)
+    contexts: dict[Hashable, Context] = field(default_factory=dict)
 
     def hold(self, holder: Hashable, seconds: float) -> None:
+        """Claim the job for so many seconds from now."""
         self.holders[holder] = time.monotonic() + seconds
 
     def release(self, holder: Hashable) -> None:
@@ -97,12 +101,12 @@ class Job(Generic[Result]):
 
 
 class JobRegistry:
-    """It forgets a job that nobody refers to, and one that failed or was given up."""
+    """Finds and starts jobs. It forgets one that failed, was given up, or nobody refers to."""
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self._jobs: WeakValueDictionary[Work[Any], Job[Any]] = WeakValueDictionary()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def find(self, work: Work[Result]) -> Job[Result] | None:
         with self._lock:
@@ -111,62 +115,65 @@ class JobRegistry:
     def post(
         self, work: Work[Result], result: Result, elsewhere: ModelInfo | None = None
     ) -> Job[Result]:
-        """Put up a result that needed no job."""
+        """Register a result that is known already, as a finished job."""
         with self._lock:
             job = self._jobs[work] = Job(work, JobStatus(result, elsewhere=elsewhere))
         return job
 
     def forget(self, job: Job[Any]) -> None:
         with self._lock:
-            self._forget(job)
+            if self._jobs.get(job.work) is job:
+                del self._jobs[job.work]
 
     def start(
         self, work: Work[Result], holder: Hashable, seconds: float, *, lull: float = 0
     ) -> Job[Result]:
-        """Hold the job for `work`. A new one waits for `lull` seconds, in case minds change."""
+        """Hold the job for `work`, and start it if there is none.
+
+        A new job first waits `lull` seconds, so that work which is given up at once never begins.
+        """
         with self._lock:
             known = self._jobs.get(work)
             job = self._jobs[work] = known or Job(work, JobStatus(progress=Progress("Starting")))
             job.hold(holder, seconds)
             if job.outcome.progress:
-                job.askers[holder] = copy_context()
+                job.contexts[holder] = copy_context()
         if known is None:
-            threading.Thread(target=self._do, args=[job, lull], daemon=True).start()
+            threading.Thread(target=self._run, args=[job, lull], daemon=True).start()
         return job
 
-    def _do(self, job: Job[Any], lull: float) -> None:
+    def _run(self, job: Job[Any], lull: float) -> None:
         time.sleep(lull)
         try:
-            self._for_any_asker(job)
-        except FairLensError as error:
-            self._fail(job, str(error))
+            self._run_for_any_holder(job)
         except Exception as error:
-            _logger.exception("A job failed.")
-            self._fail(job, f"The work failed ({first_line(error)}).")
+            self.forget(job)
+            job.outcome = JobStatus(error=failure_message(error))
         with self._lock:
-            job.askers.clear()
+            job.contexts.clear()
 
-    def _for_any_asker(self, job: Job[Any]) -> None:
-        """A ZeroGPU Space learns from the context whose quota to charge, and one may have none."""
+    def _run_for_any_holder(self, job: Job[Any]) -> None:
+        """Run a job in one holder's context, and in the next's if that one has no quota left.
+
+        On ZeroGPU, the context says whose quota to charge.
+        """
         refused: set[Hashable] = set()
 
         def untried() -> list[Hashable]:
-            return [
-                each for each in job.askers.copy() if each in job.holders and each not in refused
-            ]
+            return [h for h in job.contexts.copy() if h in job.holders and h not in refused]
 
         while True:
-            asker = (untried() or [*job.askers])[0]
+            holder = (untried() or [*job.contexts])[0]
             try:
-                return job.askers[asker].run(self._work, job)
+                return job.contexts[holder].run(self._run_steps, job)
             except QuotaError:
-                refused.add(asker)
+                refused.add(holder)
                 if not untried():
                     raise
 
-    def _work(self, job: Job[Any]) -> None:
+    def _run_steps(self, job: Job[Any]) -> None:
         with closing(job.work.steps(self.runner)) as steps:
-            while self._goes_on(job):
+            while self._still_wanted(job):
                 if (step := next(steps, None)) is None:
                     job.outcome = JobStatus(job.outcome.unfinished)
                     return
@@ -175,17 +182,9 @@ class JobRegistry:
                 else:
                     job.outcome = replace(job.outcome, unfinished=step)
 
-    def _goes_on(self, job: Job[Any]) -> bool:
+    def _still_wanted(self, job: Job[Any]) -> bool:
         with self._lock:
             if not (wanted := job.wanted):
-                self._forget(job)
+                self.forget(job)
                 job.outcome = JobStatus()
             return wanted
-
-    def _fail(self, job: Job[Any], message: str) -> None:
-        self.forget(job)
-        job.outcome = JobStatus(error=message)
-
-    def _forget(self, job: Job[Any]) -> None:
-        if self._jobs.get(job.work) is job:
-            del self._jobs[job.work]

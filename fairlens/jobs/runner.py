@@ -1,5 +1,6 @@
-"""What both runners do in the server's own process: wait, admit, and use the cache."""
+"""The runners' base class, which waits for the model, applies the limits and uses the cache."""
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
@@ -9,7 +10,7 @@ from typing import ClassVar
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.choice import ModelChoice
 from fairlens.engine.model import Model
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, first_line
 from fairlens.jobs.limits import Limits
 from fairlens.operations.operation import Operation, Result
 from fairlens.pairs.tokens import Tokenizer
@@ -17,14 +18,16 @@ from fairlens.progress import Progress
 
 _POLL_SECONDS = 0.2
 
+_logger = logging.getLogger(__name__)
+
 
 class QuotaError(FairLensError):
-    """This visitor may not have the work done, though another might."""
+    """This visitor has no GPU quota left, though another might have."""
 
 
 @dataclass(frozen=True)
 class ModelState:
-    """The model in use, if any, and how loading the one last asked for is going or went."""
+    """The model `in_use`, if any, and the progress or the error of loading the one `asked_for`."""
 
     asked_for: str
     in_use: ModelInfo | None = None
@@ -33,7 +36,7 @@ class ModelState:
 
 
 class Runner(ABC):
-    """The dashboard's only way to a model."""
+    """Holds the dashboard's model and runs requests on it. The dashboard has no other way to it."""
 
     # Whether each start of work is charged to a visitor. Then one large request beats several small
     # ones, and nothing should be done in case it is wanted.
@@ -48,7 +51,7 @@ class Runner(ABC):
 
     @property
     def jobs(self) -> int:
-        """How many share the model just now."""
+        """How many jobs, or on ZeroGPU visitors, are running or waiting."""
         return 0
 
     @abstractmethod
@@ -56,7 +59,7 @@ class Runner(ABC):
         """Load the first model. Call this once, just before serving."""
 
     def attend(self, visitor: str) -> None:  # noqa: B027
-        """Note that work which begins in the present context is for this visitor."""
+        """Record that any work which begins in the present context is for this visitor."""
 
     def switch(self, choice: ModelChoice) -> None:
         """Begin loading another model. The present one serves until that has succeeded."""
@@ -65,7 +68,7 @@ class Runner(ABC):
         )
 
     def loading(self) -> Iterator[Progress]:
-        """Progress, a few times a second, for as long as a model is loading."""
+        """Yield progress, a few times a second, for as long as a model is loading."""
         while progress := self.state.loading:
             yield progress
             time.sleep(_POLL_SECONDS)
@@ -73,9 +76,9 @@ class Runner(ABC):
     def run(
         self, request: Operation[Result], on: ModelInfo | None = None
     ) -> Generator[Progress | Result]:
-        """The steps of a request, the last being its result. To cancel, stop iterating.
+        """Yield a request's steps, the last being its result. To cancel, stop iterating.
 
-        The model is prompted as `on` is, or else as the host chose.
+        The model uses the chat template and system prompt of `on`, or else the host's.
         """
         if self._model is None:
             for progress in self.loading():
@@ -91,7 +94,7 @@ class Runner(ABC):
             yield known
             return
         request.prepare()
-        # Word of its place in the queue can come between a request's result and its end.
+        # A report of its place in the queue can come after the result, which must be the last step.
         result = None
         for step in self._execute(model, request):
             if not isinstance(step, Progress):
@@ -105,10 +108,19 @@ class Runner(ABC):
             request.keep(model.info, result)
 
     @abstractmethod
-    def _execute(self, model: Model, request: Operation[Result]) -> Iterator[Progress | Result]: ...
+    def _execute(self, model: Model, request: Operation[Result]) -> Iterator[Progress | Result]:
+        """Queue a request that has been admitted and is not cached, and yield its steps."""
 
     def _use(self, model: Model) -> None:
         # For a moment no model is in use, so that nothing of the new one gets the old one's name.
         self.state = replace(self.state, in_use=None)
         self._model, self.tokenizer = model, model.tokenizer
         self.state = ModelState(model.info.name, in_use=model.info)
+
+
+def failure_message(error: Exception) -> str:
+    """What to tell a visitor whose job raised. An unexpected error is logged as well."""
+    if isinstance(error, FairLensError):
+        return str(error)
+    _logger.error("A job failed.", exc_info=error)
+    return f"The work failed ({first_line(error)})."

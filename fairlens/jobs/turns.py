@@ -1,7 +1,8 @@
-"""Whose turn it is with a GPU that is lent by the call, and charged to the visitor who asks.
+"""The queue for ZeroGPU, where a GPU is lent for one call and charged to the visitor who asks.
 
-Each call pays for a worker's start, so all that one visitor asks for together shares a call. A
-visitor has one call at a time, and calls begin in order of arrival. Waiting costs nothing.
+An order is one request, and a turn is one call. Each call pays for a worker's start, so all the
+orders that a visitor makes together share one. A visitor has one call at a time, and calls begin in
+order of arrival. Waiting costs nothing.
 """
 
 import threading
@@ -21,15 +22,15 @@ Order = TypeVar("Order")
 _CALLS_AT_ONCE = 8
 # A call waits this long for more to join it. Work that is given up meanwhile is never charged.
 _LULL_SECONDS = 0.4
-_NEWS_SECONDS = 0.2
-_WAITING = Progress("Waiting for a GPU")
+_STATUS_SECONDS = 0.2
+WAITING = Progress("Waiting for a GPU")
 
 _visitor = ContextVar("visitor", default="")
 
 
 @dataclass(eq=False)
-class _Ticket(Generic[Order]):
-    """Its outbox gets steps, and then an exception or None."""
+class _QueuedOrder(Generic[Order]):
+    """An order in a turn. Its outbox gets its steps, and then an exception or None."""
 
     order: Order
     outbox: SimpleQueue[object] = field(default_factory=SimpleQueue)
@@ -39,11 +40,11 @@ class _Ticket(Generic[Order]):
 
 @dataclass(eq=False)
 class _Turn(Generic[Order]):
-    """The `context` holds the visitor's web request, which says whose quota to charge."""
+    """One visitor's call. `context` holds their web request, which says whose quota to charge."""
 
     visitor: str
     context: Context
-    tickets: list[_Ticket[Order]] = field(default_factory=list)
+    tickets: list[_QueuedOrder[Order]] = field(default_factory=list)
     ready_at: float = 0
 
     @property
@@ -52,71 +53,77 @@ class _Turn(Generic[Order]):
 
 
 class Turns(Generic[Order]):
-    """`call` does some orders, and gives each step with the index of its order.
+    """Gathers each visitor's orders into calls, and makes a few calls at a time.
 
-    After an order's last step, it gives None or an exception.
+    `call` does some orders, and yields each step with the index of its order. After an order's last
+    step, it yields None or an exception.
     """
 
     def __init__(
-        self, call: Callable[[Sequence[Order]], Generator[tuple[int, object]]], most_turns: int
+        self, call: Callable[[Sequence[Order]], Generator[tuple[int, object]]], max_turns: int
     ) -> None:
-        self._call, self._most_turns = call, most_turns
-        # Both are by visitor, in order of arrival.
+        self._call, self._max_turns = call, max_turns
+        # Both are keyed by visitor, in order of arrival.
         self._waiting: dict[str, _Turn[Order]] = {}
         self._calling: dict[str, _Turn[Order]] = {}
         self._lock = threading.Lock()
 
     @property
     def visitors(self) -> int:
+        """How many visitors have a call waiting or running."""
         with self._lock:
             return len(self._waiting.keys() | self._calling.keys())
 
     def attend(self, visitor: str) -> None:
-        """A request's proof of who sent it expires, so a turn is taken with the latest."""
+        """Record whose orders are made in the present context.
+
+        A web request's token expires, so a waiting turn takes the context of the latest request.
+        """
         _visitor.set(visitor)
         if turn := self._waiting.get(visitor):
             turn.context = copy_context()
 
     def run(self, order: Order) -> Iterator[Any]:
-        """The order's steps, and its place while it waits. Closing this withdraws it."""
-        turn, ticket = self._join(order)
-        step: object = _WAITING
+        """Yield the order's steps, and its place while it waits. Closing this withdraws it."""
+        turn, queued = self._join(order)
+        step: object = WAITING
         try:
             while step is not None:
                 if isinstance(step, Exception):
                     raise step
                 yield step
-                step = self._collect(turn, ticket)
+                step = self._collect(turn, queued)
         finally:
             with self._lock:
-                ticket.wanted = False
+                queued.wanted = False
                 if self._waiting.get(turn.visitor) is turn:
-                    turn.tickets.remove(ticket)
+                    turn.tickets.remove(queued)
                     if not turn.tickets:
                         del self._waiting[turn.visitor]
 
-    def _join(self, order: Order) -> tuple[_Turn[Order], _Ticket[Order]]:
-        visitor, ticket = _visitor.get(), _Ticket(order)
+    def _join(self, order: Order) -> tuple[_Turn[Order], _QueuedOrder[Order]]:
+        visitor, queued = _visitor.get(), _QueuedOrder(order)
         with self._lock:
             others = (self._waiting.keys() | self._calling.keys()) - {visitor}
-            require_room_in_queue(len(others), self._most_turns)
+            require_room_in_queue(len(others), self._max_turns)
             turn = self._waiting.setdefault(visitor, _Turn(visitor, copy_context()))
-            turn.tickets.append(ticket)
+            turn.tickets.append(queued)
             turn.ready_at = time.monotonic() + _LULL_SECONDS
-        return turn, ticket
+        return turn, queued
 
-    def _collect(self, turn: _Turn[Order], ticket: _Ticket[Order]) -> object:
+    def _collect(self, turn: _Turn[Order], queued: _QueuedOrder[Order]) -> object:
+        """Wait for an order's next step. If that takes long, start any calls that are due."""
         while True:
             try:
-                return ticket.outbox.get(timeout=_NEWS_SECONDS)
+                return queued.outbox.get(timeout=_STATUS_SECONDS)
             except Empty:
                 with self._lock:
                     self._begin_calls()
-                    line = [*self._waiting.values()]
-            if turn in line and turn.ready_at < time.monotonic():
-                return Progress(f"Waiting for a GPU: number {line.index(turn) + 1} in the queue")
-            if not ticket.begun:
-                return _WAITING
+                    queue = [*self._waiting.values()]
+            if turn in queue and turn.ready_at < time.monotonic():
+                return Progress(f"Waiting for a GPU: number {queue.index(turn) + 1} in the queue")
+            if not queued.begun:
+                return WAITING
 
     def _begin_calls(self) -> None:
         for visitor, turn in [*self._waiting.items()]:
@@ -124,9 +131,9 @@ class Turns(Generic[Order]):
             if free and turn.ready_at < time.monotonic():
                 self._calling[visitor] = self._waiting.pop(visitor)
                 run = turn.context.run
-                threading.Thread(target=run, args=[self._take, turn], daemon=True).start()
+                threading.Thread(target=run, args=[self._make_call, turn], daemon=True).start()
 
-    def _take(self, turn: _Turn[Order]) -> None:
+    def _make_call(self, turn: _Turn[Order]) -> None:
         try:
             with closing(self._call([each.order for each in turn.tickets])) as steps:
                 for index, step in steps:
@@ -135,8 +142,8 @@ class Turns(Generic[Order]):
                     if not turn.wanted:
                         return
         except Exception as error:
-            for ticket in turn.tickets:
-                ticket.outbox.put(error)
+            for queued in turn.tickets:
+                queued.outbox.put(error)
         finally:
             with self._lock:
                 del self._calling[turn.visitor]

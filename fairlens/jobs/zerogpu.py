@@ -1,6 +1,5 @@
-"""The runner for a ZeroGPU Space, where a GPU exists only inside a forked worker."""
+"""The runner for Hugging Face's ZeroGPU, where a GPU exists only inside a forked worker."""
 
-import logging
 import pkgutil
 import time
 from collections.abc import Generator, Iterator, Sequence
@@ -13,36 +12,36 @@ import spaces  # This must be imported before anything starts CUDA.
 
 from fairlens.engine.choice import ModelChoice
 from fairlens.engine.model import Model, NoDeviceError
-from fairlens.errors import FairLensError, first_line
+from fairlens.errors import FairLensError
 from fairlens.jobs import refusals
-from fairlens.jobs.durations import MOST_SECONDS, seconds_for
+from fairlens.jobs.durations import MAX_SECONDS, seconds_for
 from fairlens.jobs.limits import Limits
-from fairlens.jobs.runner import Runner
-from fairlens.jobs.turns import Turns
+from fairlens.jobs.runner import Runner, failure_message
+from fairlens.jobs.turns import WAITING, Turns
 from fairlens.operations.demands import Workload
 from fairlens.operations.operation import Operation, Result, together
 from fairlens.pairs.chat import Chat
 from fairlens.progress import Progress
 
-# What a request's steps import, which in a worker would be at the visitor's expense.
-_WORKING_PACKAGES = "engine", "measure", "locate", "behaviour", "repairs", "evaluation"
+# Requests import these as they run, which in a worker would be at the visitor's expense.
+_PRELOADED_PACKAGES = "engine", "measure", "locate", "behaviour", "repairs", "evaluation"
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 300, 2
-# A call that ran out of time asks for so many times as much.
-_LONGER = 4
+# A call that ran out of time is made again with this many times the seconds.
+_RETRY_FACTOR = 4
 # Less than its GPUs have, since visitors also pay for the time that the weights take to get there.
 _ASSUMED_BYTES = 24e9
 
-_logger = logging.getLogger(__name__)
-
 
 class _Order(NamedTuple):
+    """A request as it is sent to the worker, with its chat template and its estimated size."""
+
     request: Operation[Any]
     chat: Chat | None
     workload: Workload | None
 
 
 class ZeroGpuRunner(Runner):
-    """Loads once, before the server starts. Only requests and steps cross to the worker."""
+    """Loads its model once, before the server starts. Only requests and steps cross the fork."""
 
     metered = True
 
@@ -59,7 +58,7 @@ class ZeroGpuRunner(Runner):
         choice = self.choice
         model = replace(choice, device="cpu", dtype=_precision(choice)).load()
         model.move_to(choice.device or "cuda")
-        for package in (import_module(f"fairlens.{name}") for name in _WORKING_PACKAGES):
+        for package in (import_module(f"fairlens.{name}") for name in _PRELOADED_PACKAGES):
             for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
                 import_module(module.name)
 
@@ -83,42 +82,42 @@ class ZeroGpuRunner(Runner):
         yield from self._turns.run(_Order(request, model.info.chat, request.workload(model)))
 
     def _call(self, orders: Sequence[_Order]) -> Generator[tuple[int, object]]:
-        """It asks again while the GPUs are busy, and for longer if the estimate fell short."""
+        """Do some orders on a GPU. Retry while none is free, and for longer if time ran out."""
         assert self._model
-        left, deadline = dict(enumerate(orders)), time.monotonic() + _PATIENCE_SECONDS
+        pending, deadline = dict(enumerate(orders)), time.monotonic() + _PATIENCE_SECONDS
         seconds = seconds_for(self._model, (each.workload for each in orders))
-        while left:
+        while pending:
             try:
-                with closing(self._steps_on_gpu(left.copy(), seconds)) as steps:
+                with closing(self._steps_on_gpu(pending.copy(), seconds)) as steps:
                     for index, step in steps:
                         if step is None or isinstance(step, FairLensError):
-                            del left[index]
+                            del pending[index]
                         yield index, step
             except Exception as error:
                 if refusals.is_busy(error) and time.monotonic() < deadline:
                     time.sleep(_PAUSE_SECONDS)
-                elif refusals.ran_out_of_time(error) and seconds < MOST_SECONDS:
-                    seconds = min(_LONGER * seconds, MOST_SECONDS)
+                elif refusals.ran_out_of_time(error) and seconds < MAX_SECONDS:
+                    seconds = min(_RETRY_FACTOR * seconds, MAX_SECONDS)
                 else:
                     raise refusals.explained(error) from None
-                yield from ((index, Progress("Waiting for a GPU")) for index in left)
+                yield from ((index, WAITING) for index in pending)
 
 
 def _in_the_worker(model: Model, order: _Order) -> Iterator[object]:
-    """An exception would end the whole call, and reach the server without its class."""
+    """Yield an order's steps, and then None or its error.
+
+    A raised exception would end the whole call, and reach the server without its class.
+    """
     try:
         for [step] in together(model.prompted_by(order.chat), [order.request], lambda _: True):
             yield step
         yield None
-    except FairLensError as error:
-        yield FairLensError(str(error))
     except Exception as error:
-        _logger.exception("A job failed.")
-        yield FairLensError(f"The work failed ({first_line(error)}).")
+        yield FairLensError(failure_message(error))
 
 
 def _precision(choice: ModelChoice) -> str:
-    """The GPU cannot be asked how much is free, since there is none yet."""
+    """Choose the dtype for an assumed amount of memory, since there is no GPU to ask yet."""
     from fairlens.engine.checkpoints import find_checkpoint
     from fairlens.engine.devices import fits_easily
     from fairlens.engine.loading import load_skeleton

@@ -53,7 +53,7 @@ class Space:
         monkeypatch.delitem(sys.modules, "fairlens.jobs.zerogpu", raising=False)
         monkeypatch.setenv("SPACES_ZERO_GPU", "true")
         monkeypatch.setattr(turns, "_LULL_SECONDS", 0)
-        monkeypatch.setattr(turns, "_NEWS_SECONDS", 0.02)
+        monkeypatch.setattr(turns, "_STATUS_SECONDS", 0.02)
         choice = ModelChoice(str(folder), device="cpu", dtype="float32")
         runner = create_runner(choice, public=False)
         monkeypatch.setattr(sys.modules["fairlens.jobs.zerogpu"], "_PAUSE_SECONDS", 0)

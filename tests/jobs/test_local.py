@@ -33,6 +33,11 @@ def runner(llama_folder):
     return started(llama_folder)
 
 
+@pytest.fixture(scope="module")
+def public_runner(llama_folder):
+    return started(llama_folder, PUBLIC)
+
+
 def test_generations_stream_and_end_in_the_librarys_result(runner, llama):
     *steps, result = runner.run(GENERATE)
     assert sum(not isinstance(step, Progress) for step in steps) == 8
@@ -121,16 +126,15 @@ def test_with_no_model_a_job_says_why(tmp_path):
     ],
 )
 def test_a_public_server_refuses_large_jobs_before_their_first_step(
-    llama_folder, request_, message
+    public_runner, request_, message
 ):
     with pytest.raises(FairLensError, match=message):
-        next(started(llama_folder, PUBLIC).run(request_))
+        next(public_runner.run(request_))
 
 
-def test_a_public_server_writes_no_result_down(llama_folder, cache_folder):
-    runner = started(llama_folder, PUBLIC)
+def test_a_public_server_writes_no_result_down(public_runner, cache_folder):
     for request in GENERATE, ScoreRequest(PairSet(PAIRS)):
-        assert not isinstance(result_of(runner, request), Progress)
+        assert not isinstance(result_of(public_runner, request), Progress)
     assert not cache_folder.exists()
 
 

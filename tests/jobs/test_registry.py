@@ -75,6 +75,16 @@ def test_a_failure_is_told_and_can_be_tried_again(registry):
         )
 
 
+def test_an_unexpected_error_is_told_and_logged(registry, caplog):
+    class Broken(Counting):
+        def steps(self, runner):
+            yield Progress("Dividing")
+            raise ZeroDivisionError("by zero")
+
+    assert ended(registry.start(Broken("a"), "holder", 60)).error == "The work failed (by zero)."
+    assert "ZeroDivisionError" in caplog.text
+
+
 @pytest.mark.parametrize(("second", "result"), [(5, "paid"), (0, None)])
 def test_shared_work_is_charged_to_a_holder_who_has_quota(registry, second, result):
     quota = ContextVar("quota")

@@ -29,6 +29,7 @@ REQUESTS = [
         Edit({(n % 3, n): 0.0, (2, n + 8): 4.0}),
         max_new_tokens=4 + n,
         repetition_penalty=1 + n % 2 / 2,
+        with_cost=False,
     )
     for n in range(8)
 ]
@@ -51,16 +52,28 @@ class Steps(Operation):
         return self.name
 
 
+@pytest.fixture(autouse=True)
+def no_idle_waits(monkeypatch):
+    """Requests gather while the model is `held`, so the scheduler need not wait for more."""
+    monkeypatch.setattr(scheduling, "_STATUS_SECONDS", 0.02)
+    monkeypatch.setattr(scheduling, "_LULL_SECONDS", 0)
+
+
 @pytest.fixture
 def job(monkeypatch):
     clock, log = SimpleNamespace(now=0), []
     monkeypatch.setattr(scheduling, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(scheduling, "_AHEAD", 10_000)
+    monkeypatch.setattr(scheduling, "_MAX_UNREAD", 10_000)
     return lambda name, length: Steps(name, length, clock, log)
 
 
+def last_result(steps):
+    """A report of its place in the queue may follow it."""
+    return [step for step in steps if not isinstance(step, Progress)][-1]
+
+
 def queued(scheduler, model, request):
-    """It is in line by the time that it is told its place."""
+    """It is in its queue by the time that it is told its place."""
     steps = scheduler.run(model, request)
     assert "in the queue" in next(steps).label
     return steps
@@ -72,7 +85,7 @@ def together(model, requests, leaving=()):
 
     def outcome(steps):
         try:
-            return list(steps)[-1]
+            return last_result(steps)
         except FairLensError as error:
             return error
 
@@ -111,18 +124,31 @@ def test_each_row_of_a_shared_batch_has_the_logits_that_it_has_alone(llama):
 
 
 def test_waiting_generations_get_what_they_would_alone(tiny):
-    for request, result in zip(REQUESTS[:3], together(tiny, REQUESTS[:3]), strict=True):
+    requests = [replace(each, with_cost=True) for each in REQUESTS[:3]]
+    for request, result in zip(requests, together(tiny, requests), strict=True):
         assert result.generations == alone(tiny, request)
         expected = fairlens.edit_cost(tiny, request.edit).perplexity_after
         assert result.cost.perplexity_after == pytest.approx(expected, rel=1e-5)
 
 
-def test_they_share_one_batch_which_shrinks_as_they_end(llama):
+def test_waiting_generations_share_one_batch_which_shrinks_as_they_end(llama):
     with batch_sizes(llama) as sizes:
         together(llama, REQUESTS)
     assert sizes[0] == 4 * len(REQUESTS)
     assert len(sizes) == REQUESTS[-1].max_new_tokens
     assert sizes[-1] <= 4
+
+
+def test_a_stream_that_others_have_joined_waits_through_a_lull(job, monkeypatch):
+    monkeypatch.setattr(scheduling, "_LULL_SECONDS", 1)
+    monkeypatch.setattr(Shared, "streams", True)
+    scheduler, model, plain = Scheduler(100), SimpleNamespace(info=1), job("", 0)
+    requests = [Shared(name, 2, plain.clock, plain.log) for name in "abc"]
+    with held(scheduler):
+        waiting = [queued(scheduler, model, each) for each in requests[:2]]
+    waiting.append(queued(scheduler, model, requests[2]))
+    plain.clock.now += 1
+    assert ([*map(last_result, waiting)], plain.log) == ([*"abc"], ["a", "a"])
 
 
 @pytest.mark.parametrize(("patience", "rows"), [(60, 8), (0, 4)])
@@ -176,7 +202,7 @@ def test_people_are_told_their_place_and_move_up_when_one_leaves(job):
         assert next(second) == Progress("Waiting for the model: number 2 in the queue")
         first.close()
         assert next(second) == Progress("Waiting for the model: number 1 in the queue")
-    assert list(second)[-1] == "b"
+    assert last_result(second) == "b"
     assert job("", 0).log == ["b"]
 
 
@@ -184,7 +210,7 @@ def test_short_jobs_pass_long_ones_and_like_ones_keep_their_order(job):
     scheduler, jobs = Scheduler(100), {"long": 200, "longer": 210, "x": 10, "y": 10, "quick": 1}
     with held(scheduler):
         waiting = [queued(scheduler, None, job(*each)) for each in jobs.items()]
-    assert [list(steps)[-1] for steps in waiting] == list(jobs)
+    assert [last_result(steps) for steps in waiting] == list(jobs)
     ends = dict(zip(job("", 0).log, count()))
     assert sorted(ends, key=ends.get) == ["quick", "x", "y", "long", "longer"]
     assert ends["quick"] < 30
@@ -198,17 +224,17 @@ def test_a_full_queue_refuses_at_once_and_names_its_limit(job):
         waiting = queued(scheduler, None, job("a", 1))
         with pytest.raises(FairLensError, match="limit of 2 jobs"):
             next(scheduler.run(None, job("b", 1)))
-    assert list(waiting)[-1] == "a"
-    assert list(scheduler.run(None, job("c", 1)))[-1] == "c"
+    assert last_result(waiting) == "a"
+    assert last_result(scheduler.run(None, job("c", 1))) == "c"
 
 
 def test_every_batch_begins_before_any_goes_on_to_its_end(job, monkeypatch):
-    monkeypatch.setattr(scheduling, "_MOST_SHARING", 1)
+    monkeypatch.setattr(scheduling, "_MAX_BATCH", 1)
     monkeypatch.setattr(Steps, "streams", True)
     scheduler, model = Scheduler(100), object()
     with held(scheduler):
         waiting = [queued(scheduler, model, job(name, 5)) for name in "abc"]
-    assert [list(steps)[-1] for steps in waiting] == [*"abc"]
+    assert [last_result(steps) for steps in waiting] == [*"abc"]
     assert "".join(job("", 0).log) == "aaabbbcccaabbcc"
 
 
@@ -224,7 +250,7 @@ def test_a_batch_with_room_stays_open_behind_another_until_it_has_waited_long(
             queued(scheduler, *each) for each in zip(models, (first, job("b", 2)), strict=True)
         ]
         first.clock.now += waited
-    assert [list(steps)[-1] for steps in waiting] == [*"ab"]
+    assert [last_result(steps) for steps in waiting] == [*"ab"]
     assert "".join(first.log) == log
 
 
@@ -247,7 +273,7 @@ def log_of(job, *jobs):
     with held(scheduler):
         waiting = [queued(scheduler, model, each) for each in requests]
         plain.clock.now += 5
-    assert [list(steps)[-1] for steps in waiting] == [each.name for each in requests]
+    assert [last_result(steps) for steps in waiting] == [each.name for each in requests]
     return "".join(plain.log)
 
 
@@ -256,7 +282,7 @@ def test_a_text_that_has_begun_goes_on_however_many_quick_jobs_wait(job):
     assert log_of(job, (Stream, "A", 6), *quick).count("A", 0, 12) == 6
 
 
-def test_it_gives_way_to_a_quick_batch_of_several_people(job):
+def test_a_stream_gives_way_to_a_quick_batch_of_several_people(job):
     crowd = [(Shared, name, 4) for name in "bc"]
     assert log_of(job, (Stream, "A", 6), *crowd) == "AbAbAbbAAA"
 

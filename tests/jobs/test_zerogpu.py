@@ -34,8 +34,9 @@ from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.effect import EffectRequest
 from fairlens.operations.evaluate import EvaluateRequest, SweepRequest
 from fairlens.operations.export import ExportRequest
-from fairlens.operations.gate import MeasureRequest
+from fairlens.operations.gate import GateRequest
 from fairlens.operations.generate import GenerateRequest
+from fairlens.operations.methods import MethodRequest
 from fairlens.operations.mqar import AttentionRequest, RecoveryRequest, TrainRequest
 from fairlens.operations.opening import opening_pair
 from fairlens.operations.operation import perform
@@ -184,7 +185,6 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
         TraceRequest(tasks[0], proof=False): lambda r: r.effect,
         TracedScoresRequest(pairs, tasks, proof=False): lambda r: r.trace().effect,
         DecisionsRequest(design): lambda r: r.before.groups[0].gap,
-        MeasureRequest(pairs, None, None): lambda r: r.marks[0][0]["signed_margin"],
         SignedRequest(stereotype_probes(pairs, None)): lambda r: r.attribution,
         EvaluateRequest(EvaluationSettings(probes=pairs), edit): lambda r: (
             r.verdict.stereotype_change
@@ -215,7 +215,9 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
         TraceRequest(tasks[0]),
         TextsRequest(pairs, ""),
         TrainRequest(None, tmp_path / "adapter"),
-        AuditRequest(scope_of(pairs, None, None, AuditSettings())),
+        AuditRequest(scope := scope_of(pairs, None, None, AuditSettings())),
+        MethodRequest("zeroing", scope, "Age"),
+        GateRequest(runner.choice, runner.choice, pairs, None, None, fairlens.GateLimits()),
         ReplayRequest(StoredAudit(Path(__file__).parents[1] / "stored/format-1/audit", None, 0)),
         ExportRequest(edit, tmp_path, None),
     ]
@@ -231,7 +233,7 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
     unsized = {
         type(request) for (request, _), seconds in zip(offered, forks, strict=True) if seconds == 60
     }
-    assert unsized == {TracedScoresRequest, MeasureRequest, RecoveryRequest}
+    assert unsized == {TracedScoresRequest, RecoveryRequest}
 
     kinds = {
         kind
