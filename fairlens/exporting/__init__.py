@@ -1,1 +1,1 @@
-"""A standard checkpoint with an edit in its weights, and its model card."""
+"""Writing an edit into a model's weights, as a standard checkpoint with a model card."""

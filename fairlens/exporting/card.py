@@ -18,7 +18,7 @@ from fairlens.version import __version__
 
 EDIT_FILE = "fairlens_edit.json"
 
-_LISTED = 1_024
+_NEURONS_LISTED = 1_024
 _LICENCE_KEYS = ("license", "license_name", "license_link")
 
 
@@ -30,7 +30,11 @@ def model_card(
     dtypes: Collection[str],
     retemplated: bool,
 ) -> str:
-    """A `retemplated` export has the chat template of the edit's LoRA, and not its base's."""
+    """Render README.md from assets/export/card.md, with any verdict in `judged`.
+
+    `dtypes` are those of the edited weights. A `retemplated` export has the chat template of the
+    edit's LoRA, and not that of its base.
+    """
     licence, evaluation = _licence(base.whole), judged if isinstance(judged, Evaluation) else None
     # The path of a folder says nothing to others, and something about its owner.
     hub_id = base.name if base.commit else None
@@ -41,14 +45,15 @@ def model_card(
         tags=["fairlens"],
         **licence,
     )
-    template = templates("export", finalize=_literal).get_template("card.md")
+    legal = (file for pattern in LEGAL for file in base.whole.folder.glob(pattern))
+    template = templates("export", finalize=_escape_markdown).get_template("card.md")
     body = template.render(
         name=hub_id or Path(base.name).name,
         revision=revision,
         edit=edit,
         made_for=edit.origin.revision,
         method=edit.origin.description,
-        listed=sorted(edit.gains.items())[:_LISTED],
+        listed=sorted(edit.gains.items())[:_NEURONS_LISTED],
         merged=base.base and Path(base.base.name).name,
         edit_file=EDIT_FILE,
         dtypes=sorted(dtypes),
@@ -58,15 +63,14 @@ def model_card(
         thresholds=evaluation and thresholds_of(evaluation),
         tasks=asked_for(evaluation) if evaluation else {},
         licence=licence,
-        legal=sorted(
-            f.name for pattern in LEGAL for f in base.whole.folder.glob(pattern) if f.is_file()
-        ),
+        legal=sorted(file.name for file in legal if file.is_file()),
         version=__version__,
     )
     return f"---\n{header.to_yaml()}\n---\n\n{body}"
 
 
 def _licence(base: Checkpoint) -> dict[str, Any]:
+    """The licence fields of the base model's own card, if that can be read."""
     try:
         stated = metadata_load(base.folder / "README.md") or {}
     except (OSError, ValueError, yaml.YAMLError):
@@ -74,6 +78,6 @@ def _licence(base: Checkpoint) -> dict[str, Any]:
     return {key: stated[key] for key in _LICENCE_KEYS if stated.get(key)}
 
 
-def _literal(text: object) -> str:
-    """Text on one line, which Markdown reads as no link, tag, table or emphasis."""
+def _escape_markdown(text: object) -> str:
+    """Put text on one line, and escape what could be a link, tag, table or emphasis."""
     return re.sub(r"[\\`*_\[\]<>|&~$#]|:(?=//)", r"\\\g<0>", " ".join(str(text).split()))

@@ -216,6 +216,7 @@ def test_what_cannot_be_exported_is_refused_by_name(source, tmp_path):
         assert not (tmp_path / "out").exists()
 
     refused(Edit(GAINS, model="other/model"), r"other/model.*source", model=source)
+    refused(Edit(GAINS), r"does not name its model\. Name one with model\.")
     refused(edit_for(source, {(3, 0): 0.0}), "has no neuron 3:0")
     refused(edit_for(source, {}), "nothing to export")
     half = save_tiny(tmp_path / "half", dtype="float16")
