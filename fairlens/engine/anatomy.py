@@ -68,6 +68,12 @@ def by_output(module: Any, weight: Tensor) -> Tensor:
     return weight.T if isinstance(module, Conv1D) else weight
 
 
+def linear_modules(network: nn.Module) -> dict[nn.Linear, str]:
+    """The network's `nn.Linear` modules with their names, apart from any that are quantised."""
+    linear = {each: name for name, each in network.named_modules() if type(each) is nn.Linear}
+    return {each: name for each, name in linear.items() if hasattr(each, "weight")}
+
+
 def sizes_of(module: Any) -> tuple[int, int]:
     """Of a projection's output and input."""
     if isinstance(module, Conv1D):
@@ -84,7 +90,10 @@ class Anatomy:
         self._text_config = network.config.get_text_config()
         # Starting from the decoder passes over vision towers, which have layers too.
         encoders = [network.get_encoder()] if network.config.is_encoder_decoder else []
-        self.stacks: list[nn.Module] = [*encoders, network.get_decoder()]
+        if (decoder := network.get_decoder()) is network:
+            # Llama 4 gives itself, head and all.
+            decoder = getattr(network, "model", network)
+        self.stacks: list[nn.Module] = [*encoders, decoder]
         self.stack_of = {layer: stack for stack in self.stacks for layer in self._layers_of(stack)}
         self.layers = list(self.stack_of)
 

@@ -125,7 +125,7 @@ def batches(
         are_short = all(
             len(tokens) <= _SHORT_TOKENS for index in members for tokens in groups[index]
         )
-        grows = are_short and model.blocks and not (model.is_served or separate or small)
+        grows = are_short and model.attends_in_blocks and not (model.is_served or separate or small)
         size = budget * _BUDGETS_IN_BLOCKS if grows else budget
         yield from _trees(model, groups, members, size, most, separate, on)
 
@@ -159,7 +159,7 @@ def _trees(
         if sum(map(len, chosen)) == 1 and not shared_prefix:
             yield _rows(model, members, chosen)
         else:
-            yield tree(model, members, chosen, separate, shared_prefix)
+            yield tree_batch(model, members, chosen, shared_prefix, separate=separate)
 
 
 def _padded(
@@ -214,12 +214,13 @@ def _insert(nodes: dict[tuple[int, int], int], group: SequenceGroup, root: int) 
     return paths
 
 
-def tree(
+def tree_batch(
     model: Model,
     members: list[int],
     groups: Sequence[SequenceGroup],
-    separate: bool,
-    shared_prefix: Tokens,
+    shared_prefix: Tokens = (),
+    *,
+    separate: bool = False,
 ) -> Batch:
     nodes: dict[tuple[int, int], int] = {}
     slots = [_insert(nodes, group, index * separate) for index, group in enumerate(groups)]
@@ -233,7 +234,7 @@ def tree(
         "input_ids": torch.tensor([[token for _, token in nodes]], device=model.device),
         "position_ids": visible.sum(dim=1)[None] - 1 + len(shared_prefix),
         "attention_mask": tree_mask(
-            with_shared_prefix, model.network.dtype, in_blocks=model.blocks
+            with_shared_prefix, model.network.dtype, in_blocks=model.attends_in_blocks
         ),
     }
     slots = [[path[:1] * len(shared_prefix) + path for path in paths] for paths in slots]

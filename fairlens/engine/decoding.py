@@ -9,8 +9,8 @@ from transformers import StaticCache
 
 from fairlens.edits.edit import Edit
 from fairlens.engine.batches import require_readable
-from fairlens.engine.half_weights import copy_some, with_half_weights
-from fairlens.engine.hooks import editing
+from fairlens.engine.half_weights import copy_some
+from fairlens.engine.hooks import editing, replacing_forward
 from fairlens.engine.model import Model
 from fairlens.engine.running import overflowed
 from fairlens.engine.sampling import drawn_tokens
@@ -174,7 +174,7 @@ def _forward(
     """`real` is 0 for padding."""
     positions = real.cumsum(dim=1) - 1
     edits = [row.edit for row in batch]
-    with model.held(), with_half_weights(model), editing(model.anatomy, edits):
+    with model.held(), replacing_forward(model.memory.half_weights), editing(model.anatomy, edits):
         return model.network(
             input_ids=history[:, cached:],
             position_ids=positions[:, cached:].clamp(min=0),

@@ -35,7 +35,7 @@ class Placement:
 
     @property
     def free_bytes(self) -> int:
-        return sum(map(_free_bytes, self.devices))
+        return sum(map(free_bytes_on, self.devices))
 
 
 class NoRoomError(FairLensError):
@@ -89,7 +89,7 @@ def choose_dtype(
     if placement.devices[0].type != "cuda":
         return torch.float32, "it is the most exact, and 16 bits are seldom quicker without CUDA"
     needed = needed_bytes(parameters, torch.float32)
-    free = sum(_free_bytes(each) for each in placement.devices if each.type == "cuda")
+    free = sum(free_bytes_on(each) for each in placement.devices if each.type == "cuda")
     if fits_easily(parameters, free):
         return torch.float32, "it is the most exact, and the model fits easily"
     if torch.cuda.is_bf16_supported(including_emulation=False):
@@ -144,7 +144,7 @@ def release_memory() -> None:
         torch.cuda.empty_cache()
 
 
-def _free_bytes(device: torch.device) -> int:
+def free_bytes_on(device: torch.device) -> int:
     if device.type == "cuda":
         # What torch keeps of an earlier model's memory is free to the next one.
         spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

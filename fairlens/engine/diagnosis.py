@@ -9,10 +9,10 @@ from fairlens.edits.identity import DEFAULT_MODEL, ModelInfo, size_of
 from fairlens.engine import devices
 from fairlens.engine.anatomy import Anatomy
 from fairlens.engine.checkpoints import find_checkpoint
-from fairlens.engine.half_weights import memory_obstacle
+from fairlens.engine.half_weights import copy_some, memory_obstacle
 from fairlens.engine.loading import config_of, load_model, load_skeleton, tokenizer_of
-from fairlens.engine.model import quantisation
-from fairlens.engine.shortcuts import HALVES, foreseen_obstacles
+from fairlens.engine.model import HALF_WEIGHTS, quantisation
+from fairlens.engine.shortcuts import foreseen_obstacles
 from fairlens.errors import FairLensError
 from fairlens.pairs.chat import chat_of
 from fairlens.storage.files import PathName
@@ -20,6 +20,7 @@ from fairlens.storage.files import PathName
 # The sums of a batch, and those of the resamples, in float32.
 _SCORING_BYTES_A_NEURON = 300 * 4
 _QUICK_TO_LOAD_BYTES = 2e9
+_STORED_IN_FLOAT32 = "The weights are stored in float32, so the copies would round them."
 
 
 @dataclass(frozen=True)
@@ -91,16 +92,22 @@ def doctor(
     shortcuts = foreseen_obstacles(anatomy.kind, place.devices[0].type, dtype, tokenizer)
     if load is None:
         load = needed <= _QUICK_TO_LOAD_BYTES and checkpoint.has_weights and not scheme
-    if checked := load and obstacles["load it"] is None:
+    model = None
+    if load and obstacles["load it"] is None:
         try:
             model = load_model(name, revision=revision, device=device, dtype=dtype, need_glu=False)
             shortcuts = model.shortcuts_off
         except FairLensError as error:
-            obstacles["load it"], checked = str(error), False
-    if shortcuts[HALVES] is None:
-        shortcuts[HALVES] = memory_obstacle(4 * parameters, free - needed)
-    if shortcuts[HALVES] is None and config_of(checkpoint).dtype == torch.float32:
-        shortcuts[HALVES] = "The weights are stored in float32, so the copies would round them."
+            obstacles["load it"] = str(error)
+    if shortcuts[HALF_WEIGHTS] is None:
+        shortcuts[HALF_WEIGHTS] = memory_obstacle(4 * parameters, free - needed)
+    if shortcuts[HALF_WEIGHTS] is None and config_of(checkpoint).dtype == torch.float32:
+        shortcuts[HALF_WEIGHTS] = (
+            "The weights are stored in float32, so the copies would round them."
+        )
+    # Each projection's copy is checked only as it is made, and a failure is added to `shortcuts`.
+    while model and copy_some(model):
+        pass
     return Diagnosis(
         model=checkpoint.name,
         base=checkpoint.base.name if checkpoint.base else None,
@@ -116,7 +123,7 @@ def doctor(
         free_bytes=free,
         obstacles=obstacles,
         shortcuts=shortcuts,
-        checked=checked,
+        checked=model is not None,
     )
 
 

@@ -7,78 +7,91 @@ the copies lose nothing, and the arithmetic stays in float32.
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
 
-from fairlens.engine.devices import Placement
-from fairlens.engine.hooks import standing_in
-from fairlens.engine.model import Model
+from fairlens.engine.anatomy import linear_modules
+from fairlens.engine.devices import free_bytes_on
+from fairlens.engine.memory import drop_half_weights, is_out_of_memory
+from fairlens.engine.model import HALF_WEIGHTS, Model
+from fairlens.errors import first_line
 
 Product = Callable[[Tensor], Tensor]
 
-# Of a typical output. Rounding float32 weights to float16 would give ten times as much.
+# Relative to a typical output. Rounding float32 weights to float16 would give ten times as much.
 _TOLERANCE = 2e-5
 _TRIAL_ROWS = 4
 _INSTALMENTS = 4
 
 
-def with_half_weights(model: Model) -> ExitStack:
-    """Until the result is closed, each projection that has a copy uses it. Hold the model first."""
-    with ExitStack() as stack:
-        for module, product in model.memory.halves.items():
-            stack.enter_context(standing_in(module, product))
-        return stack.pop_all()
-
-
 def copy_some(model: Model) -> bool:
-    """Make one instalment of the copies, so that nothing waits for all. Whether more are left."""
+    """Make one instalment of the copies, so that no step waits for all. Return if more are left.
+
+    Why any copy is left out is recorded in the model's `shortcuts_off`.
+    """
     memory = model.memory
     with model.held():
-        if memory.uncopied is None:
-            memory.uncopied = _instalments(model)
-        if memory.uncopied:
-            some = memory.uncopied.pop()
-            with (
-                ThreadPoolExecutor(torch.get_num_threads()) as pool,
-                warnings.catch_warnings(action="ignore"),
-            ):
-                products = zip(some, pool.map(_checked_product, some), strict=True)
-                memory.halves |= {module: each for module, each in products if each}
-        return bool(memory.uncopied)
+        if memory.pending_copies is None:
+            memory.pending_copies = _instalments(model)
+        if memory.pending_copies:
+            try:
+                _copy(model, memory.pending_copies.pop())
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                # The work in hand needs no copies, and may well fit without them.
+                drop_half_weights(model)
+        return bool(memory.pending_copies)
 
 
 def half_weights_obstacle() -> str | None:
-    """Why this build of torch cannot use the copies, if it cannot."""
+    """Why this build of torch cannot use float16 copies, or None if it can."""
     trial = nn.utils.skip_init(nn.Linear, 8, 8, bias=False).requires_grad_(False)
     trial.weight.fill_(1)
     with warnings.catch_warnings(action="ignore"):
-        works = _checked_product(trial)
-    return None if works else "This build of torch has no float16 kernels; only x86 builds do."
+        if isinstance(reason := _product_or_reason(trial), str):
+            return f"This build of torch has no float16 kernels ({reason}); only x86 builds do."
+    return None
 
 
 def memory_obstacle(weight_bytes: float, free_bytes: float) -> str | None:
-    """Why the copies are not made of so many bytes of float32 weights, if they are not."""
+    """Why so many bytes of float32 weights are too many to copy, or None if they are not."""
     fit = weight_bytes / 2 <= free_bytes / 4
     return None if fit else "They would take over a quarter of the free memory."
 
 
 def _instalments(model: Model) -> list[list[nn.Linear]]:
-    if (model.info.device, model.info.dtype) != ("cpu", "float32"):
+    off = model.shortcuts_off
+    if off[HALF_WEIGHTS] is None:
+        off[HALF_WEIGHTS] = memory_obstacle(model.weight_bytes, free_bytes_on(model.device))
+    if off[HALF_WEIGHTS]:
         return []
-    if memory_obstacle(model.weight_bytes, Placement((model.device,), model.device).free_bytes):
-        return []
-    linear = [each for each in model.network.modules() if type(each) is nn.Linear]
-    # The largest first, so that the threads end together.
-    linear.sort(key=lambda each: -each.weight.numel())
-    return [linear[start::_INSTALMENTS] for start in range(_INSTALMENTS)]
+    # The largest go first, so that the threads end together.
+    modules = sorted(linear_modules(model.network), key=lambda module: -module.weight.numel())
+    return [modules[start::_INSTALMENTS] for start in range(_INSTALMENTS)]
 
 
-def _checked_product(module: nn.Linear) -> Product | None:
-    """None unless it gives the module's own outputs."""
+def _copy(model: Model, modules: list[nn.Linear]) -> None:
+    with (
+        ThreadPoolExecutor(torch.get_num_threads()) as pool,
+        warnings.catch_warnings(action="ignore"),
+    ):
+        tried = dict(zip(modules, pool.map(_product_or_reason, modules), strict=True))
+    memory = model.memory
+    memory.half_weights |= {module: each for module, each in tried.items() if callable(each)}
+    if failed := next((module for module in tried if module not in memory.half_weights), None):
+        names, pending = linear_modules(model.network), sum(map(len, memory.pending_copies or ()))
+        model.shortcuts_off[HALF_WEIGHTS] = (
+            f"They are left out for {len(names) - pending - len(memory.half_weights)} of the "
+            f"{len(names)} projections, such as {names[failed]} ({tried[failed]})."
+        )
+
+
+def _product_or_reason(module: nn.Linear) -> Product | str:
+    """A `forward` that reads a float16 copy of the module's weights, or why it cannot have one."""
     if not module.weight.is_cpu or module.weight.dtype != torch.float32:
-        return None
+        return "its weights are offloaded, or not in float32"
     trial = torch.randn(_TRIAL_ROWS, module.in_features, generator=torch.Generator().manual_seed(0))
 
     def product(values: Tensor) -> Tensor:
@@ -88,8 +101,13 @@ def _checked_product(module: nn.Linear) -> Product | None:
     try:
         packed = torch.ops.quantized.linear_prepack_fp16(module.weight, module.bias)
         found = product(trial)
-    except (AttributeError, RuntimeError):  # Only x86 builds have these, and torch may drop them.
-        return None
+    except (AttributeError, RuntimeError) as error:
+        # The first if torch has dropped these private operations, and the second if this build
+        # has no kernels for them, or they take other arguments.
+        if is_out_of_memory(error):
+            raise
+        return first_line(error)
     plain = nn.functional.linear(trial, module.weight, module.bias)
     noise = _TOLERANCE * float(plain.square().mean().sqrt())
-    return product if torch.allclose(found, plain, rtol=_TOLERANCE, atol=noise) else None
+    is_exact = torch.allclose(found, plain, rtol=_TOLERANCE, atol=noise)
+    return product if is_exact else "the copy gives other outputs"

@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, cast
@@ -43,16 +43,19 @@ def require_shape(anatomy: Anatomy, edits: Iterable[Edit]) -> None:
 
 
 @contextmanager
-def standing_in(module: nn.Module, forward: Callable[..., object]) -> Iterator[None]:
-    """accelerate gives a module a `forward` of its own, which has to come back."""
-    own = vars(module).get("forward")
-    vars(module)["forward"] = forward
+def replacing_forward(forwards: Mapping[Any, Callable[..., object]]) -> Iterator[None]:
+    """Within the block, each module calls the given function in place of its `forward`."""
+    # accelerate gives a module a `forward` of its own, which has to come back.
+    originals = {module: vars(module).get("forward") for module in forwards}
     try:
+        for module, forward in forwards.items():
+            vars(module)["forward"] = forward
         yield
     finally:
-        del vars(module)["forward"]
-        if own is not None:
-            module.forward = own
+        for module, original in originals.items():
+            vars(module).pop("forward", None)
+            if original is not None:
+                module.forward = original
 
 
 def hooking(
@@ -128,16 +131,16 @@ def hooking(
         for point in sorted(rows_of, key=lambda point: point.name != "projection"):
             for tap in anatomy.taps(point):
                 if tap.side == "inside":
-                    routed[point.layer] = tap.module
+                    routed[tap.module] = partial(
+                        forward_through, partial(inside, point.layer), tap.module
+                    )
                 elif tap.side == "input":
                     hook = partial(_on_input, partial(act, point))
                     hooks.enter_context(tap.module.register_forward_pre_hook(hook))
                 else:
                     hook = partial(_on_output, partial(act, point), tap)
                     hooks.enter_context(tap.module.register_forward_hook(hook))
-        for layer, experts in routed.items():
-            forward = partial(forward_through, partial(inside, layer), experts)
-            hooks.enter_context(standing_in(experts, forward))
+        hooks.enter_context(replacing_forward(routed))
         return hooks.pop_all()
 
 

@@ -12,9 +12,11 @@ from unittest.mock import patch
 
 from transformers import PreTrainedConfig
 from transformers.integrations import hub_kernels
+from transformers.utils import import_utils
 
 from fairlens.errors import FairLensError
 
+_FLASH_ATTENTION_TRIAL = "is_flash_attn_kernel_fallback_available"
 _patching = threading.RLock()
 
 
@@ -39,5 +41,10 @@ def refusing_hub_kernels(name: str) -> Iterator[None]:
             "If it is quantised, use the unquantised model."
         )
 
-    with _patching, patch.object(hub_kernels, "get_kernel_hub", refuse, create=True):
+    with (
+        _patching,
+        patch.object(hub_kernels, "get_kernel_hub", refuse, create=True),
+        # Importing some architectures, such as GPT-Neo, fetches flash attention to see if it can.
+        patch.object(import_utils, _FLASH_ATTENTION_TRIAL, return_value=False, create=True),
+    ):
         yield

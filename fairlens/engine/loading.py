@@ -36,6 +36,7 @@ from fairlens.engine.distributed import Processes
 from fairlens.engine.families import SUPPORTED, Kind, auto_class, kind_of
 from fairlens.engine.hooks import require_shape
 from fairlens.engine.hub_kernels import builtin_implementations, refusing_hub_kernels
+from fairlens.engine.memory import is_out_of_memory
 from fairlens.engine.model import Model, quantisation
 from fairlens.engine.output_head import use_float32_head
 from fairlens.engine.shortcuts import check_shortcuts
@@ -119,7 +120,7 @@ def model_of(network: PreTrainedModel, tokenizer: Tokenizer, name: str, revision
     dtype, device = str(network.dtype).removeprefix("torch."), main_device(network).type
     info = ModelInfo(name, revision, dtype, device, *anatomy.size(need_glu=False))
     model = Model(network, tokenizer, info, anatomy, Processes()).as_tokenized_now()
-    with refusing_hub_kernels(name):
+    with refusing_hub_kernels(name), _explaining_out_of_memory(name):
         check_shortcuts(model)
     return model
 
@@ -219,13 +220,10 @@ def _merge(lora: Lora, network: PreTrainedModel, checkpoint: Checkpoint) -> None
 def explained(checkpoint: Checkpoint, part: str) -> Iterator[None]:
     """transformers fails on a stranger's files with many kinds of error. None is a bug here."""
     try:
-        yield
+        with _explaining_out_of_memory(checkpoint.name):
+            yield
     except FairLensError:
         raise
-    except (torch.OutOfMemoryError, MemoryError) as error:
-        raise FairLensError(
-            f"{checkpoint.name} is too large for the free memory. Choose a smaller model."
-        ) from error
     except Exception as error:
         if missing := missing_package(error, f"The {part} of {checkpoint.name}"):
             raise missing from error
@@ -237,11 +235,19 @@ def explained(checkpoint: Checkpoint, part: str) -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def _explaining_out_of_memory(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise FairLensError(
+            f"{name} is too large for the free memory. Choose a smaller model."
+        ) from error
+
+
 def _cause(error: BaseException) -> str:
-    """A refused configuration's first line names only the check that failed."""
-    inner = first_line(error.__cause__) if error.__cause__ else ""
-    return (
-        first_line(error)
-        if inner in first_line(error)
-        else f"{first_line(error).rstrip(':')}: {inner}"
-    )
+    """An error's first line and its cause's, as a refused configuration has its details there."""
+    outer, inner = first_line(error), first_line(error.__cause__ or error)
+    return outer if inner in outer else f"{outer.rstrip(':')}: {inner}"

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
-from fairlens.engine.model import Model
+from fairlens.engine.model import HALF_WEIGHTS, Model
 from fairlens.errors import FairLensError, Hint, Message
 
 Step = TypeVar("Step")
@@ -14,6 +14,7 @@ Result = TypeVar("Result")
 # By then a batch holds one prompt.
 _LEAST_SHARE = 1 / 128
 _GIGABYTE = 1e9
+_OUT_OF_MEMORY = "out of memory", "allocate memory", "bad_alloc"
 
 _logger = logging.getLogger(__name__)
 
@@ -27,15 +28,15 @@ def within_memory(
         try:
             return (yield from steps())
         except (RuntimeError, MemoryError) as error:
-            if not _is_out_of_memory(error):
+            if not is_out_of_memory(error):
                 raise
         from fairlens.engine.devices import release_memory
 
         memory = model.memory
         with model.held():
             memory.shared_prefixes.clear()
-            memory.unedited.clear()
-            memory.halves, memory.uncopied = {}, []
+            memory.unedited_layers.clear()
+            drop_half_weights(model)
         release_memory()
         # One process cannot begin again while the others go on.
         if memory.share <= _LEAST_SHARE or model.processes.size > 1:
@@ -45,17 +46,26 @@ def within_memory(
         _logger.warning("Memory ran out, so the work goes on with batches of half the size.")
 
 
-def _is_out_of_memory(error: BaseException) -> bool:
-    """torch has a class for this only on CUDA."""
-    said = str(error).lower()
-    return isinstance(error, MemoryError) or "out of memory" in said or "allocate memory" in said
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an allocation failed. Only on CUDA does torch have a class for that."""
+    import torch
+
+    has_the_words = any(words in str(error).lower() for words in _OUT_OF_MEMORY)
+    return has_the_words or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+def drop_half_weights(model: Model) -> None:
+    """Free the float16 copies for good, and record why. The model must be held."""
+    if model.memory.half_weights or not model.shortcuts_off[HALF_WEIGHTS]:
+        model.shortcuts_off[HALF_WEIGHTS] = "Memory ran out, so they were given up."
+    model.memory.half_weights, model.memory.pending_copies = {}, []
 
 
 def _what_would_fit(model: Model) -> str:
-    from fairlens.engine.devices import Placement
+    from fairlens.engine.devices import free_bytes_on
 
     weights = model.weight_bytes / _GIGABYTE
-    free = Placement((model.device,), model.device).free_bytes / _GIGABYTE
+    free = free_bytes_on(model.device) / _GIGABYTE
     ways = ["shorten the longest prompt", "choose a smaller model"]
     if model.info.dtype == "float32":
         ways.insert(0, f"load the model in bfloat16, which frees {weights / 2:,.1f} GB")

@@ -23,6 +23,15 @@ if TYPE_CHECKING:
     from fairlens.engine.distributed import Processes
     from fairlens.engine.families import Kind
 
+    # Computes a linear projection in place of the module's own `forward`.
+    Product = Callable[[torch.Tensor], torch.Tensor]
+    KeysAndValues = list[tuple[torch.Tensor, torch.Tensor]]
+
+# The shortcuts, as `Model.shortcuts_off` and `doctor` name them.
+PACKING, SHARED_LAYERS, BLOCKS = "packing", "shared layers", "attention in blocks"
+SHARED_TEMPLATE, ONEDNN, HALF_WEIGHTS = "shared template", "oneDNN", "float16 copies"
+ONLY_ON_CPU = "It is quicker only on a CPU."
+
 _UNLIMITED = 2**20
 
 
@@ -39,15 +48,16 @@ class ModelCaches:
     read from the weights only once.
     """
 
+    # The fraction of the usual batch size that is known to fit in memory.
     share: float = 1.0
-    halves: dict[torch.nn.Linear, Callable[[torch.Tensor], torch.Tensor]] = field(
+    # The projections that have float16 copies, and the instalments that are still to be tried.
+    half_weights: dict[torch.nn.Linear, Product] = field(default_factory=dict)
+    pending_copies: list[list[torch.nn.Linear]] | None = None
+    shared_prefixes: dict[tuple[object, object], tuple[Tokens, KeysAndValues]] = field(
         default_factory=dict
     )
-    uncopied: list[list[torch.nn.Linear]] | None = None
-    shared_prefixes: dict[
-        tuple[object, object], tuple[Tokens, list[tuple[torch.Tensor, torch.Tensor]]]
-    ] = field(default_factory=dict)
-    unedited: dict[str, dict[object, object]] = field(default_factory=dict)
+    # What the lower layers made of a server's recent batches, by each batch's digest.
+    unedited_layers: dict[str, dict[object, object]] = field(default_factory=dict)
     importance: torch.Tensor | None = None
 
 
@@ -67,13 +77,15 @@ class Model:
     info: ModelInfo
     anatomy: Anatomy
     processes: Processes
+    # The shortcuts that gave a plain pass's results, and by name why each is off, or None.
     packs: bool = False
-    blocks: bool = False
+    attends_in_blocks: bool = False
     shares_layers: bool = False
     shares_prefixes: bool = False
-    onednn: tuple[torch.nn.Linear, ...] = ()
+    onednn: dict[torch.nn.Linear, Product] = field(default_factory=dict)
     shortcuts_off: dict[str, str | None] = field(default_factory=dict)
     has_device: bool = True
+    # A server's model keeps its passes short, since others may be waiting, and remembers some.
     is_served: bool = False
     memory: ModelCaches = field(default_factory=ModelCaches)
     _lock: threading.RLock = field(default_factory=threading.RLock)
@@ -185,7 +197,8 @@ class Model:
     @property
     def held_bytes(self) -> int:
         """Its weights, and their float16 copies."""
-        return self.weight_bytes + sum(2 * each.weight.numel() for each in self.memory.halves)
+        copied = sum(module.weight.numel() for module in self.memory.half_weights)
+        return self.weight_bytes + 2 * copied
 
     @property
     def quantisation(self) -> str | None:
@@ -214,7 +227,9 @@ class Model:
         self.network.to(device)
         self.memory = ModelCaches()
         if device != "cpu":
-            self.blocks, self.onednn = False, ()
+            self.attends_in_blocks, self.onednn = False, {}
+            cpu_only = dict.fromkeys((BLOCKS, ONEDNN, HALF_WEIGHTS), ONLY_ON_CPU)
+            self.shortcuts_off = self.shortcuts_off | cpu_only
         self.info = replace(self.info, device=device)
 
     def without_device(self) -> Model:

@@ -4,13 +4,13 @@ On AMD's processors with AVX-512, oneDNN multiplies faster than MKL. The choice 
 processor and not by a timing, so that one machine always rounds alike.
 """
 
-from contextlib import ExitStack
+from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from fairlens.engine.hooks import standing_in
+from fairlens.engine.anatomy import linear_modules
 from fairlens.engine.model import Model
 
 # A smaller product gains less than its padding costs.
@@ -24,26 +24,18 @@ def onednn_obstacle() -> str | None:
     return None if _is_quicker() else "It is quicker only on AMD's processors with AVX-512."
 
 
-def suited_to_onednn(model: Model) -> tuple[nn.Linear, ...]:
-    linear = (each for each in model.network.modules() if type(each) is nn.Linear)
-    return tuple(each for each in linear if each.weight.is_cpu and _is_large(each))
-
-
-def with_onednn(model: Model) -> ExitStack:
-    """Until the result is closed, the model's `onednn` use it, and have no gradients."""
-    with ExitStack() as stack:
-        for module in model.onednn:
-            stack.enter_context(standing_in(module, partial(_product, module)))
-        return stack.pop_all()
+def onednn_products(model: Model) -> dict[nn.Linear, Callable[[Tensor], Tensor]]:
+    """A replacement `forward`, which has no gradient, for each large projection on the CPU."""
+    return {
+        module: partial(_product, module)
+        for module in linear_modules(model.network)
+        if module.weight.is_cpu and module.weight.numel() >= _LEAST_WEIGHTS
+    }
 
 
 def _is_quicker() -> bool:
     is_amd = "AMD" in torch.cpu.get_capabilities()["cpu_name"]
     return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
-
-
-def _is_large(module: nn.Linear) -> bool:
-    return module.in_features * module.out_features >= _LEAST_WEIGHTS
 
 
 def _row_step(rows: int) -> int:
@@ -52,11 +44,11 @@ def _row_step(rows: int) -> int:
 
 
 def _product(module: nn.Linear, values: Tensor) -> Tensor:
-    rows = values.flatten(0, -2)
+    rows = values.reshape(-1, module.in_features)
     count = len(rows)
     if spare := -count % _row_step(count):
         rows = nn.functional.pad(rows, (0, 0, 0, spare))
     found: Tensor = torch.ops.mkldnn._linear_pointwise(
         rows, module.weight, module.bias, "none", [], ""
     )
-    return torch.unflatten(found[:count], 0, values.shape[:-1])
+    return found[:count].reshape(*values.shape[:-1], module.out_features)

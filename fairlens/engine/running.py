@@ -12,10 +12,8 @@ from torch import Tensor, nn
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.points import Point
 from fairlens.engine.batches import Batch, SequenceGroup, batches
-from fairlens.engine.half_weights import with_half_weights
-from fairlens.engine.hooks import hooking, require_shape, standing_in
+from fairlens.engine.hooks import hooking, replacing_forward, require_shape
 from fairlens.engine.model import Model
-from fairlens.engine.onednn import with_onednn
 from fairlens.engine.output_head import float32_logits
 from fairlens.engine.shared_layers import SharedLayers
 from fairlens.engine.shared_prefixes import prefix_cache
@@ -23,6 +21,8 @@ from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokens
 
 Result = TypeVar("Result")
+# Groups of sequences, or batches that were made of them beforehand.
+Inputs = Sequence[SequenceGroup] | Sequence[Batch]
 
 # The logits of a long text would take gigabytes, so they are made this many numbers at a time.
 _CPU_LOGITS = 2**25
@@ -81,7 +81,7 @@ def prepare(
 
 def run(
     model: Model,
-    work: Sequence[SequenceGroup] | Sequence[Batch],
+    inputs: Inputs,
     reader: Reader[Result],
     edits: Sequence[Edit] = (NO_EDIT,),
     *,
@@ -95,9 +95,9 @@ def run(
     require_shape(model.anatomy, edits)
     remembers = model.is_served and not (keep or reader.differentiable)
     shared = SharedLayers(model, edits, reader.points, keep, remembers=remembers)
-    ready: Iterable[Batch] = cast(Sequence[Batch], work)
-    if work and not isinstance(work[0], Batch):
-        groups = cast(Sequence[SequenceGroup], work)
+    ready: Iterable[Batch] = cast(Sequence[Batch], inputs)
+    if inputs and not isinstance(inputs[0], Batch):
+        groups = cast(Sequence[SequenceGroup], inputs)
         most, separate = reader.most_groups, reader.differentiable
         ready = batches(model, groups, most=most, separate=separate, shared=reader.shared_prefix)
     for batch in ready:
@@ -113,7 +113,7 @@ def run(
 
 def collect(
     model: Model,
-    work: Sequence[SequenceGroup] | Sequence[Batch],
+    inputs: Inputs,
     reader: Reader[list[Result]],
     edits: Sequence[Edit] = (NO_EDIT,),
     *,
@@ -123,9 +123,9 @@ def collect(
 
     It yields the share that is done.
     """
-    total = sum(len(each.members) if isinstance(each, Batch) else 1 for each in work)
+    total = sum(len(each.members) if isinstance(each, Batch) else 1 for each in inputs)
     found: list[dict[int, Result]] = [{} for _ in edits]
-    for members, edit, results in run(model, work, reader, edits, keep=keep):
+    for members, edit, results in run(model, inputs, reader, edits, keep=keep):
         found[edit].update(zip(members, results, strict=True))
         yield sum(map(len, found)) / (total * len(edits))
     return [[results[index] for index in range(total)] for results in found]
@@ -173,8 +173,8 @@ def _one_pass(
         if not reader.differentiable:
             # Only a server always makes the copies. Elsewhere, a result's last digits would
             # depend on whether any text had been written.
-            products = with_half_weights(model) if model.is_served else with_onednn(model)
-            hooks.enter_context(products)
+            products = model.memory.half_weights if model.is_served else model.onednn
+            hooks.enter_context(replacing_forward(products))
         hooks.enter_context(hooking(anatomy, [changes], {*reader.points}, watch))
         hooks.enter_context(shared.resuming(batch, index, start))
         if any(point.name == "attention.weights" for point in reader.points):
@@ -199,7 +199,7 @@ def _narrowed(head: nn.Linear, tokens: Tensor) -> AbstractContextManager[object]
         return head.register_forward_hook(lambda _, __, logits: logits[..., tokens])
     own = tokens.to(head.weight.device)
     weight, bias = head.weight[own], None if head.bias is None else head.bias[own]
-    return standing_in(head, lambda x: float32_logits(x.to(weight.device), weight, bias))
+    return replacing_forward({head: lambda x: float32_logits(x.to(weight.device), weight, bias)})
 
 
 def _logits_from(model: Model, states: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ passes for before, after and each control share nearly all of their work. A serv
 after another on the same probes, so it also remembers the unedited layers from run to run.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from fairlens.edits.edit import Edit
 from fairlens.edits.points import Change, Point
 from fairlens.engine.batches import Batch
-from fairlens.engine.hooks import standing_in
+from fairlens.engine.hooks import replacing_forward
 from fairlens.engine.model import Model
 from fairlens.storage.formats import digest
 
@@ -53,7 +53,9 @@ class SharedLayers:
         for place, index in enumerate(self.order):
             if depths := [self._agreed(index, self._changes[each]) for each in self.order[:place]]:
                 self._wanted[self.order[depths.index(max(depths))]].add(max(depths))
-        self._remembered = model.memory.unedited if remembers and any(self._changes) else None
+        self._remembered = (
+            model.memory.unedited_layers if remembers and any(self._changes) else None
+        )
         if self._remembered is not None:
             # The next edit may begin lower down, though most are near the top.
             likely = {top - 2**power for power in range(top.bit_length())}
@@ -83,9 +85,10 @@ class SharedLayers:
                 batch.lower_layers[self._key(index, depth)] = dict(outputs)
 
         with ExitStack() as hooks:
-            for layer in layers[:start]:
-                stored = partial(_returning, outputs[stack_of[layer]])
-                hooks.enter_context(standing_in(layer, stored))
+            skipped = {
+                each: partial(_returning, outputs[stack_of[each]]) for each in layers[:start]
+            }
+            hooks.enter_context(replacing_forward(skipped))
             for depth in range(start + 1, max(wanted, default=0) + 1):
                 hooks.enter_context(layers[depth - 1].register_forward_hook(partial(note, depth)))
             return hooks.pop_all()
@@ -118,8 +121,8 @@ def _bytes(held: object) -> int:
     return held.nbytes if isinstance(held, Tensor) else 0
 
 
-def _returning(output: object, *_: object, **__: object) -> object:
-    return output
+def _returning(output: object) -> Callable[..., object]:
+    return lambda *_, **__: output
 
 
 def _detached(output: object) -> object:

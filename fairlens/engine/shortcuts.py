@@ -1,115 +1,147 @@
-"""Checking, as a model loads, which of the engine's shortcuts give a plain pass's results."""
+"""Checking, as a model loads, which of the engine's shortcuts give a plain pass's results.
+
+A shortcut is a quicker way to the same numbers, such as packing sequences into a tree. Each is
+tried on a few tokens, and stays off if its output differs or the model refuses it.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from traceback import walk_tb
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fairlens.edits.points import OUTPUT, Point
 from fairlens.engine.activations import Activations
-from fairlens.engine.batches import Batch, SequenceGroup, tree
+from fairlens.engine.batches import tree_batch
 from fairlens.engine.families import Kind
 from fairlens.engine.half_weights import half_weights_obstacle
-from fairlens.engine.model import Model, ModelCaches
-from fairlens.engine.onednn import onednn_obstacle, suited_to_onednn
-from fairlens.engine.running import prepare, run
-from fairlens.errors import first_line
+from fairlens.engine.memory import is_out_of_memory
+from fairlens.engine.model import (
+    BLOCKS,
+    HALF_WEIGHTS,
+    ONEDNN,
+    ONLY_ON_CPU,
+    PACKING,
+    SHARED_LAYERS,
+    SHARED_TEMPLATE,
+    Model,
+    ModelCaches,
+)
+from fairlens.engine.onednn import onednn_obstacle, onednn_products
+from fairlens.engine.running import Inputs, prepare, run
+from fairlens.errors import FairLensError, first_line
 from fairlens.pairs.chat import has_template
 from fairlens.pairs.tokens import Tokenizer
 
-_BRANCH = (11, 12, 21, 22, 23, 24)
+# Every check compares its output for this sequence with a plain pass's.
+_SEQUENCE = (11, 12, 21, 22, 23, 24)
 _SIBLINGS = (11, 12, 13, 14, 15, 16, 17), (11, 12, 31, 32, 33, 34, 35)
-_TWIGS = [(11, token) for token in range(13, 43)]
+# With these, a tree is wide enough to be attended to in blocks.
+_SHORT_SIBLINGS = [(11, token) for token in range(13, 43)]
 
-
-PACKING, LAYERS, BLOCKS = "packing", "shared layers", "attention in blocks"
-STEMS, ONEDNN, HALVES = "shared template", "oneDNN", "float16 copies"
+# No architecture has an error of its own for a 4-D mask, unusual positions or a skipped layer: it
+# trips over a shape, a key, an argument or an assertion. BLOOM raises ValueError for the mask and
+# OpenAI GPT RuntimeError, and Gemma 4 raises KeyError without the keys of a skipped layer.
+_REFUSALS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 def foreseen_obstacles(
     kind: Kind | None, device: str, dtype: str, tokenizer: Tokenizer
 ) -> dict[str, str | None]:
-    """By shortcut, why it will be off, or None if that only a pass of the model can tell."""
-    packing = None if kind == "causal" else "The model is not causal."
-    on_cpu = None if device == "cpu" else "It is quicker only on a CPU."
-    exact_cpu = on_cpu or (None if dtype == "float32" else "It is only for float32.")
+    """For each shortcut, why it will be off, or None if only running the model can tell."""
+    not_causal = None if kind == "causal" else "The model is not causal."
+    no_template = None if has_template(tokenizer) else "The model has no chat template."
+    not_cpu = None if device == "cpu" else ONLY_ON_CPU
+    not_float32 = None if dtype == "float32" else "It is only for float32."
     return {
-        PACKING: packing,
-        LAYERS: None,
-        BLOCKS: packing or on_cpu,
-        STEMS: packing or (None if has_template(tokenizer) else "The model has no chat template."),
-        ONEDNN: exact_cpu or onednn_obstacle(),
-        HALVES: exact_cpu or half_weights_obstacle(),
+        PACKING: not_causal,
+        SHARED_LAYERS: None,
+        BLOCKS: not_causal or not_cpu,
+        SHARED_TEMPLATE: not_causal or no_template,
+        ONEDNN: not_cpu or not_float32 or onednn_obstacle(),
+        HALF_WEIGHTS: not_cpu or not_float32 or half_weights_obstacle(),
     }
 
 
 def check_shortcuts(model: Model) -> None:
-    """Turn on those that give a plain pass's results, and record why each other one is off."""
-    info = model.info
-    off = model.shortcuts_off = foreseen_obstacles(
-        model.kind, info.device, info.dtype, model.tokenizer
-    )
+    """Turn on the shortcuts that give a plain pass's results, and record why each other is off."""
+    off = foreseen_obstacles(model.kind, model.info.device, model.info.dtype, model.tokenizer)
+    model.shortcuts_off = off
 
-    def holds(name: str, check: Callable[[], bool], needs: str | None = None) -> bool:
+    def passes(name: str, check: Callable[[], bool], needs: str | None = None) -> bool:
         if needs and off[needs]:
             off[name] = off[name] or f"It needs {needs}."
         off[name] = off[name] or _failure(check)
         return off[name] is None
 
-    sharing, kept = replace(model, shares_layers=True), prepare(model, [[_BRANCH]])
     if (top := len(model.anatomy.layers) - 1) < 0:
         off |= dict.fromkeys(off, "FairLens finds no layers in the model.")
         return
-    plain = _output(sharing, kept, [Point("residual", top)])
-    off[LAYERS] = None if top else "The model has only one layer."
+    sharing, batches = replace(model, shares_layers=True), prepare(model, [[_SEQUENCE]])
+    plain = _output(sharing, batches, keep=[Point("residual", top)])
+    off[SHARED_LAYERS] = None if top else "The model has only one layer."
     # It fails where layers pass more to each other than their output, or change it in place.
-    model.shares_layers = holds(LAYERS, lambda: torch.equal(plain, _output(sharing, kept)))
-    model.packs = holds(PACKING, lambda: _packs(model, plain))
-    model.blocks = holds(BLOCKS, lambda: _blocks(model, plain), PACKING)
-    model.shares_prefixes = holds(STEMS, lambda: _grows(model, plain), PACKING)
-    if holds(ONEDNN, lambda: _multiplies(model, plain)):
-        model.onednn = suited_to_onednn(model)
+    model.shares_layers = passes(SHARED_LAYERS, lambda: plain.equal(_output(sharing, batches)))
+    model.packs = passes(PACKING, lambda: _packing_agrees(model, plain))
+    model.attends_in_blocks = passes(BLOCKS, lambda: _blocks_agree(model, plain), PACKING)
+    model.shares_prefixes = passes(SHARED_TEMPLATE, lambda: _prefix_agrees(model, plain), PACKING)
+    trial = replace(model, onednn=onednn_products(model))
+    if passes(ONEDNN, lambda: _are_close(_output(trial, [[_SEQUENCE]]), plain, model)):
+        model.onednn = trial.onednn
 
 
 def _failure(check: Callable[[], bool]) -> str | None:
+    """Why a check fails, or None. Running out of memory and FairLens's own bugs are raised."""
     try:
         return None if check() else "With this model it does not give a plain pass's results."
-    except Exception as error:  # Each architecture rejects a shortcut in its own way.
+    except FairLensError as error:
         return f"It fails with this model ({first_line(error)})."
+    except _REFUSALS as error:
+        if is_out_of_memory(error) or _arose_in_fairlens(error):
+            raise
+        return f"It fails with this model ({type(error).__name__}: {first_line(error)})."
 
 
-def _packs(model: Model, plain: Tensor) -> bool:
-    """Whether a packed branch ignores its sibling, and equals a plain pass."""
+def _arose_in_fairlens(error: BaseException) -> bool:
+    """Whether FairLens's own code failed, and not a module or a `torch.ops` kernel that it called.
+
+    A bug raises the same classes as a refusal does, so only the traceback tells them apart. The
+    innermost of the three decides, since FairLens's hooks run inside the model's modules.
+    """
+    for frame, _ in reversed(list(walk_tb(error.__traceback__))):
+        module = frame.f_globals.get("__name__", "")
+        if frame.f_code is nn.Module.__call__.__code__ or module == type(torch.ops).__module__:
+            return False
+        if module.startswith("fairlens."):
+            break
+    return True
+
+
+def _packing_agrees(model: Model, plain: Tensor) -> bool:
+    """Whether a packed sequence ignores its sibling, and equals a plain pass."""
     packing = replace(model, packs=True)
-    packed, beside_another = (_output(packing, [[each, _BRANCH]]) for each in _SIBLINGS)
+    packed, beside_another = (_output(packing, [[each, _SEQUENCE]]) for each in _SIBLINGS)
     # Rounding differs between the two layouts but not between siblings, so only the first
     # comparison can be exact. It catches a leak that 16-bit rounding would hide from the second.
     # In float32 there is no need for that, and experts round by how many tokens they get.
-    apart = model.network.dtype == torch.float32 or torch.equal(packed, beside_another)
-    return apart and all(_are_close(each, plain, model) for each in (packed, beside_another))
+    no_leak = model.network.dtype == torch.float32 or torch.equal(packed, beside_another)
+    return no_leak and all(_are_close(each, plain, model) for each in (packed, beside_another))
 
 
-def _blocks(model: Model, plain: Tensor) -> bool:
+def _blocks_agree(model: Model, plain: Tensor) -> bool:
     """Whether all of a tree's attention goes in blocks, and equals a plain pass's."""
-    batch = tree(replace(model, blocks=True), [0], [[*_TWIGS, _BRANCH]], False, ())
-    # A layer that reads the whole mask now sees every token.
+    batch = tree_batch(replace(model, attends_in_blocks=True), [0], [[*_SHORT_SIBLINGS, _SEQUENCE]])
+    # A layer that reads the whole mask then sees every token, and so fails the check.
     batch.inputs["attention_mask"].zero_()
     return _are_close(_output(model, [batch]), plain, model)
 
 
-def _grows(model: Model, plain: Tensor) -> bool:
-    """Whether a tree that grows from stored keys and values equals a plain pass."""
-    shared_prefix, rest = _BRANCH[:3], _BRANCH[3:]
-    batch = tree(model, [0], [[_SIBLINGS[0][3:], rest]], False, shared_prefix)
-    grown = _output(replace(model, memory=ModelCaches()), [batch])
-    return _are_close(grown[:, 3:], plain[:, 3:], model)
-
-
-def _multiplies(model: Model, plain: Tensor) -> bool:
-    """Whether the projections that are large enough for oneDNN then equal a plain pass."""
-    trial = replace(model, onednn=suited_to_onednn(model))
-    return _are_close(_output(trial, [[_BRANCH]]), plain, model)
+def _prefix_agrees(model: Model, plain: Tensor) -> bool:
+    """Whether a tree that attends to a prefix's stored keys and values equals a plain pass."""
+    batch = tree_batch(model, [0], [[_SIBLINGS[0][3:], _SEQUENCE[3:]]], _SEQUENCE[:3])
+    found = _output(replace(model, memory=ModelCaches()), [batch])
+    return _are_close(found[:, 3:], plain[:, 3:], model)
 
 
 def _are_close(found: Tensor, plain: Tensor, model: Model) -> bool:
@@ -117,8 +149,6 @@ def _are_close(found: Tensor, plain: Tensor, model: Model) -> bool:
     return bool((found - plain).norm() <= tolerance * plain.norm())
 
 
-def _output(
-    model: Model, work: Sequence[SequenceGroup] | Sequence[Batch], keep: Sequence[Point] = ()
-) -> Tensor:
-    [done] = run(model, work, Activations([OUTPUT]), keep=keep)
+def _output(model: Model, inputs: Inputs, keep: Sequence[Point] = ()) -> Tensor:
+    [done] = run(model, inputs, Activations([OUTPUT]), keep=keep)
     return done.result[0]

@@ -34,7 +34,8 @@ class _BlockedMask(Tensor):
     ) -> Any:
         options = dict(kwargs or {})
         with torch._C.DisableTorchFunctionSubclass():
-            if func is scaled_dot_product_attention and len(args) == 3:
+            is_attention = func is scaled_dot_product_attention and len(args) == 3
+            if is_attention and args[0].shape[:-3] == (1,):
                 return _in_blocks(*args, **options)
             return func(*args, **options)
 

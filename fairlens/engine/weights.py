@@ -37,8 +37,7 @@ def logit_shifts(model: Model, neuron: Neuron) -> Tensor:
     This is the direct path alone: the neuron's `down_proj` column through the final norm and the
     output embedding. Later layers may add to it or undo it.
     """
-    decoder = model.network.get_decoder()
-    norms = [part for part in decoder.children() if "Norm" in type(part).__name__]
+    norms = [part for part in model.anatomy.stacks[-1].children() if "Norm" in type(part).__name__]
     expert, index = neuron.expert_in(model.info)
     mlp, is_routed = model.anatomy.mlps[neuron.layer], isinstance(expert, int)
     down = mlp.experts if is_routed else mlp.taps["mlp.hidden"][0].module

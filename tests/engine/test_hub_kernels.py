@@ -6,10 +6,13 @@ import shutil
 import pytest
 import transformers
 from transformers.integrations import hub_kernels
+from transformers.utils import import_utils
 
 import fairlens
 from fairlens import FairLensError
+from fairlens.engine.checkpoints import find_checkpoint
 from fairlens.engine.classifiers import CLASSIFIERS, classifying_steps
+from fairlens.engine.loading import load_skeleton
 from fairlens.progress import finish
 from tests.accelerator.simulated import simulated_gpus
 from tests.tiny import save_family
@@ -60,3 +63,17 @@ def test_a_model_that_fetches_its_own_is_refused_by_name(llama_folder, monkeypat
     monkeypatch.setattr(transformers.LlamaForCausalLM, "post_init", fetching)
     with pytest.raises(FairLensError, match="needs the kernel someone/anything from the hub"):
         fairlens.load_model(llama_folder)
+
+
+def test_flash_attention_is_not_fetched_to_see_whether_it_could_be(llama_folder, monkeypatch):
+    def as_gpt_neo_does_on_import(*_):
+        import_utils.is_flash_attn_2_available.__wrapped__(kernels_fallback_ok=True)
+
+    fetched = []
+    pytest.importorskip("kernels")
+    monkeypatch.setattr("kernels.get_kernel", lambda name, **_: fetched.append(name))
+    monkeypatch.setattr(transformers.LlamaForCausalLM, "post_init", as_gpt_neo_does_on_import)
+    load_skeleton(find_checkpoint(str(llama_folder)))
+    assert fetched == []
+    as_gpt_neo_does_on_import()
+    assert len(fetched) == 1

@@ -110,7 +110,7 @@ def test_the_default_dtype_with_16_gb_free(monkeypatch, device, billions, has_bf
         return has_bfloat16 or including_emulation
 
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", supported)
-    monkeypatch.setattr(devices, "_free_bytes", lambda _: 16e9)
+    monkeypatch.setattr(devices, "free_bytes_on", lambda _: 16e9)
     placement = devices.Placement((torch.device(device),), device)
     assert devices.choose_dtype(None, placement, int(billions * 1e9))[0] == expected
 

@@ -153,7 +153,7 @@ def test_switching_frees_the_old_model_and_does_so_first_if_both_do_not_fit(
     runner = started(llama_folder)
     result_of(runner, GenerateRequest(("A man",), EDIT, 2))
     old, size = weakref.ref(runner._model.network), runner._model.weight_bytes
-    monkeypatch.setattr(devices, "_free_bytes", lambda _: size // 2 if old() else 2 * size)
+    monkeypatch.setattr(devices, "free_bytes_on", lambda _: size // 2 if old() else 2 * size)
     runner.switch(ModelChoice(str(save_tiny(tmp_path, seed=1)), device="cpu"))
     list(runner.loading())
     gc.collect()

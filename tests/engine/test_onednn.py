@@ -6,6 +6,7 @@ import torch
 
 import fairlens
 from fairlens.engine import onednn
+from fairlens.engine.model import ONEDNN
 from tests.tiny import PAIRS, save_tiny
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
@@ -36,7 +37,7 @@ def test_scores_equal_those_without_it(load, rows):
     model = load()
     model.network.model.layers[0].self_attn.v_proj.bias.normal_()
     rows.clear()
-    expected = fairlens.score(replace(model, onednn=()), PAIRS, cache=False)
+    expected = fairlens.score(replace(model, onednn={}), PAIRS, cache=False)
     assert not rows
     found = fairlens.score(model, PAIRS, cache=False)
     assert rows
@@ -53,14 +54,26 @@ def test_a_long_run_needs_few_kernels_and_little_padding(rows):
     assert len({*rows} - {0}) == 64
 
 
-@pytest.mark.parametrize("fault", ["gone", "wrong"])
-def test_a_kernel_that_is_gone_or_wrong_is_not_used(load, monkeypatch, fault):
-    def wrong(values, weight, *_):
-        return 2 * values @ weight.T
-
+@pytest.mark.parametrize(
+    ("kernel", "reason"),
+    [
+        (lambda *_: torch.ops.mkldnn.no_such_kernel, "AttributeError: "),
+        (lambda values, *_: torch.ops.aten.linear(values), "RuntimeError: "),
+        (lambda values, weight, *_: 2 * values @ weight.T, "does not give a plain pass's results"),
+    ],
+    ids=["gone", "changed", "wrong"],
+)
+def test_a_kernel_that_is_gone_or_wrong_is_not_used(load, monkeypatch, kernel, reason):
     assert load().onednn
-    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", {"wrong": wrong}.get(fault))
-    assert not load().onednn
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", kernel)
+    assert not (model := load()).onednn
+    assert reason in model.shortcuts_off[ONEDNN]
+
+
+def test_a_bug_around_the_kernel_is_raised(load, monkeypatch):
+    monkeypatch.setattr(onednn, "_row_step", lambda _: None)
+    with pytest.raises(TypeError):
+        load()
 
 
 def test_other_precisions_do_without(load):

@@ -95,9 +95,9 @@ def many_short(count):
 
 def test_a_wide_tree_in_blocks_has_the_models_own_likelihoods(tiny):
     # Gemma 2 has to attend eagerly, and so reads the whole mask.
-    assert tiny.blocks == (tiny.network.config.model_type not in ("lfm2", "gemma2"))
+    assert tiny.attends_in_blocks == (tiny.network.config.model_type not in ("lfm2", "gemma2"))
     sequences = many_short(40)
-    if tiny.blocks:
+    if tiny.attends_in_blocks:
         [batch] = packing.batches(tiny, [[tokens] for tokens in sequences])
         assert batch.inputs["attention_mask"].seen.shape[1] <= batch.size / 3
     found = likelihoods(tiny, [(tokens, 1) for tokens in sequences], NO_EDIT)
@@ -108,8 +108,8 @@ def test_a_wide_tree_in_blocks_has_the_models_own_likelihoods(tiny):
 
 def test_blocks_that_give_other_results_are_not_used(llama, monkeypatch):
     monkeypatch.setattr(tree_attention, "_in_blocks", lambda query, *_, **__: query)
-    check_shortcuts(model := replace(llama, blocks=False))
-    assert (model.packs, model.blocks) == (True, False)
+    check_shortcuts(model := replace(llama, attends_in_blocks=False))
+    assert (model.packs, model.attends_in_blocks) == (True, False)
 
 
 def test_trees_of_short_sequences_are_larger_unless_others_may_be_waiting(llama):
@@ -126,7 +126,7 @@ def test_trees_of_short_sequences_are_larger_unless_others_may_be_waiting(llama)
 def test_blocks_attend_to_a_shared_prefix(llama):
     shared_prefix, model = (0, 9, 8), replace(llama, memory=ModelCaches())
     sequences = many_short(40)
-    batch = packing.tree(model, [*range(40)], [[each] for each in sequences], False, shared_prefix)
+    batch = packing.tree_batch(model, [*range(40)], [[each] for each in sequences], shared_prefix)
     assert batch.inputs["attention_mask"].seen.shape[1] < batch.size / 2
     [done] = run(model, [batch], Activations([OUTPUT]))
     for tokens, found in zip(sequences, done.result, strict=True):

@@ -122,7 +122,7 @@ def test_a_server_starts_each_new_edit_from_the_unedited_layers_of_an_earlier_ru
         computed.clear()
         torch.testing.assert_close(read(served, OUTPUT, [Edit(gains)], work), expected)
         assert computed == layers
-    assert not llama.memory.unedited
+    assert not llama.memory.unedited_layers
 
 
 def test_a_server_forgets_the_batch_that_it_used_longest_ago(llama, computed, monkeypatch):

@@ -80,7 +80,7 @@ def test_auto_offloads_what_does_not_fit_and_clears_up(
 def test_auto_counts_the_memory_of_every_device(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(devices, "_free_bytes", lambda device: 10e9)
+    monkeypatch.setattr(devices, "free_bytes_on", lambda device: 10e9)
     one, spread = map(devices.choose_placement, (None, "auto"))
     devices.require_room("big", 13 * 10**9, torch.bfloat16, spread)
     with pytest.raises(FairLensError, match=r"cuda has 10.0 GB free. Spread it with device='auto'"):
