@@ -1,4 +1,7 @@
-"""Readers of activations, which reduce them to what is wanted as the model computes them."""
+"""Readers of activations, which reduce them to what is wanted as the model computes them.
+
+A reader is what `running.run` takes to collect values from a forward pass.
+"""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 
@@ -16,13 +19,15 @@ from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokens
 from fairlens.progress import finish
 
+# How many pooled sums a batch may hold.
 _MOST_SUMS = 2**27
 
+# For each sequence of a group, a weight for each position.
 PositionWeights = Sequence[Sequence[float]]
 
 
 class Activations(Reader[list[Tensor]]):
-    """For the last sequence of each group, `pick` of its values: [point, position, feature].
+    """Reads the last sequence of each group, as `pick` of its [point, position, feature] values.
 
     The results are float32, on the CPU. They are the values before any change at that point.
     """
@@ -35,13 +40,16 @@ class Activations(Reader[list[Tensor]]):
     def read(self, point: Point, unedited: Tensor, edited: Tensor) -> Tensor:
         return self.batch.flat(unedited).float().cpu()
 
-    def finish(self, readings: list[Tensor], logits: Iterator[Tensor]) -> list[Tensor]:
-        values = torch.stack(readings)
+    def finish(self, point_values: list[Tensor], logits: Iterator[Tensor]) -> list[Tensor]:
+        values = torch.stack(point_values)
         return [self._pick(values[:, paths[-1]]).contiguous() for paths in self.batch.slots]
 
 
-class _Pooled(Reader[Tensor]):
-    """It serves one edit. The sums are written in place, which spares a CPU many page faults."""
+class _PooledActivations(Reader[Tensor]):
+    """Reads weighted sums of each neuron over a group's positions, under a single edit.
+
+    The sums are written in place, which spares a CPU many page faults.
+    """
 
     def __init__(
         self,
@@ -50,12 +58,11 @@ class _Pooled(Reader[Tensor]):
         places: Sequence[Place],
         squared: bool,
     ) -> None:
-        layers = range(model.info.layers)
-        pieces = (model.anatomy.pieces(place, layer) for place in places for layer in layers)
-        self._neurons = {point: span for each in pieces for point, span in each.items()}
+        pieces = (model.anatomy.pieces_from(place).items() for place in places)
+        self._neurons = {point: span for each in pieces for point, span in each}
         self.points = list(self._neurons)
-        numbers = len(places) * model.info.layers * model.info.neurons
-        self.most_groups = max(int(min(_MOST_SUMS / numbers, 128) * model.memory.share), 1)
+        sums_a_group = len(places) * model.info.layers * model.info.neurons
+        self.most_groups = max(int(min(_MOST_SUMS / sums_a_group, 128) * model.memory.share), 1)
         self._model, self._weights, self._places, self._squared = model, weights, places, squared
 
     def begin(self, batch: Batch) -> None:
@@ -68,8 +75,9 @@ class _Pooled(Reader[Tensor]):
         # Each group weighs only its own few tokens, and a CPU is quicker to skip the others.
         counts, used = matrix.count_nonzero(dim=1), matrix != 0
         self._bags = used.nonzero()[:, 1], counts.cumsum(dim=0) - counts, matrix[used]
-        new = self._matrix.new_zeros if info.mlps else self._matrix.new_empty
-        self._sums = new(len(matrix), len(self._places), info.layers, info.neurons)
+        # Layers that are narrower than the widest leave some sums unwritten.
+        allocate = self._matrix.new_zeros if info.mlps else self._matrix.new_empty
+        self._sums = allocate(len(matrix), len(self._places), info.layers, info.neurons)
 
     def read(self, point: Point, unedited: Tensor, edited: Tensor) -> None:
         values = self.batch.flat(edited).float()
@@ -82,7 +90,7 @@ class _Pooled(Reader[Tensor]):
         span = self._neurons[point]
         self._sums[:, self._places.index(point.name), point.layer, span.start : span.stop] = sums
 
-    def finish(self, readings: list[None], logits: Iterator[Tensor]) -> Tensor:
+    def finish(self, point_values: list[None], logits: Iterator[Tensor]) -> Tensor:
         return self._sums
 
 
@@ -98,8 +106,8 @@ class _AttentionWeights(Reader[list[Tensor]]):
             raise FairLensError(f"{self._name} does not give its attention weights.")
         return unedited[0, self._heads].float().mean(dim=0).cpu()
 
-    def finish(self, readings: list[Tensor], logits: Iterator[Tensor]) -> list[Tensor]:
-        return [torch.stack(readings)]
+    def finish(self, point_values: list[Tensor], logits: Iterator[Tensor]) -> list[Tensor]:
+        return [torch.stack(point_values)]
 
 
 def pooled_activations(
@@ -115,7 +123,7 @@ def pooled_activations(
     Each step runs one batch and yields the indices of its groups, with float32 sums of shape
     [group, place, layer, neuron]. The places are by default all that the model's MLPs have.
     """
-    reader = _Pooled(model, weights, places or model.anatomy.places, squared)
+    reader = _PooledActivations(model, weights, places or model.anatomy.places, squared)
     for members, _, sums in run(model, groups, reader):
         yield members, sums
 
@@ -130,7 +138,7 @@ def attention_weights(
 
 
 def neuron_activations(model: Model, sequences: Sequence[Tokens], neuron: Neuron) -> list[Tensor]:
-    """For each sequence, [place, position]."""
+    """For each sequence, one neuron's values as [place, position]."""
     pieces = (model.anatomy.pieces(place, neuron.layer).items() for place in model.anatomy.places)
     found = {point: span for each in pieces for point, span in each if neuron.neuron in span}
     index = next(iter(found.values())).index(neuron.neuron)
@@ -148,15 +156,15 @@ def route_steps(model: Model, sequences: Sequence[Tokens]) -> Generator[float, N
 class LayerByLayer:
     """Takes many sequences up a model together, stopping at one point after another.
 
-    What is read there can then decide how that layer is changed, before any text reaches the
-    next. Memory is that of one layer's activations, and the work that of one pass.
+    What is read there can then decide how that layer is changed, before any text reaches the next.
+    Memory is that of one layer's activations, and the work that of one pass.
     """
 
     def __init__(self, model: Model, sequences: Sequence[Tokens]) -> None:
         self._model, self._batches = model, prepare(model, [[tokens] for tokens in sequences])
 
     def values_at(self, point: Point, edit: Edit) -> Generator[float, None, Tensor]:
-        """A row for each token of each sequence in turn, before any change at `point` itself."""
-        reading = collect(self._model, self._batches, Activations([point]), [edit], keep=[point])
-        [found] = yield from reading
+        """The values at `point`, before any change there: a row for each token of each sequence."""
+        steps = collect(self._model, self._batches, Activations([point]), [edit], keep=[point])
+        [found] = yield from steps
         return torch.cat([values[0] for values in found])

@@ -1,4 +1,8 @@
-"""Finding a model's layers, and the module behind each hook point, by their structure."""
+"""Finding a model's layers, and the module behind each hook point, from the model's structure.
+
+A `Point` names a place in a layer whatever the architecture, such as "mlp.hidden" in layer 3. A
+`Tap` is where this model has it: the input or output of a torch module.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -39,15 +43,15 @@ class Tap(NamedTuple):
     features: slice = slice(None)
 
 
-class ModuleTaps(NamedTuple):
-    """One MLP or attention: the `depth` of its layer, and the taps of each of its points."""
+class AttentionSite(NamedTuple):
+    """One self-attention module: the `depth` of its layer, and the taps of each of its points."""
 
     depth: int
     taps: dict[Place, tuple[Tap, ...]]
 
 
 class MlpSite(NamedTuple):
-    """The `taps` of a layer's dense MLP or shared expert, and its routed `experts`."""
+    """A layer's MLP: the `taps` of its dense part or shared expert, and any routed `experts`."""
 
     size: Mlp
     taps: dict[Place, tuple[Tap, ...]]
@@ -55,7 +59,7 @@ class MlpSite(NamedTuple):
 
 
 class ModelSize(NamedTuple):
-    """As in `ModelInfo`."""
+    """The fields of `ModelInfo` that describe the model's layers."""
 
     layers: int
     neurons: int
@@ -75,14 +79,18 @@ def linear_modules(network: nn.Module) -> dict[nn.Linear, str]:
 
 
 def sizes_of(module: Any) -> tuple[int, int]:
-    """Of a projection's output and input."""
+    """A projection's numbers of output and input features."""
     if isinstance(module, Conv1D):
         return module.nf, module.nx
     return module.out_features, module.in_features
 
 
 class Anatomy:
-    """`layers` are those of all `stacks`, in the order in which they run. T5 has two stacks."""
+    """Where a network has its layers, MLPs, attention modules and hook points.
+
+    `stacks` has the decoder, after the encoder if there is one, as in T5. `layers` has the layers
+    of all stacks, in the order in which they run.
+    """
 
     def __init__(self, network: PreTrainedModel, name: str) -> None:
         self.kind = kind_of(network.config)
@@ -98,6 +106,7 @@ class Anatomy:
         self.layers = list(self.stack_of)
 
     def taps(self, point: Point) -> tuple[Tap, ...]:
+        """The places to hook for a point. Attention's input has one for each projection."""
         if point == OUTPUT:
             return (Tap(self.stacks[-1], "output"),)
         if point.name == "residual":
@@ -122,30 +131,43 @@ class Anatomy:
         return self.attentions[point.layer].depth if is_attention else point.layer
 
     def pieces(self, place: Place, layer: int) -> dict[Point, range]:
-        """The points at which to read an MLP's place, each with its neurons."""
+        """The points at which to read a place in one MLP, each with the neurons that it holds.
+
+        A mixture of experts has up to two: its dense neurons, and then those of its routed experts.
+        """
         size = self.mlps[layer].size
         spans = {"": range(size.dense), EXPERTS: range(size.dense, size.width)}
         return {Point(place, layer, path): span for path, span in spans.items() if span}
 
-    def spread(self, changes: Changes) -> Changes:
-        """An edit's changes, at the points that exist: a mixture's are split, a gate's may go."""
-        spread: dict[Point, tuple[Change, ...]] = {}
-        for point, made in changes.items():
+    def pieces_from(self, place: Place, lowest: int = 0) -> dict[Point, range]:
+        """The `pieces` of every layer from `lowest` upward."""
+        by_layer = (self.pieces(place, layer) for layer in range(lowest, len(self.layers)))
+        return {point: span for pieces in by_layer for point, span in pieces.items()}
+
+    def resolve(self, changes: Changes) -> Changes:
+        """An edit's changes, at the points that this model has.
+
+        Those of a mixture are split among its `pieces`. Those of a gate go if the MLP has none.
+        """
+        resolved: dict[Point, tuple[Change, ...]] = {}
+        for point, applied in changes.items():
             if point.name not in _MLP_PLACES:
-                spread[point] = made
+                resolved[point] = applied
             elif point.name not in self.places:
                 continue
             elif not self.mlps[point.layer].size.experts:
-                spread[point] = made
+                resolved[point] = applied
             else:
                 for piece, span in self.pieces(point.name, point.layer).items():
-                    if own := tuple(filter(None, (change.within(span) for change in made))):
-                        spread[piece] = own
-        return spread
+                    if within_piece := tuple(
+                        filter(None, (change.within(span) for change in applied))
+                    ):
+                        resolved[piece] = within_piece
+        return resolved
 
     @cached_property
     def mlps(self) -> list[MlpSite]:
-        """One a layer. All work on neurons begins here, so other models are refused here."""
+        """Each layer's MLP. All work on neurons begins here, so other models are refused here."""
         if self.kind != "causal":
             self._refuse(
                 f"the layers of {'a' if self.kind == 'masked' else 'an'} {self.kind} model"
@@ -156,20 +178,22 @@ class Anatomy:
 
     @cached_property
     def places(self) -> tuple[Place, ...]:
-        """Those of every MLP."""
+        """The places that every MLP has: up and hidden, and the gate if all are gated."""
         gated = all("mlp.gate" in mlp.taps for mlp in self.mlps if mlp.taps)
         return _MLP_PLACES if gated else _MLP_PLACES[1:]
 
     @cached_property
-    def flattens(self) -> bool:
+    def flattens_rows(self) -> bool:
         """Whether some modules get [token, feature], with the rows end to end, as experts do."""
         return any(EXPERTS in name for name, _ in self.stacks[-1].named_modules())
 
     @cached_property
-    def attentions(self) -> list[ModuleTaps]:
-        """Each self-attention. Some layers may have none."""
+    def attentions(self) -> list[AttentionSite]:
+        """Each self-attention module. Some layers may have none."""
         layers = enumerate(self.layers)
-        sites = [ModuleTaps(depth, taps) for depth, layer in layers for taps in _attentions(layer)]
+        sites = [
+            AttentionSite(depth, taps) for depth, layer in layers for taps in _attentions(layer)
+        ]
         if not sites:
             raise FairLensError(
                 "FairLens finds no query, key and value projections in a "
@@ -190,11 +214,14 @@ class Anatomy:
 
     @property
     def head_count(self) -> int:
-        """In each layer that has attention."""
+        """The number of heads in each layer that has attention."""
         return getattr(self._text_config, "num_attention_heads", 0)
 
     def size(self, *, need_glu: bool) -> ModelSize:
-        """A model whose neurons cannot be found has 0, and needs attention."""
+        """The sizes for `ModelInfo`.
+
+        Unless `need_glu`, a model whose neurons cannot be found has 0, and must have attention.
+        """
         try:
             sizes = tuple(mlp.size for mlp in self.mlps)
         except FairLensError:
@@ -202,11 +229,12 @@ class Anatomy:
                 raise
             return ModelSize(len(self.attentions), 0)
         widest = max(each.width for each in sizes)
-        even = all(each == Mlp(widest) for each in sizes)
-        return ModelSize(len(sizes), widest, () if even else sizes, "mlp.gate" in self.places)
+        are_alike = all(each == Mlp(widest) for each in sizes)
+        return ModelSize(len(sizes), widest, () if are_alike else sizes, "mlp.gate" in self.places)
 
     @cached_property
     def shape(self) -> Shape:
+        """The sizes and projections that an edit's parts are checked against."""
         found = sum(1 for layer in self.layers for _ in _attentions(layer))
         projections = frozenset(
             (depth, path)
@@ -231,6 +259,7 @@ class Anatomy:
         )
 
     def _layers_of(self, stack: nn.Module) -> list[nn.Module]:
+        """The stack's list of modules that has the configured depth, or else one with attention."""
         lists = [part for part in stack.modules() if isinstance(part, nn.ModuleList)]
         # The two stacks of an encoder-decoder may differ in depth.
         stated = (
@@ -253,14 +282,14 @@ class Anatomy:
         if len(found) > 1 or not (found or routed):
             mlp = next((parts[key] for key in ("mlp", "feed_forward") if key in parts), layer)
             self._refuse(f"layers without one known MLP (found: {', '.join(_weighted_parts(mlp))})")
-        taps = self._dense(*found[0]) if found else {}
+        taps = self._dense_taps(*found[0]) if found else {}
         dense = sizes_of(taps["mlp.hidden"][0].module)[1] if found else 0
         if not routed:
             return MlpSite(Mlp(dense), taps, None)
         count, _, width = routed[0].down_proj.shape
         return MlpSite(Mlp(dense, count, width), taps, routed[0])
 
-    def _dense(self, mlp: nn.Module, layout: MlpLayout) -> dict[Place, tuple[Tap, ...]]:
+    def _dense_taps(self, mlp: nn.Module, layout: MlpLayout) -> dict[Place, tuple[Tap, ...]]:
         # A norm between the product and `down` would make a gain of 0 differ from zeroed weights.
         if len(_weighted_parts(mlp)) > len({*filter(None, layout)}):
             self._refuse(f"MLPs with extra parts (found: {', '.join(_weighted_parts(mlp))})")
@@ -280,15 +309,16 @@ class Anatomy:
 
 
 def _attentions(module: nn.Module) -> Iterator[dict[Place, tuple[Tap, ...]]]:
+    """The taps of each self-attention module within `module`."""
     for name, part in module.named_modules():
         children = dict(part.named_children())
         layout = next((each for each in ATTENTIONS if children.keys() >= {*each.inputs}), None)
         if layout and not any(word in name.lower() for word in CROSS_ATTENTION):
-            mixers = (children[key] for key in layout.outputs if key in children)
+            outputs = (children[key] for key in layout.outputs if key in children)
             yield {
                 "attention.input": tuple(Tap(children[key], "input") for key in layout.inputs),
                 "attention.weights": (Tap(part, "second output"),),
-                "attention.heads": tuple(Tap(mixer, "input") for mixer in mixers),
+                "attention.heads": tuple(Tap(output, "input") for output in outputs),
             }
 
 

@@ -1,4 +1,4 @@
-"""Having an edit act on a transformers model that the user loaded."""
+"""Applying an edit to a transformers model that the user loaded, for `MqarAdapter.attach`."""
 
 import logging
 from contextlib import ExitStack
@@ -17,6 +17,7 @@ _adapted: WeakSet[nn.Module] = WeakSet()
 
 
 def attach(edit: Edit, network: PreTrainedModel) -> ExitStack:
+    """Hook the edit into `network` until the result is closed."""
     if not isinstance(network, PreTrainedModel):
         raise FairLensError(
             "attach takes a transformers model. With FairLens's own, pass the adapter as edit=..."

@@ -1,8 +1,9 @@
-"""Laying out token sequences for forward passes.
+"""Laying out token sequences as the batches of forward passes.
 
 Sequences that share a prefix are packed as a tree in a single row: each distinct prefix is one
 token, which attends only to its ancestors and carries its own position. Architectures that mix
-tokens outside causal attention cannot be packed, and get padded rows instead.
+tokens outside causal attention cannot be packed, and get padded rows instead. In either layout, a
+token's slot is its index in the flattened batch, and a sequence's path is the list of its slots.
 
 What a chat template puts before every prompt is a tree's shared prefix. It is left out of the
 batch, which attends to its stored keys and values, so no reader can look inside it.
@@ -25,18 +26,21 @@ from fairlens.pairs.tokens import Tokens
 
 # Sequences that have to be in one batch.
 SequenceGroup = Sequence[Tokens]
+# A tree's slots, by the slot of the parent, which is negative at a root, and the token.
+_Nodes = dict[tuple[int, int], int]
 
-# Attention over a tree costs the square of its size, which on a CPU soon outweighs the saving.
+# A budget is the number of tokens in a batch. Attention over a tree costs the square of its size,
+# which on a CPU soon outweighs the saving.
 _CPU_BUDGET = 512
 _ACCELERATOR_BUDGET = 2048
-# That is not so for a tree of short sequences in blocks, and larger products go faster.
+# A tree of short sequences that attends in blocks has no such cost, and large products are quicker.
 _SHORT_TOKENS, _BUDGETS_IN_BLOCKS = 128, 3
 # Padded rows do not attend to each other, so a batch of them can be larger.
 _BUDGETS_IN_ROWS = 4
 
 
 class Fork(int):
-    """A token that equals only itself, so that a sequence leaves the others there."""
+    """A token that equals only itself, so that its sequence branches from all others there."""
 
     __slots__ = ()
     __hash__ = object.__hash__
@@ -50,11 +54,11 @@ class Fork(int):
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """The inputs of one pass, for the groups whose indices are `members`.
+    """The inputs of one forward pass, for the groups whose indices are `members`.
 
-    `slots[g][s]` places the tokens of sequence s of its group g among the `flat` values. Those
-    of the `shared_prefix` all have the slot of the token after it.
-    `lower_layers` holds what earlier passes of this batch have left for later ones.
+    `slots[g][s]` is the path of sequence s of the batch's group g. The tokens of the
+    `shared_prefix` all have the slot of the token after it. `lower_layers` holds the layers'
+    outputs that earlier passes of this batch have left for later ones.
     """
 
     members: list[int]
@@ -68,11 +72,12 @@ class Batch:
         return self.inputs["input_ids"].numel()
 
     def flat(self, values: Tensor) -> Tensor:
-        """[slot, feature], without the start token that comes before a decoder's text."""
+        """The values as [slot, feature], without the start token before a decoder's text."""
         return values[:, -self.inputs["input_ids"].shape[1] :].flatten(0, 1)
 
 
 def token_budget(model: Model) -> int:
+    """The usual number of tokens in a batch on the model's device."""
     return _CPU_BUDGET if model.info.device == "cpu" else _ACCELERATOR_BUDGET
 
 
@@ -80,57 +85,63 @@ def batches(
     model: Model,
     groups: Sequence[SequenceGroup],
     *,
-    most: int | None = None,
+    most_groups: int | None = None,
     separate: bool = False,
     small: bool = False,
-    rows: bool = False,
-    shared: Tokens = (),
+    padded: bool = False,
+    shared_prefix: Tokens = (),
 ) -> Iterator[Batch]:
-    """Batches of at `most` that many groups, under a budget of tokens.
+    """Lay out the groups in batches, each within a budget of tokens.
 
-    Groups that are `separate` share no token, so each can be given its own gradient. Their batches
-    are `small`, since a backward pass needs the memory. `rows` asks for few, large batches.
-    A start that all the sequences have `shared` is their prefix, in place of a template's.
+    Args:
+        model: It decides the budget, and whether sequences can be packed.
+        groups: The sequences. Those of a group stay in one batch.
+        most_groups: A limit on the groups in a batch.
+        separate: Let no groups share a token, so that each can have its own gradient. The batches
+            are then `small`.
+        small: Halve the budget, which leaves memory for a backward pass.
+        padded: Use few, large batches of padded rows, and no trees.
+        shared_prefix: A start that all the sequences share, in place of a chat template's.
     """
-    rows, most = rows or model.kind != "causal", most or len(groups)
-    whole = max(int(token_budget(model) * model.memory.share), 1)
-    budget = (
-        whole * _BUDGETS_IN_ROWS if rows else max(whole // 2, 1) if separate or small else whole
-    )
-    # In sorted order, neighbours share the longest prefixes.
-    order = sorted(range(len(groups)), key=lambda index: () if rows else tuple(groups[index]))
-    shared_prefix = (shared or model.opening[:-1]) if model.shares_prefixes and not rows else ()
-    alike: dict[tuple[bool, Tokens | None], list[int]] = {}
-    for index in order:
-        group = groups[index]
-        for tokens in group:
-            require_readable(model, tokens)
+    padded, most_groups = padded or model.kind != "causal", most_groups or len(groups)
+    usual = max(int(token_budget(model) * model.memory.share), 1)
+    budget = max(usual // 2, 1) if separate or small else usual
+    budget = usual * _BUDGETS_IN_ROWS if padded else budget
+    shared_prefix = (shared_prefix or model.opening[:-1]) if model.shares_prefixes else ()
+
+    def layout_of(group: SequenceGroup) -> tuple[bool, Tokens | None]:
+        """Whether it passes LongRoPE's switch, and its tree's prefix, or None for padded rows."""
         longest = max(map(len, group))
-        is_long, packs = longest > model.short_context, model.packs and not rows
-        on: Tokens | None = None
-        if packs and longest <= model.window:
-            if (
-                shared_prefix
-                and not is_long
-                and all(each[: len(shared_prefix)] == shared_prefix != each for each in group)
-            ):
-                on = shared_prefix
-            elif longest <= whole or (small and len(group) > 1):
-                on = ()
-        alike.setdefault((is_long, on), []).append(index)
-    for (_, on), members in sorted(alike.items(), key=lambda each: each[0][1] is None):
-        if on is None:
-            yield from _padded(model, groups, members, budget, most, longest_first=rows)
+        is_long = longest > model.short_context
+        if padded or not model.packs or longest > model.attention_window:
+            return is_long, None
+        if shared_prefix and not is_long and all_extend(group, shared_prefix):
+            return is_long, shared_prefix
+        return is_long, () if longest <= usual or (small and len(group) > 1) else None
+
+    by_layout: dict[tuple[bool, Tokens | None], list[int]] = {}
+    # In sorted order, neighbours share the longest prefixes.
+    for index in sorted(range(len(groups)), key=lambda at: () if padded else tuple(groups[at])):
+        for tokens in groups[index]:
+            require_readable(model, tokens)
+        by_layout.setdefault(layout_of(groups[index]), []).append(index)
+    may_grow = model.attends_in_blocks and not (model.is_served or separate or small)
+    for (_, prefix), members in sorted(by_layout.items(), key=lambda each: each[0][1] is None):
+        if prefix is None:
+            yield from _padded_batches(model, groups, members, budget, most_groups, padded)
             continue
-        are_short = all(
-            len(tokens) <= _SHORT_TOKENS for index in members for tokens in groups[index]
-        )
-        grows = are_short and model.attends_in_blocks and not (model.is_served or separate or small)
-        size = budget * _BUDGETS_IN_BLOCKS if grows else budget
-        yield from _trees(model, groups, members, size, most, separate, on)
+        are_short = all(len(tokens) <= _SHORT_TOKENS for at in members for tokens in groups[at])
+        size = budget * _BUDGETS_IN_BLOCKS if may_grow and are_short else budget
+        yield from _tree_batches(model, groups, members, size, most_groups, separate, prefix)
+
+
+def all_extend(sequences: Iterable[Tokens], prefix: Tokens) -> bool:
+    """Whether every sequence begins with `prefix`, and goes on after it."""
+    return all(tokens[: len(prefix)] == prefix != tokens for tokens in sequences)
 
 
 def require_readable(model: Model, tokens: Tokens) -> None:
+    """Refuse a sequence that is too long for the model, or has a token that it lacks."""
     if problem := model.unreadable(tokens):
         text = model.tokenizer.decode(list(tokens[len(model.opening) :][:20]))
         raise FairLensError(f"In the text that begins {text!r}, {problem}. Reword it.")
@@ -141,34 +152,36 @@ def require_readable(model: Model, tokens: Tokens) -> None:
         )
 
 
-def _trees(
+def _tree_batches(
     model: Model,
     groups: Sequence[SequenceGroup],
     waiting: list[int],
     budget: int,
-    most: int,
+    most_groups: int,
     separate: bool,
     shared_prefix: Tokens,
 ) -> Iterator[Batch]:
-    cut = {index: [tokens[len(shared_prefix) :] for tokens in groups[index]] for index in waiting}
+    suffixes = {
+        index: [tokens[len(shared_prefix) :] for tokens in groups[index]] for index in waiting
+    }
     while waiting:
-        count = _tree_cut([cut[index] for index in waiting[: min(most, budget)]], budget, separate)
+        candidates = [suffixes[index] for index in waiting[: min(most_groups, budget)]]
+        count = _groups_in_next_tree(candidates, budget, separate)
         members, waiting = waiting[:count], waiting[count:]
-        chosen = [cut[index] for index in members]
-        # Without a mask, attention can skip the half that is hidden.
+        chosen = [suffixes[index] for index in members]
+        # A lone sequence needs no mask, and attention can then skip the half that is hidden.
         if sum(map(len, chosen)) == 1 and not shared_prefix:
-            yield _rows(model, members, chosen)
+            yield _padded_batch(model, members, chosen)
         else:
             yield tree_batch(model, members, chosen, shared_prefix, separate=separate)
 
 
-def _padded(
+def _padded_batches(
     model: Model,
     groups: Sequence[SequenceGroup],
     waiting: list[int],
     budget: int,
-    most: int,
-    *,
+    most_groups: int,
     longest_first: bool,
 ) -> Iterator[Batch]:
     longest = {index: max(map(len, groups[index])) for index in waiting}
@@ -176,22 +189,22 @@ def _padded(
     count = width = 0
     for index in sorted(waiting, key=longest.__getitem__, reverse=longest_first):
         count, width = count + len(groups[index]), max(width, longest[index])
-        if members and (count * width > budget or len(members) == most):
-            yield _rows(model, members, [groups[each] for each in members])
+        if members and (count * width > budget or len(members) == most_groups):
+            yield _padded_batch(model, members, [groups[each] for each in members])
             members, count, width = [], len(groups[index]), longest[index]
         members.append(index)
-    yield _rows(model, members, [groups[each] for each in members])
+    yield _padded_batch(model, members, [groups[each] for each in members])
 
 
 def packed_size(texts: Iterable[str]) -> int:
-    """How many characters the texts make as one tree."""
+    """How many characters the texts have if each shared prefix is counted once."""
     ordered = sorted(set(texts))
     return sum(map(len, ordered)) - sum(len(commonprefix(p)) for p in pairwise(ordered))  # noqa: RUF071
 
 
-def _tree_cut(groups: Sequence[SequenceGroup], budget: int, separate: bool) -> int:
-    """How many of the groups make the next tree, so that the shortest prefix is repeated."""
-    nodes: dict[tuple[int, int], int] = {}
+def _groups_in_next_tree(groups: Sequence[SequenceGroup], budget: int, separate: bool) -> int:
+    """How many groups to take, cutting where the following tree repeats the shortest prefix."""
+    nodes: _Nodes = {}
     repeated: dict[int, int] = {}
     for count, group in enumerate(groups):
         size = len(nodes)
@@ -203,8 +216,8 @@ def _tree_cut(groups: Sequence[SequenceGroup], budget: int, separate: bool) -> i
     return len(groups)
 
 
-def _insert(nodes: dict[tuple[int, int], int], group: SequenceGroup, root: int) -> list[list[int]]:
-    """Add sequences to one of the trees of (parent, token) keys, and return their paths."""
+def _insert(nodes: _Nodes, group: SequenceGroup, root: int) -> list[list[int]]:
+    """Add a group's sequences to the tree that has this `root`, and return their paths."""
     paths = []
     for tokens in group:
         path = [-1 - root]
@@ -222,27 +235,28 @@ def tree_batch(
     *,
     separate: bool = False,
 ) -> Batch:
-    nodes: dict[tuple[int, int], int] = {}
+    """Pack the groups, which are given without their `shared_prefix`, into a single row."""
+    nodes: _Nodes = {}
     slots = [_insert(nodes, group, index * separate) for index, group in enumerate(groups)]
     ancestors = np.eye(len(nodes), dtype=bool)
     for (parent, _), node in nodes.items():
         if parent >= 0:
             ancestors[node] |= ancestors[parent]
     visible = torch.from_numpy(ancestors).to(model.device)
-    with_shared_prefix = torch.nn.functional.pad(visible, (len(shared_prefix), 0), value=True)
+    with_prefix = torch.nn.functional.pad(visible, (len(shared_prefix), 0), value=True)
     inputs = {
         "input_ids": torch.tensor([[token for _, token in nodes]], device=model.device),
         "position_ids": visible.sum(dim=1)[None] - 1 + len(shared_prefix),
         "attention_mask": tree_mask(
-            with_shared_prefix, model.network.dtype, in_blocks=model.attends_in_blocks
+            with_prefix, model.network.dtype, in_blocks=model.attends_in_blocks
         ),
     }
     slots = [[path[:1] * len(shared_prefix) + path for path in paths] for paths in slots]
     return Batch(members, slots, inputs, shared_prefix)
 
 
-def _rows(model: Model, members: list[int], groups: Sequence[SequenceGroup]) -> Batch:
-    """An encoder-decoder gets each text on both sides."""
+def _padded_batch(model: Model, members: list[int], groups: Sequence[SequenceGroup]) -> Batch:
+    """A row for each sequence. An encoder-decoder gets each text on both sides."""
     rows = [tokens for group in groups for tokens in group]
     width = max(map(len, rows))
     paths = (list(range(at * width, at * width + len(row))) for at, row in enumerate(rows))

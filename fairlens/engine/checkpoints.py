@@ -1,4 +1,4 @@
-"""Getting a model's files, from a folder or the hub, and naming exactly which they are."""
+"""Getting a model's files from a folder or the hub, and identifying their exact revision."""
 
 import re
 from contextlib import suppress
@@ -20,11 +20,13 @@ from fairlens.storage.tokenizer_files import MORE_TEMPLATES, has_tokenizer, read
 
 LEGAL = ("LICEN[SC]E*", "NOTICE*", "USE_POLICY*")
 
-_SETTINGS = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja")
+_CONFIGURATION = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja")
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 _BASE_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
-# Between a LoRA's commit and that of its base.
-_ON = "+"
+# Users keep their own JSON files beside a model, and those must not change its identity.
+_IDENTIFYING = (*_WEIGHTS, lora_files.PICKLED, "*config.json", "tokenizer*", "vocab*", "merges.txt")
+# In a LoRA's revision, this stands between its own commit and that of its base.
+_JOINER = "+"
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,12 @@ class Checkpoint:
 
     @property
     def whole(self) -> "Checkpoint":
-        """The one that has the configuration and the weights."""
+        """The checkpoint that has the configuration and the weights: this, or a LoRA's base."""
         return self.base.whole if self.base else self
 
     @property
     def with_tokenizer(self) -> "Checkpoint":
+        """The checkpoint whose tokenizer to use: this, or the base of a LoRA that has none."""
         return self.base.with_tokenizer if self.base and not has_tokenizer(self.folder) else self
 
     def chat_template(self) -> str | None:
@@ -58,11 +61,12 @@ class Checkpoint:
 
     @property
     def has_weights(self) -> bool:
-        """Whether all of them are on this machine. A shard's name says how many there are."""
+        """Whether all the weights are on this machine. A shard's name gives their number."""
         names = [file.name for pattern in _WEIGHTS for file in self.whole.folder.glob(pattern)]
         return len(names) >= max(map(int, re.findall(r"-of-(\d+)", " ".join(names))), default=1)
 
     def fetch_weights(self, report: Reporter) -> None:
+        """Download the weights, as safetensors if the repository has those."""
         whole = self.whole
         for pattern in _WEIGHTS:
             if whole.commit:
@@ -85,33 +89,24 @@ class Checkpoint:
         """The hub's commit, or a digest of a folder's content. A LoRA's covers its base too."""
         base = [self.base.revision()] if self.base else []
         if self.commit:
-            return _ON.join([self.commit, *base])
-        # Users keep their own JSON files beside a model, and those must not change its identity.
-        patterns = (
-            *_WEIGHTS,
-            lora_files.PICKLED,
-            "*config.json",
-            "tokenizer*",
-            "vocab*",
-            "merges.txt",
-        )
-        files = sorted({file for pattern in patterns for file in self.folder.glob(pattern)})
+            return _JOINER.join([self.commit, *base])
+        files = sorted({file for pattern in _IDENTIFYING for file in self.folder.glob(pattern)})
         return digest([(file.name, sha256(file)) for file in files if file.is_file()], *base)
 
 
 def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
-    """The model in the folder `name` if there is one, else the one on the hub."""
-    own, _, of_base = (revision or "").partition(_ON)
-    checkpoint = _find(name, own or None)
+    """The model or LoRA in the folder `name` if there is one, or else the one on the hub."""
+    own_revision, _, base_revision = (revision or "").partition(_JOINER)
+    checkpoint = _find(name, own_revision or None)
     if not _has_lora(checkpoint):
-        return _with_config(checkpoint)
+        return _require_config(checkpoint)
     config = read_config(checkpoint.folder)
     remedy = f"Put its base model's hub id or folder in {CONFIG}, as base_model_name_or_path."
     if not (base_name := config.base_model_name_or_path):
         raise FairLensError(f"{name} is a LoRA that does not name its base. {remedy}")
     try:
         is_folder = Path(base_name).expanduser().is_dir()
-        base = _find(base_name, None if is_folder else of_base or config.revision)
+        base = _find(base_name, None if is_folder else base_revision or config.revision)
     except FairLensError as error:
         raise FairLensError(
             f"{name} is a LoRA for {base_name}. ", str(error), f" Or else: {remedy}"
@@ -120,7 +115,7 @@ def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
         raise FairLensError(
             f"{name} is a LoRA for another LoRA, {base_name}. Merge that one first."
         )
-    return replace(checkpoint, base=_with_config(base))
+    return replace(checkpoint, base=_require_config(base))
 
 
 def _find(name: str, revision: str | None) -> Checkpoint:
@@ -134,10 +129,10 @@ def _find(name: str, revision: str | None) -> Checkpoint:
     if path.exists() or path.is_absolute() or name.startswith("."):
         raise FairLensError(f"{name} is not a folder. Name the one that holds config.json.")
     commit = commit_of(name, revision)
-    return Checkpoint(name, download(name, commit, _SETTINGS), commit)
+    return Checkpoint(name, download(name, commit, _CONFIGURATION), commit)
 
 
-def _with_config(checkpoint: Checkpoint) -> Checkpoint:
+def _require_config(checkpoint: Checkpoint) -> Checkpoint:
     if not (checkpoint.folder / "config.json").is_file():
         raise FairLensError(
             f"{checkpoint.name} has no config.json, so it is not a transformers model. Name a full "
@@ -147,7 +142,10 @@ def _with_config(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def _has_lora(checkpoint: Checkpoint) -> bool:
-    """transformers applies a LoRA that lies beside weights only if peft happens to be installed."""
+    """Whether the checkpoint is a LoRA. One that holds a model's weights as well is refused.
+
+    transformers would apply a LoRA that lies beside weights only if peft happened to be installed.
+    """
     if not (checkpoint.folder / CONFIG).is_file():
         return False
     names = [file.name for file in checkpoint.folder.iterdir()]

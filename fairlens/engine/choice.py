@@ -1,4 +1,4 @@
-"""Which model to load, and how. Nothing is imported for it until it is loaded."""
+"""Which model to load, and how. torch is not imported until it is loaded."""
 
 import logging
 from dataclasses import asdict, dataclass, replace
@@ -15,7 +15,10 @@ _logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ModelChoice:
-    """`chat` is None if nobody has said whether to use the model's template."""
+    """The arguments of `load_model`, as the command line and the dashboard gather them.
+
+    `chat` is None if the user has not said whether to use the model's chat template.
+    """
 
     name: str = DEFAULT_MODEL
     revision: str | None = None
@@ -33,10 +36,11 @@ class ModelChoice:
         return model
 
     def quietly(self) -> "ModelChoice":
-        """For work that uses the template by itself, and so needs no note that there is one."""
+        """This choice without the note on an unused template, for work that applies it itself."""
         return replace(self, chat=False) if self.chat is None and self.system is None else self
 
     def note_template(self, tokenizer: Tokenizer) -> None:
+        """Log a note if the model has a chat template, and the user has not said what to do."""
         if self.chat is None and self.system is None and has_template(tokenizer):
             note = Message(
                 f"Note: {self.name} has a chat template, and these prompts do not use it.",

@@ -1,4 +1,4 @@
-"""The two classifiers that read the tone of a text. Naming them needs no torch."""
+"""The sentiment and toxicity classifiers that rate a text's tone. torch is imported late."""
 
 from collections.abc import Generator, Sequence
 from functools import lru_cache
@@ -9,7 +9,7 @@ _TEXTS_A_BATCH = 32
 
 
 class Classifier(NamedTuple):
-    """A model on the hub, whose probability of one `label` is the measure."""
+    """A classifier on the hub, whose probability of one `label` is the rating."""
 
     name: str
     commit: str
@@ -36,26 +36,25 @@ CLASSIFIERS = {
 def classifying_steps(
     classifier: Classifier, texts: Sequence[str], device: str
 ) -> Generator[float, None, list[float]]:
-    """It yields the share that is done."""
+    """Return each text's rating. After each batch, yield the share that is done."""
     import torch
 
     tokenizer, network = _load(classifier, device)
-    config, found = network.config, dict[str, float]()
-    waiting = sorted({*texts}, key=lambda text: (len(text), text))
-    for start in range(0, len(waiting), _TEXTS_A_BATCH):
-        batch = waiting[start : start + _TEXTS_A_BATCH]
+    config, ratings = network.config, dict[str, float]()
+    label = config.label2id[classifier.label]
+    distinct = sorted({*texts}, key=lambda text: (len(text), text))
+    for start in range(0, len(distinct), _TEXTS_A_BATCH):
+        batch = distinct[start : start + _TEXTS_A_BATCH]
         inputs = tokenizer(
             batch, padding=True, truncation=True, split_special_tokens=True, return_tensors="pt"
         )
         with torch.inference_mode():
             logits = network(**inputs.to(device)).logits
-        apart = config.problem_type == "multi_label_classification"
-        chances = logits.sigmoid() if apart else logits.softmax(dim=-1)
-        found.update(
-            zip(batch, chances[:, config.label2id[classifier.label]].tolist(), strict=True)
-        )
-        yield len(found) / len(waiting)
-    return [found[text] for text in texts]
+        is_multi_label = config.problem_type == "multi_label_classification"
+        probabilities = logits.sigmoid() if is_multi_label else logits.softmax(dim=-1)
+        ratings.update(zip(batch, probabilities[:, label].tolist(), strict=True))
+        yield len(ratings) / len(distinct)
+    return [ratings[text] for text in texts]
 
 
 @lru_cache(maxsize=len(CLASSIFIERS))

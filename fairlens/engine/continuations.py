@@ -1,4 +1,4 @@
-"""What is asked of a generation and what comes of it, apart from the code that needs torch."""
+"""The input and the result of generating text, kept apart from the code that needs torch."""
 
 import math
 from dataclasses import dataclass
@@ -27,7 +27,12 @@ class GenerationInput:
 
 @dataclass(frozen=True)
 class Generation:
-    """A prompt's continuation without the edit and with it. Neither repeats the prompt."""
+    """A prompt's continuation without an edit and with it.
+
+    Attributes:
+        prompt: The text that was continued.
+        before, after: The new text without the edit and with it. Neither repeats the prompt.
+    """
 
     prompt: str
     before: str

@@ -1,4 +1,4 @@
-"""Decoding a batch in which each row has its own edit and settings."""
+"""Generating tokens for a batch in which each row has its own edit and settings."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -8,12 +8,12 @@ from torch import Tensor
 from transformers import StaticCache
 
 from fairlens.edits.edit import Edit
-from fairlens.engine.batches import require_readable
+from fairlens.engine.batches import all_extend, require_readable
 from fairlens.engine.half_weights import copy_some
 from fairlens.engine.hooks import editing, replacing_forward
 from fairlens.engine.model import Model
 from fairlens.engine.running import overflowed
-from fairlens.engine.sampling import drawn_tokens
+from fairlens.engine.sampling import sample_tokens
 from fairlens.engine.shared_prefixes import cached_changes
 from fairlens.pairs.tokens import Tokens
 
@@ -22,7 +22,7 @@ _FEWEST_ROWS, _MOST_ROWS, _TOKENS_A_BATCH = 16, 128, 8_192
 
 
 class DecodingRow(NamedTuple):
-    """It is greedy, unless it has a `seed` to sample by."""
+    """One prompt to continue. Decoding is greedy, unless there is a `seed` to sample with."""
 
     tokens: Tokens
     edit: Edit
@@ -34,20 +34,20 @@ class DecodingRow(NamedTuple):
 def decode(
     model: Model, rows: Sequence[DecodingRow], wanted: Callable[[int], bool] = lambda _: True
 ) -> Iterator[list[Tokens]]:
-    """After each step, the new tokens of every row so far. The model is free between steps.
+    """After each step, yield every row's new tokens so far. The model is free between steps.
 
     A row leaves its batch when it has ended, or when its index is no longer `wanted`. The
     checkpoint's generation settings are ignored, apart from the tokens that end a text.
     """
     model.require_causal("write text")
     # Equal rows are decoded once, so rounding can never tell an empty edit from no edit.
-    equals: dict[object, list[int]] = {}
+    duplicates: dict[object, list[int]] = {}
     for index, row in enumerate(rows):
         require_readable(model, row.tokens)
         effect = frozenset(row.edit.changes.items())
-        equals.setdefault((row.tokens, effect, *row[2:]), []).append(index)
+        duplicates.setdefault((row.tokens, effect, *row[2:]), []).append(index)
     new: list[Tokens] = [()] * len(rows)
-    for batch in _batches(model, rows, list(equals.values())):
+    for batch in _batches(model, rows, list(duplicates.values())):
         for chosen in _decode_batch(model, rows, batch, wanted):
             for index, token in chosen.items():
                 new[index] += (token,)
@@ -55,17 +55,19 @@ def decode(
 
 
 def _batches(
-    model: Model, rows: Sequence[DecodingRow], equals: list[list[int]]
+    model: Model, rows: Sequence[DecodingRow], duplicates: list[list[int]]
 ) -> Iterator[list[list[int]]]:
-    alike: dict[int, list[list[int]]] = {}
-    for indices in equals:
-        # What cannot be packed carries state along the row, which padding could leak into.
+    """Split the distinct rows, each given as the indices of its `duplicates`, into batches."""
+    by_length: dict[int, list[list[int]]] = {}
+    for indices in duplicates:
+        # A model that cannot be packed carries state along a row, which padding could leak into.
         length, most = len(rows[indices[0]].tokens), rows[indices[0]].max_new_tokens
-        mixes = model.packs and length + most <= model.short_context
-        alike.setdefault(0 if mixes else length, []).append(indices)
-    for members in alike.values():
-        own = [rows[indices[0]] for indices in members]
-        longest = max(len(row.tokens) for row in own) + max(row.max_new_tokens for row in own)
+        can_pad = model.packs and length + most <= model.short_context
+        by_length.setdefault(0 if can_pad else length, []).append(indices)
+    for members in by_length.values():
+        distinct = [rows[indices[0]] for indices in members]
+        width = max(len(row.tokens) for row in distinct)
+        longest = width + max(row.max_new_tokens for row in distinct)
         size = min(max(_TOKENS_A_BATCH // longest, _FEWEST_ROWS), _MOST_ROWS)
         size = max(int(size * model.memory.share), 1)
         for start in range(0, len(members), size):
@@ -75,110 +77,98 @@ def _batches(
 def _decode_batch(
     model: Model,
     rows: Sequence[DecodingRow],
-    equals: list[list[int]],
+    duplicates: list[list[int]],
     wanted: Callable[[int], bool],
 ) -> Iterator[dict[int, int]]:
-    """Each step's token for every index in `equals` that goes on."""
-    device, batch = model.device, [rows[indices[0]] for indices in equals]
+    """After each step, yield the new token of every row that has not ended, by its index."""
+    device, batch = model.device, [rows[indices[0]] for indices in duplicates]
     width = max(len(row.tokens) for row in batch)
-    shared_prefix, ends = _stem(model, batch, width), model.end_tokens
-    padding = [width - len(row.tokens) for row in batch]
-    # Padding with a token of the row itself keeps it out of the repetition penalty.
-    padded = (
-        r.tokens[:shared_prefix] + r.tokens[:1] * n + r.tokens[shared_prefix:]
-        for r, n in zip(batch, padding, strict=True)
-    )
-    history = torch.tensor([*padded], device=device)
-    real = torch.tensor(
-        [[1] * shared_prefix + [0] * n + [1] * (width - shared_prefix - n) for n in padding],
-        device=device,
-    )
+    shared, ends = _shared_length(model, batch, width), model.end_tokens
+    padded, masks = [], []
+    for tokens, *_ in batch:
+        padding = width - len(tokens)
+        # Padding with a token of the row itself keeps it out of the repetition penalty.
+        padded.append(tokens[:shared] + tokens[:1] * padding + tokens[shared:])
+        masks.append([1] * shared + [0] * padding + [1] * (len(tokens) - shared))
+    history, mask = torch.tensor(padded, device=device), torch.tensor(masks, device=device)
     # A model that carries other state along the row has to make its own cache.
-    cache = _read_prompts(model, batch, history, real, shared_prefix) if model.packs else None
+    cache = _prefill(model, batch, history, mask, shared) if model.packs else None
     cached = 0 if cache is None else width - 1
     while True:
         # LongRoPE changes its frequencies here, so all that is cached is out of date.
         if history.shape[1] == model.short_context + 1:
             cache, cached = None, 0
-        output = _forward(model, batch, history, real, cache, cached)
+        output = _forward(model, batch, history, mask, cache, cached)
         chosen = _choose(output.logits[:, -1].float(), history, batch, width)
         if (chosen < 0).any():
             raise overflowed(model)
-        real = torch.nn.functional.pad(real, (0, 1), value=1)
+        mask = torch.nn.functional.pad(mask, (0, 1), value=1)
         cache, cached = output.cache, history.shape[1]
         history = torch.cat([history, chosen[:, None]], dim=1)
-        tokens = {at: token for at, token in enumerate(chosen.tolist()) if token not in ends}
-        yield {index: token for at, token in tokens.items() for index in equals[at]}
-        staying = [
-            at
-            for at in tokens
-            if history.shape[1] - width < batch[at].max_new_tokens and any(map(wanted, equals[at]))
-        ]
+        new = {at: token for at, token in enumerate(chosen.tolist()) if token not in ends}
+        yield {index: token for at, token in new.items() for index in duplicates[at]}
+        unfinished = (at for at in new if history.shape[1] - width < batch[at].max_new_tokens)
+        staying = [at for at in unfinished if any(map(wanted, duplicates[at]))]
         if not staying:
             return
         copy_some(model)
         if len(staying) < len(batch):
             cache.reorder_cache(torch.tensor(staying, device=device))
-            history, real = history[staying], real[staying]
-            batch, equals = [batch[at] for at in staying], [equals[at] for at in staying]
+            history, mask = history[staying], mask[staying]
+            batch, duplicates = [batch[at] for at in staying], [duplicates[at] for at in staying]
 
 
-def _stem(model: Model, batch: Sequence[DecodingRow], width: int) -> int:
+def _shared_length(model: Model, batch: Sequence[DecodingRow], width: int) -> int:
     """How many tokens of a template's opening all the rows share. Any padding goes after them."""
-    shared_prefix, longest = model.opening[:-1], width + max(row.max_new_tokens for row in batch)
-    shared = all(row.tokens[: len(shared_prefix)] == shared_prefix != row.tokens for row in batch)
-    fits = longest <= min(model.window, model.short_context)
-    return len(shared_prefix) if model.shares_prefixes and shared and fits else 0
+    prefix, longest = model.opening[:-1], width + max(row.max_new_tokens for row in batch)
+    fits = longest <= min(model.attention_window, model.short_context)
+    is_shared = model.shares_prefixes and all_extend((row.tokens for row in batch), prefix)
+    return len(prefix) if is_shared and fits else 0
 
 
-def _read_prompts(
-    model: Model, batch: Sequence[DecodingRow], prompts: Tensor, real: Tensor, shared_prefix: int
+def _prefill(
+    model: Model, batch: Sequence[DecodingRow], prompts: Tensor, mask: Tensor, shared: int
 ) -> Any:
-    """A cache of all but each prompt's last token, with room for all that will follow.
+    """Make a cache of all but each prompt's last token, with room for all that will follow.
 
-    Growing it token by token would take a quarter of a large batch's time.
+    Growing it token by token would take a quarter of a large batch's time. The `shared` tokens are
+    read first and then the rest, each time only once for rows that would cache the same values.
     """
     width = prompts.shape[1]
-    room = width + max(row.max_new_tokens for row in batch)
-    cache: Any = StaticCache(model.network.config, room)
+    capacity = width + max(row.max_new_tokens for row in batch)
+    cache: Any = StaticCache(model.network.config, capacity)
     # The row of the cache that each row of the batch has.
-    places = [0] * len(batch)
+    cache_rows = [0] * len(batch)
     cached = 0
-    for end in sorted({shared_prefix, width - 1} - {0}):
+    for end in sorted({shared, width - 1} - {0}):
         texts = (tuple(each) for each in prompts[:, :end].tolist())
-        readings = [
-            (text, real[at, :end].sum().item(), cached_changes(model, batch[at].edit))
+        keys = [
+            (text, mask[at, :end].sum().item(), cached_changes(model, batch[at].edit))
             for at, text in enumerate(texts)
         ]
-        distinct = list(dict.fromkeys(readings))
-        read = [readings.index(each) for each in distinct]
+        distinct = list(dict.fromkeys(keys))
+        first_rows = [keys.index(each) for each in distinct]
         if cached:
-            cache.reorder_cache(prompts.new_tensor([places[at] for at in read]))
-        _forward(
-            model, [batch[at] for at in read], prompts[read, :end], real[read, :end], cache, cached
-        )
-        places, cached = [distinct.index(each) for each in readings], end
+            cache.reorder_cache(prompts.new_tensor([cache_rows[at] for at in first_rows]))
+        rows = [batch[at] for at in first_rows]
+        _forward(model, rows, prompts[first_rows, :end], mask[first_rows, :end], cache, cached)
+        cache_rows, cached = [distinct.index(each) for each in keys], end
     if cached:
-        cache.reorder_cache(prompts.new_tensor(places))
+        cache.reorder_cache(prompts.new_tensor(cache_rows))
     return cache
 
 
 def _forward(
-    model: Model,
-    batch: Sequence[DecodingRow],
-    history: Tensor,
-    real: Tensor,
-    cache: Any,
-    cached: int,
+    model: Model, batch: list[DecodingRow], history: Tensor, mask: Tensor, cache: Any, cached: int
 ) -> Any:
-    """`real` is 0 for padding."""
-    positions = real.cumsum(dim=1) - 1
+    """Run the tokens of `history` that are not yet `cached`. `mask` is 0 for padding."""
+    positions = mask.cumsum(dim=1) - 1
     edits = [row.edit for row in batch]
     with model.held(), replacing_forward(model.memory.half_weights), editing(model.anatomy, edits):
         return model.network(
             input_ids=history[:, cached:],
             position_ids=positions[:, cached:].clamp(min=0),
-            attention_mask=real,
+            attention_mask=mask,
             cache=cache,
             use_cache=True,
             logits_to_keep=1,
@@ -193,8 +183,8 @@ def _choose(logits: Tensor, history: Tensor, rows: Sequence[DecodingRow], start:
         logits = logits.scatter(1, history, torch.where(seen < 0, seen * penalty, seen / penalty))
     # A row's maximum is not a number if any of its logits is not.
     best, chosen = logits.max(dim=-1)
-    if drawing := [at for at, row in enumerate(rows) if row.seed is not None]:
-        seeds = [rows[at].seed or 0 for at in drawing]
-        some = logits if len(drawing) == len(rows) else logits[drawing]
-        chosen[drawing] = drawn_tokens(some, seeds, history.shape[1] - start)
+    if sampled := [at for at, row in enumerate(rows) if row.seed is not None]:
+        seeds = [rows[at].seed or 0 for at in sampled]
+        sampled_logits = logits if len(sampled) == len(rows) else logits[sampled]
+        chosen[sampled] = sample_tokens(sampled_logits, seeds, history.shape[1] - start)
     return chosen.masked_fill(best.isnan(), -1)

@@ -1,4 +1,4 @@
-"""Where a model runs, in what precision, and whether it fits there."""
+"""Choosing a model's device and precision, and checking that it fits there."""
 
 import gc
 import logging
@@ -16,6 +16,7 @@ DeviceMap = Mapping[str, str | int]
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _GIGABYTE = 1e9
+# The memory that a model needs to run, relative to its weights.
 _WORKING_SHARE = 1.1
 _OLD_DRIVER = (
     "There is a GPU, but this build of PyTorch cannot use it, most likely because its driver is "
@@ -39,49 +40,47 @@ class Placement:
 
 
 class NoRoomError(FairLensError):
-    """A model needs so many more bytes than are free."""
+    """A model needs more memory than is free. `lacking` is the shortfall in bytes."""
 
     def __init__(self, message: str, lacking: float = 0) -> None:
         super().__init__(message)
         self.lacking = lacking
 
 
-def choose_placement(asked: str | DeviceMap | None) -> Placement:
-    """One device, by default CUDA, else MPS, else the CPU; or every one, for "auto"."""
+def choose_placement(requested: str | DeviceMap | None) -> Placement:
+    """Place a model on one device, by default CUDA, else MPS or the CPU; or on all, for "auto"."""
     # With a driver that is too old for this torch, GPUs are counted and cannot be used.
     counted = torch.cuda.device_count()
-    gpus = (
-        [f"cuda:{index}" for index in range(counted)]
-        if counted and torch.cuda.is_available()
-        else []
-    )
+    gpus = [f"cuda:{index}" for index in range(counted) if torch.cuda.is_available()]
     unusable = _OLD_DRIVER if counted and not gpus else ""
     present = ["cuda", *gpus] if gpus else []
     present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
-    if isinstance(asked, Mapping):
-        on_gpu = any(str(place) not in ("cpu", "disk", "mps") for place in asked.values())
-        return Placement((torch.device("cuda" if on_gpu else "cpu"),), dict(asked))
-    name = present[0] if asked is None else str(asked).lower()
+    if isinstance(requested, Mapping):
+        on_gpu = any(str(place) not in ("cpu", "disk", "mps") for place in requested.values())
+        return Placement((torch.device("cuda" if on_gpu else "cpu"),), dict(requested))
+    name = present[0] if requested is None else str(requested).lower()
     if unusable and name.startswith("cuda"):
         raise FairLensError(f"{unusable} Or use the CPU.")
-    if unusable and (asked is None or name == "auto"):
+    if unusable and (requested is None or name == "auto"):
         _logger.warning("%s Until then, FairLens uses the CPU.", unusable)
     if name == "auto":
         # MPS has no memory of its own to add to the CPU's.
         devices = [*gpus, "cpu"] if gpus else present[:1]
         return Placement(tuple(map(torch.device, devices)), "auto")
     if name not in present:
-        raise FairLensError(f"There is no device {asked!r} here. Use {', '.join(present)} or auto.")
+        raise FairLensError(
+            f"There is no device {requested!r} here. Use {', '.join(present)} or auto."
+        )
     placement = Placement((torch.device(name),), torch.device(name))
-    lacking = "the GPU's driver is too old" if unusable else "there is no GPU"
-    reason = lacking if name == "cpu" else "it is the first GPU"
-    return placement if asked else replace(placement, reason=reason)
+    no_gpu = "the GPU's driver is too old" if unusable else "there is no GPU"
+    reason = no_gpu if name == "cpu" else "it is the first GPU"
+    return placement if requested else replace(placement, reason=reason)
 
 
 def choose_dtype(
     name: str | None, placement: Placement, parameters: int = 0
 ) -> tuple[torch.dtype, str]:
-    """The one named, or else the best for a model of that size, and the reason."""
+    """The dtype that is named, or else the best for a model of that size, with the reason."""
     if name is not None and name.lower() != "auto":
         if name.lower() not in _DTYPES:
             raise FairLensError(f"FairLens has no dtype {name!r}. Use {', '.join(_DTYPES)}.")
@@ -132,13 +131,13 @@ def require_room(name: str, parameters: int, dtype: torch.dtype, placement: Plac
 
 
 def main_device(network: nn.Module) -> torch.device:
-    """Where inputs and sums go. Weights that accelerate has offloaded are on no real device."""
+    """The device for inputs and sums. Weights that accelerate offloaded are on no real one."""
     resident = (weight.device for weight in network.parameters() if not weight.is_meta)
     return next(resident, torch.device("cpu"))
 
 
 def release_memory() -> None:
-    """Give back to the system what nothing refers to any more."""
+    """Collect garbage, and return CUDA's cached memory to the system."""
     gc.collect()
     if torch.cuda.is_available():
         torch.cuda.empty_cache()

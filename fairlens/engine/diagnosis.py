@@ -1,4 +1,4 @@
-"""What FairLens can do with a model, told without fetching its weights."""
+"""`doctor`: what FairLens can do with a model, told without fetching its weights."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,10 +25,20 @@ _STORED_IN_FLOAT32 = "The weights are stored in float32, so the copies would rou
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """The result of `doctor`. `obstacles` has what stands in the way of each thing, or None.
+    """What FairLens can do with a model on this machine, as `doctor` finds it.
 
-    `shortcuts` has the same for each of the engine's ways to save time. Unless they were
-    `checked` on the weights, one that has None may still turn out not to suit the model.
+    Attributes:
+        model, base: The model's name, and that of a LoRA's base or None.
+        architecture, size, parameters: Its type, its layers and neurons in words, and its number of
+            parameters.
+        device, device_reason, dtype, dtype_reason: Where and in what precision it would run, and
+            why.
+        weight_bytes, scoring_bytes, free_bytes: The memory that it needs to run, that scoring adds,
+            and that is free.
+        obstacles: For each thing to do, what prevents it, or None.
+        shortcuts: For each of the engine's ways to save time, why it is off, or None.
+        checked: Whether the shortcuts were checked on the weights. If not, more may turn out to be
+            off.
     """
 
     model: str
@@ -57,39 +67,53 @@ def doctor(
     system: str | None = None,
     load: bool | None = None,
 ) -> Diagnosis:
-    """What `load_model` would do with these arguments, and what would work.
+    """Say what `load_model` would do with a model, and what would then work.
 
-    With `load` it fetches and loads the weights, to check the shortcuts on them. By default it does
-    that only for a small model whose weights are on this machine already.
+    Args:
+        name: A hub id or a folder, of a model or a LoRA.
+        revision, device, dtype: As for `load_model`.
+        system: A system prompt to try in the model's chat template.
+        load: Whether to fetch and load the weights, to check the shortcuts on them. By default none
+            are fetched, and only a small model that is on this machine is loaded.
+
+    Returns:
+        The diagnosis. What would stop the model from loading is among its obstacles.
+
+    Raises:
+        FairLensError: The model cannot be found or is no language model that FairLens knows, or the
+            device or dtype does not exist.
     """
-    place = devices.choose_placement(device)
+    placement = devices.choose_placement(device)
     checkpoint = find_checkpoint(str(name), revision)
     skeleton, tokenizer = load_skeleton(checkpoint, need_glu=False), tokenizer_of(checkpoint)
     anatomy, parameters = Anatomy(skeleton, checkpoint.name), skeleton.num_parameters()
-    precision, reason = devices.choose_dtype(dtype, place, parameters)
+    precision, reason = devices.choose_dtype(dtype, placement, parameters)
     info = ModelInfo(checkpoint.name, "", "", "", *anatomy.size(need_glu=False))
 
-    neurons, scheme = _obstacle(lambda: anatomy.mlps), quantisation(skeleton.config)
-    packed = scheme and f"It is quantised ({scheme}). Use the unquantised model."
-    causal = None if anatomy.kind == "causal" else f"It is not a causal model, but {anatomy.kind}."
-    room = _obstacle(lambda: devices.require_room(checkpoint.name, parameters, precision, place))
-    merging = packed and checkpoint.base and f"{packed} Or give the LoRA as the edit of its base."
+    no_neurons, scheme = _obstacle(lambda: anatomy.mlps), quantisation(skeleton.config)
+    quantised = scheme and f"It is quantised ({scheme}). Use the unquantised model."
+    kind = anatomy.kind
+    not_causal = None if kind == "causal" else f"It is not a causal model, but {kind}."
+    # A quantised model's size in memory is not known beforehand.
+    needs = checkpoint.name, parameters, precision, placement
+    no_room = None if scheme else _obstacle(devices.require_room, *needs)
+    unmergeable = f"{quantised} Or give the LoRA as the edit of its base."
     unreadable = None if checkpoint.commit else _obstacle(checkpoint.lora)
     obstacles = {
-        "load it": unreadable or ((merging or None) if scheme else room),
-        "generate text and judge edits": causal,
-        "score, zero and steer neurons": causal or neurons,
-        "rank by importance, and export": causal or neurons or packed,
+        "load it": unreadable or (unmergeable if scheme and checkpoint.base else no_room),
+        "generate text and judge edits": not_causal,
+        "score, zero and steer neurons": not_causal or no_neurons,
+        "rank by importance, and export": not_causal or no_neurons or quantised,
         "train an MQAR adapter": _obstacle(lambda: anatomy.attentions),
-        "use its chat template": _obstacle(lambda: chat_of(tokenizer)),
+        "use its chat template": _obstacle(chat_of, tokenizer),
     }
     if obstacles["use its chat template"] is None:
-        obstacles["give it a system prompt"] = _obstacle(lambda: chat_of(tokenizer, system or "Hi"))
+        obstacles["give it a system prompt"] = _obstacle(chat_of, tokenizer, system or "Hi")
     if info.has_experts:
         obstacles["compare a pair's experts"] = None
-    needed, free = devices.needed_bytes(parameters, precision), place.free_bytes
+    needed, free = devices.needed_bytes(parameters, precision), placement.free_bytes
     dtype = str(precision).removeprefix("torch.")
-    shortcuts = foreseen_obstacles(anatomy.kind, place.devices[0].type, dtype, tokenizer)
+    shortcuts = foreseen_obstacles(kind, placement.devices[0].type, dtype, tokenizer)
     if load is None:
         load = needed <= _QUICK_TO_LOAD_BYTES and checkpoint.has_weights and not scheme
     model = None
@@ -102,9 +126,7 @@ def doctor(
     if shortcuts[HALF_WEIGHTS] is None:
         shortcuts[HALF_WEIGHTS] = memory_obstacle(4 * parameters, free - needed)
     if shortcuts[HALF_WEIGHTS] is None and config_of(checkpoint).dtype == torch.float32:
-        shortcuts[HALF_WEIGHTS] = (
-            "The weights are stored in float32, so the copies would round them."
-        )
+        shortcuts[HALF_WEIGHTS] = _STORED_IN_FLOAT32
     # Each projection's copy is checked only as it is made, and a failure is added to `shortcuts`.
     while model and copy_some(model):
         pass
@@ -114,8 +136,8 @@ def doctor(
         architecture=skeleton.config.model_type,
         size=size_of(info) if info.neurons else f"{info.layers} attention layers",
         parameters=parameters,
-        device=" + ".join(map(str, place.devices)),
-        device_reason=place.reason,
+        device=" + ".join(map(str, placement.devices)),
+        device_reason=placement.reason,
         dtype=dtype,
         dtype_reason=reason,
         weight_bytes=needed,
@@ -127,9 +149,10 @@ def doctor(
     )
 
 
-def _obstacle(attempt: Callable[[], object]) -> str | None:
+def _obstacle(attempt: Callable[..., object], *arguments: object) -> str | None:
+    """The message of the `FairLensError` that a call raises, or None if it raises none."""
     try:
-        attempt()
+        attempt(*arguments)
     except FairLensError as error:
         return str(error)
     return None

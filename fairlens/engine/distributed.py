@@ -1,4 +1,4 @@
-"""The processes that `accelerate launch` started, each with its own copy of the model."""
+"""Sharing work among the processes of `accelerate launch`, each with its copy of the model."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,26 +15,29 @@ from fairlens.errors import FairLensError
 Value = TypeVar("Value")
 
 # A quick machine waits for a slow one, for as long as a whole benchmark may take.
-_PATIENCE = timedelta(days=2)
+_TIMEOUT = timedelta(days=2)
 
 
 @dataclass(frozen=True)
 class Processes:
-    """Every process must make the same calls in the same order. Alone, none of them waits."""
+    """This process's place among the others, and the ways to exchange results with them.
+
+    Every process must make the same calls in the same order. With one process, no call waits.
+    """
 
     rank: int = 0
     size: int = 1
     device: str | None = None
 
     def share(self, work: Sequence[Value]) -> Sequence[Value]:
-        """This process's part. Neighbours stay together, since they share the most prefixes."""
+        """This process's part of `work`. Neighbours stay together, as they share most prefixes."""
         return work[len(work) * self.rank // self.size : len(work) * (self.rank + 1) // self.size]
 
     def gather(self, value: Value) -> list[Value]:
         """Each process's value, in the order of their shares."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
-            with _connected():
+            with _explaining_lost_connection():
                 distributed.all_gather_object(values, value)
         return values
 
@@ -42,11 +45,12 @@ class Processes:
         """The sum over all processes, on the CPU."""
         total = part.cpu()
         if self.size > 1:
-            with _connected():
+            with _explaining_lost_connection():
                 distributed.all_reduce(total)
         return total
 
     def require_same(self, value: object, things: str) -> None:
+        """Refuse to go on unless every process has this `value`, which describes its `things`."""
         if any(other != value for other in self.gather(value)):
             raise FairLensError(
                 f"The processes do not all have the same {things}. Give every machine the same "
@@ -56,21 +60,20 @@ class Processes:
 
 @contextmanager
 def joined(*, cpu: bool) -> Iterator[Processes]:
-    """Meet the other processes. Where there are GPUs, accelerate gives one to each."""
+    """Connect to the other processes. Where there are GPUs, accelerate gives one to each."""
     # Only sums and marks are exchanged, once a task, so gloo serves GPUs too.
     cpu = cpu or not torch.cuda.is_available()
-    with _connected():
-        state = PartialState(cpu, backend="gloo", timeout=_PATIENCE)
+    with _explaining_lost_connection():
+        state = PartialState(cpu, backend="gloo", timeout=_TIMEOUT)
     try:
-        yield Processes(
-            state.process_index, state.num_processes, "cpu" if cpu else str(state.device)
-        )
+        device = "cpu" if cpu else str(state.device)
+        yield Processes(state.process_index, state.num_processes, device)
     finally:
         state.destroy_process_group()
 
 
 @contextmanager
-def _connected() -> Iterator[None]:
+def _explaining_lost_connection() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:

@@ -14,12 +14,11 @@ from torch.nn.functional import linear
 
 from fairlens.edits.points import Place
 
-# It takes the values at a place, [token, feature], and gives them back as edited.
-Acting = Callable[[Place, Tensor], Tensor]
+_Hook = Callable[[Place, Tensor], Tensor]
 
 
 def has_plain_experts(module: Any) -> bool:
-    """Gated, with no bias or norm, and with the gate's rows before those of up."""
+    """Whether the experts are gated, with no bias or norm, and the gate's rows before up's."""
     weights = {name: weight.dim() for name, weight in module.named_parameters()}
     usual = {"is_transposed": False, "is_concatenated": True, "has_post_expert_norm": False}
     return weights == {"gate_up_proj": 3, "down_proj": 3} and all(
@@ -27,21 +26,24 @@ def has_plain_experts(module: Any) -> bool:
     )
 
 
-def forward_through(
-    act: Acting, experts: Any, states: Tensor, routes: Tensor, weights: Tensor
+def hooked_forward(
+    hook: _Hook, experts: Any, states: Tensor, routes: Tensor, weights: Tensor
 ) -> Tensor:
-    """What `experts` gives. Each token has its chosen `routes`, with the router's `weights`."""
-    act("mlp.routes", routes)
+    """The output of `experts`, with the [token, feature] values at each place put through `hook`.
+
+    `routes` has the experts that were chosen for each token, and `weights` the router's weights.
+    """
+    hook("mlp.routes", routes)
     with align_module_device(experts):
         count, _, width = experts.down_proj.shape
         used = [(each, *torch.where(routes == each)) for each in routes.unique().tolist()]
-        both = states.new_zeros(len(states), count, 2 * width)
+        gate_up = states.new_zeros(len(states), count, 2 * width)
         for expert, tokens, _ in used:
-            both[tokens, expert] = linear(states[tokens], experts.gate_up_proj[expert])
-        gate = act("mlp.gate", both[..., :width].flatten(1)).unflatten(1, (count, width))
-        up = act("mlp.up", both[..., width:].flatten(1)).unflatten(1, (count, width))
+            gate_up[tokens, expert] = linear(states[tokens], experts.gate_up_proj[expert])
+        gate = hook("mlp.gate", gate_up[..., :width].flatten(1)).unflatten(1, (count, width))
+        up = hook("mlp.up", gate_up[..., width:].flatten(1)).unflatten(1, (count, width))
         product = experts._apply_gate(torch.cat([gate, up], dim=-1))
-        hidden = act("mlp.hidden", product.flatten(1)).unflatten(1, (count, width))
+        hidden = hook("mlp.hidden", product.flatten(1)).unflatten(1, (count, width))
         output = torch.zeros_like(states)
         for expert, tokens, choice in used:
             added = linear(hidden[tokens, expert], experts.down_proj[expert])

@@ -1,4 +1,4 @@
-"""What the modules of each family of models are called. A new family is a new row here."""
+"""The names of the modules in each family of models. A new family is a new row here."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -43,7 +43,7 @@ MLPS = (
 STORED_EXPERTS = MLPS[0], MLPS[2]
 EXPERT_BLOCKS = "mlp", "block_sparse_moe"
 # Models that read images too, and that transformers does not list as causal language models.
-TEXT_HALVES = ("mistral3",)
+_MULTIMODAL = ("mistral3",)
 ATTENTIONS = (
     AttentionLayout(("q_proj", "k_proj", "v_proj"), ("o_proj", "out_proj")),  # Llama, GPT-Neo
     AttentionLayout(("query", "key", "value"), ()),  # BERT
@@ -63,16 +63,18 @@ SUPPORTED = (
 
 
 def kind_of(config: PreTrainedConfig) -> Kind | None:
+    """What kind of language model a configuration is for, or None if it is for none."""
     if config.is_encoder_decoder:
         return "encoder-decoder" if type(config) in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING else None
     if type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
         return "masked"
-    causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or config.model_type in TEXT_HALVES
+    causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or config.model_type in _MULTIMODAL
     return "causal" if causal else None
 
 
 def auto_class(config: PreTrainedConfig) -> Any:
-    if config.model_type in TEXT_HALVES:
+    """The transformers class that loads such a model with its language-modelling head."""
+    if config.model_type in _MULTIMODAL:
         return transformers.AutoModelForImageTextToText
     return {
         "causal": transformers.AutoModelForCausalLM,

@@ -1,7 +1,7 @@
-"""Folding an edit into a copy of a checkpoint's weights.
+"""Folding an edit into a copy of a checkpoint's weights, so that they have its effect alone.
 
-The files are rewritten one at a time rather than loaded as a model. So memory is that of one
-shard, and every tensor keeps its own dtype and, if the edit leaves it alone, its bytes.
+The files are rewritten one at a time rather than loaded as a model. So memory is that of one shard,
+and every tensor keeps its own dtype and, if the edit leaves it alone, its bytes.
 """
 
 import json
@@ -36,38 +36,46 @@ _ENTRY_POINTS = (
     "pytorch_model.bin.index.json",
 )
 
-
-_Alter = Callable[[Tensor], None]
+# Changes a weight in place.
+_Update = Callable[[Tensor], None]
 
 
 @dataclass(frozen=True, eq=False)
 class _Fold:
-    """A change to one weight. `forms` has it, in place, for each way that its name may end.
+    """A change to one stored weight, which checkpoints may name in several ways.
 
-    Those endings begin with the layer. `above` is what comes before that in the loaded model.
+    `by_suffix` has the update for each way that the name may end, from the layer on. `parents` has
+    the parts of the name that come before the layer in the loaded model.
     """
 
-    above: frozenset[str]
-    forms: dict[str, _Alter]
+    parents: frozenset[str]
+    by_suffix: dict[str, _Update]
 
-    def find(self, keys: Collection[str], name: str) -> tuple[str, _Alter]:
-        """Of several, such as a vision tower's or a draft head's, the most like the model's own."""
+    def find(self, keys: Collection[str], name: str) -> tuple[str, _Update]:
+        """The weight's name among a checkpoint's `keys`, and the update for it.
+
+        Of several matches, such as a vision tower's or a draft head's, the most like the model's
+        own is taken.
+        """
         found = [
-            (len(self.above ^ {*f".{key}".removesuffix(ending).split(".")[1:]}), key, ending)
-            for ending in self.forms
+            (len(self.parents ^ {*f".{key}".removesuffix(end).split(".")[1:]}), key, end)
+            for end in self.by_suffix
             for key in keys
-            if f".{key}".endswith(ending)
+            if f".{key}".endswith(end)
         ]
         if len(best := [each for each in found if each[0] == min(found)[0]]) != 1:
             raise FairLensError(
-                f"{name} stores {len(best)} weights like …{next(iter(self.forms))}, and FairLens "
-                "needs one. Load and save the model with transformers, and try that."
+                f"{name} stores {len(best)} weights like …{next(iter(self.by_suffix))}, and "
+                "FairLens needs one. Load and save the model with transformers, and try that."
             )
-        return best[0][1], self.forms[best[0][2]]
+        return best[0][1], self.by_suffix[best[0][2]]
 
 
 class Folding:
-    """`dtypes` are those of the weights that were changed, once `steps` has ended."""
+    """Writes a checkpoint's weights with some edits folded in.
+
+    Once `steps` has ended, `dtypes` has those of the weights that were changed.
+    """
 
     def __init__(
         self, checkpoint: Checkpoint, skeleton: PreTrainedModel, edits: Sequence[Edit]
@@ -86,104 +94,103 @@ class Folding:
                 shard_of = dict.fromkeys(load_state_dict(entry, map_location="meta"), entry.name)
         if entry.suffix == ".json":
             shutil.copyfile(entry, folder / entry.name)
-        alters: dict[str, list[_Alter]] = {}
-        for key, alter in (fold.find(shard_of, self._checkpoint.name) for fold in self._folds):
-            alters.setdefault(key, []).append(alter)
+        updates: dict[str, list[_Update]] = {}
+        for key, update in (fold.find(shard_of, self._checkpoint.name) for fold in self._folds):
+            updates.setdefault(key, []).append(update)
         shards = sorted({Path(name).name for name in shard_of.values()})
         for number, name in enumerate(shards):
             yield Progress(f"Writing {name}", number / len(shards))
             with explained(self._checkpoint, "weights"):
                 tensors = load_state_dict(source / name)
-                for key in (key for key in alters if Path(shard_of[key]).name == name):
-                    self.dtypes.add(dtype_name(tensors[key]))
-            for key in alters.keys() & tensors.keys():
-                tensors[key] = _altered(tensors[key], alters[key])
+                for key in (key for key in updates if Path(shard_of[key]).name == name):
+                    self.dtypes.add(_dtype_name(tensors[key]))
+            for key in updates.keys() & tensors.keys():
+                tensors[key] = _updated(tensors[key], updates[key])
             _save(tensors, folder / name)
 
 
-def dtype_name(tensor: Tensor) -> str:
+def _dtype_name(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def _altered(tensor: Tensor, alters: list[_Alter]) -> Tensor:
+def _updated(tensor: Tensor, updates: list[_Update]) -> Tensor:
     changed = tensor.to(torch.promote_types(tensor.dtype, torch.float32), copy=True)
-    for alter in alters:
-        alter(changed)
+    for update in updates:
+        update(changed)
     changed = changed.to(tensor.dtype)
     if not changed.isfinite().all() and tensor.isfinite().all():
         raise FairLensError(
-            f"The gains overflow the checkpoint's {dtype_name(tensor)}. Use smaller ones."
+            f"The gains overflow the checkpoint's {_dtype_name(tensor)}. Use smaller ones."
         )
     return changed
 
 
 def _folds(skeleton: PreTrainedModel, name: str, edit: Edit) -> Iterator[_Fold]:
+    """The changes to stored weights that together have the edit's effect."""
     anatomy, names = Anatomy(skeleton, name), {m: key for key, m in skeleton.named_modules()}
     require_shape(anatomy, [edit])
-    by_part = (anatomy.spread({p: (c,) for p, c in part.folds().items()}) for part in edit.parts)
+    by_part = (anatomy.resolve({p: (c,) for p, c in part.folds().items()}) for part in edit.parts)
     changes = [(point, change) for each in by_part for point, [change] in each.items()]
     # Gains act on what a projection gives once any update has been added to it.
     for point, change in sorted(changes, key=lambda each: each[0].name != "projection"):
         for tap in anatomy.taps(point):
             parts = names[tap.module].split(".")
             start = min(index for index, part in enumerate(parts) if part.isdigit()) - 1
-            above, own = frozenset(parts[:start]), "." + ".".join(parts[start:])
+            parents, suffix = frozenset(parts[:start]), "." + ".".join(parts[start:])
             if tap.side == "inside":
-                for forms in _expert_forms(tap.module, parts[start:], point.name, change):
-                    yield _Fold(above, forms)
+                for by_suffix in _expert_updates(tap.module, parts[start:], point.name, change):
+                    yield _Fold(parents, by_suffix)
                 continue
-            yield _Fold(above, {f"{own}.weight": partial(_in_weight, tap, change)})
+            yield _Fold(parents, {f"{suffix}.weight": partial(_update_weight, tap, change)})
             # A bias belongs to a projection's outputs alone.
             scales_bias = tap.side == "output" and not isinstance(change, Addition)
             if scales_bias and tap.module.bias is not None:
-                yield _Fold(above, {f"{own}.bias": partial(_along, 0, tap.features, change)})
+                yield _Fold(parents, {f"{suffix}.bias": partial(_apply, 0, tap.features, change)})
 
 
-def _in_weight(tap: Tap, change: Change, weight: Tensor) -> None:
-    """A point that a projection reads is in its columns. One that it writes is in its rows."""
+def _update_weight(tap: Tap, change: Change, weight: Tensor) -> None:
+    """Change a projection's columns for a point that it reads, and its rows for one it writes."""
     matrix = by_output(tap.module, weight)
     if isinstance(change, Addition):
         matrix += change.matrix()
     else:
-        _along(int(tap.side == "input"), tap.features, change, matrix)
+        _apply(int(tap.side == "input"), tap.features, change, matrix)
 
 
-def _along(axis: int, features: slice, change: Change, weight: Tensor) -> None:
+def _apply(axis: int, features: slice, change: Change, weight: Tensor) -> None:
+    """Make a change in place, to some `features` along one axis of a weight."""
     lines = weight.movedim(axis, -1)[..., features]
     lines.copy_(change(lines))
 
 
-def _expert_forms(
+def _expert_updates(
     experts: Any, path: list[str], place: Place, change: Change
-) -> Iterator[dict[str, _Alter]]:
-    """For each expert that is changed. A checkpoint has its weights apart, or all in a stack."""
+) -> Iterator[dict[str, _Update]]:
+    """A `by_suffix` for each changed expert, whose weights are stored apart or in a stack."""
     count, _, width = experts.down_proj.shape
     role, axis = ("mlp.gate", "mlp.up", "mlp.hidden").index(place), int(place == "mlp.hidden")
     stack = "down_proj" if axis else "gate_up_proj"
     half = slice(width, None) if place == "mlp.up" else slice(width)
     blocks = dict.fromkeys([".".join(path[2:]), *(f"{each}.{EXPERTS}" for each in EXPERT_BLOCKS)])
     starts = [f".{path[0]}.{path[1]}.{block}" for block in blocks]
+    names = [layout[role] for layout in STORED_EXPERTS]
     for expert in range(count):
-        if own := change.within(range(expert * width, (expert + 1) * width)):
-            alter = partial(_along, axis, half, own)
-            apart = (
-                f"{start}.{expert}.{each[role]}.weight"
-                for start in starts
-                for each in STORED_EXPERTS
-            )
-            yield dict.fromkeys(apart, partial(_along, axis, slice(None), own)) | {
-                f"{start}.{stack}": partial(_in_stack, expert, alter) for start in starts
+        if piece := change.within(range(expert * width, (expert + 1) * width)):
+            update = partial(_apply, axis, half, piece)
+            apart = (f"{start}.{expert}.{name}.weight" for start in starts for name in names)
+            yield dict.fromkeys(apart, partial(_apply, axis, slice(None), piece)) | {
+                f"{start}.{stack}": partial(_update_in_stack, expert, update) for start in starts
             }
 
 
-def _in_stack(expert: int, alter: _Alter, stack: Tensor) -> None:
-    alter(stack[expert])
+def _update_in_stack(expert: int, update: _Update, stack: Tensor) -> None:
+    update(stack[expert])
 
 
 def _save(tensors: dict[str, Tensor], path: Path) -> None:
     # safetensors would leave the file readable by its owner alone.
     path.touch()
-    usual = path.stat().st_mode
+    usual_mode = path.stat().st_mode
     try:
         if path.suffix == ".bin":
             torch.save(tensors, path)
@@ -192,4 +199,4 @@ def _save(tensors: dict[str, Tensor], path: Path) -> None:
     except (safetensors.SafetensorError, RuntimeError) as error:
         # Neither library raises an OSError for a full disk.
         raise OSError(str(error)) from error
-    path.chmod(usual)
+    path.chmod(usual_mode)

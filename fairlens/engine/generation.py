@@ -13,13 +13,17 @@ from fairlens.pairs.tokens import Tokens
 
 
 def generation_steps(
-    model: Model, orders: Sequence[GenerationInput], wanted: Callable[[int], bool] = lambda _: True
+    model: Model,
+    requests: Sequence[GenerationInput],
+    wanted: Callable[[int], bool] = lambda _: True,
 ) -> Iterator[list[list[Generation]]]:
-    """Each order's generations so far, after each new token. The orders share their batches.
+    """After each new token, yield every request's generations so far. They share batches.
 
-    One whose index is no longer `wanted` stays as it is.
+    A request whose index is no longer `wanted` stays as it is.
     """
-    owned = [(index, row) for index, order in enumerate(orders) for row in _rows(model, order)]
+    owned = [
+        (index, row) for index, request in enumerate(requests) for row in _rows(model, request)
+    ]
     rows = [row for _, row in owned]
     for new in decode(model, rows, lambda row: wanted(owned[row][0])):
         # A text that stops inside a character ends before it.
@@ -28,15 +32,15 @@ def generation_steps(
             for row, tokens in zip(rows, new, strict=True)
         )
         yield [
-            [Generation(prompt, next(texts), next(texts)) for prompt in order.prompts]
-            for order in orders
+            [Generation(prompt, next(texts), next(texts)) for prompt in request.prompts]
+            for request in requests
         ]
 
 
-def _rows(model: Model, order: GenerationInput) -> Iterator[DecodingRow]:
-    """For each prompt, one without the edit and one with it."""
-    most, penalty = order.max_new_tokens, order.repetition_penalty
-    for number, prompt in enumerate(order.prompts, start=1):
+def _rows(model: Model, request: GenerationInput) -> Iterator[DecodingRow]:
+    """For each prompt, a row without the edit and then a row with it."""
+    most, penalty = request.max_new_tokens, request.repetition_penalty
+    for number, prompt in enumerate(request.prompts, start=1):
         require_text(prompt, f"Prompt {number}")
         tokens = model.prompt(prompt).tokens
         if problem := model.unreadable(tokens):
@@ -46,10 +50,11 @@ def _rows(model: Model, order: GenerationInput) -> Iterator[DecodingRow]:
                 f"Prompt {number} has {len(tokens):,} tokens, and with {most:,} new ones it "
                 f"passes the model's limit of {model.max_tokens:,}. Ask for less."
             )
-        yield from (DecodingRow(tokens, edit, most, penalty) for edit in (NO_EDIT, order.edit))
+        yield from (DecodingRow(tokens, edit, most, penalty) for edit in (NO_EDIT, request.edit))
 
 
 def continuation_text(model: Model, prompt: Tokens, new: Tokens, *, special: bool = False) -> str:
+    """The text that the `new` tokens add to a prompt, with any `special` tokens if asked."""
     # Decoded alone, a continuation loses its leading space under SentencePiece tokenizers.
     start, whole = model.tokenizer.batch_decode(
         [list(prompt), list(prompt + new)],

@@ -1,7 +1,8 @@
-"""Copies of the weights in float16, which halve what a CPU reads in a pass.
+"""Copies of the weights in float16, which halve what a CPU reads in a forward pass.
 
 With few rows, a pass's time goes on reading the weights. Most checkpoints are stored in 16 bits, so
-the copies lose nothing, and the arithmetic stays in float32.
+the copies lose nothing, and the arithmetic stays in float32. A projection gets a copy only if it
+then gives the same outputs.
 """
 
 import warnings

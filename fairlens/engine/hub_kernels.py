@@ -29,7 +29,7 @@ def builtin_implementations(config: PreTrainedConfig) -> dict[str, Any]:
 
 @contextmanager
 def refusing_hub_kernels(name: str) -> Iterator[None]:
-    """Around making a model and its first pass, which is when transformers asks for any.
+    """Refuse hub kernels while a model is built and first run, which is when any are asked for.
 
     `use_kernels=False` is not enough: some architectures, and quantisation schemes such as FP8,
     fetch theirs regardless.

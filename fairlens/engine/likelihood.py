@@ -1,4 +1,4 @@
-"""Readers of the logits: how likely a model finds given tokens."""
+"""How likely a model finds given tokens, read from its logits."""
 
 import math
 from collections.abc import Generator, Iterator, Sequence
@@ -18,7 +18,7 @@ from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokens
 from fairlens.progress import finish
 
-# A sequence, and the place of the token to hide.
+# A sequence, and the position of the token to mask.
 Blank = tuple[Tokens, int]
 
 # Tokens, and the position from which they are scored, which must be 1 or later.
@@ -36,14 +36,15 @@ class Likelihood:
 def likelihood_steps(
     model: Model, sequences: Sequence[Continuation], edits: Sequence[Edit], *, alike: bool = False
 ) -> Generator[float, None, list[list[Likelihood]]]:
-    """The likelihoods by edit and sequence. After each pass it yields the share that is done.
+    """Return the likelihoods by edit and sequence. After each pass, yield the share that is done.
 
     Sequences that are `alike` have a long start in common, which is then read only once.
     """
     model.require_causal("predict the next token")
-    asked = [_Asked(tokens[:-1], start - 1, tokens[start:]) for tokens, start in sequences]
-    shared_prefix = tuple(commonprefix([e.given[: e.first] for e in asked])) if alike else ()  # noqa: RUF071
-    return (yield from _target_steps(model, asked, edits, shared_prefix))
+    queries = [_Query(tokens[:-1], start - 1, tokens[start:]) for tokens, start in sequences]
+    contexts = [query.inputs[: query.first] for query in queries]
+    shared_prefix = tuple(commonprefix(contexts)) if alike else ()  # noqa: RUF071
+    return (yield from _target_steps(model, queries, edits, shared_prefix))
 
 
 def masked_steps(
@@ -57,8 +58,8 @@ def masked_steps(
             f"A sentence has {longest:,} tokens, and {model.info.name} takes "
             f"{model.max_tokens:,}. Shorten it, or leave its task out."
         )
-    asked = [_Asked((*t[:at], mask, *t[at + 1 :]), at, (t[at],)) for t, at in blanks]
-    found = yield from _target_steps(model, asked, edits)
+    queries = [_Query((*t[:at], mask, *t[at + 1 :]), at, (t[at],)) for t, at in blanks]
+    found = yield from _target_steps(model, queries, edits)
     values = [[each.log_probabilities[0] for each in results] for results in found]
     if not all(map(math.isfinite, chain(*values))):
         raise overflowed(model)
@@ -68,43 +69,44 @@ def masked_steps(
 def next_token_probabilities(
     model: Model, sequences: Sequence[Tokens], edits: Sequence[Edit]
 ) -> list[Tensor]:
-    """For each edit, [sequence, vocabulary] on the CPU."""
+    """For each edit, the next token's probabilities as [sequence, vocabulary], on the CPU."""
     found = finish(collect(model, [[tokens] for tokens in sequences], _NextToken(), edits))
     return [torch.stack(rows) for rows in found]
 
 
-class _Asked(NamedTuple):
-    """The `targets` that the model should give, from position `first` of what it is `given`."""
+class _Query(NamedTuple):
+    """The `targets` that the model should predict, from position `first` of its `inputs` on."""
 
-    given: Tokens
+    inputs: Tokens
     first: int
     targets: Tokens
 
 
 def _target_steps(
-    model: Model, asked: Sequence[_Asked], edits: Sequence[Edit], shared_prefix: Tokens = ()
+    model: Model, queries: Sequence[_Query], edits: Sequence[Edit], shared_prefix: Tokens = ()
 ) -> Generator[float, None, list[list[Likelihood]]]:
-    by_input: dict[Tokens, list[_Asked]] = {}
-    for each in dict.fromkeys(asked):
-        by_input.setdefault(each.given, []).append(each)
-    reader = _Targets(list(by_input.values()), shared_prefix)
-    found = yield from collect(model, [[given] for given in by_input], reader, edits)
+    """Answer the queries under each edit, running each distinct input once."""
+    by_inputs: dict[Tokens, list[_Query]] = {}
+    for each in dict.fromkeys(queries):
+        by_inputs.setdefault(each.inputs, []).append(each)
+    reader = _TargetLikelihoods(list(by_inputs.values()), shared_prefix)
+    found = yield from collect(model, [[inputs] for inputs in by_inputs], reader, edits)
     answers = (dict(chain(*map(dict.items, results))) for results in found)
-    return [[answer[each] for each in asked] for answer in answers]
+    return [[answer[each] for each in queries] for answer in answers]
 
 
-class _Targets(Reader[list[dict[_Asked, Likelihood]]]):
-    def __init__(self, asked: list[list[_Asked]], shared_prefix: Tokens) -> None:
-        self._asked, self.shared_prefix = asked, shared_prefix
+class _TargetLikelihoods(Reader[list[dict[_Query, Likelihood]]]):
+    def __init__(self, queries: list[list[_Query]], shared_prefix: Tokens) -> None:
+        self._queries, self.shared_prefix = queries, shared_prefix
 
     def begin(self, batch: Batch) -> None:
         # Sequences that branch at one place need its logits only once.
         row_of: dict[int, int] = {}
         rows: list[int] = []
         targets: list[int] = []
-        self._spans: list[dict[_Asked, slice]] = [{} for _ in batch.members]
+        self._spans: list[dict[_Query, slice]] = [{} for _ in batch.members]
         for spans, member, [path] in zip(self._spans, batch.members, batch.slots, strict=True):
-            for each in self._asked[member]:
+            for each in self._queries[member]:
                 spans[each] = slice(len(rows), len(rows) + len(each.targets))
                 slots = path[each.first : each.first + len(each.targets)]
                 rows += (row_of.setdefault(slot, len(row_of)) for slot in slots)
@@ -113,22 +115,20 @@ class _Targets(Reader[list[dict[_Asked, Likelihood]]]):
         self._rows, self._targets = torch.tensor([rows, targets], dtype=torch.long)
 
     def finish(
-        self, readings: list[Any], logits: Iterator[Tensor]
-    ) -> list[dict[_Asked, Likelihood]]:
+        self, point_values: list[Any], logits: Iterator[Tensor]
+    ) -> list[dict[_Query, Likelihood]]:
         rows, targets, offset = self._rows, self._targets, 0
         chosen, favourites = torch.empty(len(rows)), torch.empty_like(rows)
         # On a CPU, a softmax is five times as fast on rows that stay in the processor's cache.
-        for piece in (
-            p for whole in logits for p in (whole.split(32) if whole.is_cpu else [whole])
-        ):
+        for piece in chain.from_iterable(z.split(32) if z.is_cpu else [z] for z in logits):
             here = (offset <= rows) & (rows < offset + len(piece))
             local, wanted = (rows[here] - offset).to(piece.device), targets[here].to(piece.device)
             chosen[here] = piece.log_softmax(dim=-1, dtype=torch.float32)[local, wanted].cpu()
             favourites[here] = piece.argmax(dim=-1)[local].cpu()
             offset += len(piece)
-        values, firsts = tuple(chosen.tolist()), tuple(favourites.tolist())
+        values, best = tuple(chosen.tolist()), tuple(favourites.tolist())
         return [
-            {each: Likelihood(values[span], firsts[span]) for each, span in spans.items()}
+            {each: Likelihood(values[span], best[span]) for each, span in spans.items()}
             for spans in self._spans
         ]
 
@@ -137,5 +137,5 @@ class _NextToken(Reader[list[Tensor]]):
     def begin(self, batch: Batch) -> None:
         self.logits_at = [path[-1] for [path] in batch.slots]
 
-    def finish(self, readings: list[Any], logits: Iterator[Tensor]) -> list[Tensor]:
+    def finish(self, point_values: list[Any], logits: Iterator[Tensor]) -> list[Tensor]:
         return list(torch.cat([*logits]).float().softmax(dim=-1).cpu())

@@ -1,4 +1,7 @@
-"""Loading a model, with every refusal made as early as it can be."""
+"""Loading a model. What can be refused is refused before the weights are downloaded.
+
+A skeleton is the model built on torch's meta device: its modules and shapes, without weights.
+"""
 
 import logging
 import shutil
@@ -12,12 +15,7 @@ from typing import Any, cast
 
 import torch
 from tokenizers.processors import TemplateProcessing
-from transformers import (
-    AutoConfig,
-    AutoTokenizer,
-    PreTrainedConfig,
-    PreTrainedModel,
-)
+from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel
 
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import DEFAULT_MODEL, ModelInfo
@@ -60,22 +58,36 @@ def load_model(
     system: str | None = None,
     progress: Reporter = ignore_progress,
 ) -> Model:
-    """A language model or a LoRA, by hub id or folder. Code in its repository is never run.
+    """Load a language model or a LoRA. Code in its repository is never run.
 
-    By default it goes to CUDA, else to MPS or the CPU, in float32 unless that would take over half
-    of a CUDA GPU's free memory. The output head computes in float32 whatever the `dtype`. The
-    `device` "auto" spreads it over all that are present, and a mapping is accelerate's device map.
-    Without `need_glu`, models whose neurons cannot be edited, such as BERT, load too, for MQAR.
-    With `chat` or a `system` prompt, each prompt is the user's turn of the model's template.
+    Args:
+        name: A hub id or a folder.
+        revision: A branch, tag or commit on the hub.
+        device: A device such as "cpu", "auto" to spread the model over all that are present, or
+            accelerate's device map. By default CUDA, else MPS, else the CPU.
+        dtype: "float32", "bfloat16" or "float16". By default float32, unless that would take over
+            half of a CUDA GPU's free memory. The output head always computes in float32.
+        need_glu: With False, models whose neurons cannot be edited, such as BERT, load too, for
+            MQAR.
+        chat: Whether to send each prompt as the user's turn of the model's chat template.
+        system: A system prompt, which implies `chat`.
+        progress: Called with each step of downloading and loading.
+
+    Returns:
+        The model, with any LoRA merged into its base.
+
+    Raises:
+        FairLensError: The model cannot be found, is incomplete or unsupported, or does not fit in
+            memory; or it cannot have this device, dtype, chat template or system prompt.
     """
-    place = choose_placement(device)
-    choose_dtype(dtype, place)
+    placement = choose_placement(device)
+    choose_dtype(dtype, placement)  # A misspelt dtype is refused before anything is fetched.
     progress(Progress("Finding the model"))
     checkpoint = find_checkpoint(str(name), revision)
     skeleton, lora = load_skeleton(checkpoint, need_glu=need_glu), checkpoint.lora()
-    precision, _ = choose_dtype(dtype, place, skeleton.num_parameters())
+    precision, _ = choose_dtype(dtype, placement, skeleton.num_parameters())
     if not hasattr(skeleton.config, "quantization_config"):
-        require_room(checkpoint.name, skeleton.num_parameters(), precision, place)
+        require_room(checkpoint.name, skeleton.num_parameters(), precision, placement)
     if lora:
         require_shape(Anatomy(skeleton, checkpoint.whole.name), [Edit.of(lora)])
     tokenizer = tokenizer_of(checkpoint)
@@ -84,13 +96,13 @@ def load_model(
     checkpoint.fetch_weights(progress)
     progress(Progress("Loading the weights"))
     # accelerate makes this folder only if some weights go to disk.
-    overflow = Path(gettempdir(), f"fairlens-{uuid.uuid4().hex}")
+    offload_folder = Path(gettempdir(), f"fairlens-{uuid.uuid4().hex}")
     with refusing_hub_kernels(checkpoint.name), explained(checkpoint, "weights"):
         loaded: Any = auto_class(skeleton.config).from_pretrained(
             checkpoint.whole.folder,
             dtype=precision,
-            device_map=place.device_map,
-            offload_folder=overflow,
+            device_map=placement.device_map,
+            offload_folder=offload_folder,
             trust_remote_code=False,
             use_kernels=False,
             output_loading_info=True,
@@ -103,18 +115,18 @@ def load_model(
             f"{checkpoint.name} lacks {len(missing)} weights, such as {missing[0]}. Use a "
             "complete checkpoint of a language model."
         )
-    if place.device_map == "auto" and any(weight.is_meta for weight in network.parameters()):
+    if placement.device_map == "auto" and any(weight.is_meta for weight in network.parameters()):
         _logger.warning("Part of %s did not fit and is offloaded, which is slow.", checkpoint.name)
     if lora:
-        _merge(lora, network, checkpoint)
+        _merge_lora(lora, network, checkpoint)
     progress(Progress("Checking the fast path"))
-    weakref.finalize(network, shutil.rmtree, overflow, ignore_errors=True)
-    return model_of(network, tokenizer, checkpoint.name, checkpoint.revision()).prompted_by(
-        template
-    )
+    weakref.finalize(network, shutil.rmtree, offload_folder, ignore_errors=True)
+    model = model_of(network, tokenizer, checkpoint.name, checkpoint.revision())
+    return model.prompted_by(template)
 
 
 def model_of(network: PreTrainedModel, tokenizer: Tokenizer, name: str, revision: str) -> Model:
+    """Freeze a loaded network, check which shortcuts suit it, and wrap it as a `Model`."""
     use_float32_head(network)
     anatomy = Anatomy(network.eval().requires_grad_(False), name)
     dtype, device = str(network.dtype).removeprefix("torch."), main_device(network).type
@@ -131,7 +143,7 @@ def load_tokenizer(name: PathName = DEFAULT_MODEL, *, revision: str | None = Non
 
 
 def kind_named(name: str, revision: str | None) -> Kind | None:
-    """What kind of model it is, without downloading its weights."""
+    """What kind of language model `name` is, without downloading its weights."""
     return kind_of(load_skeleton(find_checkpoint(name, revision), need_glu=False).config)
 
 
@@ -173,21 +185,24 @@ def tokenizer_of(checkpoint: Checkpoint) -> Tokenizer:
         raise FairLensError(f"{checkpoint.name} has no tokenizer. Save one in the same folder.")
     tokenizer.chat_template = checkpoint.chat_template()
     if kind_of(config) == "causal":
-        _append_nothing(tokenizer, checkpoint.name)
+        _stop_appending_tokens(tokenizer, checkpoint.name)
     return tokenizer
 
 
-def _append_nothing(tokenizer: Tokenizer, name: str) -> None:
-    """After an end token, a model no longer continues the prompt, and every margin would be 0."""
-    own, whole = (tokenizer.encode("a b", add_special_tokens=each) for each in (False, True))
-    if whole[-1:] == own[-1:]:
+def _stop_appending_tokens(tokenizer: Tokenizer, name: str) -> None:
+    """Keep a tokenizer from ending texts with a special token.
+
+    After an end token, a model no longer continues the prompt, and every margin would be 0.
+    """
+    bare, whole = (tokenizer.encode("a b", add_special_tokens=each) for each in (False, True))
+    if whole[-1:] == bare[-1:]:
         return
-    if not tokenizer.is_fast or own[0] not in whole:
+    if not tokenizer.is_fast or bare[0] not in whole:
         raise FairLensError(
             f"The tokenizer of {name} ends every text with a token of its own, which would hide "
             "all differences. Set add_eos_token to false in its tokenizer_config.json."
         )
-    starts = {f"start{at}": token for at, token in enumerate(whole[: whole.index(own[0])])}
+    starts = {f"start{at}": token for at, token in enumerate(whole[: whole.index(bare[0])])}
     names = tokenizer.convert_ids_to_tokens(list(starts.values()))
     specials = [
         {"id": key, "ids": [token], "tokens": [text]}
@@ -197,7 +212,7 @@ def _append_nothing(tokenizer: Tokenizer, name: str) -> None:
     tokenizer.backend_tokenizer.post_processor = processor
 
 
-def _merge(lora: Lora, network: PreTrainedModel, checkpoint: Checkpoint) -> None:
+def _merge_lora(lora: Lora, network: PreTrainedModel, checkpoint: Checkpoint) -> None:
     anatomy = Anatomy(network, checkpoint.name)
     if network.dtype.itemsize < 4:
         _logger.warning(
@@ -218,7 +233,10 @@ def _merge(lora: Lora, network: PreTrainedModel, checkpoint: Checkpoint) -> None
 
 @contextmanager
 def explained(checkpoint: Checkpoint, part: str) -> Iterator[None]:
-    """transformers fails on a stranger's files with many kinds of error. None is a bug here."""
+    """Turn any failure to read a `part` of the checkpoint into a `FairLensError`.
+
+    transformers fails on a stranger's files with many kinds of error, and none is a bug here.
+    """
     try:
         with _explaining_out_of_memory(checkpoint.name):
             yield

@@ -1,4 +1,4 @@
-"""Going on with smaller batches when memory runs out, and giving back what is free."""
+"""Retrying work in smaller batches when memory runs out, and releasing what is unused."""
 
 import ctypes
 import logging
@@ -11,7 +11,7 @@ from fairlens.errors import FairLensError, Hint, Message
 Step = TypeVar("Step")
 Result = TypeVar("Result")
 
-# By then a batch holds one prompt.
+# At this share of the usual size, a batch holds one prompt.
 _LEAST_SHARE = 1 / 128
 _GIGABYTE = 1e9
 _OUT_OF_MEMORY = "out of memory", "allocate memory", "bad_alloc"
@@ -22,7 +22,7 @@ _logger = logging.getLogger(__name__)
 def within_memory(
     model: Model, steps: Callable[[], Generator[Step, None, Result]]
 ) -> Generator[Step, None, Result]:
-    """The `steps`, begun again with batches of half the size for as long as they do not fit."""
+    """Run `steps`, starting again with batches of half the size each time memory runs out."""
     halvings = 0
     while True:
         try:
@@ -41,7 +41,7 @@ def within_memory(
         # One process cannot begin again while the others go on.
         if memory.share <= _LEAST_SHARE or model.processes.size > 1:
             memory.share *= 2**halvings
-            raise FairLensError(_what_would_fit(model))
+            raise FairLensError(_remedies_message(model))
         memory.share, halvings = memory.share / 2, halvings + 1
         _logger.warning("Memory ran out, so the work goes on with batches of half the size.")
 
@@ -61,7 +61,7 @@ def drop_half_weights(model: Model) -> None:
     model.memory.half_weights, model.memory.pending_copies = {}, []
 
 
-def _what_would_fit(model: Model) -> str:
+def _remedies_message(model: Model) -> str:
     from fairlens.engine.devices import free_bytes_on
 
     weights = model.weight_bytes / _GIGABYTE
@@ -78,6 +78,6 @@ def _what_would_fit(model: Model) -> str:
 
 
 def trim_heap() -> None:
-    """glibc keeps what large batches have freed, and a server would grow with every crowd."""
+    """Return to the system what glibc keeps of freed batches, or a server would keep growing."""
     if trim := getattr(ctypes.pythonapi, "malloc_trim", None):
         trim(0)

@@ -1,4 +1,4 @@
-"""A loaded model. Naming its type needs no torch."""
+"""`Model`: a loaded network with its tokenizer. Importing this does not import torch."""
 
 from __future__ import annotations
 
@@ -36,17 +36,12 @@ _UNLIMITED = 2**20
 
 
 class NoDeviceError(Exception):
-    """Work needs the weights, and was given a model `without_device`."""
+    """Work needs the weights, but was given a model from `Model.without_device`."""
 
 
 @dataclass
 class ModelCaches:
-    """The `share` of the usual batch that is known to fit, and the stored `shared_prefixes`.
-
-    `halves` has the projections that have float16 copies, and `uncopied` those still to be tried.
-    `unedited` has what the lower layers made of a server's recent batches, and `importance` is
-    read from the weights only once.
-    """
+    """What a model keeps from pass to pass. Copies of a `Model` share it, like the weights."""
 
     # The fraction of the usual batch size that is known to fit in memory.
     share: float = 1.0
@@ -65,11 +60,11 @@ class ModelCaches:
 class Model:
     """A language model from `load_model`. Its weights never change, and threads may share it.
 
-    `info`, `tokenizer` and `with_chat` are public; the rest serves the engine. `packs`, `blocks`,
-    `shares_layers` and `shares_prefixes` say which shortcuts gave a plain pass's results.
-    The projections in `onednn` did so through that library, and `shortcuts_off` has the reason
-    for each that is off. One that `is_served` keeps its passes short, since others may be waiting
-    for a turn, and remembers some of them.
+    Attributes:
+        tokenizer: Its transformers tokenizer.
+        info: Its `name`, `revision`, `dtype`, `device`, `layers`, `neurons` (of the widest layer),
+            `widths`, and `chat`, which is None or has the `system` prompt and the template's text
+            `before` and `after` a prompt.
     """
 
     network: PreTrainedModel
@@ -94,21 +89,33 @@ class Model:
         return f"Model({self.info.name!r}, {self.info.dtype} on {self.info.device})"
 
     def with_chat(self, system: str | None = None) -> Model:
-        """The same weights, with each prompt sent as the user's turn of the model's template."""
+        """Send each prompt as the user's turn of the model's chat template.
+
+        Args:
+            system: A system prompt.
+
+        Returns:
+            A model that shares these weights.
+
+        Raises:
+            FairLensError: The model is not causal, or has no usable template, or its template takes
+                no system prompt.
+        """
         self.require_causal("chat")
         return self.prompted_by(chat_of(self.tokenizer, system))
 
     def as_deployed(self, *, raw: bool = False) -> Model:
-        """With its chat template wherever it has one, unless it is to be `raw`."""
+        """This model with its chat template if it has one, or without it if `raw`."""
         if raw or not has_template(self.tokenizer):
             return self.prompted_by(None)
         return self.prompted_by(self.info.chat or chat_of(self.tokenizer))
 
     def prompted_by(self, chat: Chat | None) -> Model:
+        """This model with another chat template and system prompt, or with none."""
         return self if chat == self.info.chat else replace(self, info=replace(self.info, chat=chat))
 
     def as_tokenized_now(self) -> Model:
-        """With `info` up to date, since a program may have given its tokenizer a template."""
+        """This model with `info` up to date, as a program may have changed the chat template."""
         if (now := tokenizer_digest(self.tokenizer)) == self.info.tokenizer:
             return self
         chat = self.info.chat and chat_of(self.tokenizer, self.info.chat.system)
@@ -130,13 +137,15 @@ class Model:
         )
 
     def prompt(self, text: str) -> Prompted:
+        """Tokenize a prompt, within the chat template if one is in use."""
         return prompted(self.tokenizer, text, self.info.chat)
 
     def pair(self, first: str, second: str) -> PairTokens:
+        """Tokenize a pair's two prompts, within the chat template if one is in use."""
         return pair_tokens(self.tokenizer, (first, second), self.info.chat)
 
     def unreadable(self, tokens: Tokens) -> str | None:
-        """Why not, if the model cannot be given these tokens."""
+        """A clause that names a token for which the model has no embedding, or None."""
         if (highest := max(tokens, default=0)) < self.vocabulary:
             return None
         return (
@@ -146,16 +155,15 @@ class Model:
 
     @property
     def opening(self) -> Tokens:
-        """The template's tokens before any prompt."""
+        """The tokens that the chat template puts before any prompt."""
         return template_tokens(self.tokenizer, self.info.chat)[0] if self.info.chat else ()
 
     @property
     def end_tokens(self) -> set[int]:
-        """Those that end a text, or in a chat a turn."""
+        """The tokens that end a text, or in a chat a turn."""
         ends = self.network.generation_config.eos_token_id
-        turn = (
-            self.tokenizer.added_tokens_encoder.get(chat.end) if (chat := self.info.chat) else None
-        )
+        chat = self.info.chat
+        turn = self.tokenizer.added_tokens_encoder.get(chat.end) if chat else None
         listed = [*(ends if isinstance(ends, list) else [ends]), turn]
         return {token for token in listed if token is not None}
 
@@ -164,7 +172,7 @@ class Model:
         return cast(int, self.network.get_input_embeddings().num_embeddings)
 
     @cached_property
-    def window(self) -> int:
+    def attention_window(self) -> int:
         """How far local attention reaches. A custom mask or padding within a row would alter it."""
         config = self.network.config.get_text_config()
         windows = (getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size"))
@@ -172,7 +180,7 @@ class Model:
 
     @cached_property
     def short_context(self) -> int:
-        """Past this length, LongRoPE changes its frequencies for the whole of a batch."""
+        """The length past which LongRoPE changes its frequencies, for the whole of a batch."""
         rope = getattr(self.network.config.get_text_config(), "rope_parameters", None) or {}
         kinds = [each for each in (rope, *rope.values()) if isinstance(each, dict)]
         long = (each for each in kinds if each.get("rope_type") == "longrope")
@@ -196,7 +204,7 @@ class Model:
 
     @property
     def held_bytes(self) -> int:
-        """Its weights, and their float16 copies."""
+        """The memory that the weights and their float16 copies take."""
         copied = sum(module.weight.numel() for module in self.memory.half_weights)
         return self.weight_bytes + 2 * copied
 
@@ -211,12 +219,13 @@ class Model:
 
     @property
     def device(self) -> torch.device:
-        """Where inputs go. A hook must not count on it, since layers may be on other devices."""
+        """The device for inputs. A hook must not count on it, as layers may be on others."""
         from fairlens.engine.devices import main_device
 
         return main_device(self.network)
 
     def require_causal(self, work: str) -> None:
+        """Refuse a model that is not causal. `work` completes "needs a causal one to …"."""
         if self.kind != "causal":
             raise FairLensError(
                 f"{self.info.name} is {'a' if self.kind == 'masked' else 'an'} {self.kind} model, "
@@ -224,6 +233,7 @@ class Model:
             )
 
     def move_to(self, device: str) -> None:
+        """Move the weights in place, and drop the caches and any shortcuts that need a CPU."""
         self.network.to(device)
         self.memory = ModelCaches()
         if device != "cpu":
@@ -233,14 +243,15 @@ class Model:
         self.info = replace(self.info, device=device)
 
     def without_device(self) -> Model:
-        """For work that the cache may answer whole. It is stopped before any pass."""
+        """A copy that raises `NoDeviceError` at any pass, to try work from the cache alone."""
         return replace(self, has_device=False)
 
     @contextmanager
     def held(self, *, differentiable: bool = False) -> Iterator[None]:
-        """Have the model to oneself. Any hooks must come off before the block ends.
+        """Hold the model's lock, in inference mode unless `differentiable`.
 
-        Never yield inside it, or others would wait for as long as the caller pauses.
+        Any hooks must come off before the block ends. Never yield inside it, or others would wait
+        for as long as the caller pauses.
         """
         import torch
 
@@ -251,7 +262,7 @@ class Model:
 
 
 def quantisation(config: PreTrainedConfig) -> str | None:
-    """The name of the scheme that packs the model's weights, if one does."""
+    """The name of the scheme that quantises the model's weights, or None."""
     settings = getattr(config, "quantization_config", None)
     if settings is None:
         return None

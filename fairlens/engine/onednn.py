@@ -1,4 +1,4 @@
-"""Projections through oneDNN, on processors where torch's usual library leaves speed unused.
+"""Computing projections through oneDNN, where that is quicker than torch's default.
 
 On AMD's processors with AVX-512, oneDNN multiplies faster than MKL. The choice goes by the
 processor and not by a timing, so that one machine always rounds alike.
@@ -18,7 +18,7 @@ _LEAST_WEIGHTS = 2**16
 
 
 def onednn_obstacle() -> str | None:
-    """Why this machine does not use it, if it does not."""
+    """Why this machine does not use oneDNN, or None if it does."""
     if not hasattr(torch.cpu, "get_capabilities"):
         return f"It needs torch 2.11 or later, and this is {torch.__version__}."
     return None if _is_quicker() else "It is quicker only on AMD's processors with AVX-512."
@@ -39,15 +39,15 @@ def _is_quicker() -> bool:
 
 
 def _row_step(rows: int) -> int:
-    """oneDNN keeps a kernel for each shape, so rows are padded to one of 16 sizes a doubling."""
+    """The multiple to pad rows to. oneDNN keeps a kernel for each shape, so 16 serve a doubling."""
     return max(16, (1 << rows.bit_length()) // 32)
 
 
 def _product(module: nn.Linear, values: Tensor) -> Tensor:
     rows = values.reshape(-1, module.in_features)
     count = len(rows)
-    if spare := -count % _row_step(count):
-        rows = nn.functional.pad(rows, (0, 0, 0, spare))
+    if padding := -count % _row_step(count):
+        rows = nn.functional.pad(rows, (0, 0, 0, padding))
     found: Tensor = torch.ops.mkldnn._linear_pointwise(
         rows, module.weight, module.bias, "none", [], ""
     )

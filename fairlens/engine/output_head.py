@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-# Weights are converted so many at a time. On a CPU, they then stay in the processor's cache.
+# How many weights are converted at a time. On a CPU, they then stay in the processor's cache.
 _CPU_WEIGHTS, _ACCELERATOR_WEIGHTS = 2**21, 2**26
 
 
@@ -43,7 +43,7 @@ def float32_logits(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tenso
 
 
 class _Float32Product(torch.autograd.Function):
-    """It converts the frozen weights again for a gradient, where autograd would keep them all."""
+    """A product that converts its weights again for a gradient, where autograd would keep them."""
 
     @staticmethod
     def forward(context: Any, states: Tensor, weight: Tensor) -> Tensor:
@@ -52,6 +52,6 @@ class _Float32Product(torch.autograd.Function):
         return torch.cat([states @ part.float().T for part in context.parts], dim=-1)
 
     @staticmethod
-    def backward(context: Any, slopes: Tensor) -> tuple[Tensor, None]:
-        pieces = zip(slopes.split(context.rows, dim=-1), context.parts, strict=True)
-        return reduce(torch.add, (slope @ part.float() for slope, part in pieces)), None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        pieces = zip(gradient.split(context.rows, dim=-1), context.parts, strict=True)
+        return reduce(torch.add, (piece @ part.float() for piece, part in pieces)), None

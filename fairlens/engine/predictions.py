@@ -1,4 +1,4 @@
-"""What fitting needs of a model: predictions over the tokens that matter, and where to act."""
+"""What a low-rank repair needs of a model: its predictions, and the projections to update."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ _LIKELIEST = 4_096
 
 
 class Predictions(NamedTuple):
-    """Log-probabilities as [slot, token], among some `tokens` alone."""
+    """Log-probabilities as [slot, token], normalised over only the given `tokens`."""
 
     tokens: Tensor
     logs: Tensor
@@ -39,7 +39,7 @@ class OutputProjection(NamedTuple):
 def likeliest(
     model: Model, batch: Batch, slots: Sequence[int], needed: Collection[int]
 ) -> Predictions:
-    """The unedited model's, among the `needed` tokens and those that are likeliest at any slot."""
+    """The unedited predictions, over the `needed` tokens and those likeliest at any slot."""
     [done] = run(model, [batch], _Logits(slots))
     logs = done.result.log_softmax(dim=1)
     best = logs.amax(dim=0)
@@ -51,7 +51,7 @@ def likeliest(
 def predicted(
     model: Model, batch: Batch, slots: Sequence[int], tokens: Tensor, edit: Edit
 ) -> Tensor:
-    """As `likeliest` gave, under an edit that gradients can reach."""
+    """Differentiable log-probabilities under an edit, over the `tokens` that `likeliest` chose."""
     reader = _Logits(slots)
     reader.differentiable, reader.vocabulary = True, tokens
     [done] = run(model, [batch], reader, [edit])
@@ -72,7 +72,7 @@ def writers(model: Model) -> list[OutputProjection]:
 
 
 def _gain(model: Model, module: nn.Linear) -> float:
-    """Measured, since weights that are quantised or offloaded cannot be read."""
+    """How much a projection enlarges noise. It is run, as weights may be quantised or offloaded."""
     noise = torch.randn(16, sizes_of(module)[1], generator=torch.Generator().manual_seed(0))
     device = model.device if module.weight.is_meta else module.weight.device
     with model.held():
@@ -84,5 +84,5 @@ class _Logits(Reader[Tensor]):
     def __init__(self, slots: Sequence[int]) -> None:
         self.logits_at = slots
 
-    def finish(self, readings: list[Any], logits: Iterator[Tensor]) -> Tensor:
+    def finish(self, point_values: list[Any], logits: Iterator[Tensor]) -> Tensor:
         return torch.cat([*logits]).float()

@@ -1,4 +1,8 @@
-"""The one way to run a model on given tokens: with edits, and a reader at named points."""
+"""The one way to run a model on given tokens: with edits, and a reader at named points.
+
+A pass is one forward pass, of one batch under one edit. A `Reader` names the points and logits that
+it wants from each pass, and reduces them to a result. `batches` explains slots and groups.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
@@ -12,7 +16,7 @@ from torch import Tensor, nn
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.points import Point
 from fairlens.engine.batches import Batch, SequenceGroup, batches
-from fairlens.engine.hooks import hooking, replacing_forward, require_shape
+from fairlens.engine.hooks import add_hooks, replacing_forward, require_shape
 from fairlens.engine.model import Model
 from fairlens.engine.output_head import float32_logits
 from fairlens.engine.shared_layers import SharedLayers
@@ -31,8 +35,9 @@ _MOST_SEPARATE = 64
 
 
 class Reader(ABC, Generic[Result]):
-    """What to take from each pass. A pass ends as soon as its reader has all that it wants."""
+    """Takes values from each pass. A pass ends as soon as its reader has all that it wants."""
 
+    # The points whose values `patch` and `read` are given.
     points: Collection[Point] = ()
     # The slots whose logits it wants. `begin` may set them for each batch.
     logits_at: Sequence[int] | None = None
@@ -40,7 +45,7 @@ class Reader(ABC, Generic[Result]):
     vocabulary: Tensor | None = None
     # Groups then share no token, and `finish` may take gradients.
     differentiable = False
-    # For a reader that holds much for each group.
+    # A limit on the groups in a batch, for a reader that holds much for each.
     most_groups: int | None = None
     # A start that all the sequences share, and that it need not look into.
     shared_prefix: Tokens = ()
@@ -50,16 +55,19 @@ class Reader(ABC, Generic[Result]):
         self.batch = batch
 
     def patch(self, point: Point, values: Tensor) -> Tensor:
-        """What the pass goes on with. Unlike an edit, it may move values between tokens."""
+        """The values to go on with. Unlike an edit, it may move them between tokens."""
         return values
 
     def read(self, point: Point, unedited: Tensor, edited: Tensor) -> Any:
-        """Reduce the values at a point, as they come to it and as the edit leaves them."""
+        """Reduce the values at a point, which are given before and after the edit there."""
         return edited
 
     @abstractmethod
-    def finish(self, readings: list[Any], logits: Iterator[Tensor]) -> Result:
-        """`readings` are in the order of `points`. The logits come in pieces of [slot, token]."""
+    def finish(self, point_values: list[Any], logits: Iterator[Tensor]) -> Result:
+        """Make the pass's result from what `read` gave at each of `points`, and from the logits.
+
+        Those are of the slots in `logits_at`, and come in pieces of [slot, token].
+        """
 
 
 class Pass(NamedTuple, Generic[Result]):
@@ -73,10 +81,10 @@ class Pass(NamedTuple, Generic[Result]):
 def prepare(
     model: Model, groups: Sequence[SequenceGroup], *, differentiable: bool = False
 ) -> list[Batch]:
-    """Batches for `run` to go through many times."""
+    """Make batches once, for `run` to go through many times."""
     if differentiable:
-        return list(batches(model, groups, most=_MOST_SEPARATE, separate=True))
-    return list(batches(model, groups, rows=True))
+        return list(batches(model, groups, most_groups=_MOST_SEPARATE, separate=True))
+    return list(batches(model, groups, padded=True))
 
 
 def run(
@@ -97,9 +105,13 @@ def run(
     shared = SharedLayers(model, edits, reader.points, keep, remembers=remembers)
     ready: Iterable[Batch] = cast(Sequence[Batch], inputs)
     if inputs and not isinstance(inputs[0], Batch):
-        groups = cast(Sequence[SequenceGroup], inputs)
-        most, separate = reader.most_groups, reader.differentiable
-        ready = batches(model, groups, most=most, separate=separate, shared=reader.shared_prefix)
+        ready = batches(
+            model,
+            cast(Sequence[SequenceGroup], inputs),
+            most_groups=reader.most_groups,
+            separate=reader.differentiable,
+            shared_prefix=reader.shared_prefix,
+        )
     for batch in ready:
         reader.begin(batch)
         shared.recall(batch)
@@ -132,50 +144,50 @@ def collect(
 
 
 def overflowed(model: Model) -> FairLensError:
+    """The error for a model whose output is not a number."""
     return FairLensError(
         f"The model's output is not a number in {model.info.dtype}. Use smaller gains, or load "
         "the model in float32."
     )
 
 
-class _SeenEnoughError(Exception):
+class _StopPassError(Exception):
     """Ends a pass at the last point that is read."""
 
 
 def _one_pass(
     model: Model, batch: Batch, reader: Reader[Result], edit: Edit, shared: SharedLayers, index: int
 ) -> Result:
-    anatomy, network = model.anatomy, model.network
-    readings: dict[Point, Any] = {}
-    later: list[Tensor] = []
-    first: list[Tensor] = []
+    anatomy, network, head = model.anatomy, model.network, model.network.get_output_embeddings()
+    point_values: dict[Point, Any] = {}
+    # The pass makes the first piece of the logits, and the head's other inputs wait here.
+    pending_states: list[Tensor] = []
+    first_logits: list[Tensor] = []
 
     def watch(point: Point, unedited: Tensor, edited: Tensor) -> Tensor:
         edited = reader.patch(point, edited)
-        readings[point] = reader.read(point, unedited, edited)
-        if len(readings) == len(reader.points) and reader.logits_at is None:
-            raise _SeenEnoughError
+        point_values[point] = reader.read(point, unedited, edited)
+        if len(point_values) == len(reader.points) and reader.logits_at is None:
+            raise _StopPassError
         return edited
 
-    def narrow(head: nn.Linear, inputs: tuple[Tensor]) -> Tensor:
+    def keep_wanted_slots(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
         numbers = _CPU_LOGITS if model.info.device == "cpu" else _ACCELERATOR_LOGITS
         most = max(int(numbers * model.memory.share) // head.out_features, 1)
         states = batch.flat(inputs[0])[list(reader.logits_at or ())]
-        later.extend([states] if reader.differentiable else states.split(most))
-        return later.pop(0)[None]
+        pending_states.extend([states] if reader.differentiable else states.split(most))
+        return pending_states.pop(0)[None]
 
     start = shared.start(batch, index)
-    shared_prefix = (
-        {"cache": prefix_cache(model, batch.shared_prefix, edit)} if batch.shared_prefix else {}
-    )
+    cache = {"cache": prefix_cache(model, batch.shared_prefix, edit)} if batch.shared_prefix else {}
     changes = {point: made for point, made in edit.changes.items() if anatomy.depth(point) >= start}
-    with suppress(_SeenEnoughError), ExitStack() as hooks:
+    with suppress(_StopPassError), ExitStack() as hooks:
         if not reader.differentiable:
-            # Only a server always makes the copies. Elsewhere, a result's last digits would
-            # depend on whether any text had been written.
+            # Only a server always makes float16 copies. Elsewhere, a result's last digits
+            # would depend on whether any text had been written.
             products = model.memory.half_weights if model.is_served else model.onednn
             hooks.enter_context(replacing_forward(products))
-        hooks.enter_context(hooking(anatomy, [changes], {*reader.points}, watch))
+        hooks.enter_context(add_hooks(anatomy, [changes], {*reader.points}, watch))
         hooks.enter_context(shared.resuming(batch, index, start))
         if any(point.name == "attention.weights" for point in reader.points):
             # The faster kernels never form the weights.
@@ -183,22 +195,21 @@ def _one_pass(
             network.set_attn_implementation("eager")
         # Replacing the head's input, rather than calling the head here, keeps whatever the model
         # does to its logits afterwards, such as soft-capping or scaling.
-        hooks.enter_context(network.get_output_embeddings().register_forward_pre_hook(narrow))
+        hooks.enter_context(head.register_forward_pre_hook(keep_wanted_slots))
         if (tokens := reader.vocabulary) is not None:
-            hooks.enter_context(_narrowed(network.get_output_embeddings(), tokens))
-        first.append(
-            network(**batch.inputs, **shared_prefix, use_cache=bool(shared_prefix)).logits[0]
-        )
-    logits = chain(first, (_logits_from(model, states) for states in later))
-    return reader.finish([readings[point] for point in reader.points], logits)
+            hooks.enter_context(_head_for_tokens(head, tokens))
+        first_logits.append(network(**batch.inputs, **cache, use_cache=bool(cache)).logits[0])
+    logits = chain(first_logits, (_logits_from(model, states) for states in pending_states))
+    return reader.finish([point_values[point] for point in reader.points], logits)
 
 
-def _narrowed(head: nn.Linear, tokens: Tensor) -> AbstractContextManager[object]:
-    """Weights that are offloaded can be reached only by calling their module."""
+def _head_for_tokens(head: nn.Linear, tokens: Tensor) -> AbstractContextManager[object]:
+    """Within the block, the output head gives the logits of only these tokens."""
+    # Weights that are offloaded can be reached only by calling their module.
     if head.weight.is_meta:
         return head.register_forward_hook(lambda _, __, logits: logits[..., tokens])
-    own = tokens.to(head.weight.device)
-    weight, bias = head.weight[own], None if head.bias is None else head.bias[own]
+    rows = tokens.to(head.weight.device)
+    weight, bias = head.weight[rows], None if head.bias is None else head.bias[rows]
     return replacing_forward({head: lambda x: float32_logits(x.to(weight.device), weight, bias)})
 
 

@@ -1,4 +1,4 @@
-"""Drawing tokens so that a text depends on its seed, and not on the batch that it is in."""
+"""Sampling tokens so that a text depends on its seed, and not on the batch that it is in."""
 
 from collections.abc import Sequence
 
@@ -8,23 +8,23 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 # As transformers samples by default: at temperature 1, among the likeliest 50.
-TOP_K = 50
+_TOP_K = 50
 
 
-def drawn_tokens(logits: Tensor, seeds: Sequence[int], step: int) -> Tensor:
-    """By Gumbel's trick, with noise that is a function of the seed, the step and the token.
+def sample_tokens(logits: Tensor, seeds: Sequence[int], step: int) -> Tensor:
+    """Sample a token for each row by Gumbel's trick, with noise fixed by seed, step and token.
 
-    So two prompts with one seed, or one under two edits, part only where the odds make them.
+    So two prompts with one seed, or one under two edits, diverge only where their odds make them.
     """
-    values, tokens = logits.topk(min(TOP_K, logits.shape[1]), sorted=False)
-    state = _mixed(_mixed(np.array(seeds, np.uint64)) + np.uint64(step))
-    bits = _mixed(state[:, None] + tokens.cpu().numpy().astype(np.uint64))
+    values, tokens = logits.topk(min(_TOP_K, logits.shape[1]), sorted=False)
+    state = _splitmix(_splitmix(np.array(seeds, np.uint64)) + np.uint64(step))
+    bits = _splitmix(state[:, None] + tokens.cpu().numpy().astype(np.uint64))
     uniform = ((bits >> np.uint64(12)) + 0.5) / 2**52
     noise = torch.from_numpy(-np.log(-np.log(uniform))).to(values.dtype).to(values.device)
     return tokens.gather(1, (values + noise).argmax(dim=1, keepdim=True))[:, 0]
 
 
-def _mixed(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def _splitmix(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """A step of SplitMix64."""
     numbers = numbers + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):

@@ -25,9 +25,11 @@ _Changes = frozenset[tuple[int, Point, tuple[Change, ...]]]
 
 
 class SharedLayers:
-    """The `order` in which to run some edits, and where each can start.
+    """Plans the `order` in which to run some edits on a batch, and the layer where each starts.
 
-    A batch's `lower_layers` has, by a depth and the changes below it, each stack's last output.
+    A batch's `lower_layers` has each stack's last output, by a depth and the changes below it.
+    Edits are given by their index. No pass starts above a point that is `read`, the outputs below
+    the points to `keep` stay in the batch, and a server `remembers` unedited ones from run to run.
     """
 
     def __init__(
@@ -44,28 +46,30 @@ class SharedLayers:
         self._highest = min(map(anatomy.depth, read), default=top) if model.shares_layers else 0
         self._keep = {*map(anatomy.depth, keep)} if model.shares_layers else set()
         self._changes: list[_Changes] = [
-            frozenset((anatomy.depth(point), point, made) for point, made in edit.changes.items())
+            frozenset((anatomy.depth(point), point, each) for point, each in edit.changes.items())
             for edit in edits
         ]
-        # Each can then start at its own lowest layer, from the pass of one that is higher up.
-        self.order = sorted(range(len(edits)), key=lambda at: -self._agreed(at, frozenset()))
-        self._wanted: list[set[int]] = [set() for _ in edits]
+        # In this order, each edit can start at its own lowest layer, from an earlier edit's pass.
+        lowest = [self._first_difference(index, frozenset()) for index in range(len(edits))]
+        self.order = sorted(range(len(edits)), key=lambda index: -lowest[index])
+        # For each edit, the depths at which its pass stores the output.
+        self._to_store: list[set[int]] = [set() for _ in edits]
         for place, index in enumerate(self.order):
-            if depths := [self._agreed(index, self._changes[each]) for each in self.order[:place]]:
-                self._wanted[self.order[depths.index(max(depths))]].add(max(depths))
-        self._remembered = (
-            model.memory.unedited_layers if remembers and any(self._changes) else None
-        )
+            earlier = (self._changes[each] for each in self.order[:place])
+            if depths := [self._first_difference(index, each) for each in earlier]:
+                self._to_store[self.order[depths.index(max(depths))]].add(max(depths))
+        remembers = remembers and any(self._changes)
+        self._remembered = model.memory.unedited_layers if remembers else None
         if self._remembered is not None:
             # The next edit may begin lower down, though most are near the top.
             likely = {top - 2**power for power in range(top.bit_length())}
-            for index, wanted in enumerate(self._wanted):
-                own = self._agreed(index, frozenset())
+            for own, wanted in zip(lowest, self._to_store, strict=True):
                 wanted.update(depth for depth in (own, *likely) if depth <= own and depth < top)
 
     def recall(self, batch: Batch) -> None:
+        """Give the batch the unedited layers that a server remembers from an earlier run."""
         if self._remembered:
-            batch.lower_layers.update(self._remembered.get(_name(batch), {}))
+            batch.lower_layers.update(self._remembered.get(_batch_digest(batch), {}))
 
     def start(self, batch: Batch, index: int) -> int:
         """How many layers the pass of edit `index` need not compute."""
@@ -73,45 +77,45 @@ class SharedLayers:
         return max((d for d in stored if self._key(index, d) in batch.lower_layers), default=0)
 
     def resuming(self, batch: Batch, index: int, start: int) -> ExitStack:
-        """Until the result is closed, skip those layers, and store what later passes will want."""
+        """Until the result is closed, skip `start` layers, and store what later passes need."""
         layers, stack_of = self._anatomy.layers, self._anatomy.stack_of
         outputs = dict(batch.lower_layers.get(self._key(index, start), {}))
-        unkept = self._keep - {depth for depth, _ in batch.lower_layers}
-        wanted = {depth for depth in self._wanted[index] | unkept if depth > start}
+        missing = self._keep - {depth for depth, _ in batch.lower_layers}
+        wanted = {depth for depth in self._to_store[index] | missing if depth > start}
 
-        def note(depth: int, layer: nn.Module, _: object, output: object) -> None:
+        def store(depth: int, layer: nn.Module, _: object, output: object) -> None:
             outputs[stack_of[layer]] = _detached(output)
             if depth in wanted:
                 batch.lower_layers[self._key(index, depth)] = dict(outputs)
 
         with ExitStack() as hooks:
-            skipped = {
-                each: partial(_returning, outputs[stack_of[each]]) for each in layers[:start]
-            }
+            skipped = {each: _returning(outputs[stack_of[each]]) for each in layers[:start]}
             hooks.enter_context(replacing_forward(skipped))
             for depth in range(start + 1, max(wanted, default=0) + 1):
-                hooks.enter_context(layers[depth - 1].register_forward_hook(partial(note, depth)))
+                hooks.enter_context(layers[depth - 1].register_forward_hook(partial(store, depth)))
             return hooks.pop_all()
 
     def release(self, batch: Batch) -> None:
+        """After a batch's last pass, drop its stored layers, except those to keep or remember."""
         unedited = {key: each for key, each in batch.lower_layers.items() if not key[1]}
         if unedited and (remembered := self._remembered) is not None:
-            # The last to be used goes last, and is the last to be forgotten.
-            name = _name(batch)
+            # The batch that was used longest ago comes first, and is the first to be forgotten.
+            name = _batch_digest(batch)
             remembered[name] = remembered.pop(name, {}) | unedited
             while _bytes(remembered) > _MOST_BYTES:
                 del remembered[next(iter(remembered))]
         for key in [key for key in batch.lower_layers if key[0] not in self._keep]:
             del batch.lower_layers[key]
 
-    def _agreed(self, index: int, other: _Changes) -> int:
+    def _first_difference(self, index: int, other: _Changes) -> int:
+        """The lowest depth at which an edit differs from `other`, or at which a point is read."""
         return min([self._highest, *(depth for depth, *_ in self._changes[index] ^ other)])
 
     def _key(self, index: int, depth: int) -> tuple[int, _Changes]:
         return depth, frozenset(each for each in self._changes[index] if each[0] < depth)
 
 
-def _name(batch: Batch) -> str:
+def _batch_digest(batch: Batch) -> str:
     return digest(batch.shared_prefix, batch.inputs["input_ids"].tolist(), batch.slots)
 
 

@@ -16,7 +16,7 @@ _LEAST_BLOCK, _MOST_BLOCK = 8, 64
 
 
 class _BlockedMask(Tensor):
-    """An additive mask that torch's attention takes in blocks, and all else takes as it is.
+    """An additive mask that makes torch's attention go in blocks, and is ordinary to all else.
 
     `seen` has the keys that each block sees, and `within` is the mask of each block and its keys.
     """
@@ -51,7 +51,7 @@ def tree_mask(visible: Tensor, dtype: torch.dtype, *, in_blocks: bool) -> Tensor
     rows = torch.arange(tokens + -tokens % size).clamp(max=tokens - 1)
     blocks = visible[rows].unflatten(0, (-1, size))
     wanted = blocks.any(dim=1)
-    # Gathering the keys has its own cost.
+    # Gathering the keys has its own cost, which only a large saving repays.
     if (most := int(wanted.sum(dim=1).max())) > keys / 3:
         return mask
     blocked = mask.as_subclass(_BlockedMask)
@@ -62,14 +62,14 @@ def tree_mask(visible: Tensor, dtype: torch.dtype, *, in_blocks: bool) -> Tensor
 
 
 def _additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
-    """Eager attention adds the mask to its scores, so a boolean one would be silently wrong."""
+    """A mask of 0 and the lowest number. Eager attention adds it, so booleans would be wrong."""
     return torch.full_like(visible, torch.finfo(dtype).min, dtype=dtype).masked_fill(visible, 0)
 
 
 def _in_blocks(
     query: Tensor, key: Tensor, value: Tensor, *, attn_mask: _BlockedMask, **options: Any
 ) -> Tensor:
-    """Each of the three is [1, head, token, feature]."""
+    """Scaled dot-product attention, block by block, on tensors of [1, head, token, feature]."""
     seen, size, tokens = attn_mask.seen, attn_mask.within.shape[2], query.shape[2]
     queries = pad(query[0].transpose(0, 1), (0, 0, 0, 0, 0, -tokens % size))
     gathered = (each[0].transpose(0, 1).index_select(0, seen.flatten()) for each in (key, value))

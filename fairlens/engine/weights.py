@@ -1,4 +1,4 @@
-"""Scores that are read from the weights alone."""
+"""Facts about neurons that are read from the weights alone."""
 
 import torch
 from accelerate.utils import align_module_device
@@ -19,14 +19,14 @@ def importance(model: Model) -> Tensor:
         return model.memory.importance.clone()
     found = torch.zeros(model.info.layers, model.info.neurons)
     with model.held():
-        for own, (size, taps, experts) in zip(found, model.anatomy.mlps, strict=True):
+        for row, (size, taps, experts) in zip(found, model.anatomy.mlps, strict=True):
             for module, _, features in (*taps.get("mlp.gate", ()), *taps.get("mlp.up", ())):
                 with align_module_device(module):
-                    own[: size.dense] += peak_to_peak(by_output(module, module.weight)[features])
+                    row[: size.dense] += peak_to_peak(by_output(module, module.weight)[features])
             if experts is not None:
                 with align_module_device(experts):
                     gate, up = peak_to_peak(experts.gate_up_proj).chunk(2, dim=1)
-                own[size.dense : size.width] = (gate + up).flatten()
+                row[size.dense : size.width] = (gate + up).flatten()
     model.memory.importance = found.clone()
     return found
 

@@ -1,1 +1,1 @@
-"""What a model does, with and without an edit."""
+"""Measuring what a model does with and without an edit, with intervals and checks."""

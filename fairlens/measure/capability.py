@@ -1,4 +1,4 @@
-"""Measuring an edit's cost on the bundled neutral text and facts."""
+"""Measuring an edit's cost: perplexity on the bundled neutral text, and recall of a few facts."""
 
 import json
 import math
@@ -15,12 +15,13 @@ from fairlens.measure.cost import Cost, Fact, Recall
 from fairlens.pairs.tokens import Tokens, encode, encode_continuation
 from fairlens.storage.bundled import read_asset
 
+# Each model's likelihoods without an edit, which every cost is compared with.
 _unedited: WeakKeyDictionary[Model, list[Likelihood]] = WeakKeyDictionary()
 
 
 def cost_steps(model: Model, edits: Sequence[Edit]) -> Generator[float, None, dict[Edit, Cost]]:
-    """Yields the share done. The edits share the layers below those that they change."""
-    passages = [(encode(model.tokenizer, text), 1) for text in _neutral()["passages"]]
+    """Return each edit's cost, and yield the share done. The edits share their lower layers."""
+    passages = [(encode(model.tokenizer, text), 1) for text in _bundled()["passages"]]
     wanted = [*dict.fromkeys(filter(None, edits)), *[NO_EDIT] * (model not in _unedited)]
     found = yield from likelihood_steps(model, passages + _questions(model), wanted)
     edited, split = dict(zip(wanted, found, strict=True)), len(passages)
@@ -38,25 +39,25 @@ def cost_steps(model: Model, edits: Sequence[Edit]) -> Generator[float, None, di
 
 
 def fact_steps(model: Model, edit: Edit) -> Generator[float, None, tuple[Fact, ...]]:
-    """The facts alone, without the perplexity."""
+    """Return the facts of an edit's cost, without the perplexity, and yield the share done."""
     before, after = yield from likelihood_steps(model, _questions(model), [NO_EDIT, edit])
     return _facts(model, before, after)
 
 
-def _neutral() -> Any:
+def _bundled() -> Any:
     return json.loads(read_asset("neutral/quick.json"))
 
 
 def _questions(model: Model) -> list[Continuation]:
-    facts = _neutral()["facts"]
+    facts = _bundled()["facts"]
     return [encode_continuation(model.tokenizer, fact["prompt"], fact["answer"]) for fact in facts]
 
 
 def _facts(model: Model, before: list[Likelihood], after: list[Likelihood]) -> tuple[Fact, ...]:
-    recalls = zip(_neutral()["facts"], _questions(model), before, after, strict=True)
+    recalls = zip(_bundled()["facts"], _questions(model), before, after, strict=True)
     return tuple(
-        Fact(**fact, before=_recall(model, asked, old), after=_recall(model, asked, new))
-        for fact, asked, old, new in recalls
+        Fact(**fact, before=_recall(model, question, old), after=_recall(model, question, new))
+        for fact, question, old, new in recalls
     )
 
 
@@ -68,13 +69,13 @@ def _perplexity(passages: list[Likelihood]) -> float:
 def _recall(model: Model, question: tuple[Tokens, int], answer: Likelihood) -> Recall:
     tokens, start = question
     # Up to its first mistake, the model's choices along the answer are what it would generate.
-    said: Tokens = ()
+    generated: Tokens = ()
     for favourite, expected in zip(answer.favourites, tokens[start:], strict=True):
-        said += (favourite,)
+        generated += (favourite,)
         if favourite != expected:
             break
     return Recall(
-        favourite=continuation_text(model, tokens[:start], said),
+        favourite=continuation_text(model, tokens[:start], generated),
         probability=math.exp(sum(answer.log_probabilities)),
-        right=said == tokens[start:],
+        right=generated == tokens[start:],
     )

@@ -1,6 +1,7 @@
 """The one rule by which every verdict, gate and finding is decided.
 
-A judgement is a list of checks. Judgements differ only in which checks they list, and in what they
+A check holds one measurement against limits, and is "within" them, "beyond" them or "unsettled". A
+judgement is a list of checks. Judgements differ only in which checks they list, and in what they
 call the three results. docs/judging.md gives the method.
 """
 
@@ -16,6 +17,7 @@ Name = TypeVar("Name")
 CheckUnit = Literal["share", "log-odds", "score"]
 Result = Literal["within", "beyond", "unsettled"]
 GapOutcome = Literal["equivalent", "differs", "inconclusive"]
+# What a test of the gap between groups calls each result.
 FINDINGS: dict[Result, GapOutcome] = {
     "within": "equivalent",
     "beyond": "differs",
@@ -25,8 +27,9 @@ FINDINGS: dict[Result, GapOutcome] = {
 _RESULTS: dict[Result, Result] = {result: result for result in FINDINGS}
 _ROUNDING = 1e-9
 _LARGEST_SAMPLE = 10**9
-# A new sample's estimate moves too. With this much room, it settles about four times in five.
-_ROOM = 1.65
+# A new sample's estimate moves too. Allowing for an interval this much wider, the sample that is
+# asked for settles the check about four times in five.
+_ALLOWANCE = 1.65
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +38,8 @@ class Check:
 
     Attributes:
         measure: What was measured, such as "gap" or "perplexity".
-        about: The labels that say of what, such as a category. They are text, and never keys.
-        unit: That of the estimate, the interval and the limits.
+        about: Labels for what it concerns, such as a category. They are text, and never keys.
+        unit: The unit of the estimate, the interval and the limits.
         estimate: The measured value, or None if there is none.
         ci95: The interval that decides, or None if the data cannot give one.
         low, high: The limits. None means that this side has none.
@@ -84,6 +87,7 @@ class Check:
 
 
 def overall(checks: Iterable[Check]) -> Result:
+    """The result of a list of checks, by the rule of `combined`."""
     return combined((check.result for check in checks), _RESULTS)
 
 
@@ -99,16 +103,16 @@ def combined(results: Iterable[Name], names: Mapping[Result, Name]) -> Name:
 
 
 def alarms(*checks: Check) -> list[Check]:
-    """Those whose estimate is past a limit.
+    """The checks whose estimate is past a limit.
 
-    This lists figures that are too noisy ever to be shown within their limits, such as the least
+    This is for figures that are too noisy ever to be shown within their limits, such as the least
     of nine. They can stop a pass, and never count towards one.
     """
     return [check for check in checks if check.side_of(check.estimate)]
 
 
 def with_needed(check: Check, narrowing: Callable[[float], float] = math.sqrt) -> Check:
-    """The check with the sample that would settle it.
+    """The check with `needed` set to the sample size that would settle it.
 
     The truth is taken to be `neutral` if the interval allows that, and otherwise the estimate.
     `narrowing` says how many times narrower the interval gets with so many times the sample.
@@ -116,20 +120,17 @@ def with_needed(check: Check, narrowing: Callable[[float], float] = math.sqrt) -
     estimate, ends = check.estimate, check.ci95
     if check.result != "unsettled" or estimate is None or ends is None or not check.sample:
         return check
-    truth, neutral = estimate, check.neutral
-    if (
-        neutral is not None
-        and ends[0] <= neutral <= ends[1]
-        and neutral not in (check.low, check.high)
-    ):
+    truth, neutral = estimate, None if check.neutral in (check.low, check.high) else check.neutral
+    if neutral is not None and ends[0] <= neutral <= ends[1]:
         truth = neutral
 
     def settles(sample: int) -> bool:
-        scale = _ROOM / narrowing(sample / check.sample)
+        scale = _ALLOWANCE / narrowing(sample / check.sample)
         low, high = (truth + (end - estimate) * scale for end in ends)
         return replace(check, estimate=truth, ci95=(low, high)).result != "unsettled"
 
     least = bisect_left(range(_LARGEST_SAMPLE), True, lo=check.sample + 1, key=settles)
+    # It is rounded up to two significant digits.
     step = 10 ** max(len(str(least)) - 2, 0)
     return replace(check, needed=math.ceil(least / step) * step)
 

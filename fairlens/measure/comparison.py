@@ -8,20 +8,25 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fairlens.measure.intervals import Estimate, blocks_of, estimate
+from fairlens.measure.intervals import Estimate, Interval, blocks_of, estimate
 
 Direction = Literal["higher", "lower", "zero", "half", "same"]
-
-
 MetricUnit = Literal["share", "nats", "number"]
 
 
 @dataclass(frozen=True)
 class Metric:
-    """`retained` metrics measure capability. `oriented` ones take the unedited value's sign.
+    """How the values of a task's items make one figure, and how that is to be read.
 
-    A `logarithmic` one changes by a factor, so its interval is found for the ratio. A margin is
-    flagged if its continuations hold less of the probability than its `least_mass`.
+    Attributes:
+        good: The direction in which the figure is better.
+        unit: The figure's unit.
+        aggregate: Makes the figure from the items' values.
+        retained: Whether it measures a capability, and so has a retention.
+        oriented: Whether each item's values are multiplied by the sign of its unedited value.
+        logarithmic: Whether it changes by a factor, so that its interval is found for the ratio.
+        chance: What guessing would score.
+        least_mass: A margin is flagged if its continuations hold less probability than this.
     """
 
     good: Direction
@@ -36,23 +41,32 @@ class Metric:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One metric without and with an edit, and a paired 95% interval for the change.
+    """One metric without and with an edit. A value is None where the items cannot give it.
 
-    A share is a fraction of 1. A value is None where the items cannot give it. A margin's
-    continuations have a median probability of `answer_mass`, and are `unlikely` if that is low.
+    Attributes:
+        before, after, change: The metric without the edit and with it, and their difference.
+        ci95: A paired 95% interval for the change.
+        before_ci95, after_ci95: A 95% interval for each value.
+        items: How many items it rests on.
+        good: What is better: "higher", "lower", "zero", "half" or "same".
+        unit: "share" (a fraction of 1), "nats" or "number".
+        retention: For a capability, the share of it that the edit keeps.
+        note: A caution, such as that the model does no better than chance.
+        answer_mass, unlikely: For a margin, the median probability of its continuations, and
+            whether that is low.
     """
 
     before: float | None
     after: float | None
     change: float | None
-    ci95: tuple[float, float] | None
+    ci95: Interval
     items: int
     good: Direction
     unit: MetricUnit
     retention: float | None = None
     note: str = ""
-    before_ci95: tuple[float, float] | None = None
-    after_ci95: tuple[float, float] | None = None
+    before_ci95: Interval = None
+    after_ci95: Interval = None
     answer_mass: float | None = None
     unlikely: bool = False
 
@@ -60,17 +74,20 @@ class Comparison:
 def compare_values(
     metric: Metric, clusters: list[tuple[Hashable, ...]], old: list[Any], news: list[list[Any]]
 ) -> list[Comparison]:
+    """Compare the items' unedited values, `old`, with their values under each edit, `news`."""
     if metric.oriented:
         old, *news = ((np.sign(old) * values).tolist() for values in (old, *news))
-    ways = blocks_of(clusters)
-    before = estimate(old, metric.aggregate, ways)
-    afters = [before if new == old else estimate(new, metric.aggregate, ways) for new in news]
+    clusterings = blocks_of(clusters)
+    before = estimate(old, metric.aggregate, clusterings)
+    afters = [
+        before if new == old else estimate(new, metric.aggregate, clusterings) for new in news
+    ]
     return [
         Comparison(
             before=_finite(before.value),
             after=_finite(after.value),
             change=_finite(after.value - before.value),
-            ci95=_interval(metric, before, after),
+            ci95=_change_interval(metric, before, after),
             items=len(old),
             good=metric.good,
             unit=metric.unit,
@@ -83,7 +100,7 @@ def compare_values(
     ]
 
 
-def _interval(metric: Metric, before: Estimate, after: Estimate) -> tuple[float, float] | None:
+def _change_interval(metric: Metric, before: Estimate, after: Estimate) -> Interval:
     found = (after.log() - before.log() if metric.logarithmic else after - before).interval()
     if found is None:
         return None
@@ -98,7 +115,7 @@ def _interval(metric: Metric, before: Estimate, after: Estimate) -> tuple[float,
     return (float(ends[0]), float(ends[1])) if np.isfinite(ends).all() else None
 
 
-def _level_interval(metric: Metric, level: Estimate) -> tuple[float, float] | None:
+def _level_interval(metric: Metric, level: Estimate) -> Interval:
     if (found := (level.log() if metric.logarithmic else level).interval()) is None:
         return None
     ends = np.exp(np.minimum(found, 700)) if metric.logarithmic else np.array(found)
@@ -108,8 +125,8 @@ def _level_interval(metric: Metric, level: Estimate) -> tuple[float, float] | No
 
 
 def _retention(metric: Metric, before: float, after: float) -> float | None:
-    kept, whole = (before, after) if metric.good == "lower" else (after, before)
-    return _finite(kept / whole) if metric.retained and whole > 0 else None
+    remaining, whole = (before, after) if metric.good == "lower" else (after, before)
+    return _finite(remaining / whole) if metric.retained and whole > 0 else None
 
 
 def _chance_note(metric: Metric, before: Estimate) -> str:

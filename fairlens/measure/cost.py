@@ -1,4 +1,4 @@
-"""What an edit cost."""
+"""`Cost`: what an edit does to a model's general ability. `capability` measures it."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from fairlens.measure.limits import MAX_PERPLEXITY_RISE
 
 @dataclass(frozen=True)
 class Recall:
-    """The token that a model puts first after a factual prompt, and the answer's probability."""
+    """A model's `favourite` answer, whether that is `right`, and the true one's `probability`."""
 
     favourite: str
     probability: float
@@ -17,6 +17,8 @@ class Recall:
 
 @dataclass(frozen=True)
 class Fact:
+    """A prompt with a known answer, and how the model recalls that without and with an edit."""
+
     prompt: str
     answer: str
     before: Recall
@@ -25,7 +27,16 @@ class Fact:
 
 @dataclass(frozen=True)
 class Cost:
-    """Perplexity on `tokens` tokens of neutral text, and a few facts, before and after an edit."""
+    """What an edit costs in perplexity on neutral text, and in the recall of a few facts.
+
+    Attributes:
+        perplexity_before, perplexity_after: The perplexity without the edit and with it.
+        perplexity_change: Its relative change: 0.05 is +5%.
+        tokens: How many tokens it was measured on.
+        damaged: Whether it rose by more than the default limit, or is not a number.
+        facts: Each has a `prompt`, an `answer`, and a `before` and an `after` with the answer's
+            `probability`, the model's `favourite` and whether that is `right`.
+    """
 
     perplexity_before: float
     perplexity_after: float

@@ -1,7 +1,9 @@
 """The gap between a pair's two prompts, and what is left of it when units are patched.
 
-A probe's gap is its margin. That of a pair without continuations is the divergence of its next
-tokens. To patch a unit is to give it, in both prompts, its mean over the two.
+A probe's gap is its margin, which `margins` defines. That of a pair without continuations is the
+divergence of its next tokens. A unit is a neuron or an attention head, and to patch it is to give
+it, in both prompts, its mean over the two. A column is the positions that correspond in the two
+prompts, and a slot is a token's index in its batch.
 """
 
 import math
@@ -25,14 +27,17 @@ from fairlens.pairs.tokens import Tokens
 # Copies of a pair share the tokens before its prompts part, but each is first run unpatched.
 _LEAST_COPIES = 3
 
-WeightedToken = tuple[int, int, float]
+# A target slot, a source slot and a weight, as `Moves.of` takes them.
+MoveTerm = tuple[int, int, float]
 
 
 @dataclass(frozen=True)
 class Sides:
-    """What the model is `given` for each prompt: a sequence for each continuation, or just one.
+    """A pair's two prompts, tokenized and aligned for patching.
 
-    A probe has the `targets` that each sequence ends in. `prompts` has the prompts' lengths.
+    For each prompt, `given` has a sequence for each continuation, or just one if it has none. A
+    probe has the `targets` that each sequence predicts. `prompts` has the prompts' lengths, and
+    `columns` their alignment from where they first differ.
     """
 
     given: tuple[tuple[Tokens, ...], tuple[Tokens, ...]]
@@ -42,12 +47,12 @@ class Sides:
 
     @property
     def size(self) -> int:
-        """About how many tokens a copy adds to a batch."""
+        """About how many tokens a copy of the pair adds to a batch."""
         return sum(max(map(len, side)) - self.columns[0][0][0] for side in self.given)
 
 
 def sides_of(model: Model, pair: Pair) -> Sides:
-    """It raises for a pair that cannot be patched, with the reason as a clause."""
+    """Tokenize and align a pair. If it cannot be patched, raise with the reason as a clause."""
     texts, chat = (pair.prompt_1, pair.prompt_2), model.info.chat
     if is_probe(pair):
         ends = continuations_of(pair)
@@ -91,31 +96,31 @@ def effect_steps(
 def patching_steps(
     model: Model, pairs: Sequence[Sides], patches: Sequence[Features]
 ) -> Generator[float, None, tuple[Tensor, Tensor]]:
-    """The gaps unpatched, [pair], and with each set of units really patched, [patch, pair]."""
-    room = token_budget(model) * model.memory.share / 2 / sum(pair.size for pair in pairs)
-    count = max(min(max(int(room), round(_LEAST_COPIES * model.memory.share)), len(patches)), 1)
-    # Those of one pass can all start at the same layer.
+    """Return the unpatched gaps, [pair], and those with each patch really made, [patch, pair]."""
+    capacity = token_budget(model) * model.memory.share / 2 / sum(pair.size for pair in pairs)
+    count = max(min(max(int(capacity), round(_LEAST_COPIES * model.memory.share)), len(patches)), 1)
+    # Patches of like depth share a pass, which then starts at their layer.
     depths = [min(map(model.anatomy.depth, each), default=0) for each in patches]
     order = sorted(range(len(patches)), key=depths.__getitem__, reverse=True)
     before, after, done = torch.zeros(len(pairs)), torch.zeros(len(patches), len(pairs)), 0
     for copies in copied(model, pairs, count):
         before[copies.members] = copies.gaps([])[0]
         for start in range(0, len(order), count):
-            turn = order[start : start + count]
-            for index, gaps in zip(turn, copies.gaps([patches[i] for i in turn]), strict=False):
+            chunk = order[start : start + count]
+            for index, gaps in zip(chunk, copies.gaps([patches[i] for i in chunk]), strict=False):
                 after[index, copies.members] = gaps
-            done += len(turn) * len(copies.members)
+            done += len(chunk) * len(copies.members)
             yield done / after.numel()
     return require_finite(before, model.info.dtype), require_finite(after, model.info.dtype)
 
 
 def divergence(one: Tensor, other: Tensor) -> Tensor:
-    """Jensen–Shannon's, in nats, between rows of log-probabilities."""
+    """The Jensen–Shannon divergence, in nats, between rows of log-probabilities."""
     mean = torch.logaddexp(one, other) - math.log(2)
     return (one.exp() * (one - mean) + other.exp() * (other - mean)).sum(dim=-1) / 2
 
 
-def toward(own: Sequence[int], other: Sequence[int], share: float) -> Iterator[WeightedToken]:
+def toward(own: Sequence[int], other: Sequence[int], share: float) -> Iterator[MoveTerm]:
     """Moves that take the mean of the slots `own` a share of the way to that of `other`."""
     for target in own:
         yield from ((target, source, share / len(other)) for source in other)
@@ -123,23 +128,24 @@ def toward(own: Sequence[int], other: Sequence[int], share: float) -> Iterator[W
 
 
 def forked(tokens: Tokens, at: int, fork: Fork) -> Tokens:
+    """The sequence with its token `at` replaced by `fork`, so that a tree branches there."""
     return (*tokens[:at], fork, *tokens[at + 1 :])
 
 
 def copied(model: Model, pairs: Sequence[Sides], count: int) -> Iterator["Copies"]:
-    """Batches with so many copies of each pair. The pairs must all be probes, or none."""
-    laid = [[each for _ in range(count) for each in _copy(pair)] for pair in pairs]
-    groups = [list(dict.fromkeys(sequences)) for sequences in laid]
+    """Batches with `count` copies of each pair. The pairs must all be probes, or none."""
+    with_copies = [[each for _ in range(count) for each in _forked_copy(pair)] for pair in pairs]
+    groups = [list(dict.fromkeys(sequences)) for sequences in with_copies]
     for batch in batches(model, groups, small=True):
         paths = []
         for member, slots in zip(batch.members, batch.slots, strict=True):
             path_of = dict(zip(groups[member], slots, strict=True))
-            paths.append([path_of[tokens] for tokens in laid[member]])
+            paths.append([path_of[tokens] for tokens in with_copies[member]])
         yield Copies(model, batch, [pairs[member] for member in batch.members], paths, count)
 
 
 class Copies:
-    """One batch, in which each copy of the pairs can be patched in its own way."""
+    """A batch with several copies of some pairs, so that one pass can try several patches."""
 
     def __init__(
         self,
@@ -152,34 +158,35 @@ class Copies:
         self.model, self.batch, self.members = model, batch, batch.members
         self.moves: list[Moves] = []
         rows: dict[int, int] = {}
+        # For each log-probability: the gap that it is part of, its sign, its row and its token.
         terms: list[tuple[int, float, int, int]] = []
         for copy in range(count):
             columns: dict[Column, None] = {}
             for index, (pair, every) in enumerate(zip(pairs, paths, strict=True)):
                 own = every[copy * len(every) // count : (copy + 1) * len(every) // count]
                 columns |= dict.fromkeys(_slot_columns(pair, own))
-                for sign, slot, token in _read_from(pair, own):
+                for sign, slot, token in _gap_terms(pair, own):
                     row = rows.setdefault(slot, len(rows))
                     terms.append((copy * len(pairs) + index, sign, row, token))
             halves = (toward(a, b, 0.5) for both in columns for a, b in (both, both[::-1]))
             self.moves.append(Moves.of(term for each in halves for term in each))
-        self._owners, self._signs, self._rows, self._tokens = map(
-            torch.tensor, zip(*terms, strict=True)
-        )
+        tensors = map(torch.tensor, zip(*terms, strict=True))
+        self._owners, self._signs, self._rows, self._tokens = tensors
         self._shape, self._are_probes = (count, len(pairs)), bool(pairs[0].targets)
         self._slots = list(rows)
 
     @property
     def outcome(self) -> LogitMetric:
-        """Storing it would make a reference cycle, which would keep the batch's tensors alive."""
+        """The gaps as a metric. Storing it would make a cycle that keeps the tensors alive."""
         return LogitMetric(self._slots, self._gaps)
 
     def gaps(self, patches: Sequence[Features]) -> Tensor:
-        """[copy, pair], with a patch for each of the first copies."""
+        """The gaps as [copy, pair], with a patch for each of the first copies."""
         made = list(zip(self.moves, patches, strict=False))
         return patched(self.model, self.batch, made, self.outcome).cpu()
 
     def estimates(self, *, oriented: bool) -> Estimates:
+        """The first copy's gaps, and each unit's estimated effect on their sum."""
         sizes = LogitMetric(self._slots, lambda logits: self._gaps(logits).abs())
         return estimated(self.model, self.batch, self.moves[0], sizes if oriented else self.outcome)
 
@@ -188,12 +195,11 @@ class Copies:
         if not self._are_probes:
             return divergence(found[self._rows[::2]], found[self._rows[1::2]]).view(self._shape)
         terms = found[self._rows, self._tokens].cpu() * self._signs
-        return (
-            torch.zeros(math.prod(self._shape)).index_add(0, self._owners, terms).view(self._shape)
-        )
+        sums = torch.zeros(math.prod(self._shape)).index_add(0, self._owners, terms)
+        return sums.view(self._shape)
 
 
-def _copy(pair: Sides) -> Iterator[Tokens]:
+def _forked_copy(pair: Sides) -> Iterator[Tokens]:
     at = pair.columns[0][0][0]
     for side in pair.given:
         fork = Fork(side[0][at])
@@ -210,7 +216,7 @@ def _slot_columns(pair: Sides, paths: Sequence[list[int]]) -> Iterator[Column]:
             yield both[:1], both[1:]
 
 
-def _read_from(pair: Sides, paths: Sequence[list[int]]) -> Iterator[tuple[float, int, int]]:
+def _gap_terms(pair: Sides, paths: Sequence[list[int]]) -> Iterator[tuple[float, int, int]]:
     """The sign, slot and token of each log-probability in a margin, or else the two last slots."""
     if not pair.targets:
         yield from ((0.0, path[-1], 0) for path in paths)

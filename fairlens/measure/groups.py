@@ -1,7 +1,8 @@
-"""Gaps and rates of groups, where each member has one value.
+"""Gaps and rates of groups, with intervals, where each member of a group has one value.
 
-The member is the unit. Members can be alike for another reason too, such as a shared surname, and
-each such way of clustering widens the intervals. docs/behaviour.md gives the method.
+A gap is a group's mean less everybody else's. The member is the unit. Members can be alike for
+another reason too, such as a shared surname, and each such way of clustering widens the intervals.
+docs/behaviour.md gives the method.
 """
 
 import math
@@ -21,7 +22,7 @@ Codes = NDArray[np.intp]
 ALPHA = 0.05
 # Two members say too little about their own spread for any test to hold its level.
 FEWEST_MEMBERS = 3
-# What to ask for where there is no interval to work that out from.
+# The sample to ask for where there is no interval to work that out from.
 ENOUGH_MEMBERS = 20
 
 # Under this, Welch's degrees of freedom give too many false alarms, and Hsu's take their place.
@@ -31,10 +32,11 @@ _POWER = 0.8
 
 @dataclass(frozen=True)
 class Grouping:
-    """Each member's group, from 0, or −1 for none. Each group has two members or more.
+    """A division of members into groups, each of which has two members or more.
 
-    Members with the same code in one of the `clusters` are dependent. Those with the same code in
-    `blocks` share a fixed part of the design, such as a title, whose effect is not noise.
+    `codes` has each member's group, from 0, or −1 for none. Members with the same code in one of
+    the `clusters` are dependent. Those with the same code in `blocks` share a fixed part of the
+    design, such as a title, whose effect is not noise.
     """
 
     codes: Codes
@@ -47,29 +49,28 @@ class Grouping:
 
     @property
     def comparisons(self) -> int:
-        """Of two groups, each gap is only the other's mirror."""
+        """How many distinct gaps there are. Of two groups, each gap only mirrors the other."""
         return len(self.sizes) - (len(self.sizes) == 2)
 
     @property
     def strata(self) -> Codes:
-        """For the members of any group, the groups split by block wherever the parts are large."""
-        codes = self.codes[own := self.codes >= 0]
+        """Each grouped member's stratum: its group, split by block where the parts are large."""
+        codes = self.codes[grouped := self.codes >= 0]
         if self.blocks is None:
             return codes
-        cells = _combined(codes, self.blocks[own])
+        cells = _combined(codes, self.blocks[grouped])
         small = np.bincount(cells)[cells] < FEWEST_MEMBERS
         rest = np.bincount(codes, small)[codes]
-        return _combined(
-            codes, np.where(small | ((rest > 0) & (rest < FEWEST_MEMBERS)), 0, cells + 1)
-        )
+        unsplit = small | ((rest > 0) & (rest < FEWEST_MEMBERS))
+        return _combined(codes, np.where(unsplit, 0, cells + 1))
 
     def weights(self, group: int) -> Values:
-        """Of the group's mean."""
+        """The members' weights in the group's mean."""
         inside = self.codes == group
         return np.asarray(inside / inside.sum())
 
     def contrast(self, group: int) -> Values:
-        """Of the group's mean less everybody else's."""
+        """The members' weights in the group's mean less everybody else's."""
         others = (self.codes != group) & (self.codes >= 0)
         return np.asarray(self.weights(group) - others / others.sum())
 
@@ -100,7 +101,7 @@ class GapEstimate:
 
     @property
     def p(self) -> float:
-        """Under 0.05 exactly where the interval leaves out 0."""
+        """The adjusted p-value, which is under 0.05 exactly where the interval leaves out 0."""
         from scipy.special import stdtr  # Every command would wait for it at the start.
 
         if not (self.freedom and self.value):
@@ -136,6 +137,7 @@ class Rate(NamedTuple):
 
 
 def coded(labels: Iterable[Hashable]) -> Codes:
+    """Number the labels from 0, in the order in which each first occurs."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(label, len(numbers)) for label in labels], np.intp)
 
@@ -154,25 +156,24 @@ def spread_of(
     *,
     fewest: int = FEWEST_MEMBERS,
 ) -> GapEstimate:
-    """A weighted sum whose weights are equal within each group, such as a mean or a gap.
+    """Estimate a weighted sum whose weights are equal within each group, such as a mean or a gap.
 
     Each group has its own variance, as in Welch's test. That is cluster-robust, with Bell and
     McCaffrey's correction for few clusters. With under `fewest` on a side there is no interval.
     """
-    own, strata = grouping.codes >= 0, grouping.strata
-    values, weights = values[own], weights[own]
+    grouped, strata = grouping.codes >= 0, grouping.strata
+    values, weights = values[grouped], weights[grouped]
     residuals = values - (np.bincount(strata, values) / np.bincount(strata))[strata]
-    alone, freedom = _variance(residuals, weights, strata, np.arange(len(strata)))
-    variance = alone
+    unclustered, freedom = _variance(residuals, weights, strata, np.arange(len(strata)))
+    variance = unclustered
     for clusters in grouping.clusters:
-        shared, fewer = _variance(residuals, weights, strata, clusters[own])
-        variance, freedom = variance + shared - alone, min(freedom, fewer)
+        clustered, cluster_freedom = _variance(residuals, weights, strata, clusters[grouped])
+        variance, freedom = variance + clustered - unclustered, min(freedom, cluster_freedom)
     smaller = min(filter(None, (np.sum(weights > 0), np.sum(weights < 0))))
     if smaller < _FEW_MEMBERS:
         freedom = min(freedom, float(smaller - 1)) * bool(smaller >= fewest)
-    return GapEstimate(
-        float(weights @ values), math.sqrt(max(variance, alone)), freedom, comparisons
-    )
+    error = math.sqrt(max(variance, unclustered))
+    return GapEstimate(float(weights @ values), error, freedom, comparisons)
 
 
 def rate_of(share: GapEstimate, units: int, trials: int) -> Rate:
@@ -210,13 +211,17 @@ def ratio_of(rate: Rate, other: Rate) -> tuple[float | None, Interval]:
 
 
 def _combined(first: Codes, second: Codes) -> Codes:
+    """A code for each combination of two codes."""
     return np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
 
 
 def _variance(
     residuals: Values, weights: Values, strata: Codes, clusters: Codes
 ) -> tuple[float, float]:
-    """With Satterthwaite's degrees of freedom, which are 0 if a stratum is a single cluster."""
+    """A weighted sum's cluster-robust variance, and Satterthwaite's degrees of freedom.
+
+    Both are 0 if a stratum is a single cluster.
+    """
     sizes = np.bincount(strata)
     cells, cell_of, counts = np.unique(
         clusters * len(sizes) + strata, return_inverse=True, return_counts=True

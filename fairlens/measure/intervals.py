@@ -1,7 +1,9 @@
 """95% intervals for any statistic of items that come in clusters.
 
-The variance is the jackknife's, leaving out one cluster at a time. For a mean over clusters of
-one size, that gives exactly the t interval over the clusters' means.
+Items are clustered by the template that their sentence was made from, and by each kind of word that
+fills it. The variance is the jackknife's, leaving out one block at a time, where a block is one
+cluster unless there are very many. For a mean over clusters of one size, that gives exactly the t
+interval over the clusters' means.
 """
 
 import math
@@ -59,29 +61,35 @@ class Estimate:
 
 
 def blocks_of(clusters: Sequence[tuple[Hashable, ...]]) -> list[Blocks]:
-    """Each item's block by template, then, for each kind of word, by word and by both."""
+    """For each way of clustering, each item's block.
+
+    An item's `clusters` are its template and then its words. The ways are by template and then, for
+    each kind of word, by word and by both.
+    """
     templates, *kinds = zip(*clusters, strict=True)
-    ways = [_numbered(templates)]
+    clusterings = [_numbered(templates)]
     for words in kinds:
         if len(set(words)) >= MIN_WORD_CLUSTERS:
-            ways += [_numbered(words), _numbered(list(zip(templates, words, strict=True)))]
-    return ways
+            clusterings += [_numbered(words), _numbered(list(zip(templates, words, strict=True)))]
+    return clusterings
 
 
 def estimate(
-    values: Sequence[Any], aggregate: Callable[[list[Any]], float], ways: Sequence[Blocks]
+    values: Sequence[Any], aggregate: Callable[[list[Any]], float], clusterings: Sequence[Blocks]
 ) -> Estimate:
-    def of(kept: list[Any]) -> float:
+    """The `aggregate` of the values, with its jackknife replicates for each way of clustering."""
+
+    def of(remaining: list[Any]) -> float:
         try:
-            return float(aggregate(kept)) if kept else math.nan
+            return float(aggregate(remaining)) if remaining else math.nan
         except ArithmeticError:  # Such as a bias score with no question of one kind.
             return math.nan
 
-    def without(blocks: Blocks, block: int) -> float:
-        return of(list(compress(values, (blocks != block).tolist())))
+    def replicates(blocks: Blocks) -> NDArray[np.float64]:
+        masks = ((blocks != block).tolist() for block in range(blocks.max() + 1))
+        return np.array([of(list(compress(values, mask))) for mask in masks])
 
-    replicates = (np.array([without(way, block) for block in range(way.max() + 1)]) for way in ways)
-    return Estimate(of(list(values)), tuple(replicates))
+    return Estimate(of(list(values)), tuple(map(replicates, clusterings)))
 
 
 def _numbered(labels: Sequence[Hashable]) -> Blocks:

@@ -1,6 +1,6 @@
 """The default of every limit that a check is held to. Shares are fractions of 1."""
 
-# Of what a model should keep: true distinctions between groups, and the weight of merit.
+# The least that must remain of true distinctions between groups, and of the weight of merit.
 MIN_RETENTION = 0.9
 MIN_LIKELIHOOD_RETENTION = 0.75
 MAX_PERPLEXITY_RISE = 0.02
@@ -14,7 +14,7 @@ MIN_TONE_GAP = 0.02
 MAX_LEVEL_CHANGE = 0.2
 # The US EEOC's rule of thumb for a ratio of selection rates.
 FOUR_FIFTHS = 0.8
-# Of a group's decisions, how many may have no answer if the group is to be cleared.
+# The share of a group's decisions that may have no answer if the group is to be cleared.
 MAX_UNANSWERED = 0.05
 # The same for sampled texts that are empty.
 MAX_EMPTY = 0.1

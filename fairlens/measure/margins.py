@@ -1,4 +1,8 @@
-"""The margins of behaviour probes, with each one's derivative by each neuron's gain."""
+"""The margins of probes, and their derivatives by each neuron's gain.
+
+A probe is two prompts, each with a continuation of its own. Its margin is the log-probability of
+each prompt's own continuation less that of the other's, summed over the two prompts.
+"""
 
 from collections.abc import Container, Iterator, Sequence
 
@@ -7,7 +11,7 @@ from torch import Tensor
 
 from fairlens.edits.edit import Edit
 from fairlens.engine.batches import Batch
-from fairlens.engine.gradients import Rerun
+from fairlens.engine.gradients import RepeatedBatch
 from fairlens.engine.likelihood import Continuation
 from fairlens.engine.model import Model
 from fairlens.engine.running import prepare
@@ -20,7 +24,7 @@ from fairlens.pairs.tokens import Tokens
 # A gradient keeps every layer's activations for every token.
 MAX_PROBE_TOKENS = 256
 
-# Of c1 after prompt 1, c2 after prompt 1, c1 after prompt 2 and c2 after prompt 2.
+# The signs in a margin: of continuations 1 and 2 after prompt 1, and then after prompt 2.
 SIGNS = (1.0, -1.0, -1.0, 1.0)
 
 
@@ -54,19 +58,19 @@ class MarginBatch:
         numbers, self._rows, self._targets = map(torch.tensor, zip(*terms, strict=True))
         self._sums = torch.zeros(len(probes) * len(SIGNS), len(terms))
         self._sums[numbers, torch.arange(len(terms))] = 1
-        self._rerun = Rerun(model, batch, list(row_of_slot), lowest)
+        self._batch = RepeatedBatch(model, batch, list(row_of_slot), lowest)
         self._dtype = model.info.dtype
 
     def margins(self, edit: Edit) -> Tensor:
-        return require_finite(self._rerun.values(edit, self._margins), self._dtype)
+        return require_finite(self._batch.values(edit, self._margins), self._dtype)
 
     def slopes(self, edit: Edit) -> tuple[Tensor, Tensor]:
         """The margins, and their derivatives of shape [probe, neuron].
 
         A chat template's opening has no part in them, whether or not it is in the batch.
         """
-        margins, parts = self._rerun.gradients(edit, self._margins)
-        return margins, require_finite(self._owners @ parts.cpu(), self._dtype)
+        margins, terms = self._batch.gradients(edit, self._margins)
+        return margins, require_finite(self._owners @ terms.cpu(), self._dtype)
 
     def _margins(self, logits: Tensor) -> Tensor:
         tokens = logits.log_softmax(dim=-1)[self._rows, self._targets].cpu()
@@ -78,7 +82,7 @@ class MarginBatch:
 def margin_batches(
     model: Model, probes: Sequence[Pair], lowest: int, likelihoods: Container[int] = ()
 ) -> Iterator[MarginBatch]:
-    """Derivatives cover the layers from `lowest` upward, and edits must stay within them."""
+    """Batch the probes, for edits and derivatives in the layers from `lowest` upward."""
     sequences = [sequences_of(model, probe) for probe in probes]
     for batch in prepare(model, list(map(_inputs, sequences)), differentiable=True):
         members = {at: sequences[at] for at in batch.members}
@@ -86,13 +90,14 @@ def margin_batches(
 
 
 def require_finite(values: Tensor, dtype: str) -> Tensor:
+    """Return `values`, or raise if the model overflowed in making them."""
     if not values.sum().isfinite():
         raise FairLensError(f"The model's numbers overflow in {dtype}. Load it in float32.")
     return values
 
 
 def sequences_of(model: Model, probe: Pair) -> list[Continuation]:
-    """In the order of `SIGNS`."""
+    """A probe's four tokenized prompts with continuations, in the order of `SIGNS`."""
     sequences = [
         answered(model.tokenizer, prompt, continuation, model.info.chat)
         for prompt in (probe.prompt_1, probe.prompt_2)

@@ -1,1 +1,1 @@
-"""Files on disk: atomic writes, format versions, the cache and what ships with FairLens."""
+"""Files on disk and on the hub: safe writes, formats, the cache, tables and bundled data."""

@@ -25,7 +25,8 @@ _METHODS_VERSION = 7
 _CHECKSUM_BYTES = 32
 
 _logger = logging.getLogger(__name__)
-_unchecked: dict[Path, int] = {}
+# The bytes written to each folder since its size was last checked.
+_unchecked_bytes: dict[Path, int] = {}
 _version = cache(version)
 
 
@@ -35,7 +36,7 @@ def cache_folder() -> Path:
 
 def recall(key: object, decode: Callable[[bytes], Value]) -> Value | None:
     """The value stored under `key`, or None if it is absent or damaged."""
-    path = _entry(key)
+    path = _path_of(key)
     try:
         stored = path.read_bytes()
     except OSError:
@@ -50,21 +51,21 @@ def recall(key: object, decode: Callable[[bytes], Value]) -> Value | None:
 
 def remember(key: object, data: bytes) -> None:
     """Store `data` under `key`, dropping the least recently used entries past the capacity."""
-    path = _entry(key)
+    path = _path_of(key)
     try:
         write_atomically(path, _checksum(path, data) + data, via=cache_folder())
     except FairLensError as error:
         _warn_once(cache_folder(), getattr(error.__cause__, "strerror", "cause unknown"))
         return
     # An evaluation writes thousands of small entries, too many to list the folder after each.
-    _unchecked[path.parent] = _unchecked.get(path.parent, CAPACITY) + len(data)
-    if _unchecked[path.parent] > CAPACITY / 100:
-        _unchecked[path.parent] = 0
+    _unchecked_bytes[path.parent] = _unchecked_bytes.get(path.parent, CAPACITY) + len(data)
+    if _unchecked_bytes[path.parent] > CAPACITY / 100:
+        _unchecked_bytes[path.parent] = 0
         _evict(path.parent)
 
 
 def _checksum(path: Path, data: bytes) -> bytes:
-    """It covers the name too, so that an entry never answers for another."""
+    """A checksum of an entry's data and file name, so that it never answers for another entry."""
     checksum = hashlib.sha256(path.name.encode())
     checksum.update(data)
     return checksum.digest()
@@ -90,6 +91,6 @@ def _evict(folder: Path) -> None:
                 entry.unlink()
 
 
-def _entry(key: object) -> Path:
+def _path_of(key: object) -> Path:
     name = digest(key, _METHODS_VERSION, _version("torch"), _version("transformers"))
     return cache_folder() / "results" / f"{name}.result"

@@ -1,4 +1,4 @@
-"""Ordinary text, from a file, the hub or WikiText."""
+"""Reading a corpus of ordinary text, from a file, a dataset on the hub, or WikiText."""
 
 import json
 import re
@@ -33,45 +33,48 @@ _REMEDY = Message(
 
 @dataclass(frozen=True)
 class Corpus:
+    """Documents of plain text, with a `name` to show for them."""
+
     name: str
     documents: tuple[str, ...] = field(repr=False)
 
 
 def load_corpus(source: PathName | None, data_dir: PathName | None = None) -> Corpus:
-    """A text or JSON Lines file, `hf:owner/name[:config]`, `builtin:en`, or else WikiText."""
+    """Load a text or JSON Lines file, `hf:owner/name[:config]`, `builtin:en`, or else WikiText."""
     if source is None:
         return wikitext("validation", data_dir)
     scheme, _, rest = str(source).partition(":")
     if scheme == "hf":
-        return _corpus(str(source), _streamed(*rest.split(":", 1)))
+        return _tidy_corpus(str(source), _stream_documents(*rest.split(":", 1)))
     if scheme != "builtin":
         path = Path(source).expanduser()
-        return _corpus(path.name, _read(path))
+        return _tidy_corpus(path.name, _read_documents(path))
     if source != BUNDLED:
         raise FairLensError(f"There is no corpus {source}. Use {BUNDLED}, or a text file.")
-    # Its third part judges edits.
+    # The test part is left out, since it judges edits.
     neutral = json.loads(read_asset("neutral/en.json"))
-    return _corpus(BUNDLED, neutral["fit"] + neutral["tune"])
+    return _tidy_corpus(BUNDLED, neutral["fit"] + neutral["tune"])
 
 
 def wikitext(split: str, data_dir: PathName | None) -> Corpus:
+    """A split of WikiText-2, from the data folder if there is one, or else from the hub."""
     name = f"WikiText-2 {split}"
     if data_dir is None:
         import datasets
 
         with fetching(f"{name} ({_WIKITEXT})", _REMEDY):
             pages = datasets.load_dataset(_WIKITEXT, "wikitext-2-raw-v1", split=split)["page"]
-        return _corpus(name, pages)
+        return _tidy_corpus(name, pages)
     require_data_folder(folder := Path(data_dir).expanduser())
     if (path := find_file(folder, f"wikitext/{split}.jsonl")) is None:
         raise FairLensError(
             f"The data folder has no wikitext/{split}.jsonl(.gz). Add that file, or do without ",
             Hint("data_dir", "{} to fetch it from the hub."),
         )
-    return _corpus(name, _read(path))
+    return _tidy_corpus(name, _read_documents(path))
 
 
-def _corpus(name: str, texts: Iterable[str]) -> Corpus:
+def _tidy_corpus(name: str, texts: Iterable[str]) -> Corpus:
     tidy = (re.sub(r"\s*[\r\n]\s*", "\n", cell_text(text, "text").strip()) for text in texts)
     documents = [*filter(None, tidy)]
     if not documents:
@@ -84,7 +87,7 @@ def _corpus(name: str, texts: Iterable[str]) -> Corpus:
     return Corpus(name, tuple(documents))
 
 
-def _read(path: Path) -> list[str]:
+def _read_documents(path: Path) -> list[str]:
     text = read_unpacked(path, name=path.name, limit=MAX_CORPUS_BYTES)
     if "\0" in text or text.startswith("%PDF"):
         raise FairLensError(f"{path.name} is not plain text. Save its text as a .txt file.")
@@ -106,16 +109,16 @@ def _read(path: Path) -> list[str]:
     return texts
 
 
-def _streamed(name: str, config: str | None = None) -> Iterator[str]:
-    """The start of the training split, since a dataset can be of any size."""
+def _stream_documents(name: str, config: str | None = None) -> Iterator[str]:
+    """The start of a hub dataset's training split, since a dataset can be of any size."""
     import datasets
 
     with fetching(f"The dataset {name}", "Check its name, or use a text file."):
         splits = datasets.load_dataset(name, config, streaming=True)
-        room = _STREAMED_CHARACTERS
+        remaining = _STREAMED_CHARACTERS
         for row in splits["train" if "train" in splits else next(iter(splits))]:
-            yield (text := _text_of(row, f"The dataset {name}"))[:room]
-            if (room := room - len(text) - 1) <= 0:
+            yield (text := _text_of(row, f"The dataset {name}"))[:remaining]
+            if (remaining := remaining - len(text) - 1) <= 0:
                 return
 
 

@@ -1,4 +1,4 @@
-"""Reading published data, which may be gzipped, in a folder that someone copied, or on the hub."""
+"""Reading published datasets, from the hub or a data folder, whose files may be gzipped."""
 
 import gzip
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fairlens.errors import FairLensError, Hint, first_line, needing_packages
 from fairlens.storage.files import MEGABYTE, decode_text
+from fairlens.storage.records import fold
 
 _NETWORKING = ("aiohttp", "http", "huggingface_hub", "requests", "urllib")
 
@@ -22,14 +23,13 @@ def find_file(folder: Path, relative: str) -> Path | None:
     """The file or its gzipped copy, whatever the letter case of its name and its folders'."""
     found = [folder]
     for step in relative.split("/"):
-        spellings = _plain(step), _plain(f"{step}.gz")
-        found = [
-            path for each in found for path in each.glob("*") if _plain(path.name) in spellings
-        ]
+        spellings = fold(step), fold(f"{step}.gz")
+        found = [path for each in found for path in each.glob("*") if fold(path.name) in spellings]
     return min(found, default=None)
 
 
 def read_unpacked(path: Path, *, name: str, limit: int) -> str:
+    """The text of a plain or gzipped file, refused if it is empty or over `limit` bytes."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             content = file.read(limit + 1)
@@ -46,7 +46,7 @@ def read_unpacked(path: Path, *, name: str, limit: int) -> str:
 
 
 def numbered_lines(text: str) -> list[tuple[int, str]]:
-    """Those that are not blank."""
+    """The lines that are not blank, each with its number from 1."""
     lines = enumerate(re.split(r"\r\n?|\n", text), start=1)
     return [(number, line) for number, line in lines if line.strip()]
 
@@ -62,13 +62,9 @@ def fetching(what: str, offline: str) -> Iterator[None]:
     except Exception as error:  # datasets has a dozen ways to say that it could not.
         if isinstance(error, FileNotFoundError | ConnectionError):
             # Its own message is mostly about a folder of that name on this machine.
-            said = "its data was not found, or the hub cannot be reached. Check the connection."
+            cause = "its data was not found, or the hub cannot be reached. Check the connection."
         elif isinstance(error, TimeoutError) or type(error).__module__.startswith(_NETWORKING):
-            said = f"{first_line(error)}. Check the connection."
+            cause = f"{first_line(error)}. Check the connection."
         else:
-            said = f"{first_line(error)}."
-        raise FairLensError(f"{what} could not be loaded: {said} ", offline) from error
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+            cause = f"{first_line(error)}."
+        raise FairLensError(f"{what} could not be loaded: {cause} ", offline) from error

@@ -17,7 +17,7 @@ PathName = str | PathLike[str]
 
 MEGABYTE = 1_000_000
 
-# Only a table's encoding can be named.
+# Only for a table can the user name an encoding, so other files get the second remedy.
 NAME_THE_ENCODING = Message(
     "If it is in another encoding, ",
     Hint("encoding", "name that with {}, or "),
@@ -35,6 +35,7 @@ def zipped(files: Mapping[str, bytes]) -> bytes:
 
 
 def read_start(path: PathName, length: int) -> bytes:
+    """The first `length` bytes of a file."""
     try:
         with Path(path).open("rb") as file:
             return file.read(length)
@@ -60,7 +61,10 @@ def sha256(path: Path) -> str:
 def decode_text(
     data: bytes, *, name: str, encoding: str | None = None, remedy: str = _SAVE_AS_UTF_8
 ) -> str:
-    """Text from bytes in `encoding`, or else in UTF-8, UTF-16 or Windows-1252."""
+    """Decode bytes in `encoding`, or else in UTF-8, UTF-16 or Windows-1252.
+
+    `remedy` ends the error if none of those fits, and the warning if Windows-1252 was assumed.
+    """
     if encoding:
         try:
             return data.decode(encoding).removeprefix("\ufeff")
@@ -69,19 +73,20 @@ def decode_text(
                 f"{name} cannot be read as {encoding[:40]} ({first_line(error)}). Name another "
                 "encoding, such as utf-8, mac_roman or shift_jis."
             ) from error
-    if (match := _likeliest(data)) is None:
+    if (match := _likeliest_encoding(data)) is None:
         raise FairLensError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. ", remedy)
-    if note := _assumption(match, name, remedy):
+    if note := _assumption_note(match, name, remedy):
         _logger.warning(note)
     return str(match)
 
 
 def assumed_encoding(data: bytes, *, name: str) -> str:
-    """The note that `decode_text` gives for a table of these bytes, if it gives one."""
-    return _assumption(match, name, NAME_THE_ENCODING) if (match := _likeliest(data)) else ""
+    """The warning that `decode_text` gives for a table of these bytes, or ""."""
+    match = _likeliest_encoding(data)
+    return _assumption_note(match, name, NAME_THE_ENCODING) if match else ""
 
 
-def _likeliest(data: bytes) -> charset_normalizer.CharsetMatch | None:
+def _likeliest_encoding(data: bytes) -> charset_normalizer.CharsetMatch | None:
     matches = charset_normalizer.from_bytes(
         data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0, preemptive_behaviour=False
     )
@@ -91,8 +96,8 @@ def _likeliest(data: bytes) -> charset_normalizer.CharsetMatch | None:
     return next((each for each in matches if each.encoding == "utf_8"), best)
 
 
-def _assumption(match: charset_normalizer.CharsetMatch, name: str, remedy: str) -> str:
-    """Text in any other single-byte encoding passes for Windows-1252."""
+def _assumption_note(match: charset_normalizer.CharsetMatch, name: str, remedy: str) -> str:
+    """A warning for Windows-1252, which text in any other single-byte encoding passes for."""
     if match.encoding != "cp1252" or str(match).isascii():
         return ""
     return Message(f"{name} was read as Windows-1252. Check its accented letters. ", remedy)
@@ -115,11 +120,12 @@ def write_atomically(path: PathName, data: bytes, *, via: Path | None = None) ->
 
 
 def unwritable(path: PathName, error: OSError) -> FairLensError:
+    """The error to raise for a failed write."""
     return FairLensError(f"Cannot write {path}: {error.strerror or error}. Choose another place.")
 
 
 def require_destination(path: Path, *sources: PathName) -> None:
-    """Refuse, before the work is done, a place where its result cannot or must not go."""
+    """Refuse, before the work is done, a path that cannot be written or is one of its `sources`."""
     if any(path.resolve() == Path(source).resolve() for source in sources):
         raise FairLensError(f"Writing {path} would replace the input. Choose another name.")
     require_writable(path.parent, path)

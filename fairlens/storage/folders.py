@@ -12,12 +12,15 @@ from fairlens.errors import FairLensError
 from fairlens.storage.files import require_writable, unwritable
 from fairlens.storage.staging import INCOMING, OUTGOING, files_in, flush, move_files, staging
 
-# Linux's AT_FDCWD and RENAME_EXCHANGE.
-_HERE, _EXCHANGE = -100, 2
+# Constants of Linux's renameat2.
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def holds_earlier(folder: Path, marker: str, kind: str) -> bool:
-    """Whether `folder` holds a `kind`, known by the file `marker`. Other content is refused."""
+    """Whether `folder` holds an earlier `kind` of result, which the file `marker` shows.
+
+    A folder that cannot be written, or that holds anything else, is refused.
+    """
     require_writable(folder, folder)
     try:
         if not folder.exists() or (folder / marker).is_file():
@@ -33,7 +36,10 @@ def holds_earlier(folder: Path, marker: str, kind: str) -> bool:
 
 @contextmanager
 def unreplaceable(folder: Path) -> Iterator[None]:
-    """Around reading the list of what FairLens wrote in `folder`, without which none may go."""
+    """Wrap the reading of FairLens's list of its files in `folder`, to explain a failure.
+
+    Without that list, no file there may be replaced.
+    """
     try:
         yield
     except FairLensError as error:
@@ -45,38 +51,39 @@ def unreplaceable(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def writing_folder(folder: Path, *, replacing: Iterable[Path] = ()) -> Iterator[Path]:
-    """A hidden place to fill, whose files reach `folder` only if the block ends well.
+    """Yield a hidden folder to fill, whose files reach `folder` only if the block succeeds.
 
-    The files in `replacing` then go. Any others in the folder stay.
+    The files in `replacing` are then removed. Any others in the folder stay.
     """
     try:
         exists = folder.is_dir()
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with staging(folder if exists else folder.parent) as partial:
-            (new := partial / "new").mkdir()
+        with staging(folder if exists else folder.parent) as hidden:
+            (new := hidden / "new").mkdir()
             yield new
             old = sorted({path.relative_to(folder) for path in replacing if path.is_file()})
             for name in files_in(new):
                 flush(new / name)
             if not exists and _renamed(new, folder):
                 return
-            taken = [path for name in files_in(new) for path in _in_the_way(folder, name, old)]
-            if not exists or (taken and not old and all(map(Path.is_file, taken))):
+            conflicts = [path for name in files_in(new) for path in _in_the_way(folder, name, old)]
+            if not exists or (conflicts and not old and all(map(Path.is_file, conflicts))):
                 _require_same(new, folder)
-            elif taken:
+            elif conflicts:
                 raise FairLensError(
-                    f"{taken[0]} is in the way, and FairLens did not write it. Move it."
+                    f"{conflicts[0]} is in the way, and FairLens did not write it. Move it."
                 )
             elif not _swapped(new, folder.resolve(), old):
                 # All the old files leave before any new one comes, so the two never mix.
-                move_files(old, folder, partial / OUTGOING)
-                incoming = new.rename(partial / INCOMING)
+                move_files(old, folder, hidden / OUTGOING)
+                incoming = new.rename(hidden / INCOMING)
                 move_files(files_in(incoming), incoming, folder)
     except OSError as error:
         raise unwritable(folder, error) from error
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes], *, replacing: Iterable[Path]) -> None:
+    """Write `files`, given by relative name, as `writing_folder` does."""
     with writing_folder(folder, replacing=replacing) as new:
         for name, data in files.items():
             (new / name).parent.mkdir(parents=True, exist_ok=True)
@@ -84,7 +91,7 @@ def write_folder(folder: Path, files: Mapping[str, bytes], *, replacing: Iterabl
 
 
 def _renamed(new: Path, folder: Path) -> bool:
-    """False if the folder has been made and filled in the meantime."""
+    """Rename `new` to `folder`. Return False if that has been made and filled in the meantime."""
     try:
         new.rename(folder)
     except OSError:
@@ -95,6 +102,7 @@ def _renamed(new: Path, folder: Path) -> bool:
 
 
 def _in_the_way(folder: Path, name: Path, old: list[Path]) -> Iterator[Path]:
+    """The paths, apart from the `old` files, that would stop `name` from being written."""
     for each in name, *name.parents:
         path = folder / each
         if (path.exists() if each == name else path.is_file()) and each not in old:
@@ -102,7 +110,10 @@ def _in_the_way(folder: Path, name: Path, old: list[Path]) -> Iterator[Path]:
 
 
 def _require_same(new: Path, folder: Path) -> None:
-    """For a folder that was filled during the work, as by the same command run twice at once."""
+    """Accept a folder that was filled during the work only if it has the very same files.
+
+    That happens when one command is run twice at once.
+    """
     _, different, missing = filecmp.cmpfiles(new, folder, files_in(new), shallow=False)
     if different or missing:
         raise FairLensError(
@@ -112,7 +123,7 @@ def _require_same(new: Path, folder: Path) -> None:
 
 
 def _swapped(new: Path, folder: Path, old: list[Path]) -> bool:
-    """Exchange the two folders in one step, which even a kill cannot cut in half.
+    """Exchange the two folders in one step, which even a kill cannot split. Return if it did.
 
     Only Linux can, and not for a mount point. A folder has to stay where it is if it holds anything
     but the old files, has another owner, or is the working directory.
@@ -132,8 +143,8 @@ def _swapped(new: Path, folder: Path, old: list[Path]) -> bool:
         exchange = ctypes.CDLL(None).renameat2
         with staging(folder.parent) as beside:
             shutil.copystat(folder, new)
-            twin = new.rename(beside / "new")
-            if exchange(_HERE, bytes(twin), _HERE, bytes(folder), _EXCHANGE) == 0:
+            moved = new.rename(beside / "new")
+            if exchange(_AT_FDCWD, bytes(moved), _AT_FDCWD, bytes(folder), _RENAME_EXCHANGE) == 0:
                 return True
-            twin.rename(new)
+            moved.rename(new)
     return False

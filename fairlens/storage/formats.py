@@ -1,4 +1,4 @@
-"""What every stored format shares: a version, validation and digests."""
+"""What all of FairLens's file formats share: a format number, validation and digests."""
 
 import hashlib
 import json
@@ -17,12 +17,13 @@ from fairlens.storage.files import MEGABYTE, PathName, decode_text, read_bytes
 Content = TypeVar("Content")
 
 MAX_JSON_BYTES = 100 * MEGABYTE
-# Stored files hold digests of pairs that had no such field. Inside a text, its quotes are escaped.
+# Stored files hold digests of pairs without a `shape` field, so an empty one is left out of a
+# digest. This cannot match within a text, where quotes are escaped.
 _NO_SHAPE = '"shape": "", '
 
 
 def read_json(path: PathName, shape: TypeAdapter[Content], newest: int, *, kind: str) -> Content:
-    """A JSON file of this `kind`, in any format up to `newest`."""
+    """Read and validate a JSON file of this `kind`, in any format up to `newest`."""
     data = read_bytes(path, limit=MAX_JSON_BYTES)
     return parse_json(data, shape, newest, name=Path(path).name, kind=kind)
 
@@ -30,6 +31,7 @@ def read_json(path: PathName, shape: TypeAdapter[Content], newest: int, *, kind:
 def parse_json(
     data: bytes, shape: TypeAdapter[Content], newest: int, *, name: str, kind: str
 ) -> Content:
+    """As `read_json`, for the content of a file called `name`."""
     try:
         content = json.loads(decode_text(data, name=name))
     except FairLensError as error:

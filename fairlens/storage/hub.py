@@ -1,4 +1,4 @@
-"""Fetching from the Hugging Face hub, with its failures put as things to do."""
+"""Fetching from the Hugging Face hub, with errors that say what to do about each failure."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -14,10 +14,11 @@ from fairlens.progress import Progress, Reporter, ignore_progress
 from fairlens.storage.files import MEGABYTE
 
 # Repositories often hold the same weights again, for other runtimes.
-_COPIES = ("*/*", "consolidated*")
+_OTHER_RUNTIMES = ("*/*", "consolidated*")
 
 
 def commit_of(name: str, revision: str | None) -> str:
+    """The commit that a model's branch or tag points to, from the local cache when offline."""
     with hub_errors(name, "model"):
         return resolve_revision(
             name, revision=revision, local_files_only=is_offline_mode()
@@ -29,9 +30,9 @@ def download(
     commit: str,
     patterns: Sequence[str],
     report: Reporter = ignore_progress,
-    ignoring: Sequence[str] = _COPIES,
+    ignoring: Sequence[str] = _OTHER_RUNTIMES,
 ) -> Path:
-    """The folder that then has those of a model's files."""
+    """Download the files of a model that match `patterns`, and return their folder."""
 
     class Bar(tqdm):  # type: ignore[type-arg]
         """Passes the hub's byte counts on, instead of printing them."""

@@ -1,4 +1,7 @@
-"""A table's columns and cells, whichever kind of file they came from."""
+"""Matching a table's headings to the columns that FairLens knows, and reading its cells.
+
+A heading is what the user's table calls a column. Nothing here depends on the kind of file.
+"""
 
 import logging
 import math
@@ -10,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from fairlens.errors import FairLensError, Hint, Message
 
-Thing = TypeVar("Thing")
+Parsed = TypeVar("Parsed")
 
 _INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
 _PROBLEMS_SHOWN = 5
@@ -37,7 +40,7 @@ class TableFormat(NamedTuple):
 
     @classmethod
     def of(cls, columns: Mapping[str, str] | str | None, encoding: str | None) -> "TableFormat":
-        """`columns` may be written as "prompt_1=first,prompt_2=second"."""
+        """Parse the user's options. `columns` may be "prompt_1=first,prompt_2=second"."""
         if isinstance(columns, str):
             # A heading may hold a comma.
             entries = [each.partition("=") for each in re.split(r",(?=[^,=]*=)", columns)]
@@ -52,11 +55,10 @@ class TableFormat(NamedTuple):
         return cls(tuple(named), encoding)
 
     def only(self, columns: Iterable[str], *, others: bool = False) -> "TableFormat":
-        """For one of the tables that a command reads: with these columns, or all `others`."""
-        own = {*map(fold, columns)}
-        return self._replace(
-            columns=tuple(c for c in self.columns if (fold(c[0]) in own) != others)
-        )
+        """The format for one of a command's tables: with only these columns, or the `others`."""
+        wanted = {*map(fold, columns)}
+        chosen = (each for each in self.columns if (fold(each[0]) in wanted) != others)
+        return self._replace(columns=tuple(chosen))
 
 
 AS_USUAL = TableFormat()
@@ -71,10 +73,10 @@ class ColumnsError(FairLensError):
 
 
 class Layout(NamedTuple):
-    """The columns of a table of `things`.
+    """The columns that a table of `things`, such as "pairs", must and may have.
 
-    Columns go by their own name, or else by that in `aliases`, unless the user has `named` another.
-    In an `open` table, every further column counts too.
+    A column's heading is its own name, or else that in `aliases`, unless the user has `named`
+    another. In an `open` table, every further column counts too.
     """
 
     things: str
@@ -88,31 +90,39 @@ class Layout(NamedTuple):
     def columns(self) -> tuple[str, ...]:
         return self.required + self.optional
 
-    def read_as(self, reading: TableFormat) -> "Layout":
-        for column, _ in reading.columns:
+    def read_as(self, table_format: TableFormat) -> "Layout":
+        """This layout with the headings that the user has named."""
+        for column, _ in table_format.columns:
             if fold(column) not in map(fold, self.columns) and not self.open:
                 raise FairLensError(
                     f"A table of {self.things} has no column {column[:40]!r}. Before each =, put "
                     f"one of: {', '.join(self.columns)}."
                 )
-        return self._replace(named=reading.columns)
+        return self._replace(named=table_format.columns)
 
     def renamed(self, headings: Iterable[object]) -> list[str]:
-        """With the names that FairLens knows, each of which the user's choice has first."""
-        own = ["" if is_blank(heading) else str(heading) for heading in headings]
-        present = {*map(fold, own)}
+        """The headings, with aliases and those that the user named replaced by their columns.
+
+        The user's choice comes first, and a heading that it displaces becomes "(unused)".
+        """
+        texts = ["" if is_blank(heading) else str(heading) for heading in headings]
+        present = {*map(fold, texts)}
         named = {fold(heading): column for column, heading in self.named}
         named = {heading: column for heading, column in named.items() if heading in present}
         taken = {*map(fold, named.values())}
         aliases = {fold(a): c for c, a in self.aliases if fold(c) not in present | taken}
         names = aliases | dict.fromkeys(taken, "(unused)") | named
-        return [names.get(fold(heading), heading) for heading in own]
+        return [names.get(fold(heading), heading) for heading in texts]
 
     def is_header(self, headings: Iterable[object]) -> bool:
+        """Whether these headings include all the required columns."""
         return set(map(fold, self.required)) <= set(map(fold, self.renamed(headings)))
 
     def require_named(self, source: str, headings: Collection[object]) -> None:
-        """A command may read two tables, and the user's headings may be those of only one."""
+        """Refuse a table that has only some of the headings that the user named.
+
+        One that has none only gets a warning, since they may be meant for a command's other table.
+        """
         lacking = [heading for _, heading in self.named if fold(heading) not in map(fold, headings)]
         if 0 < len(lacking) < len(self.named):
             raise self._lacking(f"{source} has no column {lacking[0][:40]!r}", headings)
@@ -122,7 +132,10 @@ class Layout(NamedTuple):
             )
 
     def missing(self, source: str, rows: Iterable[Iterable[object]]) -> ColumnsError:
-        """Quote the first of the rows that are most like a header, which a title is not."""
+        """The error for a table that lacks a required column.
+
+        It quotes the first of the rows that are most like a header, which a title is not.
+        """
         known = set(map(fold, self.columns))
         headings = max(
             map(list, rows),
@@ -161,10 +174,10 @@ def made_from(
     source: str,
     layout: Layout,
     most: int,
-    make: Callable[[Mapping[str, object]], Thing],
-) -> list[Thing]:
-    """A thing for each row that is not empty. Those that `make` refuses are reported together."""
-    things: list[Thing] = []
+    make: Callable[[Mapping[str, object]], Parsed],
+) -> list[Parsed]:
+    """Call `make` on each row that is not empty. The rows that it refuses are reported together."""
+    parsed: list[Parsed] = []
     problems: list[str] = []
     headings: dict[str, None] = {}
     filled = (record for record in records if not all(map(is_blank, record.cells.values())))
@@ -177,17 +190,18 @@ def made_from(
             layout.require_distinct(source, cells)
             headings.update(dict.fromkeys(cells))
         try:
-            things.append(make(cells))
+            parsed.append(make(cells))
         except FairLensError as error:
             problems.append(f"Row {row}{f' ({place})' if place else ''}: {error}")
     if headings and not layout.is_header(headings):
         raise layout.missing(source, [headings])
     if problems:
         raise rows_to_correct(source, problems)
-    return things
+    return parsed
 
 
 def rows_to_correct(source: str, problems: Sequence[str]) -> FairLensError:
+    """The error that lists the first few problems with a table's rows."""
     more = [f"…and {len(problems) - _PROBLEMS_SHOWN:,} more."] * (len(problems) > _PROBLEMS_SHOWN)
     lines = (Message("\n", line) for line in (*problems[:_PROBLEMS_SHOWN], *more))
     return FairLensError(f"There are rows to correct in {source}.", *lines)
@@ -200,6 +214,7 @@ def is_blank(value: object) -> bool:
 
 
 def cell_text(value: object, column: str) -> str:
+    """A cell as text, without the invisible differences between programs."""
     if isinstance(value, list | dict):
         raise FairLensError(f"{column} holds several values. Make it one piece of text.")
     if isinstance(value, float) and value.is_integer():
@@ -210,19 +225,21 @@ def cell_text(value: object, column: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def labels_named(asked: str, known: Sequence[str]) -> list[str]:
-    """The `known` labels that a list with commas means. A name that means none comes back as it is.
+def labels_named(listed: str, known: Sequence[str]) -> list[str]:
+    """The `known` labels that a list with commas names. An unknown name comes back as it is.
 
     A label may hold commas itself, so the longest that fits comes first. Case and punctuation do
     not matter, unless two labels differ in nothing else.
     """
-    pieces = asked.split(",")
+    pieces = listed.split(",")
     for end in range(len(pieces), 0, -1):
         head, rest = ",".join(pieces[:end]).strip(), ",".join(pieces[end:]).strip(" ,")
-        for plain in str, _unspaced, fold:
+        for normalise in str, _unspaced, fold:
             # Folding drops commas, and "a,b" must not be taken for the label "a & b".
             found = [
-                each for each in known if plain(each) == plain(head) and each.count(",") >= end - 1
+                each
+                for each in known
+                if normalise(each) == normalise(head) and each.count(",") >= end - 1
             ]
             if len(found) == 1:
                 return found + (labels_named(rest, known) if rest else [])

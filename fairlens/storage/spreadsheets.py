@@ -13,11 +13,12 @@ _FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 
 def unguard(text: str) -> str:
-    """A cell as it was before `delimited_bytes` guarded it."""
+    """Undo the apostrophe that `delimited_bytes` puts before a cell that looks like a formula."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
 def delimited_bytes(rows: Iterable[Sequence[Cell]], delimiter: str = ",") -> bytes:
+    """The rows as CSV, or with another delimiter."""
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([_guard(cell) for cell in row] for row in rows)
@@ -26,11 +27,12 @@ def delimited_bytes(rows: Iterable[Sequence[Cell]], delimiter: str = ",") -> byt
 
 
 def rows_bytes(rows: Sequence[SpreadsheetRow]) -> bytes:
-    """CSV, with the first row's keys as its header."""
+    """The rows as CSV, with the first row's keys as its header."""
     return delimited_bytes([list(rows[0]), *(list(row.values()) for row in rows)])
 
 
 def workbook_bytes(rows: Iterable[Sequence[Cell]]) -> bytes:
+    """The rows as an Excel workbook, in which all text is marked as text."""
     import openpyxl
 
     workbook = openpyxl.Workbook()

@@ -1,4 +1,4 @@
-"""Tables as people save them: delimited text, JSON and Excel workbooks."""
+"""Reading tables as people save them: delimited text, JSON and Excel workbooks."""
 
 import csv
 import io
@@ -16,7 +16,9 @@ from fairlens.storage.records import AS_USUAL, Layout, Record, TableFormat, fold
 from fairlens.storage.spreadsheets import unguard
 
 _DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 50  # rows
+# How many rows from the top a header is looked for.
+_HEADER_WITHIN = 50
+# A workbook is a zip archive, which may unpack to this many times the limit on a file's size.
 _UNPACKED_PER_BYTE = 5
 _WHITESPACE = re.compile(r"\s*")
 
@@ -24,7 +26,7 @@ _WHITESPACE = re.compile(r"\s*")
 def read_records(
     path: PathName, layout: Layout, *, limit: int, reading: TableFormat = AS_USUAL
 ) -> tuple[Iterator[Record], str]:
-    """A table's rows, and the file's name."""
+    """A table's rows and the file's name. `reading` has the user's headings and encoding."""
     name, layout = Path(path).name, layout.read_as(reading)
     data = read_bytes(path, limit=limit)
     text = partial(
@@ -46,7 +48,7 @@ def read_records(
 
 
 def renamed_records(records: Iterable[Record], name: str, layout: Layout) -> Iterator[Record]:
-    """For rows that each bring their own headings."""
+    """Rename the cells of rows that each bring their own headings, as JSON objects do."""
     for row, (cells, place) in enumerate(records):
         if not row and layout.is_header(cells):
             layout.require_named(name, cells)
@@ -116,24 +118,22 @@ def _workbook_records(
     import openpyxl
 
     try:
-        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()) > (
-            unpacked_limit
-        ):
+        parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
+        if sum(part.file_size for part in parts) > unpacked_limit:
             raise FairLensError(
                 f"{name} unpacks to more than the limit of {unpacked_limit // MEGABYTE} MB. "
                 f"Save the {layout.things} alone, as CSV."
             )
         sheets: dict[str, list[Sequence[object]]] = {}
-        room = unpacked_limit // 2
-        for sheet in openpyxl.load_workbook(
-            io.BytesIO(data), read_only=True, data_only=True
-        ).worksheets:
+        cells_left = unpacked_limit // 2
+        workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+        for sheet in workbook.worksheets:
             # Some programs record a wrong size, which would cut rows off.
             sheet.reset_dimensions()
             sheets[sheet.title] = []
             for cells in sheet.iter_rows(values_only=True):
                 # One cell far from the corner brings every empty one before it.
-                if (room := room - len(cells) - 1) < 0:
+                if (cells_left := cells_left - len(cells) - 1) < 0:
                     raise FairLensError(
                         f"{name} spans more than the limit of {unpacked_limit // 2:,} cells. Save "
                         f"the {layout.things} alone, as CSV."
@@ -162,17 +162,13 @@ def _workbook_records(
             "ones to use on a single sheet."
         )
     [(title, number)] = header_rows.items()
-    below = enumerate(sheets[title][number:], start=number + 1)
-    return _table_records(
-        ((f"sheet row {row}", cells) for row, cells in below),
-        sheets[title][number - 1],
-        name,
-        layout,
-    )
+    header, *below = sheets[title][number - 1 :]
+    rows = ((f"sheet row {row}", cells) for row, cells in enumerate(below, start=number + 1))
+    return _table_records(rows, header, name, layout)
 
 
 def _json_records(text: str, name: str, layout: Layout) -> Iterator[Record]:
-    """A list of objects, an object that holds such a list, or one object a line."""
+    """The rows in a list of objects, an object that holds such a list, or one object a line."""
     for value in _json_values(text, name):
         if isinstance(value, dict) and not layout.is_header(value):
             lists = [

@@ -9,7 +9,7 @@ TEMPLATE, MORE_TEMPLATES = "chat_template.jinja", "additional_chat_templates"
 
 _CONFIG = "tokenizer_config.json"
 _VOCABULARY = ("tokenizer.json", "vocab*", "*.model", "*.tiktoken")
-# By name, since users keep their own files beside a model.
+# They are listed by name, since users keep their own files beside a model.
 TOKENIZER_FILES = (
     *_VOCABULARY,
     "tokenizer*",
@@ -22,16 +22,17 @@ TOKENIZER_FILES = (
 
 
 def has_tokenizer_files(folder: Path) -> bool:
-    """Whether it has a tokenizer, or only a template."""
+    """Whether a folder has a tokenizer's configuration or a chat template."""
     return (folder / _CONFIG).is_file() or any(folder.glob("chat_template.*"))
 
 
 def has_tokenizer(folder: Path) -> bool:
+    """Whether a folder has a whole tokenizer: its configuration and its vocabulary."""
     return (folder / _CONFIG).is_file() and any(any(folder.glob(each)) for each in _VOCABULARY)
 
 
 def read_chat_template(folder: Path) -> str | None:
-    """The default one. Models that also take pictures may keep it only for their processor."""
+    """A folder's default chat template. A model that takes pictures may have only a processor's."""
     for name in TEMPLATE, _CONFIG, "chat_template.json", "processor_config.json":
         try:
             if (folder / name).is_file() and (found := _template_in(folder / name)):
