@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-CPU = torch.device("cpu")
+CPU, META = torch.device("cpu"), torch.device("meta")
 MEMORY_BYTES = 80 * 10**9
 
 _CUDA = {
@@ -65,42 +65,45 @@ class _Devices(TorchFunctionMode):
         if name == "__deepcopy__":
             return _mark(function(*arguments), _device_of(arguments[0]))
 
+        given = _tensors(arguments)
         if (asked := options.get("device")) is not None:
             device = _numbered(asked)
             options["device"] = CPU if device.type == "cuda" else device
-            if name == "as_tensor" and any(_device_of(t) != device for t in _tensors(arguments)):
+            if name == "as_tensor" and any(_device_of(each) != device for each in given):
                 return _mark(function(*arguments, **options).clone(), device)
         else:
-            device = _common_device(name, arguments, options)
+            device = _common_device(name, arguments, given + _tensors([*options.values()]))
         if device.type == "cuda" and options.get("generator") is not None:
             raise RuntimeError("Expected a 'cuda' device type for generator but found 'cpu'")
         result = function(*arguments, **options)
-        return result if name in ("tolist", "item") else _mark(result, device, arguments)
+        return result if name in ("tolist", "item") else _mark(result, device, given)
 
 
-def _common_device(name, arguments, options):
+def _common_device(name, arguments, given):
     """Indices and single numbers may stay on the CPU, as may what is assigned to a slice."""
-    given = list(_tensors([arguments, list(options.values())]))
-    devices = {_device_of(each) for each in given if each.dim() or _device_of(each) != CPU}
-    if name in _INDEXING:
-        own, indices = _device_of(arguments[0]), list(_tensors(arguments[1]))
+    devices = {*map(_device_of, given)}
+    if len(devices) > 1 and name in _INDEXING:
+        own, indices = _device_of(arguments[0]), _tensors(arguments[1])
         devices = {own} | ({*map(_device_of, indices)} - {CPU})
         if any(index.dim() for index in indices):
             devices |= {_device_of(each) for each in _tensors(arguments[2:]) if each.dim()}
-    elif given and name.endswith("_") and not name.endswith("__"):
-        devices.add(_device_of(given[0]))
-    if len(devices := devices - {torch.device("meta")}) > 1:
+    elif len(devices) > 1:
+        devices = {_device_of(each) for each in given if each.dim() or _device_of(each) != CPU}
+        if name.endswith("_") and not name.endswith("__"):
+            devices.add(_device_of(given[0]))
+    devices.discard(META)
+    if len(devices) > 1:
         raise RuntimeError(f"{name} expected all tensors on one device, but found {devices}")
     return next(iter(devices), CPU)
 
 
 def _attribute(getter, tensor):
-    device, name = _device_of(tensor), getter.__self__.__name__
+    name = getter.__self__.__name__
     if name == "device":
-        return device
+        return _device_of(tensor)
     if name in ("is_cpu", "is_cuda"):
-        return name == f"is_{device.type}"
-    return _mark(getter(tensor), device) if name == "grad" else getter(tensor)
+        return name == f"is_{_device_of(tensor).type}"
+    return _mark(getter(tensor), _device_of(tensor)) if name == "grad" else getter(tensor)
 
 
 def _moved(name, tensor, *arguments, copy=False, **options):
@@ -127,14 +130,14 @@ def _numbered(device):
 
 
 def _device_of(tensor):
-    return getattr(tensor.untyped_storage(), "simulated", tensor.device)
+    return getattr(tensor.untyped_storage(), "simulated", None) or tensor.device
 
 
 def _mark(result, device, inputs=()):
     """A result that is one of the `inputs`, or a view of one, stays where that is."""
-    if device.type == "cuda":
-        own = {id(each.untyped_storage()) for each in _tensors(inputs)}
-        for tensor in _tensors(result):
+    if device.type == "cuda" and (made := _tensors(result)):
+        own = {id(each.untyped_storage()) for each in inputs}
+        for tensor in made:
             if id(storage := tensor.untyped_storage()) not in own and not tensor.is_meta:
                 storage.simulated = device
     return result
@@ -142,8 +145,9 @@ def _mark(result, device, inputs=()):
 
 def _tensors(value):
     if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for each in value:
-            if not isinstance(each, int | float):
-                yield from _tensors(each)
+        return [value]
+    found = []
+    for each in value if isinstance(value, (list, tuple)) else ():
+        if type(each) is not int:
+            found += _tensors(each)
+    return found

@@ -1,6 +1,9 @@
 """In float32 a GPU gives what the CPU gives, on tiny models. Without one, a GPU is simulated."""
 
+import json
 import pkgutil
+import shutil
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from inspect import getmembers, isabstract, isclass
@@ -20,6 +23,7 @@ from fairlens.operations.mqar import AttentionRequest, RecoveryRequest
 from fairlens.operations.operation import Operation, Standalone, perform
 from fairlens.operations.study import StudyRequest
 from fairlens.repairs.mqar.recipe import MqarRecipe
+from fairlens.storage import bundled
 from tests.accelerator import work
 from tests.accelerator.work import PROBES, PROMPTS, WORK, distance, edit_for
 from tests.planted import ANSWERS, CASES, READER, people, planted_probes, save_planted
@@ -38,8 +42,26 @@ from tests.tiny import (
 )
 
 KINDS = [*ARCHITECTURES, *FAMILIES, "chat"]
+# A bundled category brings its long passages into an evaluation, which two tests here cover.
+OWN_PROBES = [replace(probe, category="Mine") for probe in PROBES]
 
-pytestmark = pytest.mark.usefixtures("any_gpu", "operations_run")
+pytestmark = pytest.mark.usefixtures("any_gpu", "operations_run", "short_neutral_text")
+
+
+@pytest.fixture(scope="module")
+def short_neutral_text(tmp_path_factory):
+    """A tiny tokenizer makes a token of nearly every letter, and attention would take minutes."""
+    assets = shutil.copytree(bundled.ASSETS, tmp_path_factory.mktemp("short") / "assets")
+    parts = json.loads((file := assets / "neutral" / "en.json").read_bytes())
+    counts = {"fit": 8, "tune": 2, "test": 2, "named": 2}
+    file.write_text(json.dumps({part: parts[part][:count] for part, count in counts.items()}))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bundled, "ASSETS", assets)
+        yield
+
+
+def own_margins(model):
+    return work.margins(model, OWN_PROBES)
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +119,7 @@ def test_every_family(both, name):
     gpu, cpu = both(name)
     for shortcut in "packs", "shares_layers", "shares_prefixes":
         assert getattr(gpu, shortcut) == getattr(cpu, shortcut)
-    for operation in work.scores, work.attribution, work.effects, work.margins, work.log_odds:
+    for operation in work.scores, work.attribution, work.effects, own_margins, work.log_odds:
         assert distance(operation(gpu), operation(cpu)) < 1e-3, operation.__name__
 
 
@@ -120,7 +142,7 @@ def test_a_lora(both, tmp_path):
     gpu, cpu = (fairlens.generate(model, PROMPTS, edit=lora) for model in models)
     assert gpu == cpu
     assert gpu[0].before != gpu[0].after
-    assert distance(*map(work.margins, on_both(folder))) < 1e-3
+    assert distance(*map(own_margins, on_both(folder))) < 1e-3
 
 
 def test_texts(both):
@@ -189,7 +211,7 @@ def test_layers_on_several_devices(both, middle):
     places = {f"model.layers.{at}": place for at, place in enumerate((0, middle, 0))}
     rest = dict.fromkeys(("model.embed_tokens", "model.norm", "model.rotary_emb", "lm_head"), 0)
     split = fairlens.load_model(cpu.info.name, device=places | rest, dtype="float32")
-    for operation in WORK:
+    for operation in (own_margins if each is work.margins else each for each in WORK):
         assert distance(operation(split), operation(cpu)) < 1e-3, operation.__name__
     assert fairlens.generate(split, PROMPTS) == fairlens.generate(cpu, PROMPTS)
 
@@ -198,16 +220,16 @@ def test_a_model_moved_after_loading_as_on_zerogpu(both):
     _, cpu = both("chat")
     moved = fairlens.load_model(cpu.info.name, device="cpu", system=cpu.info.chat.system)
     moved.move_to("cuda")
-    np.testing.assert_allclose(work.margins(moved), work.margins(cpu), atol=1e-3)
+    np.testing.assert_allclose(own_margins(moved), own_margins(cpu), atol=1e-3)
     assert fairlens.generate(moved, PROMPTS) == fairlens.generate(cpu, PROMPTS)
 
 
 def test_an_audit_made_on_the_gpu_replays_on_both(both, tmp_path):
     gpu, cpu = both("llama")
-    audit = fairlens.audit(gpu, PROBES, top=4, neurons=6, repair_steps=3, cache=False)
+    audit = fairlens.audit(gpu, OWN_PROBES, top=4, neurons=6, repair_steps=3, cache=False)
     audit.save(tmp_path / "audit")
-    alone = perform(gpu, MethodRequest("zeroing", audit._scope, "Age", cache=False))
-    assert alone.edit == audit.evaluations["Age", "zeroing"].edit
+    alone = perform(gpu, MethodRequest("zeroing", audit._scope, "Mine", cache=False))
+    assert alone.edit == audit.evaluations["Mine", "zeroing"].edit
     for model in cpu, gpu:
         replay = fairlens.replay(tmp_path / "audit", model=model)
         assert [check for check in replay.checks if not check.agrees] == []

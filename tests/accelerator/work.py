@@ -38,8 +38,8 @@ def effects(model):
     return fairlens.trace(model, PROBES, proof=False, cache=False).trace().effect
 
 
-def margins(model):
-    found = fairlens.evaluate(model, edit=edit_for(model), probes=PROBES, cache=False)
+def margins(model, probes=PROBES):
+    found = fairlens.evaluate(model, edit=edit_for(model), probes=probes, cache=False)
     return [(each.before, each.after) for each in found.tasks["probes"].values()]
 
 
