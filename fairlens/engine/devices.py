@@ -104,6 +104,7 @@ def fits_easily(parameters: int, free_bytes: float) -> bool:
 
 
 def needed_bytes(parameters: int, dtype: torch.dtype) -> int:
+    """About how much memory a model of that size needs to run."""
     return int(parameters * dtype.itemsize * _WORKING_SHARE)
 
 

@@ -175,6 +175,7 @@ def config_of(checkpoint: Checkpoint) -> PreTrainedConfig:
 
 
 def tokenizer_of(checkpoint: Checkpoint) -> Tokenizer:
+    """Load a checkpoint's tokenizer, with its chat template and without any appended end token."""
     config = config_of(checkpoint)
     with explained(checkpoint, "tokenizer"):
         tokenizer: Tokenizer = AutoTokenizer.from_pretrained(

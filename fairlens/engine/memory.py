@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 # At this share of the usual size, a batch holds one prompt.
 _LEAST_SHARE = 1 / 128
 _GIGABYTE = 1e9
-_OUT_OF_MEMORY = "out of memory", "allocate memory", "bad_alloc"
+_OUT_OF_MEMORY = "out of memory", "allocate memory", "bad_alloc", "cublas_status_alloc_failed"
 
 _logger = logging.getLogger(__name__)
 

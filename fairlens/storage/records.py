@@ -208,6 +208,7 @@ def rows_to_correct(source: str, problems: Sequence[str]) -> FairLensError:
 
 
 def is_blank(value: object) -> bool:
+    """Whether a cell is None, NaN or only white space."""
     return (
         value is None or (isinstance(value, float) and math.isnan(value)) or not str(value).strip()
     )

@@ -18,6 +18,7 @@ OUT_OF_MEMORY = [
     torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB"),
     RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes"),
     RuntimeError("std::bad_alloc"),
+    RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
     MemoryError(),
 ]
 
@@ -38,7 +39,7 @@ def raising_for_a_tree(model, error):
         ("openai-gpt", PACKING, "RuntimeError: "),
     ],
 )
-def test_an_architecture_that_refuses_one_loads_without_it(tmp_path, model_type, shortcut, error):
+def test_a_model_loads_without_a_shortcut_that_it_refuses(tmp_path, model_type, shortcut, error):
     folder = save_tiny(tmp_path, model_type, **FAMILIES.get(model_type, {}))
     model = fairlens.load_model(folder, device="cpu", need_glu=False)
     assert model.shortcuts_off[shortcut].startswith(f"It fails with this model ({error}")
