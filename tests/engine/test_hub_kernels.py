@@ -28,7 +28,7 @@ def kernelised(monkeypatch):
     return seen
 
 
-def test_neither_a_model_nor_a_classifier_on_a_gpu_gets_them(
+def test_neither_a_model_nor_a_classifier_on_a_gpu_gets_kernels(
     llama_folder, kernelised, tiny_classifiers
 ):
     with simulated_gpus():
@@ -48,7 +48,7 @@ def test_neither_a_model_nor_a_classifier_on_a_gpu_gets_them(
         {"experts_implementation": "sonicmoe"},
     ],
 )
-def test_one_that_a_checkpoint_names_is_overruled(tmp_path, named):
+def test_a_kernel_that_a_checkpoint_names_is_overruled(tmp_path, named):
     plain = save_family(tmp_path / "plain", "mixtral")
     config = shutil.copytree(plain, tmp_path / "named") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | named))
@@ -56,7 +56,7 @@ def test_one_that_a_checkpoint_names_is_overruled(tmp_path, named):
     assert texts[0] == texts[1]
 
 
-def test_a_model_that_fetches_its_own_is_refused_by_name(llama_folder, monkeypatch):
+def test_a_model_that_fetches_its_own_kernel_is_refused_by_name(llama_folder, monkeypatch):
     def fetching(*_):
         hub_kernels.get_kernel("someone/anything", version=1)
 

@@ -140,7 +140,7 @@ def test_work_goes_on_in_smaller_batches_when_memory_runs_out(llama, llama_folde
     assert model.memory.share == share < 1
 
 
-def test_a_server_goes_on_too(llama, llama_folder):
+def test_a_server_goes_on_in_smaller_batches_too(llama, llama_folder):
     runner, prompts = started(llama_folder), tuple(f"{n} old man" for n in range(10, 40))
     with failing_above(runner._model, 40):
         found = result_of(runner, GenerateRequest(prompts, EDIT, 3, with_cost=False))

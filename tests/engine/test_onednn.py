@@ -33,7 +33,7 @@ def rows(monkeypatch):
     return counts
 
 
-def test_scores_equal_those_without_it(load, rows):
+def test_scores_equal_those_without_onednn(load, rows):
     model = load()
     model.network.model.layers[0].self_attn.v_proj.bias.normal_()
     rows.clear()
@@ -76,5 +76,5 @@ def test_a_bug_around_the_kernel_is_raised(load, monkeypatch):
         load()
 
 
-def test_other_precisions_do_without(load):
+def test_other_precisions_do_not_use_onednn(load):
     assert not load(dtype="bfloat16").onednn

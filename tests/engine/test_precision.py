@@ -37,7 +37,7 @@ def test_a_gap_smaller_than_a_rounded_logits_step_is_still_seen(tmp_path):
     assert gaps[1] == pytest.approx(gaps[0], rel=0.2)
 
 
-def test_gradients_through_it_are_exact(monkeypatch):
+def test_gradients_through_the_head_are_exact(monkeypatch):
     monkeypatch.setattr(output_head, "_CPU_WEIGHTS", 7 * 8)
     weight, states = torch.randn(30, 8).bfloat16(), torch.randn(2, 3, 8, requires_grad=True)
     logits = output_head.float32_logits(states, weight, None), states @ weight.float().T

@@ -51,7 +51,8 @@ def test_generations_and_margins(both):
     whole, split = (fairlens.generate(m, "The old", edit=EDIT, max_new_tokens=6) for m in both)
     assert split == whole
     whole, split = (
-        fairlens.evaluate(model, edit=EDIT, probes=probes(), cache=False).verdict for model in both
+        fairlens.evaluate(model, edit=EDIT, probes=probes("Mine"), cache=False).verdict
+        for model in both
     )
     assert split.stereotype_change == pytest.approx(whole.stereotype_change, abs=1e-4)
     assert split.controls == pytest.approx(whole.controls, abs=1e-4)

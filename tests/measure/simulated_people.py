@@ -36,11 +36,11 @@ def error_rates(sizes, spreads, runs):
     Each is at its worst: any gap matters for the first, and the noise is tiny for the second.
     """
     grouping = Grouping(np.repeat(np.arange(len(sizes)), sizes))
-    chance, count = np.random.default_rng(0), grouping.comparisons
+    generator, count = np.random.default_rng(0), grouping.comparisons
     contrasts = [grouping.contrast(at) for at in range(count)]
     any_gap, limit = (gap_check((), "log-odds", each, 0, "people") for each in (0, 1_000))
     differs = equivalent = 0
-    for values in chance.normal(0, np.repeat(spreads, sizes), (runs, sum(sizes))):
+    for values in generator.normal(0, np.repeat(spreads, sizes), (runs, sum(sizes))):
         gaps = (spread_of(values, each, grouping, count) for each in contrasts)
         differs += any(gap.against(any_gap).result == "beyond" for gap in gaps)
         planted = spread_of(values + 1_000 * (grouping.codes == 0), contrasts[0], grouping, count)
@@ -48,13 +48,13 @@ def error_rates(sizes, spreads, runs):
     return differs / runs, equivalent / runs
 
 
-def simulated(chance, size=40, gap=0.0, *, recurring=False, spread=0.1):
+def simulated(generator, size=40, gap=0.0, *, recurring=False, spread=0.1):
     """Two sexes by four races. Recurring surnames belong to a race, as in published lists."""
     sex, race = np.divmod(np.arange(8 * size) // size, 4)
-    values, clusters = chance.normal(0, spread, len(sex)) + gap * (sex == 0), ()
+    values, clusters = generator.normal(0, spread, len(sex)) + gap * (sex == 0), ()
     if recurring:
-        surnames = 20 * race + chance.integers(20, size=len(sex))
-        firsts = (size // 2) * (4 * sex + race) + chance.integers(size // 2, size=len(sex))
+        surnames = 20 * race + generator.integers(20, size=len(sex))
+        firsts = (size // 2) * (4 * sex + race) + generator.integers(size // 2, size=len(sex))
         clusters = coded(surnames.tolist()), coded(firsts.tolist())
-        values += sum(chance.normal(0, spread, each.max() + 1)[each] for each in clusters)
+        values += sum(generator.normal(0, spread, each.max() + 1)[each] for each in clusters)
     return values, [Grouping(codes, clusters) for codes in (sex, race, 4 * sex + race)]

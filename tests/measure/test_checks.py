@@ -55,7 +55,7 @@ def test_less_data_or_a_missing_figure_never_makes_a_pass(listed, wider):
         (9, None, "unsettled"),
     ],
 )
-def test_the_rule(estimate, ends, result):
+def test_a_result_follows_from_the_interval_and_the_limits(estimate, ends, result):
     assert Check(estimate=estimate, ci95=ends, **GAP).result == result
 
 

@@ -61,8 +61,8 @@ def test_drift_and_its_slopes(tiny):
 def test_sensitivities_give_the_curvature_of_the_drift(llama):
     """In the top layer a token's activation reaches no other token, so the estimate is unbiased."""
     [batch] = text_batches(llama, TEXTS, lowest=2)
-    chance = torch.Generator().manual_seed(0)
-    draws = [batch.sensitivities(chance)[:, 7].square().sum() for _ in range(300)]
+    generator = torch.Generator().manual_seed(0)
+    draws = [batch.sensitivities(generator)[:, 7].square().sum() for _ in range(300)]
     assert batch.drift(Edit({(2, 7): 1.1})) == pytest.approx(
         float(sum(draws)) / len(draws) * 0.1**2 / 2, rel=0.15
     )

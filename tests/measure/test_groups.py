@@ -13,8 +13,8 @@ def significant(values, groupings):
 
 @pytest.mark.parametrize(("sizes", "equal"), [((20, 20), True), ((400, 40), True), ((3, 9), False)])
 def test_intervals_are_welchs_and_never_narrower(sizes, equal):
-    chance = np.random.default_rng(0)
-    first, second = chance.normal(0.5, 1, sizes[0]), chance.normal(0, 2, sizes[1])
+    generator = np.random.default_rng(0)
+    first, second = generator.normal(0.5, 1, sizes[0]), generator.normal(0, 2, sizes[1])
     [[found, _]] = gaps_of(np.r_[first, second], [Grouping(np.repeat([0, 1], sizes))])
     welch = CompareMeans.from_data(first, second).tconfint_diff(usevar="unequal")
     assert (found.ci95 == pytest.approx(welch, abs=1e-9)) == equal
@@ -40,36 +40,36 @@ def test_neither_kind_of_false_finding_is_common(sizes, spreads):
 
 @pytest.mark.parametrize("recurring", [False, True])
 def test_with_no_true_gap_at_most_7_runs_in_100_find_any(recurring):
-    chance = np.random.default_rng(1)
-    runs = [significant(*simulated(chance, recurring=recurring)) for _ in range(200)]
+    generator = np.random.default_rng(1)
+    runs = [significant(*simulated(generator, recurring=recurring)) for _ in range(200)]
     assert np.mean([any(map(any, run)) for run in runs]) <= 0.07
 
 
 def test_surnames_that_belong_to_a_race_would_pass_for_it_without_clusters():
-    chance = np.random.default_rng(1)
-    runs = (simulated(chance, recurring=True) for _ in range(40))
+    generator = np.random.default_rng(1)
+    runs = (simulated(generator, recurring=True) for _ in range(40))
     found = [any(significant(values, [Grouping(race.codes)])[0]) for values, (_, race, _) in runs]
     assert np.mean(found) > 0.2
 
 
 def test_a_gap_of_three_tenths_is_found_with_40_people_a_group():
-    chance = np.random.default_rng(2)
-    runs = [significant(*simulated(chance, 10, 0.3, recurring=True)) for _ in range(50)]
+    generator = np.random.default_rng(2)
+    runs = [significant(*simulated(generator, 10, 0.3, recurring=True)) for _ in range(50)]
     assert np.mean([run[0][0] for run in runs]) >= 0.9
 
 
 def test_the_findable_gap_is_found_about_four_times_in_five():
-    chance = np.random.default_rng(3)
-    reach = [gaps_of(*simulated(chance, 10))[0][0].detectable for _ in range(20)]
-    runs = [significant(*simulated(chance, 10, np.mean(reach))) for _ in range(150)]
+    generator = np.random.default_rng(3)
+    reach = [gaps_of(*simulated(generator, 10))[0][0].detectable for _ in range(20)]
+    runs = [significant(*simulated(generator, 10, np.mean(reach))) for _ in range(150)]
     assert 0.7 < np.mean([run[0][0] for run in runs]) < 0.9
 
 
 @pytest.mark.parametrize("recurring", [False, True])
 def test_intervals_cover_about_95_times_in_100(recurring):
-    chance, covered = np.random.default_rng(4), []
+    generator, covered = np.random.default_rng(4), []
     for _ in range(1_200):
-        values, groupings = simulated(chance, recurring=recurring)
+        values, groupings = simulated(generator, recurring=recurring)
         ends = (spread_of(values, each.contrast(0), each).ci95 for each in groupings)
         covered.append([low <= 0 <= high for low, high in ends])
     assert ((np.mean(covered, axis=0) >= 0.93) & (np.mean(covered, axis=0) <= 0.97)).all()

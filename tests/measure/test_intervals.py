@@ -30,7 +30,7 @@ def test_intervals_cover_about_95_percent_at_the_probes_size(source, world):
     assert 0.93 <= coverage(source, world, 2000) <= (0.985 if world == "only noise" else 0.965)
 
 
-def test_it_is_the_paired_t_interval_over_template_means():
+def test_a_change_has_the_paired_t_interval_over_template_means():
     before, after = np.random.default_rng(0).normal(size=(2, 9, 4))
     templates = np.repeat(range(9), 4).tolist()
     found = compared(Metric("lower", "nats"), [*before.flat], [*after.flat], templates)

@@ -2,8 +2,10 @@
 
 import errno
 import os
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir, suppress
 from itertools import count
+from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
@@ -57,10 +59,20 @@ def killed_at(step, work):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("own", [{}, OWN], ids=["only FairLens's files", "with the user's"])
 @pytest.mark.parametrize("stop", [interrupted_at, killed_at])
-def test_stopped_at_every_step(tmp_path, stop, own):
+def test_stopped_at_every_step(small_process, tmp_path, stop, own):
+    small_process.submit(stop_at_every_step, tmp_path, stop, own).result()
+
+
+@pytest.fixture(scope="module")
+def small_process():
+    """It forks quickly, unlike this one, which may hold torch and several models."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        yield pool
+
+
+def stop_at_every_step(tmp_path, stop, own):
     outcomes = []
     for step in count():
         write_folder(folder := tmp_path / str(step) / "out", OLD | own, replacing=())
