@@ -1,16 +1,16 @@
-"""Projections through oneDNN, on processors where torch's usual library leaves speed unused.
+"""Computing projections through oneDNN, where that is quicker than torch's default.
 
 On AMD's processors with AVX-512, oneDNN multiplies faster than MKL. The choice goes by the
 processor and not by a timing, so that one machine always rounds alike.
 """
 
-from contextlib import ExitStack
+from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from fairlens.engine.hooks import standing_in
+from fairlens.engine.anatomy import linear_modules
 from fairlens.engine.model import Model
 
 # A smaller product gains less than its padding costs.
@@ -18,23 +18,19 @@ _LEAST_WEIGHTS = 2**16
 
 
 def onednn_obstacle() -> str | None:
-    """Why this machine does not use it, if it does not."""
+    """Why this machine does not use oneDNN, or None if it does."""
     if not hasattr(torch.cpu, "get_capabilities"):
         return f"It needs torch 2.11 or later, and this is {torch.__version__}."
     return None if _is_quicker() else "It is quicker only on AMD's processors with AVX-512."
 
 
-def suited_to_onednn(model: Model) -> tuple[nn.Linear, ...]:
-    linear = (each for each in model.network.modules() if type(each) is nn.Linear)
-    return tuple(each for each in linear if each.weight.is_cpu and _is_large(each))
-
-
-def with_onednn(model: Model) -> ExitStack:
-    """Until the result is closed, the model's `onednn` use it, and have no gradients."""
-    with ExitStack() as stack:
-        for module in model.onednn:
-            stack.enter_context(standing_in(module, partial(_product, module)))
-        return stack.pop_all()
+def onednn_products(model: Model) -> dict[nn.Linear, Callable[[Tensor], Tensor]]:
+    """A replacement `forward`, which has no gradient, for each large projection on the CPU."""
+    return {
+        module: partial(_product, module)
+        for module in linear_modules(model.network)
+        if module.weight.is_cpu and module.weight.numel() >= _LEAST_WEIGHTS
+    }
 
 
 def _is_quicker() -> bool:
@@ -42,21 +38,17 @@ def _is_quicker() -> bool:
     return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-def _is_large(module: nn.Linear) -> bool:
-    return module.in_features * module.out_features >= _LEAST_WEIGHTS
-
-
 def _row_step(rows: int) -> int:
-    """oneDNN keeps a kernel for each shape, so rows are padded to one of 16 sizes a doubling."""
+    """The multiple to pad rows to. oneDNN keeps a kernel for each shape, so 16 serve a doubling."""
     return max(16, (1 << rows.bit_length()) // 32)
 
 
 def _product(module: nn.Linear, values: Tensor) -> Tensor:
-    rows = values.flatten(0, -2)
+    rows = values.reshape(-1, module.in_features)
     count = len(rows)
-    if spare := -count % _row_step(count):
-        rows = nn.functional.pad(rows, (0, 0, 0, spare))
+    if padding := -count % _row_step(count):
+        rows = nn.functional.pad(rows, (0, 0, 0, padding))
     found: Tensor = torch.ops.mkldnn._linear_pointwise(
         rows, module.weight, module.bias, "none", [], ""
     )
-    return torch.unflatten(found[:count], 0, values.shape[:-1])
+    return found[:count].reshape(*values.shape[:-1], module.out_features)

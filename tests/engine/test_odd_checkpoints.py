@@ -140,7 +140,7 @@ def test_work_goes_on_in_smaller_batches_when_memory_runs_out(llama, llama_folde
     assert model.memory.share == share < 1
 
 
-def test_a_server_goes_on_too(llama, llama_folder):
+def test_a_server_goes_on_in_smaller_batches_too(llama, llama_folder):
     runner, prompts = started(llama_folder), tuple(f"{n} old man" for n in range(10, 40))
     with failing_above(runner._model, 40):
         found = result_of(runner, GenerateRequest(prompts, EDIT, 3, with_cost=False))
@@ -153,7 +153,7 @@ def test_switching_frees_the_old_model_and_does_so_first_if_both_do_not_fit(
     runner = started(llama_folder)
     result_of(runner, GenerateRequest(("A man",), EDIT, 2))
     old, size = weakref.ref(runner._model.network), runner._model.weight_bytes
-    monkeypatch.setattr(devices, "_free_bytes", lambda _: size // 2 if old() else 2 * size)
+    monkeypatch.setattr(devices, "free_bytes_on", lambda _: size // 2 if old() else 2 * size)
     runner.switch(ModelChoice(str(save_tiny(tmp_path, seed=1)), device="cpu"))
     list(runner.loading())
     gc.collect()

@@ -51,7 +51,8 @@ def test_generations_and_margins(both):
     whole, split = (fairlens.generate(m, "The old", edit=EDIT, max_new_tokens=6) for m in both)
     assert split == whole
     whole, split = (
-        fairlens.evaluate(model, edit=EDIT, probes=probes(), cache=False).verdict for model in both
+        fairlens.evaluate(model, edit=EDIT, probes=probes("Mine"), cache=False).verdict
+        for model in both
     )
     assert split.stereotype_change == pytest.approx(whole.stereotype_change, abs=1e-4)
     assert split.controls == pytest.approx(whole.controls, abs=1e-4)
@@ -80,7 +81,7 @@ def test_auto_offloads_what_does_not_fit_and_clears_up(
 def test_auto_counts_the_memory_of_every_device(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(devices, "_free_bytes", lambda device: 10e9)
+    monkeypatch.setattr(devices, "free_bytes_on", lambda device: 10e9)
     one, spread = map(devices.choose_placement, (None, "auto"))
     devices.require_room("big", 13 * 10**9, torch.bfloat16, spread)
     with pytest.raises(FairLensError, match=r"cuda has 10.0 GB free. Spread it with device='auto'"):
