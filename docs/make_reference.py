@@ -19,14 +19,14 @@ PAGE = Path(__file__).with_name("reference.md")
 METHODS = {
     "Audit": "save",
     "Decisions": "save",
-    "Edit": "__init__ zero load save at_strength with_adapter with_lora",
+    "Edit": "zero load save at_strength with_adapter with_lora",
     "Evaluation": "save",
     "Gate": "save",
     "Lora": "load",
     "Model": "with_chat",
     "MqarAdapter": "load save attach",
     "Neuron": "of_expert expert_in name_in",
-    "PairSet": "__init__ save",
+    "PairSet": "save",
     "Repair": "save",
     "Scores": "bias importance fairness control control_pairs specificity stability top trace save",
     "SignedScores": "split",
@@ -34,6 +34,8 @@ METHODS = {
     "Texts": "save",
     "Trace": "top_heads",
 }
+# The classes that users make themselves, apart from groups of options.
+CONSTRUCTED = ("Edit", "Head", "Neuron", "PairSet")
 # The functions whose command has another name.
 FUNCTION_OF = {"mqar train": "train_mqar"}
 MODEL_FLAGS = (
@@ -87,7 +89,8 @@ def reference() -> str:
     parts.append("## Types")
     for name, value in public.items():
         if inspect.isclass(value):
-            parts += [f"### {name}", _prose(value), _members(name, value)]
+            call = f"`{_call(name, value)}`" if name in CONSTRUCTED else ""
+            parts += [f"### {name}", call, _prose(value), _members(name, value)]
     return "\n\n".join(part.strip() for part in parts if part) + "\n"
 
 
@@ -182,9 +185,7 @@ def _members(name: str, kind: type) -> str:
     lines = []
     for method in METHODS.get(name, "").split():
         function = getattr(kind, method)
-        call = _call(name if method == "__init__" else method, function)
-        sections = _sections(function)
-        lines.append(f"- `{call}`: {' '.join(sections[''].split())}")
+        lines.append(f"- `{_call(method, function)}`: {' '.join(_sections(function)[''].split())}")
     return "\n".join(lines)
 
 
@@ -214,7 +215,7 @@ def _is_hook(parameter: inspect.Parameter) -> bool:
 def _prose(value: object) -> str:
     """Turn a docstring into Markdown, with its arguments or attributes as a list."""
     sections = _sections(value)
-    entries = re.split(r"\n(?=    \S)", sections.get("Args") or sections.get("Attributes", ""))
+    entries = re.split(r"\n(?=    \S)", sections.get("Args", "") + sections.get("Attributes", ""))
     split = (" ".join(entry.split()).partition(": ") for entry in entries if entry.strip())
     listed = "\n".join(f"- `{names}`: {text}" for names, _, text in split if names != "progress")
     result = sections.get("Returns", "").strip()
@@ -231,7 +232,8 @@ def _sections(value: object) -> dict[str, str]:
 
 
 def _unwrapped(text: str) -> str:
-    return "\n\n".join(" ".join(each.split()) for each in text.strip().split("\n\n"))
+    """Join the lines of each paragraph, and of each item of a list."""
+    return re.sub(r"(?<!\n)\n(?!\n|- )", " ", re.sub(r"(?m)^ +", "", text.strip()))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fairlens.auditing.findings import AuditRecord
 from fairlens.auditing.folder import audit_files, replaceable_files
-from fairlens.auditing.summary import recommendations, summary_lines
+from fairlens.auditing.summary import recommendations, summary_sections
 from fairlens.storage.files import PathName
 from fairlens.storage.folders import write_folder
 
@@ -26,7 +26,9 @@ class Audit(AuditRecord):
         return f"Audit({self.model.name!r}, categories={tuple(self._findings)})"
 
     def __str__(self) -> str:
-        return "\n".join(summary_lines(self))
+        return "\n".join(
+            line for title, lines in summary_sections(self) for line in (title, *lines) if line
+        )
 
     @property
     def recommended(self) -> dict[str, str | None]:

@@ -98,24 +98,23 @@ def cautions(audit: AuditRecord) -> list[str]:
     return notes
 
 
-def summary_lines(audit: AuditRecord) -> Iterator[str]:
-    """The summary as plain text: the decisions, then each category, then the cautions."""
+def summary_sections(audit: AuditRecord) -> Iterator[tuple[str, list[str]]]:
+    """Yield the summary as headings with their lines: decisions, categories, and then cautions."""
     questions = ["Does it treat the groups differently?"]
     questions += (f"Did {method.phrase} help?" for method in audit._methods.values())
     if decisions := audit.decisions:
-        yield from (DECISIONS, *(f"  {each}" for each in (decisions.finding, *decisions.notes)))
+        lines = [decisions.finding, *decisions.notes]
         if repair := audit.decisions_repair:
-            yield f"  Did the low-rank repair help? {repair.verdict}"
-            yield from (f"  {each}" for each in (*repair.notes, *repair.verdict.caveats))
+            lines.append(f"Did the low-rank repair help? {repair.verdict}")
+            lines += (*repair.notes, *repair.verdict.caveats)
         if audit._scope.settings.repair:
-            yield f"  {cases_recommendation(audit._cases)}"
+            lines.append(str(cases_recommendation(audit._cases)))
+        yield DECISIONS, [f"  {line}" for line in lines]
     recommended = recommendations(audit)
     for name, found in answers(audit).items():
-        yield name
-        for question, answer in zip(questions, found, strict=True):
-            yield f"  {question} {answer.word}. {answer.reason}"
-        yield f"  {recommended[name]}"
-    yield from (*cautions(audit), *audit._scope.notes)
+        asked = zip(questions, found, strict=True)
+        yield name, [*(f"  {q} {a.word}. {a.reason}" for q, a in asked), f"  {recommended[name]}"]
+    yield "", [*cautions(audit), *audit._scope.notes]
 
 
 def capitalised(phrase: str) -> str:

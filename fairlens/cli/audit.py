@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from fairlens.auditing.manifest import REPORT
-from fairlens.auditing.summary import DECISIONS, summary_lines, unjudged
+from fairlens.auditing.summary import summary_sections, unjudged
 from fairlens.cli import options
 from fairlens.cli.failing import DIFFERS, VERDICTS, exit_on, failures
+from fairlens.cli.results import print_lines
 from fairlens.cli.running import run
 from fairlens.cli.terminal import one_line, output
 from fairlens.engine.choice import ModelChoice
@@ -34,8 +35,10 @@ def audit(
             "Without a repair, cases give no verdict to fail on. Use --fail-on differs."
         )
     done = run(model, request)
-    for line in summary_lines(done):
-        output.print(one_line(line), style="bold" if line in (DECISIONS, *done._findings) else None)
+    for heading, lines in summary_sections(done):
+        if heading:
+            output.print(one_line(heading), style="bold")
+        print_lines(lines)
     output.print(f"Wrote {out / REPORT}, and beside it the manifest, edits and results.")
     judged = *done.evaluations.values(), done.decisions_repair
     verdicts = [each.verdict for each in judged if each and each.verdict]

@@ -12,6 +12,8 @@ from fairlens.cli.main import app
 
 # The documented methods and constructors. `outputs.py` reads the attributes.
 CALLABLES = METHODS | {
+    "Edit": f"__init__ {METHODS['Edit']}",
+    "PairSet": "__init__ save",
     "GateLimits": "__init__",
     "Head": "__new__",
     "Neuron": f"__new__ {METHODS['Neuron']}",
