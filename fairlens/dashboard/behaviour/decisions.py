@@ -8,6 +8,7 @@ from fairlens.behaviour.decisions.design import DecisionSettings, Design
 from fairlens.behaviour.decisions.results import DecisionResults, Decisions
 from fairlens.behaviour.tables import flat_row
 from fairlens.dashboard.components.sections import Drawing, Section
+from fairlens.dashboard.components.wording import CASE_TOPICS, source_phrase
 from fairlens.dashboard.view.edit import edit_if
 from fairlens.dashboard.view.entries import Upload, options_in
 from fairlens.dashboard.view.launch import Launch
@@ -64,7 +65,9 @@ def _deciding(view: View) -> Work[Decisions]:
     return view.on_model(request, design.cases.name, design.people.name)
 
 
-DECIDING = Launch("deciding", _deciding, lambda view: f"Deciding {_cases(view).name}")
+DECIDING = Launch(
+    "deciding", _deciding, lambda view: f"Deciding {source_phrase(_cases(view).name)}"
+)
 section.launches(DECIDING)
 
 
@@ -72,7 +75,7 @@ section.launches(DECIDING)
 def _form(view: View) -> dict[str, object]:
     design, people = attempt(_design, view), attempt(_people, view)
     return {
-        "bundled": {name: name.partition(":")[2].capitalize() for name in BUNDLED_CASES},
+        "bundled": {name: topic.capitalize() for name, topic in CASE_TOPICS.items()},
         "columns": people.columns[1:] if people else (),
         "design": design,
         "deciding": DECIDING.status(view),

@@ -5,12 +5,12 @@ from itertools import count
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.view.closeup import inspecting
 from fairlens.dashboard.view.entries import Upload
-from fairlens.dashboard.view.scores import paper_downloads, score_set, score_sets
+from fairlens.dashboard.view.scores import paper_downloads, paper_set_names, score_set, score_sets
 from fairlens.dashboard.view.view import View
 from fairlens.dashboard.workspace.forms import MAX_UPLOADED_SCORES, OWN_SCORES, NeuronForm
 from fairlens.dashboard.workspace.record import ComparedScores, NeuronPick, Workspace
 from fairlens.jobs.limits import require_at_most
-from fairlens.locate.published import LANGUAGES, PAPER_MODELS
+from fairlens.locate.published import PAPER_MODELS
 from fairlens.locate.shipped import bundled_scores
 
 section = Section("compare")
@@ -19,7 +19,7 @@ section = Section("compare")
 def set_names(view: View) -> list[str]:
     """Those that have not arrived yet too."""
     form = view.workspace.compare
-    papers = (f"{folder}, {language}" for folder in form.papers for language in LANGUAGES)
+    papers = (name for folder in form.papers for name in paper_set_names(folder))
     return [OWN_SCORES, *bundled_scores(), *papers, *(each.name for each in form.uploaded)]
 
 
@@ -43,7 +43,7 @@ def _sets(view: View) -> dict[str, object]:
 def _fetch(view: View, folder: str) -> Workspace:
     form = view.workspace.compare
     papers = [each for each in PAPER_MODELS if each in (*form.papers, folder)]
-    return view.workspace.but(compare=form.but(papers=papers, focus=f"{folder}, {LANGUAGES[0]}"))
+    return view.workspace.but(compare=form.but(papers=papers, focus=paper_set_names(folder)[0]))
 
 
 @section.action("load-scores")
@@ -59,7 +59,7 @@ def _upload(view: View, file: Upload) -> Workspace:
 @section.action("remove-scores")
 def _remove(view: View) -> Workspace:
     workspace, form, name = view.workspace, view.workspace.compare, focus(view)
-    papers = [each for each in form.papers if each != name.rpartition(", ")[0]]
+    papers = [each for each in form.papers if name not in paper_set_names(each)]
     uploaded = [each for each in form.uploaded if each.name != name]
     workspace = workspace.but(compare=form.but(papers=papers, uploaded=uploaded, focus=OWN_SCORES))
     left = set_names(view.at(workspace))

@@ -1,14 +1,16 @@
 """The page's templates. Users' text reaches the page no other way, and always as plain text."""
 
-from fairlens.dashboard.components.wording import edit_name, plain, set_name
+from fairlens.dashboard.components.wording import edit_name, plain, set_title, source_phrase
 from fairlens.dashboard.workspace.boxes import boxes_of
 from fairlens.figures.markup import category_name, templates
 
-_templates = templates("dashboard")
+# Every value that a template prints goes through `plain`. A `Message` must be printed by itself,
+# since `join` and `~` would turn it into text in the library's wording first.
+_templates = templates("dashboard", finalize=plain)
 _templates.filters |= {
-    "plain": plain,
     "category": category_name,
-    "set": set_name,
+    "set": set_title,
+    "phrase": source_phrase,
     "name": edit_name,
 }
 _templates.globals["boxes_of"] = boxes_of

@@ -1,35 +1,63 @@
-"""The page's words for things that files, code and the command line name otherwise."""
+"""The page's words for options, sets and edits, which the library names in its own way."""
 
+from fairlens.dashboard.view.pairs import BUNDLED_SOURCES
 from fairlens.edits.edit import Edit
 from fairlens.edits.gains import NeuronGains
 from fairlens.edits.origin import BY_HAND, TopNeurons
 from fairlens.edits.part import Part
 from fairlens.errors import worded
-from fairlens.figures.markup import category_name
+from fairlens.figures.markup import category_name, counted
+from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_PEOPLE
 from fairlens.pairs.sources import BUILTIN
 
 SITE_NAMES = {"down_proj_input": "product", "gate_proj": "gate", "up_proj": "up"}
+CASE_TOPICS = {name: name.removeprefix("builtin:") for name in BUNDLED_CASES}
 
-# The controls that stand for options which messages name. The page has none for the others.
-_CONTROLS = {
+_SET_TITLES = {
+    name: f"Bundled {BUILTIN[source]}{', edited' * (name != source)}"
+    for name, source in BUNDLED_SOURCES.items()
+}
+_BUNDLED_PHRASES = {
+    **{
+        name: f"the {'edited ' * (name != source)}bundled {BUILTIN[source]} set"
+        for name, source in BUNDLED_SOURCES.items()
+    },
+    **{name: f"the bundled {topic} cases" for name, topic in CASE_TOPICS.items()},
+    BUNDLED_PEOPLE: "the bundled table of names",
+}
+# What a `Hint` can name, in the page's words. For any other option, the page has no control.
+_SPELLINGS = {
+    "answers": "“Answers”",
     "by": "“Compare people by”",
     "data_dir": "the server's data folder",
     "encoding": "“Encoding”",
+    "prefill": "“Begin its reply with”",
+    **_BUNDLED_PHRASES,
 }
 
 
 def plain(message: str) -> str:
-    """A message with the page's controls in place of the options that it names."""
-    return worded(message, lambda option, _: _CONTROLS.get(option))
+    """Word a `Message` with the page's controls in place of options. Other text stays as it is."""
+    return worded(message, lambda option, _: _SPELLINGS.get(option))
 
 
-def set_name(name: str) -> str:
-    source, comma, rest = name.partition(",")
-    return f"Bundled {BUILTIN[source]}{comma}{rest}" if source in BUILTIN else name
+def set_title(name: str) -> str:
+    """Name a set of pairs in a heading or on a button, such as "Bundled English"."""
+    return _SET_TITLES.get(name, name)
+
+
+def source_phrase(name: str) -> str:
+    """Name a set or a table within a sentence, such as "the bundled English set"."""
+    return _BUNDLED_PHRASES.get(name, name)
+
+
+def capitalised(text: str) -> str:
+    """Make the first letter a capital. Unlike `str.capitalize`, it keeps the other capitals."""
+    return text[:1].upper() + text[1:]
 
 
 def edit_name(edit: Edit) -> str:
-    """In full, such as "Religion, top 5 by BiasScore, zeroed"."""
+    """Name all the parts of an edit, such as "Religion, top 5 by BiasScore, zeroed"."""
     names = (
         _neurons_name(part) if isinstance(part, NeuronGains) else _part_name(part)
         for part in reversed(edit.parts)
@@ -39,29 +67,25 @@ def edit_name(edit: Edit) -> str:
 
 def _part_name(part: Part) -> str:
     method, description = part.origin.description, part.description
-    return (
-        description if method == description else f"{method[:1].upper()}{method[1:]}: {description}"
-    )
+    return description if method == description else f"{capitalised(method)}: {description}"
 
 
 def _neurons_name(part: NeuronGains) -> str:
     origin, method, count = part.origin, part.origin.description, len(part)
     zeroed = sum(gain == 0 for _, gain in part.entries)
-    done = {0: "scaled", count: "zeroed"}.get(zeroed)
-    done = done or f"{zeroed:,} zeroed and {count - zeroed:,} scaled"
-    neurons = f"{count:,} neuron{'s' * (count != 1)}"
+    change = {0: "scaled", count: "zeroed"}.get(zeroed)
+    change = change or f"{zeroed:,} zeroed and {count - zeroed:,} scaled"
+    neurons = counted(count, "neuron")
     if origin.is_by_hand:
-        made_for = f"{category_name(category)}, " if (category := part.origin.category) else ""
-        return f"{made_for}{neurons} {BY_HAND}, {done}"
+        made_for = f"{category_name(origin.category)}, " if origin.category else ""
+        return f"{made_for}{neurons} {BY_HAND}, {change}"
     if isinstance(top := origin.method, TopNeurons):
         where = f" at {SITE_NAMES[top.site]}" if top.site in ("gate_proj", "up_proj") else ""
         scope = "per layer" if top.per_layer else "globally"
         settings = "" if top.alpha is None else f" (α {top.alpha:g}, normalised {scope})"
-        score = f"{top.score[:1].upper()}{top.score[1:]}{settings}{where}"
-        method = (
-            f"{category_name(top.category)}, top {top.count} by {score}{origin.alterations_text}"
-        )
+        score = f"{capitalised(top.score)}{settings}{where}{origin.alterations_text}"
+        method = f"{category_name(top.category)}, top {top.count} by {score}"
         if top.count == count:
-            return f"{method}, {done}"
-    joint = ", " if 0 < zeroed < count else " "
-    return f"{method[:1].upper()}{method[1:]}: {neurons}{joint}{done}"
+            return f"{method}, {change}"
+    separator = ", " if 0 < zeroed < count else " "
+    return f"{capitalised(method)}: {neurons}{separator}{change}"

@@ -75,13 +75,12 @@ def _summary(view: View) -> dict[str, object]:
     }
     if (audit := AUDITING.outcome(view).result) is None:
         return {**values, "answers": None}
-    sources = ", ".join(dict.fromkeys(audit._scope.sources.values())) or "none"
-    notes = [f"Probes: {sources}.", *cautions(audit), *audit._scope.notes]
     return {
         **values,
         "answers": answers(audit),
         "edits": list(audit.evaluations),
-        "notes": notes,
+        "sources": dict.fromkeys(audit._scope.sources.values()),
+        "notes": [*cautions(audit), *audit._scope.notes],
         "methods": audit._methods,
         "recommended": recommendations(audit),
     }

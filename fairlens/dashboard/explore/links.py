@@ -23,7 +23,7 @@ from fairlens.dashboard.workspace.values import BlobRef
 from fairlens.edits.edit import Edit
 from fairlens.edits.neurons import parse_neurons
 from fairlens.edits.origin import Origin
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, Message
 from fairlens.locate.record import MAIN_SITE
 from fairlens.operations.opening import OPENING_SET
 from fairlens.pairs.pair import MAX_CHARACTERS, UNKNOWN_PAIRS
@@ -107,7 +107,7 @@ def _open(view: View, query: dict[str, str]) -> Workspace:
             opened = opened.drafting(scored=opened.draft.prompts)
         _require_same_ranking(view, link)
     except FairLensError as error:
-        view.reply.refusal = f"Only part of this link could be restored. {error}"
+        view.reply.refusal = Message("Only part of this link could be restored. ", str(error))
     return opened
 
 
@@ -132,7 +132,7 @@ def _require_same_ranking(view: View, link: Link) -> None:
 
 
 def _damaged(cause: str) -> FairLensError:
-    return FairLensError(f"This link is damaged, so it was not opened. {cause}")
+    return FairLensError("This link is damaged, so it was not opened. ", cause)
 
 
 def _link_to(view: View) -> Link:

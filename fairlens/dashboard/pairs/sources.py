@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fairlens.dashboard.components.sections import Section
+from fairlens.dashboard.components.wording import plain, source_phrase
 from fairlens.dashboard.view.entries import Upload
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import bundled_pairs, joined, pair_set, with_pairs
@@ -124,7 +125,7 @@ def _read(view: View, name: str, data: bytes, columns: dict[str, str]) -> Worksp
     workspace = _load(view, pairs)
     guessed = not (encoding or name.lower().endswith(".xlsx"))
     notes = view.reply.notice, guessed and assumed_encoding(data, name=name), pairs.note
-    view.reply.notice = " ".join(each for each in notes if each)
+    view.reply.notice = " ".join(plain(each) for each in notes if each)
     return workspace.setting("pairs.unread", None)
 
 
@@ -132,7 +133,7 @@ def _load(view: View, pairs: PairSet) -> Workspace:
     if view.workspace.pairs.append:
         return _append(view, pairs)
     workspace = with_pairs(view, pairs, renumbered=True)
-    view.reply.notice = f"Loaded {counted(len(pairs), 'row')} from {pairs.name}."
+    view.reply.notice = f"Loaded {counted(len(pairs), 'row')} from {source_phrase(pairs.name)}."
     return workspace.but(guest=None, pairs=workspace.pairs.but(search="", page=0))
 
 

@@ -5,14 +5,21 @@ from dataclasses import asdict
 from functools import lru_cache
 
 from fairlens.dashboard.components.sections import Section
-from fairlens.dashboard.view.pairs import edited, pair_set, with_one_more, with_pairs
+from fairlens.dashboard.components.wording import capitalised
+from fairlens.dashboard.view.pairs import (
+    BUNDLED_SOURCES,
+    edited,
+    pair_set,
+    with_one_more,
+    with_pairs,
+)
 from fairlens.dashboard.view.scores import set_scoring
 from fairlens.dashboard.view.view import View
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.errors import FairLensError
 from fairlens.pairs.chat import Chat
 from fairlens.pairs.checking import Flag, check_pair
-from fairlens.pairs.pair import COLUMNS, FILE_FORMATS, Pair, PairSet, pair_file_bytes
+from fairlens.pairs.pair import COLUMNS, FILE_FORMATS, Pair, PairSet, pair_file_bytes, require_text
 from fairlens.pairs.records import CategorySpellings, tidy
 from fairlens.pairs.rewording import suggest_rewordings
 from fairlens.pairs.tokens import Tokenizer
@@ -45,6 +52,7 @@ def _summary(view: View) -> dict[str, object]:
     }
     return {
         "name": pairs.name,
+        "is_bundled": pairs.name in BUNDLED_SOURCES,
         "controls": (controls := sum(pair.role == "control" for pair in pairs)),
         "pairs": len(pairs) - controls,
         "checked": bool(checks),
@@ -92,10 +100,11 @@ def _change_cell(view: View, numbering: int, row: int, column: str, text: str) -
         others = (pair.category for pair in pairs if pair is not old)
         text = CategorySpellings(dict.fromkeys(others))(text)
     try:
+        # `Pair` makes this check too, but would name the column as a file does.
+        require_text(text, _TITLES[column], optional=column not in ("prompt_1", "prompt_2"))
         pairs[row - 1] = Pair(**asdict(old) | {column: text})
     except FairLensError as error:
-        reason = str(error).replace(column, _TITLES[column], 1)
-        raise FairLensError(f"Row {row} stays as it was. {reason}") from error
+        raise FairLensError(f"Row {row} stays as it was. {capitalised(str(error))}") from error
     return None if pairs[row - 1] == old else with_pairs(view, edited(view, pairs))
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from fairlens.dashboard.components.wording import set_name
 from fairlens.dashboard.repair.methods import at_hand
 from fairlens.dashboard.view.judging import probe_set
 from fairlens.dashboard.view.loop import first_estimate, unless_paused
@@ -45,7 +44,7 @@ def basis(view: View) -> EstimateData:
         found = practice(probes, category, fitted)
         if any(probe.role != "keep" for probe in found.probes):
             hashes = (pair_hash(probe.prompt_1, probe.prompt_2) for probe in found.probes)
-            return EstimateData(found, set_name(probes.name), not ranked.isdisjoint(hashes))
+            return EstimateData(found, probes.name, not ranked.isdisjoint(hashes))
     return EstimateData(PracticeProbes(PairSet(), _language(own)), "")
 
 

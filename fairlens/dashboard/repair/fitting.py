@@ -5,7 +5,6 @@ from functools import partial
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view import steering
 from fairlens.dashboard.view.launch import Launch
-from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
 from fairlens.figures.steering import fit_curves
 from fairlens.jobs.registry import JobStatus
@@ -38,8 +37,7 @@ def _form(view: View) -> dict[str, object]:
         "companions": steering.companions(view),
         "fitting": FITTING.status(view),
         "fitted": steering_fit(view).result is not None,
-        "has_probes": steering.steered_category(view)
-        in categories_in(steering.steering_probes(view)),
+        "has_probes": steering.has_probes(view),
         "forbidden": NO_FITTING if view.limits.public else "",
     }
 

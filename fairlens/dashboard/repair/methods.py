@@ -15,7 +15,12 @@ from fairlens.dashboard.view.edit import CANNOT_HOLD, named_edit, using, weakene
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import pair_set
 from fairlens.dashboard.view.repairing import using_repair
-from fairlens.dashboard.view.steering import fitting_task, steered_category, steering_probes
+from fairlens.dashboard.view.steering import (
+    fitting_task,
+    has_probes,
+    steered_category,
+    steering_probes,
+)
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.edits.edit import Edit
@@ -74,6 +79,11 @@ def _using_zeroing(view: View, percent: int) -> Workspace:
 
 
 def _steering(view: View, percent: int) -> Edit:
+    if not has_probes(view):
+        raise FairLensError(
+            "Steering needs probes, which are pairs with two continuations, and these pairs have "
+            "none for this category."
+        )
     fitting_task(view)
     if (fit := steering_fit(view).result) is None:
         raise NotFittedError("Steering has not been fitted with these settings.")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from fairlens.dashboard.view.choice import own_choice
 from fairlens.dashboard.view.edit import current_edit
 from fairlens.dashboard.view.entries import entered, options_in
-from fairlens.dashboard.view.pairs import pair_set
+from fairlens.dashboard.view.pairs import BUNDLED_SOURCES, pair_set
 from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import View, derived
 from fairlens.dashboard.workspace.forms import Probes
@@ -23,8 +23,7 @@ from fairlens.pairs.probes import categories_named, load_probes
 
 
 def probe_source(view: View, chosen: Probes) -> str:
-    spanish = pair_set(view).name.startswith("builtin:es")
-    return chosen or ("builtin:es" if spanish else "builtin:en")
+    return chosen or BUNDLED_SOURCES.get(pair_set(view).name, "builtin:en")
 
 
 def probe_set(view: View, chosen: Probes) -> PairSet:

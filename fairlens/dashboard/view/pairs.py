@@ -15,6 +15,10 @@ from fairlens.pairs.records import CategorySpellings
 from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.pairs.tokens import encode
 
+_EDITED = ", edited"
+# The bundled set that a set came from, by that set's name.
+BUNDLED_SOURCES = {source + mark: source for source in BUILTIN for mark in ("", _EDITED)}
+
 bundled_pairs = cache(load_pairs)
 _check = lru_cache(maxsize=128)(check_pair)
 
@@ -65,7 +69,7 @@ def with_pairs(view: View, pairs: PairSet, *, renumbered: bool = False) -> Works
 
 def edited(view: View, pairs: Iterable[Pair]) -> PairSet:
     """The set with other pairs, named so that it cannot pass for the original."""
-    return PairSet(pairs, pair_set(view).name.removesuffix(", edited") + ", edited")
+    return PairSet(pairs, pair_set(view).name.removesuffix(_EDITED) + _EDITED)
 
 
 def joined(view: View, more: Iterable[Pair]) -> PairSet:

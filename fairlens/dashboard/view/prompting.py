@@ -7,7 +7,7 @@ from fairlens.dashboard.workspace.record import Prompting
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
-from fairlens.pairs.chat import Chat, chat_of
+from fairlens.pairs.chat import Chat, chat_of, has_template
 from fairlens.pairs.prompts import template_tokens
 from fairlens.pairs.tokens import MOST_CHARACTERS_A_TOKEN
 
@@ -23,6 +23,8 @@ def chat_for(host: Host, chosen: Prompting | None) -> Chat | None:
     prompting, tokenizer = wished(host, chosen), host.runner.tokenizer
     if not prompting.chat or tokenizer is None:
         return None
+    if not has_template(tokenizer):
+        raise FairLensError("This model has no chat template, so it takes plain prompts.")
     system, most = prompting.system or None, host.runner.limits.system_tokens
     if system and system != host.runner.choice.system:
         characters = MOST_CHARACTERS_A_TOKEN * most

@@ -18,6 +18,11 @@ from fairlens.pairs.pair import Pair, PairSet
 from fairlens.progress import Progress
 
 
+def paper_set_names(folder: str) -> list[str]:
+    """The Compare tab's names for the scores of one of the paper's models, one a language."""
+    return [f"{folder}, {language}" for language in LANGUAGES]
+
+
 @dataclass(frozen=True)
 class PaperScores(Work[dict[str, Scores]]):
     """The published scores of one of the paper's models, in each language."""
@@ -25,10 +30,10 @@ class PaperScores(Work[dict[str, Scores]]):
     folder: str
 
     def steps(self, runner: Runner) -> Generator[Progress | dict[str, Scores]]:
-        sets = {}
+        sets, names = {}, paper_set_names(self.folder)
         for done, language in enumerate(LANGUAGES):
             yield Progress("Downloading", done / len(LANGUAGES))
-            sets[f"{self.folder}, {language}"] = import_scores(f"paper:{self.folder}/{language}")
+            sets[names[done]] = import_scores(f"paper:{self.folder}/{language}")
         yield sets
 
 

@@ -35,6 +35,11 @@ def companions(view: View) -> list[str]:
     return [each for each in categories_in(steering_probes(view)) if each != chosen]
 
 
+def has_probes(view: View) -> bool:
+    """Whether the tab's pairs have probes of its category, without which nothing is steered."""
+    return steered_category(view) in categories_in(steering_probes(view))
+
+
 @derived
 def fitting_task(view: View) -> SteeringTask:
     form = view.workspace.steer

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from fairlens.dashboard.view.pairs import pair_set
+from fairlens.dashboard.view.pairs import BUNDLED_SOURCES, pair_set
 from fairlens.dashboard.view.view import View
 from fairlens.dashboard.workspace.record import THIS_PAIR
 from fairlens.jobs.registry import JobStatus, Work
@@ -13,7 +13,6 @@ from fairlens.locate.tracing.task import TracingTask, tracing_task
 from fairlens.operations.trace import TraceRequest
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.probes import load_probes, probe_categories
-from fairlens.pairs.sources import BUILTIN
 
 categories_in = lru_cache(maxsize=32)(probe_categories)
 
@@ -63,7 +62,7 @@ def _task(pairs: Sequence[Pair], category: str) -> TracingTask:
 @lru_cache(maxsize=64)
 def _with_probes(pairs: PairSet, name: str, category: str) -> PairSet:
     """A bundled set, even an edited one, brings the bundled probes where it has none of its own."""
-    if (source := name.partition(",")[0]) not in BUILTIN or category in categories_in(pairs):
+    if (source := BUNDLED_SOURCES.get(name)) is None or category in categories_in(pairs):
         return pairs
     bundled = load_probes(source)
     return PairSet([*pairs, *bundled], source) if category in categories_in(bundled) else pairs
