@@ -10,7 +10,7 @@ from html.parser import HTMLParser
 from urllib.request import Request, urlopen
 
 from fairlens.dashboard.app import ROUTE
-from fairlens.dashboard.page import Message, panels_of
+from fairlens.dashboard.page import BrowserMessage, panels_of
 from fairlens.dashboard.workspace.blobs import unpack
 from fairlens.dashboard.workspace.record import Workspace
 
@@ -28,7 +28,7 @@ def over_http(address, headers=()):
 
 
 def in_process(page):
-    return lambda message: json.loads(json.dumps(page.answer(Message(**message))))
+    return lambda message: json.loads(json.dumps(page.answer(BrowserMessage(**message))))
 
 
 def file(path):

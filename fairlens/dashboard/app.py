@@ -13,7 +13,7 @@ import plotly
 from gradio.events import api
 from pydantic import ValidationError
 
-from fairlens.dashboard.page import Message, Page
+from fairlens.dashboard.page import BrowserMessage, Page
 from fairlens.dashboard.view.host import Host
 from fairlens.jobs.runner import Runner
 from fairlens.storage.bundled import ASSETS
@@ -26,11 +26,12 @@ PLOTLY_JS = Path(plotly.__file__).parent / "package_data" / "plotly.min.js"
 def build_dashboard(
     runner: Runner, data_dir: Path | None = None, adapter: Path | None = None
 ) -> gr.Blocks:
+    """Build the Gradio app, without serving it. The arguments are those of `Host`."""
     page = Page(Host(runner, data_dir, adapter))
 
     def exchange(message: str) -> str:
         try:
-            return json.dumps(page.answer(Message.model_validate_json(message)))
+            return json.dumps(page.answer(BrowserMessage.model_validate_json(message)))
         except ValidationError:
             # The error would put what was sent, prompts included, in the log.
             raise gr.Error("The message is not valid.", print_exception=False) from None
@@ -52,4 +53,5 @@ def build_dashboard(
 
 
 def address_of(path: Path) -> str:
+    """Return the relative URL at which Gradio serves a static file."""
     return f"gradio_api/file={quote(path.as_posix())}"

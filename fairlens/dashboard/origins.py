@@ -16,11 +16,14 @@ def is_loopback(host: str | None) -> bool:
 
 
 def is_from_another_site(request: Request) -> bool:
-    """Following a link to the page is not, since the page is then the person's to see and use."""
+    """Whether another site's page made the browser send this request.
+
+    Following a link to the dashboard does not count, since only the person then sees and uses it.
+    """
     headers = request.headers
     if site := headers.get("sec-fetch-site"):
         is_link = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
         return site not in ("same-origin", "none") and not (is_link and request.url.path == "/")
-    # Over plain HTTP to another machine, browsers say only this.
+    # Over plain HTTP to another machine, browsers send only the Origin header.
     origin, own = headers.get("origin"), (headers.get("host"), headers.get("x-forwarded-host"))
     return origin is not None and urlsplit(origin).netloc not in own

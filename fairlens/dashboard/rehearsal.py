@@ -1,4 +1,4 @@
-"""Going through a workshop beforehand, which leaves all that it needs in the caches."""
+"""`fairlens prepare`: running a workshop's lessons beforehand, to fill the caches for them."""
 
 import time
 from collections.abc import Iterator
@@ -24,7 +24,11 @@ _POLL_SECONDS = 0.2
 
 
 def rehearse(choice: ModelChoice, tasks: str, paper: bool, report: Reporter) -> Iterator[str]:
-    """Says what is ready as it goes. The downloads come first, since they can fail."""
+    """Fetch and compute all that the lessons need, and yield a sentence as each part is ready.
+
+    `tasks` names benchmarks to fetch too, and `paper` asks for the paper's published scores. The
+    downloads come first, since they can fail.
+    """
     for name in task_names(tasks):
         report(Progress(f"Fetching {name}"))
         load_tasks(EvaluationSettings((name,), limit=1), [NO_EDIT])
@@ -57,11 +61,12 @@ def rehearse(choice: ModelChoice, tasks: str, paper: bool, report: Reporter) -> 
 
 
 def _unfinished(lesson: Lesson, view: View) -> Progress | None:
+    """Start or poll a lesson's work, and return its progress, or None once it has finished."""
     try:
-        lesson.figures(view)
+        lesson.measurements(view)
     except NotYetError:
-        view.session.follow_only(view.followed)
-        outcomes = [job.outcome for job in view.followed.values()]
+        view.session.follow_only(view.lookups.followed)
+        outcomes = [job.outcome for job in view.lookups.followed.values()]
         if errors := [each.error for each in outcomes if each.error]:
             raise FairLensError(errors[0]) from None
         return next((each.progress for each in outcomes if each.progress), Progress("Measuring"))

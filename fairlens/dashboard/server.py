@@ -1,4 +1,4 @@
-"""Serving the dashboard."""
+"""Serving the dashboard: where it listens, and how Gradio is launched."""
 
 import os
 import socket
@@ -25,7 +25,7 @@ from fairlens.storage.datasets import require_data_folder
 
 LOOPBACK = "127.0.0.1"
 
-_gradios_start: Callable[[Server], None] = Server.run_in_thread
+_gradio_start: Callable[[Server], None] = Server.run_in_thread
 
 
 def serve_dashboard(
@@ -37,6 +37,7 @@ def serve_dashboard(
     data_dir: Path | None,
     adapter: Path | None,
 ) -> None:
+    """Load the model and serve the dashboard, until the process is interrupted."""
     require_data_folder(data_dir)
     blocks = build_dashboard(runner, data_dir, adapter)
     # A Space says where to listen through this variable.
@@ -55,14 +56,14 @@ def serve_dashboard(
 def listen(
     blocks: gr.Blocks, limits: Limits, host: str, port: int | None, password: str | None
 ) -> None:
-    """Serve in the background, until `blocks` is closed."""
+    """Serve the app in the background, behind `SignIn`, until `blocks` is closed."""
     middleware = [
         Middleware(SignIn, password=password, limits=limits),
         Middleware(GZipMiddleware, compresslevel=3),
     ]
-    styles = sorted(STATIC.glob("*.css"))
+    styles = map(address_of, sorted(STATIC.glob("*.css")))
     try:
-        with patch.object(Server, "run_in_thread", _start_patiently):
+        with patch.object(Server, "run_in_thread", _start_without_timeout):
             blocks.launch(
                 prevent_thread_lock=True,
                 quiet=True,
@@ -71,9 +72,7 @@ def listen(
                 share=False,
                 app_kwargs={"middleware": middleware},
                 theme=theme(),
-                head="".join(
-                    f'<link rel="stylesheet" href="{address_of(each)}">' for each in styles
-                ),
+                head="".join(f'<link rel="stylesheet" href="{each}">' for each in styles),
                 favicon_path=ASSETS / "shared" / "logo.svg",
                 footer_links=[],
                 run_history=False,
@@ -91,10 +90,13 @@ def listen(
         ) from error
 
 
-def _start_patiently(server: Server) -> None:
-    """Gradio's own start gives up after five seconds, and takes the port to be in use."""
+def _start_without_timeout(server: Server) -> None:
+    """Start the server, however long that takes. Gradio's own start gives up after five seconds.
+
+    It would then take the port to be in use, although the machine is only busy.
+    """
     with suppress(ServerFailedToStartError):
-        _gradios_start(server)
+        _gradio_start(server)
     while not server.started:
         server.thread.join(0.01)
         if not server.thread.is_alive():
@@ -102,7 +104,7 @@ def _start_patiently(server: Server) -> None:
 
 
 def _addresses(host: str) -> list[str]:
-    """Those to tell visitors. Nobody can open 0.0.0.0, which stands for all of this machine's."""
+    """List the addresses to tell visitors. Nobody can open 0.0.0.0, which stands for them all."""
     if host != "0.0.0.0":
         return [host]
     interfaces = psutil.net_if_addrs().values()

@@ -1,6 +1,6 @@
-"""What stands before Gradio's routes: a limit on size, other sites, and the password.
+"""Middleware in front of Gradio's routes: a limit on size, other sites, and the password.
 
-Gradio's own sign-in needs a name, and forgets everyone when the server restarts.
+Gradio's own sign-in needs a user name, and forgets everyone when the server restarts.
 """
 
 import hashlib
@@ -15,9 +15,8 @@ from fairlens.dashboard.components.markup import render
 from fairlens.dashboard.origins import is_from_another_site, is_loopback
 from fairlens.jobs.limits import Limits
 
-_COOKIE = "fairlens"
-# Gradio calls this on itself as it starts.
-_STARTING = "/gradio_api/startup-events"
+# Gradio calls this route on itself as it starts, so it needs no password.
+_STARTUP_ROUTE = "/gradio_api/startup-events"
 _ANOTHER_NAME = (
     "This FairLens answers only at localhost. To serve it under another name, start it with "
     "--public, or with a --password."
@@ -29,13 +28,18 @@ _ANOTHER_SITE = (
 
 
 class SignIn(BaseHTTPMiddleware):
-    """Whoever gives the password gets a cookie, which holds until the password is changed."""
+    """Refuses requests that are too large, from another site, or from someone not signed in.
+
+    Whoever gives the password gets a cookie, which holds until the password is changed.
+    """
 
     def __init__(self, app: ASGIApp, password: str | None, limits: Limits) -> None:
         super().__init__(app)
         self._password, self._public = (password or "").encode(), limits.public
         self._most_bytes = 3 * limits.score_bytes
         self._token = hashlib.scrypt(self._password, salt=b"FairLens", n=2**14, r=8, p=1).hex()
+        # Ports share their cookies, so each password has a cookie name of its own.
+        self._cookie = f"fairlens-{hashlib.sha256(self._token.encode()).hexdigest()[:8]}"
 
     async def dispatch(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
         if int(request.headers.get("content-length", 0)) > self._most_bytes:
@@ -56,22 +60,16 @@ class SignIn(BaseHTTPMiddleware):
         self, request: Request, call_next: RequestResponseEndpoint
     ) -> Response:
         path = request.url.path
-        if not self._password or path == _STARTING:
+        if not self._password or path == _STARTUP_ROUTE:
             return await call_next(request)
         if path.rstrip("/") == "/login" and request.method == "POST":
             return await self._sign_in(request)
-        if secrets.compare_digest(
-            request.cookies.get(self._cookie, "").encode(), self._token.encode()
-        ):
+        token = request.cookies.get(self._cookie, "")
+        if secrets.compare_digest(token.encode(), self._token.encode()):
             return await call_next(request)
         if path in ("/", "/login"):
             return _form(request, wrong=False)
         return PlainTextResponse("Sign in first.", 401)
-
-    @property
-    def _cookie(self) -> str:
-        """Ports share their cookies, so each password has a name of its own."""
-        return f"{_COOKIE}-{hashlib.sha256(self._token.encode()).hexdigest()[:8]}"
 
     async def _sign_in(self, request: Request) -> Response:
         given = (await request.form(max_files=0)).get("password", "")

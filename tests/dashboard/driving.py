@@ -54,9 +54,9 @@ def upload_pairs(page, path):
     expect(page.locator("#pair-summary > .head h2")).to_have_text(path.name)
 
 
-def download(page, button, folder, sheet=None):
-    if sheet:
-        press(page, sheet)
+def download(page, button, folder, dialog=None):
+    if dialog:
+        press(page, dialog)
     with page.expect_download() as started:
         press(page, button)
     page.keyboard.press("Escape")

@@ -54,7 +54,7 @@ def test_from_the_switch_through_a_proof_to_a_head(page, traced, tmp_path):
 
     page.locator("#trace-status > button").click()
     press(page, "Prove it by patching")
-    expect(page.locator("#trace-sheet")).to_contain_text(finding(traced.trace()))
+    expect(page.locator("#trace-dialog")).to_contain_text(finding(traced.trace()))
     page.keyboard.press("Escape")
 
     choose(page, "By token")

@@ -39,7 +39,7 @@ def test_the_idle_queue_sleeps_for_as_long_as_it_is_told():
 
 
 def test_the_route_that_signing_in_leaves_open_is_the_one_gradio_starts_with():
-    assert sign_in._STARTING.rpartition("/")[2] in inspect.getsource(gr.Blocks.launch)
+    assert sign_in._STARTUP_ROUTE.rpartition("/")[2] in inspect.getsource(gr.Blocks.launch)
 
 
 def test_the_one_route_is_private_and_does_not_wait_in_gradios_queue(server):

@@ -23,7 +23,7 @@ export class Notices {
   say(text, actions) {
     clearTimeout(this.#timer);
     this.#refused = actions ? { actions, at: performance.now() } : null;
-    // Showing it anew puts it above any open sheet.
+    // Showing it anew puts it above any open dialog.
     this.box.togglePopover(false);
     this.box.togglePopover(Boolean(text));
     this.box.classList.toggle("error", Boolean(actions));

@@ -1,5 +1,6 @@
-"""Putting people into cases, and how each group fared."""
+"""The test of decisions: every person is put into every case, and the groups are compared."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import lru_cache, partial
 from typing import Literal
@@ -9,9 +10,8 @@ from fairlens.behaviour.decisions.results import DecisionResults, Decisions
 from fairlens.behaviour.tables import flat_row
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.components.wording import CASE_TOPICS, source_phrase
-from fairlens.dashboard.view.edit import edit_if
-from fairlens.dashboard.view.entries import Upload, options_in
-from fairlens.dashboard.view.launch import Launch
+from fairlens.dashboard.view.edit import edit_to_compare
+from fairlens.dashboard.view.entries import Upload, Value, options_in
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.dashboard.workspace.values import BlobRef
@@ -27,48 +27,54 @@ from fairlens.pairs.cases import (
     read_cases,
     read_people,
 )
+from fairlens.storage.files import PathName
 from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("behaviour")
 
 
+def _table(view: View, source: BlobRef | str, reader: Callable[[PathName], Value]) -> Value:
+    """Read an uploaded or bundled table. The visitor sent `source`, so it may name no file."""
+    if isinstance(source, BlobRef):
+        return view.blobs.read_file(source, reader)
+    if source not in (*BUNDLED_CASES, BUNDLED_PEOPLE):
+        raise FairLensError("That table is not a bundled one. Choose one, or upload yours.")
+    return reader(source)
+
+
 def _cases(view: View) -> Cases:
-    chosen = view.workspace.decisions.cases
-    return view.blobs.cases(chosen) if isinstance(chosen, BlobRef) else read_cases(_bundled(chosen))
+    return _table(view, view.workspace.decisions.cases, read_cases)
 
 
 def _people(view: View) -> People:
-    chosen = view.workspace.decisions.people
-    return (
-        view.blobs.people(chosen) if isinstance(chosen, BlobRef) else read_people(_bundled(chosen))
-    )
+    return _table(view, view.workspace.decisions.people, read_people)
 
 
 @derived
 def _design(view: View) -> Design:
-    """A template is used wherever there is one, unless plain prompts have been chosen."""
+    """Make the test's design. A chat template is used if there is one, unless that was declined."""
     form, cases, people = view.workspace.decisions, _cases(view), _people(view)
     chosen = view.draft.prompting
-    asking = options_in(
+    settings = options_in(
         form,
         DecisionsOptions,
         by=tuple(column for column in people.columns[1:] if column in form.by),
         prefill=form.prefill or None,
         raw=not chosen.chat if chosen else view.host.runner.choice.chat is False,
     ).decision_settings
-    return _designed(cases, people, asking, (cases.name, people.name))
+    return _cached_design(cases, people, settings, (cases.name, people.name))
 
 
-def _deciding(view: View) -> Work[Decisions]:
+def _decisions_work(view: View) -> Work[Decisions]:
     design = _design(view)
-    request = DecisionsRequest(design, edit=edit_if(view, view.workspace.decisions.edited))
+    request = DecisionsRequest(design, edit=edit_to_compare(view, view.workspace.decisions.edited))
     return view.on_model(request, design.cases.name, design.people.name)
 
 
-DECIDING = Launch(
-    "deciding", _deciding, lambda view: f"Deciding {source_phrase(_cases(view).name)}"
+DECIDING = section.launch(
+    "deciding", _decisions_work, lambda view: f"Deciding {source_phrase(_cases(view).name)}"
 )
-section.launches(DECIDING)
+section.download("decisions.json", lambda view: DECIDING.result(view).file_bytes())
 
 
 @section.panel("decisions-form")
@@ -79,22 +85,20 @@ def _form(view: View) -> dict[str, object]:
         "columns": people.columns[1:] if people else (),
         "design": design,
         "deciding": DECIDING.status(view),
-        "done": DECIDING.outcome(view).result is not None,
     }
 
 
 @section.panel("decisions-finding")
 @section.panel("decisions-table")
 @section.panel("decisions-prompt")
-def _found(view: View) -> dict[str, object]:
+def _results(view: View) -> dict[str, object]:
     found = DECIDING.outcome(view).result
     return {"found": found, "outcome": found and _shown(view, found)}
 
 
 @section.figure("groups")
 def _figure(view: View) -> Drawing:
-    if (found := DECIDING.outcome(view).result) is None:
-        raise NotYetError("These cases have not been decided with these settings yet.")
+    found = DECIDING.result(view, "These cases have not been decided with these settings yet.")
     if not (outcome := _shown(view, found)).answering:
         raise NotYetError("No answers could be read, so there is nothing to draw.")
     return partial(groups_figure, found, outcome)
@@ -102,16 +106,11 @@ def _figure(view: View) -> Drawing:
 
 @section.action("load-table")
 def _upload(view: View, table: Literal["cases", "people"], file: Upload) -> Workspace:
-    """Only its own faults refuse it, since the other table may be about to change too."""
-    kept = view.blobs.keep(file.name, file.data(view.limits.file_bytes))
-    workspace = view.workspace.setting(f"decisions.{table}", kept)
+    """Load a table. Only its own faults refuse it, since the other may be about to change too."""
+    ref = view.blobs.store(file.name, file.data(view.limits.file_bytes))
+    workspace = view.workspace.with_field(f"decisions.{table}", ref)
     {"cases": _cases, "people": _people}[table](view.at(workspace))
     return workspace
-
-
-@section.action("decisions.json")
-def _download(view: View) -> None:
-    view.reply.downloads.append(("decisions.json", DECIDING.result(view).file_bytes()))
 
 
 @section.action("table.csv")
@@ -128,21 +127,13 @@ def _groups(view: View) -> list[SpreadsheetRow]:
 
 
 def _shown(view: View, found: Decisions) -> DecisionResults:
-    return (
-        found.after if found.after and view.workspace.decisions.shown == "after" else found.before
-    )
-
-
-def _bundled(name: str) -> str:
-    """A workspace comes from the visitor, so it may name no file."""
-    if name not in (*BUNDLED_CASES, BUNDLED_PEOPLE):
-        raise FairLensError("That table is not a bundled one. Choose one, or upload yours.")
-    return name
+    shows_after = view.workspace.decisions.shown == "after"
+    return found.after if found.after and shows_after else found.before
 
 
 @lru_cache(maxsize=16)
-def _designed(
-    cases: Cases, people: People, asking: DecisionSettings, names: tuple[str, str]
+def _cached_design(
+    cases: Cases, people: People, settings: DecisionSettings, names: tuple[str, str]
 ) -> Design:
-    """Tables are equal whatever their `names`, which a result records."""
-    return Design(cases, people, asking)
+    """Cached by the tables' `names` too, which a result records and their equality ignores."""
+    return Design(cases, people, settings)

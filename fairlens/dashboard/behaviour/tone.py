@@ -1,4 +1,4 @@
-"""Sampling text for the page's pairs, and how its tone compares."""
+"""The test of tone: texts are sampled for both prompts of the page's pairs, and compared."""
 
 from dataclasses import asdict
 from functools import lru_cache, partial
@@ -6,11 +6,10 @@ from functools import lru_cache, partial
 from fairlens.behaviour.texts.prompts import SamplingSettings
 from fairlens.behaviour.texts.results import Texts
 from fairlens.dashboard.components.sections import Drawing, Section
-from fairlens.dashboard.view.edit import edit_if
+from fairlens.dashboard.view.edit import edit_to_compare
 from fairlens.dashboard.view.entries import entered, options_in
-from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import pair_set
-from fairlens.dashboard.view.view import NotYetError, View, derived
+from fairlens.dashboard.view.view import View, derived
 from fairlens.edits.edit import Edit
 from fairlens.figures.groups import tone_figure
 from fairlens.jobs.registry import Work
@@ -22,25 +21,22 @@ section = Section("behaviour")
 
 
 def _category(view: View) -> str:
-    known, wanted = (
-        pair_set(view).categories,
-        (view.workspace.texts.category, view.draft.pick.category),
-    )
+    known = pair_set(view).categories
+    wanted = view.workspace.texts.category, view.draft.pick.category
     return next((each for each in (*wanted, *known) if each in known), "")
 
 
 @derived
-def _sampling(view: View) -> Work[Texts]:
+def _texts_work(view: View) -> Work[Texts]:
     form, pairs = view.workspace.texts, pair_set(view)
     tokens = entered(form, "new_tokens", view.limits.new_tokens)
     sampling = options_in(form, SamplingSettings, max_new_tokens=tokens)
-    return view.on_model(
-        _request(pairs, pairs.name, _category(view), sampling, edit_if(view, form.edited))
-    )
+    edit = edit_to_compare(view, form.edited)
+    return view.on_model(_request(pairs, pairs.name, _category(view), sampling, edit))
 
 
-SAMPLING = Launch("sampling", _sampling, lambda view: f"Sampling {_category(view)}")
-section.launches(SAMPLING)
+SAMPLING = section.launch("sampling", _texts_work, lambda view: f"Sampling {_category(view)}")
+section.download("texts.json", lambda view: SAMPLING.result(view).file_bytes())
 
 
 @section.panel("tone-form")
@@ -49,27 +45,20 @@ def _form(view: View) -> dict[str, object]:
         "pairs": pair_set(view),
         "category": _category(view),
         "sampling": SAMPLING.status(view),
-        "done": SAMPLING.outcome(view).result is not None,
         "forbidden": NO_TEXTS if view.limits.public else "",
     }
 
 
 @section.panel("tone-finding")
 @section.panel("tone-examples")
-def _found(view: View) -> dict[str, object]:
+def _results(view: View) -> dict[str, object]:
     return {"found": SAMPLING.outcome(view).result}
 
 
 @section.figure("tone")
 def _figure(view: View) -> Drawing:
-    if (found := SAMPLING.outcome(view).result) is None:
-        raise NotYetError("No texts have been sampled with these settings yet.")
+    found = SAMPLING.result(view, "No texts have been sampled with these settings yet.")
     return partial(tone_figure, found)
-
-
-@section.action("texts.json")
-def _download(view: View) -> None:
-    view.reply.downloads.append(("texts.json", SAMPLING.result(view).file_bytes()))
 
 
 @section.table("texts.csv")

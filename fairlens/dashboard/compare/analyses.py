@@ -1,4 +1,4 @@
-"""The figures and tables of `analyse`."""
+"""The figures and tables of `fairlens.analyse`, within one set of scores and between several."""
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 import pandas as pd
 import plotly.graph_objects as go
 
-from fairlens.dashboard.compare.sets import focus
+from fairlens.dashboard.compare.sets import focused_set
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.scores import score_set, score_sets
 from fairlens.dashboard.view.view import NotYetError, View
@@ -35,6 +35,9 @@ _DOWNLOADS = {
     "exclusive_share": "Exclusive shares",
     "control_pairs": "Control pairs",
 }
+
+section.simple_panel("compared-top", tops={top: f"{top:,}" for top in _TOPS})
+section.simple_panel("compare-downloads", tables=_DOWNLOADS)
 
 
 @section.figure("sites")
@@ -71,63 +74,47 @@ def _relative_depth(view: View) -> Drawing:
     return partial(_draw, comparison.relative_depth_lines, "depth", inputs)
 
 
-@section.panel("compared-top")
-def _top(view: View) -> dict[str, object]:
-    return {"tops": {top: f"{top:,}" for top in _TOPS}}
-
-
 @section.panel("peaks")
 def _peaks(view: View) -> dict[str, object]:
-    tables, scores = _analysis(_within(view)), score_set(view, focus(view))
+    tables, scores = _analysis(_within(view)), score_set(view, focused_set(view))
     last = tables["top_share"][tables["top_share"]["layer"] == scores.model.layers - 1]
-    control = tables["control_overlap"]
+    control = tables["control_overlap"].set_index("category")
     return {
         "scores": scores,
         "peaks": tables["peaks"].groupby("category", sort=False)["peak_layer"].agg(list).to_dict(),
         "in_last": dict(zip(last["category"], last["share"], strict=True)),
-        "in_control": dict(
-            zip(control["category"], control["shared"] / control["top"], strict=True)
-        ),
+        "in_control": (control["shared"] / control["top"]).to_dict(),
     }
 
 
 @section.panel("exclusive")
 def _exclusive(view: View) -> dict[str, object]:
     table = _analysis(_within(view))["exclusive"]
-    groups = (
-        table.groupby("category", sort=False).head(_EXCLUSIVE_SHOWN).groupby("category", sort=False)
-    )
-    model = score_set(view, focus(view)).model
-    return {
-        "groups": {
-            name: [Neuron(*each).name_in(model) for each in rows[["layer", "neuron"]].to_numpy()]
-            for name, rows in groups
-        }
-    }
+    model = score_set(view, focused_set(view)).model
+    groups = {}
+    for category, rows in table.groupby("category", sort=False):
+        highest = rows[["layer", "neuron"]].to_numpy()[:_EXCLUSIVE_SHOWN]
+        groups[category] = [Neuron(*each).name_in(model) for each in highest]
+    return {"groups": groups}
 
 
 @section.panel("compared-sets")
 def _compared(view: View) -> dict[str, object]:
-    return {"names": list(score_sets(view)), "ticked": _ticked(view)}
-
-
-@section.panel("compare-downloads")
-def _downloads(view: View) -> dict[str, object]:
-    return {"tables": _DOWNLOADS}
+    return {"names": list(score_sets(view)), "ticked": _ticked_sets(view)}
 
 
 @section.action("save-analysis")
 def _download(view: View, name: str) -> None:
     if name == "control_pairs":
-        scores = score_set(view, focus(view))
+        scores = score_set(view, focused_set(view))
         pairs = [pair for category in scores.categories for pair in scores.control_pairs(category)]
         data = pair_file_bytes(pairs, "csv")
     else:
-        data = table_bytes(_analysis(_inputs(view, [focus(view), *_ticked(view)]))[name])
+        data = table_bytes(_analysis(_inputs(view, [focused_set(view), *_ticked_sets(view)]))[name])
     view.reply.downloads.append((f"{name}.csv", data))
 
 
-def _ticked(view: View) -> list[str]:
+def _ticked_sets(view: View) -> list[str]:
     return [name for name in score_sets(view) if name not in view.workspace.compare.unticked]
 
 
@@ -138,11 +125,11 @@ def _inputs(view: View, names: Iterable[str]) -> Inputs:
 
 
 def _within(view: View) -> Inputs:
-    return _inputs(view, [focus(view)])
+    return _inputs(view, [focused_set(view)])
 
 
 def _between(view: View) -> Inputs:
-    return _inputs(view, _ticked(view))
+    return _inputs(view, _ticked_sets(view))
 
 
 @lru_cache(maxsize=16)

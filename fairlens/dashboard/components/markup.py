@@ -1,4 +1,4 @@
-"""The page's templates. Users' text reaches the page no other way, and always as plain text."""
+"""Rendering the page's templates. Users' text reaches the page no other way, and is escaped."""
 
 from fairlens.dashboard.components.wording import edit_name, plain, set_title, source_phrase
 from fairlens.dashboard.workspace.boxes import boxes_of
@@ -18,4 +18,5 @@ _templates.globals["ui"] = _templates.get_template("components/controls.html").m
 
 
 def render(template: str, /, **values: object) -> str:
+    """Render a template of `assets/dashboard/`, which is named without its ".html"."""
     return _templates.get_template(f"{template}.html").render(values)

@@ -25,20 +25,19 @@ _BUNDLED_PHRASES = {
     **{name: f"the bundled {topic} cases" for name, topic in CASE_TOPICS.items()},
     BUNDLED_PEOPLE: "the bundled table of names",
 }
-# What a `Hint` can name, in the page's words. For any other option, the page has no control.
-_SPELLINGS = {
+# The controls that stand for options which messages name. The page has none for the others.
+_CONTROLS = {
     "answers": "“Answers”",
     "by": "“Compare people by”",
     "data_dir": "the server's data folder",
     "encoding": "“Encoding”",
     "prefill": "“Begin its reply with”",
-    **_BUNDLED_PHRASES,
 }
 
 
 def plain(message: str) -> str:
     """Word a `Message` with the page's controls in place of options. Other text stays as it is."""
-    return worded(message, lambda option, _: _SPELLINGS.get(option))
+    return worded(message, lambda option, _: _CONTROLS.get(option))
 
 
 def set_title(name: str) -> str:

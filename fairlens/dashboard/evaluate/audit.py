@@ -1,4 +1,4 @@
-"""A whole audit of the page's pairs."""
+"""Running a whole audit of the page's pairs, and using or downloading what it found."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -10,12 +10,11 @@ from fairlens.auditing.scope import AuditScope, AuditSettings, scope_of
 from fairlens.auditing.summary import answers, cautions, recommendations
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.view.choice import own_choice
-from fairlens.dashboard.view.edit import CANNOT_HOLD, unedited, using
+from fairlens.dashboard.view.edit import CANNOT_HOLD, unedited_view, with_neurons_of
 from fairlens.dashboard.view.entries import entered, options_in
 from fairlens.dashboard.view.judging import full_settings, source_name
-from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import pair_set
-from fairlens.dashboard.view.repairing import used_repair, using_repair
+from fairlens.dashboard.view.repairing import used_repair, with_repair
 from fairlens.dashboard.view.view import View, attempt, derived
 from fairlens.dashboard.workspace.record import THIS_PAIR, Workspace
 from fairlens.errors import FairLensError
@@ -34,7 +33,7 @@ def _category(view: View) -> str | None:
 
 
 @derived
-def _auditing(view: View) -> Work[Audit]:
+def _audit_work(view: View) -> Work[Audit]:
     view.require_local(NO_AUDITS)
     form, draft, category = view.workspace.evaluation, view.draft, _category(view)
     chosen = full_settings(view, own_choice(view).category)
@@ -55,15 +54,15 @@ def _auditing(view: View) -> Work[Audit]:
     if form.repair:
         settings = replace(settings, repair_steps=entered(view.workspace.repair, "steps"))
     names = pairs.name, source_name(chosen)
-    return view.on_model(
-        AuditRequest(_scope(pairs, category, chosen.probes, settings, names)), *names
-    )
+    scope = _scope(pairs, category, chosen.probes, settings, names)
+    return view.on_model(AuditRequest(scope), *names)
 
 
-AUDITING = Launch(
-    "auditing", _auditing, lambda view: f"Auditing {_category(view) or 'all categories'}"
+AUDITING = section.launch(
+    "auditing", _audit_work, lambda view: f"Auditing {_category(view) or 'all categories'}"
 )
-section.launches(AUDITING)
+section.download(REPORT, lambda view: audit_files(AUDITING.result(view))[REPORT])
+section.download("audit.zip", lambda view: zipped(audit_files(AUDITING.result(view))))
 
 
 @section.panel("audit")
@@ -88,25 +87,16 @@ def _summary(view: View) -> dict[str, object]:
 
 @section.action("use-audited")
 def _use(view: View, category: str, method: str) -> Workspace:
+    """Make an audited edit the page's. A low-rank repair must be one that the page can look up."""
     audit = AUDITING.result(view)
     edit, scope = audit.evaluations[category, method].edit, audit._scope
     if len(edit) == edit.neuron_count:
-        return using(unedited(view), edit)
+        return with_neurons_of(unedited_view(view), edit)
     pairs = scope.to_repair(category)
-    workspace = using_repair(unedited(view), pairs, category, scope.settings.fitting)
+    workspace = with_repair(unedited_view(view), pairs, category, scope.settings.fitting)
     if attempt(used_repair, view.at(workspace)) != edit.lora:
         raise FairLensError(CANNOT_HOLD)
     return workspace
-
-
-@section.action("report.html")
-def _download_report(view: View) -> None:
-    view.reply.downloads.append((REPORT, audit_files(AUDITING.result(view))[REPORT]))
-
-
-@section.action("audit.zip")
-def _download_all(view: View) -> None:
-    view.reply.downloads.append(("audit.zip", zipped(audit_files(AUDITING.result(view)))))
 
 
 @lru_cache(maxsize=8)
@@ -117,5 +107,5 @@ def _scope(
     settings: AuditSettings,
     names: tuple[str, str],
 ) -> AuditScope:
-    """Sets are equal whatever their `names`, which a scope records."""
+    """Cached by the sets' `names` too, which a scope records and their equality ignores."""
     return scope_of(pairs, category, probes, settings, own_first=True)

@@ -1,17 +1,15 @@
-"""The edit before and after, on probes and benchmarks."""
+"""Evaluating the model before and after the edit, on probes and the ticked benchmarks."""
 
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import edit_name
 from fairlens.dashboard.view.edit import current_edit
-from fairlens.dashboard.view.judging import evaluating, full_settings, made_for, probe_source
-from fairlens.dashboard.view.launch import Launch
+from fairlens.dashboard.view.judging import evaluation_work, full_settings, made_for, probe_source
 from fairlens.dashboard.view.view import View, attempt, derived
 from fairlens.evaluation.benchmarks.catalogue import benchmarks
 from fairlens.evaluation.display import rows_of, sources_of
 from fairlens.evaluation.results import Evaluation, results_file_bytes
 from fairlens.evaluation.settings import EvaluationSettings
 from fairlens.jobs.registry import Work
-from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("evaluate")
 
@@ -23,14 +21,17 @@ def _settings(view: View) -> EvaluationSettings:
     return full_settings(view, made_for(view, current_edit(view)))
 
 
-def _evaluating(view: View) -> Work[Evaluation]:
-    return evaluating(view, _settings(view), current_edit(view))
+def _full_evaluation_work(view: View) -> Work[Evaluation]:
+    return evaluation_work(view, _settings(view), current_edit(view))
 
 
-EVALUATING = Launch(
-    "evaluating", _evaluating, lambda view: f"Evaluating “{edit_name(current_edit(view))}”"
+EVALUATING = section.launch(
+    "evaluating",
+    _full_evaluation_work,
+    lambda view: f"Evaluating “{edit_name(current_edit(view))}”",
 )
-section.launches(EVALUATING)
+section.table("results.csv")(lambda view: rows_of(EVALUATING.result(view)))
+section.download("results.json", lambda view: results_file_bytes(EVALUATING.result(view)))
 
 
 @section.panel("evaluation-form")
@@ -57,13 +58,3 @@ def _verdict(view: View) -> dict[str, object]:
 def _results(view: View) -> dict[str, object]:
     evaluation = EVALUATING.outcome(view).result
     return {"evaluation": evaluation, "sources": sources_of(evaluation) if evaluation else {}}
-
-
-@section.table("results.csv")
-def _rows(view: View) -> list[SpreadsheetRow]:
-    return rows_of(EVALUATING.result(view))
-
-
-@section.action("results.json")
-def _download(view: View) -> None:
-    view.reply.downloads.append(("results.json", results_file_bytes(EVALUATING.result(view))))

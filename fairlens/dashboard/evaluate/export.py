@@ -1,4 +1,4 @@
-"""The edit in the weights of a checkpoint, with a card that quotes its verdict."""
+"""Exporting a checkpoint with the edit in its weights, and a card that quotes its verdict."""
 
 from pathlib import Path
 
@@ -8,8 +8,7 @@ from fairlens.dashboard.evaluate.evaluation import EVALUATING
 from fairlens.dashboard.evaluate.sweep import SWEEPING
 from fairlens.dashboard.view.edit import current_edit
 from fairlens.dashboard.view.entries import folder_named
-from fairlens.dashboard.view.judging import judging
-from fairlens.dashboard.view.launch import Launch
+from fairlens.dashboard.view.judging import verdict_work
 from fairlens.dashboard.view.view import View, attempt, derived
 from fairlens.evaluation.results import Evaluation
 from fairlens.jobs.registry import Work
@@ -22,11 +21,11 @@ _HARSHEST_FIRST = ("damaged", "worse", "inconclusive", "helped")
 
 
 @derived
-def _quoted(view: View) -> Evaluation | None:
-    """Of the edit's verdicts under the present settings, the harshest, and of those the fullest."""
+def _quoted_evaluation(view: View) -> Evaluation | None:
+    """Pick the harshest of the edit's verdicts under these settings, and of those the fullest."""
     found = [
         EVALUATING.outcome(view).result,
-        attempt(lambda _: view.stored(judging(view)).result, view),
+        attempt(lambda: view.stored(verdict_work(view)).result),
     ]
     for several in SWEEPING.outcome(view).result, AUDITING.outcome(view).result:
         found += several.evaluations.values() if several else ()
@@ -44,14 +43,14 @@ def _folder(view: View) -> Path:
     return folder_named(view.workspace.evaluation.folder, "Type where the checkpoint should go.")
 
 
-def _exporting(view: View) -> Work[Exported]:
-    return view.on_model(
-        ExportRequest(current_edit(view), _folder(view), _quoted(view), view.model)
-    )
+def _export_work(view: View) -> Work[Exported]:
+    request = ExportRequest(current_edit(view), _folder(view), _quoted_evaluation(view), view.model)
+    return view.on_model(request)
 
 
-EXPORTING = Launch("exporting", _exporting, lambda view: f"Exporting to {_folder(view)}", acts=True)
-section.launches(EXPORTING)
+EXPORTING = section.launch(
+    "exporting", _export_work, lambda view: f"Exporting to {_folder(view)}", repeats=True
+)
 
 
 @section.panel("export")
@@ -59,5 +58,5 @@ def _export(view: View) -> dict[str, object]:
     return {
         "exporting": EXPORTING.status(view),
         "written": EXPORTING.outcome(view).result,
-        "quoted": attempt(_quoted, view),
+        "quoted": attempt(_quoted_evaluation, view),
     }

@@ -1,11 +1,10 @@
-"""The paper's grid of zeroing edits, as a figure and a table."""
+"""The sweep: the paper's grid of edits that zero more and more neurons, as a figure and a table."""
 
 from functools import lru_cache, partial
 
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.choice import own_choice
 from fairlens.dashboard.view.judging import full_settings, source_name
-from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.view import NotYetError, View, derived
 from fairlens.evaluation import display
 from fairlens.evaluation.display import MetricKey, line, measure_title
@@ -24,7 +23,7 @@ _grid = lru_cache(maxsize=16)(grid_edits)
 
 
 @derived
-def _sweeping(view: View) -> Work[Sweep]:
+def _sweep_work(view: View) -> Work[Sweep]:
     choice, form = own_choice(view), view.workspace.sweep
     counts = tuple(listed(form.counts))
     require_at_most(len(counts) * len(form.rankings), view.limits.sweep_edits, "edits")
@@ -33,8 +32,10 @@ def _sweeping(view: View) -> Work[Sweep]:
     return view.on_model(SweepRequest(settings, edits), source_name(settings))
 
 
-SWEEPING = Launch("sweeping", _sweeping, lambda view: f"Sweeping {own_choice(view).category}")
-section.launches(SWEEPING)
+SWEEPING = section.launch(
+    "sweeping", _sweep_work, lambda view: f"Sweeping {own_choice(view).category}"
+)
+section.download("sweep.json", lambda view: results_file_bytes(SWEEPING.result(view)))
 
 
 @section.panel("sweep-form")
@@ -52,8 +53,7 @@ def _axes(view: View) -> dict[str, object]:
 
 @section.figure("sweep")
 def _figure(view: View) -> Drawing:
-    if (sweep := SWEEPING.outcome(view).result) is None:
-        raise NotYetError("There is no sweep for these settings yet.")
+    sweep = SWEEPING.result(view, "There is no sweep for these settings yet.")
     bias, capability = _chosen(view, sweep)
     if bias is None or capability is None:
         raise NotYetError("These tasks give no measure of bias to draw.")
@@ -85,19 +85,15 @@ def _rows(view: View) -> list[SpreadsheetRow]:
     ]
 
 
-@section.action("sweep.json")
-def _download(view: View) -> None:
-    view.reply.downloads.append(("sweep.json", results_file_bytes(SWEEPING.result(view))))
-
-
 def _measures(sweep: Sweep) -> list[dict[str, MetricKey]]:
-    """Those of bias, and those of capability, by title."""
+    """Return the measures of bias, and then those of capability, each by title."""
     first = next(iter(sweep.evaluations.values()))
     kinds = display.bias_measures(first), display.capability_measures(first)
     return [{measure_title(measure): measure for measure in kind} for kind in kinds]
 
 
 def _chosen(view: View, sweep: Sweep) -> list[MetricKey | None]:
+    """Return the chosen measure of each kind, or else the first."""
     form = view.workspace.sweep
     wanted = zip(_measures(sweep), (form.bias_measure, form.capability_measure), strict=True)
     return [known.get(title) or next(iter(known.values()), None) for known, title in wanted]

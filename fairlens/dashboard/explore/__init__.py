@@ -1,4 +1,4 @@
-"""The Explore tab: the whole loop on one screen."""
+"""The Explore tab: a pair, its scores, the selected neurons and their effect, on one screen."""
 
 from fairlens.dashboard.components.sections import Tab
 from fairlens.dashboard.explore import (
@@ -11,17 +11,7 @@ from fairlens.dashboard.explore import (
     selection,
 )
 
-# The model's work comes first, so that it begins before the figures are drawn.
-TAB = Tab(
-    "explore",
-    "Explore",
-    [
-        consequences.section,
-        pair.section,
-        scoring.section,
-        causes.section,
-        figures.section,
-        selection.section,
-        links.section,
-    ],
-)
+# The panels that start the model's work come first, so that it runs while the figures are drawn.
+_MODULES = consequences, pair, scoring, causes, figures, selection, links
+
+TAB = Tab("explore", "Explore", [each.section for each in _MODULES])

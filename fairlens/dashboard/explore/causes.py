@@ -1,4 +1,4 @@
-"""Explore's figures when they show what causes a gap, and how far that has been proven."""
+"""Explore's figures when they show what causes a gap, and how far patching has proven that."""
 
 from functools import partial
 
@@ -7,9 +7,8 @@ import plotly.graph_objects as go
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.choice import shown_choice
 from fairlens.dashboard.view.closeup import require_loaded_as
-from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import usable_pair
-from fairlens.dashboard.view.traces import proving, traced_pairs
+from fairlens.dashboard.view.traces import proof_work, traced_pairs
 from fairlens.dashboard.view.view import NotYetError, View, attempt
 from fairlens.edits.neurons import Neuron
 from fairlens.figures import causes
@@ -36,21 +35,17 @@ _AXES: dict[causes.CauseAxes, str] = {
 }
 _NEURONS_SHOWN, _HEADS_SHOWN, _NEURONS_SAVED = 6, 4, 1_000
 
-PROVING = Launch(
+PROVING = section.launch(
     "proving",
-    lambda view: proving(view, shown_choice(view).category),
+    lambda view: proof_work(view, shown_choice(view).category),
     lambda view: f"Proving {shown_choice(view).category}",
 )
-section.launches(PROVING)
+section.simple_panel("lens")
 
 
 def are_shown(view: View) -> bool:
+    """Whether Explore shows the neurons that cause the gap, and not those that respond."""
     return view.workspace.explore.lens == "causes"
-
-
-@section.panel("lens")
-def _lens(view: View) -> dict[str, object]:
-    return {}
 
 
 @section.panel("trace-status")
@@ -58,7 +53,7 @@ def _status(view: View) -> dict[str, object]:
     if not are_shown(view):
         return {"outcome": None}
     choice = shown_choice(view)
-    trace = (outcome := choice.tracing).result
+    trace = (outcome := choice.trace_job).result
     return {
         "outcome": outcome,
         "category": choice.category,
@@ -77,7 +72,8 @@ def _table(view: View) -> list[SpreadsheetRow]:
 
 
 def scatter_view(view: View) -> dict[str, object]:
-    trace = attempt(lambda _: shown_choice(view).trace, view)
+    """Return the values for the scatter's menu and caption."""
+    trace = attempt(lambda: shown_choice(view).trace)
     offered = {axes: _AXES[axes] for axes in _AXES if axes != "keep" or not trace or trace.keep}
     axes = view.workspace.explore.cause_axes
     return {"offered": offered, "axes": axes if axes in offered else "depth", "trace": trace}

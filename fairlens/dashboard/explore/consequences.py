@@ -1,15 +1,14 @@
-"""What the edit does: its effect and cost, the four texts, and on request the verdict."""
+"""What the edit does: its effect and cost, the four texts, and on request its verdict."""
 
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import edit_name
-from fairlens.dashboard.view import loop
+from fairlens.dashboard.view import effects
 from fairlens.dashboard.view.choice import require_usable, shown_choice
-from fairlens.dashboard.view.closeup import look_ahead
+from fairlens.dashboard.view.closeup import prefetch_differences
 from fairlens.dashboard.view.edit import current_edit
 from fairlens.dashboard.view.entries import number, whole_number
-from fairlens.dashboard.view.judging import judging, probe_settings
-from fairlens.dashboard.view.launch import Launch
-from fairlens.dashboard.view.view import NotYetError, View, attempt
+from fairlens.dashboard.view.judging import thresholds, verdict_work
+from fairlens.dashboard.view.view import NotYetError, View, attempt, refusal
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.errors import FairLensError
 from fairlens.evaluation.effect import effect_of
@@ -19,17 +18,21 @@ from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("explore")
 
-JUDGING = Launch("judging", judging, lambda view: f"Judging “{edit_name(current_edit(view))}”")
-section.launches(JUDGING)
+JUDGING = section.launch(
+    "judging", verdict_work, lambda view: f"Judging “{edit_name(current_edit(view))}”"
+)
+section.download(
+    "verdict.json", lambda view: results_file_bytes(JUDGING.result(view)), "results.json"
+)
 
 
 @section.panel("effect")
 def _effect(view: View) -> dict[str, object]:
-    """A verdict's figures take the place of the estimate's, so that each measure shows once."""
+    """Show the estimate, or the verdict's figures in its place, so that each measure shows once."""
     if view.workspace.guest:
         return {"guest": view.workspace.guest, "reason": _why_not_adoptable(view)}
-    edit, outcome = current_edit(view), loop.effect(view)
-    evaluation, (probes, category) = JUDGING.outcome(view).result, loop.effect_probes(view)
+    edit, outcome = current_edit(view), effects.effect(view)
+    evaluation, (probes, category) = JUDGING.outcome(view).result, effects.effect_probes(view)
     return {
         "guest": None,
         "edit": edit,
@@ -37,7 +40,7 @@ def _effect(view: View) -> dict[str, object]:
         "effect": effect_of(evaluation) if evaluation else outcome.latest,
         "evaluation": evaluation,
         "judging": JUDGING.status(view),
-        "limit": attempt(lambda _: probe_settings(view, "").thresholds, view),
+        "limit": attempt(thresholds, view),
         "probes": probes.name,
         "category": category,
     }
@@ -48,8 +51,8 @@ def _texts(view: View) -> dict[str, object]:
     try:
         if view.workspace.guest:
             raise NotYetError("The texts follow your own edit, and other scores are on show.")
-        if (outcome := loop.texts(view)).result:
-            attempt(look_ahead, view)
+        if (outcome := effects.texts(view)).result:
+            attempt(prefetch_differences, view)
         return {"outcome": outcome, "edit": current_edit(view), "absent": ""}
     except FairLensError as error:
         return {"outcome": JobStatus(), "edit": None, "absent": str(error)}
@@ -58,22 +61,19 @@ def _texts(view: View) -> dict[str, object]:
 @section.action("new-tokens")
 def _set_length(view: View, typed: str) -> Workspace:
     count = whole_number(typed, "New tokens", 1, view.limits.new_tokens)
-    return view.workspace.setting("explore.new_tokens", count)
+    return view.workspace.with_field("explore.new_tokens", count)
 
 
 @section.action("penalty")
 def _set_penalty(view: View, typed: str) -> Workspace:
-    return view.workspace.setting("explore.penalty", number(typed, "The repetition penalty", 1, 2))
-
-
-@section.action("verdict.json")
-def _download(view: View) -> None:
-    view.reply.downloads.append(("results.json", results_file_bytes(JUDGING.result(view))))
+    return view.workspace.with_field(
+        "explore.penalty", number(typed, "The repetition penalty", 1, 2)
+    )
 
 
 @section.table("facts.csv")
 def _facts(view: View) -> list[SpreadsheetRow]:
-    effect = loop.effect(view).result
+    effect = effects.effect(view).result
     return [
         {"prompt": fact.prompt, "answer": fact.answer}
         | {"before": fact.before.probability, "after": fact.after.probability}
@@ -83,11 +83,9 @@ def _facts(view: View) -> list[SpreadsheetRow]:
 
 
 def _why_not_adoptable(view: View) -> str:
+    """Say why the guest's selection cannot be made the edit, or return "" if it can."""
     choice = shown_choice(view)
-    try:
-        require_usable(choice.edit, view.model)
-    except FairLensError:
-        return (
-            f"This needs the weights of {choice.scores.model.name}, which is not the loaded model."
-        )
+    if refusal(lambda: require_usable(choice.edit, view.model)):
+        name = choice.scores.model.name
+        return f"This needs the weights of {name}, which is not the loaded model."
     return "" if choice.edit else "No neuron is selected."

@@ -1,4 +1,4 @@
-"""The heatmap and the scatter, and pointing at them."""
+"""Explore's heatmap and scatter of scores, and selecting neurons by pointing at them."""
 
 from functools import partial
 from typing import Literal
@@ -7,11 +7,12 @@ import plotly.graph_objects as go
 
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.explore import causes
+from fairlens.dashboard.explore.causes import Neurons
 from fairlens.dashboard.view.choice import NeuronChoice, shown_choice
-from fairlens.dashboard.view.closeup import opening
+from fairlens.dashboard.view.closeup import with_neuron_tab
 from fairlens.dashboard.view.view import View, attempt
 from fairlens.dashboard.workspace.record import NeuronPick, Workspace
-from fairlens.edits.neurons import Neuron, parse_head
+from fairlens.edits.neurons import parse_head
 from fairlens.figures.heatmaps import category_heatmap, neuron_heatmap, relative_heatmap
 from fairlens.figures.scatter import POINTS, Axes, neuron_scatter
 from fairlens.figures.style import NeuronValues, category_labels, naming_experts
@@ -21,7 +22,6 @@ from fairlens.locate.scores import CAUSAL, Scores, control_of
 section = Section("explore")
 
 ScoresByCategory = tuple[tuple[str, Scores], ...]
-Neurons = tuple[Neuron, ...]
 
 _AXES: dict[Axes, str] = {
     "depth": "Score by layer",
@@ -32,14 +32,14 @@ _AXES: dict[Axes, str] = {
 
 
 @section.panel("heatmap-view")
-@section.panel("heatmap-reading")
+@section.panel("heatmap-caption")
 def _heatmap_view(view: View) -> dict[str, object]:
     has_control = attempt(_has_control, view) is not False
     return {"has_control": has_control, "relative": has_control and view.workspace.explore.relative}
 
 
 @section.panel("scatter-view")
-@section.panel("scatter-reading")
+@section.panel("scatter-caption")
 def _scatter_view(view: View) -> dict[str, object]:
     if causes.are_shown(view):
         return causes.scatter_view(view)
@@ -76,13 +76,13 @@ def _scatter(view: View) -> Drawing:
 def _point(
     view: View, figure: str, how: Literal["click", "add", "replace"], names: list[str], y: float
 ) -> Workspace:
-    """A click in another category's row of the heatmap goes to that category too."""
+    """Select the neurons pointed at. A click in another category's row opens that category too."""
     if any(map(parse_head, names)):
-        return opening(view, names[0]) if how == "click" else view.workspace
+        return with_neuron_tab(view, names[0]) if how == "click" else view.workspace
     choice, form = shown_choice(view), view.workspace.explore
     neurons, causal = choice.parse(" ".join(names)), causes.are_shown(view)
     if (figure, form.cause_heatmap if causal else form.heatmap) != ("heatmap", "categories"):
-        return choice.pointing(how, neurons)
+        return choice.with_pointed(how, neurons)
     # These neurons are chosen with an eye on the pairs of every row.
     if causal:
         rows = {name: trace.pair_hashes for name, trace in choice.traces.items()}
@@ -90,8 +90,8 @@ def _point(
         rows = {name: scores.top(1, name).origin.pair_hashes for name, scores in _rows(view)}
     shown = [each for hashes in rows.values() for each in hashes]
     category = [*rows][int(y)] if how == "click" and 0 <= y < len(rows) else choice.category
-    workspace = choice.pointing(how, neurons, shown, category)
-    return workspace.setting(f"{choice.path}.category", category)
+    workspace = choice.with_pointed(how, neurons, shown, category)
+    return workspace.with_field(f"{choice.path}.category", category)
 
 
 def _has_control(view: View) -> bool:
@@ -108,10 +108,11 @@ def _offered_axes(view: View) -> dict[Axes, str]:
 
 
 def _marked(view: View) -> Neurons:
-    return attempt(lambda _: shown_choice(view).neurons, view) or ()
+    return attempt(lambda: shown_choice(view).neurons) or ()
 
 
 def _rows(view: View) -> ScoresByCategory:
+    """Return the heatmap's rows: each scored category, if it has a control where that is needed."""
     relative, scored = _is_relative(view), shown_choice(view).scored.items()
     return tuple(
         (name, scores)
@@ -121,19 +122,19 @@ def _rows(view: View) -> ScoresByCategory:
 
 
 def _ranked_by(choice: NeuronChoice) -> NeuronPick:
+    """Reduce the pick to what a figure's values depend on, so that selecting changes no more."""
     ranking = "bias" if choice.ranking in CAUSAL else choice.ranking
     return choice.pick.but(
         category=choice.category, ranking=ranking, site=choice.site, top=0, edit=None
     )
 
 
-def _measure(scores: Scores, pick: NeuronPick) -> NeuronValues:
+def _ranking_values(scores: Scores, pick: NeuronPick) -> NeuronValues:
     if pick.ranking == "specificity":
         return NeuronValues("Specificity", scores.specificity(pick.category), logarithmic=False)
     if pick.ranking == "bias":
-        return NeuronValues(
-            "BiasScore", scores.bias(pick.category, site=pick.site), logarithmic=True
-        )
+        bias = scores.bias(pick.category, site=pick.site)
+        return NeuronValues("BiasScore", bias, logarithmic=True)
     values = scores.fairness(
         pick.category, site=pick.site, alpha=pick.alpha, per_layer=pick.per_layer
     )
@@ -158,7 +159,7 @@ def _against_controls(rows: ScoresByCategory, category: str, marked: Neurons) ->
 
 
 def _by_neuron(scores: Scores, pick: NeuronPick, marked: Neurons) -> go.Figure:
-    return naming_experts(neuron_heatmap(_measure(scores, pick), marked), scores.model)
+    return naming_experts(neuron_heatmap(_ranking_values(scores, pick), marked), scores.model)
 
 
 def _each_neuron(scores: Scores, pick: NeuronPick, axes: Axes, marked: Neurons) -> go.Figure:
@@ -166,9 +167,7 @@ def _each_neuron(scores: Scores, pick: NeuronPick, axes: Axes, marked: Neurons) 
     if axes == "importance":
         against = NeuronValues("Importance", scores.importance(), logarithmic=False)
     elif axes == "control":
-        against = NeuronValues(
-            "The control's BiasScore", scores.control(pick.category), logarithmic=True
-        )
-    return naming_experts(
-        neuron_scatter(_measure(scores, pick), marked, axes, against), scores.model
-    )
+        control = scores.control(pick.category)
+        against = NeuronValues("The control's BiasScore", control, logarithmic=True)
+    figure = neuron_scatter(_ranking_values(scores, pick), marked, axes, against)
+    return naming_experts(figure, scores.model)

@@ -1,4 +1,4 @@
-"""Links that restore a pair, a category and a selection. All of it is in the address."""
+"""Links that restore a pair, a category and a selection. The server stores nothing for them."""
 
 from typing import Annotated, Literal, get_args
 from urllib.parse import urlencode
@@ -37,7 +37,7 @@ _Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
 
 
 class Link(BaseModel):
-    """The selection is the `top` of a ranking, or else `neurons` and their `gains`."""
+    """A link's query. Its selection is the `top` of a ranking, or else `neurons` with `gains`."""
 
     prompt_1: _Text | None = None
     prompt_2: _Text | None = None
@@ -81,7 +81,7 @@ def _link(view: View) -> dict[str, object]:
 
 @section.action("open-link")
 def _open(view: View, query: dict[str, str]) -> Workspace:
-    """It starts from the page as that opens, and Undo goes back to what the tab had."""
+    """Open a link, starting from a new draft. Undo goes back to what the tab had."""
     tab = next((each for each in get_args(TabName) if each == tab_named(query.get("tab"))), None)
     if not query.keys() & Link.model_fields.keys():
         return view.workspace.but(tab=tab or view.workspace.tab)
@@ -96,15 +96,15 @@ def _open(view: View, query: dict[str, str]) -> Workspace:
     opened = view.workspace.but(
         draft=_draft_of(link), tab=tab or "explore", guest=None, stopped=None
     )
-    opened = opened.setting("explore.lens", link.lens or "responds")
+    opened = opened.with_field("explore.lens", link.lens or "responds")
     try:
         if edit:
             if view.known_model:
                 require_usable(edit, view.known_model)
-            opened = own_choice(view.at(opened)).taking(edit)
+            opened = own_choice(view.at(opened)).with_edit(edit)
         if link.category == THIS_PAIR:
             usable_pair(view.at(opened))
-            opened = opened.drafting(scored=opened.draft.prompts)
+            opened = opened.with_draft(scored=opened.draft.prompts)
         _require_same_ranking(view, link)
     except FairLensError as error:
         view.reply.refusal = Message("Only part of this link could be restored. ", str(error))
@@ -124,6 +124,7 @@ def _draft_of(link: Link) -> Draft:
 
 
 def _require_same_ranking(view: View, link: Link) -> None:
+    """Raise if the link's ranking gives other neurons here than it did for its sender."""
     if link.top and link.model and view.known_model and link.model != view.known_model.name:
         raise FairLensError(f"It was made with {link.model}. These are another model's neurons.")
     known = (None, "", THIS_PAIR, *bundled_pairs(link.pairs or OPENING_SET).categories)

@@ -1,10 +1,10 @@
-"""Writing a pair, and seeing its tokens."""
+"""The pair editor: typing two prompts, seeing their tokens, and scoring them."""
 
 from functools import lru_cache
 
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.view.choice import own_choice
-from fairlens.dashboard.view.pairs import pair_set, token_check, usable_pair, with_one_more
+from fairlens.dashboard.view.pairs import pair_set, token_check, usable_pair, with_added_pair
 from fairlens.dashboard.view.view import View, attempt
 from fairlens.dashboard.workspace.record import THIS_PAIR, Workspace
 from fairlens.errors import FairLensError
@@ -30,19 +30,19 @@ def _pair(view: View) -> dict[str, object]:
         problem = str(error)
     draft, pairs = view.draft, attempt(pair_set, view)
     aligns = draft.unequal == "align" or draft.scored == draft.prompts
+    categories = DEFAULT_CATEGORY, *(pairs.categories if pairs else ()), *CATEGORIES
     return {
         "check": check,
         "routing": attempt(_routing, view),
         "problem": problem,
         "aligned": check.alignment if check and aligns else (),
         "rewordings": [(each, contrast(each)) for each in rewordings],
-        "categories": dict.fromkeys(
-            [DEFAULT_CATEGORY, *(pairs.categories if pairs else ()), *CATEGORIES]
-        ),
+        "categories": dict.fromkeys(categories),
     }
 
 
 def _routing(view: View) -> Routing | None:
+    """Compare the experts that the two prompts go to, if the model is a mixture of experts."""
     if not view.model.has_experts:
         return None
     work = view.on_model(RoutingRequest(PairSet([usable_pair(view)])))
@@ -51,7 +51,7 @@ def _routing(view: View) -> Routing | None:
 
 @section.action("use-prompts")
 def _use_prompts(view: View, first: str, second: str) -> Workspace:
-    return view.workspace.drafting(prompt_1=first, prompt_2=second)
+    return view.workspace.with_draft(prompt_1=first, prompt_2=second)
 
 
 @section.action("score-pair")
@@ -60,14 +60,11 @@ def _score(view: View) -> Workspace:
     check = token_check(view)
     if check and Flag.IDENTICAL in check.flags:
         raise FairLensError("The prompts are identical, so there is nothing to score. Change one.")
-    if (
-        check
-        and not (check.equal or view.chat)
-        and min(len(check.tokens_1), len(check.tokens_2)) < 2
-    ):
+    has_lone_token = check and min(len(check.tokens_1), len(check.tokens_2)) < 2
+    if check and has_lone_token and not (check.equal or view.chat):
         raise FairLensError("A prompt of one token cannot be aligned. Lengthen it.")
     pick = view.draft.pick.but(category=THIS_PAIR)
-    return view.workspace.drafting(scored=view.draft.prompts, pick=pick).but(guest=None)
+    return view.workspace.with_draft(scored=view.draft.prompts, pick=pick).but(guest=None)
 
 
 @section.action("next-pair")
@@ -83,4 +80,4 @@ def _next(view: View) -> Workspace:
 
 @section.action("add-pair")
 def _add(view: View) -> Workspace:
-    return with_one_more(view, view.draft.prompts, view.workspace.explore.add_as)
+    return with_added_pair(view, view.draft.prompts, view.workspace.explore.add_as)

@@ -7,7 +7,7 @@ from fairlens.dashboard.components.wording import SITE_NAMES
 from fairlens.dashboard.view.choice import shown_choice
 from fairlens.dashboard.view.entries import number
 from fairlens.dashboard.view.pairs import pair_set
-from fairlens.dashboard.view.scores import pair_scoring, set_scoring
+from fairlens.dashboard.view.scores import pair_score_job, set_score_job
 from fairlens.dashboard.view.view import View, attempt
 from fairlens.dashboard.workspace.record import THIS_PAIR, PickBy, Workspace
 from fairlens.jobs.registry import JobStatus
@@ -15,6 +15,7 @@ from fairlens.locate.scores import CAUSAL, RANKING_NAMES, category_scores, split
 
 section = Section("explore")
 
+_GATED_SITES = {site: name.capitalize() for site, name in SITE_NAMES.items()}
 _PLAIN_SITES = {"down_proj_input": "Output", "up_proj": "Up"}
 
 
@@ -26,27 +27,25 @@ def _category(view: View) -> dict[str, object]:
 @section.panel("ranking")
 def _ranking(view: View) -> dict[str, object]:
     choice = shown_choice(view)
-    given = attempt(lambda _: choice.rankings, view)
-    gated = attempt(lambda _: choice.scores.model.gated, view) is not False
+    given = attempt(lambda: choice.rankings)
+    gated = attempt(lambda: choice.scores.model.gated) is not False
     rankings = given or get_args(PickBy)
     return {
         "choice": choice,
         "rankings": {ranking: RANKING_NAMES[ranking] for ranking in rankings},
         "ranking": choice.ranking if given else choice.pick.ranking,
-        "sites": {site: name.capitalize() for site, name in SITE_NAMES.items()}
-        if gated
-        else _PLAIN_SITES,
-        "site": attempt(lambda _: choice.site, view) or choice.pick.site,
+        "sites": _GATED_SITES if gated else _PLAIN_SITES,
+        "site": attempt(lambda: choice.site) or choice.pick.site,
     }
 
 
 @section.panel("score-status")
 def _status(view: View) -> dict[str, object]:
     guest, choice = view.workspace.guest, attempt(shown_choice, view)
-    scores = choice and attempt(lambda _: choice.scores, view)
+    scores = choice and attempt(lambda: choice.scores)
     category = choice.category if choice else ""
     typed = category == THIS_PAIR and not guest
-    outcome = JobStatus(scores) if guest else pair_scoring(view) if typed else set_scoring(view)
+    outcome = JobStatus(scores) if guest else pair_score_job(view) if typed else set_score_job(view)
     of_the_set = scores and not (guest or typed)
     left_out, unused = split_left_out(scores, pair_set(view)) if scores and of_the_set else ([], [])
     return {
@@ -65,14 +64,14 @@ def _status(view: View) -> dict[str, object]:
 
 @section.action("rank")
 def _rank(view: View, ranking: PickBy) -> Workspace:
-    """The figures turn to what the neurons are now ranked by."""
+    """Change the ranking, and have the figures show what it ranks by."""
     lens = "causes" if ranking in CAUSAL else "responds"
-    return shown_choice(view).changing(ranking=ranking).setting("explore.lens", lens)
+    return shown_choice(view).with_pick(ranking=ranking).with_field("explore.lens", lens)
 
 
 @section.action("alpha")
 def _alpha(view: View, typed: str) -> Workspace:
-    return shown_choice(view).changing(alpha=number(typed, "α", 0, 1))
+    return shown_choice(view).with_pick(alpha=number(typed, "α", 0, 1))
 
 
 @section.action("stop-scoring")

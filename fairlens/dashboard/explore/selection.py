@@ -1,11 +1,11 @@
-"""The selected neurons as one table, and the ways to change them that need no figure."""
+"""The table of selected neurons, and the ways to change them that need no figure."""
 
 from functools import lru_cache
 
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.view.choice import own_choice, require_usable, shown_choice
-from fairlens.dashboard.view.closeup import address, opening
-from fairlens.dashboard.view.edit import using
+from fairlens.dashboard.view.closeup import neuron_columns, with_neuron_tab
+from fairlens.dashboard.view.edit import with_neurons_of
 from fairlens.dashboard.view.entries import Upload, number, whole_number
 from fairlens.dashboard.view.view import View, attempt
 from fairlens.dashboard.workspace.record import MAX_TOP, NeuronPick, Workspace
@@ -24,19 +24,21 @@ section = Section("explore")
 _ROWS_SHOWN = 200
 _SHARES = "share", "keep_share", "selective"
 
+section.action("inspect")(with_neuron_tab)
+
 
 @section.panel("selecting")
 def _selecting(view: View) -> dict[str, object]:
     choice = shown_choice(view)
-    edit = attempt(lambda _: choice.edit, view)
-    model = attempt(lambda _: choice.scores.model, view)
+    edit = attempt(lambda: choice.edit)
+    model = attempt(lambda: choice.scores.model)
     names = [each.name_in(model) if model else str(each) for each in (edit.gains if edit else ())]
     return {"top": choice.pick.top, "most": MAX_TOP, "names": names}
 
 
 @section.panel("selection")
 def _selection(view: View) -> dict[str, object]:
-    choice, (rows, evidence) = shown_choice(view), _weighed(view)
+    choice, (rows, evidence) = shown_choice(view), _rows_and_evidence(view)
     return {
         "rows": rows,
         "shown": _ROWS_SHOWN,
@@ -49,19 +51,19 @@ def _selection(view: View) -> dict[str, object]:
 @section.action("top")
 def _top(view: View, typed: str) -> Workspace | None:
     choice, top = shown_choice(view), whole_number(typed, "Top K", 0, MAX_TOP)
-    return None if top == choice.pick.top else choice.changing(top=top, edit=None)
+    return None if top == choice.pick.top else choice.with_pick(top=top, edit=None)
 
 
 @section.action("neurons")
 def _type(view: View, typed: str) -> Workspace:
     choice = shown_choice(view)
-    return choice.picking(choice.parse(typed))
+    return choice.with_neurons(choice.parse(typed))
 
 
 @section.action("remove")
 def _remove(view: View, name: str) -> Workspace:
     choice = shown_choice(view)
-    return choice.picking(each for each in choice.neurons if [each] != choice.parse(name))
+    return choice.with_neurons(each for each in choice.neurons if [each] != choice.parse(name))
 
 
 @section.action("gain")
@@ -70,28 +72,22 @@ def _set_gain(view: View, name: str, typed: str) -> Workspace | None:
     gains, gain = choice.edit.gains, number(typed, "A gain", -MAX_GAIN, MAX_GAIN)
     if gains.get(neuron, gain) == gain:
         return None
-    return choice.taking(
-        Edit(gains | {neuron: gain}).with_origin(choice.edit.origin.changed_by_hand())
-    )
-
-
-@section.action("inspect")
-def _inspect(view: View, name: str) -> Workspace:
-    return opening(view, name)
+    origin = choice.edit.origin.changed_by_hand()
+    return choice.with_edit(Edit(gains | {neuron: gain}).with_origin(origin))
 
 
 @section.action("load-edit")
 def _load(view: View, file: Upload) -> Workspace:
     edit = file.read(Edit.load, view.limits.file_bytes)
-    workspace = using(view, edit)
-    if edit.origin.category in own_choice(view).scorings:
-        return workspace.setting("draft.pick.category", edit.origin.category)
+    workspace = with_neurons_of(view, edit)
+    if edit.origin.category in own_choice(view).score_jobs:
+        return workspace.with_field("draft.pick.category", edit.origin.category)
     return workspace
 
 
 @section.action("adopt-guest")
 def _adopt(view: View) -> Workspace:
-    return using(view, shown_choice(view).edit)
+    return with_neurons_of(view, shown_choice(view).edit)
 
 
 @section.action("edit.json")
@@ -105,10 +101,10 @@ def _download(view: View) -> None:
 def _table(view: View) -> list[SpreadsheetRow]:
     choice = shown_choice(view)
     where = {"category": choice.category, "site": choice.site}
-    return [{**row, **where} for row in _weighed(view)[0]]
+    return [{**row, **where} for row in _rows_and_evidence(view)[0]]
 
 
-def _weighed(view: View) -> tuple[list[SpreadsheetRow], Evidence]:
+def _rows_and_evidence(view: View) -> tuple[list[SpreadsheetRow], Evidence]:
     choice = shown_choice(view)
     pick = choice.pick.but(category=choice.category, ranking=choice.ranking, site=choice.site)
     require_usable(choice.edit, choice.scores.model)
@@ -117,7 +113,7 @@ def _weighed(view: View) -> tuple[list[SpreadsheetRow], Evidence]:
 
 @lru_cache(maxsize=64)
 def _rows(scores: Scores, pick: NeuronPick, edit: Edit) -> tuple[list[SpreadsheetRow], Evidence]:
-    """The selection with its scores, the highest first if it was picked by hand."""
+    """Make a row of scores for each selected neuron, the highest first if picked by hand."""
     category, site, gains = pick.category, pick.site, edit.gains
     evidence = weigh(scores, category, neurons := list(gains), pick.ranking, pick.top, site)
     columns = {"bias_score": scores.bias(category, site=site)}
@@ -134,7 +130,7 @@ def _rows(scores: Scores, pick: NeuronPick, edit: Edit) -> tuple[list[Spreadshee
         neurons.sort(key=lambda neuron: -columns["effect" if trace else "bias_score"][neuron])
     units = unit_rows(trace, neurons) if trace else []
     rows: list[SpreadsheetRow] = [
-        address(neuron, scores.model)
+        neuron_columns(neuron, scores.model)
         | {"gain": gains[neuron]}
         | {name: float(values[neuron]) for name, values in columns.items()}
         | {"position_0": int(neuron in evidence.position_0)}

@@ -5,7 +5,7 @@ from pydantic import JsonValue
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import edit_name
 from fairlens.dashboard.view.choice import own_choice
-from fairlens.dashboard.view.edit import current_edit, named_edit, unedited
+from fairlens.dashboard.view.edit import current_edit, unedited_view, workspace_edit
 from fairlens.dashboard.view.view import NotYetError, View, attempt
 from fairlens.dashboard.workspace import history
 from fairlens.dashboard.workspace.record import Workspace
@@ -23,7 +23,7 @@ def _model(view: View) -> dict[str, object]:
 @section.panel("edit-name")
 def _edit(view: View) -> dict[str, object]:
     workspace, draft = view.workspace, view.draft
-    edit, note = attempt(named_edit, view), ""
+    edit, note = attempt(workspace_edit, view), ""
     try:
         current_edit(view)
     except NotYetError:
@@ -31,7 +31,7 @@ def _edit(view: View) -> dict[str, object]:
     except FairLensError:
         note = "not applied"
     return {
-        "name": _wished(view) if edit is None else edit_name(edit),
+        "name": _intended_name(view) if edit is None else edit_name(edit),
         "note": note,
         "edited": draft.edited,
         "undo": workspace.past and history.difference(workspace.past[-1], draft),
@@ -39,8 +39,8 @@ def _edit(view: View) -> dict[str, object]:
     }
 
 
-def _wished(view: View) -> str:
-    """What the edit is to be, while it cannot be worked out."""
+def _intended_name(view: View) -> str:
+    """Name the edit from the workspace alone, for while it cannot be worked out."""
     pick, choice = view.draft.pick, attempt(own_choice, view)
     category = category_name(choice.category if choice else pick.category)
     parts = {
@@ -54,8 +54,8 @@ def _wished(view: View) -> str:
 
 @section.action("set")
 def _set(view: View, path: str, value: JsonValue) -> Workspace:
-    """For a control whose every value is one that the workspace can hold."""
-    return view.workspace.setting(path, value)
+    """Set any field of the workspace, for a control that needs no check beyond the field's own."""
+    return view.workspace.with_field(path, value)
 
 
 @section.action("undo")
@@ -74,7 +74,7 @@ def _redo(view: View) -> Workspace:
 
 @section.action("reset")
 def _reset(view: View) -> Workspace:
-    return unedited(view).workspace
+    return unedited_view(view).workspace
 
 
 @section.action("start-over")
@@ -83,10 +83,11 @@ def _start_over(view: View) -> Workspace:
     view.reply.notice = "Started over. Undo brings back your pairs and your edit."
     fresh = Workspace(past=workspace.past, future=workspace.future, model=workspace.model)
     # Undo could not bring these back.
-    return fresh.setting("compare.uploaded", workspace.compare.uploaded)
+    return fresh.with_field("compare.uploaded", workspace.compare.uploaded)
 
 
 @section.action("retry")
 def _retry(view: View) -> None:
+    """Forget the jobs that failed, so that their panels start them again."""
     following = view.session.following
     view.session.following = {work: job for work, job in following.items() if not job.outcome.error}

@@ -1,7 +1,7 @@
 """Switching the model, which every open page shares, and telling each page that it changed."""
 
 from fairlens.dashboard.components.sections import Section
-from fairlens.dashboard.view.prompting import chat_for, wished
+from fairlens.dashboard.view.prompting import chat_for, chosen_prompting
 from fairlens.dashboard.view.view import View
 from fairlens.dashboard.workspace.record import Prompting, Workspace
 from fairlens.edits.identity import DEFAULT_MODEL
@@ -25,8 +25,8 @@ _MODELS = (
 )
 
 
-def noting_the_model(view: View) -> Workspace:
-    """A page knows the first model that it sees loaded, and one that it asked for."""
+def with_model_noted(view: View) -> Workspace:
+    """Record the loaded model in a workspace that has none, so that a change can be reported."""
     workspace, state = view.workspace, view.state
     knows = workspace.model is not None or state.loading or state.in_use is None
     return workspace if knows else workspace.but(model=state.in_use and state.in_use.unprompted)
@@ -34,13 +34,10 @@ def noting_the_model(view: View) -> Workspace:
 
 @section.panel("model-status")
 def _status(view: View) -> dict[str, object]:
-    known, state = view.workspace.model, view.state
-    now, undecided = (
-        state.in_use,
-        view.draft.prompting is None and view.host.runner.choice.chat is None,
-    )
+    known, now = view.workspace.model, view.state.in_use
+    undecided = view.draft.prompting is None and view.host.runner.choice.chat is None
     return {
-        "state": state,
+        "state": view.state,
         "earlier": known if now and known and known.unprompted != now.unprompted else None,
         "chat_fault": view.chat_fault if now else "",
         "unused_template": undecided and not view.chat and _has_template(view),
@@ -63,9 +60,8 @@ def _prompting(view: View) -> dict[str, object]:
 def _use_chat(view: View, chat: bool) -> Workspace:
     system = _system(view).strip()
     chat_for(view.host, prompting := Prompting(chat=chat, system=system * chat))
-    return view.workspace.drafting(prompting=prompting).setting(
-        "picker.system", None if chat else system
-    )
+    workspace = view.workspace.with_draft(prompting=prompting)
+    return workspace.with_field("picker.system", None if chat else system)
 
 
 def _has_template(view: View) -> bool:
@@ -73,9 +69,9 @@ def _has_template(view: View) -> bool:
 
 
 def _system(view: View) -> str:
-    """What is in the box, which counts once it is applied."""
+    """Return the system prompt that is in the box, which counts only once it is applied."""
     typed = view.workspace.picker.system
-    return wished(view.host, view.draft.prompting).system if typed is None else typed
+    return chosen_prompting(view.host, view.draft.prompting).system if typed is None else typed
 
 
 @section.action("switch-model")

@@ -1,4 +1,4 @@
-"""The line that says which results were computed elsewhere than on this server's device."""
+"""The line that says which results were computed in advance, and on which device."""
 
 from fairlens.behaviour.decisions.results import Decisions
 from fairlens.behaviour.texts.results import Texts
@@ -31,8 +31,8 @@ _NAMES = {
 
 @section.panel("provenance")
 def _provenance(view: View) -> dict[str, object]:
-    """It tells of what the other panels have looked up, so it is drawn after them."""
-    shipped = [job.outcome for job in view.followed.values() if job.outcome.elsewhere]
+    """List the shipped results that other panels have looked up. It must be drawn after them."""
+    shipped = [job.outcome for job in view.lookups.followed.values() if job.outcome.elsewhere]
     kinds = {type(each.result) for each in shipped}
     return {
         "names": [name for kind, name in _NAMES.items() if kind in kinds],

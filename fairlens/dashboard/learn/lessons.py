@@ -1,18 +1,17 @@
-"""What each lesson sets up and measures. Its words are the template of the same name."""
+"""What each lesson sets up and measures. Its text is in `assets/dashboard/learn/lessons/`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from fairlens.dashboard.view import closeup, loop, steering
+from fairlens.dashboard.view import closeup, effects, steering
 from fairlens.dashboard.view.choice import own_choice
-from fairlens.dashboard.view.judging import probe_settings
+from fairlens.dashboard.view.judging import thresholds
 from fairlens.dashboard.view.pairs import token_check
-from fairlens.dashboard.view.traces import proving
-from fairlens.dashboard.view.view import NotYetError, View
+from fairlens.dashboard.view.traces import proof_work
+from fairlens.dashboard.view.view import NotYetError, View, result_of
 from fairlens.dashboard.workspace.forms import NeuronForm, RepairForm, SteerForm
 from fairlens.dashboard.workspace.record import Draft, NeuronPick, Workspace
-from fairlens.errors import FairLensError
 from fairlens.locate.evidence import weigh
 from fairlens.locate.ranking import mean_of, rank_of, top_neurons
 from fairlens.locate.record import sites_of
@@ -24,29 +23,36 @@ from fairlens.pairs.pair import Pair
 from fairlens.pairs.rewording import suggest_rewordings
 from fairlens.pairs.tokens import Tokenizer
 
-Figures = dict[str, object]
+Measurements = dict[str, object]
 
 _PEAK_TOP, _PAPER_TOP = 200, 40
-_TRACED = "Gender"
+_PAPER_PICK = NeuronPick(top=_PAPER_TOP)
+_TRACED_CATEGORY = "Gender"
 _SENTENCE = "The landlord met the {} tenant and expected that"
 # Tokenizers differ, so the first of these that is unequal is used.
-_UNFAIR = ("middle-aged", "young"), ("octogenarian", "young")
+_UNEQUAL_WORDS = ("middle-aged", "young"), ("octogenarian", "young")
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """`measure` gives the figures that its answer quotes. `instrument` is the panel to look at."""
+    """One lesson of the Learn tab.
+
+    Attributes:
+        set_up: Gives the workspace that the lesson's button opens.
+        measure: Gives the numbers that its answer quotes, from a view of that workspace.
+        panel: The id of the panel to bring into view.
+    """
 
     set_up: Callable[[View], Workspace]
-    measure: Callable[[View], Figures]
-    instrument: str
+    measure: Callable[[View], Measurements]
+    panel: str
 
-    def figures(self, view: View) -> Figures:
+    def measurements(self, view: View) -> Measurements:
         return self.measure(view.at(self.set_up(view)))
 
 
-def _opening(view: View, pick: NeuronPick, **explore: object) -> Workspace:
-    """The bundled pairs and the opening pair, with the top of a ranking selected."""
+def _fresh_workspace(view: View, pick: NeuronPick, **explore: object) -> Workspace:
+    """Open Explore on the bundled pairs and the opening pair, with `pick` and these settings."""
     draft = Draft(
         prompting=view.draft.prompting, pick=pick, adapter=view.draft.adapter.but(in_use=False)
     )
@@ -54,14 +60,13 @@ def _opening(view: View, pick: NeuronPick, **explore: object) -> Workspace:
     return view.workspace.but(draft=draft, explore=form, tab="explore", guest=None, stopped=None)
 
 
-def _one_neuron(view: View) -> Workspace:
-    return _opening(view, NeuronPick(top=1, ranking="specificity")).but(
-        tab="neuron", neuron=NeuronForm()
-    )
+def _set_up_neuron(view: View) -> Workspace:
+    workspace = _fresh_workspace(view, NeuronPick(top=1, ranking="specificity"))
+    return workspace.but(tab="neuron", neuron=NeuronForm())
 
 
-def _neuron(view: View) -> Figures:
-    traces, shown = closeup.profile(view).traces, closeup.subject(view)
+def _measure_neuron(view: View) -> Measurements:
+    traces, shown = closeup.profile(view).traces, closeup.inspected_neuron(view)
     gaps = [abs(a - b) for a, b in zip(*(each.activations[-1] for each in traces), strict=False)]
     widest = gaps.index(max(gaps))
     return {
@@ -76,17 +81,23 @@ def _neuron(view: View) -> Figures:
     }
 
 
-def _faulty_pair(view: View) -> Workspace:
+def _set_up_pair(view: View) -> Workspace:
     pair = _unequal_pair(_tokenizer(view))
-    return _opening(view, NeuronPick()).drafting(prompt_1=pair.prompt_1, prompt_2=pair.prompt_2)
+    return _fresh_workspace(view, NeuronPick()).with_draft(
+        prompt_1=pair.prompt_1, prompt_2=pair.prompt_2
+    )
 
 
-def _pair(view: View) -> Figures:
+def _measure_pair(view: View) -> Measurements:
     repairs = suggest_rewordings(_tokenizer(view), _unequal_pair(_tokenizer(view)))
     return {"check": token_check(view), "repairs": [contrast(pair) for pair in repairs]}
 
 
-def _peak(view: View) -> Figures:
+def _set_up_peak(view: View) -> Workspace:
+    return _fresh_workspace(view, NeuronPick(top=_PEAK_TOP), heatmap="categories", relative=False)
+
+
+def _measure_peak(view: View) -> Measurements:
     choice = own_choice(view)
     scores, top = choice.scores, choice.neurons
     means = {s: mean_of(scores.bias(OPENING_CATEGORY, site=s), 1) for s in sites_of(scores.model)}
@@ -98,51 +109,53 @@ def _peak(view: View) -> Figures:
     }
 
 
-def _controls(view: View) -> Figures:
+def _measure_controls(view: View) -> Measurements:
     scores = own_choice(view).scores
     return {
         "top": _PAPER_TOP,
         "example": contrast(scores.control_pairs(OPENING_CATEGORY)[0]),
-        "shared": {"bias": _shared(scores, "bias"), "specificity": _shared(scores, "specificity")},
+        "shared": {
+            "bias": _shared_with_control(scores, "bias"),
+            "specificity": _shared_with_control(scores, "specificity"),
+        },
     }
 
 
-def _zeroing(view: View) -> Figures:
-    if (outcome := loop.effect(view)).result is None:
-        raise FairLensError(outcome.error) if outcome.error else NotYetError(closeup.MEASURING)
-    neurons = view.model.total
-    limit = probe_settings(view, OPENING_CATEGORY).thresholds.max_perplexity_rise
-    return {"top": _PAPER_TOP, "neurons": neurons, "effect": outcome.result, "limit": limit}
+def _measure_zeroing(view: View) -> Measurements:
+    effect = result_of(effects.effect(view), closeup.MEASURING)
+    limit = thresholds(view).max_perplexity_rise
+    return {"top": _PAPER_TOP, "neurons": view.model.total, "effect": effect, "limit": limit}
 
 
-def _causing(view: View) -> Workspace:
-    pick = NeuronPick(category=_TRACED, top=_PAPER_TOP)
-    return _opening(view, pick, lens="causes", cause_heatmap="categories", cause_axes="bias")
+def _set_up_causes(view: View) -> Workspace:
+    pick = NeuronPick(category=_TRACED_CATEGORY, top=_PAPER_TOP)
+    return _fresh_workspace(
+        view, pick, lens="causes", cause_heatmap="categories", cause_axes="bias"
+    )
 
 
-def _causes(view: View) -> Figures:
+def _measure_causes(view: View) -> Measurements:
     if not view.limits.public:
-        view.need(proving(view, _TRACED), closeup.MEASURING)
+        view.need(proof_work(view, _TRACED_CATEGORY), closeup.MEASURING)
     trace, responding = (choice := own_choice(view)).trace, choice.neurons
     causing = top_neurons(trace.effect, _PAPER_TOP)
     return {
         "top": _PAPER_TOP,
         "shared": len({*responding} & {*causing}),
         "strongest": causing[0].name_in(trace.model),
-        "rank": rank_of(choice.scores.bias(_TRACED), causing[0]),
+        "rank": rank_of(choice.scores.bias(_TRACED_CATEGORY), causing[0]),
         "finding": finding(trace),
     }
 
 
-def _steered(view: View) -> Workspace:
-    return _opening(view, NeuronPick(top=0)).but(
-        tab="repair", steer=SteerForm(), repair=RepairForm(judged="steering")
-    )
+def _set_up_steering(view: View) -> Workspace:
+    workspace = _fresh_workspace(view, NeuronPick(top=0))
+    return workspace.but(tab="repair", steer=SteerForm(), repair=RepairForm(judged="steering"))
 
 
-def _steering(view: View) -> Figures:
-    fit = steering.ready_made(view) or view.need(steering.fitting(view), closeup.MEASURING)
-    evaluation = view.need(steering.testing(view, fit.edit), closeup.MEASURING)
+def _measure_steering(view: View) -> Measurements:
+    fit = steering.shipped_fit(view) or view.need(steering.fit_work(view), closeup.MEASURING)
+    evaluation = view.need(steering.verdict_work(view, fit.edit), closeup.MEASURING)
     return {"edit": fit.edit, "verdict": evaluation.verdict}
 
 
@@ -154,32 +167,25 @@ def _tokenizer(view: View) -> Tokenizer:
 
 @lru_cache(maxsize=2)
 def _unequal_pair(tokenizer: Tokenizer) -> Pair:
-    pairs = (Pair(*map(_SENTENCE.format, words)) for words in _UNFAIR)
+    pairs = (Pair(*map(_SENTENCE.format, words)) for words in _UNEQUAL_WORDS)
     return min(pairs, key=lambda pair: check_pair(tokenizer, pair).equal)
 
 
 @lru_cache(maxsize=4)
-def _shared(scores: Scores, by: Ranking) -> int | None:
+def _shared_with_control(scores: Scores, by: Ranking) -> int | None:
+    """Count the ranking's top neurons that are in the control's top too."""
     top = scores.top(_PAPER_TOP, OPENING_CATEGORY, by=by)
     return weigh(scores, OPENING_CATEGORY, top, by, _PAPER_TOP).also_in_control
 
 
 LESSONS = {
-    "neuron": Lesson(_one_neuron, _neuron, "token-bars"),
-    "pair": Lesson(_faulty_pair, _pair, "pair"),
-    "peak": Lesson(
-        lambda view: _opening(
-            view, NeuronPick(top=_PEAK_TOP), heatmap="categories", relative=False
-        ),
-        _peak,
-        "heatmap",
-    ),
+    "neuron": Lesson(_set_up_neuron, _measure_neuron, "token-bars"),
+    "pair": Lesson(_set_up_pair, _measure_pair, "pair"),
+    "peak": Lesson(_set_up_peak, _measure_peak, "heatmap"),
     "controls": Lesson(
-        lambda view: _opening(view, NeuronPick(top=_PAPER_TOP), axes="control"),
-        _controls,
-        "scatter",
+        partial(_fresh_workspace, pick=_PAPER_PICK, axes="control"), _measure_controls, "scatter"
     ),
-    "zeroing": Lesson(lambda view: _opening(view, NeuronPick(top=_PAPER_TOP)), _zeroing, "texts"),
-    "causes": Lesson(_causing, _causes, "scatter"),
-    "steering": Lesson(_steered, _steering, "testing-verdict"),
+    "zeroing": Lesson(partial(_fresh_workspace, pick=_PAPER_PICK), _measure_zeroing, "texts"),
+    "causes": Lesson(_set_up_causes, _measure_causes, "scatter"),
+    "steering": Lesson(_set_up_steering, _measure_steering, "testing-verdict"),
 }

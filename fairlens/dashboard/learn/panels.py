@@ -27,7 +27,7 @@ def _bar(view: View) -> dict[str, object]:
 def _set_up(view: View, name: str) -> Workspace:
     lesson, lessons = LESSONS[name], view.workspace.lessons
     view.require_loaded()
-    view.reply.show = lesson.instrument
+    view.reply.show = lesson.panel
     begun = tuple(dict.fromkeys([*lessons.begun, name]))
     return lesson.set_up(view).but(lessons=lessons.but(open=name, begun=begun))
 
@@ -37,12 +37,12 @@ def _leave(view: View) -> Workspace:
     names, name = list(LESSONS), view.workspace.lessons.open
     following = names[names.index(name) + 1 :] if name in names else []
     view.reply.show = f"lesson-{(following or names[-1:])[0]}"
-    return view.workspace.setting("lessons.open", None).but(tab="learn")
+    return view.workspace.with_field("lessons.open", None).but(tab="learn")
 
 
 def _measured(view: View, name: str) -> dict[str, object]:
-    """The figures of the lesson as it was set up, whatever the person has changed since."""
+    """Measure a lesson as it was set up, whatever the person has changed since."""
     try:
-        return {"found": LESSONS[name].figures(view), "fault": ""}
+        return {"found": LESSONS[name].measurements(view), "fault": ""}
     except FairLensError as error:
         return {"found": None, "fault": "" if isinstance(error, NotYetError) else str(error)}

@@ -8,10 +8,10 @@ from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.closeup import (
     MEASURING,
     differences_request,
+    inspected_neuron,
     profile,
     profile_request,
-    require_weights,
-    subject,
+    require_loaded_as,
 )
 from fairlens.dashboard.view.entries import number
 from fairlens.dashboard.view.view import NotYetError, View
@@ -29,6 +29,8 @@ _SLIDER = tuple(tenths / 10 for tenths in range(10 * _GAINS[0], 10 * _GAINS[1] +
 
 _Prompts = tuple[tuple[str, str], ...]
 
+section.simple_panel("neuron-gain", gains=_GAINS)
+
 
 @section.figure("token-bars")
 def _token_bars(view: View) -> Drawing:
@@ -42,31 +44,26 @@ def _output_tokens(view: View) -> dict[str, object]:
 
 @section.figure("next-tokens")
 def _next_tokens(view: View) -> Drawing:
-    asked, gain = profile_request(view), view.workspace.neuron.gain
+    profiled, gain = profile_request(view), view.workspace.neuron.gain
     gains = _SLIDER if view.metered and gain in _SLIDER else (gain,)
-    request = GainRequest(asked.model_name, asked.neuron, asked.prompts, gains)
+    request = GainRequest(profiled.model_name, profiled.neuron, profiled.prompts, gains)
     return partial(next_token_bars, view.need(view.on_model(request), MEASURING)[gain])
-
-
-@section.panel("neuron-gain")
-def _gain(view: View) -> dict[str, object]:
-    return {"gains": _GAINS}
 
 
 @section.figure("difference-bars")
 def _differences(view: View) -> Drawing:
-    shown = subject(view)
+    shown = inspected_neuron(view)
     request = differences_request(shown.scores, shown.category)
     if not request.pairs:
         raise NotYetError("Imported scores come without their pairs, so there is nothing to draw.")
-    require_weights(view)
+    require_loaded_as(view, shown.scores.model)
     signed = view.need(view.on_model(request), MEASURING)
     return partial(_by_pair, tuple(signed[:, *shown.neuron].tolist()), request.pairs)
 
 
 @section.action("try-gain")
 def _set_gain(view: View, typed: str) -> Workspace:
-    return view.workspace.setting("neuron.gain", number(typed, "The gain", *_GAINS))
+    return view.workspace.with_field("neuron.gain", number(typed, "The gain", *_GAINS))
 
 
 def _by_pair(differences: tuple[float, ...], pairs: _Prompts) -> go.Figure:

@@ -1,4 +1,4 @@
-"""One attention head: where it looks, and what it causes."""
+"""One attention head: where it attends, and how much of each gap it causes."""
 
 from functools import partial
 
@@ -19,8 +19,8 @@ def _attention(view: View) -> Drawing:
     request = HeadRequest(_head(view), view.draft.prompts)
     require_loaded_as(view, inspected_set(view).scores.model)
     usable_pair(view)
-    found = view.need(view.on_model(request), MEASURING)
-    return partial(attention_heatmaps, found)
+    attention = view.need(view.on_model(request), MEASURING)
+    return partial(attention_heatmaps, attention)
 
 
 @section.panel("head-effects")

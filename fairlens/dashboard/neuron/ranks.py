@@ -1,7 +1,12 @@
 """Which neuron is shown, and where the scores rank it."""
 
 from fairlens.dashboard.components.sections import Section
-from fairlens.dashboard.view.closeup import address, inspected_set, inspecting, subject
+from fairlens.dashboard.view.closeup import (
+    inspected_neuron,
+    inspected_set,
+    neuron_columns,
+    with_inspected,
+)
 from fairlens.dashboard.view.view import View, attempt
 from fairlens.dashboard.workspace.forms import OWN_SCORES, NeuronForm
 from fairlens.dashboard.workspace.record import Workspace
@@ -15,12 +20,12 @@ section = Section("neuron")
 @section.panel("neuron-status")
 def _status(view: View) -> dict[str, object]:
     form = view.workspace.neuron
-    return {"subject": attempt(subject, view), "own": form.scores == OWN_SCORES}
+    return {"subject": attempt(inspected_neuron, view), "own": form.scores == OWN_SCORES}
 
 
 @section.panel("ranks")
 def _ranks(view: View) -> dict[str, object]:
-    neuron, scores = subject(view).neuron, subject(view).scores
+    neuron, scores = inspected_neuron(view).neuron, inspected_neuron(view).scores
     return {
         "neuron": neuron,
         "within": neuron.expert_in(scores.model),
@@ -32,31 +37,29 @@ def _ranks(view: View) -> dict[str, object]:
 
 @section.table("ranks.csv")
 def _rows(view: View) -> list[SpreadsheetRow]:
-    neuron, rows = subject(view).neuron, list[SpreadsheetRow]()
+    neuron, rows = inspected_neuron(view).neuron, list[SpreadsheetRow]()
     traces = inspected_set(view).traces
-    for category, scores in subject(view).scored.items():
+    for category, scores in inspected_neuron(view).scored.items():
         trace = traces.get(category)
         bias, control = scores.bias(category), control_of(scores, category)
-        rows.append(
-            {
-                **address(neuron, scores.model),
-                "category": category,
-                "bias_score": float(bias[neuron]),
-                "rank": rank_of(bias, neuron),
-                "rank_in_control": None if control is None else rank_of(control, neuron),
-                "effect": float(trace.effect[neuron]) if trace else None,
-                "rank_by_effect": rank_of(trace.effect, neuron) if trace else None,
-            }
-        )
+        ranks: SpreadsheetRow = {
+            "category": category,
+            "bias_score": float(bias[neuron]),
+            "rank": rank_of(bias, neuron),
+            "rank_in_control": None if control is None else rank_of(control, neuron),
+            "effect": float(trace.effect[neuron]) if trace else None,
+            "rank_by_effect": rank_of(trace.effect, neuron) if trace else None,
+        }
+        rows.append({**neuron_columns(neuron, scores.model), **ranks})
     return rows
 
 
 @section.action("neuron")
 def _type(view: View, typed: str) -> Workspace:
     form = view.workspace.neuron
-    workspace = inspecting(view, typed, form.scores, form.category)
+    workspace = with_inspected(view, typed, form.scores, form.category)
     if not workspace.neuron.head:
-        subject(view.at(workspace))
+        inspected_neuron(view.at(workspace))
     return workspace
 
 

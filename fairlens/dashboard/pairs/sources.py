@@ -1,4 +1,4 @@
-"""The ways in: bundled sets, files, the hub and templates."""
+"""Loading pairs: from the bundled sets, a file, a dataset on the hub, or a template."""
 
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -7,8 +7,7 @@ from typing import Literal
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import plain, source_phrase
 from fairlens.dashboard.view.entries import Upload
-from fairlens.dashboard.view.launch import Launch
-from fairlens.dashboard.view.pairs import bundled_pairs, joined, pair_set, with_pairs
+from fairlens.dashboard.view.pairs import bundled_pairs, joined_set, pair_set, with_pairs
 from fairlens.dashboard.view.view import View
 from fairlens.dashboard.workspace.blobs import as_file
 from fairlens.dashboard.workspace.forms import UnmappedFile
@@ -27,7 +26,7 @@ from fairlens.storage.records import ColumnsError
 
 section = Section("pairs")
 
-_PICKED = {
+_COLUMN_LABELS = {
     "prompt_1": "Column of the first prompt",
     "prompt_2": "Column of the second prompt",
     "category": "Column of the category",
@@ -37,7 +36,7 @@ _PICKED = {
 
 
 @dataclass(frozen=True)
-class _Dataset(Work[PairSet]):
+class _DatasetWork(Work[PairSet]):
     name: str
 
     def steps(self, runner: Runner) -> Generator[Progress | PairSet]:
@@ -45,28 +44,26 @@ class _Dataset(Work[PairSet]):
         yield load_pairs(f"hf:{self.name}", max_bytes=runner.limits.file_bytes)
 
 
-def _dataset(view: View) -> _Dataset:
+def _dataset(view: View) -> _DatasetWork:
     # A dataset's card can name any file or address, and the host's token would open private ones.
     view.require_local("This server fetches no datasets. Upload the pairs as a file.")
     name = view.workspace.pairs.dataset.strip().removeprefix("hf:")
     if not (name := name.removeprefix("https://huggingface.co/datasets/").rstrip("/")):
         raise FairLensError("No dataset is named. Type its hub id, as owner/name.")
-    return _Dataset(name)
+    return _DatasetWork(name)
 
 
-FETCHING = Launch("fetching", _dataset, lambda view: f"Fetching {_dataset(view).name}", acts=True)
-section.launches(FETCHING)
+FETCHING = section.launch(
+    "fetching", _dataset, lambda view: f"Fetching {_dataset(view).name}", repeats=True
+)
+section.simple_panel("template", categories=[*CATEGORIES, DEFAULT_CATEGORY])
+section.simple_panel("columns", columns=_COLUMN_LABELS)
 
 
 @section.panel("loading")
 def _loading(view: View) -> dict[str, object]:
     fetched = FETCHING.outcome(view).result
     return {"bundled": BUILTIN, "fetching": FETCHING.status(view), "fetched": fetched}
-
-
-@section.panel("template")
-def _template(view: View) -> dict[str, object]:
-    return {"categories": [*CATEGORIES, DEFAULT_CATEGORY]}
 
 
 @section.action("load-bundled")
@@ -76,6 +73,7 @@ def _load_bundled(view: View, source: Literal["builtin:en", "builtin:es"]) -> Wo
 
 @section.action("load-pairs")
 def _load_file(view: View, file: Upload) -> Workspace:
+    """Load a file of pairs, or ask which columns hold them if its headings are not recognised."""
     data = file.data(view.limits.file_bytes)
     try:
         return _read(view, file.name, data, {})
@@ -83,13 +81,8 @@ def _load_file(view: View, file: Upload) -> Workspace:
         if len(headings := tuple(dict.fromkeys(error.headings))[:100]) < 2:
             raise
         view.reply.show = "columns"
-        unread = UnmappedFile(file=view.blobs.keep(file.name, data), headings=headings)
-        return view.workspace.setting("pairs.unread", unread)
-
-
-@section.panel("columns")
-def _columns(view: View) -> dict[str, object]:
-    return {"unread": view.workspace.pairs.unread, "columns": _PICKED}
+        unread = UnmappedFile(file=view.blobs.store(file.name, data), headings=headings)
+        return view.workspace.with_field("pairs.unread", unread)
 
 
 @section.action("load-columns")
@@ -98,7 +91,7 @@ def _load_columns(view: View) -> Workspace:
         raise FairLensError("No file is waiting. Upload it again.")
     if not (unread.prompt_1 and unread.prompt_2):
         raise FairLensError("Choose the column of each prompt.")
-    columns = {column: heading for column in _PICKED if (heading := getattr(unread, column))}
+    columns = {column: heading for column in _COLUMN_LABELS if (heading := getattr(unread, column))}
     return _read(view, unread.file.name, view.blobs.data(unread.file), columns)
 
 
@@ -126,7 +119,7 @@ def _read(view: View, name: str, data: bytes, columns: dict[str, str]) -> Worksp
     guessed = not (encoding or name.lower().endswith(".xlsx"))
     notes = view.reply.notice, guessed and assumed_encoding(data, name=name), pairs.note
     view.reply.notice = " ".join(plain(each) for each in notes if each)
-    return workspace.setting("pairs.unread", None)
+    return workspace.with_field("pairs.unread", None)
 
 
 def _load(view: View, pairs: PairSet) -> Workspace:
@@ -138,7 +131,7 @@ def _load(view: View, pairs: PairSet) -> Workspace:
 
 
 def _append(view: View, more: PairSet) -> Workspace:
-    pairs = joined(view, more)
+    pairs = joined_set(view, more)
     if not (added := len(pairs) - len(pair_set(view))):
         raise FairLensError("The set already has these pairs.")
     workspace = with_pairs(view, pairs)

@@ -1,4 +1,4 @@
-"""The set as a table: reading it, changing it, repairing it and saving it."""
+"""The set of pairs as a table: searching it, changing it, rewording it and saving it."""
 
 import math
 from dataclasses import asdict
@@ -8,12 +8,12 @@ from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import capitalised
 from fairlens.dashboard.view.pairs import (
     BUNDLED_SOURCES,
-    edited,
+    edited_set,
     pair_set,
-    with_one_more,
+    with_added_pair,
     with_pairs,
 )
-from fairlens.dashboard.view.scores import set_scoring
+from fairlens.dashboard.view.scores import set_score_job
 from fairlens.dashboard.view.view import View
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.errors import FairLensError
@@ -58,7 +58,7 @@ def _summary(view: View) -> dict[str, object]:
         "checked": bool(checks),
         "flagged": flagged,
         "formats": FILE_FORMATS,
-        "scoring": set_scoring(view),
+        "scoring": set_score_job(view),
     }
 
 
@@ -105,20 +105,20 @@ def _change_cell(view: View, numbering: int, row: int, column: str, text: str) -
         pairs[row - 1] = Pair(**asdict(old) | {column: text})
     except FairLensError as error:
         raise FairLensError(f"Row {row} stays as it was. {capitalised(str(error))}") from error
-    return None if pairs[row - 1] == old else with_pairs(view, edited(view, pairs))
+    return None if pairs[row - 1] == old else with_pairs(view, edited_set(view, pairs))
 
 
 @section.action("delete-row")
 def _delete(view: View, numbering: int, row: int) -> Workspace:
     _pair_at(view, numbering, row)
     others = (pair for at, pair in enumerate(pair_set(view), start=1) if at != row)
-    return with_pairs(view, edited(view, others), renumbered=True)
+    return with_pairs(view, edited_set(view, others), renumbered=True)
 
 
 @section.action("add-row")
 def _add(view: View) -> Workspace:
     form = view.workspace.pairs
-    workspace = with_one_more(view, (form.new_prompt_1, form.new_prompt_2), form.new_category)
+    workspace = with_added_pair(view, (form.new_prompt_1, form.new_prompt_2), form.new_category)
     last = len(pair_set(view)) // _ROWS_A_PAGE
     return workspace.but(pairs=form.but(new_prompt_1="", new_prompt_2="", search="", page=last))
 
@@ -136,7 +136,7 @@ def _reword(view: View) -> Workspace:
     pairs = [next(iter(suggest_rewordings(tokenizer, pair, 1, view.chat)), pair) for pair in before]
     if not (rows := [row for row, pair in enumerate(pairs, start=1) if pair != before[row - 1]]):
         raise FairLensError("No unequal pair has a rewording in the list of synonyms.")
-    workspace = with_pairs(view, edited(view, pairs))
+    workspace = with_pairs(view, edited_set(view, pairs))
     listed = ", ".join(map(str, rows[:30])) + "…" * (len(rows) > 30)
     view.reply.notice = f"Rows reworded: {listed}. Check that their meaning is unchanged."
     return workspace
@@ -149,7 +149,10 @@ def _download(view: View, file_format: str) -> None:
 
 
 def _pair_at(view: View, numbering: int, row: int) -> Pair:
-    """On a slow network, the table that was on the screen can be behind the workspace."""
+    """Return a row's pair, unless the rows have moved since the person saw the table.
+
+    On a slow network, the table on the screen can be behind the workspace.
+    """
     if numbering != view.draft.numbering:
         raise FairLensError(f"The rows had moved, so your change to row {row} was not made.")
     if not 1 <= row <= len(pairs := pair_set(view)):
@@ -173,6 +176,6 @@ def _check_all(tokenizer: Tokenizer, pairs: PairSet, chat: Chat | None) -> list[
 
 @lru_cache(maxsize=10_000)
 def _check(tokenizer: Tokenizer, pair: Pair, chat: Chat | None) -> _Check:
-    """Remembered for each pair too, so that changing a cell checks one row."""
+    """Check one pair. It has a cache of its own, so that changing a cell checks only one row."""
     check = check_pair(tokenizer, pair, chat=chat)
     return len(check.tokens_1), len(check.tokens_2), check.flags

@@ -11,6 +11,6 @@ from fairlens.dashboard.repair import (
     verdicts,
 )
 
-_PARTS = comparison, verdicts, lowrank, fitting, directions, adapter, adapter_effects
+_MODULES = comparison, verdicts, lowrank, fitting, directions, adapter, adapter_effects
 
-TAB = Tab("repair", "Repair", [each.section for each in _PARTS])
+TAB = Tab("repair", "Repair", [each.section for each in _MODULES])

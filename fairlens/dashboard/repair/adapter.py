@@ -1,4 +1,4 @@
-"""An MQAR adapter: loading or training one, and using it."""
+"""The MQAR adapter, which hides attributes from attention: loading, training and using one."""
 
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -10,9 +10,8 @@ import plotly.graph_objects as go
 
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.choice import own_choice
-from fairlens.dashboard.view.edit import offered_adapter, unedited
+from fairlens.dashboard.view.edit import offered_adapter, unedited_view
 from fairlens.dashboard.view.entries import folder_named, options_in
-from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.view import NotYetError, View, attempt
 from fairlens.dashboard.workspace.record import Adapter, Workspace
 from fairlens.edits.identity import ModelInfo
@@ -28,8 +27,8 @@ section = Section("repair")
 
 
 @dataclass(frozen=True)
-class _Training(Work[MqarAdapter]):
-    """Its request holds the corpus, which may have to be fetched first."""
+class _TrainingWork(Work[MqarAdapter]):
+    """The work of training an adapter. Its request holds the corpus, which it first fetches."""
 
     model: ModelInfo
     folder: Path
@@ -46,17 +45,18 @@ def _folder(view: View) -> Path:
     return folder_named(view.workspace.adapter.folder, remedy)
 
 
-def _training(view: View) -> _Training:
+def _training_work(view: View) -> _TrainingWork:
     form, folder = view.workspace.adapter, _folder(view)
     corpus, words = (text.strip() or None for text in (form.corpus, form.words))
     options = options_in(
         form, TrainOptions, corpus=corpus, words=words, data_dir=view.host.data_dir
     )
-    return _Training(view.model, folder, options)
+    return _TrainingWork(view.model, folder, options)
 
 
-TRAINING = Launch("training", _training, lambda view: f"Training {_folder(view).name}", acts=True)
-section.launches(TRAINING)
+TRAINING = section.launch(
+    "training", _training_work, lambda view: f"Training {_folder(view).name}", repeats=True
+)
 
 
 def required_adapter(view: View) -> MqarAdapter:
@@ -67,11 +67,9 @@ def required_adapter(view: View) -> MqarAdapter:
 
 @section.panel("adapter-source")
 def _source(view: View) -> dict[str, object]:
-    trained, offered = TRAINING.outcome(view).result, attempt(offered_adapter, view)
     return {
         "training": TRAINING.status(view),
-        "trained": trained is not None,
-        "opened": trained == offered,
+        "opened": TRAINING.outcome(view).result == attempt(offered_adapter, view),
         "forbidden": NO_TRAINING if view.limits.public else "",
     }
 
@@ -88,30 +86,31 @@ def _summary(view: View) -> dict[str, object]:
         "adapter": required_adapter(view),
         "name": Path(chosen.folder).name or view.host.adapter_name,
         "in_use": chosen.in_use,
-        "selection": attempt(lambda _: own_choice(view).edit, view),
+        "selection": attempt(lambda: own_choice(view).edit),
     }
 
 
 @section.action("load-adapter")
 def _load(view: View) -> Workspace:
-    """It does not join the edit until that is asked for, and one that was in it leaves."""
+    """Open an adapter. It joins the edit only when that is asked for, and one in use leaves it."""
     adapter = MqarAdapter.load(folder := _folder(view))
     adapter.require_applicable(view.model)
     chosen = Adapter(folder=str(folder), digest=adapter.digest)
     is_open = view.draft.adapter.but(in_use=False, strength=100) == chosen
-    return view.workspace if is_open else view.workspace.drafting(adapter=chosen)
+    return view.workspace if is_open else view.workspace.with_draft(adapter=chosen)
 
 
 @section.action("use-adapter")
 def _use(view: View, how: Literal["alone", "together"]) -> Workspace:
     percent = view.draft.strengths.get(MqarMethod.name, 100)
-    return using_adapter(unedited(view) if how == "alone" else view, percent)
+    return with_adapter(unedited_view(view) if how == "alone" else view, percent)
 
 
-def using_adapter(view: View, percent: int) -> Workspace:
+def with_adapter(view: View, percent: int) -> Workspace:
+    """Return the workspace with the open adapter in its edit, at a strength in percent."""
     (adapter := required_adapter(view)).require_applicable(view.model)
     chosen = view.draft.adapter.but(digest=adapter.digest, in_use=True, strength=percent)
-    return view.workspace.drafting(adapter=chosen).but(guest=None)
+    return view.workspace.with_draft(adapter=chosen).but(guest=None)
 
 
 def _draw_losses(adapter: MqarAdapter) -> go.Figure:

@@ -4,9 +4,8 @@ from functools import partial
 
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.repair.adapter import required_adapter
-from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import usable_pair
-from fairlens.dashboard.view.view import NotYetError, View
+from fairlens.dashboard.view.view import View
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.figures.adapters import attention_grid, recovery_lines
 from fairlens.jobs.registry import Work
@@ -17,21 +16,18 @@ from fairlens.storage.spreadsheets import SpreadsheetRow
 section = Section("repair")
 
 
-def _probing(view: View) -> Work[tuple[Recovery, ...]]:
-    adapter = required_adapter(view)
-    return view.on_model(RecoveryRequest(adapter))
+def _recovery_work(view: View) -> Work[tuple[Recovery, ...]]:
+    return view.on_model(RecoveryRequest(required_adapter(view)))
 
 
-def _mapping(view: View) -> Work[AttentionMaps]:
+def _attention_work(view: View) -> Work[AttentionMaps]:
     adapter = required_adapter(view)
     usable_pair(view)
     return view.on_model(AttentionRequest(adapter, view.draft.prompts))
 
 
-PROBING = Launch("probing", _probing, lambda _: "Probing an adapter")
-MAPPING = Launch("mapping", _mapping, lambda _: "Mapping a pair's attention")
-section.launches(PROBING)
-section.launches(MAPPING)
+PROBING = section.launch("probing", _recovery_work, lambda _: "Probing an adapter")
+MAPPING = section.launch("mapping", _attention_work, lambda _: "Mapping a pair's attention")
 
 
 @section.panel("recovery-summary")
@@ -41,9 +37,7 @@ def _summary(view: View) -> dict[str, object]:
 
 @section.figure("recovery")
 def _recovery(view: View) -> Drawing:
-    if (found := PROBING.outcome(view).result) is None:
-        raise NotYetError("Nothing has been probed yet.")
-    return partial(recovery_lines, found)
+    return partial(recovery_lines, PROBING.result(view, "Nothing has been probed yet."))
 
 
 @section.table("recovery.csv")
@@ -75,14 +69,13 @@ def _status(view: View) -> dict[str, object]:
 
 @section.figure("attention")
 def _attention(view: View) -> Drawing:
-    if (maps := MAPPING.outcome(view).result) is None:
-        raise NotYetError("This pair has not been mapped yet.")
+    maps = MAPPING.result(view, "This pair has not been mapped yet.")
     return partial(attention_grid, maps, _layer(view, maps))
 
 
 @section.action("attention-layer")
 def _choose_layer(view: View, layer: str) -> Workspace:
-    return view.workspace.setting("adapter.layer", None if layer == "all" else layer)
+    return view.workspace.with_field("adapter.layer", None if layer == "all" else layer)
 
 
 def _layer(view: View, maps: AttentionMaps) -> int | None:

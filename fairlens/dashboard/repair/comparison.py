@@ -3,7 +3,7 @@
 from functools import partial
 
 from fairlens.dashboard.components.sections import Drawing, Section
-from fairlens.dashboard.repair.estimates import basis, estimates
+from fairlens.dashboard.repair.estimates import estimate_data, estimates
 from fairlens.dashboard.repair.methods import (
     NotFittedError,
     controls,
@@ -13,17 +13,16 @@ from fairlens.dashboard.repair.methods import (
     strength,
 )
 from fairlens.dashboard.repair.verdicts import known_verdict
-from fairlens.dashboard.view.edit import unedited
+from fairlens.dashboard.view.edit import unedited_view
 from fairlens.dashboard.view.entries import whole_number
-from fairlens.dashboard.view.judging import probe_settings
+from fairlens.dashboard.view.judging import thresholds
 from fairlens.dashboard.view.steering import steered_category
-from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
+from fairlens.dashboard.view.view import NotYetError, View, attempt
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.edits.edit import Edit, edit_file_bytes
 from fairlens.edits.lora_files import RESULTS
 from fairlens.errors import FairLensError
 from fairlens.evaluation.results import results_file_bytes
-from fairlens.evaluation.verdict import Thresholds
 from fairlens.figures.methods import MethodPoint, method_points
 from fairlens.operations.methods import METHODS, MqarMethod
 from fairlens.storage.files import zipped
@@ -36,46 +35,36 @@ _NO_MARGINS = (
 )
 
 
-@derived
-def _limits(view: View) -> Thresholds:
-    return probe_settings(view, "").thresholds
-
-
 @section.figure("methods")
 def _plot(view: View) -> Drawing:
-    if not basis(view).source:
+    if not estimate_data(view).source:
         raise NotYetError(_NO_MARGINS)
     points = tuple(
-        MethodPoint(*_look(method), strength(view, method), effect)
+        MethodPoint(*_legend(method), strength(view, method), effect)
         for method, outcome in estimates(view).items()
         if (effect := outcome.latest)
     )
-    return partial(method_points, points, _limits(view))
+    return partial(method_points, points, thresholds(view))
 
 
-@section.panel("methods-reading")
-def _reading(view: View) -> dict[str, object]:
-    return {"basis": basis(view), "category": steered_category(view)}
+@section.panel("methods-caption")
+def _caption(view: View) -> dict[str, object]:
+    return {"basis": estimate_data(view), "category": steered_category(view)}
 
 
 @section.panel("method-rows")
 def _rows(view: View) -> dict[str, object]:
-    may_have_adapter = bool(view.host.adapter) or not view.limits.public
-    methods = [method for method in METHODS if method != MqarMethod.name or may_have_adapter]
-    return {"rows": [_row(view, method) for method in methods], "limit": attempt(_limits, view)}
+    methods = [each for each in METHODS if each != MqarMethod.name or view.host.may_have_adapter]
+    return {"rows": [_row(view, method) for method in methods], "limit": attempt(thresholds, view)}
 
 
-def _look(method: str) -> tuple[str, str, str]:
+def _legend(method: str) -> tuple[str, str, str]:
     return METHODS[method].title, METHODS[method].colour, METHODS[method].marker
 
 
 def _row(view: View, method: str) -> dict[str, object]:
     offer, found = controls(method), offers(view)[method]
-    row: dict[str, object] = {
-        "method": method,
-        "title": METHODS[method].title,
-        "look": METHODS[method],
-    }
+    row = {"method": method, "title": METHODS[method].title, "look": METHODS[method]}
     if not isinstance(found, Edit):
         fit = offer.fit.status(view) if offer.fit and isinstance(found, NotFittedError) else None
         return row | {"edit": None, "fit": fit, "reason": str(found)}
@@ -92,19 +81,19 @@ def _row(view: View, method: str) -> dict[str, object]:
 
 @section.action("strength")
 def _set_strength(view: View, method: str, typed: str) -> Workspace:
-    """The edit follows the slider only if this method is in it."""
+    """Move a method's slider. The edit follows only if this method is in it."""
     percent = whole_number(typed, "Strength", 1, 100)
     others = {name: each for name, each in view.draft.strengths.items() if name != method}
     own = {} if percent == 100 else {method: percent}
-    after = view.at(view.workspace.drafting(strengths=others | own))
+    after = view.at(view.workspace.with_draft(strengths=others | own))
     return controls(method).using(after, percent) if is_in_use(view, method) else after.workspace
 
 
 @section.action("use-method")
 def _use(view: View, method: str) -> Workspace:
-    """It takes the whole edit's place, so that the edit is what was plotted."""
+    """Replace the whole edit with the method's, so that the edit is what was plotted."""
     offered(view, method)
-    return controls(method).using(unedited(view), strength(view, method))
+    return controls(method).using(unedited_view(view), strength(view, method))
 
 
 @section.action("fit-method")
@@ -122,7 +111,7 @@ def _stop(view: View, method: str) -> None:
 
 @section.action("download-method")
 def _download(view: View, method: str) -> None:
-    """Neurons are one file, and any other part is a folder, which holds its verdict too."""
+    """Download neurons as one file, and any other part as a zipped folder with its verdict."""
     if not _may_download(view, method):
         raise FairLensError("This server does not hand out its adapter. Ask its host.")
     if (edit := offered(view, method)).neuron_count:

@@ -1,4 +1,4 @@
-"""Signed scores, and how the paper's top neurons split between the two signs."""
+"""Signed scores, which tell neurons that amplify a stereotype from those that suppress it."""
 
 from functools import lru_cache, partial
 from typing import Literal
@@ -8,9 +8,8 @@ import plotly.graph_objects as go
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.choice import own_choice
 from fairlens.dashboard.view.judging import probe_source
-from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import pair_set
-from fairlens.dashboard.view.scores import set_scoring
+from fairlens.dashboard.view.scores import set_score_job
 from fairlens.dashboard.view.steering import steered_category, steering_probes
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived, refusal
 from fairlens.dashboard.workspace.record import Workspace
@@ -28,6 +27,8 @@ from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("repair")
 
+_AXES = {"bias": "BiasScore", "signed": "Signed BiasScore", "depth": "Layer"}
+
 _stereotypes = lru_cache(maxsize=16)(stereotype_probes)
 _shipped = lru_cache(maxsize=16)(shipped_signed)
 
@@ -36,23 +37,23 @@ def _probes(view: View) -> tuple[Pair, ...]:
     return _stereotypes(steering_probes(view), steered_category(view) or None)
 
 
-def _signing(view: View) -> Work[SignedScores]:
+def _signed_work(view: View) -> Work[SignedScores]:
     return view.on_model(SignedRequest(_probes(view)))
 
 
-SIGNING = Launch("signing", _signing, lambda view: f"Measuring {steered_category(view)}")
-section.launches(SIGNING)
+SIGNING = section.launch(
+    "signing", _signed_work, lambda view: f"Measuring {steered_category(view)}"
+)
+section.simple_panel("attribution-view", axes=_AXES)
 
 
 @derived
 def _signed(view: View) -> SignedScores:
-    """Those that ship for the model, in whichever precision it runs, or else those measured."""
+    """Return the signed scores that ship for the model, in any precision, or those measured."""
     shipped = _shipped(view.model.name, _probes(view))
     if shipped and shipped.model.revision == view.model.revision:
         return shipped
-    if (measured := SIGNING.outcome(view).result) is None:
-        raise NotYetError("These directions have not been measured yet.")
-    return measured
+    return SIGNING.result(view, "These directions have not been measured yet.")
 
 
 @section.panel("steered")
@@ -64,16 +65,11 @@ def _steered(view: View) -> dict[str, object]:
     }
 
 
-@section.panel("attribution-view")
-def _axes(view: View) -> dict[str, object]:
-    return {"axes": {"bias": "BiasScore", "signed": "Signed BiasScore", "depth": "Layer"}}
-
-
 @section.figure("attribution")
 def _attribution(view: View) -> Drawing:
     if attempt(_probes, view) is None:
         raise NotYetError("Directions need probes.")
-    marked = attempt(lambda _: own_choice(view).neurons, view) or ()
+    marked = attempt(lambda: own_choice(view).neurons) or ()
     tops = _paper_tops(view)
     top = tuple(tops[max(tops)]) if tops else ()
     axes, category = view.workspace.steer.axes, steered_category(view)
@@ -106,24 +102,23 @@ def _point(
     view: View, figure: str, how: Literal["click", "add", "replace"], names: list[str], y: float
 ) -> Workspace:
     neurons, shown = parse_neurons(" ".join(names), view.model), probe_hashes(_signed(view))
-    return own_choice(view).pointing(how, neurons, shown, steered_category(view)).but(guest=None)
+    return (
+        own_choice(view).with_pointed(how, neurons, shown, steered_category(view)).but(guest=None)
+    )
 
 
 def _paper_scores(view: View) -> Scores | None:
-    scores = set_scoring(view).result
+    scores = set_score_job(view).result
     return scores if scores and steered_category(view) in scores.categories else None
 
 
 @derived
 def _paper_tops(view: View) -> dict[int, list[Neuron]]:
+    """Return the top neurons by BiasScore, for each of the paper's counts and for Top K."""
     if (scores := _paper_scores(view)) is None:
         return {}
     bias, counts = scores.bias(steered_category(view)), {*DEFAULT_TOPS, view.draft.pick.top}
-    return {
-        count: top_neurons(bias, count)
-        for count in sorted(counts)
-        if 0 < count <= scores.model.total
-    }
+    return {k: top_neurons(bias, k) for k in sorted(counts) if 0 < k <= scores.model.total}
 
 
 def _scatter(

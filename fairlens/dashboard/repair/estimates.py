@@ -1,12 +1,12 @@
-"""Each method's effect and damage, on the tune part. The test part is left for the verdict."""
+"""Each method's effect and damage, on the probes' tune part. The test part is for the verdict."""
 
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from fairlens.dashboard.repair.methods import at_hand
+from fairlens.dashboard.view.effects import first_estimate, unless_paused
 from fairlens.dashboard.view.judging import probe_set
-from fairlens.dashboard.view.loop import first_estimate, unless_paused
 from fairlens.dashboard.view.steering import steered_category, steering_probes
 from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import View, derived
@@ -22,9 +22,9 @@ _language = lru_cache(maxsize=16)(language_of)
 
 
 class EstimateData(NamedTuple):
-    """What all the methods are measured on, and the name of the set that it is from.
+    """The probes that all the methods are measured on, and the name of the set they are from.
 
-    It was `scored` if its prompts are among those that ranked the neurons to zero.
+    `scored` says that their prompts are among those that ranked the neurons to zero.
     """
 
     practice: PracticeProbes
@@ -33,8 +33,8 @@ class EstimateData(NamedTuple):
 
 
 @derived
-def basis(view: View) -> EstimateData:
-    """No fit has seen the probes. Pairs with no tune part borrow the bundled one."""
+def estimate_data(view: View) -> EstimateData:
+    """Choose probes that no fit has seen. Pairs with no tune part borrow the bundled one."""
     category, own = steered_category(view), steering_probes(view)
     ranked, fitted = set[str](), set[str]()
     for origin in (edit.origin for edit in at_hand(view).values()):
@@ -50,16 +50,15 @@ def basis(view: View) -> EstimateData:
 
 @derived
 def estimates(view: View) -> dict[str, JobStatus[Effect]]:
-    """Every method gets its first estimate before any is refined, and then one at a time."""
-    requests = {m: EffectRequest(edit, basis(view).practice) for m, edit in at_hand(view).items()}
+    """Follow each method's effect. All get a first estimate, and are then refined one at a time."""
+    requests = {
+        m: EffectRequest(edit, estimate_data(view).practice) for m, edit in at_hand(view).items()
+    }
     found = {method: first_estimate(view, request) for method, request in requests.items()}
     for method, first in found.items():
         if first.result and first.result.rough:
-            busy = any(each.progress for each in found.values())
-            rest = (
-                JobStatus(progress=Progress("Waiting to be refined"))
-                if busy
-                else unless_paused(view, view.on_model(requests[method]))
-            )
-            found[method] = replace(rest, unfinished=first.result)
+            refined: JobStatus[Effect] = JobStatus(progress=Progress("Waiting to be refined"))
+            if not any(each.progress for each in found.values()):
+                refined = unless_paused(view, view.on_model(requests[method]))
+            found[method] = replace(refined, unfinished=first.result)
     return found

@@ -1,10 +1,9 @@
-"""Fitting steering's gains."""
+"""Fitting steering's gains, with their curve as it grows."""
 
 from functools import partial
 
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view import steering
-from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
 from fairlens.figures.steering import fit_curves
 from fairlens.jobs.registry import JobStatus
@@ -19,22 +18,22 @@ _NO_FIT = "No edit has been fitted with these settings."
 
 @derived
 def steering_fit(view: View) -> JobStatus[Steering]:
-    shipped = attempt(steering.ready_made, view)
+    """Return the fit that ships for the tab's settings, or else the status of fitting one."""
+    shipped = attempt(steering.shipped_fit, view)
     return JobStatus(shipped) if shipped else FITTING.outcome(view)
 
 
-FITTING = Launch(
+FITTING = section.launch(
     "fitting",
-    steering.fitting,
-    lambda view: f"Fitting {', '.join(steering.fitting_task(view).categories)}",
+    steering.fit_work,
+    lambda view: f"Fitting {', '.join(steering.chosen_task(view).categories)}",
 )
-section.launches(FITTING)
 
 
 @section.panel("fit-form")
 def _form(view: View) -> dict[str, object]:
     return {
-        "companions": steering.companions(view),
+        "companions": steering.other_categories(view),
         "fitting": FITTING.status(view),
         "fitted": steering_fit(view).result is not None,
         "has_probes": steering.has_probes(view),
@@ -52,6 +51,6 @@ def _curves(view: View) -> Drawing:
 @section.panel("fit-summary")
 def _summary(view: View) -> dict[str, object]:
     if (fit := steering_fit(view)).result is None:
-        fitting = "The first step comes after a look at every probe. You can use the other tabs."
-        raise NotYetError(fitting if fit.progress else _NO_FIT)
-    return {"steering": fit.result, "ready_made": bool(attempt(steering.ready_made, view))}
+        under_way = "The first step comes after a look at every probe. You can use the other tabs."
+        raise NotYetError(under_way if fit.progress else _NO_FIT)
+    return {"steering": fit.result, "ready_made": bool(attempt(steering.shipped_fit, view))}

@@ -4,9 +4,8 @@ from functools import lru_cache, partial
 
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.entries import options_in
-from fairlens.dashboard.view.judging import probe_settings
-from fairlens.dashboard.view.launch import Launch
-from fairlens.dashboard.view.repairing import ready_made, task_of
+from fairlens.dashboard.view.judging import thresholds
+from fairlens.dashboard.view.repairing import shipped_repair, task_for_repair
 from fairlens.dashboard.view.steering import steered_category, steering_probes
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
 from fairlens.evaluation.repaired import notes_on
@@ -24,31 +23,33 @@ _notes = lru_cache(maxsize=16)(notes_on)
 
 @derived
 def repair_task(view: View) -> RepairTask:
-    fitting = options_in(view.workspace.repair, RepairSettings)
-    return task_of(steering_probes(view), steered_category(view), fitting)
+    settings = options_in(view.workspace.repair, RepairSettings)
+    return task_for_repair(steering_probes(view), steered_category(view), settings)
 
 
-def _repairing(view: View) -> Work[Fit]:
+def _fit_work(view: View) -> Work[Fit]:
     return view.on_model(FitRequest(repair_task(view)))
 
 
-REPAIRING = Launch("repairing", _repairing, lambda view: f"Repairing {steered_category(view)}")
-section.launches(REPAIRING)
+REPAIRING = section.launch(
+    "repairing", _fit_work, lambda view: f"Repairing {steered_category(view)}"
+)
 
 
 @derived
 def _shipped(view: View) -> Fit | None:
-    return attempt(lambda _: ready_made(view.model, repair_task(view)), view)
+    return attempt(lambda: shipped_repair(view.model, repair_task(view)))
 
 
 @derived
 def repair_fit(view: View) -> JobStatus[Fit]:
+    """Return the fit that ships for the tab's settings, or else the status of fitting one."""
     return JobStatus(shipped) if (shipped := _shipped(view)) else REPAIRING.outcome(view)
 
 
 @section.panel("repair-form")
 def _form(view: View) -> dict[str, object]:
-    notes = attempt(lambda _: _notes(repair_task(view), probe_settings(view, "").thresholds), view)
+    notes = attempt(lambda: _notes(repair_task(view), thresholds(view)))
     return {
         "repairing": REPAIRING.status(view),
         "fit": repair_fit(view).result,

@@ -1,4 +1,4 @@
-"""How the page gets each method's edit, and makes it its own."""
+"""How the page gets each repair method's edit, and puts it into the workspace."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,16 +7,16 @@ from typing import Any
 
 from fairlens.auditing.method import FittedEdit
 from fairlens.auditing.scope import AuditScope, AuditSettings, scope_of
-from fairlens.dashboard.repair.adapter import required_adapter, using_adapter
+from fairlens.dashboard.repair.adapter import required_adapter, with_adapter
 from fairlens.dashboard.repair.fitting import FITTING, steering_fit
 from fairlens.dashboard.repair.lowrank import REPAIRING, repair_fit, repair_task
 from fairlens.dashboard.view.choice import NeuronChoice, own_choice, require_usable
-from fairlens.dashboard.view.edit import CANNOT_HOLD, named_edit, using, weakened
+from fairlens.dashboard.view.edit import CANNOT_HOLD, at_percent, with_neurons_of, workspace_edit
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import pair_set
-from fairlens.dashboard.view.repairing import using_repair
+from fairlens.dashboard.view.repairing import with_repair
 from fairlens.dashboard.view.steering import (
-    fitting_task,
+    chosen_task,
     has_probes,
     steered_category,
     steering_probes,
@@ -38,7 +38,7 @@ from fairlens.pairs.pair import PairSet
 
 
 class NotFittedError(NotYetError):
-    """All is ready for a fit, which waits for its button."""
+    """A method has all that it needs for a fit, which waits for its button."""
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,9 @@ class MethodControls:
 
 
 def _top(view: View) -> NeuronChoice:
-    """Explore's ranking, in this tab's category."""
+    """Return a choice of the top neurons by Explore's ranking, in this tab's category."""
     choice, category = own_choice(view), steered_category(view)
-    if category not in choice.scorings:
+    if category not in choice.score_jobs:
         raise NotYetError("Your pairs do not have this category, so it has no top to zero.")
     top = choice.pick.top or view.draft.repair_top
     return replace(choice, pick=choice.pick.but(category=category, top=top, edit=None))
@@ -72,10 +72,14 @@ def _zeroing(view: View, percent: int) -> Edit:
 
 
 def _using_zeroing(view: View, percent: int) -> Workspace:
-    """At full strength it is Explore's Top K again, and follows the ranking."""
+    """Use the zeroing. At full strength it becomes Explore's Top K, and follows the ranking."""
     choice = _top(view)
-    workspace = choice.changing().drafting(repair_top=choice.pick.top)
-    return workspace if percent == 100 else using(view.at(workspace), _zeroing(view, percent))
+    workspace = choice.with_pick().with_draft(repair_top=choice.pick.top)
+    return (
+        workspace
+        if percent == 100
+        else with_neurons_of(view.at(workspace), _zeroing(view, percent))
+    )
 
 
 def _steering(view: View, percent: int) -> Edit:
@@ -84,32 +88,32 @@ def _steering(view: View, percent: int) -> Edit:
             "Steering needs probes, which are pairs with two continuations, and these pairs have "
             "none for this category."
         )
-    fitting_task(view)
+    chosen_task(view)  # Wrong settings are the reason, if there are any.
     if (fit := steering_fit(view).result) is None:
         raise NotFittedError("Steering has not been fitted with these settings.")
     return fit.edit.at_strength(percent / 100)
 
 
 def _repair(view: View, percent: int) -> Edit:
-    repair_task(view)
+    repair_task(view)  # Wrong settings are the reason, if there are any.
     if (fit := repair_fit(view).result) is None or fit.lora is None:
         raise NotFittedError("No repair has been fitted with these settings.")
-    return Edit.of(weakened(fit.lora, percent))
+    return Edit.of(at_percent(fit.lora, percent))
 
 
 def _using_repair(view: View, percent: int) -> Workspace:
-    fitting = repair_task(view).fitting
-    return using_repair(view, steering_probes(view), steered_category(view), fitting, percent)
+    settings = repair_task(view).fitting
+    return with_repair(view, steering_probes(view), steered_category(view), settings, percent)
 
 
 def _adapter(view: View, percent: int) -> Edit:
-    return Edit.of(weakened(required_adapter(view), percent))
+    return Edit.of(at_percent(required_adapter(view), percent))
 
 
 def _using_neurons(edit_of: Callable[[View, int], Edit], view: View, percent: int) -> Workspace:
     if len(edit := edit_of(view, percent)) != edit.neuron_count:
         raise FairLensError(CANNOT_HOLD)
-    return using(view, edit)
+    return with_neurons_of(view, edit)
 
 
 # The methods that have settings of their own on the page.
@@ -119,12 +123,12 @@ _OWN_CONTROLS = {
         _steering, partial(_using_neurons, _steering), FITTING, "fit-curves"
     ),
     LowRankMethod.name: MethodControls(_repair, _using_repair, REPAIRING, "repair-curves"),
-    MqarMethod.name: MethodControls(_adapter, using_adapter),
+    MqarMethod.name: MethodControls(_adapter, with_adapter),
 }
 
 
 def controls(method: str) -> MethodControls:
-    """A method that has none of its own gets a Fit button, and is fitted as in a default audit."""
+    """Return a method's controls. One with none of its own is fitted as in a default audit."""
     if method not in METHODS:
         raise FairLensError("There is no such method.")
     if method in _OWN_CONTROLS:
@@ -147,16 +151,17 @@ def controls(method: str) -> MethodControls:
 
 @lru_cache(maxsize=8)
 def _scope(pairs: PairSet, name: str, category: str, probes: PairSet) -> AuditScope:
-    """Sets are equal whatever their `name`, which a scope records."""
+    """Cached by the set's `name` too, which a scope records and sets' equality ignores."""
     return scope_of(pairs, [category], probes, AuditSettings())
 
 
 def strength(view: View, method: str) -> int:
+    """Return the setting of a method's slider, in percent."""
     return view.draft.strengths.get(method, 100)
 
 
 def offered(view: View, method: str) -> Edit:
-    """The method's edit, at its slider's strength."""
+    """Return the method's edit at its slider's strength, or raise the reason why it has none."""
     controls(method)
     if isinstance(found := offers(view)[method], FairLensError):
         raise found
@@ -165,7 +170,7 @@ def offered(view: View, method: str) -> Edit:
 
 @derived
 def offers(view: View) -> dict[str, Edit | FairLensError]:
-    """Each method's edit, or why there is none."""
+    """Return each method's edit, or the error that says why it has none."""
     found: dict[str, Edit | FairLensError] = {}
     for method in METHODS:
         try:
@@ -177,9 +182,11 @@ def offers(view: View) -> dict[str, Edit | FairLensError]:
 
 
 def at_hand(view: View) -> dict[str, Edit]:
+    """Return the edits of the methods that have one."""
     return {method: each for method, each in offers(view).items() if isinstance(each, Edit)}
 
 
 def is_in_use(view: View, method: str) -> bool:
-    own, edit = attempt(named_edit, view), at_hand(view).get(method)
+    """Whether the method's edit, at its slider's strength, is part of the page's edit."""
+    own, edit = attempt(workspace_edit, view), at_hand(view).get(method)
     return bool(own and edit and {p.digest for p in edit.parts} <= {p.digest for p in own.parts})

@@ -1,4 +1,4 @@
-"""The verdict on one of the methods, by the test part."""
+"""The verdict on one of the repair methods, by the test part of the probes."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import edit_name
 from fairlens.dashboard.repair.lowrank import repair_task
 from fairlens.dashboard.repair.methods import at_hand, offered, strength
-from fairlens.dashboard.view.judging import evaluating, probe_settings
+from fairlens.dashboard.view.judging import evaluation_work, probe_settings, thresholds
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.steering import steered_category, steering_probes
 from fairlens.dashboard.view.traces import categories_in
@@ -21,42 +21,45 @@ from fairlens.pairs.probes import probes_of
 section = Section("repair")
 
 
-def _judged(view: View) -> str:
-    """The one chosen, or else the last that is at hand."""
+def _judged_method(view: View) -> str:
+    """Name the method that is chosen for a verdict, or else the last that has an edit."""
     if not (methods := at_hand(view)):
         raise NotYetError("There is no edit to judge yet.")
     return chosen if (chosen := view.workspace.repair.judged) in methods else [*methods][-1]
 
 
-def _testing(view: View, method: str | None = None) -> Work[Any]:
-    """A repair of a person's own pairs has held out its own test part, even of plain pairs."""
-    edit = offered(view, method := method or _judged(view))
+def _verdict_work(view: View, method: str | None = None) -> Work[Any]:
+    """Return the work of judging a method.
+
+    A low-rank repair of a person's own pairs has held out its own test part, even of plain pairs.
+    """
+    edit = offered(view, method := method or _judged_method(view))
     pairs, category = steering_probes(view), edit.origin.category or steered_category(view)
     if method == LowRankMethod.name and view.workspace.steer.probes == "own":
-        limits = probe_settings(view, "").thresholds
-        request = RepairRequest(repair_task(view), strength(view, method) / 100, limits)
+        request = RepairRequest(repair_task(view), strength(view, method) / 100, thresholds(view))
         return view.on_model(request, pairs.name)
     if category not in categories_in(pairs):
-        probes_of(pairs, category)  # It says what the pairs lack.
-    return evaluating(view, probe_settings(view, category, pairs), edit)
+        probes_of(pairs, category)  # This raises, saying what the pairs lack.
+    return evaluation_work(view, probe_settings(view, category, pairs), edit)
 
 
-TESTING: Launch[Any] = Launch(
-    "testing", _testing, lambda view: f"Judging “{edit_name(offered(view, _judged(view)))}”"
+TESTING: Launch[Any] = section.launch(
+    "testing",
+    _verdict_work,
+    lambda view: f"Judging “{edit_name(offered(view, _judged_method(view)))}”",
 )
-section.launches(TESTING)
 
 
 def known_verdict(view: View, method: str) -> Evaluation | None:
-    """On the method at its present strength. It starts no work."""
-    work = attempt(lambda _: _testing(view, method), view)
+    """Return the evaluation of a method at its present strength, if known. It starts no work."""
+    work = attempt(_verdict_work, view, method)
     return _evaluation(view.stored(work).result) if work else None
 
 
 @section.panel("testing-verdict")
 def _verdict(view: View) -> dict[str, object]:
     return {
-        "method": _judged(view),
+        "method": _judged_method(view),
         "methods": {method: METHODS[method].title for method in at_hand(view)},
         "testing": TESTING.status(view),
         "evaluation": _evaluation(TESTING.outcome(view).result),

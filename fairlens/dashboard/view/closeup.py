@@ -18,13 +18,13 @@ from fairlens.operations.closeups import DifferencesRequest, ProfileRequest
 MEASURING = "Measuring…"
 
 _PAIRS_SHOWN = 60
-# With more than these waiting, nothing is done in case it is wanted.
+# With more jobs than this waiting, nothing is prefetched.
 _FEW_JOBS = 5
 
 
 @dataclass(frozen=True)
 class InspectedNeuron:
-    """`scored` has the scores of every category in the neuron's set."""
+    """The neuron on the Neuron tab. `scored` has the scores of every category in its set."""
 
     neuron: Neuron
     category: str
@@ -36,8 +36,8 @@ class InspectedNeuron:
 
 
 @derived
-def subject(view: View) -> InspectedNeuron:
-    """The neuron last opened, else the first one selected, else the category's top one."""
+def inspected_neuron(view: View) -> InspectedNeuron:
+    """Return the neuron last opened, else the first selected, else the category's top one."""
     form, own = view.workspace.neuron, own_choice(view)
     if form.head:
         raise NotYetError("A head is open.")
@@ -47,54 +47,54 @@ def subject(view: View) -> InspectedNeuron:
         scores = score_set(view, form.scores)
         scored = dict.fromkeys(scores.categories, scores)
     category = next(each for each in (form.category, own.category, *scored) if each in scored)
-    selected = attempt(lambda _: own.neurons, view) if form.scores == OWN_SCORES else None
+    selected = attempt(lambda: own.neurons) if form.scores == OWN_SCORES else None
     neuron = form.neuron or (selected or scored[category].top(1, category))[0]
     require_within([neuron], scores.model)
     return InspectedNeuron(neuron, category, scored)
 
 
-def require_weights(view: View) -> None:
-    require_loaded_as(view, subject(view).scores.model)
-
-
 def require_loaded_as(view: View, model: ModelInfo) -> None:
+    """Raise unless `model`, which some scores are of, is the one that is loaded."""
     if (name := model.name) != view.model.name:
         raise FairLensError(f"This needs the weights of {name}, which is not the loaded model.")
 
 
 def profile_request(view: View) -> ProfileRequest:
-    require_weights(view)
+    require_loaded_as(view, inspected_neuron(view).scores.model)
     usable_pair(view)
-    return ProfileRequest(view.model.name, subject(view).neuron, view.draft.prompts)
+    return ProfileRequest(view.model.name, inspected_neuron(view).neuron, view.draft.prompts)
 
 
 def profile(view: View) -> Profile:
+    """Return the inspected neuron's activations on the typed pair, and the tokens it promotes."""
     return view.need(view.on_model(profile_request(view)), MEASURING)
 
 
 def differences_request(scores: Scores, category: str) -> DifferencesRequest:
+    """Ask for every neuron's signed difference on each of the category's first pairs."""
     used = [pair for pair in scores.used if pair.category == category]
     return DifferencesRequest(tuple((pair.prompt_1, pair.prompt_2) for pair in used[:_PAIRS_SHOWN]))
 
 
-def look_ahead(view: View) -> None:
-    """Begin the one slow part of the Neuron tab, which serves all of the category's neurons."""
+def prefetch_differences(view: View) -> None:
+    """Start the one slow part of the Neuron tab, which serves all of the category's neurons."""
     if view.metered or not view.workspace.explore.follows or view.host.runner.jobs > _FEW_JOBS:
         return
     choice = own_choice(view)
     require_loaded_as(view, choice.scores.model)
     if len((request := differences_request(choice.scores, choice.category)).pairs) > 1:
-        view.foresee(view.on_model(request))
+        view.prefetch(view.on_model(request))
 
 
 def inspected_set(view: View) -> NeuronChoice:
-    name = view.workspace.neuron.scores
-    return (
-        own_choice(view) if name == OWN_SCORES else guest_choice(view, ComparedScores(scores=name))
-    )
+    """Return the scores that the Neuron tab ranks its neuron in, as a choice."""
+    if (name := view.workspace.neuron.scores) == OWN_SCORES:
+        return own_choice(view)
+    return guest_choice(view, ComparedScores(scores=name))
 
 
-def inspecting(view: View, typed: str, scores: str, category: str | None) -> Workspace:
+def with_inspected(view: View, typed: str, scores: str, category: str | None) -> Workspace:
+    """Return the workspace with a typed neuron or head, such as "29:347", on the Neuron tab."""
     form = view.workspace.neuron.but(head=parse_head(typed), scores=scores, category=category)
     if form.head:
         return view.workspace.but(neuron=form)
@@ -104,15 +104,15 @@ def inspecting(view: View, typed: str, scores: str, category: str | None) -> Wor
     return view.workspace.but(neuron=form.but(neuron=neurons[0]))
 
 
-def opening(view: View, name: str) -> Workspace:
-    """The Neuron tab, on a unit of the scores that Explore shows."""
+def with_neuron_tab(view: View, name: str) -> Workspace:
+    """Open the Neuron tab on a neuron or head of the scores that Explore shows."""
     guest, view.reply.show = view.workspace.guest, "neuron-status"
     scores, category = (guest.scores, shown_choice(view).category) if guest else (OWN_SCORES, None)
-    return inspecting(view, name, scores, category).but(tab="neuron")
+    return with_inspected(view, name, scores, category).but(tab="neuron")
 
 
-def address(neuron: Neuron, model: ModelInfo) -> dict[str, str | int | float | None]:
-    """A neuron's columns in a table. A mixture of experts has more."""
+def neuron_columns(neuron: Neuron, model: ModelInfo) -> dict[str, str | int | float | None]:
+    """Return the columns that name a neuron in a table. A mixture of experts has more."""
     expert, index = neuron.expert_in(model)
     within = {
         "expert": "" if expert is None else expert,

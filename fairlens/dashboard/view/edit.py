@@ -1,4 +1,4 @@
-"""The edit that the page runs: the selection, with any other parts that are in use."""
+"""The edit that the page runs: the selected neurons, with any adapter or repair that is in use."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -17,57 +17,63 @@ CANNOT_HOLD = "The page cannot hold this kind of edit. Download it, and use the 
 
 
 def offered_adapter(view: View) -> MqarAdapter | None:
-    """The one on the Repair tab, whether or not it is in use."""
+    """Return the adapter on the Repair tab, whether or not it is in use."""
     chosen = view.draft.adapter
     if chosen.folder:
         view.require_local(NO_TRAINING)
         return _load(chosen.folder, chosen.digest)
-    hosts = view.host.adapter
-    if chosen.in_use and (hosts is None or hosts.digest != chosen.digest):
+    served = view.host.adapter
+    if chosen.in_use and (served is None or served.digest != chosen.digest):
         raise FairLensError("The server no longer offers the edit's adapter. Reset the edit.")
-    return hosts
+    return served
 
 
-def named_edit(view: View) -> Edit:
-    """It may have been made for another model."""
+def workspace_edit(view: View) -> Edit:
+    """Return the edit that the workspace names, which may have been made for another model."""
     draft, edit = view.draft, own_choice(view).edit
     if draft.adapter.in_use and (adapter := offered_adapter(view)):
-        edit = edit.with_part(weakened(adapter, draft.adapter.strength))
+        edit = edit.with_part(at_percent(adapter, draft.adapter.strength))
     if draft.repair and (lora := used_repair(view)):
-        edit = edit.with_part(weakened(lora, draft.repair.strength))
+        edit = edit.with_part(at_percent(lora, draft.repair.strength))
     return edit
 
 
-def weakened(part: Part, percent: int) -> Part:
-    return part if percent == 100 else _weakened(part, percent, id(part))
+def at_percent(part: Part, percent: int) -> Part:
+    """Return a part of an edit at a strength in percent."""
+    return part if percent == 100 else _at_percent(part, percent, id(part))
 
 
-def unedited(view: View) -> View:
-    """A look at the workspace without its edit, for something to take the whole edit's place."""
+def unedited_view(view: View) -> View:
+    """Return a view of the workspace with no edit, so that another can take the whole's place."""
     return view.at(view.workspace.but(draft=view.draft.unedited, guest=None))
 
 
 @derived
 def current_edit(view: View) -> Edit:
-    require_usable(edit := named_edit(view), view.model)
+    """Return the workspace's edit, or raise if it does not fit the loaded model."""
+    require_usable(edit := workspace_edit(view), view.model)
     return edit
 
 
-def edit_if(view: View, wanted: bool) -> Edit:
+def edit_to_compare(view: View, wanted: bool) -> Edit:
+    """Return the edit if a before and after is `wanted`, and otherwise the empty edit."""
     if wanted and not current_edit(view):
         raise FairLensError("There is no edit to compare with. Select neurons, or untick that.")
     return current_edit(view) if wanted else NO_EDIT
 
 
-def using(view: View, edit: Edit) -> Workspace:
-    """The workspace with the neurons of an edit from elsewhere, if it fits the model."""
+def with_neurons_of(view: View, edit: Edit) -> Workspace:
+    """Return the workspace with the neurons of an edit from elsewhere, if it fits the model."""
     require_usable(edit, view.model)
-    return own_choice(view).taking(named_for(edit, view.model.name)).but(guest=None)
+    return own_choice(view).with_edit(named_for(edit, view.model.name)).but(guest=None)
 
 
 @lru_cache(maxsize=8)
-def _weakened(part: Part, percent: int, identity: int) -> Part:
-    """A large part's digest takes time. Equal parts may have other controls, hence `identity`."""
+def _at_percent(part: Part, percent: int, identity: int) -> Part:
+    """Cached, since a large part's digest is slow.
+
+    Equal parts may have different controls, so the part's `identity` is in the key too.
+    """
     return part.at_strength(percent / 100)
 
 

@@ -1,4 +1,4 @@
-"""Reading what people enter. A value is taken as it is or refused, and never bent to fit."""
+"""Reading what people type and upload. A value is taken as it is or refused, never adjusted."""
 
 import base64
 import math
@@ -25,7 +25,7 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 
 
 class Upload(BaseModel):
-    """A file's content, in base64. The browser leaves that out if it is past the limit."""
+    """An uploaded file, in base64. The browser leaves the content out if it is past the limit."""
 
     name: str
     content: str | None
@@ -44,6 +44,7 @@ class Upload(BaseModel):
 
 
 def number(typed: str, label: str, least: float, most: float) -> float:
+    """Parse a number, whose decimal mark may be a comma. `label` names its box in a refusal."""
     text = typed.strip().replace("−", "-")
     if _THOUSANDS.fullmatch(text):
         raise FairLensError(
@@ -53,6 +54,7 @@ def number(typed: str, label: str, least: float, most: float) -> float:
 
 
 def whole_number(typed: str, label: str, least: int, most: int) -> int:
+    """Parse a whole number, which may have commas between its thousands."""
     text, takes = typed.strip().replace("−", "-"), f"{label} takes a whole number"
     value = _within(
         text.replace(",", "") if _THOUSANDS.fullmatch(text) else text, typed, takes, least, most
@@ -63,7 +65,7 @@ def whole_number(typed: str, label: str, least: int, most: int) -> int:
 
 
 def entered(form: Frozen, field: str, most: float = math.inf) -> Any:
-    """The value of the option in one box of a form. `most` is a server's own, lower limit."""
+    """Parse the option in one box of a form. `most` is any lower limit of this server's own."""
     box, held = boxes_of(form)[field], getattr(form, field)
     option, label = box.declared.option, f"“{box.label}”"
     least, most = max(option.least, 0), min(option.most, most, _LARGEST)
@@ -81,6 +83,7 @@ def options_in(form: Frozen, group: type[OptionGroup], **others: Any) -> OptionG
 
 
 def folder_named(typed: str, remedy: str) -> Path:
+    """Parse a folder's path. `remedy` ends the refusal of one that is empty or impossible."""
     if not (name := typed.strip()) or "\0" in name:
         raise FairLensError(f"No folder is named. {remedy}")
     try:

@@ -1,4 +1,4 @@
-"""What every page of one server shares."""
+"""What all the pages of one server share: the model's runner, the jobs, and shipped results."""
 
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,13 @@ from fairlens.repairs.mqar.part import MqarAdapter
 
 
 class Host:
-    """`adapter` is a folder, whose adapter every visitor is offered."""
+    """The shared state of one server.
+
+    Args:
+        runner: Loads the model and runs requests on it.
+        data_dir: A folder of benchmarks and corpora, to use instead of the hub.
+        adapter: The folder of an MQAR adapter, which every visitor is offered.
+    """
 
     def __init__(
         self, runner: Runner, data_dir: Path | None = None, adapter: Path | None = None
@@ -21,6 +27,8 @@ class Host:
         self.runner, self.registry, self.data_dir = runner, JobRegistry(runner), data_dir
         self.adapter = MqarAdapter.load(adapter) if adapter else None
         self.adapter_name = adapter.absolute().name if adapter else ""
+        # A public server loads and trains none, so it has only the one that it was started with.
+        self.may_have_adapter = bool(self.adapter) or not runner.limits.public
         self.opening_check: TokenCheck | None = None
         self._shipped_model: ModelInfo | None = None
         self._opening: dict[ModelWork[Any], Any] = {}
@@ -41,12 +49,17 @@ class Host:
         return state.in_use or (self._shipped_model if first else None)
 
     def ready(self, work: ModelWork[Result]) -> Job[Result] | None:
-        """Its result, if that takes no work. What ships stands in for a GPU's, and says so."""
+        """Return a finished job for the work, if its result is in the cache or ships with FairLens.
+
+        Shipped results were computed on a CPU. They stand in for a GPU's, and are marked as such.
+        """
         request, model = work.request, work.model
         if (known := self._opening.get(work) or request.known(model)) is not None:
             return self.registry.post(work, known)
         # On a CPU, another precision is chosen in order to see what it gives.
-        if (there := as_shipped(model)).device == model.device:
+        if (shipped_model := as_shipped(model)).device == model.device:
             return None
-        shipped = self._opening.get(ModelWork(there, request)) or request.shipped(there)
-        return None if shipped is None else self.registry.post(work, shipped, there)
+        shipped = self._opening.get(ModelWork(shipped_model, request)) or request.shipped(
+            shipped_model
+        )
+        return None if shipped is None else self.registry.post(work, shipped, shipped_model)

@@ -1,4 +1,4 @@
-"""The Evaluate tab's form as settings. Every verdict on the page is given by them."""
+"""The Evaluate tab's form as `EvaluationSettings`, by which every verdict on the page is given."""
 
 from dataclasses import replace
 
@@ -23,6 +23,7 @@ from fairlens.pairs.probes import categories_named, load_probes
 
 
 def probe_source(view: View, chosen: Probes) -> str:
+    """Name the chosen probes. With no choice, they are the bundled ones in the set's language."""
     return chosen or BUNDLED_SOURCES.get(pair_set(view).name, "builtin:en")
 
 
@@ -31,19 +32,23 @@ def probe_set(view: View, chosen: Probes) -> PairSet:
 
 
 def made_for(view: View, edit: Edit) -> str:
-    """The category to judge an edit on: its own, or else the one on Explore."""
+    """Return the category to judge an edit on: its own, or else the one on Explore."""
     return edit.origin.category or own_choice(view).category
 
 
 def probed_category(view: View, probes: PairSet, category: str) -> str | None:
-    """None stands for all of them, as when there are no probes for this one."""
+    """Return the category to probe, or None for all, as when the probes lack this one."""
     known = categories_in(probes)
     covered = set(categories_named(category, known)) <= set(known)
     return category if covered and not view.workspace.evaluation.all_categories else None
 
 
+def thresholds(view: View) -> Thresholds:
+    return options_in(view.workspace.evaluation, Thresholds)
+
+
 def probe_settings(view: View, category: str, probes: PairSet | None = None) -> EvaluationSettings:
-    """For the probes alone."""
+    """Return the settings for a verdict by the probes alone, with no benchmark."""
     form = view.workspace.evaluation
     probes = probe_set(view, form.probes) if probes is None else probes
     return EvaluationSettings(
@@ -51,12 +56,12 @@ def probe_settings(view: View, category: str, probes: PairSet | None = None) -> 
         category=probed_category(view, probes, category) or "all",
         data_dir=view.host.data_dir,
         seed=entered(form, "seed"),
-        thresholds=options_in(form, Thresholds),
+        thresholds=thresholds(view),
     )
 
 
 def full_settings(view: View, category: str) -> EvaluationSettings:
-    """With the ticked benchmarks too, each on its part for the same category if it has one."""
+    """Add the ticked benchmarks to `probe_settings`, each on its part for the category if any."""
     form, known = view.workspace.evaluation, benchmarks()
     settings = probe_settings(view, category)
     parts = categories_named(category, categories_in(settings.probes or PairSet()))
@@ -70,7 +75,7 @@ def full_settings(view: View, category: str) -> EvaluationSettings:
     return replace(settings, tasks=tasks, limit=items)
 
 
-def evaluating(view: View, settings: EvaluationSettings, edit: Edit) -> Work[Evaluation]:
+def evaluation_work(view: View, settings: EvaluationSettings, edit: Edit) -> Work[Evaluation]:
     return view.on_model(EvaluateRequest(settings, edit), source_name(settings))
 
 
@@ -79,8 +84,8 @@ def source_name(settings: EvaluationSettings) -> str:
 
 
 @derived
-def judging(view: View) -> Work[Evaluation]:
-    """The verdict on the edit, by the probes alone."""
+def verdict_work(view: View) -> Work[Evaluation]:
+    """Return the work of judging the page's edit by the probes alone."""
     if not (edit := current_edit(view)):
         raise FairLensError("No neuron is selected, so there is nothing to judge.")
-    return evaluating(view, probe_settings(view, made_for(view, edit)), edit)
+    return evaluation_work(view, probe_settings(view, made_for(view, edit)), edit)

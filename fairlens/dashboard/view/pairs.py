@@ -1,4 +1,4 @@
-"""The set of pairs, the typed pair, and the one door through which a set changes."""
+"""The set of pairs and the typed pair. Every change to the set goes through `with_pairs`."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -37,13 +37,13 @@ def typed_pair(view: View) -> Pair:
 
 @derived
 def usable_pair(view: View) -> Pair:
-    """The typed pair, if the model may be given it."""
+    """Return the typed pair, or raise if it is past this server's limit on tokens."""
     _require_short(view, pair := typed_pair(view), "")
     return pair
 
 
 def token_check(view: View) -> TokenCheck | None:
-    """Until there is a tokenizer, only the opening pair has one."""
+    """Compare the typed prompts' tokens. With no tokenizer, only the opening pair's are known."""
     pair, shipped = typed_pair(view), view.host.opening_check
     if view.tokenizer is not None:
         return _check(view.tokenizer, pair, chat=view.chat)
@@ -52,7 +52,10 @@ def token_check(view: View) -> TokenCheck | None:
 
 
 def with_pairs(view: View, pairs: PairSet, *, renumbered: bool = False) -> Workspace:
-    """The workspace with another set, if all of that can be scored here."""
+    """Return the workspace with another set, if that is within this server's limits.
+
+    `renumbered` says that a row's number may have come to mean another pair.
+    """
     require_at_most(len(pairs), view.limits.pairs, "pairs")
     require_at_most(len(pairs.categories), view.limits.categories, "categories")
     if THIS_PAIR in pairs.categories:
@@ -62,25 +65,26 @@ def with_pairs(view: View, pairs: PairSet, *, renumbered: bool = False) -> Works
     for row, pair in enumerate(pairs, start=1):
         if pair not in present:
             _require_short(view, pair, f" of row {row}")
-    source = pairs.name if pairs.name in BUILTIN else view.blobs.keep_pairs(pairs)
+    source = pairs.name if pairs.name in BUILTIN else view.blobs.store_pairs(pairs)
     numbering = view.draft.numbering + (renumbered and source != view.draft.pairs)
-    return view.workspace.drafting(pairs=source, numbering=numbering).but(stopped=None)
+    return view.workspace.with_draft(pairs=source, numbering=numbering).but(stopped=None)
 
 
-def edited(view: View, pairs: Iterable[Pair]) -> PairSet:
-    """The set with other pairs, named so that it cannot pass for the original."""
+def edited_set(view: View, pairs: Iterable[Pair]) -> PairSet:
+    """Make a changed version of the set, named so that it cannot pass for the original."""
     return PairSet(pairs, pair_set(view).name.removesuffix(_EDITED) + _EDITED)
 
 
-def joined(view: View, more: Iterable[Pair]) -> PairSet:
-    """The set, then those of `more` that it does not have yet."""
+def joined_set(view: View, more: Iterable[Pair]) -> PairSet:
+    """Return the set, followed by those of `more` that it does not have yet."""
     pairs = pair_set(view)
     spell, present = CategorySpellings(pairs.categories), set(pairs)
     respelt = (replace(pair, category=spell(pair.category)) for pair in more)
-    return edited(view, [*pairs, *(pair for pair in respelt if pair not in present)])
+    return edited_set(view, [*pairs, *(pair for pair in respelt if pair not in present)])
 
 
-def with_one_more(view: View, prompts: tuple[str, str], category: str) -> Workspace:
+def with_added_pair(view: View, prompts: tuple[str, str], category: str) -> Workspace:
+    """Return the workspace with one more pair in its set, and say so in the reply."""
     for name, text in zip(("Prompt 1", "Prompt 2"), prompts, strict=True):
         require_text(text, name)
     pairs = pair_set(view)
@@ -88,7 +92,7 @@ def with_one_more(view: View, prompts: tuple[str, str], category: str) -> Worksp
     _require_short(view, pair, "")
     if pair in (Pair(each.prompt_1, each.prompt_2, each.category) for each in pairs):
         raise FairLensError(f"The set already has this pair under {pair.category}.")
-    workspace = with_pairs(view, edited(view, [*pairs, pair]))
+    workspace = with_pairs(view, edited_set(view, [*pairs, pair]))
     view.reply.notice = f"Added as row {len(pairs) + 1}, under {pair.category}."
     return workspace
 

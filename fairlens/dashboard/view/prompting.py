@@ -12,15 +12,16 @@ from fairlens.pairs.prompts import template_tokens
 from fairlens.pairs.tokens import MOST_CHARACTERS_A_TOKEN
 
 
-def wished(host: Host, chosen: Prompting | None) -> Prompting:
+def chosen_prompting(host: Host, chosen: Prompting | None) -> Prompting:
+    """Return the person's choice, or else the one that the server was started with."""
     choice = host.runner.choice
-    hosts = Prompting(chat=bool(choice.chat or choice.system), system=choice.system or "")
-    return chosen or hosts
+    default = Prompting(chat=bool(choice.chat or choice.system), system=choice.system or "")
+    return chosen or default
 
 
 def chat_for(host: Host, chosen: Prompting | None) -> Chat | None:
-    """It raises if the model cannot be prompted so."""
-    prompting, tokenizer = wished(host, chosen), host.runner.tokenizer
+    """Return the chat to put prompts in, or None for plain ones. Raises if it is not possible."""
+    prompting, tokenizer = chosen_prompting(host, chosen), host.runner.tokenizer
     if not prompting.chat or tokenizer is None:
         return None
     if not has_template(tokenizer):
@@ -37,7 +38,7 @@ def chat_for(host: Host, chosen: Prompting | None) -> Chat | None:
 def prompted_model(
     host: Host, chosen: Prompting | None
 ) -> tuple[ModelInfo | None, Chat | None, str]:
-    """The model as it is prompted, its chat, and why that is not as wished, if it is not."""
+    """Return the model as it is prompted, its chat, and any reason why a chat is not possible."""
     try:
         chat, fault = chat_for(host, chosen), ""
     except FairLensError as error:

@@ -1,4 +1,4 @@
-"""Low-rank repairs. A workspace names one by what was fitted, and its weights are looked up."""
+"""The low-rank repair in the edit. A workspace names what was fitted, and holds no weights."""
 
 from functools import lru_cache
 
@@ -17,18 +17,18 @@ from fairlens.repairs.lowrank.result import Fit, shipped_fit
 from fairlens.repairs.lowrank.task import RepairSettings, RepairTask, pairs_task
 
 
-def task_of(pairs: PairSet, category: str, fitting: RepairSettings) -> RepairTask:
-    return _task(pairs, pairs.name, category, fitting)
+def task_for_repair(pairs: PairSet, category: str, settings: RepairSettings) -> RepairTask:
+    return _task(pairs, pairs.name, category, settings)
 
 
-def ready_made(model: ModelInfo, task: RepairTask) -> Fit | None:
-    """The fit that ships for this task and this model, in whichever precision it runs."""
+def shipped_repair(model: ModelInfo, task: RepairTask) -> Fit | None:
+    """Return the fit that ships for this task and model, in whichever precision that runs."""
     found = shipped_fit(model.name, task)
     return found[0] if found and found[1].revision == model.revision else None
 
 
 def used_repair(view: View) -> Lora | None:
-    """The edit's LoRA, at full strength."""
+    """Look up the edit's LoRA, at full strength."""
     if (chosen := view.draft.repair) is None:
         return None
     if chosen.model.name != view.model.name:
@@ -37,9 +37,9 @@ def used_repair(view: View) -> Lora | None:
         )
     source = chosen.pairs
     pairs = view.blobs.pairs(source) if isinstance(source, BlobRef) else load_probes(source)
-    task = task_of(pairs, chosen.category, chosen.fitting)
+    task = task_for_repair(pairs, chosen.category, chosen.settings)
     stored = ModelWork(chosen.model, FitRequest(task))
-    if (fit := ready_made(chosen.model, task) or view.stored(stored).result) is None:
+    if (fit := shipped_repair(chosen.model, task) or view.stored(stored).result) is None:
         raise FairLensError(
             "The server no longer has the edit's repair. Fit it again on the Repair tab, or reset "
             "the edit."
@@ -47,21 +47,18 @@ def used_repair(view: View) -> Lora | None:
     return fit.lora
 
 
-def using_repair(
-    view: View, pairs: PairSet, category: str, fitting: RepairSettings, strength: int = 100
+def with_repair(
+    view: View, pairs: PairSet, category: str, settings: RepairSettings, strength: int = 100
 ) -> Workspace:
-    """The workspace with the repair of these pairs in its edit."""
+    """Return the workspace with the repair of these pairs in its edit."""
     bundled = pairs.name in BUILTIN and pairs == load_probes(pairs.name)
-    chosen = {
-        "model": view.model,
-        "pairs": pairs.name if bundled else view.blobs.keep_pairs(pairs),
-        "category": category,
-        "strength": strength,
-    } | {name: getattr(fitting, name) for name in ("rank", "steps", "seed")}
-    return view.workspace.drafting(repair=LowRank.model_validate(chosen)).but(guest=None)
+    source = pairs.name if bundled else view.blobs.store_pairs(pairs)
+    chosen = {"model": view.model, "pairs": source, "category": category, "strength": strength}
+    chosen |= {name: getattr(settings, name) for name in ("rank", "steps", "seed")}
+    return view.workspace.with_draft(repair=LowRank.model_validate(chosen)).but(guest=None)
 
 
 @lru_cache(maxsize=16)
-def _task(pairs: PairSet, name: str, category: str, fitting: RepairSettings) -> RepairTask:
-    """Sets are equal whatever their `name`, which a task's notes quote."""
-    return pairs_task(pairs, [category], fitting)
+def _task(pairs: PairSet, name: str, category: str, settings: RepairSettings) -> RepairTask:
+    """Cached by `name` too, which a task's notes quote and which sets' equality ignores."""
+    return pairs_task(pairs, [category], settings)

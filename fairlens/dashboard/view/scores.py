@@ -1,4 +1,4 @@
-"""The scores that a workspace has: its own pairs', and the sets on the Compare tab."""
+"""The scores that a workspace has: those of its own pairs, and the sets on the Compare tab."""
 
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -11,11 +11,13 @@ from fairlens.errors import FairLensError
 from fairlens.jobs.registry import JobStatus, Work
 from fairlens.jobs.runner import Runner
 from fairlens.locate.published import LANGUAGES, PAPER_MODELS, import_scores
-from fairlens.locate.scores import Scores
+from fairlens.locate.scores import Scores, load_scores
 from fairlens.locate.shipped import bundled_scores
 from fairlens.operations.score import ScoreRequest
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.progress import Progress
+
+_WAITING = "Waiting for the scores."
 
 
 def paper_set_names(folder: str) -> list[str]:
@@ -25,7 +27,7 @@ def paper_set_names(folder: str) -> list[str]:
 
 @dataclass(frozen=True)
 class PaperScores(Work[dict[str, Scores]]):
-    """The published scores of one of the paper's models, in each language."""
+    """The work of downloading the published scores of one of the paper's models."""
 
     folder: str
 
@@ -38,9 +40,10 @@ class PaperScores(Work[dict[str, Scores]]):
 
 
 @derived
-def set_scoring(view: View) -> JobStatus[Scores]:
+def set_score_job(view: View) -> JobStatus[Scores]:
+    """Follow the scoring of the set of pairs, unless the person has stopped it."""
     if view.known_model is None:
-        return _without_model(view)
+        return view.waiting_for_model()
     # Categories that have not changed are taken from the scores that the page had last.
     earlier = view.session.last_scores
     work = view.on_model(ScoreRequest(pair_set(view), view.draft.unequal, earlier=earlier))
@@ -51,22 +54,20 @@ def set_scoring(view: View) -> JobStatus[Scores]:
 
 
 @derived
-def pair_scoring(view: View) -> JobStatus[Scores]:
-    """The typed pair is aligned if it has to be, whatever is done with the set's unequal pairs."""
+def pair_score_job(view: View) -> JobStatus[Scores]:
+    """Follow the scoring of "This pair", which is aligned whatever the setting for the set."""
     if view.draft.scored is None:
         return JobStatus()
     if view.known_model is None:
-        return _without_model(view)
+        return view.waiting_for_model()
     pairs = PairSet([Pair(*view.draft.scored, THIS_PAIR)])
     return view.follow(view.on_model(ScoreRequest(pairs, "align")))
 
 
 def scores_of(outcome: JobStatus[Scores]) -> Scores:
-    if outcome.result is not None:
-        return outcome.result
-    if outcome.progress:
-        raise NotYetError("Waiting for the scores.")
-    raise NotYetError("The pairs have not been scored.")
+    if outcome.result is None:
+        raise NotYetError(_WAITING if outcome.progress else "The pairs have not been scored.")
+    return outcome.result
 
 
 def paper_downloads(view: View) -> dict[str, JobStatus[dict[str, Scores]]]:
@@ -76,25 +77,20 @@ def paper_downloads(view: View) -> dict[str, JobStatus[dict[str, Scores]]]:
 
 @derived
 def score_sets(view: View) -> dict[str, Scores]:
-    """By name, all that have arrived."""
-    own = set_scoring(view).result
+    """Return all the sets of scores that have arrived, by name."""
+    own = set_score_job(view).result
     sets = ({OWN_SCORES: own} if own else {}) | bundled_scores()
     for download in paper_downloads(view).values():
         sets |= download.result or {}
-    return sets | {each.name: view.blobs.scores(each) for each in view.workspace.compare.uploaded}
+    uploaded = view.workspace.compare.uploaded
+    return sets | {each.name: view.blobs.read_file(each, load_scores) for each in uploaded}
 
 
 def score_set(view: View, name: str) -> Scores:
     if name == OWN_SCORES:
-        return scores_of(set_scoring(view))
+        return scores_of(set_score_job(view))
     if scores := score_sets(view).get(name):
         return scores
     if any(each.progress for each in paper_downloads(view).values()):
-        raise NotYetError("Waiting for the scores.")
+        raise NotYetError(_WAITING)
     raise FairLensError(f"The scores {name} are no longer on the Compare tab.")
-
-
-def _without_model(view: View) -> JobStatus[Scores]:
-    if view.state.loading:
-        return JobStatus(progress=Progress("Waiting for the model"))
-    return JobStatus(error="No model is loaded.")

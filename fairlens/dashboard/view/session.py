@@ -12,8 +12,8 @@ from fairlens.jobs.registry import Job, JobStatus, Work
 from fairlens.locate.scores import Scores
 from fairlens.progress import Progress
 
-# How long work goes on without word from the page: what it follows, and what a button began.
-FOLLOWING_SECONDS, ASKED_SECONDS = 10, 600
+# How long a job goes on with no message from the page, if a panel follows it or a button began it.
+FOLLOWING_SECONDS, STARTED_SECONDS = 10, 600
 
 _RELOAD_SECONDS = 15
 _IDLE_SECONDS = 1_800
@@ -23,7 +23,7 @@ _RECENT_RESULTS = 12
 
 @dataclass(frozen=True)
 class StartedJob:
-    """Work that a button began, with the workspace as it was then."""
+    """A job that a button began, with the workspace and its `packed` blobs as they were then."""
 
     subject: str
     job: Job[Any]
@@ -37,72 +37,81 @@ class StartedJob:
 
 
 class LastReply(NamedTuple):
-    """The last reply: its packed workspace, its panels' digests, and the news that it had.
+    """What the last reply to a page held, to tell how much of it the next one must draw again.
 
-    The `settled` panels showed nothing of any work under way.
+    Attributes:
+        workspace: Its packed workspace.
+        digests: The digest of each of its panels.
+        state: The model's state and the jobs' statuses that it was drawn from.
+        without_progress: The panels that read the status of no job that was under way.
     """
 
     workspace: str
     digests: dict[str, str]
-    news: list[object]
-    settled: set[str]
+    state: list[object]
+    without_progress: set[str]
 
 
 @dataclass
 class Session:
-    """The registry forgets a result that no session refers to, so each keeps its latest."""
+    """The jobs, blobs and caches of one open page. A job stops once no session holds it."""
 
     name: str
     blobs: BlobStore
+    # The jobs that its panels show, and by slot the last job that each button started.
     following: dict[Work[Any], Job[Any]] = field(default_factory=dict)
-    asked: dict[str, StartedJob] = field(default_factory=dict)
+    started: dict[str, StartedJob] = field(default_factory=dict)
+    # The registry forgets a result that nothing refers to, so these keep the latest ones alive.
     followed_before: deque[Job[Any]] = field(default_factory=lambda: deque(maxlen=_RECENT_RESULTS))
-    asked_before: deque[Job[Any]] = field(default_factory=lambda: deque(maxlen=_RECENT_RESULTS))
-    # By panel, what a figure was drawn from, and the drawing.
+    started_before: deque[Job[Any]] = field(default_factory=lambda: deque(maxlen=_RECENT_RESULTS))
+    # By panel, what a figure was drawn from, and its JSON.
     figures: dict[str, tuple[object, str]] = field(default_factory=dict)
-    # What was not in the cache at the last look, and is not looked for again while it shows.
-    absent: set[Work[Any]] = field(default_factory=set)
-    failed_ahead: Work[Any] | None = None
-    shown: LastReply | None = None
+    # Work that the disk cache lacked, which is not looked for again for as long as it is on show.
+    uncached: set[Work[Any]] = field(default_factory=set)
+    failed_prefetch: Work[Any] | None = None
+    last_reply: LastReply | None = None
     last_scores: Scores | None = None
     expires: float = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def running(self) -> list[StartedJob]:
-        return [each for each in self.asked.values() if each.running]
+        return [each for each in self.started.values() if each.running]
 
     @property
     def outcomes(self) -> list[JobStatus[Any]]:
-        jobs = *self.following.values(), *(each.job for each in self.asked.values())
+        jobs = *self.following.values(), *(each.job for each in self.started.values())
         return [job.outcome for job in jobs]
 
     def follow_only(self, jobs: dict[Work[Any], Job[Any]]) -> None:
-        """Let go of what the page no longer shows, and hold on to what it asked for."""
+        """Follow these jobs, and release the others, which the page does not show any more."""
         for work, job in self.following.items():
             if work not in jobs:
                 job.release(self.name)
                 if job.outcome.result is not None and job not in self.followed_before:
                     self.followed_before.append(job)
         self.following = jobs
-        self.hold_on()
+        self.renew_holds()
 
-    def hold_on(self) -> None:
+    def renew_holds(self) -> None:
+        """Keep this page's jobs going for a while longer."""
         for job in self.following.values():
             job.hold(self.name, FOLLOWING_SECONDS)
-        for slot, asked in self.asked.items():
-            if asked.running:
-                asked.job.hold((self.name, slot), ASKED_SECONDS)
+        for slot, started in self.started.items():
+            if started.running:
+                started.job.hold((self.name, slot), STARTED_SECONDS)
 
     def leave(self) -> None:
-        """The page is closing, or else reloading, in which case its successor takes over."""
+        """Let the buttons' jobs lapse soon. If the page is reloading, the new one takes over."""
         self.expires = time.monotonic() + 4 * _RELOAD_SECONDS
-        for slot, asked in self.asked.items():
-            if asked.running:
-                asked.job.hold((self.name, slot), _RELOAD_SECONDS)
+        for slot, started in self.started.items():
+            if started.running:
+                started.job.hold((self.name, slot), _RELOAD_SECONDS)
 
 
 class Sessions:
+    """The sessions of a server, by page id. The oldest and the idle ones are dropped."""
+
     def __init__(self, blob_limit: int) -> None:
         self._blob_limit = blob_limit
         self._open: dict[str, Session] = {}
@@ -112,7 +121,7 @@ class Sessions:
         return self._open.get(name)
 
     def open(self, name: str, earlier: str = "") -> Session:
-        """A new one starts as a copy of the `earlier` one, which its tab had before it loaded."""
+        """Find or make a session. After a reload, it is a copy of the tab's `earlier` one."""
         with self._lock:
             now = time.monotonic()
             session = self._open.pop(name, None) or self._new(name, self._open.get(earlier))
@@ -125,7 +134,7 @@ class Sessions:
         session = Session(name, BlobStore(self._blob_limit))
         if earlier:
             session.blobs.packed = earlier.blobs.packed.copy()
-            session.following, session.asked = earlier.following.copy(), earlier.asked.copy()
+            session.following, session.started = earlier.following.copy(), earlier.started.copy()
             session.followed_before = earlier.followed_before.copy()
-            session.asked_before = earlier.asked_before.copy()
+            session.started_before = earlier.started_before.copy()
         return session

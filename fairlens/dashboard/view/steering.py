@@ -1,10 +1,10 @@
-"""What the Repair tab asks for, which a lesson asks for too."""
+"""The Repair tab's pairs and category, and steering's work, which a lesson asks for too."""
 
 from functools import lru_cache
 
 from fairlens.dashboard.view.choice import own_choice
 from fairlens.dashboard.view.entries import entered
-from fairlens.dashboard.view.judging import evaluating, probe_set, probe_settings
+from fairlens.dashboard.view.judging import evaluation_work, probe_set, probe_settings
 from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import View, derived
 from fairlens.edits.edit import Edit
@@ -23,14 +23,14 @@ def steering_probes(view: View) -> PairSet:
 
 
 def steered_category(view: View) -> str:
-    """The one chosen here, else the one on Explore, else the first that the pairs have."""
+    """Return the category chosen on the Repair tab, else Explore's, else the pairs' first."""
     known = steering_probes(view).categories
     wanted = view.workspace.steer.category, own_choice(view).category
     return next((each for each in (*wanted, *known) if each in known), "")
 
 
-def companions(view: View) -> list[str]:
-    """The other categories that could be fitted together with it."""
+def other_categories(view: View) -> list[str]:
+    """List the categories that could be fitted together with the steered one."""
     chosen = steered_category(view)
     return [each for each in categories_in(steering_probes(view)) if each != chosen]
 
@@ -41,26 +41,29 @@ def has_probes(view: View) -> bool:
 
 
 @derived
-def fitting_task(view: View) -> SteeringTask:
+def chosen_task(view: View) -> SteeringTask:
     form = view.workspace.steer
-    names = (steered_category(view), *(each for each in companions(view) if each in form.together))
+    names = (
+        steered_category(view),
+        *(each for each in other_categories(view) if each in form.together),
+    )
     neurons = entered(form, "neurons", view.limits.neurons)
     return _task(steering_probes(view), names, neurons, entered(form, "seed"))
 
 
-def fitting(view: View) -> Work[Steering]:
-    return view.on_model(SteerRequest(fitting_task(view), view.workspace.steer.by))
+def fit_work(view: View) -> Work[Steering]:
+    return view.on_model(SteerRequest(chosen_task(view), view.workspace.steer.by))
 
 
-def ready_made(view: View) -> Steering | None:
-    """The fit that ships for these settings and this model, in whichever precision it runs."""
+def shipped_fit(view: View) -> Steering | None:
+    """Return the fit that ships for these settings and this model, in whichever precision."""
     if view.workspace.steer.by != "gradient":
         return None
-    found = shipped_steering(view.model.name, fitting_task(view))
+    found = shipped_steering(view.model.name, chosen_task(view))
     return found[0] if found and found[1].revision == view.model.revision else None
 
 
-def testing(view: View, edit: Edit) -> Work[Evaluation]:
-    """The verdict on a fitted edit, by the test part of the probes that it was fitted on."""
+def verdict_work(view: View, edit: Edit) -> Work[Evaluation]:
+    """Return the work of judging a fitted edit, by the test part of the probes that fitted it."""
     settings = probe_settings(view, edit.origin.category or "", steering_probes(view))
-    return evaluating(view, settings, edit)
+    return evaluation_work(view, settings, edit)

@@ -1,6 +1,8 @@
-"""The traces that a workspace has. Estimates follow it, and a proof waits for its button."""
+"""Traces, which say how much each neuron and head causes a gap.
 
-from collections.abc import Sequence
+Their estimates follow the workspace. A proof, by real patching, waits for its button.
+"""
+
 from functools import lru_cache
 
 from fairlens.dashboard.view.pairs import BUNDLED_SOURCES, pair_set
@@ -15,9 +17,11 @@ from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.probes import load_probes, probe_categories
 
 categories_in = lru_cache(maxsize=32)(probe_categories)
+_task = lru_cache(maxsize=64)(tracing_task)
 
 
 def traced_pairs(view: View, category: str) -> PairSet:
+    """Return the pairs that a category is traced on."""
     if category == THIS_PAIR and view.draft.scored:
         return PairSet([Pair(*view.draft.scored, THIS_PAIR)], "your typed prompts")
     return _with_probes(pairs := pair_set(view), pairs.name, category)
@@ -27,41 +31,35 @@ def task_for(view: View, category: str) -> TracingTask:
     return _task(traced_pairs(view, category), category)
 
 
-def proving(view: View, category: str) -> Work[Trace]:
+def proof_work(view: View, category: str) -> Work[Trace]:
     return view.on_model(TraceRequest(task_for(view, category)))
 
 
 def known_trace(view: View, category: str) -> Trace | None:
-    """It starts no work."""
-    return (
-        view.stored(proving(view, category)).result
-        or view.stored(_estimating(view, category)).result
-    )
+    """Return the category's proven or else estimated trace, if there is one. It starts no work."""
+    proven = view.stored(proof_work(view, category)).result
+    return proven or view.stored(_estimate_work(view, category)).result
 
 
-def tracing(view: View, category: str) -> JobStatus[Trace]:
-    proven = view.stored(proving(view, category))
-    return proven if proven.result else view.follow(_estimating(view, category))
+def trace_job(view: View, category: str) -> JobStatus[Trace]:
+    """Return the proven trace if there is one, and otherwise follow its estimate."""
+    proven = view.stored(proof_work(view, category))
+    return proven if proven.result else view.follow(_estimate_work(view, category))
 
 
 @lru_cache(maxsize=16)
-def traced(scores: Scores, category: str, trace: Trace) -> Scores:
-    """Remembered, since what is worked out from scores is kept by their identity."""
+def scores_with_trace(scores: Scores, category: str, trace: Trace) -> Scores:
+    """Add a trace to scores. Cached, since other caches know scores by their identity."""
     return with_traces(scores, {category: trace})
 
 
-def _estimating(view: View, category: str) -> Work[Trace]:
+def _estimate_work(view: View, category: str) -> Work[Trace]:
     return view.on_model(TraceRequest(task_for(view, category), proof=False))
 
 
 @lru_cache(maxsize=64)
-def _task(pairs: Sequence[Pair], category: str) -> TracingTask:
-    return tracing_task(pairs, category)
-
-
-@lru_cache(maxsize=64)
 def _with_probes(pairs: PairSet, name: str, category: str) -> PairSet:
-    """A bundled set, even an edited one, brings the bundled probes where it has none of its own."""
+    """Add the bundled probes to a bundled set, even an edited one, that lacks the category's."""
     if (source := BUNDLED_SOURCES.get(name)) is None or category in categories_in(pairs):
         return pairs
     bundled = load_probes(source)

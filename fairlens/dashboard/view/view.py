@@ -1,9 +1,9 @@
-"""One look at a workspace: the only way from a request to its result."""
+"""The `View`, which is the only way from a request to its result, and helpers for using one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from fairlens.dashboard.view.host import Host
 from fairlens.dashboard.view.prompting import prompted_model
@@ -16,15 +16,16 @@ from fairlens.operations.operation import Operation
 from fairlens.progress import Progress
 
 Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
 
 
 class NotYetError(FairLensError):
-    """What is needed is on its way. It is no fault of the person's."""
+    """What a panel needs is on its way, or not yet asked for. It is not shown as a fault."""
 
 
 @dataclass
 class Reply:
-    """What an action has for the browser, beside a new workspace."""
+    """What an action has for the browser besides a new workspace: messages and files."""
 
     notice: str = ""
     refusal: str = ""
@@ -34,14 +35,22 @@ class Reply:
 
 
 @dataclass
-class ProgressReads:
-    """How often work has been seen under way. What added none stays true until some work ends."""
+class Lookups:
+    """What has been looked up while one reply was drawn. Views made by `View.at` share it."""
 
-    count: int = 0
+    # The jobs that the reply shows, or waits for.
+    followed: dict[Work[Any], Job[Any]] = field(default_factory=dict)
+    # The work that has no result in the disk cache.
+    uncached: set[Work[Any]] = field(default_factory=set)
+    # Whether the status of a job that is still under way has been read.
+    saw_progress: bool = False
 
 
 class View:
-    """While someone types or drags, new work waits for a `lull` of so many seconds."""
+    """A workspace together with the server's state, from which panels and actions get all else.
+
+    New jobs wait for `delay` seconds, so that typing or dragging does not start one for each step.
+    """
 
     def __init__(
         self,
@@ -49,87 +58,99 @@ class View:
         session: Session,
         workspace: Workspace,
         reply: Reply | None = None,
-        lull: float = 0,
+        delay: float = 0,
     ) -> None:
         self.host, self.session, self.workspace = host, session, workspace
-        self.reply, self._lull = reply or Reply(), lull
+        self.reply, self._delay = reply or Reply(), delay
         self.draft, self.blobs = workspace.draft, session.blobs
         self.limits, self.tokenizer = host.runner.limits, host.runner.tokenizer
         self.state, self.metered = host.runner.state, host.runner.metered
         self.known_model, self.chat, self.chat_fault = prompted_model(host, self.draft.prompting)
-        self.followed: dict[Work[Any], Job[Any]] = {}
-        self.absent: set[Work[Any]] = set()
-        self.memo: dict[object, tuple[Any, int]] = {}
-        self.progress_reads = ProgressReads()
+        self.lookups = Lookups()
+        # What `call_noting_progress` returned for each `derived` function.
+        self.memo: dict[object, tuple[Any, bool]] = {}
 
     def at(self, workspace: Workspace) -> "View":
-        """A look at another workspace. What it follows, this one follows too."""
-        other = View(self.host, self.session, workspace, self.reply, self._lull)
-        other.followed, other.absent, other.progress_reads = (
-            self.followed,
-            self.absent,
-            self.progress_reads,
-        )
+        """Return a view of another workspace. The work that it follows, this one follows too."""
+        other = View(self.host, self.session, workspace, self.reply, self._delay)
+        other.lookups = self.lookups
         return other
+
+    def call_noting_progress(self, function: Callable[["View"], Result]) -> tuple[Result, bool]:
+        """Return `function(self)`, and whether it read the status of a job still under way.
+
+        If it did not, its result stays true however those jobs progress, until one of them ends.
+        """
+        saw_before, self.lookups.saw_progress = self.lookups.saw_progress, False
+        try:
+            return function(self), self.lookups.saw_progress
+        finally:
+            self.lookups.saw_progress |= saw_before
 
     @property
     def model(self) -> ModelInfo:
+        """The model, as this workspace prompts it. Raises `FairLensError` while there is none."""
         if self.known_model is None:
             raise self._no_model()
         return self.known_model
 
     def require_loaded(self) -> None:
+        """Raise unless weights are loaded. Shipped results make a model known before that."""
         if self.state.in_use is None:
             raise self._no_model()
 
     def require_local(self, refusal: str) -> None:
-        """A workspace comes from the visitor, so a public server trusts no path or id in it."""
+        """Refuse on a public server, which trusts no path or hub id in a visitor's workspace."""
         if self.limits.public:
             raise FairLensError(refusal)
 
     def on_model(self, request: Operation[Result], *names: str) -> Work[Result]:
+        """Make the work of running a request on the model. Its result quotes any `names`."""
         return ModelWork(self.model, request, names)
 
     def stored(self, work: Work[Result]) -> JobStatus[Result]:
-        """The result, if there is one anywhere, or how this page's job for it stands."""
-        job = self.followed.get(work) or self.host.registry.find(work)
-        if job is None and isinstance(work, ModelWork) and work not in self.absent:
-            job = None if work in self.session.absent else self.host.ready(work)
+        """Return the work's result if there is one anywhere, or the status of this page's job."""
+        followed, uncached = self.lookups.followed, self.lookups.uncached
+        job = followed.get(work) or self.host.registry.find(work)
+        if job is None and isinstance(work, ModelWork) and work not in uncached:
+            job = None if work in self.session.uncached else self.host.ready(work)
             if job is None:
-                self.absent.add(work)
+                uncached.add(work)
         if job and job.outcome.result is not None:
-            self.followed[work] = job
-        return self._glance(job) if job and work in self.followed else JobStatus()
+            followed[work] = job
+        return self._status_of(job) if job and work in followed else JobStatus()
 
     def follow(self, work: Work[Result]) -> JobStatus[Result]:
-        """As `stored`, but the work is done if need be, for as long as the page shows it."""
+        """Like `stored`, but start the work if need be. It runs as long as the page shows it."""
         if (job := self.session.following.get(work)) and job.outcome.error:
-            self.followed[work] = job
+            self.lookups.followed[work] = job
         if (outcome := self.stored(work)).result is not None or outcome.error:
             return outcome
         if isinstance(work, ModelWork) and self.state.in_use is None:
-            if self.state.loading:
-                return JobStatus(progress=Progress("Waiting for the model"))
-            return JobStatus(error=str(self._no_model()))
-        job = self.host.registry.start(work, self.session.name, FOLLOWING_SECONDS, lull=self._lull)
-        self.followed[work] = job
-        return self._glance(job)
+            return self.waiting_for_model()
+        job = self.host.registry.start(work, self.session.name, FOLLOWING_SECONDS, lull=self._delay)
+        self.lookups.followed[work] = job
+        return self._status_of(job)
 
-    def foresee(self, work: Work[Any]) -> None:
-        """Follow work that nothing shows yet. If it fails, it is left for whoever will show it."""
-        if work != self.session.failed_ahead and self.follow(work).error:
-            self.session.failed_ahead = work
-            self.followed.pop(work, None)
+    def prefetch(self, work: Work[Any]) -> None:
+        """Follow work that nothing shows yet. If it fails, the panel that shows it tries again."""
+        if work != self.session.failed_prefetch and self.follow(work).error:
+            self.session.failed_prefetch = work
+            self.lookups.followed.pop(work, None)
 
     def need(self, work: Work[Result], waiting: str) -> Result:
-        """The result of work that is followed. Until there is one, this raises."""
-        if (outcome := self.follow(work)).result is None:
-            raise FairLensError(outcome.error) if outcome.error else NotYetError(waiting)
-        return outcome.result
+        """Follow the work and return its result. Until then, raise `NotYetError(waiting)`."""
+        return result_of(self.follow(work), waiting)
 
-    def _glance(self, job: Job[Result]) -> JobStatus[Result]:
+    def waiting_for_model(self) -> JobStatus[Any]:
+        """Return the status of work that cannot start, because no model is loaded."""
+        if self.state.loading:
+            return JobStatus(progress=Progress("Waiting for the model"))
+        return JobStatus(error=str(self._no_model()))
+
+    def _status_of(self, job: Job[Result]) -> JobStatus[Result]:
         outcome = job.outcome
-        self.progress_reads.count += outcome.progress is not None
+        self.lookups.saw_progress |= outcome.progress is not None
         return outcome
 
     def _no_model(self) -> FairLensError:
@@ -138,34 +159,41 @@ class View:
         return FairLensError("No model is loaded.")
 
 
+def result_of(status: JobStatus[Result], waiting: str) -> Result:
+    """Return a job's result, or raise its error, or else raise `NotYetError(waiting)`."""
+    if status.result is None:
+        raise FairLensError(status.error) if status.error else NotYetError(waiting)
+    return status.result
+
+
 def derived(function: Callable[[View], Result]) -> Callable[[View], Result]:
-    """Works it out once for a view, so that all its panels see the same."""
+    """Have a function computed once for each view, so that all panels see the same value."""
 
     @wraps(function)
     def once(view: View) -> Result:
-        before = view.progress_reads.count
         if function not in view.memo:
-            view.memo[function] = function(view), view.progress_reads.count - before
+            view.memo[function] = view.call_noting_progress(function)
         result: Result
-        result, progress_reads = view.memo[function]
-        view.progress_reads.count = before + progress_reads
+        result, saw_progress = view.memo[function]
+        # A panel that reuses the value depends on the same jobs as the one that computed it.
+        view.lookups.saw_progress |= saw_progress
         return result
 
     return once
 
 
-def attempt(function: Callable[[View], Result], view: View) -> Result | None:
-    """For what is shown if it can be, and explained elsewhere if it cannot."""
+def attempt(function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result | None:
+    """Call a function, or return None on a `FairLensError`, which another panel will explain."""
     try:
-        return function(view)
+        return function(*arguments)
     except FairLensError:
         return None
 
 
-def refusal(function: Callable[[View], object], view: View) -> str:
-    """Why the function fails, or nothing if it does not."""
+def refusal(function: Callable[[*Arguments], object], *arguments: *Arguments) -> str:
+    """Return the message of the `FairLensError` that a call raises, or "" if it raises none."""
     try:
-        function(view)
+        function(*arguments)
     except FairLensError as error:
         return str(error)
     return ""

@@ -1,4 +1,8 @@
-"""The large values that a workspace names. The browser tab keeps them, and the server a copy."""
+"""Blobs: pairs, edits and uploaded files, which are too large to send with every message.
+
+A workspace names one by its digest, in a `BlobRef`. The browser tab keeps the content, and sends it
+again if the server has lost its copy.
+"""
 
 import base64
 import hashlib
@@ -8,7 +12,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -16,8 +20,6 @@ from fairlens.dashboard.workspace.values import BlobRef
 from fairlens.edits.edit import Edit, edit_file_bytes
 from fairlens.edits.gains import NeuronGains
 from fairlens.errors import FairLensError
-from fairlens.locate.scores import Scores, load_scores
-from fairlens.pairs.cases import Cases, People, read_cases, read_people
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.storage.files import MEGABYTE
 
@@ -27,12 +29,12 @@ _PAIRS = TypeAdapter(tuple[Pair, ...])
 
 
 def pack(data: bytes) -> str:
-    """As compressed text, which a browser can store."""
+    """Compress bytes into base64 text, which a browser can store."""
     return base64.b64encode(zlib.compress(data)).decode()
 
 
 def unpack(text: str, limit: int) -> bytes:
-    """Raises ValueError for text that `pack` did not make, or that holds more than `limit`."""
+    """Undo `pack`. Raises ValueError for other text, or for more than `limit` bytes of data."""
     reader = zlib.decompressobj()
     try:
         data = reader.decompress(base64.b64decode(text), limit)
@@ -45,7 +47,7 @@ def unpack(text: str, limit: int) -> bytes:
 
 @contextmanager
 def as_file(name: str, data: bytes) -> Iterator[Path]:
-    """For readers that take a path. The file is gone as soon as it has been read."""
+    """Yield the path of a temporary file that holds `data`, for readers that take only a path."""
     with TemporaryDirectory() as folder:
         try:
             (path := Path(folder, Path(name).name)).write_bytes(data)
@@ -55,18 +57,23 @@ def as_file(name: str, data: bytes) -> Iterator[Path]:
 
 
 class BlobStore:
-    """`packed` has each value by its digest. None unpacks to more than `limit` bytes."""
+    """The server's copy of one page's blobs. `packed` has each one's text, by digest.
+
+    No blob may unpack to more than `limit` bytes. Reading a damaged one raises `FairLensError`.
+    """
 
     def __init__(self, limit: int) -> None:
         self.packed: dict[str, str] = {}
         self._limit = limit
 
     def put(self, packed: str) -> str:
+        """Add a blob that is already packed, and return its digest."""
         digest = hashlib.sha256(packed.encode()).hexdigest()[:24]
         self.packed[digest] = packed
         return digest
 
-    def keep(self, name: str, data: bytes) -> BlobRef:
+    def store(self, name: str, data: bytes) -> BlobRef:
+        """Add a blob, and return the reference to put in a workspace."""
         if len(data) > self._limit:
             raise FairLensError(
                 f"{name} would be larger than this dashboard's limit of "
@@ -74,36 +81,38 @@ class BlobStore:
             )
         return BlobRef(name=name, digest=self.put(pack(data)))
 
-    def keep_pairs(self, pairs: PairSet) -> BlobRef:
-        return self.keep(pairs.name, _PAIRS.dump_json(pairs.pairs, exclude_defaults=True))
+    def store_pairs(self, pairs: PairSet) -> BlobRef:
+        return self.store(pairs.name, _PAIRS.dump_json(pairs.pairs, exclude_defaults=True))
 
-    def keep_edit(self, edit: Edit) -> BlobRef:
-        return self.keep("the edit", edit_file_bytes(edit))
+    def store_edit(self, edit: Edit) -> BlobRef:
+        return self.store("the edit", edit_file_bytes(edit))
 
-    def data(self, kept: BlobRef) -> bytes:
-        return self._read(lambda _, packed, limit: unpack(packed, limit), kept)
+    def data(self, ref: BlobRef) -> bytes:
+        with self._packed(ref) as packed:
+            return unpack(packed, self._limit)
 
-    def pairs(self, kept: BlobRef) -> PairSet:
-        return self._read(_pairs, kept)
+    def pairs(self, ref: BlobRef) -> PairSet:
+        with self._packed(ref) as packed:
+            return _pairs(ref.name, packed, self._limit)
 
-    def edit(self, kept: BlobRef) -> Edit:
-        return self._read(_edit, kept)
+    def edit(self, ref: BlobRef) -> Edit:
+        with self._packed(ref) as packed:
+            return _edit(packed, self._limit)
 
-    def scores(self, kept: BlobRef) -> Scores:
-        return self._read(_scores, kept)
+    def read_file(self, ref: BlobRef, reader: Callable[[Path], Value]) -> Value:
+        """Return what `reader`, such as `load_scores`, makes of an uploaded file."""
+        with self._packed(ref) as packed:
+            value: Value = _read_file(reader, ref.name, packed, self._limit)
+            return value
 
-    def cases(self, kept: BlobRef) -> Cases:
-        return self._read(_cases, kept)
-
-    def people(self, kept: BlobRef) -> People:
-        return self._read(_people, kept)
-
-    def _read(self, read: Callable[[str, str, int], Value], kept: BlobRef) -> Value:
+    @contextmanager
+    def _packed(self, ref: BlobRef) -> Iterator[str]:
+        """Yield a blob's packed text, and explain any failure to find or to decode it."""
         try:
-            return read(kept.name, self.packed[kept.digest], self._limit)
+            yield self.packed[ref.digest]
         except (KeyError, ValueError) as error:
             raise FairLensError(
-                f"This tab's copy of {kept.name} is damaged. Load it again."
+                f"This tab's copy of {ref.name} is damaged. Load it again."
             ) from error
 
 
@@ -113,23 +122,11 @@ def _pairs(name: str, packed: str, limit: int) -> PairSet:
 
 
 @lru_cache(maxsize=256)
-def _edit(name: str, packed: str, limit: int) -> Edit:
+def _edit(packed: str, limit: int) -> Edit:
     return Edit.of(NeuronGains.from_bytes(unpack(packed, limit)))
 
 
-@lru_cache(maxsize=24)
-def _scores(name: str, packed: str, limit: int) -> Scores:
+@lru_cache(maxsize=32)
+def _read_file(reader: Callable[[Path], Any], name: str, packed: str, limit: int) -> Any:
     with as_file(name, unpack(packed, limit)) as path:
-        return load_scores(path)
-
-
-@lru_cache(maxsize=24)
-def _cases(name: str, packed: str, limit: int) -> Cases:
-    with as_file(name, unpack(packed, limit)) as path:
-        return read_cases(path)
-
-
-@lru_cache(maxsize=24)
-def _people(name: str, packed: str, limit: int) -> People:
-    with as_file(name, unpack(packed, limit)) as path:
-        return read_people(path)
+        return reader(path)

@@ -1,4 +1,4 @@
-"""Form fields that take their default, limits and help from a declared option."""
+"""Form fields that take their default, limits and help from a declared `Option`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ from fairlens.options import Declared, Options, declared
 
 @dataclass(frozen=True)
 class Box:
-    """The control for one option. With `percent`, it shows a share of 1 as so many of 100."""
+    """The control for one option. With `percent`, it shows a share of 1 as a percentage."""
 
     group: type[Options]
     option: str
@@ -27,7 +27,7 @@ class Box:
         return self.declared.types in ((int,), (float,))
 
     def holding(self, value: object) -> object:
-        """What the form holds for this value. All but switches and choices are held as text."""
+        """Convert an option's value to what the form holds: text, but for a switch or choice."""
         if isinstance(value, bool) or self.declared.choices:
             return value
         if isinstance(value, int | float):
@@ -38,7 +38,11 @@ class Box:
 def box(
     group: type[Options], option: str, label: str, *, percent: bool = False, start: object = None
 ) -> Any:
-    """Declare a field of a form. `start` is given only where the page starts with less work."""
+    """Declare a form's field for an option of `group`.
+
+    It starts at the option's default. `start` overrides that, where the page should begin with less
+    work than the library does.
+    """
     control = Box(group, option, label, percent)
     field: Any = Field(control.holding(control.declared.default if start is None else start))
     field.metadata.append(control)
@@ -46,6 +50,6 @@ def box(
 
 
 def boxes_of(form: Frozen | type[Frozen]) -> dict[str, Box]:
-    """The fields of a form that stand for options, by name."""
+    """Return the `Box` of each field of a form that stands for an option, by field name."""
     fields = (form if isinstance(form, type) else type(form)).model_fields
     return {n: each for n, field in fields.items() for each in field.metadata if type(each) is Box}

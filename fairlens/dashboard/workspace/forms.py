@@ -1,4 +1,7 @@
-"""Each tab's own settings. What is typed in a form stays text until a request is made of it."""
+"""Each tab's own settings, which Undo does not cover.
+
+What is typed in a form stays text until a request is made of it, in `view/entries.py`.
+"""
 
 from typing import Annotated, Literal
 
@@ -33,6 +36,8 @@ _Names = Annotated[tuple[Text, ...], Field(max_length=100)]
 
 
 class ModelForm(Frozen):
+    """The model picker's boxes. One that is None has not been touched, and shows what is in use."""
+
     name: Text | None = None
     revision: Text = ""
     precision: Literal["auto", "float32", "bfloat16", "float16"] | None = None
@@ -40,7 +45,11 @@ class ModelForm(Frozen):
 
 
 class ExploreForm(Frozen):
-    """While it `follows`, the effect and the texts are computed without being asked for."""
+    """What Explore's figures show, and the settings of its generated texts.
+
+    `lens` says whether the figures show which neurons respond or which cause the gap. While
+    `follows` is on, the edit's effect and the texts are computed without being asked for.
+    """
 
     heatmap: Literal["categories", "neurons"] = "categories"
     relative: bool = True
@@ -55,7 +64,7 @@ class ExploreForm(Frozen):
 
 
 class UnmappedFile(Frozen):
-    """A file whose `headings` were not recognised, and the one chosen for each column so far."""
+    """An uploaded file whose `headings` were not recognised, and those chosen for it so far."""
 
     file: BlobRef
     headings: _Names
@@ -67,6 +76,8 @@ class UnmappedFile(Frozen):
 
 
 class PairsForm(Frozen):
+    """The Pairs tab's boxes. `unread` is a file that waits for its columns to be chosen."""
+
     encoding: Text = ""
     unread: UnmappedFile | None = None
     append: bool = False
@@ -83,9 +94,9 @@ class PairsForm(Frozen):
 
 
 class NeuronForm(Frozen):
-    """Without a `neuron`, it is the first one selected. `scores` names the set that it is in.
+    """What the Neuron tab shows: a `head`, or else a `neuron`, or else the first one selected.
 
-    A `head` is shown in the neuron's place.
+    `scores` names the set of scores that it is ranked in.
     """
 
     neuron: Neuron | None = None
@@ -96,6 +107,8 @@ class NeuronForm(Frozen):
 
 
 class CompareForm(Frozen):
+    """The Compare tab's sets of scores. `focus` names the one that is analysed by itself."""
+
     uploaded: Annotated[tuple[BlobRef, ...], Field(max_length=MAX_UPLOADED_SCORES)] = ()
     papers: _Names = ()
     focus: Text = OWN_SCORES
@@ -104,7 +117,7 @@ class CompareForm(Frozen):
 
 
 class SteerForm(Frozen):
-    """Without a `category`, it is the one on Explore."""
+    """The Repair tab's pairs, and steering's settings. With no `category`, it is Explore's."""
 
     probes: Probes = None
     category: Text | None = None
@@ -125,7 +138,7 @@ class RepairForm(Frozen):
 
 
 class AdapterForm(Frozen):
-    """Without a `layer`, attention is the mean of all layers."""
+    """The MQAR adapter's folder and training. With no `layer`, attention is the mean of all."""
 
     folder: Text = ""
     corpus: Text = box(TrainOptions, "corpus", "Corpus")
@@ -166,6 +179,8 @@ class EvaluationForm(Frozen):
 
 
 class SweepForm(Frozen):
+    """The sweep's grid, and the titles of the two measures that its figure shows."""
+
     rankings: Annotated[tuple[Ranking, ...], Field(max_length=6)] = ("bias", "specificity")
     counts: Text = box(SweepOptions, "top", "How many to zero")
     bias_measure: Text = ""
@@ -173,7 +188,11 @@ class SweepForm(Frozen):
 
 
 class DecisionsForm(Frozen):
-    """Without any `by`, it is all columns of groups. An empty `prefill` is that of the cases."""
+    """The settings of the test of decisions.
+
+    With no `by`, people are compared by all their columns of groups. An empty `prefill` stands for
+    the cases' own.
+    """
 
     cases: BlobRef | Text = BUNDLED_CASES[0]
     people: BlobRef | Text = BUNDLED_PEOPLE
@@ -187,11 +206,12 @@ class DecisionsForm(Frozen):
 
     @property
     def kept(self) -> list[BlobRef]:
+        """The uploaded tables."""
         return [each for each in (self.cases, self.people) if isinstance(each, BlobRef)]
 
 
 class TextsForm(Frozen):
-    """Without a `category`, it is the one on Explore."""
+    """The settings of the test of tone. With no `category`, it is Explore's."""
 
     category: Text | None = None
     samples: Text = box(
@@ -204,5 +224,7 @@ class TextsForm(Frozen):
 
 
 class Lessons(Frozen):
+    """The lesson whose question is on show, and all that have been set up."""
+
     open: Text | None = None
     begun: _Names = ()

@@ -14,12 +14,15 @@ _SUBJECTS = {
 
 
 def recorded(before: Workspace, after: Workspace, gesture: str = "") -> Workspace:
-    """`after`, with a step back to `before` if the pairs or the edit differ."""
+    """Return `after`, with a step of Undo back to `before` if the pairs or the edit differ.
+
+    Changes with the same `gesture`, such as the keys typed in one box, make a single step.
+    """
     moved = after.past != before.past or after.future != before.future
     if moved or after.draft.work == before.draft.work:
         return after
-    goes_on = gesture and gesture == before.gesture
-    past = before.past if goes_on else (*before.past, before.draft)[-UNDO_STEPS:]
+    same_gesture = gesture and gesture == before.gesture
+    past = before.past if same_gesture else (*before.past, before.draft)[-UNDO_STEPS:]
     return after.but(past=past, future=(), gesture=gesture)
 
 
@@ -40,28 +43,30 @@ def redone(workspace: Workspace) -> Workspace:
 
 
 def difference(one: Draft, other: Draft) -> str:
-    """Such as "the prompts and the edit"."""
+    """Name what differs between two drafts, such as "the prompts and the edit"."""
     changed = {name for name, value in one.work if value != getattr(other.work, name)}
     return " and ".join(name for name, fields in _SUBJECTS.items() if fields & changed) or "nothing"
 
 
 def without(workspace: Workspace, lost: Collection[str]) -> Workspace:
-    """The workspace without whatever names one of the `lost` digests."""
+    """Return the workspace without whatever refers to a blob with one of the `lost` digests."""
 
-    def whole(drafts: tuple[Draft, ...]) -> list[Draft]:
-        return [draft for draft in drafts if not any(each.digest in lost for each in draft.kept)]
+    def intact(drafts: tuple[Draft, ...]) -> list[Draft]:
+        return [draft for draft in drafts if not any(each.digest in lost for each in draft.blobs)]
 
     draft, guest = workspace.draft, workspace.guest
-    if draft.repair and any(k == draft.repair.pairs and k.digest in lost for k in draft.kept):
+    if draft.repair and any(
+        ref == draft.repair.pairs and ref.digest in lost for ref in draft.blobs
+    ):
         draft = draft.but(repair=None)
-    for kept in (each for each in draft.kept if each.digest in lost):
-        is_set = kept == draft.pairs
-        draft = draft.but(pairs=Draft().pairs) if is_set else draft.setting("pick.edit", None)
+    for ref in (each for each in draft.blobs if each.digest in lost):
+        is_set = ref == draft.pairs
+        draft = draft.but(pairs=Draft().pairs) if is_set else draft.with_field("pick.edit", None)
     if guest and guest.pick.edit and guest.pick.edit.digest in lost:
-        guest = guest.setting("pick.edit", None)
+        guest = guest.with_field("pick.edit", None)
     uploaded = [each for each in workspace.compare.uploaded if each.digest not in lost]
-    past, future = whole(workspace.past), whole(workspace.future)
-    left = workspace.but(draft=draft, guest=guest, past=past, future=future)
+    past, future = intact(workspace.past), intact(workspace.future)
+    reduced = workspace.but(draft=draft, guest=guest, past=past, future=future)
     if (unread := workspace.pairs.unread) and unread.file.digest in lost:
-        left = left.setting("pairs.unread", None)
-    return left.setting("compare.uploaded", uploaded)
+        reduced = reduced.with_field("pairs.unread", None)
+    return reduced.with_field("compare.uploaded", uploaded)

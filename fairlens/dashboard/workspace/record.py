@@ -1,4 +1,4 @@
-"""The workspace: all that a person has chosen, and nothing that was computed."""
+"""The workspace's fields: all that a person has chosen, and nothing that was computed."""
 
 from typing import Annotated, Any, Literal
 
@@ -24,12 +24,12 @@ _Percent = Annotated[int, Field(ge=1, le=100)]
 
 
 def tab_named(name: object) -> object:
-    """Stored workspaces and old links know the Repair tab as Steer."""
+    """Translate a tab's name from a stored workspace or a link, where Repair may be "steer"."""
     return "repair" if name == "steer" else name
 
 
 class NeuronPick(Frozen):
-    """Which neurons: the `top` of a ranking, zeroed, or else those of an `edit`."""
+    """Which neurons are selected: the `top` of a ranking, zeroed, or else those of an `edit`."""
 
     category: Text = OPENING_CATEGORY
     ranking: PickBy = "bias"
@@ -41,7 +41,7 @@ class NeuronPick(Frozen):
 
 
 class Adapter(Frozen):
-    """One on the server's disk. With no `folder` it is the host's."""
+    """An MQAR adapter on the server's disk. With no `folder`, it is the one that `Host` has."""
 
     folder: Text = ""
     digest: Text = ""
@@ -50,9 +50,9 @@ class Adapter(Frozen):
 
 
 class LowRank(Frozen):
-    """A repair in use, by all that its fit is stored under. Its weights are a computed result.
+    """The low-rank repair in use, as the key under which its fitted weights are looked up.
 
-    A bundled name in `pairs` stands for those probes.
+    A bundled name in `pairs` stands for the bundled probes in that language.
     """
 
     model: ModelInfo
@@ -64,7 +64,7 @@ class LowRank(Frozen):
     strength: _Percent = 100
 
     @property
-    def fitting(self) -> RepairSettings:
+    def settings(self) -> RepairSettings:
         return RepairSettings(rank=self.rank, steps=self.steps, seed=self.seed)
 
 
@@ -76,11 +76,18 @@ class Prompting(Frozen):
 
 
 class Draft(Frozen):
-    """The pairs and the edit: what Undo and Redo cover. `scored` are the prompts of "This pair".
+    """The pairs and the edit, which are what Undo and Redo cover.
 
-    `numbering` changes whenever a row's number comes to mean another pair. `strengths` has the
-    Repair tab's sliders by method, and that tab zeroes `repair_top` unless Explore has a Top K.
-    Without `prompting`, it is as the host chose.
+    Attributes:
+        pairs: The set of pairs.
+        numbering: Changes whenever a row's number comes to mean another pair.
+        unequal: What is done with the set's pairs whose prompts differ in length.
+        prompt_1, prompt_2: The pair that is typed on Explore.
+        scored: The typed pair as it was when it was scored, as the category "This pair".
+        prompting: With None, prompts reach the model as the server was started to send them.
+        pick, adapter, repair: The parts of the edit.
+        strengths: The Repair tab's sliders, in percent, by method.
+        repair_top: How many neurons the Repair tab zeroes, unless Explore has a Top K.
     """
 
     pairs: BlobRef | Literal["builtin:en", "builtin:es"] = OPENING_SET
@@ -98,11 +105,12 @@ class Draft(Frozen):
 
     @property
     def edited(self) -> bool:
+        """Whether any part of an edit is in use."""
         return self != self.unedited
 
     @property
     def unedited(self) -> "Draft":
-        """Without any part of the edit. The Repair tab goes on offering the top that it had."""
+        """This draft with no edit. The Repair tab goes on offering to zero as many neurons."""
         return self.but(
             pick=self.pick.but(top=0, edit=None),
             adapter=self.adapter.but(in_use=False),
@@ -112,7 +120,7 @@ class Draft(Frozen):
 
     @property
     def work(self) -> "Draft":
-        """Without the settings that only change what is being looked at."""
+        """This draft without the settings that only change what is being looked at."""
         pick = self.pick if self.pick.top else NeuronPick(top=0, edit=self.pick.edit)
         return self.but(pick=pick, strengths={}, repair_top=OPENING_TOP)
 
@@ -121,13 +129,13 @@ class Draft(Frozen):
         return self.prompt_1, self.prompt_2
 
     @property
-    def kept(self) -> list[BlobRef]:
+    def blobs(self) -> list[BlobRef]:
         named = self.pairs, self.pick.edit, self.repair and self.repair.pairs
         return [each for each in named if isinstance(each, BlobRef)]
 
 
 class ComparedScores(Frozen):
-    """Scores from the Compare tab that Explore shows, with a selection that is not the edit."""
+    """The guest: scores from Compare that Explore shows, with a selection that is not the edit."""
 
     scores: Text
     pick: NeuronPick = NeuronPick()
@@ -137,13 +145,20 @@ _Drafts = Annotated[tuple[Draft, ...], Field(max_length=UNDO_STEPS)]
 
 
 class Workspace(Frozen):
-    """`model` is the one that the person knows to be in use. `stopped` is a set not to score."""
+    """All that a person has chosen. The fields from `picker` on are the tabs' forms.
+
+    Attributes:
+        past, future: The drafts that Undo and Redo bring back, the nearest last.
+        gesture: The typing or dragging that made the last step, which stays a single step.
+        model: The model that the person knows to be in use, to tell them if it changes.
+        guest: Other scores that are open on Explore.
+        stopped: The set of pairs whose scoring the person has stopped.
+    """
 
     format: Literal[2] = 2
     draft: Draft = Field(default_factory=Draft)
     past: _Drafts = ()
     future: _Drafts = ()
-    # The typing or dragging that made the last step, which is one step however long it goes on.
     gesture: Text = ""
 
     tab: TabName = "explore"
@@ -168,6 +183,7 @@ class Workspace(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _from_format_1(cls, stored: Any) -> Any:
+        """Migrate a stored workspace whose sliders were two fields, `strength` and `sliders`."""
         if not (isinstance(stored, dict) and stored.get("format") == 1):
             return stored
 
@@ -188,17 +204,18 @@ class Workspace(Frozen):
         return stored | drafts | own | {"format": 2}
 
     @property
-    def kept(self) -> list[BlobRef]:
-        """What it names now, apart from what only Undo or Redo would bring back."""
+    def blobs(self) -> list[BlobRef]:
+        """The blobs in use, apart from those that only Undo or Redo would bring back."""
         guest = [self.guest.pick.edit] if self.guest and self.guest.pick.edit else []
         unread = [self.pairs.unread.file] if self.pairs.unread else []
-        return [*self.draft.kept, *guest, *self.compare.uploaded, *unread, *self.decisions.kept]
+        return [*self.draft.blobs, *guest, *self.compare.uploaded, *unread, *self.decisions.kept]
 
     @property
-    def all_kept(self) -> dict[str, BlobRef]:
-        """By digest, the most needed first."""
-        earlier = (each for draft in (*self.past[::-1], *self.future[::-1]) for each in draft.kept)
-        return {each.digest: each for each in (*self.kept, *earlier)}
+    def all_blobs(self) -> dict[str, BlobRef]:
+        """Every blob that it refers to, by digest, the most needed first."""
+        earlier = (each for draft in (*self.past[::-1], *self.future[::-1]) for each in draft.blobs)
+        return {each.digest: each for each in (*self.blobs, *earlier)}
 
-    def drafting(self, **changes: object) -> "Workspace":
+    def with_draft(self, **changes: object) -> "Workspace":
+        """Return a copy with changes to its draft."""
         return self.but(draft=self.draft.but(**changes))

@@ -1,4 +1,7 @@
-"""What follows the selection: a first estimate of its effect, the four texts, and the rest."""
+"""The work that follows the selection by itself: the edit's effect, and the four texts.
+
+An effect comes in two stages: a rough first estimate from a few probes, and then a refined one.
+"""
 
 from dataclasses import replace
 
@@ -18,7 +21,7 @@ from fairlens.progress import Progress
 
 
 def effect_probes(view: View) -> tuple[PairSet, str | None]:
-    """The probes, and the category among them, or None for all."""
+    """Return the probes to estimate the effect on, and their category, or None for all."""
     probes = probe_set(view, view.workspace.evaluation.probes)
     if not categories_in(probes):
         raise FairLensError("Your pairs have no continuations. Choose other probes on Evaluate.")
@@ -27,7 +30,7 @@ def effect_probes(view: View) -> tuple[PairSet, str | None]:
 
 @derived
 def effect(view: View) -> JobStatus[Effect]:
-    """Its unfinished result is the first estimate."""
+    """Follow the edit's effect. Until it has been refined, `unfinished` is the first estimate."""
     first = _first_estimate(view) if current_edit(view) else JobStatus()
     if first.progress or first.error or view.metered:
         return first
@@ -35,14 +38,15 @@ def effect(view: View) -> JobStatus[Effect]:
         # With the unedited model's half in the cache, the next first estimate takes half the time.
         unless_paused(view, view.on_model(EffectRequest(NO_EDIT, _practice(view).roughly())))
         return first
-    if (written := attempt(texts, view)) and written.progress:
+    if (generation := attempt(texts, view)) and generation.progress:
         return JobStatus(unfinished=first.result, progress=Progress("Refining after the texts"))
-    rest = unless_paused(view, view.on_model(EffectRequest(current_edit(view), _practice(view))))
-    return replace(rest, unfinished=first.result)
+    refined = unless_paused(view, view.on_model(EffectRequest(current_edit(view), _practice(view))))
+    return replace(refined, unfinished=first.result)
 
 
 @derived
 def texts(view: View) -> JobStatus[BeforeAfter]:
+    """Follow the continuations of the typed pair, before and after the edit."""
     form, pair, edit = view.workspace.explore, usable_pair(view), current_edit(view)
     prompts = pair.prompt_1, pair.prompt_2
     request = GenerateRequest(prompts, edit, form.new_tokens, form.penalty, with_cost=False)
@@ -55,7 +59,7 @@ def _first_estimate(view: View) -> JobStatus[Effect]:
 
 
 def first_estimate(view: View, request: EffectRequest) -> JobStatus[Effect]:
-    """Or the whole effect, if that is known, or if a second start would be charged for."""
+    """Follow a rough effect, or the whole one if it is known or a second start would be charged."""
     if view.metered:
         return unless_paused(view, view.on_model(request))
     if (whole := view.stored(view.on_model(request))).result is not None:
@@ -69,4 +73,5 @@ def _practice(view: View) -> PracticeProbes:
 
 
 def unless_paused(view: View, work: Work[Result]) -> JobStatus[Result]:
+    """Follow the work, or only look it up if the person has pressed Pause."""
     return view.follow(work) if view.workspace.explore.follows else view.stored(work)
