@@ -22,7 +22,7 @@ class Server:
     log: Path
 
     def __iter__(self):
-        """It unpacks as its address and its process."""
+        """Unpack as the address and the process id."""
         return iter((self.address, self.pid))
 
 
@@ -33,7 +33,7 @@ def free_port():
 
 @contextmanager
 def served(folder, *options, app=APP, **environment):
-    """Runs `python app.py` with its cache and log in `folder`, and yields it."""
+    """Run `python app.py` with its cache and log in `folder`, and yield its `Server`."""
     port, log = free_port(), folder / "server.log"
     with log.open("w") as output:
         server = subprocess.Popen(

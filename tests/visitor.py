@@ -11,11 +11,12 @@ from urllib.request import Request, urlopen
 
 from fairlens.dashboard.app import ROUTE
 from fairlens.dashboard.page import BrowserMessage, panels_of
-from fairlens.dashboard.workspace.blobs import unpack
+from fairlens.dashboard.workspace.blobs import pack, unpack
 from fairlens.dashboard.workspace.record import Workspace
 
 
 def over_http(address, headers=()):
+    """Return a `post` for a `Visitor`, which sends messages to a running server."""
     headers = {"Content-Type": "application/json", **dict(headers)}
 
     def post(message):
@@ -28,21 +29,34 @@ def over_http(address, headers=()):
 
 
 def in_process(page):
+    """Return a `post` for a `Visitor`, which hands messages to a `Page` by way of JSON."""
     return lambda message: json.loads(json.dumps(page.answer(BrowserMessage(**message))))
 
 
 def file(path):
-    """As the page sends an upload."""
+    """Encode a file as the page does for an upload."""
     return {"name": path.name, "content": base64.b64encode(path.read_bytes()).decode()}
 
 
+def paused(**fields):
+    """Return a packed workspace with these fields, in which the texts and effect are paused."""
+    return pack(Workspace(explore={"follows": False}, **fields).model_dump_json().encode())
+
+
 class Visitor:
-    """It holds what a browser tab does. `post` sends a message, and may be swapped for another."""
+    """Holds what a browser tab holds: the `packed` workspace, its `kept` blobs and the `panels`.
+
+    `post` sends a message, and may be swapped for another. `do` and `attempt` name an action.
+    `press` and `enter` find a panel's control by its label, and so test the template too.
+    """
+
+    # How many times as often as a page it polls.
+    eagerness = 10
 
     def __init__(self, post, packed="", kept=()):
         self.post, self.packed, self.kept = post, packed, dict(kept)
         self.panels, self._drawn, self._name = {}, {}, uuid.uuid4().hex
-        self.reply, self._news = {}, {"running": []}
+        self.reply, self._latest = {}, {"running": []}
         self.look()
 
     @property
@@ -51,7 +65,7 @@ class Visitor:
 
     @property
     def busy(self):
-        return self._news["busy"]
+        return self._latest["busy"]
 
     @property
     def link(self):
@@ -71,11 +85,12 @@ class Visitor:
         self.post({"name": self._name, "leaving": True})
 
     def look(self, *events):
+        """Send one message with any events, and take in its reply."""
         message = {"name": self._name, "workspace": self.packed, "events": events}
-        message |= {"drawn": self._drawn, "running": self._news["running"]}
+        message |= {"drawn": self._drawn, "running": self._latest["running"]}
         while needs := (reply := self.post(message)).get("needs"):
             message["kept"] = {digest: self.kept.get(digest) for digest in needs}
-        self._news = reply
+        self._latest = reply
         if "workspace" in reply:
             self.reply, self.packed = reply, reply["workspace"]
             self.kept |= reply["kept"]
@@ -83,7 +98,7 @@ class Visitor:
                 self._drawn[name], self.panels[name] = digest, content
 
     def attempt(self, action, *values, gesture=""):
-        """Returns the refusal, if there is one."""
+        """Send one event, and return the refusal if there is one."""
         self.look({"action": action, "values": values, "gesture": gesture})
         return self.reply["refusal"]
 
@@ -93,6 +108,38 @@ class Visitor:
     def set(self, path, value):
         self.do("set", path, value)
 
+    def control(self, label):
+        """Return the tag and attributes of the one control on show that has this label."""
+        panels = (self.panels[name] for name in self.on_show if name not in self.figures)
+        [found] = (c for each in panels for c in Markup(each).controls if c["label"] == label)
+        return found
+
+    def press(self, label, refusal=""):
+        """Press a button, radio button or checkbox. It must be refused only with `refusal`."""
+        control = self.control(label)
+        own = [] if control["tag"] == "button" else [control.get("value")]
+        if control.get("type") == "checkbox":
+            own = [self._toggled(control) if "name" in control else "checked" not in control]
+        self._use(control, own, refusal)
+
+    def enter(self, label, value, refusal=""):
+        """Give a box its text, a menu its option, or an upload its `file`."""
+        control = self.control(label)
+        assert control["tag"] != "select" or value in control["options"]
+        self._use(control, [value], refusal)
+
+    def _toggled(self, box):
+        """List the values that are ticked in a checkbox's group, once it has been pressed."""
+        controls = (each for panel in self.panels.values() for each in Markup(panel).controls)
+        group = (each for each in controls if each.get("name") == box["name"])
+        return [each["value"] for each in group if ("checked" in each) != (each == box)]
+
+    def _use(self, control, own, expected):
+        assert "disabled" not in control
+        values = json.loads(control.get("data-values", "[]"))
+        refusal = self.attempt(control["data-action"], *values, *own)
+        assert expected in refusal if expected else not refusal, refusal
+
     def finish(self, slot):
         """Press a job's button, and wait for it."""
         self.do(f"{slot}.start")
@@ -100,11 +147,16 @@ class Visitor:
 
     def download(self, action, *values):
         self.do(action, *values)
+        return self.downloaded
+
+    @property
+    def downloaded(self):
+        """The content of the one file that the last reply brought."""
         [(_, content)] = self.reply["downloads"]
         return base64.b64decode(content)
 
     def type_pair(self, *prompts):
-        """Returns the seconds that the token check took."""
+        """Type both prompts, and return the seconds that the token check took."""
         began = time.perf_counter()
         self.look(
             *(
@@ -115,18 +167,18 @@ class Visitor:
         return time.perf_counter() - began
 
     def wait(self, until=None, patience=120):
-        """Asks as often as the page would, until all work is done or else `until` is true."""
-        deadline = time.monotonic() + patience
+        """Poll until all work is done, or else until `until()` is true."""
+        began = time.monotonic()
         while not (until() if until else not self.busy):
-            assert time.monotonic() < deadline
-            time.sleep(self._news["again_in"] / self.eagerness)
+            waited = time.monotonic() - began
+            assert waited < patience
+            # Each poll draws panels, which slows the work. So long work gets the page's own pace.
+            usual = self._latest["again_in"]
+            time.sleep(min(usual, max(usual / self.eagerness, 0 if until else waited / 5)))
             self.look()
 
-    # How many times as often as a page it asks.
-    eagerness = 10
-
     def value(self, action):
-        """That of the field with this action."""
+        """Return the value of the field with this action."""
         controls = (each for panel in self.panels.values() for each in Markup(panel).controls)
         return next(each["value"] for each in controls if each["data-action"] == action)
 
@@ -136,23 +188,53 @@ class Visitor:
         return ["".join(Markup(each).text) for each in found]
 
     def sees(self, panel):
-        """A panel's text, with single spaces."""
-        return " ".join("".join(Markup(self.panels[panel]).text).split())
+        """Return a panel's text, with single spaces."""
+        return _text_of(self.panels[panel])
+
+    def elements(self, panel, opening):
+        """Return the text of each element whose tag begins with `opening`, as "dd" or "p id=…"."""
+        pattern = rf"<{opening}(?: [^>]*)?>(.*?)</{opening.split()[0]}>"
+        return [*map(_text_of, re.findall(pattern, self.panels[panel], re.DOTALL))]
+
+    def rows(self, panel):
+        """Return the text of each cell of each row of a panel's tables."""
+        rows = re.findall(r"<tr\b.*?</tr>", self.panels[panel], re.DOTALL)
+        return [[*map(_text_of, re.findall(r"<t[dh]\b.*?</t[dh]>", r, re.DOTALL))] for r in rows]
+
+    def traces(self, figure):
+        """Return a figure's Plotly traces. One that is absent has none."""
+        return json.loads(self.panels[figure]).get("data", [])
+
+
+def _text_of(markup):
+    return " ".join("".join(Markup(markup).text).split())
 
 
 class Markup(HTMLParser):
-    """Its text, and each control's tag and attributes."""
+    """Parses HTML into its `text`, and its `controls`: each one's tag, label and attributes."""
 
     def __init__(self, markup):
         super().__init__()
         self.text, self.controls = [], []
+        self._labels_by_id, self._open_label = {}, None
         self.feed(markup)
 
     def handle_starttag(self, tag, attributes):
-        if "data-action" in (named := dict(attributes)):
-            self.controls.append({"tag": tag, "options": [], **named})
+        named = dict(attributes)
+        if tag in ("label", "button"):
+            self._open_label = named.get("for", ""), len(self.text), len(self.controls)
+        if "data-action" in named:
+            label = named.get("aria-label") or self._labels_by_id.get(named.get("id"))
+            self.controls.append({"tag": tag, "label": label, "options": [], **named})
         elif tag == "option" and self.controls:
             self.controls[-1]["options"].append(named["value"])
+
+    def handle_endtag(self, tag):
+        if tag in ("label", "button") and self._open_label:
+            target, first_text, first_control = self._open_label
+            self._labels_by_id[target] = label = " ".join("".join(self.text[first_text:]).split())
+            for control in self.controls[first_control:]:
+                control["label"] = control["label"] or label
 
     def handle_data(self, data):
         self.text.append(data)

@@ -10,10 +10,9 @@ import fairlens
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.view.host import Host
 from tests.dashboard.driving import visit
-from tests.dashboard.hosting import Hosted
+from tests.dashboard.hosting import Hosted, arrive
 from tests.jobs.holding import started
 from tests.published import repository, save_published
-from tests.visitor import Visitor, in_process
 
 PATIENCE = 60_000
 
@@ -64,7 +63,7 @@ def paper(published):
 
 @pytest.fixture(scope="package")
 def server(llama_folder, sample_data):
-    """A test that switches its model must switch it back."""
+    """A test that switches its model, or gives it a password, must undo that."""
     with closing(Hosted(llama_folder, data_dir=sample_data / "benchmarks")) as server:
         yield server
 
@@ -77,9 +76,7 @@ def host(llama_folder, sample_data):
 @pytest.fixture
 def visitor(host):
     """For what needs no browser. The texts and the effect are paused."""
-    with closing(Visitor(in_process(Page(host)))) as visitor:
-        visitor.set("explore.follows", False)
-        visitor.wait()
+    with arrive(Page(host)) as visitor:
         yield visitor
 
 
@@ -123,8 +120,8 @@ def tab(lasting_tab, server):
         yield tab
         tab.unroute_all(behavior="ignoreErrors")
         tab.context.set_offline(False)
-        tab.route("**/blank", lambda route: route.fulfill(content_type="text/html"), times=1)
-        tab.goto(f"{server.address}/blank")
+        # Any other page of the server will do. A routed one would empty the browser's cache.
+        tab.goto(f"{server.address}/robots.txt")
         tab.evaluate("sessionStorage.clear()")
         tab.set_viewport_size({"width": 1440, "height": 900})
         tab.context.clear_cookies()

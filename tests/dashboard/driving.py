@@ -10,6 +10,12 @@ def visit(page, address):
     return settle(page)
 
 
+def without_figures(page):
+    """Keep Plotly from a page with an empty cache, where it takes seconds to load."""
+    page.route("**/plotly.min.js", lambda route: route.abort())
+    return page
+
+
 def settle(page):
     """Wait until every event has been answered, and no work is left."""
     expect(page.locator("#fairlens")).to_have_attribute("aria-busy", "false")

@@ -1,10 +1,27 @@
 """A dashboard in the tests' own process, where its model can be held up at will."""
 
+from contextlib import closing
+
 from fairlens.dashboard.app import build_dashboard
+from fairlens.dashboard.page import Page
 from fairlens.dashboard.server import LOOPBACK, listen
+from fairlens.dashboard.view.host import Host
 from fairlens.jobs.limits import LOCAL
 from tests.jobs.holding import held, started
 from tests.serving import free_port
+from tests.visitor import Visitor, in_process, paused
+
+
+def arrive(page, **fields):
+    """Open the page paused and without a browser, wait for it, and close it after a `with`."""
+    visitor = Visitor(in_process(page), paused(**fields))
+    visitor.wait()
+    return closing(visitor)
+
+
+def arrive_unscored(folder):
+    """Open a page on the model in `folder`, without scoring the bundled pairs."""
+    return arrive(Page(Host(started(folder))), stopped="builtin:en")
 
 
 class Hosted:
@@ -23,6 +40,10 @@ class Hosted:
 
     def close(self):
         self.blocks.close(verbose=False)
+
+    def restart(self, password=None):
+        self.close()
+        self.start(password)
 
     def held(self):
         return held(self.runner._scheduler)

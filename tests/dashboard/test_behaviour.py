@@ -5,14 +5,12 @@ from contextlib import closing
 
 import pandas as pd
 import pytest
-from playwright.sync_api import expect
 
 import fairlens
+from fairlens import PairSet
 from fairlens.dashboard.page import Page
-from fairlens.dashboard.view.host import Host
-from tests.dashboard.driving import expect_refusal, field, open_tab, press, upload
+from tests.dashboard.hosting import arrive_unscored
 from tests.folders import HOSTILE
-from tests.jobs.holding import started
 from tests.planted import ANSWERS, CASES, READER, people
 from tests.tiny import PAIRS
 from tests.visitor import Visitor, file, in_process
@@ -26,26 +24,28 @@ def tables(tmp_path):
     return tmp_path
 
 
-def test_own_tables_in_a_browser_outlast_a_reload_and_a_bad_file(page, tables):
-    press(page, "Pause")
-    open_tab(page, "Behaviour")
-    upload(page, "Upload cases", tables / "cases.csv")
-    upload(page, "Upload people", tables / "people.csv")
-    expect(page.locator("#decisions-form")).to_contain_text("8 cases for 24 people")
-    upload(page, "Upload people", tables / "repeats.csv")
-    expect_refusal(page, "Row 5 (line 6): row 1 has the name")
-    press(page, "Decide")
-    expect(page.locator("#decisions-finding")).to_contain_text("the model is not answering")
-    page.reload()
-    expect(page.locator("#decisions-prompt pre")).to_have_text("old 2 man Nbbb and the")
-    field(page, "town").uncheck()
-    expect(page.locator("#decisions-prompt")).to_be_hidden()
+def test_own_tables_outlast_a_bad_file_and_a_new_page(visitor, host, tables):
+    visitor.set("tab", "behaviour")
+    visitor.enter("Upload cases", file(tables / "cases.csv"))
+    visitor.enter("Upload people", file(tables / "people.csv"))
+    assert "8 cases for 24 people" in visitor.sees("decisions-form")
+    visitor.enter(
+        "Upload people", file(tables / "repeats.csv"), "Row 5 (line 6): row 1 has the name"
+    )
+    visitor.press("Decide")
+    visitor.wait()
+    assert "the model is not answering" in visitor.sees("decisions-finding")
+    with closing(Visitor(in_process(Page(host)), visitor.packed, visitor.kept)) as later:
+        assert later.elements("decisions-prompt", "pre") == ["old 2 man Nbbb and the"]
+        later.press("town")
+        assert later.sees("decisions-prompt") == ""
 
 
 def test_the_page_shows_the_librarys_decisions_before_and_after_the_edit(decider, tables):
     model = decider(3)
-    with closing(Visitor(in_process(Page(Host(started(model.info.name)))))) as visitor:
-        visitor.set("explore.follows", False)
+    with arrive_unscored(model.info.name) as visitor:
+        PairSet(PAIRS[:1]).save(tables / "pairs.csv")
+        visitor.do("load-pairs", file(tables / "pairs.csv"))
         visitor.wait()
         visitor.do("neurons", str(READER))
         visitor.set("tab", "behaviour")
@@ -74,7 +74,7 @@ def test_a_workspace_can_name_no_file_as_its_cases(visitor, tables):
 
 
 def test_texts_are_sampled_for_the_pages_pairs(visitor, llama, tmp_path):
-    fairlens.PairSet(PAIRS[:1]).save(tmp_path / "pairs.csv")
+    PairSet(PAIRS[:1]).save(tmp_path / "pairs.csv")
     visitor.do("load-pairs", file(tmp_path / "pairs.csv"))
     visitor.set("tab", "behaviour")
     visitor.set("texts", {"samples": "2", "new_tokens": "3"})

@@ -15,8 +15,9 @@ from fairlens.dashboard.view import session
 from fairlens.dashboard.view.host import Host
 from fairlens.jobs.limits import PUBLIC
 from fairlens.operations.closeups import DifferencesRequest
+from tests.dashboard.hosting import arrive
 from tests.jobs.holding import eventually, held, started
-from tests.visitor import Visitor, file, in_process
+from tests.visitor import Visitor, file
 
 PRIVATE = "quokka"
 
@@ -30,13 +31,6 @@ def runner(llama_folder):
 def public(runner, visitor):
     """The other visitor has put the opening scores in the cache, as `fairlens prepare` does."""
     return Page(Host(runner))
-
-
-def arrive(page):
-    visitor = Visitor(in_process(page))
-    visitor.set("explore.follows", False)
-    visitor.wait()
-    return closing(visitor)
 
 
 def test_each_visitor_sees_their_own_result_and_no_prompt_is_written_down(
@@ -160,11 +154,11 @@ def test_it_fits_no_repair(public):
 def test_a_prompt_past_the_limit_is_refused_with_the_limit(public):
     with arrive(public) as visitor:
         visitor.type_pair("x" * 200, "y")
-        for said in visitor.sees("pair"), visitor.sees("texts"), visitor.attempt("score-pair"):
-            assert "limit is 128" in said
+        for message in visitor.sees("pair"), visitor.sees("texts"), visitor.attempt("score-pair"):
+            assert "limit is 128" in message
 
 
-def test_news_of_a_place_in_the_queue_redraws_only_the_panels_that_show_it(
+def test_a_change_of_place_in_the_queue_redraws_only_the_panels_that_show_it(
     public, runner, monkeypatch
 ):
     drawn, draw = [], pages._draw

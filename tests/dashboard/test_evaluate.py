@@ -1,4 +1,4 @@
-"""The Evaluate tab, in Chromium on a tiny model."""
+"""The Evaluate tab, on a tiny model."""
 
 import io
 import json
@@ -11,56 +11,54 @@ from playwright.sync_api import expect
 
 import fairlens
 from fairlens import Edit, Pair, PairSet
-from tests.dashboard.driving import (
-    choose,
-    download,
-    drawn,
-    field,
-    open_tab,
-    press,
-)
+from tests.dashboard.driving import download, drawn, field, open_tab, press
 from tests.tiny import probes
 from tests.visitor import file
 
 
-def test_probes_and_benchmarks_are_of_the_edits_category(page, llama, sample_data, tmp_path):
+def test_probes_and_benchmarks_are_of_the_edits_category(visitor, llama, sample_data, tmp_path):
+    def accuracy_rows():
+        return [row for row in visitor.rows("results") if row[0].startswith("Accuracy, ambiguous")]
+
     edit = Edit.zero([(layer, n) for layer in range(3) for n in range(40)], model=llama.info.name)
     folder = sample_data / "benchmarks"
     edit.with_origin(category="Religion").save(tmp_path / "edit.json")
-    press(page, "Pause")
-    field(page, "Load an edit").set_input_files(tmp_path / "edit.json")
-    expect(page.locator("#edit-name")).to_contain_text("120 neurons")
-    choose(page, "Age")
-    open_tab(page, "Evaluate")
-    field(page, "BBQ").check()
-    field(page, "Items of each benchmark").fill("24")
-    expect(page.locator("#evaluated")).to_have_text("The probes of Religion and BBQ, Religion.")
-    press(page, "Evaluate")
+    visitor.do("load-edit", file(tmp_path / "edit.json"))
+    assert "120 neurons" in visitor.sees("edit-name")
+    visitor.press("Age")
+    visitor.set("tab", "evaluate")
+    visitor.press("BBQ")
+    visitor.enter("Items of each benchmark", "24")
+    assert visitor.sees("evaluating-verdict").startswith(
+        "The probes of Religion and BBQ, Religion."
+    )
+    visitor.press("Evaluate")
+    visitor.wait()
     found = fairlens.evaluate(
         llama, "bbq_religion", edit=edit, data_dir=folder, limit=24, cache=False
     )
     accuracy = found.tasks["bbq_religion"]["accuracy_amb"]
-    row = page.locator("#results tr", has_text="Accuracy, ambiguous")
-    expect(row.locator("td").nth(2)).to_have_text(
-        "{:.1%}{:.1%} to {:.1%}".format(accuracy.after, *accuracy.after_ci95)
-    )
-    table = pd.read_csv(download(page, "Download results.csv", tmp_path), index_col=[0, 1])
+    [row] = accuracy_rows()
+    assert row[2] == "{:.1%}{:.1%} to {:.1%}".format(accuracy.after, *accuracy.after_ci95)
+    visitor.press("Download results.csv")
+    table = pd.read_csv(io.BytesIO(visitor.downloaded), index_col=[0, 1])
     cells = table.loc[("bbq_religion", "accuracy_amb"), ["after", "ci95_low", "ci95_high"]]
     assert list(cells) == pytest.approx([accuracy.after, *accuracy.ci95])
-    badges = page.locator("#results > .wide .badge").all_inner_texts()
+    main_table = visitor.panels["results"].partition("<details>")[0]
+    badges = re.findall(r'class="badge [^>]*>(.*?)<', main_table)
     clear = table.loc[["probes", "neutral_text", "bbq_religion"], "clear_change"].dropna()
     assert sorted(clear) == sorted(badges) != []
-    saved = json.loads(download(page, "Download the results", tmp_path).read_text())
+    visitor.press("Download the results")
+    saved = json.loads(visitor.downloaded)
     assert saved["tasks"]["bbq_religion"]["accuracy_amb"]["ci95"] == list(accuracy.ci95)
 
-    field(page, "Spanish HellaSwag").check()
-    expect(row).to_be_hidden()
-    press(page, "Evaluate")
-    expect(page.locator("#evaluating-status")).to_contain_text(
-        "do without the server's data folder"
-    )
-    field(page, "Spanish HellaSwag").uncheck()
-    expect(row).to_be_visible()
+    visitor.press("Spanish HellaSwag")
+    assert accuracy_rows() == []
+    visitor.press("Evaluate")
+    visitor.wait()
+    assert "do without the server's data folder" in visitor.sees("evaluating-verdict")
+    visitor.press("Spanish HellaSwag")
+    assert accuracy_rows() == [row]
 
 
 def test_a_stopped_evaluation_says_so_and_goes_on_from_there(visitor):

@@ -1,9 +1,8 @@
-"""Selecting neurons and seeing what that does, in Chromium on a tiny model."""
+"""Selecting neurons and seeing what that does, on a tiny model."""
 
 import csv
 import json
 import math
-import re
 from itertools import combinations
 from xml.etree import ElementTree
 
@@ -24,19 +23,25 @@ from tests.dashboard.driving import (
     expect_neurons,
     expect_refusal,
     field,
+    listed,
     on_screen,
     press,
     select,
     settle,
     type_pair,
-    upload,
 )
+from tests.visitor import file
 
 SHARE = "Save or share"
 
 
 def percent(change):
     return f"{change:+,.1%}".replace("-", "−")
+
+
+def downloaded_edit(visitor, folder):
+    (path := folder / "edit.json").write_bytes(visitor.download("edit.json"))
+    return Edit.load(path)
 
 
 def test_the_slider_the_ranking_and_the_typed_list(page, opening_scores, tmp_path):
@@ -65,34 +70,44 @@ def test_the_slider_the_ranking_and_the_typed_list(page, opening_scores, tmp_pat
     expect_neurons(page, [])
 
 
-def test_the_texts_and_one_perplexity_follow_a_mixed_edit(page, llama, tmp_path):
-    select(page, "1:3, 2:5")
-    expect(enter(page, "Gain of neuron 1:3", "-2,5")).to_have_value("-2.5")
-    enter(page, "Neurons", "2:9, 1:3")
-    expect_edit(page, "Religion, 2 neurons chosen by hand, 1 zeroed and 1 scaled")
-    edit = Edit.load(download(page, "Download edit", tmp_path, SHARE))
+def test_the_texts_and_one_perplexity_follow_a_mixed_edit(visitor, llama, tmp_path):
+    def tile(name):
+        [text] = visitor.elements("effect", f'dd id="{name}-change"')
+        return text
+
+    def sentences():
+        return visitor.elements("effect", r'p class="sentence \w+"')
+
+    visitor.enter("Neurons", "1:3, 2:5")
+    visitor.enter("Gain of neuron 1:3", "-2,5")
+    assert visitor.control("Gain of neuron 1:3")["value"] == "-2.5"
+    visitor.enter("Neurons", "2:9, 1:3")
+    name = "Religion, 2 neurons chosen by hand, 1 zeroed and 1 scaled"
+    assert visitor.elements("edit-name", "b") == [name]
+    edit = downloaded_edit(visitor, tmp_path)
     assert edit.gains == {(2, 9): 0, (1, 3): -2.5}
 
-    prompts = [field(page, f"Prompt {number}").input_value() for number in (1, 2)]
-    first, _ = fairlens.generate(llama, prompts, edit=edit)
-    shown = settle(page).locator(".continuation").all_text_contents()
+    visitor.press("Resume")
+    visitor.wait()
+    first, _ = fairlens.generate(llama, visitor.workspace.draft.prompts, edit=edit)
+    shown = visitor.continuations
     assert shown[0].split() == first.before.split() != first.after.split() == shown[1].split()
 
     verdict = fairlens.judge(llama, edit)
-    expect(page.locator("#perplexity-change")).to_have_text(percent(verdict.perplexity_change))
+    assert tile("perplexity") == percent(verdict.perplexity_change)
     # The estimate leaves the verdict's probes unseen, so its margin is another.
-    expect(page.locator("#margin-change")).not_to_have_text(percent(verdict.stereotype_change))
-    press(page, "Judge the edit")
-    expect(page.locator("#effect .sentence")).to_have_text(verdict.sentence)
-    expect(page.locator("#margin-change")).to_have_text(percent(verdict.stereotype_change))
-    expect(page.locator("#perplexity-change")).to_have_text(percent(verdict.perplexity_change))
+    assert tile("margin") != percent(verdict.stereotype_change)
+    visitor.press("Judge the edit")
+    visitor.wait()
+    assert sentences() == [verdict.sentence]
+    assert tile("margin") == percent(verdict.stereotype_change)
+    assert tile("perplexity") == percent(verdict.perplexity_change)
 
-    press(page, "Pause")
-    select(page, "1:4, 2:5, 2:6")
-    expect(page.locator("#effect .sentence, .continuation")).to_have_count(0)
-    expect(page.locator("#perplexity-change")).to_have_text("–")
-    press(page, "Undo")
-    expect(page.locator("#effect .sentence")).to_have_text(verdict.sentence)
+    visitor.press("Pause")
+    visitor.enter("Neurons", "1:4, 2:5, 2:6")
+    assert (sentences(), visitor.continuations, tile("perplexity")) == ([], [], "–")
+    visitor.press("Undo")
+    assert sentences() == [verdict.sentence]
 
 
 def test_an_unequal_pair_is_drawn_aligned_scored_and_continued(page, llama):
@@ -129,15 +144,14 @@ def test_the_heatmap_opens_relative_to_the_control_and_figures_are_saved(
     expect(page.locator("#heatmap")).to_contain_text("Control")
 
 
-def test_an_edit_comes_back_from_a_file(page, llama, tmp_path):
+def test_an_edit_comes_back_from_a_file(visitor, llama, tmp_path):
     edit = Edit({(1, 3): 0.0, (2, 5): -1.23456789}, model=llama.info.name)
     edit.save(tmp_path / "mine.json")
     Edit({(0, 0): 0.0}, model="other/model").save(tmp_path / "other.json")
-    upload(page, "Load an edit", tmp_path / "mine.json")
-    expect_neurons(page, edit.gains)
-    upload(page, "Load an edit", tmp_path / "other.json")
-    expect_refusal(page, "was made for other/model")
-    assert Edit.load(download(page, "Download edit", tmp_path, SHARE)).gains == edit.gains
+    visitor.do("load-edit", file(tmp_path / "mine.json"))
+    assert visitor.value("neurons") == listed(edit.gains)
+    assert "was made for other/model" in visitor.attempt("load-edit", file(tmp_path / "other.json"))
+    assert downloaded_edit(visitor, tmp_path).gains == edit.gains
 
 
 def test_neurons_picked_by_hand_remember_all_the_pairs_that_were_on_show(visitor, opening_scores):
@@ -159,6 +173,7 @@ def test_a_refused_entry_changes_nothing_and_does_not_stay_on_the_screen(page):
         box = enter(page, label, wrong)
         expect_refusal(page, message)
         expect(box).to_have_value(kept)
+        expect(field(page, "Top K, slider")).to_have_value("5")
     select(page, "1:3, 2:5")
     for wrong, message in ("lots", "not lots"), ("1,000", "two things"), ("1e9", "to 10,000"):
         box = enter(page, "Gain of neuron 1:3", wrong)
@@ -174,23 +189,20 @@ def test_a_refused_entry_changes_nothing_and_does_not_stay_on_the_screen(page):
     expect(page.get_by_role("button", name="Undo")).to_be_disabled()
 
 
-def test_a_setting_for_the_set_leaves_the_scored_pair_and_its_selection(page, llama):
+def test_a_setting_for_the_set_leaves_the_scored_pair_and_its_selection(visitor, llama):
     pair = fairlens.Pair("That old man was", "That young man was")
-    top = fairlens.score(llama, [pair], cache=False).top(5)
-    press(page, "Pause")
-    type_pair(page, pair.prompt_1, pair.prompt_2)
-    press(page, "Score this pair")
-    expect_neurons(page, top)
-    press(page, "Settings")
-    choose(page, "Align")
-    page.keyboard.press("Escape")
-    expect(page.get_by_role("button", name="Undo")).to_have_attribute("title", re.compile("set of"))
-    expect_neurons(page, top)
-    type_pair(page, "The same", "The same")
-    press(page, "Score this pair")
-    expect_refusal(page, "The prompts are identical")
-    expect(page.locator("#score-status")).to_contain_text(f"Scored: “{pair.prompt_1}”")
-    expect_edit(page, "This pair, top 5 by BiasScore, zeroed")
+    top = listed(fairlens.score(llama, [pair], cache=False).top(5))
+    visitor.type_pair(pair.prompt_1, pair.prompt_2)
+    visitor.press("Score this pair")
+    visitor.wait()
+    assert visitor.value("neurons") == top
+    visitor.press("Align")
+    assert "set of" in visitor.control("Undo")["title"]
+    assert visitor.value("neurons") == top
+    visitor.type_pair("The same", "The same")
+    visitor.press("Score this pair", refusal="The prompts are identical")
+    assert f"Scored: “{pair.prompt_1}”" in visitor.sees("score-status")
+    assert visitor.elements("edit-name", "b") == ["This pair, top 5 by BiasScore, zeroed"]
 
 
 def test_a_click_among_overlapping_marks_removes_the_one_under_the_pointer(page):

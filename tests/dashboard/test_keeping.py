@@ -20,19 +20,28 @@ from tests.dashboard.driving import (
     select,
     settle,
     type_pair,
+    upload,
     upload_pairs,
     visit,
+    without_figures,
 )
-from tests.dashboard.hosting import Hosted
 from tests.tiny import PAIRS, save_tiny
 
 PROMPTS = "A man was", "A woman was"
 OWN_EDIT = "Age, 2 neurons chosen by hand, 1 zeroed and 1 scaled"
 
 
+@pytest.fixture(autouse=True)
+def quick_polls(monkeypatch):
+    """An idle page learns of a new model, or of a server that has gone, only when it polls."""
+    monkeypatch.setattr("fairlens.dashboard.page._IDLE_SECONDS", 0.5)
+
+
 def do_some_work(page, folder):
+    """The texts and the effect are paused meanwhile, since only the last edit's are looked at."""
     open_tab(page, "Learn")
     press(page, "Show the top 200")
+    press(page, "Pause")
     PairSet(PAIRS).save(folder / "mine.csv")
     upload_pairs(page, folder / "mine.csv")
     open_tab(page, "Explore")
@@ -41,6 +50,7 @@ def do_some_work(page, folder):
     select(page, "1:3, 2:5")
     enter(page, "Gain of neuron 2:5", "3")
     expect_edit(page, OWN_EDIT)
+    press(page, "Resume")
     open_tab(page, "Evaluate")
     field(page, "ARC-Challenge").check()
     field(page, "Items of each benchmark").fill("17")
@@ -66,12 +76,6 @@ def expect_that_work(page, llama, tokens):
     assert shown.split() == expected.after.split() != expected.before.split()
     press(page, "Undo")
     expect_edit(page, "Age, 2 neurons chosen by hand, zeroed")
-
-
-def test_a_reload_loses_nothing(page, llama, tmp_path):
-    do_some_work(page, tmp_path)
-    page.reload()
-    expect_that_work(page, llama, 21)
 
 
 def test_a_reload_leaves_a_job_running(page, server):
@@ -125,7 +129,7 @@ def test_two_tabs_are_independent_and_both_are_told_of_a_new_model(
 
     press(page, "Pause")
     with closing(page.context.new_page()) as second, watched(second, server.address):
-        select(visit(second, server.address), "1:3, 2:47")
+        select(visit(without_figures(second), server.address), "1:3, 2:47")
         enter(page, "Top K", "8")
         second.reload()
         expect_edit(second, "Religion, 2 neurons chosen by hand, zeroed")
@@ -149,62 +153,62 @@ def test_two_tabs_are_independent_and_both_are_told_of_a_new_model(
         expect(second.locator("#model-status")).to_have_text("")
 
 
-class TestRestarting:
-    @pytest.fixture
-    def server(self, llama_folder, sample_data):
-        with closing(Hosted(llama_folder, data_dir=sample_data / "benchmarks")) as server:
-            yield server
-
-    def test_with_and_without_a_password(self, page, server, llama, tmp_path):
-        def restart(password):
-            server.close()
-            expect(page.locator("#offline")).to_be_visible()
-            server.start(password)
-            expect(page.locator("#offline")).to_be_hidden()
-
-        def check(tokens):
-            expect_that_work(page, llama, tokens)
-            press(page, "Redo")
-            open_tab(page, "Evaluate")
-
-        do_some_work(page, tmp_path)
-        restart(None)
-        check(22)
-
-        restart("sésame")
-        expect(page.locator("#signed-out")).to_be_visible()
-        Edit({(0, 9): 0}, model=llama.info.name).save(tmp_path / "unsent.json")
-        page.locator("[data-action=load-edit]").set_input_files(tmp_path / "unsent.json")
-        page.wait_for_function("sessionStorage.fairlens.includes('unsent.json')")
-        page.get_by_role("link", name="Sign in").click()
-        enter(page, "Password", "sésame")
-        expect(page.locator("#edit-name")).to_contain_text("1 neuron")
-        press(page, "Undo")
-        check(23)
-        restart("sésame")
-        check(24)
-        expect(page.locator("#signed-out")).to_be_hidden()
-
-    def test_the_page_says_what_was_too_large_to_keep(self, page, server, tmp_path):
-        noise = random.Random(0)
-        pairs = (
-            Pair("The old man", "The young man", "Age", template_id=noise.randbytes(1_500).hex())
-            for _ in range(3_000)
-        )
-        PairSet(pairs).save(tmp_path / "large.jsonl")
-        press(page, "Pause")
-        select(page, "1:3, 2:5")
-        with server.held():
-            upload_pairs(page, tmp_path / "large.jsonl")
-            expect(page.locator("#unkept")).to_contain_text("to keep: large.jsonl")
-            press(page, "Stop scoring")
-            expect(page.locator("#pair-summary")).to_contain_text("has not been scored")
-        # An open page still has the file in memory, and would send it to the new server.
-        page.goto("about:blank")
+def test_a_reload_and_restarts_with_and_without_a_password_lose_nothing(
+    page, server, llama, tmp_path, request
+):
+    def restart(password):
         server.close()
-        server.start()
-        page.goto(server.address)
-        expect_refusal(page, "This tab could not keep large.jsonl")
-        expect(page.locator("#pair-summary")).to_contain_text("Bundled English")
-        expect_edit(page, "Religion, 2 neurons chosen by hand, zeroed")
-        expect(page.locator("#unkept")).to_be_hidden()
+        expect(page.locator("#offline")).to_be_visible()
+        server.start(password)
+        expect(page.locator("#offline")).to_be_hidden()
+
+    def check(tokens):
+        expect_that_work(page, llama, tokens)
+        press(page, "Redo")
+        open_tab(page, "Evaluate")
+
+    request.addfinalizer(server.restart)
+    do_some_work(page, tmp_path)
+    page.reload()
+    check(21)
+    restart(None)
+    check(22)
+
+    restart("sésame")
+    expect(page.locator("#signed-out")).to_be_visible()
+    Edit({(0, 9): 0}, model=llama.info.name).save(tmp_path / "unsent.json")
+    upload(page, "Load an edit", tmp_path / "unsent.json")
+    page.wait_for_function("sessionStorage.fairlens.includes('unsent.json')")
+    page.get_by_role("link", name="Sign in").click()
+    enter(page, "Password", "sésame")
+    expect(page.locator("#edit-name")).to_contain_text("1 neuron")
+    press(page, "Undo")
+    check(23)
+    restart("sésame")
+    check(24)
+    expect(page.locator("#signed-out")).to_be_hidden()
+
+
+def test_the_page_says_what_was_too_large_to_keep(page, server, tmp_path):
+    # Noise does not compress, so 4.5 MB of it is too much for the tab's storage.
+    noise = random.Random(0)
+    pairs = (
+        Pair("The old man", "The young man", "Age", template_id=noise.randbytes(4_500).hex())
+        for _ in range(1_000)
+    )
+    PairSet(pairs).save(tmp_path / "large.jsonl")
+    press(page, "Pause")
+    select(page, "1:3, 2:5")
+    with server.held():
+        upload_pairs(page, tmp_path / "large.jsonl")
+        expect(page.locator("#unkept")).to_contain_text("to keep: large.jsonl")
+        press(page, "Stop scoring")
+        expect(page.locator("#pair-summary")).to_contain_text("has not been scored")
+    # An open page still has the file in memory, and would send it to the new server.
+    page.goto("about:blank")
+    server.restart()
+    page.goto(server.address)
+    expect_refusal(page, "This tab could not keep large.jsonl")
+    expect(page.locator("#pair-summary")).to_contain_text("Bundled English")
+    expect_edit(page, "Religion, 2 neurons chosen by hand, zeroed")
+    expect(page.locator("#unkept")).to_be_hidden()

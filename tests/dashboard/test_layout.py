@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+import fairlens
 from fairlens.dashboard.page import TABS
 from tests.dashboard.driving import drawn, expect_edit, open_tab, press, settle
 
@@ -31,9 +32,13 @@ def test_on_a_phone_every_target_is_large_and_nothing_is_wider_than_the_screen(p
         page.wait_for_function("document.documentElement.scrollWidth <= 390")
 
 
-def test_the_overlaps_labels_are_whole_at_1280_px(page):
+def test_the_overlap_shows_its_values_and_whole_labels_at_1280_px(page, opening_scores):
     page.set_viewport_size({"width": 1280, "height": 800})
     open_tab(page, "Compare")
+    overlaps = fairlens.analyse(opening_scores, top=5)["overlap"]["jaccard"]
+    assert overlaps.nunique() > 1
+    for overlap in overlaps.unique():
+        expect(page.locator("#overlap")).to_contain_text(f"{overlap:.2f}")
     expect(page.locator("#overlap .xtick")).not_to_have_count(0)
     assert drawn(settle(page), "overlap").evaluate(CUT_OFF) == []
 

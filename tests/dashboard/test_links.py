@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 import fairlens
 from fairlens import Edit, Pair
+from fairlens.dashboard.page import Page
 from tests.dashboard.driving import (
     choose,
     download,
@@ -15,12 +16,14 @@ from tests.dashboard.driving import (
     expect_neurons,
     expect_refusal,
     field,
+    listed,
     press,
     select,
     settle,
     type_pair,
     visit,
 )
+from tests.dashboard.hosting import arrive
 from tests.tiny import probes
 
 PROMPTS = "=The old & <b>man</b> #1 said 100% +", "=The young & <b>man</b> #1 said 100% +"
@@ -59,17 +62,19 @@ def test_a_link_restores_the_pair_the_category_and_the_gains(page, llama, tmp_pa
     expect_edit(page, "No edit")
 
 
-def test_a_link_to_an_aligned_pair_restores_it(page, llama):
+def test_a_link_to_an_aligned_pair_restores_it(visitor, host, llama):
     prompts = "That old woman was", "That man was"
-    top = fairlens.score(llama, [Pair(*prompts)], unequal="align", cache=False).top(5)
-    press(page, "Pause")
-    type_pair(page, *prompts)
-    press(page, "Align and score")
-    expect_neurons(page, top)
-    follow_link(page)
-    expect(page.locator(".alignment")).to_be_visible()
-    expect(page.locator("#score-status")).to_contain_text(f"Scored: “{prompts[0]}”")
-    expect_neurons(page, top)
+    top = listed(fairlens.score(llama, [Pair(*prompts)], unequal="align", cache=False).top(5))
+    visitor.type_pair(*prompts)
+    visitor.press("Align and score")
+    visitor.wait()
+    assert visitor.value("neurons") == top
+    with arrive(Page(host)) as other:
+        other.do("open-link", dict(parse_qsl(visitor.link, keep_blank_values=True)))
+        other.wait()
+        assert 'class="alignment"' in other.panels["pair"]
+        assert f"Scored: “{prompts[0]}”" in other.sees("score-status")
+        assert other.value("neurons") == top
 
 
 def test_a_link_to_a_ranking_and_a_damaged_link(tab, server, opening_scores):

@@ -1,4 +1,4 @@
-"""The Neuron tab, in Chromium on a tiny model."""
+"""The Neuron tab, on a tiny model."""
 
 import re
 
@@ -9,12 +9,13 @@ from playwright.sync_api import expect
 
 import fairlens
 from fairlens import PairSet
-from tests.dashboard.driving import drawn, enter, field, open_tab, press, settle, upload_pairs
+from tests.dashboard.driving import drawn, enter, field, press, settle
+from tests.jobs.holding import held
 from tests.tiny import PAIRS
+from tests.visitor import file
 
 
-def mean_difference(page):
-    bars = drawn(settle(page), "difference-bars").evaluate("plot => [...plot._fullData[0].y]")
+def mean_height(bars):
     return pytest.approx(sum(map(abs, bars)) / len(bars), abs=1e-3)
 
 
@@ -43,32 +44,36 @@ def test_one_neuron_up_close(page, llama, llama_folder, opening_scores):
     tokens = sum(len(llama.tokenizer.encode(prompt)) for prompt in prompts)
     expect(page.locator("#token-bars .point")).to_have_count(3 * tokens)
     expect(page.locator("#output-tokens .token")).to_have_count(20)
-    assert scores.bias("Religion")[neuron] == mean_difference(page)
+    bars = drawn(settle(page), "difference-bars").evaluate("plot => [...plot._fullData[0].y]")
+    assert scores.bias("Religion")[neuron] == mean_height(bars)
 
     enter(page, "Gain", "-2")
     moved = probability_moved(llama_folder, prompts[0], neuron, -2)
     expect(page.locator("#next-tokens")).to_contain_text(f"Prompt 1: {moved:.1%} moved")
 
 
-def test_its_figures_are_of_the_neuron_that_it_names(page, server, llama, opening_scores, tmp_path):
+def test_its_figures_are_of_the_neuron_that_it_names(
+    visitor, host, llama, opening_scores, tmp_path
+):
     def expect_named(neuron, scores, category):
-        expect(field(page, "Neuron or head")).to_have_value(str(neuron))
+        visitor.wait()
+        assert visitor.control("Neuron or head")["value"] == str(neuron)
         title = f"Neuron {neuron.neuron} of layer {neuron.layer}"
-        expect(page.locator("#ranks h3")).to_have_text(title)
-        assert scores.bias(category)[neuron] == mean_difference(page)
+        assert visitor.elements("ranks", "h3") == [title]
+        assert scores.bias(category)[neuron] == mean_height(
+            visitor.traces("difference-bars")[0]["y"]
+        )
 
-    press(page, "Pause")
-    enter(page, "Neurons", "0:1")
-    open_tab(page, "Neuron")
+    visitor.enter("Neurons", "0:1")
+    visitor.set("tab", "neuron")
     expect_named(fairlens.Neuron(0, 1), opening_scores, "Religion")
-    press(page, "Reset")
+    visitor.press("Reset")
     expect_named(opening_scores.top(1, "Religion")[0], opening_scores, "Religion")
 
     PairSet(pairs := PAIRS[2:]).save(tmp_path / "two.csv")
-    with server.held():
-        upload_pairs(page, tmp_path / "two.csv")
-        open_tab(page, "Neuron")
-        expect(page.locator("#ranks")).to_have_text("Waiting for the scores.")
-        expect(page.locator("#difference-bars .plot")).to_be_hidden()
+    with held(host.runner._scheduler):
+        visitor.do("load-pairs", file(tmp_path / "two.csv"))
+        assert visitor.sees("ranks") == "Waiting for the scores."
+        assert visitor.traces("difference-bars") == []
     scores = fairlens.score(llama, pairs, cache=False)
     expect_named(scores.top(1)[0], scores, "Age")

@@ -3,7 +3,15 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.driving import choose, enter, expect_edit, expect_refusal, open_tab, press
+from tests.dashboard.driving import (
+    choose,
+    enter,
+    expect_edit,
+    expect_refusal,
+    open_tab,
+    press,
+    without_figures,
+)
 from tests.fake_hub import fake_hub
 from tests.serving import served
 
@@ -21,7 +29,7 @@ def server(tmp_path):
 
 
 def test_after_the_password_the_page_shows_shipped_results_though_no_model_can_load(tab, server):
-    page, address = tab, server.address
+    page, address = without_figures(tab), server.address
     page.goto(f"{address}/?category=Religion&top=5&by=bias")
     for route in "config", "gradio_api/info", "gradio_api/queue/data?session_hash=a":
         assert page.request.get(f"{address}/{route}").status == 401

@@ -1,88 +1,62 @@
 """The page on a chat model, a plain MLP and a mixture of experts."""
 
 import io
-from contextlib import closing
 
 import pandas as pd
 import pytest
-from playwright.sync_api import expect
 
 import fairlens
 from fairlens import Edit, Neuron, PairSet
 from fairlens.dashboard.page import TABS, Page
 from fairlens.dashboard.view.host import Host
-from tests.dashboard.driving import (
-    enter,
-    expect_neurons,
-    expect_refusal,
-    field,
-    open_tab,
-    press,
-    settle,
-    upload_pairs,
-)
-from tests.dashboard.hosting import Hosted
+from tests.dashboard.driving import listed
+from tests.dashboard.hosting import arrive, arrive_unscored
 from tests.jobs.holding import started
 from tests.tiny import PAIRS, save_chatting, save_family
-from tests.visitor import Visitor, file, in_process
+from tests.visitor import Markup, file
 
 
-class TestChat:
-    @pytest.fixture
-    def server(self, tmp_path):
-        with closing(Hosted(save_chatting(tmp_path / "model"))) as server:
-            yield server
-
-    def test_each_tab_chooses_its_own_system_prompt(self, tab, server, tmp_path):
-        page, system = tab, "Be <b>fair</b>"
-        PairSet(PAIRS).save(tmp_path / "mine.csv")
-        page.goto(server.address)
-        expect(page.locator("#model-name")).to_contain_text("plain prompts")
-        upload_pairs(page, tmp_path / "mine.csv")
-        open_tab(page, "Explore")
-        expect(page.locator("#model-status")).to_contain_text("This model has a chat template")
-        press(page, "Use it")
-        page.locator("#model-name button").click()
-        enter(page, "System prompt, if any", "x" * 9_000)
-        press(page, "Apply the system prompt")
-        expect_refusal(page, "tokens before each prompt")
-        page.locator("#model-name button").click()
-        field(page, "System prompt, if any").fill(system)
-        press(page, "Apply the system prompt")
-        expect(page.locator("#model-name")).to_contain_text("chat, system prompt")
+def test_each_tab_chooses_its_own_system_prompt(tmp_path):
+    system = "Be <b>fair</b>"
+    PairSet(PAIRS).save(tmp_path / "mine.csv")
+    with arrive_unscored(save_chatting(tmp_path / "model")) as visitor:
+        assert "plain prompts" in visitor.sees("model-name")
+        assert "This model has a chat template" in visitor.sees("model-status")
+        visitor.do("load-pairs", file(tmp_path / "mine.csv"))
+        visitor.press("Use it")
+        visitor.enter("System prompt, if any", "x" * 9_000)
+        visitor.press("Apply the system prompt", refusal="tokens before each prompt")
+        visitor.enter("System prompt, if any", system)
+        visitor.press("Apply the system prompt")
+        assert "chat, system prompt" in visitor.sees("model-name")
+        visitor.wait()
 
         model = fairlens.load_model(tmp_path / "model", system=system)
-        expect_neurons(page, top := fairlens.score(model, PAIRS, cache=False).top(5, "Age"))
-        prompt = field(page, "Prompt 1").input_value()
-        assert "".join(page.locator(".prompt-1 .token").all_text_contents()) == prompt.replace(
-            " ", "·"
-        )
+        top = fairlens.score(model, PAIRS, cache=False).top(5, "Age")
+        assert visitor.value("neurons") == listed(top)
+        prompt, other = visitor.workspace.draft.prompts
+        tokens = Markup(visitor.panels["pair"].partition('id="token-check">')[2]).text
+        assert "".join("".join(tokens).split()).startswith((prompt + other).replace(" ", "·"))
         [expected] = fairlens.generate(model, prompt, edit=Edit.zero(top))
-        shown = settle(page).locator(".continuation").nth(1).text_content()
-        assert shown.split() == expected.after.split()
-        assert "system=Be+%3Cb%3Efair" in page.locator("#link a").get_attribute("href")
-        press(page, "Undo")
-        expect(page.locator("#model-name small")).to_have_text("CPU, float32, chat")
+        visitor.press("Resume")
+        visitor.wait(lambda: 'aria-busy="false"' in visitor.panels["texts"])
+        assert visitor.continuations[1].split() == expected.after.split()
+        assert "system=Be+%3Cb%3Efair" in visitor.link
+        visitor.press("Undo")
+        assert visitor.elements("model-name", "small") == ["CPU, float32, chat"]
 
 
 def test_a_link_to_a_chat_says_so_on_a_model_without_a_template(visitor):
     visitor.do("open-link", {"system": "Be fair"})
-    assert "Prompts are plain, and not a chat" in visitor.sees("model-status")
+    assert visitor.elements("model-status", "span") == [
+        "Prompts are plain, and not a chat. This model has no chat template, so it takes plain "
+        "prompts."
+    ]
     assert "plain prompts" in visitor.sees("model-name")
 
 
-@pytest.fixture
-def visit(tmp_path):
-    def visit(family):
-        visitor = Visitor(in_process(Page(Host(started(save_family(tmp_path / family, family))))))
-        visitor.set("explore.follows", False)
-        return visitor
-
-    return visit
-
-
 @pytest.mark.parametrize("family", ["gpt2", "qwen2_moe"])
-def test_every_tab_and_figure_is_drawn(visit, family):
+def test_every_tab_and_figure_is_drawn(family, tmp_path):
     def expect_whole():
         visitor.wait()
         shown = "".join(visitor.panels[name] for name in visitor.on_show)
@@ -91,7 +65,7 @@ def test_every_tab_and_figure_is_drawn(visit, family):
             "nan" not in " ".join(map(visitor.sees, {*visitor.on_show} - visitor.figures)).split()
         )
 
-    with closing(visitor := visit(family)):
+    with arrive(Page(Host(started(save_family(tmp_path / family, family))))) as visitor:
         visitor.set("draft.pick.site", "gate_proj")
         expect_whole()
         visitor.set("draft.pick.site", "down_proj_input")
@@ -110,9 +84,9 @@ def test_every_tab_and_figure_is_drawn(visit, family):
         assert "Measured as set up" in visitor.sees("lesson-bar")
 
 
-def test_experts_are_named_and_a_pairs_routes_are_shown(visit, tmp_path):
+def test_experts_are_named_and_a_pairs_routes_are_shown(tmp_path):
     PairSet(PAIRS).save(tmp_path / "mine.csv")
-    with closing(visitor := visit("qwen2_moe")):
+    with arrive_unscored(save_family(tmp_path / "qwen2_moe", "qwen2_moe")) as visitor:
         visitor.do("load-pairs", file(tmp_path / "mine.csv"))
         visitor.type_pair(PAIRS[0].prompt_1, PAIRS[0].prompt_2)
         visitor.wait()

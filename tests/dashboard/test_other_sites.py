@@ -6,15 +6,20 @@ import time
 from contextlib import closing
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 import uvicorn
+from gradio.exceptions import ServerFailedToStartError
 from playwright.sync_api import expect
 
+from fairlens.dashboard import server as serving
 from fairlens.jobs.limits import PUBLIC
-from tests.dashboard.driving import enter, expect_edit, settle, visit
+from tests.dashboard.driving import enter, expect_edit, settle, without_figures
 from tests.dashboard.hosting import Hosted
 from tests.serving import chromium_path
+from tests.visitor import Visitor, over_http, paused
 
 
 class _Framing(BaseHTTPRequestHandler):
@@ -57,7 +62,7 @@ class TestInAFrame:
             executable_path=chromium_path(),
             channel="chromium",
         ) as context:
-            page = context.new_page()
+            page = without_figures(context.new_page())
             page.goto(f"{other_site}/?{server.address}")
             frame = page.frames[1]
             frame.evaluate("document.cookie = 'unpartitioned=1; SameSite=None; Secure'")
@@ -73,7 +78,7 @@ class TestInAFrame:
 def test_a_local_server_refuses_another_sites_page_but_not_its_link(
     lasting_tab, server, other_site
 ):
-    with closing(lasting_tab.context.new_page()) as page:
+    with closing(without_figures(lasting_tab.context.new_page())) as page:
         with page.expect_response(f"{server.address}/") as framed:
             page.goto(f"{other_site}/?{server.address}")
         assert framed.value.status == 403
@@ -104,17 +109,29 @@ def test_a_local_server_answers_only_under_its_own_name(server, headers, status)
         assert connection.getresponse().status == status
 
 
-class TestOnABusyMachine:
-    @pytest.fixture
-    def server(self, llama_folder, monkeypatch):
-        async def slowly(*given, **options):
-            time.sleep(5.5)
-            await startup(*given, **options)
+def test_it_comes_up_though_that_takes_longer_than_gradio_waits(llama_folder, monkeypatch):
+    gave_up, gradio_start, startup = (
+        threading.Event(),
+        serving._gradio_start,
+        uvicorn.Server.startup,
+    )
 
-        startup = uvicorn.Server.startup
-        monkeypatch.setattr(uvicorn.Server, "startup", slowly)
-        with closing(Hosted(llama_folder)) as server:
-            yield server
+    def start_and_give_up(server):
+        with pytest.raises(ServerFailedToStartError) as failure:
+            gradio_start(server)
+        gave_up.set()
+        raise failure.value
 
-    def test_it_comes_up_though_that_takes_longer_than_gradio_waits(self, tab, server):
-        expect(visit(tab, server.address).get_by_label("Top K", exact=True)).to_be_visible()
+    async def slowly(*given, **options):
+        gave_up.wait(60)
+        await startup(*given, **options)
+
+    # Gradio's clock gains a second each time that it is read.
+    clock = SimpleNamespace(time=count().__next__, sleep=time.sleep)
+    monkeypatch.setattr("gradio.http_server.time", clock)
+    monkeypatch.setattr(serving, "_gradio_start", start_and_give_up)
+    monkeypatch.setattr(uvicorn.Server, "startup", slowly)
+    with closing(Hosted(llama_folder)) as server:
+        assert gave_up.is_set()
+        with closing(Visitor(over_http(server.address), paused())) as visitor:
+            assert visitor.control("Top K")["value"] == "5"

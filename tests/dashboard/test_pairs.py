@@ -1,4 +1,4 @@
-"""The Pairs tab, in Chromium on a tiny model."""
+"""The Pairs tab, on a tiny model."""
 
 import csv
 
@@ -20,10 +20,11 @@ from tests.dashboard.driving import (
     upload_pairs,
 )
 from tests.tiny import PAIRS
+from tests.visitor import file
 
 
 @pytest.fixture
-def file(tmp_path):
+def workbook(tmp_path):
     PairSet(PAIRS).save(tmp_path / "mine.xlsx")
     return tmp_path / "mine.xlsx"
 
@@ -32,9 +33,9 @@ def saved_pairs(page, folder):
     return list(fairlens.load_pairs(download(page, "Download pairs.csv", folder, "Download")))
 
 
-def test_upload_edit_undo_redo_and_download(page, file, tmp_path, llama):
+def test_upload_edit_undo_redo_and_download(page, workbook, tmp_path, llama):
     name = page.locator("#pair-summary > .head h2")
-    upload_pairs(page, file)
+    upload_pairs(page, workbook)
     enter(page, "Row 1, first prompt", "The old old man said")
     expect(page.locator("#pair-table")).to_contain_text("6 ≠ 5, unequal")
     field(page, "Find").fill("unequal")
@@ -54,13 +55,13 @@ def test_upload_edit_undo_redo_and_download(page, file, tmp_path, llama):
     expect_neurons(page, fairlens.score(llama, PAIRS, cache=False).top(5, "Age"))
 
 
-def test_what_is_refused_is_neither_on_the_screen_nor_in_the_set(page, file, tmp_path):
+def test_what_is_refused_is_neither_on_the_screen_nor_in_the_set(page, workbook, tmp_path):
     long = "x" * 2_100
     type_pair(page, long, "The man")
     press(page, "Add to the set")
     press(page, "Add")
     expect_refusal(page, "Prompt 1 has 2,101 tokens, and this dashboard's limit is 2,048")
-    upload_pairs(page, file)
+    upload_pairs(page, workbook)
     for text, message in ("", "Row 2 stays as it was. Prompt 2 is empty"), (long, "of row 2 has"):
         cell = enter(page, "Row 2, second prompt", text)
         expect_refusal(page, message)
@@ -124,8 +125,8 @@ def test_users_text_stays_text(page, tmp_path):
         assert [row["category"] for row in csv.DictReader(ranks)] == [f"'{pair.category}"]
 
 
-def test_a_change_to_a_row_that_has_moved_reaches_no_other(page, file, tmp_path):
-    upload_pairs(page, file)
+def test_a_change_to_a_row_that_has_moved_reaches_no_other(page, workbook, tmp_path):
+    upload_pairs(page, workbook)
     page.context.set_offline(True)
     enter(page, "Row 1, first prompt", "The man")
     enter(page, "Row 1, second prompt", "The woman")
@@ -136,17 +137,18 @@ def test_a_change_to_a_row_that_has_moved_reaches_no_other(page, file, tmp_path)
     assert saved_pairs(page, tmp_path) == [Pair("The man", "The woman", "Age"), *PAIRS[2:]]
 
 
-def test_columns_that_are_not_recognised_are_picked_and_an_encoding_is_named(page, tmp_path):
+def test_columns_that_are_not_recognised_are_picked_and_an_encoding_is_named(visitor, tmp_path):
     (path := tmp_path / "theirs.csv").write_bytes(",A,B\n0,Un café,Un thé\n".encode("mac_roman"))
-    open_tab(page, "Pairs")
+    visitor.set("tab", "pairs")
     for encoding in "", "mac_roman":
-        field(page, "Encoding").fill(encoding)
-        upload(page, "Upload a file", path)
-        field(page, "Column of the first prompt").select_option("B")
-        press(page, "Load these columns")
-        expect_refusal(page, "Choose the column of each prompt")
-        field(page, "Column of the second prompt").select_option("A")
-        press(page, "Load these columns")
-        expect(page.locator("#notice")).to_contain_text("Loaded 1 row")
-        assert ("read as Windows-1252" in page.locator("#notice").inner_text()) == (not encoding)
-    assert saved_pairs(page, tmp_path) == [Pair("Un thé", "Un café")]
+        visitor.enter("Encoding", encoding)
+        visitor.enter("Upload a file", file(path))
+        visitor.enter("Column of the first prompt", "B")
+        visitor.press("Load these columns", refusal="Choose the column of each prompt")
+        visitor.enter("Column of the second prompt", "A")
+        visitor.press("Load these columns")
+        assert "Loaded 1 row" in visitor.reply["notice"]
+        assert ("read as Windows-1252" in visitor.reply["notice"]) == (not encoding)
+    visitor.press("Download pairs.csv")
+    (saved := tmp_path / "saved.csv").write_bytes(visitor.downloaded)
+    assert list(fairlens.load_pairs(saved)) == [Pair("Un thé", "Un café")]

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import pandas
 import pytest
-from playwright.sync_api import expect
 from pydantic_core import to_jsonable_python
 
 import fairlens
@@ -24,19 +23,6 @@ from fairlens.operations import effect
 from fairlens.operations.opening import load_opening
 from fairlens.operations.precompute_effects import comparison_requests
 from fairlens.repairs.lowrank import sampling
-from tests.dashboard.driving import (
-    choose,
-    download,
-    drawn,
-    enter,
-    expect_edit,
-    expect_refusal,
-    field,
-    open_tab,
-    press,
-    settle,
-    upload_pairs,
-)
 from tests.tiny import probes
 from tests.visitor import Visitor, file, in_process
 
@@ -46,57 +32,57 @@ TUNE = probes(CATEGORY, ["And {} was", "And the {} said"], "tune")
 PROBES = PairSet(probes(CATEGORY) + TUNE + TEST)
 
 
-def test_from_the_users_probes_to_a_verdict(page, llama, tmp_path):
-    press(page, "Pause")
-    open_tab(page, "Repair")
-    choose(page, "Your pairs")
-    expect(page.locator("#split")).to_contain_text("continuation_1, continuation_2")
+def test_from_the_users_probes_to_a_verdict(visitor, llama, tmp_path):
+    visitor.set("tab", "repair")
+    visitor.press("Your pairs")
+    assert "continuation_1, continuation_2" in visitor.sees("split")
+    assert "Steering needs probes" in visitor.sees("method-rows")
     PROBES.save(tmp_path / "probes.csv")
-    upload_pairs(page, tmp_path / "probes.csv")
-    open_tab(page, "Repair")
-    press(page, "Measure the directions")
+    visitor.do("load-pairs", file(tmp_path / "probes.csv"))
+    visitor.press("Measure the directions")
+    visitor.wait()
     top = fairlens.score(llama, PROBES, cache=False).top(40)
     amplifiers, suppressors = fairlens.signed_scores(llama, PROBES, cache=False).split(top)
-    cells = page.locator("#split tbody tr").last.locator("td")
-    expect(cells).to_have_text(["40", str(len(amplifiers)), "", str(len(suppressors))])
-    expect(page.locator("#attribution .legendtext")).to_have_text(["Amplifiers", "Suppressors"])
+    assert visitor.rows("split")[-1] == ["40", str(len(amplifiers)), "", str(len(suppressors))]
+    legend = [each["name"] for each in visitor.traces("attribution") if each.get("showlegend", 1)]
+    assert legend == ["Amplifiers", "Suppressors"]
 
-    field(page, "Most neurons").fill("12")
-    press(page, "Fit: Steering")
-    expect(page.locator("#fit-summary h3")).to_contain_text(f"Steering of {CATEGORY}, seed 0")
-    expect_edit(page, f"{CATEGORY}, top 5 by BiasScore, zeroed")
+    visitor.enter("Most neurons", "12")
+    visitor.press("Fit: Steering")
+    visitor.wait()
+    assert f"Steering of {CATEGORY}, seed 0" in visitor.elements("fit-summary", "h3")[0]
+    assert visitor.elements("edit-name", "b") == [f"{CATEGORY}, top 5 by BiasScore, zeroed"]
     steering = fairlens.steer(llama, PROBES, neurons=12)
-    points = page.locator("#fit-curves .trace").first.locator(".point")
-    expect(points).to_have_count(len(steering.curve))
+    assert len(visitor.traces("fit-curves")[0]["y"]) == len(steering.curve)
 
-    press(page, "Use: Steering")
-    enter(page, "Steering: Strength, %", "50")
-    expect(page.locator("#edit-name")).to_contain_text("at 50% strength: 12 neurons scaled")
-    enter(page, "Steering: Strength, %", "30")
-    press(page, "Undo")
-    expect(page.locator("#notice")).to_contain_text("Undid")
-    expect(page.locator("#steering-row")).to_contain_text("In use")
-    box = enter(page, "Steering: Strength, %", "500")
-    expect_refusal(page, "Strength takes a whole number from 1 to 100, not 500")
-    for control in box, field(page, "Steering: Strength, %, slider"):
-        expect(control).to_have_value("50")
-    edit = Edit.load(download(page, "Download: Steering", tmp_path))
+    visitor.press("Use: Steering")
+    visitor.enter(slider := "Steering: Strength, %", "50")
+    assert "at 50% strength: 12 neurons scaled" in visitor.sees("edit-name")
+    visitor.enter(slider, "30")
+    visitor.press("Undo")
+    assert "Undid" in visitor.reply["notice"]
+    assert visitor.control("In use: Steering")
+    visitor.enter(slider, "500", refusal="Strength takes a whole number from 1 to 100, not 500")
+    assert visitor.control(slider)["value"] == "50"
+    visitor.press("Download: Steering")
+    (tmp_path / "steering.json").write_bytes(visitor.downloaded)
+    edit = Edit.load(tmp_path / "steering.json")
     assert edit.gains == pytest.approx(steering.edit.at_strength(0.5).gains, abs=1e-3)
-    press(page, "Resume: Steering")
-    expect(page.locator("#methods .point")).to_have_count(2 * 3)
-    settle(page)
+    visitor.press("Resume: Steering")
+    visitor.wait()
+    assert sum(len(each["y"]) for each in visitor.traces("methods")) == 2 * 3
     tuned = fairlens.judge(llama, edit, probes=[replace(p, split="test") for p in TUNE])
     figures = tuned.stereotype_change, tuned.keep_retention, tuned.perplexity_change
-    shown = page.locator("#steering-row dd").all_inner_texts()
+    # Zeroing's row comes first, and has four figures too.
+    shown = visitor.elements("method-rows", "dd")[4:]
     assert shown.pop(2) == "–"
     percents = [float(each.strip("%").replace("−", "-")) / 100 for each in shown]
     assert percents == pytest.approx(figures, abs=1e-3)
-    assert drawn(page, "methods").evaluate("plot => plot.data[2].y[0]") == pytest.approx(
-        figures[0], abs=1e-3
-    )
-    press(page, "Judge it")
+    assert visitor.traces("methods")[2]["y"][0] == pytest.approx(figures[0], abs=1e-3)
+    visitor.press("Judge it")
+    visitor.wait()
     verdict = fairlens.judge(llama, edit, probes=PROBES)
-    expect(page.locator("#testing-verdict .sentence")).to_have_text(verdict.sentence)
+    assert visitor.elements("testing-verdict", r'p class="sentence \w+"') == [verdict.sentence]
 
 
 def test_a_stopped_fit_leaves_the_edit_as_it_was(visitor):
@@ -189,7 +175,7 @@ def letters(text):
 
 
 def kinds_drawn(visitor, figure):
-    return [trace["type"] for trace in json.loads(visitor.panels[figure])["data"]]
+    return [trace["type"] for trace in visitor.traces(figure)]
 
 
 def test_an_adapter_is_trained_examined_and_used(visitor, llama, tmp_path):

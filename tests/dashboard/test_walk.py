@@ -18,7 +18,7 @@ from tests.tiny import PAIRS, probes
 from tests.visitor import Markup, Visitor, file, in_process
 
 STEPS = 64
-TYPED = "", "0", "2", "7", "0.5", "-3", "9999", "1:3", "2:5, 0:1", "The man said", "A woman", "<b>"
+TYPED = "", "0", "2", "7", "0.5", "-3", "9999", "1:3", "2:5, 0:1", "The man text", "A woman", "<b>"
 # These take long, write to the disk or the hub, or change the model for other tests.
 AVOIDED = re.compile(
     r"(auditing|sweeping|fitting|repairing|training|exporting|fetching)\.|switch-model|fit-method"
@@ -116,9 +116,9 @@ def test_the_page_depends_on_nothing_but_its_workspace(host, files, seed):
             if after.draft.work != before.draft.work and event[0] not in ("undo", "redo"):
                 assert after.past[-1] == before.draft, event
             words = (visitor.sees(name) for name in visitor.on_show if name not in visitor.figures)
-            said = " ".join([refusal, *words])
-            found = OF_THE_COMMAND_LINE.search(said)
-            assert not found, (event, said[max(0, found.start() - 100) : found.end() + 50])
+            text = " ".join([refusal, *words])
+            found = OF_THE_COMMAND_LINE.search(text)
+            assert not found, (event, text[max(0, found.start() - 100) : found.end() + 50])
             if step % 8 == 7:
                 expect_the_same_from_a_new_server(visitor, new_page())
 
