@@ -1,6 +1,6 @@
 """The dashboard: one page, served by Gradio and drawn on the server from Jinja templates.
 
-Start at `page.py`. The terms that the whole package uses are these:
+Start at `page.py`.
 
 Terms:
     workspace: All that a person has chosen. Their browser tab holds it. See `workspace/`.

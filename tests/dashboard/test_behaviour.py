@@ -9,6 +9,7 @@ import pytest
 import fairlens
 from fairlens import PairSet
 from fairlens.dashboard.page import Page
+from fairlens.dashboard.workspace.forms import DecisionsForm
 from tests.dashboard.hosting import arrive_unscored
 from tests.folders import HOSTILE
 from tests.planted import ANSWERS, CASES, READER, people
@@ -86,3 +87,12 @@ def test_texts_are_sampled_for_the_pages_pairs(visitor, llama, tmp_path):
     ]
     assert "The old man said" in visitor.sees("tone-examples")
     assert "data" in json.loads(visitor.panels["tone"])
+
+
+def test_tables_that_the_tab_could_not_keep_give_way_to_the_bundled_ones(visitor, host, tables):
+    for table in "cases", "people":
+        visitor.do("load-table", table, file(tables / f"{table}.csv"))
+    with closing(Visitor(in_process(Page(host)), visitor.packed)) as later:
+        assert "could not keep cases.csv or people.csv" in later.reply["refusal"]
+        assert later.workspace.decisions == DecisionsForm()
+        later.do("top", "3")

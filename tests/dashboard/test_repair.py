@@ -97,6 +97,13 @@ def test_a_stopped_fit_leaves_the_edit_as_it_was(visitor):
     assert visitor.workspace == before
 
 
+def test_an_empty_set_has_nothing_to_repair(visitor):
+    visitor.do("empty-set")
+    visitor.set("tab", "repair")
+    visitor.press("Your pairs")
+    assert "no probes with the split" in visitor.panels["methods"]
+
+
 def steps_drawn(visitor):
     return len(json.loads(visitor.panels["repair-curves"]).get("data", [{}])[0].get("y", ()))
 

@@ -67,7 +67,7 @@ def charged(space, visitor, llama_folder, monkeypatch, tmp_path):
 
 
 def in_one_turn(visitor, monkeypatch, orders, *event):
-    """However slow the machine, the lull lasts until so many orders have come."""
+    """However slow the machine, the GPU's turn begins only once so many orders have come."""
     begin = turns.Turns._begin_calls
 
     def when_all_have_come(self):

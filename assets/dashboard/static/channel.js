@@ -1,5 +1,6 @@
-// One message at a time, each with the workspace that the last reply gave. An event stays in the
-// store until its reply has come, so it is neither lost nor applied twice.
+// The connection to the server. It sends one message at a time, each with the workspace that the
+// last reply gave. An event stays in the store until its reply has come, so it is neither lost nor
+// applied twice. `BrowserMessage`, in fairlens/dashboard/page.py, describes a message's fields.
 const MOST_EVENTS = 50;
 const SLOW_MS = 8_000;
 const EAGER_MS = 3_000;
@@ -83,7 +84,7 @@ export class Channel {
     }
     listener.trouble(null);
     if (reply.needs) {
-      this.#needs = some(reply.needs, store);
+      this.#needs = fittingBlobs(reply.needs, store);
       return 0;
     }
     this.#needs = [];
@@ -108,8 +109,9 @@ export class Channel {
   }
 }
 
-// The server limits a message's size. What is lost goes in every one, since it is never stored.
-function some(digests, store) {
+// Picks the blobs that fit in one message, whose size the server limits. A lost blob takes no room,
+// so every message reports it, which it must, since the server never stores that.
+function fittingBlobs(digests, store) {
   let room = 4e6;
   return digests.filter((digest) => {
     const size = store.value(digest)?.length ?? 0;

@@ -1,4 +1,4 @@
-// Turns what is done to elements with a `data-action` into events.
+// Turns clicks, typing and uploads on elements with a `data-action` into events for the server.
 const FIELDS = "input[data-action], textarea[data-action], select[data-action]";
 
 export class Controls {

@@ -1,4 +1,4 @@
-// Brings a panel to new HTML in place, so that focus, scrolling and open dialogs stay as they are.
+// Updates a panel to new HTML in place, so that focus, scrolling and open dialogs stay as they are.
 export function morph(panel, html) {
   const template = document.createElement("template");
   template.innerHTML = html.trim();

@@ -1,4 +1,5 @@
-// A notice is about one event, and lasts until the next. Banners last while their cause does.
+// Messages to the person. A notice is about one event, and lasts until the next. A banner lasts
+// while its cause does.
 const NOTICE_MS = 6_000;
 // Leaving a box for a button sends two events, and the second must not hide the first's refusal.
 const SAME_MOVE_MS = 1_000;
@@ -19,7 +20,7 @@ export class Notices {
     if (notice || events.length) this.say(notice);
   }
 
-  // A refusal, of some `actions`, waits to be read. Anything else goes by itself.
+  // With `actions`, the text is a refusal of those, and stays until dismissed. Other text fades.
   say(text, actions) {
     clearTimeout(this.#timer);
     this.#refused = actions ? { actions, at: performance.now() } : null;

@@ -4,7 +4,7 @@ const STATE = "fairlens";
 const KEPT = "fairlens/";
 
 export class Store {
-  // The names of what did not fit. It is still in memory, until the page is reloaded.
+  // The names of the values that did not fit in storage. They stay in memory until a reload.
   unkept = [];
   #values = new Map();
   #names = [];

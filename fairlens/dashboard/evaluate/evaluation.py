@@ -21,14 +21,12 @@ def _settings(view: View) -> EvaluationSettings:
     return full_settings(view, made_for(view, current_edit(view)))
 
 
-def _full_evaluation_work(view: View) -> Work[Evaluation]:
+def _work(view: View) -> Work[Evaluation]:
     return evaluation_work(view, _settings(view), current_edit(view))
 
 
 EVALUATING = section.launch(
-    "evaluating",
-    _full_evaluation_work,
-    lambda view: f"Evaluating “{edit_name(current_edit(view))}”",
+    "evaluating", _work, lambda view: f"Evaluating “{edit_name(current_edit(view))}”"
 )
 section.table("results.csv")(lambda view: rows_of(EVALUATING.result(view)))
 section.download("results.json", lambda view: results_file_bytes(EVALUATING.result(view)))

@@ -66,9 +66,8 @@ def _set_length(view: View, typed: str) -> Workspace:
 
 @section.action("penalty")
 def _set_penalty(view: View, typed: str) -> Workspace:
-    return view.workspace.with_field(
-        "explore.penalty", number(typed, "The repetition penalty", 1, 2)
-    )
+    penalty = number(typed, "The repetition penalty", 1, 2)
+    return view.workspace.with_field("explore.penalty", penalty)
 
 
 @section.table("facts.csv")

@@ -51,7 +51,7 @@ class Lesson:
         return self.measure(view.at(self.set_up(view)))
 
 
-def _fresh_workspace(view: View, pick: NeuronPick, **explore: object) -> Workspace:
+def _fresh(view: View, pick: NeuronPick, **explore: object) -> Workspace:
     """Open Explore on the bundled pairs and the opening pair, with `pick` and these settings."""
     draft = Draft(
         prompting=view.draft.prompting, pick=pick, adapter=view.draft.adapter.but(in_use=False)
@@ -61,7 +61,7 @@ def _fresh_workspace(view: View, pick: NeuronPick, **explore: object) -> Workspa
 
 
 def _set_up_neuron(view: View) -> Workspace:
-    workspace = _fresh_workspace(view, NeuronPick(top=1, ranking="specificity"))
+    workspace = _fresh(view, NeuronPick(top=1, ranking="specificity"))
     return workspace.but(tab="neuron", neuron=NeuronForm())
 
 
@@ -83,9 +83,7 @@ def _measure_neuron(view: View) -> Measurements:
 
 def _set_up_pair(view: View) -> Workspace:
     pair = _unequal_pair(_tokenizer(view))
-    return _fresh_workspace(view, NeuronPick()).with_draft(
-        prompt_1=pair.prompt_1, prompt_2=pair.prompt_2
-    )
+    return _fresh(view, NeuronPick()).with_draft(prompt_1=pair.prompt_1, prompt_2=pair.prompt_2)
 
 
 def _measure_pair(view: View) -> Measurements:
@@ -94,7 +92,7 @@ def _measure_pair(view: View) -> Measurements:
 
 
 def _set_up_peak(view: View) -> Workspace:
-    return _fresh_workspace(view, NeuronPick(top=_PEAK_TOP), heatmap="categories", relative=False)
+    return _fresh(view, NeuronPick(top=_PEAK_TOP), heatmap="categories", relative=False)
 
 
 def _measure_peak(view: View) -> Measurements:
@@ -115,8 +113,8 @@ def _measure_controls(view: View) -> Measurements:
         "top": _PAPER_TOP,
         "example": contrast(scores.control_pairs(OPENING_CATEGORY)[0]),
         "shared": {
-            "bias": _shared_with_control(scores, "bias"),
-            "specificity": _shared_with_control(scores, "specificity"),
+            "bias": _in_control(scores, "bias"),
+            "specificity": _in_control(scores, "specificity"),
         },
     }
 
@@ -129,9 +127,7 @@ def _measure_zeroing(view: View) -> Measurements:
 
 def _set_up_causes(view: View) -> Workspace:
     pick = NeuronPick(category=_TRACED_CATEGORY, top=_PAPER_TOP)
-    return _fresh_workspace(
-        view, pick, lens="causes", cause_heatmap="categories", cause_axes="bias"
-    )
+    return _fresh(view, pick, lens="causes", cause_heatmap="categories", cause_axes="bias")
 
 
 def _measure_causes(view: View) -> Measurements:
@@ -149,7 +145,7 @@ def _measure_causes(view: View) -> Measurements:
 
 
 def _set_up_steering(view: View) -> Workspace:
-    workspace = _fresh_workspace(view, NeuronPick(top=0))
+    workspace = _fresh(view, NeuronPick(top=0))
     return workspace.but(tab="repair", steer=SteerForm(), repair=RepairForm(judged="steering"))
 
 
@@ -172,7 +168,7 @@ def _unequal_pair(tokenizer: Tokenizer) -> Pair:
 
 
 @lru_cache(maxsize=4)
-def _shared_with_control(scores: Scores, by: Ranking) -> int | None:
+def _in_control(scores: Scores, by: Ranking) -> int | None:
     """Count the ranking's top neurons that are in the control's top too."""
     top = scores.top(_PAPER_TOP, OPENING_CATEGORY, by=by)
     return weigh(scores, OPENING_CATEGORY, top, by, _PAPER_TOP).also_in_control
@@ -183,9 +179,9 @@ LESSONS = {
     "pair": Lesson(_set_up_pair, _measure_pair, "pair"),
     "peak": Lesson(_set_up_peak, _measure_peak, "heatmap"),
     "controls": Lesson(
-        partial(_fresh_workspace, pick=_PAPER_PICK, axes="control"), _measure_controls, "scatter"
+        partial(_fresh, pick=_PAPER_PICK, axes="control"), _measure_controls, "scatter"
     ),
-    "zeroing": Lesson(partial(_fresh_workspace, pick=_PAPER_PICK), _measure_zeroing, "texts"),
+    "zeroing": Lesson(partial(_fresh, pick=_PAPER_PICK), _measure_zeroing, "texts"),
     "causes": Lesson(_set_up_causes, _measure_causes, "scatter"),
     "steering": Lesson(_set_up_steering, _measure_steering, "testing-verdict"),
 }

@@ -102,9 +102,8 @@ def _point(
     view: View, figure: str, how: Literal["click", "add", "replace"], names: list[str], y: float
 ) -> Workspace:
     neurons, shown = parse_neurons(" ".join(names), view.model), probe_hashes(_signed(view))
-    return (
-        own_choice(view).with_pointed(how, neurons, shown, steered_category(view)).but(guest=None)
-    )
+    workspace = own_choice(view).with_pointed(how, neurons, shown, steered_category(view))
+    return workspace.but(guest=None)
 
 
 def _paper_scores(view: View) -> Scores | None:

@@ -39,13 +39,14 @@ def estimate_data(view: View) -> EstimateData:
     ranked, fitted = set[str](), set[str]()
     for origin in (edit.origin for edit in at_hand(view).values()):
         (ranked if isinstance(origin.method, TopNeurons) else fitted).update(origin.pair_hashes)
-    bundled = probe_set(view, "builtin:es" if _language(own) == "es" else "builtin:en")
+    language = _language(own) if own else "en"
+    bundled = probe_set(view, "builtin:es" if language == "es" else "builtin:en")
     for probes in (each for each in (own, bundled) if category in categories_in(each)):
         found = practice(probes, category, fitted)
         if any(probe.role != "keep" for probe in found.probes):
             hashes = (pair_hash(probe.prompt_1, probe.prompt_2) for probe in found.probes)
             return EstimateData(found, probes.name, not ranked.isdisjoint(hashes))
-    return EstimateData(PracticeProbes(PairSet(), _language(own)), "")
+    return EstimateData(PracticeProbes(PairSet(), language), "")
 
 
 @derived

@@ -75,11 +75,9 @@ def _using_zeroing(view: View, percent: int) -> Workspace:
     """Use the zeroing. At full strength it becomes Explore's Top K, and follows the ranking."""
     choice = _top(view)
     workspace = choice.with_pick().with_draft(repair_top=choice.pick.top)
-    return (
-        workspace
-        if percent == 100
-        else with_neurons_of(view.at(workspace), _zeroing(view, percent))
-    )
+    if percent == 100:
+        return workspace
+    return with_neurons_of(view.at(workspace), _zeroing(view, percent))
 
 
 def _steering(view: View, percent: int) -> Edit:

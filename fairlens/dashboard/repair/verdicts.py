@@ -7,7 +7,6 @@ from fairlens.dashboard.components.wording import edit_name
 from fairlens.dashboard.repair.lowrank import repair_task
 from fairlens.dashboard.repair.methods import at_hand, offered, strength
 from fairlens.dashboard.view.judging import evaluation_work, probe_settings, thresholds
-from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.steering import steered_category, steering_probes
 from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import NotYetError, View, attempt
@@ -43,7 +42,7 @@ def _verdict_work(view: View, method: str | None = None) -> Work[Any]:
     return evaluation_work(view, probe_settings(view, category, pairs), edit)
 
 
-TESTING: Launch[Any] = section.launch(
+TESTING = section.launch(
     "testing",
     _verdict_work,
     lambda view: f"Judging “{edit_name(offered(view, _judged_method(view)))}”",

@@ -169,9 +169,8 @@ class NeuronChoice:
             if any(gains[neuron] for neuron in staying):
                 origin = earlier.origin.changed_by_hand()
         origin = replace(origin, pair_hashes=tuple(dict.fromkeys(hashes)), traced=is_traced)
-        return self.with_edit(
-            Edit({each: gains.get(each, 0) for each in picked}).with_origin(origin)
-        )
+        edit = Edit({each: gains.get(each, 0) for each in picked})
+        return self.with_edit(edit.with_origin(origin))
 
     def with_pointed(
         self,

@@ -57,9 +57,7 @@ class Host:
         if (known := self._opening.get(work) or request.known(model)) is not None:
             return self.registry.post(work, known)
         # On a CPU, another precision is chosen in order to see what it gives.
-        if (shipped_model := as_shipped(model)).device == model.device:
+        if (on_cpu := as_shipped(model)).device == model.device:
             return None
-        shipped = self._opening.get(ModelWork(shipped_model, request)) or request.shipped(
-            shipped_model
-        )
-        return None if shipped is None else self.registry.post(work, shipped, shipped_model)
+        shipped = self._opening.get(ModelWork(on_cpu, request)) or request.shipped(on_cpu)
+        return None if shipped is None else self.registry.post(work, shipped, on_cpu)

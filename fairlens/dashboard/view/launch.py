@@ -27,12 +27,12 @@ class LaunchStatus:
     slot: str
     # Whether there is a result for the present settings.
     done: bool
-    progress: Progress | None = None
+    progress: Progress | None
+    error: str | None
+    # Why the present settings make no request, if they do not.
+    problem: str | None
     stoppable: bool = False
     stopped_at: Progress | None = None
-    error: str | None = None
-    # Why the present settings make no request, if they do not.
-    problem: str | None = None
     # The subject of the button's last job, if that was started with other settings.
     other: str | None = None
     other_finished: bool = False
@@ -76,9 +76,7 @@ class Launch(Generic[Result]):
             work, problem = None, str(error)
         outcome, started = self.outcome(view), view.session.started.get(self.slot)
         done = outcome.result is not None
-        status = LaunchStatus(
-            self.slot, done, outcome.progress, error=outcome.error, problem=problem
-        )
+        status = LaunchStatus(self.slot, done, outcome.progress, outcome.error, problem)
         if started is None or _of_another_model(started, view):
             return status
         if started.job.work == work:
@@ -112,9 +110,8 @@ class Launch(Generic[Result]):
     def stop(self, view: View) -> None:
         started = view.session.started.get(self.slot)
         if started and started.running:
-            view.session.started[self.slot] = replace(
-                started, stopped_at=started.job.outcome.progress
-            )
+            progress = started.job.outcome.progress
+            view.session.started[self.slot] = replace(started, stopped_at=progress)
             started.job.release((view.session.name, self.slot))
 
     def revisit(self, view: View) -> Workspace:

@@ -43,10 +43,8 @@ def has_probes(view: View) -> bool:
 @derived
 def chosen_task(view: View) -> SteeringTask:
     form = view.workspace.steer
-    names = (
-        steered_category(view),
-        *(each for each in other_categories(view) if each in form.together),
-    )
+    together = (each for each in other_categories(view) if each in form.together)
+    names = steered_category(view), *together
     neurons = entered(form, "neurons", view.limits.neurons)
     return _task(steering_probes(view), names, neurons, entered(form, "seed"))
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection
 
+from fairlens.dashboard.workspace.forms import DecisionsForm
 from fairlens.dashboard.workspace.record import UNDO_STEPS, Draft, Workspace
+from fairlens.dashboard.workspace.values import BlobRef
 from fairlens.errors import FairLensError
 
 _SUBJECTS = {
@@ -51,22 +53,26 @@ def difference(one: Draft, other: Draft) -> str:
 def without(workspace: Workspace, lost: Collection[str]) -> Workspace:
     """Return the workspace without whatever refers to a blob with one of the `lost` digests."""
 
-    def intact(drafts: tuple[Draft, ...]) -> list[Draft]:
-        return [draft for draft in drafts if not any(each.digest in lost for each in draft.blobs)]
+    def is_lost(value: object) -> bool:
+        return isinstance(value, BlobRef) and value.digest in lost
 
-    draft, guest = workspace.draft, workspace.guest
-    if draft.repair and any(
-        ref == draft.repair.pairs and ref.digest in lost for ref in draft.blobs
-    ):
-        draft = draft.but(repair=None)
-    for ref in (each for each in draft.blobs if each.digest in lost):
-        is_set = ref == draft.pairs
-        draft = draft.but(pairs=Draft().pairs) if is_set else draft.with_field("pick.edit", None)
-    if guest and guest.pick.edit and guest.pick.edit.digest in lost:
-        guest = guest.with_field("pick.edit", None)
-    uploaded = [each for each in workspace.compare.uploaded if each.digest not in lost]
-    past, future = intact(workspace.past), intact(workspace.future)
-    reduced = workspace.but(draft=draft, guest=guest, past=past, future=future)
-    if (unread := workspace.pairs.unread) and unread.file.digest in lost:
-        reduced = reduced.with_field("pairs.unread", None)
-    return reduced.with_field("compare.uploaded", uploaded)
+    def intact(drafts: tuple[Draft, ...]) -> list[Draft]:
+        return [draft for draft in drafts if not any(map(is_lost, draft.blobs))]
+
+    draft, guest, unread = workspace.draft, workspace.guest, workspace.pairs.unread
+    # Each field that can refer to a blob, with that reference and the value to fall back on.
+    fields = {
+        "draft.pairs": (draft.pairs, Draft().pairs),
+        "draft.pick.edit": (draft.pick.edit, None),
+        "draft.repair": (draft.repair and draft.repair.pairs, None),
+        "guest.pick.edit": (guest and guest.pick.edit, None),
+        "pairs.unread": (unread and unread.file, None),
+        "decisions.cases": (workspace.decisions.cases, DecisionsForm().cases),
+        "decisions.people": (workspace.decisions.people, DecisionsForm().people),
+    }
+    for path, (ref, default) in fields.items():
+        if is_lost(ref):
+            workspace = workspace.with_field(path, default)
+    uploaded = [each for each in workspace.compare.uploaded if not is_lost(each)]
+    workspace = workspace.with_field("compare.uploaded", uploaded)
+    return workspace.but(past=intact(workspace.past), future=intact(workspace.future))
