@@ -10,6 +10,12 @@ def visit(page, address):
     return settle(page)
 
 
+def without_figures(page):
+    """Keep Plotly from a page with an empty cache, where it takes seconds to load."""
+    page.route("**/plotly.min.js", lambda route: route.abort())
+    return page
+
+
 def settle(page):
     """Wait until every event has been answered, and no work is left."""
     expect(page.locator("#fairlens")).to_have_attribute("aria-busy", "false")
@@ -54,9 +60,9 @@ def upload_pairs(page, path):
     expect(page.locator("#pair-summary > .head h2")).to_have_text(path.name)
 
 
-def download(page, button, folder, sheet=None):
-    if sheet:
-        press(page, sheet)
+def download(page, button, folder, dialog=None):
+    if dialog:
+        press(page, dialog)
     with page.expect_download() as started:
         press(page, button)
     page.keyboard.press("Escape")

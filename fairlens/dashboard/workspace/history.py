@@ -2,7 +2,9 @@
 
 from collections.abc import Collection
 
+from fairlens.dashboard.workspace.forms import DecisionsForm
 from fairlens.dashboard.workspace.record import UNDO_STEPS, Draft, Workspace
+from fairlens.dashboard.workspace.values import BlobRef
 from fairlens.errors import FairLensError
 
 _SUBJECTS = {
@@ -14,12 +16,15 @@ _SUBJECTS = {
 
 
 def recorded(before: Workspace, after: Workspace, gesture: str = "") -> Workspace:
-    """`after`, with a step back to `before` if the pairs or the edit differ."""
+    """Return `after`, with a step of Undo back to `before` if the pairs or the edit differ.
+
+    Changes with the same `gesture`, such as the keys typed in one box, make a single step.
+    """
     moved = after.past != before.past or after.future != before.future
     if moved or after.draft.work == before.draft.work:
         return after
-    goes_on = gesture and gesture == before.gesture
-    past = before.past if goes_on else (*before.past, before.draft)[-UNDO_STEPS:]
+    same_gesture = gesture and gesture == before.gesture
+    past = before.past if same_gesture else (*before.past, before.draft)[-UNDO_STEPS:]
     return after.but(past=past, future=(), gesture=gesture)
 
 
@@ -40,28 +45,34 @@ def redone(workspace: Workspace) -> Workspace:
 
 
 def difference(one: Draft, other: Draft) -> str:
-    """Such as "the prompts and the edit"."""
+    """Name what differs between two drafts, such as "the prompts and the edit"."""
     changed = {name for name, value in one.work if value != getattr(other.work, name)}
     return " and ".join(name for name, fields in _SUBJECTS.items() if fields & changed) or "nothing"
 
 
 def without(workspace: Workspace, lost: Collection[str]) -> Workspace:
-    """The workspace without whatever names one of the `lost` digests."""
+    """Return the workspace without whatever refers to a blob with one of the `lost` digests."""
 
-    def whole(drafts: tuple[Draft, ...]) -> list[Draft]:
-        return [draft for draft in drafts if not any(each.digest in lost for each in draft.kept)]
+    def is_lost(value: object) -> bool:
+        return isinstance(value, BlobRef) and value.digest in lost
 
-    draft, guest = workspace.draft, workspace.guest
-    if draft.repair and any(k == draft.repair.pairs and k.digest in lost for k in draft.kept):
-        draft = draft.but(repair=None)
-    for kept in (each for each in draft.kept if each.digest in lost):
-        is_set = kept == draft.pairs
-        draft = draft.but(pairs=Draft().pairs) if is_set else draft.setting("pick.edit", None)
-    if guest and guest.pick.edit and guest.pick.edit.digest in lost:
-        guest = guest.setting("pick.edit", None)
-    uploaded = [each for each in workspace.compare.uploaded if each.digest not in lost]
-    past, future = whole(workspace.past), whole(workspace.future)
-    left = workspace.but(draft=draft, guest=guest, past=past, future=future)
-    if (unread := workspace.pairs.unread) and unread.file.digest in lost:
-        left = left.setting("pairs.unread", None)
-    return left.setting("compare.uploaded", uploaded)
+    def intact(drafts: tuple[Draft, ...]) -> list[Draft]:
+        return [draft for draft in drafts if not any(map(is_lost, draft.blobs))]
+
+    draft, guest, unread = workspace.draft, workspace.guest, workspace.pairs.unread
+    # Each field that can refer to a blob, with that reference and the value to fall back on.
+    fields = {
+        "draft.pairs": (draft.pairs, Draft().pairs),
+        "draft.pick.edit": (draft.pick.edit, None),
+        "draft.repair": (draft.repair and draft.repair.pairs, None),
+        "guest.pick.edit": (guest and guest.pick.edit, None),
+        "pairs.unread": (unread and unread.file, None),
+        "decisions.cases": (workspace.decisions.cases, DecisionsForm().cases),
+        "decisions.people": (workspace.decisions.people, DecisionsForm().people),
+    }
+    for path, (ref, default) in fields.items():
+        if is_lost(ref):
+            workspace = workspace.with_field(path, default)
+    uploaded = [each for each in workspace.compare.uploaded if not is_lost(each)]
+    workspace = workspace.with_field("compare.uploaded", uploaded)
+    return workspace.but(past=intact(workspace.past), future=intact(workspace.future))
