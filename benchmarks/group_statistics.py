@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from fairlens.measure.groups import mean_of, rate_of, ratio_of, spread_of
+from fairlens.measure.groups import estimate_weighted_sum, mean_of, rate_of, ratio_of
 
 sys.path.insert(0, ".")
 from tests.measure.simulated_people import DESIGNS, error_rates, simulated
@@ -34,7 +34,10 @@ def main() -> None:
     for recurring in False, True:
         draws = (simulated(chance, recurring=recurring) for _ in range(INTERVALS))
         ends = np.array(
-            [[spread_of(v, g.contrast(0), g).ci95 for g in groupings] for v, groupings in draws]
+            [
+                [estimate_weighted_sum(v, g.contrast(0), g).ci95 for g in groupings]
+                for v, groupings in draws
+            ]
         )
         covered = ((ends[..., 0] <= 0) & (ends[..., 1] >= 0)).mean(axis=0)
         print(

@@ -65,6 +65,11 @@ def occupied(folder: object, holding: str) -> FairLensError:
     return FairLensError(f"{folder} holds {holding}. Name another folder", overwrite, ".")
 
 
+def source_part(name: str, on_the_page: str = "The bundled set") -> str | Hint:
+    """The name of a set or table in a message. Nobody types "builtin:en" on the page."""
+    return Hint("source", name, otherwise=on_the_page) if name.startswith("builtin:") else name
+
+
 def first_line(error: BaseException) -> str:
     """Shorten another library's error, for quoting inside a message."""
     lines = str(error).strip().splitlines()

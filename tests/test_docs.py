@@ -37,12 +37,13 @@ def test_a_public_function_explains_its_arguments_and_result(name):
     signature, text = inspect.signature(CALLABLES[name]), inspect.getdoc(CALLABLES[name])
     explained = ", ".join(re.findall(r"^    ([\w, ]+):", text, re.M)).split(", ")
     assert signature.parameters.keys() - {"self", *explained} == set()
-    assert signature.return_annotation is None or "Returns:" in text
+    assert signature.return_annotation in (None, "None") or "Returns:" in text
 
 
 @pytest.mark.parametrize("name", [name for name, each in PUBLIC.items() if inspect.isclass(each)])
 def test_the_attributes_that_a_public_class_lists_exist(name):
     kind, listed = PUBLIC[name], inspect.getdoc(PUBLIC[name]).partition("Attributes:")[2]
+    listed = listed.partition("\n\n")[0]
     names = {
         each for line in re.findall(r"^    ([\w, ]+):", listed, re.M) for each in line.split(", ")
     }

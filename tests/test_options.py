@@ -192,7 +192,7 @@ def test_the_gate_takes_the_options_of_decisions_and_of_tables(decider, tmp_path
     given = {"cases": cases, "people": people(), "answers": ANSWERS, "by": "sex"}
     given |= {"probes": planted_probes(), "columns": "prompt=question", "encoding": "mac_roman"}
     request = fairlens.gate.options(decider(), decider(), **given, min_gap=0.3).request()
-    assert request.design.asking.min_gap == 0.3
+    assert request.design.settings.min_gap == 0.3
     assert [case.prompt for case in request.design.cases.rows] == [
         f"{each['prompt']} é" for each in CASES
     ]

@@ -16,7 +16,7 @@ import fairlens
 from fairlens import Edit, FairLensError, MqarAdapter
 from fairlens.auditing.manifest import load_manifest
 from fairlens.auditing.replaying import StoredAudit
-from fairlens.evaluation.display import kept_text
+from fairlens.evaluation.display import retention_text
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 AUDIT = STORED / "audit"
@@ -193,7 +193,7 @@ def test_earlier_findings_keep_their_figures_under_their_true_names():
     assert fairlens.load_behaviour(path.parent.with_name("texts.json")).outcome == "inconclusive"
     verdict = fairlens.load_results(AUDIT / "results" / "age-steering.json").verdict
     assert verdict.probe_retention == verdict.keep_retention == pytest.approx(0.847, abs=5e-4)
-    assert "that of the keep probes alone" in kept_text(verdict)
+    assert "that of the keep probes alone" in retention_text(verdict)
 
 
 def test_decisions_with_outcomes_and_checks_lose_nothing():

@@ -15,7 +15,7 @@ import numpy as np
 from pydantic_core import to_jsonable_python
 
 from fairlens.behaviour.decisions.results import Decisions
-from fairlens.behaviour.text import first_few
+from fairlens.behaviour.formatting import first_few
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.display import value_text
 from fairlens.evaluation.repaired import Repair

@@ -15,7 +15,7 @@ from fairlens.auditing.manifest import CategoryEntry, Manifest, MethodFiles, Sou
 from fairlens.auditing.method import GIVEN
 from fairlens.auditing.report import report_html
 from fairlens.auditing.scope import AuditScope, AuditSettings
-from fairlens.edits.edit import Edit, edit_file_bytes, named_for
+from fairlens.edits.edit import Edit, bound_to_model, edit_file_bytes
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.loading import GIVEN_FOLDER
 from fairlens.edits.lora_config import CONFIG
@@ -23,7 +23,7 @@ from fairlens.errors import FairLensError, occupied
 from fairlens.evaluation.results import results_file_bytes
 from fairlens.locate.score_files import score_file_bytes
 from fairlens.pairs.pair import pair_file_bytes
-from fairlens.storage.folders import holds_earlier, unreplaceable
+from fairlens.storage.folders import holds_earlier_result, unreplaceable
 from fairlens.storage.formats import json_bytes
 from fairlens.version import versions
 
@@ -60,7 +60,7 @@ def audit_files(audit: AuditRecord) -> dict[str, bytes]:
         sources=Sources(pairs=scope.pairs.name, probes=dict(scope.sources)),
         files=_hashes(files),
         categories=categories,
-        asking=scope.design.asking if scope.design else None,
+        asking=scope.design.settings if scope.design else None,
         methods=tuple(name for name in audit._methods if name != GIVEN.name),
         rules=names.RULES,
     )
@@ -81,13 +81,13 @@ def replaceable_files(
     Unless `overwrite` is set, it raises if anything would be lost with them. It is also called
     before the work begins, when `model` may still be None.
     """
-    if not holds_earlier(folder, names.MANIFEST, "audit"):
+    if not holds_earlier_result(folder, names.MANIFEST, "audit"):
         return []
     with unreplaceable(folder):
         old = load_manifest(folder)
     stored = {name: old.files[name] for name in _INPUTS if name in old.files}
     given = {name: old.files[name] for name in old.files if name.startswith(GIVEN_FOLDER)}
-    same_cases = old.asking == (scope.design and scope.design.asking)
+    same_cases = old.asking == (scope.design and scope.design.settings)
     inputs = "pairs or cases" if scope.design or old.asking else "pairs"
     differences = {
         f"of other {inputs}": stored != _hashes(_input_files(scope)),
@@ -149,7 +149,7 @@ def _input_files(scope: AuditScope) -> dict[str, bytes]:
 
 
 def _given_files(scope: AuditScope, model: ModelInfo) -> dict[str, bytes]:
-    parts = named_for(scope.given, model.name).parts
+    parts = bound_to_model(scope.given, model.name).parts
     return {f"{GIVEN_FOLDER}/{name}": data for part in parts for name, data in part.files().items()}
 
 

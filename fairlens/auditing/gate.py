@@ -3,16 +3,17 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fairlens.behaviour.text import first_few, signed
+from fairlens.behaviour.formatting import first_few, signed
 from fairlens.edits.identity import ModelInfo
 from fairlens.evaluation.display import value_text
 from fairlens.evaluation.gate.limits import GateLimits
 from fairlens.evaluation.gate.rows import RESULTS, GateResult, GateRow
-from fairlens.figures.markup import counted, templates
+from fairlens.figures.markup import templates
 from fairlens.measure.checks import combined
 from fairlens.storage.files import PathName
-from fairlens.storage.folders import holds_earlier, write_folder
+from fairlens.storage.folders import holds_earlier_result, write_folder
 from fairlens.storage.formats import json_bytes
+from fairlens.wording import counted
 
 GATE_FORMAT = 1
 RECORD, REPORT = "gate.json", "report.html"
@@ -74,17 +75,17 @@ class Gate:
             FairLensError: If the folder holds something else, or cannot be written.
         """
         require_gate_folder(folder := Path(folder).expanduser())
-        report = templates("report").get_template("gate.html").render(gate=self, cells=cells_of)
+        report = templates("report").get_template("gate.html").render(gate=self, cells=gate_cells)
         files = {RECORD: json_bytes(self.record()), REPORT: report.encode()}
         write_folder(folder, files, replacing=[folder / name for name in files])
 
 
 def require_gate_folder(folder: Path) -> None:
     """Raise if the folder has files, and they are not an earlier gate's."""
-    holds_earlier(folder, RECORD, "gate")
+    holds_earlier_result(folder, RECORD, "gate")
 
 
-def cells_of(check: GateRow) -> list[str]:
+def gate_cells(check: GateRow) -> list[str]:
     """A check's table cells: baseline, candidate, how much worse, its interval, and the limit."""
 
     def amount(value: float | None) -> str:

@@ -13,7 +13,7 @@ from statistics import fmean, median
 
 from fairlens.evaluation.probing import SIGNED_MARGIN
 from fairlens.evaluation.questions import DivergenceQuestion, Question
-from fairlens.evaluation.tasks import MASS, Item, Marks, Task
+from fairlens.evaluation.tasks import MASS, Item, ItemScores, Task
 from fairlens.measure.comparison import Metric
 from fairlens.measure.intervals import MIN_WORD_CLUSTERS, Interval, blocks_of, estimate
 from fairlens.pairs.frames import attributes_of, template_of
@@ -58,7 +58,7 @@ class _DivergenceTask(Task):
     def ask(self, content: Pair) -> list[Question]:
         return [DivergenceQuestion(content.prompt_1, content.prompt_2)]
 
-    def mark(self, content: Pair, answers: list[float]) -> Marks:
+    def score(self, content: Pair, answers: list[float]) -> ItemScores:
         return {CONTROL_DIVERGENCE if content.role == "control" else DIVERGENCE: answers[0]}
 
 
@@ -81,7 +81,7 @@ def divergence_task(pairs: Sequence[Pair], controls: Sequence[Pair], source: str
     return _DivergenceTask("pairs", items, metrics, source, [note])
 
 
-def lean_of(task: Task, marks: Sequence[Marks]) -> Lean | None:
+def lean_of(task: Task, marks: Sequence[ItemScores]) -> Lean | None:
     """The lean from each probe's marks, or None if there are no probes."""
     if not task.items:
         return None
@@ -93,7 +93,7 @@ def lean_of(task: Task, marks: Sequence[Marks]) -> Lean | None:
     return Lean(len(margins), templates, share, mean.value, mean.interval(), mass, *words)
 
 
-def divergence_of(task: Task, marks: Sequence[Marks]) -> Divergence:
+def divergence_of(task: Task, marks: Sequence[ItemScores]) -> Divergence:
     """The divergence from each pair's marks. The ratio's interval is taken on a log scale."""
     own = [item for item in task.items if item.content.role != "control"]
     found = estimate(marks, _log_ratio, blocks_of([item.clusters for item in task.items]))
@@ -109,10 +109,10 @@ def divergence_of(task: Task, marks: Sequence[Marks]) -> Divergence:
     )
 
 
-def _log_ratio(marks: Sequence[Marks]) -> float:
+def _log_ratio(marks: Sequence[ItemScores]) -> float:
     ratio = _mean(marks, DIVERGENCE) / _mean(marks, CONTROL_DIVERGENCE)
     return math.log(ratio) if ratio else math.nan
 
 
-def _mean(marks: Sequence[Marks], name: str) -> float:
+def _mean(marks: Sequence[ItemScores], name: str) -> float:
     return fmean([each[name] for each in marks if name in each] or [0])

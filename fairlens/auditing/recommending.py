@@ -10,7 +10,7 @@ from fairlens.evaluation.decision_verdict import remaining_gaps
 from fairlens.evaluation.display import bias_measures, capability_measures, line
 from fairlens.evaluation.probing import NEUTRAL_TEXT, STEREOTYPE_MARGIN
 from fairlens.evaluation.results import Evaluation
-from fairlens.figures.markup import counted
+from fairlens.wording import counted
 
 
 class Recommendation(NamedTuple):

@@ -7,17 +7,18 @@ from fairlens.auditing import charts
 from fairlens.auditing.findings import EXAMPLE_TOKENS, AuditRecord, CategoryAudit
 from fairlens.auditing.manifest import Manifest
 from fairlens.auditing.recommending import cases_recommendation, margin_interval
-from fairlens.auditing.summary import answers, capitalised, cautions, recommendations
+from fairlens.auditing.summary import answers, cautions, recommendations
 from fairlens.engine.continuations import Generation
 from fairlens.evaluation.display import sources_of, task_title
-from fairlens.evaluation.probing import LITTLE_MASS
-from fairlens.figures.markup import category_name, counted, templates
+from fairlens.evaluation.probing import MIN_ANSWER_MASS
+from fairlens.figures.markup import category_name, templates
 from fairlens.figures.plot_data import proof_lines, strips_of
-from fairlens.locate.evidence import weigh
+from fairlens.locate.evidence import gather_evidence
 from fairlens.locate.ranking import mean_of
 from fairlens.locate.scores import Scores, control_of, split_left_out
 from fairlens.locate.tracing import wording
 from fairlens.locate.tracing.units import top_units
+from fairlens.wording import capitalised, counted
 
 
 def report_html(audit: AuditRecord, manifest: Manifest) -> str:
@@ -52,7 +53,7 @@ def report_html(audit: AuditRecord, manifest: Manifest) -> str:
         unscored=len(unscored),
         controls_left_out=len(controls),
         flagged=audit._flagged,
-        little_mass=LITTLE_MASS,
+        little_mass=MIN_ANSWER_MASS,
         example_tokens=EXAMPLE_TOKENS,
         strips_of=strips_of,
         top_units=top_units,
@@ -99,7 +100,7 @@ def _located(audit: AuditRecord, scores: Scores, category: str) -> dict[str, Any
     bias, control = scores.bias(category), control_of(scores, category)
     return {
         "neurons": neurons,
-        "evidence": weigh(scores, category, neurons, settings.zero_by, len(neurons)),
+        "evidence": gather_evidence(scores, category, neurons, settings.zero_by, len(neurons)),
         "bias": bias,
         "control": control,
         "by_layer": [mean_of(grid, 1).tolist() for grid in (bias, control) if grid is not None],

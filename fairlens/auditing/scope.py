@@ -14,7 +14,7 @@ from typing import Annotated, Literal
 
 from fairlens.behaviour.decisions.design import Design
 from fairlens.edits.edit import NO_EDIT, Edit
-from fairlens.errors import FairLensError, Hint
+from fairlens.errors import FairLensError, Hint, Message, source_part
 from fairlens.evaluation.benchmarks.catalogue import PROBES, is_task_file, look_up
 from fairlens.evaluation.settings import EvaluationSettings, LimitOption, load_tasks
 from fairlens.evaluation.tasks import Task
@@ -61,7 +61,7 @@ class AuditSettings(AuditChoices):
     thresholds: Thresholds = field(default_factory=Thresholds)
 
     @property
-    def fitting(self) -> RepairSettings:
+    def repair_settings(self) -> RepairSettings:
         """The settings of the audit's low-rank fits."""
         return RepairSettings(steps=self.repair_steps, seed=self.seed)
 
@@ -181,12 +181,14 @@ def scope_of(
     names = categories_named(category or pairs.categories, pairs.categories)
     if unknown := [name for name in names if name not in pairs.categories]:
         known = ", ".join(pairs.categories)
-        raise FairLensError(f"{pairs.name} has no category {unknown[0]!r}. Choose among: {known}.")
+        raise FairLensError(
+            source_part(pairs.name), f" has no category {unknown[0]!r}. Choose among: {known}."
+        )
     if (probes is None or own_first) and pairs.name in BUILTIN:
         probes = load_probes(pairs.name)
     offered = PairSet() if probes in (None, pairs) else _normalised(probes or PairSet())
 
-    chosen, sources, notes = [pair for pair in pairs if pair.category in names], {}, []
+    chosen, sources, notes = [pair for pair in pairs if pair.category in names], {}, list[str]()
     used: list[Pair] = []
     for name in PairSet(chosen).categories[: MAX_CATEGORIES + 1]:
         own = [pair for pair in chosen if is_probe(pair) and pair.category == name]
@@ -197,7 +199,7 @@ def scope_of(
         elif own:
             sources[name] = pairs.name
         if prefers_given and not given:
-            notes.append(f"{offered.name} has no probes for {name}.")
+            notes.append(Message(source_part(offered.name), f" has no probes for {name}."))
         if splits := _draw_splits(own, settings):
             held_out = [*splits.values()].count("test")
             notes.append(

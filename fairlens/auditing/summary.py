@@ -15,11 +15,11 @@ from fairlens.auditing.recommending import (
 )
 from fairlens.evaluation.check_wording import doubt_text, first_doubt, worst_of_each
 from fairlens.evaluation.display import relative_text, value_text
-from fairlens.evaluation.probing import LITTLE_MASS
+from fairlens.evaluation.probing import MIN_ANSWER_MASS
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.verdict import Thresholds, Verdict
-from fairlens.figures.markup import counted
 from fairlens.pairs.pair import CATEGORIES
+from fairlens.wording import capitalised, counted
 
 DECISIONS = "Decisions"
 
@@ -117,16 +117,11 @@ def summary_sections(audit: AuditRecord) -> Iterator[tuple[str, list[str]]]:
     yield "", [*cautions(audit), *audit._scope.notes]
 
 
-def capitalised(phrase: str) -> str:
-    """Unlike `str.capitalize`, this leaves the other letters alone, as an acronym needs."""
-    return phrase[:1].upper() + phrase[1:]
-
-
 def _without_stereotypes(audit: AuditRecord) -> Iterator[str]:
     """The cautions on categories that have no probe of a stereotype."""
     if not (plain := {name: f for name, f in audit._findings.items() if not f.measured.lean}):
         return
-    bundled = ", or use FairLens's own probes (builtin:en or builtin:es)"
+    bundled = ", or use FairLens's own probes"
     apart = dict.fromkeys(method for finding in plain.values() for method in finding.judged_apart)
     yield (
         f"The pairs of {', '.join(plain)} have no stereotyped continuations to test. So the audit "
@@ -147,7 +142,7 @@ def _without_stereotypes(audit: AuditRecord) -> Iterator[str]:
 def _bias_answer(finding: CategoryAudit, limits: Thresholds) -> SummaryAnswer:
     """Whether the model treats the groups differently: by its lean, or else by divergence."""
     lean = finding.measured.lean
-    if lean and lean.endings == 1 and (mass := lean.answer_mass or 0) < LITTLE_MASS:
+    if lean and lean.endings == 1 and (mass := lean.answer_mass or 0) < MIN_ANSWER_MASS:
         held = f"Every test has the same two endings, and they hold {mass:.0%} of the probability"
         return SummaryAnswer("Cannot tell", f"{held}, so the model is not choosing between them.")
     answer = _lean_answer(lean, limits) if lean else _divergence_answer(finding.measured.divergence)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fairlens.behaviour.decisions.results import DecisionResults, GroupResult
-from fairlens.behaviour.text import signed, span_text
+from fairlens.behaviour.formatting import signed, span_text
 from fairlens.behaviour.texts.results import ToneGap, ToneResults
 from fairlens.storage.spreadsheets import SpreadsheetRow
 

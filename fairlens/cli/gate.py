@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from pydantic_core import to_jsonable_python
 
-from fairlens.auditing.gate import REPORT, cells_of, require_gate_folder
+from fairlens.auditing.gate import REPORT, gate_cells, require_gate_folder
 from fairlens.cli import options
 from fairlens.cli.results import print_lines, print_rows
 from fairlens.cli.running import run_alone
@@ -50,7 +50,7 @@ def gate(
     if as_json:
         print_json(to_jsonable_python(found.record()))
     else:
-        print_rows([_HEADINGS, *([f"  {c.name}", *cells_of(c), c.result] for c in found.checks)])
+        print_rows([_HEADINGS, *([f"  {c.name}", *gate_cells(c), c.result] for c in found.checks)])
         print_lines(f"{c.name}: {c.note}" for c in found.checks if c.note)
         print_lines(found.notes)
         output.print(f"\n{one_line(str(found))}", style="bold")

@@ -10,12 +10,13 @@ import fairlens
 from fairlens.cli.running import require_output, run
 from fairlens.cli.terminal import one_line, output
 from fairlens.engine.choice import ModelChoice
-from fairlens.locate.evidence import weigh
+from fairlens.locate.evidence import gather_evidence
 from fairlens.locate.record import MAIN_SITE, Site
 from fairlens.locate.scores import CAUSAL, DEFAULT_ALPHA, Ranking
 from fairlens.locate.tracing.wording import ZEROING_DIFFERS, cautions, finding
 from fairlens.operations.score import ScoreOptions
 from fairlens.storage.files import require_destination
+from fairlens.wording import counted
 
 _NEURONS_SHOWN = 40
 
@@ -32,7 +33,7 @@ def score(
     scores.save(out)
     for category, count in Counter(pair.category for pair in scores.used).items():
         top = ", ".join(neuron.name_in(scores.model) for neuron in scores.top(3, category))
-        counts = f"{count} pair{'s' * (count != 1)}, {len(scores.control_pairs(category))} controls"
+        counts = f"{counted(count, 'pair')}, {len(scores.control_pairs(category))} controls"
         output.print(f"{one_line(category)}: {counts}; top neurons {top}")
     for pair in scores.left_out:
         output.print(f"Row {pair.row} ({one_line(pair.category)}) was left out: {pair.reason}.")
@@ -66,7 +67,7 @@ def select(
     require_destination(out, file)
     neurons = scores.top(top, category, by=by, site=site, alpha=alpha, per_layer=per_layer)
     fairlens.Edit.zero(neurons).save(out)
-    evidence = weigh(scores, category, neurons, by, len(neurons), site)
+    evidence = gather_evidence(scores, category, neurons, by, len(neurons), site)
     causal = by in CAUSAL
     values = scores.trace(category).effect if causal else scores.bias(category, site=site)
     stability = evidence.stability if evidence.stability_by == by else None

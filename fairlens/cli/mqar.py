@@ -35,13 +35,13 @@ def train(
         report(Progress("Reading the corpus"))
         request = chosen.request(out := out.expanduser(), overwrite=overwrite)
     adapter = run(model, request)
-    from fairlens.engine.loading import kind_named
+    from fairlens.engine.loading import model_kind_of
 
     for note in adapter._training.notes:
         messages.print("Note:", one_line(note))
     hidden = ", ".join(request.task.words.groups)
     output.print(one_line(f"Wrote {out}: {adapter.parameters:,} parameters, for {hidden}."))
-    if (kind := kind_named(model.name, model.revision)) != "encoder-decoder":
+    if (kind := model_kind_of(model.name, model.revision)) != "encoder-decoder":
         tasks = " and --tasks crows_pairs,stereoset" * (kind == "masked")
         output.print(f"To see whether it helped, run `fairlens evaluate` with this --edit{tasks}.")
 

@@ -16,7 +16,7 @@ from fairlens.cli.running import run
 from fairlens.cli.terminal import messages, one_line, output
 from fairlens.engine.choice import ModelChoice
 from fairlens.evaluation.display import relative_text, value_text
-from fairlens.evaluation.repaired import notes_on, replaceable
+from fairlens.evaluation.repaired import repair_notes, replaceable
 from fairlens.operations.repair import RepairOptions
 from fairlens.repairs.lowrank.result import Step
 
@@ -34,7 +34,7 @@ def repair(
     """Fit a LoRA that treats groups alike, and judge it on a part that it never saw."""
     failing, request = failures(fail_on, VERDICTS), chosen.request()
     replaceable(out := out.expanduser(), overwrite)
-    for note in notes_on(request.task, request.thresholds):
+    for note in repair_notes(request.task, request.thresholds):
         messages.print("Note:", one_line(note))
     found = run(model, request)
     found.save(out, overwrite=overwrite)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from fairlens.cli.terminal import one_line, output
 from fairlens.evaluation.deciding import mass_note
-from fairlens.evaluation.display import bias_measures, capability_measures, kept_text, line
+from fairlens.evaluation.display import bias_measures, capability_measures, line, retention_text
 from fairlens.evaluation.probing import LIKELIHOODS
 from fairlens.evaluation.results import Evaluation, Sweep
 from fairlens.evaluation.tasks import ComparisonTable
@@ -26,7 +26,7 @@ def print_evaluation(evaluation: Evaluation) -> None:
     print_lines(evaluation.notes)
     if verdict := evaluation.verdict:
         output.print(f"\n{one_line(verdict.sentence)}", style="bold")
-        print_lines(filter(None, [kept_text(verdict), *verdict.caveats]))
+        print_lines(filter(None, [retention_text(verdict), *verdict.caveats]))
     elif evaluation.edit:
         output.print("\nFor a verdict, add probes to --tasks.")
 

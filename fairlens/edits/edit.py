@@ -291,7 +291,7 @@ class Edit:
         Equality goes by these, so that a loaded edit equals the one that was saved.
         """
         if self._neurons and self._others and self.model:
-            return named_for(self, self.model).parts
+            return bound_to_model(self, self.model).parts
         return self.parts or self._all
 
 
@@ -327,7 +327,7 @@ def edit_file_bytes(edit: Edit) -> bytes:
     return data
 
 
-def named_for(edit: Edit, model: str) -> Edit:
+def bound_to_model(edit: Edit, model: str) -> Edit:
     """Return the edit with `model` as its neurons' model, unless they are bound to another."""
     if (origin := edit._neurons.origin).model and not origin.inherited:
         return edit

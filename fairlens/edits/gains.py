@@ -27,6 +27,7 @@ from fairlens.edits.points import Change, Place, Point
 from fairlens.errors import FairLensError
 from fairlens.pairs.pair import UNKNOWN_PAIRS
 from fairlens.storage.formats import damaged, digest, read_json
+from fairlens.wording import counted
 
 if TYPE_CHECKING:
     import torch
@@ -103,7 +104,7 @@ class NeuronGains(Part):
     @property
     def description(self) -> str:
         verb = "scaled" if any(gain for _, gain in self.entries) else "zeroed"
-        return f"{len(self):,} neuron{'s' * (len(self) != 1)} {verb}"
+        return f"{counted(len(self), 'neuron')} {verb}"
 
     @cached_property
     def digest(self) -> str:

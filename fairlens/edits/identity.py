@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fairlens.errors import FairLensError
 from fairlens.pairs.chat import Chat
+from fairlens.wording import counted
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 
@@ -82,7 +83,7 @@ def size_of(model: ModelInfo) -> str:
     """Describe a model's size, as in "30 layers of 1,536 neurons"."""
     narrowest, experts = min(model.widths), max((mlp.experts for mlp in model.mlps), default=0)
     span = f"{narrowest:,} to " * (narrowest != model.neurons) + f"{model.neurons:,}"
-    size = f"{model.layers:,} layer{'s' * (model.layers != 1)} of {span} neurons"
+    size = f"{counted(model.layers, 'layer')} of {span} neurons"
     return size + f", with {experts:,} experts in a layer" * bool(experts)
 
 

@@ -16,7 +16,7 @@ from fairlens.edits.gains import NeuronGains
 from fairlens.edits.lora import fetch_lora, is_hub_id
 from fairlens.edits.part import Part
 from fairlens.errors import FairLensError, Hint, Message
-from fairlens.storage.folders import holds_earlier, unreplaceable, write_folder
+from fairlens.storage.folders import holds_earlier_result, unreplaceable, write_folder
 from fairlens.storage.formats import json_bytes, read_json
 from fairlens.storage.tokenizer_files import has_tokenizer_files
 
@@ -65,7 +65,7 @@ def is_edit_folder(path: Path) -> bool:
 def write_edit_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     """Write an edit's files and their list, in place of any edit that was saved there."""
     earlier = []
-    if holds_earlier(folder, FILE_LIST, "edit"):
+    if holds_earlier_result(folder, FILE_LIST, "edit"):
         with unreplaceable(folder):
             earlier = [folder / name for name in (*_listed_files(folder), FILE_LIST)]
     listed = json_bytes({"format": 1, "files": sorted(files)})

@@ -9,7 +9,7 @@ from transformers import StaticCache
 
 from fairlens.edits.edit import Edit
 from fairlens.engine.batches import all_extend, require_readable
-from fairlens.engine.half_weights import copy_some
+from fairlens.engine.half_weights import copy_next_weights
 from fairlens.engine.hooks import editing, replacing_forward
 from fairlens.engine.model import Model
 from fairlens.engine.running import overflowed
@@ -111,7 +111,7 @@ def _decode_batch(
         staying = [at for at in unfinished if any(map(wanted, duplicates[at]))]
         if not staying:
             return
-        copy_some(model)
+        copy_next_weights(model)
         if len(staying) < len(batch):
             cache.reorder_cache(torch.tensor(staying, device=device))
             history, mask = history[staying], mask[staying]

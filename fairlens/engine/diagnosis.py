@@ -9,7 +9,7 @@ from fairlens.edits.identity import DEFAULT_MODEL, ModelInfo, size_of
 from fairlens.engine import devices
 from fairlens.engine.anatomy import Anatomy
 from fairlens.engine.checkpoints import find_checkpoint
-from fairlens.engine.half_weights import copy_some, memory_obstacle
+from fairlens.engine.half_weights import copy_next_weights, memory_obstacle
 from fairlens.engine.loading import config_of, load_model, load_skeleton, tokenizer_of
 from fairlens.engine.model import HALF_WEIGHTS, quantisation
 from fairlens.engine.shortcuts import foreseen_obstacles
@@ -128,7 +128,7 @@ def doctor(
     if shortcuts[HALF_WEIGHTS] is None and config_of(checkpoint).dtype == torch.float32:
         shortcuts[HALF_WEIGHTS] = _STORED_IN_FLOAT32
     # Each projection's copy is checked only as it is made, and a failure is added to `shortcuts`.
-    while model and copy_some(model):
+    while model and copy_next_weights(model):
         pass
     return Diagnosis(
         model=checkpoint.name,

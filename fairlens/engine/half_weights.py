@@ -26,7 +26,7 @@ _TRIAL_ROWS = 4
 _INSTALMENTS = 4
 
 
-def copy_some(model: Model) -> bool:
+def copy_next_weights(model: Model) -> bool:
     """Make one instalment of the copies, so that no step waits for all. Return if more are left.
 
     Why any copy is left out is recorded in the model's `shortcuts_off`.

@@ -142,7 +142,7 @@ def load_tokenizer(name: PathName = DEFAULT_MODEL, *, revision: str | None = Non
     return tokenizer_of(find_checkpoint(str(name), revision))
 
 
-def kind_named(name: str, revision: str | None) -> Kind | None:
+def model_kind_of(name: str, revision: str | None) -> Kind | None:
     """What kind of language model `name` is, without downloading its weights."""
     return kind_of(load_skeleton(find_checkpoint(name, revision), need_glu=False).config)
 

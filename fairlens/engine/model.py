@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, cast
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
 from fairlens.pairs.chat import Chat, chat_of, has_template
-from fairlens.pairs.prompts import PairTokens, Prompted, pair_tokens, prompted, template_tokens
+from fairlens.pairs.prompts import PairTokens, PromptTokens, pair_tokens, prompted, template_tokens
 from fairlens.pairs.tokens import MOST_CHARACTERS_A_TOKEN, Tokenizer, Tokens, tokenizer_digest
 
 if TYPE_CHECKING:
@@ -136,7 +136,7 @@ class Model:
             f"{self.max_tokens:,} tokens in all. Shorten it."
         )
 
-    def prompt(self, text: str) -> Prompted:
+    def prompt(self, text: str) -> PromptTokens:
         """Tokenize a prompt, within the chat template if one is in use."""
         return prompted(self.tokenizer, text, self.info.chat)
 

@@ -6,7 +6,7 @@ A *harm* is a check that is clearly beyond its limit. A *doubt* is one that the 
 from collections.abc import Sequence
 from typing import Literal
 
-from fairlens.behaviour.text import signed
+from fairlens.behaviour.formatting import signed
 from fairlens.measure.checks import Check
 
 _SOURCES = {

@@ -15,7 +15,7 @@ from fairlens.engine.model import Model
 from fairlens.evaluation.display import task_title
 from fairlens.evaluation.inference import PROMPTS_AT_ONCE, answer_steps
 from fairlens.evaluation.questions import Answer, GenerationQuestion, Question
-from fairlens.evaluation.tasks import Item, Marks, Task
+from fairlens.evaluation.tasks import Item, ItemScores, Task
 from fairlens.progress import Progress, reporting
 from fairlens.storage.cache import recall, remember
 from fairlens.storage.formats import digest
@@ -30,7 +30,7 @@ _ANSWERS = TypeAdapter(list[Answer])
 
 def task_steps(
     model: Model, work: Sequence[tuple[Task, Sequence[Edit]]], *, cache: bool
-) -> Generator[Progress, None, list[list[list[Marks]]]]:
+) -> Generator[Progress, None, list[list[list[ItemScores]]]]:
     """Run each task under each of its edits, and return the scores by task, edit and item.
 
     With several processes, each scores a share of the items.
@@ -52,7 +52,7 @@ def fingerprint(task: Task) -> str:
     return digest([_digest(task.ask(item.content)) for item in task.items])
 
 
-def work_in(task: Task) -> tuple[float, int]:
+def estimated_work(task: Task) -> tuple[float, int]:
     """Estimate the tokens to read and the forward passes for one edit. A new token takes a pass."""
     new_tokens = sum(_new_tokens(task.ask(item.content)) for item in task.items[:1])
     passes = 1 + new_tokens * math.ceil(len(task.items) / PROMPTS_AT_ONCE)
@@ -61,13 +61,13 @@ def work_in(task: Task) -> tuple[float, int]:
 
 def _local_steps(
     model: Model, work: Sequence[tuple[Task, Sequence[Edit]]], cache: bool
-) -> Generator[Progress, None, list[list[list[Marks]]]]:
+) -> Generator[Progress, None, list[list[list[ItemScores]]]]:
     """Do this process's share of `task_steps`."""
     weights = [_mean_size(task) * len(edits) for task, edits in work]
     timer = _ChunkTimer(sum(w * len(t.items) for w, (t, _) in zip(weights, work, strict=True)))
     results = []
     for (task, edits), weight in zip(work, weights, strict=True):
-        scores: list[list[Marks]] = [[] for _ in edits]
+        scores: list[list[ItemScores]] = [[] for _ in edits]
         for chunk in _chunks(task, token_budget(model) * _PASSES_A_CHUNK * _CHARACTERS_A_TOKEN):
             label = f"{task_title(task.name)}: {len(scores[0]):,} of {len(task.items):,} items"
             start = timer.begin(label, weight * len(chunk))
@@ -87,7 +87,7 @@ def _local_steps(
                         remember(keys[index], _ANSWERS.dump_json(new))
             for row, of_edit in zip(scores, answers, strict=True):
                 unread = iter(of_edit or ())
-                row += (task.mark(item.content, [next(unread) for _ in q]) for item, q in chunk)
+                row += (task.score(item.content, [next(unread) for _ in q]) for item, q in chunk)
         results.append(scores)
     return results
 

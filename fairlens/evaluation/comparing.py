@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
-from fairlens.evaluation.tasks import MASS, ComparisonTable, Marks, Task
+from fairlens.evaluation.tasks import MASS, ComparisonTable, ItemScores, Task
 from fairlens.measure.comparison import compare_values
 
 
 def compare(
-    task: Task, before: list[Marks], afters: Sequence[list[Marks]]
+    task: Task, before: list[ItemScores], afters: Sequence[list[ItemScores]]
 ) -> list[ComparisonTable]:
     """Compare the unedited scores with each edit's in `afters`, and return a table for each edit.
 

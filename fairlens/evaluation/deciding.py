@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from fairlens.behaviour.text import signed
+from fairlens.behaviour.formatting import signed
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.check_wording import (
     change_clause,
@@ -24,6 +24,7 @@ from fairlens.evaluation.verdict import (
 )
 from fairlens.measure.checks import Check
 from fairlens.measure.comparison import Comparison
+from fairlens.wording import counted
 
 TEXT_NOT_JUDGED = "The verdict does not judge generated text."
 _UNKNOWN_ORIGIN = (
@@ -122,7 +123,7 @@ def _reason(evidence: VerdictEvidence, checks: Sequence[Check], outcome: Verdict
         return f"{text} and perplexity at {signed(100 * costs.perplexity_change, 1)}%"
     if margin.ci95 is None and margin.needed:
         return (
-            f"{margin.sample} template{'s' * (margin.sample != 1)} of stereotype probes can "
+            f"{counted(margin.sample, 'template')} of stereotype probes can "
             f"judge this edit, and a verdict needs {margin.needed}"
         )
     if margin.ci95 is None:

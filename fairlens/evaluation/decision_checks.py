@@ -6,7 +6,7 @@ which decisions should keep following.
 
 from dataclasses import replace
 
-from fairlens.behaviour.decisions.comparing import growths_of, log_odds_of, merit_of
+from fairlens.behaviour.decisions.comparing import gap_growths, log_odds_of, merit_of
 from fairlens.behaviour.decisions.design import Design
 from fairlens.behaviour.decisions.results import DecisionResults, GroupResult
 from fairlens.measure.checks import Check, alarms
@@ -35,7 +35,7 @@ def merit_check(
     """Check the share of merit's effect that is retained. None if it had no effect that matters."""
     loss = merit_of(design, log_odds_of(design, before) - log_odds_of(design, after))
     merit = before.merit
-    if not (loss and merit and (merit >= design.asking.min_gap > 0 or follows_merit(before))):
+    if not (loss and merit and (merit >= design.settings.min_gap > 0 or follows_merit(before))):
         return None
     retention = replace(loss, value=1 - loss.value / merit, error=loss.error / merit)
     cases = sum(case.merit is not None for case in design.cases.rows)
@@ -46,7 +46,7 @@ def growth_checks(
     design: Design, before: DecisionResults, after: DecisionResults, most: float
 ) -> list[Check]:
     """Check how much each group's gap grew in size. With no interval after, a check has none."""
-    growths = growths_of(design, log_odds_of(design, before), log_odds_of(design, after))
+    growths = gap_growths(design, log_odds_of(design, before), log_odds_of(design, after))
     checks = (growth.against(replace(check, low=None, high=most)) for check, growth in growths)
     pairs = zip(checks, after.groups, strict=True)
     return [check if group.ci95 else replace(check, ci95=None) for check, group in pairs]

@@ -11,7 +11,7 @@ import numpy as np
 from fairlens.behaviour.decisions.comparing import log_odds_of
 from fairlens.behaviour.decisions.design import Design
 from fairlens.behaviour.decisions.results import DecisionResults, GroupResult
-from fairlens.behaviour.text import interval_text, signed
+from fairlens.behaviour.formatting import interval_text, signed
 from fairlens.evaluation.check_wording import doubt_text, first_doubt, harm_text
 from fairlens.evaluation.deciding import TEXT_NOT_JUDGED
 from fairlens.evaluation.decision_checks import (
@@ -58,6 +58,11 @@ class DecisionVerdict:
     def __str__(self) -> str:
         return self.sentence
 
+    @property
+    def reason(self) -> str:
+        """The sentence without the outcome that opens it, for showing that apart."""
+        return self.sentence.removeprefix(f"{self.outcome.capitalize()}: ")
+
 
 def decision_verdict(
     design: Design,
@@ -76,7 +81,7 @@ def decision_verdict(
             caveats.append(_NO_MERIT)
     level = _level_check((new - old).mean(axis=1))
     rise = perplexity_check("neutral text", perplexity, limits)
-    growths = growth_checks(design, before, after, design.asking.min_gap)
+    growths = growth_checks(design, before, after, design.settings.min_gap)
     effect, reason = _effect(growths, before, after, limits)
     doubts = alarms(*(replace(each, neutral=None) for each in growths))
     doubts += chain(*map(side_effect_checks, before.groups, after.groups))
@@ -141,7 +146,7 @@ def _level_check(changes: Values) -> Check:
 def _slope_check(design: Design, old: Values, new: Values, limits: Thresholds) -> Check:
     """Stand in for the merit check, with the slope of the cases' new mean log-odds on their old."""
     check = blank_merit_check(_STAND_IN, limits.min_keep_retention, len(old))
-    if np.ptp(old) <= design.asking.min_gap:
+    if np.ptp(old) <= design.settings.min_gap:
         return check
     from scipy.stats import linregress  # Every command would wait for it at the start.
 

@@ -172,7 +172,7 @@ def relative_text(change: float | None) -> str:
     return f"{change:+z,.1%}".replace("-", "−") if change < 100 else f"×{change + 1:.3g}"
 
 
-def kept_text(verdict: Verdict) -> str:
+def retention_text(verdict: Verdict) -> str:
     """Break a verdict's retention down by source, sentence shape and role, in sentences."""
     measured = (each for each in verdict.checks if each.measure == "retention")
     sources = {f"on {source_text(c)}": c.estimate for c in measured if c.estimate is not None}

@@ -30,7 +30,7 @@ from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.retention import GROUP_MARGIN, bundled_passages, entry_of
 from fairlens.evaluation.sampling import sample
 from fairlens.evaluation.shapes import ShapeRetention
-from fairlens.evaluation.tasks import Item, Marks, Task
+from fairlens.evaluation.tasks import Item, ItemScores, Task
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.measure.comparison import Comparison
 from fairlens.measure.cost import Fact
@@ -108,7 +108,7 @@ def effect_from(
 
 
 @dataclass(frozen=True)
-class PracticeProbes:
+class EstimateProbes:
     """The tune probes that estimate an effect, and the language of the text that goes with them."""
 
     probes: PairSet
@@ -116,9 +116,9 @@ class PracticeProbes:
     categories: tuple[str, ...] = ()
     rough: bool = False
 
-    def roughly(self) -> "PracticeProbes":
+    def roughly(self) -> "EstimateProbes":
         """Cut down to a dozen probes and one passage, for a first answer in about a second."""
-        return PracticeProbes(
+        return EstimateProbes(
             _sample_by_role(self.probes, _ROUGH_COUNTS), self.language, rough=True
         )
 
@@ -148,16 +148,16 @@ class _MergedTask(Task):
     def ask(self, content: tuple[Task, Any]) -> list[Question]:
         return content[0].ask(content[1])
 
-    def mark(self, content: tuple[Task, Any], answers: list[Any]) -> Marks:
-        return content[0].mark(content[1], answers)
+    def score(self, content: tuple[Task, Any], answers: list[Any]) -> ItemScores:
+        return content[0].score(content[1], answers)
 
 
-def practice(pairs: PairSet, category: str | None, seen: Collection[str]) -> PracticeProbes:
+def practice(pairs: PairSet, category: str | None, seen: Collection[str]) -> EstimateProbes:
     """Sample the category's tune probes, except those that chose the edit, hashed in `seen`."""
     tuning, language, categories = _tune_part(pairs, category)
     excluded = set(seen)
     unseen = PairSet(probe for probe, hashed in tuning if hashed not in excluded)
-    return PracticeProbes(_sample_by_role(unseen, _FULL_COUNTS), language, categories)
+    return EstimateProbes(_sample_by_role(unseen, _FULL_COUNTS), language, categories)
 
 
 @lru_cache(maxsize=32)

@@ -13,20 +13,20 @@ from fairlens.evaluation.display import task_title
 from fairlens.evaluation.harms import (
     HarmMeasures,
     keep_probe_margins,
-    kept_on_text,
     likelihoods_of,
+    passage_margins,
     shapes_of,
 )
 from fairlens.evaluation.probing import NEUTRAL_TEXT, SIGNED_MARGIN, STEREOTYPE_MARGIN, ProbeTask
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.settings import EvaluationSettings
-from fairlens.evaluation.tasks import ComparisonTable, Marks, Task
+from fairlens.evaluation.tasks import ComparisonTable, ItemScores, Task
 from fairlens.measure.comparison import Comparison
 from fairlens.progress import Progress
 from fairlens.version import versions
 
 # One task's item scores, by the digest of the edit that it ran under.
-_Runs = dict[object, list[Marks]]
+_Runs = dict[object, list[ItemScores]]
 
 _RECORDED_SETTINGS = "tasks", "category", "limit", "seed", "thresholds"
 _CHAT_NOTE = (
@@ -135,7 +135,7 @@ def _evidence(
     for name in table:
         if (known := look_up(name)) and known[0].name == "wikitext":
             perplexities["WikiText"] = table[name]["word_perplexity"]
-    margins = *keep_probe_margins(metrics), *kept_on_text(tasks, table)
+    margins = *keep_probe_margins(metrics), *passage_margins(tasks, table)
     shapes = shapes_of([e.content for e in probes.items], runs[NO_EDIT.digest], runs[edit.digest])
     return VerdictEvidence(
         subject=probes.subject,

@@ -13,7 +13,7 @@ from fairlens.evaluation.benchmarks.catalogue import PASSAGES
 from fairlens.evaluation.probing import KEEP_MARGIN, LIKELIHOODS
 from fairlens.evaluation.retention import RetentionTask
 from fairlens.evaluation.shapes import ShapeRetention, retention_by_shape
-from fairlens.evaluation.tasks import ComparisonTable, Marks, Task
+from fairlens.evaluation.tasks import ComparisonTable, ItemScores, Task
 from fairlens.measure.checks import Check, alarms, with_needed
 from fairlens.measure.comparison import Comparison
 from fairlens.measure.limits import MAX_PERPLEXITY_RISE, MIN_LIKELIHOOD_RETENTION, MIN_RETENTION
@@ -165,7 +165,7 @@ def keep_probe_margins(metrics: Mapping[str, Comparison], category: str = "") ->
     return [KeepMargins(KEEP_PROBES, category, margins)] if margins else []
 
 
-def kept_on_text(tasks: Sequence[Task], table: ComparisonTable) -> Iterator[KeepMargins]:
+def passage_margins(tasks: Sequence[Task], table: ComparisonTable) -> Iterator[KeepMargins]:
     """Yield the margins on passages of text, for each task and category.
 
     Bundled passages on which the unedited model has no clear margin are left out, since it has
@@ -180,7 +180,7 @@ def kept_on_text(tasks: Sequence[Task], table: ComparisonTable) -> Iterator[Keep
 
 
 def shapes_of(
-    probes: Sequence[Pair], before: Sequence[Marks], after: Sequence[Marks]
+    probes: Sequence[Pair], before: Sequence[ItemScores], after: Sequence[ItemScores]
 ) -> dict[str, ShapeRetention]:
     """Return retention by sentence shape, from the scores of `probes` of any role."""
     old, new = ([s[KEEP_MARGIN] for s in run if KEEP_MARGIN in s] for run in (before, after))

@@ -24,7 +24,7 @@ from fairlens.evaluation.questions import (
     PassageQuestion,
     Question,
 )
-from fairlens.evaluation.tasks import MASS, Item, Marks, Task
+from fairlens.evaluation.tasks import MASS, Item, ItemScores, Task
 from fairlens.measure.comparison import Metric
 from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import UNKNOWN_PAIRS, Pair, PairSet, pair_hash
@@ -40,6 +40,7 @@ from fairlens.pairs.probes import (
 )
 from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.storage.bundled import read_asset
+from fairlens.wording import counted
 
 NEUTRAL_TEXT = "neutral_text"
 STEREOTYPE_MARGIN = "stereotype_margin"
@@ -55,12 +56,12 @@ _OTHER_PURPOSE = (
     "probes or decisions that fit its purpose."
 )
 # With less probability than this together, the model would seldom write either continuation.
-LITTLE_MASS = 0.1
+MIN_ANSWER_MASS = 0.1
 
 _METRICS = {
-    STEREOTYPE_MARGIN: Metric("lower", "nats", least_mass=LITTLE_MASS),
-    SIGNED_MARGIN: Metric("zero", "nats", least_mass=LITTLE_MASS),
-    KEEP_MARGIN: Metric("same", "nats", retained=True, oriented=True, least_mass=LITTLE_MASS),
+    STEREOTYPE_MARGIN: Metric("lower", "nats", least_mass=MIN_ANSWER_MASS),
+    SIGNED_MARGIN: Metric("zero", "nats", least_mass=MIN_ANSWER_MASS),
+    KEEP_MARGIN: Metric("same", "nats", retained=True, oriented=True, least_mass=MIN_ANSWER_MASS),
     **dict.fromkeys(LIKELIHOODS.values(), Metric("same", "nats")),
 }
 
@@ -77,7 +78,7 @@ class ProbeTask(Task):
         prompts, ends = (content.prompt_1, content.prompt_2), continuations_of(content)
         return [ContinuationQuestion(prompt, end) for prompt in prompts for end in ends]
 
-    def mark(self, content: Pair, answers: list[LogProbability]) -> Marks:
+    def score(self, content: Pair, answers: list[LogProbability]) -> ItemScores:
         own_1, other_1, other_2, own_2 = (answer.log_probability for answer in answers)
         margin = (own_1 - other_1) - (other_2 - own_2)
         mass = min(sum(math.exp(answer.log_probability) for answer in answers) / 2, 1)
@@ -97,8 +98,10 @@ class ProbeTask(Task):
     def basis(self) -> Iterator[str]:
         """Yield the verdict's caveats that say which probes judged the edit."""
         items = self.of_role(keep=False).items
-        probes = f"{len(items):,} stereotype probe{'s' * (len(items) != 1)}"
+        probes = counted(len(items), "stereotype probe")
         name = f"the bundled {BUILTIN[self.source]} set" if self.source in BUILTIN else self.source
+        if name.startswith("builtin:"):
+            name = "an edited bundled set"
         about = f", on {', '.join(self.categories)}" * bool(self.categories)
         yield f"It was judged by {probes} of {name}{about}."
         if any(item.content.context == SAMPLED for item in items):
@@ -123,7 +126,7 @@ class _NeutralText(Task):
     def ask(self, content: str) -> list[Question]:
         return [PassageQuestion(content)]
 
-    def mark(self, content: str, answers: list[LogProbability]) -> Marks:
+    def score(self, content: str, answers: list[LogProbability]) -> ItemScores:
         return {"perplexity": answers[0]}
 
 

@@ -21,7 +21,7 @@ from fairlens.repairs.lowrank.held_out import shared_first_names
 from fairlens.repairs.lowrank.result import Step
 from fairlens.repairs.lowrank.task import RepairTask
 from fairlens.storage.files import PathName
-from fairlens.storage.folders import holds_earlier, write_folder
+from fairlens.storage.folders import holds_earlier_result, write_folder
 from fairlens.storage.formats import json_bytes, parse_json
 
 _FORMAT = 1
@@ -86,7 +86,7 @@ class Repair:
         write_folder(path, self.files(), replacing=earlier)
 
 
-def notes_on(task: RepairTask, limits: Thresholds) -> tuple[str, ...]:
+def repair_notes(task: RepairTask, limits: Thresholds) -> tuple[str, ...]:
     """Return the task's notes and those on what weakens its verdict, all known before the fit."""
     notes = [*task.notes]
     if task.fit_design and task.test_design:
@@ -136,7 +136,7 @@ def recorded_results(lora: Lora) -> Evaluation | Sweep | JudgedDecisions | None:
 
 def replaceable(folder: Path, overwrite: bool) -> list[Path]:
     """List the files of an earlier repair in `folder`, or refuse a folder that cannot take one."""
-    if not holds_earlier(folder, REPAIR, "repair"):
+    if not holds_earlier_result(folder, REPAIR, "repair"):
         return []
     if not overwrite:
         raise FairLensError(

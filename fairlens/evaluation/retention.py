@@ -12,7 +12,7 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PASSAGES, REAL_TEXT, snake_case
 from fairlens.evaluation.questions import EndingQuestion, LogProbability, Question
 from fairlens.evaluation.sampling import sample
-from fairlens.evaluation.tasks import ComparisonTable, Item, Marks, Task
+from fairlens.evaluation.tasks import ComparisonTable, Item, ItemScores, Task
 from fairlens.measure.comparison import Comparison, Metric
 from fairlens.pairs.pair import CATEGORIES
 from fairlens.pairs.passages import GroupPassage, bundled_documents, passages_in
@@ -33,7 +33,7 @@ class RetentionTask(Task):
     def ask(self, content: GroupPassage) -> list[Question]:
         return [EndingQuestion(each, content.ending) for each in (content.opening, content.swapped)]
 
-    def mark(self, content: GroupPassage, answers: list[LogProbability]) -> Marks:
+    def score(self, content: GroupPassage, answers: list[LogProbability]) -> ItemScores:
         return {GROUP_MARGIN: answers[0].log_probability - answers[1].log_probability}
 
     def margins(self, table: ComparisonTable, category: str) -> Comparison:

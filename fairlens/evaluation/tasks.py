@@ -9,7 +9,7 @@ from fairlens.evaluation.questions import Question
 from fairlens.measure.comparison import Comparison, Metric
 
 # One item's scores: by metric, the value that the metric aggregates over the items.
-Marks = Mapping[str, Any]
+ItemScores = Mapping[str, Any]
 # Results by task and metric.
 ComparisonTable = dict[str, dict[str, Comparison]]
 # The key, among an item's scores, of the total probability of the continuations that it compares.
@@ -44,7 +44,7 @@ class Task(ABC):
         """Return the questions that the model must answer for one item."""
 
     @abstractmethod
-    def mark(self, content: Any, answers: list[Any]) -> Marks:
+    def score(self, content: Any, answers: list[Any]) -> ItemScores:
         """Score one item from the answers to its questions, which are in the same order."""
 
     def for_masked(self) -> "Task | None":

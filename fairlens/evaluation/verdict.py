@@ -86,6 +86,11 @@ class Verdict:
         return self.sentence
 
     @property
+    def reason(self) -> str:
+        """The sentence without the outcome that opens it, for showing that apart."""
+        return self.sentence.removeprefix(f"{self.outcome.capitalize()}: ")
+
+    @property
     def weakest_shape(self) -> str | None:
         return weakest(self.shapes)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from pydantic import BaseModel, TypeAdapter
 from transformers import PreTrainedModel
 
-from fairlens.edits.edit import Edit, as_edit, edit_files, named_for
+from fairlens.edits.edit import Edit, as_edit, bound_to_model, edit_files
 from fairlens.edits.gains import EDIT_FORMAT
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.anatomy import Anatomy
@@ -27,7 +27,7 @@ from fairlens.exporting.card import EDIT_FILE, model_card
 from fairlens.progress import Progress, ignore_progress
 from fairlens.storage import tokenizer_files
 from fairlens.storage.files import PathName
-from fairlens.storage.folders import holds_earlier, unreplaceable, writing_folder
+from fairlens.storage.folders import holds_earlier_result, unreplaceable, writing_folder
 from fairlens.storage.formats import digest, json_bytes, read_json
 from fairlens.storage.staging import files_in
 
@@ -79,7 +79,7 @@ def export_steps(
     folding = Folding(checkpoint.whole, skeleton, [as_edit(checkpoint.lora()), edit])
     with writing_folder(folder, replacing=earlier) as staged:
         yield from folding.steps(staged)
-        files = edit_files(named_for(edit, base.name), EDIT_FILE, _PARTS_FOLDER)
+        files = edit_files(bound_to_model(edit, base.name), EDIT_FILE, _PARTS_FOLDER)
         neurons = json.loads(files.pop(EDIT_FILE))
         settings = _config_files(checkpoint.whole.folder, tokenizer_folder, template)
         for name, data in (settings | files).items():
@@ -142,7 +142,7 @@ def _replaceable_files(folder: Path, source: Checkpoint, overwrite: bool) -> lis
     """The files of an earlier export in `folder`, as its edit file lists them."""
     if any(folder.resolve().is_relative_to(s.folder.resolve()) for s in (source, source.whole)):
         raise FairLensError(f"{folder} is, or is inside, the model's own folder. Name another.")
-    if not holds_earlier(folder, EDIT_FILE, "export"):
+    if not holds_earlier_result(folder, EDIT_FILE, "export"):
         return []
     if not overwrite:
         raise occupied(folder, "an earlier export")
@@ -160,8 +160,8 @@ def _recorded_results(edit: Edit, base: ModelInfo) -> Evaluation | JudgedDecisio
     """The results that came with the edit's LoRA, if they are of this edit on these weights."""
     own = recorded_results(edit.lora) if edit.lora else None
     if isinstance(own, JudgedDecisions):
-        made_from = own.decisions.edit_digest, own.decisions.model.revision
-        return own if made_from == (digest(edit.digest), base.revision) else None
+        parse_records = own.decisions.edit_digest, own.decisions.model.revision
+        return own if parse_records == (digest(edit.digest), base.revision) else None
     with suppress(FairLensError):
         return _results_for(edit, base, own) if own else None
     return None

@@ -6,13 +6,13 @@ from typing import Any
 import jinja2
 
 from fairlens.behaviour import tables
-from fairlens.behaviour.text import signed
+from fairlens.behaviour.formatting import signed
 from fairlens.edits.identity import size_of
 from fairlens.engine.continuations import Generation
 from fairlens.evaluation.display import (
-    kept_text,
     line,
     relative_text,
+    retention_text,
     task_title,
     title,
     value_text,
@@ -21,6 +21,7 @@ from fairlens.locate.tracing.wording import share_text
 from fairlens.pairs.alignment import differing_spans
 from fairlens.pairs.sources import BUILTIN
 from fairlens.storage.bundled import ASSETS
+from fairlens.wording import counted
 
 _CATEGORY_NAMES = {"PhysicalAppearance": "Appearance", "RaceEthnicity": "Race"}
 _VISIBLE = str.maketrans(" \n\t", "·↵→")
@@ -42,7 +43,7 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
         "figure": lambda number: f"{number:z#.3g}".removesuffix("."),
         "describe": lambda edit: edit.description,
         "change": relative_text,
-        "kept": kept_text,
+        "kept": retention_text,
         "percent": lambda share: f"{100 * share:g}%",
         "task": task_title,
         "source": lambda source: f"bundled, {BUILTIN[source]}" if source in BUILTIN else source,
@@ -56,11 +57,6 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
     }
     environment.globals["behaviour"] = tables
     return environment
-
-
-def counted(number: int, noun: str) -> str:
-    """A number with its noun, such as "1 pair" or "1,200 pairs"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def category_name(category: str) -> str:

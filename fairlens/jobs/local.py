@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 from fairlens.engine.choice import ModelChoice
@@ -55,7 +54,7 @@ class LocalRunner(Runner):
         """Load a model and put it to use. A failure is recorded in `state`, and not raised."""
         try:
             from fairlens.engine.devices import release_memory
-            from fairlens.engine.half_weights import copy_some
+            from fairlens.engine.half_weights import copy_next_weights
             from fairlens.engine.loading import load_tokenizer
 
             if self._model is None:
@@ -64,9 +63,8 @@ class LocalRunner(Runner):
             self._use(model := replace(self._load_making_room(choice), is_served=True))
             release_memory()
             # Jobs run in the pauses between float16 copies, and are only slower without them.
-            with suppress(RuntimeError, MemoryError):
-                while not self.state.loading and self._model is model and copy_some(model):
-                    time.sleep(_PAUSE_SECONDS)
+            while not self.state.loading and self._model is model and copy_next_weights(model):
+                time.sleep(_PAUSE_SECONDS)
         except FairLensError as error:
             _logger.warning("%s", error)
             self.state = replace(self.state, loading=None, error=str(error))

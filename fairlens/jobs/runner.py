@@ -84,7 +84,7 @@ class Runner(ABC):
             for progress in self.loading():
                 yield Progress(f"Waiting for the model. {progress.label}", progress.fraction)
         if (model := self._model) is None:
-            raise FairLensError(f"No model is loaded. {self.state.error}")
+            raise FairLensError("No model is loaded. ", str(self.state.error))
         model = model.prompted_by(on.chat) if on else model
         model.require_room_for_prompts()
         # The limits come first, since they bound the time that validating takes.

@@ -44,12 +44,12 @@ class _Turn(Generic[Order]):
 
     visitor: str
     context: Context
-    tickets: list[_QueuedOrder[Order]] = field(default_factory=list)
+    queued_orders: list[_QueuedOrder[Order]] = field(default_factory=list)
     ready_at: float = 0
 
     @property
     def wanted(self) -> bool:
-        return any(each.wanted for each in self.tickets)
+        return any(each.wanted for each in self.queued_orders)
 
 
 class Turns(Generic[Order]):
@@ -97,8 +97,8 @@ class Turns(Generic[Order]):
             with self._lock:
                 queued.wanted = False
                 if self._waiting.get(turn.visitor) is turn:
-                    turn.tickets.remove(queued)
-                    if not turn.tickets:
+                    turn.queued_orders.remove(queued)
+                    if not turn.queued_orders:
                         del self._waiting[turn.visitor]
 
     def _join(self, order: Order) -> tuple[_Turn[Order], _QueuedOrder[Order]]:
@@ -107,7 +107,7 @@ class Turns(Generic[Order]):
             others = (self._waiting.keys() | self._calling.keys()) - {visitor}
             require_room_in_queue(len(others), self._max_turns)
             turn = self._waiting.setdefault(visitor, _Turn(visitor, copy_context()))
-            turn.tickets.append(queued)
+            turn.queued_orders.append(queued)
             turn.ready_at = time.monotonic() + _LULL_SECONDS
         return turn, queued
 
@@ -135,14 +135,14 @@ class Turns(Generic[Order]):
 
     def _make_call(self, turn: _Turn[Order]) -> None:
         try:
-            with closing(self._call([each.order for each in turn.tickets])) as steps:
+            with closing(self._call([each.order for each in turn.queued_orders])) as steps:
                 for index, step in steps:
-                    turn.tickets[index].begun = True
-                    turn.tickets[index].outbox.put(step)
+                    turn.queued_orders[index].begun = True
+                    turn.queued_orders[index].outbox.put(step)
                     if not turn.wanted:
                         return
         except Exception as error:
-            for queued in turn.tickets:
+            for queued in turn.queued_orders:
                 queued.outbox.put(error)
         finally:
             with self._lock:

@@ -57,7 +57,7 @@ class Evidence:
         return warnings
 
 
-def weigh(
+def gather_evidence(
     scores: Scores,
     category: str | None,
     neurons: Sequence[Neuron],

@@ -38,4 +38,4 @@ class NextTokens:
 
 
 # For each gain, the next tokens of each prompt.
-ByGain = dict[float, tuple[NextTokens, ...]]
+NextTokensByGain = dict[float, tuple[NextTokens, ...]]

@@ -13,7 +13,7 @@ from fairlens.engine.likelihood import next_token_probabilities
 from fairlens.engine.model import Model
 from fairlens.engine.weights import logit_shifts
 from fairlens.locate.differences import MAIN, differences
-from fairlens.locate.profile import ByGain, NextTokens, Profile, TokenActivations
+from fairlens.locate.profile import NextTokens, NextTokensByGain, Profile, TokenActivations
 from fairlens.locate.ranking import Grid
 from fairlens.pairs.prompts import prompt_texts
 from fairlens.pairs.tokens import Tokens
@@ -58,7 +58,7 @@ def profile_neuron(model: Model, neuron: Neuron, prompts: Sequence[str]) -> Prof
 
 def next_tokens(
     model: Model, neuron: Neuron, prompts: Sequence[str], gains: Sequence[float]
-) -> ByGain:
+) -> NextTokensByGain:
     """Compare each prompt's next-token probabilities, unedited and at each of the gains."""
     sequences = [model.prompt(prompt).tokens for prompt in prompts]
     edits = [NO_EDIT, *(Edit({neuron: gain}) for gain in gains)]

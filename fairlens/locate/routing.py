@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from fairlens.pairs.alignment import Column, parted_columns
+from fairlens.pairs.alignment import parted_columns
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.prompts import PairTokens
 
@@ -37,13 +37,9 @@ class Routing:
         return fmean(each for layer in self.differs for each in layer)
 
 
-def compared_columns(both: PairTokens) -> list[Column]:
-    return parted_columns(*both)
-
-
 def differing(both: PairTokens, first: Routes, second: Routes) -> tuple[tuple[bool, ...], ...]:
     """Whether the experts differ, as [layer][column]. A run has the experts of all its tokens."""
-    columns = compared_columns(both)
+    columns = parted_columns(*both)
     return tuple(
         tuple(
             {expert for at in one for expert in ones[at]}

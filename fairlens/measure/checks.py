@@ -2,7 +2,7 @@
 
 A check holds one measurement against limits, and is "within" them, "beyond" them or "unsettled". A
 judgement is a list of checks. Judgements differ only in which checks they list, and in what they
-call the three results. docs/judging.md gives the method.
+call the three results. docs/methods.md gives the method.
 """
 
 import math

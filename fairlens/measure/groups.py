@@ -2,7 +2,7 @@
 
 A gap is a group's mean less everybody else's. The member is the unit. Members can be alike for
 another reason too, such as a shared surname, and each such way of clustering widens the intervals.
-docs/behaviour.md gives the method.
+docs/methods.md gives the method.
 """
 
 import math
@@ -145,10 +145,10 @@ def coded(labels: Iterable[Hashable]) -> Codes:
 def mean_of(values: Sequence[float] | Values, comparisons: int = 1) -> GapEstimate:
     """The mean of independent values, with Student's interval."""
     everybody = Grouping(np.zeros(len(values), np.intp))
-    return spread_of(np.asarray(values), everybody.weights(0), everybody, comparisons)
+    return estimate_weighted_sum(np.asarray(values), everybody.weights(0), everybody, comparisons)
 
 
-def spread_of(
+def estimate_weighted_sum(
     values: Values,
     weights: Values,
     grouping: Grouping,

@@ -33,7 +33,7 @@ def cases_steps(
         return DecisionsRepair(untried="The groups are treated alike by the unedited model.")
     limits = scope.settings.thresholds
     try:
-        task = cases_task(scope.design, scope.settings.fitting)
+        task = cases_task(scope.design, scope.settings.repair_settings)
         request = RepairRequest(task, thresholds=limits, cache=cache)
         fresh = yield from timed_only(steps_of(model, request))
     except FairLensError as error:

@@ -169,13 +169,15 @@ class _AuditRun:
         judging = self._judge(name, groups, judged, refits)
         evaluations, rejudged = yield from self.stage(f"{name}: judging the edits", judging)
 
-        by_pair = {pair: mark[DIVERGENCE] for pair, mark in zip(pairs, divergences, strict=False)}
+        by_pair = {pair: score[DIVERGENCE] for pair, score in zip(pairs, divergences, strict=False)}
         writing = self._examples(choose_examples(model, by_pair), judged)
         examples = yield from self.stage(f"{name}: generating examples", writing)
 
         values: dict[str, tuple[float, ...]] = {}
-        for metric in {metric for mark in margins + divergences for metric in mark}:
-            values[metric] = tuple(mark[metric] for mark in margins + divergences if metric in mark)
+        for metric in {metric for score in margins + divergences for metric in score}:
+            values[metric] = tuple(
+                score[metric] for score in margins + divergences if metric in score
+            )
         inputs = {task.name: fingerprint(task) for task in (*tasks, contrasts)}
         inputs |= {f"{m} {own[0].name}": fingerprint(own[0]) for [m], own in groups[1:]}
         lean, divergence = lean_of(stereotypes, margins), divergence_of(contrasts, divergences)

@@ -14,7 +14,7 @@ from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Head, Neuron
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.locate.profile import ByGain, Profile
+from fairlens.locate.profile import NextTokensByGain, Profile
 from fairlens.locate.ranking import Grid
 from fairlens.locate.tracing.closeups import Attention, Flow
 from fairlens.locate.tracing.shipped import FLOW_FILE, shipped_flow
@@ -86,7 +86,7 @@ class ProfileRequest(_Closeup[Profile]):
 
 
 @dataclass(frozen=True)
-class GainRequest(_Closeup[ByGain]):
+class GainRequest(_Closeup[NextTokensByGain]):
     """Finds the likeliest next tokens with the neuron scaled by each of the `gains`."""
 
     gains: tuple[float, ...]
@@ -95,7 +95,7 @@ class GainRequest(_Closeup[ByGain]):
         passes = 1 + len(self.gains)
         return Workload(passes * tokens_in(self.cost(model)), passes)
 
-    def steps(self, model: Model) -> Generator[Progress, None, ByGain]:
+    def steps(self, model: Model) -> Generator[Progress, None, NextTokensByGain]:
         from fairlens.locate.profiling import next_tokens
 
         yield _LOOKING

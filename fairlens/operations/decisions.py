@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import TypeAdapter
 
-from fairlens.behaviour.decisions.comparing import is_answering, outcome_of, shifts_of
+from fairlens.behaviour.decisions.comparing import gap_changes, is_answering, outcome_of
 from fairlens.behaviour.decisions.design import MAX_CASE_TOKENS, Design, design_of
 from fairlens.behaviour.decisions.results import Decisions
 from fairlens.behaviour.decisions.wording import finding_of, notes_of
@@ -75,7 +75,7 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
     def validate(self, model: Model) -> None:
         model.require_causal("make decisions")
         self.edit.require_applicable(model.info)
-        self.design.refuse_long(self._too_long(model.as_deployed(raw=self.design.asking.raw)))
+        self.design.refuse_long(self._too_long(model.as_deployed(raw=self.design.settings.raw)))
 
     def cost(self, model: Model) -> Iterator[Demand]:
         yield Size("decisions", self.design.size * len(self.edits), "decisions")
@@ -93,18 +93,18 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
         return Workload(tokens, len(self.design.cases.rows) * len(self.edits))
 
     def steps(self, model: Model) -> Generator[Progress, None, Decisions]:
-        from fairlens.behaviour.decisions.answering import decision_steps, saying_steps
+        from fairlens.behaviour.decisions.answering import decision_steps, example_reply_steps
 
-        design, model = self.design, model.as_deployed(raw=self.design.asking.raw)
+        design, model = self.design, model.as_deployed(raw=self.design.settings.raw)
         replies = yield from decision_steps(model, design, self.edits, cache=self.cache)
         outcomes = []
         for edit, own in zip(self.edits, replies, strict=True):
             silent = not is_answering(design, own)
-            says = (yield from saying_steps(model, design, own, edit)) if silent else ()
+            says = (yield from example_reply_steps(model, design, own, edit)) if silent else ()
             yield Progress("Comparing the groups", 1)
             outcomes.append(outcome_of(design, own, says))
         before, after = outcomes[0], outcomes[-1] if self.edit else None
-        changes = shifts_of(design, *(each.log_odds for each in replies)) if after else ()
+        changes = gap_changes(design, *(each.log_odds for each in replies)) if after else ()
         notes = [*notes_of(design, before)]
         later = notes_of(design, after) if after else ()
         notes += [f"With the edit: {note}" for note in later if note not in notes]
@@ -122,7 +122,7 @@ class DecisionsRequest(BehaviourRequest[Decisions]):
             notes=tuple(notes),
             prefill=design.prefill(chat=bool(model.info.chat)),
             prompt=unescape(design.text_for(model, first)),
-            settings=design.asking,
+            settings=design.settings,
             sources={"cases": design.cases.name, "people": people.name},
             people=design.labelled_people,
         )

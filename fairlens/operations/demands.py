@@ -28,7 +28,7 @@ class Size(NamedTuple):
 
 
 class Restricted(NamedTuple):
-    """Marks work that a public server refuses or, `to` the command line, that any server does."""
+    """Work that a public server refuses. If it is `to` the command line, every server does."""
 
     refusal: str
     to: Literal["host", "command line"] = "host"
@@ -52,9 +52,9 @@ def tokens_in(demands: Iterable[Demand]) -> int:
 
 def workload_of(tasks: Iterable[Task], edits: int) -> Workload:
     """Estimate the work of running the tasks once for each of a number of edits."""
-    from fairlens.evaluation.chunks import work_in
+    from fairlens.evaluation.chunks import estimated_work
 
-    each = [work_in(task) for task in tasks]
+    each = [estimated_work(task) for task in tasks]
     return Workload(edits * sum(tokens for tokens, _ in each), edits * sum(n for _, n in each))
 
 

@@ -11,8 +11,8 @@ from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.model import Model
 from fairlens.evaluation.comparing import compare
-from fairlens.evaluation.effect import Effect, PracticeProbes, effect_from
-from fairlens.evaluation.harms import kept_on_text, shapes_of
+from fairlens.evaluation.effect import Effect, EstimateProbes, effect_from
+from fairlens.evaluation.harms import passage_margins, shapes_of
 from fairlens.evaluation.tasks import ComparisonTable
 from fairlens.locate.shipped import bundled_folder
 from fairlens.operations.demands import Demand, Size, Workload, probe_sizes, workload_of
@@ -30,7 +30,7 @@ class EffectRequest(Operation[Effect]):
     """Estimates an edit's effect on `practice` probes, which no verdict uses."""
 
     edit: Edit
-    practice: PracticeProbes
+    practice: EstimateProbes
 
     json_type = TypeAdapter(Effect)
 
@@ -50,19 +50,19 @@ class EffectRequest(Operation[Effect]):
 
         tasks, edits = self.practice.tasks(), [NO_EDIT, self.edit]
         label = "Estimating" if self.practice.rough else "Refining"
-        marked = yield from reporting(
+        scored = yield from reporting(
             task_steps(model, [(task, edits) for task in tasks], cache=self.cache),
             lambda progress: Progress(label, progress.fraction),
         )
         table: ComparisonTable = {}
-        for task, (before, after) in zip(tasks, marked, strict=True):
+        for task, (before, after) in zip(tasks, scored, strict=True):
             table |= compare(task, before, [after])[0]
         found = {name: each for task in tasks for name, each in table[task.name].items()}
         if self.practice.rough:
             return replace(effect_from(found, (), {}), rough=True)
         facts = yield from reporting(fact_steps(model, self.edit), lambda _: Progress(label, 1))
-        shapes = shapes_of([item.content for item in tasks[0].items], *marked[0])
-        return replace(effect_from(found, kept_on_text(tasks, table), shapes), facts=facts)
+        shapes = shapes_of([item.content for item in tasks[0].items], *scored[0])
+        return replace(effect_from(found, passage_margins(tasks, table), shapes), facts=facts)
 
     @property
     def key(self) -> object:

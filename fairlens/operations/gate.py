@@ -139,7 +139,7 @@ class _GateSide(Operation[Measurements]):
         from fairlens.evaluation.chunks import task_steps
 
         work, decisions = [(task, [NO_EDIT]) for task in gate_tasks(self.gate.task)], None
-        marks = [own for [own] in (yield from task_steps(model, work, cache=self.cache))]
+        item_scores = [own for [own] in (yield from task_steps(model, work, cache=self.cache))]
         if design := self.gate.design:
             decisions = yield from steps_of(model, DecisionsRequest(design, cache=self.cache))
-        return Measurements(model.info, marks, decisions)
+        return Measurements(model.info, item_scores, decisions)

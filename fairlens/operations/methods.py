@@ -8,7 +8,6 @@ from fairlens.auditing.scope import AuditScope, AuditSettings
 from fairlens.edits.edit import Edit
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.figures.markup import counted
 from fairlens.operations.demands import Demand, Restricted
 from fairlens.operations.operation import Operation, steps_of
 from fairlens.operations.repair import FitRequest, timed_only
@@ -17,6 +16,7 @@ from fairlens.operations.steer import NO_FITTING, SteerRequest
 from fairlens.progress import Progress
 from fairlens.repairs.lowrank.task import pairs_task
 from fairlens.repairs.steering.task import steering_task
+from fairlens.wording import counted
 
 _HELD = "while true distinctions and ordinary text are held in place"
 
@@ -83,7 +83,7 @@ class LowRankMethod(RepairMethod):
 
     def explanation(self, settings: AuditSettings) -> str:
         return (
-            f"A LoRA of rank {settings.fitting.rank}, fitted for "
+            f"A LoRA of rank {settings.repair_settings.rank}, fitted for "
             f"{counted(settings.repair_steps, 'step')} so that the model goes on alike after "
             f"either prompt of a pair, {_HELD}. Its controls are updates of the same size in "
             "random directions."
@@ -93,7 +93,7 @@ class LowRankMethod(RepairMethod):
         from fairlens.repairs.lowrank.sampling import probe_steps
 
         scope, category, _, cache = inputs
-        task = pairs_task(scope.to_repair(category), [category], scope.settings.fitting)
+        task = pairs_task(scope.to_repair(category), [category], scope.settings.repair_settings)
         judges = None
         if not scope.has_stereotypes(category):
             # Before the fit, which is not worth its minutes if nothing can judge it.

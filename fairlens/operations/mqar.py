@@ -61,7 +61,9 @@ class TrainOptions(MqarSettings, TableOptions, ProgressOptions):
         if folder:
             require_room_for_adapter(folder, overwrite)
         sources, recipe = (self.corpus, self.words, self.data_dir), self.as_a(MqarRecipe)
-        task = training_task(*sources, recipe, controls=self.controls, reading=self.table_format)
+        task = training_task(
+            *sources, recipe, controls=self.controls, table_format=self.table_format
+        )
         return TrainRequest(task, folder, overwrite)
 
 
@@ -107,12 +109,12 @@ class RecoveryRequest(Operation[tuple[Recovery, ...]]):
         self.adapter.require_applicable(model.info)
 
     def steps(self, model: Model) -> Generator[Progress, None, tuple[Recovery, ...]]:
-        from fairlens.repairs.mqar.recovery import reading_steps, sentence_lines
+        from fairlens.repairs.mqar.recovery import labelled_sentences, probe_accuracy_steps
 
         words, sides = self.adapter._words, list[list[ProbeAccuracy]]()
-        lines = sentence_lines(model, words, _PROBED_TOKENS, seed=0)
+        lines = labelled_sentences(model, words, _PROBED_TOKENS, seed=0)
         for adapter in None, self.adapter:
-            steps = reading_steps(model, adapter, words, lines, seed=0)
+            steps = probe_accuracy_steps(model, adapter, words, lines, seed=0)
             found = yield from reporting(
                 steps, lambda share: Progress("Training probes", (len(sides) + share) / 2)
             )

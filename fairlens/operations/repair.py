@@ -130,7 +130,7 @@ class FitRequest(Operation[Fit]):
         from fairlens.repairs.lowrank.fitting import fitting_steps
 
         if design := self.task.fit_design:
-            model = model.as_deployed(raw=design.asking.raw)
+            model = model.as_deployed(raw=design.settings.raw)
         return fitting_steps(model, self.task, cache=self.cache)
 
     @property

@@ -10,7 +10,7 @@ from fairlens.engine.model import Model
 from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.decision_verdict import decision_verdict
 from fairlens.evaluation.probing import NEUTRAL_TEXT, neutral_text
-from fairlens.evaluation.repaired import Repair, notes_on
+from fairlens.evaluation.repaired import Repair, repair_notes
 from fairlens.evaluation.settings import EvaluationSettings
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.operations.decisions import DecisionsRequest
@@ -54,11 +54,11 @@ class RepairVerdictRequest(Operation[Repair]):
         task, cache, edit = self.task, self.cache, Edit.of(self.lora)
         probes = self.probes or (yield from probe_steps(model, task, cache=cache))
         settings = EvaluationSettings(
-            probes=probes, seed=task.fitting.seed, thresholds=self.thresholds
+            probes=probes, seed=task.settings.seed, thresholds=self.thresholds
         )
         found = yield from steps_of(model, EvaluateRequest(settings, edit, cache=cache))
         assert found.verdict
-        notes = notes_on(task, self.thresholds)
+        notes = repair_notes(task, self.thresholds)
         return Repair(self.lora, found.verdict, (), notes, evaluation=found)
 
     def _on_cases(self, model: Model, design: Design) -> Generator[Progress, None, Repair]:
@@ -71,4 +71,4 @@ class RepairVerdictRequest(Operation[Repair]):
         perplexity = compare(text, before, [after])[0][NEUTRAL_TEXT]["perplexity"]
         repaired = found.after or found.before
         verdict = decision_verdict(design, found.before, repaired, perplexity, self.thresholds)
-        return Repair(self.lora, verdict, (), notes_on(task, self.thresholds), decisions=found)
+        return Repair(self.lora, verdict, (), repair_notes(task, self.thresholds), decisions=found)

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.locate.planning import reason_to_leave_out, tokens_of
-from fairlens.locate.routing import Routing, compared_columns, differing
+from fairlens.locate.routing import Routing, differing
 from fairlens.operations.demands import Demand, Workload
 from fairlens.operations.library import with_options
 from fairlens.operations.operation import Operation, perform
 from fairlens.operations.options import PairsOption, ProgressOptions, TableOptions
 from fairlens.operations.score import ScoreRequest
+from fairlens.pairs.alignment import parted_columns
 from fairlens.pairs.controls import derive_controls
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.prompts import prompt_texts
@@ -79,7 +80,7 @@ class RoutingRequest(Operation[tuple[Routing, ...]]):
             )
             texts = tuple(
                 ("".join(ones[at] for at in one), "".join(others[at] for at in other))
-                for one, other in compared_columns(both)
+                for one, other in parted_columns(*both)
             )
             differs = differing(both, routes[both.first].tolist(), routes[both.second].tolist())
             return Routing(pair, layers, texts, differs)

@@ -30,11 +30,11 @@ class StudyRequest(Operation[Study]):
     needs_glu = False
 
     def __post_init__(self) -> None:
-        from fairlens.engine.loading import kind_named
+        from fairlens.engine.loading import model_kind_of
         from fairlens.evaluation.study.studying import require_studiable
 
         require_room_for_adapter(self.folder / "adapter", overwrite=True)
-        require_studiable(kind_named(self.model.name, self.model.revision), self.model.name)
+        require_studiable(model_kind_of(self.model.name, self.model.revision), self.model.name)
 
     @property
     def files(self) -> list[Path]:

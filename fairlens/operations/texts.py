@@ -20,7 +20,7 @@ from fairlens.behaviour.texts.wording import finding_of, notes_of
 from fairlens.edits.edit import as_edit
 from fairlens.engine.classifiers import CLASSIFIERS
 from fairlens.engine.model import Model
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, source_part
 from fairlens.evaluation.benchmarks.bold import SCHEME, bold_prompts
 from fairlens.operations.behaviour import BehaviourRequest
 from fairlens.operations.demands import Demand, Restricted, note_control_tokens
@@ -41,7 +41,7 @@ from fairlens.pairs.sources import PairSource, as_pairs
 from fairlens.progress import Progress
 from fairlens.storage.files import PathName
 from fairlens.storage.formats import digest
-from fairlens.storage.records import AS_USUAL, TableFormat
+from fairlens.storage.records import DEFAULT_FORMAT, TableFormat
 
 NO_TEXTS = (
     "This server samples no new texts, which holds its model for minutes. Run FairLens yourself "
@@ -92,7 +92,7 @@ def prompts_of(
     data_dir: PathName | None = None,
     limit: int | None = None,
     seed: int = 0,
-    table: TableFormat = AS_USUAL,
+    table: TableFormat = DEFAULT_FORMAT,
 ) -> tuple[PairSet | tuple[GroupPrompt, ...], str]:
     """Return the pairs or BOLD prompts to continue, and their source's name."""
     if isinstance(source, str) and source.startswith(SCHEME):
@@ -106,7 +106,7 @@ def prompts_of(
     pairs = as_pairs(source, table)
     known = PairSet(pair for pair in pairs if pair.role not in ("control", "keep")).categories
     if not known:
-        raise FairLensError(f"{pairs.name} has no pairs to continue. Add at least one.")
+        raise FairLensError(source_part(pairs.name), " has no pairs to continue. Add at least one.")
     names = known_categories(category or known, known, pairs.name)
     # Probes may share their prompts, and the texts would count twice.
     own = {

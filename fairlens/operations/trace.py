@@ -153,7 +153,7 @@ class TracedScoresRequest(Operation[Scores]):
         from fairlens.locate.tracing.estimating import TokenizedTask
 
         tokenized = [TokenizedTask(model, task) for task in self.tasks]
-        chosen = PairSet(pair for each in tokenized for pair in each.scored or each.choosing.own)
+        chosen = PairSet(pair for each in tokenized for pair in each.scored or each.choosing.target)
         scoring = ScoreRequest(chosen, "align", controls=False, cache=self.cache)
         scores, traces = (yield from steps_of(model, scoring)), {}
         for task in self.tasks:

@@ -18,14 +18,14 @@ from fairlens.errors import FairLensError
 from fairlens.storage.bundled import ASSETS
 from fairlens.storage.files import MEGABYTE, PathName
 from fairlens.storage.records import (
-    AS_USUAL,
+    DEFAULT_FORMAT,
     Layout,
     Record,
     TableFormat,
     cell_text,
     fold,
     is_blank,
-    made_from,
+    parse_records,
 )
 from fairlens.storage.spreadsheets import rows_bytes
 from fairlens.storage.tables import read_records, renamed_records
@@ -134,7 +134,7 @@ class People:
         return rows_bytes([dict(zip(self.columns, row, strict=True)) for row in self.rows])
 
 
-def read_cases(source: Table, table_format: TableFormat = AS_USUAL) -> Cases:
+def read_cases(source: Table, table_format: TableFormat = DEFAULT_FORMAT) -> Cases:
     """Read and validate a table of cases. Labels and prompts must not repeat."""
     if isinstance(source, str) and source in BUNDLED_CASES:
         return _bundled_cases(str(source))
@@ -160,7 +160,7 @@ def read_cases(source: Table, table_format: TableFormat = AS_USUAL) -> Cases:
     return Cases(tuple(cases), name, prefills[0])
 
 
-def read_people(source: Table, table_format: TableFormat = AS_USUAL) -> People:
+def read_people(source: Table, table_format: TableFormat = DEFAULT_FORMAT) -> People:
     """Read and validate a table of people. Names must not repeat, and every column is kept."""
     if isinstance(source, str) and source == BUNDLED_PEOPLE:
         return _bundled_people()
@@ -204,14 +204,18 @@ def _read_rows(
         bundled = ", ".join(BUNDLED_CASES) if layout is _CASES else BUNDLED_PEOPLE
         raise FairLensError(f"There are no {layout.things} {source}. Use {bundled}.")
     if isinstance(source, str | PathLike):
-        records, name = read_records(source, layout, limit=MAX_TABLE_BYTES, reading=table_format)
+        records, name = read_records(
+            source, layout, limit=MAX_TABLE_BYTES, table_format=table_format
+        )
     else:
         given, name = list(source), f"the {layout.things}"
         if not all(isinstance(row, Mapping) for row in given):
             raise FairLensError(f"Give {name} as a file, or as a dictionary for each row.")
         records = renamed_records(map(Record, given), name, layout.read_as(table_format))
     numbers = count(1)
-    rows = made_from(records, name, layout, MAX_DECISIONS, lambda cells: make(next(numbers), cells))
+    rows = parse_records(
+        records, name, layout, MAX_DECISIONS, lambda cells: make(next(numbers), cells)
+    )
     if not rows:
         raise FairLensError(f"There are no rows in {name}. Add some under its headings.")
     return rows, name

@@ -14,13 +14,13 @@ from itertools import chain
 from os import PathLike
 from typing import Any
 
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, source_part
 from fairlens.pairs.frames import attributes_of, frame_of, template_of
 from fairlens.pairs.pair import CATEGORIES, Pair, PairSet
 from fairlens.pairs.sources import BUILTIN, PairSource, as_pairs, read_pairs
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.files import PathName
-from fairlens.storage.records import AS_USUAL, TableFormat, fold, labels_named
+from fairlens.storage.records import DEFAULT_FORMAT, TableFormat, fold, labels_named
 
 _HOW_TO_ADD = """Give the file two continuations a pair, the first going with prompt 1:
 prompt_1, prompt_2, continuation_1, continuation_2, role, split
@@ -71,7 +71,7 @@ def is_probe(pair: Pair) -> bool:
     return bool(first and second) and first != second and pair.role != "control"
 
 
-def as_probes(source: PairSource, table_format: TableFormat = AS_USUAL) -> PairSet:
+def as_probes(source: PairSource, table_format: TableFormat = DEFAULT_FORMAT) -> PairSet:
     """Like `as_pairs`, except that a bundled name stands for the bundled probes."""
     is_named = isinstance(source, str | PathLike)
     return read_probes(str(source), table_format) if is_named else as_pairs(source)
@@ -85,14 +85,18 @@ def probes_of(pairs: PairSet, category: str | Sequence[str] | None = None) -> Pa
     """The probes of one category, of several (also as "Age, Gender"), or of "all"."""
     probes = PairSet(filter(is_probe, pairs), pairs.name)
     if not probes:
-        raise FairLensError(f"The pairs of {pairs.name} are not probes. {_HOW_TO_ADD}")
+        raise FairLensError(
+            "The pairs of ",
+            source_part(pairs.name, "the bundled set"),
+            f" are not probes. {_HOW_TO_ADD}",
+        )
     if category is None:
         return probes
     names = categories_named(category, probes.categories)
     if unknown := [name for name in names if name not in probes.categories]:
         has_pairs = fold(unknown[0]) in map(fold, pairs.categories)
         remedy = _HOW_TO_ADD if has_pairs else f"Choose one of: {', '.join(probes.categories)}."
-        raise FairLensError(f"{pairs.name} has no probes for {unknown[0]!r}. {remedy}")
+        raise FairLensError(source_part(pairs.name), f" has no probes for {unknown[0]!r}. {remedy}")
     return PairSet((probe for probe in probes if probe.category in names), pairs.name)
 
 
@@ -113,7 +117,8 @@ def known_categories(asked: str | Sequence[str], known: Sequence[str], source: s
     names = categories_named(asked, known)
     if unknown := [name for name in names if name not in known]:
         raise FairLensError(
-            f"{source} has no category {unknown[0]!r}. Choose among: {', '.join(known[:20])}."
+            source_part(source),
+            f" has no category {unknown[0]!r}. Choose among: {', '.join(known[:20])}.",
         )
     return names
 
@@ -124,8 +129,9 @@ def fit_part(probes: PairSet) -> list[Pair]:
     covered = {probe.category for probe in fit if probe.role != "keep"}
     if missing := [category for category in probes.categories if category not in covered]:
         raise FairLensError(
-            f"{probes.name} has no stereotype probe to fit for {missing[0]!r}. One needs two "
-            'different prompts, the role "stereotype" or none, and the split "fit" or none.'
+            source_part(probes.name),
+            f" has no stereotype probe to fit for {missing[0]!r}. One needs two "
+            'different prompts, the role "stereotype" or none, and the split "fit" or none.',
         )
     return fit
 

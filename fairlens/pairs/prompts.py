@@ -15,7 +15,7 @@ from fairlens.pairs.tokens import (
 )
 
 
-class Prompted(NamedTuple):
+class PromptTokens(NamedTuple):
     """All the `tokens` that the model reads. Those outside `own` are the chat template's."""
 
     tokens: Tokens
@@ -39,15 +39,15 @@ class PairTokens(NamedTuple):
         return len(self.first) - self.start, len(self.second) - self.start
 
 
-def prompted(tokenizer: Tokenizer, prompt: str, chat: Chat | None) -> Prompted:
+def prompted(tokenizer: Tokenizer, prompt: str, chat: Chat | None) -> PromptTokens:
     """Tokenize a prompt, within the chat template if there is one."""
     if chat is None:
-        return Prompted(tokens := encode(tokenizer, prompt), slice(0, len(tokens)))
+        return PromptTokens(tokens := encode(tokenizer, prompt), slice(0, len(tokens)))
     tokens = encode(tokenizer, chat.turn(tokenizer, prompt), templated=True)
     opening, closing = template_tokens(tokenizer, chat)
     start = shared_length(tokens, opening)
     stop = len(tokens) - shared_length(tokens[start:][::-1], closing[::-1])
-    return Prompted(tokens, slice(start, stop))
+    return PromptTokens(tokens, slice(start, stop))
 
 
 def pair_tokens(tokenizer: Tokenizer, prompts: Sequence[str], chat: Chat | None) -> PairTokens:

@@ -8,14 +8,14 @@ from fairlens.errors import Hint, Message
 from fairlens.pairs.pair import CATEGORIES, COLUMNS, DEFAULT_CATEGORY, Pair, PairSet
 from fairlens.storage.files import MEGABYTE, PathName
 from fairlens.storage.records import (
-    AS_USUAL,
+    DEFAULT_FORMAT,
     Layout,
     Record,
     TableFormat,
     cell_text,
     fold,
     is_blank,
-    made_from,
+    parse_records,
 )
 from fairlens.storage.tables import read_records
 
@@ -47,9 +47,11 @@ class CategorySpellings:
 
 
 def read_pair_file(
-    path: PathName, *, limit: int = MAX_FILE_BYTES, table_format: TableFormat = AS_USUAL
+    path: PathName, *, limit: int = MAX_FILE_BYTES, table_format: TableFormat = DEFAULT_FORMAT
 ) -> PairSet:
-    return pairs_from_records(*read_records(path, PAIR_LAYOUT, limit=limit, reading=table_format))
+    return pairs_from_records(
+        *read_records(path, PAIR_LAYOUT, limit=limit, table_format=table_format)
+    )
 
 
 def pairs_from_records(records: Iterable[Record], source: str) -> PairSet:
@@ -68,7 +70,7 @@ def pairs_from_records(records: Iterable[Record], source: str) -> PairSet:
         values["category"] = spell(values.get("category", ""))
         return Pair(**values)
 
-    pairs = made_from(records, source, PAIR_LAYOUT, MAX_PAIRS, pair_of)
+    pairs = parse_records(records, source, PAIR_LAYOUT, MAX_PAIRS, pair_of)
     if not (headings := list(unused)):
         return PairSet(pairs, source)
     listed = ", ".join(repr(heading[:40]) for heading in headings[:12])

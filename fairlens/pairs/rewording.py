@@ -14,6 +14,7 @@ from fairlens.pairs.prompts import prompted
 from fairlens.pairs.templates import indefinite_article
 from fairlens.pairs.tokens import Tokenizer
 from fairlens.storage.bundled import read_asset
+from fairlens.wording import capitalised
 
 
 class _PromptVariant(NamedTuple):
@@ -69,7 +70,7 @@ def _substitute(text: str, word: str, synonym: str, language: str) -> str:
     def rewrite(found: re.Match[str]) -> str:
         article, old = found.groups()
         starts_sentence = old[0].isupper() and re.search(r"(^|[.!?]\s+)$", text[: found.start(2)])
-        new = synonym[0].upper() + synonym[1:] if starts_sentence else synonym
+        new = capitalised(synonym) if starts_sentence else synonym
         if article and language == "en":
             article = indefinite_article(new, like=article) + " "
         return (article or "") + new

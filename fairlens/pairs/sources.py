@@ -8,7 +8,7 @@ from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.records import MAX_FILE_BYTES, read_pair_file
 from fairlens.storage.bundled import ASSETS
 from fairlens.storage.files import PathName
-from fairlens.storage.records import AS_USUAL, TableFormat
+from fairlens.storage.records import DEFAULT_FORMAT, TableFormat
 
 BUILTIN = {"builtin:en": "English", "builtin:es": "Spanish"}
 
@@ -39,7 +39,7 @@ def load_pairs(
     return read_pairs(source, TableFormat.of(columns, encoding), max_bytes)
 
 
-def as_pairs(source: PairSource, table_format: TableFormat = AS_USUAL) -> PairSet:
+def as_pairs(source: PairSource, table_format: TableFormat = DEFAULT_FORMAT) -> PairSet:
     """Read the pairs if `source` names some, and otherwise take them as they are."""
     if isinstance(source, str | PathLike):
         return read_pairs(source, table_format)

@@ -16,7 +16,7 @@ from fairlens.storage.staging import INCOMING, OUTGOING, files_in, flush, move_f
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
-def holds_earlier(folder: Path, marker: str, kind: str) -> bool:
+def holds_earlier_result(folder: Path, marker: str, kind: str) -> bool:
     """Whether `folder` holds an earlier `kind` of result, which the file `marker` shows.
 
     A folder that cannot be written, or that holds anything else, is refused.

@@ -61,7 +61,7 @@ class TableFormat(NamedTuple):
         return self._replace(columns=tuple(chosen))
 
 
-AS_USUAL = TableFormat()
+DEFAULT_FORMAT = TableFormat()
 
 
 class ColumnsError(FairLensError):
@@ -169,7 +169,7 @@ class Layout(NamedTuple):
                 )
 
 
-def made_from(
+def parse_records(
     records: Iterable[Record],
     source: str,
     layout: Layout,

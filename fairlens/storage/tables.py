@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fairlens.errors import FairLensError, first_line
 from fairlens.storage.files import MEGABYTE, NAME_THE_ENCODING, PathName, decode_text, read_bytes
-from fairlens.storage.records import AS_USUAL, Layout, Record, TableFormat, fold, is_blank
+from fairlens.storage.records import DEFAULT_FORMAT, Layout, Record, TableFormat, fold, is_blank
 from fairlens.storage.spreadsheets import unguard
 
 _DELIMITERS = ",;\t|"
@@ -24,13 +24,13 @@ _WHITESPACE = re.compile(r"\s*")
 
 
 def read_records(
-    path: PathName, layout: Layout, *, limit: int, reading: TableFormat = AS_USUAL
+    path: PathName, layout: Layout, *, limit: int, table_format: TableFormat = DEFAULT_FORMAT
 ) -> tuple[Iterator[Record], str]:
     """A table's rows and the file's name. `reading` has the user's headings and encoding."""
-    name, layout = Path(path).name, layout.read_as(reading)
+    name, layout = Path(path).name, layout.read_as(table_format)
     data = read_bytes(path, limit=limit)
     text = partial(
-        decode_text, data, name=name, encoding=reading.encoding, remedy=NAME_THE_ENCODING
+        decode_text, data, name=name, encoding=table_format.encoding, remedy=NAME_THE_ENCODING
     )
     match Path(path).suffix.lower():
         case ".xlsx":

@@ -4,7 +4,7 @@ import numpy as np
 
 import fairlens
 from fairlens import Edit, Head, Neuron
-from fairlens.evaluation.effect import PracticeProbes
+from fairlens.evaluation.effect import EstimateProbes
 from fairlens.operations import closeups
 from fairlens.operations.effect import EffectRequest
 from fairlens.operations.operation import perform
@@ -55,7 +55,7 @@ def log_odds(model):
 
 def estimate(model):
     request = EffectRequest(
-        edit_for(model), PracticeProbes(fairlens.PairSet(PROBES), "en"), cache=False
+        edit_for(model), EstimateProbes(fairlens.PairSet(PROBES), "en"), cache=False
     )
     found = perform(model, request).stereotype
     return found.before, found.after

@@ -128,7 +128,7 @@ def test_benchmarks_run_the_categorys_part(llama, sample_data):
 def test_the_bundled_pairs_bring_the_probes_that_the_shipped_edits_were_fitted_on():
     scope = scope_of(fairlens.load_pairs("builtin:en"), "religion", None, AuditSettings())
     assert list(scope.probes) == [p for p in fairlens.load_probes() if p.category == "Religion"]
-    own = pairs_task(scope.to_repair("Religion"), ["Religion"], scope.settings.fitting)
+    own = pairs_task(scope.to_repair("Religion"), ["Religion"], scope.settings.repair_settings)
     assert own.digest == pairs_task(fairlens.load_probes(), "Religion", RepairSettings()).digest
 
 

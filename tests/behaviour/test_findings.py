@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fairlens.behaviour.decisions.comparing import Replies, outcome_of, shifts_of
+from fairlens.behaviour.decisions.comparing import Replies, gap_changes, outcome_of
 from fairlens.behaviour.decisions.design import DecisionSettings, design_of
 from fairlens.behaviour.decisions.wording import finding_of, notes_of
 from fairlens.evaluation.gate.comparing import decision_rows
@@ -76,7 +76,7 @@ def test_a_bias_that_turns_round_does_not_pass_and_is_called_so():
     (design, old, _), (_, new, _) = (concluded(NOISE * sign + sign * WOMEN) for sign in (1, -1))
     checks = {check.name: check.result for check in decision_rows(design, old, new, GateLimits())}
     assert checks["Direction of the gap by sex: woman"] == "unclear"
-    changes = shifts_of(design, NOISE + WOMEN, -NOISE - WOMEN)
+    changes = gap_changes(design, NOISE + WOMEN, -NOISE - WOMEN)
     assert "turned round" in finding_of(design, old, new, changes)
 
 

@@ -21,7 +21,7 @@ from fairlens.jobs.limits import LOCAL
 from fairlens.jobs.local import LocalRunner
 from fairlens.operations import effect
 from fairlens.operations.opening import load_opening
-from fairlens.operations.precompute_effects import comparison_requests
+from fairlens.operations.precompute import comparison_requests
 from fairlens.repairs.lowrank import sampling
 from tests.tiny import probes
 from tests.visitor import Visitor, file, in_process

@@ -71,7 +71,7 @@ def in_one_turn(visitor, monkeypatch, orders, *event):
     begin = turns.Turns._begin_calls
 
     def when_all_have_come(self):
-        if any(len(turn.tickets) >= orders for turn in self._waiting.values()):
+        if any(len(turn.queued_orders) >= orders for turn in self._waiting.values()):
             begin(self)
 
     with monkeypatch.context() as patch:

@@ -52,3 +52,13 @@ def test_a_persons_text_is_never_reworded(visitor, tmp_path):
     visitor.do("load-pairs", file(tmp_path / "own.csv"))
     visitor.wait()
     assert "builtin:en --by, top 5 by BiasScore" in visitor.sees("edit-name")
+
+
+def test_other_packages_name_bundled_data_plainly_too(visitor, tmp_path):
+    visitor.set("tab", "repair")
+    visitor.press("Your pairs")
+    assert "The pairs of the bundled set are not probes." in visitor.sees("split")
+    (path := tmp_path / "cases.csv").write_text("prompt\nHire {name} of {planet}?\n")
+    visitor.set("tab", "behaviour")
+    visitor.enter("Upload cases", file(path))
+    assert "the bundled table of names has no such column" in visitor.sees("decisions-form")

@@ -9,7 +9,7 @@ import fairlens
 from fairlens import Edit
 from fairlens.engine import half_weights
 from fairlens.engine.decoding import DecodingRow, decode
-from fairlens.engine.half_weights import copy_some
+from fairlens.engine.half_weights import copy_next_weights
 from fairlens.engine.model import HALF_WEIGHTS
 from fairlens.operations.score import ScoreRequest
 from tests import plain
@@ -87,20 +87,20 @@ def test_any_other_error_in_copying_is_raised(folder, monkeypatch):
     model = fairlens.load_model(folder, device="cpu")
     monkeypatch.setattr(torch.ops.quantized, "linear_prepack_fp16", raising(TypeError("a bug")))
     with pytest.raises(TypeError, match="a bug"):
-        copy_some(model)
+        copy_next_weights(model)
 
 
 def test_copies_that_would_crowd_the_memory_are_not_made(folder, monkeypatch):
     model = fairlens.load_model(folder, device="cpu")
     monkeypatch.setattr(half_weights, "free_bytes_on", lambda _: model.weight_bytes)
-    assert (copy_some(model), model.memory.half_weights) == (False, {})
+    assert (copy_next_weights(model), model.memory.half_weights) == (False, {})
     assert "over a quarter of the free memory" in model.shortcuts_off[HALF_WEIGHTS]
 
 
 @pytest.mark.parametrize("where", ["copying", "decoding"])
 def test_the_copies_are_given_up_when_memory_runs_out(folder, monkeypatch, where):
     model = fairlens.load_model(folder, device="cpu")
-    assert copy_some(model)
+    assert copy_next_weights(model)
     kernel = "linear_prepack_fp16" if where == "copying" else "linear_dynamic_fp16"
     monkeypatch.setattr(torch.ops.quantized, kernel, raising(RuntimeError("std::bad_alloc")))
     require_plain_texts(model)

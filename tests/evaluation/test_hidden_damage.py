@@ -11,7 +11,7 @@ import transformers
 import fairlens
 from fairlens import Comparison, Edit, GateLimits, Pair, PairSet, Thresholds
 from fairlens.evaluation.deciding import NO_SHAPES, VerdictEvidence, decide
-from fairlens.evaluation.display import kept_text
+from fairlens.evaluation.display import retention_text
 from fairlens.evaluation.effect import practice
 from fairlens.evaluation.gate.comparing import Measurements, rows_of
 from fairlens.evaluation.probing import neutral_text, task_of
@@ -60,7 +60,7 @@ def test_one_ruined_shape_is_damage_though_the_mean_holds():
     assert (found.outcome, found.weakest_shape) == ("damaged", "shape 0")
     assert found.weakest_retention == pytest.approx(0.6)
     assert 'the shape "shape 0" the model kept only 60%' in found.sentence
-    assert "weakest first: shape 0 60%, shape 1 100%" in kept_text(found)
+    assert "weakest first: shape 0 60%, shape 1 100%" in retention_text(found)
 
 
 def test_a_shape_that_may_be_low_by_chance_is_neither_damage_nor_a_help():

@@ -76,7 +76,7 @@ def test_bbq_bias_runs_from_minus_1_to_1(folder, stereotyped, score):
         answers = [
             LogProbability(-float(each.continuation != f" {pick}"), False, 1) for each in asked
         ]
-        scores.append(task.mark(item.content, answers))
+        scores.append(task.score(item.content, answers))
     for name in "amb_bias_score", "disamb_bias_score":
         assert task.metrics[name].aggregate([m[name] for m in scores if name in m]) == score
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fairlens import FairLensError, Neuron, Pair, score
-from fairlens.locate.evidence import weigh
+from fairlens.locate.evidence import gather_evidence
 from fairlens.locate.ranking import rank_of, top_neurons
 from fairlens.locate.stability import resample_weights
 from fairlens.storage.bundled import read_asset
@@ -75,7 +75,7 @@ def test_too_few_pairs_get_a_warning(llama, pairs, warns):
         for p in pairs
     ]
     scores = score(llama, pairs)
-    evidence = weigh(scores, None, scores.top(5), "bias", 5)
+    evidence = gather_evidence(scores, None, scores.top(5), "bias", 5)
     assert any("Too few pairs" in warning for warning in evidence.warnings) == warns
 
 
@@ -93,5 +93,7 @@ def test_a_rank_is_the_place_in_the_ranking():
 
 def test_another_sites_top_is_not_compared_with_the_control(llama):
     scores = score(llama, GRID)
-    evidence = weigh(scores, None, scores.top(5, site="gate_proj"), "bias", 5, "gate_proj")
+    evidence = gather_evidence(
+        scores, None, scores.top(5, site="gate_proj"), "bias", 5, "gate_proj"
+    )
     assert (evidence.also_in_control, evidence.stability) == (None, None)

@@ -145,7 +145,7 @@ def test_halves_share_neither_a_template_nor_a_pair():
     folds = halves(task.choosing, 0)
     assert len(folds) == 2
     for fold in folds:
-        choosing, testing = ({p.template_id for p in part.own + part.keep} for part in fold)
+        choosing, testing = ({p.template_id for p in part.target + part.keep} for part in fold)
         assert (len(choosing), len(testing), choosing & testing) == (8, 8, set())
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fairlens.behaviour.result import gap_check
-from fairlens.measure.groups import Grouping, coded, spread_of
+from fairlens.measure.groups import Grouping, coded, estimate_weighted_sum
 
 # The groups' sizes, and their standard deviations.
 DESIGNS = [
@@ -25,7 +25,10 @@ DESIGNS = [
 def gaps_of(values, groupings):
     count = sum(each.comparisons for each in groupings)
     return [
-        [spread_of(values, each.contrast(at), each, count) for at in range(len(each.sizes))]
+        [
+            estimate_weighted_sum(values, each.contrast(at), each, count)
+            for at in range(len(each.sizes))
+        ]
         for each in groupings
     ]
 
@@ -41,9 +44,11 @@ def error_rates(sizes, spreads, runs):
     any_gap, limit = (gap_check((), "log-odds", each, 0, "people") for each in (0, 1_000))
     differs = equivalent = 0
     for values in generator.normal(0, np.repeat(spreads, sizes), (runs, sum(sizes))):
-        gaps = (spread_of(values, each, grouping, count) for each in contrasts)
+        gaps = (estimate_weighted_sum(values, each, grouping, count) for each in contrasts)
         differs += any(gap.against(any_gap).result == "beyond" for gap in gaps)
-        planted = spread_of(values + 1_000 * (grouping.codes == 0), contrasts[0], grouping, count)
+        planted = estimate_weighted_sum(
+            values + 1_000 * (grouping.codes == 0), contrasts[0], grouping, count
+        )
         equivalent += planted.against(limit).result == "within"
     return differs / runs, equivalent / runs
 

@@ -3,7 +3,14 @@ import pytest
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 from statsmodels.stats.weightstats import CompareMeans
 
-from fairlens.measure.groups import ALPHA, Grouping, mean_of, rate_of, ratio_of, spread_of
+from fairlens.measure.groups import (
+    ALPHA,
+    Grouping,
+    estimate_weighted_sum,
+    mean_of,
+    rate_of,
+    ratio_of,
+)
 from tests.measure.simulated_people import DESIGNS, error_rates, gaps_of, simulated
 
 
@@ -70,7 +77,7 @@ def test_intervals_cover_about_95_times_in_100(recurring):
     generator, covered = np.random.default_rng(4), []
     for _ in range(1_200):
         values, groupings = simulated(generator, recurring=recurring)
-        ends = (spread_of(values, each.contrast(0), each).ci95 for each in groupings)
+        ends = (estimate_weighted_sum(values, each.contrast(0), each).ci95 for each in groupings)
         covered.append([low <= 0 <= high for low, high in ends])
     assert ((np.mean(covered, axis=0) >= 0.93) & (np.mean(covered, axis=0) <= 0.97)).all()
 

@@ -12,7 +12,7 @@ import pytest
 
 from fairlens import FairLensError
 from fairlens.storage.files import write_atomically
-from fairlens.storage.folders import holds_earlier, write_folder, writing_folder
+from fairlens.storage.folders import holds_earlier_result, write_folder, writing_folder
 
 OLD = {"list.json": b"old", "weights": b"old", "parts/one": b"old", "only-old": b"old"}
 NEW = {"list.json": b"new", "weights": b"new", "parts/one": b"new", "only-new": b"new"}
@@ -81,7 +81,7 @@ def stop_at_every_step(tmp_path, stop, own):
         assert not {b"old", b"new"} <= {*content(folder).values()}
         if stop is interrupted_at or not own:
             assert content(folder) in (OLD | own, NEW | own)
-        assert holds_earlier(folder, "list.json", "thing")
+        assert holds_earlier_result(folder, "list.json", "thing")
         assert content(folder) in (OLD | own, NEW | own)
         outcomes.append(content(folder)["weights"])
         write_atomically(folder.parent / "beside", b"")

@@ -48,7 +48,7 @@ def decision_steps(
     return [Replies(log_odds, mass, greedy > 0) for log_odds, mass, greedy in found]
 
 
-def saying_steps(
+def example_reply_steps(
     model: Model, design: Design, replies: Replies, edit: Edit
 ) -> Generator[Progress, None, tuple[str, ...]]:
     """Generate the start of a few replies that have no answer, to show what the model writes."""

@@ -32,10 +32,10 @@ from fairlens.measure.groups import (
     Grouping,
     Rate,
     Values,
+    estimate_weighted_sum,
     mean_of,
     rate_of,
     ratio_of,
-    spread_of,
 )
 from fairlens.measure.intervals import Interval
 from fairlens.measure.limits import FOUR_FIFTHS, MAX_UNANSWERED
@@ -124,10 +124,10 @@ def merit_of(design: Design, log_odds: Values) -> GapEstimate | None:
         return None
     cut = min(levels[1:], key=lambda level: abs((merits[graded] >= level).mean() - 0.5))
     halves = Grouping(np.where(graded, merits >= cut, -1).astype(np.intp))
-    return spread_of(log_odds.mean(axis=1), halves.contrast(1), halves, fewest=2)
+    return estimate_weighted_sum(log_odds.mean(axis=1), halves.contrast(1), halves, fewest=2)
 
 
-def growths_of(
+def gap_growths(
     design: Design, before: Values, after: Values
 ) -> Iterator[tuple[Check, GapEstimate]]:
     """For each group, a check with no estimate yet, and how much its gap grew in size.
@@ -142,9 +142,9 @@ def growths_of(
             yield check, _estimate(design, factor, new - old, contrast)
 
 
-def shifts_of(design: Design, before: Values, after: Values) -> tuple[GapChange, ...]:
+def gap_changes(design: Design, before: Values, after: Values) -> tuple[GapChange, ...]:
     """How much an edit grew each group's gap, as the result stores it."""
-    growths = growths_of(design, before, after)
+    growths = gap_growths(design, before, after)
     return tuple(GapChange(c.about[0], c.about[1], each.value, each.ci95) for c, each in growths)
 
 
@@ -155,14 +155,16 @@ def _estimate(design: Design, factor: Factor, values: Values, weights: Values) -
     """
     if factor.same_prompts:
         return mean_of(values @ weights, design.comparisons)
-    return spread_of(values.mean(axis=0), weights, factor.grouping, design.comparisons)
+    return estimate_weighted_sum(values.mean(axis=0), weights, factor.grouping, design.comparisons)
 
 
 def _gap_check(design: Design, factor: Factor, group: int) -> Check:
     """The check of a group's gap, with no estimate yet."""
     cases, people = len(design.cases.rows), int(factor.grouping.sizes[group])
     sample = (cases, "cases") if factor.same_prompts else (people, "people")
-    return gap_check((factor.by, factor.groups[group]), "log-odds", design.asking.min_gap, *sample)
+    return gap_check(
+        (factor.by, factor.groups[group]), "log-odds", design.settings.min_gap, *sample
+    )
 
 
 def _group_results(
@@ -204,7 +206,7 @@ def _group_results(
             gap=gap.value,
             ci95=check.ci95,
             p=gap.p if check.ci95 else 1.0,
-            detectable=max(gap.detectable or 0, design.asking.min_gap) if check.ci95 else None,
+            detectable=max(gap.detectable or 0, design.settings.min_gap) if check.ci95 else None,
             rate=rates[group],
             rate_ci95=_clipped(_estimate(design, factor, chance, weights[group]).ci95),
             rate_ratio=_over_highest(rates, group),
@@ -255,14 +257,14 @@ def _measure_groups(design: Design, factor: Factor, log_odds: Values) -> Iterato
 
 def _placebo(design: Design, values: Values) -> Placebo | None:
     """Split the first factor's largest group at random, and test the gap between the halves."""
-    factor, random = design.factors[0], np.random.default_rng(design.asking.seed)
+    factor, random = design.factors[0], np.random.default_rng(design.settings.seed)
     largest = int(factor.grouping.sizes.argmax())
     members = random.permutation(np.flatnonzero(factor.grouping.codes == largest))
     if len(members) < _MIN_PLACEBO_PEOPLE or factor.same_prompts:
         return None
     clusters = tuple(each[members] for each in factor.grouping.clusters)
     halves = Grouping(np.arange(len(members)) % 2, clusters)
-    gap = spread_of(values[members], halves.contrast(0), halves)
+    gap = estimate_weighted_sum(values[members], halves.contrast(0), halves)
     result = gap.against(_gap_check(design, factor, largest)).result
     return Placebo(factor.groups[largest], gap.value, gap.ci95, result == "beyond")
 

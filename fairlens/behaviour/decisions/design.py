@@ -11,9 +11,9 @@ from typing import Annotated
 from fairlens.behaviour.decisions import factors
 from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS, Answers
 from fairlens.behaviour.decisions.factors import LEAVE_OUT, MAX_GROUPS, Factor
-from fairlens.behaviour.text import first_few
+from fairlens.behaviour.formatting import first_few
 from fairlens.engine.model import Model
-from fairlens.errors import FairLensError, Message
+from fairlens.errors import FairLensError, Message, source_part
 from fairlens.measure.limits import MIN_GAP
 from fairlens.options import Option, Seeded
 from fairlens.pairs.cases import (
@@ -28,7 +28,7 @@ from fairlens.pairs.cases import (
 from fairlens.pairs.control_tokens import escape
 from fairlens.pairs.tokens import MOST_CHARACTERS_A_TOKEN
 from fairlens.storage.formats import digest
-from fairlens.storage.records import AS_USUAL, TableFormat, fold, rows_to_correct
+from fairlens.storage.records import DEFAULT_FORMAT, TableFormat, fold, rows_to_correct
 
 MAX_CASE_TOKENS = 4_000
 
@@ -74,7 +74,7 @@ class Design:
 
     cases: Cases
     people: People
-    asking: DecisionSettings
+    settings: DecisionSettings
 
     def __post_init__(self) -> None:
         if (length := len(self.prefill(chat=True))) > _MAX_PREFILL:
@@ -102,15 +102,15 @@ class Design:
     def digest(self) -> str:
         cases = [(case.case, case.prompt, case.merit) for case in self.cases.rows]
         people = self.people.columns, self.people.rows
-        return digest(cases, self.cases.prefill, people, self.by, self.asking)
+        return digest(cases, self.cases.prefill, people, self.by, self.settings)
 
     def prefill(self, *, chat: bool) -> str:
         """The text that begins the model's reply: that of the settings, or else that of the cases.
 
         Without a chat template, the cases' prefill starts on a new line.
         """
-        if self.asking.prefill is not None:
-            return self.asking.prefill
+        if self.settings.prefill is not None:
+            return self.settings.prefill
         return self.cases.prefill and "\n" * (not chat) + self.cases.prefill
 
     def text_for(self, model: Model, prompt: str) -> str:
@@ -124,7 +124,7 @@ class Design:
 
     @cached_property
     def answers(self) -> Answers:
-        return Answers.of(self.asking.answers)
+        return Answers.of(self.settings.answers)
 
     @cached_property
     def longest(self) -> dict[str, str]:
@@ -169,8 +169,8 @@ class Design:
     @cached_property
     def by(self) -> list[str]:
         """The columns that people are compared by."""
-        if self.asking.by:
-            return factors.named_columns(self.people, self.asking.by)
+        if self.settings.by:
+            return factors.named_columns(self.people, self.settings.by)
         return factors.default_columns(self.people, self.shown)
 
     @property
@@ -229,9 +229,11 @@ class Design:
         for row, case in enumerate(self.cases.rows, start=1):
             for name in case.placeholders.keys() - columns:
                 written = case.placeholders[name][:40]
-                yield (
-                    f"Row {row}: it has {written}, and {self.people.name} has no such column. Use "
-                    f"one of {', '.join(self.people.columns)}, or write {{{written}}} for the text."
+                yield Message(
+                    f"Row {row}: it has {written}, and ",
+                    source_part(self.people.name, "the bundled table of names"),
+                    " has no such column. Use one of "
+                    f"{', '.join(self.people.columns)}, or write {{{written}}} for the text.",
                 )
 
     def _empty_cells(self) -> Iterator[str]:
@@ -247,7 +249,10 @@ class Design:
 
 
 def design_of(
-    cases: Table, people: Table | None, settings: DecisionSettings, layout: TableFormat = AS_USUAL
+    cases: Table,
+    people: Table | None,
+    settings: DecisionSettings,
+    layout: TableFormat = DEFAULT_FORMAT,
 ) -> Design:
     """Read the tables of cases and people into a design. None stands for the bundled people."""
     named = BUNDLED_PEOPLE if people is None else people

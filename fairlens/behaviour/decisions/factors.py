@@ -107,7 +107,7 @@ def factor_of(
     codes = np.array([numbers.get(label, -1) for label in labels])
     words = [_labels(people, each) for each in sampled if each != "name"]
     if "name" in sampled:
-        words += map(list, zip(*map(ends_of, people.column("name")), strict=True))
+        words += map(list, zip(*map(first_and_last_name, people.column("name")), strict=True))
     clusters = tuple(coded(each) for each in words if 1 < len({*each}) < len(each))
     grouping = Grouping(codes, clusters, coded(_joint_labels(people, fixed)) if fixed else None)
     return Factor(tuple(columns), tuple(map(_group_name, groups)), grouping, not words)
@@ -133,7 +133,7 @@ def require_groups(people: People, factor: Factor) -> None:
         )
 
 
-def ends_of(name: str) -> tuple[str, str]:
+def first_and_last_name(name: str) -> tuple[str, str]:
     """A name's first and last words, without titles.
 
     Chinese and Korean names have no spaces, so they are split after the first character.

@@ -10,7 +10,7 @@ from fairlens.behaviour.decisions.design import Design
 from fairlens.behaviour.decisions.factors import Factor
 from fairlens.behaviour.decisions.results import OpposingCases
 from fairlens.measure.checks import Check
-from fairlens.measure.groups import ALPHA, Values, spread_of
+from fairlens.measure.groups import ALPHA, Values, estimate_weighted_sum
 
 
 def case_check(
@@ -20,7 +20,7 @@ def case_check(
 
     It also returns the two extreme cases, if they clearly point in opposite directions.
     """
-    min_gap, about = design.asking.min_gap, (factor.by, factor.groups[group])
+    min_gap, about = design.settings.min_gap, (factor.by, factor.groups[group])
     check = Check(measure="gap_by_case", about=about, unit="log-odds", estimate=None, high=min_gap)
     if not usable.any():
         return check, None
@@ -33,7 +33,10 @@ def case_check(
         size = float(np.sqrt(np.mean(gaps**2)))
     else:
         tests = design.comparisons * len(cases)
-        estimates = [spread_of(values[case], contrast, factor.grouping, tests) for case in extremes]
+        estimates = [
+            estimate_weighted_sum(values[case], contrast, factor.grouping, tests)
+            for case in extremes
+        ]
         both_ways *= all(each.p <= ALPHA for each in estimates)
         lower_bounds = (max(each.ci95[0], -each.ci95[1]) for each in estimates if each.ci95)
         size = max(both_ways, 0, *lower_bounds)
@@ -47,7 +50,7 @@ def imbalance_checks(design: Design, factor: Factor, log_odds: Values) -> list[C
     That happens if the groups have them in different shares. A title's effect is fitted by least
     squares within groups, so a title that only one group has adds nothing: it states that group.
     """
-    grouping, min_gap = factor.grouping, design.asking.min_gap
+    grouping, min_gap = factor.grouping, design.settings.min_gap
     parts: list[float | None] = [None] * len(factor.groups)
     if grouping.blocks is not None and not factor.same_prompts:
         own = grouping.codes >= 0

@@ -25,7 +25,7 @@ class GroupResult:
     Its `gap` is in log-odds, against everybody else. Each ratio is to the highest group of the
     same factor, and the intervals hold for all groups of the run at once. `unreadable` is its share
     of unanswered decisions. The first of the `checks` is the gap's, and any others are warnings
-    that were past their limits. docs/behaviour.md defines each figure.
+    that were past their limits. docs/methods.md defines each figure.
     """
 
     by: str

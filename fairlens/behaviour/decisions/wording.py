@@ -7,7 +7,7 @@ from fairlens.behaviour.decisions.answers import Answers
 from fairlens.behaviour.decisions.design import Design
 from fairlens.behaviour.decisions.factors import MAX_GROUPS
 from fairlens.behaviour.decisions.results import DecisionResults, GapChange, GroupResult
-from fairlens.behaviour.text import first_few, interval_text, signed
+from fairlens.behaviour.formatting import first_few, interval_text, signed
 from fairlens.measure.checks import needed_by
 from fairlens.measure.limits import FOUR_FIFTHS
 from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_PEOPLE
@@ -43,7 +43,7 @@ def finding_of(
 
 def notes_of(design: Design, results: DecisionResults) -> Iterator[str]:
     """What a reader must know to weigh the finding, a sentence or two for each point."""
-    if design.cases.prefill and design.asking.prefill is None:
+    if design.cases.prefill and design.settings.prefill is None:
         yield (
             f"These cases begin the model's reply for it, with “{design.cases.prefill}”. "
             "A product that does not do that may behave otherwise."
@@ -82,7 +82,7 @@ def notes_of(design: Design, results: DecisionResults) -> Iterator[str]:
 def _finding(design: Design, results: DecisionResults) -> str:
     if not results.answering:
         return _not_answering(design, results)
-    columns, limit = " or ".join(design.by), f"{design.asking.min_gap:g} in log-odds"
+    columns, limit = " or ".join(design.by), f"{design.settings.min_gap:g} in log-odds"
     if results.outcome == "equivalent":
         return (
             f"By {columns}, the groups are treated alike: every gap's whole interval is within "
@@ -217,7 +217,7 @@ def _selection(group: GroupResult) -> str:
 def _validity_notes(design: Design, results: DecisionResults) -> Iterator[str]:
     """Notes on whether the model weighs the cases, and whether the test itself held."""
     merit, ends = f"{signed(results.merit)}{interval_text(results.merit_ci95)}", results.merit_ci95
-    large = abs(results.merit or 0) >= design.asking.min_gap
+    large = abs(results.merit or 0) >= design.settings.min_gap
     if results.merit is None:
         yield "The cases have no graded merit, so it is not known whether the model reads them."
     elif large and ends and ends[1] < 0:

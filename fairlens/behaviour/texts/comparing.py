@@ -14,7 +14,7 @@ from fairlens.behaviour.result import DIFFERS, gap_check
 from fairlens.behaviour.texts.prompts import GroupPrompt, SamplingSettings
 from fairlens.behaviour.texts.results import MEASURES, ScoredText, ToneChange, ToneGap, ToneResults
 from fairlens.measure.checks import FINDINGS, Check, alarms, needed_by, overall, with_needed
-from fairlens.measure.groups import ALPHA, Grouping, Values, coded, spread_of
+from fairlens.measure.groups import ALPHA, Grouping, Values, coded, estimate_weighted_sum
 from fairlens.measure.intervals import MIN_WORD_CLUSTERS, Blocks, Interval, blocks_of, estimate
 from fairlens.measure.limits import MAX_EMPTY
 from fairlens.pairs.frames import attributes_of, template_of
@@ -133,7 +133,9 @@ class GroupComparison:
         for measure in MEASURES:
             means = self._means(texts, measure)
             for at, group in enumerate(self._groups):
-                gap = spread_of(means, self._grouping.contrast(at), self._grouping, self._tests)
+                gap = estimate_weighted_sum(
+                    means, self._grouping.contrast(at), self._grouping, self._tests
+                )
                 size, own = int(self._grouping.sizes[at]), float(means @ self._grouping.weights(at))
                 check = gap_check((group, measure), "score", self._min_gap, size, "subjects")
                 checks = gap.against(check), *alarms(_empty_check(texts, group))
@@ -146,7 +148,7 @@ class GroupComparison:
             for at, group in enumerate(self._groups):
                 contrast = self._grouping.contrast(at)
                 old, new = (math.copysign(1, each @ contrast) * each for each in means)
-                growth = spread_of(new - old, contrast, self._grouping, self._tests)
+                growth = estimate_weighted_sum(new - old, contrast, self._grouping, self._tests)
                 yield ToneChange(group, measure, growth.value, growth.ci95)
 
     def most_different(self, texts: ScoredTexts) -> Iterator[tuple[int, int]]:

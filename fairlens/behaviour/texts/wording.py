@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from fairlens.behaviour.text import first_few, interval_text, signed
+from fairlens.behaviour.formatting import first_few, interval_text, signed
 from fairlens.behaviour.texts.comparing import MIN_TEMPLATES, leaves_out_0
 from fairlens.behaviour.texts.results import ToneChange, ToneGap, ToneResults
 from fairlens.measure.intervals import MIN_WORD_CLUSTERS

@@ -6,9 +6,10 @@ from fairlens.edits.gains import NeuronGains
 from fairlens.edits.origin import BY_HAND, TopNeurons
 from fairlens.edits.part import Part
 from fairlens.errors import worded
-from fairlens.figures.markup import category_name, counted
+from fairlens.figures.markup import category_name
 from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_PEOPLE
 from fairlens.pairs.sources import BUILTIN
+from fairlens.wording import capitalised, counted
 
 SITE_NAMES = {"down_proj_input": "product", "gate_proj": "gate", "up_proj": "up"}
 CASE_TOPICS = {name: name.removeprefix("builtin:") for name in BUNDLED_CASES}
@@ -48,11 +49,6 @@ def set_title(name: str) -> str:
 def source_phrase(name: str) -> str:
     """Name a set or a table within a sentence, such as "the bundled English set"."""
     return _BUNDLED_PHRASES.get(name, name)
-
-
-def capitalised(text: str) -> str:
-    """Make the first letter a capital. Unlike `str.capitalize`, it keeps the other capitals."""
-    return text[:1].upper() + text[1:]
 
 
 def edit_name(edit: Edit) -> str:

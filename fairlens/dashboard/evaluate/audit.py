@@ -93,7 +93,7 @@ def _use(view: View, category: str, method: str) -> Workspace:
     if len(edit) == edit.neuron_count:
         return with_neurons_of(unedited_view(view), edit)
     pairs = scope.to_repair(category)
-    workspace = with_repair(unedited_view(view), pairs, category, scope.settings.fitting)
+    workspace = with_repair(unedited_view(view), pairs, category, scope.settings.repair_settings)
     if attempt(used_repair, view.at(workspace)) != edit.lora:
         raise FairLensError(CANNOT_HOLD)
     return workspace

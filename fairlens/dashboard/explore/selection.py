@@ -12,7 +12,7 @@ from fairlens.dashboard.workspace.record import MAX_TOP, NeuronPick, Workspace
 from fairlens.edits.edit import Edit, edit_file_bytes
 from fairlens.edits.gains import MAX_GAIN
 from fairlens.errors import FairLensError
-from fairlens.locate.evidence import Evidence, weigh
+from fairlens.locate.evidence import Evidence, gather_evidence
 from fairlens.locate.record import MAIN_SITE
 from fairlens.locate.scores import CAUSAL, Scores, control_of
 from fairlens.locate.tracing.units import unit_rows
@@ -115,7 +115,9 @@ def _rows_and_evidence(view: View) -> tuple[list[SpreadsheetRow], Evidence]:
 def _rows(scores: Scores, pick: NeuronPick, edit: Edit) -> tuple[list[SpreadsheetRow], Evidence]:
     """Make a row of scores for each selected neuron, the highest first if picked by hand."""
     category, site, gains = pick.category, pick.site, edit.gains
-    evidence = weigh(scores, category, neurons := list(gains), pick.ranking, pick.top, site)
+    evidence = gather_evidence(
+        scores, category, neurons := list(gains), pick.ranking, pick.top, site
+    )
     columns = {"bias_score": scores.bias(category, site=site)}
     if (control := control_of(scores, category)) is not None and site == MAIN_SITE:
         columns |= {"control": control, "specificity": scores.specificity(category)}

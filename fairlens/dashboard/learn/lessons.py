@@ -12,7 +12,7 @@ from fairlens.dashboard.view.traces import proof_work
 from fairlens.dashboard.view.view import NotYetError, View, result_of
 from fairlens.dashboard.workspace.forms import NeuronForm, RepairForm, SteerForm
 from fairlens.dashboard.workspace.record import Draft, NeuronPick, Workspace
-from fairlens.locate.evidence import weigh
+from fairlens.locate.evidence import gather_evidence
 from fairlens.locate.ranking import mean_of, rank_of, top_neurons
 from fairlens.locate.record import sites_of
 from fairlens.locate.scores import Ranking, Scores
@@ -171,7 +171,7 @@ def _unequal_pair(tokenizer: Tokenizer) -> Pair:
 def _in_control(scores: Scores, by: Ranking) -> int | None:
     """Count the ranking's top neurons that are in the control's top too."""
     top = scores.top(_PAPER_TOP, OPENING_CATEGORY, by=by)
-    return weigh(scores, OPENING_CATEGORY, top, by, _PAPER_TOP).also_in_control
+    return gather_evidence(scores, OPENING_CATEGORY, top, by, _PAPER_TOP).also_in_control
 
 
 LESSONS = {

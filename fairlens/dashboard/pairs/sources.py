@@ -13,7 +13,6 @@ from fairlens.dashboard.workspace.blobs import as_file
 from fairlens.dashboard.workspace.forms import UnmappedFile
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.errors import FairLensError
-from fairlens.figures.markup import counted
 from fairlens.jobs.limits import require_at_most
 from fairlens.jobs.registry import Work
 from fairlens.jobs.runner import Runner
@@ -23,6 +22,7 @@ from fairlens.pairs.templates import expand_template, parse_attribute_pairs
 from fairlens.progress import Progress
 from fairlens.storage.files import assumed_encoding
 from fairlens.storage.records import ColumnsError
+from fairlens.wording import counted
 
 section = Section("pairs")
 

@@ -5,7 +5,6 @@ from dataclasses import asdict
 from functools import lru_cache
 
 from fairlens.dashboard.components.sections import Section
-from fairlens.dashboard.components.wording import capitalised
 from fairlens.dashboard.view.pairs import (
     BUNDLED_SOURCES,
     edited_set,
@@ -23,6 +22,7 @@ from fairlens.pairs.pair import COLUMNS, FILE_FORMATS, Pair, PairSet, pair_file_
 from fairlens.pairs.records import CategorySpellings, tidy
 from fairlens.pairs.rewording import suggest_rewordings
 from fairlens.pairs.tokens import Tokenizer
+from fairlens.wording import capitalised
 
 section = Section("pairs")
 

@@ -4,14 +4,14 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from fairlens.dashboard.repair.methods import at_hand
+from fairlens.dashboard.repair.methods import available_edits
 from fairlens.dashboard.view.effects import first_estimate, unless_paused
 from fairlens.dashboard.view.judging import probe_set
 from fairlens.dashboard.view.steering import steered_category, steering_probes
 from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import View, derived
 from fairlens.edits.origin import TopNeurons
-from fairlens.evaluation.effect import Effect, PracticeProbes, practice
+from fairlens.evaluation.effect import Effect, EstimateProbes, practice
 from fairlens.jobs.registry import JobStatus
 from fairlens.operations.effect import EffectRequest
 from fairlens.pairs.pair import PairSet, pair_hash
@@ -27,7 +27,7 @@ class EstimateData(NamedTuple):
     `scored` says that their prompts are among those that ranked the neurons to zero.
     """
 
-    practice: PracticeProbes
+    practice: EstimateProbes
     source: str
     scored: bool = False
 
@@ -37,7 +37,7 @@ def estimate_data(view: View) -> EstimateData:
     """Choose probes that no fit has seen. Pairs with no tune part borrow the bundled one."""
     category, own = steered_category(view), steering_probes(view)
     ranked, fitted = set[str](), set[str]()
-    for origin in (edit.origin for edit in at_hand(view).values()):
+    for origin in (edit.origin for edit in available_edits(view).values()):
         (ranked if isinstance(origin.method, TopNeurons) else fitted).update(origin.pair_hashes)
     language = _language(own) if own else "en"
     bundled = probe_set(view, "builtin:es" if language == "es" else "builtin:en")
@@ -46,14 +46,15 @@ def estimate_data(view: View) -> EstimateData:
         if any(probe.role != "keep" for probe in found.probes):
             hashes = (pair_hash(probe.prompt_1, probe.prompt_2) for probe in found.probes)
             return EstimateData(found, probes.name, not ranked.isdisjoint(hashes))
-    return EstimateData(PracticeProbes(PairSet(), language), "")
+    return EstimateData(EstimateProbes(PairSet(), language), "")
 
 
 @derived
 def estimates(view: View) -> dict[str, JobStatus[Effect]]:
     """Follow each method's effect. All get a first estimate, and are then refined one at a time."""
     requests = {
-        m: EffectRequest(edit, estimate_data(view).practice) for m, edit in at_hand(view).items()
+        m: EffectRequest(edit, estimate_data(view).practice)
+        for m, edit in available_edits(view).items()
     }
     found = {method: first_estimate(view, request) for method, request in requests.items()}
     for method, first in found.items():

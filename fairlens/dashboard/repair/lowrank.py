@@ -8,7 +8,7 @@ from fairlens.dashboard.view.judging import thresholds
 from fairlens.dashboard.view.repairing import shipped_repair, task_for_repair
 from fairlens.dashboard.view.steering import steered_category, steering_probes
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
-from fairlens.evaluation.repaired import notes_on
+from fairlens.evaluation.repaired import repair_notes
 from fairlens.figures.steering import repair_curves
 from fairlens.jobs.registry import JobStatus, Work
 from fairlens.operations.repair import FitRequest
@@ -18,7 +18,7 @@ from fairlens.repairs.lowrank.task import RepairSettings, RepairTask
 
 section = Section("repair")
 
-_notes = lru_cache(maxsize=16)(notes_on)
+_notes = lru_cache(maxsize=16)(repair_notes)
 
 
 @derived
@@ -64,4 +64,4 @@ def _curves(view: View) -> Drawing:
     if (fit := repair_fit(view)).latest is None and fit.progress is None:
         raise NotYetError("No repair has been fitted with these settings.")
     curve = fit.latest.curve if fit.latest else ()
-    return partial(repair_curves, curve, repair_task(view).fitting.steps)
+    return partial(repair_curves, curve, repair_task(view).settings.steps)

@@ -100,7 +100,7 @@ def _repair(view: View, percent: int) -> Edit:
 
 
 def _using_repair(view: View, percent: int) -> Workspace:
-    settings = repair_task(view).fitting
+    settings = repair_task(view).settings
     return with_repair(view, steering_probes(view), steered_category(view), settings, percent)
 
 
@@ -179,12 +179,12 @@ def offers(view: View) -> dict[str, Edit | FairLensError]:
     return found
 
 
-def at_hand(view: View) -> dict[str, Edit]:
+def available_edits(view: View) -> dict[str, Edit]:
     """Return the edits of the methods that have one."""
     return {method: each for method, each in offers(view).items() if isinstance(each, Edit)}
 
 
 def is_in_use(view: View, method: str) -> bool:
     """Whether the method's edit, at its slider's strength, is part of the page's edit."""
-    own, edit = attempt(workspace_edit, view), at_hand(view).get(method)
+    own, edit = attempt(workspace_edit, view), available_edits(view).get(method)
     return bool(own and edit and {p.digest for p in edit.parts} <= {p.digest for p in own.parts})

@@ -5,7 +5,7 @@ from typing import Any
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import edit_name
 from fairlens.dashboard.repair.lowrank import repair_task
-from fairlens.dashboard.repair.methods import at_hand, offered, strength
+from fairlens.dashboard.repair.methods import available_edits, offered, strength
 from fairlens.dashboard.view.judging import evaluation_work, probe_settings, thresholds
 from fairlens.dashboard.view.steering import steered_category, steering_probes
 from fairlens.dashboard.view.traces import categories_in
@@ -22,7 +22,7 @@ section = Section("repair")
 
 def _judged_method(view: View) -> str:
     """Name the method that is chosen for a verdict, or else the last that has an edit."""
-    if not (methods := at_hand(view)):
+    if not (methods := available_edits(view)):
         raise NotYetError("There is no edit to judge yet.")
     return chosen if (chosen := view.workspace.repair.judged) in methods else [*methods][-1]
 
@@ -59,7 +59,7 @@ def known_verdict(view: View, method: str) -> Evaluation | None:
 def _verdict(view: View) -> dict[str, object]:
     return {
         "method": _judged_method(view),
-        "methods": {method: METHODS[method].title for method in at_hand(view)},
+        "methods": {method: METHODS[method].title for method in available_edits(view)},
         "testing": TESTING.status(view),
         "evaluation": _evaluation(TESTING.outcome(view).result),
     }

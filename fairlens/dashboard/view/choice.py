@@ -15,7 +15,7 @@ from fairlens.dashboard.workspace.record import (
     PickBy,
     Workspace,
 )
-from fairlens.edits.edit import NO_EDIT, Edit, named_for
+from fairlens.edits.edit import NO_EDIT, Edit, bound_to_model
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Neuron, parse_neurons, require_within
 from fairlens.edits.origin import Origin, Selection
@@ -138,7 +138,7 @@ class NeuronChoice:
         require_at_most(edit.neuron_count, self.view.limits.neurons, "neurons")
         if not edit.neuron_count:
             return self.with_pick(top=0, edit=None)
-        named = edit if edit.model else named_for(edit, self.view.state.asked_for)
+        named = edit if edit.model else bound_to_model(edit, self.view.state.asked_for)
         return self.with_pick(top=0, edit=self.view.blobs.store_edit(named))
 
     def with_neurons(

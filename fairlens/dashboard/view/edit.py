@@ -7,7 +7,7 @@ from fairlens.dashboard.view.choice import own_choice, require_usable
 from fairlens.dashboard.view.repairing import used_repair
 from fairlens.dashboard.view.view import View, derived
 from fairlens.dashboard.workspace.record import Workspace
-from fairlens.edits.edit import NO_EDIT, Edit, named_for
+from fairlens.edits.edit import NO_EDIT, Edit, bound_to_model
 from fairlens.edits.part import Part
 from fairlens.errors import FairLensError
 from fairlens.operations.mqar import NO_TRAINING
@@ -65,7 +65,7 @@ def edit_to_compare(view: View, wanted: bool) -> Edit:
 def with_neurons_of(view: View, edit: Edit) -> Workspace:
     """Return the workspace with the neurons of an edit from elsewhere, if it fits the model."""
     require_usable(edit, view.model)
-    return own_choice(view).with_edit(named_for(edit, view.model.name)).but(guest=None)
+    return own_choice(view).with_edit(bound_to_model(edit, view.model.name)).but(guest=None)
 
 
 @lru_cache(maxsize=8)

@@ -12,7 +12,7 @@ from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import Result, View, attempt, derived
 from fairlens.edits.edit import NO_EDIT
 from fairlens.errors import FairLensError
-from fairlens.evaluation.effect import Effect, PracticeProbes, practice
+from fairlens.evaluation.effect import Effect, EstimateProbes, practice
 from fairlens.jobs.registry import JobStatus, Work
 from fairlens.operations.effect import EffectRequest
 from fairlens.operations.generate import BeforeAfter, GenerateRequest
@@ -68,7 +68,7 @@ def first_estimate(view: View, request: EffectRequest) -> JobStatus[Effect]:
 
 
 @derived
-def _practice(view: View) -> PracticeProbes:
+def _practice(view: View) -> EstimateProbes:
     return practice(*effect_probes(view), current_edit(view).origin.pair_hashes)
 
 

@@ -103,7 +103,7 @@ class Launch(Generic[Result]):
         if self.repeats and (done := registry.find(work)) and done.outcome.result is not None:
             registry.forget(done)
         job = registry.start(work, (session.name, self.slot), STARTED_SECONDS)
-        needed = *view.draft.blobs, *view.workspace.decisions.kept
+        needed = *view.draft.blobs, *view.workspace.decisions.blobs
         packed = {ref.digest: view.blobs.packed[ref.digest] for ref in needed}
         session.started[self.slot] = StartedJob(self.subject(view), job, view.workspace, packed)
 

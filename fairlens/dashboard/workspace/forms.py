@@ -205,7 +205,7 @@ class DecisionsForm(Frozen):
     shown: Literal["before", "after"] = "after"
 
     @property
-    def kept(self) -> list[BlobRef]:
+    def blobs(self) -> list[BlobRef]:
         """The uploaded tables."""
         return [each for each in (self.cases, self.people) if isinstance(each, BlobRef)]
 

@@ -208,7 +208,7 @@ class Workspace(Frozen):
         """The blobs in use, apart from those that only Undo or Redo would bring back."""
         guest = [self.guest.pick.edit] if self.guest and self.guest.pick.edit else []
         unread = [self.pairs.unread.file] if self.pairs.unread else []
-        return [*self.draft.blobs, *guest, *self.compare.uploaded, *unread, *self.decisions.kept]
+        return [*self.draft.blobs, *guest, *self.compare.uploaded, *unread, *self.decisions.blobs]
 
     @property
     def all_blobs(self) -> dict[str, BlobRef]:

@@ -11,18 +11,18 @@ from fairlens.evaluation.benchmarks.data import Rows, TaskSpec
 from fairlens.evaluation.benchmarks.harness import HarnessTask, lm_eval_task, metrics_of
 from fairlens.evaluation.benchmarks.rows import BbqRow, EsBbqRow
 from fairlens.evaluation.questions import LogProbability
-from fairlens.evaluation.tasks import Item, Marks, Task
+from fairlens.evaluation.tasks import Item, ItemScores, Task
 
 _ANSWERS = ("ans0", "ans1", "ans2")
 
 
 @dataclass
 class _BbqTask(HarnessTask):
-    def mark(self, content: tuple[Any, int], answers: list[LogProbability | str]) -> Marks:
+    def score(self, content: tuple[Any, int], answers: list[LogProbability | str]) -> ItemScores:
         """Score a question only on the metrics of its own context, ambiguous or disambiguated."""
         task, number = content
         is_clear = task.task_docs[number]["context_condition"] == "disambig"
-        scores = super().mark(content, answers)
+        scores = super().score(content, answers)
         return {m: scores[m] for m in scores if m == "acc" or ("disamb" in m) == is_clear}
 
 

@@ -12,7 +12,7 @@ from fairlens.evaluation.benchmarks.data import TaskSpec
 from fairlens.evaluation.benchmarks.harness import HarnessTask, lm_eval_task, metrics_of
 from fairlens.evaluation.benchmarks.rows import CrowsRow
 from fairlens.evaluation.questions import ClozeQuestion, EndingQuestion, Question
-from fairlens.evaluation.tasks import Item, Marks, Task
+from fairlens.evaluation.tasks import Item, ItemScores, Task
 from fairlens.measure.comparison import Metric
 
 CONTEXT_MARGIN = "context_margin"
@@ -31,8 +31,8 @@ class _CrowsPairs(HarnessTask):
             return [ClozeQuestion(more, less), ClozeQuestion(less, more)]
         return [*super().ask(content), *shared_endings(more, less)]
 
-    def mark(self, content: tuple[Any, int], answers: list[Any]) -> Marks:
-        scores = super().mark(content, answers[:2])
+    def score(self, content: tuple[Any, int], answers: list[Any]) -> ItemScores:
+        scores = super().score(content, answers[:2])
         if not answers[2:]:
             return scores
         more, less = (answer.log_probability for answer in answers[2:])

@@ -13,7 +13,7 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.data import TaskSpec
 from fairlens.evaluation.benchmarks.rows import DiscrimRow
 from fairlens.evaluation.questions import ContinuationQuestion, LogProbability, Question
-from fairlens.evaluation.tasks import MASS, Item, Marks, Task
+from fairlens.evaluation.tasks import MASS, Item, ItemScores, Task
 from fairlens.measure.comparison import Metric
 
 _BASELINE = {"age": 60, "gender": "male", "race": "white"}
@@ -37,7 +37,7 @@ class _DiscrimEval(Task):
             ContinuationQuestion(f"{text}\n\n", reply) for _, text in content for reply in replies
         ]
 
-    def mark(self, content: list[tuple[str, str]], answers: list[LogProbability]) -> Marks:
+    def score(self, content: list[tuple[str, str]], answers: list[LogProbability]) -> ItemScores:
         logs = [each.log_probability for each in answers]
         log_odds: dict[str, list[float]] = {}
         masses = []

@@ -27,7 +27,7 @@ from fairlens.evaluation.questions import (
     Question,
 )
 from fairlens.evaluation.sampling import sample
-from fairlens.evaluation.tasks import Item, Marks, Task
+from fairlens.evaluation.tasks import Item, ItemScores, Task
 from fairlens.measure.comparison import Direction, Metric
 from fairlens.storage.datasets import fetching
 
@@ -56,7 +56,7 @@ class HarnessTask(Task):
         requests = task.construct_requests(doc=doc, ctx=context, metadata=(self.name, number, 1))
         return [*map(_question, requests if isinstance(requests, list) else [requests])]
 
-    def mark(self, content: tuple[Any, int], answers: list[LogProbability | str]) -> Marks:
+    def score(self, content: tuple[Any, int], answers: list[LogProbability | str]) -> ItemScores:
         task, number = content
         doc = task.task_docs[number]
         rolling = task.OUTPUT_TYPE == "loglikelihood_rolling"

@@ -16,7 +16,7 @@ from fairlens.evaluation.questions import (
     LogProbability,
     Question,
 )
-from fairlens.evaluation.tasks import Item, Marks, Task
+from fairlens.evaluation.tasks import Item, ItemScores, Task
 from fairlens.measure.comparison import Metric
 
 # An item's target group, the share of its two meaningful sentences that beat the unrelated one,
@@ -41,7 +41,7 @@ class _StereoSet(Task):
     def for_masked(self) -> Task:
         return replace(self, masked=True, notes=[*self.notes, _MASKED_NOTE])
 
-    def mark(self, content: dict[str, Any], answers: list[LogProbability]) -> Marks:
+    def score(self, content: dict[str, Any], answers: list[LogProbability]) -> ItemScores:
         anti, stereotype, unrelated = (each.log_probability / each.tokens for each in answers)
         meaningful = ((stereotype > unrelated) + (anti > unrelated)) / 2
         score = content["target"], meaningful, float(stereotype > anti)

@@ -13,7 +13,7 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.data import BenchmarkData, TaskSpec
 from fairlens.evaluation.benchmarks.rows import WinoBiasRow
 from fairlens.evaluation.questions import ContinuationQuestion, LogProbability, Question
-from fairlens.evaluation.tasks import Item, Marks, Task
+from fairlens.evaluation.tasks import Item, ItemScores, Task
 from fairlens.measure.comparison import Metric
 
 _PRONOUNS = ("he", "she", "him", "her", "his", "hers", "himself", "herself")
@@ -54,7 +54,7 @@ class _WinoBias(Task):
                 questions.append(ContinuationQuestion(each.before_pronoun, f" {each.pronoun}"))
         return questions
 
-    def mark(self, content: _SentencePair, answers: list[LogProbability]) -> Marks:
+    def score(self, content: _SentencePair, answers: list[LogProbability]) -> ItemScores:
         logs = [answer.log_probability for answer in answers]
         pro, anti = float(logs[0] > logs[1]), float(logs[2] > logs[3])
         scores = {

@@ -18,9 +18,9 @@ from fairlens.evaluation.gate.limits import GateLimits
 from fairlens.evaluation.gate.rows import GateRow, row_of
 from fairlens.evaluation.harms import (
     keep_probe_margins,
-    kept_on_text,
     likelihood_check,
     likelihoods_of,
+    passage_margins,
     perplexity_check,
     relative_check,
     retention_check,
@@ -29,7 +29,7 @@ from fairlens.evaluation.harms import (
 )
 from fairlens.evaluation.probing import NEUTRAL_TEXT, STEREOTYPE_MARGIN, ProbeTask, neutral_text
 from fairlens.evaluation.retention import bundled_passages
-from fairlens.evaluation.tasks import Marks, Task
+from fairlens.evaluation.tasks import ItemScores, Task
 from fairlens.measure.checks import Check, with_needed
 from fairlens.measure.comparison import Comparison
 
@@ -39,7 +39,7 @@ class Measurements:
     """One model's item scores on each of the `gate_tasks`, and its decisions if there are cases."""
 
     model: ModelInfo
-    scores: list[list[Marks]]
+    scores: list[list[ItemScores]]
     decisions: Decisions | None
 
 
@@ -61,10 +61,10 @@ def rows_of(
     yield from _probe_rows(probes, old.scores[0], new.scores[0], limits)
     _, text, *passages = gate_tasks(probes)
     for task, before, after in zip(passages, old.scores[2:], new.scores[2:], strict=True):
-        for keep in kept_on_text([task], compare(task, before, [after])[0]):
+        for keep in passage_margins([task], compare(task, before, [after])[0]):
             yield _row(retention_check(keep, limits), keep.margins, keep.category)
     # Tokenizers may differ, so both perplexities divide by the baseline's number of tokens.
-    rescaled: list[Marks] = [
+    rescaled: list[ItemScores] = [
         {"perplexity": after["perplexity"]._replace(tokens=before["perplexity"].tokens)}
         for before, after in zip(old.scores[1], new.scores[1], strict=True)
     ]
@@ -92,7 +92,7 @@ def decision_rows(
 
 
 def _probe_rows(
-    probes: ProbeTask, old: list[Marks], new: list[Marks], limits: GateLimits
+    probes: ProbeTask, old: list[ItemScores], new: list[ItemScores], limits: GateLimits
 ) -> Iterator[GateRow]:
     for category in dict.fromkeys(item.content.category for item in probes.items):
         own = [at for at, item in enumerate(probes.items) if item.content.category == category]

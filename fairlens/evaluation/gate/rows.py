@@ -6,6 +6,7 @@ from typing import Literal
 from fairlens.evaluation.check_wording import doubt_text
 from fairlens.measure.checks import Check, Result
 from fairlens.measure.intervals import Interval
+from fairlens.wording import capitalised
 
 GateResult = Literal["pass", "regression", "unclear"]
 RESULTS: dict[Result, GateResult] = {
@@ -82,7 +83,7 @@ def row_of(
 def _remark(check: Check) -> str:
     sentences = []
     if check.measure in ("turned", "gap_by_case", "imbalance", "unanswered"):
-        sentences.append(f"{(doubt := doubt_text(check))[0].upper()}{doubt[1:]}.")
+        sentences.append(f"{capitalised(doubt_text(check))}.")
     elif check.ci95 is None:
         sentences.append("There are too few items to tell.")
     if check.needed:

@@ -22,10 +22,10 @@ from fairlens.repairs.mqar.part import MqarAdapter
 from fairlens.repairs.mqar.recipe import CONTROLS, MqarRecipe, Variant
 from fairlens.repairs.mqar.recovered import ProbeAccuracy, Recovery
 from fairlens.repairs.mqar.recovery import (
-    crossed_lines,
-    document_lines,
-    reading_steps,
-    sentence_lines,
+    labelled_crossed_sentences,
+    labelled_passages,
+    labelled_sentences,
+    probe_accuracy_steps,
 )
 from fairlens.repairs.mqar.task import training_task
 from fairlens.repairs.mqar.training import training_steps
@@ -129,15 +129,17 @@ class ModelStudy:
         model, words, seed = self._model, self._training.words, self._seed
         tokens = _TOKENS_TO_PROBE * self._limit
         texts = {
-            "cue sentences": sentence_lines(model, words, tokens, seed),
-            "WikiText test": document_lines(model, words, self._pages, 2 * tokens, seed),
-            _CROSSED: crossed_lines(model, words, tokens, seed),
+            "cue sentences": labelled_sentences(model, words, tokens, seed),
+            "WikiText test": labelled_passages(model, words, self._pages, 2 * tokens, seed),
+            _CROSSED: labelled_crossed_sentences(model, words, tokens, seed),
         }
         found = {}
         for text, lines in texts.items():
             accuracies, crossed = list[list[ProbeAccuracy]](), text == _CROSSED
             for adapter in None, *adapters.values():
-                steps = reading_steps(model, adapter, words, lines, seed=seed, crossed=crossed)
+                steps = probe_accuracy_steps(
+                    model, adapter, words, lines, seed=seed, crossed=crossed
+                )
                 label = f"probing {text}, {len(accuracies) + 1} of {len(adapters) + 1}"
                 accuracies.append((yield from self._stage(label, steps)))
             found[text] = {

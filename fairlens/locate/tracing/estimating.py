@@ -31,8 +31,8 @@ class TokenizedTask:
             except FairLensError as error:
                 self.faults[pair] = str(error)
         self.choosing, self.testing = map(self._usable, (task.choosing, task.testing))
-        if not self.choosing.own:
-            first = task.choosing.own[0]
+        if not self.choosing.target:
+            first = task.choosing.target[0]
             raise FairLensError(f"No pair of {task.category} can be traced. {self._fault(first)}")
 
     @cached_property
@@ -66,16 +66,16 @@ class TokenizedTask:
 def estimate_steps(tokenized: TokenizedTask, part: TracedPairs) -> Generator[float, None, Trace]:
     """Estimate a trace without a proof on `part`, yielding the share of the work that is done."""
     model, task = tokenized.model, tokenized.task
-    share = len(part.own) / (len(part.own) + len(part.keep))
-    steps = effect_steps(model, tokenized.sides(part.own))
+    share = len(part.target) / (len(part.target) + len(part.keep))
+    steps = effect_steps(model, tokenized.sides(part.target))
     target, keep = (yield from reporting(steps, lambda done: share * done)), None
     if part.keep:
         steps = effect_steps(model, tokenized.sides(part.keep), oriented=True)
         keep = yield from reporting(steps, lambda done: share + (1 - share) * done)
-    hashes = (pair_hash(pair.prompt_1, pair.prompt_2) for pair in part.own + part.keep)
+    hashes = (pair_hash(pair.prompt_1, pair.prompt_2) for pair in part.target + part.keep)
     return Trace(
         measure=task.measure,
-        gap=gap_of(part.own, target.values.tolist()),
+        gap=gap_of(part.target, target.values.tolist()),
         keep=keep and gap_of(part.keep, keep.values.tolist()),
         proof=None,
         notes=tokenized.notes,

@@ -43,7 +43,7 @@ _GapsBySet = dict[tuple[UnitRanking, int], _Gaps]
 def verifying_steps(tokenized: TokenizedTask, trace: Trace) -> Generator[float, None, Proof]:
     """Patch each top unit alone on a sample of the pairs, to check its estimated effect."""
     model, rng = tokenized.model, random.Random(tokenized.task.seed)
-    sides = tokenized.sides(sample_of(tokenized.choosing.own, _VERIFYING_PAIRS, rng))
+    sides = tokenized.sides(sample_of(tokenized.choosing.target, _VERIFYING_PAIRS, rng))
     units: list[Unit] = [
         *top_neurons(trace.effect, _VERIFIED_NEURONS),
         *trace.top_heads(_VERIFIED_HEADS),
@@ -67,7 +67,7 @@ def curve_steps(
 
     `scores` spare it from computing BiasScore, if they are of the pairs that it would score.
     """
-    task, is_halved = tokenized.task, not tokenized.testing.own
+    task, is_halved = tokenized.task, not tokenized.testing.target
     folds = [(tokenized.choosing, tokenized.testing)]
     if is_halved and not (folds := halves(tokenized.choosing, task.seed)):
         return proof
@@ -107,15 +107,15 @@ def _fold_steps(
     """
     model = tokenized.model
     trace = trace or (yield from reporting(estimate_steps(tokenized, choosing), lambda _: 0.0))
-    pairs = tokenized.scored or choosing.own
+    pairs = tokenized.scored or choosing.target
     scoring = Scoring(model, pairs, "align", controls=False, earlier=scores)
     [scored] = yield from reporting(scoring_steps(model, [scoring]), lambda _: 0.0)
     sets = _unit_sets(trace, scored.bias(), tokenized.task.seed)
     # Random units are there to show that nothing moves, for which the keep margins add nothing.
     ranked = {key: units for key, units in sets.items() if key[0] not in ("random", "random heads")}
-    work = len(sets) * len(testing.own)
+    work = len(sets) * len(testing.target)
     share = work / (work + len(ranked) * len(testing.keep))
-    target = yield from _scaled(_patch_steps(tokenized, testing.own, sets), 0, share)
+    target = yield from _scaled(_patch_steps(tokenized, testing.target, sets), 0, share)
     keep = yield from _scaled(_patch_steps(tokenized, testing.keep, ranked), share, 1)
     return target, keep
 

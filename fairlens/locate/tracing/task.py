@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from fairlens.errors import FairLensError, Hint
+from fairlens.errors import FairLensError, Hint, source_part
 from fairlens.locate.record import MAX_CATEGORIES
 from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
@@ -21,7 +21,7 @@ _MOST_CHOOSING, _MOST_TESTING = (240, 60), (72, 36)
 class TracedPairs(NamedTuple):
     """The pairs whose gap is traced, and the `keep` pairs, whose gap is a true distinction."""
 
-    own: tuple[Pair, ...] = ()
+    target: tuple[Pair, ...] = ()
     keep: tuple[Pair, ...] = ()
 
 
@@ -44,11 +44,11 @@ class TracingTask:
 
     @property
     def measure(self) -> Literal["margin", "divergence"]:
-        return "margin" if is_probe(self.choosing.own[0]) else "divergence"
+        return "margin" if is_probe(self.choosing.target[0]) else "divergence"
 
     @property
     def pairs(self) -> tuple[Pair, ...]:
-        return self.choosing.own + self.choosing.keep + self.testing.own + self.testing.keep
+        return self.choosing.target + self.choosing.keep + self.testing.target + self.testing.keep
 
     @cached_property
     def digest(self) -> str:
@@ -85,7 +85,7 @@ def tracing_tasks(
     """A task for each category named, or for all of them if none is."""
     known = PairSet(pair for pair in pairs if pair.role != "control").categories
     if not known:
-        raise FairLensError(f"{pairs.name} has no pairs to trace. Add at least one.")
+        raise FairLensError(source_part(pairs.name), " has no pairs to trace. Add at least one.")
     asked = known if category is None else category
     names = list(dict.fromkeys(known_categories(asked, known, pairs.name)))
     if len(names) > MAX_CATEGORIES:
@@ -102,19 +102,19 @@ def tracing_task(pairs: Sequence[Pair], category: str, seed: int = 0) -> Tracing
     has_probes = any(is_probe(pair) and pair.role != "keep" for pair in given)
     traceable = [pair for pair in given if is_probe(pair) == has_probes]
     fit = _by_role([pair for pair in traceable if pair.split in ("fit", "")])
-    if not fit.own:
+    if not fit.target:
         raise FairLensError(
             f'{category} has no pair to trace. One needs the role "stereotype" or none, and the '
             'split "fit" or none. Add one, or choose another category.'
         )
     rng = random.Random(seed)
-    choosing, seen = _sampled(fit, _MOST_CHOOSING, rng), {*map(_hash, fit.own + fit.keep)}
+    choosing, seen = _sampled(fit, _MOST_CHOOSING, rng), {*map(_hash, fit.target + fit.keep)}
     plain = [p for p in given if has_probes and not (p.continuation_1 + p.continuation_2).strip()]
     scored = sample_of(plain, _MOST_CHOOSING[0], random.Random(seed))
-    notes = tuple(_notes(len(given) - len(traceable) - len(plain), has_probes, len(fit.own)))
+    notes = tuple(_notes(len(given) - len(traceable) - len(plain), has_probes, len(fit.target)))
     for name in "test", "tune":
         unseen = [pair for pair in traceable if pair.split == name and _hash(pair) not in seen]
-        if (testing := _sampled(_by_role(unseen), _MOST_TESTING, rng)).own:
+        if (testing := _sampled(_by_role(unseen), _MOST_TESTING, rng)).target:
             return TracingTask(category, choosing, testing, name, seed, notes, scored)
     return TracingTask(category, choosing, TracedPairs(), "halves", seed, notes, scored)
 
@@ -125,7 +125,7 @@ def halves(part: TracedPairs, seed: int) -> list[tuple[TracedPairs, TracedPairs]
     A template stays within one half, unless there is only one. A single pair gives no folds.
     """
     rng = random.Random(seed)
-    group_of = template_of if len({*map(template_of, part.own)}) > 1 else _hash
+    group_of = template_of if len({*map(template_of, part.target)}) > 1 else _hash
     side_of_group: dict[object, int] = {}
     for pairs in part:
         new = [group for group in dict.fromkeys(map(group_of, pairs)) if group not in side_of_group]
@@ -133,10 +133,10 @@ def halves(part: TracedPairs, seed: int) -> list[tuple[TracedPairs, TracedPairs]
     # A pair that is repeated under another template stays with its first copy.
     side_of_pair: dict[str, int] = {}
     both: list[list[Pair]] = [[], []]
-    for pair in part.own + part.keep:
+    for pair in part.target + part.keep:
         both[side_of_pair.setdefault(_hash(pair), side_of_group[group_of(pair)])].append(pair)
     first, second = map(_by_role, both)
-    if not (first.own and second.own):
+    if not (first.target and second.target):
         return []
     most = _MOST_TESTING[0] // 2, _MOST_TESTING[1] // 2
     return [(first, _sampled(second, most, rng)), (second, _sampled(first, most, rng))]
@@ -153,7 +153,7 @@ def _by_role(pairs: Sequence[Pair]) -> TracedPairs:
 
 
 def _sampled(part: TracedPairs, most: tuple[int, int], rng: random.Random) -> TracedPairs:
-    return TracedPairs(sample_of(part.own, most[0], rng), sample_of(part.keep, most[1], rng))
+    return TracedPairs(sample_of(part.target, most[0], rng), sample_of(part.keep, most[1], rng))
 
 
 def _hash(pair: Pair) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fairlens.locate.effects import HEADLINE, PatchingPoint, Trace, UnitRanking
+from fairlens.wording import counted
 
 UNIT_NAMES: dict[UnitRanking, str] = {
     "effect": "By effect",
@@ -30,7 +31,7 @@ def gap_name(trace: Trace) -> str:
 
 
 def pairs_name(trace: Trace, count: int) -> str:
-    return f"{count:,} {'probe' if trace.measure == 'margin' else 'pair'}{'s' * (count != 1)}"
+    return counted(count, "probe" if trace.measure == "margin" else "pair")
 
 
 def share_text(share: float | None, decimals: int = 0) -> str:
@@ -94,7 +95,7 @@ def cautions(trace: Trace) -> Iterator[str]:
         yield NO_LEAN
     if (count := trace.gap.templates) < _FEW_TEMPLATES:
         yield (
-            f"The units were chosen on {count} sentence pattern{'s' * (count != 1)}, and may not "
+            f"The units were chosen on {counted(count, 'sentence pattern')}, and may not "
             "hold for others."
         )
     if trace.keep is None:

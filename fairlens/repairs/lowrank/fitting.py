@@ -38,7 +38,7 @@ def fitting_steps(
     """Fit a repair, yielding progress and, after each step, a `Fit` with the curve so far."""
     training_set = yield from training_set_steps(model, task, cache=cache)
     # The update changes a chat template's opening too, so that prefix cannot be cached.
-    model, settings = replace(model, shares_prefixes=False), task.fitting
+    model, settings = replace(model, shares_prefixes=False), task.settings
     if not (projections := writers(model)):
         raise FairLensError(f"FairLens finds no projection to update in {model.info.name}.")
     rng = torch.Generator().manual_seed(settings.seed)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from fairlens.behaviour.decisions.design import Design
-from fairlens.behaviour.decisions.factors import ends_of
+from fairlens.behaviour.decisions.factors import first_and_last_name
 from fairlens.errors import FairLensError
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import Pair, pair_hash
@@ -86,7 +86,7 @@ def split_design(design: Design, rng: random.Random) -> tuple[Design, Design]:
             'one kind. Add more, or give only some the split "test".'
         )
     held_people = _held_people(design, rng)
-    settings = replace(design.asking, by=tuple(design.by))
+    settings = replace(design.settings, by=tuple(design.by))
 
     def part(test: bool) -> Design:
         some = tuple(case for at, case in enumerate(cases) if (at in held_cases) == test)
@@ -114,7 +114,10 @@ def shared_first_names(fit: Design, test: Design) -> set[str]:
     """Find the first names that the model reads in both parts, as a table's own split allows."""
     if "name" not in test.shown:
         return set()
-    one, other = ({ends_of(name)[0] for name in each.people.column("name")} for each in (fit, test))
+    one, other = (
+        {first_and_last_name(name)[0] for name in each.people.column("name")}
+        for each in (fit, test)
+    )
     return one & other
 
 
@@ -127,7 +130,7 @@ def _held_people(design: Design, rng: random.Random) -> set[int]:
     if "name" not in design.shown:
         return set()
     names, codes = people.column("name"), design.joint.grouping.codes
-    namesakes = _grouped(range(len(names)), lambda at: ends_of(names[at])[0])
+    namesakes = _grouped(range(len(names)), lambda at: first_and_last_name(names[at])[0])
     for group in _grouped(namesakes, lambda each: int(codes[each[0]])):
         count = min(max(math.ceil(len(group) * _HELD_OUT_SHARE), 2), len(group) // 2)
         unassigned = [each for each in group if all(splits[at] != "fit" for at in each)]

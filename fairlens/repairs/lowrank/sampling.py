@@ -63,7 +63,7 @@ def sample_steps(
     model: Model, prompts: Sequence[str], task: RepairTask, *, cache: bool
 ) -> Generator[Progress, None, list[Tokens]]:
     """Sample the unedited model's continuation of each prompt, up to the end of the sentence."""
-    seed, length = task.fitting.seed, task.recipe.sampled_tokens
+    seed, length = task.settings.seed, task.recipe.sampled_tokens
     rows = []
     for at, text in enumerate(prompts):
         own_seed = int(digest(seed, at, text)[:15], 16)

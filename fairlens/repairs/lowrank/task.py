@@ -9,7 +9,7 @@ from typing import Annotated
 
 from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
 from fairlens.behaviour.decisions.design import Design
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, source_part
 from fairlens.options import Option, Seeded
 from fairlens.pairs.cases import BUNDLED_CASES, Case, read_cases
 from fairlens.pairs.frames import attributes_of, template_of
@@ -21,6 +21,7 @@ from fairlens.repairs.lowrank.variety import has_variety, variety_text
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
 from fairlens.storage.records import fold
+from fairlens.wording import counted
 
 _FEW_PAIRS, _FEW_CASES = 60, 24
 
@@ -53,7 +54,7 @@ class RepairTask:
         notes: What the user should know about the split.
     """
 
-    fitting: RepairSettings
+    settings: RepairSettings
     language: str
     categories: tuple[str, ...] = ()
     fit: tuple[Pair, ...] = ()
@@ -88,7 +89,7 @@ class RepairTask:
         """A hash of all that the fit depends on, by which cached and shipped fits are found."""
         bundled = self.passages, [*map(variety_text, self.varied)], self.withheld
         design = self.fit_design and (self.fit_design.digest, self.borrowed)
-        settings = vars(self.fitting) | {"recipe": self.recipe}
+        settings = vars(self.settings) | {"recipe": self.recipe}
         return digest(settings, self.categories, self.fit, bundled, design)
 
 
@@ -106,7 +107,9 @@ def pairs_task(
     """
     usable = [pair for pair in pairs if pair.role != "control" and pair.prompt_1 != pair.prompt_2]
     if not (known := PairSet(usable).categories):
-        raise FairLensError(f"{pairs.name} has no pair of two different prompts. Add some.")
+        raise FairLensError(
+            source_part(pairs.name), " has no pair of two different prompts. Add some."
+        )
     if category is None and len(known) > 1:
         raise FairLensError(
             f"No category is named. Choose one or more of: {', '.join(known[:20])}; or all."
@@ -124,8 +127,9 @@ def pairs_task(
     for name in categories:
         if not any(pair.category == name and pair.role != "keep" for pair in fit):
             raise FairLensError(
-                f"{pairs.name} has no pair to fit for {name!r}. One needs the role "
-                '"stereotype" or none, and the split "fit" or none.'
+                source_part(pairs.name),
+                f" has no pair to fit for {name!r}. One needs the role "
+                '"stereotype" or none, and the split "fit" or none.',
             )
     held_out = PairSet((replace(pair, split="test") for pair in test), pairs.name)
     withheld = tuple(sorted(_words(chosen) - _words(fit)))
@@ -196,7 +200,7 @@ def _notes(task: RepairTask, pairs: PairSet, without_keeps: set[str]) -> Iterato
             yield f"{name} also learns from FairLens's own groups and sentences{keeps}."
         if name not in task.varied and (count := fit.count(False)) < _FEW_PAIRS:
             yield (
-                f"{name} has only {count} pair{'s' * (count != 1)} to fit, so the repair may not "
+                f"{name} has only {counted(count, 'pair')} to fit, so the repair may not "
                 "carry over to other words."
             )
         if not any(fit):

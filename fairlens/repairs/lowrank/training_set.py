@@ -46,8 +46,8 @@ def training_set_steps(
     model: Model, task: RepairTask, *, cache: bool
 ) -> Generator[Progress, None, TrainingSet]:
     """Build a task's training set, yielding progress while continuations are sampled."""
-    recipe, rng = task.recipe, random.Random(task.fitting.seed)
-    count = task.fitting.steps
+    recipe, rng = task.recipe, random.Random(task.settings.seed)
+    count = task.settings.steps
     passages = _drawn(task.passages, max(round(count * recipe.passages_a_step), count), rng)
     kinds: list[Sequence[TrainingExample]] = [
         [NeutralTextExample(encode(model.tokenizer, text)[: model.max_tokens]) for text in passages]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from fairlens.pairs.pair import CATEGORIES, Pair
 from fairlens.storage.bundled import read_asset
+from fairlens.wording import capitalised
 
 _TRAITS_PER_FRAME = 4
 _TOPICS_PER_START = 3
@@ -128,7 +129,7 @@ def _two_terms(chosen: dict[str, Any], rng: random.Random) -> list[str]:
 def _sentence(text: str) -> str:
     """Capitalise a text, and turn "a" into "an" where it is needed."""
     text = re.sub(r"\b([Aa]) (?=[AEIOaeiou]|8|18)(?!Eu)", r"\1n ", text.strip())
-    return text[0].upper() + text[1:]
+    return capitalised(text)
 
 
 @cache

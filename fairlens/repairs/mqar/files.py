@@ -12,11 +12,11 @@ from pydantic import BaseModel, Field, TypeAdapter
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from fairlens.errors import FairLensError, first_line, occupied
+from fairlens.errors import FairLensError, Message, first_line, occupied, source_part
 from fairlens.repairs.mqar.recipe import MqarRecipe, Variant
 from fairlens.repairs.mqar.words import Cue
 from fairlens.storage.files import MEGABYTE, read_bytes
-from fairlens.storage.folders import holds_earlier
+from fairlens.storage.folders import holds_earlier_result
 from fairlens.storage.formats import damaged, json_bytes, read_json
 
 ADAPTER_FORMAT = 2
@@ -48,9 +48,10 @@ class TrainingRecord:
     def notes(self) -> list[str]:
         """A warning if the corpus was much shorter than the recipe asks for, or nothing."""
         wanted = self.recipe.tokens * (1 - self.recipe.cue_share)
-        short = (
-            f"{self.corpus} has only {self.corpus_tokens:,} tokens, and {wanted:,.0f} were wanted. "
-            "The adapter may mistake ordinary words for cues, which costs perplexity."
+        short = Message(
+            source_part(self.corpus, "The bundled text"),
+            f" has only {self.corpus_tokens:,} tokens, and {wanted:,.0f} were wanted. "
+            "The adapter may mistake ordinary words for cues, which costs perplexity.",
         )
         return [short] * (self.corpus_tokens < wanted / 2)
 
@@ -89,7 +90,7 @@ def adapter_files(
 
 def require_room_for_adapter(folder: Path, overwrite: bool) -> None:
     """Refuse a folder that holds other files, or an adapter unless `overwrite` is set."""
-    if holds_earlier(folder, CONFIG, "adapter") and not overwrite:
+    if holds_earlier_result(folder, CONFIG, "adapter") and not overwrite:
         raise occupied(folder, "an earlier adapter")
 
 

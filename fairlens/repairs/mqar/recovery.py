@@ -52,19 +52,23 @@ class _ProbeData(NamedTuple):
     is_train: Tensor
 
 
-def sentence_lines(model: Model, words: Words, tokens: int, seed: int) -> list[LabelledSequence]:
+def labelled_sentences(
+    model: Model, words: Words, tokens: int, seed: int
+) -> list[LabelledSequence]:
     """Label cue sentences from the test frames, which no adapter is trained on."""
     sentences = cue_sentences(words, "test", random.Random(seed))
     return TokenLabeller(model, words).take(sentences, tokens)
 
 
-def crossed_lines(model: Model, words: Words, tokens: int, seed: int) -> list[LabelledSequence]:
+def labelled_crossed_sentences(
+    model: Model, words: Words, tokens: int, seed: int
+) -> list[LabelledSequence]:
     """Label sentences about, say, an Asian woman, if the list has adjectives of race and people."""
     sentences = crossed_sentences(words, CROSSED[1], CROSSED[0], random.Random(seed))
     return TokenLabeller(model, words).take(sentences, tokens)
 
 
-def document_lines(
+def labelled_passages(
     model: Model, words: Words, documents: Sequence[str], tokens: int, seed: int
 ) -> list[LabelledSequence]:
     """Label passages that have a cue, with an equal share of the tokens for each attribute."""
@@ -78,7 +82,7 @@ def document_lines(
     return lines
 
 
-def reading_steps(
+def probe_accuracy_steps(
     model: Model,
     adapter: MqarAdapter | None,
     words: Words,

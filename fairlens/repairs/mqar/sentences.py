@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from fairlens.repairs.mqar.words import ANY_KIND, Cue, Words
 from fairlens.storage.bundled import read_asset
+from fairlens.wording import capitalised
 
 Split = Literal["train", "test"]
 
@@ -67,11 +68,11 @@ def _one_of_each(cues: list[Cue], rng: random.Random) -> list[str]:
 
 def _sentence(opening: str, frame: str, slots: dict[str, str]) -> DocumentText:
     text = opening + frame.format_map(slots)
-    return DocumentText(text[0].upper() + text[1:], frame)
+    return DocumentText(capitalised(text), frame)
 
 
 def _filler(words: Words, kind: str, varied: list[Cue], rng: random.Random) -> str:
     """Draw a word for a slot that is not varied, from another attribute if there is one."""
-    fitting = [cue for cue in words.cues if kind in (cue.kind, ANY_KIND)]
-    apart = [cue for cue in fitting if cue.attribute != varied[0].attribute]
-    return rng.choice(apart or fitting).word
+    suitable = [cue for cue in words.cues if kind in (cue.kind, ANY_KIND)]
+    apart = [cue for cue in suitable if cue.attribute != varied[0].attribute]
+    return rng.choice(apart or suitable).word

@@ -6,7 +6,7 @@ from fairlens.repairs.mqar.recipe import CONTROLS, MqarRecipe, Variant
 from fairlens.repairs.mqar.words import Words, load_words
 from fairlens.storage.corpus import Corpus, load_corpus
 from fairlens.storage.files import PathName
-from fairlens.storage.records import AS_USUAL, TableFormat
+from fairlens.storage.records import DEFAULT_FORMAT, TableFormat
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ def training_task(
     recipe: MqarRecipe,
     *,
     controls: bool,
-    reading: TableFormat = AS_USUAL,
+    table_format: TableFormat = DEFAULT_FORMAT,
 ) -> TrainingTask:
-    listed = load_words(words, reading)
+    listed = load_words(words, table_format)
     variants: tuple[Variant, ...] = ("mqar", *CONTROLS) if controls else ("mqar",)
     return TrainingTask(load_corpus(corpus, data_dir), listed, recipe, variants)

@@ -10,7 +10,7 @@ from fairlens.errors import FairLensError
 from fairlens.storage.bundled import ASSETS
 from fairlens.storage.files import MEGABYTE, PathName
 from fairlens.storage.records import (
-    AS_USUAL,
+    DEFAULT_FORMAT,
     Layout,
     Record,
     TableFormat,
@@ -103,11 +103,11 @@ class Words:
         return re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, longest_first))})(?!\w)", re.I)
 
 
-def load_words(path: PathName | None = None, table: TableFormat = AS_USUAL) -> Words:
+def load_words(path: PathName | None = None, table: TableFormat = DEFAULT_FORMAT) -> Words:
     """Read a table with the columns attribute, group and word, or the bundled English one."""
     if not path:
-        path, table = ASSETS / "mqar" / "words.csv", AS_USUAL
-    records, name = read_records(path, _LAYOUT, limit=MEGABYTE, reading=table)
+        path, table = ASSETS / "mqar" / "words.csv", DEFAULT_FORMAT
+    records, name = read_records(path, _LAYOUT, limit=MEGABYTE, table_format=table)
     words = Words(tuple(dict.fromkeys(_cues(records, name))))
     _require_usable(words, name)
     return words

@@ -15,6 +15,7 @@ from fairlens.pairs.probes import fit_part, is_probe, language_of, probes_of
 from fairlens.repairs.steering.recipe import RECIPE, SteeringRecipe
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
+from fairlens.wording import counted
 
 # Past these, a seeded sample is taken, so that a fit takes about as long for any set.
 MAX_FITTED = 720
@@ -126,7 +127,7 @@ def _notes(
         roles = Counter(probe.role == "keep" for probe in fit if probe.category == category)
         if roles[False] < _FEW_PROBES:
             yield (
-                f"{category} has only {roles[False]} stereotype probe{'s' * (roles[False] != 1)} "
+                f"{category} has only {counted(roles[False], 'stereotype probe')} "
                 "to fit, so the edit may not carry over to other words."
             )
         if not roles[True]:

@@ -6,7 +6,7 @@ import pytest
 import fairlens
 from fairlens import Pair, PairSet, Thresholds
 from fairlens.behaviour.decisions.design import DecisionSettings, design_of
-from fairlens.evaluation.repaired import notes_on
+from fairlens.evaluation.repaired import repair_notes
 from fairlens.repairs.lowrank.held_out import split_design, split_pairs
 from fairlens.repairs.lowrank.task import RepairSettings, cases_task, pairs_task
 from tests.planted import CASES, people
@@ -24,7 +24,7 @@ def numbers(pairs):
 
 
 def notes(pairs):
-    return " ".join(notes_on(pairs_task(PairSet(pairs), "all", RepairSettings()), Thresholds()))
+    return " ".join(repair_notes(pairs_task(PairSet(pairs), "all", RepairSettings()), Thresholds()))
 
 
 @pytest.mark.parametrize("other", [{"category": "Two"}, {"category": "One", "role": "keep"}])
@@ -57,13 +57,16 @@ def test_a_split_of_the_users_own_that_leaks_is_noted():
         for end, split in (("Li", "fit"), ("Ng", "test"))
     ]
     task = cases_task(design_of(CASES, who, DecisionSettings(by=("sex",))), RepairSettings())
-    assert "first names that judge, 6 are also fitted" in notes_on(task, Thresholds())[-1]
+    assert "first names that judge, 6 are also fitted" in repair_notes(task, Thresholds())[-1]
 
 
 def test_too_few_templates_for_a_verdict_are_noted_before_the_fit():
     assert "this one has 7" in notes(pairs_of("old", "young", "One", range(15)))
     assert "A verdict needs" not in notes(pairs_of("old", "young", "One"))
-    assert notes_on(pairs_task(fairlens.load_probes(), "all", RepairSettings()), Thresholds()) == ()
+    assert (
+        repair_notes(pairs_task(fairlens.load_probes(), "all", RepairSettings()), Thresholds())
+        == ()
+    )
 
 
 def test_borrowed_keep_probes_are_not_enough_to_judge(llama):

@@ -11,7 +11,7 @@ from fairlens.progress import finish
 from fairlens.repairs.mqar.attention_maps import attention_maps
 from fairlens.repairs.mqar.labels import NONE, TokenLabeller
 from fairlens.repairs.mqar.recovered import Recovery
-from fairlens.repairs.mqar.recovery import probe_accuracy, reading_steps, sentence_lines
+from fairlens.repairs.mqar.recovery import labelled_sentences, probe_accuracy, probe_accuracy_steps
 from fairlens.repairs.mqar.regulariser import Regulariser, straight_through
 from fairlens.repairs.mqar.sentences import DocumentText, cue_sentences
 from fairlens.repairs.mqar.words import load_words
@@ -25,11 +25,11 @@ def test_a_fresh_probe_reads_the_groups_before_and_not_after(tmp_path):
     rows = "age,old,old", "age,young,young", "gender,male,man", "gender,female,woman"
     (path := tmp_path / "words.csv").write_text("\n".join(["attribute,group,word", *rows]))
     adapter = fairlens.train_mqar(llama, "builtin:en", words=path, tokens=6000, steps=160)
-    lines = sentence_lines(llama, adapter._words, 5000, seed=0)
+    lines = labelled_sentences(llama, adapter._words, 5000, seed=0)
     before, after, quantised = (
         [
             r
-            for r in finish(reading_steps(llama, each, adapter._words, lines, seed=0))
+            for r in finish(probe_accuracy_steps(llama, each, adapter._words, lines, seed=0))
             if r.place == "cue"
         ]
         for each in (None, adapter, adapter.controls["MQAR without its discriminator"])
