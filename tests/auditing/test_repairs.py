@@ -68,7 +68,7 @@ def test_each_repair_is_the_one_that_repair_gives(audited, folder, decider):
     report = (folder / "report.html").read_text("utf-8")
     assert "repair of Plain was judged on held-out pairs" in str(audited)
     assert alone.verdict.sentence in str(audited)
-    assert report.count(alone.verdict.sentence) == 2
+    assert report.count(alone.verdict.reason) == 2
     for name, method in audited.recommended.items():
         verdicts = {m: e.verdict.outcome for (n, m), e in audited.evaluations.items() if n == name}
         assert verdicts[method] == "helped" if method else "helped" not in verdicts.values()

@@ -13,7 +13,7 @@ from tests.evaluation.simulation import WORLDS, coverage
 
 
 class Given(Task):
-    ask = mark = None
+    ask = score = None
 
 
 def compared(metric, before, after, clusters=None):
