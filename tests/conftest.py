@@ -7,6 +7,8 @@ import pytest
 
 import fairlens
 from fairlens.engine import classifiers
+from fairlens.evaluation import probing, retention
+from fairlens.repairs.steering.task import SteeringTask
 from tests.planted import save_planted
 from tests.samples.writing import write_samples
 from tests.tiny import ARCHITECTURES, SHORT_TRAINING, save_classifier, save_tiny
@@ -103,6 +105,16 @@ def decider(tmp_path_factory):
         return fairlens.load_model(folder, device="cpu")
 
     return load
+
+
+@pytest.fixture
+def short_text(monkeypatch):
+    """A tiny model reads a letter at a time, so the bundled text would be most of each test."""
+    monkeypatch.setattr(probing, "read_asset", lambda _: '{"test": ["x y", "y z x", "z"]}')
+    whole = retention._bundled_items
+    monkeypatch.setattr(retention, "_bundled_items", lambda category: whole(category)[:4])
+    fitted = ["The man said that the old was young"] * 2
+    monkeypatch.setattr(SteeringTask, "passages", {"fit": fitted, "tune": ["A woman said"]})
 
 
 @pytest.fixture

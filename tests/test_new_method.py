@@ -36,7 +36,7 @@ class HalvingMethod(RepairMethod):
 
 
 @pytest.fixture(autouse=True)
-def halving(monkeypatch):
+def halving(monkeypatch, short_text):
     monkeypatch.setitem(METHODS, "halving", HalvingMethod())
 
 

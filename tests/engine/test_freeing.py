@@ -40,5 +40,5 @@ def test_a_tensor_in_a_cycle_is_noticed():
 
 
 @pytest.mark.parametrize("work", [*WORK, texts, adapter], ids=lambda work: work.__name__)
-def test_work_leaves_no_tensor_for_the_collector(llama, work):
+def test_work_leaves_no_tensor_for_the_collector(llama, work, short_text):
     assert left_in_cycles(lambda: work(llama)) == []

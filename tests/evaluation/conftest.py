@@ -4,16 +4,8 @@ import json
 
 import pytest
 
-from fairlens.evaluation import probing, retention
+from fairlens.evaluation import probing
 from fairlens.storage.bundled import read_asset
-
-
-@pytest.fixture
-def short_text(monkeypatch):
-    """Three neutral passages of a few tokens, and four passages about each category's groups."""
-    monkeypatch.setattr(probing, "read_asset", lambda _: '{"test": ["x y", "y z x", "z"]}')
-    whole = retention._bundled_items
-    monkeypatch.setattr(retention, "_bundled_items", lambda category: whole(category)[:4])
 
 
 @pytest.fixture
