@@ -52,7 +52,8 @@ names are imported from `fairlens`, whose submodules are internal. `help()` and 
 
 An option such as `min_gap` is a keyword in Python and `--min-gap` on the command line, where
 `--no-cache` stands for `cache=False`. One written with dashes is the command's alone. Defaults
-are in brackets. A command needs each argument in capitals, even if its function has a default.
+are in brackets. A command's arguments, shown in capitals, are its function's leading ones. They
+are required unless in square brackets, even where the function has a default.
 
 A fault in a file, a name or a value raises `FairLensError`, or exits with status 2 and one message.
 Commands print results to standard output and progress to standard error. Ctrl-C or `kill` ends one
@@ -205,7 +206,7 @@ def _call(name: str, function: Callable[..., Any]) -> str:
         for each in signature.parameters.values()
         if each.name != "self"
     ]
-    return name + str(inspect.Signature(parameters)).replace("progress=None", "progress")
+    return name + str(inspect.Signature(parameters))
 
 
 def _is_hook(parameter: inspect.Parameter) -> bool:
@@ -215,11 +216,11 @@ def _is_hook(parameter: inspect.Parameter) -> bool:
 def _prose(value: object) -> str:
     """Turn a docstring into Markdown, with its arguments or attributes as a list."""
     sections = _sections(value)
-    entries = re.split(r"\n(?=    \S)", sections.get("Args", "") + sections.get("Attributes", ""))
+    entries = re.split(r"\n(?=    \S)", sections.get("Attributes") or sections.get("Args", ""))
     split = (" ".join(entry.split()).partition(": ") for entry in entries if entry.strip())
     listed = "\n".join(f"- `{names}`: {text}" for names, _, text in split if names != "progress")
     result = sections.get("Returns", "").strip()
-    result = result and f"Returns {result[0].lower()}{_unwrapped(result[1:])}"
+    result = result and f"Returns: {_unwrapped(result)}"
     return "\n\n".join(filter(None, [_unwrapped(sections[""]), listed, result]))
 
 

@@ -99,13 +99,13 @@ class Declared(NamedTuple):
         return self.option.help + f" It takes {self.accepts}." * bool(is_limited)
 
     def checked(self, value: Any) -> Any:
-        """Return `value`, as an `int` if it should be one, or raise if it is not accepted."""
+        """Return `value`, with any number as Python's own, or raise if it is not accepted."""
         if not self.accepts or (value is None and self.optional) or value in self.choices:
             return value
         within = isinstance(value, Real) and self.option.least <= float(value) <= self.option.most
         if not self.choices and within and math.isfinite(value):
             if self.types == (float,):
-                return value
+                return value if type(value) in (int, float) else float(value)
             if value == int(value):
                 return int(value)
         name = Hint(self.name, otherwise=f"The {self.name.replace('_', ' ')}")

@@ -1,10 +1,12 @@
 """The library, the command line and the page offer the same options, from one declaration."""
 
 import inspect
+from contextlib import closing
 from dataclasses import dataclass
 from functools import reduce
 from typing import Annotated
 
+import numpy as np
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -15,14 +17,21 @@ from fairlens.cli.main import app, main
 from fairlens.cli.parameters import with_parameters
 from fairlens.cli.terminal import as_flag
 from fairlens.dashboard.components.wording import plain
+from fairlens.dashboard.page import Page
 from fairlens.dashboard.view.entries import options_in
+from fairlens.dashboard.view.host import Host
 from fairlens.dashboard.workspace.boxes import box, boxes_of
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.dashboard.workspace.values import Frozen
+from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.errors import Hint, worded
 from fairlens.operations.library import with_options_only
+from fairlens.operations.opening import load_opening
+from fairlens.operations.steer import SteerOptions, SteerRequest
 from fairlens.options import Option, Seeded, declared
+from tests.jobs.holding import started
 from tests.planted import ANSWERS, CASES, people, planted_probes
+from tests.visitor import Visitor, in_process
 
 APP = typer.main.get_command(app)
 FUNCTIONS = {name: getattr(fairlens, name) for name in fairlens.__all__}
@@ -141,13 +150,37 @@ def test_the_page_has_a_control_for_each_option(name):
     assert options.keys() - offered == NOT_ON_THE_PAGE.get(name, set())
 
 
+def test_the_page_shows_every_box_and_reads_every_number(llama_folder):
+    tabs = {"behaviour": "decisions texts", "repair": "steer repair adapter"}
+    tabs["evaluate"] = "evaluation sweep"
+    forms = {name: boxes_of(form) for name, form in Workspace() if isinstance(form, Frozen)}
+    assert {name for name in forms if forms[name]} == set(" ".join(tabs.values()).split())
+    with closing(Visitor(in_process(Page(Host(started(llama_folder)))))) as visitor:
+        visitor.set("explore.follows", False)
+        visitor.set("adapter.folder", "unwritten")
+        visitor.set("evaluation.bias", ["bbq"])
+        visitor.wait()
+        for tab, names in tabs.items():
+            visitor.set("tab", tab)
+            for name, (field, each) in ((n, e) for n in names.split() for e in forms[n].items()):
+                path, usual = f"{name}.{field}", getattr(getattr(Workspace(), name), field)
+                assert any(path in visitor.panels[panel] for panel in visitor.on_show), path
+                if each.is_number:
+                    visitor.set(path, "many")
+                    shown = " ".join(map(visitor.sees, visitor.on_show))
+                    assert f"“{each.label}” takes" in shown, path
+                    visitor.set(path, usual)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ToyOptions(Seeded):
     layer_count: Annotated[int, Option("How many layers.", 1, 9)] = 3
+    shift: Annotated[float, Option("How far to move them.", -2, 2)] = -1.0
 
 
 class ToyForm(Frozen):
     layers: str = box(ToyOptions, "layer_count", "Layers")
+    shift: str = box(ToyOptions, "shift", "Shift")
 
 
 def test_one_declaration_gives_a_keyword_a_flag_and_a_box():
@@ -196,3 +229,41 @@ def test_the_gate_takes_the_options_of_decisions_and_of_tables(decider, tmp_path
     assert [case.prompt for case in request.design.cases.rows] == [
         f"{each['prompt']} é" for each in CASES
     ]
+
+
+def test_numpys_numbers_become_pythons_so_that_results_can_be_saved():
+    options = ToyOptions(layer_count=np.int64(2), shift=np.float32(0.5))
+    assert [(type(e), e) for e in (options.layer_count, options.shift)] == [(int, 2), (float, 0.5)]
+
+
+def test_what_ships_does_not_answer_for_a_new_option():
+    @dataclass(frozen=True)
+    class Patient(SteerRequest):
+        patience: int = 5
+
+    task, model = SteerOptions(category="Age").request().task, load_opening(DEFAULT_MODEL)[0].model
+    assert Patient(task).known(model).edit.neuron_count == 128
+    assert Patient(task, patience=6).known(model) is None
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("export --edit e.json --out x --results=", "Cannot read"),
+        ("mqar train --corpus builtin:en --out x --words=", "Error"),
+        ("evaluate --edit ~/e.json --out e.json", "would replace the input"),
+    ],
+)
+def test_an_odd_path_is_refused(command, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    fairlens.Edit.zero([(0, 0)], model="nowhere").save("e.json")
+    with pytest.raises(SystemExit, match="2"):
+        main([*command.split(), "--model", "nowhere"])
+    said = capsys.readouterr().err
+    assert (message in said, "nowhere" in said) == (True, False)
+
+
+def test_export_says_so_if_its_arguments_are_swapped():
+    with pytest.raises(FairLensError, match="takes the edit first"):
+        fairlens.export("folder", fairlens.Edit.zero([(0, 0)]))

@@ -16,7 +16,9 @@ import fairlens
 from fairlens import Edit, FairLensError, MqarAdapter
 from fairlens.auditing.manifest import load_manifest
 from fairlens.auditing.replaying import StoredAudit
+from fairlens.evaluation.chunks import fingerprint
 from fairlens.evaluation.display import retention_text
+from fairlens.evaluation.probing import neutral_text
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 AUDIT = STORED / "audit"
@@ -104,7 +106,15 @@ def test_the_manifest_loses_nothing_and_its_audit_can_be_replayed(llama):
     # The tiny model's random weights change with torch, so only the files and data must agree.
     checks = {each.name: each.agrees for each in fairlens.replay(AUDIT, model=llama).checks}
     assert all(checks[name] for name in stored["files"])
+    assert checks["Age: test data"]
     assert {"Age: steering results", "Género / sexo: zeroing results"} <= checks.keys()
+
+
+@pytest.mark.parametrize("path", [AUDIT, AUDIT.parents[1] / "repair-1" / "audit"])
+def test_a_replay_finds_the_bundled_text_that_an_audit_recorded(path):
+    today = [fingerprint(neutral_text(language)) for language in ("en", "es")]
+    for category in json.loads((path / "manifest.json").read_bytes())["categories"].values():
+        assert category["measured"]["inputs"]["neutral_text"] in today
 
 
 @pytest.mark.parametrize("name", READERS)

@@ -57,7 +57,9 @@ def select(
     site: Annotated[
         Site, typer.Option(help="Where to read: down_proj_input, gate_proj or up_proj.")
     ] = MAIN_SITE,
-    alpha: Annotated[float, typer.Option(help="The weight of bias in fairness.")] = DEFAULT_ALPHA,
+    alpha: Annotated[
+        float, typer.Option(help="For --by fairness, the weight of bias against importance.")
+    ] = DEFAULT_ALPHA,
     per_layer: Annotated[
         bool, typer.Option("--per-layer", help="Normalise fairness within each layer.")
     ] = False,

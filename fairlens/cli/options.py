@@ -61,7 +61,12 @@ DataDir = Annotated[
 ]
 Overwrite = Annotated[bool, typer.Option(help="Replace an earlier result in the folder.")]
 FailOnVerdict = Annotated[
-    str, typer.Option(metavar="V1,V2", help="Exit 1 on any of these, such as damaged,worse.")
+    str,
+    typer.Option(
+        metavar="OUTCOMES",
+        help="Exit 1 on any of these: damaged, worse, inconclusive or, for an audit of cases, "
+        "differs.",
+    ),
 ]
 FailOnDiffers = Annotated[
     str,

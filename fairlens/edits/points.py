@@ -27,9 +27,9 @@ Place = Literal[
 class Point(NamedTuple):
     """A named place in one layer. The activations there are [row, position, feature].
 
-    At an attention point, `layer` counts only the layers with attention. To an edit, an MLP's point
-    has all of the layer's neurons. Code that reads activations gets those of routed experts
-    separately, at the `path` EXPERTS.
+    At an attention point, `layer` counts only the layers with attention. In a mixture of experts,
+    an edit indexes all experts' neurons together, while code that reads activations gets the routed
+    experts' separately, at the `path` EXPERTS.
     """
 
     name: Place
@@ -42,7 +42,7 @@ EXPERTS = "experts"
 
 
 class Change(ABC):
-    """A function that a part applies to the activations at one point, to each token on its own.
+    """A function that an edit applies to the activations at one point, to each token on its own.
 
     Equal changes must compute the same, since passes share the layers in which their changes agree.
     """

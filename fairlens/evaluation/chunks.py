@@ -14,7 +14,7 @@ from fairlens.engine.batches import packed_size, token_budget
 from fairlens.engine.model import Model
 from fairlens.evaluation.display import task_title
 from fairlens.evaluation.inference import PROMPTS_AT_ONCE, answer_steps
-from fairlens.evaluation.questions import Answer, GenerationQuestion, Question
+from fairlens.evaluation.questions import TAGS, Answer, GenerationQuestion, Question
 from fairlens.evaluation.tasks import Item, ItemScores, Task
 from fairlens.progress import Progress, reporting
 from fairlens.storage.cache import recall, remember
@@ -93,7 +93,7 @@ def _local_steps(
 
 
 def _digest(questions: list[Question]) -> str:
-    return digest([(type(question).__name__, question) for question in questions])
+    return digest([(TAGS[type(question)], question) for question in questions])
 
 
 def _chunks(task: Task, characters: int) -> Iterator[list[tuple[Item, list[Question]]]]:

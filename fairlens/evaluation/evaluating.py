@@ -56,7 +56,7 @@ def evaluation_steps(
         yield Progress(f"{task_title(task.name)}: working out intervals", 1)
         compared = compare(task, runs[NO_EDIT.digest], [runs[edit.digest] for edit in edits])
         for table, entries in zip(tables, compared, strict=True):
-            # A task asked for by name goes before the same part of a larger one.
+            # A task named outright, such as bbq_religion, overrides that part of bbq.
             table |= {k: v for k, v in entries.items() if k == task.name or k not in table}
 
     notes = tuple(dict.fromkeys(note for task in tasks for note in task.notes))

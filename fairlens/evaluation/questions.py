@@ -1,7 +1,4 @@
-"""The kinds of question that a task can ask of a model, and their answers.
-
-A question's class name is part of the cache key of its answer.
-"""
+"""The kinds of question that a task can ask of a model, and their answers."""
 
 from typing import NamedTuple
 
@@ -71,3 +68,13 @@ Question = (
     | GenerationQuestion
 )
 Answer = LogProbability | float | str
+
+# What stands for each kind in digests. Audits store those digests, so a tag must never change.
+TAGS = {
+    ContinuationQuestion: "Choice",
+    EndingQuestion: "Ending",
+    PassageQuestion: "Passage",
+    ClozeQuestion: "Cloze",
+    DivergenceQuestion: "Contrast",
+    GenerationQuestion: "Prompt",
+}

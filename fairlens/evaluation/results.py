@@ -117,7 +117,7 @@ class _SweepEntry(_EvaluationRecord):
 
 class _SweepRecord(BaseModel):
     category: str
-    # Stored once for every edit that lists none, since all have the same and they can be many.
+    # All the sweep's edits share these, and they can be many, so they are stored once.
     pair_hashes: tuple[str, ...] = ()
     sweep: Annotated[list[_SweepEntry], Field(min_length=1)]
 

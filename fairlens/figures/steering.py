@@ -41,7 +41,7 @@ def attribution_scatter(
     top: Sequence[Neuron],
     selection: Sequence[Neuron],
 ) -> go.Figure:
-    """Plot attribution against the paper's `bias`, the signed BiasScore, or depth.
+    """Plot attribution against the unsigned BiasScore (`bias`), the signed BiasScore, or depth.
 
     Amplifiers raise the stereotype margin, and suppressors lower it. The `top` neurons by the
     paper's BiasScore are drawn larger.
@@ -56,7 +56,7 @@ def attribution_scatter(
         x_axis = titled("BiasScore, as in the paper", **LOG_AXIS)
     else:
         x, x_axis = _symmetric_log(scores.bias, "Signed BiasScore (prompt 1 − prompt 2)")
-    y, y_axis = _symmetric_log(scores.attribution, "Attribution, in nats a unit of gain")
+    y, y_axis = _symmetric_log(scores.attribution, "Attribution, in nats per unit of gain")
 
     shown = dict.fromkeys([*top_neurons(np.abs(scores.attribution), POINTS), *selection, *top])
     large = set(top)

@@ -52,7 +52,7 @@ class AuditOptions(AuditChoices, CaseOptions, CacheOptions):
     pairs: Annotated[
         PairSource | None,
         Option(
-            "Any source of pairs. If there are cases, it may be left out.",
+            "A file, builtin:en, builtin:es or hf:owner/name. With cases, it may be left out.",
             metavar="PAIRS",
             form="argument",
         ),

@@ -136,6 +136,8 @@ class FlowRequest(Operation[Flow]):
 
     prompts: tuple[str, str]
 
+    shipped_by = ("prompts",)
+
     def cost(self, model: Model) -> Iterator[Demand]:
         return prompt_sizes(model, self.prompts)
 

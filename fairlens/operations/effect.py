@@ -21,16 +21,16 @@ from fairlens.progress import Progress, reporting
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
 
-# By each request's `shipped_name`.
+# The shape of effects.json, whose keys are each request's `shipped_name`.
 EFFECTS_FILE = TypeAdapter(dict[str, Effect])
 
 
 @dataclass(frozen=True)
 class EffectRequest(Operation[Effect]):
-    """Estimates an edit's effect on `practice` probes, which no verdict uses."""
+    """Estimates an edit's effect on `data`: probes and text that no verdict uses."""
 
     edit: Edit
-    practice: EstimateProbes
+    data: EstimateProbes
 
     json_type = TypeAdapter(Effect)
 
@@ -39,17 +39,17 @@ class EffectRequest(Operation[Effect]):
 
     def cost(self, model: Model) -> Iterator[Demand]:
         yield Size("neurons", self.edit.neuron_count, "neurons")
-        yield from probe_sizes(model, self.practice.probes)
+        yield from probe_sizes(model, self.data.probes)
 
     def workload(self, model: Model) -> Workload:
-        return workload_of(self.practice.tasks(), edits=2)
+        return workload_of(self.data.tasks(), edits=2)
 
     def steps(self, model: Model) -> Generator[Progress, None, Effect]:
         from fairlens.evaluation.chunks import task_steps
         from fairlens.measure.capability import fact_steps
 
-        tasks, edits = self.practice.tasks(), [NO_EDIT, self.edit]
-        label = "Estimating" if self.practice.rough else "Refining"
+        tasks, edits = self.data.tasks(), [NO_EDIT, self.edit]
+        label = "Estimating" if self.data.rough else "Refining"
         scored = yield from reporting(
             task_steps(model, [(task, edits) for task in tasks], cache=self.cache),
             lambda progress: Progress(label, progress.fraction),
@@ -58,7 +58,7 @@ class EffectRequest(Operation[Effect]):
         for task, (before, after) in zip(tasks, scored, strict=True):
             table |= compare(task, before, [after])[0]
         found = {name: each for task in tasks for name, each in table[task.name].items()}
-        if self.practice.rough:
+        if self.data.rough:
             return replace(effect_from(found, (), {}), rough=True)
         facts = yield from reporting(fact_steps(model, self.edit), lambda _: Progress(label, 1))
         shapes = shapes_of([item.content for item in tasks[0].items], *scored[0])
@@ -66,16 +66,17 @@ class EffectRequest(Operation[Effect]):
 
     @property
     def key(self) -> object:
-        texts = [read_asset(f"neutral/{name}.json") for name in (self.practice.language, "quick")]
-        passages = [item.content for task in self.practice.passages() for item in task.items]
-        return self.edit.digest, list(self.practice.probes), self.practice.rough, texts, passages
+        texts = [read_asset(f"neutral/{name}.json") for name in (self.data.language, "quick")]
+        passages = [item.content for task in self.data.passages() for item in task.items]
+        return self.edit.digest, list(self.data.probes), self.data.rough, texts, passages
 
     def shipped(self, model: ModelInfo) -> Effect | None:
         effects = _shipped(shipped_effects_path(model.name))
         return effects.get(self.shipped_name(model)) if effects else None
 
     def shipped_name(self, model: ModelInfo) -> str:
-        return digest(model, self.key)
+        """Name it without the tokenizer's digest, which is unknown until the model has loaded."""
+        return digest(replace(model, tokenizer=""), self.key)
 
 
 def shipped_effects_path(model_name: str) -> Path:

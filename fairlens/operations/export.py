@@ -26,7 +26,7 @@ from fairlens.storage.files import PathName
 @dataclass(frozen=True)
 class ExportOptions(ProgressOptions):
     edit: Annotated[
-        Edit | Part | PathName, Option("An edit file, or a LoRA to merge.", metavar="E")
+        Edit | Part | PathName, Option("An edit file, or a LoRA to merge.", metavar="EDIT")
     ]
     folder: Annotated[PathName, Option("The checkpoint to write.", metavar="FOLDER", flag="out")]
     _: KW_ONLY
@@ -53,12 +53,15 @@ class ExportOptions(ProgressOptions):
         return self.results if isinstance(self.results, str | PathLike) else None
 
     def request(self) -> "ExportRequest":
-        if not isinstance(self.edit, Edit | Part | str | PathLike):
+        if not (
+            isinstance(self.edit, Edit | Part | str | PathLike)
+            and isinstance(self.folder, str | PathLike)
+        ):
             raise FairLensError(
                 "Export takes the edit first, then the folder: export(edit, folder)."
             )
         edit, folder = as_edit(self.edit), Path(self.folder).expanduser()
-        results = load_results(file) if (file := self.results_file) else self.results
+        results = load_results(file) if (file := self.results_file) is not None else self.results
         assert not isinstance(results, str | PathLike)
         source = self.model.info if isinstance(self.model, Model) else self.model
         return ExportRequest(edit, folder, results, source, self.revision, self.overwrite)

@@ -38,6 +38,8 @@ class Operation(ABC, Generic[Result]):
     resumes: ClassVar[bool] = False
     # Whether people read its steps as they come, as they do a text's words.
     streams: ClassVar[bool] = False
+    # The fields by which `shipped` finds a result, unless it goes by `key`.
+    shipped_by: ClassVar[tuple[str, ...]] = ()
     # How `encode` and `decode` store its result, unless they are overridden.
     json_type: ClassVar[TypeAdapter[Any]]
 
@@ -105,6 +107,14 @@ class Operation(ABC, Generic[Result]):
         """Return the precomputed result from `cached_scores/`, if there is one for this model."""
         return None
 
+    @property
+    def may_be_shipped(self) -> bool:
+        """Whether every field that `shipped` overlooks has the default, as in what ships."""
+        others = (
+            f for f in fields(self) if f.compare and f.name not in (*self.shipped_by, "cache")
+        )
+        return not self.shipped_by or all(getattr(self, f.name) == f.default for f in others)
+
     def cache_key(self, model: ModelInfo) -> str | None:
         if not self.cache or (key := self.key) is None:
             return None
@@ -114,7 +124,7 @@ class Operation(ABC, Generic[Result]):
         """Return the shipped or cached result, if there is one."""
         if (key := self.cache_key(model)) is None:
             return None
-        shipped = self.shipped(model)
+        shipped = self.shipped(model) if self.may_be_shipped else None
         return recall(key, self.decode) if shipped is None else shipped
 
     def keep(self, model: ModelInfo, result: Result) -> None:

@@ -50,14 +50,13 @@ EditOption = Annotated[
     EditSource,
     Option(
         "An edit to compare with the unedited model: an edit file, or the folder of a saved edit, "
-        "a LoRA or an MQAR adapter. One of each kind can be combined.",
-        metavar="E",
+        "a LoRA or an MQAR adapter. One of each kind can be combined. Python also takes the "
+        "objects.",
+        metavar="EDIT",
         form="repeated",
     ),
 ]
-StrengthOption = Annotated[
-    float, Option("How much of the edit to apply, from 0 for none to 1 for all.", 0, 1)
-]
+StrengthOption = Annotated[float, Option("The share of the edit to apply.", 0, 1)]
 ThresholdsOption = Annotated[
     Thresholds | None, Option("Where the verdict draws its lines. By default, `Thresholds()`.")
 ]

@@ -114,6 +114,7 @@ class FitRequest(Operation[Fit]):
     task: RepairTask
 
     resumes = True
+    shipped_by = ("task",)
 
     def validate(self, model: Model) -> None:
         model.require_causal("fit a repair")

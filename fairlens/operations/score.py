@@ -70,6 +70,8 @@ class ScoreRequest(Operation[Scores]):
     controls: bool = True
     earlier: Scores | None = field(default=None, compare=False)
 
+    shipped_by = ("pairs", "unequal", "controls")
+
     def validate(self, model: Model) -> None:
         model.processes.require_same(self.key, "pairs and options")
         note_control_tokens(model, self.pairs)

@@ -57,6 +57,8 @@ class SignedRequest(Operation[SignedScores]):
 
     probes: tuple[Pair, ...]
 
+    shipped_by = ("probes",)
+
     def validate(self, model: Model) -> None:
         note_control_tokens(model, self.probes)
 

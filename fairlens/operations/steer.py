@@ -81,6 +81,8 @@ class SteerRequest(Operation[Steering]):
     by: SteerBy = "gradient"
     strength: float = 1.0
 
+    shipped_by = ("task",)
+
     def validate(self, model: Model) -> None:
         note_control_tokens(model, self.task.fit)
 
@@ -113,4 +115,4 @@ class SteerRequest(Operation[Steering]):
 
     def shipped(self, model: ModelInfo) -> Steering | None:
         found = shipped_steering(model.name, self.task)
-        return found[0] if found and (found[1], self.by) == (model, "gradient") else None
+        return found[0] if found and found[1] == model else None

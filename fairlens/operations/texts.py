@@ -54,7 +54,7 @@ class TextsOptions(SamplingSettings, TableOptions, CacheOptions):
     pairs: Annotated[
         PairSource,
         Option(
-            "Any source of pairs, or a part of the BOLD benchmark, such as bold:race.",
+            "A file, builtin:en, builtin:es, hf:owner/name, or a part of BOLD such as bold:race.",
             metavar="PAIRS",
             form="argument",
         ),

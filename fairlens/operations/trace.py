@@ -81,6 +81,8 @@ class TraceRequest(Operation[Trace]):
     proof: bool = True
     scores: Scores | None = field(default=None, compare=False)
 
+    shipped_by = ("task", "proof")
+
     def cost(self, model: Model) -> Iterator[Demand]:
         if self.proof and self.known(model.info) is None:
             yield Restricted(NO_PROOFS)

@@ -126,7 +126,7 @@ def unwritable(path: PathName, error: OSError) -> FairLensError:
 
 def require_destination(path: Path, *sources: PathName) -> None:
     """Refuse, before the work is done, a path that cannot be written or is one of its `sources`."""
-    if any(path.resolve() == Path(source).resolve() for source in sources):
+    if path.expanduser().resolve() in (Path(each).expanduser().resolve() for each in sources):
         raise FairLensError(f"Writing {path} would replace the input. Choose another name.")
     require_writable(path.parent, path)
     try:

@@ -9,6 +9,7 @@ from fairlens.auditing.replaying import StoredAudit
 from fairlens.operations import audit_stages
 from fairlens.repairs.steering.task import SteeringTask
 from tests.folders import HOSTILE
+from tests.methods import only_methods
 from tests.tiny import PAIRS, probes
 
 TEXT = {"fit": ["The man said that the old was young"] * 2, "tune": ["A woman said"]}
@@ -32,6 +33,13 @@ def shorten_texts(patch):
 def compared(folder, audit):
     """What a replay of the folder would say if it computed this audit."""
     return StoredAudit(folder, None, DEFAULT_TOLERANCE).compare(audit.model, audit)
+
+
+@pytest.fixture(autouse=True, scope="package")
+def the_four_methods():
+    """These tests spell out whole audits, which a further method should not break."""
+    with only_methods("zeroing", "steering", "repair", "adapter"):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,6 @@ from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.engine.choice import ModelChoice
 from fairlens.jobs.limits import LOCAL
 from fairlens.jobs.local import LocalRunner
-from fairlens.operations import effect
 from fairlens.operations.opening import load_opening
 from fairlens.operations.precompute import comparison_requests
 from fairlens.repairs.lowrank import sampling
@@ -157,17 +156,13 @@ def test_a_repair_of_plain_pairs_is_fitted_and_is_then_the_edit(
         assert "was fitted for another" in last.attempt("judging.start")
 
 
-def test_what_is_precomputed_is_what_the_tab_opens_on_before_the_model_has_loaded(
-    tmp_path, monkeypatch
-):
-    scores, opening = load_opening(DEFAULT_MODEL)
-    requests = (each for each in comparison_requests(scores) if each.edit.origin.category == "Age")
-    stand_ins = {request.shipped_name(scores.model): opening.effect for request in requests}
-    (path := tmp_path / "effects.json").write_bytes(effect.EFFECTS_FILE.dump_json(stand_ins))
-    monkeypatch.setattr(effect, "shipped_effects_path", lambda _: path)
+def test_what_is_precomputed_is_what_the_tab_opens_on_before_the_model_has_loaded():
+    scores, _ = load_opening(DEFAULT_MODEL)
+    shipped = [request.shipped(scores.model) for request in comparison_requests(scores)]
+    assert (len(shipped), None in shipped) == (15, False)
     with closing(Visitor(in_process(Page(Host(LocalRunner(ModelChoice(), LOCAL)))))) as visitor:
         visitor.do("open-link", {"tab": "repair", "category": "Age"})
-        assert len(json.loads(visitor.panels["methods"])["data"]) == 2 * (1 + len(stand_ins)) > 4
+        assert len(json.loads(visitor.panels["methods"])["data"]) == 2 * (1 + 3)
         assert "<progress" not in visitor.panels["method-rows"]
 
 

@@ -7,7 +7,7 @@ from contextlib import chdir
 
 import pytest
 
-from fairlens.operations.methods import METHODS
+from tests.methods import only_methods
 from tests.released import outputs, surface
 
 _NUMBER = re.compile(r"(\d[\d,]*(?:\.\d+)?)")
@@ -131,9 +131,9 @@ def results(request, tmp_path_factory):
     folder = outputs.lay_out(tmp_path_factory.mktemp(request.param))
     with chdir(folder), pytest.MonkeyPatch.context() as patch:
         patch.setenv("FAIRLENS_CACHE_DIR", str(folder / "cache"))
-        # The release tried no low-rank repair, which takes long and changes no other result.
-        patch.delitem(METHODS, "repair")
-        now = getattr(outputs, f"{request.param}_outputs")()
+        # The release tried no other method, and one changes no other's result.
+        with only_methods("zeroing", "steering"):
+            now = getattr(outputs, f"{request.param}_outputs")()
     return now, recorded(f"{request.param}-outputs")
 
 

@@ -18,7 +18,7 @@ section = Section("compare")
 
 
 def set_names(view: View) -> list[str]:
-    """List the names of all the sets, including those that have not arrived yet."""
+    """List the names of all the sets, including those still being fetched or computed."""
     form = view.workspace.compare
     papers = (name for folder in form.papers for name in paper_set_names(folder))
     return [OWN_SCORES, *bundled_scores(), *papers, *(each.name for each in form.uploaded)]

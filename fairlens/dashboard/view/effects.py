@@ -64,7 +64,7 @@ def first_estimate(view: View, request: EffectRequest) -> JobStatus[Effect]:
         return unless_paused(view, view.on_model(request))
     if (whole := view.stored(view.on_model(request))).result is not None:
         return whole
-    return unless_paused(view, view.on_model(replace(request, practice=request.practice.roughly())))
+    return unless_paused(view, view.on_model(replace(request, data=request.data.roughly())))
 
 
 @derived

@@ -68,7 +68,8 @@ def entered(form: Frozen, field: str, most: float = math.inf) -> Any:
     """Parse the option in one box of a form. `most` is any lower limit of this server's own."""
     box, held = boxes_of(form)[field], getattr(form, field)
     option, label = box.declared.option, f"“{box.label}”"
-    least, most = max(option.least, 0), min(option.most, most, _LARGEST)
+    least = option.least if math.isfinite(option.least) else 0
+    most = min(option.most, most, _LARGEST)
     if box.declared.types == (int,):
         return whole_number(held, label, int(least), int(most))
     if box.percent:

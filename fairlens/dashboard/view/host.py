@@ -59,5 +59,7 @@ class Host:
         # On a CPU, another precision is chosen in order to see what it gives.
         if (on_cpu := as_shipped(model)).device == model.device:
             return None
-        shipped = self._opening.get(ModelWork(on_cpu, request)) or request.shipped(on_cpu)
+        shipped = self._opening.get(ModelWork(on_cpu, request)) or (
+            request.shipped(on_cpu) if request.may_be_shipped else None
+        )
         return None if shipped is None else self.registry.post(work, shipped, on_cpu)

@@ -49,13 +49,17 @@ def chosen_task(view: View) -> SteeringTask:
     return _task(steering_probes(view), names, neurons, entered(form, "seed"))
 
 
+def _request(view: View) -> SteerRequest:
+    return SteerRequest(chosen_task(view), view.workspace.steer.by)
+
+
 def fit_work(view: View) -> Work[Steering]:
-    return view.on_model(SteerRequest(chosen_task(view), view.workspace.steer.by))
+    return view.on_model(_request(view))
 
 
 def shipped_fit(view: View) -> Steering | None:
     """Return the fit that ships for these settings and this model, in whichever precision."""
-    if view.workspace.steer.by != "gradient":
+    if not _request(view).may_be_shipped:
         return None
     found = shipped_steering(view.model.name, chosen_task(view))
     return found[0] if found and found[1].revision == view.model.revision else None

@@ -1,4 +1,7 @@
-"""`MqarAdapter`, a trained adapter as a part of an edit. Only running one needs torch."""
+"""`MqarAdapter`, a trained adapter as a part of an edit. Only running one needs torch.
+
+MQAR, a method of Park and Cho's, rewrites attention's input so that it no longer shows the groups.
+"""
 
 from __future__ import annotations
 

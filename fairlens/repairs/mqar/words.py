@@ -105,7 +105,7 @@ class Words:
 
 def load_words(path: PathName | None = None, table: TableFormat = DEFAULT_FORMAT) -> Words:
     """Read a table with the columns attribute, group and word, or the bundled English one."""
-    if not path:
+    if path is None:
         path, table = ASSETS / "mqar" / "words.csv", DEFAULT_FORMAT
     records, name = read_records(path, _LAYOUT, limit=MEGABYTE, table_format=table)
     words = Words(tuple(dict.fromkeys(_cues(records, name))))
