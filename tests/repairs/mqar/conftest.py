@@ -1,1 +1,1 @@
-from tests.edits.conftest import short_text  # noqa: F401
+from tests.edits.conftest import always_short  # noqa: F401
