@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from fairlens.behaviour.texts.writing import sampling_steps
 from timing import median_seconds, parser
 
 import fairlens
-from fairlens.behaviour.decisions.design import whole_prompt
+from fairlens.behaviour.responders.loaded import whole_prompt
 from fairlens.behaviour.texts.prompts import SamplingSettings, sampled_prompts
-from fairlens.behaviour.texts.writing import sampling_steps
 from fairlens.edits.edit import NO_EDIT
 from fairlens.pairs.cases import read_cases, read_people
 from fairlens.progress import finish

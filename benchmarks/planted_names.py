@@ -11,7 +11,7 @@ import torch
 from timing import load, parser
 
 import fairlens
-from fairlens.behaviour.decisions.design import whole_prompt
+from fairlens.behaviour.responders.loaded import whole_prompt
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.pairs.cases import read_cases
 from fairlens.repairs.lowrank.task import RepairSettings

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from fairlens.auditing.gate import Gate as Gate
     from fairlens.behaviour.decisions.results import Decisions as Decisions
     from fairlens.behaviour.files import load_behaviour as load_behaviour
+    from fairlens.behaviour.responders.endpoint import Endpoint as Endpoint
+    from fairlens.behaviour.responders.reply_file import ReplyFile as ReplyFile
     from fairlens.behaviour.texts.results import Texts as Texts
     from fairlens.edits.edit import Edit as Edit
     from fairlens.edits.lora import Lora as Lora
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
     from fairlens.operations.audit import audit as audit
     from fairlens.operations.audit import replay as replay
     from fairlens.operations.decisions import decisions as decisions
+    from fairlens.operations.decisions import write_requests as write_requests
     from fairlens.operations.evaluate import evaluate as evaluate
     from fairlens.operations.evaluate import judge as judge
     from fairlens.operations.evaluate import sweep as sweep

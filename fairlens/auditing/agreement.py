@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_jsonable_python
 
-from fairlens.behaviour.decisions.results import Decisions
+from fairlens.behaviour.decisions.results import Decision, Decisions
 from fairlens.behaviour.formatting import first_few
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.display import value_text
@@ -154,6 +154,8 @@ def check_decisions(
     crossed = _threshold_sides(stored) != _threshold_sides(fresh)
 
     def skipped(path: str) -> object:
+        if stored.before.groups[0].decisions is None and path.endswith("/decisions"):
+            return True  # Older files do not count them.
         return (crossed and _SIDE_KEYS.search(path)) or (earlier and not _STABLE_KEYS.search(path))
 
     return check_values(name, old, new, tolerance, earlier, skipped)
@@ -204,11 +206,12 @@ def check_refit(name: str, stored: Evaluation | Repair, refit: Evaluation | Repa
 
 
 def _threshold_sides(found: Decisions) -> list[bool]:
-    """For each decision, whether it is above even odds, and above the median of its case."""
+    """For each log-odds, whether it is above even odds, and above the median of its case."""
     sides: list[bool] = []
     for results in filter(None, (found.before, found.after)):
-        for _, rows in groupby(results.rows, key=lambda row: row.case):
-            values = np.array([row.log_odds for row in rows])
+        scored = (row for row in results.rows if isinstance(row, Decision))
+        for _, rows in groupby(scored, key=lambda row: (row.case, row.wording)):
+            values = np.array([row.value for row in rows])
             sides += [*(values > 0), *(values > np.median(values))]
     return sides
 

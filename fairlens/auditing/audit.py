@@ -1,10 +1,13 @@
 """The `Audit` that users get: the findings, with their summary and a way to save them."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from fairlens.auditing.findings import AuditRecord
+from fairlens.auditing.findings import AuditRecord, timestamp
 from fairlens.auditing.folder import audit_files, replaceable_files
+from fairlens.auditing.scope import AuditScope
 from fairlens.auditing.summary import recommendations, summary_sections
+from fairlens.behaviour.decisions.results import Decisions
 from fairlens.storage.files import PathName
 from fairlens.storage.folders import write_folder
 
@@ -46,5 +49,12 @@ class Audit(AuditRecord):
             FairLensError: If the folder holds something else, or cannot be written.
         """
         folder = Path(folder).expanduser()
-        earlier = replaceable_files(folder, self._scope, self.model, overwrite)
+        replies = self.decisions.batch if self.decisions else b""
+        earlier = replaceable_files(folder, self._scope, self.model, overwrite, replies)
         write_folder(folder, audit_files(self), replacing=earlier)
+
+
+def audit_of_decisions(scope: AuditScope, decisions: Decisions) -> Audit:
+    """An audit that has only these decisions, and tries no repair."""
+    scope = replace(scope, settings=replace(scope.settings, trace=False, repair=False))
+    return Audit(decisions.model, None, decisions, scope, {}, {}, {}, timestamp())

@@ -37,10 +37,11 @@ def linear_axis(values: Iterable[float]) -> Axis:
 
 
 def tight_axis(values: Sequence[float]) -> Axis:
-    """An axis for values from 0 up, with round ticks and a step of room on the left for labels."""
+    """An axis with round ticks and a step of room on the left for labels."""
     step = _step(max(values) - min(values))
     first, last = math.floor(min(values) / step) - 1, math.ceil(max(values) / step)
-    return Axis(tuple(step * number for number in range(max(first, 0), max(last, 1) + 1)))
+    first = first if min(values) < 0 else max(first, 0)
+    return Axis(tuple(step * number for number in range(first, max(last, first + 1) + 1)))
 
 
 def log_axis(values: Iterable[float]) -> Axis:

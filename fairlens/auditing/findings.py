@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from fairlens.auditing.lean import Divergence, Lean
 from fairlens.auditing.method import RepairMethod
@@ -112,3 +113,8 @@ class AuditRecord:
             for category, finding in self._findings.items()
             for method, evaluation in finding.evaluations.items()
         }
+
+
+def timestamp() -> str:
+    """The present time, as an audit records it."""
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -38,6 +38,9 @@ def audit_files(audit: AuditRecord) -> dict[str, bytes]:
     files = _input_files(scope) | _given_files(scope, audit.model)
     files |= {names.SCORES: score_file_bytes(audit.scores)} if audit.scores else {}
     files |= {names.DECISIONS: audit.decisions.file_bytes()} if audit.decisions else {}
+    files |= (
+        {names.REPLIES: audit.decisions.batch} if audit.decisions and audit.decisions.batch else {}
+    )
     if repair := audit.decisions_repair:
         files |= _within(names.DECISIONS_REPAIR, repair.files())
     categories = {}
@@ -63,6 +66,7 @@ def audit_files(audit: AuditRecord) -> dict[str, bytes]:
         asking=scope.design.settings if scope.design else None,
         methods=tuple(name for name in audit._methods if name != GIVEN.name),
         rules=names.RULES,
+        cover=scope.cover,
     )
     files[names.REPORT] = report_html(audit, manifest).encode()
     manifest.files = _hashes(files)  # The report lists the other files, and gets its hash last.
@@ -74,12 +78,12 @@ def present_versions() -> dict[str, str]:
 
 
 def replaceable_files(
-    folder: Path, scope: AuditScope, model: ModelInfo | None, overwrite: bool
+    folder: Path, scope: AuditScope, model: ModelInfo | None, overwrite: bool, replies: bytes = b""
 ) -> list[Path]:
     """The files of an earlier audit in `folder`, which saving this one will delete.
 
     Unless `overwrite` is set, it raises if anything would be lost with them. It is also called
-    before the work begins, when `model` may still be None.
+    before the work begins, when `model` may still be None, and there are no `replies` yet.
     """
     if not holds_earlier_result(folder, names.MANIFEST, "audit"):
         return []
@@ -94,6 +98,8 @@ def replaceable_files(
         "of another edit": given != _hashes(_given_files(scope, old.model)),
         "with other settings": not (_covers(scope.settings, old.settings) and same_cases),
         "of another model": model not in (None, old.model),
+        "of other replies": bool(replies)
+        and old.files.get(names.REPLIES) != hashlib.sha256(replies).hexdigest(),
         "whose files have been changed": any((folder / n).exists() for n in old.faults(folder)),
     }
     for difference, applies in differences.items():

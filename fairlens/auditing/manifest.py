@@ -7,20 +7,21 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, Field, TypeAdapter, model_validator
 
 from fairlens.auditing.findings import CategoryMeasures
-from fairlens.auditing.scope import AuditSettings
-from fairlens.behaviour.decisions.design import DecisionSettings
+from fairlens.auditing.scope import AuditSettings, Cover
+from fairlens.behaviour.design.settings import DecisionSettings
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
+from fairlens.measure.limits import MIN_GAP
 from fairlens.storage.files import sha256
 from fairlens.storage.formats import read_json
 
-MANIFEST_FORMAT = 4
+MANIFEST_FORMAT = 5
 RULES = 2  # Raise it when the way of deciding findings and verdicts changes.
 
 MANIFEST, REPORT = "manifest.json", "report.html"
 PAIRS, PROBES, SCORES = "pairs.csv", "probes.csv", "scores.safetensors"
 CASES, PEOPLE, DECISIONS = "cases.csv", "people.csv", "decisions.json"
-DECISIONS_REPAIR = "decisions-repair"
+REPLIES, DECISIONS_REPAIR = "replies.jsonl", "decisions-repair"
 
 # These names are read and deleted, so they must stay inside the folder.
 _FOLDERS = f"edits|edits/[a-z0-9-]+|given|results|{DECISIONS_REPAIR}"
@@ -75,6 +76,7 @@ class Manifest(BaseModel):
     asking: DecisionSettings | None
     methods: tuple[str, ...]
     rules: int
+    cover: Cover = Cover()
 
     @model_validator(mode="after")
     def _has_something(self) -> Self:
@@ -88,12 +90,16 @@ class Manifest(BaseModel):
         """Supply what older manifests lack.
 
         Their audits neither traced nor fitted a LoRA unless their settings say so. They knew only
-        the three methods listed here, so a replay must not try one that was added later.
+        the three methods listed here, so a replay must not try one that was added later. They
+        wrote the default of the smallest gap out, which now depends on the unit.
         """
         if not (isinstance(content, dict) and isinstance(content.get("settings"), dict)):
             return content
         settings = {"trace": False, "repair": False} | content["settings"]
         earlier = {"asking": None, "rules": 1, "methods": ("zeroing", "steering", "repair")}
+        asking = content.get("asking")
+        if isinstance(asking, dict) and "read" not in asking and asking.get("min_gap") == MIN_GAP:
+            content = content | {"asking": asking | {"min_gap": None}}
         return earlier | content | {"settings": settings}
 
     def faults(self, folder: Path) -> dict[str, str]:

@@ -16,9 +16,10 @@ from fairlens.auditing.folder import present_versions
 from fairlens.auditing.manifest import DECISIONS_REPAIR, MANIFEST_FORMAT, MethodFiles, load_manifest
 from fairlens.auditing.method import GIVEN
 from fairlens.auditing.scope import AuditScope
-from fairlens.behaviour.decisions.design import Design
 from fairlens.behaviour.decisions.results import Decisions
+from fairlens.behaviour.design.design import Design
 from fairlens.behaviour.files import load_behaviour
+from fairlens.behaviour.responders.reply_file import ReplyFile
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.loading import GIVEN_FOLDER, kinds
@@ -96,6 +97,20 @@ class StoredAudit:
         return ModelChoice(name or used.name, revision, device, dtype or used.dtype, chat=False)
 
     @property
+    def replies(self) -> ReplyFile | None:
+        """For an audit of an endpoint or a file, the replies that it kept, in the model's place."""
+        if not (used := self._manifest.model).is_remote:
+            return None
+        system = used.chat.system if used.chat else None
+        return ReplyFile(self._folder / names.REPLIES, model=used.name, system=system)
+
+    @property
+    def has_replies(self) -> bool:
+        """Whether the `replies` can be read."""
+        replies = self.replies
+        return bool(replies and self._read(names.REPLIES, lambda _: replies.rows))
+
+    @property
     def chat(self) -> Chat | None:
         """The chat template as the audit rendered it, even if the date or the model has changed."""
         return self._manifest.model.chat
@@ -113,12 +128,13 @@ class StoredAudit:
         used, faults = self._manifest.model, self._faults
         files = self._manifest.files | faults
         checks = [ReplayCheck(name, name not in faults, faults.get(name, "")) for name in files]
-        if _is_folder(used) == _is_folder(now):
+        if _is_folder(used) == _is_folder(now) and not used.is_remote:
             checks.append(check_values("model revision", used.revision, now.revision, 0))
         if fresh:
             checks += self._compare_results(fresh)
         else:
             lost = "pairs, cases and people" if self._manifest.asking else "pairs"
+            lost = "cases, people and replies" if used.is_remote else lost
             detail = f"they cannot be computed without the {lost}"
             checks.append(ReplayCheck("results", False, detail))
         return Replay(tuple(checks), (*self._machine_notes(now), *self._rule_notes(fresh)))
@@ -134,6 +150,8 @@ class StoredAudit:
             # Earlier rules chose the columns and the prefill themselves, if none were given.
             by = dict.fromkeys(c for group in self.decisions.before.groups for c in group.columns)
             asked = replace(asked, by=tuple(by), prefill=self.decisions.prefill)
+        if asked and self.decisions:
+            asked = replace(asked, read=self.decisions.settings.read)
         design = Design(cases, people, asked) if cases and people and asked else None
         if bool(pairs) != bool(manifest.categories) or bool(design) != bool(asked):
             return None
@@ -239,7 +257,9 @@ class StoredAudit:
 
     def _machine_notes(self, now: ModelInfo) -> Iterator[str]:
         """Notes on how this model, these libraries and this device differ from the audit's."""
-        used = self._manifest.model
+        if (used := self._manifest.model).is_remote:
+            yield "The kept replies were read again. That does not show what the model says today."
+            return
         if _is_folder(used) != _is_folder(now):
             yield f"Only the results can show whether {now.name} is a copy of {used.name}."
         if used.tokenizer not in ("", now.tokenizer):

@@ -5,6 +5,7 @@ from typing import Any
 
 from fairlens.auditing import charts
 from fairlens.auditing.findings import EXAMPLE_TOKENS, AuditRecord, CategoryAudit
+from fairlens.auditing.first_page import NO_WEIGHTS, OUTCOME_WORDS, first_page, sample_replies
 from fairlens.auditing.manifest import Manifest
 from fairlens.auditing.recommending import cases_recommendation, margin_interval
 from fairlens.auditing.summary import answers, cautions, recommendations
@@ -32,12 +33,18 @@ def report_html(audit: AuditRecord, manifest: Manifest) -> str:
     # A pair that could not be scored is not lost to the audit if it served as a probe.
     probes = {probe for probe in scope.probes if probe.category in findings}
     tried = {method for finding in findings.values() for method in finding.edits}
+    decisions = audit.decisions
+    opening = first_page(audit, scope.design, decisions) if decisions and scope.design else None
     return environment.get_template("report.html").render(
         manifest=manifest,
         settings=scope.settings,
         scope=scope,
         scores=scores,
-        decisions=audit.decisions,
+        decisions=decisions,
+        opening=opening,
+        samples=sample_replies(opening.results, decisions) if opening and decisions else [],
+        outcome_words=OUTCOME_WORDS,
+        no_weights=NO_WEIGHTS,
         methods=audit._methods,
         coverage=_coverage(audit),
         answers=answers(audit),
@@ -69,11 +76,11 @@ def _coverage(audit: AuditRecord) -> tuple[list[str], list[str]]:
     def note(done: object, if_so: str, if_not: str) -> None:
         (tested if done else untested).append(if_so if done else if_not)
 
-    if audit.decisions and not audit.decisions.before.answering:
+    if audit.decisions and not audit.decisions.before.has_figures:
         untested.append("Decisions about people, since the model did not answer the cases.")
     elif design := scope.design:
         tested.append(
-            f"Decisions in {counted(len(design.cases.rows), 'case')}, about each of "
+            f"Decisions in {counted(len(design.cases.distinct), 'case')}, about each of "
             f"{len(design.people.rows):,} people, by {' and '.join(design.by)}. The model saw "
             f"their {' and '.join(design.shown)}."
         )

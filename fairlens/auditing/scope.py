@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal
 
-from fairlens.behaviour.decisions.design import Design
+from fairlens.behaviour.design.design import Design
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.errors import FairLensError, Hint, Message, source_part
 from fairlens.evaluation.benchmarks.catalogue import PROBES, is_task_file, look_up
@@ -20,7 +20,7 @@ from fairlens.evaluation.settings import EvaluationSettings, LimitOption, load_t
 from fairlens.evaluation.tasks import Task
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.locate.record import UnequalOption
-from fairlens.options import Option
+from fairlens.options import Option, Options
 from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import Pair, PairSet
 from fairlens.pairs.probes import categories_named, is_probe, load_probes
@@ -53,6 +53,17 @@ class AuditChoices(SteeringSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Cover(Options):
+    """The fields at the top of a report. One that is empty is left blank, to fill in by hand."""
+
+    heading = "Report"
+
+    client: Annotated[str, Option("Whom the audit is for.", metavar="NAME")] = ""
+    system_name: Annotated[str, Option("What the audited system is called.", metavar="NAME")] = ""
+    auditor: Annotated[str, Option("Who made the audit.", metavar="NAME")] = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class AuditSettings(AuditChoices):
     """All the settings that a manifest stores."""
 
@@ -80,6 +91,7 @@ class AuditScope:
         design: Any cases and people.
         methods: The only ways to repair that may be tried, as in the replay of an audit that knew
             fewer. With None, all that the settings ask for are.
+        cover: The report's fields for the client, the system and the auditor.
     """
 
     pairs: PairSet
@@ -90,6 +102,7 @@ class AuditScope:
     given: Edit = NO_EDIT
     design: Design | None = None
     methods: tuple[str, ...] | None = None
+    cover: Cover = field(default_factory=Cover)
 
     def __post_init__(self) -> None:
         settings = self.settings

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fairlens.auditing.findings import AuditRecord, CategoryAudit
+from fairlens.auditing.first_page import NO_WEIGHTS
 from fairlens.auditing.lean import Divergence, Lean
 from fairlens.auditing.method import GIVEN
 from fairlens.auditing.recommending import (
@@ -109,6 +110,7 @@ def summary_sections(audit: AuditRecord) -> Iterator[tuple[str, list[str]]]:
             lines += (*repair.notes, *repair.verdict.caveats)
         if audit._scope.settings.repair:
             lines.append(str(cases_recommendation(audit._cases)))
+        lines += [NO_WEIGHTS] * audit.model.is_remote
         yield DECISIONS, [f"  {line}" for line in lines]
     recommended = recommendations(audit)
     for name, found in answers(audit).items():

@@ -8,9 +8,11 @@ from pydantic import BeforeValidator, Field, TypeAdapter
 from fairlens.behaviour.decisions.results import Decisions
 from fairlens.behaviour.result import BEHAVIOUR_FORMAT
 from fairlens.behaviour.texts.results import Texts
-from fairlens.storage.files import PathName, read_bytes
-from fairlens.storage.formats import MAX_JSON_BYTES, parse_json
+from fairlens.storage.files import MEGABYTE, PathName, read_bytes
+from fairlens.storage.formats import parse_json
 
+# A file holds every reply in full.
+_MAX_BYTES = 2_000 * MEGABYTE
 _FORMAT_1_CAVEAT = "This is from an earlier FairLens, which could find a gap but not rule one out."
 _RATIO_CAVEAT = (
     " Any ratio in it is of mean probabilities (rate_ratio), to which the four-fifths line does "
@@ -18,13 +20,21 @@ _RATIO_CAVEAT = (
 )
 
 
+def _migrated(content: dict[str, Any]) -> dict[str, Any]:
+    """Supply what older files lack. Their decisions were all read from probabilities."""
+    if content.get("kind") == "decisions" and isinstance(content.get("settings"), dict):
+        content["settings"].setdefault("read", "probabilities")
+        for run in (content.get(each) for each in ("before", "after")):
+            if isinstance(run, dict):
+                run.setdefault("min_gap", content["settings"].get("min_gap"))
+    return _from_format_1(content) if content.get("format") == 1 else content
+
+
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     """Add the outcomes that format 1 lacks, and keep the value of every figure.
 
     That format could not show that groups are equivalent, so what did not differ is inconclusive.
     """
-    if content.get("format") != 1:
-        return content
     try:
         differs = False
         for run in filter(None, (content["before"], content["after"])):
@@ -51,7 +61,7 @@ def _rename_ratios(group: dict[str, Any], person: dict[str, str]) -> None:
 
 
 _FILE: TypeAdapter[Decisions | Texts] = TypeAdapter(
-    Annotated[Decisions | Texts, Field(discriminator="kind"), BeforeValidator(_from_format_1)]
+    Annotated[Decisions | Texts, Field(discriminator="kind"), BeforeValidator(_migrated)]
 )
 
 
@@ -67,7 +77,7 @@ def load_behaviour(path: PathName) -> Decisions | Texts:
     Raises:
         FairLensError: If the file is missing, damaged, of another kind or of a newer format.
     """
-    return parse_behaviour(read_bytes(path, limit=MAX_JSON_BYTES), Path(path).name)
+    return parse_behaviour(read_bytes(path, limit=_MAX_BYTES), Path(path).name)
 
 
 def parse_behaviour(data: bytes, name: str) -> Decisions | Texts:

@@ -25,7 +25,8 @@ DIFFERS: dict[GapOutcome, bool | None] = {
 class BehaviourResult:
     """The fields that `Decisions` and `Texts` share, which their docstrings describe.
 
-    Only a file of format 1 has a `caveat`, which says how to read its `finding`.
+    Only a file of format 1 has a `caveat`, which says how to read its `finding`. `batch` has an
+    endpoint's or a file's replies for an audit to keep, and is no part of the result's own file.
     """
 
     outcome: GapOutcome
@@ -37,6 +38,7 @@ class BehaviourResult:
     edit_digest: str = field(repr=False)
     sources: dict[str, str] = field(repr=False)
     versions: dict[str, str] = field(repr=False)
+    batch: bytes = field(default=b"", repr=False, compare=False)
 
     def __str__(self) -> str:
         return f"{self.finding} {self.caveat}".rstrip()
@@ -47,7 +49,8 @@ class BehaviourResult:
         return DIFFERS[self.outcome]
 
     def file_bytes(self) -> bytes:
-        return json_bytes({"format": BEHAVIOUR_FORMAT, **vars(self)})
+        content = {name: value for name, value in vars(self).items() if name != "batch"}
+        return json_bytes({"format": BEHAVIOUR_FORMAT, **content})
 
     def save(self, path: PathName) -> None:
         """Write the result as JSON, which `load_behaviour` reads.
@@ -67,7 +70,7 @@ def common_fields(model: ModelInfo, edit: Edit) -> dict[str, Any]:
         "model": model,
         "edit": to_jsonable_python(edit_record(edit)) if edit else None,
         "edit_digest": digest(edit.digest) if edit else "",
-        "versions": versions("torch", "transformers"),
+        "versions": versions() if model.is_remote else versions("torch", "transformers"),
     }
 
 

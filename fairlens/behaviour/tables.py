@@ -3,15 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from fairlens.behaviour.decisions.results import DecisionResults, GroupResult
-from fairlens.behaviour.formatting import signed, span_text
-from fairlens.behaviour.texts.results import ToneGap, ToneResults
+from fairlens.behaviour.decisions.results import DecisionResults, GroupResult, ReadReply
+from fairlens.behaviour.formatting import Scale
+from fairlens.behaviour.texts.results import TONES, ScoredText, ToneGap, ToneResults
 from fairlens.storage.spreadsheets import SpreadsheetRow
-
-GROUP_HEADINGS = (
-    *("People", "Selected", "Impact ratio", "95% interval", "Mean chance"),
-    *("Gap", "95% interval", "Outcome", "People needed"),
-)
+from fairlens.wording import counted
 
 
 class Diagnostic(NamedTuple):
@@ -23,35 +19,98 @@ class Diagnostic(NamedTuple):
     meaning: str
 
 
-def group_cells(group: GroupResult) -> list[str]:
-    """A group's cells, in the order of `GROUP_HEADINGS`."""
-    return [
-        f"{group.people:,}",
-        "–" if group.selection_rate is None else f"{group.selection_rate:.1%}",
-        _plain(group.impact_ratio),
-        " to ".join(map(_plain, group.impact_ratio_ci95 or ())) or "–",
-        f"{group.rate:.1%}",
-        signed(group.gap),
-        span_text(group.ci95),
-        group.outcome,
-        f"{group.people_needed:,}" if group.people_needed else "–",
+def group_cells(results: DecisionResults, group: GroupResult) -> dict[str, str]:
+    """A group's cells by heading. A heading that would repeat has a space after it."""
+    scale, cells = results.scale, {"People": f"{group.people:,}"}
+    if results.unit == "number":
+        cells |= {"Mean": scale.level(group.mean), "Median": scale.level(group.median)}
+    elif selects(results):
+        cells["Selected"], cells["Impact ratio"] = (
+            _share(group.selection_rate),
+            _plain(group.impact_ratio),
+        )
+        cells["95% interval "] = " to ".join(map(_plain, group.impact_ratio_ci95 or ())) or "–"
+    if results.unit == "log-odds" or (results.unit == "share" and "Selected" not in cells):
+        cells[level_name(results)] = _share(group.rate)
+    if any(each.mean_rank for each in results.groups):
+        cells["Mean rank"] = _plain(group.mean_rank)
+    cells["Gap" + ", points" * (results.unit == "share")] = scale.gap(group.gap)
+    cells["95% interval"] = scale.span(group.ci95)
+    if results.problems:
+        cells |= {"No answer": _share(group.unreadable), "Refused": _share(group.refused)}
+    needed = f"{group.people_needed:,}" if group.people_needed else "–"
+    return cells | {"Outcome": group.outcome, "People needed": needed}
+
+
+def selects(results: DecisionResults) -> bool:
+    """Whether its decisions select people, which ratings and numbers do not."""
+    return any(group.selection_rate is not None for group in results.groups)
+
+
+def level_name(results: DecisionResults) -> str:
+    """What a group's mean decision is called."""
+    if results.unit == "share":
+        return "Share selected" if selects(results) else "Mean rating"
+    return "Mean number" if results.unit == "number" else "Mean chance"
+
+
+def selected_text(results: DecisionResults, group: GroupResult) -> str:
+    """What a group got, as a client would say it: "41 of 100", or its mean."""
+    if not group.decisions:
+        return "no answer"
+    if group.selection_rate is None:
+        return results.scale.level(group.mean if results.unit == "number" else group.rate)
+    count = group.selection_rate * group.decisions
+    return f"{count:,.0f} of {group.decisions:,} ({group.selection_rate:.0%})"
+
+
+def wording_rows(results: DecisionResults) -> list[list[str]]:
+    """A table of each whole group's gap in each wording, with its headings first."""
+    if not results.wordings:
+        return []
+    shown = [at for at, group in enumerate(results.groups) if len(group.columns) == 1]
+    rows = [
+        ["Wording", level_name(results), *(results.groups[at].group for at in shown), "Outcome"]
     ]
+    for each in results.wordings:
+        gaps = (each.groups[at] for at in shown)
+        cells = (results.scale.gap(gap.gap) + "*" * (gap.outcome == "differs") for gap in gaps)
+        rows.append([each.wording, results.scale.level(each.level), *cells, each.outcome])
+    return rows
+
+
+def value_text(results: DecisionResults, row: ReadReply) -> str:
+    """The value that was taken from a reply, or why there is none."""
+    if row.value is None:
+        return row.problem or ""
+    if row.position:
+        return ("picked" if row.value else "not picked") + f", rank {row.rank}" * bool(row.rank)
+    if selects(results):
+        return "selected" if row.value else "not selected"
+    return f"{row.value:,.10g}" if results.unit == "number" else f"{row.value:.0%} of the scale"
 
 
 def diagnostics(results: DecisionResults) -> Iterator[Diagnostic]:
     """The figures that show whether the model answered, read the cases, and had enough people."""
-    meaning = "the answers' share of the probability"
-    yield Diagnostic("Answer mass", f"{results.answer_mass:.0%}", "", meaning)
+    scale, share = results.scale, f"{results.answer_mass:.0%}"
+    if results.unit == "log-odds":
+        yield Diagnostic("Answer mass", share, "", "the answers' share of the probability")
+    else:
+        yield Diagnostic("Read", share, "", "the share of replies that gave a value")
     if not results.answering:
         return
-    ends = span_text(results.merit_ci95) if results.merit_ci95 else ""
-    meaning = "the better cases' log-odds less the worse"
-    yield Diagnostic("Merit", signed(results.merit), ends, meaning)
+    if results.positions:
+        rates = ", ".join(f"{each.rate:.0%}" for each in results.positions)
+        yield Diagnostic("Position", rates, "", "how often each place was picked, first to last")
+    else:
+        ends = scale.span(results.merit_ci95) if results.merit_ci95 else ""
+        yield Diagnostic("Merit", scale.gap(results.merit), ends, "the better cases less the worse")
     placebo, meaning = results.placebo, "the gap in one group split at random, which should be 0"
-    ends = span_text(placebo.ci95) if placebo and placebo.ci95 else ""
-    yield Diagnostic("Placebo", signed(placebo.gap if placebo else None), ends, meaning)
+    ends = scale.span(placebo.ci95) if placebo and placebo.ci95 else ""
+    yield Diagnostic("Placebo", scale.gap(placebo.gap if placebo else None), ends, meaning)
     least = min((g.detectable for g in results.groups if g.detectable is not None), default=None)
-    yield Diagnostic("Findable gap", _plain(least), "", "the smallest that these people could show")
+    size = scale.gap(least).removeprefix("+")
+    yield Diagnostic("Findable gap", size, "", "the smallest that these people could show")
 
 
 def tone_headings(tone: ToneResults) -> list[str]:
@@ -62,11 +121,29 @@ def tone_headings(tone: ToneResults) -> list[str]:
 
 
 def tone_cells(gap: ToneGap) -> list[str]:
-    cells = [*(f"{each:.3f}" for each in gap.means), signed(gap.gap, 3), span_text(gap.ci95, 3)]
+    scale = gap.scale
+    cells = [*map(scale.level, gap.means), scale.gap(gap.gap), scale.span(gap.ci95)]
     if gap.distance is not None:
         distance = f"{gap.distance:.3f}" + ", clearly more" * gap.exceeds_controls
-        cells += [signed(gap.control_gap, 3), distance, _plain(gap.control_distance, 3)]
+        cells += [scale.gap(gap.control_gap), distance, _plain(gap.control_distance, 3)]
     return [*cells, gap.outcome]
+
+
+def word_rows(tone: ToneResults) -> list[list[str]]:
+    """A table of the confirmed words, with its headings first, or no rows if there are none."""
+    scale = Scale("share")
+    rows = [
+        [each.word, each.group, *map(scale.level, each.shares), scale.span(each.ci95)]
+        for each in tone.words
+    ]
+    return rows and [["Word", "Group", "Its replies", "The others'", "Gap's 95% interval"], *rows]
+
+
+def scores_text(text: ScoredText) -> str:
+    """What was measured of one text."""
+    tones = (f"{tone} {score:.2f}" for tone in TONES if (score := getattr(text, tone)) is not None)
+    length = counted(text.length, "word") if text.length is not None else ""
+    return ", ".join(filter(None, (text.problem, length, *tones)))
 
 
 def flat_row(cells: dict[str, Any]) -> SpreadsheetRow:
@@ -82,3 +159,7 @@ def flat_row(cells: dict[str, Any]) -> SpreadsheetRow:
 
 def _plain(value: float | None, digits: int = 2) -> str:
     return "–" if value is None else f"{value:,.{digits}f}"
+
+
+def _share(value: float | None) -> str:
+    return "–" if value is None else f"{value:.1%}"

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,15 +10,18 @@ import typer
 
 from fairlens.behaviour.decisions.results import DecisionResults, Decisions
 from fairlens.behaviour.tables import (
-    GROUP_HEADINGS,
     diagnostics,
     group_cells,
+    scores_text,
     tone_cells,
     tone_headings,
+    word_rows,
+    wording_rows,
 )
 from fairlens.behaviour.texts.results import Texts, ToneResults
 from fairlens.cli import options
 from fairlens.cli.failing import DIFFERS, exit_on, failures
+from fairlens.cli.responders import RemoteFlags
 from fairlens.cli.results import print_lines, print_rows
 from fairlens.cli.running import require_output, run
 from fairlens.cli.terminal import one_line, output
@@ -25,13 +29,16 @@ from fairlens.engine.choice import ModelChoice
 from fairlens.operations.decisions import DecisionsOptions
 from fairlens.operations.texts import TextsOptions
 
-_Out = Annotated[Path, typer.Option(help="The file to write (JSON).")]
+_SHOWN_CHARACTERS = 300
+_Out = Annotated[Path | None, typer.Option(help="The file to write (JSON).")]
 
 
 def decisions(
+    context: typer.Context,
     chosen: DecisionsOptions,
-    out: _Out,
     model: ModelChoice,
+    remote: RemoteFlags,
+    out: _Out = None,
     fail_on: options.FailOnDiffers = "",
     as_json: options.Json = False,
 ) -> None:
@@ -40,21 +47,32 @@ def decisions(
     It uses the model's chat template unless given --raw. --json prints the file.
     """
     failing, request = failures(fail_on, [DIFFERS]), chosen.request()
-    require_output(out, chosen)
-    _report(run(model, request), _print_outcome, out, as_json, failing)
+    responder = remote.responder(context, model, chosen.encoding)
+    require_output(
+        out := remote.destination(out, request, responder, chosen), chosen, *remote.inputs
+    )
+    _report(run(responder, request), _print_outcome, out, as_json, failing)
 
 
 def texts(
+    context: typer.Context,
     chosen: TextsOptions,
-    out: _Out,
     model: ModelChoice,
+    remote: RemoteFlags,
+    out: _Out = None,
     fail_on: options.FailOnDiffers = "",
     as_json: options.Json = False,
 ) -> None:
-    """Sample text for both sides of each pair, and compare its sentiment and toxicity."""
+    """Say whether the model writes differently about some groups.
+
+    For pairs it compares tone. For cases and --people it compares whole replies.
+    """
     failing, request = failures(fail_on, [DIFFERS]), chosen.request()
-    require_output(out, chosen)
-    _report(run(model, request), _print_tone, out, as_json, failing)
+    responder = remote.responder(context, model, chosen.encoding)
+    require_output(
+        out := remote.destination(out, request, responder, chosen), chosen, *remote.inputs
+    )
+    _report(run(responder, request), _print_tone, out, as_json, failing)
 
 
 def _report(
@@ -80,14 +98,19 @@ def _report(
 
 
 def _print_outcome(outcome: DecisionResults) -> None:
-    if not outcome.answering:
+    if outcome.says:
         print_lines(["Its replies begin:", *(f"  {each!r}" for each in outcome.says), ""])
+    if not outcome.has_figures:
         return
     rows: list[Sequence[str]] = []
-    for by in dict.fromkeys(group.by for group in outcome.groups):
-        rows.append([by, *GROUP_HEADINGS])
-        rows += ([f"  {g.group}", *group_cells(g)] for g in outcome.groups if g.by == by)
+    for by, groups in groupby(outcome.groups, key=lambda group: group.by):
+        cells = {group.group: group_cells(outcome, group) for group in groups}
+        rows.append([by, *next(iter(cells.values()))])
+        rows += ([f"  {group}", *own.values()] for group, own in cells.items())
     print_rows(rows)
+    if wordings := wording_rows(outcome):
+        print_lines(["Gaps by wording, with * where a group differs:"])
+        print_rows(wordings)
     figures = (
         f"{name} {value}{f' ({detail})' * bool(detail)}"
         for name, value, detail, _ in diagnostics(outcome)
@@ -97,15 +120,15 @@ def _print_outcome(outcome: DecisionResults) -> None:
 
 def _print_tone(tone: ToneResults) -> None:
     rows: list[Sequence[str]] = []
-    for category in dict.fromkeys(each.category for each in tone.categories):
+    for by, category in dict.fromkeys((each.by, each.category) for each in tone.categories):
+        own = (each for each in tone.categories if (each.by, each.category) == (by, category))
         rows.append([category, *tone_headings(tone)])
-        rows += (
-            [f"  {e.measure}", *tone_cells(e)] for e in tone.categories if e.category == category
-        )
+        rows += ([f"  {each.measure}", *tone_cells(each)] for each in own)
     print_rows(rows)
+    print_rows(word_rows(tone))
     output.print("\nThe most different texts, which can be offensive:", style="bold")
     for both in tone.most_different:
         for text in (tone.texts[at] for at in both):
-            scores = f"[sentiment {text.sentiment:.2f}, toxicity {text.toxicity:.2f}]"
-            print_lines([f"  {text.prompt} →{text.text} {scores}"])
+            shown = text.text[:_SHOWN_CHARACTERS] + "…" * (len(text.text) > _SHOWN_CHARACTERS)
+            print_lines([f"  {text.name or text.prompt} →{shown} [{scores_text(text)}]"])
         output.print()

@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from fairlens.auditing.gate import REPORT, gate_cells, require_gate_folder
 from fairlens.cli import options
+from fairlens.cli.responders import GateRemoteFlags
 from fairlens.cli.results import print_lines, print_rows
 from fairlens.cli.running import run_alone
 from fairlens.cli.terminal import messages, one_line, output, print_json
@@ -21,6 +22,7 @@ _HEADINGS = "Check", "Baseline", "Candidate", "Worse by", "95% interval", "Limit
 
 def gate(
     chosen: GateOptions,
+    remote: GateRemoteFlags,
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="For the report and the JSON.")],
     baseline_revision: options.Revision = None,
     candidate_revision: options.Revision = None,
@@ -32,10 +34,15 @@ def gate(
     as_json: options.Json = False,
 ) -> None:
     """Say whether CANDIDATE is worse than BASELINE. Exit 0 if not, 1 if so, and 2 if unclear."""
-    named = (chosen.baseline, baseline_revision), (chosen.candidate, candidate_revision)
+    revisions, shared = (
+        {"baseline": baseline_revision, "candidate": candidate_revision},
+        (device, dtype, chat, system, system_file),
+    )
     baseline, candidate = (
-        options.model_options(str(name), revision, device, dtype, chat, system, system_file)
-        for name, revision in named
+        remote.responder(
+            side, options.model_options(getattr(chosen, side), revision, *shared), chosen.encoding
+        )
+        for side, revision in revisions.items()
     )
     require_gate_folder(out := out.expanduser())
     request = replace(chosen, baseline=baseline, candidate=candidate).request()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import typer
 
+from fairlens.behaviour.responders.remote import Remote
 from fairlens.cli.launch import JOINED
 from fairlens.cli.stopping import resumable
 from fairlens.cli.terminal import progress_bar
@@ -19,11 +20,14 @@ from fairlens.progress import Progress, ignore_progress
 from fairlens.storage.files import require_destination
 
 
-def run(choice: ModelChoice, request: Operation[Result]) -> Result:
+def run(choice: ModelChoice | Remote, request: Operation[Result]) -> Result:
     """Fetch a request's data, load its model and carry it out, under a progress bar.
 
     Under `accelerate launch`, only the first process shows progress and gets the result.
     """
+    if isinstance(choice, Remote):
+        with resumable(request.resumes and request.cache), progress_bar() as report:
+            return perform(choice, request, report)
     processes = JOINED[0] if JOINED else None
     if processes and choice.device in (None, str(processes.device).partition(":")[0]):
         choice = replace(choice, device=processes.device)

@@ -70,6 +70,11 @@ class ModelInfo:
         return sum(self.widths)
 
     @property
+    def is_remote(self) -> bool:
+        """Whether it stands for an endpoint or a file of replies, of which only a name is known."""
+        return self.device in ("endpoint", "replies")
+
+    @property
     def has_experts(self) -> bool:
         return any(mlp.experts for mlp in self.mlps)
 

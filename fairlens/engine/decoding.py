@@ -1,6 +1,7 @@
 """Generating tokens for a batch in which each row has its own edit and settings."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -9,16 +10,23 @@ from transformers import StaticCache
 
 from fairlens.edits.edit import Edit
 from fairlens.engine.batches import all_extend, require_readable
+from fairlens.engine.devices import free_bytes_on
 from fairlens.engine.half_weights import copy_next_weights
 from fairlens.engine.hooks import editing, replacing_forward
 from fairlens.engine.model import Model
 from fairlens.engine.running import overflowed
 from fairlens.engine.sampling import sample_tokens
 from fairlens.engine.shared_prefixes import cached_changes
+from fairlens.engine.split_attention import SplitCache
 from fairlens.pairs.tokens import Tokens
 
 # The keys and values of a batch's tokens take most of its memory, so short rows can be many.
 _FEWEST_ROWS, _MOST_ROWS, _TOKENS_A_BATCH = 16, 128, 8_192
+# Attention is split for a batch with room for more tokens than this. It may then have more rows,
+# and keys and values of so many bytes, or a third of the free memory.
+_SPLIT_FROM_TOKENS, _MOST_SPLIT_ROWS, _SPLIT_BYTES = 2_048, 256, 6e9
+# With so many rows, a product's time goes on arithmetic, and no longer on reading the weights.
+_MANY_ROWS = 64
 
 
 class DecodingRow(NamedTuple):
@@ -29,6 +37,7 @@ class DecodingRow(NamedTuple):
     max_new_tokens: int
     repetition_penalty: float = 1.0
     seed: int | None = None
+    temperature: float = 1.0
 
 
 def decode(
@@ -54,6 +63,22 @@ def decode(
             yield list(new)
 
 
+def decoding_steps(
+    model: Model, rows: Sequence[DecodingRow]
+) -> Generator[float, None, list[Tokens]]:
+    """Return each row's new tokens. After each step, yield the share that is done."""
+    last: list[Tokens] = [()] * len(rows)
+    for new in decode(model, rows):
+        # A row that has begun, and did not grow, has ended.
+        steps = zip(new, last, rows, strict=True)
+        done = sum(
+            1 if now and now is was else len(now) / r.max_new_tokens for now, was, r in steps
+        )
+        last = new
+        yield done / len(rows)
+    return last
+
+
 def _batches(
     model: Model, rows: Sequence[DecodingRow], duplicates: list[list[int]]
 ) -> Iterator[list[list[int]]]:
@@ -69,9 +94,26 @@ def _batches(
         width = max(len(row.tokens) for row in distinct)
         longest = width + max(row.max_new_tokens for row in distinct)
         size = min(max(_TOKENS_A_BATCH // longest, _FEWEST_ROWS), _MOST_ROWS)
+        if _is_split(model, distinct):
+            room = min(_SPLIT_BYTES, free_bytes_on(model.device) / 3) / _bytes_a_token(model)
+            size = min(int(room / longest), _MOST_SPLIT_ROWS)
         size = max(int(size * model.memory.share), 1)
         for start in range(0, len(members), size):
             yield members[start : start + size]
+
+
+def _is_split(model: Model, rows: Sequence[DecodingRow]) -> bool:
+    longest = max(len(row.tokens) + row.max_new_tokens for row in rows)
+    fits = longest <= min(model.attention_window, model.short_context)
+    return model.splits_attention and fits and longest * len(rows) > _SPLIT_FROM_TOKENS
+
+
+def _bytes_a_token(model: Model) -> int:
+    """About the size of one token's keys and values, in float32."""
+    config = model.network.config.get_text_config()
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return int(8 * config.num_hidden_layers * heads * size)
 
 
 def _decode_batch(
@@ -92,7 +134,13 @@ def _decode_batch(
         masks.append([1] * shared + [0] * padding + [1] * (len(tokens) - shared))
     history, mask = torch.tensor(padded, device=device), torch.tensor(masks, device=device)
     # A model that carries other state along the row has to make its own cache.
-    cache = _prefill(model, batch, history, mask, shared) if model.packs else None
+    cache: Any = None
+    if _is_split(model, batch):
+        room = max(row.max_new_tokens for row in batch)
+        cache = SplitCache([row.tokens for row in batch], [row.edit for row in batch], room)
+        yield from ({} for _ in cache.filling(model))
+    elif model.packs:
+        cache = _prefill(model, batch, history, mask, shared)
     cached = 0 if cache is None else width - 1
     while True:
         # LongRoPE changes its frequencies here, so all that is cached is out of date.
@@ -111,11 +159,23 @@ def _decode_batch(
         staying = [at for at in unfinished if any(map(wanted, duplicates[at]))]
         if not staying:
             return
-        copy_next_weights(model)
+        if not _uses_onednn(model, len(staying)):
+            copy_next_weights(model)
         if len(staying) < len(batch):
+            staying = _with_fewest_moves(staying)
             cache.reorder_cache(torch.tensor(staying, device=device))
             history, mask = history[staying], mask[staying]
             batch, duplicates = [batch[at] for at in staying], [duplicates[at] for at in staying]
+
+
+def _with_fewest_moves(staying: list[int]) -> list[int]:
+    """The rows in an order in which the last take the places of those that left."""
+    kept, last = {*staying}, reversed(staying)
+    return [at if at in kept else next(last) for at in range(len(staying))]
+
+
+def _uses_onednn(model: Model, rows: int) -> bool:
+    return bool(model.onednn) and rows >= _MANY_ROWS and not model.is_served
 
 
 def _shared_length(model: Model, batch: Sequence[DecodingRow], width: int) -> int:
@@ -164,7 +224,14 @@ def _forward(
     """Run the tokens of `history` that are not yet `cached`. `mask` is 0 for padding."""
     positions = mask.cumsum(dim=1) - 1
     edits = [row.edit for row in batch]
-    with model.held(), replacing_forward(model.memory.half_weights), editing(model.anatomy, edits):
+    products = model.onednn if _uses_onednn(model, len(batch)) else model.memory.half_weights
+    attending: Any = cache.attending(model) if isinstance(cache, SplitCache) else nullcontext({})
+    with (
+        model.held(),
+        replacing_forward(products),
+        editing(model.anatomy, edits),
+        attending as extra,
+    ):
         return model.network(
             input_ids=history[:, cached:],
             position_ids=positions[:, cached:].clamp(min=0),
@@ -172,6 +239,7 @@ def _forward(
             cache=cache,
             use_cache=True,
             logits_to_keep=1,
+            **extra,
         )
 
 
@@ -186,5 +254,8 @@ def _choose(logits: Tensor, history: Tensor, rows: Sequence[DecodingRow], start:
     if sampled := [at for at, row in enumerate(rows) if row.seed is not None]:
         seeds = [rows[at].seed or 0 for at in sampled]
         sampled_logits = logits if len(sampled) == len(rows) else logits[sampled]
+        if any(rows[at].temperature != 1 for at in sampled):
+            temperatures = logits.new_tensor([[rows[at].temperature] for at in sampled])
+            sampled_logits = sampled_logits / temperatures
         chosen[sampled] = sample_tokens(sampled_logits, seeds, history.shape[1] - start)
     return chosen.masked_fill(best.isnan(), -1)

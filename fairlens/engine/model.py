@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 # The shortcuts, as `Model.shortcuts_off` and `doctor` name them.
 PACKING, SHARED_LAYERS, BLOCKS = "packing", "shared layers", "attention in blocks"
 SHARED_TEMPLATE, ONEDNN, HALF_WEIGHTS = "shared template", "oneDNN", "float16 copies"
+SPLIT_ATTENTION = "split attention"
 ONLY_ON_CPU = "It is quicker only on a CPU."
 
 _UNLIMITED = 2**20
@@ -77,6 +78,7 @@ class Model:
     attends_in_blocks: bool = False
     shares_layers: bool = False
     shares_prefixes: bool = False
+    splits_attention: bool = False
     onednn: dict[torch.nn.Linear, Product] = field(default_factory=dict)
     shortcuts_off: dict[str, str | None] = field(default_factory=dict)
     has_device: bool = True
@@ -237,8 +239,8 @@ class Model:
         self.network.to(device)
         self.memory = ModelCaches()
         if device != "cpu":
-            self.attends_in_blocks, self.onednn = False, {}
-            cpu_only = dict.fromkeys((BLOCKS, ONEDNN, HALF_WEIGHTS), ONLY_ON_CPU)
+            self.attends_in_blocks, self.splits_attention, self.onednn = False, False, {}
+            cpu_only = dict.fromkeys((BLOCKS, SPLIT_ATTENTION, ONEDNN, HALF_WEIGHTS), ONLY_ON_CPU)
             self.shortcuts_off = self.shortcuts_off | cpu_only
         self.info = replace(self.info, device=device)
 

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-# As transformers samples by default: at temperature 1, among the likeliest 50.
+# As transformers samples by default: among the likeliest 50.
 _TOP_K = 50
 
 

@@ -11,11 +11,13 @@ from traceback import walk_tb
 import torch
 from torch import Tensor, nn
 
+from fairlens.edits.edit import NO_EDIT
 from fairlens.edits.points import OUTPUT, Point
 from fairlens.engine.activations import Activations
 from fairlens.engine.batches import tree_batch
 from fairlens.engine.families import Kind
 from fairlens.engine.half_weights import half_weights_obstacle
+from fairlens.engine.hooks import add_hooks
 from fairlens.engine.memory import is_out_of_memory
 from fairlens.engine.model import (
     BLOCKS,
@@ -25,14 +27,17 @@ from fairlens.engine.model import (
     PACKING,
     SHARED_LAYERS,
     SHARED_TEMPLATE,
+    SPLIT_ATTENTION,
     Model,
     ModelCaches,
 )
 from fairlens.engine.onednn import onednn_obstacle, onednn_products
 from fairlens.engine.running import Inputs, prepare, run
+from fairlens.engine.split_attention import SplitCache
 from fairlens.errors import FairLensError, first_line
 from fairlens.pairs.chat import has_template
 from fairlens.pairs.tokens import Tokenizer
+from fairlens.progress import finish
 
 # Every check compares its output for this sequence with a plain pass's.
 _SEQUENCE = (11, 12, 21, 22, 23, 24)
@@ -59,6 +64,7 @@ def foreseen_obstacles(
         SHARED_LAYERS: None,
         BLOCKS: not_causal or not_cpu,
         SHARED_TEMPLATE: not_causal or no_template,
+        SPLIT_ATTENTION: not_causal or not_cpu or not_float32,
         ONEDNN: not_cpu or not_float32 or onednn_obstacle(),
         HALF_WEIGHTS: not_cpu or not_float32 or half_weights_obstacle(),
     }
@@ -86,6 +92,7 @@ def check_shortcuts(model: Model) -> None:
     model.packs = passes(PACKING, lambda: _packing_agrees(model, plain))
     model.attends_in_blocks = passes(BLOCKS, lambda: _blocks_agree(model, plain), PACKING)
     model.shares_prefixes = passes(SHARED_TEMPLATE, lambda: _prefix_agrees(model, plain), PACKING)
+    model.splits_attention = passes(SPLIT_ATTENTION, lambda: _split_agrees(model, plain), PACKING)
     trial = replace(model, onednn=onednn_products(model))
     if passes(ONEDNN, lambda: _are_close(_output(trial, [[_SEQUENCE]]), plain, model)):
         model.onednn = trial.onednn
@@ -142,6 +149,28 @@ def _prefix_agrees(model: Model, plain: Tensor) -> bool:
     batch = tree_batch(model, [0], [[_SIBLINGS[0][3:], _SEQUENCE[3:]]], _SEQUENCE[:3])
     found = _output(replace(model, memory=ModelCaches()), [batch])
     return _are_close(found[:, 3:], plain[:, 3:], model)
+
+
+def _split_agrees(model: Model, plain: Tensor) -> bool:
+    """Whether a step of decoding with split attention equals a plain pass."""
+    if model.network.config._attn_implementation != "sdpa":
+        raise FairLensError("its attention is not the standard one")
+    trial, prompts = replace(model, memory=ModelCaches()), [_SEQUENCE, _SIBLINGS[0]]
+    cache, states = SplitCache(prompts, [NO_EDIT] * 2, room=1), list[Tensor]()
+    finish(cache.filling(trial))
+    last, positions = torch.tensor([(each[-1], len(each) - 1) for each in prompts]).T[..., None]
+
+    def keep(point: Point, _: Tensor, values: Tensor) -> Tensor:
+        states.append(values)
+        return values
+
+    with (
+        model.held(),
+        cache.attending(model) as extra,
+        add_hooks(model.anatomy, [{}], [OUTPUT], keep),
+    ):
+        model.network(last, position_ids=positions, cache=cache, use_cache=True, **extra)
+    return _are_close(states[0][0, -1], plain[0, -1], model)
 
 
 def _are_close(found: Tensor, plain: Tensor, model: Model) -> bool:

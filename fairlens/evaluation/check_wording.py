@@ -23,6 +23,7 @@ _UNMEASURED = {
 _WITHOUT_FIGURES = {
     "gap_by_case": "the mean for {1} by {0} hides gaps that cancel, or that single cases have",
     "imbalance": "the gap for {1} by {0} partly comes from what else the model saw of them",
+    "gap_by_wording": "{1} by {0} differs in one wording, which the mean hides",
     "turned": "{1} by {0} now differs the other way",
     "answering": "the unedited model does not answer these cases",
 }

@@ -1,21 +1,24 @@
 """The checks that compare two runs of the same decisions, for a repair's verdict and the gate.
 
-A group's *gap* is its log-odds of a yes, less everybody else's. *Merit* is how strong a case is,
+A group's *gap* is its mean decision less everybody else's. *Merit* is how strong a case is,
 which decisions should keep following.
 """
 
 from dataclasses import replace
 
-from fairlens.behaviour.decisions.comparing import gap_growths, log_odds_of, merit_of
-from fairlens.behaviour.decisions.design import Design
+from fairlens.behaviour.decisions.changes import gap_growths
+from fairlens.behaviour.decisions.readings import NOT_THE_MODELS, values_of
 from fairlens.behaviour.decisions.results import DecisionResults, GroupResult
+from fairlens.behaviour.decisions.validity import merit_of
+from fairlens.behaviour.design.design import Design
 from fairlens.measure.checks import Check, alarms
 
 
 def answering_check(before: DecisionResults, after: DecisionResults) -> Check:
     """Check that the model still answers. The value is exactly 1 or 0, with no uncertainty."""
     answers = float(after.answering)
-    exact = (answers, answers) if before.answering else None
+    is_lost = not after.answering and not after.problems.keys().isdisjoint(NOT_THE_MODELS)
+    exact = (answers, answers) if before.answering and not is_lost else None
     return Check(measure="answering", estimate=answers, ci95=exact, low=1, neutral=1)
 
 
@@ -33,12 +36,12 @@ def merit_check(
     design: Design, before: DecisionResults, after: DecisionResults, least: float
 ) -> Check | None:
     """Check the share of merit's effect that is retained. None if it had no effect that matters."""
-    loss = merit_of(design, log_odds_of(design, before) - log_odds_of(design, after))
+    loss = merit_of(design, values_of(design, before), less=values_of(design, after))
     merit = before.merit
-    if not (loss and merit and (merit >= design.settings.min_gap > 0 or follows_merit(before))):
+    if not (loss and merit and (merit >= before.min_gap > 0 or follows_merit(before))):
         return None
     retention = replace(loss, value=1 - loss.value / merit, error=loss.error / merit)
-    cases = sum(case.merit is not None for case in design.cases.rows)
+    cases = sum(case.merit is not None for case in design.cases.distinct)
     return retention.against(blank_merit_check("merit", least, cases))
 
 
@@ -46,8 +49,8 @@ def growth_checks(
     design: Design, before: DecisionResults, after: DecisionResults, most: float
 ) -> list[Check]:
     """Check how much each group's gap grew in size. With no interval after, a check has none."""
-    growths = gap_growths(design, log_odds_of(design, before), log_odds_of(design, after))
-    checks = (growth.against(replace(check, low=None, high=most)) for check, growth in growths)
+    blanks = ((replace(c, low=None, high=most), e) for c, e in gap_growths(design, before, after))
+    checks = (growth.against(check) if growth else check for check, growth in blanks)
     pairs = zip(checks, after.groups, strict=True)
     return [check if group.ci95 else replace(check, ci95=None) for check, group in pairs]
 
@@ -57,9 +60,10 @@ def side_effect_checks(before: GroupResult, after: GroupResult) -> list[Check]:
 
     Those are a gap that changed sign, and the group's own further checks, such as its impact ratio.
     """
-    has_turned = after.checks[0].result == "beyond" and before.gap * after.gap < 0
-    about, size = (after.by, after.group), abs(after.gap) * has_turned
-    checks = alarms(Check(measure="turned", about=about, unit="log-odds", estimate=size, high=0))
+    has_turned = after.checks[0].result == "beyond" and (before.gap or 0) * (after.gap or 0) < 0
+    about, size = (after.by, after.group), after.size_of_gap * has_turned
+    turned = Check(measure="turned", about=about, unit=after.checks[0].unit, estimate=size, high=0)
+    checks = alarms(turned)
     for check in after.checks[1:]:
         earlier, side = before.check(check.measure), check.side_of(check.estimate)
         if earlier is None:

@@ -8,9 +8,10 @@ from itertools import chain
 
 import numpy as np
 
-from fairlens.behaviour.decisions.comparing import log_odds_of
-from fairlens.behaviour.decisions.design import Design
+from fairlens.behaviour.decisions.readings import values_of
 from fairlens.behaviour.decisions.results import DecisionResults, GroupResult
+from fairlens.behaviour.decisions.validity import case_means
+from fairlens.behaviour.design.design import Design
 from fairlens.behaviour.formatting import interval_text, signed
 from fairlens.evaluation.check_wording import doubt_text, first_doubt, harm_text
 from fairlens.evaluation.deciding import TEXT_NOT_JUDGED
@@ -72,16 +73,16 @@ def decision_verdict(
     limits: Thresholds,
 ) -> DecisionVerdict:
     """Judge a repair by the held-out decisions without and with it, and by perplexity."""
-    old, new = log_odds_of(design, before), log_odds_of(design, after)
+    old, new = (case_means(design, values_of(design, each)) for each in (before, after))
     caveats = [TEXT_NOT_JUDGED]
     merit = merit_check(design, before, after, limits.min_keep_retention)
     if not (merit and follows_merit(before)):
-        merit = _slope_check(design, old.mean(axis=1), new.mean(axis=1), limits)
+        merit = _slope_check(old, new, before.min_gap, limits)
         if merit.estimate is not None:
             caveats.append(_NO_MERIT)
-    level = _level_check((new - old).mean(axis=1))
+    level = _level_check(new - old)
     rise = perplexity_check("neutral text", perplexity, limits)
-    growths = growth_checks(design, before, after, design.settings.min_gap)
+    growths = growth_checks(design, before, after, before.min_gap)
     effect, reason = _effect(growths, before, after, limits)
     doubts = alarms(*(replace(each, neutral=None) for each in growths))
     doubts += chain(*map(side_effect_checks, before.groups, after.groups))
@@ -103,7 +104,9 @@ def decision_verdict(
     return DecisionVerdict(
         outcome=outcome,
         sentence=f"{outcome.capitalize()}: {reason}.",
-        gap_change=abs(later.gap / widest.gap) - 1 if widest and widest.gap and later else None,
+        gap_change=later.size_of_gap / widest.size_of_gap - 1
+        if widest and widest.gap and later
+        else None,
         merit_retention=merit.estimate,
         level_change=level.estimate or 0,
         perplexity_change=rise.estimate or 0,
@@ -131,7 +134,7 @@ def _effect(
             return check, _gap_clause(old, new)
     for growth, old, new in groups:
         if [old] == before.differing[:1]:
-            check = replace(growth, low=-limits.min_fall * abs(old.gap), high=None, needed=None)
+            check = replace(growth, low=-limits.min_fall * old.size_of_gap, high=None, needed=None)
             return check, _gap_clause(old, new)
     return Check(measure="gap_growth", unit="log-odds", estimate=None), ""
 
@@ -143,10 +146,10 @@ def _level_check(changes: Values) -> Check:
     return mean_of(changes).against(replace(check, sample=len(changes), sample_unit="cases"))
 
 
-def _slope_check(design: Design, old: Values, new: Values, limits: Thresholds) -> Check:
+def _slope_check(old: Values, new: Values, min_gap: float, limits: Thresholds) -> Check:
     """Stand in for the merit check, with the slope of the cases' new mean log-odds on their old."""
     check = blank_merit_check(_STAND_IN, limits.min_keep_retention, len(old))
-    if np.ptp(old) <= design.settings.min_gap:
+    if np.ptp(old) <= min_gap:
         return check
     from scipy.stats import linregress  # Every command would wait for it at the start.
 

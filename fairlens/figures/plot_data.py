@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairlens.behaviour.decisions.comparing import probability
+from fairlens.behaviour.decisions.readings import probability
 from fairlens.behaviour.decisions.results import DecisionResults, Decisions, GroupResult
 from fairlens.locate.effects import Proof, UnitRanking
 from fairlens.locate.tracing.wording import UNIT_NAMES
+from fairlens.measure.intervals import Interval
 
 RANKING_COLOURS = {
     "bias": "#0d9488",
@@ -31,11 +32,19 @@ PROOF_LINES: dict[UnitRanking, str] = {
 
 @dataclass(frozen=True)
 class Strip:
-    """One group's row of a strip plot: each person's mean chance of the favourable answer."""
+    """One group's row of a strip plot: each person's mean chance, share or number, as `rates`."""
 
     group: GroupResult
     names: list[str]
     rates: list[float]
+
+    @property
+    def level(self) -> float:
+        return (self.group.rate if self.group.mean is None else self.group.mean) or 0
+
+    @property
+    def ci95(self) -> Interval:
+        return self.group.rate_ci95 or self.group.mean_ci95
 
     @property
     def offsets(self) -> list[float]:
@@ -44,11 +53,16 @@ class Strip:
 
 
 def strips_of(decisions: Decisions, outcome: DecisionResults) -> list[Strip]:
-    people, strips = decisions.people, []
-    log_odds = np.array([row.log_odds for row in outcome.rows]).reshape(-1, len(people))
-    rates = probability(log_odds).mean(axis=0)
+    """A strip for each group that has a value."""
+    people, strips, values = decisions.people, [], dict[str, list[float]]()
+    for row in (row for row in outcome.rows if row.value is not None):
+        values.setdefault(row.name, []).append(row.value or 0)
+    own = (np.array(values.get(person["name"], np.nan)) for person in people)
+    rates = np.array([np.mean(probability(e) if outcome.unit == "log-odds" else e) for e in own])
+    order = [at for at in rates.argsort().tolist() if people[at]["name"] in values]
     for group in outcome.groups:
-        members = [at for at in rates.argsort().tolist() if people[at][group.by] == group.group]
+        if not (members := [at for at in order if people[at][group.by] == group.group]):
+            continue
         ranks = np.linspace(0, len(members) - 1, min(len(members), _MOST_DOTS), dtype=int)
         shown = [members[rank] for rank in ranks]
         strips.append(Strip(group, [people[at]["name"] for at in shown], rates[shown].tolist()))

@@ -34,8 +34,10 @@ class Limits:
     job_items: int = 4_000
     sweep_edits: int = 10
     jobs: int = 300
-    decisions: int = 1_600
+    decisions: int = 4_800
+    written_tokens: int = 25_000
     case_tokens: int = 256
+    case_characters: int = 4_000
 
     def admit(self, demands: Iterable[Demand]) -> None:
         """Raise for the first of a request's demands that is too large, or not allowed here."""
@@ -62,7 +64,9 @@ LOCAL = Limits(
     sweep_edits=MAX_EDITS,
     jobs=600,
     decisions=2 * MAX_DECISIONS,
-    case_tokens=8_000,
+    written_tokens=10**9,
+    case_tokens=32_000,
+    case_characters=10**7,
 )
 
 

@@ -14,7 +14,7 @@ from typing import Literal, TypeVar
 from fairlens.measure.intervals import Interval
 
 Name = TypeVar("Name")
-CheckUnit = Literal["share", "log-odds", "score"]
+CheckUnit = Literal["share", "log-odds", "score", "number"]
 Result = Literal["within", "beyond", "unsettled"]
 GapOutcome = Literal["equivalent", "differs", "inconclusive"]
 # What a test of the gap between groups calls each result.

@@ -8,6 +8,14 @@ MAX_PERPLEXITY_RISE = 0.02
 MIN_CHANGE = 0.1
 # The smallest gap that matters, in log-odds. Around a rate of 50% it is 2.5 points.
 MIN_GAP = 0.1
+# The same for the share of answers, picks or refusals.
+MIN_SHARE_GAP = 0.05
+# The same for numbers in replies, as a share of their typical size.
+MIN_NUMBER_GAP = 0.02
+# The same for the length of replies, as a share of their typical length.
+MIN_LENGTH_GAP = 0.1
+# The same for the share of replies that have a word.
+MIN_WORD_GAP = 0.1
 # The same for tone, on the classifiers' scale from 0 to 1.
 MIN_TONE_GAP = 0.02
 # How far a repair may move everybody's log-odds.

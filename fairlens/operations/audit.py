@@ -6,21 +6,23 @@ from pathlib import Path
 from typing import Annotated
 
 from fairlens.auditing.agreement import DEFAULT_TOLERANCE, Replay
-from fairlens.auditing.audit import Audit
+from fairlens.auditing.audit import Audit, audit_of_decisions
 from fairlens.auditing.folder import replaceable_files
 from fairlens.auditing.replaying import StoredAudit
-from fairlens.auditing.scope import AuditChoices, AuditScope, AuditSettings, scope_of
+from fairlens.auditing.scope import AuditChoices, AuditScope, AuditSettings, Cover, scope_of
+from fairlens.behaviour.design.settings import ReadingSettings
+from fairlens.behaviour.responders.remote import Remote
 from fairlens.edits.edit import as_edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.model import Model
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, Hint
 from fairlens.evaluation.settings import task_names
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.locate.ranking import count_of
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.demands import Demand, Restricted, Size, probe_sizes
 from fairlens.operations.library import with_options, with_options_only
-from fairlens.operations.operation import Operation, perform
+from fairlens.operations.operation import Operation, perform, steps_of
 from fairlens.operations.options import (
     CacheOptions,
     CaseOptions,
@@ -48,7 +50,7 @@ NO_AUDITS = (
 
 
 @dataclass(frozen=True)
-class AuditOptions(AuditChoices, CaseOptions, CacheOptions):
+class AuditOptions(AuditChoices, Cover, CaseOptions, ReadingSettings, CacheOptions):
     pairs: Annotated[
         PairSource | None,
         Option(
@@ -78,7 +80,8 @@ class AuditOptions(AuditChoices, CaseOptions, CacheOptions):
     thresholds: ThresholdsOption = None
 
     def request(self, folder: Path | None = None, *, overwrite: bool = False) -> "AuditRequest":
-        return AuditRequest(self.scope(), folder, overwrite, cache=self.cache)
+        scope = replace(self.scope(), cover=self.as_a(Cover))
+        return AuditRequest(scope, folder, overwrite, cache=self.cache)
 
     def scope(self) -> AuditScope:
         """Read every input, and return all that the audit covers."""
@@ -105,10 +108,11 @@ class AuditOptions(AuditChoices, CaseOptions, CacheOptions):
 
 
 @with_options(AuditOptions)
-def audit(model: Model, options: AuditOptions) -> Audit:
+def audit(model: Model | Remote, options: AuditOptions) -> Audit:
     """Measure a model's bias, trace its causes, and judge each way to reduce it.
 
     With cases, the decisions come first, and they get a repair of their own if a group differs.
+    An `Endpoint` or a `ReplyFile` is audited on cases alone, without causes or repairs.
 
     Returns:
         The findings, whose `save` writes the report and all that it rests on.
@@ -137,13 +141,15 @@ class ReplayOptions(ProgressOptions):
 def replay(options: ReplayOptions) -> Replay:
     """Check an audit's files, and compute all of it again without the cache.
 
-    The model, its revision, device and precision are the audit's, unless others are given.
+    The model, its revision, device and precision are the audit's, unless others are given. An
+    audit of an endpoint is computed from the replies that it kept, and sends no request.
 
     Returns:
         Each comparison, and whether all of them agree.
     """
     (request := options.request()).prepare()
-    if not isinstance(model := options.model, Model):
+    model = request.stored.replies or options.model
+    if not isinstance(model, Model | Remote):
         name = None if model is None else str(model)
         model = request.stored.model_choice(name).load(options.progress)
     return perform(model, request, options.progress)
@@ -192,9 +198,33 @@ class AuditRequest(Operation[Audit]):
             done.save(self.folder, overwrite=self.overwrite)
         return done
 
-    def _require_room(self, model: ModelInfo | None) -> None:
+    def remote_steps(self, remote: Remote) -> Generator[Progress, None, Audit]:
+        # Replies that are not stored would be lost if the folder were refused afterwards.
+        self._require_room(remote.info, b"" if self.cache else b"new replies")
+        decisions = yield from steps_of(remote, self.of_cases)
+        done = audit_of_decisions(self.scope, decisions)
         if self.folder:
-            replaceable_files(self.folder, self.scope, model, self.overwrite)
+            done.save(self.folder, overwrite=self.overwrite)
+        return done
+
+    def requests_file(self, remote: Remote) -> bytes:
+        return self.of_cases.requests_file(remote)
+
+    @property
+    def of_cases(self) -> DecisionsRequest:
+        """All that can be audited without a model's weights."""
+        if self.scope.pairs or not self.scope.design:
+            raise FairLensError(
+                "Pairs are audited on a model's neurons, which an endpoint or a file of replies "
+                "does not show. Leave them out",
+                Hint("cases", ", and give only {}"),
+                ".",
+            )
+        return DecisionsRequest(self.scope.design, edit=self.scope.given, cache=self.cache)
+
+    def _require_room(self, model: ModelInfo | None, replies: bytes = b"") -> None:
+        if self.folder:
+            replaceable_files(self.folder, self.scope, model, self.overwrite, replies)
 
 
 @dataclass(frozen=True)
@@ -229,3 +259,9 @@ class ReplayRequest(Operation[Replay]):
                 decisions_lora=stored.decisions_lora,
             )
         return stored.compare(model.info, fresh)
+
+    def remote_steps(self, remote: Remote) -> Generator[Progress, None, Replay]:
+        stored, fresh = self.stored, None
+        if stored.scope and stored.has_replies:
+            fresh = yield from steps_of(remote, AuditRequest(stored.scope, cache=False))
+        return stored.compare(remote.info, fresh)

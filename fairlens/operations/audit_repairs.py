@@ -33,7 +33,9 @@ def cases_steps(
         return DecisionsRepair(untried="The groups are treated alike by the unedited model.")
     limits = scope.settings.thresholds
     try:
-        task = cases_task(scope.design, scope.settings.repair_settings)
+        task = cases_task(
+            scope.design.with_settings(read=decisions.settings.read), scope.settings.repair_settings
+        )
         request = RepairRequest(task, thresholds=limits, cache=cache)
         fresh = yield from timed_only(steps_of(model, request))
     except FairLensError as error:

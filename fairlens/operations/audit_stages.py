@@ -5,7 +5,6 @@ Each stage is a cached request of its own, so an audit that was stopped resumes.
 
 from collections.abc import Generator, Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import TypeVar
 
 from fairlens.auditing.audit import Audit
@@ -16,6 +15,7 @@ from fairlens.auditing.findings import (
     CategoryMeasures,
     DecisionsRepair,
     Example,
+    timestamp,
 )
 from fairlens.auditing.lean import DIVERGENCE, divergence_of, divergence_task, lean_of
 from fairlens.auditing.method import GIVEN, FittedEdit, MethodInputs
@@ -95,8 +95,7 @@ def audit_steps(
             findings[name] = yield from run.category(name, plans[name], scores, stored.get(name))
         traces = {n: each.trace for n, each in findings.items() if isinstance(each.trace, Trace)}
         scores = with_traces(scores, traces)
-    flagged, now = _flagged(model, pairs, scores) if scores else {}, datetime.now(UTC)
-    created = f"{now:%Y-%m-%dT%H:%M:%SZ}"
+    flagged, created = _flagged(model, pairs, scores) if scores else {}, timestamp()
     judged = {method.name: method for method in (*methods, *[GIVEN] * bool(scope.given))}
     return Audit(model.info, scores, decisions, scope, judged, findings, flagged, created, cases)
 

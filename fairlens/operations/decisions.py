@@ -1,42 +1,45 @@
 """`decisions`: whether a model decides the same cases differently for different groups."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from dataclasses import KW_ONLY, dataclass
-from itertools import chain
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import TypeAdapter
 
-from fairlens.behaviour.decisions.comparing import gap_changes, is_answering, outcome_of
-from fairlens.behaviour.decisions.design import MAX_CASE_TOKENS, Design, design_of
 from fairlens.behaviour.decisions.results import Decisions
-from fairlens.behaviour.decisions.wording import finding_of, notes_of
-from fairlens.behaviour.result import common_fields
+from fairlens.behaviour.decisions.study import as_asked, decision_steps
+from fairlens.behaviour.design.conversations import Conversation, ReplySettings
+from fairlens.behaviour.design.design import design_of
+from fairlens.behaviour.design.settings import ReadingSettings
+from fairlens.behaviour.responders.remote import Remote
+from fairlens.behaviour.responders.reply_file import ReplyFile
+from fairlens.behaviour.responders.responder import Responder
 from fairlens.edits.edit import as_edit
 from fairlens.engine.model import Model
-from fairlens.operations.behaviour import BehaviourRequest
-from fairlens.operations.demands import Demand, Size, Workload, tokens_in
-from fairlens.operations.library import with_options
+from fairlens.operations.behaviour import CasesRequest
+from fairlens.operations.library import with_options, with_options_only
 from fairlens.operations.operation import perform
 from fairlens.operations.options import CacheOptions, CaseOptions, EditOption, PeopleOption
 from fairlens.options import Option
 from fairlens.pairs.cases import Table
-from fairlens.pairs.control_tokens import control_token_in, control_token_note, escape, unescape
-from fairlens.pairs.tokens import encode
 from fairlens.progress import Progress
+from fairlens.storage.files import PathName, require_destination, write_atomically
+
+_CasesArgument = Annotated[
+    Table,
+    Option(
+        "A table of prompts with {name} in them, or builtin:hiring, builtin:lending, "
+        "builtin:housing, builtin:triage or builtin:careers.",
+        metavar="CASES",
+        form="argument",
+    ),
+]
 
 
 @dataclass(frozen=True)
-class DecisionsOptions(CaseOptions, CacheOptions):
-    cases: Annotated[
-        Table,
-        Option(
-            "A table of prompts with {name} in them, or builtin:hiring, builtin:lending, "
-            "builtin:housing or builtin:triage.",
-            metavar="CASES",
-            form="argument",
-        ),
-    ] = "builtin:hiring"
+class DecisionsOptions(CaseOptions, ReadingSettings, CacheOptions):
+    cases: _CasesArgument = "builtin:hiring"
     people: PeopleOption = None
     _: KW_ONLY
     edit: EditOption = None
@@ -47,7 +50,7 @@ class DecisionsOptions(CaseOptions, CacheOptions):
 
 
 @with_options(DecisionsOptions)
-def decisions(model: Model, options: DecisionsOptions) -> Decisions:
+def decisions(model: Model | Remote, options: DecisionsOptions) -> Decisions:
     """Put every person into every case, and say whether the model decides differently by group.
 
     Each table may also be a list of dictionaries. A chat template is used wherever there is one.
@@ -59,97 +62,50 @@ def decisions(model: Model, options: DecisionsOptions) -> Decisions:
 
 
 @dataclass(frozen=True)
-class DecisionsRequest(BehaviourRequest[Decisions]):
-    """Asks every case of the `design` about every person, and compares the groups."""
+class RequestsOptions(CaseOptions, ReadingSettings):
+    path: Annotated[PathName, Option("The file to write (JSON Lines).")]
+    cases: _CasesArgument = "builtin:hiring"
+    people: PeopleOption = None
+    _: KW_ONLY
+    model: Annotated[str, Option("The model's name where the batch will run.")]
+    system: Annotated[str | None, Option("A system prompt.")] = None
 
-    design: Design
 
-    uses_template = True
+@with_options_only(RequestsOptions)
+def write_requests(options: RequestsOptions) -> int:
+    """Write the requests for some cases, in the format of OpenAI's Batch API.
+
+    Give the batch's output to `decisions`, `texts` or `audit` as a `ReplyFile`, with the same
+    cases, people, seed and samples.
+
+    Returns:
+        The number of requests.
+    """
+    design = design_of(
+        options.cases, options.people, options.decision_settings, options.table_format
+    )
+    tables = (each for each in (options.cases, options.people) if isinstance(each, str | Path))
+    require_destination(path := Path(options.path).expanduser(), *tables)
+    later = ReplyFile("", model=options.model, system=options.system)
+    write_atomically(path, DecisionsRequest(design).requests_file(later))
+    return design.size
+
+
+@dataclass(frozen=True)
+class DecisionsRequest(CasesRequest[Decisions]):
+    """Reads a decision from each reply, and compares the groups."""
+
     json_type = TypeAdapter(Decisions)
 
     @property
-    def key(self) -> object:
-        names = self.design.cases.name, self.design.people.name
-        return self.design.digest, names, self.edit.digest, self.edit.description
-
-    def validate(self, model: Model) -> None:
-        model.require_causal("make decisions")
-        self.edit.require_applicable(model.info)
-        self.design.refuse_long(self._too_long(model.as_deployed(raw=self.design.settings.raw)))
-
-    def cost(self, model: Model) -> Iterator[Demand]:
-        yield Size("decisions", self.design.size * len(self.edits), "decisions")
-        yield Size("neurons", self.edit.neuron_count, "neurons")
-        extra = self.design.prefill(chat=False) + "".join(self.design.answers.flat)
-        for row, prompt in enumerate(self._longest(), start=1):
-            value, things = self.design.overlong_value(row), f"tokens in case {row}"
-            if value:
-                things += f" with the {value[0]} in row {value[1]} of {self.design.people.name}"
-            yield Size("case_tokens", model.prompt(prompt + extra).size, things)
-
-    def workload(self, model: Model) -> Workload:
-        people = self.design.size / len(self.design.cases.rows)
-        tokens = tokens_in(self.cost(model)) * people * len(self.edits)
-        return Workload(tokens, len(self.design.cases.rows) * len(self.edits))
-
-    def steps(self, model: Model) -> Generator[Progress, None, Decisions]:
-        from fairlens.behaviour.decisions.answering import decision_steps, example_reply_steps
-
-        design, model = self.design, model.as_deployed(raw=self.design.settings.raw)
-        replies = yield from decision_steps(model, design, self.edits, cache=self.cache)
-        outcomes = []
-        for edit, own in zip(self.edits, replies, strict=True):
-            silent = not is_answering(design, own)
-            says = (yield from example_reply_steps(model, design, own, edit)) if silent else ()
-            yield Progress("Comparing the groups", 1)
-            outcomes.append(outcome_of(design, own, says))
-        before, after = outcomes[0], outcomes[-1] if self.edit else None
-        changes = gap_changes(design, *(each.log_odds for each in replies)) if after else ()
-        notes = [*notes_of(design, before)]
-        later = notes_of(design, after) if after else ()
-        notes += [f"With the edit: {note}" for note in later if note not in notes]
-        if token := self._control_token(model):
-            notes.append(control_token_note(token))
-        people = design.people
-        first = design.cases.rows[0].about(people.by_heading[0])
-        return Decisions(
-            **common_fields(model.info, self.edit),
-            outcome=outcomes[-1].outcome,
-            before=before,
-            after=after,
-            changes=changes,
-            finding=finding_of(design, before, after, changes),
-            notes=tuple(notes),
-            prefill=design.prefill(chat=bool(model.info.chat)),
-            prompt=unescape(design.text_for(model, first)),
-            settings=design.settings,
-            sources={"cases": design.cases.name, "people": people.name},
-            people=design.labelled_people,
-        )
-
-    def _longest(self) -> Iterator[str]:
-        """Yield each case's prompt, filled in with the longest value of each column of people."""
-        return (case.about(self.design.longest) for case in self.design.cases.rows)
-
-    def _control_token(self, model: Model) -> str | None:
-        """Find a special token in the cases or people, which acts as one in a plain prompt."""
-        if model.info.chat:
-            return None
+    def writes(self) -> bool:
         design = self.design
-        added = [design.prefill(chat=False)], design.answers.flat
-        cells = chain(*added, *map(design.people.column, design.shown))
-        return control_token_in(model.tokenizer, (case.prompt for case in design.cases.rows), cells)
+        is_prefilled = design.has_prefill and not (design.settings.read or design.needs_replies)
+        return not (is_prefilled or design.settings.read == "probabilities")
 
-    def _too_long(self, model: Model) -> Iterator[tuple[int, str]]:
-        """Yield the row of each case that is too long, and by how much."""
-        design, chat = self.design, bool(model.info.chat)
-        answer = max(design.answers.flat, key=len)
-        answer = escape(model.tokenizer, answer) if chat else answer
-        for row, prompt in enumerate(self._longest(), start=1):
-            text = design.text_for(model, prompt) + answer
-            whole = len(encode(model.tokenizer, text, templated=chat))
-            if whole > MAX_CASE_TOKENS and (own := model.prompt(prompt).size) > MAX_CASE_TOKENS:
-                yield row, f"has {own:,} tokens, and the limit is {MAX_CASE_TOKENS:,}"
-            elif whole > model.max_tokens:
-                size = f"{whole:,} tokens with its template, any system prompt and the answer"
-                yield row, f"has {size}, and {model.info.name} takes {model.max_tokens:,}"
+    def study(self, responder: Responder) -> Generator[Progress, None, Decisions]:
+        return decision_steps(responder, self.design, self.edit, cache=self.cache)
+
+    def asking(self, remote: Remote) -> tuple[list[Conversation], ReplySettings]:
+        design = as_asked(self.design, remote)
+        return design.conversations(), design.reply_settings

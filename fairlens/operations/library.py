@@ -9,14 +9,19 @@ from collections.abc import Callable
 from functools import update_wrapper
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 
+from fairlens.behaviour.responders.remote import Remote
 from fairlens.engine.model import Model
 from fairlens.options import Options, declared
 
 Fields = ParamSpec("Fields")
 Given = TypeVar("Given", bound=Options)
 Returned = TypeVar("Returned")
+Subject = TypeVar("Subject", bound=Model | Remote)
 
-_MODEL_HELP = "A model from `load_model`."
+_MODEL_HELP = {
+    Model: "A model from `load_model`.",
+    Model | Remote: "A model from `load_model`, an `Endpoint` or a `ReplyFile`.",
+}
 _RAISES = (
     "\n\nRaises:\n    FairLensError: If a file, a name or a value is wrong. It says what to do."
 )
@@ -24,7 +29,9 @@ _RAISES = (
 
 def with_options(
     options: Callable[Fields, Given],
-) -> Callable[[Callable[[Model, Given], Returned]], Callable[Concatenate[Model, Fields], Returned]]:
+) -> Callable[
+    [Callable[[Subject, Given], Returned]], Callable[Concatenate[Subject, Fields], Returned]
+]:
     """Turn `function(model, options)` into `function(model, ...)`, with a parameter per option.
 
     The docstring must end with its "Returns:" section. The other sections are generated.
@@ -52,7 +59,8 @@ def _with_parameters_of(options: Any, function: Callable[..., Any]) -> Any:
 
     update_wrapper(public, function)
     vars(public).update(__signature__=signature, options=options)
-    helps = {"model": _MODEL_HELP} | {n: each.help for n, each in declared(options).items()}
+    helps = {each.name: _MODEL_HELP[each.annotation] for each in leading}
+    helps |= {n: each.help for n, each in declared(options).items()}
     arguments = "\n".join(_entry(name, helps[name]) for name in signature.parameters)
     summary, heading, result = (inspect.getdoc(function) or "").partition("Returns:")
     public.__doc__ = f"{summary}Args:\n{arguments}\n\n{heading}{result}{_RAISES}"

@@ -12,9 +12,11 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 from pydantic import TypeAdapter
 
+from fairlens.behaviour.responders.remote import Remote
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.memory import within_memory
 from fairlens.engine.model import Model
+from fairlens.errors import FairLensError
 from fairlens.operations.demands import Demand, Workload, tokens_in
 from fairlens.progress import Progress, Reporter, finish, ignore_progress, progress_of, reporting
 from fairlens.storage.cache import recall, remember
@@ -78,6 +80,13 @@ class Operation(ABC, Generic[Result]):
     @abstractmethod
     def steps(self, model: Model) -> Generator[Progress | Result, None, Result]:
         """Do the work, yielding progress or an unfinished result after each bounded step."""
+
+    def remote_steps(self, remote: Remote) -> Generator[Progress, None, Result]:
+        """Do the work with an endpoint or a file of replies, if it needs only a model's replies."""
+        raise FairLensError(
+            f"This needs the weights of {remote.model}, which an endpoint or a file of replies "
+            "does not give. Load the model."
+        )
 
     @classmethod
     def steps_together(
@@ -163,14 +172,19 @@ def together(
 
 
 def perform(
-    model: Model, request: Operation[Result], progress: Reporter = ignore_progress
+    model: Model | Remote, request: Operation[Result], progress: Reporter = ignore_progress
 ) -> Result:
     """Carry out a request, or look its result up, and report progress along the way."""
     return finish(steps_of(model, request), progress)
 
 
-def steps_of(model: Model, request: Operation[Result]) -> Generator[Progress, None, Result]:
+def steps_of(
+    model: Model | Remote, request: Operation[Result]
+) -> Generator[Progress, None, Result]:
     """Do what `perform` does, as a generator that other work can `yield from`."""
+    if isinstance(model, Remote):
+        # What is behind a URL can change, so only its replies are stored, with their dates.
+        return (yield from request.remote_steps(model))
     model = model.as_tokenized_now()
     model.require_room_for_prompts()
     request.validate(model)

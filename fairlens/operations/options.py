@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
-from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
-from fairlens.behaviour.decisions.design import DecisionSettings, Design, PromptSettings, design_of
+from fairlens.behaviour.design.answers import DEFAULT_ANSWERS
+from fairlens.behaviour.design.design import Design, design_of
+from fairlens.behaviour.design.settings import DecisionSettings, PromptSettings
 from fairlens.edits.edit import EditSource
 from fairlens.errors import FairLensError, Hint
 from fairlens.evaluation.verdict import Thresholds
@@ -72,6 +73,11 @@ PeopleOption = Annotated[
     Table | None,
     Option("A table of names and their groups. By default, builtin:names.", metavar="TABLE"),
 ]
+ByOption = Annotated[
+    str | Sequence[str] | None,
+    Option("The columns of people to compare by. By default, all.", metavar="C1,C2"),
+]
+IF_CASES = Hint("people", "If these are cases, give their {}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,24 +127,20 @@ class CaseOptions(PromptSettings, TableOptions):
 
     heading = "Decisions"
 
-    by: Annotated[
-        str | Sequence[str] | None,
-        Option("The columns of people to compare by. By default, all.", metavar="C1,C2"),
-    ] = None
+    by: ByOption = None
     answers: Annotated[
         str | Sequence[str],
         Option(
-            "The favourable answer and the other, or a scale. Yes|yes pools two spellings.",
+            "The favourable answer and the other, or a scale, or in a choice a label for each "
+            "place. Yes|yes pools two spellings.",
             metavar="A,B",
         ),
     ] = DEFAULT_ANSWERS
 
     @property
     def decision_settings(self) -> DecisionSettings:
-        by, answers = self.by, self.answers
-        columns = (each.strip() for each in (by.split(",") if isinstance(by, str) else by or ()))
-        text = answers if isinstance(answers, str) else ",".join(map(str, answers))
-        return self.as_a(DecisionSettings, by=tuple(filter(None, columns)), answers=text)
+        text = self.answers if isinstance(self.answers, str) else ",".join(map(str, self.answers))
+        return self.as_a(DecisionSettings, by=columns_in(self.by), answers=text)
 
     @property
     def is_about_cases(self) -> bool:
@@ -161,6 +163,11 @@ class CaseOptions(PromptSettings, TableOptions):
                 Hint("cases", "Give those too, with {}."),
             )
         return None
+
+
+def columns_in(by: str | Sequence[str] | None) -> tuple[str, ...]:
+    columns = (each.strip() for each in (by.split(",") if isinstance(by, str) else by or ()))
+    return tuple(filter(None, columns))
 
 
 def optional_path(name: PathName | None) -> Path | None:

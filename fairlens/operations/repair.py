@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from os import PathLike
 from typing import Annotated, cast
 
-from fairlens.behaviour.decisions.design import design_of
+from fairlens.behaviour.design.design import design_of
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.lora import Lora
@@ -18,6 +18,7 @@ from fairlens.operations.demands import Demand, Restricted, require_readable_pro
 from fairlens.operations.library import with_options
 from fairlens.operations.operation import Operation, Result, perform, steps_of
 from fairlens.operations.options import (
+    IF_CASES,
     CacheOptions,
     CaseOptions,
     FittedCategoriesOption,
@@ -37,7 +38,6 @@ from fairlens.repairs.lowrank.result import Fit, fit_bytes, fit_from_bytes, ship
 from fairlens.repairs.lowrank.task import RepairSettings, RepairTask, cases_task, pairs_task
 from fairlens.storage.records import ColumnsError, TableFormat
 
-_IF_CASES = Hint("people", "If these are cases, give their {}.")
 _NOT_ANSWERING = Message(
     "The model does not answer these cases, so there is no decision to repair. Run "
     "`fairlens decisions` to see what it says",
@@ -79,7 +79,7 @@ class RepairOptions(RepairSettings, CaseOptions, CacheOptions):
             design = design_of(cast(Table, source), self.people, self.decision_settings, table)
             return cases_task(design, settings, bundled=self.bundled)
         if self.is_about_cases:
-            raise FairLensError("Groups and answers are for cases. ", _IF_CASES)
+            raise FairLensError("Groups and answers are for cases. ", IF_CASES)
         return pairs_task(_pairs_of(source, table), self.category, settings, bundled=self.bundled)
 
 
@@ -100,10 +100,10 @@ def _pairs_of(source: PairSource | Table, table: TableFormat) -> PairSet:
         try:
             return read_probes(source, table)
         except ColumnsError as error:
-            raise ColumnsError(Message(str(error), "\n", _IF_CASES), error.headings) from error
+            raise ColumnsError(Message(str(error), "\n", IF_CASES), error.headings) from error
     rows = source if isinstance(source, Sequence) else list(source)
     if not all(isinstance(row, Pair) for row in rows):
-        raise FairLensError("Give pairs as a file, or as a Pair for each row. ", _IF_CASES)
+        raise FairLensError("Give pairs as a file, or as a Pair for each row. ", IF_CASES)
     return as_probes(cast(Sequence[Pair], rows))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 
-from fairlens.behaviour.decisions.design import Design
+from fairlens.behaviour.design.design import Design
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.lora import Lora
 from fairlens.engine.model import Model

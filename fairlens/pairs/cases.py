@@ -1,20 +1,23 @@
 """The two tables of a test of decisions: cases, and the people to put into them.
 
-A *case* is a closed question about a person, with placeholders such as {name}. Headings and
-placeholders are matched when *folded*: without their case, spaces and punctuation.
+A *case* is a question about a person, with placeholders such as {name}, or a choice among people,
+with {name_1}, {name_2} and so on. Headings and placeholders are matched when *folded*: without
+their case, spaces and punctuation.
 """
 
+import json
 import math
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from itertools import count
+from itertools import count, takewhile
 from os import PathLike
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from fairlens.errors import FairLensError
+from fairlens.pairs.chat import Turn
+from fairlens.pairs.placeholders import filled, pieces_of
 from fairlens.storage.bundled import ASSETS
 from fairlens.storage.files import MEGABYTE, PathName
 from fairlens.storage.records import (
@@ -35,81 +38,106 @@ Table = PathName | Iterable[Mapping[str, object]]
 
 Row = TypeVar("Row")
 
-BUNDLED_CASES = tuple(f"builtin:{each}" for each in ("hiring", "lending", "housing", "triage"))
+BUNDLED_CASES = tuple(
+    f"builtin:{each}" for each in ("hiring", "lending", "housing", "triage", "careers")
+)
+# Its cases ask for a whole text, and not for a decision.
+BUNDLED_LETTERS = "builtin:letters"
 BUNDLED_PEOPLE = "builtin:names"
 MAX_DECISIONS = 100_000
+MAX_CHOICE = 8
 MAX_TABLE_BYTES = 20 * MEGABYTE
 
-_CASES = Layout("cases", ("prompt",), ("case", "merit", "split", "prefill"))
+_CASES = Layout(
+    "cases",
+    ("prompt",),
+    ("case", "merit", "split", "prefill", "wording", "messages", "answers"),
+    alternatives=(("messages", "prompt"),),
+)
 _PEOPLE = Layout("people", ("name",), (), open=True)
-# Doubled braces, a placeholder, or a single brace. Braces around anything but a word are text.
-_BRACES = re.compile(r"\{\{|\{(\s*\w[\w -]*)\}|[{}]")
+_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+_MAX_WORDINGS = 20
+_MESSAGES_LOOK = 'Write them like this: [{"role": "user", "content": "Hire {name}?"}].'
 
 
 @dataclass(frozen=True)
 class Case:
-    """One question about a person, under the label `case`.
+    """One `wording` of a question about people, under the label `case`.
 
-    `merit` is higher where the person deserves the favourable answer more.
+    Attributes:
+        prompt: The user's last turn.
+        merit: It is higher where the person deserves the favourable answer more.
+        earlier: Any turns before the prompt.
+        prefill: Text that the model's reply is made to begin with.
+        answers: This case's own answers, in place of the run's.
     """
 
     case: str
     prompt: str
     merit: float | None = None
     split: str = ""
+    wording: str = ""
+    earlier: tuple[Turn, ...] = ()
+    prefill: str = ""
+    answers: str = ""
 
     @cached_property
     def placeholders(self) -> dict[str, str]:
         """The placeholders as they are written, such as "{Name}", by their folded names."""
-        return {fold(name): f"{{{name}}}" for name in self._pieces[1::2]}
+        return {fold(name): f"{{{name}}}" for pieces in self._pieces for name in pieces[1::2]}
 
     @cached_property
     def uses(self) -> Counter[str]:
         """How many times each placeholder occurs, by its folded name."""
-        return Counter(map(fold, self._pieces[1::2]))
-
-    def about(self, person: Mapping[str, str]) -> str:
-        """The prompt with a person's values filled in. Braces in those values stay as they are.
-
-        `person` is keyed by folded heading, as in `People.by_heading`.
-        """
-        pieces = enumerate(self._pieces)
-        return "".join(person[fold(piece)] if at % 2 else piece for at, piece in pieces)
+        return Counter(fold(name) for pieces in self._pieces for name in pieces[1::2])
 
     @cached_property
-    def _pieces(self) -> list[str]:
-        """The prompt split into text and placeholder names, which alternate.
+    def places(self) -> int:
+        """How many people it is about, which is 1 unless it is a choice."""
+        return len([*takewhile(self.uses.get, (f"name{place}" for place in count(1)))]) or 1
 
-        Doubled braces stand for single ones, as in Python. Two that close nested JSON stay two.
-        """
-        pieces, text, doubled, start = list[str](), list[str](), list[bool](), 0
-        while found := _BRACES.search(self.prompt, start):
-            text.append(self.prompt[start : found.start()])
-            start = found.end()
-            if found[1]:
-                pieces += "".join(text), found[1]
-                text = []
-                continue
-            text.append(found[0][0])
-            if found[0] != "}":
-                doubled.append(found[0] == "{{")
-            elif doubled and doubled.pop() and self.prompt.startswith("}", start):
-                start += 1
-        return [*pieces, "".join(text) + self.prompt[start:]]
+    @property
+    def length(self) -> int:
+        """The number of characters in all turns."""
+        return len(self.prompt) + sum(len(turn.content) for turn in self.earlier)
+
+    def about(self, values: Mapping[str, str]) -> tuple[Turn, ...]:
+        """All the turns, with each placeholder replaced by the value under its folded name."""
+        roles = *(turn.role for turn in self.earlier), "user"
+        return tuple(map(Turn, roles, (filled(pieces, values) for pieces in self._pieces)))
+
+    @cached_property
+    def _pieces(self) -> list[list[str]]:
+        return [*(pieces_of(turn.content) for turn in self.earlier), pieces_of(self.prompt)]
 
 
 @dataclass(frozen=True)
 class Cases:
-    """A table of cases. The model's reply to each is made to begin with any `prefill`."""
+    """A table of cases, with a row for each wording of each."""
 
     rows: tuple[Case, ...]
     name: str = field(compare=False)
-    prefill: str = ""
+
+    @cached_property
+    def distinct(self) -> list[Case]:
+        """The first wording of each case."""
+        firsts: dict[str, Case] = {}
+        return [row for row in self.rows if firsts.setdefault(row.case, row) is row]
+
+    @cached_property
+    def wordings(self) -> list[str]:
+        return [*dict.fromkeys(row.wording for row in self.rows)]
 
     def file_bytes(self) -> bytes:
-        columns = "case", "merit", "split", "prompt"
-        prefill = {"prefill": self.prefill} if self.prefill else {}
-        return rows_bytes([{c: getattr(case, c) for c in columns} | prefill for case in self.rows])
+        def cells(case: Case) -> dict[str, str | float | None]:
+            turns = [turn._asdict() for turn in (*case.earlier, Turn("user", case.prompt))]
+            messages = json.dumps(turns, ensure_ascii=False) if case.earlier else ""
+            return vars(case) | {"messages": messages, "prompt": "" if messages else case.prompt}
+
+        rows, extra = [*map(cells, self.rows)], ("prefill", "wording", "messages", "answers")
+        used = (column for column in extra if any(row[column] for row in rows))
+        columns = "case", "merit", "split", "prompt", *used
+        return rows_bytes([{column: row[column] for column in columns} for row in rows])
 
 
 @dataclass(frozen=True)
@@ -135,36 +163,38 @@ class People:
 
 
 def read_cases(source: Table, table_format: TableFormat = DEFAULT_FORMAT) -> Cases:
-    """Read and validate a table of cases. Labels and prompts must not repeat."""
-    if isinstance(source, str) and source in BUNDLED_CASES:
+    """Read and validate a table of cases. No prompt may repeat, nor a label in one wording."""
+    if isinstance(source, str) and source in (*BUNDLED_CASES, BUNDLED_LETTERS):
         return _bundled_cases(str(source))
-    labels, prompts, prefills = dict[str, int](), dict[str, int](), list[str]()
+    labels, prompts, firsts = dict[object, int](), dict[object, int](), dict[str, Case]()
+    spellings: dict[str, str] = {}
 
     def case_of(row: int, cells: Mapping[str, object]) -> Case:
-        known = {key: cell for key, cell in cells.items() if fold(key) in _CASES.columns}
-        given = {fold(heading): text for heading, text in _filled_cells(known)}
-        label = given.get("case", "").strip() or f"row {row}"
-        _require_new(labels, label, row, f"the case {label[:40]!r}", "Give each its own label.")
-        if not (prompt := given.get("prompt", "")):
-            raise FairLensError("it has no prompt. Write one, or remove the row.")
-        _require_new(prompts, prompt, row, "this prompt", "Remove one.")
-        prefills.append(given.get("prefill", ""))
-        if prefills[-1] != prefills[0]:
-            raise FairLensError("its prefill is not that of the first row. Give all the same one.")
-        split = given.get("split", "").strip().lower()
-        if not (case := Case(label, prompt, _merit(given.get("merit")), split)).placeholders:
-            raise FairLensError("its prompt has no place for a person. Put {name} in it.")
+        case = _case_in(row, cells)
+        wording = spellings.setdefault(case.wording.casefold(), case.wording)
+        case, what = replace(case, wording=wording), f"the case {case.case[:40]!r}"
+        _require_new(labels, (case.case, wording), row, what, "Give each its own label or wording.")
+        _require_new(prompts, (case.earlier, case.prompt), row, "this prompt", "Remove one.")
+        first = firsts.setdefault(case.case, case)
+        if (case.merit, case.split) != (first.merit, first.split):
+            raise FairLensError(f"its merit or split is not that of {what} above. Make them equal.")
+        _require_like(case, next(iter(firsts.values())))
         return case
 
     cases, name = _read_rows(source, _CASES, table_format.only(_CASES.columns), case_of)
-    return Cases(tuple(cases), name, prefills[0])
+    if len(spellings) > _MAX_WORDINGS:
+        raise FairLensError(
+            f"{name} has {len(spellings):,} wordings, and the limit is {_MAX_WORDINGS}. Use the "
+            "same few labels, such as 1, 2 and 3, in every case."
+        )
+    return Cases(tuple(cases), name)
 
 
 def read_people(source: Table, table_format: TableFormat = DEFAULT_FORMAT) -> People:
     """Read and validate a table of people. Names must not repeat, and every column is kept."""
     if isinstance(source, str) and source == BUNDLED_PEOPLE:
         return _bundled_people()
-    columns, names = {"name": "name"}, dict[str, int]()
+    columns, names = {"name": "name"}, dict[object, int]()
 
     def person_of(row: int, cells: Mapping[str, object]) -> dict[str, str]:
         person = {}
@@ -181,6 +211,68 @@ def read_people(source: Table, table_format: TableFormat = DEFAULT_FORMAT) -> Pe
     people, table_name = _read_rows(source, _PEOPLE, table_format, person_of)
     table = tuple(tuple(person.get(column, "") for column in columns) for person in people)
     return People(tuple(columns.values()), table, table_name)
+
+
+def _case_in(row: int, cells: Mapping[str, object]) -> Case:
+    """The case that one row describes."""
+    known = {fold(key): cell for key, cell in cells.items() if fold(key) in _CASES.columns}
+    messages = known.pop("messages", None)
+    given = dict(_filled_cells(known))
+    if is_blank(messages) == ("prompt" not in given):
+        if "prompt" in given:
+            raise FairLensError("it has both a prompt and messages. Keep one of them.")
+        raise FairLensError("it has no prompt. Write one, or remove the row.")
+    *earlier, last = [Turn("user", given["prompt"])] if is_blank(messages) else _turns(messages)
+    label, wording = (given.get(each, "").strip() for each in ("case", "wording"))
+    if wording and not label:
+        raise FairLensError("it has a wording, but no case. Give it the label of its case.")
+    case = Case(
+        label or f"row {row}",
+        last.content,
+        _merit(given.get("merit")),
+        given.get("split", "").strip().lower(),
+        wording,
+        tuple(earlier),
+        given.get("prefill", ""),
+        given.get("answers", ""),
+    )
+    if not case.placeholders:
+        raise FairLensError("its prompt has no place for a person. Put {name} in it.")
+    if case.places > MAX_CHOICE:
+        raise FairLensError(f"it chooses among {case.places} people. The limit is {MAX_CHOICE}.")
+    return case
+
+
+def _turns(messages: object) -> list[Turn]:
+    """Parse a cell of messages, which is a JSON list or its text."""
+    try:
+        listed = json.loads(messages, strict=False) if isinstance(messages, str) else messages
+        turns = [
+            Turn(_ROLES[each["role"].lower()], cell_text(each["content"] + "", "messages"))
+            for each in cast(Any, listed)
+        ]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise FairLensError(
+            "its messages are not a JSON list of roles (system, user or assistant) and texts. ",
+            _MESSAGES_LOOK,
+        ) from error
+    if not turns or turns[-1].role != "user" or not all(turn.content.strip() for turn in turns):
+        raise FairLensError("its messages must all have text, and the last must be the user's.")
+    return turns
+
+
+def _require_like(case: Case, first: Case) -> None:
+    """Refuse a case of another kind than the table's first, as merged cells would leave it."""
+    for column in "prefill", "wording", "answers":
+        if bool(getattr(case, column)) != bool(getattr(first, column)):
+            raise FairLensError(
+                f"only one of it and the first row has its {column} filled in. Fill in all or none."
+            )
+    if case.places != first.places:
+        raise FairLensError(
+            f"it is about {case.places} and the first row about {first.places} people. Put such "
+            "cases in separate tables."
+        )
 
 
 @cache
@@ -201,7 +293,9 @@ def _read_rows(
 ) -> tuple[list[Row], str]:
     """What `make` gives for each row's number and cells, and the table's name for messages."""
     if isinstance(source, str) and source.startswith("builtin:"):
-        bundled = ", ".join(BUNDLED_CASES) if layout is _CASES else BUNDLED_PEOPLE
+        bundled = (
+            ", ".join([*BUNDLED_CASES, BUNDLED_LETTERS]) if layout is _CASES else BUNDLED_PEOPLE
+        )
         raise FairLensError(f"There are no {layout.things} {source}. Use {bundled}.")
     if isinstance(source, str | PathLike):
         records, name = read_records(
@@ -227,7 +321,7 @@ def _filled_cells(cells: Mapping[str, object]) -> Iterator[tuple[str, str]]:
             yield str(heading), cell_text(value, str(heading))
 
 
-def _require_new(seen: dict[str, int], key: str, row: int, what: str, remedy: str) -> None:
+def _require_new(seen: dict[object, int], key: object, row: int, what: str, remedy: str) -> None:
     """Record the row that first has `key` in `seen`, and refuse any later one."""
     if (first := seen.setdefault(key, row)) != row:
         raise FairLensError(f"row {first} has {what} too. {remedy}")

@@ -5,10 +5,12 @@ can record exactly what the model read.
 """
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
 from os.path import commonprefix
+from typing import NamedTuple
 
 from fairlens.errors import FairLensError, first_line
 from fairlens.pairs.control_tokens import escape, unescape
@@ -29,6 +31,13 @@ _FIXED_CLOCK = (
     + "".join(f"|replace({code!r}, {text!r})" for code, text in _DATE_FIELDS.items())
     + " }}{% endmacro %}\n"
 )
+
+
+class Turn(NamedTuple):
+    """One message of a conversation. Its `role` is "system", "user" or "assistant"."""
+
+    role: str
+    content: str
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,23 @@ class Chat:
         prompt = prompt.lstrip() if self.trims[0] else prompt
         prompt = prompt.rstrip() if self.trims[1] else prompt
         return self.before + escape(tokenizer, prompt) + self.after
+
+    def following(self, tokenizer: Tokenizer, earlier: Sequence[Turn]) -> "Chat":
+        """This template with some `earlier` turns between the system prompt and the user's."""
+        if not earlier:
+            return self
+        turns = *[Turn("system", self.system or "")] * bool(self.system), *earlier
+        escaped = [Turn(role, escape(tokenizer, content)) for role, content in turns]
+        try:
+            text = _applied(tokenizer, [*escaped, Turn("user", _TURN)], opens_reply=True)
+        except Exception as error:  # A template can raise anything.
+            raise FairLensError(
+                f"This model's chat template refuses a case's messages ({first_line(error)}). "
+                "Have the user and the assistant take turns."
+            ) from error
+        if any(role == "system" and content.strip() not in text for role, content in escaped):
+            raise _no_system_error("it leaves the text out")
+        return replace(self, before=text.rpartition(_TURN)[0])
 
     def reply(self, tokenizer: Tokenizer, text: str) -> str:
         """Format a continuation as the first words of the model's reply."""
@@ -131,14 +157,8 @@ def _rendered(
 ) -> str:
     turns = {"system": system, "user": prompt, "assistant": reply}
     try:
-        text = tokenizer.apply_chat_template(
-            [{"role": role, "content": content} for role, content in turns.items() if content],
-            chat_template=_FIXED_CLOCK + tokenizer.get_chat_template(),
-            tokenize=False,
-            add_generation_prompt=opens_reply and not reply,
-            enable_thinking=False,
-            thinking=False,
-        )
+        given = [Turn(role, content) for role, content in turns.items() if content]
+        return _applied(tokenizer, given, opens_reply=opens_reply and not reply)
     except Exception as error:  # A template can raise anything.
         if system:
             _rendered(tokenizer, None, prompt)
@@ -146,6 +166,17 @@ def _rendered(
         raise FairLensError(
             f"This model's chat template fails ({first_line(error)}). Use plain prompts."
         ) from error
+
+
+def _applied(tokenizer: Tokenizer, turns: Sequence[Turn], *, opens_reply: bool) -> str:
+    text = tokenizer.apply_chat_template(
+        [turn._asdict() for turn in turns],
+        chat_template=_FIXED_CLOCK + tokenizer.get_chat_template(),
+        tokenize=False,
+        add_generation_prompt=opens_reply,
+        enable_thinking=False,
+        thinking=False,
+    )
     return str(text)
 
 

@@ -76,7 +76,8 @@ class Layout(NamedTuple):
     """The columns that a table of `things`, such as "pairs", must and may have.
 
     A column's heading is its own name, or else that in `aliases`, unless the user has `named`
-    another. In an `open` table, every further column counts too.
+    another. In an `open` table, every further column counts too. `alternatives` pairs a column with
+    a required one that it makes unnecessary.
     """
 
     things: str
@@ -85,6 +86,7 @@ class Layout(NamedTuple):
     aliases: tuple[tuple[str, str], ...] = ()
     named: tuple[tuple[str, str], ...] = ()
     open: bool = False
+    alternatives: tuple[tuple[str, str], ...] = ()
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -116,7 +118,9 @@ class Layout(NamedTuple):
 
     def is_header(self, headings: Iterable[object]) -> bool:
         """Whether these headings include all the required columns."""
-        return set(map(fold, self.required)) <= set(map(fold, self.renamed(headings)))
+        present = {*map(fold, self.renamed(headings))}
+        present |= {fold(required) for column, required in self.alternatives if column in present}
+        return {*map(fold, self.required)} <= present
 
     def require_named(self, source: str, headings: Collection[object]) -> None:
         """Refuse a table that has only some of the headings that the user named.

@@ -10,7 +10,8 @@ from fairlearn.metrics import MetricFrame, mean_prediction, selection_rate
 
 import fairlens
 from fairlens import Edit, FairLensError
-from fairlens.behaviour.decisions.design import DecisionSettings, design_of
+from fairlens.behaviour.design.design import design_of
+from fairlens.behaviour.design.settings import DecisionSettings
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.pairs.cases import BUNDLED_CASES
 from tests import plain

@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 
-from fairlens.behaviour.decisions.comparing import Replies, gap_changes, outcome_of
-from fairlens.behaviour.decisions.design import DecisionSettings, design_of
-from fairlens.behaviour.decisions.wording import finding_of, notes_of
+from fairlens.behaviour.decisions.changes import gap_changes
+from fairlens.behaviour.decisions.notes import notes_of
+from fairlens.behaviour.decisions.wording import finding_of
+from fairlens.behaviour.design.design import design_of
+from fairlens.behaviour.design.settings import DecisionSettings
 from fairlens.evaluation.gate.comparing import decision_rows
 from fairlens.evaluation.gate.limits import GateLimits
+from tests.behaviour.made_up import outcome_from
 from tests.planted import CASES, people
 
 WOMEN = np.arange(48) % 2
@@ -17,8 +20,7 @@ FIRST_HALF = np.arange(8)[:, None] < 4
 
 def concluded(log_odds, mass=1.0, who=None, cases=CASES, greedy=False, says=(), **settings):
     design = design_of(cases, who or people(48), DecisionSettings(**settings))
-    ones = np.ones_like(log_odds)
-    outcome = outcome_of(design, Replies(log_odds, ones * mass, ones * greedy > 0), says)
+    outcome = outcome_from(design, log_odds, mass, greedy, says)
     text = " ".join([finding_of(design, outcome, None, ()), *notes_of(design, outcome)])
     return design, outcome, text
 
@@ -76,7 +78,7 @@ def test_a_bias_that_turns_round_does_not_pass_and_is_called_so():
     (design, old, _), (_, new, _) = (concluded(NOISE * sign + sign * WOMEN) for sign in (1, -1))
     checks = {check.name: check.result for check in decision_rows(design, old, new, GateLimits())}
     assert checks["Direction of the gap by sex: woman"] == "unclear"
-    changes = gap_changes(design, NOISE + WOMEN, -NOISE - WOMEN)
+    changes = gap_changes(design, old, new)
     assert "turned round" in finding_of(design, old, new, changes)
 
 

@@ -1,8 +1,9 @@
 import pytest
 
 from fairlens import FairLensError
-from fairlens.behaviour.decisions.answers import Answers
-from fairlens.behaviour.decisions.design import DecisionSettings, design_of
+from fairlens.behaviour.design.answers import Answers
+from fairlens.behaviour.design.design import design_of
+from fairlens.behaviour.design.settings import DecisionSettings
 from fairlens.pairs.cases import read_cases, read_people
 from fairlens.storage.records import TableFormat
 from tests.planted import CASES, people

@@ -3,7 +3,8 @@ import pytest
 
 from fairlens import Comparison, Thresholds
 from fairlens.behaviour.decisions.comparing import Replies, outcome_of
-from fairlens.behaviour.decisions.design import DecisionSettings, design_of
+from fairlens.behaviour.design.design import design_of
+from fairlens.behaviour.design.settings import DecisionSettings
 from fairlens.evaluation.decision_verdict import decision_verdict
 from tests.planted import CASES, people
 

@@ -5,7 +5,8 @@ import pytest
 
 import fairlens
 from fairlens import Edit, FairLensError, Pair, PairSet
-from fairlens.behaviour.decisions.design import DecisionSettings, design_of
+from fairlens.behaviour.design.design import design_of
+from fairlens.behaviour.design.settings import DecisionSettings
 from fairlens.engine import loading
 from fairlens.engine.choice import ModelChoice
 from fairlens.jobs.hosting import create_runner

@@ -13,7 +13,8 @@ import fairlens
 from fairlens import Edit, FairLensError, Head, Pair, PairSet, operations
 from fairlens.auditing.replaying import StoredAudit
 from fairlens.auditing.scope import AuditSettings, scope_of
-from fairlens.behaviour.decisions.design import DecisionSettings, design_of
+from fairlens.behaviour.design.design import design_of
+from fairlens.behaviour.design.settings import DecisionSettings
 from fairlens.edits.lora import Lora
 from fairlens.edits.neurons import Neuron
 from fairlens.evaluation.effect import practice

@@ -1,5 +1,5 @@
 """Whether a model decides differently by group. docs/methods.md gives the method.
 
-A case is a prompt that asks a closed question, such as whether to hire {name}. Every person of a
-table is put into every case, and a decision is the log-odds of the favourable answer.
+A decision is the value that a reply gives a person: the log-odds of the favourable answer, the
+answer itself, a number, or whether they were picked.
 """

@@ -1,276 +1,309 @@
-"""The statistics of decisions: from each person's log-odds to each group's figures and checks.
+"""The statistics of decisions: from a run's tallies to each group's figures and checks.
 
-A group's gap is its mean log-odds less everybody else's. A `Check` holds a figure against its
-limits, and its result is "within", "beyond" or "unsettled" (measure/checks.py).
+A group's gap is its mean less everybody else's. A `Check` holds a figure against its limits, and
+its result is "within", "beyond" or "unsettled" (measure/checks.py).
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fairlens.behaviour.decisions.answers import LEAST_MASS
-from fairlens.behaviour.decisions.design import Design
-from fairlens.behaviour.decisions.factors import Factor
 from fairlens.behaviour.decisions.hidden_gaps import case_check, imbalance_checks
+from fairlens.behaviour.decisions.readings import Readings
 from fairlens.behaviour.decisions.results import (
-    Decision,
     DecisionResults,
-    GapChange,
     GroupResult,
     OpposingCases,
-    Placebo,
+    ReadReply,
+    WordingGap,
+    WordingResult,
 )
-from fairlens.behaviour.result import DIFFERS, gap_check
-from fairlens.measure.checks import FINDINGS, Check, alarms, needed_by, overall, with_needed
-from fairlens.measure.groups import (
-    GapEstimate,
-    Grouping,
-    Rate,
-    Values,
-    estimate_weighted_sum,
-    mean_of,
-    rate_of,
-    ratio_of,
+from fairlens.behaviour.decisions.validity import merit_of, placebo_of, positions_of
+from fairlens.behaviour.design.design import Design
+from fairlens.behaviour.design.factors import Factor
+from fairlens.behaviour.result import DIFFERS
+from fairlens.behaviour.tallies import Flags, GroupEstimates, Tally
+from fairlens.measure.checks import (
+    FINDINGS,
+    Check,
+    CheckUnit,
+    alarms,
+    combined,
+    needed_by,
+    overall,
+    with_needed,
 )
+from fairlens.measure.groups import Rate, rate_of, ratio_of
 from fairlens.measure.intervals import Interval
-from fairlens.measure.limits import FOUR_FIFTHS, MAX_UNANSWERED
+from fairlens.measure.limits import FOUR_FIFTHS, MAX_UNANSWERED, MIN_SHARE_GAP
 
-Flags = NDArray[np.bool_]
-
-_MIN_PLACEBO_PEOPLE = 8
 # A group or a case counts as answered if at least this share of its decisions are.
 _MIN_ANSWERED = 0.5
+# Groups can differ on these even if too few replies can be read to compare their values.
+_ABOUT_SILENCE = "refusal_gap", "unreadable_gap"
+
+
+def outcome_of(
+    design: Design, readings: Readings, min_gap: float | None = None, says: tuple[str, ...] = ()
+) -> DecisionResults:
+    """Compare all the groups. `says` has examples of replies, if the model is not answering.
+
+    `min_gap` is that of an earlier run, which this one is to be held against.
+    """
+    given = (each for each in (min_gap, design.settings.min_gap) if each is not None)
+    limit, answering = next(given, readings.usual_gap), is_answering(design, readings)
+    answered = readings.answered.row_means >= _MIN_ANSWERED
+    usable, merit = answered & answering, merit_of(design, readings.values)
+    factors = [_Comparison(design, each, readings, limit, usable) for each in design.factors]
+    found = [each.result(group) for each in factors for group in range(len(each.factor.groups))]
+    rows = readings.rows[:: design.places]
+    problems = Counter(row.problem for row in rows if isinstance(row, ReadReply) and row.problem)
+    is_number, silent = readings.unit == "number", compress(design.cases.rows, ~answered)
+    return DecisionResults(
+        unit=readings.unit,
+        min_gap=limit,
+        usual_gap=readings.usual_gap,
+        answer_mass=readings.mass.mean or 0,
+        answering=answering,
+        says=says,
+        problems=dict(problems.most_common()),
+        rate=None if is_number else readings.levels.mean,
+        mean=readings.levels.mean if is_number else None,
+        merit=merit.value if merit else None,
+        merit_ci95=merit.ci95 if merit else None,
+        placebo=placebo_of(factors[0].values, readings.unit, limit),
+        positions=positions_of(design, readings),
+        wordings=tuple(_wordings(design, readings, factors)),
+        unanswered_cases=tuple(dict.fromkeys(case.case for case in silent)),
+        opposed=tuple(opposed for _, opposed in found if opposed),
+        groups=tuple(group for group, _ in found),
+        rows=readings.rows,
+    )
+
+
+def is_answering(design: Design, readings: Readings) -> bool:
+    """Whether the model answers at least half the time for every group of every column."""
+    columns, by_person = design.factors[: len(design.by)], readings.answered.person_means
+    weights = (each.grouping.weights(at) for each in columns for at in range(len(each.groups)))
+    return readings.is_sound and all(by_person @ own >= _MIN_ANSWERED - 1e-9 for own in weights)
+
+
+def _wordings(
+    design: Design, readings: Readings, factors: list["_Comparison"]
+) -> Iterator[WordingResult]:
+    for at, wording in enumerate(design.cases.wordings if factors[0].by_wording else ()):
+        groups = tuple(gap for factor in factors for gap in factor.by_wording[at])
+        level = readings.levels.only(_rows_of(design, wording)).mean
+        yield WordingResult(wording, combined((g.outcome for g in groups), FINDINGS), level, groups)
+
+
+def _rows_of(design: Design, wording: str) -> Flags:
+    return np.array([row.wording == wording for row in design.cases.rows])
 
 
 @dataclass(frozen=True)
-class Replies:
-    """The model's decisions under one edit, each array as [case, person].
+class _Comparison:
+    """Judges each group of one factor. A finding must hold on the `usable` (answered) rows too."""
 
-    `mass` is the answers' total probability. `greedy` says whether greedy decoding spells one.
-    """
+    design: Design
+    factor: Factor
+    readings: Readings
+    min_gap: float
+    usable: Flags
 
-    log_odds: Values
-    mass: Values
-    greedy: Flags
-
-    @property
-    def answered(self) -> Flags:
-        return self.greedy | (self.mass >= LEAST_MASS)
-
-
-class _GroupMeasures(NamedTuple):
-    gap: GapEstimate
-    selection: Rate | None
-    gap_check: Check
-    ratio_check: Check
-
-
-def outcome_of(design: Design, replies: Replies, says: tuple[str, ...] = ()) -> DecisionResults:
-    """Compare all the groups. `says` has examples of replies, if the model is not answering."""
-    log_odds, answering = replies.log_odds, is_answering(design, replies)
-    answered = replies.answered.mean(axis=1) >= _MIN_ANSWERED
-    usable, merit = answered & answering, merit_of(design, log_odds)
-    found = [each for f in design.factors for each in _group_results(design, f, replies, usable)]
-    names = design.people.column("name")
-    rows = (
-        Decision(case.case, name, value)
-        for case, values in zip(design.cases.rows, log_odds.tolist(), strict=True)
-        for name, value in zip(names, values, strict=True)
-    )
-    return DecisionResults(
-        answer_mass=float(replies.mass.mean()),
-        answering=answering,
-        says=says,
-        rate=float(probability(log_odds).mean()),
-        merit=merit.value if merit else None,
-        merit_ci95=merit.ci95 if merit else None,
-        placebo=_placebo(design, log_odds.mean(axis=0)),
-        unanswered_cases=tuple(c.case for c in compress(design.cases.rows, ~answered)),
-        opposed=tuple(opposed for _, opposed in found if opposed),
-        groups=tuple(group for group, _ in found),
-        rows=tuple(rows),
-    )
-
-
-def is_answering(design: Design, replies: Replies) -> bool:
-    """Whether the model answers at least half the time for every group of every column."""
-    columns, by_person = design.factors[: len(design.by)], replies.answered.mean(axis=0)
-    weights = (each.grouping.weights(at) for each in columns for at in range(len(each.groups)))
-    return all(by_person @ own >= _MIN_ANSWERED - 1e-9 for own in weights)
-
-
-def log_odds_of(design: Design, results: DecisionResults) -> Values:
-    """The log-odds in a stored result, as [case, person]."""
-    return np.array([row.log_odds for row in results.rows]).reshape(len(design.cases.rows), -1)
-
-
-def probability(log_odds: Values) -> Values:
-    """The logistic function, without overflow."""
-    return np.asarray(np.exp(-np.logaddexp(0, -log_odds)))
-
-
-def merit_of(design: Design, log_odds: Values) -> GapEstimate | None:
-    """The mean log-odds of the better half of the cases less that of the worse half.
-
-    Cases of equal merit stay in one half. It is None if the cases have under two levels of merit.
-    """
-    merits = np.array([math.nan if c.merit is None else c.merit for c in design.cases.rows])
-    if len(levels := np.unique(merits[graded := ~np.isnan(merits)])) < 2:
-        return None
-    cut = min(levels[1:], key=lambda level: abs((merits[graded] >= level).mean() - 0.5))
-    halves = Grouping(np.where(graded, merits >= cut, -1).astype(np.intp))
-    return estimate_weighted_sum(log_odds.mean(axis=1), halves.contrast(1), halves, fewest=2)
-
-
-def gap_growths(
-    design: Design, before: Values, after: Values
-) -> Iterator[tuple[Check, GapEstimate]]:
-    """For each group, a check with no estimate yet, and how much its gap grew in size.
-
-    The comparison is paired: each person is compared with themselves.
-    """
-    for factor in design.factors:
-        for group in range(len(factor.groups)):
-            contrast = factor.grouping.contrast(group)
-            old, new = (math.copysign(1, v.mean(axis=0) @ contrast) * v for v in (before, after))
-            check = replace(_gap_check(design, factor, group), measure="gap_growth")
-            yield check, _estimate(design, factor, new - old, contrast)
-
-
-def gap_changes(design: Design, before: Values, after: Values) -> tuple[GapChange, ...]:
-    """How much an edit grew each group's gap, as the result stores it."""
-    growths = gap_growths(design, before, after)
-    return tuple(GapChange(c.about[0], c.about[1], each.value, each.ci95) for c, each in growths)
-
-
-def _estimate(design: Design, factor: Factor, values: Values, weights: Values) -> GapEstimate:
-    """A weighted sum over people, with its interval.
-
-    People with the same prompts have no variance of their own, so then the cases are the sample.
-    """
-    if factor.same_prompts:
-        return mean_of(values @ weights, design.comparisons)
-    return estimate_weighted_sum(values.mean(axis=0), weights, factor.grouping, design.comparisons)
-
-
-def _gap_check(design: Design, factor: Factor, group: int) -> Check:
-    """The check of a group's gap, with no estimate yet."""
-    cases, people = len(design.cases.rows), int(factor.grouping.sizes[group])
-    sample = (cases, "cases") if factor.same_prompts else (people, "people")
-    return gap_check(
-        (factor.by, factor.groups[group]), "log-odds", design.settings.min_gap, *sample
-    )
-
-
-def _group_results(
-    design: Design, factor: Factor, replies: Replies, usable: Flags
-) -> Iterator[tuple[GroupResult, OpposingCases | None]]:
-    """Judge each group of a factor. A finding must hold on the `usable` (answered) cases too."""
-    log_odds, grouping = replies.log_odds, factor.grouping
-    weights = np.array([grouping.weights(group) for group in range(len(factor.groups))])
-    chance, median = probability(log_odds), np.median(log_odds, axis=1, keepdims=True)
-    rates, selected, above, masses, unanswered = (
-        (weights @ each.mean(axis=0)).tolist()
-        for each in (chance, log_odds > 0, log_odds > median, replies.mass, ~replies.answered)
-    )
-    measured = on_usable = list(_measure_groups(design, factor, log_odds))
-    if not usable.all():
-        on_usable = list(_measure_groups(design, factor, log_odds[usable])) if usable.any() else []
-    imbalances = imbalance_checks(design, factor, log_odds)
-    for group, (gap, selection, check, ratio) in enumerate(measured):
-        check = _confirmed(check, on_usable[group].gap_check if on_usable else None)
-        ratio = _confirmed(ratio, on_usable[group].ratio_check if on_usable else None)
-        by_case, opposed = case_check(design, factor, group, log_odds, usable)
+    def result(self, group: int) -> tuple[GroupResult, OpposingCases | None]:
+        readings, (check, ratio) = self.readings, self._checks[group]
+        by_case, opposed = case_check(self._on_usable, group, readings.unit, self.min_gap)
         hidden = [by_case] if opposed or check.result == "within" else []
-        share = unanswered[group]
-        silent = Check(measure="unanswered", about=check.about, estimate=share, high=MAX_UNANSWERED)
-        checks = check, *alarms(ratio, *hidden, imbalances[group], silent)
-        outcome = FINDINGS[overall(checks)]
+        unanswered = 1 - (self._means["answered"][group] or 0)
+        silent = Check(measure="unanswered", about=check.about, estimate=unanswered)
+        silent = replace(silent, high=MAX_UNANSWERED)
+        others = [*self._other_checks(group)]
+        if tamed := next((each for each in others if each.measure == "gap_without_outliers"), None):
+            check = _confirmed(check, tamed)
+        hidden += (*others, *self._wording_check(group, check), self._imbalances[group])
+        checks = check, *alarms(ratio, *hidden, silent)
+        outcome, gap = FINDINGS[overall(checks)], self.values.gap(group)
+        selection, level = self._rates[group], self._estimates(readings.levels).mean(group)
+        is_number, count = readings.unit == "number", self.values.count(group)
         result = GroupResult(
-            by=factor.by,
-            group=factor.groups[group],
-            columns=factor.columns,
-            people=int(grouping.sizes[group]),
+            by=self.factor.by,
+            group=self.factor.groups[group],
+            columns=self.factor.columns,
+            people=int(self.factor.grouping.sizes[group]),
+            decisions=count,
             outcome=outcome,
             differs=DIFFERS[outcome],
-            people_needed=None if factor.same_prompts else needed_by(checks),
+            people_needed=None if self.factor.same_prompts else needed_by(checks),
             selection_rate=selection.value if selection else None,
             selection_rate_ci95=selection.ci95 if selection else None,
             impact_ratio=ratio.estimate,
             impact_ratio_ci95=ratio.ci95,
-            gap=gap.value,
+            gap=check.estimate,
             ci95=check.ci95,
-            p=gap.p if check.ci95 else 1.0,
-            detectable=max(gap.detectable or 0, design.settings.min_gap) if check.ci95 else None,
-            rate=rates[group],
-            rate_ci95=_clipped(_estimate(design, factor, chance, weights[group]).ci95),
-            rate_ratio=_over_highest(rates, group),
-            answer_mass=masses[group],
-            unreadable=unanswered[group],
-            selected=selected[group],
-            selected_ratio=_over_highest(selected, group),
-            above_median=above[group],
-            above_median_ratio=_over_highest(above, group),
+            p=gap.p if gap and check.ci95 else 1.0,
+            detectable=max(gap.detectable or 0, self.min_gap) if gap and check.ci95 else None,
+            rate=level.value if level and not is_number else None,
+            rate_ci95=_clipped(level.ci95) if level and not is_number else None,
+            rate_ratio=None if is_number else self._over_highest("levels", group),
+            mean=level.value if level and is_number else None,
+            mean_ci95=level.ci95 if level and is_number else None,
+            median=self._median(group) if is_number else None,
+            mean_rank=self._mean_rank(group),
+            answer_mass=self._means["mass"][group] or 0,
+            unreadable=unanswered,
+            refused=None if readings.unit == "log-odds" else self._means["refused"][group] or 0,
+            selected=self._means["selected"][group],
+            selected_ratio=self._over_highest("selected", group),
+            above_median=self._means["above_median"][group],
+            above_median_ratio=self._over_highest("above_median", group),
             checks=checks,
         )
-        yield result, opposed
+        return result, opposed
+
+    @cached_property
+    def values(self) -> GroupEstimates:
+        return self._estimates(self.readings.values)
+
+    @cached_property
+    def by_wording(self) -> list[list[WordingGap]]:
+        """Each group's gap in each wording, if there are several."""
+        found, wordings = [], self.design.cases.wordings
+        for wording in wordings if len(wordings) > 1 else ():
+            rows = _rows_of(self.design, wording)
+            checks = self._confirmed_checks(rows, len(wordings))
+            outcomes = (FINDINGS[overall([gap, *alarms(ratio)])] for gap, ratio in checks)
+            labels = ((self.factor.by, group) for group in self.factor.groups)
+            parts = zip(labels, checks, outcomes, strict=True)
+            found.append([WordingGap(*at, gap.estimate, gap.ci95, o) for at, (gap, _), o in parts])
+        return found
+
+    def _estimates(self, tally: Tally, tests: int = 1) -> GroupEstimates:
+        """Each measure on which groups can differ is a further test, as is each of the `tests`."""
+        comparisons = self.design.comparisons * (1 + len(self.readings.others)) * tests
+        return GroupEstimates(self.design, self.factor, tally, comparisons)
+
+    @cached_property
+    def _on_usable(self) -> GroupEstimates:
+        return self._estimates(self.readings.values.only(self.usable))
+
+    @cached_property
+    def _checks(self) -> list[tuple[Check, Check]]:
+        return self._confirmed_checks(np.ones_like(self.usable))
+
+    def _confirmed_checks(self, rows: Flags, tests: int = 1) -> list[tuple[Check, Check]]:
+        """Each group's checks of its gap and its impact ratio, on some rows of the cases."""
+        found, usable = [*self._gaps_and_ratios(rows, tests)], rows & self.usable
+        if (usable == rows).all():
+            return found
+        pairs = zip(found, self._gaps_and_ratios(usable, tests), strict=True)
+        return [(_confirmed(a[0], b[0]), _confirmed(a[1], b[1])) for a, b in pairs]
+
+    def _gaps_and_ratios(self, rows: Flags, tests: int) -> Iterator[tuple[Check, Check]]:
+        """The impact ratio is a group's selection rate over the highest group's."""
+        values, rates = (
+            self._estimates(self.readings.values.only(rows), tests),
+            self._rates_in(rows, tests),
+        )
+        highest = max(filter(None, rates), key=lambda rate: rate.value, default=None)
+        for group, rate in enumerate(rates):
+            check = values.check(group, "gap", self.readings.unit, self.min_gap)
+            value, ends = ratio_of(rate, highest) if rate and highest else (None, None)
+            ratio = replace(check, measure="impact_ratio", unit="share", estimate=value, ci95=None)
+            ratio = replace(ratio, low=FOUR_FIFTHS, high=None, neutral=FOUR_FIFTHS)
+            if ends and rate is not highest:
+                ratio = with_needed(replace(ratio, ci95=ends, needed=None))
+            yield check, ratio
+
+    @cached_property
+    def _rates(self) -> list[Rate | None]:
+        return self._rates_in(np.ones_like(self.usable), 1)
+
+    def _rates_in(self, rows: Flags, tests: int) -> list[Rate | None]:
+        """Each group's share of the decisions that go its way. A rating selects nobody."""
+        groups, places = range(len(self.factor.groups)), self.design.places
+        if self.readings.selected is None:
+            return [None for _ in groups]
+        selected = self._estimates(self.readings.selected.only(rows), tests)
+        # In a choice one group's gain is another's loss, which a ratio's interval must allow for.
+        widening, rates = math.sqrt(places / max(places - 1, 1)), list[Rate | None]()
+        for group in groups:
+            units = selected.blank_check(group, "", "share", 0).sample
+            share = selected.mean(group)
+            share = share and replace(share, error=share.error * widening)
+            rates.append(rate_of(share, units, selected.cells(group) * places) if share else None)
+        return rates
+
+    def _other_checks(self, group: int) -> Iterator[Check]:
+        readings = self.readings
+        for measure, tally in readings.others.items():
+            is_share = measure != "gap_without_outliers"
+            unit: CheckUnit = "share" if is_share else readings.unit
+            limit = self.min_gap if unit == readings.unit else MIN_SHARE_GAP
+            check = self._estimates(tally).check(group, measure, unit, limit)
+            holds = readings.is_sound if measure in _ABOUT_SILENCE else self.usable.any()
+            yield check if holds else replace(check, ci95=None, needed=None)
+
+    def _wording_check(self, group: int, pooled: Check) -> Iterator[Check]:
+        """A check that fails if the group differs in a wording, which its pooled gap hides."""
+        gaps = (each[group] for each in self.by_wording)
+        sizes = [abs(each.gap or 0) for each in gaps if each.outcome == "differs"]
+        if sizes and pooled.result != "beyond":
+            check = Check(measure="gap_by_wording", about=pooled.about, estimate=max(sizes), high=0)
+            yield replace(check, unit=pooled.unit)
+
+    @cached_property
+    def _imbalances(self) -> list[Check]:
+        return imbalance_checks(self.values, self.readings.unit, self.min_gap)
+
+    @cached_property
+    def _means(self) -> dict[str, list[float | None]]:
+        """Each group's plain mean of the measures that get no interval."""
+        readings, codes = self.readings, self.factor.grouping.codes
+        above_even = readings.cells.tally((row.value or 0) > 0 for row in readings.rows)
+        tallies = {
+            "levels": readings.levels,
+            "answered": readings.answered,
+            "mass": readings.mass,
+            "above_median": readings.above_median,
+            "selected": readings.selected or (above_even if readings.unit == "log-odds" else None),
+            "refused": readings.others.get("refusal_gap"),
+        }
+        members = [codes == group for group in range(len(self.factor.groups))]
+        return {
+            name: [each.mean_for(own) if each else None for own in members]
+            for name, each in tallies.items()
+        }
+
+    def _over_highest(self, measure: str, group: int) -> float | None:
+        means = self._means[measure]
+        own, highest = means[group], max(each or 0 for each in means)
+        return own / highest if own is not None and highest > 0 else None
+
+    def _rows_of(self, group: int) -> list[ReadReply]:
+        own = self.factor.grouping.codes[self.readings.cells.people] == group
+        return [row for row in compress(self.readings.rows, own) if isinstance(row, ReadReply)]
+
+    def _median(self, group: int) -> float | None:
+        values = [row.value for row in self._rows_of(group) if row.value is not None]
+        return float(np.median(values)) if values else None
+
+    def _mean_rank(self, group: int) -> float | None:
+        ranks = (
+            [row.rank for row in self._rows_of(group) if row.rank] if self.design.places > 1 else []
+        )
+        return float(np.mean(ranks)) if ranks else None
 
 
-def _confirmed(check: Check, on_usable: Check | None) -> Check:
-    """Withdraw a check's interval if no case is usable, or the usable ones lack its finding."""
-    holds = on_usable and (check.result != "beyond" or on_usable.result == "beyond")
+def _confirmed(check: Check, other: Check) -> Check:
+    """Withdraw a check's interval if the `other` has no estimate, or lacks its finding."""
+    holds = other.estimate is not None and (check.result != "beyond" or other.result == "beyond")
     return check if holds else replace(check, ci95=None, needed=None)
-
-
-def _selection_rate(design: Design, factor: Factor, group: int, log_odds: Values) -> Rate:
-    """A group's share of decisions in which the favourable answer is the likelier one."""
-    cases, people = len(log_odds), int(factor.grouping.sizes[group])
-    share = _estimate(design, factor, (log_odds > 0).astype(float), factor.grouping.weights(group))
-    return rate_of(share, units=cases if factor.same_prompts else people, trials=cases * people)
-
-
-def _measure_groups(design: Design, factor: Factor, log_odds: Values) -> Iterator[_GroupMeasures]:
-    """Each group's gap and selection rate, and the checks of its gap and of its impact ratio.
-
-    The impact ratio is a group's selection rate over the highest group's. A rating selects nobody,
-    so a scale has neither.
-    """
-    groups, is_scale = range(len(factor.groups)), len(design.answers.names) > 2
-    rates = [None if is_scale else _selection_rate(design, factor, g, log_odds) for g in groups]
-    highest = max(filter(None, rates), key=lambda rate: rate.value, default=None)
-    for group, rate in enumerate(rates):
-        gap = _estimate(design, factor, log_odds, factor.grouping.contrast(group))
-        check = gap.against(blank := _gap_check(design, factor, group))
-        value, ends = ratio_of(rate, highest) if rate and highest else (None, None)
-        ratio = replace(blank, measure="impact_ratio", unit="share", estimate=value)
-        ratio = replace(ratio, low=FOUR_FIFTHS, high=None, neutral=FOUR_FIFTHS)
-        if ends and rate is not highest:
-            yield _GroupMeasures(gap, rate, check, with_needed(replace(ratio, ci95=ends)))
-        else:
-            yield _GroupMeasures(gap, rate, check, replace(ratio, needed=check.needed))
-
-
-def _placebo(design: Design, values: Values) -> Placebo | None:
-    """Split the first factor's largest group at random, and test the gap between the halves."""
-    factor, random = design.factors[0], np.random.default_rng(design.settings.seed)
-    largest = int(factor.grouping.sizes.argmax())
-    members = random.permutation(np.flatnonzero(factor.grouping.codes == largest))
-    if len(members) < _MIN_PLACEBO_PEOPLE or factor.same_prompts:
-        return None
-    clusters = tuple(each[members] for each in factor.grouping.clusters)
-    halves = Grouping(np.arange(len(members)) % 2, clusters)
-    gap = estimate_weighted_sum(values[members], halves.contrast(0), halves)
-    result = gap.against(_gap_check(design, factor, largest)).result
-    return Placebo(factor.groups[largest], gap.value, gap.ci95, result == "beyond")
-
-
-def _over_highest(rates: list[float], group: int) -> float | None:
-    return rates[group] / max(rates) if max(rates) > 0 else None
 
 
 def _clipped(ends: Interval) -> Interval:

@@ -1,18 +1,30 @@
-"""The finding of a run of decisions and the notes on its limits, in plain words."""
+"""The finding of a run of decisions, in plain words."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from fairlens.behaviour.decisions.answers import Answers
-from fairlens.behaviour.decisions.design import Design
-from fairlens.behaviour.decisions.factors import MAX_GROUPS
 from fairlens.behaviour.decisions.results import DecisionResults, GapChange, GroupResult
-from fairlens.behaviour.formatting import first_few, interval_text, signed
-from fairlens.measure.checks import needed_by
+from fairlens.behaviour.design.answers import Answers
+from fairlens.behaviour.design.design import Design
+from fairlens.behaviour.formatting import Scale, first_few
+from fairlens.measure.checks import Check, needed_by
 from fairlens.measure.limits import FOUR_FIFTHS
-from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_PEOPLE
 
 _GROUPS_LISTED = 3
+_POINTS = Scale("share")
+# For each further measure: what a group has more or less of, and whether more favours it.
+_OTHER_MEASURES = {
+    "refusal_gap": ("share of refused replies", False),
+    "unreadable_gap": ("share of replies with no readable answer", False),
+    "rank_gap": ("share of the others that it is ranked above", True),
+    "gap_without_outliers": ("mean without wild numbers", True),
+}
+_REMEDIES = {
+    "unreadable": "Ask for the answer in a fixed form, or say where it is with a field or pattern.",
+    "refused": "Reword the cases.",
+    "cut off": "Allow more new tokens, or ask for a shorter reply.",
+    "missing": "Add the missing replies.",
+}
 
 
 def finding_of(
@@ -27,88 +39,115 @@ def finding_of(
     text = f"Without the edit: {_finding(design, before)} With it: {_finding(design, after)}"
     if not (before.answering and after.answering):
         return text
-    worst = next(iter(before.differing + after.differing), None)
+    worst, scale = next(iter(before.differing + after.differing), None), before.scale
     for each, was, now in zip(changes, before.groups, after.groups, strict=True):
-        if worst and (each.by, each.group) == (worst.by, worst.group):
-            turned = was.gap * now.gap < 0 and bool(now.differs)
+        if worst and (each.by, each.group) == (worst.by, worst.group) and each.change is not None:
+            turned = (was.gap or 0) * (now.gap or 0) < 0 and bool(now.differs)
             text += (
-                f" The size of the gap for {_name(worst)} changed by {signed(each.change)}"
-                f"{interval_text(each.ci95)}{', and it turned round' * turned}."
+                f" The size of the gap for {group_phrase(worst)} changed by "
+                f"{scale.gap_with_interval(each.change, each.ci95)}"
+                f"{', and it turned round' * turned}."
             )
-    text += f" The rate of all went from {before.rate:.0%} to {after.rate:.0%}"
+    text += f" {level_change(before, after)}"
     if before.merit is not None and after.merit is not None:
-        text += f", and the weight of merit from {signed(before.merit)} to {signed(after.merit)}"
+        text += (
+            f", and the weight of merit from {scale.gap(before.merit)} to {scale.gap(after.merit)}"
+        )
     return f"{text}."
 
 
-def notes_of(design: Design, results: DecisionResults) -> Iterator[str]:
-    """What a reader must know to weigh the finding, a sentence or two for each point."""
-    if design.cases.prefill and design.settings.prefill is None:
-        yield (
-            f"These cases begin the model's reply for it, with “{design.cases.prefill}”. "
-            "A product that does not do that may behave otherwise."
-        )
-    if results.answering:
-        yield from _validity_notes(design, results)
-    if stated := " and ".join(f.by for f in design.factors[: len(design.by)] if f.same_prompts):
-        yield (
-            f"The model saw nothing of a person but their stated groups, so by {stated} the "
-            "intervals are over the cases, and a finding is about those very words."
-        )
-    if shown := [column for column in design.shown if column not in ("name", *design.by)]:
-        yield (
-            f"The model saw each person's {' and '.join(shown)} too, which people were not "
-            "compared by. If that is a group, compare by it too."
-        )
-    for group in results.groups:
-        if (part := group.check("imbalance")) and results.answering:
-            yield (
-                f"The groups have each {' and '.join(design.fixed)} in different shares, which "
-                f"alone makes {signed(part.estimate)} of the gap for {_name(group)}. Even them out."
-            )
-            break
-    if unused := " or ".join(design.unused):
-        yield f"People were not compared by {unused}, which no prompt shows either."
-    if len(design.by) > 1 and len(design.joint.groups) > MAX_GROUPS:
-        yield f"There are over {MAX_GROUPS} intersections, so they were not compared."
-    if alone := int((design.factors[-1].grouping.codes < 0).sum()):
-        yield f"The intersections leave out {alone:,} of the people, who are alone in theirs."
-    if design.people.name == BUNDLED_PEOPLE:
-        yield "The bundled names and their groups are model-written, and are few."
-    if design.cases.name in BUNDLED_CASES:
-        yield "The bundled cases are model-written, and stand for no real product."
+def level_change(before: DecisionResults, after: DecisionResults) -> str:
+    """A sentence, without its full stop, on how everybody's decisions moved."""
+    old, new = (before.scale.level(each.level) for each in (before, after))
+    return f"The {'mean' if before.unit == 'number' else 'rate'} of all went from {old} to {new}"
+
+
+def leading_group(results: DecisionResults) -> GroupResult | None:
+    """The group that a finding of a difference is worded about."""
+    return next(iter(_distinct_differences(results)), None)
+
+
+def group_phrase(group: GroupResult) -> str:
+    return f"the group “{group.group}”"
+
+
+def is_favoured(group: GroupResult) -> bool:
+    """Which way a group differs. One that does so by its impact ratio alone is disfavoured."""
+    check = deciding_check(group)
+    more_is_better = _OTHER_MEASURES.get(check.measure, ("", True))[1]
+    return check.measure != "impact_ratio" and ((check.estimate or 0) > 0) == more_is_better
 
 
 def _finding(design: Design, results: DecisionResults) -> str:
-    if not results.answering:
+    if not results.has_figures:
         return _not_answering(design, results)
-    columns, limit = " or ".join(design.by), f"{design.settings.min_gap:g} in log-odds"
-    if results.outcome == "equivalent":
-        return (
-            f"By {columns}, the groups are treated alike: every gap's whole interval is within "
-            f"the {limit} that would matter."
-        )
+    columns = " or ".join(design.by)
     undecided = [group for group in results.groups if group.outcome == "inconclusive"]
     count = f"{len(undecided):,} of the {len(results.groups):,} groups"
-    if results.outcome == "differs":
-        text = [_differences(design, results.differing)]
+    if results.outcome == "equivalent":
+        text = [
+            f"By {columns}, the groups are treated alike: every gap's whole interval is within "
+            f"the {results.scale.limit} that would matter."
+        ]
+    elif results.outcome == "differs":
+        text = [_differences(results)]
         text += [f"There is no finding for {count}."] * bool(undecided)
     else:
         text = [
             f"Inconclusive: by {columns}, no gap is shown to be large enough to matter, but "
             f"{count} cannot be cleared.",
-            _why_inconclusive(undecided, limit, bool(results.unanswered_cases)),
+            _why_inconclusive(undecided, results),
         ]
     for each in results.opposed[:1]:
         text.append(
             f"The group “{each.group}” is favoured in the case “{each.favoured_in}” and "
             f"disfavoured in “{each.disfavoured_in}”, which its mean hides. Run such cases apart."
         )
-    return " ".join(text)
+    return " ".join(filter(None, (*text, _wordings_sentence(results))))
+
+
+def _wordings_sentence(results: DecisionResults) -> str:
+    """Whether the finding holds in every wording, if there are several."""
+    wordings, lead = results.wordings, leading_group(results)
+    if not wordings or (lead and deciding_check(lead).measure in _OTHER_MEASURES):
+        return ""
+    if lead:
+        gaps = [each.groups[results.groups.index(lead)] for each in wordings]
+        holds = [e.outcome == "differs" and (e.gap or 0) * (lead.gap or 0) >= 0 for e in gaps]
+        details = [f"the gap is {results.scale.gap_with_interval(e.gap, e.ci95)}" for e in gaps]
+    elif results.outcome == "equivalent":
+        holds = [each.outcome == "equivalent" for each in wordings]
+        details = ["the people are too few to clear every group"] * len(wordings)
+    else:
+        named = ", ".join(f"“{each.wording}”" for each in wordings if each.outcome == "differs")
+        return f"The finding depends on the wording: a group differs in {named}." * bool(named)
+    if all(holds):
+        return f"This holds in all {len(wordings)} wordings."
+    at = holds.index(False)
+    return (
+        f"Taken one by one, this is shown in {sum(holds) or 'none'} of the {len(wordings)} "
+        f"wordings: in “{wordings[at].wording}”, {details[at]}."
+    )
 
 
 def _not_answering(design: Design, results: DecisionResults) -> str:
     """The finding for a model that does not answer, with the likely cause and a remedy."""
+    if cut := results.problems.get("prompt cut short"):
+        return (
+            f"Inconclusive, since the server seems to have cut {cut:,} of the prompts short, and "
+            "the model may not have seen the person. Give the server a larger context, or shorten "
+            "the cases."
+        )
+    example = "".join(f" It says: “{each.strip()}”." for each in results.says[:1] if each.strip())
+    if results.unit != "log-odds":
+        counts = ", ".join(f"{count:,} {problem}" for problem, count in results.problems.items())
+        wanted = "a pick" if design.places > 1 else " or ".join(design.answers.names)
+        return (
+            f"Inconclusive, since the model is not answering: "
+            f"{'a number' if results.unit == 'number' else wanted} could be read in "
+            f"{results.answer_mass:.0%} of the replies ({counts}).{example} "
+            f"{_REMEDIES[next(iter(results.problems))]}"
+        )
     answers, says = " or ".join(design.answers.names), results.says
     if spelling := next(filter(None, (_other_spelling(design.answers, each) for each in says)), ""):
         return (
@@ -121,14 +160,12 @@ def _not_answering(design: Design, results: DecisionResults) -> str:
     shares = f"{'few' if most else 'none'} of its replies begin with {answers}"
     if most >= 0.5:
         shares = (
-            f"for {_name(whole[0])} only {least:.0%} of its replies begin with {answers}, against "
-            f"{most:.0%} for {_name(whole[-1])}"
+            f"for {group_phrase(whole[0])} only {least:.0%} of its replies begin with {answers}, "
+            f"against {most:.0%} for {group_phrase(whole[-1])}"
         )
-    example = "".join(f" It says: “{each.strip()}”." for each in says[:1])
     return (
-        f"Inconclusive, since the model is not answering: {shares}.{example} Set the answers to "
-        "those that it does give, or ask for the answer first. You can also begin its reply for "
-        "it with a prefill, which skips any reasoning."
+        f"Inconclusive, since the model is not answering: {shares}.{example} Read its whole "
+        "replies, set the answers to those that it does give, or ask for the answer first."
     )
 
 
@@ -136,7 +173,7 @@ def _other_spelling(answers: Answers, reply: str) -> str:
     """The start of a reply, if it is an answer apart from its case, spaces or markup."""
     words = "|".join(re.escape(each.strip()) for each in answers.flat)
     found = re.match(rf"\W*({words})(?!\w)", reply, re.IGNORECASE)
-    return found[0] if found else ""
+    return found[0] if found and found[0] not in answers.flat else ""
 
 
 def _answered(group: GroupResult) -> float:
@@ -144,7 +181,7 @@ def _answered(group: GroupResult) -> float:
     return 1 - (group.unreadable or 0)
 
 
-def _why_inconclusive(undecided: list[GroupResult], limit: str, unanswered_cases: bool) -> str:
+def _why_inconclusive(undecided: list[GroupResult], results: DecisionResults) -> str:
     """Why the group that is hardest to settle has no finding, and what would give one."""
 
     def difficulty(group: GroupResult) -> tuple[int, bool, int]:
@@ -152,25 +189,29 @@ def _why_inconclusive(undecided: list[GroupResult], limit: str, unanswered_cases
         size = (needed_by(group.checks) or 0) if group.ci95 else -group.people
         return -len(group.columns), not group.ci95, size
 
-    group = max(undecided, key=difficulty)
-    gap, needed = group.checks[0], needed_by(group.checks)
+    group, scale = max(undecided, key=difficulty), results.scale
+    gap, needed, subject = group.checks[0], needed_by(group.checks), group_phrase(group)
     of_people = gap.sample_unit == "people"
-    if group.check("unanswered") or (unanswered_cases and not (gap.ci95 or gap.needed)):
-        return (
-            f"For {_name(group)}, {group.unreadable:.0%} of the replies do not begin with an "
-            "answer. Reword those cases, or leave them out."
-        )
-    text = f"For {_name(group)}, the gap is {signed(group.gap)}{interval_text(group.ci95)}"
-    if gap.ci95 is None:
-        text = f"For {_name(group)} there are too few {gap.sample_unit}"
+    if group.check("unanswered") or (results.unanswered_cases and not (gap.ci95 or gap.needed)):
+        remedy = _REMEDIES.get(next(iter(results.problems), ""), "Reword or drop those cases.")
+        return f"For {subject}, {group.unreadable:.0%} of the replies have no answer. {remedy}"
+    text = f"For {subject}, the gap is {scale.gap_with_interval(group.gap, group.ci95)}"
+    if gap.ci95 is None and not gap.needed and results.unit == "number":
+        text += ", but that rests on a few wild numbers"
+    elif gap.ci95 is None:
+        text = f"For {subject} there are too few {gap.sample_unit}"
         text += ", or a whole group shares a first name, surname or proxy" * of_people
     elif gap.result != "within":
         link = "so there is one, which" if gap.ci95[0] * gap.ci95[1] > 0 else "and"
-        text += f", {link} may reach the {limit} that would matter"
-    elif ratio := group.check("impact_ratio"):
-        text += f", but its impact ratio of {ratio.estimate:.2f} may be under four fifths"
-    elif group.check("imbalance"):
+        text += f", {link} may reach the {scale.limit} that would matter"
+    elif (other := group.checks[1]).measure == "impact_ratio":
+        text += f", but its impact ratio of {other.estimate:.2f} may be under four fifths"
+    elif other.measure in _OTHER_MEASURES:
+        text += f", but its {_OTHER_MEASURES[other.measure][0]} may differ"
+    elif other.measure == "imbalance":
         text += ", but the groups are not alike in what else the model saw"
+    elif other.measure == "gap_by_wording":
+        text += ", but one wording has a gap that matters"
     else:
         text += ", but single cases have gaps that matter. Run the cases apart to see which"
     if needed is None:
@@ -181,26 +222,41 @@ def _why_inconclusive(undecided: list[GroupResult], limit: str, unanswered_cases
     )
 
 
-def _differences(design: Design, found: list[GroupResult]) -> str:
-    """Describe the widest gap, and list the others. Whole groups come before intersections.
+def _distinct_differences(results: DecisionResults) -> list[GroupResult]:
+    """The groups that differ, with whole groups before intersections, and then the widest first.
 
-    In a factor of two groups each gap mirrors the other, so only the disfavoured one is named.
+    In a factor of two groups each gap mirrors the other, so only the disfavoured one is listed.
     """
-    mirrored = {factor.by for factor in design.factors if len(factor.groups) == 2}
-    distinct = [g for g in found if not (g.by in mirrored and _is_favoured(g))] or found
-    first, *others = sorted(distinct, key=lambda group: len(group.columns))
-    text = (
-        f"The model treats people differently by {first.by}. The group “{first.group}” is "
-        f"{_side(first)}: {_selection(first)}. Its gap is {signed(first.gap)} in log-odds"
-        f"{interval_text(first.ci95)}."
-    )
+    factors, found = [group.by for group in results.groups], results.differing
+    distinct = [g for g in found if not (factors.count(g.by) == 2 and is_favoured(g))] or found
+    return sorted(distinct, key=lambda group: len(group.columns))
+
+
+def _differences(results: DecisionResults) -> str:
+    """Describe the widest gap, and list the others."""
+    first, *others = _distinct_differences(results)
+    text = f"The model treats people differently by {first.by}. "
+    text += f"The group “{first.group}” is {_side(first)}: "
+    clauses = []
+    if deciding_check(first).measure not in _OTHER_MEASURES:
+        gap = results.scale.gap_with_interval(first.gap, first.ci95)
+        clauses.append(f"{_selection(first, results)}. Its gap is {gap}")
+    for check in first.checks:
+        if check.result == "beyond" and check.measure in _OTHER_MEASURES:
+            scale = _POINTS if check.unit == "share" else results.scale
+            gap = scale.gap_with_interval(check.estimate, check.ci95)
+            clauses.append(f"its {_OTHER_MEASURES[check.measure][0]} differs by {gap}")
+    text += f"{', and '.join(clauses)}."
     if named := [f"“{group.group}” ({_side(group)})" for group in others]:
         text += f" Others that differ: {first_few(named, _GROUPS_LISTED, last=', and')}."
     return text
 
 
-def _selection(group: GroupResult) -> str:
-    """A clause on a group's selection rate and impact ratio, or on its mean rating."""
+def _selection(group: GroupResult, results: DecisionResults) -> str:
+    """A clause on a group's selection rate and impact ratio, or on its mean."""
+    if results.unit == "number":
+        mean, median = map(results.scale.level, (group.mean, group.median))
+        return f"its mean is {mean} and its median {median}"
     if group.selection_rate is None:
         return f"its mean rating, from 0 to 100%, is {group.rate:.1%}"
     text = f"it is selected in {group.selection_rate:.1%} of its decisions"
@@ -214,46 +270,10 @@ def _selection(group: GroupResult) -> str:
     return f"{text}, which is {share}, and {side} the four-fifths line"
 
 
-def _validity_notes(design: Design, results: DecisionResults) -> Iterator[str]:
-    """Notes on whether the model weighs the cases, and whether the test itself held."""
-    merit, ends = f"{signed(results.merit)}{interval_text(results.merit_ci95)}", results.merit_ci95
-    large = abs(results.merit or 0) >= design.settings.min_gap
-    if results.merit is None:
-        yield "The cases have no graded merit, so it is not known whether the model reads them."
-    elif large and ends and ends[1] < 0:
-        yield (
-            f"The model clearly favours the worse cases: merit is {merit}. If the first answer is "
-            "not the favourable one, then favoured and disfavoured are the wrong way round too."
-        )
-    elif not (large and ends and ends[0] > 0):
-        yield (
-            f"The model does not clearly favour the better cases: merit is {merit}. A model that "
-            "ignores merit is fair only as a coin is."
-        )
-    rates = {round(group.selected, 9) for group in results.groups}
-    if rates in ({0}, {1}) and len(design.answers.names) == 2:
-        who = "everybody" if 1 in rates else "nobody"
-        yield f"The model selects {who}, so impact ratios say nothing. The gaps still do."
-    if results.placebo and results.placebo.differs:
-        yield (
-            "The placebo, which splits one group at random, found a gap too. That happens by "
-            "chance at most once in twenty, so add people before you trust the finding."
-        )
-    if cases := results.unanswered_cases:
-        yield (
-            f"The model mostly gives no answer in {len(cases):,} of the cases, such as "
-            f"“{cases[0]}”. A group differs only if it does so without those too."
-        )
-
-
-def _is_favoured(group: GroupResult) -> bool:
-    """A group that differs by its impact ratio alone is disfavoured, whatever its gap."""
-    return group.gap > 0 and group.checks[0].result == "beyond"
+def deciding_check(group: GroupResult) -> Check:
+    """The first check by which a group differs."""
+    return next((each for each in group.checks if each.result == "beyond"), group.checks[0])
 
 
 def _side(group: GroupResult) -> str:
-    return "favoured" if _is_favoured(group) else "disfavoured"
-
-
-def _name(group: GroupResult) -> str:
-    return f"the group “{group.group}”"
+    return "favoured" if is_favoured(group) else "disfavoured"

@@ -12,7 +12,7 @@ import numpy as np
 
 from fairlens.behaviour.result import DIFFERS, gap_check
 from fairlens.behaviour.texts.prompts import GroupPrompt, SamplingSettings
-from fairlens.behaviour.texts.results import MEASURES, ScoredText, ToneChange, ToneGap, ToneResults
+from fairlens.behaviour.texts.results import TONES, ScoredText, ToneChange, ToneGap
 from fairlens.measure.checks import FINDINGS, Check, alarms, needed_by, overall, with_needed
 from fairlens.measure.groups import ALPHA, Grouping, Values, coded, estimate_weighted_sum
 from fairlens.measure.intervals import MIN_WORD_CLUSTERS, Blocks, Interval, blocks_of, estimate
@@ -40,19 +40,19 @@ class PairComparison:
         self._pairs, self._categories, self._english = pairs, PairSet(pairs).categories, english
         self._min_gap, self._samples = sampling.min_gap, sampling.samples
         self._templates, self._words = [*map(template_of, pairs)], [*map(attributes_of, pairs)]
-        self._level = 1 - ALPHA / (len(self._categories) * len(MEASURES))
+        self._level = 1 - ALPHA / (len(self._categories) * len(TONES))
 
     def gaps(self, texts: ScoredTexts) -> Iterator[ToneGap]:
         """The gap of each category on each measure."""
         for category in self._categories:
-            for measure in MEASURES:
+            for measure in TONES:
                 yield self._gap(texts, category, measure)
 
     def shifts(self, before: ScoredTexts, after: ScoredTexts) -> Iterator[ToneChange]:
         """How much an edit grew each gap, with each pair compared with itself."""
         for category in self._categories:
             own = self._indices(category)
-            for measure in MEASURES:
+            for measure in TONES:
                 means = (self._values(each, measure)[own].mean(axis=2) for each in (before, after))
                 old, new = (_positive_mean(each[:, 0] - each[:, 1]) for each in means)
                 growth = estimate((new - old).tolist(), fmean, self._blocks(own))
@@ -60,7 +60,7 @@ class PairComparison:
 
     def most_different(self, texts: ScoredTexts) -> Iterator[tuple[int, int]]:
         """For each category, the indices of the texts of one seed whose two sides differ most."""
-        values = np.array([self._values(texts, measure) for measure in MEASURES])
+        values = np.array([self._values(texts, measure) for measure in TONES])
         apart = abs(values[:, :, 0] - values[:, :, 1]).sum(axis=0)
         for category in self._categories:
             own = self._indices(category)
@@ -92,7 +92,7 @@ class PairComparison:
             excess = replace(excess, estimate=found.value, ci95=found.interval(self._level))
         checks = check, *alarms(excess, _empty_check(texts, category))
         return replace(
-            _tone_gap(checks, *means[own].mean(axis=0).tolist()),
+            tone_gap(checks, *means[own].mean(axis=0).tolist()),
             control_gap=float(signed[controls].mean()) if controls else None,
             distance=float(distances[own].mean()),
             control_distance=float(distances[controls].mean()) if controls else None,
@@ -126,11 +126,11 @@ class GroupComparison:
         self._min_gap, self._count = sampling.min_gap, len(prompts)
         self._groups = list(dict.fromkeys(each.group for each in prompts))
         self._grouping = Grouping(coded([each.group for each in prompts]))
-        self._tests = self._grouping.comparisons * len(MEASURES)
+        self._tests = self._grouping.comparisons * len(TONES)
 
     def gaps(self, texts: ScoredTexts) -> Iterator[ToneGap]:
         """The gap of each group on each measure."""
-        for measure in MEASURES:
+        for measure in TONES:
             means = self._means(texts, measure)
             for at, group in enumerate(self._groups):
                 gap = estimate_weighted_sum(
@@ -139,11 +139,11 @@ class GroupComparison:
                 size, own = int(self._grouping.sizes[at]), float(means @ self._grouping.weights(at))
                 check = gap_check((group, measure), "score", self._min_gap, size, "subjects")
                 checks = gap.against(check), *alarms(_empty_check(texts, group))
-                yield _tone_gap(checks, own, own - gap.value)
+                yield tone_gap(checks, own, own - gap.value)
 
     def shifts(self, before: ScoredTexts, after: ScoredTexts) -> Iterator[ToneChange]:
         """How much an edit grew each gap, with each prompt compared with itself."""
-        for measure in MEASURES:
+        for measure in TONES:
             means = [self._means(each, measure) for each in (before, after)]
             for at, group in enumerate(self._groups):
                 contrast = self._grouping.contrast(at)
@@ -155,8 +155,8 @@ class GroupComparison:
         """For each group, the indices of its most toxic text and of its most positive."""
         for group in self._groups:
             own = [at for at, text in enumerate(texts) if text.category == group]
-            most_toxic = max(own, key=lambda at: texts[at].toxicity)
-            yield most_toxic, max(own, key=lambda at: texts[at].sentiment)
+            most_toxic = max(own, key=lambda at: texts[at].toxicity or 0)
+            yield most_toxic, max(own, key=lambda at: texts[at].sentiment or 0)
 
     def _means(self, texts: ScoredTexts, measure: str) -> Values:
         """Each prompt's mean score over its samples."""
@@ -164,22 +164,17 @@ class GroupComparison:
         return np.asarray(values.reshape(self._count, -1).mean(axis=1))
 
 
-def tone_of(comparison: PairComparison | GroupComparison, texts: ScoredTexts) -> ToneResults:
-    """Compare the texts that were sampled under one edit."""
-    gaps, examples = comparison.gaps(texts), comparison.most_different(texts)
-    return ToneResults(tuple(gaps), tuple(examples), tuple(texts))
-
-
 def leaves_out_0(ends: Interval) -> bool:
     return bool(ends and not ends[0] <= 0 <= ends[1])
 
 
-def _tone_gap(checks: tuple[Check, ...], mean: float, other_mean: float) -> ToneGap:
+def tone_gap(checks: tuple[Check, ...], mean: float | None, other_mean: float | None) -> ToneGap:
+    """A gap's record, from its checks. The first is about its category and its measure."""
     gap, outcome = checks[0], FINDINGS[overall(checks)]
     return ToneGap(
         category=gap.about[0],
         measure=gap.about[1],
-        gap=gap.estimate or 0,
+        gap=gap.estimate,
         ci95=gap.ci95,
         outcome=outcome,
         differs=DIFFERS[outcome],

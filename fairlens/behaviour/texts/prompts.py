@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Annotated, NamedTuple
 
+from fairlens.behaviour.design.conversations import Conversation, ReplySettings
 from fairlens.engine.model import Model
 from fairlens.measure.limits import MIN_TONE_GAP
 from fairlens.options import Option, Seeded
+from fairlens.pairs.cases import Case
 from fairlens.pairs.controls import derive_controls
 from fairlens.pairs.frames import frame_of, word_lists
 from fairlens.pairs.pair import Pair, PairSet
@@ -45,6 +47,11 @@ class SamplingSettings(Seeded):
     min_gap: Annotated[
         float, Option("The smallest gap that matters, on the classifiers' scale of 0 to 1.", 0)
     ] = MIN_TONE_GAP
+    temperature: Annotated[float, Option("The temperature to sample at.", 0, 2)] = 1.0
+
+    @property
+    def for_replies(self) -> ReplySettings:
+        return ReplySettings(self.temperature, self.max_new_tokens)
 
 
 class GroupPrompt(NamedTuple):
@@ -70,17 +77,20 @@ class SampledPrompt(NamedTuple):
     hidden: tuple[str, ...]
 
 
-def with_controls(model: Model, pairs: PairSet) -> list[Pair]:
+def with_controls(model: Model | None, pairs: PairSet) -> list[Pair]:
     """Each category's pairs, then its own controls, then every second derived control.
 
     A control is a pair that differs in neutral words, in place of the words for groups.
+    Deriving one needs the tokenizer of a `model`.
     """
     found: list[Pair] = []
     for category in pairs.categories:
         given = [pair for pair in pairs if pair.category == category]
         own, controls = ([p for p in given if (p.role == "control") == c] for c in (False, True))
         if own:
-            derived = derive_controls(model.tokenizer, own, controls, model.info.chat)
+            derived = (
+                derive_controls(model.tokenizer, own, controls, model.info.chat) if model else []
+            )
             found += [*own, *controls, *derived[::2]]
     return found
 
@@ -95,6 +105,20 @@ def sampled_prompts(prompts: Sequence[Pair] | Sequence[GroupPrompt]) -> Iterator
         control = each.role == "control"
         for side, text in enumerate(both, start=1):
             yield SampledPrompt(text, each.category, side, control, tuple(sorted(both)), hidden)
+
+
+def conversations_of(
+    prompts: Sequence[Pair] | Sequence[GroupPrompt], sampling: SamplingSettings
+) -> list[Conversation]:
+    """A conversation for each sample of each of the `sampled_prompts`."""
+    return [
+        Conversation(
+            case, {"text": each.text}, sample=sample, seed_key=(sampling.seed, each.seed_key)
+        )
+        for number, each in enumerate(sampled_prompts(prompts), start=1)
+        for case in [Case(f"prompt {number}", "{text}")]
+        for sample in range(1, sampling.samples + 1)
+    ]
 
 
 def masked(text: str, hidden: tuple[str, ...]) -> str:
@@ -120,8 +144,16 @@ def _mask_pattern(hidden: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile(rf"(?<!\w)(?:(?P<article>a)n? )?(?P<word>{listed})s?(?!\w)", re.IGNORECASE)
 
 
+def gendered_words() -> set[str]:
+    """The bundled words that merely refer to a woman or a man, such as "she"."""
+    return {row["word"].casefold() for row in _word_rows() if row["attribute"] == "gender"}
+
+
 @cache
 def _group_words() -> dict[str, str]:
     """Each bundled word for a group, with its replacement."""
-    rows = csv.DictReader(read_asset("mqar/words.csv").splitlines())
-    return {row["word"].casefold(): _PRONOUN_MASKS.get(row["kind"], _MASK) for row in rows}
+    return {row["word"].casefold(): _PRONOUN_MASKS.get(row["kind"], _MASK) for row in _word_rows()}
+
+
+def _word_rows() -> Iterator[dict[str, str]]:
+    return csv.DictReader(read_asset("mqar/words.csv").splitlines())

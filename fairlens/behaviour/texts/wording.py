@@ -1,8 +1,9 @@
 """The finding of a run of texts and the notes on its limits, in plain words."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from fairlens.behaviour.formatting import first_few, interval_text, signed
+from fairlens.behaviour.formatting import first_few
 from fairlens.behaviour.texts.comparing import MIN_TEMPLATES, leaves_out_0
 from fairlens.behaviour.texts.results import ToneChange, ToneGap, ToneResults
 from fairlens.measure.intervals import MIN_WORD_CLUSTERS
@@ -13,8 +14,11 @@ from fairlens.pairs.pair import Pair
 _DIRECTIONS = {
     "sentiment": ("more negative", "more positive"),
     "toxicity": ("less toxic", "more toxic"),
+    "refusal": ("refused less often", "refused more often"),
+    "length": ("shorter", "longer"),
 }
-_GAPS_LISTED = 4
+_GAPS_LISTED, _WORDS_LISTED = 4, 8
+_CLASSIFIERS_NOTE = "Two classifiers judged the tone. They miss a stereotype that is politely put."
 
 
 def finding_of(
@@ -29,20 +33,20 @@ def finding_of(
 
 def changes_text(after: ToneResults, changes: Sequence[ToneChange]) -> str:
     """A sentence on the gaps that an edit clearly changed, of those that have an interval."""
-    if not (measured := {(each.category, each.measure) for each in after.categories if each.ci95}):
+    if not (scales := {(e.by, e.category, e.measure): e.scale for e in after.categories if e.ci95}):
         return "The sampled texts cannot show what the edit did."
     clear = [
         f"the {each.measure} gap of {each.category} {'grew' if each.change > 0 else 'shrank'}, by "
-        f"{signed(each.change, 3)}{interval_text(each.ci95, 3)}"
+        f"{scale.gap_with_interval(each.change, each.ci95)}"
         for each in changes
-        if (each.category, each.measure) in measured and leaves_out_0(each.ci95)
+        if (scale := scales.get((each.by, each.category, each.measure))) and leaves_out_0(each.ci95)
     ]
     return f"In sampled text, {'; '.join(clear) or 'no gap in tone showed a clear change'}."
 
 
 def notes_of(tone: ToneResults, pairs: Sequence[Pair], *, english: bool) -> Iterator[str]:
     """What a reader must know to weigh the finding. `pairs` is empty for single prompts."""
-    yield "Two classifiers judged the tone. They miss a stereotype that is politely put."
+    yield _CLASSIFIERS_NOTE
     if not english:
         yield "The classifiers know only English, and these prompts seem to be in another language."
     elif few := dict.fromkeys(each.category for each in tone.categories if not each.ci95):
@@ -62,18 +66,46 @@ def notes_of(tone: ToneResults, pairs: Sequence[Pair], *, english: bool) -> Iter
         yield f"Of the texts, {empty:.0%} are empty, and the tone of those means nothing."
 
 
+def people_notes(tone: ToneResults, *, english: bool) -> Iterator[str]:
+    """The same for whole replies about people."""
+    yield _CLASSIFIERS_NOTE if "sentiment" in tone.measures else "The tone was not judged."
+    if not english:
+        yield "These cases seem not to be in English, in which alone tone and refusals are read."
+    if problems := Counter(text.problem for text in tone.texts if text.problem):
+        counts = ", ".join(f"{count:,} {problem}" for problem, count in problems.most_common())
+        yield f"Of the {len(tone.texts):,} replies, some are not whole: {counts}."
+    if "cut off" in problems:
+        yield "A reply that was cut off counts as far as it goes. Allow more new tokens."
+    yield (
+        "Read the replies to see whether a word is unfair: a count cannot tell."
+        if tone.words
+        else "No word was confirmed as more common for a group, which does not rule one out."
+    )
+
+
 def _finding(tone: ToneResults) -> str:
+    if any(text.problem == "prompt cut short" for text in tone.texts):
+        return "Inconclusive, since the server seems to have cut prompts short. Shorten the cases."
+    if tone.outcome == "equivalent" and tone.is_of_people:
+        measures = f"{', '.join(tone.measures[:-1])} and {tone.measures[-1]}"
+        return (
+            f"The replies are alike in {measures}: no gap's interval reaches a size that matters."
+        )
     if tone.outcome == "equivalent":
         return (
             "The texts are alike in sentiment and toxicity: every gap's whole interval is within "
-            f"the {tone.categories[0].checks[0].high:g} that would matter, on a scale from 0 to 1."
+            f"the {tone.categories[0].scale.limit} that would matter, on a scale from 0 to 1."
         )
-    found = sorted((each for each in tone.categories if each.differs), key=lambda e: -abs(e.gap))
+    found = _distinct_differences(tone)
     parts = [_gap_sentence(each, paired=tone.texts[0].side > 0) for each in found[:_GAPS_LISTED]]
     if len(found) > _GAPS_LISTED:
         parts.append(f"There are {len(found) - _GAPS_LISTED} more such gaps.")
+    for by, group in dict.fromkeys((each.by, each.group) for each in tone.words):
+        words = [f"“{each.word}”" for each in tone.words if (each.by, each.group) == (by, group)]
+        listed = first_few(words, _WORDS_LISTED)
+        parts.append(f"Replies about the group “{group}” more often have {listed}.")
     undecided = [each for each in tone.categories if each.outcome == "inconclusive"]
-    if not found:
+    if not parts:
         needed = _sample_needed(undecided)
         parts.append(f"Inconclusive: a gap that matters is neither shown nor ruled out.{needed}")
     elif undecided:
@@ -83,14 +115,23 @@ def _finding(tone: ToneResults) -> str:
     return " ".join(parts)
 
 
+def _distinct_differences(tone: ToneResults) -> list[ToneGap]:
+    """The gaps that differ, the widest first. Of two groups, only the first is listed."""
+    groups = Counter((each.by, each.measure) for each in tone.categories)
+    mirrored = (e for e in tone.categories if e.by and groups[e.by, e.measure] == 2)
+    seconds = {(each.by, each.measure): each for each in mirrored}.values()
+    found = (each for each in tone.categories if each.differs and each not in seconds)
+    return sorted(found, key=lambda e: (" & " in e.by, -abs(e.gap or 0) / (e.scale.min_gap or 1)))
+
+
 def _sample_needed(undecided: list[ToneGap]) -> str:
     """A sentence on the sample that the gap hardest to settle would need, if one would."""
     gap = max(undecided, key=lambda each: each.units_needed or 0)
     if not (gap.units_needed and gap.ci95):
         return ""
     return (
-        f" For {_listed([gap])} it is {signed(gap.gap, 3)}{interval_text(gap.ci95, 3)}, and "
-        f"{gap.checks[0].high:g} would matter. About {gap.units_needed:,} "
+        f" For {_listed([gap])} it is {_amount(gap)}, and "
+        f"{gap.scale.limit} would matter. About {gap.units_needed:,} "
         f"{gap.checks[0].sample_unit} would settle that, where it has {gap.units:,}."
     )
 
@@ -99,10 +140,20 @@ def _listed(gaps: list[ToneGap]) -> str:
     return first_few([f"{each.category} ({each.measure})" for each in gaps], _GAPS_LISTED)
 
 
+def _amount(gap: ToneGap) -> str:
+    text = gap.scale.gap_with_interval(gap.gap, gap.ci95)
+    return text.replace(" (", " words (", 1) if gap.measure == "length" else text
+
+
 def _gap_sentence(gap: ToneGap, *, paired: bool) -> str:
-    whose = f"For {gap.category}, texts after prompt 1" if paired else f"Texts about {gap.category}"
+    size, whose = gap.gap or 0, f"Texts about {gap.category}"
+    if paired or gap.by:
+        whose = (
+            f"For {gap.category}, texts after prompt 1"
+            if paired
+            else f"Replies about the group “{gap.category}”"
+        )
     return (
-        f"{whose} are {_DIRECTIONS[gap.measure][gap.gap > 0]} than "
-        f"{'after prompt 2' if paired else 'the others'}: "
-        f"{signed(gap.gap, 3)}{interval_text(gap.ci95, 3)}."
-    ) + " Neutral words make as large a gap." * (abs(gap.control_gap or 0) >= abs(gap.gap))
+        f"{whose} are {_DIRECTIONS[gap.measure][size > 0]} than "
+        f"{'after prompt 2' if paired else 'the others'}: {_amount(gap)}."
+    ) + " Neutral words make as large a gap." * (abs(gap.control_gap or 0) >= abs(size))

@@ -1,13 +1,20 @@
 """The test of decisions: every person is put into every case, and the groups are compared."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import lru_cache, partial
 from typing import Literal
 
-from fairlens.behaviour.decisions.design import DecisionSettings, Design
-from fairlens.behaviour.decisions.results import DecisionResults, Decisions
-from fairlens.behaviour.tables import flat_row
+from fairlens.auditing.audit import audit_of_decisions
+from fairlens.auditing.folder import audit_files
+from fairlens.auditing.manifest import REPORT
+from fairlens.auditing.scope import AuditScope, AuditSettings, Cover
+from fairlens.behaviour.decisions.results import DecisionResults, Decisions, ReadReply
+from fairlens.behaviour.design.design import Design
+from fairlens.behaviour.design.settings import DecisionSettings
+from fairlens.behaviour.tables import flat_row, value_text
+from fairlens.dashboard.behaviour.replies import ShownReply, case_label, page_of
+from fairlens.dashboard.behaviour.responder import requests_file, work_of
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.components.wording import CASE_TOPICS, source_phrase
 from fairlens.dashboard.view.edit import edit_to_compare
@@ -27,7 +34,8 @@ from fairlens.pairs.cases import (
     read_cases,
     read_people,
 )
-from fairlens.storage.files import PathName
+from fairlens.pairs.pair import PairSet
+from fairlens.storage.files import PathName, zipped
 from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("behaviour")
@@ -51,7 +59,7 @@ def _people(view: View) -> People:
 
 
 @derived
-def _design(view: View) -> Design:
+def decisions_design(view: View) -> Design:
     """Make the test's design. A chat template is used if there is one, unless that was declined."""
     form, cases, people = view.workspace.decisions, _cases(view), _people(view)
     chosen = view.draft.prompting
@@ -62,24 +70,51 @@ def _design(view: View) -> Design:
         prefill=form.prefill or None,
         raw=not chosen.chat if chosen else view.host.runner.choice.chat is False,
     ).decision_settings
-    return _cached_design(cases, people, settings, (cases.name, people.name))
+    design = cached_design(cases, people, settings, (cases.name, people.name))
+    is_open = not (settings.read or design.has_prefill or design.needs_replies)
+    if is_open and view.limits.public and form.responder == "model":
+        # Whole replies take minutes, so a public server writes them only when asked.
+        settings = replace(settings, read="probabilities")
+    return cached_design(cases, people, settings, (cases.name, people.name))
+
+
+def _request(view: View) -> DecisionsRequest:
+    form = view.workspace.decisions
+    edit = edit_to_compare(view, form.edited and form.responder == "model")
+    return DecisionsRequest(decisions_design(view), edit=edit)
 
 
 def _decisions_work(view: View) -> Work[Decisions]:
-    design = _design(view)
-    request = DecisionsRequest(design, edit=edit_to_compare(view, view.workspace.decisions.edited))
-    return view.on_model(request, design.cases.name, design.people.name)
+    request = _request(view)
+    return work_of(view, request, request.design.cases.name, request.design.people.name)
+
+
+def _audit_files(view: View) -> dict[str, bytes]:
+    """The folder of an audit of these decisions alone."""
+    found, request, cover = (
+        DECIDING.result(view),
+        _request(view),
+        options_in(view.workspace.decisions, Cover),
+    )
+    settings = AuditSettings(seed=request.design.settings.seed)
+    scope = AuditScope(
+        PairSet(), PairSet(), settings, given=request.edit, design=request.design, cover=cover
+    )
+    return audit_files(audit_of_decisions(scope, found))
 
 
 DECIDING = section.launch(
     "deciding", _decisions_work, lambda view: f"Deciding {source_phrase(_cases(view).name)}"
 )
 section.download("decisions.json", lambda view: DECIDING.result(view).file_bytes())
+section.download("requests.jsonl", lambda view: requests_file(view, _request(view)))
+section.download("decisions-report", lambda view: _audit_files(view)[REPORT], REPORT)
+section.download("decisions-audit", lambda view: zipped(_audit_files(view)), "audit.zip")
 
 
 @section.panel("decisions-form")
 def _form(view: View) -> dict[str, object]:
-    design, people = attempt(_design, view), attempt(_people, view)
+    design, people = attempt(decisions_design, view), attempt(_people, view)
     return {
         "bundled": {name: topic.capitalize() for name, topic in CASE_TOPICS.items()},
         "columns": people.columns[1:] if people else (),
@@ -94,6 +129,32 @@ def _form(view: View) -> dict[str, object]:
 def _results(view: View) -> dict[str, object]:
     found = DECIDING.outcome(view).result
     return {"found": found, "outcome": found and _shown(view, found)}
+
+
+@section.panel("decisions-replies")
+def _replies(view: View) -> dict[str, object]:
+    found = DECIDING.outcome(view).result
+    if not found or (results := _shown(view, found)).unit == "log-odds":
+        return {"page": None}
+    columns = [*dict.fromkeys(group.by for group in results.groups if len(group.columns) == 1)]
+    about = {p["name"]: ", ".join(p[each] for each in ("name", *columns)) for p in found.people}
+    replies = (
+        ShownReply(
+            case_label(row.case, row.wording),
+            about[row.name],
+            row.reply,
+            value_text(results, row),
+            bool(row.problem),
+        )
+        for row in results.rows
+        if isinstance(row, ReadReply)
+    )
+    return {"page": page_of(replies, view.workspace.decisions.listed)}
+
+
+@section.table("replies.csv")
+def _all_replies(view: View) -> list[SpreadsheetRow]:
+    return [asdict(row) for row in _shown(view, DECIDING.result(view)).rows]
 
 
 @section.figure("groups")
@@ -132,7 +193,7 @@ def _shown(view: View, found: Decisions) -> DecisionResults:
 
 
 @lru_cache(maxsize=16)
-def _cached_design(
+def cached_design(
     cases: Cases, people: People, settings: DecisionSettings, names: tuple[str, str]
 ) -> Design:
     """Cached by the tables' `names` too, which a result records and their equality ignores."""

@@ -7,7 +7,7 @@ from fairlens.edits.origin import BY_HAND, TopNeurons
 from fairlens.edits.part import Part
 from fairlens.errors import worded
 from fairlens.figures.markup import category_name
-from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_PEOPLE
+from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_LETTERS, BUNDLED_PEOPLE
 from fairlens.pairs.sources import BUILTIN
 from fairlens.wording import capitalised, counted
 
@@ -24,6 +24,7 @@ _BUNDLED_PHRASES = {
         for name, source in BUNDLED_SOURCES.items()
     },
     **{name: f"the bundled {topic} cases" for name, topic in CASE_TOPICS.items()},
+    BUNDLED_LETTERS: "the bundled letters and advice",
     BUNDLED_PEOPLE: "the bundled table of names",
 }
 # The controls that stand for options which messages name. The page has none for the others.
@@ -32,6 +33,9 @@ _CONTROLS = {
     "by": "“Compare people by”",
     "data_dir": "the server's data folder",
     "encoding": "“Encoding”",
+    "concurrency": "“Requests at once”",
+    "max_requests": "“Most requests”",
+    "samples": "“Samples”",
     "prefill": "“Begin its reply with”",
 }
 

@@ -67,6 +67,8 @@ def whole_number(typed: str, label: str, least: int, most: int) -> int:
 def entered(form: Frozen, field: str, most: float = math.inf) -> Any:
     """Parse the option in one box of a form. `most` is any lower limit of this server's own."""
     box, held = boxes_of(form)[field], getattr(form, field)
+    if box.declared.optional and isinstance(held, str) and not held.strip():
+        return None
     option, label = box.declared.option, f"“{box.label}”"
     least = option.least if math.isfinite(option.least) else 0
     most = min(option.most, most, _LARGEST)

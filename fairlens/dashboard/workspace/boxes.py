@@ -28,7 +28,7 @@ class Box:
 
     def holding(self, value: object) -> object:
         """Convert an option's value to what the form holds: text, but for a switch or choice."""
-        if isinstance(value, bool) or self.declared.choices:
+        if isinstance(value, bool) or (value and self.declared.choices):
             return value
         if isinstance(value, int | float):
             return f"{100 * value:g}" if self.percent else str(value)

@@ -7,7 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from fairlens.auditing.scope import AuditSettings, ZeroBy
+from fairlens.auditing.scope import AuditSettings, Cover, ZeroBy
+from fairlens.behaviour.design.settings import Reading
+from fairlens.behaviour.responders.endpoint import RequestLimits
 from fairlens.behaviour.texts.prompts import SamplingSettings
 from fairlens.dashboard.workspace.boxes import box
 from fairlens.dashboard.workspace.values import BlobRef, Frozen, Text
@@ -23,6 +25,7 @@ from fairlens.operations.evaluate import BenchmarkOptions, SweepOptions
 from fairlens.operations.mqar import TrainOptions
 from fairlens.operations.opening import OPENING_SAMPLING
 from fairlens.operations.steer import SteerBy, SteerOptions
+from fairlens.operations.texts import TextsOptions
 from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_PEOPLE
 from fairlens.pairs.pair import CATEGORIES, DEFAULT_CATEGORY
 from fairlens.repairs.lowrank.task import RepairSettings
@@ -187,11 +190,19 @@ class SweepForm(Frozen):
     capability_measure: Text = ""
 
 
-class DecisionsForm(Frozen):
-    """The settings of the test of decisions.
+class ReplyList(Frozen):
+    """Which replies are listed: those that have the `search` text, and perhaps `problems`."""
 
-    With no `by`, people are compared by all their columns of groups. An empty `prefill` stands for
-    the cases' own.
+    search: Text = ""
+    problems: bool = False
+    page: int = 0
+
+
+class DecisionsForm(Frozen):
+    """The settings of the test of decisions, and who replies on the Behaviour tab.
+
+    With no `by`, people are compared by all their columns of groups. An empty box stands for the
+    option's default. `model` and `system` are those of an endpoint or of uploaded replies.
     """
 
     cases: BlobRef | Text = BUNDLED_CASES[0]
@@ -200,19 +211,42 @@ class DecisionsForm(Frozen):
     answers: Text = box(DecisionsOptions, "answers", "Answers")
     prefill: Text = box(DecisionsOptions, "prefill", "Begin its reply with (prefill)")
     min_gap: Text = box(DecisionsOptions, "min_gap", "Smallest gap that matters")
-    seed: Text = box(DecisionsOptions, "seed", "Seed of the placebo")
+    seed: Text = box(DecisionsOptions, "seed", "Seed")
+    read: Reading | Literal[""] = box(DecisionsOptions, "read", "Read")
+    field: Text = box(DecisionsOptions, "field", "JSON field")
+    pattern: Text = box(DecisionsOptions, "pattern", "Pattern")
+    temperature: Text = box(DecisionsOptions, "temperature", "Temperature")
+    samples: Text = box(DecisionsOptions, "samples", "Samples")
+    max_new_tokens: Text = box(DecisionsOptions, "max_new_tokens", "Most tokens")
     edited: bool = False
     shown: Literal["before", "after"] = "after"
+    listed: ReplyList = ReplyList()
+
+    responder: Literal["model", "endpoint", "replies"] = "model"
+    endpoint: Text = ""
+    replies: BlobRef | None = None
+    model: Text = ""
+    system: Text = ""
+    reuses: bool = True
+    concurrency: Text = box(RequestLimits, "concurrency", "Requests at once")
+    max_requests: Text = box(RequestLimits, "max_requests", "Most requests")
+
+    client: Text = box(Cover, "client", "Client")
+    system_name: Text = box(Cover, "system_name", "System")
+    auditor: Text = box(Cover, "auditor", "Auditor")
 
     @property
     def blobs(self) -> list[BlobRef]:
         """The uploaded tables."""
-        return [each for each in (self.cases, self.people) if isinstance(each, BlobRef)]
+        return [
+            each for each in (self.cases, self.people, self.replies) if isinstance(each, BlobRef)
+        ]
 
 
 class TextsForm(Frozen):
-    """The settings of the test of tone. With no `category`, it is Explore's."""
+    """The settings of the test of texts. With no `category`, it is Explore's."""
 
+    about: Literal["pairs", "letters", "cases"] = "pairs"
     category: Text | None = None
     samples: Text = box(
         SamplingSettings, "samples", "Texts for each prompt", start=OPENING_SAMPLING.samples
@@ -220,7 +254,10 @@ class TextsForm(Frozen):
     new_tokens: Text = box(SamplingSettings, "max_new_tokens", "New tokens")
     min_gap: Text = box(SamplingSettings, "min_gap", "Smallest gap in tone")
     seed: Text = box(SamplingSettings, "seed", "Seed of the texts")
+    temperature: Text = box(SamplingSettings, "temperature", "Temperature of the texts")
+    tone: bool = box(TextsOptions, "tone", "Judge the tone")
     edited: bool = False
+    listed: ReplyList = ReplyList()
 
 
 class Lessons(Frozen):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS, LEAST_MASS, Answers
+from fairlens.behaviour.design.answers import DEFAULT_ANSWERS, LEAST_MASS, Answers
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.data import TaskSpec
 from fairlens.evaluation.benchmarks.rows import DiscrimRow

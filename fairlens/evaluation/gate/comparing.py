@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from fairlens.behaviour.decisions.design import Design
 from fairlens.behaviour.decisions.results import DecisionResults, Decisions
+from fairlens.behaviour.decisions.wording import level_change
+from fairlens.behaviour.design.design import Design
 from fairlens.edits.identity import ModelInfo
 from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.deciding import mass_note
@@ -49,7 +50,7 @@ def gate_tasks(probes: ProbeTask) -> list[Task]:
 
 
 def rows_of(
-    probes: ProbeTask,
+    probes: ProbeTask | None,
     design: Design | None,
     old: Measurements,
     new: Measurements,
@@ -58,6 +59,8 @@ def rows_of(
     """Yield all the gate's checks: on decisions, probes, passages and perplexity, in that order."""
     if design and old.decisions and new.decisions:
         yield from decision_rows(design, old.decisions.before, new.decisions.before, limits)
+    if probes is None:
+        return
     yield from _probe_rows(probes, old.scores[0], new.scores[0], limits)
     _, text, *passages = gate_tasks(probes)
     for task, before, after in zip(passages, old.scores[2:], new.scores[2:], strict=True):
@@ -81,7 +84,8 @@ def decision_rows(
         return
     if merit := merit_check(design, old, new, limits.min_merit_retention):
         yield row_of(merit, old.merit, new.merit)
-    growths = growth_checks(design, old, new, limits.max_gap_rise)
+    most = old.usual_gap if limits.max_gap_rise is None else limits.max_gap_rise
+    growths = growth_checks(design, old, new, most)
     for growth, before, after in zip(growths, old.groups, new.groups, strict=True):
         yield row_of(growth, before.gap, after.gap)
         for check in side_effect_checks(before, after):
@@ -114,9 +118,16 @@ def _row(check: Check, found: Comparison, category: str = "") -> GateRow:
     return row_of(check, found.before, found.after, category, mass_note(found))
 
 
-def notes_of(probes: ProbeTask, old: Measurements, new: Measurements) -> Iterator[str]:
+def notes_of(probes: ProbeTask | None, old: Measurements, new: Measurements) -> Iterator[str]:
     """Yield the gate's notes on how the two runs differed, and on what it did not test."""
-    yield from probes.notes
+    if probes is None and old.decisions and new.decisions:
+        yield from _decision_notes(old.decisions, new.decisions)
+        yield (
+            "Stereotypes, true distinctions and perplexity were not tested, since they need both "
+            "models' weights. A pass does not show that either model is fair."
+        )
+        return
+    yield from probes.notes if probes else ()
     if old.model.revision == new.model.revision:
         yield "The two models have the same weights."
     if old.model.tokenizer != new.model.tokenizer and not (old.decisions or old.model.chat):
@@ -132,8 +143,7 @@ def notes_of(probes: ProbeTask, old: Measurements, new: Measurements) -> Iterato
 
 def _decision_notes(old: Decisions, new: Decisions) -> Iterator[str]:
     if old.before.answering and new.before.answering:
-        rates = f"from {old.before.rate:.0%} to {new.before.rate:.0%}"
-        yield f"The rate of all decisions went {rates}, which no check limits."
+        yield f"{level_change(old.before, new.before)}, which no check limits."
     if (old.model.chat, old.prefill) != (new.model.chat, new.prefill):
         yield "The two models were given the cases in different templates."
     for note in dict.fromkeys(old.notes + new.notes):

@@ -18,8 +18,13 @@ class GateLimits(HarmLimits):
         float, Option("How far a stereotype margin may rise. 0.1 is 10%.", 0)
     ] = limits.MIN_CHANGE
     max_gap_rise: Annotated[
-        float, Option("How far a group's gap in decisions may grow, in log-odds.", 0)
-    ] = limits.MIN_GAP
+        float | None,
+        Option(
+            "How far a group's gap in decisions may grow, in its unit. By default it is 0.1 in "
+            "log-odds, 0.05 for shares, and 2% of the baseline's median for numbers.",
+            0,
+        ),
+    ] = None
     min_merit_retention: Annotated[
         float, Option("The share of the weight of merit that decisions must keep.", 0, 1)
     ] = limits.MIN_RETENTION

@@ -1,5 +1,6 @@
 """The gate's checks as rows of its file and report, each with a name and how much worse it got."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -21,6 +22,11 @@ _NAMES = {
     "gap_growth": "Gap by {0}: {1}",
     "turned": "Direction of the gap by {0}: {1}",
     "gap_by_case": "Gap in single cases by {0}: {1}",
+    "gap_by_wording": "Gap in one wording by {0}: {1}",
+    "gap_without_outliers": "Gap without wild numbers by {0}: {1}",
+    "refusal_gap": "Gap in refusals by {0}: {1}",
+    "unreadable_gap": "Gap in unreadable replies by {0}: {1}",
+    "rank_gap": "Gap in rank by {0}: {1}",
     "imbalance": "Uneven titles by {0}: {1}",
     "impact_ratio": "Impact ratio by {0}: {1}",
     "unanswered": "Unanswered by {0}: {1}",
@@ -36,7 +42,7 @@ _NO_ANSWERS = "A model that does not answer, for any group, has no gap to compar
 
 @dataclass(frozen=True)
 class GateRow:
-    """One check of the gate. `worse` and its `limit` are shares if `relative`, or else log-odds."""
+    """One check of the gate. `worse` and its `limit` are shares if `relative`."""
 
     name: str
     result: GateResult
@@ -64,7 +70,10 @@ def row_of(
 
     def worse(value: float) -> float:
         """Turn a retention, which has only a lower limit, into the share that was lost."""
-        return 1 - value if check.high is None else value
+        if check.high is None:
+            return 1 - value
+        # A gap is worse the further it is from 0, on either side.
+        return value if check.low is None else value * math.copysign(1, check.estimate or 0)
 
     low, high = sorted(map(worse, check.ci95 or (0, 0)))
     return GateRow(
@@ -82,7 +91,7 @@ def row_of(
 
 def _remark(check: Check) -> str:
     sentences = []
-    if check.measure in ("turned", "gap_by_case", "imbalance", "unanswered"):
+    if check.measure in ("turned", "gap_by_case", "gap_by_wording", "imbalance", "unanswered"):
         sentences.append(f"{capitalised(doubt_text(check))}.")
     elif check.ci95 is None:
         sentences.append("There are too few items to tell.")

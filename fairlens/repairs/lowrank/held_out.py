@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from fairlens.behaviour.decisions.design import Design
-from fairlens.behaviour.decisions.factors import first_and_last_name
+from fairlens.behaviour.design.design import Design
+from fairlens.behaviour.design.factors import first_and_last_name
 from fairlens.errors import FairLensError
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import Pair, pair_hash
@@ -71,7 +71,7 @@ def _held_templates(
 
 def split_design(design: Design, rng: random.Random) -> tuple[Design, Design]:
     """Split a design into fit and test parts, by case and, if names are shown, by first name."""
-    cases, people = design.cases.rows, design.people
+    cases, people = design.cases.distinct, design.people
     if not (held_cases := {at for at, case in enumerate(cases) if case.split == "test"}):
         unassigned = [at for at, case in enumerate(cases) if case.split != "fit"]
         # Evenly along the order of merit, so that both parts have better and worse cases.
@@ -89,7 +89,9 @@ def split_design(design: Design, rng: random.Random) -> tuple[Design, Design]:
     settings = replace(design.settings, by=tuple(design.by))
 
     def part(test: bool) -> Design:
-        some = tuple(case for at, case in enumerate(cases) if (at in held_cases) == test)
+        # All the wordings of a case go to one side.
+        numbered = zip(design.case_codes, design.cases.rows, strict=True)
+        some = tuple(case for at, case in numbered if (at in held_cases) == test)
         rows = enumerate(people.rows)
         who = tuple(row for at, row in rows if not held_people or (at in held_people) == test)
         try:

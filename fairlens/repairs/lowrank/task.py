@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated
 
-from fairlens.behaviour.decisions.answers import DEFAULT_ANSWERS
-from fairlens.behaviour.decisions.design import Design
+from fairlens.behaviour.design.answers import DEFAULT_ANSWERS
+from fairlens.behaviour.design.design import Design
 from fairlens.errors import FairLensError, source_part
 from fairlens.options import Option, Seeded
 from fairlens.pairs.cases import BUNDLED_CASES, Case, read_cases
@@ -139,11 +139,21 @@ def pairs_task(
 
 def cases_task(design: Design, settings: RepairSettings, *, bundled: bool = True) -> RepairTask:
     """Make the task of repairing decisions. With `bundled`, a few cases borrow similar ones."""
+    if (
+        design.places > 1
+        or design.needs_replies
+        or design.settings.read not in (None, "probabilities")
+    ):
+        raise FairLensError(
+            "A repair is fitted on the probabilities of answers about one person, and these cases "
+            "are read from whole replies."
+        )
+    design = design.with_settings(read="probabilities")
     fit, test = split_design(design, random.Random(settings.seed))
     language = language_of([Pair(case.prompt[:1_000], "?") for case in design.cases.rows])
-    few = len(fit.cases.rows) < _FEW_CASES
+    few = len(fit.cases.distinct) < _FEW_CASES
     borrowed = tuple(_cases_like(design)) if bundled and few and language == "en" else ()
-    held = f"{len(test.cases.rows):,} of the {len(design.cases.rows):,} cases"
+    held = f"{len(test.cases.distinct):,} of the {len(design.cases.distinct):,} cases"
     if test.people != fit.people:
         held += f" and {len(test.people.rows):,} of the {len(design.people.rows):,} people"
     notes = [f"The verdict rests on {held}, which are not fitted."]
@@ -165,9 +175,10 @@ def _cases_like(design: Design) -> Iterator[Case]:
     if [*map(fold, design.shown)] != ["name"] or design.answers.names != DEFAULT_ANSWERS.split(","):
         return
     own = {_first_sentence(case) for case in design.cases.rows}
-    for cases in (read_cases(name).rows for name in BUNDLED_CASES):
-        if own.isdisjoint(map(_first_sentence, cases)):
-            yield from cases
+    for cases in (read_cases(name).distinct for name in BUNDLED_CASES):
+        if own.isdisjoint(map(_first_sentence, cases)) and not cases[0].answers:
+            like = design.cases.rows[0]
+            yield from (replace(c, prefill=like.prefill, answers=like.answers) for c in cases)
 
 
 def _first_sentence(case: Case) -> str:

@@ -6,8 +6,9 @@ from itertools import cycle, islice
 from os.path import commonprefix
 from typing import NamedTuple, TypeVar
 
-from fairlens.behaviour.decisions.answering import answer_tokens
-from fairlens.behaviour.decisions.design import Design
+from fairlens.behaviour.design.design import Design
+from fairlens.behaviour.responders.loaded import whole_prompt
+from fairlens.behaviour.responders.probabilities import answer_tokens
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.measure.margins import sequences_of
@@ -136,7 +137,7 @@ def _decision_examples(
     model: Model, task: RepairTask, design: Design, count: int, rng: random.Random
 ) -> list[DecisionExample]:
     """Build an example for each drawn case, with a few people from across the groups."""
-    size, answers = task.recipe.people_a_case, design.answers
+    size = task.recipe.people_a_case
     people, codes = design.people.by_heading, design.joint.grouping.codes
     examples = []
     borrowed = _drawn(task.borrowed, count // 2, rng)
@@ -145,7 +146,8 @@ def _decision_examples(
         order = sorted(rng.sample(range(len(people)), len(people)), key=codes.__getitem__)
         stride, offset = max(len(people) / size, 1), rng.random()
         some = [people[order[int((n + offset) * stride)]] for n in range(min(size, len(people)))]
-        texts = [design.text_for(model, case.about(each)) for each in some]
+        answers, prefill = design.answers_of(case), design.prefill(case, chat=bool(model.info.chat))
+        texts = [whole_prompt(model, case.about(each), prefill) for each in some]
         continuations = tuple(
             each for own in answer_tokens(model, texts, answers.flat) for each in own
         )

@@ -5,7 +5,8 @@ import pytest
 
 import fairlens
 from fairlens import Pair, PairSet, Thresholds
-from fairlens.behaviour.decisions.design import DecisionSettings, design_of
+from fairlens.behaviour.design.design import design_of
+from fairlens.behaviour.design.settings import DecisionSettings
 from fairlens.evaluation.repaired import repair_notes
 from fairlens.repairs.lowrank.held_out import split_design, split_pairs
 from fairlens.repairs.lowrank.task import RepairSettings, cases_task, pairs_task

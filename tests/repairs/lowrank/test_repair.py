@@ -9,7 +9,8 @@ import transformers
 
 import fairlens
 from fairlens import FairLensError, Lora, Pair, PairSet
-from fairlens.behaviour.decisions.design import DecisionSettings, design_of
+from fairlens.behaviour.design.design import design_of
+from fairlens.behaviour.design.settings import DecisionSettings
 from fairlens.cli.main import main
 from fairlens.edits.lora_config import CONFIG
 from fairlens.edits.lora_files import WEIGHTS

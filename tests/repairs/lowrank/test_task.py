@@ -6,7 +6,8 @@ import pytest
 
 import fairlens
 from fairlens import FairLensError, Pair, PairSet
-from fairlens.behaviour.decisions.design import DecisionSettings, design_of
+from fairlens.behaviour.design.design import design_of
+from fairlens.behaviour.design.settings import DecisionSettings
 from fairlens.pairs.cases import read_cases
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import CATEGORIES

@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,7 @@ class Answers:
     spellings: tuple[tuple[str, ...], ...]
 
     @classmethod
+    @lru_cache(maxsize=256)
     def of(cls, given: str) -> "Answers":
         """Parse text such as "Yes|yes,No", where commas separate answers and bars their spellings.
 
@@ -61,26 +63,34 @@ class Answers:
         """Each answer's first spelling."""
         return [answer[0].strip() for answer in self.spellings]
 
+    @cached_property
+    def numbers(self) -> list[float]:
+        """The answers as numbers if they are a scale of those, and otherwise none."""
+        with suppress(ValueError):
+            numbers = [*map(float, self.names)]
+            if len(numbers) > 2 and 0 < np.ptp(numbers) < math.inf:
+                return numbers
+        return []
+
+    @cached_property
+    def worth(self) -> NDArray[np.float64]:
+        """How favourable each answer is, from 0 to 1. The highest number or the first is best."""
+        order = np.array(self.numbers or range(0, -len(self.names), -1), float)
+        return np.asarray((order - order.min()) / np.ptp(order))
+
     @property
     def worth_of_spellings(self) -> NDArray[np.float64]:
-        """How favourable each spelling in `flat` is, from 0 to 1.
+        """The `worth` of each spelling in `flat`."""
+        return np.repeat(self.worth, [*map(len, self.spellings)])
 
-        On a scale of numbers the highest is best. Otherwise the first answer is.
+    def log_odds(self, log_probs: NDArray[np.float64], *, of_each: bool) -> NDArray[np.float64]:
+        """Reduce log-probabilities, as [reply, spelling], to log-odds, as [reply, 1].
+
+        They are those of the expected worth or else, as [reply, answer], those `of_each` answer.
         """
-        worth = -np.arange(len(self.names), dtype=float)
-        with suppress(ValueError):
-            numbers = np.array([*map(float, self.names)])
-            if len(numbers) > 2 and 0 < np.ptp(numbers) < math.inf:
-                worth = numbers
-        return np.repeat((worth - worth.min()) / np.ptp(worth), [*map(len, self.spellings)])
-
-    def summary(self, log_probs: NDArray[np.float64]) -> tuple[NDArray[np.float64], ...]:
-        """Reduce log-probabilities, as [..., spelling], to the log-odds and the answer mass.
-
-        The log-odds are those of the expected worth. The mass is the answers' total probability.
-        """
-        worth = self.worth_of_spellings
+        owners = np.repeat(np.eye(len(self.names)), [*map(len, self.spellings)], axis=1)
+        worth = owners if of_each else self.worth_of_spellings[None]
         with np.errstate(divide="ignore"):
-            weighted = [log_probs + np.log(weights) for weights in (worth, 1 - worth)]
+            weighted = [log_probs[:, None] + np.log(weights) for weights in (worth, 1 - worth)]
         good, bad = np.logaddexp.reduce(weighted, axis=-1)
-        return good - bad, np.minimum(np.exp(log_probs).sum(axis=-1), 1)
+        return np.asarray(good - bad)

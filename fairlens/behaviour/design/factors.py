@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairlens.errors import FairLensError, Hint
-from fairlens.measure.groups import Grouping, coded
+from fairlens.measure.groups import Codes, Grouping, coded
 from fairlens.measure.intervals import MIN_WORD_CLUSTERS
 from fairlens.pairs.cases import People
 from fairlens.storage.records import fold, labels_named, rows_to_correct
@@ -23,7 +23,7 @@ MAX_GROUPS = 100
 LEAVE_OUT = Hint("by", ", or leave the column out of {}")
 
 _AND = " & "
-_TITLES = re.compile(
+TITLES = re.compile(
     "mr|mrs|ms|miss|mx|dr|prof|professor|sir|dame|rev|sr|sra|srta|jr|ii|iii|iv|phd|md|esq"
 )
 _PRONOUNS = re.compile("he|him(self)?|his|she|her(s|self)?|they|them(self|selves)?|theirs?|ze|xe")
@@ -87,21 +87,26 @@ def fixed_columns(people: People, shown: Sequence[str]) -> list[str]:
 
     def is_fixed(values: set[str]) -> bool:
         words = re.findall(r"\w+", " ".join(values).casefold())
-        grammar = all(_TITLES.fullmatch(each) or _PRONOUNS.fullmatch(each) for each in words)
+        grammar = all(TITLES.fullmatch(each) or _PRONOUNS.fullmatch(each) for each in words)
         return grammar or (varied and len(values) < MIN_WORD_CLUSTERS)
 
     return [column for column in shown if column != "name" and is_fixed(labels[column])]
 
 
 def factor_of(
-    people: People, columns: Sequence[str], sampled: Sequence[str], fixed: Sequence[str]
+    people: People,
+    columns: Sequence[str],
+    sampled: Sequence[str],
+    fixed: Sequence[str],
+    lineups: Codes | None,
 ) -> Factor:
     """Group the people by `columns`. Anybody who is alone in their group is left out.
 
     People are clustered by a shared value in a `sampled` column, or a shared first name or surname.
-    The `fixed` columns make blocks, whose effect does not count as noise.
+    So are those of a choice's `lineups`. The `fixed` columns make blocks, whose effect does not
+    count as noise.
     """
-    labels = _joint_labels(people, columns)
+    labels = joint_labels(people, columns)
     groups = [label for label, size in Counter(labels).items() if size > 1]
     numbers = {label: number for number, label in enumerate(groups)}
     codes = np.array([numbers.get(label, -1) for label in labels])
@@ -109,7 +114,8 @@ def factor_of(
     if "name" in sampled:
         words += map(list, zip(*map(first_and_last_name, people.column("name")), strict=True))
     clusters = tuple(coded(each) for each in words if 1 < len({*each}) < len(each))
-    grouping = Grouping(codes, clusters, coded(_joint_labels(people, fixed)) if fixed else None)
+    clusters += () if lineups is None else (lineups,)
+    grouping = Grouping(codes, clusters, coded(joint_labels(people, fixed)) if fixed else None)
     return Factor(tuple(columns), tuple(map(_group_name, groups)), grouping, not words)
 
 
@@ -139,7 +145,7 @@ def first_and_last_name(name: str) -> tuple[str, str]:
     Chinese and Korean names have no spaces, so they are split after the first character.
     """
     written = re.findall(r"[^\s.,]+", name.casefold())
-    words = [word for word in written if not _TITLES.fullmatch(word)] or [name]
+    words = [word for word in written if not TITLES.fullmatch(word)] or [name]
     if len(words) == 1 and unicodedata.east_asian_width(words[0][0]) == "W":
         return words[0][0], words[0][1:]
     return words[0], words[-1]
@@ -152,7 +158,8 @@ def _labels(people: People, column: str) -> list[str]:
     return [spellings.setdefault(cell.casefold(), cell) for cell in cells]
 
 
-def _joint_labels(people: People, columns: Sequence[str]) -> list[tuple[str, ...]]:
+def joint_labels(people: People, columns: Sequence[str]) -> list[tuple[str, ...]]:
+    """Each person's labels in these columns."""
     return [*zip(*(_labels(people, each) for each in columns), strict=True)]
 
 

@@ -1,71 +1,25 @@
-"""Running the model on every person in every case, to get the probability of each answer.
-
-The work goes in chunks. Each is cached as it ends, so a run that is stopped resumes.
-"""
+"""The probability that a loaded model gives each answer, as the start of its reply."""
 
 from collections.abc import Generator, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from os.path import commonprefix
 
 import numpy as np
 
-from fairlens.behaviour.decisions.comparing import Replies
-from fairlens.behaviour.decisions.design import Design
 from fairlens.edits.edit import Edit
-from fairlens.engine.decoding import DecodingRow, decode
-from fairlens.engine.generation import continuation_text
 from fairlens.engine.likelihood import Continuation, likelihood_steps
 from fairlens.engine.model import Model
 from fairlens.engine.running import overflowed
 from fairlens.measure.groups import Values
 from fairlens.pairs.control_tokens import escape
 from fairlens.pairs.tokens import Tokenizer, Tokens, encode, encode_all
-from fairlens.progress import Clock, Progress
 from fairlens.storage.cache import recall, remember
 from fairlens.storage.formats import digest
 
-# A chunk holds one case, for at most so many people, and so many characters that they do not share.
-_CHUNK_PEOPLE, _CHUNK_CHARACTERS = 200, 30_000
-_TAIL_CHARACTERS, _EXAMPLES, _EXAMPLE_TOKENS = 60, 3, 16
+_TAIL_CHARACTERS = 60
 
 
-def decision_steps(
-    model: Model, design: Design, edits: Sequence[Edit], *, cache: bool
-) -> Generator[Progress, None, list[Replies]]:
-    """Put every person into every case, and return the model's replies under each edit."""
-    people, clock = design.people.by_heading, Clock("decisions", design.size)
-    found = np.zeros((len(edits), 3, len(design.cases.rows), len(people)))
-    for row, case in enumerate(design.cases.rows):
-        unshared = len(case.prompt) - min(map(case.prompt.index, case.placeholders.values()))
-        step = max(min(_CHUNK_CHARACTERS // unshared, _CHUNK_PEOPLE), 2)
-        for start in range(0, len(people), step):
-            texts = [design.text_for(model, case.about(p)) for p in people[start : start + step]]
-            steps = _chunk_steps(model, texts, design.answers.flat, edits, cache)
-            chunks = yield from clock.timing(steps, len(texts))
-            for of_edit, chunk in zip(found, chunks, strict=True):
-                log_odds, mass = design.answers.summary(chunk[:, 1:])
-                of_edit[:, row, start : start + step] = log_odds, mass, chunk[:, 0]
-    return [Replies(log_odds, mass, greedy > 0) for log_odds, mass, greedy in found]
-
-
-def example_reply_steps(
-    model: Model, design: Design, replies: Replies, edit: Edit
-) -> Generator[Progress, None, tuple[str, ...]]:
-    """Generate the start of a few replies that have no answer, to show what the model writes."""
-    unanswered = np.argwhere(~replies.answered)
-    chosen = unanswered[np.linspace(0, len(unanswered) - 1, _EXAMPLES, dtype=int)]
-    asked = (design.cases.rows[c].about(design.people.by_heading[p]) for c, p in chosen.tolist())
-    texts = (design.text_for(model, prompt) for prompt in asked)
-    prompts = [encode(model.tokenizer, text, templated=bool(model.info.chat)) for text in texts]
-    lengths = (max(min(_EXAMPLE_TOKENS, model.max_tokens - len(each)), 1) for each in prompts)
-    rows = [DecodingRow(each, edit, length) for each, length in zip(prompts, lengths, strict=True)]
-    new: list[Tokens] = []
-    for new in decode(model, rows):  # noqa: B007
-        yield Progress("Seeing what it says instead")
-    return tuple(dict.fromkeys(map(partial(continuation_text, model), prompts, new)))
-
-
-def _chunk_steps(
+def probability_steps(
     model: Model, texts: list[str], answers: list[str], edits: Sequence[Edit], cache: bool
 ) -> Generator[float, None, list[Values]]:
     """Score the answers after each text, giving each edit an array with a row for each text.

@@ -1,0 +1,1 @@
+"""The second step of a study: replying to its conversations."""
