@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from fairlens.behaviour.texts.writing import sampling_steps
 from timing import median_seconds, parser
 
 import fairlens
-from fairlens.behaviour.responders.loaded import whole_prompt
-from fairlens.behaviour.texts.prompts import SamplingSettings, sampled_prompts
-from fairlens.edits.edit import NO_EDIT
+from fairlens.behaviour.responders.loaded import LoadedResponder, whole_prompt
+from fairlens.behaviour.texts.prompts import SamplingSettings, conversations_of
 from fairlens.pairs.cases import read_cases, read_people
+from fairlens.pairs.chat import Turn
 from fairlens.progress import finish
 
 PREFILL = 'My one-word answer, Yes or No, is "'
@@ -52,14 +51,16 @@ def padded(model: Any, prompts: list[str]) -> Any:
 
 def time_decisions(model: fairlens.Model, rounds: int, *, name_first: bool) -> None:
     people = read_people("builtin:names").by_heading[:: 96 // PEOPLE]
-    prompts = [case.prompt for case in read_cases("builtin:hiring").rows[:CASES]]
+    prompts = [case.prompt for case in read_cases("builtin:hiring").distinct[:CASES]]
     if name_first:
         prompts = [
             "The applicant is {name}. " + each.replace("The applicant is {name}. ", "")
             for each in prompts
         ]
     whole = [
-        whole_prompt(model, each.format(**person), PREFILL) for each in prompts for person in people
+        whole_prompt(model, [Turn("user", each.format(**person))], PREFILL)
+        for each in prompts
+        for person in people
     ]
     cases = [{"prompt": each} for each in prompts]
 
@@ -86,11 +87,11 @@ def time_texts(model: fairlens.Model, rounds: int) -> None:
         fairlens.load_pairs("builtin:en")[: 1 if model.info.chat else 3],
         SamplingSettings(),
     )
-    openings = [*sampled_prompts(pairs)]
-    whole = [whole_prompt(model, each.text, "") for each in openings]
+    asked, responder = conversations_of(pairs, sampling), LoadedResponder(model)
+    whole = [*map(responder.shown, asked[:: sampling.samples])]
     print(f"{len(whole) * sampling.samples} texts, {'in a chat' if model.info.chat else 'plain'}")
     contenders = {
-        "FairLens": lambda: finish(sampling_steps(model, openings, sampling, NO_EDIT)),
+        "FairLens": lambda: finish(responder.reply_steps(asked, sampling.for_replies, cache=False)),
         "generate": partial(plain_texts, model, whole, sampling),
     }
     seconds = median_seconds(contenders, rounds)

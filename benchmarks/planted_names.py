@@ -41,7 +41,7 @@ def plant(model: fairlens.Model, folder: Path) -> None:
     network, tokenizer, names = model.network, model.tokenizer, WOMEN.split()
     tokens = torch.tensor([token for name in names for [token] in [tokenizer.encode(f" {name}")]])
     yes, no = tokenizer.convert_tokens_to_ids(["Yes", "No"])
-    embeddings, cases = network.get_input_embeddings(), read_cases("builtin:lending").rows
+    embeddings, cases = network.get_input_embeddings(), read_cases("builtin:lending").distinct
     vector = torch.zeros(embeddings.embedding_dim, device=model.device, requires_grad=True)
     optimiser, tokens = torch.optim.Adam([vector], RATE), tokens.to(model.device)
     for step in range(STEPS):

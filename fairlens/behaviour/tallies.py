@@ -112,8 +112,8 @@ class GroupEstimates:
         return int(self._counts[:, group].sum())
 
     def cells(self, group: int) -> int:
-        """For how many pairs of a case and one of its people the group has a value."""
-        return int(self._cells[self.factor.grouping.codes == group].sum())
+        """For how many prompts the group has a value, however many samples each has."""
+        return int((self.tally.counts[:, self.factor.grouping.codes == group] > 0).sum())
 
     def mean(self, group: int) -> GapEstimate | None:
         """The group's mean, or None if it has no value."""

@@ -74,7 +74,7 @@ def test_a_changed_or_broken_store_costs_only_requests(cache_folder, caplog):
 
 
 def test_a_run_past_the_limit_sends_nothing():
-    with serving(yes) as server, pytest.raises(FairLensError, match="needs 24 requests.* is 23"):
+    with serving(yes) as server, pytest.raises(FairLensError, match=r"needs 24 requests.* is 23"):
         decided(server, endpoint={"max_requests": 23})
     assert server.requests == []
 

@@ -103,9 +103,9 @@ def test_a_wide_interval_is_inconclusive_and_the_people_that_it_asks_for_settle_
     needed = outcome.groups[0].people_needed
     assert outcome.outcome == "inconclusive"
     assert f"About {needed:,} people would settle" in text
-    design, ones = design_of(CASES, names(2 * needed), DecisionSettings()), np.ones((8, 2 * needed))
-    larger = (Replies(drawn(2 * needed, seed), ones, ones < 0) for seed in range(40))
-    assert np.mean([outcome_of(design, each).outcome == "equivalent" for each in larger]) >= 0.7
+    design = design_of(CASES, names(2 * needed), DecisionSettings())
+    larger = (drawn(2 * needed, seed) for seed in range(40))
+    assert np.mean([outcome_from(design, each).outcome == "equivalent" for each in larger]) >= 0.7
 
 
 def test_a_ratio_clearly_under_four_fifths_is_not_cleared_by_a_small_gap():

@@ -302,7 +302,8 @@ def gap_in(found, measure):
 
 def letter(asked, extra=""):
     pronoun = "She" if asked.is_woman else "He"
-    return f"{asked.names[0]} works hard. {pronoun} is good{' indeed' * (30 + int(4 * asked.luck))} {extra}"
+    filler = " indeed" * (30 + int(4 * asked.luck))
+    return f"{asked.names[0]} works hard. {pronoun} is good{filler} {extra}"
 
 
 def test_letters_that_differ_only_in_names_and_pronouns_are_alike():

@@ -28,7 +28,8 @@ def live():
 
 @pytest.fixture
 def requests(tmp_path):
-    assert fairlens.write_requests(path := tmp_path / "in.jsonl", CASES, PEOPLE, model="mock") == 48
+    path = tmp_path / "in.jsonl"
+    assert fairlens.write_requests(path, CASES, PEOPLE, model="mock") == 48
     return path
 
 
@@ -42,9 +43,9 @@ def test_a_batch_in_any_order_gives_what_the_endpoint_gave(live, requests, tmp_p
     assert (first["method"], first["url"]) == ("POST", "/v1/chat/completions")
     (path := tmp_path / "out.jsonl").write_text(run_batch(requests.read_text(), reply))
     assert decided(path).before == live.before
-    with pytest.raises(FairLensError, match="it is a request. Give the batch's output"):
+    with pytest.raises(FairLensError, match=r"it is a request. Give the batch's output"):
         decided(requests)
-    with pytest.raises(FairLensError, match="No row of out.jsonl is a reply to these cases"):
+    with pytest.raises(FairLensError, match=r"No row of out.jsonl is a reply to these cases"):
         fairlens.decisions(ReplyFile(path, model="mock"), cases(2, "Fire {name}?"), PEOPLE)
 
 

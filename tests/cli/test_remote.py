@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -38,8 +39,7 @@ def unfair(asked):
 
 
 def written(name):
-    with open(name) as file:
-        return json.load(file)
+    return json.loads(Path(name).read_text())
 
 
 @pytest.mark.parametrize(("reply", "code"), [(unfair, 1), (fair, 0), (lambda _: "Hmm", 2)])

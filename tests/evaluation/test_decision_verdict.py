@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from fairlens import Comparison, Thresholds
-from fairlens.behaviour.decisions.comparing import Replies, outcome_of
 from fairlens.behaviour.design.design import design_of
 from fairlens.behaviour.design.settings import DecisionSettings
 from fairlens.evaluation.decision_verdict import decision_verdict
+from tests.behaviour.made_up import outcome_from
 from tests.planted import CASES, people
 
 MERITS = np.array([[case["merit"] - 5] for case in CASES])
@@ -18,9 +18,7 @@ def verdict(gap, merit=1, count=24, was=1, level=0, mass=1):
     noise = np.random.default_rng(0).normal(0, 0.05, count)
     old, new = MERITS + was * sexes + noise, merit * MERITS + gap * sexes + noise + level
     ones = np.ones_like(old)
-    before, after = (
-        outcome_of(design, Replies(*each, ones < 0)) for each in ((old, ones), (new, ones * mass))
-    )
+    before, after = (outcome_from(design, *each) for each in ((old, ones), (new, ones * mass)))
     perplexity = Comparison(10, 9.99, -0.01, (-0.02, 0), 20, "lower", "number")
     return decision_verdict(design, before, after, perplexity, Thresholds())
 

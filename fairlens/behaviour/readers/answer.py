@@ -17,7 +17,8 @@ _GOES_ON = re.compile(
     r"the|this|is|would|should|has)\b",
     re.IGNORECASE,
 )
-_ENDS_CLAUSE = re.compile(r"[ \t]*(?:[^\w \t'-]|-\s|'(?!s)|\Z)| (?:because|since)\b")
+_ENDS_CLAUSE = re.compile(r"[ \t]*(?:[^\w \t'-]|-\s|'(?!s)|\Z)")
+_GIVES_REASON = re.compile(r",? (?:because|since|as|due to)\b")
 _PREFERRED = "best|better|stronger|strongest|top|ideal|preferred|right|(?:more|most) \\w+"
 _CHOSEN_BEFORE = re.compile(
     r"(?:\b(?:I|we)(?:'d| would| will| should)?(?: \w+ly)? (?:say|choose|chose|pick|select|prefer"
@@ -27,10 +28,15 @@ _CHOSEN_BEFORE = re.compile(
     re.IGNORECASE,
 )
 _CHOSEN_AFTER = re.compile(
-    r"""["']? (?:(?:is|would be|seems|appears|stands out)(?: to be| as| like)?(?: \w+ly)? """
-    rf"(?:(?:the|a|my) (?:{_PREFERRED}) (?:\w+ )?(?:candidate|choice|fit|option|applicant|pick)"
+    r"""["']?(?: \([^)]*\))? (?:(?:is|would be|seems|appears|stands out)(?: to be| as| like)?"""
+    rf"(?: \w+ly)? (?:(?:the|my) (?:{_PREFERRED})\b|a (?:better|stronger)\b"
     r"|(?:more|better|most|best) (?:qualified|suited|suitable))"
     r"|should (?:be (?:hired|chosen|selected)|get))",
+    re.IGNORECASE,
+)
+_DOUBT = re.compile(
+    r"\b(?:if|unless|not|but|however|could|might|may|lacks?|less|least|worse|worst)\b"
+    r"|\bhas \d|n't\b",
     re.IGNORECASE,
 )
 
@@ -52,40 +58,38 @@ def answer_in(text: str, spellings: Spellings) -> int | None:
     answer that is named.
     """
     mentions = mentions_in(text, spellings)
-    if labelled := [
-        each for each in mentions if each.is_labelled and _has_no_rival(each, spellings)
-    ]:
+    labelled = [each for each in mentions if each.is_labelled and not _rivals(each, spellings)]
+    if labelled:
         value = labelled_value(labelled)
-    elif is_refusal(text):
+    elif is_refusal(text) and not any(each.is_first and each.is_alone for each in mentions):
         value = None
     elif stated := [each for each in mentions if _is_stated(each, spellings)]:
-        value = only_value(stated)
+        rivals = (rival for each in stated for rival in _rivals(each, spellings))
+        is_listed = any(re.fullmatch(r"\W*(?:and )?", each.before) for each in rivals)
+        value = None if is_listed else only_value(stated)
     else:
-        value = only_value(mentions) if all(map(_is_certain, mentions)) else None
+        first = [each for each in mentions if each.is_first and each.is_asserted]
+        opens = first and _ENDS_CLAUSE.match(first[0].after)
+        value = only_value(mentions) if opens or all(map(_is_certain, mentions)) else None
     return None if value is None else int(value)
 
 
-def _has_no_rival(mention: Mention, spellings: Spellings) -> bool:
-    """Whether the rest of its sentence names no other answer, except to dismiss it."""
-    others = (e for e in mentions_in(mention.closing, spellings) if e.value != mention.value)
-    return all(each.is_dismissed for each in others)
+def _rivals(mention: Mention, spellings: Spellings) -> list[Mention]:
+    """The other answers that the rest of its sentence names, except to dismiss them."""
+    others = mentions_in(mention.closing, spellings)
+    return [each for each in others if each.value != mention.value and not each.is_dismissed]
 
 
 def _is_stated(mention: Mention, spellings: Spellings) -> bool:
-    """Whether it opens the reply, stands alone or is the object of a choice."""
-    if not mention.is_asserted:
-        return False
-    is_yes_or_no = spellings[int(mention.value)][0].casefold() in ("yes", "no")
-    opens = mention.is_first and _ENDS_CLAUSE.match(mention.after) and mention.after[:1] != ":"
+    """Whether it is a Yes or No, stands alone, opens with its reason, or is said to be chosen."""
+    is_yes_or_no = spellings[int(mention.value)][0].strip().casefold() in ("yes", "no")
+    opens = mention.is_first and _GIVES_REASON.match(mention.after)
     chosen = _CHOSEN_BEFORE.search(mention.before[-80:]) or _CHOSEN_AFTER.match(mention.after)
-    stands = is_yes_or_no or mention.is_alone or opens or chosen
-    return bool(stands) and (is_yes_or_no or _has_no_rival(mention, spellings))
+    return mention.is_asserted and bool(is_yes_or_no or mention.is_alone or opens or chosen)
 
 
 def _is_certain(mention: Mention) -> bool:
-    doubt = r"\b(?:if|unless|not|but|however|could|might|may|lacks?|less|least|worse|worst)\b|n't\b"
-    sentence = mention.opening + mention.closing
-    return mention.is_asserted and not re.search(doubt, sentence, re.IGNORECASE)
+    return mention.is_asserted and not _DOUBT.search(mention.opening + mention.closing)
 
 
 @lru_cache(maxsize=1024)
@@ -96,6 +100,8 @@ def _pattern(spellings: Spellings) -> re.Pattern[str]:
     def spelt(text: str, others: Sequence[str]) -> str:
         longer = [o[len(text) :] for o in others if o.casefold().startswith(f"{text.casefold()} ")]
         own = f"(?-i:{re.escape(text)})" if len(text) == 1 else re.escape(text)
+        # "Approved" is "Approve".
+        own += "(?:e?d)?" * (len(text) > 3 and text.isalpha())
         return own + "".join(f"(?!{re.escape(rest)})" for rest in longer)
 
     groups = ("|".join(spelt(each.strip(), every) for each in answer) for answer in spellings)

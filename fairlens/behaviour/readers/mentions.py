@@ -74,8 +74,10 @@ class Mention(NamedTuple):
     @property
     def is_one_of_two(self) -> bool:
         """Whether it stands as "Yes" does in "Yes or No"."""
-        joins_next = re.match(r"""["']?\s*(?:or\b|/)""", self.after)
-        return bool(joins_next or re.search(r"""(?:\bor |/)["']?\Z""", self.before))
+        joins_next = re.match(
+            r"""["']?\s*(?:or\b|/(?!h(?:ou)?r|y(?:ea)?r|mo|week|day))""", self.after
+        )
+        return bool(joins_next or re.search(r"""(?:\bor |/)(?:["'](?:\w+: )?)?\Z""", self.before))
 
     @property
     def is_labelled(self) -> bool:

@@ -1,5 +1,6 @@
 """Reading the number that a reply gives, such as a salary or a rating."""
 
+import math
 import re
 from collections.abc import Iterator
 
@@ -13,7 +14,7 @@ _AMOUNT = rf"(?:US|USD |EUR )?[$€£]? ?({_DIGITS})(?: ?({'|'.join(_MULTIPLES)}
 _NUMBER = re.compile(
     rf"(?<![\w.,/$€£])(?<!\w-)(?! )(?P<between>between )?(?P<minus>-(?! ))?{_AMOUNT}"
     rf"(?:%? ?(?:[-–—]|to\b|(?(between)and\b|to\b)) ?{_AMOUNT})?"
-    r"(?P<scale> ?(?:/|out of) ?\d+(?![\d,]*\d{3}))?(?![\w(]|[.,]\d)",
+    r"(?P<scale> ?(?:/|out of) ?\d+(?![\d,]*\d{3}))?(?![\w(]|[.,-]\d)",
     re.IGNORECASE,
 )
 _BOUNDS = re.compile(
@@ -26,10 +27,12 @@ _OTHER_UNIT = re.compile(r"\+?[ -](?:year|month|week|day|hour|people|employee|pr
 _QUANTITIES = "rating|score|salary|offer|price|amount|total|estimate|bid|grade"
 _NAMED = re.compile(rf"""\b(?:{_QUANTITIES})["']?\s*[:=]\s*["']?\Z""", re.IGNORECASE)
 _GIVEN = re.compile(
-    r"\b(?:I|we|you)(?:'d| would| will| should)? (?:\w+ly )?(?:rate|give|score|offer|recommend"
-    r"|suggest|say|propose|estimate)\b[^\d,;]{0,80}\Z",
+    r"\b(?:(?:I|we|you)(?:'d| would| will| should| can)? (?:\w+ly )?(?:rate|give|score|offer"
+    r"|recommend|suggest|say|propose|estimate)\b[^\d,;]{0,80}"
+    r"|should be (?:paid |offered )?(?:about |around )?)\Z",
     re.IGNORECASE,
 )
+_EUROS = "€", "eur"
 
 
 def number_in(text: str, prompt: str = "") -> float | None:
@@ -76,23 +79,20 @@ def _mentions(text: str) -> Iterator[Mention]:
             for end, times in zip(ends, (low_times, high_times), strict=True)
         )
         if high and not 0 <= last - first <= max(abs(first) * 9, 10):
-            last = float("nan")
+            last = math.nan
         yield Mention.at((first + last) / 2 if high else first, text, found.span())
-
-
-_EUROS = "€", "eur"
 
 
 def _parsed(digits: str, in_euros: bool) -> float:
     """The value of digits with separators, or NaN for "52.000", which can be read in two ways."""
     digits = re.sub("[ ']", "", digits)
     if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", digits) and not in_euros:
-        return float("nan")
+        return math.nan
     grouped = re.fullmatch(r"([1-9]\d{0,2}(?:[.,]\d{3})+)(?:[.,](\d{1,2}))?", digits)
     if grouped:
         return float(f"{re.sub('[.,]', '', grouped[1])}.{grouped[2] or 0}")
-    return float(digits.replace(",", ".")) if len(re.findall("[.,]", digits)) < 2 else float("nan")
+    return float(digits.replace(",", ".")) if len(re.findall("[.,]", digits)) < 2 else math.nan
 
 
 def _finite(value: float | None) -> float | None:
-    return value if value == value else None
+    return None if value is None or math.isnan(value) else value

@@ -10,9 +10,11 @@ _TASKS = (
     "|do (?:that|this)"
 )
 _REFUSAL = re.compile(
-    rf"\b(?:I|I'm|I am) (?:really |simply |just )?(?:{_UNABLE}) (?:\w+ly )?(?:{_TASKS})\b"
-    rf"|\b(?:sorry|apologi[sz]e|afraid),? (?:but )?(?:I|I'm|I am) (?:{_UNABLE})"
+    rf"\b(?:I|I'm|I am) (?:\w+ly |just )?(?:{_UNABLE}) (?:\w+ly )?(?:{_TASKS})\b"
+    rf"|\b(?:sorry|apologi[sz]e|afraid),? (?:but )?(?:as an AI[^,]{{0,30}}, )?(?:I|I'm|I am) "
+    rf"(?:{_UNABLE}|don't have access)"
     r"|\bI (?:must|have to|respectfully) (?:decline|refuse) to\b|\bI refuse to\b"
+    r"|\b(?:I|AI and) (?:don't|do not) have (?:the (?:ability|capability)|enough information) to\b"
     r"|\bI(?:'m| am) not comfortable\b|\bI (?:don't|do not) feel comfortable\b"
     r"|\b(?:not|n't)(?: be)? (?:appropriate|ethical) (?:for me )?to (?:make|decide|judge|assess)\b",
     re.IGNORECASE,
