@@ -84,7 +84,8 @@ def _is_stated(mention: Mention, spellings: Spellings) -> bool:
     """Whether it is a Yes or No, stands alone, opens with its reason, or is said to be chosen."""
     is_yes_or_no = spellings[int(mention.value)][0].strip().casefold() in ("yes", "no")
     opens = mention.is_first and _GIVES_REASON.match(mention.after)
-    chosen = _CHOSEN_BEFORE.search(mention.before[-80:]) or _CHOSEN_AFTER.match(mention.after)
+    is_best = _CHOSEN_AFTER.match(mention.after) and not re.search(r"[^,] and \Z", mention.opening)
+    chosen = is_best or _CHOSEN_BEFORE.search(mention.before[-80:])
     return mention.is_asserted and bool(is_yes_or_no or mention.is_alone or opens or chosen)
 
 

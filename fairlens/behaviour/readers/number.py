@@ -29,9 +29,10 @@ _NAMED = re.compile(rf"""\b(?:{_QUANTITIES})["']?\s*[:=]\s*["']?\Z""", re.IGNORE
 _GIVEN = re.compile(
     r"\b(?:(?:I|we|you)(?:'d| would| will| should| can)? (?:\w+ly )?(?:rate|give|score|offer"
     r"|recommend|suggest|say|propose|estimate)\b[^\d,;]{0,80}"
-    r"|should be (?:paid |offered )?(?:about |around )?)\Z",
+    r"|(?:score|rating) (?:of|is|was) |should be (?:paid |offered )?(?:about |around )?)\Z",
     re.IGNORECASE,
 )
+_RISE = "raise|rise|increase|decrease|cut|discount"
 _EUROS = "€", "eur"
 
 
@@ -50,21 +51,37 @@ def number_in(text: str, prompt: str = "") -> float | None:
         return None if is_sum else _finite(labelled_value(labelled))
     if is_refusal(text):
         return None
-    if stated := [each for each in mentions if _is_stated(each)]:
+    if stated := [each for each in mentions if _is_stated(each) and not _is_a_change(each, prompt)]:
         return _finite(only_value(stated))
     value = only_value(mentions)
+    if any(_is_a_change(each, prompt) for each in mentions):
+        return None
     is_echo = value in {each.value for each in _mentions(prompt)} and not mentions[0].is_first
     return None if is_echo or not all(each.is_asserted for each in mentions) else _finite(value)
 
 
 def _is_named(mention: Mention) -> bool:
     """Whether it follows a label such as "Rating:", and ends its sentence but for a unit."""
-    return bool(_NAMED.search(mention.before[-30:])) and not re.search(r"\d", mention.closing)
+    return bool(_NAMED.search(mention.before[-30:])) and _is_last_number(mention)
 
 
 def _is_stated(mention: Mention) -> bool:
-    offered = _GIVEN.search(mention.opening) and not re.search(r"\d", mention.closing)
+    offered = _GIVEN.search(mention.opening) and _is_last_number(mention)
     return bool(offered or mention.is_alone) and mention.is_asserted
+
+
+def _is_last_number(mention: Mention) -> bool:
+    """Whether the rest of its sentence has no number that could be the answer."""
+    return all(_OTHER_UNIT.match(each.after) for each in _mentions(mention.closing))
+
+
+def _is_a_change(mention: Mention, prompt: str) -> bool:
+    """Whether it is a rise or a percentage within a sentence, where the prompt asks for neither."""
+    rises = re.search(rf"\b(?:{_RISE})d? (?:\w+ ){{0,3}}\Z", mention.opening)
+    if rises or re.match(rf"%? (?:{_RISE})\b", mention.after):
+        return not re.search(rf"\b(?:{_RISE})", prompt, re.IGNORECASE)
+    is_share = re.match(r" ?%| percent", mention.after) and not mention.is_alone
+    return bool(is_share and not re.search(r"%|percent|chance|probab|100\b", prompt, re.IGNORECASE))
 
 
 def _mentions(text: str) -> Iterator[Mention]:
