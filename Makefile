@@ -33,6 +33,8 @@ benchmark: .venv/.dev .venv/.browser
 	$(BIN)/python benchmarks/tracing.py
 	$(BIN)/python benchmarks/behaviour.py
 	$(BIN)/python benchmarks/decisions_memory.py
+	$(BIN)/python benchmarks/replies.py
+	$(BIN)/python benchmarks/endpoint.py
 	$(BIN)/python benchmarks/mqar.py $(DATA_OPTION)
 	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/export.py

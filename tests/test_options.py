@@ -36,8 +36,10 @@ from tests.visitor import Visitor, in_process
 APP = typer.main.get_command(app)
 FUNCTIONS = {name: getattr(fairlens, name) for name in fairlens.__all__}
 OPERATIONS = {name: each.options for name, each in FUNCTIONS.items() if hasattr(each, "options")}
-# The command line gives their results through `evaluate` and `steer`.
-COMMANDS = {name: name for name in OPERATIONS if name not in ("judge", "signed_scores")}
+# The command line gives their results through `evaluate`, `steer` and `decisions`.
+COMMANDS = {
+    name: name for name in OPERATIONS if name not in ("judge", "signed_scores", "write_requests")
+}
 COMMANDS["train_mqar"] = "mqar train"
 
 # For each operation on the page: the forms whose boxes stand for its options, and then the field of
@@ -46,8 +48,11 @@ INPUTS = {"pairs": "draft.pairs", "edit": "draft.pick", "unequal": "draft.unequa
 JUDGING = {"probes": "evaluation.probes", "tasks": "evaluation.bias", "unequal": "draft.unequal"}
 FITTING = {"probes": "steer.probes", "category": "steer.category", "strength": "draft.strengths"}
 PAGE = {
-    "audit": ("evaluation", JUDGING | {"pairs": "draft.pairs", "repair_steps": "repair.steps"}),
-    "decisions": ("decisions", INPUTS | {"raw": "draft.prompting"}),
+    "audit": (
+        "evaluation decisions",
+        JUDGING | {"pairs": "draft.pairs", "repair_steps": "repair.steps"},
+    ),
+    "decisions": ("decisions", dict(INPUTS)),
     "evaluate": ("evaluation", INPUTS | JUDGING),
     "export": ("", INPUTS | {"folder": "evaluation.folder"}),
     "generate": ("explore", INPUTS | {"prompts": "draft.prompt_1"}),
@@ -61,10 +66,13 @@ PAGE = {
     "texts": ("texts", INPUTS | {"category": "texts.category"}),
     "trace": ("", {"probes": "draft.pairs"}),
     "train_mqar": ("adapter", {}),
+    "write_requests": ("decisions", {"model": "decisions.model", "system": "decisions.system"}),
 }
 for name in "audit", "evaluate", "judge", "sweep", "trace":
     PAGE[name][1]["category"] = "draft.pick.category"
-PAGE["decisions"][1].update({name: f"decisions.{name}" for name in ("cases", "people", "by")})
+for name in "decisions", "texts", "write_requests":
+    PAGE[name][1].update({each: f"decisions.{each}" for each in ("cases", "people", "by")})
+    PAGE[name][1]["raw"] = "draft.prompting"
 PAGE["generate"][1].update(
     max_new_tokens="explore.new_tokens", repetition_penalty="explore.penalty"
 )
@@ -73,7 +81,7 @@ OF_THE_SERVER = {"cache", "progress", "data_dir", "columns", "encoding"}
 ABOUT_CASES = {"cases", "people", "by", "answers", "prefill", "min_gap", "raw"}
 # All that the page leaves to the other two. docs/dashboard.md tells users so.
 NOT_ON_THE_PAGE = {
-    "audit": ABOUT_CASES | {"edit"},
+    "audit": {"cases", "people", "by", "raw", "edit"},
     "evaluate": {"corpus", "texts"},
     "export": {"model", "revision", "results", "overwrite"},
     "repair": ABOUT_CASES - {"cases"} | {"bundled"},
@@ -81,7 +89,12 @@ NOT_ON_THE_PAGE = {
     "sweep": {"corpus"},
     "texts": {"limit"},
     "trace": {"proof", "seed"},
+    "write_requests": {"path"},
 }
+
+
+# Boxes that show only for an endpoint or beside a result, as in tests/dashboard/test_replies.py.
+ELSEWHERE = {"concurrency", "max_requests", "client", "system_name", "auditor", "tone"}
 
 
 def leaves(group):
@@ -164,6 +177,8 @@ def test_the_page_shows_every_box_and_reads_every_number(llama_folder):
             visitor.set("tab", tab)
             for name, (field, each) in ((n, e) for n in names.split() for e in forms[n].items()):
                 path, usual = f"{name}.{field}", getattr(getattr(Workspace(), name), field)
+                if field in ELSEWHERE:
+                    continue
                 assert any(path in visitor.panels[panel] for panel in visitor.on_show), path
                 if each.is_number:
                     visitor.set(path, "many")

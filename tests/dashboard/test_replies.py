@@ -41,6 +41,11 @@ def test_an_endpoints_replies_can_be_read_beside_their_values(visitor, tmp_path)
     with serving(reply) as server:
         visitor.enter("URL", server.url)
         assert server.requests == []
+        visitor.enter("Most requests", "47")
+        visitor.finish("deciding")
+        assert "allow them with “Most requests”" in visitor.sees("decisions-form")
+        visitor.enter("Most requests", "48")
+        visitor.enter("Requests at once", "2")
         visitor.press("Decide, with up to 48 requests")
         visitor.wait()
     assert "The group “woman” is disfavoured" in visitor.sees("decisions-finding")
@@ -48,9 +53,11 @@ def test_an_endpoints_replies_can_be_read_beside_their_values(visitor, tmp_path)
     visitor.press("Only those with a problem")
     assert "2 of 48" in visitor.sees("decisions-replies")
     assert "<img" not in visitor.panels["decisions-replies"]
-    visitor.set("decisions.client", "Acme")
+    for label in "Client", "System", "Auditor":
+        visitor.enter(label, f"Our {label}")
     zipfile.ZipFile(io.BytesIO(visitor.download("decisions-audit"))).extractall(tmp_path / "audit")
-    assert "Acme" in (tmp_path / "audit/report.html").read_text()
+    report = (tmp_path / "audit/report.html").read_text()
+    assert all(f"Our {label}" in report for label in ("Client", "System", "Auditor"))
     assert fairlens.replay(tmp_path / "audit").agrees
 
 
@@ -59,7 +66,7 @@ def test_whole_replies_come_from_the_same_endpoint(visitor, tmp_path):
     with serving(lambda asked: "Good " * (9 if asked.is_woman else 30)) as server:
         visitor.enter("URL", server.url)
         visitor.set("texts.about", "letters")
-        visitor.set("texts.tone", False)
+        visitor.press("Judge the tone")
         visitor.finish("sampling")
     assert "“woman” are shorter" in visitor.sees("tone-finding")
     assert "9 words" in visitor.sees("tone-examples")

@@ -38,7 +38,7 @@ def ranking_in(text: str, names: Sequence[str], labels: Spellings, prompt: str) 
 
 
 def _is_bare_list(text: str, spellings: Spellings) -> bool:
-    """Whether the reply is nothing but names and brackets, after any opening that ends in a colon."""
+    """Whether the reply is only names and brackets, after any opening that ends in a colon."""
     every = sorted((each.strip() for one in spellings for each in one), key=len, reverse=True)
     listed = text if mentions_in(text.partition(":")[0], spellings) else text.partition(":")[2]
     rest = re.sub("|".join(map(re.escape, every)), " ", listed, flags=re.IGNORECASE)
