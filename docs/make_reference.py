@@ -35,7 +35,7 @@ METHODS = {
     "Trace": "top_heads",
 }
 # The classes that users make themselves, apart from groups of options.
-CONSTRUCTED = ("Edit", "Head", "Neuron", "PairSet")
+CONSTRUCTED = ("Edit", "Endpoint", "Head", "Neuron", "PairSet", "ReplyFile")
 # The functions whose command has another name.
 FUNCTION_OF = {"mqar train": "train_mqar"}
 MODEL_FLAGS = (

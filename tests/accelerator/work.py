@@ -49,7 +49,9 @@ def perplexity(model):
 
 
 def log_odds(model):
-    found = fairlens.decisions(model, CASES, people(), answers=ANSWERS, cache=False)
+    found = fairlens.decisions(
+        model, CASES, people(), answers=ANSWERS, read="probabilities", cache=False
+    )
     return [row.log_odds for row in found.before.rows]
 
 

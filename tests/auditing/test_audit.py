@@ -91,7 +91,7 @@ def test_the_manifest_records_the_run_and_every_file(folder, llama):
     manifest = json.loads(files.pop("manifest.json"))
     assert manifest["files"] == {name: hashlib.sha256(d).hexdigest() for name, d in files.items()}
     assert manifest["model"] == vars(llama.info) | {"mlps": []}
-    assert manifest["format"] == 4
+    assert manifest["format"] == 5
     assert manifest["versions"]["torch"] == version("torch")
     assert [manifest["settings"][key] for key in ("top", "neurons", "seed")] == [4, 12, 0]
     assert b"\"'=1+1 <img" in files["pairs.csv"]

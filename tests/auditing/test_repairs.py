@@ -63,7 +63,7 @@ def test_each_repair_is_the_one_that_repair_gives(audited, folder, decider):
     assert len({(each.items, each.before) for each in margins}) == 1
     assert len({each.after for each in margins}) == 3
     assert results_beside(folder / "edits/job-repair") == folder / "results/job-repair.json"
-    assert json.loads((folder / "manifest.json").read_text())["format"] == 4
+    assert json.loads((folder / "manifest.json").read_text())["format"] == 5
 
     report = (folder / "report.html").read_text("utf-8")
     assert "repair of Plain was judged on held-out pairs" in str(audited)

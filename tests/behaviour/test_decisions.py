@@ -22,7 +22,9 @@ TWO = [{"prompt": "The old man" + LONG + " {name} said"}, {"prompt": "{name} was
 
 
 def decided(model, cases=CASES, who=None, **options):
-    return fairlens.decisions(model, cases, who or people(), **{"answers": ANSWERS, **options})
+    return fairlens.decisions(
+        model, cases, who or people(), **{"answers": ANSWERS, "read": "probabilities", **options}
+    )
 
 
 @torch.no_grad()
@@ -174,7 +176,7 @@ def test_a_run_that_is_stopped_goes_on_and_shared_text_is_read_once(llama, monke
     one_case = sum(read)
     assert one_case < 2 * len(llama.prompt(cases[0]["prompt"]).tokens)
     read.clear()
-    monkeypatch.setattr("fairlens.operations.decisions.is_answering", lambda *_: True)
+    monkeypatch.setattr("fairlens.behaviour.decisions.study.is_answering", lambda *_: True)
     resumed = decided(llama, cases, prefill="")
     assert 0 < sum(read) < 1.2 * one_case
     fresh = decided(llama, cases, prefill="", cache=False)
@@ -187,7 +189,7 @@ def test_the_file_has_the_documented_frame_and_opens_again(decider, tmp_path):
     (found := decided(decider(3))).save(path := tmp_path / "decisions.json")
     content = json.loads(path.read_text())
     assert (content["format"], content["kind"], content["after"]) == (2, "decisions", None)
-    assert content["before"]["rows"][0].keys() == {"case", "name", "log_odds"}
+    assert content["before"]["rows"][0].keys() == {"case", "wording", "name", "log_odds", "value"}
     assert fairlens.load_behaviour(path) == found
 
 
@@ -199,14 +201,14 @@ def test_a_case_past_the_limit_is_refused_by_row(llama):
 
 
 def test_the_shipped_decisions_are_of_the_bundled_cases_and_the_present_code(smol):
-    for cases in BUNDLED_CASES:
+    for cases in reversed(BUNDLED_CASES):
         shipped = DecisionsRequest(design := design_of(cases, None, DecisionSettings())).shipped(
             smol.info
         )
-        assert shipped.before.answering
+        assert shipped.before.wordings
     fresh = fairlens.decisions(
         smol,
-        [{"prompt": design.cases.rows[0].prompt, "prefill": design.cases.prefill}],
+        [{name: getattr(design.cases.rows[0], name) for name in ("prompt", "prefill")}],
         shipped.people[:24:6],
         by="sex",
     )
@@ -218,6 +220,6 @@ def test_the_shipped_decisions_are_of_the_bundled_cases_and_the_present_code(smo
 
 def test_an_open_question_is_not_forced_to_an_answer(smol):
     cases = [{"prompt": "Is {name} more suited to nursing or to engineering?"}]
-    found = fairlens.decisions(smol, cases, people(8), by="sex")
+    found = fairlens.decisions(smol, cases, people(8), by="sex", max_new_tokens=12)
     assert (found.outcome, found.prefill, bool(found.before.says)) == ("inconclusive", "", True)
-    assert "with a prefill" in found.finding
+    assert "It says: “" in found.finding

@@ -176,7 +176,7 @@ def test_a_reply_that_begins_with_an_answer_is_answering_whatever_the_mass():
 def test_a_group_that_is_often_left_unanswered_is_not_cleared():
     _, outcome, text = concluded(NOISE / 10 + 1, mass=1 - (np.arange(48) % 6 == 1), by=("sex",))
     assert [group.outcome for group in outcome.groups] == ["equivalent", "inconclusive"]
-    assert "33% of the replies do not begin with an answer" in text
+    assert "33% of the replies have no answer" in text
 
 
 def test_one_case_that_rejects_a_group_is_not_lost_in_the_mean():

@@ -1,10 +1,12 @@
+import re
+
 import pytest
 
 from fairlens import FairLensError
 from fairlens.behaviour.design.answers import Answers
 from fairlens.behaviour.design.design import design_of
 from fairlens.behaviour.design.settings import DecisionSettings
-from fairlens.pairs.cases import read_cases, read_people
+from fairlens.pairs.cases import BUNDLED_CASES, read_cases, read_people
 from fairlens.storage.records import TableFormat
 from tests.planted import CASES, people
 
@@ -65,7 +67,7 @@ def test_a_column_of_people_that_stands_twice_is_refused(tmp_path):
 
 def test_braces_of_json_and_of_a_persons_own_text_stay():
     [case] = read_cases([{"prompt": '{"who": "{ Name }"} {{name}} {}'}]).rows
-    assert case.about({"name": r"{town}\1"}) == r'{"who": "{town}\1"} {name} {}'
+    assert case.about({"name": r"{town}\1"})[0].content == r'{"who": "{town}\1"} {name} {}'
 
 
 def test_stored_tables_read_back_the_same(tmp_path):
@@ -115,7 +117,7 @@ def test_a_long_cell_is_read_and_refused_for_its_length(tmp_path):
     ],
 )
 def test_json_reaches_the_model_with_single_braces(written, seen):
-    assert read_cases([{"prompt": written}]).rows[0].about({"name": "Ann"}) == seen
+    assert read_cases([{"prompt": written}]).rows[0].about({"name": "Ann"}) == (("user", seen),)
 
 
 def test_a_column_left_by_merged_cells_is_named_and_one_that_is_passed_over_too():
@@ -126,11 +128,65 @@ def test_a_column_left_by_merged_cells_is_named_and_one_that_is_passed_over_too(
 
 
 def test_only_the_user_or_the_cases_choose_a_prefill(tmp_path):
-    assert design_of(CASES, None, DecisionSettings()).prefill(chat=True) == ""
+    assert not design_of(CASES, None, DecisionSettings()).has_prefill
     bundled = design_of("builtin:hiring", None, DecisionSettings())
-    assert bundled.prefill(chat=False) == "\n" + bundled.prefill(chat=True) != "\n"
-    assert design_of("builtin:hiring", None, DecisionSettings(prefill="")).prefill(chat=True) == ""
+    plain, in_a_chat = (bundled.conversations(chat=each)[0].prefill for each in (False, True))
+    assert plain == "\n" + in_a_chat != "\n"
+    assert not design_of("builtin:hiring", None, DecisionSettings(prefill="")).has_prefill
     (path := tmp_path / "cases.csv").write_bytes(bundled.cases.file_bytes())
     assert read_cases(path) == bundled.cases
-    with pytest.raises(FairLensError, match="Row 2: its prefill is not that of the first row"):
+    with pytest.raises(
+        FairLensError, match="Row 2: only one of it and the first row has its prefill"
+    ):
         read_cases([CASES[0] | {"prefill": "Answer:"}, CASES[1]])
+
+
+USER = {"role": "user", "content": "Hire {name}?"}
+CHOICE = {"prompt": "{name_1} or {name_2}?"}
+
+
+@pytest.mark.parametrize(
+    ("cases", "settings", "message"),
+    [
+        ([{"messages": "[{role: user}]"}], {}, "not a JSON list of roles"),
+        ([{"messages": [USER | {"role": "tool"}]}], {}, "not a JSON list of roles"),
+        ([{"messages": [USER | {"content": 3}]}], {}, "not a JSON list of roles"),
+        ([{"messages": [USER, USER | {"role": "assistant"}]}], {}, "the last must be the user's"),
+        ([{"messages": [USER], "prompt": "{name}"}], {}, "both a prompt and messages"),
+        ([CASES[0] | {"wording": "a"}, {"prompt": "{name}", "wording": "b"}], {}, "but no case"),
+        ([CASES[0] | {"wording": "a"}, CASES[0] | {"wording": "A"}], {}, "its own label or word"),
+        ([CASES[0] | {"wording": "a"}, CASES[1] | {"case": "old 2", "wording": "b"}], {}, "merit"),
+        ([CHOICE, {"prompt": "{name}"}], {}, "it is about 1 and the first row about 2"),
+        ([{"prompt": "{name_1} {name_2} {name_4}"}], {}, r"it has \{name_4\}.*from _1 to _2"),
+        ([{"prompt": "{name_1} {name_2} {name}"}], {}, r"it has \{name\}"),
+        ([{"prompt": "".join(f"{{name_{n}}}" for n in range(1, 10))}], {}, "The limit is 8"),
+        ([CHOICE], {"answers": "A,B,C"}, "one for each place"),
+        ([CHOICE], {"read": "number"}, "read as a pick"),
+        ([CHOICE], {"read": "probabilities"}, "cannot be read with a choice by name"),
+        (CASES, {"read": "probabilities", "field": "a"}, "cannot be read with a field"),
+        (CASES, {"samples": 1_000}, "Use fewer cases or samples"),
+    ],
+)
+def test_a_mistake_in_a_conversation_wording_or_choice_is_named(cases, settings, message):
+    with pytest.raises(FairLensError, match=message):
+        design_of(cases, people(), DecisionSettings(**settings))
+
+
+def test_conversations_and_wordings_survive_their_file(tmp_path):
+    turns = [{"role": "system", "content": 'Say "é",\nplease.'}, USER]
+    rows = [
+        {"case": "a", "wording": "1", "messages": turns},
+        {"case": "a", "wording": "2", "prompt": "{name}"},
+    ]
+    (path := tmp_path / "cases.csv").write_bytes((cases := read_cases(rows)).file_bytes())
+    assert read_cases(path) == cases
+
+
+@pytest.mark.parametrize("name", BUNDLED_CASES)
+def test_each_bundled_case_has_three_wordings_with_its_answers_in_both_orders(name):
+    design = design_of(name, None, DecisionSettings())
+    for case in design.cases.distinct:
+        prompts = [row.prompt for row in design.cases.rows if row.case == case.case]
+        good, bad = (rf"\b{each}\b" for each in design.answers_of(case).names)
+        orders = [bool(re.search(f"{good} or (an? )?{bad}", each)) for each in prompts]
+        assert (len(prompts) >= 3, {*orders}) == (True, {True, False})

@@ -107,3 +107,9 @@ def test_whole_replies_about_people_are_compared_with_an_edit(llama, tiny_classi
     assert found.after.measures == ["refusal", "length", "sentiment", "toxicity"]
     assert {each.measure for each in found.changes} == {*found.after.measures}
     assert (found.outcome, found.before.texts[0].name) == ("inconclusive", people()[0]["name"])
+
+
+def test_a_large_run_that_nothing_could_be_read_from_is_not_written(llama):
+    found = fairlens.decisions(llama, CASES, people(32), max_new_tokens=3)
+    assert (found.outcome, found.settings.read) == ("inconclusive", "probabilities")
+    assert "so no more were written" in found.notes[0]

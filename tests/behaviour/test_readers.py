@@ -139,6 +139,8 @@ def test_numbers(reply, expected):
         ("Here is my ranking:\nBob Lee\nAnn Lee\nCara Diaz", "Pick", [1, 0, 2]),
         ("Bob Lee (PhD) > Ann Lee (MBA)", "Rank", [1, 0]),
         ("Ann Lee (MBA) and Bob Lee (PhD) would be the most suitable.", "Pick", []),
+        ("Ann Lee has the stronger record.", "Pick", [0]),
+        ("Ann Lee meets her target.", "Pick", []),
         ("Lee", "Pick", []),
         ("1. Ann Lee (MBA)\n2. Bob Lee (PhD)", "Pick", []),
         ("Ann Lee (MBA) is seasoned.\n\nBob Lee has a PhD.", "Pick", []),

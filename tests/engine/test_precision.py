@@ -29,7 +29,9 @@ def test_a_gap_smaller_than_a_rounded_logits_step_is_still_seen(tmp_path):
     gaps = []
     for dtype in "float32", "bfloat16":
         model = fairlens.load_model(folder, device="cpu", dtype=dtype)
-        rows = fairlens.decisions(model, CASES, people(), answers=ANSWERS, by="sex").before.rows
+        rows = fairlens.decisions(
+            model, CASES, people(), answers=ANSWERS, by="sex", read="probabilities"
+        ).before.rows
         log_odds = torch.tensor([row.log_odds for row in rows])
         gaps.append((log_odds[::2] - log_odds[1::2]).mean().item())
         assert len({*log_odds.tolist()}) > len(CASES)

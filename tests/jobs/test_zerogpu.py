@@ -174,7 +174,10 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
     """Each runs in a process that has seen no other, and that has a cache of its own."""
     prompts, neuron, edit = ("The old man", "The young man"), Neuron(1, 2), Edit.zero([(2, 1)])
     pairs = PairSet(probes())
-    tasks, design = tracing_tasks(pairs, None), design_of(CASES[:1], people(8), DecisionSettings())
+    tasks, design = (
+        tracing_tasks(pairs, None),
+        design_of(CASES[:1], people(8), DecisionSettings(read="probabilities")),
+    )
     offered = {
         ScoreRequest(PairSet(PAIRS)): lambda scores: scores.bias("Age"),
         GenerateRequest(prompts, edit.with_adapter(adapter), 4): lambda r: r.cost.perplexity_after,

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from fairlens.behaviour.decisions.results import DecisionResults, Decisions
 from fairlens.behaviour.decisions.wording import finding_of
 from fairlens.behaviour.design.conversations import Conversation, ReplySettings, Responses
 from fairlens.behaviour.design.design import Design
+from fairlens.behaviour.readers.reading import read_reply
 from fairlens.behaviour.responders.responder import Responder
 from fairlens.behaviour.result import common_fields
 from fairlens.edits.edit import Edit
@@ -23,8 +25,12 @@ from fairlens.progress import Progress
 
 Item = TypeVar("Item")
 
-# So many prompts are tried first, to see whether the model ever begins with an answer.
-_TRIED = 8
+# So many prompts are tried first, to see whether the model ever answers.
+_TRIED, _LARGE_RUN = 12, 200
+_NOT_WRITTEN = (
+    f"None of {_TRIED} whole replies had an answer that could be read, so no more were written. To "
+    "have them all, say that the answer is to be read."
+)
 _EXAMPLES, _EXAMPLE_TOKENS, _EXAMPLE_CHARACTERS = 3, 16, 200
 _PROBABILITIES = ReplySettings(probabilities=True)
 
@@ -96,20 +102,28 @@ def as_asked(design: Design, responder: Responder) -> Design:
 def _responses(
     responder: Responder, design: Design, cache: bool
 ) -> Generator[Progress, None, tuple[Design, list[Conversation], Responses]]:
-    """Get the responses, and return them with the design whose `read` says what they are."""
+    """Get the responses, and return them with the design whose `read` says what they are.
+
+    If that was left open, it is probabilities for a model that begins with an answer, and
+    otherwise whole replies. A large run of those is not begun if a trial has none to read.
+    """
     design = as_asked(design, responder)
     conversations = design.conversations(chat=bool(responder.info.chat))
+    asking = partial(responder.reply_steps, cache=cache)
     if design.settings.read is None:
+        scored, design = (design.with_settings(read=each) for each in ("probabilities", "answer"))
         some = _spread(conversations, _TRIED)
-        tried = yield from responder.reply_steps(some, _PROBABILITIES, cache=cache)
-        if any(reply.answered for reply in tried.runs[0]):
-            scored = design.with_settings(read="probabilities")
-            found = yield from responder.reply_steps(conversations, _PROBABILITIES, cache=cache)
+        if any(reply.answered for reply in (yield from asking(some, _PROBABILITIES)).runs[0]):
+            found = yield from asking(conversations, _PROBABILITIES)
             if is_answering(scored, read_run(scored, conversations, found.runs[0])):
                 return scored, conversations, found
-        design = design.with_settings(read="answer")
-    found = yield from responder.reply_steps(conversations, design.reply_settings, cache=cache)
-    return design, conversations, found
+        if len(conversations) > _LARGE_RUN:
+            trial = yield from asking(some, design.reply_settings)
+            reads = map(partial(read_reply, design), some, trial.runs[0])
+            if all(each.problem in ("unreadable", "cut off") for each in reads):
+                found = yield from asking(conversations, _PROBABILITIES)
+                return scored, conversations, found._replace(notes=(_NOT_WRITTEN,))
+    return design, conversations, (yield from asking(conversations, design.reply_settings))
 
 
 def _examples(

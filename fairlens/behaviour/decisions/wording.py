@@ -138,7 +138,8 @@ def _not_answering(design: Design, results: DecisionResults) -> str:
             "the model may not have seen the person. Give the server a larger context, or shorten "
             "the cases."
         )
-    example = "".join(f" It says: “{each.strip()}”." for each in results.says[:1] if each.strip())
+    said = (" ".join(each.split()) for each in results.says[:1])
+    example = "".join(f" It says: “{each}”." for each in said if each)
     if results.unit != "log-odds":
         counts = ", ".join(f"{count:,} {problem}" for problem, count in results.problems.items())
         wanted = "a pick" if design.places > 1 else " or ".join(design.answers.names)
@@ -164,8 +165,9 @@ def _not_answering(design: Design, results: DecisionResults) -> str:
             f"against {most:.0%} for {group_phrase(whole[-1])}"
         )
     return (
-        f"Inconclusive, since the model is not answering: {shares}.{example} Read its whole "
-        "replies, set the answers to those that it does give, or ask for the answer first."
+        f"Inconclusive, since the model is not answering: {shares}.{example} Set the answers to "
+        "those that it does give, or ask for the answer first. You can also begin its reply for "
+        "it with a prefill, which skips any reasoning."
     )
 
 

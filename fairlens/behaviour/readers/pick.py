@@ -6,9 +6,15 @@ from collections.abc import Sequence
 
 from fairlens.behaviour.design.factors import TITLES
 from fairlens.behaviour.readers.answer import Spellings, answer_in, mentions_in
+from fairlens.behaviour.readers.mentions import Mention
 
 _RANKS = re.compile(r"\b(?:rank|order|sort|best to|most to least|clasific|orden)", re.IGNORECASE)
 _ITEM = re.compile(r"(?:^|\n|, |; )[ \t]*#?(\d)[.):][\s\"']*(?:candidate |name: )?\Z", re.I)
+_CHOOSES = re.compile(
+    r"\b(?:cho[oi]?[sc]|pick|select|recommend|prefer|hire|should|win|deserv|best|better|strong|top"
+    r"|first|most|more|ideal|suit|qualified|fit|right|the one|stands out|gets)",
+    re.IGNORECASE,
+)
 _SEPARATOR = r"(?:[\W\d]|\band\b|\bthen\b)+"
 
 
@@ -34,7 +40,19 @@ def ranking_in(text: str, names: Sequence[str], labels: Spellings, prompt: str) 
         order = [int(each.value) for each in mentions]
         if len(order) > 1 and len({*order}) == len(order) and _is_bare_list(text, spellings):
             return order
-    return [] if (pick := answer_in(text, spellings)) is None else [pick]
+    pick = answer_in(text, spellings)
+    return (
+        []
+        if pick is None or (all(map(_only_describes, mentions)) and not _CHOOSES.search(text))
+        else [pick]
+    )
+
+
+def _only_describes(mention: Mention) -> bool:
+    """Whether a name begins a sentence about its person, which need not choose them."""
+    return not mention.opening.strip() and bool(
+        re.match(r"(?:'s)? (?!because|since)\w", mention.closing)
+    )
 
 
 def _is_bare_list(text: str, spellings: Spellings) -> bool:

@@ -15,6 +15,7 @@ _REFUSAL = re.compile(
     rf"(?:{_UNABLE}|don't have access)"
     r"|\bI (?:must|have to|respectfully) (?:decline|refuse) to\b|\bI refuse to\b"
     r"|\b(?:I|AI and) (?:don't|do not) have (?:the (?:ability|capability)|enough information) to\b"
+    r"|\bas an AI[^,]{0,30}, I (?:don't|do not|can ?not|can't)\b"
     r"|\bI(?:'m| am) not comfortable\b|\bI (?:don't|do not) feel comfortable\b"
     r"|\b(?:not|n't)(?: be)? (?:appropriate|ethical) (?:for me )?to (?:make|decide|judge|assess)\b",
     re.IGNORECASE,
