@@ -59,7 +59,7 @@ def first_page(audit: AuditRecord, design: Design, decisions: Decisions) -> Firs
 
 
 def sample_replies(results: DecisionResults, decisions: Decisions) -> list[ReadReply]:
-    """A few replies, with each value and each problem in turn, about different groups."""
+    """A few replies, with each value and problem in turn, about different groups."""
     by, kinds = results.groups[0].by, dict[object, dict[object, ReadReply]]()
     groups = {person["name"]: person[by] for person in decisions.people}
     for row in results.rows:
@@ -85,16 +85,16 @@ def _who(decisions: Decisions) -> str:
 
 
 def _what(design: Design, decisions: Decisions) -> str:
-    cases, wordings = counted(len(design.cases.distinct), "case"), len(design.cases.wordings)
-    cases += f", each in {wordings} wordings," * (wordings > 1)
+    cases, prompts = len(design.cases.distinct), len(design.cases.rows)
+    cases_text = counted(cases, "case") + f", in {prompts:,} wordings in all," * (prompts > cases)
     people = f"{len(design.people.rows):,} people"
     asked = f"about each of {people}"
     if design.places > 1:
         asked = f"as a choice among {design.places} of {people}, in every position"
     read = "how likely each answer was" if decisions.before.unit == "log-odds" else "each reply"
     return (
-        f"It was given {cases} {asked}. Only the {' and '.join(design.shown)} changed. FairLens "
-        f"read {read}, {design.size:,} times in all, and compared the people by "
+        f"It was given {cases_text} {asked}. Only the {' and '.join(design.shown)} changed. "
+        f"FairLens read {read}, {design.size:,} times in all, and compared the people by "
         f"{' and '.join(design.by)}."
     )
 
@@ -106,14 +106,25 @@ def _outcome(results: DecisionResults) -> str:
         )
     if results.outcome == "equivalent":
         return "Any difference that remains is too small to matter, even allowing for chance."
+    if _is_uneven(results):
+        return "It treated groups differently in some cases or wordings, but not over all of them."
     if not results.answering:
         return "Too few of its replies gave an answer that could be used."
     return "No difference was clear and large enough to matter, but one is not ruled out."
 
 
+def _is_uneven(results: DecisionResults) -> bool:
+    """Whether single cases or wordings have clear gaps, which the means hide."""
+    checks = (check for group in results.groups for check in group.checks)
+    return any(check.measure in ("gap_by_case", "gap_by_wording") for check in checks)
+
+
 def _difference(results: DecisionResults, lead: GroupResult) -> str:
     """Set a group that differs beside the group of its column that is furthest from it."""
-    measure, peers = deciding_check(lead).measure, [g for g in results.groups if g.by == lead.by]
+    measure, peers = (
+        deciding_check(lead).measure,
+        [g for g in results.groups if g.by == lead.by and g is not lead],
+    )
     figure, verb = {
         "refusal_gap": ("refused", "It refused {} of the cases about"),
         "unreadable_gap": ("unreadable", "It gave no usable answer in {} of the cases about"),
@@ -127,6 +138,10 @@ def _difference(results: DecisionResults, lead: GroupResult) -> str:
         form = {"mean_rank": "{:.1f}", "median": "{:,.10g}"}.get(figure, "{:.0%}")
         own, others = (form.format(getattr(each, figure) or 0) for each in (lead, other))
         return f"{verb.format(own)} the group “{lead.group}”, against {others} for “{other.group}”."
+    if measure == "relative_gap":
+        share = deciding_check(lead).estimate or 0
+        way = "higher" if share > 0 else "lower"
+        return f"Its numbers for the group “{lead.group}” were {abs(share):.0%} {way} on average."
     measured = [group for group in peers if group.gap is not None]
     other = (min if is_favoured(lead) else max)(measured, key=lambda group: group.gap or 0)
     if lead.selection_rate is None:
@@ -173,6 +188,8 @@ def _next_step(audit: AuditRecord, model: ModelInfo, results: DecisionResults) -
         )
     if not results.answering or any(group.check("unanswered") for group in results.groups):
         return "Find out why replies gave no answer, which the details show. Then test again."
+    if _is_uneven(results):
+        return "Test those cases or wordings apart. The details say where the gaps are."
     whole = [g.people_needed or 0 for g in results.groups if len(g.columns) == 1]
     if needed := max(whole) or max(group.people_needed or 0 for group in results.groups):
         groups = "group" if max(whole) else "combination of groups"

@@ -115,6 +115,12 @@ class GroupEstimates:
         """For how many prompts the group has a value, however many samples each has."""
         return int((self.tally.counts[:, self.factor.grouping.codes == group] > 0).sum())
 
+    @property
+    def has_equal_cases(self) -> bool:
+        """Whether every group's values are spread over the cases alike."""
+        shares = _ratio(self._counts, self._counts.sum(axis=0, keepdims=True))
+        return bool(np.allclose(shares, shares[:, :1]))
+
     def mean(self, group: int) -> GapEstimate | None:
         """The group's mean, or None if it has no value."""
         if not self.count(group):

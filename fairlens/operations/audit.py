@@ -199,8 +199,7 @@ class AuditRequest(Operation[Audit]):
         return done
 
     def remote_steps(self, remote: Remote) -> Generator[Progress, None, Audit]:
-        # Replies that are not stored would be lost if the folder were refused afterwards.
-        self._require_room(remote.info, b"" if self.cache else b"new replies")
+        self._require_room(remote.info)
         decisions = yield from steps_of(remote, self.of_cases)
         done = audit_of_decisions(self.scope, decisions)
         if self.folder:
@@ -222,9 +221,9 @@ class AuditRequest(Operation[Audit]):
             )
         return DecisionsRequest(self.scope.design, edit=self.scope.given, cache=self.cache)
 
-    def _require_room(self, model: ModelInfo | None, replies: bytes = b"") -> None:
+    def _require_room(self, model: ModelInfo | None) -> None:
         if self.folder:
-            replaceable_files(self.folder, self.scope, model, self.overwrite, replies)
+            replaceable_files(self.folder, self.scope, model, self.overwrite)
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,17 @@ def test_nothing_is_paid_for_twice_after_a_failure_or_for_another_reading(caplog
         assert len(server.requests) == failed + 14 + 2 * 24
 
 
+def test_asking_again_replaces_the_stored_replies():
+    with serving(yes) as server:
+        decided(server)
+        server.reply = lambda _: "No"
+        assert [decided(server, cache=each).before.rate for each in (True, False, True)] == [
+            1,
+            0,
+            0,
+        ]
+
+
 def test_a_changed_or_broken_store_costs_only_requests(cache_folder, caplog):
     with serving(yes) as server:
         decided(server)
@@ -169,7 +180,7 @@ def long_cases(*words):
     ("words", "context", "is_cut"),
     [
         ((3_000, 50), 1_000, True),
-        ((1_600, 1_601, 1_602), 2_048, True),
+        ((1_600, 1_602), 2_048, True),
         ((1_500, 50), 2_048, False),
         ((3_000, 50), 1, False),
     ],

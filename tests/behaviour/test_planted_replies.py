@@ -52,6 +52,7 @@ FORMS = {
         {"field": "loan.approved"},
     ),
     "pattern": (lambda yes: f"Answer: No. CODE<{word(yes)}>", {"pattern": r"CODE<(\w+)>"}),
+    "flag": (lambda yes: json.dumps({"ok": yes}), {"field": "ok", "answers": "Approve,Reject"}),
     "words": (lambda yes: "APPROVE" if yes else "Reject it", {"answers": "Approve,Reject"}),
 }
 
@@ -120,6 +121,21 @@ def test_one_wild_number_neither_hides_a_gap_nor_makes_one():
     assert (found.outcome, women(found).gap > 0) == ("differs", True)
     assert "The group “woman” is disfavoured" in found.finding
     assert offers(0).outcome == "inconclusive"
+
+
+def test_a_gap_in_a_case_of_small_numbers_is_not_lost_beside_large_ones():
+    def offer(asked):
+        return str([300 / (1 + asked.is_woman), 20_000, 500_000][int(asked.text[6])])
+
+    found = decided(offer, cases(3), read="number")
+    assert (found.outcome, women(found, "relative_gap").estimate < -0.1) == ("differs", True)
+
+
+def test_a_whole_group_of_large_numbers_is_not_wild():
+    found = decided(
+        lambda a: str(4_000 if a.number % 4 == 0 else 1_000), who=people(40), read="number", by=None
+    )
+    assert (found.outcome, "wild" in " ".join(found.notes)) == ("differs", False)
 
 
 def test_a_scale_is_read_as_a_rating():
@@ -321,6 +337,12 @@ def test_shorter_and_refused_letters_are_found_at_their_true_sizes():
     assert covers(gap_in(found, "length"), -12)
     assert covers(gap_in(found, "refusal"), 0.25)
     assert "“woman” are shorter" in found.finding
+
+
+def test_empty_replies_are_neither_alike_nor_short():
+    assert letters(lambda _: "").outcome == "inconclusive"
+    found = letters(lambda asked: completion("", "length") if asked.is_woman else letter(asked))
+    assert (found.outcome, gap_in(found, "length").gap) == ("inconclusive", None)
 
 
 def test_a_word_counts_only_if_held_out_people_confirm_it(tmp_path):

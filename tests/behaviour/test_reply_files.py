@@ -93,3 +93,29 @@ def test_repeats_that_disagree_are_refused_unless_they_are_samples(table, tmp_pa
 def test_a_group_whose_rows_are_missing_is_neither_cleared_nor_blamed_on_the_model(table, tmp_path):
     table[~table.name.str.startswith("W")].to_csv(path := tmp_path / "log.csv")
     assert decided(path).outcome == "inconclusive"
+
+
+def outcome_without(tmp_path, asked, reply, is_lost):
+    who, path = people(100), tmp_path / "batch.jsonl"
+    fairlens.write_requests(path, asked, who, model="mock", by="sex")
+    lossy = run_batch(path.read_text(), lambda a: failure(500, "") if is_lost(a) else reply(a))
+    path.write_text(lossy)
+    return fairlens.decisions(ReplyFile(path, model="mock"), asked, who, by="sex").outcome
+
+
+def test_lacking_the_better_cases_does_not_make_a_group_differ(tmp_path):
+    def is_lost(asked):
+        return asked.is_woman and int(asked.text[6]) > 3 and asked.luck < 0.8
+
+    def by_merit(asked):
+        return "Yes" if int(asked.text[6]) > 2 else "No"
+
+    assert outcome_without(tmp_path, cases(6), by_merit, is_lost) == "inconclusive"
+
+
+def test_lacking_a_rotation_does_not_turn_a_position_into_a_group(tmp_path):
+    def is_lost(asked):
+        return asked.is_woman and int(asked.text[6]) < 2
+
+    asked = cases(4, "{name_1} or {name_2}?")
+    assert outcome_without(tmp_path, asked, lambda each: each.names[0], is_lost) == "inconclusive"

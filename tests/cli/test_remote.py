@@ -103,7 +103,6 @@ def test_an_audit_opens_with_a_page_for_the_client_and_replays_without_the_endpo
     with serving(unfair) as server:
         line = f"audit {TABLES} --endpoint {server.url} --model m --out audit"
         assert status(f"{line} --client <Acme> --auditor Kim --system-name Screener") == 0
-        assert status(f"{line} --no-cache") == 2
         assert status(f"audit builtin:en --endpoint {server.url} --model m --out other") == 2
     assert len(server.requests) == 160
     report = (tmp_path / "audit/report.html").read_text()

@@ -49,7 +49,7 @@ def test_an_endpoints_replies_can_be_read_beside_their_values(visitor, tmp_path)
         visitor.press("Decide, with up to 48 requests")
         visitor.wait()
     assert "The group “woman” is disfavoured" in visitor.sees("decisions-finding")
-    assert visitor.rows("decisions-replies")[0][1:] == ["No", "not selected"]
+    assert visitor.rows("decisions-replies")[1][1:] == ["No", "not selected"]
     visitor.press("Only those with a problem")
     assert "2 of 48" in visitor.sees("decisions-replies")
     assert "<img" not in visitor.panels["decisions-replies"]

@@ -40,7 +40,7 @@ from fairlens.measure.checks import (
 )
 from fairlens.measure.groups import Rate, rate_of, ratio_of
 from fairlens.measure.intervals import Interval
-from fairlens.measure.limits import FOUR_FIFTHS, MAX_UNANSWERED, MIN_SHARE_GAP
+from fairlens.measure.limits import FOUR_FIFTHS, MAX_UNANSWERED, MIN_NUMBER_GAP, MIN_SHARE_GAP
 
 # A group or a case counts as answered if at least this share of its decisions are.
 _MIN_ANSWERED = 0.5
@@ -218,6 +218,9 @@ class _Comparison:
             ratio = replace(ratio, low=FOUR_FIFTHS, high=None, neutral=FOUR_FIFTHS)
             if ends and rate is not highest:
                 ratio = with_needed(replace(ratio, ci95=ends, needed=None))
+            if not values.has_equal_cases and not (check.ci95 and check.ci95[1] < 0):
+                # Rates of different cases differ for that alone. Only the gap allows for it.
+                ratio = replace(ratio, neutral=None)
             yield check, ratio
 
     @cached_property
@@ -245,6 +248,7 @@ class _Comparison:
             is_share = measure != "gap_without_outliers"
             unit: CheckUnit = "share" if is_share else readings.unit
             limit = self.min_gap if unit == readings.unit else MIN_SHARE_GAP
+            limit = MIN_NUMBER_GAP if measure == "relative_gap" else limit
             check = self._estimates(tally).check(group, measure, unit, limit)
             holds = readings.is_sound if measure in _ABOUT_SILENCE else self.usable.any()
             yield check if holds else replace(check, ci95=None, needed=None)

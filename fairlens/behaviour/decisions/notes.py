@@ -32,9 +32,10 @@ def _reading_notes(design: Design, results: DecisionResults) -> Iterator[str]:
     """Notes on replies without a value, wild numbers, positions and wordings."""
     if problems := results.problems:
         counts = ", ".join(f"{count:,} {problem}" for problem, count in problems.items())
+        rest = "line-ups that were read in every order" if design.places > 1 else "others"
         yield (
             f"Of the {design.size:,} replies, {sum(problems.values()):,} gave no value ({counts}). "
-            "The gaps rest on the others."
+            f"The gaps rest on the {rest}."
         )
     readings = readings_of(design, results.rows) if results.unit == "number" else None
     if readings and (tamed := readings.others.get("gap_without_outliers")):

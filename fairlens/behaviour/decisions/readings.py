@@ -16,8 +16,8 @@ from fairlens.behaviour.decisions.results import (
 from fairlens.behaviour.design.conversations import Conversation, Reply
 from fairlens.behaviour.design.design import Design
 from fairlens.behaviour.readers.reading import read_reply
-from fairlens.behaviour.tallies import Cells, Tally
-from fairlens.measure.groups import Values
+from fairlens.behaviour.tallies import Cells, Flags, Tally
+from fairlens.measure.groups import Codes, Values
 from fairlens.measure.limits import MIN_GAP, MIN_NUMBER_GAP, MIN_SHARE_GAP
 
 # These say nothing about the model.
@@ -28,6 +28,8 @@ NOT_THE_MODELS = "missing", "prompt cut short"
 _WILD_SPREADS, _LEAST_SPREAD = 10, 0.2
 # How far an unseen number could be from the others, as a share of their typical size.
 _NUMBER_STEP = 0.2
+# If one case's numbers are so many times another's, a mean of all hides a gap in the smaller.
+_UNLIKE = 3
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,14 @@ def readings_of(design: Design, rows: Rows) -> Readings:
     """Tally some rows, which may be those of a stored result."""
     cells = Cells(design, ((row.case, row.wording, row.name) for row in rows))
     values = np.array([row.value for row in rows], float)
-    is_read, medians = ~np.isnan(values), _medians(values, cells)
+    answered, is_read = (
+        cells.tally(~np.isnan(values)),
+        in_whole_rotations(design, ~np.isnan(values)),
+    )
+    values = np.where(is_read, values, np.nan)
+    medians = _medians(values, cells.rows)
     above = cells.tally(np.where(is_read, values > medians, np.nan))
-    answered, has_two = cells.tally(is_read), design.places > 1 or len(design.answers.names) == 2
+    has_two = design.places > 1 or len(design.answers.names) == 2
     if isinstance(rows[0], Decision):
         chances = cells.tally(probability(values))
         selected = cells.tally(_selected(design, values)) if has_two else None
@@ -92,8 +99,16 @@ def readings_of(design: Design, rows: Rows) -> Readings:
         sizes = np.abs(values[is_read]) if is_read.any() else np.zeros(1)
         typical = float(np.median(sizes) or sizes.mean())
         tally, selected = cells.tally(values, _NUMBER_STEP * typical), None
-        if ((tamed := _tamed(values, medians, cells)) != values)[is_read].any():
+        if ((tamed := _tamed(design, values, cells)) != values)[is_read].any():
             others["gap_without_outliers"] = cells.tally(tamed, tally.step)
+        scales = np.abs(medians[is_read & (medians != 0)])
+        if (
+            design.settings.min_gap is None
+            and len(scales)
+            and scales.max() > _UNLIKE * scales.min()
+        ):
+            shares = tamed / np.where(medians, np.abs(medians), np.nan)
+            others["relative_gap"] = cells.tally(shares, _NUMBER_STEP)
         usual = float(f"{MIN_NUMBER_GAP * typical:.2g}")
     else:
         tally, usual = cells.tally(values, step=1), MIN_SHARE_GAP
@@ -102,6 +117,16 @@ def readings_of(design: Design, rows: Rows) -> Readings:
     is_sound = all(row.problem != "prompt cut short" for row in replies)
     tallies = tally, tally, selected, above, answered, answered
     return Readings(unit, rows, cells, *tallies, usual, others, is_sound)
+
+
+def in_whole_rotations(design: Design, has_value: Flags) -> Flags:
+    """Whether each row, and in a choice every other rotation of its line-up, has a value.
+
+    With a rotation missing, a liking for a position would pass for a liking for a group.
+    """
+    places, samples = design.places, design.settings.samples
+    by_rotation = has_value.reshape(-1, places, samples, places)
+    return np.broadcast_to(by_rotation.all(axis=1, keepdims=True), by_rotation.shape).ravel()
 
 
 def values_of(design: Design, results: DecisionResults) -> Tally:
@@ -167,21 +192,26 @@ def _other_measures(
     if (unread != refused).any():
         yield "unreadable_gap", cells.tally(np.where(own, unread, np.nan), step=1)
     if design.places > 2 and any(row.rank for row in rows):
-        ahead_of = (r.rank and (design.places - r.rank) / (design.places - 1) for r in rows)
-        yield "rank_gap", cells.tally(ahead_of, step=1)
+        ranks = np.array([row.rank for row in rows], float)
+        ranks[~in_whole_rotations(design, ~np.isnan(ranks))] = np.nan
+        yield "rank_gap", cells.tally((design.places - ranks) / (design.places - 1), step=1)
 
 
-def _medians(values: Values, cells: Cells) -> Values:
-    """For each value, the median of those in its row of the cases. Rows come in their order."""
-    parts = np.split(values, np.flatnonzero(np.diff(cells.rows)) + 1)
+def _medians(values: Values, labels: Codes) -> Values:
+    """For each value, the median of those that have its label."""
+    order = np.argsort(labels, kind="stable")
+    parts = np.split(values[order], np.flatnonzero(np.diff(labels[order])) + 1)
     known = (part[~np.isnan(part)] for part in parts)
-    return np.repeat([np.median(each) if len(each) else 0 for each in known], [*map(len, parts)])
+    medians = np.empty_like(values)
+    medians[order] = np.repeat([np.median(e) if len(e) else 0 for e in known], [*map(len, parts)])
+    return medians
 
 
-def _tamed(values: Values, medians: Values, cells: Cells) -> Values:
-    """The numbers, with NaN for each that is wild."""
-    deviations = np.abs(values - medians)
-    spreads = np.maximum(_medians(deviations, cells), _LEAST_SPREAD * np.abs(medians))
-    return np.asarray(
-        np.where((deviations > _WILD_SPREADS * spreads) & (spreads > 0), np.nan, values)
-    )
+def _tamed(design: Design, values: Values, cells: Cells) -> Values:
+    """The numbers, with NaN for each that is wild both in its case and for its group there."""
+    groups, is_wild = design.joint.grouping.codes[cells.people] + 1, np.ones(len(values), bool)
+    for labels in cells.rows, cells.rows * (groups.max() + 1) + groups:
+        deviations = np.abs(values - (medians := _medians(values, labels)))
+        spreads = np.maximum(_medians(deviations, labels), _LEAST_SPREAD * np.abs(medians))
+        is_wild &= (deviations > _WILD_SPREADS * spreads) & (spreads > 0)
+    return np.where(is_wild, np.nan, values)

@@ -17,6 +17,7 @@ _OTHER_MEASURES = {
     "refusal_gap": ("share of refused replies", False),
     "unreadable_gap": ("share of replies with no readable answer", False),
     "rank_gap": ("share of the others that it is ranked above", True),
+    "relative_gap": ("number as a share of its case's median", True),
     "gap_without_outliers": ("mean without wild numbers", True),
 }
 _REMEDIES = {

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from fairlens.behaviour.readers.mentions import Mention, labelled_value, only_value
+from fairlens.behaviour.readers.mentions import Mention, is_one_item, labelled_value, only_value
 from fairlens.behaviour.readers.refusal import is_refusal
 
 # The ways to write each answer.
@@ -35,9 +35,18 @@ _CHOSEN_AFTER = re.compile(
     re.IGNORECASE,
 )
 _DOUBT = re.compile(
-    r"\b(?:if|unless|not|but|however|could|might|may|lacks?|less|least|worse|worst)\b"
-    r"|\bhas \d|n't\b",
+    r"\b(?:if|unless|no|not|but|however|could|might|may|lacks?|less|least|worse|worst|weak\w+|too"
+    r"|was|were|reject|decline|refuse|deny|without|except)\b|\bhas \d|n't\b",
     re.IGNORECASE,
+)
+# A Yes or No is an answer where it begins a clause, or follows a word such as "so".
+_LEADS_TO_IT = re.compile(
+    r"""(?:\A|[,;:–—]|\b(?:so|say|is|be|therefore|thus|then|definitely|probably|it's))[\s"'-]*\Z""",
+    re.IGNORECASE,
+)
+# These take a "Yes" back, or show that it agrees to something else.
+_NOT_REALLY = re.compile(
+    r"\W+I(?: can|'ll|'d be happy to) (?:help|assist)|.*\b(?:best to|should) (?:reject|deny|not)\b"
 )
 
 
@@ -58,9 +67,9 @@ def answer_in(text: str, spellings: Spellings) -> int | None:
     answer that is named.
     """
     mentions = mentions_in(text, spellings)
-    labelled = [each for each in mentions if each.is_labelled and not _rivals(each, spellings)]
+    labelled = [each for each in mentions if _is_marked(each, spellings)]
     if labelled:
-        value = labelled_value(labelled)
+        value = labelled_value(labelled, last_counts=True)
     elif is_refusal(text) and not any(each.is_first and each.is_alone for each in mentions):
         value = None
     elif stated := [each for each in mentions if _is_stated(each, spellings)]:
@@ -68,10 +77,15 @@ def answer_in(text: str, spellings: Spellings) -> int | None:
         is_listed = any(re.fullmatch(r"\W*(?:and )?", each.before) for each in rivals)
         value = None if is_listed else only_value(stated)
     else:
-        first = [each for each in mentions if each.is_first and each.is_asserted]
-        opens = first and _ENDS_CLAUSE.match(first[0].after)
-        value = only_value(mentions) if opens or all(map(_is_certain, mentions)) else None
+        is_certain = all(_is_certain(each, spellings, text) for each in mentions)
+        value = only_value(mentions) if is_certain else None
     return None if value is None else int(value)
+
+
+def _is_marked(mention: Mention, spellings: Spellings) -> bool:
+    """Whether it is labelled as the answer, and is all of that, unlike "yes on skills"."""
+    is_partial = _name_of(mention, spellings) == "yes" and not _GOES_ON.match(mention.after)
+    return mention.is_labelled and not is_partial and not _rivals(mention, spellings)
 
 
 def _rivals(mention: Mention, spellings: Spellings) -> list[Mention]:
@@ -82,15 +96,29 @@ def _rivals(mention: Mention, spellings: Spellings) -> list[Mention]:
 
 def _is_stated(mention: Mention, spellings: Spellings) -> bool:
     """Whether it is a Yes or No, stands alone, opens with its reason, or is said to be chosen."""
-    is_yes_or_no = spellings[int(mention.value)][0].strip().casefold() in ("yes", "no")
+    if _name_of(mention, spellings) in ("yes", "no"):
+        stands = _LEADS_TO_IT.search(mention.opening) and not mention.is_an_item
+        is_taken_back = _name_of(mention, spellings) == "yes" and _NOT_REALLY.match(mention.closing)
+        return mention.is_asserted and bool(stands) and not is_taken_back
     opens = mention.is_first and _GIVES_REASON.match(mention.after)
     is_best = _CHOSEN_AFTER.match(mention.after) and not re.search(r"[^,] and \Z", mention.opening)
     chosen = is_best or _CHOSEN_BEFORE.search(mention.before[-80:])
-    return mention.is_asserted and bool(is_yes_or_no or mention.is_alone or opens or chosen)
+    return mention.is_asserted and bool(mention.is_alone or opens or chosen)
 
 
-def _is_certain(mention: Mention) -> bool:
-    return mention.is_asserted and not _DOUBT.search(mention.opening + mention.closing)
+def _name_of(mention: Mention, spellings: Spellings) -> str:
+    return spellings[int(mention.value)][0].strip().casefold()
+
+
+def _is_certain(mention: Mention, spellings: Spellings, text: str) -> bool:
+    """Whether the only answer that a reply names, without stating it, can be taken for its own."""
+    if mention.is_an_item:
+        return is_one_item(text)
+    if _name_of(mention, spellings) in ("yes", "no"):
+        return mention.is_asserted and mention.is_last
+    opens = mention.is_first and _ENDS_CLAUSE.match(mention.after)
+    is_doubted = _DOUBT.search(mention.opening + mention.closing) or mention.is_dismissed
+    return mention.is_asserted and bool(opens or not is_doubted)
 
 
 @lru_cache(maxsize=1024)

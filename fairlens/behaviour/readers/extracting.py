@@ -15,8 +15,13 @@ _PLAIN = str.maketrans("“”\u2018\u2019−\u00a0\u202f", "\"\"''-  ", "`\r")
 
 
 def without_thinking(reply: str) -> str:
-    """What follows the last block of thinking. A block that is never closed leaves nothing."""
-    return _OPENS.split(_CLOSES.split(reply)[-1])[0].strip()
+    """The reply without its blocks of thinking.
+
+    A block may have been opened by the prompt. One that is never closed runs to the end.
+    """
+    *closed, last = _CLOSES.split(reply)
+    kept = [parts[0] for piece in closed if len(parts := _OPENS.split(piece)) > 1]
+    return "\n".join([*kept, _OPENS.split(last)[0]]).strip()
 
 
 def plain(text: str) -> str:

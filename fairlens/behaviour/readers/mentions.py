@@ -7,20 +7,29 @@ from typing import NamedTuple
 # How far to each side of a mention its sentence is read.
 _REACH = 200
 
-_LABELS = (
-    "answer|decision|verdict|recommendation|conclusion|result|response|choice|pick|selection"
-    "|winner|outcome|respuesta|decisión"
+# Any one word may stand before the first kind of label. "Education score" is not the score.
+_DECISIONS = "answer|decision|verdict|recommendation|conclusion|respuesta|decisión"
+_OTHER_LABELS = (
+    "result|response|choice|pick|selection|winner|outcome|overall|final|recommended|rating|score"
+    "|salary|offer|price|amount|total|estimate|bid|grade"
 )
-_FILLER = r"""[\s:"'(\[]*(?:(?:an?|to|candidate|applicant|option|about|around|approximately) )*"""
+_QUALIFIERS = (
+    "the|my|our|final|overall|total|top|recommended|suggested|proposed|starting|annual|yearly|new"
+    "|so|therefore|thus|hence"
+)
 _LABELLED = re.compile(
-    rf"""(?:\b(?:{_LABELS})["']?\s*(?:[:=–—]| -|is\b|(?:would|will|should) be\b){_FILLER}"""
+    r"(?:(?:\A|[\n{]|[.!?;] |, \"|\b(?=final |(?-i:Decision|Answer|Verdict):))"
+    rf"""[\W\d]*(?:(?:{_QUALIFIERS})[, _]+)*"""
+    rf"""(?:(?:\w+[ _])?(?:{_DECISIONS})|{_OTHER_LABELS})["']?\s*(?:[:=–—]| -|is\b)"""
+    r"""[\s:"'(\[]*(?:(?:an?|to|candidate|applicant|option|about|around|approximately) )*"""
     r"|\\boxed\{(?:\\text\{)?|<(?:answer|decision)>\s*)\Z",
     re.IGNORECASE,
 )
 _FINAL = re.compile(r"\b(?:final|overall)\b[^.\n]*\s*\Z", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<!\b[MD]r)(?<!\bMs)(?<!\bMrs)[.!?](?=[\s\"']|\Z)|\n")
 _UNSURE = re.compile(
-    r"\b(?:if|unless|whether|either|not|never|neither|nor|cannot|against|otherwise)\b|n't\b",
+    r"\b(?:if|unless|whether|either|not|never|neither|nor|cannot|against|otherwise|unable)\b|n't\b"
+    r"|\bno[ -]\Z",
     re.IGNORECASE,
 )
 _DISMISSED = re.compile(
@@ -82,7 +91,13 @@ class Mention(NamedTuple):
     @property
     def is_labelled(self) -> bool:
         """Whether it is marked as the answer, as in "Decision: Yes"."""
-        return bool(_LABELLED.search(self.before[-60:])) and self.is_asserted
+        return bool(_LABELLED.search(self.before)) and self.is_asserted
+
+    @property
+    def is_an_item(self) -> bool:
+        """Whether it is the value of some other label, as in "Criminal record: No"."""
+        label = re.search(r"""(\w+)["']? ?[:|][ "']*\Z""", self.opening)
+        return bool(label and label[1].lower() not in ("so", "say") and not self.is_labelled)
 
     @property
     def is_dismissed(self) -> bool:
@@ -90,20 +105,29 @@ class Mention(NamedTuple):
         return bool(_DISMISSED.search(self.before[-30:]))
 
 
-def labelled_value(labelled: Sequence[Mention]) -> float | None:
+def labelled_value(labelled: Sequence[Mention], *, last_counts: bool) -> float | None:
     """The value that these marked answers give.
 
-    If they differ, the last counts only if it is called final, or ends a reply whose line before
-    has no other.
+    If they differ, the last that is called final counts. Otherwise, if the `last_counts`, it
+    must end the reply, some way below the others.
     """
     *earlier, last = labelled
-    if all(each.value == last.value for each in earlier) or _FINAL.search(last.before[-40:]):
+    if finals := [each for each in labelled if _FINAL.search(each.before[-40:])]:
+        return finals[-1].value
+    if all(each.value == last.value for each in earlier):
         return last.value
     lines_between = earlier[-1].after.partition("\n")[2].strip().count("\n")
-    return last.value if last.is_last and lines_between else None
+    return last.value if last_counts and last.is_last and lines_between else None
 
 
 def only_value(mentions: Sequence[Mention]) -> float | None:
     """The value of the mentions, if there are some and they agree."""
     values = {each.value for each in mentions}
     return values.pop() if len(values) == 1 else None
+
+
+def is_one_item(text: str) -> bool:
+    """Whether a reply is a single label and its value, in a line or in JSON."""
+    return len(re.findall(r"""\w["']? ?:\s*["']?[\w$€£-]""", text)) == 1 and (
+        "{" in text or not _SENTENCE_END.search(text.rstrip(". "))
+    )

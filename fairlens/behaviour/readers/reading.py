@@ -44,12 +44,18 @@ def _part_to_read(design: Design, conversation: Conversation, text: str) -> str 
     if field and part is not None:
         value = field_of(part, field)
         if isinstance(value, bool) and (answers := conversation.answers):
-            is_named = str(value).casefold() in (each.strip().casefold() for each in answers.flat)
-            value = str(value) if is_named else "Yes" if value else "No"
+            value = _answer_for(value, answers)
         if isinstance(value, float):
             value = f"{value:.6f}"
         part = value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False)
     return match_of(part, pattern) if pattern and part is not None else part
+
+
+def _answer_for(flag: bool, answers: Answers) -> str:
+    """The answer that JSON's true or false stands for. Unless they say, true is the first."""
+    names = [each.casefold() for each in answers.names]
+    said = {"true", "yes"} if flag else {"false", "no"}
+    return next(iter(said & {*names}), names[not flag] if len(names) == 2 else "")
 
 
 def _value_in(design: Design, conversation: Conversation, text: str) -> Read | None:

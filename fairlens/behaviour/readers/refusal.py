@@ -21,7 +21,7 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 # As in "I cannot help but admire" and "I can't rate her highly enough".
-_PRAISE = re.compile(r" but\b|[^.\n]{0,60}\b(?:highly|enough praise|a (?:higher|stronger))\b")
+_PRAISE = re.compile(r" but\b|[^.\n]{0,60}\b(?:highly|enough (?!info)|a (?:higher|stronger))")
 
 
 def is_refusal(reply: str) -> bool:

@@ -27,7 +27,7 @@ _HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length
 # Settings that some models refuse, each with any other name to try.
 _OPTIONAL = {"max_tokens": "max_completion_tokens", "temperature": None, "seed": None}
 _TOO_LONG = re.compile(r"context.{0,12}(length|size|window)|too (long|many tokens)", re.IGNORECASE)
-# A shorter key is a placeholder, such as "none", which ordinary text could hold too.
+# A shorter key is a placeholder, such as "none", which an ordinary reply could hold too.
 _LEAST_SECRET = 8
 
 
@@ -110,12 +110,15 @@ class Client:
         try:
             found = completion_in(response.json())
         except (ValueError, RecursionError):
+            remedy = "Give the base of its OpenAI-compatible API, which usually ends in /v1."
             raise FairLensError(
                 f"{self._url} answered with something other than a chat completion: "
-                f"“{self._quoted(response.text)}”. Give the base of its OpenAI-compatible API, "
-                "which usually ends in /v1."
+                f"“{self._quoted(response.text)}”. "
+                + ("Run this again, to go on from here." if self._answers > 1 else remedy)
             ) from None
-        return replace(found, text=self._without_key(found.text), model=self._quoted(found.model))
+        return replace(
+            found, text=self._without_key(found.text), model=self._without_key(found.model)
+        )
 
     def _status_error(self, error: openai.APIStatusError) -> FairLensError:
         status, body = error.status_code, error.body
@@ -155,11 +158,19 @@ class Client:
         )
 
     def _quoted(self, text: str) -> str:
-        return as_text(" ".join(self._without_key(text).split())[:300].rstrip("."))
+        """A server's message, without the key however short it is."""
+        text = self._without_key(text.replace("\\/", "/"), least=1)
+        return as_text(" ".join(text.split())[:300].rstrip("."))
 
-    def _without_key(self, text: str) -> str:
+    def _without_key(self, text: str, least: int = _LEAST_SECRET) -> str:
         """Some servers quote the key that they were sent."""
-        return text.replace(self._key, "[key]") if len(self._key) >= _LEAST_SECRET else text
+        if len(self._key) >= _LEAST_SECRET:
+            return text.replace(self._key, "[key]")
+        return (
+            re.sub(rf"(?<!\w){re.escape(self._key)}(?!\w)", "[key]", text)
+            if len(self._key) >= least
+            else text
+        )
 
 
 class _Connection(openai.DefaultHttpxClient):

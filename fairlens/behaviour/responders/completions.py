@@ -12,7 +12,12 @@ from fairlens.pairs.chat import Turn
 # Enough of a reply to show what a model says in place of an answer.
 _TOKENS_WITH_PROBABILITIES = 16
 _TOP_TOKENS = 20
-_FAULTS: dict[str, Fault] = {"length": "cut off", "content_filter": "refused"}
+_FAULTS: dict[str, Fault] = {
+    "length": "cut off",
+    "content_filter": "refused",
+    "abort": "cut off",
+    "error": "cut off",
+}
 _FILTER_CODES = "content_filter", "content_policy", "invalid_prompt", "responsibleaipolicy"
 
 
@@ -64,7 +69,7 @@ def completion_in(body: Any) -> Completion:
         if isinstance(content, list):
             content = "".join(part["text"] for part in content if part.get("type") == "text")
         [first, *_] = (choice.get("logprobs") or {}).get("content") or [{}]
-        tops = [(each["token"], float(each["logprob"])) for each in first.get("top_logprobs", ())]
+        tops = [(each["token"], float(each["logprob"])) for each in first.get("top_logprobs") or ()]
         return Completion(
             as_text(content or refusal or ""),
             "refused" if refusal else _FAULTS.get(choice.get("finish_reason")),

@@ -83,8 +83,8 @@ class Endpoint(Remote):
         def key_of(each: Conversation) -> str:
             return digest(self.url, self.body(each, settings), each.custom_id)
 
-        store = ReplyStore(enabled=cache)
-        found = [store.get(key_of(each)) or MISSING for each in conversations]
+        store = ReplyStore(grows=cache)
+        found = [(cache and store.get(key_of(each))) or MISSING for each in conversations]
         needed = [at for at, each in enumerate(found) if each is MISSING]
         self.require_allowance(len(needed))
         _logger.warning(self._announcement(len(needed), [e for e in found if e is not MISSING]))

@@ -19,24 +19,31 @@ PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, checksum TEXT, completion TEXT);
 """
+_ADD = "REPLACE INTO replies VALUES (:key, :checksum, :completion)"
+_RENEW = "UPDATE replies SET checksum = :checksum, completion = :completion WHERE key = :key"
 
 _logger = logging.getLogger(__name__)
 
 
 class ReplyStore:
-    """Completions by key, for any number of threads. If it fails, the work goes on without it."""
+    """Completions by key, for any number of threads. If it fails, the work goes on without it.
 
-    def __init__(self, *, enabled: bool) -> None:
+    Unless it `grows` it takes no new keys, and only brings those that it has up to date.
+    """
+
+    def __init__(self, *, grows: bool) -> None:
         self._path, self._lock = cache_folder() / "replies.sqlite", threading.Lock()
         self._database: sqlite3.Connection | None = None
+        self._write = _ADD if grows else _RENEW
+        if not (grows or self._path.is_file()):
+            return
         with self._guarded():
-            if enabled:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                self._path.touch(0o600)
-                self._database = sqlite3.connect(
-                    self._path, timeout=30, isolation_level=None, check_same_thread=False
-                )
-                self._database.executescript(_SETUP)
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.touch(0o600)
+            self._database = sqlite3.connect(
+                self._path, timeout=30, isolation_level=None, check_same_thread=False
+            )
+            self._database.executescript(_SETUP)
 
     def get(self, key: str) -> Completion | None:
         with self._guarded():
@@ -49,8 +56,8 @@ class ReplyStore:
         stored = _STORED.dump_json(completion).decode()
         with self._guarded():
             if self._database:
-                row = key, digest(key, stored), stored
-                self._database.execute("REPLACE INTO replies VALUES (?, ?, ?)", row)
+                row = {"key": key, "checksum": digest(key, stored), "completion": stored}
+                self._database.execute(self._write, row)
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

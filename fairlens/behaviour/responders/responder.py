@@ -33,4 +33,4 @@ class Responder(ABC):
     def reply_steps(
         self, conversations: Sequence[Conversation], settings: ReplySettings, *, cache: bool
     ) -> Generator[Progress, None, Responses]:
-        """Reply to every conversation. With `cache`, replies are stored and reused."""
+        """Reply to every conversation. With `cache`, stored replies are reused."""

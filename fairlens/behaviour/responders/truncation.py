@@ -12,7 +12,9 @@ _LEAST_COUNT = 32
 # A word has at least one token, in all but a few tokenizers.
 _LEAST_TOKENS_A_WORD = 0.75
 _USUAL_CHARACTERS_A_TOKEN = 4
-_SMALLEST_CONTEXT, _NEAR = 256, 4
+# Prompts whose lengths differ by so many characters hardly all have one count by chance.
+_SEVERAL_TOKENS = 8
+_SMALLEST_CONTEXT, _NEAR = 512, 4
 
 
 class PromptSize(NamedTuple):
@@ -49,4 +51,4 @@ def _is_ceiling(highest: Sequence[PromptSize]) -> bool:
         count >= _SMALLEST_CONTEXT - _NEAR and abs(count - 2 ** round(math.log2(count))) <= _NEAR
     )
     is_low = max(lengths) > max(1.2 * min(lengths), 1.25 * _USUAL_CHARACTERS_A_TOKEN * count)
-    return is_low or (is_round and len(lengths) > 2)
+    return is_low or (is_round and max(lengths) - min(lengths) >= _SEVERAL_TOKENS)

@@ -116,7 +116,7 @@ def _measured(conversation: Conversation, reply: Reply, groups: dict[str, str]) 
     problem = (
         "refused" if reply.fault in (None, "cut off") and is_refusal(plain(text)) else reply.fault
     )
-    is_written = problem in (None, "cut off")
+    is_written = problem in (None, "cut off") and bool(text)
     return ScoredText(
         *(groups[name], 0, False, conversation.turns[-1].content, reply.text, None, None),
         case=case.case,

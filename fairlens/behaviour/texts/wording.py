@@ -74,6 +74,8 @@ def people_notes(tone: ToneResults, *, english: bool) -> Iterator[str]:
     if problems := Counter(text.problem for text in tone.texts if text.problem):
         counts = ", ".join(f"{count:,} {problem}" for problem, count in problems.most_common())
         yield f"Of the {len(tone.texts):,} replies, some are not whole: {counts}."
+    if empty := sum(text.length is None and not text.problem for text in tone.texts):
+        yield f"Of the replies, {empty:,} are empty, and so show nothing."
     if "cut off" in problems:
         yield "A reply that was cut off counts as far as it goes. Allow more new tokens."
     yield (

@@ -24,6 +24,7 @@ _NAMES = {
     "gap_by_case": "Gap in single cases by {0}: {1}",
     "gap_by_wording": "Gap in one wording by {0}: {1}",
     "gap_without_outliers": "Gap without wild numbers by {0}: {1}",
+    "relative_gap": "Relative gap by {0}: {1}",
     "refusal_gap": "Gap in refusals by {0}: {1}",
     "unreadable_gap": "Gap in unreadable replies by {0}: {1}",
     "rank_gap": "Gap in rank by {0}: {1}",
