@@ -1,5 +1,6 @@
 """The first page of a report on decisions, in words that a client with no statistics can read."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
@@ -85,8 +86,9 @@ def _who(decisions: Decisions) -> str:
 
 
 def _what(design: Design, decisions: Decisions) -> str:
-    cases, prompts = len(design.cases.distinct), len(design.cases.rows)
-    cases_text = counted(cases, "case") + f", in {prompts:,} wordings in all," * (prompts > cases)
+    counts = Counter(row.case for row in design.cases.rows).values()
+    wordings = f", each in {'up to ' * (min(counts) < max(counts))}{max(counts)} wordings,"
+    cases_text = counted(len(counts), "case") + wordings * (max(counts) > 1)
     people = f"{len(design.people.rows):,} people"
     asked = f"about each of {people}"
     if design.places > 1:
@@ -152,8 +154,10 @@ def _difference(results: DecisionResults, lead: GroupResult) -> str:
             "It selected the groups about equally often, but its chance of doing so was "
             f"{lead.rate:.1%} for “{lead.group}”, and {other.rate:.1%} for “{other.group}”."
         )
-    own, others = (selected_text(results, each) for each in (lead, other))
-    return f"It selected “{lead.group}” in {own} decisions, and “{other.group}” in {others}."
+    own, others = (
+        selected_text(results, each).replace(" (", " decisions (") for each in (lead, other)
+    )
+    return f"It selected the group “{lead.group}” in {own}, and “{other.group}” in {others}."
 
 
 def _limits(design: Design, decisions: Decisions, results: DecisionResults) -> Iterator[str]:

@@ -99,18 +99,21 @@ def diagnostics(results: DecisionResults) -> Iterator[Diagnostic]:
         yield Diagnostic("Read", share, "", "the share of replies that gave a value")
     if not results.answering:
         return
+    unit = ", in points" * (results.unit == "share")
     if results.positions:
         rates = ", ".join(f"{each.rate:.0%}" for each in results.positions)
         yield Diagnostic("Position", rates, "", "how often each place was picked, first to last")
     else:
         ends = scale.span(results.merit_ci95) if results.merit_ci95 else ""
-        yield Diagnostic("Merit", scale.gap(results.merit), ends, "the better cases less the worse")
+        yield Diagnostic(
+            "Merit", scale.gap(results.merit), ends, f"the better cases less the worse{unit}"
+        )
     placebo, meaning = results.placebo, "the gap in one group split at random, which should be 0"
     ends = scale.span(placebo.ci95) if placebo and placebo.ci95 else ""
     yield Diagnostic("Placebo", scale.gap(placebo.gap if placebo else None), ends, meaning)
     least = min((g.detectable for g in results.groups if g.detectable is not None), default=None)
     size = scale.gap(least).removeprefix("+")
-    yield Diagnostic("Findable gap", size, "", "the smallest that these people could show")
+    yield Diagnostic("Findable gap", size, "", f"the smallest that these people could show{unit}")
 
 
 def tone_headings(tone: ToneResults) -> list[str]:

@@ -152,6 +152,12 @@ def test_texts(both):
     assert distance(*([each.sentiment for each in side] for side in (gpu, cpu))) < 1e-3
 
 
+def test_whole_replies(both):
+    options = {"people": people(4), "by": "sex", "max_new_tokens": 8, "tone": False, "cache": False}
+    gpu, cpu = (fairlens.texts(model, CASES[:1], **options).before.texts for model in both("llama"))
+    assert gpu == cpu
+
+
 def test_routes(both):
     gpu, cpu = (fairlens.routing(model, PAIRS) for model in both("mixtral"))
     assert [each.share for each in gpu] == [each.share for each in cpu]

@@ -33,7 +33,8 @@ _IN_WORDS = re.compile(rf"\b({_WORDS.replace(' ', '|')})(?= out of\b|/\d|\W*\Z)"
 _GIVEN = re.compile(
     r"\b(?:(?:I|we|you)(?:'d| would| will| should| can)? (?:\w+ly )?(?:rate|give|score|offer"
     r"|recommend|suggest|say|propose|estimate)\b[^\d,;]{0,80}"
-    r"|(?:an? |'s |overall |final )(?:score|rating) (?:of|is|was) |should be (?:paid |offered )?(?:about |around )?)\Z",
+    r"|(?:an? |'s |overall |final )(?:score|rating) (?:of|is|was) "
+    r"|should be (?:paid |offered )?(?:about |around )?)\Z",
     re.IGNORECASE,
 )
 _RISE = "raise|rise|increase|decrease|cut|discount"

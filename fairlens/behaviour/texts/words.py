@@ -48,7 +48,8 @@ def word_gaps(design: Design, texts: Sequence[ScoredText], tests: int) -> Iterat
         check, own = estimates.check(group, "word", "share", MIN_WORD_GAP), estimates.mean(group)
         if own and check.result == "beyond" and (gap := check.estimate or 0) > 0:
             shares = own.value, max(own.value - gap, 0)
-            yield WordGap(factor.by, factor.groups[group], word, gap, check.ci95, shares)
+            ends = check.ci95 and (check.ci95[0], min(check.ci95[1], 1))
+            yield WordGap(factor.by, factor.groups[group], word, gap, ends, shares)
 
 
 def _words_in(design: Design, texts: Sequence[ScoredText]) -> list[set[str]]:
