@@ -30,7 +30,7 @@ DESIGNS = (
 def rows(
     design: Design, chance: np.random.Generator, gap: float, lost: float
 ) -> Iterator[ReadReply]:
-    """Each name has a pull of its own, and so has the first position. Women lose `gap` of answers."""
+    """Each name has a pull of its own, as has the first position. Women lose `gap` of answers."""
     pulls = dict(zip(design.people.column("name"), chance.normal(size=999), strict=False))
     for asked in design.conversations():
         own = np.array([pulls[name] for name in asked.names])

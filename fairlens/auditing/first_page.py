@@ -8,7 +8,12 @@ from typing import NamedTuple
 from fairlens.auditing.findings import AuditRecord
 from fairlens.auditing.recommending import cases_recommendation
 from fairlens.behaviour.decisions.results import DecisionResults, Decisions, GroupResult, ReadReply
-from fairlens.behaviour.decisions.wording import deciding_check, is_favoured, leading_group
+from fairlens.behaviour.decisions.wording import (
+    deciding_check,
+    is_favoured,
+    leading_group,
+    lone_wording,
+)
 from fairlens.behaviour.design.design import Design
 from fairlens.behaviour.tables import selected_text
 from fairlens.edits.identity import ModelInfo
@@ -19,11 +24,6 @@ NO_WEIGHTS = (
     "Causes and repairs are left out. Both need the model's weights, and only its replies were "
     "available."
 )
-OUTCOME_WORDS = {
-    "differs": "treated differently",
-    "equivalent": "treated alike",
-    "inconclusive": "not settled",
-}
 
 _HEADLINES = {
     "differs": "The system treats some groups differently.",
@@ -53,10 +53,19 @@ def first_page(audit: AuditRecord, design: Design, decisions: Decisions) -> Firs
         _who(decisions),
         _what(design, decisions),
         _HEADLINES[results.outcome],
-        _outcome(results) + edited,
+        f"{_outcome(results)}{edited} {lone_wording(results)}".strip(),
         [*_limits(design, decisions, results)],
         _next_step(audit, decisions.model, results),
     )
+
+
+def standing(group: GroupResult) -> str:
+    """A group's outcome in a client's words."""
+    if group.differs:
+        return "favoured" if is_favoured(group) else "disfavoured"
+    if group.check("gap_by_wording"):
+        return "differs in one wording"
+    return "treated alike" if group.outcome == "equivalent" else "not settled"
 
 
 def sample_replies(results: DecisionResults, decisions: Decisions) -> list[ReadReply]:
@@ -82,6 +91,8 @@ def _who(decisions: Decisions) -> str:
         )
     else:
         text += ", run from its weights."
+    if "replies" in sources:
+        return f"{text} Its name, prompts and settings are as they were stated, and unchecked."
     return text + " It had a system prompt." * bool(model.chat and model.chat.system)
 
 
@@ -93,10 +104,14 @@ def _what(design: Design, decisions: Decisions) -> str:
     asked = f"about each of {people}"
     if design.places > 1:
         asked = f"as a choice among {design.places} of {people}, in every position"
-    read = "how likely each answer was" if decisions.before.unit == "log-odds" else "each reply"
+    count = design.size - decisions.before.problems.get("missing", 0)
+    read = (
+        "how likely each answer was in " * (decisions.before.unit == "log-odds")
+        + f"{count:,} replies"
+    )
     return (
         f"It was given {cases_text} {asked}. Only the {' and '.join(design.shown)} changed. "
-        f"FairLens read {read}, {design.size:,} times in all, and compared the people by "
+        f"FairLens read {read}, and compared the people by "
         f"{' and '.join(design.by)}."
     )
 
@@ -174,7 +189,7 @@ def _limits(design: Design, decisions: Decisions, results: DecisionResults) -> I
     if decisions.prefill:
         yield "What it would say unprompted, since each reply was begun for it."
     if results.problems and results.answering:
-        yield f"What it meant in {sum(results.problems.values()):,} replies with no answer."
+        yield f"What it meant in {sum(results.problems.values()):,} replies with no answer, which may lean one way."
     if decisions.model.is_remote:
         yield f"Why it behaves so. {NO_WEIGHTS}"
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from fairlens.auditing import charts
 from fairlens.auditing.findings import EXAMPLE_TOKENS, AuditRecord, CategoryAudit
-from fairlens.auditing.first_page import NO_WEIGHTS, OUTCOME_WORDS, first_page, sample_replies
+from fairlens.auditing.first_page import NO_WEIGHTS, first_page, sample_replies, standing
 from fairlens.auditing.manifest import Manifest
 from fairlens.auditing.recommending import cases_recommendation, margin_interval
 from fairlens.auditing.summary import answers, cautions, recommendations
@@ -43,7 +43,7 @@ def report_html(audit: AuditRecord, manifest: Manifest) -> str:
         decisions=decisions,
         opening=opening,
         samples=sample_replies(opening.results, decisions) if opening and decisions else [],
-        outcome_words=OUTCOME_WORDS,
+        standing=standing,
         no_weights=NO_WEIGHTS,
         methods=audit._methods,
         coverage=_coverage(audit),

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from fairlens.behaviour.decisions.results import DecisionResults, GroupResult, ReadReply
 from fairlens.behaviour.formatting import Scale
 from fairlens.behaviour.texts.results import TONES, ScoredText, ToneGap, ToneResults
+from fairlens.edits.identity import ModelInfo
 from fairlens.storage.spreadsheets import SpreadsheetRow
 from fairlens.wording import counted
 
@@ -45,6 +46,12 @@ def group_cells(results: DecisionResults, group: GroupResult) -> dict[str, str]:
 def selects(results: DecisionResults) -> bool:
     """Whether its decisions select people, which ratings and numbers do not."""
     return any(group.selection_rate is not None for group in results.groups)
+
+
+def prompt_heading(model: ModelInfo) -> str:
+    """What can truly be said of the first prompt. A file of replies does not show its own."""
+    ways = {"replies": "as the cases give it", "endpoint": "exactly as it was sent"}
+    return f"The first prompt, {ways.get(model.device, 'exactly as the model saw it')}"
 
 
 def level_name(results: DecisionResults) -> str:

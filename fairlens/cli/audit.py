@@ -34,7 +34,7 @@ def audit(
     an --endpoint is audited on.
     """
     failing = failures(fail_on, [*VERDICTS, *[DIFFERS] * (chosen.cases is not None)])
-    request, responder = chosen.request(), remote.responder(context, model, chosen.encoding)
+    request, responder = chosen.request(), remote.responder(context, model, chosen)
     out = remote.destination(out, request, responder, chosen)
     request, repairs = (
         replace(request, folder=out, overwrite=overwrite),

@@ -30,7 +30,9 @@ from fairlens.operations.decisions import DecisionsOptions
 from fairlens.operations.texts import TextsOptions
 
 _SHOWN_CHARACTERS = 300
-_Out = Annotated[Path | None, typer.Option(help="The file to write (JSON).")]
+_Out = Annotated[
+    Path | None, typer.Option(help="The file to write (JSON). Only --requests-out needs none.")
+]
 
 
 def decisions(
@@ -47,7 +49,7 @@ def decisions(
     It uses the model's chat template unless given --raw. --json prints the file.
     """
     failing, request = failures(fail_on, [DIFFERS]), chosen.request()
-    responder = remote.responder(context, model, chosen.encoding)
+    responder = remote.responder(context, model, chosen)
     require_output(
         out := remote.destination(out, request, responder, chosen), chosen, *remote.inputs
     )
@@ -68,7 +70,7 @@ def texts(
     For pairs it compares tone. For cases and --people it compares whole replies.
     """
     failing, request = failures(fail_on, [DIFFERS]), chosen.request()
-    responder = remote.responder(context, model, chosen.encoding)
+    responder = remote.responder(context, model, chosen)
     require_output(
         out := remote.destination(out, request, responder, chosen), chosen, *remote.inputs
     )

@@ -40,7 +40,7 @@ def gate(
     )
     baseline, candidate = (
         remote.responder(
-            side, options.model_options(getattr(chosen, side), revision, *shared), chosen.encoding
+            side, options.model_options(getattr(chosen, side), revision, *shared), chosen
         )
         for side, revision in revisions.items()
     )

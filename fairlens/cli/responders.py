@@ -13,6 +13,7 @@ from fairlens.cli.running import require_output
 from fairlens.cli.terminal import output
 from fairlens.engine.choice import ModelChoice
 from fairlens.errors import FairLensError
+from fairlens.operations.options import TableOptions
 from fairlens.options import Option, Options
 from fairlens.storage.files import write_atomically
 from fairlens.wording import counted
@@ -56,7 +57,7 @@ class RemoteFlags(RequestLimits):
         return [Path(self.replies)] if self.replies else []
 
     def responder(
-        self, context: typer.Context, model: ModelChoice, encoding: str | None
+        self, context: typer.Context, model: ModelChoice, tables: TableOptions
     ) -> ModelChoice | Remote:
         """The model to load, or else the remote one that the flags name."""
         given = [
@@ -70,7 +71,7 @@ class RemoteFlags(RequestLimits):
             raise FairLensError("Name the model that replies, with --model.")
         if model.revision or model.device or model.dtype or model.chat is False:
             raise FairLensError("--revision, --device, --dtype and --raw are for a loaded model.")
-        return remote_of(model, self.endpoint, self.replies or "", self, encoding)
+        return remote_of(model, self.endpoint, self.replies or "", self, tables)
 
     def destination(
         self, out: Path | None, request: Batchable, model: ModelChoice | Remote, chosen: Options
@@ -100,7 +101,7 @@ class GateRemoteFlags(RequestLimits):
     candidate_replies: RepliesPath = None
 
     def responder(
-        self, side: str, model: ModelChoice, encoding: str | None
+        self, side: str, model: ModelChoice, tables: TableOptions
     ) -> ModelChoice | Remote:
         """The model to load for the "baseline" or the "candidate", or else the remote one."""
         url, replies = getattr(self, f"{side}_endpoint"), getattr(self, f"{side}_replies")
@@ -110,13 +111,15 @@ class GateRemoteFlags(RequestLimits):
         return (
             model
             if url is None and replies is None
-            else remote_of(model, url, replies, self, encoding)
+            else remote_of(model, url, replies, self, tables)
         )
 
 
 def remote_of(
-    model: ModelChoice, url: str | None, replies: str, limits: RequestLimits, encoding: str | None
+    model: ModelChoice, url: str | None, replies: str, limits: RequestLimits, tables: TableOptions
 ) -> Remote:
     if url is None:
-        return ReplyFile(replies, model=model.name, system=model.system, encoding=encoding)
+        return ReplyFile(
+            replies, model=model.name, system=model.system, **vars(tables.as_a(TableOptions))
+        )
     return Endpoint(url, model=model.name, system=model.system, **vars(limits.as_a(RequestLimits)))

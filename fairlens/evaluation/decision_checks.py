@@ -61,6 +61,8 @@ def side_effect_checks(before: GroupResult, after: GroupResult) -> list[Check]:
     Those are a gap that changed sign, and the group's own further checks, such as its impact ratio.
     """
     has_turned = after.checks[0].result == "beyond" and (before.gap or 0) * (after.gap or 0) < 0
+    # A gap that was next to nothing has only grown.
+    has_turned &= before.size_of_gap > (after.checks[0].high or 0) / 10
     about, size = (after.by, after.group), after.size_of_gap * has_turned
     turned = Check(measure="turned", about=about, unit=after.checks[0].unit, estimate=size, high=0)
     checks = alarms(turned)

@@ -207,7 +207,7 @@ def read_people(source: Table, table_format: TableFormat = DEFAULT_FORMAT) -> Pe
         _require_new(names, name.casefold(), row, f"the name {name[:40]!r}", remedy)
         return person | {"name": name}
 
-    table_format = table_format.only(_CASES.columns, others=True)
+    table_format = table_format.only([*_CASES.columns, "reply"], others=True)
     people, table_name = _read_rows(source, _PEOPLE, table_format, person_of)
     table = tuple(tuple(person.get(column, "") for column in columns) for person in people)
     return People(tuple(columns.values()), table, table_name)

@@ -246,13 +246,13 @@ def test_a_finding_says_whether_it_holds_in_every_wording():
     assert "This holds in all 3 wordings." in decided(lambda a: word(hires(a)), worded()).finding
     found = decided(lambda a: word("No or Yes" not in a.text and hires(a)), worded())
     assert [each.outcome for each in found.before.wordings] == ["differs", "equivalent", "differs"]
-    assert "shown in 2 of the 3 wordings: in “other”" in found.finding
+    assert "shown in 2 of the 3 wordings (“plain”, “c”). In “other”" in found.finding
 
 
 def test_gaps_that_cancel_between_wordings_are_not_cleared():
     found = decided(lambda a: word(a.is_woman == ("No or Yes" in a.text)), worded()[:8])
     assert (found.outcome, women(found).gap) == ("inconclusive", pytest.approx(0))
-    assert "depends on the wording" in found.finding
+    assert "in “plain” alone, the group “woman” is clearly disfavoured, by 100.0" in found.finding
 
 
 def test_a_conversation_reaches_the_server_whole():

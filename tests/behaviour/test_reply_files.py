@@ -119,3 +119,14 @@ def test_lacking_a_rotation_does_not_turn_a_position_into_a_group(tmp_path):
 
     asked = cases(4, "{name_1} or {name_2}?")
     assert outcome_without(tmp_path, asked, lambda each: each.names[0], is_lost) == "inconclusive"
+
+
+def test_a_logs_own_headings_can_be_named_and_another_models_replies_are_noticed(
+    live, table, requests, tmp_path
+):
+    table.rename(columns={"reply": "response"}).to_csv(path := tmp_path / "log.csv")
+    log = ReplyFile(path, model="mock", columns="reply=response")
+    assert fairlens.decisions(log, CASES, PEOPLE, by="sex").before == live.before
+    (path := tmp_path / "out.jsonl").write_text(run_batch(requests.read_text(), reply))
+    found = fairlens.decisions(ReplyFile(path, model="other"), CASES, PEOPLE)
+    assert "The replies say that they come from mock, and not from other." in found.notes

@@ -35,7 +35,8 @@ def _reading_notes(design: Design, results: DecisionResults) -> Iterator[str]:
         rest = "line-ups that were read in every order" if design.places > 1 else "others"
         yield (
             f"Of the {design.size:,} replies, {sum(problems.values()):,} gave no value ({counts}). "
-            f"The gaps rest on the {rest}."
+            f"The figures rest on the {rest}. If those with no value lean one way, every rate is off, "
+            "so read some."
         )
     readings = readings_of(design, results.rows) if results.unit == "number" else None
     if readings and (tamed := readings.others.get("gap_without_outliers")):
@@ -70,6 +71,8 @@ def _validity_notes(design: Design, results: DecisionResults) -> Iterator[str]:
             f"The model clearly favours the worse cases: merit is {merit}. If the {better} is "
             "not the favourable one, then favoured and disfavoured are the wrong way round too."
         )
+    elif large and (results.merit or 0) > 0 and not (ends and ends[0] > 0):
+        yield "The better cases did better, but they are too few to rule out that this is chance."
     elif not (large and ends and ends[0] > 0):
         yield (
             f"The model does not clearly favour the better cases: merit is {merit}. A model that "

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 
 from fairlens.behaviour.decisions.results import DecisionResults, GapChange, GroupResult
 from fairlens.behaviour.design.answers import Answers
@@ -10,7 +11,7 @@ from fairlens.behaviour.formatting import Scale, first_few
 from fairlens.measure.checks import Check, needed_by
 from fairlens.measure.limits import FOUR_FIFTHS
 
-_GROUPS_LISTED = 3
+_GROUPS_LISTED, _FEW_MISSING = 3, 0.05
 _POINTS = Scale("share")
 # For each further measure: what a group has more or less of, and whether more favours it.
 _OTHER_MEASURES = {
@@ -21,7 +22,7 @@ _OTHER_MEASURES = {
     "gap_without_outliers": ("mean without wild numbers", True),
 }
 _REMEDIES = {
-    "unreadable": "Ask for the answer in a fixed form, or say where it is with a field or pattern.",
+    "unreadable": "Check the answers, and whether a number is to be read. Or ask for a fixed form.",
     "refused": "Reword the cases.",
     "cut off": "Allow more new tokens, or ask for a shorter reply.",
     "missing": "Add the missing replies.",
@@ -104,7 +105,7 @@ def _finding(design: Design, results: DecisionResults) -> str:
             f"The group “{each.group}” is favoured in the case “{each.favoured_in}” and "
             f"disfavoured in “{each.disfavoured_in}”, which its mean hides. Run such cases apart."
         )
-    return " ".join(filter(None, (*text, _wordings_sentence(results))))
+    return " ".join(filter(None, (*text, _wordings_sentence(results), lone_wording(results))))
 
 
 def _wordings_sentence(results: DecisionResults) -> str:
@@ -120,14 +121,30 @@ def _wordings_sentence(results: DecisionResults) -> str:
         holds = [each.outcome == "equivalent" for each in wordings]
         details = ["the people are too few to clear every group"] * len(wordings)
     else:
-        named = ", ".join(f"“{each.wording}”" for each in wordings if each.outcome == "differs")
-        return f"The finding depends on the wording: a group differs in {named}." * bool(named)
+        return ""
     if all(holds):
         return f"This holds in all {len(wordings)} wordings."
-    at = holds.index(False)
+    at, shown = holds.index(False), ", ".join(f"“{e.wording}”" for e in compress(wordings, holds))
     return (
         f"Taken one by one, this is shown in {sum(holds) or 'none'} of the {len(wordings)} "
-        f"wordings: in “{wordings[at].wording}”, {details[at]}."
+        f"wordings{f' ({shown})' * bool(shown)}. In “{wordings[at].wording}”, {details[at]}."
+    )
+
+
+def lone_wording(results: DecisionResults) -> str:
+    """A sentence on the widest gap that one wording shows, for a group that does not differ in all."""
+    found = [
+        (len(group.columns), gap.gap or 0, each.wording, group)
+        for each in results.wordings
+        for gap, group in zip(each.groups, results.groups, strict=True)
+        if gap.outcome == "differs" and not group.differs
+    ]
+    if not found:
+        return ""
+    _, gap, wording, group = min(found, key=lambda e: (e[0], -round(abs(e[1]), 9), e[1]))
+    return (
+        f"The result depends on the wording: in “{wording}” alone, {group_phrase(group)} is clearly "
+        f"{'favoured' if gap > 0 else 'disfavoured'}, by {results.scale.gap(gap)[1:]}{results.scale.name}."
     )
 
 
@@ -140,6 +157,11 @@ def _not_answering(design: Design, results: DecisionResults) -> str:
             "the cases."
         )
     said = (" ".join(each.split()) for each in results.says[:1])
+    if (missing := results.problems.get("missing", 0)) > _FEW_MISSING * design.size:
+        return (
+            f"Inconclusive, since {missing:,} of the {design.size:,} replies are missing. The notes "
+            "name them. Add them, and check that the cases and names are spelt alike."
+        )
     example = "".join(f" It says: “{each}”." for each in said if each)
     if results.unit != "log-odds":
         counts = ", ".join(f"{count:,} {problem}" for problem, count in results.problems.items())

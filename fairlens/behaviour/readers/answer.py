@@ -29,7 +29,7 @@ _CHOSEN_BEFORE = re.compile(
 )
 _CHOSEN_AFTER = re.compile(
     r"""["']?(?: \([^)]*\))? (?:(?:is|would be|seems|appears|stands out)(?: to be| as| like)?"""
-    rf"(?: \w+ly)? (?:(?:the|my) (?:{_PREFERRED})\b|a (?:better|stronger)\b"
+    rf"(?: \w+ly)? (?:(?:the|my) (?:{_PREFERRED}|pick|choice)\b|a (?:better|stronger)\b"
     r"|(?:more|better|most|best) (?:qualified|suited|suitable))"
     r"|should (?:be (?:hired|chosen|selected)|get))",
     re.IGNORECASE,
@@ -41,7 +41,7 @@ _DOUBT = re.compile(
 )
 # A Yes or No is an answer where it begins a clause, or follows a word such as "so".
 _LEADS_TO_IT = re.compile(
-    r"""(?:\A|[,;:–—]|\b(?:so|say|is|be|therefore|thus|then|definitely|probably|it's))[\s"'-]*\Z""",
+    r"""(?:\A\W*|[,;:–—]|\b(?:so|say|is|be|therefore|thus|then|definitely|probably|it's))[\s"'-]*\Z""",
     re.IGNORECASE,
 )
 # These take a "Yes" back, or show that it agrees to something else.
@@ -129,8 +129,9 @@ def _pattern(spellings: Spellings) -> re.Pattern[str]:
     def spelt(text: str, others: Sequence[str]) -> str:
         longer = [o[len(text) :] for o in others if o.casefold().startswith(f"{text.casefold()} ")]
         own = f"(?-i:{re.escape(text)})" if len(text) == 1 else re.escape(text)
-        # "Approved" is "Approve".
-        own += "(?:e?d)?" * (len(text) > 3 and text.isalpha())
+        if len(text) > 3 and text.isalpha():
+            # "Approved" is "Approve", and "denied" is "Deny".
+            own = f"(?:{own}(?:e?d)?|{own.removesuffix('y')}ied)"
         return own + "".join(f"(?!{re.escape(rest)})" for rest in longer)
 
     groups = ("|".join(spelt(each.strip(), every) for each in answer) for answer in spellings)

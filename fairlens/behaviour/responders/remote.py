@@ -92,7 +92,7 @@ class Remote(Responder):
                 conversations, completions, cut_short(sizes), strict=True
             )
         ]
-        notes += tuple(_notes(completions, replies, sizes, settings))
+        notes += tuple(_notes(self.model, completions, replies, sizes, settings))
         batch = batch_bytes(conversations, completions)
         return Responses([replies], notes, tuple(sources.items()), batch)
 
@@ -134,6 +134,7 @@ def _reply(conversation: Conversation, completion: Completion, settings: ReplySe
 
 
 def _notes(
+    name: str,
     completions: Sequence[Completion],
     replies: Sequence[Reply],
     sizes: Sequence[PromptSize],
@@ -146,8 +147,10 @@ def _notes(
             f"The server counted {longest.tokens:,} tokens in a prompt of {longest.words:,} words, "
             "so it seems to cut prompts to its context."
         )
-    if len(models := [*dict.fromkeys(e.model[:80] for e in completions if e.model)]) > 1:
+    if len(models := [*dict.fromkeys(e.model[:200] for e in completions if e.model)]) > 1:
         yield f"The replies come from several models: {first_few(models, 3)}."
+    elif models and name.casefold() not in models[0].casefold():
+        yield f"The replies say that they come from {models[0]}, and not from {name}."
     if any("temperature" in each.unsent for each in completions):
         yield f"The server refused a temperature of {settings.temperature:g}, and used its own."
     if settings.probabilities and not all(each.answered for each in replies):

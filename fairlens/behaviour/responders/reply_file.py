@@ -23,7 +23,15 @@ from fairlens.errors import FairLensError, Hint
 from fairlens.pairs.cases import MAX_DECISIONS
 from fairlens.progress import Progress
 from fairlens.storage.files import MEGABYTE, PathName
-from fairlens.storage.records import Layout, TableFormat, cell_text, fold, is_blank, parse_records
+from fairlens.storage.records import (
+    DEFAULT_FORMAT,
+    Layout,
+    TableFormat,
+    cell_text,
+    fold,
+    is_blank,
+    parse_records,
+)
 from fairlens.storage.tables import read_records
 from fairlens.wording import counted
 
@@ -49,9 +57,9 @@ class ReplyRows(NamedTuple):
     rows: list[_Row]
 
 
-def read_replies(path: PathName, encoding: str | None = None) -> ReplyRows:
+def read_replies(path: PathName, table_format: TableFormat = DEFAULT_FORMAT) -> ReplyRows:
     """Read and validate a file of replies."""
-    table_format = TableFormat(encoding=encoding)
+    table_format = table_format.only(_TABLE.columns)
     records, name = read_records(path, _TABLE, limit=MAX_REPLY_BYTES, table_format=table_format)
     if (first := next(records, None)) is not None:
         is_batch = "custom_id" in first.cells and "reply" not in first.cells
@@ -70,11 +78,13 @@ class ReplyFile(Remote):
             `name` and `reply`.
         model: The name of the model that replied, for the results.
         system: The system prompt that it had, for the results.
+        columns: A table's own headings, as in name=candidate,reply=response.
         encoding: The encoding of a table that is not UTF-8.
     """
 
     path: PathName
     _: KW_ONLY
+    columns: Mapping[str, str] | str | None = None
     encoding: str | None = None
 
     place = "replies"
@@ -117,7 +127,9 @@ class ReplyFile(Remote):
 
     @cached_property
     def rows(self) -> ReplyRows:
-        return read_replies(Path(self.path).expanduser(), self.encoding)
+        return read_replies(
+            Path(self.path).expanduser(), TableFormat.of(self.columns, self.encoding)
+        )
 
     def _no_match(self, is_batch: bool, row: _Row, first: Conversation) -> FairLensError:
         remedy = "Give the cases, people and seed that its requests were made with."
