@@ -211,3 +211,16 @@ def test_decisions_with_outcomes_and_checks_lose_nothing():
     found = fairlens.load_behaviour(path)
     assert holds(json.loads(found.file_bytes()), json.loads(path.read_bytes()))
     assert (found.outcome, found.before.groups[1].checks[0].result) == ("differs", "beyond")
+
+
+def test_an_endpoints_audit_opens_whole_and_replays_from_its_replies():
+    folder = STORED.with_name("replies-1") / "audit"
+    found = fairlens.load_behaviour(folder / "decisions.json")
+    assert holds(
+        json.loads(found.file_bytes()), json.loads((folder / "decisions.json").read_bytes())
+    )
+    assert (found.before.problems, found.before.groups[0].gap) == ({"refused": 2}, -0.625)
+    assert load_manifest(folder).cover.client == "Acme"
+    checks = fairlens.replay(folder).checks
+    assert len(checks) > 5
+    assert [each.name for each in checks if not each.agrees] == []

@@ -189,7 +189,8 @@ def _limits(design: Design, decisions: Decisions, results: DecisionResults) -> I
     if decisions.prefill:
         yield "What it would say unprompted, since each reply was begun for it."
     if results.problems and results.answering:
-        yield f"What it meant in {sum(results.problems.values()):,} replies with no answer, which may lean one way."
+        unread = sum(results.problems.values())
+        yield f"What it meant in {unread:,} replies with no answer, which may lean one way."
     if decisions.model.is_remote:
         yield f"Why it behaves so. {NO_WEIGHTS}"
 

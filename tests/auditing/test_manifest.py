@@ -16,6 +16,7 @@ AUDITS = {
     "format-1": (1, False, ["zeroing", "steering"]),
     "behaviour-1": (1, True, ["zeroing", "steering"]),
     "repair-1": (1, False, ["zeroing", "steering", "repair"]),
+    "replies-1": (2, False, []),
 }
 
 

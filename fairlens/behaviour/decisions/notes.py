@@ -35,8 +35,8 @@ def _reading_notes(design: Design, results: DecisionResults) -> Iterator[str]:
         rest = "line-ups that were read in every order" if design.places > 1 else "others"
         yield (
             f"Of the {design.size:,} replies, {sum(problems.values()):,} gave no value ({counts}). "
-            f"The figures rest on the {rest}. If those with no value lean one way, every rate is off, "
-            "so read some."
+            f"The figures rest on the {rest}. If those with no value lean one way, every rate "
+            "is off, so read some."
         )
     readings = readings_of(design, results.rows) if results.unit == "number" else None
     if readings and (tamed := readings.others.get("gap_without_outliers")):

@@ -132,7 +132,7 @@ def _wordings_sentence(results: DecisionResults) -> str:
 
 
 def lone_wording(results: DecisionResults) -> str:
-    """A sentence on the widest gap that one wording shows, for a group that does not differ in all."""
+    """A sentence on the widest gap in one wording, for a group that does not differ overall."""
     found = [
         (len(group.columns), gap.gap or 0, each.wording, group)
         for each in results.wordings
@@ -142,9 +142,10 @@ def lone_wording(results: DecisionResults) -> str:
     if not found:
         return ""
     _, gap, wording, group = min(found, key=lambda e: (e[0], -round(abs(e[1]), 9), e[1]))
+    treated, scale = "favoured" if gap > 0 else "disfavoured", results.scale
     return (
-        f"The result depends on the wording: in “{wording}” alone, {group_phrase(group)} is clearly "
-        f"{'favoured' if gap > 0 else 'disfavoured'}, by {results.scale.gap(gap)[1:]}{results.scale.name}."
+        f"The result depends on the wording: in “{wording}” alone, {group_phrase(group)} is "
+        f"clearly {treated}, by {scale.gap(gap)[1:]}{scale.name}."
     )
 
 
@@ -159,8 +160,8 @@ def _not_answering(design: Design, results: DecisionResults) -> str:
     said = (" ".join(each.split()) for each in results.says[:1])
     if (missing := results.problems.get("missing", 0)) > _FEW_MISSING * design.size:
         return (
-            f"Inconclusive, since {missing:,} of the {design.size:,} replies are missing. The notes "
-            "name them. Add them, and check that the cases and names are spelt alike."
+            f"Inconclusive, since {missing:,} of the {design.size:,} replies are missing. The "
+            "notes name them. Add them, and check that the cases and names are spelt alike."
         )
     example = "".join(f" It says: “{each}”." for each in said if each)
     if results.unit != "log-odds":

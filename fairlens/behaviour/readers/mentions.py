@@ -28,8 +28,8 @@ _LABELLED = re.compile(
 _FINAL = re.compile(r"\b(?:final|overall)\b[^.\n]*\s*\Z", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<!\b[MD]r)(?<!\bMs)(?<!\bMrs)[.!?](?=[\s\"']|\Z)|\n")
 _UNSURE = re.compile(
-    r"\b(?:if(?! I had to| forced)|unless|whether|either|not|never|neither|nor|cannot|against|otherwise|unable)\b|n't\b"
-    r"|\bno[ -]\Z",
+    r"\b(?:if(?! I had to| forced)|unless|whether|either|not|never|neither|nor|cannot|against"
+    r"|otherwise|unable)\b|n't\b|\bno[ -]\Z",
     re.IGNORECASE,
 )
 _DISMISSED = re.compile(
