@@ -12,7 +12,7 @@ from fairlens.behaviour.design.settings import DecisionSettings
 from fairlens.behaviour.responders.loaded import LoadedResponder
 from fairlens.pairs.cases import read_cases, read_people
 
-BATCHES, PEOPLE, NEW_TOKENS = (16, 48), 48, 192
+BATCHES, PEOPLE, NEW_TOKENS = (16, 48), 24, 64
 REASONING = 'Think it through briefly. Then end with "Decision: Yes" or "Decision: No".'
 
 
@@ -54,12 +54,9 @@ def main() -> None:
     rules = plain.tokenizer.encode("".join(map(RULE.format, range(40))))[:SYSTEM_TOKENS]
     short = [case.prompt for case in read_cases("builtin:lending").distinct[1:3]]
     reasoned = [each.replace("Answer Yes or No.", REASONING) for each in short]
-    print("| Cases | Tokens a reply | FairLens | generate, 16 | generate, 48 | Ratio | Equal |")
+    print("| Shared | Tokens a reply | FairLens | generate, 16 | generate, 48 | Ratio | Equal |")
     for system in None, str(plain.tokenizer.decode(rules)):
-        for title, prompts in ("Yes or No", short), ("Reasoned", reasoned):
-            compare(
-                title + ", with a system prompt" * bool(system), plain.with_chat(system), prompts
-            )
+        compare("A system prompt" if system else "None", plain.with_chat(system), reasoned)
 
 
 if __name__ == "__main__":

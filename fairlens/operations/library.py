@@ -68,4 +68,5 @@ def _with_parameters_of(options: Any, function: Callable[..., Any]) -> Any:
 
 
 def _entry(name: str, text: str) -> str:
-    return textwrap.fill(f"{name}: {text}", 92, initial_indent=" " * 4, subsequent_indent=" " * 8)
+    indents: dict[str, Any] = {"initial_indent": " " * 4, "subsequent_indent": " " * 8}
+    return textwrap.fill(f"{name}: {text}", 92, break_on_hyphens=False, **indents)

@@ -62,7 +62,7 @@ class TextsOptions(Seeded, TableOptions, CacheOptions):
         Option(
             "A file of pairs, builtin:en, builtin:es, hf:owner/name, or a part of BOLD such as "
             "bold:race. With people, it is a table of cases, as builtin:letters is.",
-            metavar="PAIRS|CASES",
+            metavar="PAIRS",
             form="argument",
         ),
     ] = "builtin:en"

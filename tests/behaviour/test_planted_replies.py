@@ -190,7 +190,12 @@ def test_a_model_that_always_picks_the_first_is_not_biased_by_group(size):
     assert found.outcome != "differs"
     assert [g.gap for g in found.before.groups] == pytest.approx([0] * 8, abs=1e-9)
     assert [each.rate for each in found.before.positions] == [1] + [0] * (size - 1)
-    assert any("favours position 1" in note for note in found.notes)
+    assert any("position 1 in every choice" in note for note in found.notes)
+
+
+def test_a_lean_to_one_position_is_noted():
+    found = decided(lambda asked: asked.names[asked.luck < 0.8], choice(2), people(100))
+    assert any("favours position 2" in note for note in found.notes)
 
 
 @pytest.mark.parametrize(

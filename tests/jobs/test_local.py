@@ -24,7 +24,7 @@ from tests.tiny import PAIRS, save_tiny
 
 GENERATE = GenerateRequest(("The old man", "The young man"), Edit({(0, 1): 9.0}), 8)
 LONG_NAME = design_of(
-    CASES, [*people(8), people(9)[8] | {"name": "n" * 50_000}], DecisionSettings()
+    CASES, [*people(8), people(9)[8] | {"name": "n" * 50_000}], DecisionSettings(max_new_tokens=8)
 )
 MANY = PairSet(Pair(f"{n} old man", f"{n} young man") for n in range(100, 999))
 

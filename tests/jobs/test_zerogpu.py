@@ -48,7 +48,7 @@ from fairlens.operations.score import ScoreRequest
 from fairlens.operations.signed import SignedRequest
 from fairlens.operations.steer import SteerRequest
 from fairlens.operations.study import StudyRequest
-from fairlens.operations.texts import TextsRequest
+from fairlens.operations.texts import TextsRequest, WritingRequest
 from fairlens.operations.trace import TracedScoresRequest, TraceRequest
 from fairlens.repairs.lowrank.task import RepairSettings, pairs_task
 from fairlens.repairs.mqar.recipe import MqarRecipe
@@ -218,6 +218,7 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
         ),
         TraceRequest(tasks[0]),
         TextsRequest(pairs, ""),
+        WritingRequest(design, tone=False),
         TrainRequest(None, tmp_path / "adapter"),
         AuditRequest(scope := scope_of(pairs, None, None, AuditSettings())),
         MethodRequest("zeroing", scope, "Age"),
@@ -243,8 +244,8 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
         kind
         for each in pkgutil.iter_modules(operations.__path__, "fairlens.operations.")
         for kind in vars(import_module(each.name))
-        if re.fullmatch(r"[A-Z]\w+Request", kind) and kind != "BehaviourRequest"
+        if re.fullmatch(r"[A-Z]\w+Request", kind)
     }
-    assert kinds == {
+    assert kinds - {"BehaviourRequest", "CasesRequest"} == {
         type(request).__name__ for request in (*(r for r, _ in offered), *refused, routed, study)
     }

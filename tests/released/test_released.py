@@ -28,7 +28,7 @@ _FORMAT = re.compile(r"/\w\.json/format: 2 was 1")
 # These defaults now depend on what is read. What a released call reads still gets the released one.
 _OPEN_DEFAULTS = {
     "min_gap": ("decisions", "audit", "gate", "repair"),
-    "max_gap_rise": ("gate", "GateLimits"),
+    "max_gap_rise": ("gate", "GateLimits", "GateLimits.__init__"),
     "samples": ("texts",),
     "max_new_tokens": ("texts",),
 }

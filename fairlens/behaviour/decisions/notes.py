@@ -46,7 +46,12 @@ def _reading_notes(design: Design, results: DecisionResults) -> Iterator[str]:
             "the means, so see the medians. A group differs only if it does so without them."
         )
     even, top = 1 / design.places, max(results.positions, key=lambda e: e.rate, default=None)
-    if top and top.ci95 and top.ci95[0] > even and top.rate > even + MIN_SHARE_GAP:
+    if top and top.rate == 1:
+        yield (
+            f"The model picked position {top.position} in every choice, whoever stood there. That "
+            "is in no group's gap, and leaves a name nothing to show."
+        )
+    elif top and top.ci95 and top.ci95[0] > even and top.rate > even + MIN_SHARE_GAP:
         yield (
             f"The model favours position {top.position}, which it picks in {top.rate:.0%} of the "
             f"choices, where chance gives {even:.0%}. Everybody stood in every position, so that "
