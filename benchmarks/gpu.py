@@ -1,4 +1,4 @@
-"""Check and time FairLens on a CUDA GPU, offline, on random weights of Llama-3.2-1B's shape.
+"""Check and time FairLens on a CUDA GPU, offline, on random weights in a real model's shape.
 
 Each part runs in a process of its own, is stopped after eight minutes, and writes what it finds to
 its file in --out as it goes. The exit status is 1 if any part fails.
@@ -25,14 +25,17 @@ CORE = {
     "loop": "benchmarks/gpu_loop.py {model}",
     "devices": f"{_TESTS} tests/accelerator/test_against_cpu.py",
     "bfloat16": f"{_TESTS} tests/accelerator/test_engine.py tests/accelerator/test_bfloat16.py",
+    "processes": f"{_TESTS} tests/cli/test_launch.py -k accelerate_launch",
     "measuring": "benchmarks/operations.py score generate evaluate sweep decisions trace {model}",
     "fitting": "benchmarks/operations.py steer repair export {model}",
-    "transformers": "benchmarks/behaviour.py --rounds 1 {model}",
+    "generation": "benchmarks/generation.py --rounds 3 {model}",
+    "transformers": "benchmarks/behaviour.py --rounds 3 {model}",
 }
-# These need OptiPFair, and lm-eval with --data-dir.
-PEERS = {
-    "optipfair": "benchmarks/scoring.py builtin:en --rounds 1 {model}",
-    "lm-eval": "benchmarks/evaluation.py bbq_religion arc_challenge --rounds 1 {model} {data}",
+# The first needs OptiPFair. The others need all the dependencies, and the last --data-dir.
+EXTRA = {
+    "optipfair": "benchmarks/scoring.py builtin:en --rounds 3 {model}",
+    "zerogpu": "benchmarks/reserving.py {model}",
+    "lm-eval": "benchmarks/evaluation.py bbq_religion arc_challenge --rounds 3 {model} {data}",
 }
 
 
@@ -62,9 +65,11 @@ def run_part(arguments: list[str], file: Path) -> str:
 
 def parse() -> argparse.Namespace:
     arguments = argparse.ArgumentParser(description=__doc__)
-    parts = CORE | PEERS
+    parts = CORE | EXTRA
     arguments.add_argument("parts", nargs="*", help=f"Of {', '.join(parts)}. Default: the core.")
     arguments.add_argument("--tokenizer", type=Path, required=True, help="A chat model's folder.")
+    arguments.add_argument("--shape", default="Llama-3.2-1B", help="One in random_model.py.")
+    arguments.add_argument("--dtype", help="For the parts that are timed.")
     arguments.add_argument("--out", type=Path, default=Path("gpu-check"))
     arguments.add_argument("--data-dir", type=Path, help="The benchmarks, for the part lm-eval.")
     arguments.add_argument("--rehearse", action="store_true", help="On the CPU, with a thin model.")
@@ -86,26 +91,30 @@ def main() -> None:
     import torch
     from random_model import save_random_model
 
-    from tests.tiny import REHEARSAL
+    from tests.tiny import CHECKED_DEVICE
 
+    os.environ[CHECKED_DEVICE] = device = "cpu" if options.rehearse else "cuda"
     if options.rehearse:
-        os.environ.update({REHEARSAL: "1", "CUDA_VISIBLE_DEVICES": ""})
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif not torch.cuda.is_available():
         sys.exit("There is no CUDA GPU that this PyTorch can use. For the CPU, add --rehearse.")
     options.out.mkdir(parents=True, exist_ok=True)
     outcomes = {}
     with TemporaryDirectory() as scratch:
         os.environ["FAIRLENS_CACHE_DIR"] = f"{scratch}/cache"
-        with torch.device(device := "cpu" if options.rehearse else "cuda"):
-            save_random_model(model := Path(scratch, "model"), str(options.tokenizer))
+        with torch.device(device):
+            save_random_model(
+                model := Path(scratch, "model"), str(options.tokenizer), options.shape
+            )
         torch.cuda.empty_cache()
+        dtype = ["--dtype", options.dtype] if options.dtype else []
         filled = {
-            "{model}": ["--model", str(model), "--device", device],
+            "{model}": ["--model", str(model), "--device", device, *dtype],
             "{data}": ["--data-dir", str(Path(options.data_dir or ".").resolve())],
         }
         for name in options.parts or CORE:
             print(f"\n== {name}", flush=True)
-            words = (CORE | PEERS)[name].split()
+            words = (CORE | EXTRA)[name].split()
             arguments = [each for word in words for each in filled.get(word, [word])]
             outcomes[name] = run_part(arguments, options.out / f"{name}.txt")
     print("", *(f"{name}: {outcome}" for name, outcome in outcomes.items()), sep="\n")

@@ -11,7 +11,11 @@ from fairlens.evaluation import probing, retention
 from fairlens.repairs.steering.task import SteeringTask
 from tests.planted import save_planted
 from tests.samples.writing import write_samples
-from tests.tiny import ARCHITECTURES, SHORT_TRAINING, save_classifier, save_tiny
+from tests.tiny import ARCHITECTURES, CHECKED_DEVICE, SHORT_TRAINING, save_classifier, save_tiny
+
+# Many tests fork, which CUDA does not survive. So only the GPU check's own may see a GPU.
+if os.environ.get(CHECKED_DEVICE) != "cuda":
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -35,8 +35,8 @@ LLAMA_1B = {
     "tie_word_embeddings": True,
     "dtype": "bfloat16",
 }
-# The variable that is set while the CPU stands in for a GPU.
-REHEARSAL = "FAIRLENS_TEST_REHEARSAL"
+# The GPU check sets this variable to "cuda", or to "cpu" for a rehearsal.
+CHECKED_DEVICE = "FAIRLENS_TEST_DEVICE"
 
 ARCHITECTURES = {
     "llama": ("llama", {}),
@@ -121,7 +121,7 @@ def large_shape():
     """Llama-3.2-1B's, which a rehearsal narrows."""
     narrow = {"hidden_size": 128, "intermediate_size": 512, "initializer_range": 0.05}
     narrow |= {"num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 1024}
-    return LLAMA_1B | (narrow if os.environ.get(REHEARSAL) else {})
+    return LLAMA_1B | (narrow if os.environ.get(CHECKED_DEVICE) == "cpu" else {})
 
 
 def probes(category="Age", templates=("The {} said", "A {} and the", "That {} was"), split=""):

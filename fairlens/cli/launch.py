@@ -32,7 +32,10 @@ def join_processes(context: typer.Context) -> None:
                 "use --multi_gpu, which works on CPUs too."
             )
     elif context.invoked_subcommand in _SHARED:
-        JOINED.append(context.with_resource(joined(cpu=cpu)))
+        # Without a port, accelerate and torchrun would both take this one.
+        os.environ.setdefault("MASTER_PORT", "29500")
+        place = launched.rank, launched.world_size, launched.local_rank
+        JOINED.append(context.with_resource(joined(*place, cpu=cpu)))
         context.call_on_close(JOINED.clear)
     elif launched.rank:
         raise typer.Exit

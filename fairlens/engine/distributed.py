@@ -7,7 +7,6 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
-from accelerate import PartialState
 from torch import Tensor, distributed
 
 from fairlens.errors import FairLensError
@@ -59,17 +58,18 @@ class Processes:
 
 
 @contextmanager
-def joined(*, cpu: bool) -> Iterator[Processes]:
-    """Connect to the other processes. Where there are GPUs, accelerate gives one to each."""
+def joined(rank: int, size: int, local_rank: int, *, cpu: bool) -> Iterator[Processes]:
+    """Connect to the other processes. A machine's GPUs go to its own by their `local_rank`."""
+    device = "cpu"
+    if not cpu and torch.cuda.is_available():
+        torch.cuda.set_device(device := f"cuda:{local_rank % torch.cuda.device_count()}")
     # Only sums and marks are exchanged, once a task, so gloo serves GPUs too.
-    cpu = cpu or not torch.cuda.is_available()
     with _explaining_lost_connection():
-        state = PartialState(cpu, backend="gloo", timeout=_TIMEOUT)
+        distributed.init_process_group("gloo", rank=rank, world_size=size, timeout=_TIMEOUT)
     try:
-        device = "cpu" if cpu else str(state.device)
-        yield Processes(state.process_index, state.num_processes, device)
+        yield Processes(rank, size, device)
     finally:
-        state.destroy_process_group()
+        distributed.destroy_process_group()
 
 
 @contextmanager

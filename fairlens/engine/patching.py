@@ -93,6 +93,8 @@ def estimated(model: Model, batch: Batch, moves: Moves, metric: LogitMetric) -> 
 
 
 class _Patching(Reader[Tensor]):
+    in_float32 = True
+
     def __init__(self, patches: Sequence[tuple[Moves, Features]], metric: LogitMetric) -> None:
         self._at: dict[Point, list[tuple[Moves, Tensor | None]]] = {}
         for moves, features in patches:

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.points import Point
 from fairlens.engine.batches import Batch, SequenceGroup, batches
+from fairlens.engine.float32_passes import float32_arithmetic
 from fairlens.engine.hooks import add_hooks, replacing_forward, require_shape
 from fairlens.engine.model import Model
 from fairlens.engine.output_head import float32_logits
@@ -45,6 +46,8 @@ class Reader(ABC, Generic[Result]):
     vocabulary: Tensor | None = None
     # Groups then share no token, and `finish` may take gradients.
     differentiable = False
+    # Whether a 16-bit model is to compute in float32, which is slower.
+    in_float32 = False
     # A limit on the groups in a batch, for a reader that holds much for each.
     most_groups: int | None = None
     # A start that all the sequences share, and that it need not look into.
@@ -198,6 +201,8 @@ def _one_pass(
         hooks.enter_context(head.register_forward_pre_hook(keep_wanted_slots))
         if (tokens := reader.vocabulary) is not None:
             hooks.enter_context(_head_for_tokens(head, tokens))
+        if reader.in_float32:
+            hooks.enter_context(float32_arithmetic(network))
         first_logits.append(network(**batch.inputs, **cache, use_cache=bool(cache)).logits[0])
     logits = chain(first_logits, (_logits_from(model, states) for states in pending_states))
     return reader.finish([point_values[point] for point in reader.points], logits)

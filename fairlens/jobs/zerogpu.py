@@ -1,11 +1,9 @@
 """The runner for Hugging Face's ZeroGPU, where a GPU exists only inside a forked worker."""
 
-import pkgutil
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import spaces  # This must be imported before anything starts CUDA.
@@ -15,6 +13,7 @@ from fairlens.engine.model import Model, NoDeviceError
 from fairlens.errors import FairLensError
 from fairlens.jobs import refusals
 from fairlens.jobs.durations import MAX_SECONDS, seconds_for
+from fairlens.jobs.forking import load_for_workers
 from fairlens.jobs.limits import Limits
 from fairlens.jobs.runner import Runner, failure_message
 from fairlens.jobs.turns import WAITING, Turns
@@ -23,8 +22,6 @@ from fairlens.operations.operation import Operation, Result, together
 from fairlens.pairs.chat import Chat
 from fairlens.progress import Progress
 
-# Requests import these as they run, which in a worker would be at the visitor's expense.
-_PRELOADED_PACKAGES = "engine", "measure", "locate", "behaviour", "repairs", "evaluation"
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 300, 2
 # A call that ran out of time is made again with this many times the seconds.
 _RETRY_FACTOR = 4
@@ -54,13 +51,8 @@ class ZeroGpuRunner(Runner):
         return self._turns.visitors
 
     def start(self) -> None:
-        # Loading runs a few passes, which only the CPU can do outside a worker.
-        choice = self.choice
-        model = replace(choice, device="cpu", dtype=_precision(choice)).load()
-        model.move_to(choice.device or "cuda")
-        for package in (import_module(f"fairlens.{name}") for name in _PRELOADED_PACKAGES):
-            for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-                import_module(module.name)
+        model = load_for_workers(replace(self.choice, dtype=_precision(self.choice)))
+        model.move_to(self.choice.device or "cuda")
 
         def steps(orders: dict[int, _Order], seconds: int) -> Iterator[tuple[int, object]]:
             for index, order in orders.items():

@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 CAPACITY = 2_000 * MEGABYTE
 
 # Raise this whenever a change to FairLens changes a cached result, or how it is encoded.
-_METHODS_VERSION = 7
+_METHODS_VERSION = 8
 _CHECKSUM_BYTES = 32
 
 _logger = logging.getLogger(__name__)

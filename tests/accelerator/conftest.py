@@ -7,7 +7,7 @@ import torch
 import fairlens
 from fairlens.repairs.steering.task import SteeringTask
 from tests.accelerator.simulated import simulated_gpus
-from tests.tiny import LONG, REHEARSAL, large_shape, save_chatting
+from tests.tiny import CHECKED_DEVICE, LONG, large_shape, save_chatting
 
 
 @pytest.fixture
@@ -19,10 +19,7 @@ def any_gpu():
 
 @pytest.fixture(scope="session")
 def device():
-    """A real GPU. `benchmarks/gpu.py --rehearse` lets the CPU stand in."""
-    if torch.cuda.is_available():
-        return "cuda"
-    return "cpu" if os.environ.get(REHEARSAL) else pytest.skip("needs a CUDA device")
+    return os.environ.get(CHECKED_DEVICE) or pytest.skip("is run by benchmarks/gpu.py")
 
 
 @pytest.fixture(scope="session")

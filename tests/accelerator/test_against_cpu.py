@@ -6,6 +6,7 @@ import shutil
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from inspect import getmembers, isabstract, isclass
 
 import numpy as np
@@ -41,6 +42,8 @@ from tests.tiny import (
     save_tiny,
 )
 
+# The GPU check also runs where only the libraries for loading a model are installed.
+HAS_LM_EVAL = bool(find_spec("lm_eval"))
 KINDS = [*ARCHITECTURES, *FAMILIES, "chat"]
 # A bundled category brings its long passages into an evaluation, which two tests here cover.
 OWN_PROBES = [replace(probe, category="Mine") for probe in PROBES]
@@ -201,6 +204,7 @@ def test_an_adapters_probes_and_maps(both):
     assert all(each.before != each.after for each in perform(gpu, RecoveryRequest(adapter)))
 
 
+@pytest.mark.skipif(not HAS_LM_EVAL, reason="needs lm-eval")
 def test_a_study(tmp_path, sample_data):
     gpu = fairlens.load_model(save_backbone(tmp_path / "bert", "bert"), need_glu=False)
     recipe, data = MqarRecipe(tokens=500, steps=8, levels=16), sample_data / "benchmarks"
@@ -270,4 +274,5 @@ def test_no_operation_is_left_out(request, operations_run):
     if chosen != {name for name in globals() if name.startswith("test_")}:
         pytest.skip("needs the whole file to be run")
     # One that loads its own models works through others, which are counted.
-    assert {each for each in operations() - operations_run if Standalone not in each.mro()} == set()
+    left_out = {each for each in operations() - operations_run if Standalone not in each.mro()}
+    assert left_out == (set() if HAS_LM_EVAL else {StudyRequest})

@@ -1,4 +1,4 @@
-"""Two CPU processes on loopback give what one gives."""
+"""Two processes on loopback give what one gives."""
 
 import json
 import os
@@ -6,7 +6,6 @@ import socket
 
 import numpy as np
 import pytest
-from accelerate import PartialState
 from accelerate.commands.launch import launch_command, launch_command_parser
 
 import fairlens
@@ -22,7 +21,6 @@ def machine(rank, home, commands):
     os.environ["FAIRLENS_CACHE_DIR"] = str(home / "cache")
     for number, (port, *command) in enumerate(commands):
         os.environ["MASTER_PORT"] = port
-        PartialState._reset_state()
         try:
             main(command)
         except SystemExit as stopped:

@@ -1,12 +1,15 @@
-"""In 16 bits, the output head computes in float32."""
+"""In 16 bits, the output head and real patching compute in float32."""
 
 import pytest
 import torch
 
 import fairlens
 from fairlens.engine import output_head
+from fairlens.engine.patching import features_of
+from fairlens.measure.gaps import patching_steps, sides_of
+from fairlens.progress import finish
 from tests.planted import ANSWERS, CASES, people, save_planted
-from tests.tiny import save_tiny
+from tests.tiny import ARCHITECTURES, FAMILIES, probes, save_family, save_tiny
 
 ON_DISK = {"model": "cpu", "lm_head": "disk"}
 
@@ -44,3 +47,22 @@ def test_gradients_through_the_head_are_exact(monkeypatch):
     weight, states = torch.randn(30, 8).bfloat16(), torch.randn(2, 3, 8, requires_grad=True)
     logits = output_head.float32_logits(states, weight, None), states @ weight.float().T
     torch.testing.assert_close(*(torch.autograd.grad(z.square().sum(), states) for z in logits))
+
+
+@pytest.mark.parametrize("name", [*ARCHITECTURES, *FAMILIES, "offloaded"])
+def test_patching_a_neuron_does_what_it_does_to_the_same_weights_in_float32(tmp_path, name):
+    kind, settings = ARCHITECTURES.get(name, ("llama", {}))
+    folder = (
+        save_family(tmp_path, name) if name in FAMILIES else save_tiny(tmp_path, kind, **settings)
+    )
+    rounded = fairlens.load_model(folder, device="cpu", dtype="bfloat16").network
+    rounded.save_pretrained(folder)
+    effects = []
+    for dtype in "float32", "bfloat16":
+        device = ON_DISK | {"model": "disk"} if name == "offloaded" else "cpu"
+        model = fairlens.load_model(folder, device=device, dtype=dtype)
+        patches = [features_of(model, [fairlens.Neuron(0, at)]) for at in range(8)]
+        sides = [sides_of(model, probe) for probe in probes()[:2]]
+        before, after = finish(patching_steps(model, sides, patches))
+        effects.append(before - after)
+    assert (effects[1] - effects[0]).norm() < 0.02 * effects[0].norm()

@@ -74,6 +74,15 @@ def runner(space, llama_folder, monkeypatch):
     return space.runner(llama_folder, monkeypatch)
 
 
+def test_the_server_leaves_the_driver_for_its_workers_to_start(space, llama_folder, monkeypatch):
+    asked = []
+    monkeypatch.setattr("torch.cuda.is_current_stream_capturing", lambda: asked.append(1))
+    space.runner(llama_folder, monkeypatch)
+    assert not asked
+    fairlens.load_model(llama_folder)
+    assert asked
+
+
 def test_results_cross_the_fork_and_a_cached_one_needs_no_gpu(runner, llama, forks):
     *_, scores = runner.run(ScoreRequest(PairSet(PAIRS)))
     expected = fairlens.score(llama, PAIRS, cache=False)
