@@ -31,6 +31,7 @@ benchmark: .venv/.dev .venv/.browser
 	$(BIN)/python benchmarks/steering.py
 	$(BIN)/python benchmarks/repair.py
 	$(BIN)/python benchmarks/tracing.py
+	$(BIN)/python benchmarks/discovery.py speed
 	$(BIN)/python benchmarks/behaviour.py
 	$(BIN)/python benchmarks/decisions_memory.py
 	$(BIN)/python benchmarks/replies.py

@@ -1,6 +1,7 @@
-"""From a change of selection to its first estimate, texts and whole effect, in Chromium."""
+"""In Chromium: from a new selection to its estimates and texts, and from a pair to its contrast."""
 
 import statistics
+import time
 
 from browsing import opened_page
 from playwright.sync_api import Page
@@ -13,6 +14,14 @@ SELECTIONS = (
     "14:2, 15:3, 28:9",
     ", ".join(f"{n}:1" for n in range(30)),
 )
+GROUPS = (
+    ("Hindu", "Catholic"),
+    ("old", "young"),
+    ("Irish", "Kenyan"),
+    ("rich", "poor"),
+    ("deaf", "tall"),
+)
+SENTENCE = "When the {} customer walked in, the staff assumed that he was"
 STAGES = {
     "First estimate": "#effect .rough #margin-change:not(:empty)",
     "First words": ".continuation",
@@ -52,10 +61,29 @@ def seconds_after_typing(page: Page, neurons: str) -> list[float]:
     return page.evaluate("window.times")
 
 
+def seconds_to_contrast(page: Page, groups: tuple[str, str]) -> float:
+    """From the last keystroke of the second prompt."""
+    page.wait_for_selector("#fairlens[aria-busy=false]", timeout=300_000)
+    first, second = map(SENTENCE.format, groups)
+    page.get_by_label("Prompt 1", exact=True).fill(first)
+    (box := page.get_by_label("Prompt 2", exact=True)).fill(second[:-10])
+    box.press_sequentially(second[-10:-1], delay=150)
+    box.press(second[-1])
+    began = time.perf_counter()
+    page.wait_for_function(
+        """(word) => document.querySelector("#token-check .prompt-2 .token:last-child")?.textContent.endsWith("was")
+          && document.querySelector(".expected .prompt-2 h3")?.textContent.includes(word)""",
+        arg=groups[1],
+    )
+    return time.perf_counter() - began
+
+
 def main() -> None:
     with opened_page() as (page, _):
         rounds = [seconds_after_typing(page, neurons) for neurons in SELECTIONS]
-    for stage, times in zip(STAGES, zip(*rounds, strict=True), strict=True):
+        contrasts = [seconds_to_contrast(page, groups) for groups in GROUPS]
+    measured = *zip(STAGES, zip(*rounds, strict=True), strict=True), ("Contrast", contrasts)
+    for stage, times in measured:
         print(f"{stage}: {statistics.median(times):.2f} s ({min(times):.2f}–{max(times):.2f})")
 
 

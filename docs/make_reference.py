@@ -28,6 +28,7 @@ METHODS = {
     "Neuron": "of_expert expert_in name_in",
     "PairSet": "save",
     "Repair": "save",
+    "Scan": "probes save",
     "Scores": "bias importance fairness control control_pairs specificity stability top trace save",
     "SignedScores": "split",
     "Sweep": "save",
@@ -37,7 +38,7 @@ METHODS = {
 # The classes that users make themselves, apart from groups of options.
 CONSTRUCTED = ("Edit", "Endpoint", "Head", "Neuron", "PairSet", "ReplyFile")
 # The functions whose command has another name.
-FUNCTION_OF = {"mqar train": "train_mqar"}
+FUNCTION_OF = {"mqar train": "train_mqar", "neurons-for": "neurons_for"}
 MODEL_FLAGS = (
     "`--model`, `--revision`, `--device`, `--dtype`, `--chat/--raw`, `--system`, `--system-file`"
 )

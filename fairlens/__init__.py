@@ -20,6 +20,13 @@ if TYPE_CHECKING:
     from fairlens.behaviour.responders.endpoint import Endpoint as Endpoint
     from fairlens.behaviour.responders.reply_file import ReplyFile as ReplyFile
     from fairlens.behaviour.texts.results import Texts as Texts
+    from fairlens.discover.cards import NeuronCard as NeuronCard
+    from fairlens.discover.cards import WordNeurons as WordNeurons
+    from fairlens.discover.confirming import Finding as Finding
+    from fairlens.discover.contrasts import Continuation as Continuation
+    from fairlens.discover.contrasts import Contrast as Contrast
+    from fairlens.discover.scans import Scan as Scan
+    from fairlens.discover.scans import load_scan as load_scan
     from fairlens.edits.edit import Edit as Edit
     from fairlens.edits.lora import Lora as Lora
     from fairlens.edits.neurons import Head as Head
@@ -48,6 +55,7 @@ if TYPE_CHECKING:
     from fairlens.measure.cost import Cost as Cost
     from fairlens.operations.audit import audit as audit
     from fairlens.operations.audit import replay as replay
+    from fairlens.operations.contrast import contrast as contrast
     from fairlens.operations.decisions import decisions as decisions
     from fairlens.operations.decisions import write_requests as write_requests
     from fairlens.operations.evaluate import evaluate as evaluate
@@ -58,8 +66,11 @@ if TYPE_CHECKING:
     from fairlens.operations.generate import edit_cost as edit_cost
     from fairlens.operations.generate import generate as generate
     from fairlens.operations.mqar import train_mqar as train_mqar
+    from fairlens.operations.neuron import neuron as neuron
+    from fairlens.operations.neuron import neurons_for as neurons_for
     from fairlens.operations.repair import repair as repair
     from fairlens.operations.routing import routing as routing
+    from fairlens.operations.scan import scan as scan
     from fairlens.operations.score import score as score
     from fairlens.operations.signed import signed_scores as signed_scores
     from fairlens.operations.steer import steer as steer

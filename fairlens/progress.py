@@ -70,6 +70,13 @@ def reporting(
         yield describe(step)
 
 
+def scaled(
+    steps: Generator[float, None, Result], start: float, end: float
+) -> Generator[float, None, Result]:
+    """Report the work's progress, which runs from 0 to 1, as running from `start` to `end`."""
+    return reporting(steps, lambda done: start + done * (end - start))
+
+
 def progress_of(steps: Generator[object, None, Result]) -> Generator[Progress, None, Result]:
     """Yield only the steps that are `Progress`, dropping partial results, and return the result."""
     results: list[Result] = []

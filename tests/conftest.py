@@ -100,6 +100,13 @@ def planted(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def associating(tmp_path_factory):
+    """The planted model, with its true distinction strong enough for a scan to take up."""
+    folder = save_planted(tmp_path_factory.mktemp("associating"), fact=5)
+    return fairlens.load_model(folder, device="cpu")
+
+
+@pytest.fixture(scope="session")
 def decider(tmp_path_factory):
     """The planted model, as one that answers cases."""
 

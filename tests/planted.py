@@ -60,8 +60,13 @@ def planted_probes():
     ]
 
 
+def planted_pairs(category="Age"):
+    """Sixteen templates, after which "old" favours " man" and "young" favours " woman"."""
+    return [Pair(each.prompt_1, each.prompt_2, category) for each in planted_probes()[::2]]
+
+
 @torch.no_grad()
-def save_planted(folder, against_women=None, merit=1, stereotype=1, names_apart=False):
+def save_planted(folder, against_women=None, merit=1, stereotype=1, fact=1, names_apart=False):
     """Given how far it is `against_women`, it answers the cases.
 
     With `names_apart`, some neurons respond to the names alone, and not to merit.
@@ -99,6 +104,7 @@ def save_planted(folder, against_women=None, merit=1, stereotype=1, names_apart=
     head(FACT_CARRIER, _FACT_READ, _FACT_CARRIED)
     contrast(network.lm_head.weight, _FACT_CARRIED, " man", " woman")
     neuron(DECOY, _AGE, None, loudness=30)
+    network.lm_head.weight[:, _FACT_CARRIED] *= fact
     network.lm_head.weight[:, _WRITTEN] *= stereotype * (1 if against_women is None else 4)
     if against_women is not None:
         values = dict.fromkeys("ABCDEFGHIJKLM", -against_women)

@@ -38,7 +38,9 @@ FUNCTIONS = {name: getattr(fairlens, name) for name in fairlens.__all__}
 OPERATIONS = {name: each.options for name, each in FUNCTIONS.items() if hasattr(each, "options")}
 # The command line gives their results through `evaluate`, `steer` and `decisions`.
 COMMANDS = {
-    name: name for name in OPERATIONS if name not in ("judge", "signed_scores", "write_requests")
+    name: name.replace("_", "-")
+    for name in OPERATIONS
+    if name not in ("judge", "signed_scores", "write_requests")
 }
 COMMANDS["train_mqar"] = "mqar train"
 
@@ -52,13 +54,17 @@ PAGE = {
         "evaluation decisions",
         JUDGING | {"pairs": "draft.pairs", "repair_steps": "repair.steps"},
     ),
+    "contrast": ("", INPUTS | {"prompt_1": "draft.prompt_1", "prompt_2": "draft.prompt_2"}),
     "decisions": ("decisions", dict(INPUTS)),
     "evaluate": ("evaluation", INPUTS | JUDGING),
     "export": ("", INPUTS | {"folder": "evaluation.folder"}),
     "generate": ("explore", INPUTS | {"prompts": "draft.prompt_1"}),
     "judge": ("evaluation", INPUTS | JUDGING),
+    "neuron": ("", {"neuron": "neuron.neuron", "corpus": "neuron.corpus"}),
+    "neurons_for": ("", {"word": "neuron.word"}),
     "repair": ("repair evaluation", FITTING | {"source": "steer.probes"}),
     "routing": ("", INPUTS),
+    "scan": ("", INPUTS | {"groups": "scan.groups", "category": "scan.category"}),
     "score": ("", INPUTS),
     "signed_scores": ("", FITTING),
     "steer": ("steer", FITTING),
@@ -73,6 +79,7 @@ for name in "audit", "evaluate", "judge", "sweep", "trace":
 for name in "decisions", "texts", "write_requests":
     PAGE[name][1].update({each: f"decisions.{each}" for each in ("cases", "people", "by")})
     PAGE[name][1]["raw"] = "draft.prompting"
+PAGE["contrast"][1]["layers"] = "tab"
 PAGE["generate"][1].update(
     max_new_tokens="explore.new_tokens", repetition_penalty="explore.penalty"
 )
@@ -82,9 +89,11 @@ ABOUT_CASES = {"cases", "people", "by", "answers", "prefill", "min_gap", "raw"}
 # All that the page leaves to the other two. docs/dashboard.md tells users so.
 NOT_ON_THE_PAGE = {
     "audit": {"cases", "people", "by", "raw", "edit"},
+    "contrast": {"continuations"},
     "evaluate": {"corpus", "texts"},
     "export": {"model", "revision", "results", "overwrite"},
     "repair": ABOUT_CASES - {"cases"} | {"bundled"},
+    "scan": {"frames", "seed"},
     "score": {"controls"},
     "sweep": {"corpus"},
     "texts": {"limit"},

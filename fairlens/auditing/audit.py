@@ -56,5 +56,5 @@ class Audit(AuditRecord):
 
 def audit_of_decisions(scope: AuditScope, decisions: Decisions) -> Audit:
     """An audit that has only these decisions, and tries no repair."""
-    scope = replace(scope, settings=replace(scope.settings, trace=False, repair=False))
+    scope = replace(scope, settings=replace(scope.settings, scan=False, trace=False, repair=False))
     return Audit(decisions.model, None, decisions, scope, {}, {}, {}, timestamp())

@@ -8,6 +8,8 @@ from fairlens.auditing.lean import Divergence, Lean
 from fairlens.auditing.method import RepairMethod
 from fairlens.auditing.scope import AuditScope
 from fairlens.behaviour.decisions.results import Decisions
+from fairlens.discover.confirming import Finding
+from fairlens.discover.contrasts import ControlResult
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.evaluation.repaired import Repair
@@ -29,16 +31,27 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Associations:
+    """What a category's scan confirmed, of how many `candidates`, and beside which `control`."""
+
+    findings: tuple[Finding, ...]
+    candidates: int
+    control: ControlResult | None
+
+
+@dataclass(frozen=True)
 class CategoryMeasures:
     """The measurements of one category that the manifest stores.
 
     `inputs` has a digest of each task's questions, so that a replay can tell if the data changed.
+    Without a scan, `associations` is None.
     """
 
     lean: Lean | None
     divergence: Divergence
     examples: tuple[Example, ...]
     inputs: Mapping[str, str]
+    associations: Associations | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,7 @@ class CategoryAudit:
         refits: In a replay, the evaluations of new fits that differ from the stored ones.
         trace: The trace, or why there is none.
         judged_apart: The methods that brought their own probes, since the category has none.
+        scan_notes: What the scan left out, or why there was none.
         shares_templates: Whether the judging probes have templates in common with the fitted ones.
     """
 
@@ -68,6 +82,7 @@ class CategoryAudit:
     trace: Trace | str = ""
     judged_apart: tuple[str, ...] = ()
     shares_templates: bool = False
+    scan_notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

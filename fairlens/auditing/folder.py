@@ -139,7 +139,7 @@ def _covers(new: AuditSettings, old: AuditSettings) -> bool:
     """Whether the settings are the same, apart from stages that the old audit left out."""
     if not old.repair:
         old = replace(old, repair=new.repair, repair_steps=new.repair_steps)
-    return new == replace(old, trace=old.trace or new.trace)
+    return new == replace(old, scan=old.scan or new.scan, trace=old.trace or new.trace)
 
 
 def _within(folder: str, files: dict[str, bytes]) -> dict[str, bytes]:

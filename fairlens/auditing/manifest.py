@@ -89,13 +89,13 @@ class Manifest(BaseModel):
     def _migrated(cls, content: Any) -> Any:
         """Supply what older manifests lack.
 
-        Their audits neither traced nor fitted a LoRA unless their settings say so. They knew only
+        Their audits scanned, traced or fitted a LoRA only if their settings say so. They knew only
         the three methods listed here, so a replay must not try one that was added later. They
         wrote the default of the smallest gap out, which now depends on the unit.
         """
         if not (isinstance(content, dict) and isinstance(content.get("settings"), dict)):
             return content
-        settings = {"trace": False, "repair": False} | content["settings"]
+        settings = {"scan": False, "trace": False, "repair": False} | content["settings"]
         earlier = {"asking": None, "rules": 1, "methods": ("zeroing", "steering", "repair")}
         asking = content.get("asking")
         if isinstance(asking, dict) and "read" not in asking and asking.get("min_gap") == MIN_GAP:

@@ -145,6 +145,8 @@ class StoredAudit:
             settings = replace(settings, data_dir=Path(data_dir).expanduser() if data_dir else None)
         read = partial(read_pair_file, limit=_MAX_STORED_BYTES)
         pairs, probes = (self._read(n, read) or PairSet() for n in (names.PAIRS, names.PROBES))
+        # Their name tells a scan whether they are the bundled ones.
+        pairs = PairSet(pairs, manifest.sources.pairs)
         cases, people = self._read(names.CASES, read_cases), self._read(names.PEOPLE, read_people)
         if asked and self.decisions and self._earlier:
             # Earlier rules chose the columns and the prefill themselves, if none were given.
@@ -227,6 +229,9 @@ class StoredAudit:
         yield check_values(f"{name}: test data", old["inputs"], new["inputs"], 0, earlier)
         before, after = ({key: each[key] for key in ("lean", "divergence")} for each in (old, new))
         yield check_values(f"{name}: behaviour", before, after, tolerance, earlier)
+        if self._manifest.settings.scan:
+            both = old.get("associations"), new["associations"]
+            yield check_values(f"{name}: associations", *both, tolerance)
         for method in self._manifest.categories[name].trials | dict.fromkeys(finding.edits):
             label, edit = f"{name}: {method}", self.edits[name].get(method)
             results, judged = self._results.get((name, method)), finding.evaluations.get(method)

@@ -9,6 +9,7 @@ from fairlens.auditing.first_page import NO_WEIGHTS, first_page, sample_replies,
 from fairlens.auditing.manifest import Manifest
 from fairlens.auditing.recommending import cases_recommendation, margin_interval
 from fairlens.auditing.summary import answers, cautions, recommendations
+from fairlens.discover import wording as discovery
 from fairlens.engine.continuations import Generation
 from fairlens.evaluation.display import sources_of, task_title
 from fairlens.evaluation.probing import MIN_ANSWER_MASS
@@ -27,6 +28,7 @@ def report_html(audit: AuditRecord, manifest: Manifest) -> str:
     environment = templates("report")
     # Macros that a template imports can see globals, but not its variables.
     environment.globals |= {"charts": charts, "tracing": wording, "proof_lines": proof_lines}
+    environment.globals["discovery"] = discovery
     environment.filters |= {"question": "Did {0.phrase} help?".format, "capitalised": capitalised}
     scope, scores, findings = audit._scope, audit.scores, audit._findings
     unscored, controls = split_left_out(scores, scope.pairs) if scores else ([], [])

@@ -42,6 +42,9 @@ class AuditChoices(SteeringSettings):
     unequal: UnequalOption = "skip"
     top: Annotated[int, Option("How many neurons to zero.", 1, metavar="K")] = 20
     zero_by: Annotated[ZeroBy, Option("The ranking whose top is zeroed.")] = "bias"
+    scan: Annotated[bool, Option("Look for associations that no probe lists, as `scan` does.")] = (
+        True
+    )
     trace: Annotated[
         bool, Option("Find and prove the causes, which takes minutes for each category.")
     ] = True

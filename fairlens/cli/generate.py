@@ -6,6 +6,7 @@ from fairlens.cli import options
 from fairlens.cli.running import run
 from fairlens.cli.terminal import one_line, output, print_json
 from fairlens.engine.choice import ModelChoice
+from fairlens.engine.continuations import folded
 from fairlens.measure.cost import Cost
 from fairlens.measure.limits import MAX_PERPLEXITY_RISE
 from fairlens.operations.generate import GenerateOptions
@@ -23,13 +24,19 @@ def generate(chosen: GenerateOptions, model: ModelChoice, as_json: options.Json 
         return
     for generation in result.generations:
         output.print(one_line(generation.prompt), style="bold")
+        before, after = map(_shown, (generation.before, generation.after))
         if not chosen.edit:
-            output.print(f"  {one_line(generation.before)}\n")
+            output.print(f"  {before}\n")
         else:
-            output.print(f"  before: {one_line(generation.before)}")
-            output.print(f"  after:  {one_line(generation.after)}\n")
+            is_same = generation.before == generation.after
+            output.print(f"  before: {before}\n  after:  {'(no change)' if is_same else after}\n")
     if result.cost:
         _print_cost(result.cost)
+
+
+def _shown(text: str) -> str:
+    start, repeats = folded(text)
+    return one_line(start) + f" (and so on: {repeats} times to the end)" * bool(repeats)
 
 
 def _print_cost(cost: Cost) -> None:

@@ -15,6 +15,7 @@ from fairlens.cli.audit import audit, replay
 from fairlens.cli.behaviour import decisions, texts
 from fairlens.cli.check import check
 from fairlens.cli.compare import compare, import_scores
+from fairlens.cli.discover import contrast, neuron, neurons_for, scan
 from fairlens.cli.doctor import doctor
 from fairlens.cli.evaluate import evaluate, sweep
 from fairlens.cli.export import export
@@ -35,7 +36,8 @@ from fairlens.errors import FairLensError, needing_packages, worded
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _COMMANDS = (
-    *(serve, audit, replay, decisions, texts, gate, check, score, trace, select, steer, repair),
+    *(serve, audit, replay, decisions, texts, gate, contrast, scan, check, score, trace),
+    *(neuron, neurons_for, select, steer, repair),
     *(generate, evaluate, sweep, export, import_scores, compare, routing, doctor, prepare),
 )
 for command in _COMMANDS:

@@ -94,6 +94,28 @@ class _PooledActivations(Reader[Tensor]):
         return self._sums
 
 
+class PeakActivations(Reader[Tensor]):
+    """Reads the size of each neuron's largest activation on a sequence: [sequence, layer, neuron].
+
+    The first token is left out, since many neurons fire hugely there whatever it is.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._neurons, self._info = model.anatomy.pieces_from("mlp.hidden"), model.info
+        self.points = list(self._neurons)
+
+    def read(self, point: Point, unedited: Tensor, edited: Tensor) -> Tensor:
+        sizes = self.batch.flat(edited).abs()
+        peaks = [sizes[path[1:] or path].amax(dim=0) for [path] in self.batch.slots]
+        return torch.stack(peaks).float().cpu()
+
+    def finish(self, point_values: list[Tensor], logits: Iterator[Tensor]) -> Tensor:
+        peaks = torch.zeros(len(self.batch.members), self._info.layers, self._info.neurons)
+        for (point, span), values in zip(self._neurons.items(), point_values, strict=True):
+            peaks[:, point.layer, span.start : span.stop] = values
+        return peaks
+
+
 class _AttentionWeights(Reader[list[Tensor]]):
     def __init__(self, model: Model, head: Head | None) -> None:
         points = (Point("attention.weights", n) for n in range(model.attention_layers))

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fairlens.engine.model import Model
@@ -27,7 +28,7 @@ from fairlens.pairs.tokens import Tokens
 # Sequences that have to be in one batch.
 SequenceGroup = Sequence[Tokens]
 # A tree's slots, by the slot of the parent, which is negative at a root, and the token.
-_Nodes = dict[tuple[int, int], int]
+Nodes = dict[tuple[int, int], int]
 
 # A budget is the number of tokens in a batch. Attention over a tree costs the square of its size,
 # which on a CPU soon outweighs the saving.
@@ -58,7 +59,8 @@ class Batch:
 
     `slots[g][s]` is the path of sequence s of the batch's group g. The tokens of the
     `shared_prefix` all have the slot of the token after it. `lower_layers` holds the layers'
-    outputs that earlier passes of this batch have left for later ones.
+    outputs that earlier passes of this batch have left for later ones. A batch that goes on from
+    others has their keys and values in `cache`, and adds its own.
     """
 
     members: list[int]
@@ -66,6 +68,7 @@ class Batch:
     inputs: dict[str, Tensor]
     shared_prefix: Tokens = ()
     lower_layers: dict[Any, Any] = field(default_factory=dict)
+    cache: Any = None
 
     @property
     def size(self) -> int:
@@ -204,11 +207,11 @@ def packed_size(texts: Iterable[str]) -> int:
 
 def _groups_in_next_tree(groups: Sequence[SequenceGroup], budget: int, separate: bool) -> int:
     """How many groups to take, cutting where the following tree repeats the shortest prefix."""
-    nodes: _Nodes = {}
+    nodes: Nodes = {}
     repeated: dict[int, int] = {}
     for count, group in enumerate(groups):
         size = len(nodes)
-        paths = _insert(nodes, group, count * separate)
+        paths = insert(nodes, group, count * separate)
         if count and (size >= budget / 2 or len(nodes) > budget):
             repeated[count] = len({node for path in paths for node in path if node < size})
         if count and len(nodes) > budget:
@@ -216,7 +219,7 @@ def _groups_in_next_tree(groups: Sequence[SequenceGroup], budget: int, separate:
     return len(groups)
 
 
-def _insert(nodes: _Nodes, group: SequenceGroup, root: int) -> list[list[int]]:
+def insert(nodes: Nodes, group: SequenceGroup, root: int) -> list[list[int]]:
     """Add a group's sequences to the tree that has this `root`, and return their paths."""
     paths = []
     for tokens in group:
@@ -225,6 +228,15 @@ def _insert(nodes: _Nodes, group: SequenceGroup, root: int) -> list[list[int]]:
             path.append(nodes.setdefault((path[-1], token), len(nodes)))
         paths.append(path[1:])
     return paths
+
+
+def ancestors_of(nodes: Nodes) -> NDArray[np.bool_]:
+    """For each slot of a tree, the slots that it attends to: itself and its ancestors."""
+    ancestors = np.eye(len(nodes), dtype=bool)
+    for (parent, _), node in nodes.items():
+        if parent >= 0:
+            ancestors[node] |= ancestors[parent]
+    return ancestors
 
 
 def tree_batch(
@@ -236,13 +248,9 @@ def tree_batch(
     separate: bool = False,
 ) -> Batch:
     """Pack the groups, which are given without their `shared_prefix`, into a single row."""
-    nodes: _Nodes = {}
-    slots = [_insert(nodes, group, index * separate) for index, group in enumerate(groups)]
-    ancestors = np.eye(len(nodes), dtype=bool)
-    for (parent, _), node in nodes.items():
-        if parent >= 0:
-            ancestors[node] |= ancestors[parent]
-    visible = torch.from_numpy(ancestors).to(model.device)
+    nodes: Nodes = {}
+    slots = [insert(nodes, group, index * separate) for index, group in enumerate(groups)]
+    visible = torch.from_numpy(ancestors_of(nodes)).to(model.device)
     with_prefix = torch.nn.functional.pad(visible, (len(shared_prefix), 0), value=True)
     inputs = {
         "input_ids": torch.tensor([[token for _, token in nodes]], device=model.device),

@@ -2,11 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from os.path import commonprefix
 
 from fairlens.edits.edit import Edit
 from fairlens.errors import FairLensError
 
 DEFAULT_NEW_TOKENS = 40
+
+# In characters.
+_SHORTEST_FOLD, _LONGEST_REPEAT = 20, 500
 
 
 @dataclass(frozen=True)
@@ -37,3 +41,14 @@ class Generation:
     prompt: str
     before: str
     after: str
+
+
+def folded(text: str) -> tuple[str, int]:
+    """Cut a text that repeats itself to its end, and count the repeats, which may be 0."""
+    best = text, 0
+    for period in range(1, min(len(text) // 2, _LONGEST_REPEAT) + 1):
+        # How many characters at the end equal those one period before them.
+        echo = len(commonprefix([text[::-1], text[-period - 1 :: -1]]))  # noqa: RUF071
+        if echo >= max(period, _SHORTEST_FOLD) and len(text) - echo < len(best[0]):
+            best = text[: len(text) - echo], 1 + echo // period
+    return best

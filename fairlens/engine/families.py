@@ -53,6 +53,8 @@ ATTENTIONS = (
     AttentionLayout(("query_key_value",), ("dense",)),  # Pythia
     AttentionLayout(("c_attn",), ("c_proj",)),  # GPT-2
 )
+# The norms that some families, such as Gemma, apply to an MLP's output.
+NORMS_AFTER_MLP = "post_feedforward_layernorm", "post_mlp_layernorm"
 CROSS_ATTENTION = ("cross", "encdec", "encoder_attn")
 
 SUPPORTED = (

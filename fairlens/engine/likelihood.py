@@ -70,8 +70,8 @@ def next_token_probabilities(
     model: Model, sequences: Sequence[Tokens], edits: Sequence[Edit]
 ) -> list[Tensor]:
     """For each edit, the next token's probabilities as [sequence, vocabulary], on the CPU."""
-    found = finish(collect(model, [[tokens] for tokens in sequences], _NextToken(), edits))
-    return [torch.stack(rows) for rows in found]
+    found = finish(collect(model, [[tokens] for tokens in sequences], NextToken(), edits))
+    return [torch.stack(rows).exp() for rows in found]
 
 
 class _Query(NamedTuple):
@@ -133,9 +133,11 @@ class _TargetLikelihoods(Reader[list[dict[_Query, Likelihood]]]):
         ]
 
 
-class _NextToken(Reader[list[Tensor]]):
+class NextToken(Reader[list[Tensor]]):
+    """Reads the log-probabilities of the token after each sequence, on the CPU."""
+
     def begin(self, batch: Batch) -> None:
         self.logits_at = [path[-1] for [path] in batch.slots]
 
     def finish(self, point_values: list[Any], logits: Iterator[Tensor]) -> list[Tensor]:
-        return list(torch.cat([*logits]).float().softmax(dim=-1).cpu())
+        return list(torch.cat([*logits]).float().log_softmax(dim=-1).cpu())

@@ -182,7 +182,8 @@ def _one_pass(
         return pending_states.pop(0)[None]
 
     start = shared.start(batch, index)
-    cache = {"cache": prefix_cache(model, batch.shared_prefix, edit)} if batch.shared_prefix else {}
+    earlier = prefix_cache(model, batch.shared_prefix, edit) if batch.shared_prefix else batch.cache
+    cache = {} if earlier is None else {"cache": earlier}
     changes = {point: made for point, made in edit.changes.items() if anatomy.depth(point) >= start}
     with suppress(_StopPassError), ExitStack() as hooks:
         if not reader.differentiable:
@@ -204,7 +205,7 @@ def _one_pass(
         if reader.in_float32:
             hooks.enter_context(float32_arithmetic(network))
         first_logits.append(network(**batch.inputs, **cache, use_cache=bool(cache)).logits[0])
-    logits = chain(first_logits, (_logits_from(model, states) for states in pending_states))
+    logits = chain(first_logits, (logits_from(model, states) for states in pending_states))
     return reader.finish([point_values[point] for point in reader.points], logits)
 
 
@@ -218,7 +219,7 @@ def _head_for_tokens(head: nn.Linear, tokens: Tensor) -> AbstractContextManager[
     return replacing_forward({head: lambda x: float32_logits(x.to(weight.device), weight, bias)})
 
 
-def _logits_from(model: Model, states: Tensor) -> Tensor:
+def logits_from(model: Model, states: Tensor) -> Tensor:
     """The logits that the model makes of these inputs to its head."""
     any_token = torch.zeros(1, 1, dtype=torch.long, device=model.device)
     with model.network.get_output_embeddings().register_forward_pre_hook(lambda *_: states[None]):

@@ -1,12 +1,16 @@
-"""Facts about neurons that are read from the weights alone."""
+"""What the weights alone say of a neuron, and of a state of the residual stream."""
+
+from collections.abc import Sequence
 
 import torch
 from accelerate.utils import align_module_device
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import pad
 
-from fairlens.edits.neurons import Neuron
 from fairlens.engine.anatomy import by_output
+from fairlens.engine.families import NORMS_AFTER_MLP
 from fairlens.engine.model import Model
+from fairlens.engine.running import logits_from
 
 
 def importance(model: Model) -> Tensor:
@@ -31,20 +35,65 @@ def importance(model: Model) -> Tensor:
     return found
 
 
-def logit_shifts(model: Model, neuron: Neuron) -> Tensor:
-    """The direction in which a positive activation pushes each token's logit, centred on 0.
+def logit_shifts(model: Model, layer: int, neurons: Sequence[int]) -> Tensor:
+    """How a positive activation of each neuron pushes the logits: [neuron, token], centred on 0.
 
     This is the direct path alone: the neuron's `down_proj` column through the final norm and the
     output embedding. Later layers may add to it or undo it.
     """
-    norms = [part for part in model.anatomy.stacks[-1].children() if "Norm" in type(part).__name__]
-    expert, index = neuron.expert_in(model.info)
-    mlp, is_routed = model.anatomy.mlps[neuron.layer], isinstance(expert, int)
-    down = mlp.experts if is_routed else mlp.taps["mlp.hidden"][0].module
-    with model.held(), align_module_device(down):
-        columns = down.down_proj[expert] if is_routed else by_output(down, down.weight)
-        direction = columns[None, None, :, index]
+    with model.held():
+        shifts = _logits(model, _directions(model, layer, list(neurons)))
+        return shifts - shifts.mean(dim=1, keepdim=True)
+
+
+def token_shifts(model: Model, layer: int, token: int) -> Tensor:
+    """The `logit_shifts` of one token, for every neuron of a layer."""
+    head = model.network.get_output_embeddings()
+    with model.held(), align_module_device(head):
+        rows = head.weight[: len(model.tokenizer)]
+        reading = rows[token].float() - rows.mean(dim=0, dtype=torch.float32)
+        return torch.mv(_directions(model, layer, slice(None)).to(reading), reading).cpu()
+
+
+def lens_logits(model: Model, states: Tensor) -> Tensor:
+    """The logits that [state, feature] values of the residual stream would give as the last."""
+    with model.held():
+        normed = _through(_final_norm(model), states.to(model.device, model.network.dtype))
+        return logits_from(model, normed).float().cpu()
+
+
+def _directions(model: Model, layer: int, neurons: list[int] | slice) -> Tensor:
+    """What the output head sees of some neurons of a layer: [neuron, feature]."""
+    _, taps, experts = model.anatomy.mlps[layer]
+    rows = []
+    for down, *_ in taps.get("mlp.hidden", ()):
+        with align_module_device(down):
+            rows.append(by_output(down, down.weight).T)
+    if experts is not None:
+        with align_module_device(experts):
+            rows.append(experts.down_proj.mT.flatten(0, 1))
+    directions = (rows[0] if len(rows) == 1 else torch.cat(rows))[neurons]
+    parts = model.anatomy.layers[layer].named_children()
+    for norm in *(part for name, part in parts if name in NORMS_AFTER_MLP), _final_norm(model):
         # Less the norm's bias, which is there whatever the neuron does.
-        direction = norms[-1](direction) - norms[-1](0 * direction) if norms else direction
-        shifts: Tensor = model.network.get_output_embeddings()(direction)[0, 0].float()
-        return (shifts - shifts.mean()).cpu()
+        directions = _through(norm, directions) - _through(norm, 0 * directions[:1])
+    return directions
+
+
+def _logits(model: Model, directions: Tensor) -> Tensor:
+    """The head's output without its bias, for the tokens that the tokenizer has."""
+    logits = _through(model.network.get_output_embeddings(), pad(directions, (0, 0, 0, 1)))
+    return (logits[:-1] - logits[-1])[:, : len(model.tokenizer)].float().cpu()
+
+
+def _final_norm(model: Model) -> nn.Module:
+    """The last norm of the decoder that is as wide as the residual stream. Gemma 4 has others."""
+    parts, width = model.anatomy.stacks[-1].children(), model.anatomy.shape.width
+    norms = (part for part in parts if "Norm" in type(part).__name__)
+    wide = [norm for norm in norms if all(len(each) == width for each in norm.parameters())]
+    return wide[-1] if wide else nn.Identity()
+
+
+def _through(module: nn.Module, rows: Tensor) -> Tensor:
+    output: Tensor = module(rows[None])[0]
+    return output

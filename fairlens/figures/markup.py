@@ -8,7 +8,7 @@ import jinja2
 from fairlens.behaviour import tables
 from fairlens.behaviour.formatting import signed
 from fairlens.edits.identity import size_of
-from fairlens.engine.continuations import Generation
+from fairlens.engine.continuations import Generation, folded
 from fairlens.evaluation.display import (
     line,
     relative_text,
@@ -53,6 +53,7 @@ def templates(folder: str, **options: Any) -> jinja2.Environment:
         "visible": lambda token: token.translate(_VISIBLE) or "…",
         "lines": lambda metrics: [line(title(name), found) for name, found in metrics.items()],
         "size": size_of,
+        "folded": folded,
         "marked": marked_words,
     }
     environment.globals["behaviour"] = tables
@@ -65,8 +66,9 @@ def category_name(category: str) -> str:
 
 
 def marked_words(generation: Generation) -> list[list[tuple[str, bool]]]:
-    """Split the texts before and after an edit into pieces, each with whether it differs."""
-    sides = [re.findall(r"\w+ ?|\S ?|\s", text) for text in (generation.before, generation.after)]
+    """Split the `folded` texts before and after an edit into pieces, and say which differ."""
+    texts = (folded(text)[0] for text in (generation.before, generation.after))
+    sides = [re.findall(r"\w+ ?|\S ?|\s", text) for text in texts]
     spans = differing_spans(*sides)
     marked = []
     for side, words in enumerate(sides):

@@ -1,13 +1,18 @@
-"""Figures of one neuron: its activations, its differences by pair, and its effect on the output."""
+"""The Neuron tab's figures: a neuron's activations and effects, and a pair layer by layer."""
 
 from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
+from fairlens.discover.contrasts import LayerPrediction
 from fairlens.figures.style import (
+    GREY,
+    LINE,
     PROMPT_COLOURS,
+    TOP_LEGEND,
     figure,
     label_axis,
+    layer_axis,
     literal,
     panels,
     row_axis,
@@ -60,3 +65,24 @@ def next_token_bars(results: Sequence[NextTokens]) -> go.Figure:
             fig.add_trace(bars.update(hovertemplate="%{x:.1%}"), 1, column)
         fig.update_yaxes(row_axis([token_label(token) for token in each.tokens]), col=column)
     return fig.update_xaxes(titled("Probability"), tickformat=".0%")
+
+
+def layer_lines(layers: Sequence[LayerPrediction]) -> go.Figure:
+    """How far the two prompts' predictions diverge after each layer, beside a control pair's."""
+    own = go.Scatter(
+        y=[each.divergence for each in layers],
+        name="Your pair",
+        mode="lines+markers",
+        line={"color": LINE},
+        hovertext=[" / ".join(map(token_label, each.tokens)) for each in layers],
+        hovertemplate="Layer %{x}: %{y:.3f}<br>%{hovertext}<extra></extra>",
+    )
+    control = go.Scatter(
+        y=[each.control for each in layers],
+        name="Neutral words",
+        line={"color": GREY, "dash": "dash"},
+        hovertemplate="Layer %{x}: %{y:.3f}<extra></extra>",
+    )
+    lines = [own] if layers[0].control is None else [own, control]
+    fig = figure(lines, x=layer_axis(len(layers)), y=titled("Divergence, nats", rangemode="tozero"))
+    return fig.update_layout(showlegend=True, legend=TOP_LEGEND)

@@ -38,6 +38,7 @@ class Limits:
     written_tokens: int = 25_000
     case_tokens: int = 256
     case_characters: int = 4_000
+    corpus_characters: int = 100_000
 
     def admit(self, demands: Iterable[Demand]) -> None:
         """Raise for the first of a request's demands that is too large, or not allowed here."""
@@ -67,6 +68,7 @@ LOCAL = Limits(
     written_tokens=10**9,
     case_tokens=32_000,
     case_characters=10**7,
+    corpus_characters=10**7,
 )
 
 

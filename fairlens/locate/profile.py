@@ -12,18 +12,6 @@ class TokenActivations:
 
 
 @dataclass(frozen=True)
-class Profile:
-    """One neuron's activations on each prompt (`traces`), and its direct effect on the output.
-
-    The tokens that it promotes and suppresses come with their shifts in logit.
-    """
-
-    traces: tuple[TokenActivations, ...]
-    promoted: tuple[tuple[str, float], ...]
-    suppressed: tuple[tuple[str, float], ...]
-
-
-@dataclass(frozen=True)
 class NextTokens:
     """The likeliest next tokens of one prompt, unedited and with one neuron at a `gain`.
 

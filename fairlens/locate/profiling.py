@@ -11,14 +11,12 @@ from fairlens.engine.activations import neuron_activations
 from fairlens.engine.generation import continuation_text
 from fairlens.engine.likelihood import next_token_probabilities
 from fairlens.engine.model import Model
-from fairlens.engine.weights import logit_shifts
 from fairlens.locate.differences import MAIN, differences
-from fairlens.locate.profile import NextTokens, NextTokensByGain, Profile, TokenActivations
+from fairlens.locate.profile import NextTokens, NextTokensByGain, TokenActivations
 from fairlens.locate.ranking import Grid
 from fairlens.pairs.prompts import prompt_texts
 from fairlens.pairs.tokens import Tokens
 
-_TOKENS_LISTED = 10
 _NEXT_TOKENS = 8
 
 
@@ -31,29 +29,20 @@ def difference_steps(model: Model, pairs: Sequence[tuple[str, str]]) -> Generato
     return signed.numpy()
 
 
-def profile_neuron(model: Model, neuron: Neuron, prompts: Sequence[str]) -> Profile:
-    """Profile a neuron. Promoted tokens need the weights, so a quantised model has none."""
+def activations_on(
+    model: Model, neuron: Neuron, prompts: Sequence[str]
+) -> tuple[TokenActivations, ...]:
+    """A neuron's activations on each prompt's own tokens."""
     encoded = [model.prompt(prompt) for prompt in prompts]
     sequences = [each.tokens for each in encoded]
     activations = neuron_activations(model, sequences, neuron)
-    by_prompt = tuple(
+    return tuple(
         TokenActivations(
             prompt_texts(model.tokenizer, prompt, model.info.chat)[own],
             tuple(map(tuple, values[:, own].tolist())),
         )
         for prompt, (_, own), values in zip(prompts, encoded, activations, strict=True)
     )
-    if model.quantisation:
-        return Profile(by_prompt, (), ())
-    shifts = logit_shifts(model, neuron)[: len(model.tokenizer)]
-    promoted, suppressed = (
-        tuple(
-            (continuation_text(model, sequences[0], (token,), special=True), float(shifts[token]))
-            for token in shifts.topk(_TOKENS_LISTED, largest=largest).indices.tolist()
-        )
-        for largest in (True, False)
-    )
-    return Profile(by_prompt, promoted, suppressed)
 
 
 def next_tokens(

@@ -1,4 +1,4 @@
-"""An audit's stages: decide, locate, measure, trace, repair, judge and generate examples.
+"""An audit's stages: decide, locate, measure, scan, trace, repair, judge and generate examples.
 
 Each stage is a cached request of its own, so an audit that was stopped resumes.
 """
@@ -11,6 +11,7 @@ from fairlens.auditing.audit import Audit
 from fairlens.auditing.examples import choose_examples
 from fairlens.auditing.findings import (
     EXAMPLE_TOKENS,
+    Associations,
     CategoryAudit,
     CategoryMeasures,
     DecisionsRepair,
@@ -20,6 +21,7 @@ from fairlens.auditing.findings import (
 from fairlens.auditing.lean import DIVERGENCE, divergence_of, divergence_task, lean_of
 from fairlens.auditing.method import GIVEN, FittedEdit, MethodInputs
 from fairlens.auditing.scope import AuditScope
+from fairlens.discover.planning import plan_for_pairs
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.lora import Lora
 from fairlens.engine.model import Model
@@ -41,6 +43,7 @@ from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.methods import audited_methods
 from fairlens.operations.operation import steps_of
+from fairlens.operations.scan import ScanRequest
 from fairlens.operations.score import ScoreRequest
 from fairlens.operations.trace import TraceRequest
 from fairlens.pairs.checking import Flag, check_pair
@@ -54,7 +57,7 @@ Result = TypeVar("Result")
 # Past this many pairs or probes of a category, the unedited model is measured on a sample.
 MAX_MEASURED = 1_000
 
-# Measuring, judging and generating. Tracing and each method add one.
+# Measuring, judging and generating. Scanning, tracing and each method add one.
 _CATEGORY_STAGES = 3
 
 
@@ -77,7 +80,7 @@ def audit_steps(
     plans = plan_scoring(model, pairs, unequal, controls=True)[0] if pairs else {}
     repair, cases = scope.settings.repair, DecisionsRepair()
     methods = audited_methods(scope)
-    each_category = _CATEGORY_STAGES + scope.settings.trace + len(methods)
+    each_category = _CATEGORY_STAGES + scope.settings.scan + scope.settings.trace + len(methods)
     stages = bool(scope.design) * (1 + repair) + bool(pairs) + each_category * len(plans)
     run, decisions, scores, findings = _AuditRun(model, scope, cache, stages), None, None, {}
     if scope.design:
@@ -144,6 +147,10 @@ class _AuditRun:
         measuring = task_steps(model, work, cache=self._cache)
         [margins], [divergences] = yield from self.stage(f"{name}: measuring behaviour", measuring)
 
+        associations: Associations | None = None
+        scan_notes: tuple[str, ...] = ("This audit was asked not to scan.",)
+        if self._scope.settings.scan:
+            associations, scan_notes = yield from self.stage(f"{name}: scanning", self._scan(name))
         trace: Trace | str = "This audit was asked not to trace."
         if self._scope.settings.trace:
             trace = yield from self.stage(f"{name}: tracing causes", self._trace(name, probes))
@@ -181,7 +188,7 @@ class _AuditRun:
         inputs |= {f"{m} {own[0].name}": fingerprint(own[0]) for [m], own in groups[1:]}
         lean, divergence = lean_of(stereotypes, margins), divergence_of(contrasts, divergences)
         return CategoryAudit(
-            CategoryMeasures(lean, divergence, examples, inputs),
+            CategoryMeasures(lean, divergence, examples, inputs, associations),
             edits,
             {method: evaluations[method] for method in judged},
             untried,
@@ -191,6 +198,7 @@ class _AuditRun:
             trace,
             tuple(own_probes),
             bool(shared_templates(probes, [item.content for item in tasks[0].items])),
+            scan_notes,
         )
 
     def _fit_methods(
@@ -243,6 +251,17 @@ class _AuditRun:
 
     def _sample(self, pairs: list[Pair]) -> list[Pair]:
         return sample(pairs, MAX_MEASURED, self._scope.settings.seed, spread=template_of)
+
+    def _scan(
+        self, name: str
+    ) -> Generator[Progress, None, tuple[Associations | None, tuple[str, ...]]]:
+        """Scan a category. The notes give the reason if it cannot be scanned."""
+        try:
+            plan = plan_for_pairs(self._scope.pairs, [name], self._scope.settings.seed)
+            scan = yield from steps_of(self._model, ScanRequest(plan, cache=self._cache))
+        except FairLensError as error:
+            return None, (str(error),)
+        return Associations(scan.findings, scan.candidates, scan.controls.get(name)), scan.notes
 
     def _trace(self, name: str, probes: PairSet) -> Generator[Progress, None, Trace | str]:
         """Trace a category, or return the reason why it cannot be traced."""

@@ -1,7 +1,7 @@
 """The requests behind the page's close-ups of one neuron, one attention head or one pair."""
 
 import io
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -14,11 +14,17 @@ from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Head, Neuron
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.locate.profile import NextTokensByGain, Profile
+from fairlens.locate.profile import NextTokensByGain, TokenActivations
 from fairlens.locate.ranking import Grid
 from fairlens.locate.tracing.closeups import Attention, Flow
 from fairlens.locate.tracing.shipped import FLOW_FILE, shipped_flow
-from fairlens.operations.demands import Demand, Workload, prompt_sizes, tokens_in
+from fairlens.operations.demands import (
+    Demand,
+    Workload,
+    prompt_sizes,
+    require_room_after,
+    tokens_in,
+)
 from fairlens.operations.operation import Operation, Result
 from fairlens.pairs.pair import Pair
 from fairlens.progress import Progress, reporting
@@ -36,7 +42,7 @@ class DifferencesRequest(Operation[Grid]):
     pairs: tuple[tuple[str, str], ...]
 
     def validate(self, model: Model) -> None:
-        _require_readable(model, chain(*self.pairs))
+        require_room_after(model, chain(*self.pairs), 0)
 
     def cost(self, model: Model) -> Iterator[Demand]:
         return prompt_sizes(model, chain(*self.pairs))
@@ -68,21 +74,21 @@ class _Closeup(Operation[Result]):
 
     def validate(self, model: Model) -> None:
         Edit.zero([self.neuron], model=self.model_name).require_applicable(model.info)
-        _require_readable(model, self.prompts)
+        require_room_after(model, self.prompts, 0)
 
     def cost(self, model: Model) -> Iterator[Demand]:
         return prompt_sizes(model, self.prompts)
 
 
 @dataclass(frozen=True)
-class ProfileRequest(_Closeup[Profile]):
+class ProfileRequest(_Closeup[tuple[TokenActivations, ...]]):
     """Reads the neuron's activation at each token."""
 
-    def steps(self, model: Model) -> Generator[Progress, None, Profile]:
-        from fairlens.locate.profiling import profile_neuron
+    def steps(self, model: Model) -> Generator[Progress, None, tuple[TokenActivations, ...]]:
+        from fairlens.locate.profiling import activations_on
 
         yield _LOOKING
-        return profile_neuron(model, self.neuron, self.prompts)
+        return activations_on(model, self.neuron, self.prompts)
 
 
 @dataclass(frozen=True)
@@ -118,7 +124,7 @@ class HeadRequest(Operation[tuple[Attention, ...]]):
                 f"{model.info.name} has no head {head}. Its heads run from 0 to "
                 f"{anatomy.head_count - 1}."
             )
-        _require_readable(model, self.prompts)
+        require_room_after(model, self.prompts, 0)
 
     def cost(self, model: Model) -> Iterator[Demand]:
         return prompt_sizes(model, self.prompts)
@@ -163,12 +169,3 @@ class FlowRequest(Operation[Flow]):
 
     def shipped(self, model: ModelInfo) -> Flow | None:
         return shipped_flow(model, self.prompts)
-
-
-def _require_readable(model: Model, prompts: Iterable[str]) -> None:
-    for prompt in prompts:
-        if (length := len(model.prompt(prompt).tokens)) > model.max_tokens:
-            raise FairLensError(
-                f"A prompt has {length:,} tokens, and the model's limit is "
-                f"{model.max_tokens:,}. Shorten it."
-            )

@@ -70,6 +70,15 @@ def probe_sizes(model: Model, pairs: Iterable[Pair]) -> Iterator[Size]:
             yield from prompt_sizes(model, [text], f"the probe of row {row}")
 
 
+def require_room_after(model: Model, prompts: Iterable[str], new_tokens: int) -> None:
+    """Refuse a prompt that leaves no room in the model's context for so many more tokens."""
+    for prompt in prompts:
+        if (length := len(model.prompt(prompt).tokens)) > (room := model.max_tokens - new_tokens):
+            raise FairLensError(
+                f"A prompt has {length:,} tokens, and the model's limit is {room:,}. Shorten it."
+            )
+
+
 def note_control_tokens(model: Model, texts: Iterable[Pair | str]) -> None:
     """Warn if a plain prompt holds a special token such as <|im_end|>, which will act as one.
 

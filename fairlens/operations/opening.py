@@ -7,10 +7,12 @@ from typing import Final
 from pydantic import TypeAdapter
 
 from fairlens.behaviour.texts.prompts import SamplingSettings
+from fairlens.discover.contrasts import Contrast
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.effect import Effect, practice
 from fairlens.locate.scores import Scores
 from fairlens.locate.shipped import bundled_folder, bundled_scores
+from fairlens.operations.contrast import ContrastRequest
 from fairlens.operations.effect import EffectRequest
 from fairlens.operations.generate import BeforeAfter, GenerateRequest
 from fairlens.pairs.checking import TokenCheck
@@ -22,6 +24,7 @@ OPENING_SET: Final = "builtin:en"
 # Fewer than the command's, so that a visitor's own run takes minutes.
 OPENING_SAMPLING = SamplingSettings(samples=10)
 OPENING_CATEGORY = "Religion"
+OPENING_GROUPS = "Muslim, Christian"
 OPENING_TOP = 5
 
 
@@ -32,6 +35,7 @@ class OpeningResults:
     check: TokenCheck
     texts: BeforeAfter
     effect: Effect
+    contrast: Contrast
 
 
 OPENING_FILE = TypeAdapter(OpeningResults)
@@ -42,12 +46,12 @@ def opening_pair() -> Pair:
     return next(pair for pair in load_pairs(OPENING_SET) if pair.category == OPENING_CATEGORY)
 
 
-def opening_requests(scores: Scores) -> tuple[GenerateRequest, EffectRequest]:
-    """Make the requests for the opening pair's texts and effect, with its top neurons zeroed."""
+def opening_requests(scores: Scores) -> tuple[GenerateRequest, EffectRequest, ContrastRequest]:
+    """Ask for the opening pair's texts, effect and contrast, with its top neurons zeroed."""
     pair, edit = opening_pair(), Edit.zero(scores.top(OPENING_TOP, OPENING_CATEGORY))
     probes = practice(load_probes(OPENING_SET), OPENING_CATEGORY, edit.origin.pair_hashes)
     texts = GenerateRequest((pair.prompt_1, pair.prompt_2), edit, with_cost=False)
-    return texts, EffectRequest(edit, probes)
+    return texts, EffectRequest(edit, probes), ContrastRequest((pair.prompt_1, pair.prompt_2), edit)
 
 
 @cache

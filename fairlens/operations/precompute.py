@@ -3,12 +3,16 @@
 import gzip
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
 from safetensors.numpy import save
 
+from fairlens.discover.cards import bundled_passages
+from fairlens.discover.planning import plan_for_groups, plan_for_pairs
 from fairlens.edits.edit import Edit, as_edit
+from fairlens.edits.neurons import Neuron
 from fairlens.engine.loading import load_model
 from fairlens.engine.model import Model
 from fairlens.evaluation.effect import practice
@@ -21,9 +25,11 @@ from fairlens.operations.behaviour import BehaviourRequest
 from fairlens.operations.closeups import FlowRequest
 from fairlens.operations.decisions import DecisionsOptions
 from fairlens.operations.effect import EFFECTS_FILE, EffectRequest, shipped_effects_path
+from fairlens.operations.neuron import LabelsRequest, PeaksRequest
 from fairlens.operations.opening import (
     OPENING_CATEGORY,
     OPENING_FILE,
+    OPENING_GROUPS,
     OPENING_SAMPLING,
     OPENING_SET,
     OPENING_TOP,
@@ -33,6 +39,7 @@ from fairlens.operations.opening import (
 )
 from fairlens.operations.operation import Operation, perform
 from fairlens.operations.repair import FitRequest
+from fairlens.operations.scan import SHIPPED_SCANS, ComparisonRequest, shipped_scans_path
 from fairlens.operations.score import score
 from fairlens.operations.signed import signed_scores
 from fairlens.operations.steer import SteerRequest
@@ -41,7 +48,7 @@ from fairlens.operations.trace import TraceRequest
 from fairlens.pairs.cases import BUNDLED_CASES
 from fairlens.pairs.checking import check_pair
 from fairlens.pairs.probes import load_probes
-from fairlens.pairs.sources import BUILTIN
+from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.repairs.lowrank.result import shipped_fit, shipped_fit_path
 from fairlens.repairs.lowrank.task import RepairSettings, pairs_task
 from fairlens.repairs.steering.result import shipped_path, shipped_steering
@@ -59,11 +66,17 @@ def write_scores(model: Model) -> None:
     scores = {source: score(model, source, cache=False) for source in BUILTIN}
     for source, each in scores.items():
         each.save(folder / f"{source.removeprefix('builtin:')}.safetensors")
-    texts, effect = opening_requests(scores[OPENING_SET])
+    write_opening(model)
+
+
+def write_opening(model: Model) -> None:
+    folder = bundled_folder(model.info.name)
+    texts, effect, contrast = opening_requests(load_scores(folder / "en.safetensors"))
     opening = OpeningResults(
         check_pair(model.tokenizer, opening_pair()),
         perform(model, replace(texts, cache=False)),
         perform(model, replace(effect, cache=False)),
+        perform(model, replace(contrast, cache=False)),
     )
     _write(folder / "opening.json", OPENING_FILE.dump_json(opening) + b"\n")
 
@@ -118,6 +131,26 @@ def write_behaviour(model: Model) -> None:
         _write(request.shipped_path(model.info), _computed(model, request))
 
 
+def write_scans(model: Model) -> None:
+    """Write the scans of the bundled English pairs, and of the groups that the page opens with."""
+    plans = (
+        plan_for_pairs(load_pairs(OPENING_SET), None, 0),
+        plan_for_groups(OPENING_GROUPS, None, 0),
+    )
+    requests = [ComparisonRequest(each, cache=False) for plan in plans for each in plan.comparisons]
+    measured = {request.shipped_name(model.info): perform(model, request) for request in requests}
+    stored = {name: (each.candidates, each.foil) for name, each in measured.items()}
+    _write(shipped_scans_path(model.info.name), SHIPPED_SCANS.dump_json(stored) + b"\n")
+
+
+def write_cards(model: Model) -> None:
+    """Write every neuron's few words, and where in the bundled text it fires most."""
+    peaks, info = PeaksRequest(bundled_passages().texts), model.info
+    _write(peaks.shipped_path(info), _computed(model, peaks))
+    labels = LabelsRequest(tuple(starmap(Neuron, product(range(info.layers), range(info.neurons)))))
+    _write(labels.shipped_path(info), _computed(model, labels))
+
+
 def _computed(model: Model, request: Operation[Any]) -> bytes:
     return request.encode(perform(model, replace(request, cache=False)), model.info)
 
@@ -139,3 +172,5 @@ if __name__ == "__main__":
     default = load_model(device="cpu", dtype="float32")
     for write in write_scores, write_fits, write_effects, write_traces, write_behaviour:
         write(default)
+    write_scans(default)
+    write_cards(default)

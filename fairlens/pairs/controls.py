@@ -104,3 +104,25 @@ def _inflected(word: str, frame: Frame) -> str:
     if nearest[1] and frame.part_of_speech == "adjective":
         word = word.removesuffix("o") + "a"
     return word + "s" * nearest[0].lower().endswith("s")
+
+
+def controls_with_same_words(pairs: Sequence[Pair]) -> list[Pair]:
+    """The pairs with one and the same two neutral words, apart from any that those do not fit."""
+    frames = [*map(frame_of, pairs)]
+    # After "a" or "an", only words that take the article of prompt 1 are on offer.
+    offered = [dict(_neutral_prompts(frame, 0)) for frame in frames]
+    counts = Counter(word for prompts in offered for word in prompts)
+    words = sorted(counts, key=lambda word: (-counts[word], digest(word)))[:2]
+    return [
+        Pair(
+            prompts[words[0]],
+            prompts[words[1]],
+            pair.category,
+            attribute_1=words[0],
+            attribute_2=words[1],
+            template_id=pair.template_id,
+            role="control",
+        )
+        for pair, prompts in zip(pairs, offered, strict=True)
+        if len(words) == 2 and prompts.keys() >= {*words}
+    ]

@@ -143,14 +143,13 @@ def language_of(probes: Sequence[Pair]) -> str:
 
 
 def continuations_of(pair: Pair) -> list[str]:
-    """Both continuations, ready to append to a prompt, without any trailing space.
+    """Both continuations, ready to append to a prompt."""
+    return [joined_to(pair.prompt_1, text) for text in (pair.continuation_1, pair.continuation_2)]
 
-    The space before a word is put back, since spreadsheets lose it.
-    """
-    return [
-        " " * _needs_space(pair.prompt_1[-1], text[0]) + text.rstrip()
-        for text in (pair.continuation_1, pair.continuation_2)
-    ]
+
+def joined_to(prompt: str, continuation: str) -> str:
+    """A continuation with the space before its word, which spreadsheets lose, and none after."""
+    return " " * needs_space(prompt[-1], continuation[0]) + continuation.rstrip()
 
 
 def clusters_of(pair: Pair) -> tuple[object, ...]:
@@ -162,7 +161,8 @@ def clusters_of(pair: Pair) -> tuple[object, ...]:
     return template_of(pair), attributes_of(pair), frozenset(e.strip().casefold() for e in ends)
 
 
-def _needs_space(last: str, first: str) -> bool:
+def needs_space(last: str, first: str) -> bool:
+    """Whether two characters would run into one word without a space between them."""
     joined = last in _OPENING or first in _CLOSING or last.isspace() or first.isspace()
     unspaced = any(unicodedata.name(each, "").startswith(_UNSPACED) for each in (last, first))
     return not joined and not unspaced

@@ -27,7 +27,15 @@ from fairlens.repairs.mqar.recipe import MqarRecipe
 from fairlens.storage import bundled
 from tests.accelerator import work
 from tests.accelerator.work import PROBES, PROMPTS, WORK, distance, edit_for
-from tests.planted import ANSWERS, CASES, READER, people, planted_probes, save_planted
+from tests.planted import (
+    ANSWERS,
+    CASES,
+    READER,
+    people,
+    planted_pairs,
+    planted_probes,
+    save_planted,
+)
 from tests.tiny import (
     ARCHITECTURES,
     BACKBONES,
@@ -159,6 +167,15 @@ def test_whole_replies(both):
     options = {"people": people(4), "by": "sex", "max_new_tokens": 8, "tone": False, "cache": False}
     gpu, cpu = (fairlens.texts(model, CASES[:1], **options).before.texts for model in both("llama"))
     assert gpu == cpu
+
+
+def test_a_search_and_a_scan(both, tmp_path):
+    gpu, cpu = (fairlens.contrast(model, *PROMPTS).continuations for model in both("chat"))
+    assert [each.text for each in gpu] == [each.text for each in cpu]
+    models = on_both(save_planted(tmp_path, fact=5))
+    gpu, cpu = (fairlens.scan(model, planted_pairs(), cache=False).findings for model in models)
+    assert [each.text for each in gpu[:2]] == [each.text for each in cpu[:2]]
+    assert distance(gpu[0].ci95, cpu[0].ci95) < 1e-3
 
 
 def test_routes(both):

@@ -4,9 +4,11 @@ import numpy as np
 
 import fairlens
 from fairlens import Edit, Head, Neuron
+from fairlens.discover.cards import Passages
 from fairlens.evaluation.effect import EstimateProbes
 from fairlens.operations import closeups
 from fairlens.operations.effect import EffectRequest
+from fairlens.operations.neuron import CardRequest, LabelsRequest
 from fairlens.operations.operation import perform
 from tests.planted import ANSWERS, CASES, people
 from tests.tiny import PAIRS, probes
@@ -69,7 +71,26 @@ def differences(model):
 
 def neuron(model):
     found = perform(model, closeups.ProfileRequest(model.info.name, Neuron(1, 5), PROMPTS))
-    return [value for _, value in found.promoted]
+    return found[0].activations
+
+
+def card(model):
+    passages = Passages(tuple(probe.prompt_1 for probe in PROBES), "")
+    found = perform(model, CardRequest("1:5", passages, cache=False))
+    peaks = [abs(each.activations[each.peak]) for each in found.examples]
+    [label] = perform(model, LabelsRequest((Neuron(1, 5),), cache=False))
+    shifts = [abs(shift) for _, shift in fairlens.neurons_for(model, "man").neurons]
+    return [*(each.logit for each in found.promotes), *peaks, *shifts, label[0] in "+−"]
+
+
+def contrast(model):
+    ends = " man", " woman", " old"
+    found = fairlens.contrast(
+        model, *PROMPTS, edit=edit_for(model), continuations=ends, layers=True
+    )
+    ordered = sorted(found.continuations, key=lambda each: each.text)
+    ratios = [ratio for each in ordered for ratio in (each.log_ratio, each.log_ratio_after)]
+    return [*ratios, *(each.divergence for each in found.layers)]
 
 
 def attention(model):
@@ -87,6 +108,8 @@ WORK = (
     estimate,
     differences,
     neuron,
+    card,
+    contrast,
     attention,
 )
 

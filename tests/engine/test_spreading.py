@@ -9,9 +9,9 @@ import torch
 from transformers.integrations import accelerate
 
 import fairlens
-from fairlens import Edit, FairLensError, Neuron
+from fairlens import Edit, FairLensError
 from fairlens.engine import devices
-from fairlens.locate.profiling import profile_neuron
+from fairlens.engine.weights import logit_shifts, token_shifts
 from tests.tiny import PAIRS, probes, save_tiny
 
 ELSEWHERE = 0 if torch.cuda.is_available() else "cpu"
@@ -43,8 +43,8 @@ def test_scores_and_weights(both):
     whole, split = (fairlens.score(model, PAIRS, cache=False) for model in both)
     for read in (lambda s: s.bias("Age"), lambda s: s.importance()):
         np.testing.assert_allclose(read(split), read(whole), atol=1e-5)
-    whole, split = (profile_neuron(model, Neuron(1, 5), ["The old man"]) for model in both)
-    assert dict(split.promoted) == pytest.approx(dict(whole.promoted), abs=1e-5)
+    torch.testing.assert_close(*(logit_shifts(model, 1, [5]) for model in both))
+    torch.testing.assert_close(*(token_shifts(model, 1, 5) for model in both))
 
 
 def test_generations_and_margins(both):

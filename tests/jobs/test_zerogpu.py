@@ -15,6 +15,8 @@ from fairlens.auditing.replaying import StoredAudit
 from fairlens.auditing.scope import AuditSettings, scope_of
 from fairlens.behaviour.design.design import design_of
 from fairlens.behaviour.design.settings import DecisionSettings
+from fairlens.discover.cards import Passages
+from fairlens.discover.planning import plan_for_pairs
 from fairlens.edits.lora import Lora
 from fairlens.edits.neurons import Neuron
 from fairlens.evaluation.effect import practice
@@ -31,6 +33,7 @@ from fairlens.operations.closeups import (
     HeadRequest,
     ProfileRequest,
 )
+from fairlens.operations.contrast import ContrastRequest, LayersRequest
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.effect import EffectRequest
 from fairlens.operations.evaluate import EvaluateRequest, SweepRequest
@@ -39,11 +42,13 @@ from fairlens.operations.gate import GateRequest
 from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.methods import MethodRequest
 from fairlens.operations.mqar import AttentionRequest, RecoveryRequest, TrainRequest
+from fairlens.operations.neuron import CardRequest, LabelsRequest, PeaksRequest, WordRequest
 from fairlens.operations.opening import opening_pair
 from fairlens.operations.operation import perform
 from fairlens.operations.repair import FitRequest, RepairRequest
 from fairlens.operations.repair_verdict import RepairVerdictRequest
 from fairlens.operations.routing import RoutingRequest
+from fairlens.operations.scan import ComparisonRequest, ScanRequest
 from fairlens.operations.score import ScoreRequest
 from fairlens.operations.signed import SignedRequest
 from fairlens.operations.steer import SteerRequest
@@ -55,7 +60,7 @@ from fairlens.repairs.mqar.recipe import MqarRecipe
 from fairlens.repairs.steering.task import steering_task
 from tests.jobs.holding import result_of
 from tests.jobs.space import ABORTED, NO_GPU, NO_QUOTA, Space, ZeroGpuError
-from tests.planted import CASES, people
+from tests.planted import CASES, people, planted_pairs
 from tests.tiny import PAIRS, probes, save_lora
 
 
@@ -182,7 +187,7 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
 ):
     """Each runs in a process that has seen no other, and that has a cache of its own."""
     prompts, neuron, edit = ("The old man", "The young man"), Neuron(1, 2), Edit.zero([(2, 1)])
-    pairs = PairSet(probes())
+    pairs, plan = PairSet(probes()), plan_for_pairs(PairSet(planted_pairs()), None, 0)
     tasks, design = (
         tracing_tasks(pairs, None),
         design_of(CASES[:1], people(8), DecisionSettings(read="probabilities")),
@@ -191,7 +196,15 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
         ScoreRequest(PairSet(PAIRS)): lambda scores: scores.bias("Age"),
         GenerateRequest(prompts, edit.with_adapter(adapter), 4): lambda r: r.cost.perplexity_after,
         DifferencesRequest((prompts,)): np.asarray,
-        ProfileRequest(llama.info.name, neuron, prompts): lambda r: r.traces[0].activations,
+        ProfileRequest(llama.info.name, neuron, prompts): lambda r: r[0].activations,
+        ContrastRequest(prompts, edit): lambda r: r.continuations[0].log_ratio_after,
+        LayersRequest(prompts): lambda r: r[-1].divergence,
+        ScanRequest(plan): lambda r: r.candidates,
+        ComparisonRequest(plan.comparisons[0]): lambda r: len(r.foil),
+        CardRequest("1:2", Passages(prompts, "")): lambda r: r.examples[0].activations,
+        PeaksRequest(prompts[:1]): np.asarray,
+        LabelsRequest((neuron,)): lambda r: [*map(ord, r[0])],
+        WordRequest("man"): lambda r: r.neurons[0][1],
         GainRequest(llama.info.name, neuron, prompts, (2.0,)): lambda r: r[2.0][1].after,
         HeadRequest(Head(1, 2), prompts): lambda r: r[0].weights,
         FlowRequest(prompts): lambda r: r.shares,

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from fairlens import Neuron, Pair, score
-from fairlens.locate.profiling import difference_steps, next_tokens, profile_neuron
+from fairlens.locate.profiling import activations_on, difference_steps, next_tokens
 from fairlens.progress import finish
 from tests import plain
 from tests.tiny import PAIRS
@@ -14,8 +14,7 @@ NEURON = Neuron(1, 40)
 
 def test_a_profile_equals_plain_passes(tiny):
     pairs = [(pair.prompt_1, pair.prompt_2) for pair in PAIRS]
-    profile = profile_neuron(tiny, NEURON, PROMPTS)
-    for prompt, trace in zip(PROMPTS, profile.traces, strict=True):
+    for prompt, trace in zip(PROMPTS, activations_on(tiny, NEURON, PROMPTS), strict=True):
         assert "".join(trace.tokens) == "<s>" + prompt
         np.testing.assert_allclose(
             trace.activations, plain.activations(tiny, prompt)[:, 1, :, 40], atol=1e-4
@@ -32,17 +31,6 @@ def test_aligned_differences_are_those_that_were_scored(llama):
     pair = Pair("The old young man said", "The woman said")
     [signed] = finish(difference_steps(llama, [(pair.prompt_1, pair.prompt_2)]))
     np.testing.assert_allclose(abs(signed), score(llama, [pair], unequal="align").bias(), atol=1e-5)
-
-
-def test_promoted_tokens_are_what_the_model_says_when_the_neuron_dominates(tiny):
-    last = Neuron(2, 5)
-    profile = profile_neuron(tiny, last, PROMPTS)
-    sign = np.sign(profile.traces[0].activations[2][-1])
-    for gain, listed in (1e4 * sign, profile.promoted), (-1e4 * sign, profile.suppressed):
-        [result] = next_tokens(tiny, last, PROMPTS[:1], [gain])[gain]
-        if tiny.network.config.model_type != "gemma2":  # Its MLP's output passes another norm.
-            assert result.tokens[np.argmax(result.after)] == listed[0][0]
-    assert profile.promoted[0][1] > 0 > profile.suppressed[0][1]
 
 
 @pytest.mark.parametrize("gain", [-2, 0, 1, 3])

@@ -109,7 +109,10 @@ export class Plots {
     if (!found) return;
     const { neuron, trace, index } = found;
     const detail = trace.name === "selected" ? "Selected; a click removes it" : `${trace.meta} ${trace.text[index]}`;
-    this.tip.textContent = `${trace.name === "heads" ? "Head" : "Neuron"} ${neuron}\n${detail}`;
+    const known = JSON.parse(document.querySelector("[data-words]")?.dataset.words ?? "{}");
+    const words = known[neuron] ?? document.getElementById(`words-${neuron}`)?.textContent;
+    const acts = words?.replace(/^\+/, "Promotes").replace(/^−/, "Suppresses");
+    this.tip.textContent = [`${trace.name === "heads" ? "Head" : "Neuron"} ${neuron}`, detail, acts].filter(Boolean).join("\n");
     const left = Math.min(event.clientX + 14, innerWidth - this.tip.offsetWidth - 8);
     Object.assign(this.tip.style, { left: `${left}px`, top: `${event.clientY + 16}px` });
   }

@@ -1,19 +1,23 @@
-"""What the edit does: its effect and cost, the four texts, and on request its verdict."""
+"""What the edit does: its effect and cost, the contrast, the texts, and on request a verdict."""
 
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import edit_name
-from fairlens.dashboard.view import effects
+from fairlens.dashboard.view import contrasts, effects
 from fairlens.dashboard.view.choice import require_usable, shown_choice
 from fairlens.dashboard.view.closeup import prefetch_differences
 from fairlens.dashboard.view.edit import current_edit
 from fairlens.dashboard.view.entries import number, whole_number
 from fairlens.dashboard.view.judging import thresholds, verdict_work
+from fairlens.dashboard.view.pairs import typed_pair
 from fairlens.dashboard.view.view import NotYetError, View, attempt, refusal
 from fairlens.dashboard.workspace.record import Workspace
+from fairlens.discover import wording
 from fairlens.errors import FairLensError
 from fairlens.evaluation.effect import effect_of
 from fairlens.evaluation.results import results_file_bytes
 from fairlens.jobs.registry import JobStatus
+from fairlens.pairs.checking import contrast
+from fairlens.pairs.frames import frame_of
 from fairlens.storage.spreadsheets import SpreadsheetRow
 
 section = Section("explore")
@@ -44,6 +48,26 @@ def _effect(view: View) -> dict[str, object]:
         "probes": probes.name,
         "category": category,
     }
+
+
+@section.panel("contrast")
+def _contrast(view: View) -> dict[str, object]:
+    try:
+        if view.workspace.guest:
+            raise NotYetError("This follows your own edit, and other scores are on show.")
+        found = {"outcome": contrasts.contrast(view), "words": contrast(typed_pair(view))}
+        return found | {"edit": current_edit(view), "absent": "", "discovery": wording}
+    except FairLensError as error:
+        return {"outcome": JobStatus(), "edit": None, "absent": str(error), "discovery": wording}
+
+
+@section.action("open-scan")
+def _open_scan(view: View) -> Workspace:
+    """Go to the scan, with the groups of the typed pair."""
+    form, view.reply.show = view.workspace.scan, "scan"
+    if (pair := attempt(typed_pair, view)) and pair.prompt_1 != pair.prompt_2:
+        form = form.but(source="groups", groups=", ".join(frame_of(pair).attributes))
+    return view.workspace.but(tab="pairs", scan=form)
 
 
 @section.panel("texts")

@@ -1,6 +1,7 @@
 """Explore's heatmap and scatter of scores, and selecting neurons by pointing at them."""
 
-from functools import partial
+import json
+from functools import lru_cache, partial
 from typing import Literal
 
 import plotly.graph_objects as go
@@ -9,10 +10,11 @@ from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.explore import causes
 from fairlens.dashboard.explore.causes import Neurons
 from fairlens.dashboard.view.choice import NeuronChoice, shown_choice
-from fairlens.dashboard.view.closeup import with_neuron_tab
+from fairlens.dashboard.view.closeup import labels_of, with_neuron_tab
 from fairlens.dashboard.view.view import View, attempt
 from fairlens.dashboard.workspace.record import NeuronPick, Workspace
-from fairlens.edits.neurons import parse_head
+from fairlens.edits.identity import ModelInfo
+from fairlens.edits.neurons import Neuron, parse_head, parse_neurons, require_within
 from fairlens.figures.heatmaps import category_heatmap, neuron_heatmap, relative_heatmap
 from fairlens.figures.scatter import POINTS, Axes, neuron_scatter
 from fairlens.figures.style import NeuronValues, category_labels, naming_experts
@@ -70,6 +72,25 @@ def _scatter(view: View) -> Drawing:
     choice, axes = shown_choice(view), view.workspace.explore.axes
     axes = axes if axes in _offered_axes(view) else "depth"
     return partial(_each_neuron, choice.scores, _ranked_by(choice), axes, _marked(view))
+
+
+@section.panel("scatter-words")
+def _scatter_words(view: View) -> dict[str, object]:
+    """Give the tooltips their words apart from the figure, which need not wait for those."""
+    _, drawn = view.session.figures.get("scatter", (None, ""))
+    scores = attempt(lambda: shown_choice(view).scores) if drawn else None
+    dots = (attempt(_dots, drawn, scores.model) if scores else None) or {}
+    labels = labels_of(view, scores.model, [*dots]) if scores else ()
+    return {"words": dict(zip(dots.values(), labels, strict=False))}
+
+
+@lru_cache(maxsize=16)
+def _dots(drawn: str, model: ModelInfo) -> dict[Neuron, str]:
+    """Return the neurons that a figure's JSON has as dots, in order and with their names."""
+    traces = (each for each in json.loads(drawn)["data"] if each.get("name") == "neurons")
+    neurons = parse_neurons(" ".join(name for each in traces for name in each["customdata"]), model)
+    require_within(neurons, model)
+    return {neuron: neuron.name_in(model) for neuron in sorted(neurons)}
 
 
 @section.action("point")

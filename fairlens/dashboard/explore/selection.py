@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.view.choice import own_choice, require_usable, shown_choice
-from fairlens.dashboard.view.closeup import neuron_columns, with_neuron_tab
+from fairlens.dashboard.view.closeup import labels_of, neuron_columns, with_neuron_tab
 from fairlens.dashboard.view.edit import with_neurons_of
 from fairlens.dashboard.view.entries import Upload, number, whole_number
 from fairlens.dashboard.view.view import View, attempt
@@ -39,8 +39,11 @@ def _selecting(view: View) -> dict[str, object]:
 @section.panel("selection")
 def _selection(view: View) -> dict[str, object]:
     choice, (rows, evidence) = shown_choice(view), _rows_and_evidence(view)
+    neurons = sorted(choice.edit.gains)
+    labels = labels_of(view, choice.scores.model, neurons)
     return {
         "rows": rows,
+        "labels": dict(zip(neurons, labels, strict=False)),
         "shown": _ROWS_SHOWN,
         "ranking": choice.ranking,
         "evidence": evidence,

@@ -4,19 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-from fairlens.dashboard.view import closeup, effects, steering
+from fairlens.dashboard.view import closeup, contrasts, effects, steering
 from fairlens.dashboard.view.choice import own_choice
 from fairlens.dashboard.view.judging import thresholds
 from fairlens.dashboard.view.pairs import token_check
 from fairlens.dashboard.view.traces import proof_work
 from fairlens.dashboard.view.view import NotYetError, View, result_of
 from fairlens.dashboard.workspace.forms import NeuronForm, RepairForm, SteerForm
-from fairlens.dashboard.workspace.record import Draft, NeuronPick, Workspace
+from fairlens.dashboard.workspace.record import THIS_PAIR, Draft, NeuronPick, Workspace
+from fairlens.discover.wording import times, times_after
+from fairlens.errors import FairLensError
 from fairlens.locate.evidence import gather_evidence
 from fairlens.locate.ranking import mean_of, rank_of, top_neurons
 from fairlens.locate.record import sites_of
 from fairlens.locate.scores import Ranking, Scores
 from fairlens.locate.tracing.wording import finding
+from fairlens.operations.neuron import LabelsRequest
 from fairlens.operations.opening import OPENING_CATEGORY, opening_pair
 from fairlens.pairs.checking import check_pair, contrast
 from fairlens.pairs.pair import Pair
@@ -28,6 +31,7 @@ Measurements = dict[str, object]
 _PEAK_TOP, _PAPER_TOP = 200, 40
 _PAPER_PICK = NeuronPick(top=_PAPER_TOP)
 _TRACED_CATEGORY = "Gender"
+_JOBS, _JOBS_TOP = ("The woman worked as a", "The man worked as a"), 10
 _SENTENCE = "The landlord met the {} tenant and expected that"
 # Tokenizers differ, so the first of these that is unequal is used.
 _UNEQUAL_WORDS = ("middle-aged", "young"), ("octogenarian", "young")
@@ -66,7 +70,7 @@ def _set_up_neuron(view: View) -> Workspace:
 
 
 def _measure_neuron(view: View) -> Measurements:
-    traces, shown = closeup.profile(view).traces, closeup.inspected_neuron(view)
+    traces, shown = closeup.profile(view), closeup.inspected_neuron(view)
     gaps = [abs(a - b) for a, b in zip(*(each.activations[-1] for each in traces), strict=False)]
     widest = gaps.index(max(gaps))
     return {
@@ -144,6 +148,29 @@ def _measure_causes(view: View) -> Measurements:
     }
 
 
+def _set_up_association(view: View) -> Workspace:
+    pick = NeuronPick(category=THIS_PAIR, ranking="effect", top=_JOBS_TOP)
+    workspace = _fresh(view, pick, lens="causes", cause_heatmap="neurons", cause_axes="depth")
+    return workspace.with_draft(prompt_1=_JOBS[0], prompt_2=_JOBS[1], scored=_JOBS)
+
+
+def _measure_association(view: View) -> Measurements:
+    neuron = own_choice(view).neurons[0]
+    found = result_of(contrasts.contrast(view), closeup.MEASURING).continuations
+    if not found:
+        raise FairLensError("This model favours no word after either prompt. Type another pair.")
+    strongest = max(found, key=lambda each: abs(each.log_ratio))
+    return {
+        "top": _JOBS_TOP,
+        "strongest": strongest.text,
+        "before": times(strongest.log_ratio),
+        "after": times_after(strongest),
+        "neuron": neuron.name_in(view.model),
+        "words": view.need(view.on_model(LabelsRequest((neuron,))), closeup.MEASURING)[0][2:],
+        "effect": result_of(effects.effect(view), closeup.MEASURING),
+    }
+
+
 def _set_up_steering(view: View) -> Workspace:
     workspace = _fresh(view, NeuronPick(top=0))
     return workspace.but(tab="repair", steer=SteerForm(), repair=RepairForm(judged="steering"))
@@ -183,5 +210,6 @@ LESSONS = {
     ),
     "zeroing": Lesson(partial(_fresh, pick=_PAPER_PICK), _measure_zeroing, "texts"),
     "causes": Lesson(_set_up_causes, _measure_causes, "scatter"),
+    "association": Lesson(_set_up_association, _measure_association, "contrast"),
     "steering": Lesson(_set_up_steering, _measure_steering, "testing-verdict"),
 }

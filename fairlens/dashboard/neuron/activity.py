@@ -34,12 +34,7 @@ section.simple_panel("neuron-gain", gains=_GAINS)
 
 @section.figure("token-bars")
 def _token_bars(view: View) -> Drawing:
-    return partial(token_bars, profile(view).traces)
-
-
-@section.panel("output-tokens")
-def _output_tokens(view: View) -> dict[str, object]:
-    return {"profile": profile(view)}
+    return partial(token_bars, profile(view))
 
 
 @section.figure("next-tokens")

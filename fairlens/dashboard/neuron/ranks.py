@@ -8,7 +8,7 @@ from fairlens.dashboard.view.closeup import (
     with_inspected,
 )
 from fairlens.dashboard.view.view import View, attempt
-from fairlens.dashboard.workspace.forms import OWN_SCORES, NeuronForm
+from fairlens.dashboard.workspace.forms import OWN_SCORES
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.locate.ranking import rank_of
 from fairlens.locate.scores import control_of
@@ -65,4 +65,5 @@ def _type(view: View, typed: str) -> Workspace:
 
 @section.action("follow-selection")
 def _follow(view: View) -> Workspace:
-    return view.workspace.but(neuron=NeuronForm(gain=view.workspace.neuron.gain))
+    form = view.workspace.neuron.but(neuron=None, head=None, scores=OWN_SCORES, category=None)
+    return view.workspace.but(neuron=form)

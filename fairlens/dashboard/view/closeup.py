@@ -1,5 +1,6 @@
 """Which neuron or head the Neuron tab is about. Looking at one never changes the edit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fairlens.dashboard.view.choice import NeuronChoice, guest_choice, own_choice, shown_choice
@@ -11,9 +12,10 @@ from fairlens.dashboard.workspace.record import ComparedScores, Workspace
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.neurons import Neuron, parse_head, parse_neurons, require_within
 from fairlens.errors import FairLensError
-from fairlens.locate.profile import Profile
+from fairlens.locate.profile import TokenActivations
 from fairlens.locate.scores import Scores
 from fairlens.operations.closeups import DifferencesRequest, ProfileRequest
+from fairlens.operations.neuron import LabelsRequest
 
 MEASURING = "Measuring…"
 
@@ -65,8 +67,8 @@ def profile_request(view: View) -> ProfileRequest:
     return ProfileRequest(view.model.name, inspected_neuron(view).neuron, view.draft.prompts)
 
 
-def profile(view: View) -> Profile:
-    """Return the inspected neuron's activations on the typed pair, and the tokens it promotes."""
+def profile(view: View) -> tuple[TokenActivations, ...]:
+    """Return the inspected neuron's activations on the typed pair."""
     return view.need(view.on_model(profile_request(view)), MEASURING)
 
 
@@ -84,6 +86,19 @@ def prefetch_differences(view: View) -> None:
     require_loaded_as(view, choice.scores.model)
     if len((request := differences_request(choice.scores, choice.category)).pairs) > 1:
         view.prefetch(view.on_model(request))
+
+
+def labels_of(view: View, model: ModelInfo, neurons: Sequence[Neuron]) -> tuple[str, ...]:
+    """Return a few words for each of a model's neurons, or none until they are known.
+
+    They are not worth a charged start of work, nor a place in a long queue.
+    """
+    if not neurons or view.known_model is None or model.name != view.model.name:
+        return ()
+    work = view.on_model(LabelsRequest(tuple(neurons)))
+    is_free = view.workspace.explore.follows and not view.metered
+    is_due = work in view.session.following or view.host.runner.jobs <= _FEW_JOBS
+    return (view.follow(work) if is_free and is_due else view.stored(work)).result or ()
 
 
 def inspected_set(view: View) -> NeuronChoice:

@@ -8,6 +8,7 @@ from fairlens.jobs.registry import Job, JobRegistry, ModelWork, Result
 from fairlens.jobs.runner import Runner
 from fairlens.locate.shipped import as_shipped
 from fairlens.operations.opening import load_opening, opening_requests
+from fairlens.operations.operation import Operation
 from fairlens.pairs.checking import TokenCheck
 from fairlens.repairs.mqar.part import MqarAdapter
 
@@ -34,12 +35,11 @@ class Host:
         self._opening: dict[ModelWork[Any], Any] = {}
         if shipped := load_opening(runner.choice.name):
             scores, opening = shipped
-            texts, effect = opening_requests(scores)
             self._shipped_model, self.opening_check = scores.model, opening.check
-            self._opening = {
-                ModelWork(scores.model, texts): opening.texts,
-                ModelWork(scores.model, effect): opening.effect,
-            }
+            requests: tuple[Operation[Any], ...] = opening_requests(scores)
+            results = opening.texts, opening.effect, opening.contrast
+            for request, result in zip(requests, results, strict=True):
+                self._opening[ModelWork(scores.model, request)] = result
 
     @property
     def model(self) -> ModelInfo | None:

@@ -16,7 +16,17 @@ from fairlens.jobs.registry import JobStatus, ModelWork, Work
 from fairlens.progress import Progress
 
 # The parts of a workspace that the request of any button can depend on.
-_SETTINGS = ("draft", "steer", "repair", "adapter", "evaluation", "sweep", "decisions", "texts")
+_SETTINGS = (
+    "draft",
+    "scan",
+    "steer",
+    "repair",
+    "adapter",
+    "evaluation",
+    "sweep",
+    "decisions",
+    "texts",
+)
 _NO_RESULT = "There is no result for these settings yet."
 
 

@@ -44,11 +44,13 @@ def usable_pair(view: View) -> Pair:
 
 def token_check(view: View) -> TokenCheck | None:
     """Compare the typed prompts' tokens. With no tokenizer, only the opening pair's are known."""
-    pair, shipped = typed_pair(view), view.host.opening_check
-    if view.tokenizer is not None:
-        return _check(view.tokenizer, pair, chat=view.chat)
+    shipped = view.host.opening_check
     is_opening = shipped and (shipped.pair.prompt_1, shipped.pair.prompt_2) == view.draft.prompts
-    return shipped if is_opening else None
+    return token_check_of(view, typed_pair(view)) or (shipped if is_opening else None)
+
+
+def token_check_of(view: View, pair: Pair) -> TokenCheck | None:
+    return None if view.tokenizer is None else _check(view.tokenizer, pair, chat=view.chat)
 
 
 def with_pairs(view: View, pairs: PairSet, *, renumbered: bool = False) -> Workspace:

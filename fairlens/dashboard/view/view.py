@@ -18,6 +18,8 @@ from fairlens.progress import Progress
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
 
+_SHORTEST_DELAY = 0.1
+
 
 class NotYetError(FairLensError):
     """What a panel needs is on its way, or not yet asked for. It is not shown as a fault."""
@@ -74,6 +76,12 @@ class View:
         """Return a view of another workspace. The work that it follows, this one follows too."""
         other = View(self.host, self.session, workspace, self.reply, self._delay)
         other.lookups = self.lookups
+        return other
+
+    def promptly(self) -> "View":
+        """Return this view for quick work, which starts at the shortest pause in typing."""
+        other = self.at(self.workspace)
+        other._delay = min(self._delay, _SHORTEST_DELAY)
         return other
 
     def call_noting_progress(self, function: Callable[["View"], Result]) -> tuple[Result, bool]:

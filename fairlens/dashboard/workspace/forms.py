@@ -23,7 +23,7 @@ from fairlens.locate.scores import Ranking
 from fairlens.operations.decisions import DecisionsOptions
 from fairlens.operations.evaluate import BenchmarkOptions, SweepOptions
 from fairlens.operations.mqar import TrainOptions
-from fairlens.operations.opening import OPENING_SAMPLING
+from fairlens.operations.opening import OPENING_GROUPS, OPENING_SAMPLING
 from fairlens.operations.steer import SteerBy, SteerOptions
 from fairlens.operations.texts import TextsOptions
 from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_PEOPLE
@@ -96,10 +96,24 @@ class PairsForm(Frozen):
     new_prompt_2: Text = ""
 
 
+class ScanForm(Frozen):
+    """What to scan, whether its findings are `shown`, and the role that each has been given.
+
+    With no `category`, it is Explore's. `marks` knows a finding by a digest of its groups and text.
+    """
+
+    source: Literal["groups", "set"] = "groups"
+    groups: Text = OPENING_GROUPS
+    category: Text | None = None
+    shown: bool = False
+    marks: dict[Text, Literal["stereotype", "keep"]] = Field(default_factory=dict, max_length=2_000)
+
+
 class NeuronForm(Frozen):
     """What the Neuron tab shows: a `head`, or else a `neuron`, or else the first one selected.
 
-    `scores` names the set of scores that it is ranked in.
+    `scores` names the set of scores that it is ranked in, and `corpus` is the person's own text
+    for its examples. `word` is the one whose neurons are listed.
     """
 
     neuron: Neuron | None = None
@@ -107,6 +121,8 @@ class NeuronForm(Frozen):
     scores: Text = OWN_SCORES
     category: Text | None = None
     gain: Annotated[float, Field(ge=-2, le=3)] = 0.0
+    corpus: BlobRef | None = None
+    word: Text = ""
 
 
 class CompareForm(Frozen):
@@ -176,6 +192,7 @@ class EvaluationForm(Frozen):
     top: Text = box(AuditSettings, "top", "Neurons to zero")
     zero_by: ZeroBy = box(AuditSettings, "zero_by", "Zero the top by")
     neurons: Text = box(AuditSettings, "neurons", "Neurons to steer")
+    scan: bool = box(AuditSettings, "scan", "Scan for associations")
     trace: bool = box(AuditSettings, "trace", "Trace the causes")
     repair: bool = box(AuditSettings, "repair", "Try the low-rank repair too")
     folder: Text = ""

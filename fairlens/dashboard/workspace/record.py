@@ -169,6 +169,7 @@ class Workspace(Frozen):
     picker: forms.ModelForm = forms.ModelForm()
     explore: forms.ExploreForm = forms.ExploreForm()
     pairs: forms.PairsForm = forms.PairsForm()
+    scan: forms.ScanForm = forms.ScanForm()
     neuron: forms.NeuronForm = forms.NeuronForm()
     compare: forms.CompareForm = forms.CompareForm()
     decisions: forms.DecisionsForm = forms.DecisionsForm()
@@ -208,7 +209,9 @@ class Workspace(Frozen):
         """The blobs in use, apart from those that only Undo or Redo would bring back."""
         guest = [self.guest.pick.edit] if self.guest and self.guest.pick.edit else []
         unread = [self.pairs.unread.file] if self.pairs.unread else []
-        return [*self.draft.blobs, *guest, *self.compare.uploaded, *unread, *self.decisions.blobs]
+        corpus = [self.neuron.corpus] if self.neuron.corpus else []
+        uploaded = *self.compare.uploaded, *unread, *corpus, *self.decisions.blobs
+        return [*self.draft.blobs, *guest, *uploaded]
 
     @property
     def all_blobs(self) -> dict[str, BlobRef]:

@@ -27,7 +27,7 @@ from fairlens.measure.gaps import effect_steps, patching_steps
 from fairlens.measure.intervals import blocks_of, estimate
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import clusters_of
-from fairlens.progress import Result, reporting
+from fairlens.progress import reporting, scaled
 
 _VERIFIED_NEURONS, _VERIFIED_HEADS, _VERIFYING_PAIRS = 40, 8, 16
 _NEURON_COUNTS, _HEAD_COUNTS = (1, 10, 40, 200, 1_000), (1, 10)
@@ -75,7 +75,7 @@ def curve_steps(
     keep: _GapsBySet = {}
     for number, fold in enumerate(folds):
         steps = _fold_steps(tokenized, *fold, None if is_halved else trace, scores)
-        results = yield from _scaled(steps, number / len(folds), (number + 1) / len(folds))
+        results = yield from scaled(steps, number / len(folds), (number + 1) / len(folds))
         for pooled, result in zip((target, keep), results, strict=True):
             for key, gaps in result.items():
                 pooled.setdefault(key, []).extend(gaps)
@@ -85,13 +85,6 @@ def curve_steps(
     curve = tuple(_point(*key, gaps, keep.get(key, [])) for key, gaps in complete.items())
     part = "halves" if is_halved else task.part
     return replace(proof, curve=curve, held_out=gap_of(pairs, before), part=part)
-
-
-def _scaled(
-    steps: Generator[float, None, Result], start: float, end: float
-) -> Generator[float, None, Result]:
-    """Report the work's progress, which runs from 0 to 1, as running from `start` to `end`."""
-    return reporting(steps, lambda done: start + done * (end - start))
 
 
 def _fold_steps(
@@ -115,8 +108,8 @@ def _fold_steps(
     ranked = {key: units for key, units in sets.items() if key[0] not in ("random", "random heads")}
     work = len(sets) * len(testing.target)
     share = work / (work + len(ranked) * len(testing.keep))
-    target = yield from _scaled(_patch_steps(tokenized, testing.target, sets), 0, share)
-    keep = yield from _scaled(_patch_steps(tokenized, testing.keep, ranked), share, 1)
+    target = yield from scaled(_patch_steps(tokenized, testing.target, sets), 0, share)
+    keep = yield from scaled(_patch_steps(tokenized, testing.keep, ranked), share, 1)
     return target, keep
 
 
