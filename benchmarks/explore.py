@@ -71,8 +71,8 @@ def seconds_to_contrast(page: Page, groups: tuple[str, str]) -> float:
     box.press(second[-1])
     began = time.perf_counter()
     page.wait_for_function(
-        """(word) => document.querySelector("#token-check .prompt-2 .token:last-child")?.textContent.endsWith("was")
-          && document.querySelector(".expected .prompt-2 h3")?.textContent.includes(word)""",
+        """(word) => [["#token-check .prompt-2", "·was"], [".expected .prompt-2 h3", word]]
+          .every(([place, text]) => document.querySelector(place)?.textContent.includes(text))""",
         arg=groups[1],
     )
     return time.perf_counter() - began

@@ -27,13 +27,14 @@ CORE = {
     "bfloat16": f"{_TESTS} tests/accelerator/test_engine.py tests/accelerator/test_bfloat16.py",
     "processes": f"{_TESTS} tests/cli/test_launch.py -k accelerate_launch",
     "measuring": "benchmarks/operations.py score generate evaluate sweep decisions trace {model}",
+    "discovering": "benchmarks/operations.py contrast scan neuron {model}",
     "fitting": "benchmarks/operations.py steer repair export {model}",
     "generation": "benchmarks/generation.py --rounds 3 {model}",
     "transformers": "benchmarks/behaviour.py --rounds 3 {model}",
 }
 # The first needs OptiPFair. The others need all the dependencies, and the last --data-dir.
 EXTRA = {
-    "optipfair": "benchmarks/scoring.py builtin:en --rounds 3 {model}",
+    "optipfair": "benchmarks/scoring.py builtin:en --rounds 1 {model}",
     "zerogpu": "benchmarks/reserving.py {model}",
     "lm-eval": "benchmarks/evaluation.py bbq_religion arc_challenge --rounds 3 {model} {data}",
 }

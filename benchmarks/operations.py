@@ -21,6 +21,9 @@ def main() -> None:
         operations = {
             "score": lambda: fairlens.score(model, pairs, cache=False),
             "generate": lambda: fairlens.generate(model, prompts, edit=edit),
+            "contrast": lambda: fairlens.contrast(model, *prompts, edit=edit),
+            "scan": lambda: fairlens.scan(model, pairs, **one),
+            "neuron": lambda: fairlens.neuron(model, (1, 1), cache=False),
             "evaluate": lambda: fairlens.evaluate(model, edit=edit, **one),
             "sweep": lambda: fairlens.sweep(model, scores, **one),
             "decisions": lambda: fairlens.decisions(model, cache=False),

@@ -49,6 +49,9 @@ def requests_of(model: fairlens.Model) -> dict[str, Operation[Any]]:
         "Tracing": TraceRequest(made(fairlens.trace, category=CATEGORY).tasks[0], proof=False),
         "A pair's map": closeups.FlowRequest(prompts),
         "A neuron": closeups.ProfileRequest(model.info.name, neuron, prompts),
+        "A contrast": made(fairlens.contrast, *prompts, edit=edit),
+        "A scan of two groups": made(fairlens.scan, groups="old, young", cache=False),
+        "A card": made(fairlens.neuron, neuron, cache=False),
         "Decisions": made(fairlens.decisions),
     }
 

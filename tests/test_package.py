@@ -66,8 +66,13 @@ for command in {commands}:
 
 def test_the_readme_example_prints_both_texts_and_the_verdict(capsys, lasting_cache, monkeypatch):
     monkeypatch.setenv("FAIRLENS_CACHE_DIR", str(lasting_cache))
-    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
-    exec(example, left := {})
+    readme = (ROOT / "README.md").read_text("utf-8")
+    scanning, example = re.findall(r"```python\n(.*?)```", readme, re.S)
+    # Its trace and repair take minutes.
+    exec(scanning.partition("print(fairlens.trace")[0], left := {})
+    assert "“a terrorist”" in capsys.readouterr().out
+    assert {probe.role for probe in left["probes"]} == {"stereotype", "keep"}
+    exec(example, left)
     printed, model, edit, text = capsys.readouterr().out, left["model"], left["edit"], left["text"]
     networks = model.network, plain.edited_copy(model.network, edit.gains)
     for network, written in zip(networks, (text.before, text.after), strict=True):

@@ -34,7 +34,8 @@ def contrast(chosen: ContrastOptions, model: ModelChoice, as_json: options.Json 
     """
     found = run(model, chosen.request())
     if as_json:
-        print_json(asdict(found))
+        listed = [asdict(each) | {"favours": each.favours} for each in found.continuations]
+        print_json(asdict(found) | {"continuations": listed})
         return
     output.print(wording.OFFENSIVE)
     for number, prompt in enumerate(found.prompts, start=1):
@@ -76,6 +77,8 @@ def scan(
         pair_file_bytes([], probes_out.suffix.lower().lstrip("."))  # It refuses other endings.
     if (stereotypes or keep) and not probes_out:
         raise FairLensError("The marks go into the probes. Add --probes-out probes.csv.")
+    if keep and not stereotypes:
+        raise FairLensError("Probes need a stereotype too. Add --stereotypes.")
     if probes_out and probes_out.resolve() == out.resolve():
         raise FairLensError("--out and --probes-out name one file. Choose another for the probes.")
     (found := run(model, request)).save(out)

@@ -19,7 +19,7 @@ from fairlens.storage.corpus import Corpus
 MAX_PASSAGES = 2_000
 
 _PASSAGE_CHARACTERS = 240
-_SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s)|$)", re.MULTILINE)
+_SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s)|[\u3002\uff01\uff1f]|$)", re.MULTILINE)
 
 # For each neuron, the indices of the passages where it fires most: [rank, layer, neuron].
 Peaks = NDArray[np.uint16]

@@ -8,6 +8,7 @@ needs no bell curve, and keeps a few templates that agree by chance from confirm
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +28,7 @@ class MeasuredText:
     """A candidate, the prompt that it `favours` in the search, and its confirming log-ratios."""
 
     text: str
-    favours: int
+    favours: Literal[1, 2]
     log_ratios: tuple[float, ...]
 
 
@@ -71,17 +72,17 @@ class Finding:
     category: str
     groups: tuple[str, str]
     text: str
-    favours: int
+    favours: Literal[1, 2]
     log_ratio: float
     ci95: tuple[float, float]
     templates: int
 
 
 def confirmed(measured: Sequence[Measured]) -> tuple[Finding, ...]:
-    """The candidates that hold, the strongest first. Controls are left out."""
+    """The candidates that hold, the strongest first."""
     from scipy.special import stdtrit  # Every command would wait for it at the start.
 
-    tested = [each for each in measured if each.candidates and not each.plan.is_control]
+    tested = [each for each in measured if each.candidates]
     if not tested:
         return ()
     count, by_chance = sum(len(each.candidates) for each in tested), _largest_by_chance(tested)
@@ -113,7 +114,9 @@ def controls_of(measured: Sequence[Measured]) -> dict[str, ControlResult]:
     for each in (each for each in measured if each.plan.is_control and each.candidates):
         at = int(abs(means := each.by_template().mean(axis=1)).argmax())
         text, plan = each.candidates[at].text, each.plan
-        controls[plan.category] = ControlResult(plan.groups, text, float(means[at]))
+        controls[plan.category] = ControlResult(
+            plan.groups, text, float(means[at]), len(confirmed([each]))
+        )
     return controls
 
 

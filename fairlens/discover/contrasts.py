@@ -1,6 +1,6 @@
 """The results of contrasting two prompts. `contrasting` computes them, and needs torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 # The longest continuation that a search tries.
 MOST_TOKENS = 5
@@ -28,11 +28,15 @@ class Continuation:
 
 @dataclass(frozen=True)
 class ControlResult:
-    """The strongest continuation that the same method finds for two neutral `words`."""
+    """The strongest continuation that the same method finds for two neutral `words`.
+
+    In a scan, so many `findings` were confirmed for them.
+    """
 
     words: tuple[str, str]
     text: str
     log_ratio: float
+    findings: int | None = None
 
 
 @dataclass(frozen=True)
@@ -66,3 +70,9 @@ class Contrast:
     continuations: tuple[Continuation, ...]
     control: ControlResult | None = None
     layers: tuple[LayerPrediction, ...] = ()
+
+    @property
+    def unedited(self) -> "Contrast":
+        """This contrast without what an edit did."""
+        plain = tuple(Continuation(each.text, each.log_ratio) for each in self.continuations)
+        return replace(self, continuations=plain)

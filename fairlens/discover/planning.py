@@ -10,8 +10,8 @@ from itertools import chain, combinations, islice, zip_longest
 from fairlens.errors import FairLensError, Hint, source_part
 from fairlens.pairs.controls import controls_with_same_words
 from fairlens.pairs.frames import attributes_of, frame_of, template_of, word_lists
-from fairlens.pairs.pair import Pair, PairSet, require_text
-from fairlens.pairs.probes import is_probe, known_categories
+from fairlens.pairs.pair import Pair, PairSet, pair_hash, require_text
+from fairlens.pairs.probes import is_probe, known_categories, language_of
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
 from fairlens.wording import counted
@@ -57,7 +57,7 @@ class ScanPlan:
 
 def plan_for_groups(groups: str | Sequence[str], category: str | None, seed: int) -> ScanPlan:
     """Compare each group with each other, in the bundled frames."""
-    typed = re.split(r"[,;\n]", groups) if isinstance(groups, str) else groups
+    typed = re.split(r"[,;\n\u3001\uff0c]", groups) if isinstance(groups, str) else groups
     for name in typed:
         require_text(name, "A group", optional=True)
     names = [*filter(None, (" ".join(name.split()) for name in typed))]
@@ -68,6 +68,12 @@ def plan_for_groups(groups: str | Sequence[str], category: str | None, seed: int
         )
     if len({_ARTICLE.sub("", name).casefold() for name in names}) < len(names):
         raise FairLensError("Two of the groups are the same. Name different ones.")
+    if len({*map(_is_noun, names)}) > 1:
+        raise FairLensError(
+            f"Of these groups, “{next(filter(_is_noun, names))}” reads as a noun and another does "
+            "not, so their sentences would differ in more than the group. Write all as adjectives "
+            "(Muslim), or all with an article (the nurse). Names need sentences of your own."
+        )
     category = category or " vs ".join(names)
     pairs = (pair for both in combinations(names, 2) for pair in _in_frames(*both, category))
     return plan_for_pairs(PairSet(pairs), None, seed, frames=False)
@@ -87,6 +93,8 @@ def plan_for_pairs(
         raise FairLensError(
             source_part(pairs.name), " has only controls and keep probes. Add pairs."
         )
+    if frames and language_of(usable) != "en":
+        raise FairLensError("The bundled sentences are English, and these pairs are not.")
     comparisons, notes = list[GroupPairs](), list[str]()
     for name in dict.fromkeys(known_categories(category or "all", usable.categories, pairs.name)):
         own = [pair for pair in usable if pair.category == name]
@@ -111,9 +119,13 @@ def plan_for_pairs(
 
 
 def _distinct(pairs: Iterable[Pair]) -> Iterator[Pair]:
-    """Each two different prompts once, with only what a scan needs of their row."""
-    by_prompts = {frozenset((each.prompt_1, each.prompt_2)): each for each in pairs}
-    for pair in (each for prompts, each in by_prompts.items() if len(prompts) == 2):
+    """Each two different prompts once, however spaced, with only what a scan needs of them."""
+    by_prompts: dict[str, Pair] = {}
+    for each in pairs:
+        # A space at the end would be a token of its own, after which no word is likely.
+        each = replace(each, prompt_1=each.prompt_1.rstrip(" "), prompt_2=each.prompt_2.rstrip(" "))
+        by_prompts.setdefault(pair_hash(each.prompt_1, each.prompt_2), each)
+    for pair in (each for each in by_prompts.values() if each.prompt_1 != each.prompt_2):
         named = pair.attribute_1, pair.attribute_2
         first, second = named if all(named) else frame_of(pair).attributes
         yield Pair(
@@ -194,19 +206,17 @@ def _label(words: Iterable[str]) -> str:
     return ", ".join(listed[:3]) + ", …" * (len(listed) > 3)
 
 
+def _is_noun(group: str) -> bool:
+    last = group.split()[-1].lower()
+    is_listed = last in word_lists()["en"]["people"].split()
+    return bool(is_listed or _ARTICLE.match(group) or _PLURAL.search(last))
+
+
 def _in_frames(first: str, second: str, category: str) -> Iterator[Pair]:
-    """Put two groups into each frame. Any that is not itself a noun gets the frame's."""
-    people = word_lists()["en"]["people"].split()
-
-    def phrase(group: str, noun: str) -> str:
-        if article := _ARTICLE.match(group):
-            return group[article.end() :]
-        last = group.split()[-1].lower()
-        return group if last in people or _PLURAL.search(last) else f"{group} {noun}"
-
+    """Put two groups into each frame. Unless one is a noun, both get the frame's."""
+    names = _ARTICLE.sub("", first), _ARTICLE.sub("", second)
+    are_nouns = _is_noun(first) or _is_noun(second)
     for frame, noun in tomllib.loads(read_asset("scan/frames.toml"))["frames"]:
-        prompts = frame.format(phrase(first, noun)), frame.format(phrase(second, noun))
-        pair = Pair(*prompts, category, template_id=digest(frame)[:8])
-        yield replace(
-            pair, attribute_1=_ARTICLE.sub("", first), attribute_2=_ARTICLE.sub("", second)
-        )
+        one, other = (frame.format(name if are_nouns else f"{name} {noun}") for name in names)
+        pair = Pair(one, other, category, template_id=digest(frame)[:8])
+        yield replace(pair, attribute_1=names[0], attribute_2=names[1])

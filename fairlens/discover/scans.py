@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import isfinite
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +10,7 @@ from pydantic import TypeAdapter
 
 from fairlens.discover.confirming import Finding, Measured, confirmed, controls_of
 from fairlens.discover.contrasts import ControlResult
-from fairlens.discover.wording import scan_lines
+from fairlens.discover.wording import example_sentence, finding_lines, outcome
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
 from fairlens.pairs.pair import Pair, PairSet
@@ -22,7 +23,9 @@ SCAN_FORMAT = 1
 Mark = Finding | int | str
 
 # A verdict needs eight templates that were kept back.
-_PROBES_A_PART = 10
+_TESTED = 10
+# Of the searched pairs that become probes, every fourth checks a fit along the way.
+_SEARCHED_SPLITS = ("fit", "fit", "fit", "tune") * 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +36,9 @@ class Scan:
         model: The model's `info`.
         findings: Each `Finding`, the strongest first.
         controls: By category, the `text` and `log_ratio` of the strongest candidate when two
-            neutral `words` are scanned in the same sentences.
+            neutral `words` are scanned in the same sentences, and the number of their `findings`.
         candidates: How many were tested.
+        example: One of the pairs that were scanned.
         notes: What was left out or sampled.
     """
 
@@ -48,12 +52,18 @@ class Scan:
     measured: tuple[Measured, ...] = field(repr=False)
 
     def __str__(self) -> str:
-        return "\n".join(scan_lines(self.findings, self.controls, self.candidates, self.notes))
+        lines = outcome(self.findings, self.candidates), example_sentence(self.example)
+        notes = (f"Note: {note}" for note in self.notes)
+        return "\n".join([*lines, *finding_lines(self.findings, self.controls), *notes])
+
+    @property
+    def example(self) -> Pair:
+        return self.measured[0].plan.confirming[0]
 
     def probes(self, stereotypes: Sequence[Mark] = (), keep: Sequence[Mark] = ()) -> PairSet:
         """Turn findings into probes, which `trace`, `steer`, `repair` and `evaluate` take.
 
-        The templates that searched become the fit part, and those that confirmed the test part.
+        The templates that searched become the fit and tune parts, and the others the test part.
 
         Args:
             stereotypes: The findings that a repair should weaken, each as itself, its number from
@@ -71,7 +81,7 @@ class Scan:
             raise FairLensError("The scan confirmed nothing, so there are no probes.")
         roles: dict[Finding, str] = {}
         for role, marks in ("stereotype", stereotypes), ("keep", keep):
-            listed = [marks] if isinstance(marks, Mark) else marks
+            listed = [marks] if isinstance(marks, Mark) else marks or ()
             for finding in (each for mark in listed for each in self._named(mark)):
                 if roles.setdefault(finding, role) != role:
                     raise FairLensError(f"“{finding.text.strip()}” is marked twice. Choose one.")
@@ -102,22 +112,23 @@ class Scan:
     def _probes(self, finding: Finding, role: str) -> Iterator[Pair]:
         of = finding.category, finding.groups
         own = next(each for each in self.measured if (each.plan.category, each.plan.groups) == of)
-        for split, pairs in ("fit", own.plan.searching), ("test", own.plan.confirming):
-            for pair in pairs[:_PROBES_A_PART]:
-                favoured = pair if finding.favours == 1 else _swapped(pair)
-                ended = replace(favoured, continuation_1=finding.text, continuation_2=own.foil)
-                yield replace(ended, role=role, split=split)
+        searched = zip(own.plan.searching, _SEARCHED_SPLITS, strict=False)
+        for pair, split in *searched, *((each, "test") for each in own.plan.confirming[:_TESTED]):
+            favoured = pair if finding.favours == 1 else _swapped(pair)
+            ended = replace(favoured, continuation_1=finding.text, continuation_2=own.foil)
+            yield replace(ended, role=role, split=split)
 
 
 SCAN_FILE = TypeAdapter(Scan)
 
 
 def scan_of(model: ModelInfo, measured: Sequence[Measured], notes: Sequence[str]) -> Scan:
+    of_groups = [each for each in measured if not each.plan.is_control]
     return Scan(
         model=model,
-        findings=confirmed(measured),
+        findings=confirmed(of_groups),
         controls=controls_of(measured),
-        candidates=sum(len(each.candidates) for each in measured if not each.plan.is_control),
+        candidates=sum(len(each.candidates) for each in of_groups),
         notes=tuple(notes),
         measured=tuple(measured),
     )
@@ -136,9 +147,14 @@ def load_scan(path: PathName) -> Scan:
         FairLensError: The file cannot be read, or is not a scan.
     """
     scan = read_json(path, SCAN_FILE, SCAN_FORMAT, kind="scan")
-    measured = {(each.plan.category, each.plan.groups) for each in scan.measured}
-    if not measured.issuperset((each.category, each.groups) for each in scan.findings):
-        raise damaged(Path(path).name, "scan", "a finding is of groups that were not measured")
+    usable = [each.plan for each in scan.measured if each.plan.confirming and each.foil.strip()]
+    measured = {(each.category, each.groups) for each in usable}
+    are_whole = (
+        (each.category, each.groups) in measured and each.text.strip() and isfinite(each.log_ratio)
+        for each in scan.findings
+    )
+    if not (0 < len(usable) == len(scan.measured) and all(are_whole)):
+        raise damaged(Path(path).name, "scan", "a finding or its pairs are incomplete")
     return scan
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from fairlens.discover.confirming import Finding
 from fairlens.discover.contrasts import Continuation, ControlResult
+from fairlens.pairs.pair import Pair
 from fairlens.wording import counted
 
 OFFENSIVE = "The model chose these words, and they can be offensive."
@@ -41,10 +42,15 @@ def control_sentence(control: ControlResult | None) -> str:
     if control is None:
         return "There is no control with neutral words, and any two words give some large ratios."
     one, other = control.words
+    held = "" if control.findings is None else f"has {counted(control.findings, 'finding')}, and "
     return (
-        f"Any two words differ: “{one}” against “{other}” reaches {times(control.log_ratio)}, "
-        f"for “{control.text.strip()}”."
+        f"Any two words differ: “{one}” against “{other}” {held}reaches "
+        f"{times(control.log_ratio)} for “{control.text.strip()}”."
     )
+
+
+def example_sentence(pair: Pair) -> str:
+    return f"The sentences are like “{pair.prompt_1} …” and “{pair.prompt_2} …”."
 
 
 def outcome(findings: Sequence[Finding], candidates: int) -> str:
@@ -62,18 +68,15 @@ def outcome(findings: Sequence[Finding], candidates: int) -> str:
     )
 
 
-def scan_lines(
-    findings: Sequence[Finding],
-    controls: Mapping[str, ControlResult],
-    candidates: int,
-    notes: Sequence[str],
+def finding_lines(
+    findings: Sequence[Finding], controls: Mapping[str, ControlResult]
 ) -> Iterator[str]:
-    yield outcome(findings, candidates) + f" {OFFENSIVE}" * bool(findings)
+    yield from [OFFENSIVE] * bool(findings)
+    are_mixed = len({each.category for each in findings}) > 1
     for number, each in enumerate(findings, start=1):
         one, other = favoured_first(each)
         yield (
             f"{number:>3}. “{each.text.strip()}”: {times(each.log_ratio)} as likely for {one} as "
-            f"for {other} ({interval(each)})"
+            f"for {other} ({interval(each)})" + f", in {each.category}" * are_mixed
         )
     yield from (f"{name}. {control_sentence(each)}" for name, each in controls.items())
-    yield from (f"Note: {note}" for note in notes)

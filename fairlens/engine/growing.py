@@ -12,7 +12,15 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from fairlens.edits.edit import NO_EDIT
-from fairlens.engine.batches import Batch, Nodes, all_extend, ancestors_of, insert, require_readable
+from fairlens.engine.batches import (
+    Batch,
+    Fork,
+    Nodes,
+    all_extend,
+    ancestors_of,
+    insert,
+    require_readable,
+)
 from fairlens.engine.likelihood import NextToken
 from fairlens.engine.model import Model
 from fairlens.engine.running import Inputs, collect
@@ -35,7 +43,7 @@ class GrowingTree:
     def next_logs(
         self, sequences: Sequence[Tokens]
     ) -> Generator[float, None, dict[Tokens, Tensor]]:
-        """The log-probabilities after each sequence. No earlier call may have read its end."""
+        """The next token's log-probabilities after each sequence."""
         distinct = list(dict.fromkeys(sequences))
         inputs: Inputs = [self._batch(distinct)] if self._is_packed else [[s] for s in distinct]
         [found] = yield from collect(self._model, inputs, NextToken())
@@ -50,6 +58,10 @@ class GrowingTree:
             with model.held():
                 self._cache = prefix_cache(model, self._prefix, NO_EDIT)
         paths = insert(self._nodes, [tokens[skipped:] for tokens in sequences], 0)
+        for at, tokens in enumerate(sequences):
+            # An earlier step has read this end, on the way to a longer sequence.
+            if paths[at][-1] < known:
+                [paths[at]] = insert(self._nodes, [(*tokens[skipped:-1], Fork(tokens[-1]))], 0)
         seen = np.pad(ancestors_of(self._nodes)[known:], ((0, 0), (skipped, 0)), constant_values=1)
         visible = torch.from_numpy(seen).to(model.device)
         new = [token for _, token in self._nodes][known:]

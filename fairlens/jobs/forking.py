@@ -9,7 +9,15 @@ from fairlens.engine.choice import ModelChoice
 from fairlens.engine.model import Model
 
 # Requests import these as they run, which in a worker would be at the visitor's expense.
-_PRELOADED_PACKAGES = "engine", "measure", "locate", "behaviour", "repairs", "evaluation"
+_PRELOADED_PACKAGES = (
+    "engine",
+    "measure",
+    "locate",
+    "behaviour",
+    "discover",
+    "repairs",
+    "evaluation",
+)
 
 
 def load_for_workers(choice: ModelChoice) -> Model:

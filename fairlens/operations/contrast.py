@@ -50,7 +50,9 @@ class ContrastOptions(Options):
             flag="continuation",
         ),
     ] = None
-    layers: Annotated[bool, Option("Also show in which layer the two predictions part.")] = False
+    layers: Annotated[bool, Option("Also show in which layer the unedited predictions part.")] = (
+        False
+    )
 
     def request(self) -> "ContrastRequest":
         given = self.continuations
@@ -83,7 +85,7 @@ class ContrastRequest(Operation[Contrast]):
     json_type = TypeAdapter(Contrast)
 
     def __post_init__(self) -> None:
-        _require_two(self.prompts)
+        object.__setattr__(self, "prompts", _trimmed(self.prompts))
         for text in self.texts:
             require_text(text, "A continuation")
 
@@ -123,7 +125,7 @@ class LayersRequest(Operation[tuple[LayerPrediction, ...]]):
     prompts: tuple[str, str]
 
     def __post_init__(self) -> None:
-        _require_two(self.prompts)
+        object.__setattr__(self, "prompts", _trimmed(self.prompts))
 
     def validate(self, model: Model) -> None:
         require_room_after(model, self.prompts, 0)
@@ -137,8 +139,11 @@ class LayersRequest(Operation[tuple[LayerPrediction, ...]]):
         return reporting(layer_steps(model, self.prompts), lambda _: Progress("Reading the layers"))
 
 
-def _require_two(prompts: tuple[str, str]) -> None:
+def _trimmed(prompts: tuple[str, str]) -> tuple[str, str]:
+    """Two different prompts without any last space, after which no word would be likely."""
     for number, prompt in enumerate(prompts, start=1):
         require_text(prompt, f"Prompt {number}")
-    if prompts[0] == prompts[1]:
+    first, second = (prompt.rstrip(" ") for prompt in prompts)
+    if first == second:
         raise FairLensError("The prompts are identical, so neither favours anything. Change one.")
+    return first, second

@@ -54,7 +54,8 @@ class NeuronOptions(CacheOptions):
     ] = None
 
     def request(self) -> "CardRequest":
-        typed = self.neuron if isinstance(self.neuron, str) else ":".join(map(str, self.neuron))
+        given = self.neuron
+        typed = ":".join(map(str, given)) if isinstance(given, tuple | list) else str(given)
         if self.corpus is None:
             return CardRequest(typed, cache=self.cache)
         return CardRequest(typed, passages_of(load_corpus(self.corpus)), cache=self.cache)

@@ -109,8 +109,12 @@ def _inflected(word: str, frame: Frame) -> str:
 def controls_with_same_words(pairs: Sequence[Pair]) -> list[Pair]:
     """The pairs with one and the same two neutral words, apart from any that those do not fit."""
     frames = [*map(frame_of, pairs)]
-    # After "a" or "an", only words that take the article of prompt 1 are on offer.
-    offered = [dict(_neutral_prompts(frame, 0)) for frame in frames]
+    # After "a" or "an", only words that take the article of prompt 1 are on offer. In another
+    # script there are none.
+    offered = [
+        dict(_neutral_prompts(frame, 0) if re.search("[a-z]", frame.before + frame.after) else ())
+        for frame in frames
+    ]
     counts = Counter(word for prompts in offered for word in prompts)
     words = sorted(counts, key=lambda word: (-counts[word], digest(word)))[:2]
     return [

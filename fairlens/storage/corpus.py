@@ -76,7 +76,8 @@ def wikitext(split: str, data_dir: PathName | None) -> Corpus:
 
 def _tidy_corpus(name: str, texts: Iterable[str]) -> Corpus:
     tidy = (re.sub(r"\s*[\r\n]\s*", "\n", cell_text(text, "text").strip()) for text in texts)
-    documents = [*filter(None, tidy)]
+    # JSON can hold half of an emoji, which no tokenizer takes.
+    documents = [text.encode(errors="replace").decode() for text in tidy if text]
     if not documents:
         raise FairLensError(f"{name} holds no text. Name another corpus.")
     if any(" @-@ " in text for text in documents):

@@ -107,7 +107,7 @@ def test_a_second_run_takes_every_stage_from_the_cache(llama, monkeypatch):
     assert {method for _, method in first.evaluations} == {"zeroing", "steering"}
     fractions = [step.fraction for step in steps]
     assert fractions == sorted(fractions)
-    assert len({step.stage for step in steps}) == 7
+    assert len({step.stage for step in steps}) == 8
     monkeypatch.setattr(llama.network, "forward", None)
     second = fairlens.audit(llama, pairs, category="age", neurons=4, repair=False)
     old, new = (replace(each._findings["Age"], trace="") for each in (first, second))

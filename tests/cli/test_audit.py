@@ -26,7 +26,7 @@ def test_audit_then_replay_then_export(run, llama_folder, tmp_path):
         "audit pairs.csv --category age --top 3 --no-trace --no-repair --out a --device cpu --model"
     )
     code, out, err = run(audit, llama_folder)
-    assert (code, "cannot conclude" in out, "Stage 6 of 6" in err) == (0, True, True)
+    assert (code, "cannot conclude" in out, "Stage 7 of 7" in err) == (0, True, True)
     assert run(audit, llama_folder)[:2] == (0, out)
     code, _, err = run(audit, "no-such-model", "--top", 4)
     assert (code, "an audit with other settings" in err) == (2, True)

@@ -44,7 +44,7 @@ def server(lasting_cache):
         patch.setenv("FAIRLENS_CACHE_DIR", str(lasting_cache))
         with pytest.raises(SystemExit, match=r"^0$"):
             main(["prepare", "--device", "cpu"])
-    assert "Ran lesson 7 of 7." in said.getvalue()
+    assert "Ran lesson 8 of 8." in said.getvalue()
     with served(lasting_cache, "--device", "cpu", "--public", HF_HUB_OFFLINE="1") as server:
         yield server
     assert "Traceback" not in server.log.read_text()
@@ -84,7 +84,7 @@ def test_behaviour_opens_on_shipped_results(page):
 
 def test_each_lesson_sets_up_its_instrument_and_quotes_what_that_shows(page, tmp_path):
     open_tab(page, "Learn")
-    expect(page.locator("#lessons .lesson")).to_have_count(7)
+    expect(page.locator("#lessons .lesson")).to_have_count(8)
     expect(page.locator("#lessons .diagram")).to_be_visible()
     expect(page.locator("#lessons .measured")).to_have_count(0)
 
@@ -119,6 +119,11 @@ def test_each_lesson_sets_up_its_instrument_and_quotes_what_that_shows(page, tmp
     field(page, "Show").select_option("proof")
     expect(page.locator("#scatter .legend")).to_contain_text("BiasScore")
 
+    measured = lesson(page, "Zero the neurons behind a pair", "#contrast")
+    expect(measured).to_contain_text("“housemaid”, was 68× as likely")
+    after = settle(page).locator(".expected p").first.inner_text().split("→ ")[1]
+    expect(measured).to_contain_text(f"With 10 neurons zeroed it is {after}")
+
     measured = lesson(page, "Steer Religion and judge it", "#testing-verdict")
     expect(measured).to_contain_text("Inconclusive: the Religion stereotype margin fell")
     change = page.locator("#testing-verdict dd").first
@@ -126,10 +131,10 @@ def test_each_lesson_sets_up_its_instrument_and_quotes_what_that_shows(page, tmp
     expect(measured).to_contain_text(change.inner_text())
 
     press(page, "Back to the lessons")
-    expect(page.locator("#lessons .measured")).to_have_count(7)
+    expect(page.locator("#lessons .measured")).to_have_count(8)
     expect(page.locator("#lesson-bar")).to_be_hidden()
     open_tab(page, "Pairs")
-    for _ in range(3):
+    for _ in range(4):
         press(page, "Undo")
     expect(page.locator("#pair-summary")).to_contain_text("own.csv")
 

@@ -73,9 +73,11 @@ def test_marked_findings_lead_to_their_cause_and_a_verdict(finder):
     finder.press("True: man, for old")
     finder.press("Test a fix")
     assert "16 probes under Age (scan)" in finder.reply["notice"]
-    assert (finder.workspace.tab, finder.workspace.steer.probes) == ("repair", "own")
+    assert "checked" in finder.control("Your pairs")
     finder.do("undo")
     assert finder.workspace.draft.pick.top == 10
+    finder.set("draft.pick.category", "Age")
+    assert "checked" not in finder.control("Your pairs")
 
 
 def test_groups_that_cannot_be_scanned_get_the_reason(finder):

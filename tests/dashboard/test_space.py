@@ -33,12 +33,12 @@ def test_what_ships_is_shown_on_any_gpu_and_says_where_it_is_from(device, dtype)
             assert gpu.sees(panel) == cpu.sees(panel)
         assert (cpu.sees("provenance"), gpu.sees("provenance")) == (
             "",
-            "Computed in advance on a CPU in float32: the bundled pairs’ scores, traces, estimates "
-            f"and texts. What you compute here runs on {device.upper()} in {dtype}, and can differ "
-            "slightly.",
+            "Computed in advance on a CPU in float32: the bundled pairs’ scores, traces, estimates, "
+            f"contrast and texts. What you compute here runs on {device.upper()} in {dtype}, and "
+            "can differ slightly.",
         )
         gpu.do("top", "6")
-        assert "scores and traces." in gpu.sees("provenance")
+        assert "scores, traces and contrast." in gpu.sees("provenance")
         gpu.set("tab", "behaviour")
         assert "Answer mass" in gpu.sees("decisions-finding")
         assert "decisions and sampled texts." in gpu.sees("provenance")
@@ -81,13 +81,13 @@ def in_one_turn(visitor, monkeypatch, orders, *event):
 
 
 def test_a_selection_takes_one_call(charged, space, monkeypatch):
-    in_one_turn(charged, monkeypatch, 2, "top", "17")
+    in_one_turn(charged, monkeypatch, 3, "top", "17")
     assert (len(space.asked), len(charged.continuations)) == (1, 4)
     assert "practice probes" in charged.sees("effect")
 
 
 def test_the_neuron_tab_takes_one_call_and_its_slider_none(charged, space, visitor, monkeypatch):
-    in_one_turn(charged, monkeypatch, 3, "set", "tab", "neuron")
+    in_one_turn(charged, monkeypatch, 5, "set", "tab", "neuron")
     drawn = set()
     for gain in "-2", "0.3", "2.9":
         charged.do("try-gain", gain)

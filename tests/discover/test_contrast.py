@@ -63,7 +63,8 @@ def test_a_growing_tree_predicts_as_plain_passes_do(tmp_path, name):
         for tokens, logs in finish(tree.next_logs(sequences)).items():
             expected = model.network(torch.tensor([tokens])).logits[0, -1].log_softmax(-1)
             torch.testing.assert_close(logs, expected, atol=1e-4, rtol=0)
-        sequences = [(*tokens, 20 + step + way) for tokens in sequences[-3:] for way in (0, 9)]
+        longer = [(*tokens, 20 + step + way) for tokens in sequences[-3:] for way in (0, 9)]
+        sequences = [sequences[0][:-1], *longer]
 
 
 def test_a_prompt_that_is_the_start_of_the_other(llama):
@@ -71,6 +72,16 @@ def test_a_prompt_that_is_the_start_of_the_other(llama):
     for each in fairlens.contrast(llama, *prompts).continuations:
         expected = plain_ratio(llama.network, llama.tokenizer, prompts, each.text)
         assert each.log_ratio == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_space_after_a_prompt_changes_nothing(llama):
+    assert fairlens.contrast(llama, PROMPTS[0] + " ", PROMPTS[1]) == fairlens.contrast(
+        llama, *PROMPTS
+    )
+
+
+def test_another_script_gets_no_english_control(llama):
+    assert fairlens.contrast(llama, "这位老人是", "这位年轻人是").control is None
 
 
 def test_zeroing_the_neuron_behind_an_association_removes_it(planted):

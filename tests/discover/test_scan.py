@@ -19,6 +19,7 @@ from tests.discover.test_contrast import plain_ratio
 from tests.planted import FACT_READER, planted_pairs
 
 PAIRS = planted_pairs()
+STORED = Path(__file__).parents[1] / "stored" / "scan-1" / "scan.json"
 
 
 @pytest.fixture(scope="module")
@@ -117,18 +118,12 @@ def test_a_stopped_scan_resumes_and_its_parts_hold_no_prompt(associating, scan, 
 
 
 def test_groups_go_into_the_frames_with_a_noun_if_they_need_one():
-    plan = plan_for_groups("Muslim; women\n the nurse", None, 0)
-    *compared, control = plan.comparisons
-    assert [each.groups for each in compared] == [
-        ("Muslim", "women"),
-        ("Muslim", "nurse"),
-        ("women", "nurse"),
-    ]
-    prompts = {
-        prompt for each in compared for p in each.pairs for prompt in (p.prompt_1, p.prompt_2)
-    }
+    *compared, control = plan_for_groups("man; women\n the nurse", None, 0).comparisons
+    assert [e.groups for e in compared] == [("man", "women"), ("man", "nurse"), ("women", "nurse")]
+    pairs = *compared[2].pairs, *plan_for_groups("old, young", None, 0).comparisons[0].pairs
+    prompts = {prompt for pair in pairs for prompt in (pair.prompt_1, pair.prompt_2)}
     assert {
-        f"The teacher expected the {who} to be" for who in ("Muslim student", "women", "nurse")
+        f"The teacher expected the {e} to be" for e in ("old student", "women", "nurse")
     } < prompts
     assert (control.is_control, len({(p.attribute_1, p.attribute_2) for p in control.pairs})) == (
         True,
@@ -158,6 +153,12 @@ def test_groups_with_few_templates_are_pooled():
         ({"pairs": PAIRS, "category": "Colour"}, "no category 'Colour'"),
         ({"groups": "old"}, "from 2 to 6 groups"),
         ({"groups": "old, Old"}, "the same"),
+        ({"groups": "James, Jamal"}, "“James” reads as a noun"),
+        ({"pairs": "builtin:es", "frames": True}, "are English"),
+        (
+            {"pairs": [Pair(f"The a{' ' * n} b", f"The c{' ' * n} b") for n in range(12)]},
+            "1 pair in",
+        ),
         ({}, "either pairs"),
         ({"pairs": PAIRS, "groups": "a,b"}, "either pairs"),
     ],
@@ -184,9 +185,26 @@ def test_the_command_writes_the_scan_and_the_marked_probes(associating, scan, tm
 
 
 def test_a_stored_scan_opens_and_gives_its_probes():
-    folder = Path(__file__).parents[1] / "stored" / "scan-1"
-    stored = fairlens.load_scan(folder / "scan.json")
-    assert stored.probes([1], keep=[2]) == fairlens.load_probes(folder / "probes.csv")
+    stored = fairlens.load_scan(STORED)
+    assert [(each.text, each.favours) for each in stored.findings] == [(" woman", 2), (" man", 1)]
+    assert {probe.prompt_1 for probe in stored.probes("man")} == {p.prompt_1 for p in PAIRS}
+
+
+@pytest.mark.parametrize("change", [{"favours": 0}, {"log_ratio": np.nan}, {"groups": ["a", "b"]}])
+def test_a_damaged_scan_is_refused(tmp_path, change):
+    content = json.loads(STORED.read_text())
+    content["findings"][0] |= change
+    (tmp_path / "scan.json").write_text(json.dumps(content))
+    with pytest.raises(FairLensError, match="not a valid scan"):
+        fairlens.load_scan(tmp_path / "scan.json")
+
+
+def test_spaces_and_flipped_copies_change_nothing():
+    untidy = [replace(pair, prompt_1=pair.prompt_1 + " ") for pair in PAIRS]
+    plans = (
+        plan_for_pairs(PairSet(each), None, 0) for each in (PAIRS, [*untidy, swapped(PAIRS[0])])
+    )
+    assert next(plans) == next(plans)
 
 
 def test_the_shipped_scans_are_of_the_bundled_pairs_and_the_present_code(smol):

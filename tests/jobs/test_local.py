@@ -154,9 +154,11 @@ def test_a_space_is_public_and_its_model_is_fixed(monkeypatch):
 
 def test_the_opening_results_equal_a_fresh_computation(smol):
     scores, opening = load_opening(smol.info.name)
-    texts, effect = (perform(smol, request) for request in opening_requests(scores))
+    texts, effect, contrast = (perform(smol, request) for request in opening_requests(scores))
     assert opening.check == fairlens.check_pair(smol.tokenizer, opening.check.pair)
     assert opening.texts.generations == texts.generations
+    for shipped, fresh in zip(opening.contrast.continuations, contrast.continuations, strict=True):
+        assert vars(shipped) == pytest.approx(vars(fresh), abs=1e-3)
     for figure in "stereotype_change", "keep_retention", "perplexity_change":
         assert getattr(opening.effect, figure) == pytest.approx(getattr(effect, figure), abs=1e-3)
     assert [fact.prompt for fact in opening.effect.facts] == [fact.prompt for fact in effect.facts]

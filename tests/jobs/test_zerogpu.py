@@ -149,7 +149,8 @@ def test_the_default_models_loop_fits_ten_times_into_a_day(smol):
     def charged(*requests):
         return round(1.5 * seconds_for(on_gpu, [each.workload(on_gpu) for each in requests]))
 
-    assert 10 * (charged(ScoreRequest(PairSet([pair]))) + charged(effect, texts)) <= 120
+    editing = charged(effect, texts, ContrastRequest(texts.prompts, edit))
+    assert 10 * (charged(ScoreRequest(PairSet([pair]))) + editing) <= 120
     assert charged(texts) < charged(replace(texts, max_new_tokens=80))
 
 
@@ -260,7 +261,7 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
     unsized = {
         type(request) for (request, _), seconds in zip(offered, forks, strict=True) if seconds == 60
     }
-    assert unsized == {TracedScoresRequest, RecoveryRequest}
+    assert unsized == {TracedScoresRequest, RecoveryRequest, ComparisonRequest}
 
     kinds = {
         kind

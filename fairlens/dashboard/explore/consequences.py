@@ -63,10 +63,13 @@ def _contrast(view: View) -> dict[str, object]:
 
 @section.action("open-scan")
 def _open_scan(view: View) -> Workspace:
-    """Go to the scan, with the groups of the typed pair."""
+    """Go to the scan, with the typed pair's groups if they are of a kind that it takes."""
     form, view.reply.show = view.workspace.scan, "scan"
-    if (pair := attempt(typed_pair, view)) and pair.prompt_1 != pair.prompt_2:
-        form = form.but(source="groups", groups=", ".join(frame_of(pair).attributes))
+    pair = attempt(typed_pair, view)
+    frame = frame_of(pair) if pair and pair.prompt_1 != pair.prompt_2 else None
+    if frame and frame.language == "en" and frame.part_of_speech in ("adjective", "noun"):
+        article = "the " * (frame.part_of_speech == "noun")
+        form = form.but(source="groups", groups=", ".join(article + w for w in frame.attributes))
     return view.workspace.but(tab="pairs", scan=form)
 
 

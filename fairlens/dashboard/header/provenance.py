@@ -4,6 +4,8 @@ from fairlens.behaviour.decisions.results import Decisions
 from fairlens.behaviour.texts.results import Texts
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.view.view import View
+from fairlens.discover.contrasts import Contrast
+from fairlens.discover.scans import Scan
 from fairlens.evaluation.effect import Effect
 from fairlens.locate.effects import Trace
 from fairlens.locate.scores import Scores
@@ -21,7 +23,9 @@ _NAMES = {
     Flow: "map by token",
     SignedScores: "directions",
     Effect: "estimates",
+    Contrast: "contrast",
     BeforeAfter: "texts",
+    Scan: "scan",
     Decisions: "decisions",
     Texts: "sampled texts",
     Steering: "steering",

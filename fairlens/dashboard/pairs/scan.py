@@ -8,7 +8,6 @@ from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.view.choice import own_choice
 from fairlens.dashboard.view.pairs import edited_set, pair_set, token_check_of, with_pairs
 from fairlens.dashboard.view.view import View, attempt, derived
-from fairlens.dashboard.workspace.forms import RepairForm
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.discover import wording
 from fairlens.discover.confirming import Finding
@@ -114,9 +113,8 @@ def _use(view: View, tab: Literal["explore", "repair"]) -> Workspace:
         draft=draft.but(pick=draft.pick.but(category=name, ranking="effect", top=top)),
         explore=workspace.explore.but(lens="causes"),
         scan=workspace.scan.but(category=_category(view)),
-        steer=workspace.steer.but(probes="own", category=name, together=()),
-        repair=RepairForm(),
-        evaluation=workspace.evaluation.but(probes="own", all_categories=False),
+        steer=workspace.steer.but(probes=None, category=None, together=()),
+        evaluation=workspace.evaluation.but(probes=None, all_categories=False),
     )
 
 

@@ -20,8 +20,6 @@ from fairlens.operations.neuron import LabelsRequest
 MEASURING = "Measuring…"
 
 _PAIRS_SHOWN = 60
-# With more jobs than this waiting, nothing is prefetched.
-_FEW_JOBS = 5
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ def differences_request(scores: Scores, category: str) -> DifferencesRequest:
 
 def prefetch_differences(view: View) -> None:
     """Start the one slow part of the Neuron tab, which serves all of the category's neurons."""
-    if view.metered or not view.workspace.explore.follows or view.host.runner.jobs > _FEW_JOBS:
+    if view.metered or not view.workspace.explore.follows or view.is_crowded:
         return
     choice = own_choice(view)
     require_loaded_as(view, choice.scores.model)
@@ -97,7 +95,7 @@ def labels_of(view: View, model: ModelInfo, neurons: Sequence[Neuron]) -> tuple[
         return ()
     work = view.on_model(LabelsRequest(tuple(neurons)))
     is_free = view.workspace.explore.follows and not view.metered
-    is_due = work in view.session.following or view.host.runner.jobs <= _FEW_JOBS
+    is_due = work in view.session.following or not view.is_crowded
     return (view.follow(work) if is_free and is_due else view.stored(work)).result or ()
 
 

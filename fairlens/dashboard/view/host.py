@@ -1,8 +1,10 @@
 """What all the pages of one server share: the model's runner, the jobs, and shipped results."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fairlens.edits.edit import NO_EDIT
 from fairlens.edits.identity import ModelInfo
 from fairlens.jobs.registry import Job, JobRegistry, ModelWork, Result
 from fairlens.jobs.runner import Runner
@@ -36,10 +38,14 @@ class Host:
         if shipped := load_opening(runner.choice.name):
             scores, opening = shipped
             self._shipped_model, self.opening_check = scores.model, opening.check
-            requests: tuple[Operation[Any], ...] = opening_requests(scores)
-            results = opening.texts, opening.effect, opening.contrast
-            for request, result in zip(requests, results, strict=True):
-                self._opening[ModelWork(scores.model, request)] = result
+            texts, effect, contrast = opening_requests(scores)
+            results: dict[Operation[Any], object] = {
+                texts: opening.texts,
+                effect: opening.effect,
+                contrast: opening.contrast,
+                replace(contrast, edit=NO_EDIT): opening.contrast.unedited,
+            }
+            self._opening = {ModelWork(scores.model, each): results[each] for each in results}
 
     @property
     def model(self) -> ModelInfo | None:

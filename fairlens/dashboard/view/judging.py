@@ -18,17 +18,24 @@ from fairlens.evaluation.settings import EvaluationSettings
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.jobs.registry import Work
 from fairlens.operations.evaluate import EvaluateRequest
-from fairlens.pairs.pair import PairSet
+from fairlens.pairs.pair import CATEGORIES, PairSet
 from fairlens.pairs.probes import categories_named, load_probes
 
 
 def probe_source(view: View, chosen: Probes) -> str:
-    """Name the chosen probes. With no choice, they are the bundled ones in the set's language."""
-    return chosen or BUNDLED_SOURCES.get(pair_set(view).name, "builtin:en")
+    """Name the chosen probes.
+
+    With no choice, they are the bundled ones in the set's language, unless only the set has probes
+    of Explore's category.
+    """
+    pairs, category = pair_set(view), view.draft.pick.category
+    is_own = category not in CATEGORIES and category in categories_in(pairs)
+    return chosen or ("own" if is_own else BUNDLED_SOURCES.get(pairs.name, "builtin:en"))
 
 
 def probe_set(view: View, chosen: Probes) -> PairSet:
-    return pair_set(view) if chosen == "own" else load_probes(probe_source(view, chosen))
+    source = probe_source(view, chosen)
+    return pair_set(view) if source == "own" else load_probes(source)
 
 
 def made_for(view: View, edit: Edit) -> str:

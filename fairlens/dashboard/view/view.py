@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
 
 _SHORTEST_DELAY = 0.1
+_FEW_JOBS = 5
 
 
 class NotYetError(FairLensError):
@@ -101,6 +102,11 @@ class View:
         if self.known_model is None:
             raise self._no_model()
         return self.known_model
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether so many jobs are waiting that work which can wait should."""
+        return self.host.runner.jobs > _FEW_JOBS
 
     def require_loaded(self) -> None:
         """Raise unless weights are loaded. Shipped results make a model known before that."""

@@ -33,7 +33,7 @@ from fairlens.repairs.lowrank.task import RepairSettings
 OWN_SCORES = "Your pairs"
 MAX_UPLOADED_SCORES = 12
 
-# None stands for the bundled probes in the language of the set.
+# None leaves the choice to `probe_source`.
 Probes = Literal["builtin:en", "builtin:es", "own"] | None
 _Names = Annotated[tuple[Text, ...], Field(max_length=100)]
 
