@@ -1,7 +1,7 @@
-"""Estimating how many seconds to reserve on ZeroGPU. None of the rates was measured on a GPU.
+"""Estimating how many seconds to reserve on ZeroGPU.
 
 A small model waits for Python to launch each layer's kernels, and a large one for arithmetic.
-`benchmarks/zerogpu.py` checks the first on a model that is too narrow for the second.
+`benchmarks/reserving.py` checks the estimates on a GPU.
 """
 
 import math
@@ -17,7 +17,7 @@ MAX_SECONDS = 60
 _START_SECONDS, _BYTES_PER_SECOND = 2.0, 2e9
 _SECONDS_PER_LAYER = 1e-3
 # Tokenising, packing and statistics, which the CPU does while the GPU is held.
-_SECONDS_PER_TOKEN = 5e-5
+_SECONDS_PER_TOKEN = 3e-5
 _FLOPS = 2e13
 
 

@@ -13,6 +13,7 @@ from fairlens.dashboard import page as pages
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.view import session
 from fairlens.dashboard.view.host import Host
+from fairlens.dashboard.view.view import View
 from fairlens.jobs.limits import PUBLIC
 from fairlens.operations.closeups import DifferencesRequest
 from tests.dashboard.hosting import arrive
@@ -162,6 +163,8 @@ def test_a_change_of_place_in_the_queue_redraws_only_the_panels_that_show_it(
     public, runner, monkeypatch
 ):
     drawn, draw = [], pages._draw
+    # Work that waits for the crowd to thin would begin, and rightly redraw everything.
+    monkeypatch.setattr(View, "is_crowded", True)
     monkeypatch.setattr(pages, "_draw", lambda *given: drawn.append(1) or draw(*given))
     with arrive(public) as ahead, arrive(public) as visitor:
         with held(runner._scheduler):
@@ -176,6 +179,7 @@ def test_a_change_of_place_in_the_queue_redraws_only_the_panels_that_show_it(
             visitor.wait(lambda: "number 1 " in visitor.sees("effect"))
             assert 0 < len(drawn) < len(visitor.on_show)
         visitor.wait()
+        assert "→" in visitor.elements("contrast", "section")[0]
         with closing(Visitor(visitor.post, visitor.packed, visitor.kept)) as reloaded:
             assert {name: visitor.panels[name] for name in reloaded.panels} == reloaded.panels
 

@@ -55,7 +55,7 @@ def test_marked_findings_lead_to_their_cause_and_a_verdict(finder):
     finder.press("A category of the set")
     finder.press("Scan")
     finder.wait()
-    assert "woman" not in finder.sees("scan-findings")
+    assert "Likelier" not in finder.sees("scan-findings")
     finder.press("Show them")
     assert "disabled" in finder.control("Find their cause")
     finder.press("True: woman, for young")

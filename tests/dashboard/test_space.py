@@ -33,9 +33,9 @@ def test_what_ships_is_shown_on_any_gpu_and_says_where_it_is_from(device, dtype)
             assert gpu.sees(panel) == cpu.sees(panel)
         assert (cpu.sees("provenance"), gpu.sees("provenance")) == (
             "",
-            "Computed in advance on a CPU in float32: the bundled pairs’ scores, traces, estimates, "
-            f"contrast and texts. What you compute here runs on {device.upper()} in {dtype}, and "
-            "can differ slightly.",
+            "Computed in advance on a CPU in float32: the bundled pairs’ scores, traces, "
+            f"estimates, contrast and texts. What you compute here runs on {device.upper()} in "
+            f"{dtype}, and can differ slightly.",
         )
         gpu.do("top", "6")
         assert "scores, traces and contrast." in gpu.sees("provenance")

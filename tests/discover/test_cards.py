@@ -126,9 +126,9 @@ def test_a_large_corpus_is_sampled_from_end_to_end_and_says_so():
 
 
 def test_chinese_sentences_and_half_an_emoji(llama, tmp_path):
-    (corpus := tmp_path / "text.jsonl").write_text(json.dumps({"text": "老人。a \ud800 b"}))
+    (corpus := tmp_path / "text.jsonl").write_text(json.dumps({"text": "老人。a \ud800b"}))
     examples = fairlens.neuron(llama, "1:1", corpus=corpus).examples
-    assert {"".join(each.tokens[1:]) for each in examples} == {"老人。", "a ? b"}
+    assert {"".join(each.tokens[1:]) for each in examples} == {"老人。", "a ?b"}
 
 
 def test_the_commands(planted, corpus, capsys):
