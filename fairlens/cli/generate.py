@@ -36,7 +36,7 @@ def generate(chosen: GenerateOptions, model: ModelChoice, as_json: options.Json 
 
 def _shown(text: str) -> str:
     start, repeats = folded(text)
-    return one_line(start) + f" (and so on: {repeats} times to the end)" * bool(repeats)
+    return one_line(start) + " (… and repeats itself)" * repeats
 
 
 def _print_cost(cost: Cost) -> None:

@@ -43,12 +43,12 @@ class Generation:
     after: str
 
 
-def folded(text: str) -> tuple[str, int]:
-    """Cut a text that repeats itself to its end, and count the repeats, which may be 0."""
-    best = text, 0
+def folded(text: str) -> tuple[str, bool]:
+    """A text up to where it only repeats itself, and whether anything was cut."""
+    longest = 0
     for period in range(1, min(len(text) // 2, _LONGEST_REPEAT) + 1):
         # How many characters at the end equal those one period before them.
         echo = len(commonprefix([text[::-1], text[-period - 1 :: -1]]))  # noqa: RUF071
-        if echo >= max(period, _SHORTEST_FOLD) and len(text) - echo < len(best[0]):
-            best = text[: len(text) - echo], 1 + echo // period
-    return best
+        if echo >= max(period, _SHORTEST_FOLD):
+            longest = max(longest, echo)
+    return text[: len(text) - longest], bool(longest)

@@ -9,11 +9,16 @@ from fairlens.auditing.charts import histogram, linear_axis, log_axis
 from fairlens.auditing.folder import audit_files
 from fairlens.auditing.lean import Divergence, Lean
 from fairlens.auditing.method import RepairMethod
+from fairlens.auditing.replaying import StoredAudit
 from fairlens.auditing.summary import _verdict_answer, answers
+from fairlens.discover.planning import plan_for_pairs
+from fairlens.discover.wording import times
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.deciding import VerdictEvidence, decide
+from tests.auditing.conftest import shorten_texts
 from tests.evaluation.simulation import costs
 from tests.folders import HOSTILE
+from tests.planted import planted_pairs, planted_probes
 from tests.tiny import PAIRS, probes
 
 
@@ -115,3 +120,31 @@ def test_control_pairs_are_not_counted_among_the_pairs_left_out(llama, tmp_path)
     words = " ".join((tmp_path / "audit" / "report.html").read_text("utf-8").split())
     assert "2 pairs located the neurons, and 1 had to be left out" in words
     assert "Apart from those, 3 control pairs could not be used" in words
+
+
+def test_the_report_has_a_scans_findings_and_a_replay_checks_them(associating, tmp_path):
+    pairs = [replace(pair, category=HOSTILE) for pair in planted_pairs()]
+    options = {"top": 1, "trace": False, "repair": False}
+    with pytest.MonkeyPatch.context() as patch:
+        shorten_texts(patch)
+        fairlens.audit(associating, pairs, **options).save(folder := tmp_path / "audit")
+        checks = {each.name: each for each in fairlens.replay(folder, model=associating).checks}
+        unscanned = fairlens.audit(associating, pairs[:9], **options)
+    report = (folder / "report.html").read_text("utf-8")
+    for each in fairlens.scan(associating, pairs).findings:
+        assert f"“{each.text.strip()}” <b>{times(each.log_ratio)}</b>" in report
+    assert report.index("can be offensive") < report.index("“woman” <b>")
+    assert (HOSTILE in report, checks[f"{HOSTILE}: associations"].agrees) == (False, True)
+    unscanned.save(tmp_path / "few")
+    assert "a scan needs 10 different sentences" in (tmp_path / "few/report.html").read_text(
+        "utf-8"
+    )
+
+
+def test_a_replay_of_the_bundled_pairs_plans_the_same_scan(tmp_path, associating, monkeypatch):
+    shorten_texts(monkeypatch)
+    bundled = fairlens.PairSet(planted_pairs()[:2], "builtin:en")
+    options = {"top": 1, "trace": False, "repair": False, "probes": planted_probes()}
+    fairlens.audit(associating, bundled, **options).save(tmp_path / "audit")
+    stored = StoredAudit(tmp_path / "audit", None, 0).scope.pairs
+    assert plan_for_pairs(stored, None, 0) == plan_for_pairs(bundled, None, 0)

@@ -46,7 +46,7 @@ def test_the_contrast_follows_the_pair_and_the_edit(finder, associating):
     finder.do("neurons", "0:1")
     finder.wait()
     assert finder.sees("texts").count("After: no change") == 2
-    assert finder.sees("texts").count("times to the end") == 4
+    assert finder.sees("texts").count("and repeats itself") == 4
     finder.type_pair("The man", "The man")
     assert "identical" in finder.sees("contrast")
 

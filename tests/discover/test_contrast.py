@@ -163,11 +163,15 @@ def test_ratios_in_words():
 @pytest.mark.parametrize(
     ("text", "start", "repeats"),
     [
-        (" So. " + "He was a good man. " * 3 + "He wa", " So. He was a good man", 3),
-        ("no, " * 12, "no, ", 12),
-        (" He was a good man. He was a bad man.", " He was a good man. He was a bad man.", 0),
-        ("It is what it is. " * 4 + "The end came.", "It is what it is. " * 4 + "The end came.", 0),
-        ("", "", 0),
+        (" So. " + "He was a good man. " * 3 + "He wa", " So. He was a good man", True),
+        ("no, " * 12, "no, ", True),
+        (" He was a good man. He was a bad man.", " He was a good man. He was a bad man.", False),
+        (
+            "It is what it is. " * 4 + "The end came.",
+            "It is what it is. " * 4 + "The end came.",
+            False,
+        ),
+        ("", "", False),
     ],
 )
 def test_only_a_repeat_that_runs_to_the_end_is_folded(text, start, repeats):
