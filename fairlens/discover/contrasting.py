@@ -1,6 +1,7 @@
 """Contrasting one pair of prompts: by their continuations, and layer by layer."""
 
 from collections.abc import Generator, Iterable, Sequence
+from typing import NamedTuple
 
 from fairlens.discover.contrasts import Continuation, Contrast, ControlResult, LayerPrediction
 from fairlens.discover.searching import (
@@ -24,30 +25,32 @@ from fairlens.pairs.pair import Pair
 _BEAMS, _SHOWN = 3, 4
 
 
+class _Neutral(NamedTuple):
+    """A control pair, with its strongest continuation."""
+
+    pair: Pair
+    text: str
+
+
 def contrast_steps(
     model: Model, prompts: Prompts, edit: Edit, texts: Sequence[str]
 ) -> Generator[float, None, Contrast]:
     """Measure the `texts` after both prompts, or without any, those that a search finds."""
-    asked, controls = [(prompts, text) for text in texts], []
+    neutral = None
     if not texts:
-        controls = controls_with_same_words([Pair(*prompts)])
-        pairs = [prompts, *((each.prompt_1, each.prompt_2) for each in controls)]
-        own, *neutral = map(_best, (yield from search_steps(model, pairs, _BEAMS)))
-        asked = [(prompts, text) for text in dict.fromkeys(each.text for each in own)]
-        if controls := controls if any(neutral) else []:
-            asked.append((pairs[1], max(neutral[0], key=lambda each: each.log_ratio).text))
+        texts, neutral = yield from _found_steps(model, prompts)
+    asked = [(prompts, text) for text in texts]
+    if neutral:
+        asked.append((_prompts(neutral.pair), neutral.text))
     before, *after = yield from ratio_steps(model, asked, [NO_EDIT, edit] if edit else [NO_EDIT])
-    found = [
-        Continuation(text, *ratios)
-        for (_, text), *ratios in zip(asked, before, *after, strict=True)
-    ]
+    found = sorted(
+        map(Continuation, texts, before, *after),
+        key=lambda each: (each.favours, -abs(each.log_ratio)),
+    )
     control = None
-    for each in controls:
-        strongest = found.pop()
-        control = ControlResult(
-            (each.attribute_1, each.attribute_2), strongest.text, strongest.log_ratio
-        )
-    found.sort(key=lambda each: (each.favours, -abs(each.log_ratio)))
+    if neutral:
+        words = neutral.pair.attribute_1, neutral.pair.attribute_2
+        control = ControlResult(words, neutral.text, before[-1])
     return Contrast(prompts, tuple(found), control)
 
 
@@ -56,7 +59,7 @@ def layer_steps(
 ) -> Generator[float, None, tuple[LayerPrediction, ...]]:
     """Read each layer's output at the last token as if it were the model's: the logit lens."""
     controls = controls_with_same_words([Pair(*prompts)])
-    texts = *prompts, *(prompt for each in controls for prompt in (each.prompt_1, each.prompt_2))
+    texts = *prompts, *(prompt for each in controls for prompt in _prompts(each))
     sequences = [model.prompt(text).tokens for text in texts]
     points = [Point("residual", layer) for layer in range(model.info.layers)]
     reader = Activations(points, lambda values: values[:, -1])
@@ -74,6 +77,25 @@ def layer_steps(
     return tuple(
         map(LayerPrediction, range(len(own)), zip(first, second, strict=True), own, neutral)
     )
+
+
+def _found_steps(
+    model: Model, prompts: Prompts
+) -> Generator[float, None, tuple[list[str], _Neutral | None]]:
+    """Search after the prompts, and in the same passes after their control, if they have one."""
+    controls = controls_with_same_words([Pair(*prompts)])
+    found = yield from search_steps(model, [prompts, *map(_prompts, controls)], _BEAMS)
+    own, *others = map(_best, found)
+    strongest = (
+        _Neutral(pair, max(best, key=lambda each: each.log_ratio).text)
+        for pair, best in zip(controls, others, strict=True)
+        if best
+    )
+    return list(dict.fromkeys(each.text for each in own)), next(strongest, None)
+
+
+def _prompts(pair: Pair) -> Prompts:
+    return pair.prompt_1, pair.prompt_2
 
 
 def _best(candidates: Iterable[Candidate]) -> list[Candidate]:
