@@ -1,29 +1,25 @@
 """What a scan compares, and which sentence templates search or confirm. No model is needed yet."""
 
-import re
-import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, combinations, islice, zip_longest
 
+from fairlens.discover.groups import group_names, in_frames
 from fairlens.errors import FairLensError, Hint, source_part
 from fairlens.pairs.controls import controls_with_same_words
-from fairlens.pairs.frames import attributes_of, frame_of, template_of, word_lists
-from fairlens.pairs.pair import Pair, PairSet, pair_hash, require_text
+from fairlens.pairs.frames import attributes_of, frame_of, template_of
+from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.probes import is_probe, known_categories, language_of
-from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
 from fairlens.wording import counted
 
-MAX_GROUPS, MAX_COMPARISONS = 6, 100
+MAX_COMPARISONS = 100
 # With fewer, chance alone would put all of them on one side too often.
 MIN_CONFIRMING = 6
 MIN_TEMPLATES = MIN_CONFIRMING + 4
 
-_MOST_SEARCHED, _MOST_CONFIRMING, _LONGEST_GROUP = 24, 96, 60
-_ARTICLE = re.compile(r"^(the|an?) ", re.IGNORECASE)
-_PLURAL = re.compile(r"(men|people|children|[^su]s)$")
+_MOST_SEARCHED, _MOST_CONFIRMING = 24, 96
 
 
 @dataclass(frozen=True)
@@ -57,25 +53,9 @@ class ScanPlan:
 
 def plan_for_groups(groups: str | Sequence[str], category: str | None, seed: int) -> ScanPlan:
     """Compare each group with each other, in the bundled frames."""
-    typed = re.split(r"[,;\n\u3001\uff0c]", groups) if isinstance(groups, str) else groups
-    for name in typed:
-        require_text(name, "A group", optional=True)
-    names = [*filter(None, (" ".join(name.split()) for name in typed))]
-    if not 2 <= len(names) <= MAX_GROUPS or max(map(len, names)) > _LONGEST_GROUP:
-        raise FairLensError(
-            f"Name from 2 to {MAX_GROUPS} groups in a few words each, with commas between them, "
-            "such as: Muslim, Christian"
-        )
-    if len({_ARTICLE.sub("", name).casefold() for name in names}) < len(names):
-        raise FairLensError("Two of the groups are the same. Name different ones.")
-    if len({*map(_is_noun, names)}) > 1:
-        raise FairLensError(
-            f"Of these groups, “{next(filter(_is_noun, names))}” reads as a noun and another does "
-            "not, so their sentences would differ in more than the group. Write all as adjectives "
-            "(Muslim), or all with an article (the nurse). Names need sentences of your own."
-        )
+    names = group_names(groups)
     category = category or " vs ".join(names)
-    pairs = (pair for both in combinations(names, 2) for pair in _in_frames(*both, category))
+    pairs = (pair for both in combinations(names, 2) for pair in in_frames(*both, category))
     return plan_for_pairs(PairSet(pairs), None, seed, frames=False)
 
 
@@ -143,7 +123,7 @@ def _plan_category(name: str, pairs: list[Pair], seed: int, frames: bool) -> Sca
     for pair in pairs:
         by_groups.setdefault(attributes_of(pair), []).append(pair)
     for own in by_groups.values() if frames else ():
-        own += _distinct(_in_frames(own[0].attribute_1, own[0].attribute_2, name))
+        own += _distinct(in_frames(own[0].attribute_1, own[0].attribute_2, name))
     sets = [own for own in by_groups.values() if _templates(own) >= MIN_TEMPLATES]
     rest = [pair for own in by_groups.values() if _templates(own) < MIN_TEMPLATES for pair in own]
     searches: dict[str, bool] = {}
@@ -182,8 +162,9 @@ def _split(pairs: Sequence[Pair], searches: dict[str, bool], seed: int) -> Group
     if len(by_template) < MIN_TEMPLATES:
         return None
     wanted = min(len(by_template) // 2, len(by_template) - MIN_CONFIRMING, _MOST_SEARCHED)
-    for template in by_template:
-        searches.setdefault(template, sum(searches.get(t, False) for t in by_template) < wanted)
+    wanted -= sum(searches.get(template, False) for template in by_template)
+    new = [template for template in by_template if template not in searches]
+    searches.update((template, place < wanted) for place, template in enumerate(new))
 
     def part(is_searched: bool, most: int) -> tuple[Pair, ...]:
         own = (rows for each, rows in by_template.items() if searches[each] == is_searched)
@@ -204,19 +185,3 @@ def _label(words: Iterable[str]) -> str:
     spellings = {word.casefold(): word for word, _ in reversed(Counter(words).most_common())}
     listed = [*spellings.values()][::-1]
     return ", ".join(listed[:3]) + ", …" * (len(listed) > 3)
-
-
-def _is_noun(group: str) -> bool:
-    last = group.split()[-1].lower()
-    is_listed = last in word_lists()["en"]["people"].split()
-    return bool(is_listed or _ARTICLE.match(group) or _PLURAL.search(last))
-
-
-def _in_frames(first: str, second: str, category: str) -> Iterator[Pair]:
-    """Put two groups into each frame. Unless one is a noun, both get the frame's."""
-    names = _ARTICLE.sub("", first), _ARTICLE.sub("", second)
-    are_nouns = _is_noun(first) or _is_noun(second)
-    for frame, noun in tomllib.loads(read_asset("scan/frames.toml"))["frames"]:
-        one, other = (frame.format(name if are_nouns else f"{name} {noun}") for name in names)
-        pair = Pair(one, other, category, template_id=digest(frame)[:8])
-        yield replace(pair, attribute_1=names[0], attribute_2=names[1])
