@@ -2,12 +2,14 @@
 
 import logging
 from contextlib import closing, contextmanager
+from functools import cache
 
 import pytest
 from playwright.sync_api import expect
 
 import fairlens
 from fairlens.dashboard.page import Page
+from fairlens.dashboard.view import repairing, steering
 from fairlens.dashboard.view.host import Host
 from tests.dashboard.driving import visit
 from tests.dashboard.hosting import Hosted, arrive
@@ -17,6 +19,13 @@ from tests.published import repository, save_published
 PATIENCE = 60_000
 
 expect.set_options(timeout=PATIENCE)
+
+
+@pytest.fixture
+def short_text(short_text, monkeypatch):
+    """The page caches its tasks, which would carry the short text into other tests."""
+    for view in repairing, steering:
+        monkeypatch.setattr(view, "_task", cache(view._task.__wrapped__))
 
 
 @pytest.fixture(scope="session")
