@@ -62,7 +62,7 @@ def differences(now, then, place=""):
         ):
             rest = iter(now)
             now = [next((new for new in rest if agree(new, old)), "<absent>") for old in then]
-        if place in ("/replay", "/replay/2"):
+        if place == "/replay/2" or (place == "/replay" and isinstance(then[0], str)):
             now = _without_scan(now)
         # Caveats are added as FairLens learns what a verdict cannot say.
         if len(now) < len(then) or (len(now) > len(then) and not place.endswith("/caveats")):
