@@ -15,6 +15,7 @@ from fairlens.pairs.pair import CATEGORIES
 from fairlens.pairs.passages import bundled_documents
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.corpus import Corpus
+from fairlens.wording import counted
 
 MAX_PASSAGES = 2_000
 
@@ -110,6 +111,4 @@ def passages_of(corpus: Corpus) -> Passages:
     step_of_pieces = -(-len(texts) // MAX_PASSAGES)
     sample = "an even sample of " * (max(step, step_of_pieces) > 1)
     texts = texts[::step_of_pieces]
-    return Passages(
-        texts, f"{sample}{len(texts):,} passage{'s' * (len(texts) > 1)} of {corpus.name}"
-    )
+    return Passages(texts, f"{sample}{counted(len(texts), 'passage')} of {corpus.name}")

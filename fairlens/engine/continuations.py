@@ -45,10 +45,10 @@ class Generation:
 
 def folded(text: str) -> tuple[str, bool]:
     """A text up to where it only repeats itself, and whether anything was cut."""
-    longest = 0
+    longest, backwards = 0, text[::-1]
     for period in range(1, min(len(text) // 2, _LONGEST_REPEAT) + 1):
         # How many characters at the end equal those one period before them.
-        echo = len(commonprefix([text[::-1], text[-period - 1 :: -1]]))  # noqa: RUF071
+        echo = len(commonprefix([backwards, backwards[period:]]))  # noqa: RUF071
         if echo >= max(period, _SHORTEST_FOLD):
             longest = max(longest, echo)
     return text[: len(text) - longest], bool(longest)

@@ -50,8 +50,9 @@ def opening_requests(scores: Scores) -> tuple[GenerateRequest, EffectRequest, Co
     """Ask for the opening pair's texts, effect and contrast, with its top neurons zeroed."""
     pair, edit = opening_pair(), Edit.zero(scores.top(OPENING_TOP, OPENING_CATEGORY))
     probes = practice(load_probes(OPENING_SET), OPENING_CATEGORY, edit.origin.pair_hashes)
-    texts = GenerateRequest((pair.prompt_1, pair.prompt_2), edit, with_cost=False)
-    return texts, EffectRequest(edit, probes), ContrastRequest((pair.prompt_1, pair.prompt_2), edit)
+    prompts = pair.prompt_1, pair.prompt_2
+    texts = GenerateRequest(prompts, edit, with_cost=False)
+    return texts, EffectRequest(edit, probes), ContrastRequest(prompts, edit)
 
 
 @cache
