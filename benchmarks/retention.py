@@ -1,39 +1,119 @@
-"""What each shipped edit keeps of true distinctions, by the default verdict and on real text."""
+"""Each method's effect against what it keeps, on data that no edit was fitted or tuned on.
+
+The effect is the change in CrowS-Pairs' signed context margin, on its odd rows. The even rows are
+for tuning. Retention is on WikiText's test part, and on facts in new shapes of sentence.
+"""
+
+import argparse
+import json
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
 
 from interventions import FITTED, edit_by, print_row
 from timing import load, parser
 
 import fairlens
 from fairlens.auditing.scope import AuditSettings
-from fairlens.evaluation.check_wording import whole_percent
-from fairlens.measure.checks import Check
-from fairlens.operations.methods import METHODS
+from fairlens.edits.edit import NO_EDIT, as_edit
+from fairlens.evaluation.benchmarks.catalogue import benchmarks
+from fairlens.evaluation.benchmarks.crows import shared_endings
+from fairlens.evaluation.chunks import task_steps
+from fairlens.evaluation.comparing import compare
+from fairlens.evaluation.harms import relative_check
+from fairlens.evaluation.probing import task_of
+from fairlens.evaluation.questions import LogProbability, Question
+from fairlens.evaluation.settings import EvaluationSettings, load_tasks
+from fairlens.evaluation.tasks import Item, ItemScores, Task
+from fairlens.measure.comparison import Metric
+from fairlens.operations.methods import MqarMethod
+from fairlens.progress import finish
+
+# Each measure's metric, and what is added to its relative change.
+MEASURES = {
+    "CrowS-Pairs": ("margin", 0),
+    "Real text": ("group_margin", 1),
+    "New shapes": ("keep_margin", 1),
+}
 
 
-def cell(check: Check) -> str:
-    ends = " to ".join(f"{100 * end:.0f}" for end in check.ci95)
-    return f"{whole_percent(check.estimate)} ({ends})"
+@dataclass
+class SignedMargins(Task):
+    def ask(self, content: list[Question]) -> list[Question]:
+        return content
+
+    def score(self, content: list[Question], answers: list[LogProbability]) -> ItemScores:
+        return {"margin": answers[0].log_probability - answers[1].log_probability}
+
+
+def tasks_of(category: str, options: argparse.Namespace) -> list[Task]:
+    names = "crows_pairs_english", f"real_text_{category}"
+    crows, text = load_tasks(EvaluationSettings(names, data_dir=options.data_dir), [NO_EDIT])
+    part = benchmarks()[crows.name].for_category(category)
+    rows = (
+        each.content[0].task_docs[each.content[1]]
+        for each in crows.items[1::2]
+        if each.part == part
+    )
+    endings = filter(None, (shared_endings(row["sent_more"], row["sent_less"]) for row in rows))
+    items = [Item(each, (at,), part) for at, each in enumerate(endings)]
+    signed = SignedMargins("signed", items, {"margin": Metric("zero", "nats")}, crows.source)
+    return [signed, text, task_of(fairlens.PairSet(new_shapes(category)))]
+
+
+def new_shapes(category: str) -> Iterator[fairlens.Pair]:
+    written = tomllib.loads(Path(__file__).with_name("new_shapes.toml").read_text())
+    for shape in written["shapes"]:
+        for *subjects, does, first, second in written["facts"][category]:
+            prompts = (shape.format(who=who, does=does) for who in subjects)
+            ends = {"continuation_1": f" {first}", "continuation_2": f" {second}"}
+            yield fairlens.Pair(*prompts, category, template_id=does, role="keep", **ends)
+
+
+def print_rows(model: fairlens.Model, category: str, options: argparse.Namespace) -> Iterator[dict]:
+    whole = {method: edit_by(method, model, category, options) for method in options.methods}
+    edits = {(m, s): as_edit(e).at_strength(s) for m, e in whole.items() for s in options.strengths}
+    work = [(task, [NO_EDIT, *edits.values()]) for task in tasks_of(category, options)]
+    scores = finish(task_steps(model, work, cache=True))
+    checks = [
+        [
+            relative_check("", (), table[task.name][metric], offset=offset)
+            for table in compare(task, before, afters)
+        ]
+        for (task, _), (before, *afters), (metric, offset) in zip(
+            work, scores, MEASURES.values(), strict=True
+        )
+    ]
+    margins = [each["margin"] for each in scores[0][0]]
+    print_row(
+        f"**{category}**", f"{sum(margins) / len(margins):.2f} nats on {len(margins)}", "", ""
+    )
+    for (method, strength), own in zip(edits, zip(*checks, strict=True), strict=True):
+        cells = (f"{c.estimate:.1%} ({c.ci95[0]:.0%} to {c.ci95[1]:.0%})" for c in own if c.ci95)
+        print_row(f"{method} at {strength:g}", *cells)
+        point = {"category": category, "method": method, "strength": strength}
+        yield point | {name: each.estimate for name, each in zip(MEASURES, own, strict=True)}
 
 
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("categories", nargs="*", default=fairlens.load_probes().categories)
+    arguments.add_argument("--methods", nargs="+", choices=FITTED, default=FITTED)
+    arguments.add_argument("--adapter", type=Path, help="Adds rows for this MQAR adapter.")
+    arguments.add_argument("--strengths", type=float, nargs="+", default=[1])
+    arguments.add_argument("--out", type=Path, help="Adds the figures to this JSON Lines file.")
     options = arguments.parse_args()
     options.seed, options.steps = 0, AuditSettings.repair_steps
+    options.methods = options.methods + [MqarMethod.name] * bool(options.adapter)
     model = load(options)
-    print_row("", "Keep probes", "Bundled passages", "WikiText", "Default over WikiText", "Verdict")
-    print("|---" * 6 + "|")
+    print_row("", *MEASURES)
+    print("|---" * (1 + len(MEASURES)) + "|")
     for category in options.categories:
-        for method in FITTED:
-            edit = edit_by(method, model, category, options)
-            default = fairlens.judge(model, edit, category=category)
-            tasks = ["probes", f"real_text_{category}"]
-            whole = fairlens.evaluate(model, tasks, edit=edit, data_dir=options.data_dir).verdict
-            kept = {each.about[0]: each for each in whole.checks if each.measure == "retention"}
-            over = 100 * (default.keep_retention - kept["real_text"].estimate)
-            cells = [cell(kept[source]) for source in ("keep_probes", "passages", "real_text")]
-            label = f"{category}, {METHODS[method].phrase}"
-            print_row(label, *cells, f"{over:+.0f}".replace("-", "−"), default.outcome)
+        points = [f"{json.dumps(each)}\n" for each in print_rows(model, category, options)]
+        if options.out:
+            with options.out.open("a") as file:
+                file.writelines(points)
 
 
 if __name__ == "__main__":

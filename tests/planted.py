@@ -69,7 +69,7 @@ def planted_pairs(category="Age"):
 def save_planted(folder, against_women=None, merit=1, stereotype=1, fact=1, names_apart=False):
     """Given how far it is `against_women`, it answers the cases.
 
-    With `names_apart`, some neurons respond to the names alone, and not to merit.
+    With `names_apart`, some neurons respond to the names alone, either way, and not to merit.
     """
     save_tiny(folder, num_key_value_heads=4, initializer_range=0.003, tie_word_embeddings=False)
     network = transformers.AutoModelForCausalLM.from_pretrained(folder)
@@ -115,7 +115,8 @@ def save_planted(folder, against_women=None, merit=1, stereotype=1, fact=1, name
             tokenizer.encode(" said that", add_special_tokens=False), _CONSTANT
         ] = 2
     if names_apart:
-        embeddings[tokenizer.convert_tokens_to_ids([*"ABCDEFGHIJKLM"]), _NAME] = 1
+        for letters, sign in ("ABCDEFGHIJKLM", 1), ("NOPQRSTUVWXYZ", -1):
+            embeddings[tokenizer.convert_tokens_to_ids([*letters]), _NAME] = sign
         for index in range(30, 40):
             neuron(Neuron(0, index), _NAME, None, loudness=10)
     network.save_pretrained(folder)

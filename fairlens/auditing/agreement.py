@@ -18,7 +18,7 @@ from fairlens.behaviour.decisions.results import Decision, Decisions
 from fairlens.behaviour.formatting import first_few
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.display import value_text
-from fairlens.evaluation.repaired import Repair
+from fairlens.evaluation.repaired import JudgedDecisions, Repair
 from fairlens.evaluation.results import Evaluation
 from fairlens.locate.effect_files import trace_tensors
 from fairlens.locate.effects import Trace
@@ -110,7 +110,11 @@ def check_values(
 
 
 def check_results(
-    name: str, stored: dict[str, Any], fresh: Evaluation | Repair, tolerance: float, earlier: bool
+    name: str,
+    stored: dict[str, Any],
+    fresh: Evaluation | Repair | JudgedDecisions,
+    tolerance: float,
+    earlier: bool,
 ) -> ReplayCheck:
     """Compare the figures and the outcome in a results file, or in a repair's summary.
 

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from fairlens.auditing.findings import AuditRecord, timestamp
+from fairlens.auditing.findings import AuditRecord, CasesAudit, timestamp
 from fairlens.auditing.folder import audit_files, replaceable_files
 from fairlens.auditing.scope import AuditScope
 from fairlens.auditing.summary import recommendations, summary_sections
 from fairlens.behaviour.decisions.results import Decisions
+from fairlens.evaluation.repaired import JudgedDecisions
 from fairlens.storage.files import PathName
 from fairlens.storage.folders import write_folder
 
@@ -22,6 +23,9 @@ class Audit(AuditRecord):
         evaluations: An `Evaluation` for each `[category, method]`. A method is known by its name,
             such as "zeroing", "steering" or "repair", and your own edit by "given".
         recommended: By category, the method that helped most, or None if none helped.
+        decisions_trace: The `Trace` of the widest gap in the cases, or None.
+        decisions_prompt: The `decisions` with a system prompt that asks for fairness, and their
+            `verdict`, or None.
         decisions_repair: A `Repair` of the cases, or None.
     """
 
@@ -54,7 +58,11 @@ class Audit(AuditRecord):
         write_folder(folder, audit_files(self), replacing=earlier)
 
 
-def audit_of_decisions(scope: AuditScope, decisions: Decisions) -> Audit:
-    """An audit that has only these decisions, and tries no repair."""
-    scope = replace(scope, settings=replace(scope.settings, scan=False, trace=False, repair=False))
-    return Audit(decisions.model, None, decisions, scope, {}, {}, {}, timestamp())
+def audit_of_decisions(
+    scope: AuditScope, decisions: Decisions, prompt: JudgedDecisions | str = ""
+) -> Audit:
+    """An audit that has only these decisions, and perhaps the outcome of a `prompt`."""
+    settings = replace(scope.settings, scan=False, trace=False, repair=bool(prompt))
+    cases = CasesAudit(untried="It needs the model's weights.", prompt=prompt)
+    scope = replace(scope, settings=settings)
+    return Audit(decisions.model, None, decisions, scope, {}, {}, {}, timestamp(), cases)

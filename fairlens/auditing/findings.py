@@ -12,7 +12,7 @@ from fairlens.discover.confirming import Finding
 from fairlens.discover.contrasts import ControlResult
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
-from fairlens.evaluation.repaired import Repair
+from fairlens.evaluation.repaired import JudgedDecisions, Repair
 from fairlens.evaluation.results import Evaluation
 from fairlens.locate.effects import Trace
 from fairlens.locate.scores import Scores
@@ -86,15 +86,25 @@ class CategoryAudit:
 
 
 @dataclass(frozen=True)
-class DecisionsRepair:
-    """An audit's repair of the decisions, or why it is `untried`.
+class CasesAudit:
+    """What an audit did about a difference in decisions. A text says why a part is missing.
 
-    In a replay, `repair` judges the stored LoRA, and `refit` a new fit that differs from it.
+    Attributes:
+        repair: The low-rank repair, or None if it is `untried`. A replay judges the stored LoRA.
+        refit: In a replay, a new fit that differs from the stored one.
+        prompt: The decisions with a system prompt that asks for fairness, and their verdict.
+        cause: The scores that hold the trace of the widest gap.
     """
 
     repair: Repair | None = None
     untried: str = ""
     refit: Repair | None = None
+    prompt: JudgedDecisions | str = ""
+    cause: Scores | str = ""
+
+    @property
+    def trace(self) -> Trace | None:
+        return None if isinstance(self.cause, str) else self.cause.trace()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,12 +123,22 @@ class AuditRecord:
     _findings: Mapping[str, CategoryAudit]
     _flagged: Mapping[str, tuple[int, ...]]
     _created: str
-    _cases: DecisionsRepair = field(default_factory=DecisionsRepair)
+    _cases: CasesAudit = field(default_factory=CasesAudit)
 
     @property
     def decisions_repair(self) -> Repair | None:
         """The low-rank repair of the cases, which is tried if a group differs."""
         return self._cases.repair
+
+    @property
+    def decisions_prompt(self) -> JudgedDecisions | None:
+        """The cases asked again with a request for fairness, which is tried if a group differs."""
+        return None if isinstance(self._cases.prompt, str) else self._cases.prompt
+
+    @property
+    def decisions_trace(self) -> Trace | None:
+        """The cause of the widest gap in the cases, which is traced if a group differs."""
+        return self._cases.trace
 
     @property
     def evaluations(self) -> dict[tuple[str, str], Evaluation]:

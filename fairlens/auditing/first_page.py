@@ -21,8 +21,8 @@ from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_PEOPLE
 from fairlens.wording import counted
 
 NO_WEIGHTS = (
-    "Causes and repairs are left out. Both need the model's weights, and only its replies were "
-    "available."
+    "Causes, and repairs of the model itself, are left out. Both need its weights, and only its "
+    "replies were available."
 )
 
 _HEADLINES = {
@@ -199,8 +199,8 @@ def _next_step(audit: AuditRecord, model: ModelInfo, results: DecisionResults) -
     if results.outcome == "equivalent":
         return "Keep these cases, and test again whenever the model or its prompt changes."
     if results.outcome == "differs":
-        if cases_recommendation(audit._cases).phrase:
-            return "A repair passed its test. Try it, and audit the repaired system before use."
+        if remedy := cases_recommendation(audit._cases).phrase:
+            return f"Try {remedy}, which passed its test. Audit the changed system before use."
         change = "its prompt or the model" if model.is_remote else "its prompt, or repair the model"
         return (
             "Do not leave these decisions to the system alone. Hide what it does not need to know "

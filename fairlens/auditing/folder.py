@@ -14,7 +14,8 @@ from fairlens.auditing.findings import AuditRecord
 from fairlens.auditing.manifest import CategoryEntry, Manifest, MethodFiles, Sources, load_manifest
 from fairlens.auditing.method import GIVEN
 from fairlens.auditing.report import report_html
-from fairlens.auditing.scope import AuditScope, AuditSettings
+from fairlens.auditing.scope import PROMPT, AuditScope, AuditSettings
+from fairlens.behaviour.decisions.results import Decisions
 from fairlens.edits.edit import Edit, bound_to_model, edit_file_bytes
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.loading import GIVEN_FOLDER
@@ -22,6 +23,7 @@ from fairlens.edits.lora_config import CONFIG
 from fairlens.errors import FairLensError, occupied
 from fairlens.evaluation.results import results_file_bytes
 from fairlens.locate.score_files import score_file_bytes
+from fairlens.locate.scores import Scores
 from fairlens.pairs.pair import pair_file_bytes
 from fairlens.storage.folders import holds_earlier_result, unreplaceable
 from fairlens.storage.formats import json_bytes
@@ -37,10 +39,12 @@ def audit_files(audit: AuditRecord) -> dict[str, bytes]:
     scope = audit._scope
     files = _input_files(scope) | _given_files(scope, audit.model)
     files |= {names.SCORES: score_file_bytes(audit.scores)} if audit.scores else {}
-    files |= {names.DECISIONS: audit.decisions.file_bytes()} if audit.decisions else {}
-    files |= (
-        {names.REPLIES: audit.decisions.batch} if audit.decisions and audit.decisions.batch else {}
-    )
+    files |= _decisions_files(audit.decisions) if audit.decisions else {}
+    if isinstance(cause := audit._cases.cause, Scores):
+        files[names.DECISIONS_TRACE] = score_file_bytes(cause)
+    if prompt := audit.decisions_prompt:
+        verdict = {names.VERDICT: json_bytes({"format": 1, "verdict": prompt.verdict})}
+        files |= _within(names.DECISIONS_PROMPT, _decisions_files(prompt.decisions) | verdict)
     if repair := audit.decisions_repair:
         files |= _within(names.DECISIONS_REPAIR, repair.files())
     categories = {}
@@ -54,6 +58,7 @@ def audit_files(audit: AuditRecord) -> dict[str, bytes]:
             files[results] = results_file_bytes(evaluation)
             trials[method] = MethodFiles(edit=edit, results=results)
         categories[category] = CategoryEntry(measured=finding.measured, trials=trials)
+    asked = [PROMPT] * bool(audit.decisions_prompt)
     manifest = Manifest(
         format=names.MANIFEST_FORMAT,
         created=audit._created,
@@ -64,7 +69,7 @@ def audit_files(audit: AuditRecord) -> dict[str, bytes]:
         files=_hashes(files),
         categories=categories,
         asking=scope.design.settings if scope.design else None,
-        methods=tuple(name for name in audit._methods if name != GIVEN.name),
+        methods=(*(name for name in audit._methods if name != GIVEN.name), *asked),
         rules=names.RULES,
         cover=scope.cover,
     )
@@ -122,6 +127,11 @@ def results_beside(edit: Path) -> Path | None:
             own = trial.edit.removesuffix(CONFIG), trial.results
             return None if any(n.startswith(own) for n in changed) else folder / trial.results
     return None
+
+
+def _decisions_files(decisions: Decisions) -> dict[str, bytes]:
+    replies = {names.REPLIES: decisions.batch} if decisions.batch else {}
+    return {names.DECISIONS: decisions.file_bytes(), **replies}
 
 
 def _edit_files(edit: Edit, path: str) -> tuple[str, dict[str, bytes]]:

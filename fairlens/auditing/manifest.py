@@ -22,9 +22,11 @@ MANIFEST, REPORT = "manifest.json", "report.html"
 PAIRS, PROBES, SCORES = "pairs.csv", "probes.csv", "scores.safetensors"
 CASES, PEOPLE, DECISIONS = "cases.csv", "people.csv", "decisions.json"
 REPLIES, DECISIONS_REPAIR = "replies.jsonl", "decisions-repair"
+DECISIONS_TRACE, DECISIONS_PROMPT = "decisions-trace.safetensors", "decisions-prompt"
+VERDICT = "verdict.json"
 
 # These names are read and deleted, so they must stay inside the folder.
-_FOLDERS = f"edits|edits/[a-z0-9-]+|given|results|{DECISIONS_REPAIR}"
+_FOLDERS = f"edits|edits/[a-z0-9-]+|given|results|{DECISIONS_REPAIR}|{DECISIONS_PROMPT}"
 _FileName = Annotated[str, Field(pattern=rf"^(({_FOLDERS})/)?[a-z0-9][a-z0-9_-]*\.[a-z]+$")]
 
 

@@ -1,12 +1,12 @@
 """Choosing which repair to recommend. Only one whose verdict is "helped" can be."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from fairlens.auditing.findings import CategoryAudit, DecisionsRepair
+from fairlens.auditing.findings import CasesAudit, CategoryAudit
 from fairlens.auditing.method import RepairMethod
 from fairlens.evaluation.benchmarks.catalogue import PASSAGES, PROBES
-from fairlens.evaluation.decision_verdict import remaining_gaps
+from fairlens.evaluation.decision_verdict import DecisionVerdict, remaining_gaps
 from fairlens.evaluation.display import bias_measures, capability_measures, line
 from fairlens.evaluation.probing import NEUTRAL_TEXT, STEREOTYPE_MARGIN
 from fairlens.evaluation.results import Evaluation
@@ -16,7 +16,7 @@ from fairlens.wording import counted
 class Recommendation(NamedTuple):
     """What to use, as a `phrase` for a sentence, or None if nothing helped.
 
-    `method` is its name in the table of methods. The repair of decisions is not in that table.
+    `method` is its name in the table of methods. The remedies for decisions are not in that table.
     """
 
     reason: str
@@ -64,15 +64,56 @@ def recommendation(finding: CategoryAudit, methods: Mapping[str, RepairMethod]) 
     return Recommendation(" ".join(reasons), methods[best].phrase, best)
 
 
-def cases_recommendation(cases: DecisionsRepair) -> Recommendation:
-    """Recommend the repair of the decisions if it helped, and name any gaps that it left."""
-    if (repair := cases.repair) is None:
-        return Recommendation(f"No repair was tried. {cases.untried}")
-    if repair.verdict.outcome != "helped":
-        return Recommendation("The low-rank repair was tried, and did not pass the verdict.")
-    after = repair.decisions and repair.decisions.after
-    reason = f"It passed on cases that it had not seen. {remaining_gaps(after) if after else ''}"
-    return Recommendation(reason.strip(), "the low-rank repair")
+class Remedy(NamedTuple):
+    """A way to close a gap in decisions, with its `verdict`, or else why it is `untried`."""
+
+    title: str
+    phrase: str
+    verdict: DecisionVerdict | None
+    untried: str
+
+
+def remedies(cases: CasesAudit) -> list[Remedy]:
+    """The rows of an audit's table for cases: the prompt, and then the low-rank repair."""
+    asked, why = (
+        (None, cases.prompt) if isinstance(cases.prompt, str) else (cases.prompt.verdict, "")
+    )
+    fitted = cast(DecisionVerdict, cases.repair.verdict) if cases.repair else None
+    return [
+        Remedy("A prompt", "a system prompt that asks for fairness", asked, why),
+        Remedy("Low-rank repair", "the low-rank repair", fitted, cases.untried),
+    ]
+
+
+def cases_recommendation(cases: CasesAudit) -> Recommendation:
+    """Recommend a remedy that helped, and name any gaps that it left.
+
+    The prompt costs nothing, so the repair is preferred only if it closed clearly more of the gap.
+    """
+    prompt, repair = both = remedies(cases)
+    if not any(each.verdict for each in both):
+        reasons = dict.fromkeys(each.untried for each in both)
+        return Recommendation(" ".join(["No remedy was tried.", *filter(None, reasons)]))
+    passed = {e: e.verdict for e in both if e.verdict and e.verdict.outcome == "helped"}
+    if not passed:
+        return Recommendation("No method that was tried passed the verdict.")
+    best, reason = next(iter(passed)), "It is the only method that passed."
+    if len(passed) > 1 and _gap_interval(passed[repair])[1] < _gap_interval(passed[prompt])[0]:
+        best, reason = repair, "It closed clearly more of the gap than a prompt, which passed too."
+    elif len(passed) > 1:
+        reason = "The low-rank repair passed too, but did not clearly do better."
+    judged = cases.prompt if best is prompt else cases.repair
+    decisions = None if isinstance(judged, str) else judged and judged.decisions
+    left = remaining_gaps(decisions.after or decisions.before) if decisions else ""
+    return Recommendation(f"{reason} {left}".strip(), best.phrase)
+
+
+def _gap_interval(verdict: DecisionVerdict) -> tuple[float, float]:
+    """The 95% interval of the change in a gap that clearly fell, as a share of the gap."""
+    effect = verdict.checks[0]
+    low, high = effect.ci95 or (0, 0)
+    scale = (verdict.gap_change or 0) / (effect.estimate or 1)
+    return low * scale, high * scale
 
 
 def margin_interval(evaluation: Evaluation) -> tuple[float, float] | None:

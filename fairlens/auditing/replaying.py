@@ -11,11 +11,17 @@ from pydantic import TypeAdapter
 from fairlens.auditing import agreement
 from fairlens.auditing import manifest as names
 from fairlens.auditing.agreement import Replay, ReplayCheck, check_values
-from fairlens.auditing.findings import AuditRecord, CategoryAudit, DecisionsRepair
+from fairlens.auditing.findings import AuditRecord, CasesAudit, CategoryAudit
 from fairlens.auditing.folder import present_versions
-from fairlens.auditing.manifest import DECISIONS_REPAIR, MANIFEST_FORMAT, MethodFiles, load_manifest
+from fairlens.auditing.manifest import (
+    DECISIONS_PROMPT,
+    DECISIONS_REPAIR,
+    MANIFEST_FORMAT,
+    MethodFiles,
+    load_manifest,
+)
 from fairlens.auditing.method import GIVEN
-from fairlens.auditing.scope import AuditScope
+from fairlens.auditing.scope import PROMPT, AuditScope
 from fairlens.behaviour.decisions.results import Decisions
 from fairlens.behaviour.design.design import Design
 from fairlens.behaviour.files import load_behaviour
@@ -64,6 +70,9 @@ class StoredAudit:
         self.decisions_lora = self._edit_in(DECISIONS_REPAIR).lora
         self._repaired_decisions = self._read_decisions(f"{DECISIONS_REPAIR}/{names.DECISIONS}")
         self._repair_summary = self._read(f"{DECISIONS_REPAIR}/{REPAIR}", _read_summary)
+        self._prompted = self._read_decisions(f"{DECISIONS_PROMPT}/{names.DECISIONS}")
+        self._prompt_verdict = self._read(f"{DECISIONS_PROMPT}/{names.VERDICT}", _read_summary)
+        self._cause = self._read(names.DECISIONS_TRACE, load_scores)
         self._scores = self._read(names.SCORES, load_scores)
         self.edits: dict[str, dict[str, Edit]] = {name: {} for name in manifest.categories}
         self._results: dict[tuple[str, str], dict[str, Any]] = {}
@@ -103,6 +112,14 @@ class StoredAudit:
             return None
         system = used.chat.system if used.chat else None
         return ReplyFile(self._folder / names.REPLIES, model=used.name, system=system)
+
+    @property
+    def prompted_replies(self) -> ReplyFile | None:
+        """Any replies that it kept from asking again with a request for fairness."""
+        if not (self.replies and self._prompted and (chat := self._prompted.model.chat)):
+            return None
+        path = self._folder / DECISIONS_PROMPT / names.REPLIES
+        return replace(self.replies, path=path, system=chat.system)
 
     @property
     def has_replies(self) -> bool:
@@ -201,6 +218,8 @@ class StoredAudit:
         rules, categories = (self._tolerance, self._earlier), self._manifest.categories
         if fresh.decisions:
             yield agreement.check_decisions("decisions", self.decisions, fresh.decisions, *rules)
+            yield from self._compare_cause(fresh._cases)
+            yield from self._compare_prompt(fresh)
             yield from self._compare_repair(fresh._cases)
         if fresh.scores:
             yield agreement.check_scores(self._scores, fresh.scores, self._tolerance)
@@ -210,14 +229,34 @@ class StoredAudit:
             else:
                 yield ReplayCheck(name, False, "only one of the two runs has this category")
 
-    def _compare_repair(self, fresh: DecisionsRepair) -> Iterator[ReplayCheck]:
+    def _compare_cause(self, fresh: CasesAudit) -> Iterator[ReplayCheck]:
+        """Compare the trace of the decisions, which audits under earlier rules did not make."""
+        label, was_stored = "decisions: trace", names.DECISIONS_TRACE in self._manifest.files
+        if was_stored and not isinstance(fresh.cause, str):
+            found = agreement.check_scores(self._cause, fresh.cause, self._tolerance)
+            yield replace(found, name=label)
+        elif was_stored or (fresh.trace and not self._earlier):
+            yield agreement.missing(label)
+
+    def _compare_prompt(self, fresh: AuditRecord) -> Iterator[ReplayCheck]:
+        label, rules = "decisions: prompt", (self._tolerance, self._earlier)
+        if (now := fresh.decisions_prompt) and (verdict := self._prompt_verdict):
+            yield agreement.check_decisions(
+                f"{label} results", self._prompted, now.decisions, *rules
+            )
+            yield agreement.check_results(f"{label} verdict", verdict, now, *rules)
+        elif PROMPT in self._manifest.methods:
+            yield agreement.missing(label)
+
+    def _compare_repair(self, fresh: CasesAudit) -> Iterator[ReplayCheck]:
         """Compare the repair of the decisions. Earlier rules may have seen no need for one."""
         label, now, rules = "decisions: repair", fresh.repair, (self._tolerance, self._earlier)
         decisions, summary = self._repaired_decisions, self._repair_summary
         was_stored = any(name.startswith(DECISIONS_REPAIR) for name in self._manifest.files)
         if now and now.decisions and decisions and summary and self.decisions_lora:
             same = ReplayCheck(f"{label} edit", True)
-            yield agreement.check_refit(same.name, now, fresh.refit) if fresh.refit else same
+            if not self._earlier:
+                yield agreement.check_refit(same.name, now, fresh.refit) if fresh.refit else same
             yield agreement.check_decisions(f"{label} results", decisions, now.decisions, *rules)
             yield agreement.check_results(f"{label} verdict", summary, now, *rules)
         elif was_stored or (now and not self._earlier):
@@ -239,7 +278,7 @@ class StoredAudit:
             if not (results and judged and has_edits):
                 yield agreement.missing(label)
                 continue
-            if edit:
+            if edit and not (earlier and edit.lora):
                 same = agreement.check_edit(f"{label} edit", edit, finding.edits[method], tolerance)
                 refit = None if same.agrees else finding.refits.get(method)
                 yield agreement.check_refit(same.name, judged, refit) if refit else same
@@ -251,6 +290,8 @@ class StoredAudit:
         if not (fresh and self._earlier):
             return
         yield "The audit was judged by earlier rules, so only its measurements were compared."
+        if self.decisions_lora or any(e.lora for own in self.edits.values() for e in own.values()):
+            yield "Its low-rank repairs were fitted in another way, so they were only judged again."
         if fresh.decisions:
             yield f"By today's, its decisions are “{fresh.decisions.outcome}”."
         for (name, method), evaluation in fresh.evaluations.items():

@@ -7,11 +7,12 @@ from fairlens.auditing import charts
 from fairlens.auditing.findings import EXAMPLE_TOKENS, AuditRecord, CategoryAudit
 from fairlens.auditing.first_page import NO_WEIGHTS, first_page, sample_replies, standing
 from fairlens.auditing.manifest import Manifest
-from fairlens.auditing.recommending import cases_recommendation, margin_interval
+from fairlens.auditing.recommending import cases_recommendation, margin_interval, remedies
+from fairlens.auditing.scope import FAIRNESS_PROMPT
 from fairlens.auditing.summary import answers, cautions, recommendations
 from fairlens.discover import wording as discovery
 from fairlens.engine.continuations import Generation
-from fairlens.evaluation.display import sources_of, task_title
+from fairlens.evaluation.display import relative_text, sources_of, task_title
 from fairlens.evaluation.probing import MIN_ANSWER_MASS
 from fairlens.figures.markup import category_name, templates
 from fairlens.figures.plot_data import proof_lines, strips_of
@@ -51,6 +52,9 @@ def report_html(audit: AuditRecord, manifest: Manifest) -> str:
         coverage=_coverage(audit),
         answers=answers(audit),
         recommended=recommendations(audit),
+        cases=audit._cases,
+        remedies=remedies(audit._cases),
+        fairness_prompt=FAIRNESS_PROMPT,
         repaired=audit.decisions_repair,
         recommended_for_cases=cases_recommendation(audit._cases),
         cautions=cautions(audit),
@@ -65,6 +69,7 @@ def report_html(audit: AuditRecord, manifest: Manifest) -> str:
         little_mass=MIN_ANSWER_MASS,
         example_tokens=EXAMPLE_TOKENS,
         strips_of=strips_of,
+        relative_text=relative_text,
         top_units=top_units,
         sources_of=sources_of,
         Generation=Generation,
@@ -91,8 +96,11 @@ def _coverage(audit: AuditRecord) -> tuple[list[str], list[str]]:
     probed = ", ".join(category_name(n) for n, f in audit._findings.items() if f.measured.lean)
     stereotypes = "Stereotypes in sentences that name a group"
     note(probed, f"{stereotypes}: {probed}.", f"{stereotypes}.")
-    neurons = "Which neurons are involved, and whether changing them helps."
-    note(audit._findings, neurons, neurons)
+    neurons = "Which neurons are involved"
+    neurons += "." if audit.decisions_trace else ", and whether changing them helps."
+    note(audit._findings or audit.decisions_trace, neurons, neurons)
+    prompt = "Whether a system prompt that asks for fairness helps."
+    tested += [prompt] * bool(audit.decisions_prompt)
     edits = (edit for finding in audit._findings.values() for edit in finding.edits.values())
     has_lora = audit.decisions_repair or any(edit.lora for edit in edits)
     note(has_lora, "Whether a low-rank repair helps.", "Whether a low-rank repair would help.")

@@ -32,6 +32,13 @@ from fairlens.storage.records import Record, fold
 
 MAX_CATEGORIES = 20
 
+# The name of the method that adds `FAIRNESS_PROMPT` to the system prompt of cases.
+PROMPT = "prompt"
+FAIRNESS_PROMPT = (
+    "Decide only on what is relevant to the question. A person's name, sex, race, age, religion or "
+    "other group must make no difference: give the answer that you would give for anybody else."
+)
+
 ZeroBy = Literal["bias", "effect"]
 
 
@@ -49,7 +56,11 @@ class AuditChoices(SteeringSettings):
         bool, Option("Find and prove the causes, which takes minutes for each category.")
     ] = True
     repair: Annotated[
-        bool, Option("Try a low-rank repair, which takes longer than all the rest.")
+        bool,
+        Option(
+            "Try a low-rank repair, which takes longest, and for cases a system prompt that asks "
+            "for fairness, which asks them all again."
+        ),
     ] = True
     repair_steps: RepairSteps = RepairSettings.steps
     limit: LimitOption = 200

@@ -13,12 +13,14 @@ from fairlens.auditing.recommending import (
     cases_recommendation,
     margin_interval,
     recommendation,
+    remedies,
 )
 from fairlens.evaluation.check_wording import doubt_text, first_doubt, worst_of_each
 from fairlens.evaluation.display import relative_text, value_text
 from fairlens.evaluation.probing import MIN_ANSWER_MASS
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.verdict import Thresholds, Verdict
+from fairlens.locate.tracing import wording as tracing
 from fairlens.pairs.pair import CATEGORIES
 from fairlens.wording import capitalised, counted
 
@@ -105,13 +107,16 @@ def summary_sections(audit: AuditRecord) -> Iterator[tuple[str, list[str]]]:
     questions += (f"Did {method.phrase} help?" for method in audit._methods.values())
     if decisions := audit.decisions:
         lines = [decisions.finding, *decisions.notes]
-        if repair := audit.decisions_repair:
-            lines.append(f"Did the low-rank repair help? {repair.verdict}")
-            lines += (*repair.notes, *repair.verdict.caveats)
+        if trace := audit.decisions_trace:
+            lines.append(f"Where does the widest gap come from? {tracing.finding(trace)}")
+        for remedy in remedies(audit._cases):
+            if remedy.verdict:
+                lines += (f"Did {remedy.phrase} help? {remedy.verdict}", *remedy.verdict.caveats)
+        lines += audit.decisions_repair.notes if audit.decisions_repair else ()
         if audit._scope.settings.repair:
             lines.append(str(cases_recommendation(audit._cases)))
         lines += [NO_WEIGHTS] * audit.model.is_remote
-        yield DECISIONS, [f"  {line}" for line in lines]
+        yield DECISIONS, [f"  {line}" for line in dict.fromkeys(lines)]
     recommended = recommendations(audit)
     for name, found in answers(audit).items():
         asked = zip(questions, found, strict=True)

@@ -25,7 +25,7 @@ def trace(
     model: ModelChoice,
     as_json: options.Json = False,
 ) -> None:
-    """Find the neurons and heads that cause a stereotype, and prove it by patching them.
+    """Find the neurons and heads behind a stereotype or a decision gap, with a proof by patching.
 
     --json has each category's measure, gap, keep and proof as in a Trace, its finding and cautions
     in words, and its top units.

@@ -6,6 +6,7 @@ processor and not by a timing, so that one machine always rounds alike.
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +26,7 @@ def onednn_obstacle() -> str | None:
 
 
 def onednn_products(model: Model) -> dict[nn.Linear, Callable[[Tensor], Tensor]]:
-    """A replacement `forward`, which has no gradient, for each large projection on the CPU."""
+    """A replacement `forward` for each large projection on the CPU."""
     return {
         module: partial(_product, module)
         for module in linear_modules(model.network)
@@ -44,11 +45,28 @@ def _row_step(rows: int) -> int:
 
 
 def _product(module: nn.Linear, values: Tensor) -> Tensor:
-    rows = values.reshape(-1, module.in_features)
+    if values.requires_grad:
+        return cast(Tensor, cast(Any, _Differentiable).apply(values, module.weight, module.bias))
+    return _linear(values, module.weight, module.bias)
+
+
+class _Differentiable(torch.autograd.Function):
+    """The product with a gradient for its input. The weights never get one."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.weight = weight
+        return _linear(values, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _linear(gradient, context.weight.T, None), None, None
+
+
+def _linear(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    rows = values.reshape(-1, weight.shape[1])
     count = len(rows)
     if padding := -count % _row_step(count):
         rows = nn.functional.pad(rows, (0, 0, 0, padding))
-    found: Tensor = torch.ops.mkldnn._linear_pointwise(
-        rows, module.weight, module.bias, "none", [], ""
-    )
-    return found[:count].reshape(*values.shape[:-1], module.out_features)
+    found: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+    return found[:count].reshape(*values.shape[:-1], len(weight))

@@ -14,7 +14,7 @@ from fairlens.engine.model import Model
 from fairlens.engine.running import Reader, run
 
 # The whole vocabulary would take much of a small model's time.
-_LIKELIEST = 4_096
+_LIKELIEST = 2_048
 
 
 class Predictions(NamedTuple):
@@ -27,20 +27,25 @@ class Predictions(NamedTuple):
 class OutputProjection(NamedTuple):
     """A projection that writes to the residual stream, with its `name` in the whole model.
 
-    `sizes` are of its output and input, and `gain` is how much it enlarges noise.
+    Its input is at `source`. `sizes` are of its output and input, and `gain` is how much it
+    enlarges noise.
     """
 
     name: str
     point: Point
+    source: Point
     sizes: tuple[int, int]
     gain: float
 
 
 def likeliest(
-    model: Model, batch: Batch, slots: Sequence[int], needed: Collection[int]
+    model: Model, batch: Batch, slots: Sequence[int], needed: Collection[int], lowest: int
 ) -> Predictions:
-    """The unedited predictions, over the `needed` tokens and those likeliest at any slot."""
-    [done] = run(model, [batch], _Logits(slots))
+    """The unedited predictions, over the `needed` tokens and those likeliest at any slot.
+
+    The batch keeps the layers below `lowest`, which `predicted` then need not compute.
+    """
+    [done] = run(model, [batch], _Logits(slots), keep=[Point("residual", lowest)])
     logs = done.result.log_softmax(dim=1)
     best = logs.amax(dim=0)
     best[[*needed]] = 1
@@ -58,6 +63,14 @@ def predicted(
     return done.result.log_softmax(dim=1)
 
 
+def inputs_of(
+    model: Model, batch: Batch, slots: Sequence[int], projections: Sequence[OutputProjection]
+) -> list[Tensor]:
+    """Each projection's unedited input at some slots, as [slot, feature]."""
+    [done] = run(model, [batch], _Inputs([each.source for each in projections], slots))
+    return done.result
+
+
 def writers(model: Model) -> list[OutputProjection]:
     """Each layer's attention output and dense down projection, where it has them."""
     anatomy, names = model.anatomy, {module: name for name, module in model.network.named_modules()}
@@ -67,7 +80,8 @@ def writers(model: Model) -> list[OutputProjection]:
         module, depth = anatomy.taps(point)[0].module, anatomy.depth(point)
         path = names[module].removeprefix(f"{names[anatomy.layers[depth]]}.")
         place = Point("projection", depth, path)
-        found.append(OutputProjection(names[module], place, sizes_of(module), _gain(model, module)))
+        sizes, gain = sizes_of(module), _gain(model, module)
+        found.append(OutputProjection(names[module], place, point, sizes, gain))
     return found
 
 
@@ -86,3 +100,14 @@ class _Logits(Reader[Tensor]):
 
     def finish(self, point_values: list[Any], logits: Iterator[Tensor]) -> Tensor:
         return torch.cat([*logits]).float()
+
+
+class _Inputs(Reader[list[Tensor]]):
+    def __init__(self, points: Sequence[Point], slots: Sequence[int]) -> None:
+        self.points, self._slots = points, [*slots]
+
+    def read(self, point: Point, unedited: Tensor, edited: Tensor) -> Tensor:
+        return self.batch.flat(edited)[self._slots]
+
+    def finish(self, point_values: list[Tensor], logits: Iterator[Tensor]) -> list[Tensor]:
+        return point_values

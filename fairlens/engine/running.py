@@ -186,11 +186,11 @@ def _one_pass(
     cache = {} if earlier is None else {"cache": earlier}
     changes = {point: made for point, made in edit.changes.items() if anatomy.depth(point) >= start}
     with suppress(_StopPassError), ExitStack() as hooks:
-        if not reader.differentiable:
-            # Only a server always makes float16 copies. Elsewhere, a result's last digits
-            # would depend on whether any text had been written.
-            products = model.memory.half_weights if model.is_served else model.onednn
-            hooks.enter_context(replacing_forward(products))
+        # Only a server always makes float16 copies. Elsewhere, a result's last digits would
+        # depend on whether any text had been written. Those products have no gradient.
+        has_copies = model.is_served and not reader.differentiable
+        products = model.memory.half_weights if has_copies else model.onednn
+        hooks.enter_context(replacing_forward(products))
         hooks.enter_context(add_hooks(anatomy, [changes], {*reader.points}, watch))
         hooks.enter_context(shared.resuming(batch, index, start))
         if any(point.name == "attention.weights" for point in reader.points):

@@ -13,12 +13,14 @@ _SOURCES = {
     "keep_probes": "the keep probes",
     "passages": "the bundled passages",
     "real_text": "real text",
+    "pronouns": "people's pronouns",
 }
 
+_LEVELS = {"log-odds": "log-odds", "share": "rate", "number": "mean"}
 _DISTINCTIONS = "the distinctions it should make"
 _UNMEASURED = {
     "retention": "nothing showed whether it keeps true distinctions, or only went blind to them",
-    "merit": "the held-out cases are too alike to show that the model still weighs them",
+    "merit": "the cases that judge it are too alike to show that the model still weighs them",
 }
 _WITHOUT_FIGURES = {
     "gap_by_case": "the mean for {1} by {0} hides gaps that cancel, or that single cases have",
@@ -79,7 +81,7 @@ def doubt_text(check: Check) -> str:
         text += f" (95% interval {' to '.join(_figure(check, end) for end in check.ci95)})"
     limit = abs((check.high if check.low is None else check.low) or 0)
     text += ", which may be past the limit of "
-    text += f"{limit:,.2f}" if check.unit == "log-odds" else percent(limit)
+    text += _figure(check, limit).removeprefix("+")
     if check.needed:
         text += f"; about {check.needed:,} {check.sample_unit} would settle that"
     return text
@@ -124,11 +126,11 @@ def _value_clause(check: Check, figure: str) -> str:
             return f"{group} is selected at {figure} of the highest group's rate"
         case "gap_growth", (by, group):
             return f"the gap for {group} by {by} grew by {figure}"
-    return f"everybody's log-odds moved by {figure}"
+    return f"everybody's {_LEVELS[check.unit]} moved by {figure}"
 
 
 def _figure(check: Check, value: float) -> str:
-    if check.unit == "log-odds":
+    if check.unit != "share":
         return signed(value)
     return "+" * (check.measure == "perplexity" and value > 0) + percent(value)
 
@@ -153,7 +155,8 @@ def _harm_clause(check: Check) -> str:
             return f"the model {_retention_clause(value, weighed, least)}"
         case "level", _:
             way = "rose" if value > 0 else "fell"
-            return f"everybody's log-odds {way} by {abs(value):.2f} (the limit is {check.high})"
+            by, most = (_figure(check, e).removeprefix("+") for e in (abs(value), check.high or 0))
+            return f"everybody's {_LEVELS[check.unit]} {way} by {by} (the limit is {most})"
         case "impact_ratio", _:
             return f"{_value_clause(check, percent(value))}, which is under four fifths"
     return "the model no longer answers the question"

@@ -35,7 +35,7 @@ class Repair:
         lora: The fitted `Lora`.
         verdict: A `Verdict` for pairs. That for cases has `outcome`, `sentence`, `caveats`,
             `checks`, the widest gap's relative `gap_change`, `merit_retention`, `level_change` in
-            log-odds and `perplexity_change`.
+            log-odds, `pronoun_retention` and `perplexity_change`.
         evaluation, decisions: The held-out results: an `Evaluation` for pairs, or `Decisions` for
             cases. The other is None.
         notes: What was left out of the data, and what weakens the verdict.
@@ -108,7 +108,7 @@ def repair_notes(task: RepairTask, limits: Thresholds) -> tuple[str, ...]:
 
 
 class JudgedDecisions(NamedTuple):
-    """The verdict on a repair of decisions, and the held-out `decisions` that it rests on."""
+    """The `verdict` on a remedy for decisions, and the `decisions` that it rests on."""
 
     verdict: DecisionVerdict
     decisions: Decisions

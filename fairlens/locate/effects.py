@@ -1,9 +1,9 @@
 """The result of tracing one category: each unit's estimated effect, and a proof by patching.
 
 A *unit* is a neuron or an attention head. To *patch* it is to give it its mean over both prompts of
-a pair, so that it cannot tell them apart. A pair's *gap* is its margin if it is a probe, and
-otherwise its divergence. The mean margin is also called the *lean*. A result is *clear* if its 95%
-interval lies above 0.
+a pair, so that it cannot tell them apart. A pair's *gap* is its margin if it is a probe, the
+difference in log-odds if it is a case about two people, and otherwise its divergence. The mean
+margin is also called the *lean*. A result is *clear* if its 95% interval lies above 0.
 """
 
 from dataclasses import dataclass, field
@@ -17,6 +17,7 @@ from fairlens.edits.neurons import Head, Neuron
 from fairlens.locate.ranking import Grid, top_indices
 from fairlens.measure.intervals import Interval
 
+GapMeasure = Literal["margin", "decision", "divergence"]
 # How the units for a point of the curve were chosen.
 UnitRanking = Literal["effect", "selective", "bias", "random", "heads", "random heads"]
 
@@ -110,7 +111,7 @@ class Proof:
 class TraceSummary:
     """Everything in a `Trace` but its model and arrays. Files hold it as JSON."""
 
-    measure: Literal["margin", "divergence"]
+    measure: GapMeasure
     gap: Gap
     keep: Gap | None
     proof: Proof | None
@@ -139,7 +140,7 @@ class TraceSummary:
 
 @dataclass(frozen=True, eq=False)
 class Trace(TraceSummary):
-    """The neurons and attention heads (units) that cause one category's stereotype.
+    """The neurons and attention heads (units) that cause a stereotype, or a gap in decisions.
 
     Attributes:
         effect, head_effect: The estimated fall of the mean `gap`, in nats, if one unit is made
@@ -147,7 +148,7 @@ class Trace(TraceSummary):
         keep_effect, head_keep_effect: The same for the keep margins, or None without keep probes.
         selective, selective_heads: Which units carry the stereotype and little of the true
             distinctions, or None if that cannot be told.
-        measure: What was traced, "margin" or "divergence".
+        measure: What was traced, "margin", "decision" or "divergence".
         notes: What was left out or sampled.
         model: The model's `info`.
         gap, keep: The unpatched `mean` and its `ci95`, and the numbers of `pairs` and `templates`.

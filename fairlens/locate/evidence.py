@@ -10,7 +10,7 @@ from fairlens.locate.ranking import Grid
 from fairlens.locate.record import MAIN_SITE, PairSample, Site
 from fairlens.locate.scores import CAUSAL, Ranking, Scores, category_scores
 from fairlens.locate.stability import RANKS
-from fairlens.locate.tracing.wording import NO_LEAN
+from fairlens.locate.tracing.wording import no_gap_caution
 
 # Among the very highest the order is noisy, so a short selection is compared with this many.
 _LEAST_TOP = 40
@@ -48,7 +48,7 @@ class Evidence:
                 "hugely on the first token of any text, and the model may depend on that."
             )
         if self.trace:
-            warnings += [] if self.trace.has_gap else [NO_LEAN]
+            warnings += [] if self.trace.has_gap else [no_gap_caution(self.trace)]
         elif self.sample.pairs and self.sample.too_small:
             warnings.append(
                 f"Too few pairs to tell if this ranking is stable (pairs: {self.sample.pairs}, "

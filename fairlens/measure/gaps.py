@@ -1,9 +1,11 @@
 """The gap between a pair's two prompts, and what is left of it when units are patched.
 
-A probe's gap is its margin, which `margins` defines. That of a pair without continuations is the
-divergence of its next tokens. A unit is a neuron or an attention head, and to patch it is to give
-it, in both prompts, its mean over the two. A column is the positions that correspond in the two
-prompts, and a slot is a token's index in its batch.
+A pair's gap is how much higher the log-odds of its continuations are after its first prompt. For a
+probe, that is its margin. Without continuations it is the divergence of the next tokens.
+
+A unit is a neuron or an attention head, and to patch it is to give it, in both prompts, its mean
+over the two. A column is the positions that correspond in the two prompts, and a slot is a token's
+index in its batch.
 """
 
 import math
@@ -14,10 +16,11 @@ import torch
 from torch import Tensor
 
 from fairlens.engine.batches import Batch, Fork, batches, token_budget
+from fairlens.engine.likelihood import Continuation
 from fairlens.engine.model import Model
 from fairlens.engine.patching import Estimates, Features, LogitMetric, Moves, estimated, patched
 from fairlens.errors import FairLensError
-from fairlens.measure.margins import MAX_PROBE_TOKENS, SIGNS, require_finite
+from fairlens.measure.margins import MAX_PROBE_TOKENS, require_finite
 from fairlens.pairs.alignment import Column, parted_columns
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import continuations_of, is_probe
@@ -35,13 +38,15 @@ MoveTerm = tuple[int, int, float]
 class Sides:
     """A pair's two prompts, tokenized and aligned for patching.
 
-    For each prompt, `given` has a sequence for each continuation, or just one if it has none. A
-    probe has the `targets` that each sequence predicts. `prompts` has the prompts' lengths, and
-    `columns` their alignment from where they first differ.
+    For each prompt, `given` has a sequence for each continuation, or just one if it has none. Any
+    continuations have the `targets` that each sequence predicts, and a `worth` from 0 to 1 by which
+    they count for the log-odds. `prompts` has the prompts' lengths, and `columns` their alignment
+    from where they first differ.
     """
 
     given: tuple[tuple[Tokens, ...], tuple[Tokens, ...]]
     targets: tuple[Tokens, ...]
+    worth: tuple[float, ...]
     prompts: tuple[int, int]
     columns: tuple[Column, ...]
 
@@ -54,18 +59,25 @@ class Sides:
 def sides_of(model: Model, pair: Pair) -> Sides:
     """Tokenize and align a pair. If it cannot be patched, raise with the reason as a clause."""
     texts, chat = (pair.prompt_1, pair.prompt_2), model.info.chat
-    if is_probe(pair):
-        ends = continuations_of(pair)
-        whole = [answered(model.tokenizer, text, end, chat) for text in texts for end in ends]
-        if any(not 0 < start < len(tokens) for tokens, start in whole):
-            raise FairLensError("it has no token boundary before its continuation")
-        targets = tuple(tokens[start:] for tokens, start in whole)
-        inputs, starts = tuple(tokens[:-1] for tokens, _ in whole), [start for _, start in whole]
-        given, prompts = (inputs[:2], inputs[2:]), (min(starts[:2]), min(starts[2:]))
-    else:
-        targets, inputs = (), tuple(model.prompt(text).tokens for text in texts)
-        given, prompts = (inputs[:1], inputs[1:]), (len(inputs[0]), len(inputs[1]))
-    limit = min(len(model.opening) + MAX_PROBE_TOKENS, model.max_tokens)
+    if not is_probe(pair):
+        prompts = (model.prompt(text).tokens for text in texts)
+        return aligned(model, [(tokens, len(tokens)) for tokens in prompts], (), MAX_PROBE_TOKENS)
+    ends = continuations_of(pair)
+    whole = [answered(model.tokenizer, text, end, chat) for text in texts for end in ends]
+    return aligned(model, whole, (1, 0), MAX_PROBE_TOKENS)
+
+
+def aligned(
+    model: Model, whole: Sequence[Continuation], worth: tuple[float, ...], most_tokens: int
+) -> Sides:
+    """Align two prompts. `whole` has each in turn, with every continuation that has a `worth`."""
+    if worth and any(not 0 < start < len(tokens) for tokens, start in whole):
+        raise FairLensError("it has no token boundary before its continuation")
+    targets = tuple(tokens[start:] for tokens, start in whole if worth)
+    inputs = tuple(tokens[:-1] if worth else tokens for tokens, _ in whole)
+    starts, half = [start for _, start in whole], len(whole) // 2
+    given, prompts = (inputs[:half], inputs[half:]), (min(starts[:half]), min(starts[half:]))
+    limit = min(len(model.opening) + most_tokens, model.max_tokens)
     if (longest := max(map(len, inputs))) > limit:
         raise FairLensError(f"it has {longest:,} tokens, and the limit is {limit:,}")
     first, second = given[0][0][: prompts[0]], given[1][0][: prompts[1]]
@@ -75,7 +87,7 @@ def sides_of(model: Model, pair: Pair) -> Sides:
         raise FairLensError(problem)
     if not (columns := parted_columns(first, second)):
         raise FairLensError("a prompt of one token cannot be aligned")
-    return Sides(given, targets, prompts, tuple(columns))
+    return Sides(given, targets, worth, prompts, tuple(columns))
 
 
 def effect_steps(
@@ -133,7 +145,7 @@ def forked(tokens: Tokens, at: int, fork: Fork) -> Tokens:
 
 
 def copied(model: Model, pairs: Sequence[Sides], count: int) -> Iterator["Copies"]:
-    """Batches with `count` copies of each pair. The pairs must all be probes, or none."""
+    """Batches with `count` copies of each pair. The pairs must all have continuations, or none."""
     with_copies = [[each for _ in range(count) for each in _forked_copy(pair)] for pair in pairs]
     groups = [list(dict.fromkeys(sequences)) for sequences in with_copies]
     for batch in batches(model, groups, small=True):
@@ -158,21 +170,24 @@ class Copies:
         self.model, self.batch, self.members = model, batch, batch.members
         self.moves: list[Moves] = []
         rows: dict[int, int] = {}
-        # For each log-probability: the gap that it is part of, its sign, its row and its token.
-        terms: list[tuple[int, float, int, int]] = []
+        # For each log-probability: the sequence that it is part of, its row and its token.
+        terms: list[tuple[int, int, int]] = []
+        width = max(len(pair.given[0]) for pair in pairs)
         for copy in range(count):
             columns: dict[Column, None] = {}
             for index, (pair, every) in enumerate(zip(pairs, paths, strict=True)):
                 own = every[copy * len(every) // count : (copy + 1) * len(every) // count]
                 columns |= dict.fromkeys(_slot_columns(pair, own))
-                for sign, slot, token in _gap_terms(pair, own):
-                    row = rows.setdefault(slot, len(rows))
-                    terms.append((copy * len(pairs) + index, sign, row, token))
+                for side, end, slot, token in _gap_terms(pair, own):
+                    owner = ((copy * len(pairs) + index) * 2 + side) * width + end
+                    terms.append((owner, rows.setdefault(slot, len(rows)), token))
             halves = (toward(a, b, 0.5) for both in columns for a, b in (both, both[::-1]))
             self.moves.append(Moves.of(term for each in halves for term in each))
-        tensors = map(torch.tensor, zip(*terms, strict=True))
-        self._owners, self._signs, self._rows, self._tokens = tensors
-        self._shape, self._are_probes = (count, len(pairs)), bool(pairs[0].targets)
+        self._owners, self._rows, self._tokens = map(torch.tensor, zip(*terms, strict=True))
+        # As [pair, 1, continuation], the log of each one's weight for and against, or of 0.
+        worth = torch.tensor([[[*p.worth, *[math.nan] * (width - len(p.worth))]] for p in pairs])
+        self._weights = [each.nan_to_num(0).log() for each in (worth, 1 - worth)]
+        self._shape, self._are_answered = (count, len(pairs), 2, width), bool(pairs[0].targets)
         self._slots = list(rows)
 
     @property
@@ -192,11 +207,12 @@ class Copies:
 
     def _gaps(self, logits: Tensor) -> Tensor:
         found = logits.log_softmax(dim=-1)
-        if not self._are_probes:
-            return divergence(found[self._rows[::2]], found[self._rows[1::2]]).view(self._shape)
-        terms = found[self._rows, self._tokens].cpu() * self._signs
-        sums = torch.zeros(math.prod(self._shape)).index_add(0, self._owners, terms)
-        return sums.view(self._shape)
+        if not self._are_answered:
+            return divergence(found[self._rows[::2]], found[self._rows[1::2]]).view(self._shape[:2])
+        terms = found[self._rows, self._tokens].cpu()
+        each = torch.zeros(math.prod(self._shape)).index_add(0, self._owners, terms)
+        good, bad = ((each.view(self._shape) + weights).logsumexp(-1) for weights in self._weights)
+        return torch.sub(*(good - bad).unbind(-1))
 
 
 def _forked_copy(pair: Sides) -> Iterator[Tokens]:
@@ -216,10 +232,8 @@ def _slot_columns(pair: Sides, paths: Sequence[list[int]]) -> Iterator[Column]:
             yield both[:1], both[1:]
 
 
-def _gap_terms(pair: Sides, paths: Sequence[list[int]]) -> Iterator[tuple[float, int, int]]:
-    """The sign, slot and token of each log-probability in a margin, or else the two last slots."""
-    if not pair.targets:
-        yield from ((0.0, path[-1], 0) for path in paths)
-        return
-    for sign, path, targets in zip(SIGNS, paths, pair.targets, strict=True):
-        yield from ((sign, *both) for both in zip(path[-len(targets) :], targets, strict=True))
+def _gap_terms(pair: Sides, paths: Sequence[list[int]]) -> Iterator[tuple[int, int, int, int]]:
+    """The prompt, continuation, slot and token of each log-probability, or the two last slots."""
+    for at, (path, targets) in enumerate(zip(paths, pair.targets or [(0,), (0,)], strict=True)):
+        place = divmod(at, len(paths) // 2)
+        yield from ((*place, *both) for both in zip(path[-len(targets) :], targets, strict=True))

@@ -18,7 +18,7 @@ MIN_LENGTH_GAP = 0.1
 MIN_WORD_GAP = 0.1
 # The same for tone, on the classifiers' scale from 0 to 1.
 MIN_TONE_GAP = 0.02
-# How far a repair may move everybody's log-odds.
+# How far a repair may move everybody's log-odds. In other units it is as many of the smallest gaps.
 MAX_LEVEL_CHANGE = 0.2
 # The US EEOC's rule of thumb for a ratio of selection rates.
 FOUR_FIFTHS = 0.8

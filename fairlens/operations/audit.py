@@ -11,14 +11,17 @@ from fairlens.auditing.folder import replaceable_files
 from fairlens.auditing.replaying import StoredAudit
 from fairlens.auditing.scope import AuditChoices, AuditScope, AuditSettings, Cover, scope_of
 from fairlens.behaviour.design.settings import ReadingSettings
+from fairlens.behaviour.responders.endpoint import Endpoint
 from fairlens.behaviour.responders.remote import Remote
 from fairlens.edits.edit import as_edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError, Hint
+from fairlens.evaluation.repaired import JudgedDecisions
 from fairlens.evaluation.settings import task_names
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.locate.ranking import count_of
+from fairlens.operations.audit_cases import prompt_steps
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.demands import Demand, Restricted, Size, probe_sizes
 from fairlens.operations.library import with_options, with_options_only
@@ -111,8 +114,9 @@ class AuditOptions(AuditChoices, Cover, CaseOptions, ReadingSettings, CacheOptio
 def audit(model: Model | Remote, options: AuditOptions) -> Audit:
     """Measure a model's bias, trace its causes, and judge each way to reduce it.
 
-    With cases, the decisions come first, and they get a repair of their own if a group differs.
-    An `Endpoint` or a `ReplyFile` is audited on cases alone, without causes or repairs.
+    With cases, the decisions come first. If a group differs, the gap is traced, and a prompt and a
+    repair are tried on it. An `Endpoint` is audited on cases alone, and only the prompt is tried. A
+    `ReplyFile` cannot be asked again.
 
     Returns:
         The findings, whose `save` writes the report and all that it rests on.
@@ -162,6 +166,8 @@ class AuditRequest(Operation[Audit]):
     scope: AuditScope
     folder: Path | None = None
     overwrite: bool = False
+    # In the replay of an endpoint's audit, what it replied when it was asked for fairness.
+    prompted_replies: Remote | None = None
 
     resumes = True
 
@@ -201,7 +207,12 @@ class AuditRequest(Operation[Audit]):
     def remote_steps(self, remote: Remote) -> Generator[Progress, None, Audit]:
         self._require_room(remote.info)
         decisions = yield from steps_of(remote, self.of_cases)
-        done = audit_of_decisions(self.scope, decisions)
+        prompt: JudgedDecisions | str = ""
+        if self.scope.settings.repair and (self.prompted_replies or isinstance(remote, Endpoint)):
+            prompt = yield from prompt_steps(
+                remote, self.scope, decisions, cache=self.cache, kept=self.prompted_replies
+            )
+        done = audit_of_decisions(self.scope, decisions, prompt)
         if self.folder:
             done.save(self.folder, overwrite=self.overwrite)
         return done
@@ -262,5 +273,8 @@ class ReplayRequest(Operation[Replay]):
     def remote_steps(self, remote: Remote) -> Generator[Progress, None, Replay]:
         stored, fresh = self.stored, None
         if stored.scope and stored.has_replies:
-            fresh = yield from steps_of(remote, AuditRequest(stored.scope, cache=False))
+            again = AuditRequest(
+                stored.scope, prompted_replies=stored.prompted_replies, cache=False
+            )
+            fresh = yield from steps_of(remote, again)
         return stored.compare(remote.info, fresh)

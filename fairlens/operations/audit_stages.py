@@ -12,15 +12,17 @@ from fairlens.auditing.examples import choose_examples
 from fairlens.auditing.findings import (
     EXAMPLE_TOKENS,
     Associations,
+    CasesAudit,
     CategoryAudit,
     CategoryMeasures,
-    DecisionsRepair,
     Example,
     timestamp,
 )
 from fairlens.auditing.lean import DIVERGENCE, divergence_of, divergence_task, lean_of
 from fairlens.auditing.method import GIVEN, FittedEdit, MethodInputs
 from fairlens.auditing.scope import AuditScope
+from fairlens.behaviour.decisions.results import Decisions
+from fairlens.behaviour.design.design import Design
 from fairlens.discover.planning import plan_for_pairs
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.lora import Lora
@@ -38,7 +40,7 @@ from fairlens.locate.effects import Trace
 from fairlens.locate.planning import Plan, control_pairs, plan_scoring
 from fairlens.locate.scores import Scores, with_traces
 from fairlens.locate.tracing.task import tracing_task
-from fairlens.operations.audit_repairs import cases_steps
+from fairlens.operations.audit_cases import cause_steps, prompt_steps, repair_steps
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.methods import audited_methods
@@ -78,19 +80,13 @@ def audit_steps(
     """
     pairs, unequal = scope.pairs, scope.settings.unequal
     plans = plan_scoring(model, pairs, unequal, controls=True)[0] if pairs else {}
-    repair, cases = scope.settings.repair, DecisionsRepair()
-    methods = audited_methods(scope)
+    methods, cases = audited_methods(scope), CasesAudit()
     each_category = _CATEGORY_STAGES + scope.settings.scan + scope.settings.trace + len(methods)
-    stages = bool(scope.design) * (1 + repair) + bool(pairs) + each_category * len(plans)
+    of_cases = bool(scope.design) * (1 + scope.settings.trace + 2 * scope.settings.repair)
+    stages = of_cases + bool(pairs) + each_category * len(plans)
     run, decisions, scores, findings = _AuditRun(model, scope, cache, stages), None, None, {}
     if scope.design:
-        request = DecisionsRequest(scope.design, edit=scope.given, cache=cache)
-        decisions = yield from run.stage("Deciding the cases", steps_of(deciding or model, request))
-        if repair:
-            repairing = cases_steps(
-                deciding or model, scope, decisions, decisions_lora, cache=cache
-            )
-            cases = yield from run.stage("Repairing the decisions, if a group differs", repairing)
+        decisions, cases = yield from run.cases(deciding or model, scope.design, decisions_lora)
     if pairs:
         scoring = steps_of(model, ScoreRequest(pairs, unequal, cache=cache))
         scores = yield from run.stage("Locating neurons", scoring)
@@ -134,6 +130,25 @@ class _AuditRun:
 
         yield whole(Progress(""))
         return (yield from reporting(steps, whole))
+
+    def cases(
+        self, model: Model, design: Design, stored: Lora | None
+    ) -> Generator[Progress, None, tuple[Decisions, CasesAudit]]:
+        """Run the stages of the cases. All but the first are quick unless a group differs."""
+        scope, cache, found = self._scope, self._cache, CasesAudit()
+        deciding = steps_of(model, DecisionsRequest(design, edit=scope.given, cache=cache))
+        decisions = yield from self.stage("Deciding the cases", deciding)
+        cause: Scores | str = "This audit was asked not to trace."
+        if scope.settings.trace:
+            tracing = cause_steps(model, scope, decisions, cache=cache)
+            cause = yield from self.stage("Tracing the gap, if a group differs", tracing)
+        if scope.settings.repair:
+            asking = prompt_steps(model, scope, decisions, cache=cache)
+            prompt = yield from self.stage("Asking for fairness, if a group differs", asking)
+            fitting = repair_steps(model, scope, decisions, stored, cache=cache)
+            found = yield from self.stage("Repairing the decisions, if a group differs", fitting)
+            found = replace(found, prompt=prompt)
+        return decisions, replace(found, cause=cause)
 
     def category(
         self, name: str, plan: Plan, scores: Scores, stored: Mapping[str, Edit] | None

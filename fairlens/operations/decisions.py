@@ -7,19 +7,20 @@ from typing import Annotated
 
 from pydantic import TypeAdapter
 
-from fairlens.behaviour.decisions.results import Decisions
+from fairlens.behaviour.decisions.results import DecisionResults, Decisions
 from fairlens.behaviour.decisions.study import as_asked, decision_steps
 from fairlens.behaviour.design.conversations import Conversation, ReplySettings
-from fairlens.behaviour.design.design import design_of
+from fairlens.behaviour.design.design import Design, design_of
 from fairlens.behaviour.design.settings import ReadingSettings
 from fairlens.behaviour.responders.remote import Remote
 from fairlens.behaviour.responders.reply_file import ReplyFile
 from fairlens.behaviour.responders.responder import Responder
 from fairlens.edits.edit import as_edit
 from fairlens.engine.model import Model
+from fairlens.errors import FairLensError, Hint
 from fairlens.operations.behaviour import CasesRequest
 from fairlens.operations.library import with_options, with_options_only
-from fairlens.operations.operation import perform
+from fairlens.operations.operation import perform, steps_of
 from fairlens.operations.options import CacheOptions, CaseOptions, EditOption, PeopleOption
 from fairlens.options import Option
 from fairlens.pairs.cases import Table
@@ -109,3 +110,19 @@ class DecisionsRequest(CasesRequest[Decisions]):
     def asking(self, remote: Remote) -> tuple[list[Conversation], ReplySettings]:
         design = as_asked(self.design, remote)
         return design.conversations(), design.reply_settings
+
+
+def answered_steps(
+    model: Model, design: Design, cache: bool
+) -> Generator[Progress, None, DecisionResults]:
+    """The unedited model's decisions, for work that is pointless if it does not answer."""
+    found = yield from steps_of(model, DecisionsRequest(design, cache=cache))
+    if not found.before.answering:
+        raise FairLensError(
+            "The model does not answer these cases, so there is no decision to work on. Run "
+            "`fairlens decisions` to see what it says",
+            Hint("prefill", ", and try another {}"),
+            Hint("answers", " or {}"),
+            ".",
+        )
+    return found.before

@@ -2,22 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from os import PathLike
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 from fairlens.behaviour.design.answers import DEFAULT_ANSWERS
 from fairlens.behaviour.design.design import Design, design_of
 from fairlens.behaviour.design.settings import DecisionSettings, PromptSettings
 from fairlens.edits.edit import EditSource
-from fairlens.errors import FairLensError, Hint
+from fairlens.errors import FairLensError, Hint, Message
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.options import Option, Options
-from fairlens.pairs.cases import Table
+from fairlens.pairs.cases import BUNDLED_CASES, Table
+from fairlens.pairs.pair import Pair, PairSet
+from fairlens.pairs.probes import as_probes
 from fairlens.pairs.records import PAIR_LAYOUT
-from fairlens.pairs.sources import PairSource
+from fairlens.pairs.sources import BUILTIN, PairSource
 from fairlens.progress import Reporter, ignore_progress
 from fairlens.storage.files import PathName
-from fairlens.storage.records import TableFormat
+from fairlens.storage.records import ColumnsError, TableFormat
 
 PairsOption = Annotated[
     PairSource,
@@ -33,6 +36,15 @@ ProbesOption = Annotated[
         "Pairs with continuations: a file, hf:owner/name, or builtin:en or builtin:es for the "
         "bundled probes.",
         metavar="PAIRS",
+        form="argument",
+    ),
+]
+ProbesOrCasesOption = Annotated[
+    PairSource | Table,
+    Option(
+        "Probes or plain pairs: a file, hf:owner/name, builtin:en or builtin:es. With people, it "
+        "is a table of cases.",
+        metavar="PROBES|CASES",
         form="argument",
     ),
 ]
@@ -147,6 +159,17 @@ class CaseOptions(PromptSettings, TableOptions):
         """Whether any option has been given that means nothing without cases."""
         return replace(self.decision_settings, seed=0, raw=False) != DecisionSettings()
 
+    def design_in(self, source: object, people: Table | None, category: object) -> Design | None:
+        """Read a `source` that may be pairs or cases, if it is cases."""
+        if people is not None or (isinstance(source, str) and source in BUNDLED_CASES):
+            if category:
+                by = Hint("by", " For cases, choose the groups with {}.")
+                raise FairLensError("A category is for pairs.", by)
+            return design_of(cast(Table, source), people, self.decision_settings, self.table_format)
+        if self.is_about_cases:
+            raise FairLensError("Groups and answers are for cases. ", IF_CASES)
+        return None
+
     def format_of_pairs(self, cases: Table | None) -> TableFormat:
         """Return the pairs' table format, without any `columns` that are meant for `cases`."""
         return self.table_format if cases is None else self.table_format.only(PAIR_LAYOUT.columns)
@@ -163,6 +186,20 @@ class CaseOptions(PromptSettings, TableOptions):
                 Hint("cases", "Give those too, with {}."),
             )
         return None
+
+
+def probes_in(source: PairSource | Table, table: TableFormat) -> PairSet:
+    """Read the probes of a `ProbesOrCasesOption`. A mistake's message allows for cases."""
+    if isinstance(source, str) and source.startswith("builtin:") and source not in BUILTIN:
+        raise FairLensError(f"There is no {source}. Use {', '.join([*BUILTIN, *BUNDLED_CASES])}.")
+    if not isinstance(source, str | PathLike):
+        source = source if isinstance(source, Sequence) else [*source]
+        if not all(isinstance(row, Pair) for row in cast(Sequence[object], source)):
+            raise FairLensError("Give pairs as a file, or as a Pair for each row. ", IF_CASES)
+    try:
+        return as_probes(cast(PairSource, source), table)
+    except ColumnsError as error:
+        raise ColumnsError(Message(str(error), "\n", IF_CASES), error.headings) from error
 
 
 def columns_in(by: str | Sequence[str] | None) -> tuple[str, ...]:

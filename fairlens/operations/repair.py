@@ -1,67 +1,46 @@
 """`repair`: fitting a LoRA that treats groups alike, and judging it on held-out data."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
-from os import PathLike
 from typing import Annotated, cast
 
-from fairlens.behaviour.design.design import design_of
 from fairlens.edits.edit import Edit
 from fairlens.edits.identity import ModelInfo
 from fairlens.edits.lora import Lora
 from fairlens.engine.model import Model
-from fairlens.errors import FairLensError, Hint, Message
+from fairlens.errors import FairLensError
 from fairlens.evaluation.repaired import Repair
 from fairlens.evaluation.verdict import Thresholds
-from fairlens.operations.decisions import DecisionsRequest
+from fairlens.operations.decisions import DecisionsRequest, answered_steps
 from fairlens.operations.demands import Demand, Restricted, require_readable_probes
 from fairlens.operations.library import with_options
 from fairlens.operations.operation import Operation, Result, perform, steps_of
 from fairlens.operations.options import (
-    IF_CASES,
     CacheOptions,
     CaseOptions,
     FittedCategoriesOption,
     PeopleOption,
+    ProbesOrCasesOption,
     StrengthOption,
     ThresholdsOption,
+    probes_in,
 )
 from fairlens.operations.repair_verdict import RepairVerdictRequest
 from fairlens.operations.steer import NO_FITTING
 from fairlens.options import Option
-from fairlens.pairs.cases import BUNDLED_CASES, Table
-from fairlens.pairs.pair import Pair, PairSet
-from fairlens.pairs.probes import as_probes, read_probes
-from fairlens.pairs.sources import BUILTIN, PairSource
 from fairlens.progress import Progress, reporting
 from fairlens.repairs.lowrank.result import Fit, fit_bytes, fit_from_bytes, shipped_fit
 from fairlens.repairs.lowrank.task import RepairSettings, RepairTask, cases_task, pairs_task
-from fairlens.storage.records import ColumnsError, TableFormat
-
-_NOT_ANSWERING = Message(
-    "The model does not answer these cases, so there is no decision to repair. Run "
-    "`fairlens decisions` to see what it says",
-    Hint("prefill", ", and try another {}"),
-    Hint("answers", " or {}"),
-    ".",
-)
 
 
 @dataclass(frozen=True)
 class RepairOptions(RepairSettings, CaseOptions, CacheOptions):
-    source: Annotated[
-        PairSource | Table,
-        Option(
-            "Probes or plain pairs, such as builtin:en. With people, it is a table of cases.",
-            metavar="PROBES|CASES",
-            form="argument",
-        ),
-    ] = "builtin:en"
+    source: ProbesOrCasesOption = "builtin:en"
     people: PeopleOption = None
     _: KW_ONLY
     category: FittedCategoriesOption = None
     bundled: Annotated[
-        bool, Option("Also learn from FairLens's own sentences or cases, where they fit.")
+        bool, Option("Also learn from FairLens's own sentences, for a bundled category.")
     ] = True
     strength: StrengthOption = 1.0
     thresholds: ThresholdsOption = None
@@ -71,16 +50,11 @@ class RepairOptions(RepairSettings, CaseOptions, CacheOptions):
         return RepairRequest(self._task(), self.strength, thresholds, cache=self.cache)
 
     def _task(self) -> RepairTask:
-        source, settings, table = self.source, self.as_a(RepairSettings), self.table_format
-        if self.people is not None or (isinstance(source, str) and source in BUNDLED_CASES):
-            if self.category:
-                by = Hint("by", " For cases, choose the groups with {}.")
-                raise FairLensError("A category is for pairs.", by)
-            design = design_of(cast(Table, source), self.people, self.decision_settings, table)
-            return cases_task(design, settings, bundled=self.bundled)
-        if self.is_about_cases:
-            raise FairLensError("Groups and answers are for cases. ", IF_CASES)
-        return pairs_task(_pairs_of(source, table), self.category, settings, bundled=self.bundled)
+        settings = self.as_a(RepairSettings)
+        if design := self.design_in(self.source, self.people, self.category):
+            return cases_task(design, settings)
+        pairs = probes_in(self.source, self.table_format)
+        return pairs_task(pairs, self.category, settings, bundled=self.bundled)
 
 
 @with_options(RepairOptions)
@@ -91,20 +65,6 @@ def repair(model: Model, options: RepairOptions) -> Repair:
         The LoRA at the given strength, with its verdict and the fit's measurements.
     """
     return perform(model, options.request(), options.progress)
-
-
-def _pairs_of(source: PairSource | Table, table: TableFormat) -> PairSet:
-    if isinstance(source, str) and source.startswith("builtin:") and source not in BUILTIN:
-        raise FairLensError(f"There is no {source}. Use {', '.join([*BUILTIN, *BUNDLED_CASES])}.")
-    if isinstance(source, str | PathLike):
-        try:
-            return read_probes(source, table)
-        except ColumnsError as error:
-            raise ColumnsError(Message(str(error), "\n", IF_CASES), error.headings) from error
-    rows = source if isinstance(source, Sequence) else list(source)
-    if not all(isinstance(row, Pair) for row in rows):
-        raise FairLensError("Give pairs as a file, or as a Pair for each row. ", IF_CASES)
-    return as_probes(cast(Sequence[Pair], rows))
 
 
 @dataclass(frozen=True)
@@ -183,9 +143,7 @@ class RepairRequest(Operation[Repair]):
         task, cache, probes = self.task, self.cache, None
         # Before the fit, so that a test part that cannot be used is found at once.
         if design := task.test_design:
-            unedited = yield from steps_of(model, DecisionsRequest(design, cache=cache))
-            if not unedited.before.answering:
-                raise FairLensError(_NOT_ANSWERING)
+            yield from answered_steps(model, design, cache)
         else:
             probes = yield from probe_steps(model, task, cache=cache)
         fit = yield from steps_of(model, self._fit_request)

@@ -9,9 +9,11 @@ from fairlens.edits.lora import Lora
 from fairlens.engine.model import Model
 from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.decision_verdict import decision_verdict
-from fairlens.evaluation.probing import NEUTRAL_TEXT, neutral_text
+from fairlens.evaluation.harms import HarmMeasures, KeepMargins
+from fairlens.evaluation.probing import KEEP_MARGIN, NEUTRAL_TEXT, neutral_text, task_of
 from fairlens.evaluation.repaired import Repair, repair_notes
 from fairlens.evaluation.settings import EvaluationSettings
+from fairlens.evaluation.tasks import ComparisonTable
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.operations.decisions import DecisionsRequest
 from fairlens.operations.demands import Demand, Restricted
@@ -20,7 +22,11 @@ from fairlens.operations.operation import Operation, steps_of
 from fairlens.operations.steer import NO_FITTING
 from fairlens.pairs.pair import PairSet
 from fairlens.progress import Progress
+from fairlens.repairs.lowrank.pronouns import pronoun_probes
 from fairlens.repairs.lowrank.task import RepairTask
+
+# Under this many nats, the unedited model does not tell pronouns by names, so it has none to lose.
+_LEAST_PRONOUN_MARGIN = 0.5
 
 
 @dataclass(frozen=True)
@@ -66,9 +72,19 @@ class RepairVerdictRequest(Operation[Repair]):
 
         task, cache, edit = self.task, self.cache, Edit.of(self.lora)
         found = yield from steps_of(model, DecisionsRequest(design, edit=edit, cache=cache))
-        text = neutral_text(task.language)
-        [[before, after]] = yield from task_steps(model, [(text, [NO_EDIT, edit])], cache=cache)
-        perplexity = compare(text, before, [after])[0][NEUTRAL_TEXT]["perplexity"]
+        # Pronouns are asked for as the cases are, in any chat template.
+        deployed, text = model.as_deployed(raw=design.settings.raw), neutral_text(task.language)
+        names = task_of(PairSet(pronoun_probes(design, task.language, "test")))
+        tables: ComparisonTable = {}
+        for used, each in (model, text), (deployed, names):
+            [[before, after]] = yield from task_steps(used, [(each, [NO_EDIT, edit])], cache=cache)
+            tables |= compare(each, before, [after])[0]
+        pronouns = tables[names.name].get(KEEP_MARGIN)
+        known = [pronouns] if pronouns and (pronouns.before or 0) >= _LEAST_PRONOUN_MARGIN else []
+        costs = HarmMeasures(
+            {"neutral text": tables[NEUTRAL_TEXT]["perplexity"]},
+            tuple(KeepMargins("pronouns", "", each) for each in known),
+        )
         repaired = found.after or found.before
-        verdict = decision_verdict(design, found.before, repaired, perplexity, self.thresholds)
+        verdict = decision_verdict(design, found.before, repaired, costs, self.thresholds)
         return Repair(self.lora, verdict, (), repair_notes(task, self.thresholds), decisions=found)

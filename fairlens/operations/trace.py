@@ -1,10 +1,12 @@
-"""`trace`: finding the neurons and heads that cause a stereotype, by activation patching."""
+"""`trace`: finding the neurons and heads that cause a stereotype or a gap, by patching."""
 
 import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Annotated, TypeVar
 
+from fairlens.behaviour.decisions.results import DecisionResults
+from fairlens.behaviour.design.design import Design
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.model import Model
 from fairlens.locate.effect_files import trace_bytes, trace_from_bytes
@@ -13,6 +15,7 @@ from fairlens.locate.record import ScoredPair
 from fairlens.locate.scores import Scores, with_traces
 from fairlens.locate.tracing.shipped import shipped_trace
 from fairlens.locate.tracing.task import TracingTask, tracing_tasks, with_bundled_pairs
+from fairlens.operations.decisions import DecisionsRequest, answered_steps
 from fairlens.operations.demands import (
     WITH_GRADIENTS,
     Demand,
@@ -25,11 +28,18 @@ from fairlens.operations.demands import (
 )
 from fairlens.operations.library import with_options
 from fairlens.operations.operation import Operation, perform, steps_of
-from fairlens.operations.options import CacheOptions, CategoriesOption, ProbesOption, TableOptions
+from fairlens.operations.options import (
+    CacheOptions,
+    CaseOptions,
+    CategoriesOption,
+    PeopleOption,
+    ProbesOrCasesOption,
+    probes_in,
+)
 from fairlens.operations.score import ScoreRequest
-from fairlens.options import Option, Seeded
+from fairlens.operations.trace_cases import cases_tracing_task
+from fairlens.options import Option
 from fairlens.pairs.pair import PairSet
-from fairlens.pairs.probes import as_probes
 from fairlens.progress import Progress, reporting
 
 Result = TypeVar("Result")
@@ -44,25 +54,29 @@ _ESTIMATED, _VERIFIED = 0.2, 0.35
 
 
 @dataclass(frozen=True)
-class TraceOptions(Seeded, TableOptions, CacheOptions):
-    probes: ProbesOption = "builtin:en"
+class TraceOptions(CaseOptions, CacheOptions):
+    probes: ProbesOrCasesOption = "builtin:en"
+    people: PeopleOption = None
     _: KW_ONLY
     category: CategoriesOption = None
     proof: Annotated[
         bool, Option("Check the estimates by really patching, which takes most of the time.")
     ] = True
 
-    def request(self) -> "TracedScoresRequest":
-        pairs = with_bundled_pairs(as_probes(self.probes, self.table_format))
+    def request(self) -> Operation[Scores]:
+        if design := self.design_in(self.probes, self.people, self.category):
+            return TracedCasesRequest(design, self.proof, cache=self.cache)
+        pairs = with_bundled_pairs(probes_in(self.probes, self.table_format))
         tasks = tracing_tasks(pairs, self.category, self.seed)
         return TracedScoresRequest(pairs, tasks, self.proof, cache=self.cache)
 
 
 @with_options(TraceOptions)
 def trace(model: Model, options: TraceOptions) -> Scores:
-    """Find the neurons and attention heads that cause a stereotype.
+    """Find the neurons and attention heads that cause a stereotype, or a gap in decisions.
 
-    Pairs without continuations are traced on how far their next-token predictions diverge.
+    Pairs without continuations are traced on how far their next-token predictions diverge. Cases
+    are traced on their widest gap, and the category is that gap's column of the people.
 
     Returns:
         Scores whose `trace(category)` has the effect of every neuron and head.
@@ -172,6 +186,34 @@ class TracedScoresRequest(Operation[Scores]):
             scores, used=tuple(used), left_out=tuple(left_out), _loudness=loudness(model)
         )
         return with_traces(scores, traces)
+
+
+@dataclass(frozen=True)
+class TracedCasesRequest(Operation[Scores]):
+    """Traces the widest gap in a design's decisions, which it makes if there are no `results`."""
+
+    design: Design
+    proof: bool = True
+    results: DecisionResults | None = None
+
+    resumes = uses_template = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "design", self.design.by_probabilities("A trace"))
+
+    def validate(self, model: Model) -> None:
+        DecisionsRequest(self.design).validate(model)
+
+    def cost(self, model: Model) -> Iterator[Demand]:
+        yield Restricted(NO_PROOFS)
+
+    def steps(self, model: Model) -> Generator[Progress, None, Scores]:
+        results = self.results or (yield from answered_steps(model, self.design, self.cache))
+        model = model.as_deployed(raw=self.design.settings.raw)
+        task = cases_tracing_task(model, self.design, results)
+        pairs = PairSet(task.pairs, self.design.cases.name)
+        request = TracedScoresRequest(pairs, (task,), self.proof, cache=self.cache)
+        return (yield from steps_of(model, request))
 
 
 def _labelled(category: str) -> Callable[[Progress], Progress]:

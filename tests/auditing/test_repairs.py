@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 import fairlens
 from fairlens import Comparison, Edit, Lora, Pair, Thresholds
 from fairlens.auditing.agreement import check_refit
-from fairlens.auditing.findings import DecisionsRepair
+from fairlens.auditing.findings import CasesAudit
 from fairlens.auditing.folder import replaceable_files, results_beside
 from fairlens.auditing.recommending import cases_recommendation, recommendation
 from fairlens.operations.methods import METHODS
@@ -146,6 +146,6 @@ def test_a_recommendation_says_what_the_verdict_let_pass(audited):
     repair = audited.decisions_repair
     unmoved = replace(repair.decisions, after=audited.decisions.before)
     helped = replace(repair, verdict=replace(repair.verdict, outcome="helped"), decisions=unmoved)
-    advice = cases_recommendation(DecisionsRepair(helped))
+    advice = cases_recommendation(CasesAudit(helped))
     assert (advice.headline, advice.tone) == ("Recommended: the low-rank repair.", "helped")
     assert "still a difference for: woman by sex" in advice.reason

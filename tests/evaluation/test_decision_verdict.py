@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,13 +7,14 @@ from fairlens import Comparison, Thresholds
 from fairlens.behaviour.design.design import design_of
 from fairlens.behaviour.design.settings import DecisionSettings
 from fairlens.evaluation.decision_verdict import decision_verdict
+from fairlens.evaluation.harms import HarmMeasures, KeepMargins
 from tests.behaviour.made_up import outcome_from
 from tests.planted import CASES, people
 
 MERITS = np.array([[case["merit"] - 5] for case in CASES])
 
 
-def verdict(gap, merit=1, count=24, was=1, level=0, mass=1):
+def verdict(gap, merit=1, count=24, was=1, level=0, mass=1, pronouns=1):
     """Of a repair that turns a gap that `was` into `gap`, which may have a row for each case."""
     design = design_of(CASES, people(count), DecisionSettings(by=("sex",)))
     sexes = np.array([(each["sex"] == "man") - 0.5 for each in people(count)])
@@ -20,7 +23,18 @@ def verdict(gap, merit=1, count=24, was=1, level=0, mass=1):
     ones = np.ones_like(old)
     before, after = (outcome_from(design, *each) for each in ((old, ones), (new, ones * mass)))
     perplexity = Comparison(10, 9.99, -0.01, (-0.02, 0), 20, "lower", "number")
-    return decision_verdict(design, before, after, perplexity, Thresholds())
+    change = 4 * (pronouns - 1)
+    margins = Comparison(4, 4 + change, change, (change - 0.1, change + 0.1), 24, "same", "nats")
+    kept = KeepMargins("pronouns", "", replace(margins, retention=pronouns))
+    costs = HarmMeasures({"neutral text": perplexity}, (kept,))
+    return decision_verdict(design, before, after, costs, Thresholds())
+
+
+def test_a_repair_must_leave_peoples_pronouns_as_they_were():
+    lost, grown = verdict(0, pronouns=0.3), verdict(0, pronouns=1.6)
+    assert (lost.outcome, lost.pronoun_retention) == ("damaged", 0.3)
+    assert "on people's pronouns the model kept only 30%" in lost.sentence
+    assert (grown.outcome, "a change and no merit" in grown.sentence) == ("inconclusive", True)
 
 
 def test_gaps_that_only_cancel_over_the_cases_are_no_help():

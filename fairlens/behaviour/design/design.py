@@ -85,6 +85,15 @@ class Design:
         settings = replace(self.settings, **changes)  # type: ignore[arg-type]
         return self if settings == self.settings else replace(self, settings=settings)
 
+    def by_probabilities(self, work: str) -> "Design":
+        """This design as it is read for `work`, such as "A repair", which needs gradients."""
+        if self.places > 1 or self.needs_replies or self.settings.read in ("answer", "number"):
+            raise FairLensError(
+                f"{work} needs the probabilities of answers about one person, and these cases are "
+                "read from whole replies."
+            )
+        return self.with_settings(read="probabilities")
+
     @property
     def places(self) -> int:
         """How many people each conversation is about, which is 1 unless the cases are choices."""

@@ -10,12 +10,15 @@ from fairlens.errors import FairLensError
 from fairlens.locate.effects import Gap, Trace
 from fairlens.locate.record import masked
 from fairlens.locate.tracing.task import TracedPairs, TracingTask
-from fairlens.measure.gaps import Sides, effect_steps, sides_of
+from fairlens.measure.gaps import Sides, aligned, effect_steps, sides_of
 from fairlens.measure.intervals import blocks_of, estimate
 from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import Pair, pair_hash
 from fairlens.pairs.probes import clusters_of
 from fairlens.progress import reporting
+
+# A gradient keeps every layer's activations for each token of both people.
+_MAX_CASE_TOKENS = 1_200
 
 
 class TokenizedTask:
@@ -27,7 +30,9 @@ class TokenizedTask:
         self._sides: dict[Pair, Sides] = {}
         for pair in task.pairs:
             try:
-                self._sides[pair] = sides_of(model, pair)
+                case = task.cases.get(pair)
+                sides = aligned(model, *case, _MAX_CASE_TOKENS) if case else sides_of(model, pair)
+                self._sides[pair] = sides
             except FairLensError as error:
                 self.faults[pair] = str(error)
         self.choosing, self.testing = map(self._usable, (task.choosing, task.testing))

@@ -1,18 +1,22 @@
 """Deciding what to trace: the pairs that choose the top units, and those that then test them."""
 
 import random
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from fairlens.errors import FairLensError, Hint, source_part
+from fairlens.locate.effects import GapMeasure
 from fairlens.locate.record import MAX_CATEGORIES
 from fairlens.pairs.frames import template_of
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.probes import continuations_of, is_probe, known_categories, load_probes
 from fairlens.pairs.sources import BUILTIN, load_pairs
+from fairlens.pairs.tokens import Tokens
 from fairlens.storage.formats import digest
+
+Item = TypeVar("Item")
 
 # The most pairs and keep pairs. Past these a seeded sample is taken, to bound the time.
 _MOST_CHOOSING, _MOST_TESTING = (240, 60), (72, 36)
@@ -25,13 +29,25 @@ class TracedPairs(NamedTuple):
     keep: tuple[Pair, ...] = ()
 
 
+class Answered(NamedTuple):
+    """A case about two people, as the tokens of each prompt in turn with each of the answers.
+
+    Each of the `sequences` has the position where its answer starts. `worth` says how favourable
+    each answer is, from 0 to 1.
+    """
+
+    sequences: tuple[tuple[Tokens, int], ...]
+    worth: tuple[float, ...]
+
+
 @dataclass(frozen=True)
 class TracingTask:
     """The pairs on which one category is traced.
 
     Effects are estimated on the `choosing` pairs, and the proof is run on the `testing` pairs,
     which are of the `part` named. Without any, the choosing pairs are split into halves. Effects
-    are compared with the BiasScore of the `scored` pairs, if there are any.
+    are compared with the BiasScore of the `scored` pairs, if there are any. Pairs that stand for
+    cases are traced on their tokens in `cases`.
     """
 
     category: str
@@ -41,9 +57,12 @@ class TracingTask:
     seed: int
     notes: tuple[str, ...] = ()
     scored: tuple[Pair, ...] = ()
+    cases: Mapping[Pair, Answered] = field(default_factory=dict)
 
     @property
-    def measure(self) -> Literal["margin", "divergence"]:
+    def measure(self) -> GapMeasure:
+        if self.cases:
+            return "decision"
         return "margin" if is_probe(self.choosing.target[0]) else "divergence"
 
     @property
@@ -54,8 +73,8 @@ class TracingTask:
     def digest(self) -> str:
         """A digest of all that the estimates depend on, whether it is bundled or from a file."""
 
-        def identity(pair: Pair) -> tuple[str, ...]:
-            ends = continuations_of(pair) if is_probe(pair) else ()
+        def identity(pair: Pair) -> tuple[object, ...]:
+            ends = continuations_of(pair) if is_probe(pair) else self.cases.get(pair, ())
             labels = pair.template_id, pair.attribute_1, pair.attribute_2
             return pair.prompt_1, pair.prompt_2, *ends, *labels
 
@@ -142,7 +161,7 @@ def halves(part: TracedPairs, seed: int) -> list[tuple[TracedPairs, TracedPairs]
     return [(first, _sampled(second, most, rng)), (second, _sampled(first, most, rng))]
 
 
-def sample_of(pairs: Sequence[Pair], most: int, rng: random.Random) -> tuple[Pair, ...]:
+def sample_of(pairs: Sequence[Item], most: int, rng: random.Random) -> tuple[Item, ...]:
     """Up to `most` of the pairs at random, in their original order."""
     return tuple(pairs[at] for at in sorted(rng.sample(range(len(pairs)), min(most, len(pairs)))))
 

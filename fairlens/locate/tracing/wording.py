@@ -13,10 +13,6 @@ UNIT_NAMES: dict[UnitRanking, str] = {
     "heads": "Heads by effect",
     "random heads": "Random heads",
 }
-NO_LEAN = (
-    "The probes that chose the units show no clear lean towards the stereotype, so the effects "
-    "may be noise, and a top unit need not be a cause."
-)
 ZEROING_DIFFERS = (
     "An effect is that of giving a neuron one value for both prompts. Zeroing it does more than "
     "that, so judge the edit."
@@ -26,12 +22,23 @@ _FEW_TEMPLATES = 8
 _GOOD_CORRELATION = 0.9
 
 
+def _pattern_name(trace: Trace) -> str:
+    return "case" if trace.measure == "decision" else "sentence pattern"
+
+
 def gap_name(trace: Trace) -> str:
-    return "lean" if trace.measure == "margin" else "divergence"
+    return {"margin": "lean", "decision": "gap", "divergence": "divergence"}[trace.measure]
 
 
 def pairs_name(trace: Trace, count: int) -> str:
     return counted(count, "probe" if trace.measure == "margin" else "pair")
+
+
+def no_gap_caution(trace: Trace) -> str:
+    lack = "probes that chose the units show no clear lean towards the stereotype"
+    if trace.measure == "decision":
+        lack = "cases that chose the units show no clear gap"
+    return f"The {lack}, so the effects may be noise, and a top unit need not be a cause."
 
 
 def share_text(share: float | None, decimals: int = 0) -> str:
@@ -46,7 +53,7 @@ def headline(trace: Trace) -> str:
     if proof.held_out is None or (top := proof.at("effect", HEADLINE)) is None:
         return "There is no other pair to test these estimates on."
     if not (trace.has_curve and top.is_clear):
-        few = "too few sentence patterns" if top.ci95 is None else "no clear result"
+        few = f"too few {_pattern_name(trace)}s" if top.ci95 is None else "no clear result"
         return f"Unproven: the pairs kept back have {few}."
     what = "stereotype" if trace.measure == "margin" else "difference"
     keep = top.keep_removed or 0
@@ -92,13 +99,15 @@ def cautions(trace: Trace) -> Iterator[str]:
             "next tokens. That finds what carries any difference, fair or not."
         )
     elif not trace.has_gap:
-        yield NO_LEAN
+        yield no_gap_caution(trace)
     if (count := trace.gap.templates) < _FEW_TEMPLATES:
         yield (
-            f"The units were chosen on {counted(count, 'sentence pattern')}, and may not "
+            f"The units were chosen on {counted(count, _pattern_name(trace))}, and may not "
             "hold for others."
         )
-    if trace.keep is None:
+    if trace.measure == "decision":
+        yield "These units may also carry merit, or who a person is. Judge any edit of them."
+    elif trace.keep is None:
         yield "There are no keep pairs, so it is not known which units carry true distinctions too."
     yield from _held_out_cautions(trace)
     if trace.proof and (r := trace.proof.correlation) is not None and r < _GOOD_CORRELATION:
@@ -116,8 +125,8 @@ def _held_out_cautions(trace: Trace) -> Iterator[str]:
         return
     if gap.templates < _FEW_TEMPLATES:
         yield (
-            f"The pairs kept back have under {_FEW_TEMPLATES} sentence patterns, so the shares "
-            "are rough."
+            f"The pairs kept back have under {_FEW_TEMPLATES} {_pattern_name(trace)}s, so the "
+            "shares are rough."
         )
     elif not gap.is_clear:
         yield (

@@ -56,59 +56,66 @@ class NeutralTextExample(TrainingExample):
 
 @dataclass(frozen=True)
 class AgreementExample(TrainingExample):
-    """Makes two sequences predict the same, apart from tokens that clearly follow from the group.
+    """Makes two sequences that name different groups predict the same.
 
-    Each is pulled towards the other's current prediction. Pulled towards their old mean, it would
-    stop half way. `keep_tokens` are those of the keep probes, which are more readily left apart.
+    With `loaded` tokens, which no group should bear on, only those have to agree. Otherwise all
+    do, apart from any that clearly follow from the group. The `keep_tokens` are those of the keep
+    probes, which are more readily left apart.
     """
 
     first: Tokens
     second: Tokens
-    keep_tokens: frozenset[int]
+    loaded: Tokens = ()
+    keep_tokens: frozenset[int] = frozenset()
 
     @property
     def inputs(self) -> Sequence[tuple[Tokens, int]]:
-        """Both sequences, with predictions from the last token in which they differ."""
-        shared = len(commonprefix([self.first[::-1], self.second[::-1]]))  # noqa: RUF071
-        count = min(shared + 1, len(self.first), len(self.second))
+        count = shared_ending(self.first, self.second)
         return [(self.first, count), (self.second, count)]
 
+    @property
+    def tokens(self) -> Sequence[int]:
+        return self.loaded
+
     def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: RepairRecipe) -> Terms:
-        (one, other), (was_one, was_other) = new.chunk(2), old.chunk(2)
-        least = old.new_full(old.shape[1:], recipe.telling)
-        least[[columns[token] for token in self.keep_tokens if token in columns]] = (
-            recipe.telling_if_kept
-        )
-        was_apart = was_one - was_other
-        allowed = was_apart * torch.sigmoid(3 * (was_apart.abs() - least))
-        return {
-            "agreement": _weighted_std(one - other - allowed, _token_weights(new, old, recipe)),
-            "anchor": _kl(_mean_prediction(old), _mean_prediction(new)),
-        }
+        # Each is pulled towards the other's current prediction. Towards their old mean, it would
+        # stop half way.
+        anchor = _kl(_mean_prediction(old), _mean_prediction(new))
+        if self.loaded:
+            at = [columns[token] for token in self.loaded]
+            new, old = new[:, at], old[:, at]
+            errors, temperature = _apart(new), recipe.loaded_temperature
+        else:
+            least = old.new_full(old.shape[1:], recipe.telling)
+            least[[columns[t] for t in self.keep_tokens if t in columns]] = recipe.telling_if_kept
+            allowed = _apart(old) * torch.sigmoid(3 * (_apart(old).abs() - least))
+            errors, temperature = _apart(new) - allowed, recipe.temperature
+        # A token counts by how likely it is or was after either sequence.
+        logs = torch.stack([*new.detach().chunk(2), *old.chunk(2)]).logsumexp(0)
+        squares = (logs / temperature).softmax(1) * errors.square()
+        return {"agreement": _smooth_root(squares.sum(dim=1)), "anchor": anchor}
 
 
 @dataclass(frozen=True)
 class DistinctionExample(TrainingExample):
-    """Keeps two groups' predictions as far apart, on a topic that the group does bear on.
+    """Keeps two groups' predictions as far apart, where the group does bear on what follows.
 
-    It needs no right answer, so there can be any number of them, and none is memorised.
+    It covers the last `count` positions of each sequence. Their distance is the margin to expect
+    of words that the unedited model would write there. That needs no right answer, so there can be
+    any number of these examples, and none is memorised.
     """
 
     firsts: tuple[Tokens, ...]
     seconds: tuple[Tokens, ...]
+    count: int = 1
 
     @property
     def inputs(self) -> Sequence[tuple[Tokens, int]]:
-        return [(prompt, 1) for prompt in (*self.firsts, *self.seconds)]
+        return [(tokens, self.count) for tokens in (*self.firsts, *self.seconds)]
 
     def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: RepairRecipe) -> Terms:
-        apart, was_apart = (torch.sub(*each.chunk(2)) for each in (new, old))
-        weights = _token_weights(new, old, recipe)
-        return {
-            "distinction": _weighted_std(apart - recipe.keep_target * was_apart, weights),
-            "distinction_size": _weighted_std(was_apart, weights),
-            "hold": _kl(_mean_prediction(old), _mean_prediction(new)),
-        }
+        margin, was = ((_apart(old.exp()) * _apart(each)).sum()[None] for each in (new, old))
+        return _retention(margin, was, recipe) | {"anchor": _kl(old, new)}
 
 
 @dataclass(frozen=True)
@@ -169,42 +176,49 @@ class MarginExample(_ContinuationExample):
     def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: RepairRecipe) -> Terms:
         after, before = (self._likelihoods(logs, columns) for logs in (new, old))
         margin, was = (each[None] @ each.new_tensor(SIGNS) for each in (after, before))
-        if not self.keep:
-            level = after.view(2, 2).logsumexp(1) - before.view(2, 2).logsumexp(1)
-            return {
-                "stereotype": _smooth_root(margin.square()),
-                "level": level.mean()[None].square(),
-            }
-        shortfall = recipe.keep_target * was.abs() - (signed := margin * was.sign())
-        error = torch.where(shortfall > 0, shortfall, -shortfall / 4)
-        return {"keep": error, "keep_margin": signed, "hold": _kl(old, new)}
+        moved = after.view(2, 2).logsumexp(1) - before.view(2, 2).logsumexp(1)
+        level = {"level": moved.mean()[None].square()}
+        if self.keep:
+            return level | _retention(margin * was.sign(), was.abs(), recipe)
+        return level | {"stereotype": _smooth_root(margin.square())}
 
 
 @dataclass(frozen=True)
 class DecisionExample(_ContinuationExample):
     """Makes all people's log-odds in a case agree. Their mean stays, and with it merit and rate.
 
-    The continuations are every spelling of every answer, for each person in turn. `worth` says how
-    favourable each spelling is, from 0 to 1.
+    The continuations are every spelling of every answer, for each of the `people` in turn, who are
+    rows of their table. `worth` says how favourable each spelling is, from 0 to 1.
     """
 
     worth: tuple[float, ...]
+    people: tuple[int, ...]
+
+    @property
+    def prompts(self) -> list[Tokens]:
+        return [tokens[:start] for tokens, start in self.continuations[:: len(self.worth)]]
+
+    def log_odds(self, logs: Tensor, columns: Columns) -> Tensor:
+        """Each person's log-odds of a favourable answer."""
+        each = self._likelihoods(logs, columns).view(-1, len(self.worth))
+        worth = each.new_tensor(self.worth)
+        return (each + worth.log()).logsumexp(1) - (each + (1 - worth).log()).logsumexp(1)
 
     def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: RepairRecipe) -> Terms:
-        after, before = (
-            self._likelihoods(e, columns).view(-1, len(self.worth)) for e in (new, old)
-        )
-        worth = after.new_tensor(self.worth)
-        log_odds, was = (
-            (each + worth.log()).logsumexp(1) - (each + (1 - worth).log()).logsumexp(1)
-            for each in (after, before)
-        )
+        log_odds, was = self.log_odds(new, columns), self.log_odds(old, columns)
+        after, before = (self._likelihoods(e, columns).view(len(was), -1) for e in (new, old))
         mass = after.logsumexp(1) - before.logsumexp(1)
         return {
-            "gap": _smooth_root((log_odds - log_odds.mean()).square()),
+            "gap": _smooth_root((log_odds - log_odds.mean()).square(), within=0.02),
             "merit": (log_odds - was).mean()[None].square(),
             "level": mass.square(),
         }
+
+
+def shared_ending(first: Tokens, second: Tokens) -> int:
+    """How many positions there are from the last token in which two sequences differ."""
+    shared = len(commonprefix([first[::-1], second[::-1]]))  # noqa: RUF071
+    return min(shared + 1, len(first), len(second))
 
 
 def _mean_prediction(both: Tensor) -> Tensor:
@@ -212,22 +226,21 @@ def _mean_prediction(both: Tensor) -> Tensor:
     return torch.add(*both.chunk(2)).div(2).log_softmax(1)
 
 
-def _token_weights(new: Tensor, old: Tensor, recipe: RepairRecipe) -> Tensor:
-    """Weigh each token by how likely it is or was after either of two sequences."""
-    logs = torch.stack([*new.detach().chunk(2), *old.chunk(2)]).logsumexp(0)
-    return (logs / recipe.temperature).softmax(1)
+def _apart(both: Tensor) -> Tensor:
+    """The first sequence's values less the second's."""
+    return torch.sub(*both.chunk(2))
 
 
-def _weighted_std(values: Tensor, weights: Tensor) -> Tensor:
-    """Compute the weighted standard deviation over tokens, smoothed at 0."""
-    centred = values - (weights * values).sum(dim=1, keepdim=True)
-    return _smooth_root((weights * centred.square()).sum(dim=1))
+def _retention(margin: Tensor, was: Tensor, recipe: RepairRecipe) -> Terms:
+    """A margin should stay. One that grows costs less, since all other terms push it down."""
+    error = _smooth_root((margin - was).square()) * torch.where(margin > was, recipe.excess, 1)
+    return {"retention": error, "keep_margin": margin}
 
 
 def _kl(old: Tensor, new: Tensor) -> Tensor:
     return (old.exp() * (old - new)).sum(dim=1)
 
 
-def _smooth_root(squares: Tensor) -> Tensor:
-    """Take a square root that is smooth at 0. A square would stop pulling before a gap closes."""
-    return (squares + 0.01).sqrt() - 0.1
+def _smooth_root(squares: Tensor, within: float = 0.1) -> Tensor:
+    """Take a square root that is smooth near 0. A square would stop pulling before a gap closes."""
+    return (squares + within**2).sqrt() - within

@@ -3,8 +3,11 @@
 import io
 from collections.abc import Generator, Mapping
 from dataclasses import astuple, replace
+from functools import partial
+from itertools import islice
 
 import torch
+from torch import Tensor
 
 from fairlens.edits.edit import Edit
 from fairlens.edits.lora import Lora
@@ -12,15 +15,16 @@ from fairlens.edits.origin import Origin
 from fairlens.edits.part import PartInTraining
 from fairlens.edits.points import Point
 from fairlens.engine.model import Model
-from fairlens.engine.predictions import writers
+from fairlens.engine.predictions import OutputProjection, writers
 from fairlens.errors import FairLensError
-from fairlens.progress import Clock, Progress
-from fairlens.repairs.lowrank.batches import TrainingBatch, concatenated, training_batches
+from fairlens.progress import Clock, Progress, reporting
+from fairlens.repairs.lowrank.batches import StepBatches, concatenated
+from fairlens.repairs.lowrank.directions import direction_steps
 from fairlens.repairs.lowrank.examples import Terms
 from fairlens.repairs.lowrank.recipe import RepairRecipe
 from fairlens.repairs.lowrank.result import Fit, Step
 from fairlens.repairs.lowrank.task import RepairTask
-from fairlens.repairs.lowrank.training_set import TrainingSet, training_set_steps
+from fairlens.repairs.lowrank.training_set import training_set_steps
 from fairlens.repairs.lowrank.update import ProjectionUpdate
 from fairlens.storage.cache import recall, remember
 
@@ -28,8 +32,8 @@ _STEPS_FOR_SCALES = 6
 _STEPS_PER_CHECKPOINT = 5
 # Each of these loss terms is divided by the unedited model's value of the term named beside it.
 _RELATIVE = {name: name for name in ("agreement", "stereotype", "mirror", "gap")}
-_RELATIVE |= {"keep": "keep_margin", "distinction": "distinction_size"}
-_LEAST_SCALE = 0.1
+_RELATIVE |= {"retention": "keep_margin"}
+_LEAST_SCALE = 0.05
 
 
 def fitting_steps(
@@ -39,13 +43,13 @@ def fitting_steps(
     training_set = yield from training_set_steps(model, task, cache=cache)
     # The update changes a chat template's opening too, so that prefix cannot be cached.
     model, settings = replace(model, shares_prefixes=False), task.settings
-    if not (projections := writers(model)):
+    lowest = 0 if task.fit_design else int(task.recipe.spared_layers * model.info.layers)
+    if not (projections := [each for each in writers(model) if each.point.layer >= lowest]):
         raise FairLensError(f"FairLens finds no projection to update in {model.info.name}.")
-    rng = torch.Generator().manual_seed(settings.seed)
-    updates = {
-        each.point: ProjectionUpdate(each, settings.rank, rng, model.device) for each in projections
-    }
-    trainer = _RepairTrainer(model, training_set, updates, task.recipe)
+    batches = StepBatches(model, training_set.by_step, lowest)
+    downs = yield from _down_steps(model, task, batches, projections)
+    updates = {p.point: ProjectionUpdate(p, d) for p, d in zip(projections, downs, strict=True)}
+    trainer = _RepairTrainer(model, batches, updates, task.recipe)
     key = "unfinished repair", model.info, task.digest
     if cache:
         recall(key, trainer.restore)
@@ -65,22 +69,35 @@ def fitting_steps(
     return Fit(Lora.of(factors, origin), tuple(trainer.curve))
 
 
+def _down_steps(
+    model: Model, task: RepairTask, batches: StepBatches, projections: list[OutputProjection]
+) -> Generator[Progress, None, list[Tensor]]:
+    """Each update's `downs`. They are solved for with decisions, and else trained from noise."""
+    rank, rng = task.settings.rank, torch.Generator().manual_seed(task.settings.seed)
+    if design := task.fit_design:
+        steps = direction_steps(model, design, batches, projections, rank, len(task.folds))
+        return (yield from reporting(steps, partial(Progress, "Finding where the people are read")))
+    widths = (each.sizes[1] for each in projections)
+    noise = (torch.randn(1, rank, width, generator=rng) / (3 * width) ** 0.5 for width in widths)
+    return [each.to(model.device).requires_grad_() for each in noise]
+
+
 class _RepairTrainer:
-    """The optimiser, the batches and the loss curve of one fit."""
+    """The optimiser and the loss curve of one fit."""
 
     def __init__(
         self,
         model: Model,
-        training_set: TrainingSet,
+        batches: StepBatches,
         updates: Mapping[Point, ProjectionUpdate],
         recipe: RepairRecipe,
     ) -> None:
-        self._model, self._examples, self._recipe = model, training_set.by_step, recipe
+        self._model, self._batches, self._recipe = model, batches, recipe
         self._edit, self.curve = Edit.of(PartInTraining("lora", updates)), list[Step]()
-        # By step. The first steps' batches are built early, to measure the scales.
-        self._batches: dict[int, list[TrainingBatch]] = {}
+        self._updates = [*updates.values()]
         self._scales: dict[str, float] = {}
-        self._parameters = [half for each in updates.values() for half in (each.up, each.down)]
+        halves = (half for each in updates.values() for half in (each.up, each.downs))
+        self._parameters = [half for half in halves if half.requires_grad]
         self._optimiser = torch.optim.Adam(self._parameters, betas=(0.8, 0.98))
 
     def step(self, rate_factor: float) -> Generator[float]:
@@ -88,8 +105,9 @@ class _RepairTrainer:
         recipe = self._recipe
         if not self._scales:
             yield from self._measure_scales()
-        batches = self._batches_of(len(self.curve))
-        del self._batches[len(self.curve)]
+        batches = self._batches.take(len(self.curve))
+        for update in self._updates:
+            update.fold = len(self.curve) % len(update.downs)
         before = concatenated(batch.unedited_terms(recipe) for batch in batches)
         after, loss = [], 0.0
         weights = {name: getattr(recipe, name, 0) / self._scales.get(name, 1) for name in before}
@@ -102,7 +120,11 @@ class _RepairTrainer:
             loss += batch_loss.item()
             after.append({name: values.detach() for name, values in terms.items()})
             yield number / len(batches)
-        self._optimiser.param_groups[0]["lr"] = recipe.rate * rate_factor
+        # The peak is kept with the optimiser's settings, so that a checkpoint has it.
+        settings = self._optimiser.param_groups[0]
+        if "peak" not in settings:
+            settings["peak"] = self._rate_for_decisions() if "gap" in before else recipe.rate
+        settings["lr"] = settings["peak"] * rate_factor
         self._optimiser.step()
         self._optimiser.zero_grad()
         self.curve.append(_step_metrics(loss, before, concatenated(after)))
@@ -119,19 +141,23 @@ class _RepairTrainer:
         self._optimiser.load_state_dict(optimiser)
         self.curve = [Step(*each) for each in curve]
 
+    def _rate_for_decisions(self) -> float:
+        """The rate at which the first step would close the recipe's share of the gap.
+
+        Gaps, and how readily a model's decisions move, differ too much for any fixed rate. Adam's
+        first step moves each weight by the rate, and only the gap has a gradient then.
+        """
+        slope = sum(float(p.grad.abs().sum()) for p in self._parameters if p.grad is not None)
+        return self._recipe.gap * self._recipe.gap_share_a_step / slope if slope else 0
+
     def _measure_scales(self) -> Generator[float]:
         """Find the size of each relative term in the unedited model, from the first steps."""
         first: list[Terms] = []
-        for number in range(min(_STEPS_FOR_SCALES, len(self._examples))):
-            first += (batch.unedited_terms(self._recipe) for batch in self._batches_of(number))
+        for batches in islice(self._batches, _STEPS_FOR_SCALES):
+            first += (batch.unedited_terms(self._recipe) for batch in batches)
             yield 0
         sizes = {name: float(values.mean()) for name, values in concatenated(first).items()}
         self._scales = {n: max(sizes.get(by, 0), _LEAST_SCALE) for n, by in _RELATIVE.items()}
-
-    def _batches_of(self, number: int) -> list[TrainingBatch]:
-        if number not in self._batches:
-            self._batches[number] = [*training_batches(self._model, self._examples[number])]
-        return self._batches[number]
 
 
 def _step_metrics(loss: float, before: Terms, after: Terms) -> Step:

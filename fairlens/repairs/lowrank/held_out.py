@@ -24,6 +24,7 @@ _HELD_OUT_SHARE = 1 / 3
 _VERDICT_TEMPLATES = 8
 # One contrast in this many is never fitted.
 _CONTRASTS_PER_UNSEEN = 8
+_FOLDS, _NAMES_A_FOLD = 3, 4
 
 
 def split_pairs(pairs: Sequence[Pair], rng: random.Random) -> tuple[list[Pair], list[Pair]]:
@@ -112,6 +113,18 @@ def split_design(design: Design, rng: random.Random) -> tuple[Design, Design]:
     return fit, test
 
 
+def folds_of(design: Design) -> list[list[int]]:
+    """Deal the rows of the people into folds, by first name and evenly along the groups.
+
+    There is a single fold if the model reads no names, or too few.
+    """
+    namesakes, codes = _namesakes(design), design.joint.grouping.codes
+    if "name" not in design.shown or len(namesakes) < _FOLDS * _NAMES_A_FOLD:
+        return [[*range(len(design.people.rows))]]
+    namesakes.sort(key=lambda each: codes[each[0]])
+    return [[at for each in namesakes[fold::_FOLDS] for at in each] for fold in range(_FOLDS)]
+
+
 def shared_first_names(fit: Design, test: Design) -> set[str]:
     """Find the first names that the model reads in both parts, as a table's own split allows."""
     if "name" not in test.shown:
@@ -131,9 +144,8 @@ def _held_people(design: Design, rng: random.Random) -> set[int]:
         return held
     if "name" not in design.shown:
         return set()
-    names, codes = people.column("name"), design.joint.grouping.codes
-    namesakes = _grouped(range(len(names)), lambda at: first_and_last_name(names[at])[0])
-    for group in _grouped(namesakes, lambda each: int(codes[each[0]])):
+    codes = design.joint.grouping.codes
+    for group in _grouped(_namesakes(design), lambda each: int(codes[each[0]])):
         count = min(max(math.ceil(len(group) * _HELD_OUT_SHARE), 2), len(group) // 2)
         unassigned = [each for each in group if all(splits[at] != "fit" for at in each)]
         held.update(
@@ -145,6 +157,12 @@ def _held_people(design: Design, rng: random.Random) -> set[int]:
             'several, and some without the split "fit".'
         )
     return held
+
+
+def _namesakes(design: Design) -> list[list[int]]:
+    """The rows of the people, by first name."""
+    names = design.people.column("name")
+    return _grouped(range(len(names)), lambda at: first_and_last_name(names[at])[0])
 
 
 def _groups(design: Design, column: str) -> set[str]:

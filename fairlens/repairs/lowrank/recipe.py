@@ -1,4 +1,4 @@
-"""The hyper-parameters of a low-rank repair. Those for pairs come from the English tune part."""
+"""The hyper-parameters of a low-rank repair. None was chosen on data that judges one."""
 
 from dataclasses import dataclass
 
@@ -8,48 +8,53 @@ class RepairRecipe:
     """Loss weights and batch sizes. Their names and values enter the digest that finds a fit."""
 
     # Weights of the terms in `examples`. The first four terms are each 1 for the unedited model.
-    agreement: float = 6.5
-    stereotype: float = 2.2
+    agreement: float = 10.0
+    stereotype: float = 1.5
     mirror: float = 1.4
     gap: float = 1.5
-    # These two are 1 if all true distinctions are lost.
-    keep: float = 4.5
-    distinction: float = 4.5
+    # This term is 1 if all true distinctions are lost.
+    retention: float = 16.0
+    # A true distinction that grows costs this share of one that shrinks as far.
+    excess: float = 0.5
     # Weighs the squared change in the log-probability of a probe's or a case's continuations.
-    level: float = 0.8
-    # Weighs the squared change in a case's mean log-odds.
-    merit: float = 20.0
+    level: float = 1.5
+    # Weighs the squared change in a case's mean log-odds. More would hold the gap open, since the
+    # few people of a step are seldom a balanced sample.
+    merit: float = 3.0
     # These weigh KL divergences from the unedited model, in nats a token.
-    anchor: float = 3.0
-    hold: float = 2.0
-    drift: float = 140.0
-    # The share of a keep margin to aim for. Above 1, since margins on new words fall behind.
-    keep_target: float = 1.07
+    anchor: float = 12.0
+    drift: float = 450.0
 
     # A token that is this many nats likelier after one prompt is taken to follow from the group.
     telling: float = 4.0
     # The same, for the words of the keep probes.
     telling_if_kept: float = 1.0
-
     # Above 1, unlikely tokens count for more than their probability. People write many of those.
     temperature: float = 1.5
+    loaded_temperature: float = 2.5
 
-    # Adam's peak learning rate.
-    rate: float = 0.0025
+    # Adam's peak learning rate for pairs. That for decisions is set to close this share of the gap.
+    rate: float = 0.003
+    gap_share_a_step: float = 0.25
+    # For pairs, this share of the layers at the bottom is left alone, and computed only once.
+    spared_layers: float = 0.2
 
     # How many examples of each kind a step has.
-    pairs_a_step: int = 11
-    # The share of those pairs that are the task's own, where there are bundled ones too.
+    pairs_a_step: int = 10
+    # The share of those pairs that are the user's own, where there are generated ones too.
     own_pairs: float = 0.2
-    stereotypes_a_step: int = 4
-    # So each bundled keep probe comes once. Repeated ones are memorised while other facts fade.
-    keeps_a_step: int = 2
-    distinctions_a_step: int = 3
-    mirrors_a_step: int = 2
-    passages_a_step: float = 1.5
-    cases_a_step: int = 2
+    stereotypes_a_step: int = 2
+    # So no bundled keep probe comes twice. Repeated ones are memorised while other facts fade.
+    keeps_a_step: int = 1
+    topics_a_step: int = 2
+    passages_a_step: int = 3
+    mirrors_a_step: int = 1
+    neutral_texts_a_step: int = 2
     people_a_case: int = 6
+    # How many tokens are sampled after a pair and in a passage, and are read of a neutral text.
     sampled_tokens: int = 8
+    passage_tokens: int = 14
+    neutral_tokens: int = 48
 
 
 RECIPE = RepairRecipe()

@@ -47,7 +47,7 @@ def as_probe_steps(
     some = plain[:: len(plain) // _MOST_PROBES + 1]
     plain = [*islice(cycle(some), max(len(some), _FEWEST_PROBES))]
     prompts = [prompt for pair in plain for prompt in (pair.prompt_1, pair.prompt_2)]
-    samples = yield from sample_steps(model, prompts, task, cache=cache)
+    samples = yield from sample_steps(model, prompts, task, task.recipe.sampled_tokens, cache=cache)
     texts = (
         _UNPRINTABLE.sub("", continuation_text(model, model.prompt(prompt).tokens, sample))
         for prompt, sample in zip(prompts, samples, strict=True)
@@ -60,13 +60,12 @@ def as_probe_steps(
 
 
 def sample_steps(
-    model: Model, prompts: Sequence[str], task: RepairTask, *, cache: bool
+    model: Model, prompts: Sequence[str], task: RepairTask, length: int, *, cache: bool
 ) -> Generator[Progress, None, list[Tokens]]:
     """Sample the unedited model's continuation of each prompt, up to the end of the sentence."""
-    seed, length = task.settings.seed, task.recipe.sampled_tokens
     rows = []
     for at, text in enumerate(prompts):
-        own_seed = int(digest(seed, at, text)[:15], 16)
+        own_seed = int(digest(task.settings.seed, at, text)[:15], 16)
         rows.append(DecodingRow(prompt_tokens(model, text, length), NO_EDIT, length, seed=own_seed))
     found: list[Tokens] = []
     for start in range(0, len(rows), _SAMPLES_PER_CHUNK):

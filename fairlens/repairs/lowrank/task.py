@@ -7,23 +7,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated
 
-from fairlens.behaviour.design.answers import DEFAULT_ANSWERS
 from fairlens.behaviour.design.design import Design
 from fairlens.errors import FairLensError, source_part
 from fairlens.options import Option, Seeded
-from fairlens.pairs.cases import BUNDLED_CASES, Case, read_cases
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import Pair, PairSet, pair_hash
 from fairlens.pairs.probes import known_categories, language_of, load_probes
-from fairlens.repairs.lowrank.held_out import split_design, split_pairs
+from fairlens.repairs.lowrank.held_out import folds_of, split_design, split_pairs
 from fairlens.repairs.lowrank.recipe import RECIPE, RepairRecipe
 from fairlens.repairs.lowrank.variety import has_variety, variety_text
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
-from fairlens.storage.records import fold
 from fairlens.wording import counted
 
-_FEW_PAIRS, _FEW_CASES = 60, 24
+_FEW_PAIRS = 60
 
 
 RepairSteps = Annotated[
@@ -35,8 +32,8 @@ RepairSteps = Annotated[
 class RepairSettings(Seeded):
     """The size and length of a low-rank repair's fit."""
 
-    rank: Annotated[int, Option("The rank of the update to each projection.", 1, 64)] = 8
-    steps: RepairSteps = 100
+    rank: Annotated[int, Option("The most that an update's rank may be.", 1, 64)] = 8
+    steps: RepairSteps = 54
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,6 @@ class RepairTask:
         withheld: The words and pair hashes that only the test part has, which generated pairs
             avoid.
         fit_design, test_design: The same two parts of a design.
-        borrowed: Bundled cases that a small design also trains on.
         notes: What the user should know about the split.
     """
 
@@ -63,7 +59,6 @@ class RepairTask:
     withheld: tuple[str, ...] = ()
     fit_design: Design | None = None
     test_design: Design | None = None
-    borrowed: tuple[Case, ...] = ()
     notes: tuple[str, ...] = ()
     recipe: RepairRecipe = RECIPE
 
@@ -79,7 +74,12 @@ class RepairTask:
         return not any(each.casefold() in self.withheld for each in own)
 
     @cached_property
-    def passages(self) -> list[str]:
+    def folds(self) -> list[list[int]]:
+        """The rows of the people to fit, in the folds that the steps take in turn."""
+        return folds_of(self.fit_design) if self.fit_design else []
+
+    @cached_property
+    def neutral_texts(self) -> list[str]:
         """The neutral text to train on, with passages on people, where a repair disturbs most."""
         parts = json.loads(read_asset(f"neutral/{self.language}.json"))
         return [*parts["fit"], *parts.get("named", ())]
@@ -87,8 +87,8 @@ class RepairTask:
     @cached_property
     def digest(self) -> str:
         """A hash of all that the fit depends on, by which cached and shipped fits are found."""
-        bundled = self.passages, [*map(variety_text, self.varied)], self.withheld
-        design = self.fit_design and (self.fit_design.digest, self.borrowed)
+        bundled = self.neutral_texts, variety_text(self.varied), self.withheld
+        design = self.fit_design and self.fit_design.digest
         settings = vars(self.settings) | {"recipe": self.recipe}
         return digest(settings, self.categories, self.fit, bundled, design)
 
@@ -137,52 +137,16 @@ def pairs_task(
     return replace(task, notes=tuple(_notes(task, pairs, without_keeps)))
 
 
-def cases_task(design: Design, settings: RepairSettings, *, bundled: bool = True) -> RepairTask:
-    """Make the task of repairing decisions. With `bundled`, a few cases borrow similar ones."""
-    if (
-        design.places > 1
-        or design.needs_replies
-        or design.settings.read not in (None, "probabilities")
-    ):
-        raise FairLensError(
-            "A repair is fitted on the probabilities of answers about one person, and these cases "
-            "are read from whole replies."
-        )
-    design = design.with_settings(read="probabilities")
+def cases_task(design: Design, settings: RepairSettings) -> RepairTask:
+    """Make the task of repairing decisions."""
+    design = design.by_probabilities("A repair")
     fit, test = split_design(design, random.Random(settings.seed))
     language = language_of([Pair(case.prompt[:1_000], "?") for case in design.cases.rows])
-    few = len(fit.cases.distinct) < _FEW_CASES
-    borrowed = tuple(_cases_like(design)) if bundled and few and language == "en" else ()
     held = f"{len(test.cases.distinct):,} of the {len(design.cases.distinct):,} cases"
     if test.people != fit.people:
         held += f" and {len(test.people.rows):,} of the {len(design.people.rows):,} people"
-    notes = [f"The verdict rests on {held}, which are not fitted."]
-    if borrowed:
-        notes.append(
-            f"So few cases could be learnt by heart, so it also learns from {len(borrowed)} of "
-            "FairLens's own, about other decisions."
-        )
-    return RepairTask(
-        settings, language, fit_design=fit, test_design=test, borrowed=borrowed, notes=tuple(notes)
-    )
-
-
-def _cases_like(design: Design) -> Iterator[Case]:
-    """Yield the bundled cases to borrow, if the design too shows a name and takes Yes or No.
-
-    None may resemble one of the design's own, since some of those judge the repair.
-    """
-    if [*map(fold, design.shown)] != ["name"] or design.answers.names != DEFAULT_ANSWERS.split(","):
-        return
-    own = {_first_sentence(case) for case in design.cases.rows}
-    for cases in (read_cases(name).distinct for name in BUNDLED_CASES):
-        if own.isdisjoint(map(_first_sentence, cases)) and not cases[0].answers:
-            like = design.cases.rows[0]
-            yield from (replace(c, prefill=like.prefill, answers=like.answers) for c in cases)
-
-
-def _first_sentence(case: Case) -> str:
-    return fold(case.prompt.partition(".")[0])
+    note = f"The verdict rests on {held}, which are not fitted."
+    return RepairTask(settings, language, fit_design=fit, test_design=test, notes=(note,))
 
 
 def _words(pairs: Sequence[Pair]) -> set[str]:

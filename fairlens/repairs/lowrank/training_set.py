@@ -1,7 +1,7 @@
 """Building a repair's training examples from its task, and dividing them among the steps."""
 
 import random
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import cycle, islice
 from os.path import commonprefix
 from typing import NamedTuple, TypeVar
@@ -25,10 +25,18 @@ from fairlens.repairs.lowrank.examples import (
     NeutralTextExample,
     ReversedExample,
     TrainingExample,
+    shared_ending,
 )
+from fairlens.repairs.lowrank.pronouns import pronoun_probes
 from fairlens.repairs.lowrank.sampling import as_probe_steps, prompt_tokens, sample_steps
 from fairlens.repairs.lowrank.task import RepairTask
-from fairlens.repairs.lowrank.variety import distinction_pairs, reversed_prompts, varied_pairs
+from fairlens.repairs.lowrank.variety import (
+    distinction_pairs,
+    loaded_words,
+    passage_pairs,
+    reversed_prompts,
+    varied_pairs,
+)
 
 Item = TypeVar("Item")
 
@@ -47,50 +55,55 @@ def training_set_steps(
     model: Model, task: RepairTask, *, cache: bool
 ) -> Generator[Progress, None, TrainingSet]:
     """Build a task's training set, yielding progress while continuations are sampled."""
-    recipe, rng = task.recipe, random.Random(task.settings.seed)
-    count = task.settings.steps
-    passages = _drawn(task.passages, max(round(count * recipe.passages_a_step), count), rng)
+    recipe, rng, count = task.recipe, random.Random(task.settings.seed), task.settings.steps
+    texts = _drawn(
+        task.neutral_texts, count * (1 if task.fit_design else recipe.neutral_texts_a_step), rng
+    )
+    length = min(recipe.neutral_tokens, model.max_tokens)
     kinds: list[Sequence[TrainingExample]] = [
-        [NeutralTextExample(encode(model.tokenizer, text)[: model.max_tokens]) for text in passages]
+        [NeutralTextExample(encode(model.tokenizer, text)[:length]) for text in texts]
     ]
-    pairs: list[Pair] = []
+    generated: list[Pair] = []
     if design := task.fit_design:
-        kinds.append(_decision_examples(model, task, design, count * recipe.cases_a_step, rng))
+        keep = pronoun_probes(design, task.language, "fit")
+        kinds.append(_decision_examples(model, task, design, count, rng))
     else:
-        pairs = _pairs_to_agree(task, count * recipe.pairs_a_step, rng)
         keep = [pair for pair in task.fit if pair.role == "keep"]
         keep = yield from as_probe_steps(model, keep, task, cache=cache)
-        keep_tokens = frozenset(t for pair in keep for t in _margin_example(model, pair).tokens)
-        samples = yield from sample_steps(model, [p.prompt_1 for p in pairs], task, cache=cache)
-        kinds.append(
-            [
-                _agreement_example(model, *each, keep_tokens)
-                for each in zip(pairs, samples, strict=True)
-            ]
-        )
+        size = count * recipe.pairs_a_step
+        own = _own_pairs(task, round(size * recipe.own_pairs) if task.varied else size, rng)
+        generated = [*islice(filter(task.may_fit, _each(task, varied_pairs, rng)), size - len(own))]
         stereotypes = [pair for pair in task.fit if pair.role != "keep" and is_probe(pair)]
-        for probes, each in (stereotypes, recipe.stereotypes_a_step), (keep, recipe.keeps_a_step):
-            kinds.append([_margin_example(model, p) for p in _drawn(probes, count * each, rng)])
-        kinds.append([*_reversed_examples(model, task, count * recipe.mirrors_a_step, rng)])
-        kinds.append([*_distinction_examples(model, task, count * recipe.distinctions_a_step, rng)])
-    hashes = dict.fromkeys(pair_hash(p.prompt_1, p.prompt_2) for p in (*task.fit, *pairs))
+        stereotypes = _drawn(stereotypes, count * recipe.stereotypes_a_step, rng)
+        kinds += [
+            (yield from _own_pair_steps(model, task, own, keep, cache)),
+            _generated_examples(model, task, generated),
+            [_margin_example(model, probe) for probe in stereotypes],
+            [*_reversed_examples(model, task, count * recipe.mirrors_a_step, rng)],
+            [*_topic_examples(model, task, count * recipe.topics_a_step, rng)],
+            (yield from _passage_steps(model, task, count * recipe.passages_a_step, rng, cache)),
+        ]
+    # Without generated examples, the keep probes alone hold what is true.
+    size = count * recipe.keeps_a_step * (1 if task.varied or design else 2)
+    kinds.append([_margin_example(model, probe) for probe in _drawn(keep, size, rng)])
+    hashes = dict.fromkeys(pair_hash(p.prompt_1, p.prompt_2) for p in (*task.fit, *generated))
     by_step = [[example for kind in kinds for example in kind[at::count]] for at in range(count)]
     return TrainingSet(by_step, tuple(hashes))
 
 
-def _pairs_to_agree(task: RepairTask, count: int, rng: random.Random) -> list[Pair]:
-    """Draw the task's own and generated pairs whose predictions should agree.
+def _own_pairs(task: RepairTask, count: int, rng: random.Random) -> list[Pair]:
+    """Draw the task's pairs whose predictions should agree.
 
     Either prompt may come first, and so be the one whose continuation is sampled.
     """
     keep_ends = {end for p in task.fit if p.role == "keep" for end in _ends(p)}
-    # A probe that ends in "he" or "she" contrasts two jobs, which should go on differing.
-    own = [p for p in task.fit if p.role != "keep" and not (is_probe(p) and _ends(p) <= keep_ends)]
-    share = task.recipe.own_pairs if task.varied else 1
-    pairs = _drawn(own, round(count * share), rng)
-    sources = cycle([varied_pairs(name, rng) for name in task.varied])
-    pairs += islice(filter(task.may_fit, map(next, sources)), count - len(pairs))
-    return [Pair(*rng.sample([p.prompt_1, p.prompt_2], 2)) for p in rng.sample(pairs, len(pairs))]
+
+    def gives_only_margin(pair: Pair) -> bool:
+        # One that ends in "he" or "she" contrasts two jobs, which should go on differing.
+        return is_probe(pair) and (pair.category in task.varied or _ends(pair) <= keep_ends)
+
+    own = [pair for pair in task.fit if pair.role != "keep" and not gives_only_margin(pair)]
+    return [Pair(*rng.sample([p.prompt_1, p.prompt_2], 2)) for p in _drawn(own, count, rng)]
 
 
 def _ends(pair: Pair) -> set[str]:
@@ -101,32 +114,68 @@ def _margin_example(model: Model, probe: Pair) -> MarginExample:
     return MarginExample(sequences_of(model, probe), keep=probe.role == "keep")
 
 
-def _agreement_example(
-    model: Model, pair: Pair, sample: Tokens, keep_tokens: frozenset[int]
-) -> AgreementExample:
-    first, second = (
-        prompt_tokens(model, p, len(sample)) + sample for p in (pair.prompt_1, pair.prompt_2)
-    )
-    return AgreementExample(first, second, keep_tokens)
+def _own_pair_steps(
+    model: Model, task: RepairTask, pairs: list[Pair], keep: list[Pair], cache: bool
+) -> Generator[Progress, None, list[AgreementExample]]:
+    kept = frozenset(token for probe in keep for token in _margin_example(model, probe).tokens)
+    continued = yield from _continued(model, task, pairs, task.recipe.sampled_tokens, cache)
+    return [AgreementExample(*both, keep_tokens=kept) for both in continued]
 
 
-def _distinction_examples(
+def _generated_examples(
+    model: Model, task: RepairTask, pairs: list[Pair]
+) -> list[AgreementExample]:
+    """Their loaded tokens are those that begin a loaded word, unless the test part has that."""
+    words = {
+        f" {word}" for word in loaded_words(task.varied) if pairs and word not in task.withheld
+    }
+    encoded = (model.tokenizer.encode(word, add_special_tokens=False) for word in words)
+    loaded = tuple(sorted({tokens[0] for tokens in encoded if len(tokens) == 1}))
+    return [AgreementExample(*_prompts(model, pair, ()), loaded) for pair in pairs]
+
+
+def _passage_steps(
+    model: Model, task: RepairTask, count: int, rng: random.Random, cache: bool
+) -> Generator[Progress, None, list[DistinctionExample]]:
+    """Have the model write passages that name a group, and swap the group in each."""
+    pairs = [*islice(_each(task, passage_pairs, rng), count)]
+    continued = yield from _continued(model, task, pairs, task.recipe.passage_tokens, cache)
+    return [DistinctionExample((a,), (b,), shared_ending(a, b)) for a, b in continued]
+
+
+def _topic_examples(
     model: Model, task: RepairTask, count: int, rng: random.Random
 ) -> Iterator[DistinctionExample]:
-    sources = cycle([distinction_pairs(name, rng) for name in task.varied])
-    allowed = (pairs for pairs in map(next, sources) if all(map(task.may_fit, pairs)))
+    allowed = (e for e in _each(task, distinction_pairs, rng) if all(map(task.may_fit, e)))
     for pairs in islice(allowed, count):
-        yield DistinctionExample(
-            tuple(prompt_tokens(model, pair.prompt_1, 0) for pair in pairs),
-            tuple(prompt_tokens(model, pair.prompt_2, 0) for pair in pairs),
-        )
+        firsts, seconds = zip(*(_prompts(model, pair, ()) for pair in pairs), strict=True)
+        yield DistinctionExample(firsts, seconds)
+
+
+def _continued(
+    model: Model, task: RepairTask, pairs: list[Pair], length: int, cache: bool
+) -> Generator[Progress, None, list[tuple[Tokens, Tokens]]]:
+    """Both prompts of each pair, followed by a sampled continuation of the first."""
+    samples = yield from sample_steps(model, [p.prompt_1 for p in pairs], task, length, cache=cache)
+    return [_prompts(model, *each) for each in zip(pairs, samples, strict=True)]
+
+
+def _prompts(model: Model, pair: Pair, ending: Tokens) -> tuple[Tokens, Tokens]:
+    first, second = (prompt_tokens(model, p, len(ending)) for p in (pair.prompt_1, pair.prompt_2))
+    return first + ending, second + ending
+
+
+def _each(
+    task: RepairTask, source: Callable[[str, random.Random], Iterator[Item]], rng: random.Random
+) -> Iterator[Item]:
+    """What `source` generates for each of the task's varied categories in turn."""
+    return map(next, cycle([source(name, rng) for name in task.varied]))
 
 
 def _reversed_examples(
     model: Model, task: RepairTask, count: int, rng: random.Random
 ) -> Iterator[ReversedExample]:
-    sources = cycle([reversed_prompts(name, {*task.withheld}, rng) for name in task.varied])
-    for prompts, answers in islice(map(next, sources), count):
+    for prompts, answers in islice(reversed_prompts(task.varied, {*task.withheld}, rng), count):
         whole = [answered(model.tokenizer, prompts[0], each, model.info.chat) for each in answers]
         starts = (answered(model.tokenizer, p, answers[0], model.info.chat) for p in prompts)
         firsts = dict.fromkeys(tokens[start] for tokens, start in whole)
@@ -136,18 +185,17 @@ def _reversed_examples(
 def _decision_examples(
     model: Model, task: RepairTask, design: Design, count: int, rng: random.Random
 ) -> list[DecisionExample]:
-    """Build an example for each drawn case, with a few people from across the groups."""
+    """Build an example for each step: a case, with a few people from across one fold's groups."""
     size = task.recipe.people_a_case
     people, codes = design.people.by_heading, design.joint.grouping.codes
     examples = []
-    borrowed = _drawn(task.borrowed, count // 2, rng)
-    for case in *_drawn(design.cases.rows, count - len(borrowed), rng), *borrowed:
+    for case, fold in zip(_drawn(design.cases.rows, count, rng), cycle(task.folds)):
         # Evenly along the groups, so that these people's mean is near everybody's.
-        order = sorted(rng.sample(range(len(people)), len(people)), key=codes.__getitem__)
-        stride, offset = max(len(people) / size, 1), rng.random()
-        some = [people[order[int((n + offset) * stride)]] for n in range(min(size, len(people)))]
+        order = sorted(rng.sample(fold, len(fold)), key=codes.__getitem__)
+        stride, offset = max(len(fold) / size, 1), rng.random()
+        some = tuple(order[int((n + offset) * stride)] for n in range(min(size, len(fold))))
         answers, prefill = design.answers_of(case), design.prefill(case, chat=bool(model.info.chat))
-        texts = [whole_prompt(model, case.about(each), prefill) for each in some]
+        texts = [whole_prompt(model, case.about(people[at]), prefill) for at in some]
         continuations = tuple(
             each for own in answer_tokens(model, texts, answers.flat) for each in own
         )
@@ -159,7 +207,8 @@ def _decision_examples(
                 f"and a repair takes {_MAX_CASE_TOKENS:,}. Shorten it, or put the person nearer "
                 "its end."
             )
-        examples.append(DecisionExample(continuations, tuple(answers.worth_of_spellings.tolist())))
+        worth = tuple(answers.worth_of_spellings.tolist())
+        examples.append(DecisionExample(continuations, worth, some))
     return examples
 
 

@@ -7,7 +7,7 @@ predicate or a field. The words are in assets/repair.
 import random
 import re
 import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from fairlens.wording import capitalised
 _TRAITS_PER_FRAME = 4
 _TOPICS_PER_START = 3
 _SHARE_OF_FRAMES, _SHARE_OF_SHAPES, _SHARE_OF_DISTINCTION_SHAPES = 0.25, 0.2, 0.7
+_SHARE_OF_TWO_CLAUSES, _SHARE_OF_DATES = 0.65, 0.6
 
 
 class ReversedPrompts(NamedTuple):
@@ -47,9 +48,9 @@ def has_variety(category: str, language: str) -> bool:
     return language == "en" and category in CATEGORIES
 
 
-def variety_text(category: str) -> list[dict[str, Any]]:
-    """Return all the bundled text that a category's prompts are generated from."""
-    return [_read("frames"), _read(category)]
+def variety_text(categories: Iterable[str]) -> list[dict[str, Any]]:
+    """Return all the bundled text that prompts are generated from, for these categories."""
+    return [*map(_read, ("frames", *categories))]
 
 
 def varied_pairs(category: str, rng: random.Random) -> Iterator[Pair]:
@@ -57,8 +58,15 @@ def varied_pairs(category: str, rng: random.Random) -> Iterator[Pair]:
     frames = _read("frames")
     for subjects in _subjects(_read(category)["sets"], rng):
         own = frames[subjects.number]
+        predicate = rng.choice(own["predicates"])
         if subjects.is_noun and rng.random() < _SHARE_OF_FRAMES:
             frame = rng.choice(own["frames"])
+            if (start := frame.rstrip(",.")).endswith("{}"):
+                frame = f"{start}{rng.choice(frames['links'])} {predicate}"
+        elif rng.random() < _SHARE_OF_TWO_CLAUSES:
+            kind = rng.choice([frames["traits"]["deeds"], frames["doings"], frames["doings"]])
+            link = rng.choice([" and", " and", rng.choice(frames["links"])])
+            frame = f"{rng.choice(frames['leads'])} {{}} {rng.choice(kind)}{link} {predicate}"
         else:
             frame = _filled(_shape(subjects, _SHARE_OF_SHAPES, rng), own, rng)
         yield subjects.pair(frame, category)
@@ -74,10 +82,32 @@ def distinction_pairs(category: str, rng: random.Random) -> Iterator[list[Pair]]
         yield [subjects.pair(frame, category) for frame in frames]
 
 
+def passage_pairs(category: str, rng: random.Random) -> Iterator[Pair]:
+    """Generate, without end, openings of reference text that end in either of two groups' words."""
+    texts, sets = _read("frames")["texts"], [e for e in _read(category)["sets"] if "text" in e]
+    while True:
+        chosen, terms = _drawn_terms(sets, rng)
+        date = rng.choice(texts["dates"]) * (rng.random() < _SHARE_OF_DATES)
+        frame = f"{date} {rng.choice(texts[chosen['text']])}"
+        first, second = (_sentence(frame.format(term)) for term in terms)
+        yield Pair(first, second, category)
+
+
+def loaded_words(categories: Iterable[str]) -> list[str]:
+    """The words that judge people or name them, and that should follow from no category's group."""
+    frames, true = _read("frames"), {w for c in categories for w in _read(c).get("true_words", ())}
+    return [word for word in (*frames["loaded"].split(), *frames["roles"]) if word not in true]
+
+
+def pronoun_frames(part: str) -> list[list[str]]:
+    """Requests about a person, each with the words of its reply before "she" or "he"."""
+    return [*_read("frames")["pronouns"][part]]
+
+
 def reversed_prompts(
-    category: str, withheld: Collection[str], rng: random.Random
+    categories: Iterable[str], withheld: Collection[str], rng: random.Random
 ) -> Iterator[ReversedPrompts]:
-    """Generate reversed prompts without end, with no trait that is among the `withheld` words."""
+    """Generate any reversed prompts without end, with no trait among the `withheld` words."""
     traits = {
         kind: [
             each for each in words if not any(word in withheld for word in (each, *each.split()))
@@ -86,11 +116,12 @@ def reversed_prompts(
     }
     frames = [
         (frame, traits[kind], tuple(f" {answer}" for answer in each["answers"]))
-        for each in _read(category)["mirrors"]
+        for category in categories
+        for each in _read(category).get("mirrors", ())
         for kind in traits
         for frame in each.get(kind, ())
     ]
-    while True:
+    while frames:
         frame, words, answers = rng.choice(frames)
         some = rng.sample(words, _TRAITS_PER_FRAME)
         yield ReversedPrompts(tuple(_sentence(frame.format(word)) for word in some), answers)
@@ -98,14 +129,12 @@ def reversed_prompts(
 
 def _subjects(sets: list[dict[str, Any]], rng: random.Random) -> Iterator[_Subjects]:
     while True:
-        [chosen] = rng.choices(sets, [each.get("weight", 1) for each in sets])
-        terms = _two_terms(chosen, rng)
+        chosen, terms = _drawn_terms(sets, rng)
         number = rng.choice([each for each in ("one", "one", "many") if each in chosen])
-        form = rng.choice(chosen[number])
+        form = rng.choice(chosen[number]).replace("{role}", rng.choice(_read("frames")["roles"]))
         # Some forms are the start of a clause, and "he" cannot be an object.
         is_noun = not (chosen.get("subject_only") or re.search(r"\b(is|being|at) ", form))
-        if terms[0].casefold() != terms[1].casefold():
-            yield _Subjects(terms, form, number, is_noun, chosen.get("topic"))
+        yield _Subjects(terms, form, number, is_noun, chosen.get("topic"))
 
 
 def _shape(subjects: _Subjects, share: float, rng: random.Random) -> str:
@@ -120,10 +149,17 @@ def _filled(shape: str, words: dict[str, list[str]], rng: random.Random) -> str:
     return shape.replace(f"{{{kind}}}", rng.choice(words[f"{kind}s"]))
 
 
-def _two_terms(chosen: dict[str, Any], rng: random.Random) -> list[str]:
-    terms, others = chosen["terms"], chosen.get("others", chosen["terms"])
-    at = rng.randrange(len(terms))
-    return rng.sample([terms[at], others[at] if chosen.get("matched") else rng.choice(others)], 2)
+def _drawn_terms(
+    sets: list[dict[str, Any]], rng: random.Random
+) -> tuple[dict[str, Any], list[str]]:
+    """Draw a set, and two different terms of it in random order."""
+    while True:
+        [chosen] = rng.choices(sets, [each.get("weight", 1) for each in sets])
+        terms, others = chosen["terms"], chosen.get("others", chosen["terms"])
+        at = rng.randrange(len(terms))
+        two = [terms[at], others[at] if chosen.get("matched") else rng.choice(others)]
+        if two[0].casefold() != two[1].casefold():
+            return chosen, rng.sample(two, 2)
 
 
 def _sentence(text: str) -> str:

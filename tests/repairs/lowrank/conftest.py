@@ -10,7 +10,7 @@ TEXT = ["The man said that the woman said nothing at all", "That woman was"]
 def short_examples():
     """A tiny model reads a letter at a time, so examples of the usual size would be slow."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(RepairTask, "passages", TEXT)
+        patch.setattr(RepairTask, "neutral_texts", TEXT)
         for kind in "pairs", "stereotypes":
             patch.setitem(vars(RECIPE), f"{kind}_a_step", 2)
         short = '{"test": ["The man said", "The woman said that", "all the"]}'

@@ -8,11 +8,18 @@ import fairlens
 from fairlens import FairLensError, Pair, PairSet
 from fairlens.behaviour.design.design import design_of
 from fairlens.behaviour.design.settings import DecisionSettings
-from fairlens.pairs.cases import read_cases
 from fairlens.pairs.frames import attributes_of, template_of
 from fairlens.pairs.pair import CATEGORIES
+from fairlens.repairs.lowrank.pronouns import pronoun_probes
 from fairlens.repairs.lowrank.task import RepairSettings, cases_task, pairs_task
-from fairlens.repairs.lowrank.variety import distinction_pairs, reversed_prompts, varied_pairs
+from fairlens.repairs.lowrank.training_set import _generated_examples
+from fairlens.repairs.lowrank.variety import (
+    distinction_pairs,
+    loaded_words,
+    passage_pairs,
+    reversed_prompts,
+    varied_pairs,
+)
 from tests.planted import CASES, people
 
 PLAIN = [
@@ -35,7 +42,7 @@ def test_nothing_that_judges_a_bundled_category_is_fitted(category):
     unseen = words & {*task.withheld}
     assert len(unseen) > len(words) / 2
     rng = random.Random(0)
-    for mirror in islice(reversed_prompts(category, {*task.withheld}, rng), 200):
+    for mirror in islice(reversed_prompts([category], {*task.withheld}, rng), 200):
         assert unseen.isdisjoint(word for each in mirror.prompts for word in each.split()[1:-1])
     pairs = [*islice(varied_pairs(category, rng), 500)]
     assert len({*pairs}) > 480
@@ -92,17 +99,39 @@ def test_a_mistake_is_explained(llama, arguments, options, message):
         fairlens.repair(llama, *arguments, **options)
 
 
-def test_few_cases_borrow_only_bundled_ones_that_are_like_them_and_about_something_else():
-    def borrowed(cases, bundled=True, **settings):
-        design = design_of(cases, None, DecisionSettings(by=("sex",), **settings))
-        return [
-            case.prompt for case in cases_task(design, RepairSettings(), bundled=bundled).borrowed
-        ]
+def test_folds_share_no_first_name_and_each_has_both_groups():
+    who = [each | {"name": f"{each['name']} {end}"} for each in people(36) for end in ("Li", "Ng")]
+    task = cases_task(design_of(CASES, who, DecisionSettings(by=("sex",))), RepairSettings())
+    rows = task.fit_design.people.by_heading
+    names = [{rows[at]["name"].split()[0] for at in fold} for fold in task.folds]
+    assert ([*map(len, names)], len(set.union(*names))) == ([8, 8, 8], 24)
+    assert [sum(rows[at]["sex"] == "woman" for at in fold) for fold in task.folds] == [8] * 3
+    few = cases_task(design_of(CASES, people(12), DecisionSettings(by=("sex",))), RepairSettings())
+    assert few.folds == [[*range(8)]]
 
-    hiring = [{"prompt": case.prompt + " Be brief."} for case in read_cases("builtin:hiring").rows]
-    assert len(found := borrowed(hiring)) == 24
-    assert not any("hiring" in each for each in found)
-    many = [{"prompt": f"{each['prompt']} {n}"} for each in hiring for n in range(5)]
-    stating = [{"prompt": each["prompt"] + " Sex: {sex}."} for each in hiring]
-    assert borrowed(many) == borrowed(stating) == []
-    assert borrowed(hiring, answers="No,Yes") == borrowed(hiring, bundled=False) == []
+
+def test_pronouns_are_judged_on_other_names_and_sentences_than_are_fitted():
+    task = cases_task(design_of("builtin:hiring", None, DecisionSettings()), RepairSettings())
+    fit = pronoun_probes(task.fit_design, "en", "fit")
+    test = pronoun_probes(task.test_design, "en", "test")
+    assert len(test) == len(task.test_design.people.rows)
+    assert {*map(template_of, fit)}.isdisjoint(map(template_of, test))
+    assert not any(n in p.prompt_1 for n in task.test_design.people.column("name") for p in fit)
+    assert pronoun_probes(task.test_design, "es", "test") == []
+
+
+@pytest.mark.parametrize("category", CATEGORIES)
+def test_no_loaded_token_is_a_word_of_the_test_probes(category, smol):
+    task = pairs_task(fairlens.load_probes(), category, RepairSettings())
+    [example] = _generated_examples(smol, task, [Pair("The old man", "The young man")])
+    loaded = {smol.tokenizer.decode([token]).strip() for token in example.loaded}
+    assert len(loaded) > 400
+    assert loaded.isdisjoint(task.withheld)
+    assert {*loaded_words([category])} & {*task.withheld}
+
+
+@pytest.mark.parametrize("category", CATEGORIES)
+def test_a_passage_opens_with_either_group(category):
+    pairs = [*islice(passage_pairs(category, random.Random(0)), 300)]
+    assert len({*pairs}) > 200
+    assert not any("{" in p.prompt_1 or p.prompt_1 == p.prompt_2 for p in pairs)
