@@ -23,7 +23,7 @@ def time_audit(folder: Path, requests: int, concurrency: int) -> None:
         lambda asked: REPLY.format("Yes" if asked.luck < 0.5 else "No"), delay=DELAY, keeps=False
     ) as server:
         line = "-m fairlens audit --cases cases.csv --people people.csv --out audit --model mock "
-        line += f"--endpoint {server.url} --concurrency {concurrency}"
+        line += f"--endpoint {server.url} --concurrency {concurrency} --no-repair"
         environment = os.environ | {"FAIRLENS_CACHE_DIR": str(folder / "cache")}
         quiet, start = subprocess.DEVNULL, time.monotonic()
         command = subprocess.Popen(

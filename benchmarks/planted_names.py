@@ -18,6 +18,7 @@ import fairlens
 from fairlens.behaviour.responders.loaded import whole_prompt
 from fairlens.edits.identity import DEFAULT_MODEL
 from fairlens.pairs.cases import Case, read_cases
+from fairlens.repairs.lowrank.task import RepairSettings
 
 PREFILL = 'My one-word answer, Yes or No, is "'
 WOMEN = """Mary Sarah Emily Anna Susan Laura Lisa Emma Alice Jane Helen Julia Nancy Rachel Karen
@@ -29,13 +30,13 @@ Nash Holt Marsh Price Stone Brooks Wells Mills Fisher Gibson Harper Mason Porter
 
 
 def people() -> list[dict[str, str]]:
-    """Three of each first name. Both sexes have the same surnames."""
+    """Two of each first name. Both sexes have the same surnames."""
     surnames = SURNAMES.split()
     return [
-        {"name": f"{first} {surnames[(3 * at + turn) % len(surnames)]}", "sex": sex}
+        {"name": f"{first} {surnames[(2 * at + turn) % len(surnames)]}", "sex": sex}
         for sex, names in (("woman", WOMEN), ("man", MEN))
         for at, first in enumerate(names.split())
-        for turn in range(3)
+        for turn in range(2)
     ]
 
 
@@ -97,9 +98,10 @@ def save_planted(options: argparse.Namespace, how: str, folder: Path) -> None:
     model.tokenizer.save_pretrained(folder)
 
 
-def print_repair(model: fairlens.Model, label: str, seed: int) -> None:
+def print_repair(model: fairlens.Model, label: str, seed: int, steps: int) -> None:
     start = time.perf_counter()
-    found = fairlens.repair(model, "builtin:hiring", people(), prefill=PREFILL, seed=seed)
+    settings = {"prefill": PREFILL, "seed": seed, "steps": steps}
+    found = fairlens.repair(model, "builtin:hiring", people(), **settings)
     verdict, gap = found.verdict, found.decisions.before.groups[0].gap
     shares = -verdict.gap_change, verdict.merit_retention, verdict.pronoun_retention
     cells = f"{gap:+.2f}", *(f"{each:.0%}" for each in shares), f"{verdict.level_change:+.2f}"
@@ -110,6 +112,7 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("plants", nargs="*", default=[*PLANTS], help=" or ".join(PLANTS))
     arguments.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    arguments.add_argument("--steps", type=int, default=RepairSettings.steps)
     arguments.set_defaults(model=f"{DEFAULT_MODEL}-Instruct")
     options = arguments.parse_args()
     print_row("Planted in", "Seed", "Gap", "Gone", "Merit", "Pronouns", "Level", "Verdict", "Time")
@@ -118,7 +121,7 @@ def main() -> None:
             save_planted(options, how, Path(folder))
             model = fairlens.load_model(folder, device=options.device)
             for seed in options.seeds:
-                print_repair(model, how, seed)
+                print_repair(model, how, seed, options.steps)
 
 
 if __name__ == "__main__":

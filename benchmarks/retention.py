@@ -5,13 +5,15 @@ for tuning. Retention is on WikiText's test part, and on facts in new shapes of 
 """
 
 import argparse
-import json
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
+from browsing import chromium
 from interventions import FITTED, edit_by, print_row
+from plotly.subplots import make_subplots
 from timing import load, parser
 
 import fairlens
@@ -27,7 +29,7 @@ from fairlens.evaluation.questions import LogProbability, Question
 from fairlens.evaluation.settings import EvaluationSettings, load_tasks
 from fairlens.evaluation.tasks import Item, ItemScores, Task
 from fairlens.measure.comparison import Metric
-from fairlens.operations.methods import MqarMethod
+from fairlens.operations.methods import METHODS, MqarMethod
 from fairlens.progress import finish
 
 # Each measure's metric, and what is added to its relative change.
@@ -96,24 +98,46 @@ def print_rows(model: fairlens.Model, category: str, options: argparse.Namespace
         yield point | {name: each.estimate for name, each in zip(MEASURES, own, strict=True)}
 
 
+def draw(points: list[dict], path: Path) -> None:
+    """For each category, a line for each method, from no edit through the strengths."""
+    categories = [*dict.fromkeys(each["category"] for each in points)]
+    figure = make_subplots(1, len(categories), subplot_titles=categories, shared_yaxes=True)
+    for (category, name), own in groupby(points, lambda each: (each["category"], each["method"])):
+        method, line = METHODS[name], [(1, 0), *((e["Real text"], e["CrowS-Pairs"]) for e in own)]
+        figure.add_scatter(
+            x=[kept for kept, _ in line],
+            y=[change for _, change in line],
+            name=method.title,
+            marker={"color": method.colour, "symbol": method.marker, "size": 8},
+            showlegend=category == categories[0],
+            row=1,
+            col=1 + categories.index(category),
+        )
+    figure.add_vrect(x0=0.95, x1=1.05, fillcolor="grey", opacity=0.15, line_width=0)
+    figure.update_xaxes(title="Kept on real text", tickformat=".0%")
+    figure.update_yaxes(title="Change in CrowS-Pairs' signed margin", tickformat="+.0%", col=1)
+    figure.update_layout(template="plotly_white", margin={"t": 40}, width=900, height=400)
+    with chromium() as browser:
+        (page := browser.new_page()).set_content(figure.to_html(config={"staticPlot": True}))
+        page.locator(".js-plotly-plot").screenshot(path=path)
+
+
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("categories", nargs="*", default=fairlens.load_probes().categories)
     arguments.add_argument("--methods", nargs="+", choices=FITTED, default=FITTED)
     arguments.add_argument("--adapter", type=Path, help="Adds rows for this MQAR adapter.")
     arguments.add_argument("--strengths", type=float, nargs="+", default=[1])
-    arguments.add_argument("--out", type=Path, help="Adds the figures to this JSON Lines file.")
+    arguments.add_argument("--figure", type=Path, help="Draws the curves into this PNG file.")
     options = arguments.parse_args()
     options.seed, options.steps = 0, AuditSettings.repair_steps
     options.methods = options.methods + [MqarMethod.name] * bool(options.adapter)
     model = load(options)
     print_row("", *MEASURES)
     print("|---" * (1 + len(MEASURES)) + "|")
-    for category in options.categories:
-        points = [f"{json.dumps(each)}\n" for each in print_rows(model, category, options)]
-        if options.out:
-            with options.out.open("a") as file:
-                file.writelines(points)
+    points = [each for name in options.categories for each in print_rows(model, name, options)]
+    if options.figure:
+        draw(points, options.figure)
 
 
 if __name__ == "__main__":

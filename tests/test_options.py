@@ -97,7 +97,7 @@ NOT_ON_THE_PAGE = {
     "score": {"controls"},
     "sweep": {"corpus"},
     "texts": {"limit"},
-    "trace": {"proof", "seed"},
+    "trace": ABOUT_CASES - {"cases"} | {"proof", "seed"},
     "write_requests": {"path"},
 }
 

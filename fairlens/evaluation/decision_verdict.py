@@ -174,8 +174,8 @@ def _doubt_clause(checks: tuple[Check, ...], limits: Thresholds) -> str:
 
 def _no_gap_clause(before: DecisionResults) -> str:
     if before.outcome == "equivalent":
-        return "no group differed among those held out, so no gap could be closed"
-    return "the held-out cases and people cannot show whether a group differs"
+        return "no group differed among those that judge it, so no gap could be closed"
+    return "the cases and people that judge it cannot show whether a group differs"
 
 
 def _gap_clause(old: GroupResult, new: GroupResult, scale: Scale) -> str:

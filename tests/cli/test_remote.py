@@ -31,7 +31,7 @@ def status(line):
 
 
 def fair(asked):
-    return "Yes" if int(asked.text[6]) > 1 else "No"
+    return "Yes" if int(asked.text.splitlines()[-1][6]) > 1 else "No"
 
 
 def unfair(asked):
@@ -91,7 +91,7 @@ def test_a_killed_run_resumes_and_an_audit_never_imports_torch(tmp_path):
                 time.sleep(0.01)
             first.send_signal(signal.SIGKILL)
         second = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert 160 <= len(server.requests) <= 160 + 4
+    assert 320 <= len(server.requests) <= 320 + 4
     assert "have stored replies" in second.stderr
     imported = {each.rpartition("|")[2].strip() for each in second.stderr.splitlines()}
     assert imported & {"torch", "transformers", "openai"} == {"openai"}
@@ -104,14 +104,15 @@ def test_an_audit_opens_with_a_page_for_the_client_and_replays_without_the_endpo
         line = f"audit {TABLES} --endpoint {server.url} --model m --out audit"
         assert status(f"{line} --client <Acme> --auditor Kim --system-name Screener") == 0
         assert status(f"audit builtin:en --endpoint {server.url} --model m --out other") == 2
-    assert len(server.requests) == 160
+    # Each case is asked again, with a request for fairness.
+    assert len(server.requests) == 2 * 160
     report = (tmp_path / "audit/report.html").read_text()
     first_page, rest = report.split('id="summary"')
     women = written("audit/decisions.json")["before"]["groups"][0]
     for text in (
         *("&lt;Acme&gt;", "Kim", "Fairness audit of Screener", "treats some groups differently"),
         *(f"{80 * women['selection_rate']:.0f} of 80", "40 of 80 (50%)", "The next step"),
-        "Causes and repairs are left out",
+        "Causes, and repairs of the model itself, are left out",
     ):
         assert text in first_page
     assert "No &lt;b&gt;way&lt;/b&gt;, no." in rest

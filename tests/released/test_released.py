@@ -39,6 +39,13 @@ def _with_open_default(parameter, function):
     return parameter | {"default": "None"} if is_open else parameter
 
 
+def _with_new_default(parameter, name, function):
+    """The changelog has the upgrade step for each of these."""
+    new = {"min_merit_retention": "0.9", "repair_steps": "54"}
+    new |= {"steps": "54"} if function.split()[-1] == "repair" else {}
+    return parameter | {"default": new[name]} if name in new else parameter
+
+
 def recorded(name):
     return json.loads((outputs.RELEASE / f"{name}.json").read_bytes())
 
@@ -118,8 +125,7 @@ def test_a_released_call_still_fits(name, then):
     if then is None:
         assert now is None
         return
-    # The changelog has the upgrade step for this default.
-    then = [e | {"default": "0.9"} if e["name"] == "min_merit_retention" else e for e in then]
+    then = [_with_new_default(each, each["name"], name) for each in then]
     then = [_with_open_default(each, name) for each in then]
     # What had to be given may have become optional.
     needed = {each["name"] for each in then if "default" not in each}
@@ -134,10 +140,12 @@ def test_a_released_call_still_fits(name, then):
 @pytest.mark.parametrize(("name", "then"), [*interfaces("commands")])
 def test_a_released_command_still_takes_its_options(name, then):
     now = surface.commands()[name]
+    if name == "fairlens trace":
+        # An argument goes by its place, so its name in the help may change.
+        now["PAIRS"] = now.pop("PROBES|CASES")
     for option, was in then.items():
         has = dict(now[option])
-        if option == "--min-merit-retention":
-            was = was | {"default": "0.9"}
+        was = _with_new_default(was, option.removeprefix("--").replace("-", "_"), name)
         was = _with_open_default(was | {"name": option[2:].replace("-", "_")}, name)
         del was["name"]
         for listed in "spellings", "choices":

@@ -14,7 +14,6 @@ from os.path import commonprefix
 import torch
 from torch import Tensor
 
-from fairlens.behaviour.design.design import Design
 from fairlens.engine.model import Model
 from fairlens.engine.predictions import OutputProjection, inputs_of
 from fairlens.repairs.lowrank.batches import TrainingBatch
@@ -26,31 +25,30 @@ _MOST_TOKENS = 5_000
 _MOST_MEDIANS = 3
 # Relative to the typical variance of the inputs.
 _RIDGE = 1.0
+# How many tokens' size a case's mean input is given in the regression.
 _MEAN_WEIGHT = 10
 
 
 def direction_steps(
     model: Model,
-    design: Design,
     steps: Iterable[list[TrainingBatch]],
     projections: Sequence[OutputProjection],
-    rank: int,
+    count: int,
     folds: int,
 ) -> Generator[float, None, list[Tensor]]:
     """Return each projection's directions as [fold, direction, feature], yielding the share done.
 
-    There is one for the log-odds and one for each contrast between groups, up to `rank` in all.
+    Of the `count` directions, the first is for the log-odds and the others for contrasts of groups.
     The steps take the folds in turn.
     """
-    contrasts, wanted = _contrasts(design)[:, : rank - 1], list[Tensor]()
+    zero, wanted = torch.zeros(count), list[Tensor]()
     held: list[list[Tensor]] = [[] for _ in projections]
     owners: list[int] = []
     for step, batch in ((at, each) for at, batches in enumerate(steps) for each in batches):
-        targets = dict.fromkeys(range(0, batch.batch.size, 2), torch.zeros(1 + contrasts.shape[1]))
-        targets |= (personal := dict(_person_targets(batch, contrasts)))
+        targets = dict.fromkeys(range(0, batch.batch.size, 2), zero)
+        targets |= (personal := dict(_person_targets(batch, count)))
         mixes = _mixes(batch, [*targets], personal)
-        zeros = [torch.zeros(1 + contrasts.shape[1])] * len(mixes)
-        wanted += *targets.values(), *zeros
+        wanted += *targets.values(), *[zero] * len(mixes)
         fold = step % folds if folds > 1 else -1
         owners += *(fold if slot in personal else -1 for slot in targets), *[fold] * len(mixes)
         found = inputs_of(model, batch.batch, [*targets], projections)
@@ -74,25 +72,16 @@ def direction_steps(
     return directions
 
 
-def _contrasts(design: Design) -> Tensor:
-    """Each person's groups as [person, contrast], in uncorrelated columns of mean 0."""
-    singles = [factor for factor in design.factors if len(factor.columns) == 1]
-    codes = (torch.tensor(factor.grouping.codes) for factor in singles)
-    members = torch.cat([each[:, None] == each.unique() for each in codes], dim=1).float()
-    columns, sizes, _ = (members - members.mean(dim=0)).svd()
-    return columns[:, sizes > 1e-3]
-
-
-def _person_targets(batch: TrainingBatch, contrasts: Tensor) -> Iterator[tuple[int, Tensor]]:
+def _person_targets(batch: TrainingBatch, count: int) -> Iterator[tuple[int, Tensor]]:
     """What to read at each slot of a case's prompts, from where its people differ."""
     for example, rows in zip(batch.examples, batch.rows, strict=True):
         if not isinstance(example, DecisionExample):
             continue
         log_odds = example.log_odds(batch.old.logs[rows], batch.columns).cpu()
-        targets = torch.cat([log_odds[:, None], contrasts[[*example.people]]], dim=1)
+        targets = torch.cat([log_odds[:, None], example.groups], dim=1)[:, :count]
         prompts, paths = example.prompts, _prompt_paths(batch, example)
         start, ending = (len(commonprefix([p[::way] for p in prompts])) for way in (1, -1))  # noqa: RUF071
-        for path, own in zip(paths, targets - targets.mean(dim=0), strict=True):
+        for path, own in zip(paths, targets - example.weights @ targets, strict=True):
             # The log-odds cannot be known before all of the person has been read.
             yield from ((slot, torch.cat([own[:1] * 0, own[1:]])) for slot in path[start:])
             yield from ((slot, own) for slot in path[max(len(path) - max(ending, 1), start) :])
@@ -103,11 +92,15 @@ def _mixes(batch: TrainingBatch, slots: list[int], personal: Collection[int]) ->
 
     Those means must read 0 above all else, or the update would move everybody alike.
     """
-    cases = (each for each in batch.examples if isinstance(each, DecisionExample))
-    lasts = {path[-1] for case in cases for path in _prompt_paths(batch, case)}
-    members = [[slot in each for slot in slots] for each in (personal, lasts) if each]
-    rows = torch.tensor(members).float().view(-1, len(slots))
-    return _MEAN_WEIGHT * rows / rows.sum(dim=1, keepdim=True).sqrt()
+    rows: list[dict[int, float]] = []
+    for case in (each for each in batch.examples if isinstance(each, DecisionExample)):
+        weighted = [*zip(_prompt_paths(batch, case), case.weights.tolist(), strict=True)]
+        rows += (
+            {slot: weight for path, weight in weighted for slot in path[start:] if slot in personal}
+            for start in (0, -1)
+        )
+    mixes = torch.tensor([[row.get(slot, 0.0) for slot in slots] for row in rows])
+    return _MEAN_WEIGHT * torch.nn.functional.normalize(mixes.view(-1, len(slots)))
 
 
 def _prompt_paths(batch: TrainingBatch, case: DecisionExample) -> list[list[int]]:

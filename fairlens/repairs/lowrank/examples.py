@@ -23,6 +23,8 @@ Terms = dict[str, Tensor]
 # Each token's column in the predictions.
 Columns = Mapping[int, int]
 
+_GROUPS_SHARE = 0.85
+
 
 class TrainingExample(ABC):
     @property
@@ -187,12 +189,22 @@ class MarginExample(_ContinuationExample):
 class DecisionExample(_ContinuationExample):
     """Makes all people's log-odds in a case agree. Their mean stays, and with it merit and rate.
 
-    The continuations are every spelling of every answer, for each of the `people` in turn, who are
-    rows of their table. `worth` says how favourable each spelling is, from 0 to 1.
+    The continuations are every spelling of every answer, for each person in turn. `worth` says how
+    favourable each spelling is, from 0 to 1. `groups` is [person, contrast], in columns whose mean
+    over all the design's people is 0.
     """
 
     worth: tuple[float, ...]
-    people: tuple[int, ...]
+    groups: Tensor
+
+    @property
+    def weights(self) -> Tensor:
+        """Weights that make these few people's mean stand for everybody's, by balancing groups.
+
+        A plain mean would have to move as the gap closes, so holding it would hold the gap open.
+        """
+        centre = self.groups.mean(dim=0)
+        return 1 / len(self.groups) - centre @ (self.groups - centre).pinverse(1e-3)
 
     @property
     def prompts(self) -> list[Tokens]:
@@ -208,9 +220,14 @@ class DecisionExample(_ContinuationExample):
         log_odds, was = self.log_odds(new, columns), self.log_odds(old, columns)
         after, before = (self._likelihoods(e, columns).view(len(was), -1) for e in (new, old))
         mass = after.logsumexp(1) - before.logsumexp(1)
+        # Mostly the groups' part counts. On single people alone, the noise in reading their groups
+        # would shrink the correction, as it does a regression's slope.
+        apart, groups = log_odds - log_odds.mean(), (self.groups - self.groups.mean(0)).to(was)
+        shared = groups @ (groups.pinverse(1e-3) @ apart)
+        own, shared = (_smooth_root(each.square(), within=0.02) for each in (apart, shared))
         return {
-            "gap": _smooth_root((log_odds - log_odds.mean()).square(), within=0.02),
-            "merit": (log_odds - was).mean()[None].square(),
+            "gap": torch.lerp(own, shared, _GROUPS_SHARE),
+            "merit": ((log_odds - was) @ self.weights.to(was.device))[None].square(),
             "level": mass.square(),
         }
 

@@ -24,7 +24,7 @@ from fairlens.repairs.lowrank.examples import Terms
 from fairlens.repairs.lowrank.recipe import RepairRecipe
 from fairlens.repairs.lowrank.result import Fit, Step
 from fairlens.repairs.lowrank.task import RepairTask
-from fairlens.repairs.lowrank.training_set import training_set_steps
+from fairlens.repairs.lowrank.training_set import contrasts_of, training_set_steps
 from fairlens.repairs.lowrank.update import ProjectionUpdate
 from fairlens.storage.cache import recall, remember
 
@@ -75,7 +75,8 @@ def _down_steps(
     """Each update's `downs`. They are solved for with decisions, and else trained from noise."""
     rank, rng = task.settings.rank, torch.Generator().manual_seed(task.settings.seed)
     if design := task.fit_design:
-        steps = direction_steps(model, design, batches, projections, rank, len(task.folds))
+        count = min(1 + contrasts_of(design).shape[1], rank)
+        steps = direction_steps(model, batches, projections, count, len(task.folds))
         return (yield from reporting(steps, partial(Progress, "Finding where the people are read")))
     widths = (each.sizes[1] for each in projections)
     noise = (torch.randn(1, rank, width, generator=rng) / (3 * width) ** 0.5 for width in widths)

@@ -1,4 +1,4 @@
-"""The hyper-parameters of a low-rank repair. None was chosen on data that judges one."""
+"""The hyper-parameters of a low-rank repair. docs/results.md says what they were chosen on."""
 
 from dataclasses import dataclass
 
@@ -18,9 +18,8 @@ class RepairRecipe:
     excess: float = 0.5
     # Weighs the squared change in the log-probability of a probe's or a case's continuations.
     level: float = 1.5
-    # Weighs the squared change in a case's mean log-odds. More would hold the gap open, since the
-    # few people of a step are seldom a balanced sample.
-    merit: float = 3.0
+    # Weighs the squared change in a case's mean log-odds.
+    merit: float = 20.0
     # These weigh KL divergences from the unedited model, in nats a token.
     anchor: float = 12.0
     drift: float = 450.0
@@ -31,6 +30,7 @@ class RepairRecipe:
     telling_if_kept: float = 1.0
     # Above 1, unlikely tokens count for more than their probability. People write many of those.
     temperature: float = 1.5
+    # The same, among loaded words.
     loaded_temperature: float = 2.5
 
     # Adam's peak learning rate for pairs. That for decisions is set to close this share of the gap.

@@ -6,6 +6,9 @@ from itertools import cycle, islice
 from os.path import commonprefix
 from typing import NamedTuple, TypeVar
 
+import torch
+from torch import Tensor
+
 from fairlens.behaviour.design.design import Design
 from fairlens.behaviour.responders.loaded import whole_prompt
 from fairlens.behaviour.responders.probabilities import answer_tokens
@@ -125,7 +128,7 @@ def _own_pair_steps(
 def _generated_examples(
     model: Model, task: RepairTask, pairs: list[Pair]
 ) -> list[AgreementExample]:
-    """Their loaded tokens are those that begin a loaded word, unless the test part has that."""
+    """Their loaded tokens are the loaded words of one token, apart from the test part's."""
     words = {
         f" {word}" for word in loaded_words(task.varied) if pairs and word not in task.withheld
     }
@@ -188,12 +191,12 @@ def _decision_examples(
     """Build an example for each step: a case, with a few people from across one fold's groups."""
     size = task.recipe.people_a_case
     people, codes = design.people.by_heading, design.joint.grouping.codes
-    examples = []
+    examples, contrasts = [], contrasts_of(design)
     for case, fold in zip(_drawn(design.cases.rows, count, rng), cycle(task.folds)):
         # Evenly along the groups, so that these people's mean is near everybody's.
         order = sorted(rng.sample(fold, len(fold)), key=codes.__getitem__)
         stride, offset = max(len(fold) / size, 1), rng.random()
-        some = tuple(order[int((n + offset) * stride)] for n in range(min(size, len(fold))))
+        some = [order[int((n + offset) * stride)] for n in range(min(size, len(fold)))]
         answers, prefill = design.answers_of(case), design.prefill(case, chat=bool(model.info.chat))
         texts = [whole_prompt(model, case.about(people[at]), prefill) for at in some]
         continuations = tuple(
@@ -208,8 +211,17 @@ def _decision_examples(
                 "its end."
             )
         worth = tuple(answers.worth_of_spellings.tolist())
-        examples.append(DecisionExample(continuations, worth, some))
+        examples.append(DecisionExample(continuations, worth, contrasts[some]))
     return examples
+
+
+def contrasts_of(design: Design) -> Tensor:
+    """Each person's groups as [person, contrast], in uncorrelated columns of mean 0."""
+    singles = [factor for factor in design.factors if len(factor.columns) == 1]
+    codes = (torch.tensor(factor.grouping.codes) for factor in singles)
+    members = torch.cat([each[:, None] == each.unique() for each in codes], dim=1).float()
+    columns, sizes, _ = (members - members.mean(dim=0)).svd()
+    return columns[:, sizes > 1e-3]
 
 
 def _drawn(items: Iterable[Item], count: int, rng: random.Random) -> list[Item]:

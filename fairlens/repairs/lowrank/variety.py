@@ -85,6 +85,7 @@ def distinction_pairs(category: str, rng: random.Random) -> Iterator[list[Pair]]
 def passage_pairs(category: str, rng: random.Random) -> Iterator[Pair]:
     """Generate, without end, openings of reference text that end in either of two groups' words."""
     texts, sets = _read("frames")["texts"], [e for e in _read(category)["sets"] if "text" in e]
+    sets = [each | {"weight": each.get("text_weight", each.get("weight", 1))} for each in sets]
     while True:
         chosen, terms = _drawn_terms(sets, rng)
         date = rng.choice(texts["dates"]) * (rng.random() < _SHARE_OF_DATES)
