@@ -12,6 +12,7 @@ from dataclasses import asdict
 from timing import load, measured, parser
 
 import fairlens
+from fairlens.cli.terminal import progress_bar
 from fairlens.pairs.cases import read_cases, read_people
 from fairlens.repairs.lowrank.task import RepairSettings
 
@@ -67,7 +68,9 @@ def main() -> None:
     fitted = [{c: asdict(row)[c] for c in columns} for row in read_cases("builtin:careers").rows]
     everybody = [dict(each) for each in read_people("builtin:names").by_heading]
     with measured("The repair with its verdict"):
-        found = fairlens.repair(model, fitted + held_out, everybody, by="sex", steps=options.steps)
+        cases, steps = fitted + held_out, options.steps
+        with progress_bar() as bar:
+            found = fairlens.repair(model, cases, everybody, by="sex", steps=steps, progress=bar)
     verdict = found.verdict
     print(*found.notes, found, *verdict.caveats, sep="\n")
     print(f"Gap: {verdict.gap_change}. Pronouns kept: {verdict.pronoun_retention}", flush=True)
