@@ -191,6 +191,13 @@ def test_a_map_and_a_gain(both):
     assert distance(gpu.after, cpu.after) < 1e-3
 
 
+def test_a_trace_of_decisions(tmp_path):
+    options = {"by": "sex", "answers": ANSWERS, "proof": False, "cache": False}
+    models = on_both(save_planted(tmp_path, 3))
+    gpu, cpu = (fairlens.trace(m, CASES[:2], people(8), **options).trace() for m in models)
+    assert distance(gpu.effect, cpu.effect) < 1e-3
+
+
 def test_a_proof_and_steering_find_a_planted_circuit(tmp_path):
     gpu, cpu = on_both(save_planted(tmp_path))
     proofs = [fairlens.trace(m, planted_probes(), cache=False).trace().proof for m in (gpu, cpu)]

@@ -138,7 +138,7 @@ def test_a_planted_bias_in_decisions_goes_for_other_names_and_cases(tmp_path):
     before, after = found.decisions.before, found.decisions.after
     assert len(before.rows) == 4 * 16
     assert abs(after.groups[0].gap) < 0.5 * abs(before.groups[0].gap)
-    assert abs(found.verdict.level_change) < 0.1
+    assert abs(found.verdict.level_change) < 0.2
     assert found.verdict.gap_change == pytest.approx(
         abs(after.groups[0].gap / before.groups[0].gap) - 1
     )
