@@ -54,7 +54,7 @@ from fairlens.operations.signed import SignedRequest
 from fairlens.operations.steer import SteerRequest
 from fairlens.operations.study import StudyRequest
 from fairlens.operations.texts import TextsRequest, WritingRequest
-from fairlens.operations.trace import TracedScoresRequest, TraceRequest
+from fairlens.operations.trace import TracedCasesRequest, TracedScoresRequest, TraceRequest
 from fairlens.repairs.lowrank.task import RepairSettings, pairs_task
 from fairlens.repairs.mqar.recipe import MqarRecipe
 from fairlens.repairs.steering.task import steering_task
@@ -240,6 +240,7 @@ def test_every_kind_of_request_gives_in_a_new_worker_what_it_gives_here(
             Lora.load(save_lora(tmp_path / "lora", llama.info.name)),
         ),
         TraceRequest(tasks[0]),
+        TracedCasesRequest(design),
         TextsRequest(pairs, ""),
         WritingRequest(design, tone=False),
         TrainRequest(None, tmp_path / "adapter"),
