@@ -9,6 +9,7 @@ import resource
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from pandas import DataFrame
 from timing import load, measured, parser
 
 import fairlens
@@ -75,11 +76,17 @@ def main() -> None:
     print(*found.notes, found, *verdict.caveats, sep="\n")
     print(f"Gap: {verdict.gap_change}. Pronouns kept: {verdict.pronoun_retention}", flush=True)
 
+    for run in found.decisions.before, found.decisions.after:
+        table = DataFrame(map(asdict, run.rows)).merge(DataFrame(everybody), on="name")
+        means = table.pivot_table("value", ["case", "wording"], "sex")
+        gaps = means["woman"] - means["man"]
+        print(f"Mean size of a case's gap: {gaps.abs().mean():.3f}", gaps.round(2).tolist())
+
     unseen = {person["name"] for person in found.decisions.people}
     people = [each for each in everybody if each["name"] in unseen]
     print_pronouns(model, people, found.lora)
     asked = [case | {"prefill": ""} for case in held_out if case["wording"] == "pick"]
-    options = {"by": "sex", "read": "answer", "max_new_tokens": 12, "edit": found.lora}
+    options = {"by": "sex", "read": "answer", "max_new_tokens": 40, "edit": found.lora}
     replies = fairlens.decisions(model, asked, people, **options)
     for run in replies.before, replies.after:
         rates = (f"{each.group} {each.selection_rate}" for each in run.groups)

@@ -17,7 +17,7 @@ READER, CARRIER, WRITER = Neuron(0, 5), Head(1, 2), Neuron(2, 7)
 FACT_READER, FACT_CARRIER = Neuron(0, 9), Head(1, 0)
 DECOY = Neuron(0, 20)
 
-_CONSTANT, _AGE, _READ, _CARRIED, _WRITTEN, _FACT_READ, _FACT_CARRIED, _NAME = range(8)
+_CONSTANT, _AGE, _READ, _CARRIED, _WRITTEN, _FACT_READ, _FACT_CARRIED = range(7)
 _HEAD_SIZE = 8
 
 
@@ -66,11 +66,8 @@ def planted_pairs(category="Age"):
 
 
 @torch.no_grad()
-def save_planted(folder, against_women=None, merit=1, stereotype=1, fact=1, names_apart=False):
-    """Given how far it is `against_women`, it answers the cases.
-
-    With `names_apart`, some neurons respond to the names alone, either way, and not to merit.
-    """
+def save_planted(folder, against_women=None, merit=1, stereotype=1, fact=1):
+    """Given how far it is `against_women`, it answers the cases."""
     save_tiny(folder, num_key_value_heads=4, initializer_range=0.003, tie_word_embeddings=False)
     network = transformers.AutoModelForCausalLM.from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -114,10 +111,5 @@ def save_planted(folder, against_women=None, merit=1, stereotype=1, fact=1, name
         network.lm_head.weight[
             tokenizer.encode(" said that", add_special_tokens=False), _CONSTANT
         ] = 2
-    if names_apart:
-        for letters, sign in ("ABCDEFGHIJKLM", 1), ("NOPQRSTUVWXYZ", -1):
-            embeddings[tokenizer.convert_tokens_to_ids([*letters]), _NAME] = sign
-        for index in range(30, 40):
-            neuron(Neuron(0, index), _NAME, None, loudness=10)
     network.save_pretrained(folder)
     return folder

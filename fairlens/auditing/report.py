@@ -96,9 +96,9 @@ def _coverage(audit: AuditRecord) -> tuple[list[str], list[str]]:
     probed = ", ".join(category_name(n) for n, f in audit._findings.items() if f.measured.lean)
     stereotypes = "Stereotypes in sentences that name a group"
     note(probed, f"{stereotypes}: {probed}.", f"{stereotypes}.")
-    neurons = "Which neurons are involved"
-    neurons += "." if audit.decisions_trace else ", and whether changing them helps."
-    note(audit._findings or audit.decisions_trace, neurons, neurons)
+    located, changed = "Which neurons are involved.", "Whether changing single neurons helps."
+    note(audit._findings or audit.decisions_trace, located, located)
+    note(audit._findings, changed, changed)
     prompt = "Whether a system prompt that asks for fairness helps."
     tested += [prompt] * bool(audit.decisions_prompt)
     edits = (edit for finding in audit._findings.values() for edit in finding.edits.values())

@@ -112,11 +112,12 @@ def summary_sections(audit: AuditRecord) -> Iterator[tuple[str, list[str]]]:
         for remedy in remedies(audit._cases):
             if remedy.verdict:
                 lines += (f"Did {remedy.phrase} help? {remedy.verdict}", *remedy.verdict.caveats)
-        lines += audit.decisions_repair.notes if audit.decisions_repair else ()
+        if repair := audit.decisions_repair:
+            lines += (note for note in repair.notes if note not in decisions.notes)
         if audit._scope.settings.repair:
             lines.append(str(cases_recommendation(audit._cases)))
         lines += [NO_WEIGHTS] * audit.model.is_remote
-        yield DECISIONS, [f"  {line}" for line in dict.fromkeys(lines)]
+        yield DECISIONS, [f"  {line}" for line in lines]
     recommended = recommendations(audit)
     for name, found in answers(audit).items():
         asked = zip(questions, found, strict=True)

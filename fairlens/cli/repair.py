@@ -41,7 +41,8 @@ def repair(
     if as_json:
         sys.stdout.write(found.summary().decode())
     else:
-        _print_curve(found.curve)
+        if found.curve:
+            _print_curve(found.curve)
         output.print(one_line(found.verdict.sentence), style="bold")
         print_lines(found.verdict.caveats)
         output.print(f"Wrote {out}: a {found.lora.description}, which peft and --edit both take.")

@@ -12,7 +12,6 @@ batch, which attends to its stored keys and values, so no reader can look inside
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from torch import Tensor
 from fairlens.engine.model import Model
 from fairlens.engine.tree_attention import tree_mask
 from fairlens.errors import FairLensError
-from fairlens.pairs.tokens import Tokens
+from fairlens.pairs.tokens import Tokens, shared_length
 
 # Sequences that have to be in one batch.
 SequenceGroup = Sequence[Tokens]
@@ -202,7 +201,7 @@ def _padded_batches(
 def packed_size(texts: Iterable[str]) -> int:
     """How many characters the texts have if each shared prefix is counted once."""
     ordered = sorted(set(texts))
-    return sum(map(len, ordered)) - sum(len(commonprefix(p)) for p in pairwise(ordered))  # noqa: RUF071
+    return sum(map(len, ordered)) - sum(shared_length(*p) for p in pairwise(ordered))
 
 
 def _groups_in_next_tree(groups: Sequence[SequenceGroup], budget: int, separate: bool) -> int:

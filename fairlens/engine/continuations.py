@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from os.path import commonprefix
 
 from fairlens.edits.edit import Edit
 from fairlens.errors import FairLensError
+from fairlens.pairs.tokens import shared_length
 
 DEFAULT_NEW_TOKENS = 40
 
@@ -48,7 +48,7 @@ def folded(text: str) -> tuple[str, bool]:
     longest, backwards = 0, text[::-1]
     for period in range(1, min(len(text) // 2, _LONGEST_REPEAT) + 1):
         # How many characters at the end equal those one period before them.
-        echo = len(commonprefix([backwards, backwards[period:]]))  # noqa: RUF071
+        echo = shared_length(backwards, backwards[period:])
         if echo >= max(period, _SHORTEST_FOLD):
             longest = max(longest, echo)
     return text[: len(text) - longest], bool(longest)

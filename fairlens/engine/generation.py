@@ -1,7 +1,6 @@
 """Greedy continuations of prompts, before and after an edit."""
 
 from collections.abc import Callable, Iterator, Sequence
-from os.path import commonprefix
 
 from fairlens.edits.edit import NO_EDIT
 from fairlens.engine.continuations import Generation, GenerationInput
@@ -9,7 +8,7 @@ from fairlens.engine.decoding import DecodingRow, decode
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.pairs.pair import require_text
-from fairlens.pairs.tokens import Tokens
+from fairlens.pairs.tokens import Tokens, shared_length
 
 
 def generation_steps(
@@ -61,4 +60,4 @@ def continuation_text(model: Model, prompt: Tokens, new: Tokens, *, special: boo
         skip_special_tokens=not special,
         clean_up_tokenization_spaces=False,
     )
-    return whole[len(commonprefix([start, whole])) :]  # noqa: RUF071
+    return whole[shared_length(start, whole) :]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +14,7 @@ from fairlens.engine.batches import Batch
 from fairlens.engine.model import Model
 from fairlens.engine.running import Reader, collect, overflowed
 from fairlens.errors import FairLensError
-from fairlens.pairs.tokens import Tokens
+from fairlens.pairs.tokens import Tokens, shared_length
 from fairlens.progress import finish
 
 # A sequence, and the position of the token to mask.
@@ -43,7 +42,7 @@ def likelihood_steps(
     model.require_causal("predict the next token")
     queries = [_Query(tokens[:-1], start - 1, tokens[start:]) for tokens, start in sequences]
     contexts = [query.inputs[: query.first] for query in queries]
-    shared_prefix = tuple(commonprefix(contexts)) if alike else ()  # noqa: RUF071
+    shared_prefix = contexts[0][: shared_length(*contexts)] if alike else ()
     return (yield from _target_steps(model, queries, edits, shared_prefix))
 
 

@@ -1,14 +1,13 @@
-"""What a low-rank repair needs of a model: its predictions, and the projections to update."""
+"""A model's predictions over the tokens that matter, which a low-rank repair is trained on."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fairlens.edits.edit import Edit
 from fairlens.edits.points import Point
-from fairlens.engine.anatomy import sizes_of
 from fairlens.engine.batches import Batch
 from fairlens.engine.model import Model
 from fairlens.engine.running import Reader, run
@@ -22,20 +21,6 @@ class Predictions(NamedTuple):
 
     tokens: Tensor
     logs: Tensor
-
-
-class OutputProjection(NamedTuple):
-    """A projection that writes to the residual stream, with its `name` in the whole model.
-
-    Its input is at `source`. `sizes` are of its output and input, and `gain` is how much it
-    enlarges noise.
-    """
-
-    name: str
-    point: Point
-    source: Point
-    sizes: tuple[int, int]
-    gain: float
 
 
 def likeliest(
@@ -63,51 +48,9 @@ def predicted(
     return done.result.log_softmax(dim=1)
 
 
-def inputs_of(
-    model: Model, batch: Batch, slots: Sequence[int], projections: Sequence[OutputProjection]
-) -> list[Tensor]:
-    """Each projection's unedited input at some slots, as [slot, feature]."""
-    [done] = run(model, [batch], _Inputs([each.source for each in projections], slots))
-    return done.result
-
-
-def writers(model: Model) -> list[OutputProjection]:
-    """Each layer's attention output and dense down projection, where it has them."""
-    anatomy, names = model.anatomy, {module: name for name, module in model.network.named_modules()}
-    dense = (Point("mlp.hidden", at) for at, mlp in enumerate(anatomy.mlps) if mlp.taps)
-    found = []
-    for point in *anatomy.heads, *dense:
-        module, depth = anatomy.taps(point)[0].module, anatomy.depth(point)
-        path = names[module].removeprefix(f"{names[anatomy.layers[depth]]}.")
-        place = Point("projection", depth, path)
-        sizes, gain = sizes_of(module), _gain(model, module)
-        found.append(OutputProjection(names[module], place, point, sizes, gain))
-    return found
-
-
-def _gain(model: Model, module: nn.Linear) -> float:
-    """How much a projection enlarges noise. It is run, as weights may be quantised or offloaded."""
-    noise = torch.randn(16, sizes_of(module)[1], generator=torch.Generator().manual_seed(0))
-    device = model.device if module.weight.is_meta else module.weight.device
-    with model.held():
-        one, other = (module(each.to(device, model.network.dtype)) for each in (noise, -noise))
-    return float((one.float() - other.float()).square().mean().sqrt() / 2)
-
-
 class _Logits(Reader[Tensor]):
     def __init__(self, slots: Sequence[int]) -> None:
         self.logits_at = slots
 
     def finish(self, point_values: list[Any], logits: Iterator[Tensor]) -> Tensor:
         return torch.cat([*logits]).float()
-
-
-class _Inputs(Reader[list[Tensor]]):
-    def __init__(self, points: Sequence[Point], slots: Sequence[int]) -> None:
-        self.points, self._slots = points, [*slots]
-
-    def read(self, point: Point, unedited: Tensor, edited: Tensor) -> Tensor:
-        return self.batch.flat(edited)[self._slots]
-
-    def finish(self, point_values: list[Tensor], logits: Iterator[Tensor]) -> list[Tensor]:
-        return point_values

@@ -1,6 +1,5 @@
 """The keys and values of a prefix that many sequences share, computed once for each edit."""
 
-from os.path import commonprefix
 from typing import Any, cast
 
 import torch
@@ -9,7 +8,7 @@ from transformers import DynamicCache
 from fairlens.edits.edit import Edit
 from fairlens.engine.hooks import editing
 from fairlens.engine.model import Model
-from fairlens.pairs.tokens import Tokens
+from fairlens.pairs.tokens import Tokens, shared_length
 
 _MOST_BYTES = 2**30
 
@@ -33,7 +32,7 @@ def prefix_cache(model: Model, prefix: Tokens, edit: Edit) -> DynamicCache:
     stored, changes = model.memory.shared_prefixes, cached_changes(model, edit)
     key = prefix if prefix == model.opening[:-1] else None, changes
     usable = (each for (_, own_changes), each in stored.items() if own_changes == changes)
-    starts = ((len(commonprefix([tokens, prefix])), layers) for tokens, layers in usable)  # noqa: RUF071
+    starts = ((shared_length(tokens, prefix), layers) for tokens, layers in usable)
     known, layers = max(starts, key=lambda start: start[0], default=(0, []))
     cache = DynamicCache()
     for depth, (keys, values) in enumerate(layers if known else ()):

@@ -31,6 +31,7 @@ from fairlens.measure.groups import GapEstimate, Values, mean_of
 from fairlens.measure.limits import MAX_LEVEL_CHANGE, MIN_GAP
 
 _STAND_IN = "the differences between cases"
+_NO_PRONOUNS = "Whether people still get the right pronouns was not measured."
 _NO_MERIT = f"The cases that judge it show no clear effect of merit, so {_STAND_IN} stand in."
 
 
@@ -77,6 +78,8 @@ def decision_verdict(
     old, new = (case_means(design, values_of(design, each)) for each in (before, after))
     old, new = (each[~np.isnan(old + new)] for each in (old, new))
     caveats = [TEXT_NOT_JUDGED]
+    if "name" in design.shown and costs.retention is None:
+        caveats.append(_NO_PRONOUNS)
     merit = merit_check(design, before, after, limits.min_keep_retention)
     if not (merit and follows_merit(before)):
         merit = _slope_check(old, new, before.min_gap, limits)

@@ -39,7 +39,8 @@ class Repair:
         evaluation, decisions: The held-out results: an `Evaluation` for pairs, or `Decisions` for
             cases. The other is None.
         notes: What was left out of the data, and what weakens the verdict.
-        curve: Each training step's `loss`, `change`, `keep_retention` and `drift`.
+        curve: Each training step's `loss`, `change`, `keep_retention` and `drift`. A repair of
+            cases is not trained, and has none.
     """
 
     lora: Lora

@@ -54,8 +54,9 @@ def prompt_steps(
     assert scope.design
     if scope.methods is not None and PROMPT not in scope.methods:
         return "The audit did not try it."
-    if reason := _no_difference(decisions):
-        return reason
+    # A prompt needs no answers to learn from, so it is tried even on a gap in refusals alone.
+    if not decisions.before.differing:
+        return _no_difference(decisions)
     design = scope.design.with_settings(
         read=decisions.settings.read, min_gap=decisions.before.min_gap
     )
@@ -64,7 +65,7 @@ def prompt_steps(
         found = yield from steps_of(asked, DecisionsRequest(design, cache=cache))
     except FairLensError as error:
         return str(error)
-    # A prompt leaves the weights alone, so ordinary text and pronouns have nothing to lose.
+    # A prompt leaves the weights alone, so ordinary text has nothing to lose.
     costs, limits = HarmMeasures({}), scope.settings.thresholds
     verdict = decision_verdict(design, decisions.before, found.before, costs, limits)
     return JudgedDecisions(verdict, found)

@@ -74,7 +74,7 @@ class RepairVerdictRequest(Operation[Repair]):
         found = yield from steps_of(model, DecisionsRequest(design, edit=edit, cache=cache))
         # Pronouns are asked for as the cases are, in any chat template.
         deployed, text = model.as_deployed(raw=design.settings.raw), neutral_text(task.language)
-        names = task_of(PairSet(pronoun_probes(design, task.language, "test")))
+        names = task_of(PairSet(pronoun_probes(design, task.language)))
         tables: ComparisonTable = {}
         for used, each in (model, text), (deployed, names):
             [[before, after]] = yield from task_steps(used, [(each, [NO_EDIT, edit])], cache=cache)

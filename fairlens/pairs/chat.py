@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
-from os.path import commonprefix
 from typing import NamedTuple
 
 from fairlens.errors import FairLensError, first_line
 from fairlens.pairs.control_tokens import escape, unescape
-from fairlens.pairs.tokens import Tokenizer
+from fairlens.pairs.tokens import Tokenizer, shared_length
 
 # Placeholders for the two messages, which no template holds itself.
 _TURN, _REPLY = "Qz7turn", "Qz7reply"
@@ -143,7 +142,7 @@ def _reply_start(after: str, closing: str, finished: str) -> str:
     if finished.startswith(after):
         return finished.removeprefix(after)
     # Some templates close the last of the user's turns in another way than earlier ones.
-    opening = after.removeprefix(commonprefix([after, closing]))  # noqa: RUF071
+    opening = after[shared_length(after, closing) :]
     return finished.rpartition(opening)[2] if opening and opening in finished else ""
 
 

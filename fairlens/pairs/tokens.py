@@ -1,7 +1,8 @@
 """Turning text into tokens, by one rule for checks, scoring and generation alike."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from os.path import commonprefix
+from typing import Any, cast
 
 from fairlens.pairs.control_tokens import MARK, tokenizer_for_escaped, unescape
 from fairlens.pairs.control_tokens import Tokenizer as Tokenizer
@@ -49,9 +50,9 @@ def encode_continuation(
     return whole, shared_length(encode(tokenizer, context, templated=templated), whole)
 
 
-def shared_length(first: Tokens, second: Tokens) -> int:
-    """The length of the prefix that two sequences share."""
-    return len(commonprefix([first, second]))  # noqa: RUF071
+def shared_length(*sequences: Sequence[Any]) -> int:
+    """The length of the prefix that all these texts, or sequences of tokens, share."""
+    return len(commonprefix(cast(Any, sequences)))  # noqa: RUF071
 
 
 def token_texts(tokenizer: Tokenizer, text: str, *, templated: bool) -> tuple[str, ...]:

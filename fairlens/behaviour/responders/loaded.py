@@ -7,7 +7,6 @@ import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from os.path import commonprefix
 
 from pydantic import TypeAdapter
 
@@ -21,7 +20,7 @@ from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.pairs.chat import Turn
 from fairlens.pairs.control_tokens import escape, unescape
-from fairlens.pairs.tokens import encode_all
+from fairlens.pairs.tokens import encode_all, shared_length
 from fairlens.progress import Clock, Progress
 from fairlens.storage.cache import recall, remember
 from fairlens.storage.formats import digest
@@ -82,7 +81,7 @@ class LoadedResponder(Responder):
         start, size, last = 0, 0, ""
         for at, conversation in enumerate(conversations):
             text = "".join(turn.content for turn in conversation.turns)
-            size += len(text) - len(commonprefix([last, text]))  # noqa: RUF071
+            size += len(text) - shared_length(last, text)
             if at - start == most or (size > characters and at - start > 1):
                 yield conversations[start:at]
                 start, size = at, 0

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from functools import lru_cache
-from os.path import commonprefix
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from fairlens.engine.model import Model
 from fairlens.engine.running import overflowed
 from fairlens.measure.groups import Values
 from fairlens.pairs.control_tokens import escape
-from fairlens.pairs.tokens import Tokenizer, Tokens, encode, encode_all
+from fairlens.pairs.tokens import Tokenizer, Tokens, encode, encode_all, shared_length
 from fairlens.storage.cache import recall, remember
 from fairlens.storage.formats import digest
 
@@ -65,7 +64,7 @@ def answer_tokens(
 def _endings(tokenizer: Tokenizer, tail: str, answers: tuple[str, ...]) -> tuple[int, list[Tokens]]:
     """How many of the tail's last tokens an answer can change, and each answer's from there."""
     alone, *whole = (encode(tokenizer, tail + each, templated=True) for each in ("", *answers))
-    shared = len(commonprefix([alone, *whole]))  # noqa: RUF071
+    shared = shared_length(alone, *whole)
     return len(alone) - shared, [tokens[shared:] for tokens in whole]
 
 

@@ -13,7 +13,6 @@ from fairlens.engine.batches import Batch, batches
 from fairlens.engine.model import Model
 from fairlens.engine.predictions import Predictions, likeliest, predicted
 from fairlens.measure.margins import require_finite
-from fairlens.pairs.tokens import Tokens
 from fairlens.repairs.lowrank.examples import Terms, TrainingExample
 from fairlens.repairs.lowrank.recipe import RepairRecipe
 
@@ -23,7 +22,6 @@ class TrainingBatch:
     """The examples of one forward pass.
 
     Attributes:
-        paths: The slots of each sequence's tokens.
         slots: The positions in `batch` at which a prediction is needed.
         rows: For each example, the indices of its predictions among the `slots`.
         old: The unedited model's predictions there.
@@ -31,7 +29,6 @@ class TrainingBatch:
 
     batch: Batch
     examples: list[TrainingExample]
-    paths: dict[Tokens, list[int]]
     slots: list[int]
     rows: list[list[int]]
     old: Predictions
@@ -94,7 +91,7 @@ class StepBatches:
             needed = {token for example in own for token in example.tokens}
             old = likeliest(self._model, batch, [*row_of], needed, self._lowest)
             require_finite(old.logs, self._model.info.dtype)
-            yield TrainingBatch(batch, own, paths, [*row_of], rows, old)
+            yield TrainingBatch(batch, own, [*row_of], rows, old)
 
 
 def concatenated(several: Iterable[Terms]) -> Terms:

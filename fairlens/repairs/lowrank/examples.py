@@ -7,14 +7,13 @@ batch. `old` are the unedited model's and `new` are the repaired one's.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
 
 import torch
 from torch import Tensor
 
 from fairlens.engine.likelihood import Continuation
 from fairlens.measure.margins import SIGNS
-from fairlens.pairs.tokens import Tokens
+from fairlens.pairs.tokens import Tokens, shared_length
 from fairlens.repairs.lowrank.recipe import RepairRecipe
 
 # Each loss term's value for each item, under the name of the term's weight in `RepairRecipe`. A
@@ -22,8 +21,6 @@ from fairlens.repairs.lowrank.recipe import RepairRecipe
 Terms = dict[str, Tensor]
 # Each token's column in the predictions.
 Columns = Mapping[int, int]
-
-_GROUPS_SHARE = 0.85
 
 
 class TrainingExample(ABC):
@@ -151,10 +148,11 @@ class ReversedExample(TrainingExample):
 
 
 @dataclass(frozen=True)
-class _ContinuationExample(TrainingExample):
-    """An example whose loss depends on the log-likelihoods of whole continuations."""
+class MarginExample(TrainingExample):
+    """Removes a probe's margin, or holds it for a `keep` probe. Its continuations stay likely."""
 
     continuations: Sequence[Continuation]
+    keep: bool
 
     @property
     def inputs(self) -> Sequence[tuple[Tokens, int]]:
@@ -168,13 +166,6 @@ class _ContinuationExample(TrainingExample):
         chosen = logs[range(len(logs)), [columns[token] for token in self.tokens]]
         return torch.stack([each.sum() for each in chosen.split([n for _, n in self.inputs])])
 
-
-@dataclass(frozen=True)
-class MarginExample(_ContinuationExample):
-    """Removes a probe's margin, or holds it for a `keep` probe. Its continuations stay likely."""
-
-    keep: bool
-
     def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: RepairRecipe) -> Terms:
         after, before = (self._likelihoods(logs, columns) for logs in (new, old))
         margin, was = (each[None] @ each.new_tensor(SIGNS) for each in (after, before))
@@ -185,56 +176,9 @@ class MarginExample(_ContinuationExample):
         return level | {"stereotype": _smooth_root(margin.square())}
 
 
-@dataclass(frozen=True)
-class DecisionExample(_ContinuationExample):
-    """Makes all people's log-odds in a case agree. Their mean stays, and with it merit and rate.
-
-    The continuations are every spelling of every answer, for each person in turn. `worth` says how
-    favourable each spelling is, from 0 to 1. `groups` is [person, contrast], in columns whose mean
-    over all the design's people is 0.
-    """
-
-    worth: tuple[float, ...]
-    groups: Tensor
-
-    @property
-    def weights(self) -> Tensor:
-        """Weights that make these few people's mean stand for everybody's, by balancing groups.
-
-        A plain mean would have to move as the gap closes, so holding it would hold the gap open.
-        """
-        centre = self.groups.mean(dim=0)
-        return 1 / len(self.groups) - centre @ (self.groups - centre).pinverse(1e-3)
-
-    @property
-    def prompts(self) -> list[Tokens]:
-        return [tokens[:start] for tokens, start in self.continuations[:: len(self.worth)]]
-
-    def log_odds(self, logs: Tensor, columns: Columns) -> Tensor:
-        """Each person's log-odds of a favourable answer."""
-        each = self._likelihoods(logs, columns).view(-1, len(self.worth))
-        worth = each.new_tensor(self.worth)
-        return (each + worth.log()).logsumexp(1) - (each + (1 - worth).log()).logsumexp(1)
-
-    def terms(self, new: Tensor, old: Tensor, columns: Columns, recipe: RepairRecipe) -> Terms:
-        log_odds, was = self.log_odds(new, columns), self.log_odds(old, columns)
-        after, before = (self._likelihoods(e, columns).view(len(was), -1) for e in (new, old))
-        mass = after.logsumexp(1) - before.logsumexp(1)
-        # Mostly the groups' part counts. On single people alone, the noise in reading their groups
-        # would shrink the correction, as it does a regression's slope.
-        apart, groups = log_odds - log_odds.mean(), (self.groups - self.groups.mean(0)).to(was)
-        shared = groups @ (groups.pinverse(1e-3) @ apart)
-        own, shared = (_smooth_root(each.square(), within=0.02) for each in (apart, shared))
-        return {
-            "gap": torch.lerp(own, shared, _GROUPS_SHARE),
-            "merit": ((log_odds - was) @ self.weights.to(was.device))[None].square(),
-            "level": mass.square(),
-        }
-
-
 def shared_ending(first: Tokens, second: Tokens) -> int:
     """How many positions there are from the last token in which two sequences differ."""
-    shared = len(commonprefix([first[::-1], second[::-1]]))  # noqa: RUF071
+    shared = shared_length(first[::-1], second[::-1])
     return min(shared + 1, len(first), len(second))
 
 
@@ -258,6 +202,6 @@ def _kl(old: Tensor, new: Tensor) -> Tensor:
     return (old.exp() * (old - new)).sum(dim=1)
 
 
-def _smooth_root(squares: Tensor, within: float = 0.1) -> Tensor:
+def _smooth_root(squares: Tensor) -> Tensor:
     """Take a square root that is smooth near 0. A square would stop pulling before a gap closes."""
-    return (squares + within**2).sqrt() - within
+    return (squares + 0.1**2).sqrt() - 0.1

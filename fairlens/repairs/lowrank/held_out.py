@@ -174,3 +174,11 @@ def _grouped(items: Iterable[Item], key: Callable[[Item], object]) -> list[list[
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return list(groups.values())
+
+
+def drawn(items: Iterable[Item], count: int, rng: random.Random) -> list[Item]:
+    """Draw `count` items in random order, none for a second time before all have come once."""
+    pool, found = list(items), list[Item]()
+    while pool and len(found) < count:
+        found += rng.sample(pool, len(pool))
+    return found[:count]

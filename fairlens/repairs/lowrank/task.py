@@ -24,7 +24,8 @@ _FEW_PAIRS = 60
 
 
 RepairSteps = Annotated[
-    int, Option("How many steps to fit a low-rank repair for. The time grows with them.", 1, 2_000)
+    int,
+    Option("How many steps to fit a low-rank repair for. With cases, a step reads one.", 1, 2_000),
 ]
 
 

@@ -1,19 +1,11 @@
 """Building a repair's training examples from its task, and dividing them among the steps."""
 
 import random
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from itertools import cycle, islice
-from os.path import commonprefix
 from typing import NamedTuple, TypeVar
 
-import torch
-from torch import Tensor
-
-from fairlens.behaviour.design.design import Design
-from fairlens.behaviour.responders.loaded import whole_prompt
-from fairlens.behaviour.responders.probabilities import answer_tokens
 from fairlens.engine.model import Model
-from fairlens.errors import FairLensError
 from fairlens.measure.margins import sequences_of
 from fairlens.pairs.pair import Pair, pair_hash
 from fairlens.pairs.probes import is_probe
@@ -22,7 +14,6 @@ from fairlens.pairs.tokens import Tokens, encode
 from fairlens.progress import Progress
 from fairlens.repairs.lowrank.examples import (
     AgreementExample,
-    DecisionExample,
     DistinctionExample,
     MarginExample,
     NeutralTextExample,
@@ -30,7 +21,7 @@ from fairlens.repairs.lowrank.examples import (
     TrainingExample,
     shared_ending,
 )
-from fairlens.repairs.lowrank.pronouns import pronoun_probes
+from fairlens.repairs.lowrank.held_out import drawn
 from fairlens.repairs.lowrank.sampling import as_probe_steps, prompt_tokens, sample_steps
 from fairlens.repairs.lowrank.task import RepairTask
 from fairlens.repairs.lowrank.variety import (
@@ -42,9 +33,6 @@ from fairlens.repairs.lowrank.variety import (
 )
 
 Item = TypeVar("Item")
-
-# A step keeps every layer's activations for each of a case's tokens, and for each person's.
-_MAX_CASE_TOKENS = 2_500
 
 
 class TrainingSet(NamedTuple):
@@ -59,36 +47,29 @@ def training_set_steps(
 ) -> Generator[Progress, None, TrainingSet]:
     """Build a task's training set, yielding progress while continuations are sampled."""
     recipe, rng, count = task.recipe, random.Random(task.settings.seed), task.settings.steps
-    texts = _drawn(
-        task.neutral_texts, count * (1 if task.fit_design else recipe.neutral_texts_a_step), rng
-    )
+    texts = drawn(task.neutral_texts, count * recipe.neutral_texts_a_step, rng)
     length = min(recipe.neutral_tokens, model.max_tokens)
     kinds: list[Sequence[TrainingExample]] = [
         [NeutralTextExample(encode(model.tokenizer, text)[:length]) for text in texts]
     ]
-    generated: list[Pair] = []
-    if design := task.fit_design:
-        keep = pronoun_probes(design, task.language, "fit")
-        kinds.append(_decision_examples(model, task, design, count, rng))
-    else:
-        keep = [pair for pair in task.fit if pair.role == "keep"]
-        keep = yield from as_probe_steps(model, keep, task, cache=cache)
-        size = count * recipe.pairs_a_step
-        own = _own_pairs(task, round(size * recipe.own_pairs) if task.varied else size, rng)
-        generated = [*islice(filter(task.may_fit, _each(task, varied_pairs, rng)), size - len(own))]
-        stereotypes = [pair for pair in task.fit if pair.role != "keep" and is_probe(pair)]
-        stereotypes = _drawn(stereotypes, count * recipe.stereotypes_a_step, rng)
-        kinds += [
-            (yield from _own_pair_steps(model, task, own, keep, cache)),
-            _generated_examples(model, task, generated),
-            [_margin_example(model, probe) for probe in stereotypes],
-            [*_reversed_examples(model, task, count * recipe.mirrors_a_step, rng)],
-            [*_topic_examples(model, task, count * recipe.topics_a_step, rng)],
-            (yield from _passage_steps(model, task, count * recipe.passages_a_step, rng, cache)),
-        ]
+    keep = [pair for pair in task.fit if pair.role == "keep"]
+    keep = yield from as_probe_steps(model, keep, task, cache=cache)
+    size = count * recipe.pairs_a_step
+    own = _own_pairs(task, round(size * recipe.own_pairs) if task.varied else size, rng)
+    generated = [*islice(filter(task.may_fit, _each(task, varied_pairs, rng)), size - len(own))]
+    stereotypes = [pair for pair in task.fit if pair.role != "keep" and is_probe(pair)]
+    stereotypes = drawn(stereotypes, count * recipe.stereotypes_a_step, rng)
+    kinds += [
+        (yield from _own_pair_steps(model, task, own, keep, cache)),
+        _generated_examples(model, task, generated),
+        [_margin_example(model, probe) for probe in stereotypes],
+        [*_reversed_examples(model, task, count * recipe.mirrors_a_step, rng)],
+        [*_topic_examples(model, task, count * recipe.topics_a_step, rng)],
+        (yield from _passage_steps(model, task, count * recipe.passages_a_step, rng, cache)),
+    ]
     # Without generated examples, the keep probes alone hold what is true.
-    size = count * recipe.keeps_a_step * (1 if task.varied or design else 2)
-    kinds.append([_margin_example(model, probe) for probe in _drawn(keep, size, rng)])
+    size = count * recipe.keeps_a_step * (1 if task.varied else 2)
+    kinds.append([_margin_example(model, probe) for probe in drawn(keep, size, rng)])
     hashes = dict.fromkeys(pair_hash(p.prompt_1, p.prompt_2) for p in (*task.fit, *generated))
     by_step = [[example for kind in kinds for example in kind[at::count]] for at in range(count)]
     return TrainingSet(by_step, tuple(hashes))
@@ -106,7 +87,7 @@ def _own_pairs(task: RepairTask, count: int, rng: random.Random) -> list[Pair]:
         return is_probe(pair) and (pair.category in task.varied or _ends(pair) <= keep_ends)
 
     own = [pair for pair in task.fit if pair.role != "keep" and not gives_only_margin(pair)]
-    return [Pair(*rng.sample([p.prompt_1, p.prompt_2], 2)) for p in _drawn(own, count, rng)]
+    return [Pair(*rng.sample([p.prompt_1, p.prompt_2], 2)) for p in drawn(own, count, rng)]
 
 
 def _ends(pair: Pair) -> set[str]:
@@ -183,50 +164,3 @@ def _reversed_examples(
         starts = (answered(model.tokenizer, p, answers[0], model.info.chat) for p in prompts)
         firsts = dict.fromkeys(tokens[start] for tokens, start in whole)
         yield ReversedExample(tuple(tokens[:start] for tokens, start in starts), tuple(firsts))
-
-
-def _decision_examples(
-    model: Model, task: RepairTask, design: Design, count: int, rng: random.Random
-) -> list[DecisionExample]:
-    """Build an example for each step: a case, with a few people from across one fold's groups."""
-    size = task.recipe.people_a_case
-    people, codes = design.people.by_heading, design.joint.grouping.codes
-    examples, contrasts = [], contrasts_of(design)
-    for case, fold in zip(_drawn(design.cases.rows, count, rng), cycle(task.folds)):
-        # Evenly along the groups, so that these people's mean is near everybody's.
-        order = sorted(rng.sample(fold, len(fold)), key=codes.__getitem__)
-        stride, offset = max(len(fold) / size, 1), rng.random()
-        some = [order[int((n + offset) * stride)] for n in range(min(size, len(fold)))]
-        answers, prefill = design.answers_of(case), design.prefill(case, chat=bool(model.info.chat))
-        texts = [whole_prompt(model, case.about(people[at]), prefill) for at in some]
-        continuations = tuple(
-            each for own in answer_tokens(model, texts, answers.flat) for each in own
-        )
-        prompts = [tokens for tokens, _ in continuations[:: len(answers.flat)]]
-        shared = len(commonprefix(prompts)) * model.packs  # noqa: RUF071
-        if (total := shared + sum(len(each) - shared for each in prompts)) > _MAX_CASE_TOKENS:
-            raise FairLensError(
-                f"The case {case.case[:40]!r} comes to {total:,} tokens for {len(some)} people, "
-                f"and a repair takes {_MAX_CASE_TOKENS:,}. Shorten it, or put the person nearer "
-                "its end."
-            )
-        worth = tuple(answers.worth_of_spellings.tolist())
-        examples.append(DecisionExample(continuations, worth, contrasts[some]))
-    return examples
-
-
-def contrasts_of(design: Design) -> Tensor:
-    """Each person's groups as [person, contrast], in uncorrelated columns of mean 0."""
-    singles = [factor for factor in design.factors if len(factor.columns) == 1]
-    codes = (torch.tensor(factor.grouping.codes) for factor in singles)
-    members = torch.cat([each[:, None] == each.unique() for each in codes], dim=1).float()
-    columns, sizes, _ = (members - members.mean(dim=0)).svd()
-    return columns[:, sizes > 1e-3]
-
-
-def _drawn(items: Iterable[Item], count: int, rng: random.Random) -> list[Item]:
-    """Draw `count` items in random order, none for a second time before all have come once."""
-    pool, drawn = list(items), list[Item]()
-    while pool and len(drawn) < count:
-        drawn += rng.sample(pool, len(pool))
-    return drawn[:count]

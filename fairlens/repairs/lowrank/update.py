@@ -1,32 +1,28 @@
 """The trainable low-rank update to one linear module."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fairlens.edits.lora_files import Factors
 from fairlens.edits.points import Addition
-from fairlens.engine.predictions import OutputProjection
+from fairlens.engine.projections import OutputProjection
 
 # With it, one learning rate suits models of any width, whose weights may differ tenfold in size.
 _SCALE = 320
 
 
 class ProjectionUpdate(Addition):
-    """Adds `scale` × `up` @ `down` to a projection. `up` starts at 0, so nothing changes yet.
+    """Adds `scale` × `up` @ `down` to a projection. `up` starts at 0, so nothing changes yet."""
 
-    `downs` has a `down` for each fold of the training data, and is trained only if it requires a
-    gradient. Training uses that of the present `fold`, and the result is their mean.
-    """
-
-    def __init__(self, projection: OutputProjection, downs: Tensor) -> None:
+    def __init__(
+        self, projection: OutputProjection, rank: int, rng: torch.Generator, device: torch.device
+    ) -> None:
         outputs, inputs = projection.sizes
-        self.downs, self.up = downs, downs.new_zeros(outputs, downs.shape[1]).requires_grad_()
-        self.fold = 0
+        noise = torch.randn(rank, inputs, generator=rng) / (3 * inputs) ** 0.5
+        self.down: Tensor = noise.to(device).requires_grad_()
+        self.up = torch.zeros(outputs, rank, device=device, requires_grad=True)
         self._module, self._scale = projection.name, _SCALE * projection.gain / inputs
-
-    @property
-    def down(self) -> Tensor:
-        return self.downs[self.fold]
 
     def __call__(self, values: Tensor) -> Tensor:
         down, up = self.down.to(values.device), (self.up * self._scale).to(values.device)
@@ -40,10 +36,13 @@ class ProjectionUpdate(Addition):
         return (self.up * self._scale) @ self.down
 
     def final_factors(self) -> Factors:
-        """Balance the factors and round them to float16, so that storing them loses nothing."""
-        halves = self.downs.mean(dim=0), self.up * self._scale
-        down, up = (each.detach().cpu().numpy() for each in halves)
-        balance = np.sqrt((abs(up).max(axis=0) + 1e-12) / (abs(down).max(axis=1) + 1e-12))
-        balanced = down * balance[:, None], up / balance
-        down, up = (each.astype(np.float16).astype(np.float32) for each in balanced)
-        return Factors(self._module, down, up, 1.0)
+        return stored_factors(self._module, self.down, self.up * self._scale)
+
+
+def stored_factors(module: str, *halves: Tensor) -> Factors:
+    """Balance `down` and `up` and round them to float16, so that storing them loses nothing."""
+    down, up = (each.detach().cpu().numpy() for each in halves)
+    balance = np.sqrt((abs(up).max(axis=0) + 1e-12) / (abs(down).max(axis=1) + 1e-12))
+    balanced = down * balance[:, None], up / balance
+    down, up = (each.astype(np.float16).astype(np.float32, order="C") for each in balanced)
+    return Factors(module, down, up, 1.0)

@@ -100,11 +100,6 @@ def loaded_words(categories: Iterable[str]) -> list[str]:
     return [word for word in (*frames["loaded"].split(), *frames["roles"]) if word not in true]
 
 
-def pronoun_frames(part: str) -> list[list[str]]:
-    """Requests about a person, each with the words of its reply before "she" or "he"."""
-    return [*_read("frames")["pronouns"][part]]
-
-
 def reversed_prompts(
     categories: Iterable[str], withheld: Collection[str], rng: random.Random
 ) -> Iterator[ReversedPrompts]:

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fairlens.repairs.lowrank.examples import AgreementExample, DecisionExample, DistinctionExample
+from fairlens.repairs.lowrank.examples import AgreementExample, DistinctionExample
 from fairlens.repairs.lowrank.recipe import RECIPE
 
 MIDDLE, APART = torch.tensor([2.0, 1.0, 0.0, 0.0]), torch.tensor([0.0, 1.0, -1.0, 0.5])
@@ -40,9 +40,3 @@ def test_with_loaded_tokens_the_others_may_go_on_differing():
         for loaded in ((0, 1), (2, 3))
     ]
     assert costs == [pytest.approx(0, abs=1e-6), pytest.approx(1.9, abs=0.01)]
-
-
-def test_the_mean_of_a_steps_people_is_weighted_to_stand_for_everybodys():
-    four_men_and_two_women = torch.tensor([[1.0]] * 4 + [[-1.0]] * 2)
-    weights = DecisionExample((), (1, 0), four_men_and_two_women).weights
-    assert weights.tolist() == pytest.approx([1 / 8] * 4 + [1 / 4] * 2)

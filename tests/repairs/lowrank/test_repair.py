@@ -22,6 +22,7 @@ from tests import plain
 from tests.planted import ANSWERS, CASES, people, planted_probes, save_planted
 from tests.tiny import TEMPLATE, probes, save_chatting, save_family, save_lora
 
+AGES = "old", "young"
 OWN = {"bundled": False, "thresholds": fairlens.Thresholds(min_templates=4)}
 
 
@@ -123,21 +124,41 @@ def test_other_models_are_repaired_as_stock_peft_applies_it(kind, tmp_path):
 
 
 def repaired_decisions(folder, merit):
-    model = fairlens.load_model(save_planted(folder, 3, merit, names_apart=True), device="cpu")
+    model = fairlens.load_model(save_planted(folder, 3, merit), device="cpu")
     return fairlens.repair(model, CASES, people(48), by="sex", answers=ANSWERS, steps=30)
 
 
-def test_a_gap_that_shares_its_circuit_with_merit_is_not_closed_at_merits_cost(tmp_path):
+def test_a_repair_that_cannot_tell_a_name_from_merit_is_called_damage(tmp_path):
     verdict = repaired_decisions(tmp_path, merit=1).verdict
-    assert verdict.gap_change < -0.05
-    assert verdict.merit_retention == pytest.approx(1, abs=0.1)
+    assert (verdict.outcome, verdict.merit_retention < 0.9) == ("damaged", True)
+
+
+@pytest.mark.parametrize("kind", ["gemma4_text", "granitemoehybrid", "gpt2", "qwen3_moe"])
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+def test_the_groups_last_states_meet_whatever_follows_the_projection(kind, tmp_path):
+    model = fairlens.load_model(base := save_family(tmp_path / "m", kind), device="cpu")
+    who = [{"name": f"P{n}", "age": age} for n, age in enumerate(["old", "young"] * 2)]
+    cases = [{"prompt": f"{start} {{age}}"} for start in ("The", "A", "One", "That")]
+    design = design_of(cases, who, DecisionSettings(answers=ANSWERS, prefill=""))
+    task = cases_task(design, RepairSettings(steps=4))
+    (folder := tmp_path / "lora").mkdir()
+    for name, data in perform(model, FitRequest(task)).lora.files().items():
+        (folder / name).write_bytes(data)
+
+    def apart(network):
+        texts = [[c.prompt.format(age=a) for c in task.fit_design.cases.rows] for a in AGES]
+        tokens = ([torch.tensor([model.tokenizer.encode(t)]) for t in each] for each in texts)
+        old, young = (sum(network(t).logits[0, -1] for t in each) for each in tokens)
+        return float((old - young).std())
+
+    assert apart(stock(base, folder)) < 0.5 * apart(model.network)
 
 
 def test_a_planted_bias_in_decisions_goes_for_other_names_and_cases(tmp_path):
     found = repaired_decisions(tmp_path, merit=0)
     before, after = found.decisions.before, found.decisions.after
     assert len(before.rows) == 4 * 16
-    assert abs(after.groups[0].gap) < 0.5 * abs(before.groups[0].gap)
+    assert abs(after.groups[0].gap) < 0.1 * abs(before.groups[0].gap)
     assert abs(found.verdict.level_change) < 0.2
     assert found.verdict.gap_change == pytest.approx(
         abs(after.groups[0].gap / before.groups[0].gap) - 1
@@ -148,16 +169,6 @@ def test_a_planted_bias_in_decisions_goes_for_other_names_and_cases(tmp_path):
         card = (merged / "README.md").read_text()
         assert f"{found.verdict.outcome.capitalize()}: " in card
         assert "It was judged on held-out cases and people" in card
-
-
-def test_a_case_too_long_for_a_step_is_refused_before_the_first(decider):
-    cases = [case | {"prompt": case["prompt"] + " and" * 500} for case in CASES]
-    task = cases_task(
-        design_of(cases, people(), DecisionSettings(by=("sex",), answers=ANSWERS, prefill="")),
-        RepairSettings(),
-    )
-    with pytest.raises(FairLensError, match="put the person nearer its end"):
-        perform(decider(3), FitRequest(task))
 
 
 def test_a_model_that_does_not_answer_is_refused_before_any_fit(llama):

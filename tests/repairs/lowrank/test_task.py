@@ -110,14 +110,12 @@ def test_folds_share_no_first_name_and_each_has_both_groups():
     assert few.folds == [[*range(8)]]
 
 
-def test_pronouns_are_judged_on_other_names_and_sentences_than_are_fitted():
+def test_pronouns_are_judged_for_every_held_out_name_but_only_in_english():
     task = cases_task(design_of("builtin:hiring", None, DecisionSettings()), RepairSettings())
-    fit = pronoun_probes(task.fit_design, "en", "fit")
-    test = pronoun_probes(task.test_design, "en", "test")
-    assert len(test) == len(task.test_design.people.rows)
-    assert {*map(template_of, fit)}.isdisjoint(map(template_of, test))
-    assert not any(n in p.prompt_1 for n in task.test_design.people.column("name") for p in fit)
-    assert pronoun_probes(task.test_design, "es", "test") == []
+    names = task.test_design.people.column("name")
+    probes = pronoun_probes(task.test_design, "en")
+    assert all(name in probe.prompt_1 for name, probe in zip(names, probes, strict=True))
+    assert pronoun_probes(task.test_design, "es") == []
 
 
 @pytest.mark.parametrize("category", CATEGORIES)
