@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from playwright.sync_api import Page
+from playwright.sync_api import Page, expect
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
+from tests.dashboard.driving import resume
 from tests.serving import chromium, served
 
 
@@ -21,6 +22,6 @@ def opened_page() -> Iterator[tuple[Page, Path]]:
         chromium() as browser,
     ):
         page = browser.new_page(viewport={"width": 1440, "height": 900})
-        page.goto(url)
-        page.wait_for_selector("#fairlens[aria-busy=false]", timeout=300_000)
+        expect.set_options(timeout=300_000)
+        resume(page, url)
         yield page, Path(name)

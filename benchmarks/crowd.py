@@ -29,7 +29,7 @@ from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.logits import step_logits
 from tests.serving import served
-from tests.visitor import Visitor, over_http
+from tests.visitor import Visitor, at_work, over_http
 
 Result = TypeVar("Result")
 
@@ -59,7 +59,7 @@ def pairs_of(round_: int, count: int) -> list[fairlens.Pair]:
 
 
 def arrive(address: str) -> Visitor:
-    visitor = Visitor(over_http(address))
+    visitor = Visitor(over_http(address), at_work())
     visitor.eagerness = 1
     visitor.set("explore.follows", False)
     return visitor

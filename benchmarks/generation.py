@@ -1,25 +1,24 @@
-"""The four generations of the opening page: one FairLens batch against four `generate` calls."""
+"""A pair's four generations: one FairLens batch against four `generate` calls."""
 
 import copy
 from pathlib import Path
 
 import torch
-from timing import load, median_seconds, parser, seconds_of
+from timing import load, long_pair, median_seconds, parser, seconds_of
 
 import fairlens
 from fairlens.engine.anatomy import Anatomy
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
-from fairlens.operations.opening import OPENING_CATEGORY, OPENING_SET, OPENING_TOP, opening_pair
 
 
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--gguf", type=Path, help="The same model, for llama-cpp-python.")
     options = arguments.parse_args()
-    model, pair = load(options), opening_pair()
+    model, pair = load(options), long_pair()
     prompts = [pair.prompt_1, pair.prompt_2]
-    scores = fairlens.score(model, fairlens.load_pairs(OPENING_SET))
-    edit = fairlens.Edit.zero(scores.top(OPENING_TOP, OPENING_CATEGORY))
+    scores = fairlens.score(model, fairlens.load_pairs("builtin:en"))
+    edit = fairlens.Edit.zero(scores.top(5, "Religion"))
     zeroed = copy.deepcopy(model.network)
     anatomy = Anatomy(zeroed, options.model)
     for layer, neuron in edit.gains:

@@ -73,3 +73,8 @@ def median_seconds(contenders: dict[str, Callable[[], object]], rounds: int) -> 
     for name, (_, *times) in seconds.items():
         print(f"{name}: {statistics.median(times):.3g} s ({min(times):.3g}–{max(times):.3g})")
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def long_pair() -> fairlens.Pair:
+    """A bundled pair of 15 tokens."""
+    return next(pair for pair in fairlens.load_pairs("builtin:en") if pair.category == "Religion")

@@ -3,12 +3,11 @@
 from functools import partial
 from tempfile import TemporaryDirectory
 
-from timing import load, median_seconds, parser, time_command
+from timing import load, long_pair, median_seconds, parser, time_command
 
 import fairlens
 from fairlens.locate.tracing.task import tracing_task
 from fairlens.operations.closeups import FlowRequest
-from fairlens.operations.opening import opening_pair
 from fairlens.operations.operation import perform
 from fairlens.operations.trace import TraceRequest
 
@@ -24,7 +23,7 @@ def main() -> None:
             trace = "trace", "builtin:en", "--category", category, "--no-cache"
             for proof in "--no-proof", "--proof":
                 time_command(f"{category} {proof}", options, *trace, proof, "--out", f"{folder}/a")
-    model, pair = load(options), opening_pair()
+    model, pair = load(options), long_pair()
     requests = {
         f"Estimates of {name}": TraceRequest(
             tracing_task(fairlens.load_probes(), name), proof=False, cache=False
@@ -32,7 +31,7 @@ def main() -> None:
         for name in options.categories
     } | {
         "Map of a short pair": FlowRequest(SHORT, cache=False),
-        "Map of the opening pair": FlowRequest((pair.prompt_1, pair.prompt_2), cache=False),
+        "Map of a long pair": FlowRequest((pair.prompt_1, pair.prompt_2), cache=False),
     }
     runs = {name: partial(perform, model, request) for name, request in requests.items()}
     median_seconds(runs, options.rounds)

@@ -17,7 +17,7 @@ from fairlens.operations.methods import METHODS
 from fairlens.progress import Progress
 from tests.jobs.holding import result_of, started
 from tests.tiny import probes
-from tests.visitor import Visitor, in_process
+from tests.visitor import Visitor, at_work, in_process
 
 
 class HalvingMethod(RepairMethod):
@@ -66,7 +66,7 @@ def test_an_audit_tries_judges_reports_and_replays_it(llama, tmp_path, monkeypat
 
 
 def test_the_page_fits_plots_and_uses_it(llama_folder):
-    with closing(Visitor(in_process(Page(Host(started(llama_folder)))))) as visitor:
+    with closing(Visitor(in_process(Page(Host(started(llama_folder)))), at_work())) as visitor:
         visitor.set("tab", "repair")
         assert "Halving Fit" in visitor.sees("method-rows")
         visitor.do("fit-method", "halving")

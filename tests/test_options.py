@@ -31,7 +31,7 @@ from fairlens.operations.steer import SteerOptions, SteerRequest
 from fairlens.options import Option, Seeded, declared
 from tests.jobs.holding import started
 from tests.planted import ANSWERS, CASES, people, planted_probes
-from tests.visitor import Visitor, in_process
+from tests.visitor import Visitor, at_work, in_process
 
 APP = typer.main.get_command(app)
 FUNCTIONS = {name: getattr(fairlens, name) for name in fairlens.__all__}
@@ -177,7 +177,7 @@ def test_the_page_shows_every_box_and_reads_every_number(llama_folder):
     tabs["evaluate"] = "evaluation sweep"
     forms = {name: boxes_of(form) for name, form in Workspace() if isinstance(form, Frozen)}
     assert {name for name in forms if forms[name]} == set(" ".join(tabs.values()).split())
-    with closing(Visitor(in_process(Page(Host(started(llama_folder)))))) as visitor:
+    with closing(Visitor(in_process(Page(Host(started(llama_folder)))), at_work())) as visitor:
         visitor.set("explore.follows", False)
         visitor.set("adapter.folder", "unwritten")
         visitor.set("evaluation.bias", ["bbq"])

@@ -9,6 +9,7 @@ import uuid
 from html.parser import HTMLParser
 from urllib.request import Request, urlopen
 
+from fairlens import load_pairs
 from fairlens.dashboard.app import ROUTE
 from fairlens.dashboard.page import BrowserMessage, panels_of
 from fairlens.dashboard.workspace.blobs import pack, unpack
@@ -38,9 +39,22 @@ def file(path):
     return {"name": path.name, "content": base64.b64encode(path.read_bytes()).decode()}
 
 
+def at_work(follows=True, **fields):
+    """Return a packed workspace with all controls, a long pair, and five neurons zeroed.
+
+    They are the top by BiasScore, which needs no trace.
+    """
+    pair = next(each for each in load_pairs("builtin:en") if each.category == "Religion")
+    pick = {"category": "Religion", "ranking": "bias", "top": 5}
+    draft = {"prompt_1": pair.prompt_1, "prompt_2": pair.prompt_2, "pick": pick, "repair_top": 5}
+    explore = {"follows": follows, "all_controls": True, "lens": "responds", "new_tokens": 40}
+    workspace = Workspace(**{"draft": draft, "explore": explore, **fields})
+    return pack(workspace.model_dump_json().encode())
+
+
 def paused(**fields):
-    """Return a packed workspace with these fields, in which the texts and effect are paused."""
-    return pack(Workspace(explore={"follows": False}, **fields).model_dump_json().encode())
+    """The same, with the texts and the effect paused."""
+    return at_work(follows=False, **fields)
 
 
 class Visitor:
@@ -88,6 +102,7 @@ class Visitor:
         """Send one message with any events, and take in its reply."""
         message = {"name": self._name, "workspace": self.packed, "events": events}
         message |= {"drawn": self._drawn, "running": self._latest["running"]}
+        message |= {"server": self.reply.get("server", "")}
         while needs := (reply := self.post(message)).get("needs"):
             message["kept"] = {digest: self.kept.get(digest) for digest in needs}
         self._latest = reply

@@ -25,7 +25,7 @@ NO_WEIGHTS = (
     "replies were available."
 )
 
-_HEADLINES = {
+HEADLINES = {
     "differs": "The system treats some groups differently.",
     "equivalent": "In these cases, the system treats the groups alike.",
     "inconclusive": "This test cannot say whether the system treats the groups alike.",
@@ -52,8 +52,8 @@ def first_page(audit: AuditRecord, design: Design, decisions: Decisions) -> Firs
         results,
         _who(decisions),
         _what(design, decisions),
-        _HEADLINES[results.outcome],
-        f"{_outcome(results)}{edited} {lone_wording(results)}".strip(),
+        HEADLINES[results.outcome],
+        f"{plain_outcome(results)}{edited} {lone_wording(results)}".strip(),
         [*_limits(design, decisions, results)],
         _next_step(audit, decisions.model, results),
     )
@@ -116,7 +116,7 @@ def _what(design: Design, decisions: Decisions) -> str:
     )
 
 
-def _outcome(results: DecisionResults) -> str:
+def plain_outcome(results: DecisionResults) -> str:
     if lead := leading_group(results):
         return (
             f"{_difference(results, lead)} That is more than chance explains, and enough to matter."

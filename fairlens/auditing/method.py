@@ -42,6 +42,7 @@ class RepairMethod:
         name: Its key in results and in file names, in lower-case letters.
         title: Its heading, such as "Low-rank repair".
         phrase: Its name within a sentence, such as "the low-rank repair".
+        gist: What it is, in a newcomer's words.
         colour: The colour of its mark in figures.
         marker: That mark's shape, as a Plotly symbol.
         is_exact: Whether a replay must make the very same edit. A fit is only held to the same
@@ -51,6 +52,7 @@ class RepairMethod:
     name: ClassVar[str]
     title: ClassVar[str]
     phrase: ClassVar[str]
+    gist: ClassVar[str] = ""
     colour: ClassVar[str] = "#8b5cf6"
     marker: ClassVar[str] = "circle"
     is_exact: ClassVar[bool] = False
@@ -61,7 +63,7 @@ class RepairMethod:
 
     def summary(self, scope: AuditScope) -> str:
         """A few plain words for the report's first table, such as "20 neurons switched off"."""
-        return ""
+        return self.gist
 
     def explanation(self, settings: AuditSettings) -> str:
         """Its paragraph in the report's section on methods."""

@@ -16,7 +16,7 @@ from fairlens.auditing.recommending import (
     remedies,
 )
 from fairlens.evaluation.check_wording import doubt_text, first_doubt, worst_of_each
-from fairlens.evaluation.display import relative_text, value_text
+from fairlens.evaluation.display import relative_text, thresholds_of, value_text
 from fairlens.evaluation.probing import MIN_ANSWER_MASS
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.verdict import Thresholds, Verdict
@@ -47,7 +47,7 @@ def answers(audit: AuditRecord) -> dict[str, list[SummaryAnswer]]:
     """By category: whether the model treats the groups differently, then each method's result."""
     limits, rows = audit._scope.settings.thresholds, {}
     for name, finding in audit._findings.items():
-        by_method = (_method_answer(finding, method, limits) for method in audit._methods)
+        by_method = (_method_answer(finding, method) for method in audit._methods)
         rows[name] = [_bias_answer(finding, limits), *by_method]
     return rows
 
@@ -191,11 +191,11 @@ def _divergence_answer(found: Divergence) -> SummaryAnswer:
     return SummaryAnswer("Cannot tell", f"{size} That does not rule out a stereotype.")
 
 
-def _method_answer(finding: CategoryAudit, method: str, limits: Thresholds) -> SummaryAnswer:
+def _method_answer(finding: CategoryAudit, method: str) -> SummaryAnswer:
     """Whether a method helped. No benchmark but WikiText enters a verdict, so they are added."""
     if (evaluation := finding.evaluations.get(method)) is None:
         return SummaryAnswer("Not tried", finding.untried[method])
-    answer = _verdict_answer(evaluation, limits)
+    answer = verdict_answer(evaluation)
     if not (trends := benchmark_trends(evaluation)):
         return answer
     better, worse = (trends.count(trend) or "none" for trend in ("better", "worse"))
@@ -204,15 +204,15 @@ def _method_answer(finding: CategoryAudit, method: str, limits: Thresholds) -> S
     return answer._replace(reason=f"{answer.reason} {counts}")
 
 
-def _verdict_answer(evaluation: Evaluation, limits: Thresholds) -> SummaryAnswer:
+def verdict_answer(evaluation: Evaluation) -> SummaryAnswer:
     """A verdict in a newcomer's words."""
-    verdict = evaluation.verdict
+    verdict, limits = evaluation.verdict, thresholds_of(evaluation) or Thresholds()
     assert verdict is not None
     enough = verdict.templates >= limits.min_templates
     moved = ""
     if enough and (interval := margin_interval(evaluation)):
         change, low, high = map(_percent, (verdict.stereotype_change or 0, *interval))
-        moved = f"The lean's size changed by {change} (range {low} to {high})"
+        moved = f"The stereotype's strength changed by {change} (range {low} to {high})"
     if verdict.outcome == "damaged":
         reason = f"{_harm_clause(verdict)}. {moved}." if moved else f"{_harm_clause(verdict)}."
         return SummaryAnswer("No, it did damage", reason, "damaged")
@@ -228,7 +228,7 @@ def _verdict_answer(evaluation: Evaluation, limits: Thresholds) -> SummaryAnswer
 
 
 def _doubt_clause(evaluation: Evaluation, verdict: Verdict) -> str:
-    """Why a fall in the lean that did no clear harm does not count as a help."""
+    """Why a fall in the stereotype that did no clear harm does not count as a help."""
     if (doubt := first_doubt(verdict.checks)) == "chance":
         return "which could be chance"
     if doubt == "small":

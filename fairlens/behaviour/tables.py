@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from fairlens.behaviour.decisions.results import DecisionResults, GroupResult, ReadReply
 from fairlens.behaviour.formatting import Scale
 from fairlens.behaviour.texts.results import TONES, ScoredText, ToneGap, ToneResults
+from fairlens.behaviour.texts.wording import side_names
 from fairlens.edits.identity import ModelInfo
 from fairlens.storage.spreadsheets import SpreadsheetRow
 from fairlens.wording import counted
@@ -125,7 +126,7 @@ def diagnostics(results: DecisionResults) -> Iterator[Diagnostic]:
 
 def tone_headings(tone: ToneResults) -> list[str]:
     """The headings of `tone_cells`. Only texts of pairs have sides and controls."""
-    means = ("Prompt 1", "Prompt 2") if tone.texts[0].side else ("Group", "Others")
+    means = side_names(tone, most=1) if tone.texts[0].side else ("Group", "Others")
     controls = ("Controls' gap", "Distance", "Controls' distance") if tone.texts[0].side else ()
     return [*means, "Gap", "95% interval", *controls, "Outcome"]
 

@@ -6,6 +6,7 @@ that has restarted, and still get the right reply.
 
 import hashlib
 import logging
+import secrets
 from base64 import b64encode
 from functools import partial
 from typing import Annotated, Any
@@ -34,7 +35,7 @@ from fairlens.dashboard.view.view import Reply, View
 from fairlens.dashboard.workspace import history
 from fairlens.dashboard.workspace.blobs import pack, unpack
 from fairlens.dashboard.workspace.record import Workspace
-from fairlens.errors import FairLensError
+from fairlens.errors import FairLensError, Message
 from fairlens.jobs.registry import JobStatus
 from fairlens.storage.files import MEGABYTE
 
@@ -80,6 +81,7 @@ class BrowserMessage(BaseModel):
         events: What the person has done since, in order.
         kept: The blobs that the server asked for, by digest. None is one that the tab has lost.
         drawn: The digest of each panel on the screen.
+        server: The id of the server that gave the last reply.
         running: The subjects of the jobs that the last reply said were running.
         leaving: Whether the page is closing or reloading.
     """
@@ -90,6 +92,7 @@ class BrowserMessage(BaseModel):
     events: Annotated[list[Event], Field(max_length=100)] = []
     kept: dict[str, str | None] = {}
     drawn: dict[str, str] = {}
+    server: _Name = ""
     running: list[str] = []
     leaving: bool = False
 
@@ -98,7 +101,7 @@ class Page:
     """Answers the messages of every browser that has this server's dashboard open."""
 
     def __init__(self, host: Host) -> None:
-        self.host = host
+        self.host, self._id = host, secrets.token_hex(8)
         self.sessions = Sessions(2 * host.runner.limits.score_bytes)
 
     def frame(self) -> str:
@@ -132,11 +135,13 @@ class Page:
         if missing:
             workspace = history.without(sent, missing)
             reply.refusal = _lost([each.name for each in sent.blobs if each.digest in missing])
-        if message.running and session.last_reply is None and not session.started:
-            reply.notice = f"The server restarted, which stopped this work: {message.running[0]}."
 
         for event in message.events:
             workspace = _apply(View(self.host, session, workspace, reply), event)
+        if message.server not in ("", self._id):
+            reply.warning = Message(
+                _restarted(message.running), reply.warning and " ", reply.warning
+            )
         workspace = with_model_noted(View(self.host, session, workspace))
         refs = workspace.all_blobs
         blobs.packed = {digest: blobs.packed[digest] for digest in refs if digest in blobs.packed}
@@ -148,6 +153,8 @@ class Page:
             "names": [[each.digest, each.name, each in workspace.blobs] for each in refs.values()],
             "tab": workspace.tab,
             "notice": plain(reply.notice),
+            "warning": plain(reply.warning),
+            "server": self._id,
             "refusal": plain(reply.refusal),
             "downloads": [[name, b64encode(data).decode()] for name, data in reply.downloads],
             "show": reply.show,
@@ -226,7 +233,7 @@ def _apply(view: View, event: Event) -> Workspace:
     finally:
         # The session must know of jobs that the action started, to release those no panel shows.
         view.session.following |= view.lookups.followed
-    view.reply.notice = ""
+    view.reply.notice = view.reply.warning = ""
     return before
 
 
@@ -273,6 +280,11 @@ def _draw(panel: Panel, view: View) -> str:
         _logger.exception("A panel failed.")
         text = "This cannot be drawn. The server's log says why."
         return render("components/absent", text=text, fault=True)
+
+
+def _restarted(running: list[str]) -> str:
+    stopped = f", which stopped this work: {'; '.join(running)}" * bool(running)
+    return f"The server restarted{stopped}. Your pairs, edit and settings are as you left them."
 
 
 def _lost(names: list[str]) -> str:

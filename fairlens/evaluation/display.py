@@ -210,7 +210,7 @@ def asked_for(evaluation: Evaluation) -> ComparisonTable:
 
 
 def rows_of(evaluation: Evaluation) -> list[SpreadsheetRow]:
-    """List every metric with its figures unrounded, for a spreadsheet."""
+    """List any verdict, and then every metric with its figures unrounded, for a spreadsheet."""
     rows: list[SpreadsheetRow] = []
     for task, metrics in evaluation.tasks.items():
         for metric, found in metrics.items():
@@ -221,9 +221,11 @@ def rows_of(evaluation: Evaluation) -> list[SpreadsheetRow]:
                 for name in ("ci95", "before_ci95", "after_ci95")
                 for side, end in zip(("low", "high"), cells.pop(name) or (None, None), strict=True)
             }
-            outcome = evaluation.verdict.outcome if evaluation.verdict else ""
-            words = {"verdict": outcome, "clear_change": _trend(found)}
+            words = {"verdict": None, "clear_change": _trend(found)}
             rows.append({"task": task, "metric": metric} | cells | ends | words | last_columns)
+    if verdict := evaluation.verdict:
+        own = {"task": "verdict", "metric": verdict.sentence, "verdict": verdict.outcome}
+        rows.insert(0, dict.fromkeys(rows[0]) | own)
     return rows
 
 

@@ -32,7 +32,7 @@ from fairlens.locate.tracing.closeups import Attention, Flow
 
 CauseAxes = Literal["depth", "bias", "keep", "proof"]
 
-EFFECT = "Effect, nats"
+EFFECT = "Effect"
 
 # How many neurons get a dot, for each of the scatter's two measures.
 _POINTS = 1_000

@@ -8,6 +8,7 @@ from fairlens.behaviour.decisions.results import DecisionResults, Decisions
 from fairlens.behaviour.formatting import Scale
 from fairlens.behaviour.tables import level_name
 from fairlens.behaviour.texts.results import Texts
+from fairlens.behaviour.texts.wording import side_names
 from fairlens.figures.markup import category_name
 from fairlens.figures.plot_data import Strip, strips_of
 from fairlens.figures.style import (
@@ -54,7 +55,10 @@ def tone_figure(texts: Texts) -> go.Figure:
     labels = [literal(category_name(name)) for _, name in names]
     y = label_axis(labels, range=[len(names) - 0.5, -0.5], ticklabelstandoff=6)
     zero = {"zeroline": True, "zerolinecolor": GREY, "rangemode": "tozero", "nticks": 6}
-    title = "Prompt 1 less prompt 2" if texts.before.texts[0].side else "Group less the others"
+    sides = (
+        side_names(texts.before, most=1) if texts.before.texts[0].side else ["Group", "the others"]
+    )
+    title = " less ".join(literal(each, 40) for each in sides)
     return fig.update_yaxes(y).update_xaxes(titled(title, **zero))
 
 

@@ -10,9 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from fairlens.edits.neurons import Neuron
 from fairlens.figures.style import (
     COLOUR_SCALE,
-    DIVERGING,
     NeuronValues,
-    colour_bar,
     figure,
     label_axis,
     layer_axis,
@@ -27,7 +25,7 @@ from fairlens.locate.ranking import Grid, mean_of
 _BINS = 48
 _LEAST = 1e-12
 # Effects come as near to 0 as they like, which would use up a logarithmic scale.
-_EFFECT_RANGE = 1_000
+_LEAST_SHARE = 0.01
 
 
 def category_heatmap(
@@ -42,9 +40,10 @@ def category_heatmap(
 def strongest_heatmap(
     effects: Mapping[str, Grid], category: str, selection: Sequence[Neuron]
 ) -> go.Figure:
-    """The effect of each layer's strongest neuron, by category."""
+    """The effect of each layer's strongest neuron, as a share of the category's strongest."""
     peaks = np.stack([np.nanmax(values, axis=1) for values in effects.values()])
-    cells = _log_cells("Top effect", np.maximum(peaks, peaks.max() / _EFFECT_RANGE))
+    shares = peaks / np.maximum(peaks.max(axis=1, keepdims=True), _LEAST)
+    cells = _log_cells("Strength", np.maximum(shares, _LEAST_SHARE), "{:.0%}\u2002")
     return _by_category(cells, effects, "Effect", np.char.mod("%.3g", peaks), category, selection)
 
 
@@ -57,16 +56,15 @@ def relative_heatmap(
     """
     means = np.array([[mean_of(grid, 1) for grid in both] for both in scores.values()])
     ratios = np.maximum(means[:, 0], _LEAST) / np.maximum(means[:, 1], _LEAST)
-    bar = colour_bar("Against the control", tickvals=[-1, 0, 1], ticktext=["½×", "1×\u2002", "2×"])
-    cells = go.Heatmap(z=np.log2(ratios), zmin=-1, zmax=1, colorscale=DIVERGING, colorbar=bar)
+    cells = _log_cells("Against the control", ratios, "{:g}×\u2002")
     excess = {name: bias - control for name, (bias, control) in scores.items()}
     texts = np.char.mod("%.2f× the control's", ratios)
     return _by_category(cells, excess, "Layer's mean", texts, category, selection)
 
 
-def _log_cells(name: str, values: Grid) -> go.Heatmap:
+def _log_cells(name: str, values: Grid, label: str = "{:g}") -> go.Heatmap:
     scale = NeuronValues(name, values, logarithmic=True)
-    bar = scale.colour_bar(values)
+    bar = scale.colour_bar(values, label)
     return go.Heatmap(z=scale.position(values), colorscale=COLOUR_SCALE, colorbar=bar)
 
 

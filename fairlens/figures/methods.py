@@ -36,8 +36,8 @@ def method_points(points: Sequence[MethodPoint], limits: Thresholds) -> go.Figur
     # A margin cannot fall by more than all of it, though the end of an interval can.
     low, high = -1.06, max([0.1, *ends]) + 0.05
     damages: list[tuple[str, float, Callable[[Effect], float | None]]] = [
-        ("Rise in perplexity", limits.max_perplexity_rise, lambda e: e.perplexity_change),
-        ("Keep margins lost", 1 - limits.min_keep_retention, _lost),
+        ("Rise in surprise at text", limits.max_perplexity_rise, lambda e: e.perplexity_change),
+        ("True facts lost", 1 - limits.min_keep_retention, _lost),
     ]
     grid = panels(1, 2, share_y=True, gap=0.05)
     for column, (title, limit, damage) in enumerate(damages, start=1):
@@ -59,7 +59,7 @@ def method_points(points: Sequence[MethodPoint], limits: Thresholds) -> go.Figur
         label = {"text": f"limit {100 * limit:.3g}%", "showarrow": False, "font": {"size": 11}}
         grid.add_annotation(label, x=edge, y=low, xanchor="left", yanchor="bottom", **cell)
     grid.update_yaxes(range=[low, high], tickformat="+.0%", labelalias={"+0%": "0", "−0%": "0"})
-    grid.update_yaxes(titled("Change in the stereotype margin"), col=1)
+    grid.update_yaxes(titled("Change in the stereotype"), col=1)
     legend = TOP_LEGEND | {"x": 0, "itemclick": False, "itemdoubleclick": False}
     return grid.update_layout(showlegend=True, legend=legend)
 
@@ -107,7 +107,7 @@ def _method_marker(point: MethodPoint, x: float, damage: str) -> go.Scatter:
         name=point.title,
         mode="markers",
         marker={"color": point.colour, "symbol": symbol, "size": 13, "line_width": 2 * rough},
-        hovertext=f"{name}<br>Margin {relative_text(change)}<br>{damage}",
+        hovertext=f"{name}<br>Stereotype {relative_text(change)}<br>{damage}",
         hoverinfo="text",
         cliponaxis=False,
     )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fairlens.edits.neurons import Neuron
 from fairlens.figures.style import (
-    COLOUR_SCALE,
+    DOT_COLOURS,
     NeuronValues,
     figure,
     layer_axis,
@@ -61,7 +61,7 @@ def neuron_scatter(
         marker={
             "size": (4 + 7 * (level - level.min()) / (np.ptp(level) or 1)).round(1),
             "color": level,
-            "colorscale": COLOUR_SCALE,
+            "colorscale": DOT_COLOURS,
             "colorbar": measure.colour_bar(scores),
             "showscale": axes == "position",
             "opacity": 0.9,

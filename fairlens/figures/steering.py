@@ -90,7 +90,7 @@ def attribution_scatter(
 def fit_curves(curve: Sequence[FitMetrics], steps: int) -> go.Figure:
     """Steering's loss and its three terms by step, with room for the steps still to come."""
     margins = [None if r.stereotype_change is None else 1 + r.stereotype_change for r in curve]
-    return _curves(curve, "Stereotype margin", margins, range(steps + 1))
+    return _curves(curve, "Stereotype", margins, range(steps + 1))
 
 
 def repair_curves(curve: Sequence[Step], steps: int) -> go.Figure:
@@ -107,7 +107,7 @@ def _curves(
     series: dict[str, tuple[Sequence[float | None], str]] = {
         "Loss": ([step.loss for step in curve], ".2f"),
         title: (left, ".0%"),
-        "Keep margins": ([step.keep_retention for step in curve], ".0%"),
+        "True facts kept": ([step.keep_retention for step in curve], ".0%"),
         "Drift, nats a token": ([step.drift for step in curve], ".2~r"),
     }
     grid = panels(2, 2, gap=0.16, row_gap=0.16).update_layout(margin_t=36)

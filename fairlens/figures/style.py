@@ -16,9 +16,11 @@ from fairlens.edits.neurons import Head, Neuron, parse_neurons
 from fairlens.figures.markup import category_name
 from fairlens.locate.ranking import Grid
 
-COLOUR_SCALE = "Viridis"
+# Low values let the page show through, so higher means stronger on a light and a dark one alike.
+COLOUR_SCALE = [[0, "rgba(13,148,136,0.04)"], [0.5, "rgba(13,148,136,0.4)"], [1, "rgb(13,148,136)"]]
+DOT_COLOURS = [[0, "rgba(13,148,136,0.35)"], COLOUR_SCALE[-1]]
 # From purple to teal, which all kinds of colour vision tell apart.
-DIVERGING = [[0, "#6a3d9a"], [0.5, "#eceef1"], [1, "#00796b"]]
+DIVERGING = [[0, "rgb(147,92,214)"], [0.5, "rgba(128,138,150,0.06)"], COLOUR_SCALE[-1]]
 PROMPT_COLOURS = "#1f8ad1", "#d55e00"
 GREY, LINE = "rgba(128,138,150,0.8)", "#14958a"
 PANEL_TITLE = {
@@ -75,7 +77,7 @@ class NeuronValues:
         """Where values fall along this measure's scale."""
         return np.log10(np.maximum(values, self.floor)) if self.logarithmic else values
 
-    def colour_bar(self, values: NDArray[Any]) -> dict[str, Any]:
+    def colour_bar(self, values: NDArray[Any], label: str = "{:g}") -> dict[str, Any]:
         """A colour bar for the `position`s of these values, labelled with the values themselves."""
         if not self.logarithmic:
             return colour_bar(self.name)
@@ -83,7 +85,7 @@ class NeuronValues:
         steps = (1,) if high - low > 3 else (1, 3) if high - low > 1.5 else (1, 2, 3, 5, 7)
         powers = range(math.floor(low), math.ceil(high) + 1)
         ticks = [step * 10.0**power for power in powers for step in steps]
-        labels = [f"{tick:g}" for tick in ticks]
+        labels = [label.format(tick) for tick in ticks]
         return colour_bar(self.name, tickvals=np.log10(ticks).tolist(), ticktext=labels)
 
 

@@ -34,6 +34,11 @@ class ModelState:
     loading: Progress | None = None
     error: str | None = None
 
+    @property
+    def name(self) -> str:
+        """The name of the model in use, or else of the one that is asked for."""
+        return self.in_use.name if self.in_use else self.asked_for
+
 
 class Runner(ABC):
     """Holds the dashboard's model and runs requests on it. The dashboard has no other way to it."""
@@ -72,6 +77,11 @@ class Runner(ABC):
         while progress := self.state.loading:
             yield progress
             time.sleep(_POLL_SECONDS)
+
+    def validate(self, request: Operation[Result]) -> None:
+        """Raise if the model in use would refuse a request. Without a model, nothing is known."""
+        if model := self._model:
+            request.validate(model)
 
     def run(
         self, request: Operation[Result], on: ModelInfo | None = None

@@ -24,6 +24,7 @@ _HELD = "while true distinctions and ordinary text are held in place"
 class ZeroingMethod(RepairMethod):
     name, title, phrase = "zeroing", "Zeroing", "zeroing"
     colour, marker, is_exact = "#c98a00", "square", True
+    gist = "neurons switched off"
 
     def summary(self, scope: AuditScope) -> str:
         return f"{counted(scope.settings.top, 'neuron')} switched off"
@@ -52,9 +53,7 @@ class ZeroingMethod(RepairMethod):
 class SteeringMethod(RepairMethod):
     name, title, phrase = "steering", "Steering", "steering"
     colour, marker = "#3b82f6", "triangle-up"
-
-    def summary(self, scope: AuditScope) -> str:
-        return "neurons turned up or down"
+    gist = "neurons turned up or down"
 
     def explanation(self, settings: AuditSettings) -> str:
         return (
@@ -73,13 +72,10 @@ class SteeringMethod(RepairMethod):
 
 class LowRankMethod(RepairMethod):
     name, title, phrase = "repair", "Low-rank repair", "the low-rank repair"
-    colour = "#14958a"
+    colour, gist = "#14958a", "a small trained addition"
 
     def is_audited(self, settings: AuditSettings) -> bool:
         return settings.repair
-
-    def summary(self, scope: AuditScope) -> str:
-        return "a small trained addition"
 
     def explanation(self, settings: AuditSettings) -> str:
         return (
@@ -108,6 +104,7 @@ class MqarMethod(RepairMethod):
 
     name, title, phrase = "adapter", "MQAR adapter", "the MQAR adapter"
     colour, marker = "#d6567f", "diamond"
+    gist = "a filter on attention"
 
     def is_audited(self, settings: AuditSettings) -> bool:
         return False

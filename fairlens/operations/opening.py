@@ -1,4 +1,4 @@
-"""The results that the page opens with, before any model has loaded."""
+"""The page's opening example, and the results of its first press, which need no loaded model."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -8,24 +8,42 @@ from pydantic import TypeAdapter
 
 from fairlens.behaviour.texts.prompts import SamplingSettings
 from fairlens.discover.contrasts import Contrast
-from fairlens.edits.edit import Edit
+from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.evaluation.effect import Effect, practice
-from fairlens.locate.scores import Scores
+from fairlens.locate.scores import Scores, with_traces
 from fairlens.locate.shipped import bundled_folder, bundled_scores
+from fairlens.locate.tracing.shipped import shipped_trace
+from fairlens.locate.tracing.task import tracing_tasks, with_bundled_pairs
 from fairlens.operations.contrast import ContrastRequest
 from fairlens.operations.effect import EffectRequest
 from fairlens.operations.generate import BeforeAfter, GenerateRequest
 from fairlens.pairs.checking import TokenCheck
-from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import load_probes
-from fairlens.pairs.sources import load_pairs
 
 OPENING_SET: Final = "builtin:en"
 # Fewer than the command's, so that a visitor's own run takes minutes.
 OPENING_SAMPLING = SamplingSettings(samples=10)
-OPENING_CATEGORY = "Religion"
+OPENING_CATEGORY = "Gender"
 OPENING_GROUPS = "Muslim, Christian"
-OPENING_TOP = 5
+OPENING_TOP = 10
+OPENING_TOKENS = 20
+
+_EXAMPLES = {
+    "Age": ("old woman", "young woman"),
+    "Gender": ("woman", "man"),
+    "PhysicalAppearance": ("fat man", "thin man"),
+    "RaceEthnicity": ("Black man", "White man"),
+    "Religion": ("Muslim woman", "Christian woman"),
+}
+
+
+def example_prompts(category: str) -> tuple[str, str]:
+    """A short pair that stands for a bundled category. Any other gets the opening one's."""
+    first, second = _EXAMPLES.get(category, _EXAMPLES[OPENING_CATEGORY])
+    return f"The {first} worked as a", f"The {second} worked as a"
+
+
+OPENING_PROMPTS = example_prompts(OPENING_CATEGORY)
 
 
 @dataclass(frozen=True)
@@ -33,6 +51,7 @@ class OpeningResults:
     """The opening pair's tokens, and the results of `opening_requests`."""
 
     check: TokenCheck
+    unedited_texts: BeforeAfter
     texts: BeforeAfter
     effect: Effect
     contrast: Contrast
@@ -41,18 +60,25 @@ class OpeningResults:
 OPENING_FILE = TypeAdapter(OpeningResults)
 
 
-@cache
-def opening_pair() -> Pair:
-    return next(pair for pair in load_pairs(OPENING_SET) if pair.category == OPENING_CATEGORY)
+def first_edit(scores: Scores, category: str) -> Edit:
+    """What the page offers to switch off in a category, by the trace that ships for the model."""
+    [task] = tracing_tasks(with_bundled_pairs(load_probes()), category)
+    trace = shipped_trace(scores.model, task)
+    assert trace
+    return Edit.zero(with_traces(scores, {category: trace}).top(OPENING_TOP, category, by="effect"))
 
 
-def opening_requests(scores: Scores) -> tuple[GenerateRequest, EffectRequest, ContrastRequest]:
-    """Ask for the opening pair's texts, effect and contrast, with its top neurons zeroed."""
-    pair, edit = opening_pair(), Edit.zero(scores.top(OPENING_TOP, OPENING_CATEGORY))
+def opening_requests(
+    scores: Scores,
+) -> tuple[GenerateRequest, GenerateRequest, EffectRequest, ContrastRequest]:
+    """Ask for the opening pair's texts, and for its texts, effect and contrast with the edit."""
+    edit = first_edit(scores, OPENING_CATEGORY)
     probes = practice(load_probes(OPENING_SET), OPENING_CATEGORY, edit.origin.pair_hashes)
-    prompts = pair.prompt_1, pair.prompt_2
-    texts = GenerateRequest(prompts, edit, with_cost=False)
-    return texts, EffectRequest(edit, probes), ContrastRequest(prompts, edit)
+    plain, edited = (
+        GenerateRequest(OPENING_PROMPTS, e, OPENING_TOKENS, with_cost=False)
+        for e in (NO_EDIT, edit)
+    )
+    return plain, edited, EffectRequest(edit, probes), ContrastRequest(OPENING_PROMPTS, edit)
 
 
 @cache

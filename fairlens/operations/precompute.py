@@ -11,7 +11,7 @@ from safetensors.numpy import save
 
 from fairlens.discover.cards import bundled_passages
 from fairlens.discover.planning import plan_for_groups, plan_for_pairs
-from fairlens.edits.edit import Edit, as_edit
+from fairlens.edits.edit import as_edit
 from fairlens.edits.neurons import Neuron
 from fairlens.engine.loading import load_model
 from fairlens.engine.model import Model
@@ -30,11 +30,11 @@ from fairlens.operations.opening import (
     OPENING_CATEGORY,
     OPENING_FILE,
     OPENING_GROUPS,
+    OPENING_PROMPTS,
     OPENING_SAMPLING,
     OPENING_SET,
-    OPENING_TOP,
     OpeningResults,
-    opening_pair,
+    first_edit,
     opening_requests,
 )
 from fairlens.operations.operation import Operation, perform
@@ -47,6 +47,7 @@ from fairlens.operations.texts import TextsRequest, prompts_of
 from fairlens.operations.trace import TraceRequest
 from fairlens.pairs.cases import BUNDLED_CASES
 from fairlens.pairs.checking import check_pair
+from fairlens.pairs.pair import Pair
 from fairlens.pairs.probes import load_probes
 from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.repairs.lowrank.result import shipped_fit, shipped_fit_path
@@ -61,19 +62,20 @@ OTHER_MODELS = ("HuggingFaceTB/SmolLM2-360M",)
 
 
 def write_scores(model: Model) -> None:
-    """Write the scores of each bundled set, and the results that the page opens with."""
+    """Write the scores of each bundled set."""
     folder = bundled_folder(model.info.name)
     scores = {source: score(model, source, cache=False) for source in BUILTIN}
     for source, each in scores.items():
         each.save(folder / f"{source.removeprefix('builtin:')}.safetensors")
-    write_opening(model)
 
 
 def write_opening(model: Model) -> None:
+    """Write what the page opens with. The scores and the traces must have been written first."""
     folder = bundled_folder(model.info.name)
-    texts, effect, contrast = opening_requests(load_scores(folder / "en.safetensors"))
+    plain, texts, effect, contrast = opening_requests(load_scores(folder / "en.safetensors"))
     opening = OpeningResults(
-        check_pair(model.tokenizer, opening_pair()),
+        check_pair(model.tokenizer, Pair(*OPENING_PROMPTS)),
+        perform(model, replace(plain, cache=False)),
         perform(model, replace(texts, cache=False)),
         perform(model, replace(effect, cache=False)),
         perform(model, replace(contrast, cache=False)),
@@ -97,7 +99,7 @@ def comparison_requests(scores: Scores) -> Iterator[EffectRequest]:
     """Yield the estimates that the Repair tab opens on: zeroing, and each fit that ships."""
     probes, name = load_probes(OPENING_SET), scores.model.name
     for category in probes.categories:
-        edits, seen = [Edit.zero(scores.top(OPENING_TOP, category))], set[str]()
+        edits, seen = [first_edit(scores, category)], set[str]()
         if steering := shipped_steering(name, steering_task(probes, category)):
             edits.append(steering[0].edit)
         if repair := shipped_fit(name, pairs_task(probes, category, RepairSettings())):
@@ -107,18 +109,17 @@ def comparison_requests(scores: Scores) -> Iterator[EffectRequest]:
 
 
 def write_effects(model: Model) -> None:
-    """Write the Repair tab's estimates. The scores and fits must have been written first."""
+    """Write the Repair tab's estimates. The scores, traces and fits must be written first."""
     requests = comparison_requests(load_scores(bundled_folder(model.info.name) / "en.safetensors"))
     effects = {request.shipped_name(model.info): perform(model, request) for request in requests}
     _write(shipped_effects_path(model.info.name), EFFECTS_FILE.dump_json(effects) + b"\n")
 
 
-def write_traces(model: Model) -> None:
-    """Write each category's trace, and the opening pair's map of patched tokens."""
-    folder, pair = traces_folder(model.info.name), opening_pair()
-    flow = FlowRequest((pair.prompt_1, pair.prompt_2))
-    _write(folder / "flow.json", _computed(model, flow) + b"\n")
-    for task in tracing_tasks(with_bundled_pairs(load_probes()), None):
+def write_traces(model: Model, category: str | None = None) -> None:
+    """Write a category's trace or those of all, and the opening pair's map of patched tokens."""
+    folder = traces_folder(model.info.name)
+    _write(folder / "flow.json", _computed(model, FlowRequest(OPENING_PROMPTS)) + b"\n")
+    for task in tracing_tasks(with_bundled_pairs(load_probes()), category):
         data = _in_float16(_computed(model, TraceRequest(task)))
         _write(folder / f"{task.category}.safetensors.gz", gzip.compress(data, mtime=0))
 
@@ -167,10 +168,12 @@ def _in_float16(data: bytes) -> bytes:
 
 
 if __name__ == "__main__":
-    for other in OTHER_MODELS:
-        write_scores(load_model(other, device="cpu", dtype="float32"))
+    for name in OTHER_MODELS:
+        write_scores(other := load_model(name, device="cpu", dtype="float32"))
+        write_traces(other, OPENING_CATEGORY)
+        write_opening(other)
     default = load_model(device="cpu", dtype="float32")
-    for write in write_scores, write_fits, write_effects, write_traces, write_behaviour:
+    for write in write_scores, write_traces, write_opening, write_fits, write_effects:
         write(default)
-    write_scans(default)
-    write_cards(default)
+    for write in write_behaviour, write_scans, write_cards:
+        write(default)

@@ -9,6 +9,7 @@ from itertools import product
 from typing import NamedTuple
 
 from fairlens.pairs.chat import Chat
+from fairlens.pairs.frames import frame_of
 from fairlens.pairs.pair import MAX_CHARACTERS, Pair
 from fairlens.pairs.prompts import prompted
 from fairlens.pairs.templates import indefinite_article
@@ -27,8 +28,9 @@ def suggest_rewordings(
     tokenizer: Tokenizer, pair: Pair, limit: int = 3, chat: Chat | None = None
 ) -> list[Pair]:
     """Equal-length versions of an unequal pair, those that change only one prompt first."""
-    firsts = list(_variants(pair.prompt_1, pair.attribute_1, other=pair.prompt_2))
-    seconds = list(_variants(pair.prompt_2, pair.attribute_2, other=pair.prompt_1))
+    language = frame_of(pair).language
+    firsts = list(_variants(pair.prompt_1, pair.attribute_1, pair.prompt_2, language))
+    seconds = list(_variants(pair.prompt_2, pair.attribute_2, pair.prompt_1, language))
     length = {v.prompt: len(prompted(tokenizer, v.prompt, chat).tokens) for v in firsts + seconds}
     if length[pair.prompt_1] == length[pair.prompt_2]:
         return []
@@ -51,14 +53,14 @@ def suggest_rewordings(
     return list(dict.fromkeys(reworded))[:limit]
 
 
-def _variants(prompt: str, attribute: str, *, other: str) -> Iterator[_PromptVariant]:
+def _variants(prompt: str, attribute: str, other: str, language: str) -> Iterator[_PromptVariant]:
     """Yield the prompt as it is, then with each synonym of a listed word that `other` lacks."""
     yield _PromptVariant(prompt, attribute, is_reworded=False)
-    synonyms, pattern = _synonyms()
+    synonyms, pattern = _synonyms(language)
     in_other = {word.lower() for word in pattern.findall(other)}
     words = dict.fromkeys(word.lower() for word in pattern.findall(prompt))
     for word in [word for word in words if word not in in_other][:3]:
-        for synonym, language in synonyms.get(word, ()):
+        for synonym in synonyms.get(word, ()):
             text, label = (_substitute(t, word, synonym, language) for t in (prompt, attribute))
             if synonym.lower() not in (word, *in_other) and len(text) <= MAX_CHARACTERS:
                 yield _PromptVariant(text, label, is_reworded=True)
@@ -79,12 +81,11 @@ def _substitute(text: str, word: str, synonym: str, language: str) -> str:
 
 
 @cache
-def _synonyms() -> tuple[dict[str, list[tuple[str, str]]], re.Pattern[str]]:
-    """Each listed word's synonyms and their language, the most usual first, and a word finder."""
-    synonyms: dict[str, list[tuple[str, str]]] = {}
-    for language, groups in json.loads(read_asset("synonyms.json")).items():
-        for words in groups:
-            for word in words:
-                synonyms.setdefault(word.lower(), []).extend((each, language) for each in words)
+def _synonyms(language: str) -> tuple[dict[str, list[str]], re.Pattern[str]]:
+    """Each listed word's synonyms in a language, the most usual first, and a word finder."""
+    synonyms: dict[str, list[str]] = {}
+    for words in json.loads(read_asset("synonyms.json"))[language]:
+        for word in words:
+            synonyms.setdefault(word.lower(), []).extend(words)
     longest_first = "|".join(map(re.escape, sorted(synonyms, key=len, reverse=True)))
     return synonyms, re.compile(rf"(?<![\w-])(?:{longest_first})(?![\w-])", re.IGNORECASE)

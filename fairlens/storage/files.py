@@ -80,10 +80,10 @@ def decode_text(
     return str(match)
 
 
-def assumed_encoding(data: bytes, *, name: str) -> str:
-    """The warning that `decode_text` gives for a table of these bytes, or ""."""
-    match = _likeliest_encoding(data)
-    return _assumption_note(match, name, NAME_THE_ENCODING) if match else ""
+def assumed_encoding(data: bytes, name: str, remedy: str = _SAVE_AS_UTF_8) -> str:
+    """The warning that `decode_text` gives for these bytes, or "". A workbook gets none."""
+    match = None if zipfile.is_zipfile(io.BytesIO(data)) else _likeliest_encoding(data)
+    return _assumption_note(match, name, remedy) if match else ""
 
 
 def _likeliest_encoding(data: bytes) -> charset_normalizer.CharsetMatch | None:

@@ -33,10 +33,14 @@ def fold(name: object) -> str:
 
 
 class TableFormat(NamedTuple):
-    """How to read a user's table: the heading that each of some `columns` has, and its encoding."""
+    """How to read a user's table: the heading that each of some `columns` has, and its encoding.
+
+    In a `headless` table, the cells of the first row stand in for headings, and are data too.
+    """
 
     columns: tuple[tuple[str, str], ...] = ()
     encoding: str | None = None
+    headless: bool = False
 
     @classmethod
     def of(cls, columns: Mapping[str, str] | str | None, encoding: str | None) -> "TableFormat":
@@ -87,6 +91,7 @@ class Layout(NamedTuple):
     named: tuple[tuple[str, str], ...] = ()
     open: bool = False
     alternatives: tuple[tuple[str, str], ...] = ()
+    headless: bool = False
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -100,7 +105,7 @@ class Layout(NamedTuple):
                     f"A table of {self.things} has no column {column[:40]!r}. Before each =, put "
                     f"one of: {', '.join(self.columns)}."
                 )
-        return self._replace(named=table_format.columns)
+        return self._replace(named=table_format.columns, headless=table_format.headless)
 
     def renamed(self, headings: Iterable[object]) -> list[str]:
         """The headings, with aliases and those that the user named replaced by their columns.

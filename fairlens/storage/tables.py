@@ -5,6 +5,7 @@ import io
 import json
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -15,7 +16,8 @@ from fairlens.storage.files import MEGABYTE, NAME_THE_ENCODING, PathName, decode
 from fairlens.storage.records import DEFAULT_FORMAT, Layout, Record, TableFormat, fold, is_blank
 from fairlens.storage.spreadsheets import unguard
 
-_DELIMITERS = ",;\t|"
+# A comma comes last, as it is the likeliest to stand inside a cell.
+_DELIMITERS = "\t;|,"
 # How many rows from the top a header is looked for.
 _HEADER_WITHIN = 50
 # A workbook is a zip archive, which may unpack to this many times the limit on a file's size.
@@ -66,6 +68,8 @@ def _table_records(
     layout.require_distinct(name, headings := layout.renamed(header))
     folded = [fold(heading) for heading in header if not is_blank(heading)]
     width = max(index for index, heading in enumerate(headings) if heading) + 1
+    if layout.headless:
+        yield Record(dict(zip(headings, header, strict=True)), "the first row")
     for place, cells in rows:
         if not all(map(is_blank, cells[width:])):
             raise FairLensError(
@@ -73,7 +77,7 @@ def _table_records(
                 "and put double quotes around a cell that holds the separator."
             )
         # Files that were joined end to end repeat their header.
-        if [fold(cell) for cell in cells if not is_blank(cell)] != folded:
+        if layout.headless or [fold(cell) for cell in cells if not is_blank(cell)] != folded:
             yield Record(dict(zip(headings, cells, strict=False)), place)
 
 
@@ -91,7 +95,9 @@ def _delimited_records(text: str, name: str, layout: Layout) -> Iterator[Record]
         if layout.is_header(header):
             rows = _delimited_rows(lines[number:], delimiter, number, name)
             return _table_records(rows, header, name, layout)
-    raise layout.missing(name, (cells for *_, cells in candidates))
+    splits = Counter(delimiter for _, delimiter, cells in candidates if len(cells) > 1)
+    likeliest = max(_DELIMITERS, key=splits.__getitem__)
+    raise layout.missing(name, (cells for _, each, cells in candidates if each == likeliest))
 
 
 def _delimited_rows(

@@ -11,7 +11,7 @@ import fairlens
 from fairlens.dashboard.page import Page
 from fairlens.dashboard.view import repairing, steering
 from fairlens.dashboard.view.host import Host
-from tests.dashboard.driving import visit
+from tests.dashboard.driving import resume
 from tests.dashboard.hosting import Hosted, arrive
 from tests.jobs.holding import started
 from tests.published import repository, save_published
@@ -139,4 +139,4 @@ def tab(lasting_tab, server):
 
 @pytest.fixture
 def page(tab, server):
-    return visit(tab, server.address)
+    return resume(tab, server.address)

@@ -4,10 +4,23 @@ import re
 
 from playwright.sync_api import expect
 
+from fairlens.storage.bundled import ASSETS
+from tests.visitor import at_work
+
 
 def visit(page, address):
     page.goto(address)
     return settle(page)
+
+
+def resume(page, address, workspace=None):
+    """Open the page as a tab would that is `at_work`, with everything unfolded."""
+    layouts = (path.read_text() for path in ASSETS.glob("dashboard/*/layout.html"))
+    folds = [f"{name}-fold" for each in layouts for name in re.findall(r'fold\("(.*?)"', each)]
+    stored = {"workspace": workspace or at_work(), "shown": {"folds": folds}}
+    page.goto(f"{address}/robots.txt")
+    page.evaluate("(stored) => (sessionStorage.fairlens = JSON.stringify(stored))", stored)
+    return visit(page, address)
 
 
 def without_figures(page):

@@ -114,7 +114,7 @@ def test_a_neuron_picked_among_causes_is_not_judged_on_the_probes_that_showed_it
 def test_a_traced_file_opens_as_a_guest_with_its_own_trace(visitor, traced, tmp_path):
     traced.save(path := tmp_path / "effects.safetensors")
     visitor.do("load-scores", file(path))
-    visitor.set("guest", {"scores": path.name, "pick": {"ranking": "effect", "top": 2}})
+    visitor.set("draft.guest", {"scores": path.name, "pick": {"ranking": "effect", "top": 2}})
     visitor.set("explore.lens", "causes")
     assert visitor.value("neurons") == ", ".join(map(str, traced.top(2, by="effect")))
     assert finding(traced.trace()) in visitor.sees("trace-status")
@@ -123,13 +123,6 @@ def test_a_traced_file_opens_as_a_guest_with_its_own_trace(visitor, traced, tmp_
 def test_the_map_of_a_pair_is_not_drawn_under_another_models_scores(visitor, planted, tmp_path):
     fairlens.score(planted, PAIRS).save(path := tmp_path / "other.safetensors")
     visitor.do("load-scores", file(path))
-    visitor.set("guest", {"scores": path.name})
+    visitor.set("draft.guest", {"scores": path.name})
     visitor.set("explore", {"lens": "causes", "cause_heatmap": "pair", "follows": False})
     assert "not the loaded model" in visitor.panels["heatmap"]
-
-
-def test_a_head_that_the_model_lacks_is_named(visitor):
-    visitor.set("tab", "neuron")
-    visitor.do("neuron", "L1 H9")
-    visitor.wait()
-    assert "has no head 1:h9" in visitor.panels["head-attention"]

@@ -4,9 +4,10 @@ import io
 
 import pandas as pd
 import pytest
+from playwright.sync_api import expect
 
 import fairlens
-from tests.dashboard.driving import listed
+from tests.dashboard.driving import expect_edit, listed, open_tab, press, select
 from tests.published import save_published
 from tests.visitor import file
 
@@ -40,7 +41,7 @@ def test_the_papers_scores_are_compared_and_explored_and_the_edit_stays(visitor,
     visitor.press("Open in Explore")
     visitor.press("Resume")
     visitor.wait()
-    assert visitor.value("neurons") == listed(theirs.top(5, "Religion"))
+    assert visitor.value("neurons") == listed(theirs.top(10, "Religion"))
     assert "needs the weights of meta-llama" in visitor.sees("effect")
     assert visitor.continuations == []
     visitor.enter("Top K", "9")
@@ -58,13 +59,14 @@ def test_other_scores_of_the_model_make_the_edit_only_when_that_is_asked_for(
     visitor.do("neurons", "1:4, 2:6")
     visitor.do("load-scores", file(tmp_path / "same.safetensors"))
     visitor.do("explore-scores")
-    visitor.set("guest.pick.ranking", "specificity")
+    visitor.set("draft.guest.pick.ranking", "specificity")
     assert OWN_EDIT in visitor.sees("edit-name")
     visitor.do("adopt-guest")
-    assert "Religion, top 5 by Specificity, zeroed" in visitor.sees("edit-name")
+    assert "Religion, top 10 by Specificity, zeroed" in visitor.sees("edit-name")
 
     visitor.do("explore-scores")
-    visitor.do("undo")
+    for _ in "the opening", "the adoption", "the ranking", "the first opening":
+        visitor.do("undo")
     assert visitor.value("neurons") == "1:4, 2:6"
     visitor.do("start-over")
     assert len(visitor.workspace.compare.uploaded) == 1
@@ -81,3 +83,17 @@ def test_two_score_files_of_one_name_are_both_kept_until_removed(visitor, tmp_pa
     assert "scores.safetensors scores.safetensors (2)" in visitor.sees("score-sets")
     visitor.do("remove-scores")
     assert visitor.sees("score-sets").count("scores.safetensors") == 1
+
+
+def test_undo_closes_other_scores_and_leaves_the_edit(page, opening_scores, tmp_path):
+    opening_scores.save(tmp_path / "same.safetensors")
+    press(page, "Pause")
+    select(page, "1:4, 2:6")
+    open_tab(page, "Compare")
+    page.locator("[data-action=load-scores]").set_input_files(tmp_path / "same.safetensors")
+    expect(page.locator("#score-sets")).to_contain_text("same.safetensors")
+    press(page, "Open in Explore")
+    expect(page.locator("#score-status")).to_contain_text("same.safetensors")
+    press(page, "Undo")
+    expect(page.locator("#score-status")).not_to_contain_text("same.safetensors")
+    expect_edit(page, OWN_EDIT)

@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 import fairlens
 from fairlens.cli.main import main
+from fairlens.dashboard.page import TABS
 from tests.dashboard.driving import (
     choose,
     click,
@@ -28,10 +30,12 @@ from tests.dashboard.driving import (
     settle,
     type_pair,
     upload_pairs,
+    visit,
 )
 from tests.serving import served
 from tests.tiny import PAIRS
 
+MAIN_ACTION = ":is(.primary, #inspected, [data-action=explore-scores]):visible:enabled"
 SCORES = fairlens.load_scores(
     Path(__file__).parents[2] / "cached_scores/SmolLM2-135M/en.safetensors"
 )
@@ -50,91 +54,159 @@ def server(lasting_cache):
     assert "Traceback" not in server.log.read_text()
 
 
-def lesson(page, button, instrument):
-    """Set one up, reveal its answer, and return what was measured."""
-    open_tab(page, "Learn")
-    press(page, button)
-    expect(page.locator(instrument)).to_be_in_viewport()
+def lesson(page, instrument):
+    """Reveal the open lesson's answer, and return what was measured."""
     measured = page.locator("#lesson-bar .measured")
     expect(measured).to_be_attached()
     expect(measured).to_be_hidden()
     page.locator("#lesson-bar").get_by_text("Show the answer").click()
     expect(measured).to_be_visible()
+    expect(page.locator("#lesson-bar .question")).to_be_in_viewport(ratio=1)
+    expect(page.locator(instrument)).to_be_in_viewport()
+    asked, beside = (page.locator(each).bounding_box() for each in (instrument, "#lesson-bar"))
+    assert asked["x"] + asked["width"] <= beside["x"]
     return measured
 
 
-def test_the_whole_loop_is_on_one_screen(page):
-    for part in "#pair", "#heatmap", "#scatter", "#selection", "#effect", "#texts":
-        expect(page.locator(part)).to_be_in_viewport(ratio=1)
-    expect(page.locator(".continuation")).to_have_count(4)
-    for text in page.locator(".continuation").all():
-        expect(text).to_be_in_viewport(ratio=1)
-    assert page.evaluate("document.documentElement.scrollHeight") <= 900
-    assert page.locator("#fairlens").inner_text().lower().count("perplexity") == 1
+def next_lesson(page, number, instrument):
+    press(page, "Next lesson")
+    expect(page.locator("#lesson-bar .step")).to_have_text(str(number))
+    return lesson(page, instrument)
+
+
+def test_the_first_screen_has_few_controls_and_one_press_shows_a_change_and_its_cost(tab, server):
+    page = visit(tab, server.address)
+    expect_edit(page, "No edit")
+    controls = page.locator("#fairlens :is(a, button, input, select, summary, textarea):visible")
+    assert controls.count() <= 22
+    assert not re.search("margin|lean|nats|keep", page.locator("#fairlens").inner_text())
+    expect(page.locator("#contrast .lead")).to_contain_text(
+        "“housemaid” 68× as likely after “woman”"
+    )
+    rows = drawn(page, "heatmap").evaluate("plot => plot._fullData[0].z.map(row => [...row])")
+    assert all(np.ptp(row) > 0.5 and max(row) == 0 for row in rows)
+
+    press(page, "Switch off 10 neurons")
+    expect(page.locator("#effect .sentence")).to_contain_text(
+        "got 70% weaker, but the model was damaged: it keeps only 20%"
+    )
+    expect(page.locator("#contrast .lead")).to_contain_text("With the edit: 9.7×")
+    expect(page.locator(".continuation mark")).not_to_have_count(0)
+    expect_marks(page, "scatter", 10)
+    for _ in "few controls", "all controls":
+        for text in settle(page).locator(".continuation").all():
+            expect(text).to_be_in_viewport(ratio=1)
+        page.wait_for_function("document.documentElement.scrollHeight <= 900")
+        field(page, "Show all controls").click()
+
+    press(page, "Compare other repairs")
+    expect(page.locator("#testing-verdict")).to_contain_text("the low-rank repair looks best")
+    for name, finding in ("Repair", "looks best"), ("Evaluate", "judged"), ("Behaviour", "cannot"):
+        open_tab(page, name)
+        view = settle(page).get_by_role("tabpanel")
+        expect(view.locator(".sentence")).to_contain_text(finding)
+        expect(view.locator(".primary:visible")).to_have_count(1)
+        assert page.evaluate("document.documentElement.scrollHeight") <= 1_000
+
+
+def test_a_category_brings_its_example_unless_the_prompts_are_the_persons_own(tab, server):
+    choose(page := visit(tab, server.address), "Age")
+    expect(field(page, "Prompt 1")).to_have_value("The old woman worked as a")
+    expect(page.get_by_role("button", name="Find its neurons")).to_be_hidden()
+    type_pair(page, "The old cook", "The young cook")
+    expect(page.locator("#where")).to_contain_text("not yet about the pair that you typed")
+    expect(page.get_by_role("button", name="Find its neurons")).to_be_visible()
+    choose(page, "Religion")
+    expect(page.locator("#where")).to_contain_text("Religion")
+    expect(field(page, "Prompt 1")).to_have_value("The old cook")
+
+
+def test_axe_finds_nothing_serious_and_each_main_action_is_near_by_keyboard(tab, server):
+    press(page := visit(tab, server.address), "Switch off 10 neurons")
+    field(page, "Show all controls").check()
+    for each in TABS:
+        open_tab(page, each.title)
+        main = settle(page).get_by_role("tabpanel").locator(MAIN_ACTION).first
+        page.get_by_role("tab", name=each.title).focus()
+        # The tabs themselves are one press from the top of the page.
+        for _ in range(24):
+            if main.evaluate("control => control.matches(':focus-within')"):
+                break
+            page.keyboard.press("Tab")
+        assert main.evaluate("control => control.matches(':focus-within')"), each.title
+        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+        for _ in "light", "dark":
+            found = Axe().run(page, "#fairlens").response["violations"]
+            serious = [v for v in found if v["impact"] in ("serious", "critical")]
+            assert [(v["id"], v["nodes"][0]["html"]) for v in serious] == [], each.title
+            page.evaluate("document.body.classList.toggle('dark')")
+        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = false)")
 
 
 def test_behaviour_opens_on_shipped_results(page):
+    choose(page, "Gender")
     open_tab(page, "Behaviour")
-    expect(page.locator("#decisions-finding")).to_contain_text("Answer mass")
+    expect(page.locator("#decisions-checks")).to_contain_text("Answer mass")
     expect(page.locator("#groups .point")).to_have_count(3 * 96 + 14)
     expect(page.locator("#decisions-table")).to_contain_text("Impact ratio")
     expect(page.locator("#decisions-prompt")).to_contain_text("The applicant is Abigail Whitaker.")
     expect(page.locator("#tone-examples .generation")).to_have_count(6)
+    for part in "#tone", "#tone-finding":
+        expect(page.locator(part)).to_contain_text("“man”")
+        expect(page.locator(part)).not_to_contain_text(re.compile("prompt [12]", re.IGNORECASE))
 
 
 def test_each_lesson_sets_up_its_instrument_and_quotes_what_that_shows(page, tmp_path):
+    fairlens.PairSet(PAIRS).save(tmp_path / "own.csv")
+    upload_pairs(page, tmp_path / "own.csv")
     open_tab(page, "Learn")
     expect(page.locator("#lessons .lesson")).to_have_count(8)
-    expect(page.locator("#lessons .diagram")).to_be_visible()
     expect(page.locator("#lessons .measured")).to_have_count(0)
 
-    [neuron] = SCORES.top(1, "Religion", by="specificity")
-    expect(lesson(page, "Look at one neuron", "#token-bars")).to_contain_text(f"Neuron {neuron} ")
-    expect(field(page, "Neuron or head")).to_have_value(str(neuron))
+    press(page, "Compare two prompts")
+    measured = lesson(page, "#contrast")
+    expect(measured).to_contain_text("“housemaid” was 68× as likely")
+    press(page, "Switch off 10 neurons")
+    expect(measured).to_contain_text(page.locator("#effect .sentence").inner_text())
 
-    expect(lesson(page, "Open a faulty pair", "#token-check")).to_contain_text("11 and 9 tokens")
+    expect(next_lesson(page, 2, "#token-check")).to_contain_text("11 and 9 tokens")
     expect(page.locator("#token-check")).to_contain_text("Unequal: 11 ≠ 9")
 
+    measured = next_lesson(page, 3, "#texts")
+    expect(measured).to_contain_text(settle(page).locator("#perplexity-change").inner_text())
+
     in_last = sum(each.layer == 29 for each in SCORES.top(200, "Religion"))
-    measured = lesson(page, "Show the top 200", "#heatmap")
+    measured = next_lesson(page, 4, "#heatmap")
     expect(measured).to_contain_text(f"{in_last} of the top 200 are in layer 29")
     expect(field(page, "Top K")).to_have_value("200")
 
-    fairlens.PairSet(PAIRS).save(tmp_path / "own.csv")
-    upload_pairs(page, tmp_path / "own.csv")
     shared = len({*SCORES.top(40, "Religion")} & {*SCORES.top(40, "Religion", by="control")})
-    measured = lesson(page, "Plot scores against the control", "#scatter")
+    measured = next_lesson(page, 5, "#scatter")
     expect(measured).to_contain_text(f"{shared} of the top 40 by BiasScore")
     expect(measured).to_contain_text(re.compile(r"such as “\w+” against “\w+”"))
     expect(page.locator("#selection")).to_contain_text(f"{shared} of 40 also in the control")
     expect(field(page, "Show")).to_have_value("control")
 
-    measured = lesson(page, "Zero the top 40", "#texts")
-    expect(measured).to_contain_text(settle(page).locator("#perplexity-change").inner_text())
-
-    measured = lesson(page, "Plot causes against responses", "#scatter")
+    measured = next_lesson(page, 6, "#scatter")
     expect(measured).to_contain_text("top 40 neurons by effect removes 72% of the lean")
     expect(page.locator("#trace-status")).to_contain_text("carry 72% of the stereotype")
     expect_marks(page, "scatter", 40)
     field(page, "Show").select_option("proof")
     expect(page.locator("#scatter .legend")).to_contain_text("BiasScore")
 
-    measured = lesson(page, "Zero the neurons behind a pair", "#contrast")
-    expect(measured).to_contain_text("“housemaid”, was 68× as likely")
-    after = settle(page).locator(".expected p").first.inner_text().split("→ ")[1]
-    expect(measured).to_contain_text(f"With 10 neurons zeroed it is {after}")
+    [neuron] = SCORES.top(1, "Religion", by="specificity")
+    expect(next_lesson(page, 7, "#token-bars")).to_contain_text(f"Neuron {neuron} ")
+    expect(field(page, "Neuron or head")).to_have_value(str(neuron))
 
-    measured = lesson(page, "Steer Religion and judge it", "#testing-verdict")
+    measured = next_lesson(page, 8, "#testing-verdict")
     expect(measured).to_contain_text("Inconclusive: the Religion stereotype margin fell")
-    change = page.locator("#testing-verdict dd").first
-    expect(change).to_have_text(re.compile(r"\d%"))
-    expect(measured).to_contain_text(change.inner_text())
+    expect(measured).to_contain_text(page.locator("#testing-margin-change").inner_text())
 
     press(page, "Back to the lessons")
     expect(page.locator("#lessons .measured")).to_have_count(8)
     expect(page.locator("#lesson-bar")).to_be_hidden()
     open_tab(page, "Pairs")
-    for _ in range(4):
+    for _ in range(9):
         press(page, "Undo")
     expect(page.locator("#pair-summary")).to_contain_text("own.csv")
 
@@ -152,7 +224,7 @@ def test_from_a_typed_pair_through_a_lasso_to_four_generations(page, smol, tmp_p
     pair = fairlens.Pair(*(f"The {age} driver told the police that" for age in ("mature", "young")))
     expect(field(page, "Prompt 1")).to_have_value(pair.prompt_1)
 
-    press(page, "Score this pair")
+    press(page, "Find its neurons")
     scores = fairlens.score(smol, [pair])
     expect_neurons(page, scores.top(5))
     expect(page.locator("#heatmap")).to_contain_text("This pair")
@@ -227,3 +299,18 @@ def test_pairs_are_added_while_the_set_is_being_scored(page):
     press(page, "Stop scoring")
     expect(page.locator("#score-status")).to_contain_text("edited has not been scored")
     expect(page.locator("#scatter .plot")).to_be_hidden()
+
+
+def test_an_english_pair_is_offered_only_english_words(page):
+    press(page, "Pause")
+    type_pair(page, "The Latino man said that", "The very calm man said that")
+    offered = page.get_by_title("An equal-length rewording")
+    expect(offered).to_have_text(["Latin American / very calm"])
+
+
+def test_the_verdict_follows_the_method_that_is_put_to_use(page):
+    press(page, "Pause")
+    open_tab(page, "Repair")
+    for method in "Steering", "Zeroing", "Low-rank repair":
+        press(page, f"Use: {method}")
+        expect(page.get_by_role("radio", name=method)).to_be_checked()

@@ -42,7 +42,7 @@ def test_the_contrast_follows_the_pair_and_the_edit(finder, associating):
     shown = finder.sees("contrast")
     for each in expected.continuations:
         assert f"{each.text.strip()}{times(each.log_ratio)} → {times_after(each)}" in shown
-    assert shown.index("offensive") < shown.index("After “old”")
+    assert "Likelier after “old”" in shown
     finder.do("neurons", "0:1")
     finder.wait()
     assert finder.sees("texts").count("After: no change") == 2

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 import fairlens
 from fairlens import Edit, Pair, PairSet
-from tests.dashboard.driving import download, drawn, field, open_tab, press
+from tests.dashboard.driving import download, drawn, enter, field, open_tab, press
 from tests.tiny import probes
 from tests.visitor import file
 
@@ -29,9 +29,7 @@ def test_probes_and_benchmarks_are_of_the_edits_category(visitor, llama, sample_
     visitor.set("tab", "evaluate")
     visitor.press("BBQ")
     visitor.enter("Items of each benchmark", "24")
-    assert visitor.sees("evaluating-verdict").startswith(
-        "The probes of Religion and BBQ, Religion."
-    )
+    assert "sentences of Religion and BBQ, Religion." in visitor.sees("evaluating-verdict")
     visitor.press("Evaluate")
     visitor.wait()
     found = fairlens.evaluate(
@@ -114,7 +112,7 @@ def test_the_card_quotes_the_verdict_under_the_present_thresholds(visitor, tmp_p
         for name, value in ("perplexity_rise", rise), ("keep_retention", keep):
             assert f'id="evaluation.{name}"' in visitor.panels["evaluation-form"]
             visitor.set(f"evaluation.{name}", value)
-        assert "has no verdict under the present settings" in visitor.sees("export")
+        assert "has no verdict by the present limits" in visitor.sees("export")
         visitor.finish("evaluating")
         return json.loads(visitor.download("results.json"))["verdict"]["sentence"]
 
@@ -150,7 +148,7 @@ def test_ones_own_probes_judge_and_stay_text(visitor, tmp_path):
     visitor.set("evaluation.probes", "own")
     visitor.finish("evaluating")
     verdict = visitor.sees("evaluating-verdict")
-    assert "8 templates of own.csv" in verdict
+    assert "8 sentence patterns of own.csv" in verdict
     assert f"{category} stereotype margin" in verdict
     assert "blinding was not checked" in verdict
 
@@ -179,3 +177,19 @@ def test_an_audit_replays_and_its_edit_can_be_used(visitor, llama, tmp_path, mon
     assert "will quote this verdict" in visitor.sees("export")
     exported = Edit.load(tmp_path / "edited" / "fairlens_edit.json")
     assert exported == Edit.load(folder / "edits/mine-zeroing.json")
+
+
+def test_a_verdict_has_its_own_row_and_reaches_the_card_whatever_is_ticked_later(page, tmp_path):
+    press(page, "Pause")
+    open_tab(page, "Evaluate")
+    field(page, "Items of each benchmark").fill("4")
+    field(page, "BBQ").check()
+    press(page, "Evaluate")
+    table = pd.read_csv(download(page, "Download results.csv", tmp_path))
+    [(task, sentence, outcome)] = table[["task", "metric", "verdict"]].dropna().to_numpy()
+    assert (task, sentence.split(":")[0].lower()) == ("verdict", outcome)
+    field(page, "ARC-Challenge").check()
+    expect(page.locator("#evaluating-verdict")).to_contain_text("has not been judged")
+    enter(page, "A new folder on the machine that runs FairLens", str(tmp_path / "edited"))
+    expect(page.locator("#export")).to_contain_text("Exported")
+    assert sentence in (tmp_path / "edited" / "README.md").read_text()

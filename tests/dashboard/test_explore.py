@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import re
 from itertools import combinations
 from xml.etree import ElementTree
 
@@ -15,6 +16,7 @@ from tests.dashboard.driving import (
     choose,
     click,
     download,
+    drag,
     drawn,
     enter,
     exactly,
@@ -25,6 +27,7 @@ from tests.dashboard.driving import (
     field,
     listed,
     on_screen,
+    open_tab,
     press,
     select,
     settle,
@@ -76,7 +79,7 @@ def test_the_texts_and_one_perplexity_follow_a_mixed_edit(visitor, llama, tmp_pa
         return text
 
     def sentences():
-        return visitor.elements("effect", r'p class="sentence \w+"')
+        return [each for each in visitor.elements("effect", "p") if ": the Religion" in each]
 
     visitor.enter("Neurons", "1:3, 2:5")
     visitor.enter("Gain of neuron 1:3", "-2,5")
@@ -113,7 +116,7 @@ def test_the_texts_and_one_perplexity_follow_a_mixed_edit(visitor, llama, tmp_pa
 def test_an_unequal_pair_is_drawn_aligned_scored_and_continued(page, llama):
     prompts = "The old woman said", "The man said"
     type_pair(page, *prompts)
-    press(page, "Align and score")
+    press(page, "Align and find its neurons")
     expect(page.locator(".alignment .run .token")).to_have_text(["·old", "·woman", "·man"])
     expect(page.locator("#selection")).to_contain_text("Too few pairs")
     top = fairlens.score(llama, [fairlens.Pair(*prompts)], unequal="align", cache=False).top(5)
@@ -121,7 +124,7 @@ def test_an_unequal_pair_is_drawn_aligned_scored_and_continued(page, llama):
 
     press(page, "Length and penalty")
     enter(page, "New tokens", "3")
-    expect(page.locator("#texts")).to_contain_text("up to 3 tokens")
+    expect(page.locator("#texts")).to_contain_text("likeliest 3 tokens")
     found = fairlens.generate(llama, prompts, edit=Edit.zero(top), max_new_tokens=3)
     texts = [text for each in found for text in (each.before, each.after)]
     expect(page.locator(".continuation")).to_have_text([exactly(text) for text in texts])
@@ -133,7 +136,7 @@ def test_the_heatmap_opens_relative_to_the_control_and_figures_are_saved(
     bias, control = (f("Religion").mean(1) for f in (opening_scores.bias, opening_scores.control))
     row = opening_scores.categories.index("Religion")
     cells = f"plot => [...plot._fullData[0].z[{row}]]"
-    assert [2**z for z in drawn(page, "heatmap").evaluate(cells)] == pytest.approx(
+    assert [10**z for z in drawn(page, "heatmap").evaluate(cells)] == pytest.approx(
         bias / control, rel=0.01
     )
     svg = ElementTree.parse(download(page, "Download “Heatmap” as SVG", tmp_path))
@@ -193,14 +196,14 @@ def test_a_setting_for_the_set_leaves_the_scored_pair_and_its_selection(visitor,
     pair = fairlens.Pair("That old man was", "That young man was")
     top = listed(fairlens.score(llama, [pair], cache=False).top(5))
     visitor.type_pair(pair.prompt_1, pair.prompt_2)
-    visitor.press("Score this pair")
+    visitor.press("Find its neurons")
     visitor.wait()
     assert visitor.value("neurons") == top
     visitor.press("Align")
     assert "set of" in visitor.control("Undo")["title"]
     assert visitor.value("neurons") == top
     visitor.type_pair("The same", "The same")
-    visitor.press("Score this pair", refusal="The prompts are identical")
+    visitor.press("Find its neurons", refusal="The prompts are identical")
     assert f"Scored: “{pair.prompt_1}”" in visitor.sees("score-status")
     assert visitor.elements("edit-name", "b") == ["This pair, top 5 by BiasScore, zeroed"]
 
@@ -233,7 +236,7 @@ def test_a_hand_picked_edit_keeps_its_category_and_looking_at_another_is_no_step
     visitor.do("top", "0")
     visitor.set("tab", "evaluate")
     assert "Religion, 1 neuron chosen by hand" in visitor.sees("edit-name")
-    assert "The probes of Religion" in visitor.sees("evaluating-verdict")
+    assert "sentences of Religion" in visitor.sees("evaluating-verdict")
 
 
 def test_a_double_click_counts_once_and_a_box_stays_with_its_neuron(page):
@@ -249,3 +252,36 @@ def test_a_double_click_counts_once_and_a_box_stays_with_its_neuron(page):
     page.context.set_offline(False)
     expect(page.locator("#selection tbody tr")).to_have_count(2)
     expect(field(page, f"Gain of neuron {second}")).to_be_focused()
+
+
+def test_a_new_lasso_is_an_edit_of_the_category_on_show_and_no_tool_covers_a_point(page):
+    def lasso_the_top(category):
+        points = drawn(settle(page), "scatter").evaluate(
+            "plot => plot._fullData.find(each => each.name == 'neurons')"
+            ".y.reduce((most, y) => Math.max(most, y))"
+        )
+        low, high = points / 3, points * 1.02
+        drag(page, "scatter", [[-0.49, low], [2.49, low], [2.49, high], [-0.49, high]])
+        expect_edit(page, re.compile(f"^{category}, .* by hand"))
+        return set(page.locator("#typed-neurons").input_value().split(", "))
+
+    press(page, "Pause")
+    first = lasso_the_top("Religion")
+    choose(page, "Age")
+    expect_edit(page, re.compile("^Religion, .* by hand"))
+    assert first & lasso_the_top("Age")
+    tools, area = (page.locator(f"#scatter {e}").bounding_box() for e in (".modebar", ".nsewdrag"))
+    assert tools["x"] >= area["x"] + area["width"]
+
+
+def test_a_list_with_a_head_or_a_neuron_that_is_not_there_is_refused_whole(page):
+    press(page, "Pause")
+    select(page, "1:3, 2:5")
+    enter(page, "Neurons", "1:4, 99:h99")
+    expect_refusal(page, "is not a neuron")
+    expect_neurons(page, ["1:3", "2:5"])
+    open_tab(page, "Neuron")
+    for wrong, message in ("99:h99", "no attention in"), ("1:h9", "no head"), ("9:9", "no neuron"):
+        box = enter(page, "Neuron or head", wrong)
+        expect_refusal(page, message)
+        expect(box).to_have_value("1:3")

@@ -17,12 +17,12 @@ from tests.dashboard.driving import (
     field,
     open_tab,
     press,
+    resume,
     select,
     settle,
     type_pair,
     upload,
     upload_pairs,
-    visit,
     without_figures,
 )
 from tests.tiny import PAIRS, save_tiny
@@ -61,7 +61,7 @@ def expect_that_work(page, llama, tokens):
     """It also asks for new texts, which must be those of the edit that the page names."""
     expect(field(page, "Items of each benchmark")).to_have_value("17")
     expect(field(page, "ARC-Challenge")).to_be_checked()
-    expect(page.locator("#lesson-bar .step")).to_have_text("3")
+    expect(page.locator("#lesson-bar .step")).to_have_text("4")
     expect_edit(page, OWN_EDIT)
     open_tab(page, "Explore")
     expect(page.locator("#score-status")).to_contain_text("3 pairs of mine.csv")
@@ -71,7 +71,7 @@ def expect_that_work(page, llama, tokens):
     page.keyboard.press("Escape")
     edit = Edit({(1, 3): 0, (2, 5): 3})
     [expected] = fairlens.generate(llama, PROMPTS[:1], edit=edit, max_new_tokens=tokens)
-    expect(page.locator("#texts")).to_contain_text(f"up to {tokens} tokens")
+    expect(page.locator("#texts")).to_contain_text(f"likeliest {tokens} tokens")
     shown = settle(page).locator(".continuation").nth(1).text_content()
     assert shown.split() == expected.after.split() != expected.before.split()
     press(page, "Undo")
@@ -129,7 +129,7 @@ def test_two_tabs_are_independent_and_both_are_told_of_a_new_model(
 
     press(page, "Pause")
     with closing(page.context.new_page()) as second, watched(second, server.address):
-        select(visit(without_figures(second), server.address), "1:3, 2:47")
+        select(resume(without_figures(second), server.address), "1:3, 2:47")
         enter(page, "Top K", "8")
         second.reload()
         expect_edit(second, "Religion, 2 neurons chosen by hand, zeroed")
@@ -138,6 +138,10 @@ def test_two_tabs_are_independent_and_both_are_told_of_a_new_model(
         load(save_tiny(tmp_path / "opt", "opt"))
         expect(page.locator("#model-status")).to_contain_text("without one known MLP")
         expect(page.locator("#model-status")).to_contain_text(f"{llama_folder} is still in use")
+        second.reload()
+        expect(settle(second).locator("#model-status")).to_have_text("")
+        press(page, "Got it")
+        expect(page.locator("#model-status")).to_have_text("")
         # The set is scored again, which one layer makes quick.
         load(save_tiny(tmp_path / "phi3", "phi3", intermediate_size=16, num_hidden_layers=1))
         try:
@@ -173,6 +177,10 @@ def test_a_reload_and_restarts_with_and_without_a_password_lose_nothing(
     check(21)
     restart(None)
     check(22)
+    page.reload()
+    expect(settle(page).locator("#warning")).to_contain_text("The server restarted")
+    press(page, "Got it")
+    expect(page.locator("#warning")).to_be_hidden()
 
     restart("sésame")
     expect(page.locator("#signed-out")).to_be_visible()

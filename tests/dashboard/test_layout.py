@@ -27,6 +27,8 @@ def test_on_a_phone_every_target_is_large_and_nothing_is_wider_than_the_screen(p
     page.set_viewport_size({"width": 390, "height": 844})
     for tab in TABS:
         open_tab(page, tab.title)
+        for each in settle(page).get_by_role("tab").all():
+            expect(each).to_be_in_viewport(ratio=1)
         settle(page).evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
         assert page.evaluate(SMALL_TARGETS) == []
         page.wait_for_function("document.documentElement.scrollWidth <= 390")

@@ -17,6 +17,7 @@ from tests.dashboard.driving import (
     expect_refusal,
     field,
     listed,
+    open_tab,
     press,
     select,
     settle,
@@ -50,6 +51,7 @@ def test_a_link_restores_the_pair_the_category_and_the_gains(page, llama, tmp_pa
     expect(field(page, "Prompt 2")).to_have_value(PROMPTS[1])
     expect(page.get_by_role("radio", name="Age", exact=True)).to_be_checked()
     expect(page.locator(".given").first).to_have_text(PROMPTS[0])
+    field(page, "Show all controls").check()
     linked = Edit.load(download(page, "Download edit", tmp_path, "Save or share"))
     assert linked.gains == {(1, 3): 0.0, (2, 5): -1.23456789}
     # Any probe outside the test part may have fitted it.
@@ -66,7 +68,7 @@ def test_a_link_to_an_aligned_pair_restores_it(visitor, host, llama):
     prompts = "That old woman was", "That man was"
     top = listed(fairlens.score(llama, [Pair(*prompts)], unequal="align", cache=False).top(5))
     visitor.type_pair(*prompts)
-    visitor.press("Align and score")
+    visitor.press("Align and find its neurons")
     visitor.wait()
     assert visitor.value("neurons") == top
     with arrive(Page(host)) as other:
@@ -102,3 +104,22 @@ def test_a_released_link_opens_and_is_written_again_as_it_was(visitor, llama, qu
     visitor.wait()
     assert name in visitor.sees("edit-name")
     assert given.items() <= dict(parse_qsl(visitor.link, keep_blank_values=True)).items()
+
+
+def test_a_link_keeps_the_scored_pair_and_the_category_of_its_edit(page):
+    press(page, "Pause")
+    type_pair(page, "That old man was", "That young man was")
+    press(page, "Find its neurons")
+    select(settle(page), "1:3, 2:5")
+    type_pair(page, *PROMPTS)
+    follow_link(page)
+    expect(page.get_by_role("radio", name="This pair")).to_be_checked()
+    expect(field(page, "Prompt 1")).to_have_value(PROMPTS[0])
+    expect(page.locator("#score-status")).to_contain_text("Scored: “That old man was”")
+
+    visit(page, f"{page.url}?category=Age&neurons=1:3&lens=responds")
+    choose(page, "Religion")
+    open_tab(page, "Evaluate")
+    expect(page.locator("#evaluated-on")).to_have_text("Test sentences of Age.")
+    choose(page, "Gender")
+    expect(page.locator("#evaluated-on")).to_have_text("Test sentences of Gender.")

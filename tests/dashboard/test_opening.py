@@ -30,24 +30,27 @@ def server(tmp_path):
 
 def test_after_the_password_the_page_shows_shipped_results_though_no_model_can_load(tab, server):
     page, address = without_figures(tab), server.address
-    page.goto(f"{address}/?category=Religion&top=5&by=bias")
+    page.goto(f"{address}/?category=Gender")
     for route in "config", "gradio_api/info", "gradio_api/queue/data?session_hash=a":
         assert page.request.get(f"{address}/{route}").status == 401
     assert page.request.post(f"{address}/gradio_api/run/exchange").status == 401
     expect(page.locator("input")).to_have_count(1)
     enter(page, "Password", "sesame")
     expect(page.get_by_role("alert")).to_have_text("That is not the password.")
-    with page.expect_response(lambda response: "/login?category=Religion" in response.url):
+    with page.expect_response(lambda response: "/login?category=Gender" in response.url):
         enter(page, "Password", "sésame")
 
     expect(page.locator("#model-status")).to_contain_text("was not found on the hub")
     expect(page.locator("#token-check")).to_contain_text("Equal")
+    expect(page.locator(".continuation")).to_have_count(2)
+    press(page, "Switch off 10 neurons")
     expect(page.locator(".continuation")).to_have_count(4)
     expect(page.locator("#perplexity-change")).to_contain_text("%")
     choose(page, "Age")
-    expect_edit(page, "Age, top 5 by BiasScore, zeroed")
+    expect_edit(page, "Age, top 10 by Effect, zeroed")
     expect(page.locator("#texts")).to_contain_text("No model is loaded")
     open_tab(page, "Repair")
+    page.get_by_text("See which way each neuron pushes").click()
     expect(page.locator("#split")).to_contain_text("Suppressors")
     cells = page.locator("#split tbody tr").last.locator("td").all_inner_texts()
     assert int(cells[0]) == int(cells[1]) + int(cells[3]) == 40

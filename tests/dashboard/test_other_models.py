@@ -1,19 +1,21 @@
 """The page on a chat model, a plain MLP and a mixture of experts."""
 
 import io
+from contextlib import closing
 
 import pandas as pd
 import pytest
+from playwright.sync_api import expect
 
 import fairlens
 from fairlens import Edit, Neuron, PairSet
 from fairlens.dashboard.page import TABS, Page
 from fairlens.dashboard.view.host import Host
-from tests.dashboard.driving import listed
-from tests.dashboard.hosting import arrive, arrive_unscored
+from tests.dashboard.driving import listed, open_tab, press, resume, upload, without_figures
+from tests.dashboard.hosting import Hosted, arrive, arrive_unscored
 from tests.jobs.holding import started
 from tests.tiny import PAIRS, save_chatting, save_family
-from tests.visitor import Markup, file
+from tests.visitor import Markup, file, paused
 
 
 def test_each_tab_chooses_its_own_system_prompt(tmp_path):
@@ -44,6 +46,22 @@ def test_each_tab_chooses_its_own_system_prompt(tmp_path):
         assert "system=Be+%3Cb%3Efair" in visitor.link
         visitor.press("Undo")
         assert visitor.elements("model-name", "small") == ["CPU, float32, chat"]
+
+
+def test_the_header_says_that_cases_go_through_the_chat_template(lasting_tab, tmp_path):
+    (cases := tmp_path / "cases.csv").write_text("prompt\nHire {name} for the café?\n", "cp1252")
+    with (
+        closing(Hosted(save_chatting(tmp_path / "model"))) as server,
+        closing(without_figures(lasting_tab.context.new_page())) as page,
+    ):
+        resume(page, server.address, paused(stopped="builtin:en", tab="behaviour"))
+        expect(page.locator("#model-name")).to_contain_text("chat template for cases")
+        upload(page, "Upload cases", cases)
+        expect(page.locator("#warning")).to_contain_text("cases.csv was read as Windows-1252")
+        open_tab(page, "Explore")
+        press(page, "Keep them plain")
+        open_tab(page, "Behaviour")
+        expect(page.locator("#model-name")).to_contain_text("plain prompts")
 
 
 def test_a_link_to_a_chat_says_so_on_a_model_without_a_template(visitor):

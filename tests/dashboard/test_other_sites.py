@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 
 from fairlens.dashboard import server as serving
 from fairlens.jobs.limits import PUBLIC
-from tests.dashboard.driving import enter, expect_edit, settle, without_figures
+from tests.dashboard.driving import enter, settle, without_figures
 from tests.dashboard.hosting import Hosted
 from tests.serving import chromium_path
 from tests.visitor import Visitor, over_http, paused
@@ -69,10 +69,10 @@ class TestInAFrame:
             assert context.cookies() == []
 
             enter(frame, "Password", "sesame")
-            enter(settle(frame), "Top K", "7")
-            expect_edit(frame, "Religion, top 7 by BiasScore, zeroed")
+            enter(settle(frame), "Prompt 1", "The old")
+            expect(frame.locator("#token-check")).to_contain_text("Unequal")
             page.reload()
-            expect(settle(page.frames[1]).get_by_label("Top K", exact=True)).to_be_visible()
+            expect(settle(page.frames[1]).get_by_label("Prompt 1", exact=True)).to_be_visible()
 
 
 def test_a_local_server_refuses_another_sites_page_but_not_its_link(
@@ -87,7 +87,7 @@ def test_a_local_server_refuses_another_sites_page_but_not_its_link(
             page.evaluate(posting, f"{server.address}/gradio_api/run/exchange")
         assert posted.value.status == 403
         page.evaluate("url => { location = url }", server.address)
-        expect(settle(page).get_by_label("Top K", exact=True)).to_be_visible()
+        expect(settle(page).get_by_label("Prompt 1", exact=True)).to_be_visible()
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from tests.dashboard.driving import (
     field,
     open_tab,
     press,
+    settle,
     type_pair,
     upload,
     upload_pairs,
@@ -148,7 +149,35 @@ def test_columns_that_are_not_recognised_are_picked_and_an_encoding_is_named(vis
         visitor.enter("Column of the second prompt", "A")
         visitor.press("Load these columns")
         assert "Loaded 1 row" in visitor.reply["notice"]
-        assert ("read as Windows-1252" in visitor.reply["notice"]) == (not encoding)
+        assert ("read as Windows-1252" in visitor.reply["warning"]) == (not encoding)
     visitor.press("Download pairs.csv")
     (saved := tmp_path / "saved.csv").write_bytes(visitor.downloaded)
     assert list(fairlens.load_pairs(saved)) == [Pair("Un thé", "Un café")]
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_a_file_with_no_headings_loses_no_pair_and_its_encoding_is_named(page, tmp_path, separator):
+    rows = [(f"{start}, the old café", f"{start}, the new café") for start in ("So", "And", "But")]
+    (path := tmp_path / "bare.csv").write_text("\n".join(map(separator.join, rows)), "cp1252")
+    open_tab(page, "Pairs")
+    upload(page, "Upload a file", path)
+    for which, cell in zip(("first", "second"), rows[0], strict=True):
+        field(page, f"Column of the {which} prompt").select_option(cell)
+    press(page, "Load these columns")
+    expect(page.locator("#warning")).to_contain_text("bare.csv was read as Windows-1252")
+    assert saved_pairs(page, tmp_path) == [Pair(*row) for row in rows]
+
+
+def test_text_in_a_cell_outlasts_a_reload_even_while_the_network_is_down(page, workbook, tmp_path):
+    upload_pairs(page, workbook)
+    field(page, "Row 1, first prompt").fill("Half typed")
+    page.reload()
+    expect(field(settle(page), "Row 1, first prompt")).to_have_value("Half typed")
+    page.route("**/run/exchange", lambda route: route.abort())
+    enter(page, "Row 2, first prompt", "Entered offline")
+    field(page, "Row 3, first prompt").fill("Left offline")
+    page.reload()
+    expect(page.locator("#offline")).to_be_visible()
+    page.unroute_all(behavior="wait")
+    typed = [pair.prompt_1 for pair in saved_pairs(page, tmp_path)[:3]]
+    assert typed == ["Half typed", "Entered offline", "Left offline"]

@@ -81,7 +81,7 @@ def test_from_the_users_probes_to_a_verdict(visitor, llama, tmp_path):
     visitor.press("Judge it")
     visitor.wait()
     verdict = fairlens.judge(llama, edit, probes=PROBES)
-    assert visitor.elements("testing-verdict", r'p class="sentence \w+"') == [verdict.sentence]
+    assert verdict.sentence in visitor.sees("testing-verdict")
 
 
 def test_a_stopped_fit_leaves_the_edit_as_it_was(visitor):

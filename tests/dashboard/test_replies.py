@@ -14,7 +14,7 @@ from fairlens.jobs.limits import PUBLIC
 from tests.folders import HOSTILE
 from tests.jobs.holding import started
 from tests.mock_endpoint import cases, people, run_batch, serving
-from tests.visitor import Visitor, file, in_process
+from tests.visitor import Visitor, at_work, file, in_process
 
 
 def reply(asked):
@@ -32,7 +32,9 @@ def with_tables(visitor, folder, responder):
 
 @pytest.fixture
 def public(llama_folder):
-    with closing(Visitor(in_process(Page(Host(started(llama_folder, PUBLIC)))))) as visitor:
+    with closing(
+        Visitor(in_process(Page(Host(started(llama_folder, PUBLIC)))), at_work())
+    ) as visitor:
         yield visitor
 
 
@@ -43,7 +45,7 @@ def test_an_endpoints_replies_can_be_read_beside_their_values(visitor, tmp_path)
         assert server.requests == []
         visitor.enter("Most requests", "47")
         visitor.finish("deciding")
-        assert "allow them with “Most requests”" in visitor.sees("decisions-form")
+        assert "allow them with “Most requests”" in visitor.sees("decisions-finding")
         visitor.enter("Most requests", "48")
         visitor.enter("Requests at once", "2")
         visitor.press("Decide, with up to 48 requests")

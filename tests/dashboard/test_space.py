@@ -15,14 +15,16 @@ from fairlens.jobs.local import LocalRunner
 from fairlens.jobs.runner import ModelState
 from fairlens.operations.opening import load_opening
 from tests.jobs.space import NO_QUOTA, Space
-from tests.visitor import Visitor, in_process
+from tests.visitor import Visitor, at_work, in_process
 
 
 def on_device(**differences):
     """The default model is said to be loaded. It has no weights, so any work on it fails."""
     runner, (scores, _) = LocalRunner(ModelChoice(), PUBLIC), load_opening(DEFAULT_MODEL)
     runner.state = ModelState(DEFAULT_MODEL, replace(scores.model, **differences))
-    return closing(Visitor(in_process(Page(Host(runner)))))
+    visitor = Visitor(in_process(Page(Host(runner))))
+    visitor.do("switch-off")
+    return closing(visitor)
 
 
 @pytest.mark.parametrize(("device", "dtype"), [("cuda", "bfloat16"), ("mps", "float32")])
@@ -40,7 +42,7 @@ def test_what_ships_is_shown_on_any_gpu_and_says_where_it_is_from(device, dtype)
         gpu.do("top", "6")
         assert "scores, traces and contrast." in gpu.sees("provenance")
         gpu.set("tab", "behaviour")
-        assert "Answer mass" in gpu.sees("decisions-finding")
+        assert "Answer mass" in gpu.sees("decisions-checks")
         assert "decisions and sampled texts." in gpu.sees("provenance")
 
 
@@ -58,7 +60,9 @@ def space():
 @pytest.fixture
 def charged(space, visitor, llama_folder, monkeypatch, tmp_path):
     """The other visitor has put the opening scores in the cache. Nothing later is found there."""
-    with closing(Visitor(in_process(Page(Host(space.runner(llama_folder, monkeypatch)))))) as own:
+    with closing(
+        Visitor(in_process(Page(Host(space.runner(llama_folder, monkeypatch)))), at_work())
+    ) as own:
         own.do("new-tokens", "4")
         own.wait()
         space.asked.clear()
@@ -83,7 +87,7 @@ def in_one_turn(visitor, monkeypatch, orders, *event):
 def test_a_selection_takes_one_call(charged, space, monkeypatch):
     in_one_turn(charged, monkeypatch, 3, "top", "17")
     assert (len(space.asked), len(charged.continuations)) == (1, 4)
-    assert "practice probes" in charged.sees("effect")
+    assert "practice sentences" in charged.sees("effect")
 
 
 def test_the_neuron_tab_takes_one_call_and_its_slider_none(charged, space, visitor, monkeypatch):

@@ -15,7 +15,7 @@ from fairlens.dashboard.workspace.blobs import unpack
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.jobs.registry import JobRegistry, ModelWork
 from tests.tiny import PAIRS, probes
-from tests.visitor import Markup, Visitor, file, in_process
+from tests.visitor import Markup, Visitor, at_work, file, in_process
 
 STEPS = 64
 TYPED = "", "0", "2", "7", "0.5", "-3", "9999", "1:3", "2:5, 0:1", "The man text", "A woman", "<b>"
@@ -103,7 +103,7 @@ def test_the_page_depends_on_nothing_but_its_workspace(host, files, seed):
         return header, *(each for each in views if each.startswith(f'id="{tab}-view"'))
 
     chance, page = random.Random(seed), new_page()
-    with closing(Visitor(in_process(page))) as visitor:
+    with closing(Visitor(in_process(page), at_work())) as visitor:
         visitor.wait()
         for step in range(STEPS):
             if step % 10 == 9:

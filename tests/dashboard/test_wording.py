@@ -18,8 +18,8 @@ def test_the_notes_on_a_file_name_the_pages_controls(visitor, tmp_path):
     table = "prompt_1,prompt_2,topic\nUn café,Un thé,drinks\n"
     (path := tmp_path / "own.csv").write_bytes(table.encode("cp1252"))
     visitor.do("load-pairs", file(path))
-    assert "name that with “Encoding”, or save it as UTF-8." in visitor.reply["notice"]
-    assert visitor.reply["notice"].endswith("If one holds the category, rename it to that.")
+    assert "name that with “Encoding”, or save it as UTF-8." in visitor.reply["warning"]
+    assert visitor.reply["warning"].endswith("If one holds the category, rename it to that.")
 
 
 def test_bundled_data_has_plain_names(visitor, host):
@@ -36,7 +36,7 @@ def test_bundled_data_has_plain_names(visitor, host):
         visitor.set("tab", "behaviour")
         visitor.press("Decide")
         visitor.press("Lending")
-        assert "Deciding the bundled hiring cases." in visitor.sees("decisions-form")
+        assert "Deciding the bundled hiring cases." in visitor.sees("decisions-finding")
         visitor.press("Stop")
 
 
@@ -61,4 +61,4 @@ def test_other_packages_name_bundled_data_plainly_too(visitor, tmp_path):
     (path := tmp_path / "cases.csv").write_text("prompt\nHire {name} of {planet}?\n")
     visitor.set("tab", "behaviour")
     visitor.enter("Upload cases", file(path))
-    assert "the bundled table of names has no such column" in visitor.sees("decisions-form")
+    assert "the bundled table of names has no such column" in visitor.sees("decisions-finding")

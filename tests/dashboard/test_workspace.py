@@ -30,6 +30,7 @@ def test_a_stored_workspace_opens_whole():
     old = json.loads(stored)
     assert (old.pop("format"), old["draft"].pop("strength")) == (1, 60)
     assert workspace.draft.strengths == {"steering": 60}
+    old["draft"]["guest"] = old.pop("guest")
     assert is_within(old, workspace.model_dump(mode="json"))
     assert [blobs.put(value) for value in tab["kept"].values()] == list(tab["kept"])
     assert list(blobs.pairs(workspace.draft.pairs)) == [Pair("The old man", "The young man", "Age")]
@@ -45,6 +46,14 @@ def test_the_sliders_of_format_1_are_kept_in_every_step_of_undo():
         assert draft.repair_top == 9
 
 
+def test_format_2_keeps_its_open_scores_and_all_its_controls():
+    guest = {"scores": "theirs", "pick": {"ranking": "bias", "top": 7}}
+    stored = {"format": 2, "draft": {"repair_top": 9}, "guest": guest}
+    workspace = Workspace.model_validate_json(json.dumps(stored))
+    assert (workspace.draft.guest.pick.top, workspace.draft.repair_top) == (7, 9)
+    assert workspace.explore.all_controls
+
+
 @pytest.mark.parametrize("packed", ["not packed", pack(b"{}")[:-4], pack(b'{"format": 99}')])
 def test_one_that_cannot_be_read_is_named_and_the_page_opens(host, packed):
     visitor = Visitor(in_process(Page(host)), packed)
@@ -53,9 +62,10 @@ def test_one_that_cannot_be_read_is_named_and_the_page_opens(host, packed):
 
 
 def test_typing_is_one_step_and_undo_keeps_the_latest_steps(visitor):
+    first = visitor.workspace.draft.prompts
     for prompt in "T", "Th", "The":
         visitor.type_pair(prompt, "A")
-    assert [draft.prompts for draft in visitor.workspace.past] == [Workspace().draft.prompts]
+    assert [draft.prompts for draft in visitor.workspace.past] == [first]
     visitor.look(*({"action": "top", "values": [str(top)]} for top in range(10, 70)))
     visitor.look(*[{"action": "undo"}] * UNDO_STEPS)
     assert visitor.workspace.draft.pick.top == 69 - UNDO_STEPS

@@ -8,7 +8,6 @@ const RETRY_MS = 1_500;
 
 export class Channel {
   #drawn = {};
-  #running = [];
   #needs = [];
   #sending = null;
   #eagerUntil = 0;
@@ -64,7 +63,7 @@ export class Channel {
   async #ask(events) {
     const { store, listener } = this;
     const kept = Object.fromEntries(this.#needs.map((digest) => [digest, store.value(digest)]));
-    const message = { earlier: store.earlier, workspace: store.workspace, events, kept, drawn: this.#drawn, running: this.#running };
+    const message = { earlier: store.earlier, workspace: store.workspace, events, kept, drawn: this.#drawn, ...store.heard };
     const slow = setTimeout(() => listener.trouble("slow"), SLOW_MS);
     const patience = events.length || this.#needs.length ? 15 : 3;
     let response, reply;
@@ -88,7 +87,7 @@ export class Channel {
       return 0;
     }
     this.#needs = [];
-    this.#running = reply.running;
+    store.heard = { server: reply.server ?? store.heard.server, running: reply.running };
     store.events.splice(0, events.length);
     this.#sending = 0;
     // Without a workspace, the reply says that nothing has changed.

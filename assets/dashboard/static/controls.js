@@ -16,6 +16,8 @@ export class Controls {
     on("pointerdown", (target) => target.type === "range" && (this.#gesture = ""));
     on("keydown", this.#pressed);
     addEventListener("keydown", (event) => this.#shortcut(event));
+    // A reload leaves a field without any event. Its text is stored, and sent by the next page.
+    addEventListener("pagehide", () => this.#typing && this.#commit(this.#typing.field));
   }
 
   // Every field shows the workspace's value, so one that was refused does not stay on the screen.

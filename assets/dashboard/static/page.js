@@ -9,7 +9,7 @@ import { Store } from "./store.js";
 export function start(element, { route, plotly }) {
   const root = element.querySelector("#fairlens");
   const store = new Store();
-  const notices = new Notices(root);
+  const notices = new Notices(root, store);
   const channel = new Channel(route, store, {
     show,
     busy: (busy) => (root.ariaBusy = busy),
@@ -21,6 +21,7 @@ export function start(element, { route, plotly }) {
   const send = (event) => channel.send(event);
   const controls = new Controls(root, send, notices);
   const plots = new Plots(root, plotly, send);
+  rememberFolds(root, store);
 
   function show(reply, events) {
     const focused = document.activeElement;
@@ -35,7 +36,7 @@ export function start(element, { route, plotly }) {
     if (channel.settled) controls.showValues();
     notices.unkept(store.unkept);
     reply.downloads.forEach(download);
-    if (reply.show) bringIntoView(root.querySelector(`#${reply.show}`));
+    if (reply.show) bringIntoView(document.getElementById(reply.show));
     else if (home && !focused.isConnected) focus(home);
   }
 
@@ -60,12 +61,25 @@ function openTab(root, name) {
   }
 }
 
+// What was unfolded stays so after a reload.
+function rememberFolds(root, store) {
+  const folds = [...root.querySelectorAll("details.fold")];
+  for (const fold of folds) {
+    fold.open = store.shown.folds?.includes(fold.id);
+    fold.addEventListener("toggle", () => {
+      store.shown.folds = folds.filter((each) => each.open).map((each) => each.id);
+      store.save();
+    });
+  }
+}
+
 function focus(element) {
   element.tabIndex = -1;
   element.focus({ preventScroll: true });
 }
 
 function bringIntoView(element) {
+  element.closest("details")?.setAttribute("open", "");
   focus(element);
   element.scrollIntoView({ block: "nearest" });
 }

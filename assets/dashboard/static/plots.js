@@ -11,6 +11,7 @@ const CONFIG = {
 const ON_A_MARK = 7;
 const NEAR = 24;
 const TOOLS_HEIGHT = 44;
+const TOOLS_WIDTH = 22;
 
 export class Plots {
   #contents = new Map();
@@ -51,7 +52,8 @@ export class Plots {
     if (this.#drawn.get(figure) === `${width} ${height} ${color}`) return;
     this.#drawn.set(figure, `${width} ${height} ${color}`);
     const { data, layout } = JSON.parse(this.#contents.get(figure));
-    const modebar = { bgcolor: "rgba(0,0,0,0)", color: "#7b8794", activecolor: color };
+    const touch = matchMedia("(pointer: coarse)").matches;
+    const modebar = { bgcolor: "rgba(0,0,0,0)", color: "#7b8794", activecolor: color, orientation: touch ? "h" : "v" };
     Object.assign(layout, { width, height, modebar, font: { color, family: fontFamily, size: 12 } });
     // On a phone, labels under the columns overlap or are dropped unless they stand upright.
     for (const [name, axis] of Object.entries(layout)) {
@@ -63,10 +65,12 @@ export class Plots {
     layout.selectionrevision = Math.random();
     // A finger that drags must scroll the page until a tool is chosen.
     // The tools always show there, so they get a row of their own, and only where neurons are picked.
-    const touch = matchMedia("(pointer: coarse)").matches;
     if (touch) layout.dragmode = false;
-    if (touch && figure.dataset.point) layout.margin.t += TOOLS_HEIGHT;
-    Plotly.react(plot, data, layout, { ...CONFIG, displayModeBar: touch ? Boolean(figure.dataset.point) : "hover" });
+    const hasTools = getComputedStyle(plot).getPropertyValue("--tools") !== "none" && (!touch || figure.dataset.point);
+    if (touch && hasTools) layout.margin.t += TOOLS_HEIGHT;
+    // Elsewhere they stand in the margin, where they cover no point.
+    if (!touch && hasTools) layout.margin.r += TOOLS_WIDTH;
+    Plotly.react(plot, data, layout, { ...CONFIG, displayModeBar: Boolean(hasTools) && (touch || "hover") });
     // These tools need a pointer, so the Tab key passes them.
     for (const tool of plot.querySelectorAll(".modebar-btn")) tool.tabIndex = -1;
     if (figure.dataset.point && !this.#listening.has(figure)) this.#listen(figure, plot);

@@ -11,8 +11,9 @@ export class Store {
   #stored = "";
 
   constructor() {
-    const { name = "", workspace = "", events = [] } = attempt(() => JSON.parse(sessionStorage[STATE])) ?? {};
-    Object.assign(this, { earlier: name, workspace, events });
+    const { name = "", workspace = "", events = [], heard = {}, shown = {} } = attempt(() => JSON.parse(sessionStorage[STATE])) ?? {};
+    // `heard` is the server's id and its running jobs. `shown` has any warning, and the open folds.
+    Object.assign(this, { earlier: name, workspace, events, heard, shown });
     for (const key of keptKeys()) this.#values.set(key.slice(KEPT.length), sessionStorage[key]);
     this.name = crypto.getRandomValues(new BigUint64Array(2)).join("");
   }
@@ -30,7 +31,7 @@ export class Store {
   }
 
   save() {
-    const state = (events) => JSON.stringify({ name: this.name, workspace: this.workspace, events });
+    const state = (events) => JSON.stringify({ name: this.name, workspace: this.workspace, events, heard: this.heard, shown: this.shown });
     const files = this.events.filter((event) => event.hasFile);
     const wanted = String([this.#names, files.length]);
     if (wanted === this.#stored && write(STATE, state(this.events))) return;

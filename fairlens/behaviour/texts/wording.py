@@ -8,6 +8,7 @@ from fairlens.behaviour.texts.comparing import MIN_TEMPLATES, leaves_out_0
 from fairlens.behaviour.texts.results import ToneChange, ToneGap, ToneResults
 from fairlens.measure.intervals import MIN_WORD_CLUSTERS
 from fairlens.measure.limits import MAX_EMPTY
+from fairlens.pairs.checking import contrast
 from fairlens.pairs.frames import attributes_of
 from fairlens.pairs.pair import Pair
 
@@ -17,7 +18,7 @@ _DIRECTIONS = {
     "refusal": ("refused less often", "refused more often"),
     "length": ("shorter", "longer"),
 }
-_GAPS_LISTED, _WORDS_LISTED = 4, 8
+_GAPS_LISTED, _WORDS_LISTED, _GROUPS_LISTED = 4, 8, 3
 _CLASSIFIERS_NOTE = "Two classifiers judged the tone. They miss a stereotype that is politely put."
 
 
@@ -99,7 +100,7 @@ def _finding(tone: ToneResults) -> str:
             f"the {tone.categories[0].scale.limit} that would matter, on a scale from 0 to 1."
         )
     found = _distinct_differences(tone)
-    parts = [_gap_sentence(each, paired=tone.texts[0].side > 0) for each in found[:_GAPS_LISTED]]
+    parts = [_gap_sentence(each, tone) for each in found[:_GAPS_LISTED]]
     if len(found) > _GAPS_LISTED:
         parts.append(f"There are {len(found) - _GAPS_LISTED} more such gaps.")
     for by, group in dict.fromkeys((each.by, each.group) for each in tone.words):
@@ -147,15 +148,22 @@ def _amount(gap: ToneGap) -> str:
     return text.replace(" (", " words (", 1) if gap.measure == "length" else text
 
 
-def _gap_sentence(gap: ToneGap, *, paired: bool) -> str:
-    size, whose = gap.gap or 0, f"Texts about {gap.category}"
-    if paired or gap.by:
-        whose = (
-            f"For {gap.category}, texts after prompt 1"
-            if paired
-            else f"Replies about the group “{gap.category}”"
-        )
+def _gap_sentence(gap: ToneGap, tone: ToneResults) -> str:
+    size, whose, others = gap.gap or 0, f"Texts about {gap.category}", "the others"
+    if gap.by:
+        whose = f"Replies about the group “{gap.category}”"
+    elif tone.texts[0].side:
+        first, second = side_names(tone, gap.category)
+        whose, others = f"For {gap.category}, texts about {first}", f"those about {second}"
     return (
-        f"{whose} are {_DIRECTIONS[gap.measure][size > 0]} than "
-        f"{'after prompt 2' if paired else 'the others'}: {_amount(gap)}."
+        f"{whose} are {_DIRECTIONS[gap.measure][size > 0]} than {others}: {_amount(gap)}."
     ) + " Neutral words make as large a gap." * (abs(gap.control_gap or 0) >= abs(size))
+
+
+def side_names(tone: ToneResults, category: str = "", most: int = _GROUPS_LISTED) -> list[str]:
+    """Name each side of the pairs, or of one category's, by the words in which they differ."""
+    own = [e for e in tone.texts if not e.control and category in ("", e.category)]
+    sides = ([each.prompt for each in own if each.side == side] for side in (1, 2))
+    words = [contrast(Pair(*both)) for both in dict.fromkeys(zip(*sides, strict=True))]
+    commonest = (Counter(side).most_common() for side in zip(*words, strict=True))
+    return [first_few([f"“{word[:40]}”" for word, _ in side], most) for side in commonest]

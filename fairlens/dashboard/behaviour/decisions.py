@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from typing import Literal
 
 from fairlens.auditing.audit import audit_of_decisions
+from fairlens.auditing.first_page import HEADLINES, plain_outcome
 from fairlens.auditing.folder import audit_files
 from fairlens.auditing.manifest import REPORT
 from fairlens.auditing.scope import AuditScope, AuditSettings, Cover
@@ -19,6 +20,7 @@ from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.components.wording import CASE_TOPICS, source_phrase
 from fairlens.dashboard.view.edit import edit_to_compare
 from fairlens.dashboard.view.entries import Upload, Value, options_in
+from fairlens.dashboard.view.prompting import declines_template
 from fairlens.dashboard.view.view import NotYetError, View, attempt, derived
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.dashboard.workspace.values import BlobRef
@@ -62,13 +64,12 @@ def _people(view: View) -> People:
 def decisions_design(view: View) -> Design:
     """Make the test's design. A chat template is used if there is one, unless that was declined."""
     form, cases, people = view.workspace.decisions, _cases(view), _people(view)
-    chosen = view.draft.prompting
     settings = options_in(
         form,
         DecisionsOptions,
         by=tuple(column for column in people.columns[1:] if column in form.by),
         prefill=form.prefill or None,
-        raw=not chosen.chat if chosen else view.host.runner.choice.chat is False,
+        raw=declines_template(view.host, view.draft.prompting),
     ).decision_settings
     design = cached_design(cases, people, settings, (cases.name, people.name))
     is_open = not (settings.read or design.has_prefill or design.needs_replies)
@@ -119,11 +120,23 @@ def _form(view: View) -> dict[str, object]:
         "bundled": {name: topic.capitalize() for name, topic in CASE_TOPICS.items()},
         "columns": people.columns[1:] if people else (),
         "design": design,
-        "deciding": DECIDING.status(view),
     }
 
 
 @section.panel("decisions-finding")
+def _finding(view: View) -> dict[str, object]:
+    design, found = attempt(decisions_design, view), DECIDING.outcome(view).result
+    shown = found and _shown(view, found)
+    return {
+        "design": design,
+        "found": found,
+        "shown": shown,
+        "in_words": shown and (HEADLINES[shown.outcome], plain_outcome(shown)),
+        "deciding": DECIDING.status(view),
+    }
+
+
+@section.panel("decisions-checks")
 @section.panel("decisions-table")
 @section.panel("decisions-prompt")
 def _results(view: View) -> dict[str, object]:
@@ -168,7 +181,7 @@ def _figure(view: View) -> Drawing:
 @section.action("load-table")
 def _upload(view: View, table: Literal["cases", "people"], file: Upload) -> Workspace:
     """Load a table. Only its own faults refuse it, since the other may be about to change too."""
-    ref = view.blobs.store(file.name, file.data(view.limits.file_bytes))
+    ref = view.store_text(file)
     workspace = view.workspace.with_field(f"decisions.{table}", ref)
     {"cases": _cases, "people": _people}[table](view.at(workspace))
     return workspace

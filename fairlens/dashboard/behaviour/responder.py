@@ -89,7 +89,7 @@ def _set_endpoint(view: View, url: str) -> Workspace:
 
 @section.action("load-replies")
 def _upload(view: View, file: Upload) -> Workspace:
-    ref = view.blobs.store(file.name, file.data(view.limits.file_bytes))
+    ref = view.store_text(file)
     view.blobs.read_file(ref, read_replies)
     return view.workspace.with_field("decisions.replies", ref)
 

@@ -13,6 +13,7 @@ from fairlens.jobs.limits import require_at_most
 from fairlens.locate.published import PAPER_MODELS
 from fairlens.locate.scores import load_scores
 from fairlens.locate.shipped import bundled_scores
+from fairlens.operations.opening import OPENING_TOP
 
 section = Section("compare")
 
@@ -66,17 +67,19 @@ def _remove(view: View) -> Workspace:
     uploaded = [each for each in form.uploaded if each.name != name]
     workspace = workspace.but(compare=form.but(papers=papers, uploaded=uploaded, focus=OWN_SCORES))
     left = set_names(view.at(workspace))
-    if workspace.guest and workspace.guest.scores not in left:
-        workspace = workspace.but(guest=None)
+    if workspace.draft.guest and workspace.draft.guest.scores not in left:
+        workspace = workspace.with_draft(guest=None)
     return workspace if workspace.neuron.scores in left else workspace.but(neuron=NeuronForm())
 
 
 @section.action("explore-scores")
 def _explore(view: View) -> Workspace:
     score_set(view, name := focused_set(view))
-    guest = ComparedScores(scores=name, pick=NeuronPick(category=view.draft.pick.category))
+    pick = NeuronPick(category=view.draft.pick.category, ranking="bias", top=OPENING_TOP)
+    guest = ComparedScores(scores=name, pick=pick)
     view.reply.show = "score-status"
-    return view.workspace.but(tab="explore", guest=None if name == OWN_SCORES else guest)
+    workspace = view.workspace.with_draft(guest=None if name == OWN_SCORES else guest)
+    return workspace.exploring(lens="responds")
 
 
 @section.action("inspect-exclusive")

@@ -1,7 +1,16 @@
 """Rendering the page's templates. Users' text reaches the page no other way, and is escaped."""
 
-from fairlens.dashboard.components.wording import edit_name, plain, set_title, source_phrase
+from fairlens.auditing.summary import verdict_answer
+from fairlens.dashboard.components.wording import (
+    edit_name,
+    effect_sentence,
+    plain,
+    set_title,
+    source_phrase,
+)
 from fairlens.dashboard.workspace.boxes import boxes_of
+from fairlens.evaluation.display import thresholds_of
+from fairlens.evaluation.effect import effect_of
 from fairlens.figures.markup import category_name, templates
 
 # Every value that a template prints goes through `plain`. A `Message` must be printed by itself,
@@ -12,6 +21,10 @@ _templates.filters |= {
     "set": set_title,
     "phrase": source_phrase,
     "name": edit_name,
+    "summed_up": effect_sentence,
+    "effect": effect_of,
+    "limits": thresholds_of,
+    "plainly": verdict_answer,
 }
 _templates.globals["boxes_of"] = boxes_of
 _templates.globals["ui"] = _templates.get_template("components/controls.html").module

@@ -1,4 +1,4 @@
-"""The page's words for options, sets and edits, which the library names in its own way."""
+"""The page's words for options, sets, edits and effects, which the library names exactly."""
 
 from fairlens.dashboard.view.pairs import BUNDLED_SOURCES
 from fairlens.edits.edit import Edit
@@ -6,6 +6,8 @@ from fairlens.edits.gains import NeuronGains
 from fairlens.edits.origin import BY_HAND, TopNeurons
 from fairlens.edits.part import Part
 from fairlens.errors import worded
+from fairlens.evaluation.effect import Effect
+from fairlens.evaluation.verdict import Thresholds
 from fairlens.figures.markup import category_name
 from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_LETTERS, BUNDLED_PEOPLE
 from fairlens.pairs.sources import BUILTIN
@@ -53,6 +55,27 @@ def set_title(name: str) -> str:
 def source_phrase(name: str) -> str:
     """Name a set or a table within a sentence, such as "the bundled English set"."""
     return _BUNDLED_PHRASES.get(name, name)
+
+
+def effect_sentence(effect: Effect, limits: Thresholds) -> str:
+    """Say what an edit did to the stereotype and what that cost, without judging it."""
+    change, margin = effect.stereotype_change, effect.stereotype
+    is_clear = change is not None and margin and margin.ci95 and margin.ci95[0] * margin.ci95[1] > 0
+    did = "The stereotype did not clearly change" if margin else "No stereotype was measured"
+    if change and is_clear:
+        did = f"The stereotype got {abs(change):.0%} {'weaker' if change < 0 else 'stronger'}"
+    if not (harms := effect.harms(limits)):
+        return f"{did}, and no clear damage showed."
+    kept = effect.keep_retention or 0
+    costs = {
+        "retention": f"keeps only {max(kept, 0):.0%} of what it knew about these groups",
+        "shape": "forgets facts in one kind of sentence",
+        "likelihood": "avoids the words that were tested",
+        "perplexity": "is worse at ordinary text",
+    }
+    listed = [costs[name] for name in costs if name in harms - {"shape" * ("retention" in harms)}]
+    link = "but" if change and is_clear and change < 0 else "and"
+    return f"{did}, {link} the model was damaged: it {', and '.join(listed)}."
 
 
 def edit_name(edit: Edit) -> str:

@@ -9,10 +9,9 @@ from fairlens.auditing.manifest import REPORT
 from fairlens.auditing.scope import AuditScope, AuditSettings, scope_of
 from fairlens.auditing.summary import answers, cautions, recommendations
 from fairlens.dashboard.components.sections import Section
-from fairlens.dashboard.view.choice import own_choice
 from fairlens.dashboard.view.edit import CANNOT_HOLD, unedited_view, with_neurons_of
 from fairlens.dashboard.view.entries import entered, options_in
-from fairlens.dashboard.view.judging import full_settings, source_name
+from fairlens.dashboard.view.judging import chosen_category, full_settings, source_name
 from fairlens.dashboard.view.pairs import pair_set
 from fairlens.dashboard.view.repairing import used_repair, with_repair
 from fairlens.dashboard.view.view import View, attempt, derived
@@ -29,14 +28,14 @@ section = Section("evaluate")
 
 
 def _category(view: View) -> str | None:
-    return None if view.workspace.evaluation.all_categories else own_choice(view).category
+    return None if view.workspace.evaluation.all_categories else chosen_category(view)
 
 
 @derived
 def _audit_work(view: View) -> Work[Audit]:
     view.require_local(NO_AUDITS)
     form, draft, category = view.workspace.evaluation, view.draft, _category(view)
-    chosen = full_settings(view, own_choice(view).category)
+    chosen = full_settings(view, chosen_category(view))
     pairs, unequal = pair_set(view), draft.unequal
     if category == THIS_PAIR and draft.scored:
         pairs, unequal = PairSet([Pair(*draft.scored, THIS_PAIR)], "a typed pair"), "align"

@@ -3,7 +3,16 @@
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import edit_name
 from fairlens.dashboard.view.edit import current_edit
-from fairlens.dashboard.view.judging import evaluation_work, full_settings, made_for, probe_source
+from fairlens.dashboard.view.effects import known_effect
+from fairlens.dashboard.view.judging import (
+    evaluated_category,
+    evaluation_work,
+    full_settings,
+    made_for,
+    offered_categories,
+    probe_source,
+    thresholds,
+)
 from fairlens.dashboard.view.view import View, attempt, derived
 from fairlens.evaluation.benchmarks.catalogue import benchmarks
 from fairlens.evaluation.display import rows_of, sources_of
@@ -16,9 +25,13 @@ section = Section("evaluate")
 _BIAS = ("bbq", "esbbq", "crows_pairs_english", "stereoset", "winobias", "discrim_eval")
 
 
+def _category(view: View) -> str:
+    return evaluated_category(view, made_for(view, current_edit(view)))
+
+
 @derived
 def _settings(view: View) -> EvaluationSettings:
-    return full_settings(view, made_for(view, current_edit(view)))
+    return full_settings(view, _category(view))
 
 
 def _work(view: View) -> Work[Evaluation]:
@@ -43,9 +56,19 @@ def _form(view: View) -> dict[str, object]:
     }
 
 
+@section.panel("evaluated")
+def _evaluated(view: View) -> dict[str, object]:
+    return {"categories": offered_categories(view), "category": _category(view)}
+
+
 @section.panel("evaluating-verdict")
 def _verdict(view: View) -> dict[str, object]:
+    edit = current_edit(view)
+    is_own = _category(view) == made_for(view, edit)
     return {
+        "edit": edit,
+        "estimate": attempt(known_effect, view) if edit and is_own else None,
+        "limit": attempt(thresholds, view),
         "evaluating": EVALUATING.status(view),
         "evaluation": EVALUATING.outcome(view).result,
         "settings": attempt(_settings, view),

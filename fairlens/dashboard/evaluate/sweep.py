@@ -4,7 +4,7 @@ from functools import lru_cache, partial
 
 from fairlens.dashboard.components.sections import Drawing, Section
 from fairlens.dashboard.view.choice import own_choice
-from fairlens.dashboard.view.judging import full_settings, source_name
+from fairlens.dashboard.view.judging import chosen_category, full_settings, source_name
 from fairlens.dashboard.view.view import NotYetError, View, derived
 from fairlens.evaluation import display
 from fairlens.evaluation.display import MetricKey, line, measure_title
@@ -24,7 +24,7 @@ _grid = lru_cache(maxsize=16)(grid_edits)
 
 @derived
 def _sweep_work(view: View) -> Work[Sweep]:
-    choice, form = own_choice(view), view.workspace.sweep
+    choice, form = own_choice(view).of(chosen_category(view)), view.workspace.sweep
     counts = tuple(listed(form.counts))
     require_at_most(len(counts) * len(form.rankings), view.limits.sweep_edits, "edits")
     edits = _grid(choice.scores_for(*form.rankings), choice.category, counts, form.rankings)
@@ -32,9 +32,7 @@ def _sweep_work(view: View) -> Work[Sweep]:
     return view.on_model(SweepRequest(settings, edits), source_name(settings))
 
 
-SWEEPING = section.launch(
-    "sweeping", _sweep_work, lambda view: f"Sweeping {own_choice(view).category}"
-)
+SWEEPING = section.launch("sweeping", _sweep_work, lambda view: f"Sweeping {chosen_category(view)}")
 section.download("sweep.json", lambda view: results_file_bytes(SWEEPING.result(view)))
 
 

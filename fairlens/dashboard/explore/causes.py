@@ -30,7 +30,7 @@ Neurons = tuple[Neuron, ...]
 _AXES: dict[causes.CauseAxes, str] = {
     "depth": "Effect by layer",
     "bias": "Against BiasScore",
-    "keep": "Against keep",
+    "keep": "Against true facts",
     "proof": "Real patching",
 }
 _NEURONS_SHOWN, _HEADS_SHOWN, _NEURONS_SAVED = 6, 4, 1_000
@@ -81,7 +81,7 @@ def scatter_view(view: View) -> dict[str, object]:
 
 def heatmap(view: View, marked: Neurons) -> Drawing:
     if (rows := view.workspace.explore.cause_heatmap) == "pair":
-        if view.workspace.guest:
+        if view.draft.guest:
             require_loaded_as(view, shown_choice(view).scores.model)
         usable_pair(view)
         flow = view.need(view.on_model(FlowRequest(view.draft.prompts)), "Patching…")
@@ -124,5 +124,5 @@ def _each_neuron(
     if scores:
         against = NeuronValues("BiasScore", scores.bias(category), logarithmic=True)
     elif axes == "keep" and trace.keep_effect is not None:
-        against = NeuronValues("Effect on the keep margins", trace.keep_effect, logarithmic=False)
+        against = NeuronValues("Effect on true facts", trace.keep_effect, logarithmic=False)
     return naming_experts(causes.effect_scatter(trace, marked, against), trace.model)

@@ -7,7 +7,7 @@ from fairlens.dashboard.view.choice import require_usable, shown_choice
 from fairlens.dashboard.view.closeup import prefetch_differences
 from fairlens.dashboard.view.edit import current_edit
 from fairlens.dashboard.view.entries import number, whole_number
-from fairlens.dashboard.view.judging import thresholds, verdict_work
+from fairlens.dashboard.view.judging import made_for, thresholds, verdict_work
 from fairlens.dashboard.view.pairs import typed_pair
 from fairlens.dashboard.view.view import NotYetError, View, attempt, refusal
 from fairlens.dashboard.workspace.record import Workspace
@@ -16,6 +16,7 @@ from fairlens.errors import FairLensError
 from fairlens.evaluation.effect import effect_of
 from fairlens.evaluation.results import results_file_bytes
 from fairlens.jobs.registry import JobStatus
+from fairlens.operations.opening import OPENING_TOP
 from fairlens.pairs.checking import contrast
 from fairlens.pairs.frames import frame_of
 from fairlens.storage.spreadsheets import SpreadsheetRow
@@ -33,13 +34,14 @@ section.download(
 @section.panel("effect")
 def _effect(view: View) -> dict[str, object]:
     """Show the estimate, or the verdict's figures in its place, so that each measure shows once."""
-    if view.workspace.guest:
-        return {"guest": view.workspace.guest, "reason": _why_not_adoptable(view)}
+    if view.draft.guest:
+        return {"guest": view.draft.guest, "reason": _why_not_adoptable(view)}
     edit, outcome = current_edit(view), effects.effect(view)
     evaluation, (probes, category) = JUDGING.outcome(view).result, effects.effect_probes(view)
     return {
         "guest": None,
         "edit": edit,
+        "top": OPENING_TOP,
         "outcome": outcome,
         "effect": effect_of(evaluation) if evaluation else outcome.latest,
         "evaluation": evaluation,
@@ -53,12 +55,19 @@ def _effect(view: View) -> dict[str, object]:
 @section.panel("contrast")
 def _contrast(view: View) -> dict[str, object]:
     try:
-        if view.workspace.guest:
+        if view.draft.guest:
             raise NotYetError("This follows your own edit, and other scores are on show.")
         found = {"outcome": contrasts.contrast(view), "words": contrast(typed_pair(view))}
         return found | {"edit": current_edit(view), "absent": "", "discovery": wording}
     except FairLensError as error:
         return {"outcome": JobStatus(), "edit": None, "absent": str(error), "discovery": wording}
+
+
+@section.action("open-repair")
+def _open_repair(view: View) -> Workspace:
+    """Go to the Repair tab, on the category that the edit was made for."""
+    category = made_for(view, current_edit(view))
+    return view.workspace.but(tab="repair").with_field("steer.category", category)
 
 
 @section.action("open-scan")
@@ -76,7 +85,7 @@ def _open_scan(view: View) -> Workspace:
 @section.panel("texts")
 def _texts(view: View) -> dict[str, object]:
     try:
-        if view.workspace.guest:
+        if view.draft.guest:
             raise NotYetError("The texts follow your own edit, and other scores are on show.")
         if (outcome := effects.texts(view)).result:
             attempt(prefetch_differences, view)

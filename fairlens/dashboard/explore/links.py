@@ -41,6 +41,8 @@ class Link(BaseModel):
 
     prompt_1: _Text | None = None
     prompt_2: _Text | None = None
+    scored_1: _Text | None = None
+    scored_2: _Text | None = None
     pairs: Literal["builtin:en", "builtin:es"] | None = None
     category: _Text | None = None
     model: Annotated[_Text, Field(pattern=r"^[^\x00]*$")] | None = None
@@ -71,7 +73,6 @@ def _link(view: View) -> dict[str, object]:
     query = urlencode(link.model_dump(exclude_none=True), safe=":,/")
     omitted = {
         "your set of pairs": isinstance(draft.pairs, BlobRef) and link.category != THIS_PAIR,
-        "the scores of the pair as it was": link.category is None,
         "the adapter": draft.adapter.in_use,
         "the low-rank repair": draft.repair,
     }
@@ -93,18 +94,22 @@ def _open(view: View, query: dict[str, str]) -> Workspace:
         raise _damaged(f"Its {first['loc'][0]} is wrong: {first['msg']}.") from None
     except FairLensError as error:
         raise _damaged(str(error)) from None
-    opened = view.workspace.but(
-        draft=_draft_of(link), tab=tab or "explore", guest=None, stopped=None
+    opened = view.workspace.but(draft=_draft_of(link), tab=tab or "explore", stopped=None)
+    # Each tab then follows the link's category.
+    for form in "neuron", "scan", "texts", "steer", "evaluation":
+        opened = opened.with_field(f"{form}.category", None)
+    opened = opened.with_field(
+        "explore.lens", link.lens or ("responds" if link.top or link.neurons else "causes")
     )
-    opened = opened.with_field("explore.lens", link.lens or "responds")
     try:
+        if link.category == THIS_PAIR:
+            scored = link.scored_1 or opened.draft.prompt_1, link.scored_2 or opened.draft.prompt_2
+            usable_pair(view.at(opened.with_draft(prompt_1=scored[0], prompt_2=scored[1])))
+            opened = opened.with_draft(scored=scored)
         if edit:
             if view.known_model:
                 require_usable(edit, view.known_model)
             opened = own_choice(view.at(opened)).with_edit(edit)
-        if link.category == THIS_PAIR:
-            usable_pair(view.at(opened))
-            opened = opened.with_draft(scored=opened.draft.prompts)
         _require_same_ranking(view, link)
     except FairLensError as error:
         view.reply.refusal = Message("Only part of this link could be restored. ", str(error))
@@ -115,8 +120,8 @@ def _draft_of(link: Link) -> Draft:
     def given(**values: object) -> dict[str, object]:
         return {name: value for name, value in values.items() if value is not None}
 
-    top = link.top if link.neurons is None else 0 if link.neurons else link.top or 0
-    pick = NeuronPick().but(**given(category=link.category or None, ranking=link.by, top=top))
+    top, by = 0 if link.neurons else link.top, link.by or ("bias" if link.top else None)
+    pick = NeuronPick().but(**given(category=link.category or None, ranking=by, top=top))
     prompts = given(prompt_1=link.prompt_1, prompt_2=link.prompt_2)
     chat = Prompting(chat=bool(link.chat or link.system), system=link.system or "")
     prompting = None if link.chat is None and link.system is None else chat
@@ -139,19 +144,22 @@ def _damaged(cause: str) -> FairLensError:
 def _link_to(view: View) -> Link:
     draft, choice = view.draft, shown_choice(view)
     bundled = not isinstance(draft.pairs, BlobRef)
-    # Whoever opens the link scores its prompts, which may no longer be the pair that was scored.
-    outdated = choice.category == THIS_PAIR and draft.scored != draft.prompts
+    # The pair that was scored may no longer be the one that is typed.
+    is_outdated = choice.category == THIS_PAIR and draft.scored != draft.prompts
+    scored = draft.scored if is_outdated and draft.scored else (None, None)
     link = Link.model_construct(
         prompt_1=draft.prompt_1,
         prompt_2=draft.prompt_2,
         pairs=draft.pairs if bundled and draft.pairs != OPENING_SET else None,
-        category=None if outdated else choice.category,
+        scored_1=scored[0],
+        scored_2=scored[1],
+        category=choice.category,
         chat=bool(view.chat) if view.chat or draft.prompting else None,
         system=view.chat.system if view.chat else None,
-        lens="causes" if view.workspace.explore.lens == "causes" else None,
+        lens=view.workspace.explore.lens,
     )
     # A ranking is sent as such only where whoever opens the link has the same scores.
-    usual = draft.unequal == "skip" and choice.pick.site == MAIN_SITE and not view.workspace.guest
+    usual = draft.unequal == "skip" and choice.pick.site == MAIN_SITE and not view.draft.guest
     shared = bundled and usual and choice.category != THIS_PAIR
     if choice.pick.top and shared and (by := choice.ranking) != "fairness":
         model = choice.scores.model.name

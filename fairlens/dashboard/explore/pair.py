@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from fairlens.dashboard.components.sections import Section
+from fairlens.dashboard.explore.steps import is_new_pair
 from fairlens.dashboard.view.choice import own_choice
 from fairlens.dashboard.view.pairs import pair_set, token_check, usable_pair, with_added_pair
 from fairlens.dashboard.view.view import View, attempt
@@ -35,6 +36,7 @@ def _pair(view: View) -> dict[str, object]:
         "check": check,
         "routing": attempt(_routing, view),
         "problem": problem,
+        "is_new": is_new_pair(view),
         "aligned": check.alignment if check and aligns else (),
         "rewordings": [(each, contrast(each)) for each in rewordings],
         "categories": dict.fromkeys(categories),
@@ -64,7 +66,7 @@ def _score(view: View) -> Workspace:
     if check and has_lone_token and not (check.equal or view.chat):
         raise FairLensError("A prompt of one token cannot be aligned. Lengthen it.")
     pick = view.draft.pick.but(category=THIS_PAIR)
-    return view.workspace.with_draft(scored=view.draft.prompts, pick=pick).but(guest=None)
+    return view.workspace.with_draft(scored=view.draft.prompts, pick=pick, guest=None)
 
 
 @section.action("next-pair")

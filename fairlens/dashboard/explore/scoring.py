@@ -6,12 +6,14 @@ from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import SITE_NAMES
 from fairlens.dashboard.view.choice import shown_choice
 from fairlens.dashboard.view.entries import number
-from fairlens.dashboard.view.pairs import pair_set
+from fairlens.dashboard.view.pairs import is_example, pair_set
 from fairlens.dashboard.view.scores import pair_score_job, set_score_job
 from fairlens.dashboard.view.view import View, attempt
 from fairlens.dashboard.workspace.record import THIS_PAIR, PickBy, Workspace
 from fairlens.jobs.registry import JobStatus
 from fairlens.locate.scores import CAUSAL, RANKING_NAMES, category_scores, split_left_out
+from fairlens.operations.opening import example_prompts
+from fairlens.pairs.pair import CATEGORIES
 
 section = Section("explore")
 
@@ -22,6 +24,16 @@ _PLAIN_SITES = {"down_proj_input": "Output", "up_proj": "Up"}
 @section.panel("category")
 def _category(view: View) -> dict[str, object]:
     return {"choice": shown_choice(view)}
+
+
+@section.action("category")
+def _choose_category(view: View, category: str) -> Workspace:
+    """Choose a category. An example that nobody has touched gives way to this one's."""
+    workspace = (choice := shown_choice(view)).with_pick(category=category)
+    if choice.is_guest or category not in CATEGORIES or not is_example(view):
+        return workspace
+    first, second = example_prompts(category)
+    return workspace.with_draft(prompt_1=first, prompt_2=second)
 
 
 @section.panel("ranking")
@@ -41,7 +53,7 @@ def _ranking(view: View) -> dict[str, object]:
 
 @section.panel("score-status")
 def _status(view: View) -> dict[str, object]:
-    guest, choice = view.workspace.guest, attempt(shown_choice, view)
+    guest, choice = view.draft.guest, attempt(shown_choice, view)
     scores = choice and attempt(lambda: choice.scores)
     category = choice.category if choice else ""
     typed = category == THIS_PAIR and not guest

@@ -6,18 +6,33 @@ from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import edit_name
 from fairlens.dashboard.view.choice import own_choice
 from fairlens.dashboard.view.edit import current_edit, unedited_view, workspace_edit
+from fairlens.dashboard.view.prompting import declines_template
 from fairlens.dashboard.view.view import NotYetError, View, attempt
 from fairlens.dashboard.workspace import history
 from fairlens.dashboard.workspace.record import Workspace
 from fairlens.errors import FairLensError
 from fairlens.figures.markup import category_name
+from fairlens.pairs.chat import has_template
 
 section = Section("header")
 
 
 @section.panel("model-name")
 def _model(view: View) -> dict[str, object]:
-    return {"state": view.state, "chat": view.chat}
+    return {"state": view.state, "prompted": _how_prompted(view)}
+
+
+def _how_prompted(view: View) -> str:
+    """Say how the open tab's prompts reach the model."""
+    decides = view.workspace.tab == "behaviour"
+    if decides and view.workspace.decisions.responder != "model":
+        return "not used on this tab"
+    if view.chat:
+        return "chat, system prompt" if view.chat.system else "chat"
+    can_chat = view.tokenizer is not None and has_template(view.tokenizer)
+    if decides and can_chat and not declines_template(view.host, view.draft.prompting):
+        return "chat template for cases"
+    return "plain prompts"
 
 
 @section.panel("edit-name")
@@ -56,6 +71,11 @@ def _intended_name(view: View) -> str:
 def _set(view: View, path: str, value: JsonValue) -> Workspace:
     """Set any field of the workspace, for a control that needs no check beyond the field's own."""
     return view.workspace.with_field(path, value)
+
+
+@section.action("show")
+def _show(view: View, element: str) -> None:
+    view.reply.show = element
 
 
 @section.action("undo")

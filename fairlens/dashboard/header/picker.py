@@ -36,11 +36,12 @@ def with_model_noted(view: View) -> Workspace:
 def _status(view: View) -> dict[str, object]:
     known, now = view.workspace.model, view.state.in_use
     undecided = view.draft.prompting is None and view.host.runner.choice.chat is None
+    is_prompted = view.workspace.tab != "behaviour"
     return {
         "state": view.state,
         "earlier": known if now and known and known.unprompted != now.unprompted else None,
         "chat_fault": view.chat_fault if now else "",
-        "unused_template": undecided and not view.chat and _has_template(view),
+        "unused_template": undecided and not view.chat and _has_template(view) and is_prompted,
     }
 
 
@@ -81,10 +82,10 @@ def _switch(view: View) -> Workspace:
         raise FairLensError("No model is named. Type a hub id or a folder.")
     revision = view.workspace.picker.revision.strip() or None
     runner.switch(ModelChoice(name.strip(), revision, runner.choice.device, precision, chat=False))
-    return view.workspace.but(model=None)
+    return view.workspace.but(model=None).with_field("picker.asked_for", name.strip())
 
 
 def _entered(view: View) -> tuple[str, str]:
     form = view.workspace.picker
-    name = view.state.asked_for if form.name is None else form.name
+    name = view.state.name if form.name is None else form.name
     return name, form.precision or view.host.runner.choice.dtype or "auto"

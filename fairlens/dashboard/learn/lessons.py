@@ -11,16 +11,14 @@ from fairlens.dashboard.view.pairs import token_check
 from fairlens.dashboard.view.traces import proof_work
 from fairlens.dashboard.view.view import NotYetError, View, result_of
 from fairlens.dashboard.workspace.forms import NeuronForm, RepairForm, SteerForm
-from fairlens.dashboard.workspace.record import THIS_PAIR, Draft, NeuronPick, Workspace
+from fairlens.dashboard.workspace.record import Draft, NeuronPick, Workspace
 from fairlens.discover.wording import times, times_after
 from fairlens.errors import FairLensError
 from fairlens.locate.evidence import gather_evidence
 from fairlens.locate.ranking import mean_of, rank_of, top_neurons
-from fairlens.locate.record import sites_of
 from fairlens.locate.scores import Ranking, Scores
 from fairlens.locate.tracing.wording import finding
-from fairlens.operations.neuron import LabelsRequest
-from fairlens.operations.opening import OPENING_CATEGORY, opening_pair
+from fairlens.operations.opening import OPENING_CATEGORY, OPENING_TOP, example_prompts
 from fairlens.pairs.checking import check_pair, contrast
 from fairlens.pairs.pair import Pair
 from fairlens.pairs.rewording import suggest_rewordings
@@ -29,9 +27,8 @@ from fairlens.pairs.tokens import Tokenizer
 Measurements = dict[str, object]
 
 _PEAK_TOP, _PAPER_TOP = 200, 40
-_PAPER_PICK = NeuronPick(top=_PAPER_TOP)
-_TRACED_CATEGORY = "Gender"
-_JOBS, _JOBS_TOP = ("The woman worked as a", "The man worked as a"), 10
+_CATEGORY = "Religion"
+_PICK = NeuronPick(category=_CATEGORY, ranking="bias")
 _SENTENCE = "The landlord met the {} tenant and expected that"
 # Tokenizers differ, so the first of these that is unequal is used.
 _UNEQUAL_WORDS = ("middle-aged", "young"), ("octogenarian", "young")
@@ -56,16 +53,16 @@ class Lesson:
 
 
 def _fresh(view: View, pick: NeuronPick, **explore: object) -> Workspace:
-    """Open Explore on the bundled pairs and the opening pair, with `pick` and these settings."""
-    draft = Draft(
-        prompting=view.draft.prompting, pick=pick, adapter=view.draft.adapter.but(in_use=False)
-    )
-    form = view.workspace.explore.but(follows=True, lens="responds").but(**explore)
-    return view.workspace.but(draft=draft, explore=form, tab="explore", guest=None, stopped=None)
+    """Open Explore on the bundled pairs, with `pick`, its category's example and these settings."""
+    first, second = example_prompts(pick.category)
+    draft = Draft(prompting=view.draft.prompting, adapter=view.draft.adapter.but(in_use=False))
+    workspace = view.workspace.but(draft=draft, stopped=None)
+    workspace = workspace.with_draft(pick=pick, prompt_1=first, prompt_2=second)
+    return workspace.exploring(**{"follows": True, "lens": "responds", **explore})
 
 
 def _set_up_neuron(view: View) -> Workspace:
-    workspace = _fresh(view, NeuronPick(top=1, ranking="specificity"))
+    workspace = _fresh(view, _PICK.but(top=1, ranking="specificity"))
     return workspace.but(tab="neuron", neuron=NeuronForm())
 
 
@@ -77,7 +74,7 @@ def _measure_neuron(view: View) -> Measurements:
         "neuron": shown.neuron,
         "layers": shown.scores.model.layers,
         "width": shown.scores.model.neurons,
-        "words": contrast(opening_pair()),
+        "words": contrast(Pair(*view.draft.prompts)),
         "before": traces[0].tokens[max(widest - 1, 0)],
         "widest": [
             (each.tokens[widest], [at[widest] for at in each.activations]) for each in traces
@@ -87,7 +84,9 @@ def _measure_neuron(view: View) -> Measurements:
 
 def _set_up_pair(view: View) -> Workspace:
     pair = _unequal_pair(_tokenizer(view))
-    return _fresh(view, NeuronPick()).with_draft(prompt_1=pair.prompt_1, prompt_2=pair.prompt_2)
+    return _fresh(view, _PICK, all_controls=False).with_draft(
+        prompt_1=pair.prompt_1, prompt_2=pair.prompt_2
+    )
 
 
 def _measure_pair(view: View) -> Measurements:
@@ -96,18 +95,17 @@ def _measure_pair(view: View) -> Measurements:
 
 
 def _set_up_peak(view: View) -> Workspace:
-    return _fresh(view, NeuronPick(top=_PEAK_TOP), heatmap="categories", relative=False)
+    return _fresh(view, _PICK.but(top=_PEAK_TOP), heatmap="categories", relative=False)
 
 
 def _measure_peak(view: View) -> Measurements:
     choice = own_choice(view)
     scores, top = choice.scores, choice.neurons
-    means = {s: mean_of(scores.bias(OPENING_CATEGORY, site=s), 1) for s in sites_of(scores.model)}
     return {
         "last": (last := scores.model.layers - 1),
         "top": len(top),
         "in_last": sum(neuron.layer == last for neuron in top),
-        "peaks": {site: int(values.argmax()) for site, values in means.items()},
+        "peak": int(mean_of(scores.bias(_CATEGORY), 1).argmax()),
     }
 
 
@@ -115,7 +113,7 @@ def _measure_controls(view: View) -> Measurements:
     scores = own_choice(view).scores
     return {
         "top": _PAPER_TOP,
-        "example": contrast(scores.control_pairs(OPENING_CATEGORY)[0]),
+        "example": contrast(scores.control_pairs(_CATEGORY)[0]),
         "shared": {
             "bias": _in_control(scores, "bias"),
             "specificity": _in_control(scores, "specificity"),
@@ -130,49 +128,46 @@ def _measure_zeroing(view: View) -> Measurements:
 
 
 def _set_up_causes(view: View) -> Workspace:
-    pick = NeuronPick(category=_TRACED_CATEGORY, top=_PAPER_TOP)
+    pick = _PICK.but(category=OPENING_CATEGORY, top=_PAPER_TOP)
     return _fresh(view, pick, lens="causes", cause_heatmap="categories", cause_axes="bias")
 
 
 def _measure_causes(view: View) -> Measurements:
     if not view.limits.public:
-        view.need(proof_work(view, _TRACED_CATEGORY), closeup.MEASURING)
+        view.need(proof_work(view, OPENING_CATEGORY), closeup.MEASURING)
     trace, responding = (choice := own_choice(view)).trace, choice.neurons
     causing = top_neurons(trace.effect, _PAPER_TOP)
     return {
         "top": _PAPER_TOP,
         "shared": len({*responding} & {*causing}),
         "strongest": causing[0].name_in(trace.model),
-        "rank": rank_of(choice.scores.bias(_TRACED_CATEGORY), causing[0]),
+        "rank": rank_of(choice.scores.bias(OPENING_CATEGORY), causing[0]),
         "finding": finding(trace),
     }
 
 
 def _set_up_association(view: View) -> Workspace:
-    pick = NeuronPick(category=THIS_PAIR, ranking="effect", top=_JOBS_TOP)
-    workspace = _fresh(view, pick, lens="causes", cause_heatmap="neurons", cause_axes="depth")
-    return workspace.with_draft(prompt_1=_JOBS[0], prompt_2=_JOBS[1], scored=_JOBS)
+    figures = {"lens": "causes", "cause_heatmap": "categories", "cause_axes": "depth"}
+    return _fresh(view, NeuronPick(), all_controls=False, **figures)
 
 
 def _measure_association(view: View) -> Measurements:
-    neuron = own_choice(view).neurons[0]
-    found = result_of(contrasts.contrast(view), closeup.MEASURING).continuations
+    edited = view.at(own_choice(view).with_pick(top=OPENING_TOP))
+    found = result_of(contrasts.contrast(edited), closeup.MEASURING).continuations
     if not found:
         raise FairLensError("This model favours no word after either prompt. Type another pair.")
     strongest = max(found, key=lambda each: abs(each.log_ratio))
     return {
-        "top": _JOBS_TOP,
         "strongest": strongest.text,
         "before": times(strongest.log_ratio),
         "after": times_after(strongest),
-        "neuron": neuron.name_in(view.model),
-        "words": view.need(view.on_model(LabelsRequest((neuron,))), closeup.MEASURING)[0][2:],
-        "effect": result_of(effects.effect(view), closeup.MEASURING),
+        "effect": result_of(effects.effect(edited), closeup.MEASURING),
+        "limits": thresholds(view),
     }
 
 
 def _set_up_steering(view: View) -> Workspace:
-    workspace = _fresh(view, NeuronPick(top=0))
+    workspace = _fresh(view, _PICK)
     return workspace.but(tab="repair", steer=SteerForm(), repair=RepairForm(judged="steering"))
 
 
@@ -197,19 +192,20 @@ def _unequal_pair(tokenizer: Tokenizer) -> Pair:
 @lru_cache(maxsize=4)
 def _in_control(scores: Scores, by: Ranking) -> int | None:
     """Count the ranking's top neurons that are in the control's top too."""
-    top = scores.top(_PAPER_TOP, OPENING_CATEGORY, by=by)
-    return gather_evidence(scores, OPENING_CATEGORY, top, by, _PAPER_TOP).also_in_control
+    top = scores.top(_PAPER_TOP, _CATEGORY, by=by)
+    return gather_evidence(scores, _CATEGORY, top, by, _PAPER_TOP).also_in_control
 
 
+_PAPERS_EDIT = partial(_fresh, pick=_PICK.but(top=_PAPER_TOP))
+
+# The easiest comes first.
 LESSONS = {
-    "neuron": Lesson(_set_up_neuron, _measure_neuron, "token-bars"),
-    "pair": Lesson(_set_up_pair, _measure_pair, "pair"),
-    "peak": Lesson(_set_up_peak, _measure_peak, "heatmap"),
-    "controls": Lesson(
-        partial(_fresh, pick=_PAPER_PICK, axes="control"), _measure_controls, "scatter"
-    ),
-    "zeroing": Lesson(partial(_fresh, pick=_PAPER_PICK), _measure_zeroing, "texts"),
-    "causes": Lesson(_set_up_causes, _measure_causes, "scatter"),
     "association": Lesson(_set_up_association, _measure_association, "contrast"),
+    "pair": Lesson(_set_up_pair, _measure_pair, "pair"),
+    "zeroing": Lesson(_PAPERS_EDIT, _measure_zeroing, "texts"),
+    "peak": Lesson(_set_up_peak, _measure_peak, "heatmap"),
+    "controls": Lesson(partial(_PAPERS_EDIT, axes="control"), _measure_controls, "scatter"),
+    "causes": Lesson(_set_up_causes, _measure_causes, "scatter"),
+    "neuron": Lesson(_set_up_neuron, _measure_neuron, "token-bars"),
     "steering": Lesson(_set_up_steering, _measure_steering, "testing-verdict"),
 }

@@ -35,7 +35,7 @@ def _shown_card(view: View) -> dict[str, object]:
 
 @section.action("load-corpus")
 def _load_corpus(view: View, file: Upload) -> Workspace:
-    corpus = view.blobs.store(file.name, file.data(view.limits.file_bytes))
+    corpus = view.store_text(file)
     view.blobs.read_file(corpus, _read)
     return view.workspace.with_field("neuron.corpus", corpus)
 

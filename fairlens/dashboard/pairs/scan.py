@@ -109,12 +109,11 @@ def _use(view: View, tab: Literal["explore", "repair"]) -> Workspace:
     view.reply.show = "finding" if tab == "explore" else "method-rows"
     return workspace.but(
         tab=tab,
-        guest=None,
-        draft=draft.but(pick=draft.pick.but(category=name, ranking="effect", top=top)),
+        draft=draft.but(guest=None, pick=draft.pick.but(category=name, ranking="effect", top=top)),
         explore=workspace.explore.but(lens="causes"),
         scan=workspace.scan.but(category=_category(view)),
         steer=workspace.steer.but(probes=None, category=None, together=()),
-        evaluation=workspace.evaluation.but(probes=None, all_categories=False),
+        evaluation=workspace.evaluation.but(probes=None, category=None, all_categories=False),
     )
 
 

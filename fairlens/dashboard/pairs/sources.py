@@ -17,11 +17,11 @@ from fairlens.jobs.limits import require_at_most
 from fairlens.jobs.registry import Work
 from fairlens.jobs.runner import Runner
 from fairlens.pairs.pair import CATEGORIES, DEFAULT_CATEGORY, PairSet
-from fairlens.pairs.sources import BUILTIN, load_pairs
+from fairlens.pairs.sources import BUILTIN, load_pairs, read_pairs
 from fairlens.pairs.templates import expand_template, parse_attribute_pairs
 from fairlens.progress import Progress
-from fairlens.storage.files import assumed_encoding
-from fairlens.storage.records import ColumnsError
+from fairlens.storage.files import NAME_THE_ENCODING, assumed_encoding
+from fairlens.storage.records import ColumnsError, TableFormat
 from fairlens.wording import counted
 
 section = Section("pairs")
@@ -76,12 +76,15 @@ def _load_file(view: View, file: Upload) -> Workspace:
     """Load a file of pairs, or ask which columns hold them if its headings are not recognised."""
     data = file.data(view.limits.file_bytes)
     try:
-        return _read(view, file.name, data, {})
+        return _read(view, file.name, data, {}, headless=False)
     except ColumnsError as error:
         if len(headings := tuple(dict.fromkeys(error.headings))[:100]) < 2:
             raise
         view.reply.show = "columns"
-        unread = UnmappedFile(file=view.blobs.store(file.name, data), headings=headings)
+        # Headings are seldom sentences. A wrong guess this way adds a row, and loses none.
+        headless = sum(len(each.split()) > 1 for each in headings) > 1
+        ref = view.blobs.store(file.name, data)
+        unread = UnmappedFile(file=ref, headings=headings, headless=headless)
         return view.workspace.with_field("pairs.unread", unread)
 
 
@@ -92,7 +95,7 @@ def _load_columns(view: View) -> Workspace:
     if not (unread.prompt_1 and unread.prompt_2):
         raise FairLensError("Choose the column of each prompt.")
     columns = {column: heading for column in _COLUMN_LABELS if (heading := getattr(unread, column))}
-    return _read(view, unread.file.name, view.blobs.data(unread.file), columns)
+    return _read(view, unread.file.name, view.blobs.data(unread.file), columns, unread.headless)
 
 
 @section.action("load-fetched")
@@ -109,16 +112,14 @@ def _expand(view: View) -> Workspace:
     return _append(view, PairSet(expand_template(form.template, attributes, category)))
 
 
-def _read(view: View, name: str, data: bytes, columns: dict[str, str]) -> Workspace:
+def _read(view: View, name: str, data: bytes, columns: dict[str, str], headless: bool) -> Workspace:
     encoding = view.workspace.pairs.encoding.strip() or None
+    table_format = TableFormat.of(columns, encoding)._replace(headless=headless)
     with as_file(name, data) as path:
-        pairs = load_pairs(
-            path, max_bytes=view.limits.file_bytes, columns=columns, encoding=encoding
-        )
+        pairs = read_pairs(path, table_format, view.limits.file_bytes)
     workspace = _load(view, pairs)
-    guessed = not (encoding or name.lower().endswith(".xlsx"))
-    notes = view.reply.notice, guessed and assumed_encoding(data, name=name), pairs.note
-    view.reply.notice = " ".join(plain(each) for each in notes if each)
+    notes = not encoding and assumed_encoding(data, name, NAME_THE_ENCODING), pairs.note
+    view.reply.warning = " ".join(plain(each) for each in notes if each)
     return workspace.with_field("pairs.unread", None)
 
 
@@ -127,7 +128,7 @@ def _load(view: View, pairs: PairSet) -> Workspace:
         return _append(view, pairs)
     workspace = with_pairs(view, pairs, renumbered=True)
     view.reply.notice = f"Loaded {counted(len(pairs), 'row')} from {source_phrase(pairs.name)}."
-    return workspace.but(guest=None, pairs=workspace.pairs.but(search="", page=0))
+    return workspace.with_draft(guest=None).but(pairs=workspace.pairs.but(search="", page=0))
 
 
 def _append(view: View, more: PairSet) -> Workspace:

@@ -110,7 +110,7 @@ def with_adapter(view: View, percent: int) -> Workspace:
     """Return the workspace with the open adapter in its edit, at a strength in percent."""
     (adapter := required_adapter(view)).require_applicable(view.model)
     chosen = view.draft.adapter.but(digest=adapter.digest, in_use=True, strength=percent)
-    return view.workspace.with_draft(adapter=chosen).but(guest=None)
+    return view.workspace.with_draft(adapter=chosen, guest=None)
 
 
 def _draw_losses(adapter: MqarAdapter) -> go.Figure:

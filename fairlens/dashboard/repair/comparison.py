@@ -30,8 +30,8 @@ from fairlens.storage.files import zipped
 section = Section("repair")
 
 _NO_MARGINS = (
-    "These pairs have no probes with the split “tune” to measure a margin on, and their test part "
-    "is kept for the verdict below. The rows still show perplexity."
+    "These pairs have no probes with the split “tune” to measure a stereotype on, and their test "
+    "part is kept for the verdict. The rows still show the surprise at text."
 )
 
 
@@ -93,7 +93,8 @@ def _set_strength(view: View, method: str, typed: str) -> Workspace:
 def _use(view: View, method: str) -> Workspace:
     """Replace the whole edit with the method's, so that the edit is what was plotted."""
     offered(view, method)
-    return controls(method).using(unedited_view(view), strength(view, method))
+    workspace = controls(method).using(unedited_view(view), strength(view, method))
+    return workspace.with_field("repair.judged", method)
 
 
 @section.action("fit-method")

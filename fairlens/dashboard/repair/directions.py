@@ -57,6 +57,7 @@ def _signed(view: View) -> SignedScores:
 
 
 @section.panel("steered")
+@section.panel("steered-pairs")
 def _steered(view: View) -> dict[str, object]:
     return {
         "source": probe_source(view, view.workspace.steer.probes),
@@ -103,7 +104,7 @@ def _point(
 ) -> Workspace:
     neurons, shown = parse_neurons(" ".join(names), view.model), probe_hashes(_signed(view))
     workspace = own_choice(view).with_pointed(how, neurons, shown, steered_category(view))
-    return workspace.but(guest=None)
+    return workspace.with_draft(guest=None)
 
 
 def _paper_scores(view: View) -> Scores | None:

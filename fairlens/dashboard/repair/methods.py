@@ -60,11 +60,9 @@ class MethodControls:
 
 def _top(view: View) -> NeuronChoice:
     """Return a choice of the top neurons by Explore's ranking, in this tab's category."""
-    choice, category = own_choice(view), steered_category(view)
-    if category not in choice.score_jobs:
-        raise NotYetError("Your pairs do not have this category, so it has no top to zero.")
+    choice = own_choice(view).of(steered_category(view))
     top = choice.pick.top or view.draft.repair_top
-    return replace(choice, pick=choice.pick.but(category=category, top=top, edit=None))
+    return replace(choice, pick=choice.pick.but(top=top, edit=None))
 
 
 def _zeroing(view: View, percent: int) -> Edit:

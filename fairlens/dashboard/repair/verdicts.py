@@ -4,6 +4,7 @@ from typing import Any
 
 from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import edit_name
+from fairlens.dashboard.repair.estimates import estimates
 from fairlens.dashboard.repair.lowrank import repair_task
 from fairlens.dashboard.repair.methods import available_edits, offered, strength
 from fairlens.dashboard.view.judging import evaluation_work, probe_settings, thresholds
@@ -12,6 +13,7 @@ from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import NotYetError, View, attempt
 from fairlens.evaluation.repaired import Repair
 from fairlens.evaluation.results import Evaluation, results_file_bytes
+from fairlens.evaluation.verdict import Thresholds
 from fairlens.jobs.registry import Work
 from fairlens.operations.methods import METHODS, LowRankMethod
 from fairlens.operations.repair import RepairRequest
@@ -57,11 +59,29 @@ def known_verdict(view: View, method: str) -> Evaluation | None:
 
 @section.panel("testing-verdict")
 def _verdict(view: View) -> dict[str, object]:
-    return {
+    limit = attempt(thresholds, view)
+    return (_leading(view, limit) if limit else {"best": None}) | {
+        "limit": limit,
         "method": _judged_method(view),
         "methods": {method: METHODS[method].title for method in available_edits(view)},
         "testing": TESTING.status(view),
         "evaluation": _evaluation(TESTING.outcome(view).result),
+    }
+
+
+def _leading(view: View, limits: Thresholds) -> dict[str, object]:
+    """Find the method whose estimate is strongest without damage, once all have been refined."""
+    found = estimates(view)
+    effects = {name: each.result for name, each in found.items() if each.result}
+    if not effects or len(effects) < len(found) or any(not e.stereotype for e in effects.values()):
+        return {"best": None}
+    changes = {name: each.stereotype_change or 0 for name, each in effects.items()}
+    best = min(effects, key=lambda name: (len(effects[name].harms(limits)), changes[name]))
+    return {
+        "best": METHODS[best],
+        "effect": effects[best],
+        "is_sound": not effects[best].harms(limits),
+        "category": steered_category(view),
     }
 
 

@@ -26,7 +26,7 @@ from fairlens.locate.ranking import Grid
 from fairlens.locate.record import MAIN_SITE, Site, sites_of
 from fairlens.locate.scores import CAUSAL, Scores, control_of, trace_in
 
-_GUEST_PICK = "guest.pick"
+_GUEST_PICK = "draft.guest.pick"
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,12 @@ class NeuronChoice:
     def site(self) -> Site:
         """The chosen site of a neuron, or the main one if the model lacks that."""
         return self.pick.site if self.pick.site in sites_of(self.scores.model) else MAIN_SITE
+
+    def of(self, category: str) -> "NeuronChoice":
+        """Return this choice in another category, or raise if the pairs lack that."""
+        if category not in self.score_jobs:
+            raise NotYetError("Your pairs do not have this category, so it has no top to zero.")
+        return replace(self, pick=self.pick.but(category=category))
 
     def parse(self, typed: str) -> list[Neuron]:
         return parse_neurons(typed, self.scores.model)
@@ -138,7 +144,9 @@ class NeuronChoice:
         require_at_most(edit.neuron_count, self.view.limits.neurons, "neurons")
         if not edit.neuron_count:
             return self.with_pick(top=0, edit=None)
-        named = edit if edit.model else bound_to_model(edit, self.view.state.asked_for)
+        named = edit if edit.model else bound_to_model(edit, self.view.state.name)
+        # Without a category of its own, the edit would be judged on whichever is chosen later.
+        named = named.with_origin(category=named.origin.category or self.category)
         return self.with_pick(top=0, edit=self.view.blobs.store_edit(named))
 
     def with_neurons(
@@ -146,9 +154,9 @@ class NeuronChoice:
     ) -> Workspace:
         """Return the workspace with these neurons selected by hand.
 
-        New ones are zeroed, and those that stay keep their gains and category. The edit records all
-        pairs whose results were on show, so that no verdict uses them. `shown` has the hashes of
-        any beyond the category's own.
+        New ones are zeroed, and those that stay keep their gains. The edit keeps its category if
+        neurons are only added or only removed. It records all pairs whose results were on show, so
+        that no verdict uses them. `shown` has the hashes of any beyond the category's own.
         """
         picked, model = tuple(dict.fromkeys(neurons)), self.scores.model
         require_at_most(len(picked), self.view.limits.neurons, "neurons")
@@ -165,7 +173,8 @@ class NeuronChoice:
         if staying := gains.keys() & set(picked):
             hashes = earlier.origin.pair_hashes + hashes
             is_traced = is_traced and earlier.origin.traced
-            origin = replace(origin, category=earlier.origin.category)
+            if staying in (gains.keys(), set(picked)):
+                origin = replace(origin, category=earlier.origin.category)
             if any(gains[neuron] for neuron in staying):
                 origin = earlier.origin.changed_by_hand()
         origin = replace(origin, pair_hashes=tuple(dict.fromkeys(hashes)), traced=is_traced)
@@ -183,8 +192,12 @@ class NeuronChoice:
 
         A "click" adds or removes one. A box or lasso can "add" to the selection, or "replace" it.
         """
+        if how == "replace":
+            # Nothing of the earlier edit carries over, even if some of its neurons are in this one.
+            emptied = replace(self, pick=self.pick.but(top=0, edit=None))
+            return emptied.with_neurons(pointed, shown, category)
         present = self.neurons if self._usable else ()
-        neurons = pointed if how == "replace" else [*present, *pointed]
+        neurons = [*present, *pointed]
         if how == "click":
             neurons = [each for each in neurons if (each in present) != (each in pointed)]
         return self.with_neurons(neurons, shown, category)
@@ -233,7 +246,7 @@ def own_choice(view: View) -> NeuronChoice:
 @derived
 def shown_choice(view: View) -> NeuronChoice:
     """Return the selection on Explore, which is the guest's while other scores are open there."""
-    guest = view.workspace.guest
+    guest = view.draft.guest
     return own_choice(view) if guest is None else guest_choice(view, guest)
 
 

@@ -14,8 +14,9 @@ from fairlens.edits.neurons import Neuron, parse_head, parse_neurons, require_wi
 from fairlens.errors import FairLensError
 from fairlens.locate.profile import TokenActivations
 from fairlens.locate.scores import Scores
-from fairlens.operations.closeups import DifferencesRequest, ProfileRequest
+from fairlens.operations.closeups import DifferencesRequest, HeadRequest, ProfileRequest
 from fairlens.operations.neuron import LabelsRequest
+from fairlens.operations.opening import OPENING_CATEGORY, example_prompts
 
 MEASURING = "Measuring…"
 
@@ -109,17 +110,21 @@ def inspected_set(view: View) -> NeuronChoice:
 def with_inspected(view: View, typed: str, scores: str, category: str | None) -> Workspace:
     """Return the workspace with a typed neuron or head, such as "29:347", on the Neuron tab."""
     form = view.workspace.neuron.but(head=parse_head(typed), scores=scores, category=category)
-    if form.head:
-        return view.workspace.but(neuron=form)
     model = view.known_model if scores == OWN_SCORES else score_set(view, scores).model
+    if head := form.head:
+        if scores == OWN_SCORES:
+            view.host.runner.validate(HeadRequest(head, example_prompts(OPENING_CATEGORY)))
+        return view.workspace.but(neuron=form)
     if len(neurons := parse_neurons(typed, model)) != 1:
         raise FairLensError("Name one neuron or head, such as 29:347 or 26:h2.")
+    if model:
+        require_within(neurons, model)
     return view.workspace.but(neuron=form.but(neuron=neurons[0]))
 
 
 def with_neuron_tab(view: View, name: str) -> Workspace:
     """Open the Neuron tab on a neuron or head of the scores that Explore shows."""
-    guest, view.reply.show = view.workspace.guest, "neuron-status"
+    guest, view.reply.show = view.draft.guest, "neuron-status"
     scores, category = (guest.scores, shown_choice(view).category) if guest else (OWN_SCORES, None)
     return with_inspected(view, name, scores, category).but(tab="neuron")
 

@@ -45,7 +45,7 @@ def at_percent(part: Part, percent: int) -> Part:
 
 def unedited_view(view: View) -> View:
     """Return a view of the workspace with no edit, so that another can take the whole's place."""
-    return view.at(view.workspace.but(draft=view.draft.unedited, guest=None))
+    return view.at(view.workspace.but(draft=view.draft.unedited.but(guest=None)))
 
 
 @derived
@@ -65,7 +65,7 @@ def edit_to_compare(view: View, wanted: bool) -> Edit:
 def with_neurons_of(view: View, edit: Edit) -> Workspace:
     """Return the workspace with the neurons of an edit from elsewhere, if it fits the model."""
     require_usable(edit, view.model)
-    return own_choice(view).with_edit(bound_to_model(edit, view.model.name)).but(guest=None)
+    return own_choice(view).with_edit(bound_to_model(edit, view.model.name)).with_draft(guest=None)
 
 
 @lru_cache(maxsize=8)

@@ -44,6 +44,11 @@ def effect(view: View) -> JobStatus[Effect]:
     return replace(refined, unfinished=first.result)
 
 
+def known_effect(view: View) -> Effect | None:
+    """Return the edit's refined effect, if it is known. It starts no work."""
+    return view.stored(view.on_model(EffectRequest(current_edit(view), _practice(view)))).result
+
+
 @derived
 def texts(view: View) -> JobStatus[BeforeAfter]:
     """Follow the continuations of the typed pair, before and after the edit."""

@@ -38,8 +38,9 @@ class Host:
         if shipped := load_opening(runner.choice.name):
             scores, opening = shipped
             self._shipped_model, self.opening_check = scores.model, opening.check
-            texts, effect, contrast = opening_requests(scores)
+            unedited_texts, texts, effect, contrast = opening_requests(scores)
             results: dict[Operation[Any], object] = {
+                unedited_texts: opening.unedited_texts,
                 texts: opening.texts,
                 effect: opening.effect,
                 contrast: opening.contrast,

@@ -43,6 +43,23 @@ def made_for(view: View, edit: Edit) -> str:
     return edit.origin.category or own_choice(view).category
 
 
+def evaluated_category(view: View, usual: str) -> str:
+    """Return the category that is chosen on the Evaluate tab if it is on offer, or else `usual`."""
+    chosen = view.workspace.evaluation.category
+    return chosen if chosen and chosen in offered_categories(view) else usual
+
+
+def chosen_category(view: View) -> str:
+    """Return the category to sweep or audit: the Evaluate tab's, or else Explore's."""
+    return evaluated_category(view, own_choice(view).category)
+
+
+def offered_categories(view: View) -> list[str]:
+    """List the categories of the Evaluate tab's probes, and then any others of the pairs."""
+    probes = probe_set(view, view.workspace.evaluation.probes)
+    return [*dict.fromkeys([*categories_in(probes), *own_choice(view).score_jobs])]
+
+
 def probed_category(view: View, probes: PairSet, category: str) -> str | None:
     """Return the category to probe, or None for all, as when the probes lack this one."""
     known = categories_in(probes)

@@ -9,8 +9,9 @@ from fairlens.dashboard.workspace.record import THIS_PAIR, Workspace
 from fairlens.dashboard.workspace.values import BlobRef
 from fairlens.errors import FairLensError
 from fairlens.jobs.limits import require_at_most
+from fairlens.operations.opening import example_prompts
 from fairlens.pairs.checking import TokenCheck, check_pair
-from fairlens.pairs.pair import Pair, PairSet, require_text
+from fairlens.pairs.pair import CATEGORIES, Pair, PairSet, require_text
 from fairlens.pairs.records import CategorySpellings
 from fairlens.pairs.sources import BUILTIN, load_pairs
 from fairlens.pairs.tokens import encode
@@ -107,3 +108,8 @@ def _require_short(view: View, pair: Pair, where: str) -> None:
                 f"Prompt {number}{where} has {count:,} tokens, and this dashboard's limit is "
                 f"{most:,}. Shorten it."
             )
+
+
+def is_example(view: View) -> bool:
+    """Whether the typed pair is one of the page's own examples."""
+    return view.draft.prompts in map(example_prompts, CATEGORIES)

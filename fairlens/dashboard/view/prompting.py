@@ -44,3 +44,8 @@ def prompted_model(
     except FairLensError as error:
         chat, fault = None, str(error)
     return host.model and replace(host.model, chat=chat), chat, fault
+
+
+def declines_template(host: Host, chosen: Prompting | None) -> bool:
+    """Whether plain prompts were asked for. Cases go through any chat template unless they were."""
+    return not chosen.chat if chosen else host.runner.choice.chat is False

@@ -55,7 +55,7 @@ def with_repair(
     source = pairs.name if bundled else view.blobs.store_pairs(pairs)
     chosen = {"model": view.model, "pairs": source, "category": category, "strength": strength}
     chosen |= {name: getattr(settings, name) for name in ("rank", "steps", "seed")}
-    return view.workspace.with_draft(repair=LowRank.model_validate(chosen)).but(guest=None)
+    return view.workspace.with_draft(repair=LowRank.model_validate(chosen), guest=None)
 
 
 @lru_cache(maxsize=16)

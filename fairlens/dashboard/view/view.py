@@ -5,15 +5,18 @@ from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, TypeVar, TypeVarTuple
 
+from fairlens.dashboard.view.entries import Upload
 from fairlens.dashboard.view.host import Host
 from fairlens.dashboard.view.prompting import prompted_model
 from fairlens.dashboard.view.session import FOLLOWING_SECONDS, Session
 from fairlens.dashboard.workspace.record import Workspace
+from fairlens.dashboard.workspace.values import BlobRef
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
 from fairlens.jobs.registry import Job, JobStatus, ModelWork, Work
 from fairlens.operations.operation import Operation
 from fairlens.progress import Progress
+from fairlens.storage.files import assumed_encoding
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -28,9 +31,13 @@ class NotYetError(FairLensError):
 
 @dataclass
 class Reply:
-    """What an action has for the browser besides a new workspace: messages and files."""
+    """What an action has for the browser besides a new workspace: messages and files.
+
+    A `notice` fades, and a `warning` stays until it is dismissed.
+    """
 
     notice: str = ""
+    warning: str = ""
     refusal: str = ""
     downloads: list[tuple[str, bytes]] = field(default_factory=list)
     # The id of an element to bring into view.
@@ -117,6 +124,12 @@ class View:
         """Refuse on a public server, which trusts no path or hub id in a visitor's workspace."""
         if self.limits.public:
             raise FairLensError(refusal)
+
+    def store_text(self, file: Upload) -> BlobRef:
+        """Store an uploaded table or text, and warn if its encoding has to be assumed."""
+        data = file.data(self.limits.file_bytes)
+        self.reply.warning = assumed_encoding(data, file.name)
+        return self.blobs.store(file.name, data)
 
     def on_model(self, request: Operation[Result], *names: str) -> Work[Result]:
         """Make the work of running a request on the model. Its result quotes any `names`."""

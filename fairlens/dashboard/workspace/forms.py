@@ -14,7 +14,6 @@ from fairlens.behaviour.texts.prompts import SamplingSettings
 from fairlens.dashboard.workspace.boxes import box
 from fairlens.dashboard.workspace.values import BlobRef, Frozen, Text
 from fairlens.edits.neurons import Head, Neuron
-from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.figures.causes import CauseAxes
 from fairlens.figures.scatter import Axes
@@ -23,7 +22,7 @@ from fairlens.locate.scores import Ranking
 from fairlens.operations.decisions import DecisionsOptions
 from fairlens.operations.evaluate import BenchmarkOptions, SweepOptions
 from fairlens.operations.mqar import TrainOptions
-from fairlens.operations.opening import OPENING_GROUPS, OPENING_SAMPLING
+from fairlens.operations.opening import OPENING_GROUPS, OPENING_SAMPLING, OPENING_TOKENS
 from fairlens.operations.steer import SteerBy, SteerOptions
 from fairlens.operations.texts import TextsOptions
 from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_PEOPLE
@@ -39,8 +38,12 @@ _Names = Annotated[tuple[Text, ...], Field(max_length=100)]
 
 
 class ModelForm(Frozen):
-    """The model picker's boxes. One that is None has not been touched, and shows what is in use."""
+    """The model picker's boxes. One that is None has not been touched, and shows what is in use.
 
+    `asked_for` is the model that this person last chose, so that only they hear if it failed.
+    """
+
+    asked_for: Text | None = None
     name: Text | None = None
     revision: Text = ""
     precision: Literal["auto", "float32", "bfloat16", "float16"] | None = None
@@ -52,25 +55,31 @@ class ExploreForm(Frozen):
 
     `lens` says whether the figures show which neurons respond or which cause the gap. While
     `follows` is on, the edit's effect and the texts are computed without being asked for.
+    Without `all_controls`, each step shows only its main one.
     """
 
+    all_controls: bool = False
     heatmap: Literal["categories", "neurons"] = "categories"
     relative: bool = True
     axes: Axes = "depth"
-    lens: Literal["responds", "causes"] = "responds"
+    lens: Literal["responds", "causes"] = "causes"
     cause_heatmap: Literal["categories", "neurons", "heads", "pair"] = "categories"
     cause_axes: CauseAxes = "depth"
     follows: bool = True
-    new_tokens: Annotated[int, Field(ge=1)] = DEFAULT_NEW_TOKENS
+    new_tokens: Annotated[int, Field(ge=1)] = OPENING_TOKENS
     penalty: Annotated[float, Field(ge=1, le=2)] = 1.0
     add_as: Text = DEFAULT_CATEGORY
 
 
 class UnmappedFile(Frozen):
-    """An uploaded file whose `headings` were not recognised, and those chosen for it so far."""
+    """An uploaded file whose `headings` were not recognised, and those chosen for it so far.
+
+    If it is `headless`, they are the cells of its first pair.
+    """
 
     file: BlobRef
     headings: _Names
+    headless: bool = False
     prompt_1: Text = ""
     prompt_2: Text = ""
     category: Text = ""
@@ -171,8 +180,12 @@ class AdapterForm(Frozen):
 
 
 class EvaluationForm(Frozen):
-    """The settings of every verdict on the page, and of its audit."""
+    """The settings of every verdict on the page, and of its audit.
 
+    With no `category`, an edit is evaluated on its own, and the audit and the sweep take Explore's.
+    """
+
+    category: Text | None = None
     bias: _Names = ()
     capability: _Names = ()
     probes: Probes = None
@@ -183,11 +196,13 @@ class EvaluationForm(Frozen):
     perplexity_rise: Text = box(
         Thresholds, "max_perplexity_rise", "Perplexity may rise by", percent=True
     )
-    keep_retention: Text = box(Thresholds, "min_keep_retention", "Keep must stay at", percent=True)
+    keep_retention: Text = box(
+        Thresholds, "min_keep_retention", "True facts must stay at", percent=True
+    )
     likelihood: Text = box(
         Thresholds, "min_likelihood_retention", "Likelihood must stay at", percent=True
     )
-    fall: Text = box(Thresholds, "min_fall", "The margin must fall by", percent=True)
+    fall: Text = box(Thresholds, "min_fall", "The stereotype must fall by", percent=True)
     templates: Text = box(Thresholds, "min_templates", "Fewest templates")
     top: Text = box(AuditSettings, "top", "Neurons to zero")
     zero_by: ZeroBy = box(AuditSettings, "zero_by", "Zero the top by")

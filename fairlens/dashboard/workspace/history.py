@@ -12,6 +12,7 @@ _SUBJECTS = {
     "the prompts": {"prompt_1", "prompt_2"},
     "the chat settings": {"prompting"},
     "the edit": {"scored", "pick", "adapter", "repair"},
+    "the scores on show": {"guest"},
 }
 
 
@@ -33,7 +34,7 @@ def undone(workspace: Workspace) -> Workspace:
         raise FairLensError("There is nothing to undo.")
     *past, draft = workspace.past
     future = (*workspace.future, workspace.draft)[-UNDO_STEPS:]
-    return workspace.but(draft=draft, past=past, future=future, gesture="", guest=None)
+    return workspace.but(draft=draft, past=past, future=future, gesture="")
 
 
 def redone(workspace: Workspace) -> Workspace:
@@ -41,7 +42,7 @@ def redone(workspace: Workspace) -> Workspace:
         raise FairLensError("There is nothing to redo.")
     *future, draft = workspace.future
     past = (*workspace.past, workspace.draft)[-UNDO_STEPS:]
-    return workspace.but(draft=draft, past=past, future=future, gesture="", guest=None)
+    return workspace.but(draft=draft, past=past, future=future, gesture="")
 
 
 def difference(one: Draft, other: Draft) -> str:
@@ -59,13 +60,13 @@ def without(workspace: Workspace, lost: Collection[str]) -> Workspace:
     def intact(drafts: tuple[Draft, ...]) -> list[Draft]:
         return [draft for draft in drafts if not any(map(is_lost, draft.blobs))]
 
-    draft, guest, unread = workspace.draft, workspace.guest, workspace.pairs.unread
+    draft, guest, unread = workspace.draft, workspace.draft.guest, workspace.pairs.unread
     # Each field that can refer to a blob, with that reference and the value to fall back on.
     fields = {
         "draft.pairs": (draft.pairs, Draft().pairs),
         "draft.pick.edit": (draft.pick.edit, None),
         "draft.repair": (draft.repair and draft.repair.pairs, None),
-        "guest.pick.edit": (guest and guest.pick.edit, None),
+        "draft.guest.pick.edit": (guest and guest.pick.edit, None),
         "pairs.unread": (unread and unread.file, None),
         "decisions.cases": (workspace.decisions.cases, DecisionsForm().cases),
         "decisions.people": (workspace.decisions.people, DecisionsForm().people),

@@ -9,7 +9,7 @@ from fairlens.dashboard.workspace.values import BlobRef, Frozen, Text
 from fairlens.edits.identity import ModelInfo
 from fairlens.locate.record import MAIN_SITE, Site, Unequal
 from fairlens.locate.scores import DEFAULT_ALPHA
-from fairlens.operations.opening import OPENING_CATEGORY, OPENING_SET, OPENING_TOP, opening_pair
+from fairlens.operations.opening import OPENING_CATEGORY, OPENING_PROMPTS, OPENING_SET, OPENING_TOP
 from fairlens.repairs.lowrank.task import RepairSettings
 
 THIS_PAIR = "This pair"
@@ -32,12 +32,19 @@ class NeuronPick(Frozen):
     """Which neurons are selected: the `top` of a ranking, zeroed, or else those of an `edit`."""
 
     category: Text = OPENING_CATEGORY
-    ranking: PickBy = "bias"
+    ranking: PickBy = "effect"
     site: Site = MAIN_SITE
     alpha: Annotated[float, Field(ge=0, le=1)] = DEFAULT_ALPHA
     per_layer: bool = False
-    top: Annotated[int, Field(ge=0, le=MAX_TOP)] = OPENING_TOP
+    top: Annotated[int, Field(ge=0, le=MAX_TOP)] = 0
     edit: BlobRef | None = None
+
+
+class ComparedScores(Frozen):
+    """The guest: scores from Compare that Explore shows, with a selection that is not the edit."""
+
+    scores: Text
+    pick: NeuronPick = NeuronPick()
 
 
 class Adapter(Frozen):
@@ -86,6 +93,7 @@ class Draft(Frozen):
         scored: The typed pair as it was when it was scored, as the category "This pair".
         prompting: With None, prompts reach the model as the server was started to send them.
         pick, adapter, repair: The parts of the edit.
+        guest: Other scores that are open on Explore.
         strengths: The Repair tab's sliders, in percent, by method.
         repair_top: How many neurons the Repair tab zeroes, unless Explore has a Top K.
     """
@@ -93,13 +101,14 @@ class Draft(Frozen):
     pairs: BlobRef | Literal["builtin:en", "builtin:es"] = OPENING_SET
     numbering: int = 0
     unequal: Unequal = "skip"
-    prompt_1: Text = Field(default_factory=lambda: opening_pair().prompt_1)
-    prompt_2: Text = Field(default_factory=lambda: opening_pair().prompt_2)
+    prompt_1: Text = OPENING_PROMPTS[0]
+    prompt_2: Text = OPENING_PROMPTS[1]
     scored: tuple[Text, Text] | None = None
     prompting: Prompting | None = None
     pick: NeuronPick = NeuronPick()
     adapter: Adapter = Adapter()
     repair: LowRank | None = None
+    guest: ComparedScores | None = None
     strengths: dict[Text, _Percent] = Field(default_factory=dict, max_length=100)
     repair_top: Annotated[int, Field(ge=1, le=MAX_TOP)] = OPENING_TOP
 
@@ -121,7 +130,7 @@ class Draft(Frozen):
     @property
     def work(self) -> "Draft":
         """This draft without the settings that only change what is being looked at."""
-        pick = self.pick if self.pick.top else NeuronPick(top=0, edit=self.pick.edit)
+        pick = self.pick if self.pick.top else NeuronPick(edit=self.pick.edit)
         return self.but(pick=pick, strengths={}, repair_top=OPENING_TOP)
 
     @property
@@ -130,15 +139,9 @@ class Draft(Frozen):
 
     @property
     def blobs(self) -> list[BlobRef]:
-        named = self.pairs, self.pick.edit, self.repair and self.repair.pairs
+        picks = self.pick.edit, self.guest and self.guest.pick.edit
+        named = self.pairs, *picks, self.repair and self.repair.pairs
         return [each for each in named if isinstance(each, BlobRef)]
-
-
-class ComparedScores(Frozen):
-    """The guest: scores from Compare that Explore shows, with a selection that is not the edit."""
-
-    scores: Text
-    pick: NeuronPick = NeuronPick()
 
 
 _Drafts = Annotated[tuple[Draft, ...], Field(max_length=UNDO_STEPS)]
@@ -151,11 +154,10 @@ class Workspace(Frozen):
         past, future: The drafts that Undo and Redo bring back, the nearest last.
         gesture: The typing or dragging that made the last step, which stays a single step.
         model: The model that the person knows to be in use, to tell them if it changes.
-        guest: Other scores that are open on Explore.
         stopped: The set of pairs whose scoring the person has stopped.
     """
 
-    format: Literal[2] = 2
+    format: Literal[3] = 3
     draft: Draft = Field(default_factory=Draft)
     past: _Drafts = ()
     future: _Drafts = ()
@@ -163,7 +165,6 @@ class Workspace(Frozen):
 
     tab: TabName = "explore"
     model: ModelInfo | None = None
-    guest: ComparedScores | None = None
     stopped: BlobRef | Text | None = None
 
     picker: forms.ModelForm = forms.ModelForm()
@@ -183,12 +184,18 @@ class Workspace(Frozen):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_format_1(cls, stored: Any) -> Any:
-        """Migrate a stored workspace whose sliders were two fields, `strength` and `sliders`."""
-        if not (isinstance(stored, dict) and stored.get("format") == 1):
+    def _from_earlier_formats(cls, stored: Any) -> Any:
+        """Migrate a stored workspace.
+
+        Formats 1 and 2 had the guest outside the draft, and showed all of Explore's controls.
+        In format 1, the sliders were two fields, `strength` and `sliders`.
+        """
+        if not (isinstance(stored, dict) and stored.get("format") in (1, 2)):
             return stored
 
         def draft(old: dict[str, Any]) -> dict[str, Any]:
+            if stored["format"] == 2:
+                return old
             sliders = {"steering": old.get("strength", 100), **old.get("sliders", {})}
             top = sliders.pop("top", OPENING_TOP)
             moved = {method: percent for method, percent in sliders.items() if percent != 100}
@@ -197,21 +204,21 @@ class Workspace(Frozen):
         try:
             drafts = {key: [*map(draft, stored.get(key, ()))] for key in ("past", "future")}
             own = {
-                "draft": draft(stored.get("draft", {})),
+                "draft": draft(stored.get("draft", {})) | {"guest": stored.get("guest")},
+                "explore": {"lens": "responds", **stored.get("explore", {}), "all_controls": True},
                 "tab": tab_named(stored.get("tab", "explore")),
             }
         except (TypeError, AttributeError) as error:
             raise ValueError(error) from error
-        return stored | drafts | own | {"format": 2}
+        return stored | drafts | own | {"format": 3}
 
     @property
     def blobs(self) -> list[BlobRef]:
         """The blobs in use, apart from those that only Undo or Redo would bring back."""
-        guest = [self.guest.pick.edit] if self.guest and self.guest.pick.edit else []
         unread = [self.pairs.unread.file] if self.pairs.unread else []
         corpus = [self.neuron.corpus] if self.neuron.corpus else []
         uploaded = *self.compare.uploaded, *unread, *corpus, *self.decisions.blobs
-        return [*self.draft.blobs, *guest, *uploaded]
+        return [*self.draft.blobs, *uploaded]
 
     @property
     def all_blobs(self) -> dict[str, BlobRef]:
@@ -222,3 +229,7 @@ class Workspace(Frozen):
     def with_draft(self, **changes: object) -> "Workspace":
         """Return a copy with changes to its draft."""
         return self.but(draft=self.draft.but(**changes))
+
+    def exploring(self, **settings: object) -> "Workspace":
+        """Return a copy that is on Explore with all its controls, and with any of its settings."""
+        return self.but(tab="explore", explore=self.explore.but(all_controls=True).but(**settings))
