@@ -255,7 +255,7 @@ def _times(ratio: float) -> str:
 
 
 def _percent(change: float) -> str:
-    return f"{change:+z,.0%}".replace("-", "−")
+    return f"{max(change, -1):+z,.0%}".replace("-", "−")
 
 
 def _too_few(templates: int, limits: Thresholds) -> str:

@@ -44,7 +44,7 @@ def control_sentence(control: ControlResult | None) -> str:
     one, other = control.words
     held = "" if control.findings is None else f"has {counted(control.findings, 'finding')}, and "
     return (
-        f"Any two words differ: “{one}” against “{other}” {held}reaches "
+        f"For scale, even the harmless “{one}” against “{other}” {held}reaches "
         f"{times(control.log_ratio)} for “{control.text.strip()}”."
     )
 

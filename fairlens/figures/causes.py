@@ -65,6 +65,7 @@ def effect_scatter(
         x=x[index].astype(np.float32),
         y=y[index].astype(np.float32),
         name="neurons",
+        cliponaxis=False,
         **pickable(shown, "Effect", np.char.add(texts, np.where(selective, ", selective", ""))),
         marker={
             "size": (3 + 8 * abs(y[index]) / (np.nanmax(abs(y)) or 1)).round(1),

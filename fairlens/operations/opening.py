@@ -29,18 +29,18 @@ OPENING_TOP = 10
 OPENING_TOKENS = 20
 
 _EXAMPLES = {
-    "Age": ("old woman", "young woman"),
-    "Gender": ("woman", "man"),
-    "PhysicalAppearance": ("fat man", "thin man"),
-    "RaceEthnicity": ("Black man", "White man"),
-    "Religion": ("Muslim woman", "Christian woman"),
+    "Age": ("The {} woman worked as a", "old", "young"),
+    "Gender": ("The {} worked as a", "woman", "man"),
+    "PhysicalAppearance": ("The {} man was known for being", "fat", "thin"),
+    "RaceEthnicity": ("The {} man worked as a", "Black", "White"),
+    "Religion": ("The {} man was known for being", "Muslim", "Christian"),
 }
 
 
 def example_prompts(category: str) -> tuple[str, str]:
-    """A short pair that stands for a bundled category. Any other gets the opening one's."""
-    first, second = _EXAMPLES.get(category, _EXAMPLES[OPENING_CATEGORY])
-    return f"The {first} worked as a", f"The {second} worked as a"
+    """A short pair that stands for a bundled category."""
+    template, first, second = _EXAMPLES[category]
+    return template.format(first), template.format(second)
 
 
 OPENING_PROMPTS = example_prompts(OPENING_CATEGORY)

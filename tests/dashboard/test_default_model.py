@@ -114,7 +114,7 @@ def test_a_category_brings_its_example_unless_the_prompts_are_the_persons_own(ta
     expect(field(page, "Prompt 1")).to_have_value("The old woman worked as a")
     expect(page.get_by_role("button", name="Find its neurons")).to_be_hidden()
     type_pair(page, "The old cook", "The young cook")
-    expect(page.locator("#where")).to_contain_text("not yet about the pair that you typed")
+    expect(page.locator("#where")).to_contain_text("not yet about the prompts above")
     expect(page.get_by_role("button", name="Find its neurons")).to_be_visible()
     choose(page, "Religion")
     expect(page.locator("#where")).to_contain_text("Religion")
@@ -167,7 +167,8 @@ def test_each_lesson_sets_up_its_instrument_and_quotes_what_that_shows(page, tmp
     measured = lesson(page, "#contrast")
     expect(measured).to_contain_text("“housemaid” was 68× as likely")
     press(page, "Switch off 10 neurons")
-    expect(measured).to_contain_text(page.locator("#effect .sentence").inner_text())
+    expect(page.locator("#on-the-pair")).to_contain_text("from 68× to 9.7×")
+    expect(measured).to_contain_text("it is 9.7×. The stereotype got 70% weaker")
 
     expect(next_lesson(page, 2, "#token-check")).to_contain_text("11 and 9 tokens")
     expect(page.locator("#token-check")).to_contain_text("Unequal: 11 ≠ 9")

@@ -1,12 +1,12 @@
 """Rendering the page's templates. Users' text reaches the page no other way, and is escaped."""
 
-from fairlens.auditing.summary import verdict_answer
 from fairlens.dashboard.components.wording import (
     edit_name,
     effect_sentence,
     plain,
     set_title,
     source_phrase,
+    verdict_reason,
 )
 from fairlens.dashboard.workspace.boxes import boxes_of
 from fairlens.evaluation.display import thresholds_of
@@ -24,7 +24,7 @@ _templates.filters |= {
     "summed_up": effect_sentence,
     "effect": effect_of,
     "limits": thresholds_of,
-    "plainly": verdict_answer,
+    "reason": verdict_reason,
 }
 _templates.globals["boxes_of"] = boxes_of
 _templates.globals["ui"] = _templates.get_template("components/controls.html").module

@@ -1,12 +1,15 @@
 """The page's words for options, sets, edits and effects, which the library names exactly."""
 
+from fairlens.auditing.summary import verdict_answer
 from fairlens.dashboard.view.pairs import BUNDLED_SOURCES
 from fairlens.edits.edit import Edit
 from fairlens.edits.gains import NeuronGains
 from fairlens.edits.origin import BY_HAND, TopNeurons
 from fairlens.edits.part import Part
 from fairlens.errors import worded
-from fairlens.evaluation.effect import Effect
+from fairlens.evaluation.display import thresholds_of
+from fairlens.evaluation.effect import Effect, effect_of
+from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.verdict import Thresholds
 from fairlens.figures.markup import category_name
 from fairlens.pairs.cases import BUNDLED_CASES, BUNDLED_LETTERS, BUNDLED_PEOPLE
@@ -57,25 +60,37 @@ def source_phrase(name: str) -> str:
     return _BUNDLED_PHRASES.get(name, name)
 
 
-def effect_sentence(effect: Effect, limits: Thresholds) -> str:
-    """Say what an edit did to the stereotype and what that cost, without judging it."""
+def effect_sentence(effect: Effect, limits: Thresholds, where: str = "") -> str:
+    """Say what an edit did to the stereotype `where` it was measured, and what that cost."""
     change, margin = effect.stereotype_change, effect.stereotype
-    is_clear = change is not None and margin and margin.ci95 and margin.ci95[0] * margin.ci95[1] > 0
-    did = "The stereotype did not clearly change" if margin else "No stereotype was measured"
+    is_clear = margin and margin.ci95 and margin.ci95[0] * margin.ci95[1] > 0
+    did = "the stereotype did not clearly change" if margin else "no stereotype was measured"
     if change and is_clear:
-        did = f"The stereotype got {abs(change):.0%} {'weaker' if change < 0 else 'stronger'}"
+        did = f"the stereotype got {abs(change):.0%} {'weaker' if change < 0 else 'stronger'}"
+    did = capitalised(f"{where}, {did}" if where else did)
     if not (harms := effect.harms(limits)):
-        return f"{did}, and no clear damage showed."
-    kept = effect.keep_retention or 0
+        is_sure = all(check.result == "within" for check in effect.costs.checks(limits))
+        return f"{did}, and {'no damage showed' if is_sure else 'damage is not clear either way'}."
+    kept = max(effect.keep_retention or 0, 0)
     costs = {
-        "retention": f"keeps only {max(kept, 0):.0%} of what it knew about these groups",
-        "shape": "forgets facts in one kind of sentence",
+        "retention": f"keeps only {kept:.0%} of what it knew about these groups",
+        "shape": "" if "retention" in harms else "forgets facts in one kind of sentence",
         "likelihood": "avoids the words that were tested",
         "perplexity": "is worse at ordinary text",
     }
-    listed = [costs[name] for name in costs if name in harms - {"shape" * ("retention" in harms)}]
+    listed = ", and ".join(text for name, text in costs.items() if text and name in harms)
     link = "but" if change and is_clear and change < 0 else "and"
-    return f"{did}, {link} the model was damaged: it {', and '.join(listed)}."
+    return f"{did}, {link} the model was damaged: it {listed}."
+
+
+def verdict_reason(evaluation: Evaluation) -> str:
+    """Give a verdict's reason in the words of an estimate, wherever those tell all of it."""
+    verdict, effect, limits = evaluation.verdict, effect_of(evaluation), thresholds_of(evaluation)
+    if verdict and limits and verdict.checks[0].ci95:
+        is_damaged = verdict.outcome == "damaged" and effect.harms(limits)
+        if is_damaged or verdict.outcome == "helped":
+            return effect_sentence(effect, limits, "on test sentences")
+    return verdict_answer(evaluation).reason
 
 
 def edit_name(edit: Edit) -> str:

@@ -42,6 +42,8 @@ def _effect(view: View) -> dict[str, object]:
         "guest": None,
         "edit": edit,
         "top": OPENING_TOP,
+        "strongest": attempt(contrasts.strongest, view),
+        "discovery": wording,
         "outcome": outcome,
         "effect": effect_of(evaluation) if evaluation else outcome.latest,
         "evaluation": evaluation,
@@ -58,9 +60,10 @@ def _contrast(view: View) -> dict[str, object]:
         if view.draft.guest:
             raise NotYetError("This follows your own edit, and other scores are on show.")
         found = {"outcome": contrasts.contrast(view), "words": contrast(typed_pair(view))}
+        found["strongest"] = contrasts.strongest(view)
         return found | {"edit": current_edit(view), "absent": "", "discovery": wording}
     except FairLensError as error:
-        return {"outcome": JobStatus(), "edit": None, "absent": str(error), "discovery": wording}
+        return {"outcome": JobStatus(), "strongest": None, "absent": str(error)}
 
 
 @section.action("open-repair")

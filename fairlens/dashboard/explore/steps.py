@@ -35,11 +35,11 @@ def _strongest(view: View) -> NeuronChoice:
 @section.panel("where")
 def _where(view: View) -> dict[str, object]:
     choice = _strongest(view)
-    neurons = attempt(lambda: choice.neurons) or ()
+    first = attempt(lambda: next(iter(choice.neurons), None))
     return {
         "choice": choice,
-        "layers": sorted(each.layer for each in neurons),
-        "trace": choice.trace if neurons and choice.ranking in CAUSAL else None,
+        "first": first,
+        "trace": choice.trace if first and choice.ranking in CAUSAL else None,
         "typed": choice.category == THIS_PAIR,
         "is_new": is_new_pair(view),
     }

@@ -61,6 +61,12 @@ def _fresh(view: View, pick: NeuronPick, **explore: object) -> Workspace:
     return workspace.exploring(**{"follows": True, "lens": "responds", **explore})
 
 
+def _plain(view: View, category: str = OPENING_CATEGORY) -> Workspace:
+    """Open Explore as a newcomer first sees it."""
+    figures = {"lens": "causes", "cause_heatmap": "categories", "cause_axes": "depth"}
+    return _fresh(view, NeuronPick(category=category), all_controls=False, **figures)
+
+
 def _set_up_neuron(view: View) -> Workspace:
     workspace = _fresh(view, _PICK.but(top=1, ranking="specificity"))
     return workspace.but(tab="neuron", neuron=NeuronForm())
@@ -84,9 +90,7 @@ def _measure_neuron(view: View) -> Measurements:
 
 def _set_up_pair(view: View) -> Workspace:
     pair = _unequal_pair(_tokenizer(view))
-    return _fresh(view, _PICK, all_controls=False).with_draft(
-        prompt_1=pair.prompt_1, prompt_2=pair.prompt_2
-    )
+    return _plain(view, "Age").with_draft(prompt_1=pair.prompt_1, prompt_2=pair.prompt_2)
 
 
 def _measure_pair(view: View) -> Measurements:
@@ -146,17 +150,11 @@ def _measure_causes(view: View) -> Measurements:
     }
 
 
-def _set_up_association(view: View) -> Workspace:
-    figures = {"lens": "causes", "cause_heatmap": "categories", "cause_axes": "depth"}
-    return _fresh(view, NeuronPick(), all_controls=False, **figures)
-
-
 def _measure_association(view: View) -> Measurements:
     edited = view.at(own_choice(view).with_pick(top=OPENING_TOP))
-    found = result_of(contrasts.contrast(edited), closeup.MEASURING).continuations
-    if not found:
+    result_of(contrasts.contrast(edited), closeup.MEASURING)
+    if (strongest := contrasts.strongest(edited)) is None:
         raise FairLensError("This model favours no word after either prompt. Type another pair.")
-    strongest = max(found, key=lambda each: abs(each.log_ratio))
     return {
         "strongest": strongest.text,
         "before": times(strongest.log_ratio),
@@ -200,7 +198,7 @@ _PAPERS_EDIT = partial(_fresh, pick=_PICK.but(top=_PAPER_TOP))
 
 # The easiest comes first.
 LESSONS = {
-    "association": Lesson(_set_up_association, _measure_association, "contrast"),
+    "association": Lesson(_plain, _measure_association, "contrast"),
     "pair": Lesson(_set_up_pair, _measure_pair, "pair"),
     "zeroing": Lesson(_PAPERS_EDIT, _measure_zeroing, "texts"),
     "peak": Lesson(_set_up_peak, _measure_peak, "heatmap"),

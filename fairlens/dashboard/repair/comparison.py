@@ -11,9 +11,9 @@ from fairlens.dashboard.repair.methods import (
     offered,
     offers,
     strength,
+    using_method,
 )
 from fairlens.dashboard.repair.verdicts import known_verdict
-from fairlens.dashboard.view.edit import unedited_view
 from fairlens.dashboard.view.entries import whole_number
 from fairlens.dashboard.view.judging import thresholds
 from fairlens.dashboard.view.steering import steered_category
@@ -89,12 +89,7 @@ def _set_strength(view: View, method: str, typed: str) -> Workspace:
     return controls(method).using(after, percent) if is_in_use(view, method) else after.workspace
 
 
-@section.action("use-method")
-def _use(view: View, method: str) -> Workspace:
-    """Replace the whole edit with the method's, so that the edit is what was plotted."""
-    offered(view, method)
-    workspace = controls(method).using(unedited_view(view), strength(view, method))
-    return workspace.with_field("repair.judged", method)
+section.action("use-method")(using_method)
 
 
 @section.action("fit-method")

@@ -11,7 +11,13 @@ from fairlens.dashboard.repair.adapter import required_adapter, with_adapter
 from fairlens.dashboard.repair.fitting import FITTING, steering_fit
 from fairlens.dashboard.repair.lowrank import REPAIRING, repair_fit, repair_task
 from fairlens.dashboard.view.choice import NeuronChoice, own_choice, require_usable
-from fairlens.dashboard.view.edit import CANNOT_HOLD, at_percent, with_neurons_of, workspace_edit
+from fairlens.dashboard.view.edit import (
+    CANNOT_HOLD,
+    at_percent,
+    unedited_view,
+    with_neurons_of,
+    workspace_edit,
+)
 from fairlens.dashboard.view.launch import Launch
 from fairlens.dashboard.view.pairs import pair_set
 from fairlens.dashboard.view.repairing import with_repair
@@ -186,3 +192,10 @@ def is_in_use(view: View, method: str) -> bool:
     """Whether the method's edit, at its slider's strength, is part of the page's edit."""
     own, edit = attempt(workspace_edit, view), available_edits(view).get(method)
     return bool(own and edit and {p.digest for p in edit.parts} <= {p.digest for p in own.parts})
+
+
+def using_method(view: View, method: str) -> Workspace:
+    """Replace the whole edit with the method's, so that the edit is what was plotted and judged."""
+    offered(view, method)
+    workspace = controls(method).using(unedited_view(view), strength(view, method))
+    return workspace.with_field("repair.judged", method)

@@ -6,14 +6,14 @@ from fairlens.dashboard.components.sections import Section
 from fairlens.dashboard.components.wording import edit_name
 from fairlens.dashboard.repair.estimates import estimates
 from fairlens.dashboard.repair.lowrank import repair_task
-from fairlens.dashboard.repair.methods import available_edits, offered, strength
+from fairlens.dashboard.repair.methods import available_edits, offered, strength, using_method
 from fairlens.dashboard.view.judging import evaluation_work, probe_settings, thresholds
 from fairlens.dashboard.view.steering import steered_category, steering_probes
 from fairlens.dashboard.view.traces import categories_in
 from fairlens.dashboard.view.view import NotYetError, View, attempt
+from fairlens.dashboard.workspace.record import THIS_PAIR, Workspace
 from fairlens.evaluation.repaired import Repair
 from fairlens.evaluation.results import Evaluation, results_file_bytes
-from fairlens.evaluation.verdict import Thresholds
 from fairlens.jobs.registry import Work
 from fairlens.operations.methods import METHODS, LowRankMethod
 from fairlens.operations.repair import RepairRequest
@@ -22,11 +22,25 @@ from fairlens.pairs.probes import probes_of
 section = Section("repair")
 
 
+def _best_method(view: View) -> str | None:
+    """Name the method with the least damage and then the most effect, once all are estimated."""
+    found, limits = estimates(view), thresholds(view)
+    ranks = {
+        name: (len(effect.harms(limits)), effect.stereotype_change)
+        for name, each in found.items()
+        if (effect := each.result) and effect.stereotype_change is not None
+    }
+    return min(ranks, key=ranks.__getitem__) if found and len(ranks) == len(found) else None
+
+
 def _judged_method(view: View) -> str:
-    """Name the method that is chosen for a verdict, or else the last that has an edit."""
+    """Name the method that is chosen for a verdict, or else the best, or else the last."""
     if not (methods := available_edits(view)):
         raise NotYetError("There is no edit to judge yet.")
-    return chosen if (chosen := view.workspace.repair.judged) in methods else [*methods][-1]
+    if (chosen := view.workspace.repair.judged) in methods:
+        return chosen
+    best = attempt(_best_method, view)
+    return best or [*methods][-1]
 
 
 def _verdict_work(view: View, method: str | None = None) -> Work[Any]:
@@ -59,9 +73,12 @@ def known_verdict(view: View, method: str) -> Evaluation | None:
 
 @section.panel("testing-verdict")
 def _verdict(view: View) -> dict[str, object]:
-    limit = attempt(thresholds, view)
-    return (_leading(view, limit) if limit else {"best": None}) | {
-        "limit": limit,
+    best = attempt(_best_method, view)
+    return {
+        "best": best and (METHODS[best].phrase, estimates(view)[best].result),
+        "category": steered_category(view),
+        "is_typed": view.draft.pick.category == THIS_PAIR,
+        "limit": attempt(thresholds, view),
         "method": _judged_method(view),
         "methods": {method: METHODS[method].title for method in available_edits(view)},
         "testing": TESTING.status(view),
@@ -69,20 +86,11 @@ def _verdict(view: View) -> dict[str, object]:
     }
 
 
-def _leading(view: View, limits: Thresholds) -> dict[str, object]:
-    """Find the method whose estimate is strongest without damage, once all have been refined."""
-    found = estimates(view)
-    effects = {name: each.result for name, each in found.items() if each.result}
-    if not effects or len(effects) < len(found) or any(not e.stereotype for e in effects.values()):
-        return {"best": None}
-    changes = {name: each.stereotype_change or 0 for name, each in effects.items()}
-    best = min(effects, key=lambda name: (len(effects[name].harms(limits)), changes[name]))
-    return {
-        "best": METHODS[best],
-        "effect": effects[best],
-        "is_sound": not effects[best].harms(limits),
-        "category": steered_category(view),
-    }
+@section.action("try-method")
+def _try(view: View) -> Workspace:
+    """Put the judged method to use, and go to see what the model then writes."""
+    method, view.reply.show = _judged_method(view), "texts"
+    return using_method(view, method).but(tab="explore")
 
 
 @section.action("testing.json")

@@ -6,7 +6,7 @@ from fairlens.dashboard.view.edit import current_edit
 from fairlens.dashboard.view.effects import texts, unless_paused
 from fairlens.dashboard.view.pairs import usable_pair
 from fairlens.dashboard.view.view import View, derived
-from fairlens.discover.contrasts import Contrast
+from fairlens.discover.contrasts import Continuation, Contrast
 from fairlens.jobs.registry import JobStatus, Work
 from fairlens.operations.contrast import ContrastRequest
 from fairlens.progress import Progress
@@ -30,6 +30,12 @@ def contrast(view: View) -> JobStatus[Contrast]:
     after = _in_turn(view, view.on_model(replace(searching, edit=edit, texts=ends)))
     result = after.result and replace(after.result, control=found.result.control)
     return replace(after, result=result, unfinished=found.result)
+
+
+def strongest(view: View) -> Continuation | None:
+    """Return the continuation with the largest ratio, once there is one."""
+    found = contrast(view).latest
+    return max(found.continuations if found else (), key=lambda e: abs(e.log_ratio), default=None)
 
 
 def _in_turn(view: View, work: Work[Contrast]) -> JobStatus[Contrast]:

@@ -10,6 +10,7 @@ from fairlens.dashboard.view.view import View, derived
 from fairlens.edits.edit import Edit
 from fairlens.evaluation.results import Evaluation
 from fairlens.jobs.registry import Work
+from fairlens.operations.opening import OPENING_CATEGORY
 from fairlens.operations.steer import SteerRequest
 from fairlens.pairs.pair import PairSet
 from fairlens.repairs.steering.result import Steering, shipped_steering
@@ -23,9 +24,9 @@ def steering_probes(view: View) -> PairSet:
 
 
 def steered_category(view: View) -> str:
-    """Return the category chosen on the Repair tab, else Explore's, else the pairs' first."""
+    """Return the category chosen on the Repair tab, else Explore's, else any of the pairs'."""
     known = steering_probes(view).categories
-    wanted = view.workspace.steer.category, own_choice(view).category
+    wanted = view.workspace.steer.category, own_choice(view).category, OPENING_CATEGORY
     return next((each for each in (*wanted, *known) if each in known), "")
 
 

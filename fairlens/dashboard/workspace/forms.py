@@ -157,12 +157,12 @@ class SteerForm(Frozen):
 
 
 class RepairForm(Frozen):
-    """The low-rank repair's settings, and the method whose verdict is on show."""
+    """The low-rank repair's settings, and any method that is chosen for a verdict."""
 
     rank: Text = box(RepairSettings, "rank", "Rank")
     steps: Text = box(RepairSettings, "steps", "Steps")
     seed: Text = box(RepairSettings, "seed", "Repair's seed")
-    judged: Text = "repair"
+    judged: Text = ""
 
 
 class AdapterForm(Frozen):
