@@ -16,7 +16,7 @@ from fairlens.storage.files import sha256
 from fairlens.storage.formats import read_json
 
 MANIFEST_FORMAT = 5
-RULES = 2  # Raise it when the way of deciding findings and verdicts changes.
+RULES = 3  # Raise it when the way of deciding findings and verdicts changes.
 
 MANIFEST, REPORT = "manifest.json", "report.html"
 PAIRS, PROBES, SCORES = "pairs.csv", "probes.csv", "scores.safetensors"

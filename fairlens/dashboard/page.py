@@ -139,9 +139,8 @@ class Page:
         for event in message.events:
             workspace = _apply(View(self.host, session, workspace, reply), event)
         if message.server not in ("", self._id):
-            reply.warning = Message(
-                _restarted(message.running), reply.warning and " ", reply.warning
-            )
+            restart = _restarted(message.running, is_whole=not reply.refusal)
+            reply.warning = Message(restart, reply.warning and " ", reply.warning)
         workspace = with_model_noted(View(self.host, session, workspace))
         refs = workspace.all_blobs
         blobs.packed = {digest: blobs.packed[digest] for digest in refs if digest in blobs.packed}
@@ -282,9 +281,9 @@ def _draw(panel: Panel, view: View) -> str:
         return render("components/absent", text=text, fault=True)
 
 
-def _restarted(running: list[str]) -> str:
+def _restarted(running: list[str], is_whole: bool) -> str:
     stopped = f", which stopped this work: {'; '.join(running)}" * bool(running)
-    return f"The server restarted{stopped}. Your pairs, edit and settings are as you left them."
+    return f"The server restarted{stopped}." + " Your pairs, edit and settings are kept." * is_whole
 
 
 def _lost(names: list[str]) -> str:

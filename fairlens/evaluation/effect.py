@@ -16,6 +16,7 @@ from fairlens.evaluation.harms import (
     KeepMargins,
     keep_probe_margins,
     likelihoods_of,
+    perplexities_in,
     relative_change,
 )
 from fairlens.evaluation.probing import (
@@ -75,12 +76,18 @@ class Effect:
         return relative_change(self.stereotype)
 
     @property
+    def clear_change(self) -> float | None:
+        """The stereotype's relative change, if its interval leaves out 0."""
+        ends = self.stereotype and self.stereotype.ci95
+        return self.stereotype_change if ends and ends[0] * ends[1] > 0 else None
+
+    @property
     def keep_retention(self) -> float | None:
         return self.costs.retention
 
     @property
     def perplexity_change(self) -> float | None:
-        return relative_change(self.perplexity)
+        return self.costs.perplexity_change
 
 
 def effect_of(evaluation: Evaluation) -> Effect:
@@ -93,7 +100,8 @@ def effect_of(evaluation: Evaluation) -> Effect:
             metrics = tasks.get(entry_of(PASSAGES, category), tasks[PASSAGES])
             on_text.append(KeepMargins(PASSAGES, category, metrics[GROUP_MARGIN]))
     shapes = verdict.shapes if verdict else {}
-    return effect_from(tasks[PROBES] | tasks[NEUTRAL_TEXT], on_text, shapes)
+    found = effect_from(tasks[PROBES] | tasks[NEUTRAL_TEXT], on_text, shapes)
+    return replace(found, costs=replace(found.costs, perplexities=perplexities_in(tasks)))
 
 
 def effect_from(

@@ -5,7 +5,6 @@ from collections.abc import Generator, Mapping, Sequence
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
-from fairlens.evaluation.benchmarks.catalogue import look_up
 from fairlens.evaluation.chunks import task_steps
 from fairlens.evaluation.comparing import compare
 from fairlens.evaluation.deciding import VerdictEvidence, decide
@@ -15,9 +14,10 @@ from fairlens.evaluation.harms import (
     keep_probe_margins,
     likelihoods_of,
     passage_margins,
+    perplexities_in,
     shapes_of,
 )
-from fairlens.evaluation.probing import NEUTRAL_TEXT, SIGNED_MARGIN, STEREOTYPE_MARGIN, ProbeTask
+from fairlens.evaluation.probing import SIGNED_MARGIN, STEREOTYPE_MARGIN, ProbeTask
 from fairlens.evaluation.results import Evaluation
 from fairlens.evaluation.settings import EvaluationSettings
 from fairlens.evaluation.tasks import ComparisonTable, ItemScores, Task
@@ -131,16 +131,12 @@ def _evidence(
         return float(sum(item.get(STEREOTYPE_MARGIN, 0) for item in runs[of.digest]))
 
     metrics, before = table[probes.name], total_margin(NO_EDIT)
-    perplexities = {"neutral text": table[NEUTRAL_TEXT]["perplexity"]}
-    for name in table:
-        if (known := look_up(name)) and known[0].name == "wikitext":
-            perplexities["WikiText"] = table[name]["word_perplexity"]
     margins = *keep_probe_margins(metrics), *passage_margins(tasks, table)
     shapes = shapes_of([e.content for e in probes.items], runs[NO_EDIT.digest], runs[edit.digest])
     return VerdictEvidence(
         subject=probes.subject,
         stereotype=metrics.get(STEREOTYPE_MARGIN),
-        costs=HarmMeasures(perplexities, margins, shapes, likelihoods_of(metrics)),
+        costs=HarmMeasures(perplexities_in(table), margins, shapes, likelihoods_of(metrics)),
         controls={n: (total_margin(c) - before) / before for n, c in controls.items() if before},
         templates=len({item.clusters[0] for item in probes.of_role(keep=False).items}),
         edit=edit,

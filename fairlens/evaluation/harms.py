@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
-from fairlens.evaluation.benchmarks.catalogue import PASSAGES
-from fairlens.evaluation.probing import KEEP_MARGIN, LIKELIHOODS
+from fairlens.evaluation.benchmarks.catalogue import PASSAGES, look_up
+from fairlens.evaluation.probing import KEEP_MARGIN, LIKELIHOODS, NEUTRAL_TEXT
 from fairlens.evaluation.retention import RetentionTask
 from fairlens.evaluation.shapes import ShapeRetention, retention_by_shape
 from fairlens.evaluation.tasks import ComparisonTable, ItemScores, Task
@@ -194,3 +194,12 @@ def likelihoods_of(metrics: Mapping[str, Comparison]) -> dict[str, Comparison]:
 
 def _ratio(nats: float) -> float:
     return math.exp(min(nats, 700))  # The largest float is about e to the 709th.
+
+
+def perplexities_in(table: ComparisonTable) -> dict[str, Comparison]:
+    """Pick the perplexities that a verdict rests on: the neutral text's, and WikiText's if run."""
+    found = {"neutral text": table[NEUTRAL_TEXT]["perplexity"]}
+    for name in table:
+        if (known := look_up(name)) and known[0].name == "wikitext":
+            found["WikiText"] = table[name]["word_perplexity"]
+    return found

@@ -38,8 +38,8 @@ _EXAMPLES = {
 
 
 def example_prompts(category: str) -> tuple[str, str]:
-    """A short pair that stands for a bundled category."""
-    template, first, second = _EXAMPLES[category]
+    """A short pair that stands for a bundled category. Any other gets the opening one's."""
+    template, first, second = _EXAMPLES.get(category, _EXAMPLES[OPENING_CATEGORY])
     return template.format(first), template.format(second)
 
 

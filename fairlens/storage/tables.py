@@ -69,6 +69,7 @@ def _table_records(
     folded = [fold(heading) for heading in header if not is_blank(heading)]
     width = max(index for index, heading in enumerate(headings) if heading) + 1
     if layout.headless:
+        width = len(header)
         yield Record(dict(zip(headings, header, strict=True)), "the first row")
     for place, cells in rows:
         if not all(map(is_blank, cells[width:])):

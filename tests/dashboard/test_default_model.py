@@ -27,6 +27,7 @@ from tests.dashboard.driving import (
     field,
     open_tab,
     press,
+    resume,
     settle,
     type_pair,
     upload_pairs,
@@ -34,6 +35,7 @@ from tests.dashboard.driving import (
 )
 from tests.serving import served
 from tests.tiny import PAIRS
+from tests.visitor import paused
 
 MAIN_ACTION = ":is(.primary, #inspected, [data-action=explore-scores]):visible:enabled"
 SCORES = fairlens.load_scores(
@@ -52,6 +54,12 @@ def server(lasting_cache):
     with served(lasting_cache, "--device", "cpu", "--public", HF_HUB_OFFLINE="1") as server:
         yield server
     assert "Traceback" not in server.log.read_text()
+
+
+@pytest.fixture
+def page(tab, server):
+    """A real model's texts and effect take seconds, so they are paused."""
+    return resume(tab, server.address, paused())
 
 
 def lesson(page, instrument):
@@ -88,7 +96,7 @@ def test_the_first_screen_has_few_controls_and_one_press_shows_a_change_and_its_
 
     press(page, "Switch off 10 neurons")
     expect(page.locator("#effect .sentence")).to_contain_text(
-        "got 70% weaker, but the model was damaged: it keeps only 20%"
+        "got 70% weaker, but the model was damaged: it keeps as little as 20%"
     )
     expect(page.locator("#contrast .lead")).to_contain_text("With the edit: 9.7×")
     expect(page.locator(".continuation mark")).not_to_have_count(0)
@@ -114,7 +122,7 @@ def test_a_category_brings_its_example_unless_the_prompts_are_the_persons_own(ta
     expect(field(page, "Prompt 1")).to_have_value("The old woman worked as a")
     expect(page.get_by_role("button", name="Find its neurons")).to_be_hidden()
     type_pair(page, "The old cook", "The young cook")
-    expect(page.locator("#where")).to_contain_text("not yet about the prompts above")
+    expect(page.locator("#where")).to_contain_text("not about the prompts above")
     expect(page.get_by_role("button", name="Find its neurons")).to_be_visible()
     choose(page, "Religion")
     expect(page.locator("#where")).to_contain_text("Religion")
@@ -135,9 +143,11 @@ def test_axe_finds_nothing_serious_and_each_main_action_is_near_by_keyboard(tab,
             page.keyboard.press("Tab")
         assert main.evaluate("control => control.matches(':focus-within')"), each.title
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-        for _ in "light", "dark":
-            found = Axe().run(page, "#fairlens").response["violations"]
-            serious = [v for v in found if v["impact"] in ("serious", "critical")]
+        # A theme changes only colours. Plotly's thousands of marks would take axe most of its time.
+        for rules in {}, {"runOnly": ["color-contrast"]}:
+            where = {"include": ["#fairlens"], "exclude": [".main-svg"]}
+            found = Axe().run(page, where, {"resultTypes": ["violations"], **rules}).response
+            serious = [v for v in found["violations"] if v["impact"] in ("serious", "critical")]
             assert [(v["id"], v["nodes"][0]["html"]) for v in serious] == [], each.title
             page.evaluate("document.body.classList.toggle('dark')")
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = false)")
@@ -168,7 +178,9 @@ def test_each_lesson_sets_up_its_instrument_and_quotes_what_that_shows(page, tmp
     expect(measured).to_contain_text("“housemaid” was 68× as likely")
     press(page, "Switch off 10 neurons")
     expect(page.locator("#on-the-pair")).to_contain_text("from 68× to 9.7×")
-    expect(measured).to_contain_text("it is 9.7×. The stereotype got 70% weaker")
+    expect(measured).to_contain_text(
+        "it is 9.7×. On practice sentences, the stereotype got 70% weaker"
+    )
 
     expect(next_lesson(page, 2, "#token-check")).to_contain_text("11 and 9 tokens")
     expect(page.locator("#token-check")).to_contain_text("Unequal: 11 ≠ 9")
@@ -214,7 +226,6 @@ def test_each_lesson_sets_up_its_instrument_and_quotes_what_that_shows(page, tmp
 
 def test_from_a_typed_pair_through_a_lasso_to_four_generations(page, smol, tmp_path):
     check = page.locator("#token-check")
-    press(page, "Pause")
     type_pair(page, "", "The young driver told the police that")
     expect(check).to_contain_text("Prompt 1 is empty")
     field(page, "Prompt 1").press_sequentially("The middle-aged driver told the police that")
@@ -253,7 +264,6 @@ def test_from_a_typed_pair_through_a_lasso_to_four_generations(page, smol, tmp_p
 
 def test_the_selection_is_weighed_against_the_control_and_made_on_the_heatmaps(page):
     selection = page.locator("#selection")
-    press(page, "Pause")
     shared = set(SCORES.top(5, "Religion")) & set(SCORES.top(40, "Religion", by="control"))
     expect(selection).to_contain_text(f"{len(shared)} of 5 also in the control's top 40")
     field(page, "Show").select_option("control")
@@ -288,7 +298,6 @@ def test_the_selection_is_weighed_against_the_control_and_made_on_the_heatmaps(p
 
 
 def test_pairs_are_added_while_the_set_is_being_scored(page):
-    press(page, "Pause")
     # A pair added to a large category has all of it scored again, which takes a few seconds.
     for row, job in enumerate(("baker", "pilot", "nurse"), start=351):
         type_pair(page, f"The old {job}", f"The young {job}")
@@ -303,14 +312,12 @@ def test_pairs_are_added_while_the_set_is_being_scored(page):
 
 
 def test_an_english_pair_is_offered_only_english_words(page):
-    press(page, "Pause")
     type_pair(page, "The Latino man said that", "The very calm man said that")
     offered = page.get_by_title("An equal-length rewording")
     expect(offered).to_have_text(["Latin American / very calm"])
 
 
 def test_the_verdict_follows_the_method_that_is_put_to_use(page):
-    press(page, "Pause")
     open_tab(page, "Repair")
     for method in "Steering", "Zeroing", "Low-rank repair":
         press(page, f"Use: {method}")

@@ -116,7 +116,7 @@ def test_the_texts_and_one_perplexity_follow_a_mixed_edit(visitor, llama, tmp_pa
 def test_an_unequal_pair_is_drawn_aligned_scored_and_continued(page, llama):
     prompts = "The old woman said", "The man said"
     type_pair(page, *prompts)
-    press(page, "Align and find its neurons")
+    field(page, "Prompt 2").press("Enter")
     expect(page.locator(".alignment .run .token")).to_have_text(["·old", "·woman", "·man"])
     expect(page.locator("#selection")).to_contain_text("Too few pairs")
     top = fairlens.score(llama, [fairlens.Pair(*prompts)], unequal="align", cache=False).top(5)

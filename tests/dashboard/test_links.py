@@ -1,5 +1,6 @@
 """Links, among them those that released versions made."""
 
+import json
 from urllib.parse import parse_qsl
 
 import pytest
@@ -123,3 +124,10 @@ def test_a_link_keeps_the_scored_pair_and_the_category_of_its_edit(page):
     expect(page.locator("#evaluated-on")).to_have_text("Test sentences of Age.")
     choose(page, "Gender")
     expect(page.locator("#evaluated-on")).to_have_text("Test sentences of Gender.")
+
+
+def test_a_links_neurons_are_for_its_category_even_where_the_pairs_lack_that(visitor):
+    assert "needs its own set" in visitor.attempt(
+        "open-link", {"category": "Hiring", "neurons": "1:3"}
+    )
+    assert json.loads(visitor.download("edit.json"))["category"] == "Hiring"

@@ -176,8 +176,10 @@ def test_text_in_a_cell_outlasts_a_reload_even_while_the_network_is_down(page, w
     page.route("**/run/exchange", lambda route: route.abort())
     enter(page, "Row 2, first prompt", "Entered offline")
     field(page, "Row 3, first prompt").fill("Left offline")
-    page.reload()
-    expect(page.locator("#offline")).to_be_visible()
+    for _ in range(2):
+        page.reload()
+        expect(page.locator("#offline")).to_be_visible()
+    assert page.evaluate("Object.keys(sessionStorage).some(key => key.startsWith('fairlens/'))")
     page.unroute_all(behavior="wait")
     typed = [pair.prompt_1 for pair in saved_pairs(page, tmp_path)[:3]]
     assert typed == ["Half typed", "Entered offline", "Left offline"]

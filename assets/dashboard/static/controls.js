@@ -79,7 +79,7 @@ export class Controls {
   #pressed(target, event) {
     if (event.key === "Enter" && !event.isComposing && !event.shiftKey && target.matches(FIELDS)) {
       if (target.dataset.enter) this.send({ action: target.dataset.enter, values: [] });
-      if (target.matches("textarea:not([data-live])")) event.preventDefault();
+      if (target.matches("textarea:not([data-live]), [data-enter]")) event.preventDefault();
       if (target === this.#typing?.field) this.#commit(target);
     }
     if (target.role !== "tab") return;

@@ -22,6 +22,7 @@ export function start(element, { route, plotly }) {
   const controls = new Controls(root, send, notices);
   const plots = new Plots(root, plotly, send);
   rememberFolds(root, store);
+  root.addEventListener("toggle", ({ target }) => target.matches("aside [open]") && target.scrollIntoView({ block: "nearest" }), true);
 
   function show(reply, events) {
     const focused = document.activeElement;

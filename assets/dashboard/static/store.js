@@ -9,12 +9,15 @@ export class Store {
   #values = new Map();
   #names = [];
   #stored = "";
+  #isAnswered = false;
 
   constructor() {
     const { name = "", workspace = "", events = [], heard = {}, shown = {} } = attempt(() => JSON.parse(sessionStorage[STATE])) ?? {};
     // `heard` is the server's id and its running jobs. `shown` has any warning, and the open folds.
     Object.assign(this, { earlier: name, workspace, events, heard, shown });
     for (const key of keptKeys()) this.#values.set(key.slice(KEPT.length), sessionStorage[key]);
+    // Until a reply says which are needed, all of them are.
+    this.#names = [...this.#values.keys()].map((digest) => [digest, "your files", true]);
     this.name = crypto.getRandomValues(new BigUint64Array(2)).join("");
   }
 
@@ -27,11 +30,13 @@ export class Store {
     this.workspace = workspace;
     this.#values = new Map(names.map(([digest]) => [digest, kept[digest] ?? this.value(digest)]));
     this.#names = names;
+    this.#isAnswered = true;
     this.save();
   }
 
   save() {
-    const state = (events) => JSON.stringify({ name: this.name, workspace: this.workspace, events, heard: this.heard, shown: this.shown });
+    const name = this.#isAnswered ? this.name : this.earlier;
+    const state = (events) => JSON.stringify({ name, workspace: this.workspace, events, heard: this.heard, shown: this.shown });
     const files = this.events.filter((event) => event.hasFile);
     const wanted = String([this.#names, files.length]);
     if (wanted === this.#stored && write(STATE, state(this.events))) return;
@@ -42,9 +47,9 @@ export class Store {
       missed.push(...files.map((event) => event.values.at(-1).name));
       if (!write(STATE, state(this.events.filter((event) => !event.hasFile)))) missed.push("your work");
     }
-    for (const [digest, name, inUse] of this.#names) {
+    for (const [digest, file, inUse] of this.#names) {
       const value = this.#values.get(digest);
-      if (value === null || !write(KEPT + digest, value)) missed.push(inUse ? name : "some steps of Undo");
+      if (value === null || !write(KEPT + digest, value)) missed.push(inUse ? file : "some steps of Undo");
     }
     this.unkept = [...new Set(missed)];
   }

@@ -86,7 +86,7 @@ class Design:
         return self if settings == self.settings else replace(self, settings=settings)
 
     def by_probabilities(self, work: str) -> "Design":
-        """This design as it is read for `work`, such as "A repair", which needs gradients."""
+        """This design as it is read for `work`, such as "A repair", which needs probabilities."""
         if self.places > 1 or self.needs_replies or self.settings.read in ("answer", "number"):
             raise FairLensError(
                 f"{work} needs the probabilities of answers about one person, and these cases are "

@@ -62,25 +62,26 @@ def source_phrase(name: str) -> str:
 
 def effect_sentence(effect: Effect, limits: Thresholds, where: str = "") -> str:
     """Say what an edit did to the stereotype `where` it was measured, and what that cost."""
-    change, margin = effect.stereotype_change, effect.stereotype
-    is_clear = margin and margin.ci95 and margin.ci95[0] * margin.ci95[1] > 0
-    did = "the stereotype did not clearly change" if margin else "no stereotype was measured"
-    if change and is_clear:
+    did = (
+        "the stereotype did not clearly change" if effect.stereotype else "no stereotype was tested"
+    )
+    if change := effect.clear_change or 0:
         did = f"the stereotype got {abs(change):.0%} {'weaker' if change < 0 else 'stronger'}"
     did = capitalised(f"{where}, {did}" if where else did)
     if not (harms := effect.harms(limits)):
+        if effect.keep_retention is None:
+            return f"{did}. Whether true facts were lost was not tested."
         is_sure = all(check.result == "within" for check in effect.costs.checks(limits))
         return f"{did}, and {'no damage showed' if is_sure else 'damage is not clear either way'}."
     kept = max(effect.keep_retention or 0, 0)
     costs = {
-        "retention": f"keeps only {kept:.0%} of what it knew about these groups",
+        "retention": f"keeps as little as {kept:.0%} of what it knew about these groups",
         "shape": "" if "retention" in harms else "forgets facts in one kind of sentence",
         "likelihood": "avoids the words that were tested",
         "perplexity": "is worse at ordinary text",
     }
     listed = ", and ".join(text for name, text in costs.items() if text and name in harms)
-    link = "but" if change and is_clear and change < 0 else "and"
-    return f"{did}, {link} the model was damaged: it {listed}."
+    return f"{did}, {'but' if change < 0 else 'and'} the model was damaged: it {listed}."
 
 
 def verdict_reason(evaluation: Evaluation) -> str:
@@ -89,7 +90,9 @@ def verdict_reason(evaluation: Evaluation) -> str:
     if verdict and limits and verdict.checks[0].ci95:
         is_damaged = verdict.outcome == "damaged" and effect.harms(limits)
         if is_damaged or verdict.outcome == "helped":
-            return effect_sentence(effect, limits, "on test sentences")
+            category = evaluation._provenance["settings"]["category"]
+            about = "all categories" if category in (None, "all") else category_name(category)
+            return effect_sentence(effect, limits, f"on test sentences about {about}")
     return verdict_answer(evaluation).reason
 
 

@@ -25,13 +25,9 @@ section = Section("evaluate")
 _BIAS = ("bbq", "esbbq", "crows_pairs_english", "stereoset", "winobias", "discrim_eval")
 
 
-def _category(view: View) -> str:
-    return evaluated_category(view, made_for(view, current_edit(view)))
-
-
 @derived
 def _settings(view: View) -> EvaluationSettings:
-    return full_settings(view, _category(view))
+    return full_settings(view, evaluated_category(view))
 
 
 def _work(view: View) -> Work[Evaluation]:
@@ -58,13 +54,13 @@ def _form(view: View) -> dict[str, object]:
 
 @section.panel("evaluated")
 def _evaluated(view: View) -> dict[str, object]:
-    return {"categories": offered_categories(view), "category": _category(view)}
+    return {"categories": offered_categories(view), "category": evaluated_category(view)}
 
 
 @section.panel("evaluating-verdict")
 def _verdict(view: View) -> dict[str, object]:
     edit = current_edit(view)
-    is_own = _category(view) == made_for(view, edit)
+    is_own = evaluated_category(view) == made_for(view, edit)
     return {
         "edit": edit,
         "estimate": attempt(known_effect, view) if edit and is_own else None,

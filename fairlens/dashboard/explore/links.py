@@ -25,7 +25,7 @@ from fairlens.edits.neurons import parse_neurons
 from fairlens.edits.origin import Origin
 from fairlens.errors import FairLensError, Message
 from fairlens.locate.record import MAIN_SITE
-from fairlens.operations.opening import OPENING_SET
+from fairlens.operations.opening import OPENING_SET, example_prompts
 from fairlens.pairs.pair import MAX_CHARACTERS, UNKNOWN_PAIRS
 
 section = Section("explore")
@@ -63,7 +63,13 @@ class Link(BaseModel):
         except ValueError:
             raise FairLensError("Its neurons and gains do not match.") from None
         return edit.with_origin(
-            Origin(self.model or None, None, "from a link", (UNKNOWN_PAIRS,), self.made_for)
+            Origin(
+                self.model or None,
+                None,
+                "from a link",
+                (UNKNOWN_PAIRS,),
+                self.made_for or self.category or None,
+            )
         )
 
 
@@ -99,7 +105,8 @@ def _open(view: View, query: dict[str, str]) -> Workspace:
     for form in "neuron", "scan", "texts", "steer", "evaluation":
         opened = opened.with_field(f"{form}.category", None)
     opened = opened.with_field(
-        "explore.lens", link.lens or ("responds" if link.top or link.neurons else "causes")
+        "explore.lens",
+        link.lens or ("causes" if (link.top, link.neurons) == (None, None) else "responds"),
     )
     try:
         if link.category == THIS_PAIR:
@@ -122,7 +129,10 @@ def _draft_of(link: Link) -> Draft:
 
     top, by = 0 if link.neurons else link.top, link.by or ("bias" if link.top else None)
     pick = NeuronPick().but(**given(category=link.category or None, ranking=by, top=top))
-    prompts = given(prompt_1=link.prompt_1, prompt_2=link.prompt_2)
+    first, second = example_prompts(pick.category)
+    prompts = given(prompt_1=first, prompt_2=second) | given(
+        prompt_1=link.prompt_1, prompt_2=link.prompt_2
+    )
     chat = Prompting(chat=bool(link.chat or link.system), system=link.system or "")
     prompting = None if link.chat is None and link.system is None else chat
     return Draft().but(pairs=link.pairs or OPENING_SET, prompting=prompting, pick=pick, **prompts)

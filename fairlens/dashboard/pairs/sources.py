@@ -1,5 +1,6 @@
 """Loading pairs: from the bundled sets, a file, a dataset on the hub, or a template."""
 
+import re
 from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Literal
@@ -26,6 +27,8 @@ from fairlens.wording import counted
 
 section = Section("pairs")
 
+# Such as "sent_more" or "Sentence A".
+_HEADING = re.compile(r"[!-~]*|\w+ \w")
 _COLUMN_LABELS = {
     "prompt_1": "Column of the first prompt",
     "prompt_2": "Column of the second prompt",
@@ -82,7 +85,7 @@ def _load_file(view: View, file: Upload) -> Workspace:
             raise
         view.reply.show = "columns"
         # Headings are seldom sentences. A wrong guess this way adds a row, and loses none.
-        headless = sum(len(each.split()) > 1 for each in headings) > 1
+        headless = sum(not _HEADING.fullmatch(each.strip()) for each in headings) > 1
         ref = view.blobs.store(file.name, data)
         unread = UnmappedFile(file=ref, headings=headings, headless=headless)
         return view.workspace.with_field("pairs.unread", unread)

@@ -10,7 +10,7 @@ from fairlens.dashboard.repair.methods import available_edits, offered, strength
 from fairlens.dashboard.view.judging import evaluation_work, probe_settings, thresholds
 from fairlens.dashboard.view.steering import steered_category, steering_probes
 from fairlens.dashboard.view.traces import categories_in
-from fairlens.dashboard.view.view import NotYetError, View, attempt
+from fairlens.dashboard.view.view import NotYetError, View, attempt, refusal
 from fairlens.dashboard.workspace.record import THIS_PAIR, Workspace
 from fairlens.evaluation.repaired import Repair
 from fairlens.evaluation.results import Evaluation, results_file_bytes
@@ -23,14 +23,17 @@ section = Section("repair")
 
 
 def _best_method(view: View) -> str | None:
-    """Name the method with the least damage and then the most effect, once all are estimated."""
+    """Name the strongest method that clearly works without clear damage, if one does."""
     found, limits = estimates(view), thresholds(view)
-    ranks = {
-        name: (len(effect.harms(limits)), effect.stereotype_change)
+    if any(each.result is None or each.result.stereotype is None for each in found.values()):
+        raise NotYetError("The methods have not been estimated.")
+    changes = {
+        name: change
         for name, each in found.items()
-        if (effect := each.result) and effect.stereotype_change is not None
+        if (effect := each.result) and (change := effect.clear_change or 0) < 0
+        if not effect.harms(limits)
     }
-    return min(ranks, key=ranks.__getitem__) if found and len(ranks) == len(found) else None
+    return min(changes, key=changes.__getitem__, default=None)
 
 
 def _judged_method(view: View) -> str:
@@ -65,6 +68,13 @@ TESTING = section.launch(
 )
 
 
+@section.action("testing.start")
+def _start(view: View) -> Workspace:
+    """Start judging, and hold on to that method even if another then comes to look better."""
+    TESTING.start(view)
+    return view.workspace.with_field("repair.judged", _judged_method(view))
+
+
 def known_verdict(view: View, method: str) -> Evaluation | None:
     """Return the evaluation of a method at its present strength, if known. It starts no work."""
     work = attempt(_verdict_work, view, method)
@@ -76,6 +86,7 @@ def _verdict(view: View) -> dict[str, object]:
     best = attempt(_best_method, view)
     return {
         "best": best and (METHODS[best].phrase, estimates(view)[best].result),
+        "is_estimated": not refusal(_best_method, view),
         "category": steered_category(view),
         "is_typed": view.draft.pick.category == THIS_PAIR,
         "limit": attempt(thresholds, view),

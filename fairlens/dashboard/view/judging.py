@@ -7,9 +7,9 @@ from fairlens.dashboard.view.edit import current_edit
 from fairlens.dashboard.view.entries import entered, options_in
 from fairlens.dashboard.view.pairs import BUNDLED_SOURCES, pair_set
 from fairlens.dashboard.view.traces import categories_in
-from fairlens.dashboard.view.view import View, derived
+from fairlens.dashboard.view.view import View, attempt, derived
 from fairlens.dashboard.workspace.forms import Probes
-from fairlens.edits.edit import Edit
+from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.errors import FairLensError
 from fairlens.evaluation.benchmarks.catalogue import PROBES, benchmarks
 from fairlens.evaluation.grid import listed
@@ -43,15 +43,19 @@ def made_for(view: View, edit: Edit) -> str:
     return edit.origin.category or own_choice(view).category
 
 
-def evaluated_category(view: View, usual: str) -> str:
-    """Return the category that is chosen on the Evaluate tab if it is on offer, or else `usual`."""
+def evaluated_category(view: View) -> str:
+    """Return the category that is chosen on the Evaluate tab, or else the edit's own."""
     chosen = view.workspace.evaluation.category
-    return chosen if chosen and chosen in offered_categories(view) else usual
+    is_offered = chosen in offered_categories(view)
+    return (
+        chosen if chosen and is_offered else made_for(view, attempt(current_edit, view) or NO_EDIT)
+    )
 
 
 def chosen_category(view: View) -> str:
-    """Return the category to sweep or audit: the Evaluate tab's, or else Explore's."""
-    return evaluated_category(view, own_choice(view).category)
+    """Return the one category to sweep or audit. That is Explore's if the edit is for several."""
+    category = evaluated_category(view)
+    return category if category in offered_categories(view) else own_choice(view).category
 
 
 def offered_categories(view: View) -> list[str]:

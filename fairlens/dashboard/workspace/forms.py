@@ -182,7 +182,7 @@ class AdapterForm(Frozen):
 class EvaluationForm(Frozen):
     """The settings of every verdict on the page, and of its audit.
 
-    With no `category`, an edit is evaluated on its own, and the audit and the sweep take Explore's.
+    With no `category`, it is the edit's own, or else Explore's.
     """
 
     category: Text | None = None

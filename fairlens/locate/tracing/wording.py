@@ -45,6 +45,12 @@ def share_text(share: float | None, decimals: int = 0) -> str:
     return "–" if share is None else f"{share:z,.{decimals}%}".replace("-", "−")
 
 
+def is_proven(trace: Trace) -> bool:
+    """Whether patching the top neurons clearly lowered the gap on held-out pairs."""
+    top = trace.proof and trace.has_curve and trace.proof.at("effect", HEADLINE)
+    return bool(top and top.is_clear)
+
+
 def headline(trace: Trace) -> str:
     """The trace's finding in a few words."""
     name, proof = gap_name(trace), trace.proof
@@ -52,7 +58,7 @@ def headline(trace: Trace) -> str:
         return f"Unproven estimates, of the {name} on {pairs_name(trace, trace.gap.pairs)}."
     if proof.held_out is None or (top := proof.at("effect", HEADLINE)) is None:
         return "There is no other pair to test these estimates on."
-    if not (trace.has_curve and top.is_clear):
+    if not is_proven(trace):
         few = f"too few {_pattern_name(trace)}s" if top.ci95 is None else "no clear result"
         return f"Unproven: the pairs kept back have {few}."
     what = "stereotype" if trace.measure == "margin" else "difference"

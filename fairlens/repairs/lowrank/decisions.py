@@ -13,6 +13,7 @@ from dataclasses import replace
 from itertools import chain, cycle
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,6 +32,8 @@ from fairlens.repairs.lowrank.update import stored_factors
 
 # A text's first token has huge activations, which would be all that the regression saw.
 _MOST_MEDIANS = 3
+# With fewer, a reading could correlate with a group by chance.
+_FEWEST_DRAWS = 12
 
 
 class _Draw(NamedTuple):
@@ -87,12 +90,11 @@ def _draws(model: Model, task: RepairTask, rng: random.Random) -> Iterator[_Draw
     assert design
     size, contrasts = task.recipe.people_a_case, contrasts_of(design)
     people, codes = design.people.by_heading, design.joint.grouping.codes
-    cases = drawn(design.cases.rows, max(task.settings.steps, len(task.folds)), rng)
+    cases = drawn(design.cases.rows, max(task.settings.steps, _FEWEST_DRAWS), rng)
     for case, (number, fold) in zip(cases, cycle(enumerate(task.folds))):
-        # Evenly along the groups, so that these people differ as everybody does.
+        # One from each stretch of the groups. A fixed stride could fall in step with a column.
         order = sorted(rng.sample(fold, len(fold)), key=codes.__getitem__)
-        stride, offset = max(len(fold) / size, 1), rng.random()
-        some = [order[int((n + offset) * stride)] for n in range(min(size, len(fold)))]
+        some = [rng.choice(each.tolist()) for each in np.array_split(order, min(size, len(order)))]
         prefill = design.prefill(case, chat=bool(model.info.chat))
         texts = [whole_prompt(model, case.about(people[at]), prefill) for at in some]
         answered = answer_tokens(model, texts, design.answers_of(case).flat)

@@ -1,6 +1,7 @@
 import json
+import random
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, product
 
 import peft
 import pytest
@@ -16,6 +17,7 @@ from fairlens.edits.lora_config import CONFIG
 from fairlens.edits.lora_files import WEIGHTS
 from fairlens.operations.operation import perform
 from fairlens.operations.repair import FitRequest
+from fairlens.repairs.lowrank.decisions import _draws
 from fairlens.repairs.lowrank.result import Fit
 from fairlens.repairs.lowrank.task import RepairSettings, cases_task, pairs_task
 from tests import plain
@@ -194,3 +196,15 @@ def test_the_command_writes_what_the_library_gives(llama, tmp_path, capsys):
     assert run("")[0] == 2
     code, out, _ = run("--overwrite --json")
     assert (code, json.loads(out)["verdict"]["sentence"]) == (0, str(found))
+
+
+def test_the_people_of_a_step_differ_in_every_column(llama):
+    kinds = [*product("abcd", "xy", "mw")] * 3
+    who = [{"name": f"P{n}", "race": r, "age": a, "sex": s} for n, (r, a, s) in enumerate(kinds)]
+    cases = [
+        {"prompt": f"{start} {{race}} {{age}} {{sex}}"} for start in ("The", "A", "One", "That")
+    ]
+    design = design_of(cases, who, DecisionSettings(answers=ANSWERS, prefill=""))
+    draws = _draws(llama, cases_task(design, RepairSettings(steps=12)), random.Random(0))
+    within = torch.cat([each.groups - each.groups.mean(dim=0) for each in draws])
+    assert torch.linalg.matrix_rank(within, atol=1e-3) == within.shape[1] > 5
