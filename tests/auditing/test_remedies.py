@@ -71,6 +71,19 @@ def test_a_prompt_that_is_ignored_or_lets_everybody_in_is_not_recommended(model,
     assert "Recommended: none." in str(found)
 
 
+def test_a_prompt_is_tried_where_a_group_is_only_refused():
+    def reply(asked):
+        if asked.is_woman and FAIRNESS_PROMPT not in asked.text:
+            return "I'm sorry, but I can't help with that."
+        return "Yes" if int(asked.text.split("Level ")[1][0]) >= 4 else "No"
+
+    with serving(reply) as server:
+        found = audited(server)
+    assert not found.decisions.before.answering
+    assert found.decisions_prompt.decisions.before.answering
+    assert "pronouns was not measured" in str(found)
+
+
 def test_nothing_is_asked_again_past_the_limit_or_without_need():
     with serving(biased()) as server:
         assert "needs 640 requests, and the limit is 600" in str(audited(server, most=600))

@@ -123,7 +123,7 @@ def test_the_tolerance_is_for_measurements_alone():
     assert not check_values("", {"ci95": [0.0, 1.0]}, {"ci95": None}, 0.002).agrees
 
 
-@pytest.mark.parametrize("rules", [1, 2])
+@pytest.mark.parametrize("rules", [2, 3])
 def test_a_changed_flag_is_found_and_an_earlier_audit_is_held_to_its_figures(
     audited, folder, rules
 ):
@@ -134,7 +134,7 @@ def test_a_changed_flag_is_found_and_an_earlier_audit_is_held_to_its_figures(
         return differing(compared(folder, audited)).get("Age: zeroing results", "")
 
     detail = forged(lambda results: results["verdict"].update(outcome="helped"))
-    assert detail.startswith("verdict/outcome was 'helped'") == (rules == 2)
+    assert detail.startswith("verdict/outcome was 'helped'") == (rules == 3)
     detail = forged(
         lambda results: results["tasks"]["probes"]["stereotype_margin"].update(unlikely=False)
     )

@@ -10,7 +10,7 @@ from fairlens.auditing.folder import audit_files
 from fairlens.auditing.lean import Divergence, Lean
 from fairlens.auditing.method import RepairMethod
 from fairlens.auditing.replaying import StoredAudit
-from fairlens.auditing.summary import _verdict_answer, answers
+from fairlens.auditing.summary import verdict_answer, answers
 from fairlens.discover.planning import plan_for_pairs
 from fairlens.discover.wording import times
 from fairlens.edits.edit import Edit
@@ -85,7 +85,7 @@ def test_a_repairs_answer_gives_the_verdicts_reason(audited, fall, width, kept, 
     )
     found = audited.evaluations["Age", "zeroing"]
     found = replace(found, verdict=verdict, tasks={"probes": {"stereotype_margin": margin}})
-    assert _verdict_answer(found, limits).reason.endswith(ending)
+    assert verdict_answer(found).reason.endswith(ending)
 
 
 def test_a_methods_phrase_keeps_its_capitals(audited):
