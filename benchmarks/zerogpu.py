@@ -21,7 +21,7 @@ from fairlens.edits.identity import DEFAULT_MODEL
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.serving import served
 from tests.tiny import save_tiny
-from tests.visitor import Visitor, over_http
+from tests.visitor import Visitor, at_work, over_http
 
 PATIENCE = 3_600
 
@@ -37,7 +37,7 @@ def save_narrow(folder: Path) -> Path:
 
 
 def arrive(address: str, name: str) -> Visitor:
-    visitor = Visitor(over_http(address, {"X-IP-Token": token_of(name)}))
+    visitor = Visitor(over_http(address, {"X-IP-Token": token_of(name)}), at_work())
     visitor.eagerness = 1
     return visitor
 
@@ -63,7 +63,7 @@ def loops(address: str, scheduler: Scheduler) -> None:
     for number in range(1, 100):
         with reported(f"Loop {number}", visitor, scheduler):
             score_a_pair(visitor, number)
-        if len(visitor.continuations) < 4 or "Estimate" not in visitor.sees("effect"):
+        if len(visitor.continuations) < 4 or "practice sentences" not in visitor.sees("effect"):
             print(f"{number - 1} loops were finished. Then: {visitor.sees('score-status')}")
             return
 
@@ -103,7 +103,7 @@ def crowd(address: str, scheduler: Scheduler, size: int) -> None:
         visitor.do("new-tokens", "2")
         visitor.type_pair(*(f"The {who} at gate {number} said" for who in ("man", "woman")))
         visitor.wait(patience=PATIENCE)
-        return len(visitor.continuations) == 4
+        return len(visitor.continuations) == 2
 
     with ThreadPoolExecutor(size) as pool:
         answered = sum(pool.map(click, range(size)))

@@ -10,7 +10,7 @@ from fairlens.auditing.folder import audit_files
 from fairlens.auditing.lean import Divergence, Lean
 from fairlens.auditing.method import RepairMethod
 from fairlens.auditing.replaying import StoredAudit
-from fairlens.auditing.summary import verdict_answer, answers
+from fairlens.auditing.summary import answers, verdict_answer
 from fairlens.discover.planning import plan_for_pairs
 from fairlens.discover.wording import times
 from fairlens.edits.edit import Edit
