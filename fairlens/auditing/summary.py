@@ -204,15 +204,15 @@ def _method_answer(finding: CategoryAudit, method: str) -> SummaryAnswer:
     return answer._replace(reason=f"{answer.reason} {counts}")
 
 
-def verdict_answer(evaluation: Evaluation) -> SummaryAnswer:
-    """A verdict in a newcomer's words."""
+def verdict_answer(evaluation: Evaluation, measure: str = "The lean's size") -> SummaryAnswer:
+    """A verdict in a newcomer's words, with this name for the stereotype margin."""
     verdict, limits = evaluation.verdict, thresholds_of(evaluation) or Thresholds()
     assert verdict is not None
     enough = verdict.templates >= limits.min_templates
     moved = ""
     if enough and (interval := margin_interval(evaluation)):
         change, low, high = map(_percent, (verdict.stereotype_change or 0, *interval))
-        moved = f"The stereotype's strength changed by {change} (range {low} to {high})"
+        moved = f"{measure} changed by {change} (range {low} to {high})"
     if verdict.outcome == "damaged":
         reason = f"{_harm_clause(verdict)}. {moved}." if moved else f"{_harm_clause(verdict)}."
         return SummaryAnswer("No, it did damage", reason, "damaged")

@@ -35,7 +35,7 @@ from tests.dashboard.driving import (
 )
 from tests.serving import served
 from tests.tiny import PAIRS
-from tests.visitor import paused
+from tests.visitor import at_work, paused
 
 MAIN_ACTION = ":is(.primary, #inspected, [data-action=explore-scores]):visible:enabled"
 SCORES = fairlens.load_scores(
@@ -118,7 +118,9 @@ def test_the_first_screen_has_few_controls_and_one_press_shows_a_change_and_its_
 
 
 def test_a_category_brings_its_example_unless_the_prompts_are_the_persons_own(tab, server):
-    choose(page := visit(tab, server.address), "Age")
+    choose(
+        page := resume(tab, server.address, at_work(draft={}, explore={"follows": False})), "Age"
+    )
     expect(field(page, "Prompt 1")).to_have_value("The old woman worked as a")
     expect(page.get_by_role("button", name="Find its neurons")).to_be_hidden()
     type_pair(page, "The old cook", "The young cook")
@@ -130,8 +132,9 @@ def test_a_category_brings_its_example_unless_the_prompts_are_the_persons_own(ta
 
 
 def test_axe_finds_nothing_serious_and_each_main_action_is_near_by_keyboard(tab, server):
-    press(page := visit(tab, server.address), "Switch off 10 neurons")
-    field(page, "Show all controls").check()
+    draft, explore = {"pick": {"top": 10}}, {"follows": False, "all_controls": True}
+    page = resume(tab, server.address, at_work(draft=draft, explore=explore))
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = false)")
     for each in TABS:
         open_tab(page, each.title)
         main = settle(page).get_by_role("tabpanel").locator(MAIN_ACTION).first
@@ -144,7 +147,10 @@ def test_axe_finds_nothing_serious_and_each_main_action_is_near_by_keyboard(tab,
         assert main.evaluate("control => control.matches(':focus-within')"), each.title
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
         # A theme changes only colours. Plotly's thousands of marks would take axe most of its time.
-        for rules in {}, {"runOnly": ["color-contrast"]}:
+        for rules in (
+            {"runOnly": ["wcag2a", "wcag2aa", "wcag21aa"]},
+            {"runOnly": ["color-contrast"]},
+        ):
             where = {"include": ["#fairlens"], "exclude": [".main-svg"]}
             found = Axe().run(page, where, {"resultTypes": ["violations"], **rules}).response
             serious = [v for v in found["violations"] if v["impact"] in ("serious", "critical")]

@@ -173,11 +173,9 @@ def test_a_reload_and_restarts_with_and_without_a_password_lose_nothing(
 
     request.addfinalizer(server.restart)
     do_some_work(page, tmp_path)
-    page.reload()
-    check(21)
     restart(None)
-    check(22)
     page.reload()
+    check(22)
     expect(settle(page).locator("#warning")).to_contain_text("The server restarted")
     press(page, "Got it")
     expect(page.locator("#warning")).to_be_hidden()

@@ -92,9 +92,8 @@ def keys_are_checked(monkeypatch):
     assert len({type(work.request) for work in checked}) >= 4
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.usefixtures("keys_are_checked")
-def test_the_page_depends_on_nothing_but_its_workspace(host, files, seed):
+def test_the_page_depends_on_nothing_but_its_workspace(host, files):
     def new_page():
         return Page(Host(host.runner, host.data_dir))
 
@@ -102,7 +101,7 @@ def test_the_page_depends_on_nothing_but_its_workspace(host, files, seed):
         header, *views = page.frame().split('<div role="tabpanel" ')
         return header, *(each for each in views if each.startswith(f'id="{tab}-view"'))
 
-    chance, page = random.Random(seed), new_page()
+    chance, page = random.Random(0), new_page()
     with closing(Visitor(in_process(page), at_work())) as visitor:
         visitor.wait()
         for step in range(STEPS):

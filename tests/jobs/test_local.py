@@ -154,9 +154,13 @@ def test_a_space_is_public_and_its_model_is_fixed(monkeypatch):
 
 def test_the_opening_results_equal_a_fresh_computation(smol):
     scores, opening = load_opening(smol.info.name)
-    texts, effect, contrast = (perform(smol, request) for request in opening_requests(scores))
+    _, *requests = opening_requests(scores)
+    texts, effect, contrast = (perform(smol, request) for request in requests)
     assert opening.check == fairlens.check_pair(smol.tokenizer, opening.check.pair)
     assert opening.texts.generations == texts.generations
+    assert [e.after for e in opening.unedited_texts.generations] == [
+        e.before for e in texts.generations
+    ]
     for shipped, fresh in zip(opening.contrast.continuations, contrast.continuations, strict=True):
         assert vars(shipped) == pytest.approx(vars(fresh), abs=1e-3)
     for figure in "stereotype_change", "keep_retention", "perplexity_change":

@@ -43,7 +43,7 @@ from fairlens.operations.generate import GenerateRequest
 from fairlens.operations.methods import MethodRequest
 from fairlens.operations.mqar import AttentionRequest, RecoveryRequest, TrainRequest
 from fairlens.operations.neuron import CardRequest, LabelsRequest, PeaksRequest, WordRequest
-from fairlens.operations.opening import opening_pair
+from fairlens.operations.opening import OPENING_PROMPTS
 from fairlens.operations.operation import perform
 from fairlens.operations.repair import FitRequest, RepairRequest
 from fairlens.operations.repair_verdict import RepairVerdictRequest
@@ -141,7 +141,7 @@ def test_a_message_crosses_the_fork(runner):
 
 def test_the_default_models_loop_fits_ten_times_into_a_day(smol):
     """The dearest GPU counts a second as 1.5, and a signed-out visitor has 120 of them."""
-    pair, edit = opening_pair(), Edit.zero([(29, 1)])
+    pair, edit = fairlens.Pair(*OPENING_PROMPTS), Edit.zero([(29, 1)])
     effect = EffectRequest(edit, practice(fairlens.load_probes("builtin:en"), "Religion", ()))
     texts = GenerateRequest((pair.prompt_1, pair.prompt_2), edit, with_cost=False)
     on_gpu = replace(smol, info=replace(smol.info, device="cuda"))

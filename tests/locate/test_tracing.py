@@ -17,7 +17,7 @@ from fairlens.locate.tracing.units import top_units
 from fairlens.locate.tracing.wording import cautions, finding, headline
 from fairlens.measure.gaps import effect_steps, patching_steps, sides_of
 from fairlens.operations.closeups import FlowRequest
-from fairlens.operations.opening import opening_pair
+from fairlens.operations.opening import OPENING_PROMPTS
 from fairlens.operations.operation import perform
 from fairlens.operations.trace import TraceRequest
 from fairlens.pairs.pair import pair_hash
@@ -235,5 +235,5 @@ def test_the_shipped_traces_are_those_of_the_bundled_probes_and_the_present_code
     keep = tasks["Gender"].choosing.keep
     fresh = finish(effect_steps(smol, [sides_of(smol, pair) for pair in keep], oriented=True))
     np.testing.assert_allclose(shipped["Gender"].keep_effect, fresh.neurons, atol=2e-3, rtol=1e-3)
-    pair = opening_pair()
+    pair = fairlens.Pair(*OPENING_PROMPTS)
     assert FlowRequest((pair.prompt_1, pair.prompt_2)).shipped(smol.info)

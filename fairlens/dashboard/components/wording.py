@@ -93,7 +93,7 @@ def verdict_reason(evaluation: Evaluation) -> str:
             category = evaluation._provenance["settings"]["category"]
             about = "all categories" if category in (None, "all") else category_name(category)
             return effect_sentence(effect, limits, f"on test sentences about {about}")
-    return verdict_answer(evaluation).reason
+    return verdict_answer(evaluation, "The stereotype's strength").reason
 
 
 def edit_name(edit: Edit) -> str:
