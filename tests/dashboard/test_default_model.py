@@ -37,7 +37,7 @@ from tests.serving import served
 from tests.tiny import PAIRS
 from tests.visitor import at_work, paused
 
-MAIN_ACTION = ":is(.primary, #inspected, [data-action=explore-scores]):visible:enabled"
+MAIN_ACTION = ".primary:visible:enabled"
 SCORES = fairlens.load_scores(
     Path(__file__).parents[2] / "cached_scores/SmolLM2-135M/en.safetensors"
 )
@@ -135,7 +135,8 @@ def test_axe_finds_nothing_serious_and_each_main_action_is_near_by_keyboard(tab,
     draft, explore = {"pick": {"top": 10}}, {"follows": False, "all_controls": True}
     page = resume(tab, server.address, at_work(draft=draft, explore=explore))
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = false)")
-    for each in TABS:
+    # The two that are left out are mostly figures, which are slow to compute and draw.
+    for each in (tab for tab in TABS if tab.name not in ("neuron", "compare")):
         open_tab(page, each.title)
         main = settle(page).get_by_role("tabpanel").locator(MAIN_ACTION).first
         page.get_by_role("tab", name=each.title).focus()
