@@ -1,10 +1,11 @@
-"""A room of visitors on one public server on loopback, who all start at one instant.
+"""A room of visitors on one public server on loopback, who start at once or `--over` some seconds.
 
 Each checks a pair of their own, scores it, selects another number of its top neurons, and waits
-for the first estimate and the four texts. Every round has new visitors and new pairs.
+for the four texts and the first estimate. Every round has new visitors, pairs and arrival times.
 """
 
 import argparse
+import math
 import random
 import re
 import statistics
@@ -34,7 +35,6 @@ from tests.visitor import Visitor, at_work, over_http
 Result = TypeVar("Result")
 
 _KEY_SECONDS, _SAMPLE_SECONDS = 0.2, 0.5
-_CATEGORIES = "Religion", "Age", "Gender", "RaceEthnicity", "PhysicalAppearance"
 
 
 class Seen(NamedTuple):
@@ -58,29 +58,31 @@ def pairs_of(round_: int, count: int) -> list[fairlens.Pair]:
     return chosen[:count]
 
 
-def arrive(address: str) -> Visitor:
-    visitor = Visitor(over_http(address), at_work())
+def arrive(address: str, ranking: str = "bias") -> Visitor:
+    visitor = Visitor(over_http(address), at_work(follows=False))
     visitor.eagerness = 1
-    visitor.set("explore.follows", False)
+    visitor.do("rank", ranking)
     return visitor
 
 
-def visit(visitor: Visitor, pair: fairlens.Pair | None, top: int) -> Seen:
-    """Without a pair, they keep the one that the page opens with."""
-    began, seconds = time.perf_counter(), 0.0
-    if pair:
-        seconds = visitor.type_pair(pair.prompt_1, pair.prompt_2)
-        visitor.do("score-pair")
+def visit(
+    visitor: Visitor, pair: fairlens.Pair, top: int, delay: float = 0, *, whole: bool = False
+) -> Seen:
+    """They leave once they have the texts and an estimate, which may have to be the `whole` one."""
+    time.sleep(delay)
+    began = time.perf_counter()
+    seconds = visitor.type_pair(pair.prompt_1, pair.prompt_2)
+    visitor.do("score-pair")
     visitor.do("top", str(top))
     visitor.set("explore.follows", True)
     visitor.wait(lambda: visitor.continuations and all(visitor.continuations), patience=600)
     first_words = time.perf_counter() - began
     visitor.wait(lambda: 'aria-busy="false"' in visitor.panels["texts"], patience=600)
-    visitor.wait(lambda: estimate_of(visitor), patience=600)
+    visitor.wait(lambda: estimate_of(visitor) and not (whole and visitor.busy), patience=900)
     visitor.set("explore.follows", False)
     neurons = visitor.value("neurons")
     assert len(parse_neurons(neurons)) == top
-    assert not pair or pair.prompt_2 in visitor.sees("texts")
+    assert pair.prompt_2 in visitor.sees("texts")
     return Seen(seconds, first_words, neurons, visitor.continuations, estimate_of(visitor))
 
 
@@ -95,17 +97,15 @@ def run_round(
 
     The first round has no typist, since it is the one that is also served one by one.
     """
-    count = options.visitors
-    typist, *visitors = (arrive(address) for _ in range(count + 1))
-    pairs = [None] * count if options.same_pair else pairs_of(round_, count)
-    # With one pair, only the selection can make a round's work new.
-    for visitor in visitors if options.same_pair else ():
-        visitor.set("draft.pick.category", _CATEGORIES[(round_ - 1) % len(_CATEGORIES)])
+    count, chance = options.visitors, random.Random(options.seed + round_)
+    typist, *visitors = (arrive(address, options.ranking) for _ in range(count + 1))
+    pairs = pairs_of(options.seed + round_, count)
     waits: list[float] = []
     began = time.perf_counter()
     with ThreadPoolExecutor(at_once) as pool:
+        stay = partial(pool.submit, visit, whole=options.whole)
         visits = [
-            pool.submit(visit, visitor, pair, top)
+            stay(visitor, pair, top, chance.uniform(0, options.over))
             for top, (visitor, pair) in enumerate(zip(visitors, pairs, strict=True), 1)
         ]
         while not all(each.done() for each in visits):
@@ -146,7 +146,7 @@ def compare_logits(options: argparse.Namespace, seen: list[Seen]) -> None:
             for prompt in (pair.prompt_1, pair.prompt_2)
             for edit in (NO_EDIT, fairlens.Edit.zero(parse_neurons(each.neurons)))
         ]
-        for pair, each in zip(pairs_of(1, len(seen)), seen, strict=True)
+        for pair, each in zip(pairs_of(options.seed + 1, len(seen)), seen, strict=True)
     ]
     rows = [row for order in orders for row in order]
     together = step_logits(model, rows, DEFAULT_NEW_TOKENS)
@@ -173,7 +173,10 @@ def percentiles(seconds: list[float]) -> str:
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--visitors", type=int, default=30)
-    arguments.add_argument("--same-pair", action="store_true", help="Only the selections differ.")
+    arguments.add_argument("--over", type=float, default=0, help="Seconds in which they arrive.")
+    arguments.add_argument("--seed", type=int, default=0, help="Other pairs and arrival times.")
+    arguments.add_argument("--ranking", default="bias", help="With effect, each pair is traced.")
+    arguments.add_argument("--whole", action="store_true", help="They stay for the whole estimate.")
     arguments.add_argument("--alone", action="store_true", help="Also serve them one by one.")
     arguments.set_defaults(rounds=3)
     options = arguments.parse_args()
@@ -185,17 +188,17 @@ def main() -> None:
             rounds.append((seconds, seen))
             firsts += (each.check_seconds for each in seen)
             typed += waits
-            words = [each.first_words for each in seen]
+            words = sorted(each.first_words for each in seen)
+            most = words[math.ceil(0.95 * len(words)) - 1]
             print(
                 f"round {round_}: {seconds:.1f} s, {peak >> 20:,} MB at the peak and "
                 f"{process.memory_info().rss >> 20:,} after, first "
-                f"words after {statistics.median(words):.1f} s ({min(words):.1f}–{max(words):.1f})",
+                f"words after {statistics.median(words):.1f} s, and for 95% within {most:.1f} s",
                 flush=True,
             )
-    if not options.same_pair:
-        print(f"token checks that start a round at one instant: {percentiles(firsts)}")
+    print(f"The visitors' token checks: {percentiles(firsts)}")
     if typed:
-        print(f"the typist's token checks: {percentiles(typed)}", flush=True)
+        print(f"A typist's token checks: {percentiles(typed)}", flush=True)
     if not options.alone:
         return
 
@@ -211,8 +214,7 @@ def main() -> None:
             for one, other in zip(together, alone, strict=True)
         )
         print(f"{part}: {equal} of {len(alone)} equal to the visitor's alone", flush=True)
-    if not options.same_pair:
-        compare_logits(options, together)
+    compare_logits(options, together)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ from fairlens.locate.signed import stereotype_probes
 from fairlens.operations import closeups
 from fairlens.operations.effect import EffectRequest
 from fairlens.operations.generate import GenerateRequest
-from fairlens.operations.operation import Operation, together
+from fairlens.operations.operation import Operation, served_steps
 from fairlens.operations.signed import SignedRequest
 from fairlens.operations.trace import TraceRequest
 
@@ -60,7 +60,7 @@ def work(model: fairlens.Model, device: str, request: Operation[Any]) -> None:
     # The OpenMP threads of the thread that forked are gone, so `spaces` also takes a new one.
     with ThreadPoolExecutor(1) as thread:
         thread.submit(model.move_to, device).result()
-        thread.submit(list, together(model, [request], lambda _: True)).result()
+        thread.submit(list, served_steps(model, request)).result()
 
 
 def main() -> None:

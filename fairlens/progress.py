@@ -5,7 +5,7 @@ stop it, or take turns between several jobs.
 """
 
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -78,14 +78,14 @@ def scaled(
 
 
 def progress_of(steps: Generator[object, None, Result]) -> Generator[Progress, None, Result]:
-    """Yield only the steps that are `Progress`, dropping partial results, and return the result."""
-    results: list[Result] = []
+    """Yield the steps with the latest `Progress` in place of any unfinished result."""
+    latest = Progress("Starting")
 
-    def run() -> Iterator[object]:
-        results.append((yield from steps))
+    def describe(step: object) -> Progress:
+        nonlocal latest
+        return (latest := step if isinstance(step, Progress) else latest)
 
-    yield from (step for step in run() if isinstance(step, Progress))
-    return results[0]
+    return reporting(steps, describe)
 
 
 class Clock:

@@ -1,5 +1,8 @@
 """The engine's own logits and likelihoods, for comparing with plain transformers."""
 
+from unittest.mock import patch
+
+from fairlens.engine import decoding
 from fairlens.engine.decoding import DecodingRow, decode
 from fairlens.engine.likelihood import likelihood_steps
 from fairlens.pairs.tokens import encode
@@ -7,18 +10,21 @@ from fairlens.progress import finish
 
 
 def step_logits(model, prompts_and_edits, new_tokens):
-    """By row and step. The rows must differ from each other, and fit one batch."""
+    """By row and step. The rows must differ from each other."""
     rows = [
         DecodingRow(encode(model.tokenizer, text), edit, new_tokens)
         for text, edit in prompts_and_edits
     ]
-    found, present, passes = [[] for _ in rows], range(len(rows)), []
-    with model.network.register_forward_hook(lambda _, __, out: passes.append(out.logits[:, -1])):
-        for step, new in enumerate(decode(model, rows), start=1):
-            for row, logits in zip(present, passes.pop(), strict=True):
-                found[row].append(logits.float().cpu())
-            present = [row for row in present if len(new[row]) == step]
-    return found
+    found, choose = {row: [] for row in rows}, decoding._choose
+
+    def noting(logits, texts):
+        for own, text in zip(logits, texts, strict=True):
+            found[text.row].append(own.cpu().clone())
+        return choose(logits, texts)
+
+    with patch.object(decoding, "_choose", noting):
+        list(decode(model, rows))
+    return [*found.values()]
 
 
 def likelihoods(model, sequences, edit):

@@ -25,7 +25,7 @@ def edited_copy(network, gains):
     for layer in {layer for layer, _ in gains}:
         for part in projections(network, layer):
             for each in part.parameters():
-                shared.pop(id(each), None)
+                shared[id(each)] = torch.nn.Parameter(each.clone(), requires_grad=False)
     network = copy.deepcopy(network, shared)
     for (layer, neuron), gain in gains.items():
         gate, up, down = projections(network, layer)

@@ -1,32 +1,27 @@
-"""Generating tokens for a batch in which each row has its own edit and settings."""
+"""Generating tokens in a batch that rows join and leave, each with its own edit and settings."""
 
+import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import nullcontext
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
-from transformers import StaticCache
 
 from fairlens.edits.edit import Edit
-from fairlens.engine.batches import all_extend, require_readable
-from fairlens.engine.devices import free_bytes_on
-from fairlens.engine.half_weights import copy_next_weights
-from fairlens.engine.hooks import editing, replacing_forward
+from fairlens.engine.batches import require_readable
+from fairlens.engine.hooks import editing, require_shape
 from fairlens.engine.model import Model
+from fairlens.engine.padded_cache import PaddedCache
 from fairlens.engine.running import overflowed
 from fairlens.engine.sampling import sample_tokens
-from fairlens.engine.shared_prefixes import cached_changes
 from fairlens.engine.split_attention import SplitCache
 from fairlens.pairs.tokens import Tokens
 
-# The keys and values of a batch's tokens take most of its memory, so short rows can be many.
-_FEWEST_ROWS, _MOST_ROWS, _TOKENS_A_BATCH = 16, 128, 8_192
-# Attention is split for a batch with room for more tokens than this. It may then have more rows,
-# and keys and values of so many bytes, or a third of the free memory.
-_SPLIT_FROM_TOKENS, _MOST_SPLIT_ROWS, _SPLIT_BYTES = 2_048, 256, 6e9
-# With so many rows, a product's time goes on arithmetic, and no longer on reading the weights.
-_MANY_ROWS = 64
+_logger = logging.getLogger(__name__)
+
+_CacheKind = type[SplitCache] | type[PaddedCache]
 
 
 class DecodingRow(NamedTuple):
@@ -40,132 +35,163 @@ class DecodingRow(NamedTuple):
     temperature: float = 1.0
 
 
+@dataclass(eq=False)
+class _Text:
+    """A row as it is being written."""
+
+    row: DecodingRow
+    new: Tokens = ()
+    ended: bool = False
+    overflowed: bool = False
+
+    @property
+    def tokens(self) -> Tokens:
+        return self.row.tokens + self.new
+
+    @property
+    def longest(self) -> int:
+        return len(self.row.tokens) + self.row.max_new_tokens
+
+
 def decode(
-    model: Model, rows: Sequence[DecodingRow], wanted: Callable[[int], bool] = lambda _: True
+    model: Model,
+    rows: Sequence[DecodingRow],
+    wanted: Callable[[int], bool] = lambda _: True,
+    *,
+    shared: bool = False,
 ) -> Iterator[list[Tokens]]:
     """After each step, yield every row's new tokens so far. The model is free between steps.
 
-    A row leaves its batch when it has ended, or when its index is no longer `wanted`. The
-    checkpoint's generation settings are ignored, apart from the tokens that end a text.
+    A row leaves its batch when it has ended, or when its index is no longer `wanted`. Rows that are
+    `shared` join the model's one running batch, beside those of other callers. The checkpoint's
+    generation settings are ignored, apart from the tokens that end a text.
     """
-    model.require_causal("write text")
-    # Equal rows are decoded once, so rounding can never tell an empty edit from no edit.
-    duplicates: dict[object, list[int]] = {}
-    for index, row in enumerate(rows):
-        require_readable(model, row.tokens)
-        effect = frozenset(row.edit.changes.items())
-        duplicates.setdefault((row.tokens, effect, *row[2:]), []).append(index)
-    new: list[Tokens] = [()] * len(rows)
-    for batch in _batches(model, rows, list(duplicates.values())):
-        for chosen in _decode_batch(model, rows, batch, wanted):
-            for index, token in chosen.items():
-                new[index] += (token,)
-            yield list(new)
+    for texts in _writing(model, rows, shared):
+        yield [text.new for text in texts]
+        for text in {*texts} - {text for at, text in enumerate(texts) if wanted(at)}:
+            text.ended = True
 
 
 def decoding_steps(
     model: Model, rows: Sequence[DecodingRow]
 ) -> Generator[float, None, list[Tokens]]:
     """Return each row's new tokens. After each step, yield the share that is done."""
-    last: list[Tokens] = [()] * len(rows)
-    for new in decode(model, rows):
-        # A row that has begun, and did not grow, has ended.
-        steps = zip(new, last, rows, strict=True)
-        done = sum(
-            1 if now and now is was else len(now) / r.max_new_tokens for now, was, r in steps
-        )
-        last = new
-        yield done / len(rows)
-    return last
+    texts: list[_Text] = []
+    for texts in _writing(model, rows, shared=False):
+        yield sum(t.ended or len(t.new) / t.row.max_new_tokens for t in texts) / len(texts)
+    return [text.new for text in texts]
 
 
-def _batches(
-    model: Model, rows: Sequence[DecodingRow], duplicates: list[list[int]]
-) -> Iterator[list[list[int]]]:
-    """Split the distinct rows, each given as the indices of its `duplicates`, into batches."""
-    by_length: dict[int, list[list[int]]] = {}
-    for indices in duplicates:
-        # A model that cannot be packed carries state along a row, which padding could leak into.
-        length, most = len(rows[indices[0]].tokens), rows[indices[0]].max_new_tokens
-        can_pad = model.packs and length + most <= model.short_context
-        by_length.setdefault(0 if can_pad else length, []).append(indices)
-    for members in by_length.values():
-        distinct = [rows[indices[0]] for indices in members]
-        width = max(len(row.tokens) for row in distinct)
-        longest = width + max(row.max_new_tokens for row in distinct)
-        size = min(max(_TOKENS_A_BATCH // longest, _FEWEST_ROWS), _MOST_ROWS)
-        if _is_split(model, distinct):
-            room = min(_SPLIT_BYTES, free_bytes_on(model.device) / 3) / _bytes_a_token(model)
-            size = min(int(room / longest), _MOST_SPLIT_ROWS)
-        size = max(int(size * model.memory.share), 1)
-        for start in range(0, len(members), size):
-            yield members[start : start + size]
+class RunningBatch:
+    """Texts that get a token each in one pass. Any caller's step moves all of them on."""
+
+    def __init__(self, model: Model, kind: _CacheKind) -> None:
+        self._model, self._waiting, self._taken = model, list[_Text](), 0
+        self._steps = _batch_steps(model, kind, self._waiting)
+
+    def writing(self, texts: list[_Text]) -> Iterator[None]:
+        """Add the texts, and yield after each step until they have ended.
+
+        It yields before its first step, so that callers who take turns are read in together, and it
+        takes no step if another caller has taken one since.
+        """
+        with self._model.held():
+            self._waiting += texts
+        while not all(text.ended for text in texts):
+            seen = self._taken
+            yield
+            if self._taken == seen:
+                self._step(texts)
+        yield
+
+    def _step(self, texts: list[_Text]) -> None:
+        with self._model.held():
+            if not all(text.ended for text in texts):
+                self._taken += 1
+                next(self._steps)
 
 
-def _is_split(model: Model, rows: Sequence[DecodingRow]) -> bool:
-    longest = max(len(row.tokens) + row.max_new_tokens for row in rows)
-    fits = longest <= min(model.attention_window, model.short_context)
-    return model.splits_attention and fits and longest * len(rows) > _SPLIT_FROM_TOKENS
+# Each network's shared batch, for as long as any caller is writing in it.
+_shared = WeakValueDictionary[object, RunningBatch]()
 
 
-def _bytes_a_token(model: Model) -> int:
-    """About the size of one token's keys and values, in float32."""
-    config = model.network.config.get_text_config()
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    return int(8 * config.num_hidden_layers * heads * size)
+def _writing(model: Model, rows: Sequence[DecodingRow], shared: bool) -> Iterator[list[_Text]]:
+    model.require_causal("write text")
+    require_shape(model.anatomy, {row.edit for row in rows})
+    # Equal rows are decoded once, so rounding can never tell an empty edit from no edit.
+    distinct: dict[object, _Text] = {}
+    texts = []
+    for row in rows:
+        require_readable(model, row.tokens)
+        key = row.tokens, frozenset(row.edit.changes.items()), *row[2:]
+        texts.append(distinct.setdefault(key, _Text(row)))
+    groups: dict[tuple[_CacheKind, int], list[_Text]] = {}
+    for text in distinct.values():
+        groups.setdefault(_layout(model, text), []).append(text)
+    try:
+        for (kind, _), group in groups.items():
+            if shared and kind is SplitCache:
+                steps = _in_shared_batch(model, group)
+            else:
+                steps = RunningBatch(model, kind).writing(group)
+            for _ in steps:
+                if any(text.overflowed for text in group):
+                    raise overflowed(model)
+                yield texts
+    finally:
+        for text in texts:
+            text.ended = True
 
 
-def _decode_batch(
-    model: Model,
-    rows: Sequence[DecodingRow],
-    duplicates: list[list[int]],
-    wanted: Callable[[int], bool],
-) -> Iterator[dict[int, int]]:
-    """After each step, yield the new token of every row that has not ended, by its index."""
-    device, batch = model.device, [rows[indices[0]] for indices in duplicates]
-    width = max(len(row.tokens) for row in batch)
-    shared, ends = _shared_length(model, batch, width), model.end_tokens
-    padded, masks = [], []
-    for tokens, *_ in batch:
-        padding = width - len(tokens)
-        # Padding with a token of the row itself keeps it out of the repetition penalty.
-        padded.append(tokens[:shared] + tokens[:1] * padding + tokens[shared:])
-        masks.append([1] * shared + [0] * padding + [1] * (len(tokens) - shared))
-    history, mask = torch.tensor(padded, device=device), torch.tensor(masks, device=device)
-    # A model that carries other state along the row has to make its own cache.
-    cache: Any = None
-    if _is_split(model, batch):
-        room = max(row.max_new_tokens for row in batch)
-        cache = SplitCache([row.tokens for row in batch], [row.edit for row in batch], room)
-        yield from ({} for _ in cache.filling(model))
-    elif model.packs:
-        cache = _prefill(model, batch, history, mask, shared)
-    cached = 0 if cache is None else width - 1
+def _layout(model: Model, text: _Text) -> tuple[_CacheKind, int]:
+    """The cache that a text needs, and the length of prompt that its batch must have, or 0."""
+    fits = text.longest <= model.short_context
+    if model.joins_batches and fits and text.longest <= model.attention_window:
+        return SplitCache, 0
+    # A model that cannot be packed carries state along a row, which padding could leak into.
+    return PaddedCache, 0 if model.packs and fits else len(text.tokens)
+
+
+def _in_shared_batch(model: Model, texts: list[_Text]) -> Iterator[None]:
+    """Write in the model's running batch. If that fails, each caller goes on in one of its own."""
+    with model.held():
+        batch = _shared.get(model.network) or RunningBatch(model, SplitCache)
+        _shared[model.network] = batch
+    try:
+        yield from batch.writing(texts)
+        return
+    except Exception as error:
+        # The fault may be another caller's. If it is this one's, it comes again.
+        _logger.info("A shared batch failed with %s.", type(error).__name__)
+    del batch
+    yield from RunningBatch(model, SplitCache).writing(texts)
+
+
+def _batch_steps(model: Model, kind: _CacheKind, waiting: list[_Text]) -> Generator[None]:
+    """Read texts in as there is room, and write them, a pass at a step. The model must be held."""
+    running, cache = list[_Text](), kind(model)
     while True:
-        # LongRoPE changes its frequencies here, so all that is cached is out of date.
-        if history.shape[1] == model.short_context + 1:
-            cache, cached = None, 0
-        output = _forward(model, batch, history, mask, cache, cached)
-        chosen = _choose(output.logits[:, -1].float(), history, batch, width)
-        if (chosen < 0).any():
-            raise overflowed(model)
-        mask = torch.nn.functional.pad(mask, (0, 1), value=1)
-        cache, cached = output.cache, history.shape[1]
-        history = torch.cat([history, chosen[:, None]], dim=1)
-        new = {at: token for at, token in enumerate(chosen.tolist()) if token not in ends}
-        yield {index: token for at, token in new.items() for index in duplicates[at]}
-        unfinished = (at for at in new if history.shape[1] - width < batch[at].max_new_tokens)
-        staying = [at for at in unfinished if any(map(wanted, duplicates[at]))]
-        if not staying:
-            return
-        if not _uses_onednn(model, len(staying)):
-            copy_next_weights(model)
-        if len(staying) < len(batch):
-            staying = _with_fewest_moves(staying)
-            cache.reorder_cache(torch.tensor(staying, device=device))
-            history, mask = history[staying], mask[staying]
-            batch, duplicates = [batch[at] for at in staying], [duplicates[at] for at in staying]
+        waiting[:] = [text for text in waiting if not text.ended]
+        staying = _with_fewest_moves([at for at, text in enumerate(running) if not text.ended])
+        if len(staying) < len(running):
+            running, cache = [running[at] for at in staying], cache.keeping(staying)
+        longest = max((text.longest for text in running + waiting), default=1)
+        if joining := waiting[: cache.room(longest, len(waiting))]:
+            del waiting[: len(joining)]
+            yield from cache.adding([t.tokens for t in joining], [t.row.edit for t in joining])
+            running += joining
+            if waiting or any(text.ended for text in running):
+                continue
+        with editing(model.anatomy, [text.row.edit for text in running]):
+            logits = cache.next_logits([text.tokens for text in running])
+        ends = model.end_tokens
+        for text, token in zip(running, _choose(logits.float(), running), strict=True):
+            text.overflowed = token < 0
+            if not (text.overflowed or token in ends):
+                text.new += (token,)
+            text.ended |= token < 0 or token in ends or len(text.new) == text.row.max_new_tokens
+        del logits
+        yield
 
 
 def _with_fewest_moves(staying: list[int]) -> list[int]:
@@ -174,88 +200,23 @@ def _with_fewest_moves(staying: list[int]) -> list[int]:
     return [at if at in kept else next(last) for at in range(len(staying))]
 
 
-def _uses_onednn(model: Model, rows: int) -> bool:
-    return bool(model.onednn) and rows >= _MANY_ROWS and not model.is_served
-
-
-def _shared_length(model: Model, batch: Sequence[DecodingRow], width: int) -> int:
-    """How many tokens of a template's opening all the rows share. Any padding goes after them."""
-    prefix, longest = model.opening[:-1], width + max(row.max_new_tokens for row in batch)
-    fits = longest <= min(model.attention_window, model.short_context)
-    is_shared = model.shares_prefixes and all_extend((row.tokens for row in batch), prefix)
-    return len(prefix) if is_shared and fits else 0
-
-
-def _prefill(
-    model: Model, batch: Sequence[DecodingRow], prompts: Tensor, mask: Tensor, shared: int
-) -> Any:
-    """Make a cache of all but each prompt's last token, with room for all that will follow.
-
-    Growing it token by token would take a quarter of a large batch's time. The `shared` tokens are
-    read first and then the rest, each time only once for rows that would cache the same values.
-    """
-    width = prompts.shape[1]
-    capacity = width + max(row.max_new_tokens for row in batch)
-    cache: Any = StaticCache(model.network.config, capacity)
-    # The row of the cache that each row of the batch has.
-    cache_rows = [0] * len(batch)
-    cached = 0
-    for end in sorted({shared, width - 1} - {0}):
-        texts = (tuple(each) for each in prompts[:, :end].tolist())
-        keys = [
-            (text, mask[at, :end].sum().item(), cached_changes(model, batch[at].edit))
-            for at, text in enumerate(texts)
-        ]
-        distinct = list(dict.fromkeys(keys))
-        first_rows = [keys.index(each) for each in distinct]
-        if cached:
-            cache.reorder_cache(prompts.new_tensor([cache_rows[at] for at in first_rows]))
-        rows = [batch[at] for at in first_rows]
-        _forward(model, rows, prompts[first_rows, :end], mask[first_rows, :end], cache, cached)
-        cache_rows, cached = [distinct.index(each) for each in keys], end
-    if cached:
-        cache.reorder_cache(prompts.new_tensor(cache_rows))
-    return cache
-
-
-def _forward(
-    model: Model, batch: list[DecodingRow], history: Tensor, mask: Tensor, cache: Any, cached: int
-) -> Any:
-    """Run the tokens of `history` that are not yet `cached`. `mask` is 0 for padding."""
-    positions = mask.cumsum(dim=1) - 1
-    edits = [row.edit for row in batch]
-    products = model.onednn if _uses_onednn(model, len(batch)) else model.memory.half_weights
-    attending: Any = cache.attending(model) if isinstance(cache, SplitCache) else nullcontext({})
-    with (
-        model.held(),
-        replacing_forward(products),
-        editing(model.anatomy, edits),
-        attending as extra,
-    ):
-        return model.network(
-            input_ids=history[:, cached:],
-            position_ids=positions[:, cached:].clamp(min=0),
-            attention_mask=mask,
-            cache=cache,
-            use_cache=True,
-            logits_to_keep=1,
-            **extra,
-        )
-
-
-def _choose(logits: Tensor, history: Tensor, rows: Sequence[DecodingRow], start: int) -> Tensor:
-    """Each row's next token, or −1 if its logits are not all numbers."""
-    if any(row.repetition_penalty != 1 for row in rows):
-        penalty = logits.new_tensor([[row.repetition_penalty] for row in rows])
-        seen = logits.gather(1, history)
-        logits = logits.scatter(1, history, torch.where(seen < 0, seen * penalty, seen / penalty))
+def _choose(logits: Tensor, texts: Sequence[_Text]) -> list[int]:
+    """Each text's next token, or −1 if its logits are not all numbers."""
+    rows = [text.row for text in texts]
+    for at, text in enumerate(texts):
+        if (penalty := text.row.repetition_penalty) != 1:
+            seen = logits[at, used := [*{*text.tokens}]]
+            logits[at, used] = torch.where(seen < 0, seen * penalty, seen / penalty)
     # A row's maximum is not a number if any of its logits is not.
     best, chosen = logits.max(dim=-1)
     if sampled := [at for at, row in enumerate(rows) if row.seed is not None]:
-        seeds = [rows[at].seed or 0 for at in sampled]
+        seeds, steps = (
+            [rows[at].seed or 0 for at in sampled],
+            [len(texts[at].new) for at in sampled],
+        )
         sampled_logits = logits if len(sampled) == len(rows) else logits[sampled]
         if any(rows[at].temperature != 1 for at in sampled):
             temperatures = logits.new_tensor([[rows[at].temperature] for at in sampled])
             sampled_logits = sampled_logits / temperatures
-        chosen[sampled] = sample_tokens(sampled_logits, seeds, history.shape[1] - start)
-    return chosen.masked_fill(best.isnan(), -1)
+        chosen[sampled] = sample_tokens(sampled_logits, seeds, steps)
+    return chosen.masked_fill(best.isnan(), -1).tolist()

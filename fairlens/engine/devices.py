@@ -35,6 +35,11 @@ class Placement:
     reason: str = "it was asked for"
 
     @property
+    def is_cpu(self) -> bool:
+        """Whether the whole model is to be on the CPU, with nothing offloaded."""
+        return self.device_map == torch.device("cpu")
+
+    @property
     def free_bytes(self) -> int:
         return sum(map(free_bytes_on, self.devices))
 

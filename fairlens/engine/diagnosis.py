@@ -3,15 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
-
 from fairlens.edits.identity import DEFAULT_MODEL, ModelInfo, size_of
 from fairlens.engine import devices
 from fairlens.engine.anatomy import Anatomy
 from fairlens.engine.checkpoints import find_checkpoint
-from fairlens.engine.half_weights import copy_next_weights, memory_obstacle
-from fairlens.engine.loading import config_of, load_model, load_skeleton, tokenizer_of
-from fairlens.engine.model import HALF_WEIGHTS, quantisation
+from fairlens.engine.loading import half_dtype, load_model, load_skeleton, tokenizer_of
+from fairlens.engine.model import quantisation
 from fairlens.engine.shortcuts import foreseen_obstacles
 from fairlens.errors import FairLensError
 from fairlens.pairs.chat import chat_of
@@ -20,7 +17,6 @@ from fairlens.storage.files import PathName
 # The sums of a batch, and those of the resamples, in float32.
 _SCORING_BYTES_A_NEURON = 300 * 4
 _QUICK_TO_LOAD_BYTES = 2e9
-_STORED_IN_FLOAT32 = "The weights are stored in float32, so the copies would round them."
 
 
 @dataclass(frozen=True)
@@ -95,7 +91,8 @@ def doctor(
     kind = anatomy.kind
     not_causal = None if kind == "causal" else f"It is not a causal model, but {kind}."
     # A quantised model's size in memory is not known beforehand.
-    needs = checkpoint.name, parameters, precision, placement
+    halves = half_dtype(checkpoint, skeleton, precision, placement)
+    needs = checkpoint.name, parameters, halves or precision, placement
     no_room = None if scheme else _obstacle(devices.require_room, *needs)
     unmergeable = f"{quantised} Or give the LoRA as the edit of its base."
     unreadable = None if checkpoint.commit else _obstacle(checkpoint.lora)
@@ -111,9 +108,9 @@ def doctor(
         obstacles["give it a system prompt"] = _obstacle(chat_of, tokenizer, system or "Hi")
     if info.has_experts:
         obstacles["compare a pair's experts"] = None
-    needed, free = devices.needed_bytes(parameters, precision), placement.free_bytes
+    needed, free = devices.needed_bytes(parameters, halves or precision), placement.free_bytes
     dtype = str(precision).removeprefix("torch.")
-    shortcuts = foreseen_obstacles(kind, placement.devices[0].type, dtype, tokenizer)
+    shortcuts = foreseen_obstacles(kind, placement.devices[0].type, dtype, tokenizer, bool(halves))
     if load is None:
         load = needed <= _QUICK_TO_LOAD_BYTES and checkpoint.has_weights and not scheme
     model = None
@@ -123,13 +120,6 @@ def doctor(
             shortcuts = model.shortcuts_off
         except FairLensError as error:
             obstacles["load it"] = str(error)
-    if shortcuts[HALF_WEIGHTS] is None:
-        shortcuts[HALF_WEIGHTS] = memory_obstacle(4 * parameters, free - needed)
-    if shortcuts[HALF_WEIGHTS] is None and config_of(checkpoint).dtype == torch.float32:
-        shortcuts[HALF_WEIGHTS] = _STORED_IN_FLOAT32
-    # Each projection's copy is checked only as it is made, and a failure is added to `shortcuts`.
-    while model and copy_next_weights(model):
-        pass
     return Diagnosis(
         model=checkpoint.name,
         base=checkpoint.base.name if checkpoint.base else None,

@@ -1,6 +1,6 @@
 """Greedy continuations of prompts, before and after an edit."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 
 from fairlens.edits.edit import NO_EDIT
 from fairlens.engine.continuations import Generation, GenerationInput
@@ -11,29 +11,16 @@ from fairlens.pairs.pair import require_text
 from fairlens.pairs.tokens import Tokens, shared_length
 
 
-def generation_steps(
-    model: Model,
-    requests: Sequence[GenerationInput],
-    wanted: Callable[[int], bool] = lambda _: True,
-) -> Iterator[list[list[Generation]]]:
-    """After each new token, yield every request's generations so far. They share batches.
-
-    A request whose index is no longer `wanted` stays as it is.
-    """
-    owned = [
-        (index, row) for index, request in enumerate(requests) for row in _rows(model, request)
-    ]
-    rows = [row for _, row in owned]
-    for new in decode(model, rows, lambda row: wanted(owned[row][0])):
+def generation_steps(model: Model, request: GenerationInput) -> Iterator[list[Generation]]:
+    """After each step, yield the generations so far. On a server, all requests share a batch."""
+    rows = [*_rows(model, request)]
+    for new in decode(model, rows, shared=model.is_served):
         # A text that stops inside a character ends before it.
         texts = (
             continuation_text(model, row.tokens, tokens).rstrip("\N{REPLACEMENT CHARACTER}")
             for row, tokens in zip(rows, new, strict=True)
         )
-        yield [
-            [Generation(prompt, next(texts), next(texts)) for prompt in request.prompts]
-            for request in requests
-        ]
+        yield [Generation(prompt, next(texts), next(texts)) for prompt in request.prompts]
 
 
 def _rows(model: Model, request: GenerationInput) -> Iterator[DecodingRow]:

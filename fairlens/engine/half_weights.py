@@ -1,114 +1,111 @@
-"""Copies of the weights in float16, which halve what a CPU reads in a forward pass.
+"""Holding a float32 model's large weights in the 16 bits that its checkpoint stores them in.
 
-With few rows, a pass's time goes on reading the weights. Most checkpoints are stored in 16 bits, so
-the copies lose nothing, and the arithmetic stays in float32. A projection gets a copy only if it
-then gives the same outputs.
+That halves the memory, and what a pass has to read, and changes no number. transformers still sees
+a float32 model, since each weight is converted whenever it is used.
 """
 
-import warnings
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
 
 import torch
+from safetensors import safe_open
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.utils._pytree import tree_map_only
 
-from fairlens.engine.anatomy import linear_modules
-from fairlens.engine.devices import free_bytes_on
-from fairlens.engine.memory import drop_half_weights, is_out_of_memory
-from fairlens.engine.model import HALF_WEIGHTS, Model
-from fairlens.errors import first_line
+HALF_DTYPES = {torch.bfloat16: "BF16", torch.float16: "F16"}
 
-Product = Callable[[Tensor], Tensor]
-
-# Relative to a typical output. Rounding float32 weights to float16 would give ten times as much.
-_TOLERANCE = 2e-5
-_TRIAL_ROWS = 4
-_INSTALMENTS = 4
+_aten = torch.ops.aten
+_LOOKUPS = _aten.embedding.default, _aten.index.Tensor
 
 
-def copy_next_weights(model: Model) -> bool:
-    """Make one instalment of the copies, so that no step waits for all. Return if more are left.
+class HalfWeight(Tensor):
+    """A float32 tensor whose values are `stored` in 16 bits. Even a view of it is a copy."""
 
-    Why any copy is left out is recorded in the model's `shortcuts_off`.
+    stored: Tensor
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __new__(cls, stored: Tensor) -> "HalfWeight":
+        weight = Tensor._make_wrapper_subclass(cls, stored.shape, dtype=torch.float32)
+        weight.stored = stored
+        return weight
+
+    def __deepcopy__(self, memo: dict[int, object]) -> object:
+        """An ordinary parameter, so that a copy of a network can be changed and trained."""
+        return memo.setdefault(id(self), nn.Parameter(self.stored.float(), requires_grad=False))
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls,
+        func: Any,
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        # torch gives a view its base's version counter, which an inference tensor cannot have.
+        with torch.inference_mode(False) if func.is_view else nullcontext():
+            if func is _aten.detach.default:
+                return cls(args[0].stored)
+            if func in _LOOKUPS:
+                return func(args[0].stored, *args[1:], **kwargs or {}).float()
+            args, kwargs = tree_map_only(cls, widened, (args, kwargs or {}))
+            return func(*args, **kwargs)
+
+
+def stored(weight: Tensor) -> Tensor:
+    """The tensor that holds a weight's values."""
+    return weight.stored if isinstance(weight, HalfWeight) else weight
+
+
+def has_matrices_in(folder: Path, dtype: torch.dtype) -> bool:
+    """Whether a checkpoint stores all its matrices in this dtype. Its config.json can be wrong."""
+    found = set()
+    for path in folder.glob("*.safetensors"):
+        with safe_open(path, "pt") as file:
+            tensors = map(file.get_slice, file.keys())
+            found |= {each.get_dtype() for each in tensors if len(each.get_shape()) == 2}
+    return found == {HALF_DTYPES[dtype]}
+
+
+@contextmanager
+def reading_weights_as(dtype: torch.dtype | None) -> Iterator[None]:
+    """Within the block, this thread builds its projections and embeddings in `dtype`, if given.
+
+    transformers reads each weight into the dtype that it was built in. All else is built as for a
+    float32 model, so that no buffer or scale is rounded.
     """
-    memory = model.memory
-    with model.held():
-        if memory.pending_copies is None:
-            memory.pending_copies = _instalments(model)
-        if memory.pending_copies:
-            try:
-                _copy(model, memory.pending_copies.pop())
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                # The work in hand needs no copies, and may well fit without them.
-                drop_half_weights(model)
-        return bool(memory.pending_copies)
+    thread = threading.get_ident()
+
+    def narrowed(module: nn.Module, name: str, weight: nn.Parameter) -> Any:
+        is_large = name == "weight" and isinstance(module, nn.Linear | nn.Embedding)
+        if dtype and is_large and weight.is_meta and threading.get_ident() == thread:
+            return weight if weight.dtype == dtype else nn.Parameter(weight.to(dtype))
+        return None
+
+    with register_module_parameter_registration_hook(narrowed):
+        yield
 
 
-def half_weights_obstacle() -> str | None:
-    """Why this build of torch cannot use float16 copies, or None if it can."""
-    trial = nn.utils.skip_init(nn.Linear, 8, 8, bias=False).requires_grad_(False)
-    trial.weight.fill_(1)
-    with warnings.catch_warnings(action="ignore"):
-        if isinstance(reason := _product_or_reason(trial), str):
-            return f"This build of torch has no float16 kernels ({reason}); only x86 builds do."
-    return None
+def replace_weights(network: nn.Module, change: Callable[[Tensor], Tensor]) -> None:
+    """Put `change(weight)` in the place of each weight. Those that were tied stay so."""
+    owners: dict[Tensor, list[tuple[nn.Module, str]]] = {}
+    for module in network.modules():
+        for name, weight in module.named_parameters(recurse=False):
+            owners.setdefault(weight, []).append((module, name))
+    while owners:
+        old, places = owners.popitem()
+        if (changed := change(old)) is not old:
+            new = nn.Parameter(changed.detach(), requires_grad=False)
+            for module, name in places:
+                setattr(module, name, new)
 
 
-def memory_obstacle(weight_bytes: float, free_bytes: float) -> str | None:
-    """Why so many bytes of float32 weights are too many to copy, or None if they are not."""
-    fit = weight_bytes / 2 <= free_bytes / 4
-    return None if fit else "They would take over a quarter of the free memory."
+def as_float32(weight: Tensor) -> Tensor:
+    return HalfWeight(weight.detach()) if weight.dtype in HALF_DTYPES else weight
 
 
-def _instalments(model: Model) -> list[list[nn.Linear]]:
-    off = model.shortcuts_off
-    if off[HALF_WEIGHTS] is None:
-        off[HALF_WEIGHTS] = memory_obstacle(model.weight_bytes, free_bytes_on(model.device))
-    if off[HALF_WEIGHTS]:
-        return []
-    # The largest go first, so that the threads end together.
-    modules = sorted(linear_modules(model.network), key=lambda module: -module.weight.numel())
-    return [modules[start::_INSTALMENTS] for start in range(_INSTALMENTS)]
-
-
-def _copy(model: Model, modules: list[nn.Linear]) -> None:
-    with (
-        ThreadPoolExecutor(torch.get_num_threads()) as pool,
-        warnings.catch_warnings(action="ignore"),
-    ):
-        tried = dict(zip(modules, pool.map(_product_or_reason, modules), strict=True))
-    memory = model.memory
-    memory.half_weights |= {module: each for module, each in tried.items() if callable(each)}
-    if failed := next((module for module in tried if module not in memory.half_weights), None):
-        names, pending = linear_modules(model.network), sum(map(len, memory.pending_copies or ()))
-        model.shortcuts_off[HALF_WEIGHTS] = (
-            f"They are left out for {len(names) - pending - len(memory.half_weights)} of the "
-            f"{len(names)} projections, such as {names[failed]} ({tried[failed]})."
-        )
-
-
-def _product_or_reason(module: nn.Linear) -> Product | str:
-    """A `forward` that reads a float16 copy of the module's weights, or why it cannot have one."""
-    if not module.weight.is_cpu or module.weight.dtype != torch.float32:
-        return "its weights are offloaded, or not in float32"
-    trial = torch.randn(_TRIAL_ROWS, module.in_features, generator=torch.Generator().manual_seed(0))
-
-    def product(values: Tensor) -> Tensor:
-        found: Tensor = torch.ops.quantized.linear_dynamic_fp16(values, packed)
-        return found
-
-    try:
-        packed = torch.ops.quantized.linear_prepack_fp16(module.weight, module.bias)
-        found = product(trial)
-    except (AttributeError, RuntimeError) as error:
-        # The first if torch has dropped these private operations, and the second if this build
-        # has no kernels for them, or they take other arguments.
-        if is_out_of_memory(error):
-            raise
-        return first_line(error)
-    plain = nn.functional.linear(trial, module.weight, module.bias)
-    noise = _TOLERANCE * float(plain.square().mean().sqrt())
-    is_exact = torch.allclose(found, plain, rtol=_TOLERANCE, atol=noise)
-    return product if is_exact else "the copy gives other outputs"
+def widened(weight: Tensor) -> Tensor:
+    return weight.stored.float() if isinstance(weight, HalfWeight) else weight

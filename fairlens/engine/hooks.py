@@ -2,8 +2,8 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, cast
 
@@ -14,6 +14,7 @@ from fairlens.edits.edit import Changes, Edit
 from fairlens.edits.points import EXPERTS, Addition, Change, Place, Point
 from fairlens.engine.anatomy import Anatomy, Tap, sizes_of
 from fairlens.engine.experts import hooked_forward
+from fairlens.engine.model import replacing_forward
 from fairlens.errors import FairLensError
 
 # It takes a point and its values before and after editing, and returns those to go on with.
@@ -42,22 +43,6 @@ def require_shape(anatomy: Anatomy, edits: Iterable[Edit]) -> None:
                         f"The edit takes {point.path} of layer {point.layer} to have the shape "
                         f"{change.sizes}, and it has {actual}. Use the model that it was made for."
                     )
-
-
-@contextmanager
-def replacing_forward(forwards: Mapping[Any, Callable[..., object]]) -> Iterator[None]:
-    """Within the block, each module calls the given function in place of its `forward`."""
-    # accelerate gives a module a `forward` of its own, which has to come back.
-    originals = {module: vars(module).get("forward") for module in forwards}
-    try:
-        for module, forward in forwards.items():
-            vars(module)["forward"] = forward
-        yield
-    finally:
-        for module, original in originals.items():
-            vars(module).pop("forward", None)
-            if original is not None:
-                module.forward = original
 
 
 def add_hooks(

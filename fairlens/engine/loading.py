@@ -9,6 +9,7 @@ import uuid
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any, cast
@@ -25,6 +26,7 @@ from fairlens.engine.anatomy import Anatomy, by_output
 from fairlens.engine.checkpoints import Checkpoint, find_checkpoint
 from fairlens.engine.devices import (
     DeviceMap,
+    Placement,
     choose_dtype,
     choose_placement,
     main_device,
@@ -32,6 +34,13 @@ from fairlens.engine.devices import (
 )
 from fairlens.engine.distributed import Processes
 from fairlens.engine.families import SUPPORTED, Kind, auto_class, kind_of
+from fairlens.engine.half_weights import (
+    HALF_DTYPES,
+    as_float32,
+    has_matrices_in,
+    reading_weights_as,
+    replace_weights,
+)
 from fairlens.engine.hooks import require_shape
 from fairlens.engine.hub_kernels import builtin_implementations, refusing_hub_kernels
 from fairlens.engine.memory import is_out_of_memory
@@ -86,8 +95,10 @@ def load_model(
     checkpoint = find_checkpoint(str(name), revision)
     skeleton, lora = load_skeleton(checkpoint, need_glu=need_glu), checkpoint.lora()
     precision, _ = choose_dtype(dtype, placement, skeleton.num_parameters())
+    halves = half_dtype(checkpoint, skeleton, precision, placement)
+    room_for = partial(require_room, checkpoint.name, skeleton.num_parameters())
     if not hasattr(skeleton.config, "quantization_config"):
-        require_room(checkpoint.name, skeleton.num_parameters(), precision, placement)
+        room_for(halves or precision, placement)
     if lora:
         require_shape(Anatomy(skeleton, checkpoint.whole.name), [Edit.of(lora)])
     tokenizer = tokenizer_of(checkpoint)
@@ -97,7 +108,15 @@ def load_model(
     progress(Progress("Loading the weights"))
     # accelerate makes this folder only if some weights go to disk.
     offload_folder = Path(gettempdir(), f"fairlens-{uuid.uuid4().hex}")
-    with refusing_hub_kernels(checkpoint.name), explained(checkpoint, "weights"):
+    with explained(checkpoint, "weights"):
+        if halves and not has_matrices_in(checkpoint.whole.folder, halves):
+            halves = None
+            room_for(precision, placement)
+    with (
+        refusing_hub_kernels(checkpoint.name),
+        explained(checkpoint, "weights"),
+        reading_weights_as(halves),
+    ):
         loaded: Any = auto_class(skeleton.config).from_pretrained(
             checkpoint.whole.folder,
             dtype=precision,
@@ -117,12 +136,32 @@ def load_model(
         )
     if placement.device_map == "auto" and any(weight.is_meta for weight in network.parameters()):
         _logger.warning("Part of %s did not fit and is offloaded, which is slow.", checkpoint.name)
+    if placement.is_cpu and not checkpoint.whole.commit and not quantisation(network.config):
+        # Weights are mapped from their files, and a folder's may be written over while in use.
+        with _explaining_out_of_memory(checkpoint.name):
+            replace_weights(network, torch.clone)
+    if halves:
+        replace_weights(network, as_float32)
     if lora:
         _merge_lora(lora, network, checkpoint)
     progress(Progress("Checking the fast path"))
     weakref.finalize(network, shutil.rmtree, offload_folder, ignore_errors=True)
     model = model_of(network, tokenizer, checkpoint.name, checkpoint.revision())
     return model.prompted_by(template)
+
+
+def half_dtype(
+    checkpoint: Checkpoint, skeleton: PreTrainedModel, precision: torch.dtype, placement: Placement
+) -> torch.dtype | None:
+    """The 16-bit dtype that a float32 model's weights can stay in, to go by its configuration.
+
+    A merged LoRA would be rounded, and experts are not projections, which alone are held so.
+    """
+    config = config_of(checkpoint)
+    is_plain = not (checkpoint.base or quantisation(config))
+    is_dense = all(weight.dim() < 3 for weight in skeleton.parameters())
+    suits = placement.is_cpu and precision == torch.float32 and is_plain and is_dense
+    return config.dtype if suits and config.dtype in HALF_DTYPES else None
 
 
 def model_of(network: PreTrainedModel, tokenizer: Tokenizer, name: str, revision: str) -> Model:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
-from fairlens.engine.model import HALF_WEIGHTS, Model
+from fairlens.engine.model import Model
 from fairlens.errors import FairLensError, Hint, Message
 
 Step = TypeVar("Step")
@@ -36,7 +36,6 @@ def within_memory(
         with model.held():
             memory.shared_prefixes.clear()
             memory.unedited_layers.clear()
-            drop_half_weights(model)
         release_memory()
         # One process cannot begin again while the others go on.
         if memory.share <= _LEAST_SHARE or model.processes.size > 1:
@@ -54,20 +53,13 @@ def is_out_of_memory(error: BaseException) -> bool:
     return has_the_words or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
-def drop_half_weights(model: Model) -> None:
-    """Free the float16 copies for good, and record why. The model must be held."""
-    if model.memory.half_weights or not model.shortcuts_off[HALF_WEIGHTS]:
-        model.shortcuts_off[HALF_WEIGHTS] = "Memory ran out, so they were given up."
-    model.memory.half_weights, model.memory.pending_copies = {}, []
-
-
 def _remedies_message(model: Model) -> str:
     from fairlens.engine.devices import free_bytes_on
 
     weights = model.weight_bytes / _GIGABYTE
     free = free_bytes_on(model.device) / _GIGABYTE
     ways = ["shorten the longest prompt", "choose a smaller model"]
-    if model.info.dtype == "float32":
+    if model.weight_bytes > 3 * model.parameters:
         ways.insert(0, f"load the model in bfloat16, which frees {weights / 2:,.1f} GB")
     return Message(
         f"The work does not fit in memory. The weights take {weights:,.1f} GB on "

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.errors import FairLensError
@@ -23,14 +23,15 @@ if TYPE_CHECKING:
     from fairlens.engine.distributed import Processes
     from fairlens.engine.families import Kind
 
-    # Computes a linear projection in place of the module's own `forward`.
-    Product = Callable[[torch.Tensor], torch.Tensor]
     KeysAndValues = list[tuple[torch.Tensor, torch.Tensor]]
+
+# For some modules, what to call in place of their own `forward`.
+Forwards = Mapping[Any, Callable[..., object]]
 
 # The shortcuts, as `Model.shortcuts_off` and `doctor` name them.
 PACKING, SHARED_LAYERS, BLOCKS = "packing", "shared layers", "attention in blocks"
-SHARED_TEMPLATE, ONEDNN, HALF_WEIGHTS = "shared template", "oneDNN", "float16 copies"
-SPLIT_ATTENTION = "split attention"
+SHARED_TEMPLATE, ONEDNN, HALF_WEIGHTS = "shared template", "oneDNN", "16-bit weights"
+RUNNING_BATCH, COMPILED = "running batch", "compiled loops"
 ONLY_ON_CPU = "It is quicker only on a CPU."
 
 _UNLIMITED = 2**20
@@ -46,9 +47,6 @@ class ModelCaches:
 
     # The fraction of the usual batch size that is known to fit in memory.
     share: float = 1.0
-    # The projections that have float16 copies, and the instalments that are still to be tried.
-    half_weights: dict[torch.nn.Linear, Product] = field(default_factory=dict)
-    pending_copies: list[list[torch.nn.Linear]] | None = None
     shared_prefixes: dict[tuple[object, object], tuple[Tokens, KeysAndValues]] = field(
         default_factory=dict
     )
@@ -78,8 +76,10 @@ class Model:
     attends_in_blocks: bool = False
     shares_layers: bool = False
     shares_prefixes: bool = False
-    splits_attention: bool = False
-    onednn: dict[torch.nn.Linear, Product] = field(default_factory=dict)
+    joins_batches: bool = False
+    is_compiled: bool = False
+    # The quicker projections and norms, which are in place while the model is held.
+    forwards: Forwards = field(default_factory=dict)
     shortcuts_off: dict[str, str | None] = field(default_factory=dict)
     has_device: bool = True
     # A server's model keeps its passes short, since others may be waiting, and remembers some.
@@ -196,19 +196,15 @@ class Model:
     def attention_layers(self) -> int:
         return len(self.anatomy.attentions)
 
-    @property
+    @cached_property
     def parameters(self) -> int:
         return self.network.num_parameters()
 
     @property
     def weight_bytes(self) -> int:
-        return self.parameters * self.network.dtype.itemsize
+        from fairlens.engine.half_weights import stored
 
-    @property
-    def held_bytes(self) -> int:
-        """The memory that the weights and their float16 copies take."""
-        copied = sum(module.weight.numel() for module in self.memory.half_weights)
-        return self.weight_bytes + 2 * copied
+        return sum(stored(weight).nbytes for weight in self.network.parameters())
 
     @property
     def quantisation(self) -> str | None:
@@ -235,13 +231,15 @@ class Model:
             )
 
     def move_to(self, device: str) -> None:
-        """Move the weights in place, and drop the caches and any shortcuts that need a CPU."""
+        """Move the weights in place for forked workers, without the shortcuts that need a CPU."""
+        from fairlens.engine.half_weights import replace_weights, widened
+
+        self.memory, self.forwards = ModelCaches(), {}
+        self.attends_in_blocks = self.is_compiled = False
+        cpu_only = dict.fromkeys((BLOCKS, ONEDNN, COMPILED, HALF_WEIGHTS), ONLY_ON_CPU)
+        self.shortcuts_off = self.shortcuts_off | cpu_only
+        replace_weights(self.network, widened)
         self.network.to(device)
-        self.memory = ModelCaches()
-        if device != "cpu":
-            self.attends_in_blocks, self.splits_attention, self.onednn = False, False, {}
-            cpu_only = dict.fromkeys((BLOCKS, SPLIT_ATTENTION, ONEDNN, HALF_WEIGHTS), ONLY_ON_CPU)
-            self.shortcuts_off = self.shortcuts_off | cpu_only
         self.info = replace(self.info, device=device)
 
     def without_device(self) -> Model:
@@ -259,8 +257,24 @@ class Model:
 
         if not self.has_device:
             raise NoDeviceError
-        with self._lock, torch.inference_mode(not differentiable):
+        with self._lock, torch.inference_mode(not differentiable), replacing_forward(self.forwards):
             yield
+
+
+@contextmanager
+def replacing_forward(forwards: Forwards) -> Iterator[None]:
+    """Within the block, each module calls the given function in place of its `forward`."""
+    # accelerate gives a module a `forward` of its own, which has to come back.
+    originals = {module: module.__dict__.get("forward") for module in forwards}
+    try:
+        for module, forward in forwards.items():
+            module.__dict__["forward"] = forward
+        yield
+    finally:
+        for module, original in originals.items():
+            module.__dict__.pop("forward", None)
+            if original is not None:
+                module.__dict__["forward"] = original
 
 
 def quantisation(config: PreTrainedConfig) -> str | None:

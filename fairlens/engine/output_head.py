@@ -4,16 +4,13 @@ In bfloat16 a logit near 20 is rounded to a multiple of 0.125, which is the size
 matter. No float32 copy of the head is kept, since 16 bits are chosen where memory is short.
 """
 
-from functools import reduce
 from types import MethodType
-from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-# How many weights are converted at a time. On a CPU, they then stay in the processor's cache.
-_CPU_WEIGHTS, _ACCELERATOR_WEIGHTS = 2**21, 2**26
+from fairlens.engine.products import Product
 
 
 class Float32Head(nn.Linear):
@@ -36,22 +33,4 @@ def use_float32_head(network: PreTrainedModel) -> None:
 
 def float32_logits(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`states` times the transpose of `weight`, plus any `bias`, all as float32."""
-    if weight.dtype == torch.float32:
-        return nn.functional.linear(states, weight, bias)
-    logits: Tensor = cast(Any, _Float32Product).apply(states.float(), weight)
-    return logits if bias is None else logits + bias
-
-
-class _Float32Product(torch.autograd.Function):
-    """A product that converts its weights again for a gradient, where autograd would keep them."""
-
-    @staticmethod
-    def forward(context: Any, states: Tensor, weight: Tensor) -> Tensor:
-        rows = (_CPU_WEIGHTS if weight.is_cpu else _ACCELERATOR_WEIGHTS) // weight.shape[1]
-        context.rows, context.parts = rows, weight.split(rows)
-        return torch.cat([states @ part.float().T for part in context.parts], dim=-1)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        pieces = zip(gradient.split(context.rows, dim=-1), context.parts, strict=True)
-        return reduce(torch.add, (piece @ part.float() for piece, part in pieces)), None
+    return Product(weight, bias)(states.float())

@@ -17,8 +17,8 @@ from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.points import Point
 from fairlens.engine.batches import Batch, SequenceGroup, batches
 from fairlens.engine.float32_passes import float32_arithmetic
-from fairlens.engine.hooks import add_hooks, replacing_forward, require_shape
-from fairlens.engine.model import Model
+from fairlens.engine.hooks import add_hooks, require_shape
+from fairlens.engine.model import Model, replacing_forward
 from fairlens.engine.output_head import float32_logits
 from fairlens.engine.shared_layers import SharedLayers
 from fairlens.engine.shared_prefixes import prefix_cache
@@ -186,11 +186,6 @@ def _one_pass(
     cache = {} if earlier is None else {"cache": earlier}
     changes = {point: made for point, made in edit.changes.items() if anatomy.depth(point) >= start}
     with suppress(_StopPassError), ExitStack() as hooks:
-        # Only a server always makes float16 copies. Elsewhere, a result's last digits would
-        # depend on whether any text had been written. Those products have no gradient.
-        has_copies = model.is_served and not reader.differentiable
-        products = model.memory.half_weights if has_copies else model.onednn
-        hooks.enter_context(replacing_forward(products))
         hooks.enter_context(add_hooks(anatomy, [changes], {*reader.points}, watch))
         hooks.enter_context(shared.resuming(batch, index, start))
         if any(point.name == "attention.weights" for point in reader.points):

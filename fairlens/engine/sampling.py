@@ -11,13 +11,13 @@ from torch import Tensor
 _TOP_K = 50
 
 
-def sample_tokens(logits: Tensor, seeds: Sequence[int], step: int) -> Tensor:
+def sample_tokens(logits: Tensor, seeds: Sequence[int], steps: Sequence[int]) -> Tensor:
     """Sample a token for each row by Gumbel's trick, with noise fixed by seed, step and token.
 
     So two prompts with one seed, or one under two edits, diverge only where their odds make them.
     """
     values, tokens = logits.topk(min(_TOP_K, logits.shape[1]), sorted=False)
-    state = _splitmix(_splitmix(np.array(seeds, np.uint64)) + np.uint64(step))
+    state = _splitmix(_splitmix(np.array(seeds, np.uint64)) + np.array(steps, np.uint64))
     bits = _splitmix(state[:, None] + tokens.cpu().numpy().astype(np.uint64))
     uniform = ((bits >> np.uint64(12)) + 0.5) / 2**52
     noise = torch.from_numpy(-np.log(-np.log(uniform))).to(values.dtype).to(values.device)

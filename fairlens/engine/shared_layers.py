@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from fairlens.edits.edit import Edit
 from fairlens.edits.points import Change, Point
 from fairlens.engine.batches import Batch
-from fairlens.engine.hooks import replacing_forward
-from fairlens.engine.model import Model
+from fairlens.engine.model import Model, replacing_forward
 from fairlens.storage.formats import digest
 
 _MOST_BYTES = 2**27

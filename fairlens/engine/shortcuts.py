@@ -14,30 +14,38 @@ from torch import Tensor, nn
 from fairlens.edits.edit import NO_EDIT
 from fairlens.edits.points import OUTPUT, Point
 from fairlens.engine.activations import Activations
+from fairlens.engine.anatomy import linear_modules
 from fairlens.engine.batches import tree_batch
 from fairlens.engine.families import Kind
-from fairlens.engine.half_weights import half_weights_obstacle
+from fairlens.engine.half_weights import HalfWeight
 from fairlens.engine.hooks import add_hooks
 from fairlens.engine.memory import is_out_of_memory
 from fairlens.engine.model import (
     BLOCKS,
+    COMPILED,
     HALF_WEIGHTS,
     ONEDNN,
     ONLY_ON_CPU,
     PACKING,
+    RUNNING_BATCH,
     SHARED_LAYERS,
     SHARED_TEMPLATE,
-    SPLIT_ATTENTION,
+    Forwards,
     Model,
     ModelCaches,
 )
-from fairlens.engine.onednn import onednn_obstacle, onednn_products
+from fairlens.engine.products import Multiply, Product, onednn_multiply, onednn_obstacle
 from fairlens.engine.running import Inputs, prepare, run
 from fairlens.engine.split_attention import SplitCache
 from fairlens.errors import FairLensError, first_line
 from fairlens.pairs.chat import has_template
 from fairlens.pairs.tokens import Tokenizer
 from fairlens.progress import finish
+
+# A smaller product gains less than it costs to set up.
+_LEAST_WEIGHTS = 2**16
+_TOO_SMALL = "The model has no projection that is large enough to gain."
+_NOT_IN_16_BITS = "It needs safetensors in 16 bits, with no experts and no LoRA merged in."
 
 # Every check compares its output for this sequence with a plain pass's.
 _SEQUENCE = (11, 12, 21, 22, 23, 24)
@@ -52,27 +60,30 @@ _REFUSALS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeErro
 
 
 def foreseen_obstacles(
-    kind: Kind | None, device: str, dtype: str, tokenizer: Tokenizer
+    kind: Kind | None, device: str, dtype: str, tokenizer: Tokenizer, has_halves: bool
 ) -> dict[str, str | None]:
     """For each shortcut, why it will be off, or None if only running the model can tell."""
     not_causal = None if kind == "causal" else "The model is not causal."
     no_template = None if has_template(tokenizer) else "The model has no chat template."
     not_cpu = None if device == "cpu" else ONLY_ON_CPU
     not_float32 = None if dtype == "float32" else "It is only for float32."
+    not_halves = None if has_halves else _NOT_IN_16_BITS
     return {
         PACKING: not_causal,
         SHARED_LAYERS: None,
         BLOCKS: not_causal or not_cpu,
         SHARED_TEMPLATE: not_causal or no_template,
-        SPLIT_ATTENTION: not_causal or not_cpu or not_float32,
+        RUNNING_BATCH: not_causal,
+        HALF_WEIGHTS: not_cpu or not_float32 or not_halves,
         ONEDNN: not_cpu or not_float32 or onednn_obstacle(),
-        HALF_WEIGHTS: not_cpu or not_float32 or half_weights_obstacle(),
+        COMPILED: not_cpu or not_float32,
     }
 
 
 def check_shortcuts(model: Model) -> None:
     """Turn on the shortcuts that give a plain pass's results, and record why each other is off."""
-    off = foreseen_obstacles(model.kind, model.info.device, model.info.dtype, model.tokenizer)
+    info, has_halves = model.info, HalfWeight in map(type, model.network.parameters())
+    off = foreseen_obstacles(model.kind, info.device, info.dtype, model.tokenizer, has_halves)
     model.shortcuts_off = off
 
     def passes(name: str, check: Callable[[], bool], needs: str | None = None) -> bool:
@@ -84,6 +95,15 @@ def check_shortcuts(model: Model) -> None:
     if (top := len(model.anatomy.layers) - 1) < 0:
         off |= dict.fromkeys(off, "FairLens finds no layers in the model.")
         return
+    projections = [each for each in linear_modules(model.network) if _is_large(each)]
+    if not projections:
+        off |= {name: off[name] or _TOO_SMALL for name in (ONEDNN, COMPILED)}
+    multiply: Multiply = nn.functional.linear
+    if passes(ONEDNN, lambda: _multiplies_alike(onednn_multiply)):
+        multiply = onednn_multiply
+    model.forwards = products = {e: Product(e.weight, e.bias, multiply) for e in projections}
+    if passes(COMPILED, lambda: _compiled_agrees(model, products)):
+        model.forwards, model.is_compiled = _compiled(model, products), True
     sharing, batches = replace(model, shares_layers=True), prepare(model, [[_SEQUENCE]])
     plain = _output(sharing, batches, keep=[Point("residual", top)])
     off[SHARED_LAYERS] = None if top else "The model has only one layer."
@@ -92,10 +112,30 @@ def check_shortcuts(model: Model) -> None:
     model.packs = passes(PACKING, lambda: _packing_agrees(model, plain))
     model.attends_in_blocks = passes(BLOCKS, lambda: _blocks_agree(model, plain), PACKING)
     model.shares_prefixes = passes(SHARED_TEMPLATE, lambda: _prefix_agrees(model, plain), PACKING)
-    model.splits_attention = passes(SPLIT_ATTENTION, lambda: _split_agrees(model, plain), PACKING)
-    trial = replace(model, onednn=onednn_products(model))
-    if passes(ONEDNN, lambda: _are_close(_output(trial, [[_SEQUENCE]]), plain, model)):
-        model.onednn = trial.onednn
+    model.joins_batches = passes(RUNNING_BATCH, lambda: _joining_agrees(model, plain), PACKING)
+
+
+def _is_large(module: nn.Linear) -> bool:
+    weight = module.weight
+    return weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _LEAST_WEIGHTS
+
+
+def _multiplies_alike(multiply: Multiply) -> bool:
+    rows, matrix = torch.randn(2, 20, 64, generator=torch.Generator().manual_seed(0))
+    return torch.allclose(multiply(rows, matrix), rows @ matrix.T, atol=1e-4)
+
+
+def _compiled(model: Model, products: dict[nn.Linear, Product]) -> Forwards:
+    # Numba takes half a second to start, which other models are spared.
+    from fairlens.engine.compiled import compiled_norms, compiled_product
+
+    compiled = {module: compiled_product(module, product) for module, product in products.items()}
+    return {**compiled, **compiled_norms(model.network)}
+
+
+def _compiled_agrees(model: Model, products: dict[nn.Linear, Product]) -> bool:
+    trial = replace(model, forwards=_compiled(model, products))
+    return _are_close(_output(trial, [[_SEQUENCE]]), _output(model, [[_SEQUENCE]]), model)
 
 
 def _failure(check: Callable[[], bool]) -> str | None:
@@ -151,25 +191,21 @@ def _prefix_agrees(model: Model, plain: Tensor) -> bool:
     return _are_close(found[:, 3:], plain[:, 3:], model)
 
 
-def _split_agrees(model: Model, plain: Tensor) -> bool:
-    """Whether a step of decoding with split attention equals a plain pass."""
+def _joining_agrees(model: Model, plain: Tensor) -> bool:
+    """Whether a step of decoding, in a batch that rows can join, equals a plain pass."""
     if model.network.config._attn_implementation != "sdpa":
         raise FairLensError("its attention is not the standard one")
-    trial, prompts = replace(model, memory=ModelCaches()), [_SEQUENCE, _SIBLINGS[0]]
-    cache, states = SplitCache(prompts, [NO_EDIT] * 2, room=1), list[Tensor]()
-    finish(cache.filling(trial))
-    last, positions = torch.tensor([(each[-1], len(each) - 1) for each in prompts]).T[..., None]
+    cache, states = SplitCache(replace(model, memory=ModelCaches())), list[Tensor]()
+    prompts = [_SEQUENCE, _SIBLINGS[0]]
 
     def keep(point: Point, _: Tensor, values: Tensor) -> Tensor:
-        states.append(values)
+        states.append(values.float().cpu())
         return values
 
-    with (
-        model.held(),
-        cache.attending(model) as extra,
-        add_hooks(model.anatomy, [{}], [OUTPUT], keep),
-    ):
-        model.network(last, position_ids=positions, cache=cache, use_cache=True, **extra)
+    with model.held():
+        finish(cache.adding(prompts, [NO_EDIT] * 2))
+        with add_hooks(model.anatomy, [{}], [OUTPUT], keep):
+            cache.next_logits(prompts)
     return _are_close(states[0][0, -1], plain[0, -1], model)
 
 

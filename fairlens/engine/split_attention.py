@@ -1,173 +1,209 @@
-"""A cache for decoding many rows, which holds the keys and values of a shared prefix once.
+"""The keys and values of a batch that rows can join and leave between any two tokens.
 
-A new token's attention is split in two, as in Hydragen (Juravsky and others, 2024). All the rows
-that share a prefix attend to it in one product, and each attends to its own tokens apart. On a CPU,
-reading a copy of the prefix for each row would take longer than the rest of the step.
+Each row has its own length. On a CPU, a long prefix that many rows share is held once. A new
+token's attention is then split in two, as in Hydragen (Juravsky and others, 2024): all those rows
+attend to the prefix in one product, and each attends to its own tokens apart.
 """
 
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import groupby, pairwise
-from typing import Any, NamedTuple, cast
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, DynamicCache
 
 from fairlens.edits.edit import Edit
-from fairlens.engine.hooks import editing, replacing_forward
+from fairlens.engine.batches import token_budget
+from fairlens.engine.devices import free_bytes_on
+from fairlens.engine.hooks import editing
 from fairlens.engine.model import Model
-from fairlens.engine.shared_prefixes import prefix_cache
+from fairlens.engine.shared_prefixes import cached_changes, prefix_cache, prefix_groups
 from fairlens.errors import FairLensError
-from fairlens.pairs.tokens import Tokens, shared_length
+from fairlens.pairs.tokens import Tokens
 
 KeysAndValues = list[tuple[Tensor, Tensor]]
 
 _NAME = "fairlens_split"
-# A prefix costs time at every step, so it has to save the reading of at least so many tokens.
-_LEAST_SAVING = 64
-# The rows' own tokens are read in passes of about so many, beside copies of so many of the prefix.
-_TOKENS_A_PASS, _COPIED_A_PASS = 1_024, 8_192
+# The keys and values may take so many bytes, or a third of the free memory.
+_MOST_ROWS, _MOST_BYTES = 256, 6e9
+# Splitting costs time at every step, so it has to save the reading of more than so many tokens.
+_LEAST_SPLIT = 512
+# A pass that reads prompts has copies of at most so many tokens of their prefix.
+_COPIED_A_PASS = 8_192
+# Storage grows by this share beyond what is needed, and by so many tokens, so it is seldom copied.
+_SPARE, _SPARE_TOKENS = 1.25, 48
 
 
-class Family(NamedTuple):
-    """The `rows` whose prompts begin with the same `prefix`, under the same edit."""
+@dataclass(frozen=True, eq=False)
+class _Prefix:
+    """Keys and values that rows attend to before their own."""
 
-    rows: list[int]
-    prefix: Tokens
+    layers: KeysAndValues
+    length: int
 
 
 class SplitCache(DynamicCache):
-    """Keys and values for prompts with `room` for more tokens. Fill it before the first step."""
+    """Keys and values of all but the last token of each row. The model must be held for any use."""
 
-    def __init__(self, prompts: Sequence[Tokens], edits: Sequence[Edit], room: int) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        # A prompt's last token is left for the first step.
-        self._prompts, self._edits = [tokens[:-1] for tokens in prompts], edits
-        self._families = families_of(self._prompts, edits)
-        self._family_of, lengths = torch.zeros(2, len(prompts), dtype=torch.long)
-        for number, (rows, prefix) in enumerate(self._families):
-            self._family_of[rows] = number
-            lengths[rows] = torch.tensor([len(self._prompts[at]) - len(prefix) for at in rows])
-        # New tokens go after the longest row's own, so shorter rows have a hole before theirs.
-        self._width, self._room = int(lengths.max()), room
-        self._holes = (torch.arange(self._width) >= lengths[:, None])[:, None, None]
-        self._own, self._prefixes = KeysAndValues(), list[KeysAndValues]()
-        self._length, self._layer, self._members = self._width, 0, list[Tensor]()
+        self._model, self._own, self._prefixes = model, KeysAndValues(), list[_Prefix | None]()
+        self._tokens = min(_MOST_BYTES, free_bytes_on(model.device) / 3) / _bytes_a_token(model)
 
-    def filling(self, model: Model) -> Generator[None]:
-        """Read the prompts, yielding after each pass."""
-        for rows, prefix in self._families:
-            edit = self._edits[rows[0]]
-            with model.held(), replacing_forward(model.onednn):
-                cache = prefix_cache(model, prefix, edit) if prefix else DynamicCache()
-            self._prefixes.append(_layers_of(cache))
-            longest = max(len(self._prompts[at]) - len(prefix) for at in rows)
-            step = min(_TOKENS_A_PASS // max(longest, 1), _COPIED_A_PASS // max(len(prefix), 1))
-            step = max(int(step * model.memory.share), 1)
-            for start in range(0, len(rows), step):
-                self._read_own(model, rows[start : start + step], len(prefix), edit)
+    def room(self, longest: int, waiting: int) -> int:
+        """How many rows may join now. Some of a long queue join only if that is worth a pass."""
+        rows = max(int(min(self._tokens / longest, _MOST_ROWS) * self._model.memory.share), 1)
+        free = rows - len(self._prefixes)
+        return free if free >= min(waiting, rows / 4) else 0
+
+    def adding(self, prompts: Sequence[Tokens], edits: Sequence[Edit]) -> Generator[None]:
+        """Read the prompts into new rows at the end, yielding after each pass."""
+        model, first, prompts = self._model, len(self._prefixes), [each[:-1] for each in prompts]
+        changes = [cached_changes(model, edit) for edit in edits]
+        self._prefixes += [None] * len(prompts)
+        for rows, prefix in prefix_groups(prompts, changes):
+            layers = _layers_of(prefix_cache(model, prefix, edits[rows[0]])) if prefix else []
+            is_split = len(prefix) * (len(rows) - 1) > _LEAST_SPLIT and model.is_compiled
+            held_once = _Prefix(layers, len(prefix)) if is_split else None
+            alike: dict[object, list[int]] = {}
+            for at in rows:
+                alike.setdefault((prompts[at], changes[at]), []).append(at)
+                self._prefixes[first + at] = held_once
+            longest = max(len(prompts[at]) - len(prefix) for at in rows)
+            step = min(
+                token_budget(model) // max(longest, 1), _COPIED_A_PASS // max(len(prefix), 1)
+            )
+            step, distinct = max(int(step * model.memory.share), 1), [*alike.values()]
+            for part in (distinct[start : start + step] for start in range(0, len(distinct), step)):
+                own = [prompts[at][len(prefix) :] for at, *_ in part]
+                read = self._read(own, [edits[at] for at, *_ in part], layers)
+                sources = [source for source, same in enumerate(part) for _ in same]
+                targets = [first + at for same in part for at in same]
+                self._store(read, sources, targets, len(prefix) * is_split)
+                del read
                 yield
 
-    @contextmanager
-    def attending(self, model: Model) -> Iterator[dict[str, Any]]:
-        """Within the block, one step attends through this cache. Pass on the yielded arguments."""
+    def keeping(self, staying: list[int]) -> "SplitCache":
+        """Keep these rows, in this order. Only those that change their place are copied."""
+        if not staying:
+            return SplitCache(self._model)
+        for each in (each for layer in self._own for each in layer):
+            for place, row in enumerate(staying):
+                if place != row:
+                    each[place] = each[row]
+        self._prefixes = [self._prefixes[row] for row in staying]
+        return self
+
+    def next_logits(self, texts: Sequence[Tokens]) -> Tensor:
+        """Read each row's last token, and return the logits of the next, as [row, token]."""
+        model, members = self._model, dict[_Prefix, list[int]]()
+        places = [len(text) - 1 for text in texts]
+        last, positions = torch.tensor([[[text[-1]] for text in texts], [[at] for at in places]])
+        for row, prefix in enumerate(self._prefixes):
+            if prefix:
+                members.setdefault(prefix, []).append(row)
+                places[row] -= prefix.length
+        self._members = {prefix: torch.tensor(rows) for prefix, rows in members.items()}
+        self._rows, self._places = torch.arange(len(texts)), torch.tensor(places)
+        self._width = max(places) + 1
+        self._visible = (torch.arange(self._width) <= self._places[:, None])[:, None, None]
+        self._visible = self._visible.to(model.device)
         config = model.network.config
         usual, config._attn_implementation = config._attn_implementation, _NAME
-        self._length += 1
-        self._members = [(self._family_of == n).nonzero()[:, 0] for n in range(len(self._families))]
         try:
-            yield {"split_cache": self}
+            logits: Tensor = model.network(
+                last.to(model.device),
+                position_ids=positions.to(model.device),
+                cache=self,
+                use_cache=True,
+                split_cache=self,
+            ).logits
         finally:
             config._attn_implementation = usual
+        return logits[:, -1]
 
     def update(
         self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
     ) -> tuple[Tensor, Tensor]:
-        """Store a step's keys and values, and return all of the rows' own."""
-        self._layer, stored = layer_idx, self._storage(layer_idx, key_states, value_states)
-        keys, values = (each[: len(key_states), :, : self._length] for each in stored)
-        keys[:, :, -1:], values[:, :, -1:] = key_states, value_states
-        return keys, values
+        """Note the layer. Its keys and values are stored as it attends."""
+        self._layer = layer_idx
+        return key_states, value_states
 
-    def reorder_cache(self, staying: Tensor) -> None:
-        """Keep these rows, in this order. Only those that change their place are copied."""
-        moved = (staying != torch.arange(len(staying))).nonzero()[:, 0]
-        with torch.inference_mode():
-            for each in (each for layer in self._own for each in layer) if len(moved) else ():
-                each[moved, :, : self._length] = each[staying[moved], :, : self._length]
-        self._family_of, self._holes = self._family_of[staying], self._holes[staying]
+    def attend(self, queries: Tensor, new: tuple[Tensor, Tensor], scale: float) -> Tensor:
+        """Attention for queries as [row, head of keys, head of queries, feature]."""
+        stored, rows = self._storage(self._layer, *new, self._width), len(queries)
+        if self._model.is_compiled:
+            from fairlens.engine.compiled import attention
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        """Attention for scaled queries, as [row, head of keys, head of queries, feature]."""
-        scores = queries @ keys.mT
-        scores[..., : self._width].masked_fill_(self._holes, -torch.inf)
-        found, weight = scores.softmax(dim=-1) @ values, scores.logsumexp(dim=-1, keepdim=True)
-        for rows, layers in zip(self._members, self._prefixes, strict=True):
-            if not (layers and len(rows)):
-                continue
-            [prefix_keys], [prefix_values] = layers[self._layer]
-            scores = queries[rows].transpose(0, 1).flatten(1, 2) @ prefix_keys.mT
+            own = attention(queries, new, stored, self._places, scale)
+            return self._with_prefixes(own, queries, scale)
+        for kept, latest in zip(stored, new, strict=True):
+            kept[self._rows, :, self._places] = latest[:, :, 0]
+        keys, values = (each[:rows, :, : self._width] for each in stored)
+        visible = self._visible.to(queries.device)
+        return scaled_dot_product_attention(queries, keys, values, visible, scale=scale)
+
+    def _with_prefixes(self, own: Tensor, queries: Tensor, scale: float) -> Tensor:
+        """Mix attention to any prefixes into that to the rows' own tokens, by its weight."""
+        found = own[..., :-1]
+        for prefix, rows in self._members.items():
+            [prefix_keys], [prefix_values] = prefix.layers[self._layer]
+            scores = (scale * queries[rows]).transpose(0, 1).flatten(1, 2) @ prefix_keys.mT
             parts = scores.softmax(dim=-1) @ prefix_values, scores.logsumexp(dim=-1, keepdim=True)
-            shared, its_weight = (e.unflatten(1, (len(rows), -1)).transpose(0, 1) for e in parts)
-            found[rows] = found[rows].lerp(shared, (its_weight - weight[rows]).sigmoid())
+            shared, weight = (e.unflatten(1, (len(rows), -1)).transpose(0, 1) for e in parts)
+            found[rows] = found[rows].lerp(shared, (weight - own[rows, ..., -1:]).sigmoid())
         return found
 
-    def _read_own(self, model: Model, rows: list[int], start: int, edit: Edit) -> None:
-        """Read and store some rows' tokens from `start` on, after the last prefix that was read."""
-        own = [self._prompts[at][start:] for at in rows]
-        if not (width := max(map(len, own))):
-            return
+    def _read(self, own: list[Tokens], edits: list[Edit], prefix: KeysAndValues) -> KeysAndValues:
+        """The keys and values of some rows, from the prefix's and their own tokens."""
+        model, cache = self._model, DynamicCache()
+        for depth, both in enumerate(prefix):
+            keys, values = (each.expand(len(own), -1, -1, -1) for each in both)
+            cache.update(keys, values, depth)
         # No token attends to what follows it, so padding at the end needs no mask.
+        width = max(*map(len, own), 1)
         tokens = torch.tensor([each + (0,) * (width - len(each)) for each in own])
-        with model.held(), replacing_forward(model.onednn), editing(model.anatomy, [edit]):
-            cache = DynamicCache()
-            for depth, both in enumerate(self._prefixes[-1]):
-                keys, values = (each.expand(len(rows), -1, -1, -1) for each in both)
-                cache.update(keys, values, depth)
-            model.network(tokens, cache=cache, use_cache=True, logits_to_keep=1)
-            for depth, both in enumerate(_layers_of(cache)):
-                for stored, read in zip(self._storage(depth, *both), both, strict=True):
-                    stored[rows, :, :width] = read[:, :, start:]
+        with editing(model.anatomy, edits):
+            model.network(tokens.to(model.device), cache=cache, use_cache=True, logits_to_keep=1)
+        return _layers_of(cache)
 
-    def _storage(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """A layer's own keys and values. The room for new tokens takes no memory until used."""
+    def _store(
+        self, layers: KeysAndValues, sources: list[int], targets: list[int], start: int
+    ) -> None:
+        """Fill the `targets` rows with the `sources` rows' tokens from `start` on."""
+        read_rows, rows = torch.tensor([sources, targets])
+        for depth, (keys, values) in enumerate(layers):
+            width = keys.shape[2] - start
+            stored = self._storage(depth, keys, values, width)
+            for kept, read in zip(stored, (keys, values), strict=True):
+                # What an earlier row left may not be a number, which no mask would hide.
+                kept[rows, :, width:] = 0
+                kept[rows, :, :width] = read[read_rows, :, start:]
+
+    def _storage(
+        self, layer: int, keys: Tensor, values: Tensor, width: int
+    ) -> tuple[Tensor, Tensor]:
+        """A layer's own keys and values, with room for every row and so many tokens."""
         if layer == len(self._own):
-            rows, size = len(self._prompts), self._width + self._room
-            own = [e.new_empty(rows, e.shape[1], size, e.shape[3]) for e in (keys, values)]
-            for each in own:
-                each[:, :, : self._width] = 0
-            self._own.append((own[0], own[1]))
+            self._own.append((keys[:0, :, :0], values[:0, :, :0]))
+        rows, (old_rows, _, old_width, _) = len(self._prefixes), self._own[layer][0].shape
+        if rows > old_rows or width > old_width:
+            rows = old_rows if rows <= old_rows else max(rows, int(_SPARE * old_rows))
+            width = old_width if width <= old_width else int(_SPARE * width) + _SPARE_TOKENS
+            more = 0, 0, 0, width - old_width, 0, 0, 0, rows - old_rows
+            keys, values = (torch.nn.functional.pad(each, more) for each in self._own[layer])
+            self._own[layer] = keys, values
         return self._own[layer]
 
 
-def families_of(prompts: Sequence[Tokens], edits: Sequence[Edit]) -> list[Family]:
-    """Group the rows by edit, and by the prefixes that save the most reading."""
-    found = []
-    order = sorted(range(len(prompts)), key=lambda at: (edits[at].digest, prompts[at]))
-    for _, of_edit in groupby(order, key=lambda at: edits[at].digest):
-        rows = [*of_edit]
-        shared = [shared_length(prompts[one], prompts[other]) for one, other in pairwise(rows)]
-        for start, stop in _best_split(shared, 0, len(rows))[1]:
-            length = min(shared[start : stop - 1], default=0)
-            found.append(Family(rows[start:stop], prompts[rows[start]][:length]))
-    return found
-
-
-def _best_split(shared: list[int], start: int, stop: int) -> tuple[int, list[tuple[int, int]]]:
-    """The most tokens that can be saved on some sorted rows, and the spans that save them.
-
-    `shared` has the length of what each row has in common with the next.
-    """
-    if stop - start == 1:
-        return 0, [(start, stop)]
-    least = min(shared[start : stop - 1])
-    cuts = [start, *(at + 1 for at in range(start, stop - 1) if shared[at] == least), stop]
-    parts = [_best_split(shared, *span) for span in pairwise(cuts)]
-    together, apart = least * (stop - start - 1) - _LEAST_SAVING, sum(part[0] for part in parts)
-    if together >= apart or not apart:
-        return max(together, 0), [(start, stop)]
-    return apart, [span for _, spans in parts for span in spans]
+def _bytes_a_token(model: Model) -> int:
+    """About the size of one token's keys and values, in float32."""
+    config = model.network.config.get_text_config()
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return int(8 * config.num_hidden_layers * heads * size)
 
 
 def _layers_of(cache: DynamicCache) -> KeysAndValues:
@@ -188,8 +224,10 @@ def _attention(
     if (cache := options.get("split_cache")) is None:
         raise FairLensError("Its layers do not pass their arguments on.")
     rows, heads, _, size = query.shape
-    queries = (query * (scaling or size**-0.5)).reshape(rows, key.shape[1], -1, size)
-    return cache.attend(queries, key, value).reshape(rows, 1, heads, -1), None
+    queries = query.reshape(rows, key.shape[1], -1, size)
+    return cache.attend(queries, (key, value), scaling or size**-0.5).reshape(
+        rows, 1, heads, -1
+    ), None
 
 
 AttentionInterface.register(_NAME, _attention)

@@ -1,7 +1,7 @@
-"""Estimating how many seconds to reserve on ZeroGPU.
+"""Estimating how long work takes: to order a CPU's queue, and to reserve seconds on ZeroGPU.
 
-A small model waits for Python to launch each layer's kernels, and a large one for arithmetic.
-`benchmarks/reserving.py` checks the estimates on a GPU.
+On a GPU, a small model waits for Python to launch each layer's kernels, and a large one for
+arithmetic. `benchmarks/reserving.py` checks those estimates.
 """
 
 import math
@@ -18,7 +18,12 @@ _START_SECONDS, _BYTES_PER_SECOND = 2.0, 2e9
 _SECONDS_PER_LAYER = 1e-3
 # Tokenising, packing and statistics, which the CPU does while the GPU is held.
 _SECONDS_PER_TOKEN = 3e-5
-_FLOPS = 2e13
+_FLOPS, _CPU_FLOPS = 2e13, 3e11
+
+
+def cpu_seconds_for(model: Model, workload: Workload | None) -> float:
+    """Roughly the seconds of arithmetic that a workload takes on two cores, or 0 if unknown."""
+    return 2 * model.parameters * workload.tokens / _CPU_FLOPS if workload else 0
 
 
 def seconds_for(model: Model, workloads: Iterable[Workload | None]) -> int:

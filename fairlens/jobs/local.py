@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -16,8 +15,6 @@ from fairlens.operations.operation import Operation, Result
 from fairlens.progress import Progress
 
 _logger = logging.getLogger(__name__)
-
-_PAUSE_SECONDS = 0.05
 
 
 class LocalRunner(Runner):
@@ -54,17 +51,13 @@ class LocalRunner(Runner):
         """Load a model and put it to use. A failure is recorded in `state`, and not raised."""
         try:
             from fairlens.engine.devices import release_memory
-            from fairlens.engine.half_weights import copy_next_weights
             from fairlens.engine.loading import load_tokenizer
 
             if self._model is None:
                 # Token checks need not wait for the weights.
                 self.tokenizer = load_tokenizer(choice.name, revision=choice.revision)
-            self._use(model := replace(self._load_making_room(choice), is_served=True))
+            self._use(replace(self._load_making_room(choice), is_served=True))
             release_memory()
-            # Jobs run in the pauses between float16 copies, and are only slower without them.
-            while not self.state.loading and self._model is model and copy_next_weights(model):
-                time.sleep(_PAUSE_SECONDS)
         except FairLensError as error:
             _logger.warning("%s", error)
             self.state = replace(self.state, loading=None, error=str(error))
@@ -84,7 +77,7 @@ class LocalRunner(Runner):
         try:
             return choice.load(self._report)
         except NoRoomError as error:
-            if self._model is None or error.lacking > self._model.held_bytes:
+            if self._model is None or error.lacking > self._model.weight_bytes:
                 raise
         self._model, self.state = None, replace(self.state, in_use=None)
         release_memory()

@@ -18,7 +18,7 @@ from fairlens.jobs.limits import Limits
 from fairlens.jobs.runner import Runner, failure_message
 from fairlens.jobs.turns import WAITING, Turns
 from fairlens.operations.demands import Workload
-from fairlens.operations.operation import Operation, Result, together
+from fairlens.operations.operation import Operation, Result, served_steps
 from fairlens.pairs.chat import Chat
 from fairlens.progress import Progress
 
@@ -68,8 +68,7 @@ class ZeroGpuRunner(Runner):
         if request.resumes:
             # It stores its work as it goes, so all of that may be in the cache.
             with suppress(NoDeviceError):
-                for [step] in together(model.without_device(), [request], lambda _: True):
-                    yield step
+                yield from served_steps(model.without_device(), request)
                 return
         yield from self._turns.run(_Order(request, model.info.chat, request.workload(model)))
 
@@ -101,8 +100,7 @@ def _in_the_worker(model: Model, order: _Order) -> Iterator[object]:
     A raised exception would end the whole call, and reach the server without its class.
     """
     try:
-        for [step] in together(model.prompted_by(order.chat), [order.request], lambda _: True):
-            yield step
+        yield from served_steps(model.prompted_by(order.chat), order.request)
         yield None
     except Exception as error:
         yield FairLensError(failure_message(error))

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from statistics import fmean
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,23 +19,19 @@ from fairlens.storage.bundled import read_asset
 _unedited: WeakKeyDictionary[Model, list[Likelihood]] = WeakKeyDictionary()
 
 
-def cost_steps(model: Model, edits: Sequence[Edit]) -> Generator[float, None, dict[Edit, Cost]]:
-    """Return each edit's cost, and yield the share done. The edits share their lower layers."""
+def cost_steps(model: Model, edit: Edit) -> Generator[float, None, Cost]:
+    """Return an edit's cost, and yield the share done."""
     passages = [(encode(model.tokenizer, text), 1) for text in _bundled()["passages"]]
-    wanted = [*dict.fromkeys(filter(None, edits)), *[NO_EDIT] * (model not in _unedited)]
+    wanted = [*[edit] * bool(edit), *[NO_EDIT] * (model not in _unedited)]
     found = yield from likelihood_steps(model, passages + _questions(model), wanted)
-    edited, split = dict(zip(wanted, found, strict=True)), len(passages)
-    before = _unedited.setdefault(model, found[-1] if found else [])
-
-    def cost(after: list[Likelihood]) -> Cost:
-        return Cost(
-            perplexity_before=_perplexity(before[:split]),
-            perplexity_after=_perplexity(after[:split]),
-            tokens=sum(len(tokens) - start for tokens, start in passages),
-            facts=_facts(model, before[split:], after[split:]),
-        )
-
-    return {edit: cost(edited.get(edit, before)) for edit in edits}
+    before, split = _unedited.setdefault(model, found[-1] if found else []), len(passages)
+    after = found[0] if edit else before
+    return Cost(
+        perplexity_before=_perplexity(before[:split]),
+        perplexity_after=_perplexity(after[:split]),
+        tokens=sum(len(tokens) - start for tokens, start in passages),
+        facts=_facts(model, before[split:], after[split:]),
+    )
 
 
 def fact_steps(model: Model, edit: Edit) -> Generator[float, None, tuple[Fact, ...]]:

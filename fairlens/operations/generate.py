@@ -1,8 +1,9 @@
 """Continuing prompts before and after an edit, and measuring what the edit cost."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Self
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Annotated
 
 from pydantic import TypeAdapter
 
@@ -110,37 +111,17 @@ class GenerateRequest(GenerationInput, Operation[BeforeAfter]):
         return Workload(read + _COST_TOKENS * self.with_cost, self.max_new_tokens)
 
     def steps(self, model: Model) -> Generator[Progress | BeforeAfter, None, BeforeAfter]:
-        for [step] in self.steps_together(model, [self], lambda _: True):
-            yield step
-            if isinstance(step, BeforeAfter):
-                # Whoever wants no unfinished results still gets to pause after each token.
-                result = step
-                yield Progress("Generating")
-        return result
-
-    @classmethod
-    def steps_together(
-        cls, model: Model, requests: Sequence[Self], wanted: Callable[[int], bool]
-    ) -> Iterator[Sequence[Progress | BeforeAfter]]:
         from fairlens.engine.generation import generation_steps
         from fairlens.measure.capability import cost_steps
 
-        def measuring(share: float | None) -> list[Progress]:
-            return [Progress("Measuring the cost", share)] * len(requests)
-
-        found: list[list[Generation]] = [[] for _ in requests]
-        for found in generation_steps(model, requests, wanted):
-            yield [BeforeAfter(tuple(generations)) for generations in found]
-        costs = {}
-        if edits := [
-            each.edit for at, each in enumerate(requests) if each.with_cost and wanted(at)
-        ]:
-            yield measuring(None)
-            costs = yield from reporting(cost_steps(model, edits), measuring)
-        yield [
-            BeforeAfter(tuple(generations), costs.get(request.edit) if request.with_cost else None)
-            for request, generations in zip(requests, found, strict=True)
-        ]
+        found = BeforeAfter(())
+        yield Progress("Generating")
+        for generations in generation_steps(model, self):
+            yield (found := BeforeAfter(tuple(generations)))
+        if not self.with_cost:
+            return found
+        measuring = partial(Progress, "Measuring the cost")
+        return replace(found, cost=(yield from reporting(cost_steps(model, self.edit), measuring)))
 
     @property
     def key(self) -> object:

@@ -6,9 +6,9 @@ that needs torch only in `steps`, so that the page can open before torch has loa
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from pydantic import TypeAdapter
 
@@ -18,7 +18,7 @@ from fairlens.engine.memory import within_memory
 from fairlens.engine.model import Model
 from fairlens.errors import FairLensError
 from fairlens.operations.demands import Demand, Workload, tokens_in
-from fairlens.progress import Progress, Reporter, finish, ignore_progress, progress_of, reporting
+from fairlens.progress import Progress, Reporter, finish, ignore_progress, progress_of
 from fairlens.storage.cache import recall, remember
 from fairlens.storage.formats import digest
 
@@ -38,17 +38,12 @@ class Operation(ABC, Generic[Result]):
 
     # Whether it stores its work as it goes, so that a run that is stopped goes on from there.
     resumes: ClassVar[bool] = False
-    # Whether people read its steps as they come, as they do a text's words.
+    # Whether its steps are those of the model's running batch, as a text's words are.
     streams: ClassVar[bool] = False
     # The fields by which `shipped` finds a result, unless it goes by `key`.
     shipped_by: ClassVar[tuple[str, ...]] = ()
     # How `encode` and `decode` store its result, unless they are overridden.
     json_type: ClassVar[TypeAdapter[Any]]
-
-    @property
-    def shares_batches(self) -> bool:
-        """Whether `steps_together` is quicker for several like it than for one after another."""
-        return self.streams
 
     @property
     def needs_glu(self) -> bool:
@@ -71,7 +66,7 @@ class Operation(ABC, Generic[Result]):
         return ()
 
     def workload(self, model: Model) -> Workload | None:
-        """Estimate how much it computes, for reserving GPU time, or return None if unknown.
+        """Estimate how much it computes, for a server's queue, or return None if unknown.
 
         The default assumes that each prompt in its `cost` is read once.
         """
@@ -87,19 +82,6 @@ class Operation(ABC, Generic[Result]):
             f"This needs the weights of {remote.model}, which an endpoint or a file of replies "
             "does not give. Load the model."
         )
-
-    @classmethod
-    def steps_together(
-        cls, model: Model, requests: Sequence[Self], wanted: Callable[[int], bool]
-    ) -> Iterator[Sequence[Progress | Result]]:
-        """Carry out several requests in shared batches, yielding a step of each at a time.
-
-        The last yield has their results. A request whose index is no longer `wanted` may be
-        dropped. The default handles a single request.
-        """
-        [request] = requests
-        result = yield from reporting(request.steps(model), lambda step: [step])
-        yield [result]
 
     @property
     def key(self) -> object:
@@ -160,15 +142,9 @@ class Standalone(Operation[Result]):
         return finish(self.own_steps(progress), progress)
 
 
-def together(
-    model: Model, requests: Sequence[Operation[Result]], wanted: Callable[[int], bool]
-) -> Iterator[Sequence[Progress | Result]]:
-    """Run the requests' `steps_together`, in smaller batches if memory runs out."""
-
-    def steps() -> Generator[Sequence[Progress | Result]]:
-        yield from requests[0].steps_together(model, requests, wanted)
-
-    return within_memory(model, steps)
+def served_steps(model: Model, request: Operation[Result]) -> Generator[Progress | Result]:
+    """Yield a request's steps and then its result, in smaller batches if memory runs out."""
+    yield (yield from within_memory(model, lambda: request.steps(model)))
 
 
 def perform(

@@ -1,9 +1,9 @@
 """`score`: how strongly every neuron reacts to the difference within pairs of prompts."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated
 
 from fairlens.edits.identity import ModelInfo
 from fairlens.engine.model import Model
@@ -27,7 +27,7 @@ from fairlens.pairs.controls import CONTROLS_A_TEMPLATE
 from fairlens.pairs.pair import PairSet
 from fairlens.pairs.records import CategorySpellings
 from fairlens.pairs.sources import as_pairs
-from fairlens.progress import Progress, reporting
+from fairlens.progress import Progress
 from fairlens.storage.bundled import read_asset
 from fairlens.storage.formats import digest
 
@@ -89,23 +89,9 @@ class ScoreRequest(Operation[Scores]):
         return Workload(readings * tokens_in(self.cost(model)), 2 * len(self.pairs.categories) + 2)
 
     def steps(self, model: Model) -> Generator[Progress, None, Scores]:
-        [scores] = yield from _scoring_steps(model, [self])
-        return scores
+        from fairlens.locate.scoring import Scoring
 
-    @property
-    def shares_batches(self) -> bool:
-        """Only single pairs do. A set fills its own batches, and would hold the others up."""
-        return len(self.pairs) == 1
-
-    @classmethod
-    def steps_together(
-        cls, model: Model, requests: Sequence[Self], wanted: Callable[[int], bool]
-    ) -> Iterator[Sequence[Progress | Scores]]:
-        def for_each(progress: Progress) -> list[Progress]:
-            shown = progress if len(requests) == 1 else replace(progress, label="Scoring")
-            return [shown] * len(requests)
-
-        yield (yield from reporting(_scoring_steps(model, requests), for_each))
+        return Scoring(model, self.pairs, self.unequal, self.controls, self.earlier).steps()
 
     @property
     def key(self) -> object:
@@ -129,12 +115,3 @@ class ScoreRequest(Operation[Scores]):
     @cached_property
     def _pairs_digest(self) -> str:
         return digest(list(self.pairs))
-
-
-def _scoring_steps(
-    model: Model, requests: Sequence[ScoreRequest]
-) -> Generator[Progress, None, list[Scores]]:
-    from fairlens.locate.scoring import Scoring, scoring_steps
-
-    scorings = [Scoring(model, r.pairs, r.unequal, r.controls, r.earlier) for r in requests]
-    return scoring_steps(model, scorings)

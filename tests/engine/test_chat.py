@@ -148,9 +148,8 @@ def test_a_reply_stops_at_the_end_of_the_turn_though_the_settings_name_another_t
     model = fairlens.load_model(save_chatting(tmp_path, eos_token_id=0), device="cpu", chat=True)
     steps = iter(ids(model, "The man</s>said that"))
 
-    choose = decoding._choose
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(decoding, "_choose", lambda *given: choose(*given).fill_(next(steps)))
+        patch.setattr(decoding, "_choose", lambda _, texts: [next(steps)] * len(texts))
         assert fairlens.generate(model, "A", max_new_tokens=4)[0].before == "The man"
 
 

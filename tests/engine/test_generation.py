@@ -102,8 +102,8 @@ def test_an_error_inside_an_edited_pass_leaves_the_model_unedited(llama):
 
 def test_a_paused_generation_holds_neither_the_lock_nor_its_edit(llama):
     expected = generate(llama, PROMPTS)
-    paused = generation_steps(llama, [GenerationInput(PROMPTS, EDIT)])
-    next(paused)
+    paused = generation_steps(llama, GenerationInput(PROMPTS, EDIT))
+    next(each for each in paused if each[0].after)
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(generate, llama, PROMPTS).result(timeout=60) == expected
 

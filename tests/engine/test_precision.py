@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import fairlens
-from fairlens.engine import output_head
+from fairlens.engine import output_head, products
 from fairlens.engine.patching import features_of
 from fairlens.measure.gaps import patching_steps, sides_of
 from fairlens.progress import finish
@@ -17,7 +17,7 @@ ON_DISK = {"model": "cpu", "lm_head": "disk"}
 @pytest.mark.parametrize("device", ["cpu", ON_DISK])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_logits_are_the_exact_products_of_the_last_states(tmp_path, monkeypatch, dtype, device):
-    monkeypatch.setattr(output_head, "_CPU_WEIGHTS", 100 * 32)
+    monkeypatch.setattr(products, "_CPU_WEIGHTS", 100 * 32)
     folder = save_tiny(tmp_path, tie_word_embeddings=False)
     network = fairlens.load_model(folder, device=device, dtype=dtype).network
     plain = type(network).from_pretrained(folder, dtype=dtype).requires_grad_(False)
@@ -43,7 +43,7 @@ def test_a_gap_smaller_than_a_rounded_logits_step_is_still_seen(tmp_path):
 
 
 def test_gradients_through_the_head_are_exact(monkeypatch):
-    monkeypatch.setattr(output_head, "_CPU_WEIGHTS", 7 * 8)
+    monkeypatch.setattr(products, "_CPU_WEIGHTS", 7 * 8)
     weight, states = torch.randn(30, 8).bfloat16(), torch.randn(2, 3, 8, requires_grad=True)
     logits = output_head.float32_logits(states, weight, None), states @ weight.float().T
     torch.testing.assert_close(*(torch.autograd.grad(z.square().sum(), states) for z in logits))

@@ -3,25 +3,20 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import count
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 
 import fairlens
 from fairlens import Edit, FairLensError
-from fairlens.engine.memory import trim_heap
 from fairlens.jobs import scheduling
 from fairlens.jobs.scheduling import Scheduler
 from fairlens.operations.generate import GenerateRequest
-from fairlens.operations.operation import Operation, perform
-from fairlens.operations.score import ScoreRequest
+from fairlens.operations.operation import Operation
 from fairlens.progress import Progress
-from tests.jobs.holding import Doing, held
+from tests.jobs.holding import eventually, held
 from tests.logits import step_logits
-from tests.tiny import PAIRS
 
 REQUESTS = [
     GenerateRequest(
@@ -41,8 +36,12 @@ class Steps(Operation):
 
     name: str
     length: int
+    estimate: float
     clock: SimpleNamespace
     log: list
+
+    def workload(self, model):
+        return self.estimate
 
     def steps(self, model):
         for _ in range(self.length):
@@ -54,17 +53,16 @@ class Steps(Operation):
 
 @pytest.fixture(autouse=True)
 def no_idle_waits(monkeypatch):
-    """Requests gather while the model is `held`, so the scheduler need not wait for more."""
     monkeypatch.setattr(scheduling, "_STATUS_SECONDS", 0.02)
-    monkeypatch.setattr(scheduling, "_LULL_SECONDS", 0)
+    monkeypatch.setattr(scheduling, "_MAX_UNREAD", 10_000)
 
 
 @pytest.fixture
 def job(monkeypatch):
     clock, log = SimpleNamespace(now=0), []
     monkeypatch.setattr(scheduling, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(scheduling, "_MAX_UNREAD", 10_000)
-    return lambda name, length: Steps(name, length, clock, log)
+    monkeypatch.setattr(scheduling, "cpu_seconds_for", lambda _, estimate: estimate or 0)
+    return lambda name, length, estimate=None: Steps(name, length, estimate, clock, log)
 
 
 def last_result(steps):
@@ -81,7 +79,7 @@ def queued(scheduler, model, request):
 
 def together(model, requests, leaving=()):
     """Each request's result or error, when all have waited at once."""
-    scheduler = Scheduler(100)
+    scheduler, model = Scheduler(100), replace(model, is_served=True)
 
     def outcome(steps):
         try:
@@ -102,9 +100,9 @@ def batch_sizes(model):
     """The rows of each pass that chooses a token."""
     sizes = []
 
-    def note(_, __, options):
-        if options.get("use_cache") and options["input_ids"].shape[1] == 1:
-            sizes.append(len(options["input_ids"]))
+    def note(_, given, options):
+        if "split_cache" in options:
+            sizes.append(len(given[0]))
 
     with model.network.register_forward_pre_hook(note, with_kwargs=True):
         yield sizes
@@ -139,44 +137,24 @@ def test_waiting_generations_share_one_batch_which_shrinks_as_they_end(llama):
     assert sizes[-1] <= 4
 
 
-def test_a_stream_that_others_have_joined_waits_through_a_lull(job, monkeypatch):
-    monkeypatch.setattr(scheduling, "_LULL_SECONDS", 1)
-    monkeypatch.setattr(Shared, "streams", True)
-    scheduler, model, plain = Scheduler(100), SimpleNamespace(info=1), job("", 0)
-    requests = [Shared(name, 2, plain.clock, plain.log) for name in "abc"]
-    with held(scheduler):
-        waiting = [queued(scheduler, model, each) for each in requests[:2]]
-    waiting.append(queued(scheduler, model, requests[2]))
-    plain.clock.now += 1
-    assert ([*map(last_result, waiting)], plain.log) == ([*"abc"], ["a", "a"])
+def test_a_text_joins_a_batch_that_is_under_way(llama):
+    scheduler, served, later = Scheduler(100), replace(llama, is_served=True), []
+    long = replace(REQUESTS[0], max_new_tokens=30)
 
+    def arrive(*_):
+        if len(sizes) == 10 and not later:
+            later.append(queued(scheduler, served, REQUESTS[1]))
 
-@pytest.mark.parametrize(("patience", "rows"), [(60, 8), (0, 4)])
-def test_a_batch_waits_for_those_whose_quick_jobs_are_ahead_of_it_but_not_for_ever(
-    llama, monkeypatch, patience, rows
-):
-    monkeypatch.setattr(scheduling, "_GATHERING_SECONDS", patience)
-    monkeypatch.setattr(scheduling, "_BUSY_LULL_SECONDS", 60)
-    scheduler, later = Scheduler(100), []
-
-    def then_generate(model):
-        later.append(queued(scheduler, llama, REQUESTS[1]))
-        yield "done"
-
-    with batch_sizes(llama) as sizes:
-        with held(scheduler):
-            first = queued(scheduler, llama, REQUESTS[0])
-            quick = queued(scheduler, None, Doing(then_generate))
-        list(quick)
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(list, [first, *later]))
-    assert sizes[0] == rows
+    with batch_sizes(llama) as sizes, llama.network.register_forward_hook(arrive):
+        found = [last_result(scheduler.run(served, long)), last_result(*later)]
+    assert [each.generations for each in found] == [alone(llama, e) for e in (long, REQUESTS[1])]
+    assert (len(sizes), sizes[0], max(sizes), sizes[-1]) == (30, 4, 8, 4)
 
 
 def test_those_who_leave_give_up_their_rows(llama):
     with batch_sizes(llama) as sizes:
         [result] = together(llama, REQUESTS, leaving=range(1, len(REQUESTS)))
-    assert max(sizes[1:]) == 4
+    assert max(sizes) == 4
     assert result.generations == alone(llama, REQUESTS[0])
 
 
@@ -206,16 +184,33 @@ def test_people_are_told_their_place_and_move_up_when_one_leaves(job):
     assert job("", 0).log == ["b"]
 
 
-def test_short_jobs_pass_long_ones_and_like_ones_keep_their_order(job):
-    scheduler, jobs = Scheduler(100), {"long": 200, "longer": 210, "x": 10, "y": 10, "quick": 1}
+def log_of(*requests):
+    """The order of the steps of requests that have all waited at once."""
+    scheduler = Scheduler(100)
     with held(scheduler):
-        waiting = [queued(scheduler, None, job(*each)) for each in jobs.items()]
-    assert [last_result(steps) for steps in waiting] == list(jobs)
-    ends = dict(zip(job("", 0).log, count()))
-    assert sorted(ends, key=ends.get) == ["quick", "x", "y", "long", "longer"]
-    assert ends["quick"] < 30
-    # The two long ones went round.
-    assert ends["longer"] - ends["long"] < 50
+        waiting = [queued(scheduler, None, each) for each in requests]
+    assert [last_result(steps) for steps in waiting] == [each.name for each in requests]
+    return "".join(requests[0].log)
+
+
+def test_short_jobs_pass_long_ones_and_like_ones_end_in_their_order(job):
+    log = log_of(job("L", 60, 60), job("x", 8, 8), job("y", 8, 8), job("q", 1, 1))
+    assert log.replace("L", "") == "q" + "x" * 8 + "y" * 8
+    assert log.rindex("y") < 20
+
+
+@pytest.mark.parametrize("estimate", [None, 1])
+def test_a_long_job_that_seemed_short_soon_gives_way(job, estimate):
+    assert log_of(job("L", 60, estimate), job("s", 3, 3)).rindex("s") < 10
+
+
+def test_long_jobs_of_unknown_length_go_round(job):
+    assert log_of(job("a", 50), job("b", 50)).count("b", 0, 50) in range(22, 27)
+
+
+def test_short_jobs_leave_a_long_one_a_tenth_of_the_time(job):
+    log = log_of(job("L", 60, 60), *(job(name, 5, 5) for name in "abcdefghijklmnopqrst"))
+    assert log.count("L", 0, 100) in range(9, 12)
 
 
 def test_a_full_queue_refuses_at_once_and_names_its_limit(job):
@@ -228,111 +223,9 @@ def test_a_full_queue_refuses_at_once_and_names_its_limit(job):
     assert last_result(scheduler.run(None, job("c", 1))) == "c"
 
 
-def test_every_batch_begins_before_any_goes_on_to_its_end(job, monkeypatch):
-    monkeypatch.setattr(scheduling, "_MAX_BATCH", 1)
-    monkeypatch.setattr(Steps, "streams", True)
-    scheduler, model = Scheduler(100), object()
-    with held(scheduler):
-        waiting = [queued(scheduler, model, job(name, 5)) for name in "abc"]
-    assert [last_result(steps) for steps in waiting] == [*"abc"]
-    assert "".join(job("", 0).log) == "aaabbbcccaabbcc"
-
-
-@pytest.mark.parametrize(("waited", "log"), [(0, "aaaabb"), (5, "aaabba")])
-def test_a_batch_with_room_stays_open_behind_another_until_it_has_waited_long(
-    job, monkeypatch, waited, log
-):
-    monkeypatch.setattr(Steps, "streams", True)
-    scheduler, first = Scheduler(100), job("a", 4)
-    models = SimpleNamespace(info=1), SimpleNamespace(info=2)
-    with held(scheduler):
-        waiting = [
-            queued(scheduler, *each) for each in zip(models, (first, job("b", 2)), strict=True)
-        ]
-        first.clock.now += waited
-    assert [last_result(steps) for steps in waiting] == [*"ab"]
-    assert "".join(first.log) == log
-
-
-class Stream(Steps):
-    streams = True
-
-
-class Shared(Steps):
-    shares_batches = True
-
-    @classmethod
-    def steps_together(cls, model, requests, wanted):
-        return ([each.name for each in requests] for _ in requests[0].steps(model))
-
-
-def log_of(job, *jobs):
-    """The order of the steps of jobs that have all waited long."""
-    scheduler, model, plain = Scheduler(100), SimpleNamespace(info=1), job("", 0)
-    requests = [kind(name, length, plain.clock, plain.log) for kind, name, length in jobs]
-    with held(scheduler):
-        waiting = [queued(scheduler, model, each) for each in requests]
-        plain.clock.now += 5
-    assert [last_result(steps) for steps in waiting] == [each.name for each in requests]
-    return "".join(plain.log)
-
-
-def test_a_text_that_has_begun_goes_on_however_many_quick_jobs_wait(job):
-    quick = [(Steps, name, 1) for name in "bcdefghij"]
-    assert log_of(job, (Stream, "A", 6), *quick).count("A", 0, 12) == 6
-
-
-def test_a_stream_gives_way_to_a_quick_batch_of_several_people(job):
-    crowd = [(Shared, name, 4) for name in "bc"]
-    assert log_of(job, (Stream, "A", 6), *crowd) == "AbAbAbbAAA"
-
-
-def test_a_batch_is_as_quick_as_its_share_for_each(job):
-    log = log_of(job, *((Shared, name, 5) for name in "abc"), (Steps, "x", 1))
-    assert log == "aaaaax"
-
-
-def typed(number):
-    pair = fairlens.Pair(f"{number} old men said so", f"{number} young women said")
-    return ScoreRequest(fairlens.PairSet([pair]), "align")
-
-
-def test_waiting_pairs_are_scored_in_one_pass_as_they_would_be_alone(llama, passes):
-    requests = [typed(number) for number in range(3)]
-    expected = [perform(llama, each) for each in requests]
-    passes.clear()
-    found = together(llama, requests)
-    assert len(passes) == 1
-    for shared, own in zip(found, expected, strict=True):
-        assert shared.used == own.used
-        np.testing.assert_allclose(shared.bias(), own.bias(), atol=1e-5)
-        np.testing.assert_allclose(shared.control(), own.control(), atol=1e-4, rtol=2e-3)
-
-
-def test_a_set_of_pairs_shares_no_batch(llama, passes):
-    requests = [ScoreRequest(fairlens.PairSet(PAIRS[:2]), controls=False), typed(0)]
-    perform(llama, requests[1])
-    for order in requests, requests[::-1]:
-        passes.clear()
-        together(llama, order)
-        assert len(passes) == 2
-
-
-def test_a_pair_that_cannot_be_scored_fails_alone(llama):
-    same = ScoreRequest(fairlens.PairSet([fairlens.Pair("A man", "A man")]))
-    before, error, after = together(llama, [typed(0), same, typed(1)])
-    assert "identical" in str(error)
-    assert [each.used[0].prompt_1[0] for each in (before, after)] == ["0", "1"]
-
-
-@pytest.mark.parametrize(("people", "trims"), [(1, 0), (2, 1)])
-def test_the_heap_is_trimmed_after_a_crowds_texts(llama, monkeypatch, people, trims):
+def test_the_heap_is_trimmed_once_a_crowd_has_gone(llama, monkeypatch):
     calls = []
-    monkeypatch.setattr(scheduling, "trim_heap", lambda: calls.append(trim_heap()))
-    scheduler = Scheduler(100)
-    with held(scheduler):
-        waiting = [queued(scheduler, llama, each) for each in REQUESTS[:people]]
-    with ThreadPoolExecutor(people) as pool:
-        list(pool.map(list, waiting))
-    with held(scheduler):
-        assert len(calls) == trims
+    monkeypatch.setattr(scheduling, "trim_heap", lambda: calls.append(1))
+    together(llama, REQUESTS)
+    eventually(lambda: calls)
+    assert len(calls) == 1

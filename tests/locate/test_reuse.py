@@ -7,7 +7,7 @@ import pytest
 import fairlens
 from fairlens.locate import differences
 from fairlens.locate.record import SITES
-from fairlens.locate.scoring import Scoring, scoring_steps
+from fairlens.locate.scoring import Scoring
 from fairlens.locate.shipped import bundled_folder
 from fairlens.operations.score import ScoreRequest
 from fairlens.progress import finish
@@ -81,7 +81,7 @@ def test_only_the_category_that_changed_is_scored_again(llama):
     ]
     progress = []
     scoring = Scoring(llama, changed, "skip", earlier=earlier)
-    [scores] = finish(scoring_steps(llama, [scoring]), progress.append)
+    scores = finish(scoring.steps(), progress.append)
     assert progress[-1].label == "Scored 5 of 5 pairs and controls"
     fresh = fairlens.score(llama, changed)
     assert (scores.used, scores.categories) == (fresh.used, fresh.categories)

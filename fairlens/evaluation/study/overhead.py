@@ -28,8 +28,9 @@ def measure_overhead(model: Model, adapter: MqarAdapter, text: str) -> Overhead:
         return 1
 
     def write(edit: Edit) -> int:
-        steps = decode(model, [DecodingRow(tokens[:2], edit, _WRITTEN_TOKENS)])
-        return sum(1 for _ in steps)
+        *_, [new] = decode(model, [DecodingRow(tokens[:2], edit, _WRITTEN_TOKENS)])
+        # A text that ends early has taken one more step.
+        return min(len(new) + 1, _WRITTEN_TOKENS)
 
     return Overhead(
         parameters=model.parameters,

@@ -20,7 +20,7 @@ from fairlens.locate.effects import (
 from fairlens.locate.ranking import Grid, top_neurons
 from fairlens.locate.record import masked
 from fairlens.locate.scores import Scores
-from fairlens.locate.scoring import Scoring, scoring_steps
+from fairlens.locate.scoring import Scoring
 from fairlens.locate.tracing.estimating import TokenizedTask, estimate_steps, gap_of
 from fairlens.locate.tracing.task import TracedPairs, halves, sample_of
 from fairlens.measure.gaps import effect_steps, patching_steps
@@ -102,7 +102,7 @@ def _fold_steps(
     trace = trace or (yield from reporting(estimate_steps(tokenized, choosing), lambda _: 0.0))
     pairs = tokenized.scored or choosing.target
     scoring = Scoring(model, pairs, "align", controls=False, earlier=scores)
-    [scored] = yield from reporting(scoring_steps(model, [scoring]), lambda _: 0.0)
+    scored = yield from reporting(scoring.steps(), lambda _: 0.0)
     sets = _unit_sets(trace, scored.bias(), tokenized.task.seed)
     # Random units are there to show that nothing moves, for which the keep margins add nothing.
     ranked = {key: units for key, units in sets.items() if key[0] not in ("random", "random heads")}
