@@ -5,7 +5,8 @@ none, sinks as it goes on. So a long job holds up a short one for a step, and ne
 share of the time goes to the oldest job, so that short ones cannot starve it either.
 
 Texts are written in the model's running batch, which they join and leave at any token. One pass
-serves them all, so they take their turn together and share its time.
+serves them all, so they take their turn together and share its time. One that has no words yet goes
+before all else, since its reader has nothing to look at.
 """
 
 import os
@@ -45,11 +46,12 @@ class _Job:
     outbox: deque[object] = field(default_factory=deque)
     seconds: float = 0
     begun: bool = False
+    has_result: bool = False
     wanted: bool = True
 
     @property
     def rank(self) -> float:
-        return abs(self.estimate - self.seconds)
+        return 0 if self.streams and not self.has_result else abs(self.estimate - self.seconds)
 
 
 class Scheduler:
@@ -125,6 +127,7 @@ class Scheduler:
         with self._lock:
             for job, step in zip(turn, steps, strict=True):
                 job.seconds += seconds / len(turn)
+                job.has_result |= not isinstance(step, Progress)
                 job.outbox.append(step)
                 job.delivered.notify()
                 if step is _END or isinstance(step, Exception):

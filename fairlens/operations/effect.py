@@ -42,7 +42,8 @@ class EffectRequest(Operation[Effect]):
         yield from probe_sizes(model, self.data.probes)
 
     def workload(self, model: Model) -> Workload:
-        return workload_of(self.data.tasks(), edits=2)
+        # The unedited model's half of a rough estimate is made ahead, and stored.
+        return workload_of(self.data.tasks(), edits=1 if self.data.rough else 2)
 
     def steps(self, model: Model) -> Generator[Progress, None, Effect]:
         from fairlens.evaluation.chunks import task_steps

@@ -115,9 +115,10 @@ class GenerateRequest(GenerationInput, Operation[BeforeAfter]):
         from fairlens.measure.capability import cost_steps
 
         found = BeforeAfter(())
-        yield Progress("Generating")
         for generations in generation_steps(model, self):
-            yield (found := BeforeAfter(tuple(generations)))
+            found = BeforeAfter(tuple(generations))
+            has_words = any(each.before or each.after for each in generations)
+            yield found if has_words else Progress("Generating")
         if not self.with_cost:
             return found
         measuring = partial(Progress, "Measuring the cost")

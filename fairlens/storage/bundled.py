@@ -1,5 +1,6 @@
 """Where the files that ship with FairLens are."""
 
+from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -11,5 +12,8 @@ ASSETS = _ROOT / "assets"
 CACHED_SCORES = _ROOT / "cached_scores"
 
 
+_read_text = cache(Path.read_text)
+
+
 def read_asset(name: str) -> str:
-    return (ASSETS / name).read_text(encoding="utf-8")
+    return _read_text(ASSETS / name, encoding="utf-8")

@@ -173,10 +173,10 @@ def test_a_change_of_place_in_the_queue_redraws_only_the_panels_that_show_it(
                 each.set("explore.follows", True)
                 each.wait(lambda each=each: "in the queue" in each.sees("effect"))
             visitor.wait(lambda: "in the queue" in visitor.sees("texts"))
-            assert "number 1 " not in visitor.sees("effect")
+            assert "number 1 " not in visitor.sees("texts")
             ahead.set("explore.follows", False)
             drawn.clear()
-            visitor.wait(lambda: "number 1 " in visitor.sees("effect"))
+            visitor.wait(lambda: "number 1 " in visitor.sees("texts"))
             assert 0 < len(drawn) < len(visitor.on_show)
         visitor.wait()
         assert "→" in visitor.elements("contrast", "section")[0]

@@ -41,7 +41,7 @@ def public_runner(llama_folder):
 
 def test_generations_stream_and_end_in_the_librarys_result(runner, llama):
     *steps, result = runner.run(GENERATE)
-    assert len({step for step in steps if not isinstance(step, Progress)}) == 1 + 8
+    assert len({step for step in steps if not isinstance(step, Progress)}) == 8
     expected = fairlens.generate(llama, GENERATE.prompts, edit=GENERATE.edit, max_new_tokens=8)
     assert list(result.generations) == expected
     assert result.cost == fairlens.edit_cost(llama, GENERATE.edit)

@@ -51,6 +51,17 @@ class Steps(Operation):
         return self.name
 
 
+class Stream(Steps):
+    """Its first two steps have no words."""
+
+    streams = True
+
+    def steps(self, model):
+        for at, step in enumerate(super().steps(model)):
+            yield step if at >= 2 else Progress("Generating")
+        return self.name
+
+
 @pytest.fixture(autouse=True)
 def no_idle_waits(monkeypatch):
     monkeypatch.setattr(scheduling, "_STATUS_SECONDS", 0.02)
@@ -202,6 +213,11 @@ def test_short_jobs_pass_long_ones_and_like_ones_end_in_their_order(job):
 @pytest.mark.parametrize("estimate", [None, 1])
 def test_a_long_job_that_seemed_short_soon_gives_way(job, estimate):
     assert log_of(job("L", 60, estimate), job("s", 3, 3)).rindex("s") < 10
+
+
+def test_a_text_gets_its_first_words_before_shorter_work_and_the_rest_after(job):
+    short = job("s", 2, 2)
+    assert log_of(Stream("T", 6, 20, short.clock, short.log), short) == "TTTssTTT"
 
 
 def test_long_jobs_of_unknown_length_go_round(job):

@@ -9,7 +9,7 @@ from fairlens.dashboard.view.edit import current_edit
 from fairlens.dashboard.view.judging import made_for, probe_set, probed_category
 from fairlens.dashboard.view.pairs import usable_pair
 from fairlens.dashboard.view.traces import categories_in
-from fairlens.dashboard.view.view import Result, View, attempt, derived
+from fairlens.dashboard.view.view import Result, View, derived
 from fairlens.edits.edit import NO_EDIT
 from fairlens.errors import FairLensError
 from fairlens.evaluation.effect import Effect, EstimateProbes, practice
@@ -17,7 +17,6 @@ from fairlens.jobs.registry import JobStatus, Work
 from fairlens.operations.effect import EffectRequest
 from fairlens.operations.generate import BeforeAfter, GenerateRequest
 from fairlens.pairs.pair import PairSet
-from fairlens.progress import Progress
 
 
 def effect_probes(view: View) -> tuple[PairSet, str | None]:
@@ -38,8 +37,6 @@ def effect(view: View) -> JobStatus[Effect]:
         # With the unedited model's half in the cache, the next first estimate takes half the time.
         unless_paused(view, view.on_model(EffectRequest(NO_EDIT, _practice(view).roughly())))
         return first
-    if (generation := attempt(texts, view)) and generation.progress:
-        return JobStatus(unfinished=first.result, progress=Progress("Refining after the texts"))
     refined = unless_paused(view, view.on_model(EffectRequest(current_edit(view), _practice(view))))
     return replace(refined, unfinished=first.result)
 
