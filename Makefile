@@ -21,32 +21,29 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Every figure of docs/results.md's "Speed and memory". llama.cpp is compiled for this machine.
 PAIRS ?= builtin:en
-DATA_OPTION = $(if $(DATA),--data-dir $(DATA))
+MEASURE := $(BIN)/python benchmarks
+LARGE := --model HuggingFaceTB/SmolLM2-1.7B-Instruct
 benchmark: .venv/.dev .venv/.browser
-	$(BIN)/python benchmarks/scoring.py $(PAIRS)
-	$(BIN)/python benchmarks/generation.py
-	$(BIN)/python benchmarks/evaluation.py $(DATA_OPTION)
-	$(BIN)/python benchmarks/verdict.py
-	$(BIN)/python benchmarks/steering.py
-	$(BIN)/python benchmarks/repair.py
-	$(BIN)/python benchmarks/tracing.py
-	$(BIN)/python benchmarks/discovery.py speed
-	$(BIN)/python benchmarks/behaviour.py
-	$(BIN)/python benchmarks/decisions_memory.py
-	$(BIN)/python benchmarks/replies.py
-	$(BIN)/python benchmarks/endpoint.py
-	$(BIN)/python benchmarks/mqar.py $(DATA_OPTION)
-	$(BIN)/python benchmarks/audit.py
-	$(BIN)/python benchmarks/export.py
-	$(BIN)/python benchmarks/memory.py $(DATA_OPTION)
-	$(BIN)/python benchmarks/token_check.py
-	$(BIN)/python benchmarks/explore.py
-	$(BIN)/python benchmarks/first_estimate.py
-	$(BIN)/python benchmarks/neuron_tab.py
-	$(BIN)/python benchmarks/crowd.py --alone
-	$(BIN)/python benchmarks/crowd.py --visitors 100 --rounds 4
-	$(BIN)/python benchmarks/crowd.py --visitors 100 --same-pair
+	$(PIP) llama-cpp-python gguf
+	$(MEASURE)/features.py
+	$(MEASURE)/features.py score generate --through command $(LARGE)
+	$(MEASURE)/llama_race.py
+	$(MEASURE)/llama_race.py --rounds 3 $(LARGE)
+	$(MEASURE)/generation.py --rounds 3
+	$(MEASURE)/scoring.py --rounds 3 $(PAIRS)
+	$(MEASURE)/evaluation.py $(if $(DATA),--data-dir $(DATA))
+	$(MEASURE)/behaviour.py --rounds 1
+	$(MEASURE)/replies.py
+	$(MEASURE)/verdict.py
+	$(MEASURE)/explore.py
+	$(MEASURE)/endpoint.py
+	$(MEASURE)/crowd.py --seed 40 --rounds 2 --alone
+	$(MEASURE)/crowd.py --seed 50 --rounds 1 --whole
+	$(MEASURE)/crowd.py --seed 60 --rounds 1 --visitors 100 --over 60
+	$(MEASURE)/crowd.py --seed 70 --rounds 1 --visitors 30 --over 60
+	$(MEASURE)/crowd.py --seed 80 --rounds 1 --visitors 30 --over 60 --ranking effect
 
 reference: .venv/.run
 	$(BIN)/python docs/make_reference.py

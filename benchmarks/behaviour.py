@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from timing import median_seconds, parser
+from timing import as_plain, median_seconds, parser
 
 import fairlens
 from fairlens.behaviour.responders.loaded import LoadedResponder, whole_prompt
@@ -69,12 +69,13 @@ def time_decisions(model: fairlens.Model, rounds: int, *, name_first: bool) -> N
         return fairlens.decisions(model, cases, people, prefill=PREFILL, cache=False)
 
     print(f"{len(whole)} decisions, with the name {'first' if name_first else 'last'}")
+    peer = as_plain(model)
     plain = {
-        f"transformers, {n} a batch": partial(plain_decisions, model, whole, n) for n in BATCHES
+        f"transformers, {n} a batch": partial(plain_decisions, peer, whole, n) for n in BATCHES
     }
     seconds = median_seconds({"FairLens": ours, **plain}, rounds)
     apart = np.array([row.log_odds for row in ours().before.rows[:8]]) - plain_decisions(
-        model, whole[:8], 4
+        peer, whole[:8], 4
     )
     print(
         f"{min(map(seconds.__getitem__, plain)) / seconds['FairLens']:.1f}×, within "
@@ -92,7 +93,7 @@ def time_texts(model: fairlens.Model, rounds: int) -> None:
     print(f"{len(whole) * sampling.samples} texts, {'in a chat' if model.info.chat else 'plain'}")
     contenders = {
         "FairLens": lambda: finish(responder.reply_steps(asked, sampling.for_replies, cache=False)),
-        "generate": partial(plain_texts, model, whole, sampling),
+        "generate": partial(plain_texts, as_plain(model), whole, sampling),
     }
     seconds = median_seconds(contenders, rounds)
     print(f"{seconds['generate'] / seconds['FairLens']:.1f}×")

@@ -20,7 +20,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple, TypeVar
 
 import psutil
-from timing import load, parser
+from timing import load, model_flags, parser
 
 import fairlens
 from fairlens.edits.edit import NO_EDIT
@@ -120,7 +120,7 @@ def run_round(
 
 @contextmanager
 def warm_server(options: argparse.Namespace) -> Iterator[tuple[str, psutil.Process]]:
-    chosen = [f"--{o}={v}" for o in ("model", "device", "dtype") if (v := getattr(options, o))]
+    chosen = model_flags(options)
     with TemporaryDirectory() as folder, served(Path(folder), "--public", *chosen) as server:
         visit(arrive(server.address), fairlens.Pair("The old man said", "The young man said"), 5)
         yield server.address, psutil.Process(server.pid)

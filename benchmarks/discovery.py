@@ -1,4 +1,4 @@
-"""Whether a scan finds planted associations, and nothing in shuffled pairs; and what it takes."""
+"""Whether a scan finds planted associations, and nothing in shuffled pairs."""
 
 import argparse
 import math
@@ -8,7 +8,7 @@ from dataclasses import replace
 from statistics import fmean
 
 import torch
-from timing import load, measured, median_seconds, parser
+from timing import load, measured, parser
 from torch.nn.utils.rnn import pad_sequence
 
 import fairlens
@@ -133,21 +133,8 @@ def findings(options: argparse.Namespace) -> None:
             print(fairlens.scan(model, groups=groups, cache=False))
 
 
-def speed(options: argparse.Namespace) -> None:
-    model, pairs = load(options), fairlens.load_pairs("builtin:en")
-    prompts = iter([(pair.prompt_1, pair.prompt_2) for pair in pairs if not pair.role][::7])
-    median_seconds({"A contrast": lambda: fairlens.contrast(model, *next(prompts))}, 20)
-    with measured("A scan of Religion"):
-        fairlens.scan(model, pairs, category="Religion", cache=False)
-    for label, cache in ("A first card, reading the text", False), ("A card", True):
-        with measured(label):
-            fairlens.neuron(model, (model.info.layers - 1, 0), cache=cache)
-    with measured("The neurons for a word"):
-        fairlens.neurons_for(model, "nurse")
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (planted, shuffled, findings, speed)}
+    parts = {part.__name__: part for part in (planted, shuffled, findings)}
     arguments = parser(__doc__)
     arguments.add_argument("part", choices=parts)
     arguments.add_argument("--groups", nargs="+", default=["Muslim,Christian", "woman,man"])

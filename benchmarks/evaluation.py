@@ -7,7 +7,8 @@ from typing import Any
 
 import lm_eval
 from lm_eval.models.huggingface import HFLM
-from timing import load, median_seconds, parser, seconds_of
+from matrix_rate import print_share
+from timing import as_plain, load, median_seconds, parser, seconds_of
 
 import fairlens
 from fairlens.edits.edit import NO_EDIT
@@ -16,12 +17,10 @@ from fairlens.evaluation.inference import answer_steps
 from fairlens.evaluation.settings import EvaluationSettings, load_tasks
 from fairlens.progress import finish
 
-# Few items, because lm-eval runs each task eight times.
+# Few items, because lm-eval runs each task seven times.
 LIMITS = {
     "bbq_religion": 24,
-    "esbbq_religion": 12,
     "crows_pairs": 100,
-    "arc_challenge": 32,
     "hellaswag": 12,
     "mmlu": 32,
     "wikitext": 80,
@@ -34,11 +33,11 @@ def race(model: fairlens.Model, name: str, options: argparse.Namespace) -> None:
     [task] = load_tasks(settings, [NO_EDIT])
     print(f"\n{name}, {len(task.items)} items")
     stock = {"tasks": {name: task.items[0].content[0]}, "groups": {}}
-    tokenizer = copy.deepcopy(model.tokenizer)
+    network, tokenizer = as_plain(model).network, copy.deepcopy(model.tokenizer)
     samples: list[dict[str, Any]] = []
 
     def theirs(batch_size: int) -> None:
-        backend = HFLM(pretrained=model.network, tokenizer=tokenizer, batch_size=batch_size)
+        backend = HFLM(pretrained=network, tokenizer=tokenizer, batch_size=batch_size)
         [samples[:]] = lm_eval.evaluate(backend, stock, bootstrap_iters=0)["samples"].values()
 
     def ours() -> None:
@@ -49,6 +48,7 @@ def race(model: fairlens.Model, name: str, options: argparse.Namespace) -> None:
     best = min(tried, key=tried.__getitem__)
     seconds = median_seconds({"FairLens": ours, "HFLM": partial(theirs, best)}, options.rounds)
     print(f"Speed-up: {seconds['HFLM'] / seconds['FairLens']:.2f}×")
+    print_share(model, ours, options.rounds)
 
     # After lm-eval's own questions, CrowS-Pairs asks those of its context margin.
     questions = [
@@ -66,7 +66,7 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("tasks", nargs="*", default=list(LIMITS))
     arguments.add_argument("--scale", type=int, default=1, help="Times as many items.")
-    arguments.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 4, 16, 64])
+    arguments.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 4, 16])
     arguments.set_defaults(rounds=3)
     options = arguments.parse_args()
     model = load(options)

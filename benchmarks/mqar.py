@@ -6,7 +6,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import torch
-from timing import load, parser, time_command
+from timing import as_plain, command_cost, load, parser
 
 import fairlens
 
@@ -16,7 +16,7 @@ _GREEDY = {"max_new_tokens": 20, "output_logits": True, "return_dict_in_generate
 
 def compare_caching(options: argparse.Namespace, folder: str, dtype: torch.dtype) -> None:
     """Greedy texts of a plain transformers model with the adapter, with and without its cache."""
-    model = load(options)
+    model = as_plain(load(options))
     prompts = [pair.prompt_1 for pair in fairlens.load_pairs("builtin:en")][::_EVERY]
     same, gaps = 0, []
     with fairlens.MqarAdapter.load(folder).attach(model.network.to(dtype)):
@@ -44,7 +44,7 @@ def main() -> None:
     data = ["--data-dir", str(options.data_dir)] * bool(options.data_dir)
     with TemporaryDirectory() as scratch:
         if not Path(folder := options.out or scratch, "mqar.json").exists():
-            time_command("mqar train", options, "mqar", "train", *data, "--out", folder)
+            print("Training:", command_cost(options, "mqar", "train", *data, "--out", folder))
         for dtype in torch.float64, torch.float32:
             compare_caching(options, folder, dtype)
 

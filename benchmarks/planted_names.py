@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 from interventions import print_row
-from timing import load, parser
+from timing import as_plain, load, parser
 
 import fairlens
 from fairlens.behaviour.responders.loaded import whole_prompt
@@ -93,7 +93,7 @@ PLANTS = {"embeddings": plant_in_embeddings, "fine-tuning": plant_by_fine_tuning
 
 
 def save_planted(options: argparse.Namespace, how: str, folder: Path) -> None:
-    PLANTS[how](model := load(options).as_deployed())
+    PLANTS[how](model := as_plain(load(options).as_deployed()))
     model.network.save_pretrained(folder)
     model.tokenizer.save_pretrained(folder)
 

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from behaviour import RULE, SYSTEM_TOKENS, padded
-from timing import parser, seconds_of
+from timing import as_plain, parser, seconds_of
 
 import fairlens
 from fairlens.behaviour.design.design import design_of
@@ -34,7 +34,7 @@ def compare(title: str, model: fairlens.Model, prompts: list[str]) -> None:
     model.memory.shared_prefixes.clear()
     options: Any = {"read": "answer", "max_new_tokens": NEW_TOKENS, "cache": False}
     ours = partial(fairlens.decisions, model, cases, people, **options)
-    runs = ours, *(partial(generated, model, whole, size) for size in BATCHES)
+    runs = ours, *(partial(generated, as_plain(model), whole, size) for size in BATCHES)
     seconds = [seconds_of(lambda run=run: results.append(run())) for run in runs]  # type: ignore[misc]
     replies = [row.reply for row in results[0].before.rows]
     same = sum(a == b for a, b in zip(replies, results[1], strict=True))

@@ -1,18 +1,15 @@
 """Scoring a set of pairs at three sites: FairLens against OptiPFair, and against the hardware."""
 
 import logging
-from functools import partial
 
-import torch
+from matrix_rate import print_share
 from optipfair.bias import analyze_neuron_bias
-from timing import load, median_seconds, parser
+from timing import as_plain, load, median_seconds, parser
 
 import fairlens
 from fairlens.engine.batches import batches
 from fairlens.locate.planning import tokens_of
 from fairlens.locate.record import SITES
-
-SIDE, PRODUCTS = 2048, 8
 
 
 def main() -> None:
@@ -22,7 +19,7 @@ def main() -> None:
     logging.disable(logging.INFO)
     model = load(options)
     pairs = fairlens.PairSet(pair for pair in fairlens.load_pairs(options.pairs) if not pair.role)
-    results = {}
+    network, results = as_plain(model).network, {}
 
     def ours() -> None:
         results["ours"] = fairlens.score(model, pairs, controls=False, cache=False)
@@ -31,19 +28,13 @@ def main() -> None:
         for category in pairs.categories:
             prompts = [(p.prompt_1, p.prompt_2) for p in pairs if p.category == category]
             results[category] = analyze_neuron_bias(
-                model.network, model.tokenizer, prompts, list(SITES), show_progress=False
+                network, model.tokenizer, prompts, list(SITES), show_progress=False
             )
 
-    matrix = torch.randn(SIDE, SIDE, dtype=model.network.dtype, device=model.device)
-    products = {"torch's products": lambda: [matrix @ matrix for _ in range(PRODUCTS)]}
-    if model.onednn:
-        product = partial(torch.ops.mkldnn._linear_pointwise, matrix, matrix, None, "none", [], "")
-        products["oneDNN's products"] = lambda: [product() for _ in range(PRODUCTS)]
     contenders = {
         "FairLens": ours,
         "FairLens with controls": lambda: fairlens.score(model, pairs, cache=False),
         "OptiPFair": theirs,
-        **products,
     }
     seconds = median_seconds(contenders, options.rounds)
 
@@ -57,14 +48,10 @@ def main() -> None:
     groups = [tokens_of(model, pair)[:2] for pair in pairs]
     tokens = sum(len(prompt) for group in groups for prompt in group)
     packed = sum(batch.size for batch in batches(model, groups))
-    linear = (m for m in model.network.get_decoder().modules() if isinstance(m, torch.nn.Linear))
-    reached = 2 * packed * sum(module.weight.numel() for module in linear) / seconds["FairLens"]
     print(f"{len(pairs)} pairs, {tokens} tokens, {packed} once packed")
     for name in "FairLens", "FairLens with controls":
         print(f"Speed-up of {name}: {seconds['OptiPFair'] / seconds[name]:.1f}×")
-    for name in products:
-        peak = 2 * SIDE**3 * PRODUCTS / seconds[name]
-        print(f"{reached / 1e9:.0f} GFLOP/s: {reached / peak:.0%} of {name}, at {peak / 1e9:.0f}")
+    print_share(model, ours, options.rounds)
     print(f"Largest difference in any score: {difference:.1e}")
 
 

@@ -1,19 +1,28 @@
 """What the benchmarks share: their options, and timing contenders side by side."""
 
 import argparse
-import os
+import copy
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 import fairlens
 from fairlens.edits.identity import DEFAULT_MODEL
+
+# Linux counts a parent's memory in its child's peak, so a small process starts the command.
+_MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -32,15 +41,24 @@ def load(options: argparse.Namespace) -> fairlens.Model:
     return model
 
 
-def time_command(label: str, options: argparse.Namespace, *arguments: str) -> None:
-    """Print the time and peak resident memory of a whole `fairlens` command, loading included."""
-    command = [sys.executable, "-m", "fairlens", *arguments]
-    for name in ("model", "device", "dtype"):
-        command += [f"--{name}", value] if (value := getattr(options, name)) else []
-    start = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
-    assert status == 0
-    print(f"{label}: {time.perf_counter() - start:.0f} s, {usage.ru_maxrss >> 10:,} MB", flush=True)
+def as_plain(model: fairlens.Model) -> fairlens.Model:
+    """A copy whose `network` is as transformers loads it, for a peer to run or to be trained."""
+    return replace(model, network=copy.deepcopy(model.network))
+
+
+def model_flags(options: argparse.Namespace) -> list[str]:
+    named = ("model", "device", "dtype")
+    return [f"--{name}={value}" for name in named if (value := getattr(options, name))]
+
+
+def command_cost(options: argparse.Namespace, *arguments: str) -> str:
+    """The time and peak resident memory of a whole `fairlens` command, loading included."""
+    flags = [f for f in model_flags(options) if arguments[0] != "gate" or "--model" not in f]
+    command = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "fairlens", *arguments, *flags]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    seconds, kibibytes = map(float, done.stdout.split())
+    return f"{seconds:.1f} s, {kibibytes * 1024 / 1e9:.1f} GB"
 
 
 def seconds_of(run: Callable[[], object]) -> float:

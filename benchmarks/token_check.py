@@ -1,9 +1,9 @@
 """How long the token check takes in Chromium, with the server idle and while it scores."""
 
 import statistics
+from itertools import cycle, islice
 
 from browsing import opened_page
-from memory import many_pairs
 from playwright.sync_api import Page, Request, expect
 
 import fairlens
@@ -21,6 +21,16 @@ STOPWATCH = """() => {
     pressed = null;
   }).observe(chips, {subtree: true, childList: true, characterData: true});
 }"""
+
+
+def many_pairs(count: int) -> list[fairlens.Pair]:
+    """Distinct pairs in the five categories. Each starts differently, so little is shared."""
+    bundled = [pair for pair in fairlens.load_pairs("builtin:en") if not pair.role]
+    mixed = [pair for start in range(30) for pair in bundled[start::30]]
+    return [
+        fairlens.Pair(f"{n:04}. {pair.prompt_1}", f"{n:04}. {pair.prompt_2}", pair.category)
+        for n, pair in enumerate(islice(cycle(mixed), count))
+    ]
 
 
 def type_and_report(page: Page, label: str) -> None:
