@@ -1,5 +1,6 @@
 """Replacements for the `forward` of projections and norms, which call the compiled `kernels`."""
 
+import os
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -18,11 +19,15 @@ _BITS = {torch.bfloat16: torch.uint16, torch.float16: torch.int16, torch.float32
 
 # Without OpenMP, Numba's threads serve one caller at a time.
 _lock = threading.Lock()
-_caller = threading.local()
+_caller, _PROCESS = threading.local(), os.getpid()
 
 
 def call(kernel: Callable[..., None], *arguments: object) -> None:
     """Run a kernel on as many threads as torch has."""
+    if os.getpid() != _PROCESS:
+        # Numba ends a forked process that uses OpenMP after its parent.
+        kernels.on_one_thread(kernel)(*arguments)
+        return
     with _lock:
         if (threads := torch.get_num_threads()) != getattr(_caller, "threads", None):
             numba.set_num_threads(min(threads, vars(numba.config)["NUMBA_NUM_THREADS"]))

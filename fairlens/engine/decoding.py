@@ -40,6 +40,8 @@ class _Text:
     """A row as it is being written."""
 
     row: DecodingRow
+    # They are the caller's, since a chat has other ones than a plain prompt in the same batch.
+    end_tokens: set[int]
     new: Tokens = ()
     ended: bool = False
     overflowed: bool = False
@@ -120,11 +122,11 @@ def _writing(model: Model, rows: Sequence[DecodingRow], shared: bool) -> Iterato
     require_shape(model.anatomy, {row.edit for row in rows})
     # Equal rows are decoded once, so rounding can never tell an empty edit from no edit.
     distinct: dict[object, _Text] = {}
-    texts = []
+    texts, ends = [], model.end_tokens
     for row in rows:
         require_readable(model, row.tokens)
         key = row.tokens, frozenset(row.edit.changes.items()), *row[2:]
-        texts.append(distinct.setdefault(key, _Text(row)))
+        texts.append(distinct.setdefault(key, _Text(row, ends)))
     groups: dict[tuple[_CacheKind, int], list[_Text]] = {}
     for text in distinct.values():
         groups.setdefault(_layout(model, text), []).append(text)
@@ -184,12 +186,11 @@ def _batch_steps(model: Model, kind: _CacheKind, waiting: list[_Text]) -> Genera
                 continue
         with editing(model.anatomy, [text.row.edit for text in running]):
             logits = cache.next_logits([text.tokens for text in running])
-        ends = model.end_tokens
         for text, token in zip(running, _choose(logits.float(), running), strict=True):
             text.overflowed = token < 0
-            if not (text.overflowed or token in ends):
+            if not (stops := text.overflowed or token in text.end_tokens):
                 text.new += (token,)
-            text.ended |= token < 0 or token in ends or len(text.new) == text.row.max_new_tokens
+            text.ended |= stops or len(text.new) == text.row.max_new_tokens
         del logits
         yield
 

@@ -4,6 +4,8 @@ Each writes into its last argument. numpy has no bfloat16, so such weights come 
 float16 ones as int16.
 """
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,21 @@ Floats = NDArray[np.float32]
 _Four = tuple[Any, Any, Any, Any]
 
 # Sums may be reordered, so that they use vector instructions. NaN and infinity keep their meaning.
-_compiled = njit(parallel=True, fastmath={"reassoc", "contract"}, nogil=True, cache=True)
+_jit = partial(njit, fastmath={"reassoc", "contract"}, nogil=True)
 _ZERO = np.float32(0)
+
+
+def _compiled(loop: Callable[..., None]) -> Any:
+    try:
+        return _jit(loop, parallel=True, cache=True)
+    except RuntimeError:
+        # Numba has no folder that it can write to, so each process compiles for itself.
+        return _jit(loop, parallel=True)
+
+
+@cache
+def on_one_thread(kernel: Any) -> Any:
+    return _jit(kernel.py_func)
 
 
 def _from_bits(_: object, weight: Any) -> Any:

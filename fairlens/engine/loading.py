@@ -155,11 +155,15 @@ def half_dtype(
 ) -> torch.dtype | None:
     """The 16-bit dtype that a float32 model's weights can stay in, to go by its configuration.
 
-    A merged LoRA would be rounded, and experts are not projections, which alone are held so.
+    A merged LoRA would be rounded, and only a `Linear` or an `Embedding` is held so, not experts.
     """
     config = config_of(checkpoint)
     is_plain = not (checkpoint.base or quantisation(config))
-    is_dense = all(weight.dim() < 3 for weight in skeleton.parameters())
+    is_dense = all(
+        weight.dim() < 2 or isinstance(module, torch.nn.Linear | torch.nn.Embedding)
+        for module in skeleton.modules()
+        for weight in module.parameters(recurse=False)
+    )
     suits = placement.is_cpu and precision == torch.float32 and is_plain and is_dense
     return config.dtype if suits and config.dtype in HALF_DTYPES else None
 

@@ -45,7 +45,7 @@ from fairlens.progress import finish
 # A smaller product gains less than it costs to set up.
 _LEAST_WEIGHTS = 2**16
 _TOO_SMALL = "The model has no projection that is large enough to gain."
-_NOT_IN_16_BITS = "It needs safetensors in 16 bits, with no experts and no LoRA merged in."
+_NOT_IN_16_BITS = "It needs safetensors in 16 bits, plain projections and no LoRA merged in."
 
 # Every check compares its output for this sequence with a plain pass's.
 _SEQUENCE = (11, 12, 21, 22, 23, 24)

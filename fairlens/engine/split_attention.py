@@ -50,6 +50,8 @@ class SplitCache(DynamicCache):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self._model, self._own, self._prefixes = model, KeysAndValues(), list[_Prefix | None]()
+        # The most tokens that each row has in its own storage.
+        self._lengths: list[int] = []
         self._tokens = min(_MOST_BYTES, free_bytes_on(model.device) / 3) / _bytes_a_token(model)
 
     def room(self, longest: int, waiting: int) -> int:
@@ -63,6 +65,7 @@ class SplitCache(DynamicCache):
         model, first, prompts = self._model, len(self._prefixes), [each[:-1] for each in prompts]
         changes = [cached_changes(model, edit) for edit in edits]
         self._prefixes += [None] * len(prompts)
+        self._lengths += [0] * len(prompts)
         for rows, prefix in prefix_groups(prompts, changes):
             layers = _layers_of(prefix_cache(model, prefix, edits[rows[0]])) if prefix else []
             is_split = len(prefix) * (len(rows) - 1) > _LEAST_SPLIT and model.is_compiled
@@ -71,6 +74,7 @@ class SplitCache(DynamicCache):
             for at in rows:
                 alike.setdefault((prompts[at], changes[at]), []).append(at)
                 self._prefixes[first + at] = held_once
+                self._lengths[first + at] = len(prompts[at]) - len(prefix) * is_split
             longest = max(len(prompts[at]) - len(prefix) for at in rows)
             step = min(
                 token_budget(model) // max(longest, 1), _COPIED_A_PASS // max(len(prefix), 1)
@@ -94,6 +98,7 @@ class SplitCache(DynamicCache):
                 if place != row:
                     each[place] = each[row]
         self._prefixes = [self._prefixes[row] for row in staying]
+        self._lengths = [self._lengths[row] for row in staying]
         return self
 
     def next_logits(self, texts: Sequence[Tokens]) -> Tensor:
@@ -107,7 +112,7 @@ class SplitCache(DynamicCache):
                 places[row] -= prefix.length
         self._members = {prefix: torch.tensor(rows) for prefix, rows in members.items()}
         self._rows, self._places = torch.arange(len(texts)), torch.tensor(places)
-        self._width = max(places) + 1
+        self._lengths, self._width = [at + 1 for at in places], max(places) + 1
         self._visible = (torch.arange(self._width) <= self._places[:, None])[:, None, None]
         self._visible = self._visible.to(model.device)
         config = model.network.config
@@ -128,11 +133,14 @@ class SplitCache(DynamicCache):
         self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
     ) -> tuple[Tensor, Tensor]:
         """Note the layer. Its keys and values are stored as it attends."""
-        self._layer = layer_idx
+        self._layer, self._latest = layer_idx, (key_states, value_states)
         return key_states, value_states
 
     def attend(self, queries: Tensor, new: tuple[Tensor, Tensor], scale: float) -> Tensor:
         """Attention for queries as [row, head of keys, head of queries, feature]."""
+        # Any others could have another shape than the storage, and the kernel checks no bounds.
+        if new[0] is not self._latest[0] or new[1] is not self._latest[1]:
+            raise FairLensError("a layer attends to other keys than it has cached")
         stored, rows = self._storage(self._layer, *new, self._width), len(queries)
         if self._model.is_compiled:
             from fairlens.engine.compiled import attention
@@ -185,13 +193,16 @@ class SplitCache(DynamicCache):
     def _storage(
         self, layer: int, keys: Tensor, values: Tensor, width: int
     ) -> tuple[Tensor, Tensor]:
-        """A layer's own keys and values, with room for every row and so many tokens."""
+        """A layer's own keys and values, with room for every row and so many tokens.
+
+        When it grows either way, it gives up the room of rows that have left.
+        """
         if layer == len(self._own):
             self._own.append((keys[:0, :, :0], values[:0, :, :0]))
         rows, (old_rows, _, old_width, _) = len(self._prefixes), self._own[layer][0].shape
         if rows > old_rows or width > old_width:
-            rows = old_rows if rows <= old_rows else max(rows, int(_SPARE * old_rows))
-            width = old_width if width <= old_width else int(_SPARE * width) + _SPARE_TOKENS
+            rows = max(rows, int(_SPARE * old_rows)) if rows > old_rows else rows
+            width = int(_SPARE * max(width, *self._lengths)) + _SPARE_TOKENS
             more = 0, 0, 0, width - old_width, 0, 0, 0, rows - old_rows
             keys, values = (torch.nn.functional.pad(each, more) for each in self._own[layer])
             self._own[layer] = keys, values
@@ -200,10 +211,12 @@ class SplitCache(DynamicCache):
 
 def _bytes_a_token(model: Model) -> int:
     """About the size of one token's keys and values, in float32."""
-    config = model.network.config.get_text_config()
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    return int(8 * config.num_hidden_layers * heads * size)
+    total = 0
+    for layer in cast(Any, model.network.config.get_text_config()).per_layer_config:
+        heads = getattr(layer, "num_key_value_heads", None) or layer.num_attention_heads
+        size = getattr(layer, "head_dim", None) or layer.hidden_size // layer.num_attention_heads
+        total += 8 * heads * size
+    return total
 
 
 def _layers_of(cache: DynamicCache) -> KeysAndValues:
@@ -222,7 +235,7 @@ def _attention(
 ) -> tuple[Tensor, None]:
     """The attention of one new token in each row, as transformers calls it."""
     if (cache := options.get("split_cache")) is None:
-        raise FairLensError("Its layers do not pass their arguments on.")
+        raise FairLensError("its layers do not pass their arguments on")
     rows, heads, _, size = query.shape
     queries = query.reshape(rows, key.shape[1], -1, size)
     return cache.attend(queries, (key, value), scaling or size**-0.5).reshape(

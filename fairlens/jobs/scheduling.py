@@ -28,7 +28,7 @@ from fairlens.progress import Progress
 
 # The oldest job's share of the time, which it takes once so many seconds are owed to it.
 _OLDEST_SHARE, _SLICE_SECONDS = 0.1, 0.25
-# A request that has not begun reports its place this often.
+# A request that waits says so this often, which is also when it can be withdrawn.
 _STATUS_SECONDS = 1.0
 # A job pauses while it has this many steps unread, so that one which is given up stops soon.
 _MAX_UNREAD = 2
@@ -45,7 +45,8 @@ class _Job:
     delivered: threading.Condition
     outbox: deque[object] = field(default_factory=deque)
     seconds: float = 0
-    begun: bool = False
+    # What it last reported. It is None until the job has begun.
+    progress: Progress | None = None
     has_result: bool = False
     wanted: bool = True
 
@@ -89,13 +90,15 @@ class Scheduler:
                 self._changed.notify()
 
     def _collect(self, job: _Job) -> object:
-        """Wait for a job's next step. If it is slow to begin, give its place in the queue."""
+        """Wait for a job's next step. If that is slow, give its last progress or its place."""
         with self._lock:
-            if job.delivered.wait_for(lambda: job.outbox, None if job.begun else _STATUS_SECONDS):
+            if job.delivered.wait_for(lambda: job.outbox, _STATUS_SECONDS):
                 self._changed.notify()
                 return job.outbox.popleft()
+            if job.progress:
+                return job.progress
             ahead = sorted((each for each in self._jobs if each.wanted), key=lambda each: each.rank)
-            place = [each for each in ahead if not each.begun or each is job].index(job) + 1
+            place = [each for each in ahead if not each.progress or each is job].index(job) + 1
             return Progress(f"Waiting for the model: number {place} in the queue")
 
     def _serve(self) -> None:
@@ -127,7 +130,10 @@ class Scheduler:
         with self._lock:
             for job, step in zip(turn, steps, strict=True):
                 job.seconds += seconds / len(turn)
-                job.has_result |= not isinstance(step, Progress)
+                if isinstance(step, Progress):
+                    job.progress = step
+                else:
+                    job.has_result = True
                 job.outbox.append(step)
                 job.delivered.notify()
                 if step is _END or isinstance(step, Exception):
@@ -144,7 +150,7 @@ def _steps(model: Model, request: Operation[Any]) -> Generator[object]:
 
 
 def _next_step(job: _Job) -> object:
-    job.begun = True
+    job.progress = job.progress or Progress("Starting")
     try:
         return next(job.steps, _END)
     except Exception as error:

@@ -101,3 +101,9 @@ def test_a_model_for_forked_workers_has_ordinary_weights(folder):
     (model := fairlens.load_model(folder, device="cpu")).move_to("cpu")
     assert {type(each) for each in model.network.parameters()} == {torch.nn.Parameter}
     assert torch.equal(model.network(TOKENS).logits, plain_logits(folder))
+
+
+def test_the_room_for_gpt2s_own_projections_is_counted_in_float32(tmp_path):
+    model = fairlens.load_model(folder := in_16_bits(save_tiny(tmp_path, "gpt2")), device="cpu")
+    foreseen = fairlens.doctor(folder, device="cpu", load=False).weight_bytes
+    assert foreseen >= model.weight_bytes == 4 * model.parameters

@@ -1,5 +1,8 @@
 """The quicker products, norms and attention give what torch's own give."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -54,6 +57,41 @@ def test_the_loops_keep_to_torchs_number_of_threads(load):
     threads = torch.get_num_threads()
     fairlens.generate(load(), "The old", max_new_tokens=2)
     assert torch.get_num_threads() == threads >= compiled.numba.get_num_threads()
+
+
+FORKING = """
+import os, numpy, torch
+from fairlens.engine import compiled, kernels
+
+def norm():
+    compiled.call(kernels.normalise, 3 * ones, ones, 0.0, found := 0 * ones)
+    return found.tolist()
+
+torch.set_num_threads(1)
+ones = numpy.ones(2, "float32")
+norm()
+if os.fork():
+    os.wait()
+else:
+    print(norm())
+"""
+
+
+def test_a_forked_process_can_use_the_loops():
+    command = [sys.executable, "-c", FORKING]
+    assert subprocess.check_output(command, text=True, timeout=120) == "[1.0, 1.0]\n"
+
+
+def test_the_loops_need_no_folder_to_write_to(monkeypatch):
+    def refuse(_):
+        raise PermissionError
+
+    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", refuse)
+    ones = np.ones(2, np.float32)
+    compiled.call(
+        kernels._compiled(kernels.normalise.py_func), 3 * ones, ones, 0, found := 0 * ones
+    )
+    assert found.tolist() == [1, 1]
 
 
 def test_a_long_run_needs_few_kernels_and_little_padding(monkeypatch):

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from fairlens import Edit, FairLensError
+from fairlens import Edit, FairLensError, load_model
 from fairlens.engine import shortcuts, split_attention
 from fairlens.engine.decoding import DecodingRow, decode
 from fairlens.engine.model import ModelCaches
 from fairlens.engine.shared_prefixes import prefix_groups
-from tests.tiny import LONG
+from tests.tiny import FAMILIES, LONG, save_tiny
 
 EDITS = Edit({}), Edit({(0, 3): 6.0}), Edit({(1, 5): 0.0, (2, 1): 4.0})
 
@@ -120,3 +120,42 @@ def test_rows_are_grouped_by_the_prefixes_that_save_most():
         ([4, 5, 6, 7], 52),
         ([8], 0),
     ]
+
+
+def test_each_caller_has_its_own_end_tokens(llama, monkeypatch):
+    row = DecodingRow((0, 9), EDITS[0], 8)
+    [whole], other = with_own_cache(llama, [row]), replace(llama)
+    ends = property(lambda model: {whole[3]} if model is other else set())
+    monkeypatch.setattr(type(llama), "end_tokens", ends)
+    first, second = (decode(model, [row], shared=True) for model in (llama, other))
+    next(first)
+    assert [*second][-1] == [whole[: whole.index(whole[3])]]
+    assert [*first][-1] == [whole]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_storage_gives_up_the_room_of_rows_that_have_left(llama, monkeypatch, order):
+    monkeypatch.setattr(split_attention, "_SPARE_TOKENS", 0)
+    stays, sizes = DecodingRow((0, 9), EDITS[0], 12), []
+    long = [DecodingRow((0, *range(5, 205)), EDITS[0], 2)]
+    many = [DecodingRow((0, at), EDITS[0], 2) for at in range(10, 60)]
+
+    def note(_, __, options, ___):
+        if (cache := options.get("split_cache")) is not None:
+            sizes.append(cache._own[0][0][:, 0, :, 0].numel())
+
+    with llama.network.register_forward_hook(note, with_kwargs=True):
+        next(staying := decode(llama, [stays], shared=True))
+        found = [[*decode(llama, rows, shared=True)][-1] for rows in (long, many)[::order]]
+        assert [*staying][-1] == with_own_cache(llama, [stays])
+    assert found[::order] == [with_own_cache(llama, rows) for rows in (long, many)]
+    assert max(sizes) < 1_000
+
+
+def test_layers_that_share_keys_of_two_sizes_use_their_own_cache(either, tmp_path):
+    kinds = ["sliding_attention", "full_attention"] * 2
+    settings = {"num_hidden_layers": 4, "num_kv_shared_layers": 2, "layer_types": kinds}
+    folder = save_tiny(tmp_path, "gemma4_text", **FAMILIES["gemma4_text"] | settings)
+    model = either(load_model(folder, device="cpu"))
+    assert "attends to other keys" in model.shortcuts_off["running batch"]
+    assert [*decode(model, [DecodingRow((0, 9), EDITS[0], 3)])][-1][0]

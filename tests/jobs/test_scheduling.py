@@ -3,6 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
+from threading import Event
 from types import SimpleNamespace
 
 import pytest
@@ -227,6 +229,21 @@ def test_long_jobs_of_unknown_length_go_round(job):
 def test_short_jobs_leave_a_long_one_a_tenth_of_the_time(job):
     log = log_of(job("L", 60, 60), *(job(name, 5, 5) for name in "abcdefghijklmnopqrst"))
     assert log.count("L", 0, 100) in range(9, 12)
+
+
+def test_a_job_that_is_passed_over_still_reports_so_that_it_can_be_withdrawn(job):
+    scheduler, go_on = Scheduler(100), Event()
+
+    class Stalls(Steps):
+        def steps(self, model):
+            yield Progress("Half", 0.5)
+            go_on.wait(20)
+            return self.name
+
+    steps = scheduler.run(None, Stalls("a", 1, 1, None, []))
+    assert len([*islice((step for step in steps if step == Progress("Half", 0.5)), 3)]) == 3
+    go_on.set()
+    assert last_result(steps) == "a"
 
 
 def test_a_full_queue_refuses_at_once_and_names_its_limit(job):
