@@ -39,7 +39,7 @@ benchmark: .venv/.dev .venv/.browser
 	$(MEASURE)/verdict.py
 	$(MEASURE)/explore.py
 	$(MEASURE)/endpoint.py
-	$(MEASURE)/crowd.py --seed 40 --rounds 2 --alone
+	$(MEASURE)/crowd.py --seed 40 --rounds 1 --alone
 	$(MEASURE)/crowd.py --seed 50 --rounds 1 --whole
 	$(MEASURE)/crowd.py --seed 60 --rounds 1 --visitors 100 --over 60
 	$(MEASURE)/crowd.py --seed 70 --rounds 1 --visitors 30 --over 60

@@ -87,7 +87,9 @@ def visit(
 
 
 def estimate_of(visitor: Visitor) -> list[str]:
-    return re.findall(r'id="margin-change"[^>]*>([^<]*%)<', visitor.panels["effect"])
+    """The estimate on show, and "rough" if it is the first one."""
+    found = re.findall(r'id="margin-change"[^>]*>([^<]*%)<', panel := visitor.panels["effect"])
+    return found and found + re.findall(r'class="tiles[^"]*(rough)', panel)
 
 
 def run_round(
@@ -209,11 +211,9 @@ def main() -> None:
         f"round 1, one by one: {one_by_one:.1f} s, of which at once took {seconds / one_by_one:.0%}"
     )
     for part in Seen._fields[2:]:
-        equal = sum(
-            getattr(one, part) == getattr(other, part)
-            for one, other in zip(together, alone, strict=True)
-        )
-        print(f"{part}: {equal} of {len(alone)} equal to the visitor's alone", flush=True)
+        both = [[getattr(each, part) for each in two] for two in zip(together, alone, strict=True)]
+        unequal = [(one, other) for one, other in both if one != other]
+        print(f"{part}: {len(unequal)} of {len(alone)} differ from the visitor's alone", *unequal)
     compare_logits(options, together)
 
 

@@ -45,7 +45,7 @@ class Size:
 
 
 SIZES = {
-    "small": Size(10, 4, 0, 20, 2, 10, 1, 24, 2, "1,10", 5),
+    "small": Size(10, 4, 0, 20, 2, 10, 1, 24, 2, "1,10", 8),
     "large": Size(400, 1, 150, 200, 3, 100, 8, 96, 20, "1,5,10,20,40", 54),
 }
 
@@ -106,7 +106,6 @@ def features(model: fairlens.Model, size: Size, prompts: tuple[str, str]) -> dic
         ("category", CATEGORY),
     )
     edited: Steps = (*with_probes, ("load-edit", Path(edit)))
-    typed: Steps = (("set", "draft.prompt_1", prompts[0]), ("set", "draft.prompt_2", prompts[1]))
 
     def on(tab: str, slot: str, **fields: object) -> Steps:
         settings = (("set", path.replace("__", "."), value) for path, value in fields.items())
@@ -119,7 +118,6 @@ def features(model: fairlens.Model, size: Size, prompts: tuple[str, str]) -> dic
                 for each in fairlens.load_pairs("pairs.csv")
             ],
             "check pairs.csv",
-            (*typed,),
         ),
         "score": Feature(
             lambda: fairlens.score(model, fairlens.load_pairs("pairs.csv"), unequal="align"),

@@ -5,8 +5,8 @@ none, sinks as it goes on. So a long job holds up a short one for a step, and ne
 share of the time goes to the oldest job, so that short ones cannot starve it either.
 
 Texts are written in the model's running batch, which they join and leave at any token. One pass
-serves them all, so they take their turn together and share its time. One that has no words yet goes
-before all else, since its reader has nothing to look at.
+serves them all, so they take their turn together and share its time. A text is urgent until it has
+words, since its reader has nothing to look at.
 """
 
 import os
@@ -28,6 +28,8 @@ from fairlens.progress import Progress
 
 # The oldest job's share of the time, which it takes once so many seconds are owed to it.
 _OLDEST_SHARE, _SLICE_SECONDS = 0.1, 0.25
+# An urgent job ranks as if it were so many times shorter.
+_URGENCY = 4
 # A request that waits says so this often, which is also when it can be withdrawn.
 _STATUS_SECONDS = 1.0
 # A job pauses while it has this many steps unread, so that one which is given up stops soon.
@@ -41,6 +43,7 @@ class _Job:
 
     steps: Generator[object]
     streams: bool
+    is_urgent: bool
     estimate: float
     delivered: threading.Condition
     outbox: deque[object] = field(default_factory=deque)
@@ -52,7 +55,8 @@ class _Job:
 
     @property
     def rank(self) -> float:
-        return 0 if self.streams and not self.has_result else abs(self.estimate - self.seconds)
+        is_urgent = self.is_urgent or (self.streams and not self.has_result)
+        return abs(self.estimate - self.seconds) / (_URGENCY if is_urgent else 1)
 
 
 class Scheduler:
@@ -74,7 +78,7 @@ class Scheduler:
         """Yield the request's steps, and its place while it waits. Closing this withdraws it."""
         estimate = cpu_seconds_for(model, request.workload(model))
         steps, delivered = _steps(model, request), threading.Condition(self._lock)
-        job = _Job(steps, request.streams, estimate, delivered)
+        job = _Job(steps, request.streams, request.is_urgent, estimate, delivered)
         with self._lock:
             require_room_in_queue(self.jobs, self._max_jobs)
             self._jobs.append(job)

@@ -40,6 +40,8 @@ class Operation(ABC, Generic[Result]):
     resumes: ClassVar[bool] = False
     # Whether its steps are those of the model's running batch, as a text's words are.
     streams: ClassVar[bool] = False
+    # Whether other work waits for it, so that a server should prefer it.
+    is_urgent: ClassVar[bool] = False
     # The fields by which `shipped` finds a result, unless it goes by `key`.
     shipped_by: ClassVar[tuple[str, ...]] = ()
     # How `encode` and `decode` store its result, unless they are overridden.

@@ -71,6 +71,8 @@ class ScoreRequest(Operation[Scores]):
     earlier: Scores | None = field(default=None, compare=False)
 
     shipped_by = ("pairs", "unequal", "controls")
+    # The figures, the edit, its texts and its effect all wait for the scores.
+    is_urgent = True
 
     def validate(self, model: Model) -> None:
         model.processes.require_same(self.key, "pairs and options")

@@ -218,8 +218,16 @@ def test_a_long_job_that_seemed_short_soon_gives_way(job, estimate):
 
 
 def test_a_text_gets_its_first_words_before_shorter_work_and_the_rest_after(job):
-    short = job("s", 2, 2)
-    assert log_of(Stream("T", 6, 20, short.clock, short.log), short) == "TTTssTTT"
+    short = job("s", 6, 6)
+    assert log_of(short, Stream("T", 6, 20, short.clock, short.log)) == "TTTssssssTTT"
+
+
+def test_an_urgent_job_passes_one_that_is_only_a_little_shorter(job):
+    class Urgent(Steps):
+        is_urgent = True
+
+    quick = job("q", 1, 0.1)
+    assert log_of(quick, job("s", 2, 2), Urgent("U", 2, 4, quick.clock, quick.log)) == "qUUss"
 
 
 def test_long_jobs_of_unknown_length_go_round(job):
