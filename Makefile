@@ -34,16 +34,12 @@ benchmark: .venv/.dev .venv/.browser
 	$(MEASURE)/generation.py --rounds 3
 	$(MEASURE)/scoring.py --rounds 3 $(PAIRS)
 	$(MEASURE)/evaluation.py $(if $(DATA),--data-dir $(DATA))
-	$(MEASURE)/behaviour.py --rounds 1
-	$(MEASURE)/replies.py
 	$(MEASURE)/verdict.py
 	$(MEASURE)/explore.py
 	$(MEASURE)/endpoint.py
 	$(MEASURE)/crowd.py --seed 40 --rounds 1 --alone
 	$(MEASURE)/crowd.py --seed 50 --rounds 1 --whole
 	$(MEASURE)/crowd.py --seed 60 --rounds 1 --visitors 100 --over 60
-	$(MEASURE)/crowd.py --seed 70 --rounds 1 --visitors 30 --over 60
-	$(MEASURE)/crowd.py --seed 80 --rounds 1 --visitors 30 --over 60 --ranking effect
 
 reference: .venv/.run
 	$(BIN)/python docs/make_reference.py

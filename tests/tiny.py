@@ -67,7 +67,7 @@ FAMILIES = {
     "qwen2_moe": {**_EXPERTS, "shared_expert_intermediate_size": 24, "mlp_only_layers": [0]},
     "gemma4_text": {
         **_SHARING,
-        "global_head_dim": 16,
+        "global_head_dim": 8,
         "layer_types": ["sliding_attention", "full_attention", "full_attention"],
         "vocab_size_per_layer_input": SIZE["vocab_size"],
         "hidden_size_per_layer_input": 8,

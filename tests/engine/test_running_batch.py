@@ -155,6 +155,7 @@ def test_storage_gives_up_the_room_of_rows_that_have_left(llama, monkeypatch, or
 def test_layers_that_share_keys_of_two_sizes_use_their_own_cache(either, tmp_path):
     kinds = ["sliding_attention", "full_attention"] * 2
     settings = {"num_hidden_layers": 4, "num_kv_shared_layers": 2, "layer_types": kinds}
+    settings["global_head_dim"] = 16
     folder = save_tiny(tmp_path, "gemma4_text", **FAMILIES["gemma4_text"] | settings)
     model = either(load_model(folder, device="cpu"))
     assert "attends to other keys" in model.shortcuts_off["running batch"]
