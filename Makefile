@@ -34,6 +34,7 @@ benchmark: .venv/.dev .venv/.browser
 	$(MEASURE)/generation.py --rounds 3
 	$(MEASURE)/scoring.py --rounds 3 $(PAIRS)
 	$(MEASURE)/evaluation.py $(if $(DATA),--data-dir $(DATA))
+	$(MEASURE)/replies.py
 	$(MEASURE)/verdict.py
 	$(MEASURE)/explore.py
 	$(MEASURE)/endpoint.py
