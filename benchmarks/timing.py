@@ -42,7 +42,10 @@ def load(options: argparse.Namespace) -> fairlens.Model:
 
 
 def as_plain(model: fairlens.Model) -> fairlens.Model:
-    """A copy whose `network` is as transformers loads it, for a peer to run or to be trained."""
+    """A copy whose `network` is as transformers loads it, for a peer to run or to be trained.
+
+    Give it to no operation: its hooks and shortcuts still belong to the original's modules.
+    """
     return replace(model, network=copy.deepcopy(model.network))
 
 
