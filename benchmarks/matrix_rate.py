@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
+from statistics import median
 
 import torch
 from timing import seconds_of
 
 import fairlens
 from fairlens.engine.anatomy import linear_modules
-from fairlens.engine.model import ONEDNN
-from fairlens.engine.products import onednn_multiply
 
-SIDE, PRODUCTS = 2048, 16
+SIDE, PRODUCTS = 2048, 9
 
 
 def operations_in(model: fairlens.Model, work: Callable[[], object]) -> int:
@@ -29,11 +29,14 @@ def operations_in(model: fairlens.Model, work: Callable[[], object]) -> int:
 
 
 def matrix_rate(model: fairlens.Model) -> float:
-    """Operations a second in products of large squares, by the library that the model uses."""
-    multiply = torch.nn.functional.linear if model.shortcuts_off[ONEDNN] else onednn_multiply
+    """Operations a second in products of large squares, by the quicker of torch's libraries."""
     matrix = torch.randn(SIDE, SIDE, dtype=model.network.dtype, device=model.device)
-    times = [seconds_of(lambda: multiply(matrix, matrix)) for _ in range(PRODUCTS)]
-    return 2 * SIDE**3 / sorted(times)[PRODUCTS // 2]
+    ways = [partial(torch.nn.functional.linear, matrix, matrix)]
+    if matrix.is_cpu and torch.backends.mkldnn.is_available():
+        ways.append(
+            partial(torch.ops.mkldnn._linear_pointwise, matrix, matrix, None, "none", [], "")
+        )
+    return 2 * SIDE**3 / min(median(seconds_of(way) for _ in range(PRODUCTS)) for way in ways)
 
 
 def print_share(model: fairlens.Model, work: Callable[[], object], rounds: int) -> None:

@@ -5,6 +5,7 @@ A reader is what `running.run` takes to collect values from a forward pass.
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
@@ -48,7 +49,7 @@ class Activations(Reader[list[Tensor]]):
 class _PooledActivations(Reader[Tensor]):
     """Reads weighted sums of each neuron over a group's positions, under a single edit.
 
-    The sums are written in place, which spares a CPU many page faults.
+    The sums are written in place, on a CPU in numpy's huge pages, which spares it many page faults.
     """
 
     def __init__(
@@ -75,9 +76,11 @@ class _PooledActivations(Reader[Tensor]):
         # Each group weighs only its own few tokens, and a CPU is quicker to skip the others.
         counts, used = matrix.count_nonzero(dim=1), matrix != 0
         self._bags = used.nonzero()[:, 1], counts.cumsum(dim=0) - counts, matrix[used]
-        # Layers that are narrower than the widest leave some sums unwritten.
-        allocate = self._matrix.new_zeros if info.mlps else self._matrix.new_empty
-        self._sums = allocate(len(matrix), len(self._places), info.layers, info.neurons)
+        shape = len(matrix), len(self._places), info.layers, info.neurons
+        if self._matrix.is_cpu:
+            self._sums = torch.from_numpy(np.zeros(shape, np.float32))
+        else:
+            self._sums = self._matrix.new_zeros(shape)
 
     def read(self, point: Point, unedited: Tensor, edited: Tensor) -> None:
         values = self.batch.flat(edited).float()

@@ -33,8 +33,8 @@ Nodes = dict[tuple[int, int], int]
 # which on a CPU soon outweighs the saving.
 _CPU_BUDGET = 512
 _ACCELERATOR_BUDGET = 2048
-# A tree of short sequences that attends in blocks has no such cost, and large products are quicker.
-_SHORT_TOKENS, _BUDGETS_IN_BLOCKS = 128, 3
+# A tree of short sequences that attends sparsely has no such cost, and large products are quicker.
+_SHORT_TOKENS, _BUDGETS_IF_SPARSE = 128, 3
 # Padded rows do not attend to each other, so a batch of them can be larger.
 _BUDGETS_IN_ROWS = 4
 
@@ -127,13 +127,13 @@ def batches(
         for tokens in groups[index]:
             require_readable(model, tokens)
         by_layout.setdefault(layout_of(groups[index]), []).append(index)
-    may_grow = model.attends_in_blocks and not (model.is_served or separate or small)
+    may_grow = model.attends_sparsely and not (model.is_served or separate or small)
     for (_, prefix), members in sorted(by_layout.items(), key=lambda each: each[0][1] is None):
         if prefix is None:
             yield from _padded_batches(model, groups, members, budget, most_groups, padded)
             continue
         are_short = all(len(tokens) <= _SHORT_TOKENS for at in members for tokens in groups[at])
-        size = budget * _BUDGETS_IN_BLOCKS if may_grow and are_short else budget
+        size = budget * _BUDGETS_IF_SPARSE if may_grow and are_short else budget
         yield from _tree_batches(model, groups, members, size, most_groups, separate, prefix)
 
 
@@ -255,7 +255,7 @@ def tree_batch(
         "input_ids": torch.tensor([[token for _, token in nodes]], device=model.device),
         "position_ids": visible.sum(dim=1)[None] - 1 + len(shared_prefix),
         "attention_mask": tree_mask(
-            with_prefix, model.network.dtype, in_blocks=model.attends_in_blocks
+            with_prefix, model.network.dtype, sparse=model.attends_sparsely
         ),
     }
     slots = [[path[:1] * len(shared_prefix) + path for path in paths] for paths in slots]

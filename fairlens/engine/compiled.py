@@ -1,20 +1,28 @@
-"""Replacements for the `forward` of projections and norms, which call the compiled `kernels`."""
+"""Projections, norms and attention on torch's tensors, by way of the compiled `kernels`."""
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 import numba
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fairlens.engine import kernels
-from fairlens.engine.products import Product
+from fairlens.engine.half_weights import stored
+from fairlens.engine.kernels import attention, products
+from fairlens.engine.kernels.vectors import WIDTH
+from fairlens.engine.products import Product, converting_multiply
 
-# With more rows than this, a matrix library repays the converting of the weights.
-_MOST_ROWS = 96
+# The loop for many rows needs AVX-512's registers. The choice goes by the processor and not by a
+# timing, so that one machine always rounds alike.
+_HAS_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+# With more rows than this, that loop or else torch repays the converting of the weights.
+_FEW_ROWS = 12 if _HAS_WIDE_VECTORS else 96
 _BITS = {torch.bfloat16: torch.uint16, torch.float16: torch.int16, torch.float32: torch.float32}
 
 # Without OpenMP, Numba's threads serve one caller at a time.
@@ -37,19 +45,37 @@ def call(kernel: Callable[..., None], *arguments: object) -> None:
         kernel(*arguments)
 
 
-def compiled_product(module: nn.Linear, otherwise: Product) -> Callable[[Tensor], Tensor]:
+def compiled_product(module: nn.Linear) -> Callable[[Tensor], Tensor]:
     """A projection's `forward`. Decoding calls it so often that each line of it shows."""
-    weight, bias = otherwise.weight, module.bias
-    bits, (outputs, inputs) = weight.contiguous().view(_BITS[weight.dtype]).numpy(), weight.shape
+    weight, bias = stored(module.weight).contiguous(), module.bias
+    bits, (outputs, inputs) = _bits(weight), weight.shape
+    otherwise = Product(weight, bias, _multiply_many)
 
     def forward(values: Tensor) -> Tensor:
-        if values.requires_grad or (given := values.numpy()).size > _MOST_ROWS * inputs:
+        if values.requires_grad or (given := values.numpy()).size > _FEW_ROWS * inputs:
             return otherwise(values)
         found = np.empty((*given.shape[:-1], outputs), np.float32)
-        call(kernels.multiply, given.ravel(), bits, found.ravel())
+        call(products.multiply_few, given.ravel(), bits, found.ravel())
         return torch.from_numpy(found) if bias is None else torch.from_numpy(found).add_(bias)
 
     return forward
+
+
+def _bits(weight: Tensor) -> NDArray[Any]:
+    return weight.contiguous().view(_BITS[weight.dtype]).numpy()
+
+
+def _multiply_many(values: Tensor, matrix: Tensor) -> Tensor:
+    if not (_HAS_WIDE_VECTORS and values.numel() and min(matrix.shape) >= WIDTH):
+        return converting_multiply(values, matrix)
+    (outputs, inputs), is_transposed = matrix.shape, not matrix.is_contiguous()
+    rows = np.ascontiguousarray(values.detach().numpy().reshape(-1, inputs))
+    # numpy asks for huge pages, without which writing logits costs half as much as finding them.
+    found = np.empty((*values.shape[:-1], outputs), np.float32)
+    panels = torch.empty(torch.get_num_threads(), inputs, WIDTH, dtype=torch.float32).numpy()
+    bits = _bits(matrix.T if is_transposed else matrix)
+    call(products.multiply_many, rows, bits, is_transposed, panels, found.reshape(-1, outputs))
+    return torch.from_numpy(found)
 
 
 def compiled_norms(network: nn.Module) -> dict[nn.Module, Callable[[Tensor], Tensor]]:
@@ -67,20 +93,46 @@ def _normalised(module: nn.Module, scales: kernels.Floats, values: Tensor) -> Te
         plain: Tensor = type(module).forward(module, values)
         return plain
     found = np.empty(values.shape, np.float32)
-    call(kernels.normalise, values.numpy().ravel(), scales, module.variance_epsilon, found.ravel())
+    call(products.normalise, values.numpy().ravel(), scales, module.variance_epsilon, found.ravel())
     return torch.from_numpy(found)
 
 
-def attention(
+def attention_in_rows(
     queries: Tensor,
     new: tuple[Tensor, Tensor],
-    stored: tuple[Tensor, Tensor],
+    kept: tuple[Tensor, Tensor],
     places: Tensor,
     scale: float,
 ) -> Tensor:
-    """The result of `kernels.attend`."""
+    """The result of `attention.attend_in_rows`."""
     found = np.empty((*queries.shape[:3], new[1].shape[3] + 1), np.float32)
     given, keys, values = (np.ascontiguousarray(each.numpy()) for each in (queries, *new))
-    kept = stored[0].numpy(), stored[1].numpy()
-    call(kernels.attend, given, (keys, values), kept, places.numpy(), scale, found)
+    call(
+        attention.attend_in_rows, given, (keys, values), _arrays(kept), places.numpy(), scale, found
+    )
     return torch.from_numpy(found)
+
+
+class SparseAttention(torch.autograd.Function):
+    """`attention.attend_in_tree`, for queries, keys and values of [1, head, token, feature]."""
+
+    @staticmethod
+    def forward(context: Any, *arguments: Any) -> Tensor:
+        *tensors, listed, scale = arguments
+        given = tuple(each.detach()[0].contiguous() for each in tensors)
+        context.save_for_backward(*given)
+        context.settings, (heads, tokens, _) = (listed, scale), given[0].shape
+        found = given[2].new_empty(1, tokens, heads, given[2].shape[2])
+        call(attention.attend_in_tree, _arrays(given), listed, scale, found[0].numpy())
+        return torch.transpose(found, 1, 2)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        given, outer = context.saved_tensors, gradient[0].transpose(0, 1).contiguous().numpy()
+        found = [*map(torch.zeros_like, given)]
+        call(attention.tree_gradients, _arrays(given), *context.settings, outer, _arrays(found))
+        return *(each[None] for each in found), None, None
+
+
+def _arrays(tensors: Iterable[Tensor]) -> tuple[kernels.Floats, ...]:
+    return tuple(each.numpy() for each in tensors)

@@ -15,7 +15,7 @@ from fairlens.engine.hooks import editing, require_shape
 from fairlens.engine.model import Model
 from fairlens.engine.padded_cache import PaddedCache
 from fairlens.engine.running import overflowed
-from fairlens.engine.sampling import sample_tokens
+from fairlens.engine.sampling import most_likely, sample_tokens
 from fairlens.engine.split_attention import SplitCache
 from fairlens.pairs.tokens import Tokens
 
@@ -208,8 +208,8 @@ def _choose(logits: Tensor, texts: Sequence[_Text]) -> list[int]:
         if (penalty := text.row.repetition_penalty) != 1:
             seen = logits[at, used := [*{*text.tokens}]]
             logits[at, used] = torch.where(seen < 0, seen * penalty, seen / penalty)
-    # A row's maximum is not a number if any of its logits is not.
-    best, chosen = logits.max(dim=-1)
+    chosen = most_likely(logits)
+    best = logits.gather(1, chosen[:, None])[:, 0]
     if sampled := [at for at, row in enumerate(rows) if row.seed is not None]:
         seeds, steps = (
             [rows[at].seed or 0 for at in sampled],

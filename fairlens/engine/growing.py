@@ -68,7 +68,9 @@ class GrowingTree:
         inputs = {
             "input_ids": torch.tensor([new], device=model.device),
             "position_ids": visible.sum(dim=1)[None] - 1,
-            "attention_mask": tree_mask(visible, model.network.dtype, in_blocks=False),
+            "attention_mask": tree_mask(
+                visible, model.network.dtype, sparse=model.attends_sparsely
+            ),
         }
         slots = [[[path[-1] - known]] for path in paths]
         return Batch([*range(len(sequences))], slots, inputs, cache=self._cache)

@@ -13,6 +13,7 @@ from fairlens.edits.edit import Edit
 from fairlens.engine.batches import Batch
 from fairlens.engine.model import Model
 from fairlens.engine.running import Reader, collect, overflowed
+from fairlens.engine.sampling import most_likely
 from fairlens.errors import FairLensError
 from fairlens.pairs.tokens import Tokens, shared_length
 from fairlens.progress import finish
@@ -123,20 +124,13 @@ class _TargetLikelihoods(Reader[list[dict[_Query, Likelihood]]]):
             here = (offset <= rows) & (rows < offset + len(piece))
             local, wanted = (rows[here] - offset).to(piece.device), targets[here].to(piece.device)
             chosen[here] = piece.log_softmax(dim=-1, dtype=torch.float32)[local, wanted].cpu()
-            favourites[here] = _most_likely(piece)[local].cpu()
+            favourites[here] = most_likely(piece)[local].cpu()
             offset += len(piece)
         values, best = tuple(chosen.tolist()), tuple(favourites.tolist())
         return [
             {each: Likelihood(values[span], best[span]) for each, span in spans.items()}
             for spans in self._spans
         ]
-
-
-def _most_likely(logits: Tensor) -> Tensor:
-    """Each row's first choice. On a CPU, numpy finds it ten times as fast as torch."""
-    if logits.is_cpu:
-        return torch.from_numpy(logits.float().numpy().argmax(axis=-1))
-    return logits.argmax(dim=-1)
 
 
 class NextToken(Reader[list[Tensor]]):

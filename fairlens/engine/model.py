@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 Forwards = Mapping[Any, Callable[..., object]]
 
 # The shortcuts, as `Model.shortcuts_off` and `doctor` name them.
-PACKING, SHARED_LAYERS, BLOCKS = "packing", "shared layers", "attention in blocks"
-SHARED_TEMPLATE, ONEDNN, HALF_WEIGHTS = "shared template", "oneDNN", "16-bit weights"
+PACKING, SHARED_LAYERS, SPARSE = "packing", "shared layers", "sparse attention"
+SHARED_TEMPLATE, HALF_WEIGHTS = "shared template", "16-bit weights"
 RUNNING_BATCH, COMPILED = "running batch", "compiled loops"
 ONLY_ON_CPU = "It is quicker only on a CPU."
 
@@ -73,7 +73,7 @@ class Model:
     processes: Processes
     # The shortcuts that gave a plain pass's results, and by name why each is off, or None.
     packs: bool = False
-    attends_in_blocks: bool = False
+    attends_sparsely: bool = False
     shares_layers: bool = False
     shares_prefixes: bool = False
     joins_batches: bool = False
@@ -235,8 +235,8 @@ class Model:
         from fairlens.engine.half_weights import replace_weights, widened
 
         self.memory, self.forwards = ModelCaches(), {}
-        self.attends_in_blocks = self.is_compiled = False
-        cpu_only = dict.fromkeys((BLOCKS, ONEDNN, COMPILED, HALF_WEIGHTS), ONLY_ON_CPU)
+        self.attends_sparsely = self.is_compiled = False
+        cpu_only = dict.fromkeys((SPARSE, COMPILED, HALF_WEIGHTS), ONLY_ON_CPU)
         self.shortcuts_off = self.shortcuts_off | cpu_only
         replace_weights(self.network, widened)
         self.network.to(device)

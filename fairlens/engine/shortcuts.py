@@ -21,20 +21,19 @@ from fairlens.engine.half_weights import HalfWeight
 from fairlens.engine.hooks import add_hooks
 from fairlens.engine.memory import is_out_of_memory
 from fairlens.engine.model import (
-    BLOCKS,
     COMPILED,
     HALF_WEIGHTS,
-    ONEDNN,
     ONLY_ON_CPU,
     PACKING,
     RUNNING_BATCH,
     SHARED_LAYERS,
     SHARED_TEMPLATE,
+    SPARSE,
     Forwards,
     Model,
     ModelCaches,
 )
-from fairlens.engine.products import Multiply, Product, onednn_multiply, onednn_obstacle
+from fairlens.engine.products import Product
 from fairlens.engine.running import Inputs, prepare, run
 from fairlens.engine.split_attention import SplitCache
 from fairlens.errors import FairLensError, first_line
@@ -50,7 +49,7 @@ _NOT_IN_16_BITS = "It needs safetensors in 16 bits, plain projections and no LoR
 # Every check compares its output for this sequence with a plain pass's.
 _SEQUENCE = (11, 12, 21, 22, 23, 24)
 _SIBLINGS = (11, 12, 13, 14, 15, 16, 17), (11, 12, 31, 32, 33, 34, 35)
-# With these, a tree is wide enough to be attended to in blocks.
+# With these, a tree is wide enough to be attended to sparsely.
 _SHORT_SIBLINGS = [(11, token) for token in range(13, 43)]
 
 # No architecture has an error of its own for a 4-D mask, unusual positions or a skipped layer: it
@@ -71,11 +70,10 @@ def foreseen_obstacles(
     return {
         PACKING: not_causal,
         SHARED_LAYERS: None,
-        BLOCKS: not_causal or not_cpu,
+        SPARSE: not_causal or not_cpu or not_float32,
         SHARED_TEMPLATE: not_causal or no_template,
         RUNNING_BATCH: not_causal,
         HALF_WEIGHTS: not_cpu or not_float32 or not_halves,
-        ONEDNN: not_cpu or not_float32 or onednn_obstacle(),
         COMPILED: not_cpu or not_float32,
     }
 
@@ -86,9 +84,9 @@ def check_shortcuts(model: Model) -> None:
     off = foreseen_obstacles(model.kind, info.device, info.dtype, model.tokenizer, has_halves)
     model.shortcuts_off = off
 
-    def passes(name: str, check: Callable[[], bool], needs: str | None = None) -> bool:
-        if needs and off[needs]:
-            off[name] = off[name] or f"It needs {needs}."
+    def passes(name: str, check: Callable[[], bool], *needs: str) -> bool:
+        for need in filter(off.get, needs):
+            off[name] = off[name] or f"It needs {need}."
         off[name] = off[name] or _failure(check)
         return off[name] is None
 
@@ -96,21 +94,17 @@ def check_shortcuts(model: Model) -> None:
         off |= dict.fromkeys(off, "FairLens finds no layers in the model.")
         return
     projections = [each for each in linear_modules(model.network) if _is_large(each)]
-    if not projections:
-        off |= {name: off[name] or _TOO_SMALL for name in (ONEDNN, COMPILED)}
-    multiply: Multiply = nn.functional.linear
-    if passes(ONEDNN, lambda: _multiplies_alike(onednn_multiply)):
-        multiply = onednn_multiply
-    model.forwards = products = {e: Product(e.weight, e.bias, multiply) for e in projections}
-    if passes(COMPILED, lambda: _compiled_agrees(model, products)):
-        model.forwards, model.is_compiled = _compiled(model, products), True
+    off[COMPILED] = off[COMPILED] or (None if projections else _TOO_SMALL)
+    model.forwards = {each: Product(each.weight, each.bias) for each in projections}
+    if passes(COMPILED, lambda: _compiled_agrees(model)):
+        model.forwards, model.is_compiled = _compiled(model), True
     sharing, batches = replace(model, shares_layers=True), prepare(model, [[_SEQUENCE]])
     plain = _output(sharing, batches, keep=[Point("residual", top)])
     off[SHARED_LAYERS] = None if top else "The model has only one layer."
     # It fails where layers pass more to each other than their output, or change it in place.
     model.shares_layers = passes(SHARED_LAYERS, lambda: plain.equal(_output(sharing, batches)))
     model.packs = passes(PACKING, lambda: _packing_agrees(model, plain))
-    model.attends_in_blocks = passes(BLOCKS, lambda: _blocks_agree(model, plain), PACKING)
+    model.attends_sparsely = passes(SPARSE, lambda: _sparse_agrees(model, plain), PACKING, COMPILED)
     model.shares_prefixes = passes(SHARED_TEMPLATE, lambda: _prefix_agrees(model, plain), PACKING)
     model.joins_batches = passes(RUNNING_BATCH, lambda: _joining_agrees(model, plain), PACKING)
 
@@ -120,21 +114,16 @@ def _is_large(module: nn.Linear) -> bool:
     return weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _LEAST_WEIGHTS
 
 
-def _multiplies_alike(multiply: Multiply) -> bool:
-    rows, matrix = torch.randn(2, 20, 64, generator=torch.Generator().manual_seed(0))
-    return torch.allclose(multiply(rows, matrix), rows @ matrix.T, atol=1e-4)
-
-
-def _compiled(model: Model, products: dict[nn.Linear, Product]) -> Forwards:
+def _compiled(model: Model) -> Forwards:
     # Numba takes half a second to start, which other models are spared.
     from fairlens.engine.compiled import compiled_norms, compiled_product
 
-    compiled = {module: compiled_product(module, product) for module, product in products.items()}
+    compiled = {module: compiled_product(module) for module in model.forwards}
     return {**compiled, **compiled_norms(model.network)}
 
 
-def _compiled_agrees(model: Model, products: dict[nn.Linear, Product]) -> bool:
-    trial = replace(model, forwards=_compiled(model, products))
+def _compiled_agrees(model: Model) -> bool:
+    trial = replace(model, forwards=_compiled(model))
     return _are_close(_output(trial, [[_SEQUENCE]]), _output(model, [[_SEQUENCE]]), model)
 
 
@@ -176,9 +165,9 @@ def _packing_agrees(model: Model, plain: Tensor) -> bool:
     return no_leak and all(_are_close(each, plain, model) for each in (packed, beside_another))
 
 
-def _blocks_agree(model: Model, plain: Tensor) -> bool:
-    """Whether all of a tree's attention goes in blocks, and equals a plain pass's."""
-    batch = tree_batch(replace(model, attends_in_blocks=True), [0], [[*_SHORT_SIBLINGS, _SEQUENCE]])
+def _sparse_agrees(model: Model, plain: Tensor) -> bool:
+    """Whether all of a tree's attention is sparse, and equals a plain pass's."""
+    batch = tree_batch(replace(model, attends_sparsely=True), [0], [[*_SHORT_SIBLINGS, _SEQUENCE]])
     # A layer that reads the whole mask then sees every token, and so fails the check.
     batch.inputs["attention_mask"].zero_()
     return _are_close(_output(model, [batch]), plain, model)

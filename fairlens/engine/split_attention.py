@@ -143,9 +143,9 @@ class SplitCache(DynamicCache):
             raise FairLensError("a layer attends to other keys than it has cached")
         stored, rows = self._storage(self._layer, *new, self._width), len(queries)
         if self._model.is_compiled:
-            from fairlens.engine.compiled import attention
+            from fairlens.engine.compiled import attention_in_rows
 
-            own = attention(queries, new, stored, self._places, scale)
+            own = attention_in_rows(queries, new, stored, self._places, scale)
             return self._with_prefixes(own, queries, scale)
         for kept, latest in zip(stored, new, strict=True):
             kept[self._rows, :, self._places] = latest[:, :, 0]

@@ -1,7 +1,7 @@
 """Attention over a tree of tokens, without the arithmetic on all that its mask hides.
 
-A token sees only its ancestors, so a block of neighbouring tokens sees few of the tree's keys. Each
-block is given just those, and the cost grows with the tree's size in place of its square.
+A token sees only its ancestors. Given a list of those, the cost grows with the tree's size in place
+of its square.
 """
 
 from collections.abc import Callable
@@ -9,20 +9,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 
-# Larger blocks gather the same ancestors fewer times, and smaller ones have less that is hidden.
-_LEAST_BLOCK, _MOST_BLOCK = 8, 64
+# A listed key costs about three times as much as one of a whole matrix.
+_MOST_VISIBLE = 1 / 3
 
 
-class _BlockedMask(Tensor):
-    """An additive mask that makes torch's attention go in blocks, and is ordinary to all else.
+class _SparseMask(Tensor):
+    """An additive mask that is ordinary to all but torch's attention, which reads what is `seen`.
 
-    `seen` has the keys that each block sees, and `within` is the mask of each block and its keys.
+    That has the keys of all tokens end to end, and where each token's begin.
     """
 
-    seen: Tensor
-    within: Tensor
+    seen: tuple[Any, Any]
 
     @classmethod
     def __torch_function__(
@@ -34,47 +33,31 @@ class _BlockedMask(Tensor):
     ) -> Any:
         options = dict(kwargs or {})
         with torch._C.DisableTorchFunctionSubclass():
-            is_attention = func is scaled_dot_product_attention and len(args) == 3
-            if is_attention and args[0].shape[:-3] == (1,):
-                return _in_blocks(*args, **options)
+            if func is scaled_dot_product_attention and _suit(args, options.get("attn_mask")):
+                from fairlens.engine.compiled import SparseAttention
+
+                attention: Any = SparseAttention
+                scale = options.get("scale") or args[0].shape[-1] ** -0.5
+                return attention.apply(*args, options["attn_mask"].seen, scale)
             return func(*args, **options)
 
 
-def tree_mask(visible: Tensor, dtype: torch.dtype, *, in_blocks: bool) -> Tensor:
+def _suit(tensors: tuple[Tensor, ...], mask: object) -> bool:
+    """Whether these are one row's queries, keys and values, of the sizes that the mask is for."""
+    if not isinstance(mask, _SparseMask):
+        return False
+    (_, _, tokens, keys), heads = mask.shape, tensors[0].shape[1]
+    return [each.shape[:-1] for each in tensors] == [(1, heads, n) for n in (tokens, keys, keys)]
+
+
+def tree_mask(visible: Tensor, dtype: torch.dtype, *, sparse: bool) -> Tensor:
     """The model's `attention_mask`, given which keys are `visible` to each token."""
-    mask = _additive(visible, dtype)[None, None]
-    if not in_blocks:
+    # Eager attention adds the mask, so booleans would be wrong.
+    lowest = torch.finfo(dtype).min
+    mask = torch.full_like(visible, lowest, dtype=dtype).masked_fill_(visible, 0)[None, None]
+    if not sparse or visible.count_nonzero() > _MOST_VISIBLE * visible.numel():
         return mask
-    depth, (tokens, keys) = int(visible.sum(dim=1).max()), visible.shape
-    size = min(max(1 << (depth - 1).bit_length(), _LEAST_BLOCK), _MOST_BLOCK)
-    # The rows that fill the last block repeat its last token's.
-    rows = torch.arange(tokens + -tokens % size).clamp(max=tokens - 1)
-    blocks = visible[rows].unflatten(0, (-1, size))
-    wanted = blocks.any(dim=1)
-    # Gathering the keys has its own cost, which only a large saving repays.
-    if (most := int(wanted.sum(dim=1).max())) > keys / 3:
-        return mask
-    blocked = mask.as_subclass(_BlockedMask)
-    blocked.seen = wanted.argsort(dim=1, descending=True, stable=True)[:, :most]
-    within = blocks.gather(2, blocked.seen[:, None].expand(-1, size, -1))
-    blocked.within = _additive(within, dtype)[:, None]
-    return blocked
-
-
-def _additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
-    """A mask of 0 and the lowest number. Eager attention adds it, so booleans would be wrong."""
-    return torch.full_like(visible, torch.finfo(dtype).min, dtype=dtype).masked_fill(visible, 0)
-
-
-def _in_blocks(
-    query: Tensor, key: Tensor, value: Tensor, *, attn_mask: _BlockedMask, **options: Any
-) -> Tensor:
-    """Scaled dot-product attention, block by block, on tensors of [1, head, token, feature]."""
-    seen, size, tokens = attn_mask.seen, attn_mask.within.shape[2], query.shape[2]
-    queries = pad(query[0].transpose(0, 1), (0, 0, 0, 0, 0, -tokens % size))
-    gathered = (each[0].transpose(0, 1).index_select(0, seen.flatten()) for each in (key, value))
-    query, key, value = (
-        each.unflatten(0, (len(seen), -1)).transpose(1, 2) for each in (queries, *gathered)
-    )
-    found = scaled_dot_product_attention(query, key, value, attn_mask.within, **options)
-    return found.transpose(1, 2).flatten(0, 1)[None, :tokens].transpose(1, 2)
+    tokens, keys = visible.numpy().nonzero()
+    listed = mask.as_subclass(_SparseMask)
+    listed.seen = keys.copy(), tokens.searchsorted(range(len(visible) + 1))
+    return listed

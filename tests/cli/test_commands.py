@@ -5,7 +5,6 @@ import sys
 
 import pandas as pd
 import pytest
-import torch
 
 import fairlens
 from fairlens.cli.main import main
@@ -208,15 +207,14 @@ def test_doctor_needs_no_weights(run, tmp_path):
     assert "masked" in obstacles["score, zero and steer neurons"]
 
 
-def test_doctor_says_which_shortcuts_are_off_and_why(run, tmp_path, monkeypatch):
-    monkeypatch.delattr(torch.cpu, "get_capabilities", raising=False)
+def test_doctor_says_which_shortcuts_are_off_and_why(run, tmp_path):
     kind, settings = ARCHITECTURES["lfm2-unpackable"]
     folder = str(save_tiny(tmp_path / "lfm2", kind, **settings))
     said = " ".join(run("doctor", "--model", folder)[1].split())
     for line in (
         "off packing: With this model it does not give a plain pass's results.",
-        "off attention in blocks: It needs packing.",
-        "off oneDNN: It needs torch 2.11 or later",
+        "off sparse attention: It needs packing.",
+        "off compiled loops: The model has no projection",
     ):
         assert line in said
     assert "on packing" in " ".join(run("doctor")[1].split())

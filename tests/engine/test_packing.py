@@ -10,8 +10,9 @@ import fairlens
 from fairlens.edits.edit import NO_EDIT, Edit
 from fairlens.edits.points import OUTPUT
 from fairlens.engine import batches as packing
-from fairlens.engine import tree_attention
+from fairlens.engine import shortcuts
 from fairlens.engine.activations import Activations
+from fairlens.engine.kernels import attention
 from fairlens.engine.model import ModelCaches
 from fairlens.engine.running import run
 from fairlens.engine.shortcuts import check_shortcuts
@@ -93,27 +94,35 @@ def many_short(count):
     return [tuple(random.choices(range(2, 9), k=random.randint(2, 11))) for _ in range(count)]
 
 
-def test_a_wide_tree_in_blocks_has_the_models_own_likelihoods(tiny):
+@pytest.fixture
+def compiled(monkeypatch):
+    """Gives a tiny model the shortcuts of a large one."""
+    monkeypatch.setattr(shortcuts, "_LEAST_WEIGHTS", 0)
+    return lambda model: check_shortcuts(copy := replace(model, memory=ModelCaches())) or copy
+
+
+def test_a_sparse_tree_has_the_models_own_likelihoods(tiny, compiled):
+    tiny = compiled(tiny)
     # Gemma 2 has to attend eagerly, and so reads the whole mask.
-    assert tiny.attends_in_blocks == (tiny.network.config.model_type not in ("lfm2", "gemma2"))
+    assert tiny.attends_sparsely == (tiny.network.config.model_type not in ("lfm2", "gemma2"))
     sequences = many_short(40)
-    if tiny.attends_in_blocks:
+    if tiny.attends_sparsely:
         [batch] = packing.batches(tiny, [[tokens] for tokens in sequences])
-        assert batch.inputs["attention_mask"].seen.shape[1] <= batch.size / 3
+        assert len(batch.inputs["attention_mask"].seen[0]) < 11 * batch.size
     found = likelihoods(tiny, [(tokens, 1) for tokens in sequences], NO_EDIT)
     for tokens, result in zip(sequences, found, strict=True):
         expected = plain.log_probabilities(tiny.network, tokens).tolist()
         assert result.log_probabilities == pytest.approx(expected, abs=1e-4)
 
 
-def test_blocks_that_give_other_results_are_not_used(llama, monkeypatch):
-    monkeypatch.setattr(tree_attention, "_in_blocks", lambda query, *_, **__: query)
-    check_shortcuts(model := replace(llama, attends_in_blocks=False))
-    assert (model.packs, model.attends_in_blocks) == (True, False)
+def test_sparse_attention_that_gives_other_results_is_not_used(llama, compiled, monkeypatch):
+    monkeypatch.setattr(attention, "attend_in_tree", lambda *arguments: arguments[-1].fill(1))
+    model = compiled(llama)
+    assert (model.packs, model.attends_sparsely) == (True, False)
 
 
-def test_trees_of_short_sequences_are_larger_unless_others_may_be_waiting(llama):
-    groups = [[tokens] for tokens in many_short(600)]
+def test_trees_of_short_sequences_are_larger_unless_others_may_be_waiting(llama, compiled):
+    llama, groups = compiled(llama), [[tokens] for tokens in many_short(600)]
 
     def largest(model, groups):
         return max(batch.size for batch in packing.batches(model, groups))
@@ -123,11 +132,11 @@ def test_trees_of_short_sequences_are_larger_unless_others_may_be_waiting(llama)
     assert largest(llama, [*groups, [(5,) * 200]]) <= 512
 
 
-def test_blocks_attend_to_a_shared_prefix(llama):
-    shared_prefix, model = (0, 9, 8), replace(llama, memory=ModelCaches())
+def test_a_sparse_tree_attends_to_a_shared_prefix(llama, compiled):
+    shared_prefix, model = (0, 9, 8), compiled(llama)
     sequences = many_short(40)
     batch = packing.tree_batch(model, [*range(40)], [[each] for each in sequences], shared_prefix)
-    assert batch.inputs["attention_mask"].seen.shape[1] < batch.size / 2
+    assert len(batch.inputs["attention_mask"].seen[0]) < 14 * batch.size
     [done] = run(model, [batch], Activations([OUTPUT]))
     for tokens, found in zip(sequences, done.result, strict=True):
         expected = llama.network.model(torch.tensor([shared_prefix + tokens])).last_hidden_state

@@ -9,34 +9,64 @@ import torch
 
 import fairlens
 from fairlens.engine import compiled, kernels, products, shortcuts
-from fairlens.engine.model import COMPILED, ONEDNN
-from fairlens.engine.products import Product, onednn_multiply
+from fairlens.engine.kernels import products as loops
+from fairlens.engine.kernels import vectors
+from fairlens.engine.model import COMPILED
+from fairlens.engine.tree_attention import tree_mask
 from tests.tiny import PAIRS, probes, save_tiny
-
-pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
 
 @pytest.fixture
 def load(tmp_path, monkeypatch):
-    monkeypatch.setattr(products, "_is_quicker", lambda: True)
     monkeypatch.setattr(shortcuts, "_LEAST_WEIGHTS", 0)
     folder = save_tiny(tmp_path, attention_bias=True)
     return lambda **options: fairlens.load_model(folder, device="cpu", **options)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
-@pytest.mark.parametrize("outputs", [1, 7, 32])
-def test_a_product_of_any_size_is_exact(monkeypatch, dtype, outputs):
-    monkeypatch.setattr(products, "_CPU_WEIGHTS", 5 * 37)
-    module = torch.nn.Linear(37, outputs).requires_grad_(False)
+@pytest.mark.parametrize(("inputs", "outputs"), [(37, 1), (37, 7), (64, 64), (77, 201), (130, 65)])
+@pytest.mark.parametrize("is_wide", [True, False])
+def test_a_product_of_any_size_is_exact(monkeypatch, dtype, inputs, outputs, is_wide):
+    monkeypatch.setattr(products, "_CPU_WEIGHTS", 70 * inputs)
+    monkeypatch.setattr(compiled, "_HAS_WIDE_VECTORS", is_wide)
+    module = torch.nn.Linear(inputs, outputs).requires_grad_(False)
     module.weight[0, :3] = torch.tensor([1e-7, -3e-6, 0])
-    weight = module.weight.to(dtype)
-    forward = compiled.compiled_product(module, Product(weight, module.bias, onednn_multiply))
-    for rows in 0, 1, 3, 4, 9, 200:
-        values = torch.randn(37, rows, 1).permute(2, 1, 0)
-        exact = values.double() @ weight.double().T + module.bias
-        torch.testing.assert_close(forward(values), exact.float())
-    assert forward(torch.full((1, 37), torch.nan)).isnan().all()
+    module.weight.data = module.weight.to(dtype)
+    forward, weight = compiled.compiled_product(module), module.weight.double()
+    for rows in 0, 1, 3, 4, 9, 13, 200:
+        values = torch.randn(inputs, rows, 1).permute(2, 1, 0)
+        exact = (values.double() @ weight.T + module.bias).float()
+        torch.testing.assert_close(forward(values), exact)
+        torch.testing.assert_close(found := forward(values.requires_grad_()), exact)
+        found.backward(outer := torch.randn_like(found))
+        torch.testing.assert_close(values.grad, (outer.double() @ weight).float())
+    for rows in 1, 200:
+        assert forward(torch.full((rows, inputs), torch.nan)).isnan().all()
+
+
+def test_threads_share_out_a_product_without_changing_it():
+    rows, weight = torch.randn(25, 70), torch.randn(200, 70)
+    found = np.full((7, 25, 200), np.nan, np.float32)
+    for threads, each in zip((1, 2, 3, 5, 16, 20, 64), found, strict=True):
+        panels = np.empty((threads, 70, vectors.WIDTH), np.float32)
+        compiled.call(loops.multiply_many, rows.numpy(), weight.numpy(), False, panels, each)
+    np.testing.assert_allclose(found[0], rows @ weight.T, atol=1e-4)
+    assert (found == found[0]).all()
+
+
+@pytest.mark.parametrize(("size", "value_size"), [(8, 8), (64, 64), (80, 150)])
+def test_sparse_attention_and_its_gradients_are_torchs_own(size, value_size):
+    visible = (torch.rand(40, 50) < 0.15) | torch.eye(40, 50, dtype=torch.bool)
+    shapes = (40, 3, size), (50, 3, size), (50, 3, value_size)
+    given = [torch.randn(1, *shape).transpose(1, 2).requires_grad_() for shape in shapes]
+    outer, found = torch.randn(1, 3, 40, value_size), []
+    for sparse in True, False:
+        mask = tree_mask(visible, torch.float32, sparse=sparse)
+        if sparse:
+            mask.zero_()
+        mixed = torch.nn.functional.scaled_dot_product_attention(*given, attn_mask=mask, scale=0.2)
+        found.append([mixed, *torch.autograd.grad(mixed, given, outer)])
+    torch.testing.assert_close(*found, atol=1e-4, rtol=0)
 
 
 def test_scores_and_gradients_equal_those_of_torchs_own_products(load, monkeypatch):
@@ -61,10 +91,11 @@ def test_the_loops_keep_to_torchs_number_of_threads(load):
 
 FORKING = """
 import os, numpy, torch
-from fairlens.engine import compiled, kernels
+from fairlens.engine import compiled
+from fairlens.engine.kernels import products as loops
 
 def norm():
-    compiled.call(kernels.normalise, 3 * ones, ones, 0.0, found := 0 * ones)
+    compiled.call(loops.normalise, 3 * ones, ones, 0.0, found := 0 * ones)
     return found.tolist()
 
 torch.set_num_threads(1)
@@ -88,51 +119,14 @@ def test_the_loops_need_no_folder_to_write_to(monkeypatch):
 
     monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", refuse)
     ones = np.ones(2, np.float32)
-    compiled.call(
-        kernels._compiled(kernels.normalise.py_func), 3 * ones, ones, 0, found := 0 * ones
-    )
+    compiled.call(kernels.compiled(loops.normalise.py_func), 3 * ones, ones, 0, found := 0 * ones)
     assert found.tolist() == [1, 1]
 
 
-def test_a_long_run_needs_few_kernels_and_little_padding(monkeypatch):
-    kernel, rows, matrix = torch.ops.mkldnn._linear_pointwise, [], torch.randn(3, 4)
-    monkeypatch.setattr(
-        torch.ops.mkldnn, "_linear_pointwise", lambda *a: rows.append(len(a[0])) or kernel(*a)
-    )
-    for count in range(2049):
-        values = torch.randn(1, count, 4)
-        torch.testing.assert_close(onednn_multiply(values, matrix), values @ matrix.T)
-        assert rows[-1] <= max(count + 15, count * 17 / 16)
-    assert len({*rows} - {0}) == 64
-
-
-@pytest.mark.parametrize(
-    ("kernel", "reason"),
-    [
-        (lambda *_: torch.ops.mkldnn.no_such_kernel, "AttributeError: "),
-        (lambda values, *_: torch.ops.aten.linear(values), "RuntimeError: "),
-        (lambda values, weight, *_: 2 * values @ weight.T, "does not give a plain pass's results"),
-    ],
-    ids=["gone", "changed", "wrong"],
-)
-def test_a_kernel_that_is_gone_or_wrong_is_not_used(load, monkeypatch, kernel, reason):
-    expected = fairlens.generate(model := load(), "The old " * 20, max_new_tokens=3)
-    assert model.shortcuts_off[ONEDNN] is None
-    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", kernel)
-    assert reason in (model := load()).shortcuts_off[ONEDNN]
-    assert fairlens.generate(model, "The old " * 20, max_new_tokens=3) == expected
-
-
 def test_a_loop_that_does_not_suit_the_model_is_not_used(load, monkeypatch):
-    monkeypatch.setattr(kernels, "normalise", lambda values, *rest: np.copyto(rest[-1], values))
+    monkeypatch.setattr(loops, "normalise", lambda values, *rest: np.copyto(rest[-1], values))
     assert not (model := load()).is_compiled
     assert "does not give a plain pass's results" in model.shortcuts_off[COMPILED]
-
-
-def test_a_bug_around_the_kernel_is_raised(load, monkeypatch):
-    monkeypatch.setattr(products, "_row_step", lambda _: None)
-    with pytest.raises(TypeError):
-        load()
 
 
 def test_other_precisions_use_torchs_own_products(load):

@@ -8,7 +8,14 @@ import torch
 import fairlens
 from fairlens import FairLensError
 from fairlens.engine import loading, shared_layers, shortcuts, tree_attention
-from fairlens.engine.model import BLOCKS, HALF_WEIGHTS, ONEDNN, ONLY_ON_CPU, PACKING, SHARED_LAYERS
+from fairlens.engine.model import (
+    COMPILED,
+    HALF_WEIGHTS,
+    ONLY_ON_CPU,
+    PACKING,
+    SHARED_LAYERS,
+    SPARSE,
+)
 from fairlens.engine.shortcuts import check_shortcuts
 from tests import plain
 from tests.accelerator.simulated import simulated_gpus
@@ -54,7 +61,7 @@ def test_other_ways_to_refuse_a_mask_are_recorded(llama, kind):
         check_shortcuts(model := replace(llama))
     reason = f"It fails with this model ({kind.__name__}: The mask must be 2-D)."
     assert (model.packs, model.shortcuts_off[PACKING]) == (False, reason)
-    assert (model.attends_in_blocks, model.shortcuts_off[BLOCKS]) == (False, "It needs packing.")
+    assert (model.attends_sparsely, model.shortcuts_off[SPARSE]) == (False, "It needs packing.")
 
 
 def test_a_vocabulary_too_small_for_the_check_turns_packing_off(tmp_path):
@@ -85,28 +92,29 @@ def test_running_out_of_memory_in_a_check_is_explained(llama, error):
             lambda _, batch, __: len(batch.lower_layers),
             KeyError,
         ),
-        (tree_attention, "pad", lambda query, _: query[:, :, :1], RuntimeError),
+        (tree_attention, "_suit", lambda tensors, _: tensors[0].view(7), RuntimeError),
     ],
     ids=["before the pass", "in a module's attributes", "in setting hooks", "inside the model"],
 )
 def test_a_bug_in_fairlens_is_raised(llama, monkeypatch, module, name, fault, raised):
     monkeypatch.setattr(module, name, fault)
+    monkeypatch.setattr(shortcuts, "_LEAST_WEIGHTS", 0)
     with pytest.raises(raised):
         check_shortcuts(replace(llama))
 
 
 def test_attention_of_another_shape_reads_the_whole_mask():
-    mask = tree_attention.tree_mask(torch.eye(64, dtype=torch.bool), torch.float32, in_blocks=True)
+    mask = tree_attention.tree_mask(torch.eye(64, dtype=torch.bool), torch.float32, sparse=True)
     query, key, value = torch.randn(3, 1, 2, 3, 64, 4)
     found = torch.nn.functional.scaled_dot_product_attention(query, key, value, attn_mask=mask)
-    assert mask.seen.shape == (8, 8)
+    assert len(mask.seen[0]) == 64
     torch.testing.assert_close(found, value)
 
 
 def test_a_model_that_moves_to_a_gpu_says_what_is_off_there(llama_folder):
     with simulated_gpus():
         (model := fairlens.load_model(llama_folder, device="cpu")).move_to("cuda")
-    assert {model.shortcuts_off[each] for each in (BLOCKS, ONEDNN, HALF_WEIGHTS)} == {ONLY_ON_CPU}
+    assert {model.shortcuts_off[each] for each in (SPARSE, COMPILED, HALF_WEIGHTS)} == {ONLY_ON_CPU}
 
 
 def test_a_model_that_names_itself_as_its_decoder_loads(tmp_path):
