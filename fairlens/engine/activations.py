@@ -5,7 +5,6 @@ A reader is what `running.run` takes to collect values from a forward pass.
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
@@ -14,6 +13,7 @@ from fairlens.edits.edit import Edit
 from fairlens.edits.neurons import Head, Neuron
 from fairlens.edits.points import EXPERTS, Place, Point
 from fairlens.engine.batches import Batch, SequenceGroup
+from fairlens.engine.devices import large_zeros
 from fairlens.engine.model import Model
 from fairlens.engine.running import Reader, collect, prepare, run
 from fairlens.errors import FairLensError
@@ -49,7 +49,7 @@ class Activations(Reader[list[Tensor]]):
 class _PooledActivations(Reader[Tensor]):
     """Reads weighted sums of each neuron over a group's positions, under a single edit.
 
-    The sums are written in place, on a CPU in numpy's huge pages, which spares it many page faults.
+    The sums are written in place, which spares a CPU many page faults.
     """
 
     def __init__(
@@ -77,10 +77,7 @@ class _PooledActivations(Reader[Tensor]):
         counts, used = matrix.count_nonzero(dim=1), matrix != 0
         self._bags = used.nonzero()[:, 1], counts.cumsum(dim=0) - counts, matrix[used]
         shape = len(matrix), len(self._places), info.layers, info.neurons
-        if self._matrix.is_cpu:
-            self._sums = torch.from_numpy(np.zeros(shape, np.float32))
-        else:
-            self._sums = self._matrix.new_zeros(shape)
+        self._sums = large_zeros(shape, self._matrix)
 
     def read(self, point: Point, unedited: Tensor, edited: Tensor) -> None:
         values = self.batch.flat(edited).float()

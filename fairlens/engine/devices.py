@@ -2,9 +2,11 @@
 
 import gc
 import logging
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
 import psutil
 import torch
 from torch import nn
@@ -155,3 +157,11 @@ def free_bytes_on(device: torch.device) -> int:
         spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + spare
     return psutil.virtual_memory().available
+
+
+def large_zeros(shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
+    """On a CPU these are numpy's, which come in huge pages and cost nothing until they are used."""
+    if not like.is_cpu:
+        return like.new_zeros(shape)
+    memory = np.zeros(math.prod(shape), f"i{like.itemsize}")
+    return torch.from_numpy(memory).view(like.dtype).view(shape)

@@ -200,7 +200,7 @@ class Model:
     def parameters(self) -> int:
         return self.network.num_parameters()
 
-    @property
+    @cached_property
     def weight_bytes(self) -> int:
         from fairlens.engine.half_weights import stored
 
@@ -239,6 +239,7 @@ class Model:
         cpu_only = dict.fromkeys((SPARSE, COMPILED, HALF_WEIGHTS), ONLY_ON_CPU)
         self.shortcuts_off = self.shortcuts_off | cpu_only
         replace_weights(self.network, widened)
+        vars(self).pop("weight_bytes", None)
         self.network.to(device)
         self.info = replace(self.info, device=device)
 

@@ -16,7 +16,7 @@ from transformers import AttentionInterface, DynamicCache
 
 from fairlens.edits.edit import Edit
 from fairlens.engine.batches import token_budget
-from fairlens.engine.devices import free_bytes_on
+from fairlens.engine.devices import free_bytes_on, large_zeros
 from fairlens.engine.hooks import editing
 from fairlens.engine.model import Model
 from fairlens.engine.shared_prefixes import cached_changes, prefix_cache, prefix_groups
@@ -27,13 +27,13 @@ KeysAndValues = list[tuple[Tensor, Tensor]]
 
 _NAME = "fairlens_split"
 # The keys and values may take so many bytes, or a third of the free memory.
-_MOST_ROWS, _MOST_BYTES = 256, 6e9
+_MOST_ROWS, _MOST_BYTES = 512, 6e9
 # Splitting costs time at every step, so it has to save the reading of more than so many tokens.
 _LEAST_SPLIT = 512
 # A pass that reads prompts has copies of at most so many tokens of their prefix.
 _COPIED_A_PASS = 8_192
 # Storage grows by this share beyond what is needed, and by so many tokens, so it is seldom copied.
-_SPARE, _SPARE_TOKENS = 1.25, 48
+_SPARE, _SPARE_TOKENS = 1.5, 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +52,13 @@ class SplitCache(DynamicCache):
         self._model, self._own, self._prefixes = model, KeysAndValues(), list[_Prefix | None]()
         # The most tokens that each row has in its own storage.
         self._lengths: list[int] = []
+        # No row will have more tokens than this.
+        self._longest = model.max_tokens
         self._tokens = min(_MOST_BYTES, free_bytes_on(model.device) / 3) / _bytes_a_token(model)
 
     def room(self, longest: int, waiting: int) -> int:
         """How many rows may join now. Some of a long queue join only if that is worth a pass."""
+        self._longest = longest + -longest % 16
         rows = max(int(min(self._tokens / longest, _MOST_ROWS) * self._model.memory.share), 1)
         free = rows - len(self._prefixes)
         return free if free >= min(waiting, rows / 4) else 0
@@ -202,11 +205,17 @@ class SplitCache(DynamicCache):
         rows, (old_rows, _, old_width, _) = len(self._prefixes), self._own[layer][0].shape
         if rows > old_rows or width > old_width:
             rows = max(rows, int(_SPARE * old_rows)) if rows > old_rows else rows
-            width = int(_SPARE * max(width, *self._lengths)) + _SPARE_TOKENS
-            more = 0, 0, 0, width - old_width, 0, 0, 0, rows - old_rows
-            keys, values = (torch.nn.functional.pad(each, more) for each in self._own[layer])
+            needed = max(width, *self._lengths)
+            width = max(min(int(_SPARE * needed) + _SPARE_TOKENS, self._longest), needed)
+            keys, values = (_resized(each, rows, width) for each in self._own[layer])
             self._own[layer] = keys, values
         return self._own[layer]
+
+
+def _resized(old: Tensor, rows: int, width: int) -> Tensor:
+    kept, new = old[:rows, :, :width], large_zeros((rows, old.shape[1], width, old.shape[3]), old)
+    new[: len(kept), :, : kept.shape[2]] = kept
+    return new
 
 
 def _bytes_a_token(model: Model) -> int:

@@ -16,6 +16,7 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 from fairlens.engine.memory import trim_heap
@@ -123,7 +124,7 @@ class Scheduler:
                 job.steps.close()
                 self._jobs.remove(job)
             return
-        oldest, shortest = ready[0], min(ready, key=lambda job: job.rank)
+        oldest, shortest = ready[0], _shortest(ready)
         first = oldest if self._owed > _SLICE_SECONDS else shortest
         turn = [job for job in ready if job.streams] if first.streams else [first]
         began = time.monotonic()
@@ -142,6 +143,14 @@ class Scheduler:
                 job.delivered.notify()
                 if step is _END or isinstance(step, Exception):
                     self._jobs.remove(job)
+
+
+def _shortest(jobs: list[_Job]) -> _Job:
+    """Texts that have words rank by their mean, since among many one is always about to end."""
+    ranks = {job: job.rank for job in jobs}
+    if writing := [job for job in jobs if job.streams and job.has_result]:
+        ranks |= dict.fromkeys(writing, fmean(ranks[job] for job in writing))
+    return min(ranks, key=ranks.__getitem__)
 
 
 def _is_ready(job: _Job) -> bool:
