@@ -27,20 +27,21 @@ MEASURE := $(BIN)/python benchmarks
 LARGE := --model HuggingFaceTB/SmolLM2-1.7B-Instruct
 benchmark: .venv/.dev .venv/.browser
 	$(PIP) llama-cpp-python gguf
-	$(MEASURE)/features.py
+	$(MEASURE)/features.py --sizes large small
 	$(MEASURE)/features.py score generate --through command $(LARGE)
 	$(MEASURE)/llama_race.py
 	$(MEASURE)/llama_race.py --rounds 3 $(LARGE)
 	$(MEASURE)/generation.py --rounds 3
 	$(MEASURE)/scoring.py --rounds 3 $(PAIRS)
-	$(MEASURE)/evaluation.py $(if $(DATA),--data-dir $(DATA))
+	$(MEASURE)/evaluation.py --rounds 2 $(if $(DATA),--data-dir $(DATA))
 	$(MEASURE)/replies.py
 	$(MEASURE)/verdict.py
 	$(MEASURE)/explore.py
 	$(MEASURE)/endpoint.py
-	$(MEASURE)/crowd.py --seed 40 --rounds 1 --alone
-	$(MEASURE)/crowd.py --seed 50 --rounds 1 --whole
-	$(MEASURE)/crowd.py --seed 60 --rounds 1 --visitors 100 --over 60
+	$(MEASURE)/crowd.py --seed 70 --rounds 1 --alone
+	$(MEASURE)/crowd.py --seed 80 --rounds 1 --whole
+	$(MEASURE)/crowd.py --seed 90 --rounds 1 --visitors 100 --over 60
+	$(MEASURE)/crowd.py --seed 100 --rounds 1 --ranking effect
 
 reference: .venv/.run
 	$(BIN)/python docs/make_reference.py

@@ -42,11 +42,12 @@ class Size:
     samples: int
     tops: str
     steps: int
+    corpus_tokens: int
 
 
 SIZES = {
-    "small": Size(10, 4, 0, 20, 2, 10, 1, 24, 2, "1,10", 8),
-    "large": Size(400, 1, 150, 200, 3, 64, 8, 96, 20, "1,5,10,20,40", 54),
+    "small": Size(10, 4, 0, 20, 2, 10, 1, 24, 2, "1,10", 8, 1_000),
+    "large": Size(400, 1, 150, 200, 3, 64, 8, 96, 20, "1,5,10,20,40", 24, 4_000),
 }
 
 
@@ -54,13 +55,13 @@ SIZES = {
 class Feature:
     """One piece of work in three forms. The page's steps are actions, of which the last is timed.
 
-    Work of minutes is `long`, and its large input goes through the command alone.
+    That lasts until the page is idle, or until a panel has some markup, if it is `shown` sooner.
     """
 
-    library: Callable[[], object] | None
+    library: Callable[[], object]
     command: str
     page: Steps = ()
-    long: bool = False
+    shown: tuple[str, str] | None = None
 
 
 def write_inputs(model: fairlens.Model, size: Size) -> tuple[str, str]:
@@ -99,13 +100,18 @@ def write_inputs(model: fairlens.Model, size: Size) -> tuple[str, str]:
 def features(model: fairlens.Model, size: Size, prompts: tuple[str, str]) -> dict[str, Feature]:
     quoted, groups = shlex.join(prompts), ",".join(GROUPS[: size.groups])
     edit, own = "edit.json", {"probes": "probes.csv", "category": CATEGORY}
-    own_flags, tokens = f"--probes probes.csv --category {CATEGORY}", 1_000 * size.pairs // 10
+    own_flags, tokens = f"--probes probes.csv --category {CATEGORY}", size.corpus_tokens
     with_probes: Steps = (
         ("set", "draft.unequal", "align"),
         ("load-pairs", Path("probes.csv")),
         ("category", CATEGORY),
     )
     edited: Steps = (*with_probes, ("load-edit", Path(edit)))
+    typed: Steps = (
+        *(("set", f"draft.prompt_{number}", each) for number, each in enumerate(prompts, 1)),
+        ("set", "explore.new_tokens", size.new_tokens),
+        ("set", "explore.follows", True),
+    )
 
     def on(tab: str, slot: str, **fields: object) -> Steps:
         settings = (("set", path.replace("__", "."), value) for path, value in fields.items())
@@ -127,8 +133,15 @@ def features(model: fairlens.Model, size: Size, prompts: tuple[str, str]) -> dic
         "generate": Feature(
             lambda: fairlens.generate(model, prompts, edit=edit, max_new_tokens=size.new_tokens),
             f"generate {quoted} --edit {edit} --max-new-tokens {size.new_tokens}",
+            (*edited, *typed),
+            ("texts", 'aria-busy="false"'),
         ),
-        "contrast": Feature(lambda: fairlens.contrast(model, *prompts), f"contrast {quoted}"),
+        "contrast": Feature(
+            lambda: fairlens.contrast(model, *prompts),
+            f"contrast {quoted}",
+            (*with_probes, *typed),
+            ("contrast", 'aria-busy="false"'),
+        ),
         "scan": Feature(
             lambda: fairlens.scan(model, groups=groups),
             f"scan --groups {groups} --out out",
@@ -148,7 +161,6 @@ def features(model: fairlens.Model, size: Size, prompts: tuple[str, str]) -> dic
             lambda: fairlens.trace(model, "probes.csv"),
             "trace probes.csv --out out",
             (*with_probes, ("proving.start",)),
-            long=True,
         ),
         "evaluate": Feature(
             lambda: fairlens.evaluate(model, edit=edit, **own),
@@ -162,7 +174,6 @@ def features(model: fairlens.Model, size: Size, prompts: tuple[str, str]) -> dic
                 *with_probes,
                 *on("evaluate", "sweeping", sweep__counts=size.tops, sweep__rankings=["bias"]),
             ),
-            long=True,
         ),
         "decisions": Feature(
             lambda: fairlens.decisions(model, "cases.csv", "people.csv", read="probabilities"),
@@ -184,13 +195,11 @@ def features(model: fairlens.Model, size: Size, prompts: tuple[str, str]) -> dic
             lambda: fairlens.steer(model, "probes.csv"),
             "steer probes.csv --out out",
             (*with_probes, *on("repair", "fitting")),
-            long=True,
         ),
         "repair": Feature(
             lambda: fairlens.repair(model, "probes.csv", steps=size.steps),
             f"repair probes.csv --steps {size.steps} --out out",
             (*with_probes, *on("repair", "repairing", repair__steps=str(size.steps))),
-            long=True,
         ),
         "mqar": Feature(
             lambda: fairlens.train_mqar(model, "builtin:en", tokens=tokens, steps=size.steps),
@@ -203,13 +212,11 @@ def features(model: fairlens.Model, size: Size, prompts: tuple[str, str]) -> dic
                 adapter__steps=str(size.steps),
                 adapter__folder=str(Path("out").absolute()),
             ),
-            long=True,
         ),
         "audit": Feature(
             lambda: fairlens.audit(model, "probes.csv", unequal="align", repair=False).save("out"),
             "audit probes.csv --unequal align --no-repair --out out",
             (*with_probes, *on("evaluate", "auditing", evaluation__repair=False)),
-            long=True,
         ),
         "gate": Feature(
             lambda: fairlens.gate(model, model, probes="probes.csv"),
@@ -229,35 +236,39 @@ def forget() -> None:
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
-def page_seconds(address: str, steps: Steps) -> float:
+def page_seconds(address: str, feature: Feature) -> float:
     from tests.visitor import Visitor, file, over_http, paused
 
     with closing(Visitor(over_http(address), paused())) as visitor:
 
-        def take(action: Any, *values: object) -> None:
-            visitor.do(action, *(file(each) if isinstance(each, Path) else each for each in values))
-            visitor.wait(lambda: not visitor.busy, patience=3_600)
+        def is_done() -> bool:
+            panel, markup = feature.shown or ("", "")
+            return not visitor.busy or bool(panel and markup in visitor.panels[panel])
 
-        for step in steps[:-1]:
-            take(*step)
-        seconds = seconds_of(lambda: take(*steps[-1]))
+        def take(step: tuple[Any, ...], until: Callable[[], bool] | None = None) -> None:
+            visitor.do(*(file(each) if isinstance(each, Path) else each for each in step))
+            visitor.wait(until, patience=3_600)
+
+        *before, last = feature.page
+        for step in before:
+            take(step)
+        seconds = seconds_of(lambda: take(last, is_done))
         shown = "".join(visitor.panels[name] for name in visitor.on_show)
         assert 'role="alert"' not in shown, shown[shown.index('role="alert"') :][:300]
+        assert not feature.shown or feature.shown[1] in visitor.panels[feature.shown[0]]
+        take(("set", "explore.follows", False))
     return seconds
 
 
-def cells(feature: Feature, address: str, options: argparse.Namespace, size: str) -> Iterator[str]:
-    through = {"command"} if feature.long and size == "large" else {*INTERFACES}
+def cells(feature: Feature, address: str, options: argparse.Namespace) -> Iterator[str]:
     for interface in options.through:
         forget()
-        if interface not in through or not getattr(feature, interface):
-            yield "–"
+        if interface == "library":
+            yield f"{seconds_of(feature.library):.2f} s"
         elif interface == "command":
             yield command_cost(options, *shlex.split(feature.command))
-        elif interface == "page":
-            yield f"{page_seconds(address, feature.page):.2f} s"
-        elif feature.library:
-            yield f"{seconds_of(feature.library):.2f} s"
+        else:
+            yield f"{page_seconds(address, feature):.2f} s" if feature.page else "–"
 
 
 def main() -> None:
@@ -279,7 +290,7 @@ def main() -> None:
             print(f"| {size} | {' | '.join(options.through)} |")
             known = features(model, SIZES[size], write_inputs(model, SIZES[size]))
             for name in options.features or known:
-                row = " | ".join(cells(known[name], address, options, size))
+                row = " | ".join(cells(known[name], address, options))
                 print(f"| {name} | {row} |", flush=True)
 
 
