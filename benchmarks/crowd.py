@@ -6,6 +6,7 @@ for the four texts and the first estimate. Every round has new visitors, pairs a
 
 import argparse
 import math
+import os
 import random
 import re
 import statistics
@@ -14,18 +15,23 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, TypeVar
 
 import psutil
+from matrix_rate import matrix_rate, operations_in
 from timing import load, model_flags, parser
 
 import fairlens
 from fairlens.edits.edit import NO_EDIT
 from fairlens.edits.neurons import parse_neurons
 from fairlens.engine.continuations import DEFAULT_NEW_TOKENS
+from fairlens.evaluation.effect import practice
+from fairlens.operations.effect import EffectRequest
+from fairlens.operations.operation import perform
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.logits import step_logits
@@ -165,6 +171,27 @@ def compare_logits(options: argparse.Namespace, seen: list[Seen]) -> None:
     )
 
 
+def print_least_time(options: argparse.Namespace, seen: list[Seen]) -> None:
+    """What the first round's projections alone would take, if they ran at the matrix rate."""
+    model, probes = replace(load(options), is_served=True), fairlens.load_probes("builtin:en")
+
+    def work() -> None:
+        for pair, each in zip(pairs_of(options.seed + 1, len(seen)), seen, strict=True):
+            edit = fairlens.Edit.zero(parse_neurons(each.neurons))
+            fairlens.score(model, fairlens.PairSet([pair]))
+            tokens = DEFAULT_NEW_TOKENS if options.whole else 1
+            prompts = pair.prompt_1, pair.prompt_2
+            fairlens.generate(model, prompts, edit=edit, max_new_tokens=tokens)
+            if options.whole:
+                perform(model, EffectRequest(edit, practice(probes, None, ())))
+
+    with TemporaryDirectory() as folder:
+        os.environ["FAIRLENS_CACHE_DIR"] = folder
+        seconds = operations_in(model, work) / matrix_rate(model)
+    goal = "whole estimates" if options.whole else "first words"
+    print(f"The projections up to all {goal}: {seconds:.1f} s at the matrix rate")
+
+
 def percentiles(seconds: list[float]) -> str:
     median, high = statistics.median(seconds), statistics.quantiles(seconds, n=20)[-1]
     return (
@@ -201,6 +228,8 @@ def main() -> None:
     print(f"The visitors' token checks: {percentiles(firsts)}")
     if typed:
         print(f"A typist's token checks: {percentiles(typed)}", flush=True)
+    if not options.over and options.ranking == "bias":
+        print_least_time(options, rounds[0][1])
     if not options.alone:
         return
 

@@ -44,4 +44,7 @@ def print_share(model: fairlens.Model, work: Callable[[], object], rounds: int) 
     operations = operations_in(model, work)
     found = [(operations / seconds_of(work), matrix_rate(model)) for _ in range(rounds)]
     reached, peak = sorted(found, key=lambda rates: rates[0] / rates[1])[rounds // 2]
-    print(f"{reached / 1e9:.0f} GFLOP/s, {reached / peak:.0%} of the matrix rate, {peak / 1e9:.0f}")
+    print(
+        f"{reached / 1e9:.0f} GFLOP/s, {reached / peak:.0%} of the matrix rate, {peak / 1e9:.0f}, "
+        f"at which the projections would take {operations / peak:.2f} s"
+    )
