@@ -9,6 +9,7 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from llvmlite.binding import get_host_cpu_features
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -21,8 +22,10 @@ from fairlens.engine.products import Product, converting_multiply
 # The loop for many rows needs AVX-512's registers. The choice goes by the processor and not by a
 # timing, so that one machine always rounds alike.
 _HAS_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
-# With more rows than this, that loop or else torch repays the converting of the weights.
+# With more rows than this, it is quicker to convert the weights before multiplying.
 _FEW_ROWS = 12 if _HAS_WIDE_VECTORS else 96
+# Compiling a loop over float16 ends the process on an x86 processor that lacks F16C.
+_READS_FLOAT16 = get_host_cpu_features().get("f16c", True)
 _BITS = {torch.bfloat16: torch.uint16, torch.float16: torch.int16, torch.float32: torch.float32}
 
 # Without OpenMP, Numba's threads serve one caller at a time.
@@ -48,6 +51,8 @@ def call(kernel: Callable[..., None], *arguments: object) -> None:
 def compiled_product(module: nn.Linear) -> Callable[[Tensor], Tensor]:
     """A projection's `forward`. Decoding calls it so often that each line of it shows."""
     weight, bias = stored(module.weight).contiguous(), module.bias
+    if weight.dtype == torch.float16 and not _READS_FLOAT16:
+        return Product(weight, bias)
     bits, (outputs, inputs) = _bits(weight), weight.shape
     otherwise = Product(weight, bias, _multiply_many)
 
@@ -117,14 +122,16 @@ class SparseAttention(torch.autograd.Function):
     """`attention.attend_in_tree`, for queries, keys and values of [1, head, token, feature]."""
 
     @staticmethod
-    def forward(context: Any, *arguments: Any) -> Tensor:
-        *tensors, listed, scale = arguments
-        given = tuple(each.detach()[0].contiguous() for each in tensors)
+    def forward(
+        context: Any, queries: Tensor, keys: Tensor, values: Tensor, listed: object, scale: float
+    ) -> Tensor:
+        given = [each.detach()[0].contiguous() for each in (queries, keys, values)]
         context.save_for_backward(*given)
-        context.settings, (heads, tokens, _) = (listed, scale), given[0].shape
-        found = given[2].new_empty(1, tokens, heads, given[2].shape[2])
+        context.settings = listed, scale
+        _, heads, tokens, _ = queries.shape
+        found = values.new_empty(1, tokens, heads, values.shape[3])
         call(attention.attend_in_tree, _arrays(given), listed, scale, found[0].numpy())
-        return torch.transpose(found, 1, 2)
+        return found.transpose(1, 2)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

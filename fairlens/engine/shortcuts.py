@@ -85,8 +85,8 @@ def check_shortcuts(model: Model) -> None:
     model.shortcuts_off = off
 
     def passes(name: str, check: Callable[[], bool], *needs: str) -> bool:
-        for need in filter(off.get, needs):
-            off[name] = off[name] or f"It needs {need}."
+        if lacking := [need for need in needs if off[need]]:
+            off[name] = off[name] or f"It needs {lacking[0]}."
         off[name] = off[name] or _failure(check)
         return off[name] is None
 

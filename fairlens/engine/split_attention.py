@@ -57,7 +57,10 @@ class SplitCache(DynamicCache):
         self._tokens = min(_MOST_BYTES, free_bytes_on(model.device) / 3) / _bytes_a_token(model)
 
     def room(self, longest: int, waiting: int) -> int:
-        """How many rows may join now. Some of a long queue join only if that is worth a pass."""
+        """How many rows may join now. Some of a long queue join only if that is worth a pass.
+
+        The storage then grows no wider than `longest`, rounded up so that it seldom has to.
+        """
         self._longest = longest + -longest % 16
         rows = max(int(min(self._tokens / longest, _MOST_ROWS) * self._model.memory.share), 1)
         free = rows - len(self._prefixes)

@@ -44,7 +44,7 @@ class _SparseMask(Tensor):
 
 def _suit(tensors: tuple[Tensor, ...], mask: object) -> bool:
     """Whether these are one row's queries, keys and values, of the sizes that the mask is for."""
-    if not isinstance(mask, _SparseMask):
+    if not (tensors and isinstance(mask, _SparseMask)):
         return False
     (_, _, tokens, keys), heads = mask.shape, tensors[0].shape[1]
     return [each.shape[:-1] for each in tensors] == [(1, heads, n) for n in (tokens, keys, keys)]

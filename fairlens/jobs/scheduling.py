@@ -146,10 +146,14 @@ class Scheduler:
 
 
 def _shortest(jobs: list[_Job]) -> _Job:
-    """Texts that have words rank by their mean, since among many one is always about to end."""
+    """The job to go next. Texts that have words rank as one, since they share their turns.
+
+    That is by their mean, or if it is less, by the time until the first of them ends.
+    """
     ranks = {job: job.rank for job in jobs}
-    if writing := [job for job in jobs if job.streams and job.has_result]:
-        ranks |= dict.fromkeys(writing, fmean(ranks[job] for job in writing))
+    if writing := {job: ranks[job] for job in jobs if job.streams and job.has_result}:
+        left = writing.values()
+        ranks |= dict.fromkeys(writing, min(fmean(left), min(left) * len(left)))
     return min(ranks, key=ranks.__getitem__)
 
 

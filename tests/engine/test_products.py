@@ -44,6 +44,14 @@ def test_a_product_of_any_size_is_exact(monkeypatch, dtype, inputs, outputs, is_
         assert forward(torch.full((rows, inputs), torch.nan)).isnan().all()
 
 
+def test_float16_goes_through_torch_on_a_processor_that_cannot_convert_it(monkeypatch):
+    monkeypatch.setattr(compiled, "_READS_FLOAT16", False)
+    monkeypatch.setattr(compiled, "call", None)
+    module = torch.nn.Linear(64, 64, bias=False, dtype=torch.float16).requires_grad_(False)
+    for values in torch.eye(64), torch.eye(1, 64):
+        assert compiled.compiled_product(module)(values).equal(values @ module.weight.float().T)
+
+
 def test_threads_share_out_a_product_without_changing_it():
     rows, weight = torch.randn(25, 70), torch.randn(200, 70)
     found = np.full((7, 25, 200), np.nan, np.float32)

@@ -109,6 +109,10 @@ def test_attention_of_another_shape_reads_the_whole_mask():
     found = torch.nn.functional.scaled_dot_product_attention(query, key, value, attn_mask=mask)
     assert len(mask.seen[0]) == 64
     torch.testing.assert_close(found, value)
+    named = {"query": query[:, 0], "key": key[:, 0], "value": value[:, 0], "attn_mask": mask}
+    torch.testing.assert_close(
+        torch.nn.functional.scaled_dot_product_attention(**named), value[:, 0]
+    )
 
 
 def test_a_model_that_moves_to_a_gpu_says_what_is_off_there(llama_folder):

@@ -222,10 +222,11 @@ def test_a_text_gets_its_first_words_before_shorter_work_and_the_rest_after(job)
     assert log_of(short, Stream("T", 6, 20, short.clock, short.log)) == "TTTssssssTTT"
 
 
-def test_one_text_that_is_about_to_end_does_not_carry_the_others_past_short_work(job):
-    short = job("s", 6, 6)
-    texts = (Stream(name, 6, left, short.clock, short.log) for name, left in (("T", 4), ("U", 40)))
-    assert log_of(short, *texts).endswith("sTUTUTU")
+@pytest.mark.parametrize(("other", "end"), [(4, "sTUVTUVTUV"), (20, "sss")])
+def test_a_short_text_carries_long_ones_only_past_work_that_is_longer(job, other, end):
+    work, estimates = job("s", 6, other), {"T": 4, "U": 60, "V": 60}
+    texts = (Stream(name, 6, left, work.clock, work.log) for name, left in estimates.items())
+    assert log_of(work, *texts).endswith(end)
 
 
 def test_an_urgent_job_passes_one_that_is_only_a_little_shorter(job):

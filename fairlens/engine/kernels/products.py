@@ -59,14 +59,16 @@ def multiply_many(
     Each thread converts `WIDTH` outputs' weights into its panel, which stays in the cache while the
     rows meet it six at a time. Meanwhile the next weights are fetched. A last panel or tile that
     would not be full overlaps the one before, so there must be enough weights for one of each.
+    Where two threads' panels overlap, they write the same numbers.
     """
     (count, inputs), outputs, last = rows.shape, found.shape[1], len(rows) - 1
     sixes = (count + 5) // 6
+    # A job is a panel and six rows. At this pace, one panel's jobs fetch all of the next.
     jobs, pace = (outputs + WIDTH - 1) // WIDTH * sixes, (WIDTH + sixes - 1) // sixes
     for thread in prange(len(panels)):
-        panel, share = panels[thread], np.int64(thread) * jobs
-        begin, ahead = share // len(panels), 0
-        for job in range(begin, (share + jobs) // len(panels)):
+        panel, at, ahead = panels[thread], np.int64(thread), 0
+        begin, end = at * jobs // len(panels), (at + 1) * jobs // len(panels)
+        for job in range(begin, end):
             first, i = min(job // sixes * WIDTH, outputs - WIDTH), job % sixes * 6
             if job == begin or i == 0:
                 _fill(panel, weight, is_transposed, first)
