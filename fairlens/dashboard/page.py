@@ -248,10 +248,10 @@ def _reusable_panels(
 ) -> dict[str, str]:
     """Return the digests of the panels that need no drawing, if only jobs' progress has changed.
 
-    A crowd polls so often that drawing every panel would take as long as the model's work.
+    Pages poll so often that drawing every panel would take much of the model's time.
     """
     last = session.last_reply
-    if last is None or session.running or not _is_poll(session, message):
+    if last is None or not _is_poll(session, message):
         return {}
     if len(state) != len(last.state) or not all(map(_only_progress_differs, last.state, state)):
         return {}

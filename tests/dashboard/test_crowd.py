@@ -184,6 +184,29 @@ def test_a_change_of_place_in_the_queue_redraws_only_the_panels_that_show_it(
             assert {name: visitor.panels[name] for name in reloaded.panels} == reloaded.panels
 
 
+@pytest.mark.parametrize("shown_top", ["34", "35"], ids=["its own settings", "other settings"])
+def test_a_buttons_progress_redraws_only_the_panels_that_show_it(
+    public, runner, monkeypatch, shown_top
+):
+    drawn, draw = [], pages._draw
+    monkeypatch.setattr(pages, "_draw", lambda *given: drawn.append(1) or draw(*given))
+    with arrive(public) as ahead, arrive(public) as visitor:
+        ahead.do("top", "33")
+        visitor.do("top", "34")
+        eventually(lambda: runner.jobs == 0)
+        with held(runner._scheduler):
+            for each, place in (ahead, 1), (visitor, 2):
+                each.do("judging.start")
+                each.wait(lambda v=each, n=place: f"number {n} in the" in v.sees("effect"))
+            visitor.do("top", shown_top)
+            ahead.do("judging.stop")
+            drawn.clear()
+            visitor.wait(lambda: "number 1 in the" in visitor.sees("effect"), patience=20)
+            assert 0 < len(drawn) < len(visitor.on_show)
+            visitor.do("judging.stop")
+        eventually(lambda: runner.jobs == 0)
+
+
 @pytest.fixture
 def no_stored_bars(monkeypatch):
     """Other tests of the page share the cache, and may have put any category's there."""

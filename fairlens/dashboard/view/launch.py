@@ -70,7 +70,7 @@ class Launch(Generic[Result]):
             return JobStatus()
         started = view.session.started.get(self.slot)
         if started and started.job.work == work and not started.stopped_at:
-            return started.job.outcome
+            return view.status_of(started.job)
         return JobStatus() if self.repeats else view.stored(work)
 
     def result(self, view: View, missing: str = _NO_RESULT) -> Result:
@@ -94,7 +94,7 @@ class Launch(Generic[Result]):
             return replace(status, stoppable=started.running, stopped_at=stopped_at)
         if started.stopped_at:
             return status
-        last = started.job.outcome
+        last = view.status_of(started.job)
         finished = last.result is not None and not done
         if not (last.progress or last.error or finished):
             return status

@@ -145,7 +145,7 @@ class View:
                 uncached.add(work)
         if job and job.outcome.result is not None:
             followed[work] = job
-        return self._status_of(job) if job and work in followed else JobStatus()
+        return self.status_of(job) if job and work in followed else JobStatus()
 
     def follow(self, work: Work[Result]) -> JobStatus[Result]:
         """Like `stored`, but start the work if need be. It runs as long as the page shows it."""
@@ -157,7 +157,7 @@ class View:
             return self.waiting_for_model()
         job = self.host.registry.start(work, self.session.name, FOLLOWING_SECONDS, lull=self._delay)
         self.lookups.followed[work] = job
-        return self._status_of(job)
+        return self.status_of(job)
 
     def prefetch(self, work: Work[Any]) -> None:
         """Follow work that nothing shows yet. If it fails, the panel that shows it tries again."""
@@ -175,7 +175,8 @@ class View:
             return JobStatus(progress=Progress("Waiting for the model"))
         return JobStatus(error=str(self._no_model()))
 
-    def _status_of(self, job: Job[Result]) -> JobStatus[Result]:
+    def status_of(self, job: Job[Result]) -> JobStatus[Result]:
+        """Return a job's status. While it is under way, a panel that asks is drawn at each step."""
         outcome = job.outcome
         self.lookups.saw_progress |= outcome.progress is not None
         return outcome
