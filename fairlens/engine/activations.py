@@ -76,6 +76,7 @@ class _PooledActivations(Reader[Tensor]):
         # Each group weighs only its own few tokens, and a CPU is quicker to skip the others.
         counts, used = matrix.count_nonzero(dim=1), matrix != 0
         self._bags = used.nonzero()[:, 1], counts.cumsum(dim=0) - counts, matrix[used]
+        # Layers that are narrower than the widest leave some sums unwritten, so they start at 0.
         shape = len(matrix), len(self._places), info.layers, info.neurons
         self._sums = large_zeros(shape, self._matrix)
 

@@ -75,7 +75,7 @@ def _multiply_many(values: Tensor, matrix: Tensor) -> Tensor:
         return converting_multiply(values, matrix)
     (outputs, inputs), is_transposed = matrix.shape, not matrix.is_contiguous()
     rows = np.ascontiguousarray(values.detach().numpy().reshape(-1, inputs))
-    # numpy asks for huge pages, without which writing logits costs half as much as finding them.
+    # numpy asks for huge pages, which spares the logits many page faults.
     found = np.empty((*values.shape[:-1], outputs), np.float32)
     panels = torch.empty(torch.get_num_threads(), inputs, WIDTH, dtype=torch.float32).numpy()
     bits = _bits(matrix.T if is_transposed else matrix)
